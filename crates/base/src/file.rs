@@ -1,0 +1,122 @@
+//! Opening and mapping files whose names came from other people.
+#![allow(unsafe_code)]
+
+use std::fs::File;
+use std::io;
+use std::ops::{Deref, Range};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+use std::sync::{Arc, Once};
+
+/// Opens a regular file. A FIFO or a device is refused unopened, since opening one can block or act.
+pub fn open_regular(path: &Path) -> io::Result<File> {
+    let check = |is_file| if is_file { Ok(()) } else { Err(io::Error::other("not a regular file")) };
+    check(path.metadata()?.is_file())?;
+    let file = File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path)?;
+    check(file.metadata()?.is_file())?;
+    Ok(file)
+}
+
+/// Immutable bytes, mapped or owned, that are cheap to clone and to slice.
+#[derive(Clone)]
+pub struct Bytes {
+    backing: Arc<Backing>,
+    range: Range<usize>,
+}
+
+enum Backing {
+    Mapped(memmap2::Mmap),
+    Owned(Vec<u8>),
+}
+
+impl Bytes {
+    /// Maps a whole file. If it shrinks later, the process ends with an error at the first read past its end.
+    pub fn map(file: &File) -> io::Result<Bytes> {
+        report_shrunken_files();
+        // SAFETY: the map is read-only. Another process can still change the file; every parser checks its bounds
+        // against the map's fixed length, and a read past a new end reaches the handler below.
+        let map = unsafe { memmap2::Mmap::map(file)? };
+        Ok(Bytes { range: 0..map.len(), backing: Arc::new(Backing::Mapped(map)) })
+    }
+
+    /// `None` where the range reaches past the end.
+    pub fn slice(&self, range: Range<usize>) -> Option<Bytes> {
+        self.get(range.clone())?;
+        Some(Bytes {
+            backing: self.backing.clone(),
+            range: self.range.start + range.start..self.range.start + range.end,
+        })
+    }
+}
+
+impl From<Vec<u8>> for Bytes {
+    fn from(bytes: Vec<u8>) -> Bytes {
+        Bytes { range: 0..bytes.len(), backing: Arc::new(Backing::Owned(bytes)) }
+    }
+}
+
+impl Default for Bytes {
+    fn default() -> Bytes {
+        Vec::new().into()
+    }
+}
+
+impl Deref for Bytes {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        match &*self.backing {
+            Backing::Mapped(map) => &map[self.range.clone()],
+            Backing::Owned(bytes) => &bytes[self.range.clone()],
+        }
+    }
+}
+
+impl AsRef<[u8]> for Bytes {
+    fn as_ref(&self) -> &[u8] {
+        self
+    }
+}
+
+impl std::fmt::Debug for Bytes {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Bytes({} long)", self.len())
+    }
+}
+
+fn report_shrunken_files() {
+    extern "C" fn on_bus_error(_: libc::c_int) {
+        const MESSAGE: &[u8] =
+            b"ferf: error: a binary or debug file shrank or became unreadable while it was read; run the command again\n";
+        // SAFETY: both calls are async-signal-safe, and the buffer is a constant.
+        unsafe {
+            libc::write(libc::STDERR_FILENO, MESSAGE.as_ptr().cast(), MESSAGE.len());
+            libc::_exit(1);
+        }
+    }
+    static INSTALL: Once = Once::new();
+    // SAFETY: the handler has the signature that `signal` expects, and never returns.
+    INSTALL.call_once(|| _ = unsafe { libc::signal(libc::SIGBUS, on_bus_error as *const () as libc::sighandler_t) });
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn devices_and_folders_are_refused() {
+        for path in ["/dev/zero", "/"] {
+            assert_eq!(open_regular(Path::new(path)).unwrap_err().to_string(), "not a regular file");
+        }
+    }
+
+    #[test]
+    fn slices_of_a_mapped_file_nest() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, "0123456789").unwrap();
+        let bytes = Bytes::map(&open_regular(file.path()).unwrap()).unwrap();
+        assert_eq!(&*bytes.slice(2..8).unwrap().slice(1..3).unwrap(), b"34");
+        assert!(bytes.slice(2..11).is_none());
+    }
+}

@@ -1,0 +1,20 @@
+//! The top of the command line.
+
+use std::ffi::OsString;
+
+use clap::Parser;
+
+use crate::commands::Command;
+
+/// A Linux profiler that stands in for perf
+#[derive(Parser)]
+#[command(name = "ferf", version, infer_long_args = true, args_override_self = true)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+/// Ends the process on wrong usage or `--help`.
+pub fn parse(arguments: Vec<OsString>) -> Cli {
+    Cli::parse_from(crate::commands::recording::normalize(arguments))
+}

@@ -1,0 +1,27 @@
+//! One file per subcommand, in families.
+
+pub mod names;
+pub mod reading;
+pub mod recording;
+
+use crate::exit::Outcome;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    #[command(flatten)]
+    Recording(recording::Command),
+    #[command(flatten)]
+    Reading(reading::Command),
+    #[command(flatten)]
+    Names(names::Command),
+}
+
+impl Command {
+    pub fn run(self) -> anyhow::Result<Outcome> {
+        match self {
+            Command::Recording(command) => command.run(),
+            Command::Reading(command) => command.run(),
+            Command::Names(command) => command.run(),
+        }
+    }
+}

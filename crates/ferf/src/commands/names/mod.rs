@@ -1,0 +1,12 @@
+//! Commands about where names come from.
+
+use crate::exit::Outcome;
+
+#[derive(clap::Subcommand)]
+pub enum Command {}
+
+impl Command {
+    pub fn run(self) -> anyhow::Result<Outcome> {
+        match self {}
+    }
+}

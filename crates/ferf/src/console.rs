@@ -1,0 +1,24 @@
+//! Standard error: everything that ferf adds to perf's output goes here.
+
+use std::io::Write;
+
+use base::text::printable;
+use base::{Diagnostic, Severity};
+
+pub fn error(message: &str) {
+    line(&format!("ferf: error: {message}"));
+}
+
+pub fn tell(diagnostic: &Diagnostic) {
+    let label = match diagnostic.severity {
+        Severity::Note => "note",
+        Severity::Warning => "warning",
+    };
+    line(&format!("ferf: {label}: {diagnostic}"));
+}
+
+/// Prints text that may quote a recording. A closed standard error is no reason to stop.
+pub fn line(text: &str) {
+    let safe: String = text.lines().map(|line| printable(line.as_bytes()) + "\n").collect();
+    _ = std::io::stderr().write_all(safe.as_bytes());
+}

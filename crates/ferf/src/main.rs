@@ -1,0 +1,13 @@
+//! The command line. Analysis lives in the libraries; this crate parses flags and prints.
+
+mod cli;
+mod commands;
+mod console;
+mod exit;
+
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
+    let cli = cli::parse(std::env::args_os().collect());
+    exit::status_of(cli.command.run())
+}

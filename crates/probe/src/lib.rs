@@ -1,0 +1,1 @@
+//! Turns a probe's description into its definitions, and installs them.

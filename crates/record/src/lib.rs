@@ -1,0 +1,1 @@
+//! Event syntax, opening events, and the recording and counting loops.

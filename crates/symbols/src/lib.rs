@@ -1,0 +1,1 @@
+//! Decides which source names an object, and keeps the evidence.

@@ -1,0 +1,1 @@
+//! System calls, ring buffers, procfs, sysfs and tracefs.

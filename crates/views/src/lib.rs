@@ -1,0 +1,1 @@
+//! Tables, trees, script text and exports.
