@@ -1,0 +1,61 @@
+//! The ferf under test, and the two perfs that it is held against.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, ensure};
+
+use crate::debian::Dependencies;
+use crate::{Flavour, Result, cache, workspace};
+
+/// The variable through which `cargo xtask test` names the ferf under test.
+pub const FERF_VARIABLE: &str = "FERF_UNDER_TEST";
+
+pub fn ferf() -> Result<PathBuf> {
+    let path = std::env::var_os(FERF_VARIABLE).map(PathBuf::from);
+    path.with_context(|| format!("run this through `cargo xtask test`, or set {FERF_VARIABLE}"))
+}
+
+/// The installed perf, which is 6.1 on Debian 12.
+pub fn perf() -> Result<PathBuf> {
+    let path = PathBuf::from("/usr/bin/perf");
+    ensure!(path.exists(), "no {}: install linux-perf", path.display());
+    Ok(path)
+}
+
+/// Debian's newest linux-perf, unpacked with the libraries that it needs.
+pub fn newest_perf_root() -> Result<PathBuf> {
+    Flavour::X86_64_NEWEST.suite.packages(&["linux-perf"], Dependencies::With)
+}
+
+/// A script that runs Debian's newest perf on its own C library.
+pub fn newest_perf() -> Result<PathBuf> {
+    let root = newest_perf_root()?;
+    let folder = cache::once("newest-perf", |folder| {
+        let script = launcher(&root.join("usr/lib/x86_64-linux-gnu"), &root.join("usr/bin/perf"));
+        fs::write(folder.join("perf"), script)?;
+        Ok(fs::set_permissions(folder.join("perf"), fs::Permissions::from_mode(0o755))?)
+    })?;
+    Ok(folder.join("perf"))
+}
+
+/// A script that runs an x86-64 `program` with the loader and libraries in `libraries`. The programs that it starts
+/// in turn get the machine's own, which `LD_LIBRARY_PATH` would not allow.
+pub fn launcher(libraries: &Path, program: &Path) -> String {
+    let (libraries, program) = (libraries.display(), program.display());
+    format!("#!/bin/sh\nexec '{libraries}/ld-linux-x86-64.so.2' --library-path '{libraries}' '{program}' \"$@\"\n")
+}
+
+/// The cargo that started this program, in the workspace.
+pub fn cargo() -> Command {
+    let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
+    // Build scripts watch what `cargo run` sets for its child, and would run again each time that it changes.
+    let of_this_crate = |name: &str| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
+    for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(of_this_crate)) {
+        cargo.env_remove(name);
+    }
+    cargo.current_dir(workspace());
+    cargo
+}
