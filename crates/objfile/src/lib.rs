@@ -1,1 +1,10 @@
 //! Parses the files that describe code: ELF, DWARF, kallsyms, boot images, kcore, BTF and JIT maps.
+
+pub mod compression;
+pub mod demangle;
+pub mod elf;
+mod error;
+mod table;
+
+pub use error::{Error, Result};
+pub use table::{Binding, Symbol, SymbolTable, SymbolTableBuilder, is_mapping_symbol};

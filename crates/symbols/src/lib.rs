@@ -1,1 +1,20 @@
 //! Decides which source names an object, and keeps the evidence.
+
+pub mod cache;
+mod context;
+mod explain;
+mod gate;
+mod host;
+pub mod kernel;
+mod object;
+mod options;
+mod symbolizer;
+mod trail;
+pub mod user;
+
+pub use explain::ObjectUsage;
+pub use host::{Host, LocalHost};
+pub use object::{Code, Function, Object, ObjectKind, Position, SourceFrame};
+pub use options::{Options, Recorded};
+pub use symbolizer::{Error, MapInfo, Placed, Symbolizer};
+pub use trail::{Candidate, Confidence, Fault, Need, Refusal, Source, Trail, Verdict};

@@ -1,5 +1,9 @@
 //! Commands about where names come from.
 
+mod flags;
+
+pub use flags::SymbolFlags;
+
 use crate::exit::Outcome;
 
 #[derive(clap::Subcommand)]

@@ -1,0 +1,67 @@
+//! The machine that does the analysis. Nothing else in this crate names its files by accident.
+
+use std::fs::{File, Metadata};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use base::file::{Bytes, open_regular};
+
+/// More than any list of symbols.
+const MAX_READ: u64 = 1 << 30;
+
+pub trait Host: Send + Sync {
+    /// Where the machine's `path` really is. A test's host moves /proc, /sys and /boot into a folder.
+    fn locate(&self, path: &Path) -> PathBuf;
+
+    fn open(&self, path: &Path) -> io::Result<File> {
+        open_regular(&self.locate(path))
+    }
+
+    /// A whole regular file: mapped, or read where that is impossible, as in /proc and /sys.
+    fn bytes(&self, path: &Path) -> io::Result<Bytes> {
+        let file = self.open(path)?;
+        match Bytes::map(&file) {
+            Ok(bytes) if !bytes.is_empty() => Ok(bytes),
+            _ => read_whole(file),
+        }
+    }
+
+    /// A file that the user named, and which may therefore be a pipe.
+    fn given_bytes(&self, path: &Path) -> io::Result<Bytes> {
+        use std::os::unix::fs::FileTypeExt;
+        if self.metadata(path)?.file_type().is_fifo() {
+            read_whole(File::open(self.locate(path))?)
+        } else {
+            self.bytes(path)
+        }
+    }
+
+    fn metadata(&self, path: &Path) -> io::Result<Metadata> {
+        self.locate(path).metadata()
+    }
+
+    /// The paths in a folder, sorted. Empty if it cannot be read.
+    fn list(&self, folder: &Path) -> Vec<PathBuf> {
+        let entries = self.locate(folder).read_dir().into_iter().flatten().flatten();
+        let mut paths: Vec<PathBuf> = entries.map(|entry| folder.join(entry.file_name())).collect();
+        paths.sort();
+        paths
+    }
+}
+
+fn read_whole(file: File) -> io::Result<Bytes> {
+    let mut bytes = Vec::new();
+    if file.take(MAX_READ).read_to_end(&mut bytes)? as u64 == MAX_READ {
+        return Err(io::Error::other("it is larger than 1 GiB"));
+    }
+    Ok(bytes.into())
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct LocalHost;
+
+impl Host for LocalHost {
+    fn locate(&self, path: &Path) -> PathBuf {
+        path.to_owned()
+    }
+}

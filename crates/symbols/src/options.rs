@@ -1,0 +1,54 @@
+//! What the user and the recording say before any map is seen.
+
+use std::path::PathBuf;
+
+use base::Arch;
+use bstr::BString;
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// The root of the recorded machine's files.
+    pub symfs: Option<PathBuf>,
+    pub kallsyms: Option<PathBuf>,
+    pub vmlinux: Option<PathBuf>,
+    pub ignore_vmlinux: bool,
+    /// The build-id cache. Without one, none is read or written.
+    pub buildid_dir: Option<PathBuf>,
+    /// More caches, which are only read: that of an opened archive.
+    pub other_caches: Vec<PathBuf>,
+    pub demangle: bool,
+    pub guest_kallsyms: Option<PathBuf>,
+    pub guest_modules: Option<PathBuf>,
+    pub guest_vmlinux: Option<PathBuf>,
+    /// Holds the root of each guest's files, in a folder named after the pid that runs it.
+    pub guest_mount: Option<PathBuf>,
+}
+
+impl Default for Options {
+    fn default() -> Options {
+        Options {
+            symfs: None,
+            kallsyms: None,
+            vmlinux: None,
+            ignore_vmlinux: false,
+            buildid_dir: None,
+            other_caches: Vec::new(),
+            demangle: true,
+            guest_kallsyms: None,
+            guest_modules: None,
+            guest_vmlinux: None,
+            guest_mount: None,
+        }
+    }
+}
+
+/// What a recording's header says of its machine.
+#[derive(Clone, Debug, Default)]
+pub struct Recorded {
+    pub arch: Option<Arch>,
+    pub release: Option<BString>,
+    /// The content of ferf's feature section.
+    pub embedded: Option<Vec<u8>>,
+    /// The samples are being taken on this machine in this boot, as in `top`, or have just been.
+    pub live: bool,
+}
