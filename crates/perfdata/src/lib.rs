@@ -1,5 +1,26 @@
 //! Reads and writes perf.data.
+//!
+//! A [`Reader`] gives a [`Header`] and then [`Chunk`]s of whole records; a [`Writer`] takes the same back.
 
 pub mod attr;
+mod body;
+mod bytes;
+mod chunk;
+mod event;
+pub mod event_name;
+pub mod features;
+mod read;
+pub mod record;
+pub mod sample;
+mod write;
 
 pub use attr::{AttrFlags, BranchSampleType, EventAttr, ReadFormat, SampleType};
+pub use body::{Body, BuildIdEntry, Comm, FileIdentity, Ksymbol, Mmap, Switch, Task};
+pub use bytes::{Cursor, Sink, Words};
+pub use chunk::{Chunk, ChunkSource, ParkedChunk, Spool};
+pub use event::{Event, Events, SampleId};
+pub use features::Features;
+pub use read::{Damage, Error, Form, Header, Problem, Reader, Remarks};
+pub use record::{CpuMode, Record, RecordKind, Records};
+pub use sample::{Sample, SamplePlan};
+pub use write::{Compression, Writer};
