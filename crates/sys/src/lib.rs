@@ -1,1 +1,16 @@
-//! System calls, ring buffers, procfs, sysfs and tracefs.
+//! System calls, ring buffers, procfs, sysfs and tracefs. It knows no policy.
+
+pub mod bpf;
+mod cpu_set;
+mod perf_event;
+pub mod process;
+pub mod procfs;
+mod ring;
+mod signals;
+pub mod sysfs;
+pub mod workload;
+
+pub use cpu_set::CpuSet;
+pub use perf_event::{EventFd, Subject};
+pub use ring::Ring;
+pub use signals::{Signal, Signals, die_by};

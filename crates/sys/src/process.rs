@@ -1,0 +1,113 @@
+//! This process's privileges, limits and clocks.
+#![allow(unsafe_code)]
+
+use std::ffi::CString;
+use std::fs::File;
+use std::io;
+use std::os::fd::{FromRawFd, RawFd};
+use std::time::Duration;
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::thread::CapabilitySet;
+
+pub use rustix::param::page_size;
+
+/// Whether `perf_event_paranoid` does not apply to this process.
+pub fn may_monitor_everything() -> bool {
+    let enough = CapabilitySet::PERFMON | CapabilitySet::SYS_ADMIN;
+    rustix::thread::capabilities(None).is_ok_and(|sets| sets.effective.intersects(enough))
+}
+
+pub fn has_seccomp_filter() -> bool {
+    std::fs::read_to_string("/proc/self/status").is_ok_and(|status| status.contains("Seccomp:\t2"))
+}
+
+/// Raises the limit on open files as far as it goes.
+pub fn allow_many_files() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+}
+
+/// `None` for no limit.
+pub fn open_files_limit() -> Option<u64> {
+    getrlimit(Resource::Nofile).current
+}
+
+/// In bytes; `None` for no limit.
+pub fn locked_memory_limit() -> Option<u64> {
+    getrlimit(Resource::Memlock).current
+}
+
+/// Moves the calling thread to `SCHED_FIFO`.
+pub fn set_realtime_priority(priority: i32) -> io::Result<()> {
+    // SAFETY: all zeros is a valid `sched_param`, and it outlives the call.
+    let error = unsafe {
+        let mut parameters: libc::sched_param = std::mem::zeroed();
+        parameters.sched_priority = priority;
+        libc::pthread_setschedparam(libc::pthread_self(), libc::SCHED_FIFO, &parameters)
+    };
+    if error == 0 { Ok(()) } else { Err(io::Error::from_raw_os_error(error)) }
+}
+
+/// A copy of a descriptor that the command line names by its number.
+pub fn inherited_file(fd: RawFd) -> io::Result<File> {
+    // SAFETY: the call takes no pointers, and fails for a number that is not open.
+    match unsafe { libc::fcntl(fd, libc::F_DUPFD_CLOEXEC, 3) } {
+        -1 => Err(io::Error::last_os_error()),
+        // SAFETY: the copy is new, so nothing else owns it.
+        copy => Ok(unsafe { File::from_raw_fd(copy) }),
+    }
+}
+
+pub fn user_id(name: &str) -> Option<u32> {
+    let name = CString::new(name).ok()?;
+    let mut strings = vec![0; 1 << 14];
+    let mut found = std::ptr::null_mut();
+    // SAFETY: all zeros is a valid `passwd`, and the buffer is as long as the call is told.
+    let entry = unsafe {
+        let mut entry: libc::passwd = std::mem::zeroed();
+        libc::getpwnam_r(name.as_ptr(), &mut entry, strings.as_mut_ptr(), strings.len(), &mut found);
+        entry
+    };
+    (!found.is_null()).then_some(entry.pw_uid)
+}
+
+/// The time and the resolution of a POSIX clock.
+pub fn read_clock(clock: i32) -> io::Result<(Duration, Duration)> {
+    // SAFETY: all zeros is a valid `timespec`, and each call writes one.
+    unsafe {
+        let (mut now, mut resolution): (libc::timespec, libc::timespec) = std::mem::zeroed();
+        if libc::clock_gettime(clock, &mut now) != 0 || libc::clock_getres(clock, &mut resolution) != 0 {
+            return Err(io::Error::last_os_error());
+        }
+        let duration = |time: libc::timespec| Duration::new(time.tv_sec as u64, time.tv_nsec as u32);
+        Ok((duration(now), duration(resolution)))
+    }
+}
+
+/// A time since 1970 in the local zone, laid out by `strftime`.
+pub fn format_local_time(since_epoch: Duration, format: &std::ffi::CStr) -> String {
+    let mut text = [0u8; 128];
+    // SAFETY: all zeros is a valid `tm`, and the buffer is as long as the call is told.
+    let len = unsafe {
+        let mut parts: libc::tm = std::mem::zeroed();
+        libc::localtime_r(&(since_epoch.as_secs() as _), &mut parts);
+        libc::strftime(text.as_mut_ptr().cast(), text.len(), format.as_ptr(), &parts)
+    };
+    String::from_utf8_lossy(&text[..len]).into_owned()
+}
+
+/// How the user's locale writes numbers: the thousands separator, which may be empty, and the decimal point.
+pub fn number_punctuation() -> (String, String) {
+    // SAFETY: the locale is private to this call, and its strings are copied before it is freed.
+    unsafe {
+        let locale = libc::newlocale(libc::LC_NUMERIC_MASK, c"".as_ptr(), std::ptr::null_mut());
+        if locale.is_null() {
+            return (String::new(), ".".to_owned());
+        }
+        let item = |item| std::ffi::CStr::from_ptr(libc::nl_langinfo_l(item, locale)).to_string_lossy().into_owned();
+        let punctuation = (item(libc::THOUSEP), item(libc::RADIXCHAR));
+        libc::freelocale(locale);
+        punctuation
+    }
+}

@@ -1,0 +1,211 @@
+//! What procfs says about tasks, modules and the kernel's settings. A task that has gone gives `None` or nothing.
+
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use bstr::{BString, ByteSlice};
+
+use crate::sysfs::{names_in, value};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TaskStatus {
+    pub name: BString,
+    pub pid: i32,
+    pub parent: i32,
+    /// The effective user.
+    pub uid: u32,
+    /// The pid that the process itself sees, which differs inside a pid namespace.
+    pub inner_pid: i32,
+}
+
+/// One line of `/proc/PID/maps`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Mapping {
+    pub start: u64,
+    pub end: u64,
+    pub readable: bool,
+    pub writable: bool,
+    pub executable: bool,
+    pub shared: bool,
+    pub offset: u64,
+    pub major: u32,
+    pub minor: u32,
+    pub inode: u64,
+    pub path: BString,
+}
+
+/// One line of `/proc/modules`. The address is zero for a reader who may not see it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Module {
+    pub name: String,
+    pub address: u64,
+    pub size: u64,
+}
+
+/// A setting under `/proc/sys/kernel`.
+pub fn kernel_setting(name: &str) -> Option<i64> {
+    value(&Path::new("/proc/sys/kernel").join(name))
+}
+
+pub fn processes() -> Vec<i32> {
+    numbers_in("/proc")
+}
+
+pub fn threads(pid: i32) -> Vec<i32> {
+    numbers_in(&format!("/proc/{pid}/task"))
+}
+
+fn numbers_in(folder: &str) -> Vec<i32> {
+    let mut numbers: Vec<i32> = names_in(Path::new(folder)).iter().filter_map(|name| name.parse().ok()).collect();
+    numbers.sort_unstable();
+    numbers
+}
+
+pub fn status(tid: i32) -> Option<TaskStatus> {
+    let mut status = parse_status(&fs::read(format!("/proc/{tid}/status")).ok()?)?;
+    // `status` escapes some characters of a name.
+    if status.name.contains(&b'\\') {
+        status.name = thread_name(tid)?;
+    }
+    Some(status)
+}
+
+pub fn thread_name(tid: i32) -> Option<BString> {
+    let line = fs::read(format!("/proc/{tid}/comm")).ok()?;
+    Some(line.strip_suffix(b"\n").unwrap_or(&line).into())
+}
+
+/// False for a zombie too.
+pub fn is_running(tid: i32) -> bool {
+    let status = fs::read(format!("/proc/{tid}/status")).unwrap_or_default();
+    field(&status, "State").is_some_and(|state| !matches!(state.first(), Some(b'Z' | b'X')))
+}
+
+/// The value of the first line of the form `key: value`.
+fn field<'a>(text: &'a [u8], key: &str) -> Option<&'a [u8]> {
+    let value = |line: &'a [u8]| line.strip_prefix(key.as_bytes())?.trim_ascii_start().strip_prefix(b":");
+    text.lines().find_map(value).map(|value| value.strip_prefix(b"\t").unwrap_or(value.trim_ascii()))
+}
+
+fn parse_status(text: &[u8]) -> Option<TaskStatus> {
+    let words = |key| Some(field(text, key)?.to_str().ok()?.split_whitespace());
+    let pid = words("Tgid")?.next()?.parse().ok()?;
+    Some(TaskStatus {
+        name: field(text, "Name")?.into(),
+        pid,
+        parent: words("PPid")?.next()?.parse().ok()?,
+        uid: words("Uid")?.nth(1)?.parse().ok()?,
+        inner_pid: words("NStgid").and_then(|mut pids| pids.next_back()?.parse().ok()).unwrap_or(pid),
+    })
+}
+
+pub fn mappings(pid: i32) -> io::Result<Vec<Mapping>> {
+    let mut text = fs::read(format!("/proc/{pid}/maps"))?;
+    // A main thread that has ended shows no maps, though the other threads go on.
+    if text.is_empty() {
+        let others = threads(pid).into_iter().filter(|&tid| tid != pid);
+        text = others.filter_map(|tid| fs::read(format!("/proc/{tid}/maps")).ok()).next().unwrap_or_default();
+    }
+    Ok(text.lines().filter_map(parse_mapping).collect())
+}
+
+fn parse_mapping(line: &[u8]) -> Option<Mapping> {
+    let mut fields = line.splitn(6, |&byte| byte == b' ');
+    let mut word = || fields.next()?.to_str().ok();
+    let hex = |text| u64::from_str_radix(text, 16).ok();
+    let ((start, end), access, offset) = (word()?.split_once('-')?, word()?, word()?);
+    let ((major, minor), inode) = (word()?.split_once(':')?, word()?);
+    Some(Mapping {
+        start: hex(start)?,
+        end: hex(end)?,
+        readable: access.contains('r'),
+        writable: access.contains('w'),
+        executable: access.contains('x'),
+        shared: access.contains('s'),
+        offset: hex(offset)?,
+        major: hex(major)? as u32,
+        minor: hex(minor)? as u32,
+        inode: inode.parse().ok()?,
+        path: fields.next().unwrap_or_default().trim_ascii_start().into(),
+    })
+}
+
+/// None on a kernel without module support.
+pub fn modules() -> Option<Vec<Module>> {
+    Some(parse_modules(&fs::read("/proc/modules").ok()?))
+}
+
+pub fn parse_modules(text: &[u8]) -> Vec<Module> {
+    let module = |line: &[u8]| {
+        let words: Vec<&str> = line.to_str().ok()?.split_whitespace().collect();
+        let address = u64::from_str_radix(words.get(5)?.strip_prefix("0x")?, 16).ok()?;
+        Some(Module { name: words[0].to_owned(), address, size: words[1].parse().ok()? })
+    };
+    text.lines().filter_map(module).collect()
+}
+
+/// The first CPU's part of `/proc/cpuinfo`.
+pub struct CpuInfo(Vec<u8>);
+
+impl CpuInfo {
+    /// Only the start is read, since the kernel asks every CPU that it lists for its frequency.
+    pub fn read() -> CpuInfo {
+        let mut text = vec![0; 1024];
+        let len = fs::File::open("/proc/cpuinfo").and_then(|mut file| io::Read::read(&mut file, &mut text));
+        text.truncate(len.unwrap_or(0));
+        CpuInfo(text)
+    }
+
+    pub fn get(&self, key: &str) -> Option<&str> {
+        field(&self.0, key)?.to_str().ok()
+    }
+}
+
+/// Where the cgroup hierarchy that events can be tied to is mounted.
+pub fn cgroup_mount() -> Option<PathBuf> {
+    parse_cgroup_mount(&fs::read_to_string("/proc/mounts").ok()?)
+}
+
+/// A version 1 hierarchy that has the controller takes it away from version 2.
+fn parse_cgroup_mount(mounts: &str) -> Option<PathBuf> {
+    let mounts: Vec<Vec<&str>> = mounts.lines().map(|line| line.split(' ').collect()).collect();
+    let of_kind = |kind: &'static str| mounts.iter().filter(move |fields| fields.len() > 3 && fields[2] == kind);
+    let version_1 = of_kind("cgroup").find(|fields| fields[3].split(',').any(|option| option == "perf_event"));
+    version_1.or_else(|| of_kind("cgroup2").next()).map(|fields| fields[1].replace("\\040", " ").into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_keeps_its_spaces() {
+        let map = parse_mapping(b"7f00-7f80 r-xp 00002000 fe:01 42          /a b (deleted)").unwrap();
+        assert_eq!((map.start, map.end, map.offset, map.major, map.inode), (0x7f00, 0x7f80, 0x2000, 0xfe, 42));
+        assert!(map.executable && !map.shared);
+        assert_eq!(map.path, "/a b (deleted)");
+        assert_eq!(parse_mapping(b"1000-2000 rwxp 00000000 00:00 0 ").unwrap().path, "");
+    }
+
+    #[test]
+    fn the_inner_pid_is_the_last() {
+        let text = b"Name:\t a: b\nTgid:\t900\nPPid:\t1\nUid:\t5\t6\t7\t8\nNStgid:\t900\t31\t2\n";
+        let expected = TaskStatus { name: " a: b".into(), pid: 900, parent: 1, uid: 6, inner_pid: 2 };
+        assert_eq!(parse_status(text), Some(expected));
+    }
+
+    #[test]
+    fn modules_may_have_taint_marks() {
+        let modules = parse_modules(b"brd 20480 0 - Live 0xffffffffc0400000 (OE)\nnonsense\n");
+        assert_eq!(modules, [Module { name: "brd".into(), address: 0xffff_ffff_c040_0000, size: 20480 }]);
+    }
+
+    #[test]
+    fn a_version_1_controller_wins() {
+        let unified = "cgroup2 /cg/unified cgroup2 rw 0 0\ncgroup /cg/cpu cgroup rw,cpu 0 0\n";
+        assert_eq!(parse_cgroup_mount(unified), Some("/cg/unified".into()));
+        let both = format!("{unified}cgroup /cg/perf cgroup rw,perf_event 0 0\n");
+        assert_eq!(parse_cgroup_mount(&both), Some("/cg/perf".into()));
+    }
+}

@@ -1,0 +1,151 @@
+//! What sysfs says about PMUs, CPUs and modules.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use crate::CpuSet;
+
+#[derive(Clone, Debug)]
+pub struct Sysfs {
+    root: PathBuf,
+}
+
+/// A source of events.
+#[derive(Clone, Debug)]
+pub struct Pmu {
+    pub name: String,
+    /// The `type` of its events.
+    pub kind: u32,
+    /// For a PMU inside the cores that only some of them have.
+    pub core_cpus: Option<CpuSet>,
+    /// For a PMU outside the cores: the CPUs through which it is read.
+    pub uncore_cpus: Option<CpuSet>,
+    folder: PathBuf,
+}
+
+/// A named event of a PMU.
+#[derive(Clone, Debug)]
+pub struct Alias {
+    /// Such as `event=0x3c,umask=0x1`.
+    pub terms: String,
+    pub unit: Option<String>,
+    pub scale: Option<f64>,
+}
+
+/// Where a CPU lies in the machine.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct CpuPlace {
+    pub node: u32,
+    pub socket: u32,
+    pub die: u32,
+    pub core: u32,
+}
+
+impl Sysfs {
+    /// This machine's, or the tree that `SYSFS_PATH` names, as in perf.
+    pub fn local() -> Sysfs {
+        Sysfs::at(std::env::var_os("SYSFS_PATH").unwrap_or_else(|| "/sys".into()))
+    }
+
+    pub fn at(root: impl Into<PathBuf>) -> Sysfs {
+        Sysfs { root: root.into() }
+    }
+
+    /// Sorted by name.
+    pub fn pmus(&self) -> Vec<Pmu> {
+        let devices = self.root.join("bus/event_source/devices");
+        let describe = |name: String| {
+            let folder = devices.join(&name);
+            let kind = value(&folder.join("type"))?;
+            let (core_cpus, uncore_cpus) = (value(&folder.join("cpus")), value(&folder.join("cpumask")));
+            Some(Pmu { name, kind, core_cpus, uncore_cpus, folder })
+        };
+        names_in(&devices).into_iter().filter_map(describe).collect()
+    }
+
+    /// Without sysfs, as in a bare container, these are the CPUs that this process may run on.
+    pub fn online_cpus(&self) -> CpuSet {
+        value(&self.root.join("devices/system/cpu/online")).unwrap_or_else(|| {
+            let allowed = rustix::thread::sched_getaffinity(None).unwrap_or_default();
+            (0..rustix::thread::CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).map(|cpu| cpu as u32).collect()
+        })
+    }
+
+    /// Online or not.
+    pub fn present_cpus(&self) -> CpuSet {
+        value(&self.root.join("devices/system/cpu/present")).unwrap_or_else(|| self.online_cpus())
+    }
+
+    /// A level that the machine does not have is 0.
+    pub fn cpu_place(&self, cpu: u32) -> CpuPlace {
+        let folder = self.cpu_folder(cpu);
+        let id = |name| value(&folder.join("topology").join(name)).unwrap_or(0);
+        let node = names_in(&folder).iter().find_map(|name| name.strip_prefix("node")?.parse().ok()).unwrap_or(0);
+        CpuPlace { node, socket: id("physical_package_id"), die: id("die_id"), core: id("core_id") }
+    }
+
+    /// The `MIDR_EL1` register of an arm64 CPU.
+    pub fn cpu_model_register(&self, cpu: u32) -> Option<String> {
+        value(&self.cpu_folder(cpu).join("regs/identification/midr_el1"))
+    }
+
+    fn cpu_folder(&self, cpu: u32) -> PathBuf {
+        self.root.join(format!("devices/system/cpu/cpu{cpu}"))
+    }
+
+    /// The ELF note that holds a loaded module's build id.
+    pub fn module_note(&self, module: &str) -> Option<Vec<u8>> {
+        fs::read(self.root.join("module").join(module).join("notes/.note.gnu.build-id")).ok()
+    }
+
+    pub fn module_text_address(&self, module: &str) -> Option<u64> {
+        let text: String = value(&self.root.join("module").join(module).join("sections/.text"))?;
+        u64::from_str_radix(text.strip_prefix("0x")?, 16).ok()
+    }
+
+    /// A number that grows whenever a device or a module comes or goes.
+    pub fn hotplug_count(&self) -> Option<u64> {
+        value(&self.root.join("kernel/uevent_seqnum"))
+    }
+}
+
+impl Pmu {
+    pub fn is_core(&self) -> bool {
+        self.name == "cpu" || self.core_cpus.is_some()
+    }
+
+    /// Where a term goes, such as `config:0-7,32-35`.
+    pub fn format(&self, term: &str) -> Option<String> {
+        value(&self.folder.join("format").join(term))
+    }
+
+    pub fn format_names(&self) -> Vec<String> {
+        names_in(&self.folder.join("format"))
+    }
+
+    pub fn alias_names(&self) -> Vec<String> {
+        let describes_another =
+            |name: &String| [".unit", ".scale", ".per-pkg", ".snapshot"].iter().any(|suffix| name.ends_with(suffix));
+        names_in(&self.folder.join("events")).into_iter().filter(|name| !describes_another(name)).collect()
+    }
+
+    /// Case does not matter.
+    pub fn alias(&self, name: &str) -> Option<Alias> {
+        let name = self.alias_names().into_iter().find(|known| known.eq_ignore_ascii_case(name))?;
+        let file = |suffix| self.folder.join(format!("events/{name}{suffix}"));
+        Some(Alias { terms: value(&file(""))?, unit: value(&file(".unit")), scale: value(&file(".scale")) })
+    }
+}
+
+/// The content of a file that holds one value.
+pub(crate) fn value<T: std::str::FromStr>(path: &Path) -> Option<T> {
+    fs::read_to_string(path).ok()?.trim().parse().ok()
+}
+
+/// Sorted; none for a folder that cannot be read.
+pub(crate) fn names_in(folder: &Path) -> Vec<String> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    let mut names: Vec<String> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+    names.sort();
+    names
+}
