@@ -6,6 +6,7 @@ mod build_id;
 mod diagnostic;
 mod endian;
 pub mod file;
+pub mod glob;
 pub mod text;
 
 pub use address::{FileOffset, LinkAddress, MachineId, RuntimeAddress};

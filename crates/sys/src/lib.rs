@@ -8,6 +8,7 @@ pub mod procfs;
 mod ring;
 mod signals;
 pub mod sysfs;
+pub mod tracefs;
 pub mod workload;
 
 pub use cpu_set::CpuSet;

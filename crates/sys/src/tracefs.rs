@@ -1,0 +1,206 @@
+//! tracefs: the kernel's tracepoints, and its lists of dynamic probes.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use base::glob;
+
+const USUAL_PLACES: [&str; 2] = ["/sys/kernel/tracing", "/sys/kernel/debug/tracing"];
+const USUAL_DEBUGFS: &str = "/sys/kernel/debug";
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("tracefs is not mounted; as root, run `mount -t tracefs tracefs /sys/kernel/tracing`")]
+    NotMounted,
+    #[error(
+        "no permission to use {0}; run as root, or open tracefs to a group with \
+         `mount -o remount,mode=750,gid=GROUP /sys/kernel/tracing`"
+    )]
+    Forbidden(PathBuf),
+    #[error("the kernel was built without {0}, so it has no such probes")]
+    Unsupported(&'static str),
+    #[error("cannot use {path}: {cause}")]
+    Io { path: PathBuf, cause: io::Error },
+    /// `explanation` is the kernel's own, from `error_log`.
+    #[error("the kernel refused `{command}`: {}", explanation.clone().unwrap_or_else(|| cause.to_string()))]
+    Refused { command: String, cause: io::Error, explanation: Option<String> },
+}
+
+impl Error {
+    fn io(path: PathBuf, cause: io::Error) -> Error {
+        if cause.kind() == io::ErrorKind::PermissionDenied { Error::Forbidden(path) } else { Error::Io { path, cause } }
+    }
+
+    fn is_not_found(&self) -> bool {
+        matches!(self, Error::Io { cause, .. } if cause.kind() == io::ErrorKind::NotFound)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct EventName {
+    pub system: String,
+    pub name: String,
+}
+
+impl std::fmt::Display for EventName {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(&format!("{}:{}", self.system, self.name))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ProbeKind {
+    Kernel,
+    User,
+}
+
+impl ProbeKind {
+    fn file(self) -> &'static str {
+        if self == ProbeKind::Kernel { "kprobe_events" } else { "uprobe_events" }
+    }
+
+    fn unsupported(self) -> Error {
+        Error::Unsupported(if self == ProbeKind::Kernel { "CONFIG_KPROBE_EVENTS" } else { "CONFIG_UPROBE_EVENTS" })
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Tracefs {
+    root: PathBuf,
+}
+
+impl Tracefs {
+    /// The mounted tracefs, if this user may read it.
+    pub fn find() -> Result<Tracefs, Error> {
+        let mut problem = Error::NotMounted;
+        for root in USUAL_PLACES.map(PathBuf::from).into_iter().chain(mount_points("tracefs")) {
+            match fs::read_dir(root.join("events")) {
+                Ok(_) => return Ok(Tracefs { root }),
+                Err(cause)
+                    if cause.kind() == io::ErrorKind::PermissionDenied && matches!(problem, Error::NotMounted) =>
+                {
+                    problem = Error::Forbidden(root);
+                }
+                Err(_) => {}
+            }
+        }
+        Err(problem)
+    }
+
+    pub fn at(root: impl Into<PathBuf>) -> Tracefs {
+        Tracefs { root: root.into() }
+    }
+
+    /// A file such as `README`, `printk_formats` or `events/header_page`.
+    pub fn read(&self, file: impl AsRef<Path>) -> Result<Vec<u8>, Error> {
+        let path = self.root.join(file);
+        fs::read(&path).map_err(|cause| Error::io(path, cause))
+    }
+
+    /// The events whose subsystem and name match these patterns, sorted.
+    pub fn events(&self, system: &str, name: &str) -> Result<Vec<EventName>, Error> {
+        let (root, mut events) = (self.root.join("events"), Vec::new());
+        for system in folders_in(&root, system)? {
+            let folder = root.join(&system);
+            // Most events of `ftrace` have no id, and cannot be recorded.
+            let can_record = |name: &String| system != "ftrace" || folder.join(name).join("id").exists();
+            let names = folders_in(&folder, name)?.into_iter().filter(can_record);
+            events.extend(names.map(|name| EventName { system: system.clone(), name }));
+        }
+        events.sort();
+        Ok(events)
+    }
+
+    /// The event's `format` file, which also holds its id.
+    pub fn format(&self, event: &EventName) -> Result<Vec<u8>, Error> {
+        self.read(format!("events/{}/{}/format", event.system, event.name))
+    }
+
+    /// The installed probes, one definition a line.
+    pub fn probes(&self, kind: ProbeKind) -> Result<Vec<u8>, Error> {
+        self.read(kind.file()).map_err(|error| if error.is_not_found() { kind.unsupported() } else { error })
+    }
+
+    /// Adds a probe, or removes one with `-:GROUP/EVENT`.
+    pub fn change_probes(&self, kind: ProbeKind, command: &str) -> Result<(), Error> {
+        let path = self.root.join(kind.file());
+        // Truncating this file would remove every probe.
+        let mut file = File::options().append(true).open(&path).map_err(|cause| match Error::io(path, cause) {
+            error if error.is_not_found() => kind.unsupported(),
+            error => error,
+        })?;
+        file.write_all(format!("{command}\n").as_bytes()).map_err(|cause| {
+            let log = self.read("error_log").unwrap_or_default();
+            Error::Refused { command: command.into(), cause, explanation: explanation(&log, command) }
+        })
+    }
+}
+
+/// The log's last entry, if it is about `command`: a message, the command, and a line with a caret.
+fn explanation(log: &[u8], command: &str) -> Option<String> {
+    let log = String::from_utf8_lossy(log);
+    let [message, logged, _] = *log.lines().collect::<Vec<_>>().last_chunk()?;
+    (logged.split_once("Command: ")?.1.trim() == command).then_some(message.split_once("error: ")?.1.into())
+}
+
+fn folders_in(folder: &Path, pattern: &str) -> Result<Vec<String>, Error> {
+    let entries = fs::read_dir(folder).map_err(|cause| Error::io(folder.into(), cause))?;
+    let folders = entries.flatten().filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+    let names = folders.filter_map(|entry| entry.file_name().into_string().ok());
+    Ok(names.filter(|name| glob::matches(pattern.as_bytes(), name.as_bytes())).collect())
+}
+
+fn mount_points(file_system: &str) -> Vec<PathBuf> {
+    let mounts = fs::read("/proc/mounts").unwrap_or_default();
+    let place = |line: &str| match line.split(' ').collect::<Vec<_>>()[..] {
+        [_, place, kind, ..] if kind == file_system => Some(place.replace("\\040", " ").into()),
+        _ => None,
+    };
+    String::from_utf8_lossy(&mounts).lines().filter_map(place).collect()
+}
+
+/// The addresses at which the running kernel refuses kprobes. Empty where debugfs cannot be read.
+pub fn kprobe_blacklist() -> Vec<Range<u64>> {
+    let mut roots = [USUAL_DEBUGFS.into()].into_iter().chain(mount_points("debugfs"));
+    let text = roots.find_map(|root| fs::read_to_string(root.join("kprobes/blacklist")).ok()).unwrap_or_default();
+    let address = |text: &str| u64::from_str_radix(text.strip_prefix("0x")?, 16).ok();
+    let range = |line: &str| {
+        let (start, end) = line.split_whitespace().next()?.split_once('-')?;
+        Some(address(start)?..address(end)?)
+    };
+    text.lines().filter_map(range).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn events_are_matched_and_probes_appended() {
+        let root = tempfile::tempdir().unwrap();
+        for event in ["sched/wake", "sched/switch", "irq/switch", "ftrace/print"] {
+            fs::create_dir_all(root.path().join("events").join(event)).unwrap();
+        }
+        fs::write(root.path().join("events/sched/enable"), "0").unwrap();
+        fs::write(root.path().join("kprobe_events"), "p:a/b c\n").unwrap();
+        let tracefs = Tracefs::at(root.path());
+        let names =
+            |system, name| tracefs.events(system, name).unwrap().iter().map(|e| e.to_string()).collect::<Vec<_>>();
+        assert_eq!(names("*", "*"), ["irq:switch", "sched:switch", "sched:wake"]);
+        assert_eq!(names("sched", "s*"), ["sched:switch"]);
+        assert!(names("..", "events").is_empty());
+
+        tracefs.change_probes(ProbeKind::Kernel, "p:d/e f").unwrap();
+        assert_eq!(tracefs.probes(ProbeKind::Kernel).unwrap(), b"p:a/b c\np:d/e f\n");
+        assert!(matches!(tracefs.change_probes(ProbeKind::User, "p"), Err(Error::Unsupported("CONFIG_UPROBE_EVENTS"))));
+    }
+
+    #[test]
+    fn only_the_log_entry_for_this_command_explains_it() {
+        let log = b"[ 1.5] trace_kprobe: error: Invalid register name\n  Command: p f %zz\n             ^\n";
+        assert_eq!(explanation(log, "p f %zz").as_deref(), Some("Invalid register name"));
+        assert_eq!(explanation(log, "p g"), None);
+    }
+}

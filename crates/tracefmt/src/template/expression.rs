@@ -1,0 +1,213 @@
+//! The arguments of a template, and their values for a record.
+
+use std::io::Write;
+
+use base::text::until_nul;
+
+use super::{IntType, MAX_OUTPUT_BYTES, Record};
+use crate::Shape;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Operator {
+    Multiply,
+    Divide,
+    Remainder,
+    Add,
+    Subtract,
+    ShiftLeft,
+    ShiftRight,
+    Less,
+    LessOrEqual,
+    Greater,
+    GreaterOrEqual,
+    Equal,
+    Unequal,
+    And,
+    Xor,
+    Or,
+}
+
+impl Operator {
+    /// `None` for a division by zero.
+    pub fn apply(self, operands: IntType, left: u64, right: u64) -> Option<u64> {
+        let shift = right.min(64) as u32;
+        let (left, right) = (operands.convert(left), operands.convert(right));
+        let wide = |value: u64| if operands.signed { i128::from(value as i64) } else { i128::from(value) };
+        Some(operands.convert(match self {
+            Operator::Multiply => left.wrapping_mul(right),
+            Operator::Divide => wide(left).checked_div(wide(right))? as u64,
+            Operator::Remainder => wide(left).checked_rem(wide(right))? as u64,
+            Operator::Add => left.wrapping_add(right),
+            Operator::Subtract => left.wrapping_sub(right),
+            Operator::ShiftLeft => left.unbounded_shl(shift),
+            Operator::ShiftRight => (wide(left) >> shift) as u64,
+            Operator::Less => (wide(left) < wide(right)).into(),
+            Operator::LessOrEqual => (wide(left) <= wide(right)).into(),
+            Operator::Greater => (wide(left) > wide(right)).into(),
+            Operator::GreaterOrEqual => (wide(left) >= wide(right)).into(),
+            Operator::Equal => (left == right).into(),
+            Operator::Unequal => (left != right).into(),
+            Operator::And => left & right,
+            Operator::Xor => left ^ right,
+            Operator::Or => left | right,
+        }))
+    }
+}
+
+/// Values with their names.
+pub(super) type Table = Vec<(u64, Vec<u8>)>;
+
+#[derive(Debug)]
+pub(super) enum Expression {
+    Constant(u64),
+    Literal(Vec<u8>),
+    /// An index into the format's fields, as in the next two.
+    Field(usize),
+    Length(usize),
+    Element {
+        field: usize,
+        element: IntType,
+        index: Box<Expression>,
+    },
+    Cast(IntType, Box<Expression>),
+    SwapBytes(IntType, Box<Expression>),
+    Binary(Operator, IntType, Box<[Expression; 2]>),
+    /// A condition and its two outcomes.
+    Choice(Box<[Expression; 3]>),
+    Flags {
+        value: Box<Expression>,
+        delimiter: Vec<u8>,
+        table: Table,
+    },
+    Symbolic {
+        value: Box<Expression>,
+        table: Table,
+    },
+    Hex {
+        data: Box<Expression>,
+        len: Box<Expression>,
+        separator: &'static str,
+    },
+    Array {
+        data: Box<Expression>,
+        count: Box<Expression>,
+        element_size: Box<Expression>,
+    },
+    Bitmask(usize),
+}
+
+impl Expression {
+    pub fn integer(&self, record: &Record) -> Option<u64> {
+        match self {
+            Expression::Constant(value) => Some(*value),
+            Expression::Field(field) => record.fields[*field].integer(record.bytes, record.layout),
+            Expression::Length(field) => Some(record.fields[*field].bytes(record.bytes, record.layout)?.len() as u64),
+            Expression::Element { field, element, index } => {
+                let bytes = record.fields[*field].bytes(record.bytes, record.layout)?;
+                let bytes = bytes.chunks_exact(element.size).nth(index.integer(record)?.try_into().ok()?)?;
+                Some(element.convert(record.layout.integer(bytes)?))
+            }
+            Expression::Cast(to, value) => Some(to.convert(value.integer(record)?)),
+            Expression::SwapBytes(of, value) => Some(value.integer(record)?.swap_bytes() >> (64 - 8 * of.size)),
+            Expression::Binary(operator, operands, sides) => {
+                operator.apply(*operands, sides[0].integer(record)?, sides[1].integer(record)?)
+            }
+            Expression::Choice(parts) => Self::chosen(parts, record)?.integer(record),
+            _ => None,
+        }
+    }
+
+    fn chosen<'a>([condition, yes, no]: &'a [Expression; 3], record: &Record) -> Option<&'a Expression> {
+        Some(if condition.integer(record)? != 0 { yes } else { no })
+    }
+
+    /// What the expression points to, for conversions that read memory.
+    pub fn bytes<'a>(&'a self, record: &Record<'a>) -> Option<&'a [u8]> {
+        match self {
+            Expression::Literal(text) => Some(text),
+            Expression::Field(field) => record.fields[*field].bytes(record.bytes, record.layout),
+            Expression::Choice(parts) => Self::chosen(parts, record)?.bytes(record),
+            _ => None,
+        }
+    }
+
+    /// The value under `%s`.
+    pub fn print_text(&self, record: &Record, out: &mut Vec<u8>) -> Option<()> {
+        let at_most = |count: &Expression| Some(count.integer(record)?.min(MAX_OUTPUT_BYTES as u64) as usize);
+        match self {
+            Expression::Literal(text) => out.extend_from_slice(until_nul(text)),
+            Expression::Field(field) if record.fields[*field].shape != Shape::Scalar => {
+                let text = until_nul(self.bytes(record)?);
+                out.extend_from_slice(text.strip_suffix(b"\n").unwrap_or(text));
+            }
+            Expression::Choice(parts) => Self::chosen(parts, record)?.print_text(record, out)?,
+            Expression::Flags { value, delimiter, table } => {
+                print_flags(value.integer(record)?, delimiter, table, out)?
+            }
+            Expression::Symbolic { value, table } => {
+                let value = value.integer(record)?;
+                _ = match table.iter().find(|(key, _)| *key == value) {
+                    Some((_, name)) => out.write_all(name),
+                    None => write!(out, "{value:#x}"),
+                };
+            }
+            Expression::Hex { data, len, separator } => {
+                let data = data.bytes(record)?;
+                print_hex(&data[..at_most(len)?.min(data.len())], separator, out);
+            }
+            Expression::Array { data, count, element_size } => {
+                let elements = data.bytes(record)?.chunks_exact(at_most(element_size)?.max(1));
+                for (index, element) in elements.take(at_most(count)?).enumerate() {
+                    out.extend((index > 0).then_some(b' '));
+                    _ = write!(out, "{}", record.layout.integer(element)?);
+                }
+            }
+            Expression::Bitmask(field) => {
+                let words = record.fields[*field].bytes(record.bytes, record.layout)?;
+                for (index, word) in words.chunks_exact(record.layout.long_size).rev().enumerate() {
+                    let word = record.layout.integer(word)?;
+                    out.extend((index > 0).then_some(b','));
+                    if record.layout.long_size == 8 {
+                        _ = write!(out, "{:08x},", word >> 32);
+                    }
+                    _ = write!(out, "{:08x}", word as u32);
+                }
+            }
+            _ => {
+                let address = IntType::pointer(record.layout).convert(self.integer(record)?);
+                _ = match record.strings.get(&address) {
+                    Some(text) => out.write_all(text),
+                    None => write!(out, "{address:x}"),
+                };
+            }
+        }
+        Some(())
+    }
+}
+
+/// Bits without a name follow the named ones as a number.
+fn print_flags(mut left: u64, delimiter: &[u8], table: &Table, out: &mut Vec<u8>) -> Option<()> {
+    let start = out.len();
+    let mut before: &[u8] = b"";
+    for (mask, name) in table {
+        if left == 0 {
+            break;
+        }
+        if *mask != 0 && left & mask == *mask {
+            out.extend_from_slice(std::mem::replace(&mut before, delimiter));
+            out.extend_from_slice(name);
+            left &= !mask;
+        }
+    }
+    if left != 0 {
+        out.extend_from_slice(before);
+        _ = write!(out, "{left:#x}");
+    }
+    (out.len() - start <= MAX_OUTPUT_BYTES).then_some(())
+}
+
+pub(super) fn print_hex(bytes: &[u8], separator: &str, out: &mut Vec<u8>) {
+    for (index, byte) in bytes.iter().enumerate() {
+        _ = write!(out, "{}{byte:02x}", if index > 0 { separator } else { "" });
+    }
+}

@@ -1,0 +1,141 @@
+//! The tracepoints of one recording, ready to print their records.
+
+use std::collections::HashMap;
+use std::sync::{Arc, OnceLock};
+
+use base::Diagnostic;
+use bstr::{BString, ByteSlice};
+
+use crate::template::{Record, Template};
+use crate::{Format, Layout, TracingData};
+
+/// Names kernel addresses for `%pS` and `%ps`.
+pub trait KernelNames {
+    /// Appends the name of the function at `address` and returns the offset into it, or does nothing.
+    fn append_name(&mut self, address: u64, out: &mut Vec<u8>) -> Option<u64>;
+}
+
+impl<F: FnMut(u64, &mut Vec<u8>) -> Option<u64>> KernelNames for F {
+    fn append_name(&mut self, address: u64, out: &mut Vec<u8>) -> Option<u64> {
+        self(address, out)
+    }
+}
+
+/// Leaves every address a number.
+pub struct NoNames;
+
+impl KernelNames for NoNames {
+    fn append_name(&mut self, _: u64, _: &mut Vec<u8>) -> Option<u64> {
+        None
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Tracepoints {
+    by_id: HashMap<u64, Arc<Tracepoint>>,
+    diagnostics: Vec<Diagnostic>,
+}
+
+impl Tracepoints {
+    pub fn new(data: &TracingData) -> Tracepoints {
+        let strings = Arc::new(data.printk_formats.lines().filter_map(constant_string).collect::<HashMap<_, _>>());
+        let layout = data.kernel_layout();
+        let mut all = Tracepoints::default();
+        for (system, texts) in &data.systems {
+            for text in texts {
+                match Format::parse(text) {
+                    Ok(format) => {
+                        let (system, strings, template) = (system.clone(), strings.clone(), OnceLock::new());
+                        all.by_id.insert(format.id, Arc::new(Tracepoint { system, format, layout, strings, template }));
+                    }
+                    Err(error) => all
+                        .diagnostics
+                        .push(Diagnostic::warning(format!("an event of {system} has no fields: {error}"))),
+                }
+            }
+        }
+        all
+    }
+
+    /// By the `config` of a tracepoint's attribute.
+    pub fn get(&self, id: u64) -> Option<&Arc<Tracepoint>> {
+        self.by_id.get(&id)
+    }
+
+    /// One for each format that could not be read.
+    pub fn diagnostics(&self) -> &[Diagnostic] {
+        &self.diagnostics
+    }
+}
+
+/// From a line such as `0xffffffff82000000 : "text"`.
+fn constant_string(line: &[u8]) -> Option<(u64, BString)> {
+    let (address, text) = line.strip_prefix(b"0x")?.split_once_str(" : \"")?;
+    let text = text.strip_suffix(b"\"")?;
+    let text = text.strip_suffix(b"\\n").unwrap_or(text);
+    Some((u64::from_str_radix(address.to_str().ok()?, 16).ok()?, text.into()))
+}
+
+/// What it prints comes from the recording, and has to pass `base::text::printable` before it is shown.
+#[derive(Debug)]
+pub struct Tracepoint {
+    pub system: BString,
+    pub format: Format,
+    pub layout: Layout,
+    strings: Arc<HashMap<u64, BString>>,
+    /// Compiled on first use: `-e 'syscalls:*'` stores hundreds of formats.
+    template: OnceLock<Result<Template, String>>,
+}
+
+impl Tracepoint {
+    /// `SUBSYSTEM:NAME`
+    pub fn name(&self) -> String {
+        format!("{}:{}", self.system, self.format.name)
+    }
+
+    fn template(&self) -> &Result<Template, String> {
+        self.template.get_or_init(|| Template::compile(&self.format, self.layout))
+    }
+
+    fn record<'a>(&'a self, bytes: &'a [u8]) -> Record<'a> {
+        Record { bytes, fields: &self.format.fields, layout: self.layout, strings: &self.strings }
+    }
+
+    /// Why `print` can only give `field=value` for this event.
+    pub fn template_problem(&self) -> Option<&str> {
+        self.template().as_ref().err().map(String::as_str)
+    }
+
+    /// Appends a sample's raw data as the print template lays it out, or as `field=value` where that fails.
+    pub fn print(&self, raw: &[u8], names: &mut dyn KernelNames, out: &mut Vec<u8>) {
+        let start = out.len();
+        if self.template().as_ref().ok().and_then(|template| template.print(&self.record(raw), names, out)).is_none() {
+            out.truncate(start);
+            self.print_fields(raw, out);
+        }
+    }
+
+    /// Appends `field=value` for each of the event's own fields.
+    pub fn print_fields(&self, raw: &[u8], out: &mut Vec<u8>) {
+        for (index, field) in self.format.fields.iter().filter(|field| !field.is_common()).enumerate() {
+            out.extend((index > 0).then_some(b' '));
+            out.extend(field.name.iter().chain(b"="));
+            field.print_plain(raw, self.layout, out);
+        }
+    }
+
+    /// Appends the value of `format.fields[index]`, without regard to the template.
+    pub fn print_plain_field(&self, index: usize, raw: &[u8], out: &mut Vec<u8>) {
+        self.format.fields[index].print_plain(raw, self.layout, out);
+    }
+
+    /// Appends the value of `format.fields[index]` as the template shows it, or plainly where it does not.
+    pub fn print_field(&self, index: usize, raw: &[u8], names: &mut dyn KernelNames, out: &mut Vec<u8>) {
+        let start = out.len();
+        let template = self.template().as_ref().ok();
+        if template.and_then(|template| template.print_field(index, &self.record(raw), names, out)).is_none() {
+            out.truncate(start);
+            self.print_plain_field(index, raw, out);
+        }
+    }
+}
