@@ -89,12 +89,12 @@ impl Suite {
             fs::create_dir_all(state.join(folder))?;
         }
         File::create(state.join("status"))?;
-        let (arch, mirror, home) = (self.arch, mirror()?, state.display());
-        // Backports depend on the suite that they add to.
-        let suites = [Some(self.name), self.name.strip_suffix("-backports")];
+        let (arch, home) = (self.arch, state.display());
         let keys = "/usr/share/keyrings/debian-archive-keyring.gpg";
-        let source = |suite| format!("deb [arch={arch} signed-by={keys}] {mirror} {suite} main\n");
-        fs::write(state.join("sources.list"), suites.into_iter().flatten().map(source).collect::<String>())?;
+        let source = |suite| Ok(format!("deb [arch={arch} signed-by={keys}] {} {suite} main\n", mirror(suite)?));
+        // Backports and security updates depend on the suite that they add to.
+        let suites = [Some(self.name), self.name.split_once('-').map(|(base, _)| base)];
+        fs::write(state.join("sources.list"), suites.into_iter().flatten().map(source).collect::<Result<String>>()?)?;
         let settings = format!(
             r#"APT {{ Architecture "{arch}"; Architectures {{ "{arch}"; }}; Install-Recommends "false"; }};
 APT::Sandbox::User "root";
@@ -108,13 +108,17 @@ Dir::Etc {{ sourcelist "{home}/sources.list"; sourceparts "{home}/empty"; }};
     }
 }
 
-/// `$DEBIAN_MIRROR`, else the one that this machine's apt uses.
-fn mirror() -> Result<String> {
-    if let Ok(mirror) = std::env::var("DEBIAN_MIRROR") {
+/// The mirror that a variable names, else the one that this machine's apt uses.
+fn mirror(suite: &str) -> Result<String> {
+    let (variable, label) = match suite.ends_with("-security") {
+        true => ("DEBIAN_SECURITY_MIRROR", "Label: Debian-Security"),
+        false => ("DEBIAN_MIRROR", "Label: Debian"),
+    };
+    if let Ok(mirror) = std::env::var(variable) {
         return Ok(mirror);
     }
     let mut apt = Command::new("apt-get");
-    let targets = apt.args(["indextargets", "--format", "$(REPO_URI)", "Origin: Debian", "Label: Debian"]).ok()?;
+    let targets = apt.args(["indextargets", "--format", "$(REPO_URI)", "Origin: Debian", label]).ok()?;
     let first = targets.stdout.lines().next().map(String::from);
-    first.context("apt knows no Debian mirror: run `apt-get update`, or set DEBIAN_MIRROR")
+    first.with_context(|| format!("apt knows no mirror for {suite}: run `apt-get update`, or set {variable}"))
 }

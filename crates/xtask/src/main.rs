@@ -5,18 +5,25 @@ mod tasks;
 use std::process::ExitCode;
 
 use clap::Parser;
+use xtask::cross;
 
 #[derive(Parser)]
 #[command(name = "cargo xtask", bin_name = "cargo xtask")]
 enum Task {
     Test(tasks::test::Arguments),
     Guest(tasks::guest::Arguments),
+    /// Download what the system tests and cross builds need, which they otherwise do on first use
+    Fetch,
+    /// Build ferf for arm64 with the oldest supported Rust, and type-check it for 32-bit arm
+    Cross,
 }
 
 fn main() -> ExitCode {
     let result = match Task::parse() {
         Task::Test(arguments) => arguments.run(),
         Task::Guest(arguments) => arguments.run(),
+        Task::Fetch => tasks::fetch::run(),
+        Task::Cross => cross::build_arm64().and_then(|_| cross::check_arm()),
     };
     result.inspect_err(|error| eprintln!("xtask: {error:#}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }

@@ -8,7 +8,7 @@ use std::process::Command;
 use anyhow::{Context, ensure};
 
 use crate::debian::Dependencies;
-use crate::{Flavour, Result, cache, workspace};
+use crate::{Flavour, Result, Run, cache, workspace};
 
 /// The variable through which `cargo xtask test` names the ferf under test.
 pub const FERF_VARIABLE: &str = "FERF_UNDER_TEST";
@@ -35,10 +35,28 @@ pub fn newest_perf() -> Result<PathBuf> {
     let root = newest_perf_root()?;
     let folder = cache::once("newest-perf", |folder| {
         let script = launcher(&root.join("usr/lib/x86_64-linux-gnu"), &root.join("usr/bin/perf"));
-        fs::write(folder.join("perf"), script)?;
-        Ok(fs::set_permissions(folder.join("perf"), fs::Permissions::from_mode(0o755))?)
+        write_script(&folder.join("perf"), &script)
     })?;
     Ok(folder.join("perf"))
+}
+
+/// The `bin` folder of conda-forge's `packages`, such as `samply` or `rust=1.94`.
+pub fn conda(packages: &[&str]) -> Result<PathBuf> {
+    let folder = cache::once(&format!("conda-{}", packages.join(",")), |folder| {
+        let _one_at_a_time = cache::lock("micromamba")?;
+        let mut micromamba = Command::new("micromamba");
+        micromamba.words("create --yes --override-channels --channel conda-forge --prefix").arg(folder.join("prefix"));
+        micromamba.args(packages).ok().map(drop)
+    })?;
+    Ok(folder.join("prefix/bin"))
+}
+
+/// The `bin` folder of a crate's programs, built with `flags` for `cargo install`.
+pub fn cargo_install(name: &str, flags: &str) -> Result<PathBuf> {
+    let folder = cache::once(&format!("crate-{name}"), |folder| {
+        cargo().args(["install", name]).words(flags).arg("--root").arg(folder).ok().map(drop)
+    })?;
+    Ok(folder.join("bin"))
 }
 
 /// A script that runs an x86-64 `program` with the loader and libraries in `libraries`. The programs that it starts
@@ -46,6 +64,11 @@ pub fn newest_perf() -> Result<PathBuf> {
 pub fn launcher(libraries: &Path, program: &Path) -> String {
     let (libraries, program) = (libraries.display(), program.display());
     format!("#!/bin/sh\nexec '{libraries}/ld-linux-x86-64.so.2' --library-path '{libraries}' '{program}' \"$@\"\n")
+}
+
+pub fn write_script(path: &Path, script: &str) -> Result {
+    fs::write(path, script)?;
+    Ok(fs::set_permissions(path, fs::Permissions::from_mode(0o755))?)
 }
 
 /// The cargo that started this program, in the workspace.

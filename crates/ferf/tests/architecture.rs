@@ -1,0 +1,91 @@
+//! The rules of ARCHITECTURE.md that the compiler does not enforce.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use serde_json::Value;
+
+/// What each crate may import, besides all that those may import in turn.
+const IMPORTS: &[(&str, &[&str])] = &[
+    ("base", &[]),
+    ("perfdata", &["base"]),
+    ("tracefmt", &["base"]),
+    ("objfile", &["base"]),
+    ("symbols", &["objfile"]),
+    ("sys", &["base"]),
+    ("record", &["sys", "perfdata", "symbols", "tracefmt"]),
+    ("profile", &["perfdata", "symbols", "tracefmt"]),
+    ("annotate", &["symbols"]),
+    ("probe", &["symbols", "sys"]),
+    ("views", &["profile", "annotate"]),
+    ("ferf", &["record", "probe", "views"]),
+];
+
+/// These may import anything, and the others may import them only for their tests.
+const TOOLS: [&str; 2] = ["testkit", "xtask"];
+
+const UNSAFE_PLACES: [&str; 2] = ["sys", "base/src/file.rs"];
+
+fn crates() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
+}
+
+fn allowed_imports(name: &str) -> BTreeSet<&'static str> {
+    let (_, direct) = IMPORTS.iter().find(|row| row.0 == name).unwrap_or_else(|| panic!("{name} is not in the table"));
+    direct.iter().flat_map(|import| allowed_imports(import).into_iter().chain([*import])).collect()
+}
+
+fn rust_files(folder: &Path) -> Vec<PathBuf> {
+    let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    let files = paths.flat_map(|path| if path.is_dir() { rust_files(&path) } else { vec![path] });
+    files.filter(|file| file.extension() == Some("rs".as_ref())).collect()
+}
+
+#[test]
+fn crates_import_only_what_the_table_allows() {
+    let arguments = ["metadata", "--no-deps", "--offline", "--format-version=1"];
+    let output = Command::new(env!("CARGO")).args(arguments).current_dir(crates()).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    let metadata: Value = serde_json::from_slice(&output.stdout).unwrap();
+    for package in metadata["packages"].as_array().unwrap() {
+        let name = package["name"].as_str().unwrap();
+        if TOOLS.contains(&name) {
+            continue;
+        }
+        let allowed = allowed_imports(name);
+        let dependencies = package["dependencies"].as_array().unwrap().iter();
+        for dependency in dependencies.filter(|found| found["path"].is_string() && found["kind"] != "dev") {
+            let import = dependency["name"].as_str().unwrap();
+            assert!(allowed.contains(import), "{name} imports {import}, and may import only {allowed:?}");
+        }
+    }
+}
+
+/// The workspace denies the lint, so code can be unsafe only where it is lifted or not inherited.
+#[test]
+fn unsafe_code_stays_in_its_two_places() {
+    let lint = ["unsafe", "code"].join("_");
+    let manifest = fs::read_to_string(crates().join("../Cargo.toml")).unwrap();
+    assert!(manifest.contains(&format!("{lint} = \"deny\"")));
+    let may_be_unsafe = |path: &Path| UNSAFE_PLACES.iter().any(|place| path.starts_with(crates().join(place)));
+    let folders = fs::read_dir(crates()).unwrap().map(|entry| entry.unwrap().path());
+    for folder in folders.filter(|folder| !may_be_unsafe(folder)) {
+        let manifest = fs::read_to_string(folder.join("Cargo.toml")).unwrap();
+        assert!(manifest.contains("[lints]\nworkspace = true"), "{} leaves out the lints", folder.display());
+        for file in rust_files(&folder).iter().filter(|file| !may_be_unsafe(file)) {
+            let lifted = fs::read_to_string(file).unwrap().split(['(', ')', ',']).any(|word| word.trim() == lint);
+            assert!(!lifted, "{} allows unsafe code", file.display());
+        }
+    }
+}
+
+#[test]
+fn system_tests_stay_out_of_cargo_test() {
+    let topics = crates().join("xtask/tests");
+    for file in rust_files(&topics).iter().filter(|file| file.parent() == Some(&topics)) {
+        let gate = r#"#![cfg(feature = "system")]"#;
+        assert!(fs::read_to_string(file).unwrap().contains(gate), "{} lacks {gate}", file.display());
+    }
+}

@@ -1,0 +1,16 @@
+use std::thread;
+
+use xtask::{Flavour, Result, cross, programs};
+
+pub fn run() -> Result {
+    let downloads: [fn() -> Result; 6] = [
+        || cross::arm64_rustc().map(drop),
+        || cross::arm_rustc().map(drop),
+        || programs::newest_perf().map(drop),
+        || Flavour::X86_64.kernel()?.debug_root().map(drop),
+        || Flavour::X86_64_NEWEST.kernel().map(drop),
+        || Flavour::ARM64.kernel().map(drop),
+    ];
+    let results = downloads.map(thread::spawn).map(|download| download.join().expect("a download panicked"));
+    results.into_iter().collect()
+}
