@@ -2,9 +2,13 @@
 
 pub mod compression;
 pub mod demangle;
+pub mod dwarf;
 pub mod elf;
 mod error;
+pub mod jit;
+pub mod plt;
 mod table;
+pub mod unwind;
 
 pub use error::{Error, Result};
 pub use table::{Binding, Symbol, SymbolTable, SymbolTableBuilder, is_mapping_symbol};

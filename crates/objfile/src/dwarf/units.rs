@@ -1,0 +1,141 @@
+//! Finding and keeping the units of a file, each parsed only when an address or a reference leads into it.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+
+use gimli::{DebugInfoOffset, UnitType};
+
+use super::functions::Functions;
+use super::lines::LineTable;
+use super::ranges::RangeIndex;
+use super::split::SplitUnit;
+use super::{Dwarf, Slice};
+
+/// What gimli reads from the root of a unit, less the parts that borrow from the file.
+pub(super) struct UnitRoot {
+    /// In `.debug_info`.
+    pub extent: Range<usize>,
+    pub abbreviations: Arc<gimli::Abbreviations>,
+    low_pc: u64,
+    str_offsets_base: gimli::DebugStrOffsetsBase,
+    addr_base: gimli::DebugAddrBase,
+    loclists_base: gimli::DebugLocListsBase,
+    rnglists_base: gimli::DebugRngListsBase,
+    pub dwo_id: Option<gimli::DwoId>,
+}
+
+impl UnitRoot {
+    pub fn new(unit: &gimli::Unit<Slice>) -> UnitRoot {
+        let start = unit.header.offset().0;
+        UnitRoot {
+            extent: start..start + unit.header.length_including_self(),
+            abbreviations: unit.abbreviations.clone(),
+            low_pc: unit.low_pc,
+            str_offsets_base: unit.str_offsets_base,
+            addr_base: unit.addr_base,
+            loclists_base: unit.loclists_base,
+            rnglists_base: unit.rnglists_base,
+            dwo_id: unit.dwo_id,
+        }
+    }
+
+    /// The unit again, without its names and line program, at the cost of reading its header.
+    pub fn revive<'a>(&self, dwarf: &Dwarf<'a>) -> gimli::Result<gimli::Unit<Slice<'a>>> {
+        Ok(gimli::Unit {
+            header: dwarf.unit_header(DebugInfoOffset(self.extent.start))?,
+            abbreviations: self.abbreviations.clone(),
+            name: None,
+            comp_dir: None,
+            low_pc: self.low_pc,
+            str_offsets_base: self.str_offsets_base,
+            addr_base: self.addr_base,
+            loclists_base: self.loclists_base,
+            rnglists_base: self.rnglists_base,
+            line_program: None,
+            dwo_id: self.dwo_id,
+        })
+    }
+}
+
+pub(super) struct Unit {
+    pub root: UnitRoot,
+    pub lines: OnceLock<LineTable>,
+    pub functions: OnceLock<Functions>,
+    pub split: OnceLock<Option<SplitUnit>>,
+}
+
+#[derive(Default)]
+pub(super) struct Units {
+    /// Every offset at which a unit is known to start, with the unit once it is parsed.
+    known: Mutex<BTreeMap<usize, Option<Arc<Unit>>>>,
+    /// From `.debug_aranges`, with the offsets of the units that it lists.
+    listed: OnceLock<(RangeIndex<usize>, Vec<usize>)>,
+    unlisted: OnceLock<RangeIndex<usize>>,
+}
+
+impl Units {
+    /// The offsets of the units that claim `address`.
+    pub fn at_address<'s>(&'s self, dwarf: &Dwarf, address: u64) -> impl Iterator<Item = usize> + use<'s> {
+        let (index, listed) = self.listed.get_or_init(|| self.read_listed(dwarf));
+        let mut index = index;
+        if index.containing(address).next().is_none() {
+            index = self.unlisted.get_or_init(|| read_unlisted(dwarf, listed));
+        }
+        index.containing(address).map(|(_, offset)| *offset)
+    }
+
+    /// The unit that holds `offset` of `.debug_info`.
+    pub fn containing(&self, dwarf: &Dwarf, offset: usize) -> gimli::Result<Arc<Unit>> {
+        let mut known = self.known.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut start = match known.range(..=offset).next_back() {
+            Some((_, Some(unit))) if unit.root.extent.contains(&offset) => return Ok(unit.clone()),
+            Some((start, _)) => *start,
+            None => 0,
+        };
+        let header = loop {
+            let header = dwarf.unit_header(DebugInfoOffset(start))?;
+            let end = start + header.length_including_self();
+            if offset < end {
+                break header;
+            }
+            start = end;
+            known.insert(start, None);
+        };
+        let root = UnitRoot::new(&dwarf.unit(header)?);
+        let unit = Arc::new(Unit { root, lines: OnceLock::new(), functions: OnceLock::new(), split: OnceLock::new() });
+        known.insert(start, Some(unit.clone()));
+        Ok(unit)
+    }
+
+    fn read_listed(&self, dwarf: &Dwarf) -> (RangeIndex<usize>, Vec<usize>) {
+        let (mut ranges, mut offsets) = (Vec::new(), Vec::new());
+        for header in dwarf.debug_aranges.headers().map_while(Result::ok) {
+            let offset = header.debug_info_offset().0;
+            offsets.push(offset);
+            ranges.extend(header.entries().flatten().map(|entry| (entry.range().begin..entry.range().end, offset)));
+        }
+        offsets.sort_unstable();
+        let mut known = self.known.lock().unwrap_or_else(PoisonError::into_inner);
+        offsets.iter().for_each(|offset| _ = known.entry(*offset).or_default());
+        (RangeIndex::new(ranges), offsets)
+    }
+}
+
+/// clang writes no `.debug_aranges` unless asked, so a file may list only some of its units.
+fn read_unlisted(dwarf: &Dwarf, listed: &[usize]) -> RangeIndex<usize> {
+    let mut ranges = Vec::new();
+    for header in dwarf.units().map_while(Result::ok) {
+        let offset = header.offset().0;
+        if matches!(header.type_(), UnitType::Compilation | UnitType::Skeleton(_))
+            && listed.binary_search(&offset).is_err()
+            && let Ok(unit) = dwarf.unit(header)
+            && let Ok(mut claimed) = dwarf.unit_ranges(&unit)
+        {
+            while let Ok(Some(range)) = claimed.next() {
+                ranges.push((range.begin..range.end, offset));
+            }
+        }
+    }
+    RangeIndex::new(ranges)
+}

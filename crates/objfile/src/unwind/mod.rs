@@ -1,0 +1,26 @@
+//! Unwind tables: for each instruction, how to find the frame of its caller.
+//!
+//! Every kind of table is turned into one compact [`Rule`], which is applied to [`Registers`] and a copied [`Stack`].
+
+mod cfi;
+mod exidx;
+mod expression;
+mod registers;
+mod rule;
+mod stubs;
+mod tables;
+#[cfg(test)]
+mod tests;
+
+pub use registers::{Registers, Stack};
+pub use rule::{Caller, Rule, StepError};
+pub use tables::UnwindTables;
+
+use base::file::Bytes;
+
+/// A table and the address that its relative pointers count from.
+#[derive(Clone, Debug)]
+struct Table {
+    address: u64,
+    bytes: Bytes,
+}

@@ -1,0 +1,186 @@
+//! The state of a thread that unwinding needs: its registers, by DWARF number, and the top of its stack.
+
+use base::{Arch, Endian, RuntimeAddress};
+
+/// A register's place in [`Registers`]: its DWARF number, except for ppc64's link register.
+pub(super) type Slot = u8;
+
+const SLOTS: usize = 33;
+const PPC64_LINK: Slot = 32;
+const PPC64_LINK_IN_DWARF: u16 = 65;
+/// In a table of [`Abi::sampled`]: the program counter, and a register that unwinding has no use for.
+const PC: Slot = 0xfe;
+const NO: Slot = 0xff;
+
+/// What an architecture's calling convention says about registers.
+#[derive(Debug)]
+pub(super) struct Abi {
+    pub stack_pointer: Slot,
+    pub frame_pointer: Slot,
+    /// Where a call leaves the return address, if not on the stack.
+    pub link: Option<Slot>,
+    /// The program counter's own number, where expressions may read it.
+    pub pc: Option<Slot>,
+    /// How far the canonical frame address lies above the caller's stack pointer.
+    pub cfa_above_stack_pointer: u64,
+    /// The slot for each bit of a sample's register mask.
+    sampled: &'static [Slot],
+}
+
+#[rustfmt::skip]
+impl Abi {
+    pub fn of(arch: Arch) -> &'static Abi {
+        const X86_64: Abi = Abi {
+            stack_pointer: 7, frame_pointer: 6, link: None, pc: Some(16), cfa_above_stack_pointer: 0,
+            sampled: &[0, 3, 2, 1, 4, 5, 6, 7, PC, NO, NO, NO, NO, NO, NO, NO, 8, 9, 10, 11, 12, 13, 14, 15],
+        };
+        match arch {
+            Arch::X86_64 => &X86_64,
+            Arch::I386 => &Abi {
+                stack_pointer: 4, frame_pointer: 5, pc: Some(8), sampled: &[0, 3, 1, 2, 6, 7, 5, 4, PC], ..X86_64
+            },
+            Arch::Arm64 => &Abi {
+                stack_pointer: 31, frame_pointer: 29, link: Some(30), pc: None, cfa_above_stack_pointer: 0,
+                sampled: &[
+                    0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26,
+                    27, 28, 29, 30, 31, PC,
+                ],
+            },
+            // An arm64 kernel gives the program counter of a 32-bit thread in bit 32 as well as in bit 15.
+            Arch::Arm => &Abi {
+                stack_pointer: 13, frame_pointer: 11, link: Some(14), pc: Some(15), cfa_above_stack_pointer: 0,
+                sampled: &[
+                    0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, PC, NO, NO, NO, NO, NO, NO, NO, NO, NO, NO, NO,
+                    NO, NO, NO, NO, NO, PC,
+                ],
+            },
+            Arch::Ppc64 => &Abi {
+                stack_pointer: 1, frame_pointer: 31, link: Some(PPC64_LINK), pc: None, cfa_above_stack_pointer: 0,
+                sampled: &[
+                    0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26,
+                    27, 28, 29, 30, 31, PC, NO, NO, NO, PPC64_LINK,
+                ],
+            },
+            // Leaf functions park general registers in floating-point ones, which DWARF numbers out of order.
+            Arch::S390x => &Abi {
+                stack_pointer: 15, frame_pointer: 11, link: Some(14), pc: None, cfa_above_stack_pointer: 160,
+                sampled: &[
+                    0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 20, 17, 21, 18, 22, 19, 23, 24, 28, 25,
+                    29, 26, 30, 27, 31, NO, PC,
+                ],
+            },
+            Arch::Riscv64 => &Abi {
+                stack_pointer: 2, frame_pointer: 8, link: Some(1), pc: None, cfa_above_stack_pointer: 0,
+                sampled: &[
+                    PC, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26,
+                    27, 28, 29, 30, 31,
+                ],
+            },
+        }
+    }
+}
+
+/// `None` for a register that no return address depends on.
+pub(super) fn slot_of(arch: Arch, register: gimli::Register) -> Option<Slot> {
+    match register.0 {
+        number @ ..32 => Some(number as Slot),
+        PPC64_LINK_IN_DWARF if arch == Arch::Ppc64 => Some(PPC64_LINK),
+        _ => None,
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Registers {
+    pub(super) abi: &'static Abi,
+    pub(super) pc: u64,
+    values: [u64; SLOTS],
+    known: u64,
+    /// Registers whose saved value lay past the end of the stack copy.
+    pub(super) cut_off: u64,
+    pub(super) word_size: usize,
+    /// The bits of a return address that are neither an authentication code nor the Thumb bit.
+    pub(super) code_mask: u64,
+    /// An arm64 frame record may lie anywhere in its frame, so following one gives only a lower bound.
+    pub(super) stack_pointer_is_estimate: bool,
+}
+
+impl Registers {
+    /// From a sample's register mask and one value per set bit. `None` without a program counter and a stack pointer.
+    pub fn from_sample(arch: Arch, mask: u64, values: impl IntoIterator<Item = u64>) -> Option<Registers> {
+        let (abi, traits) = (Abi::of(arch), arch.traits());
+        let mut registers = Registers {
+            abi,
+            pc: 0,
+            values: [0; SLOTS],
+            known: 0,
+            cut_off: 0,
+            word_size: traits.word_size,
+            code_mask: traits.user_address_mask & !u64::from(traits.thumb_bit),
+            stack_pointer_is_estimate: false,
+        };
+        let mut pc = None;
+        for (bit, value) in (0..u64::BITS as usize).filter(|bit| mask >> bit & 1 == 1).zip(values) {
+            match abi.sampled.get(bit) {
+                None | Some(&NO) => {}
+                Some(&PC) => pc = Some(value),
+                Some(&slot) => registers.set(slot, value),
+            }
+        }
+        registers.set_pc(pc?);
+        registers.get(abi.stack_pointer).is_some().then_some(registers)
+    }
+
+    pub fn pc(&self) -> RuntimeAddress {
+        RuntimeAddress(self.pc)
+    }
+
+    pub fn stack_pointer(&self) -> u64 {
+        self.values[usize::from(self.abi.stack_pointer)]
+    }
+
+    #[inline]
+    pub(super) fn get(&self, slot: Slot) -> Option<u64> {
+        (self.known >> slot & 1 == 1).then(|| self.values[usize::from(slot)])
+    }
+
+    #[inline]
+    pub(super) fn set(&mut self, slot: Slot, value: u64) {
+        self.values[usize::from(slot)] = self.word(value);
+        self.known |= 1 << slot;
+        self.cut_off &= !(1 << slot);
+    }
+
+    #[inline]
+    pub(super) fn forget(&mut self, slot: Slot) {
+        self.known &= !(1 << slot);
+    }
+
+    pub(super) fn set_pc(&mut self, pc: u64) {
+        self.pc = self.word(pc) & self.code_mask;
+        if let Some(slot) = self.abi.pc {
+            self.set(slot, self.pc);
+        }
+    }
+
+    #[inline]
+    pub(super) fn word(&self, value: u64) -> u64 {
+        if self.word_size == 4 { value & u64::from(u32::MAX) } else { value }
+    }
+}
+
+/// The part of a stack that a sample holds.
+#[derive(Clone, Copy, Debug)]
+pub struct Stack<'a> {
+    /// The address of the first byte: the sampled stack pointer.
+    pub start: u64,
+    pub bytes: &'a [u8],
+    pub endian: Endian,
+}
+
+impl Stack<'_> {
+    /// `size` is 4 or 8.
+    #[inline]
+    pub(super) fn read(&self, address: u64, size: usize) -> Option<u64> {
+        self.endian.word_at(self.bytes, usize::try_from(address.checked_sub(self.start)?).ok()?, size)
+    }
+}

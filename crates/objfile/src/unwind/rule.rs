@@ -1,0 +1,176 @@
+//! One step of unwinding, from a frame to its caller.
+
+use base::{Arch, RuntimeAddress};
+
+use super::expression::Expression;
+use super::registers::{Abi, Registers, Slot, Stack};
+
+/// No thread's frame is this large, so a frame address further up came from a register that holds something else.
+const LARGEST_FRAME: u64 = 8 << 20;
+
+/// How to compute the canonical frame address (CFA), from which saved registers are found.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Cfa {
+    Register(Slot, i64),
+    /// The word at the stack pointer, which ppc64 code always keeps.
+    BackChain,
+    Expression(Expression),
+}
+
+/// Where the caller's value of a register is.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Saved {
+    Nowhere,
+    At(i64),
+    Is(i64),
+    In(Slot),
+    AtExpression(Expression),
+    IsExpression(Expression),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum FrameKind {
+    Call,
+    /// The caller was interrupted, so its address is that of an instruction not yet run.
+    Signal,
+    /// A frame record of arm64, which does not tell the size of its frame.
+    Record,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Rule {
+    pub(super) cfa: Cfa,
+    pub(super) return_address: Saved,
+    /// Registers that are not listed keep their values.
+    pub(super) registers: Box<[(Slot, Saved)]>,
+    pub(super) kind: FrameKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Caller {
+    pub address: RuntimeAddress,
+    /// The address is that of an interrupted instruction, not the one after a call.
+    pub exact: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StepError {
+    /// The frame has no caller.
+    Outermost,
+    /// The frame reaches past the end of the copied stack.
+    StackExhausted,
+    /// The rule does not fit the registers and the stack.
+    Inconsistent,
+}
+
+impl Rule {
+    pub(super) fn new(cfa: Cfa, return_address: Saved, registers: impl Into<Box<[(Slot, Saved)]>>) -> Rule {
+        Rule { cfa, return_address, registers: registers.into(), kind: FrameKind::Call }
+    }
+
+    /// The rule of a frame that nothing called.
+    pub fn outermost() -> Rule {
+        Rule::new(Cfa::BackChain, Saved::Nowhere, [])
+    }
+
+    /// The rule of code that keeps a frame pointer. `None` where compilers have no one way of keeping it.
+    pub fn frame_pointer(arch: Arch) -> Option<Rule> {
+        let pointer = Abi::of(arch).frame_pointer;
+        let word = arch.traits().word_size as i64;
+        let pair =
+            |above| Rule::new(Cfa::Register(pointer, above), Saved::At(-word), [(pointer, Saved::At(-2 * word))]);
+        match arch {
+            Arch::X86_64 | Arch::I386 => Some(pair(2 * word)),
+            Arch::Arm64 => Some(Rule { kind: FrameKind::Record, ..pair(2 * word) }),
+            Arch::Riscv64 => Some(pair(0)),
+            Arch::Ppc64 => Some(Rule::new(Cfa::BackChain, Saved::At(16), [])),
+            Arch::Arm | Arch::S390x => None,
+        }
+    }
+
+    /// Turns `registers` into those of the caller.
+    pub fn step(&self, registers: &mut Registers, stack: &Stack) -> Result<Caller, StepError> {
+        if self.return_address == Saved::Nowhere {
+            return Err(StepError::Outermost);
+        }
+        let (callee, abi) = (registers.clone(), registers.abi);
+        let cfa = callee.word(self.frame_address(&callee, stack)?);
+        let is_signal = self.kind == FrameKind::Signal;
+        if !is_signal && cfa.wrapping_sub(callee.stack_pointer()) > LARGEST_FRAME {
+            return Err(StepError::Inconsistent);
+        }
+        let return_address = recover(&self.return_address, abi.link, cfa, &callee, stack)?;
+        registers.set(abi.stack_pointer, cfa.wrapping_sub(abi.cfa_above_stack_pointer));
+        for (slot, saved) in &self.registers {
+            match recover(saved, Some(*slot), cfa, &callee, stack) {
+                Ok(value) => registers.set(*slot, value),
+                Err(error) if *slot == abi.stack_pointer => return Err(error),
+                Err(error) => {
+                    registers.forget(*slot);
+                    registers.cut_off |= u64::from(error == StepError::StackExhausted) << slot;
+                }
+            }
+        }
+        // The call overwrote the caller's link register.
+        if let Some(link) = abi.link.filter(|_| !is_signal) {
+            registers.forget(link);
+        }
+        registers.stack_pointer_is_estimate = self.kind == FrameKind::Record;
+        registers.set_pc(return_address);
+        if registers.pc == 0 {
+            return Err(StepError::Outermost);
+        }
+        if registers.pc == callee.pc && registers.stack_pointer() == callee.stack_pointer() {
+            return Err(StepError::Inconsistent);
+        }
+        Ok(Caller { address: registers.pc(), exact: is_signal })
+    }
+
+    fn frame_address(&self, registers: &Registers, stack: &Stack) -> Result<u64, StepError> {
+        let Abi { stack_pointer, frame_pointer, .. } = *registers.abi;
+        match self.cfa {
+            Cfa::Register(slot, _) if slot == stack_pointer && registers.stack_pointer_is_estimate => {
+                // The frame pointer still points at where this frame saved its predecessor.
+                match self.registers.iter().find(|(slot, _)| *slot == frame_pointer) {
+                    Some((_, Saved::At(offset))) => {
+                        Ok(register(registers, frame_pointer)?.wrapping_sub(*offset as u64))
+                    }
+                    _ => Err(StepError::Inconsistent),
+                }
+            }
+            Cfa::Register(slot, offset) => Ok(register(registers, slot)?.wrapping_add_signed(offset)),
+            Cfa::BackChain => read(stack, registers.stack_pointer(), registers.word_size),
+            Cfa::Expression(ref expression) => expression.evaluate(None, registers, stack),
+        }
+    }
+}
+
+/// The caller's value of the register `slot`.
+#[inline]
+fn recover(saved: &Saved, slot: Option<Slot>, cfa: u64, callee: &Registers, stack: &Stack) -> Result<u64, StepError> {
+    let address = match saved {
+        Saved::Nowhere => return Err(StepError::Inconsistent),
+        Saved::Is(offset) => return Ok(cfa.wrapping_add_signed(*offset)),
+        Saved::In(other) => return register(callee, *other),
+        Saved::IsExpression(expression) => return expression.evaluate(Some(cfa), callee, stack),
+        Saved::At(offset) => callee.word(cfa.wrapping_add_signed(*offset)),
+        Saved::AtExpression(expression) => expression.evaluate(Some(cfa), callee, stack)?,
+    };
+    match slot {
+        // Compilers leave a popped register described as saved. Its place is then below the copy, and it holds the value.
+        Some(slot) if address < stack.start => register(callee, slot),
+        _ => read(stack, address, callee.word_size),
+    }
+}
+
+#[inline]
+pub(super) fn register(registers: &Registers, slot: Slot) -> Result<u64, StepError> {
+    let cut_off = registers.cut_off >> slot & 1 == 1;
+    registers.get(slot).ok_or(if cut_off { StepError::StackExhausted } else { StepError::Inconsistent })
+}
+
+#[inline]
+pub(super) fn read(stack: &Stack, address: u64, size: usize) -> Result<u64, StepError> {
+    let error = if address >= stack.start { StepError::StackExhausted } else { StepError::Inconsistent };
+    stack.read(address, size).ok_or(error)
+}
