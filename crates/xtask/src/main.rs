@@ -12,6 +12,7 @@ use xtask::cross;
 enum Task {
     Test(tasks::test::Arguments),
     Guest(tasks::guest::Arguments),
+    Bench(tasks::bench::Arguments),
     /// Download what the system tests and cross builds need, which they otherwise do on first use
     Fetch,
     /// Build ferf for arm64 with the oldest supported Rust, and type-check it for 32-bit arm
@@ -22,6 +23,7 @@ fn main() -> ExitCode {
     let result = match Task::parse() {
         Task::Test(arguments) => arguments.run(),
         Task::Guest(arguments) => arguments.run(),
+        Task::Bench(arguments) => arguments.run(),
         Task::Fetch => tasks::fetch::run(),
         Task::Cross => cross::build_arm64().and_then(|_| cross::check_arm()),
     };

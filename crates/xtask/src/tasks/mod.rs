@@ -1,5 +1,6 @@
 //! One file per subcommand.
 
+pub mod bench;
 pub mod fetch;
 pub mod guest;
 pub mod test;

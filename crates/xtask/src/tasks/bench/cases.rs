@@ -1,0 +1,129 @@
+//! The table of benchmarks.
+
+use super::inputs::Input::{self, *};
+
+pub struct Case {
+    pub name: &'static str,
+    pub inputs: &'static [Input],
+    /// A shell line in which `$PERF` is the program that is measured.
+    pub line: &'static str,
+    /// A run counts only if its output has all of these, so that nothing wins by leaving the work undone.
+    pub must_print: &'static [&'static str],
+    pub goal: Goal,
+}
+
+pub enum Goal {
+    /// Against the better perf in each: so many times the speed, and so many times less memory.
+    Beats { faster: f64, leaner: Option<f64> },
+    /// The line reads `stacks.data`, and is held against itself on `tenth.data`.
+    Scales,
+    /// No more CPU time than either perf, and no more lost samples in the recording that the line leaves, if any.
+    CostsNoMore { recording: Option<&'static str> },
+}
+
+const fn faster(times: f64) -> Goal {
+    Goal::Beats { faster: times, leaner: None }
+}
+
+const FASTER_AND_LEANER: Goal = Goal::Beats { faster: 10.0, leaner: Some(3.0) };
+
+pub const CASES: &[Case] = &[
+    Case {
+        name: "report-graph",
+        inputs: &[Stacks, Addr2line],
+        line: "$PERF report -i stacks.data --stdio",
+        must_print: &["%--", "workload::"],
+        goal: FASTER_AND_LEANER,
+    },
+    Case {
+        name: "report-flat",
+        inputs: &[Stacks],
+        line: "$PERF report -i stacks.data --stdio --no-children -g none",
+        must_print: &["workload::"],
+        goal: faster(5.0),
+    },
+    Case {
+        name: "report-forks",
+        inputs: &[Forks, Addr2line],
+        line: "$PERF report -i forks.data --stdio",
+        must_print: &["cc1", "%--"],
+        goal: FASTER_AND_LEANER,
+    },
+    Case {
+        name: "report-tiny",
+        inputs: &[Tiny, Addr2line],
+        line: "$PERF report -i tiny.data --stdio",
+        must_print: &["[k] ", "workload::"],
+        goal: faster(2.0),
+    },
+    Case {
+        name: "report-srcline",
+        inputs: &[Dwarf, Addr2line],
+        line: "$PERF report -i dwarf.data --stdio --no-children -g none -s srcline",
+        must_print: &[".rs:"],
+        goal: faster(2.0),
+    },
+    Case {
+        name: "script",
+        inputs: &[Stacks],
+        line: "$PERF script -i stacks.data --no-inline",
+        must_print: &["workload::"],
+        goal: faster(4.0),
+    },
+    Case {
+        name: "script-dwarf",
+        inputs: &[Dwarf, Addr2line],
+        line: "$PERF script -i dwarf.data",
+        must_print: &["(inlined)", "thread_start"],
+        goal: faster(5.0),
+    },
+    Case {
+        name: "annotate-kernel",
+        inputs: &[GuestKernel, Vmlinux],
+        line: "$PERF annotate -i kernel.data --stdio -k vmlinux vfs_read",
+        must_print: &["call"],
+        goal: faster(10.0),
+    },
+    Case {
+        name: "probe",
+        inputs: &[Vmlinux],
+        line: "$PERF probe -k vmlinux -D fdget_pos",
+        must_print: &["p:probe/fdget_pos"],
+        goal: faster(3.0),
+    },
+    Case {
+        name: "record-start",
+        inputs: &[],
+        line: "$PERF record --no-bpf-event -o output -- true",
+        must_print: &["PERFILE2", "true"],
+        goal: faster(2.0),
+    },
+    Case {
+        name: "record-cost",
+        inputs: &[Running],
+        line: "$PERF record --no-bpf-event -e cpu-clock -F 20000 -g -p $TARGET -o output -- sleep $DURATION",
+        must_print: &["PERFILE2", "workload"],
+        goal: Goal::CostsNoMore { recording: Some("output") },
+    },
+    Case {
+        name: "record-cost-dwarf",
+        inputs: &[Running],
+        line: "$PERF record --no-bpf-event -e cpu-clock -F 4000 --call-graph dwarf -p $TARGET -o output -- sleep $DURATION",
+        must_print: &["PERFILE2", "workload"],
+        goal: Goal::CostsNoMore { recording: Some("output") },
+    },
+    Case {
+        name: "scale-report",
+        inputs: &[Stacks, Tenth],
+        line: "$PERF report -i stacks.data --stdio",
+        must_print: &["%--", "workload::"],
+        goal: Goal::Scales,
+    },
+    Case {
+        name: "scale-script",
+        inputs: &[Stacks, Tenth],
+        line: "$PERF script -i stacks.data --no-inline",
+        must_print: &["workload::"],
+        goal: Goal::Scales,
+    },
+];

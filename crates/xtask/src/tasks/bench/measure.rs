@@ -1,0 +1,141 @@
+//! Timing whole processes.
+
+use std::fmt;
+use std::fs::{self, File};
+use std::io::Read;
+use std::path::PathBuf;
+use std::time::Instant;
+
+use anyhow::{Context, ensure};
+use xtask::{Result, Run};
+
+use super::cases::Case;
+use super::inputs::Inputs;
+
+/// For one run, in seconds.
+pub const TIME_LIMIT: u32 = 40;
+/// A program that has run for this many seconds is not run again: noise no longer matters to its ratio.
+const LONG_ENOUGH: f64 = 8.0;
+const BYTES_CHECKED: u64 = 4 << 20;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Figures {
+    pub seconds: f64,
+    pub cpu_seconds: f64,
+    pub megabytes: f64,
+    /// In the contender's recording, if it has one.
+    pub samples: f64,
+    pub lost_samples: f64,
+}
+
+pub enum Outcome {
+    Done(Figures),
+    TooSlow,
+    Failed(String),
+}
+
+impl Outcome {
+    pub fn figures(&self) -> Option<Figures> {
+        if let Outcome::Done(figures) = self { Some(*figures) } else { None }
+    }
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Outcome::Done(figures) => f.pad(&format!("{:.3} s {:5.0} MB", figures.seconds, figures.megabytes)),
+            Outcome::TooSlow => f.pad(&format!("over {TIME_LIMIT} s")),
+            Outcome::Failed(_) => f.pad("failed"),
+        }
+    }
+}
+
+pub struct Contender {
+    pub name: &'static str,
+    pub program: PathBuf,
+    pub line: String,
+    /// A file that the line reads or writes, whose samples are to be counted.
+    pub recording: Option<&'static str>,
+}
+
+/// The median of each contender's runs. They take turns, so that a busy moment hits all alike.
+pub fn race(inputs: &Inputs, case: &Case, contenders: &[Contender], runs: u32) -> Result<Vec<Outcome>> {
+    let mut results: Vec<(Vec<Figures>, Option<Outcome>)> = contenders.iter().map(|_| Default::default()).collect();
+    for _ in 0..runs {
+        for (contender, (done, stopped)) in contenders.iter().zip(&mut results) {
+            if stopped.is_none() && done.iter().map(|run| run.seconds).sum::<f64>() < LONG_ENOUGH {
+                match run_once(inputs, case, contender)? {
+                    Outcome::Done(figures) => done.push(figures),
+                    other => *stopped = Some(other),
+                }
+            }
+        }
+    }
+    Ok(results.into_iter().map(|(done, stopped)| stopped.unwrap_or_else(|| Outcome::Done(medians(&done)))).collect())
+}
+
+fn medians(runs: &[Figures]) -> Figures {
+    let median = |figure: fn(&Figures) -> f64| {
+        let mut values: Vec<f64> = runs.iter().map(figure).collect();
+        values.sort_by(f64::total_cmp);
+        values[(values.len() - 1) / 2].midpoint(values[values.len() / 2])
+    };
+    Figures {
+        seconds: median(|run| run.seconds),
+        cpu_seconds: median(|run| run.cpu_seconds),
+        megabytes: median(|run| run.megabytes),
+        samples: median(|run| run.samples),
+        lost_samples: median(|run| run.lost_samples),
+    }
+}
+
+fn run_once(inputs: &Inputs, case: &Case, contender: &Contender) -> Result<Outcome> {
+    let folder = &inputs.folder;
+    let home = folder.path(&format!("home of {}", contender.name));
+    fs::create_dir_all(&home)?;
+    // Removed here, so that nobody's time includes freeing the output of the one before.
+    for earlier in ["output", "output.old"] {
+        _ = fs::remove_file(folder.path(earlier));
+    }
+    let mut command = inputs.command("timeout")?;
+    command
+        .words(&format!("--kill-after 2 {TIME_LIMIT} /usr/bin/time -o usage -f %U,%S,%M sh -c"))
+        .arg(&contender.line);
+    command.env("HOME", home).env("PERF", &contender.program).stdout(File::create(folder.path("output"))?);
+    let start = Instant::now();
+    let ran = command.run()?;
+    let seconds = start.elapsed().as_secs_f64();
+    if seconds >= f64::from(TIME_LIMIT) {
+        return Ok(Outcome::TooSlow);
+    }
+    if ran.status != 0 {
+        let reason = ran.stderr.lines().next().unwrap_or_default();
+        return Ok(Outcome::Failed(format!("status {}: {reason}", ran.status)));
+    }
+    let mut output = Vec::new();
+    File::open(folder.path("output"))?.take(BYTES_CHECKED).read_to_end(&mut output)?;
+    let output = String::from_utf8_lossy(&output);
+    if let Some(missing) = case.must_print.iter().find(|text| !output.contains(**text)) {
+        return Ok(Outcome::Failed(format!("printed no {missing:?}")));
+    }
+    let usage =
+        folder.text("usage")?.trim().split(',').map(str::parse).collect::<std::result::Result<Vec<f64>, _>>()?;
+    let [user, system, kilobytes] = usage[..].try_into().context("unexpected output of /usr/bin/time")?;
+    let (samples, lost_samples) = contender.recording.map_or(Ok((0.0, 0.0)), |file| count_samples(inputs, file))?;
+    let (cpu_seconds, megabytes) = (user + system, kilobytes / 1024.0);
+    Ok(Outcome::Done(Figures { seconds, cpu_seconds, megabytes, samples, lost_samples }))
+}
+
+/// Those kept and those lost. The newest perf counts, since it reads the files of all three programs.
+fn count_samples(inputs: &Inputs, file: &str) -> Result<(f64, f64)> {
+    let script = inputs.folder.newest_perf(&format!("script -i {file} -G -F tid --show-lost-events"))?;
+    let (mut kept, mut lost) = (0.0, 0.0);
+    for line in script.stdout.lines() {
+        match line.split_once("PERF_RECORD_LOST lost ") {
+            Some((_, count)) => lost += count.trim().parse::<f64>()?,
+            None => kept += 1.0,
+        }
+    }
+    ensure!(kept > 0.0, "{file} has no samples");
+    Ok((kept, lost))
+}
