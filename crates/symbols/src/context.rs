@@ -11,19 +11,28 @@ use bstr::BString;
 use hashbrown::HashMap;
 
 use crate::cache::{Cache, EntryKind};
+use crate::embedded::{Embedded, EmbeddedError};
 use crate::{Host, Options, Recorded};
 
 pub(crate) struct Context {
     pub host: Arc<dyn Host>,
     pub options: Options,
     pub recorded: Recorded,
+    pub embedded: Embedded,
+    /// Why the recording's own names could not be read.
+    pub embedded_error: Option<EmbeddedError>,
     build_ids: RwLock<HashMap<(MachineId, BString), BuildId>>,
     next_id: AtomicU32,
 }
 
 impl Context {
-    pub fn new(host: Arc<dyn Host>, options: Options, recorded: Recorded) -> Context {
-        Context { host, options, recorded, build_ids: RwLock::default(), next_id: AtomicU32::new(0) }
+    pub fn new(host: Arc<dyn Host>, options: Options, mut recorded: Recorded) -> Context {
+        let (embedded, embedded_error) = match recorded.embedded.take().map(|section| Embedded::decode(&section)) {
+            Some(Ok(embedded)) => (embedded, None),
+            other => (Embedded::default(), other.and_then(Result::err)),
+        };
+        let (build_ids, next_id) = Default::default();
+        Context { host, options, recorded, embedded, embedded_error, build_ids, next_id }
     }
 
     pub fn next_object_id(&self) -> u32 {

@@ -2,6 +2,7 @@
 
 pub mod cache;
 mod context;
+mod embedded;
 mod explain;
 mod gate;
 mod host;
@@ -12,6 +13,7 @@ mod symbolizer;
 mod trail;
 pub mod user;
 
+pub use embedded::{KernelCode, Placement};
 pub use explain::ObjectUsage;
 pub use host::{Host, LocalHost};
 pub use object::{Code, Function, Object, ObjectKind, Position, SourceFrame};

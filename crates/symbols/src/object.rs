@@ -3,11 +3,13 @@
 use std::fmt;
 use std::ops::Range;
 use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
 
 use base::file::Bytes;
 use base::{Arch, BuildId, Endian, LinkAddress, MachineId};
 use bstr::{BStr, BString};
 
+use crate::embedded::Carried;
 use crate::kernel::KernelObject;
 use crate::user::UserObject;
 use crate::{Source, Trail};
@@ -96,6 +98,15 @@ pub struct Object {
     pub(crate) path: BString,
     pub(crate) short_name: BString,
     pub(crate) body: Body,
+    /// Set by the symbolizer when it first hands the object out.
+    pub(crate) origin: OnceLock<Origin>,
+}
+
+/// The map that first showed an object, and the names that the recording carries for it.
+pub(crate) struct Origin {
+    pub mapped: Range<u64>,
+    pub time: u64,
+    pub carried: Option<Arc<Carried>>,
 }
 
 impl Object {

@@ -1,6 +1,9 @@
 //! What the user and the recording say before any map is seen.
 
+use std::fmt;
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::SystemTime;
 
 use base::Arch;
 use bstr::BString;
@@ -51,4 +54,22 @@ pub struct Recorded {
     pub embedded: Option<Vec<u8>>,
     /// The samples are being taken on this machine in this boot, as in `top`, or have just been.
     pub live: bool,
+    /// The events use CLOCK_MONOTONIC, as jitdump does.
+    pub monotonic_clock: bool,
+    /// When the recording was last written to.
+    pub written: Option<SystemTime>,
+    /// The `kcore_dir` of a recording that is a folder.
+    pub kcore_dir: Option<PathBuf>,
+    pub entry_chains: Option<EntryChains>,
+}
+
+/// Fetches some of the host's kernel call chains that began in user space, each from its outermost frame inward.
+/// They can refute a list of symbols that has no build id, and are only fetched for that.
+#[derive(Clone)]
+pub struct EntryChains(pub Arc<dyn Fn() -> Vec<Vec<u64>> + Send + Sync>);
+
+impl fmt::Debug for EntryChains {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("EntryChains")
+    }
 }

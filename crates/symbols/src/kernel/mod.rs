@@ -22,7 +22,15 @@ impl Kernels {
 
     fn place(&self, machine: MachineId, kind: ObjectKind, name: &[u8], range: Range<RuntimeAddress>) -> Placed {
         let (id, body) = (self.context.next_object_id(), Body::Kernel(KernelObject));
-        let object = Arc::new(Object { id, machine, kind, path: name.into(), short_name: name.into(), body });
+        let object = Arc::new(Object {
+            id,
+            machine,
+            kind,
+            path: name.into(),
+            short_name: name.into(),
+            body,
+            origin: Default::default(),
+        });
         Placed { object, start: range.start, end: range.end, bias: 0 }
     }
 

@@ -44,6 +44,7 @@ impl UserObjects {
                 kind: if map.path == b"[vdso]" { ObjectKind::Vdso } else { ObjectKind::File },
                 path: map.path.into(),
                 short_name: base_name(map.path).into(),
+                origin: OnceLock::new(),
                 body: Body::User(Box::new(body)),
             })
         });

@@ -1,0 +1,196 @@
+//! The names that a recording carries, in ferf's own feature section.
+//!
+//! The section is a version, then parts of a tag and a counted string of bytes each. A reader passes over the tags that
+//! it does not know. Numbers are little-endian and 64 bits wide, whatever the machine.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use base::{BuildId, MachineId};
+use bstr::BString;
+
+use crate::{Function, Position};
+
+const VERSION: u64 = 1;
+const PLACEMENT: u64 = 1;
+const OBJECT: u64 = 2;
+const KEPT_USER_FILES: u64 = 3;
+const KERNEL_CODE: u64 = 4;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum EmbeddedError {
+    #[error("it has version {0}, and this ferf reads version {VERSION}")]
+    Version(u64),
+    #[error("it is damaged")]
+    Damaged,
+}
+
+/// Where a kernel lay.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Placement {
+    /// `_text`, or `_stext` in a kernel that does not list it.
+    pub reference: BString,
+    pub address: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct CarriedFunction {
+    pub start: u64,
+    pub size: u64,
+    pub name: BString,
+}
+
+/// The functions of one object that were hit.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Carried {
+    pub machine: MachineId,
+    pub in_kernel: bool,
+    pub path: BString,
+    pub build_id: Option<BuildId>,
+    /// With the time, the map that first showed the object: one path may have held several builds.
+    pub mapped: Range<u64>,
+    pub time: u64,
+    /// By start.
+    pub functions: Vec<CarriedFunction>,
+}
+
+/// One function rarely lies in another, and never deeply.
+const MAX_NESTING: usize = 8;
+
+impl Carried {
+    pub fn function_at(&self, Position(position): Position) -> Option<Function<'_>> {
+        let before = &self.functions[..self.functions.partition_point(|function| function.start <= position)];
+        let covers = |function: &&CarriedFunction| position.wrapping_sub(function.start) < function.size;
+        before.iter().rev().take(MAX_NESTING).find(covers).map(CarriedFunction::as_function)
+    }
+}
+
+impl CarriedFunction {
+    pub fn as_function(&self) -> Function<'_> {
+        Function { start: Position(self.start), size: self.size, name: &self.name }
+    }
+}
+
+/// The instructions of a BPF program, which exist in no file.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct KernelCode {
+    pub start: u64,
+    /// As in its KSYMBOL record.
+    pub name: BString,
+    pub bytes: Vec<u8>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Embedded {
+    pub placement: Option<Placement>,
+    pub objects: Vec<Arc<Carried>>,
+    pub kept_user_files: Vec<u8>,
+    pub kernel_code: Vec<KernelCode>,
+}
+
+impl Embedded {
+    pub fn encode(&self) -> Vec<u8> {
+        let mut section = Sink::default();
+        section.number(VERSION);
+        if let Some(placement) = &self.placement {
+            section.part(PLACEMENT, |part| _ = part.bytes(&placement.reference).number(placement.address));
+        }
+        for object in &self.objects {
+            section.part(OBJECT, |part| {
+                part.number(i64::from(object.machine.0) as u64).number(object.in_kernel.into()).bytes(&object.path);
+                part.bytes(object.build_id.as_ref().map_or(&[], BuildId::as_bytes));
+                part.number(object.mapped.start).number(object.mapped.end).number(object.time);
+                for function in &object.functions {
+                    part.number(function.start).number(function.size).bytes(&function.name);
+                }
+            });
+        }
+        if !self.kept_user_files.is_empty() {
+            section.number(KEPT_USER_FILES).bytes(&self.kept_user_files);
+        }
+        for code in &self.kernel_code {
+            section.part(KERNEL_CODE, |part| _ = part.number(code.start).bytes(&code.name).bytes(&code.bytes));
+        }
+        section.0
+    }
+
+    pub fn decode(section: &[u8]) -> Result<Embedded, EmbeddedError> {
+        let mut section = Cursor(section);
+        match section.number()? {
+            VERSION => {}
+            other => return Err(EmbeddedError::Version(other)),
+        }
+        let mut embedded = Embedded::default();
+        // A writer may pad a feature section with zeros.
+        while section.0.iter().any(|&byte| byte != 0) {
+            let (tag, mut part) = (section.number()?, Cursor(section.bytes()?));
+            match tag {
+                PLACEMENT => {
+                    embedded.placement = Some(Placement { reference: part.bytes()?.into(), address: part.number()? });
+                }
+                OBJECT => embedded.objects.push(Arc::new(part.object()?)),
+                KEPT_USER_FILES => embedded.kept_user_files = part.0.to_vec(),
+                KERNEL_CODE => embedded.kernel_code.push(KernelCode {
+                    start: part.number()?,
+                    name: part.bytes()?.into(),
+                    bytes: part.bytes()?.to_vec(),
+                }),
+                _ => {}
+            }
+        }
+        Ok(embedded)
+    }
+}
+
+#[derive(Default)]
+struct Sink(Vec<u8>);
+
+impl Sink {
+    fn number(&mut self, number: u64) -> &mut Sink {
+        self.0.extend(number.to_le_bytes());
+        self
+    }
+
+    fn bytes(&mut self, bytes: &[u8]) -> &mut Sink {
+        self.number(bytes.len() as u64).0.extend(bytes);
+        self
+    }
+
+    fn part(&mut self, tag: u64, write: impl FnOnce(&mut Sink)) {
+        let mut part = Sink::default();
+        write(&mut part);
+        self.number(tag).bytes(&part.0);
+    }
+}
+
+struct Cursor<'a>(&'a [u8]);
+
+impl<'a> Cursor<'a> {
+    fn number(&mut self) -> Result<u64, EmbeddedError> {
+        let (number, rest) = self.0.split_first_chunk().ok_or(EmbeddedError::Damaged)?;
+        self.0 = rest;
+        Ok(u64::from_le_bytes(*number))
+    }
+
+    fn bytes(&mut self) -> Result<&'a [u8], EmbeddedError> {
+        let len = usize::try_from(self.number()?).map_err(|_| EmbeddedError::Damaged)?;
+        self.0.split_off(..len).ok_or(EmbeddedError::Damaged)
+    }
+
+    fn object(&mut self) -> Result<Carried, EmbeddedError> {
+        let mut object = Carried {
+            machine: MachineId(self.number()? as i32),
+            in_kernel: self.number()? != 0,
+            path: self.bytes()?.into(),
+            build_id: BuildId::new(self.bytes()?),
+            mapped: self.number()?..self.number()?,
+            time: self.number()?,
+            functions: Vec::new(),
+        };
+        while !self.0.is_empty() {
+            let function = CarriedFunction { start: self.number()?, size: self.number()?, name: self.bytes()?.into() };
+            object.functions.push(function);
+        }
+        if object.functions.is_sorted_by_key(|it| it.start) { Ok(object) } else { Err(EmbeddedError::Damaged) }
+    }
+}
