@@ -3,6 +3,7 @@
 pub mod cache;
 pub mod cross;
 pub mod debian;
+pub mod dist;
 mod guest;
 mod kernel;
 mod process;

@@ -5,7 +5,7 @@ mod tasks;
 use std::process::ExitCode;
 
 use clap::Parser;
-use xtask::cross;
+use xtask::{cross, dist};
 
 #[derive(Parser)]
 #[command(name = "cargo xtask", bin_name = "cargo xtask")]
@@ -17,6 +17,8 @@ enum Task {
     Fetch,
     /// Build ferf for arm64 with the oldest supported Rust, and type-check it for 32-bit arm
     Cross,
+    /// Build a tarball and a .deb of a statically linked ferf, with manual pages and completions
+    Dist,
 }
 
 fn main() -> ExitCode {
@@ -24,6 +26,7 @@ fn main() -> ExitCode {
         Task::Test(arguments) => arguments.run(),
         Task::Guest(arguments) => arguments.run(),
         Task::Bench(arguments) => arguments.run(),
+        Task::Dist => dist::build().map(|built| println!("{}\n{}", built.tarball.display(), built.deb.display())),
         Task::Fetch => tasks::fetch::run(),
         Task::Cross => cross::build_arm64().and_then(|_| cross::check_arm()),
     };

@@ -1,5 +1,6 @@
 //! One file per subcommand, in families.
 
+mod generate;
 pub mod names;
 pub mod reading;
 pub mod recording;
@@ -14,6 +15,9 @@ pub enum Command {
     Reading(reading::Command),
     #[command(flatten)]
     Names(names::Command),
+    /// Write ferf's manual pages or shell completions
+    #[command(subcommand)]
+    Generate(generate::Command),
 }
 
 impl Command {
@@ -22,6 +26,7 @@ impl Command {
             Command::Recording(command) => command.run(),
             Command::Reading(command) => command.run(),
             Command::Names(command) => command.run(),
+            Command::Generate(command) => command.run(),
         }
     }
 }

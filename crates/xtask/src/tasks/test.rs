@@ -33,6 +33,9 @@ impl Arguments {
         cargo.arg("--").words(part).args(self.all.then_some("--include-ignored")).args(&self.rest);
         // A harness error names its cause, which a backtrace would bury; panics keep theirs.
         cargo.env("RUST_LIB_BACKTRACE", "0");
-        cargo.env(programs::FERF_VARIABLE, self.subject.build()?).shown()
+        // A copy, since a build during the run would replace the program under the tests.
+        let copies = tempfile::tempdir()?;
+        std::fs::copy(self.subject.build()?, copies.path().join("ferf"))?;
+        cargo.env(programs::FERF_VARIABLE, copies.path().join("ferf")).shown()
     }
 }
