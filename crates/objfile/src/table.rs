@@ -7,6 +7,8 @@ use base::file::Bytes;
 /// From the least to the most preferred among aliases.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Binding {
+    /// A name for a place, not for what lies there.
+    Marker,
     Weak,
     Local,
     Global,
@@ -25,6 +27,8 @@ pub fn is_mapping_symbol(name: &[u8]) -> bool {
 }
 
 const NO_PARENT: u32 = u32::MAX;
+/// The largest gap that can be alignment.
+const MAX_STRETCH: u64 = 4 << 20;
 
 #[derive(Clone, Copy)]
 struct Entry {
@@ -77,6 +81,19 @@ impl SymbolTable {
         Some(self.symbol(entry))
     }
 
+    /// The last symbol at or before `address`, if another follows it. One that ends too early is made to reach
+    /// the next.
+    pub fn at_or_before(&self, address: u64) -> Option<Symbol<'_>> {
+        let (before, after) = self.entries.split_at(self.entries.partition_point(|entry| entry.start <= address));
+        let (entry, next) = (before.last()?, after.first());
+        let symbol = self.symbol(entry);
+        if entry.covers(address) && (entry.sized || next.is_some()) {
+            return Some(symbol);
+        }
+        let size = next?.start - entry.start;
+        (size <= MAX_STRETCH).then_some(Symbol { size, ..symbol })
+    }
+
     /// Every symbol in the order of addresses, aliases included.
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = Symbol<'_>> {
         self.entries.iter().map(|entry| self.symbol(entry))
@@ -106,6 +123,11 @@ pub struct SymbolTableBuilder {
 }
 
 impl SymbolTableBuilder {
+    pub fn with_capacity(symbols: usize) -> SymbolTableBuilder {
+        let names = Names { file: Bytes::default(), own: Vec::with_capacity(symbols.saturating_mul(24)) };
+        SymbolTableBuilder { entries: Vec::with_capacity(symbols), names }
+    }
+
     /// A builder whose symbols may take their names from the string table `strings`.
     pub fn with_strings(strings: Bytes) -> SymbolTableBuilder {
         SymbolTableBuilder { entries: Vec::new(), names: Names { file: strings, own: Vec::new() } }

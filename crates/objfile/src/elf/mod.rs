@@ -3,6 +3,7 @@
 mod notes;
 mod relocations;
 mod symbols;
+pub mod write;
 
 use base::file::Bytes;
 use base::{Arch, BuildId, Endian, FileOffset, LinkAddress};

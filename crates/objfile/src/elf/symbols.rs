@@ -31,6 +31,11 @@ impl RawSymbol {
         matches!(self.kind(), STT_FUNC | STT_GNU_IFUNC)
     }
 
+    /// Not a file's name, a section or thread-local storage.
+    pub fn is_code_or_data(&self) -> bool {
+        matches!(self.kind(), STT_NOTYPE | STT_OBJECT) || self.is_function()
+    }
+
     pub fn binding(&self) -> Binding {
         match self.info >> 4 {
             0 => Binding::Local,
@@ -57,6 +62,10 @@ pub struct SymbolSection {
 impl SymbolSection {
     fn entry_size(&self) -> usize {
         8 + 2 * self.word_size
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.entries.len() / self.entry_size()
     }
 
     pub fn get(&self, index: usize) -> Option<RawSymbol> {
@@ -126,7 +135,7 @@ impl Elf {
             let Some(section) = symbol.section_index().and_then(|index| self.sections.get(index)) else { continue };
             let wanted = match symbol.kind() {
                 STT_NOTYPE => !crate::is_mapping_symbol(symbols.name(&symbol)),
-                kind => kind == STT_OBJECT || symbol.is_function(),
+                _ => symbol.is_code_or_data(),
             };
             if let Some(shift) = shifts[section.index].filter(|_| wanted) {
                 let start = self.symbol_address(&symbol).wrapping_add(shift);
