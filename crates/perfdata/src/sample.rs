@@ -75,7 +75,7 @@ pub struct Branches<'a> {
     pub entries: Words<'a>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Branch {
     pub from: u64,
     pub to: u64,

@@ -1,0 +1,90 @@
+//! From a place in an object to its frames. This is the slow path, taken once for each distinct address.
+
+use std::sync::Arc;
+
+use perfdata::CpuMode;
+use symbols::{Function, Object, Position};
+
+use crate::{Detail, Frame, FrameId, Session};
+
+/// What an address is to its sample.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Role {
+    /// An address by itself, which counts for its real function.
+    Alone,
+    /// The interrupted instruction, in a stack.
+    Interrupted,
+    /// The instruction after a call.
+    Return,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Place<'a> {
+    pub object: &'a Arc<Object>,
+    pub position: Position,
+    pub mode: CpuMode,
+    pub role: Role,
+    pub time: u64,
+}
+
+impl<'a> Place<'a> {
+    /// The function, and the position to ask for lines.
+    ///
+    /// A return address belongs to the call before it, which may be the last instruction of its function. But a
+    /// kernel chain also holds interrupted addresses, unmarked, and a signal handler returns to a function's start.
+    pub fn function(&self) -> (Option<Function<'a>>, Position) {
+        let here = self.object.function_at(self.position, self.time);
+        let call = Position(self.position.0.wrapping_sub(1));
+        match here {
+            _ if self.role != Role::Return => (here, self.position),
+            Some(function) if function.start < self.position => (here, call),
+            Some(_) if self.mode.is_kernel() => (here, self.position),
+            _ => match self.object.function_at(call, self.time) {
+                None if here.is_some() => (here, self.position),
+                before => (before, call),
+            },
+        }
+    }
+
+    /// The innermost frame.
+    pub fn describe(&self, session: &Session, detail: Detail) -> FrameId {
+        let (function, looked_up) = self.function();
+        let inlines = detail.inlines && self.role != Role::Alone && function.is_some();
+        let source = if inlines || detail.lines { self.object.source_frames(looked_up) } else { Vec::new() };
+        let position =
+            function.filter(|_| !detail.addresses && !detail.lines).map_or(self.position, |function| function.start);
+
+        let mut catalog = session.catalog_mut();
+        let object = catalog.add_object(self.object);
+        let levels = if inlines { source.len().max(1) } else { 1 };
+        let mut outer = None;
+        for level in (0..levels).rev() {
+            let source = source.get(level);
+            let inlined = source.and_then(|source| source.function.as_ref()).filter(|_| outer.is_some());
+            let named = match inlined {
+                Some(name) => Some(Function { start: Position(0), size: 0, name }),
+                None if outer.is_some() => continue,
+                None => function,
+            };
+            let symbol =
+                named.map(|named| catalog.add_symbol(object, named, outer.is_some(), self.time, &session.symbolizer));
+            let line = source
+                .filter(|_| detail.lines)
+                .and_then(|source| Some(catalog.add_line(source.file.as_ref()?, source.line?)));
+            outer = Some(catalog.add_frame(Frame {
+                object: Some(object),
+                mode: self.mode,
+                position,
+                symbol,
+                inlined_into: outer,
+                line,
+            }));
+        }
+        outer.expect("the outermost level always makes a frame")
+    }
+}
+
+pub(crate) fn unmapped(session: &Session, mode: CpuMode, address: u64) -> FrameId {
+    let frame = Frame { object: None, mode, position: Position(address), symbol: None, inlined_into: None, line: None };
+    session.catalog_mut().add_frame(frame)
+}

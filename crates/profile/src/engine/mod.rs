@@ -1,0 +1,198 @@
+//! The engine that every command reads through: source -> scanner -> timeline and backlog -> workers -> visitors.
+
+mod annex;
+mod backlog;
+mod feed;
+mod scanner;
+mod summary;
+mod worker;
+
+use std::io;
+use std::num::NonZero;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+
+use feed::Feed;
+use hashbrown::HashMap;
+use perfdata::{BuildIdEntry, ChunkSource, Header, Reader, Record, Sample, SampleType, features};
+pub use summary::Summary;
+use symbols::{Host, ObjectUsage, Recorded, Symbolizer};
+use worker::Worker;
+
+use crate::{Catalog, Detail, Resolver, Timeline, Window};
+
+/// Each worker has tables of its own, and more than this gain nothing: the scan is done by one at a time.
+const MAX_WORKERS: usize = 12;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Read(#[from] perfdata::Error),
+    #[error("cannot write the output")]
+    Output(#[source] io::Error),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Order {
+    /// The fastest: each visitor gets some of the samples, in no order.
+    #[default]
+    Any,
+    /// Each batch is in time order, and the batches end in that order, one at a time.
+    Time,
+}
+
+/// What a view needs of a pass.
+#[derive(Clone, Default)]
+pub struct Request<'a> {
+    pub order: Order,
+    /// The fields of varying length, and those behind them, that are to be decoded.
+    pub fields: SampleType,
+    pub detail: Detail,
+    pub window: Window,
+    /// Records other than samples are visited too.
+    pub other_records: bool,
+    /// A sample that read a group of counters is visited once, and not once for each counter.
+    pub whole_samples: bool,
+    /// For a view that never ends: threads that have ended are dropped from the timeline.
+    pub forget_exited: bool,
+    /// By default, one for each CPU.
+    pub workers: Option<NonZero<usize>>,
+    /// Told the bytes read so far, and in all.
+    pub progress: Option<&'a (dyn Fn(u64, Option<u64>) + Sync)>,
+}
+
+pub struct Visit<'a> {
+    /// An index into the header's events.
+    pub event: usize,
+    /// For another record, just the fields of its sample id.
+    pub sample: &'a Sample<'a>,
+    pub record: &'a Record<'a>,
+    pub file_offset: u64,
+}
+
+/// Each worker has one.
+pub trait Visitor: Send {
+    fn sample(&mut self, visit: &Visit, resolver: &mut Resolver);
+
+    fn other_record(&mut self, _visit: &Visit, _resolver: &mut Resolver) {}
+
+    /// The place to write output. An error ends the pass.
+    fn end_batch(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// A recording that is being read. It is read once.
+pub struct Session {
+    pub path: PathBuf,
+    pub header: Arc<Header>,
+    pub symbolizer: Symbolizer,
+    source: Mutex<Option<Box<dyn ChunkSource>>>,
+    timeline: RwLock<Timeline>,
+    catalog: RwLock<Catalog>,
+}
+
+/// What a header says of its machine.
+pub fn recorded(header: &Header) -> Recorded {
+    Recorded {
+        arch: header.features.arch(),
+        release: header.features.string(features::OSRELEASE).map(Into::into),
+        embedded: header.features.get(features::FERF).map(Into::into),
+        ..Recorded::default()
+    }
+}
+
+impl Session {
+    pub fn open(reader: Reader, host: Arc<dyn Host>, options: symbols::Options) -> Result<Session, symbols::Error> {
+        let (path, header) = (reader.path().into(), reader.header().clone());
+        let symbolizer = Symbolizer::new(host, options, recorded(&header))?;
+        Ok(Session::new(path, header, Box::new(reader), symbolizer))
+    }
+
+    /// `path` is only for messages.
+    pub fn new(path: PathBuf, header: Arc<Header>, source: Box<dyn ChunkSource>, symbolizer: Symbolizer) -> Session {
+        let (source, timeline, catalog) = (Mutex::new(Some(source)), RwLock::default(), RwLock::default());
+        let session = Session { path, header, symbolizer, source, timeline, catalog };
+        session.header.features.build_ids().for_each(|entry| session.add_build_id(&entry));
+        session
+    }
+
+    fn add_build_id(&self, entry: &BuildIdEntry) {
+        let machine = if entry.mode.is_guest() { entry.machine } else { base::MachineId::HOST };
+        entry
+            .id
+            .into_iter()
+            .for_each(|id| self.symbolizer.add_build_id(machine, entry.path, id, entry.mode.is_kernel()));
+    }
+
+    /// A visitor uses its resolver's `timeline` instead: it holds this lock already.
+    pub fn timeline(&self) -> RwLockReadGuard<'_, Timeline> {
+        self.timeline.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn timeline_mut(&self) -> RwLockWriteGuard<'_, Timeline> {
+        self.timeline.write().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// A visitor lets go of this before it asks its resolver for another frame.
+    pub fn catalog(&self) -> RwLockReadGuard<'_, Catalog> {
+        self.catalog.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn catalog_mut(&self) -> RwLockWriteGuard<'_, Catalog> {
+        self.catalog.write().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Reads the whole recording, and gives back the visitors.
+    pub fn run<V: Visitor>(
+        &self,
+        request: &Request,
+        new_visitor: impl Fn() -> V + Sync,
+    ) -> Result<(Vec<V>, Summary), Error> {
+        let source = self.source.lock().unwrap_or_else(PoisonError::into_inner).take().expect("a session is read once");
+        let count = request
+            .workers
+            .or_else(|| std::thread::available_parallelism().ok())
+            .map_or(1, NonZero::get)
+            .min(MAX_WORKERS);
+        let feed = Feed::new(self, request, source, count);
+        let work = || {
+            let mut worker = Worker::new(self, request, new_visitor());
+            worker.run(&feed).map(|memory| (worker.visitor, worker.remarks, memory.leaf_counts))
+        };
+        let results: Result<Vec<_>, Error> = std::thread::scope(|scope| {
+            // Where the system refuses more threads, fewer do the same work.
+            let others: Vec<_> =
+                (1..count).filter_map(|_| std::thread::Builder::new().spawn_scoped(scope, work).ok()).collect();
+            let joined =
+                others.into_iter().map(|other| other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+            std::iter::once(work()).chain(joined).collect()
+        });
+        let (mut visitors, mut leaf_counts, mut summary) = (Vec::new(), Vec::new(), feed.into_summary());
+        for (visitor, remarks, counts) in results? {
+            visitors.push(visitor);
+            leaf_counts.push(counts);
+            summary.remarks.merge(remarks);
+        }
+        summary.remarks.damage.sort();
+        summary.usage = usage(&self.catalog(), &leaf_counts);
+        Ok((visitors, summary))
+    }
+}
+
+fn usage(catalog: &Catalog, leaf_counts: &[Vec<u64>]) -> Vec<ObjectUsage> {
+    let mut by_object = HashMap::new();
+    for (index, frame) in catalog.frames().iter().enumerate() {
+        let samples: u64 = leaf_counts.iter().filter_map(|counts| counts.get(index)).sum();
+        let object = || frame.object.map(|id| catalog.object(id).object.clone());
+        let used =
+            by_object.entry(frame.object).or_insert_with(|| ObjectUsage { object: object(), samples: 0, unnamed: 0 });
+        used.samples += samples;
+        used.unnamed += if frame.symbol.is_none() { samples } else { 0 };
+    }
+    let mut usage: Vec<ObjectUsage> = by_object.into_values().collect();
+    usage.sort_by_cached_key(|used| {
+        (std::cmp::Reverse(used.samples), used.object.as_ref().map(|object| (object.path().to_vec(), object.id())))
+    });
+    usage
+}

@@ -1,0 +1,232 @@
+//! The hot path: from a sample's addresses to frame ids, through caches that belong to one worker.
+
+use base::{MachineId, RuntimeAddress};
+use hashbrown::HashMap;
+use perfdata::sample::marker;
+use perfdata::{BranchSampleType, CpuMode, Sample, Words};
+
+use crate::describe::{Place, Role, unmapped};
+use crate::timeline::{Located, Moment, SpaceView};
+use crate::{CommId, Detail, FrameId, Session, Timeline};
+
+const CACHE_BITS: u32 = 15;
+
+#[derive(Clone, Copy)]
+struct Slot {
+    address: u64,
+    /// Everything else that the answer depends on; see [`Resolver::scope`].
+    tag: u32,
+    frame: FrameId,
+}
+
+/// Object, position, mode and role, and for code that changes, which function is there now.
+type PlaceKey = (u32, u64, CpuMode, Role, usize);
+
+/// What a worker remembers from one batch to the next.
+pub(crate) struct Memory {
+    detail: Detail,
+    by_address: Box<[Slot; 1 << CACHE_BITS]>,
+    by_place: HashMap<PlaceKey, FrameId>,
+    /// By frame id: the samples that fell there.
+    pub leaf_counts: Vec<u64>,
+}
+
+impl Memory {
+    pub fn new(detail: Detail) -> Memory {
+        // No role has both of the tag's low bits set.
+        let empty = Slot { address: 0, tag: u32::MAX, frame: FrameId(0) };
+        let by_address = vec![empty; 1 << CACHE_BITS].try_into().ok().expect("the length is that of the array");
+        Memory { detail, by_address, by_place: HashMap::new(), leaf_counts: Vec::new() }
+    }
+}
+
+/// Answers questions about the sample that is being visited.
+pub struct Resolver<'a> {
+    pub session: &'a Session,
+    pub timeline: &'a Timeline,
+    memory: &'a mut Memory,
+    moment: Moment,
+    time: u64,
+    pid: i32,
+    tid: i32,
+    mode: CpuMode,
+    event: usize,
+    /// The user part of the call chain, where that came in a record of its own.
+    deferred: Option<Words<'a>>,
+}
+
+/// The address space of one mode, as the current sample sees it.
+#[derive(Clone, Copy)]
+struct Scope {
+    mode: CpuMode,
+    machine: MachineId,
+    view: SpaceView,
+    old_program: bool,
+    tag: u32,
+}
+
+impl<'a> Resolver<'a> {
+    pub(crate) fn new(session: &'a Session, timeline: &'a Timeline, memory: &'a mut Memory) -> Resolver<'a> {
+        let (moment, mode) = (Moment::default(), CpuMode::Unknown);
+        Resolver { session, timeline, memory, moment, time: 0, pid: -1, tid: -1, mode, event: 0, deferred: None }
+    }
+
+    #[inline]
+    pub(crate) fn move_to(&mut self, moment: Moment, event: usize, sample: &Sample, deferred: Option<Words<'a>>) {
+        (self.moment, self.event, self.deferred) = (moment, event, deferred);
+        (self.time, self.pid, self.tid, self.mode) = (sample.time, sample.pid, sample.tid, sample.mode);
+    }
+
+    /// The name that the thread had at the time.
+    #[inline]
+    pub fn comm(&self) -> CommId {
+        self.comm_of(self.tid)
+    }
+
+    #[inline]
+    pub fn comm_of(&self, tid: i32) -> CommId {
+        self.timeline.comm_at(tid, self.moment)
+    }
+
+    #[inline]
+    pub fn machine(&self) -> MachineId {
+        self.timeline.machine_of(self.mode, self.pid)
+    }
+
+    /// The frame of the sampled instruction. It is counted for the warnings about missing names.
+    #[inline]
+    pub fn leaf(&mut self, sample: &Sample) -> FrameId {
+        let frame = self.frame(sample.mode, sample.ip);
+        let (counts, index) = (&mut self.memory.leaf_counts, frame.0 as usize);
+        if counts.len() <= index {
+            counts.resize(index + 1, 0);
+        }
+        counts[index] += 1;
+        frame
+    }
+
+    /// The frame of any address, without inlined calls.
+    #[inline]
+    pub fn frame(&mut self, mode: CpuMode, address: u64) -> FrameId {
+        self.lookup(&self.scope(mode), address, Role::Alone)
+    }
+
+    /// For branches and data addresses, which carry no mode: the frame in whichever space maps the address.
+    pub fn frame_in_any_space(&mut self, address: u64) -> FrameId {
+        let spaces = if self.mode.is_guest() {
+            [CpuMode::GuestUser, CpuMode::GuestKernel]
+        } else {
+            [CpuMode::User, CpuMode::Kernel]
+        };
+        let mapped = |mode: &CpuMode| matches!(self.locate(&self.scope(*mode), address), Located::In(..));
+        self.frame(spaces.into_iter().find(mapped).unwrap_or(CpuMode::Unknown), address)
+    }
+
+    /// Gives each address of the call chain with its innermost frame, from the leaf outward, at most `limit`.
+    #[inline]
+    pub fn stack(&mut self, sample: &Sample, mut limit: usize, mut each: impl FnMut(u64, FrameId)) {
+        let attr = &self.session.header.events[self.event].attr;
+        let from_branches =
+            attr.branch_sample_type.contains(BranchSampleType::CALL_STACK) && !sample.branches.is_empty();
+        let mut emit = |this: &mut Self, scope: &Scope, address: u64, role: Role| {
+            if limit > 0 {
+                limit -= 1;
+                each(address, this.lookup(scope, address, role));
+            }
+        };
+        let (mut scope, mut role) = (None, Role::Interrupted);
+        for address in sample.callchain.iter() {
+            if address < marker::LOWEST {
+                let scope = scope.get_or_insert_with(|| self.scope(CpuMode::User));
+                emit(self, scope, address, role);
+                role = Role::Return;
+                continue;
+            }
+            let mode = match address {
+                marker::KERNEL => CpuMode::Kernel,
+                marker::USER if !from_branches => CpuMode::User,
+                marker::HYPERVISOR => CpuMode::Hypervisor,
+                marker::GUEST_KERNEL | marker::GUEST => CpuMode::GuestKernel,
+                marker::GUEST_USER => CpuMode::GuestUser,
+                // The user part comes from elsewhere, or a frame pointer has led into data.
+                _ => break,
+            };
+            (scope, role) = (Some(self.scope(mode)), Role::Interrupted);
+        }
+        if let Some(deferred) = self.deferred {
+            let scope = self.scope(CpuMode::User);
+            for (index, address) in deferred.iter().filter(|&address| address < marker::LOWEST).enumerate() {
+                emit(self, &scope, address, if index == 0 { Role::Interrupted } else { Role::Return });
+            }
+        } else if from_branches {
+            let scope = self.scope(CpuMode::User);
+            let innermost = sample.branches.iter().take(1).map(|call| call.to);
+            for address in innermost.chain(sample.branches.iter().map(|call| call.from)) {
+                emit(self, &scope, address, Role::Interrupted);
+            }
+        }
+    }
+
+    #[inline]
+    fn scope(&self, mode: CpuMode) -> Scope {
+        let machine = self.timeline.machine_of(mode, self.pid);
+        let view = match mode {
+            CpuMode::Kernel | CpuMode::GuestKernel => self.timeline.kernel_view(machine, self.moment),
+            CpuMode::User | CpuMode::GuestUser => self.timeline.user_view(machine, self.pid, self.moment),
+            CpuMode::Hypervisor | CpuMode::Unknown => SpaceView::default(),
+        };
+        let old_program = mode == CpuMode::User && self.mode == CpuMode::Kernel;
+        Scope {
+            mode,
+            machine,
+            view,
+            old_program,
+            tag: view.epoch << 6 | (mode as u32) << 3 | u32::from(old_program) << 2,
+        }
+    }
+
+    fn locate(&self, scope: &Scope, address: u64) -> Located<'a> {
+        self.timeline.find(scope.view, RuntimeAddress(address), self.moment, scope.old_program)
+    }
+
+    #[inline]
+    fn lookup(&mut self, scope: &Scope, address: u64, role: Role) -> FrameId {
+        let tag = scope.tag | role as u32;
+        let index =
+            ((address ^ u64::from(tag) << 32).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - CACHE_BITS)) as usize;
+        let slot = self.memory.by_address[index];
+        if slot.address == address && slot.tag == tag {
+            return slot.frame;
+        }
+        let (frame, lasting) = self.look_closer(scope, address, role);
+        if lasting {
+            self.memory.by_address[index] = Slot { address, tag, frame };
+        }
+        frame
+    }
+
+    /// Also says whether the answer holds for the whole epoch.
+    #[inline(never)]
+    fn look_closer(&mut self, scope: &Scope, address: u64, role: Role) -> (FrameId, bool) {
+        let (session, mode, detail) = (self.session, scope.mode, self.memory.detail);
+        let between_maps;
+        let found = match self.locate(scope, address) {
+            Located::In(object, position) => Some((object, position)),
+            Located::Nowhere if mode.is_kernel() => {
+                between_maps = session.symbolizer.kernel_gap(scope.machine, RuntimeAddress(address));
+                between_maps.as_ref().map(|object| (object, symbols::Position(address)))
+            }
+            Located::Nowhere | Located::Unloaded => None,
+        };
+        let Some((object, position)) = found else {
+            let address = if detail.merge_unmapped { 0 } else { address };
+            let key = (u32::MAX, address, mode, Role::Alone, 0);
+            return (*self.memory.by_place.entry(key).or_insert_with(|| unmapped(session, mode, address)), true);
+        };
+        let place = Place { object, position, mode, role, time: self.time };
+        let changes = object.changes_with_time();
+        let tenant = if changes { place.function().0.map_or(0, |function| function.name.as_ptr().addr()) } else { 0 };
+        let key = (object.id(), position.0, mode, role, tenant);
+        (*self.memory.by_place.entry(key).or_insert_with(|| place.describe(session, detail)), !changes)
+    }
+}
