@@ -3,6 +3,7 @@
 mod cli;
 mod commands;
 mod console;
+mod debuginfod;
 mod exit;
 
 use std::process::ExitCode;

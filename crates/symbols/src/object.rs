@@ -8,6 +8,7 @@ use std::sync::{Arc, OnceLock};
 use base::file::Bytes;
 use base::{Arch, BuildId, Endian, LinkAddress, MachineId};
 use bstr::{BStr, BString};
+pub use objfile::dwarf::SourceFrame;
 
 use crate::embedded::Carried;
 use crate::kernel::KernelObject;
@@ -46,14 +47,6 @@ pub struct Function<'a> {
     pub size: u64,
     /// Still mangled.
     pub name: &'a [u8],
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct SourceFrame {
-    /// Still mangled.
-    pub function: Option<BString>,
-    pub file: Option<BString>,
-    pub line: Option<u32>,
 }
 
 /// Instructions, and where they came from.
@@ -112,7 +105,7 @@ pub(crate) struct Origin {
 impl Object {
     fn contents(&self) -> &dyn Contents {
         match &self.body {
-            Body::User(user) => &**user,
+            Body::User(user) => user.contents(),
             Body::Kernel(kernel) => kernel,
         }
     }

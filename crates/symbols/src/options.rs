@@ -8,6 +8,8 @@ use std::time::SystemTime;
 use base::Arch;
 use bstr::BString;
 
+use crate::user::{CapturedFile, Debuginfod};
+
 #[derive(Clone, Debug)]
 pub struct Options {
     /// The root of the recorded machine's files.
@@ -20,6 +22,8 @@ pub struct Options {
     /// More caches, which are only read: that of an opened archive.
     pub other_caches: Vec<PathBuf>,
     pub demangle: bool,
+    pub debuginfod: Option<Debuginfod>,
+    pub captured: Vec<CapturedFile>,
     pub guest_kallsyms: Option<PathBuf>,
     pub guest_modules: Option<PathBuf>,
     pub guest_vmlinux: Option<PathBuf>,
@@ -37,6 +41,8 @@ impl Default for Options {
             buildid_dir: None,
             other_caches: Vec::new(),
             demangle: true,
+            debuginfod: None,
+            captured: Vec::new(),
             guest_kallsyms: None,
             guest_modules: None,
             guest_vmlinux: None,

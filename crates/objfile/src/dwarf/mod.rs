@@ -102,6 +102,11 @@ impl DebugInfo {
         self.dwarf(Wanted::Everything)
     }
 
+    /// `.debug_frame`, relocated.
+    pub fn debug_frame(&self) -> Slice<'_> {
+        self.sections.get(gimli::SectionId::DebugFrame, Wanted::Everything)
+    }
+
     /// The file that holds the entries of `unit`, if that is a skeleton.
     pub fn split_file(&self, dwarf: &Dwarf, unit: &gimli::Unit<Slice>) -> Option<SplitFile> {
         self.find_split_file.as_ref()?(&Skeleton::new(dwarf, unit)?)

@@ -10,7 +10,7 @@ use crate::elf::Elf;
 use crate::{Error, Result};
 
 /// Those that lines and inlined frames need come first.
-const ALL: [SectionId; 16] = [
+const ALL: [SectionId; 17] = [
     SectionId::DebugAbbrev,
     SectionId::DebugAddr,
     SectionId::DebugAranges,
@@ -27,6 +27,7 @@ const ALL: [SectionId; 16] = [
     SectionId::DebugTypes,
     SectionId::DebugMacinfo,
     SectionId::DebugMacro,
+    SectionId::DebugFrame,
 ];
 
 #[derive(Clone, Copy)]

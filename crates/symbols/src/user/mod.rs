@@ -1,116 +1,162 @@
-//! Objects in user space.
+//! Objects in user space: binaries, the vDSO, and the code of just-in-time compilers.
 
-use std::ops::Range;
+mod binary;
+mod debug_file;
+mod debuginfod;
+mod file;
+mod jit;
+mod kept;
+mod names;
+mod queries;
+mod vdso;
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use base::{BuildId, FileOffset, LinkAddress, MachineId};
-use bstr::BString;
+use base::{BuildId, MachineId};
+use bstr::{BString, ByteSlice};
 use hashbrown::HashMap;
-use objfile::elf::Elf;
-use objfile::{Symbol, SymbolTable};
 
-use crate::cache::EntryKind;
+pub use debuginfod::{Debuginfod, Download};
+pub use jit::{is_jit_memory, is_jitdump};
+pub use queries::NoRule;
+pub use vdso::own_vdso;
+
 use crate::context::Context;
-use crate::gate::{Gate, Log};
 use crate::object::{Body, Contents, base_name};
-use crate::{Code, Function, MapInfo, Need, Object, ObjectKind, Placed, Position, Source, SourceFrame, Trail};
+use crate::{MapInfo, Object, ObjectKind, Placed, Symbolizer};
+use file::FileObject;
+use jit::JitObject;
+use kept::Kept;
 
-type Key = (MachineId, BString, Option<BuildId>);
+/// A file that the recorder holds open, because its path may be gone or mean something else by now.
+#[derive(Clone, Debug)]
+pub struct CapturedFile {
+    /// As in the map's record. For a perf map file, `/tmp/perf-PID.map` with the pid as recorded.
+    pub path: BString,
+    pub build_id: Option<BuildId>,
+    pub inode: Option<u64>,
+    /// Where it can be read now.
+    pub local: PathBuf,
+    /// For a perf map file, its length at some times, in order.
+    pub growth: Vec<(u64, u64)>,
+}
+
+pub(crate) enum UserObject {
+    File(FileObject),
+    Jit(JitObject),
+}
+
+impl UserObject {
+    pub fn contents(&self) -> &dyn Contents {
+        match self {
+            UserObject::File(file) => file,
+            UserObject::Jit(jit) => jit,
+        }
+    }
+}
+
+#[derive(PartialEq, Eq, Hash)]
+enum Key {
+    /// Without a build id, only the inode tells apart two files that had one path.
+    File { path: BString, build_id: Option<BuildId>, inode: Option<u64> },
+    Jit { pid: i32 },
+}
 
 pub(crate) struct UserObjects {
     context: Arc<Context>,
-    objects: Mutex<HashMap<Key, Arc<Object>>>,
+    kept: Arc<Kept>,
+    objects: Mutex<HashMap<(MachineId, Key), Arc<Object>>>,
 }
 
 impl UserObjects {
     pub fn new(context: Arc<Context>) -> UserObjects {
-        UserObjects { context, objects: Mutex::default() }
+        UserObjects { kept: Arc::new(Kept::decode(&context.embedded.kept_user_files)), context, objects: Mutex::default() }
     }
 
     pub fn map(&self, map: &MapInfo<'_>) -> Placed {
-        let mut objects = self.objects.lock().expect("no panic under the lock");
-        let object = objects.entry((map.machine, map.path.into(), map.build_id)).or_insert_with(|| {
-            let body = UserObject {
-                context: self.context.clone(),
-                machine: map.machine,
-                path: map.path.into(),
-                mapped_build_id: map.build_id,
-                log: Log::default(),
-                names: OnceLock::new(),
-            };
-            Arc::new(Object {
-                id: self.context.next_object_id(),
-                machine: map.machine,
-                kind: if map.path == b"[vdso]" { ObjectKind::Vdso } else { ObjectKind::File },
-                path: map.path.into(),
-                short_name: base_name(map.path).into(),
-                origin: OnceLock::new(),
-                body: Body::User(Box::new(body)),
-            })
-        });
-        Placed { object: object.clone(), start: map.start, end: map.end(), bias: map.start.0.wrapping_sub(map.offset) }
-    }
-}
-
-pub(crate) struct UserObject {
-    context: Arc<Context>,
-    machine: MachineId,
-    path: BString,
-    mapped_build_id: Option<BuildId>,
-    log: Log,
-    names: OnceLock<Option<(Elf, SymbolTable)>>,
-}
-
-impl UserObject {
-    fn names(&self) -> Option<&(Elf, SymbolTable)> {
-        let load = || {
-            let (context, build_id) = (&self.context, self.build_id());
-            let arch = context.recorded.arch;
-            let gate = Gate { host: &*context.host, log: &self.log, need: Need::Names, build_id, arch };
-            let cached = [EntryKind::Elf, EntryKind::Vdso].map(|kind| context.cached(build_id, kind)).concat();
-            let at_path = context.rooted(self.machine, &self.path).map(|path| (Source::Binary, path));
-            let mut candidates = cached.into_iter().map(|path| (Source::Cache, path)).chain(at_path);
-            candidates.find_map(|(source, path)| {
-                gate.admit_elf(source, &path, |elf| Ok(elf.symbol_table().map(|table| (elf, table))?))
-            })
+        if is_jitdump(map.path)
+            && let Some(jit) = self.jit_object(map).jit()
+        {
+            jit.announce_dump(map);
+        }
+        let (object, bias) = if map.executable && is_jit_memory(map.path) {
+            let object = self.jit_object(map);
+            object.jit().inspect(|jit| jit.announce_memory(map.start));
+            (object, 0)
+        } else if map.path == b"[vdso]" {
+            // Old kernels give its address as its offset.
+            (self.file_object(map, ObjectKind::Vdso, vdso::name(self.context.recorded.arch, map.start)), map.start.0)
+        } else {
+            let is_file = !is_jit_memory(map.path) && !map.path.starts_with(b"[");
+            let kind = if is_file { ObjectKind::File } else { ObjectKind::Anonymous };
+            (self.file_object(map, kind, map.path), map.start.0.wrapping_sub(map.offset))
         };
-        self.names.get_or_init(load).as_ref()
+        Placed { object, start: map.start, end: map.end(), bias }
+    }
+
+    fn file_object(&self, map: &MapInfo<'_>, kind: ObjectKind, path: &[u8]) -> Arc<Object> {
+        let build_id = map.build_id.or_else(|| self.context.listed_build_id(map.machine, path));
+        let inode = map.inode.map(|(_, _, inode, _)| inode).filter(|inode| *inode != 0);
+        let key = Key::File { path: path.into(), build_id, inode: inode.filter(|_| build_id.is_none()) };
+        self.object(map.machine, key, || {
+            let file = FileObject::new(self.context.clone(), self.kept.clone(), kind, path, map, inode);
+            (kind, path.into(), base_name(path).into(), UserObject::File(file))
+        })
+    }
+
+    /// perf names a process's generated code after its map file, whatever describes it.
+    fn jit_object(&self, map: &MapInfo<'_>) -> Arc<Object> {
+        self.object(map.machine, Key::Jit { pid: map.pid }, || {
+            let jit = JitObject::new(self.context.clone(), self.kept.clone(), map.machine, map.pid);
+            (ObjectKind::Jit, jit::map_path(map.pid), format!("[JIT] tid {}", map.pid).into(), UserObject::Jit(jit))
+        })
+    }
+
+    fn object(
+        &self,
+        machine: MachineId,
+        key: Key,
+        describe: impl FnOnce() -> (ObjectKind, BString, BString, UserObject),
+    ) -> Arc<Object> {
+        let create = || {
+            let (kind, path, short_name, body) = describe();
+            let id = self.context.next_object_id();
+            Arc::new(Object { id, machine, kind, path, short_name, body: Body::User(Box::new(body)), origin: OnceLock::new() })
+        };
+        self.objects.lock().expect("no panic under the lock").entry((machine, key)).or_insert_with(create).clone()
     }
 }
 
-fn function<'a>(elf: &Elf, symbol: Symbol<'a>) -> Option<Function<'a>> {
-    let start = Position(elf.offset_of(LinkAddress(symbol.start))?.0);
-    Some(Function { start, size: symbol.size, name: symbol.name })
+impl Symbolizer {
+    /// What a recording must keep of its processes' files: those of JIT compilers, and the checksums of binaries
+    /// that have no build id.
+    pub fn kept_user_files(&self) -> Vec<u8> {
+        let mut objects: Vec<_> = self.user.objects.lock().expect("no panic under the lock").values().cloned().collect();
+        objects.sort_by_key(|object| object.id);
+        let mut kept = Kept::default();
+        for object in objects.iter().filter(|object| object.machine.is_host()) {
+            object.file().inspect(|file| file.keep(&mut kept));
+            object.jit().inspect(|jit| jit.keep(&mut kept));
+        }
+        kept.encode()
+    }
 }
 
-impl Contents for UserObject {
-    fn build_id(&self) -> Option<BuildId> {
-        self.mapped_build_id.or_else(|| self.context.listed_build_id(self.machine, &self.path))
-    }
+/// The kernel marks the path of a file that was deleted before it was mapped or listed.
+fn without_deleted_mark(path: &[u8]) -> &[u8] {
+    path.strip_suffix(b" (deleted)").unwrap_or(path)
+}
 
-    fn function_at(&self, position: Position, _: u64) -> Option<Function<'_>> {
-        let (elf, table) = self.names()?;
-        function(elf, table.find(self.link_address(position)?.0)?)
-    }
+fn as_path(bytes: &[u8]) -> &Path {
+    Path::new(OsStr::from_bytes(bytes))
+}
 
-    fn functions(&self) -> Vec<Function<'_>> {
-        let Some((elf, table)) = self.names() else { return Vec::new() };
-        table.iter().filter_map(|symbol| function(elf, symbol)).collect()
-    }
-
-    fn link_address(&self, position: Position) -> Option<LinkAddress> {
-        self.names()?.0.address_of(FileOffset(position.0))
-    }
-
-    fn source_frames(&self, _: Position) -> Vec<SourceFrame> {
-        Vec::new()
-    }
-
-    fn code(&self, _: Range<Position>, _: u64) -> Option<Code> {
-        None
-    }
-
-    fn trail(&self) -> Trail {
-        self.log.trail(None)
-    }
+/// A path as the process `pid` sees it, if that process may still run on this machine.
+fn seen_by(context: &Context, machine: MachineId, pid: i32, path: &[u8]) -> Option<PathBuf> {
+    let root = PathBuf::from(format!("/proc/{pid}/root"));
+    let is_here = machine.is_host() && context.options.symfs.is_none() && context.host.metadata(&root).is_ok();
+    is_here.then(|| root.join(as_path(path.trim_start_with(|character| character == '/'))))
 }

@@ -58,6 +58,8 @@ impl SymbolFlags {
             ignore_vmlinux: self.ignore_vmlinux,
             buildid_dir: cache_dir(self.buildid_dir.as_ref()),
             other_caches: Vec::new(),
+            debuginfod: crate::debuginfod::from_environment(),
+            captured: Vec::new(),
             demangle: !self.no_demangle,
             guest_kallsyms: self.guestkallsyms.clone(),
             guest_modules: self.guestmodules.clone(),

@@ -1,0 +1,115 @@
+//! Call chains from the registers and the copy of the stack that `--call-graph dwarf` records.
+
+mod endings;
+
+use std::sync::Arc;
+
+use base::{Arch, Endian, RuntimeAddress};
+use hashbrown::HashMap;
+use objfile::unwind::{Caller, Registers, Rule, Stack, StepError};
+use perfdata::Sample;
+use symbols::user::NoRule;
+use symbols::{Object, ObjectKind, Position};
+
+pub use endings::{Ending, Endings};
+
+const ABI_32_BIT: u64 = 1;
+/// Far more than 64 KiB of stack can hold, unless frames lead in a circle.
+const MOST_FRAMES: usize = 16 << 10;
+/// A record is at most 64 KiB, so the kernel shortens the largest copies to make room for the other fields.
+const ALWAYS_GRANTED: usize = 56 << 10;
+
+/// Each worker has one.
+pub(crate) struct Unwinder {
+    kernel: Option<Arch>,
+    endian: Endian,
+    /// By object, position and generation.
+    rules: HashMap<(u32, Position, u64), Result<Rule, NoRule>>,
+    /// For 64-bit and for 32-bit threads.
+    frame_pointer: [Option<Rule>; 2],
+    pub endings: Endings,
+}
+
+impl Unwinder {
+    pub fn new(kernel: Option<Arch>, endian: Endian) -> Unwinder {
+        let frame_pointer = [kernel, kernel.map(Arch::compat)].map(|arch| Rule::frame_pointer(arch?));
+        Unwinder { kernel, endian, rules: HashMap::new(), frame_pointer, endings: Endings::default() }
+    }
+
+    /// Appends the user part of the sample's chain to `chain`, from the interrupted instruction outward, and counts
+    /// how it ended. `requested` is the size of the stack copy that the event asked for.
+    pub fn unwind<'o>(
+        &mut self,
+        sample: &Sample,
+        requested: usize,
+        locate: impl Fn(RuntimeAddress) -> Option<(&'o Arc<Object>, Position)>,
+        chain: &mut Vec<Caller>,
+    ) {
+        // A kernel thread has no user part.
+        if sample.user_registers.abi == 0 {
+            return;
+        }
+        let (ending, culprit) = match self.follow(sample, locate, chain) {
+            (Ending::CopyTooSmall, _) if sample.user_stack.len() < requested.min(ALWAYS_GRANTED) => (Ending::CopyFailed, None),
+            other => other,
+        };
+        self.endings.count(ending, culprit, 1);
+        self.endings.copy_size = self.endings.copy_size.max(requested);
+    }
+
+    fn follow<'o>(
+        &mut self,
+        sample: &Sample,
+        locate: impl Fn(RuntimeAddress) -> Option<(&'o Arc<Object>, Position)>,
+        chain: &mut Vec<Caller>,
+    ) -> (Ending, Option<&'o Arc<Object>>) {
+        let perfdata::sample::Registers { abi, mask, values } = sample.user_registers;
+        let arch = self.kernel.map(|kernel| if abi == ABI_32_BIT { kernel.compat() } else { kernel });
+        let Some(mut registers) = arch.and_then(|arch| Registers::from_sample(arch, mask, values.iter())) else {
+            return (Ending::NoRegisters, None);
+        };
+        let stack = Stack { start: registers.stack_pointer(), bytes: sample.user_stack, endian: self.endian };
+        let mut frame = Caller { address: registers.pc(), exact: true };
+        // Should the stack prove wrong, the last frame that was followed without a table is the likely cause.
+        let (mut suspect, mut bridged) = ((Ending::Inconsistent, None), None);
+        for depth in 0..MOST_FRAMES {
+            let call = RuntimeAddress(frame.address.0.wrapping_sub(u64::from(!frame.exact)));
+            // A signal handler returns to the first byte of some code, and that may be the first of its map.
+            let found = locate(call).or_else(|| locate(frame.address).filter(|_| !frame.exact));
+            let Some((object, position)) = found.filter(|(object, _)| object.kind() != ObjectKind::Anonymous) else {
+                if depth == 0 {
+                    chain.push(frame);
+                }
+                return if depth == 0 { (Ending::Unmapped, None) } else { suspect };
+            };
+            chain.push(frame);
+            let generation = if object.changes_with_time() { object.generation(position, sample.time) } else { 0 };
+            let rule = self.rules.entry((object.id(), position, generation)).or_insert_with(|| {
+                object.unwind_rule(position, sample.time).or_else(|lack| match object.function_at(position, sample.time) {
+                    Some(function) if endings::starts_thread(function.name) => Ok(Rule::outermost()),
+                    _ => Err(lack),
+                })
+            });
+            let step = match rule {
+                Ok(rule) => rule.step(&mut registers, &stack),
+                Err(lack) => {
+                    suspect = (Ending::from(*lack), Some(object));
+                    bridged = bridged.or((*lack == NoRule::NoBinary).then_some(object));
+                    let guess = self.frame_pointer[usize::from(abi == ABI_32_BIT)].as_ref();
+                    match guess.map(|guess| guess.step(&mut registers, &stack)) {
+                        Some(Ok(caller)) => Ok(caller),
+                        Some(Err(StepError::StackExhausted)) if *lack != NoRule::NoBinary => Err(StepError::StackExhausted),
+                        _ => return suspect,
+                    }
+                }
+            };
+            frame = match step {
+                Ok(caller) => caller,
+                Err(StepError::Outermost) => return (if bridged.is_some() { Ending::Bridged } else { Ending::Whole }, bridged),
+                Err(StepError::StackExhausted) => return (Ending::CopyTooSmall, None),
+                Err(StepError::Inconsistent) => return (suspect.0, suspect.1.or(Some(object))),
+            };
+        }
+        suspect
+    }
+}

@@ -1,0 +1,29 @@
+//! The library that the kernel maps into every process, and that is no file.
+
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use base::file::Bytes;
+use base::{Arch, RuntimeAddress};
+use bstr::ByteSlice;
+
+use crate::Host;
+
+const LARGEST: u64 = 1 << 20;
+
+/// A 64-bit kernel has a second one for 32-bit processes, which perf files under a name of its own.
+pub(super) fn name(kernel: Option<Arch>, start: RuntimeAddress) -> &'static [u8] {
+    let is_compat = kernel.is_some_and(|arch| arch.compat() != arch) && start.0 >> 32 == 0;
+    if is_compat { b"[vdso32]" } else { b"[vdso]" }
+}
+
+/// The vDSO of the running kernel, from this process's own memory.
+pub fn own_vdso(host: &dyn Host) -> Option<Bytes> {
+    let maps = host.bytes(Path::new("/proc/self/maps")).ok()?;
+    let range = maps.lines().find(|line| line.ends_with(b" [vdso]"))?.fields().next()?.to_str().ok()?;
+    let (start, end) = range.split_once('-')?;
+    let (start, end) = (u64::from_str_radix(start, 16).ok()?, u64::from_str_radix(end, 16).ok()?);
+    let mut bytes = vec![0; end.checked_sub(start).filter(|len| *len <= LARGEST)? as usize];
+    host.open(Path::new("/proc/self/mem")).ok()?.read_exact_at(&mut bytes, start).ok()?;
+    Some(bytes.into())
+}
