@@ -28,7 +28,13 @@ pub fn from_environment() -> Option<Debuginfod> {
         match value.trim().parse::<i64>() {
             Ok(number @ 1..) => number as u64,
             // No limit, yet small enough to add to an instant.
-            Ok(_) => if default == LARGEST_FILE { u64::MAX } else { u32::MAX.into() },
+            Ok(_) => {
+                if default == LARGEST_FILE {
+                    u64::MAX
+                } else {
+                    u32::MAX.into()
+                }
+            }
             Err(_) => {
                 console::tell(&Diagnostic::warning(format!("{name} is not a number; {default} is used")));
                 default
@@ -36,8 +42,11 @@ pub fn from_environment() -> Option<Debuginfod> {
         }
     };
     let seconds = |name, default| Duration::from_secs(number(name, default).min(u32::MAX.into()));
-    let user_cache = || text("XDG_CACHE_HOME").map(PathBuf::from).or_else(|| Some(PathBuf::from(text("HOME")?).join(".cache")));
-    let Some(cache) = text("DEBUGINFOD_CACHE_PATH").map(PathBuf::from).or_else(|| Some(user_cache()?.join("debuginfod_client"))) else {
+    let user_cache =
+        || text("XDG_CACHE_HOME").map(PathBuf::from).or_else(|| Some(PathBuf::from(text("HOME")?).join(".cache")));
+    let Some(cache) =
+        text("DEBUGINFOD_CACHE_PATH").map(PathBuf::from).or_else(|| Some(user_cache()?.join("debuginfod_client")))
+    else {
         let warning = Diagnostic::warning("debuginfod is not used, since there is no folder for its files");
         console::tell(&warning.with_remedy("set HOME or DEBUGINFOD_CACHE_PATH"));
         return None;
@@ -82,8 +91,9 @@ impl Download for Client {
         // ureq can limit a whole transfer, but not a silence in the middle of one.
         let (sender, arrivals) = mpsc::sync_channel(16);
         let (address, total) = (url.to_owned(), self.total);
-        std::thread::Builder::new()
-            .spawn(move || request(&address, total, &sender).map_err(|error| sender.send(Arrival::Failure(error)).is_ok()))?;
+        std::thread::Builder::new().spawn(move || {
+            request(&address, total, &sender).map_err(|error| sender.send(Arrival::Failure(error)).is_ok())
+        })?;
         let (deadline, mut progress, mut received) = (Instant::now() + self.total, ProgressBar::hidden(), 0);
         loop {
             let left = deadline.saturating_duration_since(Instant::now());
@@ -99,7 +109,9 @@ impl Download for Client {
                     received
                 }
                 Ok(Arrival::End) => return Ok(()),
-                Ok(Arrival::Failure(ureq::Error::StatusCode(404))) => return Err(Refusal::new(Fault::Missing, "missing")),
+                Ok(Arrival::Failure(ureq::Error::StatusCode(404))) => {
+                    return Err(Refusal::new(Fault::Missing, "missing"));
+                }
                 Ok(Arrival::Failure(error)) if Instant::now() < deadline => {
                     return give_up(format!("the download failed ({error})"), "check DEBUGINFOD_URLS, or unset it");
                 }
@@ -119,7 +131,9 @@ impl Download for Client {
 
 /// Ends early once nobody listens.
 fn request(url: &str, limit: Duration, sender: &SyncSender<Arrival>) -> Result<(), ureq::Error> {
-    let tls = TlsConfig::builder().unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()));
+    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds much faster than AWS-LC")]
+    let tls =
+        TlsConfig::builder().unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()));
     let config = ureq::Agent::config_builder()
         .tls_config(tls.build())
         .timeout_global(Some(limit))

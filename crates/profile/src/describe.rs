@@ -50,9 +50,13 @@ impl<'a> Place<'a> {
     pub fn describe(&self, session: &Session, detail: Detail) -> FrameId {
         let (function, looked_up) = self.function();
         let inlines = detail.inlines && self.role != Role::Alone && function.is_some();
-        let source = if inlines || detail.lines { self.object.source_frames(looked_up) } else { Vec::new() };
-        let position =
-            function.filter(|_| !detail.addresses && !detail.lines).map_or(self.position, |function| function.start);
+        let source =
+            if inlines || detail.lines { self.object.source_frames_at(looked_up, self.time) } else { Vec::new() };
+        let position = match function {
+            _ if detail.addresses || detail.lines => self.position,
+            Some(function) => function.start,
+            None => self.object.unnamed_function_at(looked_up).map_or(self.position, |function| function.start),
+        };
 
         let mut catalog = session.catalog_mut();
         let object = catalog.add_object(self.object);

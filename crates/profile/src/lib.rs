@@ -11,6 +11,7 @@ mod hits;
 mod resolver;
 mod stacks;
 mod timeline;
+mod unwind;
 
 pub use aggregate::{Collector, Context, Dimensions, Labeler, Profile, Stack};
 pub use catalog::{Catalog, Detail, Frame, FrameId, ObjectEntry, ObjectId, SourceLine, Symbol, SymbolId, UNKNOWN};

@@ -2,14 +2,18 @@
 
 use base::{MachineId, RuntimeAddress};
 use hashbrown::HashMap;
+use objfile::unwind::Caller;
 use perfdata::sample::marker;
-use perfdata::{BranchSampleType, CpuMode, Sample, Words};
+use perfdata::{BranchSampleType, CpuMode, Header, Sample, SampleType, Words};
 
 use crate::describe::{Place, Role, unmapped};
 use crate::timeline::{Located, Moment, SpaceView};
+use crate::unwind::{Tail, Tails, Unwinder};
 use crate::{CommId, Detail, FrameId, Session, Timeline};
 
 const CACHE_BITS: u32 = 15;
+/// The usual value of `kernel.perf_event_max_stack`.
+const KERNEL_CHAIN_LIMIT: usize = 127;
 
 #[derive(Clone, Copy)]
 struct Slot {
@@ -29,14 +33,25 @@ pub(crate) struct Memory {
     by_place: HashMap<PlaceKey, FrameId>,
     /// By frame id: the samples that fell there.
     pub leaf_counts: Vec<u64>,
+    pub unwinder: Unwinder,
+    unwound: Vec<Caller>,
+    pub tails: Tails,
 }
 
 impl Memory {
-    pub fn new(detail: Detail) -> Memory {
+    pub fn new(header: &Header, detail: Detail) -> Memory {
         // No role has both of the tag's low bits set.
         let empty = Slot { address: 0, tag: u32::MAX, frame: FrameId(0) };
         let by_address = vec![empty; 1 << CACHE_BITS].try_into().ok().expect("the length is that of the array");
-        Memory { detail, by_address, by_place: HashMap::new(), leaf_counts: Vec::new() }
+        Memory {
+            detail,
+            by_address,
+            by_place: HashMap::new(),
+            leaf_counts: Vec::new(),
+            unwinder: Unwinder::new(header.features.arch(), header.endian),
+            unwound: Vec::new(),
+            tails: Tails::default(),
+        }
     }
 }
 
@@ -128,10 +143,17 @@ impl<'a> Resolver<'a> {
         let attr = &self.session.header.events[self.event].attr;
         let from_branches =
             attr.branch_sample_type.contains(BranchSampleType::CALL_STACK) && !sample.branches.is_empty();
+        let from_copy =
+            attr.sample_type.contains(SampleType::REGS_USER | SampleType::STACK_USER) && !self.mode.is_guest();
+        let mut tail = Tail::EMPTY;
         let mut emit = |this: &mut Self, scope: &Scope, address: u64, role: Role| {
             if limit > 0 {
                 limit -= 1;
-                each(address, this.lookup(scope, address, role));
+                let frame = this.lookup(scope, address, role);
+                if scope.mode == CpuMode::User {
+                    tail.push(frame);
+                }
+                each(address, frame);
             }
         };
         let (mut scope, mut role) = (None, Role::Interrupted);
@@ -144,7 +166,7 @@ impl<'a> Resolver<'a> {
             }
             let mode = match address {
                 marker::KERNEL => CpuMode::Kernel,
-                marker::USER if !from_branches => CpuMode::User,
+                marker::USER if !from_branches && !from_copy => CpuMode::User,
                 marker::HYPERVISOR => CpuMode::Hypervisor,
                 marker::GUEST_KERNEL | marker::GUEST => CpuMode::GuestKernel,
                 marker::GUEST_USER => CpuMode::GuestUser,
@@ -152,6 +174,16 @@ impl<'a> Resolver<'a> {
                 _ => break,
             };
             (scope, role) = (Some(self.scope(mode)), Role::Interrupted);
+        }
+        if from_copy {
+            let scope = self.scope(CpuMode::User);
+            let chain = self.unwind(sample, &scope, attr.sample_stack_user as usize);
+            // As perf does, a caller is given by an address inside its call.
+            for caller in &chain {
+                emit(self, &scope, caller.address.0.wrapping_sub(u64::from(!caller.exact)), Role::Interrupted);
+            }
+            self.memory.unwound = chain;
+            return;
         }
         if let Some(deferred) = self.deferred {
             let scope = self.scope(CpuMode::User);
@@ -164,7 +196,29 @@ impl<'a> Resolver<'a> {
             for address in innermost.chain(sample.branches.iter().map(|call| call.from)) {
                 emit(self, &scope, address, Role::Interrupted);
             }
+            return;
         }
+        if limit > 0 {
+            let kernel_limit =
+                Some(attr.sample_max_stack.into()).filter(|most| *most > 0).unwrap_or(KERNEL_CHAIN_LIMIT);
+            self.memory
+                .tails
+                .count(tail, sample.callchain.len().max(self.deferred.map_or(0, |it| it.len())) >= kernel_limit);
+        }
+    }
+
+    /// The list is the worker's own, and is handed back after use.
+    #[inline(never)]
+    fn unwind(&mut self, sample: &Sample, scope: &Scope, requested: usize) -> Vec<Caller> {
+        let mut chain = std::mem::take(&mut self.memory.unwound);
+        chain.clear();
+        let (timeline, moment) = (self.timeline, self.moment);
+        let locate = |address| match timeline.find(scope.view, address, moment, scope.old_program) {
+            Located::In(object, position) => Some((object, position)),
+            Located::Nowhere | Located::Unloaded => None,
+        };
+        self.memory.unwinder.unwind(sample, requested, locate, &mut chain);
+        chain
     }
 
     #[inline]

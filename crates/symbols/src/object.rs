@@ -80,7 +80,7 @@ pub(crate) trait Contents: Send + Sync {
 }
 
 pub(crate) enum Body {
-    User(Box<UserObject>),
+    User(UserObject),
     Kernel(KernelObject),
 }
 

@@ -88,6 +88,10 @@ impl Rule {
         }
     }
 
+    pub fn is_signal_return(&self) -> bool {
+        self.kind == FrameKind::Signal
+    }
+
     /// Turns `registers` into those of the caller.
     pub fn step(&self, registers: &mut Registers, stack: &Stack) -> Result<Caller, StepError> {
         if self.return_address == Saved::Nowhere {
@@ -95,7 +99,7 @@ impl Rule {
         }
         let (callee, abi) = (registers.clone(), registers.abi);
         let cfa = callee.word(self.frame_address(&callee, stack)?);
-        let is_signal = self.kind == FrameKind::Signal;
+        let is_signal = self.is_signal_return();
         if !is_signal && cfa.wrapping_sub(callee.stack_pointer()) > LARGEST_FRAME {
             return Err(StepError::Inconsistent);
         }

@@ -14,7 +14,7 @@ use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGua
 
 use feed::Feed;
 use hashbrown::HashMap;
-use perfdata::{BuildIdEntry, ChunkSource, Header, Reader, Record, Sample, SampleType, features};
+use perfdata::{AttrFlags, BuildIdEntry, ChunkSource, Header, Reader, Record, Sample, SampleType, features};
 pub use summary::Summary;
 use symbols::{Host, ObjectUsage, Recorded, Symbolizer};
 use worker::Worker;
@@ -23,6 +23,7 @@ use crate::{Catalog, Detail, Resolver, Timeline, Window};
 
 /// Each worker has tables of its own, and more than this gain nothing: the scan is done by one at a time.
 const MAX_WORKERS: usize = 12;
+const CLOCK_MONOTONIC: i32 = 1;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -98,14 +99,19 @@ pub fn recorded(header: &Header) -> Recorded {
         arch: header.features.arch(),
         release: header.features.string(features::OSRELEASE).map(Into::into),
         embedded: header.features.get(features::FERF).map(Into::into),
+        monotonic_clock: header
+            .events
+            .iter()
+            .any(|event| event.attr.flags.contains(AttrFlags::USE_CLOCKID) && event.attr.clockid == CLOCK_MONOTONIC),
         ..Recorded::default()
     }
 }
 
 impl Session {
     pub fn open(reader: Reader, host: Arc<dyn Host>, options: symbols::Options) -> Result<Session, symbols::Error> {
-        let (path, header) = (reader.path().into(), reader.header().clone());
-        let symbolizer = Symbolizer::new(host, options, recorded(&header))?;
+        let (path, header) = (reader.path().to_owned(), reader.header().clone());
+        let written = path.metadata().ok().filter(|file| file.is_file()).and_then(|file| file.modified().ok());
+        let symbolizer = Symbolizer::new(host, options, Recorded { written, ..recorded(&header) })?;
         Ok(Session::new(path, header, Box::new(reader), symbolizer))
     }
 
@@ -158,7 +164,7 @@ impl Session {
         let feed = Feed::new(self, request, source, count);
         let work = || {
             let mut worker = Worker::new(self, request, new_visitor());
-            worker.run(&feed).map(|memory| (worker.visitor, worker.remarks, memory.leaf_counts))
+            worker.run(&feed).map(|memory| (worker.visitor, worker.remarks, memory))
         };
         let results: Result<Vec<_>, Error> = std::thread::scope(|scope| {
             // Where the system refuses more threads, fewer do the same work.
@@ -169,9 +175,11 @@ impl Session {
             std::iter::once(work()).chain(joined).collect()
         });
         let (mut visitors, mut leaf_counts, mut summary) = (Vec::new(), Vec::new(), feed.into_summary());
-        for (visitor, remarks, counts) in results? {
+        for (visitor, remarks, memory) in results? {
             visitors.push(visitor);
-            leaf_counts.push(counts);
+            summary.endings.merge(&memory.unwinder.endings);
+            memory.tails.judge(&self.catalog(), &mut summary.endings);
+            leaf_counts.push(memory.leaf_counts);
             summary.remarks.merge(remarks);
         }
         summary.remarks.damage.sort();

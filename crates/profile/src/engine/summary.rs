@@ -7,12 +7,15 @@ use base::text::counted;
 use perfdata::{RecordKind, Remarks};
 use symbols::ObjectUsage;
 
+use crate::unwind::Endings;
+
 #[derive(Debug, Default)]
 pub struct Summary {
     pub records: BTreeMap<RecordKind, u64>,
     pub(super) lost_in_rings: u64,
     pub(super) lost_samples: u64,
     pub(super) missing_user_chains: u64,
+    pub(super) endings: Endings,
     pub remarks: Remarks,
     /// The objects that samples fell into, the busiest first.
     pub usage: Vec<ObjectUsage>,
@@ -33,6 +36,11 @@ impl Summary {
     /// Whether a part of the recording could not be used.
     pub fn is_partial(&self) -> bool {
         self.remarks.damaged_places > 0
+    }
+
+    /// How many user stacks ended early, and why. Without `verbose`, rare causes are left out.
+    pub fn stack_diagnostics(&self, verbose: bool) -> Vec<Diagnostic> {
+        self.endings.diagnostics(verbose)
     }
 
     /// Everything but damage, which is an error, and missing names, which the symbolizer explains.

@@ -34,7 +34,7 @@ impl<'a, V: Visitor> Worker<'a, V> {
 
     pub fn run(&mut self, feed: &Feed) -> Result<Memory, Error> {
         let mut guard = AbortUnlessDone(Some(feed));
-        let mut memory = Memory::new(self.request.detail);
+        let mut memory = Memory::new(&self.session.header, self.request.detail);
         while let Some((number, job)) = feed.next_job()? {
             self.work(&job, &mut memory);
             drop(job);

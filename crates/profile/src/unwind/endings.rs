@@ -53,29 +53,18 @@ pub(super) fn starts_thread(name: &[u8]) -> bool {
         || matches!(name, b"clone" | b"clone3")
 }
 
-/// Whether a chain that reaches this function lacks nothing but the C library's own start-up, which seldom keeps
-/// frame pointers.
-pub(crate) fn is_near_start(name: &[u8]) -> bool {
-    const NAMES: [&str; 9] = [
-        "main",
-        "start_thread",
-        "__libc_start_",
-        "libc_start_main_stage2",
-        "_dl_start",
-        "_dl_sysdep_start",
-        "_dl_init",
-        "runtime.mstart",
-        "runtime.mcall",
-    ];
-    starts_thread(name) || NAMES.iter().any(|known| name == known.as_bytes() || known.len() > 4 && name.starts_with(known.as_bytes()))
-}
+/// An object, and the stacks that ended because of it.
+type Blame = (Option<Arc<Object>>, u64);
 
-#[derive(Default)]
+#[derive(Debug, Default)]
 pub struct Endings {
     /// By the id of the object to blame.
-    counts: HashMap<(Ending, Option<u32>), (Option<Arc<Object>>, u64)>,
+    counts: HashMap<(Ending, Option<u32>), Blame>,
     pub(super) copy_size: usize,
 }
+
+/// The stacks with one ending: in all, and by the object to blame.
+type Tally<'a> = (u64, Vec<(u64, &'a Arc<Object>)>);
 
 impl Endings {
     pub(crate) fn count(&mut self, ending: Ending, culprit: Option<&Arc<Object>>, stacks: u64) {
@@ -91,7 +80,7 @@ impl Endings {
     /// One line for each cause, the commonest first.
     pub fn diagnostics(&self, verbose: bool) -> Vec<Diagnostic> {
         let total: u64 = self.counts.values().map(|(_, stacks)| stacks).sum();
-        let mut causes = BTreeMap::<Ending, (u64, Vec<(u64, &Arc<Object>)>)>::new();
+        let mut causes = BTreeMap::<Ending, Tally>::new();
         for ((ending, _), (culprit, stacks)) in self.counts.iter().filter(|((ending, _), _)| *ending != Ending::Whole) {
             let (sum, culprits) = causes.entry(*ending).or_default();
             *sum += stacks;
@@ -100,9 +89,10 @@ impl Endings {
         let mut causes = Vec::from_iter(causes);
         causes.retain(|(_, (stacks, _))| verbose || stacks * 100 >= total * PERCENT_WORTH_A_WARNING);
         causes.sort_by_key(|(_, (stacks, _))| std::cmp::Reverse(*stacks));
-        let line = |(ending, (stacks, mut culprits)): (Ending, (u64, Vec<(u64, &Arc<Object>)>))| {
+        let line = |(ending, (stacks, mut culprits)): (Ending, Tally)| {
             culprits.sort_by_key(|(stacks, object)| (std::cmp::Reverse(*stacks), object.short_name()));
-            let (cause, remedy) = self.explain(ending, &culprits.iter().map(|(_, object)| &***object).collect::<Vec<_>>());
+            let (cause, remedy) =
+                self.explain(ending, &culprits.iter().map(|(_, object)| &***object).collect::<Vec<_>>());
             let effect = if ending == Ending::Bridged { "may lack callers" } else { "ended early" };
             let share = 100.0 * stacks as f64 / total as f64;
             let message = format!("{stacks} of {total} user stacks ({share:.1}%) {effect}: {cause}");
@@ -112,13 +102,16 @@ impl Endings {
     }
 
     fn explain(&self, ending: Ending, culprits: &[&Object]) -> (String, Option<String>) {
-        let mut names: Vec<_> = culprits.iter().take(3).map(|object| printable(object.short_name()).into_owned()).collect();
+        let mut names: Vec<_> =
+            culprits.iter().take(3).map(|object| printable(object.short_name()).into_owned()).collect();
         names.extend((culprits.len() > 3).then(|| format!("and {} more", culprits.len() - 3)));
         let place = if names.is_empty() { "code that no map covers".to_owned() } else { names.join(", ") };
         let (cause, remedy) = match ending {
             Ending::CopyTooSmall => {
                 let remedy = match (4 * self.copy_size).clamp(16 << 10, LARGEST_COPY) {
-                    _ if self.copy_size >= ALWAYS_GRANTED => "build with frame pointers and record with --call-graph fp".into(),
+                    _ if self.copy_size >= ALWAYS_GRANTED => {
+                        "build with frame pointers and record with --call-graph fp".into()
+                    }
                     size => format!("record with --call-graph dwarf,{size}"),
                 };
                 return (format!("the stack copy of {} bytes is too small", self.copy_size), Some(remedy));
@@ -137,7 +130,9 @@ impl Endings {
             ),
             Ending::NoJitTable => (
                 format!("no frame pointers and no unwind table in {place}"),
-                Some("use a jitdump with unwind tables (python -X perf_jit) or frame pointers (java -XX:+PreserveFramePointer)"),
+                Some(
+                    "use a jitdump with unwind tables (python -X perf_jit) or frame pointers (java -XX:+PreserveFramePointer)",
+                ),
             ),
             Ending::NoFramePointer => (
                 format!("no frame pointers in {place}"),
@@ -150,9 +145,13 @@ impl Endings {
                 "the samples lack the registers of an architecture that ferf can unwind".into(),
                 Some("record with --call-graph dwarf and without --user-regs"),
             ),
-            Ending::CopyFailed => ("the kernel could not copy the stack, as during exec or while it grows".into(), None),
+            Ending::CopyFailed => {
+                ("the kernel could not copy the stack, as during exec or while it grows".into(), None)
+            }
             Ending::Unmapped => ("the sampled address lies in no recorded map".into(), None),
-            Ending::Inconsistent | Ending::Whole => (format!("the unwind table of {place} does not fit the stack"), None),
+            Ending::Inconsistent | Ending::Whole => {
+                (format!("the unwind table of {place} does not fit the stack"), None)
+            }
         };
         (cause, remedy.map(str::to_owned))
     }

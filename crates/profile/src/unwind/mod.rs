@@ -1,6 +1,7 @@
 //! Call chains from the registers and the copy of the stack that `--call-graph dwarf` records.
 
 mod endings;
+mod frame_pointers;
 
 use std::sync::Arc;
 
@@ -11,7 +12,9 @@ use perfdata::Sample;
 use symbols::user::NoRule;
 use symbols::{Object, ObjectKind, Position};
 
-pub use endings::{Ending, Endings};
+use endings::Ending;
+pub(crate) use endings::Endings;
+pub(crate) use frame_pointers::{Tail, Tails};
 
 const ABI_32_BIT: u64 = 1;
 /// Far more than 64 KiB of stack can hold, unless frames lead in a circle.
@@ -50,7 +53,9 @@ impl Unwinder {
             return;
         }
         let (ending, culprit) = match self.follow(sample, locate, chain) {
-            (Ending::CopyTooSmall, _) if sample.user_stack.len() < requested.min(ALWAYS_GRANTED) => (Ending::CopyFailed, None),
+            (Ending::CopyTooSmall, _) if sample.user_stack.len() < requested.min(ALWAYS_GRANTED) => {
+                (Ending::CopyFailed, None)
+            }
             other => other,
         };
         self.endings.count(ending, culprit, 1);
@@ -82,14 +87,17 @@ impl Unwinder {
                 }
                 return if depth == 0 { (Ending::Unmapped, None) } else { suspect };
             };
-            chain.push(frame);
             let generation = if object.changes_with_time() { object.generation(position, sample.time) } else { 0 };
             let rule = self.rules.entry((object.id(), position, generation)).or_insert_with(|| {
-                object.unwind_rule(position, sample.time).or_else(|lack| match object.function_at(position, sample.time) {
-                    Some(function) if endings::starts_thread(function.name) => Ok(Rule::outermost()),
-                    _ => Err(lack),
+                object.unwind_rule(position, sample.time).or_else(|lack| {
+                    match object.function_at(position, sample.time) {
+                        Some(function) if endings::starts_thread(function.name) => Ok(Rule::outermost()),
+                        _ => Err(lack),
+                    }
                 })
             });
+            // Nothing calls the code to which a signal handler returns.
+            chain.push(Caller { exact: frame.exact || rule.as_ref().is_ok_and(Rule::is_signal_return), ..frame });
             let step = match rule {
                 Ok(rule) => rule.step(&mut registers, &stack),
                 Err(lack) => {
@@ -98,14 +106,18 @@ impl Unwinder {
                     let guess = self.frame_pointer[usize::from(abi == ABI_32_BIT)].as_ref();
                     match guess.map(|guess| guess.step(&mut registers, &stack)) {
                         Some(Ok(caller)) => Ok(caller),
-                        Some(Err(StepError::StackExhausted)) if *lack != NoRule::NoBinary => Err(StepError::StackExhausted),
+                        Some(Err(StepError::StackExhausted)) if *lack != NoRule::NoBinary => {
+                            Err(StepError::StackExhausted)
+                        }
                         _ => return suspect,
                     }
                 }
             };
             frame = match step {
                 Ok(caller) => caller,
-                Err(StepError::Outermost) => return (if bridged.is_some() { Ending::Bridged } else { Ending::Whole }, bridged),
+                Err(StepError::Outermost) => {
+                    return (if bridged.is_some() { Ending::Bridged } else { Ending::Whole }, bridged);
+                }
                 Err(StepError::StackExhausted) => return (Ending::CopyTooSmall, None),
                 Err(StepError::Inconsistent) => return (suspect.0, suspect.1.or(Some(object))),
             };

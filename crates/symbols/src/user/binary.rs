@@ -43,12 +43,14 @@ impl FileObject {
         let path = without_deleted_mark(&self.path);
         match self.kind {
             ObjectKind::Vdso => from_cache(EntryKind::Vdso).or_else(|| self.admit_own_vdso(gate)),
-            ObjectKind::File => (self.captured().and_then(|local| self.admit_binary(gate, Source::Binary, local, true)))
-                .or_else(|| from_cache(EntryKind::Elf))
-                .or_else(|| from_path(context.rooted(self.machine, path)))
-                .or_else(|| from_path(self.still_mapped()))
-                .or_else(|| from_path(seen_by(context, self.machine, self.pid, path)))
-                .or_else(|| context.options.debuginfod.as_ref()?.fetch(gate, "executable", Ok)),
+            ObjectKind::File => {
+                (self.captured().and_then(|local| self.admit_binary(gate, Source::Binary, local, true)))
+                    .or_else(|| from_cache(EntryKind::Elf))
+                    .or_else(|| from_path(context.rooted(self.machine, path)))
+                    .or_else(|| from_path(self.still_mapped()))
+                    .or_else(|| from_path(seen_by(context, self.machine, self.pid, path)))
+                    .or_else(|| context.options.debuginfod.as_ref()?.fetch(gate, "executable", Ok))
+            }
             _ => None,
         }
     }
@@ -57,7 +59,9 @@ impl FileObject {
         let mut captured = self.context.options.captured.iter().filter(|_| self.machine.is_host());
         let found = captured.find(|file| match (file.build_id, self.mapped_build_id) {
             (Some(captured), Some(mapped)) => captured.matches(&mapped),
-            _ => file.path == self.path && file.inode.zip(self.inode).is_none_or(|(captured, mapped)| captured == mapped),
+            _ => {
+                file.path == self.path && file.inode.zip(self.inode).is_none_or(|(captured, mapped)| captured == mapped)
+            }
         });
         found.map(|file| file.local.clone())
     }
@@ -89,7 +93,8 @@ impl FileObject {
         let context = &self.context;
         let changed = |reason: &str| {
             let remedy = "put the recorded file under a folder and pass that with --symfs, or record again";
-            Err(Refusal::new(Fault::Mismatch, format!("the recording has no build id for it, and {reason}")).with_remedy(remedy))
+            Err(Refusal::new(Fault::Mismatch, format!("the recording has no build id for it, and {reason}"))
+                .with_remedy(remedy))
         };
         if let Some(recorded) = self.kept.checksum(&self.path, self.inode) {
             if Checksum::of(&*context.host, path)? != recorded {
@@ -102,7 +107,12 @@ impl FileObject {
             return Ok(Proof::BuildId(None));
         }
         let metadata = context.host.metadata(path)?;
-        if context.recorded.written.zip(metadata.modified().ok()).is_some_and(|(recorded, modified)| modified > recorded) {
+        if context
+            .recorded
+            .written
+            .zip(metadata.modified().ok())
+            .is_some_and(|(recorded, modified)| modified > recorded)
+        {
             return changed("it changed after recording");
         }
         // overlayfs puts the number of the layer in the high bits of what `stat` reports.
@@ -126,7 +136,9 @@ impl FileObject {
                 None if recorded.live || same_release && recorded.arch == elf.arch() => {
                     Proof::Other(Confidence::Inferred, "the recorded release of the kernel is running".into())
                 }
-                None => return Err(Refusal::new(Fault::Mismatch, "nothing shows that this kernel is the recorded one")),
+                None => {
+                    return Err(Refusal::new(Fault::Mismatch, "nothing shows that this kernel is the recorded one"));
+                }
             };
             Ok(Offer { value: elf, proof })
         };

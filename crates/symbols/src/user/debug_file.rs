@@ -33,7 +33,8 @@ impl FileObject {
         // Only a build id can show that a file at a customary place belongs to this binary.
         let by_path = || {
             let places = [&b".debug"[..], b""].map(|suffix| self.rooted(&[DEBUG_ROOT, path, suffix].concat()));
-            let mut places = places.into_iter().flatten().filter(|it| gate.build_id.is_some() && gate.host.metadata(it).is_ok());
+            let mut places =
+                places.into_iter().flatten().filter(|it| gate.build_id.is_some() && gate.host.metadata(it).is_ok());
             places.find_map(|path| admit(gate, Source::DebugFile, path))
         };
         self.by_build_id(gate).or_else(|| self.by_debug_link(gate)).or_else(by_path)
@@ -49,9 +50,12 @@ impl FileObject {
 
     fn by_build_id(&self, gate: Gate) -> Option<Found> {
         let id = gate.build_id?.to_string();
-        let in_folder = self.rooted(&[DEBUG_ROOT, format!("/.build-id/{}/{}.debug", &id[..2], &id[2..]).as_bytes()].concat());
+        let in_folder =
+            self.rooted(&[DEBUG_ROOT, format!("/.build-id/{}/{}.debug", &id[..2], &id[2..]).as_bytes()].concat());
         let cached = self.context.cached(gate.build_id, EntryKind::Debug).into_iter().map(|path| (Source::Cache, path));
-        cached.chain(in_folder.map(|path| (Source::DebugFile, path))).find_map(|(source, path)| admit(gate, source, path))
+        cached
+            .chain(in_folder.map(|path| (Source::DebugFile, path)))
+            .find_map(|(source, path)| admit(gate, source, path))
     }
 
     /// The folder that the binary lay in when it ran, with its last slash.
@@ -95,7 +99,8 @@ impl FileObject {
         let gate = self.gate(Need::Lines, id);
         let by_link = || {
             // The link counts from where the debug file really is, not from its link in the build-id folder.
-            let beside_holder = gate.host.locate(&holder.path).canonicalize().ok().map(|it| it.with_file_name(as_path(link)));
+            let beside_holder =
+                gate.host.locate(&holder.path).canonicalize().ok().map(|it| it.with_file_name(as_path(link)));
             let places = match link {
                 [b'/', ..] => [self.rooted(link), None],
                 _ => [beside_holder, self.rooted(&[self.recorded_folder(), link].concat())],
@@ -118,24 +123,38 @@ impl FileObject {
         let folder = self.recorded_folder().to_vec();
         let path = without_deleted_mark(&self.path);
         let beside_holder = as_path(&[holder.path.as_os_str().as_bytes(), b".dwp"].concat()).to_owned();
-        let packages = [self.rooted(&[path, b".dwp"].concat()), Some(beside_holder), self.rooted(&[DEBUG_ROOT, path, b".dwp"].concat())];
+        let packages = [
+            self.rooted(&[path, b".dwp"].concat()),
+            Some(beside_holder),
+            self.rooted(&[DEBUG_ROOT, path, b".dwp"].concat()),
+        ];
         let package = OnceLock::new();
         move |skeleton| {
-            let gate = Gate { host: &*context.host, log: &log.candidates, need: Need::Lines, build_id: None, arch: None };
+            let gate =
+                Gate { host: &*context.host, log: &log.candidates, need: Need::Lines, build_id: None, arch: None };
             let admit = |path: &Path, file: Result<SplitFile, Refusal>| {
                 let offer = file.and_then(|file| match file.holds(skeleton.id) {
-                    true => Ok(Offer { value: file, proof: Proof::Other(Confidence::Verified, "the unit's id".into()) }),
+                    true => {
+                        Ok(Offer { value: file, proof: Proof::Other(Confidence::Verified, "the unit's id".into()) })
+                    }
                     false => Err(Refusal::new(Fault::Mismatch, "it is of another build: no unit has the right id")),
                 });
                 gate.admit(Source::DebugFile, path, offer)
             };
             let open = |path: &Path| Ok(SplitFile::new(gate.open_elf(path)?));
             let package = package.get_or_init(|| {
-                packages.iter().flatten().find(|path| gate.host.metadata(path).is_ok()).map(|path| (path.clone(), open(path)))
+                packages
+                    .iter()
+                    .flatten()
+                    .find(|path| gate.host.metadata(path).is_ok())
+                    .map(|path| (path.clone(), open(path)))
             });
             let found = package.as_ref().and_then(|(path, file)| admit(path, file.clone())).or_else(|| {
                 let places = [skeleton.path.to_vec(), [&folder, base_name(&skeleton.path)].concat()];
-                places.iter().filter_map(|path| context.rooted(machine, path)).find_map(|path| admit(&path, open(&path)))
+                places
+                    .iter()
+                    .filter_map(|path| context.rooted(machine, path))
+                    .find_map(|path| admit(&path, open(&path)))
             });
             if found.is_none() {
                 log.lose(format!("its split debug file {} is missing or of another build", skeleton.path));

@@ -60,7 +60,11 @@ impl Debuginfod {
         self.client.download(server, url, partial.as_file_mut())?;
         let elf = check(gate.open_elf(partial.path())?)?;
         let length = elf.bytes().len() as u64;
-        if elf.sections.iter().any(|section| section.has_bytes() && section.offset.saturating_add(section.size) > length) {
+        if elf
+            .sections
+            .iter()
+            .any(|section| section.has_bytes() && section.offset.saturating_add(section.size) > length)
+        {
             return Err(Refusal::new(Fault::Damaged, "it is cut off"));
         }
         fs::create_dir_all(path.parent().unwrap_or(&self.cache)).map_err(unwritable)?;

@@ -138,7 +138,12 @@ impl FileObject {
     }
 
     pub(super) fn downloaded_debug_file_for(&self, need: Need) -> Option<&Found> {
-        self.search(&self.downloaded_debug_file, Some(need), || self.id_of_debug_file(), FileObject::download_debug_file)
+        self.search(
+            &self.downloaded_debug_file,
+            Some(need),
+            || self.id_of_debug_file(),
+            FileObject::download_debug_file,
+        )
     }
 
     pub(super) fn names(&self) -> Option<&Names> {
@@ -162,7 +167,8 @@ impl FileObject {
 
     fn load_tables(&self, found: Option<&Found>) -> Option<UnwindTables> {
         let Found { elf, source, path } = found?;
-        let refuse = |error: objfile::Error| self.gate(Need::Unwinding, None).admit::<()>(*source, path, Err(error.into()));
+        let refuse =
+            |error: objfile::Error| self.gate(Need::Unwinding, None).admit::<()>(*source, path, Err(error.into()));
         UnwindTables::new(elf).map_err(refuse).ok()
     }
 
@@ -176,7 +182,9 @@ impl FileObject {
         }
         let own = self.own_tables();
         let debug = || {
-            let find = || self.local_debug_file_for(Need::Unwinding).or_else(|| self.downloaded_debug_file_for(Need::Unwinding));
+            let find = || {
+                self.local_debug_file_for(Need::Unwinding).or_else(|| self.downloaded_debug_file_for(Need::Unwinding))
+            };
             self.debug_tables.get_or_init(|| self.load_tables(find())).as_ref()
         };
         let rule = self.link_address(position).and_then(|address| {
@@ -269,7 +277,9 @@ impl Contents for FileObject {
     fn trail(&self) -> Trail {
         let remedy = match (self.kind, self.names.get()) {
             (ObjectKind::Anonymous, _) => None,
-            (_, Some(Some(names))) => names.stripped.then_some("it is stripped: install its debug package, or set DEBUGINFOD_URLS"),
+            (_, Some(Some(names))) => {
+                names.stripped.then_some("it is stripped: install its debug package, or set DEBUGINFOD_URLS")
+            }
             (ObjectKind::Vdso, _) => Some("run `ferf archive` on the recorded machine"),
             _ => Some("pass the recorded machine's files with --symfs, or run `ferf archive` there"),
         };

@@ -88,7 +88,8 @@ impl Kept {
     fn decode_entry(&mut self, fields: &mut Fields) -> Option<()> {
         match *fields.0.split_off_first()? {
             CHECKSUM => {
-                let (inode, checksum) = (fields.number()?, Checksum { size: fields.number()?, crc: fields.number()? as u32 });
+                let (inode, checksum) =
+                    (fields.number()?, Checksum { size: fields.number()?, crc: fields.number()? as u32 });
                 self.checksums.push((fields.string()?.into(), inode, checksum));
             }
             tag @ (PERF_MAP | JITDUMP) => self.jit_files.push(KeptJitFile {

@@ -45,15 +45,15 @@ pub struct CapturedFile {
 }
 
 pub(crate) enum UserObject {
-    File(FileObject),
-    Jit(JitObject),
+    File(Box<FileObject>),
+    Jit(Box<JitObject>),
 }
 
 impl UserObject {
     pub fn contents(&self) -> &dyn Contents {
         match self {
-            UserObject::File(file) => file,
-            UserObject::Jit(jit) => jit,
+            UserObject::File(file) => &**file,
+            UserObject::Jit(jit) => &**jit,
         }
     }
 }
@@ -61,8 +61,14 @@ impl UserObject {
 #[derive(PartialEq, Eq, Hash)]
 enum Key {
     /// Without a build id, only the inode tells apart two files that had one path.
-    File { path: BString, build_id: Option<BuildId>, inode: Option<u64> },
-    Jit { pid: i32 },
+    File {
+        path: BString,
+        build_id: Option<BuildId>,
+        inode: Option<u64>,
+    },
+    Jit {
+        pid: i32,
+    },
 }
 
 pub(crate) struct UserObjects {
@@ -73,7 +79,11 @@ pub(crate) struct UserObjects {
 
 impl UserObjects {
     pub fn new(context: Arc<Context>) -> UserObjects {
-        UserObjects { kept: Arc::new(Kept::decode(&context.embedded.kept_user_files)), context, objects: Mutex::default() }
+        UserObjects {
+            kept: Arc::new(Kept::decode(&context.embedded.kept_user_files)),
+            context,
+            objects: Mutex::default(),
+        }
     }
 
     pub fn map(&self, map: &MapInfo<'_>) -> Placed {
@@ -103,7 +113,7 @@ impl UserObjects {
         let key = Key::File { path: path.into(), build_id, inode: inode.filter(|_| build_id.is_none()) };
         self.object(map.machine, key, || {
             let file = FileObject::new(self.context.clone(), self.kept.clone(), kind, path, map, inode);
-            (kind, path.into(), base_name(path).into(), UserObject::File(file))
+            (kind, path.into(), base_name(path).into(), UserObject::File(Box::new(file)))
         })
     }
 
@@ -111,7 +121,12 @@ impl UserObjects {
     fn jit_object(&self, map: &MapInfo<'_>) -> Arc<Object> {
         self.object(map.machine, Key::Jit { pid: map.pid }, || {
             let jit = JitObject::new(self.context.clone(), self.kept.clone(), map.machine, map.pid);
-            (ObjectKind::Jit, jit::map_path(map.pid), format!("[JIT] tid {}", map.pid).into(), UserObject::Jit(jit))
+            (
+                ObjectKind::Jit,
+                jit::map_path(map.pid),
+                format!("[JIT] tid {}", map.pid).into(),
+                UserObject::Jit(Box::new(jit)),
+            )
         })
     }
 
@@ -124,7 +139,7 @@ impl UserObjects {
         let create = || {
             let (kind, path, short_name, body) = describe();
             let id = self.context.next_object_id();
-            Arc::new(Object { id, machine, kind, path, short_name, body: Body::User(Box::new(body)), origin: OnceLock::new() })
+            Arc::new(Object { id, machine, kind, path, short_name, body: Body::User(body), origin: OnceLock::new() })
         };
         self.objects.lock().expect("no panic under the lock").entry((machine, key)).or_insert_with(create).clone()
     }
@@ -134,7 +149,8 @@ impl Symbolizer {
     /// What a recording must keep of its processes' files: those of JIT compilers, and the checksums of binaries
     /// that have no build id.
     pub fn kept_user_files(&self) -> Vec<u8> {
-        let mut objects: Vec<_> = self.user.objects.lock().expect("no panic under the lock").values().cloned().collect();
+        let mut objects: Vec<_> =
+            self.user.objects.lock().expect("no panic under the lock").values().cloned().collect();
         objects.sort_by_key(|object| object.id);
         let mut kept = Kept::default();
         for object in objects.iter().filter(|object| object.machine.is_host()) {

@@ -55,7 +55,9 @@ impl FileObject {
     }
 
     fn read_table(&self, found: &Found) -> Option<SymbolTable> {
-        let refuse = |error: objfile::Error| self.gate(Need::Names, None).admit::<()>(found.source, &found.path, Err(error.into()));
+        let refuse = |error: objfile::Error| {
+            self.gate(Need::Names, None).admit::<()>(found.source, &found.path, Err(error.into()))
+        };
         found.elf.symbol_table().map_err(refuse).ok()
     }
 

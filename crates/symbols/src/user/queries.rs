@@ -111,6 +111,7 @@ fn file_notes(object: &Object, file: &FileObject, name: &str) -> Vec<Diagnostic>
     let losses = file.log.losses.lock().expect("no panic under the lock");
     let more = if losses.len() > 1 { format!(", as are {} more", losses.len() - 1) } else { String::new() };
     let loss = losses.first().map(|first| format!("{first}{more}")).or_else(|| info?.as_ref()?.damage());
-    notes.extend(loss.map(|loss| Diagnostic::warning(format!("lines or inlined frames are missing in {name}: {loss}"))));
+    notes
+        .extend(loss.map(|loss| Diagnostic::warning(format!("lines or inlined frames are missing in {name}: {loss}"))));
     notes
 }

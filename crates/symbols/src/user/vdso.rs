@@ -20,7 +20,8 @@ pub(super) fn name(kernel: Option<Arch>, start: RuntimeAddress) -> &'static [u8]
 /// The vDSO of the running kernel, from this process's own memory.
 pub fn own_vdso(host: &dyn Host) -> Option<Bytes> {
     let maps = host.bytes(Path::new("/proc/self/maps")).ok()?;
-    let range = maps.lines().find(|line| line.ends_with(b" [vdso]"))?.fields().next()?.to_str().ok()?;
+    let range =
+        maps.lines().find(|line| line.ends_with(b" [vdso]"))?.fields_with(char::is_whitespace).next()?.to_str().ok()?;
     let (start, end) = range.split_once('-')?;
     let (start, end) = (u64::from_str_radix(start, 16).ok()?, u64::from_str_radix(end, 16).ok()?);
     let mut bytes = vec![0; end.checked_sub(start).filter(|len| *len <= LARGEST)? as usize];

@@ -76,7 +76,13 @@ impl Search {
     pub fn add_dump(&mut self, map: &MapInfo) {
         if self.dumps.len() < MOST_FILES && self.dumps.iter().all(|known| known.recorded_path != map.path) {
             let inode = map.inode.map(|(_, _, inode, _)| inode);
-            self.dumps.push(Wanted { source: Source::JitDump, recorded_path: map.path.into(), inode, found: None, is_tried: false });
+            self.dumps.push(Wanted {
+                source: Source::JitDump,
+                recorded_path: map.path.into(),
+                inode,
+                found: None,
+                is_tried: false,
+            });
         }
     }
 }
@@ -96,7 +102,13 @@ impl JitObject {
             self.read_kept_files();
         }
         let recorded_path = || map_path(self.pid);
-        let map = search.map.get_or_insert_with(|| Wanted { source: Source::PerfMap, recorded_path: recorded_path(), inode: None, found: None, is_tried: false });
+        let map = search.map.get_or_insert_with(|| Wanted {
+            source: Source::PerfMap,
+            recorded_path: recorded_path(),
+            inode: None,
+            found: None,
+            is_tried: false,
+        });
         for wanted in search.dumps.iter_mut().chain([map]).filter(|wanted| is_due || !wanted.is_tried) {
             wanted.is_tried = true;
             if !self.parts.iter().any(|part| part.source == wanted.source && part.path.as_os_str().is_empty()) {
@@ -123,7 +135,9 @@ impl JitObject {
             file.path == wanted.recorded_path && file.inode.zip(wanted.inode).is_none_or(|(one, other)| one == other)
         });
         let (places, from) = match (&wanted.found, captured) {
-            (Some((path, read)), _) if host.metadata(path).is_ok_and(|now| now.len() > *read as u64) => (vec![path.clone()], *read),
+            (Some((path, read)), _) if host.metadata(path).is_ok_and(|now| now.len() > *read as u64) => {
+                (vec![path.clone()], *read)
+            }
             (Some(_), _) => return,
             (None, Some(file)) => (vec![file.local.clone()], 0),
             (None, None) => (self.places(wanted), 0),
@@ -134,7 +148,8 @@ impl JitObject {
                 Some(_) => Proof::Other(Confidence::Verified, "opened while its process ran".into()),
                 None => Proof::Other(Confidence::Inferred, "named after the process".into()),
             };
-            let read = self.admit(wanted.source, &path, host.bytes(&path).map_err(Refusal::from), growth, from, proof)?;
+            let read =
+                self.admit(wanted.source, &path, host.bytes(&path).map_err(Refusal::from), growth, from, proof)?;
             Some((path, read))
         });
         wanted.found = found.or(wanted.found.take());
@@ -157,13 +172,25 @@ impl JitObject {
         let read = |name: &str| self.context.host.bytes(Path::new(&format!("/proc/{}/{name}", self.pid))).ok();
         let memory = self.memory.get()?.0;
         let holds_memory = |line: &[u8]| {
-            let mut bounds = line.fields().next()?.split_str("-").map(|it| u64::from_str_radix(it.to_str().ok()?, 16).ok());
+            let mut bounds = line
+                .fields_with(char::is_whitespace)
+                .next()?
+                .split_str("-")
+                .map(|it| u64::from_str_radix(it.to_str().ok()?, 16).ok());
             (bounds.next()??..bounds.next()??).contains(&memory).then_some(())
         };
         if !self.context.recorded.live {
             read("maps")?.lines().find_map(holds_memory)?;
         }
-        read("status")?.lines().find(|line| line.starts_with(b"NSpid:"))?.fields().last()?.to_str().ok()?.parse().ok()
+        read("status")?
+            .lines()
+            .find(|line| line.starts_with(b"NSpid:"))?
+            .fields_with(char::is_whitespace)
+            .last()?
+            .to_str()
+            .ok()?
+            .parse()
+            .ok()
     }
 
     /// Adds what the file holds from `from` on, and returns how far that reached.
@@ -177,7 +204,8 @@ impl JitObject {
         proof: Proof,
     ) -> Option<usize> {
         let recorded = &self.context.recorded;
-        let gate = Gate { host: &*self.context.host, log: &self.log, need: Need::Names, build_id: None, arch: recorded.arch };
+        let gate =
+            Gate { host: &*self.context.host, log: &self.log, need: Need::Names, build_id: None, arch: recorded.arch };
         let offer = bytes.and_then(|bytes| {
             if source == Source::PerfMap {
                 // A last line without its end is still being written.
@@ -185,7 +213,8 @@ impl JitObject {
                 let code = JitCode::parse_map(bytes.slice(from..end).unwrap_or_default(), growth);
                 return Ok(Offer { value: (code, !growth.is_empty() || recorded.live, end), proof });
             }
-            let code = JitCode::parse_dump_from(bytes, from).map_err(|error| Refusal::new(Fault::Damaged, error.to_string()))?;
+            let code = JitCode::parse_dump_from(bytes, from)
+                .map_err(|error| Refusal::new(Fault::Damaged, error.to_string()))?;
             let is_dated = recorded.monotonic_clock && code.header().is_some_and(|header| !header.uses_cycle_counter);
             let end = code.read_up_to();
             Ok(Offer { value: (code, is_dated, end), proof })

@@ -24,12 +24,14 @@ pub fn is_jit_memory(path: &[u8]) -> bool {
     const ANONYMOUS: [&str; 7] = ["//anon", "/dev/zero", "/anon_hugepage", "/SYSV", "[heap]", "[stack", "[anon"];
     // .NET and others map a memory file twice, once to write and once to run. Other memory files are programs.
     let is_twice_mapped = |name: &[u8]| ["doublemapper", "jit", "JIT"].iter().any(|part| name.contains_str(part));
-    ANONYMOUS.iter().any(|prefix| path.starts_with_str(prefix)) || path.strip_prefix(b"/memfd:").is_some_and(is_twice_mapped)
+    ANONYMOUS.iter().any(|prefix| path.starts_with_str(prefix))
+        || path.strip_prefix(b"/memfd:").is_some_and(is_twice_mapped)
 }
 
 /// Whether a path is that of a jitdump, which a compiler maps so that its name gets into the recording.
 pub fn is_jitdump(path: &[u8]) -> bool {
-    let number = base_name(without_deleted_mark(path)).strip_prefix(b"jit-").and_then(|rest| rest.strip_suffix(b".dump"));
+    let number =
+        base_name(without_deleted_mark(path)).strip_prefix(b"jit-").and_then(|rest| rest.strip_suffix(b".dump"));
     number.is_some_and(|number| number.first().is_some_and(u8::is_ascii_digit))
 }
 
@@ -108,13 +110,19 @@ impl JitObject {
 
     pub(super) fn side_notes(&self, name: &str) -> Vec<Diagnostic> {
         let damage = self.parts.iter().filter(|_| !self.context.recorded.live).filter_map(|part| {
-            Some(Diagnostic::warning(format!("names may be missing in {name}: {}: {}", part.title(), part.code.damage()?)))
+            Some(Diagnostic::warning(format!(
+                "names may be missing in {name}: {}: {}",
+                part.title(),
+                part.code.damage()?
+            )))
         });
         let undated = |source| self.parts.iter().any(|part| part.source == source && !part.is_dated);
         let reused = format!("{name} reused addresses for other functions");
         let ambiguity = if undated(Source::JitDump) {
-            Diagnostic::warning(format!("{reused}, and its jitdump has another clock than the recording, so these have no names"))
-                .with_remedy("record with -k mono")
+            Diagnostic::warning(format!(
+                "{reused}, and its jitdump has another clock than the recording, so these have no names"
+            ))
+            .with_remedy("record with -k mono")
         } else {
             Diagnostic::warning(format!("{reused}, and its perf map has no times, so these bear the name written last"))
                 .with_remedy("record with ferf, or make the program write a jitdump")
@@ -174,7 +182,8 @@ impl Contents for JitObject {
     }
 
     fn trail(&self) -> Trail {
-        let remedy = "make the program describe its code (node --perf-prof, python -X perf, java -XX:+DumpPerfMapAtExit)";
+        let remedy =
+            "make the program describe its code (node --perf-prof, python -X perf, java -XX:+DumpPerfMapAtExit)";
         self.log.trail(self.parts.iter().next().is_none().then(|| remedy.into()))
     }
 }
