@@ -17,6 +17,9 @@ const OBJECT: u64 = 2;
 const KEPT_USER_FILES: u64 = 3;
 const KERNEL_CODE: u64 = 4;
 
+/// The time of an object that no record maps.
+pub(crate) const NO_MAP: u64 = u64::MAX;
+
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum EmbeddedError {
     #[error("it has version {0}, and this ferf reads version {VERSION}")]
@@ -89,6 +92,31 @@ pub(crate) struct Embedded {
 }
 
 impl Embedded {
+    /// The names of the object that a map at `start` first showed at `time`. A user file is known by its build id
+    /// alone, since its positions are offsets in it.
+    pub fn find(
+        &self,
+        machine: MachineId,
+        path: &[u8],
+        id: Option<BuildId>,
+        start: u64,
+        time: u64,
+    ) -> Option<Arc<Carried>> {
+        let is_it = |object: &&Arc<Carried>| {
+            let same_map = object.mapped.start == start && object.time == time;
+            match object.build_id.zip(id) {
+                Some((own, id)) => own.matches(&id) && (!object.in_kernel || object.mapped.start == start),
+                None => same_map,
+            }
+        };
+        self.objects.iter().filter(|object| object.machine == machine && object.path == path).find(is_it).cloned()
+    }
+
+    /// Kernel code that no record maps, and that `record` found in kallsyms.
+    pub fn unmapped_object(&self, machine: MachineId, address: u64) -> Option<&Arc<Carried>> {
+        self.objects.iter().find(|it| it.machine == machine && it.time == NO_MAP && it.mapped.contains(&address))
+    }
+
     pub fn encode(&self) -> Vec<u8> {
         let mut section = Sink::default();
         section.number(VERSION);

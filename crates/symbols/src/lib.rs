@@ -1,6 +1,7 @@
 //! Decides which source names an object, and keeps the evidence.
 
 pub mod cache;
+mod carry;
 mod context;
 mod embedded;
 mod explain;
@@ -13,6 +14,7 @@ mod symbolizer;
 mod trail;
 pub mod user;
 
+pub use carry::{Carry, ListedBuildId};
 pub use embedded::{KernelCode, Placement};
 pub use explain::ObjectUsage;
 pub use host::{Host, LocalHost};

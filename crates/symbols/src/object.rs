@@ -10,10 +10,10 @@ use base::{Arch, BuildId, Endian, LinkAddress, MachineId};
 use bstr::{BStr, BString};
 pub use objfile::dwarf::SourceFrame;
 
-use crate::embedded::Carried;
+use crate::embedded::{Carried, CarriedFunction};
 use crate::kernel::KernelObject;
 use crate::user::UserObject;
-use crate::{Source, Trail};
+use crate::{Candidate, Confidence, Need, Source, Trail, Verdict};
 
 /// The key of an instruction in an object: a file offset for user files, else the runtime address.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -77,6 +77,16 @@ pub(crate) trait Contents: Send + Sync {
     fn source_frames(&self, position: Position) -> Vec<SourceFrame>;
     fn code(&self, range: Range<Position>, time: u64) -> Option<Code>;
     fn trail(&self) -> Trail;
+
+    /// Whether the user named a file for it, which is then asked before the names in the recording.
+    fn overrides_carried(&self) -> bool {
+        false
+    }
+
+    /// The path in its map, where that is not the one that is shown.
+    fn recorded_path(&self) -> Option<&[u8]> {
+        None
+    }
 }
 
 pub(crate) enum Body {
@@ -106,8 +116,12 @@ impl Object {
     fn contents(&self) -> &dyn Contents {
         match &self.body {
             Body::User(user) => user.contents(),
-            Body::Kernel(kernel) => kernel,
+            Body::Kernel(kernel) => &**kernel,
         }
+    }
+
+    fn carried(&self) -> Option<&Carried> {
+        self.origin.get()?.carried.as_deref()
     }
 
     /// Dense, from 0.
@@ -133,6 +147,11 @@ impl Object {
         &self.path
     }
 
+    /// As in its map, and in the table of build ids.
+    pub fn recorded_path(&self) -> &[u8] {
+        self.contents().recorded_path().unwrap_or(&self.path)
+    }
+
     /// As `report` prints it.
     pub fn short_name(&self) -> &[u8] {
         &self.short_name
@@ -144,12 +163,16 @@ impl Object {
     }
 
     pub fn function_at(&self, position: Position, time: u64) -> Option<Function<'_>> {
-        self.contents().function_at(position, time)
+        let (carried, found) =
+            (|| self.carried()?.function_at(position), || self.contents().function_at(position, time));
+        if self.contents().overrides_carried() { found().or_else(carried) } else { carried().or_else(found) }
     }
 
     /// Every known function, aliases included.
     pub fn functions(&self) -> Vec<Function<'_>> {
-        self.contents().functions()
+        let found = self.contents().functions();
+        let carried = self.carried().filter(|_| found.is_empty());
+        carried.map_or(found, |carried| carried.functions.iter().map(CarriedFunction::as_function).collect())
     }
 
     pub fn link_address(&self, position: Position) -> Option<LinkAddress> {
@@ -168,7 +191,15 @@ impl Object {
 
     /// Every candidate that was tried so far, with its verdict.
     pub fn trail(&self) -> Trail {
-        self.contents().trail()
+        let mut trail = self.contents().trail();
+        if self.carried().is_some() {
+            let verdict = Verdict::Accepted { confidence: Confidence::Verified, evidence: "made by `record`".into() };
+            let at = if self.contents().overrides_carried() { trail.candidates.len() } else { 0 };
+            trail
+                .candidates
+                .insert(at, Candidate { need: Need::Names, source: Source::Embedded, path: PathBuf::new(), verdict });
+        }
+        trail
     }
 }
 

@@ -8,6 +8,7 @@ use std::time::SystemTime;
 use base::Arch;
 use bstr::BString;
 
+use crate::kernel::LoadedModule;
 use crate::user::{CapturedFile, Debuginfod};
 
 #[derive(Clone, Debug)]
@@ -24,6 +25,8 @@ pub struct Options {
     pub demangle: bool,
     pub debuginfod: Option<Debuginfod>,
     pub captured: Vec<CapturedFile>,
+    /// Modules that came and went while `record` ran.
+    pub loaded_modules: Vec<LoadedModule>,
     pub guest_kallsyms: Option<PathBuf>,
     pub guest_modules: Option<PathBuf>,
     pub guest_vmlinux: Option<PathBuf>,
@@ -43,6 +46,7 @@ impl Default for Options {
             demangle: true,
             debuginfod: None,
             captured: Vec::new(),
+            loaded_modules: Vec::new(),
             guest_kallsyms: None,
             guest_modules: None,
             guest_vmlinux: None,

@@ -9,6 +9,7 @@ use base::{BuildId, Diagnostic, MachineId, RuntimeAddress};
 
 use crate::context::Context;
 use crate::kernel::Kernels;
+use crate::object::Origin;
 use crate::user::UserObjects;
 use crate::{Host, Object, ObjectUsage, Options, Position, Recorded};
 
@@ -93,7 +94,14 @@ impl Symbolizer {
 
     /// Maps of one file share an object, whatever their process.
     pub fn user_map(&self, map: &MapInfo<'_>) -> Placed {
-        self.user.map(map)
+        let placed = self.user.map(map);
+        let object = &placed.object;
+        object.origin.get_or_init(|| {
+            let carried =
+                self.context.embedded.find(map.machine, object.path(), object.build_id(), map.start.0, map.time);
+            Origin { mapped: map.start.0..map.end().0, time: map.time, carried }
+        });
+        placed
     }
 
     /// The kernel proper, a module or an entry trampoline. `None` for a record that maps nothing.
@@ -118,6 +126,6 @@ impl Symbolizer {
 
     /// What the user should know about the names of these objects; with `verbose`, every candidate and its verdict.
     pub fn diagnostics(&self, usage: &[ObjectUsage], verbose: bool) -> Vec<Diagnostic> {
-        crate::explain::diagnostics(usage, verbose)
+        crate::explain::diagnostics(&self.context, usage, verbose)
     }
 }

@@ -34,10 +34,15 @@ pub fn release_in_header(image: &[u8]) -> Option<&[u8]> {
     first_word(image.get(0x200 + usize::from(Endian::Little.u16_at(image, 0x20e)?)..)?)
 }
 
+/// Whether [`to_vmlinux`] made this file.
+pub fn is_rebuilt(vmlinux: &Elf) -> bool {
+    vmlinux.section(RELEASE_SECTION).is_some()
+}
+
 /// The release of a vmlinux, real or made by [`to_vmlinux`].
 pub fn release_of(vmlinux: &Elf) -> Option<Vec<u8>> {
     if let Ok(Some(release)) = vmlinux.data_of(RELEASE_SECTION) {
-        return Some(release.to_vec());
+        return (!release.is_empty()).then(|| release.to_vec());
     }
     Some(release_in_banner(&vmlinux.data_of(".rodata").ok()??)?.to_vec())
 }
@@ -116,9 +121,7 @@ fn rebuild(bytes: &Bytes, elf: Option<&Elf>, arch: Arch, table: BuiltIn) -> Resu
     if let Some(id) = elf.and_then(Elf::build_id).or_else(|| build_id_in_image(bytes, table.endian)) {
         writer.build_id(id);
     }
-    if let Some(release) = release_in_banner(bytes) {
-        writer.section(NewSection::data(RELEASE_SECTION, release.to_vec()));
-    }
+    writer.section(NewSection::data(RELEASE_SECTION, release_in_banner(bytes).unwrap_or_default().to_vec()));
     Ok(writer.finish())
 }
 

@@ -115,7 +115,7 @@ fn names_after<'a>(image: &'a [u8], count_at: usize, tokens: &Tokens<'_>) -> Opt
         (rest.len() < 8).then_some(names)
     };
     let plausible =
-        |at: &usize| number(*at) == Some(0) && number(at + 4).is_some_and(|next| next >= 512 && next < 1 << 18);
+        |at: &usize| number(*at) == Some(0) && number(at + 4).is_some_and(|next| (512..1 << 18).contains(&next));
     [(0, 4), (0, 8), (3 * count, 4), (3 * count, 8)].iter().find_map(|&(between, align)| {
         let before_tokens = between.next_multiple_of(align) + markers_len.next_multiple_of(align);
         walk(count_at + align, tokens.start.checked_sub(before_tokens).filter(plausible)?)

@@ -146,6 +146,21 @@ impl Elf {
         builder
     }
 
+    /// Whether an arm kernel or module is built of Thumb code, which it is wholly or not at all. Its functions then
+    /// have the Thumb bit, or in a table that has lost it, are aligned to two bytes only.
+    pub fn is_thumb_kernel(&self) -> bool {
+        let symbols = self.symtab().ok().flatten().filter(|_| self.arch() == Some(base::Arch::Arm));
+        let in_code = |symbol: &RawSymbol| {
+            let section = symbol.section_index().and_then(|index| self.sections.get(index));
+            section.is_some_and(|it| {
+                it.is_code() && (symbol.is_function() || (it.address..it.end()).contains(&symbol.value))
+            })
+        };
+        let values: Vec<u64> =
+            symbols.iter().flat_map(SymbolSection::iter).filter(in_code).map(|it| it.value).collect();
+        values.iter().filter(|value| *value % 4 != 0).count() * 20 > values.len()
+    }
+
     /// A symbol's link address: without the Thumb bit, and in a relocatable file with its section's address.
     pub fn symbol_address(&self, symbol: &RawSymbol) -> u64 {
         let thumb = symbol.is_function() && self.arch().is_some_and(|arch| arch.traits().thumb_bit);

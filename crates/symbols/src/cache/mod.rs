@@ -1,10 +1,28 @@
 //! The build-id cache, in the layout of perf's `~/.debug`.
 //!
-//! An entry is the folder `PATH/BUILD-ID`, with a link to it at `.build-id/XX/REST`.
+//! An entry is the folder `PATH/BUILD-ID`, with a link to it at `.build-id/XX/REST`. Files are copied, never linked,
+//! so overwriting the original changes nothing; they appear whole or not at all; and they are checked when used.
 
-use std::path::{Path, PathBuf};
+mod upkeep;
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io::{self, Seek, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Component, Path, PathBuf};
+use std::time::SystemTime;
 
 use base::BuildId;
+use base::file::{Bytes, open_regular};
+use objfile::elf::Elf;
+pub use upkeep::Entry;
+
+use crate::kernel::KERNEL_NAME;
+
+const LINKS: &str = ".build-id";
+const KCORES: &str = "[kernel.kcore]";
+/// Files and folders that are still being written start with this.
+const UNFINISHED: &str = ".ferf-";
 
 /// The files that an entry may hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -13,17 +31,66 @@ pub enum EntryKind {
     Debug,
     Vdso,
     Kallsyms,
+    /// The vmlinux that ferf made of a boot image.
+    Image,
 }
 
 impl EntryKind {
+    pub const ALL: [EntryKind; 5] =
+        [EntryKind::Elf, EntryKind::Debug, EntryKind::Vdso, EntryKind::Kallsyms, EntryKind::Image];
+
     pub fn file_name(self) -> &'static str {
         match self {
             EntryKind::Elf => "elf",
             EntryKind::Debug => "debug",
             EntryKind::Vdso => "vdso",
             EntryKind::Kallsyms => "kallsyms",
+            EntryKind::Image => "image",
         }
     }
+
+    /// These are found by the kernel's name, since the link may lead to a vmlinux.
+    fn is_filed_under_kernel(self) -> bool {
+        matches!(self, EntryKind::Kallsyms | EntryKind::Image)
+    }
+}
+
+/// Where distributions put the debug file of a build.
+pub fn debug_file_by_id(id: &BuildId) -> String {
+    let hex = id.to_string();
+    format!("/usr/lib/debug/.build-id/{}/{}.debug", &hex[..2], &hex[2..])
+}
+
+/// The build id of the ELF file at `path`, if it is whole.
+pub fn build_id_of(path: &Path) -> io::Result<BuildId> {
+    build_id_in(&open_regular(path)?)
+}
+
+fn build_id_in(file: &File) -> io::Result<BuildId> {
+    Elf::parse(Bytes::map(file)?)
+        .map_err(io::Error::other)?
+        .build_id()
+        .ok_or_else(|| io::Error::other("it has no build id"))
+}
+
+/// Only its owner can read the file, since kernel addresses are a secret.
+pub(crate) fn write_atomically(path: &Path, content: &[u8]) -> io::Result<()> {
+    fill_atomically(path, |file| file.write_all(content))
+}
+
+fn fill_atomically(path: &Path, fill: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<()> {
+    let folder = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
+    fs::create_dir_all(folder)?;
+    let mut file = tempfile::Builder::new().prefix(UNFINISHED).tempfile_in(folder)?;
+    fill(file.as_file_mut())?;
+    file.persist(path).map(drop).map_err(|error| error.error)
+}
+
+/// A recorded path as a relative one that cannot leave the cache, or meet its links.
+fn confined(path: &[u8]) -> PathBuf {
+    let is_name = |part: &Component| matches!(part, Component::Normal(name) if *name != LINKS);
+    let confined: PathBuf = Path::new(OsStr::from_bytes(path)).components().filter(is_name).collect();
+    if confined.as_os_str().is_empty() { "[unknown]".into() } else { confined }
 }
 
 #[derive(Clone, Debug)]
@@ -40,16 +107,107 @@ impl Cache {
         &self.root
     }
 
-    fn link(&self, id: &BuildId) -> PathBuf {
+    /// Relative to the root.
+    pub(crate) fn link_name(id: &BuildId) -> PathBuf {
         let hex = id.to_string();
-        self.root.join(".build-id").join(&hex[..2]).join(&hex[2..])
+        Path::new(LINKS).join(&hex[..2]).join(&hex[2..])
+    }
+
+    /// Relative to the root.
+    pub(crate) fn folder_name(path: &[u8], id: &BuildId) -> PathBuf {
+        confined(path).join(id.to_string())
+    }
+
+    fn link(&self, id: &BuildId) -> PathBuf {
+        self.root.join(Self::link_name(id))
     }
 
     /// Where the file lies, if there is one. Its content is checked by whoever uses it.
     pub fn find(&self, id: &BuildId, kind: EntryKind) -> Option<PathBuf> {
+        let under_kernel = self.root.join(Self::folder_name(KERNEL_NAME.as_bytes(), id));
+        let folders = kind.is_filed_under_kernel().then(|| under_kernel.clone()).into_iter().chain([self.link(id)]);
+        // Before perf 4.8 an entry was the file itself.
+        let old = match kind {
+            EntryKind::Kallsyms => Some(under_kernel),
+            EntryKind::Elf if !under_kernel.is_file() => Some(self.link(id)),
+            _ => None,
+        };
+        folders.map(|folder| folder.join(kind.file_name())).chain(old).find(|path| path.is_file())
+    }
+
+    /// As `find`, for an ELF file that is whole and has that build id.
+    pub fn find_valid(&self, id: &BuildId, kind: EntryKind) -> Option<PathBuf> {
+        self.find(id, kind).filter(|path| build_id_of(path).is_ok_and(|own| own.matches(id)))
+    }
+
+    /// Copies an ELF file, which the recorded machine had at `path`, unless a good copy is there.
+    pub fn add_file(&self, path: &[u8], id: &BuildId, kind: EntryKind, mut file: &File) -> io::Result<PathBuf> {
+        if let Some(present) = self.find_valid(id, kind) {
+            return Ok(present);
+        }
+        self.add(path, id, kind, |copy| {
+            file.rewind()?;
+            io::copy(&mut file, copy)?;
+            // The original may have been rewritten while it was copied.
+            if !build_id_in(copy)?.matches(id) {
+                return Err(io::Error::other(format!("its build id is no longer {id}")));
+            }
+            use std::os::unix::fs::PermissionsExt;
+            copy.set_permissions(fs::Permissions::from_mode(file.metadata()?.permissions().mode() & 0o755 | 0o600))
+        })
+    }
+
+    /// Replaces what is there.
+    pub fn add_bytes(&self, path: &[u8], id: &BuildId, kind: EntryKind, content: &[u8]) -> io::Result<PathBuf> {
+        self.add(path, id, kind, |file| file.write_all(content))
+    }
+
+    fn add(
+        &self,
+        path: &[u8],
+        id: &BuildId,
+        kind: EntryKind,
+        fill: impl FnOnce(&mut File) -> io::Result<()>,
+    ) -> io::Result<PathBuf> {
         let link = self.link(id);
-        // Before perf 4.8 the link led to the file itself.
-        let old = (kind != EntryKind::Debug).then(|| link.clone());
-        [Some(link.join(kind.file_name())), old].into_iter().flatten().find(|path| path.is_file())
+        let leads_to_kernel = fs::read_link(&link).is_ok_and(|target| target.iter().any(|part| part == KERNEL_NAME));
+        // A build has one link, so its files share one folder, whatever their paths.
+        let shares = link.is_dir() && !kind.is_filed_under_kernel() && !leads_to_kernel;
+        let name = Self::folder_name(path, id);
+        let folder = if shares { link.clone() } else { self.root.join(&name) };
+        if folder.is_file() {
+            fs::remove_file(&folder)?;
+        }
+        let stored = folder.join(kind.file_name());
+        fill_atomically(&stored, fill)?;
+        if !shares && (!link.is_dir() || !kind.is_filed_under_kernel()) {
+            let links = link.parent().ok_or(io::ErrorKind::InvalidInput)?;
+            fs::create_dir_all(links)?;
+            let target = Path::new("../..").join(name);
+            let new = tempfile::Builder::new()
+                .prefix(UNFINISHED)
+                .make_in(links, |at| std::os::unix::fs::symlink(&target, at));
+            new?.persist(&link).map_err(|error| error.error)?;
+        }
+        Ok(stored)
+    }
+
+    /// The folders that each hold a `kcore`, a `kallsyms` and a `modules` of this kernel, the newest first.
+    pub fn saved_kcores(&self, id: &BuildId) -> Vec<PathBuf> {
+        let mut folders = upkeep::children(&self.root.join(KCORES).join(id.to_string()));
+        folders.reverse();
+        folders
+    }
+
+    /// A new folder for a copy of kcore, which appears once `fill` has succeeded.
+    pub(crate) fn add_kcore(&self, id: &BuildId, fill: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<PathBuf> {
+        let parent = self.root.join(KCORES).join(id.to_string());
+        fs::create_dir_all(&parent)?;
+        let unfinished = tempfile::Builder::new().prefix(UNFINISHED).tempdir_in(&parent)?;
+        fill(unfinished.path())?;
+        let now = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+        let folder = parent.join(format!("{:020}", now.as_nanos()));
+        fs::rename(unfinished.path(), &folder)?;
+        Ok(folder)
     }
 }

@@ -60,6 +60,7 @@ impl SymbolFlags {
             other_caches: Vec::new(),
             debuginfod: crate::debuginfod::from_environment(),
             captured: Vec::new(),
+            loaded_modules: Vec::new(),
             demangle: !self.no_demangle,
             guest_kallsyms: self.guestkallsyms.clone(),
             guest_modules: self.guestmodules.clone(),

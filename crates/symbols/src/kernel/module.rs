@@ -1,0 +1,251 @@
+//! One load of one module. It is placed on its own: modules move even where the kernel does not.
+
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+
+use base::{Arch, BuildId, LinkAddress};
+use objfile::dwarf::DebugInfo;
+use objfile::kallsyms::{ModuleLine, ModuleSymbols};
+use objfile::module::PlacedModule;
+use objfile::{Symbol, SymbolTable, SymbolTableBuilder};
+
+use super::PAGE;
+use super::lists::List;
+use super::machine::{Facts, Kernel, ListSlot, ModuleMap};
+use crate::gate::{Gate, Log, Offer, Proof};
+use crate::object::Contents;
+use crate::{Code, Confidence, Fault, Function, Need, Position, Refusal, Source, SourceFrame, Trail};
+
+/// The largest page of any architecture.
+const LARGE_PAGE: u64 = 64 << 10;
+/// What ppc64 puts before a module's first function.
+const MAX_LEAD: u64 = 64;
+
+pub(super) struct Module {
+    pub kernel: Arc<Kernel>,
+    pub map: ModuleMap,
+    pub log: Log,
+    listed: OnceLock<Option<SymbolTable>>,
+    named_file: OnceLock<Option<(PathBuf, PlacedModule)>>,
+    code_file: OnceLock<Option<(PathBuf, PlacedModule)>>,
+    lines: OnceLock<Option<DebugInfo>>,
+}
+
+impl Module {
+    pub fn new(kernel: Arc<Kernel>, map: ModuleMap) -> Module {
+        let (log, listed, named_file, code_file, lines) = Default::default();
+        Module { kernel, map, log, listed, named_file, code_file, lines }
+    }
+
+    pub fn gate(&self, need: Need) -> Gate<'_> {
+        Gate { build_id: self.build_id(), ..self.kernel.gate(&self.log, need) }
+    }
+
+    fn named_file(&self) -> Option<&PlacedModule> {
+        let has_names =
+            |module: &PlacedModule| if module.table().is_empty() { Err("it has no symbols") } else { Ok(()) };
+        self.named_file.get_or_init(|| self.find_file(Need::Names, has_names)).as_ref().map(|(_, module)| module)
+    }
+
+    fn listed(&self) -> Option<&SymbolTable> {
+        let load = || {
+            let gate = self.gate(Need::Names);
+            let loaded = self.kernel.context.options.loaded_modules.iter().filter(|_| self.kernel.machine.is_host());
+            let mut seen = loaded.filter(|seen| seen.symbols.name == self.map.name && seen.build_id == self.build_id());
+            if let Some(seen) = seen.find(|seen| seen.symbols.code().all(|it| self.map.range.contains(&it.address))) {
+                let proof = Proof::Other(Confidence::Verified, "read while the module was loaded".into());
+                let offer = Offer { value: self.table(&seen.symbols, 0), proof };
+                return gate.admit(Source::Kallsyms, super::lists::LIVE_KALLSYMS.as_ref(), Ok(offer));
+            }
+            let mut lists = self.kernel.lists().iter().filter(|slot| slot.source == Source::Kallsyms);
+            lists.find_map(|slot| gate.admit(slot.source, &slot.path, self.offer_of_list(slot)))
+        };
+        self.listed.get_or_init(load).as_ref()
+    }
+
+    fn offer_of_list(&self, slot: &ListSlot) -> Result<Offer<SymbolTable>, Refusal> {
+        let judged = self.kernel.list(slot).as_ref().map_err(Refusal::clone)?;
+        let (list, facts) = (&judged.value, self.kernel.facts().clone());
+        let symbols = list.kallsyms.module(&self.map.name).filter(|symbols| symbols.code().next().is_some());
+        let symbols = symbols.ok_or_else(|| Refusal::new(Fault::Lacking, "the module is not in it"))?;
+        if may_end_in(&facts, list, symbols) {
+            return Err(Refusal::new(Fault::Damaged, "it may be cut off in the middle of this module"));
+        }
+        let listed_id = slot.build_id_of(&*self.kernel.context.host, Some(&self.map.name));
+        let proven = self.build_id().and(listed_id).map(|id| self.gate(Need::Names).judge(Proof::BuildId(Some(id))));
+        let proven = proven.transpose()?;
+        if proven.is_none() && fits_list(&facts, &self.map, list) == Some(false) {
+            return Err(Refusal::new(Fault::Mismatch, "the module in it has a different size"));
+        }
+        let line = line_of(list, symbols);
+        let shift = self.shift(symbols, line).filter(|&shift| lies_in(&self.map, symbols, shift));
+        // A module that moved is another load, and anyone may have rebuilt one that is not the kernel's own.
+        let is_known = |shift: &u64| *shift == 0 || proven.is_some() || line.is_some() || self.map.is_in_tree();
+        let shift = shift.filter(is_known).ok_or_else(|| {
+            let remedy =
+                "put the /proc/modules of that boot beside it as `modules`, or pass --symfs with the module's file";
+            Refusal::new(Fault::Unplaced, "the module lies elsewhere in it").with_remedy(remedy)
+        })?;
+        let (confidence, evidence) = proven.unwrap_or_else(|| {
+            let evidence = if shift == 0 {
+                "the module lies at its recorded address"
+            } else {
+                "the module fits its recorded size"
+            };
+            (judged.confidence.min(Confidence::Inferred), evidence.into())
+        });
+        Ok(Offer { value: self.table(symbols, shift), proof: Proof::Other(confidence, evidence) })
+    }
+
+    /// Recorded address minus listed address.
+    fn shift(&self, symbols: &ModuleSymbols, line: Option<&ModuleLine>) -> Option<u64> {
+        let (start, first) = (self.map.range.start, symbols.code().next()?.address);
+        let lead = first.wrapping_sub(start) % PAGE;
+        match line {
+            // On s390x the map starts at `.text`, and /proc/modules gives the GOT and the PLT before it.
+            Some(line) if self.kernel.arch() != Some(Arch::S390x) && start.is_multiple_of(PAGE) => {
+                Some(start.wrapping_sub(line.address))
+            }
+            // Otherwise the first function has to be at the start. In a page of 64 KiB that is less likely by chance.
+            _ if lead == 0
+                || (lead <= MAX_LEAD && (first % LARGE_PAGE == lead || first.wrapping_sub(start) == lead)) =>
+            {
+                Some(start.wrapping_sub(first - lead))
+            }
+            _ => (first.wrapping_sub(start) < PAGE).then_some(0),
+        }
+    }
+
+    fn table(&self, symbols: &ModuleSymbols, shift: u64) -> SymbolTable {
+        let mut table = SymbolTableBuilder::default();
+        // Since 6.4 the size in /proc/modules also counts data that lies elsewhere, so the map may hold foreign code.
+        let last = symbols.code().next_back().map_or(0, |symbol| symbol.address.wrapping_add(shift));
+        let end = (last | (PAGE - 1)).saturating_add(1 + PAGE).min(self.map.range.end);
+        for symbol in &symbols.symbols {
+            let address = symbol.address.wrapping_add(shift);
+            // For the same reason data is only where the list has it if the module has not moved.
+            if symbol.is_code || (self.map.range.contains(&address) && (shift == 0 || address < end)) {
+                let end = if symbol.is_code { end } else { self.map.range.end };
+                table.push(address, 0, end, symbol.binding, &symbol.name);
+            }
+        }
+        table.finish()
+    }
+}
+
+/// The module's line of /proc/modules, if it is of the same load as the symbols.
+fn line_of<'a>(list: &'a List, symbols: &ModuleSymbols) -> Option<&'a ModuleLine> {
+    let line = list.modules.iter().find(|line| line.name == symbols.name)?;
+    let first = symbols.code().next()?.address;
+    // A stale line may still enclose the symbols, but it does not start where they do.
+    let starts_there = first.checked_sub(line.address)? < PAGE || !first.is_multiple_of(PAGE);
+    (starts_there && symbols.code().all(|it| it.address.wrapping_sub(line.address) < line.size)).then_some(line)
+}
+
+/// Old versions of perf end a map one byte early.
+fn lies_in(map: &ModuleMap, symbols: &ModuleSymbols, shift: u64) -> bool {
+    let inside = |address: u64| (map.range.start..=map.range.end).contains(&address.wrapping_add(shift));
+    symbols.code().all(|symbol| inside(symbol.address))
+}
+
+/// Whether the list's module can be the recorded one, by their sizes. `None` if it is not in the list.
+pub(super) fn fits_list(facts: &Facts, map: &ModuleMap, list: &List) -> Option<bool> {
+    let symbols = list.kallsyms.module(&map.name)?;
+    let len = map.range.end - map.range.start;
+    let span = symbols.code().next_back()?.address - symbols.code().next()?.address;
+    // A map that ends at the next one was cut short, or stretched by a perf that knew no sizes.
+    let meets_next = facts.modules.iter().any(|next| next.range.start.wrapping_sub(map.range.end) <= 1);
+    let has_size = !meets_next && map.range.start.is_multiple_of(PAGE) && map.range.end != u64::MAX;
+    let same_size = line_of(list, symbols).is_none_or(|line| !has_size || line.size.abs_diff(len) < PAGE);
+    Some(span <= len && same_size)
+}
+
+/// A module's symbols are in no order, so a list that stops among them has holes. It may have, if this module is its
+/// last and it lacks modules that were loaded.
+fn may_end_in(facts: &Facts, list: &List, symbols: &ModuleSymbols) -> bool {
+    let is_last = list.kallsyms.modules.last().is_some_and(|last| last.name == symbols.name);
+    let lacks = |name: &[u8]| list.kallsyms.module(name).is_none();
+    let lacks_later = match list.modules.iter().position(|line| line.name == symbols.name) {
+        Some(own) => list.modules[own..].iter().any(|line| lacks(&line.name)),
+        None => facts.modules.iter().any(|map| lacks(&map.name)),
+    };
+    is_last && list.kallsyms.in_order && (list.kallsyms.ends_in_mid_line || lacks_later)
+}
+
+fn function(symbol: Symbol<'_>) -> Function<'_> {
+    Function { start: Position(symbol.start), size: symbol.size, name: symbol.name }
+}
+
+impl Contents for Module {
+    fn build_id(&self) -> Option<BuildId> {
+        self.map.build_id.or_else(|| Some(self.kernel.facts().listed_modules.get(&self.map.name)?.1))
+    }
+
+    fn recorded_path(&self) -> Option<&[u8]> {
+        Some(&self.map.path)
+    }
+
+    /// A file with the right build id is surer than a list, and a list is surer than a file without one.
+    fn function_at(&self, Position(address): Position, _: u64) -> Option<Function<'_>> {
+        let in_file = || self.named_file()?.find(address);
+        let in_list = || self.listed()?.find(address);
+        if self.build_id().is_some() { in_file().or_else(in_list) } else { in_list().or_else(in_file) }.map(function)
+    }
+
+    fn functions(&self) -> Vec<Function<'_>> {
+        let of_file = || Some(self.named_file()?.table());
+        let table = if self.build_id().is_some() {
+            of_file().or_else(|| self.listed())
+        } else {
+            self.listed().or_else(of_file)
+        };
+        table.iter().flat_map(|table| table.iter()).map(function).collect()
+    }
+
+    fn link_address(&self, Position(address): Position) -> Option<LinkAddress> {
+        self.named_file()?.link_address(address)
+    }
+
+    fn source_frames(&self, Position(address): Position) -> Vec<SourceFrame> {
+        let load = || {
+            let has_lines =
+                |module: &PlacedModule| module.elf.has_dwarf().then_some(()).ok_or("it has no debug information");
+            let (_, module) = self.find_file(Need::Lines, has_lines)?;
+            DebugInfo::relocated(module.elf.clone(), module.section_addresses())
+        };
+        self.lines.get_or_init(load).as_ref().map(|lines| lines.frames(LinkAddress(address))).unwrap_or_default()
+    }
+
+    fn code(&self, range: Range<Position>, _: u64) -> Option<Code> {
+        let range = range.start.0..range.end.0;
+        let has_code = |module: &PlacedModule| {
+            let has_bytes = module.elf.sections.iter().any(|it| it.is_code() && it.has_bytes() && it.size > 0);
+            has_bytes.then_some(()).ok_or("it holds only debug information")
+        };
+        let in_file = || {
+            let (path, module) = self.code_file.get_or_init(|| self.find_file(Need::Code, has_code)).as_ref()?;
+            Some(Code {
+                bytes: module.code(range.clone())?,
+                address: module.link_address(range.start)?,
+                arch: module.elf.arch(),
+                endian: module.elf.endian,
+                thumb: module.elf.is_thumb_kernel(),
+                source: Source::ModuleFile,
+                path: path.clone(),
+                may_be_patched: true,
+                references: module.references(range.clone()).ok()?,
+            })
+        };
+        in_file().or_else(|| self.kernel.code_in_kcore(&self.log, &range))
+    }
+
+    fn trail(&self) -> Trail {
+        let (kallsyms, _) = self.kernel.flags();
+        let root = if self.kernel.machine.is_host() { "--symfs" } else { "--guestmount" };
+        self.log.trail(Some(format!(
+            "pass {root} with the module's file, add the file with `ferf buildid-cache -a`, or pass {kallsyms} with \
+             the /proc/kallsyms of the recorded boot"
+        )))
+    }
+}
