@@ -1,0 +1,66 @@
+//! Why a function has no annotation, in one message.
+
+use std::fmt;
+
+use base::text::printable;
+use symbols::{Need, ObjectKind};
+
+use crate::Routine;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Error {
+    /// Demangled.
+    pub function: String,
+    /// What was looked for, each candidate with its verdict, and the remedy, on lines of their own. It is the same for
+    /// all functions of an object that fail for one cause.
+    pub reason: String,
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "cannot annotate {}: {}", self.function, self.reason)
+    }
+}
+
+impl std::error::Error for Error {}
+
+pub(crate) fn why_no_code(routine: &Routine) -> String {
+    let (object, trail) = (&routine.object, routine.object.trail());
+    let identity = object.build_id().map(|id| format!(" with build id {id}")).unwrap_or_default();
+    let mut lines = vec![format!("found no code for {}{identity}", printable(object.path()))];
+    for candidate in trail.of(Need::Code) {
+        lines.push(match candidate.refusal() {
+            Some(_) => candidate.to_string(),
+            None => format!("{}: it does not hold these bytes", candidate.title()),
+        });
+    }
+    let specific = trail.main_refusal(Need::Code).and_then(|(_, refusal)| refusal.remedy.as_deref());
+    lines.push(format!("to fix it: {}", specific.unwrap_or(usual_remedy(object.kind()))));
+    let mut shown = Vec::new();
+    for line in lines.iter().map(|line| printable(line.as_bytes())) {
+        if !shown.contains(&line) {
+            shown.push(line);
+        }
+    }
+    shown.join("\n  ")
+}
+
+fn usual_remedy(kind: ObjectKind) -> &'static str {
+    match kind {
+        ObjectKind::Kernel => {
+            "install the recorded kernel's package (linux-image, kernel-core), pass its files with --symfs, \
+             or pass its vmlinux or boot image with -k"
+        }
+        ObjectKind::Module => {
+            "install the package with the recorded kernel's modules, pass its files with --symfs, or record with --kcore"
+        }
+        ObjectKind::Bpf => "record with `ferf record` as root and without --no-bpf-event, which keeps BPF programs",
+        ObjectKind::Trampoline => "record with --kcore",
+        ObjectKind::Jit | ObjectKind::Anonymous => {
+            "make the program write a jitdump (node --perf-prof, python -X perf_jit)"
+        }
+        ObjectKind::File | ObjectKind::Vdso => {
+            "pass the recorded machine's files with --symfs, or run `ferf archive` there"
+        }
+    }
+}
