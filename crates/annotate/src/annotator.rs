@@ -69,7 +69,12 @@ impl<'a> Annotator<'a> {
         Annotator { symbolizer, options, tables: HashMap::new(), sources: Sources::default() }
     }
 
-    pub fn annotate(&mut self, routine: &Routine, hits: &Hits, neighbours: &dyn Neighbours) -> Result<Annotation, Error> {
+    pub fn annotate(
+        &mut self,
+        routine: &Routine,
+        hits: &Hits,
+        neighbours: &dyn Neighbours,
+    ) -> Result<Annotation, Error> {
         let name = printable(&self.symbolizer.display_name(&routine.name)).into_owned();
         let (code, machine, decoded) = self.read(routine).map_err(|reason| Error { function: name.clone(), reason })?;
         let mut instructions = self.name_targets(routine, &code, machine, decoded, neighbours);

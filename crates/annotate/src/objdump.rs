@@ -38,7 +38,9 @@ pub(crate) fn disassemble(
     let listed = parse(&String::from_utf8_lossy(&output.stdout), address, bytes.len());
     if !output.status.success() || listed.first().is_none_or(|first| first.offset != 0) {
         let said = printable(output.stderr.trim_ascii().split(|byte| *byte == b'\n').next().unwrap_or_default());
-        return Err(format!("{name} gave no instructions for {} ({}) {said}", machine.arch, output.status).trim().into());
+        return Err(format!("{name} gave no instructions for {} ({}) {said}", machine.arch, output.status)
+            .trim()
+            .into());
     }
     Ok(listed.into_iter().map(|theirs| with_targets(theirs, own)).collect())
 }
@@ -71,7 +73,8 @@ fn parse(listing: &str, address: u64, len: usize) -> Vec<Decoded> {
         }
         all.last_mut().into_iter().for_each(|last| last.len = offset - last.offset);
         // Its comments and names describe the temporary file.
-        let words = text.split_whitespace().take_while(|it| !["#", "//", "@", ";"].contains(it) && !it.starts_with("<f"));
+        let words =
+            text.split_whitespace().take_while(|it| !["#", "//", "@", ";"].contains(it) && !it.starts_with("<f"));
         let mut words = words.map(|word| printable(word.as_bytes()).into_owned());
         let mnemonic = words.next().unwrap_or_default();
         all.push(Decoded::plain(offset, len - offset, &mnemonic, words.collect::<Vec<_>>().join(" ")));

@@ -172,7 +172,8 @@ fn stored_in_table(elf: &Elf, address: u64) -> Option<u64> {
 /// Damaged relocations cost only these names: the entry is then shown by its address.
 fn slots(elf: &Elf) -> HashMap<u64, Slot> {
     let symbols = elf.dynsym().ok().flatten();
-    let tables = elf.sections.iter().filter(|section| matches!(section.kind, SHT_REL | SHT_RELA) && section.is_loaded());
+    let tables =
+        elf.sections.iter().filter(|section| matches!(section.kind, SHT_REL | SHT_RELA) && section.is_loaded());
     let relocations = tables.flat_map(|table| elf.relocations_in(table).unwrap_or_default());
     let slot = |relocation: objfile::elf::Relocation| {
         let slot = match relocation.symbol {

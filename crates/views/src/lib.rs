@@ -1,1 +1,3 @@
 //! Tables, trees, script text and exports.
+
+pub mod annotation;

@@ -132,7 +132,9 @@ fn riscv_compressed(half: u32) -> Option<Effect> {
             let upper = sign << 11 | bits(8, 1, 10) | bits(9, 2, 8) | bits(6, 1, 7) | bits(7, 1, 6);
             Effect::Direct(Flow::Jump, upper | bits(2, 1, 5) | bits(11, 1, 4) | bits(3, 3, 1))
         }
-        (1, 6 | 7) => Effect::Direct(Flow::Jump, sign << 8 | bits(5, 2, 6) | bits(2, 1, 5) | bits(10, 2, 3) | bits(3, 2, 1)),
+        (1, 6 | 7) => {
+            Effect::Direct(Flow::Jump, sign << 8 | bits(5, 2, 6) | bits(2, 1, 5) | bits(10, 2, 3) | bits(3, 2, 1))
+        }
         (2, 4) if register == 0 || field(half, 2, 5) != 0 => return None,
         (2, 4) if sign == 0 && register == RISCV_RETURN_ADDRESS => Effect::Indirect(Flow::Return),
         (2, 4) => Effect::Indirect(call_if(sign != 0)),

@@ -50,7 +50,10 @@ fn describe(formatter: &mut dyn Formatter, instruction: &Instruction, offset: us
     let mut decoded = Decoded::plain(offset, instruction.len(), "", String::new());
     formatter.format_mnemonic(instruction, &mut decoded.mnemonic);
     formatter.format_all_operands(instruction, &mut decoded.operands);
-    let is_direct = matches!(instruction.op0_kind(), OpKind::NearBranch16 | OpKind::NearBranch32 | OpKind::NearBranch64);
+    // Asked to show a scale of 1, the formatter also leaves a comma where there is no index.
+    decoded.operands = decoded.operands.replace(",)", ")");
+    let is_direct =
+        matches!(instruction.op0_kind(), OpKind::NearBranch16 | OpKind::NearBranch32 | OpKind::NearBranch64);
     decoded.flow = match instruction.mnemonic() {
         Mnemonic::Call => Flow::Call,
         Mnemonic::Ret | Mnemonic::Retf | Mnemonic::Iretd | Mnemonic::Iretq | Mnemonic::Sysretq => Flow::Return,

@@ -67,7 +67,8 @@ impl SourceText {
             let shown = printable(path.as_os_str().as_bytes());
             match read_limited(&path) {
                 Ok((bytes, modified)) => {
-                    let change = evidence.change(recorded, &bytes, modified).map(|it| format!("source file {shown} {it}"));
+                    let change =
+                        evidence.change(recorded, &bytes, modified).map(|it| format!("source file {shown} {it}"));
                     let line_starts = [0].into_iter().chain(bytes.find_iter("\n").map(|end| end + 1)).collect();
                     return Ok(SourceText { bytes, line_starts, change });
                 }

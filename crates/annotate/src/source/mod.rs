@@ -31,7 +31,8 @@ impl Sources {
             let position = Position(routine.start.0.wrapping_add(instruction.offset));
             for frame in routine.object.source_frames_at(position, routine.time) {
                 let demangled = |raw: &BString| printable(&symbolizer.display_name(raw)).into();
-                let function = frame.function.map(|raw| self.functions.entry(raw).or_insert_with_key(demangled).clone());
+                let function =
+                    frame.function.map(|raw| self.functions.entry(raw).or_insert_with_key(demangled).clone());
                 let file = frame.file.map(|path| self.show_path(path));
                 instruction.frames.push(Frame { function, file, line: frame.line.filter(|line| *line != 0) });
             }

@@ -1,0 +1,138 @@
+//! From what the user typed to functions.
+
+use std::fmt;
+use std::sync::Arc;
+
+use annotate::Routine;
+use base::text::{near_matches, printable};
+use bstr::ByteSlice;
+use hashbrown::HashSet;
+use profile::filter::{is_called, plain_name};
+use profile::{Selection, Session};
+use symbols::{Object, ObjectKind, Symbolizer};
+
+use super::{Sampled, Samples};
+
+const SUGGESTIONS: usize = 5;
+
+#[derive(Debug, thiserror::Error)]
+pub struct NotFound {
+    typed: String,
+    near: Vec<String>,
+}
+
+impl fmt::Display for NotFound {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "no function is called {}; ", self.typed)?;
+        match self.near.is_empty() {
+            true => f.write_str("`ferf report` lists those with samples"),
+            false => write!(f, "did you mean {}?", self.near.join(", ")),
+        }
+    }
+}
+
+/// The functions that answer to a name, an alias, or the name from which the compiler made `name.isra.0`. If any of
+/// them has samples, only those that have.
+pub fn find(
+    session: &Session,
+    samples: &Samples,
+    selection: &Selection,
+    typed: &str,
+) -> Result<Vec<Sampled>, NotFound> {
+    let (query, symbolizer) = (Query::new(typed), &session.symbolizer);
+    let address = |text: &str| u64::from_str_radix(text.strip_prefix("0x")?, 16).ok();
+    let is_it = |sampled: &&Sampled| {
+        query.names(symbolizer, &sampled.routine.name)
+            || address(typed).is_some_and(|it| address(&sampled.name) == Some(it))
+    };
+    let direct: Vec<Sampled> = samples.functions().iter().filter(is_it).cloned().collect();
+    if !direct.is_empty() {
+        return Ok(direct);
+    }
+    let objects = searched_objects(session, selection);
+    let (mut sampled, mut idle, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
+    for object in &objects {
+        for function in object.functions() {
+            let stem = function.name.split_str(".").next().unwrap_or_default();
+            if !query.names(symbolizer, function.name) && stem != typed.as_bytes() {
+                continue;
+            }
+            // Samples go by the alias that the object prefers.
+            let preferred = object.function_at(function.start, u64::MAX).filter(|it| it.start == function.start);
+            let routine = Routine::new(object, preferred.unwrap_or(function), u64::MAX);
+            if seen.insert((object.id(), routine.start)) {
+                let name = printable(&symbolizer.display_name(&routine.name)).into_owned();
+                match samples.get(&routine) {
+                    Some(known) if seen_before(&sampled, known) => {}
+                    Some(known) => sampled.push(known.clone()),
+                    None => idle.push(Sampled { routine, name, hits: Default::default() }),
+                }
+            }
+        }
+    }
+    let found = [sampled, idle].into_iter().find(|found| !found.is_empty());
+    found.ok_or_else(|| NotFound { typed: printable(typed.as_bytes()).into(), near: near(samples, &objects, typed) })
+}
+
+/// Each load of a module leads to the same samples.
+fn seen_before(found: &[Sampled], one: &Sampled) -> bool {
+    found.iter().any(|it| (it.routine.object.id(), it.routine.start) == (one.routine.object.id(), one.routine.start))
+}
+
+struct Query<'a> {
+    typed: &'a str,
+    /// A part that a mangled name must have. Demangling every name of a large program takes seconds.
+    word: Option<String>,
+}
+
+impl Query<'_> {
+    fn new(typed: &str) -> Query<'_> {
+        let plain = plain_name(typed);
+        let word = plain.rsplit("::").next().filter(|word| word.bytes().all(is_word));
+        Query { typed, word: word.map(str::to_owned) }
+    }
+
+    fn names(&self, symbolizer: &Symbolizer, raw: &[u8]) -> bool {
+        self.word.as_ref().is_none_or(|word| raw.contains_str(word))
+            && (raw.split_str("@@").take(1).chain([raw]).any(|name| name == self.typed.as_bytes())
+                || is_called(&printable(&symbolizer.display_name(raw)), self.typed))
+    }
+}
+
+fn is_word(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || byte == b'_'
+}
+
+/// The kernel and whatever has samples; with `-d`, whatever it names.
+fn searched_objects(session: &Session, selection: &Selection) -> Vec<Arc<Object>> {
+    let catalog = session.catalog();
+    let sampled: HashSet<u32> =
+        catalog.frames().iter().filter_map(|it| Some(catalog.object(it.object?).object.id())).collect();
+    let wanted = |object: &Arc<Object>| match &selection.objects[..] {
+        [] => sampled.contains(&object.id()) || object.kind() == ObjectKind::Kernel,
+        names => names.iter().any(|name| [object.short_name(), object.path()].contains(&name.as_bytes())),
+    };
+    let mut seen = HashSet::new();
+    let objects = catalog.frames().iter().filter_map(|it| Some(catalog.object(it.object?).object.clone()));
+    objects.filter(|it| seen.insert(it.id())).filter(wanted).collect()
+}
+
+/// Misspellings of what has samples, then names with samples that contain the word, then other misspellings.
+fn near(samples: &Samples, objects: &[Arc<Object>], typed: &str) -> Vec<String> {
+    let mut sampled: Vec<_> = samples.functions().iter().collect();
+    sampled.sort_by_cached_key(|sampled| sampled.rank(&[0]));
+    let depth = typed.matches("::").count();
+    let tail = |name: &str| {
+        let plain = plain_name(name);
+        plain.rmatch_indices("::").nth(depth).map_or(&*plain, |(at, _)| &plain[at + 2..]).to_owned()
+    };
+    let mut near = Vec::new();
+    for close in near_matches(typed, sampled.iter().map(|it| tail(&it.name)), SUGGESTIONS) {
+        near.extend(sampled.iter().map(|it| it.name.clone()).find(|name| tail(name) == close));
+    }
+    near.extend(sampled.iter().filter(|it| it.name.contains(typed)).map(|it| it.name.clone()).take(SUGGESTIONS));
+    let all = objects.iter().flat_map(|object| object.functions()).map(|function| printable(function.name));
+    near.extend(near_matches(typed, all, SUGGESTIONS));
+    let mut seen = HashSet::new();
+    near.into_iter().filter(|name| seen.insert(name.clone())).take(SUGGESTIONS).collect()
+}

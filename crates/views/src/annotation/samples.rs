@@ -1,0 +1,135 @@
+//! Samples by function and instruction.
+
+use std::cmp::Reverse;
+
+use annotate::{Count, Hits, Routine};
+use base::text::printable;
+use base::{BuildId, LinkAddress, MachineId};
+use bstr::BString;
+use hashbrown::HashMap;
+use profile::{Catalog, Detail, Dimensions, Error, Frame, Profile, Request, Selection, Session, Summary};
+use symbols::{ObjectKind, Position};
+
+#[derive(Clone, Debug)]
+pub struct Sampled {
+    pub routine: Routine,
+    /// As `report` shows it.
+    pub name: String,
+    pub hits: Hits,
+}
+
+/// Equal for the same instructions.
+#[derive(PartialEq, Eq, Hash)]
+enum Key {
+    InObject(u32, Position, BString),
+    /// A module that is loaded again is another object at another address.
+    InModule(MachineId, BuildId, Option<LinkAddress>, u64, BString),
+}
+
+impl Key {
+    fn of(Routine { object, start, size, name, .. }: &Routine) -> Key {
+        match object.build_id().filter(|_| object.kind() == ObjectKind::Module) {
+            Some(id) => Key::InModule(object.machine(), id, object.link_address(*start), *size, name.clone()),
+            None => Key::InObject(object.id(), *start, name.clone()),
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Samples {
+    functions: Vec<Sampled>,
+    indexes: HashMap<Key, usize>,
+    /// Every sample, as if in one function.
+    all: Hits,
+}
+
+/// The real function around a frame, also where only its binary's unwind table knows it.
+pub fn routine_of(catalog: &Catalog, frame: &Frame) -> Option<Routine> {
+    let frame = frame.inlined_into.and_then(|id| catalog.outward(id).last()).map_or(frame, |id| catalog.frame(id));
+    let object = catalog.object(frame.object?).object.clone();
+    match catalog.symbol_of(frame) {
+        Some(symbol) => Some(Routine {
+            object,
+            start: symbol.start,
+            size: symbol.size,
+            name: symbol.raw_name[..].into(),
+            time: symbol.time,
+        }),
+        None => {
+            let extent = object.unnamed_function_at(frame.position)?;
+            let (start, size) = (extent.start, extent.end.0.saturating_sub(extent.start.0));
+            Some(Routine { object, start, size, name: format!("{:#018x}", start.0).into(), time: 0 })
+        }
+    }
+}
+
+impl Samples {
+    /// Reads the session, leaving out its call chains.
+    pub fn collect(session: &Session, request: &Request, selection: &Selection) -> Result<(Samples, Summary), Error> {
+        let detail = Detail { addresses: true, merge_unmapped: true, ..Detail::default() };
+        let request = Request { detail, ..request.clone() };
+        let (profile, summary) = Profile::collect(session, &request, Dimensions::default(), selection)?;
+        Ok((Samples::from_profile(&session.catalog(), &profile, selection), summary))
+    }
+
+    /// `profile` was made with [`Detail::addresses`]. What `selection` leaves out counts only towards the totals.
+    pub fn from_profile(catalog: &Catalog, profile: &Profile, selection: &Selection) -> Samples {
+        let (mut samples, mut by_symbol) = (Samples::default(), HashMap::new());
+        for stack in profile.stacks() {
+            let (context, frame) = (&profile.contexts()[stack.context], catalog.frame(stack.leaf));
+            let count = Count { samples: stack.weight.samples, period: stack.weight.period };
+            samples.all.add(0, context.event, count);
+            if context.hidden {
+                continue;
+            }
+            let identity = (frame.object, frame.symbol.ok_or(frame.position));
+            let place = by_symbol.entry(identity).or_insert_with(|| {
+                let routine = routine_of(catalog, frame).filter(|_| selection.admits_frame(catalog, frame))?;
+                let name = catalog.symbol_of(frame).map_or_else(|| printable(&routine.name), |it| (*it.name).into());
+                Some((routine.start, samples.index_of(name.into_owned(), routine)))
+            });
+            if let Some((start, index)) = *place {
+                samples.functions[index].hits.add(frame.position.0.wrapping_sub(start.0), context.event, count);
+            }
+        }
+        samples
+    }
+
+    fn index_of(&mut self, name: String, routine: Routine) -> usize {
+        let index = *self.indexes.entry(Key::of(&routine)).or_insert(self.functions.len());
+        match self.functions.get_mut(index) {
+            None => self.functions.push(Sampled { routine, name, hits: Hits::default() }),
+            // Of a module's loads the first is shown, whichever a worker met first.
+            Some(known) if routine.object.id() < known.routine.object.id() => known.routine = routine,
+            Some(_) => {}
+        }
+        index
+    }
+
+    /// In no order; see [`Sampled::rank`].
+    pub fn functions(&self) -> &[Sampled] {
+        &self.functions
+    }
+
+    /// Empty for a function without samples.
+    pub fn hits_of(&self, routine: &Routine) -> Hits {
+        self.get(routine).map(|sampled| sampled.hits.clone()).unwrap_or_default()
+    }
+
+    pub fn get(&self, routine: &Routine) -> Option<&Sampled> {
+        self.indexes.get(&Key::of(routine)).map(|index| &self.functions[*index])
+    }
+
+    /// Of the whole recording.
+    pub fn total(&self, event: usize) -> Count {
+        self.all.total(event)
+    }
+}
+
+impl Sampled {
+    /// Sorts the hottest first, by the first of `events` and then by the others.
+    pub fn rank(&self, events: &[usize]) -> impl Ord + use<> {
+        let periods: Vec<_> = events.iter().map(|event| self.hits.total(*event).period).collect();
+        (Reverse(periods), self.name.clone(), self.routine.object.id(), self.routine.start)
+    }
+}
