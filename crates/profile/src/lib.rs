@@ -8,6 +8,7 @@ mod describe;
 mod engine;
 pub mod filter;
 mod hits;
+pub mod inject;
 mod resolver;
 mod stacks;
 mod timeline;

@@ -97,7 +97,7 @@ fn describe<'a>(
 }
 
 /// An absolute part replaces those before it.
-pub(super) fn join<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> BString {
+pub fn join<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> BString {
     let mut path = Vec::new();
     for part in parts {
         if part.starts_with(b"/") {

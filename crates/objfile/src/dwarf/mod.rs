@@ -20,7 +20,7 @@ use bstr::BString;
 use gimli::{DebugInfoOffset, RunTimeEndian};
 
 pub use gimli;
-pub use lines::SourceFile;
+pub use lines::{SourceFile, join as join_path};
 pub use split::{Skeleton, SplitFile};
 
 use crate::elf::Elf;

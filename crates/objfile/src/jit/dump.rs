@@ -36,8 +36,6 @@ pub struct DumpHeader {
     pub endian: Endian,
     /// As in ELF.
     pub machine: u16,
-    /// In the process's own pid namespace.
-    pub pid: u32,
     /// Times are readings of the processor's cycle counter, not of `CLOCK_MONOTONIC`.
     pub uses_cycle_counter: bool,
     written_by_v8: bool,
@@ -77,8 +75,7 @@ impl JitCode {
         }
         let uses_cycle_counter = endian.u64_at(&bytes, 32).unwrap_or_default() & USES_CYCLE_COUNTER != 0;
         let written_by_v8 = field(16) == V8_MARK;
-        let header =
-            DumpHeader { endian, machine: field(12) as u16, pid: field(20), uses_cycle_counter, written_by_v8 };
+        let header = DumpHeader { endian, machine: field(12) as u16, uses_cycle_counter, written_by_v8 };
         let mut reader = Reader {
             bytes: &bytes,
             endian,
@@ -151,7 +148,6 @@ impl Reader<'_> {
                     start: RuntimeAddress(start),
                     size,
                     since,
-                    thread: endian.u32_at(fields, 4)?,
                     code_index,
                     first_start: start,
                     name,

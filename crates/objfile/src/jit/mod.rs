@@ -1,6 +1,7 @@
 //! What just-in-time compilers say of their code: perf map files and jitdump.
 
 mod dump;
+mod elf;
 mod index;
 mod map;
 #[cfg(test)]
@@ -12,6 +13,7 @@ use base::file::Bytes;
 use base::{Arch, Endian, RuntimeAddress};
 
 pub use dump::{DumpError, DumpHeader, JitLine};
+pub use elf::JitElf;
 
 use crate::unwind::UnwindTables;
 use index::AddressIndex;
@@ -26,7 +28,6 @@ pub struct JitFunction {
     pub size: u64,
     /// When it took this address; 0 where the file does not say.
     pub since: u64,
-    pub thread: u32,
     /// The compiler's own number for the code, which stays when the code moves.
     pub code_index: u64,
     /// The address that its line records count from: where it was first loaded.

@@ -112,3 +112,26 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_function_becomes_an_elf_file_with_its_name_code_and_lines() {
+    for (endian, arch) in [(Endian::Little, Arch::X86_64), (Endian::Big, Arch::S390x), (Endian::Little, Arch::Arm)] {
+        let entry = |address, line, file: &[u8]| {
+            [&endian.u64_bytes(address)[..], &endian.u32_bytes(line), &[0; 4], file].concat()
+        };
+        let mut dump = Dump::new(endian);
+        dump.1[12..16].copy_from_slice(&endian.u32_bytes(arch.traits().elf_machine.into()));
+        dump.record(2, 1, &[0x1000, 2], &[entry(0x1002, 300, b"b.js\0"), entry(0x1084, 9, b"a.js\0")].concat());
+        let code = dump.load(2, 0x1000, &[0x90; 0x90], 1, "JS:f").parse();
+        let made = code.to_elf(&code.functions()[0]).unwrap();
+        let elf = crate::elf::Elf::parse(made.bytes.into()).unwrap();
+        let start = JitElf::CODE_OFFSET;
+        assert_eq!((elf.arch(), elf.build_id(), made.mapped_size), (Some(arch), made.build_id, 0x90));
+        assert_eq!(elf.symbol_table().unwrap().find(start + 0x8f).unwrap().name, b"JS:f");
+        assert_eq!(*elf.bytes_at(base::LinkAddress(start), 0x90).unwrap(), [0x90; 0x90]);
+        let info = crate::dwarf::DebugInfo::new(elf).unwrap();
+        let places = [0, 0x83, 0x84].map(|offset| info.frames(base::LinkAddress(start + offset)).remove(0));
+        let places = places.map(|frame| format!("{}:{}", frame.file.unwrap(), frame.line.unwrap()));
+        assert_eq!(places, ["b.js:300", "b.js:300", "a.js:9"]);
+    }
+}

@@ -157,9 +157,11 @@ impl FileObject {
     pub(super) fn debug_info(&self) -> Option<&DebugInfo> {
         let has_dwarf = |found: &&Found| found.elf.has_dwarf();
         let load = || {
-            let holder = (self.binary().filter(has_dwarf).and_then(|_| self.binary_for(Need::Lines)))
-                .or_else(|| self.local_debug_file_for(Need::Lines).filter(has_dwarf))
-                .or_else(|| self.downloaded_debug_file_for(Need::Lines));
+            // A binary without DWARF is no candidate, but why there is no binary belongs in the trail.
+            let holder =
+                (self.binary().is_none_or(|binary| has_dwarf(&binary)).then(|| self.binary_for(Need::Lines)).flatten())
+                    .or_else(|| self.local_debug_file_for(Need::Lines).filter(has_dwarf))
+                    .or_else(|| self.downloaded_debug_file_for(Need::Lines));
             self.assemble_debug_info(holder?)
         };
         self.debug_info.get_or_init(load).as_ref()

@@ -88,12 +88,12 @@ impl UserObjects {
 
     pub fn map(&self, map: &MapInfo<'_>) -> Placed {
         if is_jitdump(map.path)
-            && let Some(jit) = self.jit_object(map).jit()
+            && let Some(jit) = self.jit_object(map.machine, map.pid).jit()
         {
             jit.announce_dump(map);
         }
         let (object, bias) = if map.executable && is_jit_memory(map.path) {
-            let object = self.jit_object(map);
+            let object = self.jit_object(map.machine, map.pid);
             object.jit().inspect(|jit| jit.announce_memory(map.start));
             (object, 0)
         } else if map.path == b"[vdso]" {
@@ -118,15 +118,10 @@ impl UserObjects {
     }
 
     /// perf names a process's generated code after its map file, whatever describes it.
-    fn jit_object(&self, map: &MapInfo<'_>) -> Arc<Object> {
-        self.object(map.machine, Key::Jit { pid: map.pid }, || {
-            let jit = JitObject::new(self.context.clone(), self.kept.clone(), map.machine, map.pid);
-            (
-                ObjectKind::Jit,
-                jit::map_path(map.pid),
-                format!("[JIT] tid {}", map.pid).into(),
-                UserObject::Jit(Box::new(jit)),
-            )
+    fn jit_object(&self, machine: MachineId, pid: i32) -> Arc<Object> {
+        self.object(machine, Key::Jit { pid }, || {
+            let jit = JitObject::new(self.context.clone(), self.kept.clone(), machine, pid);
+            (ObjectKind::Jit, jit::map_path(pid), format!("[JIT] tid {pid}").into(), UserObject::Jit(Box::new(jit)))
         })
     }
 
@@ -146,6 +141,11 @@ impl UserObjects {
 }
 
 impl Symbolizer {
+    /// The generated code of a process.
+    pub fn jit_object(&self, machine: MachineId, pid: i32) -> Arc<Object> {
+        self.user.jit_object(machine, pid)
+    }
+
     /// What a recording must keep of its processes' files: those of JIT compilers, and the checksums of binaries
     /// that have no build id.
     pub fn kept_user_files(&self) -> Vec<u8> {

@@ -6,6 +6,7 @@ use base::Diagnostic;
 use base::text::printable;
 use objfile::dwarf::DebugInfo;
 use objfile::elf::Elf;
+use objfile::jit::{JitCode, JitFunction};
 use objfile::unwind::Rule;
 
 use super::UserObject;
@@ -61,6 +62,11 @@ impl Object {
         self.jit().and_then(|jit| jit.find(position, time)).map_or(0, |hit| hit.number)
     }
 
+    /// The functions of a process's jitdumps, each with its file and whether its time is on the recording's clock.
+    pub fn dumped_functions(&self) -> impl Iterator<Item = (&JitCode, &JitFunction, bool)> {
+        self.jit().into_iter().flat_map(JitObject::dumped_functions)
+    }
+
     /// For a return address, ask for the byte before it.
     pub fn unwind_rule(&self, position: Position, time: u64) -> Result<Rule, NoRule> {
         match self.user() {
@@ -95,11 +101,11 @@ fn file_notes(object: &Object, file: &FileObject, name: &str) -> Vec<Diagnostic>
         // A debug file that is there but is not used is a surprise, unless another one served.
         let is_unmet = match candidate.need {
             Need::Names => !has_names && trail.accepted(Need::Names).is_some(),
-            Need::Lines => matches!(info, Some(None)),
+            Need::Lines => matches!(info, Some(None)) && trail.accepted(Need::Names).is_some(),
             Need::Code | Need::Unwinding => false,
         };
         if let Some(refusal) = candidate.refusal().filter(|refusal| refusal.fault > Fault::Lacking)
-            && matches!(candidate.source, Source::DebugFile | Source::Debuginfod)
+            && (candidate.need == Need::Lines || matches!(candidate.source, Source::DebugFile | Source::Debuginfod))
             && is_unmet
         {
             let message = format!("no debug information for {name}: {candidate}");

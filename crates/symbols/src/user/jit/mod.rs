@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use base::{Arch, BuildId, Diagnostic, LinkAddress, MachineId, RuntimeAddress};
 use bstr::{BString, ByteSlice};
-use objfile::jit::JitFunction;
+use objfile::jit::{JitCode, JitFunction};
 use objfile::unwind::Rule;
 
 use super::kept::Kept;
@@ -108,6 +108,26 @@ impl JitObject {
         hit.part.code.unwind_tables(hit.function)?.exact_rule_at(LinkAddress(position.0))
     }
 
+    pub(super) fn source_frames_at(&self, position: Position, time: u64) -> Vec<SourceFrame> {
+        let frame = self.find(position, time).and_then(|Hit { part, function, .. }| {
+            let lines = part.code.lines(function);
+            let passed = lines.partition_point(|line| line.offset <= position.0 - function.start.0);
+            // The prologue comes before the first line.
+            let line = lines.get(passed.saturating_sub(1))?;
+            Some(SourceFrame {
+                function: Some(part.code.name(function).into()),
+                file: Some(line.file.into()),
+                line: Some(line.line).filter(|line| *line != 0),
+            })
+        });
+        frame.into_iter().collect()
+    }
+
+    pub(super) fn dumped_functions(&self) -> impl Iterator<Item = (&JitCode, &JitFunction, bool)> {
+        let dumps = self.parts().filter(|part| part.source == Source::JitDump);
+        dumps.flat_map(|part| part.code.functions().iter().map(move |function| (&part.code, function, part.is_dated)))
+    }
+
     pub(super) fn side_notes(&self, name: &str) -> Vec<Diagnostic> {
         let damage = self.parts.iter().filter(|_| !self.context.recorded.live).filter_map(|part| {
             Some(Diagnostic::warning(format!(
@@ -185,22 +205,5 @@ impl Contents for JitObject {
         let remedy =
             "make the program describe its code (node --perf-prof, python -X perf, java -XX:+DumpPerfMapAtExit)";
         self.log.trail(self.parts.iter().next().is_none().then(|| remedy.into()))
-    }
-}
-
-impl JitObject {
-    pub(super) fn source_frames_at(&self, position: Position, time: u64) -> Vec<SourceFrame> {
-        let frame = self.find(position, time).and_then(|Hit { part, function, .. }| {
-            let lines = part.code.lines(function);
-            let passed = lines.partition_point(|line| line.offset <= position.0 - function.start.0);
-            // The prologue comes before the first line.
-            let line = lines.get(passed.saturating_sub(1))?;
-            Some(SourceFrame {
-                function: Some(part.code.name(function).into()),
-                file: Some(line.file.into()),
-                line: Some(line.line).filter(|line| *line != 0),
-            })
-        });
-        frame.into_iter().collect()
     }
 }

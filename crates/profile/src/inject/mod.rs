@@ -1,0 +1,121 @@
+//! Rewriting a recording for other tools: mended, with build ids, or with its JIT code as ELF files.
+//!
+//! A first pass makes a [`Plan`] where the changes need one; [`copy`] then writes the records.
+
+mod build_ids;
+mod copy;
+mod jit;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use base::{BuildId, Diagnostic, MachineId, RuntimeAddress};
+use bstr::BString;
+use hashbrown::{HashMap, HashSet};
+use perfdata::{Body, ChunkSource, CpuMode, FileIdentity, Mmap, Reader, RecordKind};
+use symbols::{Host, MapInfo, Object};
+
+pub use copy::{Destination, copy};
+
+use crate::{Session, hits};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Pass(#[from] crate::Error),
+    #[error("cannot write {}: {cause}", path.display())]
+    JitFile { path: PathBuf, cause: std::io::Error },
+}
+
+/// Which files get their build ids, and where those go.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct BuildIds {
+    /// Also the files that no sample touched.
+    pub all: bool,
+    /// Into the maps' own records. Unless `all` is set, the other files' maps are dropped.
+    pub in_maps: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Changes {
+    pub build_ids: Option<BuildIds>,
+    /// By path; they replace what the files say.
+    pub known_build_ids: Vec<(BString, BuildId)>,
+    /// Make ELF files of jitdumps. They go into this folder where they cannot lie beside their jitdump.
+    pub jit: Option<PathBuf>,
+}
+
+/// What tells one mapped file from another.
+type FileKey = (MachineId, BString, Option<BuildId>, Option<u64>);
+
+/// The default changes nothing.
+#[derive(Default)]
+pub struct Plan {
+    /// New entries of the table of build ids.
+    listed: Vec<(CpuMode, MachineId, BString, BuildId)>,
+    /// For maps that are rewritten. `None` drops them.
+    rewritten: HashMap<FileKey, Option<BuildId>>,
+    /// Processes whose anonymous code is replaced by files.
+    jit_processes: HashSet<i32>,
+    /// In the order of time.
+    jit_maps: Vec<jit::JitMap>,
+    /// The user files that have a build id in the output.
+    pub identified: Vec<Arc<Object>>,
+    pub diagnostics: Vec<Diagnostic>,
+}
+
+impl Plan {
+    /// `session` and `maps` are two readings of one recording.
+    pub fn new(session: &Session, maps: Reader, host: &dyn Host, changes: &Changes) -> Result<Plan, Error> {
+        let (hits, _) = hits(session)?;
+        let mut plan = Plan::default();
+        let mut files = build_ids::Files::new(session, host, &hits, changes);
+        let mut dumps = Vec::new();
+        each_map(maps, |map, time| {
+            files.add(map, &describe(map, time), &mut plan);
+            if symbols::is_jitdump(map.path) && map.mode == CpuMode::User {
+                let object = session.symbolizer.jit_object(MachineId::HOST, map.pid);
+                dumps.push(jit::Dump { object, pid: map.pid, path: map.path.into(), time });
+            }
+        })
+        .map_err(crate::Error::Read)?;
+        if let Some(spare_folder) = &changes.jit {
+            jit::convert(dumps, &hits, spare_folder, &mut plan)?;
+        }
+        Ok(plan)
+    }
+}
+
+fn each_map(mut reader: Reader, mut visit: impl FnMut(&Mmap, u64)) -> Result<(), perfdata::Error> {
+    let header = reader.header().clone();
+    while let Some(chunk) = reader.next_chunk()? {
+        for (_, record) in chunk.records().filter(|(_, it)| matches!(it.kind, RecordKind::MMAP | RecordKind::MMAP2)) {
+            if let Some(Body::Mmap(map)) = Body::parse(&record) {
+                visit(&map, header.events.sample_id(&record).time);
+            }
+        }
+    }
+    Ok(())
+}
+
+fn describe<'a>(map: &Mmap<'a>, time: u64) -> MapInfo<'a> {
+    MapInfo {
+        machine: if map.mode.is_guest() { MachineId(map.pid) } else { MachineId::HOST },
+        pid: map.pid,
+        start: RuntimeAddress(map.start),
+        len: map.len,
+        offset: map.offset,
+        path: map.path,
+        build_id: map.build_id(),
+        inode: match map.identity {
+            Some(FileIdentity::Inode { major, minor, inode, generation }) => Some((major, minor, inode, generation)),
+            _ => None,
+        },
+        executable: map.executable,
+        time,
+    }
+}
+
+fn file_key(map: &MapInfo) -> FileKey {
+    (map.machine, map.path.into(), map.build_id, map.inode.map(|(_, _, inode, _)| inode))
+}
