@@ -9,6 +9,7 @@ mod kernel;
 mod process;
 pub mod programs;
 mod scratch;
+pub mod stacks;
 
 use std::path::{Path, PathBuf};
 

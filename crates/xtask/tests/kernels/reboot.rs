@@ -146,7 +146,9 @@ fn other_recordings(boots: &Boots, checks: &mut Checks) -> Result {
     ] {
         checks.run(what, || names(step)?.names_all(&OWNERS));
     }
-    checks.run("the boot image alone", || names("boot-image")?.names(&["", "bpf"])?.explains_gaps(&["zram", "lz4", "brd"]));
+    checks.run("the boot image alone", || {
+        names("boot-image")?.names(&["", "bpf"])?.explains_gaps(&["zram", "lz4", "brd"])
+    });
     checks.run("no source at all", || names("nothing")?.names(&["bpf"])?.explains_gaps(&["kallsyms", "vmlinu"]));
     Ok(())
 }

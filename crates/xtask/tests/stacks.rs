@@ -1,0 +1,265 @@
+//! Whole stacks from `--call-graph dwarf`, and the reasons given for those that are not.
+#![cfg(feature = "system")]
+
+use anyhow::ensure;
+use xtask::stacks::{self, Stack};
+use xtask::{Flavour, Guest, Result, Run, Scratch, programs};
+
+/// C and C++ alike. Its time goes to every kind of frame: a signal handler, a callback from the C library, the vDSO,
+/// a PLT stub, a realigned stack and a system call.
+const WORKLOAD: &str = r#"
+#include <alloca.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <time.h>
+#include <unistd.h>
+#define FUNCTION static __attribute__((noinline, noclone))
+static volatile unsigned long sink;
+static volatile int done;
+static inline __attribute__((always_inline)) void inlined_mix(int i) { sink = sink * 31 + i; }
+FUNCTION void leaf(int n) { for (int i = 0; i < n; i++) inlined_mix(i); }
+FUNCTION void handler(int number) { leaf(200000); done = number; }
+FUNCTION void interrupted(void) { done = 0; ualarm(100, 0); while (!done) sink = 1; }
+FUNCTION int compare(const void *a, const void *b) { leaf(20000); return a < b; }
+FUNCTION void through_library(void) { int items[6] = { 0 }; qsort(items, 6, sizeof *items, compare); sink = items[0]; }
+FUNCTION void in_vdso(void) { struct timespec t; for (int i = 0; i < 5000; i++) clock_gettime(CLOCK_MONOTONIC, &t); }
+FUNCTION void through_stub(void) { for (int i = 0; i < 200000; i++) sink = abs(i); }
+FUNCTION void in_kernel(void) { for (int i = 0; i < 1000; i++) sink = getppid(); }
+FUNCTION void realigned(int n) {
+    volatile char block[64] __attribute__((aligned(64)));
+    volatile char *more = (volatile char *)alloca(n);
+    block[0] = more[0] = 1;
+    leaf(100000 * block[0]);
+    sink = more[0];
+}
+FUNCTION void deep(int n) { volatile char room[512]; room[0] = 1; if (n) deep(n - 1); else leaf(50000000); sink = room[0]; }
+int main(int count, char **words) {
+    if (count > 2) deep(atoi(words[2]));
+    signal(SIGALRM, handler);
+    for (clock_t end = clock() + atoi(words[1]) * (CLOCKS_PER_SEC / 1000); clock() < end;) {
+        interrupted(); through_library(); in_vdso(); through_stub(); in_kernel(); realigned(count + 40);
+    }
+    return 0;
+}
+"#;
+
+const RUST_WORKLOAD: &str = "
+use std::hint::black_box;
+#[inline(always)]
+fn inlined_mix(sum: u64, item: u64) -> u64 { black_box(sum.wrapping_mul(31) ^ item) }
+#[inline(never)]
+fn sorted(count: u64) -> Vec<String> {
+    let mut items: Vec<_> = (0..count).map(|item| format!(\"{}\", (0..99).fold(item, inlined_mix))).collect();
+    items.sort();
+    items
+}
+fn main() { (0..40).for_each(|_| drop(black_box(sorted(20_000)))) }
+";
+
+const RECORD: &str = "record -e cpu-clock -F 4000 --call-graph dwarf";
+
+fn ensure_whole(what: &str, stacks: &[Stack], percent: usize) -> Result {
+    let broken: Vec<_> = stacks.iter().filter(|stack| !stack.reaches_main()).collect();
+    ensure!(stacks.len() >= 100, "{what}: only {} samples", stacks.len());
+    ensure!(
+        100 * broken.len() <= (100 - percent) * stacks.len(),
+        "{what}: {} of {} stacks do not reach main, such as {:#x?}",
+        broken.len(),
+        stacks.len(),
+        broken[broken.len() / 2]
+    );
+    Ok(())
+}
+
+fn ensure_seen(what: &str, stacks: &[Stack], chains: &[&[&str]]) -> Result {
+    for chain in chains {
+        ensure!(stacks.iter().any(|stack| stack.has(chain) && stack.reaches_main()), "{what}: no stack has {chain:?}");
+    }
+    Ok(())
+}
+
+const EVERY_KIND: [&[&str]; 4] = [
+    &["leaf", "handler", "interrupted"],
+    &["leaf", "compare", "through_library"],
+    &["clock_gettime", "in_vdso"],
+    &["leaf", "realigned"],
+];
+
+#[test]
+fn c_and_cpp_with_each_linker() -> Result {
+    let scratch = Scratch::new()?;
+    for linker in ["bfd", "lld", "mold"] {
+        for (compiler, layout) in [("gcc", "-pie -fPIE -Wl,-z,max-page-size=65536"), ("g++", "-no-pie -fcf-protection")]
+        {
+            let flags = format!("-O2 -g -fno-builtin -fomit-frame-pointer -Wl,--build-id -fuse-ld={linker} {layout}");
+            scratch.compile_with(compiler, "work", WORKLOAD, &flags)?;
+            scratch.ferf(&format!("{RECORD} ./work 300"))?;
+            let (what, script) = (format!("{compiler} {flags}"), scratch.ferf("script")?);
+            let stacks = stacks::parse(&script.stdout);
+            ensure_whole(&what, &stacks, 97)?;
+            ensure_seen(&what, &stacks, &EVERY_KIND)?;
+            ensure_seen(&what, &stacks, &[&["inlined_mix", "leaf"], &["abs@plt", "through_stub"]])?;
+            ensure!(!script.stderr.contains("ended early"), "{what}: {}", script.stderr);
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn rust_with_each_linker() -> Result {
+    let scratch = Scratch::new()?;
+    scratch.write("work.rs", RUST_WORKLOAD)?;
+    for linker in ["bfd", "lld", "mold"] {
+        // Not the scratch's command: rustup needs the real home folder.
+        let mut rustc = std::process::Command::new("rustc");
+        rustc.current_dir(scratch.root()).words(&format!("-O -g work.rs -C link-arg=-fuse-ld={linker}")).ok()?;
+        scratch.ferf(&format!("{RECORD},16384 ./work"))?;
+        let stacks = stacks::parse(&scratch.ferf("script")?.stdout);
+        ensure_whole(linker, &stacks, 97)?;
+        ensure_seen(linker, &stacks, &[&["work::inlined_mix", "work::sorted", "work::main"]])?;
+    }
+    Ok(())
+}
+
+#[test]
+fn tables_in_other_places() -> Result {
+    let scratch = Scratch::new()?;
+    for flags in ["-g -fno-asynchronous-unwind-tables", "-Wl,--no-eh-frame-hdr", "-static"] {
+        scratch.compile("work", WORKLOAD, &format!("-O2 -fomit-frame-pointer {flags}"))?;
+        scratch.ferf(&format!("{RECORD} ./work 200"))?;
+        ensure_whole(flags, &stacks::parse(&scratch.ferf("script")?.stdout), 97)?;
+    }
+    Ok(())
+}
+
+#[test]
+fn the_same_addresses_as_perf() -> Result {
+    let scratch = Scratch::new()?;
+    scratch.compile("work", WORKLOAD, "-O2 -g -fno-builtin")?;
+    scratch.perf(&format!("{RECORD} ./work 200"))?;
+    let line = "script --no-inline -F comm,ip,sym,dso";
+    let (ours, perfs) = (stacks::parse(&scratch.ferf(line)?.stdout), stacks::parse(&scratch.perf(line)?.stdout));
+    let own = |stack: &Stack| {
+        // perf takes an instruction that a signal interrupted for a return address.
+        let frames = stack.0.iter().filter(|frame| frame.object.ends_with("/work") && frame.function != "interrupted");
+        frames.map(|frame| (frame.address, frame.function.clone())).collect::<Vec<_>>()
+    };
+    let both: Vec<_> = ours.iter().zip(&perfs).filter(|(_, perfs)| perfs.reaches_main()).collect();
+    ensure!(ours.len() == perfs.len() && 2 * both.len() > ours.len(), "perf unwound {} of {}", both.len(), ours.len());
+    both.into_iter().for_each(|(ours, perfs)| assert_eq!(own(ours), own(perfs)));
+    Ok(())
+}
+
+#[test]
+fn stacks_that_end_early_say_why() -> Result {
+    let scratch = Scratch::new()?;
+    scratch.compile("work", WORKLOAD, "-O2 -fomit-frame-pointer")?;
+    scratch.ferf(&format!("{RECORD},4096 ./work 0 20"))?;
+    scratch.ferf("report --stdio")?.says("stack copy of 4096 bytes is too small")?.says("--call-graph dwarf,16384")?;
+    scratch.ferf(&format!("{RECORD},16384 -N ./work 0 20"))?;
+    ensure!(!scratch.ferf("script")?.stderr.contains("too small"));
+
+    scratch.command("sh").args(["-c", "rm -r work .debug"]).ok()?;
+    scratch.ferf("script")?.says("missing binary for work")?.says("--symfs")?;
+
+    scratch.compile("work", WORKLOAD, "-O2 -fomit-frame-pointer -fno-asynchronous-unwind-tables")?;
+    scratch.ferf(&format!("{RECORD} ./work 0 1"))?;
+    scratch.ferf("script")?.says("no unwind table in work")?.says("-fasynchronous-unwind-tables")?;
+    scratch.ferf("record -e cpu-clock -g ./work 0 1")?;
+    scratch.ferf("report --stdio")?.says("no frame pointers in work")?.says("--call-graph dwarf")?;
+
+    scratch.compile("work", WORKLOAD, "-O0 -fno-omit-frame-pointer")?;
+    scratch.ferf("record -e cpu-clock -g ./work 0 1")?;
+    ensure!(!scratch.ferf("report --stdio")?.stderr.contains("ended early"));
+    scratch.ferf("record -e cpu-clock -g ./work 0 200")?;
+    scratch.ferf("report --stdio")?.says("kernel.perf_event_max_stack")?;
+    Ok(())
+}
+
+/// Records with the guest's perf, and reads that here. Each build is a compiler, its flags, and the least share of
+/// whole stacks.
+fn in_guest(flavour: Flavour, builds: &[(&str, &str, usize)]) -> Result {
+    let (scratch, mut guest, mut script) = (Scratch::new()?, Guest::new(flavour).perf(), String::new());
+    for (index, (compiler, flags, _)) in builds.iter().enumerate() {
+        let name = format!("work{index}");
+        guest = guest.program(scratch.compile_with(compiler, &name, WORKLOAD, &format!("-O2 -static {flags}"))?);
+        script += &format!(
+            "perf --buildid-dir /out/cache record -e cpu-clock -F 400 --call-graph dwarf,8192 -o {name}.data {name} 1500\n"
+        );
+    }
+    let boot = guest.boot(&script)?;
+    for (index, (compiler, flags, percent)) in builds.iter().enumerate() {
+        let stacks = stacks::parse(&boot.ferf(&format!("script -i work{index}.data --buildid-dir cache"))?.stdout);
+        // Under emulation, starting and ending a process take many samples.
+        let first = stacks.iter().position(Stack::reaches_main).unwrap_or(0);
+        let last = stacks.iter().rposition(Stack::reaches_main).unwrap_or(stacks.len() - 1);
+        let what = format!("{compiler} {flags}");
+        ensure_whole(&what, &stacks[first..=last], *percent)?;
+        ensure_seen(&what, &stacks, &EVERY_KIND)?;
+    }
+    Ok(())
+}
+
+#[test]
+fn arm64_with_signed_return_addresses() -> Result {
+    in_guest(Flavour::ARM64, &[("aarch64-linux-gnu-gcc", "-mbranch-protection=standard -fomit-frame-pointer", 97)])
+}
+
+#[test]
+#[ignore = "needs a compiler and a guest for each architecture"]
+fn arm_by_its_exception_index() -> Result {
+    in_guest(
+        Flavour::ARM,
+        &[("arm-linux-gnueabihf-gcc", "-funwind-tables", 97), ("arm-linux-gnueabihf-gcc", "-marm -g", 97)],
+    )
+}
+
+#[test]
+#[ignore = "needs a compiler and a guest for each architecture"]
+fn i386_on_both_kernels() -> Result {
+    in_guest(Flavour::I386, &[("i686-linux-gnu-gcc", "", 97)])?;
+    in_guest(Flavour::X86_64, &[("i686-linux-gnu-gcc", "", 97)])
+}
+
+#[test]
+#[ignore = "needs a compiler and a guest for each architecture"]
+fn ppc64le() -> Result {
+    in_guest(Flavour::PPC64LE, &[("powerpc64le-linux-gnu-gcc", "", 97)])
+}
+
+#[test]
+#[ignore = "needs a compiler and a guest for each architecture"]
+fn s390x() -> Result {
+    in_guest(Flavour::S390X, &[("s390x-linux-gnu-gcc", "", 97)])
+}
+
+#[test]
+#[ignore = "needs a compiler and a guest for each architecture"]
+fn riscv64() -> Result {
+    in_guest(Flavour::RISCV64, &[("riscv64-linux-gnu-gcc", "-fasynchronous-unwind-tables", 97)])
+}
+
+#[test]
+#[ignore = "builds cargo flamegraph and inferno"]
+fn cargo_flamegraph_and_inferno() -> Result {
+    let (flamegraph, inferno) =
+        (programs::cargo_install("flamegraph", "--debug")?, programs::cargo_install("inferno", "--debug")?);
+    let scratch = Scratch::new()?;
+    std::fs::create_dir(scratch.path("src"))?;
+    scratch.write("src/main.rs", RUST_WORKLOAD)?;
+    scratch.write("Cargo.toml", "[package]\nname = \"work\"\nedition = \"2021\"\n[profile.release]\ndebug = true\n")?;
+    let mut cargo = std::process::Command::new(flamegraph.join("cargo-flamegraph"));
+    cargo.current_dir(scratch.root()).env_remove("CARGO_TARGET_DIR").env("PERF", programs::ferf()?);
+    cargo.env("PERF_BUILDID_DIR", scratch.path(".debug")).arg("flamegraph").ok()?;
+    let picture = scratch.text("flamegraph.svg")?;
+    ensure!(["work::main", "work::sorted", "work::inlined_mix"].iter().all(|name| picture.contains(name)));
+
+    let script = scratch.ferf("script")?.stdout;
+    scratch.write("script.txt", &script)?;
+    let folded = scratch.command(inferno.join("inferno-collapse-perf")).arg("script.txt").ok()?;
+    ensure!(folded.stderr.is_empty(), "{}", folded.stderr);
+    let weight = |line: &str| line.rsplit(' ').next().and_then(|weight| weight.parse::<u64>().ok()).unwrap_or(0);
+    let in_main: u64 = folded.stdout.lines().filter(|line| line.contains(";work::main;")).map(weight).sum();
+    ensure!(100 * in_main >= 97 * folded.stdout.lines().map(weight).sum::<u64>() && in_main > 0);
+    Ok(())
+}

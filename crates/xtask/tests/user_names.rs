@@ -1,0 +1,254 @@
+//! Names and lines of user code, from every place that distributions and build systems put them.
+#![cfg(feature = "system")]
+
+use std::net::TcpListener;
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use base::LinkAddress;
+use base::file::{Bytes, open_regular};
+use objfile::dwarf::DebugInfo;
+use objfile::elf::Elf;
+use xtask::{Flavour, Ran, Result, Run, Scratch, programs, stacks};
+
+const WORKLOAD: &str = "#include <stdlib.h>
+struct state { volatile unsigned long sum; long steps[8]; struct state *next; } state;
+static inline __attribute__((always_inline)) void inner(int i) { state.sum = state.sum * 31 + i; }
+static inline __attribute__((always_inline)) void outer(int n) { for (int i = 0; i < n; i++) inner(i); }
+static __attribute__((noinline, noclone)) void hidden(int n) { outer(n); }
+int main(int count, char **words) { hidden(100000000); return count > 1 && system(words[1]); }
+";
+/// Without the cache and the embedded names, which would hide where names come from.
+const RECORD: &str = "record -N -e cpu-clock -F 2000 --call-graph dwarf";
+
+fn sh(scratch: &Scratch, script: &str) -> Result<Ran> {
+    scratch.command("sh").args(["-ec", script]).env("FERF", programs::ferf()?).ok()
+}
+
+fn ensure_inlined(script: &Ran) -> Result {
+    let stacks = stacks::parse(&script.stdout);
+    let inlined = stacks.iter().filter(|stack| stack.has(&["outer", "hidden", "main"])).count();
+    ensure!(2 * inlined > stacks.len(), "{inlined} of {} stacks have inlined frames\n{}", stacks.len(), script.stderr);
+    let innermost = stacks.iter().filter_map(|stack| stack.0.first()).find(|frame| frame.function == "inner");
+    let line = innermost.context("no sample in `inner`")?.line.clone();
+    ensure!(line.as_ref().is_none_or(|line| line.starts_with("work.c:3")), "{line:?}");
+    Ok(())
+}
+
+#[test]
+fn debug_information_in_every_packing() -> Result {
+    let link = "objcopy --strip-all --add-gnu-debuglink=work.debug work";
+    for (flags, packing) in [
+        ("", format!("objcopy --only-keep-debug --compress-debug-sections=zstd work work.debug; {link}")),
+        ("", format!("objcopy --only-keep-debug --compress-debug-sections=zlib-gnu work work.debug; {link}")),
+        (
+            "",
+            format!(
+                "objcopy --only-keep-debug work work.debug; cp work.debug twin; dwz -r -m shared work.debug twin; {link}"
+            ),
+        ),
+        ("", "cp work twin; dwz --dwarf-5 -m $PWD/shared work twin".into()),
+        ("-flto", "true".into()),
+        ("-gdwarf-4 -gsplit-dwarf", "dwp -e work; rm *.dwo".into()),
+    ] {
+        let scratch = Scratch::new()?;
+        scratch.compile("work", WORKLOAD, &format!("-O2 -g {flags}"))?;
+        sh(&scratch, &packing)?;
+        scratch.perf(&format!("{RECORD} ./work"))?;
+        ensure_inlined(&scratch.ferf("script -F +srcline")?).with_context(|| format!("{flags} {packing}"))?;
+        scratch.ferf("report --stdio --no-children -g none -s srcline")?.prints("work.c:3")?;
+        if packing.contains("dwz") {
+            sh(&scratch, "rm shared")?;
+            scratch.ferf("script")?.says("shared was not found")?;
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn stripped_binaries() -> Result {
+    let scratch = Scratch::new()?;
+    scratch.compile("work", WORKLOAD, "-O0")?;
+    sh(&scratch, "objcopy --only-keep-debug work mini; xz mini; strip work")?;
+    scratch.perf("record -N -e cpu-clock -F 2000 ./work")?;
+    let report = scratch.ferf("report --stdio -q -d work -s sym")?.says("stripped")?;
+    ensure!(report.stdout.lines().filter(|row| row.contains("[.] 0x")).count() == 1, "{}", report.stdout);
+    ensure!(scratch.ferf("script")?.stdout.contains("[unknown]"));
+
+    sh(&scratch, "objcopy --add-section .gnu_debugdata=mini.xz work")?;
+    scratch.ferf("report --stdio -v")?.prints("hidden")?.says("MiniDebugInfo")?;
+    Ok(())
+}
+
+#[test]
+fn binaries_that_vanish_while_they_run() -> Result {
+    let scratch = Scratch::new()?;
+    let record = "$FERF record -e cpu-clock -F 2000 --call-graph dwarf";
+    for flags in ["", "-Wl,--build-id=none"] {
+        for recording in [
+            format!("{record} ./work 'rm work'"),
+            format!("{record} ./work 'cp /bin/true new; mv new work'"),
+            format!("mkdir -p box; {record} unshare -rm sh -c 'mount -t tmpfs none box; mv work box; exec box/work'"),
+        ] {
+            sh(&scratch, "rm -rf .debug")?;
+            scratch.compile("work", WORKLOAD, &format!("-O2 -g {flags}"))?;
+            sh(&scratch, &recording)?;
+            scratch.ferf("report --stdio --no-children -g none")?.prints("hidden").context(recording.clone())?;
+            // The cache files binaries by build id.
+            if flags.is_empty() {
+                ensure_inlined(&scratch.ferf("script")?).context(recording)?;
+            }
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_binary_without_a_build_id_that_changed() -> Result {
+    let scratch = Scratch::new()?;
+    scratch.compile("work", WORKLOAD, "-O2 -g -Wl,--build-id=none")?;
+    scratch.perf("record -e cpu-clock -o perfs.data ./work")?;
+    scratch.ferf(&format!("{RECORD} ./work"))?;
+    scratch.ferf("report --stdio -i perfs.data")?.prints("hidden")?;
+    ensure_inlined(&scratch.ferf("script")?)?;
+
+    scratch.compile("other", &WORKLOAD.replace("hidden", "impostor"), "-O2 -g -Wl,--build-id=none")?;
+    sh(&scratch, "cat other > work")?;
+    let report = scratch.ferf("report --stdio -i perfs.data")?.says("changed after recording")?;
+    let script = scratch.ferf("script")?.prints("hidden")?;
+    ensure!(!report.stdout.contains("impostor") && !script.stdout.contains("impostor"));
+    Ok(())
+}
+
+const URL: &str = "http://127.0.0.1:8002";
+
+struct Server(Child);
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        _ = self.0.kill().and_then(|()| self.0.wait());
+    }
+}
+
+impl Server {
+    /// elfutils' server for the files in `served`, once it has found them. It cannot be told which address to
+    /// listen on, so it gets a network of its own that has only a loopback.
+    fn start(scratch: &Scratch, build_id: &str) -> Result<Server> {
+        let mut command = scratch.command("unshare");
+        command.args(["-rn", "sh", "-c", "ip link set lo up && exec debuginfod -p 8002 -d :memory: -c 1 -F served"]);
+        let server = Server(command.stdout(Stdio::null()).stderr(Stdio::null()).spawn()?);
+        let is_ready = |attempt| {
+            std::thread::sleep(Duration::from_millis(100));
+            let mut find = server.client(scratch, "debuginfod-find".as_ref());
+            find.env("DEBUGINFOD_CACHE_PATH", scratch.path(&format!("attempt{attempt}")));
+            find.args(["debuginfo", build_id]).ok().is_ok()
+        };
+        ensure!((0..100).any(is_ready), "debuginfod did not start, or found nothing");
+        Ok(server)
+    }
+
+    /// `program` on the server's network. Until the server has that network, entering it fails.
+    fn client(&self, scratch: &Scratch, program: &Path) -> Command {
+        let mut command = scratch.command("nsenter");
+        command.words(&format!("-t {} -U -n --preserve-credentials", self.0.id())).arg(program);
+        command.env("DEBUGINFOD_URLS", URL).env("no_proxy", "127.0.0.1").env("NO_PROXY", "127.0.0.1");
+        command
+    }
+}
+
+#[test]
+fn debuginfod() -> Result {
+    let scratch = Scratch::new()?;
+    let id = "0123456789abcdef0123456789abcdef01234567";
+    scratch.compile("work", WORKLOAD, &format!("-O2 -g -Wl,--build-id=0x{id}"))?;
+    sh(&scratch, "mkdir served; objcopy --only-keep-debug work served/work.debug; strip work; cp work served")?;
+    scratch.perf(&format!("{RECORD} ./work"))?;
+    let script = |urls: &str| {
+        let mut command = scratch.command(programs::ferf()?);
+        command
+            .env("DEBUGINFOD_URLS", urls)
+            .env("DEBUGINFOD_TIMEOUT", "2")
+            .env("NO_PROXY", "127.0.0.1")
+            .arg("script")
+            .ok()
+    };
+    // It takes connections and never answers.
+    let silent = TcpListener::bind("127.0.0.1:0")?;
+    let silent_url = format!("http://{}", silent.local_addr()?);
+    let waited = script(&silent_url)?.says("timed out")?.says("DEBUGINFOD_TIMEOUT")?;
+    ensure!(!waited.stdout.contains("hidden"));
+
+    let server = Server::start(&scratch, id)?;
+    ensure!(!scratch.ferf("script")?.stdout.contains("hidden"));
+    sh(&scratch, "rm work")?;
+    let served = server.client(&scratch, &programs::ferf()?).arg("script").ok()?;
+    ensure_inlined(&served.says(&format!("downloading {URL}/buildid/{id}/debuginfo"))?)?;
+    drop(server);
+    ensure_inlined(&script(&silent_url)?)?;
+    ensure!(scratch.path(&format!(".cache/debuginfod_client/{id}/executable")).is_file());
+    Ok(())
+}
+
+/// Compares every inlined frame's function, file and line at `count` addresses spread over the code.
+fn agrees_with_llvm(path: &Path, count: u64) -> Result {
+    let elf = Elf::parse(Bytes::map(&open_regular(path)?)?)?;
+    let text = elf.section(".text").context("no .text")?.clone();
+    let addresses: Vec<u64> = (0..count).map(|index| text.address + index * text.size / count).collect();
+    let scratch = Scratch::new()?;
+    let input =
+        scratch.write("addresses", addresses.iter().map(|address| format!("{address:#x}\n")).collect::<String>())?;
+    let mut llvm = scratch.command("llvm-symbolizer");
+    let answers = llvm.words("--no-demangle --obj").arg(path).stdin(std::fs::File::open(input)?).ok()?.stdout;
+    let info = DebugInfo::new(elf).context("no DWARF")?;
+    let (mut differences, mut inlined) = (Vec::new(), 0);
+    for (address, answer) in addresses.iter().zip(answers.split("\n\n")) {
+        let lines: Vec<&str> = answer.lines().collect();
+        let place = |text: &str| text.rsplit_once(':').map_or(text, |(place, _column)| place).to_owned();
+        let mut theirs: Vec<_> = lines.chunks_exact(2).map(|frame| (frame[0].to_owned(), place(frame[1]))).collect();
+        let frame = |frame: objfile::dwarf::SourceFrame| {
+            let file = frame.file.unwrap_or("??".into());
+            (frame.function.unwrap_or("??".into()).to_string(), format!("{file}:{}", frame.line.unwrap_or(0)))
+        };
+        let mut ours: Vec<_> = info.frames(LinkAddress(*address)).into_iter().map(frame).collect();
+        // Both tools name the outermost function from the symbol table, and llvm takes a file from there too.
+        for frames in [&mut ours, &mut theirs] {
+            frames.last_mut().into_iter().for_each(|(function, _)| function.clear());
+            if matches!(&frames[..], [(_, place)] if place.ends_with(":0")) {
+                frames.clear();
+            }
+        }
+        inlined += u64::from(ours.len() > 1);
+        if ours != theirs {
+            differences.push(format!("{address:#x}\n  ferf {ours:?}\n  llvm {theirs:?}"));
+        }
+    }
+    ensure!(differences.is_empty(), "{} of {count} addresses differ, first {}", differences.len(), differences[0]);
+    ensure!(inlined > count / 10 && info.damage().is_none(), "{inlined} addresses have inlined frames");
+    Ok(())
+}
+
+#[test]
+fn lines_of_a_rust_program_agree_with_llvm() -> Result {
+    let scratch = Scratch::new()?;
+    scratch.write(
+        "sort.rs",
+        "fn main() { let mut words: Vec<_> = std::env::args().collect(); words.sort(); dbg!(words); }",
+    )?;
+    Command::new("rustc").current_dir(scratch.root()).words("-O -g sort.rs").ok()?;
+    agrees_with_llvm(&scratch.path("sort"), 3000)
+}
+
+#[test]
+#[ignore = "builds ripgrep"]
+fn lines_of_ripgrep_agree_with_llvm() -> Result {
+    let folder = programs::cargo_install("ripgrep", "--locked --config profile.release.debug=true")?;
+    agrees_with_llvm(&folder.join("rg"), 5000)
+}
+
+#[test]
+#[ignore = "llvm-symbolizer takes a gigabyte and many seconds for it"]
+fn lines_of_a_vmlinux_agree_with_llvm() -> Result {
+    agrees_with_llvm(&Flavour::X86_64.kernel()?.debug_vmlinux()?, 5000)
+}
