@@ -11,7 +11,6 @@ const OBJ_GET_INFO_BY_FD: libc::c_int = 15;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Program {
     pub id: u32,
-    pub kind: u32,
     pub tag: [u8; 8],
     /// At most 15 bytes.
     pub name: Vec<u8>,
@@ -32,7 +31,7 @@ pub struct Function {
 #[repr(C, align(8))]
 #[derive(Default)]
 struct Info {
-    kind: u32,
+    _kind: u32,
     id: u32,
     tag: [u8; 8],
     code_len: u32,
@@ -105,7 +104,7 @@ pub fn program(id: u32) -> io::Result<Program> {
     let functions =
         addresses.into_iter().zip(lens).zip(tags).map(|((address, len), tag)| Function { address, len, tag });
     let name = base::text::until_nul(&info.name).to_vec();
-    Ok(Program { id: info.id, kind: info.kind, tag: info.tag, name, functions: functions.collect(), code })
+    Ok(Program { id: info.id, tag: info.tag, name, functions: functions.collect(), code })
 }
 
 /// # Safety

@@ -145,6 +145,14 @@ pub fn parse_modules(text: &[u8]) -> Vec<Module> {
     text.lines().filter_map(module).collect()
 }
 
+/// The address and the name on each line of a `/proc/kallsyms`.
+pub fn parse_kallsyms(text: &[u8]) -> impl Iterator<Item = (u64, &str)> {
+    text.lines().filter_map(|line| {
+        let mut words = line.to_str().ok()?.split_ascii_whitespace();
+        Some((u64::from_str_radix(words.next()?, 16).ok()?, words.nth(1)?))
+    })
+}
+
 /// The first CPU's part of `/proc/cpuinfo`.
 pub struct CpuInfo(Vec<u8>);
 

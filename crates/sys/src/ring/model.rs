@@ -3,7 +3,7 @@
 
 use std::convert::Infallible;
 use std::ops::Range;
-use std::sync::Arc;
+use std::rc::Rc;
 use std::sync::atomic::Ordering::{self, Acquire, Relaxed, Release};
 
 use loom::cell::UnsafeCell;
@@ -46,7 +46,7 @@ enum Weakened {
     TailStore,
 }
 
-struct Model(Arc<Pages>, Weakened);
+struct Model(Rc<Pages>, Weakened);
 
 impl Memory for Model {
     fn capacity(&self) -> usize {
@@ -75,7 +75,7 @@ fn record(fill: u8, len: u16) -> Vec<u8> {
 
 fn check(weakened: Weakened) {
     loom::model(move || {
-        let pages = Arc::new(Pages { head: AtomicU64::new(0), tail: AtomicU64::new(0), words: Default::default() });
+        let pages = Rc::new(Pages { head: AtomicU64::new(0), tail: AtomicU64::new(0), words: Default::default() });
         let mut ring = Ring::new(Model(pages.clone(), weakened));
         // The second record runs over the end of the ring, onto bytes of the first.
         let records = [record(1, 24), record(2, 16), record(3, 8)];

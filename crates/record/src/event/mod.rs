@@ -1,0 +1,110 @@
+//! Events as perf spells them: `cycles:u`, `cpu/event=0x3c/`, `sched:sched_*`, `{cycles,instructions}:S`.
+
+mod catalog;
+mod generic;
+mod listing;
+mod modifiers;
+mod syntax;
+mod terms;
+#[cfg(test)]
+mod tests;
+
+use perfdata::attr::{SW_CPU_CLOCK, SW_TASK_CLOCK, TYPE_SOFTWARE};
+use perfdata::{BranchSampleType, EventAttr};
+use sys::CpuSet;
+use sys::tracefs::EventName;
+
+pub use catalog::{Catalog, Sides};
+pub use listing::{Family, Listed};
+
+use crate::sampling::CallGraph;
+
+/// One event of one PMU. A name on the command line may stand for several.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Event {
+    pub name: String,
+    /// What to count. How to sample it is added when it is opened.
+    pub attr: EventAttr,
+    pub grouping: Grouping,
+    pub cpus: Cpus,
+    pub wishes: Wishes,
+    pub tracepoint: Option<EventName>,
+    /// For a tracepoint, a condition on its fields.
+    pub filter: Option<String>,
+    pub cgroup: Option<String>,
+    /// For a value that ferf measures itself.
+    pub tool: Option<Tool>,
+    pub unit: String,
+    /// What turns a count into `unit`.
+    pub scale: Option<f64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Grouping {
+    #[default]
+    Alone,
+    /// With the group's name, which may be empty. The members follow.
+    Leader(String),
+    Member,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Cpus {
+    /// Wherever the target is.
+    #[default]
+    Any,
+    /// One core type of a hybrid CPU.
+    Only(CpuSet),
+    /// These whole CPUs, whatever the target is.
+    Whole(CpuSet),
+}
+
+/// What modifiers and terms ask for that has no place in the attribute, or that overrides a flag.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Wishes {
+    /// The privilege levels were named, so none may be dropped to get permission.
+    pub exact_levels: bool,
+    /// `:P`
+    pub most_precise: bool,
+    /// `:S`
+    pub read_in_samples: bool,
+    /// `:W`
+    pub weak_group: bool,
+    pub period: Option<u64>,
+    pub frequency: Option<u64>,
+    pub time: Option<bool>,
+    pub inherit: Option<bool>,
+    pub call_graph: Option<CallGraph>,
+    pub stack_size: Option<u32>,
+    pub max_stack: Option<u16>,
+    pub branches: Option<BranchSampleType>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tool {
+    Duration,
+    UserTime,
+    SystemTime,
+}
+
+impl Event {
+    pub fn is_clock(&self) -> bool {
+        self.attr.kind == TYPE_SOFTWARE && matches!(self.attr.config, SW_CPU_CLOCK | SW_TASK_CLOCK)
+    }
+
+    /// Adds a modifier to the name alone.
+    pub(crate) fn mark(&mut self, letters: &str) {
+        let base = self.tracepoint.as_ref().map(EventName::to_string).unwrap_or_default();
+        let has_modifiers = self.name.strip_prefix(&base).unwrap_or(&self.name).contains([':', '/']);
+        self.name += if has_modifiers { "" } else { ":" };
+        self.name += letters;
+    }
+}
+
+/// Decimal, or hexadecimal after `0x`.
+fn parse_number(text: &str) -> Option<u64> {
+    match text.strip_prefix("0x").or_else(|| text.strip_prefix("0X")) {
+        Some(digits) => u64::from_str_radix(digits, 16).ok(),
+        None => text.parse().ok(),
+    }
+}

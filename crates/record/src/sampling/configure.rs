@@ -1,0 +1,231 @@
+//! Completes the events' attributes with how they are sampled.
+
+use base::{Arch, Diagnostic};
+use perfdata::attr::{SW_DUMMY, TYPE_BREAKPOINT, TYPE_SOFTWARE, TYPE_TRACEPOINT};
+use perfdata::{AttrFlags, BranchSampleType, EventAttr, ReadFormat, SampleType};
+use sys::sysfs::Sysfs;
+
+use super::options::{CallGraph, Rate, Sampling, local_arch, register_mask};
+use crate::event::{Cpus, Event, Grouping};
+use crate::open::kernel_knows;
+use crate::{Error, Result, Target, Tasks};
+
+const DEFAULT_FREQUENCY: u64 = 4000;
+
+const TRACKING: AttrFlags = AttrFlags::MMAP
+    .union(AttrFlags::MMAP2)
+    .union(AttrFlags::COMM)
+    .union(AttrFlags::COMM_EXEC)
+    .union(AttrFlags::TASK)
+    .union(AttrFlags::KSYMBOL);
+
+/// When the events are on.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Timing {
+    /// They start disabled.
+    pub delayed: bool,
+    /// They may be disabled later.
+    pub pausable: bool,
+}
+
+/// Returns the events to open: those given, and perhaps one more that only tracks maps and tasks.
+pub(super) fn configure(
+    mut events: Vec<Event>,
+    sampling: &Sampling,
+    target: &Target,
+    timing: Timing,
+    notes: &mut Vec<Diagnostic>,
+) -> Result<Vec<Event>> {
+    if let Some(tool) = events.iter().find(|event| event.tool.is_some()) {
+        return Err(Error::Usage(format!("{} cannot be sampled, only counted by `ferf stat`", tool.name)));
+    }
+    if events.is_empty() {
+        return Err(Error::Usage("there is no event to sample".into()));
+    }
+    let mut leader_reads = false;
+    for event in &mut events {
+        set_fields(event, sampling, target)?;
+        set_rate(event, sampling, notes)?;
+        if event.grouping != Grouping::Member {
+            leader_reads = event.wishes.read_in_samples;
+        } else if leader_reads {
+            // The leader's samples carry this event's value, so it takes none of its own.
+            event.attr.sample_period = 0;
+            event.attr.flags -= AttrFlags::FREQ;
+        }
+        event.attr.flags.set(AttrFlags::ENABLE_ON_EXEC, target.is_workload() && !timing.delayed);
+    }
+    add_tracking(&mut events, sampling, target, timing);
+
+    let counts_losses = kernel_knows(|attr| attr.read_format = ReadFormat::LOST);
+    let reads_groups = events.iter().any(|event| event.attr.read_format.contains(ReadFormat::GROUP));
+    let are_several = events.len() > 1;
+    for EventAttr { sample_type, read_format, .. } in events.iter_mut().map(|event| &mut event.attr) {
+        if are_several {
+            *sample_type |= SampleType::IDENTIFIER;
+        }
+        // perf refuses a file whose events differ in their read format.
+        read_format.set(ReadFormat::GROUP, reads_groups);
+        read_format.set(ReadFormat::LOST, counts_losses);
+    }
+    Ok(events)
+}
+
+fn set_rate(event: &mut Event, sampling: &Sampling, notes: &mut Vec<Diagnostic>) -> Result<()> {
+    let every_hit = matches!(event.attr.kind, TYPE_TRACEPOINT | TYPE_BREAKPOINT) || event.attr.is_dummy();
+    let own = event.wishes.period.map(Rate::Period).or(event.wishes.frequency.map(Rate::Frequency));
+    let rate = own.or(sampling.rate).or(every_hit.then_some(Rate::Period(1)));
+    let limit = || sys::procfs::kernel_setting("perf_event_max_sample_rate").map_or(100_000, |limit| limit as u64);
+    let wanted = match rate {
+        Some(Rate::Period(period)) => {
+            event.attr.sample_period = period;
+            return Ok(());
+        }
+        Some(Rate::Frequency(hertz)) => hertz,
+        Some(Rate::Fastest) => limit(),
+        None => DEFAULT_FREQUENCY,
+    };
+    let limit = limit();
+    if wanted > limit {
+        let cause = format!("{wanted} Hz is above kernel.perf_event_max_sample_rate, which is {limit}");
+        let remedy = format!("as root run `sysctl kernel.perf_event_max_sample_rate={wanted}`");
+        if sampling.strict_frequency {
+            return Err(Error::Forbidden(format!("{cause}; {remedy}")));
+        }
+        notes.push(Diagnostic::warning(format!("{cause}, so {limit} Hz is used")).with_remedy(remedy));
+        notes.dedup();
+    }
+    event.attr.sample_period = wanted.min(limit);
+    event.attr.flags |= AttrFlags::FREQ;
+    event.attr.sample_type |= SampleType::PERIOD - sampling.omitted_fields;
+    Ok(())
+}
+
+fn set_fields(event: &mut Event, sampling: &Sampling, target: &Target) -> Result<()> {
+    let Event { attr, wishes, .. } = event;
+    attr.sample_type = SampleType::IP | SampleType::TID | SampleType::TIME | sampling.fields;
+    attr.read_format = ReadFormat::ID;
+    attr.flags |= AttrFlags::SAMPLE_ID_ALL | sampling.flags;
+    if target.tasks == Tasks::All || attr.sample_type.contains(SampleType::RAW) {
+        attr.sample_type |= SampleType::CPU;
+    }
+    if attr.kind == TYPE_TRACEPOINT {
+        attr.sample_type |= SampleType::RAW | SampleType::CPU | SampleType::PERIOD;
+    }
+    attr.sample_type -= sampling.omitted_fields;
+    if let Some(time) = wishes.time {
+        attr.sample_type.set(SampleType::TIME, time);
+    }
+    if attr.sample_type.contains(SampleType::WEIGHT) && cfg!(any(target_arch = "x86_64", target_arch = "powerpc64")) {
+        // These split the weight into several latencies.
+        if kernel_knows(|attr| attr.sample_type = SampleType::WEIGHT_STRUCT) {
+            attr.sample_type ^= SampleType::WEIGHT | SampleType::WEIGHT_STRUCT;
+        }
+    }
+    if let Some(inherit) = wishes.inherit {
+        attr.flags.set(AttrFlags::INHERIT, inherit);
+    }
+    // A ring of one thread cannot take its children's records, nor a sample hold their counts.
+    if sampling.per_thread || wishes.read_in_samples {
+        attr.flags -= AttrFlags::INHERIT;
+    }
+    if wishes.read_in_samples {
+        attr.sample_type |= SampleType::READ | SampleType::ID;
+        attr.read_format.set(ReadFormat::GROUP, event.grouping != Grouping::Alone);
+    }
+    if sampling.running_times || attr.flags.contains(AttrFlags::INHERIT_STAT) {
+        attr.read_format |= ReadFormat::TOTAL_TIME_ENABLED | ReadFormat::TOTAL_TIME_RUNNING;
+    }
+    if let Some(level) = sampling.level {
+        level.impose(&mut attr.flags);
+    }
+    if let Some(clock) = sampling.clock {
+        attr.flags |= AttrFlags::USE_CLOCKID;
+        attr.clockid = clock;
+    }
+    attr.wakeup_events = sampling.wake_on_every_sample.into();
+    attr.branch_sample_type = wishes.branches.unwrap_or(sampling.branches);
+    (attr.sample_regs_user, attr.sample_regs_intr) = (sampling.user_registers, sampling.interrupt_registers);
+    set_call_graph(event, sampling)?;
+    let attr = &mut event.attr;
+    attr.sample_type.set(SampleType::BRANCH_STACK, !attr.branch_sample_type.is_empty());
+    attr.sample_type.set(SampleType::REGS_USER, attr.sample_regs_user != 0);
+    attr.sample_type.set(SampleType::REGS_INTR, attr.sample_regs_intr != 0);
+    Ok(())
+}
+
+fn set_call_graph(Event { attr, wishes, .. }: &mut Event, sampling: &Sampling) -> Result<()> {
+    match wishes.call_graph.unwrap_or(sampling.call_graph) {
+        CallGraph::None => {
+            attr.flags -= AttrFlags::EXCLUDE_CALLCHAIN_KERNEL | AttrFlags::EXCLUDE_CALLCHAIN_USER;
+            return Ok(());
+        }
+        CallGraph::FramePointer { max_stack } => {
+            attr.sample_max_stack = max_stack;
+            // A leaf function's caller is only in the link register.
+            if local_arch() == Some(Arch::Arm64) {
+                attr.sample_regs_user |= 1 << 30;
+            }
+        }
+        CallGraph::Dwarf { stack_size } => {
+            let unknown = || Error::Unsupported("ferf cannot unwind this architecture; use `--call-graph fp`".into());
+            attr.sample_regs_user |= register_mask(local_arch().ok_or_else(unknown)?);
+            attr.sample_stack_user = wishes.stack_size.unwrap_or(stack_size);
+            attr.sample_type |= SampleType::STACK_USER;
+            attr.flags |= AttrFlags::EXCLUDE_CALLCHAIN_USER;
+        }
+        CallGraph::Lbr if !attr.branch_sample_type.is_empty() => {
+            return Err(Error::Usage("`--call-graph lbr` takes the branch records, so it excludes -b and -j".into()));
+        }
+        CallGraph::Lbr => {
+            use BranchSampleType as B;
+            attr.branch_sample_type = B::USER | B::CALL_STACK | B::NO_FLAGS | B::NO_CYCLES | B::HW_INDEX;
+        }
+    }
+    attr.sample_max_stack = wishes.max_stack.unwrap_or(attr.sample_max_stack);
+    attr.sample_type |= SampleType::CALLCHAIN;
+    Ok(())
+}
+
+/// The first event also reports maps and tasks, if it is on wherever and whenever they change.
+fn add_tracking(events: &mut Vec<Event>, sampling: &Sampling, target: &Target, timing: Timing) {
+    let mut flags = TRACKING | sampling.tracking;
+    // Unwind tables lie in maps that are not executable, and perf finds them only there.
+    if events.iter().any(|event| event.attr.sample_type.intersects(SampleType::ADDR | SampleType::STACK_USER)) {
+        flags |= AttrFlags::MMAP_DATA;
+    }
+    if flags.contains(AttrFlags::BUILD_ID) && !kernel_knows(|attr| attr.flags |= AttrFlags::BUILD_ID) {
+        flags -= AttrFlags::BUILD_ID;
+    }
+    let inherits = events.iter().any(|event| event.attr.flags.contains(AttrFlags::INHERIT));
+    let first = &mut events[0];
+    let follows_target =
+        first.cpus == Cpus::Any && first.cgroup.is_none() && first.attr.flags.contains(AttrFlags::INHERIT) == inherits;
+    if follows_target {
+        first.attr.flags |= flags & AttrFlags::CONTEXT_SWITCH;
+        flags -= AttrFlags::CONTEXT_SWITCH;
+    }
+    if follows_target && timing == Timing::default() && target.tasks != Tasks::All {
+        first.attr.flags |= flags;
+        return;
+    }
+    flags |= first.attr.flags & (AttrFlags::SAMPLE_ID_ALL | AttrFlags::USE_CLOCKID);
+    flags.set(AttrFlags::INHERIT, inherits);
+    flags.set(AttrFlags::ENABLE_ON_EXEC, target.is_workload());
+    let hardware_only = SampleType::BRANCH_STACK | SampleType::PHYS_ADDR | SampleType::REGS_INTR;
+    let attr = EventAttr {
+        kind: TYPE_SOFTWARE,
+        config: SW_DUMMY,
+        sample_period: 1,
+        sample_type: first.attr.sample_type - hardware_only - SampleType::READ - SampleType::RAW,
+        flags: flags | AttrFlags::EXCLUDE_KERNEL | AttrFlags::EXCLUDE_HV,
+        read_format: first.attr.read_format,
+        clockid: first.attr.clockid,
+        sample_regs_user: first.attr.sample_regs_user,
+        sample_stack_user: first.attr.sample_stack_user,
+        ..EventAttr::default()
+    };
+    // A task may map a file on one CPU and run it on another.
+    let cpus = if target.tasks == Tasks::All { Cpus::Whole(Sysfs::local().online_cpus()) } else { Cpus::Any };
+    events.push(Event { name: "dummy:u".into(), attr, cpus, ..Event::default() });
+}
