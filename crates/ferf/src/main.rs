@@ -5,6 +5,8 @@ mod commands;
 mod console;
 mod debuginfod;
 mod exit;
+mod output;
+mod progress;
 
 use std::process::ExitCode;
 

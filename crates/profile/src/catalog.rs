@@ -99,6 +99,10 @@ impl Catalog {
         &self.objects[id.0 as usize]
     }
 
+    pub fn objects(&self) -> &[ObjectEntry] {
+        &self.objects
+    }
+
     /// In the order of their ids.
     pub fn frames(&self) -> &[Frame] {
         &self.frames

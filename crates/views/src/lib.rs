@@ -1,3 +1,13 @@
 //! Tables, trees, script text and exports.
 
 pub mod annotation;
+pub mod census;
+pub mod dump;
+pub mod event_text;
+pub mod frame_text;
+pub mod header_text;
+pub mod number;
+mod record_text;
+pub mod report;
+pub mod script;
+pub mod trace_text;

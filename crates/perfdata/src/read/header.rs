@@ -32,13 +32,16 @@ pub struct Header {
     pub endian: Endian,
     pub form: Form,
     pub events: Events,
+    /// The size in which the events' attributes are stored.
+    pub attr_size: usize,
     pub features: Features,
 }
 
 impl Header {
     /// The header of records that are made on this machine.
     pub fn native(events: Vec<Event>, features: Features) -> Header {
-        Header { endian: Endian::NATIVE, form: Form::Pipe, events: Events::new(events), features }
+        let attr_size = events.iter().map(|event| event.attr.size()).max().unwrap_or(0);
+        Header { endian: Endian::NATIVE, form: Form::Pipe, events: Events::new(events), attr_size, features }
     }
 }
 
@@ -47,6 +50,7 @@ pub(super) struct Draft {
     pub form: Form,
     pub features: Features,
     events: Vec<Event>,
+    attr_size: usize,
 }
 
 struct Sections<'a> {
@@ -71,7 +75,7 @@ impl Sections<'_> {
 
 impl Draft {
     pub fn of_pipe(endian: Endian) -> Draft {
-        Draft { form: Form::Pipe, features: Features::new(endian), events: Vec::new() }
+        Draft { form: Form::Pipe, features: Features::new(endian), events: Vec::new(), attr_size: 0 }
     }
 
     /// Also gives the part of the file that holds records.
@@ -160,6 +164,7 @@ impl Draft {
 
     fn add_event(&mut self, attr: &[u8], ids: &[u8]) {
         let endian = self.features.endian();
+        self.attr_size = attr.len();
         let ids = crate::Words::new(ids, endian).iter().collect();
         self.events.push(Event { attr: EventAttr::parse(attr, endian), ids, ..Event::default() });
     }
@@ -202,8 +207,8 @@ impl Draft {
         for event in self.events.iter_mut().filter(|event| event.name.is_empty()) {
             event.name = event_name::from_attr(&event.attr).into();
         }
-        let Draft { form, features, events } = self;
-        Ok(Header { endian: features.endian(), form, events: Events::new(events), features })
+        let Draft { form, features, events, attr_size } = self;
+        Ok(Header { endian: features.endian(), form, events: Events::new(events), attr_size, features })
     }
 
     fn apply_descriptions(&mut self) -> Option<()> {

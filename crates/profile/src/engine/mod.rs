@@ -149,13 +149,22 @@ impl Session {
         self.catalog.write().unwrap_or_else(PoisonError::into_inner)
     }
 
+    fn take_source(&self) -> Box<dyn ChunkSource> {
+        self.source.lock().unwrap_or_else(PoisonError::into_inner).take().expect("a session is read once")
+    }
+
+    /// In place of a pass, for a view of the header alone: what is known to be damaged without one.
+    pub fn skip(&self) -> Summary {
+        Summary { remarks: self.take_source().remarks(), ..Summary::default() }
+    }
+
     /// Reads the whole recording, and gives back the visitors.
     pub fn run<V: Visitor>(
         &self,
         request: &Request,
         new_visitor: impl Fn() -> V + Sync,
     ) -> Result<(Vec<V>, Summary), Error> {
-        let source = self.source.lock().unwrap_or_else(PoisonError::into_inner).take().expect("a session is read once");
+        let source = self.take_source();
         let count = request
             .workers
             .or_else(|| std::thread::available_parallelism().ok())

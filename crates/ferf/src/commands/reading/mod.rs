@@ -1,12 +1,34 @@
-//! Commands that read a recording.
+//! Commands that read a recording, and the flags that they share.
+
+mod evlist;
+mod filters;
+mod input;
+pub mod report;
+mod script;
+mod table_flags;
+
+pub use filters::FilterFlags;
+pub use input::{HeaderFlags, InputFlags, ReadFlags, tell_damage};
+pub use table_flags::{StackFlags, TableFlags};
 
 use crate::exit::Outcome;
 
 #[derive(clap::Subcommand)]
-pub enum Command {}
+pub enum Command {
+    /// Show where a recording's time went
+    Report(Box<report::Report>),
+    /// Print every sample of a recording
+    Script(Box<script::Script>),
+    /// List a recording's events
+    Evlist(evlist::Evlist),
+}
 
 impl Command {
     pub fn run(self) -> anyhow::Result<Outcome> {
-        match self {}
+        match self {
+            Command::Report(command) => command.run(),
+            Command::Script(command) => command.run(),
+            Command::Evlist(command) => command.run(),
+        }
     }
 }

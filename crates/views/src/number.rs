@@ -1,0 +1,80 @@
+//! Numbers as text, without the cost of `format!`: `script` writes several for each sample.
+
+const SPACES: [u8; 32] = [b' '; 32];
+
+#[inline]
+pub fn pad(out: &mut Vec<u8>, mut count: usize) {
+    while count > 0 {
+        let now = count.min(SPACES.len());
+        out.extend_from_slice(&SPACES[..now]);
+        count -= now;
+    }
+}
+
+#[inline]
+pub fn right_aligned(out: &mut Vec<u8>, text: &[u8], width: usize) {
+    pad(out, width.saturating_sub(text.len()));
+    out.extend_from_slice(text);
+}
+
+#[inline]
+pub fn decimal(out: &mut Vec<u8>, value: impl itoa::Integer, width: usize) {
+    right_aligned(out, itoa::Buffer::new().format(value).as_bytes(), width);
+}
+
+#[inline]
+pub fn zero_padded(out: &mut Vec<u8>, value: u64, width: usize) {
+    let mut buffer = itoa::Buffer::new();
+    let digits = buffer.format(value).as_bytes();
+    out.resize(out.len() + width.saturating_sub(digits.len()), b'0');
+    out.extend_from_slice(digits);
+}
+
+/// `width` is at most 16.
+#[inline]
+pub fn hex(out: &mut Vec<u8>, value: u64, width: usize) {
+    let count = (value | 1).ilog2() as usize / 4 + 1;
+    let digit = |index: usize| b"0123456789abcdef"[(value >> (60 - 4 * index) & 15) as usize];
+    let text: [u8; 16] = std::array::from_fn(|index| if index + count < 16 { b' ' } else { digit(index) });
+    out.extend_from_slice(&text[16 - count.max(width)..]);
+}
+
+/// `width` is that of the whole seconds.
+#[inline]
+pub fn time(out: &mut Vec<u8>, time: u64, width: usize, nanoseconds: bool) {
+    decimal(out, time / 1_000_000_000, width);
+    out.push(b'.');
+    if nanoseconds {
+        zero_padded(out, time % 1_000_000_000, 9)
+    } else {
+        zero_padded(out, time % 1_000_000_000 / 1000, 6)
+    }
+}
+
+pub fn seconds(value: u64, nanoseconds: bool) -> String {
+    let mut out = Vec::new();
+    time(&mut out, value, 0, nanoseconds);
+    out.into_iter().map(char::from).collect()
+}
+
+pub fn percent(part: u64, whole: u64) -> f64 {
+    if whole == 0 { 0.0 } else { 100.0 * part as f64 / whole as f64 }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn agrees_with_the_standard_library() {
+        for value in [0, 1, 15, 16, 999_999_999, 0x7f12_3456_789a, u64::MAX] {
+            let mut out = Vec::new();
+            hex(&mut out, value, 16);
+            hex(&mut out, value, 0);
+            decimal(&mut out, value, 10);
+            zero_padded(&mut out, value, 3);
+            assert_eq!(out, format!("{value:16x}{value:x}{value:10}{value:03}").as_bytes());
+        }
+        assert_eq!(seconds(12_000_345_678, false), "12.000345");
+    }
+}

@@ -1,0 +1,96 @@
+//! The value that a key has for a context or a frame.
+
+use hashbrown::HashMap;
+use profile::{Catalog, Context, Frame, Timeline};
+
+use super::columns::{FrameKey, Key};
+
+/// Rows are one where their cells are equal. The order of the fields is the order of rows.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Cell {
+    rank: u64,
+    pub text: String,
+    /// Tells functions of the same name apart: the rank of their object's name, and a place in it.
+    place: (u32, u64),
+    /// The letter of a symbol's `[k]`.
+    pub level: Option<char>,
+}
+
+impl Cell {
+    fn ranked(rank: u64, text: String) -> Cell {
+        Cell { rank, text, ..Cell::default() }
+    }
+
+    fn plain(text: impl Into<String>) -> Cell {
+        Cell::ranked(0, text.into())
+    }
+
+    /// In characters, with the level.
+    pub fn width(&self) -> usize {
+        self.text.chars().count() + if self.level.is_some() { 4 } else { 0 }
+    }
+}
+
+pub(super) struct Cells<'a> {
+    catalog: &'a Catalog,
+    timeline: &'a Timeline,
+    object_ranks: HashMap<&'a str, u32>,
+    full_paths: bool,
+    nanoseconds: bool,
+}
+
+impl<'a> Cells<'a> {
+    pub fn new(catalog: &'a Catalog, timeline: &'a Timeline, full_paths: bool, nanoseconds: bool) -> Cells<'a> {
+        let mut names: Vec<&str> = catalog.objects().iter().map(|entry| &*entry.short_name).collect();
+        names.sort_unstable();
+        Cells { catalog, timeline, object_ranks: names.into_iter().zip(1..).collect(), full_paths, nanoseconds }
+    }
+
+    /// `label` is the part of the context's label that belongs to this key.
+    pub fn of_context(&self, key: &Key, context: &Context, label: &[u8]) -> Cell {
+        let task = |id: i32| {
+            let comm = self.timeline.comm_name(self.timeline.last_comm(id));
+            Cell::ranked(id as u32 as u64, format!("{id:7}:{comm}"))
+        };
+        let branch = context.branch.unwrap_or_default();
+        let mark = |on: bool, letter: &str| Cell::plain(if on { letter } else { "." });
+        match key {
+            Key::Comm => Cell::plain(context.comm.map(|comm| self.timeline.comm_name(comm)).unwrap_or_default()),
+            Key::Pid | Key::Tid => task(context.tid),
+            Key::Tgid => task(context.pid),
+            Key::Cpu if context.cpu < 0 => Cell::plain("-001"),
+            Key::Cpu => Cell::ranked(context.cpu as u64, format!("{:03}", context.cpu)),
+            Key::Time => Cell::ranked(context.time, crate::number::seconds(context.time, self.nanoseconds)),
+            Key::Mispredicted if branch.predicted => Cell::plain("N"),
+            Key::Mispredicted => Cell::plain(if branch.mispredicted { "Y" } else { "N/A" }),
+            Key::Aborted => mark(branch.aborted, "A"),
+            Key::InTransaction => mark(branch.in_transaction, "T"),
+            Key::Cycles if branch.cycles == 0 => Cell::plain("-"),
+            Key::Cycles => Cell::ranked(branch.cycles.into(), branch.cycles.to_string()),
+            Key::Trace | Key::Field(_) => Cell::plain(base::text::printable(label)),
+            Key::Frame(..) => Cell::default(),
+        }
+    }
+
+    pub fn of_frame(&self, key: FrameKey, frame: &Frame) -> Cell {
+        let catalog = self.catalog;
+        let symbol = catalog.symbol_of(frame);
+        let (object, _, place) = catalog.function_key(frame);
+        let place = (self.object_ranks.get(object).copied().unwrap_or(0), place);
+        let named =
+            |text: String| Cell { rank: u64::from(symbol.is_none()), text, place, level: Some(frame.mode.letter()) };
+        match (key, symbol) {
+            (FrameKey::Object, _) => Cell::ranked(u64::from(frame.object.is_none()), object.into()),
+            (FrameKey::Symbol | FrameKey::Address, None) if frame.position.0 == 0 => named("0".repeat(16)),
+            (FrameKey::Symbol | FrameKey::Address, None) => named(format!("{:#018x}", frame.position.0)),
+            (FrameKey::Symbol, Some(symbol)) => named(crate::frame_text::name_and_mark(symbol)),
+            (FrameKey::Address, Some(_)) => named(crate::frame_text::name_and_offset(catalog, frame)),
+            (FrameKey::SymbolSize, None) => Cell::plain("unknown"),
+            (FrameKey::SymbolSize, Some(symbol)) => Cell::ranked(symbol.size, symbol.size.to_string()),
+            (FrameKey::SourceLine, _) => Cell::plain(crate::frame_text::source_line(catalog, frame, self.full_paths)),
+            (FrameKey::SourceFile, _) => {
+                Cell::plain(frame.line.as_ref().map_or("", |line| crate::frame_text::file_name(line, self.full_paths)))
+            }
+        }
+    }
+}
