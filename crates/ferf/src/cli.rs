@@ -10,6 +10,9 @@ use crate::commands::Command;
 #[derive(Parser)]
 #[command(name = "ferf", version, infer_long_args = true, args_override_self = true)]
 pub struct Cli {
+    /// The build-id cache [default: ~/.debug]
+    #[arg(long, value_name = "DIR")]
+    pub buildid_dir: Option<std::path::PathBuf>,
     #[command(subcommand)]
     pub command: Command,
 }

@@ -12,5 +12,6 @@ use std::process::ExitCode;
 
 fn main() -> ExitCode {
     let cli = cli::parse(std::env::args_os().collect());
+    cli.buildid_dir.into_iter().for_each(commands::names::set_default_cache_dir);
     exit::status_of(cli.command.run())
 }

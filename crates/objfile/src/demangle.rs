@@ -11,12 +11,21 @@ const MAX_NESTING: u32 = 256;
 
 /// The name as perf shows it: no parameters, return type or hash. Anything else comes back unchanged.
 pub fn demangle(name: &[u8]) -> Cow<'_, [u8]> {
+    demangle_as(name, DemangleOptions::new().no_params())
+}
+
+/// As `demangle`, with the parameters that tell C++ overloads apart.
+pub fn demangle_with_parameters(name: &[u8]) -> Cow<'_, [u8]> {
+    demangle_as(name, DemangleOptions::new())
+}
+
+fn demangle_as(name: &[u8], options: DemangleOptions) -> Cow<'_, [u8]> {
     // Without this test a C function called `a` would be read as the type `signed char`.
     if !name.starts_with(b"_Z") && !name.starts_with(b"_R") {
         return Cow::Borrowed(name);
     }
     let (mangled, suffix) = name.split_at(memchr::memchr(b'@', name).unwrap_or(name.len()));
-    match str::from_utf8(mangled).ok().and_then(|mangled| rust(mangled).or_else(|| cpp(mangled))) {
+    match str::from_utf8(mangled).ok().and_then(|mangled| rust(mangled).or_else(|| cpp(mangled, options))) {
         Some(plain) => Cow::Owned([plain.as_bytes(), suffix].concat()),
         None => Cow::Borrowed(name),
     }
@@ -39,11 +48,11 @@ fn has_rust_hash(mangled: &str) -> bool {
     })
 }
 
-fn cpp(mangled: &str) -> Option<String> {
+fn cpp(mangled: &str, options: DemangleOptions) -> Option<String> {
     // perf drops a clone's suffix (`.isra.0`, `.cold`) along with the parameters.
     let mangled = mangled.split('.').next()?;
     let symbol = Symbol::new_with_options(mangled, &ParseOptions::default().recursion_limit(MAX_NESTING)).ok()?;
-    let options = DemangleOptions::new().no_params().no_return_type().recursion_limit(MAX_NESTING);
+    let options = options.no_return_type().recursion_limit(MAX_NESTING);
     let mut plain = Bounded::default();
     symbol.structured_demangle(&mut plain, &options).ok()?;
     Some(plain.0)

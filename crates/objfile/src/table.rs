@@ -94,6 +94,12 @@ impl SymbolTable {
         (size <= MAX_STRETCH).then_some(Symbol { size, ..symbol })
     }
 
+    /// Whether a symbol that was given a size starts at `address`.
+    pub fn is_sized_at(&self, address: u64) -> bool {
+        let before = &self.entries[..self.entries.partition_point(|entry| entry.start <= address)];
+        before.last().is_some_and(|entry| entry.start == address && entry.sized)
+    }
+
     /// Every symbol in the order of addresses, aliases included.
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = Symbol<'_>> {
         self.entries.iter().map(|entry| self.symbol(entry))

@@ -1,5 +1,6 @@
 //! Decides which source names an object, and keeps the evidence.
 
+pub mod archive;
 pub mod cache;
 mod carry;
 mod context;
@@ -19,7 +20,7 @@ pub use embedded::{KernelCode, Placement};
 pub use explain::ObjectUsage;
 pub use host::{Host, LocalHost};
 pub use object::{Code, Function, Object, ObjectKind, Position, SourceFrame};
-pub use options::{Options, Recorded};
+pub use options::{EntryChains, Options, Recorded};
 pub use symbolizer::{Error, MapInfo, Placed, Symbolizer};
 pub use trail::{Candidate, Confidence, Fault, Need, Refusal, Source, Trail, Verdict};
 pub use user::{CapturedFile, is_jit_memory, is_jitdump};

@@ -9,6 +9,7 @@ use base::file::Bytes;
 use base::{Arch, BuildId, Endian, LinkAddress, MachineId};
 use bstr::{BStr, BString};
 pub use objfile::dwarf::SourceFrame;
+use objfile::dwarf::{DebugInfo, SourceFile};
 
 use crate::embedded::{Carried, CarriedFunction};
 use crate::kernel::KernelObject;
@@ -74,7 +75,16 @@ pub(crate) trait Contents: Send + Sync {
     /// Aliases included.
     fn functions(&self) -> Vec<Function<'_>>;
     fn link_address(&self, position: Position) -> Option<LinkAddress>;
-    fn source_frames(&self, position: Position) -> Vec<SourceFrame>;
+
+    /// The DWARF of a kernel object, and the position's address in it.
+    fn lines_at(&self, _: Position) -> Option<(&DebugInfo, LinkAddress)> {
+        None
+    }
+
+    fn source_frames(&self, position: Position) -> Vec<SourceFrame> {
+        self.lines_at(position).map(|(lines, address)| lines.frames(address)).unwrap_or_default()
+    }
+
     fn code(&self, range: Range<Position>, time: u64) -> Option<Code>;
     fn trail(&self) -> Trail;
 
@@ -182,6 +192,13 @@ impl Object {
     /// Innermost first; the last is the real function. Empty without DWARF.
     pub fn source_frames(&self, position: Position) -> Vec<SourceFrame> {
         self.contents().source_frames(position)
+    }
+
+    /// The source files of the unit of compilation that holds `position`.
+    pub fn source_files(&self, position: Position) -> Vec<SourceFile> {
+        let of_user = || self.debug_info().zip(self.link_address(position));
+        let lines = if self.kind.in_kernel() { self.contents().lines_at(position) } else { of_user() };
+        lines.map(|(lines, address)| lines.source_files(address)).unwrap_or_default()
     }
 
     /// The instructions in `range`. Where there are none, the trail says why, under [`crate::Need::Code`].

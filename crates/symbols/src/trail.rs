@@ -103,6 +103,20 @@ pub enum Fault {
     Zeroed,
 }
 
+impl Fault {
+    pub fn name(self) -> &'static str {
+        match self {
+            Fault::Missing => "missing",
+            Fault::Lacking => "lacking",
+            Fault::Unreadable => "unreadable",
+            Fault::Mismatch => "mismatch",
+            Fault::Unplaced => "unplaced",
+            Fault::Damaged => "damaged",
+            Fault::Zeroed => "zeroed",
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Refusal {
     pub fault: Fault,
@@ -117,6 +131,13 @@ impl Refusal {
 
     pub fn with_remedy(self, remedy: impl Into<String>) -> Refusal {
         Refusal { remedy: Some(remedy.into()), ..self }
+    }
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.reason)?;
+        self.remedy.iter().try_for_each(|remedy| write!(f, "; {remedy}"))
     }
 }
 

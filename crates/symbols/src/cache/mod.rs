@@ -16,11 +16,12 @@ use base::BuildId;
 use base::file::{Bytes, open_regular};
 use objfile::elf::Elf;
 pub use upkeep::Entry;
+pub(crate) use upkeep::children;
 
 use crate::kernel::KERNEL_NAME;
 
 const LINKS: &str = ".build-id";
-const KCORES: &str = "[kernel.kcore]";
+pub(crate) const KCORES: &str = "[kernel.kcore]";
 /// Files and folders that are still being written start with this.
 const UNFINISHED: &str = ".ferf-";
 
@@ -50,7 +51,7 @@ impl EntryKind {
     }
 
     /// These are found by the kernel's name, since the link may lead to a vmlinux.
-    fn is_filed_under_kernel(self) -> bool {
+    pub(crate) fn is_filed_under_kernel(self) -> bool {
         matches!(self, EntryKind::Kallsyms | EntryKind::Image)
     }
 }
@@ -66,7 +67,7 @@ pub fn build_id_of(path: &Path) -> io::Result<BuildId> {
     build_id_in(&open_regular(path)?)
 }
 
-fn build_id_in(file: &File) -> io::Result<BuildId> {
+pub(crate) fn build_id_in(file: &File) -> io::Result<BuildId> {
     Elf::parse(Bytes::map(file)?)
         .map_err(io::Error::other)?
         .build_id()
@@ -78,7 +79,7 @@ pub(crate) fn write_atomically(path: &Path, content: &[u8]) -> io::Result<()> {
     fill_atomically(path, |file| file.write_all(content))
 }
 
-fn fill_atomically(path: &Path, fill: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<()> {
+pub(crate) fn fill_atomically(path: &Path, fill: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<()> {
     let folder = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
     fs::create_dir_all(folder)?;
     let mut file = tempfile::Builder::new().prefix(UNFINISHED).tempfile_in(folder)?;
@@ -140,6 +141,18 @@ impl Cache {
         self.find(id, kind).filter(|path| build_id_of(path).is_ok_and(|own| own.matches(id)))
     }
 
+    /// Whether there is anything usable of this build.
+    pub fn has(&self, id: &BuildId) -> bool {
+        let shows_addresses = |path: PathBuf| {
+            let text = open_regular(&path).and_then(|file| Bytes::map(&file)).unwrap_or_default();
+            objfile::kallsyms::address_of(&text, "_etext").is_some_and(|address| address != 0)
+        };
+        EntryKind::ALL.into_iter().any(|kind| match kind {
+            EntryKind::Kallsyms => self.find(id, kind).is_some_and(shows_addresses),
+            _ => self.find_valid(id, kind).is_some(),
+        })
+    }
+
     /// Copies an ELF file, which the recorded machine had at `path`, unless a good copy is there.
     pub fn add_file(&self, path: &[u8], id: &BuildId, kind: EntryKind, mut file: &File) -> io::Result<PathBuf> {
         if let Some(present) = self.find_valid(id, kind) {
@@ -162,7 +175,7 @@ impl Cache {
         self.add(path, id, kind, |file| file.write_all(content))
     }
 
-    fn add(
+    pub(crate) fn add(
         &self,
         path: &[u8],
         id: &BuildId,

@@ -42,7 +42,7 @@ fn usage(path: &Path, depth: usize) -> (u64, SystemTime) {
 }
 
 /// Sorted, without what is still being written.
-pub(super) fn children(folder: &Path) -> Vec<PathBuf> {
+pub(crate) fn children(folder: &Path) -> Vec<PathBuf> {
     let entries = folder.read_dir().into_iter().flatten().flatten();
     let finished = entries.filter(|entry| !entry.file_name().as_bytes().starts_with(UNFINISHED.as_bytes()));
     let mut paths: Vec<PathBuf> = finished.map(|entry| entry.path()).collect();

@@ -10,7 +10,7 @@ use bstr::BString;
 use super::machine::Kernel;
 use crate::gate::{Log, Offer, Proof};
 use crate::object::Contents;
-use crate::{Code, Confidence, Fault, Function, Need, Object, Position, Refusal, Source, SourceFrame, Trail};
+use crate::{Code, Confidence, Fault, Function, Need, Object, Position, Refusal, Source, Trail};
 
 /// A BPF program or a trampoline: one function, which its record names.
 pub(super) struct Generated {
@@ -53,10 +53,6 @@ impl Contents for Generated {
 
     fn link_address(&self, _: Position) -> Option<LinkAddress> {
         None
-    }
-
-    fn source_frames(&self, _: Position) -> Vec<SourceFrame> {
-        Vec::new()
     }
 
     /// kcore is no use here: nothing shows whether the same program still lies at this address.
@@ -114,10 +110,6 @@ impl Contents for Unmapped {
 
     fn link_address(&self, _: Position) -> Option<LinkAddress> {
         None
-    }
-
-    fn source_frames(&self, _: Position) -> Vec<SourceFrame> {
-        Vec::new()
     }
 
     fn code(&self, _: Range<Position>, _: u64) -> Option<Code> {

@@ -125,7 +125,10 @@ impl Kernel {
         let identity = self.identify_list(slot)?;
         let text = unpack_file(if slot.given { host.given_bytes(&slot.path)? } else { host.bytes(&slot.path)? })?;
         let kallsyms = Kallsyms::parse(&text)?;
-        let cut_off = self.check_whole(slot, &kallsyms)?;
+        let cut_off = check_whole(&kallsyms, slot.is_live())?;
+        if cut_off && !slot.given {
+            return Err(self::cut_off("it has no _etext"));
+        }
         let given_modules =
             self.context.options.guest_modules.clone().filter(|_| slot.given && !self.machine.is_host());
         let modules = host.bytes(&given_modules.unwrap_or_else(|| slot.path.with_file_name("modules")));
@@ -166,31 +169,6 @@ impl Kernel {
         }
     }
 
-    /// Whether the list is cut off in a way that leaves its first part usable.
-    fn check_whole(&self, slot: &ListSlot, list: &Kallsyms) -> Result<bool, Refusal> {
-        let damaged = |reason: String| Err(Refusal::new(Fault::Damaged, reason));
-        if list.zeroed {
-            let remedy = match slot.is_live() {
-                true => "run as root, or set kernel.kptr_restrict to 0 and kernel.perf_event_paranoid to 1",
-                false => "copy /proc/kallsyms again as root, with kernel.kptr_restrict at 0 or 1",
-            };
-            let reason = "its addresses are all zero, because kptr_restrict hid them";
-            return Err(Refusal::new(Fault::Zeroed, reason).with_remedy(remedy));
-        }
-        if list.core.table().named(b"The real System.map is in the linux-image-<version>-dbg package").is_some() {
-            return Err(Refusal::new(Fault::Missing, "only Debian's placeholder"));
-        }
-        if let Some(line) = list.first_bad_line {
-            return damaged(format!("it is damaged: line {line} is not `ADDRESS TYPE NAME`"));
-        }
-        let cut_off = list.core.address_of(b"_etext").is_none();
-        if (cut_off && !slot.given) || (!list.in_order && (cut_off || list.ends_in_mid_line)) {
-            let sign = if cut_off { "it has no _etext" } else { "its last line is incomplete" };
-            return damaged(format!("it is cut off ({sign}), and any function could be missing from it"));
-        }
-        Ok(cut_off)
-    }
-
     /// The next run reads the copy in a tenth of the time. Failing to write it costs only that.
     fn keep_live_list(&self, text: &Bytes) {
         let running = Running::new(self.context.host.clone(), self.context.options.clone());
@@ -220,6 +198,33 @@ impl Kernel {
         };
         range.contains(&address).then_some((name, range))
     }
+}
+
+/// Whether the list is cut off in a way that leaves its first part usable.
+pub(super) fn check_whole(list: &Kallsyms, is_live: bool) -> Result<bool, Refusal> {
+    if list.zeroed {
+        let remedy = match is_live {
+            true => "run as root, or set kernel.kptr_restrict to 0 and kernel.perf_event_paranoid to 1",
+            false => "copy /proc/kallsyms again as root, with kernel.kptr_restrict at 0 or 1",
+        };
+        let reason = "its addresses are all zero, because kptr_restrict hid them";
+        return Err(Refusal::new(Fault::Zeroed, reason).with_remedy(remedy));
+    }
+    if list.core.table().named(b"The real System.map is in the linux-image-<version>-dbg package").is_some() {
+        return Err(Refusal::new(Fault::Missing, "only Debian's placeholder"));
+    }
+    if let Some(line) = list.first_bad_line {
+        return Err(Refusal::new(Fault::Damaged, format!("it is damaged: line {line} is not `ADDRESS TYPE NAME`")));
+    }
+    let lacks_end = list.core.address_of(b"_etext").is_none();
+    if !list.in_order && (lacks_end || list.ends_in_mid_line) {
+        return Err(cut_off(if lacks_end { "it has no _etext" } else { "its last line is incomplete" }));
+    }
+    Ok(lacks_end)
+}
+
+pub(super) fn cut_off(sign: &str) -> Refusal {
+    Refusal::new(Fault::Damaged, format!("it is cut off: {sign}")).with_remedy("copy the whole file again")
 }
 
 fn source_by_name(path: &Path) -> Source {

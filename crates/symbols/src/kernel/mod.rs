@@ -1,5 +1,6 @@
 //! Objects in the kernel: the kernel proper, modules, BPF programs and trampolines.
 
+mod compare;
 mod generated;
 mod images;
 mod kcore;
@@ -18,6 +19,7 @@ use base::{BuildId, MachineId, RuntimeAddress};
 use bstr::{BString, ByteSlice};
 use hashbrown::HashMap;
 
+pub use self::compare::{Comparison, Difference, compare};
 use self::generated::{Generated, Unmapped};
 use self::machine::{Kernel, ModuleMap};
 use self::module::Module;

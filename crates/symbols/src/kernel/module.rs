@@ -15,7 +15,7 @@ use super::lists::List;
 use super::machine::{Facts, Kernel, ListSlot, ModuleMap};
 use crate::gate::{Gate, Log, Offer, Proof};
 use crate::object::Contents;
-use crate::{Code, Confidence, Fault, Function, Need, Position, Refusal, Source, SourceFrame, Trail};
+use crate::{Code, Confidence, Fault, Function, Need, Position, Refusal, Source, Trail};
 
 /// The largest page of any architecture.
 const LARGE_PAGE: u64 = 64 << 10;
@@ -207,14 +207,14 @@ impl Contents for Module {
         self.named_file()?.link_address(address)
     }
 
-    fn source_frames(&self, Position(address): Position) -> Vec<SourceFrame> {
+    fn lines_at(&self, Position(address): Position) -> Option<(&DebugInfo, LinkAddress)> {
         let load = || {
             let has_lines =
                 |module: &PlacedModule| module.elf.has_dwarf().then_some(()).ok_or("it has no debug information");
             let (_, module) = self.find_file(Need::Lines, has_lines)?;
             DebugInfo::relocated(module.elf.clone(), module.section_addresses())
         };
-        self.lines.get_or_init(load).as_ref().map(|lines| lines.frames(LinkAddress(address))).unwrap_or_default()
+        self.lines.get_or_init(load).as_ref().map(|lines| (lines, LinkAddress(address)))
     }
 
     fn code(&self, range: Range<Position>, _: u64) -> Option<Code> {

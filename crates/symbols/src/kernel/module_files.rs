@@ -32,7 +32,7 @@ pub fn module_name(path: &[u8]) -> Option<BString> {
 }
 
 impl Kernel {
-    fn installed_modules(&self) -> &HashMap<BString, Vec<PathBuf>> {
+    pub fn installed_modules(&self) -> &HashMap<BString, Vec<PathBuf>> {
         self.installed_modules.get_or_init(|| {
             let host = &self.context.host;
             let trees = ["/lib/modules", "/usr/lib/modules"].iter().filter_map(|folder| self.rooted(folder));

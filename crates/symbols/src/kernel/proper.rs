@@ -12,7 +12,7 @@ use super::images::Image;
 use super::machine::{ImageSlot, Kernel};
 use crate::gate::Log;
 use crate::object::Contents;
-use crate::{Code, Fault, Function, Need, Position, Refusal, Source, SourceFrame, Trail};
+use crate::{Code, Fault, Function, Need, Position, Refusal, Source, Trail};
 
 /// x86-64 from 4.14 to 4.19 entered system calls through a copy of one page, at a fixed place for each CPU.
 const FIRST_ENTRY_TRAMPOLINE: u64 = 0xffff_fe00_0000_6000;
@@ -167,7 +167,7 @@ impl Contents for Proper {
         Some(LinkAddress(address.wrapping_sub(self.slide()?)))
     }
 
-    fn source_frames(&self, Position(address): Position) -> Vec<SourceFrame> {
+    fn lines_at(&self, Position(address): Position) -> Option<(&DebugInfo, LinkAddress)> {
         let load = || {
             let gate = self.kernel.gate(&self.log, Need::Lines);
             self.images(Source::Vmlinux).find_map(|slot| {
@@ -178,7 +178,7 @@ impl Contents for Proper {
             })
         };
         let lines = self.lines.get_or_init(load).as_ref();
-        lines.map(|(lines, slide)| lines.frames(LinkAddress(address.wrapping_sub(*slide)))).unwrap_or_default()
+        lines.map(|(lines, slide)| (lines, LinkAddress(address.wrapping_sub(*slide))))
     }
 
     fn code(&self, range: Range<Position>, _: u64) -> Option<Code> {

@@ -6,17 +6,18 @@ use std::sync::{Arc, OnceLock};
 
 use base::file::Bytes;
 use base::{Arch, BuildId, MachineId};
+use objfile::compression::unpack_file;
 use objfile::elf::Elf;
-use objfile::kallsyms::{self, Kallsyms, ModuleSymbols, module_lines};
+use objfile::kallsyms::{self, Kallsyms, ModuleLine, ModuleSymbols, module_lines};
 
 use super::kcore::ValidKcore;
-use super::lists::{BUILD_IDS_FILE, LIVE_KALLSYMS, build_id_of_notes, module_notes};
+use super::lists::{BUILD_IDS_FILE, LIVE_KALLSYMS, build_id_of_notes, check_whole, cut_off, module_notes};
 use super::machine::{Facts, Kernel};
 use super::{KERNEL_NAME, PAGE};
 use crate::cache::{Cache, EntryKind, write_atomically};
 use crate::context::Context;
 use crate::gate::{Gate, Log, Offer, Proof};
-use crate::{Host, Need, Options, Placement, Recorded, Source, Trail};
+use crate::{Host, Need, Options, Placement, Recorded, Refusal, Source, Trail};
 
 /// Per-CPU variables may come before `_text`, but not more of them than this.
 const HEAD_OF_KALLSYMS: u64 = 256 << 10;
@@ -37,8 +38,9 @@ pub enum SavedKcore {
 
 pub struct Running {
     kernel: Kernel,
-    /// Where `proc` and `sys` are.
     proc: PathBuf,
+    /// Where `sys` is.
+    root: PathBuf,
     whole_list: OnceLock<Option<Bytes>>,
 }
 
@@ -58,13 +60,14 @@ impl Running {
         let recorded =
             Recorded { arch, release: Self::release_of(&*host).map(Into::into), live: true, ..Recorded::default() };
         let kernel = Kernel::with_facts(Arc::new(Context::new(host, options, recorded)), MachineId::HOST, facts);
-        Running { kernel, proc: "/proc".into(), whole_list: OnceLock::new() }
+        Running { kernel, proc: "/proc".into(), root: "/".into(), whole_list: OnceLock::new() }
     }
 
     /// The kernel whose `kallsyms`, `modules` and `kcore` are in `folder`, and its notes in `../sys`.
     pub fn with_proc(self, folder: &Path) -> Running {
-        self.kernel.facts().build_id = build_id_of_notes(self.host(), &folder.join("../sys/kernel/notes"));
-        Running { proc: folder.to_owned(), ..self }
+        let root = folder.parent().map_or_else(|| "..".into(), Path::to_owned);
+        self.kernel.facts().build_id = build_id_of_notes(self.host(), &root.join("sys/kernel/notes"));
+        Running { proc: folder.to_owned(), root, ..self }
     }
 
     pub(super) fn release_of(host: &dyn Host) -> Option<String> {
@@ -121,13 +124,45 @@ impl Running {
         Some((placement, end))
     }
 
+    fn module_build_id(&self, name: &[u8]) -> Option<BuildId> {
+        build_id_of_notes(self.host(), &module_notes(&self.root, name)?)
+    }
+
+    /// The loaded modules, by address.
+    pub fn modules(&self) -> Vec<(ModuleLine, Option<BuildId>)> {
+        let mut lines = module_lines(&self.host().bytes(&self.proc.join("modules")).unwrap_or_default());
+        lines.sort_by_key(|line| line.address);
+        lines.into_iter().map(|line| (self.module_build_id(&line.name), line)).map(|(id, line)| (line, id)).collect()
+    }
+
+    /// Where a module of this name is installed.
+    pub fn module_path(&self, name: &[u8]) -> Option<&Path> {
+        Some(self.kernel.installed_modules().get(bstr::BStr::new(name))?.first()?)
+    }
+
+    /// The kallsyms of the options, or else the kernel's own, with its path.
+    pub fn kallsyms(&self) -> (PathBuf, Result<Kallsyms, Refusal>) {
+        let path = self.kernel.context.options.kallsyms.clone().unwrap_or_else(|| LIVE_KALLSYMS.into());
+        let read = || {
+            let list = Kallsyms::parse(&unpack_file(self.host().given_bytes(&path)?)?)?;
+            match check_whole(&list, path == Path::new(LIVE_KALLSYMS))? {
+                true => Err(cut_off("it has no _etext")),
+                false => Ok(list),
+            }
+        };
+        let list = read();
+        (path, list)
+    }
+
+    /// Whether the kernel's memory can be read.
+    pub fn check_kcore(&self) -> Result<(), Refusal> {
+        ValidKcore::open(self.host(), &self.proc.join("kcore")).map(drop)
+    }
+
     /// `modules` and the build ids, which go beside a copy of kallsyms.
     fn companions(&self) -> [(&'static str, Vec<u8>); 2] {
         let modules = self.host().bytes(&self.proc.join("modules")).unwrap_or_default();
-        let of_module = |line: kallsyms::ModuleLine| {
-            let id = build_id_of_notes(self.host(), &module_notes(&self.proc.join(".."), &line.name)?)?;
-            Some(format!("{} {id}\n", line.name))
-        };
+        let of_module = |line: ModuleLine| Some(format!("{} {}\n", line.name, self.module_build_id(&line.name)?));
         let ids = self.build_id().map(|id| format!("vmlinux {id}\n")).into_iter();
         let ids: String = ids.chain(module_lines(&modules).into_iter().filter_map(of_module)).collect();
         [("modules", modules.to_vec()), (BUILD_IDS_FILE, ids.into_bytes())]
@@ -169,7 +204,7 @@ impl Running {
 
     /// Reads all of /proc/kallsyms anew.
     pub fn module_symbols(&self, name: &[u8]) -> Option<LoadedModule> {
-        let build_id = module_notes("/".as_ref(), name).and_then(|notes| build_id_of_notes(self.host(), &notes));
+        let build_id = self.module_build_id(name);
         let list =
             Kallsyms::parse(&self.host().bytes(LIVE_KALLSYMS.as_ref()).ok()?).ok().filter(|list| !list.zeroed)?;
         Some(LoadedModule { symbols: list.module(name)?.clone(), build_id })
@@ -217,13 +252,13 @@ impl Running {
         }
     }
 
-    /// A vmlinux of the running kernel: one with DWARF if there is one, else any, else one made of the boot image.
-    pub fn vmlinux(&self) -> (Option<(PathBuf, Elf)>, Trail) {
+    /// A vmlinux of the running kernel: one with DWARF if there is one, else any, else perhaps the boot image.
+    pub fn vmlinux(&self, with_boot_image: bool) -> (Option<(PathBuf, Elf)>, Trail) {
         let log = Log::default();
         let gate = self.kernel.gate(&log, Need::Names);
         let mut best = None;
         for slot in self.kernel.images() {
-            if best.is_some() && slot.source == Source::BootImage {
+            if (best.is_some() || !with_boot_image) && slot.source == Source::BootImage {
                 break;
             }
             let identified = self.kernel.identify_image(slot);
@@ -242,7 +277,7 @@ impl Running {
     pub fn module(&self, name: &[u8]) -> (Option<(PathBuf, Elf)>, Trail) {
         let log = Log::default();
         let name: Vec<u8> = name.iter().map(|&byte| if byte == b'-' { b'_' } else { byte }).collect();
-        let build_id = module_notes("/".as_ref(), &name).and_then(|notes| build_id_of_notes(self.host(), &notes));
+        let build_id = self.module_build_id(&name);
         let gate = Gate { build_id, ..self.kernel.gate(&log, Need::Names) };
         let mut best = None;
         for path in self.kernel.module_paths(&name, None, build_id) {

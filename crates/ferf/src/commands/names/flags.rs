@@ -1,11 +1,22 @@
 //! The flags that say where names come from.
 
 use std::path::PathBuf;
+use std::sync::OnceLock;
+
+static DEFAULT_CACHE_DIR: OnceLock<PathBuf> = OnceLock::new();
+
+/// For a `--buildid-dir` before the subcommand, and then for the configuration. The first call counts.
+pub fn set_default_cache_dir(folder: PathBuf) {
+    DEFAULT_CACHE_DIR.get_or_init(|| folder);
+}
 
 /// Where the build-id cache is. perf passes its choice to its children in the same variable.
 pub fn cache_dir(flag: Option<&PathBuf>) -> Option<PathBuf> {
     let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-    flag.cloned().or_else(|| variable("PERF_BUILDID_DIR")).or_else(|| Some(variable("HOME")?.join(".debug")))
+    flag.or(DEFAULT_CACHE_DIR.get())
+        .cloned()
+        .or_else(|| variable("PERF_BUILDID_DIR"))
+        .or_else(|| Some(variable("HOME")?.join(".debug")))
 }
 
 #[derive(clap::Args, Clone, Debug, Default)]

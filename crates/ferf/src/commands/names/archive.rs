@@ -1,0 +1,90 @@
+//! `ferf archive`
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, bail};
+use base::text::counted;
+use symbols::LocalHost;
+use symbols::archive::{self, Packing};
+use symbols::cache::Cache;
+
+use super::SymbolFlags;
+use super::input::{conclude, open_session};
+use crate::console;
+use crate::exit::{Outcome, UsageError};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The recording [default: perf.data]; with --unpack, the archive
+    #[arg(conflicts_with = "input")]
+    file: Option<PathBuf>,
+    /// The same as FILE
+    #[arg(short, long, value_name = "FILE")]
+    input: Option<PathBuf>,
+    /// The archive to write [default: FILE.tar.zst]
+    #[arg(short, long, value_name = "OUT", conflicts_with = "unpack")]
+    output: Option<PathBuf>,
+    /// Put the files of an archive of ferf or perf into the build-id cache
+    #[arg(long)]
+    unpack: bool,
+    /// Accepted: the recording is always packed too
+    #[arg(long, hide = true)]
+    all: bool,
+    #[command(flatten)]
+    symbols: SymbolFlags,
+}
+
+pub fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
+    let (file, options) = (arguments.file.or(arguments.input), arguments.symbols.options());
+    if arguments.unpack {
+        let usual = ["perf.data.tar.zst", "perf.data.tar.bz2"].map(PathBuf::from).into_iter().find(|it| it.exists());
+        let file = file.or(usual).ok_or_else(|| UsageError("name the archive to unpack".into()))?;
+        let root = options.buildid_dir.context("there is no cache to fill; set HOME, or pass --buildid-dir")?;
+        return unpack(&file, &Cache::new(root));
+    }
+    let file = file.unwrap_or_else(|| "perf.data".into());
+    let kind = file.metadata().with_context(|| format!("cannot read {}", file.display()))?.file_type();
+    if archive::is_archive(&file) || !(kind.is_file() || kind.is_dir()) {
+        bail!("{} is an archive or a pipe; name a recording that is saved in a file", file.display());
+    }
+    let output =
+        arguments.output.unwrap_or_else(|| file.components().collect::<PathBuf>().with_added_extension("tar.zst"));
+    if output.canonicalize().ok().zip(file.canonicalize().ok()).is_some_and(|(output, file)| output.starts_with(file)) {
+        return Err(UsageError(format!("-o {} would overwrite the recording", output.display())).into());
+    }
+    let session = open_session(&file, options)?;
+    let (mut hits, summary) = profile::hits(&session)?;
+    hits.dedup_by_key(|hit| hit.object.id());
+    let packing = Packing::of(&LocalHost, hits.iter().map(|hit| (&hit.object, hit.position)));
+    packing.diagnostics.iter().for_each(console::tell);
+    write(&packing, &file, &output).with_context(|| format!("cannot write {}", output.display()))?;
+    let builds = counted(packing.build_count() as u64, "build");
+    console::line(&format!("ferf: wrote {} with the files of {builds}; open it with -i", output.display()));
+    Ok(conclude(&summary))
+}
+
+/// A regular file appears only when it is whole.
+fn write(packing: &Packing, recording: &Path, output: &Path) -> std::io::Result<()> {
+    if output == Path::new("-") {
+        return packing.write(recording, std::io::stdout().lock());
+    }
+    if output.metadata().is_ok_and(|found| !found.is_file()) {
+        return packing.write(recording, std::fs::File::create(output)?);
+    }
+    let folder = output.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let mut unfinished = tempfile::NamedTempFile::new_in(folder)?;
+    packing.write(recording, &mut unfinished)?;
+    unfinished.persist(output).map(drop).map_err(|error| error.error)
+}
+
+fn unpack(file: &Path, cache: &Cache) -> anyhow::Result<Outcome> {
+    let failed = || format!("cannot unpack {} into {}", file.display(), cache.root().display());
+    base::file::open_regular(file).with_context(failed)?;
+    if !archive::is_archive(file) {
+        bail!("{} is no archive of ferf or perf (tar, plain or in zstd, bzip2 or gzip)", file.display());
+    }
+    let unpacked = archive::unpack(file, cache, None).with_context(failed)?;
+    unpacked.diagnostics.iter().for_each(console::tell);
+    console::line(&format!("ferf: {} of it now in {}", counted(unpacked.files as u64, "file"), cache.root().display()));
+    Ok(if unpacked.diagnostics.is_empty() { Outcome::Complete } else { Outcome::Partial })
+}

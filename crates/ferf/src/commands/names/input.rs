@@ -1,0 +1,96 @@
+//! Opening a recording, or an archive that holds one, with everything that can name it.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::Context;
+use perfdata::sample::marker;
+use perfdata::{ChunkSource, CpuMode, Reader, RecordKind, SamplePlan, SampleType};
+use profile::{Session, Summary};
+use symbols::cache::Cache;
+use symbols::{EntryChains, Host, LocalHost, Options, Recorded, Symbolizer, archive};
+use tempfile::TempDir;
+
+use crate::console;
+use crate::exit::Outcome;
+
+/// Enough to judge a list of symbols by, and quick to read.
+const SAMPLES_SEARCHED: usize = 20_000;
+
+/// This machine, with an archive unpacked for as long as anything may ask for its files.
+struct WithArchive {
+    _folder: TempDir,
+}
+
+impl Host for WithArchive {
+    fn locate(&self, path: &Path) -> PathBuf {
+        LocalHost.locate(path)
+    }
+}
+
+/// The recording itself, and the machine on which its files are.
+pub(super) fn locate(path: &Path, options: &mut Options) -> anyhow::Result<(PathBuf, Arc<dyn Host>)> {
+    if !archive::is_archive(path) {
+        return Ok((path.to_owned(), Arc::new(LocalHost)));
+    }
+    let failed = || format!("cannot open the archive {}", path.display());
+    let folder = tempfile::Builder::new().prefix("ferf-archive-").tempdir().with_context(failed)?;
+    let cache = Cache::new(folder.path().join("cache"));
+    let unpacked = archive::unpack(path, &cache, Some(&folder.path().join("recording"))).with_context(failed)?;
+    unpacked.diagnostics.iter().for_each(console::tell);
+    let recording = unpacked.recording.with_context(|| {
+        format!(
+            "{0} holds no recording; run `ferf archive --unpack {0}`, then name the recording itself",
+            path.display()
+        )
+    })?;
+    options.other_caches.push(cache.root().to_owned());
+    Ok((recording, Arc::new(WithArchive { _folder: folder })))
+}
+
+pub fn open_session(path: &Path, mut options: Options) -> anyhow::Result<Session> {
+    let (recording, host) = locate(path, &mut options)?;
+    let reader = Reader::open(&recording)?;
+    let header = reader.header().clone();
+    let file = reader.path().metadata().ok().filter(|file| file.is_file());
+    let chains_of = reader.path().to_owned();
+    let recorded = Recorded {
+        written: file.as_ref().and_then(|file| file.modified().ok()).filter(|_| recording == path),
+        kcore_dir: Some(recording.join("kcore_dir")).filter(|folder| folder.is_dir()),
+        entry_chains: file.map(|_| EntryChains(Arc::new(move || entry_chains(&chains_of).unwrap_or_default()))),
+        ..profile::recorded(&header)
+    };
+    let shown = if recording == path { reader.path().to_owned() } else { path.to_owned() };
+    Ok(Session::new(shown, header, Box::new(reader), Symbolizer::new(host, options, recorded)?))
+}
+
+/// Reads the start of the file a second time. Any damage is reported by the first reader.
+fn entry_chains(path: &Path) -> Option<Vec<Vec<u64>>> {
+    let mut reader = Reader::open(path).ok()?;
+    let events = &reader.header().clone().events;
+    events.iter().find(|event| event.attr.sample_type.contains(SampleType::CALLCHAIN))?;
+    let plans: Vec<SamplePlan> =
+        events.iter().map(|event| SamplePlan::new(&event.attr, SampleType::CALLCHAIN)).collect();
+    let (mut chains, mut searched) = (Vec::new(), 0);
+    while searched < SAMPLES_SEARCHED
+        && let Ok(Some(chunk)) = reader.next_chunk()
+    {
+        for (_, record) in chunk.records().filter(|(_, record)| record.kind == RecordKind::SAMPLE) {
+            searched += 1;
+            let sample = events.index_of(&record).and_then(|event| plans[event].decode(&record));
+            let Some(sample) = sample.filter(|sample| sample.mode == CpuMode::Kernel) else { continue };
+            let words: Vec<u64> = sample.callchain.iter().collect();
+            let user = words.iter().position(|word| [marker::USER, marker::USER_DEFERRED].contains(word));
+            if let Some([marker::KERNEL, frames @ ..]) = user.map(|user| &words[..user]) {
+                chains.push(frames.iter().rev().copied().collect());
+            }
+        }
+    }
+    Some(chains)
+}
+
+/// Says what was wrong with the file.
+pub(super) fn conclude(summary: &Summary) -> Outcome {
+    summary.diagnostics().iter().for_each(console::tell);
+    if summary.is_partial() { Outcome::Partial } else { Outcome::Complete }
+}

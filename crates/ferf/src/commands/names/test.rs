@@ -1,0 +1,102 @@
+//! `ferf test vmlinux`
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, anyhow};
+use base::text::{counted, printable};
+use objfile::KernelSymbols;
+use objfile::elf::Elf;
+use symbols::kernel::{Difference, Running, compare};
+use symbols::{Host, LocalHost, Need};
+
+use super::SymbolFlags;
+use crate::exit::{Outcome, UsageError};
+
+const TITLE: &str = "  1: vmlinux symtab matches kallsyms";
+const SHOWN_WITHOUT_VERBOSE: usize = 20;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// `vmlinux`, which is the one test; `list` names it
+    #[arg(value_name = "TEST")]
+    tests: Vec<String>,
+    /// List every mismatch, and not just the first twenty
+    #[arg(short, long, action = clap::ArgAction::Count)]
+    verbose: u8,
+    #[command(flatten)]
+    symbols: SymbolFlags,
+}
+
+pub fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
+    let mut out = io::stdout().lock();
+    if arguments.tests.first().is_some_and(|word| word == "list") {
+        writeln!(out, "{TITLE}")?;
+        return Ok(Outcome::Complete);
+    }
+    if let Some(other) = arguments.tests.iter().find(|word| !TITLE.contains(word.as_str())) {
+        return Err(UsageError(format!("there is no test `{other}`; ferf has only `ferf test vmlinux`")).into());
+    }
+    let running = Running::new(Arc::new(LocalHost), arguments.symbols.options());
+    let (list_path, list) = running.kallsyms();
+    let list = list.map_err(|refusal| anyhow!("cannot use {}: {refusal}", list_path.display()))?;
+    let (path, elf) = match &arguments.symbols.vmlinux {
+        // One of another build is not refused here: showing how it differs is the point.
+        Some(path) => (path.clone(), open(path).with_context(|| format!("cannot use {}", path.display()))?),
+        None => find(&running)?,
+    };
+    let symbols = elf.symtab()?.with_context(|| format!("{} has no symbols", path.display()))?;
+    let comparison = compare(&KernelSymbols::from_elf(&elf, &symbols), &list.core).with_context(|| {
+        format!("{} does not match {}: they have no _stext or _text in common", path.display(), list_path.display())
+    })?;
+    let is_live = arguments.symbols.kallsyms.is_none();
+    let other_build = elf.build_id().zip(running.build_id()).filter(|(own, running)| is_live && !own.matches(running));
+    let passed = comparison.differences.is_empty() && other_build.is_none();
+    writeln!(out, "{TITLE:<69}: {}", if passed { "Ok" } else { "FAILED!" })?;
+    let (agreeing, differing) = (counted(comparison.agreeing as u64, "symbol"), comparison.differences.len());
+    let files = format!("{} and {}", path.display(), list_path.display());
+    let slide = comparison.slide;
+    writeln!(
+        out,
+        "{}: {agreeing} agree, {differing} do not; the kernel has moved by {slide:#x}",
+        printable(files.as_bytes())
+    )?;
+    if let Some((own, running)) = other_build {
+        writeln!(out, "its build id {own} does not match the running kernel's {running}")?;
+    }
+    let shown = if arguments.verbose > 0 { differing } else { differing.min(SHOWN_WITHOUT_VERBOSE) };
+    for difference in &comparison.differences[..shown] {
+        match difference {
+            Difference::Moved { name, in_vmlinux, in_kallsyms } => {
+                writeln!(out, "{in_vmlinux:#x} {}: kallsyms has it at {in_kallsyms:#x}", printable(name))
+            }
+            Difference::OnlyInVmlinux { name, address } => {
+                writeln!(out, "{address:#x} {}: not in kallsyms", printable(name))
+            }
+            Difference::OnlyInKallsyms { name, address } => {
+                writeln!(out, "{address:#x} {}: not in vmlinux", printable(name))
+            }
+        }?;
+    }
+    if shown < differing {
+        writeln!(out, "and {} more; -v lists all", differing - shown)?;
+    }
+    Ok(if passed { Outcome::Complete } else { Outcome::Status(1) })
+}
+
+fn open(path: &Path) -> anyhow::Result<Elf> {
+    let bytes = LocalHost.given_bytes(path)?;
+    match Elf::parse(bytes.clone()) {
+        Ok(elf) if elf.section(".symtab").is_some() => Ok(elf),
+        _ => Ok(Elf::parse(objfile::boot::to_vmlinux(bytes)?.into())?),
+    }
+}
+
+fn find(running: &Running) -> anyhow::Result<(PathBuf, Elf)> {
+    let (found, trail) = running.vmlinux(true);
+    found.ok_or_else(|| {
+        let tried: String = trail.of(Need::Names).map(|candidate| format!("\n  {candidate}")).collect();
+        anyhow!("no vmlinux or boot image of the running kernel; install its package, or pass -k{tried}")
+    })
+}
