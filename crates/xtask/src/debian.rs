@@ -40,6 +40,13 @@ impl Suite {
 
     /// Downloads `packages` and unpacks them into `folder`.
     pub fn unpack(self, packages: &[&str], dependencies: Dependencies, folder: &Path) -> Result {
+        self.download(packages, dependencies, |package| {
+            Command::new("dpkg-deb").arg("--extract").arg(package).arg(folder).ok().map(drop)
+        })
+    }
+
+    /// Downloads `packages`, and hands each file to `take` before it is deleted.
+    pub fn download(self, packages: &[&str], dependencies: Dependencies, take: impl Fn(&Path) -> Result) -> Result {
         let downloads = tempfile::tempdir_in(cache::root()?)?;
         let mut apt = self.apt("apt-get")?;
         match dependencies {
@@ -51,10 +58,8 @@ impl Suite {
             }
         };
         apt.args(["--target-release", self.name]).args(packages).current_dir(&downloads).ok()?;
-        for package in entries(downloads.path())?.iter().filter(|path| path.extension() == Some("deb".as_ref())) {
-            Command::new("dpkg-deb").arg("--extract").arg(package).arg(folder).ok()?;
-        }
-        Ok(())
+        let files = entries(downloads.path())?;
+        files.iter().filter(|file| file.extension() == Some("deb".as_ref())).try_for_each(|package| take(package))
     }
 
     /// The names of the suite's packages that start with `prefix`.

@@ -79,20 +79,39 @@ impl Flavour {
     /// The release that was the newest when the cache first needed one.
     pub fn kernel(self) -> Result<Kernel> {
         let root = cache::once(&format!("kernel-{}-{}", self.suite.name, self.suite.arch), |root| {
-            let offered = self.suite.names("linux-")?;
-            let release = newest_release(&offered, self.suffix)
-                .with_context(|| format!("{} has no kernel that ends in {}", self.suite.name, self.suffix))?;
-            // Newer kernels come in several packages.
-            let parts = ["image", "base", "binary", "modules"].map(|part| format!("linux-{part}-{release}"));
-            let parts: Vec<&str> = parts.iter().filter(|part| offered.contains(part)).map(String::as_str).collect();
-            self.suite.unpack(&parts, Dependencies::Without, root)?;
+            let (release, packages) = self.newest()?;
+            self.suite.unpack(&packages.iter().map(String::as_str).collect::<Vec<_>>(), Dependencies::Without, root)?;
             if !root.join("lib").exists() {
                 std::os::unix::fs::symlink("usr/lib", root.join("lib"))?;
             }
-            Command::new("/sbin/depmod").arg("--basedir").arg(root).arg(release).ok()?;
+            Command::new("/sbin/depmod").arg("--basedir").arg(root).arg(&release).ok()?;
             Ok(fs::write(root.join("release"), release)?)
         })?;
         Ok(Kernel { suite: self.suite, release: fs::read_to_string(root.join("release"))?, root })
+    }
+
+    /// The boot image alone, which is far quicker to unpack than the modules. Not for `X86_64_NEWEST`, whose
+    /// packages are laid out differently.
+    pub fn boot_image(self) -> Result<PathBuf> {
+        let root = cache::once(&format!("image-{}-{}", self.suite.name, self.suite.arch), |root| {
+            let package = format!("linux-image-{}", self.newest()?.0);
+            self.suite.download(&[&package], Dependencies::Without, |package| {
+                // tar stops after /boot, which comes first; dpkg-deb then fails on the closed pipe.
+                let line = r#"dpkg-deb --fsys-tarfile "$0" 2> /dev/null | tar --extract --occurrence ./boot"#;
+                Command::new("sh").args(["-c", line]).arg(package).current_dir(root).ok().map(drop)
+            })
+        })?;
+        let is_image = |file: &PathBuf| file.to_string_lossy().contains("/boot/vmlinu");
+        entries(&root.join("boot"))?.into_iter().find(is_image).context("the package has no boot image")
+    }
+
+    /// The newest release on offer, and its packages: newer kernels come in several.
+    fn newest(self) -> Result<(String, Vec<String>)> {
+        let offered = self.suite.names("linux-")?;
+        let release = newest_release(&offered, self.suffix)
+            .with_context(|| format!("{} has no kernel that ends in {}", self.suite.name, self.suffix))?;
+        let parts = ["image", "base", "binary", "modules"].map(|part| format!("linux-{part}-{release}"));
+        Ok((release.into(), parts.into_iter().filter(|part| offered.contains(part)).collect()))
     }
 }
 
