@@ -85,9 +85,11 @@ impl<'a> Annotator<'a> {
         if self.options.source || self.options.lines {
             self.sources.add_frames(self.symbolizer, routine, &mut instructions);
         }
-        let rows = match self.options.source {
-            true => self.sources.interleave(&self.options, routine, &instructions, &mut diagnostics),
-            false => (0..instructions.len()).map(Row::Instruction).collect(),
+        let (missing_sources, rows) = if self.options.source {
+            let missing = self.sources.load(&self.options, routine, &instructions, &mut diagnostics);
+            (missing, self.sources.interleave(routine, &instructions))
+        } else {
+            (Vec::new(), (0..instructions.len()).map(Row::Instruction).collect())
         };
         let path = printable(code.path.as_os_str().as_encoded_bytes()).into_owned();
         Ok(Annotation {
@@ -98,6 +100,7 @@ impl<'a> Annotator<'a> {
             instructions,
             rows,
             diagnostics,
+            missing_sources,
             hits: hits.clone(),
             word_size: machine.word_size(),
         })
@@ -112,7 +115,7 @@ impl<'a> Annotator<'a> {
         }
         let range = routine.start..Position(routine.start.0.saturating_add(routine.size));
         let code = routine.object.code(range, routine.time).filter(|code| !code.bytes.is_empty());
-        let code = code.ok_or_else(|| explain::why_no_code(routine))?;
+        let code = code.ok_or_else(|| explain::why_no_code(&routine.object))?;
         let arch = code.arch.ok_or("ferf has no disassembler for its architecture")?;
         let (machine, Options { syntax, objdump, .. }) = (Machine::new(arch, code.endian, code.thumb), &self.options);
         let mut decoded = decode(machine, *syntax, &code.bytes, code.address.0)?;

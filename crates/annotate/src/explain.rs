@@ -2,10 +2,10 @@
 
 use std::fmt;
 
+use base::Diagnostic;
 use base::text::printable;
-use symbols::{Need, ObjectKind};
-
-use crate::Routine;
+use hashbrown::HashSet;
+use symbols::{Need, Object, ObjectKind};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Error {
@@ -24,17 +24,39 @@ impl fmt::Display for Error {
 
 impl std::error::Error for Error {}
 
-pub(crate) fn why_no_code(routine: &Routine) -> String {
-    let (object, trail) = (&routine.object, routine.object.trail());
+/// One note that names the first `most` of these source files.
+pub fn missing_sources_note(paths: &[String], most: usize) -> Option<Diagnostic> {
+    let mut seen = HashSet::new();
+    let paths: Vec<&str> = paths.iter().map(String::as_str).filter(|path| seen.insert(*path)).collect();
+    let message = match paths.split_at(most.min(paths.len())) {
+        ([], _) => return None,
+        ([only], []) => format!("source file {only} is missing"),
+        (named, []) => format!("source files are missing: {}", named.join(", ")),
+        (named, rest) => format!("source files are missing: {} and {} more", named.join(", "), rest.len()),
+    };
+    Some(Diagnostic::note(message).with_remedy("say where the source lies with --prefix and --prefix-strip"))
+}
+
+pub(crate) fn why_no_code(object: &Object) -> String {
+    explain(object, Need::Code)
+}
+
+/// What was tried for an object in which no function is known, in the form of [`Error::reason`].
+pub fn why_no_names(object: &Object) -> String {
+    explain(object, Need::Names)
+}
+
+fn explain(object: &Object, need: Need) -> String {
+    let trail = object.trail();
     let identity = object.build_id().map(|id| format!(" with build id {id}")).unwrap_or_default();
-    let mut lines = vec![format!("found no code for {}{identity}", printable(object.path()))];
-    for candidate in trail.of(Need::Code) {
+    let mut lines = vec![format!("found no {} for {}{identity}", need.name(), printable(object.path()))];
+    for candidate in trail.of(need) {
         lines.push(match candidate.refusal() {
             Some(_) => candidate.to_string(),
-            None => format!("{}: it does not hold these bytes", candidate.title()),
+            None => format!("{}: it does not hold this function", candidate.title()),
         });
     }
-    let specific = trail.main_refusal(Need::Code).and_then(|(_, refusal)| refusal.remedy.as_deref());
+    let specific = trail.main_refusal(need).and_then(|(_, refusal)| refusal.remedy.as_deref());
     lines.push(format!("to fix it: {}", specific.unwrap_or(usual_remedy(object.kind()))));
     let mut shown = Vec::new();
     for line in lines.iter().map(|line| printable(line.as_bytes())) {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::iter::Sum;
 use std::ops::AddAssign;
 use std::sync::Arc;
 
@@ -37,6 +38,14 @@ impl AddAssign for Count {
     fn add_assign(&mut self, other: Count) {
         self.samples = self.samples.saturating_add(other.samples);
         self.period = self.period.saturating_add(other.period);
+    }
+}
+
+impl Sum for Count {
+    fn sum<I: Iterator<Item = Count>>(counts: I) -> Count {
+        let mut sum = Count::default();
+        counts.for_each(|count| sum += count);
+        sum
     }
 }
 
@@ -224,8 +233,10 @@ pub struct Annotation {
     pub instructions: Vec<Instruction>,
     /// The instructions, with the source between them where that was asked for.
     pub rows: Vec<Row>,
-    /// Source files that are missing or changed, and bytes that could not be decoded.
+    /// Source files that have changed or cannot be read, and sampled bytes that could not be decoded.
     pub diagnostics: Vec<Diagnostic>,
+    /// Where source files were looked for in vain; see [`crate::missing_sources_note`].
+    pub missing_sources: Vec<String>,
     pub(crate) hits: Hits,
     /// The size of the little-endian words that an instruction is read in; 1 for plain bytes.
     pub(crate) word_size: usize,

@@ -41,6 +41,8 @@ pub(super) fn classify(decoded: &mut Decoded) {
 #[derive(Default)]
 pub(super) struct Constants {
     sizes: BTreeMap<usize, usize>,
+    /// The last constant that a register was compared with: before a table of branches, its highest index.
+    compared: Option<u64>,
 }
 
 impl Constants {
@@ -52,6 +54,9 @@ impl Constants {
     }
 
     pub fn learn(&mut self, machine: Machine, decoded: &Decoded, address: u64, bytes: &[u8]) {
+        if is(&decoded.mnemonic, "cmp") {
+            self.compared = decoded.operands.rsplit(',').next().and_then(immediate);
+        }
         let Some((registers, place)) = decoded.operands.split_once("[pc") else { return };
         if is(&decoded.mnemonic, "tbb") || is(&decoded.mnemonic, "tbh") {
             let entry_size = if is(&decoded.mnemonic, "tbb") { 1 } else { 2 };
@@ -70,9 +75,10 @@ impl Constants {
         }
     }
 
-    /// A table of branch distances ends where the nearest code that it leads to begins.
+    /// A table of branch distances ends at the nearest code that it leads to, at the latest.
     fn learn_table(&mut self, start: usize, entry_size: usize, bytes: &[u8]) {
-        let (mut next, mut end) = (start, bytes.len());
+        let entries = self.compared.and_then(|highest| u16::try_from(highest).ok()).unwrap_or(u16::MAX);
+        let (mut next, mut end) = (start, start + (usize::from(entries) + 1) * entry_size);
         while let Some(entry) = bytes.get(next..next + entry_size).filter(|_| next < end) {
             let target = start + 2 * entry.iter().rev().fold(0, |value, byte| value << 8 | usize::from(*byte));
             next += entry_size;

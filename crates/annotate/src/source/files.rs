@@ -35,8 +35,7 @@ impl Evidence {
         // A download is as old as the day on which it was fetched, which proves nothing.
         let holder = trail.accepted(Need::Lines).filter(|holder| holder.source != Source::Debuginfod);
         let built = holder.and_then(|holder| holder.path.metadata().ok()?.modified().ok());
-        let files = object.debug_info().zip(object.link_address(routine.start));
-        Evidence { files: files.map(|(info, address)| info.source_files(address)).unwrap_or_default(), built }
+        Evidence { files: object.source_files(routine.start), built }
     }
 
     fn change(&self, recorded: &[u8], bytes: &[u8], modified: Option<SystemTime>) -> Option<&'static str> {
@@ -53,6 +52,13 @@ impl Evidence {
     }
 }
 
+pub(super) enum Failure {
+    /// The path.
+    Missing(String),
+    /// The message.
+    Unreadable(String),
+}
+
 pub(super) struct SourceText {
     bytes: Vec<u8>,
     line_starts: Vec<usize>,
@@ -61,8 +67,8 @@ pub(super) struct SourceText {
 }
 
 impl SourceText {
-    pub fn read(recorded: &[u8], options: &Options, evidence: &Evidence) -> Result<SourceText, String> {
-        let mut failures = Vec::new();
+    pub fn read(recorded: &[u8], options: &Options, evidence: &Evidence) -> Result<SourceText, Failure> {
+        let mut failure = Failure::Missing(printable(recorded).into());
         for path in places(Path::new(OsStr::from_bytes(recorded)), options) {
             let shown = printable(path.as_os_str().as_bytes());
             match read_limited(&path) {
@@ -72,12 +78,12 @@ impl SourceText {
                     let line_starts = [0].into_iter().chain(bytes.find_iter("\n").map(|end| end + 1)).collect();
                     return Ok(SourceText { bytes, line_starts, change });
                 }
-                Err(error) if error.kind() == io::ErrorKind::NotFound => failures.push(format!("{shown} is missing")),
-                Err(error) => failures.push(format!("{shown} cannot be read: {error}")),
+                Err(_) if matches!(failure, Failure::Unreadable(_)) => {}
+                Err(error) if error.kind() == io::ErrorKind::NotFound => failure = Failure::Missing(shown.into()),
+                Err(error) => failure = Failure::Unreadable(format!("cannot read source file {shown}: {error}")),
             }
         }
-        let unreadable = failures.iter().rev().find(|failure| !failure.ends_with("is missing"));
-        Err(format!("source file {}", unreadable.or(failures.last()).map_or("", String::as_str)))
+        Err(failure)
     }
 
     /// Lines count from 1.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use base::Diagnostic;
 use base::text::printable;
 use bstr::BString;
-use files::{Evidence, SourceText};
+use files::{Evidence, Failure, SourceText};
 use hashbrown::{HashMap, HashSet};
 use symbols::{Position, Symbolizer};
 
@@ -21,8 +21,8 @@ pub(crate) struct Sources {
     functions: HashMap<BString, Arc<str>>,
     shown_paths: HashMap<BString, Arc<str>>,
     recorded_paths: HashMap<Arc<str>, BString>,
-    /// By object and path; where a file cannot be read, the reason.
-    texts: HashMap<(u32, Arc<str>), Result<SourceText, String>>,
+    /// By object and path.
+    texts: HashMap<(u32, Arc<str>), Result<SourceText, Failure>>,
 }
 
 impl Sources {
@@ -48,16 +48,9 @@ impl Sources {
         shown.clone()
     }
 
-    pub fn interleave(
-        &mut self,
-        options: &Options,
-        routine: &Routine,
-        instructions: &[Instruction],
-        diagnostics: &mut Vec<Diagnostic>,
-    ) -> Vec<Row> {
-        let lines = || instructions.iter().filter_map(|instruction| line_of(instruction.frames.first()?));
-        self.load(options, routine, lines().map(|(file, _)| file), diagnostics);
-        let mut taken: HashSet<_> = lines().collect();
+    /// The files have been loaded.
+    pub fn interleave(&self, routine: &Routine, instructions: &[Instruction]) -> Vec<Row> {
+        let mut taken: HashSet<_> = lines_of(instructions).collect();
         let (mut rows, mut previous) = (Vec::new(), &[][..]);
         for (index, Instruction { frames, .. }) in instructions.iter().enumerate() {
             if let Some((place, callers)) = frames.split_first().filter(|_| frames != previous) {
@@ -84,28 +77,32 @@ impl Sources {
         rows
     }
 
-    /// Reads the files, and says which are missing or have changed.
-    fn load<'a>(
+    /// Reads the instructions' files, and returns those that are missing.
+    pub fn load(
         &mut self,
         options: &Options,
         routine: &Routine,
-        files: impl Iterator<Item = &'a Arc<str>>,
+        instructions: &[Instruction],
         diagnostics: &mut Vec<Diagnostic>,
-    ) {
-        let (mut seen, mut evidence) = (HashSet::new(), None);
-        for file in files.filter(|file| seen.insert(*file)) {
+    ) -> Vec<String> {
+        let (mut seen, mut evidence, mut missing) = (HashSet::new(), None, Vec::new());
+        for (file, _) in lines_of(instructions).filter(|(file, _)| seen.insert(*file)) {
             let text = self.texts.entry((routine.object.id(), file.clone())).or_insert_with(|| {
                 let evidence = evidence.get_or_insert_with(|| Evidence::of(routine));
                 SourceText::read(&self.recorded_paths[file], options, evidence)
             });
-            diagnostics.extend(match text {
-                Ok(text) => text.change.as_ref().map(|change| {
-                    Diagnostic::warning(change).with_remedy("its lines may not be those that were compiled")
-                }),
-                Err(reason) => Some(Diagnostic::note(&**reason)),
-            });
+            match text {
+                Ok(text) => diagnostics.extend(text.change.iter().map(Diagnostic::warning)),
+                Err(Failure::Unreadable(reason)) => diagnostics.push(Diagnostic::warning(&**reason)),
+                Err(Failure::Missing(path)) => missing.push(path.clone()),
+            }
         }
+        missing
     }
+}
+
+fn lines_of(instructions: &[Instruction]) -> impl Iterator<Item = (&Arc<str>, u32)> {
+    instructions.iter().filter_map(|instruction| line_of(instruction.frames.first()?))
 }
 
 fn line_of(frame: &Frame) -> Option<(&Arc<str>, u32)> {

@@ -2,6 +2,7 @@
 //!
 //! Records are applied in time order and only ever add to it, so samples can be resolved in any order.
 
+mod queries;
 mod space;
 
 use std::sync::Arc;

@@ -54,6 +54,11 @@ impl Space {
         self.layers.is_empty()
     }
 
+    /// What was ever mapped here; not what a fork inherited.
+    pub fn objects(&self) -> impl Iterator<Item = &Arc<Object>> {
+        self.layers.iter().filter_map(|layer| Some(&layer.content.as_ref()?.0))
+    }
+
     #[inline]
     pub fn epoch_at(&self, moment: Moment) -> Epoch {
         latest(&self.changes, moment).copied().unwrap_or(self.first_epoch)

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use annotate::Routine;
+use annotate::{Routine, why_no_names};
 use base::text::{near_matches, printable};
 use bstr::ByteSlice;
 use hashbrown::HashSet;
@@ -14,20 +14,25 @@ use symbols::{Object, ObjectKind, Symbolizer};
 use super::{Sampled, Samples};
 
 const SUGGESTIONS: usize = 5;
+const OBJECTS_EXPLAINED: usize = 3;
 
 #[derive(Debug, thiserror::Error)]
 pub struct NotFound {
     typed: String,
     near: Vec<String>,
+    /// What was tried for the objects that it may lie in, and that have no names.
+    nameless: Vec<String>,
 }
 
 impl fmt::Display for NotFound {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "no function is called {}; ", self.typed)?;
-        match self.near.is_empty() {
-            true => f.write_str("`ferf report` lists those with samples"),
-            false => write!(f, "did you mean {}?", self.near.join(", ")),
+        match (&self.near[..], &self.nameless[..]) {
+            ([], []) => f.write_str("`ferf report` lists those with samples")?,
+            ([], _) => f.write_str("it may be among the samples that have no name")?,
+            (near, _) => write!(f, "did you mean {}?", near.join(", "))?,
         }
+        self.nameless.iter().try_for_each(|reason| write!(f, "\n{reason}"))
     }
 }
 
@@ -71,7 +76,23 @@ pub fn find(
         }
     }
     let found = [sampled, idle].into_iter().find(|found| !found.is_empty());
-    found.ok_or_else(|| NotFound { typed: printable(typed.as_bytes()).into(), near: near(samples, &objects, typed) })
+    found.ok_or_else(|| NotFound {
+        typed: printable(typed.as_bytes()).into(),
+        near: near(samples, &objects, typed),
+        nameless: nameless(&objects),
+    })
+}
+
+/// Where the kernel has no names, its modules have none for the same reason.
+fn nameless(objects: &[Arc<Object>]) -> Vec<String> {
+    let can_have_names =
+        |it: &&Arc<Object>| matches!(it.kind(), ObjectKind::Kernel | ObjectKind::Module | ObjectKind::File);
+    let mut nameless: Vec<_> = objects.iter().filter(can_have_names).filter(|it| it.functions().is_empty()).collect();
+    if nameless.iter().any(|object| object.kind() == ObjectKind::Kernel) {
+        nameless.retain(|object| object.kind() != ObjectKind::Module);
+    }
+    nameless.sort_by_key(|object| object.kind() == ObjectKind::File);
+    nameless.into_iter().take(OBJECTS_EXPLAINED).map(|object| why_no_names(object)).collect()
 }
 
 /// Each load of a module leads to the same samples.
@@ -112,9 +133,7 @@ fn searched_objects(session: &Session, selection: &Selection) -> Vec<Arc<Object>
         [] => sampled.contains(&object.id()) || object.kind() == ObjectKind::Kernel,
         names => names.iter().any(|name| [object.short_name(), object.path()].contains(&name.as_bytes())),
     };
-    let mut seen = HashSet::new();
-    let objects = catalog.frames().iter().filter_map(|it| Some(catalog.object(it.object?).object.clone()));
-    objects.filter(|it| seen.insert(it.id())).filter(wanted).collect()
+    session.timeline().objects().into_iter().filter(wanted).collect()
 }
 
 /// Misspellings of what has samples, then names with samples that contain the word, then other misspellings.

@@ -21,14 +21,11 @@ pub struct Spaces<'a>(pub &'a Session);
 
 impl Neighbours for Spaces<'_> {
     fn beside(&self, object: &Object, address: RuntimeAddress, time: u64) -> Option<(Arc<Object>, Position)> {
-        let kernel = self.kernel_of(object).filter(|_| object.kind().in_kernel())?;
-        kernel.function_at(Position(address.0), time)?;
-        Some((kernel, Position(address.0)))
+        self.0.timeline().beside(object, address, time)
     }
 
     fn kernel_of(&self, module: &Object) -> Option<Arc<Object>> {
         let is_it = |object: &Arc<Object>| object.kind() == ObjectKind::Kernel && object.machine() == module.machine();
-        let catalog = self.0.catalog();
-        catalog.frames().iter().filter_map(|frame| Some(catalog.object(frame.object?).object.clone())).find(is_it)
+        self.0.timeline().objects().into_iter().find(is_it)
     }
 }

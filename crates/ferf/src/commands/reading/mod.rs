@@ -1,5 +1,6 @@
 //! Commands that read a recording, and the flags that they share.
 
+mod annotate;
 mod evlist;
 mod filters;
 mod input;
@@ -19,6 +20,8 @@ pub enum Command {
     Report(Box<report::Report>),
     /// Print every sample of a recording
     Script(Box<script::Script>),
+    /// Show a function's instructions and source with their samples
+    Annotate(Box<annotate::Annotate>),
     /// List a recording's events
     Evlist(evlist::Evlist),
 }
@@ -28,6 +31,7 @@ impl Command {
         match self {
             Command::Report(command) => command.run(),
             Command::Script(command) => command.run(),
+            Command::Annotate(command) => command.run(),
             Command::Evlist(command) => command.run(),
         }
     }
