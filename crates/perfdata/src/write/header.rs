@@ -82,7 +82,8 @@ pub(super) fn file_end(offset: u64, features: &Features) -> Vec<u8> {
 }
 
 pub(super) fn pipe_start(events: &[Event], features: &Features) -> io::Result<Vec<u8>> {
-    // One past the last section that perf 6.1 knows: every version takes it, when empty, as the end of the features.
+    // One past the last section that perf 6.1 knows. perf ends the features with an empty section of that number, but
+    // a later perf takes that for a damaged one, and none needs it.
     const END_OF_FEATURES: u64 = 32;
     const NAME_UPDATE: u64 = 2;
     let endian: Endian = features.endian();
@@ -105,7 +106,6 @@ pub(super) fn pipe_start(events: &[Event], features: &Features) -> io::Result<Ve
     {
         append(sink, RecordKind::FEATURE, 0, |sink| aligned(sink.u64(feature.0.into()), section));
     }
-    append(sink, RecordKind::FEATURE, 0, |sink| _ = sink.u64(END_OF_FEATURES));
     if let Some(formats) = features.get(features::TRACING_DATA) {
         append(sink, RecordKind::TRACING_DATA, 0, |sink| _ = sink.u32(formats.len().next_multiple_of(8) as u32).u32(0));
         aligned(sink, formats);

@@ -1,0 +1,105 @@
+//! `ferf list`
+
+use std::io::{self, BufWriter, IsTerminal, Write};
+
+use base::{Diagnostic, glob};
+use record::event::{Catalog, Family, Listed};
+
+use super::flags::refused;
+use crate::console;
+use crate::exit::{Outcome, UsageError};
+
+#[derive(clap::Args, Debug)]
+#[command(args([refused("json", Some('j'), "use --raw-dump for the bare names"), refused("cputype", None, "give the PMU as a pattern, such as 'cpu_atom/*'")]))]
+pub struct Args {
+    /// hw, sw, cache, pmu, tracepoint, a part of a name, or a pattern such as 'sched:*'
+    #[arg(value_name = "WHICH")]
+    patterns: Vec<String>,
+    /// Show what each PMU's event stands for
+    #[arg(long)]
+    details: bool,
+    /// Print only the names, on one line
+    #[arg(long)]
+    raw_dump: bool,
+    /// Accepted: the kernel gives its events no descriptions
+    #[arg(short = 'v', long, short_alias = 'd', aliases = ["desc", "no-desc", "deprecated"])]
+    long_desc: bool,
+}
+
+const RAW_FORMS: [(&str, &str); 3] = [
+    ("rNNN", "Raw hardware event descriptor"),
+    ("cpu/t1=v1[,t2=v2,t3 ...]/modifier", "Raw hardware event descriptor"),
+    ("mem:<addr>[/len][:access]", "Hardware breakpoint"),
+];
+
+fn label(family: Family) -> &'static str {
+    match family {
+        Family::Hardware => "Hardware event",
+        Family::Software => "Software event",
+        Family::Tool => "Tool event",
+        Family::Cache => "Hardware cache event",
+        Family::Pmu => "Kernel PMU event",
+        Family::Tracepoint => "Tracepoint event",
+    }
+}
+
+/// The families that a word selects, and the pattern that their events must match.
+fn selection(word: &str) -> Result<(&'static [Family], String), UsageError> {
+    let families: &[Family] = match word {
+        "hw" | "hardware" => &[Family::Hardware],
+        "sw" | "software" => &[Family::Software, Family::Tool],
+        "cache" | "hwcache" => &[Family::Cache],
+        "pmu" => &[Family::Pmu],
+        "tracepoint" => &[Family::Tracepoint],
+        "metric" | "metrics" | "metricgroup" | "metricgroups" | "pfm" => {
+            return Err(UsageError(format!(
+                "ferf does not support `list {word}`: it has no vendors' tables of events"
+            )));
+        }
+        "sdt" => {
+            return Err(UsageError("ferf does not support `list sdt`: add markers with `ferf probe -x FILE`".into()));
+        }
+        _ if word.contains(':') => return Ok((&[Family::Tracepoint], word.to_lowercase())),
+        _ => return Ok((&Family::ALL, format!("*{}*", word.to_lowercase()))),
+    };
+    Ok((families, "*".into()))
+}
+
+impl Args {
+    pub fn run(self) -> anyhow::Result<Outcome> {
+        let catalog = Catalog::local();
+        let mut out = BufWriter::new(io::stdout().lock());
+        if io::stdout().is_terminal() && !self.raw_dump {
+            writeln!(out, "\nList of pre-defined events (to be used in -e):\n")?;
+        }
+        let everything = [String::new()];
+        for word in if self.patterns.is_empty() { &everything } else { &self.patterns[..] } {
+            let (families, pattern) = selection(word)?;
+            let matches = |name: &String| glob::matches(pattern.as_bytes(), name.to_lowercase().as_bytes());
+            let mut found = 0;
+            for &family in families {
+                if family == Family::Tracepoint && word.is_empty() && !self.raw_dump {
+                    RAW_FORMS.iter().try_for_each(|(form, label)| writeln!(out, "  {form:<50} [{label}]"))?;
+                }
+                let events = catalog.list(family).inspect_err(console::tell).unwrap_or_default();
+                for event in events.iter().filter(|event| event.spellings.iter().any(matches)) {
+                    self.print(&mut out, event, family)?;
+                    found += 1;
+                }
+            }
+            if found == 0 {
+                console::tell(&Diagnostic::note(format!("this machine has no event for `{word}`")));
+            }
+        }
+        out.flush()?;
+        Ok(Outcome::Complete)
+    }
+
+    fn print(&self, out: &mut impl Write, event: &Listed, family: Family) -> io::Result<()> {
+        if self.raw_dump {
+            return write!(out, "{} ", event.spellings[0]);
+        }
+        writeln!(out, "  {:<50} [{}]", event.spellings.join(" OR "), label(family))?;
+        event.encoding.iter().filter(|_| self.details).try_for_each(|encoding| writeln!(out, "        {encoding}"))
+    }
+}

@@ -1,0 +1,26 @@
+//! The last step of a recording: the engine finds what its samples hit, and those names go into the file.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use perfdata::Reader;
+use profile::Session;
+use record::recording::Evidence;
+use symbols::{Carry, LocalHost, Options, Recorded, Symbolizer};
+
+/// `explain` adds where each object's names came from, and which samples have none.
+pub fn carry_names(path: &Path, evidence: Evidence, sources: &Options, explain: bool) -> anyhow::Result<Carry> {
+    let reader = Reader::open(path)?;
+    let header = reader.header().clone();
+    let options = Options { captured: evidence.files, loaded_modules: evidence.modules, ..sources.clone() };
+    let recorded = Recorded { live: true, written: path.metadata()?.modified().ok(), ..profile::recorded(&header) };
+    let symbolizer = Symbolizer::new(Arc::new(LocalHost), options, recorded)?;
+    let session = Session::new(path.to_owned(), header, Box::new(reader), symbolizer);
+    let (hits, summary) = profile::hits(&session)?;
+    let mut carry =
+        session.symbolizer.carry(hits.iter().map(|hit| (&hit.object, hit.position, hit.time)), evidence.bpf_code);
+    if explain {
+        carry.diagnostics.extend(session.symbolizer.diagnostics(&summary.usage, true));
+    }
+    Ok(carry)
+}
