@@ -84,6 +84,11 @@ impl Plan {
         }
         Ok(plan)
     }
+
+    /// The paths that get a build id.
+    pub fn build_ids(&self) -> impl Iterator<Item = (&BString, BuildId)> {
+        self.listed.iter().map(|(_, _, path, id)| (path, *id))
+    }
 }
 
 fn each_map(mut reader: Reader, mut visit: impl FnMut(&Mmap, u64)) -> Result<(), perfdata::Error> {

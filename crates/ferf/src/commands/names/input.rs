@@ -29,7 +29,7 @@ impl Host for WithArchive {
 }
 
 /// The recording itself, and the machine on which its files are.
-pub(super) fn locate(path: &Path, options: &mut Options) -> anyhow::Result<(PathBuf, Arc<dyn Host>)> {
+pub fn locate(path: &Path, options: &mut Options) -> anyhow::Result<(PathBuf, Arc<dyn Host>)> {
     if !archive::is_archive(path) {
         return Ok((path.to_owned(), Arc::new(LocalHost)));
     }

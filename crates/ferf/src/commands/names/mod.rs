@@ -10,7 +10,7 @@ mod kallsyms;
 mod test;
 
 pub use flags::{SymbolFlags, cache_dir, set_default_cache_dir};
-pub use input::open_session;
+pub use input::{locate, open_session};
 
 use crate::exit::Outcome;
 

@@ -3,6 +3,7 @@
 mod annotate;
 mod evlist;
 mod filters;
+mod inject;
 mod input;
 pub mod report;
 mod script;
@@ -24,6 +25,8 @@ pub enum Command {
     Annotate(Box<annotate::Annotate>),
     /// List a recording's events
     Evlist(evlist::Evlist),
+    /// Copy a recording, mending it or adding build ids or JIT code for other tools
+    Inject(Box<inject::Inject>),
 }
 
 impl Command {
@@ -33,6 +36,7 @@ impl Command {
             Command::Script(command) => command.run(),
             Command::Annotate(command) => command.run(),
             Command::Evlist(command) => command.run(),
+            Command::Inject(command) => command.run(),
         }
     }
 }
