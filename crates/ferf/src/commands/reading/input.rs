@@ -3,14 +3,12 @@
 use std::io::Write;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use base::text::counted;
-use perfdata::{Reader, Remarks};
+use perfdata::Remarks;
 use profile::{Session, Summary};
-use symbols::LocalHost;
 
-use crate::commands::names::SymbolFlags;
+use crate::commands::names::{SymbolFlags, open_session};
 use crate::console;
 use crate::exit::Outcome;
 
@@ -60,7 +58,7 @@ pub struct ReadFlags {
 
 impl ReadFlags {
     pub fn open(&self, path: &Path) -> anyhow::Result<Session> {
-        Ok(Session::open(Reader::open(path)?, Arc::new(LocalHost), self.symbols.options())?)
+        open_session(path, self.symbols.options())
     }
 
     /// Prints what the user should know, after the result so that it stays in sight.
