@@ -1,0 +1,236 @@
+//! Every form of a recording gives back the records that went into it, and damage costs only what it hit.
+
+use std::io::Write;
+
+use base::Endian;
+use perfdata::sample::{Branches, Registers};
+use perfdata::{
+    BranchSampleType, ChunkSource, Compression, CpuMode, EventAttr, Form, ReadFormat, Reader, Record, RecordKind,
+    Remarks, Sample, SamplePlan, SampleType, Sink, Words, features,
+};
+use proptest::prelude::*;
+use testkit::Recording;
+use testkit::recording::event;
+
+const ZSTD: Compression = Compression::Zstd { level: 1 };
+
+fn open(bytes: &[u8]) -> Result<Reader, perfdata::Error> {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, bytes).unwrap();
+    Reader::open(file.path())
+}
+
+/// The records of the kernel's kinds.
+fn read_all(mut reader: Reader) -> (Vec<u8>, Remarks) {
+    let mut records = Vec::new();
+    while let Some(chunk) = reader.next_chunk().unwrap() {
+        chunk
+            .records()
+            .filter(|(_, record)| record.kind.is_from_kernel())
+            .for_each(|(_, record)| records.extend(record.bytes));
+    }
+    (records, reader.remarks())
+}
+
+#[track_caller]
+fn assert_whole(bytes: &[u8], recording: &Recording) {
+    let reader = open(bytes).unwrap();
+    assert_eq!(&reader.header().events[..], recording.events);
+    assert_eq!(reader.header().features.string(features::OSRELEASE), Some(&b"0.0.0-made-up"[..]));
+    let (records, remarks) = read_all(reader);
+    assert_eq!(remarks.damage, []);
+    assert!(records == recording.records, "{} bytes in place of {}", records.len(), recording.records.len());
+}
+
+const SAMPLE_SIZE: usize = 80;
+
+/// `count` samples that do not compress well.
+fn samples(endian: Endian, count: u64) -> Recording {
+    let mut recording =
+        Recording::new(endian, vec![event("a", 1, SampleType::CALLCHAIN), event("b", 2, SampleType::CPU)]);
+    recording.events[0].group = Some(("pair".into(), 2));
+    for index in 0..count {
+        let noise = index.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 1;
+        recording.sample(7, 7, &[], &[noise, noise.rotate_left(9) >> 1]);
+    }
+    assert_eq!(recording.records.len(), count as usize * SAMPLE_SIZE);
+    recording
+}
+
+fn data_offset(bytes: &[u8]) -> usize {
+    let Form::File { data_offset, .. } = open(bytes).unwrap().header().form else { panic!("not the file form") };
+    data_offset as usize
+}
+
+#[test]
+fn files_and_pipes_in_either_order_compressed_or_not() {
+    for recording in [samples(Endian::Little, 20_000), samples(Endian::Big, 100), samples(Endian::Little, 0)] {
+        for compression in [Compression::None, ZSTD] {
+            assert_whole(&recording.file_bytes(compression), &recording);
+            assert_whole(&recording.pipe_bytes(compression), &recording);
+        }
+    }
+}
+
+#[test]
+fn compression_around_the_file() {
+    let recording = samples(Endian::Little, 100);
+    for bytes in [recording.file_bytes(Compression::None), recording.pipe_bytes(Compression::None)] {
+        let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+        gzip.write_all(&bytes).unwrap();
+        assert_whole(&gzip.finish().unwrap(), &recording);
+        assert_whole(&zstd::encode_all(&bytes[..], 1).unwrap(), &recording);
+    }
+}
+
+#[test]
+fn one_zstd_stream_cut_anywhere_into_both_kinds_of_record() {
+    let plain = samples(Endian::Little, 9000);
+    let mut packed = samples(Endian::Little, 0);
+    for (index, piece) in zstd::encode_all(&plain.records[..], 1).unwrap().chunks(30_001).enumerate() {
+        let mut padded = [&(piece.len() as u64).to_le_bytes(), piece].concat();
+        padded.resize(padded.len().next_multiple_of(8), 0);
+        if index % 2 == 0 {
+            packed.raw(RecordKind::COMPRESSED, piece)
+        } else {
+            packed.raw(RecordKind::COMPRESSED2, &padded)
+        }
+        .round();
+    }
+    assert_whole(&packed.file_bytes(Compression::None), &plain);
+}
+
+#[test]
+fn hardware_trace_and_unknown_records_are_passed_over() {
+    let plain = samples(Endian::Little, 2);
+    let mut mixed = samples(Endian::Little, 0);
+    mixed
+        .raw(RecordKind::AUXTRACE, &[&1_000_000u64.to_le_bytes()[..], &[0; 32]].concat())
+        .records
+        .extend(vec![9; 1_000_000]);
+    mixed.raw(RecordKind(200), &[1; 8]).raw(RecordKind(0x7fff_0000), &[1; 4]).records.extend(&plain.records);
+    let bytes = mixed.file_bytes(Compression::None);
+    assert_whole(&bytes, &plain);
+    assert_eq!(read_all(open(&bytes).unwrap()).1.hardware_trace_bytes, 1_000_000);
+}
+
+#[test]
+fn a_folder_gives_the_records_of_all_its_files() {
+    let (folder, recording) = (tempfile::tempdir().unwrap(), samples(Endian::Little, 3));
+    let mut main = samples(Endian::Little, 0).file_bytes(Compression::None);
+    // The writer never makes a folder, so the bit of GROUP_DESC, the last section, becomes that of DIR_FORMAT.
+    main[72 + 2] &= !(1 << 1);
+    main[72 + 3] |= 1;
+    std::fs::write(folder.path().join("data"), main).unwrap();
+    for (number, part) in [0, 2, 10].into_iter().zip(recording.records.chunks(SAMPLE_SIZE)) {
+        std::fs::write(folder.path().join(format!("data.{number}")), part).unwrap();
+    }
+    let reader = Reader::open(folder.path()).unwrap();
+    assert!(!reader.has_rounds());
+    assert_eq!(read_all(reader).0, recording.records);
+}
+
+#[test]
+fn a_file_cut_anywhere_gives_its_whole_records() {
+    let recording = samples(Endian::Little, 4);
+    let bytes = recording.file_bytes(Compression::None);
+    let start = data_offset(&bytes);
+    for len in (0..bytes.len()).step_by(7).chain([bytes.len() - 1]) {
+        match open(&bytes[..len]) {
+            Err(error) => assert!(len < start && error.to_string().contains("at offset"), "{len}: {error}"),
+            Ok(reader) => {
+                let (records, remarks) = read_all(reader);
+                assert_eq!(records, recording.records[..((len - start) / SAMPLE_SIZE).min(4) * SAMPLE_SIZE], "{len}");
+                assert!(remarks.damaged_places > 0, "{len}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_killed_recorder_leaves_all_that_it_wrote() {
+    let recording = samples(Endian::Little, 50);
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let mut writer =
+        perfdata::Writer::to_file(file.reopen().unwrap(), Endian::Little, recording.events.clone(), ZSTD).unwrap();
+    writer.write(&recording.records).and_then(|()| writer.finish_round()).unwrap();
+    let (records, remarks) = read_all(Reader::open(file.path()).unwrap());
+    assert_eq!(records, recording.records);
+    assert!(remarks.damage[0].cause.contains("did not finish"), "{remarks:?}");
+}
+
+#[test]
+fn reading_goes_on_after_a_hole() {
+    let recording = samples(Endian::Little, 20_000);
+    for (filler, lost) in [(0, 3), (0xff, 3), (0x41, 9000)] {
+        let mut bytes = recording.file_bytes(Compression::None);
+        let hole = data_offset(&bytes) + 10 * SAMPLE_SIZE;
+        bytes[hole..hole + lost * SAMPLE_SIZE - 5].fill(filler);
+        let (records, remarks) = read_all(open(&bytes).unwrap());
+        assert!(
+            records
+                == [&recording.records[..10 * SAMPLE_SIZE], &recording.records[(10 + lost) * SAMPLE_SIZE..]].concat()
+        );
+        assert_eq!(remarks.damage.iter().map(|damage| damage.offset).collect::<Vec<_>>(), [hole as u64]);
+    }
+}
+
+#[test]
+fn damage_to_one_frame_costs_no_other() {
+    let recording = samples(Endian::Little, 20_000);
+    let mut bytes = recording.file_bytes(ZSTD);
+    let frame = data_offset(&bytes) + 8;
+    bytes[frame] ^= 1;
+    let (records, remarks) = read_all(open(&bytes).unwrap());
+    assert_eq!(remarks.damaged_places, 1);
+    assert!(records.len() > recording.records.len() / 2 && recording.records.ends_with(&records));
+}
+
+#[test]
+fn other_files_are_named_for_what_they_are() {
+    for (bytes, what) in [
+        (&b""[..], "is empty"),
+        (b"\x7fELF\x02\x01\x01", "ELF file"),
+        (b"sh 12 1.0: cycles:\n", "is text"),
+        (&[1; 99], "PERFILE2"),
+    ] {
+        let message = open(bytes).err().unwrap().to_string();
+        assert!(message.contains(what) && message.contains("offset 0"), "{message}");
+    }
+}
+
+proptest! {
+    #![proptest_config(testkit::seeded(300))]
+
+    #[test]
+    fn every_combination_of_sample_fields(bits in 0u64..1 << 25, big: bool, indexed: bool, n: [u32; 8], bytes: [u8; 28]) {
+        let endian = if big { Endian::Big } else { Endian::Little };
+        let mut sample_type = SampleType::from_bits_retain(bits);
+        sample_type.set(SampleType::WEIGHT, bits & 1 << 24 == 0 && sample_type.contains(SampleType::WEIGHT));
+        let branch_sample_type = if indexed { BranchSampleType::HW_INDEX | BranchSampleType::COUNTERS } else { BranchSampleType::ANY };
+        let read_format = ReadFormat::ID | ReadFormat::LOST;
+        let attr = EventAttr { sample_type, read_format, branch_sample_type, sample_regs_user: 0b10101, sample_regs_intr: 0b111, ..EventAttr::default() };
+        let words = Words::new(&bytes, endian);
+        let number = |index: usize| u64::from(n[index]) << 20;
+        let full = Sample {
+            mode: CpuMode::User, exact_ip: true, ip: number(0), pid: n[1] as i32, tid: n[2] as i32, time: number(3), addr: number(4),
+            id: 5, stream_id: 6, cpu: 7, period: 8, read: words, callchain: words, raw: &bytes,
+            branches: Branches { hardware_index: indexed.into(), entries: words },
+            user_registers: Registers { abi: 2, mask: 0b10101, values: words }, user_stack: &bytes[..13], weight: number(5),
+            data_source: number(6), transaction: 9, interrupt_registers: Registers { abi: 1, mask: 0b111, values: words },
+            physical_addr: number(7), cgroup: 10, data_page_size: 11, code_page_size: 12, aux: &bytes[..8],
+        };
+        let encoded = |sample: &Sample| {
+            let mut record = Vec::new();
+            assert!(sample.encode(&mut Sink::new(&mut record, endian), &attr));
+            record
+        };
+        let (record, plan) = (encoded(&full), SamplePlan::new(&attr, SampleType::all()));
+        let decoded = plan.decode(&Record::first_of(&record, endian).unwrap()).unwrap();
+        prop_assert_eq!(&encoded(&decoded), &record);
+        if record.len() > 8 {
+            let cut = Record { bytes: &record[..record.len() - 1], ..Record::first_of(&record, endian).unwrap() };
+            prop_assert_eq!(plan.decode(&cut), None);
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! Driving the executable in a folder of its own.
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+/// A folder that is the working and the home folder of each run.
+pub struct Sandbox {
+    program: &'static str,
+    folder: tempfile::TempDir,
+}
+
+#[derive(Debug)]
+pub struct Ran {
+    /// `None` after a signal.
+    pub status: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Sandbox {
+    /// `program` is `env!("CARGO_BIN_EXE_ferf")`.
+    pub fn new(program: &'static str) -> Sandbox {
+        Sandbox { program, folder: tempfile::tempdir().unwrap() }
+    }
+
+    pub fn root(&self) -> &Path {
+        self.folder.path()
+    }
+
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> PathBuf {
+        let path = self.root().join(name);
+        std::fs::write(&path, content).unwrap();
+        path
+    }
+
+    /// With the words of `line`, and no environment but `PATH` and `HOME`.
+    pub fn command(&self, line: &str) -> Command {
+        let mut command = Command::new(self.program);
+        command.args(line.split_whitespace()).current_dir(self.root()).stdin(Stdio::null());
+        command.env_clear().env("HOME", self.root()).envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+        command
+    }
+
+    pub fn run(&self, line: &str) -> Ran {
+        Ran::of(&mut self.command(line))
+    }
+
+    /// The standard output of a run that has to succeed.
+    #[track_caller]
+    pub fn ok(&self, line: &str) -> String {
+        let ran = self.run(line);
+        assert_eq!(ran.status, Some(0), "ferf {line}: {}", ran.stderr);
+        ran.stdout
+    }
+
+    /// The standard error of a run that has to end with `status`.
+    #[track_caller]
+    pub fn fails(&self, status: i32, line: &str) -> String {
+        let ran = self.run(line);
+        assert_eq!(ran.status, Some(status), "ferf {line}: {}", ran.stderr);
+        ran.stderr
+    }
+}
+
+impl Ran {
+    /// Both outputs have to be UTF-8.
+    pub fn of(command: &mut Command) -> Ran {
+        let output = command.output().unwrap();
+        let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        Ran { status: output.status.code(), stdout, stderr }
+    }
+}
