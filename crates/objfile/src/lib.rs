@@ -1,6 +1,7 @@
 //! Parses the files that describe code: ELF, DWARF, kallsyms, boot images, kcore, BTF and JIT maps.
 
 pub mod boot;
+pub mod btf;
 pub mod compression;
 pub mod demangle;
 pub mod dwarf;

@@ -1,5 +1,6 @@
 //! Builders for perf.data and ELF, a fake host and a naive resolver, for tests.
 
+pub mod btf;
 pub mod naive;
 pub mod recording;
 mod run;
