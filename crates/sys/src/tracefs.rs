@@ -2,13 +2,11 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use base::glob;
 
 const USUAL_PLACES: [&str; 2] = ["/sys/kernel/tracing", "/sys/kernel/debug/tracing"];
-const USUAL_DEBUGFS: &str = "/sys/kernel/debug";
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -75,7 +73,7 @@ impl Tracefs {
     /// The mounted tracefs, if this user may read it.
     pub fn find() -> Result<Tracefs, Error> {
         let mut problem = Error::NotMounted;
-        for root in USUAL_PLACES.map(PathBuf::from).into_iter().chain(mount_points("tracefs")) {
+        for root in USUAL_PLACES.map(PathBuf::from).into_iter().chain(mount_points()) {
             match fs::read_dir(root.join("events")) {
                 Ok(_) => return Ok(Tracefs { root }),
                 Err(cause)
@@ -152,25 +150,13 @@ fn folders_in(folder: &Path, pattern: &str) -> Result<Vec<String>, Error> {
     Ok(names.filter(|name| glob::matches(pattern.as_bytes(), name.as_bytes())).collect())
 }
 
-fn mount_points(file_system: &str) -> Vec<PathBuf> {
+fn mount_points() -> Vec<PathBuf> {
     let mounts = fs::read("/proc/mounts").unwrap_or_default();
     let place = |line: &str| match line.split(' ').collect::<Vec<_>>()[..] {
-        [_, place, kind, ..] if kind == file_system => Some(place.replace("\\040", " ").into()),
+        [_, place, "tracefs", ..] => Some(place.replace("\\040", " ").into()),
         _ => None,
     };
     String::from_utf8_lossy(&mounts).lines().filter_map(place).collect()
-}
-
-/// The addresses at which the running kernel refuses kprobes. Empty where debugfs cannot be read.
-pub fn kprobe_blacklist() -> Vec<Range<u64>> {
-    let mut roots = [USUAL_DEBUGFS.into()].into_iter().chain(mount_points("debugfs"));
-    let text = roots.find_map(|root| fs::read_to_string(root.join("kprobes/blacklist")).ok()).unwrap_or_default();
-    let address = |text: &str| u64::from_str_radix(text.strip_prefix("0x")?, 16).ok();
-    let range = |line: &str| {
-        let (start, end) = line.split_whitespace().next()?.split_once('-')?;
-        Some(address(start)?..address(end)?)
-    };
-    text.lines().filter_map(range).collect()
 }
 
 #[cfg(test)]

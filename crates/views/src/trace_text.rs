@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use base::Diagnostic;
-use base::text::printable;
+use base::text::{counted, printable};
 use perfdata::{CpuMode, Header, attr};
 use profile::Resolver;
 use tracefmt::Tracepoint;
@@ -31,11 +31,21 @@ impl TraceText {
             }
             found
         };
-        let by_event = header
+        let by_event: Vec<_> = header
             .events
             .iter()
             .map(|event| (event.attr.kind == attr::TYPE_TRACEPOINT).then(|| find(event)).flatten())
             .collect();
+        let mut plain = by_event.iter().flatten().filter_map(|it| Some((it.name(), it.template_problem()?)));
+        if let Some((name, problem)) = plain.next() {
+            let others = match plain.count() {
+                0 => String::new(),
+                count => format!(", like {}", counted(count as u64, "other event")),
+            };
+            diagnostics.push(Diagnostic::note(format!(
+                "{name} is shown as field=value{others}: its print template cannot be evaluated, since {problem}"
+            )));
+        }
         TraceText { by_event, diagnostics }
     }
 

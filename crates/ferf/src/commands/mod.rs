@@ -2,6 +2,7 @@
 
 mod generate;
 pub mod names;
+mod probe;
 pub mod reading;
 pub mod recording;
 
@@ -15,6 +16,7 @@ pub enum Command {
     Reading(reading::Command),
     #[command(flatten)]
     Names(names::Command),
+    Probe(Box<probe::Args>),
     /// Write ferf's manual pages or shell completions
     #[command(subcommand)]
     Generate(generate::Command),
@@ -26,6 +28,7 @@ impl Command {
             Command::Recording(command) => command.run(),
             Command::Reading(command) => command.run(),
             Command::Names(command) => command.run(),
+            Command::Probe(args) => args.run(),
             Command::Generate(command) => command.run(),
         }
     }
