@@ -1,7 +1,6 @@
 use std::fs;
 
 use perfdata::AttrFlags as F;
-use proptest::prelude::*;
 use sys::sysfs::Sysfs;
 use sys::tracefs::Tracefs;
 
@@ -167,15 +166,8 @@ fn listed_events_can_be_parsed() {
 #[test]
 fn any_text_gives_events_or_an_error() {
     let machine = Machine::new(PLAIN);
-    let config = ProptestConfig { cases: 500, failure_persistence: None, ..ProptestConfig::default() };
-    let mut runner = proptest::test_runner::TestRunner::new_with_rng(
-        config,
-        proptest::test_runner::TestRng::deterministic_rng(proptest::test_runner::RngAlgorithm::ChaCha),
-    );
     let pieces = "(cpu|mem|cycles|l1d|event|sched|r|[{}/:,='*\\[éu0-9-]){0,9}";
-    let never_empty = |text: String| {
-        prop_assert!(!machine.catalog.parse(&text).is_ok_and(|events| events.is_empty()));
-        Ok(())
-    };
-    runner.run(&pieces, never_empty).unwrap();
+    proptest::proptest!(testkit::seeded(500), |(text in pieces)| {
+        assert!(!machine.catalog.parse(&text).is_ok_and(|events| events.is_empty()));
+    });
 }

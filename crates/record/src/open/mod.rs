@@ -133,10 +133,8 @@ impl Opening<'_> {
             self.note(Diagnostic::warning(message).with_remedy("run ferf as root to include them"));
         }
         if let Some(filter) = &event.filter {
-            counters.iter().try_for_each(|counter| counter.fd.set_filter(filter)).context(|| {
-                let advice = "the fields are in the event's `format` file in tracefs";
-                format!("the kernel refused the filter `{filter}` for {} ({advice})", event.name)
-            })?;
+            let filtered = counters.iter().try_for_each(|counter| counter.fd.set_filter(filter));
+            filtered.map_err(|cause| refusal::explain_filter(&event, filter, cause))?;
         }
         Ok(OpenEvent { event, places, counters })
     }

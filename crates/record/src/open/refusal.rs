@@ -4,6 +4,7 @@ use perfdata::attr::{TYPE_BREAKPOINT, TYPE_TRACEPOINT};
 use perfdata::{AttrFlags, SampleType};
 use rustix::io::Errno;
 use sys::sysfs::{Pmu, Sysfs};
+use sys::tracefs::Tracefs;
 use sys::{process, procfs};
 
 use super::{Place, Purpose};
@@ -48,6 +49,15 @@ pub(super) fn explain(event: &Event, place: Place, errno: Errno, purpose: Purpos
         _ if super::means_unsupported(errno) => Error::Unsupported(say(&why_unsupported(event, place, errno))),
         _ => Error::Io { what: say("perf_event_open failed"), cause: errno.into() },
     }
+}
+
+pub(super) fn explain_filter(event: &Event, filter: &str, cause: std::io::Error) -> Error {
+    let format = event.tracepoint.as_ref().and_then(|name| Tracefs::find().ok()?.format(name).ok());
+    let fields = format.and_then(|text| tracefmt::Format::parse(&text).ok()).map(|format| format.fields);
+    let names: Vec<String> = fields.into_iter().flatten().map(|field| field.name.to_string()).collect();
+    let what =
+        format!("the kernel refused the filter `{filter}` for {}, whose fields are {}", event.name, names.join(", "));
+    Error::Io { what, cause }
 }
 
 fn why_forbidden(event: &Event, place: Place) -> String {

@@ -21,6 +21,7 @@ use crate::synthesize::MappedFile;
 /// An open descriptor does not keep a file from being overwritten in place. That is likely only for one that was
 /// built lately, and those are copied, up to this many bytes in all.
 const COPY_BUDGET: u64 = 256 << 20;
+const QUICK_TO_COPY: u64 = 1 << 20;
 const LATELY: Duration = Duration::from_secs(24 * 60 * 60);
 const MOST_NEIGHBOURS: usize = 8;
 
@@ -78,8 +79,9 @@ impl Binaries {
         if is_fresh && !is_jitdump(map.path) && binary.as_opened.len() <= self.copy_budget {
             self.copy_budget -= binary.as_opened.len();
             let (file, as_opened, copy) = (binary.file.clone(), binary.as_opened.clone(), binary.copy.clone());
-            errands
-                .run(move || _ = copy_of(&file).filter(|_| is_unchanged(&file, &as_opened)).map(|file| copy.set(file)));
+            let keep =
+                move || _ = copy_of(&file).filter(|_| is_unchanged(&file, &as_opened)).map(|file| copy.set(file));
+            if binary.as_opened.len() <= QUICK_TO_COPY { keep() } else { errands.run(keep) }
         }
         self.held.insert(key, binary);
         build_id
