@@ -40,7 +40,8 @@ pub struct Context {
     pub time: u64,
     /// Without its addresses.
     pub branch: Option<Branch>,
-    pub label: Vec<u8>,
+    /// Not just empty where it is not wanted: with AVX-512, comparing two empty vectors takes a hundred nanoseconds.
+    pub label: Option<Vec<u8>>,
 }
 
 pub struct Stack<'a> {
@@ -74,7 +75,11 @@ impl Profile {
         dimensions: Dimensions,
         selection: &Selection,
     ) -> Result<(Profile, Summary), Error> {
-        let request = Request { fields: request.fields | dimensions.fields(), ..request.clone() };
+        let request = Request {
+            fields: request.fields | dimensions.fields(),
+            preload_depth: Some(dimensions.stack_depth),
+            ..request.clone()
+        };
         let (collectors, summary) = session.run(&request, || Collector::new(dimensions, selection))?;
         let merged = collectors.into_iter().map(|collector| collector.profile).reduce(|mut all, other| {
             all.merge(&other, |weight| weight);
@@ -177,8 +182,9 @@ impl Visitor for Collector<'_> {
         context.cpu = if wanted.cpu { sample.cpu } else { 0 };
         context.time = wanted.time_slice.map_or(0, |slice| sample.time - sample.time % slice.max(1));
         if let Some(label) = wanted.label {
-            context.label.clear();
-            label(visit, resolver, &mut context.label);
+            let text = context.label.get_or_insert_default();
+            text.clear();
+            label(visit, resolver, text);
         }
         let leaf = resolver.leaf(sample);
         if wanted.branches {

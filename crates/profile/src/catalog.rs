@@ -126,12 +126,14 @@ impl Catalog {
     }
 
     /// Equal for frames of the same function, also where its module or program was loaded twice.
-    pub fn function_key(&self, frame: &Frame) -> (&str, &[u8], u64) {
+    pub fn function_key(&self, frame: &Frame) -> (&str, Option<&[u8]>, u64) {
         let stays_put = |id| matches!(self.object(id).object.kind(), ObjectKind::File | ObjectKind::Kernel);
         match self.symbol_of(frame) {
-            Some(symbol) if stays_put(symbol.object) => (self.short_name_of(frame), &symbol.raw_name, symbol.start.0),
-            Some(symbol) => (self.short_name_of(frame), &symbol.raw_name, symbol.size),
-            None => (self.short_name_of(frame), b"", frame.position.0),
+            Some(symbol) if stays_put(symbol.object) => {
+                (self.short_name_of(frame), Some(&symbol.raw_name), symbol.start.0)
+            }
+            Some(symbol) => (self.short_name_of(frame), Some(&symbol.raw_name), symbol.size),
+            None => (self.short_name_of(frame), None, frame.position.0),
         }
     }
 

@@ -27,7 +27,24 @@ pub(crate) struct Place<'a> {
     pub time: u64,
 }
 
+/// A [`Place`] that outlives the lock on the timeline.
+pub(crate) struct KeptPlace {
+    pub object: Arc<Object>,
+    pub rest: (Position, CpuMode, Role, u64),
+}
+
+impl KeptPlace {
+    pub fn borrow(&self) -> Place<'_> {
+        let (position, mode, role, time) = self.rest;
+        Place { object: &self.object, position, mode, role, time }
+    }
+}
+
 impl<'a> Place<'a> {
+    pub fn keep(&self) -> KeptPlace {
+        KeptPlace { object: self.object.clone(), rest: (self.position, self.mode, self.role, self.time) }
+    }
+
     /// The function, and the position to ask for lines.
     ///
     /// A return address belongs to the call before it, which may be the last instruction of its function. But a

@@ -6,12 +6,13 @@ use objfile::unwind::Caller;
 use perfdata::sample::marker;
 use perfdata::{BranchSampleType, CpuMode, Header, Sample, SampleType, Words};
 
-use crate::describe::{Place, Role, unmapped};
+use crate::describe::{KeptPlace, Place, Role, unmapped};
 use crate::timeline::{Located, Moment, SpaceView};
 use crate::unwind::{Tail, Tails, Unwinder};
 use crate::{CommId, Detail, FrameId, Session, Timeline};
 
-const CACHE_BITS: u32 = 15;
+/// 128 KiB. A larger table hits more often, but falls out of the processor's cache.
+const CACHE_BITS: u32 = 13;
 /// The usual value of `kernel.perf_event_max_stack`.
 const KERNEL_CHAIN_LIMIT: usize = 127;
 
@@ -23,14 +24,22 @@ struct Slot {
     frame: FrameId,
 }
 
-/// Object, position, mode and role, and for code that changes, which function is there now.
-type PlaceKey = (u32, u64, CpuMode, Role, usize);
+/// The halves of a position, then object, mode and role. With its frame it takes 16 bytes.
+type PlaceKey = [u32; 3];
+
+fn place_key(object: u32, position: u64, mode: CpuMode, role: Role) -> PlaceKey {
+    [position as u32, (position >> 32) as u32, object << 5 | (mode as u32) << 2 | role as u32]
+}
 
 /// What a worker remembers from one batch to the next.
 pub(crate) struct Memory {
     detail: Detail,
     by_address: Box<[Slot; 1 << CACHE_BITS]>,
     by_place: HashMap<PlaceKey, FrameId>,
+    /// For code that changes: also by which function is there now.
+    by_tenant: HashMap<(PlaceKey, usize), FrameId>,
+    /// Where this is set, new places are only noted here, and every frame id is void.
+    pub survey: Option<Vec<KeptPlace>>,
     /// By frame id: the samples that fell there.
     pub leaf_counts: Vec<u64>,
     pub unwinder: Unwinder,
@@ -47,6 +56,8 @@ impl Memory {
             detail,
             by_address,
             by_place: HashMap::new(),
+            by_tenant: HashMap::new(),
+            survey: None,
             leaf_counts: Vec::new(),
             unwinder: Unwinder::new(header.features.arch(), header.endian),
             unwound: Vec::new(),
@@ -274,13 +285,23 @@ impl<'a> Resolver<'a> {
         };
         let Some((object, position)) = found else {
             let address = if detail.merge_unmapped { 0 } else { address };
-            let key = (u32::MAX, address, mode, Role::Alone, 0);
+            let key = place_key(u32::MAX, address, mode, Role::Alone);
             return (*self.memory.by_place.entry(key).or_insert_with(|| unmapped(session, mode, address)), true);
         };
         let place = Place { object, position, mode, role, time: self.time };
-        let changes = object.changes_with_time();
-        let tenant = if changes { place.function().0.map_or(0, |function| function.name.as_ptr().addr()) } else { 0 };
-        let key = (object.id(), position.0, mode, role, tenant);
-        (*self.memory.by_place.entry(key).or_insert_with(|| place.describe(session, detail)), !changes)
+        let (key, Memory { by_place, by_tenant, survey, .. }) =
+            (place_key(object.id(), position.0, mode, role), &mut *self.memory);
+        if let Some(survey) = survey {
+            by_place.entry(key).or_insert_with(|| {
+                survey.push(place.keep());
+                FrameId(0)
+            });
+            return (FrameId(0), true);
+        }
+        if object.changes_with_time() {
+            let tenant = place.function().0.map_or(0, |function| function.name.as_ptr().addr());
+            return (*by_tenant.entry((key, tenant)).or_insert_with(|| place.describe(session, detail)), false);
+        }
+        (*by_place.entry(key).or_insert_with(|| place.describe(session, detail)), true)
     }
 }

@@ -57,6 +57,27 @@ pub fn seconds(value: u64, nanoseconds: bool) -> String {
     out.into_iter().map(char::from).collect()
 }
 
+/// `0x` and sixteen digits.
+pub fn full_address(address: u64) -> String {
+    let mut out = Vec::with_capacity(18);
+    out.extend_from_slice(b"0x");
+    hex(&mut out, address, 16);
+    out.iter_mut().filter(|byte| **byte == b' ').for_each(|byte| *byte = b'0');
+    String::from_utf8(out).unwrap_or_default()
+}
+
+/// As `{:width$.2}`, which is ten times slower.
+pub fn two_decimals(out: &mut Vec<u8>, value: f64, width: usize) {
+    let hundredths = value * 100.0;
+    if (hundredths.fract() - 0.5).abs() < 1e-6 || !(0.0..1e9).contains(&hundredths) {
+        return right_aligned(out, format!("{value:.2}").as_bytes(), width);
+    }
+    let hundredths = (hundredths + 0.5) as u64;
+    decimal(out, hundredths / 100, width.saturating_sub(3));
+    out.push(b'.');
+    zero_padded(out, hundredths % 100, 2);
+}
+
 pub fn percent(part: u64, whole: u64) -> f64 {
     if whole == 0 { 0.0 } else { 100.0 * part as f64 / whole as f64 }
 }
@@ -74,6 +95,11 @@ mod tests {
             decimal(&mut out, value, 10);
             zero_padded(&mut out, value, 3);
             assert_eq!(out, format!("{value:16x}{value:x}{value:10}{value:03}").as_bytes());
+        }
+        for value in (0..=800).map(|eighths| f64::from(eighths) / 8.0).chain([99.995, 0.004999, 33.333]) {
+            let mut out = Vec::new();
+            two_decimals(&mut out, value, 8);
+            assert_eq!(out, format!("{value:8.2}").as_bytes());
         }
         assert_eq!(seconds(12_000_345_678, false), "12.000345");
     }

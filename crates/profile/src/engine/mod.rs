@@ -3,6 +3,7 @@
 mod annex;
 mod backlog;
 mod feed;
+mod preload;
 mod scanner;
 mod summary;
 mod worker;
@@ -56,6 +57,8 @@ pub struct Request<'a> {
     pub whole_samples: bool,
     /// For a view that never ends: threads that have ended are dropped from the timeline.
     pub forget_exited: bool,
+    /// The view will name each sample and this many addresses of its chain, so their symbols may be loaded ahead.
+    pub preload_depth: Option<usize>,
     /// By default, one for each CPU.
     pub workers: Option<NonZero<usize>>,
     /// Told the bytes read so far, and in all.
@@ -173,7 +176,7 @@ impl Session {
         let feed = Feed::new(self, request, source, count);
         let work = || {
             let mut worker = Worker::new(self, request, new_visitor());
-            worker.run(&feed).map(|memory| (worker.visitor, worker.remarks, memory))
+            worker.run(&feed, count).map(|memory| (worker.visitor, worker.remarks, memory))
         };
         let results: Result<Vec<_>, Error> = std::thread::scope(|scope| {
             // Where the system refuses more threads, fewer do the same work.

@@ -5,6 +5,7 @@ use perfdata::{Record, RecordKind, Remarks, Sample, SamplePlan, Words};
 use super::annex::reads_counters;
 use super::backlog::{Job, Loaded};
 use super::feed::Feed;
+use super::preload::{self, Surveyor};
 use super::{Error, Order, Request, Session, Visit, Visitor};
 use crate::Resolver;
 use crate::resolver::Memory;
@@ -32,10 +33,16 @@ impl<'a, V: Visitor> Worker<'a, V> {
         Worker { session, request, plans, visitor, remarks: Remarks::default() }
     }
 
-    pub fn run(&mut self, feed: &Feed) -> Result<Memory, Error> {
+    pub fn run(&mut self, feed: &Feed, workers: usize) -> Result<Memory, Error> {
         let mut guard = AbortUnlessDone(Some(feed));
         let mut memory = Memory::new(&self.session.header, self.request.detail);
         while let Some((number, job)) = feed.next_job()? {
+            if let Some(stack_depth) = self.request.preload_depth.filter(|_| number == 0 && workers > 1) {
+                let mut notes = Memory::new(&self.session.header, self.request.detail);
+                notes.survey = Some(Vec::new());
+                Worker::new(self.session, self.request, Surveyor { stack_depth }).work(&job, &mut notes);
+                preload::load(self.session, self.request, notes.survey.unwrap_or_default(), workers);
+            }
             self.work(&job, &mut memory);
             drop(job);
             match self.request.order {

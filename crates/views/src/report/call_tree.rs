@@ -3,7 +3,7 @@
 use hashbrown::HashMap;
 use profile::{Catalog, Frame, FrameId, Profile, Weight};
 
-use super::table::{RowId, Table, expand, intern};
+use super::table::{RowId, Table, expand};
 use super::{CallOrder, Spec};
 use crate::frame_text;
 
@@ -80,7 +80,9 @@ impl CallGraphs {
                     *step_of[id.0 as usize].get_or_insert_with(|| {
                         let frame = catalog.frame(id);
                         let line = spec.graph_lines.then(|| frame_text::source_line(catalog, frame, spec.full_paths));
-                        let step = intern(&mut step_ids, (catalog.function_key(frame), line.clone()));
+                        let step = *step_ids
+                            .entry((catalog.function_key(frame), line.clone()))
+                            .or_insert(graphs.steps.len() as u32);
                         if step as usize == graphs.steps.len() {
                             graphs.steps.push((step_name(catalog, frame, line), id));
                         }
@@ -90,6 +92,10 @@ impl CallGraphs {
             }
         }
         graphs
+    }
+
+    pub fn has(&self, row: RowId) -> bool {
+        self.tails.contains_key(&row)
     }
 
     pub fn name(&self, step: u32) -> &str {

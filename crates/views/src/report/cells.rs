@@ -3,12 +3,14 @@
 use hashbrown::HashMap;
 use profile::{Catalog, Context, Frame, Timeline};
 
+use super::classes::Values;
 use super::columns::{FrameKey, Key};
 
 /// Rows are one where their cells are equal. The order of the fields is the order of rows.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Cell {
-    rank: u64,
+    /// Names come before addresses.
+    pub(super) rank: (bool, u64),
     pub text: String,
     /// Tells functions of the same name apart: the rank of their object's name, and a place in it.
     place: (u32, u64),
@@ -18,7 +20,7 @@ pub struct Cell {
 
 impl Cell {
     fn ranked(rank: u64, text: String) -> Cell {
-        Cell { rank, text, ..Cell::default() }
+        Cell { rank: (false, rank), text, ..Cell::default() }
     }
 
     fn plain(text: impl Into<String>) -> Cell {
@@ -27,7 +29,8 @@ impl Cell {
 
     /// In characters, with the level.
     pub fn width(&self) -> usize {
-        self.text.chars().count() + if self.level.is_some() { 4 } else { 0 }
+        (if self.text.is_ascii() { self.text.len() } else { self.text.chars().count() })
+            + if self.level.is_some() { 4 } else { 0 }
     }
 }
 
@@ -72,17 +75,30 @@ impl<'a> Cells<'a> {
         }
     }
 
-    pub fn of_frame(&self, key: FrameKey, frame: &Frame) -> Cell {
+    pub fn of_frames(&self, key: FrameKey) -> Values {
+        let likeness = |&(frame, id): &(&Frame, u64)| match (key, frame.symbol) {
+            (FrameKey::Object, _) => frame.object.map_or(0, |object| u64::from(object.0) + 1),
+            (FrameKey::Symbol, Some(symbol)) => (frame.mode as u64 + 1) << 32 | u64::from(symbol.0),
+            _ => id,
+        };
+        Values::new(self.catalog.frames().iter().zip(0..), likeness, |(frame, _)| self.of_frame(key, frame))
+    }
+
+    fn of_frame(&self, key: FrameKey, frame: &Frame) -> Cell {
         let catalog = self.catalog;
         let symbol = catalog.symbol_of(frame);
         let (object, _, place) = catalog.function_key(frame);
         let place = (self.object_ranks.get(object).copied().unwrap_or(0), place);
-        let named =
-            |text: String| Cell { rank: u64::from(symbol.is_none()), text, place, level: Some(frame.mode.letter()) };
+        let named = |text: String| Cell {
+            rank: if symbol.is_some() { (false, 0) } else { (true, frame.position.0) },
+            text,
+            place,
+            level: Some(frame.mode.letter()),
+        };
         match (key, symbol) {
             (FrameKey::Object, _) => Cell::ranked(u64::from(frame.object.is_none()), object.into()),
             (FrameKey::Symbol | FrameKey::Address, None) if frame.position.0 == 0 => named("0".repeat(16)),
-            (FrameKey::Symbol | FrameKey::Address, None) => named(format!("{:#018x}", frame.position.0)),
+            (FrameKey::Symbol | FrameKey::Address, None) => named(crate::number::full_address(frame.position.0)),
             (FrameKey::Symbol, Some(symbol)) => named(crate::frame_text::name_and_mark(symbol)),
             (FrameKey::Address, Some(_)) => named(crate::frame_text::name_and_offset(catalog, frame)),
             (FrameKey::SymbolSize, None) => Cell::plain("unknown"),

@@ -190,12 +190,13 @@ impl GraphText<'_> {
             names.extend(node.frames.iter().map(|&step| self.graphs.name(step)));
             pending.extend(node.children.iter().map(|child| (child, names.clone())));
             if node.own.samples > 0 && node.own.period >= least {
-                paths.push((node.own, names));
+                paths.push((node, names));
             }
         }
-        paths.sort_by(|a, b| b.0.period.cmp(&a.0.period).then_with(|| a.1.cmp(&b.1)));
-        self.limited(&paths).iter().try_for_each(|(weight, names)| {
-            let value = self.value(*weight, self.total);
+        paths.sort_by(|a, b| b.0.own.period.cmp(&a.0.own.period).then_with(|| a.1.cmp(&b.1)));
+        self.limited(&paths).iter().try_for_each(|(node, names)| {
+            // As in perf, a flat path's figure includes the longer paths that start with it.
+            let value = self.value(if self.style.kind == GraphKind::Flat { node.total } else { node.own }, self.total);
             match self.style.kind {
                 GraphKind::Folded => writeln!(out, "{value} {}", names.join(self.separator)),
                 _ => writeln!(out, "           {value}\n                {}\n", names.join("\n                ")),

@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 use std::ops::Range;
 
 use super::columns::{Column, Columns};
-use super::table::{RowId, Table, Totals, compare_totals};
+use super::table::{RowId, Table, Totals};
 
 pub struct Level {
     /// One of the rows below; its cells for `keys` are this level's.
@@ -21,7 +21,7 @@ pub fn hierarchy(table: &Table, columns: &Columns) -> Vec<Level> {
 fn group(table: &Table, columns: &Columns, rows: &mut [RowId], levels: &[usize], first_key: usize) -> Vec<Level> {
     let Some((count, deeper)) = levels.split_first() else { return Vec::new() };
     let keys = first_key..first_key + count;
-    let cells = |row: RowId| keys.clone().map(move |key| table.cell(row, key));
+    let cells = |row: RowId| keys.clone().map(move |key| table.rank(row, key));
     rows.sort_by(|&a, &b| cells(a).cmp(cells(b)));
     let level = |rows: &mut [RowId]| {
         let mut numbers = vec![Totals::default(); table.events.len()];
@@ -31,7 +31,10 @@ fn group(table: &Table, columns: &Columns, rows: &mut [RowId], levels: &[usize],
     let mut groups: Vec<Level> = rows.chunk_by_mut(|&a, &b| cells(a).eq(cells(b))).map(level).collect();
     groups.sort_by(|a, b| {
         let compare = |column: &Column| match column {
-            Column::Measure(measure) => compare_totals(&a.numbers, &b.numbers, *measure),
+            Column::Measure(measure) => {
+                let [a, b] = [a, b].map(|level| level.numbers.iter().map(|totals| totals.get(*measure)));
+                b.cmp(a)
+            }
             Column::Key(_) => Ordering::Equal,
         };
         columns.order.iter().map(compare).find(|order| order.is_ne()).unwrap_or(Ordering::Equal)

@@ -2,6 +2,7 @@
 
 mod call_tree;
 mod cells;
+mod classes;
 mod columns;
 mod graph_text;
 mod hierarchy;

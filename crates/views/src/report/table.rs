@@ -1,13 +1,11 @@
 //! From stacks to rows: each row's own weight, and its weight with everything that it calls.
 
-use std::cmp::Ordering;
-use std::hash::Hash;
-
 use hashbrown::HashMap;
 use perfdata::CpuMode;
-use profile::{Catalog, FrameId, Profile, Session, Stack, Weight};
+use profile::{Catalog, Context, FrameId, Profile, Session, Stack, Weight};
 
 use super::cells::{Cell, Cells};
+use super::classes::{HIDDEN, Values, classes};
 use super::columns::{Column, End, Key, Measure};
 use super::{CallOrder, Spec, trace};
 
@@ -56,35 +54,12 @@ pub struct RowId(pub(super) u32);
 type RowKey = [u32; 3];
 
 struct Row {
-    key: RowKey,
-    frame: FrameId,
+    /// A context, a frame and a branch target that have the row's cells.
+    items: [u32; 3],
     /// Its longest call chain; of two rows with the same total, this finds the caller.
     depth: u32,
     /// The last stack that counted here, so that recursion counts once.
     last_stack: u32,
-}
-
-/// The distinct combinations of some keys' cells, and which one each context or frame has.
-struct Classes {
-    of: Vec<u32>,
-    cells: Vec<Vec<Cell>>,
-}
-
-const HIDDEN: u32 = u32::MAX;
-
-impl Classes {
-    fn new(items: impl Iterator<Item = Option<Vec<Cell>>>) -> Classes {
-        let mut ids = HashMap::new();
-        let of = items.map(|cells| cells.map_or(HIDDEN, |cells| intern(&mut ids, cells))).collect();
-        let mut cells = vec![Vec::new(); ids.len()];
-        ids.into_iter().for_each(|(key, id)| cells[id as usize] = key);
-        Classes { of, cells }
-    }
-}
-
-pub(super) fn intern<K: Hash + Eq>(ids: &mut HashMap<K, u32>, key: K) -> u32 {
-    let next = ids.len() as u32;
-    *ids.entry(key).or_insert(next)
 }
 
 /// The rows of one event, or of a group side by side.
@@ -98,9 +73,9 @@ pub struct Table {
     row_ids: HashMap<RowKey, RowId>,
     numbers: Vec<Totals>,
     /// Contexts, frames and branch targets.
-    classes: [Classes; 3],
-    /// For each key: which of the three it belongs to, and its place among that one's cells.
-    cell_places: Vec<(usize, usize)>,
+    classes: [Vec<u32>; 3],
+    /// For each key: which of those three it belongs to, and its cells.
+    values: Vec<(usize, Values)>,
     /// For each context, the place of its event in `events`.
     context_slots: Vec<Option<usize>>,
     children: bool,
@@ -120,26 +95,26 @@ impl Table {
         let (timeline, catalog) = (session.timeline(), session.catalog());
         let cells = Cells::new(&catalog, &timeline, spec.full_paths, spec.nanoseconds);
         let keys = &spec.columns.keys;
-        let keys_of = |part| keys.iter().filter(move |key| part_of(key) == part);
-        let context_slots: Vec<_> =
-            profile.contexts().iter().map(|context| events.iter().position(|&event| event == context.event)).collect();
-        let contexts = Classes::new(profile.contexts().iter().zip(&context_slots).map(|(context, slot)| {
-            let mut labels = trace::parts(&context.label);
-            let mut label = |key| if trace::is_label(key) { labels.next().unwrap_or_default() } else { &[] };
-            (slot.is_some() && !context.hidden)
-                .then(|| keys_of(0).map(|key| cells.of_context(key, context, label(key))).collect())
-        }));
-        let frames = |part| {
-            Classes::new(catalog.frames().iter().map(|frame| {
-                let cell = |key: &Key| {
-                    if let Key::Frame(key, _) = key { cells.of_frame(*key, frame) } else { Cell::default() }
+        let slot = |context: &Context| events.iter().position(|&event| event == context.event);
+        let context_slots: Vec<_> = profile.contexts().iter().map(slot).collect();
+        let values_of = |(index, key): (usize, &Key)| match key {
+            Key::Frame(key, _) => cells.of_frames(*key),
+            _ => {
+                let labels_before = keys[..index].iter().filter(|key| trace::is_label(key)).count();
+                let cell = |(context, _): &(&Context, u32)| {
+                    cells.of_context(key, context, trace::part(context, labels_before))
                 };
-                (part == 2 || spec.selection.admits_frame(&catalog, frame)).then(|| keys_of(part).map(cell).collect())
-            }))
+                Values::new(profile.contexts().iter().zip(0..), |(_, id)| *id, cell)
+            }
         };
-        let targets = if spec.branches { frames(2) } else { Classes { of: Vec::new(), cells: vec![Vec::new()] } };
-        let place =
-            |(index, key)| (part_of(key), keys[..index].iter().filter(|other| part_of(other) == part_of(key)).count());
+        let values: Vec<_> = keys.iter().map(part_of).zip(keys.iter().enumerate().map(values_of)).collect();
+        let keys_of = |wanted| values.iter().filter(move |(part, _)| *part == wanted).map(|(_, values)| values);
+        let (contexts, frames) = (profile.contexts().iter().zip(&context_slots), catalog.frames().iter());
+        let classes = [
+            classes(keys_of(0), contexts.map(|(context, slot)| slot.is_some() && !context.hidden)),
+            classes(keys_of(1), frames.clone().map(|frame| spec.selection.admits_frame(&catalog, frame))),
+            classes(keys_of(2), frames.filter(|_| spec.branches).map(|_| true)),
+        ];
         let mut table = Table {
             totals: vec![Weight::default(); events.len()],
             events,
@@ -147,28 +122,27 @@ impl Table {
             all_rows: Vec::new(),
             row_ids: HashMap::new(),
             numbers: Vec::new(),
-            classes: [contexts, frames(1), targets],
-            cell_places: keys.iter().enumerate().map(place).collect(),
+            classes,
+            values,
             context_slots,
             children: spec.columns.has_children() && !spec.branches,
         };
         table.fill(profile, &catalog, spec);
-        table.rows = (0..table.all_rows.len() as u32).map(RowId).collect();
-        table.sort(spec);
+        table.rows = table.sorted_rows(spec);
         table
     }
 
     fn fill(&mut self, profile: &Profile, catalog: &Catalog, spec: &Spec) {
         let (mut chain, width) = (Vec::new(), self.events.len());
         // The last row of each frame class. Stacks of one context tend to come together.
-        let mut recent = vec![(HIDDEN, RowId(0)); self.classes[1].cells.len()];
+        let mut recent = vec![(HIDDEN, RowId(0)); self.classes[1].len()];
         for (stack, number) in profile.stacks().zip(1..) {
             let Some(slot) = self.context_slots[stack.context] else { continue };
             let (key, weight) = (self.key_of(&stack), stack.weight);
             if key.is_some() || !spec.relative {
                 self.totals[slot] += weight;
             }
-            let context = self.classes[0].of[stack.context];
+            let context = self.classes[0][stack.context];
             if context == HIDDEN {
                 continue;
             }
@@ -177,16 +151,16 @@ impl Table {
                 expand(&stack, catalog, spec.call_order, &mut chain);
             }
             if let Some(key) = key {
-                let RowId(row) = self.row(key, stack.leaf);
+                let RowId(row) = self.row(key, &stack, stack.leaf);
                 self.numbers[row as usize * width + slot]
                     .add(&Totals::of(weight, profile.contexts()[stack.context].mode));
                 self.all_rows[row as usize].count(number, chain.len());
             }
             for (index, &frame) in chain.iter().enumerate() {
-                let class = self.classes[1].of[frame.0 as usize];
+                let class = self.classes[1][frame.0 as usize];
                 let Some(recent) = recent.get_mut(class as usize) else { continue };
                 if recent.0 != context {
-                    *recent = (context, self.row([context, class, 0], frame));
+                    *recent = (context, self.row([context, class, 0], &stack, frame));
                 }
                 let row = recent.1.0 as usize;
                 if self.all_rows[row].count(number, chain.len() - index) {
@@ -198,54 +172,60 @@ impl Table {
     }
 
     fn key_of(&self, stack: &Stack) -> Option<RowKey> {
-        let target = stack.chain().next().and_then(|target| self.classes[2].of.get(target.0 as usize));
-        let key = [
-            self.classes[0].of[stack.context],
-            self.classes[1].of[stack.leaf.0 as usize],
-            target.copied().unwrap_or(0),
-        ];
+        let target = stack.chain().next().and_then(|target| self.classes[2].get(target.0 as usize));
+        let key =
+            [self.classes[0][stack.context], self.classes[1][stack.leaf.0 as usize], target.copied().unwrap_or(0)];
         (!key.contains(&HIDDEN)).then_some(key)
     }
 
-    fn row(&mut self, key: RowKey, frame: FrameId) -> RowId {
+    fn row(&mut self, key: RowKey, stack: &Stack, frame: FrameId) -> RowId {
         *self.row_ids.entry(key).or_insert_with(|| {
-            self.all_rows.push(Row { key, frame, depth: 0, last_stack: 0 });
+            let items = [stack.context as u32, frame.0, stack.chain().next().map_or(0, |target| target.0)];
+            self.all_rows.push(Row { items, depth: 0, last_stack: 0 });
             self.numbers.resize(self.all_rows.len() * self.events.len(), Totals::default());
             RowId(self.all_rows.len() as u32 - 1)
         })
     }
 
-    fn sort(&mut self, spec: &Spec) {
-        let mut rows = std::mem::take(&mut self.rows);
-        let order: Vec<_> = spec
-            .columns
-            .order
-            .iter()
-            .map(|column| (column, column.key().and_then(|key| spec.columns.index_of(key))))
-            .collect();
-        rows.sort_unstable_by(|&a, &b| {
-            let compare = |&(column, key): &(&Column, Option<usize>)| match (column, key) {
-                (Column::Measure(measure), _) => {
-                    compare_totals(self.numbers(a), self.numbers(b), *measure).then_with(|| {
-                        let [a, b] = [a, b].map(|row| self.all_rows[row.0 as usize].depth);
-                        match spec.call_order {
-                            _ if *measure != Measure::Children => Ordering::Equal,
-                            CallOrder::Caller => b.cmp(&a),
-                            CallOrder::Callee => a.cmp(&b),
-                        }
-                    })
-                }
-                (_, key) => key.map_or(Ordering::Equal, |key| self.cell(a, key).cmp(self.cell(b, key))),
-            };
-            order.iter().map(compare).find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
-        });
-        self.rows = rows;
+    /// Sorts by one column after another, from the last to the first, each time keeping the order of equal rows.
+    fn sorted_rows(&self, spec: &Spec) -> Vec<RowId> {
+        let mut rows: Vec<(u64, RowId)> = (0..self.all_rows.len() as u32).map(|row| (0, RowId(row))).collect();
+        let mut sort_by = |number: &dyn Fn(RowId) -> u64| {
+            rows.iter_mut().for_each(|(key, row)| *key = number(*row));
+            rows.sort_by_key(|(key, _)| *key);
+        };
+        for column in spec.columns.order.iter().rev() {
+            if let Some(key) = column.key().and_then(|key| spec.columns.index_of(key)) {
+                sort_by(&|row| self.rank(row, key).into());
+            }
+            if *column == Column::Measure(Measure::Children) {
+                let callers_first = if spec.call_order == CallOrder::Caller { u32::MAX } else { 0 };
+                sort_by(&|row| (self.all_rows[row.0 as usize].depth ^ callers_first).into());
+            }
+            if let Column::Measure(measure) = column {
+                (0..self.events.len()).rev().for_each(|event| sort_by(&|row| !self.numbers(row)[event].get(*measure)));
+            }
+        }
+        rows.into_iter().map(|(_, row)| row).collect()
+    }
+
+    /// Rows compare by a key as their ranks do.
+    pub(super) fn rank(&self, row: RowId, key: usize) -> u32 {
+        let (part, values) = &self.values[key];
+        values.ranks[self.all_rows[row.0 as usize].items[*part] as usize]
     }
 
     /// `key` is an index into the columns' keys.
     pub fn cell(&self, row: RowId, key: usize) -> &Cell {
-        let (part, index) = self.cell_places[key];
-        &self.classes[part].cells[self.all_rows[row.0 as usize].key[part] as usize][index]
+        &self.values[key].1.cells[self.rank(row, key) as usize]
+    }
+
+    /// The width of a key's widest cell.
+    pub fn widest(&self, key: usize) -> usize {
+        let cells = &self.values[key].1.cells;
+        let mut used = vec![false; cells.len()];
+        (0..self.all_rows.len() as u32).for_each(|row| used[self.rank(RowId(row), key) as usize] = true);
+        cells.iter().zip(used).filter(|(_, used)| *used).map(|(cell, _)| cell.width()).max().unwrap_or(0)
     }
 
     /// One for each event.
@@ -255,7 +235,7 @@ impl Table {
 
     /// One of the frames that make up the row.
     pub fn frame(&self, row: RowId) -> FrameId {
-        self.all_rows[row.0 as usize].frame
+        FrameId(self.all_rows[row.0 as usize].items[1])
     }
 
     /// The period that a row's call graph divides up: that of the first event.
@@ -269,19 +249,19 @@ impl Table {
     }
 
     pub(super) fn is_graphed(&self, stack: &Stack) -> bool {
-        self.context_slots[stack.context] == Some(0) && self.classes[0].of[stack.context] != HIDDEN
+        self.context_slots[stack.context] == Some(0) && self.classes[0][stack.context] != HIDDEN
     }
 
     /// The row that a frame of a stack's chain counts for.
     pub(super) fn caller_row(&self, stack: &Stack, frame: FrameId) -> Option<RowId> {
-        self.row_ids.get(&[self.classes[0].of[stack.context], self.classes[1].of[frame.0 as usize], 0]).copied()
+        self.row_ids.get(&[self.classes[0][stack.context], self.classes[1][frame.0 as usize], 0]).copied()
     }
 
     /// For each frame, whether it counts for one of these rows in some context.
     pub(super) fn frames_of(&self, rows: &[RowId]) -> Vec<bool> {
-        let mut wanted = vec![false; self.classes[1].cells.len()];
-        rows.iter().for_each(|row| wanted[self.all_rows[row.0 as usize].key[1] as usize] = self.children);
-        self.classes[1].of.iter().map(|&class| wanted.get(class as usize) == Some(&true)).collect()
+        let mut wanted = vec![false; self.classes[1].len()];
+        rows.iter().for_each(|row| wanted[self.classes[1][self.frame(*row).0 as usize] as usize] = self.children);
+        self.classes[1].iter().map(|&class| wanted.get(class as usize) == Some(&true)).collect()
     }
 }
 
@@ -295,11 +275,6 @@ impl Row {
         }
         is_new
     }
-}
-
-/// The larger first; the leader of a group decides before its members.
-pub(super) fn compare_totals(a: &[Totals], b: &[Totals], measure: Measure) -> Ordering {
-    b.iter().map(|totals| totals.get(measure)).cmp(a.iter().map(|totals| totals.get(measure)))
 }
 
 /// Sets `chain` to a stack's frames, inlined ones included, in the order in which a graph shows them.

@@ -1,6 +1,6 @@
 //! A report in perf's `--stdio` layout.
 
-use std::fmt::Write as _;
+use std::borrow::Cow;
 use std::io::{self, Write};
 
 use base::text::printable;
@@ -13,7 +13,7 @@ use super::graph_text::{GraphKind, GraphStyle, GraphText};
 use super::hierarchy::{Level, hierarchy};
 use super::table::{RowId, Table, Totals};
 use super::{Cell, Spec};
-use crate::number::percent;
+use crate::number::{self, percent};
 
 #[derive(Clone, Debug, Default)]
 pub struct Layout {
@@ -82,11 +82,7 @@ pub fn write(
 
 /// A filter that admits one value makes its column useless, unless no key would be left.
 fn constant_columns(spec: &Spec) -> Vec<(Key, &'static str, &str)> {
-    let lists = [
-        (Key::Comm, "comm", &spec.selection.comms),
-        (Key::OBJECT, "dso", &spec.selection.objects),
-        (Key::SYMBOL, "symbol", &spec.selection.symbols),
-    ];
+    let lists = [(Key::Comm, "comm", &spec.selection.comms), (Key::OBJECT, "dso", &spec.selection.objects)];
     let single = lists.into_iter().filter(|(key, _, list)| list.len() == 1 && spec.columns.index_of(key).is_some());
     let constants: Vec<_> = single.map(|(key, name, list)| (key, name, list[0].as_str())).collect();
     if constants.len() == spec.columns.keys.len() { Vec::new() } else { constants }
@@ -128,7 +124,6 @@ struct Fitted<'a> {
 impl<'a> Fitted<'a> {
     fn new(column: &'a Column, table: &Table, spec: &Spec, chosen: Option<&usize>) -> Fitted<'a> {
         let (key, heading) = (column.key().and_then(|key| spec.columns.index_of(key)), spec.columns.heading(column));
-        let widest = |key| table.rows.iter().map(|&row| table.cell(row, key).width()).max().unwrap_or(0);
         let width = match (column, key) {
             (Column::Measure(Measure::Samples | Measure::Period), _) => 12,
             (Column::Measure(_), _) => heading.len().max(8),
@@ -140,7 +135,7 @@ impl<'a> Fitted<'a> {
                     12
                 }
             }
-            (_, key) => key.map_or(0, widest).max(heading.len()),
+            (_, key) => key.map_or(0, |key| table.widest(key)).max(heading.len()),
         };
         Fitted { column, key, width: chosen.copied().filter(|&width| width > 0).unwrap_or(width), heading }
     }
@@ -158,11 +153,6 @@ struct TableText<'a> {
     graphs: Option<CallGraphs>,
 }
 
-/// `format!` refuses widths over 65,535, and C++ names can be longer.
-fn fill(line: &mut String, character: char, count: usize) {
-    line.extend(std::iter::repeat_n(character, count));
-}
-
 impl TableText<'_> {
     fn gap(&self) -> &str {
         self.layout.separator.as_deref().unwrap_or("  ")
@@ -171,8 +161,8 @@ impl TableText<'_> {
     fn headings<'b>(&self, columns: impl Iterator<Item = &'b Fitted<'b>>) -> String {
         let heading = |column: &Fitted| {
             let width = column.full_width(self.table);
-            let (text, mut padding) = (column.heading.chars().take(width).collect::<String>(), String::new());
-            fill(&mut padding, ' ', width - text.chars().count());
+            let text: String = column.heading.chars().take(width).collect();
+            let padding = " ".repeat(width - text.chars().count());
             if column.key.is_some() { text + &padding } else { padding + &text }
         };
         columns.map(heading).collect::<Vec<_>>().join(self.gap())
@@ -187,14 +177,17 @@ impl TableText<'_> {
                 writeln!(out, "# {}\n#", dots.join("  "))?;
             }
         }
-        let mut line = String::new();
+        let mut line = Vec::new();
         for &row in rows {
             line.clear();
             for (index, column) in self.columns.iter().enumerate() {
-                line += if index == 0 && self.layout.separator.is_some() { "" } else { self.gap() };
+                if index > 0 || self.layout.separator.is_none() {
+                    line.extend_from_slice(self.gap().as_bytes());
+                }
                 self.write_column(&mut line, column, row, self.table.numbers(row), index + 1 == self.columns.len());
             }
-            writeln!(out, "{line}")?;
+            line.push(b'\n');
+            out.write_all(&line)?;
             self.write_graph(out, row)?;
         }
         Ok(())
@@ -233,18 +226,19 @@ impl TableText<'_> {
             writeln!(out, "{}  no entry >= {:.2}%", " ".repeat(LEVEL_INDENT * depth), self.layout.percent_limit)?;
         }
         for level in levels.iter().filter(is_shown) {
-            let mut line = " ".repeat(LEVEL_INDENT * depth);
+            let mut line = vec![b' '; LEVEL_INDENT * depth];
             for column in self.columns.iter().filter(|column| column.key.is_none()) {
-                line += self.gap();
+                line.extend_from_slice(self.gap().as_bytes());
                 self.write_column(&mut line, column, level.row, &level.numbers, false);
             }
-            fill(&mut line, ' ', LEVEL_INDENT * (self.spec.columns.levels.len() - 1));
+            number::pad(&mut line, LEVEL_INDENT * (self.spec.columns.levels.len() - 1));
             for column in level.keys.clone().filter_map(|key| self.key_column(key)) {
-                let mut cell = String::new();
+                let mut cell = Vec::new();
                 self.write_column(&mut cell, column, level.row, &level.numbers, true);
-                line.extend([self.gap(), cell.trim_start()]);
+                line.extend([self.gap().as_bytes(), cell.trim_ascii_start()].concat());
             }
-            writeln!(out, "{line}")?;
+            line.push(b'\n');
+            out.write_all(&line)?;
             if level.below.is_empty() {
                 self.write_graph(out, level.row)?
             } else {
@@ -254,51 +248,52 @@ impl TableText<'_> {
         Ok(())
     }
 
-    fn write_column(&self, line: &mut String, column: &Fitted, row: RowId, numbers: &[Totals], is_last: bool) {
+    fn write_column(&self, line: &mut Vec<u8>, column: &Fitted, row: RowId, numbers: &[Totals], is_last: bool) {
         match (column.column, column.key) {
             (Column::Measure(measure), _) => self.write_numbers(line, *measure, column.width, numbers),
-            (Column::Key(key), index) => index
-                .into_iter()
-                .for_each(|index| self.write_cell(line, key, self.table.cell(row, index), column.width, is_last)),
+            (Column::Key(key), Some(index)) => {
+                self.write_cell(line, key, self.table.cell(row, index), column.width, is_last)
+            }
+            (Column::Key(_), None) => {}
         }
     }
 
-    fn write_numbers(&self, line: &mut String, measure: Measure, width: usize, numbers: &[Totals]) {
-        let (start, packed) = (line.len(), self.layout.separator.is_some());
-        let room = |taken: usize| if packed { 0 } else { width.saturating_sub(taken).min(255) };
+    fn write_numbers(&self, line: &mut Vec<u8>, measure: Measure, width: usize, numbers: &[Totals]) {
+        let (start, room) = (line.len(), if self.layout.separator.is_some() { 0 } else { width });
         for (totals, whole) in numbers.iter().zip(&self.table.totals) {
-            _ = match measure {
-                Measure::Samples | Measure::Period => write!(line, " {:1$}", totals.get(measure), room(1)),
-                _ => write!(line, " {:1$.2}%", percent(totals.get(measure), whole.period), room(2)),
-            };
+            line.push(b' ');
+            if matches!(measure, Measure::Samples | Measure::Period) {
+                number::decimal(line, totals.get(measure), room.saturating_sub(1));
+            } else {
+                number::two_decimals(line, percent(totals.get(measure), whole.period), room.saturating_sub(2));
+                line.push(b'%');
+            }
         }
-        fill(line, ' ', (width * numbers.len()).saturating_sub(line.len() - start));
+        number::pad(line, (width * numbers.len()).saturating_sub(line.len() - start));
     }
 
-    fn write_cell(&self, line: &mut String, key: &Key, cell: &Cell, width: usize, is_last: bool) {
-        let start = line.len();
-        cell.level.into_iter().for_each(|level| line.extend(['[', level, ']', ' ']));
-        match self.layout.separator.as_deref() {
+    fn write_cell(&self, line: &mut Vec<u8>, key: &Key, cell: &Cell, width: usize, is_last: bool) {
+        let text = match self.layout.separator.as_deref() {
             // A separator inside a name would forge a column.
-            Some(separator) if !separator.trim().is_empty() => *line += &cell.text.replace(separator, "."),
-            _ => *line += &cell.text,
+            Some(separator) if !separator.trim().is_empty() => Cow::Owned(cell.text.replace(separator, ".")),
+            _ => Cow::Borrowed(&cell.text),
+        };
+        let (start, own_width) = (line.len(), cell.width());
+        cell.level.into_iter().for_each(|level| line.extend([b'[', level as u8, b']', b' ']));
+        line.extend_from_slice(text.as_bytes());
+        if own_width > width && !matches!(key, Key::Cpu | Key::Time) {
+            let kept = String::from_utf8_lossy(&line[start..]).chars().take(width).map(char::len_utf8).sum::<usize>();
+            line.truncate(start + kept);
         }
-        let cut = line[start..].char_indices().nth(width).filter(|_| !matches!(key, Key::Cpu | Key::Time));
-        cut.into_iter().for_each(|(at, _)| line.truncate(start + at));
-        let ragged = matches!(
-            key,
-            Key::Frame(
-                FrameKey::Symbol | FrameKey::SourceLine | FrameKey::SourceFile | FrameKey::Address,
-                End::Sampled
-            ) | Key::Trace
-        );
-        if !(is_last && ragged) {
-            fill(line, ' ', width.saturating_sub(line[start..].chars().count()));
+        let is_ragged =
+            matches!(key, Key::Trace) || matches!(key, Key::Frame(key, End::Sampled) if *key != FrameKey::Object);
+        if !(is_last && is_ragged) {
+            number::pad(line, width.saturating_sub(own_width));
         }
     }
 
     fn write_graph(&self, out: &mut dyn Write, row: RowId) -> io::Result<()> {
-        let Some(graphs) = &self.graphs else { return Ok(()) };
+        let Some(graphs) = self.graphs.as_ref().filter(|graphs| graphs.has(row)) else { return Ok(()) };
         let (style, total) = (self.layout.graph, self.table.totals[0].period);
         let root = graphs.tree(row, style.threshold(total));
         // The first frame may be an inlined one, or the outermost caller.

@@ -1,6 +1,6 @@
 //! Sorting by a tracepoint's text or its fields. They travel in a context's label, one part for each key.
 
-use profile::{Resolver, Visit};
+use profile::{Context, Resolver, Visit};
 
 use super::columns::Key;
 use crate::trace_text::{TraceText, kernel_names};
@@ -11,8 +11,8 @@ pub(super) fn is_label(key: &Key) -> bool {
     matches!(key, Key::Trace | Key::Field(_))
 }
 
-pub(super) fn parts(label: &[u8]) -> impl Iterator<Item = &[u8]> {
-    label.split(|&byte| byte == SEPARATOR)
+pub(super) fn part(context: &Context, index: usize) -> &[u8] {
+    context.label.as_ref().and_then(|label| label.split(|&byte| byte == SEPARATOR).nth(index)).unwrap_or_default()
 }
 
 pub(super) fn write_label(

@@ -61,6 +61,7 @@ impl Script {
                 lines: any(Fields::SRCLINE),
                 merge_unmapped: true,
             },
+            preload_depth: any(Fields::SYM).then_some(self.stack_depth),
             other_records: !self.shown_records.is_empty(),
             workers: if self.clock == Clock::Absolute { request.workers } else { NonZero::new(1) },
             ..request
