@@ -128,8 +128,13 @@ fn describe_topology(all: &Features, feature: Feature) -> Option<Vec<String>> {
             let mut siblings = |kind| c.list(|c| Some(format!("sibling {kind} : {}", text(c)?)));
             let mut lines = [siblings("sockets")?, siblings("threads")?].concat();
             let cpus = 0..all.cpu_counts()?.0;
-            lines
-                .extend(cpus.map_while(|cpu| Some(format!("CPU {cpu}: Core ID {}, Socket ID {}", c.i32()?, c.i32()?))));
+            let places: Vec<_> = cpus.map_while(|cpu| Some((cpu, c.i32()?, c.i32()?))).collect();
+            // Dies came later, so they stand at the end.
+            lines.extend(c.list(|c| Some(format!("sibling dies    : {}", text(c)?))).unwrap_or_default());
+            for (cpu, core, socket) in places {
+                let die = c.i32().map(|die| format!("Die ID {die}, ")).unwrap_or_default();
+                lines.push(format!("CPU {cpu}: Core ID {core}, {die}Socket ID {socket}"));
+            }
             lines
         }
         features::NUMA_TOPOLOGY => c
