@@ -36,7 +36,8 @@ impl Kcore {
     fn info(&self, key: &str) -> Option<&str> {
         let notes = self.headers.segments.iter().find(|segment| segment.kind == elf::PT_NOTE);
         let notes = notes.map(|segment| (segment.offset, segment.file_size));
-        let (offset, len) = notes.or_else(|| self.headers.section(INFO_SECTION).map(|it| (it.offset, it.size)))?;
+        // In a compact copy it is the first section, whose name lies beyond the headers.
+        let (offset, len) = notes.or_else(|| self.headers.sections.get(1).map(|it| (it.offset, it.size)))?;
         let notes = self.headers.bytes().get(usize::try_from(offset).ok()?..)?;
         let notes = &notes[..notes.len().min(usize::try_from(len).ok()?)];
         let (_, value) = notes.split_once_str(&format!("\n{key}="))?;

@@ -7,7 +7,7 @@ use base::Diagnostic;
 use base::text::{counted, printable};
 
 use crate::context::Context;
-use crate::{Candidate, Confidence, Fault, Need, Object, ObjectKind, Trail, Verdict};
+use crate::{Candidate, Confidence, Fault, Need, Object, ObjectKind, Source, Trail, Verdict};
 
 /// How much of a recording fell into an object.
 #[derive(Clone, Debug)]
@@ -34,7 +34,10 @@ impl Trail {
         }
         match self.main_refusal(Need::Names) {
             Some((candidate, refusal)) if refusal.fault == Fault::Missing && refusal.remedy.is_none() => {
-                let own = self.of(Need::Names).find(|it| it.source == crate::Source::Binary).unwrap_or(candidate);
+                let own = self
+                    .of(Need::Names)
+                    .find(|it| matches!(it.source, Source::Binary | Source::ModuleFile))
+                    .unwrap_or(candidate);
                 (own.to_string(), self.remedy.clone())
             }
             Some((candidate, refusal)) => (candidate.to_string(), refusal.remedy.clone().or(self.remedy.clone())),

@@ -60,6 +60,8 @@ impl Default for Options {
 pub struct Recorded {
     pub arch: Option<Arch>,
     pub release: Option<BString>,
+    /// On arm64, the first CPU's MIDR_EL1 in hex.
+    pub cpu_id: Option<BString>,
     /// The content of ferf's feature section.
     pub embedded: Option<Vec<u8>>,
     /// The samples are being taken on this machine in this boot, as in `top`, or have just been.

@@ -69,9 +69,6 @@ fn unwrap(bytes: &Bytes, wrappers_left: usize) -> Result<Vec<u8>> {
             return rebuild(bytes, elf.as_ref(), arch.unwrap_or(guess), table);
         }
     }
-    if release_in_banner(bytes).is_some() && wrappers_left < MAX_WRAPPERS {
-        return Err(Error::new("the kernel in it has no symbol table (CONFIG_KALLSYMS is off)"));
-    }
     let mut streams: Vec<(usize, Format)> = (Format::MAGICS.iter().filter(|_| wrappers_left > 0))
         .flat_map(|&(format, magic)| {
             memmem::find_iter(bytes, magic).take(MAX_STREAMS_TRIED).map(move |at| (at, format))
@@ -87,6 +84,9 @@ fn unwrap(bytes: &Bytes, wrappers_left: usize) -> Result<Vec<u8>> {
             Ok(vmlinux) => return Ok(vmlinux),
             Err(error) => _ = first_error.get_or_insert(error),
         }
+    }
+    if release_in_banner(bytes).is_some() && wrappers_left < MAX_WRAPPERS {
+        return Err(Error::new("the kernel in it has no symbol table (CONFIG_KALLSYMS is off)"));
     }
     let unknown = "it holds no kernel with a symbol table, plain or in a whole gzip, xz, zstd or lz4 stream";
     Err(first_error.unwrap_or_else(|| Error::new(unknown)))

@@ -101,6 +101,7 @@ pub fn recorded(header: &Header) -> Recorded {
     Recorded {
         arch: header.features.arch(),
         release: header.features.string(features::OSRELEASE).map(Into::into),
+        cpu_id: header.features.string(features::CPUID).map(Into::into),
         embedded: header.features.get(features::FERF).map(Into::into),
         monotonic_clock: header
             .events

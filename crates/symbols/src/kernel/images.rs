@@ -118,6 +118,9 @@ impl Kernel {
                 Some(slide) => (slide, confidence, evidence),
                 None => (0, Confidence::Unverified, "the recording does not say where the kernel lay".into()),
             };
+        if confidence != Confidence::Verified {
+            refute::check_chains(self, &symbols, slide)?;
+        }
         Ok(Judged { value: Image { elf, symbols, slide }, confidence, evidence })
     }
 

@@ -217,6 +217,9 @@ pub(super) fn check_whole(list: &Kallsyms, is_live: bool) -> Result<bool, Refusa
         return Err(Refusal::new(Fault::Damaged, format!("it is damaged: line {line} is not `ADDRESS TYPE NAME`")));
     }
     let lacks_end = list.core.address_of(b"_etext").is_none();
+    if !lacks_end && list.core.text_start().is_none() {
+        return Err(cut_off("it has no _text or _stext"));
+    }
     if !list.in_order && (lacks_end || list.ends_in_mid_line) {
         return Err(cut_off(if lacks_end { "it has no _etext" } else { "its last line is incomplete" }));
     }

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use base::{Arch, BuildId, MachineId};
 use bstr::{BString, ByteSlice};
 use hashbrown::HashMap;
+use objfile::module::Loader;
 
 use super::images::Image;
 use super::kcore::ValidKcore;
@@ -131,6 +132,15 @@ impl Kernel {
     pub fn release(&self) -> Option<&str> {
         let release = self.context.recorded.release.as_ref().filter(|_| self.machine.is_host())?.to_str().ok()?;
         (!release.is_empty() && !release.contains('/') && !release.starts_with('.')).then_some(release)
+    }
+
+    pub fn loader(&self) -> Loader {
+        const PART_AND_MAKER: u64 = 0xff00_fff0;
+        // Arm's own, and Qualcomm's Kryo 2xx Silver.
+        const CORTEX_A53: [u64; 2] = [0x4100_d030, 0x5100_8010];
+        let id = self.context.recorded.cpu_id.as_ref().and_then(|id| id.to_str().ok()?.strip_prefix("0x"));
+        let id = id.and_then(|digits| u64::from_str_radix(digits, 16).ok());
+        Loader { free_of_erratum_843419: id.is_some_and(|id| !CORTEX_A53.contains(&(id & PART_AND_MAKER))) }
     }
 
     pub fn rooted(&self, path: impl AsRef<Path>) -> Option<PathBuf> {

@@ -1,5 +1,6 @@
 //! Objects in the kernel: the kernel proper, modules, BPF programs and trampolines.
 
+mod chains;
 mod compare;
 mod generated;
 mod images;

@@ -43,9 +43,18 @@ impl Module {
     }
 
     fn named_file(&self) -> Option<&PlacedModule> {
-        let has_names =
-            |module: &PlacedModule| if module.table().is_empty() { Err("it has no symbols") } else { Ok(()) };
+        let has_names = |module: &PlacedModule| match module.end() {
+            None => Err("its code follows stubs whose size only the kernel's loader knew"),
+            Some(_) if module.table().is_empty() => Err("it has no symbols"),
+            Some(_) => Ok(()),
+        };
         self.named_file.get_or_init(|| self.find_file(Need::Names, has_names)).as_ref().map(|(_, module)| module)
+    }
+
+    /// A file with the right build id is surer than a list, which may be of another load. But the list has the
+    /// addresses themselves, so it is surer than a file without a build id or with an estimated layout.
+    fn prefers_file(&self) -> bool {
+        self.build_id().is_some() && self.named_file().is_some_and(|file| !file.is_estimated())
     }
 
     fn listed(&self) -> Option<&SymbolTable> {
@@ -65,7 +74,12 @@ impl Module {
     }
 
     fn offer_of_list(&self, slot: &ListSlot) -> Result<Offer<SymbolTable>, Refusal> {
-        let judged = self.kernel.list(slot).as_ref().map_err(Refusal::clone)?;
+        // That this machine runs another kernel says less about a module than anything about its own file.
+        let passed_on = |refusal: &Refusal| match refusal.fault {
+            Fault::Mismatch if !slot.given => Refusal { fault: Fault::Missing, ..refusal.clone() },
+            _ => refusal.clone(),
+        };
+        let judged = self.kernel.list(slot).as_ref().map_err(passed_on)?;
         let (list, facts) = (&judged.value, self.kernel.facts().clone());
         let symbols = list.kallsyms.module(&self.map.name).filter(|symbols| symbols.code().next().is_some());
         let symbols = symbols.ok_or_else(|| Refusal::new(Fault::Lacking, "the module is not in it"))?;
@@ -156,7 +170,8 @@ pub(super) fn fits_list(facts: &Facts, map: &ModuleMap, list: &List) -> Option<b
     let span = symbols.code().next_back()?.address - symbols.code().next()?.address;
     // A map that ends at the next one was cut short, or stretched by a perf that knew no sizes.
     let meets_next = facts.modules.iter().any(|next| next.range.start.wrapping_sub(map.range.end) <= 1);
-    let has_size = !meets_next && map.range.start.is_multiple_of(PAGE) && map.range.end != u64::MAX;
+    let is_recorded = facts.modules.iter().any(|recorded| recorded.range == map.range);
+    let has_size = is_recorded && !meets_next && map.range.start.is_multiple_of(PAGE) && map.range.end != u64::MAX;
     let same_size = line_of(list, symbols).is_none_or(|line| !has_size || line.size.abs_diff(len) < PAGE);
     Some(span <= len && same_size)
 }
@@ -186,20 +201,16 @@ impl Contents for Module {
         Some(&self.map.path)
     }
 
-    /// A file with the right build id is surer than a list, and a list is surer than a file without one.
     fn function_at(&self, Position(address): Position, _: u64) -> Option<Function<'_>> {
         let in_file = || self.named_file()?.find(address);
         let in_list = || self.listed()?.find(address);
-        if self.build_id().is_some() { in_file().or_else(in_list) } else { in_list().or_else(in_file) }.map(function)
+        if self.prefers_file() { in_file().or_else(in_list) } else { in_list().or_else(in_file) }.map(function)
     }
 
     fn functions(&self) -> Vec<Function<'_>> {
         let of_file = || Some(self.named_file()?.table());
-        let table = if self.build_id().is_some() {
-            of_file().or_else(|| self.listed())
-        } else {
-            self.listed().or_else(of_file)
-        };
+        let table =
+            if self.prefers_file() { of_file().or_else(|| self.listed()) } else { self.listed().or_else(of_file) };
         table.iter().flat_map(|table| table.iter()).map(function).collect()
     }
 

@@ -119,7 +119,7 @@ impl Module {
         let mut paths = self.kernel.module_paths(&self.map.name, recorded.map(|path| &path[..]), self.build_id());
         paths.find_map(|path| {
             let offer = gate.open_elf(&path).and_then(|elf| {
-                let module = PlacedModule::new(elf, self.map.range.start)?;
+                let module = PlacedModule::new(elf, self.map.range.start, self.kernel.loader())?;
                 suits(&module).map_err(|lack| Refusal::new(Fault::Lacking, lack))?;
                 let proof = match self.build_id() {
                     Some(_) => Proof::BuildId(module.elf.build_id()),

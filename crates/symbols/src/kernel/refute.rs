@@ -5,7 +5,6 @@
 
 use base::Arch;
 use base::text::printable;
-use bstr::ByteSlice;
 use hashbrown::HashSet;
 use objfile::KernelSymbols;
 
@@ -84,7 +83,6 @@ pub(super) fn cross_examine(
     }
     if kernel.machine.is_host() {
         check_architecture(kernel.arch(), symbols)?;
-        check_chains(kernel, symbols, list.slide)?;
     }
     check_modules(&kernel.facts(), list)?;
     let carried = check_carried(kernel, symbols, list.slide)?;
@@ -97,6 +95,7 @@ pub(super) fn cross_examine(
         })?;
         return Ok((Confidence::Inferred, format!("it agrees with {title}")));
     }
+    check_chains(kernel, symbols, list.slide)?;
     Ok(match (placed, carried) {
         (false, _) => (Confidence::Unverified, "the recording does not say where the kernel lay".into()),
         (true, true) => (Confidence::Inferred, "it agrees with the names in the recording".into()),
@@ -129,41 +128,10 @@ fn check_architecture(recorded: Option<Arch>, symbols: &KernelSymbols) -> Result
     }
 }
 
-/// The way into the kernel from user space leads through few functions, and their names say so.
-fn check_chains(kernel: &Kernel, symbols: &KernelSymbols, slide: u64) -> Result<(), Refusal> {
-    const DOORS: [&str; 14] = [
-        "sys",
-        "svc",
-        "fault",
-        "irq",
-        "interrupt",
-        "exc",
-        "abort",
-        "trap",
-        "el0",
-        "pgm",
-        "fork",
-        "user",
-        "entry",
-        "_da",
-    ];
-    const FRAMES: usize = 8;
-    const ENOUGH: usize = 3;
-    let Some(chains) = &kernel.context.recorded.entry_chains else { return Ok(()) };
-    let name = |address: &u64| symbols.find(address.wrapping_sub(slide)).map(|symbol| symbol.name.to_ascii_lowercase());
-    let (mut fitting, mut odd) = (HashSet::new(), HashSet::new());
-    for chain in chains.0() {
-        let names: Vec<Vec<u8>> = chain.iter().take(FRAMES).map_while(name).collect();
-        let is_door = |name: &[u8]| DOORS.iter().any(|door| name.contains_str(door));
-        // The last frame is where the sample fell, and may be any helper that the entry code calls.
-        let [outermost, second, _, _, ..] = &names[..] else { continue };
-        let set = if is_door(outermost) && (is_door(second) || is_door(&names[2])) { &mut fitting } else { &mut odd };
-        set.insert(chain[..3].to_vec());
-    }
-    if odd.len() >= ENOUGH && odd.len() > fitting.len() {
-        return Err(contradicted("by its names, calls from user space would not begin in the kernel's entry code"));
-    }
-    Ok(())
+pub(super) fn check_chains(kernel: &Kernel, symbols: &KernelSymbols, slide: u64) -> Result<(), Refusal> {
+    let chains = kernel.context.recorded.entry_chains.as_ref().filter(|_| kernel.machine.is_host());
+    let absurdity = chains.and_then(|chains| super::chains::absurdity(&chains.0(), symbols, slide));
+    absurdity.map_or(Ok(()), |absurdity| Err(contradicted(absurdity)))
 }
 
 /// One module may have been rebuilt. If many of the kernel's own cannot be the recorded ones, the kernel is another.

@@ -63,7 +63,7 @@ pub fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
     Ok(conclude(&summary))
 }
 
-/// A regular file appears only when it is whole.
+/// A regular file appears only when it is whole, and like a recording only its owner can read it.
 fn write(packing: &Packing, recording: &Path, output: &Path) -> std::io::Result<()> {
     if output == Path::new("-") {
         return packing.write(recording, std::io::stdout().lock());

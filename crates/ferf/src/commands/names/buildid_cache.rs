@@ -128,7 +128,10 @@ impl Incoming {
     fn read(path: &Path) -> anyhow::Result<Incoming> {
         let bytes = Bytes::map(&open_regular(path)?)?;
         let plain = Elf::parse(bytes.clone());
-        let is_stripped_kernel = |elf: &Elf| elf.section(".symtab").is_none() && elf.section("__ksymtab").is_some();
+        let is_stripped_kernel = |elf: &Elf| {
+            let in_upper_half = |address: u64| address >> (8 * elf.word_size - 1) != 0;
+            elf.section(".symtab").is_none() && elf.segments.iter().any(|it| it.is_code() && in_upper_half(it.address))
+        };
         let (elf, kind) = match plain {
             Ok(elf) if !is_stripped_kernel(&elf) && !elf.sections.is_empty() => {
                 let has_code = elf.sections.iter().any(|section| section.is_code() && section.has_bytes());

@@ -1,7 +1,6 @@
-//! A module's file, laid out as the kernel's loader does it.
-//!
-//! The loader ignores the sections' own addresses. It puts the code sections one after the other in the order of the
-//! section table, each at its alignment, and leaves out those that are freed once the module has started.
+//! A module's file, with its code at the addresses of one load.
+
+mod layout;
 
 use std::ops::Range;
 
@@ -9,17 +8,18 @@ use base::file::Bytes;
 use base::{Arch, LinkAddress};
 use bstr::{BString, ByteSlice};
 
+use self::layout::Layout;
+pub use self::layout::Loader;
 use crate::elf::{self, Elf, Relocation, Section, SymbolSection};
 use crate::{Error, Result, Symbol, SymbolTable};
 
-/// The loader decides how large these are, partly by the CPU's errata, so what follows them cannot be placed.
-const SIZED_BY_THE_LOADER: [&str; 5] = [".plt", ".text.ftrace_trampoline", ".stubs", ".ftrace.tramp", ".got.plt"];
+/// The stubs after a module's code are taken to end within this; the loader alone knows.
+const STUBS_REACH: u64 = 8192;
 
 /// A module's code at the addresses of one load.
 pub struct PlacedModule {
     pub elf: Elf,
-    /// By section index.
-    addresses: Vec<Option<u64>>,
+    layout: Layout,
     table: SymbolTable,
 }
 
@@ -31,18 +31,23 @@ pub fn modinfo(elf: &Elf, key: &str) -> Option<BString> {
 
 impl PlacedModule {
     /// `start` is where the module's map starts: its base, but on s390x its `.text`, which follows a GOT and a PLT.
-    pub fn new(elf: Elf, start: u64) -> Result<PlacedModule> {
+    pub fn new(elf: Elf, start: u64, loader: Loader) -> Result<PlacedModule> {
         if elf.kind != elf::ET_REL {
             return Err(Error::new("not a kernel module"));
         }
-        let addresses = lay_out(&elf, start).ok_or_else(|| Error::new("its sections do not fit in memory"))?;
-        let shift = |section: &Section| Some(addresses[section.index]?.wrapping_sub(section.address));
+        let layout = layout::lay_out(&elf, start, loader)
+            .ok_or_else(|| Error::new("its sections are damaged, and cannot be laid out"))?;
+        let shift = |section: &Section| Some(layout.addresses[section.index]?.wrapping_sub(section.address));
         let table = elf.symtab()?.map(|symbols| elf.table_builder(&symbols, shift).finish()).unwrap_or_default();
-        Ok(PlacedModule { elf, addresses, table })
+        Ok(PlacedModule { elf, layout, table })
     }
 
     fn placed(&self) -> impl Iterator<Item = (&Section, u64)> {
-        self.elf.sections.iter().zip(&self.addresses).filter_map(|(section, address)| Some((section, (*address)?)))
+        self.elf
+            .sections
+            .iter()
+            .zip(&self.layout.addresses)
+            .filter_map(|(section, address)| Some((section, (*address)?)))
     }
 
     /// The end of the code that could be placed.
@@ -60,10 +65,22 @@ impl PlacedModule {
         &self.table
     }
 
-    /// As the kernel would: what lies between two functions counts for the first.
+    /// Whether the addresses rest on counting the loader's stubs, so that the kernel's own list is surer.
+    pub fn is_estimated(&self) -> bool {
+        self.layout.is_estimated
+    }
+
+    /// As the kernel would: what follows a function, up to the next one, counts for it. That includes the stubs
+    /// after the last.
     pub fn find(&self, address: u64) -> Option<Symbol<'_>> {
-        self.locate(address)?;
-        self.table.at_or_before(address).or_else(|| self.table.find(address))
+        if self.locate(address).is_some()
+            && let Some(symbol) = self.table.at_or_before(address).or_else(|| self.table.find(address))
+        {
+            return Some(symbol);
+        }
+        let end = self.end()?.saturating_add(if self.layout.ends_in_stubs { STUBS_REACH } else { 0 });
+        let last = self.table.find(self.table.iter().next_back()?.start)?;
+        (last.start..end).contains(&address).then(|| Symbol { size: end - last.start, ..last })
     }
 
     /// The address that objdump shows.
@@ -73,7 +90,7 @@ impl PlacedModule {
 
     /// Every section's runtime address, by index; 0 for one that has none.
     pub fn section_addresses(&self) -> Vec<u64> {
-        self.addresses.iter().map(|address| address.unwrap_or(0)).collect()
+        self.layout.addresses.iter().map(|address| address.unwrap_or(0)).collect()
     }
 
     /// The bytes at `range`, up to the end of their section, before relocation.
@@ -109,7 +126,8 @@ impl PlacedModule {
         // A local target is given as a section or a label, and an offset.
         let section = self.elf.sections.get(symbol.section_index()?)?;
         let offset = self.distance(relocation, code).map(|distance| symbol.value.wrapping_add_signed(distance));
-        let address = self.addresses[section.index].zip(offset).map(|(start, offset)| start.wrapping_add(offset));
+        let address =
+            self.layout.addresses[section.index].zip(offset).map(|(start, offset)| start.wrapping_add(offset));
         let (name, offset) = match address.and_then(|address| Some((self.table.find(address)?, address))) {
             Some((function, address)) => (function.name, address - function.start),
             None => (&section.name[..], offset.unwrap_or(0)),
@@ -130,24 +148,4 @@ impl PlacedModule {
             _ => relocation.addend,
         }
     }
-}
-
-fn lay_out(elf: &Elf, start: u64) -> Option<Vec<Option<u64>>> {
-    let can_unload = modinfo(elf, "vermagic").is_none_or(|magic| magic.contains_str("mod_unload"));
-    let is_freed = |section: &Section| {
-        let init = section.name.starts_with(b".init") && elf.arch() != Some(Arch::Ppc64);
-        init || (section.name.starts_with(b".exit") && !can_unload)
-    };
-    let sized_later = |section: &Section| SIZED_BY_THE_LOADER.iter().any(|name| *section.name == *name.as_bytes());
-    let first = elf.section(".text").filter(|_| elf.arch() == Some(Arch::S390x)).map_or(0, |text| text.index);
-    let mut addresses = vec![None; elf.sections.len()];
-    let mut next = start;
-    for section in elf.sections[first..].iter().take_while(|section| !sized_later(section)) {
-        if section.is_code() && !is_freed(section) {
-            let address = next.checked_next_multiple_of(section.align.max(1))?;
-            addresses[section.index] = Some(address);
-            next = address.checked_add(section.size)?;
-        }
-    }
-    Some(addresses)
 }

@@ -1,0 +1,249 @@
+//! Made-up kernels and modules, in each form that real ones come in.
+
+use base::{Arch, BuildId, Endian};
+use objfile::Binding;
+use objfile::elf::write::{ElfWriter, NewSection};
+use objfile::elf::{ET_CORE, ET_EXEC, ET_REL};
+
+/// That of [`crate::Recording`].
+pub const RELEASE: &str = "0.0.0-made-up";
+pub const FUNCTION_SIZE: u64 = 0x40;
+pub const FUNCTIONS: u64 = 600;
+/// What each function starts with. Its number follows.
+const PROLOGUE: [u8; 4] = [0xf3, 0x0f, 0x1e, 0xfa];
+
+pub fn build_id(seed: u8) -> BuildId {
+    BuildId::new(&[seed; 20]).expect("the seed is not 0")
+}
+
+/// As /sys/kernel/notes has it.
+pub fn notes(id: BuildId, endian: Endian) -> Vec<u8> {
+    [&[4, 20, 3].map(|word| endian.u32_bytes(word)).concat()[..], b"GNU\0", id.as_bytes()].concat()
+}
+
+/// The layouts of the symbol table that is built into a kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TableLayout {
+    Linux5_10,
+    /// With x86-64's per-CPU variables at absolute addresses.
+    Linux5_10PerCpu,
+    Linux6_2,
+    Linux6_4,
+    Linux7,
+}
+
+/// Functions `fn0` to `fn599`, with `_text` and `_stext` at the first and `_etext` after the last.
+#[derive(Clone, Debug)]
+pub struct MadeUpKernel {
+    pub arch: Arch,
+    pub id: BuildId,
+    pub text: u64,
+    /// By offset from `_text`.
+    pub functions: Vec<(u64, String)>,
+}
+
+impl MadeUpKernel {
+    pub fn new(arch: Arch) -> MadeUpKernel {
+        let text = match arch {
+            Arch::X86_64 => 0xffff_ffff_8100_0000,
+            Arch::I386 | Arch::Arm => 0xc100_0000,
+            Arch::Arm64 => 0xffff_8000_8000_0000,
+            Arch::Ppc64 => 0xc000_0000_0000_0000,
+            Arch::S390x => 0x10_0000,
+            Arch::Riscv64 => 0xffff_ffff_8000_0000,
+        };
+        let functions = (0..FUNCTIONS).map(|index| (index * FUNCTION_SIZE, format!("fn{index}"))).collect();
+        MadeUpKernel { arch, id: build_id(1), text, functions }
+    }
+
+    /// The next build of the series: its code is as long, but every function after the first has moved a little.
+    pub fn next_build(&self) -> MadeUpKernel {
+        let moved = |(offset, name): &(u64, String)| (if *offset == 0 { 0 } else { offset + 0x30 }, name.clone());
+        MadeUpKernel { id: build_id(2), functions: self.functions.iter().map(moved).collect(), ..self.clone() }
+    }
+
+    pub fn endian(&self) -> Endian {
+        self.arch.traits().usual_endian
+    }
+
+    pub fn size(&self) -> u64 {
+        FUNCTIONS * FUNCTION_SIZE
+    }
+
+    /// The link address of a function.
+    pub fn address(&self, name: &str) -> u64 {
+        self.text + self.functions.iter().find(|(_, own)| own == name).expect("a function of this kernel").0
+    }
+
+    fn symbols(&self) -> Vec<(u64, &str)> {
+        let functions = self.functions.iter().map(|(offset, name)| (self.text + offset, name.as_str()));
+        let ends = [(self.text + self.size(), "_etext"), (self.text + 2 * self.size(), "_end")];
+        [(self.text, "_stext"), (self.text, "_text")].into_iter().chain(functions).chain(ends).collect()
+    }
+
+    pub fn code(&self) -> Vec<u8> {
+        let mut code: Vec<u8> =
+            (0..self.size() as u32 / 4).flat_map(|word| word.wrapping_mul(0x9e37_79b9).to_le_bytes()).collect();
+        for (index, (offset, _)) in self.functions.iter().enumerate() {
+            code[*offset as usize..][..8].copy_from_slice(&[PROLOGUE, (index as u32).to_le_bytes()].concat());
+        }
+        code
+    }
+
+    pub fn kallsyms(&self, slide: u64) -> String {
+        let width = 2 * self.arch.traits().word_size;
+        self.symbols().iter().map(|(address, name)| format!("{:0width$x} T {name}\n", address + slide)).collect()
+    }
+
+    fn banner() -> Vec<u8> {
+        format!("Linux version {RELEASE} (nobody)\0").into_bytes()
+    }
+
+    pub fn vmlinux(&self) -> Vec<u8> {
+        let mut elf = ElfWriter::new(ET_EXEC, self.arch, self.endian());
+        let text = elf.section(NewSection::code(".text", self.text, self.code()));
+        elf.section(NewSection::data(".rodata", Self::banner()));
+        elf.build_id(self.id);
+        for (address, name) in self.symbols() {
+            let size = if name.starts_with('_') && !name.starts_with("_Z") { 0 } else { 8 };
+            elf.symbol(text, address, size, Binding::Global, name.as_bytes());
+        }
+        elf.finish()
+    }
+
+    /// The kernel's memory, with a page at each of `modules`. Its code is patched: it starts with 0x90.
+    pub fn kcore(&self, slide: u64, modules: &[u64]) -> Vec<u8> {
+        let mut elf = ElfWriter::new(ET_CORE, self.arch, self.endian());
+        elf.section(NewSection::data(".vmcoreinfo", format!("\nKERNELOFFSET={slide:x}\n").into_bytes()));
+        let mut code = self.code();
+        self.functions.iter().for_each(|(offset, _)| code[*offset as usize] = 0x90);
+        code.resize(1 << 20, 0);
+        elf.section(NewSection::code(".text", self.text + slide, code));
+        modules.iter().for_each(|&start| _ = elf.section(NewSection::code(".text", start, vec![0xcc; 4096])));
+        elf.finish()
+    }
+
+    /// The unpacked kernel of a boot image: a stripped ELF file on x86 and ppc64, else a copy of memory.
+    pub fn payload(&self, layout: TableLayout) -> Vec<u8> {
+        let mut image = self.code();
+        match self.arch {
+            Arch::Arm64 => image[56..60].copy_from_slice(b"ARM\x64"),
+            Arch::Riscv64 => image[56..60].copy_from_slice(b"RSC\x05"),
+            _ => {}
+        }
+        self.append_table(&mut image, layout);
+        image.extend([notes(self.id, self.endian()), Self::banner()].concat());
+        match self.arch {
+            Arch::X86_64 | Arch::I386 | Arch::Ppc64 => {
+                let mut elf = ElfWriter::new(ET_EXEC, self.arch, self.endian());
+                elf.section(NewSection::code(".text", self.text, image));
+                elf.build_id(self.id);
+                elf.finish()
+            }
+            // Before `_stext` comes a head that no symbol names.
+            Arch::Arm => [vec![0; 0x8000], image].concat(),
+            _ => image,
+        }
+    }
+
+    /// Token N stands for the byte N, and token 0 for "fn".
+    fn append_table(&self, image: &mut Vec<u8>, layout: TableLayout) {
+        let (endian, word) = (self.endian(), self.arch.traits().word_size);
+        let align = if layout == TableLayout::Linux7 { 4 } else { word };
+        let mut symbols = self.symbols();
+        if layout == TableLayout::Linux5_10PerCpu {
+            symbols.insert(0, (0x40, "per_cpu_variable"));
+        }
+        let numbers =
+            |numbers: &mut dyn Iterator<Item = u32>| numbers.flat_map(|it| endian.u32_bytes(it)).collect::<Vec<u8>>();
+        let (mut names, mut markers) = (Vec::new(), Vec::new());
+        for (index, (_, name)) in symbols.iter().enumerate() {
+            markers.extend((index % 256 == 0).then_some(names.len() as u32));
+            let packed = format!("T{name}").replace("fn", "\0");
+            match packed.len() {
+                len @ ..0x80 => names.push(len as u8),
+                len => names.extend([len as u8 | 0x80, (len >> 7) as u8]),
+            }
+            names.extend(packed.bytes());
+        }
+        let tokens: Vec<u8> = b"fn\0".iter().copied().chain((1..=255).flat_map(|byte| [byte, 0])).collect();
+        let index = (0..256).flat_map(|token| endian.u16_bytes(if token == 0 { 0 } else { 2 * token + 1 })).collect();
+        let mut middle =
+            vec![numbers(&mut [symbols.len() as u32].into_iter()), names, numbers(&mut markers.into_iter())];
+        middle.extend((layout == TableLayout::Linux6_2).then(|| vec![1; 3 * symbols.len()]));
+        middle.extend([tokens, index]);
+        let append = |image: &mut Vec<u8>, part: &[u8]| {
+            image.extend(part);
+            image.resize(image.len().next_multiple_of(align), 0);
+        };
+        let offsets = |image: &mut Vec<u8>| {
+            let at = image.len() as u64;
+            let encode = |(index, (address, _)): (usize, &(u64, &str))| match (layout, address.checked_sub(self.text)) {
+                (_, None) => *address as u32,
+                (TableLayout::Linux5_10PerCpu, Some(offset)) => !(offset as u32),
+                (TableLayout::Linux7, _) if word == 4 => *address as u32,
+                (TableLayout::Linux7, Some(offset)) => offset.wrapping_sub(at + 4 * index as u64) as u32,
+                (_, Some(offset)) => offset as u32,
+            };
+            append(image, &numbers(&mut symbols.iter().enumerate().map(encode)));
+            match (layout, word) {
+                (TableLayout::Linux7, _) => {}
+                (_, 4) => append(image, &endian.u32_bytes(self.text as u32)),
+                _ => append(image, &endian.u64_bytes(self.text)),
+            }
+        };
+        let offsets_last = matches!(layout, TableLayout::Linux6_4 | TableLayout::Linux7);
+        (!offsets_last).then(|| offsets(image));
+        middle.iter().for_each(|part| append(image, part));
+        offsets_last.then(|| offsets(image));
+    }
+}
+
+/// A module whose `.text` is neither first nor at address 0, with code that is freed in between.
+#[derive(Clone, Debug)]
+pub struct MadeUpModule {
+    pub name: &'static str,
+    pub id: BuildId,
+}
+
+impl MadeUpModule {
+    pub const SIZE: u64 = 0x3000;
+    /// By offset from the module's base, once it is loaded.
+    pub const FUNCTIONS: [(u64, &str); 3] = [(0, "early"), (0x40, "_ZN6engine5Wheel4spinEm"), (0x140, "cold")];
+
+    pub fn path(&self) -> String {
+        format!("/lib/modules/{RELEASE}/kernel/{}.ko", self.name)
+    }
+
+    pub fn file(&self) -> Vec<u8> {
+        let mut elf = ElfWriter::new(ET_REL, Arch::X86_64, Endian::Little);
+        let [early, spin, cold] = Self::FUNCTIONS.map(|(_, name)| name);
+        for (section, address, size, function) in [
+            (".text.early", 0, 0x24, early),
+            (".init.text", 0, 0x80, "init"),
+            (".text", 0x500, 0x100, spin),
+            (".text.cold", 0, 0x20, cold),
+        ] {
+            let index =
+                elf.section(NewSection { align: 0x20, ..NewSection::code(section, address, vec![size as u8; size]) });
+            elf.symbol(index, 0, size as u64, Binding::Local, function.as_bytes());
+        }
+        let info = format!("name={}\0vermagic={RELEASE} SMP mod_unload\0", self.name);
+        elf.section(NewSection::data(".modinfo", info.into_bytes()));
+        elf.build_id(self.id);
+        elf.finish()
+    }
+
+    /// In no order of address, as in a real list.
+    pub fn kallsyms(&self, base: u64) -> String {
+        Self::FUNCTIONS
+            .iter()
+            .rev()
+            .map(|(offset, name)| format!("{:x} t {name}\t[{}]\n", base + offset, self.name))
+            .collect()
+    }
+
+    pub fn proc_modules(&self, base: u64) -> String {
+        format!("{} {} 0 - Live {base:#x}\n", self.name, Self::SIZE)
+    }
+}
