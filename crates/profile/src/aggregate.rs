@@ -114,6 +114,12 @@ impl Profile {
         }
     }
 
+    /// Leaves out more contexts, which then count only towards the total.
+    pub fn hide(&mut self, is_hidden: impl Fn(&Context) -> bool) {
+        self.contexts.iter_mut().for_each(|context| context.hidden |= is_hidden(context));
+        self.context_ids = self.contexts.iter().cloned().zip(0..).collect();
+    }
+
     fn context_id(&mut self, context: &Context) -> u32 {
         self.context_ids.get(context).copied().unwrap_or_else(|| {
             self.contexts.push(context.clone());
@@ -174,6 +180,7 @@ impl Visitor for Collector<'_> {
         let (sample, wanted, context) = (visit.sample, &self.dimensions, &mut self.context);
         let comm = (wanted.comm || !self.selection.comms.is_empty()).then(|| resolver.comm());
         context.hidden = !self.selection.admits_thread(sample.pid, sample.tid)
+            || self.selection.hidden_modes.contains(&sample.mode)
             || !self.selection.comms.is_empty()
                 && comm.is_some_and(|comm| !self.selection.admits_comm(&resolver.timeline.comm_name(comm)));
         (context.event, context.mode, context.comm) = (visit.event, sample.mode, comm.filter(|_| wanted.comm));

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use perfdata::Sample;
+use perfdata::{CpuMode, Sample};
 
 use crate::{Catalog, Frame};
 
@@ -33,6 +33,8 @@ pub struct Selection {
     pub symbols: Vec<String>,
     /// A part of a symbol's name.
     pub symbol_part: Option<String>,
+    /// Samples that were taken in these modes are left out.
+    pub hidden_modes: Vec<CpuMode>,
 }
 
 fn listed<T>(list: &[T], is_it: impl FnMut(&T) -> bool) -> bool {

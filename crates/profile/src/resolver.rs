@@ -137,6 +137,14 @@ impl<'a> Resolver<'a> {
         self.lookup(&self.scope(mode), address, Role::Alone)
     }
 
+    /// Where in its object the sampled instruction lies, however little the frames tell apart.
+    pub fn position(&self, sample: &Sample) -> symbols::Position {
+        match self.locate(&self.scope(sample.mode), sample.ip) {
+            Located::In(_, position) => position,
+            Located::Nowhere | Located::Unloaded => symbols::Position(sample.ip),
+        }
+    }
+
     /// For branches and data addresses, which carry no mode: the frame in whichever space maps the address.
     pub fn frame_in_any_space(&mut self, address: u64) -> FrameId {
         let spaces = if self.mode.is_guest() {

@@ -4,6 +4,8 @@ pub mod annotation;
 pub mod census;
 pub mod dump;
 pub mod event_text;
+pub mod exits;
+pub mod explore;
 pub mod frame_text;
 pub mod header_text;
 pub mod number;

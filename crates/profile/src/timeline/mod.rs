@@ -312,6 +312,11 @@ impl Timeline {
         }
     }
 
+    /// How many different names the threads have had.
+    pub fn comm_count(&self) -> usize {
+        self.comm_names.len()
+    }
+
     /// The name that a thread has had last.
     pub fn last_comm(&self, tid: i32) -> CommId {
         self.comm_at(tid, Moment::END)

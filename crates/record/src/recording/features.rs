@@ -14,7 +14,7 @@ use tracefmt::TracingData;
 use crate::Result;
 use crate::event::Event;
 
-pub(super) fn describe(events: &[&Event], clock: Option<i32>) -> Result<Features> {
+pub(crate) fn describe(events: &[&Event], clock: Option<i32>) -> Result<Features> {
     let mut all = Features::new(Endian::NATIVE);
     let (system, sysfs) = (rustix::system::uname(), Sysfs::local());
     all.set_string(features::HOSTNAME, system.nodename().to_bytes());

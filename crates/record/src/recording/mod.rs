@@ -3,7 +3,7 @@
 mod binaries;
 mod capture;
 mod errands;
-mod features;
+pub(crate) mod features;
 mod jit_maps;
 mod output;
 mod rotation;
@@ -90,8 +90,7 @@ pub fn record(
     let mut notes = Vec::new();
     let (target, workload) = (&supervisor.plan().target, supervisor.workload_pid());
     let sampler = Sampler::open_with(events, &sampling, target, workload, timing, &mut notes)?;
-    let opened: Vec<&Event> = sampler.opened().iter().map(|open| &open.event).collect();
-    let features = features::describe(&opened, sampling.clock)?;
+    let features = sampler.features()?;
     let cache = symbols::Options { buildid_dir: options.cache.clone(), ..symbols::Options::default() };
     let mut recorder = Recorder { sampler, options, features, kernel: Running::new(Arc::new(LocalHost), cache).into() };
     let unborn = workload.filter(|_| target.is_workload());

@@ -119,6 +119,12 @@ impl Sampler {
         &self.events
     }
 
+    /// What the header of a recording would say.
+    pub fn features(&self) -> Result<perfdata::Features> {
+        let events: Vec<&Event> = self.opened.iter().map(|open| &open.event).collect();
+        crate::recording::features::describe(&events, self.sampling.clock)
+    }
+
     pub fn sees_kernel(&self) -> bool {
         self.modules.is_some()
     }
@@ -131,7 +137,7 @@ impl Sampler {
         records
     }
 
-    pub(crate) fn describe_kernel(&mut self, kernel: &Running, notes: &mut Vec<Diagnostic>) -> Vec<u8> {
+    pub fn describe_kernel(&mut self, kernel: &Running, notes: &mut Vec<Diagnostic>) -> Vec<u8> {
         let tracking = self.tracking();
         let mut stream = Stream::new(&self.events[0].attr, tracking);
         if let Some(modules) = &mut self.modules {
@@ -149,7 +155,7 @@ impl Sampler {
         stream.records
     }
 
-    pub(crate) fn describe_processes(&self, processes: &[i32], notes: &mut Vec<Diagnostic>) -> Vec<u8> {
+    pub fn describe_processes(&self, processes: &[i32], notes: &mut Vec<Diagnostic>) -> Vec<u8> {
         let mut stream = Stream::new(&self.events[0].attr, self.tracking());
         if self.sampling.existing_tasks {
             synthesize::processes(&mut stream, processes, self.sampling.existing_maps, notes);
@@ -158,7 +164,7 @@ impl Sampler {
     }
 
     /// The processes that were named; `None` where all are watched.
-    pub(crate) fn processes(&self) -> Option<&[i32]> {
+    pub fn processes(&self) -> Option<&[i32]> {
         self.processes.as_deref()
     }
 

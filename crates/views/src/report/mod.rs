@@ -116,11 +116,16 @@ impl Spec {
         traces: &TraceText,
         request: Request,
     ) -> Result<(Profile, Summary), profile::Error> {
+        let request = Request { detail: self.detail(), ..request };
+        self.with_dimensions(traces, |dimensions| Profile::collect(session, &request, dimensions, &self.selection))
+    }
+
+    /// Lends the dimensions, with the label of tracepoints.
+    pub fn with_dimensions<T>(&self, traces: &TraceText, work: impl FnOnce(Dimensions) -> T) -> T {
         let label = |visit: &Visit, resolver: &mut Resolver, out: &mut Vec<u8>| {
             trace::write_label(&self.columns.keys, traces, self.raw_trace, visit, resolver, out);
         };
-        let dimensions = Dimensions { label: self.has(trace::is_label).then_some(&label), ..self.dimensions() };
-        Profile::collect(session, &Request { detail: self.detail(), ..request }, dimensions, &self.selection)
+        work(Dimensions { label: self.has(trace::is_label).then_some(&label), ..self.dimensions() })
     }
 
     /// One for each event or group that has samples.

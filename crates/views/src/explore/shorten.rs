@@ -1,0 +1,97 @@
+//! Fitting C++ and Rust names into a column, by giving up their least telling parts first.
+
+use std::borrow::Cow;
+
+const CUT: char = '…';
+
+/// At most `width` characters. Template arguments go first, from the inside out; then the path, from its start.
+pub fn shorten(name: &str, width: usize) -> Cow<'_, str> {
+    let fits = |text: &str| text.chars().nth(width).is_none();
+    if fits(name) {
+        return name.into();
+    }
+    let mut short = String::new();
+    for depth in [2, 1, 0] {
+        short = without_arguments(name, depth);
+        if fits(&short) {
+            return short.into();
+        }
+    }
+    let short = without_trait(&short);
+    let mut tail = &*short;
+    if fits(tail) {
+        return short.into();
+    }
+    while let Some((_, rest)) = tail.split_once("::").filter(|(_, rest)| !rest.starts_with(['{', '<'])) {
+        tail = rest;
+        if tail.chars().count() < width {
+            return format!("{CUT}{tail}").into();
+        }
+    }
+    tail.chars().take(width.saturating_sub(1)).chain((width > 0).then_some(CUT)).collect()
+}
+
+/// Empties the brackets that lie in more than `most` others. Those of Rust's `<Type as Trait>::` do not count.
+fn without_arguments(name: &str, most: usize) -> String {
+    let (mut short, mut depth) = (String::new(), 0usize);
+    for (at, character) in name.char_indices() {
+        let before = name[..at].trim_end_matches(['<', '>', '=', '-']);
+        let is_sign = before.ends_with("operator") && character != '(' || character == '>' && name[..at].ends_with('-');
+        match character {
+            '<' | '(' if !is_sign && at > 0 => {
+                if depth <= most {
+                    short.push(character);
+                    short.extend((depth == most && !name[at + 1..].starts_with(')')).then_some(CUT));
+                }
+                depth += 1;
+                continue;
+            }
+            '>' | ')' if !is_sign => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        short.extend((depth <= most).then_some(character));
+    }
+    short
+}
+
+/// `<a::B<…> as c::D>::f` is `a::B<…>::f`.
+fn without_trait(name: &str) -> String {
+    let Some(inner) = name.strip_prefix('<') else { return name.into() };
+    let closes = |(at, _): &(usize, &str)| inner[..*at].matches('<').count() == inner[..*at].matches('>').count();
+    match inner.match_indices('>').take(64).find(closes) {
+        Some((end, _)) => [inner[..end].split(" as ").next().unwrap_or_default(), &inner[end + 1..]].concat(),
+        None => name.into(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const CPP: &str = "std::map<std::pair<int, std::less<int> >, long>::operator<<";
+    const RUST: &str = "<alloc::vec::Vec<core::option::Option<u8>> as core::ops::Drop>::drop::{closure#0}";
+
+    #[test]
+    fn the_functions_own_name_goes_last() {
+        for (name, width, short) in [
+            (CPP, 59, CPP),
+            (CPP, 50, "std::map<std::pair<…>, long>::operator<<"),
+            (CPP, 30, "std::map<…>::operator<<"),
+            (CPP, 20, "…map<…>::operator<<"),
+            (CPP, 6, "opera…"),
+            (RUST, 60, "<alloc::vec::Vec<…> as core::ops::Drop>::drop::{closure#0}"),
+            (RUST, 40, "alloc::vec::Vec<…>::drop::{closure#0}"),
+            (RUST, 20, "…drop::{closure#0}"),
+            ("run<fn(u8) -> u8>::operator()", 20, "run<…>::operator()"),
+        ] {
+            assert_eq!(shorten(name, width), short);
+        }
+    }
+
+    #[test]
+    fn every_width_is_kept() {
+        for name in [CPP, RUST, "größer>>::<(", "<<<", "a_plain_c_function"] {
+            (0..90).for_each(|width| assert!(shorten(name, width).chars().count() <= width, "{name} in {width}"));
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! Narrowing a table down to a thread, an object or a part of a name, without reading the samples again.
+
+use profile::{Context, Profile, Timeline};
+
+use crate::report::{Key, RowId, Spec, Table};
+
+/// As exactly as the table's keys tell threads apart.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Task {
+    Thread(i32),
+    Process(i32),
+    Command(String),
+}
+
+impl Task {
+    pub fn of_row(table: &Table, row: RowId, spec: &Spec) -> Option<Task> {
+        let text = |key: &Key| Some(&table.cell(row, spec.columns.index_of(key)?).text);
+        let number = |key: &Key| text(key)?.split(':').next()?.trim().parse().ok();
+        (number(&Key::Pid).or_else(|| number(&Key::Tid)).map(Task::Thread))
+            .or_else(|| number(&Key::Tgid).map(Task::Process))
+            .or_else(|| text(&Key::Comm).cloned().map(Task::Command))
+    }
+
+    fn has(&self, context: &Context, timeline: &Timeline) -> bool {
+        match self {
+            Task::Thread(tid) => context.tid == *tid,
+            Task::Process(pid) => context.pid == *pid,
+            Task::Command(name) => context.comm.is_some_and(|comm| timeline.comm_name(comm) == **name),
+        }
+    }
+}
+
+impl std::fmt::Display for Task {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Task::Thread(tid) => write!(f, "thread {tid}"),
+            Task::Process(pid) => write!(f, "process {pid}"),
+            Task::Command(name) => write!(f, "thread {name}"),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Zoom {
+    pub task: Option<Task>,
+    pub object: Option<String>,
+    pub symbol_part: Option<String>,
+    /// With either, percentages are of what remains.
+    pub hides_kernel: bool,
+    pub hides_user: bool,
+}
+
+impl Zoom {
+    pub fn spec(&self, whole: &Spec) -> Spec {
+        let mut spec = whole.clone();
+        if let Some(object) = &self.object {
+            spec.selection.objects = vec![object.clone()];
+        }
+        spec.selection.symbol_part = self.symbol_part.clone().or(spec.selection.symbol_part);
+        spec.relative |= self.hides_kernel || self.hides_user;
+        spec
+    }
+
+    /// `None` where the whole profile serves.
+    pub fn profile(&self, whole: &Profile, timeline: &Timeline) -> Option<Profile> {
+        (self.task.is_some() || self.hides_kernel || self.hides_user).then(|| {
+            let mut copy = Profile::default();
+            copy.merge(whole, |weight| weight);
+            copy.hide(|context| {
+                (if context.mode.is_kernel() { self.hides_kernel } else { self.hides_user })
+                    || self.task.as_ref().is_some_and(|task| !task.has(context, timeline))
+            });
+            copy
+        })
+    }
+}
