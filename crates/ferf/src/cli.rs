@@ -2,22 +2,84 @@
 
 use std::ffi::OsString;
 
-use clap::Parser;
+use clap::error::{ContextKind, ContextValue, ErrorKind};
+use clap::{CommandFactory, Parser};
 
 use crate::commands::Command;
+use crate::commands::recording::flags::refused;
 
 /// A Linux profiler that stands in for perf
 #[derive(Parser)]
-#[command(name = "ferf", version, infer_long_args = true, args_override_self = true)]
+#[command(name = "ferf", version, infer_long_args = true, args_override_self = true, args(lacking_flags()))]
 pub struct Cli {
     /// The build-id cache [default: ~/.debug]
     #[arg(long, value_name = "DIR")]
     pub buildid_dir: Option<std::path::PathBuf>,
+    /// Accepted: ferf starts no pager
+    #[arg(long)]
+    no_pager: bool,
     #[command(subcommand)]
     pub command: Command,
 }
 
+fn lacking_flags() -> [clap::Arg; 6] {
+    const VERBOSE: &str = "give the subcommand -v";
+    [
+        refused("paginate", Some('p'), "pipe the output into a pager"),
+        refused("debugfs-dir", None, "tracefs is found wherever it is mounted"),
+        refused("debug", None, VERBOSE),
+        refused("debug-file", None, VERBOSE),
+        refused("exec-path", None, "it has no helper programs"),
+        refused("html-path", None, "see `ferf help COMMAND`"),
+    ]
+}
+
+/// perf's other subcommands, each with the nearest that ferf offers.
+const LACKING_COMMANDS: [(&str, &str); 13] = [
+    ("bench", "it has no benchmarks of the kernel"),
+    ("c2c", "it does not analyse cache lines; `ferf record -d` records data addresses"),
+    ("daemon", "run `ferf record --switch-output` as a service"),
+    ("data", "`ferf export` converts a recording"),
+    ("ftrace", "try `ferf probe` with `ferf record`"),
+    ("iostat", "try `ferf stat` with the events of the I/O units"),
+    ("kmem", "try `ferf record -e 'kmem:*'`"),
+    ("kwork", "try `ferf record -e 'irq:*,workqueue:*'`"),
+    ("lock", "try `ferf record -g -e 'lock:*'`"),
+    ("mem", "try `ferf record -d -W` with a memory event"),
+    ("sched", "try `ferf record -e 'sched:*'` and `ferf script`"),
+    ("timechart", "`ferf export` writes timelines for other viewers"),
+    ("trace", "try `ferf record -e 'raw_syscalls:*'` and `ferf script`"),
+];
+
 /// Ends the process on wrong usage or `--help`.
-pub fn parse(arguments: Vec<OsString>) -> Cli {
-    Cli::parse_from(crate::commands::recording::normalize(arguments))
+pub fn parse(mut arguments: Vec<OsString>) -> Cli {
+    match arguments.get(1).and_then(|first| first.to_str()) {
+        Some("-v") => arguments[1] = "version".into(),
+        Some("-vv") => _ = arguments.splice(1..2, ["version".into(), "--build-options".into()]),
+        Some("--list-cmds") => list(|ferf| {
+            ferf.get_subcommands().filter(|it| !it.is_hide_set()).map(|it| it.get_name().to_owned()).collect()
+        }),
+        Some("--list-opts") => list(|ferf| {
+            let flags = ferf.get_arguments().filter(|it| !it.is_hide_set()).filter_map(|it| it.get_long());
+            flags.chain(["help", "version", "list-cmds", "list-opts"]).map(|long| format!("--{long}")).collect()
+        }),
+        _ => {}
+    }
+    Cli::try_parse_from(crate::commands::recording::normalize(arguments)).unwrap_or_else(|error| explain(error).exit())
+}
+
+/// For shell completions that were written for perf.
+fn list(words: fn(&clap::Command) -> Vec<String>) -> ! {
+    _ = crate::output::to_stdout(|out| Ok(writeln!(out, "{}", words(&Cli::command()).join(" "))?));
+    std::process::exit(0)
+}
+
+fn explain(error: clap::Error) -> clap::Error {
+    let Some(ContextValue::String(typed)) = error.get(ContextKind::InvalidSubcommand) else { return error };
+    match LACKING_COMMANDS.iter().find(|(name, _)| name == typed) {
+        Some((name, advice)) => {
+            clap::Error::raw(ErrorKind::InvalidSubcommand, format!("ferf does not have perf's `{name}`: {advice}\n"))
+        }
+        None => error,
+    }
 }

@@ -1,10 +1,13 @@
 //! The command line. Analysis lives in the libraries; this crate parses flags and prints.
 
+mod browser;
 mod cli;
 mod commands;
+mod config;
 mod console;
 mod debuginfod;
 mod exit;
+mod feed;
 mod output;
 mod progress;
 
@@ -12,6 +15,9 @@ use std::process::ExitCode;
 
 fn main() -> ExitCode {
     let cli = cli::parse(std::env::args_os().collect());
-    cli.buildid_dir.into_iter().for_each(commands::names::set_default_cache_dir);
+    // `config` reads the files itself, and would repeat their mistakes.
+    let configured = || config::get().buildid_dir.clone();
+    let folder = cli.buildid_dir.or_else(|| (!matches!(cli.command, commands::Command::Config(_))).then(configured)?);
+    folder.into_iter().for_each(commands::names::set_default_cache_dir);
     exit::status_of(cli.command.run())
 }

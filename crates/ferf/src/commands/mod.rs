@@ -1,6 +1,8 @@
 //! One file per subcommand, in families.
 
+mod config;
 mod generate;
+mod live;
 pub mod names;
 mod probe;
 pub mod reading;
@@ -15,8 +17,12 @@ pub enum Command {
     #[command(flatten)]
     Reading(reading::Command),
     #[command(flatten)]
+    Live(live::Command),
+    #[command(flatten)]
     Names(names::Command),
     Probe(Box<probe::Args>),
+    /// Show or change the settings in ~/.perfconfig
+    Config(config::Arguments),
     /// Write ferf's manual pages or shell completions
     #[command(subcommand)]
     Generate(generate::Command),
@@ -27,8 +33,10 @@ impl Command {
         match self {
             Command::Recording(command) => command.run(),
             Command::Reading(command) => command.run(),
+            Command::Live(command) => command.run(),
             Command::Names(command) => command.run(),
             Command::Probe(args) => args.run(),
+            Command::Config(command) => command.run(),
             Command::Generate(command) => command.run(),
         }
     }

@@ -16,9 +16,9 @@ use crate::exit::Outcome;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A recording, an archive or an ELF file
-    #[arg(short, long, value_name = "FILE", default_value = "perf.data")]
-    input: PathBuf,
+    /// A recording, an archive or an ELF file [default: perf.data]
+    #[arg(short, long, value_name = "FILE")]
+    pub input: Option<PathBuf>,
     /// Only the objects that samples or call chains hit
     #[arg(short = 'H', long)]
     with_hits: bool,
@@ -44,13 +44,13 @@ pub fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
         if arguments.kernel { writeln!(out, "{id}") } else { write_maps(&mut out, &running, id) }?;
         return Ok(Outcome::Complete);
     }
-    if is_elf(&arguments.input) {
-        let id =
-            symbols::cache::build_id_of(&arguments.input).with_context(|| arguments.input.display().to_string())?;
+    let input = arguments.input.unwrap_or_else(|| "perf.data".into());
+    if is_elf(&input) {
+        let id = symbols::cache::build_id_of(&input).with_context(|| input.display().to_string())?;
         writeln!(out, "{id}")?;
         return Ok(Outcome::Complete);
     }
-    let (ids, outcome) = build_ids(&arguments.input, arguments.with_hits)?;
+    let (ids, outcome) = build_ids(&input, arguments.with_hits)?;
     ids.iter().try_for_each(|(id, path)| writeln!(out, "{id} {}", printable(path)))?;
     Ok(outcome)
 }

@@ -2,7 +2,7 @@
 
 mod archive;
 mod buildid_cache;
-mod buildid_list;
+pub mod buildid_list;
 mod doctor;
 mod flags;
 mod input;

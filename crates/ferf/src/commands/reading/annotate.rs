@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
 
-use annotate::{Annotator, Count, Syntax};
+use annotate::{Annotator, Count};
 use anyhow::bail;
 use base::Diagnostic;
 use base::text::counted;
@@ -12,8 +12,10 @@ use clap::ColorChoice;
 use perfdata::AttrFlags;
 use profile::{Request, Session};
 use views::annotation::{Columns, Figure, Layout, Page, PercentType, Sampled, Samples, Spaces, Style, find};
+use views::trace_text::TraceText;
 
-use super::{FilterFlags, InputFlags, ReadFlags, tell_damage};
+use super::{CodeFlags, FilterFlags, InputFlags, ReadFlags, TableFlags, tell_damage};
+use crate::browser::{Browser, CodeStyle, DisplayFlags, Screen, Subject};
 use crate::exit::Outcome;
 use crate::progress::with_progress;
 use crate::{console, output};
@@ -31,9 +33,8 @@ pub struct Annotate {
     symbol: Option<String>,
     #[command(flatten)]
     input: InputFlags,
-    /// Print addresses and instructions, as objdump does
-    #[arg(long)]
-    stdio: bool,
+    #[command(flatten)]
+    display: DisplayFlags,
     /// Print labels and arrows, as the browser does
     #[arg(long)]
     stdio2: bool,
@@ -70,35 +71,14 @@ pub struct Annotate {
     /// Say nothing about functions whose code cannot be found
     #[arg(long)]
     skip_missing: bool,
-    /// Show source lines between the instructions (the default)
-    #[arg(long, overrides_with = "no_source")]
-    source: bool,
-    /// Show only instructions
-    #[arg(long)]
-    no_source: bool,
-    /// Show the bytes of each instruction
-    #[arg(long, overrides_with = "no_asm_raw")]
-    asm_raw: bool,
-    #[arg(long, hide = true)]
-    no_asm_raw: bool,
-    /// The syntax of x86 instructions
-    #[arg(short = 'M', long, value_name = "SYNTAX", value_parser = ["att", "intel"])]
-    disassembler_style: Option<String>,
-    /// Disassemble with this program, such as objdump or llvm-objdump
-    #[arg(long, value_name = "PROGRAM")]
-    objdump: Option<PathBuf>,
-    /// Look for source files under this folder
-    #[arg(long, value_name = "FOLDER")]
-    prefix: Option<PathBuf>,
-    /// Take this many leading parts off their paths first
-    #[arg(long, value_name = "N", requires = "prefix")]
-    prefix_strip: Option<usize>,
     /// Accepted: ferf always reads modules
     #[arg(short, long)]
     modules: bool,
     /// Accepted: ferf reads source lines itself
     #[arg(long, value_name = "PROGRAM", hide = true)]
     addr2line: Option<PathBuf>,
+    #[command(flatten)]
+    code: CodeFlags,
     #[command(flatten)]
     read: ReadFlags,
     #[command(flatten)]
@@ -119,10 +99,12 @@ impl Annotate {
     pub fn run(self) -> anyhow::Result<Outcome> {
         let session = self.read.open(self.input.path())?;
         let (selection, window) = (self.filters.selection()?, self.filters.window(&session.header)?);
+        let request = Request { window, workers: self.read.workers, ..Request::default() };
+        if !self.stdio2 && self.display.wants_browser("annotate") {
+            return self.browse(session, request);
+        }
         let (samples, summary) = with_progress(!self.read.quiet, |progress| {
-            let request =
-                Request { window, workers: self.read.workers, progress: Some(progress), ..Request::default() };
-            Samples::collect(&session, &request, &selection)
+            Samples::collect(&session, &Request { progress: Some(progress), ..request }, &selection)
         })?;
         let show = || {
             let found = self.typed().map(|typed| find(&session, &samples, &selection, typed)).transpose()?;
@@ -138,26 +120,48 @@ impl Annotate {
         self.function.as_deref().or(self.symbol.as_deref())
     }
 
-    fn options(&self) -> annotate::Options {
-        annotate::Options {
-            syntax: if self.disassembler_style.as_deref() == Some("intel") { Syntax::Intel } else { Syntax::Att },
-            source: !self.no_source,
-            lines: self.print_line,
-            prefix: self.prefix.clone(),
-            prefix_strip: self.prefix_strip.unwrap_or(0),
-            symfs: self.read.symbols.options().symfs,
-            objdump: self.objdump.clone(),
-        }
+    fn code_style(&self) -> CodeStyle {
+        let mut style = self.code.style(self.read.symbols.symfs.clone());
+        let figures = [(self.show_total_period, Figure::Period), (self.show_nr_samples, Figure::Samples)];
+        style.figure =
+            figures.into_iter().find_map(|(wanted, figure)| wanted.then_some(figure)).unwrap_or(style.figure);
+        (style.options.lines, style.percent_type) = (self.print_line, self.percent_type);
+        style
+    }
+
+    fn browse(&self, session: Session, request: Request) -> anyhow::Result<Outcome> {
+        let (group, no_group, percent_limit) = (self.group, self.no_group, Some(self.percent_limit));
+        let sort = Some("dso,symbol".into());
+        let flags = TableFlags { sort, group, no_group, percent_limit, ..TableFlags::default() };
+        let flags = TableFlags { no_call_graph: true, no_branch_stack: true, ..flags };
+        let table = flags.resolve(&session.header, &TraceText::new(&session.header), self.filters.selection()?)?;
+        let mut screen = Screen::open()?;
+        let (subject, summary) = Subject::load(&mut screen, session, request, table, self.code_style())?;
+        let (session, selection) = (subject.session.clone(), &subject.spec.selection);
+        let found = self.typed().map(|typed| {
+            let samples = Samples::from_profile(&session.catalog(), &subject.gathered.profile, selection);
+            find(&session, &samples, selection, typed)
+        });
+        let browser = match found.transpose()? {
+            Some(mut found) => {
+                found.sort_by_cached_key(|function| function.rank(&[0]));
+                Browser::new(&mut screen, subject).starting_in(found)?
+            }
+            None => Browser::new(&mut screen, subject).starting_in_hottest()?,
+        };
+        browser.run()?;
+        drop(screen);
+        Ok(self.read.conclude(&session, &summary))
     }
 
     fn style(&self) -> Style {
-        let figures = [(self.show_total_period, Figure::Period), (self.show_nr_samples, Figure::Samples)];
+        let CodeStyle { figure, encoding, .. } = self.code_style();
         Style {
             layout: if self.stdio2 { Layout::Labels } else { Layout::Addresses },
-            figure: figures.into_iter().find_map(|(wanted, figure)| wanted.then_some(figure)).unwrap_or_default(),
+            figure,
             percent_type: self.percent_type,
             summary: self.print_line,
-            encoding: self.asm_raw,
+            encoding,
             full_paths: self.full_paths,
             colour: match self.stdio_color {
                 ColorChoice::Auto => std::io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none(),
@@ -182,7 +186,7 @@ impl Annotate {
         samples: &Samples,
         functions: &[Sampled],
     ) -> anyhow::Result<Remarks> {
-        let (mut annotator, style) = (Annotator::new(&session.symbolizer, self.options()), self.style());
+        let (mut annotator, style) = (Annotator::new(&session.symbolizer, self.code_style().options), self.style());
         let (mut remarks, mut columns) = (Remarks::default(), self.columns(session, samples));
         let is_idle = functions.iter().all(|function| samples.get(&function.routine).is_none());
         if is_idle {

@@ -34,6 +34,9 @@ pub struct FilterFlags {
     /// Only this time: START,STOP in seconds, 10%/2 for the second tenth, or 0%-10%
     #[arg(long, value_name = "SPAN")]
     pub time: Option<String>,
+    /// What `kvm` leaves out.
+    #[arg(skip)]
+    pub hidden_modes: Vec<perfdata::CpuMode>,
 }
 
 impl FilterFlags {
@@ -45,6 +48,7 @@ impl FilterFlags {
             objects: list(self.dsos.as_deref())?,
             symbols: list(self.symbols.as_deref())?,
             symbol_part: self.symbol_filter.clone(),
+            hidden_modes: self.hidden_modes.clone(),
         })
     }
 

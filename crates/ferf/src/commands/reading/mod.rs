@@ -1,6 +1,7 @@
 //! Commands that read a recording, and the flags that they share.
 
 mod annotate;
+mod code_flags;
 mod evlist;
 mod filters;
 mod inject;
@@ -9,6 +10,7 @@ pub mod report;
 mod script;
 mod table_flags;
 
+pub use code_flags::CodeFlags;
 pub use filters::FilterFlags;
 pub use input::{HeaderFlags, InputFlags, ReadFlags, tell_damage};
 pub use table_flags::{StackFlags, TableFlags};

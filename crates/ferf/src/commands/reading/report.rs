@@ -8,7 +8,8 @@ use views::report::Layout;
 use views::trace_text::TraceText;
 use views::{census, dump};
 
-use super::{FilterFlags, HeaderFlags, InputFlags, ReadFlags, TableFlags};
+use super::{CodeFlags, FilterFlags, HeaderFlags, InputFlags, ReadFlags, TableFlags};
+use crate::browser::{Browser, DisplayFlags, Ending, Screen, Subject};
 use crate::exit::Outcome;
 use crate::progress::with_progress;
 use crate::{console, output};
@@ -17,9 +18,8 @@ use crate::{console, output};
 pub struct Report {
     #[command(flatten)]
     pub input: InputFlags,
-    /// Print text
-    #[arg(long)]
-    pub stdio: bool,
+    #[command(flatten)]
+    pub display: DisplayFlags,
     /// Accepted: the text has no colours
     #[arg(long, hide = true, value_name = "WHEN", num_args = 0..=1, default_missing_value = "never", value_parser = ["never", "auto"])]
     stdio_color: Option<String>,
@@ -39,6 +39,8 @@ pub struct Report {
     #[command(flatten)]
     pub table: TableFlags,
     #[command(flatten)]
+    pub code: CodeFlags,
+    #[command(flatten)]
     pub filters: FilterFlags,
     /// The same as --symbol-filter
     #[arg(value_name = "TEXT", conflicts_with = "symbol_filter")]
@@ -48,15 +50,19 @@ pub struct Report {
 impl Report {
     pub fn run(mut self) -> anyhow::Result<Outcome> {
         self.filters.symbol_filter = self.symbol_part.take().or(self.filters.symbol_filter.take());
+        self.table.configure_report();
         let session = self.read.open(self.input.path())?;
-        let request =
-            Request { window: self.filters.window(&session.header)?, workers: self.read.workers, ..Request::default() };
+        let is_table = !self.dump_raw_trace && !self.stats && !self.tasks;
+        if is_table && !self.header.header && !self.header.header_only && self.display.wants_browser("report") {
+            return self.browse(session);
+        }
+        let request = self.request(&session)?;
         let summary = output::to_stdout(|out| {
             self.header.write(out, &session)?;
             if self.header.header_only {
                 return Ok(session.skip());
             }
-            if !self.dump_raw_trace && !self.stats && !self.tasks {
+            if is_table {
                 return self.write_tables(out, &session, request);
             }
             let (samples, summary) = if self.dump_raw_trace {
@@ -76,6 +82,36 @@ impl Report {
         Ok(self.read.conclude(&session, &summary))
     }
 
+    fn request(&self, session: &Session) -> anyhow::Result<Request<'static>> {
+        Ok(Request { window: self.filters.window(&session.header)?, workers: self.read.workers, ..Request::default() })
+    }
+
+    fn browse(&self, mut session: Session) -> anyhow::Result<Outcome> {
+        let mut screen = Screen::open()?;
+        loop {
+            let table =
+                self.table.resolve(&session.header, &TraceText::new(&session.header), self.filters.selection()?)?;
+            let (request, code) = (self.request(&session)?, self.code.style(self.read.symbols.symfs.clone()));
+            let (subject, summary) = Subject::load(&mut screen, session, request, table, code)?;
+            let (read, is_empty) = (subject.session.clone(), subject.gathered.profile.contexts().is_empty());
+            if !is_empty && let (Ending::Switch(path), _) = Browser::new(&mut screen, subject).run()? {
+                session = self.read.open(&path)?;
+                continue;
+            }
+            drop(screen);
+            if is_empty {
+                self.tell_empty(&read);
+            }
+            return Ok(self.read.conclude(&read, &summary));
+        }
+    }
+
+    fn tell_empty(&self, session: &Session) {
+        let is_filtered = self.filters.time.is_some() || self.filters.cpu.is_some();
+        let which = if is_filtered { " that pass the filters" } else { "" };
+        console::tell(&Diagnostic::warning(format!("{} has no samples{which}", session.path.display())));
+    }
+
     fn write_tables(&self, out: &mut dyn Write, session: &Session, request: Request) -> anyhow::Result<Summary> {
         let (traces, quiet) = (TraceText::new(&session.header), self.read.quiet);
         let (spec, layout) = self.table.resolve(&session.header, &traces, self.filters.selection()?)?;
@@ -85,12 +121,7 @@ impl Report {
         if !quiet {
             traces.diagnostics.iter().for_each(console::tell);
             if profile.contexts().is_empty() {
-                let which = if self.filters.time.is_some() || self.filters.cpu.is_some() {
-                    " that pass the filters"
-                } else {
-                    ""
-                };
-                console::tell(&Diagnostic::warning(format!("{} has no samples{which}", session.path.display())));
+                self.tell_empty(session);
             }
             if !self.header.header {
                 writeln!(out, "# To display the perf.data header info, please use --header/--header-only options.\n#")?;

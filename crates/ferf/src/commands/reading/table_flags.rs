@@ -5,6 +5,7 @@ use profile::Selection;
 use views::report::{CallOrder, Choice, Columns, GraphKind, GraphStyle, Grouping, Key, Layout, Measure, Spec};
 use views::trace_text::TraceText;
 
+use crate::config;
 use crate::exit::UsageError;
 
 /// Call chains, as far as `report` and `script` agree.
@@ -106,6 +107,9 @@ pub struct TableFlags {
     pub column_widths: Vec<u16>,
     #[command(flatten)]
     pub stacks: StackFlags,
+    /// The keys where `-s` gives none, or adds to them.
+    #[arg(skip)]
+    pub usual_sort: Option<String>,
 }
 
 fn parse_duration(text: &str) -> Result<u64, String> {
@@ -117,6 +121,21 @@ fn parse_duration(text: &str) -> Result<u64, String> {
 }
 
 impl TableFlags {
+    /// Fills in from the `[report]` section what no flag has said.
+    pub fn configure_report(&mut self) {
+        let settings = config::get();
+        self.configure(settings.children);
+        self.no_group |= !self.group && settings.group == Some(false);
+        self.percent_limit = self.percent_limit.or(settings.percent_limit);
+        self.usual_sort.clone_from(&settings.sort_order);
+    }
+
+    /// Fills in what `report` and `top` are both configured with.
+    pub fn configure(&mut self, children: Option<bool>) {
+        self.no_children |= !self.children && children == Some(false);
+        self.percentage = self.percentage.take().or_else(|| config::get().relative.then(|| "relative".into()));
+    }
+
     pub fn resolve(&self, header: &Header, traces: &TraceText, selection: Selection) -> anyhow::Result<(Spec, Layout)> {
         let attrs = || header.events.iter().map(|event| &event.attr).filter(|attr| !attr.is_dummy());
         let has_chains = attrs().any(|attr| attr.sample_type.contains(SampleType::CALLCHAIN));
@@ -127,7 +146,12 @@ impl TableFlags {
         anyhow::ensure!(has_branches || !self.branch_stack, "the recording has no branches; record with -b");
         let branches = has_branches && !self.no_branch_stack;
 
-        let mut graph = GraphStyle { min_percent: self.percent_limit.unwrap_or(0.5), ..GraphStyle::default() };
+        let usual = config::get().graph;
+        let mut graph = GraphStyle { min_percent: self.percent_limit.unwrap_or(usual.min_percent), ..usual };
+        if graph.kind == GraphKind::None && !self.call_graph.is_empty() {
+            graph.kind = GraphKind::Graph;
+        }
+        graph.order = graph.order.filter(|_| !self.inverted);
         graph = self.call_graph.iter().try_fold(graph, |graph, words| graph.with(words)).map_err(UsageError)?;
         let wants_graph = !self.call_graph.is_empty() && graph.kind != GraphKind::None;
         anyhow::ensure!(has_chains || !wants_graph, "the recording has no call chains; record with -g");
@@ -154,7 +178,7 @@ impl TableFlags {
             } else if all_tracepoints {
                 "trace"
             } else {
-                Columns::DEFAULT_SORT
+                self.usual_sort.as_deref().unwrap_or(Columns::DEFAULT_SORT)
             },
             children: uses_chains && !self.no_children && !self.no_call_graph && !self.hierarchy,
             extra: extra.into_iter().filter(|(wanted, _)| *wanted).map(|(_, measure)| measure).collect(),

@@ -174,6 +174,11 @@ impl EventFlags {
         Ok(events)
     }
 
+    /// Like one more `-e`.
+    pub fn add(&mut self, events: &str) {
+        self.0.push(EventFlag::Events(events.into()));
+    }
+
     pub fn has_cgroups(&self) -> bool {
         self.0.iter().any(|flag| matches!(flag, EventFlag::Cgroups(_)))
     }

@@ -187,15 +187,18 @@ impl OutputFlags {
             return Err(UsageError("a recording is not for a terminal; pipe it into a command, or name a file".into()));
         }
         let rotation = Rotation { trigger: self.switch_output, most_files: self.switch_max_files.map(|n| n as usize) };
+        let settings = crate::config::get();
+        let names = !self.no_buildid && (self.buildid || !settings.skip_build_ids);
+        let caches = !self.no_buildid_cache && (self.buildid_cache || !settings.skip_cache);
         Ok(Options {
             destination,
             compression: match self.compression_level {
                 Some(level @ 1..) => Compression::Zstd { level },
                 _ => Compression::None,
             },
-            names: !self.no_buildid,
+            names,
             all_build_ids: self.buildid_all,
-            cache: cache.filter(|_| !self.no_buildid && !self.no_buildid_cache),
+            cache: cache.filter(|_| names && caches),
             kcore: self.kcore,
             rotation: (self.switch_output.is_some() || self.timestamp_filename).then_some(rotation),
             max_size: self.max_size,

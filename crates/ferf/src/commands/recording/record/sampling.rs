@@ -127,7 +127,7 @@ pub struct SamplingFlags {
 }
 
 /// Rounded up to a power of two. What follows a comma is for hardware trace, which ferf does not record.
-fn parse_pages(text: &str) -> Result<usize, String> {
+pub fn parse_pages(text: &str) -> Result<usize, String> {
     let pages = match text.parse::<u64>() {
         Ok(pages) => pages,
         Err(_) if text.contains(',') => return Err("the second size is for hardware trace, which ferf lacks".into()),
@@ -143,14 +143,14 @@ fn chosen<T: FromIterator<T>, const N: usize>(choices: [(bool, T); N]) -> T {
 
 impl SamplingFlags {
     pub fn sampling(&self, flags: &TargetFlags, target: &Target) -> Sampling {
-        let by_frame_pointer = self.call_chains.then_some(CallGraph::FramePointer { max_stack: 0 });
+        let configured = self.call_chains.then(|| crate::config::get().record_mode());
         let inherits = flags.inherit || !flags.no_inherit && !matches!(target.tasks, Tasks::Threads(_));
         let describes =
             |kinds: &[&str]| self.synth.is_empty() || self.synth.iter().any(|kind| kinds.contains(&&**kind));
         Sampling {
             rate: self.count.map(Rate::Period).or(self.freq),
             strict_frequency: self.strict_freq,
-            call_graph: self.call_graph.or(by_frame_pointer).unwrap_or(CallGraph::None),
+            call_graph: self.call_graph.or(configured).unwrap_or(CallGraph::None),
             branches: self.branch_filter.unwrap_or(chosen([(self.branch_any, BranchSampleType::ANY)])),
             fields: chosen([
                 (self.data, SampleType::ADDR | SampleType::DATA_SRC),

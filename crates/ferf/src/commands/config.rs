@@ -1,0 +1,95 @@
+//! `ferf config`
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use base::Diagnostic;
+use base::text::printable;
+
+use crate::config::{self, Settings, file};
+use crate::exit::{Outcome, UsageError};
+use crate::{console, output};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Show every setting (the default)
+    #[arg(short, long, conflicts_with = "settings")]
+    list: bool,
+    /// Use only /etc/perfconfig
+    #[arg(long, conflicts_with = "user")]
+    system: bool,
+    /// Use only ~/.perfconfig
+    #[arg(long)]
+    user: bool,
+    /// A setting to show, or with a value, to change
+    #[arg(value_name = "SECTION.NAME[=VALUE]")]
+    settings: Vec<String>,
+}
+
+impl Arguments {
+    pub fn run(self) -> anyhow::Result<Outcome> {
+        let (mut changes, mut asked) = (Vec::new(), Vec::new());
+        for setting in &self.settings {
+            let (key, value) = setting.split_once('=').map_or((&**setting, None), |(key, value)| (key, Some(value)));
+            let key = key.trim().to_lowercase();
+            if file::split_key(&key).is_none() {
+                return Err(UsageError(format!("`{key}` is not a key; write SECTION.NAME, such as tui.report")).into());
+            }
+            match value {
+                Some(value) => changes.push((key, value.trim())),
+                None => asked.push(key),
+            }
+        }
+        if !changes.is_empty() {
+            change(&self.one_file()?, &changes)?;
+        }
+        if self.settings.is_empty() || !asked.is_empty() {
+            self.show(&asked)?;
+        }
+        Ok(Outcome::Complete)
+    }
+
+    fn one_file(&self) -> anyhow::Result<PathBuf> {
+        let chosen = if self.system { Some(config::SYSTEM_FILE.into()) } else { config::chosen_file() };
+        chosen
+            .filter(|_| !self.user)
+            .or_else(config::user_file)
+            .context("HOME is not set, so there is no ~/.perfconfig")
+    }
+
+    fn show(&self, asked: &[String]) -> anyhow::Result<()> {
+        let files = if self.system || self.user { vec![self.one_file()?] } else { config::files() };
+        let mut all: Vec<file::Entry> = Vec::new();
+        for entry in files.iter().flat_map(|path| config::entries(path)) {
+            match all.iter_mut().find(|known| known.key == entry.key) {
+                Some(known) => *known = entry,
+                None => all.push(entry),
+            }
+        }
+        let named = asked.iter().filter_map(|key| all.iter().find(|entry| entry.key == *key));
+        output::to_stdout(|out| {
+            for entry in all.iter().filter(|_| asked.is_empty()).chain(named) {
+                writeln!(out, "{}={}", printable(entry.key.as_bytes()), printable(entry.value.as_bytes()))?;
+            }
+            Ok(())
+        })
+    }
+}
+
+fn change(path: &Path, changes: &[(String, &str)]) -> anyhow::Result<()> {
+    let mut text = config::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+    for (key, value) in changes {
+        if !Settings::default().set(key, value).map_err(|mistake| UsageError(format!("{key}: {mistake}")))? {
+            console::tell(&Diagnostic::note(format!("{key} has no effect on ferf")));
+        }
+        if let Some((section, name)) = file::split_key(key) {
+            text = file::with_setting(&text, section, name, value);
+        }
+    }
+    let permissions = path.metadata().map(|old| old.permissions());
+    output::to_path(path, |out| Ok(out.write_all(text.as_bytes())?))?;
+    if let Some(permissions) = permissions.ok().filter(|_| path.is_file()) {
+        std::fs::set_permissions(path, permissions).with_context(|| format!("cannot protect {}", path.display()))?;
+    }
+    Ok(())
+}

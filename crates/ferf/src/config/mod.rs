@@ -1,0 +1,93 @@
+//! perf's configuration: `/etc/perfconfig`, then `~/.perfconfig`. A flag always wins over it.
+
+pub mod file;
+mod settings;
+
+use std::io::{self, Read};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use base::Diagnostic;
+pub use settings::Settings;
+
+use crate::console;
+
+pub const SYSTEM_FILE: &str = "/etc/perfconfig";
+const LARGEST_FILE: u64 = 1 << 20;
+
+/// Read on first use, which is also when its mistakes are told.
+pub fn get() -> &'static Settings {
+    static SETTINGS: OnceLock<Settings> = OnceLock::new();
+    SETTINGS.get_or_init(|| {
+        let mut settings = Settings::default();
+        for path in files() {
+            for entry in entries(&path) {
+                if let Err(mistake) = settings.set(&entry.key, &entry.value) {
+                    pass_over(&path, entry.lines.start, &format!("{}: {mistake}", entry.key));
+                }
+            }
+        }
+        settings
+    })
+}
+
+fn variable(name: &str) -> Option<PathBuf> {
+    std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
+/// The one file that is used in place of all others.
+pub fn chosen_file() -> Option<PathBuf> {
+    variable("PERF_CONFIG")
+}
+
+pub fn user_file() -> Option<PathBuf> {
+    Some(variable("HOME")?.join(".perfconfig"))
+}
+
+/// A later one wins.
+pub fn files() -> Vec<PathBuf> {
+    if let Some(only) = chosen_file() {
+        return vec![only];
+    }
+    let is_wanted = |veto| !std::env::var(veto).is_ok_and(|value| settings::boolean(&value) == Ok(true));
+    let system = is_wanted("PERF_CONFIG_NOSYSTEM").then(|| SYSTEM_FILE.into());
+    system.into_iter().chain(user_file().filter(|path| is_wanted("PERF_CONFIG_NOGLOBAL") && is_own(path))).collect()
+}
+
+/// The file can name a program to run, and `sudo` may leave HOME at another user's folder.
+fn is_own(path: &Path) -> bool {
+    let is_foreign = path.metadata().is_ok_and(|file| ![0, rustix::process::geteuid().as_raw()].contains(&file.uid()));
+    if is_foreign {
+        console::tell(&Diagnostic::warning(format!("{} is not used, since another user owns it", path.display())));
+    }
+    !is_foreign
+}
+
+/// Empty where there is no such file.
+pub fn read(path: &Path) -> io::Result<String> {
+    if !path.try_exists()? || path == Path::new("/dev/null") {
+        return Ok(String::new());
+    }
+    let mut text = String::new();
+    base::file::open_regular(path)?.take(LARGEST_FILE + 1).read_to_string(&mut text)?;
+    if text.len() as u64 > LARGEST_FILE { Err(io::Error::other("it is larger than 1 MiB")) } else { Ok(text) }
+}
+
+/// Warns of what cannot be read.
+pub fn entries(path: &Path) -> Vec<file::Entry> {
+    let text = read(path).unwrap_or_else(|error| {
+        // As after `su` without a new HOME: the file may not even exist.
+        if path.symlink_metadata().is_ok() {
+            console::tell(&Diagnostic::warning(format!("{} is not used: {error}", path.display())));
+        }
+        String::new()
+    });
+    let parsed = file::parse(&text);
+    parsed.mistakes.iter().for_each(|(line, mistake)| pass_over(path, *line, mistake));
+    parsed.entries
+}
+
+fn pass_over(path: &Path, line: usize, mistake: &str) {
+    console::tell(&Diagnostic::warning(format!("line {} of {} is not used: {mistake}", line + 1, path.display())));
+}
