@@ -18,16 +18,13 @@ use truth::{Kallsyms, Tally};
 const NAMES: &str = "script -F comm,ip,sym";
 
 const PRELUDE: &str = r#"
+CODE='annotate --stdio -d [kernel.kallsyms] --percent-limit 1'
 mount -t bpf bpf /sys/fs/bpf
 sysctl -qw kernel.kptr_restrict=0 net.core.bpf_jit_enable=1 net.core.bpf_jit_kallsyms=1
-zram() {
-    modprobe lz4; modprobe zram
-    echo lz4 > /sys/block/zram0/comp_algorithm
-    echo 16M > /sys/block/zram0/disksize
-}
+program() { printf '#!/bin/sh -e\n%s\n' "$2" > /usr/bin/$1; chmod +x /usr/bin/$1; }
+program zram 'modprobe lz4; modprobe zram; cd /sys/block/zram0; echo lz4 > comp_algorithm; echo 16M > disksize'
 # Runs a command with an empty build-id cache.
-printf '#!/bin/sh\nrm -rf /tmp/home; mkdir /tmp/home; HOME=/tmp/home exec "$@"\n' > /usr/bin/homeless
-chmod +x /usr/bin/homeless
+program homeless 'rm -rf /tmp/home; mkdir /tmp/home; HOME=/tmp/home exec "$@"'
 "#;
 
 /// Two boots of one machine. The second's script writes `second.truth`, and its folder has the files of both.
@@ -42,11 +39,12 @@ impl Boots {
         let flags = "-O1 -static -fno-omit-frame-pointer";
         let work = scratch.compile_with(compiler, "work", include_str!("kernels/work.c"), flags)?;
         let guest = equip(Guest::new(flavour).ferf().program(work).modules(&["brd", "dummy", "loop", "lz4", "zram"]));
-        let first = guest.boot(first)?;
+        let script = |body| format!("NAMES='{NAMES}'{PRELUDE}{body}");
+        let first = guest.boot(&script(first))?;
         let before = Kallsyms::parse(&first.text("truth")?)?.address_of("_stext")?;
         // One reboot in some hundreds draws the same offset, and would prove nothing.
         for _ in 0..3 {
-            let boots = Boots { second: guest.reboot(&first, second)? };
+            let boots = Boots { second: guest.reboot(&first, &script(second))? };
             if boots.truth("second.truth")?.address_of("_stext")? != before {
                 return Ok(boots);
             }

@@ -3,7 +3,7 @@
 use anyhow::ensure;
 use xtask::Result;
 
-use super::{Boots, Checks, NAMES, PRELUDE, Tally};
+use super::{Boots, Checks, Tally};
 
 const FIRST_BOOT: &str = r#"
 cat /proc/kallsyms > truth
@@ -40,8 +40,7 @@ step rebooted-user ferf $NAMES -i user-1-1.data
 "#;
 
 pub fn check(flavour: xtask::Flavour) -> Result {
-    let script = |body| format!("NAMES='{NAMES}'\n{PRELUDE}{body}");
-    let boots = Boots::new(flavour, |guest| guest, &script(FIRST_BOOT), &script(SECOND_BOOT))?;
+    let boots = Boots::new(flavour, |guest| guest, FIRST_BOOT, SECOND_BOOT)?;
     let truth = boots.truth("truth")?;
     let names = |step: &str| Tally::of(boots.step(step)?, &truth, Some("work"));
     let record = |name: &str| boots.step(&format!("{name}.record"));

@@ -3,7 +3,7 @@
 use anyhow::ensure;
 use xtask::{Flavour, Result, Run, entries, programs};
 
-use super::{Boots, Checks, NAMES, PRELUDE, Tally};
+use super::{Boots, Checks, NAMES, Tally};
 
 const FIRST_BOOT: &str = r#"
 zram; modprobe brd
@@ -35,19 +35,18 @@ step record-kcore homeless ferf record --kcore -F 997 -g -o kcore.data -- $ALL
 save_kcore() { step $1 ferf buildid-cache --kcore /proc/kcore; find /root/.debug -name kcore -type f > $1.copies; }
 save_kcore kcore-first
 save_kcore kcore-again
-step live-kcore homeless ferf doctor -i perf.data --json
+step live-kcore homeless ferf $CODE -i perf.data
 
 rmmod brd; modprobe loop; modprobe brd
 cat /proc/kallsyms > moved.truth
 step module-moved homeless ferf $NAMES -i perf.data
-step kcore-module-moved homeless ferf doctor -i perf.data --json
+step kcore-module-moved homeless ferf $CODE -i perf.data
 save_kcore kcore-moved
 
-rmmod brd loop
+rmmod brd loop zram
 cat > /tmp/reloads <<'END'
 modprobe brd; work one /dev/ram0; cat /proc/kallsyms > one.truth; rmmod brd
-modprobe loop; modprobe brd; truncate -s 1M /tmp/disk; losetup /dev/loop0 /tmp/disk
-work two /dev/ram0 /dev/loop0; cat /proc/kallsyms > two.truth; rmmod brd
+zram; modprobe brd; work two /dev/ram0 /dev/zram0; cat /proc/kallsyms > two.truth; rmmod brd
 END
 step record-reloads ferf record -F 997 -g -o reloads.data -- sh -e /tmp/reloads
 step reloads ferf $NAMES -i reloads.data
@@ -55,20 +54,20 @@ step reloads ferf $NAMES -i reloads.data
 
 const MORE_IN_SECOND_BOOT: &str = r#"
 step reloads-rebooted homeless ferf $NAMES -i reloads.data
+step own-kcore homeless ferf $CODE -i kcore.data
 step kcore-rebooted homeless ferf $NAMES -i kcore.data
-step stale-kcore homeless ferf doctor -i perf.data --json
-step saved-kcore ferf doctor -i perf.data --json
+step stale-kcore homeless ferf $CODE -i perf.data
+step saved-kcore ferf $CODE -i perf.data
 step kcore-next-boot ferf buildid-cache --kcore /proc/kcore
 find /root/.debug -name kcore -type f > kcore-next-boot.copies
 
-mkdir /tmp/hidden; mount --bind /tmp/hidden /boot
 step perfs-rebooted homeless ferf $NAMES -i perf.data
 step piped-rebooted homeless ferf $NAMES -i piped.data
 sysctl -qw kernel.kptr_restrict=2
-mount --bind /tmp/hidden /lib/modules
+mkdir /tmp/empty; mount --bind /tmp/empty /lib/modules
 step perfs-cached ferf $NAMES -i perf.data
 step nothing homeless ferf $NAMES -i perf.data
-umount /boot
+mkdir -p /boot; mv /tmp/image /boot/vmlinuz-$(uname -r)
 step boot-image homeless ferf $NAMES -i perf.data
 umount /lib/modules
 step stock-package homeless ferf $NAMES -i perf.data
@@ -84,11 +83,11 @@ pub enum Extent {
 }
 
 pub fn check(flavour: Flavour, extent: Extent) -> Result {
-    let script =
-        |body, more| format!("NAMES='{NAMES}'\n{PRELUDE}{body}{}", if extent == Extent::Full { more } else { "" });
+    let script = |body, more| format!("{body}{}", if extent == Extent::Full { more } else { "" });
+    let image = flavour.kernel()?.image()?;
     let boots = Boots::new(
         flavour,
-        |guest| if extent == Extent::Full { guest.perf().boot_image() } else { guest },
+        |guest| if extent == Extent::Full { guest.perf().file(&image, "/tmp/image") } else { guest },
         &script(FIRST_BOOT, MORE_IN_FIRST_BOOT),
         &script(SECOND_BOOT, MORE_IN_SECOND_BOOT),
     )?;
@@ -165,7 +164,7 @@ fn modules(boots: &Boots, checks: &mut Checks) -> Result {
             boots.step("record-reloads")?.ok()?;
             ensure!(one.address_of("brd_submit_bio")? != two.address_of("brd_submit_bio")?, "brd did not move");
             Tally::of(boots.step(step)?, &one, Some("one"))?.names_all(&["", "brd"])?;
-            Tally::of(boots.step(step)?, &two, Some("two"))?.names_all(&["", "brd", "loop"])
+            Tally::of(boots.step(step)?, &two, Some("two"))?.names_all(&["", "brd", "zram"])
         });
     }
     Ok(())
@@ -177,6 +176,18 @@ fn kcore(boots: &Boots, checks: &mut Checks) {
             boots.step(step)?.ok()?;
             let listing = boots.second.text(&format!("{step}.copies"))?;
             ensure!(listing.lines().count() == copies, "expected {copies} copies:\n{listing}");
+            Ok(())
+        });
+    }
+    for (step, file) in [("live-kcore", "/proc/kcore"), ("saved-kcore", "/.debug/"), ("own-kcore", "kcore_dir/kcore")] {
+        checks.run(&format!("{step}: code comes from a kcore of the recording's boot"), || {
+            boots.step(step)?.ok()?.prints(file)?.prints("kcore")?.prints("mov")
+        });
+    }
+    for (step, reason) in [("kcore-module-moved", "brd has moved"), ("stale-kcore", "kernel has moved")] {
+        checks.run(&format!("{step}: the live kcore is refused"), || {
+            let refusal = boots.step(step)?.exits(1)?.says(reason)?;
+            ensure!(!refusal.stdout.contains("mov"), "{refusal}");
             Ok(())
         });
     }

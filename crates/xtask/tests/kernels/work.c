@@ -10,7 +10,8 @@
 #include <time.h>
 #include <unistd.h>
 
-#define FOR_A_WHILE for (double end = cpu_seconds() + 0.12; cpu_seconds() < end;)
+/* Time alone is not enough: on a busy host it passes while the guest does not run and takes no samples. */
+#define FOR_A_WHILE for (double end = cpu_seconds() + 0.12, rounds = 40; rounds-- > 0 || cpu_seconds() < end;)
 
 static unsigned char block[1 << 16] __attribute__((aligned(4096)));
 
@@ -90,7 +91,7 @@ static void in_bpf(const char *path)
 int main(int count, char **words)
 {
 	prctl(PR_SET_NAME, words[1]);
-	FOR_A_WHILE for (int i = 0; i < 10; i++)
+	FOR_A_WHILE for (int i = 0; i < 4; i++)
 		in_user_space();
 	in_core_kernel();
 	for (int i = 2; i < count; i++)
