@@ -12,6 +12,7 @@ use xtask::{cross, dist};
 enum Task {
     Test(tasks::test::Arguments),
     Guest(tasks::guest::Arguments),
+    Fuzz(tasks::fuzz::Arguments),
     Bench(tasks::bench::Arguments),
     /// Download what the system tests and cross builds need, which they otherwise do on first use
     Fetch,
@@ -25,6 +26,7 @@ fn main() -> ExitCode {
     let result = match Task::parse() {
         Task::Test(arguments) => arguments.run(),
         Task::Guest(arguments) => arguments.run(),
+        Task::Fuzz(arguments) => arguments.run(),
         Task::Bench(arguments) => arguments.run(),
         Task::Dist => dist::build().map(|built| println!("{}\n{}", built.tarball.display(), built.deb.display())),
         Task::Fetch => tasks::fetch::run(),

@@ -2,6 +2,7 @@
 
 pub mod bench;
 pub mod fetch;
+pub mod fuzz;
 pub mod guest;
 pub mod test;
 

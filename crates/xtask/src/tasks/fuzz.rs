@@ -1,0 +1,110 @@
+use std::fs;
+use std::path::Path;
+
+use anyhow::ensure;
+use xtask::{Flavour, Guest, Result, Run, Scratch, cache, entries, programs, workspace};
+
+use super::Subject;
+
+/// Real files for the fuzzer to start from, made in a guest, in a folder for each target.
+const SEEDS: &str = r#"
+mkdir archive boot_image btf elf event_syntax jit kallsyms perf_data probe_syntax template
+modprobe dummy
+work='dd if=/dev/zero of=/dev/null count=5000'
+ferf record -q -g -F 500 -o perf_data/embedded $work
+ferf record -q --call-graph dwarf,256 -F 200 -z -o perf_data/compressed $work
+perf record -q -F 500 -e '{cpu-clock,page-faults}:S' -d -o - $work > perf_data/pipe
+perf record -q -e sched:sched_process_exec -o perf_data/tracepoint true
+ferf record -q -e cpu-clock:u -o /tmp/small.data sample
+ferf archive /tmp/small.data -o archive/ferf
+tar cf archive/perf -C /root/.debug .build-id usr/bin/sample
+(head -n 60 /proc/kallsyms; grep -w _etext /proc/kallsyms; tail -n 30 /proc/kallsyms) > kallsyms/kallsyms
+cat /proc/modules > kallsyms/modules
+cp /usr/bin/sample $(find /lib/modules -name 'dummy.ko*') elf
+head -c 16384 /proc/kcore > elf/kcore
+head -c 32768 /boot/vmlinuz-* > boot_image/start
+gzip < /usr/bin/sample > boot_image/gzip
+cp /tmp/types btf
+for event in sched/sched_switch kmem/kmalloc block/block_rq_issue irq/softirq_entry raw_syscalls/sys_enter; do
+    (cat /sys/kernel/tracing/events/$event/format; head -c 1 /dev/zero; head -c 127 /dev/urandom) > template/${event#*/}
+done
+printf '7f0000 40 LazyCompile:*work a.js:1\n7f0040 8 stub\n' > jit/map
+zeros() { head -c $1 /dev/zero; }
+(printf 'DTiJ\1\0\0\0\50\0\0\0\76\0\0\0'; zeros 28; printf '\100\0\0\0'; zeros 40; printf '\4'; zeros 15; printf 'jit\0code') > jit/dump
+printf '{cycles:upp,cpu-clock/period=9,name=a/}:S,L1-dcache-load-misses,r1a8,mem:0x10/8:rw,sched:*' > event_syntax/all
+printf 'g:e=f@a.c+4 x=a->b.c[2]:u64 %%ax $params' > probe_syntax/entry
+printf 'f%%return $retval' > probe_syntax/return
+printf 'a.c:10-20' > probe_syntax/lines
+printf '!(a* | b?) & c' > probe_syntax/filter
+"#;
+
+const SAMPLE: &str = "
+#include <unistd.h>
+struct pair { int bits : 3; long words[2]; union { char *text; enum { A, B } kind; }; } pair;
+static inline void add(volatile long *sum, int step) { *sum += step; }
+int main(void) { for (int i = 0; i < 3000000; i++) add(pair.words, i); return getpid() < 0; }
+";
+
+/// Fuzz the project's parsers with cargo-fuzz; findings land in fuzz/artifacts
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Files of fuzz/targets without their extension; all by default
+    targets: Vec<String>,
+    /// How long to run each
+    #[arg(long, default_value_t = 300, value_parser = clap::value_parser!(u32).range(1..))]
+    seconds: u32,
+    /// The ferf that makes some of the first inputs
+    #[command(flatten)]
+    subject: Subject,
+}
+
+impl Arguments {
+    pub fn run(mut self) -> Result {
+        let seeds = cache::once("fuzz-seeds", |folder| make_seeds(folder, &self.subject.build()?))?;
+        if self.targets.is_empty() {
+            let files = entries(&workspace().join("fuzz/targets"))?;
+            self.targets.extend(files.iter().filter_map(|file| Some(file.file_stem()?.to_str()?.to_owned())));
+        }
+        let mut failed = Vec::new();
+        for target in &self.targets {
+            let corpus = workspace().join("fuzz/corpus").join(target);
+            fs::create_dir_all(&corpus)?;
+            let mut cargo = programs::cargo();
+            // The parsers are safe Rust, so a sanitizer would only cost time and a nightly compiler.
+            cargo.words("fuzz run --sanitizer none --codegen-units 16").arg(target).arg(corpus).arg(seeds.join(target));
+            cargo.words(&format!("-- -max_total_time={} -timeout=10 -rss_limit_mb=4096", self.seconds));
+            failed.extend(cargo.shown().is_err().then_some(target));
+        }
+        ensure!(failed.is_empty(), "these targets failed, or `cargo install cargo-fuzz` is needed: {failed:?}");
+        Ok(())
+    }
+}
+
+fn make_seeds(folder: &Path, ferf: &Path) -> Result {
+    let here = Scratch::new()?;
+    let sample = here.compile("sample", SAMPLE, "-O2 -g")?;
+    here.compile("types.o", SAMPLE, "-c -gbtf")?;
+    here.command("objcopy").words("--dump-section .BTF=types types.o").ok()?;
+    let guest = Guest::new(Flavour::X86_64).perf().boot_image().modules(&["dummy"]).program(ferf).program(sample);
+    let boot = guest.file(here.path("types"), "/tmp/types").boot(SEEDS)?;
+    boot.write("boot_image/table", small_boot_image())?;
+    here.command("cp").words("--recursive --no-target-directory").arg(boot.root()).arg(folder).ok().map(drop)
+}
+
+/// A 32-bit kernel's built-in symbol table. A real one is too large to mutate well.
+fn small_boot_image() -> Vec<u8> {
+    const COUNT: u32 = 260;
+    let words = |words: &[u32]| words.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<u8>>();
+    let name = |index| if index == 0 { "\x07T_stext".into() } else { format!("\x07tf{index:05}") };
+    [
+        words(&[COUNT]),
+        (0..COUNT).map(name).collect::<String>().into_bytes(),
+        words(&[0, 256 * 8]),
+        // Each token stands for the letter of its own number.
+        (0..=u8::MAX).flat_map(|token| [token.max(1), 0]).collect(),
+        (0..256u16).flat_map(|token| (2 * token).to_le_bytes()).collect(),
+        words(&(0..COUNT).map(|index| 8 * index).collect::<Vec<_>>()),
+        words(&[0xc000_8000]),
+    ]
+    .concat()
+}

@@ -1,0 +1,15 @@
+//! ferf's and perf's archives. Unpacking must write nowhere but in the cache and the recording's folder.
+#![no_main]
+
+use std::fs;
+
+use symbols::cache::Cache;
+
+libfuzzer_sys::fuzz_target!(|data: &[u8]| {
+    let folder = tempfile::tempdir().unwrap();
+    let [archive, cache, recording] = ["archive", "cache", "recording"].map(|name| folder.path().join(name));
+    fs::write(&archive, data).unwrap();
+    fs::create_dir(&cache).and(fs::create_dir(&recording)).unwrap();
+    _ = symbols::archive::unpack(&archive, &Cache::new(cache), Some(&recording));
+    assert_eq!(folder.path().read_dir().unwrap().count(), 3);
+});

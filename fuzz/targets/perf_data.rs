@@ -1,0 +1,29 @@
+//! A recording, through the reader and the whole engine, with ferf's own section.
+#![no_main]
+
+use std::num::NonZero;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use profile::{Detail, Dimensions, Profile, Request, Selection, Session};
+
+/// Keeps the paths in a recording away from this machine's files.
+struct Nowhere;
+
+impl symbols::Host for Nowhere {
+    fn locate(&self, _: &Path) -> PathBuf {
+        PathBuf::new()
+    }
+}
+
+libfuzzer_sys::fuzz_target!(|data: &[u8]| {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, data).unwrap();
+    let Ok(reader) = perfdata::Reader::open(file.path()) else { return };
+    _ = profile::tracepoints(reader.header());
+    let Ok(session) = Session::open(reader, Arc::new(Nowhere), symbols::Options::default()) else { return };
+    let detail = Detail { inlines: true, ..Detail::default() };
+    let request = Request { detail, workers: NonZero::new(1), ..Request::default() };
+    let dimensions = Dimensions { comm: true, tid: true, cpu: true, stack_depth: 127, ..Dimensions::default() };
+    _ = Profile::collect(&session, &request, dimensions, &Selection::default());
+});
