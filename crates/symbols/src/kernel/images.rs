@@ -113,12 +113,13 @@ impl Kernel {
         let table = elf.symtab()?.ok_or_else(|| Refusal::new(Fault::Lacking, "it has no symbols"))?;
         let symbols = KernelSymbols::from_elf(&elf, &table);
         // Only a guest is recorded without a map when nothing was hidden.
-        let (slide, confidence, evidence) =
-            match refute::place(self, &symbols, slot.given && !self.machine.is_host(), false)? {
-                Some(slide) => (slide, confidence, evidence),
-                None => (0, Confidence::Unverified, "the recording does not say where the kernel lay".into()),
-            };
+        let (slide, confidence, evidence) = match refute::place(self, &symbols, slot.given && !self.machine.is_host())?
+        {
+            Some(slide) => (slide, confidence, evidence),
+            None => (0, Confidence::Unverified, "the recording does not say where the kernel lay".into()),
+        };
         if confidence != Confidence::Verified {
+            refute::check_size(self, &symbols, slide)?;
             refute::check_chains(self, &symbols, slide)?;
         }
         Ok(Judged { value: Image { elf, symbols, slide }, confidence, evidence })
@@ -152,7 +153,7 @@ impl Kernel {
                     format!("it is Linux {}, which does not match the recording's {recorded}", printable(&own));
                 Err(Refusal::new(Fault::Mismatch, reason))
             }
-            (None, _) | (_, None) if !slot.given && self.machine.is_host() => Err(Refusal::new(
+            (None, _) | (_, None) if !slot.given => Err(Refusal::new(
                 Fault::Mismatch,
                 "neither a build id nor a release can be compared with the recording's",
             )),

@@ -133,7 +133,10 @@ impl Kernel {
             self.context.options.guest_modules.clone().filter(|_| slot.given && !self.machine.is_host());
         let modules = host.bytes(&given_modules.unwrap_or_else(|| slot.path.with_file_name("modules")));
         let modules = modules.map(|text| module_lines(&text)).unwrap_or_default();
-        let slide = refute::place(self, &kallsyms.core, slot.given && !cut_off, cut_off)?;
+        let slide = refute::place(self, &kallsyms.core, slot.given && !cut_off)?;
+        if identity.is_none() || matches!(slot.detail, ListPlace::Filed) {
+            refute::check_size(self, &kallsyms.core, slide.unwrap_or(0))?;
+        }
         let list = List { slide: slide.unwrap_or(0), kallsyms, modules, cut_off };
         let (confidence, mut evidence) = match identity {
             Some(verified) if slide.is_some() => verified,

@@ -10,12 +10,12 @@ use objfile::kallsyms::{ModuleLine, ModuleSymbols};
 use objfile::module::PlacedModule;
 use objfile::{Symbol, SymbolTable, SymbolTableBuilder};
 
-use super::PAGE;
-use super::lists::List;
+use super::lists::{LIVE_KALLSYMS, List};
 use super::machine::{Facts, Kernel, ListSlot, ModuleMap};
+use super::{LoadedModule, PAGE, Running};
 use crate::gate::{Gate, Log, Offer, Proof};
 use crate::object::Contents;
-use crate::{Code, Confidence, Fault, Function, Need, Position, Refusal, Source, Trail};
+use crate::{Code, Confidence, Fault, Function, Need, Options, Position, Refusal, Source, Trail};
 
 /// The largest page of any architecture.
 const LARGE_PAGE: u64 = 64 << 10;
@@ -59,18 +59,34 @@ impl Module {
 
     fn listed(&self) -> Option<&SymbolTable> {
         let load = || {
-            let gate = self.gate(Need::Names);
-            let loaded = self.kernel.context.options.loaded_modules.iter().filter(|_| self.kernel.machine.is_host());
-            let mut seen = loaded.filter(|seen| seen.symbols.name == self.map.name && seen.build_id == self.build_id());
-            if let Some(seen) = seen.find(|seen| seen.symbols.code().all(|it| self.map.range.contains(&it.address))) {
-                let proof = Proof::Other(Confidence::Verified, "read while the module was loaded".into());
-                let offer = Offer { value: self.table(&seen.symbols, 0), proof };
-                return gate.admit(Source::Kallsyms, super::lists::LIVE_KALLSYMS.as_ref(), Ok(offer));
+            let (context, gate) = (&self.kernel.context, self.gate(Need::Names));
+            let mut lists: Vec<_> = self.kernel.lists().iter().filter(|slot| slot.source == Source::Kallsyms).collect();
+            if !self.map.is_in_tree() && self.build_id().is_some() {
+                // Such a module is rebuilt often, so a list that knows its build is worth the slower reading.
+                lists.sort_by_cached_key(|slot| {
+                    !slot.given && slot.build_id_of(gate.host, Some(&self.map.name)).is_none()
+                });
             }
-            let mut lists = self.kernel.lists().iter().filter(|slot| slot.source == Source::Kallsyms);
-            lists.find_map(|slot| gate.admit(slot.source, &slot.path, self.offer_of_list(slot)))
+            // While sampling goes on, the module may have been loaded after the lists were read.
+            let read_anew = || {
+                let running = context.recorded.live.then(|| Running::new(context.host.clone(), Options::default()))?;
+                self.admit_loaded(&running.module_symbols(&self.map.name)?)
+            };
+            (context.options.loaded_modules.iter().find_map(|loaded| self.admit_loaded(loaded)))
+                .or_else(|| lists.iter().find_map(|slot| gate.admit(slot.source, &slot.path, self.offer_of_list(slot))))
+                .or_else(read_anew)
         };
         self.listed.get_or_init(load).as_ref()
+    }
+
+    fn admit_loaded(&self, loaded: &LoadedModule) -> Option<SymbolTable> {
+        let is_this_load = self.kernel.machine.is_host()
+            && loaded.symbols.name == self.map.name
+            && loaded.build_id == self.build_id()
+            && self.shift(&loaded.symbols, None) == Some(0);
+        let proof = Proof::Other(Confidence::Verified, "read while the module was loaded".into());
+        let offer = is_this_load.then(|| Offer { value: self.table(&loaded.symbols, 0), proof })?;
+        self.gate(Need::Names).admit(Source::Kallsyms, LIVE_KALLSYMS.as_ref(), Ok(offer))
     }
 
     fn offer_of_list(&self, slot: &ListSlot) -> Result<Offer<SymbolTable>, Refusal> {
@@ -102,12 +118,14 @@ impl Module {
             Refusal::new(Fault::Unplaced, "the module lies elsewhere in it").with_remedy(remedy)
         })?;
         let (confidence, evidence) = proven.unwrap_or_else(|| {
-            let evidence = if shift == 0 {
-                "the module lies at its recorded address"
-            } else {
-                "the module fits its recorded size"
-            };
-            (judged.confidence.min(Confidence::Inferred), evidence.into())
+            let evidence = if shift == 0 { "it lies at its recorded address" } else { "it fits its recorded size" };
+            match self.map.is_in_tree() {
+                true => (
+                    judged.confidence.min(Confidence::Inferred),
+                    format!("the module is the kernel's own, and {evidence}"),
+                ),
+                false => (Confidence::Unverified, format!("no build id shows which build of {} it has", self.map.name)),
+            }
         });
         Ok(Offer { value: self.table(symbols, shift), proof: Proof::Other(confidence, evidence) })
     }

@@ -27,12 +27,7 @@ pub(super) fn unplaced(kernel: &Kernel) -> Refusal {
 
 /// The slide: what to add to these symbols to get recorded addresses. `None` for a recording that does not place its
 /// kernel, where `assume_unmoved` allows that.
-pub(super) fn place(
-    kernel: &Kernel,
-    symbols: &KernelSymbols,
-    assume_unmoved: bool,
-    cut_off: bool,
-) -> Result<Option<u64>, Refusal> {
+pub(super) fn place(kernel: &Kernel, symbols: &KernelSymbols, assume_unmoved: bool) -> Result<Option<u64>, Refusal> {
     let facts = kernel.facts();
     let Some(placement) = &facts.placement else {
         return if assume_unmoved { Ok(None) } else { Err(unplaced(kernel)) };
@@ -44,19 +39,27 @@ pub(super) fn place(
         let recorded = placement.address;
         return Err(contradicted(format!("{reference} cannot have moved from {own:#x} to {recorded:#x}")));
     }
-    if !cut_off && let Some(end) = meaningful_end(&facts, symbols, slide) {
-        let ends = [&b"_etext"[..], b"_edata", b"_end", b"__bss_stop"].map(|name| symbols.address_of(name));
-        let fits = |own: &u64| {
-            own.wrapping_add(slide) == end || own.wrapping_add(slide).checked_next_multiple_of(PAGE) == Some(end)
-        };
-        if !ends.iter().flatten().any(fits) {
-            let (recorded, listed) = (end.wrapping_sub(placement.address), ends[0].unwrap_or(own).wrapping_sub(own));
-            return Err(contradicted(format!(
-                "its code is {listed:#x} bytes long, and the recorded map {recorded:#x}"
-            )));
-        }
-    }
     Ok(Some(slide))
+}
+
+/// Where a recording's map of the kernel ends at a symbol, these symbols must have it there. A build id in the file
+/// itself outweighs this.
+pub(super) fn check_size(kernel: &Kernel, symbols: &KernelSymbols, slide: u64) -> Result<(), Refusal> {
+    let facts = kernel.facts();
+    let Some((placement, end)) = facts.placement.as_ref().zip(meaningful_end(&facts, symbols, slide)) else {
+        return Ok(());
+    };
+    let ends = [&b"_etext"[..], b"_edata", b"_end", b"__bss_stop"]
+        .map(|name| Some(symbols.address_of(name)?.wrapping_add(slide)));
+    match ends[0] {
+        Some(text_end)
+            if !ends.iter().flatten().any(|own| *own == end || own.checked_next_multiple_of(PAGE) == Some(end)) =>
+        {
+            let [listed, recorded] = [text_end, end].map(|end| end.wrapping_sub(placement.address));
+            Err(contradicted(format!("its code is {listed:#x} bytes long, and the recorded map {recorded:#x}")))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// The end of the kernel's map, unless perf knew of none and let it reach a module or the top of memory.

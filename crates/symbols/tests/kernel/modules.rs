@@ -85,6 +85,19 @@ fn a_module_that_is_gone_keeps_the_names_read_while_it_was_loaded() {
 }
 
 #[test]
+fn a_module_that_loads_while_sampling_goes_on_is_named() {
+    let mut scene = Scene::new();
+    scene.recorded.live = true;
+    scene.boot(&scene.kernel, SLIDE, BASE);
+    scene.host.write("/proc/kallsyms", scene.kernel.kallsyms(SLIDE));
+    let Opened { symbolizer, object } = scene.open();
+    assert!(object.function_at(Position(scene.inside("fn7")), 0).is_some());
+    scene.boot(&scene.kernel, SLIDE, BASE);
+    let object = symbolizer.kernel_map(&map(b"[wheel]", BASE, MadeUpModule::SIZE, 0, Some(wheel().id))).unwrap().object;
+    Opened { symbolizer, object }.names(SPIN.0, SPIN.1, Source::Kallsyms, Verified);
+}
+
+#[test]
 fn names_are_perfs() {
     let scene = Scene::new();
     let Opened { symbolizer, .. } = scene.open();
