@@ -110,7 +110,7 @@ fn a_reused_address_is_named_by_time() -> Result {
         sh(&scratch, "rm -rf jit-*.dump .debug")?;
         assert_eq!(tenants(&scratch.ferf("script -F ip,sym")?), TENANTS, "{kind}");
     }
-    scratch.perf("record -e cpu-clock ./compiler dump 10")?;
+    scratch.perf("record -o perf.data -e cpu-clock ./compiler dump 10")?;
     assert_eq!(tenants(&scratch.ferf("script -F ip,sym")?.says("-k mono")?), [""; 0]);
     Ok(())
 }
@@ -119,7 +119,7 @@ fn a_reused_address_is_named_by_time() -> Result {
 fn two_hundred_thousand_functions_are_injected() -> Result {
     let scratch = Scratch::new()?;
     scratch.compile("compiler", COMPILER, "-O1")?;
-    scratch.perf("record -N -e cpu-clock -k 1 ./compiler dump 200000")?;
+    scratch.perf("record -o perf.data -N -e cpu-clock -k 1 ./compiler dump 200000")?;
     assert_eq!(tenants(&scratch.ferf("script -F ip,sym")?), TENANTS);
     scratch.ferf("inject --jit -i perf.data -o jitted.data")?;
     sh(&scratch, "rm jit-*.dump; ls jitted-*-1.so")?;
@@ -186,7 +186,7 @@ fn inject_copies_mends_and_adds_build_ids() -> Result {
     let id = "0123456789abcdef0123456789abcdef01234567";
     let spin = "int main(void) { for (volatile int i = 0; i < 100000000; i = i + 1) {} return 0; }";
     scratch.compile("spin", spin, &format!("-Wl,--build-id=0x{id},--no-as-needed -lanl"))?;
-    scratch.perf("record -B -N -z -e cpu-clock -g ./spin")?;
+    scratch.perf("record -o perf.data -B -N -z -e cpu-clock -g ./spin")?;
     let (samples, ids) =
         ("script -F pid,time,ip,sym --no-inline -G", |file| scratch.perf(&format!("buildid-list -i {file}")));
     let expected = scratch.perf(samples)?.stdout;

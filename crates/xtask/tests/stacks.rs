@@ -56,7 +56,7 @@ fn sorted(count: u64) -> Vec<String> {
 fn main() { (0..40).for_each(|_| drop(black_box(sorted(20_000)))) }
 ";
 
-const RECORD: &str = "record -e cpu-clock -F 4000 --call-graph dwarf";
+const RECORD: &str = "record -o perf.data -e cpu-clock -F 4000 --call-graph dwarf";
 
 fn ensure_whole(what: &str, stacks: &[Stack], percent: usize) -> Result {
     let broken: Vec<_> = stacks.iter().filter(|stack| !stack.reaches_main()).collect();

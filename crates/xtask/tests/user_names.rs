@@ -21,7 +21,7 @@ static __attribute__((noinline, noclone)) void hidden(int n) { outer(n); }
 int main(int count, char **words) { hidden(100000000); return count > 1 && system(words[1]); }
 ";
 /// Without the cache and the embedded names, which would hide where names come from.
-const RECORD: &str = "record -N -e cpu-clock -F 2000 --call-graph dwarf";
+const RECORD: &str = "record -o perf.data -N -e cpu-clock -F 2000 --call-graph dwarf";
 
 fn sh(scratch: &Scratch, script: &str) -> Result<Ran> {
     scratch.command("sh").args(["-ec", script]).env("FERF", programs::ferf()?).ok()
@@ -72,7 +72,7 @@ fn stripped_binaries() -> Result {
     let scratch = Scratch::new()?;
     scratch.compile("work", WORKLOAD, "-O0")?;
     sh(&scratch, "objcopy --only-keep-debug work mini; xz mini; strip work")?;
-    scratch.perf("record -N -e cpu-clock -F 2000 ./work")?;
+    scratch.perf("record -o perf.data -N -e cpu-clock -F 2000 ./work")?;
     let report = scratch.ferf("report --stdio -q -d work -s sym")?.says("stripped")?;
     ensure!(report.stdout.lines().filter(|row| row.contains("[.] 0x")).count() == 1, "{}", report.stdout);
     ensure!(scratch.ferf("script")?.stdout.contains("[unknown]"));

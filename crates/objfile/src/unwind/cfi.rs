@@ -151,7 +151,9 @@ impl Cfi {
             let return_address = saved(&row.register(column).unwrap_or(RegisterRule::SameValue), column)?;
             let registers = row.registers().filter_map(|(register, rule)| {
                 let slot = slot_of(arch, *register).filter(|slot| Some(*slot) != abi.pc)?;
-                Some((slot, saved(rule, *register).unwrap_or(Saved::Nowhere)))
+                // s390x parks it in a floating-point register, whose sampled value may be stale. The CFA gives it too.
+                let is_parked = slot == abi.stack_pointer && matches!(rule, RegisterRule::Register(_)) && arch == Arch::S390x;
+                (!is_parked).then(|| (slot, saved(rule, *register).unwrap_or(Saved::Nowhere)))
             });
             let kind = if fde.is_signal_trampoline() { FrameKind::Signal } else { FrameKind::Call };
             Some(Rule { cfa, return_address, registers: registers.collect(), kind })

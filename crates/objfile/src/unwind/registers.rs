@@ -100,7 +100,7 @@ pub struct Registers {
     pub(super) word_size: usize,
     /// The bits of a return address that are neither an authentication code nor the Thumb bit.
     pub(super) code_mask: u64,
-    /// An arm64 frame record may lie anywhere in its frame, so following one gives only a lower bound.
+    /// After a frame of unknown size, it is only a lower bound.
     pub(super) stack_pointer_is_estimate: bool,
 }
 

@@ -33,8 +33,8 @@ pub(super) enum FrameKind {
     Call,
     /// The caller was interrupted, so its address is that of an instruction not yet run.
     Signal,
-    /// A frame record of arm64, which does not tell the size of its frame.
-    Record,
+    /// The size of the frame is not known, as where an arm64 frame record is followed.
+    Unsized,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -81,11 +81,20 @@ impl Rule {
             |above| Rule::new(Cfa::Register(pointer, above), Saved::At(-word), [(pointer, Saved::At(-2 * word))]);
         match arch {
             Arch::X86_64 | Arch::I386 => Some(pair(2 * word)),
-            Arch::Arm64 => Some(Rule { kind: FrameKind::Record, ..pair(2 * word) }),
+            Arch::Arm64 => Some(Rule { kind: FrameKind::Unsized, ..pair(2 * word) }),
             Arch::Riscv64 => Some(pair(0)),
             Arch::Ppc64 => Some(Rule::new(Cfa::BackChain, Saved::At(16), [])),
             Arch::Arm | Arch::S390x => None,
         }
+    }
+
+    /// The rule of a function that has not saved its return address. `None` where a call itself saves that.
+    pub fn link_register(arch: Arch) -> Option<Rule> {
+        let abi = Abi::of(arch);
+        let cfa = Cfa::Register(abi.stack_pointer, abi.cfa_above_stack_pointer as i64);
+        // ppc64 code saves the return address before it makes a frame.
+        let kind = if arch == Arch::Ppc64 { FrameKind::Call } else { FrameKind::Unsized };
+        Some(Rule { kind, ..Rule::new(cfa, Saved::In(abi.link?), []) })
     }
 
     pub fn is_signal_return(&self) -> bool {
@@ -119,7 +128,7 @@ impl Rule {
         if let Some(link) = abi.link.filter(|_| !is_signal) {
             registers.forget(link);
         }
-        registers.stack_pointer_is_estimate = self.kind == FrameKind::Record;
+        registers.stack_pointer_is_estimate = self.kind == FrameKind::Unsized;
         registers.set_pc(return_address);
         if registers.pc == 0 {
             return Err(StepError::Outermost);
@@ -134,8 +143,9 @@ impl Rule {
         let Abi { stack_pointer, frame_pointer, .. } = *registers.abi;
         match self.cfa {
             Cfa::Register(slot, _) if slot == stack_pointer && registers.stack_pointer_is_estimate => {
-                // The frame pointer still points at where this frame saved its predecessor.
-                match self.registers.iter().find(|(slot, _)| *slot == frame_pointer) {
+                // On arm64 the frame pointer still points at where this frame saved its predecessor.
+                let is_arm64 = frame_pointer == Abi::of(Arch::Arm64).frame_pointer;
+                match self.registers.iter().find(|(slot, _)| is_arm64 && *slot == frame_pointer) {
                     Some((_, Saved::At(offset))) => {
                         Ok(register(registers, frame_pointer)?.wrapping_sub(*offset as u64))
                     }

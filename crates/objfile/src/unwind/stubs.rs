@@ -78,8 +78,8 @@ pub(super) fn signal_return<'a>(arch: Arch, address: u64, code_at: impl Fn(u64) 
 /// The rule at `offset` in a PLT section.
 pub(super) fn plt(arch: Arch, section: &[u8], offset: usize) -> Rule {
     let abi = Abi::of(arch);
-    if let Some(link) = abi.link {
-        return Rule::new(Cfa::Register(abi.stack_pointer, abi.cfa_above_stack_pointer as i64), Saved::In(link), []);
+    if let Some(rule) = Rule::link_register(arch) {
+        return Rule { kind: FrameKind::Call, ..rule };
     }
     // Lazy binding pushes the entry's number, jumps to the head of the table, and pushes the library's handle there.
     let after_push_of_handle =

@@ -29,14 +29,30 @@ pub(crate) struct Unwinder {
     /// By object, position and generation.
     rules: HashMap<(u32, Position, u64), Result<Rule, NoRule>>,
     /// For 64-bit and for 32-bit threads.
-    frame_pointer: [Option<Rule>; 2],
+    guesses: [Guesses; 2],
     pub endings: Endings,
+}
+
+/// The rules for code that has no table.
+struct Guesses {
+    frame_pointer: Option<Rule>,
+    link_register: Option<Rule>,
+}
+
+impl Guesses {
+    /// A call that the function made would have left the link register pointing into the function. So if it points
+    /// into another object, it holds the return address, and the frame pointer may still be the caller's.
+    fn choose(&self, registers: &Registers, stack: &Stack, is_elsewhere: impl Fn(RuntimeAddress) -> bool) -> Option<&Rule> {
+        let caller = |rule: &Option<Rule>| Some(rule.as_ref()?.step(&mut registers.clone(), stack).ok()?.address);
+        let is_unsaved = caller(&self.link_register).is_some_and(|link| is_elsewhere(link) && Some(link) != caller(&self.frame_pointer));
+        if is_unsaved { self.link_register.as_ref() } else { self.frame_pointer.as_ref() }
+    }
 }
 
 impl Unwinder {
     pub fn new(kernel: Option<Arch>, endian: Endian) -> Unwinder {
-        let frame_pointer = [kernel, kernel.map(Arch::compat)].map(|arch| Rule::frame_pointer(arch?));
-        Unwinder { kernel, endian, rules: HashMap::new(), frame_pointer, endings: Endings::default() }
+        let guesses = [kernel, kernel.map(Arch::compat)].map(|arch| Guesses { frame_pointer: arch.and_then(Rule::frame_pointer), link_register: arch.and_then(Rule::link_register) });
+        Unwinder { kernel, endian, rules: HashMap::new(), guesses, endings: Endings::default() }
     }
 
     /// Appends the user part of the sample's chain to `chain`, from the interrupted instruction outward, and counts
@@ -103,7 +119,8 @@ impl Unwinder {
                 Err(lack) => {
                     suspect = (Ending::from(*lack), Some(object));
                     bridged = bridged.or((*lack == NoRule::NoBinary).then_some(object));
-                    let guess = self.frame_pointer[usize::from(abi == ABI_32_BIT)].as_ref();
+                    let is_elsewhere = |address| locate(address).is_some_and(|(other, _)| other.id() != object.id() && other.kind() != ObjectKind::Anonymous);
+                    let guess = self.guesses[usize::from(abi == ABI_32_BIT)].choose(&registers, &stack, is_elsewhere);
                     match guess.map(|guess| guess.step(&mut registers, &stack)) {
                         Some(Ok(caller)) => Ok(caller),
                         Some(Err(StepError::StackExhausted)) if *lack != NoRule::NoBinary => {
