@@ -14,6 +14,9 @@ function hotCaller() { let sum = 0; for (let i = 0; i < 3000; i++) sum += hotLea
 hotCaller();
 ";
 
+/// Otherwise the caller is inlined, or runs in the interpreter under its name.
+const NODE_FLAGS: &str = "--no-turbo-inlining --interpreted-frames-native-stack";
+
 const PYTHON: &str = "def hot_leaf(n: int) -> int:
     return sum([i * i for i in range(n)])
 def hot_caller() -> None:
@@ -66,18 +69,15 @@ int main(int count, char **words) {
 }
 "#;
 
-/// Runs `script` with a /tmp of its own, in which compilers leave their map files, and in a new pid namespace.
-/// The scratch is still the working folder.
-const CONTAINER: &str = "unshare -rmpf sh -c";
-
 fn sh(scratch: &Scratch, script: &str) -> Result<Ran> {
     scratch.command("sh").args(["-ec", script]).env("FERF", programs::ferf()?).env("PERF", programs::perf()?).ok()
 }
 
+/// Runs `command` in a new pid namespace, with a /tmp of its own. The scratch is still its working folder.
 fn record_contained(scratch: &Scratch, flags: &str, command: &str) -> Result<Ran> {
     sh(
         scratch,
-        &format!("$FERF record -e cpu-clock -F 2000 {flags} {CONTAINER} 'mount -c -t tmpfs none /tmp; exec {command}'"),
+        &format!("$FERF record -e cpu-clock -F 2000 {flags} unshare -rmpf sh -c 'mount -c -t tmpfs none /tmp; exec {command}'"),
     )
 }
 
@@ -85,7 +85,7 @@ fn ensure_mostly(stacks: &[Stack], chain: &[&str]) -> Result {
     let found = stacks.iter().filter(|stack| stack.has(chain)).count();
     ensure!(
         2 * found > stacks.len(),
-        "{found} of {} stacks have {chain:?}: {:#x?}",
+        "{found} of {} stacks have {chain:?}: {:x?}",
         stacks.len(),
         stacks.get(stacks.len() / 2)
     );
@@ -135,11 +135,11 @@ fn node() -> Result {
     let scratch = Scratch::new()?;
     scratch.write("hot.js", JAVASCRIPT)?;
     let script = |flags| Ok::<_, anyhow::Error>(stacks::parse(&scratch.ferf(&format!("script {flags}"))?.stdout));
-    record_contained(&scratch, "-g", "node --no-turbo-inlining --perf-basic-prof - < hot.js")?;
+    record_contained(&scratch, "-g", &format!("node {NODE_FLAGS} --perf-basic-prof - < hot.js"))?;
     ensure_mostly(&script("")?, &["hotLeaf", "hotCaller", "node::Start"])?;
 
     scratch.ferf(
-        "record -e cpu-clock -F 1000 -k 1 --call-graph dwarf,32768 node --no-turbo-inlining --perf-prof hot.js",
+        &format!("record -e cpu-clock -F 1000 -k 1 --call-graph dwarf,32768 node {NODE_FLAGS} --perf-prof hot.js"),
     )?;
     sh(&scratch, "rm jit-*.dump")?;
     ensure_mostly(&script("")?, &["hotLeaf", "hotCaller", "node::Start"])?;
@@ -157,10 +157,9 @@ fn python() -> Result {
     let (scratch, python) = (Scratch::new()?, programs::conda(&["python=3.13"])?.join("python3"));
     let (python, chain) = (python.display(), ["py::hot_leaf", "py::hot_caller", "Py_RunMain"]);
     scratch.write("hot.py", PYTHON)?;
-    // Without frame pointers, a map file names only the innermost Python function.
-    record_contained(&scratch, "--call-graph dwarf", &format!("{python} -X perf - < hot.py"))?;
-    let script = scratch.ferf("script")?.says("python -X perf_jit")?;
-    ensure_mostly(&stacks::parse(&script.stdout), &chain[..1])?;
+    record_contained(&scratch, "-F 500 --call-graph dwarf,32768", &format!("{python} -X perf - < hot.py"))?;
+    let script = scratch.ferf("script")?;
+    ensure_mostly(&stacks::parse(&script.stdout), &chain)?;
 
     record_contained(&scratch, "-F 500 -k 1 --call-graph dwarf,65528", &format!("{python} -X perf_jit - < hot.py"))?;
     ensure_mostly(&stacks::parse(&scratch.ferf("script")?.stdout), &chain)?;

@@ -63,7 +63,7 @@ fn ensure_whole(what: &str, stacks: &[Stack], percent: usize) -> Result {
     ensure!(stacks.len() >= 100, "{what}: only {} samples", stacks.len());
     ensure!(
         100 * broken.len() <= (100 - percent) * stacks.len(),
-        "{what}: {} of {} stacks do not reach main, such as {:#x?}",
+        "{what}: {} of {} stacks do not reach main, such as {:x?}",
         broken.len(),
         stacks.len(),
         broken[broken.len() / 2]

@@ -73,7 +73,7 @@ fn stripped_binaries() -> Result {
     scratch.compile("work", WORKLOAD, "-O0")?;
     sh(&scratch, "objcopy --only-keep-debug work mini; xz mini; strip work")?;
     scratch.perf("record -o perf.data -N -e cpu-clock -F 2000 ./work")?;
-    let report = scratch.ferf("report --stdio -q -d work -s sym")?.says("stripped")?;
+    let report = scratch.ferf("report --stdio -d work -s sym")?.says("stripped")?;
     ensure!(report.stdout.lines().filter(|row| row.contains("[.] 0x")).count() == 1, "{}", report.stdout);
     ensure!(scratch.ferf("script")?.stdout.contains("[unknown]"));
 

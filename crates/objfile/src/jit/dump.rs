@@ -18,8 +18,6 @@ const CODE_MOVE: u32 = 1;
 const DEBUG_INFO: u32 = 2;
 const UNWINDING_INFO: u32 = 4;
 
-/// V8 adds this to each line's address, since the first `perf inject` put the code that far into its ELF files.
-const V8_LINE_SHIFT: u64 = 0x40;
 /// What V8 leaves in the header's padding.
 const V8_MARK: u32 = 0xdead_beef;
 
@@ -38,15 +36,7 @@ pub struct DumpHeader {
     pub machine: u16,
     /// Times are readings of the processor's cycle counter, not of `CLOCK_MONOTONIC`.
     pub uses_cycle_counter: bool,
-    written_by_v8: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct JitLine<'a> {
-    /// From the start of the function.
-    pub offset: u64,
-    pub line: u32,
-    pub file: &'a [u8],
+    pub(super) written_by_v8: bool,
 }
 
 struct Reader<'a> {
@@ -95,28 +85,6 @@ impl JitCode {
         Ok(JitCode { read_up_to: offset, ..JitCode::new(bytes, Some(header), functions, damage) })
     }
 
-    /// In the order of their offsets. Each holds until the next.
-    pub fn lines(&self, function: &JitFunction) -> Vec<JitLine<'_>> {
-        let endian = self.endian();
-        let (mut rest, mut file) = (&self.bytes[function.lines.clone()], &b""[..]);
-        let mut lines = Vec::new();
-        while let Some((fields, tail)) = rest.split_at_checked(16)
-            && let Some(length) = memchr::memchr(0, tail)
-        {
-            if tail[..length] != [0xff] {
-                file = &tail[..length];
-            }
-            let offset = endian.u64_at(fields, 0).unwrap_or_default().wrapping_sub(function.first_start);
-            lines.push(JitLine { offset, line: endian.u32_at(fields, 8).unwrap_or_default(), file });
-            rest = &tail[length + 1..];
-        }
-        lines.sort_by_key(|line| line.offset);
-        if self.header.as_ref().is_some_and(|header| header.written_by_v8) {
-            lines.iter_mut().for_each(|line| line.offset = line.offset.saturating_sub(V8_LINE_SHIFT));
-        }
-        lines
-    }
-
     /// `.eh_frame` and `.eh_frame_hdr`, made to lie in that order after the code, from the next multiple of 8.
     pub fn eh_frame(&self, function: &JitFunction) -> Option<(Bytes, Bytes)> {
         let record = self.bytes.slice(function.unwinding.clone())?;
@@ -162,14 +130,7 @@ impl Reader<'_> {
                     self.functions.push(JitFunction { start, since, ..self.functions[*index].clone() });
                 }
             }
-            DEBUG_INFO => {
-                // Padding follows the entries.
-                let mut end = 16;
-                for _ in 0..field(8)? {
-                    end += 17 + memchr::memchr(0, fields.get(end + 16..)?)?;
-                }
-                self.lines_by_address.insert(field(0)?, body.start + 16..body.start + end);
-            }
+            DEBUG_INFO => _ = self.lines_by_address.insert(field(0)?, body.clone()),
             UNWINDING_INFO => self.unwinding = body.clone(),
             _ => {}
         }

@@ -3,6 +3,7 @@
 mod dump;
 mod elf;
 mod index;
+mod lines;
 mod map;
 #[cfg(test)]
 mod tests;
@@ -12,8 +13,9 @@ use std::ops::Range;
 use base::file::Bytes;
 use base::{Arch, Endian, RuntimeAddress};
 
-pub use dump::{DumpError, DumpHeader, JitLine};
+pub use dump::{DumpError, DumpHeader};
 pub use elf::JitElf;
+pub use lines::JitLine;
 
 use crate::unwind::UnwindTables;
 use index::AddressIndex;

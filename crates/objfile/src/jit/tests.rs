@@ -57,6 +57,22 @@ fn lines_precede_their_code_and_may_repeat_a_file() {
 }
 
 #[test]
+fn lines_of_v8_are_shifted_and_survive_a_freed_name() {
+    let entry = |address: u64, line: u64| {
+        [&address.to_le_bytes()[..], &line.to_le_bytes(), b")\xb9\0\0\0\0\x7f\0\0\0"].concat()
+    };
+    let mut dump = Dump::new(Endian::Little);
+    dump.1[16..20].copy_from_slice(&0xdead_beef_u32.to_le_bytes());
+    dump.record(2, 1, &[0x1000, 2], &[entry(0x1040, 1), entry(0x1044, 3), vec![0; 4]].concat());
+    let code = dump.load(2, 0x1000, &[0; 8], 1, "JS:*get x my app.js:1:17").parse();
+    let file = b"my app.js";
+    assert_eq!(
+        code.lines(&code.functions()[0]),
+        [JitLine { offset: 0, line: 1, file }, JitLine { offset: 4, line: 3, file }]
+    );
+}
+
+#[test]
 fn a_cut_dump_keeps_its_whole_records_and_can_be_continued() {
     let mut dump = Dump::new(Endian::Little);
     dump.load(1, 0x1000, &[0; 8], 1, "whole").load(2, 0x2000, &[0; 8], 2, "cut");

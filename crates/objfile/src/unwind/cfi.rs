@@ -152,7 +152,8 @@ impl Cfi {
             let registers = row.registers().filter_map(|(register, rule)| {
                 let slot = slot_of(arch, *register).filter(|slot| Some(*slot) != abi.pc)?;
                 // s390x parks it in a floating-point register, whose sampled value may be stale. The CFA gives it too.
-                let is_parked = slot == abi.stack_pointer && matches!(rule, RegisterRule::Register(_)) && arch == Arch::S390x;
+                let is_parked =
+                    slot == abi.stack_pointer && matches!(rule, RegisterRule::Register(_)) && arch == Arch::S390x;
                 (!is_parked).then(|| (slot, saved(rule, *register).unwrap_or(Saved::Nowhere)))
             });
             let kind = if fde.is_signal_trampoline() { FrameKind::Signal } else { FrameKind::Call };

@@ -42,16 +42,25 @@ struct Guesses {
 impl Guesses {
     /// A call that the function made would have left the link register pointing into the function. So if it points
     /// into another object, it holds the return address, and the frame pointer may still be the caller's.
-    fn choose(&self, registers: &Registers, stack: &Stack, is_elsewhere: impl Fn(RuntimeAddress) -> bool) -> Option<&Rule> {
+    fn choose(
+        &self,
+        registers: &Registers,
+        stack: &Stack,
+        is_elsewhere: impl Fn(RuntimeAddress) -> bool,
+    ) -> Option<&Rule> {
         let caller = |rule: &Option<Rule>| Some(rule.as_ref()?.step(&mut registers.clone(), stack).ok()?.address);
-        let is_unsaved = caller(&self.link_register).is_some_and(|link| is_elsewhere(link) && Some(link) != caller(&self.frame_pointer));
+        let is_unsaved = caller(&self.link_register)
+            .is_some_and(|link| is_elsewhere(link) && Some(link) != caller(&self.frame_pointer));
         if is_unsaved { self.link_register.as_ref() } else { self.frame_pointer.as_ref() }
     }
 }
 
 impl Unwinder {
     pub fn new(kernel: Option<Arch>, endian: Endian) -> Unwinder {
-        let guesses = [kernel, kernel.map(Arch::compat)].map(|arch| Guesses { frame_pointer: arch.and_then(Rule::frame_pointer), link_register: arch.and_then(Rule::link_register) });
+        let guesses = [kernel, kernel.map(Arch::compat)].map(|arch| Guesses {
+            frame_pointer: arch.and_then(Rule::frame_pointer),
+            link_register: arch.and_then(Rule::link_register),
+        });
         Unwinder { kernel, endian, rules: HashMap::new(), guesses, endings: Endings::default() }
     }
 
@@ -119,7 +128,11 @@ impl Unwinder {
                 Err(lack) => {
                     suspect = (Ending::from(*lack), Some(object));
                     bridged = bridged.or((*lack == NoRule::NoBinary).then_some(object));
-                    let is_elsewhere = |address| locate(address).is_some_and(|(other, _)| other.id() != object.id() && other.kind() != ObjectKind::Anonymous);
+                    let is_elsewhere = |address| {
+                        locate(address).is_some_and(|(other, _)| {
+                            other.id() != object.id() && other.kind() != ObjectKind::Anonymous
+                        })
+                    };
                     let guess = self.guesses[usize::from(abi == ABI_32_BIT)].choose(&registers, &stack, is_elsewhere);
                     match guess.map(|guess| guess.step(&mut registers, &stack)) {
                         Some(Ok(caller)) => Ok(caller),
