@@ -58,11 +58,12 @@ fn main() { (0..40).for_each(|_| drop(black_box(sorted(20_000)))) }
 
 const RECORD: &str = "record -o perf.data -e cpu-clock -F 4000 --call-graph dwarf";
 
-fn ensure_whole(what: &str, stacks: &[Stack], percent: usize) -> Result {
+/// At least 97% reach `main`.
+fn ensure_whole(what: &str, stacks: &[Stack]) -> Result {
     let broken: Vec<_> = stacks.iter().filter(|stack| !stack.reaches_main()).collect();
     ensure!(stacks.len() >= 100, "{what}: only {} samples", stacks.len());
     ensure!(
-        100 * broken.len() <= (100 - percent) * stacks.len(),
+        100 * broken.len() <= 3 * stacks.len(),
         "{what}: {} of {} stacks do not reach main, such as {:x?}",
         broken.len(),
         stacks.len(),
@@ -81,8 +82,8 @@ fn ensure_seen(what: &str, stacks: &[Stack], chains: &[&[&str]]) -> Result {
 const EVERY_KIND: [&[&str]; 4] = [
     &["leaf", "handler", "interrupted"],
     &["leaf", "compare", "through_library"],
-    &["clock_gettime", "in_vdso"],
     &["leaf", "realigned"],
+    &["clock_gettime", "in_vdso"],
 ];
 
 #[test]
@@ -96,7 +97,7 @@ fn c_and_cpp_with_each_linker() -> Result {
             scratch.ferf(&format!("{RECORD} ./work 300"))?;
             let (what, script) = (format!("{compiler} {flags}"), scratch.ferf("script")?);
             let stacks = stacks::parse(&script.stdout);
-            ensure_whole(&what, &stacks, 97)?;
+            ensure_whole(&what, &stacks)?;
             ensure_seen(&what, &stacks, &EVERY_KIND)?;
             ensure_seen(&what, &stacks, &[&["inlined_mix", "leaf"], &["abs@plt", "through_stub"]])?;
             ensure!(!script.stderr.contains("ended early"), "{what}: {}", script.stderr);
@@ -115,7 +116,7 @@ fn rust_with_each_linker() -> Result {
         rustc.current_dir(scratch.root()).words(&format!("-O -g work.rs -C link-arg=-fuse-ld={linker}")).ok()?;
         scratch.ferf(&format!("{RECORD},16384 ./work"))?;
         let stacks = stacks::parse(&scratch.ferf("script")?.stdout);
-        ensure_whole(linker, &stacks, 97)?;
+        ensure_whole(linker, &stacks)?;
         ensure_seen(linker, &stacks, &[&["work::inlined_mix", "work::sorted", "work::main"]])?;
     }
     Ok(())
@@ -127,7 +128,7 @@ fn tables_in_other_places() -> Result {
     for flags in ["-g -fno-asynchronous-unwind-tables", "-Wl,--no-eh-frame-hdr", "-static"] {
         scratch.compile("work", WORKLOAD, &format!("-O2 -fomit-frame-pointer {flags}"))?;
         scratch.ferf(&format!("{RECORD} ./work 200"))?;
-        ensure_whole(flags, &stacks::parse(&scratch.ferf("script")?.stdout), 97)?;
+        ensure_whole(flags, &stacks::parse(&scratch.ferf("script")?.stdout))?;
     }
     Ok(())
 }
@@ -176,67 +177,70 @@ fn stacks_that_end_early_say_why() -> Result {
     Ok(())
 }
 
-/// Records with the guest's perf, and reads that here. Each build is a compiler, its flags, and the least share of
-/// whole stacks.
-fn in_guest(flavour: Flavour, builds: &[(&str, &str, usize)]) -> Result {
+/// Records a build for each of `flags` with the guest's perf, and reads that here. The workload's own functions must
+/// never end a stack; `lacking` names a part of the system that has no unwind table.
+fn in_guest(flavour: Flavour, compiler: &str, builds: &[&str], lacking: Option<&str>) -> Result {
     let (scratch, mut guest, mut script) = (Scratch::new()?, Guest::new(flavour).perf(), String::new());
-    for (index, (compiler, flags, _)) in builds.iter().enumerate() {
+    for (index, flags) in builds.iter().enumerate() {
         let name = format!("work{index}");
-        guest = guest.program(scratch.compile_with(compiler, &name, WORKLOAD, &format!("-O2 -static {flags}"))?);
-        script += &format!(
-            "perf --buildid-dir /out/cache record -e cpu-clock -F 400 --call-graph dwarf,8192 -o {name}.data {name} 1500\n"
-        );
+        guest = guest.file(scratch.compile_with(compiler, &name, WORKLOAD, &format!("-O2 {flags}"))?, format!("/usr/bin/{name}"));
+        script += &format!("perf --buildid-dir /out/cache record -e cpu-clock -F 400 --call-graph dwarf -o {name}.data {name} 1500\n");
     }
     let boot = guest.boot(&script)?;
-    for (index, (compiler, flags, percent)) in builds.iter().enumerate() {
-        let stacks = stacks::parse(&boot.ferf(&format!("script -i work{index}.data --buildid-dir cache"))?.stdout);
+    for (index, flags) in builds.iter().enumerate() {
+        let script = boot.ferf(&format!("script -v -i work{index}.data --buildid-dir cache"))?;
+        let mut stacks = stacks::parse(&script.stdout);
         // Under emulation, starting and ending a process take many samples.
-        let first = stacks.iter().position(Stack::reaches_main).unwrap_or(0);
-        let last = stacks.iter().rposition(Stack::reaches_main).unwrap_or(stacks.len() - 1);
+        stacks.truncate(stacks.iter().rposition(Stack::reaches_main).map_or(0, |last| last + 1));
+        stacks.drain(..stacks.iter().position(Stack::reaches_main).unwrap_or(0));
+        if let Some(lacking) = lacking {
+            script.says(lacking)?;
+            let is_own = |frame: &stacks::Frame| WORKLOAD.contains(&format!("void {}(", frame.function));
+            stacks.retain(|stack| stack.reaches_main() || stack.0.last().is_some_and(is_own));
+        }
         let what = format!("{compiler} {flags}");
-        ensure_whole(&what, &stacks[first..=last], *percent)?;
-        ensure_seen(&what, &stacks, &EVERY_KIND)?;
+        ensure_whole(&what, &stacks)?;
+        ensure_seen(&what, &stacks, &EVERY_KIND[..if lacking.is_some() { 3 } else { 4 }])?;
     }
     Ok(())
 }
 
 #[test]
 fn arm64_with_signed_return_addresses() -> Result {
-    in_guest(Flavour::ARM64, &[("aarch64-linux-gnu-gcc", "-mbranch-protection=standard -fomit-frame-pointer", 97)])
+    in_guest(Flavour::ARM64, "aarch64-linux-gnu-gcc", &["-static -mbranch-protection=standard -fomit-frame-pointer"], None)
 }
 
 #[test]
 #[ignore = "needs a compiler and a guest for each architecture"]
 fn arm_by_its_exception_index() -> Result {
-    in_guest(
-        Flavour::ARM,
-        &[("arm-linux-gnueabihf-gcc", "-funwind-tables", 97), ("arm-linux-gnueabihf-gcc", "-marm -g", 97)],
-    )
+    // Debian's C library has entries only for the functions that an exception can pass through.
+    let builds = ["-static -funwind-tables", "-marm -g"];
+    in_guest(Flavour::ARM, "arm-linux-gnueabihf-gcc", &builds, Some("no unwind table in"))
 }
 
 #[test]
 #[ignore = "needs a compiler and a guest for each architecture"]
 fn i386_on_both_kernels() -> Result {
-    in_guest(Flavour::I386, &[("i686-linux-gnu-gcc", "", 97)])?;
-    in_guest(Flavour::X86_64, &[("i686-linux-gnu-gcc", "", 97)])
+    in_guest(Flavour::I386, "i686-linux-gnu-gcc", &[""], None)?;
+    in_guest(Flavour::X86_64, "i686-linux-gnu-gcc", &["-static"], Some("missing binary for [vdso32]"))
 }
 
 #[test]
 #[ignore = "needs a compiler and a guest for each architecture"]
 fn ppc64le() -> Result {
-    in_guest(Flavour::PPC64LE, &[("powerpc64le-linux-gnu-gcc", "", 97)])
+    in_guest(Flavour::PPC64LE, "powerpc64le-linux-gnu-gcc", &["-static"], None)
 }
 
 #[test]
 #[ignore = "needs a compiler and a guest for each architecture"]
 fn s390x() -> Result {
-    in_guest(Flavour::S390X, &[("s390x-linux-gnu-gcc", "", 97)])
+    in_guest(Flavour::S390X, "s390x-linux-gnu-gcc", &["-static"], None)
 }
 
 #[test]
 #[ignore = "needs a compiler and a guest for each architecture"]
 fn riscv64() -> Result {
-    in_guest(Flavour::RISCV64, &[("riscv64-linux-gnu-gcc", "-fasynchronous-unwind-tables", 97)])
+    in_guest(Flavour::RISCV64, "riscv64-linux-gnu-gcc", &["-fasynchronous-unwind-tables"], None)
 }
 
 #[test]

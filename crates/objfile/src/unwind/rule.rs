@@ -97,6 +97,12 @@ impl Rule {
         Some(Rule { kind, ..Rule::new(cfa, Saved::In(abi.link?), []) })
     }
 
+    /// The rule at i386's `__kernel_vsyscall` during a system call. It has pushed three registers, the last being ebp.
+    pub fn i386_system_call() -> Rule {
+        let Abi { stack_pointer, frame_pointer, .. } = *Abi::of(Arch::I386);
+        Rule::new(Cfa::Register(stack_pointer, 16), Saved::At(-4), [(frame_pointer, Saved::At(-16))])
+    }
+
     pub fn is_signal_return(&self) -> bool {
         self.kind == FrameKind::Signal
     }

@@ -39,6 +39,7 @@ impl From<NoRule> for Ending {
         match lack {
             NoRule::NoBinary => Ending::NoBinary,
             NoRule::NoTable => Ending::NoTable,
+            NoRule::NotCode => Ending::Unmapped,
             NoRule::Generated => Ending::NoJitTable,
         }
     }
@@ -148,7 +149,7 @@ impl Endings {
             Ending::CopyFailed => {
                 ("the kernel could not copy the stack, as during exec or while it grows".into(), None)
             }
-            Ending::Unmapped => ("the sampled address lies in no recorded map".into(), None),
+            Ending::Unmapped => ("the sampled address lies in no recorded map of code".into(), None),
             Ending::Inconsistent | Ending::Whole => {
                 (format!("the unwind table of {place} does not fit the stack"), None)
             }

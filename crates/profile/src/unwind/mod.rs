@@ -30,6 +30,7 @@ pub(crate) struct Unwinder {
     rules: HashMap<(u32, Position, u64), Result<Rule, NoRule>>,
     /// For 64-bit and for 32-bit threads.
     guesses: [Guesses; 2],
+    i386_system_call: Rule,
     pub endings: Endings,
 }
 
@@ -61,7 +62,14 @@ impl Unwinder {
             frame_pointer: arch.and_then(Rule::frame_pointer),
             link_register: arch.and_then(Rule::link_register),
         });
-        Unwinder { kernel, endian, rules: HashMap::new(), guesses, endings: Endings::default() }
+        Unwinder {
+            kernel,
+            endian,
+            rules: HashMap::new(),
+            guesses,
+            i386_system_call: Rule::i386_system_call(),
+            endings: Endings::default(),
+        }
     }
 
     /// Appends the user part of the sample's chain to `chain`, from the interrupted instruction outward, and counts
@@ -106,12 +114,11 @@ impl Unwinder {
             let call = RuntimeAddress(frame.address.0.wrapping_sub(u64::from(!frame.exact)));
             // A signal handler returns to the first byte of some code, and that may be the first of its map.
             let found = locate(call).or_else(|| locate(frame.address).filter(|_| !frame.exact));
-            let Some((object, position)) = found.filter(|(object, _)| object.kind() != ObjectKind::Anonymous) else {
-                if depth == 0 {
-                    chain.push(frame);
-                }
-                return if depth == 0 { (Ending::Unmapped, None) } else { suspect };
+            let mut leave_code = || {
+                chain.extend((depth == 0).then_some(frame));
+                if depth == 0 { (Ending::Unmapped, None) } else { suspect }
             };
+            let Some((object, position)) = found else { return leave_code() };
             let generation = if object.changes_with_time() { object.generation(position, sample.time) } else { 0 };
             let rule = self.rules.entry((object.id(), position, generation)).or_insert_with(|| {
                 object.unwind_rule(position, sample.time).or_else(|lack| {
@@ -121,10 +128,23 @@ impl Unwinder {
                     }
                 })
             });
+            if *rule == Err(NoRule::NotCode) {
+                return leave_code();
+            }
             // Nothing calls the code to which a signal handler returns.
             chain.push(Caller { exact: frame.exact || rule.as_ref().is_ok_and(Rule::is_signal_return), ..frame });
             let step = match rule {
                 Ok(rule) => rule.step(&mut registers, &stack),
+                // Recorders have no copy of a 64-bit kernel's 32-bit vDSO, through which every system call goes.
+                Err(_)
+                    if depth == 0
+                        && sample.mode.is_kernel()
+                        && object.kind() == ObjectKind::Vdso
+                        && arch == Some(Arch::I386) =>
+                {
+                    suspect = (Ending::NoBinary, Some(object));
+                    self.i386_system_call.step(&mut registers, &stack)
+                }
                 Err(lack) => {
                     suspect = (Ending::from(*lack), Some(object));
                     bridged = bridged.or((*lack == NoRule::NoBinary).then_some(object));

@@ -179,8 +179,12 @@ impl FileObject {
     }
 
     pub(super) fn unwind_rule(&self, position: Position) -> Result<Rule, NoRule> {
-        if self.kind == ObjectKind::Anonymous {
-            return Err(NoRule::NoTable);
+        let is_data = |binary: &Found| {
+            let mut code = binary.elf.segments.iter().filter(|segment| segment.is_code());
+            !code.any(|segment| position.0.wrapping_sub(segment.offset) < segment.file_size)
+        };
+        if self.kind == ObjectKind::Anonymous || self.binary().is_some_and(is_data) {
+            return Err(NoRule::NotCode);
         }
         let own = self.own_tables();
         let debug = || {

@@ -20,6 +20,8 @@ use crate::{Fault, Need, Object, Position, Source, SourceFrame};
 pub enum NoRule {
     NoBinary,
     NoTable,
+    /// It lies in data, so no call returns there.
+    NotCode,
     /// Generated code, which mostly keeps a frame pointer instead.
     Generated,
 }
