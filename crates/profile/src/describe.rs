@@ -67,8 +67,11 @@ impl<'a> Place<'a> {
     pub fn describe(&self, session: &Session, detail: Detail) -> FrameId {
         let (function, looked_up) = self.function();
         let inlines = detail.inlines && self.role != Role::Alone && function.is_some();
-        let source =
-            if inlines || detail.lines { self.object.source_frames_at(looked_up, self.time) } else { Vec::new() };
+        let source = match (detail.lines, inlines) {
+            (true, _) => self.object.source_frames_at(looked_up, self.time),
+            (false, true) => self.object.inlined_calls(looked_up),
+            (false, false) => Vec::new(),
+        };
         let position = match function {
             _ if detail.addresses || detail.lines => self.position,
             Some(function) => function.start,

@@ -76,7 +76,7 @@ pub(crate) trait Contents: Send + Sync {
     fn functions(&self) -> Vec<Function<'_>>;
     fn link_address(&self, position: Position) -> Option<LinkAddress>;
 
-    /// The DWARF of a kernel object, and the position's address in it.
+    /// The DWARF of the object, and the position's address in it.
     fn lines_at(&self, _: Position) -> Option<(&DebugInfo, LinkAddress)> {
         None
     }
@@ -123,7 +123,7 @@ pub(crate) struct Origin {
 }
 
 impl Object {
-    fn contents(&self) -> &dyn Contents {
+    pub(crate) fn contents(&self) -> &dyn Contents {
         match &self.body {
             Body::User(user) => user.contents(),
             Body::Kernel(kernel) => &**kernel,

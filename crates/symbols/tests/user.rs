@@ -12,6 +12,7 @@ use std::time::{Duration, SystemTime};
 use base::{BuildId, LinkAddress, MachineId, RuntimeAddress};
 use objfile::dwarf::DebugInfo;
 use objfile::elf::Elf;
+use objfile::unwind::UnwindTables;
 use symbols::user::{Debuginfod, Download};
 use symbols::{CapturedFile, LocalHost, MapInfo, Need, Object, Options, Position, Recorded, Refusal, Symbolizer};
 
@@ -90,6 +91,8 @@ impl Built {
 
     fn check_whole(&self, object: &Object) {
         assert_eq!(self.name(object).as_deref(), Some("hidden"), "{:#?}", object.trail());
+        let calls = describe(self.hidden().map(|position| object.inlined_calls(position)));
+        assert_eq!(calls, ["inner :0", "outer :0", "hidden :0"], "{:#?}", object.trail());
         assert_eq!(self.frames(object), FRAMES, "{:#?}", object.trail());
         assert_eq!(object.side_notes(), []);
     }
@@ -285,4 +288,34 @@ fn a_perf_map_without_times_says_that_addresses_were_reused() {
     assert_eq!((name(0x7000_0024), notes(&object).as_str()), (&b"alone"[..], ""));
     assert_eq!(name(0x7000_0004), b"second");
     assert!(notes(&object).contains("reused addresses"));
+}
+
+#[test]
+fn damaged_tables_cause_no_panic() {
+    let built = Built::new("-gdwarf-5");
+    let (whole, mut seed, mut noticed) = (built.elf.bytes().to_vec(), 1u64, 0);
+    let is_table = |section: &&objfile::elf::Section| {
+        [&b".debug"[..], b".eh_frame", b".plt", b".rela"].iter().any(|it| section.name.starts_with(it))
+    };
+    let tables: Vec<_> = built.elf.sections.iter().filter(is_table).filter(|section| section.size > 0).collect();
+    let mut random = |below: u64| {
+        seed = seed.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
+        (seed >> 33) % below
+    };
+    let code = built.elf.section(".text").unwrap();
+    for _ in 0..400 {
+        let (mut bytes, table) = (whole.clone(), tables[random(tables.len() as u64) as usize]);
+        for _ in 0..3 {
+            bytes[(table.offset + random(table.size)) as usize] =
+                [0, 0xff, 0x80, random(256) as u8][random(4) as usize];
+        }
+        let elf = Elf::parse(bytes.into()).unwrap();
+        let (info, unwinding) = (DebugInfo::new(elf.clone()).unwrap(), UnwindTables::new(&elf).unwrap());
+        for address in (code.address..code.end()).step_by(16).map(LinkAddress) {
+            _ = (info.frames(address), unwinding.exact_rule_at(address), unwinding.function_at(address));
+        }
+        objfile::plt::stubs(&elf, &objfile::SymbolTable::default());
+        noticed += usize::from(info.damage().is_some());
+    }
+    assert!(noticed > 20, "{noticed}");
 }

@@ -77,7 +77,9 @@ fn sh(scratch: &Scratch, script: &str) -> Result<Ran> {
 fn record_contained(scratch: &Scratch, flags: &str, command: &str) -> Result<Ran> {
     sh(
         scratch,
-        &format!("$FERF record -e cpu-clock -F 2000 {flags} unshare -rmpf sh -c 'mount -c -t tmpfs none /tmp; exec {command}'"),
+        &format!(
+            "$FERF record -e cpu-clock -F 2000 {flags} unshare -rmpf sh -c 'mount -c -t tmpfs none /tmp; exec {command}'"
+        ),
     )
 }
 
@@ -138,9 +140,9 @@ fn node() -> Result {
     record_contained(&scratch, "-g", &format!("node {NODE_FLAGS} --perf-basic-prof - < hot.js"))?;
     ensure_mostly(&script("")?, &["hotLeaf", "hotCaller", "node::Start"])?;
 
-    scratch.ferf(
-        &format!("record -e cpu-clock -F 1000 -k 1 --call-graph dwarf,32768 node {NODE_FLAGS} --perf-prof hot.js"),
-    )?;
+    scratch.ferf(&format!(
+        "record -e cpu-clock -F 1000 -k 1 --call-graph dwarf,32768 node {NODE_FLAGS} --perf-prof hot.js"
+    ))?;
     sh(&scratch, "rm jit-*.dump")?;
     ensure_mostly(&script("")?, &["hotLeaf", "hotCaller", "node::Start"])?;
     let lines = scratch.ferf("report --stdio -q --no-children -g none -s srcline")?.stdout;

@@ -178,13 +178,18 @@ fn stacks_that_end_early_say_why() -> Result {
 }
 
 /// Records a build for each of `flags` with the guest's perf, and reads that here. The workload's own functions must
-/// never end a stack; `lacking` names a part of the system that has no unwind table.
-fn in_guest(flavour: Flavour, compiler: &str, builds: &[&str], lacking: Option<&str>) -> Result {
+/// never end a stack; `lacking` names a part of the system that has no unwind table, and the chains that do without it.
+fn in_guest(flavour: Flavour, compiler: &str, builds: &[&str], lacking: Option<(&str, &[&[&str]])>) -> Result {
     let (scratch, mut guest, mut script) = (Scratch::new()?, Guest::new(flavour).perf(), String::new());
     for (index, flags) in builds.iter().enumerate() {
         let name = format!("work{index}");
-        guest = guest.file(scratch.compile_with(compiler, &name, WORKLOAD, &format!("-O2 {flags}"))?, format!("/usr/bin/{name}"));
-        script += &format!("perf --buildid-dir /out/cache record -e cpu-clock -F 400 --call-graph dwarf -o {name}.data {name} 1500\n");
+        guest = guest.file(
+            scratch.compile_with(compiler, &name, WORKLOAD, &format!("-O2 {flags}"))?,
+            format!("/usr/bin/{name}"),
+        );
+        script += &format!(
+            "perf --buildid-dir /out/cache record -e cpu-clock -F 400 --call-graph dwarf -o {name}.data {name} 1500\n"
+        );
     }
     let boot = guest.boot(&script)?;
     for (index, flags) in builds.iter().enumerate() {
@@ -193,21 +198,26 @@ fn in_guest(flavour: Flavour, compiler: &str, builds: &[&str], lacking: Option<&
         // Under emulation, starting and ending a process take many samples.
         stacks.truncate(stacks.iter().rposition(Stack::reaches_main).map_or(0, |last| last + 1));
         stacks.drain(..stacks.iter().position(Stack::reaches_main).unwrap_or(0));
-        if let Some(lacking) = lacking {
+        if let Some((lacking, _)) = lacking {
             script.says(lacking)?;
             let is_own = |frame: &stacks::Frame| WORKLOAD.contains(&format!("void {}(", frame.function));
             stacks.retain(|stack| stack.reaches_main() || stack.0.last().is_some_and(is_own));
         }
         let what = format!("{compiler} {flags}");
         ensure_whole(&what, &stacks)?;
-        ensure_seen(&what, &stacks, &EVERY_KIND[..if lacking.is_some() { 3 } else { 4 }])?;
+        ensure_seen(&what, &stacks, lacking.map_or(&EVERY_KIND, |(_, chains)| chains))?;
     }
     Ok(())
 }
 
 #[test]
 fn arm64_with_signed_return_addresses() -> Result {
-    in_guest(Flavour::ARM64, "aarch64-linux-gnu-gcc", &["-static -mbranch-protection=standard -fomit-frame-pointer"], None)
+    in_guest(
+        Flavour::ARM64,
+        "aarch64-linux-gnu-gcc",
+        &["-static -mbranch-protection=standard -fomit-frame-pointer"],
+        None,
+    )
 }
 
 #[test]
@@ -215,14 +225,19 @@ fn arm64_with_signed_return_addresses() -> Result {
 fn arm_by_its_exception_index() -> Result {
     // Debian's C library has entries only for the functions that an exception can pass through.
     let builds = ["-static -funwind-tables", "-marm -g"];
-    in_guest(Flavour::ARM, "arm-linux-gnueabihf-gcc", &builds, Some("no unwind table in"))
+    in_guest(Flavour::ARM, "arm-linux-gnueabihf-gcc", &builds, Some(("no unwind table in", &EVERY_KIND[..3])))
 }
 
 #[test]
 #[ignore = "needs a compiler and a guest for each architecture"]
 fn i386_on_both_kernels() -> Result {
     in_guest(Flavour::I386, "i686-linux-gnu-gcc", &[""], None)?;
-    in_guest(Flavour::X86_64, "i686-linux-gnu-gcc", &["-static"], Some("missing binary for [vdso32]"))
+    in_guest(
+        Flavour::X86_64,
+        "i686-linux-gnu-gcc",
+        &["-static"],
+        Some(("missing binary for [vdso32]", &[EVERY_KIND[2], &["getppid", "in_kernel"]])),
+    )
 }
 
 #[test]

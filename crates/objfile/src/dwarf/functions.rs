@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use gimli::{Abbreviation, AttributeValue, EntriesRaw, UnitOffset};
+use gimli::{Abbreviation, AttributeValue, EntriesRaw, Reader, UnitOffset};
 
 use super::ranges::RangeIndex;
 use super::{Slice, UnitRef};
@@ -52,20 +52,47 @@ pub(super) struct Functions {
     ranges: RangeIndex<usize>,
 }
 
+const REMEMBERED_CODES: usize = 512;
+
+/// The size of the attributes of the entries with one abbreviation code.
+#[derive(Clone, Copy)]
+enum Shape {
+    Unknown,
+    Fixed(usize),
+    Varying,
+}
+
 impl Functions {
     pub fn parse(unit: UnitRef) -> gimli::Result<Functions> {
         let (mut functions, mut ranges) = (Vec::new(), Vec::new());
-        let mut entries = unit.entries_raw(None)?;
-        while !entries.is_empty() {
-            let entry = entries.next_offset().0;
-            let Some(abbreviation) = entries.read_abbreviation()? else { continue };
-            if abbreviation.tag() == gimli::DW_TAG_subprogram && has_code(abbreviation) {
-                let index = functions.len();
-                Extent::read(unit, &mut entries, abbreviation)?
-                    .each_range(unit, |range| ranges.push((range, index)))?;
-                functions.push(Function { entry, inlined: OnceLock::new() });
+        // Every entry has to be passed. Most are of no interest and have a size that follows from their code alone.
+        let mut shapes = vec![Shape::Unknown; REMEMBERED_CODES];
+        let (mut offset, end) = (unit.header.root_offset().0, unit.header.length_including_self());
+        let (all, root) = (unit.header.range_from(UnitOffset(offset)..)?, offset);
+        while offset < end {
+            let mut input = all.range_from(offset - root..);
+            let code = usize::try_from(input.read_uleb128()?).unwrap_or(usize::MAX);
+            if code == 0 {
+                offset = end - input.len();
+            } else if let Some(Shape::Fixed(size)) = shapes.get(code) {
+                offset = (end - input.len()).saturating_add(*size);
             } else {
-                entries.skip_attributes(abbreviation.attributes())?;
+                let mut entries = unit.entries_raw(Some(UnitOffset(offset)))?;
+                let Some(abbreviation) = entries.read_abbreviation()? else { break };
+                if abbreviation.tag() == gimli::DW_TAG_subprogram && has_code(abbreviation) {
+                    let index = functions.len();
+                    Extent::read(unit, &mut entries, abbreviation)?
+                        .each_range(unit, |range| ranges.push((range, index)))?;
+                    functions.push(Function { entry: offset, inlined: OnceLock::new() });
+                } else {
+                    entries.skip_attributes(abbreviation.attributes())?;
+                    if let Some(shape @ Shape::Unknown) = shapes.get_mut(code) {
+                        let size: Option<usize> =
+                            abbreviation.attributes().iter().map(|field| field.size(&unit.header)).sum();
+                        *shape = size.map_or(Shape::Varying, Shape::Fixed);
+                    }
+                }
+                offset = entries.next_offset().0;
             }
         }
         Ok(Functions { functions, ranges: RangeIndex::new(ranges) })

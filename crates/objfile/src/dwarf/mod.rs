@@ -119,18 +119,27 @@ impl DebugInfo {
     }
 
     /// Innermost first; the last is the function that was really called. Empty for code without debug information.
-    pub fn frames(&self, LinkAddress(address): LinkAddress) -> Vec<SourceFrame> {
-        let dwarf = self.dwarf(Wanted::Frames);
+    pub fn frames(&self, address: LinkAddress) -> Vec<SourceFrame> {
+        self.find_frames(address, Wanted::Lines)
+    }
+
+    /// As [`DebugInfo::frames`] without files and lines, whose tables are then not even unpacked.
+    pub fn inlined_calls(&self, address: LinkAddress) -> Vec<SourceFrame> {
+        self.find_frames(address, Wanted::Calls)
+    }
+
+    fn find_frames(&self, LinkAddress(address): LinkAddress, wanted: Wanted) -> Vec<SourceFrame> {
+        let dwarf = self.dwarf(wanted);
         let mut found = self.units.at_address(&dwarf, address).filter_map(|offset| {
             let unit = self.note(self.units.containing(&dwarf, offset))?;
-            self.note(self.frames_in(&dwarf, &unit, address))
+            self.note(self.frames_in(&dwarf, &unit, address, wanted))
         });
         found.find(|frames| !frames.is_empty()).unwrap_or_default()
     }
 
     /// The files that the code around `address` was compiled from.
     pub fn source_files(&self, LinkAddress(address): LinkAddress) -> Vec<SourceFile> {
-        let dwarf = self.dwarf(Wanted::Frames);
+        let dwarf = self.dwarf(Wanted::Lines);
         let offset = self.units.at_address(&dwarf, address).next();
         let unit = offset.and_then(|offset| self.note(self.units.containing(&dwarf, offset)));
         unit.map(|unit| self.lines(&dwarf, &unit).files().cloned().collect()).unwrap_or_default()
@@ -153,29 +162,30 @@ impl DebugInfo {
         unit.lines.get_or_init(|| self.note(parse()).unwrap_or_default())
     }
 
-    fn split<'u>(&self, dwarf: &Dwarf, unit: &'u Unit) -> Option<&'u SplitUnit> {
+    fn split<'u>(&self, unit: &'u Unit) -> Option<&'u SplitUnit> {
         unit.root.dwo_id?;
         let load = || {
+            let dwarf = &self.dwarf(Wanted::Lines);
             let skeleton = self.note(parse_whole(dwarf, unit))?;
             SplitUnit::new(self.split_file(dwarf, &skeleton)?, dwarf, &skeleton)
         };
         unit.split.get_or_init(load).as_ref()
     }
 
-    fn frames_in(&self, dwarf: &Dwarf, unit: &Unit, address: u64) -> gimli::Result<Vec<SourceFrame>> {
-        let lines = self.lines(dwarf, unit);
-        let split = self.split(dwarf, unit).and_then(|split| Some((split.dwarf(dwarf)?, &split.root)));
+    fn frames_in(&self, dwarf: &Dwarf, unit: &Unit, address: u64, wanted: Wanted) -> gimli::Result<Vec<SourceFrame>> {
+        let lines = (wanted == Wanted::Lines).then(|| self.lines(dwarf, unit));
+        let split = self.split(unit).and_then(|split| Some((split.dwarf(dwarf)?, &split.root)));
         let (dwarf, root) = split.as_ref().map_or((dwarf, &unit.root), |(dwarf, root)| (dwarf, root));
         let scope = Scope { own: split.is_none().then_some(&self.units), supplement: &self.supplement_units };
         let entries = root.revive(dwarf)?;
         let entries = entries.unit_ref(dwarf);
         let frame = |entry: Option<usize>, place: Option<(u32, u32)>| SourceFrame {
             function: entry.and_then(|entry| self.note(function_name(scope, entries, entry))?).map(BString::from),
-            file: place.and_then(|(file, _)| lines.file(file)).map(|file| file.path.clone()),
-            line: place.map(|(_, line)| line).filter(|line| *line != 0),
+            file: place.and_then(|(file, _)| lines?.file(file)).map(|file| file.path.clone()),
+            line: place.map(|(_, line)| line).filter(|line| *line != 0 && lines.is_some()),
         };
 
-        let place = lines.find(address);
+        let place = lines.and_then(|lines| lines.find(address));
         let functions = unit.functions.get_or_init(|| self.note(Functions::parse(entries)).unwrap_or_default());
         let Some(function) = functions.find(address) else {
             return Ok(place.map(|place| frame(None, Some(place))).into_iter().collect());

@@ -9,18 +9,18 @@ use super::{Dwarf, Slice, byte_order, relocate};
 use crate::elf::Elf;
 use crate::{Error, Result};
 
-/// Those that lines and inlined frames need come first.
+/// In the order of [`Wanted`].
 const ALL: [SectionId; 17] = [
     SectionId::DebugAbbrev,
     SectionId::DebugAddr,
     SectionId::DebugAranges,
     SectionId::DebugInfo,
-    SectionId::DebugLine,
-    SectionId::DebugLineStr,
     SectionId::DebugRanges,
     SectionId::DebugRngLists,
     SectionId::DebugStr,
     SectionId::DebugStrOffsets,
+    SectionId::DebugLine,
+    SectionId::DebugLineStr,
     SectionId::DebugCuIndex,
     SectionId::DebugLoc,
     SectionId::DebugLocLists,
@@ -30,9 +30,11 @@ const ALL: [SectionId; 17] = [
     SectionId::DebugFrame,
 ];
 
-#[derive(Clone, Copy)]
+/// How many of the sections a question needs.
+#[derive(Clone, Copy, PartialEq)]
 pub(super) enum Wanted {
-    Frames = 11,
+    Calls = 8,
+    Lines = 10,
     Everything = ALL.len() as isize,
 }
 

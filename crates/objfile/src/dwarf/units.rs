@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use gimli::{DebugInfoOffset, UnitType};
+use gimli::{AttributeValue, DebugInfoOffset, UnitHeader, UnitType};
 
 use super::functions::Functions;
 use super::lines::LineTable;
@@ -38,6 +38,36 @@ impl UnitRoot {
             rnglists_base: unit.rnglists_base,
             dwo_id: unit.dwo_id,
         }
+    }
+
+    /// As gimli would parse it, which however insists on the line table.
+    fn parse<'a>(dwarf: &Dwarf<'a>, header: UnitHeader<Slice<'a>>) -> gimli::Result<UnitRoot> {
+        let (start, encoding, file) = (header.offset().0, header.encoding(), dwarf.file_type);
+        let mut root = UnitRoot {
+            extent: start..start + header.length_including_self(),
+            abbreviations: dwarf.abbreviations(&header)?,
+            low_pc: 0,
+            str_offsets_base: gimli::DebugStrOffsetsBase::default_for_encoding_and_file(encoding, file),
+            addr_base: gimli::DebugAddrBase(0),
+            loclists_base: gimli::DebugLocListsBase::default_for_encoding_and_file(encoding, file),
+            rnglists_base: gimli::DebugRngListsBase::default_for_encoding_and_file(encoding, file),
+            dwo_id: if let UnitType::Skeleton(id) = header.type_() { Some(id) } else { None },
+        };
+        let entry = header.entry(&root.abbreviations, header.root_offset())?;
+        for attribute in entry.attrs() {
+            match attribute.value() {
+                AttributeValue::DebugStrOffsetsBase(base) => root.str_offsets_base = base,
+                AttributeValue::DebugAddrBase(base) => root.addr_base = base,
+                AttributeValue::DebugLocListsBase(base) => root.loclists_base = base,
+                AttributeValue::DebugRngListsBase(base) => root.rnglists_base = base,
+                AttributeValue::DwoId(id) => root.dwo_id = Some(id),
+                _ => {}
+            }
+        }
+        if let Some(low_pc) = entry.attr_value(gimli::DW_AT_low_pc) {
+            root.low_pc = dwarf.attr_address(&root.revive(dwarf)?, low_pc)?.unwrap_or(0);
+        }
+        Ok(root)
     }
 
     /// The unit again, without its names and line program, at the cost of reading its header.
@@ -102,7 +132,7 @@ impl Units {
             start = end;
             known.insert(start, None);
         };
-        let root = UnitRoot::new(&dwarf.unit(header)?);
+        let root = UnitRoot::parse(dwarf, header)?;
         let unit = Arc::new(Unit { root, lines: OnceLock::new(), functions: OnceLock::new(), split: OnceLock::new() });
         known.insert(start, Some(unit.clone()));
         Ok(unit)
@@ -129,7 +159,7 @@ fn read_unlisted(dwarf: &Dwarf, listed: &[usize]) -> RangeIndex<usize> {
         let offset = header.offset().0;
         if matches!(header.type_(), UnitType::Compilation | UnitType::Skeleton(_))
             && listed.binary_search(&offset).is_err()
-            && let Ok(unit) = dwarf.unit(header)
+            && let Ok(unit) = UnitRoot::parse(dwarf, header).and_then(|root| root.revive(dwarf))
             && let Ok(mut claimed) = dwarf.unit_ranges(&unit)
         {
             while let Ok(Some(range)) = claimed.next() {

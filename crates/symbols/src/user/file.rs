@@ -19,7 +19,7 @@ use super::names::{Names, is_thumb};
 use crate::context::Context;
 use crate::gate::{Gate, Log};
 use crate::object::Contents;
-use crate::{Candidate, Code, Function, MapInfo, Need, ObjectKind, Position, Source, SourceFrame, Trail};
+use crate::{Candidate, Code, Function, MapInfo, Need, ObjectKind, Position, Source, Trail};
 
 const PAGE_SIZES: [u64; 3] = [4 << 10, 16 << 10, 64 << 10];
 
@@ -260,8 +260,8 @@ impl Contents for FileObject {
         }
     }
 
-    fn source_frames(&self, position: Position) -> Vec<SourceFrame> {
-        self.debug_info().and_then(|info| Some(info.frames(self.link_address(position)?))).unwrap_or_default()
+    fn lines_at(&self, position: Position) -> Option<(&DebugInfo, LinkAddress)> {
+        Some((self.debug_info()?, self.link_address(position)?))
     }
 
     fn code(&self, range: Range<Position>, _: u64) -> Option<Code> {

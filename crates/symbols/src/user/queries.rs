@@ -59,6 +59,11 @@ impl Object {
         self.jit().map_or_else(|| self.source_frames(position), |jit| jit.source_frames_at(position, time))
     }
 
+    /// As [`Object::source_frames`] for a caller that wants only the functions, which is cheaper.
+    pub fn inlined_calls(&self, position: Position) -> Vec<SourceFrame> {
+        self.contents().lines_at(position).map(|(info, address)| info.inlined_calls(address)).unwrap_or_default()
+    }
+
     /// Tells apart the functions that held `position` at different times. 0 for code that does not change.
     pub fn generation(&self, position: Position, time: u64) -> u64 {
         self.jit().and_then(|jit| jit.find(position, time)).map_or(0, |hit| hit.number)
