@@ -27,20 +27,14 @@ pub fn from_environment() -> Option<Debuginfod> {
         let Some(value) = text(name) else { return default };
         match value.trim().parse::<i64>() {
             Ok(number @ 1..) => number as u64,
-            // No limit, yet small enough to add to an instant.
-            Ok(_) => {
-                if default == LARGEST_FILE {
-                    u64::MAX
-                } else {
-                    u32::MAX.into()
-                }
-            }
+            Ok(_) => u64::MAX,
             Err(_) => {
                 console::tell(&Diagnostic::warning(format!("{name} is not a number; {default} is used")));
                 default
             }
         }
     };
+    // No limit must still be small enough to add to an instant.
     let seconds = |name, default| Duration::from_secs(number(name, default).min(u32::MAX.into()));
     let user_cache =
         || text("XDG_CACHE_HOME").map(PathBuf::from).or_else(|| Some(PathBuf::from(text("HOME")?).join(".cache")));

@@ -196,9 +196,7 @@ impl Object {
 
     /// The source files of the unit of compilation that holds `position`.
     pub fn source_files(&self, position: Position) -> Vec<SourceFile> {
-        let of_user = || self.debug_info().zip(self.link_address(position));
-        let lines = if self.kind.in_kernel() { self.contents().lines_at(position) } else { of_user() };
-        lines.map(|(lines, address)| lines.source_files(address)).unwrap_or_default()
+        self.contents().lines_at(position).map(|(lines, address)| lines.source_files(address)).unwrap_or_default()
     }
 
     /// The instructions in `range`. Where there are none, the trail says why, under [`crate::Need::Code`].

@@ -135,7 +135,8 @@ impl JitObject {
             file.path == wanted.recorded_path && file.inode.zip(wanted.inode).is_none_or(|(one, other)| one == other)
         });
         let (places, from) = match (&wanted.found, captured) {
-            (Some((path, read)), _) if host.metadata(path).is_ok_and(|now| now.len() > *read as u64) => {
+            // A captured file is read when the recording has ended, so what it gains later is of no use.
+            (Some((path, read)), None) if host.metadata(path).is_ok_and(|now| now.len() > *read as u64) => {
                 (vec![path.clone()], *read)
             }
             (Some(_), _) => return,
