@@ -2,10 +2,12 @@
 
 pub mod annotation;
 pub mod census;
+pub mod diff;
 pub mod dump;
 pub mod event_text;
 pub mod exits;
 pub mod explore;
+pub mod export;
 pub mod frame_text;
 pub mod header_text;
 pub mod number;

@@ -2,7 +2,9 @@
 
 mod annotate;
 mod code_flags;
+pub mod diff;
 mod evlist;
+pub mod export;
 mod filters;
 mod inject;
 mod input;
@@ -25,6 +27,10 @@ pub enum Command {
     Script(Box<script::Script>),
     /// Show a function's instructions and source with their samples
     Annotate(Box<annotate::Annotate>),
+    /// Make a page, a flame graph, or a file for another program
+    Export(Box<export::Export>),
+    /// Show what changed between recordings
+    Diff(Box<diff::Diff>),
     /// List a recording's events
     Evlist(evlist::Evlist),
     /// Copy a recording, mending it or adding build ids or JIT code for other tools
@@ -37,6 +43,8 @@ impl Command {
             Command::Report(command) => command.run(),
             Command::Script(command) => command.run(),
             Command::Annotate(command) => command.run(),
+            Command::Export(command) => command.run(),
+            Command::Diff(command) => command.run(),
             Command::Evlist(command) => command.run(),
             Command::Inject(command) => command.run(),
         }

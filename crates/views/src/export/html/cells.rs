@@ -1,0 +1,118 @@
+//! Adds samples up within slices of time, and writes each slice out when the next begins.
+
+use std::io;
+
+use hashbrown::HashMap;
+use profile::{FrameId, Weight};
+
+use super::document::{Cell, Document};
+use crate::export::names::Numbered;
+use crate::export::stream::{Legend, Row, Sink};
+use crate::export::tree::CallTree;
+
+/// A recording of known length has between 200 and this many slices.
+const MOST_SLICES: u64 = 500;
+const NARROWEST_SLICE: u64 = 100_000;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Track {
+    pub input: usize,
+    pub event: usize,
+    pub pid: i32,
+    pub tid: i32,
+}
+
+pub struct Slice {
+    pub input: usize,
+    pub start: u64,
+    pub width: u64,
+}
+
+/// A sampled instruction.
+pub struct Spot {
+    pub function: u32,
+    /// Among those of its function.
+    pub number: u32,
+    pub event: usize,
+    pub weight: Weight,
+}
+
+pub struct Cells<'a> {
+    pub document: Document<'a>,
+    pub tree: CallTree,
+    pub tracks: Numbered<Track>,
+    /// By track: its thread's last name.
+    pub comms: Vec<u32>,
+    pub slices: Vec<Slice>,
+    /// Of the current recording.
+    pub spots: HashMap<FrameId, Spot>,
+    spots_of_function: HashMap<u32, u32>,
+    open: HashMap<(u32, u32, u32), Weight>,
+    first_time: Option<u64>,
+    /// How long the current recording says that it is.
+    length: u64,
+}
+
+/// The least of 1, 2, 5, 10, 20 and so on that is not below `least`.
+fn round_up(least: u64) -> u64 {
+    let power = 10u64.pow(least.max(1).ilog10());
+    [1, 2, 5, 10].map(|step| power.saturating_mul(step)).into_iter().find(|round| *round >= least).unwrap_or(least)
+}
+
+impl<'a> Cells<'a> {
+    pub fn new(document: Document<'a>) -> Cells<'a> {
+        let (tree, tracks, comms, slices, spots, spots_of_function, open) = Default::default();
+        Cells { document, tree, tracks, comms, slices, spots, spots_of_function, open, first_time: None, length: 0 }
+    }
+
+    pub fn start_recording(&mut self, length: u64) {
+        (self.first_time, self.length) = (None, length);
+        self.spots.clear();
+    }
+
+    pub fn close_slice(&mut self) -> io::Result<()> {
+        let cell = |((track, node, spot), weight)| Cell { track, node, spot, weight };
+        let mut cells: Vec<Cell> = self.open.drain().map(cell).collect();
+        cells.sort_unstable_by_key(|cell| (cell.track, cell.node, cell.spot));
+        self.document.add_slice(self.slices.len().saturating_sub(1), &cells)
+    }
+
+    /// Where the length is not known beforehand, as in a pipe, slices widen as time goes on.
+    fn open_slice(&mut self, input: usize, time: u64) {
+        let end_of_last =
+            self.slices.last().filter(|_| self.first_time.is_some()).map(|last| last.start.saturating_add(last.width));
+        let elapsed = time.saturating_sub(*self.first_time.get_or_insert(time));
+        let width = round_up((self.length.max(elapsed) / MOST_SLICES).max(NARROWEST_SLICE));
+        self.slices.push(Slice { input, start: (time - time % width).max(end_of_last.unwrap_or(0)), width });
+    }
+}
+
+impl Sink for Cells<'_> {
+    fn row(&mut self, row: &Row, legend: &Legend) -> io::Result<()> {
+        let input = legend.hosts.len() - 1;
+        if self
+            .slices
+            .last()
+            .is_none_or(|last| last.input != input || row.time.saturating_sub(last.start) >= last.width)
+        {
+            self.close_slice()?;
+            self.open_slice(input, row.time);
+        }
+        let track = self.tracks.number(Track { input, event: row.event, pid: row.pid, tid: row.tid });
+        self.comms.resize(self.tracks.len(), row.comm);
+        self.comms[track as usize] = row.comm;
+        let node = self.tree.insert([row.comm].into_iter().chain(row.stack.iter().rev().copied()));
+        let (weight, mut number) = (Weight { samples: 1, period: row.period }, 0);
+        if legend.names.functions[row.function as usize].name.is_some() {
+            let spot = self.spots.entry(row.leaf).or_insert_with(|| {
+                let count = self.spots_of_function.entry(row.function).or_default();
+                *count += 1;
+                Spot { function: row.function, number: *count - 1, event: row.event, weight: Weight::default() }
+            });
+            spot.weight += weight;
+            number = spot.number;
+        }
+        *self.open.entry((track, node, number)).or_default() += weight;
+        Ok(())
+    }
+}

@@ -1,0 +1,248 @@
+//! Functions by name, across recordings. They hold no addresses, so no export can leak one.
+
+use std::borrow::Cow;
+use std::hash::{BuildHasher, Hash};
+use std::ops::{Deref, Range};
+
+use base::BuildId;
+use hashbrown::{DefaultHashBuilder, HashMap, HashTable};
+use profile::{Catalog, CommId, Frame, FrameId, ObjectEntry, ObjectId, Selection, Session, UNKNOWN};
+use symbols::ObjectKind;
+
+/// Distinct values, numbered in the order in which they came.
+pub struct Numbered<T> {
+    values: Vec<T>,
+    index: HashTable<u32>,
+    hasher: DefaultHashBuilder,
+}
+
+impl<T> Default for Numbered<T> {
+    fn default() -> Self {
+        Numbered { values: Vec::new(), index: HashTable::new(), hasher: DefaultHashBuilder::default() }
+    }
+}
+
+impl<T: Hash + Eq> Numbered<T> {
+    #[inline]
+    pub fn number(&mut self, value: T) -> u32 {
+        let Numbered { values, index, hasher } = self;
+        let same = |&at: &u32| values[at as usize] == value;
+        let entry = index.entry(hasher.hash_one(&value), same, |&at| hasher.hash_one(&values[at as usize]));
+        *entry
+            .or_insert_with(|| {
+                values.push(value);
+                values.len() as u32 - 1
+            })
+            .get()
+    }
+
+    pub fn into_values(self) -> Vec<T> {
+        self.values
+    }
+}
+
+impl<T> Deref for Numbered<T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        &self.values
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Kind {
+    /// Not a function: a thread's name, as the root of its stacks.
+    Thread,
+    User,
+    Kernel,
+    Jit,
+}
+
+impl Kind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Kind::Thread => "thread",
+            Kind::User => "user",
+            Kind::Kernel => "kernel",
+            Kind::Jit => "jit",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Binary {
+    pub path: Box<str>,
+    pub short_name: Box<str>,
+    pub build_id: Option<BuildId>,
+}
+
+impl Binary {
+    pub fn of(entry: &ObjectEntry) -> Binary {
+        Binary { path: entry.path.clone(), short_name: entry.short_name.clone(), build_id: entry.object.build_id() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Function {
+    /// `None` stands for all of a binary's code that has no name.
+    pub name: Option<Box<str>>,
+    pub binary: Option<u32>,
+    pub kind: Kind,
+    pub inlined: bool,
+}
+
+#[derive(Default)]
+pub struct Names {
+    pub functions: Numbered<Function>,
+    pub binaries: Numbered<Binary>,
+}
+
+/// A function with its binary, ordered by what it says and not by its number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Named<'a> {
+    pub name: Option<&'a str>,
+    pub binary: Option<&'a Binary>,
+    pub kind: Kind,
+    pub inlined: bool,
+}
+
+impl<'a> Named<'a> {
+    /// For formats that show no object. Code without a name goes by its binary's, in brackets.
+    pub fn label(&self) -> Cow<'a, str> {
+        match (self.name, self.binary) {
+            (Some(name), _) => name.into(),
+            (None, Some(binary)) if binary.short_name.starts_with('[') => (*binary.short_name).into(),
+            (None, Some(binary)) => format!("[{}]", binary.short_name).into(),
+            (None, None) => UNKNOWN.into(),
+        }
+    }
+
+    pub fn path(&self) -> &'a str {
+        self.binary.map_or(UNKNOWN, |binary| &binary.path)
+    }
+
+    pub fn build_id(&self) -> Option<String> {
+        Some(self.binary?.build_id?.to_string())
+    }
+}
+
+impl Names {
+    pub fn get(&self, function: u32) -> Named<'_> {
+        let Function { name, binary, kind, inlined } = &self.functions[function as usize];
+        let binary = binary.map(|binary| &self.binaries[binary as usize]);
+        Named { name: name.as_deref(), binary, kind: *kind, inlined: *inlined }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Named<'_>> {
+        (0..self.functions.len() as u32).map(|function| self.get(function))
+    }
+}
+
+#[derive(Clone)]
+struct Known {
+    /// In [`Namer::inline_chains`]: the frame's function, and those that it is inlined into.
+    functions: Range<u32>,
+    selected: bool,
+}
+
+/// Turns one session's frames into functions.
+pub struct Namer<'a> {
+    session: &'a Session,
+    selection: &'a Selection,
+    /// By frame id. Those that were not met yet have no functions.
+    frames: Vec<Known>,
+    inline_chains: Vec<u32>,
+    binaries: HashMap<ObjectId, u32>,
+    threads: HashMap<CommId, u32>,
+}
+
+impl<'a> Namer<'a> {
+    pub fn new(session: &'a Session, selection: &'a Selection) -> Namer<'a> {
+        let (binaries, threads) = Default::default();
+        Namer { session, selection, frames: Vec::new(), inline_chains: Vec::new(), binaries, threads }
+    }
+
+    pub fn thread(&mut self, names: &mut Names, comm: CommId) -> u32 {
+        *self.threads.entry(comm).or_insert_with(|| {
+            let name = Some(self.session.timeline().comm_name(comm).into());
+            names.functions.number(Function { name, binary: None, kind: Kind::Thread, inlined: false })
+        })
+    }
+
+    /// Whether the selection takes a sample that fell here.
+    pub fn selects(&mut self, names: &mut Names, leaf: FrameId) -> bool {
+        self.known(names, leaf).selected
+    }
+
+    /// Sets `stack` to a sample's functions, from the leaf outward.
+    #[inline]
+    pub fn stack(
+        &mut self,
+        names: &mut Names,
+        leaf: FrameId,
+        chain: impl Iterator<Item = FrameId>,
+        stack: &mut Vec<u32>,
+    ) {
+        stack.clear();
+        let leaf = *self.functions(names, leaf).last().expect("a frame has a function");
+        for frame in chain {
+            let functions = self.functions(names, frame);
+            // A chain of only the user side does not start where the sample fell.
+            if stack.is_empty() && functions.last() != Some(&leaf) {
+                stack.push(leaf);
+            }
+            match functions {
+                [function] => stack.push(*function),
+                _ => stack.extend_from_slice(functions),
+            }
+        }
+        if stack.is_empty() {
+            stack.push(leaf);
+        }
+    }
+
+    /// The innermost first.
+    #[inline]
+    pub fn functions(&mut self, names: &mut Names, frame: FrameId) -> &[u32] {
+        let range = self.known(names, frame).functions;
+        &self.inline_chains[range.start as usize..range.end as usize]
+    }
+
+    #[inline]
+    fn known(&mut self, names: &mut Names, frame: FrameId) -> Known {
+        match self.frames.get(frame.0 as usize) {
+            Some(known) if !known.functions.is_empty() => known.clone(),
+            _ => self.learn(names, frame),
+        }
+    }
+
+    #[cold]
+    fn learn(&mut self, names: &mut Names, frame: FrameId) -> Known {
+        let (catalog, start) = (self.session.catalog(), self.inline_chains.len() as u32);
+        for outer in catalog.outward(frame) {
+            let function = self.function(names, &catalog, catalog.frame(outer));
+            self.inline_chains.push(names.functions.number(function));
+        }
+        let selected = self.selection.admits_frame(&catalog, catalog.frame(frame));
+        let known = Known { functions: start..self.inline_chains.len() as u32, selected };
+        self.frames.resize(catalog.frames().len(), Known { functions: 0..0, selected: false });
+        self.frames[frame.0 as usize] = known.clone();
+        known
+    }
+
+    fn function(&mut self, names: &mut Names, catalog: &Catalog, frame: &Frame) -> Function {
+        let binary = frame.object.map(|id| {
+            *self.binaries.entry(id).or_insert_with(|| names.binaries.number(Binary::of(catalog.object(id))))
+        });
+        let kind = match frame.object.map(|id| catalog.object(id).object.kind()) {
+            _ if frame.mode.is_kernel() => Kind::Kernel,
+            Some(ObjectKind::Jit) => Kind::Jit,
+            // What `inject --jit` makes of each function.
+            Some(ObjectKind::File) if catalog.short_name_of(frame).starts_with("jitted-") => Kind::Jit,
+            _ => Kind::User,
+        };
+        let symbol = catalog.symbol_of(frame);
+        let inlined = symbol.is_some_and(|symbol| symbol.inlined);
+        Function { name: symbol.map(|symbol| symbol.name.clone()), binary, kind, inlined }
+    }
+}

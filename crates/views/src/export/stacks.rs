@@ -1,0 +1,138 @@
+//! The distinct stacks of one or more recordings, with their weights.
+
+use base::Diagnostic;
+use profile::{Context, Detail, Dimensions, Profile, Request, Selection, Session, Stack, Summary, Weight};
+
+use super::names::{Named, Namer, Names, Numbered};
+use super::tree::{CallTree, SortedTree, ranked};
+use super::{EventLabel, Options, host_of, index_in};
+
+/// Whose samples a stack counts.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Track {
+    /// An index into [`Stacks::events`].
+    pub event: usize,
+    pub host: String,
+    /// Both 0 where threads are not told apart.
+    pub pid: i32,
+    pub tid: i32,
+}
+
+#[derive(Clone, Copy)]
+pub struct Entry {
+    pub track: u32,
+    pub node: u32,
+    pub weight: Weight,
+}
+
+/// Each stack starts with its thread's name.
+#[derive(Default)]
+pub struct Stacks {
+    pub names: Names,
+    pub events: Vec<EventLabel>,
+    pub tracks: Numbered<Track>,
+    pub tree: CallTree,
+    pub entries: Vec<Entry>,
+}
+
+/// Stacks in an order that depends only on what they say.
+pub struct Sorted<K> {
+    /// What the tree's labels stand for.
+    pub labels: Vec<K>,
+    pub tracks: Vec<Track>,
+    pub tree: SortedTree,
+    /// By track, then by node, and each pair once.
+    pub entries: Vec<Entry>,
+}
+
+impl Stacks {
+    pub fn read(
+        &mut self,
+        session: &Session,
+        request: &Request,
+        options: &Options,
+        by_thread: bool,
+    ) -> Result<Summary, profile::Error> {
+        let detail = Detail { inlines: options.inlines, merge_unmapped: true, ..Detail::default() };
+        let stack_depth = options.max_stack;
+        let dimensions = Dimensions { comm: true, pid: by_thread, tid: by_thread, stack_depth, ..Default::default() };
+        let request = Request { detail, ..request.clone() };
+        let (profile, summary) = Profile::collect(session, &request, dimensions, &options.selection)?;
+        let events = options.events_of(session).into_iter().map(|label| Some(index_in(&mut self.events, label?)));
+        let (events, host): (Vec<_>, _) = (events.collect(), host_of(session));
+        let track = |context: &Context| {
+            let event = events[context.event].filter(|_| !context.hidden)?;
+            Some(Track { event, host: host.clone(), pid: context.pid, tid: context.tid })
+        };
+        let tracks = profile.contexts().iter().map(|context| Some(self.tracks.number(track(context)?)));
+        let tracks: Vec<_> = tracks.collect();
+        self.add(session, &profile, &options.selection, |stack| tracks[stack.context]);
+        Ok(summary)
+    }
+
+    /// Adds the stacks that the selection takes and that have a track. The profile has to tell comms apart.
+    pub fn add(
+        &mut self,
+        session: &Session,
+        profile: &Profile,
+        selection: &Selection,
+        track_of: impl Fn(&Stack) -> Option<u32>,
+    ) {
+        let (mut namer, mut functions) = (Namer::new(session, selection), Vec::new());
+        for stack in profile.stacks() {
+            let Some(track) = track_of(&stack).filter(|_| namer.selects(&mut self.names, stack.leaf)) else { continue };
+            namer.stack(&mut self.names, stack.leaf, stack.chain(), &mut functions);
+            functions.extend(profile.contexts()[stack.context].comm.map(|comm| namer.thread(&mut self.names, comm)));
+            let node = self.tree.insert(functions.iter().rev().copied());
+            self.entries.push(Entry { track, node, weight: stack.weight });
+        }
+    }
+
+    /// For formats that cannot tell events apart: keeps the first event that has samples, unless several were asked for.
+    pub fn keep_one_event(&mut self, options: &Options) -> Option<Diagnostic> {
+        let sampled = self.sampled_events();
+        let (&kept, others) = sampled.split_first().filter(|_| options.events.is_empty() && sampled.len() > 1)?;
+        self.entries.retain(|entry| self.tracks[entry.track as usize].event == kept);
+        let others: Vec<&str> = others.iter().map(|&event| &*self.events[event].name).collect();
+        let message = format!("exported {} and left out {}", self.events[kept].name, others.join(", "));
+        Some(Diagnostic::note(message).with_remedy("choose with --event, which adds up when it is repeated"))
+    }
+
+    /// In order.
+    pub fn sampled_events(&self) -> Vec<usize> {
+        let mut sampled = vec![false; self.events.len()];
+        self.entries.iter().for_each(|entry| sampled[self.tracks[entry.track as usize].event] = true);
+        (0..sampled.len()).filter(|&event| sampled[event]).collect()
+    }
+
+    /// Functions with the same key become one. The stacks are used up, and the names stay.
+    pub fn sorted<'a, K: Ord>(&'a mut self, key: impl FnMut(Named<'a>) -> K) -> Sorted<K> {
+        let (nodes, mut entries) = (std::mem::take(&mut self.tree).into_nodes(), std::mem::take(&mut self.entries));
+        let (labels, label_ranks) = ranked(self.names.iter().map(key));
+        let (tracks, track_ranks) = ranked(self.tracks.iter().cloned());
+        let (tree, moved) = SortedTree::new(&nodes, |function| label_ranks[function as usize]);
+        for entry in &mut entries {
+            (entry.track, entry.node) = (track_ranks[entry.track as usize], moved[entry.node as usize]);
+        }
+        entries.sort_unstable_by_key(|entry| (entry.track, entry.node));
+        entries.dedup_by(|next, kept| {
+            let same = (next.track, next.node) == (kept.track, kept.node);
+            if same {
+                kept.weight += next.weight;
+            }
+            same
+        });
+        Sorted { labels, tracks, tree, entries }
+    }
+}
+
+impl<K> Sorted<K> {
+    /// By node: the weight of the stacks that end there, on the tracks that are `wanted`.
+    pub fn own_weights(&self, wanted: impl Fn(&Track) -> bool) -> Vec<Weight> {
+        let mut weights = vec![Weight::default(); self.tree.nodes.len()];
+        for entry in self.entries.iter().filter(|entry| wanted(&self.tracks[entry.track as usize])) {
+            weights[entry.node as usize] += entry.weight;
+        }
+        weights
+    }
+}

@@ -1,0 +1,194 @@
+//! A flame graph as one SVG file. It needs no script to be read; its script adds zoom and search.
+
+use std::borrow::Cow;
+use std::io;
+
+use base::Diagnostic;
+use base::text::counted;
+
+use super::names::{Kind, Named};
+use super::stacks::Stacks;
+use super::tree::SortedTree;
+use super::{Measure, Options, Output};
+
+const SCRIPT: &str = include_str!("../../web/svg.js");
+const STYLE: &str = "svg{background:#fff;font:11px 'DejaVu Sans Mono',Menlo,Consolas,monospace}\
+    #frames g{cursor:pointer}#frames g:hover rect,#frames g:focus rect{stroke:#000}.inlined{font-style:italic}\
+    .match rect{fill:#e879f9}.above{opacity:.55}.button{cursor:pointer;text-decoration:underline}\
+    @media(prefers-color-scheme:dark){svg{background:#16181d}#paper{fill:#16181d}#captions{fill:#e3e6ec}}";
+
+const WIDTH: f64 = 1200.0;
+const MARGIN: f64 = 10.0;
+const ROW: usize = 16;
+const HEADER: usize = 66;
+const FOOTER: usize = 26;
+const CHARACTER: f64 = 6.65;
+/// Narrower frames are left out, in pixels.
+const NARROWEST: f64 = 0.1;
+
+/// What a frame shows. Functions of one name are one frame, whatever their binary.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct Label<'a> {
+    pub text: Cow<'a, str>,
+    pub kind: Kind,
+    pub inlined: bool,
+}
+
+/// Red, green and blue.
+pub type Colour = [u8; 3];
+
+const THREAD: Colour = [203, 208, 216];
+const USER: Colour = [246, 162, 88];
+const KERNEL: Colour = [122, 172, 238];
+const JIT: Colour = [120, 200, 130];
+const WHITE: Colour = [255; 3];
+
+/// `share` is how much of the result is `to`.
+pub fn blend(from: Colour, to: Colour, share: f64) -> Colour {
+    [0, 1, 2].map(|part| (f64::from(from[part]) * (1.0 - share) + f64::from(to[part]) * share) as u8)
+}
+
+fn colour_of(label: &Label) -> Colour {
+    let (usual, other) = match label.kind {
+        Kind::Thread => return THREAD,
+        Kind::User => (USER, [244, 200, 92]),
+        Kind::Kernel => (KERNEL, [150, 160, 240]),
+        Kind::Jit => (JIT, [170, 210, 110]),
+    };
+    // Neighbours differ a little, and a function has the same shade in every picture.
+    let hash = label.text.bytes().fold(0u32, |hash, byte| hash.wrapping_mul(31).wrapping_add(byte.into()));
+    let shade = blend(usual, other, f64::from(hash % 8) / 8.0);
+    if label.inlined { blend(shade, WHITE, 0.55) } else { shade }
+}
+
+pub fn write(mut stacks: Stacks, options: &Options, out: Output) -> io::Result<Vec<Diagnostic>> {
+    let (note, measure) = (stacks.keep_one_event(options), options.measure.unwrap_or(Measure::Period));
+    let events: Vec<_> = stacks.sampled_events().iter().map(|&event| stacks.events[event].name.clone()).collect();
+    let sorted = stacks.sorted(|function: Named| Label {
+        text: function.label(),
+        kind: function.kind,
+        inlined: function.inlined,
+    });
+    let mut weights = sorted.own_weights(|_| true);
+    sorted.tree.accumulate(&mut weights);
+    let flame = Flame {
+        title: &options.title,
+        subtitle: &format!("{} {}", counted(weights[0].samples, "sample"), events.join(", ")),
+        legend: &[("user", USER), ("kernel", KERNEL), ("JIT", JIT), ("inlined", blend(USER, WHITE, 0.55))],
+        tree: &sorted.tree,
+        labels: &sorted.labels,
+        width_of: &|node| measure.of(weights[node]),
+        look_of: &|node, label| {
+            let share = 100.0 * measure.of(weights[node]) as f64 / measure.of(weights[0]).max(1) as f64;
+            (colour_of(label), format!("{}, {share:.2}%", counted(weights[node].samples, "sample")))
+        },
+    };
+    flame.draw(out).map(|()| note.into_iter().collect())
+}
+
+pub struct Flame<'a> {
+    pub title: &'a str,
+    pub subtitle: &'a str,
+    pub legend: &'a [(&'a str, Colour)],
+    pub tree: &'a SortedTree,
+    pub labels: &'a [Label<'a>],
+    /// A node's weight with all above it.
+    pub width_of: &'a dyn Fn(usize) -> u64,
+    /// A node's colour, and the figures for its tooltip.
+    pub look_of: &'a dyn Fn(usize, &Label) -> (Colour, String),
+}
+
+struct Placed {
+    node: usize,
+    depth: usize,
+    left: f64,
+    width: f64,
+}
+
+impl Flame<'_> {
+    fn place(&self) -> Vec<Placed> {
+        let scale = (WIDTH - 2.0 * MARGIN) / (self.width_of)(0).max(1) as f64;
+        let mut placed = vec![Placed { node: 0, depth: 0, left: MARGIN, width: WIDTH - 2.0 * MARGIN }];
+        // The nodes from the root to here, each with the left edge of its next child.
+        let mut open = vec![(0, MARGIN)];
+        for (index, node) in self.tree.nodes.iter().enumerate().skip(1) {
+            while open.pop_if(|(parent, _)| *parent != node.parent as usize).is_some() {}
+            let (depth, width) = (open.len(), (self.width_of)(index) as f64 * scale);
+            let left = open[depth - 1].1;
+            open[depth - 1].1 += width;
+            open.push((index, left));
+            if width >= NARROWEST {
+                placed.push(Placed { node: index, depth, left, width });
+            }
+        }
+        placed
+    }
+
+    pub fn draw(&self, out: Output) -> io::Result<()> {
+        let placed = self.place();
+        let rows = placed.iter().map(|frame| frame.depth + 1).max().unwrap_or(1);
+        let (height, title, subtitle) = (HEADER + rows * ROW + FOOTER, escaped(self.title), escaped(self.subtitle));
+        let (right, bottom) = (WIDTH - MARGIN, height - 9);
+        writeln!(
+            out,
+            r##"<?xml version="1.0" encoding="UTF-8"?>
+<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" viewBox="0 0 {WIDTH} {height}" font-family="monospace" font-size="11">
+<title>{title}</title><style>{STYLE}</style><rect id="paper" width="100%" height="100%" fill="#fff"/>
+<g id="captions"><text x="{MARGIN}" y="24" font-size="16" font-weight="bold">{title}</text><text x="{MARGIN}" y="42">{subtitle}</text>
+<text id="search" class="button" x="{right}" y="24" text-anchor="end"/><text id="details" x="{MARGIN}" y="{bottom}"/>"##
+        )?;
+        let mut left = MARGIN;
+        for (name, colour) in self.legend {
+            let (fill, after) = (hex(*colour), left + 14.0);
+            writeln!(
+                out,
+                r#"<rect x="{left}" y="49" width="10" height="10" fill="{fill}"/><text x="{after}" y="58">{name}</text>"#
+            )?;
+            left += (30.0 + CHARACTER * name.len() as f64).round();
+        }
+        writeln!(out, r#"</g><g id="frames">"#)?;
+        let all = Label { text: "all".into(), kind: Kind::Thread, inlined: false };
+        for Placed { node, depth, left, width } in placed {
+            let label = if node == 0 { &all } else { &self.labels[self.tree.nodes[node].label as usize] };
+            let ((colour, figures), top) = ((self.look_of)(node, label), HEADER + (rows - 1 - depth) * ROW);
+            let (kind, inlined) = (label.kind.name(), if label.inlined { " inlined" } else { "" });
+            let (name, fill) = (escaped(&label.text), hex(colour));
+            write!(out, r#"<g class="{kind}{inlined}"><title>{name} ({figures})</title>"#)?;
+            write!(out, r#"<rect x="{left:.2}" y="{top}" width="{width:.2}" height="{}" fill="{fill}"/>"#, ROW - 1)?;
+            if let Some(text) = fitted(&label.text, width) {
+                write!(out, r#"<text x="{:.1}" y="{}">{}</text>"#, left + 3.0, top + 11, escaped(&text))?;
+            }
+            writeln!(out, "</g>")?;
+        }
+        writeln!(out, "</g><script><![CDATA[\n{SCRIPT}]]></script></svg>")
+    }
+}
+
+fn hex([red, green, blue]: Colour) -> String {
+    format!("#{red:02x}{green:02x}{blue:02x}")
+}
+
+fn fitted(text: &str, width: f64) -> Option<Cow<'_, str>> {
+    let room = Some(((width - 5.0) / CHARACTER) as usize).filter(|room| *room >= 3)?;
+    Some(match text.chars().nth(room) {
+        None => text.into(),
+        Some(_) => text.chars().take(room - 1).chain(['…']).collect(),
+    })
+}
+
+/// For the text of an XML or HTML element.
+pub fn escaped(text: &str) -> String {
+    let mut safe = String::with_capacity(text.len());
+    for character in text.chars() {
+        match character {
+            '&' => safe.push_str("&amp;"),
+            '<' => safe.push_str("&lt;"),
+            '>' => safe.push_str("&gt;"),
+            '"' => safe.push_str("&quot;"),
+            // XML has no way to hold these.
+            '\0'..' ' | '\u{fffe}' | '\u{ffff}' => safe.push(char::REPLACEMENT_CHARACTER),
+            _ => safe.push(character),
+        }
+    }
+    safe
+}
