@@ -18,7 +18,7 @@
   const zoom = (focus) => {
     const scale = WIDTH / focus.width;
     for (const { group, box, name, left, top, width } of frames) {
-      const above = top > focus.top;
+      const above = top < focus.top;
       const [inner, outer] = above ? [focus, { left, width }] : [{ left, width }, focus];
       const middle = inner.left + inner.width / 2;
       const shown = outer.left <= middle && middle <= outer.left + outer.width;
@@ -39,7 +39,7 @@
   const search = () => {
     const wanted = (prompt("Functions whose name contains:") ?? "").toLowerCase();
     let [matched, counted] = [0, 0];
-    // A frame comes before those on top of it, which it has counted already.
+    // A frame comes before those below it, which it has counted already.
     for (const { group, name, left, width } of frames) {
       if (group.classList.toggle("match", wanted !== "" && name.toLowerCase().includes(wanted)) && left + width / 2 > counted) {
         [matched, counted] = [matched + width, left + width];

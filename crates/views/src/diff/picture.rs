@@ -77,8 +77,7 @@ impl Comparison<'_> {
             let (old, new) = (before[node].period as f64, after[node].period as f64 * scale);
             let (is_noise, [faint, strong]) =
                 (noise.explains(before[node], after[node], scale), if new > old { MORE } else { LESS });
-            let colour =
-                if is_noise { UNCHANGED } else { blend(faint, strong, ((new - old).abs() / old.max(new)).sqrt()) };
+            let colour = if is_noise { UNCHANGED } else { blend(faint, strong, (new - old).abs() / old.max(new)) };
             let (samples, remark) =
                 (counted(after[node].samples, "sample"), if is_noise { ", within noise" } else { "" });
             (

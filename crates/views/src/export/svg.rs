@@ -1,4 +1,6 @@
 //! A flame graph as one SVG file. It needs no script to be read; its script adds zoom and search.
+//!
+//! The root is on top. With the root below, one deep stack would leave the first screen empty.
 
 use std::borrow::Cow;
 use std::io;
@@ -20,8 +22,8 @@ const STYLE: &str = "svg{background:#fff;font:11px 'DejaVu Sans Mono',Menlo,Cons
 const WIDTH: f64 = 1200.0;
 const MARGIN: f64 = 10.0;
 const ROW: usize = 16;
-const HEADER: usize = 66;
-const FOOTER: usize = 26;
+const HEADER: usize = 84;
+const FOOTER: usize = 10;
 const CHARACTER: f64 = 6.65;
 /// Narrower frames are left out, in pixels.
 const NARROWEST: f64 = 0.1;
@@ -92,7 +94,7 @@ pub struct Flame<'a> {
     pub legend: &'a [(&'a str, Colour)],
     pub tree: &'a SortedTree,
     pub labels: &'a [Label<'a>],
-    /// A node's weight with all above it.
+    /// A node's weight with all below it.
     pub width_of: &'a dyn Fn(usize) -> u64,
     /// A node's colour, and the figures for its tooltip.
     pub look_of: &'a dyn Fn(usize, &Label) -> (Colour, String),
@@ -128,14 +130,14 @@ impl Flame<'_> {
         let placed = self.place();
         let rows = placed.iter().map(|frame| frame.depth + 1).max().unwrap_or(1);
         let (height, title, subtitle) = (HEADER + rows * ROW + FOOTER, escaped(self.title), escaped(self.subtitle));
-        let (right, bottom) = (WIDTH - MARGIN, height - 9);
+        let right = WIDTH - MARGIN;
         writeln!(
             out,
             r##"<?xml version="1.0" encoding="UTF-8"?>
 <svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" viewBox="0 0 {WIDTH} {height}" font-family="monospace" font-size="11">
 <title>{title}</title><style>{STYLE}</style><rect id="paper" width="100%" height="100%" fill="#fff"/>
 <g id="captions"><text x="{MARGIN}" y="24" font-size="16" font-weight="bold">{title}</text><text x="{MARGIN}" y="42">{subtitle}</text>
-<text id="search" class="button" x="{right}" y="24" text-anchor="end"/><text id="details" x="{MARGIN}" y="{bottom}"/>"##
+<text id="search" class="button" x="{right}" y="24" text-anchor="end"/><text id="details" x="{MARGIN}" y="76"/>"##
         )?;
         let mut left = MARGIN;
         for (name, colour) in self.legend {
@@ -150,7 +152,7 @@ impl Flame<'_> {
         let all = Label { text: "all".into(), kind: Kind::Thread, inlined: false };
         for Placed { node, depth, left, width } in placed {
             let label = if node == 0 { &all } else { &self.labels[self.tree.nodes[node].label as usize] };
-            let ((colour, figures), top) = ((self.look_of)(node, label), HEADER + (rows - 1 - depth) * ROW);
+            let ((colour, figures), top) = ((self.look_of)(node, label), HEADER + depth * ROW);
             let (kind, inlined) = (label.kind.name(), if label.inlined { " inlined" } else { "" });
             let (name, fill) = (escaped(&label.text), hex(colour));
             write!(out, r#"<g class="{kind}{inlined}"><title>{name} ({figures})</title>"#)?;

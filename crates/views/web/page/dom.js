@@ -86,3 +86,23 @@ export function blankCanvas(canvas, width, height) {
   pen.textBaseline = "middle";
   return pen;
 }
+
+/**
+ * Shortens a C++ or Rust name by its arguments first, then by the start of its path.
+ * @param {string} name
+ * @param {number} room
+ */
+export function fit(name, room) {
+  let text = name;
+  for (let last = ""; text.length > room && text !== last; ) {
+    last = text;
+    text = text.replace(/(?<=\w)(::)?<[^<>]*>/g, "");
+  }
+  if (text.length > room) text = text.replace(/^<([^<>]*?)( as [^<>]*)?>/, "$1");
+  const segments = text.split("::");
+  while (text.length > room && segments.length > (segments.at(-1)?.startsWith("{") ? 2 : 1)) {
+    segments.shift();
+    text = segments.join("::");
+  }
+  return text.length <= room ? text : text.slice(0, room - 1) + "…";
+}

@@ -1,5 +1,5 @@
 // Drawing the flame graph, and moving about in it.
-import { blankCanvas, counted, find, isDark, make, part, percent, signedPercent, swatch, themeColour } from "./dom.js";
+import { blankCanvas, counted, find, fit, isDark, make, part, percent, signedPercent, swatch, themeColour } from "./dom.js";
 import { JIT, KERNEL, THREAD, USER } from "./data.js";
 import { BASELINE, SAMPLES, WEIGHT } from "./view.js";
 import { FlameTree } from "./flame-tree.js";
@@ -27,29 +27,9 @@ export function kindColour({ name, kind, inlined }) {
 /** @param {number} change From -1 to 1. */
 function changeColour(change) {
   if (change === 0) return isDark() ? "hsl(220 8% 27%)" : "hsl(220 10% 88%)";
-  const strength = Math.sqrt(Math.abs(change));
+  const strength = 0.15 + 0.85 * Math.abs(change);
   const hue = change > 0 ? 4 : 215;
   return isDark() ? `hsl(${hue} ${25 + 45 * strength}% ${26 + 20 * strength}%)` : `hsl(${hue} 88% ${92 - 28 * strength}%)`;
-}
-
-/**
- * Shortens a C++ or Rust name by its arguments first, then by the start of its path.
- * @param {string} name
- * @param {number} room
- */
-function fit(name, room) {
-  let text = name;
-  for (let last = ""; text.length > room && text !== last; ) {
-    last = text;
-    text = text.replace(/(?<=\w)(::)?<[^<>]*>/g, "");
-  }
-  if (text.length > room) text = text.replace(/^<([^<>]*?)( as [^<>]*)?>/, "$1");
-  const segments = text.split("::");
-  while (text.length > room && segments.length > (segments.at(-1)?.startsWith("{") ? 2 : 1)) {
-    segments.shift();
-    text = segments.join("::");
-  }
-  return text.length <= room ? text : text.slice(0, room - 1) + "…";
 }
 
 export class Flame {

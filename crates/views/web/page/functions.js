@@ -1,5 +1,5 @@
 // The table of functions, and the callers and callees of the chosen one.
-import { counted, grouped, make, part, shareCell, signedPercent, swatch } from "./dom.js";
+import { counted, fit, grouped, make, part, shareCell, signedPercent, swatch } from "./dom.js";
 import { THREAD } from "./data.js";
 import { BASELINE, SAMPLES, TALLY, WEIGHT, hasSamples, tallyAt } from "./view.js";
 import { kindColour } from "./flame.js";
@@ -7,6 +7,8 @@ import { kindColour } from "./flame.js";
 /** @typedef {{title: string, style: string, key: (routine: number) => number | string, cell: (routine: number) => HTMLElement}} Column */
 
 const ROWS_AT_ONCE = 100;
+/** As page.css has them, in pixels. */
+const [FIGURE_WIDTH, OBJECT_WIDTH, NAME_PADDING, NAME_CHARACTER] = [92, 150, 52, 7.3];
 
 export class Functions {
   /** @param {App} app */
@@ -76,16 +78,16 @@ export class Functions {
 
   /**
    * @param {string} title
+   * @param {number} width In pixels.
    * @returns {Column}
    */
-  nameColumn(title) {
-    const { routines } = this.app.profile;
+  nameColumn(title, width) {
+    const [{ routines }, room] = [this.app.profile, Math.max(Math.floor((width - NAME_PADDING) / NAME_CHARACTER), 20)];
     /** @param {number} index */
     const cell = (index) => {
       const { name, inlined, objectName } = routines[index];
-      const element = make("td", inlined ? "name inlined" : "name", swatch(kindColour(routines[index])), name);
-      if (inlined) element.append(make("span", "quiet", " (inlined)"));
-      element.title = `${name}\n${objectName}`;
+      const element = make("td", inlined ? "name inlined" : "name", swatch(kindColour(routines[index])), fit(name, room));
+      element.title = `${name}\n${objectName}${inlined ? ", inlined" : ""}`;
       return element;
     };
     return { title, style: "", key: (routine) => routines[routine].name, cell };
@@ -132,7 +134,7 @@ export class Functions {
     /** @type {Column[]} */
     const columns = [
       ...figures,
-      this.nameColumn("Function"),
+      this.nameColumn("Function", part("#functions").clientWidth - figures.length * FIGURE_WIDTH - OBJECT_WIDTH),
       { title: "Object", style: "object", key: objectName, cell: (routine) => make("td", "quiet", objectName(routine)) },
     ];
     const { key } = columns.find(({ title }) => title === this.order.title) ?? columns[0];
@@ -176,7 +178,7 @@ export class Functions {
     const { callers, callees } = view.neighbours(chosen, state.inlines || profile.routines[chosen]?.inlined);
     for (const [table, title, tallies] of /** @type {const} */ ([["#callers", "Called by", callers], ["#callees", "Calls", callees]])) {
       const share = profile.comparison ? this.changeColumn("Change", tallies) : this.shareColumn("Share", tallies);
-      const columns = [share, this.countColumn("Samples", tallies), this.nameColumn(title)];
+      const columns = [share, this.countColumn("Samples", tallies), this.nameColumn(title, part(table).clientWidth - 2 * FIGURE_WIDTH)];
       const listed = [...profile.routines.keys()].filter((routine) => hasSamples(tallies, routine));
       listed.sort((a, b) => Number(share.key(b)) - Number(share.key(a)));
       const rows = listed.slice(0, ROWS_AT_ONCE).map((routine, index) => this.row(routine, columns, index === 0));
