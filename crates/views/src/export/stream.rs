@@ -73,6 +73,7 @@ impl<S: Sink> Exporter for Streamed<'_, S> {
         self.legend.hosts.push(host_of(session));
         let request = Request {
             order: Order::Time,
+            preload_depth: Some(options.max_stack),
             fields: Dimensions { stack_depth: options.max_stack, ..Dimensions::default() }.fields(),
             detail: Detail { inlines: options.inlines, addresses: self.addresses, merge_unmapped: true, lines: false },
             ..request.clone()

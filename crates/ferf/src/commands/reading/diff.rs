@@ -100,15 +100,18 @@ pub struct DiffFilters {
     /// Only this time, as in report; a colon parts the spans of one recording from those of the next
     #[arg(long, value_name = "SPAN")]
     time: Option<String>,
+    /// What `kvm` leaves out.
+    #[arg(skip)]
+    pub hidden_modes: Vec<perfdata::CpuMode>,
 }
 
 impl DiffFilters {
     fn of_recording(&self, number: usize) -> FilterFlags {
-        let DiffFilters { comms, dsos, symbols, symbol_filter, pid, tid, cpu, time } = self.clone();
+        let DiffFilters { comms, dsos, symbols, symbol_filter, pid, tid, cpu, time, hidden_modes } = self.clone();
         let own =
             |all: String| if all.contains(':') { all.split(':').nth(number).map(String::from) } else { Some(all) };
         let time = time.and_then(own).filter(|spans| !spans.is_empty());
-        FilterFlags { comms, dsos, symbols, symbol_filter, pid, tid, cpu, time }
+        FilterFlags { comms, dsos, symbols, symbol_filter, pid, tid, cpu, time, hidden_modes }
     }
 }
 
