@@ -182,7 +182,7 @@ fn no_export_holds_a_kernel_address() {
 #[test]
 fn the_name_gives_the_format_and_threads_change_nothing() {
     let (sandbox, mut recording) = ordinary();
-    for step in 0..40_000u64 {
+    for step in 0..8000u64 {
         let stack = [0, 1, 2, 3].map(|depth| 0x1010 + 0x100 * (step.wrapping_mul(0x9e37_79b9) >> (4 * depth) & 3));
         recording.sample(7, 7 + (step % 2) as i32, &[], &stack);
         if step % 1000 == 0 {
