@@ -69,8 +69,8 @@ fn the_demonstration_shows_its_own_functions() {
 fn the_bundled_recording_carries_its_names() {
     let sandbox = sandbox();
     sandbox.write("demo.data", include_bytes!("../src/commands/recording/demo.data"));
-    let report = sandbox.ok("report -i demo.data --stdio --symfs empty");
-    assert!(report.contains("count_primes") && report.contains("[k] read_zero"), "{report}");
+    let report = sandbox.ok("report -i demo.data --stdio --symfs .");
+    assert!(report.contains("count_primes") && report.contains("[k] clear_page"), "{report}");
 }
 
 #[test]

@@ -58,7 +58,8 @@ fn both_perfs_read_every_form() -> Result {
 fn samply_imports_a_recording() -> Result {
     let scratch = workshop()?;
     let samply = programs::conda(&["samply"])?.join("samply");
-    for flags in ["-g", "--call-graph dwarf,512 -z", "--switch-events"] {
+    // samply 0.13 finds no samples in any compressed recording, perf's included.
+    for flags in ["-g", "--call-graph dwarf,512", "--switch-events"] {
         scratch.ferf(&format!("record -e cpu-clock {flags} ./work spin 100"))?;
         let recorded = scratch.ferf("script -G -F tid")?.stdout.lines().count();
         scratch.command(&samply).words("import perf.data --save-only -o profile.json").ok()?;

@@ -66,7 +66,10 @@ pub fn count(
     let mut notes = Vec::new();
     let opened = open_all(events, &scope, Purpose::Counting, &mut notes)?;
     notes.into_iter().for_each(|note| tell(Notice::Diagnostic(note)));
-    let layout = Layout::new(&opened, counting, scope.is_sweep);
+    let mut layout = Layout::new(&opened, counting, scope.is_sweep);
+    if let (Some(pid), Some(program)) = (supervisor.workload_pid(), supervisor.plan().command.first()) {
+        layout.rename(pid, std::path::Path::new(program).file_name().unwrap_or_default().as_encoded_bytes());
+    }
     let watched = scope.threads.filter(|_| !target.is_workload() && target.tasks != Tasks::All);
 
     let started = Instant::now();

@@ -132,6 +132,15 @@ impl Layout {
         Layout { places, grain: counting.grain, scale: counting.scale, omit_idle }
     }
 
+    /// For the workload, which does not have its name yet.
+    pub fn rename(&mut self, thread: i32, to: &[u8]) {
+        for place in
+            self.places.values_mut().filter(|place| matches!(place, Place::Thread { tid, .. } if *tid == thread))
+        {
+            *place = Place::Thread { tid: thread, name: to.into() };
+        }
+    }
+
     pub fn table(
         &self,
         opened: &[OpenEvent],

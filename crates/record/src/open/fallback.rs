@@ -1,7 +1,7 @@
 //! What an event gives up, one step at a time, when the kernel refuses it.
 
 use base::Diagnostic;
-use perfdata::attr::{SW_CPU_CLOCK, TYPE_HARDWARE, TYPE_SOFTWARE};
+use perfdata::attr::{SW_CPU_CLOCK, TYPE_HARDWARE, TYPE_HW_CACHE, TYPE_SOFTWARE};
 use perfdata::{AttrFlags, BranchSampleType, SampleType};
 use rustix::io::Errno;
 
@@ -42,6 +42,13 @@ pub(super) fn concede(event: &mut Event, errno: Errno, purpose: Purpose) -> Opti
     if event.wishes.weak_group && event.grouping == Grouping::Member && errno != Errno::NOENT {
         event.grouping = Grouping::Alone;
         return noted(Diagnostic::note(format!("{} does not fit into its group, and runs outside it", event.name)));
+    }
+    // Before Linux 6.6, Arm's PMUs cannot be named in the config, but the event's CPU picks the right one.
+    let is_arm = cfg!(any(target_arch = "aarch64", target_arch = "arm"));
+    let names_a_pmu = matches!(attr.kind, TYPE_HARDWARE | TYPE_HW_CACHE) && attr.config >> 32 != 0;
+    if is_arm && names_a_pmu && errno == Errno::NOENT && purpose == Purpose::Sampling {
+        attr.config &= u64::from(u32::MAX);
+        return silent;
     }
     let is_cycles = attr.kind == TYPE_HARDWARE && attr.config as u32 == 0;
     // Branch records need the hardware, so a clock would only fail in a more confusing way.

@@ -118,6 +118,9 @@ impl Opening<'_> {
                     forbidden += u64::from(place.cpu == places[0].cpu);
                     last_refusal = Some((errno, place));
                 }
+                Err(Errno::NOENT) if cgroup.as_ref().is_some_and(|folder| lacks_controller(folder, place)) => {
+                    return Err(refusal::explain_cgroup(event.cgroup.as_deref().unwrap_or_default()));
+                }
                 Err(errno) if self.purpose == Purpose::Counting && means_unsupported(errno) => {
                     last_refusal = None;
                     break;
@@ -235,10 +238,19 @@ pub(crate) fn is_supported(event: &Event) -> bool {
     open_fd(&attr, Subject::ThisThread, None, None).is_ok()
 }
 
+/// An event that every kernel has.
+fn dummy() -> EventAttr {
+    EventAttr { kind: TYPE_SOFTWARE, config: SW_DUMMY, flags: USER_ONLY | AttrFlags::DISABLED, ..EventAttr::default() }
+}
+
+/// The kernel answers such a cgroup as it answers an event that it lacks.
+fn lacks_controller(cgroup: &File, place: Place) -> bool {
+    matches!(open_fd(&dummy(), Subject::Cgroup(cgroup.as_fd()), place.cpu, None), Err(Errno::NOENT))
+}
+
 /// Whether the kernel knows what `set` turns on in an attribute.
 pub(crate) fn kernel_knows(set: impl FnOnce(&mut EventAttr)) -> bool {
-    let flags = USER_ONLY | AttrFlags::DISABLED;
-    let mut attr = EventAttr { kind: TYPE_SOFTWARE, config: SW_DUMMY, flags, ..EventAttr::default() };
+    let mut attr = dummy();
     set(&mut attr);
     !matches!(open_fd(&attr, Subject::ThisThread, None, None), Err(Errno::INVAL | Errno::TOOBIG))
 }

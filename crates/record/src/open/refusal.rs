@@ -60,6 +60,15 @@ pub(super) fn explain_filter(event: &Event, filter: &str, cause: std::io::Error)
     Error::Io { what, cause }
 }
 
+pub(super) fn explain_cgroup(name: &str) -> Error {
+    let control = procfs::cgroup_mount().unwrap_or_default().join("cgroup.subtree_control");
+    Error::Failed(format!(
+        "the cgroup `{name}` has no perf_event controller; version 2 turns that on with the first other one, \
+         so as root run `echo +pids > {}`",
+        control.display()
+    ))
+}
+
 fn why_forbidden(event: &Event, place: Place) -> String {
     let attr = &event.attr;
     let in_kernel = !attr.flags.contains(AttrFlags::EXCLUDE_KERNEL);
@@ -101,8 +110,6 @@ fn why_unsupported(event: &Event, place: Place, errno: Errno) -> String {
          for call chains use `--call-graph fp` or `dwarf`"
     } else if needs_core && !Sysfs::local().pmus().iter().any(Pmu::is_core) {
         "this machine has no hardware counters, as is usual in a virtual machine; try `-e cpu-clock`"
-    } else if errno == Errno::NOENT && event.cgroup.is_some() {
-        "this CPU lacks the event, or the cgroup has no perf_event controller"
     } else if errno == Errno::NOENT {
         "this CPU or kernel lacks the event; `ferf list` shows what there is"
     } else if attr.precise_ip > 0 && !event.wishes.most_precise {

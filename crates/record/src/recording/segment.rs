@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use base::{Diagnostic, Endian, MachineId};
-use perfdata::{Body, BuildIdEntry, CpuMode, Events, Features, Record, RecordKind, SampleType, Writer, features};
+use perfdata::{Body, BuildIdEntry, CpuMode, Events, Features, Record, RecordKind, Writer, features};
 use symbols::cache::{Cache, EntryKind};
 use symbols::{CapturedFile, ListedBuildId};
 
@@ -131,9 +131,7 @@ impl Segment {
         let mut diagnostics = Vec::new();
         if let Some(mut capture) = self.capture.take().filter(|_| self.output.form == Form::File) {
             let evidence = capture.evidence(now, &mut diagnostics);
-            // Which binaries are a sample's callers is known only once its stack has been unwound.
-            let needs_all = self.events.iter().any(|event| event.attr.sample_type.contains(SampleType::STACK_USER));
-            let mapped = if needs_all || options.all_build_ids { evidence.files.clone() } else { Vec::new() };
+            let mapped = if options.all_build_ids { evidence.files.clone() } else { Vec::new() };
             let embedded = namer(&path_of(&self.output.file), evidence).and_then(|mut carry| {
                 diagnostics.append(&mut carry.diagnostics);
                 // Tools take the kernel's build id from the table, even where it has no samples.

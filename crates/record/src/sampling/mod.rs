@@ -227,9 +227,13 @@ impl Sampler {
         }
         let mut stream = Stream::new(&self.events[0].attr, AttrFlags::empty());
         if let (Some(count @ 1..), Some(&id)) = (lost.checked_sub(self.tally.lost), self.events[0].ids.first()) {
-            stream
-                .push_with(&Body::Lost { id, count }, SampleId { time: self.tally.newest, id, ..SampleId::default() });
-            self.tally.lost = lost;
+            // At high rates a kernel may count samples as lost though the ring had room for them.
+            let (body, total) = match self.rings.were_full {
+                true => (Body::Lost { id, count }, &mut self.tally.lost),
+                false => (Body::LostSamples { count }, &mut self.tally.dropped),
+            };
+            *total += count;
+            stream.push_with(&body, SampleId { time: self.tally.newest, id, ..SampleId::default() });
         }
         pass_on(&stream.records, consumer)
     }

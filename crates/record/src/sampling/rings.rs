@@ -27,6 +27,8 @@ pub(super) struct Rings {
     rings: Vec<Ring>,
     /// For each ring, the counters that feed it and whose tasks have not ended. Any of them signals new data.
     feeders: Vec<Vec<CounterIndex>>,
+    /// Some ring was found nearly full.
+    pub were_full: bool,
 }
 
 fn fd_of(events: &[OpenEvent], (event, counter): CounterIndex) -> &EventFd {
@@ -72,11 +74,19 @@ impl Rings {
                 .try_for_each(redirect)
                 .context(|| "cannot share a ring buffer between events".into())?;
         }
-        Ok(Rings { rings, feeders })
+        Ok(Rings { rings, feeders, were_full: false })
     }
 
     pub fn drain(&mut self, mut sink: impl FnMut(&[u8]) -> io::Result<()>) -> io::Result<()> {
-        self.rings.iter_mut().try_for_each(|ring| ring.drain(&mut sink))
+        for ring in &mut self.rings {
+            let mut len = 0;
+            ring.drain(|run| {
+                len += run.len();
+                sink(run)
+            })?;
+            self.were_full |= len > ring.capacity() / 4 * 3;
+        }
+        Ok(())
     }
 
     pub fn fds<'a>(&self, events: &'a [OpenEvent]) -> Vec<BorrowedFd<'a>> {

@@ -9,7 +9,7 @@ pub struct Tally {
     pub samples: u64,
     /// Records that found their ring buffer full. Nearly all of them are samples.
     pub lost: u64,
-    /// Samples that the hardware dropped.
+    /// Samples that the hardware or the kernel dropped for another reason.
     pub dropped: u64,
     /// How often the kernel paused an event that fired too often.
     pub throttled: u64,
@@ -55,7 +55,10 @@ impl Tally {
             Diagnostic::warning(format!("{} because the ring buffers were full", share(self.lost)))
                 .with_remedy("enlarge them (-m), sample less often (-F), or write less (-z, a smaller dwarf size)")
         });
-        let dropped = (self.dropped > 0).then(|| Diagnostic::warning(format!("the hardware {}", share(self.dropped))));
+        let dropped = (self.dropped > 0).then(|| {
+            Diagnostic::warning(format!("the kernel {} before they reached the ring buffers", share(self.dropped)))
+                .with_remedy("sample less often (-F, -c)")
+        });
         let throttled = (self.throttled > 0).then(|| {
             let times = counted(self.throttled, "time");
             Diagnostic::note(format!(

@@ -36,6 +36,10 @@ impl<M: Memory> Ring<M> {
         Ring { memory, tail: 0, joined: Vec::new() }
     }
 
+    pub fn capacity(&self) -> usize {
+        self.memory.capacity()
+    }
+
     /// Passes on all that is waiting, in order, as at most three runs of whole records.
     pub fn drain<E>(&mut self, mut sink: impl FnMut(&[u8]) -> Result<(), E>) -> Result<(), E> {
         // Acquire: no byte of a record may be read before the head that announces it.

@@ -60,7 +60,7 @@ fn attributes_are_perfs() -> Result {
             let mut command = scratch.command(program);
             command.env("SYSFS_PATH", scratch.path("sys"));
             Ok(first_attribute(
-                &command.words(&format!("record -vv -B --no-bpf-event {words} {more} true")).run()?.stderr,
+                &command.words(&format!("record -vv -o out -B --no-bpf-event {words} {more} true")).run()?.stderr,
             ))
         };
         let (ferf, perf) = (attribute(programs::ferf()?, "--dry-run")?, attribute(programs::perf()?, "")?);

@@ -9,6 +9,7 @@ use super::{ensure_same_shape, ensure_touches, workshop};
 
 const SCRIPT: &str = r#"
 R='ferf record -e faults -c 1 -N'
+echo +pids > /sys/fs/cgroup/cgroup.subtree_control
 mkdir /sys/fs/cgroup/a /sys/fs/cgroup/b
 cat > /tmp/both <<'END'
 sh -c 'echo $$ > /sys/fs/cgroup/a/cgroup.procs; exec taskset 1 work touch 300 getppid 30'

@@ -3,7 +3,8 @@
 use std::fs::File;
 use std::hint::black_box;
 use std::io::{self, Read};
-use std::time::{Duration, Instant};
+
+use rustix::time::{ClockId, clock_gettime};
 
 use crate::exit::Outcome;
 
@@ -19,9 +20,14 @@ pub fn work() -> anyhow::Result<Outcome> {
     Ok(Outcome::Complete)
 }
 
-fn for_a_while<T>(milliseconds: u64, mut step: impl FnMut() -> io::Result<T>) -> io::Result<()> {
-    let started = Instant::now();
-    while started.elapsed() < Duration::from_millis(milliseconds) {
+/// CPU time, so that the shares are the same on a busy machine.
+fn for_a_while<T>(milliseconds: i64, mut step: impl FnMut() -> io::Result<T>) -> io::Result<()> {
+    let used = || {
+        let time = clock_gettime(ClockId::ThreadCPUTime);
+        time.tv_sec * 1000 + i64::from(time.tv_nsec as i32) / 1_000_000
+    };
+    let end = used() + milliseconds;
+    while used() < end {
         black_box(step()?);
     }
     Ok(())

@@ -163,6 +163,10 @@ const DETAILS: [&str; 3] = [
 
 impl Args {
     pub fn run(self) -> anyhow::Result<Outcome> {
+        if let Some(word) = self.command.first().filter(|word| *word == "record" || *word == "report") {
+            let message = format!("ferf does not support perf's `stat {}`; keep counts with -o and -j", word.display());
+            return Err(UsageError(message).into());
+        }
         let events = self.events()?;
         let target = self.target.target(!self.command.is_empty(), &events)?;
         let counting = self.counting(&target.tasks)?;
