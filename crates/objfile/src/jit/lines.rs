@@ -29,12 +29,16 @@ impl JitCode {
         let count = endian.u64_at(record, 8).and_then(|count| usize::try_from(count).ok());
         let Some((count, list)) = count.zip(record.get(16..)) else { return Vec::new() };
         let is_v8 = self.header.as_ref().is_some_and(|header| header.written_by_v8);
+        let start = function.first_start.wrapping_add(if is_v8 { V8_SHIFT } else { 0 });
+        let is_inside =
+            |entry: &Entry| endian.u64_at(entry.0, 0).is_some_and(|at| at.wrapping_sub(start) <= function.size);
         let entries = match entries(list, count) {
             Some((entries, padding)) if padding < ALIGNMENT || !is_v8 => entries,
-            _ if is_v8 => entries_with_lost_names(list, count, self.name(function)).unwrap_or_default(),
+            _ if is_v8 => readings_with_lost_names(list, count, self.name(function))
+                .find(|entries| entries.iter().all(is_inside))
+                .unwrap_or_default(),
             _ => Vec::new(),
         };
-        let start = function.first_start.wrapping_add(if is_v8 { V8_SHIFT } else { 0 });
         let line = |(fields, file)| {
             let offset = endian.u64_at(fields, 0)?.checked_sub(start)?;
             Some(JitLine { offset, line: endian.u32_at(fields, 8)?, file })
@@ -60,13 +64,17 @@ fn entries(mut list: &[u8], count: usize) -> Option<(Vec<Entry<'_>>, usize)> {
 }
 
 /// node 20 writes freed memory, NULs included, in place of a script's name. The length is still right, and the
-/// function's own name ends with ` SCRIPT:LINE:COLUMN`.
-fn entries_with_lost_names<'a>(list: &'a [u8], count: usize, function: &'a [u8]) -> Option<Vec<Entry<'a>>> {
-    let with_script = function.rsplitn_str(3, ":").nth(2)?;
-    let size = |script: &[u8]| ENTRY_SIZE + script.len() + 1;
-    let fits = |script: &&[u8]| {
-        size(script).checked_mul(count).and_then(|all| list.len().checked_sub(all)).is_some_and(|left| left < ALIGNMENT)
-    };
-    let script = with_script.find_iter(" ").map(|blank| &with_script[blank + 1..]).find(fits)?;
-    Some(list.chunks_exact(size(script)).map(|entry| (entry, script)).collect())
+/// function's own name ends with ` SCRIPT:LINE:COLUMN`. Both may hold blanks, so several readings can fit.
+fn readings_with_lost_names<'a>(
+    list: &'a [u8],
+    count: usize,
+    function: &'a [u8],
+) -> impl Iterator<Item = Vec<Entry<'a>>> {
+    let with_script = function.rsplitn_str(3, ":").nth(2).unwrap_or_default();
+    with_script.find_iter(" ").filter_map(move |blank| {
+        let script = &with_script[blank + 1..];
+        let size = ENTRY_SIZE + script.len() + 1;
+        let padding = list.len().checked_sub(size.checked_mul(count)?)?;
+        (padding < ALIGNMENT).then(|| list.chunks_exact(size).map(|entry| (entry, script)).collect())
+    })
 }

@@ -151,10 +151,13 @@ impl Cfi {
             let return_address = saved(&row.register(column).unwrap_or(RegisterRule::SameValue), column)?;
             let registers = row.registers().filter_map(|(register, rule)| {
                 let slot = slot_of(arch, *register).filter(|slot| Some(*slot) != abi.pc)?;
-                // s390x parks it in a floating-point register, whose sampled value may be stale. The CFA gives it too.
-                let is_parked =
-                    slot == abi.stack_pointer && matches!(rule, RegisterRule::Register(_)) && arch == Arch::S390x;
-                (!is_parked).then(|| (slot, saved(rule, *register).unwrap_or(Saved::Nowhere)))
+                // s390x parks these in floating-point registers, whose sampled values date from the last task switch.
+                // Both follow from the CFA, as its frame pointer equals its stack pointer except after `alloca`.
+                let is_pointer = [abi.stack_pointer, abi.frame_pointer].contains(&slot);
+                if arch == Arch::S390x && is_pointer && matches!(rule, RegisterRule::Register(_)) {
+                    return Some((slot, Saved::Is(-(abi.cfa_above_stack_pointer as i64))));
+                }
+                Some((slot, saved(rule, *register).unwrap_or(Saved::Nowhere)))
             });
             let kind = if fde.is_signal_trampoline() { FrameKind::Signal } else { FrameKind::Call };
             Some(Rule { cfa, return_address, registers: registers.collect(), kind })

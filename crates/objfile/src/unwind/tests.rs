@@ -66,11 +66,12 @@ fn the_link_register_serves_only_the_innermost_frame() {
 }
 
 #[test]
-fn s390x_finds_registers_in_floating_point_ones_but_never_its_stack_pointer() {
+fn s390x_finds_registers_in_floating_point_ones_but_not_its_stack_and_frame_pointers() {
     let arch = Arch::S390x;
-    let rule = rule(arch, 14, &[0x0c, 15, 0xc0, 0x02, 0x09, 14, 17, 0x09, 15, 16]);
+    let rule = rule(arch, 14, &[0x0c, 15, 0xc0, 0x02, 0x09, 14, 17, 0x09, 15, 16, 0x09, 11, 16]);
     let mut state = registers(arch, &[("R15", SP), ("PC", CODE), ("FP0", 1), ("FP2", 0x4444)]);
     assert_eq!(step(arch, &rule, &mut state, &[]), Ok((0x4444, SP + 160)));
+    assert_eq!(state.get(11), Some(SP + 160));
 }
 
 #[test]
