@@ -117,11 +117,10 @@ fn register(name: &str, arch: Arch) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::arguments::place::Base;
 
     #[test]
     fn operands_of_each_assembler() {
-        let symbol = |_: &str| Some(Sum { base: Base::Static(String::new()), offset: 0x40 });
+        let symbol = |_: &str| Some(Sum::of("%ip").plus(64));
         for (arch, operand, expected) in [
             (Arch::X86_64, "%edi", Some("%di")),
             (Arch::X86_64, "%r9d", Some("%r9")),
@@ -130,7 +129,7 @@ mod tests {
             (Arch::X86_64, "-20(%rbp)", Some("-20(%bp)")),
             (Arch::X86_64, "(%rax)", Some("+0(%ax)")),
             (Arch::X86_64, "$-5", Some("\\-5")),
-            (Arch::X86_64, "4+total(%rip)", Some("@+0x44")),
+            (Arch::X86_64, "4+total(%rip)", Some("+68(%ip)")),
             (Arch::X86_64, "%ah", None),
             (Arch::X86_64, "%xmm0", None),
             (Arch::X86_64, "(%rax,%rbx,8)", None),

@@ -40,6 +40,16 @@ impl Registers {
         Registers { names, parameters, stack_pointer, stack_parameters, plain_pairs }
     }
 
+    pub fn program_counter(arch: Arch) -> Option<&'static str> {
+        match arch {
+            Arch::X86_64 | Arch::I386 => Some("%ip"),
+            Arch::Arm64 | Arch::Arm => Some("%pc"),
+            Arch::Ppc64 => Some("%nip"),
+            Arch::Riscv64 => Some("%epc"),
+            Arch::S390x => None,
+        }
+    }
+
     /// `None` for a floating-point or vector register, which probes cannot read.
     pub fn by_number(&self, number: u16) -> Option<String> {
         self.names.split(' ').nth(number.into()).map(|name| format!("%{name}"))

@@ -62,6 +62,7 @@ fn functions_lines_and_variables_in_every_form_of_dwarf() {
         assert_eq!(define(&program, "visit:3"), define(&program, "visit_L3=demo.c:9"), "{flags}");
         refuses(&program, "visit:2", "try line 1 or 3");
         refuses(&program, "add%return", "only inlined, at 2 places");
+        refuses(&program, "visit%return total", "cannot read `total`");
         refuses(&program, "visit@other.c", "no file called other.c");
         if !flags.contains("lto") {
             let [fetched] =
@@ -69,7 +70,7 @@ fn functions_lines_and_variables_in_every_form_of_dwarf() {
             else {
                 panic!("{flags}: more than one site");
             };
-            for part in ["id=+0(", "bits=+4(", "):b3@", "grid=+16(", "):s16 label=+0(+", "):string total=@+0x"] {
+            for part in ["id=+0(", "bits=+4(", "):b3@", "grid=+16(", "):s16 label=+0(+", "):string total=+"] {
                 assert!(fetched.contains(part), "{flags}: {fetched}");
             }
         }

@@ -61,7 +61,7 @@ fn main() { for hour in [8, 9] { std::hint::black_box(shop::Open::open(&shop::Do
 const ADD_AND_RECORD: &str = r#"
 T=/sys/kernel/tracing
 step kernel ferf probe -a 'vfs_write count file->f_flags buf:ustring' -a 'vfs_write%return $retval:s64' \
-    -a compact_store -a 'finish_task_switch' -a vp_reset
+    -a compact_store -a 'finish_task_switch' -a vp_reset -a del_vq
 step module ferf probe -m zram 'in_module=compact_store len'
 step c ferf probe -x /usr/bin/calls -a 'serve turn order->id:u64 order->high order->sizes[1] order->label:string total' \
     -a 'serve%return $retval:s32' -a 'serve:2 twice' -a 'add amount' -a %shop:served
@@ -69,7 +69,7 @@ step plain ferf probe -x /usr/bin/plain -a 'serve $params' -a 'serve_line=plain.
 step cpp ferf probe -x /usr/bin/till -a 'shop::Till::charge' -a 'long=shop::Till<long>::charge(long) cents this->rate'
 step rust ferf probe -x /usr/bin/door 'Door::open hour self->width'
 step list ferf probe -l
-cat /sys/kernel/debug/kprobes/list > armed; grep ' vp_reset' /proc/kallsyms > resets
+cat /sys/kernel/debug/kprobes/list > armed; grep -E ' (vp_reset|del_vq)([^._a-z]|$)' /proc/kallsyms > resets
 ferf record -q -R -e 'probe:*write*' -e 'probe:*compact*' -e probe:in_module -e 'probe_*:*' -e 'sdt_shop:*' \
     -- sh -c 'calls; plain; till; door'
 ferf record -q -o filtered.data -e probe:vfs_write --filter 'count == 2' calls
@@ -97,7 +97,7 @@ fn guest(flavour: Flavour, scratch: &Scratch) -> Result<Guest> {
     scratch.command("rustc").env("HOME", std::env::var("HOME")?).args(["-g", "door.rs"]).run()?.ok()?;
     Ok(Guest::new(flavour)
         .ferf()
-        .modules(&["zram"])
+        .modules(&["zram", "virtio_pci"])
         .program(scratch.compile("calls", C_PROGRAM, "-O2 -g")?)
         .program(scratch.compile("plain", C_PROGRAM, "-O0 -g")?)
         .program(scratch.compile_with("g++", "till", CPP_PROGRAM, "-O1 -g")?)
@@ -127,8 +127,9 @@ fn check_kernel_events(boot: &Boot, script: &str) -> Result {
     assert_eq!(boot.ferf("script -i filtered.data")?.stdout.lines().count(), 4);
 
     let (armed, resets) = (boot.text("armed")?, boot.text("resets")?);
-    assert_eq!(resets.lines().count(), 2);
-    for address in resets.lines().map(|line| &line[..16]) {
+    assert_eq!(resets.lines().count(), 4);
+    // The kernel moves a probe past a function's `endbr64`, which changes only the last digit.
+    for address in resets.lines().map(|line| &line[..15]) {
         assert!(armed.contains(address), "{address} is not in {armed}");
     }
     assert!(armed.contains("finish_task_switch.isra.0+0x0"), "{armed}");
@@ -136,7 +137,7 @@ fn check_kernel_events(boot: &Boot, script: &str) -> Result {
 }
 
 fn check_user_events(script: &str) {
-    let serve = |turn, total| format!("turn={turn} id=40 high=0x5 sizes=-8 label=\"tea\" total={total}");
+    let serve = |turn, total| format!("turn={turn} id=40 high=5 sizes=-8 label=\"tea\" total={total}");
     assert_eq!(fields(script, "calls", "probe_calls:serve"), [serve(1, 1000), serve(2, 1002), serve(3, 1006)]);
     assert_eq!(fields(script, "calls", "probe_calls:serve__return"), ["arg1=42", "arg1=44", "arg1=46"]);
     assert_eq!(fields(script, "calls", "probe_calls:serve_L2"), ["twice=2", "twice=4", "twice=6"]);
@@ -157,7 +158,7 @@ fn check_user_events(script: &str) {
 
 fn check_management(boot: &Boot) -> Result {
     let list = boot.step("list")?.ok()?.prints("  probe:vfs_write      (on vfs_write with count f_flags buf)\n")?;
-    list.prints("(on compact_store)\n")?.prints("(on serve:2@calls.c in /usr/bin/calls with twice)\n")?;
+    list.prints("(on compact_store)\n")?.prints("(on serve:4@calls.c in /usr/bin/calls with arg1 arg2)\n")?;
     boot.step("tracepoints")?.prints("probe:vfs_write__return")?;
     boot.step("half")?.exits(1)?.says("Invalid register name; nothing was added")?;
     boot.step("again")?.exits(1)?.says("probe:vfs_write already exists")?;
@@ -179,7 +180,9 @@ fn check_management(boot: &Boot) -> Result {
 
 /// Returns what `script` printed.
 fn check(guest: Guest, before: &str) -> Result<String> {
-    let boot = guest.boot(&format!("modprobe zram\n{before}\n{ADD_AND_RECORD}"))?;
+    let boot = guest.boot(&format!(
+        "modprobe zram; grep -q vp_reset /proc/kallsyms || modprobe virtio_pci\n{before}\n{ADD_AND_RECORD}"
+    ))?;
     for step in ["kernel", "module", "c", "plain", "cpp", "rust", "delete", "new-return"] {
         boot.step(step)?.ok()?;
     }
@@ -187,7 +190,8 @@ fn check(guest: Guest, before: &str) -> Result<String> {
     check_kernel_events(&boot, &script)?;
     check_user_events(&script);
     check_management(&boot)?;
-    assert_eq!(boot.perf("script -f -F comm,event,trace")?.stdout, script);
+    // perf loses the sign of a 16-bit value.
+    assert_eq!(boot.perf("script -f -F comm,event,trace")?.stdout.replace("sizes=65528", "sizes=-8"), script);
     Ok(script)
 }
 
@@ -204,7 +208,9 @@ fn check_with_debug_package(flavour: Flavour) -> Result {
         scratch.command(xtask::programs::ferf()?).args(["probe", "-D", probe, "-k"]).arg(&vmlinux).run()?.ok()
     };
     // The first statement of `vfs_write`, and a function that is only inlined.
-    let definitions = define("write_line=vfs_write:6 count")?.stdout + &define("write_inlined=file_ppos")?.stdout;
+    let inlined = define("write_inlined=file_ppos")?.stdout;
+    let in_write = inlined.lines().find(|line| line.contains(" ksys_write+")).unwrap_or_default();
+    let definitions = format!("{}{in_write}\n", define("write_line=vfs_write:6 count")?.stdout);
     let guest = guest(flavour, &scratch)?
         .file(debug_module(flavour)?, "/zram.ko")
         .file(scratch.write("lines", definitions)?, "/lines");

@@ -10,7 +10,8 @@ const RECORD: &str = r#"
 EVENTS="-e sched:sched_switch -e sched:sched_wak* -e sched:sched_process_e* -e sched:sched_process_fork
     -e syscalls:sys_*_openat -e syscalls:sys_*_read -e syscalls:sys_*_write -e block:block_rq_* -e block:block_bio_queue
     -e irq:*irq_* -e kmem:kmalloc -e kmem:kfree -e kmem:kmem_cache_* -e kmem:mm_page_alloc -e kmem:mm_page_free"
-WORK='dd if=/dev/vda of=/dev/null bs=4k count=5 iflag=direct; sleep 0.01; cat /missing; true'
+modprobe loop; dd if=/dev/zero of=/tmp/disk bs=4k count=8; losetup /dev/loop0 /tmp/disk
+WORK='dd if=/dev/loop0 of=/dev/null bs=4k count=5 iflag=direct; sleep 0.01; cat /missing; true'
 set -f
 ferf record -a -o ferf.data $EVENTS -- sh -c "$WORK"
 $PERF record --no-bpf-event -a -o perf.data $EVENTS -- sh -c "$WORK"
@@ -22,10 +23,13 @@ ferf record -a -o switch.data -e sched:sched_switch -- sh -c "$WORK"
 step list ferf list tracepoint
 "#;
 
-/// The event and its fields. perf's versions differ in how wide the columns before them are.
-fn events(script: &str) -> Vec<&str> {
+/// Sorted, since perf leaves a late record out of order. Unless `whole`, a line starts at its event: the newest perf
+/// has wider columns, and forgets the name of a task that is exiting.
+fn lines(script: &str, whole: bool) -> Vec<&str> {
     let start = |line: &str| SUBSYSTEMS.iter().filter_map(|name| line.find(&format!(" {name}:"))).min();
-    script.lines().map(|line| &line[start(line).unwrap_or(0)..]).collect()
+    let mut lines: Vec<_> = script.lines().map(|line| &line[start(line).filter(|_| !whole).unwrap_or(0)..]).collect();
+    lines.sort_unstable();
+    lines
 }
 
 fn rows(report: &str) -> Vec<String> {
@@ -36,18 +40,14 @@ fn rows(report: &str) -> Vec<String> {
 }
 
 fn check(guest: Guest, perf: &str) -> Result {
-    let boot = guest.ferf().boot(&format!("PERF={perf}\n{RECORD}"))?;
+    let boot = guest.ferf().modules(&["loop"]).cpus(1).boot(&format!("PERF={perf}\n{RECORD}"))?;
     boot.step("list")?.ok()?.prints("sched:sched_switch")?;
     for file in ["ferf.data", "perf.data", "ferf.pipe", "perf.pipe"] {
         let (ours, theirs) = (boot.text(&format!("{file}.ferf"))?, boot.text(&format!("{file}.perf"))?);
         for subsystem in if file.ends_with("data") { &SUBSYSTEMS[..] } else { &SUBSYSTEMS[..1] } {
             assert!(ours.contains(&format!(" {subsystem}:")), "{file} has no event of {subsystem}");
         }
-        let (ours, theirs) = if perf == "perf" {
-            (ours.lines().collect(), theirs.lines().collect())
-        } else {
-            (events(&ours), events(&theirs))
-        };
+        let (ours, theirs) = (lines(&ours, perf == "perf"), lines(&theirs, perf == "perf"));
         assert_eq!(ours.len(), theirs.len(), "{file}");
         ours.iter().zip(theirs).for_each(|(ours, theirs)| assert_eq!(*ours, theirs, "{file}"));
     }

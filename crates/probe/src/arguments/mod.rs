@@ -133,7 +133,12 @@ impl<'a> Context<'_, 'a> {
                 Root::Variable(name) => match frame.variables.iter().rfind(|variable| variable.name == *name) {
                     Some(variable) => self.local(variable, argument),
                     None => match global(name) {
-                        Some(it) => it.place.and_then(|place| path::follow(place, it.of, argument, self.image.machine)),
+                        Some(_) if self.on_return && self.image.is_user() => {
+                            fail!("a return probe cannot find a program's static data; probe the last line")
+                        }
+                        Some(global) => {
+                            global.place.and_then(|place| path::follow(place, global.of, argument, self.image.machine))
+                        }
                         None => self.unknown(name, frame),
                     },
                 },

@@ -6,7 +6,7 @@ use crate::error::{Result, fail};
 pub(crate) enum Base {
     /// Whatever this fetch argument yields.
     Fetched(String),
-    /// The address of a kernel symbol, or with an empty name, that of the start of the probed file.
+    /// The address of a kernel symbol.
     Static(String),
 }
 
@@ -40,7 +40,6 @@ impl Sum {
         let (sign, distance) = (if self.offset < 0 { '-' } else { '+' }, self.offset.unsigned_abs());
         match &self.base {
             Base::Fetched(fetch) => format!("{sign}{}{distance}({fetch})", if in_user_memory { "u" } else { "" }),
-            Base::Static(symbol) if symbol.is_empty() => format!("@+{:#x}", self.offset),
             Base::Static(symbol) if self.offset == 0 => format!("@{symbol}"),
             Base::Static(symbol) => format!("@{symbol}{sign}{distance}"),
         }

@@ -8,6 +8,7 @@ use super::{Home, Image};
 use crate::arguments::place::{Base, Sum};
 use crate::error::{Result, fail};
 use crate::name::{Role, source_name};
+use crate::registers::Registers;
 
 impl Image {
     /// Whether the kernel, given the symbol's name, can only take this symbol.
@@ -91,8 +92,11 @@ impl Image {
     pub fn static_address(&self, address: u64, probed: u64) -> Result<Sum> {
         let at = |symbol: &str, offset: u64| Ok(Sum { base: Base::Static(symbol.into()), offset: offset as i64 });
         let Home::Kernel { kernel, module, .. } = &self.home else {
-            // The kernel adds this to the probe's address less its file offset, whatever the data's own segment.
-            return at("", address.wrapping_sub(probed).wrapping_add(self.file_offset(probed)?));
+            // Not `@+OFFSET`: Linux 6.1 reads the wrong address for that, and says nothing.
+            let Some(counter) = Registers::program_counter(self.machine.arch) else {
+                return fail!("probes on {} cannot find a program's static data", self.machine.arch);
+            };
+            return Ok(Sum::of(counter).plus(address.wrapping_sub(probed) as i64));
         };
         let symbol = self.symbols.before(address).next();
         let section = symbol.zip(self.file.as_ref()).and_then(|(symbol, elf)| elf.sections.get(symbol.section));
