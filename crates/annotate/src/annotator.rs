@@ -6,7 +6,7 @@ use std::sync::Arc;
 use base::text::{counted, printable};
 use base::{Diagnostic, LinkAddress, RuntimeAddress};
 use hashbrown::HashMap;
-use symbols::{Code, Object, ObjectKind, Position, Symbolizer};
+use symbols::{Code, Object, Position, Symbolizer};
 
 use crate::decode::{Decoded, Machine, decode};
 use crate::source::Sources;
@@ -52,8 +52,8 @@ pub trait Neighbours {
     /// What lay at `address`, beside `object`.
     fn beside(&self, object: &Object, address: RuntimeAddress, time: u64) -> Option<(Arc<Object>, Position)>;
 
-    /// The kernel that a module was loaded into.
-    fn kernel_of(&self, module: &Object) -> Option<Arc<Object>>;
+    /// Where to look for the functions that a module imports: its kernel, and other modules.
+    fn providers(&self, module: &Object) -> Vec<Arc<Object>>;
 }
 
 /// Keeps the tables and source files that it has read, for the next function of the same recording.
@@ -134,13 +134,13 @@ impl<'a> Annotator<'a> {
         neighbours: &dyn Neighbours,
     ) -> Vec<Instruction> {
         let object = &routine.object;
-        let kernel = (object.kind() == ObjectKind::Module).then(|| neighbours.kernel_of(object)).flatten();
-        for object in kernel.iter().chain([object]) {
+        let providers = if code.references.is_empty() { Vec::new() } else { neighbours.providers(object) };
+        for object in providers.iter().chain([object]) {
             self.tables.entry(object.id()).or_default();
         }
         let (symbolizer, tables) = (self.symbolizer, &self.tables[&object.id()]);
-        let kernel = kernel.as_ref().map(|kernel| (kernel, &self.tables[&kernel.id()]));
-        let namer = Namer { symbolizer, neighbours, routine, code, machine, tables, kernel };
+        let providers = providers.iter().map(|provider| (provider, &self.tables[&provider.id()])).collect();
+        let namer = Namer { symbolizer, neighbours, routine, code, machine, tables, providers };
         let previous = [None].into_iter().chain(decoded.iter().map(Some));
         let targets: Vec<_> = decoded.iter().zip(previous).map(|(one, previous)| namer.name(one, previous)).collect();
         let build = |(decoded, (target, reference))| Instruction { target, reference, ..unnamed(decoded, code) };

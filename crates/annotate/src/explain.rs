@@ -5,7 +5,7 @@ use std::fmt;
 use base::Diagnostic;
 use base::text::printable;
 use hashbrown::HashSet;
-use symbols::{Need, Object, ObjectKind};
+use symbols::{Candidate, Need, Object, ObjectKind};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Error {
@@ -50,11 +50,12 @@ fn explain(object: &Object, need: Need) -> String {
     let trail = object.trail();
     let identity = object.build_id().map(|id| format!(" with build id {id}")).unwrap_or_default();
     let mut lines = vec![format!("found no {} for {}{identity}", need.name(), printable(object.path()))];
-    for candidate in trail.of(need) {
-        lines.push(match candidate.refusal() {
-            Some(_) => candidate.to_string(),
-            None => format!("{}: it does not hold this function", candidate.title()),
-        });
+    let is_missing = |candidate: &Candidate| candidate.refusal().is_some_and(|refusal| refusal.reason == "missing");
+    let candidates: Vec<&Candidate> = trail.of(need).collect();
+    for alike in candidates.chunk_by(|one, next| one.source == next.source && is_missing(one) && is_missing(next)) {
+        let others: String = alike[1..].iter().map(|other| format!(", {}", other.path.display())).collect();
+        let reason = alike[0].refusal().map_or("it does not hold this function", |refusal| &refusal.reason);
+        lines.push(format!("{}{others}: {reason}", alike[0].title()));
     }
     let specific = trail.main_refusal(need).and_then(|(_, refusal)| refusal.remedy.as_deref());
     lines.push(format!("to fix it: {}", specific.unwrap_or(usual_remedy(object.kind()))));

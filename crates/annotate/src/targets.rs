@@ -37,8 +37,8 @@ pub(crate) struct Namer<'a> {
     pub code: &'a Code,
     pub machine: Machine,
     pub tables: &'a Tables,
-    /// For a module: the kernel that it calls into.
-    pub kernel: Option<(&'a Arc<Object>, &'a Tables)>,
+    /// For a module: the objects that it may call into.
+    pub providers: Vec<(&'a Arc<Object>, &'a Tables)>,
 }
 
 impl Namer<'_> {
@@ -125,15 +125,25 @@ impl Namer<'_> {
         if let Some(encoded) = encoded.filter(|encoded| encoded.name == label) {
             return encoded;
         }
-        let mut homes = [(&self.routine.object, self.tables)].into_iter().chain(self.kernel);
-        let placed = homes.find_map(|(object, tables)| {
-            let start = *tables.starts.get_or_init(|| starts(object)).get(name.as_bstr())?;
-            Some(start.and_then(|start| self.function_at(object, Position(start.0.wrapping_add(offset)))))
-        });
-        match placed.flatten() {
-            _ if name == self.routine.name && offset < self.code.bytes.len() as u64 => self.inside(offset),
-            placed => Target { name: label, ..placed.unwrap_or_default() },
+        if name == self.routine.name && offset < self.code.bytes.len() as u64 {
+            return self.inside(offset);
         }
+        let placed = self
+            .definition(name)
+            .and_then(|(object, start)| self.function_at(object, Position(start.0.wrapping_add(offset))));
+        Target { name: label, ..placed.unwrap_or_default() }
+    }
+
+    /// Where a name is defined, unless that is in doubt: the tables do not say which of two functions is exported.
+    fn definition(&self, name: &[u8]) -> Option<(&Arc<Object>, Position)> {
+        let start_in =
+            |object, tables: &Tables| tables.starts.get_or_init(|| starts(object)).get(name.as_bstr()).copied();
+        if let Some(start) = start_in(&self.routine.object, self.tables) {
+            return Some((&self.routine.object, start?));
+        }
+        let mut all = self.providers.iter().filter_map(|(object, tables)| Some((*object, start_in(object, tables)?)));
+        let ((object, start), None) = (all.next()?, all.next()) else { return None };
+        Some((object, start?))
     }
 
     /// The function that a branch through the table entry at `address` reaches.

@@ -4,6 +4,7 @@
 
 pub mod attr;
 mod body;
+mod bpf;
 mod bytes;
 mod chunk;
 mod event;
@@ -16,6 +17,7 @@ mod write;
 
 pub use attr::{AttrFlags, BranchSampleType, EventAttr, ReadFormat, SampleType};
 pub use body::{Body, BuildIdEntry, Comm, FileIdentity, Ksymbol, Mmap, Switch, Task};
+pub use bpf::BpfFunction;
 pub use bytes::{Cursor, Sink, Words};
 pub use chunk::{Chunk, ChunkSource, ParkedChunk, Spool};
 pub use event::{Event, Events, SampleId};

@@ -11,7 +11,7 @@ use profile::filter::{is_called, plain_name};
 use profile::{Selection, Session};
 use symbols::{Object, ObjectKind, Symbolizer};
 
-use super::{Sampled, Samples};
+use super::{Sampled, Samples, sampled_objects};
 
 const SUGGESTIONS: usize = 5;
 const OBJECTS_EXPLAINED: usize = 3;
@@ -126,14 +126,12 @@ fn is_word(byte: u8) -> bool {
 
 /// The kernel and whatever has samples; with `-d`, whatever it names.
 fn searched_objects(session: &Session, selection: &Selection) -> Vec<Arc<Object>> {
-    let catalog = session.catalog();
-    let sampled: HashSet<u32> =
-        catalog.frames().iter().filter_map(|it| Some(catalog.object(it.object?).object.id())).collect();
-    let wanted = |object: &Arc<Object>| match &selection.objects[..] {
-        [] => sampled.contains(&object.id()) || object.kind() == ObjectKind::Kernel,
-        names => names.iter().any(|name| [object.short_name(), object.path()].contains(&name.as_bytes())),
-    };
-    session.timeline().objects().into_iter().filter(wanted).collect()
+    if selection.objects.is_empty() {
+        return sampled_objects(session);
+    }
+    let is_named =
+        |it: &Arc<Object>| selection.objects.iter().any(|name| [it.short_name(), it.path()].contains(&name.as_bytes()));
+    session.timeline().objects().into_iter().filter(is_named).collect()
 }
 
 /// Misspellings of what has samples, then names with samples that contain the word, then other misspellings.

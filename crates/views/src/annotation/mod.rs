@@ -11,6 +11,7 @@ use annotate::Neighbours;
 use base::RuntimeAddress;
 pub use columns::{Columns, PercentType};
 pub use find::{NotFound, find};
+use hashbrown::HashSet;
 use profile::Session;
 pub use samples::{Sampled, Samples, routine_of};
 use symbols::{Object, ObjectKind, Position};
@@ -24,8 +25,22 @@ impl Neighbours for Spaces<'_> {
         self.0.timeline().beside(object, address, time)
     }
 
-    fn kernel_of(&self, module: &Object) -> Option<Arc<Object>> {
-        let is_it = |object: &Arc<Object>| object.kind() == ObjectKind::Kernel && object.machine() == module.machine();
-        self.0.timeline().objects().into_iter().find(is_it)
+    /// Of the modules only those with samples, since the others' files would have to be found and unpacked.
+    fn providers(&self, module: &Object) -> Vec<Arc<Object>> {
+        let mut objects = sampled_objects(self.0);
+        objects.retain(|it| {
+            matches!(it.kind(), ObjectKind::Kernel | ObjectKind::Module) && it.machine() == module.machine()
+        });
+        objects
     }
+}
+
+/// With every kernel, whether it has samples or not.
+fn sampled_objects(session: &Session) -> Vec<Arc<Object>> {
+    let mut objects = session.timeline().objects();
+    let catalog = session.catalog();
+    let sampled: HashSet<u32> =
+        catalog.frames().iter().filter_map(|it| Some(catalog.object(it.object?).object.id())).collect();
+    objects.retain(|object| sampled.contains(&object.id()) || object.kind() == ObjectKind::Kernel);
+    objects
 }

@@ -1,0 +1,116 @@
+//! Every source of kernel code, on a kernel that has moved. The truth is the boot's kallsyms and the raw addresses.
+
+use std::collections::BTreeMap;
+use std::process::Command;
+
+use anyhow::{Context, ensure};
+use xtask::{Boot, Flavour, Guest, Ran, Result, Run, Scratch};
+
+use super::Listing;
+
+const SCRIPT: &str = r#"
+mount -t bpf bpf /sys/fs/bpf
+sysctl -qw kernel.kptr_restrict=0 net.core.bpf_jit_enable=1 net.core.bpf_jit_kallsyms=1
+modprobe brd
+ferf record -N -F 4999 -o perf.data -- work work /dev/ram0 /sys/fs/bpf/burn
+sort /proc/kallsyms > kallsyms
+annotate() { name=$1; shift; rm -rf /root/.debug; step $name ferf annotate -i perf.data --stdio -n "$@"; }
+hide() { mkdir -p /tmp/empty; mount --bind /tmp/empty $1; }
+
+annotate bpf $(grep -o 'bpf_prog_.*_burn' kallsyms)
+annotate module brd_submit_bio
+hide /lib/modules
+annotate module-kcore brd_submit_bio
+touch /tmp/nothing; mount --bind /tmp/nothing /proc/kcore
+annotate image vfs_read
+hide /boot
+annotate nothing vfs_read
+umount /proc/kcore
+annotate kcore vfs_read
+"#;
+
+struct Truth {
+    symbols: Vec<(u64, String)>,
+    addresses: Vec<u64>,
+}
+
+impl Truth {
+    fn of(boot: &Boot) -> Result<Truth> {
+        let hex = |word: &str| u64::from_str_radix(word, 16).ok();
+        let symbol = |line: &str| {
+            let words: Vec<&str> = line.split_whitespace().collect();
+            Some((hex(words.first()?)?, words.get(2)?.to_string()))
+        };
+        Ok(Truth {
+            symbols: boot.text("kallsyms")?.lines().filter_map(symbol).collect(),
+            addresses: boot.perf("script -i perf.data -F ip")?.stdout.split_whitespace().filter_map(hex).collect(),
+        })
+    }
+
+    fn start(&self, suffix: &str) -> Result<u64> {
+        let is_it = |name: &str| name == suffix || name.starts_with("bpf_prog_") && name.ends_with(suffix);
+        self.symbols.iter().find(|(_, name)| is_it(name)).map(|(start, _)| *start).context("no such symbol")
+    }
+
+    /// Fails unless `ran` shows exactly the function's samples.
+    fn check(&self, ran: Ran, function: &str) -> Result<(Ran, Listing)> {
+        let (ran, start) = (ran.ok()?, self.start(function)?);
+        let next = self.symbols.iter().map(|(address, _)| *address).find(|address| *address > start);
+        let end = next.unwrap_or(start + 0x10000);
+        let mut expected = BTreeMap::new();
+        for address in self.addresses.iter().filter(|address| (start..end).contains(address)) {
+            *expected.entry(address - start).or_default() += 1;
+        }
+        let listing = Listing::parse(&ran.stdout);
+        ensure!(!expected.is_empty(), "the workload left no samples in {function}");
+        ensure!(listing.samples()? == expected, "{}: expected {expected:x?} in\n{}", ran.command, ran.stdout);
+        Ok((ran, listing))
+    }
+}
+
+#[test]
+fn kernel_code_comes_from_every_source() -> Result {
+    let scratch = Scratch::new()?;
+    let work = scratch.compile("work", include_str!("../kernels/work.c"), "-O1 -static")?;
+    let boot = Guest::new(Flavour::X86_64).ferf().boot_image().program(work).modules(&["brd"]).boot(SCRIPT)?;
+    let (truth, vmlinux) = (Truth::of(&boot)?, boot.kernel.debug_vmlinux()?);
+    let symbols = Command::new("nm").arg("--no-sort").arg(&vmlinux).ok()?.stdout;
+    let linked = symbols.lines().find_map(|line| line.strip_suffix(" T vfs_read")).context("no vfs_read")?;
+    let linked = u64::from_str_radix(linked, 16)?;
+    let check_kernel = |ran: Ran, heading: &str, is_file: bool| {
+        let (ran, listing) = truth.check(ran, "vfs_read")?;
+        ensure!(listing.start()? == linked, "not at its link address {linked:x}:\n{}", ran.stdout);
+        ensure!(ran.stdout.contains("may have patched") == is_file, "{}", ran.stdout);
+        ran.prints(heading)?.prints("<security_file_permission>")
+    };
+
+    check_kernel(boot.step("kcore")?, "Code from kcore /proc/kcore", false)?;
+    check_kernel(boot.step("image")?, "Code from boot image /boot/vmlinuz-", true)?;
+    let root = boot.kernel.root.display();
+    check_kernel(boot.ferf(&format!("annotate -n vfs_read --symfs {root}"))?, "Disassembly of vmlinuz-", true)?;
+    std::os::unix::fs::symlink(&vmlinux, boot.path("any.name"))?;
+    let ran = check_kernel(boot.ferf("annotate -n -l vfs_read -k any.name")?, "Disassembly of any.name", true)?;
+    ran.prints(", inlined at read_write.c:")?.prints(" // read_write.c:")?.says("fs/read_write.c")?;
+
+    let failed = boot.step("nothing")?.exits(1)?.says("cannot annotate vfs_read")?.says("with build id")?;
+    let failed = failed.says(" /boot/vmlinux-")?.says("kcore /proc/kcore")?.says("boot image /boot/vmlinuz-")?;
+    ensure!(failed.stderr.matches("ferf: ").count() == 1, "more than one message:\n{}", failed.stderr);
+    failed.says("with -k")?;
+
+    for (step, heading) in [("module", "Code from module file"), ("module-kcore", "Code from kcore")] {
+        let (ran, listing) = truth.check(boot.step(step)?, "brd_submit_bio")?;
+        let calls =
+            listing.0.values().map(|(_, text)| text).filter(|text| text.starts_with("call") && !text.contains('*'));
+        ensure!(
+            calls.into_iter().all(|call| call.ends_with('>') && !call.contains("<brd_submit_bio+")),
+            "{}",
+            ran.stdout
+        );
+        ran.prints(heading)?.prints("<bio_endio>")?;
+    }
+
+    let (ran, listing) = truth.check(boot.step("bpf")?, "_burn")?;
+    let multiplications = listing.0.values().filter(|(_, text)| text.starts_with("imul")).count();
+    ensure!(multiplications == 499, "the program has 499 multiplications:\n{}", ran.stdout);
+    ran.prints("Code from the recording").map(drop)
+}
