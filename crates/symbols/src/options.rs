@@ -70,6 +70,8 @@ pub struct Recorded {
     pub monotonic_clock: bool,
     /// When the recording was last written to.
     pub written: Option<SystemTime>,
+    /// The BPF programs that perf kept. Their names end after the tag.
+    pub kernel_code: Vec<crate::KernelCode>,
     /// The `kcore_dir` of a recording that is a folder.
     pub kcore_dir: Option<PathBuf>,
     pub entry_chains: Option<EntryChains>,

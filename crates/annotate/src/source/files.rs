@@ -41,7 +41,10 @@ impl Evidence {
     fn change(&self, recorded: &[u8], bytes: &[u8], modified: Option<SystemTime>) -> Option<&'static str> {
         let known = self.files.iter().find(|file| file.path == recorded);
         if let Some(md5) = known.and_then(|file| file.md5) {
-            return (md5::compute(bytes).0 != md5).then_some("has changed since the build (its checksum differs)");
+            // GNU as takes the checksum for a number, and so writes it backwards on a little-endian machine.
+            let actual = md5::compute(bytes).0;
+            let is_same = actual == md5 || actual.iter().rev().eq(&md5);
+            return (!is_same).then_some("has changed since the build (its checksum differs)");
         }
         if known.and_then(|file| file.size).is_some_and(|size| size != bytes.len() as u64) {
             return Some("has changed since the build (its size differs)");

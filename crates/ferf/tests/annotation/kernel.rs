@@ -22,7 +22,9 @@ fn vmlinux(id: u8) -> Vec<u8> {
     let mut elf = ElfWriter::new(ET_EXEC, Arch::X86_64, Endian::Little);
     let code = [&[0xcc; 16], &b"\xe8\x01\0\0\0\xc3"[..], SMALL].concat();
     let text = elf.section(NewSection::code(".text", LINKED, code));
-    for (offset, size, name) in [(0, 0, "_text"), (0, 0, "_stext"), (16, 6, "vfs_read"), (22, 7, "copy"), (29, 0, "_etext")] {
+    for (offset, size, name) in
+        [(0, 0, "_text"), (0, 0, "_stext"), (16, 6, "vfs_read"), (22, 7, "copy"), (29, 0, "_etext")]
+    {
         elf.symbol(text, LINKED + offset, size, Binding::Global, name.as_bytes());
     }
     elf.build_id(build_id(id));
@@ -82,7 +84,8 @@ fn one_message_explains_missing_code() {
     sandbox.write("list", symbols.map(|(offset, name)| format!("{:x} T {name}\n", LOADED + offset)).concat());
     for (flags, start) in [("--kallsyms list", "cannot annotate vfs_read: found no code"), ("", "found no names")] {
         let error = sandbox.fails(1, &format!("annotate vfs_read {flags}"));
-        let parts = [start, "with build id 0101", "vmlinux vmlinux: ", "0909", "/boot/vmlinuz-0.0.0-made-up", "with -k"];
+        let parts =
+            [start, "with build id 0101", "vmlinux vmlinux: ", "0909", "/boot/vmlinuz-0.0.0-made-up", "with -k"];
         parts.iter().for_each(|part| assert_has(&error, part));
         assert_eq!(error.matches("ferf: ").count(), 1, "{error}");
     }
@@ -104,7 +107,9 @@ fn a_bpf_program_that_perf_kept_names_its_helpers() {
     let code = [&[0xe8][..], &((LOADED + 22).wrapping_sub(start + 5) as u32).to_le_bytes(), &[0xc3]].concat();
     let mut info = [0; 232];
     // The lengths and places of the code, and of one address, length and tag.
-    [(16, 6), (24, 0), (104, 1), (112, 6), (108, 1), (120, 14), (180, 1), (184, 18)].iter().for_each(|(at, it)| info[*at] = *it);
+    [(16, 6), (24, 0), (104, 1), (112, 6), (108, 1), (120, 14), (180, 1), (184, 18)]
+        .iter()
+        .for_each(|(at, it)| info[*at] = *it);
     recording.features.build(features::BPF_PROG_INFO, |sink| {
         sink.u32(1).u32(232).u32(26).u64(0).bytes(&info).bytes(&code).u64(start).u32(6).bytes(&[0xab; 8]);
     });

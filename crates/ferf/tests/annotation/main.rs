@@ -93,7 +93,8 @@ fn every_architecture_is_read_on_this_host() {
 #[test]
 fn both_layouts_are_perfs() {
     let code = b"\x48\x85\xff\x74\x05\xe8\x36\0\0\0\x06\x75\xf3\xc3";
-    let sandbox = sampled(program(Arch::X86_64, false, &[("work", code), ("other", SMALL)]), &[0x1000, 0x100b, 0x100b, 0x100b]);
+    let sandbox =
+        sampled(program(Arch::X86_64, false, &[("work", code), ("other", SMALL)]), &[0x1000, 0x100b, 0x100b, 0x100b]);
     let ok = |line| sandbox.ok(line).replace(sandbox.root().to_str().unwrap(), "");
     let expected = " Percent |\tSource code & Disassembly of program for cpu-clock (4 samples, percent: local period)
 -----------------------------------------------------------------------------------------------------

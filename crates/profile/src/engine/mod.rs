@@ -98,11 +98,20 @@ pub struct Session {
 
 /// What a header says of its machine.
 pub fn recorded(header: &Header) -> Recorded {
+    let code = |function: &perfdata::BpfFunction| {
+        let tag: String = function.tag.iter().map(|byte| format!("{byte:02x}")).collect();
+        symbols::KernelCode {
+            start: function.start,
+            name: format!("bpf_prog_{tag}").into(),
+            bytes: function.code.into(),
+        }
+    };
     Recorded {
         arch: header.features.arch(),
         release: header.features.string(features::OSRELEASE).map(Into::into),
         cpu_id: header.features.string(features::CPUID).map(Into::into),
         embedded: header.features.get(features::FERF).map(Into::into),
+        kernel_code: header.features.bpf_functions().iter().map(code).collect(),
         monotonic_clock: header
             .events
             .iter()

@@ -57,8 +57,9 @@ impl Contents for Generated {
 
     /// kcore is no use here: nothing shows whether the same program still lies at this address.
     fn code(&self, range: Range<Position>, _: u64) -> Option<Code> {
-        let mut kept = self.kernel.context.embedded.kernel_code.iter();
-        let kept = kept.find(|code| code.start == self.range.start && code.name == self.name);
+        let context = &self.kernel.context;
+        let mut kept = context.embedded.kernel_code.iter().chain(&context.recorded.kernel_code);
+        let kept = kept.find(|code| code.start == self.range.start && self.name.starts_with(&code.name));
         let offset = |Position(address)| usize::try_from(address.checked_sub(self.range.start)?).ok();
         let bytes =
             kept.and_then(|code| code.bytes.get(offset(range.start)?..offset(range.end)?.min(code.bytes.len())));
