@@ -27,6 +27,7 @@ hide /boot
 annotate nothing vfs_read
 umount /proc/kcore
 annotate kcore vfs_read
+umount /boot /lib/modules
 "#;
 
 struct Truth {

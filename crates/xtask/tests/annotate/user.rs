@@ -30,7 +30,7 @@ int main(void) { hot(60000000); return 0; }
 fn figures_and_instructions_are_perfs() -> Result {
     let scratch = Scratch::new()?;
     scratch.compile("work", PROGRAM, "-O2 -g")?;
-    scratch.perf("record -q -e {cpu-clock:u,task-clock:u} ./work")?;
+    scratch.perf("record -q -o perf.data -e {cpu-clock:u,task-clock:u} ./work")?;
     for flags in ["", "-n", "--show-total-period", "--group --percent-type local-hits", "--no-source"] {
         let line = format!("annotate --stdio {flags} hot");
         let (theirs, ours) = (scratch.perf(&line)?.stdout, scratch.ferf(&line)?.stdout);
