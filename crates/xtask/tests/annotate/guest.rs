@@ -12,15 +12,20 @@ const SCRIPT: &str = r#"
 mount -t bpf bpf /sys/fs/bpf
 sysctl -qw kernel.kptr_restrict=0 net.core.bpf_jit_enable=1 net.core.bpf_jit_kallsyms=1
 modprobe brd
-ferf record -N -F 4999 -o perf.data -- work work /dev/ram0 /sys/fs/bpf/burn
+cat > /tmp/work <<'END'
+dd if=/dev/zero of=/dev/null bs=1 count=50000
+for round in 1 2 3 4; do dd if=/dev/zero of=/dev/ram0 bs=1M count=16 oflag=direct; done
+work work /sys/fs/bpf/burn /sys/fs/bpf/burn /sys/fs/bpf/burn
+END
+ferf record -N -F 997 -o perf.data -- sh -e /tmp/work
 sort /proc/kallsyms > kallsyms
 annotate() { name=$1; shift; rm -rf /root/.debug; step $name ferf annotate -i perf.data --stdio -n "$@"; }
 hide() { mkdir -p /tmp/empty; mount --bind /tmp/empty $1; }
 
 annotate bpf $(grep -o 'bpf_prog_.*_burn' kallsyms)
-annotate module brd_submit_bio
+annotate module brd_do_bvec
 hide /lib/modules
-annotate module-kcore brd_submit_bio
+annotate module-kcore brd_do_bvec
 touch /tmp/nothing; mount --bind /tmp/nothing /proc/kcore
 annotate image vfs_read
 hide /boot
@@ -82,7 +87,7 @@ fn kernel_code_comes_from_every_source() -> Result {
         let (ran, listing) = truth.check(ran, "vfs_read")?;
         ensure!(listing.start()? == linked, "not at its link address {linked:x}:\n{}", ran.stdout);
         ensure!(ran.stdout.contains("may have patched") == is_file, "{}", ran.stdout);
-        ran.prints(heading)?.prints("<security_file_permission>")
+        ran.prints(heading)?.prints("<rw_verify_area>")
     };
 
     check_kernel(boot.step("kcore")?, "Code from kcore /proc/kcore", false)?;
@@ -99,15 +104,11 @@ fn kernel_code_comes_from_every_source() -> Result {
     failed.says("with -k")?;
 
     for (step, heading) in [("module", "Code from module file"), ("module-kcore", "Code from kcore")] {
-        let (ran, listing) = truth.check(boot.step(step)?, "brd_submit_bio")?;
+        let (ran, listing) = truth.check(boot.step(step)?, "brd_do_bvec")?;
         let calls =
             listing.0.values().map(|(_, text)| text).filter(|text| text.starts_with("call") && !text.contains('*'));
-        ensure!(
-            calls.into_iter().all(|call| call.ends_with('>') && !call.contains("<brd_submit_bio+")),
-            "{}",
-            ran.stdout
-        );
-        ran.prints(heading)?.prints("<bio_endio>")?;
+        ensure!(calls.into_iter().all(|call| call.ends_with('>') && !call.contains("<brd_do_bvec+")), "{}", ran.stdout);
+        ran.prints(heading)?.prints("<__rcu_read_lock>")?;
     }
 
     let (ran, listing) = truth.check(boot.step("bpf")?, "_burn")?;

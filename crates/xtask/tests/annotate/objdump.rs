@@ -171,7 +171,7 @@ fn thumb_functions() -> Result {
     check("Thumb", compare(Path::new(THUMB_LIBRARY), false, RUNS, RUN_LENGTH)?)
 }
 
-/// Prints the table of docs/annotate.md.
+/// Ten times as many, among which a few hold data that the two read differently.
 #[test]
 #[ignore = "takes two minutes"]
 fn thousands_of_functions() -> Result {
