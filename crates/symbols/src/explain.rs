@@ -68,8 +68,11 @@ pub(crate) fn diagnostics(context: &Context, usage: &[ObjectUsage], verbose: boo
     let unmapped: u64 = usage.iter().filter(|usage| usage.object.is_none()).map(|usage| usage.unnamed).sum();
     if unmapped > 0 {
         let message = format!("{} no name: the recording has no map for their addresses", share(unmapped, total));
-        let remedy =
-            "records were lost, or the task could not be read when recording began; record as root or with a larger -m";
+        let remedy = if used.iter().any(|used| !used.object.machine().is_host()) {
+            "a guest's processes cannot be seen from its host; profile them inside the guest"
+        } else {
+            "records were lost, or the task could not be read when recording began; record as root or with a larger -m"
+        };
         lines.push(Diagnostic::warning(message).with_remedy(remedy));
     }
     for note in used.iter().flat_map(|used| used.object.side_notes()) {

@@ -83,7 +83,8 @@ impl Module {
         let is_this_load = self.kernel.machine.is_host()
             && loaded.symbols.name == self.map.name
             && loaded.build_id == self.build_id()
-            && self.shift(&loaded.symbols, None) == Some(0);
+            && self.shift(&loaded.symbols, None).is_none_or(|shift| shift == 0)
+            && lies_in(&self.map, &loaded.symbols, 0);
         let proof = Proof::Other(Confidence::Verified, "read while the module was loaded".into());
         let offer = is_this_load.then(|| Offer { value: self.table(&loaded.symbols, 0), proof })?;
         self.gate(Need::Names).admit(Source::Kallsyms, LIVE_KALLSYMS.as_ref(), Ok(offer))
@@ -109,7 +110,8 @@ impl Module {
             return Err(Refusal::new(Fault::Mismatch, "the module in it has a different size"));
         }
         let line = line_of(list, symbols);
-        let shift = self.shift(symbols, line).filter(|&shift| lies_in(&self.map, symbols, shift));
+        let unmoved = || is_of_recorded_boot(&facts, list).then_some(0);
+        let shift = self.shift(symbols, line).or_else(unmoved).filter(|&shift| lies_in(&self.map, symbols, shift));
         // A module that moved is another load, and anyone may have rebuilt one that is not the kernel's own.
         let is_known = |shift: &u64| *shift == 0 || proven.is_some() || line.is_some() || self.map.is_in_tree();
         let shift = shift.filter(is_known).ok_or_else(|| {
@@ -173,6 +175,13 @@ fn line_of<'a>(list: &'a List, symbols: &ModuleSymbols) -> Option<&'a ModuleLine
     // A stale line may still enclose the symbols, but it does not start where they do.
     let starts_there = first.checked_sub(line.address)? < PAGE || !first.is_multiple_of(PAGE);
     (starts_there && symbols.code().all(|it| it.address.wrapping_sub(line.address) < line.size)).then_some(line)
+}
+
+/// For a module whose first function is too far from its start to tell: nothing has moved, of several modules.
+fn is_of_recorded_boot(facts: &Facts, list: &List) -> bool {
+    let in_place = |map: &ModuleMap| Some(lies_in(map, list.kallsyms.module(&map.name)?, 0));
+    let modules: Vec<bool> = facts.modules.iter().filter_map(in_place).collect();
+    list.slide == 0 && modules.len() > 2 && !modules.contains(&false)
 }
 
 /// Old versions of perf end a map one byte early.

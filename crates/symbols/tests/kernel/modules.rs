@@ -98,6 +98,21 @@ fn a_module_that_loads_while_sampling_goes_on_is_named() {
 }
 
 #[test]
+fn a_module_that_starts_with_pages_of_stubs_is_named_where_no_module_has_moved() {
+    let others = [("brd", BASE + 0x8000), ("loop", BASE + 0x1_0000)];
+    for (moved, name) in [(0, Some("early")), (0x4000, None)] {
+        let mut scene = Scene::new();
+        let listed = others.map(|(name, base)| MadeUpModule { name, ..wheel() }.kallsyms(base + moved)).concat();
+        scene.give_kallsyms(scene.kernel.kallsyms(SLIDE) + &wheel().kallsyms(BASE + 0x16a0) + &listed);
+        let opened = scene.open_module("[wheel]", None);
+        for (name, base) in others {
+            opened.symbolizer.kernel_map(&map(format!("[{name}]").as_bytes(), base, MadeUpModule::SIZE, 0, None));
+        }
+        assert_eq!(opened.name(BASE + 0x16a4).as_deref(), name);
+    }
+}
+
+#[test]
 fn names_are_perfs() {
     let scene = Scene::new();
     let Opened { symbolizer, .. } = scene.open();

@@ -17,28 +17,28 @@ use crate::exit::Outcome;
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Pack a recording with its binaries and debug files, or unpack such an archive
-    Archive(archive::Arguments),
+    Archive(Box<archive::Arguments>),
     /// Manage the cache of binaries and kernel symbols
-    BuildidCache(buildid_cache::Arguments),
+    BuildidCache(Box<buildid_cache::Arguments>),
     /// List the build ids of a recording, a binary or the running kernel
-    BuildidList(buildid_list::Arguments),
+    BuildidList(Box<buildid_list::Arguments>),
     /// Say what limits sampling and names, on this machine or in a recording
-    Doctor(doctor::Arguments),
+    Doctor(Box<doctor::Arguments>),
     /// Look up symbols of the running kernel
-    Kallsyms(kallsyms::Arguments),
+    Kallsyms(Box<kallsyms::Arguments>),
     /// Check a vmlinux against kallsyms
-    Test(test::Arguments),
+    Test(Box<test::Arguments>),
 }
 
 impl Command {
     pub fn run(self) -> anyhow::Result<Outcome> {
         match self {
-            Command::Archive(arguments) => archive::run(arguments),
-            Command::BuildidCache(arguments) => buildid_cache::run(arguments),
-            Command::BuildidList(arguments) => buildid_list::run(arguments),
-            Command::Doctor(arguments) => doctor::run(arguments),
-            Command::Kallsyms(arguments) => kallsyms::run(arguments),
-            Command::Test(arguments) => test::run(arguments),
+            Command::Archive(arguments) => archive::run(*arguments),
+            Command::BuildidCache(arguments) => buildid_cache::run(*arguments),
+            Command::BuildidList(arguments) => buildid_list::run(*arguments),
+            Command::Doctor(arguments) => doctor::run(*arguments),
+            Command::Kallsyms(arguments) => kallsyms::run(*arguments),
+            Command::Test(arguments) => test::run(*arguments),
         }
     }
 }
