@@ -11,7 +11,7 @@ const SYSFS: [(&str, &str); 10] = [
     ("cpu/format/umask", "config:8-15"),
     ("cpu/format/inv", "config:23"),
     ("cpu/format/ldlat", "config1:0-15"),
-    ("cpu/events/my-loads", "event=0xcd,umask=0x1,ldlat=3"),
+    ("cpu/events/slow_reads", "event=0xcd,umask=0x1,ldlat=3"),
     ("other/type", "77"),
     ("other/format/low", "config2:0-3"),
     ("other/format/high", "config:60-63"),
@@ -36,8 +36,8 @@ fn attributes_are_perfs() -> Result {
     }
     let events = "cycles instructions:u cache-references:k cache-misses:h branches:pp branch-misses:G bus-cycles:uH \
                   idle-cycles-frontend:D stalled-cycles-backend:I ref-cycles:ukp L1-dcache-load-misses l1i-prefetch LLC-stores \
-                  dTLB-store-miss iTLB-loads branch-load-misses node-prefetch-misses r1a8:u cs cpu-clock:e my-loads:P \
-                  cpu/event=0x1c2,umask=3,inv/k cpu/my-loads,ldlat=30,period=7/ cpu/config=5,config1=6,freq=9/ other/both/ \
+                  dTLB-store-miss iTLB-loads branch-load-misses node-prefetch-misses r1a8:u cs cpu-clock:e slow_reads:uP \
+                  cpu/event=0x1c2,umask=3,inv/k cpu/slow_reads,ldlat=31,period=7/ cpu/config=5,config1=6,freq=9/ other/both/ \
                   cycles/call-graph=fp,max-stack=9/ mem:0x1000/2:w mem:0x1000:x";
     let flags = [
         "-F 99",
@@ -49,12 +49,13 @@ fn attributes_are_perfs() -> Result {
         "-b",
         "-j any_call,ind_jmp,u,save_type",
         "-d -W --sample-cpu --phys-data",
-        "-k raw --switch-events -i",
+        "-k raw --switch-events --sample-cpu -i",
         "--all-user -R",
         "--all-kernel -s",
         "-Iax,r15 --user-regs=ip",
     ];
     let events = events.split_whitespace().map(|event| format!("-e {event}"));
+    let mut differences = Vec::new();
     for words in events.chain(flags.map(|flags| format!("-e cycles {flags}"))) {
         let attribute = |program, more: &str| -> Result<_> {
             let mut command = scratch.command(program);
@@ -64,11 +65,10 @@ fn attributes_are_perfs() -> Result {
             ))
         };
         let (ferf, perf) = (attribute(programs::ferf()?, "--dry-run")?, attribute(programs::perf()?, "")?);
-        ensure!(
-            !perf.is_empty() && ferf == perf,
-            "{words}: {:?}",
-            ferf.symmetric_difference(&perf).collect::<Vec<_>>()
-        );
+        if perf.is_empty() || ferf != perf {
+            differences.push(format!("{words}: ferf {:?}, perf {:?}", &ferf - &perf, &perf - &ferf));
+        }
     }
+    ensure!(differences.is_empty(), "{}", differences.join("\n"));
     Ok(())
 }

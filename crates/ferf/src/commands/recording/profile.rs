@@ -1,7 +1,7 @@
 //! `ferf profile`: `record`, then `report`.
 
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use base::Diagnostic;
 
@@ -18,12 +18,16 @@ pub struct Args {
     /// Print the report as text
     #[arg(long)]
     stdio: bool,
+    /// Write a page instead of the report, with call chains
+    #[arg(long, value_name = "FILE", conflicts_with = "stdio")]
+    html: Option<PathBuf>,
     #[command(flatten)]
     record: record::Args,
 }
 
 impl Args {
-    pub fn run(self) -> anyhow::Result<Outcome> {
+    pub fn run(mut self) -> anyhow::Result<Outcome> {
+        self.record.sampling.call_chains |= self.html.is_some();
         let (output, target) = (&self.record.output, &self.record.target);
         if output.output.as_deref() == Some(Path::new("-")) || output.switch_output.is_some() {
             return Err(UsageError(
@@ -81,9 +85,14 @@ impl Args {
     }
 
     fn report(&self, path: &Path, flags: &[&str]) -> anyhow::Result<Outcome> {
-        let mut line: Vec<OsString> = ["ferf", "report"].iter().chain(flags).map(Into::into).collect();
+        let (command, flags) = if self.html.is_some() { ("export", &["--format=html"][..]) } else { ("report", flags) };
+        let mut line: Vec<OsString> = ["ferf", command].iter().chain(flags).map(Into::into).collect();
         line.extend(self.stdio.then(|| "--stdio".into()));
-        for (flag, value) in [("--input=", Some(path)), ("--buildid-dir=", self.record.output.buildid_dir.as_deref())] {
+        for (flag, value) in [
+            ("--input=", Some(path)),
+            ("--output=", self.html.as_deref()),
+            ("--buildid-dir=", self.record.output.buildid_dir.as_deref()),
+        ] {
             line.extend(value.map(|value| OsString::from_iter([flag.as_ref(), value.as_os_str()])));
         }
         crate::cli::parse(line).command.run()

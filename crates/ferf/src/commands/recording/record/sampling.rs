@@ -160,7 +160,8 @@ impl SamplingFlags {
                 (self.weight, SampleType::WEIGHT),
                 (self.transaction, SampleType::TRANSACTION),
                 (self.period, SampleType::PERIOD),
-                (self.sample_cpu, SampleType::CPU),
+                // samply fails on a context switch that has no CPU.
+                (self.sample_cpu || self.switch_events, SampleType::CPU),
                 (self.sample_identifier, SampleType::IDENTIFIER),
                 (self.raw_samples, SampleType::RAW),
                 (self.all_cgroups, SampleType::CGROUP),
