@@ -157,7 +157,8 @@ impl Guest {
             .words(&format!("--foreground {} {qemu} -accel tcg -m {} -smp {}", self.seconds, self.megabytes, self.cpus))
             .words("-nodefaults -display none -serial stdio -no-reboot -initrd initramfs")
             .words(&format!("-drive file=disk,format=raw,if=none,id=disk,cache=unsafe -device {disk},drive=disk"))
-            .args(["-append", &format!("console={console} quiet panic=-1 {}", self.kernel_arguments)])
+            // Without no_timer_check, x86 panics at boot when a busy host delays the first timer interrupts.
+            .args(["-append", &format!("console={console} quiet panic=-1 no_timer_check {}", self.kernel_arguments)])
             .arg("-kernel")
             .arg(kernel.image()?)
             .run()?;

@@ -15,6 +15,8 @@ pub struct Case {
 pub enum Goal {
     /// Against the better perf in each: so many times the speed, and so many times less memory.
     Beats { faster: f64, leaner: Option<f64> },
+    /// So many times the speed of the better perf, which needs another line for the same work.
+    Replaces { line: &'static str, faster: f64 },
     /// The line reads `stacks.data`, and is held against itself on `tenth.data`.
     Scales,
     /// No more CPU time than either perf, and no more lost samples in the recording that the line leaves, if any.
@@ -23,6 +25,10 @@ pub enum Goal {
 
 const fn faster(times: f64) -> Goal {
     Goal::Beats { faster: times, leaner: None }
+}
+
+const fn scales(name: &'static str, line: &'static str, must_print: &'static [&'static str]) -> Case {
+    Case { name, inputs: &[Stacks, Tenth], line, must_print, goal: Goal::Scales }
 }
 
 const FASTER_AND_LEANER: Goal = Goal::Beats { faster: 10.0, leaner: Some(3.0) };
@@ -126,4 +132,25 @@ pub const CASES: &[Case] = &[
         must_print: &["workload::"],
         goal: Goal::Scales,
     },
+    Case {
+        name: "export-svg",
+        inputs: &[Stacks, Inferno],
+        line: "$PERF export -i stacks.data --no-inline --format svg",
+        must_print: &["<svg", "workload::"],
+        goal: Goal::Replaces {
+            line: "$PERF script -i stacks.data --no-inline | inferno-collapse-perf | inferno-flamegraph",
+            faster: 10.0,
+        },
+    },
+    scales("scale-export-html", "$PERF export -i stacks.data --format html", &["<!DOCTYPE"]),
+    scales("scale-export-svg", "$PERF export -i stacks.data --format svg", &["workload::"]),
+    scales("scale-export-folded", "$PERF export -i stacks.data --format folded", &["workload::"]),
+    scales("scale-export-pprof", "$PERF export -i stacks.data --format pprof | gzip -d", &["workload::"]),
+    scales(
+        "scale-export-speedscope",
+        "$PERF export -i stacks.data --format speedscope | tail -c 99999",
+        &["workload::"],
+    ),
+    scales("scale-export-json", "$PERF export -i stacks.data --format json | tail -n 99", &["workload::"]),
+    scales("scale-export-parquet", "$PERF export -i stacks.data --format parquet", &["PAR1"]),
 ];

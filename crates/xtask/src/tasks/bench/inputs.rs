@@ -25,6 +25,8 @@ pub enum Input {
     Vmlinux,
     /// gimli's addr2line in place of binutils', with which perf is many times slower.
     Addr2line,
+    /// inferno's programs, optimized.
+    Inferno,
     /// The workload runs as process `$TARGET` during the case, and is to be watched for `$DURATION` seconds.
     Running,
 }
@@ -94,6 +96,7 @@ impl Inputs {
             }
             Input::Vmlinux => Ok(symlink(Flavour::X86_64.kernel()?.debug_vmlinux()?, self.folder.path("vmlinux"))?),
             Input::Addr2line => self.put_on_path(&programs::cargo_install("addr2line", "--features bin")?),
+            Input::Inferno => self.put_on_path(&programs::cargo_install("inferno@^0.12", "")?),
             Input::Running => {
                 self.target = Some(self.folder.command(self.folder.path("workload")).spawn()?);
                 Ok(())

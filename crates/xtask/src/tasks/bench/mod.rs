@@ -79,7 +79,7 @@ fn select(names: &[String]) -> Result<Vec<&'static Case>> {
 fn contenders(case: &Case, ferf: &Path) -> Result<Vec<Contender>> {
     let contender = |name, program, recording| Contender { name, program, line: case.line.into(), recording };
     let recording = match case.goal {
-        Goal::Beats { .. } => None,
+        Goal::Beats { .. } | Goal::Replaces { .. } => None,
         Goal::CostsNoMore { recording } => recording,
         Goal::Scales => {
             let line = case.line.replace("stacks.data", "tenth.data");
@@ -87,10 +87,12 @@ fn contenders(case: &Case, ferf: &Path) -> Result<Vec<Contender>> {
             return Ok(vec![contender("ferf", ferf.into(), Some("stacks.data")), on_tenth]);
         }
     };
+    let line = if let Goal::Replaces { line, .. } = case.goal { line } else { case.line };
+    let peer = |name, program| Contender { line: line.into(), ..contender(name, program, recording) };
     Ok(vec![
         contender("ferf", ferf.into(), recording),
-        contender("installed perf", programs::perf()?, recording),
-        contender("newest perf", programs::newest_perf()?, recording),
+        peer("installed perf", programs::perf()?),
+        peer("newest perf", programs::newest_perf()?),
     ])
 }
 
@@ -109,6 +111,7 @@ fn judge(goal: &Goal, outcomes: &[Outcome]) -> Option<Verdict> {
             figures.extend(leaner.map(|goal| format!(" (memory goal {goal})")));
             (speed >= faster && thrift >= leaner, figures)
         }
+        Goal::Replaces { faster, .. } => judge(&Goal::Beats { faster, leaner: None }, outcomes)?,
         Goal::Scales => {
             let samples = ours.samples / best(|tenth| tenth.samples)?;
             let most_time = MOST_TIME_GROWTH * samples / 10.0;
