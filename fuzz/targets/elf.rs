@@ -5,7 +5,7 @@ use base::LinkAddress;
 use objfile::dwarf::DebugInfo;
 use objfile::elf::Elf;
 use objfile::kcore::Kcore;
-use objfile::module::PlacedModule;
+use objfile::module::{Loader, PlacedModule};
 use objfile::unwind::UnwindTables;
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
@@ -13,7 +13,8 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let parse = || Elf::parse(data.to_vec().into());
     let Ok(elf) = parse() else { return };
     _ = (elf.build_id(), elf.debug_link());
-    _ = PlacedModule::new(parse().unwrap(), 0xffff_ffff_c000_0000).map(|module| module.references(0..u64::MAX));
+    let module = PlacedModule::new(parse().unwrap(), 0xffff_ffff_c000_0000, Loader::default());
+    _ = module.map(|module| module.references(0..u64::MAX));
     let Ok(table) = elf.symbol_table() else { return };
     objfile::plt::stubs(&elf, &table);
     let (unwinding, dwarf) = (UnwindTables::new(&elf).ok(), DebugInfo::new(parse().unwrap()));
