@@ -77,11 +77,12 @@ impl Sink for Firefox<'_> {
         let (profile, recording) = (&mut self.profile, legend.hosts.len());
         let time = row.time.saturating_sub(*self.origins.entry(recording).or_insert(row.time));
         let (timestamp, comm) = (Timestamp::from_nanos_since_reference(time), legend.names.get(row.comm));
-        let mut is_main = false;
-        let process = *self.processes.entry((recording, row.pid)).or_insert_with(|| {
-            is_main = row.pid == row.tid;
-            profile.add_process(&comm.label(), row.pid.max(0) as u32, timestamp)
-        });
+        // A main thread is shown under its process's name, which says nothing of the event.
+        let is_main = row.pid == row.tid && row.event == 0;
+        let process = *self
+            .processes
+            .entry((recording, row.pid))
+            .or_insert_with(|| profile.add_process(&comm.label(), row.pid.max(0) as u32, timestamp));
         let track = self.tracks.entry((recording, row.pid, row.tid, row.event)).or_insert_with(|| {
             let thread = profile.add_thread(process, row.tid.max(0) as u32, timestamp, is_main);
             Track { thread, comm: None, last_time: time, frames: HashMap::new(), last_stack: Vec::new() }

@@ -12,6 +12,7 @@ use super::names::{Kind, Named};
 use super::stacks::Stacks;
 use super::tree::SortedTree;
 use super::{Measure, Options, Output};
+use crate::explore::shorten;
 
 const SCRIPT: &str = include_str!("../../web/svg.js");
 const STYLE: &str = "svg{background:#fff;font:11px 'DejaVu Sans Mono',Menlo,Consolas,monospace}\
@@ -157,7 +158,8 @@ impl Flame<'_> {
             let (name, fill) = (escaped(&label.text), hex(colour));
             write!(out, r#"<g class="{kind}{inlined}"><title>{name} ({figures})</title>"#)?;
             write!(out, r#"<rect x="{left:.2}" y="{top}" width="{width:.2}" height="{}" fill="{fill}"/>"#, ROW - 1)?;
-            if let Some(text) = fitted(&label.text, width) {
+            if let room @ 3.. = ((width - 5.0) / CHARACTER) as usize {
+                let text = shorten(&label.text, room);
                 write!(out, r#"<text x="{:.1}" y="{}">{}</text>"#, left + 3.0, top + 11, escaped(&text))?;
             }
             writeln!(out, "</g>")?;
@@ -168,14 +170,6 @@ impl Flame<'_> {
 
 fn hex([red, green, blue]: Colour) -> String {
     format!("#{red:02x}{green:02x}{blue:02x}")
-}
-
-fn fitted(text: &str, width: f64) -> Option<Cow<'_, str>> {
-    let room = Some(((width - 5.0) / CHARACTER) as usize).filter(|room| *room >= 3)?;
-    Some(match text.chars().nth(room) {
-        None => text.into(),
-        Some(_) => text.chars().take(room - 1).chain(['…']).collect(),
-    })
 }
 
 /// For the text of an XML or HTML element.

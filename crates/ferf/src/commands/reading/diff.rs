@@ -147,7 +147,7 @@ impl Diff {
         let spec = Spec {
             keys: parse_keys(self.sort.as_deref()).map_err(UsageError)?,
             selection: self.filters.of_recording(0).selection()?,
-            relative: self.percentage.as_deref() == Some("relative"),
+            relative: self.percentage.as_ref().map_or(crate::config::get().relative, |which| which == "relative"),
             absolute: self.absolute,
             noise_floor: self.noise.map_or(DEFAULT_FLOOR, |percent| percent / 100.0),
             stack_depth: if self.pictures().count() > 0 { self.picture.max_stack.unwrap_or(usize::MAX) } else { 0 },
