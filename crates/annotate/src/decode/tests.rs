@@ -34,7 +34,7 @@ fn x86_64() {
         ("66 0f 1f 44 00 00", "Next nopw 0x0(%rax,%rax,1)"),
         ("75 f1", "Jump jne <10000>"),
         ("e8 ec 00 00 00", "Call call <10100>"),
-        ("ff d0", "Call call *%rax"),
+        ("ff 10", "Call call *(%rax)"),
         ("06", "Unknown .byte 0x06"),
         ("f0 48 0f b1 17", "Next lock cmpxchg %rdx,(%rdi)"),
         ("c3", "Return ret"),
@@ -91,6 +91,17 @@ fn thumb_steps_over_its_constants() {
         ("11 b1", "Jump cbz r1, <10018>"),
         ("10 bd", "Return pop {r4, pc}"),
         ("00 00 00 f0", "Data .word 0xf0000000"),
+        ("70 47", "Return bx lr"),
+    ];
+    check(machine(Arch::Arm, true), Syntax::Att, &rows);
+}
+
+#[test]
+fn a_thumb_table_is_no_longer_than_its_index_can_reach() {
+    let rows = [
+        ("01 28", "Next cmp r0, #1"),
+        ("df e8 00 f0", "Jump tbb [pc, r0]"),
+        ("40 50", "Data .short 0x5040"),
         ("70 47", "Return bx lr"),
     ];
     check(machine(Arch::Arm, true), Syntax::Att, &rows);

@@ -52,6 +52,9 @@ fn describe(formatter: &mut dyn Formatter, instruction: &Instruction, offset: us
     formatter.format_all_operands(instruction, &mut decoded.operands);
     // Asked to show a scale of 1, the formatter also leaves a comma where there is no index.
     decoded.operands = decoded.operands.replace(",)", ")");
+    if decoded.mnemonic.ends_with("callq") || decoded.mnemonic.ends_with("jmpq") {
+        decoded.mnemonic.pop();
+    }
     let is_direct =
         matches!(instruction.op0_kind(), OpKind::NearBranch16 | OpKind::NearBranch32 | OpKind::NearBranch64);
     decoded.flow = match instruction.mnemonic() {

@@ -58,6 +58,15 @@ fn lines_have_their_numbers_and_inlined_calls_are_marked() {
 }
 
 #[test]
+#[cfg(target_arch = "x86_64")]
+fn calls_through_the_offset_table_are_named() {
+    let text = "int far(void);\nint near(void) { return 1; }\nint work(void) { return far() + near(); }\n";
+    let (_build, sandbox) = built("work.c", text, "-O0 -fPIC -fno-plt");
+    let listing = sandbox.ok("annotate work");
+    ["<far@got>\n", "<near@got>\n"].iter().for_each(|part| assert_has(&listing, part));
+}
+
+#[test]
 fn a_changed_file_is_flagged_and_a_moved_one_is_found_by_prefix() {
     let (build, sandbox) = built("work.c", SOURCE, "-O0 -g");
     let path = build.root().canonicalize().unwrap().join("work.c");
