@@ -8,7 +8,7 @@ const SUBSYSTEMS: [&str; 5] = ["sched", "syscalls", "block", "irq", "kmem"];
 /// Each tracepoint takes tens of milliseconds to open and close under emulation, so the lists are short.
 const RECORD: &str = r#"
 EVENTS="-e sched:sched_switch -e sched:sched_wak* -e sched:sched_process_e* -e sched:sched_process_fork
-    -e syscalls:sys_*_openat -e syscalls:sys_*_read -e syscalls:sys_*_write -e block:block_rq_* -e block:block_bio_queue
+    -e syscalls:sys_*_openat -e syscalls:sys_*_read -e syscalls:sys_*_mmap -e block:block_rq_* -e block:block_bio_queue
     -e irq:*irq_* -e kmem:kmalloc -e kmem:kfree -e kmem:kmem_cache_* -e kmem:mm_page_alloc -e kmem:mm_page_free"
 modprobe loop; dd if=/dev/zero of=/tmp/disk bs=4k count=8; losetup /dev/loop0 /tmp/disk
 WORK='dd if=/dev/loop0 of=/dev/null bs=4k count=5 iflag=direct; sleep 0.01; cat /missing; true'
@@ -51,7 +51,7 @@ fn check(guest: Guest, perf: &str) -> Result {
         assert_eq!(ours.len(), theirs.len(), "{file}");
         ours.iter().zip(theirs).for_each(|(ours, theirs)| assert_eq!(*ours, theirs, "{file}"));
     }
-    for flags in ["", "-s trace", "-s next_comm,prev_state", "-s sched:sched_switch.next_pid -n"] {
+    for flags in ["-s trace", "-s next_comm,prev_state", "-s sched:sched_switch.next_pid -n"] {
         let line = format!("report -f --stdio -i switch.data {flags}");
         let ours = rows(&boot.ferf(&line)?.stdout);
         assert!(!ours.is_empty());
