@@ -112,13 +112,20 @@ fn number(tracepoint: &Tracepoint, raw: &[u8], name: &str) -> Option<u64> {
 
 /// The recorded kernel's own name for it, so no table here can be out of date.
 fn reason(tracepoint: &Tracepoint, raw: &[u8]) -> String {
-    let text = |name: &str| {
-        let mut text = Vec::new();
-        tracepoint.print_field(tracepoint.format.field_index(name.as_bytes())?, raw, &mut NoNames, &mut text);
-        Some(printable(&text).into_owned())
-    };
-    let of_arm64 = || text("ret").and_then(|kind| if kind == "TRAP" { text("esr_ec") } else { Some(kind) });
-    text("exit_reason").or_else(of_arm64).unwrap_or_else(|| "UNKNOWN".into())
+    let mut text = Vec::new();
+    tracepoint.print(raw, &mut NoNames, &mut text);
+    let by_number =
+        || REASON_FIELDS.into_iter().find_map(|name| number(tracepoint, raw, name)).map(|it| format!("{it:#x}"));
+    reason_in(&printable(&text)).map(String::from).or_else(by_number).unwrap_or_else(|| "UNKNOWN".into())
+}
+
+fn reason_in(text: &str) -> Option<&str> {
+    let between = |start, end| Some(text.split_once(start)?.1.split_once(end)?.0);
+    match text.split_once(": HSR_EC") {
+        Some(("TRAP", _)) => between("(", ")"),
+        Some((kind, _)) => Some(kind),
+        None => between("reason ", " rip "),
+    }
 }
 
 impl Visitor for Timer<'_> {
@@ -210,6 +217,15 @@ impl Exits {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn reasons_are_found_in_the_text_of_each_architecture() {
+        assert_eq!(reason_in("vcpu 0 reason DE excp rip 0x10 info1 0x0"), Some("DE excp"));
+        assert_eq!(reason_in("reason EPT_VIOLATION rip 0x10 info 0 0"), Some("EPT_VIOLATION"));
+        assert_eq!(reason_in("TRAP: HSR_EC: 0x0024 (DABT_LOW), PC: 0x10"), Some("DABT_LOW"));
+        assert_eq!(reason_in("IRQ: HSR_EC: 0x0000 (UNKNOWN), PC: 0x10"), Some("IRQ"));
+        assert_eq!(reason_in("exit_reason=12 guest_rip=0x10"), None);
+    }
 
     #[test]
     fn the_spread_is_the_standard_error_of_the_mean() {

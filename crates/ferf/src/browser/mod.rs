@@ -33,8 +33,8 @@ use views::annotation::Sampled;
 use crate::feed::Feed;
 
 const LIVE_HELP: &str = "
-z       decay or start from zero f       freeze or go on
-K U     hide the kernel, hide user space";
+z       fade, or start from zero f       freeze, or go on
+K       hide the kernel          U       hide user space";
 
 /// Whether to open the browser.
 #[derive(clap::Args, Clone, Copy, Debug, Default)]

@@ -87,7 +87,9 @@ impl Popup {
         let room = usize::from(screen.width).min(WIDEST).saturating_sub(FRAME_WIDTH).max(1);
         let (height, least) = (usize::from(screen.height).saturating_sub(2), paint::columns(&self.title).max(30));
         let widest = |lines: &mut dyn Iterator<Item = &String>| {
-            lines.map(|line| paint::columns(line)).fold(least, usize::max).min(room)
+            let widest = lines.map(|line| paint::columns(line)).fold(least, usize::max);
+            // A strip of the page beside the box would only distract.
+            if widest + 2 * FRAME_WIDTH > room { room } else { widest }
         };
         let (lines, width, hint): (Vec<Line>, _, _) = match &mut self.content {
             Content::Text { text, top, page } => {

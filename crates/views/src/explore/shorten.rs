@@ -2,13 +2,24 @@
 
 use std::borrow::Cow;
 
+use crate::frame_text::INLINED;
+
 const CUT: char = '…';
+/// In a narrower column, the name matters more than that it is inlined.
+const ROOM_FOR_MARK: usize = 30;
 
 /// At most `width` characters. Template arguments go first, from the inside out; then the path, from its start.
 pub fn shorten(name: &str, width: usize) -> Cow<'_, str> {
     let fits = |text: &str| text.chars().nth(width).is_none();
     if fits(name) {
         return name.into();
+    }
+    if let Some(digits) = name.strip_prefix("0x0") {
+        return shorten(&format!("0x{}", digits.trim_start_matches('0')), width).into_owned().into();
+    }
+    if let Some(function) = name.strip_suffix(INLINED).filter(|function| !function.ends_with(INLINED)) {
+        let mark = if width >= ROOM_FOR_MARK { INLINED } else { "" };
+        return (shorten(function, width - mark.len()).into_owned() + mark).into();
     }
     let mut short = String::new();
     for depth in [2, 1, 0] {
@@ -82,6 +93,9 @@ mod tests {
             (RUST, 60, "<alloc::vec::Vec<…> as core::ops::Drop>::drop::{closure#0}"),
             (RUST, 40, "alloc::vec::Vec<…>::drop::{closure#0}"),
             (RUST, 20, "…drop::{closure#0}"),
+            ("core::ptr::drop_in_place<alloc::string::String> (inlined)", 40, "core::ptr::drop_in_place<…> (inlined)"),
+            ("core::ptr::read (inlined)", 16, "core::ptr::read"),
+            ("0x00000000000011d8", 10, "0x11d8"),
             ("run<fn(u8) -> u8>::operator()", 20, "run<…>::operator()"),
         ] {
             assert_eq!(shorten(name, width), short);

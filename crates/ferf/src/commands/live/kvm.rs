@@ -7,7 +7,7 @@ use record::event::Sides;
 use super::guests::{guest_kernels, hidden_modes};
 use super::{kvm_stat, top};
 use crate::commands::names::{SymbolFlags, buildid_list};
-use crate::commands::reading::report;
+use crate::commands::reading::{diff, report};
 use crate::commands::recording::flags::refused;
 use crate::commands::recording::record as recording;
 use crate::console;
@@ -62,6 +62,8 @@ enum Command {
     /// Show where a recording's time went
     #[command(alias = "rep")]
     Report(Box<report::Report>),
+    /// Show what changed between recordings
+    Diff(Box<diff::Diff>),
     /// List a recording's build ids
     BuildidList(buildid_list::Arguments),
     /// Why guests leave for the host, and for how long
@@ -112,6 +114,17 @@ impl Kvm {
                 report.filters.hidden_modes = hidden_modes(sides);
                 report.read.verbose = report.read.verbose.max(self.verbose);
                 report.run()
+            }
+            Command::Diff(mut diff) => {
+                lend(&mut diff.read.symbols);
+                if diff.files.is_empty() {
+                    // perf's default is the host against its guest, so neither side is left out.
+                    diff.files = vec!["perf.data.host".into(), "perf.data.guest".into()];
+                } else {
+                    diff.filters.hidden_modes = hidden_modes(sides);
+                }
+                diff.read.verbose = diff.read.verbose.max(self.verbose);
+                diff.run()
             }
             Command::BuildidList(mut list) => {
                 list.input.get_or_insert(file);

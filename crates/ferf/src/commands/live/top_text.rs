@@ -119,7 +119,7 @@ fn write(out: &mut dyn Write, subject: &Subject, heading: &str) -> io::Result<()
     // On a screen, what does not fit would push the busiest rows off its top.
     let is_cut = clears && subject.layout.row_limit.is_none();
     for line in String::from_utf8_lossy(&text).trim_end().lines().take(if is_cut { room } else { usize::MAX }) {
-        writeln!(out, "{}", line.chars().take(if is_cut { columns } else { usize::MAX }).collect::<String>())?;
+        writeln!(out, "{}", line.chars().take(if clears { columns } else { usize::MAX }).collect::<String>())?;
     }
     Ok(())
 }

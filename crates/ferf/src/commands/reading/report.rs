@@ -3,6 +3,7 @@
 use std::io::Write;
 
 use base::Diagnostic;
+use perfdata::CpuMode;
 use profile::{Request, Session, Summary};
 use views::report::Layout;
 use views::trace_text::TraceText;
@@ -79,7 +80,19 @@ impl Report {
             }
             Ok(summary)
         })?;
-        Ok(self.read.conclude(&session, &summary))
+        Ok(self.conclude(&session, summary))
+    }
+
+    /// Names are not missed on the side that `kvm` leaves out.
+    fn conclude(&self, session: &Session, mut summary: Summary) -> Outcome {
+        let side =
+            |object: &symbols::Object| if object.machine().is_host() { CpuMode::Kernel } else { CpuMode::GuestKernel };
+        for used in &mut summary.usage {
+            if used.object.as_ref().is_some_and(|object| self.filters.hidden_modes.contains(&side(object))) {
+                used.unnamed = 0;
+            }
+        }
+        self.read.conclude(session, &summary)
     }
 
     fn request(&self, session: &Session) -> anyhow::Result<Request<'static>> {
@@ -102,7 +115,7 @@ impl Report {
             if is_empty {
                 self.tell_empty(&read);
             }
-            return Ok(self.read.conclude(&read, &summary));
+            return Ok(self.conclude(&read, summary));
         }
     }
 
