@@ -119,6 +119,20 @@ pub const CASES: &[Case] = &[
         goal: Goal::CostsNoMore { recording: Some("output") },
     },
     Case {
+        name: "top",
+        inputs: &[Running],
+        line: "sleep 8 | timeout --foreground 7 $PERF top --stdio --no-bpf-event -d 1 -e cpu-clock -F 4000 -p $TARGET || true",
+        must_print: &["PerfTop", "workload::"],
+        goal: Goal::CostsNoMore { recording: None },
+    },
+    Case {
+        name: "top-graph",
+        inputs: &[Running],
+        line: "sleep 8 | timeout --foreground 7 $PERF top --stdio --no-bpf-event -d 1 -e cpu-clock -F 4000 -g -E 40 -p $TARGET || true",
+        must_print: &["PerfTop", "workload::"],
+        goal: Goal::CostsNoMore { recording: None },
+    },
+    Case {
         name: "scale-report",
         inputs: &[Stacks, Tenth],
         line: "$PERF report -i stacks.data --stdio",

@@ -1,0 +1,68 @@
+//! `~/.perfconfig`, `ferf config`, and the top of the command line.
+
+use testkit::{Recording, Sandbox};
+
+fn sandbox() -> Sandbox {
+    let sandbox = Sandbox::new(env!("CARGO_BIN_EXE_ferf"));
+    let mut recording = Recording::with_chains();
+    recording.comm(7, 7, "often").comm(8, 8, "seldom");
+    for pid in [7, 7, 7, 8] {
+        recording.sample(pid, pid, &[], &[0x1000, 0x2000]);
+    }
+    recording.save(sandbox.root());
+    sandbox
+}
+
+#[test]
+fn settings_are_written_read_and_listed() {
+    let sandbox = sandbox();
+    let file = sandbox.write(".perfconfig", "# mine\n[colors]\n\ttop = red, default\n");
+    sandbox.ok("config tui.report=off Report.Children=no");
+    assert_eq!(sandbox.ok("config report.children"), "report.children=no\n");
+    assert_eq!(sandbox.ok("config --user -l"), "colors.top=red, default\ntui.report=off\nreport.children=no\n");
+    assert!(std::fs::read_to_string(file).unwrap().starts_with("# mine\n"));
+    assert!(sandbox.fails(2, "config report.children=perhaps").contains("neither on nor off"));
+    assert!(sandbox.fails(2, "config children").contains("SECTION.NAME"));
+}
+
+#[test]
+fn a_report_follows_the_file_unless_a_flag_says_otherwise() {
+    let sandbox = sandbox();
+    let settings =
+        "[report]\nchildren = false\npercent-limit = 30\nsort_order = comm\n[call-graph]\nprint-type = folded\n";
+    sandbox.write(".perfconfig", settings);
+    let lines = |line| -> Vec<String> {
+        let text = sandbox.ok(line);
+        text.lines()
+            .map(|line| line.split_whitespace().collect::<Vec<_>>().join(" "))
+            .filter(|it| !it.is_empty())
+            .collect()
+    };
+    assert_eq!(lines("report -q"), ["75.00% often", "75.00% 0x1000;0x2000"]);
+    let overridden = lines("report -q --children --percent-limit 0 -g none");
+    assert_eq!(overridden, ["75.00% 75.00% often", "25.00% 25.00% seldom"]);
+}
+
+#[test]
+fn a_bad_line_is_named_and_passed_over() {
+    let sandbox = sandbox();
+    sandbox.write(".perfconfig", "[call-graph]\norder = sideways\n[report]\nsort_order = pid\n");
+    let ran = sandbox.run("report");
+    assert!(ran.stderr.contains("line 2 of") && ran.stderr.contains("none of caller, callee"), "{}", ran.stderr);
+    assert!(ran.stdout.contains("Pid:Command"));
+}
+
+#[test]
+fn what_ferf_lacks_is_refused_by_name() {
+    let sandbox = sandbox();
+    for (line, name) in [
+        ("sched record", "`sched`"),
+        ("--paginate report", "--paginate"),
+        ("top --sym-annotate main", "--sym-annotate"),
+        ("kvm stat live -d 1", "`kvm stat live`"),
+    ] {
+        assert!(sandbox.fails(2, line).contains(name), "{line}");
+    }
+    assert_eq!(sandbox.ok("--no-pager evlist"), sandbox.ok("evlist"));
+    assert!(sandbox.ok("--list-cmds").split_whitespace().any(|name| name == "top"));
+}
