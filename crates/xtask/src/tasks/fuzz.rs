@@ -85,7 +85,9 @@ fn make_seeds(folder: &Path, ferf: &Path) -> Result {
     let sample = here.compile("sample", SAMPLE, "-O2 -g")?;
     here.compile("types.o", SAMPLE, "-c -gbtf")?;
     here.command("objcopy").words("--dump-section .BTF=types types.o").ok()?;
-    let guest = Guest::new(Flavour::X86_64).perf().boot_image().modules(&["dummy"]).program(ferf).program(sample);
+    fs::copy(ferf, here.path("ferf"))?;
+    let guest =
+        Guest::new(Flavour::X86_64).perf().boot_image().modules(&["dummy"]).program(here.path("ferf")).program(sample);
     let boot = guest.file(here.path("types"), "/tmp/types").boot(SEEDS)?;
     boot.write("boot_image/table", small_boot_image())?;
     here.command("cp").words("--recursive --no-target-directory").arg(boot.root()).arg(folder).ok().map(drop)
