@@ -4,7 +4,8 @@
 use anyhow::{Context, ensure};
 use xtask::{Flavour, Guest, Ran, Result, Scratch};
 
-/// `watch NAME COMMAND...` starts a top, and `end` lets it refresh twice more. A refresh shows that it is sampling.
+/// `watch NAME COMMAND...` starts a top, whose first refresh shows that it is sampling. `end PATTERN` waits up to a
+/// minute for a row, since reading symbols can take long here, and then for two more refreshes.
 const WATCHING: &str = r#"
     watch() {
         name=$1; shift
@@ -17,7 +18,10 @@ const WATCHING: &str = r#"
         wanted=$(($(grep -c PerfTop $name.stdout || true) + $1))
         until [ $(grep -c PerfTop $name.stdout) -ge $wanted ] || [ -e $name.status ]; do sleep 0.5; done
     }
-    end() { refreshes 2; echo q >&3; exec 3>&-; wait $top; }
+    end() {
+        for try in $(seq 60); do grep -q "$1" $name.stdout && break; refreshes 1; done
+        refreshes 2; echo q >&3; exec 3>&-; wait $top
+    }
 "#;
 
 /// Two guests lie at different addresses under different names. A third lies where this kernel's functions do.
@@ -34,7 +38,7 @@ const GUESTS: &str = r#"
     step two ferf kvm --guestmount mount record -e cpu-clock -F 500 -p $north,$south -- sleep 3
     kill $south
     cp mount/$north/proc/kallsyms north.kallsyms
-    watch top ferf kvm --guestkallsyms north.kallsyms top -F 500 -p $north; refreshes 1; end
+    watch top ferf kvm --guestkallsyms north.kallsyms top -F 500 -p $north; end north::rest
     kill $north
 
     cp /proc/kallsyms real.kallsyms
@@ -123,13 +127,13 @@ const MACHINE: &str = r#"
     watch all ferf top -F 1000 -s comm,dso,sym
     modprobe brd rd_nr=1
     for round in 1 2 3; do work newcomer /dev/ram0 /sys/fs/bpf/latecomer; done
-    end
+    end _latecomer
 
     as_user sh -c 'while :; do work theirs; done' &
     until pidof work > /dev/null; do sleep 0.1; done
-    watch user ferf top -F 500 -u user -K -s comm,sym; end
-    watch cpu ferf top -F 500 -C 0 -U -s cpu,sym; end
-    watch traced ferf top -a -e syscalls:sys_enter_read -c 50 -s comm,count; end
+    watch user ferf top -F 500 -u user -K -s comm,sym; end in_user_space
+    watch cpu ferf top -F 500 -C 0 -U -s cpu,sym; end '000  .k'
+    watch traced ferf top -a -e syscalls:sys_enter_read -c 50 -s comm,count; end theirs
 "#;
 
 #[test]
