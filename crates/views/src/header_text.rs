@@ -16,7 +16,8 @@ pub fn write(out: &mut dyn Write, header: &Header, modified: Option<SystemTime>,
         Form::Pipe => (0, 0),
     };
     writeln!(out, "# ========")?;
-    if let Some(time) = modified.and_then(|time| jiff::Zoned::try_from(time).ok()) {
+    // What comes through a pipe is being made now.
+    if let Ok(time) = jiff::Zoned::try_from(modified.unwrap_or_else(SystemTime::now)) {
         writeln!(out, "# captured on    : {}", time.strftime("%a %b %e %H:%M:%S %Y"))?;
     }
     writeln!(out, "# header version : 1\n# data offset    : {offset}\n# data size      : {size}")?;

@@ -7,6 +7,7 @@ pub mod names;
 mod probe;
 pub mod reading;
 pub mod recording;
+mod test;
 
 use crate::exit::Outcome;
 
@@ -21,6 +22,8 @@ pub enum Command {
     #[command(flatten)]
     Names(names::Command),
     Probe(Box<probe::Args>),
+    /// Check a vmlinux against kallsyms, or run a workload to profile
+    Test(Box<test::Arguments>),
     /// Show or change the settings in ~/.perfconfig
     Config(config::Arguments),
     /// Write ferf's manual pages or shell completions
@@ -36,6 +39,7 @@ impl Command {
             Command::Live(command) => command.run(),
             Command::Names(command) => command.run(),
             Command::Probe(args) => args.run(),
+            Command::Test(command) => command.run(),
             Command::Config(command) => command.run(),
             Command::Generate(command) => command.run(),
         }

@@ -7,7 +7,6 @@ mod doctor;
 mod flags;
 mod input;
 mod kallsyms;
-mod test;
 
 pub use flags::{SymbolFlags, cache_dir, set_default_cache_dir};
 pub use input::{locate, open_session};
@@ -26,8 +25,6 @@ pub enum Command {
     Doctor(Box<doctor::Arguments>),
     /// Look up symbols of the running kernel
     Kallsyms(Box<kallsyms::Arguments>),
-    /// Check a vmlinux against kallsyms
-    Test(Box<test::Arguments>),
 }
 
 impl Command {
@@ -38,7 +35,6 @@ impl Command {
             Command::BuildidList(arguments) => buildid_list::run(*arguments),
             Command::Doctor(arguments) => doctor::run(*arguments),
             Command::Kallsyms(arguments) => kallsyms::run(*arguments),
-            Command::Test(arguments) => test::run(*arguments),
         }
     }
 }

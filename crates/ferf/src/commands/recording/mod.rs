@@ -1,5 +1,6 @@
 //! Commands that open events on this machine.
 
+mod check;
 mod demo;
 pub mod flags;
 mod list;
@@ -30,6 +31,8 @@ pub enum Command {
     List(list::Args),
     /// Show ferf's version
     Version(version::Args),
+    /// Say whether ferf has one of perf's optional features
+    Check(check::Args),
     /// The program that `profile --demo` records
     #[command(hide = true)]
     DemoWorkload,
@@ -42,6 +45,7 @@ impl Command {
             Command::Profile(args) => args.run(),
             Command::Stat(args) => args.run(),
             Command::List(args) => args.run(),
+            Command::Check(args) => args.run(),
             Command::Version(args) => args.run(),
             Command::DemoWorkload => demo::work(),
         };

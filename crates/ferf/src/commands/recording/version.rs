@@ -27,6 +27,10 @@ pub const FEATURES: [(&str, &str, bool); 19] = [
     ("libpfm4", "HAVE_LIBPFM", false),
 ];
 
+pub fn feature_line((name, symbol, on): &(&str, &str, bool)) -> String {
+    format!("{name:>22}: [ {} ]  # {symbol}", if *on { "on " } else { "OFF" })
+}
+
 #[derive(clap::Args, Debug)]
 pub struct Args {
     /// Say which of perf's optional features ferf has
@@ -38,8 +42,8 @@ impl Args {
     pub fn run(self) -> anyhow::Result<Outcome> {
         let mut out = io::stdout().lock();
         writeln!(out, "ferf version {}", env!("CARGO_PKG_VERSION"))?;
-        for (name, symbol, on) in FEATURES.iter().filter(|_| self.build_options) {
-            writeln!(out, "{name:>22}: [ {} ]  # {symbol}", if *on { "on " } else { "OFF" })?;
+        for feature in FEATURES.iter().filter(|_| self.build_options) {
+            writeln!(out, "{}", feature_line(feature))?;
         }
         Ok(Outcome::Complete)
     }

@@ -1,6 +1,6 @@
 //! `ferf test vmlinux`
 
-use std::io::{self, Write};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -11,33 +11,11 @@ use objfile::elf::Elf;
 use symbols::kernel::{Difference, Running, compare};
 use symbols::{Host, LocalHost, Need};
 
-use super::SymbolFlags;
-use crate::exit::{Outcome, UsageError};
+use super::Arguments;
 
-const TITLE: &str = "  1: vmlinux symtab matches kallsyms";
 const SHOWN_WITHOUT_VERBOSE: usize = 20;
 
-#[derive(clap::Args)]
-pub struct Arguments {
-    /// `vmlinux`, which is the one test; `list` names it
-    #[arg(value_name = "TEST")]
-    tests: Vec<String>,
-    /// List every mismatch, and not just the first twenty
-    #[arg(short, long, action = clap::ArgAction::Count)]
-    verbose: u8,
-    #[command(flatten)]
-    symbols: SymbolFlags,
-}
-
-pub fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
-    let mut out = io::stdout().lock();
-    if arguments.tests.first().is_some_and(|word| word == "list") {
-        writeln!(out, "{TITLE}")?;
-        return Ok(Outcome::Complete);
-    }
-    if let Some(other) = arguments.tests.iter().find(|word| !TITLE.contains(word.as_str())) {
-        return Err(UsageError(format!("there is no test `{other}`; ferf has only `ferf test vmlinux`")).into());
-    }
+pub fn run(arguments: &Arguments, out: &mut dyn Write) -> anyhow::Result<bool> {
     let running = Running::new(Arc::new(LocalHost), arguments.symbols.options());
     let (list_path, list) = running.kallsyms();
     let list = list.map_err(|refusal| anyhow!("cannot use {}: {refusal}", list_path.display()))?;
@@ -53,7 +31,6 @@ pub fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
     let is_live = arguments.symbols.kallsyms.is_none();
     let other_build = elf.build_id().zip(running.build_id()).filter(|(own, running)| is_live && !own.matches(running));
     let passed = comparison.differences.is_empty() && other_build.is_none();
-    writeln!(out, "{TITLE:<69}: {}", if passed { "Ok" } else { "FAILED!" })?;
     let (agreeing, differing) = (counted(comparison.agreeing as u64, "symbol"), comparison.differences.len());
     let files = format!("{} and {}", path.display(), list_path.display());
     let slide = comparison.slide;
@@ -82,7 +59,7 @@ pub fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
     if shown < differing {
         writeln!(out, "and {} more; -v lists all", differing - shown)?;
     }
-    Ok(if passed { Outcome::Complete } else { Outcome::Status(1) })
+    Ok(passed)
 }
 
 fn open(path: &Path) -> anyhow::Result<Elf> {

@@ -1,0 +1,44 @@
+//! `ferf test Symbols`: naming ferf's own functions, as a report would.
+
+use std::io::Write;
+use std::os::unix::ffi::OsStrExt;
+use std::sync::Arc;
+
+use base::text::{counted, printable};
+use base::{MachineId, RuntimeAddress};
+use symbols::{LocalHost, MapInfo, Position, Recorded, Symbolizer};
+
+use super::Arguments;
+
+pub fn run(arguments: &Arguments, out: &mut dyn Write) -> anyhow::Result<bool> {
+    let program = std::env::current_exe()?;
+    let symbolizer = Symbolizer::new(Arc::new(LocalHost), arguments.symbols.options(), Recorded::default())?;
+    let map = MapInfo {
+        machine: MachineId::HOST,
+        pid: std::process::id() as i32,
+        start: RuntimeAddress(0),
+        len: program.metadata()?.len(),
+        offset: 0,
+        path: program.as_os_str().as_bytes(),
+        build_id: None,
+        inode: None,
+        executable: true,
+        time: 0,
+    };
+    let object = symbolizer.user_map(&map).object;
+    let (functions, mut misses) = (object.functions(), 0);
+    for function in &functions {
+        let Position(start) = function.start;
+        let is_found = object.function_at(function.start, 0).is_some_and(|found| found.start == function.start);
+        misses += u64::from(!is_found && function.size > 0);
+        if arguments.verbose > 1 {
+            let name = symbolizer.display_name(function.name);
+            let name = printable(&name);
+            let (module, own_name) = name.rsplit_once("::").unwrap_or(("-", &name));
+            writeln!(out, "{start:8x}-{:<8x} {module} {own_name}", start.saturating_add(function.size))?;
+        }
+    }
+    let (path, count) = (program.display(), counted(functions.len() as u64, "function"));
+    writeln!(out, "{path}: {count}, of which {misses} are not found by their address")?;
+    Ok(misses == 0 && !functions.is_empty())
+}
