@@ -10,6 +10,8 @@ use hashbrown::{DefaultHashBuilder, HashMap, HashTable};
 use perfdata::CpuMode;
 use symbols::{Function, Object, ObjectKind, Position, Symbolizer};
 
+use crate::stacks::spread;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct FrameId(pub u32);
 
@@ -75,7 +77,8 @@ pub struct ObjectEntry {
 #[derive(Default)]
 pub struct Catalog {
     frames: Vec<Frame>,
-    frame_ids: HashTable<FrameId>,
+    /// With a part of each hash, so that neither a miss nor growing has to visit the frames.
+    frame_ids: HashTable<(u32, FrameId)>,
     symbols: Vec<Symbol>,
     symbol_ids: HashTable<SymbolId>,
     objects: Vec<ObjectEntry>,
@@ -139,14 +142,13 @@ impl Catalog {
 
     pub(crate) fn add_frame(&mut self, frame: Frame) -> FrameId {
         let Catalog { frames, frame_ids, hasher, .. } = self;
-        let same = |id: &FrameId| frames[id.0 as usize] == frame;
-        let entry = frame_ids.entry(hasher.hash_one(&frame), same, |id| hasher.hash_one(&frames[id.0 as usize]));
-        *entry
-            .or_insert_with(|| {
-                frames.push(frame);
-                FrameId(frames.len() as u32 - 1)
-            })
-            .get()
+        let hash = hasher.hash_one(&frame) as u32;
+        let same = |&(its_hash, id): &(u32, FrameId)| its_hash == hash && frames[id.0 as usize] == frame;
+        let entry = frame_ids.entry(spread(hash), same, |&(hash, _)| spread(hash)).or_insert_with(|| {
+            frames.push(frame);
+            (hash, FrameId(frames.len() as u32 - 1))
+        });
+        entry.get().1
     }
 
     pub(crate) fn add_object(&mut self, object: &Arc<Object>) -> ObjectId {

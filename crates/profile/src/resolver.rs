@@ -21,7 +21,25 @@ struct Slot {
     address: u64,
     /// Everything else that the answer depends on; see [`Resolver::scope`].
     tag: u32,
-    frame: FrameId,
+    answer: Answer,
+}
+
+/// A frame id, with a top bit that says that its address lies in no map.
+#[derive(Clone, Copy)]
+struct Answer(u32);
+
+impl Answer {
+    const UNMAPPED: u32 = 1 << 31;
+
+    #[inline]
+    fn frame(self) -> FrameId {
+        FrameId(self.0 & !Self::UNMAPPED)
+    }
+
+    #[inline]
+    fn mapped(self) -> Option<FrameId> {
+        (self.0 & Self::UNMAPPED == 0).then_some(FrameId(self.0))
+    }
 }
 
 /// The halves of a position, then object, mode and role. With its frame it takes 16 bytes.
@@ -50,7 +68,7 @@ pub(crate) struct Memory {
 impl Memory {
     pub fn new(header: &Header, detail: Detail) -> Memory {
         // No role has both of the tag's low bits set.
-        let empty = Slot { address: 0, tag: u32::MAX, frame: FrameId(0) };
+        let empty = Slot { address: 0, tag: u32::MAX, answer: Answer(0) };
         let by_address = vec![empty; 1 << CACHE_BITS].try_into().ok().expect("the length is that of the array");
         Memory {
             detail,
@@ -134,7 +152,7 @@ impl<'a> Resolver<'a> {
     /// The frame of any address, without inlined calls.
     #[inline]
     pub fn frame(&mut self, mode: CpuMode, address: u64) -> FrameId {
-        self.lookup(&self.scope(mode), address, Role::Alone)
+        self.lookup(&self.scope(mode), address, Role::Alone).frame()
     }
 
     /// Where in its object the sampled instruction lies, however little the frames tell apart.
@@ -168,11 +186,11 @@ impl<'a> Resolver<'a> {
         let mut emit = |this: &mut Self, scope: &Scope, address: u64, role: Role| {
             if limit > 0 {
                 limit -= 1;
-                let frame = this.lookup(scope, address, role);
+                let answer = this.lookup(scope, address, role);
                 if scope.mode == CpuMode::User {
-                    tail.push(frame);
+                    tail.push(answer.mapped());
                 }
-                each(address, frame);
+                each(address, answer.frame());
             }
         };
         let (mut scope, mut role) = (None, Role::Interrupted);
@@ -263,24 +281,24 @@ impl<'a> Resolver<'a> {
     }
 
     #[inline]
-    fn lookup(&mut self, scope: &Scope, address: u64, role: Role) -> FrameId {
+    fn lookup(&mut self, scope: &Scope, address: u64, role: Role) -> Answer {
         let tag = scope.tag | role as u32;
         let index =
             ((address ^ u64::from(tag) << 32).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - CACHE_BITS)) as usize;
         let slot = self.memory.by_address[index];
         if slot.address == address && slot.tag == tag {
-            return slot.frame;
+            return slot.answer;
         }
-        let (frame, lasting) = self.look_closer(scope, address, role);
+        let (answer, lasting) = self.look_closer(scope, address, role);
         if lasting {
-            self.memory.by_address[index] = Slot { address, tag, frame };
+            self.memory.by_address[index] = Slot { address, tag, answer };
         }
-        frame
+        answer
     }
 
     /// Also says whether the answer holds for the whole epoch.
     #[inline(never)]
-    fn look_closer(&mut self, scope: &Scope, address: u64, role: Role) -> (FrameId, bool) {
+    fn look_closer(&mut self, scope: &Scope, address: u64, role: Role) -> (Answer, bool) {
         let (session, mode, detail) = (self.session, scope.mode, self.memory.detail);
         let between_maps;
         let found = match self.locate(scope, address) {
@@ -294,7 +312,8 @@ impl<'a> Resolver<'a> {
         let Some((object, position)) = found else {
             let address = if detail.merge_unmapped { 0 } else { address };
             let key = place_key(u32::MAX, address, mode, Role::Alone);
-            return (*self.memory.by_place.entry(key).or_insert_with(|| unmapped(session, mode, address)), true);
+            let frame = self.memory.by_place.entry(key).or_insert_with(|| unmapped(session, mode, address));
+            return (Answer(frame.0 | Answer::UNMAPPED), true);
         };
         let place = Place { object, position, mode, role, time: self.time };
         let (key, Memory { by_place, by_tenant, survey, .. }) =
@@ -304,12 +323,15 @@ impl<'a> Resolver<'a> {
                 survey.push(place.keep());
                 FrameId(0)
             });
-            return (FrameId(0), true);
+            return (Answer(0), true);
         }
         if object.changes_with_time() {
             let tenant = place.function().0.map_or(0, |function| function.name.as_ptr().addr());
-            return (*by_tenant.entry((key, tenant)).or_insert_with(|| place.describe(session, detail)), false);
+            return (
+                Answer(by_tenant.entry((key, tenant)).or_insert_with(|| place.describe(session, detail)).0),
+                false,
+            );
         }
-        (*by_place.entry(key).or_insert_with(|| place.describe(session, detail)), true)
+        (Answer(by_place.entry(key).or_insert_with(|| place.describe(session, detail)).0), true)
     }
 }

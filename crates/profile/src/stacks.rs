@@ -31,7 +31,7 @@ pub struct StackTable {
 }
 
 /// The table takes its control bits from the top of a hash, and its bucket from the bottom.
-fn spread(hash: u32) -> u64 {
+pub(crate) fn spread(hash: u32) -> u64 {
     u64::from(hash) << 32 | u64::from(hash)
 }
 

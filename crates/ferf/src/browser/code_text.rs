@@ -80,7 +80,7 @@ impl<'a> CodeText<'a> {
                 let named = it.target.as_ref().and_then(|target| target.name.clone());
                 let target = it.jumps_to().map(|target| self.label(&self.annotation.instructions[target])).or(named);
                 let text = target.map_or_else(|| it.to_string(), |to| format!("{:6} {}{to}", it.mnemonic, it.operands));
-                let encoding = self.style.encoding.then(|| self.annotation.encoding(it)).unwrap_or_default();
+                let encoding = if self.style.encoding { self.annotation.encoding(it) } else { String::new() };
                 paint::fit(&encoding, self.encoding_width) + &text.replace("        # ", "  # ")
             }
         }

@@ -9,6 +9,8 @@ use crate::{Catalog, Frame, FrameId};
 /// Past the last true frame there are often one or two made of whatever the frame pointer's register held.
 const KEPT: usize = 4;
 const NONE: FrameId = FrameId(u32::MAX);
+/// Stands for every address in no map. Broken chains have very many, and they would each make another tail.
+const STRAY: FrameId = FrameId(u32::MAX - 1);
 
 /// The outer end of a user chain, outermost first.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -18,9 +20,9 @@ impl Tail {
     pub const EMPTY: Tail = Tail([NONE; KEPT]);
 
     #[inline]
-    pub fn push(&mut self, frame: FrameId) {
+    pub fn push(&mut self, frame: Option<FrameId>) {
         let [first, second, third, _] = self.0;
-        self.0 = [frame, first, second, third];
+        self.0 = [frame.unwrap_or(STRAY), first, second, third];
     }
 }
 
@@ -39,7 +41,8 @@ impl Tails {
 
     pub fn judge(&self, catalog: &Catalog, endings: &mut Endings) {
         for ((Tail(tail), is_at_limit), stacks) in &self.0 {
-            let real = tail.iter().filter(|id| **id != NONE).filter_map(|id| catalog.outward(*id).last());
+            let real =
+                tail.iter().filter(|id| ![NONE, STRAY].contains(id)).filter_map(|id| catalog.outward(*id).last());
             let frames: Vec<&Frame> = real.map(|id| catalog.frame(id)).collect();
             let object = |frame: &Frame| frame.object.map(|id| &catalog.object(id).object);
             let code = frames.iter().filter_map(|frame| Some((*frame, object(frame)?)));
@@ -47,7 +50,7 @@ impl Tails {
             let reaches_start =
                 code.clone().any(|(frame, _)| catalog.symbol_of(frame).is_some_and(|it| is_near_start(&it.raw_name)));
             // A C library's start-up functions are local, so a stripped one does not name them.
-            let ends_in_library = frames.len() > 1
+            let ends_in_library = tail[1] != NONE
                 && outermost.is_some_and(|(frame, object)| frame.symbol.is_none() && is_c_library(object.short_name()));
             match outermost {
                 _ if reaches_start || ends_in_library => endings.count(Ending::Whole, None, *stacks),

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::io::{self, Write};
+use std::num::NonZero;
 
 use base::text::printable;
 use perfdata::Events;
@@ -32,6 +33,8 @@ pub struct Layout {
 }
 
 const LEVEL_INDENT: usize = 3;
+/// Rows are formatted side by side, in blocks of about this many.
+const BLOCK_COST: usize = 4096;
 
 pub fn write(
     out: &mut dyn Write,
@@ -163,7 +166,11 @@ impl TableText<'_> {
             let width = column.full_width(self.table);
             let text: String = column.heading.chars().take(width).collect();
             let padding = " ".repeat(width - text.chars().count());
-            if column.key.is_some() { text + &padding } else { padding + &text }
+            if column.column.key().is_some_and(|key| !matches!(key, Key::Field(_))) {
+                text + &padding
+            } else {
+                padding + &text
+            }
         };
         columns.map(heading).collect::<Vec<_>>().join(self.gap())
     }
@@ -177,20 +184,42 @@ impl TableText<'_> {
                 writeln!(out, "# {}\n#", dots.join("  "))?;
             }
         }
-        let mut line = Vec::new();
-        for &row in rows {
-            line.clear();
-            for (index, column) in self.columns.iter().enumerate() {
-                if index > 0 || self.layout.separator.is_none() {
-                    line.extend_from_slice(self.gap().as_bytes());
-                }
-                self.write_column(&mut line, column, row, self.table.numbers(row), index + 1 == self.columns.len());
-            }
-            line.push(b'\n');
-            out.write_all(&line)?;
-            self.write_graph(out, row)?;
+        // A graph costs about as much as a few hundred rows.
+        let cost = |row: &RowId| if self.graphs.as_ref().is_some_and(|graphs| graphs.has(*row)) { 256 } else { 1 };
+        let mut spent = 0;
+        let blocks: Vec<&[RowId]> = (rows.split_inclusive(|row| {
+            spent = if spent >= BLOCK_COST { 0 } else { spent } + cost(row);
+            spent >= BLOCK_COST
+        }))
+        .collect();
+        for wave in blocks.chunks(std::thread::available_parallelism().map_or(1, NonZero::get)) {
+            let texts: Vec<_> = std::thread::scope(|scope| {
+                let start = |&rows| (std::thread::Builder::new().spawn_scoped(scope, move || self.block(rows)), rows);
+                let others: Vec<_> = wave[1..].iter().map(start).collect();
+                let others = others.into_iter().map(|(thread, rows)| match thread {
+                    Ok(thread) => thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+                    Err(_) => self.block(rows),
+                });
+                std::iter::once(self.block(wave[0])).chain(others).collect()
+            });
+            texts.into_iter().try_for_each(|text| out.write_all(&text?))?;
         }
         Ok(())
+    }
+
+    fn block(&self, rows: &[RowId]) -> io::Result<Vec<u8>> {
+        let mut text = Vec::new();
+        for &row in rows {
+            for (index, column) in self.columns.iter().enumerate() {
+                if index > 0 || self.layout.separator.is_none() {
+                    text.extend_from_slice(self.gap().as_bytes());
+                }
+                self.write_column(&mut text, column, row, self.table.numbers(row), index + 1 == self.columns.len());
+            }
+            text.push(b'\n');
+            self.write_graph(&mut text, row)?;
+        }
+        Ok(text)
     }
 
     fn write_hierarchy(&self, out: &mut dyn Write) -> io::Result<()> {
@@ -278,7 +307,11 @@ impl TableText<'_> {
             Some(separator) if !separator.trim().is_empty() => Cow::Owned(cell.text.replace(separator, ".")),
             _ => Cow::Borrowed(&cell.text),
         };
-        let (start, own_width) = (line.len(), cell.width());
+        let (start, mut own_width) = (line.len(), cell.width());
+        if matches!(key, Key::Field(_)) && own_width < width {
+            number::pad(line, width - own_width);
+            own_width = width;
+        }
         cell.level.into_iter().for_each(|level| line.extend([b'[', level as u8, b']', b' ']));
         line.extend_from_slice(text.as_bytes());
         if own_width > width && !matches!(key, Key::Cpu | Key::Time) {
