@@ -74,12 +74,8 @@ fn exit_rows(ran: &Ran) -> Vec<Vec<String>> {
 fn virtual_machines_are_profiled_from_their_host() -> Result {
     let build = Scratch::new()?;
     let vm = build.compile("vm", include_str!("kvm/vm.c"), "-O1 -static")?;
-    let boot = Guest::new(Flavour::X86_64_KVM)
-        .ferf()
-        .program(vm)
-        .modules(&["kvm-amd"])
-        .kernel_arguments("no_timer_check")
-        .boot(&[WATCHING, GUESTS].concat())?;
+    let boot =
+        Guest::new(Flavour::X86_64_KVM).ferf().program(vm).modules(&["kvm-amd"]).boot(&[WATCHING, GUESTS].concat())?;
     for step in ["two", "real", "exits"] {
         boot.step(step)?.ok()?;
     }
@@ -140,12 +136,8 @@ const MACHINE: &str = r#"
 fn top_watches_a_whole_machine_and_names_what_is_new() -> Result {
     let build = Scratch::new()?;
     let work = build.compile("work", include_str!("kernels/work.c"), "-O1 -static")?;
-    let boot = Guest::new(Flavour::X86_64)
-        .ferf()
-        .program(work)
-        .modules(&["brd"])
-        .kernel_arguments("no_timer_check")
-        .boot(&[WATCHING, MACHINE].concat())?;
+    let boot =
+        Guest::new(Flavour::X86_64).ferf().program(work).modules(&["brd"]).boot(&[WATCHING, MACHINE].concat())?;
     let has_row = |ran: &Ran, parts: &[&str]| {
         let is_there = ran.stdout.lines().any(|row| parts.iter().all(|part| row.contains(part)));
         is_there.then_some(()).with_context(|| format!("no row with {parts:?}: {ran}"))
