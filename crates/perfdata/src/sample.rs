@@ -183,7 +183,7 @@ impl SamplePlan {
     }
 
     /// Overwrites the fields of this plan, and no others. `None` where the record is too short for them.
-    #[inline]
+    #[inline(always)]
     pub fn decode_into<'a>(&self, record: &Record<'a>, sample: &mut Sample<'a>) -> Option<()> {
         let mut c = Cursor::new(record.payload(), record.endian);
         let has = |field| self.attr.sample_type.contains(field);

@@ -56,6 +56,8 @@ pub(crate) struct Memory {
     by_place: HashMap<PlaceKey, FrameId>,
     /// For code that changes: also by which function is there now.
     by_tenant: HashMap<(PlaceKey, usize), FrameId>,
+    /// By mode, where all addresses in no map are one frame.
+    unmapped: [Option<FrameId>; 8],
     /// Where this is set, new places are only noted here, and every frame id is void.
     pub survey: Option<Vec<KeptPlace>>,
     /// By frame id: the samples that fell there.
@@ -75,6 +77,7 @@ impl Memory {
             by_address,
             by_place: HashMap::new(),
             by_tenant: HashMap::new(),
+            unmapped: [None; 8],
             survey: None,
             leaf_counts: Vec::new(),
             unwinder: Unwinder::new(header.features.arch(), header.endian),
@@ -258,7 +261,7 @@ impl<'a> Resolver<'a> {
         chain
     }
 
-    #[inline]
+    #[inline(always)]
     fn scope(&self, mode: CpuMode) -> Scope {
         let machine = self.timeline.machine_of(mode, self.pid);
         let view = match mode {
@@ -280,7 +283,7 @@ impl<'a> Resolver<'a> {
         self.timeline.find(scope.view, RuntimeAddress(address), self.moment, scope.old_program)
     }
 
-    #[inline]
+    #[inline(always)]
     fn lookup(&mut self, scope: &Scope, address: u64, role: Role) -> Answer {
         let tag = scope.tag | role as u32;
         let index =
@@ -310,9 +313,11 @@ impl<'a> Resolver<'a> {
             Located::Nowhere | Located::Unloaded => None,
         };
         let Some((object, position)) = found else {
-            let address = if detail.merge_unmapped { 0 } else { address };
-            let key = place_key(u32::MAX, address, mode, Role::Alone);
-            let frame = self.memory.by_place.entry(key).or_insert_with(|| unmapped(session, mode, address));
+            // Most stray addresses come only once, and would crowd the others out of the processor's cache.
+            let frame = match detail.merge_unmapped {
+                true => *self.memory.unmapped[mode as usize].get_or_insert_with(|| unmapped(session, mode, 0)),
+                false => unmapped(session, mode, address),
+            };
             return (Answer(frame.0 | Answer::UNMAPPED), true);
         };
         let place = Place { object, position, mode, role, time: self.time };

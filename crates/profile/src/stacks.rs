@@ -45,7 +45,11 @@ impl StackTable {
         let hash = (mixed >> 32) as u32;
         let same = |&at: &u32| {
             let entry = &entries[at as usize];
-            entry.hash == hash && words[entry.start..][..entry.len as usize] == *key
+            let differs = |(a, b): (&u32, &u32)| a ^ b;
+            // Without an early exit this is a few vector instructions, where `==` would call the C library.
+            entry.hash == hash
+                && entry.len as usize == key.len()
+                && words[entry.start..].iter().zip(key).map(differs).fold(0, |all, one| all | one) == 0
         };
         if let Some(&at) = index.find(spread(hash), same) {
             entries[at as usize].weight += weight;

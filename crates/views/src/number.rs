@@ -1,5 +1,7 @@
 //! Numbers as text, without the cost of `format!`: `script` writes several for each sample.
 
+use compact_str::CompactString;
+
 const SPACES: [u8; 32] = [b' '; 32];
 
 #[inline]
@@ -30,12 +32,17 @@ pub fn zero_padded(out: &mut Vec<u8>, value: u64, width: usize) {
     out.extend_from_slice(digits);
 }
 
+/// Of sixteen, from the left.
+#[inline]
+fn hex_digit(value: u64, index: usize) -> u8 {
+    b"0123456789abcdef"[(value >> (60 - 4 * index) & 15) as usize]
+}
+
 /// `width` is at most 16.
 #[inline]
 pub fn hex(out: &mut Vec<u8>, value: u64, width: usize) {
     let count = (value | 1).ilog2() as usize / 4 + 1;
-    let digit = |index: usize| b"0123456789abcdef"[(value >> (60 - 4 * index) & 15) as usize];
-    let text: [u8; 16] = std::array::from_fn(|index| if index + count < 16 { b' ' } else { digit(index) });
+    let text: [u8; 16] = std::array::from_fn(|index| if index + count < 16 { b' ' } else { hex_digit(value, index) });
     out.extend_from_slice(&text[16 - count.max(width)..]);
 }
 
@@ -58,12 +65,10 @@ pub fn seconds(value: u64, nanoseconds: bool) -> String {
 }
 
 /// `0x` and sixteen digits.
-pub fn full_address(address: u64) -> String {
-    let mut out = Vec::with_capacity(18);
-    out.extend_from_slice(b"0x");
-    hex(&mut out, address, 16);
-    out.iter_mut().filter(|byte| **byte == b' ').for_each(|byte| *byte = b'0');
-    String::from_utf8(out).unwrap_or_default()
+pub fn full_address(address: u64) -> CompactString {
+    let mut text = *b"0x0000000000000000";
+    text[2..].iter_mut().enumerate().for_each(|(index, byte)| *byte = hex_digit(address, index));
+    CompactString::from_utf8(text).unwrap_or_default()
 }
 
 /// As `{:width$.2}`, which is ten times slower.

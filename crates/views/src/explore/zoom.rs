@@ -18,7 +18,7 @@ impl Task {
         let number = |key: &Key| text(key)?.split(':').next()?.trim().parse().ok();
         (number(&Key::Pid).or_else(|| number(&Key::Tid)).map(Task::Thread))
             .or_else(|| number(&Key::Tgid).map(Task::Process))
-            .or_else(|| text(&Key::Comm).cloned().map(Task::Command))
+            .or_else(|| text(&Key::Comm).map(|name| Task::Command(name.to_string())))
     }
 
     fn has(&self, context: &Context, timeline: &Timeline) -> bool {

@@ -1,5 +1,6 @@
 //! The value that a key has for a context or a frame.
 
+use compact_str::CompactString;
 use hashbrown::HashMap;
 use profile::{Catalog, Context, Frame, Timeline};
 
@@ -11,7 +12,8 @@ use super::columns::{FrameKey, Key};
 pub struct Cell {
     /// Names come before addresses.
     pub(super) rank: (bool, u64),
-    pub text: String,
+    /// Short text, such as an address, takes no allocation.
+    pub text: CompactString,
     /// Tells functions of the same name apart: the rank of their object's name, and a place in it.
     place: (u32, u64),
     /// The letter of a symbol's `[k]`.
@@ -19,12 +21,12 @@ pub struct Cell {
 }
 
 impl Cell {
-    fn ranked(rank: u64, text: String) -> Cell {
-        Cell { rank: (false, rank), text, ..Cell::default() }
+    fn ranked(rank: u64, text: impl Into<CompactString>) -> Cell {
+        Cell { rank: (false, rank), text: text.into(), ..Cell::default() }
     }
 
-    fn plain(text: impl Into<String>) -> Cell {
-        Cell::ranked(0, text.into())
+    fn plain(text: impl Into<CompactString>) -> Cell {
+        Cell::ranked(0, text)
     }
 
     /// In characters, with the level.
@@ -89,18 +91,18 @@ impl<'a> Cells<'a> {
         let symbol = catalog.symbol_of(frame);
         let (object, _, place) = catalog.function_key(frame);
         let place = (self.object_ranks.get(object).copied().unwrap_or(0), place);
-        let named = |text: String| Cell {
+        let named = |text: CompactString| Cell {
             rank: if symbol.is_some() { (false, 0) } else { (true, frame.position.0) },
             text,
             place,
             level: Some(frame.mode.letter()),
         };
         match (key, symbol) {
-            (FrameKey::Object, _) => Cell::ranked(u64::from(frame.object.is_none()), object.into()),
-            (FrameKey::Symbol | FrameKey::Address, None) if frame.position.0 == 0 => named("0".repeat(16)),
+            (FrameKey::Object, _) => Cell::ranked(u64::from(frame.object.is_none()), object),
+            (FrameKey::Symbol | FrameKey::Address, None) if frame.position.0 == 0 => named("0000000000000000".into()),
             (FrameKey::Symbol | FrameKey::Address, None) => named(crate::number::full_address(frame.position.0)),
-            (FrameKey::Symbol, Some(symbol)) => named(crate::frame_text::name_and_mark(symbol)),
-            (FrameKey::Address, Some(_)) => named(crate::frame_text::name_and_offset(catalog, frame)),
+            (FrameKey::Symbol, Some(symbol)) => named(crate::frame_text::name_and_mark(symbol).into()),
+            (FrameKey::Address, Some(_)) => named(crate::frame_text::name_and_offset(catalog, frame).into()),
             (FrameKey::SymbolSize, None) => Cell::plain("unknown"),
             (FrameKey::SymbolSize, Some(symbol)) => Cell::ranked(symbol.size, symbol.size.to_string()),
             (FrameKey::SourceLine, _) => Cell::plain(crate::frame_text::source_line(catalog, frame, self.full_paths)),

@@ -220,6 +220,16 @@ impl Table {
         &self.values[key].1.cells[self.rank(row, key) as usize]
     }
 
+    /// Brings rows into the processor's cache. In sorted order they lie all over memory, and here, unlike between
+    /// the branches of formatting, the waits for them overlap.
+    pub(super) fn read_ahead(&self, rows: &[RowId]) {
+        let numbers =
+            rows.iter().map(|&row| &self.numbers(row)[0]).map(|totals| totals.own.period ^ totals.with_children);
+        let cells =
+            (0..self.values.len()).flat_map(|key| rows.iter().map(move |&row| self.cell(row, key).text.len() as u64));
+        std::hint::black_box(numbers.chain(cells).fold(0, |all, one| all ^ one));
+    }
+
     /// The width of a key's widest cell.
     pub fn widest(&self, key: usize) -> usize {
         let cells = &self.values[key].1.cells;

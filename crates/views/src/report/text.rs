@@ -35,6 +35,7 @@ pub struct Layout {
 const LEVEL_INDENT: usize = 3;
 /// Rows are formatted side by side, in blocks of about this many.
 const BLOCK_COST: usize = 4096;
+const READ_AHEAD: usize = 128;
 
 pub fn write(
     out: &mut dyn Write,
@@ -209,7 +210,10 @@ impl TableText<'_> {
 
     fn block(&self, rows: &[RowId]) -> io::Result<Vec<u8>> {
         let mut text = Vec::new();
-        for &row in rows {
+        for (position, &row) in rows.iter().enumerate() {
+            if position % READ_AHEAD == 0 {
+                self.table.read_ahead(&rows[position..rows.len().min(position + READ_AHEAD)]);
+            }
             for (index, column) in self.columns.iter().enumerate() {
                 if index > 0 || self.layout.separator.is_none() {
                     text.extend_from_slice(self.gap().as_bytes());
@@ -305,7 +309,7 @@ impl TableText<'_> {
         let text = match self.layout.separator.as_deref() {
             // A separator inside a name would forge a column.
             Some(separator) if !separator.trim().is_empty() => Cow::Owned(cell.text.replace(separator, ".")),
-            _ => Cow::Borrowed(&cell.text),
+            _ => Cow::Borrowed(cell.text.as_str()),
         };
         let (start, mut own_width) = (line.len(), cell.width());
         if matches!(key, Key::Field(_)) && own_width < width {
