@@ -74,7 +74,11 @@ fn list(words: fn(&clap::Command) -> Vec<String>) -> ! {
     std::process::exit(0)
 }
 
-fn explain(error: clap::Error) -> clap::Error {
+fn explain(mut error: clap::Error) -> clap::Error {
+    if error.kind() == ErrorKind::UnknownArgument && error.get(ContextKind::SuggestedArg).is_none() {
+        let tip = "if perf has this flag, ferf does not support it yet";
+        error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
+    }
     let Some(ContextValue::String(typed)) = error.get(ContextKind::InvalidSubcommand) else { return error };
     match LACKING_COMMANDS.iter().find(|(name, _)| name == typed) {
         Some((name, advice)) => {

@@ -1,12 +1,12 @@
 //! Where results go: standard output, or a file that appears only once it is whole.
 
-use std::fs::{File, Permissions};
+use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::os::fd::AsFd;
-use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Context;
+use tempfile::NamedTempFile;
 
 const BUFFER_SIZE: usize = 64 << 10;
 
@@ -27,14 +27,28 @@ pub fn to_path<T>(path: &Path, write: impl FnOnce(&mut (dyn Write + Send)) -> an
     if path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
         return buffered(&File::options().write(true).open(path).with_context(cannot_create)?, &name, write);
     }
-    let target = path.canonicalize().unwrap_or_else(|_| path.into());
-    let folder = target.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    let draft =
-        tempfile::Builder::new().prefix(".ferf-").permissions(Permissions::from_mode(0o666)).tempfile_in(folder);
-    let draft = draft.map_err(|error| io::Error::from(error.kind())).with_context(cannot_create)?;
+    let (draft, target) = draft_for(path)?;
     let result = buffered(draft.as_file(), &name, write)?;
     draft.persist(&target).map_err(|failure| failure.error).with_context(cannot_create)?;
     Ok(result)
+}
+
+/// For work that is too long to do before finding out that [`to_path`] would fail.
+pub fn check_path(path: &Path) -> anyhow::Result<()> {
+    if path == Path::new("-") || path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
+        Ok(())
+    } else {
+        draft_for(path).map(drop)
+    }
+}
+
+/// A temporary file beside the file that `path` leads to, and that file's name.
+fn draft_for(path: &Path) -> anyhow::Result<(NamedTempFile, PathBuf)> {
+    let target = path.canonicalize().unwrap_or_else(|_| path.into());
+    let folder = target.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let create = |draft: &Path| File::options().write(true).create_new(true).open(draft);
+    let draft = tempfile::Builder::new().prefix(".ferf-").make_in(folder, create);
+    Ok((draft.with_context(|| format!("cannot create {}", path.display()))?, target))
 }
 
 /// Says in every error which output it was.

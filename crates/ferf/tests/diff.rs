@@ -98,6 +98,7 @@ fn one_function_getting_faster_makes_no_other_slower() {
     ];
     assert_eq!(rows(&sandbox, "a b --absolute"), expected);
     sandbox.ok("diff a b --fail-above 0");
+    assert!(sandbox.fails(1, "diff a b -S absent --fail-above 0").contains("no sample passes the filters"));
     let said = sandbox.fails(4, "diff b a --fail-above 60");
     assert!(said.contains("fixed grew by 64.05%") && !said.contains("same"), "{said}");
     sandbox.ok("diff b a --fail-above 65%");
@@ -129,6 +130,7 @@ fn different_events_are_compared_with_a_warning() {
     assert!(!sandbox.fails(0, "diff a b").contains("different events"));
     (other.events[0].name, other.events[0].attr.config) = ("page-faults".into(), 2);
     sandbox.write("b", other.file_bytes(Compression::None));
+    assert!(sandbox.fails(1, "diff a b --fail-above 5").contains("cannot judge"));
     let ran = sandbox.run("diff -q a b");
     assert!(
         ran.stdout.contains("+50.00%") && ran.stderr.contains("different events: cpu-clock of a and page-faults of b"),

@@ -110,6 +110,7 @@ fn keys_and_filters() {
         "-s comm,sym -H --percent-limit 15",
         "    80.00%     app\n       60.00%     [k] leaf\n       20.00%     [k] work\n    20.00%     helper\n     no entry >= 15.00%",
     );
+    assert!(sandbox.fails(0, "report -S absent").contains("no sample of perf.data passes the filters"));
     assert!(sandbox.fails(1, "report -C 0").contains("--sample-cpu"));
     assert!(sandbox.fails(2, "report -s sybmol").contains("did you mean `symbol`"));
     assert!(sandbox.fails(2, "report -g sideways").contains("sideways"));

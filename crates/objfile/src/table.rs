@@ -182,10 +182,12 @@ impl SymbolTableBuilder {
 }
 
 /// The one rule for aliases. It is perf's as far as that goes, and then the alphabet, so that the order of the
-/// source never matters.
+/// source never matters. On x86-64, a system call without arguments is one function for both kinds of program, and
+/// most programs are 64-bit.
 fn preference<'a>(entry: &Entry, name: &'a [u8]) -> impl Ord + use<'a> {
     let underscores = name.iter().take_while(|&&byte| byte == b'_').count();
-    (entry.sized, entry.binding, Reverse(underscores), name.len(), Reverse(name))
+    let is_usual = !name.starts_with(b"__ia32_");
+    (entry.sized, entry.binding, Reverse(underscores), is_usual, name.len(), Reverse(name))
 }
 
 fn link_parents(entries: &mut [Entry]) {
@@ -232,5 +234,7 @@ mod tests {
             aliases.rotate_left(1);
             assert_eq!(name_at(&table(&aliases), 0x12), Some("memcpy"));
         }
+        let both = ["__ia32_sys_getppid", "__x64_sys_getppid"].map(|name| (0x10, 8, Global, name));
+        assert_eq!(name_at(&table(&both), 0x12), Some("__x64_sys_getppid"));
     }
 }

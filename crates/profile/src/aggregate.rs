@@ -5,7 +5,7 @@ use perfdata::sample::Branch;
 use perfdata::{CpuMode, SampleType};
 
 use crate::stacks::{StackTable, Weight};
-use crate::{CommId, Error, FrameId, Request, Resolver, Selection, Session, Summary, Visit, Visitor};
+use crate::{Catalog, CommId, Error, FrameId, Request, Resolver, Selection, Session, Summary, Visit, Visitor};
 
 /// Appends text that tells samples apart, such as the fields of a tracepoint.
 pub type Labeler<'a> = &'a (dyn Fn(&Visit, &mut Resolver, &mut Vec<u8>) + Sync);
@@ -112,6 +112,12 @@ impl Profile {
                 self.table.add(&key, weight);
             }
         }
+    }
+
+    /// Whether any frame of any stack passes the filters.
+    pub fn admits_any(&self, selection: &Selection, catalog: &Catalog) -> bool {
+        let admits = |id| catalog.outward(id).any(|id| selection.admits_frame(catalog, catalog.frame(id)));
+        self.stacks().any(|stack| !self.contexts[stack.context].hidden && stack.chain().chain([stack.leaf]).any(admits))
     }
 
     /// Leaves out more contexts, which then count only towards the total.

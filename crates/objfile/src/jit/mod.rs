@@ -60,6 +60,14 @@ impl JitCode {
         self.header.as_ref()
     }
 
+    /// Some runtimes, such as Python 3.13.0, leave the machine in their header at 0.
+    pub fn or_for(mut self, arch: Option<Arch>) -> JitCode {
+        if let Some((header, arch)) = self.header.as_mut().filter(|header| header.machine == 0).zip(arch) {
+            header.machine = arch.traits().elf_machine;
+        }
+        self
+    }
+
     /// The whole file.
     pub fn bytes(&self) -> &Bytes {
         &self.bytes

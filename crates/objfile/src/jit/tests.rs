@@ -48,6 +48,15 @@ fn a_dump_names_an_address_by_time_in_either_byte_order() {
 }
 
 #[test]
+fn a_dump_that_names_no_machine_is_for_the_recorded_one() {
+    let mut dump = Dump::new(Endian::Little);
+    let machine = |dump: &Dump| dump.parse().or_for(Some(Arch::Arm64)).header().unwrap().machine;
+    assert_eq!(machine(&dump), 62);
+    dump.1[12] = 0;
+    assert_eq!(machine(&dump), 183);
+}
+
+#[test]
 fn lines_precede_their_code_and_may_repeat_a_file() {
     let entry = |address: u64, line: u64, file: &[u8]| [&address.to_le_bytes(), &line.to_le_bytes(), file].concat();
     let entries = [entry(0x1000, 3, b"a.js\0"), entry(0x1004, 9, b"\xff\0"), vec![0; 20]].concat();

@@ -20,7 +20,7 @@ pub use summary::Summary;
 use symbols::{Host, ObjectUsage, Recorded, Symbolizer};
 use worker::Worker;
 
-use crate::{Catalog, Detail, Resolver, Timeline, Window};
+use crate::{Catalog, Detail, Frame, Resolver, Timeline, Window};
 
 /// Each worker has tables of its own, and more than this gain nothing: the scan is done by one at a time.
 const MAX_WORKERS: usize = 12;
@@ -205,12 +205,20 @@ impl Session {
             summary.remarks.merge(remarks);
         }
         summary.remarks.damage.sort();
-        summary.usage = usage(&self.catalog(), &leaf_counts);
+        let catalog = self.catalog();
+        summary.usage = usage(&catalog, &leaf_counts, |frame| frame.symbol.is_none());
+        if request.detail.lines {
+            let lacking = usage(&catalog, &leaf_counts, |frame| frame.symbol.is_some() && frame.line.is_none());
+            let worst = lacking.iter().rev().filter(|used| used.unnamed > 0).max_by_key(|used| used.unnamed);
+            summary.without_lines =
+                worst.and_then(|worst| Some((worst.object.clone()?, lacking.iter().map(|used| used.unnamed).sum())));
+        }
         Ok((visitors, summary))
     }
 }
 
-fn usage(catalog: &Catalog, leaf_counts: &[Vec<u64>]) -> Vec<ObjectUsage> {
+/// The samples whose frames `lacks` something are counted as `unnamed`.
+fn usage(catalog: &Catalog, leaf_counts: &[Vec<u64>], lacks: impl Fn(&Frame) -> bool) -> Vec<ObjectUsage> {
     let mut by_object = HashMap::new();
     for (index, frame) in catalog.frames().iter().enumerate() {
         let samples: u64 = leaf_counts.iter().filter_map(|counts| counts.get(index)).sum();
@@ -218,7 +226,7 @@ fn usage(catalog: &Catalog, leaf_counts: &[Vec<u64>]) -> Vec<ObjectUsage> {
         let used =
             by_object.entry(frame.object).or_insert_with(|| ObjectUsage { object: object(), samples: 0, unnamed: 0 });
         used.samples += samples;
-        used.unnamed += if frame.symbol.is_none() { samples } else { 0 };
+        used.unnamed += if lacks(frame) { samples } else { 0 };
     }
     let mut usage: Vec<ObjectUsage> = by_object.into_values().collect();
     usage.sort_by_cached_key(|used| {

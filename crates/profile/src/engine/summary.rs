@@ -1,11 +1,12 @@
 //! What a pass over a recording met on the way.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use base::Diagnostic;
-use base::text::counted;
+use base::text::{counted, printable};
 use perfdata::{RecordKind, Remarks};
-use symbols::ObjectUsage;
+use symbols::{Need, Object, ObjectUsage};
 
 use crate::unwind::Endings;
 
@@ -19,6 +20,8 @@ pub struct Summary {
     pub remarks: Remarks,
     /// The objects that samples fell into, the busiest first.
     pub usage: Vec<ObjectUsage>,
+    /// Where lines were asked for: the object with the most named samples that have none, and their number in all.
+    pub(super) without_lines: Option<(Arc<Object>, u64)>,
 }
 
 impl Summary {
@@ -68,6 +71,13 @@ impl Summary {
             let message = format!("the recording lost {} ({share:.2}%)", counted(self.lost(), "sample"));
             lines
                 .push(Diagnostic::warning(message).with_remedy("record with larger buffers (-m) or a lower rate (-F)"));
+        }
+        if let Some((object, samples)) = &self.without_lines {
+            let (samples, name, trail) = (counted(*samples, "sample"), printable(object.short_name()), object.trail());
+            let why =
+                trail.main_refusal(Need::Lines).map(|(candidate, _)| format!(" ({candidate})")).unwrap_or_default();
+            let note = Diagnostic::note(format!("no source line for {samples}, most of them in {name}{why}"));
+            lines.push(note.with_remedy("build with -g, or install the debug package"));
         }
         if self.missing_user_chains > 0 {
             let samples = counted(self.missing_user_chains, "sample");

@@ -75,7 +75,14 @@ fn why_forbidden(event: &Event, place: Place) -> String {
     let needs = [
         (attr.kind == TYPE_TRACEPOINT && attr.sample_type.contains(SampleType::RAW), -1, "a tracepoint's fields"),
         (place.thread.is_none(), 0, "whole CPUs"),
-        (in_kernel && (event.wishes.exact_levels || !super::is_generic(event)), 1, "the kernel"),
+        (
+            in_kernel
+                && (event.wishes.exact_levels
+                    || attr.flags.contains(AttrFlags::EXCLUDE_USER)
+                    || !super::is_generic(event)),
+            1,
+            "the kernel",
+        ),
         (attr.sample_type.contains(SampleType::PHYS_ADDR), 1, "physical addresses"),
     ];
     let me = rustix::process::geteuid().as_raw();

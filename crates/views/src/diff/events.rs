@@ -6,6 +6,8 @@ use perfdata::{AttrFlags, Event, attr};
 
 use super::Recording;
 
+pub(super) const DIFFERENT: &str = "comparing different events";
+
 /// For each recording, an index into its events. The baseline's is always there.
 pub type Pairing = Vec<Option<usize>>;
 
@@ -44,7 +46,7 @@ pub fn pair(recordings: &[Recording], diagnostics: &mut Vec<Diagnostic>) -> Vec<
         };
         let mut partners: Vec<Option<usize>> = ours.iter().map(&mut take_same).collect();
         if partners.iter().all(Option::is_none) && !ours.is_empty() && !theirs.is_empty() {
-            let message = format!("comparing different events: {} and {}", title(0, ours[0]), title(number, theirs[0]));
+            let message = format!("{DIFFERENT}: {} and {}", title(0, ours[0]), title(number, theirs[0]));
             diagnostics
                 .push(Diagnostic::warning(message).with_remedy("record both with the same -e, as the same user"));
             partners[0] = Some(theirs.remove(0));

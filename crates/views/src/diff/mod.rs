@@ -105,6 +105,11 @@ impl<'a> Comparison<'a> {
         Comparison { spec, recordings, selection: renames.widen(&spec.selection), renames, pairings, diagnostics }
     }
 
+    /// Whether some event is compared with another for want of its like.
+    pub fn mixes_events(&self) -> bool {
+        self.diagnostics.iter().any(|line| line.message.starts_with(events::DIFFERENT))
+    }
+
     /// One for each event of the baseline that has a counterpart.
     pub fn tables(&self) -> Vec<Table> {
         self.pairings.iter().map(|pairing| Table::new(self, pairing)).collect()

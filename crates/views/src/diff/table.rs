@@ -69,6 +69,10 @@ impl Cells<'_> {
 }
 
 impl Table {
+    pub fn is_empty(&self) -> bool {
+        self.rows.is_empty()
+    }
+
     pub(super) fn new(comparison: &Comparison, pairing: &Pairing) -> Table {
         let (mut rows, mut totals) = (BTreeMap::new(), Vec::new());
         for (number, (recording, event)) in comparison.recordings.iter().zip(pairing).enumerate() {

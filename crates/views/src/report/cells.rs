@@ -2,7 +2,7 @@
 
 use compact_str::CompactString;
 use hashbrown::HashMap;
-use profile::{Catalog, Context, Frame, Timeline};
+use profile::{Catalog, Context, Frame, Timeline, UNKNOWN};
 
 use super::classes::Values;
 use super::columns::{FrameKey, Key};
@@ -98,7 +98,7 @@ impl<'a> Cells<'a> {
             level: Some(frame.mode.letter()),
         };
         match (key, symbol) {
-            (FrameKey::Object, _) => Cell::ranked(u64::from(frame.object.is_none()), object),
+            (FrameKey::Object, _) => Cell::ranked(u64::from(object == UNKNOWN), object),
             (FrameKey::Symbol | FrameKey::Address, None) if frame.position.0 == 0 => named("0000000000000000".into()),
             (FrameKey::Symbol | FrameKey::Address, None) => named(crate::number::full_address(frame.position.0)),
             (FrameKey::Symbol, Some(symbol)) => named(crate::frame_text::name_and_mark(symbol).into()),

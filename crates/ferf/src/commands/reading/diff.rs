@@ -180,11 +180,25 @@ impl Diff {
     }
 
     /// Names each regression, and says whether there was one.
-    fn check(&self, recordings: &[Recording], tables: &[Table], percent: f64) -> anyhow::Result<bool> {
+    fn check(
+        &self,
+        recordings: &[Recording],
+        comparison: &Comparison,
+        tables: &[Table],
+        percent: f64,
+    ) -> anyhow::Result<bool> {
         // A check that passes because a recording failed would hide every regression.
         if let Some(empty) = recordings.iter().find(|recording| recording.is_empty()) {
             anyhow::bail!("--fail-above has nothing to judge: {} has no samples", empty.session.path.display());
         }
+        anyhow::ensure!(
+            !tables.iter().all(Table::is_empty),
+            "--fail-above has nothing to judge: no sample passes the filters"
+        );
+        anyhow::ensure!(
+            !comparison.mixes_events(),
+            "--fail-above cannot judge the counts of different events; record the same event twice"
+        );
         let regressions: Vec<_> = tables.iter().flat_map(|table| table.regressions(percent)).collect();
         for found in &regressions {
             let (path, what, growth, event) =
@@ -216,7 +230,7 @@ impl Diff {
         let told = comparison.diagnostics.iter().filter(|line| !self.read.quiet || line.severity == Severity::Warning);
         told.for_each(console::tell);
         // Also when the table's reader has gone, as `head` does.
-        if self.fail_above.map_or(Ok(false), |percent| self.check(&recordings, &tables, percent))? {
+        if self.fail_above.map_or(Ok(false), |percent| self.check(&recordings, &comparison, &tables, percent))? {
             return Ok(REGRESSED);
         }
         printed.map(|()| if outcomes.contains(&Outcome::Partial) { Outcome::Partial } else { Outcome::Complete })

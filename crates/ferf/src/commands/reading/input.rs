@@ -81,7 +81,7 @@ pub fn tell_damage(path: &Path, remarks: &Remarks) -> Outcome {
     let unlisted = remarks.damaged_places - remarks.damage.len() as u64;
     let more = if unlisted > 0 { format!(" in {} more", counted(unlisted, "place")) } else { String::new() };
     console::line(&format!(
-        "ferf: {name} is incomplete{more}; every whole record was used, and `ferf inject -i {name} -o NEW` saves those"
+        "ferf: {name} is incomplete{more}; every whole record was used, and `ferf inject` can save those"
     ));
     Outcome::Partial
 }

@@ -135,6 +135,11 @@ impl Report {
             traces.diagnostics.iter().for_each(console::tell);
             if profile.contexts().is_empty() {
                 self.tell_empty(session);
+            } else if !profile.admits_any(&spec.selection, &session.catalog()) {
+                console::tell(&Diagnostic::warning(format!(
+                    "no sample of {} passes the filters",
+                    session.path.display()
+                )));
             }
             if !self.header.header {
                 writeln!(out, "# To display the perf.data header info, please use --header/--header-only options.\n#")?;

@@ -41,6 +41,7 @@ impl Args {
         {
             return Err(UsageError("give a command to profile, a target such as -p or -a, or --demo".into()).into());
         }
+        self.html.as_deref().map(crate::output::check_path).transpose()?;
         if self.demo {
             return self.demonstrate();
         }

@@ -215,7 +215,8 @@ impl JitObject {
                 return Ok(Offer { value: (code, !growth.is_empty() || recorded.live, end), proof });
             }
             let code = JitCode::parse_dump_from(bytes, from)
-                .map_err(|error| Refusal::new(Fault::Damaged, error.to_string()))?;
+                .map_err(|error| Refusal::new(Fault::Damaged, error.to_string()))?
+                .or_for(recorded.arch);
             let is_dated = recorded.monotonic_clock && code.header().is_some_and(|header| !header.uses_cycle_counter);
             let end = code.read_up_to();
             Ok(Offer { value: (code, is_dated, end), proof })
