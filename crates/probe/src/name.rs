@@ -135,6 +135,7 @@ fn without_modules(name: &str) -> String {
 
 /// A name that the kernel accepts for an event, with room for `reserved` more characters.
 pub(crate) fn event_name(function: &str, reserved: usize) -> String {
+    let function = function.strip_prefix("0x").map_or(function.into(), |digits| format!("abs_{digits}"));
     let path = without_generics(&demangle(function.as_bytes()).to_str_lossy());
     let words: Vec<&str> =
         path.split(|character| !is_identifier_character(character)).filter(|it| !it.is_empty()).collect();

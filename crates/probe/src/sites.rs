@@ -11,7 +11,7 @@ use crate::error::{Result, fail};
 use crate::image::Image;
 use crate::image::symbols::Symbol;
 use crate::name::{Fit, Name, Role, source_name};
-use crate::syntax::Within;
+use crate::syntax::{Within, parse_number};
 
 /// How far to look for a line to suggest in place of one without code.
 const NEAR_LINES: u64 = 50;
@@ -117,6 +117,12 @@ impl<'a> Finder<'a> {
         within: Within,
         notes: &mut Vec<Diagnostic>,
     ) -> Result<Vec<Site<'a>>> {
+        if let Some(offset) = parse_number(name.typed).filter(|_| name.typed.starts_with("0x")) {
+            if file.is_some() || !matches!(within, Within::Entry | Within::Return) {
+                return fail!("an address takes no @FILE, +OFFSET or :LINE");
+            }
+            return Ok(vec![self.at_file_offset(offset, within == Within::Return, notes)?]);
+        }
         let matches = self.matches(name, file)?;
         if let Within::Line(line) = within {
             return self.relative_line(name, &matches, line);
@@ -130,7 +136,7 @@ impl<'a> Finder<'a> {
         }
         let mut sites = Vec::new();
         for (symbol, found_as) in self.entries(name, &matches, !inlined.is_empty(), notes) {
-            sites.push(self.in_function(symbol, found_as, within)?);
+            sites.push(self.in_function(symbol, found_as, within, notes)?);
         }
         let why_not = match within {
             Within::Return => "a return probe needs a real call",
@@ -201,7 +207,24 @@ impl<'a> Finder<'a> {
         entries
     }
 
-    fn in_function(&self, symbol: &'a Symbol, name: String, within: Within) -> Result<Site<'a>> {
+    fn at_file_offset(&self, offset: u64, on_return: bool, notes: &mut Vec<Diagnostic>) -> Result<Site<'a>> {
+        let (name, (address, start)) = (format!("{offset:#x}"), self.image.code_at_offset(offset)?);
+        self.image.check_boundary(&name, start, address, notes)?;
+        let site = Site::at(address, self.image);
+        let is_entry = site.symbol.is_some_and(|symbol| self.image.entry_of(symbol) == Ok(address));
+        if on_return && !is_entry && start.is_some_and(|start| start != address) {
+            return fail!("a return probe needs the entry of a function, and `{name}` lies inside one");
+        }
+        Ok(Site { name, ..site })
+    }
+
+    fn in_function(
+        &self,
+        symbol: &'a Symbol,
+        name: String,
+        within: Within,
+        notes: &mut Vec<Diagnostic>,
+    ) -> Result<Site<'a>> {
         let whole = self.symbol_name(symbol).as_bstr();
         let (address, kind) = match within {
             Within::Offset(offset) if offset >= self.image.symbols.end_of(symbol) - symbol.address => {
@@ -210,7 +233,11 @@ impl<'a> Finder<'a> {
                     counted(self.image.symbols.end_of(symbol) - symbol.address, "byte")
                 );
             }
-            Within::Offset(offset) => (symbol.address + offset, SiteKind::Inside),
+            Within::Offset(offset) => {
+                let address = symbol.address + offset;
+                self.image.check_boundary(&format!("{whole}+{offset}"), Some(symbol.address), address, notes)?;
+                (address, SiteKind::Inside)
+            }
             _ if source_name(whole).1 == Role::NoEntry => {
                 return fail!("`{whole}` is cold code or padding, not the entry of a function");
             }

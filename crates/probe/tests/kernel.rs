@@ -15,6 +15,7 @@ use probe::{Definition, Settings, Subject, Target};
 use sys::tracefs::{ProbeKind, Tracefs};
 use tempfile::TempDir;
 use testkit::btf::BtfBuilder;
+use testkit::kernel::{MadeUpKernel, TableLayout};
 
 const KALLSYMS: &str = "\
 1000 T _stext\n1000 T _text\n10f0 T __pfx_unique\n1100 T unique\n1200 t twin\n1300 t twin\n1400 t store
@@ -75,7 +76,7 @@ fn each_function_of_a_name_gets_its_own_probe() {
 fn a_name_is_unique_until_a_module_shares_it_and_stext_stands_in_for_text() {
     let core = KALLSYMS.split("9000").next().unwrap().replace("1000 T _text\n", "");
     assert_eq!(define(&kernel(&core, NEW_README), "store"), "p:probe/store store+0");
-    assert_eq!(define(&kernel(&core, NEW_README), "twin+1"), "p:probe/twin _stext+513\np:probe/twin _stext+769");
+    assert_eq!(define(&kernel(&core, NEW_README), "twin+4"), "p:probe/twin _stext+516\np:probe/twin _stext+772");
 }
 
 #[test]
@@ -121,15 +122,15 @@ fn events_are_named_apart_listed_and_removed_by_name() {
     let (tracefs, target) =
         (settings.tracefs.clone().unwrap(), Target::open(&Subject::Kernel, settings.clone()).unwrap());
     let taken = ["probe:twin".into(), "probe:twin_1".into()];
-    let plan = |force| target.plan(&["twin+2 a=%ax:u8".parse().unwrap()], &taken, force, &mut Vec::new());
+    let plan = |force| target.plan(&["twin+4 a=%ax:u8".parse().unwrap()], &taken, force, &mut Vec::new());
     assert!(plan(false).unwrap_err().to_string().starts_with("probe:twin already exists"));
     probe::add(&tracefs, plan(true).unwrap(), &mut Vec::new()).unwrap();
 
     let installed = probe::installed(&tracefs).unwrap();
     assert_eq!(installed.iter().map(Definition::name).collect::<Vec<_>>(), ["probe:twin_2"; 2]);
-    assert_eq!(Target::summarize(&installed, &settings), ["twin+2 with a"; 2]);
+    assert_eq!(Target::summarize(&installed, &settings), ["twin+4 with a"; 2]);
     probe::remove(&tracefs, &installed[0]).unwrap();
-    assert!(tracefs.probes(ProbeKind::Kernel).unwrap().ends_with(b"_text+770 a=%ax:u8\n-:probe/twin_2\n"));
+    assert!(tracefs.probes(ProbeKind::Kernel).unwrap().ends_with(b"_text+772 a=%ax:u8\n-:probe/twin_2\n"));
 }
 
 /// Functions of 0x40 bytes from 0x1000 on, each with its `st_other`.
@@ -249,4 +250,38 @@ fn btf_is_not_used_where_it_could_mislead() {
     refuses(&kernel, "write file->flag", "did you mean `flags`");
     refuses(&kernel, "write file->pair[2]", "only 2 elements");
     refuses(&kernel, "write count:string", "needs a pointer");
+    refuses(&with_btf(Arch::I386), "write count:string", "if it is an address, write `+0(%");
+}
+
+#[test]
+fn a_boot_image_gives_its_btf() {
+    for arch in [Arch::X86_64, Arch::Arm64, Arch::S390x] {
+        let kernel = MadeUpKernel::new(arch);
+        let function = &kernel.functions[20].1;
+        let btf = |parameter| {
+            let mut btf = BtfBuilder::new(arch.traits().usual_endian);
+            let int = btf.integer("int", 4, true);
+            btf.function(function, 0, &[(parameter, int)]);
+            btf.bytes()
+        };
+        let open = |tail: &[u8]| {
+            let mut settings = machine(&[("vmlinuz", &[&kernel.payload(TableLayout::Linux6_4), tail].concat())]);
+            settings.symbols.vmlinux = Some("/vmlinuz".into());
+            Target::open(&Subject::Kernel, settings).unwrap()
+        };
+        let point = format!("{function} count");
+        let defined = define(&open(&[btf("n"), btf("count")].concat()), &point);
+        assert!(defined.contains(" count=%") && defined.ends_with(":s32"), "{arch}: {defined}");
+        refuses(&open(b""), &point, "/vmlinuz holds no BTF");
+    }
+}
+
+#[test]
+fn an_offset_must_begin_an_instruction() {
+    for (arch, inside, next) in [(Arch::X86_64, 3, 4), (Arch::Arm64, 2, 4), (Arch::Ppc64, 6, 8), (Arch::S390x, 1, 2)] {
+        let kernel = vmlinux(arch, 0x1000, &[("work", 0)], None);
+        refuses(&kernel, &format!("work+{inside}"), "inside an instruction");
+        assert_eq!(define(&kernel, &format!("work+{next}")), format!("p:probe/work work+{next}"));
+        refuses(&kernel, "0x1000", "only in a program");
+    }
 }

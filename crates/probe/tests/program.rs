@@ -132,3 +132,20 @@ fn damaged_debug_information_never_panics() {
     }
     assert!(refused > 0);
 }
+
+#[test]
+fn a_stripped_program_is_probed_by_address() {
+    let offset = |point: &str| {
+        let defined = define(&build("-O0 -g -fasynchronous-unwind-tables").1, point);
+        u64::from_str_radix(defined.rsplit_once(":0x").unwrap().1, 16).unwrap()
+    };
+    let (entry, line) = (offset("visit"), offset("visit:1"));
+    let (_folder, stripped) = build("-O0 -s -fasynchronous-unwind-tables");
+    let defined = define(&stripped, &format!("{line:#x}"));
+    assert!(defined.starts_with(&format!("p:probe_demo/abs_{line:x} /")), "{defined}");
+    assert!(defined.ends_with(&format!(":{line:#x}")), "{defined}");
+    assert!(define(&stripped, &format!("{entry:#x}%return")).starts_with("r:probe_demo/abs_"));
+    refuses(&stripped, &format!("{line:#x}%return"), "needs the entry");
+    refuses(&stripped, &format!("{:#x}", line + 1), "inside an instruction");
+    refuses(&stripped, "0x10", "no code at 0x10");
+}

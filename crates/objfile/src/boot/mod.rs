@@ -23,7 +23,7 @@ const MAX_WRAPPERS: usize = 2;
 const MAX_STREAMS_TRIED: usize = 32;
 const RELEASE_SECTION: &str = ".ferf.release";
 
-/// Makes a vmlinux of a boot image: its code, symbols, build id and release.
+/// Makes a vmlinux of a boot image: its code, symbols, BTF, build id and release.
 pub fn to_vmlinux(image: Bytes) -> Result<Vec<u8>> {
     unwrap(&image, MAX_WRAPPERS)
 }
@@ -121,6 +121,9 @@ fn rebuild(bytes: &Bytes, elf: Option<&Elf>, arch: Arch, table: BuiltIn) -> Resu
     if let Some(id) = elf.and_then(Elf::build_id).or_else(|| build_id_in_image(bytes, table.endian)) {
         writer.build_id(id);
     }
+    if let Some(btf) = btf_in_image(bytes, table.endian) {
+        writer.section(NewSection::data(".BTF", btf.to_vec()));
+    }
     writer.section(NewSection::data(RELEASE_SECTION, release_in_banner(bytes).unwrap_or_default().to_vec()));
     Ok(writer.finish())
 }
@@ -146,4 +149,19 @@ fn build_id_in_image(image: &[u8], endian: Endian) -> Option<BuildId> {
         let found = elf::notes(&image[note..], endian).next().filter(|_| !nested)?;
         BuildId::new(found.content)
     })
+}
+
+/// By its header, since the table has `__start_BTF` only with CONFIG_KALLSYMS_ALL. Built-in BPF programs bring
+/// smaller ones.
+fn btf_in_image(image: &[u8], endian: Endian) -> Option<&[u8]> {
+    let magic_and_version = if endian == Endian::Little { b"\x9f\xeb\x01\0" } else { b"\xeb\x9f\x01\0" };
+    let whole = |at: usize| {
+        let field = |index: usize| endian.u32_at(image, at + 4 * index).map(|value| value as usize);
+        let (header_len, types_end) = (field(1)?, field(2)?.checked_add(field(3)?)?);
+        let strings = header_len.checked_add(field(4)?)?;
+        let btf = image[at..].get(..strings.checked_add(field(5)?)?)?;
+        let is_sound = (24..=256).contains(&header_len) && types_end <= field(4)?;
+        (is_sound && btf.get(strings) == Some(&0) && btf.ends_with(b"\0")).then_some(btf)
+    };
+    memmem::find_iter(image, magic_and_version).filter_map(whole).max_by_key(|btf| btf.len())
 }

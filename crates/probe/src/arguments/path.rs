@@ -91,7 +91,10 @@ impl<T: Type> Cursor<T> {
                 return Ok((self.place.load()?.memory(in_user_memory), cast.clone()));
             }
             (Some(Cast::Pointed(cast)), Shape::Integer { size, .. }, None) if *size == self.machine.word_size => {
-                return Ok((self.place.load()?.memory(in_user_memory), cast.clone()));
+                let (of, raw) = (self.of.name(), self.place.load()?.memory(in_user_memory));
+                return fail!(
+                    "`:{cast}` needs a pointer or an array, not `{of}`; if it is an address, write `{raw}:{cast}`"
+                );
             }
             (Some(Cast::Pointed(cast)), ..) => {
                 return fail!("`:{cast}` needs a pointer or an array, not `{}`", self.of.name());

@@ -269,7 +269,10 @@ impl Kernel {
             Some(bytes) => {
                 Btf::parse(bytes, base).map(Arc::new).map_err(|cause| Error(format!("{}: {cause}", path.display())))
             }
-            None => fail!("{} has no BTF (CONFIG_DEBUG_INFO_BTF)", module.unwrap_or("the kernel")),
+            None => match module.map(Path::new).or(self.foreign_file()) {
+                Some(name) => fail!("{} holds no BTF (CONFIG_DEBUG_INFO_BTF)", name.display()),
+                None => fail!("{} cannot be read (CONFIG_DEBUG_INFO_BTF)", path.display()),
+            },
         }
     }
 }

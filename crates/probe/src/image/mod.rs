@@ -2,6 +2,7 @@
 
 mod anchor;
 mod barred;
+mod instructions;
 mod kernel;
 pub(crate) mod symbols;
 mod user;

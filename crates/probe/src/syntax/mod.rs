@@ -57,7 +57,7 @@ impl FromStr for Description {
     type Err = Error;
 
     fn from_str(whole: &str) -> Result<Description> {
-        let (first, rest) = Text::first_word(whole.trim())?;
+        let (first, rest) = first_word(whole)?;
         let (mut group, mut event, mut point) = (None, None, first.clone());
         if let Some((names, _, after)) = first.split_at_any("=") {
             point = after;
@@ -76,6 +76,15 @@ impl FromStr for Description {
         let arguments = rest.split_whitespace().map(str::parse).collect::<Result<_>>()?;
         Ok(Description { group, event, point: parse_point(&point)?, point_text: point.to_string(), arguments })
     }
+}
+
+/// A pattern may hold any punctuation, so it is refused before that is read.
+fn first_word(whole: &str) -> Result<(Text, &str)> {
+    let word = Text::first_word(whole.trim());
+    if word.as_ref().map_or(whole.contains(';'), |(word, _)| word.split_at_any(";").is_some()) {
+        return fail!("`FUNC;PATTERN` and `FILE;PATTERN` are not supported; `ferf probe -L FUNC` shows line numbers");
+    }
+    word
 }
 
 pub(crate) fn is_identifier(text: &str) -> bool {
@@ -119,9 +128,6 @@ fn parse_point(text: &Text) -> Result<Point> {
         let marker = whole.trim_start_matches('%');
         let (provider, name) = marker.split_once(':').unwrap_or(("*", marker));
         return Ok(Point::Marker { provider: provider.trim_start_matches("sdt_").into(), name: name.into() });
-    }
-    if text.split_at_any(";").is_some() {
-        return fail!("`;PATTERN` is not supported; `ferf probe -L` shows the line's number");
     }
     if let Some((file, _, line)) =
         text.split_at_any(":").filter(|(it, ..)| is_file_name(it) && it.split_at_any("@").is_none())
@@ -167,7 +173,7 @@ impl FromStr for LineRange {
     type Err = Error;
 
     fn from_str(whole: &str) -> Result<LineRange> {
-        let (text, _) = Text::first_word(whole.trim())?;
+        let (text, _) = first_word(whole)?;
         let (subject, range) = text.until_any(":");
         let range = range.to_string();
         let line = |text| number(text, "a line number");
@@ -246,6 +252,14 @@ mod tests {
             ["", "f+x", "f+1:2", "f%ret", "a-b=f", "=f", "a.c", "a.c:x", "f;x=*", "f<int", "f@", "f a-b", "f a:u7"]
         {
             assert!(text.parse::<Description>().is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn patterns_are_refused_by_name() {
+        for text in ["f;rq=*", "e=f;rq=*", "a.c;g(*", "f@a.c;x"] {
+            assert!(text.parse::<Description>().unwrap_err().0.contains("FUNC;PATTERN"), "{text}");
+            assert!(text.parse::<LineRange>().unwrap_err().0.contains("FUNC;PATTERN"), "{text}");
         }
     }
 
