@@ -67,6 +67,11 @@ pub struct Hits {
 }
 
 impl Hits {
+    /// Where the samples lie, from the start of the function.
+    pub fn offsets(&self) -> impl Iterator<Item = u64> {
+        self.by_offset.keys().copied()
+    }
+
     pub fn add(&mut self, offset: u64, event: usize, count: Count) {
         add_count(self.by_offset.entry(offset).or_default(), event, count);
         add_count(&mut self.totals, event, count);

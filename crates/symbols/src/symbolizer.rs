@@ -124,6 +124,15 @@ impl Symbolizer {
         if self.context.options.demangle { objfile::demangle::demangle(raw) } else { Cow::Borrowed(raw) }
     }
 
+    /// As `display_name`, with the parameters that tell C++ overloads apart.
+    pub fn signature<'a>(&self, raw: &'a [u8]) -> Cow<'a, [u8]> {
+        if self.context.options.demangle {
+            objfile::demangle::demangle_with_parameters(raw)
+        } else {
+            Cow::Borrowed(raw)
+        }
+    }
+
     /// What the user should know about the names of these objects; with `verbose`, every candidate and its verdict.
     pub fn diagnostics(&self, usage: &[ObjectUsage], verbose: bool) -> Vec<Diagnostic> {
         crate::explain::diagnostics(&self.context, usage, verbose)

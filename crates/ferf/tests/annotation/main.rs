@@ -171,12 +171,13 @@ fn functions_are_found_by_what_people_call_them() {
     ];
     let addresses = [0x1000, 0x1040, 0x1040, 0x1080, 0x10c0, 0x1100, 0x1140];
     let sandbox = sampled(program(Arch::X86_64, false, &names.map(|name| (name, SMALL))), &addresses);
-    let spins = ["1080 <engine::Wheel::spin", "10c0 <engine::Wheel::spin"];
+    let spins = ["1080 <engine::Wheel::spin(unsigned long)", "10c0 <engine::Wheel::spin(double)"];
     for (typed, found) in [
         ("twin", &["1040 <twin", "1000 <twin"][..]),
         ("spin", &spins),
         ("engine::Wheel::spin", &spins),
         ("_ZN6engine5Wheel4spinEd", &spins[1..]),
+        ("Wheel::spin(double)", &spins[1..]),
         ("wheel::turn", &["1100 <engine::wheel::turn"]),
         ("helper", &["1140 <helper.isra.0"]),
         ("idle", &["1180 <idle"]),
@@ -185,6 +186,8 @@ fn functions_are_found_by_what_people_call_them() {
     }
     assert_has(&sandbox.run("annotate idle").stderr, "idle has no samples");
     assert_has(&sandbox.fails(1, "annotate spim"), "no function is called spim; did you mean engine::Wheel::spin");
+    assert_has(&sandbox.fails(1, "annotate spin(int)"), "did you mean engine::Wheel::spin(unsigned long), ");
+    assert_has(&sandbox.fails(2, "annotate --symbol="), "a value is required");
     assert_has(&sandbox.fails(1, "annotate ilde"), "did you mean idle?");
 
     std::fs::remove_file(sandbox.root().join("program")).unwrap();

@@ -111,3 +111,13 @@ nop
     sandbox.write("abc.txt", "abd");
     assert_has(&sandbox.run("annotate work --prefix . --prefix-strip 99").stderr, "its checksum differs");
 }
+
+#[test]
+fn an_inlined_function_leads_to_its_callers() {
+    let (build, _) = built("work.c", SOURCE, "-O0 -g");
+    let bytes = fs::read(build.root().join("library")).unwrap();
+    let elf = Elf::parse(bytes.clone().into()).unwrap();
+    let (start, size) = elf.symbol_table().unwrap().named(b"work").map(|it| (it.start, it.size)).unwrap();
+    let sandbox = sampled(bytes, &Vec::from_iter(start..start + size));
+    assert_has(&sandbox.fails(1, "annotate mix"), "within its callers; name one of them: work");
+}

@@ -6,29 +6,39 @@ use std::sync::Arc;
 use annotate::{Routine, why_no_names};
 use base::text::{near_matches, printable};
 use bstr::ByteSlice;
-use hashbrown::HashSet;
+use hashbrown::{HashMap, HashSet};
 use profile::filter::{is_called, plain_name};
 use profile::{Selection, Session};
-use symbols::{Object, ObjectKind, Symbolizer};
+use symbols::{Object, ObjectKind, Position, Symbolizer};
 
 use super::{Sampled, Samples, sampled_objects};
 
 const SUGGESTIONS: usize = 5;
 const OBJECTS_EXPLAINED: usize = 3;
+/// The hottest functions are searched for inlined code; all of a large program would take seconds.
+const CALLERS_SEARCHED: usize = 200;
 
 #[derive(Debug, thiserror::Error)]
 pub struct NotFound {
     typed: String,
     near: Vec<String>,
+    /// The functions in which it has samples as inlined code.
+    callers: Vec<String>,
     /// What was tried for the objects that it may lie in, and that have no names.
     nameless: Vec<String>,
 }
 
 impl fmt::Display for NotFound {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if !self.callers.is_empty() {
+            let (typed, callers) = (&self.typed, self.callers.join(", "));
+            return write!(f, "{typed} is inlined, so it is annotated within its callers; name one of them: {callers}");
+        }
         write!(f, "no function is called {}; ", self.typed)?;
         match (&self.near[..], &self.nameless[..]) {
-            ([], []) => f.write_str("`ferf report` lists those with samples")?,
+            ([], []) => f.write_str(
+                "`ferf report` lists those with samples, of which inlined ones are annotated within their callers",
+            )?,
             ([], _) => f.write_str("it may be among the samples that have no name")?,
             (near, _) => write!(f, "did you mean {}?", near.join(", "))?,
         }
@@ -78,9 +88,34 @@ pub fn find(
     let found = [sampled, idle].into_iter().find(|found| !found.is_empty());
     found.ok_or_else(|| NotFound {
         typed: printable(typed.as_bytes()).into(),
-        near: near(samples, &objects, typed),
+        near: near(symbolizer, samples, &objects, typed),
+        callers: inlined_into(symbolizer, samples, &query),
         nameless: nameless(&objects),
     })
+}
+
+/// The names that stand for functions with different parameters.
+pub fn overloaded<'a>(symbolizer: &Symbolizer, functions: impl Iterator<Item = &'a Sampled>) -> HashSet<&'a str> {
+    let mut first = HashMap::new();
+    let differs = |function: &&'a Sampled| {
+        let (own, other) = (&function.routine.name, *first.entry(&function.name).or_insert(&function.routine.name));
+        own != other && symbolizer.signature(own) != symbolizer.signature(other)
+    };
+    functions.filter(differs).map(|function| function.name.as_str()).collect()
+}
+
+fn inlined_into(symbolizer: &Symbolizer, samples: &Samples, query: &Query) -> Vec<String> {
+    let mut sampled: Vec<_> = samples.functions().iter().collect();
+    sampled.sort_by_cached_key(|sampled| sampled.rank(&[0]));
+    let holds_it = |Sampled { routine, hits, .. }: &&Sampled| {
+        hits.offsets().any(|offset| {
+            let frames = routine.object.source_frames(Position(routine.start.0.wrapping_add(offset)));
+            let mut inlined = frames.iter().rev().skip(1).filter_map(|frame| frame.function.as_ref());
+            inlined.any(|name| query.names(symbolizer, name))
+        })
+    };
+    let callers = sampled.into_iter().take(CALLERS_SEARCHED).filter(holds_it).take(SUGGESTIONS);
+    callers.map(|caller| printable(&symbolizer.signature(&caller.routine.name)).into_owned()).collect()
 }
 
 /// Where the kernel has no names, its modules have none for the same reason.
@@ -116,8 +151,31 @@ impl Query<'_> {
     fn names(&self, symbolizer: &Symbolizer, raw: &[u8]) -> bool {
         self.word.as_ref().is_none_or(|word| raw.contains_str(word))
             && (raw.split_str("@@").take(1).chain([raw]).any(|name| name == self.typed.as_bytes())
-                || is_called(&printable(&symbolizer.display_name(raw)), self.typed))
+                || self.names_demangled(symbolizer, raw))
     }
+
+    fn names_demangled(&self, symbolizer: &Symbolizer, raw: &[u8]) -> bool {
+        let name = symbolizer.display_name(raw);
+        if let Some((head, typed)) = split_parameters(self.typed)
+            && let Some(own) = symbolizer.signature(raw).strip_prefix(&*name).filter(|own| !own.is_empty())
+        {
+            let squeezed = |text: &[u8]| text.replace(" ", "").replace("(void)", "()");
+            let (own, typed) = (squeezed(own), squeezed(typed.as_bytes()));
+            return is_called(&printable(&name), head) && (own == typed || own.strip_suffix(b"const") == Some(&typed));
+        }
+        is_called(&printable(&name), self.typed)
+    }
+}
+
+/// `a::f(int) const` is `a::f` and `(int) const`.
+fn split_parameters(name: &str) -> Option<(&str, &str)> {
+    let list = name.trim_end_matches("const").trim_end().strip_suffix(')')?;
+    let mut depth = 1;
+    let open = list.bytes().rposition(|byte| {
+        depth += i32::from(byte == b')') - i32::from(byte == b'(');
+        depth == 0
+    })?;
+    Some(name.split_at(open)).filter(|(head, _)| !head.ends_with("operator"))
 }
 
 fn is_word(byte: u8) -> bool {
@@ -134,8 +192,8 @@ fn searched_objects(session: &Session, selection: &Selection) -> Vec<Arc<Object>
     session.timeline().objects().into_iter().filter(is_named).collect()
 }
 
-/// Misspellings of what has samples, then names with samples that contain the word, then other misspellings.
-fn near(samples: &Samples, objects: &[Arc<Object>], typed: &str) -> Vec<String> {
+/// Other overloads, then misspellings of what has samples, then names with samples that contain the word, then other misspellings.
+fn near(symbolizer: &Symbolizer, samples: &Samples, objects: &[Arc<Object>], typed: &str) -> Vec<String> {
     let mut sampled: Vec<_> = samples.functions().iter().collect();
     sampled.sort_by_cached_key(|sampled| sampled.rank(&[0]));
     let depth = typed.matches("::").count();
@@ -143,7 +201,9 @@ fn near(samples: &Samples, objects: &[Arc<Object>], typed: &str) -> Vec<String> 
         let plain = plain_name(name);
         plain.rmatch_indices("::").nth(depth).map_or(&*plain, |(at, _)| &plain[at + 2..]).to_owned()
     };
-    let mut near = Vec::new();
+    let head = split_parameters(typed).map(|(head, _)| head);
+    let overloads = sampled.iter().filter(|it| head.is_some_and(|head| is_called(&it.name, head)));
+    let mut near: Vec<String> = overloads.map(|it| printable(&symbolizer.signature(&it.routine.name)).into()).collect();
     for close in near_matches(typed, sampled.iter().map(|it| tail(&it.name)), SUGGESTIONS) {
         near.extend(sampled.iter().map(|it| it.name.clone()).find(|name| tail(name) == close));
     }

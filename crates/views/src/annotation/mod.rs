@@ -10,7 +10,7 @@ use std::sync::Arc;
 use annotate::Neighbours;
 use base::RuntimeAddress;
 pub use columns::{Columns, PercentType};
-pub use find::{NotFound, find};
+pub use find::{NotFound, find, overloaded};
 use hashbrown::HashSet;
 use profile::Session;
 pub use samples::{Sampled, Samples, routine_of};

@@ -44,6 +44,8 @@ pub struct Style {
 /// One function's text.
 pub struct Page<'a> {
     pub annotation: &'a Annotation,
+    /// The name with its parameters, where those tell it from an overload.
+    pub signature: Option<&'a str>,
     pub samples: &'a Samples,
     pub columns: &'a Columns,
     /// For the first line of [`Layout::Labels`]: the samples of all columns, and the period of the first.
@@ -90,6 +92,7 @@ impl Page<'_> {
 
     fn write_with_addresses(&self, out: &mut impl Write) -> io::Result<()> {
         let Annotation { name, address, origin, instructions, rows, .. } = self.annotation;
+        let name = self.signature.unwrap_or(name);
         let cell_width = if self.style.figure == Figure::Period { 12 } else { 8 };
         let width = cell_width * self.columns.events.len();
         let heading = format!(
@@ -129,9 +132,10 @@ impl Page<'_> {
 
     fn write_with_labels(&self, out: &mut impl Write) -> io::Result<()> {
         let Annotation { name, address, origin, instructions, rows, .. } = self.annotation;
+        let (name, parameters) = self.signature.map_or((name.as_str(), "()"), |signature| (signature, ""));
         writeln!(
             out,
-            "Samples: {} of {} '{}',{} Event count (approx.): {}, [percent: {}]\n{name}() {}\n{}",
+            "Samples: {} of {} '{}',{} Event count (approx.): {}, [percent: {}]\n{name}{parameters} {}\n{}",
             abbreviated(self.overall.samples),
             if self.columns.events.len() > 1 { "events" } else { "event" },
             self.columns.name,

@@ -7,11 +7,14 @@ use std::path::PathBuf;
 use annotate::{Annotator, Count};
 use anyhow::bail;
 use base::Diagnostic;
-use base::text::counted;
+use base::text::{counted, printable};
 use clap::ColorChoice;
+use clap::builder::NonEmptyStringValueParser;
 use perfdata::AttrFlags;
 use profile::{Request, Session};
-use views::annotation::{Columns, Figure, Layout, Page, PercentType, Sampled, Samples, Spaces, Style, find};
+use views::annotation::{
+    Columns, Figure, Layout, Page, PercentType, Sampled, Samples, Spaces, Style, find, overloaded,
+};
 use views::trace_text::TraceText;
 
 use super::{CodeFlags, FilterFlags, InputFlags, ReadFlags, TableFlags, tell_damage};
@@ -26,10 +29,10 @@ const MISSING_SOURCES_NAMED: usize = 5;
 #[derive(clap::Args)]
 pub struct Annotate {
     /// The function, by its full or plain name [default: all that have samples]
-    #[arg(id = "function", value_name = "SYMBOL", conflicts_with = "symbol")]
+    #[arg(id = "function", value_name = "SYMBOL", conflicts_with = "symbol", value_parser = NonEmptyStringValueParser::new())]
     function: Option<String>,
     /// The same, as a flag
-    #[arg(short, long)]
+    #[arg(short, long, value_parser = NonEmptyStringValueParser::new())]
     symbol: Option<String>,
     #[command(flatten)]
     input: InputFlags,
@@ -194,6 +197,7 @@ impl Annotate {
             columns.truncate(1);
             remarks.diagnostics.extend(self.typed().map(|typed| Diagnostic::note(format!("{typed} has no samples"))));
         }
+        let overloaded = overloaded(&session.symbolizer, samples.functions().iter().chain(functions));
         for columns in &columns {
             let total = |event: usize| match self.typed() {
                 Some(_) => functions.iter().map(|function| function.hits.total(event)).sum(),
@@ -213,8 +217,19 @@ impl Annotate {
             for function in chosen {
                 match annotator.annotate(&function.routine, &function.hits, &Spaces(session)) {
                     Ok(annotation) => {
-                        Page { annotation: &annotation, samples, columns, overall, frequency, style }
-                            .write(&mut out)?;
+                        let signature = overloaded
+                            .contains(function.name.as_str())
+                            .then(|| printable(&session.symbolizer.signature(&function.routine.name)).into_owned());
+                        Page {
+                            annotation: &annotation,
+                            signature: signature.as_deref(),
+                            samples,
+                            columns,
+                            overall,
+                            frequency,
+                            style,
+                        }
+                        .write(&mut out)?;
                         remarks.shown += 1;
                         remarks.diagnostics.extend(annotation.diagnostics);
                         remarks.missing_sources.extend(annotation.missing_sources);
