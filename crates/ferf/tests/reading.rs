@@ -320,3 +320,11 @@ fn no_mutation_of_a_recording_crashes_a_command() {
         assert!(matches!(ran.status, Some(0 | 1 | 3)), "round {round}: {:?} {}", ran.status, ran.stderr);
     }
 }
+
+#[test]
+fn kvm_says_when_no_sample_is_a_guests() {
+    let (sandbox, mut recording) = (testkit::Sandbox::new(env!("CARGO_BIN_EXE_ferf")), Recording::with_chains());
+    recording.exec(7, "program").sample(7, 7, &[], &[0x1000]).save(sandbox.root());
+    assert!(sandbox.run("kvm report -i perf.data").stderr.contains("perf.data has no samples of a guest"));
+    assert!(!sandbox.run("kvm --host report -i perf.data").stderr.contains("no samples"));
+}

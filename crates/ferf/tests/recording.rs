@@ -112,3 +112,18 @@ fn wrong_usage_is_named() {
     }
     assert_eq!(std::fs::read_dir(sandbox.root()).unwrap().count(), 0);
 }
+
+#[test]
+fn top_names_the_event_of_each_table() {
+    with_events(|sandbox| {
+        let work = Running::start(sandbox);
+        let mut command = Command::new(env!("CARGO_BIN_EXE_ferf"));
+        command.args(format!("top --stdio -d 0.1 -e cpu-clock,faults -p {}", work.0.id()).split(' '));
+        command.env("HOME", sandbox.root()).stdin(Stdio::null()).stdout(Stdio::piped());
+        let mut top = Running(command.spawn().unwrap());
+        let mut lines = BufReader::new(top.0.stdout.take().unwrap()).lines().take(2000).map(Result::unwrap);
+        for title in ["of event 'cpu-clock", "of event 'faults"] {
+            assert!(lines.any(|line| line.contains(title)), "{title}");
+        }
+    });
+}

@@ -20,6 +20,8 @@ use crate::number::{self, percent};
 pub struct Layout {
     /// No comment lines.
     pub quiet: bool,
+    /// Even when quiet, each table has a line that names its events.
+    pub keeps_titles: bool,
     pub separator: Option<String>,
     /// For the first columns; 0 leaves one as it is.
     pub widths: Vec<usize>,
@@ -73,6 +75,8 @@ pub fn write(
         if !layout.quiet {
             let total = table.totals.iter().fold(0u64, |sum, total| sum.saturating_add(total.period));
             writeln!(out, "# {}\n# Event count (approx.): {total}\n#", title(&table, &session.header.events))?;
+        } else if layout.keeps_titles {
+            writeln!(out, "{}", title(&table, &session.header.events))?;
         }
         if layout.hierarchy {
             text.write_hierarchy(out)?

@@ -19,6 +19,8 @@ use crate::output;
 const USUAL_SIZE: (usize, usize) = (25, 80);
 /// The blank line, the heading, its rule, another blank line, and the cursor's.
 const LINES_BESIDE_ROWS: usize = 5;
+/// A table's title, and the blank lines before the next.
+const LINES_BETWEEN_TABLES: usize = 3;
 
 /// Standard input, from which keys are taken as they are typed.
 struct Keys {
@@ -109,7 +111,15 @@ fn write(out: &mut dyn Write, subject: &Subject, heading: &str) -> io::Result<()
     let size = termios::tcgetwinsize(io::stdout()).ok().filter(|size| size.ws_row > 0 && size.ws_col > 0);
     let (lines, columns) = size.map_or(USUAL_SIZE, |size| (size.ws_row.into(), size.ws_col.into()));
     let room = lines.saturating_sub(LINES_BESIDE_ROWS + heading.len() / columns).max(1);
-    let layout = Layout { quiet: true, row_limit: subject.layout.row_limit.or(Some(room)), ..subject.layout.clone() };
+    let events = session.header.events.iter().filter(|event| !event.attr.is_dummy()).count();
+    let keeps_titles = events > 1;
+    let rows = if keeps_titles { (room / events).saturating_sub(LINES_BETWEEN_TABLES).max(1) } else { room };
+    let layout = Layout {
+        quiet: true,
+        keeps_titles,
+        row_limit: subject.layout.row_limit.or(Some(rows)),
+        ..subject.layout.clone()
+    };
     let (narrowed, mut text) = (zoom.profile(&gathered.profile, &session.timeline()), Vec::new());
     let profile = narrowed.as_ref().unwrap_or(&gathered.profile);
     views::report::write(&mut text, session, profile, &zoom.spec(&subject.spec), &layout, 0)?;

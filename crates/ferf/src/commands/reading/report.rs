@@ -4,7 +4,7 @@ use std::io::Write;
 
 use base::Diagnostic;
 use perfdata::CpuMode;
-use profile::{Request, Session, Summary};
+use profile::{Profile, Request, Session, Summary};
 use views::report::Layout;
 use views::trace_text::TraceText;
 use views::{census, dump};
@@ -106,23 +106,33 @@ impl Report {
                 self.table.resolve(&session.header, &TraceText::new(&session.header), self.filters.selection()?)?;
             let (request, code) = (self.request(&session)?, self.code.style(self.read.symbols.symfs.clone()));
             let (subject, summary) = Subject::load(&mut screen, session, request, table, code)?;
-            let (read, is_empty) = (subject.session.clone(), subject.gathered.profile.contexts().is_empty());
-            if !is_empty && let (Ending::Switch(path), _) = Browser::new(&mut screen, subject).run()? {
+            let (read, why_empty) =
+                (subject.session.clone(), self.why_empty(&subject.session, &subject.gathered.profile));
+            if why_empty.is_none()
+                && let (Ending::Switch(path), _) = Browser::new(&mut screen, subject).run()?
+            {
                 session = self.read.open(&path)?;
                 continue;
             }
             drop(screen);
-            if is_empty {
-                self.tell_empty(&read);
-            }
+            why_empty.iter().for_each(console::tell);
             return Ok(self.conclude(&read, summary));
         }
     }
 
-    fn tell_empty(&self, session: &Session) {
+    fn why_empty(&self, session: &Session, profile: &Profile) -> Option<Diagnostic> {
         let is_filtered = self.filters.time.is_some() || self.filters.cpu.is_some();
         let which = if is_filtered { " that pass the filters" } else { "" };
-        console::tell(&Diagnostic::warning(format!("{} has no samples{which}", session.path.display())));
+        let none =
+            |whose: &str| Diagnostic::warning(format!("{} has no samples{whose}{which}", session.path.display()));
+        match profile.contexts() {
+            [] => Some(none("")),
+            all if !all.iter().all(|context| self.filters.hidden_modes.contains(&context.mode)) => None,
+            [first, ..] if first.mode.is_guest() => Some(none(" of the host").with_remedy("leave out --no-guest")),
+            _ => Some(none(" of a guest").with_remedy(
+                "record with `ferf kvm record` while a guest runs, or see the host's with `ferf kvm --host report`",
+            )),
+        }
     }
 
     fn write_tables(&self, out: &mut dyn Write, session: &Session, request: Request) -> anyhow::Result<Summary> {
@@ -133,8 +143,8 @@ impl Report {
         })?;
         if !quiet {
             traces.diagnostics.iter().for_each(console::tell);
-            if profile.contexts().is_empty() {
-                self.tell_empty(session);
+            if let Some(reason) = self.why_empty(session, &profile) {
+                console::tell(&reason);
             } else if !profile.admits_any(&spec.selection, &session.catalog()) {
                 console::tell(&Diagnostic::warning(format!(
                     "no sample of {} passes the filters",

@@ -197,6 +197,7 @@ impl TableFlags {
             percent_limit: self.percent_limit.unwrap_or(0.0),
             graph,
             hierarchy: self.hierarchy,
+            keeps_titles: false,
             symbol_leads: self.fields.is_none() && self.sort.is_some() && columns.keys.first() == Some(&Key::SYMBOL),
             ..Layout::default()
         };
