@@ -233,7 +233,8 @@ fn a_cut_file_gives_its_whole_samples_and_status_3() {
     sandbox.write("cut.data", &bytes[..data_end - 1]);
     let ran = sandbox.run("script -i cut.data -F tid");
     assert_eq!((ran.status, ran.stdout.lines().count()), (Some(3), 9));
-    assert!(ran.stderr.contains(&format!("cut.data is damaged at offset {}", data_end - 72)), "{}", ran.stderr);
+    let place = format!("cut.data is damaged after {0} bytes, at offset {0:#x}:", data_end - 72);
+    assert!(ran.stderr.contains(&place), "{}", ran.stderr);
     sandbox.write("text.data", "app 10 1.0: cycles:\n");
     assert!(sandbox.fails(1, "report -i text.data").contains("text.data: not a perf.data recording"));
     assert!(sandbox.fails(1, "report -i absent.data").contains("absent.data: No such file"));

@@ -85,6 +85,8 @@ fn profile_records_reports_and_passes_the_status_on() {
 fn list_and_version() {
     let sandbox = sandbox();
     assert_eq!(sandbox.ok("list task-clock"), format!("  {:<50} [Software event]\n", "task-clock"));
+    let listed: serde_json::Value = sandbox.ok("list --json page-faults").parse().unwrap();
+    assert_eq!((&listed[0]["EventName"], &listed[0]["EventAlias"]), (&"page-faults".into(), &"faults".into()));
     assert!(sandbox.ok("list sw").contains("  page-faults OR faults  "));
     assert!(sandbox.ok("version --build-options").contains("zstd: [ on  ]"));
     assert!(sandbox.ok("record --help").contains("--sample-cpu"));

@@ -247,6 +247,16 @@ impl<'a> Resolver<'a> {
         }
     }
 
+    /// The user addresses that the sample's copy of the stack leads to, from the interrupted one outward.
+    pub(crate) fn unwound(&mut self, sample: &Sample) -> &[Caller] {
+        let requested = self.session.header.events[self.event].attr.sample_stack_user as usize;
+        self.memory.unwound = match self.mode.is_guest() {
+            true => Vec::new(),
+            false => self.unwind(sample, &self.scope(CpuMode::User), requested),
+        };
+        &self.memory.unwound
+    }
+
     /// The list is the worker's own, and is handed back after use.
     #[inline(never)]
     fn unwind(&mut self, sample: &Sample, scope: &Scope, requested: usize) -> Vec<Caller> {

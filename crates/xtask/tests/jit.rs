@@ -182,6 +182,24 @@ fn python() -> Result {
 }
 
 #[test]
+fn inject_turns_stack_copies_into_chains_that_perf_shows() -> Result {
+    let scratch = Scratch::new()?;
+    let source = "__attribute__((noinline)) void spin(void) { for (volatile int i = 0; i < 50000000; i = i + 1) {} }
+                  int main(void) { spin(); return 0; }";
+    scratch.compile("spin", source, "-O2 -fomit-frame-pointer")?;
+    scratch.ferf("record -e cpu-clock --call-graph dwarf ./spin")?;
+    scratch.ferf("inject --convert-callchain -i perf.data -o chains.data")?;
+    let stacks = |file: &str| scratch.ferf(&format!("export --format folded -o - -i {file}"));
+    assert_eq!(stacks("chains.data")?.prints("main;spin")?.stdout, stacks("perf.data")?.stdout);
+    scratch.perf("report -i chains.data --stdio --no-children -g folded,0,caller")?.prints(";main;spin")?;
+    let size = |file| scratch.path(file).metadata().map(|metadata| metadata.len());
+    assert!(size("chains.data")? * 10 < size("perf.data")?);
+    let mut again = scratch.command(programs::ferf()?);
+    again.words("inject --convert-callchain -i chains.data -o again.data").run()?.exits(1)?.says("no stack copies")?;
+    Ok(())
+}
+
+#[test]
 fn inject_copies_mends_and_adds_build_ids() -> Result {
     let scratch = Scratch::new()?;
     let id = "0123456789abcdef0123456789abcdef01234567";

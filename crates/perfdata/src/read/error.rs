@@ -17,7 +17,7 @@ pub enum Problem {
     Io(#[from] io::Error),
     #[error("not a perf.data recording: at offset 0 it {found}; {remedy}")]
     Foreign { found: &'static str, remedy: &'static str },
-    #[error("damaged at offset {offset} ({offset:#x}): {cause}; copy the file again, or record again")]
+    #[error("damaged after {offset} bytes, at offset {offset:#x}: {cause}; copy the file again, or record again")]
     Malformed { offset: u64, cause: String },
     #[error("cannot keep data in a temporary file: {0}; point TMPDIR at a folder with more room")]
     Spool(io::Error),
@@ -48,7 +48,7 @@ pub struct Damage {
 
 impl fmt::Display for Damage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "at offset {0} ({0:#x})", self.offset)?;
+        write!(f, "after {0} bytes, at offset {0:#x}", self.offset)?;
         self.file.iter().try_for_each(|file| write!(f, " of {}", file.display()))?;
         write!(f, ": {}", self.cause)
     }

@@ -110,11 +110,13 @@ impl<'a> Scanner<'a> {
     fn note(&mut self, record: &Record, moment: Moment, offset: u64) {
         self.summary.count(record.kind, 1);
         match Body::parse(record) {
-            None => self
-                .summary
-                .remarks
-                .add_damage(offset, format!("a {} record is too short", record.kind.name().unwrap_or("?"))),
-            Some(Body::Mmap(_) | Body::Comm(_) | Body::Fork(_) | Body::Exit(_) | Body::Ksymbol(_)) => {
+            None => {
+                let (name, number) = (record.kind.name().unwrap_or("?"), record.kind.0);
+                self.summary.remarks.add_damage(offset, format!("a record of type {name} ({number}) is too short"));
+            }
+            Some(
+                Body::Mmap(_) | Body::Comm(_) | Body::Fork(_) | Body::Exit(_) | Body::Ksymbol(_) | Body::Cgroup { .. },
+            ) => {
                 self.changes.push((moment, record.bytes.into()));
             }
             Some(Body::Lost { count, .. }) => {

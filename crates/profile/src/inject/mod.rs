@@ -1,8 +1,9 @@
-//! Rewriting a recording for other tools: mended, with build ids, or with its JIT code as ELF files.
+//! Rewriting a recording for other tools: mended, with build ids, with stacks unwound, or with its JIT code as ELF files.
 //!
 //! A first pass makes a [`Plan`] where the changes need one; [`copy`] then writes the records.
 
 mod build_ids;
+mod chains;
 mod copy;
 mod jit;
 
@@ -15,6 +16,7 @@ use hashbrown::{HashMap, HashSet};
 use perfdata::{Body, ChunkSource, CpuMode, FileIdentity, Mmap, Reader, RecordKind};
 use symbols::{Host, MapInfo, Object};
 
+pub use chains::{has_stack_copies, unwind_into};
 pub use copy::{Destination, copy};
 
 use crate::{Session, hits};
@@ -43,6 +45,12 @@ pub struct Changes {
     pub known_build_ids: Vec<(BString, BuildId)>,
     /// Make ELF files of jitdumps. They go into this folder where they cannot lie beside their jitdump.
     pub jit: Option<PathBuf>,
+}
+
+impl Changes {
+    pub fn is_empty(&self) -> bool {
+        self.build_ids.is_none() && self.jit.is_none()
+    }
 }
 
 /// What tells one mapped file from another.

@@ -67,6 +67,8 @@ pub struct Timeline {
     threads: HashMap<i32, Thread>,
     comm_names: Vec<Arc<str>>,
     comm_ids: HashMap<Arc<str>, u32>,
+    /// The kernel gives no id twice.
+    cgroup_paths: HashMap<u64, Box<str>>,
     /// Space ids come from the same counter.
     last_epoch: Epoch,
 }
@@ -89,6 +91,7 @@ impl Default for Timeline {
             threads: HashMap::new(),
             comm_names: Vec::new(),
             comm_ids: HashMap::new(),
+            cgroup_paths: HashMap::new(),
             last_epoch: 0,
         };
         timeline.rename(&Comm { pid: 0, tid: 0, name: b"swapper", exec: false }, Moment::default());
@@ -118,6 +121,7 @@ impl Timeline {
                     moment,
                 );
             }
+            Body::Cgroup { id, path } => _ = self.cgroup_paths.insert(*id, printable(path).into()),
             _ => {}
         }
     }
@@ -310,6 +314,10 @@ impl Timeline {
             CommId::Named(id) => (*self.comm_names[id as usize]).into(),
             CommId::Unnamed(tid) => format!(":{tid}").into(),
         }
+    }
+
+    pub fn cgroup_path(&self, id: u64) -> Option<&str> {
+        self.cgroup_paths.get(&id).map(|path| &**path)
     }
 
     /// How many different names the threads have had.

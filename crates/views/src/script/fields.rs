@@ -35,13 +35,14 @@ bitflags! {
         const DATA_PAGE_SIZE = 1 << 24;
         const CODE_PAGE_SIZE = 1 << 25;
         const MISC = 1 << 26;
+        const CGROUP = 1 << 27;
     }
 }
 
 const KINDS: [&str; 5] = ["hw", "sw", "trace", "raw", "break"];
 
 /// A field, and the fields of a sample of which it needs one.
-const NEEDS: [(Fields, SampleType); 16] = [
+const NEEDS: [(Fields, SampleType); 17] = [
     (Fields::TID.union(Fields::PID), SampleType::TID),
     (Fields::TIME, SampleType::TIME),
     (Fields::CPU, SampleType::CPU),
@@ -58,6 +59,7 @@ const NEEDS: [(Fields, SampleType); 16] = [
     (Fields::PHYS_ADDR, SampleType::PHYS_ADDR),
     (Fields::DATA_PAGE_SIZE, SampleType::DATA_PAGE_SIZE),
     (Fields::CODE_PAGE_SIZE, SampleType::CODE_PAGE_SIZE),
+    (Fields::CGROUP, SampleType::CGROUP),
 ];
 
 #[derive(Clone, Copy, Debug, Default)]

@@ -236,6 +236,9 @@ impl<'a, 'w> Printer<'a, 'w> {
                 _ = write!(out, " {}", details::page_size(size));
             }
         }
+        if fields.contains(Fields::CGROUP) {
+            _ = write!(out, " {}", resolver.timeline.cgroup_path(sample.cgroup).unwrap_or("unknown"));
+        }
     }
 }
 

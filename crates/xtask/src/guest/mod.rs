@@ -54,6 +54,13 @@ const AS_USER: &str = r#"#!/bin/sh
 exec su user -c 'PATH=/usr/bin:/bin; exec "$0" "$@"' -- "$@"
 "#;
 
+const SHARE_HOST: &str = "-virtfs local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap";
+
+const MOUNT_HOST: &str = "for module in virtio_pci 9pnet_virtio 9p; do modprobe $module; done
+mkdir /host
+mount -t 9p -o ro,cache=loose,msize=512000 host /host
+";
+
 /// What a guest is made of. It can be booted many times, and gets a new KASLR offset each time.
 #[derive(Clone, Debug)]
 pub struct Guest {
@@ -62,6 +69,7 @@ pub struct Guest {
     perf: bool,
     newest_perf: bool,
     boot_image: bool,
+    host_files: bool,
     programs: Vec<PathBuf>,
     files: Vec<(PathBuf, PathBuf)>,
     modules: Vec<String>,
@@ -80,6 +88,7 @@ impl Guest {
             perf: false,
             newest_perf: false,
             boot_image: false,
+            host_files: false,
             programs: Vec::new(),
             files: Vec::new(),
             modules: Vec::new(),
@@ -108,6 +117,11 @@ impl Guest {
     /// Adds the kernel's image where its package puts it.
     pub fn boot_image(self) -> Guest {
         Guest { boot_image: true, ..self }
+    }
+
+    /// Shows all files of this machine, read-only, under `/host`.
+    pub fn host_files(self) -> Guest {
+        Guest { host_files: true, ..self }.modules(&["virtio_pci", "9pnet_virtio", "9p"])
     }
 
     /// Adds a program to `/usr/bin`, with its shared libraries.
@@ -157,6 +171,7 @@ impl Guest {
             .words(&format!("--foreground {} {qemu} -accel tcg -m {} -smp {}", self.seconds, self.megabytes, self.cpus))
             .words("-nodefaults -display none -serial stdio -no-reboot -initrd initramfs")
             .words(&format!("-drive file=disk,format=raw,if=none,id=disk,cache=unsafe -device {disk},drive=disk"))
+            .words(if self.host_files { SHARE_HOST } else { "" })
             // Without no_timer_check, x86 panics at boot when a busy host delays the first timer interrupts.
             .args(["-append", &format!("console={console} quiet panic=-1 no_timer_check {}", self.kernel_arguments)])
             .arg("-kernel")
@@ -194,7 +209,7 @@ impl Guest {
         files.text("init", 0o755, INIT);
         files.text("usr/bin/step", 0o755, STEP);
         files.text("usr/bin/as_user", 0o755, AS_USER);
-        files.text("script", 0o644, script);
+        files.text("script", 0o644, &[if self.host_files { MOUNT_HOST } else { "" }, script].concat());
 
         let disk_modules: &[&str] = match self.flavour.disk {
             "virtio-blk-pci" => &["virtio_pci", "virtio_blk"],

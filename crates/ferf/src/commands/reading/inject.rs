@@ -28,6 +28,9 @@ pub struct Inject {
     /// Make an ELF file of each sampled function of a jitdump, and map those
     #[arg(short, long)]
     jit: bool,
+    /// Unwind the stack copies of `--call-graph dwarf`, and keep call chains in their place
+    #[arg(long)]
+    convert_callchain: bool,
     /// List the build ids of the files that samples touched
     #[arg(short, long)]
     build_ids: bool,
@@ -69,9 +72,12 @@ impl Inject {
         let mut options = self.symbols.options();
         let changes = self.changes(&options)?;
         let (recording, _unpacked) = locate(&self.input, &mut options)?;
+        if self.convert_callchain {
+            return Ok(conclude(&self.input, &self.unwind(&recording, options, &changes)?));
+        }
         let reader = Reader::open(&recording)?;
         let name = if recording == self.input { reader.path() } else { &self.input }.to_owned();
-        let remarks = if changes.build_ids.is_none() && changes.jit.is_none() {
+        let remarks = if changes.is_empty() {
             self.write(reader, &Plan::default())?
         } else if reader.path().is_file() && self.input != Path::new("-") {
             self.write(reader, &self.plan(&recording, options, &changes)?)?
@@ -82,13 +88,7 @@ impl Inject {
             remarks.merge(self.write(Reader::open(spool.path())?, &self.plan(spool.path(), options, &changes)?)?);
             remarks
         };
-        remarks.damage.iter().for_each(|damage| console::error(&format!("{} is damaged {damage}", name.display())));
-        if remarks.damaged_places == 0 {
-            return Ok(Outcome::Complete);
-        }
-        let places = counted(remarks.damaged_places, "place");
-        console::line(&format!("ferf: {} is damaged in {places}; the output has every whole record", name.display()));
-        Ok(Outcome::Partial)
+        Ok(conclude(&name, &remarks))
     }
 
     fn changes(&self, options: &Options) -> anyhow::Result<Changes> {
@@ -106,6 +106,18 @@ impl Inject {
             known_build_ids: self.known_build_ids.clone(),
             jit: self.jit.then(spare_folder).transpose()?,
         })
+    }
+
+    fn unwind(&self, recording: &Path, options: Options, changes: &Changes) -> anyhow::Result<Remarks> {
+        let (session, name) = (open_session(recording, options.clone())?, self.input.display());
+        let has_copies = session.header.events.iter().any(inject::has_stack_copies);
+        anyhow::ensure!(has_copies, "{name} has no stack copies to unwind; record with --call-graph dwarf");
+        let spool = tempfile::NamedTempFile::new().context("cannot create a temporary file")?;
+        let mut summary = inject::unwind_into(&session, spool.as_file().try_clone()?)?;
+        summary.stack_diagnostics(self.verbose > 0).iter().for_each(console::tell);
+        let plan = if changes.is_empty() { Plan::default() } else { self.plan(spool.path(), options, changes)? };
+        summary.remarks.merge(self.write(Reader::open(spool.path())?, &plan)?);
+        Ok(summary.remarks)
     }
 
     fn plan(&self, recording: &Path, options: Options, changes: &Changes) -> anyhow::Result<Plan> {
@@ -142,6 +154,17 @@ impl Inject {
         draft.persist(&target).map_err(|failure| failure.error).with_context(cannot_create)?;
         Ok(remarks)
     }
+}
+
+fn conclude(input: &Path, remarks: &Remarks) -> Outcome {
+    let name = input.display();
+    remarks.damage.iter().for_each(|damage| console::error(&format!("{name} is damaged {damage}")));
+    if remarks.damaged_places == 0 {
+        return Outcome::Complete;
+    }
+    let places = counted(remarks.damaged_places, "place");
+    console::line(&format!("ferf: {name} is damaged in {places}; the output has every whole record"));
+    Outcome::Partial
 }
 
 fn copy(reader: Reader, plan: &Plan, destination: Destination) -> anyhow::Result<Remarks> {

@@ -20,7 +20,7 @@ pub struct Script {
     input: InputFlags,
     /// The fields, or +FIELD and -FIELD to change the usual ones; `hw:`, `sw:`, `trace:` or `raw:` in front limits
     /// them to those events. comm, tid, pid, time, cpu, event, period, trace, ip, sym, symoff, dso, dsoff, srcline,
-    /// addr, brstack, brstacksym, brstackoff, iregs, uregs, data_src, weight, ins_lat, phys_addr, misc
+    /// addr, brstack, brstacksym, brstackoff, iregs, uregs, data_src, weight, ins_lat, phys_addr, misc, cgroup
     #[arg(short = 'F', long, value_name = "LIST", allow_hyphen_values = true)]
     fields: Vec<String>,
     /// Leave out call chains
@@ -52,6 +52,9 @@ pub struct Script {
     /// Show the recording's cgroups
     #[arg(long)]
     show_cgroup_events: bool,
+    /// Accepted: ferf has one unwinder
+    #[arg(long, value_name = "STYLE", hide = true)]
+    unwind_style: Option<String>,
     /// Show every record
     #[arg(short = 'D', long)]
     dump_raw_trace: bool,

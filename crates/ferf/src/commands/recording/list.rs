@@ -1,6 +1,7 @@
 //! `ferf list`
 
-use std::io::{self, BufWriter, IsTerminal, Write};
+use std::io::{self, IsTerminal, Write};
+use std::path::{Path, PathBuf};
 
 use base::{Diagnostic, glob};
 use record::event::{Catalog, Family, Listed};
@@ -10,7 +11,7 @@ use crate::console;
 use crate::exit::{Outcome, UsageError};
 
 #[derive(clap::Args, Debug)]
-#[command(args([refused("json", Some('j'), "use --raw-dump for the bare names"), refused("cputype", None, "give the PMU as a pattern, such as 'cpu_atom/*'")]))]
+#[command(args([refused("cputype", None, "give the PMU as a pattern, such as 'cpu_atom/*'")]))]
 pub struct Args {
     /// hw, sw, cache, pmu, tracepoint, a part of a name, or a pattern such as 'sched:*'
     #[arg(value_name = "WHICH")]
@@ -21,6 +22,12 @@ pub struct Args {
     /// Print only the names, on one line
     #[arg(long)]
     raw_dump: bool,
+    /// Print a JSON array, with an object for each event
+    #[arg(short, long, conflicts_with = "raw_dump")]
+    json: bool,
+    /// Write to this file
+    #[arg(short, long, value_name = "FILE", default_value = "-", hide_default_value = true)]
+    output: PathBuf,
     /// Accepted: the kernel gives its events no descriptions
     #[arg(short = 'v', long, short_alias = 'd', aliases = ["desc", "no-desc", "deprecated"])]
     long_desc: bool,
@@ -65,11 +72,25 @@ fn selection(word: &str) -> Result<(&'static [Family], String), UsageError> {
     Ok((families, "*".into()))
 }
 
+fn json(event: &Listed, family: Family) -> serde_json::Value {
+    let members = [
+        ("EventName", event.spellings.first().map(String::as_str)),
+        ("EventAlias", event.spellings.get(1).map(String::as_str)),
+        ("EventType", Some(label(family))),
+        ("Encoding", event.encoding.as_deref()),
+    ];
+    members.into_iter().filter_map(|(key, value)| Some((key, value?))).collect()
+}
+
 impl Args {
     pub fn run(self) -> anyhow::Result<Outcome> {
-        let catalog = Catalog::local();
-        let mut out = BufWriter::new(io::stdout().lock());
-        if io::stdout().is_terminal() && !self.raw_dump {
+        crate::output::to_path(&self.output, |out| self.write(out))?;
+        Ok(Outcome::Complete)
+    }
+
+    fn write(&self, out: &mut dyn Write) -> anyhow::Result<()> {
+        let (catalog, is_for_people, mut objects) = (Catalog::local(), !self.raw_dump && !self.json, Vec::new());
+        if is_for_people && self.output == Path::new("-") && io::stdout().is_terminal() {
             writeln!(out, "\nList of pre-defined events (to be used in -e):\n")?;
         }
         let everything = [String::new()];
@@ -78,12 +99,15 @@ impl Args {
             let matches = |name: &String| glob::matches(pattern.as_bytes(), name.to_lowercase().as_bytes());
             let mut found = 0;
             for &family in families {
-                if family == Family::Tracepoint && word.is_empty() && !self.raw_dump {
+                if family == Family::Tracepoint && word.is_empty() && is_for_people {
                     RAW_FORMS.iter().try_for_each(|(form, label)| writeln!(out, "  {form:<50} [{label}]"))?;
                 }
                 let events = catalog.list(family).inspect_err(console::tell).unwrap_or_default();
                 for event in events.iter().filter(|event| event.spellings.iter().any(matches)) {
-                    self.print(&mut out, event, family)?;
+                    match self.json {
+                        true => objects.push(json(event, family)),
+                        false => self.print(out, event, family)?,
+                    }
                     found += 1;
                 }
             }
@@ -91,11 +115,13 @@ impl Args {
                 console::tell(&Diagnostic::note(format!("this machine has no event for `{word}`")));
             }
         }
-        out.flush()?;
-        Ok(Outcome::Complete)
+        if self.json {
+            writeln!(out, "{:#}", serde_json::Value::Array(objects))?;
+        }
+        Ok(())
     }
 
-    fn print(&self, out: &mut impl Write, event: &Listed, family: Family) -> io::Result<()> {
+    fn print(&self, out: &mut dyn Write, event: &Listed, family: Family) -> io::Result<()> {
         if self.raw_dump {
             return write!(out, "{} ", event.spellings[0]);
         }

@@ -1,4 +1,4 @@
-//! `ferf test -w`: programs to profile, whose time is in one known function.
+//! `ferf test -w`: programs to profile, whose time is in known functions.
 
 use std::hint::black_box;
 use std::io;
@@ -8,8 +8,10 @@ use std::time::{Duration, Instant};
 pub enum Workload {
     /// One thread in `noploop`
     Noploop,
-    /// Several threads in `test_loop`
+    /// Several threads in `test_loop`; all but the first call it from `thfunc`
     Thloop,
+    /// One thread that makes many short calls from `brstack`
+    Brstack,
 }
 
 impl Workload {
@@ -23,9 +25,10 @@ impl Workload {
         std::thread::scope(|scope| {
             match self {
                 Workload::Noploop => repeat(noploop),
+                Workload::Brstack => repeat(brstack),
                 Workload::Thloop => {
                     for _ in 1..threads {
-                        std::thread::Builder::new().spawn_scoped(scope, move || repeat(test_loop))?;
+                        std::thread::Builder::new().spawn_scoped(scope, move || repeat(thfunc))?;
                     }
                     repeat(test_loop);
                 }
@@ -49,4 +52,16 @@ fn test_loop(rounds: u32) {
     while round < rounds {
         round = black_box(round) + 1;
     }
+}
+
+#[inline(never)]
+fn thfunc(rounds: u32) {
+    test_loop(rounds);
+    // Keeps the call from becoming a jump, which would leave no frame.
+    black_box(rounds);
+}
+
+#[inline(never)]
+fn brstack(calls: u32) {
+    (0..calls).for_each(|call| test_loop(black_box(call % 4)));
 }

@@ -1,0 +1,91 @@
+//! Replacing each sample's copy of the stack by the call chain that it unwinds to.
+
+use std::fs::File;
+use std::io;
+use std::sync::{Mutex, PoisonError};
+
+use perfdata::sample::marker;
+use perfdata::{AttrFlags, Compression, Event, RecordKind, Sample, SampleType, Sink, Words, Writer};
+
+use crate::{Error, Order, Request, Resolver, Session, Summary, Visit, Visitor};
+
+const STACK_COPY: SampleType = SampleType::REGS_USER.union(SampleType::STACK_USER);
+/// The usual value of `kernel.perf_event_max_stack`, past which perf takes a chain for damaged.
+const MOST_CALLERS: usize = 127;
+
+pub fn has_stack_copies(event: &Event) -> bool {
+    event.attr.sample_type.contains(STACK_COPY)
+}
+
+/// Writes the whole recording, in the order of time, to the empty `file`.
+pub fn unwind_into(session: &Session, file: File) -> Result<Summary, Error> {
+    let header = &session.header;
+    let events: Vec<Event> = header.events.iter().cloned().map(with_chains).collect();
+    let writer = Writer::to_file(file, header.endian, events.clone(), Compression::None).map_err(Error::Output)?;
+    let writer = Mutex::new(writer);
+    let request = Request {
+        order: Order::Time,
+        fields: SampleType::all(),
+        other_records: true,
+        whole_samples: true,
+        ..Request::default()
+    };
+    let converter = || Converter { events: &events, writer: &writer, records: Vec::new(), chain: Vec::new() };
+    let (_, summary) = session.run(&request, converter)?;
+    let mut writer = writer.into_inner().unwrap_or_else(PoisonError::into_inner);
+    writer.finish_round().and_then(|()| writer.finish(&header.features)).map_err(Error::Output)?;
+    Ok(summary)
+}
+
+fn with_chains(mut event: Event) -> Event {
+    if has_stack_copies(&event) {
+        let attr = &mut event.attr;
+        attr.sample_type = (attr.sample_type - STACK_COPY) | SampleType::CALLCHAIN;
+        attr.flags -= AttrFlags::EXCLUDE_CALLCHAIN_USER;
+        (attr.sample_regs_user, attr.sample_stack_user) = (0, 0);
+    }
+    event
+}
+
+struct Converter<'a> {
+    /// As they are written.
+    events: &'a [Event],
+    writer: &'a Mutex<Writer>,
+    records: Vec<u8>,
+    chain: Vec<u8>,
+}
+
+impl Visitor for Converter<'_> {
+    fn sample(&mut self, visit: &Visit, resolver: &mut Resolver) {
+        if !has_stack_copies(&resolver.session.header.events[visit.event]) {
+            return self.other_record(visit, resolver);
+        }
+        let endian = visit.record.endian;
+        self.chain.clear();
+        let mut chain = Sink::new(&mut self.chain, endian);
+        chain.words(visit.sample.callchain.iter().take_while(|&address| address != marker::USER));
+        let callers = resolver.unwound(visit.sample);
+        chain.words((!callers.is_empty()).then_some(marker::USER));
+        chain.words(callers.iter().take(MOST_CALLERS).map(|caller| caller.address.0));
+        let sample = Sample { callchain: Words::new(&self.chain, endian), ..visit.sample.clone() };
+        let (mut sink, attr) = (Sink::new(&mut self.records, endian), &self.events[visit.event].attr);
+        // Only a made-up sample is so large that it has no room for its chain.
+        if !sample.encode(&mut sink, attr) {
+            Sample { callchain: Words::default(), ..sample }.encode(&mut sink, attr);
+        }
+    }
+
+    fn other_record(&mut self, visit: &Visit, _: &mut Resolver) {
+        // The writer makes its own header and rounds.
+        if !matches!(visit.record.kind, RecordKind::ATTR | RecordKind::FEATURE | RecordKind::FINISHED_ROUND) {
+            self.records.extend_from_slice(visit.record.bytes);
+        }
+    }
+
+    fn end_batch(&mut self) -> io::Result<()> {
+        let mut writer = self.writer.lock().unwrap_or_else(PoisonError::into_inner);
+        writer.write(&self.records)?;
+        self.records.clear();
+        writer.finish_round()
+    }
+}
