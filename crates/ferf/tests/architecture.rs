@@ -80,12 +80,3 @@ fn unsafe_code_stays_in_its_two_places() {
         }
     }
 }
-
-#[test]
-fn system_tests_stay_out_of_cargo_test() {
-    let topics = crates().join("xtask/tests");
-    for file in rust_files(&topics).iter().filter(|file| file.parent() == Some(&topics)) {
-        let gate = r#"#![cfg(feature = "system")]"#;
-        assert!(fs::read_to_string(file).unwrap().contains(gate), "{} lacks {gate}", file.display());
-    }
-}

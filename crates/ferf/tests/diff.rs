@@ -1,4 +1,4 @@
-//! `ferf diff` on made-up recordings. Real ones, and perf's own answers, are in crates/xtask/tests/diff.rs.
+//! `ferf diff` on made-up recordings. Real ones, and perf's own answers, are in crates/xtask/tests/system/diff.rs.
 
 use perfdata::Compression;
 use testkit::{Recording, Sandbox};

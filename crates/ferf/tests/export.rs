@@ -1,4 +1,4 @@
-//! `ferf export` on made-up recordings. Browsers and other readers are in crates/xtask/tests/export.rs.
+//! `ferf export` on made-up recordings. Browsers and other readers are in crates/xtask/tests/system/export.rs.
 
 use std::fs::{self, File};
 use std::io::Read;

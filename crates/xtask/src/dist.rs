@@ -22,16 +22,19 @@ pub struct Packages {
 
 /// Builds both for this machine's architecture, into `target/dist`.
 pub fn build() -> Result<Packages> {
+    pack(&static_ferf()?, &target_dir().join("dist"))
+}
+
+/// Packs any build of ferf into the folder `out`.
+pub fn pack(program: &Path, out: &Path) -> Result<Packages> {
     let tree = Scratch::new()?;
     let ferf = tree.write("usr/bin/ferf", "")?;
-    fs::copy(static_ferf()?, &ferf)?;
+    fs::copy(program, &ferf)?;
     add_help(&tree, &ferf)?;
     add_documents(&tree)?;
     tree.command("chmod").words("--recursive u=rwX,go=rX .").ok()?;
-
-    let out = target_dir().join("dist");
-    fs::create_dir_all(&out)?;
-    Ok(Packages { tarball: pack_tarball(&tree, &out)?, deb: pack_deb(&tree, &out)? })
+    fs::create_dir_all(out)?;
+    Ok(Packages { tarball: pack_tarball(&tree, out)?, deb: pack_deb(&tree, out)? })
 }
 
 /// Only the last link differs from a release build, so the libraries of that build serve.

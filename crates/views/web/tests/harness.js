@@ -1,4 +1,4 @@
-// What the browser tests share. crates/xtask/tests/export.rs runs them, in a folder that holds its recordings.
+// What the browser tests share. crates/xtask/tests/system/export.rs runs them, in a folder that holds its recordings.
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
 import { existsSync } from "node:fs";

@@ -1,5 +1,4 @@
 //! `report` and `script` give what real perf gives for the same file, whichever of the two recorded it.
-#![cfg(feature = "system")]
 
 use std::collections::BTreeSet;
 

@@ -1,16 +1,21 @@
 //! The ways in which ferf reaches a machine.
-#![cfg(feature = "system")]
+
+use std::path::Path;
 
 use xtask::{Flavour, Guest, Result, Run, Scratch, dist, programs, workspace};
 
 #[test]
-fn the_packages_install_and_need_no_library() -> Result {
-    let packages = dist::build()?;
+fn the_deb_installs_with_its_manual_and_completions() -> Result {
+    let built = Scratch::new()?;
+    check_deb(&dist::pack(&programs::ferf()?, built.root())?.deb)
+}
+
+fn check_deb(deb: &Path) -> Result {
     let machine = Scratch::new()?;
     machine.write("var/lib/dpkg/status", "")?;
     let mut dpkg = machine.command("dpkg");
     dpkg.words("--force-not-root --force-bad-path --log=dpkg.log --root").arg(machine.root());
-    dpkg.arg("--install").arg(&packages.deb).ok()?;
+    dpkg.arg("--install").arg(deb).ok()?;
 
     let ferf = machine.path("usr/bin/ferf");
     machine.command(&ferf).words("profile --demo").ok()?.prints("Overhead")?.prints("[.] ")?;
@@ -24,7 +29,14 @@ fn the_packages_install_and_need_no_library() -> Result {
     assert_eq!(machine.command("bash").args(["-c", complete]).ok()?.stdout, "--kallsyms\n");
     assert!(machine.text("usr/share/zsh/vendor-completions/_ferf")?.starts_with("#compdef ferf"));
     assert!(machine.text("usr/share/fish/vendor_completions.d/ferf.fish")?.contains("-l kallsyms"));
+    Ok(())
+}
 
+#[test]
+#[ignore = "makes an optimized build"]
+fn the_released_program_needs_no_library() -> Result {
+    let packages = dist::build()?;
+    check_deb(&packages.deb)?;
     let boot = Guest::new(Flavour::X86_64).file(&packages.tarball, "/tmp/ferf.tar.gz").boot(
         "tar -xzf /tmp/ferf.tar.gz -C /usr --strip-components=1
          step libraries find / -xdev -name '*.so*'

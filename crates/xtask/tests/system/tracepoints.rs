@@ -1,5 +1,4 @@
 //! Tracepoints of real kernels, printed by ferf and by perf, whichever of them recorded.
-#![cfg(feature = "system")]
 
 use xtask::{Flavour, Guest, Result};
 

@@ -1,5 +1,4 @@
 //! Names for the code of real just-in-time compilers, and `inject` as perf reads it.
-#![cfg(feature = "system")]
 
 use anyhow::ensure;
 use xtask::stacks::{self, Stack};

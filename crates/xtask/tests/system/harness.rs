@@ -1,5 +1,4 @@
 //! What the other system tests take for granted.
-#![cfg(feature = "system")]
 
 use xtask::{Flavour, Guest, Result};
 

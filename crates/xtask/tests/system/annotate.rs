@@ -1,11 +1,7 @@
 //! `ferf annotate` against objdump, perf and a running kernel.
-#![cfg(feature = "system")]
 
-#[path = "annotate/guest.rs"]
 mod guest;
-#[path = "annotate/objdump.rs"]
 mod objdump;
-#[path = "annotate/user.rs"]
 mod user;
 
 use std::collections::BTreeMap;

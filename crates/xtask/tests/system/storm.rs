@@ -1,5 +1,4 @@
 //! `top`'s memory under a storm of short processes.
-#![cfg(feature = "system")]
 
 use std::process::{Child, Stdio};
 use std::time::Duration;

@@ -1,5 +1,4 @@
 //! perf's own shell tests, with ferf linked as `perf`. They come from Debian's package, and stay outside the project.
-#![cfg(feature = "system")]
 
 use xtask::{Flavour, Guest, Result, programs};
 

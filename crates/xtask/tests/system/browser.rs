@@ -1,7 +1,5 @@
 //! The browser and `top`, driven through a real terminal.
-#![cfg(feature = "system")]
 
-#[path = "browser/tmux.rs"]
 mod tmux;
 
 use std::process::Child;

@@ -1,11 +1,7 @@
 //! Kernel names on real kernels, with ferf inside the guest and that boot's own kallsyms as the truth.
-#![cfg(feature = "system")]
 
-#[path = "kernels/limits.rs"]
 mod limits;
-#[path = "kernels/reboot.rs"]
 mod reboot;
-#[path = "kernels/truth.rs"]
 mod truth;
 
 use anyhow::{bail, ensure};

@@ -1,5 +1,4 @@
 //! Probes in real kernels: a workload makes a known number of calls, and each must come back with its values.
-#![cfg(feature = "system")]
 
 use std::path::PathBuf;
 

@@ -1,5 +1,4 @@
 //! Names and lines of user code, from every place that distributions and build systems put them.
-#![cfg(feature = "system")]
 
 use std::net::TcpListener;
 use std::path::Path;

@@ -1,5 +1,4 @@
 //! Whole stacks from `--call-graph dwarf`, and the reasons given for those that are not.
-#![cfg(feature = "system")]
 
 use anyhow::ensure;
 use xtask::stacks::{self, Stack};

@@ -1,9 +1,6 @@
 //! `record` and `stat` against perf and samply, here and in guests.
-#![cfg(feature = "system")]
 
-#[path = "recording/encodings.rs"]
 mod encodings;
-#[path = "recording/guest.rs"]
 mod guest;
 
 use anyhow::ensure;
@@ -13,7 +10,7 @@ fn workshop() -> Result<Scratch> {
     let scratch = Scratch::new()?;
     scratch.compile(
         "work",
-        include_str!("../../ferf/tests/recording/work.c"),
+        include_str!("../../../ferf/tests/recording/work.c"),
         "-O1 -fno-omit-frame-pointer -pthread",
     )?;
     scratch.command("mkfifo").words("ctl ack").ok()?;

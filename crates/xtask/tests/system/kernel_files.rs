@@ -1,5 +1,4 @@
 //! What ferf reads out of stock kernel packages, against what the kernel itself says once it runs.
-#![cfg(feature = "system")]
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};

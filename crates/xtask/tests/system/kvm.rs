@@ -1,5 +1,4 @@
 //! `kvm` on real virtual machines, and `top` on a whole machine, both inside an emulated guest.
-#![cfg(feature = "system")]
 
 use anyhow::{Context, ensure};
 use xtask::{Flavour, Guest, Ran, Result, Scratch};

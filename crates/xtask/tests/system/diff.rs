@@ -1,5 +1,4 @@
 //! `ferf diff` on real recordings, and beside perf.
-#![cfg(feature = "system")]
 
 use xtask::{Result, Run, Scratch, programs};
 

@@ -1,5 +1,4 @@
 //! Each export, read back by the program that it is made for.
-#![cfg(feature = "system")]
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;

@@ -1,0 +1,20 @@
+//! The tests that need perf, QEMU or downloads. As one program, they share the cores until the last has ended.
+
+mod annotate;
+mod browser;
+mod diff;
+mod export;
+mod harness;
+mod install;
+mod jit;
+mod kernel_files;
+mod kernels;
+mod kvm;
+mod like_perf;
+mod perf_suite;
+mod probes;
+mod recording;
+mod stacks;
+mod storm;
+mod tracepoints;
+mod user_names;
