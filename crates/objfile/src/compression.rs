@@ -50,7 +50,7 @@ impl Format {
     pub fn unpack(self, packed: &[u8], limit: usize) -> Result<Vec<u8>> {
         let unpacked = match self {
             Format::Gzip => read_all(flate2::bufread::GzDecoder::new(packed), limit),
-            Format::Zlib => read_all(flate2::bufread::ZlibDecoder::new(packed), limit),
+            Format::Zlib => unpack_zlib(packed, limit),
             Format::Xz => read_all(lzma_rust2::XzReader::new(packed, false), limit),
             Format::Zstd => zstd::Decoder::with_buffer(packed).and_then(|zstd| read_all(zstd.single_frame(), limit)),
             Format::Lz4Frame => read_all(lz4_flex::frame::FrameDecoder::new(packed), limit),
@@ -76,6 +76,20 @@ fn read_all(reader: impl Read, limit: usize) -> io::Result<Vec<u8>> {
     let mut unpacked = Vec::new();
     reader.take(limit as u64 + 1).read_to_end(&mut unpacked)?;
     if unpacked.len() > limit { Err(too_large(limit)) } else { Ok(unpacked) }
+}
+
+/// A section states its size, which is the limit, so it is unpacked in one step into its final place.
+fn unpack_zlib(packed: &[u8], limit: usize) -> io::Result<Vec<u8>> {
+    const BEST_RATIO: usize = 1032;
+    let mut unpacked = Vec::new();
+    unpacked.try_reserve_exact(limit.min(packed.len().saturating_mul(BEST_RATIO)) + 1).map_err(io::Error::other)?;
+    let status = flate2::Decompress::new(true).decompress_vec(packed, &mut unpacked, flate2::FlushDecompress::Finish);
+    match status {
+        _ if unpacked.len() > limit => Err(too_large(limit)),
+        Ok(flate2::Status::StreamEnd) => Ok(unpacked),
+        Ok(_) => Err(io::ErrorKind::UnexpectedEof.into()),
+        Err(error) => Err(io::Error::other(error)),
+    }
 }
 
 /// The format has no end mark: a block that is not full is the last one.
@@ -109,8 +123,9 @@ mod tests {
         let text = b"kernel ".repeat(1000);
         let block = lz4_flex::block::compress(&text);
         let legacy = [b"\x02\x21\x4c\x18", &(block.len() as u32).to_le_bytes()[..], &block].concat();
-        for packed in [zstd::encode_all(&text[..], 1).unwrap(), legacy] {
-            let format = Format::of(&packed).unwrap();
+        let zlib = read_all(flate2::bufread::ZlibEncoder::new(&text[..], Default::default()), 7000).unwrap();
+        for packed in [zstd::encode_all(&text[..], 1).unwrap(), legacy, zlib] {
+            let format = Format::of(&packed).unwrap_or(Format::Zlib);
             assert_eq!(format.unpack(&[&packed, &b"trailer"[..]].concat(), 7000).unwrap(), text);
             assert!(format.unpack(&packed, 6999).unwrap_err().to_string().contains("more than 6999"));
             assert!(format.unpack(&packed[..packed.len() - 3], 7000).is_err());

@@ -20,7 +20,25 @@ impl Entry<'_> {
         matches!(self.kind, b't' | b'T' | b'w' | b'W')
     }
 
+    #[inline]
     pub fn parse(line: &[u8]) -> Option<Entry<'_>> {
+        Entry::parse_usual(line).or_else(|| Entry::parse_any(line))
+    }
+
+    /// A line of a 64-bit kernel proper, as the kernel prints it. No branch depends on its digits.
+    #[inline]
+    fn parse_usual(line: &[u8]) -> Option<Entry<'_>> {
+        let (digits, [b' ', kind, b' ', name @ ..]) = line.split_first_chunk::<16>()? else { return None };
+        let (address, faults) = digits.iter().fold((0, false), |(address, faults), &digit| {
+            let is_digit = digit.is_ascii_digit() | (digit.wrapping_sub(b'a') < 6);
+            (address << 4 | u64::from((digit & 15) + 9 * (digit >> 6)), faults | !is_digit)
+        });
+        let is_plain = |byte: &u8| byte.is_ascii_graphic() && *byte != b']';
+        let is_usual = !faults && kind.is_ascii_alphabetic() && is_plain(name.first()?) && is_plain(name.last()?);
+        is_usual.then_some(Entry { address, kind: *kind, name, module: None })
+    }
+
+    fn parse_any(line: &[u8]) -> Option<Entry<'_>> {
         let line = line.trim_ascii();
         let mut address = 0u64;
         let digits = line.strip_prefix(b"0x").unwrap_or(line);
@@ -261,6 +279,17 @@ mod tests {
         assert_eq!(name_at(&parse(&LIST[..30]), 0xffff0010), None);
         assert_eq!(parse(&LIST.replace("ffff0010", "ffff??10")).first_bad_line, Some(2));
         assert!(Kallsyms::parse(b"\x7fELF").is_err());
+    }
+
+    #[test]
+    fn the_quick_way_agrees_with_the_general_one() {
+        let usual = b"ffffffff81a9f0c0 T vfs_read";
+        assert_eq!(Entry::parse_usual(usual).map(|entry| entry.address), Some(0xffff_ffff_81a9_f0c0));
+        for (at, byte) in (0..usual.len()).flat_map(|at| (0..=u8::MAX).map(move |byte| (at, byte))) {
+            let mut line = *usual;
+            line[at] = byte;
+            assert_eq!(Entry::parse(&line), Entry::parse_any(&line));
+        }
     }
 
     #[test]

@@ -199,7 +199,8 @@ impl Visitor for Collector<'_> {
             text.clear();
             label(visit, resolver, text);
         }
-        let leaf = resolver.leaf(sample);
+        let has_stack = wanted.stack_depth > 0 && !context.hidden && !wanted.branches;
+        let leaf = if has_stack { resolver.leaf_of_stack(sample) } else { resolver.leaf(sample) };
         if wanted.branches {
             for branch in sample.branches.iter() {
                 self.context.branch = Some(Branch { from: 0, to: 0, ..branch });
@@ -215,7 +216,7 @@ impl Visitor for Collector<'_> {
         let (depth, context) = (wanted.stack_depth, self.context_id());
         self.key.clear();
         self.key.extend([context, leaf.0]);
-        if depth > 0 && !self.context.hidden {
+        if has_stack {
             resolver.stack(sample, depth, |_, frame| self.key.push(frame.0));
         }
         self.profile.table.add(&self.key, Weight { samples: 1, period: sample.period });

@@ -77,6 +77,8 @@ pub struct ObjectEntry {
 #[derive(Default)]
 pub struct Catalog {
     frames: Vec<Frame>,
+    /// A bit for each frame that is inlined. Walking a stack needs no more of most, and this stays in the cache.
+    inlined: Vec<u64>,
     /// With a part of each hash, so that neither a miss nor growing has to visit the frames.
     frame_ids: HashTable<(u32, FrameId)>,
     symbols: Vec<Symbol>,
@@ -113,7 +115,9 @@ impl Catalog {
 
     /// A frame and those that it is inlined into, outward. The last is the real function.
     pub fn outward(&self, id: FrameId) -> impl Iterator<Item = FrameId> {
-        std::iter::successors(Some(id), |&id| self.frame(id).inlined_into)
+        std::iter::successors(Some(id), |&id| {
+            (self.inlined[id.0 as usize / 64] >> (id.0 % 64) & 1 == 1).then(|| self.frame(id).inlined_into)?
+        })
     }
 
     pub fn symbol_of(&self, frame: &Frame) -> Option<&Symbol> {
@@ -141,10 +145,12 @@ impl Catalog {
     }
 
     pub(crate) fn add_frame(&mut self, frame: Frame) -> FrameId {
-        let Catalog { frames, frame_ids, hasher, .. } = self;
+        let Catalog { frames, inlined, frame_ids, hasher, .. } = self;
         let hash = hasher.hash_one(&frame) as u32;
         let same = |&(its_hash, id): &(u32, FrameId)| its_hash == hash && frames[id.0 as usize] == frame;
         let entry = frame_ids.entry(spread(hash), same, |&(hash, _)| spread(hash)).or_insert_with(|| {
+            inlined.resize(frames.len() / 64 + 1, 0);
+            inlined[frames.len() / 64] |= u64::from(frame.inlined_into.is_some()) << (frames.len() % 64);
             frames.push(frame);
             (hash, FrameId(frames.len() as u32 - 1))
         });

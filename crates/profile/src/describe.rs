@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use perfdata::CpuMode;
-use symbols::{Function, Object, Position};
+use symbols::{Function, Object, Position, SourceFrame};
 
 use crate::{Detail, Frame, FrameId, Session};
 
@@ -63,8 +63,8 @@ impl<'a> Place<'a> {
         }
     }
 
-    /// The innermost frame.
-    pub fn describe(&self, session: &Session, detail: Detail) -> FrameId {
+    /// Asks the object, and takes no lock.
+    pub fn describe(self, detail: Detail) -> Description<'a> {
         let (function, looked_up) = self.function();
         let inlines = detail.inlines && self.role != Role::Alone && function.is_some();
         let source = match (detail.lines, inlines) {
@@ -77,10 +77,29 @@ impl<'a> Place<'a> {
             Some(function) => function.start,
             None => self.object.unnamed_function_at(looked_up).map_or(self.position, |function| function.start),
         };
-
-        let mut catalog = session.catalog_mut();
-        let object = catalog.add_object(self.object);
         let levels = if inlines { source.len().max(1) } else { 1 };
+        Description { place: self, function, position, source, levels, lines: detail.lines }
+    }
+}
+
+/// What is known of a place, before it has frames.
+pub(crate) struct Description<'a> {
+    place: Place<'a>,
+    pub function: Option<Function<'a>>,
+    /// That of its frames.
+    pub position: Position,
+    source: Vec<SourceFrame>,
+    /// More than one where it lies in inlined calls.
+    pub levels: usize,
+    lines: bool,
+}
+
+impl Description<'_> {
+    /// The innermost frame.
+    pub fn enter(&self, session: &Session) -> FrameId {
+        let &Description { place, function, position, ref source, levels, lines } = self;
+        let mut catalog = session.catalog_mut();
+        let object = catalog.add_object(place.object);
         let mut outer = None;
         for level in (0..levels).rev() {
             let source = source.get(level);
@@ -91,13 +110,12 @@ impl<'a> Place<'a> {
                 None => function,
             };
             let symbol =
-                named.map(|named| catalog.add_symbol(object, named, outer.is_some(), self.time, &session.symbolizer));
-            let line = source
-                .filter(|_| detail.lines)
-                .and_then(|source| Some(catalog.add_line(source.file.as_ref()?, source.line?)));
+                named.map(|named| catalog.add_symbol(object, named, outer.is_some(), place.time, &session.symbolizer));
+            let line =
+                source.filter(|_| lines).and_then(|source| Some(catalog.add_line(source.file.as_ref()?, source.line?)));
             outer = Some(catalog.add_frame(Frame {
                 object: Some(object),
-                mode: self.mode,
+                mode: place.mode,
                 position,
                 symbol,
                 inlined_into: outer,

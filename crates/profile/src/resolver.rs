@@ -1,12 +1,15 @@
 //! The hot path: from a sample's addresses to frame ids, through caches that belong to one worker.
 
+use std::cell::Cell;
+
 use base::{MachineId, RuntimeAddress};
 use hashbrown::HashMap;
 use objfile::unwind::Caller;
 use perfdata::sample::marker;
 use perfdata::{BranchSampleType, CpuMode, Header, Sample, SampleType, Words};
+use symbols::Function;
 
-use crate::describe::{KeptPlace, Place, Role, unmapped};
+use crate::describe::{Description, KeptPlace, Place, Role, unmapped};
 use crate::timeline::{Located, Moment, SpaceView};
 use crate::unwind::{Tail, Tails, Unwinder};
 use crate::{CommId, Detail, FrameId, Session, Timeline};
@@ -24,21 +27,22 @@ struct Slot {
     answer: Answer,
 }
 
-/// A frame id, with a top bit that says that its address lies in no map.
+/// A frame id, whose top bits say that its address lies in no map, or in an inlined call.
 #[derive(Clone, Copy)]
 struct Answer(u32);
 
 impl Answer {
     const UNMAPPED: u32 = 1 << 31;
+    const INLINED: u32 = 1 << 30;
 
     #[inline]
     fn frame(self) -> FrameId {
-        FrameId(self.0 & !Self::UNMAPPED)
+        FrameId(self.0 & !(Self::UNMAPPED | Self::INLINED))
     }
 
     #[inline]
     fn mapped(self) -> Option<FrameId> {
-        (self.0 & Self::UNMAPPED == 0).then_some(FrameId(self.0))
+        (self.0 & Self::UNMAPPED == 0).then_some(self.frame())
     }
 }
 
@@ -53,9 +57,9 @@ fn place_key(object: u32, position: u64, mode: CpuMode, role: Role) -> PlaceKey 
 pub(crate) struct Memory {
     detail: Detail,
     by_address: Box<[Slot; 1 << CACHE_BITS]>,
-    by_place: HashMap<PlaceKey, FrameId>,
-    /// For code that changes: also by which function is there now.
-    by_tenant: HashMap<(PlaceKey, usize), FrameId>,
+    by_place: HashMap<PlaceKey, Answer>,
+    /// Also by the function's name: for code that changes, and for the start of a function that is one frame.
+    by_function: HashMap<(PlaceKey, usize), Answer>,
     /// By mode, where all addresses in no map are one frame.
     unmapped: [Option<FrameId>; 8],
     /// Where this is set, new places are only noted here, and every frame id is void.
@@ -76,7 +80,7 @@ impl Memory {
             detail,
             by_address,
             by_place: HashMap::new(),
-            by_tenant: HashMap::new(),
+            by_function: HashMap::new(),
             unmapped: [None; 8],
             survey: None,
             leaf_counts: Vec::new(),
@@ -100,6 +104,8 @@ pub struct Resolver<'a> {
     event: usize,
     /// The user part of the call chain, where that came in a record of its own.
     deferred: Option<Words<'a>>,
+    /// The process's address space, once it has been looked up.
+    user_view: Cell<Option<SpaceView>>,
 }
 
 /// The address space of one mode, as the current sample sees it.
@@ -114,14 +120,27 @@ struct Scope {
 
 impl<'a> Resolver<'a> {
     pub(crate) fn new(session: &'a Session, timeline: &'a Timeline, memory: &'a mut Memory) -> Resolver<'a> {
-        let (moment, mode) = (Moment::default(), CpuMode::Unknown);
-        Resolver { session, timeline, memory, moment, time: 0, pid: -1, tid: -1, mode, event: 0, deferred: None }
+        let (moment, mode, user_view) = (Moment::default(), CpuMode::Unknown, Cell::new(None));
+        Resolver {
+            session,
+            timeline,
+            memory,
+            moment,
+            time: 0,
+            pid: -1,
+            tid: -1,
+            mode,
+            event: 0,
+            deferred: None,
+            user_view,
+        }
     }
 
     #[inline]
     pub(crate) fn move_to(&mut self, moment: Moment, event: usize, sample: &Sample, deferred: Option<Words<'a>>) {
         (self.moment, self.event, self.deferred) = (moment, event, deferred);
         (self.time, self.pid, self.tid, self.mode) = (sample.time, sample.pid, sample.tid, sample.mode);
+        self.user_view.set(None);
     }
 
     /// The name that the thread had at the time.
@@ -144,6 +163,20 @@ impl<'a> Resolver<'a> {
     #[inline]
     pub fn leaf(&mut self, sample: &Sample) -> FrameId {
         let frame = self.frame(sample.mode, sample.ip);
+        self.count_leaf(frame)
+    }
+
+    /// The same, before [`Resolver::stack`]. A stack starts at that address too, so one search mostly serves both.
+    #[inline]
+    pub fn leaf_of_stack(&mut self, sample: &Sample) -> FrameId {
+        match self.lookup(&self.scope(sample.mode), sample.ip, Role::Interrupted) {
+            answer if answer.0 & Answer::INLINED == 0 => self.count_leaf(answer.frame()),
+            _ => self.leaf(sample),
+        }
+    }
+
+    #[inline]
+    fn count_leaf(&mut self, frame: FrameId) -> FrameId {
         let (counts, index) = (&mut self.memory.leaf_counts, frame.0 as usize);
         if counts.len() <= index {
             counts.resize(index + 1, 0);
@@ -276,7 +309,13 @@ impl<'a> Resolver<'a> {
         let machine = self.timeline.machine_of(mode, self.pid);
         let view = match mode {
             CpuMode::Kernel | CpuMode::GuestKernel => self.timeline.kernel_view(machine, self.moment),
-            CpuMode::User | CpuMode::GuestUser => self.timeline.user_view(machine, self.pid, self.moment),
+            CpuMode::User => {
+                let view = self.user_view.get();
+                let view = view.unwrap_or_else(|| self.timeline.user_view(machine, self.pid, self.moment));
+                self.user_view.set(Some(view));
+                view
+            }
+            CpuMode::GuestUser => self.timeline.user_view(machine, self.pid, self.moment),
             CpuMode::Hypervisor | CpuMode::Unknown => SpaceView::default(),
         };
         let old_program = mode == CpuMode::User && self.mode == CpuMode::Kernel;
@@ -331,22 +370,31 @@ impl<'a> Resolver<'a> {
             return (Answer(frame.0 | Answer::UNMAPPED), true);
         };
         let place = Place { object, position, mode, role, time: self.time };
-        let (key, Memory { by_place, by_tenant, survey, .. }) =
+        let (key, Memory { by_place, by_function, survey, .. }) =
             (place_key(object.id(), position.0, mode, role), &mut *self.memory);
         if let Some(survey) = survey {
             by_place.entry(key).or_insert_with(|| {
                 survey.push(place.keep());
-                FrameId(0)
+                Answer(0)
             });
             return (Answer(0), true);
         }
+        let name_of = |function: Option<Function>| function.map_or(0, |function| function.name.as_ptr().addr());
+        let enter =
+            |found: &Description| Answer(found.enter(session).0 | if found.levels > 1 { Answer::INLINED } else { 0 });
         if object.changes_with_time() {
-            let tenant = place.function().0.map_or(0, |function| function.name.as_ptr().addr());
-            return (
-                Answer(by_tenant.entry((key, tenant)).or_insert_with(|| place.describe(session, detail)).0),
-                false,
-            );
+            let known = by_function.entry((key, name_of(place.function().0)));
+            return (*known.or_insert_with(|| enter(&place.describe(detail))), false);
         }
-        (Answer(by_place.entry(key).or_insert_with(|| place.describe(session, detail)).0), true)
+        let find = || {
+            let found = place.describe(detail);
+            if found.levels > 1 || detail.addresses || detail.lines {
+                return enter(&found);
+            }
+            // Most new addresses lie in a function that is known, and need not wait for the catalog.
+            let start = place_key(object.id(), found.position.0, mode, Role::Alone);
+            *by_function.entry((start, name_of(found.function))).or_insert_with(|| enter(&found))
+        };
+        (*by_place.entry(key).or_insert_with(find), true)
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use gimli::{AttributeValue, DebugInfoOffset, UnitHeader, UnitType};
+use gimli::{AttributeValue, DebugInfoOffset, Reader, Section, UnitHeader, UnitType};
 
 use super::functions::Functions;
 use super::lines::LineTable;
@@ -159,6 +159,7 @@ fn read_unlisted(dwarf: &Dwarf, listed: &[usize]) -> RangeIndex<usize> {
         let offset = header.offset().0;
         if matches!(header.type_(), UnitType::Compilation | UnitType::Skeleton(_))
             && listed.binary_search(&offset).is_err()
+            && may_have_code(dwarf, &header) != Some(false)
             && let Ok(unit) = UnitRoot::parse(dwarf, header).and_then(|root| root.revive(dwarf))
             && let Ok(mut claimed) = dwarf.unit_ranges(&unit)
         {
@@ -168,4 +169,26 @@ fn read_unlisted(dwarf: &Dwarf, listed: &[usize]) -> RangeIndex<usize> {
         }
     }
     RangeIndex::new(ranges)
+}
+
+/// Looks at the root's abbreviation alone. glibc has thousands of units without code, and building the table of
+/// abbreviations for each takes longer than the rest of a short report.
+fn may_have_code(dwarf: &Dwarf, header: &UnitHeader<Slice>) -> Option<bool> {
+    let root = header.range_from(header.root_offset()..).ok()?.read_uleb128().ok()?;
+    let mut table = *dwarf.debug_abbrev.reader();
+    table.skip(header.debug_abbrev_offset().0).ok()?;
+    let mut next = || table.read_uleb128().ok();
+    loop {
+        let (code, _tag, _children) = (next().filter(|code| *code != 0)?, next()?, next()?);
+        let mut has_code = false;
+        while let (name @ 1.., form) = (next()?, next()?) {
+            has_code |= [gimli::DW_AT_low_pc, gimli::DW_AT_ranges].iter().any(|it| name == u64::from(it.0));
+            if form == u64::from(gimli::DW_FORM_implicit_const.0) {
+                next()?;
+            }
+        }
+        if code == root {
+            return Some(has_code);
+        }
+    }
 }

@@ -7,7 +7,7 @@ use std::sync::Mutex;
 
 use hashbrown::HashMap;
 
-use super::{Request, Session, Visit, Visitor};
+use super::{Request, Visit, Visitor};
 use crate::Resolver;
 use crate::describe::KeptPlace;
 
@@ -18,14 +18,16 @@ pub(super) struct Surveyor {
 
 impl Visitor for Surveyor {
     fn sample(&mut self, visit: &Visit, resolver: &mut Resolver) {
-        resolver.leaf(visit.sample);
         if self.stack_depth > 0 {
+            resolver.leaf_of_stack(visit.sample);
             resolver.stack(visit.sample, self.stack_depth, |_, _| ());
+        } else {
+            resolver.leaf(visit.sample);
         }
     }
 }
 
-pub(super) fn load(session: &Session, request: &Request, places: Vec<KeptPlace>, threads: usize) {
+pub(super) fn load(request: &Request, places: Vec<KeptPlace>, threads: usize) {
     let mut by_object = HashMap::<u32, Vec<KeptPlace>>::new();
     places.into_iter().for_each(|place| by_object.entry(place.object.id()).or_default().push(place));
     let mut tasks: Vec<_> = by_object.into_values().collect();
@@ -33,7 +35,7 @@ pub(super) fn load(session: &Session, request: &Request, places: Vec<KeptPlace>,
     let (threads, tasks) = (threads.min(tasks.len()), Mutex::new(tasks));
     let work = || {
         while let Some(places) = tasks.lock().ok().and_then(|mut tasks| tasks.pop()) {
-            places.iter().for_each(|place| _ = place.borrow().describe(session, request.detail));
+            places.iter().for_each(|place| _ = place.borrow().describe(request.detail));
         }
     };
     std::thread::scope(|scope| {

@@ -41,7 +41,7 @@ impl<'a, V: Visitor> Worker<'a, V> {
                 let mut notes = Memory::new(&self.session.header, self.request.detail);
                 notes.survey = Some(Vec::new());
                 Worker::new(self.session, self.request, Surveyor { stack_depth }).work(&job, &mut notes);
-                preload::load(self.session, self.request, notes.survey.unwrap_or_default(), workers);
+                preload::load(self.request, notes.survey.unwrap_or_default(), workers);
             }
             self.work(&job, &mut memory);
             drop(job);

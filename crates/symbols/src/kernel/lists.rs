@@ -213,7 +213,7 @@ pub(super) fn check_whole(list: &Kallsyms, is_live: bool) -> Result<bool, Refusa
         let reason = "its addresses are all zero, because kptr_restrict hid them";
         return Err(Refusal::new(Fault::Zeroed, reason).with_remedy(remedy));
     }
-    if list.core.table().named(b"The real System.map is in the linux-image-<version>-dbg package").is_some() {
+    if list.core.table().iter().next().is_some_and(|only| only.name.starts_with(b"The real System.map is in")) {
         return Err(Refusal::new(Fault::Missing, "only Debian's placeholder"));
     }
     if let Some(line) = list.first_bad_line {

@@ -61,12 +61,13 @@ impl CallGraphs {
         let (wanted, mut chain) = (table.frames_of(rows), Vec::new());
         for stack in profile.stacks().filter(|stack| table.is_graphed(stack)) {
             expand(&stack, catalog, order, &mut chain);
+            let own = wanted[stack.leaf.0 as usize].then(|| table.own_row(&stack)).flatten();
             let (start, number) = (graphs.arena.len() as u32, graphs.weights.len() as u32);
             let (end, mut used) = (start + chain.len() as u32, false);
-            let passing = chain.iter().zip(start..).filter(|(frame, _)| wanted[frame.0 as usize]);
-            for (row, start) in [(table.own_row(&stack), start)]
-                .into_iter()
-                .chain(passing.map(|(&frame, at)| (table.caller_row(&stack, frame), at)))
+            let passing =
+                chain.iter().zip(start..).filter(|(frame, _)| table.has_children() && wanted[frame.0 as usize]);
+            for (row, start) in
+                [(own, start)].into_iter().chain(passing.map(|(&frame, at)| (table.caller_row(&stack, frame), at)))
             {
                 let tails = row.and_then(|row| graphs.tails.get_mut(&row));
                 if let Some(tails) = tails.filter(|tails| tails.last().is_none_or(|tail| tail.stack != number)) {

@@ -1,8 +1,7 @@
 //! The value that a key has for a context or a frame.
 
 use compact_str::CompactString;
-use hashbrown::HashMap;
-use profile::{Catalog, Context, Frame, Timeline, UNKNOWN};
+use profile::{Catalog, Context, Frame, ObjectEntry, Timeline, UNKNOWN};
 
 use super::classes::Values;
 use super::columns::{FrameKey, Key};
@@ -39,7 +38,8 @@ impl Cell {
 pub(super) struct Cells<'a> {
     catalog: &'a Catalog,
     timeline: &'a Timeline,
-    object_ranks: HashMap<&'a str, u32>,
+    /// By object id; those of one name have one rank.
+    object_ranks: Vec<u32>,
     full_paths: bool,
     nanoseconds: bool,
 }
@@ -48,7 +48,8 @@ impl<'a> Cells<'a> {
     pub fn new(catalog: &'a Catalog, timeline: &'a Timeline, full_paths: bool, nanoseconds: bool) -> Cells<'a> {
         let mut names: Vec<&str> = catalog.objects().iter().map(|entry| &*entry.short_name).collect();
         names.sort_unstable();
-        Cells { catalog, timeline, object_ranks: names.into_iter().zip(1..).collect(), full_paths, nanoseconds }
+        let rank = |entry: &ObjectEntry| names.partition_point(|name| **name <= *entry.short_name) as u32;
+        Cells { catalog, timeline, object_ranks: catalog.objects().iter().map(rank).collect(), full_paths, nanoseconds }
     }
 
     /// `label` is the part of the context's label that belongs to this key.
@@ -78,19 +79,19 @@ impl<'a> Cells<'a> {
     }
 
     pub fn of_frames(&self, key: FrameKey) -> Values {
-        let likeness = |&(frame, id): &(&Frame, u64)| match (key, frame.symbol) {
-            (FrameKey::Object, _) => frame.object.map_or(0, |object| u64::from(object.0) + 1),
-            (FrameKey::Symbol, Some(symbol)) => (frame.mode as u64 + 1) << 32 | u64::from(symbol.0),
-            _ => id,
+        let likeness = |frame: &&Frame| match (key, frame.symbol) {
+            (FrameKey::Object, _) => Some(frame.object.map_or(0, |object| u64::from(object.0) + 1)),
+            (FrameKey::Symbol, Some(symbol)) => Some((frame.mode as u64) << 32 | u64::from(symbol.0)),
+            _ => None,
         };
-        Values::new(self.catalog.frames().iter().zip(0..), likeness, |(frame, _)| self.of_frame(key, frame))
+        Values::new(self.catalog.frames().iter(), likeness, |frame| self.of_frame(key, frame))
     }
 
     fn of_frame(&self, key: FrameKey, frame: &Frame) -> Cell {
         let catalog = self.catalog;
         let symbol = catalog.symbol_of(frame);
         let (object, _, place) = catalog.function_key(frame);
-        let place = (self.object_ranks.get(object).copied().unwrap_or(0), place);
+        let place = (frame.object.map_or(0, |object| self.object_ranks[object.0 as usize]), place);
         let named = |text: CompactString| Cell {
             rank: if symbol.is_some() { (false, 0) } else { (true, frame.position.0) },
             text,

@@ -1,12 +1,12 @@
 //! From stacks to rows: each row's own weight, and its weight with everything that it calls.
 
-use hashbrown::HashMap;
 use perfdata::CpuMode;
 use profile::{Catalog, Context, FrameId, Profile, Session, Stack, Weight};
 
 use super::cells::{Cell, Cells};
 use super::classes::{HIDDEN, Values, classes};
 use super::columns::{Column, End, Key, Measure};
+use super::row_index::{RowIndex, RowKey};
 use super::{CallOrder, Spec, trace};
 
 /// A row's numbers for one event.
@@ -50,9 +50,6 @@ impl Totals {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct RowId(pub(super) u32);
 
-/// The classes of a row's context, frame and branch target. A class is one combination of cells.
-type RowKey = [u32; 3];
-
 struct Row {
     /// A context, a frame and a branch target that have the row's cells.
     items: [u32; 3],
@@ -70,7 +67,7 @@ pub struct Table {
     /// In the order in which they are shown.
     pub rows: Vec<RowId>,
     all_rows: Vec<Row>,
-    row_ids: HashMap<RowKey, RowId>,
+    row_ids: RowIndex,
     numbers: Vec<Totals>,
     /// Contexts, frames and branch targets.
     classes: [Vec<u32>; 3],
@@ -101,10 +98,8 @@ impl Table {
             Key::Frame(key, _) => cells.of_frames(*key),
             _ => {
                 let labels_before = keys[..index].iter().filter(|key| trace::is_label(key)).count();
-                let cell = |(context, _): &(&Context, u32)| {
-                    cells.of_context(key, context, trace::part(context, labels_before))
-                };
-                Values::new(profile.contexts().iter().zip(0..), |(_, id)| *id, cell)
+                let cell = |context: &&Context| cells.of_context(key, context, trace::part(context, labels_before));
+                Values::new(profile.contexts().iter(), |_| None, cell)
             }
         };
         let values: Vec<_> = keys.iter().map(part_of).zip(keys.iter().enumerate().map(values_of)).collect();
@@ -120,7 +115,7 @@ impl Table {
             events,
             rows: Vec::new(),
             all_rows: Vec::new(),
-            row_ids: HashMap::new(),
+            row_ids: RowIndex::new(classes[1].len()),
             numbers: Vec::new(),
             classes,
             values,
@@ -134,8 +129,6 @@ impl Table {
 
     fn fill(&mut self, profile: &Profile, catalog: &Catalog, spec: &Spec) {
         let (mut chain, width) = (Vec::new(), self.events.len());
-        // The last row of each frame class. Stacks of one context tend to come together.
-        let mut recent = vec![(HIDDEN, RowId(0)); self.classes[1].len()];
         for (stack, number) in profile.stacks().zip(1..) {
             let Some(slot) = self.context_slots[stack.context] else { continue };
             let (key, weight) = (self.key_of(&stack), stack.weight);
@@ -158,11 +151,10 @@ impl Table {
             }
             for (index, &frame) in chain.iter().enumerate() {
                 let class = self.classes[1][frame.0 as usize];
-                let Some(recent) = recent.get_mut(class as usize) else { continue };
-                if recent.0 != context {
-                    *recent = (context, self.row([context, class, 0], &stack, frame));
+                if class == HIDDEN {
+                    continue;
                 }
-                let row = recent.1.0 as usize;
+                let row = self.row([context, class, 0], &stack, frame).0 as usize;
                 if self.all_rows[row].count(number, chain.len() - index) {
                     let sum = &mut self.numbers[row * width + slot].with_children;
                     *sum = sum.saturating_add(weight.period);
@@ -178,8 +170,9 @@ impl Table {
         (!key.contains(&HIDDEN)).then_some(key)
     }
 
+    #[inline]
     fn row(&mut self, key: RowKey, stack: &Stack, frame: FrameId) -> RowId {
-        *self.row_ids.entry(key).or_insert_with(|| {
+        self.row_ids.get_or_insert(key, || {
             let items = [stack.context as u32, frame.0, stack.chain().next().map_or(0, |target| target.0)];
             self.all_rows.push(Row { items, depth: 0, last_stack: 0 });
             self.numbers.resize(self.all_rows.len() * self.events.len(), Totals::default());
@@ -217,7 +210,7 @@ impl Table {
 
     /// `key` is an index into the columns' keys.
     pub fn cell(&self, row: RowId, key: usize) -> &Cell {
-        &self.values[key].1.cells[self.rank(row, key) as usize]
+        self.values[key].1.cell(self.rank(row, key))
     }
 
     /// Brings rows into the processor's cache. In sorted order they lie all over memory, and here, unlike between
@@ -232,10 +225,7 @@ impl Table {
 
     /// The width of a key's widest cell.
     pub fn widest(&self, key: usize) -> usize {
-        let cells = &self.values[key].1.cells;
-        let mut used = vec![false; cells.len()];
-        (0..self.all_rows.len() as u32).for_each(|row| used[self.rank(RowId(row), key) as usize] = true);
-        cells.iter().zip(used).filter(|(_, used)| *used).map(|(cell, _)| cell.width()).max().unwrap_or(0)
+        self.values[key].1.widest((0..self.all_rows.len() as u32).map(|row| self.rank(RowId(row), key)))
     }
 
     /// One for each event.
@@ -255,7 +245,7 @@ impl Table {
 
     /// The row of a stack's sampled frame; `None` where the stack is not of the first event, or is filtered out.
     pub(super) fn own_row(&self, stack: &Stack) -> Option<RowId> {
-        self.row_ids.get(&self.key_of(stack).filter(|_| self.is_graphed(stack))?).copied()
+        self.row_ids.get(self.key_of(stack).filter(|_| self.is_graphed(stack))?)
     }
 
     pub(super) fn is_graphed(&self, stack: &Stack) -> bool {
@@ -264,13 +254,18 @@ impl Table {
 
     /// The row that a frame of a stack's chain counts for.
     pub(super) fn caller_row(&self, stack: &Stack, frame: FrameId) -> Option<RowId> {
-        self.row_ids.get(&[self.classes[0][stack.context], self.classes[1][frame.0 as usize], 0]).copied()
+        self.row_ids.get([self.classes[0][stack.context], self.classes[1][frame.0 as usize], 0])
+    }
+
+    /// Whether a row also counts what it calls.
+    pub(super) fn has_children(&self) -> bool {
+        self.children
     }
 
     /// For each frame, whether it counts for one of these rows in some context.
     pub(super) fn frames_of(&self, rows: &[RowId]) -> Vec<bool> {
         let mut wanted = vec![false; self.classes[1].len()];
-        rows.iter().for_each(|row| wanted[self.classes[1][self.frame(*row).0 as usize] as usize] = self.children);
+        rows.iter().for_each(|row| wanted[self.classes[1][self.frame(*row).0 as usize] as usize] = true);
         self.classes[1].iter().map(|&class| wanted.get(class as usize) == Some(&true)).collect()
     }
 }
