@@ -54,6 +54,10 @@ const AS_USER: &str = r#"#!/bin/sh
 exec su user -c 'PATH=/usr/bin:/bin; exec "$0" "$@"' -- "$@"
 "#;
 
+/// Without `no_timer_check`, x86 panics at boot when a busy host delays the first timer interrupts. Page-table
+/// isolation makes the emulator drop its translations at each system call.
+const KERNEL_ARGUMENTS: &str = "quiet panic=-1 no_timer_check nopti cryptomgr.notests init_on_alloc=0";
+
 const SHARE_HOST: &str = "-virtfs local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap";
 
 const MOUNT_HOST: &str = "for module in virtio_pci 9pnet_virtio 9p; do modprobe $module; done
@@ -172,8 +176,7 @@ impl Guest {
             .words("-nodefaults -display none -serial stdio -no-reboot -initrd initramfs")
             .words(&format!("-drive file=disk,format=raw,if=none,id=disk,cache=unsafe -device {disk},drive=disk"))
             .words(if self.host_files { SHARE_HOST } else { "" })
-            // Without no_timer_check, x86 panics at boot when a busy host delays the first timer interrupts.
-            .args(["-append", &format!("console={console} quiet panic=-1 no_timer_check {}", self.kernel_arguments)])
+            .args(["-append", &format!("console={console} {KERNEL_ARGUMENTS} {}", self.kernel_arguments)])
             .arg("-kernel")
             .arg(kernel.image()?)
             .run()?;

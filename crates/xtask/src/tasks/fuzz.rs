@@ -71,7 +71,11 @@ impl Arguments {
             fs::create_dir_all(&corpus)?;
             let mut cargo = programs::cargo();
             // The parsers are safe Rust, so a sanitizer would only cost time and a nightly compiler.
-            cargo.words("fuzz run --sanitizer none --codegen-units 16").arg(target).arg(corpus).arg(seeds.join(target));
+            cargo
+                .words("fuzz run --sanitizer none --codegen-units 16 --features engine")
+                .arg(target)
+                .arg(corpus)
+                .arg(seeds.join(target));
             cargo.words(&format!("-- -max_total_time={} -timeout=10 -rss_limit_mb=4096", self.seconds));
             failed.extend(cargo.shown().is_err().then_some(target));
         }

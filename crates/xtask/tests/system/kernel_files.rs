@@ -70,6 +70,7 @@ fn the_newest_linux() -> Result {
 
 /// Here the loader's stubs come before the code of some modules.
 #[test]
+#[ignore = "another kernel to download and boot"]
 fn arm64_with_stubs_first() -> Result {
     check(Flavour::ARM64_6_12)
 }

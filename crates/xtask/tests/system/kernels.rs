@@ -81,7 +81,7 @@ fn names_on_linux_6_1() -> Result {
 
 #[test]
 fn names_on_the_newest_linux() -> Result {
-    reboot::check(Flavour::X86_64_NEWEST, Extent::Full)
+    reboot::check(Flavour::X86_64_NEWEST, Extent::Short)
 }
 
 #[test]
@@ -97,8 +97,9 @@ fn limits_on_linux_6_1() -> Result {
 #[test]
 #[ignore = "more kernels to download and boot"]
 fn more_kernels() -> Result {
+    use Flavour as F;
     let mut checks = Checks::default();
-    for flavour in [Flavour::X86_64_5_10, Flavour::X86_64_6_12, Flavour::ARM64, Flavour::ARM64_6_12] {
+    for flavour in [F::X86_64_5_10, F::X86_64_6_12, F::X86_64_NEWEST, F::ARM64, F::ARM64_6_12] {
         checks.run(flavour.name, || reboot::check(flavour, Extent::Full));
     }
     checks.run("limits on the newest Linux", || limits::check(Flavour::X86_64_NEWEST));

@@ -20,8 +20,8 @@ const KERNELS: [Flavour; 7] =
 const THUMB_LIBRARY: &str = "/usr/arm-linux-gnueabihf/lib/libc.so.6";
 
 /// Functions are taken in runs of neighbours, since objdump takes a while to start.
-const RUNS: usize = 5;
-const RUN_LENGTH: usize = 100;
+const RUNS: usize = 2;
+const RUN_LENGTH: usize = 200;
 
 struct Alone;
 

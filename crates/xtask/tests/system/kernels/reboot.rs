@@ -77,7 +77,7 @@ const OWNERS: [&str; 4] = ["", "zram", "brd", "bpf"];
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Extent {
-    /// Record, report, reboot, report: for a ferf that is built without optimization and then emulated.
+    /// Record, report, reboot, report.
     Short,
     Full,
 }
