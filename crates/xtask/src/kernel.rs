@@ -41,6 +41,10 @@ impl Flavour {
     pub const X86_64_NEWEST: Flavour = Flavour {
         name: "x86_64-newest", suite: Suite::new("trixie-backports", "amd64"), ..Self::X86_64_6_12
     };
+    /// Not the cloud kernel, which cannot mount the files of its host.
+    pub const X86_64_NEWEST_FULL: Flavour = Flavour {
+        name: "x86_64-newest-full", suffix: "+deb13-amd64", ..Self::X86_64_NEWEST
+    };
     pub const I386: Flavour = Flavour {
         name: "i386", suite: Suite::new("bookworm", "i386"), suffix: "-686-pae", ..Self::X86_64
     };

@@ -48,7 +48,7 @@ done
 fn the_scripts_pass() -> Result {
     let suite = programs::newest_perf_root()?.join("usr/lib/perf-core/tests/shell");
     let chosen = std::env::var("PERF_SCRIPTS").unwrap_or(PASSING.join(" "));
-    let guest = Guest::new(Flavour::X86_64_NEWEST).ferf().host_files().memory(4096).time_limit(3600);
+    let guest = Guest::new(Flavour::X86_64_NEWEST_FULL).ferf().host_files().memory(4096).time_limit(3600);
     let boot = guest.boot(&format!("SUITE='{}' NAMES='{chosen}'{RUN}", suite.display()))?;
     let mut failures = Vec::new();
     for name in chosen.split_whitespace() {
