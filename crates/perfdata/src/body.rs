@@ -109,9 +109,8 @@ pub struct Ksymbol<'a> {
 }
 
 impl Ksymbol<'_> {
+    /// The other kind is for the trampolines of ftrace and kprobes.
     pub const BPF: u16 = 1;
-    /// Code out of line: ftrace and kprobe trampolines.
-    pub const OUT_OF_LINE: u16 = 2;
 }
 
 /// A BUILD_ID record, or an entry of the feature section of that name.

@@ -85,7 +85,6 @@ pub struct Branch {
     pub aborted: bool,
     pub cycles: u16,
     pub kind: u8,
-    pub speculation: u8,
     pub extended_kind: u8,
 }
 
@@ -115,7 +114,6 @@ impl<'a> Branches<'a> {
                 aborted: field(3, 1) != 0,
                 cycles: field(4, 16) as u16,
                 kind: field(20, 4) as u8,
-                speculation: field(24, 2) as u8,
                 extended_kind: field(26, 4) as u8,
             })
         })

@@ -2,8 +2,6 @@
 
 mod common;
 
-use std::fs;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use base::{Arch, Endian};
@@ -13,7 +11,7 @@ use objfile::elf::write::{ElfWriter, NewSection};
 use objfile::elf::{ET_EXEC, ET_REL, Elf};
 use probe::{Definition, Settings, Subject, Target};
 use sys::tracefs::{ProbeKind, Tracefs};
-use tempfile::TempDir;
+use testkit::FakeHost;
 use testkit::btf::BtfBuilder;
 use testkit::kernel::{MadeUpKernel, TableLayout};
 
@@ -26,26 +24,10 @@ const NEW_README: &str =
     "kprobe_events - Create/append/remove/show\nplace (kretprobe): [<module>:]<symbol>[+<offset>]\n";
 const OLD_README: &str = "kprobe_events - Add/remove/show\n place: [<module>:]<symbol>[+<offset>]|<memaddr>\n";
 
-struct Machine(TempDir);
-
-impl symbols::Host for Machine {
-    fn locate(&self, path: &Path) -> PathBuf {
-        self.0.path().join(path.strip_prefix("/").unwrap_or(path))
-    }
-}
-
 fn machine(files: &[(&str, &[u8])]) -> Settings {
-    let root = tempfile::tempdir().unwrap();
-    for (path, content) in files {
-        let path = root.path().join(path);
-        fs::create_dir_all(path.parent().unwrap()).unwrap();
-        fs::write(path, content).unwrap();
-    }
-    Settings {
-        tracefs: Some(Tracefs::at(root.path().join("tracing"))),
-        host: Arc::new(Machine(root)),
-        ..common::settings()
-    }
+    let host = FakeHost::empty();
+    files.iter().for_each(|(path, content)| _ = host.write(path, content));
+    Settings { tracefs: Some(Tracefs::at(host.root().join("tracing"))), host: Arc::new(host), ..common::settings() }
 }
 
 fn running(kallsyms: &str, readme: &str) -> Settings {

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use base::Endian;
 use perfdata::sample::marker;
-use perfdata::{AttrFlags, Body, Chunk, ChunkSource, CpuMode, Header, ReadFormat, Records, Sample, SampleType, Words};
+use perfdata::{AttrFlags, Body, Chunk, ChunkSource, CpuMode, ReadFormat, Records, Sample, SampleType, Words};
 use profile::{
     Detail, Dimensions, FrameId, Order, Profile, Request, Resolver, Selection, Session, Summary, Visit, Visitor,
 };
@@ -28,7 +28,7 @@ fn session(recording: &Recording, records_per_chunk: usize) -> Session {
     let records: Vec<&[u8]> =
         Records::new(&recording.records, Endian::Little).map(|(_, record)| record.bytes).collect();
     let source = Pieces(records.chunks(records_per_chunk).map(<[_]>::concat).collect());
-    let header = Arc::new(Header::native(recording.events.clone(), recording.features.clone()));
+    let header = Arc::new(recording.header());
     let options = Options { ignore_vmlinux: true, ..Options::default() };
     Session::new(
         "made-up".into(),

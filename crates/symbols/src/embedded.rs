@@ -9,6 +9,7 @@ use std::sync::Arc;
 use base::{BuildId, MachineId};
 use bstr::BString;
 
+use crate::wire::{Cursor, Sink};
 use crate::{Function, Position};
 
 const VERSION: u64 = 1;
@@ -144,19 +145,24 @@ impl Embedded {
 
     pub fn decode(section: &[u8]) -> Result<Embedded, EmbeddedError> {
         let mut section = Cursor(section);
-        match section.number()? {
-            VERSION => {}
-            other => return Err(EmbeddedError::Version(other)),
+        match section.number() {
+            Some(VERSION) => Embedded::decode_parts(section).ok_or(EmbeddedError::Damaged),
+            Some(other) => Err(EmbeddedError::Version(other)),
+            None => Err(EmbeddedError::Damaged),
         }
+    }
+
+    fn decode_parts(mut section: Cursor) -> Option<Embedded> {
         let mut embedded = Embedded::default();
         // A writer may pad a feature section with zeros.
-        while section.0.iter().any(|&byte| byte != 0) {
+        let padding = section.0.iter().rev().take_while(|&&byte| byte == 0).count();
+        while section.0.len() > padding {
             let (tag, mut part) = (section.number()?, Cursor(section.bytes()?));
             match tag {
                 PLACEMENT => {
                     embedded.placement = Some(Placement { reference: part.bytes()?.into(), address: part.number()? });
                 }
-                OBJECT => embedded.objects.push(Arc::new(part.object()?)),
+                OBJECT => embedded.objects.push(Arc::new(decode_object(part)?)),
                 KEPT_USER_FILES => embedded.kept_user_files = part.0.to_vec(),
                 KERNEL_CODE => embedded.kernel_code.push(KernelCode {
                     start: part.number()?,
@@ -166,59 +172,23 @@ impl Embedded {
                 _ => {}
             }
         }
-        Ok(embedded)
+        Some(embedded)
     }
 }
 
-#[derive(Default)]
-struct Sink(Vec<u8>);
-
-impl Sink {
-    fn number(&mut self, number: u64) -> &mut Sink {
-        self.0.extend(number.to_le_bytes());
-        self
+fn decode_object(mut part: Cursor) -> Option<Carried> {
+    let mut object = Carried {
+        machine: MachineId(part.number()? as i32),
+        in_kernel: part.number()? != 0,
+        path: part.bytes()?.into(),
+        build_id: BuildId::new(part.bytes()?),
+        mapped: part.number()?..part.number()?,
+        time: part.number()?,
+        functions: Vec::new(),
+    };
+    while !part.0.is_empty() {
+        let function = CarriedFunction { start: part.number()?, size: part.number()?, name: part.bytes()?.into() };
+        object.functions.push(function);
     }
-
-    fn bytes(&mut self, bytes: &[u8]) -> &mut Sink {
-        self.number(bytes.len() as u64).0.extend(bytes);
-        self
-    }
-
-    fn part(&mut self, tag: u64, write: impl FnOnce(&mut Sink)) {
-        let mut part = Sink::default();
-        write(&mut part);
-        self.number(tag).bytes(&part.0);
-    }
-}
-
-struct Cursor<'a>(&'a [u8]);
-
-impl<'a> Cursor<'a> {
-    fn number(&mut self) -> Result<u64, EmbeddedError> {
-        let (number, rest) = self.0.split_first_chunk().ok_or(EmbeddedError::Damaged)?;
-        self.0 = rest;
-        Ok(u64::from_le_bytes(*number))
-    }
-
-    fn bytes(&mut self) -> Result<&'a [u8], EmbeddedError> {
-        let len = usize::try_from(self.number()?).map_err(|_| EmbeddedError::Damaged)?;
-        self.0.split_off(..len).ok_or(EmbeddedError::Damaged)
-    }
-
-    fn object(&mut self) -> Result<Carried, EmbeddedError> {
-        let mut object = Carried {
-            machine: MachineId(self.number()? as i32),
-            in_kernel: self.number()? != 0,
-            path: self.bytes()?.into(),
-            build_id: BuildId::new(self.bytes()?),
-            mapped: self.number()?..self.number()?,
-            time: self.number()?,
-            functions: Vec::new(),
-        };
-        while !self.0.is_empty() {
-            let function = CarriedFunction { start: self.number()?, size: self.number()?, name: self.bytes()?.into() };
-            object.functions.push(function);
-        }
-        if object.functions.is_sorted_by_key(|it| it.start) { Ok(object) } else { Err(EmbeddedError::Damaged) }
-    }
+    object.functions.is_sorted_by_key(|it| it.start).then_some(object)
 }

@@ -14,6 +14,7 @@ mod options;
 mod symbolizer;
 mod trail;
 pub mod user;
+mod wire;
 
 pub use carry::{Carry, ListedBuildId};
 pub use embedded::{KernelCode, Placement};

@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 /// What a file is wanted for. Each need may be met by another file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,6 +47,10 @@ pub enum Source {
 }
 
 impl Source {
+    pub(crate) fn title(self, path: &Path) -> String {
+        format!("{} {}", self.name(), path.display()).trim_end().to_owned()
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Source::Embedded => "embedded table",
@@ -189,7 +193,7 @@ impl Candidate {
 
     /// "kallsyms /proc/kallsyms".
     pub fn title(&self) -> String {
-        format!("{} {}", self.source.name(), self.path.display()).trim_end().to_owned()
+        self.source.title(&self.path)
     }
 }
 

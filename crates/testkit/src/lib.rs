@@ -1,4 +1,4 @@
-//! Builders for perf.data and ELF, a fake host and a naive resolver, for tests.
+//! For tests: made-up recordings, kernels and BTF, a fake host, a naive resolver, and a sandbox for the executable.
 
 pub mod btf;
 mod host;

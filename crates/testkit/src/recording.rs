@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use base::Endian;
 use perfdata::sample::marker;
 use perfdata::{
-    AttrFlags, Body, Comm, Compression, CpuMode, Event, EventAttr, Features, FileIdentity, Ksymbol, Mmap, RecordKind,
-    Sample, SampleId, SampleType, Sink, Task, Words, Writer, attr, features, record,
+    AttrFlags, Body, Comm, Compression, CpuMode, Event, EventAttr, Events, Features, FileIdentity, Form, Header,
+    Ksymbol, Mmap, RecordKind, Sample, SampleId, SampleType, Sink, Task, Words, Writer, attr, features, record,
 };
 
 /// Each record is made one microsecond after the one before, unless [`Recording::at`] says otherwise.
@@ -43,7 +43,7 @@ impl Recording {
     pub fn new(endian: Endian, events: Vec<Event>) -> Recording {
         let mut features = Features::new(endian);
         features.set_string(features::ARCH, b"x86_64");
-        features.set_string(features::OSRELEASE, b"0.0.0-made-up");
+        features.set_string(features::OSRELEASE, crate::kernel::RELEASE.as_bytes());
         Recording { events, features, records: Vec::new(), time: 1_000_000_000 }
     }
 
@@ -124,6 +124,13 @@ impl Recording {
         let (mode, ip) = kernel.first().map_or_else(|| (CpuMode::User, user[0]), |&ip| (CpuMode::Kernel, ip));
         let callchain = Words::new(&chain, Endian::NATIVE);
         self.sample_of(0, Sample { mode, ip, pid, tid, period: PERIOD, callchain, ..Sample::default() })
+    }
+
+    /// As a reader of its pipe form would have it.
+    pub fn header(&self) -> Header {
+        let attr_size = self.events.iter().map(|event| event.attr.size()).max().unwrap_or(0);
+        let (events, features) = (Events::new(self.events.clone()), self.features.clone());
+        Header { endian: features.endian(), form: Form::Pipe, events, attr_size, features }
     }
 
     pub fn file_bytes(&self, compression: Compression) -> Vec<u8> {

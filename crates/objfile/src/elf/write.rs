@@ -2,11 +2,8 @@
 
 use base::{Arch, BuildId, Endian};
 
-use super::{ET_REL, PT_LOAD, SHF_ALLOC, SHF_EXECINSTR, SHT_NOBITS, SHT_NOTE, SHT_SYMTAB};
+use super::{ET_REL, PT_LOAD, SHF_ALLOC, SHF_EXECINSTR, SHT_NOBITS, SHT_NOTE, SHT_PROGBITS, SHT_STRTAB, SHT_SYMTAB};
 use crate::Binding;
-
-const SHT_PROGBITS: u32 = 1;
-const SHT_STRTAB: u32 = 3;
 
 #[derive(Clone, Debug, Default)]
 pub struct NewSection {
@@ -45,7 +42,7 @@ pub struct ElfWriter {
 
 impl ElfWriter {
     pub fn new(kind: u16, arch: Arch, endian: Endian) -> ElfWriter {
-        let sink = Sink { bytes: Vec::new(), endian, wide: arch.traits().word_size == 8 };
+        let sink = Sink { bytes: Vec::new(), endian, word_size: arch.traits().word_size };
         let locals = Sink { bytes: vec![0; sink.either(24, 16)], ..sink };
         let globals = Sink { bytes: Vec::new(), ..sink };
         ElfWriter { kind, arch, sink, sections: vec![NewSection::default()], locals, globals, strings: vec![0] }
@@ -73,7 +70,7 @@ impl ElfWriter {
         let info = [binding << 4 | if size > 0 { 2 } else { 0 }, 0];
         let table = if binding == 0 { &mut self.locals } else { &mut self.globals };
         let entry = table.u32(self.strings.len() as u32);
-        if entry.wide {
+        if entry.is_wide() {
             entry.raw(&info).u16(section).word(value).word(size);
         } else {
             entry.word(value).word(size).raw(&info).u16(section);
@@ -134,35 +131,40 @@ fn stored(section: &NewSection) -> &[u8] {
     if section.kind == SHT_NOBITS { &[] } else { &section.bytes }
 }
 
-struct Sink {
-    bytes: Vec<u8>,
-    endian: Endian,
-    wide: bool,
+/// Bytes in the order and the word size of one file.
+pub(crate) struct Sink {
+    pub bytes: Vec<u8>,
+    pub endian: Endian,
+    pub word_size: usize,
 }
 
 impl Sink {
-    fn either(&self, wide: usize, narrow: usize) -> usize {
-        if self.wide { wide } else { narrow }
+    fn is_wide(&self) -> bool {
+        self.word_size == 8
     }
 
-    fn raw(&mut self, bytes: &[u8]) -> &mut Sink {
+    fn either(&self, wide: usize, narrow: usize) -> usize {
+        if self.is_wide() { wide } else { narrow }
+    }
+
+    pub fn raw(&mut self, bytes: &[u8]) -> &mut Sink {
         self.bytes.extend_from_slice(bytes);
         self
     }
 
-    fn u16(&mut self, value: u16) -> &mut Sink {
+    pub fn u16(&mut self, value: u16) -> &mut Sink {
         self.raw(&self.endian.u16_bytes(value))
     }
 
-    fn u32(&mut self, value: u32) -> &mut Sink {
+    pub fn u32(&mut self, value: u32) -> &mut Sink {
         self.raw(&self.endian.u32_bytes(value))
     }
 
-    fn word(&mut self, value: u64) -> &mut Sink {
-        if self.wide { self.raw(&self.endian.u64_bytes(value)) } else { self.u32(value as u32) }
+    pub fn word(&mut self, value: u64) -> &mut Sink {
+        if self.is_wide() { self.raw(&self.endian.u64_bytes(value)) } else { self.u32(value as u32) }
     }
 
-    fn pad_to(&mut self, align: usize) -> &mut Sink {
+    pub fn pad_to(&mut self, align: usize) -> &mut Sink {
         self.bytes.resize(self.bytes.len().next_multiple_of(align), 0);
         self
     }
@@ -170,12 +172,12 @@ impl Sink {
     fn segment(&mut self, section: &NewSection, offset: u64) {
         let flags = 4 | u32::from(section.flags & SHF_EXECINSTR != 0);
         self.u32(PT_LOAD);
-        if self.wide {
+        if self.is_wide() {
             self.u32(flags);
         }
         self.word(offset).word(section.address).word(section.address);
         self.word(stored(section).len() as u64).word(section.bytes.len() as u64);
-        if !self.wide {
+        if !self.is_wide() {
             self.u32(flags);
         }
         self.word(1);

@@ -50,13 +50,9 @@ struct Reader<'a> {
 }
 
 impl JitCode {
-    /// A file that is cut or damaged gives the functions before that point.
-    pub fn parse_dump(bytes: Bytes) -> Result<JitCode, DumpError> {
-        JitCode::parse_dump_from(bytes, 0)
-    }
-
-    /// Only the records from `from` on, which is the [`JitCode::read_up_to`] of a file that has grown since.
-    pub fn parse_dump_from(bytes: Bytes, from: usize) -> Result<JitCode, DumpError> {
+    /// A file that is cut or damaged gives the functions before that point. `from` is 0, or the
+    /// [`JitCode::read_up_to`] of a file that has grown since.
+    pub fn parse_dump(bytes: Bytes, from: usize) -> Result<JitCode, DumpError> {
         let endian = [Endian::Little, Endian::Big].into_iter().find(|endian| endian.u32_at(&bytes, 0) == Some(MAGIC));
         let endian = endian.filter(|_| bytes.len() >= HEADER_SIZE).ok_or(DumpError::Foreign)?;
         let field = |offset| endian.u32_at(&bytes, offset).unwrap_or_default();

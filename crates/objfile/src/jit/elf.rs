@@ -4,10 +4,9 @@ use base::{Arch, BuildId, Endian};
 use sha2::{Digest, Sha256};
 
 use super::{JitCode, JitFunction, JitLine};
-use crate::elf::{ET_DYN, MAGIC, PT_LOAD, SHF_ALLOC, SHF_EXECINSTR, SHT_NOTE, SHT_SYMTAB};
+use crate::elf::write::Sink;
+use crate::elf::{ET_DYN, MAGIC, PT_LOAD, SHF_ALLOC, SHF_EXECINSTR, SHT_NOTE, SHT_PROGBITS, SHT_STRTAB, SHT_SYMTAB};
 
-const SHT_PROGBITS: u32 = 1;
-const SHT_STRTAB: u32 = 3;
 /// Indexes of sections.
 const TEXT: u16 = 1;
 const STRINGS: u32 = 2;
@@ -24,32 +23,9 @@ impl JitElf {
     pub const CODE_OFFSET: u64 = 0x80;
 }
 
-struct Out {
-    bytes: Vec<u8>,
-    endian: Endian,
-    word_size: usize,
-}
-
-impl Out {
-    fn raw(&mut self, bytes: &[u8]) -> &mut Out {
-        self.bytes.extend_from_slice(bytes);
-        self
-    }
-
-    fn u16(&mut self, value: u16) -> &mut Out {
-        self.raw(&self.endian.u16_bytes(value))
-    }
-
-    fn u32(&mut self, value: u32) -> &mut Out {
-        self.raw(&self.endian.u32_bytes(value))
-    }
-
-    fn word(&mut self, value: u64) -> &mut Out {
-        if self.word_size == 4 { self.u32(value as u32) } else { self.raw(&self.endian.u64_bytes(value)) }
-    }
-
+impl Sink {
     /// Signed LEB128, which also reads right as unsigned for a value that is not negative.
-    fn leb128(&mut self, mut value: i64) -> &mut Out {
+    fn leb128(&mut self, mut value: i64) -> &mut Sink {
         while !(-64..64).contains(&value) {
             self.bytes.push(value as u8 | 0x80);
             value >>= 7;
@@ -57,7 +33,7 @@ impl Out {
         self.raw(&[value as u8 & 0x7f])
     }
 
-    fn with_length(&mut self, fill: impl FnOnce(&mut Out)) -> &mut Out {
+    fn with_length(&mut self, fill: impl FnOnce(&mut Sink)) -> &mut Sink {
         let start = self.u32(0).bytes.len();
         fill(self);
         let length = self.endian.u32_bytes((self.bytes.len() - start) as u32);
@@ -65,8 +41,8 @@ impl Out {
         self
     }
 
-    fn part(&self, fill: impl FnOnce(&mut Out)) -> Vec<u8> {
-        let mut part = Out { bytes: Vec::new(), ..*self };
+    fn part(&self, fill: impl FnOnce(&mut Sink)) -> Vec<u8> {
+        let mut part = Sink { bytes: Vec::new(), ..*self };
         fill(&mut part);
         part.bytes
     }
@@ -85,7 +61,7 @@ impl JitCode {
     pub fn to_elf(&self, function: &JitFunction) -> Option<JitElf> {
         let header = self.header.as_ref()?;
         let word_size = Arch::from_elf_machine(header.machine).map_or(8, |arch| arch.traits().word_size);
-        let out = Out { bytes: Vec::new(), endian: header.endian, word_size };
+        let out = Sink { bytes: Vec::new(), endian: header.endian, word_size };
         let (name, size, lines) = (self.name(function), function.size, self.lines(function));
         let section = |name, kind, flags, align, content| Section { name, kind, flags, align, content };
         let mut sections = vec![
@@ -114,7 +90,7 @@ impl JitCode {
     }
 }
 
-fn symbols(out: &Out, size: u64) -> Vec<u8> {
+fn symbols(out: &Sink, size: u64) -> Vec<u8> {
     const GLOBAL_FUNCTION: [u8; 2] = [0x12, 0];
     out.part(|out| {
         out.raw(&[0; 24][..8 + 2 * out.word_size]).u32(1);
@@ -128,7 +104,7 @@ fn symbols(out: &Out, size: u64) -> Vec<u8> {
 /// A unit with `stmt_list`, `low_pc` and `high_pc`, and a function with `name`, `low_pc` and `high_pc`.
 const ABBREVIATIONS: &[u8] = b"\x01\x11\x01\x10\x06\x11\x01\x12\x01\0\0\x02\x2e\0\x03\x08\x11\x01\x12\x01\0\0\0";
 
-fn entries(out: &Out, name: &[u8], size: u64) -> Vec<u8> {
+fn entries(out: &Sink, name: &[u8], size: u64) -> Vec<u8> {
     let (start, end) = (JitElf::CODE_OFFSET, JitElf::CODE_OFFSET + size);
     out.part(|out| {
         out.with_length(|out| {
@@ -139,7 +115,7 @@ fn entries(out: &Out, name: &[u8], size: u64) -> Vec<u8> {
     })
 }
 
-fn line_program(out: &Out, lines: &[JitLine], size: u64) -> Vec<u8> {
+fn line_program(out: &Sink, lines: &[JitLine], size: u64) -> Vec<u8> {
     use gimli::{
         DW_LNE_end_sequence, DW_LNE_set_address, DW_LNS_advance_line, DW_LNS_advance_pc, DW_LNS_copy, DW_LNS_set_file,
     };
@@ -148,7 +124,7 @@ fn line_program(out: &Out, lines: &[JitLine], size: u64) -> Vec<u8> {
     let mut files: Vec<&[u8]> = lines.iter().map(|line| line.file).collect();
     files.sort_unstable();
     files.dedup();
-    let program = |out: &mut Out| {
+    let program = |out: &mut Sink| {
         out.u16(2).with_length(|out| {
             out.raw(ENCODING);
             files.iter().for_each(|file| _ = out.raw(if file.is_empty() { b"?" } else { file }).raw(&[0; 4]));
@@ -171,7 +147,7 @@ fn line_program(out: &Out, lines: &[JitLine], size: u64) -> Vec<u8> {
 }
 
 /// The file, and the size of what is loaded from the code on.
-fn assemble(mut out: Out, machine: u16, mut sections: Vec<Section>) -> (Vec<u8>, u64) {
+fn assemble(mut out: Sink, machine: u16, mut sections: Vec<Section>) -> (Vec<u8>, u64) {
     let word = out.word_size as u16;
     let all_names = [""].into_iter().chain(sections.iter().map(|section| section.name)).chain([".shstrtab"]);
     let content = all_names.flat_map(|name| name.bytes().chain([0])).collect();
@@ -183,13 +159,13 @@ fn assemble(mut out: Out, machine: u16, mut sections: Vec<Section>) -> (Vec<u8>,
         for (section, offset) in
             sections.iter().zip(&mut offsets).filter(|(it, _)| (it.flags & SHF_ALLOC != 0) == loaded)
         {
-            out.bytes.resize(out.bytes.len().next_multiple_of(section.align), 0);
+            out.pad_to(section.align);
             *offset = out.bytes.len() as u64;
             out.raw(&section.content);
         }
         loaded_end = if loaded { out.bytes.len() as u64 } else { loaded_end };
     }
-    out.bytes.resize(out.bytes.len().next_multiple_of(8), 0);
+    out.pad_to(8);
     let (table, entry_size, mut name) = (out.bytes.len() as u64, 16 + 6 * word, 1);
     out.raw(&[0; 64][..entry_size.into()]);
     for (section, offset) in sections.iter().zip(offsets) {

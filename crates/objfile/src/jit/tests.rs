@@ -1,5 +1,4 @@
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
 use super::*;
 
@@ -24,7 +23,7 @@ impl Dump {
     }
 
     fn parse(&self) -> JitCode {
-        JitCode::parse_dump(self.1.clone().into()).unwrap()
+        JitCode::parse_dump(self.1.clone().into(), 0).unwrap()
     }
 }
 
@@ -85,11 +84,11 @@ fn lines_of_v8_are_shifted_and_survive_a_freed_name() {
 fn a_cut_dump_keeps_its_whole_records_and_can_be_continued() {
     let mut dump = Dump::new(Endian::Little);
     dump.load(1, 0x1000, &[0; 8], 1, "whole").load(2, 0x2000, &[0; 8], 2, "cut");
-    let cut = JitCode::parse_dump(dump.1[..dump.1.len() - 1].to_vec().into()).unwrap();
+    let cut = JitCode::parse_dump(dump.1[..dump.1.len() - 1].to_vec().into(), 0).unwrap();
     assert_eq!((cut.functions().len(), cut.damage()), (1, Some("the record at offset 0x6e is cut off or damaged")));
-    let rest = JitCode::parse_dump_from(dump.1.into(), cut.read_up_to()).unwrap();
+    let rest = JitCode::parse_dump(dump.1.into(), cut.read_up_to()).unwrap();
     assert_eq!((rest.functions().len(), name_at(&rest, 0x2000, 2)), (1, Some("cut")));
-    assert_eq!(JitCode::parse_dump(b"1000 10 f\n".repeat(9).into()).err(), Some(DumpError::Foreign));
+    assert_eq!(JitCode::parse_dump(b"1000 10 f\n".repeat(9).into(), 0).err(), Some(DumpError::Foreign));
 }
 
 #[test]
@@ -105,7 +104,7 @@ fn a_map_is_dated_by_its_growth() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(4), failure_persistence: None, ..Default::default() })]
+    #![proptest_config(testkit::seeded(256))]
 
     #[test]
     fn the_index_agrees_with_a_search_of_all_functions(

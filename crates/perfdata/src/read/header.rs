@@ -13,6 +13,8 @@ use crate::{Cursor, Event, EventAttr, Events, Features, Record, RecordKind, even
 
 pub(crate) const FILE_HEADER_SIZE: u64 = 104;
 const FEATURE_BITMAP_OFFSET: u64 = 72;
+/// The kind of EVENT_UPDATE that gives a name.
+pub(crate) const NAME_UPDATE: u64 = 2;
 const MAX_EVENTS: usize = 1 << 16;
 /// For all event ids together, and for all feature sections together.
 const MAX_TABLE_BYTES: u64 = 1 << 30;
@@ -35,14 +37,6 @@ pub struct Header {
     /// The size in which the events' attributes are stored.
     pub attr_size: usize,
     pub features: Features,
-}
-
-impl Header {
-    /// The header of records that are made on this machine.
-    pub fn native(events: Vec<Event>, features: Features) -> Header {
-        let attr_size = events.iter().map(|event| event.attr.size()).max().unwrap_or(0);
-        Header { endian: Endian::NATIVE, form: Form::Pipe, events: Events::new(events), attr_size, features }
-    }
 }
 
 /// A header that records can still add to.
@@ -171,7 +165,6 @@ impl Draft {
 
     /// Takes in a record that describes the recording. `None` where it is malformed.
     pub fn absorb(&mut self, record: &Record) -> Option<()> {
-        const NAME_UPDATE: u64 = 2;
         let mut cursor = Cursor::new(record.payload(), record.endian);
         match record.kind {
             RecordKind::ATTR if self.form == Form::Pipe && self.events.len() < MAX_EVENTS => {

@@ -2,9 +2,7 @@
 
 use std::io;
 
-use base::Endian;
-
-use crate::read::header::FILE_HEADER_SIZE;
+use crate::read::header::{FILE_HEADER_SIZE, NAME_UPDATE};
 use crate::read::input::{MAGIC, PIPE_HEADER_SIZE};
 use crate::record::append;
 use crate::{Event, EventAttr, Features, RecordKind, Sink, features};
@@ -85,8 +83,7 @@ pub(super) fn pipe_start(events: &[Event], features: &Features) -> io::Result<Ve
     // One past the last section that perf 6.1 knows. perf ends the features with an empty section of that number, but
     // a later perf takes that for a damaged one, and none needs it.
     const END_OF_FEATURES: u64 = 32;
-    const NAME_UPDATE: u64 = 2;
-    let endian: Endian = features.endian();
+    let endian = features.endian();
     let mut bytes = Vec::new();
     let sink = &mut Sink::new(&mut bytes, endian);
     sink.words([MAGIC, PIPE_HEADER_SIZE]);

@@ -2,13 +2,12 @@
 
 use std::ops::Range;
 
-use objfile::elf::{Elf, SymbolSection};
+use objfile::elf::Elf;
 use objfile::is_mapping_symbol;
 
 use crate::error::Result;
 use crate::name::{Role, source_name};
 
-const STT_NOTYPE: u8 = 0;
 const STT_OBJECT: u8 = 1;
 const STT_GNU_IFUNC: u8 = 10;
 
@@ -43,13 +42,11 @@ impl Symbols {
     }
 
     pub fn add_elf(&mut self, elf: &Elf, section_addresses: Option<&[u64]>) -> Result<()> {
-        // A full table lacks only the dynamic symbols that MiniDebugInfo leaves out.
-        let table: Option<SymbolSection> = elf.symtab()?.or(elf.dynsym()?);
+        let table = elf.symtab()?.or(elf.dynsym()?);
         let has_local_entries = elf.arch().is_some_and(|arch| arch.traits().local_entry);
         for (table, raw) in table.iter().flat_map(|table| table.iter().map(move |raw| (table, raw))) {
             let section = raw.section_index().and_then(|index| elf.sections.get(index)).filter(|it| it.is_loaded());
-            let is_wanted = raw.is_function() || matches!(raw.kind(), STT_NOTYPE | STT_OBJECT);
-            let Some(section) = section.filter(|_| is_wanted && raw.name_offset != 0) else { continue };
+            let Some(section) = section.filter(|_| raw.is_code_or_data() && raw.name_offset != 0) else { continue };
             let shift = section_addresses.map_or(0, |addresses| addresses[section.index].wrapping_sub(section.address));
             let local_entry = match raw.other >> 5 {
                 _ if !has_local_entries => Some(0),

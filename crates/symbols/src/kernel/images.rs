@@ -174,16 +174,15 @@ impl Kernel {
     /// Symbols that a build id vouches for, with their source's title and their slide.
     pub fn verified_symbols(&self) -> Option<(String, &KernelSymbols, u64)> {
         self.build_id()?;
-        let title = |source: Source, path: &Path| format!("{} {}", source.name(), path.display());
         let mut lists = self.lists().iter().filter(|slot| !slot.given && slot.source == Source::Kallsyms);
         let listed = lists.find_map(|slot| {
             let list = self.list(slot).as_ref().ok().filter(|list| list.confidence == Confidence::Verified)?;
-            Some((title(slot.source, &slot.path), &list.value.kallsyms.core, list.value.slide))
+            Some((slot.source.title(&slot.path), &list.value.kallsyms.core, list.value.slide))
         });
         listed.or_else(|| {
             self.images().iter().find_map(|slot| {
                 let image = self.image(slot).as_ref().ok().filter(|image| image.confidence == Confidence::Verified)?;
-                Some((title(slot.source, &slot.path), &image.value.symbols, image.value.slide))
+                Some((slot.source.title(&slot.path), &image.value.symbols, image.value.slide))
             })
         })
     }

@@ -18,7 +18,7 @@ use crate::{Confidence, Fault, Host, Need, Refusal, Source};
 
 pub(super) const LIVE_KALLSYMS: &str = "/proc/kallsyms";
 /// Beside a kallsyms that ferf saved: the build id of each module, and the kernel's under the name `vmlinux`.
-pub(super) const BUILD_IDS_FILE: &str = "build-ids";
+pub(crate) const BUILD_IDS_FILE: &str = "build-ids";
 
 /// What vouches for a list.
 pub(super) enum ListPlace {

@@ -22,6 +22,7 @@ use hashbrown::HashMap;
 
 pub use self::compare::{Comparison, Difference, compare};
 use self::generated::{Generated, Unmapped};
+pub(crate) use self::lists::BUILD_IDS_FILE;
 use self::machine::{Kernel, ModuleMap};
 use self::module::Module;
 pub use self::module_files::module_name;

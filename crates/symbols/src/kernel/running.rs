@@ -132,7 +132,7 @@ impl Running {
     pub fn modules(&self) -> Vec<(ModuleLine, Option<BuildId>)> {
         let mut lines = module_lines(&self.host().bytes(&self.proc.join("modules")).unwrap_or_default());
         lines.sort_by_key(|line| line.address);
-        lines.into_iter().map(|line| (self.module_build_id(&line.name), line)).map(|(id, line)| (line, id)).collect()
+        lines.into_iter().map(|line| (line.clone(), self.module_build_id(&line.name))).collect()
     }
 
     /// Where a module of this name is installed.

@@ -11,7 +11,7 @@ use objfile::elf::Elf;
 use super::binary::Checksum;
 use super::file::{FileObject, Found};
 use super::{as_path, without_deleted_mark};
-use crate::cache::EntryKind;
+use crate::cache::{EntryKind, debug_file_by_id};
 use crate::gate::{Gate, Offer, Proof};
 use crate::object::base_name;
 use crate::{Confidence, Fault, Need, Refusal, Source};
@@ -49,9 +49,7 @@ impl FileObject {
     }
 
     fn by_build_id(&self, gate: Gate) -> Option<Found> {
-        let id = gate.build_id?.to_string();
-        let in_folder =
-            self.rooted(&[DEBUG_ROOT, format!("/.build-id/{}/{}.debug", &id[..2], &id[2..]).as_bytes()].concat());
+        let in_folder = self.rooted(debug_file_by_id(&gate.build_id?).as_bytes());
         let cached = self.context.cached(gate.build_id, EntryKind::Debug).into_iter().map(|path| (Source::Cache, path));
         cached
             .chain(in_folder.map(|path| (Source::DebugFile, path)))

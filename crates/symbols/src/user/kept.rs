@@ -9,6 +9,7 @@ use objfile::compression::{Format, MAX_UNPACKED};
 
 use super::binary::Checksum;
 use crate::Source;
+use crate::wire::{Cursor, Sink};
 
 const VERSION: u8 = 1;
 const CHECKSUM: u8 = 1;
@@ -59,12 +60,10 @@ impl Kept {
 
     /// Empty if there is nothing to keep.
     pub fn encode(&self) -> Vec<u8> {
-        let mut out = Vec::new();
+        let mut out = Sink::default();
         let mut entry = |tag: u8, numbers: &[u64], string: &[u8]| {
-            out.extend(out.is_empty().then_some(VERSION));
-            out.push(tag);
-            out.extend(numbers.iter().chain([&(string.len() as u64)]).flat_map(|number| number.to_le_bytes()));
-            out.extend_from_slice(string);
+            out.0.extend(out.0.is_empty().then_some(VERSION).into_iter().chain([tag]));
+            numbers.iter().copied().fold(&mut out, Sink::number).bytes(string);
         };
         for (path, inode, checksum) in &self.checksums {
             entry(CHECKSUM, &[*inode, checksum.size, checksum.crc.into()], path);
@@ -74,46 +73,33 @@ impl Kept {
             numbers.extend(file.growth.iter().flat_map(|(time, length)| [time, length]));
             entry(if file.source == Source::PerfMap { PERF_MAP } else { JITDUMP }, &numbers, &file.packed);
         }
-        out
+        out.0
     }
 
     /// The entries up to the first damaged one. What is lost that way is looked for on disk.
     pub fn decode(bytes: &[u8]) -> Kept {
         let mut kept = Kept::default();
-        let mut fields = Fields(bytes.strip_prefix(&[VERSION]).unwrap_or_default());
+        let mut fields = Cursor(bytes.strip_prefix(&[VERSION]).unwrap_or_default());
         while kept.decode_entry(&mut fields).is_some() {}
         kept
     }
 
-    fn decode_entry(&mut self, fields: &mut Fields) -> Option<()> {
+    fn decode_entry(&mut self, fields: &mut Cursor) -> Option<()> {
         match *fields.0.split_off_first()? {
             CHECKSUM => {
                 let (inode, checksum) =
                     (fields.number()?, Checksum { size: fields.number()?, crc: fields.number()? as u32 });
-                self.checksums.push((fields.string()?.into(), inode, checksum));
+                self.checksums.push((fields.bytes()?.into(), inode, checksum));
             }
             tag @ (PERF_MAP | JITDUMP) => self.jit_files.push(KeptJitFile {
                 pid: fields.number()? as i32,
                 source: if tag == PERF_MAP { Source::PerfMap } else { Source::JitDump },
                 growth: (0..fields.number()?).map(|_| fields.number().zip(fields.number())).collect::<Option<_>>()?,
-                packed: fields.string()?.to_vec(),
+                packed: fields.bytes()?.to_vec(),
             }),
             _ => return None,
         }
         Some(())
-    }
-}
-
-struct Fields<'a>(&'a [u8]);
-
-impl<'a> Fields<'a> {
-    fn number(&mut self) -> Option<u64> {
-        Some(u64::from_le_bytes(self.0.split_off(..8)?.try_into().ok()?))
-    }
-
-    fn string(&mut self) -> Option<&'a [u8]> {
-        let len = usize::try_from(self.number()?).ok()?;
-        self.0.split_off(..len)
     }
 }
 

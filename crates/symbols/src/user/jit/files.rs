@@ -29,7 +29,7 @@ pub(super) struct Part {
 
 impl Part {
     pub fn title(&self) -> String {
-        format!("{} {}", self.source.name(), self.path.display()).trim_end().to_owned()
+        self.source.title(&self.path)
     }
 }
 
@@ -214,7 +214,7 @@ impl JitObject {
                 let code = JitCode::parse_map(bytes.slice(from..end).unwrap_or_default(), growth);
                 return Ok(Offer { value: (code, !growth.is_empty() || recorded.live, end), proof });
             }
-            let code = JitCode::parse_dump_from(bytes, from)
+            let code = JitCode::parse_dump(bytes, from)
                 .map_err(|error| Refusal::new(Fault::Damaged, error.to_string()))?
                 .or_for(recorded.arch);
             let is_dated = recorded.monotonic_clock && code.header().is_some_and(|header| !header.uses_cycle_counter);
