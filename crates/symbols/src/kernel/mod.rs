@@ -9,6 +9,7 @@ mod lists;
 mod machine;
 mod module;
 mod module_files;
+mod module_lists;
 mod proper;
 mod refute;
 mod running;

@@ -140,7 +140,7 @@ pub(super) fn check_chains(kernel: &Kernel, symbols: &KernelSymbols, slide: u64)
 /// One module may have been rebuilt. If many of the kernel's own cannot be the recorded ones, the kernel is another.
 fn check_modules(facts: &Facts, list: &List) -> Result<(), Refusal> {
     let in_tree = facts.modules.iter().filter(|map| map.is_in_tree());
-    let fits: Vec<bool> = in_tree.filter_map(|map| super::module::fits_list(facts, map, list)).collect();
+    let fits: Vec<bool> = in_tree.filter_map(|map| super::module_lists::fits_list(facts, map, list)).collect();
     let misfits = fits.iter().filter(|fits| !**fits).count();
     if misfits >= 2 && misfits * 4 > fits.len() {
         return Err(contradicted(format!("{misfits} of {} modules have other sizes in it", fits.len())));
