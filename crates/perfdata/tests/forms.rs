@@ -234,3 +234,13 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn the_last_update_names_an_event_of_a_pipe() {
+    let mut recording = samples(Endian::Little, 0);
+    for (id, name) in [(2u64, b"first\0\0\0"), (9, b"nobody\0\0"), (2, b"last\0\0\0\0")] {
+        recording.raw(RecordKind::EVENT_UPDATE, &[2u64.to_le_bytes(), id.to_le_bytes(), *name].concat());
+    }
+    let reader = open(&recording.pipe_bytes(Compression::None)).unwrap();
+    assert_eq!(reader.header().events.iter().map(|event| &event.name).collect::<Vec<_>>(), ["a", "last"]);
+}

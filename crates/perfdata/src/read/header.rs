@@ -6,6 +6,7 @@ use std::os::unix::fs::FileExt;
 
 use base::Endian;
 use base::text::until_nul;
+use bstr::BString;
 
 use super::{Problem, Remarks};
 use crate::features::{self, Feature};
@@ -45,6 +46,8 @@ pub(super) struct Draft {
     pub features: Features,
     events: Vec<Event>,
     attr_size: usize,
+    /// From EVENT_UPDATE records, each with an id of its event.
+    names: Vec<(u64, BString)>,
 }
 
 struct Sections<'a> {
@@ -59,7 +62,8 @@ impl Sections<'_> {
             let cause = format!("{what} ({size} bytes) reaches past the end of the file, at {}", self.len);
             return Err(Problem::malformed(offset, cause));
         }
-        let over_limit = || Problem::malformed(offset, format!("{what} takes the header over the limit of 1 GiB"));
+        let over_limit =
+            || Problem::malformed(offset, format!("{what} takes the header over 1 GiB, or twice the file's size"));
         self.budget = self.budget.checked_sub(size).ok_or_else(over_limit)?;
         let mut bytes = vec![0; size as usize];
         self.file.read_exact_at(&mut bytes, offset)?;
@@ -69,7 +73,7 @@ impl Sections<'_> {
 
 impl Draft {
     pub fn of_pipe(endian: Endian) -> Draft {
-        Draft { form: Form::Pipe, features: Features::new(endian), events: Vec::new(), attr_size: 0 }
+        Draft { form: Form::Pipe, features: Features::new(endian), events: Vec::new(), attr_size: 0, names: Vec::new() }
     }
 
     /// Also gives the part of the file that holds records.
@@ -79,7 +83,8 @@ impl Draft {
         endian: Endian,
         remarks: &mut Remarks,
     ) -> Result<(Draft, Range<u64>), Problem> {
-        let mut sections = Sections { file, len, budget: MAX_TABLE_BYTES };
+        // Sections do not overlap, but one with a damaged size should not cost the others.
+        let mut sections = Sections { file, len, budget: MAX_TABLE_BYTES.min(len.saturating_mul(2)) };
         let fixed = sections.read(0, FEATURE_BITMAP_OFFSET, "the header")?;
         let [_, size, entry_size, table_offset, table_size, data_offset, data_size] =
             std::array::from_fn(|index| endian.u64_at(&fixed, index * 8).unwrap_or(0));
@@ -87,7 +92,7 @@ impl Draft {
             return Err(Problem::malformed(16, format!("an event cannot take {entry_size} bytes")));
         }
         if table_size / entry_size > MAX_EVENTS as u64 {
-            return Err(Problem::malformed(32, format!("it has over {MAX_EVENTS} events")));
+            return Err(too_many_events(32));
         }
         let mut draft = Draft { form: Form::File { data_offset, data_size }, ..Draft::of_pipe(endian) };
         for entry in sections.read(table_offset, table_size, "the table of events")?.chunks_exact(entry_size as usize) {
@@ -167,7 +172,7 @@ impl Draft {
     pub fn absorb(&mut self, record: &Record) -> Option<()> {
         let mut cursor = Cursor::new(record.payload(), record.endian);
         match record.kind {
-            RecordKind::ATTR if self.form == Form::Pipe && self.events.len() < MAX_EVENTS => {
+            RecordKind::ATTR if self.form == Form::Pipe && self.events.len() <= MAX_EVENTS => {
                 let size = record.endian.u32_at(cursor.rest, 4)?.max(EventAttr::SMALLEST_SIZE as u32);
                 let attr = cursor.bytes(size.into())?;
                 self.add_event(attr, cursor.rest);
@@ -181,10 +186,7 @@ impl Draft {
             }
             RecordKind::EVENT_UPDATE => {
                 let (what, id) = (cursor.u64()?, cursor.u64()?);
-                if let Some(event) = self.events.iter_mut().find(|event| what == NAME_UPDATE && event.ids.contains(&id))
-                {
-                    event.name = until_nul(cursor.rest).into();
-                }
+                self.names.extend((what == NAME_UPDATE).then(|| (id, until_nul(cursor.rest).into())));
             }
             _ => {}
         }
@@ -195,19 +197,27 @@ impl Draft {
         if self.events.is_empty() {
             return Err(Problem::malformed(if self.form == Form::Pipe { 16 } else { 32 }, "it describes no event"));
         }
-        self.apply_descriptions();
+        if self.events.len() > MAX_EVENTS {
+            return Err(too_many_events(16));
+        }
+        let by_id = Events::new(self.events.clone());
+        for (id, name) in std::mem::take(&mut self.names) {
+            if let Some(index) = by_id.index_of_id(id) {
+                self.events[index].name = name;
+            }
+        }
+        self.apply_descriptions(&by_id);
         self.apply_groups();
         for event in self.events.iter_mut().filter(|event| event.name.is_empty()) {
             event.name = event_name::from_attr(&event.attr).into();
         }
-        let Draft { form, features, events, attr_size } = self;
+        let Draft { form, features, events, attr_size, .. } = self;
         Ok(Header { endian: features.endian(), form, events: Events::new(events), attr_size, features })
     }
 
-    fn apply_descriptions(&mut self) -> Option<()> {
+    fn apply_descriptions(&mut self, by_id: &Events) -> Option<()> {
         let mut cursor = self.features.cursor(features::EVENT_DESC)?;
         let (count, attr_size) = (cursor.u32()?, cursor.u32()?);
-        let by_id = Events::new(self.events.clone());
         for position in 0..count as usize {
             cursor.bytes(attr_size.into())?;
             let (id_count, name) = (cursor.u32()?, cursor.string()?);
@@ -231,6 +241,10 @@ impl Draft {
         }
         Some(())
     }
+}
+
+fn too_many_events(offset: u64) -> Problem {
+    Problem::malformed(offset, format!("it has over {MAX_EVENTS} events"))
 }
 
 /// The bitmap is an array of the writer's `long`s, and nothing says how wide those are. That matters only in

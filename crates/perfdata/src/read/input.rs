@@ -13,6 +13,8 @@ pub(crate) const PIPE_HEADER_SIZE: u64 = 16;
 /// Compression inside compression, beyond which a file is refused.
 const MAX_WRAPPERS: usize = 4;
 const MAX_UNPACKED_BYTES: u64 = 1 << 38;
+/// A stream says how much memory it needs, up to 4 GiB. That of `xz -9` needs 65 MiB.
+const MAX_XZ_KIB: u32 = 256 << 10;
 
 pub(super) enum Input {
     /// The file form, or the pipe form saved in a file.
@@ -42,7 +44,9 @@ pub(super) fn identify(file: File) -> Result<(Input, Endian), Problem> {
         let whole = io::BufReader::new(io::Cursor::new(start.clone()).chain(stream));
         stream = match start.as_slice() {
             [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(whole)),
-            [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => Box::new(lzma_rust2::XzReader::new(whole, true)),
+            [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => {
+                Box::new(lzma_rust2::XzReader::new_mem_limit(whole, true, MAX_XZ_KIB))
+            }
             [0x28, 0xb5, 0x2f, 0xfd, ..] => Box::new(zstd::Decoder::with_buffer(whole)?),
             _ => return Err(foreign(&start)),
         };
