@@ -4,6 +4,9 @@ use bstr::{BString, ByteSlice};
 
 use crate::{Error, Field};
 
+/// Real events have fewer than a hundred.
+const MAX_FIELDS: usize = 1024;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Format {
     pub name: BString,
@@ -27,6 +30,9 @@ impl Format {
             } else if let Some(value) = line.strip_prefix(b"ID:") {
                 id = Some(value.to_str_lossy().trim().parse().map_err(|_| error("the id is not a number"))?);
             } else if line.starts_with(b"field") {
+                if fields.len() == MAX_FIELDS {
+                    return Err(error("it has over 1024 fields"));
+                }
                 fields.push(Field::parse(line).ok_or(error("a field lacks its name, offset or size"))?);
             }
         }

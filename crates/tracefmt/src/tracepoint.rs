@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use base::Diagnostic;
 use bstr::{BString, ByteSlice};
 
-use crate::template::{Record, Template};
+use crate::template::{MAX_OUTPUT_BYTES, Record, Template};
 use crate::{Format, Layout, TracingData};
 
 /// Names kernel addresses for `%pS` and `%ps`.
@@ -117,10 +117,16 @@ impl Tracepoint {
 
     /// Appends `field=value` for each of the event's own fields.
     pub fn print_fields(&self, raw: &[u8], out: &mut Vec<u8>) {
+        // Fields may overlap, so the size of the record does not bound their text.
+        let limit = out.len() + MAX_OUTPUT_BYTES;
         for (index, field) in self.format.fields.iter().filter(|field| !field.is_common()).enumerate() {
             out.extend((index > 0).then_some(b' '));
             out.extend(field.name.iter().chain(b"="));
             field.print_plain(raw, self.layout, out);
+            if out.len() > limit {
+                out.truncate(limit);
+                return out.extend(b" [cut off]");
+            }
         }
     }
 

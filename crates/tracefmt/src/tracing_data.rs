@@ -10,6 +10,8 @@ const MAGIC: &[u8] = b"\x17\x08\x44tracing";
 const VERSION: &[u8] = b"0.6";
 /// The events of this subsystem have a list of their own.
 const FTRACE: &[u8] = b"ftrace";
+/// A subsystem is a folder of tracefs. Each of its events gets a copy of the name.
+const MAX_NAME_LEN: usize = 255;
 
 /// How the recorded kernel lays out integers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -151,6 +153,9 @@ impl<'a> Reader<'a> {
 
     fn name(&mut self) -> Result<&'a [u8], Error> {
         let name = base::text::until_nul(&self.bytes[self.offset..]);
+        if name.len() > MAX_NAME_LEN {
+            return Err(self.error("a name is longer than that of any file"));
+        }
         self.take(name.len() as u64 + 1)?;
         Ok(name)
     }
@@ -217,5 +222,15 @@ mod tests {
     fn the_header_is_perfs() {
         let bytes = example(Layout { endian: Endian::Big, long_size: 4 }).to_bytes();
         assert!(bytes.starts_with(b"\x17\x08Dtracing0.6\0\x01\x04\0\0\x10\0header_page\0"));
+    }
+
+    #[test]
+    fn the_name_of_a_subsystem_is_that_of_a_folder() {
+        let is_read = |len| {
+            let mut data = example(Layout::NATIVE);
+            data.add(&vec![b'x'; len], b"format".into());
+            TracingData::parse(&data.to_bytes()).is_ok()
+        };
+        assert_eq!([255, 256].map(is_read), [true, false]);
     }
 }

@@ -157,6 +157,19 @@ fn one_field_is_shown_as_the_template_shows_it() {
     assert_eq!(["site", "bits", "small", "path"].map(show), ["worker+0x10", "R+", "0xfffe", "/tmp"]);
 }
 
+#[test]
+fn fields_are_bounded_in_number_and_in_text() {
+    let with_fields = |count| {
+        let mut data = TracingData::new(4096, vec![], vec![], vec![]);
+        let fields = "field:u8 all[]; offset:0; size:0; signed:0;\n".repeat(count);
+        data.add(b"test", format!("name: wide\nID: 7\n{fields}").into());
+        Tracepoints::new(&data)
+    };
+    let printed = text(|out| with_fields(1024).get(7).unwrap().print(&[1; 60_000], &mut NoNames, out));
+    assert_eq!(printed.strip_suffix(" [cut off]").map(str::len), Some(256 << 10));
+    assert!(with_fields(1025).diagnostics()[0].message.ends_with("over 1024 fields"));
+}
+
 proptest! {
     #![proptest_config(Config { rng_seed: RngSeed::Fixed(6), failure_persistence: None, ..Config::default() })]
 

@@ -20,7 +20,7 @@ use crate::{Field, Format, KernelNames, Layout};
 /// The longest in Linux 7 has about 5,000.
 const MAX_TEMPLATE_BYTES: usize = 1 << 20;
 /// The most text that one record may turn into.
-const MAX_OUTPUT_BYTES: usize = 1 << 18;
+pub(crate) const MAX_OUTPUT_BYTES: usize = 1 << 18;
 
 /// A sample's raw data with all that is needed to read it.
 pub(crate) struct Record<'a> {
