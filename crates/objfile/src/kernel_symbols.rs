@@ -45,13 +45,16 @@ pub struct KernelSymbols {
 
 impl KernelSymbols {
     pub fn from_elf(elf: &Elf, symbols: &SymbolSection) -> KernelSymbols {
-        let mut builder = KernelSymbolsBuilder::with_capacity(symbols.len());
+        let mut builder = KernelSymbolsBuilder { table: symbols.builder(), landmarks: Default::default() };
         for symbol in symbols.iter().filter(|symbol| symbol.is_code_or_data()) {
             let name = symbols.name(&symbol);
             let loaded =
                 symbol.section_index().and_then(|index| elf.sections.get(index)).is_some_and(|it| it.is_loaded());
             if (loaded && !name.is_empty() && !is_unlisted(name)) || is_landmark(name) {
-                builder.push(elf.symbol_address(&symbol), symbol.size, symbol.binding(), name);
+                let address = elf.symbol_address(&symbol);
+                if let Some(binding) = builder.classify(address, symbol.binding(), name) {
+                    builder.table.push_from_strings(address, symbol.size, u64::MAX, binding, symbol.name_offset);
+                }
             }
         }
         builder.finish()
@@ -91,14 +94,21 @@ impl KernelSymbolsBuilder {
     }
 
     pub fn push(&mut self, address: u64, size: u64, binding: Binding, name: &[u8]) {
+        if let Some(binding) = self.classify(address, binding, name) {
+            self.table.push(address, size, u64::MAX, binding, name);
+        }
+    }
+
+    /// Notes a landmark, and gives the symbol's rank among aliases. `None` for one that is left out.
+    fn classify(&mut self, address: u64, binding: Binding, name: &[u8]) -> Option<Binding> {
         if crate::is_mapping_symbol(name) {
-            return;
+            return None;
         }
         let marker = is_marker(name);
         if marker && let Some(index) = LANDMARKS.iter().position(|landmark| landmark.as_bytes() == name) {
             self.landmarks[index].get_or_insert(address);
         }
-        self.table.push(address, size, u64::MAX, if marker { Binding::Marker } else { binding }, name);
+        Some(if marker { Binding::Marker } else { binding })
     }
 
     pub fn finish(self) -> KernelSymbols {

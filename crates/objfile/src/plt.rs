@@ -20,6 +20,8 @@ const LAYOUTS: [(Arch, u64, u64); 7] = [
     (Arch::Riscv64, 32, 16),
 ];
 const R_AARCH64_TLSDESC: u32 = 1031;
+/// For all stubs together, each of which could have a copy of the longest name.
+const MAX_NAME_BYTES: usize = 64 << 20;
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Stub {
@@ -51,7 +53,12 @@ pub fn stubs(elf: &Elf, own: &SymbolTable) -> Vec<Stub> {
     };
     let stub =
         |(start, size, relocation)| Some(Stub { start, size, name: [name(relocation)?, b"@plt"].concat().into() });
-    found.into_iter().filter_map(stub).collect()
+    let mut total = 0;
+    let is_within_limit = |stub: &Stub| {
+        total += stub.name.len();
+        total <= MAX_NAME_BYTES
+    };
+    found.into_iter().filter_map(stub).take_while(is_within_limit).collect()
 }
 
 fn count_off(elf: &Elf, mut lazy: Vec<Relocation>) -> Option<Vec<(u64, u64, Relocation)>> {

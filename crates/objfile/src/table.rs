@@ -26,6 +26,16 @@ pub fn is_mapping_symbol(name: &[u8]) -> bool {
     matches!(name, [b'$', b'a' | b'd' | b't' | b'x', ..] | [b'.', b'L', ..] | [b'L', b'0', 1, ..])
 }
 
+/// Names may overlap in a string table, so without a limit each could cost as much as the whole table.
+const MAX_NAME_LEN: usize = 64 << 10;
+
+/// The NUL-terminated name that `strings` starts with.
+#[inline]
+pub(crate) fn first_name(strings: &[u8]) -> &[u8] {
+    let strings = &strings[..strings.len().min(MAX_NAME_LEN)];
+    &strings[..memchr::memchr(0, strings).unwrap_or(strings.len())]
+}
+
 const NO_PARENT: u32 = u32::MAX;
 /// The largest gap that can be alignment.
 const MAX_STRETCH: u64 = 4 << 20;
@@ -56,11 +66,10 @@ struct Names {
 
 impl Names {
     fn at(&self, offset: u32) -> &[u8] {
-        let rest = match (offset as usize).checked_sub(self.file.len()) {
+        first_name(match (offset as usize).checked_sub(self.file.len()) {
             None => &self.file[offset as usize..],
             Some(offset) => self.own.get(offset..).unwrap_or_default(),
-        };
-        &rest[..memchr::memchr(0, rest).unwrap_or(rest.len())]
+        })
     }
 }
 

@@ -70,6 +70,30 @@ fn what_is_no_kernel_says_so() {
     assert!(error(zstd::encode_all(&b"Linux version 6.1.0 (me)"[..], 1).unwrap()).contains("CONFIG_KALLSYMS"));
 }
 
+#[test]
+fn a_boot_image_that_is_cut_off_or_in_another_compression_says_so() {
+    let error = |bytes: &[u8]| boot::to_vmlinux(bytes.to_vec().into()).unwrap_err().to_string();
+    let stream = zstd::encode_all(&vec![7; 2 << 20][..], 1).unwrap();
+    assert!(error(&stream[..stream.len() - 2]).starts_with("its zstd stream is damaged or cut off"));
+    assert!(error(b"MZ BZh91AY&SY").contains("does not unpack bzip2, lzma or lzo"));
+}
+
+#[test]
+fn a_name_is_cut_at_64_kib_and_sections_may_not_all_overlap() {
+    let mut kernel = MadeUpKernel::new(Arch::X86_64);
+    kernel.functions[7].1 = "x".repeat(70_000);
+    let mut bytes = kernel.vmlinux();
+    let elf = Elf::parse(bytes.clone().into()).unwrap();
+    let symbols = KernelSymbols::from_elf(&elf, &elf.symtab().unwrap().unwrap());
+    assert_eq!(symbols.find(kernel.text + kernel.functions[7].0).unwrap().name.len(), 64 << 10);
+
+    let (table, whole) = (Endian::Little.u64_at(&bytes, 40).unwrap() as usize, bytes.len() as u64);
+    for (section, is_read) in [(2, true), (1, false)] {
+        bytes[table + 64 * section + 24..][..16].copy_from_slice(&[0, whole].map(u64::to_le_bytes).concat());
+        assert_eq!(Elf::parse(bytes.clone().into()).is_ok(), is_read);
+    }
+}
+
 /// `.plt` and the ftrace stub come first. `.text` calls two functions outside, one of them twice, and has an ADRP.
 fn arm64_module() -> Elf {
     let mut elf = ElfWriter::new(ET_REL, Arch::Arm64, Endian::Little);

@@ -21,11 +21,14 @@ use crate::{Error, Result};
 /// A compressed zboot image is the deepest in use.
 const MAX_WRAPPERS: usize = 2;
 const MAX_STREAMS_TRIED: usize = 32;
+/// More than bytes that only look like a stream unpack to.
+const FALSE_START: usize = 1 << 20;
 const RELEASE_SECTION: &str = ".ferf.release";
 
 /// Makes a vmlinux of a boot image: its code, symbols, BTF, build id and release.
 pub fn to_vmlinux(image: Bytes) -> Result<Vec<u8>> {
-    unwrap(&image, MAX_WRAPPERS)
+    let mut budget = MAX_UNPACKED / 2;
+    unwrap(&image, MAX_WRAPPERS, &mut budget)
 }
 
 /// The release in the header of a bzImage, which costs no unpacking.
@@ -57,7 +60,8 @@ fn first_word(text: &[u8]) -> Option<&[u8]> {
     Some(&text[..text.iter().take(65).position(|&byte| byte == b' ')?])
 }
 
-fn unwrap(bytes: &Bytes, wrappers_left: usize) -> Result<Vec<u8>> {
+/// `budget` is what all streams together, at any depth, may still unpack to.
+fn unwrap(bytes: &Bytes, wrappers_left: usize, budget: &mut usize) -> Result<Vec<u8>> {
     let elf = bytes.starts_with(elf::MAGIC).then(|| Elf::parse(bytes.clone()).ok()).flatten();
     let arch = elf.as_ref().map_or_else(|| raw::arch_in_header(bytes), Elf::arch);
     let word_sizes = arch.map_or(vec![4, 8], |arch| vec![arch.traits().word_size]);
@@ -65,7 +69,7 @@ fn unwrap(bytes: &Bytes, wrappers_left: usize) -> Result<Vec<u8>> {
         // The images of arm and s390 have no header, and differ in word size and byte order.
         let guess = if word_size == 4 { Arch::Arm } else { Arch::S390x };
         let fits = |table: &BuiltIn| arch.is_some() || table.endian == guess.traits().usual_endian;
-        if let Some(table) = table::find(bytes, word_size).filter(fits) {
+        if let Some(table) = table::find(bytes, word_size)?.filter(fits) {
             return rebuild(bytes, elf.as_ref(), arch.unwrap_or(guess), table);
         }
     }
@@ -75,12 +79,22 @@ fn unwrap(bytes: &Bytes, wrappers_left: usize) -> Result<Vec<u8>> {
         })
         .collect();
     streams.sort_by_key(|&(at, _)| at);
-    let mut budget = MAX_UNPACKED / 2;
     let mut first_error = None;
     for (at, format) in streams.into_iter().take(MAX_STREAMS_TRIED) {
-        let Ok(unpacked) = format.unpack(&bytes[at..], budget) else { continue };
-        budget -= unpacked.len();
-        match unwrap(&unpacked.into(), wrappers_left - 1) {
+        let unpacked = match format.unpack(&bytes[at..], *budget) {
+            Ok(unpacked) => unpacked,
+            // A magic number by chance fails at once, and so in the same way under a lower limit.
+            Err(error) if format.unpack(&bytes[at..], FALSE_START.min(*budget)).is_err_and(|it| it == error) => {
+                continue;
+            }
+            // A real stream that fails may have cost the whole budget.
+            Err(error) => {
+                *budget = 0;
+                return Err(error);
+            }
+        };
+        *budget -= unpacked.len();
+        match unwrap(&unpacked.into(), wrappers_left - 1, budget) {
             Ok(vmlinux) => return Ok(vmlinux),
             Err(error) => _ = first_error.get_or_insert(error),
         }
@@ -88,7 +102,8 @@ fn unwrap(bytes: &Bytes, wrappers_left: usize) -> Result<Vec<u8>> {
     if release_in_banner(bytes).is_some() && wrappers_left < MAX_WRAPPERS {
         return Err(Error::new("the kernel in it has no symbol table (CONFIG_KALLSYMS is off)"));
     }
-    let unknown = "it holds no kernel with a symbol table, plain or in a whole gzip, xz, zstd or lz4 stream";
+    let unknown = "it holds no kernel with a symbol table, plain or in a whole gzip, xz, zstd or lz4 stream \
+                   (ferf does not unpack bzip2, lzma or lzo)";
     Err(first_error.unwrap_or_else(|| Error::new(unknown)))
 }
 

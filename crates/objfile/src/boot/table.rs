@@ -9,15 +9,19 @@
 //! | from 6.4 | count, names, markers, tokens, token index, offsets, base |
 //! | from 7.0 | no base: an offset counts from its own place, or in a 32-bit kernel may be the address |
 
+use std::cell::Cell;
+
 use base::Endian;
+
+use crate::{Error, Result};
 
 const DIGITS: &[u8] = b"0\x001\x002\x003\x004\x005\x006\x007\x008\x009\0";
 const SYMBOLS_PER_MARKER: usize = 256;
 const MAX_SYMBOLS: usize = 4 << 20;
 const MAX_TABLE_SIZE: usize = 64 << 20;
 const MAX_TOKEN_LEN: usize = 512;
-/// The type letter and `KSYM_NAME_LEN`, with room to spare.
-const MAX_NAME_LEN: usize = 1024;
+/// For all names together. Those of a distribution's kernel take about 5 MiB.
+const MAX_NAME_BYTES: u64 = 128 << 20;
 /// Real kernels hold the digits once or twice.
 const MAX_ATTEMPTS: usize = 16;
 
@@ -46,23 +50,25 @@ struct Tokens<'a> {
     tokens: Vec<&'a [u8]>,
 }
 
-pub(super) fn find(image: &[u8], word_size: usize) -> Option<BuiltIn> {
+pub(super) fn find(image: &[u8], word_size: usize) -> Result<Option<BuiltIn>> {
+    // A name takes at least two bytes, and a wrong guess at the count is given up within a few hundred names.
+    let steps = Cell::new(4 * image.len() as u64);
     let places = memchr::memmem::find_iter(image, DIGITS).filter_map(|digits| tokens_around(image, digits));
-    places.take(MAX_ATTEMPTS).find_map(|tokens| {
+    let found = places.take(MAX_ATTEMPTS).find_map(|tokens| {
         let mut counts = (tokens.start.saturating_sub(MAX_TABLE_SIZE)..tokens.start).rev().filter(|at| at % 4 == 0);
-        let (count_at, names) = counts.find_map(|at| Some((at, names_after(image, at, &tokens)?)))?;
-        let (origin, values) = find_values(image, &tokens, count_at, names.len(), word_size)?;
-        let expand = |(value, packed): (Option<u64>, &[u8])| {
-            let letters = packed.iter().flat_map(|&token| tokens.tokens[usize::from(token)]);
-            let mut letters = letters.copied().take(MAX_NAME_LEN);
-            Some((value?, letters.next()?, letters.collect()))
-        };
-        Some(BuiltIn {
-            endian: tokens.endian,
-            origin,
-            symbols: values.into_iter().zip(names).filter_map(expand).collect(),
-        })
-    })
+        let (count_at, names) = counts.find_map(|at| Some((at, names_after(image, at, &tokens, &steps)?)))?;
+        Some((find_values(image, &tokens, count_at, names.len(), word_size)?, names, tokens))
+    });
+    let Some(((origin, values), names, Tokens { endian, tokens, .. })) = found else { return Ok(None) };
+    let token = |index: &u8| tokens[usize::from(*index)];
+    if names.iter().copied().flatten().map(|index| token(index).len() as u64).sum::<u64>() > MAX_NAME_BYTES {
+        return Err(Error::new(format!("the names of its symbols take over {} MiB", MAX_NAME_BYTES >> 20)));
+    }
+    let expand = |(value, packed): (Option<u64>, &[u8])| {
+        let mut letters = packed.iter().flat_map(token).copied();
+        Some((value?, letters.next()?, letters.collect()))
+    };
+    Ok(Some(BuiltIn { endian, origin, symbols: values.into_iter().zip(names).filter_map(expand).collect() }))
 }
 
 fn tokens_around(image: &[u8], digits: usize) -> Option<Tokens<'_>> {
@@ -93,13 +99,14 @@ fn tokens_around(image: &[u8], digits: usize) -> Option<Tokens<'_>> {
 }
 
 /// The packed names, if the number at `count_at` is their count: the markers then give the place of every 256th.
-fn names_after<'a>(image: &'a [u8], count_at: usize, tokens: &Tokens<'_>) -> Option<Vec<&'a [u8]>> {
+fn names_after<'a>(image: &'a [u8], count_at: usize, tokens: &Tokens<'_>, steps: &Cell<u64>) -> Option<Vec<&'a [u8]>> {
     let number = |at| tokens.endian.u32_at(image, at).map(|number| number as usize);
     let count = number(count_at).filter(|count| (SYMBOLS_PER_MARKER + 1..MAX_SYMBOLS).contains(count))?;
     let markers_len = 4 * count.div_ceil(SYMBOLS_PER_MARKER);
     let walk = |names_at: usize, markers_at: usize| {
         let (mut names, mut rest) = (Vec::new(), image.get(names_at..markers_at)?);
         for index in 0..count {
+            steps.set(steps.get().checked_sub(1)?);
             let place = markers_at - names_at - rest.len();
             if index % SYMBOLS_PER_MARKER == 0 && number(markers_at + 4 * (index / SYMBOLS_PER_MARKER))? != place {
                 return None;

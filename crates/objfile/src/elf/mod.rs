@@ -38,6 +38,8 @@ pub const SHF_ALLOC: u64 = 2;
 pub const SHF_EXECINSTR: u64 = 4;
 const SHF_COMPRESSED: u64 = 0x800;
 const PF_X: u32 = 1;
+/// Linkers make one for each alignment. Unlike sections, segments may overlap.
+const MAX_NOTE_SEGMENTS: usize = 16;
 
 #[derive(Clone, Debug)]
 pub struct Section {
@@ -144,6 +146,8 @@ impl Elf {
             align: section.sh_addralign(order).into(),
             entry_size: section.sh_entsize(order).into(),
         });
+        let sections: Vec<Section> = sections.collect();
+        check_overlap(&sections, data.len() as u64)?;
         Ok(Elf {
             bytes: bytes.clone(),
             kind: header.e_type(order).0,
@@ -151,7 +155,7 @@ impl Elf {
             endian: if header.is_big_endian() { Endian::Big } else { Endian::Little },
             word_size: if header.is_type_64() { 8 } else { 4 },
             entry: header.e_entry(order).into(),
-            sections: sections.collect(),
+            sections,
             segments: segments.collect(),
         })
     }
@@ -200,7 +204,7 @@ impl Elf {
 
     pub fn build_id(&self) -> Option<BuildId> {
         let sections = self.sections.iter().filter(|section| section.kind == SHT_NOTE);
-        let segments = self.segments.iter().filter(|segment| segment.kind == PT_NOTE);
+        let segments = self.segments.iter().filter(|segment| segment.kind == PT_NOTE).take(MAX_NOTE_SEGMENTS);
         sections
             .map(|section| (section.offset, section.size))
             .chain(segments.map(|segment| (segment.offset, segment.file_size)))
@@ -241,10 +245,18 @@ impl Elf {
     }
 }
 
+/// Work that is done for each section would be quadratic if all could claim the same bytes. One with a damaged size
+/// does not cost the file.
+fn check_overlap(sections: &[Section], file_size: u64) -> Result<()> {
+    let stored = sections.iter().filter(|it| it.has_bytes() && it.offset.saturating_add(it.size) <= file_size);
+    let total = stored.fold(0, |total, section| section.size.saturating_add(total));
+    if total / 2 > file_size { Err(Error::new("damaged ELF file (its sections overlap)")) } else { Ok(()) }
+}
+
 pub(crate) fn slice(bytes: &Bytes, offset: u64, len: u64) -> Option<Bytes> {
     bytes.slice(usize::try_from(offset).ok()?..usize::try_from(offset.checked_add(len)?).ok()?)
 }
 
 fn string_at(strings: &Bytes, offset: usize) -> Option<Bytes> {
-    strings.slice(offset..offset + memchr::memchr(0, strings.get(offset..)?)?)
+    strings.slice(offset..offset + crate::table::first_name(strings.get(offset..)?).len())
 }

@@ -64,8 +64,9 @@ impl SymbolSection {
         8 + 2 * self.word_size
     }
 
-    pub(crate) fn len(&self) -> usize {
-        self.entries.len() / self.entry_size()
+    /// A builder whose symbols can take their names from this section's strings.
+    pub(crate) fn builder(&self) -> SymbolTableBuilder {
+        SymbolTableBuilder::with_strings(self.strings.clone())
     }
 
     pub fn get(&self, index: usize) -> Option<RawSymbol> {
@@ -77,7 +78,7 @@ impl SymbolSection {
     }
 
     pub fn name(&self, symbol: &RawSymbol) -> &[u8] {
-        base::text::until_nul(self.strings.get(symbol.name_offset as usize..).unwrap_or_default())
+        crate::table::first_name(self.strings.get(symbol.name_offset as usize..).unwrap_or_default())
     }
 
     fn decode(&self, entry: &[u8]) -> Option<RawSymbol> {
@@ -130,7 +131,7 @@ impl Elf {
         shift: impl Fn(&Section) -> Option<u64>,
     ) -> SymbolTableBuilder {
         let shifts: Vec<_> = self.sections.iter().map(|it| it.is_loaded().then(|| shift(it)).flatten()).collect();
-        let mut builder = SymbolTableBuilder::with_strings(symbols.strings.clone());
+        let mut builder = symbols.builder();
         for symbol in symbols.iter().filter(|symbol| symbol.name_offset != 0) {
             let Some(section) = symbol.section_index().and_then(|index| self.sections.get(index)) else { continue };
             let wanted = match symbol.kind() {

@@ -4,6 +4,8 @@
 //! table, each at its alignment, and leaves out those that are freed once the module has started. Some sections are
 //! empty in the file, and the loader makes them as large as it needs.
 
+use std::cell::OnceCell;
+
 use base::Arch;
 use bstr::ByteSlice;
 use hashbrown::HashSet;
@@ -60,13 +62,14 @@ fn lay_out_for(elf: &Elf, start: u64, erratum: bool) -> Option<Layout> {
         elf.sections[first..].iter().filter(|it| it.is_code() || is_stubs(it)).filter(is_kept).collect();
     let code_count = kept.iter().rposition(|section| !is_stubs(section) && section.size > 0).map_or(0, |last| last + 1);
     let mut layout = Layout { addresses: vec![None; elf.sections.len()], ..Layout::default() };
-    let mut next = start;
+    let (mut next, plt_entries) = (start, OnceCell::new());
     for section in &kept[..code_count] {
         let (size, align) = match (is_stubs(section), elf.arch()) {
             (false, _) if erratum => (section.size, section.align.max(arm64_erratum(elf, section)?.1)),
             (false, _) => (section.size, section.align),
             (true, Some(Arch::Arm64)) if *section.name == *b".plt" => {
-                let entries: Option<u64> = kept.iter().map(|code| arm64_stubs(elf, code, erratum)).sum();
+                let count = || kept.iter().map(|code| arm64_stubs(elf, code, erratum)).sum::<Option<u64>>();
+                let entries = *plt_entries.get_or_init(count);
                 ((entries? + 1) * ARM64_PLT_ENTRY, ARM64_CACHE_LINE)
             }
             (true, Some(Arch::Arm64)) => (arm64_ftrace_stubs(elf, magic.as_deref()?) * ARM64_PLT_ENTRY, 4),

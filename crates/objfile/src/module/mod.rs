@@ -15,6 +15,8 @@ use crate::{Error, Result, Symbol, SymbolTable};
 
 /// The stubs after a module's code are taken to end within this; the loader alone knows.
 const STUBS_REACH: u64 = 8192;
+/// The kernel's loader takes their number from 16 bits of the header.
+const MAX_SECTIONS: usize = 0xffff;
 
 /// A module's code at the addresses of one load.
 pub struct PlacedModule {
@@ -34,6 +36,9 @@ impl PlacedModule {
     pub fn new(elf: Elf, start: u64, loader: Loader) -> Result<PlacedModule> {
         if elf.kind != elf::ET_REL {
             return Err(Error::new("not a kernel module"));
+        }
+        if elf.sections.len() > MAX_SECTIONS {
+            return Err(Error::new(format!("it has over {MAX_SECTIONS} sections")));
         }
         let layout = layout::lay_out(&elf, start, loader)
             .ok_or_else(|| Error::new("its sections are damaged, and cannot be laid out"))?;

@@ -5,11 +5,13 @@ use std::ops::Range;
 use objfile::elf::Elf;
 use objfile::is_mapping_symbol;
 
-use crate::error::Result;
+use crate::error::{Result, fail};
 use crate::name::{Role, source_name};
 
 const STT_OBJECT: u8 = 1;
 const STT_GNU_IFUNC: u8 = 10;
+/// Names may overlap in the file, so its size does not bound their copies.
+const MAX_NAME_BYTES: usize = 1 << 30;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Symbol {
@@ -60,6 +62,9 @@ impl Symbols {
             if let Some(symbol) = self.push(table.name(&raw), address.wrapping_add(shift), is_code) {
                 (symbol.size, symbol.section, symbol.local_entry) = (raw.size, section.index, local_entry);
                 symbol.is_indirect = raw.kind() == STT_GNU_IFUNC;
+            }
+            if self.names.len() > MAX_NAME_BYTES {
+                return fail!("the names of its symbols take over 1 GiB");
             }
         }
         self.sort();
