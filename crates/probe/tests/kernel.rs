@@ -189,9 +189,10 @@ fn with_btf(arch: Arch) -> Target {
     let (pointer, count) = (btf.pointer(file), btf.typedef("count_t", int));
     let many = ["c", "d", "e", "f", "g"].map(|name| (name, int));
     btf.function("write", pointer, &[&[("file", pointer), ("count", count)][..], &many].concat());
+    btf.function("forged", 0, &[("a=%ax\n-:probe/other\n", int)]);
     btf.function("copy", 0, &[("whole", file), ("after", int)]);
     ["twin", "changed"].into_iter().for_each(|name| _ = btf.function(name, 0, &[("n", int)]));
-    let functions = ["write", "copy", "twin", "twin", "changed.isra.0"].map(|name| (name, 0));
+    let functions = ["write", "copy", "twin", "twin", "changed.isra.0", "forged"].map(|name| (name, 0));
     vmlinux(arch, 0x1000, &functions, Some(btf.bytes()))
 }
 
@@ -233,6 +234,11 @@ fn btf_is_not_used_where_it_could_mislead() {
     refuses(&kernel, "write file->pair[2]", "only 2 elements");
     refuses(&kernel, "write count:string", "needs a pointer");
     refuses(&with_btf(Arch::I386), "write count:string", "if it is an address, write `+0(%");
+}
+
+#[test]
+fn a_name_from_the_file_cannot_add_a_line_to_a_definition() {
+    assert_eq!(define(&with_btf(Arch::X86_64), "forged $params"), "p:probe/forged forged+0 %di:s32");
 }
 
 #[test]

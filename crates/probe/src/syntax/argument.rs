@@ -58,7 +58,11 @@ impl Argument {
             Step::Member(name) | Step::PointedMember(name) if is_identifier(name) => Some(name),
             _ => None,
         });
-        let variable = if let Root::Variable(name) = &self.root { Some(name) } else { None };
+        // `$vars` takes its names from the file, where one could hold a line for the kernel's list of probes.
+        let variable = match &self.root {
+            Root::Variable(name) if is_identifier(name) => Some(name),
+            _ => None,
+        };
         self.name.as_ref().or(member).or(variable).map(String::as_str)
     }
 }
