@@ -17,6 +17,23 @@ pub fn open_regular(path: &Path) -> io::Result<File> {
     Ok(file)
 }
 
+/// As [`open_regular`], for a path out of a recording or a binary. The kernel's own files pass for regular ones, but
+/// reading one can empty a log or a trace, and mapping one can reach a device.
+pub fn open_stored(path: &Path) -> io::Result<File> {
+    // procfs, sysfs, debugfs, tracefs and securityfs.
+    const KERNEL_FILE_SYSTEMS: [u32; 5] = [0x9fa0, 0x6265_6572, 0x6462_6720, 0x7472_6163, 0x7363_6673];
+    let check = |found: rustix::io::Result<rustix::fs::StatFs>| match found {
+        Ok(found) if KERNEL_FILE_SYSTEMS.contains(&(found.f_type as u32)) => {
+            Err(io::Error::other("not a regular file"))
+        }
+        _ => Ok(()),
+    };
+    check(rustix::fs::statfs(path))?;
+    let file = open_regular(path)?;
+    check(rustix::fs::fstatfs(&file))?;
+    Ok(file)
+}
+
 /// Immutable bytes, mapped or owned, that are cheap to clone and to slice.
 #[derive(Clone)]
 pub struct Bytes {
@@ -118,5 +135,12 @@ mod tests {
         let bytes = Bytes::map(&open_regular(file.path()).unwrap()).unwrap();
         assert_eq!(&*bytes.slice(2..8).unwrap().slice(1..3).unwrap(), b"34");
         assert!(bytes.slice(2..11).is_none());
+    }
+
+    #[test]
+    fn the_kernels_own_files_are_not_stored_ones_but_its_links_lead_to_such() {
+        assert!(open_regular(Path::new("/proc/self/status")).is_ok());
+        assert_eq!(open_stored(Path::new("/proc/self/status")).unwrap_err().to_string(), "not a regular file");
+        assert!(open_stored(Path::new("/proc/self/exe")).is_ok());
     }
 }

@@ -15,7 +15,7 @@ pub(crate) fn read(host: &dyn Host, recorded: &str, folder: Option<&Path>) -> Re
         }
         None => vec![recorded.into()],
     };
-    match (candidates.into_iter().find_map(|path| Some((host.bytes(&path).ok()?, path))), folder) {
+    match (candidates.into_iter().find_map(|path| Some((host.stored_bytes(&path).ok()?, path))), folder) {
         (Some((text, path)), _) => Ok((path, String::from_utf8_lossy(&text).lines().map(Into::into).collect())),
         (None, Some(folder)) => fail!("cannot find the source file {recorded} under {}", folder.display()),
         (None, None) => fail!("cannot read the source file {recorded}; give the folder that holds the source with -s"),

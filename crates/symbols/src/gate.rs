@@ -70,7 +70,7 @@ impl Gate<'_> {
 
     /// Opens an ELF file, unless its build id or architecture rules it out. Nothing is noted.
     pub fn open_elf(&self, path: &Path) -> Result<Elf, Refusal> {
-        let elf = Elf::parse(self.host.bytes(path)?)?;
+        let elf = Elf::parse(self.host.stored_bytes(path)?)?;
         self.check_arch(elf.arch())?;
         self.judge(Proof::BuildId(elf.build_id()))?;
         Ok(elf)

@@ -4,7 +4,7 @@ use std::fs::{File, Metadata};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use base::file::{Bytes, open_regular};
+use base::file::{Bytes, open_regular, open_stored};
 
 /// More than any list of symbols.
 const MAX_READ: u64 = 1 << 30;
@@ -19,11 +19,12 @@ pub trait Host: Send + Sync {
 
     /// A whole regular file: mapped, or read where that is impossible, as in /proc and /sys.
     fn bytes(&self, path: &Path) -> io::Result<Bytes> {
-        let file = self.open(path)?;
-        match Bytes::map(&file) {
-            Ok(bytes) if !bytes.is_empty() => Ok(bytes),
-            _ => read_whole(file),
-        }
+        map_or_read(self.open(path)?)
+    }
+
+    /// A file that a recording or a binary names, and which therefore may not be one of the kernel's own.
+    fn stored_bytes(&self, path: &Path) -> io::Result<Bytes> {
+        map_or_read(open_stored(&self.locate(path))?)
     }
 
     /// A file that the user named, and which may therefore be a pipe.
@@ -46,6 +47,13 @@ pub trait Host: Send + Sync {
         let mut paths: Vec<PathBuf> = entries.map(|entry| folder.join(entry.file_name())).collect();
         paths.sort();
         paths
+    }
+}
+
+fn map_or_read(file: File) -> io::Result<Bytes> {
+    match Bytes::map(&file) {
+        Ok(bytes) if !bytes.is_empty() => Ok(bytes),
+        _ => read_whole(file),
     }
 }
 

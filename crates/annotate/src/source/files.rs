@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use base::file::open_regular;
+use base::file::open_stored;
 use base::text::printable;
 use bstr::ByteSlice;
 use objfile::dwarf::SourceFile;
@@ -119,9 +119,8 @@ fn places(recorded: &Path, options: &Options) -> Vec<PathBuf> {
     }
 }
 
-/// The size is taken from the file system, so that a file of /proc, which claims none, is not read at all.
 fn read_limited(path: &Path) -> io::Result<(Vec<u8>, Option<SystemTime>)> {
-    let file = open_regular(path)?;
+    let file = open_stored(path)?;
     let metadata = file.metadata()?;
     if metadata.len() > MAX_FILE_SIZE {
         return Err(io::Error::other(format!("it is larger than {} MiB", MAX_FILE_SIZE >> 20)));

@@ -129,7 +129,7 @@ impl Reader {
             self.remarks = self.remarks();
             self.finished_bytes += self.stream.offset;
             self.parts_started += 1;
-            let file = base::file::open_regular(&self.parts[self.parts_started - 1])?;
+            let file = base::file::open_stored(&self.parts[self.parts_started - 1])?;
             let source = Bytes::File { end: file.metadata()?.len(), file: Arc::new(file) };
             self.stream = Stream::new(source, 0, self.header.endian, self.pool.clone());
         }

@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use base::file::{Bytes, open_regular};
+use base::file::{Bytes, open_stored};
 use base::text::printable;
 use base::{BuildId, Diagnostic};
 use objfile::elf::Elf;
@@ -174,6 +174,6 @@ fn append_tree(tar: &mut tar::Builder<impl Write>, name: &Path, path: &Path, dep
             |child: &PathBuf| append_tree(tar, &name.join(child.file_name().unwrap_or_default()), child, depth - 1);
         return children(path).iter().try_for_each(add);
     }
-    let file = open_regular(path).map_err(|error| io::Error::other(format!("{}: {error}", path.display())))?;
+    let file = open_stored(path).map_err(|error| io::Error::other(format!("{}: {error}", path.display())))?;
     append(tar, name, file.metadata()?.len(), file)
 }

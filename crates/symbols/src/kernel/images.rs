@@ -129,8 +129,11 @@ impl Kernel {
     pub fn identify_image(&self, slot: &ImageSlot) -> Result<(Elf, Confidence, String), Refusal> {
         let (host, log) = (&self.context.host, Log::default());
         let gate = self.gate(&log, Need::Names);
-        let bytes =
-            compression::unpack_file(if slot.given { host.given_bytes(&slot.path)? } else { host.bytes(&slot.path)? })?;
+        let bytes = compression::unpack_file(if slot.given {
+            host.given_bytes(&slot.path)?
+        } else {
+            host.stored_bytes(&slot.path)?
+        })?;
         let plain = bytes.starts_with(elf::MAGIC).then(|| Elf::parse(bytes.clone())).transpose()?;
         if let Some(elf) = plain.as_ref().filter(|elf| elf.build_id().is_some()) {
             gate.judge(Proof::BuildId(elf.build_id()))?;

@@ -105,7 +105,7 @@ impl FileObject {
             };
             places.into_iter().flatten().find_map(|path| {
                 // A file of strings alone has no units, and one in DWARF 5's form has its id in `.debug_sup`.
-                let offer = gate.host.bytes(&path).map_err(Refusal::from).and_then(|bytes| {
+                let offer = gate.host.stored_bytes(&path).map_err(Refusal::from).and_then(|bytes| {
                     let elf = Elf::parse(bytes)?;
                     let own_id = || BuildId::new(elf.data_of(".debug_sup").ok()??.get(5..)?);
                     Ok(Offer { proof: Proof::BuildId(elf.build_id().or_else(own_id)), value: elf })

@@ -150,7 +150,7 @@ impl JitObject {
                 None => Proof::Other(Confidence::Inferred, "named after the process".into()),
             };
             let read =
-                self.admit(wanted.source, &path, host.bytes(&path).map_err(Refusal::from), growth, from, proof)?;
+                self.admit(wanted.source, &path, host.stored_bytes(&path).map_err(Refusal::from), growth, from, proof)?;
             Some((path, read))
         });
         wanted.found = found.or(wanted.found.take());
