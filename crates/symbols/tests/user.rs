@@ -291,6 +291,17 @@ fn a_perf_map_without_times_says_that_addresses_were_reused() {
 }
 
 #[test]
+fn a_perf_map_may_be_written_anew_while_sampling_goes_on() {
+    let (host, path) = (Arc::new(testkit::FakeHost::empty()), format!("/tmp/perf-{}.map", i32::MAX));
+    host.write(&path, "70000000 20 first\n");
+    let symbolizer = Symbolizer::new(host.clone(), Options::default(), Recorded { live: true, ..Recorded::default() });
+    let object = symbolizer.unwrap().user_map(&map(b"//anon")).object;
+    let name = object.function_at(Position(0x7000_0004), 0).unwrap().name;
+    host.write(&path, "80000000 20 other\n");
+    assert_eq!(name, b"first");
+}
+
+#[test]
 fn damaged_tables_cause_no_panic() {
     let built = Built::new("-gdwarf-5");
     let (whole, mut seed, mut noticed) = (built.elf.bytes().to_vec(), 1u64, 0);

@@ -16,6 +16,8 @@ use crate::{Options, Routine};
 
 /// Several times SQLite's amalgamation.
 const MAX_FILE_SIZE: u64 = 64 << 20;
+/// For all files together, with their lists of lines: debug information can name one file in countless ways.
+const MAX_HELD: usize = 1 << 30;
 /// Generated code can have a whole program on one line.
 const MAX_LINE_LENGTH: usize = 1000;
 const TAB_WIDTH: usize = 4;
@@ -70,7 +72,17 @@ pub(super) struct SourceText {
 }
 
 impl SourceText {
-    pub fn read(recorded: &[u8], options: &Options, evidence: &Evidence) -> Result<SourceText, Failure> {
+    /// `held` is the memory that the files before it take.
+    pub fn read(
+        recorded: &[u8],
+        options: &Options,
+        evidence: &Evidence,
+        held: &mut usize,
+    ) -> Result<SourceText, Failure> {
+        if *held > MAX_HELD {
+            let shown = printable(recorded);
+            return Err(Failure::Unreadable(format!("cannot read source file {shown}: the others take over 1 GiB")));
+        }
         let mut failure = Failure::Missing(printable(recorded).into());
         for path in places(Path::new(OsStr::from_bytes(recorded)), options) {
             let shown = printable(path.as_os_str().as_bytes());
@@ -78,7 +90,8 @@ impl SourceText {
                 Ok((bytes, modified)) => {
                     let change =
                         evidence.change(recorded, &bytes, modified).map(|it| format!("source file {shown} {it}"));
-                    let line_starts = [0].into_iter().chain(bytes.find_iter("\n").map(|end| end + 1)).collect();
+                    let line_starts: Vec<_> = [0].into_iter().chain(bytes.find_iter("\n").map(|end| end + 1)).collect();
+                    *held += bytes.len() + size_of_val(&line_starts[..]);
                     return Ok(SourceText { bytes, line_starts, change });
                 }
                 Err(_) if matches!(failure, Failure::Unreadable(_)) => {}
@@ -128,4 +141,20 @@ fn read_limited(path: &Path) -> io::Result<(Vec<u8>, Option<SystemTime>)> {
     let mut bytes = Vec::new();
     file.take(metadata.len()).read_to_end(&mut bytes)?;
     Ok((bytes, metadata.modified().ok()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_file_is_read_once_the_others_take_too_much() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, "int a;").unwrap();
+        let (evidence, mut held) = (Evidence { files: Vec::new(), built: None }, MAX_HELD);
+        let mut read =
+            || SourceText::read(file.path().as_os_str().as_bytes(), &Options::default(), &evidence, &mut held);
+        assert_eq!(read().ok().and_then(|text| text.line(1)).as_deref(), Some("int a;"));
+        assert!(matches!(read(), Err(Failure::Unreadable(message)) if message.ends_with("over 1 GiB")));
+    }
 }

@@ -23,6 +23,7 @@ pub(crate) struct Sources {
     recorded_paths: HashMap<Arc<str>, BString>,
     /// By object and path.
     texts: HashMap<(u32, Arc<str>), Result<SourceText, Failure>>,
+    held: usize,
 }
 
 impl Sources {
@@ -89,7 +90,7 @@ impl Sources {
         for (file, _) in lines_of(instructions).filter(|(file, _)| seen.insert(*file)) {
             let text = self.texts.entry((routine.object.id(), file.clone())).or_insert_with(|| {
                 let evidence = evidence.get_or_insert_with(|| Evidence::of(routine));
-                SourceText::read(&self.recorded_paths[file], options, evidence)
+                SourceText::read(&self.recorded_paths[file], options, evidence, &mut self.held)
             });
             match text {
                 Ok(text) => diagnostics.extend(text.change.iter().map(Diagnostic::warning)),

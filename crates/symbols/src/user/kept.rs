@@ -15,6 +15,9 @@ const VERSION: u8 = 1;
 const CHECKSUM: u8 = 1;
 const PERF_MAP: u8 = 2;
 const JITDUMP: u8 = 3;
+/// A recording can keep any number of files, so what each unpacks to is bounded by its size too. One that packs better
+/// is padded.
+const MAX_RATIO: usize = 256;
 
 pub(super) struct KeptJitFile {
     pub pid: i32,
@@ -26,7 +29,7 @@ pub(super) struct KeptJitFile {
 
 impl KeptJitFile {
     pub fn unpack(&self) -> objfile::Result<Bytes> {
-        Ok(Format::Zstd.unpack(&self.packed, MAX_UNPACKED)?.into())
+        Ok(Format::Zstd.unpack(&self.packed, MAX_UNPACKED.min(self.packed.len().saturating_mul(MAX_RATIO)))?.into())
     }
 }
 
@@ -53,7 +56,8 @@ impl Kept {
 
     /// A file too large to be unpacked again is left where it is.
     pub fn add_jit_file(&mut self, pid: i32, source: Source, growth: Vec<(u64, u64)>, bytes: &[u8]) {
-        if let Some(Ok(packed)) = (bytes.len() < MAX_UNPACKED).then(|| zstd::bulk::compress(bytes, 1)) {
+        if let Some(Ok(mut packed)) = (bytes.len() < MAX_UNPACKED).then(|| zstd::bulk::compress(bytes, 1)) {
+            packed.resize(packed.len().max(bytes.len().div_ceil(MAX_RATIO)), 0);
             self.jit_files.push(KeptJitFile { pid, source, growth, packed });
         }
     }
@@ -121,5 +125,14 @@ mod tests {
         assert_eq!(&*file.unpack().unwrap(), b"a 1 f\n");
         assert_eq!(kept.encode(), bytes);
         assert!((0..bytes.len()).all(|len| Kept::decode(&bytes[..len]).jit_files.is_empty()));
+    }
+
+    #[test]
+    fn a_file_that_packs_too_well_is_read_only_with_its_padding() {
+        let (mut kept, text) = (Kept::default(), b"0 0 f\n".repeat(100_000));
+        kept.add_jit_file(1, Source::PerfMap, Vec::new(), &text);
+        assert_eq!(*kept.jit_files[0].unpack().unwrap(), text);
+        kept.jit_files[0].packed.pop();
+        assert!(kept.jit_files[0].unpack().is_err());
     }
 }

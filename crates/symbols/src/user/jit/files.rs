@@ -211,7 +211,9 @@ impl JitObject {
             if source == Source::PerfMap {
                 // A last line without its end is still being written.
                 let end = if recorded.live { bytes.rfind_byte(b'\n').map_or(0, |at| at + 1) } else { bytes.len() };
-                let code = JitCode::parse_map(bytes.slice(from..end).unwrap_or_default(), growth);
+                let added = bytes.slice(from..end).unwrap_or_default();
+                // Java writes the whole file anew each time that it is asked, which would pull a mapped one away.
+                let code = JitCode::parse_map(if recorded.live { added.to_vec().into() } else { added }, growth);
                 return Ok(Offer { value: (code, !growth.is_empty() || recorded.live, end), proof });
             }
             let code = JitCode::parse_dump(bytes, from)
