@@ -160,7 +160,12 @@ impl Kernel {
                 Fault::Mismatch,
                 "neither a build id nor a release can be compared with the recording's",
             )),
-            _ => Ok((elf, confidence, "the recording has no build id for its kernel".into())),
+            _ => {
+                if !slot.given {
+                    refute::check_age(self, &slot.path)?;
+                }
+                Ok((elf, confidence, "the recording has no build id for its kernel".into()))
+            }
         }
     }
 

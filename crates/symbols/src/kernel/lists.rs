@@ -163,12 +163,13 @@ impl Kernel {
             (Some(id), None, ListPlace::Filed) => {
                 Ok(Some((Confidence::Verified, format!("filed under build id {id}"))))
             }
-            _ if slot.given || !slot.is_live() => Ok(None),
+            _ if slot.given => Ok(None),
+            _ if !slot.is_live() => refute::check_age(self, &slot.path).map(|()| None),
             (Some(_), None, _) => mismatch("/sys/kernel/notes does not prove that this is the recorded kernel".into()),
-            (None, ..) => match Running::release_of(&*self.context.host) {
-                Some(running) if Some(running.as_str()) == self.release() => Ok(None),
-                _ => mismatch("the recording has no build id for its kernel, and is of another release".into()),
-            },
+            (None, ..) if Running::release_of(&*self.context.host).is_none_or(|it| Some(&it[..]) != self.release()) => {
+                mismatch("the recording has no build id for its kernel, and is of another release".into())
+            }
+            (None, ..) => refute::check_boot(self).map(|()| None),
         }
     }
 

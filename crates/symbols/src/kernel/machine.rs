@@ -82,9 +82,14 @@ impl<T, Detail> Slot<T, Detail> {
 pub(super) type ListSlot = Slot<List, ListPlace>;
 pub(super) type ImageSlot = Slot<Image>;
 
+/// Each placement reads and keeps the kernel's symbols anew, at the cost of one record.
+pub(super) const MAX_MOVES: usize = 16;
+
 pub(super) struct Kernel {
     pub context: Arc<Context>,
     pub machine: MachineId,
+    /// How many placements the recording had before this one.
+    pub moves: usize,
     facts: Mutex<Facts>,
     pub lists: OnceLock<Vec<ListSlot>>,
     pub images: OnceLock<Vec<ImageSlot>>,
@@ -101,13 +106,13 @@ impl Kernel {
 
     pub fn with_facts(context: Arc<Context>, machine: MachineId, facts: Facts) -> Kernel {
         let (lists, images, kcore, installed_modules) = Default::default();
-        Kernel { context, machine, facts: Mutex::new(facts), lists, images, kcore, installed_modules }
+        Kernel { context, machine, moves: 0, facts: Mutex::new(facts), lists, images, kcore, installed_modules }
     }
 
     /// The same build, with nothing known of where it lies.
     pub fn placed_anew(&self) -> Kernel {
         let facts = Facts { placement: None, map_end: None, modules: Vec::new(), ..self.facts().clone() };
-        Kernel::with_facts(self.context.clone(), self.machine, facts)
+        Kernel { moves: self.moves + 1, ..Kernel::with_facts(self.context.clone(), self.machine, facts) }
     }
 
     /// Whether a file has been judged by the facts as they are.

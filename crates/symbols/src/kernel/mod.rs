@@ -24,7 +24,7 @@ use hashbrown::HashMap;
 pub use self::compare::{Comparison, Difference, compare};
 use self::generated::{Generated, Unmapped};
 pub(crate) use self::lists::BUILD_IDS_FILE;
-use self::machine::{Kernel, ModuleMap};
+use self::machine::{Kernel, MAX_MOVES, ModuleMap};
 use self::module::Module;
 pub use self::module_files::module_name;
 use self::proper::Proper;
@@ -123,13 +123,14 @@ impl Kernels {
         let placement = (map.offset != 0 && !reference.is_empty()).then_some(placement);
         self.with(map.machine, |machine| {
             let known = machine.kernel.facts().placement.clone();
-            if known != placement && (known.is_some() || machine.kernel.is_in_use()) {
+            let may_move = |machine: &Machine| machine.kernel.moves < MAX_MOVES;
+            if known != placement && (known.is_some() || machine.kernel.is_in_use()) && may_move(machine) {
                 *machine = Machine::new(machine.kernel.placed_anew());
             }
             let mut facts = machine.kernel.facts();
             facts.build_id = map.build_id.or(facts.build_id);
             facts.map_end = Some(map.end().0);
-            facts.placement = placement;
+            facts.placement = placement.filter(|_| may_move(machine));
             drop(facts);
             self.proper(machine)
         })

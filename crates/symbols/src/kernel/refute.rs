@@ -3,14 +3,18 @@
 //! Without a build id nothing proves that symbols are right: two builds can agree in every size that a recording
 //! has. But much can show that they are wrong.
 
+use std::path::Path;
+use std::time::{Duration, SystemTime};
+
 use base::Arch;
 use base::text::printable;
+use bstr::ByteSlice;
 use hashbrown::HashSet;
 use objfile::KernelSymbols;
 
 use super::PAGE;
 use super::lists::List;
-use super::machine::{Facts, Kernel, ListSlot};
+use super::machine::{Facts, Kernel, ListSlot, MAX_MOVES};
 use crate::{Confidence, Fault, Refusal};
 
 fn contradicted(reason: impl std::fmt::Display) -> Refusal {
@@ -18,6 +22,9 @@ fn contradicted(reason: impl std::fmt::Display) -> Refusal {
 }
 
 pub(super) fn unplaced(kernel: &Kernel) -> Refusal {
+    if kernel.moves >= MAX_MOVES {
+        return Refusal::new(Fault::Unplaced, format!("the recording moves the kernel {MAX_MOVES} times or more"));
+    }
     let reason = "the recording does not say where the kernel lay (kptr_restrict hid its addresses)";
     let (flag, _) = kernel.flags();
     let remedy =
@@ -30,7 +37,7 @@ pub(super) fn unplaced(kernel: &Kernel) -> Refusal {
 pub(super) fn place(kernel: &Kernel, symbols: &KernelSymbols, assume_unmoved: bool) -> Result<Option<u64>, Refusal> {
     let facts = kernel.facts();
     let Some(placement) = &facts.placement else {
-        return if assume_unmoved { Ok(None) } else { Err(unplaced(kernel)) };
+        return if assume_unmoved && kernel.moves < MAX_MOVES { Ok(None) } else { Err(unplaced(kernel)) };
     };
     let reference = printable(&placement.reference);
     let own = symbols.address_of(&placement.reference).ok_or_else(|| contradicted(format!("it has no {reference}")))?;
@@ -71,6 +78,40 @@ fn meaningful_end(facts: &Facts, symbols: &KernelSymbols, slide: u64) -> Option<
     let empty = facts.placement.as_ref().is_some_and(|placement| end <= placement.address);
     let says_nothing = at_module || empty || (round && end > last);
     (!says_nothing).then_some(end)
+}
+
+/// For the running kernel, where the recording has no build id. A kernel that is built again keeps its release, often
+/// its size, and without KASLR its address, so none of these tells it from the one of an earlier boot.
+pub(super) fn check_boot(kernel: &Kernel) -> Result<(), Refusal> {
+    let (host, recorded) = (&kernel.context.host, &kernel.context.recorded);
+    // What comes through a pipe has no date, and is mostly being recorded.
+    let Some(written) = recorded.written.filter(|_| !recorded.live) else { return Ok(()) };
+    let booted = || {
+        let text = host.bytes(Path::new("/proc/stat")).ok()?;
+        let seconds = text.lines().find_map(|line| line.strip_prefix(b"btime "))?.to_str().ok()?.parse().ok()?;
+        SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(seconds))
+    };
+    if booted().is_some_and(|booted| booted <= written) {
+        return Ok(());
+    }
+    let reason = "the recording has no build id for its kernel, and was not written during this boot";
+    let remedy = "if this machine runs the same build, pass --kallsyms /proc/kallsyms";
+    Err(Refusal::new(Fault::Mismatch, reason).with_remedy(remedy))
+}
+
+/// For a file that was found by its release alone. A copy that the user put together has new times.
+pub(super) fn check_age(kernel: &Kernel, path: &Path) -> Result<(), Refusal> {
+    let context = &kernel.context;
+    let is_installed = kernel.machine.is_host() && context.options.symfs.is_none();
+    let is_recordings_own = context.recorded.kcore_dir.as_ref().is_some_and(|folder| path.starts_with(folder));
+    let times = context.recorded.written.zip(context.host.metadata(path)?.modified().ok());
+    if is_installed && !is_recordings_own && times.is_some_and(|(written, modified)| modified > written) {
+        let reason = "no build id shows that it is the recorded kernel's, and it changed after recording";
+        let (kallsyms, vmlinux) = kernel.flags();
+        let remedy = format!("if it is of the same build, pass it with {kallsyms} or {vmlinux}");
+        return Err(Refusal::new(Fault::Mismatch, reason).with_remedy(remedy));
+    }
+    Ok(())
 }
 
 /// Everything else that can speak against a list that no build id vouches for.

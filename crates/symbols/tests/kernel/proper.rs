@@ -1,5 +1,7 @@
 //! The names of the kernel proper.
 
+use std::time::{Duration, SystemTime};
+
 use symbols::EntryChains;
 use testkit::kernel::TableLayout;
 
@@ -25,6 +27,43 @@ fn without_a_build_id_the_running_kernel_must_lie_where_the_recorded_one_did() {
     scene.open().refuses(scene.inside("fn7"), "lies elsewhere");
     scene.boot(&scene.kernel, SLIDE, BASE);
     scene.open().names(scene.inside("fn7"), "fn7", Source::Kallsyms, Unverified);
+}
+
+#[test]
+fn without_a_build_id_a_kernel_that_came_after_the_recording_is_not_used() {
+    let mut scene = Scene { recorded_id: None, ..Scene::new() };
+    scene.recorded.written = Some(SystemTime::UNIX_EPOCH + Duration::from_secs(2000));
+    scene.boot(&scene.kernel, SLIDE, BASE);
+    scene.host.write("/proc/stat", "cpu 1 2 3\nbtime 1000\n");
+    scene.open().names(scene.inside("fn7"), "fn7", Source::Kallsyms, Unverified);
+
+    // It has the same release, address and size, and would call this address fn6.
+    let rebuilt = scene.kernel.next_build();
+    scene.boot(&rebuilt, SLIDE, BASE);
+    scene.host.write("/proc/stat", "cpu 1 2 3\nbtime 3000\n");
+    scene.host.write(format!("/boot/System.map-{RELEASE}"), rebuilt.kallsyms(0));
+    scene.host.write(format!("/boot/vmlinuz-{RELEASE}"), rebuilt.payload(TableLayout::Linux6_4));
+    scene.open().refuses(scene.inside("fn7"), "not written during this boot");
+
+    scene.boot(&scene.kernel, SLIDE, BASE);
+    scene.options.kallsyms = Some("/proc/kallsyms".into());
+    scene.open().names(scene.inside("fn7"), "fn7", Source::Kallsyms, Unverified);
+}
+
+#[test]
+fn a_kernel_is_followed_through_fifteen_moves() {
+    let mut scene = Scene::new();
+    scene.give_kallsyms(scene.kernel.kallsyms(0));
+    let symbolizer = scene.symbolizer();
+    let names = (0..20).map(|moves| {
+        let text = scene.kernel.text + moves * 0x20_0000;
+        let kernel = map(b"[kernel.kallsyms]_text", text, scene.kernel.size(), text, None);
+        let object = symbolizer.kernel_map(&kernel).unwrap().object;
+        object.function_at(Position(text + 0x45), 0).map(|it| it.name.to_vec()).ok_or(object.trail().why_unnamed().0)
+    });
+    let names: Vec<_> = names.collect();
+    assert!(names[..16].iter().all(|name| name.as_deref() == Ok(b"fn1")), "{names:?}");
+    assert!(names[16..].iter().all(|name| name.as_ref().is_err_and(|why| why.contains("16 times"))), "{names:?}");
 }
 
 #[test]
