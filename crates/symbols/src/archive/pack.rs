@@ -165,7 +165,12 @@ fn header(kind: tar::EntryType, size: u64) -> tar::Header {
 }
 
 fn append(tar: &mut tar::Builder<impl Write>, name: &Path, size: u64, content: impl Read) -> io::Result<()> {
-    tar.append_data(&mut header(tar::EntryType::Regular, size), name, content.take(size))
+    let mut content = content.take(size);
+    tar.append_data(&mut header(tar::EntryType::Regular, size), name, &mut content)?;
+    match content.limit() {
+        0 => Ok(()),
+        _ => Err(io::Error::other(format!("{} shrank while it was read", name.display()))),
+    }
 }
 
 fn append_tree(tar: &mut tar::Builder<impl Write>, name: &Path, path: &Path, depth: usize) -> io::Result<()> {
@@ -176,4 +181,15 @@ fn append_tree(tar: &mut tar::Builder<impl Write>, name: &Path, path: &Path, dep
     }
     let file = open_stored(path).map_err(|error| io::Error::other(format!("{}: {error}", path.display())))?;
     append(tar, name, file.metadata()?.len(), file)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_that_shrinks_is_an_error() {
+        let error = append(&mut tar::Builder::new(Vec::new()), "elf".as_ref(), 5, &b"four"[..]).unwrap_err();
+        assert_eq!(error.to_string(), "elf shrank while it was read");
+    }
 }

@@ -1,13 +1,16 @@
 //! Reading an archive into a cache.
 
+use std::cell::Cell;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
 use base::file::open_regular;
-use base::text::printable;
+use base::text::{counted, printable};
 use base::{BuildId, Diagnostic};
+use hashbrown::HashMap;
+use objfile::compression;
 use objfile::kallsyms::Kallsyms;
 
 use super::{COMPANIONS, RECORDING, VERSION, VERSION_FILE};
@@ -17,6 +20,24 @@ use crate::kernel::KERNEL_NAME;
 /// For all files together; a small stream can claim any size.
 const MAX_UNPACKED: u64 = 256 << 30;
 const MAX_FILES: usize = 1 << 20;
+/// For the long name and whatever else describes one file, which the tar reader holds in memory.
+const MAX_HEADER: u64 = 64 << 10;
+const MAX_WARNINGS: usize = 16;
+
+/// A stream that fails where more is read than `allowance` says.
+struct Rationed<'a, R> {
+    stream: R,
+    allowance: &'a Cell<u64>,
+}
+
+impl<R: Read> Read for Rationed<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let len = self.stream.read(buffer)?;
+        let left = self.allowance.get().checked_sub(len as u64);
+        self.allowance.set(left.ok_or_else(|| io::Error::other("the header of a file in it takes over 64 KiB"))?);
+        Ok(len)
+    }
+}
 
 fn decompressed<'a>(stream: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
     let mut stream = BufReader::new(stream);
@@ -46,28 +67,42 @@ pub struct Unpacked {
 /// Fills `cache` from an archive of ferf or perf, and puts its recording into `recording_folder` if one is given.
 /// No name or link in the archive is trusted: each file is checked, and then filed as any other would be.
 pub fn unpack(archive: &Path, cache: &Cache, recording_folder: Option<&Path>) -> io::Result<Unpacked> {
-    let mut unpacker =
-        Unpacker { cache, recording_folder, budget: MAX_UNPACKED, fresh_lists: Vec::new(), done: Unpacked::default() };
+    let (fresh_lists, done) = Default::default();
+    let mut unpacker = Unpacker { cache, recording_folder, bytes: 0, files: 0, left_out: 0, fresh_lists, done };
     unpacker.stream(&mut open_regular(archive)?, true)?;
+    if let unlisted @ 1.. = unpacker.left_out.saturating_sub(MAX_WARNINGS) {
+        let message = format!("leaving out {} of the archive", counted(unlisted as u64, "more file"));
+        unpacker.done.diagnostics.push(Diagnostic::warning(message));
+    }
     Ok(unpacker.done)
 }
 
 struct Unpacker<'a> {
     cache: &'a Cache,
     recording_folder: Option<&'a Path>,
-    budget: u64,
+    /// What the archive and the one inside it have held so far.
+    bytes: u64,
+    files: usize,
+    left_out: usize,
     /// The kernels whose kallsyms come from this archive. One that the cache has already keeps its companions too.
-    fresh_lists: Vec<(BuildId, bool)>,
+    fresh_lists: HashMap<BuildId, bool>,
     done: Unpacked,
 }
 
 impl Unpacker<'_> {
     fn stream(&mut self, stream: &mut dyn Read, outermost: bool) -> io::Result<()> {
-        let mut tar = tar::Archive::new(decompressed(stream)?);
-        for (count, entry) in tar.entries()?.enumerate() {
+        let allowance = Cell::new(MAX_HEADER);
+        let mut tar = tar::Archive::new(Rationed { stream: decompressed(stream)?, allowance: &allowance });
+        for entry in tar.entries()? {
             let mut entry = entry?;
-            let within = self.budget.checked_sub(entry.size()).filter(|_| count < MAX_FILES);
-            self.budget = within.ok_or_else(|| io::Error::other("it holds more than 256 GiB or a million files"))?;
+            (self.bytes, self.files) = (self.bytes.saturating_add(entry.size()), self.files + 1);
+            if self.bytes > MAX_UNPACKED || self.files > MAX_FILES {
+                return Err(io::Error::other("it holds more than 256 GiB or a million files"));
+            }
+            if entry.header().entry_type().is_gnu_sparse() {
+                return Err(io::Error::other("it holds a sparse file; pack it again without `tar --sparse`"));
+            }
+            allowance.set(entry.size() + MAX_HEADER);
             if !entry.header().entry_type().is_file() {
                 continue;
             }
@@ -87,10 +122,12 @@ impl Unpacker<'_> {
             match taken {
                 Err(cause) if cause.raw_os_error().is_some() => return Err(cause),
                 Err(cause) => {
-                    let name = printable(name.as_os_str().as_bytes());
-                    self.done
-                        .diagnostics
-                        .push(Diagnostic::warning(format!("leaving out {name} of the archive: {cause}")));
+                    self.left_out += 1;
+                    if self.left_out <= MAX_WARNINGS {
+                        let message =
+                            format!("leaving out {} of the archive: {cause}", printable(name.as_os_str().as_bytes()));
+                        self.done.diagnostics.push(Diagnostic::warning(message));
+                    }
                 }
                 Ok(()) => {}
             }
@@ -151,15 +188,14 @@ impl Unpacker<'_> {
     fn list_file(&mut self, id: BuildId, name: &[u8], content: &mut dyn Read) -> io::Result<()> {
         let is_usable =
             |text: &[u8]| Kallsyms::parse(text).is_ok_and(|it| !it.zeroed && it.core.address_of(b"_etext").is_some());
-        let known = self.fresh_lists.iter().find(|(known, _)| *known == id).map(|(_, fresh)| *fresh);
-        let fresh = known.unwrap_or_else(|| {
+        let fresh = *self.fresh_lists.entry(id).or_insert_with(|| {
             let present = self.cache.find(&id, EntryKind::Kallsyms).and_then(|path| fs::read(path).ok());
-            let fresh = !present.is_some_and(|text| is_usable(&text));
-            self.fresh_lists.push((id, fresh));
-            fresh
+            !present.is_some_and(|text| is_usable(&text))
         });
         let mut text = Vec::new();
-        content.take(objfile::compression::MAX_UNPACKED as u64).read_to_end(&mut text)?;
+        if content.take(compression::MAX_UNPACKED as u64).read_to_end(&mut text)? == compression::MAX_UNPACKED {
+            return Err(io::Error::other("it is larger than 1 GiB"));
+        }
         if name != b"kallsyms" {
             let folder = self.cache.root().join(Cache::folder_name(KERNEL_NAME.as_bytes(), &id));
             return if fresh { write_atomically(&folder.join(joined(&[name])), &text) } else { Ok(()) };
