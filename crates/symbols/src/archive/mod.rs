@@ -4,9 +4,11 @@
 //! rest is laid out as a cache, which is all that perf's archives hold.
 
 mod pack;
+mod scratch;
 mod unpack;
 
 pub use pack::Packing;
+pub use scratch::Scratch;
 pub use unpack::{Unpacked, is_archive, unpack};
 
 const VERSION_FILE: &str = "ferf-archive";

@@ -9,7 +9,6 @@ use perfdata::{ChunkSource, CpuMode, Reader, RecordKind, SamplePlan, SampleType}
 use profile::{Session, Summary};
 use symbols::cache::Cache;
 use symbols::{EntryChains, Host, LocalHost, Options, Recorded, Symbolizer, archive};
-use tempfile::TempDir;
 
 use crate::console;
 use crate::exit::Outcome;
@@ -19,7 +18,7 @@ const SAMPLES_SEARCHED: usize = 20_000;
 
 /// This machine, with an archive unpacked for as long as anything may ask for its files.
 struct WithArchive {
-    _folder: TempDir,
+    _folder: archive::Scratch,
 }
 
 impl Host for WithArchive {
@@ -34,7 +33,7 @@ pub fn locate(path: &Path, options: &mut Options) -> anyhow::Result<(PathBuf, Ar
         return Ok((path.to_owned(), Arc::new(LocalHost)));
     }
     let failed = || format!("cannot open the archive {}", path.display());
-    let folder = tempfile::Builder::new().prefix("ferf-archive-").tempdir().with_context(failed)?;
+    let folder = archive::Scratch::new_in(&std::env::temp_dir()).with_context(failed)?;
     let cache = Cache::new(folder.path().join("cache"));
     let unpacked = archive::unpack(path, &cache, Some(&folder.path().join("recording"))).with_context(failed)?;
     unpacked.diagnostics.iter().for_each(console::tell);
