@@ -2,11 +2,14 @@
 
 use std::ffi::OsString;
 
+use anyhow::Context;
 use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{CommandFactory, Parser};
 
 use crate::commands::Command;
 use crate::commands::recording::flags::refused;
+use crate::exit::{self, Outcome};
+use crate::output;
 
 /// A Linux profiler that stands in for perf
 #[derive(Parser)]
@@ -65,13 +68,22 @@ pub fn parse(mut arguments: Vec<OsString>) -> Cli {
         }),
         _ => {}
     }
-    Cli::try_parse_from(crate::commands::recording::normalize(arguments)).unwrap_or_else(|error| explain(error).exit())
+    Cli::try_parse_from(crate::commands::recording::normalize(arguments))
+        .unwrap_or_else(|error| end_with(&explain(error)))
 }
 
 /// For shell completions that were written for perf.
 fn list(words: fn(&clap::Command) -> Vec<String>) -> ! {
-    _ = crate::output::to_stdout(|out| Ok(writeln!(out, "{}", words(&Cli::command()).join(" "))?));
-    std::process::exit(0)
+    let printed = output::to_stdout(|out| Ok(writeln!(out, "{}", words(&Cli::command()).join(" "))?));
+    exit::now(printed.map(|()| Outcome::Complete))
+}
+
+/// `--help` and `--version` are results, whose failed write is an error.
+fn end_with(error: &clap::Error) -> ! {
+    if error.use_stderr() {
+        error.exit()
+    }
+    exit::now(error.print().context("standard output").map(|()| Outcome::Complete))
 }
 
 fn explain(mut error: clap::Error) -> clap::Error {

@@ -28,7 +28,16 @@ impl std::fmt::Display for UsageError {
 impl std::error::Error for UsageError {}
 
 pub fn status_of(result: anyhow::Result<Outcome>) -> ExitCode {
-    ExitCode::from(match result {
+    number_of(result).into()
+}
+
+/// For what ends before any command runs.
+pub fn now(result: anyhow::Result<Outcome>) -> ! {
+    std::process::exit(number_of(result).into())
+}
+
+fn number_of(result: anyhow::Result<Outcome>) -> u8 {
+    match result {
         Ok(Outcome::Complete) => 0,
         Ok(Outcome::Partial) => 3,
         Ok(Outcome::Status(status)) => status,
@@ -37,7 +46,7 @@ pub fn status_of(result: anyhow::Result<Outcome>) -> ExitCode {
             console::error(&format!("{error:#}"));
             if error.is::<UsageError>() { 2 } else { 1 }
         }
-    })
+    }
 }
 
 fn is_closed_pipe(error: &anyhow::Error) -> bool {

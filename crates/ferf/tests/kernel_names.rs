@@ -88,7 +88,7 @@ fn an_archive_opens_with_no_other_file_and_unpacks_into_the_cache() {
     sandbox.ok("--buildid-dir second archive --unpack packed");
     assert_eq!(names(&sandbox, "--buildid-dir second script -i perf.data"), NAMES);
     assert!(sandbox.fails(1, "archive --unpack perf.data").contains("is no archive"));
-    assert!(sandbox.fails(2, "archive -o perf.data").contains("would overwrite"));
+    assert!(sandbox.fails(2, "archive -o perf.data").contains("is a recording that is being read"));
 }
 
 #[test]

@@ -14,4 +14,4 @@ pub mod workload;
 pub use cpu_set::CpuSet;
 pub use perf_event::{EventFd, Subject};
 pub use ring::Ring;
-pub use signals::{Signal, Signals, die_by};
+pub use signals::{Signal, Signals, die_by, survive_file_size_limit};

@@ -76,6 +76,17 @@ impl Drop for Signals {
     }
 }
 
+/// Makes a write past the limit on file size fail, as one to a full disk does, instead of ending the process.
+pub fn survive_file_size_limit() {
+    extern "C" fn do_nothing(_: libc::c_int) {}
+    // SAFETY: the handler has the signature that `signal` expects. Unlike ignoring, it does not pass to a command.
+    unsafe {
+        if libc::signal(libc::SIGXFSZ, do_nothing as *const () as libc::sighandler_t) == libc::SIG_IGN {
+            libc::signal(libc::SIGXFSZ, libc::SIG_IGN);
+        }
+    }
+}
+
 /// Ends this process the way `signal` does, which is how a shell learns that a program was interrupted.
 pub fn die_by(signal: Signal) -> ! {
     // SAFETY: the default action is valid for every signal.

@@ -86,10 +86,5 @@ fn change(path: &Path, changes: &[(String, &str)]) -> anyhow::Result<()> {
             text = file::with_setting(&text, section, name, value);
         }
     }
-    let permissions = path.metadata().map(|old| old.permissions());
-    output::to_path(path, |out| Ok(out.write_all(text.as_bytes())?))?;
-    if let Some(permissions) = permissions.ok().filter(|_| path.is_file()) {
-        std::fs::set_permissions(path, permissions).with_context(|| format!("cannot protect {}", path.display()))?;
-    }
-    Ok(())
+    output::to_path(path, |out| Ok(out.write_all(text.as_bytes())?))
 }

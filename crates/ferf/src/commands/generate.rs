@@ -1,7 +1,6 @@
 //! `ferf generate`: manual pages and shell completions, from the definitions that `--help` shows.
 
-use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use clap::CommandFactory;
@@ -9,6 +8,7 @@ use clap_complete::Shell;
 
 use crate::cli::Cli;
 use crate::exit::Outcome;
+use crate::output;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -21,16 +21,25 @@ pub enum Command {
 impl Command {
     pub fn run(self) -> anyhow::Result<Outcome> {
         match self {
-            Command::Man { folder } => std::fs::create_dir_all(&folder)
-                .and_then(|()| clap_mangen::generate_to(Cli::command(), &folder))
-                .with_context(|| format!("cannot write manual pages into {}", folder.display()))?,
+            Command::Man { folder } => {
+                std::fs::create_dir_all(&folder).with_context(|| format!("cannot create {}", folder.display()))?;
+                let mut ferf = Cli::command().disable_help_subcommand(true);
+                ferf.build();
+                write_manual(&ferf, &folder)?;
+            }
             Command::Completions { shell } => {
                 // The generator panics when a write fails.
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Cli::command(), "ferf", &mut script);
-                std::io::stdout().write_all(&script)?;
+                output::to_stdout(|out| Ok(out.write_all(&script)?))?;
             }
         }
         Ok(Outcome::Complete)
     }
+}
+
+fn write_manual(command: &clap::Command, folder: &Path) -> anyhow::Result<()> {
+    let page = clap_mangen::Man::new(command.clone());
+    output::to_path(&folder.join(page.get_filename()), |out| Ok(page.render(out)?))?;
+    command.get_subcommands().filter(|it| !it.is_hide_set()).try_for_each(|it| write_manual(it, folder))
 }

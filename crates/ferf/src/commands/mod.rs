@@ -33,6 +33,7 @@ pub enum Command {
 
 impl Command {
     pub fn run(self) -> anyhow::Result<Outcome> {
+        sys::survive_file_size_limit();
         match self {
             Command::Recording(command) => command.run(),
             Command::Reading(command) => command.run(),

@@ -81,9 +81,8 @@ pub fn record(
         return Err(Error::Usage("--switch-output and --timestamp-filename need a file to write to".into()));
     }
     let timing = Timing { delayed: !plan.delay.starts_enabled(), pausable: plan.control.is_some() };
-    // SIGXFSZ would end ferf without a word; caught, it makes the write fail.
     let stdout_is_taken = options.destination == Destination::StandardOutput;
-    let mut supervisor = Supervisor::new(plan, stdout_is_taken, &[Signal::USR2, Signal::XFSZ])?;
+    let mut supervisor = Supervisor::new(plan, stdout_is_taken, &[Signal::USR2])?;
     let mut sampling = sampling.clone();
     sampling.tracking.set(AttrFlags::BUILD_ID, options.names && sampling.tracking.contains(AttrFlags::BUILD_ID));
 

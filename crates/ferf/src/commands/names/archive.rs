@@ -12,6 +12,7 @@ use super::SymbolFlags;
 use super::input::{conclude, open_session};
 use crate::console;
 use crate::exit::{Outcome, UsageError};
+use crate::output::{self, Output, Readers};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -49,32 +50,19 @@ pub fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
     }
     let output =
         arguments.output.unwrap_or_else(|| file.components().collect::<PathBuf>().with_added_extension("tar.zst"));
-    if output.canonicalize().ok().zip(file.canonicalize().ok()).is_some_and(|(output, file)| output.starts_with(file)) {
-        return Err(UsageError(format!("-o {} would overwrite the recording", output.display())).into());
+    if output::is_terminal(&output) {
+        return Err(UsageError("an archive is not for a terminal; name a file with -o".into()).into());
     }
+    output::refuse_to_replace(&[&file], &output)?;
     let session = open_session(&file, options)?;
     let (mut hits, summary) = profile::hits(&session)?;
     hits.dedup_by_key(|hit| hit.object.id());
     let packing = Packing::of(&LocalHost, hits.iter().map(|hit| (&hit.object, hit.position)));
     packing.diagnostics.iter().for_each(console::tell);
-    write(&packing, &file, &output).with_context(|| format!("cannot write {}", output.display()))?;
+    Output::open(&output, Readers::Owner)?.fill(|out| packing.write(&file, out).context("cannot write the archive"))?;
     let builds = counted(packing.build_count() as u64, "build");
     console::line(&format!("ferf: wrote {} with the files of {builds}; open it with -i", output.display()));
     Ok(conclude(&summary))
-}
-
-/// A regular file appears only when it is whole, and like a recording only its owner can read it.
-fn write(packing: &Packing, recording: &Path, output: &Path) -> std::io::Result<()> {
-    if output == Path::new("-") {
-        return packing.write(recording, std::io::stdout().lock());
-    }
-    if output.metadata().is_ok_and(|found| !found.is_file()) {
-        return packing.write(recording, std::fs::File::create(output)?);
-    }
-    let folder = output.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    let mut unfinished = tempfile::NamedTempFile::new_in(folder)?;
-    packing.write(recording, &mut unfinished)?;
-    unfinished.persist(output).map(drop).map_err(|error| error.error)
 }
 
 fn unpack(file: &Path, cache: &Cache) -> anyhow::Result<Outcome> {

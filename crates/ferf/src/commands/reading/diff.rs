@@ -6,7 +6,7 @@ use base::{Diagnostic, Severity};
 use profile::Request;
 use views::diff::{Comparison, Compute, DEFAULT_FLOOR, Layout, Recording, Spec, Table, parse_keys};
 
-use super::export::{PictureFlags, file_name, refuse_to_replace};
+use super::export::{PictureFlags, file_name};
 use super::{FilterFlags, ReadFlags};
 use crate::exit::{Outcome, UsageError};
 use crate::progress::with_progress;
@@ -143,7 +143,7 @@ impl Diff {
                 UsageError("diff does not take --no-demangle: mangled names change with each build".into()).into()
             );
         }
-        self.pictures().try_for_each(|picture| refuse_to_replace(&self.files, picture))?;
+        self.pictures().try_for_each(|picture| output::refuse_to_replace(&self.files, picture))?;
         let spec = Spec {
             keys: parse_keys(self.sort.as_deref()).map_err(UsageError)?,
             selection: self.filters.of_recording(0).selection()?,

@@ -1,6 +1,5 @@
 //! `ferf export`
 
-use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
 use base::text::printable;
@@ -63,20 +62,6 @@ pub fn file_name(path: &Path) -> String {
     printable(path.file_name().unwrap_or(path.as_os_str()).as_encoded_bytes()).into()
 }
 
-/// An output replaces what has its name, and a recording may be the only one of its kind.
-pub fn refuse_to_replace(inputs: &[PathBuf], output: &Path) -> Result<(), UsageError> {
-    let is_output = |input: &PathBuf| {
-        input.canonicalize().is_ok_and(|input| output.canonicalize().is_ok_and(|it| it == input && it.is_file()))
-    };
-    match inputs.iter().any(is_output) {
-        true => Err(UsageError(format!(
-            "{} is a recording that is being read; give the output another name",
-            output.display()
-        ))),
-        false => Ok(()),
-    }
-}
-
 impl Export {
     fn format(&self, output: &Path) -> Result<Format, UsageError> {
         let format = self.format.or_else(|| Format::of_file(output)).ok_or_else(|| {
@@ -86,7 +71,7 @@ impl Export {
         if self.weight.is_some() && !format.adds_samples_up() {
             return Err(UsageError("--weight is for formats that add samples up; this one lists each".into()));
         }
-        if format.is_binary() && output == Path::new("-") && std::io::stdout().is_terminal() {
+        if format.is_binary() && output::is_terminal(output) {
             return Err(UsageError("this format is not text; give -o FILE, or send it to a pipe".into()));
         }
         Ok(format)
@@ -107,7 +92,7 @@ impl Export {
         if self.input.is_empty() {
             self.input.push(InputFlags::default().path().into());
         }
-        refuse_to_replace(&self.input, output)?;
+        output::refuse_to_replace(&self.input, output)?;
         let more = (self.input.len() > 1).then(|| format!(" and {} more", self.input.len() - 1));
         let options = Options {
             selection: self.filters.selection()?,

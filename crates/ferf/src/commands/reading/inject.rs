@@ -1,8 +1,6 @@
 //! `ferf inject`.
 
-use std::fs::File;
 use std::io::{self, IsTerminal};
-use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
@@ -16,6 +14,7 @@ use symbols::{LocalHost, Options, Position};
 use crate::commands::names::{SymbolFlags, locate, open_session};
 use crate::console;
 use crate::exit::{Outcome, UsageError};
+use crate::output::{self, Output, Readers};
 
 #[derive(clap::Args)]
 pub struct Inject {
@@ -63,12 +62,13 @@ fn known_build_id(text: &str) -> Result<(BString, BuildId), String> {
 
 impl Inject {
     pub fn run(self) -> anyhow::Result<Outcome> {
-        if self.output == Path::new("-") && io::stdout().is_terminal() {
+        if output::is_terminal(&self.output) {
             return Err(UsageError("a recording is not for a terminal; name a file with -o".into()).into());
         }
         if self.input == Path::new("-") && io::stdin().is_terminal() {
             return Err(UsageError("no recording is piped in; name a file with -i".into()).into());
         }
+        output::refuse_to_replace(&[&self.input], &self.output)?;
         let mut options = self.symbols.options();
         let changes = self.changes(&options)?;
         let (recording, _unpacked) = locate(&self.input, &mut options)?;
@@ -84,7 +84,8 @@ impl Inject {
         } else {
             // A pipe can be read only once, and a plan needs all of it.
             let spool = tempfile::NamedTempFile::new().context("cannot create a temporary file")?;
-            let mut remarks = copy(reader, &Plan::default(), Destination::File(spool.as_file().try_clone()?))?;
+            let destination = Destination::File(spool.as_file().try_clone()?);
+            let mut remarks = copy(reader, &Plan::default(), destination, "a temporary file")?;
             remarks.merge(self.write(Reader::open(spool.path())?, &self.plan(spool.path(), options, &changes)?)?);
             remarks
         };
@@ -136,23 +137,11 @@ impl Inject {
     }
 
     fn write(&self, reader: Reader, plan: &Plan) -> anyhow::Result<Remarks> {
-        let path = &self.output;
-        let cannot_create = || format!("cannot create {}", path.display());
-        if path == Path::new("-") {
-            let pipe = File::from(io::stdout().as_fd().try_clone_to_owned().context("cannot use standard output")?);
-            return copy(reader, plan, Destination::Pipe(Box::new(pipe)));
-        }
-        if path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
-            let pipe = File::options().write(true).open(path).with_context(cannot_create)?;
-            return copy(reader, plan, Destination::Pipe(Box::new(pipe)));
-        }
-        // The draft is private to its owner, as a recording should be.
-        let target = path.canonicalize().or_else(|_| std::path::absolute(path))?;
-        let draft = tempfile::Builder::new().prefix(".ferf-").tempfile_in(target.parent().unwrap_or(&target));
-        let draft = draft.map_err(|error| io::Error::from(error.kind())).with_context(cannot_create)?;
-        let remarks = copy(reader, plan, Destination::File(draft.as_file().try_clone()?))?;
-        draft.persist(&target).map_err(|failure| failure.error).with_context(cannot_create)?;
-        Ok(remarks)
+        let output = Output::open(&self.output, Readers::Owner)?;
+        let file = output.file.try_clone()?;
+        let destination = if output.is_file() { Destination::File(file) } else { Destination::Pipe(Box::new(file)) };
+        let remarks = copy(reader, plan, destination, &output.name)?;
+        output.finish().map(|()| remarks)
     }
 }
 
@@ -167,8 +156,12 @@ fn conclude(input: &Path, remarks: &Remarks) -> Outcome {
     Outcome::Partial
 }
 
-fn copy(reader: Reader, plan: &Plan, destination: Destination) -> anyhow::Result<Remarks> {
-    let (remarks, losses) = inject::copy(reader, plan, destination)?;
+/// `name` is the destination's.
+fn copy(reader: Reader, plan: &Plan, destination: Destination, name: &str) -> anyhow::Result<Remarks> {
+    let (remarks, losses) = inject::copy(reader, plan, destination).map_err(|error| match error {
+        profile::Error::Output(cause) => anyhow::Error::new(cause).context(format!("cannot write {name}")),
+        other => other.into(),
+    })?;
     losses.iter().for_each(console::tell);
     Ok(remarks)
 }

@@ -4,7 +4,6 @@ mod carry;
 pub mod sampling;
 
 use std::ffi::OsString;
-use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -183,7 +182,7 @@ impl OutputFlags {
             Some(path) if path == Path::new("-") => Destination::StandardOutput,
             path => Destination::Path(path.clone().unwrap_or_else(|| "perf.data".into())),
         };
-        if destination == Destination::StandardOutput && std::io::stdout().is_terminal() {
+        if self.output.as_deref().is_some_and(crate::output::is_terminal) {
             return Err(UsageError("a recording is not for a terminal; pipe it into a command, or name a file".into()));
         }
         let rotation = Rotation { trigger: self.switch_output, most_files: self.switch_max_files.map(|n| n as usize) };
