@@ -62,7 +62,7 @@ pub fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
     Output::open(&output, Readers::Owner)?.fill(|out| packing.write(&file, out).context("cannot write the archive"))?;
     let builds = counted(packing.build_count() as u64, "build");
     console::line(&format!("ferf: wrote {} with the files of {builds}; open it with -i", output.display()));
-    Ok(conclude(&summary))
+    Ok(conclude(&session, &summary))
 }
 
 fn unpack(file: &Path, cache: &Cache) -> anyhow::Result<Outcome> {

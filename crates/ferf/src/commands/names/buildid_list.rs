@@ -68,7 +68,7 @@ pub(super) fn build_ids(path: &Path, only_hit: bool) -> anyhow::Result<(Vec<(Bui
     let listed = session.header.features.build_ids().filter_map(|entry| Some((entry.id?, BString::from(entry.path))));
     let mut ids: Vec<(BuildId, BString)> = listed.collect();
     if !only_hit && !ids.is_empty() {
-        return Ok((ids, Outcome::Complete));
+        return Ok((ids, conclude(&session, &session.skip())));
     }
     let (mut hits, summary) = profile::hits(&session)?;
     hits.dedup_by_key(|hit| hit.object.id());
@@ -83,7 +83,7 @@ pub(super) fn build_ids(path: &Path, only_hit: bool) -> anyhow::Result<(Vec<(Bui
             ids.extend(object.build_id().map(|id| (id, object.recorded_path().into())));
         }
     }
-    Ok((ids, conclude(&summary)))
+    Ok((ids, conclude(&session, &summary)))
 }
 
 fn write_maps(out: &mut impl Write, running: &Running, id: BuildId) -> io::Result<()> {

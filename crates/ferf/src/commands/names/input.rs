@@ -10,6 +10,7 @@ use profile::{Session, Summary};
 use symbols::cache::Cache;
 use symbols::{EntryChains, Host, LocalHost, Options, Recorded, Symbolizer, archive};
 
+use crate::commands::reading::tell_damage;
 use crate::console;
 use crate::exit::Outcome;
 
@@ -89,7 +90,7 @@ fn entry_chains(path: &Path) -> Option<Vec<Vec<u64>>> {
 }
 
 /// Says what was wrong with the file.
-pub(super) fn conclude(summary: &Summary) -> Outcome {
+pub(super) fn conclude(session: &Session, summary: &Summary) -> Outcome {
     summary.diagnostics().iter().for_each(console::tell);
-    if summary.is_partial() { Outcome::Partial } else { Outcome::Complete }
+    tell_damage(&session.path, &summary.remarks)
 }

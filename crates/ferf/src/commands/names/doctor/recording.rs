@@ -65,7 +65,7 @@ pub(super) fn run(input: &Path, arguments: &Arguments) -> anyhow::Result<Outcome
         rows.iter().try_for_each(|row| write_row(&mut out, row, arguments.verbose > 0))?;
     }
     out.flush()?;
-    Ok(conclude(&summary))
+    Ok(conclude(&session, &summary))
 }
 
 fn write_row(out: &mut impl Write, row: &Row, verbose: bool) -> io::Result<()> {
