@@ -1,11 +1,10 @@
 //! `--jit`: an ELF file and a map for each generated function that a sample touched.
 
-use std::ffi::OsStr;
 use std::fs;
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
-use std::path::{Path, PathBuf};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
 use std::sync::Arc;
 
 use base::text::printable;
@@ -18,6 +17,10 @@ use symbols::{Need, Object};
 
 use super::{Error, Plan};
 use crate::Hit;
+
+/// perf puts the files beside the jitdump, but a recording may name any folder. The cache takes `[NAME]/BUILD-ID` for
+/// one of its entries, so it lists and trims these.
+const FOLDER: &str = "[jit]";
 
 pub(super) struct Dump {
     /// The generated code of its process.
@@ -54,7 +57,7 @@ impl JitMap {
     }
 }
 
-pub(super) fn convert(mut dumps: Vec<Dump>, hits: &[Hit], spare_folder: &Path, plan: &mut Plan) -> Result<(), Error> {
+pub(super) fn convert(mut dumps: Vec<Dump>, hits: &[Hit], cache: &Path, plan: &mut Plan) -> Result<(), Error> {
     if dumps.is_empty() {
         let note =
             Diagnostic::note("the recording names no jitdump, so it is only copied; perf map files need no inject");
@@ -76,7 +79,7 @@ pub(super) fn convert(mut dumps: Vec<Dump>, hits: &[Hit], spare_folder: &Path, p
             continue;
         }
         plan.jit_processes.insert(dump.pid);
-        let (folder, mut written, mut names) = (own_folder(&dump.path), HashMap::new(), HashSet::new());
+        let (mut written, mut names) = (HashMap::new(), HashSet::new());
         for (code, function, is_dated) in functions {
             let is_touched = touched.contains(&(dump.object.id(), function.start.0, code.name(function)));
             let Some(elf) = is_touched.then(|| code.to_elf(function)).flatten() else { continue };
@@ -85,7 +88,7 @@ pub(super) fn convert(mut dumps: Vec<Dump>, hits: &[Hit], spare_folder: &Path, p
                 // A compiler's numbers are its own, and a process may have several compilers.
                 let suffix = if names.insert(function.code_index) { String::new() } else { format!("-{id}") };
                 let name = format!("jitted-{}-{}{suffix}.so", dump.pid, function.code_index);
-                let path = folder.clone().unwrap_or_else(|| spare_folder.join(id.to_string())).join(name);
+                let path = cache.join(FOLDER).join(id.to_string()).join(name);
                 write(&path, &elf.bytes).map_err(|cause| Error::JitFile { path: path.clone(), cause })?;
                 plan.listed.push((CpuMode::User, MachineId::HOST, path.as_os_str().as_bytes().into(), id));
                 written.insert(id, Arc::<Path>::from(path));
@@ -99,23 +102,10 @@ pub(super) fn convert(mut dumps: Vec<Dump>, hits: &[Hit], spare_folder: &Path, p
     Ok(())
 }
 
-/// perf puts the files beside the jitdump, and scripts look for them there. A recording may name any folder, so that
-/// is done only where a jitdump of this user really lies.
-fn own_folder(dump: &[u8]) -> Option<PathBuf> {
-    let dump = Path::new(OsStr::from_bytes(dump));
-    let (file, folder) = (base::file::open_regular(dump).ok()?, dump.parent().filter(|it| it.is_absolute())?);
-    let mut magic = [0; 4];
-    io::Read::read_exact(&mut &file, &mut magic).ok()?;
-    let is_own = file.metadata().ok()?.uid() == Path::new("/proc/self").metadata().ok()?.uid();
-    (is_own && matches!(&magic, b"JiTD" | b"DTiJ") && tempfile::tempfile_in(folder).is_ok()).then(|| folder.to_owned())
-}
-
 /// A file or a link of that name is replaced, never written through.
 fn write(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let folder = path.parent().unwrap_or(path);
-    if !folder.is_dir() {
-        fs::create_dir_all(folder)?;
-    }
+    fs::create_dir_all(folder)?;
     let mut file = tempfile::Builder::new().permissions(fs::Permissions::from_mode(0o644)).tempfile_in(folder)?;
     file.write_all(bytes)?;
     Ok(file.persist(path).map(drop)?)

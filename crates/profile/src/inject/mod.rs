@@ -43,7 +43,7 @@ pub struct Changes {
     pub build_ids: Option<BuildIds>,
     /// By path; they replace what the files say.
     pub known_build_ids: Vec<(BString, BuildId)>,
-    /// Make ELF files of jitdumps. They go into this folder where they cannot lie beside their jitdump.
+    /// Make ELF files of jitdumps. They go into this build-id cache, whose path is absolute.
     pub jit: Option<PathBuf>,
 }
 
@@ -87,8 +87,8 @@ impl Plan {
             }
         })
         .map_err(crate::Error::Read)?;
-        if let Some(spare_folder) = &changes.jit {
-            jit::convert(dumps, &hits, spare_folder, &mut plan)?;
+        if let Some(cache) = &changes.jit {
+            jit::convert(dumps, &hits, cache, &mut plan)?;
         }
         Ok(plan)
     }

@@ -24,7 +24,7 @@ pub struct Inject {
     /// The new recording, or - for standard output
     #[arg(short, long, value_name = "FILE", default_value = "-")]
     output: PathBuf,
-    /// Make an ELF file of each sampled function of a jitdump, and map those
+    /// Put each sampled function of a jitdump into the build-id cache as an ELF file, and map those
     #[arg(short, long)]
     jit: bool,
     /// Unwind the stack copies of `--call-graph dwarf`, and keep call chains in their place
@@ -101,12 +101,9 @@ impl Inject {
                 UsageError("--known-build-ids needs -b, -B, --buildid-all or --mmap2-buildid-all".into()).into()
             );
         }
-        let spare_folder = || std::path::absolute(options.buildid_dir.clone().unwrap_or_default().join("jit"));
-        Ok(Changes {
-            build_ids,
-            known_build_ids: self.known_build_ids.clone(),
-            jit: self.jit.then(spare_folder).transpose()?,
-        })
+        // Without HOME, this is where perf has its cache.
+        let cache = || std::path::absolute(options.buildid_dir.as_deref().unwrap_or(Path::new(".debug")));
+        Ok(Changes { build_ids, known_build_ids: self.known_build_ids.clone(), jit: self.jit.then(cache).transpose()? })
     }
 
     fn unwind(&self, recording: &Path, options: Options, changes: &Changes) -> anyhow::Result<Remarks> {
