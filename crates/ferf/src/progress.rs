@@ -9,12 +9,20 @@ use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 const QUIET_START: Duration = Duration::from_millis(400);
 const TICK: Duration = Duration::from_millis(100);
 
-/// Runs `work`, which is given a function to tell the bytes done and in all. The bar is gone when it returns.
-pub fn with_progress<T>(wanted: bool, work: impl FnOnce(&(dyn Fn(u64, Option<u64>) + Sync)) -> T) -> T {
+/// Told the bytes done, and in all.
+pub type Progress<'a> = &'a (dyn Fn(u64, Option<u64>) + Sync);
+
+/// For reading a recording.
+pub fn with_progress<T>(wanted: bool, work: impl FnOnce(Progress) -> T) -> T {
+    with_labelled_progress("Reading", wanted, work)
+}
+
+/// The bar is gone when this returns.
+pub fn with_labelled_progress<T>(label: &str, wanted: bool, work: impl FnOnce(Progress) -> T) -> T {
     if !wanted || !std::io::stderr().is_terminal() {
         return work(&|_, _| ());
     }
-    let style = ProgressStyle::with_template("Reading {wide_bar} {bytes}/{total_bytes} {elapsed}");
+    let style = ProgressStyle::with_template(&[label, "{wide_bar} {bytes}/{total_bytes} {elapsed}"].join(" "));
     let bar = &ProgressBar::hidden().with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
     let (done, ended) = mpsc::channel::<()>();
     std::thread::scope(|scope| {

@@ -38,10 +38,11 @@ impl Visitor for Toucher<'_> {
 }
 
 /// Every function, or unnamed address, in a sample, a call chain, a branch or a tracepoint's text.
-pub fn hits(session: &Session) -> Result<(Vec<Hit>, Summary), Error> {
+pub fn hits(session: &Session, progress: &(dyn Fn(u64, Option<u64>) + Sync)) -> Result<(Vec<Hit>, Summary), Error> {
     let request = Request {
         fields: SampleType::all(),
         detail: Detail { merge_unmapped: true, ..Detail::default() },
+        progress: Some(progress),
         ..Request::default()
     };
     let tracepoints = crate::tracepoints(&session.header).ok();

@@ -16,6 +16,7 @@ use rustix::fs::{MemfdFlags, memfd_create};
 use sys::{Signal, Signals};
 
 use super::paint;
+use crate::progress::Progress;
 
 const PROGRESS_TICK: Duration = Duration::from_millis(100);
 const CAUGHT: [Signal; 6] = [Signal::INT, Signal::TERM, Signal::HUP, Signal::QUIT, Signal::TSTP, Signal::WINCH];
@@ -151,13 +152,8 @@ impl Screen {
         self.terminal.resize(Rect::new(0, 0, size.width, size.height))
     }
 
-    /// Shows the progress of `work`, which is given a function to tell the bytes done and in all. A user who quits
-    /// meanwhile ends the process, since the engine cannot be stopped.
-    pub fn load<T: Send>(
-        &mut self,
-        title: &str,
-        work: impl FnOnce(&(dyn Fn(u64, Option<u64>) + Sync)) -> T + Send,
-    ) -> io::Result<T> {
+    /// Shows the progress of `work`. A user who quits meanwhile ends the process, since the engine cannot be stopped.
+    pub fn load<T: Send>(&mut self, title: &str, work: impl FnOnce(Progress) -> T + Send) -> io::Result<T> {
         let (done, total, (sender, results)) = (&AtomicU64::new(0), &AtomicU64::new(0), mpsc::channel());
         std::thread::scope(|scope| {
             std::thread::Builder::new().spawn_scoped(scope, move || {

@@ -75,7 +75,7 @@ pub struct Plan {
 impl Plan {
     /// `session` and `maps` are two readings of one recording.
     pub fn new(session: &Session, maps: Reader, host: &dyn Host, changes: &Changes) -> Result<Plan, Error> {
-        let (hits, _) = hits(session)?;
+        let (hits, _) = hits(session, &|_, _| ())?;
         let mut plan = Plan::default();
         let mut files = build_ids::Files::new(session, host, &hits, changes);
         let mut dumps = Vec::new();

@@ -58,7 +58,8 @@ pub struct Options {
 }
 
 /// Finds the names that a finished recording at a path is to carry. Only the engine knows what its samples hit.
-pub type Namer<'a> = dyn Fn(&Path, Evidence) -> std::result::Result<Carry, String> + Sync + 'a;
+/// The flag is set for the last file, which the user waits for; the others are named while the recording goes on.
+pub type Namer<'a> = dyn Fn(&Path, Evidence, bool) -> std::result::Result<Carry, String> + Sync + 'a;
 
 pub struct Summary {
     pub ending: Ending,

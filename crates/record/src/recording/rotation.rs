@@ -85,6 +85,7 @@ impl<'scope, 'env> Rotator<'scope, 'env> {
         hidden.push(name.file_name().unwrap_or_default());
         segment.output.rename(name.with_file_name(hidden))?;
         let (options, namer) = (self.options, self.namer);
+        let namer = move |path: &Path, evidence| namer(path, evidence, false);
         self.completing.push_back(self.scope.spawn(move || segment.complete(now, options, namer, Some(name))));
         Ok(())
     }
@@ -108,7 +109,8 @@ impl<'scope, 'env> Rotator<'scope, 'env> {
     pub fn complete_last(&mut self, segment: Segment, now: u64, tell: &mut dyn FnMut(Notice)) -> io::Result<Written> {
         self.report(true, tell)?;
         let name = segment.output.place().filter(|_| self.options.rotation.is_some()).map(|name| self.stamped(name));
-        let mut written = segment.complete(now, self.options, self.namer, name)?;
+        let namer = |path: &Path, evidence| (self.namer)(path, evidence, true);
+        let mut written = segment.complete(now, self.options, namer, name)?;
         self.announce(&mut written, tell)?;
         written.size += self.earlier_size;
         Ok(written)

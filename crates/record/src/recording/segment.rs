@@ -7,12 +7,12 @@ use std::path::{Path, PathBuf};
 use base::{Diagnostic, Endian, MachineId};
 use perfdata::{Body, BuildIdEntry, CpuMode, Events, Features, Record, RecordKind, Writer, features};
 use symbols::cache::{Cache, EntryKind};
-use symbols::{CapturedFile, ListedBuildId};
+use symbols::{CapturedFile, Carry, ListedBuildId};
 
+use super::Options;
 use super::binaries::path_of;
-use super::capture::Capture;
+use super::capture::{Capture, Evidence};
 use super::output::{Form, Output};
-use super::{Namer, Options};
 use crate::sampling::{Consumer, Tally};
 
 pub(super) struct Segment {
@@ -125,7 +125,7 @@ impl Segment {
         mut self,
         now: u64,
         options: &Options,
-        namer: &Namer,
+        namer: impl FnOnce(&Path, Evidence) -> Result<Carry, String>,
         name: Option<PathBuf>,
     ) -> io::Result<Written> {
         let mut diagnostics = Vec::new();

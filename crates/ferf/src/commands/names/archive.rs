@@ -13,6 +13,7 @@ use super::input::{conclude, open_session};
 use crate::console;
 use crate::exit::{Outcome, UsageError};
 use crate::output::{self, Output, Readers};
+use crate::progress::with_progress;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -55,7 +56,7 @@ pub fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
     }
     output::refuse_to_replace(&[&file], &output)?;
     let session = open_session(&file, options)?;
-    let (mut hits, summary) = profile::hits(&session)?;
+    let (mut hits, summary) = with_progress(true, |progress| profile::hits(&session, progress))?;
     hits.dedup_by_key(|hit| hit.object.id());
     let packing = Packing::of(&LocalHost, hits.iter().map(|hit| (&hit.object, hit.position)));
     packing.diagnostics.iter().for_each(console::tell);

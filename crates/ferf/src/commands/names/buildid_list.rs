@@ -13,6 +13,7 @@ use symbols::{LocalHost, ObjectKind, Options};
 
 use super::input::{conclude, open_session};
 use crate::exit::Outcome;
+use crate::progress::with_progress;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -70,7 +71,7 @@ pub(super) fn build_ids(path: &Path, only_hit: bool) -> anyhow::Result<(Vec<(Bui
     if !only_hit && !ids.is_empty() {
         return Ok((ids, conclude(&session, &session.skip())));
     }
-    let (mut hits, summary) = profile::hits(&session)?;
+    let (mut hits, summary) = with_progress(true, |progress| profile::hits(&session, progress))?;
     hits.dedup_by_key(|hit| hit.object.id());
     let is_row = |object: &symbols::Object, (id, path): &(BuildId, BString)| {
         let same_path = path == object.recorded_path() || path == object.path();

@@ -10,6 +10,7 @@ use symbols::{Candidate, Fault, Need, ObjectKind, ObjectUsage, Trail, Verdict};
 use super::{Arguments, VERSION};
 use crate::commands::names::input::{conclude, open_session};
 use crate::exit::Outcome;
+use crate::progress::with_progress;
 
 struct Row<'a> {
     usage: &'a ObjectUsage,
@@ -38,7 +39,7 @@ impl Row<'_> {
 
 pub(super) fn run(input: &Path, arguments: &Arguments) -> anyhow::Result<Outcome> {
     let session = open_session(input, arguments.symbols.options())?;
-    let (_, summary) = profile::hits(&session)?;
+    let (_, summary) = with_progress(true, |progress| profile::hits(&session, progress))?;
     let total: u64 = summary.usage.iter().map(|usage| usage.samples).sum();
     let unnamed: u64 = summary.usage.iter().map(|usage| usage.unnamed).sum();
     let used = summary.usage.iter().filter(|usage| usage.samples > 0 || usage.object.is_some());

@@ -8,15 +8,23 @@ use profile::Session;
 use record::recording::Evidence;
 use symbols::{Carry, LocalHost, Options, Recorded, Symbolizer};
 
+use crate::progress::Progress;
+
 /// `explain` adds where each object's names came from, and which samples have none.
-pub fn carry_names(path: &Path, evidence: Evidence, sources: &Options, explain: bool) -> anyhow::Result<Carry> {
+pub fn carry_names(
+    path: &Path,
+    evidence: Evidence,
+    sources: &Options,
+    explain: bool,
+    progress: Progress,
+) -> anyhow::Result<Carry> {
     let reader = Reader::open(path)?;
     let header = reader.header().clone();
     let options = Options { captured: evidence.files, loaded_modules: evidence.modules, ..sources.clone() };
     let recorded = Recorded { live: true, written: path.metadata()?.modified().ok(), ..profile::recorded(&header) };
     let symbolizer = Symbolizer::new(Arc::new(LocalHost), options, recorded)?;
     let session = Session::new(path.to_owned(), header, Box::new(reader), symbolizer);
-    let (hits, summary) = profile::hits(&session)?;
+    let (hits, summary) = profile::hits(&session, progress)?;
     let mut carry =
         session.symbolizer.carry(hits.iter().map(|hit| (&hit.object, hit.position, hit.time)), evidence.bpf_code);
     if explain {

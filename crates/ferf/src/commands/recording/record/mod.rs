@@ -18,6 +18,7 @@ use super::flags::{EventFlags, TargetFlags, TimingFlags, refused};
 use crate::commands::names::SymbolFlags;
 use crate::console;
 use crate::exit::{Outcome, UsageError};
+use crate::progress::with_labelled_progress;
 
 #[derive(clap::Args, Clone, Debug, Default)]
 #[command(args(lacking()))]
@@ -238,8 +239,11 @@ impl Args {
             debuginfod: None,
             ..self.symbols.options()
         };
-        let namer = |path: &Path, evidence: Evidence| {
-            carry::carry_names(path, evidence, &sources, self.output.verbose > 0).map_err(|error| format!("{error:#}"))
+        let namer = |path: &Path, evidence: Evidence, is_last: bool| {
+            let carry = with_labelled_progress("Storing names", is_last && !self.output.quiet, |progress| {
+                carry::carry_names(path, evidence, &sources, self.output.verbose > 0, progress)
+            });
+            carry.map_err(|error| format!("{error:#}"))
         };
         let mut tell = |notice| {
             if !self.output.quiet {
