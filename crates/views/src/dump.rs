@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 use std::sync::{Mutex, PoisonError};
 
+use base::text::printable;
 use perfdata::sample::{Registers, read_values};
 use perfdata::{Body, Record, SampleType};
 use profile::{Detail, Order, Request, Resolver, Session, Summary, Visit, Visitor};
@@ -40,7 +41,8 @@ pub fn write(
 impl Dumper<'_, '_> {
     fn write_head(&mut self, visit: &Visit, session: &Session) -> io::Result<()> {
         let (out, Record { kind, bytes, .. }) = (&mut self.text, *visit.record);
-        let (offset, size, path) = (hex(visit.file_offset), bytes.len(), session.path.display());
+        let (offset, size, path) =
+            (hex(visit.file_offset), bytes.len(), printable(session.path.as_os_str().as_encoded_bytes()));
         writeln!(out, "\n{offset}@{path} [{size:#x}]: event: {}\n.\n. ... raw event: size {size} bytes", kind.0)?;
         for (index, row) in bytes.chunks(16).enumerate() {
             write!(out, ".  {:04x}: ", index * 16)?;

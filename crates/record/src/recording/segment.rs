@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use base::text::printable;
 use base::{Diagnostic, Endian, MachineId};
 use perfdata::{Body, BuildIdEntry, CpuMode, Events, Features, Record, RecordKind, Writer, features};
 use symbols::cache::{Cache, EntryKind};
@@ -185,7 +186,8 @@ fn add_mapped(
         listed.push(ListedBuildId { machine: MachineId::HOST, path: file.path.clone(), id, in_kernel: false });
         let store = |cache: &Cache| cache.add_file(&file.path, &id, EntryKind::Elf, &std::fs::File::open(&file.local)?);
         if let Some(Err(error)) = cache.as_ref().map(store) {
-            notes.push(Diagnostic::warning(format!("cannot put {} into the build-id cache: {error}", file.path)));
+            let path = printable(&file.path);
+            notes.push(Diagnostic::warning(format!("cannot put {path} into the build-id cache: {error}")));
             cache = None;
         }
     }

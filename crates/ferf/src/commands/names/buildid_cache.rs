@@ -150,7 +150,7 @@ impl Incoming {
 impl Keeper {
     fn say(&self, done: &str, id: &BuildId, path: &Path) {
         if self.verbose {
-            console::line(&format!("ferf: {done} {id} {}", path.display()));
+            console::line(&format!("ferf: {done} {id} {}", printable(path.as_os_str().as_bytes())));
         }
     }
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use base::BuildId;
-use base::text::counted;
+use base::text::{counted, printable};
 use bstr::BString;
 use perfdata::{Reader, Remarks};
 use profile::inject::{self, BuildIds, Changes, Destination, Plan};
@@ -123,7 +123,7 @@ impl Inject {
         let plan = Plan::new(&session, Reader::open(recording)?, &LocalHost, changes)?;
         plan.diagnostics.iter().for_each(console::tell);
         for (path, id) in plan.build_ids().filter(|_| self.verbose > 0) {
-            console::line(&format!("{id} {path}"));
+            console::line(&format!("{id} {}", printable(path)));
         }
         // As with `record`, a file's build ids come with copies in the cache, and a pipe's do not.
         if self.output != Path::new("-") && !plan.identified.is_empty() {

@@ -50,7 +50,7 @@ pub(super) fn run(input: &Path, arguments: &Arguments) -> anyhow::Result<Outcome
     if arguments.json {
         let report = json!({
             "version": VERSION,
-            "file": session.path.to_string_lossy(),
+            "file": shown(session.path.as_os_str().as_encoded_bytes()),
             "release": release,
             "architecture": recorded.arch.map(|arch| arch.to_string()),
             "samples": total,
@@ -112,17 +112,22 @@ fn row_as_json(row: &Row) -> Value {
         "path": used.and_then(path_of),
         "confidence": used.and_then(Candidate::confidence).map(|confidence| confidence.name()),
         "evidence": used.and_then(|used| match &used.verdict {
-            Verdict::Accepted { evidence, .. } => Some(evidence),
+            Verdict::Accepted { evidence, .. } => Some(shown(evidence)),
             Verdict::Refused(_) => None,
         }),
         "refused": row.trail.of(Need::Names).filter_map(refusal_as_json).collect::<Value>(),
-        "reason": reason,
-        "remedy": remedy.flatten(),
+        "reason": reason.map(shown),
+        "remedy": remedy.flatten().map(shown),
     })
 }
 
+/// JSON escapes only some of the characters that steer a terminal.
+fn shown(text: impl AsRef<[u8]>) -> String {
+    printable(text.as_ref()).into()
+}
+
 fn path_of(candidate: &Candidate) -> Option<String> {
-    Some(candidate.path.to_string_lossy().into_owned()).filter(|path| !path.is_empty())
+    Some(shown(candidate.path.as_os_str().as_encoded_bytes())).filter(|path| !path.is_empty())
 }
 
 fn refusal_as_json(candidate: &Candidate) -> Option<Value> {
@@ -131,8 +136,8 @@ fn refusal_as_json(candidate: &Candidate) -> Option<Value> {
         "source": candidate.source.name(),
         "path": path_of(candidate),
         "fault": refusal.fault.name(),
-        "reason": refusal.reason,
-        "remedy": refusal.remedy,
+        "reason": shown(&refusal.reason),
+        "remedy": refusal.remedy.as_ref().map(shown),
     }))
 }
 
