@@ -18,8 +18,12 @@ pub fn name_and_offset(catalog: &Catalog, frame: &Frame) -> String {
     catalog.symbol_of(frame).map_or(UNKNOWN.into(), |symbol| format!("{}+{:#x}", symbol.name, offset(catalog, frame)))
 }
 
+pub fn base_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
 pub fn file_name(line: &SourceLine, full_path: bool) -> &str {
-    if full_path { &line.file } else { line.file.rsplit('/').next().unwrap_or(&line.file) }
+    if full_path { &line.file } else { base_name(&line.file) }
 }
 
 /// `FILE:LINE`. Without debug information, the nearest thing that tells instructions apart.

@@ -28,7 +28,8 @@ b        by period or by samples   w        the whole name and the file
 u        missing names and source  Q        quit";
 
 const SIDEWAYS_STEP: usize = 16;
-const MISSING_SOURCES_NAMED: usize = 5;
+/// A kernel function has code from dozens of headers.
+pub const MISSING_SOURCES_NAMED: usize = 5;
 
 /// It lasts from one function to the next.
 #[derive(Clone)]

@@ -18,7 +18,7 @@ pub struct CodeText<'a> {
 }
 
 fn place(frame: &Frame) -> String {
-    let file = frame.file.as_deref().map_or("??", |file| file.rsplit('/').next().unwrap_or(file));
+    let file = frame.file.as_deref().map_or("??", views::frame_text::base_name);
     frame.line.map_or(file.into(), |line| format!("{file}:{line}"))
 }
 
@@ -53,11 +53,7 @@ impl<'a> CodeText<'a> {
     }
 
     pub fn heading(&self) -> Line<'static> {
-        let name = match self.style.figure {
-            Figure::Percent => "Percent",
-            Figure::Samples => "Samples",
-            Figure::Period => "Period",
-        };
+        let name = self.style.figure.title();
         Line::styled(format!("{name:>0$} ", self.figure_width()).repeat(self.heat.len()) + "│", paint::heading())
     }
 

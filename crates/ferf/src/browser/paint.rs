@@ -3,12 +3,9 @@
 use std::sync::LazyLock;
 
 use ratatui::prelude::{Color, Line, Span, Style};
+use views::annotation::{HOT, WARM};
 
 static HAS_COLOUR: LazyLock<bool> = LazyLock::new(|| std::env::var_os("NO_COLOR").is_none_or(|it| it.is_empty()));
-
-/// perf's two limits, in percent.
-const HOT: f64 = 5.0;
-const WARM: f64 = 0.5;
 
 pub fn has_colour() -> bool {
     *HAS_COLOUR

@@ -32,7 +32,8 @@ pub fn get() -> &'static Settings {
     })
 }
 
-fn variable(name: &str) -> Option<PathBuf> {
+/// A path from the environment.
+pub fn variable(name: &str) -> Option<PathBuf> {
     std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
 }
 

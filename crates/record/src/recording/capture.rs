@@ -7,7 +7,7 @@ use base::{BuildId, Diagnostic, MachineId};
 use bstr::{BString, ByteSlice};
 use hashbrown::HashMap;
 use perfdata::{Body, BuildIdEntry, CpuMode, Events, FileIdentity, Ksymbol, Mmap, Record};
-use symbols::kernel::{LoadedModule, Running};
+use symbols::kernel::{LoadedModule, Running, module_name};
 use symbols::{CapturedFile, KernelCode};
 
 use super::binaries::Binaries;
@@ -72,7 +72,7 @@ impl Capture {
             Body::Mmap(map) if map.mode == CpuMode::Kernel && events.sample_id(record).time != 0 => {
                 let (kernel, modules, name) = (self.kernel.clone(), self.modules.clone(), module_name(map.path));
                 self.errands.run(move || {
-                    let symbols = kernel.module_symbols(name.as_bytes());
+                    let symbols = name.and_then(|name| kernel.module_symbols(&name));
                     modules.lock().unwrap_or_else(PoisonError::into_inner).extend(symbols);
                 });
             }
@@ -138,11 +138,4 @@ impl Capture {
             bpf_code: std::mem::take(&mut self.bpf_code),
         }
     }
-}
-
-/// From `[name]` or the path of a `.ko` file.
-fn module_name(path: &[u8]) -> String {
-    let path = String::from_utf8_lossy(path);
-    let file = path.rsplit('/').next().unwrap_or_default();
-    file.split(".ko").next().unwrap_or_default().trim_matches(['[', ']']).replace('-', "_")
 }

@@ -137,7 +137,7 @@ impl Segment {
                 diagnostics.append(&mut carry.diagnostics);
                 // Tools take the kernel's build id from the table, even where it has no samples.
                 if let Some(id) = capture.kernel_build_id().filter(|id| carry.build_ids.iter().all(|it| it.id != *id)) {
-                    let path = crate::synthesize::KERNEL_NAME.into();
+                    let path = symbols::kernel::KERNEL_NAME.into();
                     carry.build_ids.insert(0, ListedBuildId { machine: MachineId::HOST, path, id, in_kernel: true });
                 }
                 add_mapped(&mapped, &mut carry.build_ids, options.cache.as_deref(), &mut diagnostics);

@@ -61,17 +61,17 @@ pub fn attributes(events: Vec<Event>, sampling: &Sampling, target: &Target) -> R
 }
 
 impl Sampler {
-    /// Only maps and tasks are tracked until `enable`. `workload` is the pid of a process that has yet to `exec`.
+    /// Only maps and tasks are tracked until `enable`.
     pub fn open(
         events: Vec<Event>,
         sampling: &Sampling,
         target: &Target,
-        workload: Option<i32>,
         notes: &mut Vec<Diagnostic>,
     ) -> Result<Sampler> {
-        Sampler::open_with(events, sampling, target, workload, Timing::default(), notes)
+        Sampler::open_with(events, sampling, target, None, Timing::default(), notes)
     }
 
+    /// `workload` is the pid of a process that has yet to `exec`.
     pub(crate) fn open_with(
         events: Vec<Event>,
         sampling: &Sampling,
@@ -257,7 +257,7 @@ impl Sampler {
 }
 
 /// Hands over records that ferf made, in the way of the kernel's.
-pub(crate) fn pass_on(records: &[u8], consumer: &mut impl Consumer) -> io::Result<()> {
+fn pass_on(records: &[u8], consumer: &mut impl Consumer) -> io::Result<()> {
     perfdata::Records::new(records, base::Endian::NATIVE).for_each(|(_, record)| consumer.side_band(&record));
     if records.is_empty() { Ok(()) } else { consumer.records(records) }
 }

@@ -40,32 +40,6 @@ pub struct Sampling {
     pub guests: Vec<GuestKernel>,
 }
 
-impl Default for Sampling {
-    fn default() -> Sampling {
-        Sampling {
-            rate: None,
-            strict_frequency: false,
-            call_graph: CallGraph::None,
-            branches: BranchSampleType::empty(),
-            fields: SampleType::empty(),
-            omitted_fields: SampleType::empty(),
-            flags: AttrFlags::INHERIT,
-            tracking: AttrFlags::BPF_EVENT | AttrFlags::BUILD_ID,
-            level: None,
-            user_registers: 0,
-            interrupt_registers: 0,
-            clock: None,
-            running_times: false,
-            wake_on_every_sample: false,
-            per_thread: false,
-            ring_pages: None,
-            existing_tasks: true,
-            existing_maps: true,
-            guests: Vec::new(),
-        }
-    }
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rate {
     Frequency(u64),

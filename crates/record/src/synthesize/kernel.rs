@@ -2,12 +2,10 @@
 
 use base::{BuildId, Diagnostic, MachineId};
 use perfdata::{Body, BuildIdEntry, CpuMode, FileIdentity, Mmap, SampleId};
-use symbols::kernel::Running;
+use symbols::kernel::{KERNEL_NAME, Running};
 use sys::procfs::{self, Module};
 
 use super::{Stream, modules};
-
-pub(crate) const KERNEL_NAME: &str = "[kernel.kallsyms]";
 
 /// A kernel or module map, from `start` to `end`.
 pub(super) struct KernelMap<'a> {

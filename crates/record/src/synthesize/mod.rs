@@ -10,7 +10,7 @@ use perfdata::{AttrFlags, Body, EventAttr, SampleId, Sink};
 
 pub(crate) use bpf::{PROGRAM_LOADED, bpf_programs};
 pub use kernel::GuestKernel;
-pub(crate) use kernel::{KERNEL_NAME, kernel};
+pub(crate) use kernel::kernel;
 pub(crate) use modules::Modules;
 pub(crate) use tasks::{MappedFile, cgroups, processes};
 

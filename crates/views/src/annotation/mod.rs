@@ -15,7 +15,7 @@ use hashbrown::HashSet;
 use profile::Session;
 pub use samples::{Sampled, Samples, routine_of};
 use symbols::{Object, ObjectKind, Position};
-pub use text::{Figure, Layout, Page, Style};
+pub use text::{Figure, HOT, Layout, Page, Style, WARM};
 
 /// A recording's address spaces, for naming the targets that lie in another object.
 pub struct Spaces<'a>(pub &'a Session);

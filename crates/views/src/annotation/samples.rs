@@ -111,11 +111,6 @@ impl Samples {
         &self.functions
     }
 
-    /// Empty for a function without samples.
-    pub fn hits_of(&self, routine: &Routine) -> Hits {
-        self.get(routine).map(|sampled| sampled.hits.clone()).unwrap_or_default()
-    }
-
     pub fn get(&self, routine: &Routine) -> Option<&Sampled> {
         self.indexes.get(&Key::of(routine)).map(|index| &self.functions[*index])
     }

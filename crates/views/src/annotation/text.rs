@@ -7,10 +7,11 @@ use base::text::printable;
 use symbols::Source;
 
 use super::{Columns, PercentType, Samples};
+use crate::frame_text::base_name;
 
 /// perf's thresholds, in percent. Below the first, a line is also left out of the summary.
-const WARM: f64 = 0.5;
-const HOT: f64 = 5.0;
+pub const WARM: f64 = 0.5;
+pub const HOT: f64 = 5.0;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Layout {
@@ -27,6 +28,21 @@ pub enum Figure {
     Percent,
     Samples,
     Period,
+}
+
+impl Figure {
+    pub fn title(self) -> &'static str {
+        match self {
+            Figure::Percent => "Percent",
+            Figure::Samples => "Samples",
+            Figure::Period => "Period",
+        }
+    }
+
+    /// What a flag or a setting asks for. Periods win.
+    pub fn chosen(period: bool, samples: bool) -> Option<Figure> {
+        period.then_some(Figure::Period).or(samples.then_some(Figure::Samples))
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -97,7 +113,7 @@ impl Page<'_> {
         let width = cell_width * self.columns.events.len();
         let heading = format!(
             " {:width$}|\tSource code & Disassembly of {} for {} ({} samples, percent: {})",
-            self.title(),
+            self.style.figure.title(),
             self.file(self.style.full_paths),
             self.columns.name,
             self.annotation.total(self.columns.events[0]).samples,
@@ -143,7 +159,7 @@ impl Page<'_> {
             self.overall.period,
             self.style.percent_type.name(),
             self.file(true),
-            self.title(),
+            self.style.figure.title(),
         )?;
         let cell_width = if self.style.figure == Figure::Period { 11 } else { 6 };
         let margin = " ".repeat((cell_width + 1) * self.columns.events.len());
@@ -194,14 +210,6 @@ impl Page<'_> {
                 None => format!("{operands}        # {}", short(reference)),
             },
             (None, None) => operands.clone(),
-        }
-    }
-
-    fn title(&self) -> &'static str {
-        match self.style.figure {
-            Figure::Percent => "Percent",
-            Figure::Samples => "Samples",
-            Figure::Period => "Period",
         }
     }
 
@@ -271,10 +279,6 @@ impl Page<'_> {
     fn source(&self, file: &str, line: u32, text: &Option<String>) -> String {
         text.as_ref().map_or_else(|| format!("[{}]", self.place(file, Some(line))), |text| text.trim_start().into())
     }
-}
-
-fn base_name(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or(path)
 }
 
 fn arrow(instruction: &Instruction, index: usize) -> char {

@@ -14,7 +14,7 @@ use super::guests::{guest_kernels, hidden_modes};
 use super::top_text;
 use crate::browser::{Browser, DisplayFlags, Screen, Subject};
 use crate::commands::names::SymbolFlags;
-use crate::commands::reading::{CodeFlags, FilterFlags, StackFlags, TableFlags};
+use crate::commands::reading::{CodeFlags, FilterFlags, FrameFlags, StackFlags, TableFlags};
 use crate::commands::recording::flags::{EventFlags, TargetFlags, refused};
 use crate::commands::recording::record::sampling::{SamplingFlags, parse_pages};
 use crate::exit::{Outcome, UsageError};
@@ -251,11 +251,12 @@ impl Top {
         };
         let mut sampling = flags.sampling(&self.target, &target);
         sampling.guests = guest_kernels(&self.names, notes)?;
-        Ok((Sampler::open(events, &sampling, &target, None, notes)?, target))
+        Ok((Sampler::open(events, &sampling, &target, notes)?, target))
     }
 
     fn table(&self, graph_words: Option<String>) -> TableFlags {
         let rows = self.rows.clone();
+        let frames = FrameFlags { max_stack: rows.max_stack, inline: rows.inline, no_inline: !rows.inline };
         let mut table = TableFlags {
             sort: rows.sort,
             usual_sort: Some("dso,symbol".into()),
@@ -270,7 +271,7 @@ impl Top {
             percentage: rows.percentage,
             raw_trace: rows.raw_trace,
             column_widths: rows.column_widths,
-            stacks: StackFlags { max_stack: rows.max_stack, no_inline: !rows.inline, ..StackFlags::default() },
+            stacks: StackFlags { frames, ..StackFlags::default() },
             ..TableFlags::default()
         };
         table.configure(config::get().top_children);

@@ -3,6 +3,8 @@
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
+use crate::config::variable;
+
 static DEFAULT_CACHE_DIR: OnceLock<PathBuf> = OnceLock::new();
 
 /// For a `--buildid-dir` before the subcommand, and then for the configuration. The first call counts.
@@ -12,7 +14,6 @@ pub fn set_default_cache_dir(folder: PathBuf) {
 
 /// Where the build-id cache is. perf passes its choice to its children in the same variable.
 pub fn cache_dir(flag: Option<&PathBuf>) -> Option<PathBuf> {
-    let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
     flag.or(DEFAULT_CACHE_DIR.get())
         .cloned()
         .or_else(|| variable("PERF_BUILDID_DIR"))

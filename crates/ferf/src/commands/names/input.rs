@@ -4,18 +4,15 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::Context;
-use perfdata::sample::marker;
-use perfdata::{ChunkSource, CpuMode, Reader, RecordKind, SamplePlan, SampleType};
+use perfdata::Reader;
 use profile::{Session, Summary};
 use symbols::cache::Cache;
 use symbols::{EntryChains, Host, LocalHost, Options, Recorded, Symbolizer, archive};
 
+use super::entry_chains::entry_chains;
 use crate::commands::reading::tell_damage;
 use crate::console;
 use crate::exit::Outcome;
-
-/// Enough to judge a list of symbols by, and quick to read.
-const SAMPLES_SEARCHED: usize = 20_000;
 
 /// This machine, with an archive unpacked for as long as anything may ask for its files.
 struct WithArchive {
@@ -62,31 +59,6 @@ pub fn open_session(path: &Path, mut options: Options) -> anyhow::Result<Session
     };
     let shown = if recording == path { reader.path().to_owned() } else { path.to_owned() };
     Ok(Session::new(shown, header, Box::new(reader), Symbolizer::new(host, options, recorded)?))
-}
-
-/// Reads the start of the file a second time. Any damage is reported by the first reader.
-fn entry_chains(path: &Path) -> Option<Vec<Vec<u64>>> {
-    let mut reader = Reader::open(path).ok()?;
-    let events = &reader.header().clone().events;
-    events.iter().find(|event| event.attr.sample_type.contains(SampleType::CALLCHAIN))?;
-    let plans: Vec<SamplePlan> =
-        events.iter().map(|event| SamplePlan::new(&event.attr, SampleType::CALLCHAIN)).collect();
-    let (mut chains, mut searched) = (Vec::new(), 0);
-    while searched < SAMPLES_SEARCHED
-        && let Ok(Some(chunk)) = reader.next_chunk()
-    {
-        for (_, record) in chunk.records().filter(|(_, record)| record.kind == RecordKind::SAMPLE) {
-            searched += 1;
-            let sample = events.index_of(&record).and_then(|event| plans[event].decode(&record));
-            let Some(sample) = sample.filter(|sample| sample.mode == CpuMode::Kernel) else { continue };
-            let words: Vec<u64> = sample.callchain.iter().collect();
-            let user = words.iter().position(|word| [marker::USER, marker::USER_DEFERRED].contains(word));
-            if let Some([marker::KERNEL, frames @ ..]) = user.map(|user| &words[..user]) {
-                chains.push(frames.iter().rev().copied().collect());
-            }
-        }
-    }
-    Some(chains)
 }
 
 /// Says what was wrong with the file.

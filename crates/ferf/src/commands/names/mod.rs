@@ -4,6 +4,7 @@ mod archive;
 mod buildid_cache;
 pub mod buildid_list;
 mod doctor;
+mod entry_chains;
 mod flags;
 mod input;
 mod kallsyms;

@@ -18,13 +18,10 @@ use views::annotation::{
 use views::trace_text::TraceText;
 
 use super::{CodeFlags, FilterFlags, InputFlags, ReadFlags, TableFlags, tell_damage};
-use crate::browser::{Browser, CodeStyle, DisplayFlags, Screen, Subject};
+use crate::browser::{Browser, CodeStyle, DisplayFlags, MISSING_SOURCES_NAMED, Screen, Subject, has_colour};
 use crate::exit::Outcome;
 use crate::progress::with_progress;
 use crate::{console, output};
-
-/// A kernel function has code from dozens of headers. `-v` names them all.
-const MISSING_SOURCES_NAMED: usize = 5;
 
 #[derive(clap::Args)]
 pub struct Annotate {
@@ -125,9 +122,7 @@ impl Annotate {
 
     fn code_style(&self) -> CodeStyle {
         let mut style = self.code.style(self.read.symbols.symfs.clone());
-        let figures = [(self.show_total_period, Figure::Period), (self.show_nr_samples, Figure::Samples)];
-        style.figure =
-            figures.into_iter().find_map(|(wanted, figure)| wanted.then_some(figure)).unwrap_or(style.figure);
+        style.figure = Figure::chosen(self.show_total_period, self.show_nr_samples).unwrap_or(style.figure);
         (style.options.lines, style.percent_type) = (self.print_line, self.percent_type);
         style
     }
@@ -167,7 +162,7 @@ impl Annotate {
             encoding,
             full_paths: self.full_paths,
             colour: match self.stdio_color {
-                ColorChoice::Auto => std::io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none(),
+                ColorChoice::Auto => std::io::stdout().is_terminal() && has_colour(),
                 choice => choice == ColorChoice::Always,
             },
         }

@@ -40,7 +40,6 @@ impl CodeFlags {
     pub fn style(&self, symfs: Option<PathBuf>) -> CodeStyle {
         let settings = &crate::config::get().annotate;
         let is_intel = self.disassembler_style.as_ref().map_or(settings.intel_syntax, |name| name == "intel");
-        let figures = [(settings.show_period, Figure::Period), (settings.show_samples, Figure::Samples)];
         CodeStyle {
             options: annotate::Options {
                 syntax: if is_intel { Syntax::Intel } else { Syntax::Att },
@@ -51,7 +50,7 @@ impl CodeFlags {
                 symfs,
                 ..annotate::Options::default()
             },
-            figure: figures.into_iter().find_map(|(wanted, figure)| wanted.then_some(figure)).unwrap_or_default(),
+            figure: Figure::chosen(settings.show_period, settings.show_samples).unwrap_or_default(),
             percent_type: PercentType::default(),
             addresses: settings.full_addresses,
             arrows: !settings.hide_arrows,

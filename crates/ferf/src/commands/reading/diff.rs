@@ -150,8 +150,8 @@ impl Diff {
             relative: self.percentage.as_ref().map_or(crate::config::get().relative, |which| which == "relative"),
             absolute: self.absolute,
             noise_floor: self.noise.map_or(DEFAULT_FLOOR, |percent| percent / 100.0),
-            stack_depth: if self.pictures().count() > 0 { self.picture.max_stack.unwrap_or(usize::MAX) } else { 0 },
-            inlines: !self.picture.no_inline,
+            stack_depth: if self.pictures().count() > 0 { self.picture.frames.depth() } else { 0 },
+            inlines: !self.picture.frames.no_inline,
         };
         Ok((spec, layout))
     }

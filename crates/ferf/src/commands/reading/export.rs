@@ -8,7 +8,7 @@ use perfdata::Header;
 use profile::Request;
 use views::export::{Format, Measure, Options, exporter, is_event};
 
-use super::{FilterFlags, InputFlags, ReadFlags};
+use super::{FilterFlags, FrameFlags, InputFlags, ReadFlags};
 use crate::exit::{Outcome, UsageError};
 use crate::progress::with_progress;
 use crate::{console, output};
@@ -47,15 +47,8 @@ pub struct PictureFlags {
     /// The heading [default: the names of the recordings]
     #[arg(long, value_name = "TEXT")]
     pub title: Option<String>,
-    /// Use at most this many addresses of each call chain, from the leaf [default: all]
-    #[arg(long, value_name = "N")]
-    pub max_stack: Option<usize>,
-    /// Give inlined calls frames of their own (the default)
-    #[arg(long, overrides_with = "no_inline")]
-    pub inline: bool,
-    /// Leave inlined calls out
-    #[arg(long)]
-    pub no_inline: bool,
+    #[command(flatten)]
+    pub frames: FrameFlags,
 }
 
 pub fn file_name(path: &Path) -> String {
@@ -98,8 +91,8 @@ impl Export {
             selection: self.filters.selection()?,
             events: self.event.clone(),
             measure: self.weight,
-            inlines: !self.picture.no_inline,
-            max_stack: self.picture.max_stack.unwrap_or(usize::MAX),
+            inlines: !self.picture.frames.no_inline,
+            max_stack: self.picture.frames.depth(),
             title: self.picture.title.clone().unwrap_or_else(|| file_name(&self.input[0]) + &more.unwrap_or_default()),
             symfs: self.read.symbols.symfs.clone(),
         };

@@ -15,7 +15,7 @@ mod table_flags;
 pub use code_flags::CodeFlags;
 pub use filters::FilterFlags;
 pub use input::{HeaderFlags, InputFlags, ReadFlags, tell_damage};
-pub use table_flags::{StackFlags, TableFlags};
+pub use table_flags::{FrameFlags, StackFlags, TableFlags};
 
 use crate::exit::Outcome;
 

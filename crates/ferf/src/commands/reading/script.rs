@@ -70,12 +70,12 @@ impl Script {
     pub fn run(self) -> anyhow::Result<Outcome> {
         let choice = FieldChoice::parse(&self.fields).map_err(UsageError)?;
         let session = self.read.open(self.input.path())?;
-        let stack_depth = if self.hide_call_graph { 0 } else { self.stacks.depth() };
+        let stack_depth = if self.hide_call_graph { 0 } else { self.stacks.frames.depth() };
         let script = views::script::Script {
             fields: choice.resolve(&session.header.events, stack_depth > 0).map_err(anyhow::Error::msg)?,
             selection: self.filters.selection()?,
             stack_depth,
-            inlines: !self.stacks.no_inline,
+            inlines: !self.stacks.frames.no_inline,
             full_paths: self.stacks.full_source_path,
             nanoseconds: self.stacks.ns,
             clock: if self.reltime {

@@ -8,9 +8,9 @@ use views::trace_text::TraceText;
 use crate::config;
 use crate::exit::UsageError;
 
-/// Call chains, as far as `report` and `script` agree.
+/// Which frames a call chain has.
 #[derive(clap::Args, Clone, Debug, Default)]
-pub struct StackFlags {
+pub struct FrameFlags {
     /// Use at most this many addresses of each call chain, from the leaf [default: all]
     #[arg(long, value_name = "N")]
     pub max_stack: Option<usize>,
@@ -20,6 +20,19 @@ pub struct StackFlags {
     /// Do not show inlined calls
     #[arg(long)]
     pub no_inline: bool,
+}
+
+impl FrameFlags {
+    pub fn depth(&self) -> usize {
+        self.max_stack.unwrap_or(usize::MAX)
+    }
+}
+
+/// Call chains, as far as `report` and `script` agree.
+#[derive(clap::Args, Clone, Debug, Default)]
+pub struct StackFlags {
+    #[command(flatten)]
+    pub frames: FrameFlags,
     /// Show source files with their folders
     #[arg(long)]
     pub full_source_path: bool,
@@ -29,12 +42,6 @@ pub struct StackFlags {
     /// Accepted: ferf does not decode hardware trace
     #[arg(long)]
     pub no_itrace: bool,
-}
-
-impl StackFlags {
-    pub fn depth(&self) -> usize {
-        self.max_stack.unwrap_or(usize::MAX)
-    }
 }
 
 #[derive(clap::Args, Clone, Debug, Default)]
@@ -213,9 +220,9 @@ impl TableFlags {
                 Grouping::AsRecorded
             },
             branches,
-            stack_depth: if needs_chains { self.stacks.depth() } else { 0 },
+            stack_depth: if needs_chains { self.stacks.frames.depth() } else { 0 },
             call_order: graph.order.unwrap_or(usual_order),
-            inlines: !self.stacks.no_inline,
+            inlines: !self.stacks.frames.no_inline,
             graph_lines: graph.lines && needs_chains,
             full_paths: self.stacks.full_source_path,
             time_slice: self.time_quantum.unwrap_or(defaults.time_slice),

@@ -9,7 +9,7 @@ use symbols::Source;
 use super::cells::Spot;
 use super::redact;
 use crate::annotation::{Spaces, routine_of};
-use crate::frame_text;
+use crate::frame_text::{self, base_name};
 
 /// For each recording.
 const MOST_FUNCTIONS: usize = 30;
@@ -107,10 +107,6 @@ fn shown_rows(samples: &[u64]) -> Vec<bool> {
         }
     }
     shown
-}
-
-fn base_name(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or(path)
 }
 
 fn scope(place: &Frame, call: Option<&Frame>) -> String {

@@ -15,7 +15,7 @@ use record::{Ending, GuestKernel, Notice};
 use sampling::SamplingFlags;
 
 use super::flags::{EventFlags, TargetFlags, TimingFlags, refused};
-use crate::commands::names::SymbolFlags;
+use crate::commands::names::{SymbolFlags, cache_dir};
 use crate::console;
 use crate::exit::{Outcome, UsageError};
 use crate::progress::with_labelled_progress;
@@ -178,7 +178,7 @@ fn parse_trigger(text: &str) -> Result<Trigger, String> {
 }
 
 impl OutputFlags {
-    fn options(&self, cache: Option<PathBuf>) -> Result<Options, UsageError> {
+    fn options(&self) -> Result<Options, UsageError> {
         let destination = match &self.output {
             Some(path) if path == Path::new("-") => Destination::StandardOutput,
             path => Destination::Path(path.clone().unwrap_or_else(|| "perf.data".into())),
@@ -198,7 +198,7 @@ impl OutputFlags {
             },
             names,
             all_build_ids: self.buildid_all,
-            cache: cache.filter(|_| names && caches),
+            cache: cache_dir(self.buildid_dir.as_ref()).filter(|_| names && caches),
             kcore: self.kcore,
             rotation: (self.switch_output.is_some() || self.timestamp_filename).then_some(rotation),
             max_size: self.max_size,
@@ -220,10 +220,7 @@ impl Args {
         let target = self.target.target(!self.command.is_empty(), &events)?;
         let mut sampling = self.sampling.sampling(&self.target, &target);
         sampling.guests.clone_from(&self.guests);
-        let cache = SymbolFlags { buildid_dir: self.output.buildid_dir.clone(), ..SymbolFlags::default() }
-            .options()
-            .buildid_dir;
-        let options = self.output.options(cache)?;
+        let options = self.output.options()?;
         if self.output.verbose > 0 || self.output.dry_run {
             let configured = record::sampling::attributes(events.clone(), &sampling, &target)?;
             configured.iter().filter(|_| self.output.verbose > 0).for_each(super::show_attributes);
