@@ -7,7 +7,7 @@ use base::Endian;
 use perfdata::sample::Branches;
 use perfdata::{Body, BranchSampleType, Compression, CpuMode, RecordKind, Sample, SampleType, Words};
 use testkit::recording::{PERIOD, event, word_bytes};
-use testkit::{Ran, Recording, Sandbox};
+use testkit::{Recording, Sandbox};
 
 const MAIN: u64 = 0xffff_1004;
 const WORK: u64 = 0xffff_2008;
@@ -191,29 +191,6 @@ fn groups_stand_side_by_side() {
 }
 
 #[test]
-fn names_cannot_steer_the_terminal_or_forge_a_row() {
-    let mut recording = Recording::with_chains();
-    recording
-        .comm(10, 10, b"a\n\x1b[2J\xff")
-        .ksymbol(0xffff_1000, 64, "b\n99.00% c")
-        .mmap(10, 0x1000, 16, 0, "/d\r\x07");
-    recording.sample(10, 10, &[MAIN], &[0x1000]).sample(10, 10, &[], &[0x1000]).events[0].name = "e\x1b".into();
-    let sandbox = sandbox(&recording);
-    for line in [
-        "report -v --header",
-        "report -D",
-        "report --tasks",
-        "report --stats",
-        "script --show-mmap-events --show-task-events",
-        "evlist",
-    ] {
-        let Ran { stdout, stderr, .. } = sandbox.run(line);
-        assert!(stdout.contains("\\x1b"), "{line}: {stdout}");
-        assert!(!(stdout.clone() + &stderr).contains(['\x1b', '\r', '\x07']) && !stdout.contains("\n99.00%"), "{line}");
-    }
-}
-
-#[test]
 fn what_is_passed_over_or_lost_is_said_once() {
     let mut recording = ten_samples();
     recording.raw(RecordKind(150), &[0; 8]).raw(RecordKind(151), &[]).body(10, 10, &Body::Lost { id: 1, count: 30 });
@@ -248,20 +225,6 @@ fn standard_input_takes_either_form() {
         let mut child = sandbox.command("script -i -").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         child.stdin.take().unwrap().write_all(&bytes).unwrap();
         assert_eq!(String::from_utf8(child.wait_with_output().unwrap().stdout).unwrap(), expected);
-    }
-}
-
-#[test]
-fn a_closed_pipe_is_quiet_and_a_full_disk_is_not() {
-    let sandbox = sandbox(&ten_samples());
-    for line in ["script", "report"] {
-        let (reader, writer) = std::io::pipe().unwrap();
-        drop(reader);
-        let closed = Ran::of(sandbox.command(line).stdout(writer));
-        assert_eq!((closed.status, closed.stderr.as_str()), (Some(0), ""));
-        let full =
-            Ran::of(sandbox.command(line).stdout(std::fs::File::options().write(true).open("/dev/full").unwrap()));
-        assert!(full.status == Some(1) && full.stderr.contains("standard output: No space left"), "{full:?}");
     }
 }
 

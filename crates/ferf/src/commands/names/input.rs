@@ -27,13 +27,14 @@ impl Host for WithArchive {
 
 /// The recording itself, and the machine on which its files are.
 pub fn locate(path: &Path, options: &mut Options) -> anyhow::Result<(PathBuf, Arc<dyn Host>)> {
-    if !archive::is_archive(path) {
+    let file = if path == Path::new("-") { Path::new("/dev/stdin") } else { path };
+    if !archive::is_archive(file) {
         return Ok((path.to_owned(), Arc::new(LocalHost)));
     }
     let failed = || format!("cannot open the archive {}", path.display());
     let folder = archive::Scratch::new_in(&std::env::temp_dir()).with_context(failed)?;
     let cache = Cache::new(folder.path().join("cache"));
-    let unpacked = archive::unpack(path, &cache, Some(&folder.path().join("recording"))).with_context(failed)?;
+    let unpacked = archive::unpack(file, &cache, Some(&folder.path().join("recording"))).with_context(failed)?;
     unpacked.diagnostics.iter().for_each(console::tell);
     let recording = unpacked.recording.with_context(|| {
         format!(

@@ -1,0 +1,82 @@
+//! Recordings as people pass them around, and files that are none.
+
+use std::fs;
+use std::io::Write;
+
+use perfdata::Compression;
+
+use super::{READERS, recording, sandbox, shell};
+
+fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    encoder.write_all(bytes).and_then(|()| encoder.finish()).unwrap()
+}
+
+/// One stored chunk, since ferf is built without an encoder.
+fn xz(bytes: &[u8]) -> Vec<u8> {
+    let crc = |part: &[u8]| {
+        let mut crc = flate2::Crc::new();
+        crc.update(part);
+        crc.sum().to_le_bytes()
+    };
+    let checked = |part: &[u8]| [part, &crc(part)].concat();
+    let size = |size: usize| [size as u8 | 0x80, (size >> 7) as u8 | 0x80, (size >> 14) as u8];
+    assert!((1 << 14..1 << 16).contains(&bytes.len()));
+    let chunk = [&[1][..], &(bytes.len() as u16 - 1).to_be_bytes(), bytes, &[0]].concat();
+    let mut block = [checked(&[2, 0, 0x21, 1, 16, 0, 0, 0]), chunk].concat();
+    let index = checked(&[&[0, 1][..], &size(block.len()), &size(bytes.len())].concat());
+    block.resize(block.len().next_multiple_of(4), 0);
+    let footer = [2, 0, 0, 0, 0, 0];
+    [&b"\xfd7zXZ\0"[..], &checked(&[0, 0]), &block, &index, &crc(&footer), &footer, b"YZ"].concat()
+}
+
+#[test]
+fn every_wrapper_comes_in_every_way() {
+    let (sandbox, recording) = (sandbox(), recording());
+    let expected = sandbox.ok("script");
+    for bytes in [recording.file_bytes(Compression::None), recording.pipe_bytes(Compression::None)] {
+        for wrapped in [gzip(&bytes), xz(&bytes), zstd::encode_all(&bytes[..], 1).unwrap(), bytes] {
+            sandbox.write("in", wrapped);
+            for script in [
+                "$0 script -i in",
+                "$0 script -i - < in",
+                "cat in | $0 script",
+                "cat in | $0 script -i /dev/fd/9 9<&0 </dev/null",
+                "mkdir -p folder; cp in folder/perf.data; $0 script -i folder",
+                "$0 archive in -o packed; $0 script -i packed",
+                "$0 script -i - < packed",
+                "cat in | $0 inject -b | $0 script",
+            ] {
+                let ran = shell(&sandbox, script);
+                assert!(ran.status == Some(0) && ran.stdout == expected, "{script}: {}", ran.stderr);
+            }
+        }
+    }
+}
+
+#[test]
+fn every_reader_takes_a_wrapper_a_folder_and_an_archive() {
+    let sandbox = sandbox();
+    let (input, plain) = (sandbox.root().join("in"), sandbox.root().join("perf.data"));
+    let read_all = || READERS.iter().for_each(|line| _ = sandbox.ok(line));
+    sandbox.write("in", gzip(&fs::read(&plain).unwrap()));
+    read_all();
+    sandbox.ok("archive -o in");
+    read_all();
+    fs::remove_file(&input).and_then(|()| fs::create_dir(&input)).unwrap();
+    fs::copy(plain, input.join("perf.data")).unwrap();
+    read_all();
+}
+
+#[test]
+fn every_reader_names_what_is_no_recording() {
+    let sandbox = sandbox();
+    let text = sandbox.ok("script");
+    for (bytes, said) in [(text.as_bytes(), "is text"), (b"\x7fELF\x02\x01\x01\0", "ELF file"), (b"", "is empty")] {
+        sandbox.write("in", bytes);
+        // `buildid-list` takes an ELF file too.
+        for line in READERS.iter().filter(|line| !line.starts_with("buildid-list") || said != "ELF file") {
+            assert!(sandbox.fails(1, line).contains(said), "{line}");
+        }
+    }
+}
