@@ -116,6 +116,10 @@ fn a_failed_start_leaves_the_previous_recording() {
         assert!(sandbox.fails(1, "record ./missing").contains("cannot run ./missing"));
         assert!(sandbox.fails(1, "record -p 2147483647").contains("no process"));
         assert!(sandbox.fails(1, "record -o no/folder ./work say ran").contains("cannot create no/folder"));
+        assert_eq!(shell(sandbox, "ulimit -f 0; \"$0\" record -N ./work say ran").status, Some(1));
+        fs::create_dir(sandbox.root().join("perf.data.old")).unwrap();
+        let ran = sandbox.run("record ./work say ran");
+        assert!(ran.stdout.is_empty() && ran.stderr.contains("perf.data.old is in the way"), "{ran:?}");
         assert_eq!(fs::read_to_string(path).unwrap(), "previous");
         assert!(files_starting(sandbox, ".perf").is_empty());
     });
@@ -179,10 +183,14 @@ fn a_killed_recorder_leaves_its_samples_and_the_build_ids() {
 #[test]
 fn a_file_size_limit_ends_the_recording_with_what_fits() {
     with_events(|sandbox| {
-        let ran = shell(sandbox, &format!("ulimit -f 64; \"$0\" {RECORD} -N ./work touch 5000 sleep 600000"));
-        assert!(ran.status == Some(1) && ran.stderr.contains("File too large"), "{ran:?}");
-        let script = sandbox.run("script -F ip,sym");
-        assert!(script.status == Some(3) && samples_in(&script.stdout, "touch") > 500, "{}", script.stderr);
+        for flags in ["", "-z"] {
+            let ran = shell(sandbox, &format!("ulimit -f 64; \"$0\" {RECORD} {flags} -N ./work forever x"));
+            assert!(ran.status == Some(1) && ran.stderr.contains("File too large"), "{flags}: {ran:?}");
+            let script = sandbox.run("script -F ip,sym");
+            assert!(script.status == Some(3) && samples_in(&script.stdout, "touch") > 500, "{}", script.stderr);
+        }
+        // The command gets the signal as it would without ferf.
+        assert_eq!(shell(sandbox, "\"$0\" record -qN sh -c 'ulimit -f 0; echo > big'").status, Some(128 + 25));
         assert!(sandbox.run(&format!("{RECORD} --max-size 8K ./work forever x")).stderr.contains("size limit reached"));
         assert!(touches(sandbox, "perf.data") > 0);
     });

@@ -78,6 +78,10 @@ impl Output {
             }
             _ => {}
         }
+        let old = with_suffix(&target, ".old");
+        if target.exists() && old.symlink_metadata().is_ok_and(|found| found.is_dir()) && !is_recording_folder(&old) {
+            return Err(io::Error::other(format!("the folder {} is in the way of the previous one", old.display())));
+        }
         let mut name = OsString::from(".");
         name.push(target.file_name().ok_or(io::ErrorKind::InvalidFilename)?);
         name.push(format!(".{}-{}", std::process::id(), since_epoch().subsec_nanos()));
