@@ -97,21 +97,22 @@ impl Args {
         for word in if self.patterns.is_empty() { &everything } else { &self.patterns[..] } {
             let (families, pattern) = selection(word)?;
             let matches = |name: &String| glob::matches(pattern.as_bytes(), name.to_lowercase().as_bytes());
-            let mut found = 0;
+            let mut is_answered = false;
             for &family in families {
                 if family == Family::Tracepoint && word.is_empty() && is_for_people {
                     RAW_FORMS.iter().try_for_each(|(form, label)| writeln!(out, "  {form:<50} [{label}]"))?;
                 }
-                let events = catalog.list(family).inspect_err(console::tell).unwrap_or_default();
-                for event in events.iter().filter(|event| event.spellings.iter().any(matches)) {
+                let events = catalog.list(family).inspect_err(console::tell);
+                is_answered |= events.is_err() && families.len() == 1;
+                for event in events.iter().flatten().filter(|event| event.spellings.iter().any(matches)) {
                     match self.json {
                         true => objects.push(json(event, family)),
                         false => self.print(out, event, family)?,
                     }
-                    found += 1;
+                    is_answered = true;
                 }
             }
-            if found == 0 {
+            if !is_answered {
                 console::tell(&Diagnostic::note(format!("this machine has no event for `{word}`")));
             }
         }
