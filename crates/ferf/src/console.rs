@@ -6,7 +6,7 @@ use base::text::printable;
 use base::{Diagnostic, Severity};
 
 pub fn error(message: &str) {
-    line(&format!("ferf: error: {message}"));
+    labelled("error", message);
 }
 
 pub fn tell(diagnostic: &Diagnostic) {
@@ -14,7 +14,12 @@ pub fn tell(diagnostic: &Diagnostic) {
         Severity::Note => "note",
         Severity::Warning => "warning",
     };
-    line(&format!("ferf: {label}: {diagnostic}"));
+    labelled(label, &diagnostic.to_string());
+}
+
+/// Further lines are indented, so that a line break in a quoted path cannot start a message of its own.
+fn labelled(label: &str, message: &str) {
+    line(&format!("ferf: {label}: {}", message.replace("\n  ", "\n").replace('\n', "\n  ")));
 }
 
 /// Prints text that may quote a recording. A closed standard error is no reason to stop.

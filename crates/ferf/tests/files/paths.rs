@@ -96,7 +96,7 @@ fn no_command_lets_a_name_steer_the_terminal_or_forge_a_line() {
         let text = format!("\n{}\n{}", ran.stdout, ran.stderr);
         assert!(matches!(ran.status, Some(0 | 1)), "{line}: {ran:?}");
         assert!(!text.contains(['\x1b', '\r', '\x07', '\u{9b}', '\u{202e}']), "{line}: {text:?}");
-        assert!(!text.contains("\nforged"), "{line}: {text}");
+        assert!(!text.contains("\nforged") && !ran.stdout.contains("  forged"), "{line}: {text}");
     }
     assert!(sandbox.ok("report -i in").contains(r"a\x1b[2J\x0d\x07\u{9b}\u{202e}\x0aforged"));
 }
