@@ -82,7 +82,7 @@ impl Flavour {
 impl Flavour {
     /// The release that was the newest when the cache first needed one.
     pub fn kernel(self) -> Result<Kernel> {
-        let root = cache::once(&format!("kernel-{}-{}", self.suite.name, self.suite.arch), |root| {
+        let root = cache::once(&format!("kernel-{}{}", self.suite.name, self.suffix), |root| {
             let (release, packages) = self.newest()?;
             self.suite.unpack(&packages.iter().map(String::as_str).collect::<Vec<_>>(), Dependencies::Without, root)?;
             if !root.join("lib").exists() {
