@@ -9,7 +9,7 @@ use perfdata::{ChunkSource, Problem};
 
 use super::backlog::{Backlog, Job};
 use super::scanner::Scanner;
-use super::{Error, Order, Request, Session, Summary};
+use super::{Error, Order, Request, Session, Summary, slim};
 use crate::timeline::Moment;
 
 /// Changing the timeline makes every worker pause, so a turn scans this much before it does.
@@ -99,10 +99,13 @@ impl<'a> Feed<'a> {
     fn read(&self, intake: &mut Intake) -> Result<(), Error> {
         let Intake { source, scanner, backlog, at_end, .. } = intake;
         let (mut scanned, budget) = (0, if source.is_live() { 1 } else { TURN_BYTES });
+        let header = &self.session.header;
+        let slims = slim::pays(header, self.request) && !scanner.annexer.is_needed();
         while scanned < budget && !*at_end {
             match source.next_chunk()? {
                 Some(chunk) => {
                     scanned += chunk.bytes().len().max(1);
+                    let chunk = if slims { slim::slim(chunk, header) } else { chunk };
                     if let Some(scan) = scanner.scan(&chunk) {
                         backlog.add(chunk, scan).map_err(|error| self.problem(Problem::Spool(error)))?;
                     }

@@ -5,6 +5,7 @@ mod backlog;
 mod feed;
 mod preload;
 mod scanner;
+mod slim;
 mod summary;
 mod worker;
 

@@ -165,6 +165,19 @@ impl Guest {
 
     /// Runs `script`, and fails with the console's output unless it succeeds.
     pub fn boot(&self, script: &str) -> Result<Boot> {
+        // Now and then an emulated CPU still runs the breakpoint with which x86 patched its code, and the kernel oopses.
+        for _ in 0..2 {
+            match self.boot_once(script) {
+                Err(error) if error.to_string().contains(" int3: 0000 ") => {
+                    eprintln!("the emulator erred; booting again")
+                }
+                result => return result,
+            }
+        }
+        self.boot_once(script)
+    }
+
+    fn boot_once(&self, script: &str) -> Result<Boot> {
         let kernel = self.flavour.kernel()?;
         let scratch = Scratch::new()?;
         self.file_system(&kernel, script)?.write(&scratch.path("initramfs"))?;
@@ -192,6 +205,7 @@ impl Guest {
             "the guest's script ended with status {}; its console:\n{console}",
             status.trim()
         );
+        ensure!(!console.contains(" int3: 0000 "), "the guest's kernel oopsed; its console:\n{console}");
         let out = scratch.inside("out");
         Ok(Boot { out, kernel, console })
     }

@@ -151,6 +151,19 @@ fn the_same_addresses_as_perf() -> Result {
 }
 
 #[test]
+fn a_flat_report_counts_the_same_without_reading_the_stacks() -> Result {
+    let scratch = Scratch::new()?;
+    scratch.ferf("record -e cpu-clock --call-graph dwarf -- dd if=/dev/zero of=/dev/null count=300000")?;
+    let rows = |flags: &str| -> Result<Vec<String>> {
+        let report = scratch.ferf(&format!("report --stdio -q -n --no-children -s comm,tid,dso,sym {flags}"))?;
+        Ok(report.stdout.lines().filter(|line| line.contains("] ")).map(str::to_owned).collect())
+    };
+    assert!(rows("-g none")?.len() > 3);
+    assert_eq!(rows("-g none")?, rows("-g graph")?);
+    Ok(())
+}
+
+#[test]
 fn stacks_that_end_early_say_why() -> Result {
     let scratch = Scratch::new()?;
     scratch.compile("work", WORKLOAD, "-O2 -fomit-frame-pointer")?;
