@@ -123,7 +123,7 @@ fn two_hundred_thousand_functions_are_injected() -> Result {
     scratch.perf("record -o perf.data -N -e cpu-clock -k 1 ./compiler dump 200000")?;
     assert_eq!(tenants(&scratch.ferf("script -F ip,sym")?), TENANTS);
     scratch.ferf("inject --jit -i perf.data -o jitted.data")?;
-    sh(&scratch, "rm jit-*.dump; ls jitted-*-1.so")?;
+    sh(&scratch, "rm jit-*.dump; ls .debug/?jit?/*/jitted-*-1.so")?;
     let line = "script -i jitted.data -F ip,sym";
     for script in [scratch.ferf(line)?, scratch.perf(line)?, scratch.newest_perf(line)?] {
         assert_eq!(tenants(&script), TENANTS, "{}", script.command);
@@ -176,7 +176,7 @@ fn python() -> Result {
         ensure_mostly(&stacks::parse(&scratch.perf(line)?.stdout), &chain)
     };
     let result = check();
-    sh(&scratch, &format!("rm -f /tmp/jit-{0}.dump /tmp/jitted-{0}-*.so", pid.trim()))?;
+    sh(&scratch, &format!("rm -f /tmp/jit-{}.dump", pid.trim()))?;
     result
 }
 
