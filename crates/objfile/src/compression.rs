@@ -9,6 +9,8 @@ use crate::{Error, Result};
 
 /// More than any kernel or module unpacks to, debug information included.
 pub const MAX_UNPACKED: usize = 1 << 30;
+/// `xz -9` needs a quarter of this, and a stream may ask for 4 GiB.
+const MAX_XZ_KIB: u32 = 256 << 10;
 const LZ4_LEGACY_BLOCK: usize = 8 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,7 +53,7 @@ impl Format {
         let unpacked = match self {
             Format::Gzip => read_all(flate2::bufread::GzDecoder::new(packed), limit),
             Format::Zlib => unpack_zlib(packed, limit),
-            Format::Xz => read_all(lzma_rust2::XzReader::new(packed, false), limit),
+            Format::Xz => read_all(lzma_rust2::XzReader::new_mem_limit(packed, false, MAX_XZ_KIB), limit),
             Format::Zstd => zstd::Decoder::with_buffer(packed).and_then(|zstd| read_all(zstd.single_frame(), limit)),
             Format::Lz4Frame => read_all(lz4_flex::frame::FrameDecoder::new(packed), limit),
             Format::Lz4Legacy => unpack_lz4_legacy(packed, limit),

@@ -184,6 +184,7 @@ fn functions_are_found_by_what_people_call_them() {
     ] {
         assert_eq!(functions_in(&sandbox.ok(&format!("annotate {typed}"))), found);
     }
+    assert_eq!(functions_in(&sandbox.ok("annotate --no-demangle turn")), [format!("1100 <{}", names[4])]);
     assert_has(&sandbox.run("annotate idle").stderr, "idle has no samples");
     assert_has(&sandbox.fails(1, "annotate spim"), "no function is called spim; did you mean engine::Wheel::spin");
     assert_has(&sandbox.fails(1, "annotate spin(int)"), "did you mean engine::Wheel::spin(unsigned long), ");

@@ -7,6 +7,7 @@ use annotate::{Routine, why_no_names};
 use base::text::{near_matches, printable};
 use bstr::ByteSlice;
 use hashbrown::{HashMap, HashSet};
+use objfile::demangle::{demangle, demangle_with_parameters};
 use profile::filter::{is_called, plain_name};
 use profile::{Selection, Session};
 use symbols::{Object, ObjectKind, Position, Symbolizer};
@@ -57,8 +58,7 @@ pub fn find(
     let (query, symbolizer) = (Query::new(typed), &session.symbolizer);
     let address = |text: &str| u64::from_str_radix(text.strip_prefix("0x")?, 16).ok();
     let is_it = |sampled: &&Sampled| {
-        query.names(symbolizer, &sampled.routine.name)
-            || address(typed).is_some_and(|it| address(&sampled.name) == Some(it))
+        query.names(&sampled.routine.name) || address(typed).is_some_and(|it| address(&sampled.name) == Some(it))
     };
     let direct: Vec<Sampled> = samples.functions().iter().filter(is_it).cloned().collect();
     if !direct.is_empty() {
@@ -69,7 +69,7 @@ pub fn find(
     for object in &objects {
         for function in object.functions() {
             let stem = function.name.split_str(".").next().unwrap_or_default();
-            if !query.names(symbolizer, function.name) && stem != typed.as_bytes() {
+            if !query.names(function.name) && stem != typed.as_bytes() {
                 continue;
             }
             // Samples go by the alias that the object prefers.
@@ -111,7 +111,7 @@ fn inlined_into(symbolizer: &Symbolizer, samples: &Samples, query: &Query) -> Ve
         hits.offsets().any(|offset| {
             let frames = routine.object.source_frames(Position(routine.start.0.wrapping_add(offset)));
             let mut inlined = frames.iter().rev().skip(1).filter_map(|frame| frame.function.as_ref());
-            inlined.any(|name| query.names(symbolizer, name))
+            inlined.any(|name| query.names(name))
         })
     };
     let callers = sampled.into_iter().take(CALLERS_SEARCHED).filter(holds_it).take(SUGGESTIONS);
@@ -148,16 +148,17 @@ impl Query<'_> {
         Query { typed, word: word.map(str::to_owned) }
     }
 
-    fn names(&self, symbolizer: &Symbolizer, raw: &[u8]) -> bool {
+    fn names(&self, raw: &[u8]) -> bool {
         self.word.as_ref().is_none_or(|word| raw.contains_str(word))
             && (raw.split_str("@@").take(1).chain([raw]).any(|name| name == self.typed.as_bytes())
-                || self.names_demangled(symbolizer, raw))
+                || self.names_demangled(raw))
     }
 
-    fn names_demangled(&self, symbolizer: &Symbolizer, raw: &[u8]) -> bool {
-        let name = symbolizer.display_name(raw);
+    /// Also under `--no-demangle`, which is about what is shown.
+    fn names_demangled(&self, raw: &[u8]) -> bool {
+        let name = demangle(raw);
         if let Some((head, typed)) = split_parameters(self.typed)
-            && let Some(own) = symbolizer.signature(raw).strip_prefix(&*name).filter(|own| !own.is_empty())
+            && let Some(own) = demangle_with_parameters(raw).strip_prefix(&*name).filter(|own| !own.is_empty())
         {
             let squeezed = |text: &[u8]| text.replace(" ", "").replace("(void)", "()");
             let (own, typed) = (squeezed(own), squeezed(typed.as_bytes()));

@@ -101,6 +101,8 @@ fn the_same_text_to_the_letter() -> Result {
         let body = |text: String| {
             // perf speaks of a leader in the plural even where it stands alone.
             let text = text.replace("events 'cpu-clock:u'", "event 'cpu-clock:u'");
+            // Only newer perfs show this zero.
+            let text = text.replace(", config: 0,", ",");
             text.lines().filter(|line| *line != "#" && !line.contains("(Tip")).map(str::to_owned).collect::<Vec<_>>()
         };
         let line = format!("{line} -i perf.data");

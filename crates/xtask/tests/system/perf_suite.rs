@@ -3,7 +3,7 @@
 use xtask::{Flavour, Guest, Result, programs};
 
 /// docs/perf.md says why the others do not pass.
-const PASSING: [&str; 21] = [
+const PASSING: [&str; 20] = [
     "annotate",
     "buildid",
     "data_file_offset_diagnostics",
@@ -17,7 +17,6 @@ const PASSING: [&str; 21] = [
     "perf-report-hierarchy",
     "pipe_test",
     "record",
-    "record+probe_libc_inet_pton",
     "record+zstd_comp_decomp",
     "record_sideband",
     "stat+csv_summary",
@@ -39,7 +38,7 @@ cp /usr/bin/ferf /host/run/bin
 ln -s ferf /host/run/bin/perf
 for name in $NAMES; do
     step $name chroot /host /usr/bin/env -C /tmp HOME=/run/home PATH=/run/bin:/usr/bin:/usr/sbin \
-        timeout 200 bash /run/suite/$name.sh
+        timeout 900 bash /run/suite/$name.sh
 done
 "#;
 

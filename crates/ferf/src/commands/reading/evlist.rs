@@ -47,11 +47,12 @@ impl Evlist {
     fn describe(&self, header: &Header, event: &Event, tracepoint: Option<&tracefmt::Tracepoint>) -> String {
         let mut details = Vec::new();
         if self.verbose {
-            details.extend(
-                event_text::attr_fields(&event.attr, header.attr_size)
-                    .iter()
-                    .map(|(name, value)| format!("{name}: {value}")),
-            );
+            let fields = event_text::attr_fields(&event.attr, header.attr_size);
+            details.extend(fields.iter().map(|(name, value)| format!("{name}: {value}")));
+            // It says which event this is, so the newest perf shows it even as a zero.
+            if let Some(size) = fields.iter().position(|(name, _)| name == "size").filter(|_| event.attr.config == 0) {
+                details.insert(size + 1, "config: 0".into());
+            }
         } else if self.freq {
             let what = if event.attr.flags.contains(AttrFlags::FREQ) { "freq" } else { "period" };
             details.push(format!("sample_{what}={}", event.attr.sample_period));
