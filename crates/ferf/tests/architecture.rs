@@ -24,7 +24,7 @@ const IMPORTS: &[(&str, &[&str])] = &[
 ];
 
 /// These may import anything, and the others may import them only for their tests.
-const TOOLS: [&str; 2] = ["testkit", "xtask"];
+const TOOLS: [&str; 3] = ["fuzz", "testkit", "xtask"];
 
 const UNSAFE_PLACES: [&str; 2] = ["sys", "base/src/file.rs"];
 
