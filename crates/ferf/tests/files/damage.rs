@@ -40,7 +40,10 @@ fn every_reader_gives_the_offset_and_status_3() {
         sandbox.write("in", bytes);
         for line in READERS.iter().chain(&["archive in"]) {
             let said = sandbox.fails(3, line);
-            assert!(said.contains(&format!("in is damaged at offset {offset} ")), "{line}: {said}");
+            assert!(
+                said.contains(&format!("in is damaged after {offset} bytes, at offset {offset:#x}:")),
+                "{line}: {said}"
+            );
         }
     }
 }
@@ -50,7 +53,7 @@ fn the_loss_of_one_byte_is_seen_from_the_header_alone() {
     let (sandbox, (bytes, _)) = (sandbox(), whole());
     sandbox.write("in", &bytes[..bytes.len() - 1]);
     for line in READERS.iter().chain(&["evlist -i in", "buildid-list -i in", "report --header-only -i in"]) {
-        assert!(sandbox.fails(3, line).contains("in is damaged at offset"), "{line}");
+        assert!(sandbox.fails(3, line).contains("in is damaged after "), "{line}");
     }
 }
 
