@@ -41,7 +41,7 @@ const press = async (page, ...keys) => {
 async function assertFigures(page, expected) {
   await page.uncheck("#inlines");
   assert.match(await text(page, "#totals"), new RegExp(`^${expected.samples} samples`));
-  const rows = (await table(page, "#functions")).filter(([, , , name]) => /^\w+$/.test(name));
+  const rows = (await table(page, "#functions")).filter(([, , , name]) => /^\w+$/.test(name ?? ""));
   assert.ok(rows.length > 0);
   for (const [self, samples, total, name] of rows) {
     // report keeps functions of one name apart.
