@@ -3,17 +3,13 @@ use std::thread;
 use xtask::{Flavour, Result, cross, programs};
 
 pub fn run() -> Result {
-    let downloads: [fn() -> Result; 7] = [
+    let downloads: [fn() -> Result; 6] = [
         || cross::arm64_rustc().map(drop),
         || cross::arm_rustc().map(drop),
         || programs::newest_perf().map(drop),
         || Flavour::X86_64.kernel()?.debug_root().map(drop),
         || Flavour::X86_64_NEWEST.kernel().map(drop),
         || Flavour::ARM64.kernel().map(drop),
-        || {
-            let flavours = [Flavour::I386, Flavour::ARM, Flavour::PPC64LE, Flavour::S390X, Flavour::RISCV64];
-            flavours.into_iter().try_for_each(|flavour| flavour.boot_image().map(drop))
-        },
     ];
     let results = downloads.map(thread::spawn).map(|download| download.join().expect("a download panicked"));
     results.into_iter().collect()

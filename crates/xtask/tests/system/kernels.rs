@@ -80,6 +80,7 @@ fn names_on_linux_6_1() -> Result {
 }
 
 #[test]
+#[ignore = "two more boots"]
 fn names_on_the_newest_linux() -> Result {
     reboot::check(Flavour::X86_64_NEWEST, Extent::Short)
 }

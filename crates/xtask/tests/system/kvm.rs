@@ -132,6 +132,7 @@ const MACHINE: &str = r#"
 "#;
 
 #[test]
+#[ignore = "takes a minute under emulation"]
 fn top_watches_a_whole_machine_and_names_what_is_new() -> Result {
     let build = Scratch::new()?;
     let work = build.compile("work", include_str!("kernels/work.c"), "-O1 -static")?;

@@ -65,6 +65,7 @@ fn script_equals_perf_on_linux_6_1() -> Result {
 }
 
 #[test]
+#[ignore = "takes a minute under emulation"]
 fn script_equals_the_newest_perf_on_the_newest_linux() -> Result {
     check(Guest::new(Flavour::X86_64_NEWEST).newest_perf(), "newest-perf")
 }

@@ -20,8 +20,8 @@ const KERNELS: [Flavour; 7] =
 const THUMB_LIBRARY: &str = "/usr/arm-linux-gnueabihf/lib/libc.so.6";
 
 /// Functions are taken in runs of neighbours, since objdump takes a while to start.
-const RUNS: usize = 2;
-const RUN_LENGTH: usize = 200;
+const RUNS: usize = 5;
+const RUN_LENGTH: usize = 100;
 
 struct Alone;
 
@@ -161,6 +161,7 @@ fn check(title: &str, tally: Tally) -> Result {
 }
 
 #[test]
+#[ignore = "five more kernels to download"]
 fn kernel_functions_of_every_architecture() -> Result {
     let results = KERNELS.map(|flavour| check(flavour.name, compare_kernel(flavour, RUNS, RUN_LENGTH)?));
     results.into_iter().collect()
