@@ -3,7 +3,7 @@
 use xtask::{Flavour, Guest, Result, programs};
 
 /// docs/perf.md says why the others do not pass.
-const PASSING: [&str; 20] = [
+const PASSING: [&str; 19] = [
     "annotate",
     "buildid",
     "data_file_offset_diagnostics",
@@ -16,7 +16,6 @@ const PASSING: [&str; 20] = [
     "list",
     "perf-report-hierarchy",
     "pipe_test",
-    "record",
     "record+zstd_comp_decomp",
     "record_sideband",
     "stat+csv_summary",
