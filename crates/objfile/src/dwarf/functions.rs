@@ -5,6 +5,7 @@ use std::sync::OnceLock;
 
 use gimli::{Abbreviation, AttributeValue, EntriesRaw, Reader, UnitOffset};
 
+use super::budget::Tab;
 use super::ranges::RangeIndex;
 use super::{Slice, UnitRef};
 
@@ -53,6 +54,8 @@ pub(super) struct Functions {
 }
 
 const REMEMBERED_CODES: usize = 512;
+/// Of inlined calls. Each is a frame of every sample in it.
+const DEEPEST: usize = 1024;
 
 /// The size of the attributes of the entries with one abbreviation code.
 #[derive(Clone, Copy)]
@@ -63,7 +66,7 @@ enum Shape {
 }
 
 impl Functions {
-    pub fn parse(unit: UnitRef) -> gimli::Result<Functions> {
+    pub fn parse(unit: UnitRef, mut tab: Tab) -> gimli::Result<Functions> {
         let (mut functions, mut ranges) = (Vec::new(), Vec::new());
         // Every entry has to be passed. Most are of no interest and have a size that follows from their code alone.
         let mut shapes = vec![Shape::Unknown; REMEMBERED_CODES];
@@ -79,10 +82,11 @@ impl Functions {
             } else {
                 let mut entries = unit.entries_raw(Some(UnitOffset(offset)))?;
                 let Some(abbreviation) = entries.read_abbreviation()? else { break };
+                tab.spend(abbreviation.attributes().len())?;
                 if abbreviation.tag() == gimli::DW_TAG_subprogram && has_code(abbreviation) {
                     let index = functions.len();
                     Extent::read(unit, &mut entries, abbreviation)?
-                        .each_range(unit, |range| ranges.push((range, index)))?;
+                        .each_range(unit, &mut tab, |range| ranges.push((range, index)))?;
                     functions.push(Function { entry: offset, inlined: OnceLock::new() });
                 } else {
                     entries.skip_attributes(abbreviation.attributes())?;
@@ -113,7 +117,7 @@ impl Function {
         })
     }
 
-    pub fn parse_inlined(&self, unit: UnitRef) -> gimli::Result<Box<[Inlined]>> {
+    pub fn parse_inlined(&self, unit: UnitRef, mut tab: Tab) -> gimli::Result<Box<[Inlined]>> {
         let mut all = Vec::new();
         // The depths in the tree of the enclosing inlined calls, and of a nested function that is being passed over.
         let (mut enclosing, mut nested) = (Vec::new(), None);
@@ -124,6 +128,7 @@ impl Function {
                 break;
             }
             let Some(abbreviation) = entries.read_abbreviation()? else { continue };
+            tab.spend(1 + abbreviation.attributes().len())?;
             nested = nested.filter(|nested| level > *nested);
             while enclosing.last().is_some_and(|outer| *outer >= level) {
                 enclosing.pop();
@@ -131,10 +136,13 @@ impl Function {
             if abbreviation.tag() == gimli::DW_TAG_inlined_subroutine && nested.is_none() {
                 let extent = Extent::read(unit, &mut entries, abbreviation)?;
                 let (depth, Extent { call_file, call_line, .. }) = (enclosing.len() as u32, extent);
-                extent.each_range(unit, |Range { start, end }| {
+                extent.each_range(unit, &mut tab, |Range { start, end }| {
                     all.push(Inlined { start, end, depth, entry, call_file, call_line });
                 })?;
                 enclosing.push(level);
+                if enclosing.len() > DEEPEST {
+                    return Err(tab.exhaust());
+                }
             } else {
                 if abbreviation.tag() == gimli::DW_TAG_subprogram && level > 0 {
                     nested = nested.or(Some(level));
@@ -145,6 +153,12 @@ impl Function {
         all.sort_by_key(|call| (call.depth, call.start));
         Ok(all.into())
     }
+}
+
+pub(super) fn root_ranges(unit: UnitRef, tab: &mut Tab, visit: impl FnMut(Range<u64>)) -> gimli::Result<()> {
+    let mut entries = unit.entries_raw(None)?;
+    let Some(abbreviation) = entries.read_abbreviation()? else { return Ok(()) };
+    Extent::read(unit, &mut entries, abbreviation)?.each_range(unit, tab, visit)
 }
 
 fn has_code(abbreviation: &Abbreviation) -> bool {
@@ -186,11 +200,12 @@ impl Extent {
         Ok(extent)
     }
 
-    fn each_range(self, unit: UnitRef, mut visit: impl FnMut(Range<u64>)) -> gimli::Result<()> {
+    fn each_range(self, unit: UnitRef, tab: &mut Tab, mut visit: impl FnMut(Range<u64>)) -> gimli::Result<()> {
         if let Some(list) = self.list {
             let mut ranges = unit.ranges(list)?;
-            while let Some(range) = ranges.next()? {
-                if range.begin < range.end {
+            while let Some(raw) = ranges.next_raw()? {
+                tab.spend(size_of::<Inlined>())?;
+                if let Some(range) = ranges.convert_raw(raw)?.filter(|range| range.begin < range.end) {
                     visit(range.begin..range.end);
                 }
             }

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use bstr::BString;
 
+use super::budget::Tab;
 use super::ranges::RangeIndex;
 use super::{Slice, UnitRef};
 
@@ -34,10 +35,11 @@ pub(super) struct LineTable {
 
 impl LineTable {
     /// `unit` is as gimli parsed it, with its line program.
-    pub fn parse(unit: UnitRef) -> gimli::Result<LineTable> {
+    pub fn parse(unit: UnitRef, mut tab: Tab) -> gimli::Result<LineTable> {
         let Some(program) = unit.line_program.clone() else { return Ok(LineTable::default()) };
         let (mut rows, mut sequences) = (Vec::<Row>::new(), Vec::new());
         let (mut start, mut first_row) = (None, 0);
+        tab.spend(program.header().unit_length().saturating_mul(2))?;
         let mut program = program.rows();
         while let Some((_, row)) = program.next_row()? {
             let sequence_start = *start.get_or_insert(row.address());
@@ -59,8 +61,13 @@ impl LineTable {
         }
         rows.shrink_to_fit();
         let header = program.header();
-        let files = (0..=header.file_names().len() as u64).map(|index| describe(unit, header, header.file(index)?));
-        Ok(LineTable { files: files.collect(), rows, sequences: RangeIndex::new(sequences) })
+        let mut files = Vec::new();
+        for index in 0..=header.file_names().len() as u64 {
+            let file = header.file(index).and_then(|file| describe(unit, header, file));
+            tab.spend(size_of_val(&file) + file.as_ref().map_or(0, |file| file.path.capacity()))?;
+            files.push(file);
+        }
+        Ok(LineTable { files, rows, sequences: RangeIndex::new(sequences) })
     }
 
     /// The file's index and the line, which is 0 for code that belongs to none.

@@ -3,6 +3,8 @@
 //! Only what an address leads to is read: its unit's line table and list of functions, and one function's inlined
 //! calls. What is kept holds offsets, not references, so gimli's view of the file is rebuilt for each question.
 
+mod abbreviations;
+mod budget;
 mod functions;
 mod lines;
 mod names;
@@ -114,6 +116,9 @@ impl DebugInfo {
 
     /// The first fault that a question ran into.
     pub fn damage(&self) -> Option<String> {
+        if self.units.budget.is_spent() || self.supplement_units.budget.is_spent() {
+            return Some("DWARF that nests over 1,024 inlined calls, or repeats itself far beyond its size".into());
+        }
         let in_sections = self.sections.damage().or_else(|| self.supplement.as_ref()?.damage());
         in_sections.map(ToString::to_string).or_else(|| Some(format!("damaged DWARF ({})", self.damage.get()?)))
     }
@@ -129,6 +134,9 @@ impl DebugInfo {
     }
 
     fn find_frames(&self, LinkAddress(address): LinkAddress, wanted: Wanted) -> Vec<SourceFrame> {
+        if self.units.budget.is_spent() {
+            return Vec::new();
+        }
         let dwarf = self.dwarf(wanted);
         let mut found = self.units.at_address(&dwarf, address).filter_map(|offset| {
             let unit = self.note(self.units.containing(&dwarf, offset))?;
@@ -158,7 +166,7 @@ impl DebugInfo {
     }
 
     fn lines<'u>(&self, dwarf: &Dwarf, unit: &'u Unit) -> &'u LineTable {
-        let parse = || LineTable::parse(parse_whole(dwarf, unit)?.unit_ref(dwarf));
+        let parse = || LineTable::parse(parse_whole(dwarf, unit)?.unit_ref(dwarf), self.units.budget.tab(dwarf));
         unit.lines.get_or_init(|| self.note(parse()).unwrap_or_default())
     }
 
@@ -174,8 +182,11 @@ impl DebugInfo {
 
     fn frames_in(&self, dwarf: &Dwarf, unit: &Unit, address: u64, wanted: Wanted) -> gimli::Result<Vec<SourceFrame>> {
         let lines = (wanted == Wanted::Lines).then(|| self.lines(dwarf, unit));
-        let split = self.split(unit).and_then(|split| Some((split.dwarf(dwarf)?, &split.root)));
-        let (dwarf, root) = split.as_ref().map_or((dwarf, &unit.root), |(dwarf, root)| (dwarf, root));
+        let split = self.split(unit).and_then(|split| Some((split.dwarf(dwarf)?, split)));
+        let (dwarf, root, budget) = match &split {
+            Some((dwarf, split)) => (dwarf, &split.root, &split.budget),
+            None => (dwarf, &unit.root, &self.units.budget),
+        };
         let scope = Scope { own: split.is_none().then_some(&self.units), supplement: &self.supplement_units };
         let entries = root.revive(dwarf)?;
         let entries = entries.unit_ref(dwarf);
@@ -186,13 +197,15 @@ impl DebugInfo {
         };
 
         let place = lines.and_then(|lines| lines.find(address));
-        let functions = unit.functions.get_or_init(|| self.note(Functions::parse(entries)).unwrap_or_default());
+        let functions =
+            unit.functions.get_or_init(|| self.note(Functions::parse(entries, budget.tab(dwarf))).unwrap_or_default());
         let Some(function) = functions.find(address) else {
             return Ok(place.map(|place| frame(None, Some(place))).into_iter().collect());
         };
         // Each function is at the line of the call that it makes.
         let (mut frames, mut entry) = (Vec::new(), function.entry);
-        for call in function.inlined_at(address, || self.note(function.parse_inlined(entries)).unwrap_or_default()) {
+        let parse = || self.note(function.parse_inlined(entries, budget.tab(dwarf))).unwrap_or_default();
+        for call in function.inlined_at(address, parse) {
             frames.push(frame(Some(entry), Some((call.call_file, call.call_line))));
             entry = call.entry;
         }

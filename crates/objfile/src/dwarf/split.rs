@@ -5,6 +5,7 @@ use std::sync::Arc;
 use bstr::BString;
 use gimli::{DwarfPackage, DwoId, SectionId};
 
+use super::budget::Budget;
 use super::sections::{Kind, Sections, Wanted};
 use super::units::UnitRoot;
 use super::{Dwarf, Slice, lines};
@@ -73,12 +74,13 @@ pub(super) struct SplitUnit {
     file: SplitFile,
     id: DwoId,
     pub root: UnitRoot,
+    pub budget: Budget,
 }
 
 impl SplitUnit {
     pub fn new(file: SplitFile, parent: &Dwarf, skeleton: &gimli::Unit<Slice>) -> Option<SplitUnit> {
         let root = UnitRoot::new(&file.unit(parent, skeleton)?.1);
-        Some(SplitUnit { file, id: skeleton.dwo_id?, root })
+        Some(SplitUnit { file, id: skeleton.dwo_id?, root, budget: Budget::default() })
     }
 
     pub fn dwarf<'a>(&'a self, parent: &Dwarf<'a>) -> Option<Dwarf<'a>> {

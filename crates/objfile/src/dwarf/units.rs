@@ -4,13 +4,18 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use gimli::{AttributeValue, DebugInfoOffset, Reader, Section, UnitHeader, UnitType};
+use gimli::{AttributeValue, DebugInfoOffset, UnitHeader, UnitType};
 
-use super::functions::Functions;
+use super::abbreviations::{Tables, may_have_code};
+use super::budget::Budget;
+use super::functions::{Functions, root_ranges};
 use super::lines::LineTable;
 use super::ranges::RangeIndex;
 use super::split::SplitUnit;
 use super::{Dwarf, Slice};
+
+/// Of the units that claim one address, as those of folded functions do, no more are asked.
+const MOST_CLAIMS: usize = 64;
 
 /// What gimli reads from the root of a unit, less the parts that borrow from the file.
 pub(super) struct UnitRoot {
@@ -41,11 +46,12 @@ impl UnitRoot {
     }
 
     /// As gimli would parse it, which however insists on the line table.
-    fn parse<'a>(dwarf: &Dwarf<'a>, header: UnitHeader<Slice<'a>>) -> gimli::Result<UnitRoot> {
+    fn parse<'a>(dwarf: &Dwarf<'a>, header: UnitHeader<Slice<'a>>, units: &Units) -> gimli::Result<UnitRoot> {
+        let mut tab = units.budget.tab(dwarf);
         let (start, encoding, file) = (header.offset().0, header.encoding(), dwarf.file_type);
         let mut root = UnitRoot {
             extent: start..start + header.length_including_self(),
-            abbreviations: dwarf.abbreviations(&header)?,
+            abbreviations: units.abbreviations.of(dwarf, &header, &mut tab)?,
             low_pc: 0,
             str_offsets_base: gimli::DebugStrOffsetsBase::default_for_encoding_and_file(encoding, file),
             addr_base: gimli::DebugAddrBase(0),
@@ -54,6 +60,7 @@ impl UnitRoot {
             dwo_id: if let UnitType::Skeleton(id) = header.type_() { Some(id) } else { None },
         };
         let entry = header.entry(&root.abbreviations, header.root_offset())?;
+        tab.spend(size_of_val(entry.attrs()))?;
         for attribute in entry.attrs() {
             match attribute.value() {
                 AttributeValue::DebugStrOffsetsBase(base) => root.str_offsets_base = base,
@@ -102,6 +109,8 @@ pub(super) struct Units {
     /// From `.debug_aranges`, with the offsets of the units that it lists.
     listed: OnceLock<(RangeIndex<usize>, Vec<usize>)>,
     unlisted: OnceLock<RangeIndex<usize>>,
+    abbreviations: Tables,
+    pub budget: Budget,
 }
 
 impl Units {
@@ -110,9 +119,9 @@ impl Units {
         let (index, listed) = self.listed.get_or_init(|| self.read_listed(dwarf));
         let mut index = index;
         if index.containing(address).next().is_none() {
-            index = self.unlisted.get_or_init(|| read_unlisted(dwarf, listed));
+            index = self.unlisted.get_or_init(|| self.read_unlisted(dwarf, listed));
         }
-        index.containing(address).map(|(_, offset)| *offset)
+        index.containing(address).map(|(_, offset)| *offset).take(MOST_CLAIMS)
     }
 
     /// The unit that holds `offset` of `.debug_info`.
@@ -132,7 +141,7 @@ impl Units {
             start = end;
             known.insert(start, None);
         };
-        let root = UnitRoot::parse(dwarf, header)?;
+        let root = UnitRoot::parse(dwarf, header, self)?;
         let unit = Arc::new(Unit { root, lines: OnceLock::new(), functions: OnceLock::new(), split: OnceLock::new() });
         known.insert(start, Some(unit.clone()));
         Ok(unit)
@@ -150,45 +159,21 @@ impl Units {
         offsets.iter().for_each(|offset| _ = known.entry(*offset).or_default());
         (RangeIndex::new(ranges), offsets)
     }
-}
 
-/// clang writes no `.debug_aranges` unless asked, so a file may list only some of its units.
-fn read_unlisted(dwarf: &Dwarf, listed: &[usize]) -> RangeIndex<usize> {
-    let mut ranges = Vec::new();
-    for header in dwarf.units().map_while(Result::ok) {
-        let offset = header.offset().0;
-        if matches!(header.type_(), UnitType::Compilation | UnitType::Skeleton(_))
-            && listed.binary_search(&offset).is_err()
-            && may_have_code(dwarf, &header) != Some(false)
-            && let Ok(unit) = UnitRoot::parse(dwarf, header).and_then(|root| root.revive(dwarf))
-            && let Ok(mut claimed) = dwarf.unit_ranges(&unit)
-        {
-            while let Ok(Some(range)) = claimed.next() {
-                ranges.push((range.begin..range.end, offset));
+    /// clang writes no `.debug_aranges` unless asked, so a file may list only some of its units.
+    fn read_unlisted(&self, dwarf: &Dwarf, listed: &[usize]) -> RangeIndex<usize> {
+        let (mut ranges, mut tab) = (Vec::new(), self.budget.tab(dwarf));
+        for header in dwarf.units().map_while(Result::ok).take_while(|_| !self.budget.is_spent()) {
+            let offset = header.offset().0;
+            if matches!(header.type_(), UnitType::Compilation | UnitType::Skeleton(_))
+                && listed.binary_search(&offset).is_err()
+                && may_have_code(dwarf, &header, &mut tab) == Ok(true)
+                && let Ok(unit) = UnitRoot::parse(dwarf, header, self).and_then(|root| root.revive(dwarf))
+            {
+                // One damaged unit costs no other.
+                _ = root_ranges(unit.unit_ref(dwarf), &mut tab, |range| ranges.push((range, offset)));
             }
         }
-    }
-    RangeIndex::new(ranges)
-}
-
-/// Looks at the root's abbreviation alone. glibc has thousands of units without code, and building the table of
-/// abbreviations for each takes longer than the rest of a short report.
-fn may_have_code(dwarf: &Dwarf, header: &UnitHeader<Slice>) -> Option<bool> {
-    let root = header.range_from(header.root_offset()..).ok()?.read_uleb128().ok()?;
-    let mut table = *dwarf.debug_abbrev.reader();
-    table.skip(header.debug_abbrev_offset().0).ok()?;
-    let mut next = || table.read_uleb128().ok();
-    loop {
-        let (code, _tag, _children) = (next().filter(|code| *code != 0)?, next()?, next()?);
-        let mut has_code = false;
-        while let (name @ 1.., form) = (next()?, next()?) {
-            has_code |= [gimli::DW_AT_low_pc, gimli::DW_AT_ranges].iter().any(|it| name == u64::from(it.0));
-            if form == u64::from(gimli::DW_FORM_implicit_const.0) {
-                next()?;
-            }
-        }
-        if code == root {
-            return Some(has_code);
-        }
+        RangeIndex::new(ranges)
     }
 }

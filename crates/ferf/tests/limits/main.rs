@@ -1,5 +1,7 @@
 //! Input past the limits of docs/formats.md is refused quickly and in little memory, and paths in it do no harm.
 
+mod dwarf;
+
 use std::fs;
 use std::process::{Command, Stdio};
 
@@ -267,6 +269,7 @@ fn an_archive_writes_only_into_its_own_folder() {
         file_member(&format!("[kernel.kcore]/{id}/../../../outside/kcore"), b"x"),
         file_member(&format!("lib/{id}/elf"), &module.file()),
         file_member("perf.data", &sampled_in("/absent", 0).file_bytes(Compression::None)),
+        vec![0; 1024],
     ];
     sandbox.write("archive", members.concat());
     for (line, status) in [("report -i archive", 0), ("archive --unpack archive", 3)] {
