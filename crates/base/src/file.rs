@@ -6,7 +6,7 @@ use std::io;
 use std::ops::{Deref, Range};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
-use std::sync::{Arc, Once};
+use std::sync::{Arc, Once, OnceLock};
 
 /// Opens a regular file. A FIFO or a device is refused unopened, since opening one can block or act.
 pub fn open_regular(path: &Path) -> io::Result<File> {
@@ -102,10 +102,18 @@ impl std::fmt::Debug for Bytes {
     }
 }
 
+static LAST_DUTY: OnceLock<fn()> = OnceLock::new();
+
+/// Has `duty` run before a file that shrank ends the process. It interrupts only code that reads a mapped file.
+pub fn before_sudden_end(duty: fn()) {
+    _ = LAST_DUTY.set(duty);
+}
+
 fn report_shrunken_files() {
     extern "C" fn on_bus_error(_: libc::c_int) {
         const MESSAGE: &[u8] =
             b"ferf: error: a binary or debug file shrank or became unreadable while it was read; run the command again\n";
+        LAST_DUTY.get().inspect(|duty| duty());
         // SAFETY: both calls are async-signal-safe, and the buffer is a constant.
         unsafe {
             libc::write(libc::STDERR_FILENO, MESSAGE.as_ptr().cast(), MESSAGE.len());

@@ -8,6 +8,7 @@ mod endian;
 pub mod file;
 pub mod glob;
 pub mod text;
+pub mod wrapper;
 
 pub use address::{FileOffset, LinkAddress, MachineId, RuntimeAddress};
 pub use arch::{Arch, ArchTraits};

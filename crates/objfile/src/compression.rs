@@ -4,13 +4,12 @@ use std::io::{self, Read};
 
 use base::Endian;
 use base::file::Bytes;
+use base::wrapper::MAX_XZ_KIB;
 
 use crate::{Error, Result};
 
 /// More than any kernel or module unpacks to, debug information included.
 pub const MAX_UNPACKED: usize = 1 << 30;
-/// `xz -9` needs a quarter of this, and a stream may ask for 4 GiB.
-const MAX_XZ_KIB: u32 = 256 << 10;
 const LZ4_LEGACY_BLOCK: usize = 8 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -22,7 +22,7 @@ pub use bytes::{Cursor, Sink, Words};
 pub use chunk::{Chunk, ChunkSource, ParkedChunk, Spool};
 pub use event::{Event, Events, SampleId};
 pub use features::Features;
-pub use read::{Damage, Error, Form, Header, Problem, Reader, Remarks};
+pub use read::{Damage, Error, Form, Header, Opened, Problem, Reader, Remarks};
 pub use record::{CpuMode, Record, RecordKind, Records};
 pub use sample::{Sample, SamplePlan};
 pub use write::{Compression, Writer};

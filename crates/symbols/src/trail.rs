@@ -48,7 +48,7 @@ pub enum Source {
 
 impl Source {
     pub(crate) fn title(self, path: &Path) -> String {
-        format!("{} {}", self.name(), path.display()).trim_end().to_owned()
+        format!("{} {}", self.name(), base::text::printable(path.as_os_str().as_encoded_bytes())).trim_end().to_owned()
     }
 
     pub fn name(self) -> &'static str {

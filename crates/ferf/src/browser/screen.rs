@@ -78,6 +78,7 @@ impl Screen {
     pub fn open() -> anyhow::Result<Screen> {
         static HOOK: Once = Once::new();
         HOOK.call_once(|| {
+            base::file::before_sudden_end(give_back);
             let usual = std::panic::take_hook();
             std::panic::set_hook(Box::new(move |panic| {
                 give_back();

@@ -5,9 +5,9 @@ use std::io::Write;
 
 use perfdata::Compression;
 
-use super::{READERS, recording, sandbox, shell};
+use super::{READERS, SAMPLES, recording, sandbox, shell};
 
-fn gzip(bytes: &[u8]) -> Vec<u8> {
+pub fn gzip(bytes: &[u8]) -> Vec<u8> {
     let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
     encoder.write_all(bytes).and_then(|()| encoder.finish()).unwrap()
 }
@@ -45,11 +45,35 @@ fn every_wrapper_comes_in_every_way() {
                 "mkdir -p folder; cp in folder/perf.data; $0 script -i folder",
                 "$0 archive in -o packed; $0 script -i packed",
                 "$0 script -i - < packed",
+                "cat packed | $0 script",
+                "cat packed | $0 inject -b | $0 script",
                 "cat in | $0 inject -b | $0 script",
             ] {
                 let ran = shell(&sandbox, script);
                 assert!(ran.status == Some(0) && ran.stdout == expected, "{script}: {}", ran.stderr);
             }
+        }
+    }
+}
+
+#[test]
+fn a_wrapper_that_is_cut_or_fails_its_checksum_gives_what_it_has() {
+    let (sandbox, recording) = (sandbox(), recording());
+    let all = sandbox.ok("script -G -F ip");
+    for bytes in [recording.file_bytes(Compression::None), recording.pipe_bytes(Compression::None)] {
+        let mut altered = gzip(&bytes);
+        let checksum = altered.len() - 8;
+        altered[checksum] ^= 1;
+        let cut = |packed: Vec<u8>| packed[..packed.len() * 3 / 4].to_vec();
+        for (wrapped, said, least) in [
+            (cut(gzip(&bytes)), "its compression is cut off", SAMPLES / 4),
+            (cut(xz(&bytes)), "its compression is cut off", SAMPLES / 2),
+            (altered, "may be altered too", SAMPLES),
+        ] {
+            sandbox.write("in", wrapped);
+            let ran = sandbox.run("script -G -F ip -i in");
+            assert!(ran.status == Some(3) && ran.stderr.contains(said), "{ran:?}");
+            assert!(all.starts_with(&ran.stdout) && ran.stdout.lines().count() >= least, "{ran:?}");
         }
     }
 }

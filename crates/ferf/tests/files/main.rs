@@ -1,5 +1,6 @@
 //! What holds for every command: damaged and wrapped inputs, failed writes, and paths that come from a recording.
 
+mod archives;
 mod damage;
 mod inputs;
 mod outputs;

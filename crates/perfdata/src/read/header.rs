@@ -117,8 +117,8 @@ impl Draft {
         }
         if data_end > len {
             let cause = format!(
-                "the file ends {} bytes before its records do, and has lost its feature sections",
-                data_end - len
+                "the file ends {} before its records do, and has lost its feature sections",
+                base::text::counted(data_end - len, "byte")
             );
             remarks.add_damage(len, cause);
             return Ok((draft, data_offset..len));

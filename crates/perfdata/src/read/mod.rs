@@ -14,10 +14,12 @@ use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use base::Endian;
+use base::wrapper::Unwrapped;
 pub use error::{Damage, Error, Problem, Remarks};
 use header::Draft;
 pub use header::{Form, Header};
-use input::{Input, PIPE_HEADER_SIZE};
+use input::{Identity, Input, PIPE_HEADER_SIZE};
 use stream::{Bytes, Stream};
 
 use crate::chunk::Pool;
@@ -41,17 +43,23 @@ pub struct Reader {
     total_bytes: Option<u64>,
 }
 
-impl Reader {
+/// A pipe can be opened only once, so an archive in one is handed back.
+pub enum Opened {
+    Recording(Box<Reader>),
+    Tar(Unwrapped),
+}
+
+impl Opened {
     /// Opens a file, a FIFO, the folder of a threaded recording, or `-` for standard input.
-    pub fn open(path: &Path) -> Result<Reader, Error> {
+    pub fn at(path: &Path) -> Result<Opened, Error> {
         let in_file = |path: &Path, error: io::Error| Error { path: path.into(), problem: error.into() };
         if path == Path::new("-") {
             let name = Path::new("standard input");
             let input = io::stdin().as_fd().try_clone_to_owned().map_err(|error| in_file(name, error))?;
-            return Reader::from_file(input.into(), name);
+            return Opened::from_file(input.into(), name);
         }
         if !path.is_dir() {
-            return Reader::from_file(File::open(path).map_err(|error| in_file(path, error))?, path);
+            return Opened::from_file(File::open(path).map_err(|error| in_file(path, error))?, path);
         }
         let main = ["data", "perf.data"]
             .map(|name| path.join(name))
@@ -67,17 +75,46 @@ impl Reader {
             let sizes = reader.parts.iter().filter_map(|part| part.metadata().ok()).map(|metadata| metadata.len());
             reader.total_bytes = reader.total_bytes.map(|main| main + sizes.sum::<u64>());
         }
-        Ok(reader)
+        Ok(Opened::Recording(reader.into()))
+    }
+
+    fn from_file(file: File, path: &Path) -> Result<Opened, Error> {
+        let mut remarks = Remarks::default();
+        let opened = input::identify(file, &mut remarks).and_then(|identity| match identity {
+            Identity::Recording(input, endian) => {
+                Ok(Opened::Recording(Reader::start(input, endian, remarks, path)?.into()))
+            }
+            Identity::Tar(stream) => Ok(Opened::Tar(stream)),
+        });
+        opened.map_err(|problem| Error { path: path.into(), problem })
+    }
+
+    fn into_reader(self, path: &Path) -> Result<Reader, Error> {
+        let (found, remedy) = ("is a tar archive", "unpack it first");
+        match self {
+            Opened::Recording(reader) => Ok(*reader),
+            Opened::Tar(_) => Err(Error { path: path.into(), problem: Problem::Foreign { found, remedy } }),
+        }
+    }
+}
+
+impl Reader {
+    /// As [`Opened::at`], where an archive is an error.
+    pub fn open(path: &Path) -> Result<Reader, Error> {
+        Opened::at(path)?.into_reader(path)
     }
 
     /// `file` stands at its start; `path` is only for messages.
     pub fn from_file(file: File, path: &Path) -> Result<Reader, Error> {
-        Reader::start(file, path).map_err(|problem| Error { path: path.into(), problem })
+        Opened::from_file(file, path)?.into_reader(path)
     }
 
-    fn start(file: File, path: &Path) -> Result<Reader, Problem> {
-        let (input, endian) = input::identify(file)?;
-        let mut remarks = Remarks::default();
+    /// For damage to what the recording came in.
+    pub fn add_damage(&mut self, offset: u64, cause: String) {
+        self.remarks.add_damage(offset, cause);
+    }
+
+    fn start(input: Input, endian: Endian, mut remarks: Remarks, path: &Path) -> Result<Reader, Problem> {
         let (mut draft, source, start) = match input {
             Input::Stream(stream) => (Draft::of_pipe(endian), Bytes::Stream(stream), PIPE_HEADER_SIZE),
             Input::Seekable { file, len, piped: true } => {

@@ -7,6 +7,7 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use base::Endian;
+use base::text::counted;
 
 use super::framing::{Stop, ordinary_run, resynchronize};
 use super::inflate::Inflater;
@@ -126,7 +127,7 @@ impl Stream {
             }
             Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
             Err(error) if self.is_live() => {
-                self.remarks.add_damage(next, format!("nothing more can be read ({error})"));
+                self.remarks.add_damage(next, base::wrapper::describe(&error));
                 self.at_end = true;
             }
             Err(error) => return Err(error.into()),
@@ -136,8 +137,10 @@ impl Stream {
 
     fn finish(&mut self) {
         if !self.unread.is_empty() {
-            self.remarks
-                .add_damage(self.offset, format!("the last record is cut off after {} bytes", self.unread.len()));
+            self.remarks.add_damage(
+                self.offset,
+                format!("the last record is cut off after {}", counted(self.unread.len() as u64, "byte")),
+            );
             self.advance(self.unread.len());
         }
         if let Some(inflater) = self.inflater.take() {

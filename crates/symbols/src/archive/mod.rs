@@ -4,12 +4,15 @@
 //! rest is laid out as a cache, which is all that perf's archives hold.
 
 mod pack;
+mod recordings;
 mod scratch;
+mod source;
 mod unpack;
 
 pub use pack::Packing;
 pub use scratch::Scratch;
-pub use unpack::{Unpacked, is_archive, unpack};
+pub use source::Break;
+pub use unpack::{MAX_UNPACKED, Unpacked, is_archive, unpack};
 
 const VERSION_FILE: &str = "ferf-archive";
 const VERSION: &[u8] = b"1\n";

@@ -132,7 +132,9 @@ impl Packing {
     }
 
     pub fn write(&self, recording: &Path, out: impl Write) -> io::Result<()> {
-        let mut tar = tar::Builder::new(zstd::Encoder::new(out, 3)?);
+        let mut packed = zstd::Encoder::new(out, 3)?;
+        packed.include_checksum(true)?;
+        let mut tar = tar::Builder::new(packed);
         append(&mut tar, VERSION_FILE.as_ref(), VERSION.len() as u64, VERSION)?;
         append_tree(&mut tar, &Path::new(RECORDING).join("perf.data"), recording, 2)?;
         for (name, content) in &self.files {

@@ -1,59 +1,33 @@
 //! Reading an archive into a cache.
 
-use std::cell::Cell;
+use std::collections::BTreeSet;
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, Read, Seek};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
 use base::file::open_regular;
 use base::text::{counted, printable};
+use base::wrapper::Unwrapped;
 use base::{BuildId, Diagnostic};
 use hashbrown::HashMap;
 use objfile::compression;
 use objfile::kallsyms::Kallsyms;
 
-use super::{COMPANIONS, RECORDING, VERSION, VERSION_FILE};
+use super::recordings::{self, MAGIC_SIZE, Role};
+use super::source::{Break, Gauge, Source};
+use super::{COMPANIONS, VERSION, VERSION_FILE};
 use crate::cache::{Cache, EntryKind, KCORES, build_id_in, fill_atomically, write_atomically};
 use crate::kernel::KERNEL_NAME;
 
 /// For all files together; a small stream can claim any size.
-const MAX_UNPACKED: u64 = 256 << 30;
+pub const MAX_UNPACKED: u64 = 256 << 30;
 const MAX_FILES: usize = 1 << 20;
-/// For the long name and whatever else describes one file, which the tar reader holds in memory.
-const MAX_HEADER: u64 = 64 << 10;
 const MAX_WARNINGS: usize = 16;
-
-/// A stream that fails where more is read than `allowance` says.
-struct Rationed<'a, R> {
-    stream: R,
-    allowance: &'a Cell<u64>,
-}
-
-impl<R: Read> Read for Rationed<'_, R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let len = self.stream.read(buffer)?;
-        let left = self.allowance.get().checked_sub(len as u64);
-        self.allowance.set(left.ok_or_else(|| io::Error::other("the header of a file in it takes over 64 KiB"))?);
-        Ok(len)
-    }
-}
-
-fn decompressed<'a>(stream: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
-    let mut stream = BufReader::new(stream);
-    Ok(match stream.fill_buf()? {
-        [0x28, 0xb5, 0x2f, 0xfd, ..] => Box::new(zstd::Decoder::with_buffer(stream)?),
-        [b'B', b'Z', b'h', ..] => Box::new(bzip2::bufread::MultiBzDecoder::new(stream)),
-        [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(stream)),
-        _ => Box::new(stream),
-    })
-}
 
 /// Whether a regular file is a tar stream, plain or compressed.
 pub fn is_archive(path: &Path) -> bool {
-    let mut start = [0; 262];
-    let read = open_regular(path).and_then(decompressed).and_then(|mut stream| stream.read_exact(&mut start));
-    read.is_ok() && start.ends_with(b"ustar") && !start.starts_with(b"PERFILE2")
+    open_regular(path).and_then(Unwrapped::new).is_ok_and(|mut it| it.start(MAGIC_SIZE) != b"PERFILE2" && it.is_tar())
 }
 
 #[derive(Debug, Default)]
@@ -61,40 +35,59 @@ pub struct Unpacked {
     pub recording: Option<PathBuf>,
     /// How many files went into the cache.
     pub files: usize,
+    /// A recording that this broke off is kept as far as it goes. No other file is.
+    pub broken: Option<Break>,
     pub diagnostics: Vec<Diagnostic>,
 }
 
 /// Fills `cache` from an archive of ferf or perf, and puts its recording into `recording_folder` if one is given.
 /// No name or link in the archive is trusted: each file is checked, and then filed as any other would be.
-pub fn unpack(archive: &Path, cache: &Cache, recording_folder: Option<&Path>) -> io::Result<Unpacked> {
-    let (fresh_lists, done) = Default::default();
-    let mut unpacker = Unpacker { cache, recording_folder, bytes: 0, files: 0, left_out: 0, fresh_lists, done };
-    unpacker.stream(&mut open_regular(archive)?, true)?;
-    if let unlisted @ 1.. = unpacker.left_out.saturating_sub(MAX_WARNINGS) {
+pub fn unpack(archive: Unwrapped, cache: &Cache, recording_folder: Option<&Path>) -> io::Result<Unpacked> {
+    let (fresh_lists, recordings, done) = Default::default();
+    let mut unpacker =
+        Unpacker { cache, recording_folder, bytes: 0, files: 0, left_out: 0, fresh_lists, recordings, done };
+    unpacker.stream(archive, true)?;
+    let Unpacker { mut done, recordings, left_out, .. } = unpacker;
+    if let unlisted @ 1.. = left_out.saturating_sub(MAX_WARNINGS) {
         let message = format!("leaving out {} of the archive", counted(unlisted as u64, "more file"));
-        unpacker.done.diagnostics.push(Diagnostic::warning(message));
+        done.diagnostics.push(Diagnostic::warning(message));
     }
-    Ok(unpacker.done)
+    if let Some((folder, chosen)) = recording_folder.zip(recordings::choose(&recordings)) {
+        done.recording = Some(folder.join(chosen));
+        if recordings.len() > 1 {
+            let name = printable(chosen.as_os_str().as_bytes());
+            let message = format!("the archive holds {} recordings, of which {name} is read", recordings.len());
+            done.diagnostics.push(Diagnostic::warning(message).with_remedy("unpack it with tar to read another"));
+        }
+    }
+    Ok(done)
 }
 
 struct Unpacker<'a> {
     cache: &'a Cache,
     recording_folder: Option<&'a Path>,
-    /// What the archive and the one inside it have held so far.
+    /// What the archive and those inside it have held so far.
     bytes: u64,
     files: usize,
     left_out: usize,
     /// The kernels whose kallsyms come from this archive. One that the cache has already keeps its companions too.
     fresh_lists: HashMap<BuildId, bool>,
+    recordings: BTreeSet<PathBuf>,
     done: Unpacked,
 }
 
 impl Unpacker<'_> {
-    fn stream(&mut self, stream: &mut dyn Read, outermost: bool) -> io::Result<()> {
-        let allowance = Cell::new(MAX_HEADER);
-        let mut tar = tar::Archive::new(Rationed { stream: decompressed(stream)?, allowance: &allowance });
+    fn stream(&mut self, stream: Unwrapped, outermost: bool) -> io::Result<()> {
+        let gauge = Gauge::default();
+        let mut tar = tar::Archive::new(Source { stream, gauge: &gauge });
         for entry in tar.entries()? {
-            let mut entry = entry?;
+            let mut entry = match entry {
+                Ok(entry) => entry,
+                Err(error) => {
+                    gauge.blame(error)?;
+                    break;
+                }
+            };
             (self.bytes, self.files) = (self.bytes.saturating_add(entry.size()), self.files + 1);
             if self.bytes > MAX_UNPACKED || self.files > MAX_FILES {
                 return Err(io::Error::other("it holds more than 256 GiB or a million files"));
@@ -102,45 +95,60 @@ impl Unpacker<'_> {
             if entry.header().entry_type().is_gnu_sparse() {
                 return Err(io::Error::other("it holds a sparse file; pack it again without `tar --sparse`"));
             }
-            allowance.set(entry.size() + MAX_HEADER);
-            if !entry.header().entry_type().is_file() {
-                continue;
+            gauge.allow(entry.size());
+            if entry.header().entry_type().is_file() {
+                let taken = self.file(&entry.path()?.into_owned(), &mut entry, outermost);
+                taken.or_else(|error| if gauge.broken().is_some() { Ok(()) } else { Err(error) })?;
             }
-            let name = entry.path()?.into_owned();
-            let parts: Option<Vec<&[u8]>> = (name.components().filter(|part| *part != Component::CurDir))
-                .map(|part| matches!(part, Component::Normal(_)).then_some(part.as_os_str().as_bytes()))
-                .collect();
-            let taken = match parts.as_deref() {
-                None => Err(io::Error::other("its name leads out of the archive")),
-                Some([name]) if *name == VERSION_FILE.as_bytes() => Ok(check_version(&mut entry)?),
-                // `perf archive --all` wraps its usual archive and the recording.
-                Some([b"perf.symbols.tar.bz2"]) if outermost => Ok(self.stream(&mut entry, false)?),
-                Some([b"perf.data"]) => Ok(self.recording(&[b"perf.data"], &mut entry)?),
-                Some([folder, rest @ ..]) if *folder == RECORDING.as_bytes() => Ok(self.recording(rest, &mut entry)?),
-                Some(parts) => self.cache_file(parts, &mut entry),
-            };
-            match taken {
-                Err(cause) if cause.raw_os_error().is_some() => return Err(cause),
-                Err(cause) => {
-                    self.left_out += 1;
-                    if self.left_out <= MAX_WARNINGS {
-                        let message =
-                            format!("leaving out {} of the archive: {cause}", printable(name.as_os_str().as_bytes()));
-                        self.done.diagnostics.push(Diagnostic::warning(message));
-                    }
-                }
-                Ok(()) => {}
-            }
+        }
+        tar.into_inner().finish();
+        self.done.broken = gauge.broken().cloned().or(self.done.broken.take());
+        Ok(())
+    }
+
+    fn file(&mut self, name: &Path, content: &mut dyn Read, outermost: bool) -> io::Result<()> {
+        let parts: Option<Vec<&[u8]>> = (name.components().filter(|part| *part != Component::CurDir))
+            .map(|part| matches!(part, Component::Normal(_)).then_some(part.as_os_str().as_bytes()))
+            .collect();
+        let mut start = Vec::new();
+        content.take(MAGIC_SIZE as u64).read_to_end(&mut start)?;
+        let content = &mut start.chain(content);
+        let taken = match parts.as_deref() {
+            None => Err(io::Error::other("its name leads out of the archive")),
+            Some([name]) if *name == VERSION_FILE.as_bytes() => Ok(check_version(content)?),
+            // That of `perf archive`, which `--all` or its user has packed with the recording.
+            Some([.., name]) if outermost && name.ends_with(b".tar.bz2") => Ok(self.inner_archive(content)?),
+            Some(parts) => match recordings::role(parts, &start) {
+                Some(role) => Ok(self.recording(parts, role, content)?),
+                None => self.cache_file(parts, content),
+            },
+        };
+        let Some(cause) = taken.err() else { return Ok(()) };
+        if cause.raw_os_error().is_some() {
+            return Err(cause);
+        }
+        self.left_out += 1;
+        if self.left_out <= MAX_WARNINGS {
+            let message = format!("leaving out {} of the archive: {cause}", printable(name.as_os_str().as_bytes()));
+            self.done.diagnostics.push(Diagnostic::warning(message));
         }
         Ok(())
     }
 
-    fn recording(&mut self, parts: &[&[u8]], content: &mut dyn Read) -> io::Result<()> {
-        if let Some((folder, first)) = self.recording_folder.zip(parts.first()) {
-            fill_atomically(&folder.join(joined(parts)), |file| io::copy(content, file).map(drop))?;
-            self.done.recording = Some(folder.join(joined(&[first])));
+    fn inner_archive(&mut self, content: &mut dyn Read) -> io::Result<()> {
+        let mut copy = tempfile::tempfile()?;
+        io::copy(content, &mut copy).and_then(|_| copy.rewind())?;
+        self.stream(Unwrapped::new(copy)?, false)
+    }
+
+    fn recording(&mut self, parts: &[&[u8]], role: Role, content: &mut dyn Read) -> io::Result<()> {
+        let Some(path) = self.recording_folder.map(|folder| folder.join(joined(parts))) else { return Ok(()) };
+        path.parent().map_or(Ok(()), fs::create_dir_all)?;
+        let mut file = File::create(path)?;
+        if let Role::Main(path) = role {
+            self.recordings.insert(path);
         }
-        Ok(())
+        io::copy(content, &mut file).map(drop)
     }
 
     fn cache_file(&mut self, parts: &[&[u8]], content: &mut dyn Read) -> io::Result<()> {
@@ -211,7 +219,7 @@ impl Unpacker<'_> {
     }
 }
 
-fn joined(parts: &[&[u8]]) -> PathBuf {
+pub(super) fn joined(parts: &[&[u8]]) -> PathBuf {
     parts.iter().map(|part| std::ffi::OsStr::from_bytes(part)).collect()
 }
 

@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::path::Path;
 
+use base::wrapper::Unwrapped;
 use symbols::archive::{self, Packing};
 use symbols::cache::{Cache, EntryKind};
 use symbols::kernel::Running;
@@ -71,8 +72,8 @@ fn trimming_removes_the_oldest_and_nothing_that_is_not_an_entry() {
 
 fn check_archive(bytes: &[u8]) {
     let scene = Scene::new();
-    let file = scene.host.write("/archive", bytes);
-    let unpacked = archive::unpack(&file, &cache_of(&scene), Some(&scene.host.root().join("out"))).unwrap();
+    let stream = Unwrapped::new(std::io::Cursor::new(bytes.to_vec())).unwrap();
+    let unpacked = archive::unpack(stream, &cache_of(&scene), Some(&scene.host.root().join("out"))).unwrap();
     assert_eq!(
         (fs::read(unpacked.recording.unwrap()).unwrap(), unpacked.diagnostics),
         (b"PERFILE2".into(), Vec::new())
@@ -126,7 +127,8 @@ fn perfs_archives_fill_the_cache_and_hostile_ones_write_nowhere_else() {
     }
     let file = scene.host.write("/perf.data.tar.bz2", tar.into_inner().unwrap().finish().unwrap());
     assert!(archive::is_archive(&file));
-    let unpacked = archive::unpack(&file, &cache_of(&scene), None).unwrap();
+    let unpacked =
+        archive::unpack(Unwrapped::new(File::open(file).unwrap()).unwrap(), &cache_of(&scene), None).unwrap();
     assert_eq!((unpacked.files, unpacked.diagnostics.len()), (1, 3), "{unpacked:#?}");
     assert_eq!(cache_of(&scene).entries().iter().map(|entry| entry.id).collect::<Vec<_>>(), [id]);
     assert_eq!(outside.read_dir().unwrap().count(), 0);

@@ -1,9 +1,11 @@
 //! `ferf archive`
 
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
 use base::text::counted;
+use base::wrapper::Unwrapped;
 use symbols::LocalHost;
 use symbols::archive::{self, Packing};
 use symbols::cache::Cache;
@@ -68,12 +70,20 @@ pub fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
 
 fn unpack(file: &Path, cache: &Cache) -> anyhow::Result<Outcome> {
     let failed = || format!("cannot unpack {} into {}", file.display(), cache.root().display());
-    base::file::open_regular(file).with_context(failed)?;
+    let open = || base::file::open_regular(file).and_then(Unwrapped::new).with_context(failed);
+    let mut trial = open()?;
     if !archive::is_archive(file) {
-        bail!("{} is no archive of ferf or perf (tar, plain or in zstd, bzip2 or gzip)", file.display());
+        bail!("{} is no archive of ferf or perf (tar, plain or in zstd, bzip2, xz or gzip)", file.display());
     }
-    let unpacked = archive::unpack(file, cache, None).with_context(failed)?;
+    // The checksum comes last, and an altered symbol table in the cache would give plausible wrong names.
+    if let Err(error) = io::copy(&mut trial.by_ref().take(archive::MAX_UNPACKED), &mut io::sink())
+        && error.kind() != io::ErrorKind::UnexpectedEof
+    {
+        bail!("{}: its compression is damaged ({error}); copy it again", failed());
+    }
+    let unpacked = archive::unpack(open()?, cache, None).with_context(failed)?;
     unpacked.diagnostics.iter().for_each(console::tell);
+    unpacked.broken.iter().for_each(|broken| console::error(&format!("{} is damaged: {broken}", file.display())));
     console::line(&format!("ferf: {} of it now in {}", counted(unpacked.files as u64, "file"), cache.root().display()));
-    Ok(if unpacked.diagnostics.is_empty() { Outcome::Complete } else { Outcome::Partial })
+    Ok(if unpacked.diagnostics.is_empty() && unpacked.broken.is_none() { Outcome::Complete } else { Outcome::Partial })
 }

@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::Context;
-use perfdata::Reader;
+use base::wrapper::Unwrapped;
+use perfdata::{Opened, Reader};
 use profile::{Session, Summary};
 use symbols::cache::Cache;
 use symbols::{EntryChains, Host, LocalHost, Options, Recorded, Symbolizer, archive};
@@ -25,41 +26,69 @@ impl Host for WithArchive {
     }
 }
 
-/// The recording itself, and the machine on which its files are.
-pub fn locate(path: &Path, options: &mut Options) -> anyhow::Result<(PathBuf, Arc<dyn Host>)> {
-    let file = if path == Path::new("-") { Path::new("/dev/stdin") } else { path };
-    if !archive::is_archive(file) {
-        return Ok((path.to_owned(), Arc::new(LocalHost)));
-    }
-    let failed = || format!("cannot open the archive {}", path.display());
-    let folder = archive::Scratch::new_in(&std::env::temp_dir()).with_context(failed)?;
-    let cache = Cache::new(folder.path().join("cache"));
-    let unpacked = archive::unpack(file, &cache, Some(&folder.path().join("recording"))).with_context(failed)?;
-    unpacked.diagnostics.iter().for_each(console::tell);
-    let recording = unpacked.recording.with_context(|| {
-        format!(
-            "{0} holds no recording; run `ferf archive --unpack {0}`, then name the recording itself",
-            path.display()
-        )
-    })?;
-    options.other_caches.push(cache.root().to_owned());
-    Ok((recording, Arc::new(WithArchive { _folder: folder })))
+/// A recording that has been opened, and the machine on which its files are.
+pub struct Input {
+    pub reader: Reader,
+    /// What opens it again, unless it is a pipe.
+    pub path: PathBuf,
+    /// For messages.
+    pub name: PathBuf,
+    pub options: Options,
+    pub host: Arc<dyn Host>,
 }
 
-pub fn open_session(path: &Path, mut options: Options) -> anyhow::Result<Session> {
-    let (recording, host) = locate(path, &mut options)?;
-    let reader = Reader::open(&recording)?;
-    let header = reader.header().clone();
-    let file = reader.path().metadata().ok().filter(|file| file.is_file());
-    let chains_of = reader.path().to_owned();
-    let recorded = Recorded {
-        written: file.as_ref().and_then(|file| file.modified().ok()).filter(|_| recording == path),
-        kcore_dir: Some(recording.join("kcore_dir")).filter(|folder| folder.is_dir()),
-        entry_chains: file.map(|_| EntryChains(Arc::new(move || entry_chains(&chains_of).unwrap_or_default()))),
-        ..profile::recorded(&header)
-    };
-    let shown = if recording == path { reader.path().to_owned() } else { path.to_owned() };
-    Ok(Session::new(shown, header, Box::new(reader), Symbolizer::new(host, options, recorded)?))
+impl Input {
+    pub fn open(path: &Path, options: Options) -> anyhow::Result<Input> {
+        match Opened::at(path)? {
+            Opened::Recording(reader) => {
+                let name = reader.path().to_owned();
+                Ok(Input { reader: *reader, path: path.into(), name, options, host: Arc::new(LocalHost) })
+            }
+            Opened::Tar(stream) => {
+                let name = if path == Path::new("-") { Path::new("standard input") } else { path };
+                Input::unpack(stream, name, options)
+                    .with_context(|| format!("cannot open the archive {}", name.display()))
+            }
+        }
+    }
+
+    fn unpack(stream: Unwrapped, name: &Path, mut options: Options) -> anyhow::Result<Input> {
+        let folder = archive::Scratch::new_in(&std::env::temp_dir())?;
+        let cache = Cache::new(folder.path().join("cache"));
+        let unpacked = archive::unpack(stream, &cache, Some(&folder.path().join("recording")))?;
+        unpacked.diagnostics.iter().for_each(console::tell);
+        let path = unpacked.recording.with_context(|| match &unpacked.broken {
+            Some(broken) => format!("{broken}, before any recording; copy it again"),
+            None => "it holds no recording; run `ferf archive --unpack` on it, then name the recording itself".into(),
+        })?;
+        let mut reader = Reader::open(&path)?;
+        // An altered symbol table would give plausible wrong names.
+        let is_trusted = unpacked.broken.as_ref().is_none_or(|broken| broken.is_cut);
+        options.other_caches.extend(is_trusted.then(|| cache.root().to_owned()));
+        if let Some(archive::Break { offset, cause, .. }) = unpacked.broken {
+            let loss = if is_trusted { "the files from there on are missing" } else { "none of its binaries is used" };
+            reader.add_damage(offset, format!("{cause}; {loss}"));
+        }
+        Ok(Input { reader, path, name: name.into(), options, host: Arc::new(WithArchive { _folder: folder }) })
+    }
+
+    pub fn into_session(self) -> anyhow::Result<Session> {
+        let Input { reader, path, name, options, host } = self;
+        let header = reader.header().clone();
+        let file = reader.path().metadata().ok().filter(|file| file.is_file());
+        let (chains_of, is_unpacked) = (reader.path().to_owned(), name != reader.path());
+        let recorded = Recorded {
+            written: file.as_ref().and_then(|file| file.modified().ok()).filter(|_| !is_unpacked),
+            kcore_dir: Some(path.join("kcore_dir")).filter(|folder| folder.is_dir()),
+            entry_chains: file.map(|_| EntryChains(Arc::new(move || entry_chains(&chains_of).unwrap_or_default()))),
+            ..profile::recorded(&header)
+        };
+        Ok(Session::new(name, header, Box::new(reader), Symbolizer::new(host, options, recorded)?))
+    }
+}
+
+pub fn open_session(path: &Path, options: Options) -> anyhow::Result<Session> {
+    Input::open(path, options)?.into_session()
 }
 
 /// Says what was wrong with the file.

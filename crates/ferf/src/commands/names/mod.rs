@@ -10,7 +10,7 @@ mod input;
 mod kallsyms;
 
 pub use flags::{SymbolFlags, cache_dir, set_default_cache_dir};
-pub use input::{locate, open_session};
+pub use input::{Input, open_session};
 
 use crate::exit::Outcome;
 

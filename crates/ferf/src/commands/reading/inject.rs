@@ -11,7 +11,7 @@ use perfdata::{Reader, Remarks};
 use profile::inject::{self, BuildIds, Changes, Destination, Plan};
 use symbols::{LocalHost, Options, Position};
 
-use crate::commands::names::{SymbolFlags, locate, open_session};
+use crate::commands::names::{Input, SymbolFlags, open_session};
 use crate::console;
 use crate::exit::{Outcome, UsageError};
 use crate::output::{self, Output, Readers};
@@ -69,17 +69,16 @@ impl Inject {
             return Err(UsageError("no recording is piped in; name a file with -i".into()).into());
         }
         output::refuse_to_replace(&[&self.input], &self.output)?;
-        let mut options = self.symbols.options();
+        let options = self.symbols.options();
         let changes = self.changes(&options)?;
-        let (recording, _unpacked) = locate(&self.input, &mut options)?;
+        let input = Input::open(&self.input, options)?;
         if self.convert_callchain {
-            return Ok(conclude(&self.input, &self.unwind(&recording, options, &changes)?));
+            return Ok(conclude(&input.name.clone(), &self.unwind(input, &changes)?));
         }
-        let reader = Reader::open(&recording)?;
-        let name = if recording == self.input { reader.path() } else { &self.input }.to_owned();
+        let Input { reader, path: recording, name, options, host: _unpacked } = input;
         let remarks = if changes.is_empty() {
             self.write(reader, &Plan::default())?
-        } else if reader.path().is_file() && self.input != Path::new("-") {
+        } else if reader.path().is_file() && recording != Path::new("-") {
             self.write(reader, &self.plan(&recording, options, &changes)?)?
         } else {
             // A pipe can be read only once, and a plan needs all of it.
@@ -106,8 +105,8 @@ impl Inject {
         Ok(Changes { build_ids, known_build_ids: self.known_build_ids.clone(), jit: self.jit.then(cache).transpose()? })
     }
 
-    fn unwind(&self, recording: &Path, options: Options, changes: &Changes) -> anyhow::Result<Remarks> {
-        let (session, name) = (open_session(recording, options.clone())?, self.input.display());
+    fn unwind(&self, input: Input, changes: &Changes) -> anyhow::Result<Remarks> {
+        let (options, session, name) = (input.options.clone(), input.into_session()?, self.input.display());
         let has_copies = session.header.events.iter().any(inject::has_stack_copies);
         anyhow::ensure!(has_copies, "{name} has no stack copies to unwind; record with --call-graph dwarf");
         let spool = tempfile::NamedTempFile::new().context("cannot create a temporary file")?;

@@ -1,0 +1,39 @@
+//! Telling the recordings in an archive from its other files. It may be anybody's tar of a folder.
+
+use std::path::{Path, PathBuf};
+
+use super::RECORDING;
+use super::unpack::joined;
+
+pub(super) const MAGIC_SIZE: usize = 8;
+const USUAL_NAME: &str = "perf.data";
+
+pub(super) enum Role {
+    /// With the path that opens it: its own, or its folder's.
+    Main(PathBuf),
+    /// Another file of a recording that is a folder.
+    Part,
+}
+
+/// `parts` are those of a file's name, and `start` is that of its content.
+pub(super) fn role(parts: &[&[u8]], start: &[u8]) -> Option<Role> {
+    let is_recording = matches!(start, b"PERFILE2" | b"2ELIFREP");
+    let is_number = |digits: &[u8]| !digits.is_empty() && digits.iter().all(u8::is_ascii_digit);
+    match parts {
+        [top, _, ..] if *top == RECORDING.as_bytes() => Some(Role::Main(joined(&parts[..2]))),
+        [folder @ .., b"data"] if is_recording => Some(Role::Main(joined(folder))),
+        [.., name] if is_recording || has_usual_name(name) => Some(Role::Main(joined(parts))),
+        [.., name] if name.strip_prefix(b"data.").is_some_and(is_number) => Some(Role::Part),
+        [.., b"kcore_dir", _] => Some(Role::Part),
+        _ => None,
+    }
+}
+
+fn has_usual_name(name: &[u8]) -> bool {
+    matches!(name.strip_prefix(USUAL_NAME.as_bytes()), Some(b"" | b".gz" | b".xz" | b".zst" | b".bz2"))
+}
+
+/// Of several, the first with the usual name, or else the first.
+pub(super) fn choose<'a>(found: impl IntoIterator<Item = &'a PathBuf>) -> Option<&'a Path> {
+    found.into_iter().min_by_key(|path| !path.ends_with(USUAL_NAME)).map(PathBuf::as_path)
+}

@@ -1,0 +1,103 @@
+//! The stream under a tar reader, which would take any end for a proper one and any header into memory.
+
+use std::cell::{Cell, OnceCell};
+use std::fmt;
+use std::io::{self, Read};
+
+use base::wrapper::{self, Unwrapped};
+
+/// For the long name and whatever else describes one file.
+const MAX_HEADER: u64 = 64 << 10;
+/// Zeros up to a whole record follow the last file, and only behind them the checksum of the compression.
+const MAX_PADDING: u64 = 16 << 20;
+
+/// Where an archive could not be read on.
+#[derive(Clone, Debug)]
+pub struct Break {
+    /// In the archive without its compression.
+    pub offset: u64,
+    pub cause: String,
+    /// If not, it is damaged, and the files before the break may be too.
+    pub is_cut: bool,
+}
+
+impl fmt::Display for Break {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "after {0} bytes, at offset {0:#x}, {1}", self.offset, self.cause)
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Gauge {
+    offset: Cell<u64>,
+    /// Where the next file's content is due at the latest, less the room for its header.
+    content_end: Cell<u64>,
+    broken: OnceCell<Break>,
+}
+
+impl Gauge {
+    pub fn allow(&self, size: u64) {
+        self.content_end.set(self.offset.get() + size);
+    }
+
+    pub fn broken(&self) -> Option<&Break> {
+        self.broken.get()
+    }
+
+    /// For a fault that the tar reader found, unless that is the overrun of a header.
+    pub fn blame(&self, error: io::Error) -> io::Result<()> {
+        if self.is_overrun() {
+            return Err(error);
+        }
+        self.fail(format!("the header of a file is damaged ({error})"), false);
+        Ok(())
+    }
+
+    fn is_overrun(&self) -> bool {
+        self.offset.get() > self.content_end.get() + MAX_HEADER
+    }
+
+    fn fail(&self, cause: String, is_cut: bool) -> io::Error {
+        let first = self.broken.get_or_init(|| Break { offset: self.offset.get(), cause, is_cut });
+        io::Error::other(first.cause.clone())
+    }
+
+    fn fail_by(&self, error: &io::Error) -> io::Error {
+        self.fail(wrapper::describe(error), error.kind() == io::ErrorKind::UnexpectedEof)
+    }
+}
+
+pub(super) struct Source<'a> {
+    pub stream: Unwrapped,
+    pub gauge: &'a Gauge,
+}
+
+impl Source<'_> {
+    /// Reads on to the checksum.
+    pub fn finish(self) {
+        if let Err(error) = io::copy(&mut self.stream.take(MAX_PADDING), &mut io::sink()) {
+            self.gauge.fail_by(&error);
+        }
+    }
+}
+
+impl Read for Source<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if let Some(broken) = self.gauge.broken() {
+            return Err(io::Error::other(broken.cause.clone()));
+        }
+        match self.stream.read(buffer) {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => Err(error),
+            Err(error) => Err(self.gauge.fail_by(&error)),
+            // The tar reader stops at the mark behind the last file.
+            Ok(0) if !buffer.is_empty() => Err(self.gauge.fail("it is cut off".into(), true)),
+            Ok(len) => {
+                self.gauge.offset.update(|offset| offset + len as u64);
+                match self.gauge.is_overrun() {
+                    true => Err(io::Error::other("the header of a file in it takes over 64 KiB")),
+                    false => Ok(len),
+                }
+            }
+        }
+    }
+}
