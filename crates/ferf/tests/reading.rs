@@ -292,3 +292,27 @@ fn kvm_says_when_no_sample_is_a_guests() {
     assert!(sandbox.run("kvm report -i perf.data").stderr.contains("perf.data has no samples of a guest"));
     assert!(!sandbox.run("kvm --host report -i perf.data").stderr.contains("no samples"));
 }
+
+/// `work` has six samples on two threads at once, and then `leaf` two on one.
+#[test]
+fn latency_is_the_share_of_the_time_on_the_clock() {
+    let mut recording = with_functions(Recording::with_chains());
+    assert!(sandbox(&recording).fails(1, "report --latency").contains("record with --latency"));
+    recording.events[0].attr.flags |= perfdata::AttrFlags::CONTEXT_SWITCH;
+    recording.features.set_command_line(&["ferf", "record", "--latency"]);
+    let switch = |out| Body::Switch(perfdata::Switch { out, preempted: false, other: None });
+    recording.body(10, 10, &switch(false)).body(10, 11, &switch(false));
+    [10, 11].repeat(3).into_iter().for_each(|tid| _ = recording.sample(10, tid, &[WORK, MAIN], &[]));
+    recording.body(10, 11, &switch(true)).body(10, 11, &switch(false)).exit(10, 11);
+    recording.sample(10, 10, &[LEAF, MAIN], &[]).sample(10, 10, &[LEAF, MAIN], &[]);
+    let sandbox = sandbox(&recording);
+    for (flags, expected) in [
+        ("--no-children -s sym", "75.00% 60.00% [k] work 25.00% 40.00% [k] leaf"),
+        ("--latency -s sym -S main", "100.00% 100.00% 0.00% 0.00% [k] main"),
+        ("--no-children -s latency,parallelism", "60.00% 2 40.00% 1"),
+        ("-F sample,sym --parallelism 2-4", "6 [k] work"),
+    ] {
+        let table = sandbox.ok(&format!("report -q -g none {flags}"));
+        assert_eq!(table.split_whitespace().collect::<Vec<_>>().join(" "), expected, "{flags}");
+    }
+}

@@ -17,6 +17,7 @@ pub struct Dimensions<'a> {
     pub pid: bool,
     pub tid: bool,
     pub cpu: bool,
+    pub parallelism: bool,
     /// The width of a slice of time, in nanoseconds.
     pub time_slice: Option<u64>,
     pub label: Option<Labeler<'a>>,
@@ -37,6 +38,8 @@ pub struct Context {
     pub pid: i32,
     pub tid: i32,
     pub cpu: i32,
+    /// How many threads were running.
+    pub parallelism: u32,
     pub time: u64,
     /// Without its addresses.
     pub branch: Option<Branch>,
@@ -78,6 +81,7 @@ impl Profile {
         let request = Request {
             fields: request.fields | dimensions.fields(),
             preload_depth: Some(dimensions.stack_depth),
+            parallelism: dimensions.parallelism,
             ..request.clone()
         };
         let (collectors, summary) = session.run(&request, || Collector::new(dimensions, selection))?;
@@ -193,6 +197,10 @@ impl Visitor for Collector<'_> {
         context.pid = if wanted.pid { sample.pid } else { 0 };
         context.tid = if wanted.tid { sample.tid } else { 0 };
         context.cpu = if wanted.cpu { sample.cpu } else { 0 };
+        if wanted.parallelism {
+            context.parallelism = resolver.timeline.parallelism.at(sample.time);
+            context.hidden |= !self.selection.admits_parallelism(context.parallelism);
+        }
         context.time = wanted.time_slice.map_or(0, |slice| sample.time - sample.time % slice.max(1));
         if let Some(label) = wanted.label {
             let text = context.label.get_or_insert_default();

@@ -35,6 +35,8 @@ pub struct Selection {
     pub symbol_part: Option<String>,
     /// Samples that were taken in these modes are left out.
     pub hidden_modes: Vec<CpuMode>,
+    /// Numbers of threads that ran at once.
+    pub parallelism: Vec<RangeInclusive<i32>>,
 }
 
 fn listed<T>(list: &[T], is_it: impl FnMut(&T) -> bool) -> bool {
@@ -45,6 +47,10 @@ impl Selection {
     #[inline]
     pub fn admits_thread(&self, pid: i32, tid: i32) -> bool {
         listed(&self.pids, |&it| it == pid) && listed(&self.tids, |&it| it == tid)
+    }
+
+    pub fn admits_parallelism(&self, threads: u32) -> bool {
+        listed(&self.parallelism, |range| range.contains(&(threads as i32)))
     }
 
     pub fn admits_comm(&self, comm: &str) -> bool {

@@ -153,9 +153,9 @@ impl<'a> TableText<'a> {
         let width = column.width.min(self.width);
         match (column.column, column.key) {
             (Column::Measure(measure), _) => {
-                for (index, (totals, whole)) in numbers.iter().zip(&self.table.totals).enumerate() {
+                for (index, totals) in numbers.iter().enumerate() {
                     let (value, width) = (totals.get(*measure), width + usize::from(index > 0));
-                    let share = percent(value, whole.period);
+                    let share = percent(value, self.table.whole(index, *measure));
                     line.push_span(match measure {
                         Measure::Samples | Measure::Period => Span::raw(format!("{value:width$}")),
                         _ => Span::styled(format!("{:>width$}", format!("{share:.2}%")), paint::heat(share)),

@@ -58,6 +58,8 @@ pub struct Request<'a> {
     pub whole_samples: bool,
     /// For a view that never ends: threads that have ended are dropped from the timeline.
     pub forget_exited: bool,
+    /// The view asks how many threads ran at once, which takes memory for each context switch.
+    pub parallelism: bool,
     /// The view will name each sample and this many addresses of its chain, so their symbols may be loaded ahead.
     pub preload_depth: Option<usize>,
     /// By default, one for each CPU.

@@ -119,6 +119,7 @@ impl<'a> Scanner<'a> {
             ) => {
                 self.changes.push((moment, record.bytes.into()));
             }
+            Some(Body::Switch(_)) if self.request.parallelism => self.changes.push((moment, record.bytes.into())),
             Some(Body::Lost { count, .. }) => {
                 self.summary.lost_in_rings = self.summary.lost_in_rings.saturating_add(count)
             }
@@ -149,9 +150,11 @@ impl<'a> Scanner<'a> {
         if due > 0 {
             let mut timeline = self.session.timeline_mut();
             for (moment, bytes) in self.changes.drain(..due) {
-                if let Some(body) = Record::first_of(&bytes, self.session.header.endian).as_ref().and_then(Body::parse)
-                {
-                    timeline.apply(&body, moment, &self.session.symbolizer);
+                let Some(record) = Record::first_of(&bytes, self.session.header.endian) else { continue };
+                let Some(body) = Body::parse(&record) else { continue };
+                timeline.apply(&body, moment, &self.session.symbolizer);
+                if self.request.parallelism {
+                    timeline.parallelism.apply(&body, self.session.header.events.sample_id(&record).tid, moment.time);
                 }
             }
             // A thread still runs in the kernel for a while after its exit record.

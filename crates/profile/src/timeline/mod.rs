@@ -2,6 +2,7 @@
 //!
 //! Records are applied in time order and only ever add to it, so samples can be resolved in any order.
 
+mod parallelism;
 mod queries;
 mod space;
 
@@ -71,6 +72,8 @@ pub struct Timeline {
     cgroup_paths: HashMap<u64, Box<str>>,
     /// Space ids come from the same counter.
     last_epoch: Epoch,
+    /// Kept only for a view that asks.
+    pub(crate) parallelism: parallelism::Parallelism,
 }
 
 /// The last entry of a history that is not after `moment`.
@@ -93,6 +96,7 @@ impl Default for Timeline {
             comm_ids: HashMap::new(),
             cgroup_paths: HashMap::new(),
             last_epoch: 0,
+            parallelism: Default::default(),
         };
         timeline.rename(&Comm { pid: 0, tid: 0, name: b"swapper", exec: false }, Moment::default());
         timeline

@@ -66,6 +66,7 @@ impl<'a> Cells<'a> {
             Key::Tgid => task(context.pid),
             Key::Cpu if context.cpu < 0 => Cell::plain("-001"),
             Key::Cpu => Cell::ranked(context.cpu as u64, format!("{:03}", context.cpu)),
+            Key::Parallelism => Cell::ranked(context.parallelism.into(), format!("{:11}", context.parallelism)),
             Key::Time => Cell::ranked(context.time, crate::number::seconds(context.time, self.nanoseconds)),
             Key::Mispredicted if branch.predicted => Cell::plain("N"),
             Key::Mispredicted => Cell::plain(if branch.mispredicted { "Y" } else { "N/A" }),

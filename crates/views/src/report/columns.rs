@@ -14,6 +14,18 @@ pub enum Measure {
     GuestUser,
     Samples,
     Period,
+    /// The share of the time on the clock: a period counts for less the more threads were running.
+    Latency,
+    ChildrenLatency,
+}
+
+/// Whether the columns of latency are shown without being named.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Latency {
+    #[default]
+    Hidden,
+    Beside,
+    First,
 }
 
 /// Which of a sample's frames a key looks at.
@@ -43,6 +55,7 @@ pub enum Key {
     Tid,
     Tgid,
     Cpu,
+    Parallelism,
     Time,
     Frame(FrameKey, End),
     Mispredicted,
@@ -67,7 +80,7 @@ const fn frame(key: FrameKey, end: End) -> Column {
 
 /// A name may be cut short; the first that fits is meant.
 #[rustfmt::skip]
-static NAMED: [(&str, &str, Column); 35] = {
+static NAMED: [(&str, &str, Column); 38] = {
     use {End::*, FrameKey::*};
     [
         ("pid", "    Pid:Command", Column::Key(Key::Pid)),
@@ -91,6 +104,9 @@ static NAMED: [(&str, &str, Column); 35] = {
         ("overhead_children", "Children", Column::Measure(Measure::Children)),
         ("samples", "Samples", Column::Measure(Measure::Samples)),
         ("period", "Period", Column::Measure(Measure::Period)),
+        ("latency", "Latency", Column::Measure(Measure::Latency)),
+        ("latency_children", "Latency", Column::Measure(Measure::ChildrenLatency)),
+        ("parallelism", "Parallelism", Column::Key(Key::Parallelism)),
         ("dso_from", "Source Shared Object", frame(Object, BranchSource)),
         ("dso_to", "Target Shared Object", frame(Object, BranchTarget)),
         ("symbol_from", "Source Symbol", frame(Symbol, BranchSource)),
@@ -158,6 +174,7 @@ pub struct Choice<'a> {
     pub fields: Option<&'a str>,
     pub default_sort: &'a str,
     pub children: bool,
+    pub latency: Latency,
     /// From flags such as `-n`.
     pub extra: Vec<Measure>,
 }
@@ -192,8 +209,18 @@ impl Columns {
             None => choice.default_sort.to_owned(),
         };
         let (sort, fields) = (parse(&sort_text)?, parse(choice.fields.unwrap_or("").trim_start_matches('+'))?);
-        let usual = [choice.children.then_some(Measure::Children), Some(Measure::Overhead)];
-        let usual = usual.into_iter().flatten().filter(|_| !only_fields).map(Column::Measure);
+        let is_sorted_by = |measure| sort.contains(&Column::Measure(measure));
+        let pairs = [[Measure::Children, Measure::ChildrenLatency], [Measure::Overhead, Measure::Latency]];
+        let usual = pairs.into_iter().skip(usize::from(!choice.children)).flat_map(|[overhead, latency]| match choice
+            .latency
+        {
+            _ if only_fields => vec![],
+            _ if is_sorted_by(Measure::Latency) && !is_sorted_by(Measure::Overhead) => vec![latency],
+            Latency::Hidden => vec![overhead],
+            Latency::Beside => vec![overhead, latency],
+            Latency::First => vec![latency, overhead],
+        });
+        let usual = usual.map(Column::Measure);
         let extra = choice.extra.iter().filter(|_| !only_fields).copied().map(Column::Measure);
         let shown = distinct(usual.clone().chain(extra).chain(fields).chain(sort.clone()));
         let order = distinct(usual.filter(|column| !sort.contains(column)).chain(sort.clone()).chain(shown.clone()));
@@ -216,7 +243,16 @@ impl Columns {
     }
 
     pub fn has_children(&self) -> bool {
-        self.shown.contains(&Column::Measure(Measure::Children))
+        self.shown.iter().any(|column| matches!(column, Column::Measure(Measure::Children | Measure::ChildrenLatency)))
+    }
+
+    pub fn needs_parallelism(&self) -> bool {
+        self.shown.iter().any(|column| {
+            matches!(
+                column,
+                Column::Measure(Measure::Latency | Measure::ChildrenLatency) | Column::Key(Key::Parallelism)
+            )
+        })
     }
 
     pub fn index_of(&self, key: &Key) -> Option<usize> {

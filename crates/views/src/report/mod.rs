@@ -13,7 +13,7 @@ mod trace;
 
 pub use call_tree::{CallGraphs, CallNode, Threshold};
 pub use cells::Cell;
-pub use columns::{Choice, Column, Columns, End, FrameKey, Key, Measure};
+pub use columns::{Choice, Column, Columns, End, FrameKey, Key, Latency, Measure};
 pub use graph_text::{GraphKind, GraphStyle, GraphValue};
 pub use hierarchy::{Level, hierarchy};
 use perfdata::Events;
@@ -86,6 +86,10 @@ impl Spec {
         self.columns.keys.iter().any(is_it)
     }
 
+    pub fn needs_parallelism(&self) -> bool {
+        self.columns.needs_parallelism() || !self.selection.parallelism.is_empty()
+    }
+
     pub fn detail(&self) -> Detail {
         Detail {
             inlines: self.inlines && self.stack_depth > 0,
@@ -103,6 +107,7 @@ impl Spec {
             pid: self.has(|key| *key == Key::Tgid),
             tid: self.has(|key| matches!(key, Key::Pid | Key::Tid)),
             cpu: self.has(|key| *key == Key::Cpu),
+            parallelism: self.needs_parallelism(),
             time_slice: self.has(|key| *key == Key::Time).then_some(self.time_slice),
             label: None,
             stack_depth: self.stack_depth,

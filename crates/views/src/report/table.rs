@@ -16,6 +16,8 @@ pub struct Totals {
     pub with_children: u64,
     /// The own period in the kernel, in user space, and in each of those of a guest.
     by_mode: [u64; 4],
+    latency: u64,
+    latency_with_children: u64,
 }
 
 impl Totals {
@@ -24,6 +26,8 @@ impl Totals {
             Measure::Overhead | Measure::Period => self.own.period,
             Measure::Children => self.with_children,
             Measure::Samples => self.own.samples,
+            Measure::Latency => self.latency,
+            Measure::ChildrenLatency => self.latency_with_children,
             Measure::System => self.by_mode[0],
             Measure::User => self.by_mode[1],
             Measure::GuestSystem => self.by_mode[2],
@@ -31,19 +35,28 @@ impl Totals {
         }
     }
 
-    fn of(weight: Weight, mode: CpuMode) -> Totals {
+    fn of(weight: Weight, latency: u64, mode: CpuMode) -> Totals {
         let modes = [CpuMode::Kernel, CpuMode::User, CpuMode::GuestKernel, CpuMode::GuestUser];
         Totals {
             own: weight,
             with_children: weight.period,
+            latency,
+            latency_with_children: latency,
             by_mode: modes.map(|it| if it == mode { weight.period } else { 0 }),
         }
     }
 
     pub fn add(&mut self, other: &Totals) {
         self.own += other.own;
-        self.with_children = self.with_children.saturating_add(other.with_children);
+        self.latency = self.latency.saturating_add(other.latency);
+        self.add_callee(other.with_children, other.latency_with_children);
         self.by_mode.iter_mut().zip(other.by_mode).for_each(|(sum, more)| *sum = sum.saturating_add(more));
+    }
+
+    #[inline]
+    fn add_callee(&mut self, period: u64, latency: u64) {
+        self.with_children = self.with_children.saturating_add(period);
+        self.latency_with_children = self.latency_with_children.saturating_add(latency);
     }
 }
 
@@ -64,6 +77,7 @@ pub struct Table {
     pub events: Vec<usize>,
     /// For each event, what percentages are of.
     pub totals: Vec<Weight>,
+    latencies: Vec<u64>,
     /// In the order in which they are shown.
     pub rows: Vec<RowId>,
     all_rows: Vec<Row>,
@@ -112,6 +126,7 @@ impl Table {
         ];
         let mut table = Table {
             totals: vec![Weight::default(); events.len()],
+            latencies: vec![0; events.len()],
             events,
             rows: Vec::new(),
             all_rows: Vec::new(),
@@ -132,8 +147,11 @@ impl Table {
         for (stack, number) in profile.stacks().zip(1..) {
             let Some(slot) = self.context_slots[stack.context] else { continue };
             let (key, weight) = (self.key_of(&stack), stack.weight);
+            let Context { mode, parallelism, .. } = profile.contexts()[stack.context];
+            let latency = weight.period.checked_div(parallelism.into()).unwrap_or(0);
             if key.is_some() || !spec.relative {
                 self.totals[slot] += weight;
+                self.latencies[slot] = self.latencies[slot].saturating_add(latency);
             }
             let context = self.classes[0][stack.context];
             if context == HIDDEN {
@@ -145,8 +163,7 @@ impl Table {
             }
             if let Some(key) = key {
                 let RowId(row) = self.row(key, &stack, stack.leaf);
-                self.numbers[row as usize * width + slot]
-                    .add(&Totals::of(weight, profile.contexts()[stack.context].mode));
+                self.numbers[row as usize * width + slot].add(&Totals::of(weight, latency, mode));
                 self.all_rows[row as usize].count(number, chain.len());
             }
             for (index, &frame) in chain.iter().enumerate() {
@@ -156,8 +173,7 @@ impl Table {
                 }
                 let row = self.row([context, class, 0], &stack, frame).0 as usize;
                 if self.all_rows[row].count(number, chain.len() - index) {
-                    let sum = &mut self.numbers[row * width + slot].with_children;
-                    *sum = sum.saturating_add(weight.period);
+                    self.numbers[row * width + slot].add_callee(weight.period, latency);
                 }
             }
         }
@@ -191,7 +207,7 @@ impl Table {
             if let Some(key) = column.key().and_then(|key| spec.columns.index_of(key)) {
                 sort_by(&|row| self.rank(row, key).into());
             }
-            if *column == Column::Measure(Measure::Children) {
+            if matches!(column, Column::Measure(Measure::Children | Measure::ChildrenLatency)) {
                 let callers_first = if spec.call_order == CallOrder::Caller { u32::MAX } else { 0 };
                 sort_by(&|row| (self.all_rows[row.0 as usize].depth ^ callers_first).into());
             }
@@ -226,6 +242,14 @@ impl Table {
     /// The width of a key's widest cell.
     pub fn widest(&self, key: usize) -> usize {
         self.values[key].1.widest((0..self.all_rows.len() as u32).map(|row| self.rank(RowId(row), key)))
+    }
+
+    /// What a measure's percentages are of, for the event in this place of `events`.
+    pub fn whole(&self, slot: usize, measure: Measure) -> u64 {
+        match measure {
+            Measure::Latency | Measure::ChildrenLatency => self.latencies[slot],
+            _ => self.totals[slot].period,
+        }
     }
 
     /// One for each event.

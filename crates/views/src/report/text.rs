@@ -297,12 +297,13 @@ impl TableText<'_> {
 
     fn write_numbers(&self, line: &mut Vec<u8>, measure: Measure, width: usize, numbers: &[Totals]) {
         let (start, room) = (line.len(), if self.layout.separator.is_some() { 0 } else { width });
-        for (totals, whole) in numbers.iter().zip(&self.table.totals) {
+        for (slot, totals) in numbers.iter().enumerate() {
             line.push(b' ');
             if matches!(measure, Measure::Samples | Measure::Period) {
                 number::decimal(line, totals.get(measure), room.saturating_sub(1));
             } else {
-                number::two_decimals(line, percent(totals.get(measure), whole.period), room.saturating_sub(2));
+                let share = percent(totals.get(measure), self.table.whole(slot, measure));
+                number::two_decimals(line, share, room.saturating_sub(2));
                 line.push(b'%');
             }
         }

@@ -49,6 +49,7 @@ impl FilterFlags {
             symbols: list(self.symbols.as_deref())?,
             symbol_part: self.symbol_filter.clone(),
             hidden_modes: self.hidden_modes.clone(),
+            parallelism: Vec::new(),
         })
     }
 

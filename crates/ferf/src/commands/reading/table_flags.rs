@@ -1,8 +1,9 @@
 //! The flags that shape a report's tables.
 
-use perfdata::{BranchSampleType, Header, SampleType, attr};
+use perfdata::{AttrFlags, BranchSampleType, Header, SampleType, attr};
 use profile::Selection;
-use views::report::{CallOrder, Choice, Columns, GraphKind, GraphStyle, Grouping, Key, Layout, Measure, Spec};
+use profile::filter::parse_cpus;
+use views::report::{CallOrder, Choice, Columns, GraphKind, GraphStyle, Grouping, Key, Latency, Layout, Measure, Spec};
 use views::trace_text::TraceText;
 
 use crate::config;
@@ -47,11 +48,11 @@ pub struct StackFlags {
 #[derive(clap::Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Tables")]
 pub struct TableFlags {
-    /// The keys that make a row: comm, pid, tid, tgid, dso, sym, cpu, time, srcline, srcfile, trace, a tracepoint's
+    /// The keys that make a row: comm, pid, tid, tgid, dso, sym, cpu, time, parallelism, srcline, srcfile, trace, a tracepoint's
     /// field, or for branches dso_from, dso_to, symbol_from, symbol_to, mispredict, abort, in_tx, cycles
     #[arg(short, long, value_name = "KEYS")]
     pub sort: Option<String>,
-    /// The columns: keys, and overhead, overhead_children, overhead_sys, overhead_us, sample, period
+    /// The columns: keys, and overhead, overhead_children, overhead_sys, overhead_us, sample, period, latency
     #[arg(short = 'F', long, value_name = "KEYS")]
     pub fields: Option<String>,
     /// Add a column with the number of samples
@@ -63,6 +64,12 @@ pub struct TableFlags {
     /// Add columns for kernel and user mode
     #[arg(long, alias = "showcpuutilization")]
     pub show_cpu_utilization: bool,
+    /// Order rows by their share of the time on the clock; needs `record --latency`
+    #[arg(long)]
+    pub latency: bool,
+    /// Only samples taken while this many threads ran, such as 1,4-8; needs `record --latency`
+    #[arg(long, value_name = "LIST")]
+    pub parallelism: Option<String>,
     /// Count what a function calls towards it too (the default with call chains)
     #[arg(long, overrides_with = "no_children")]
     pub children: bool,
@@ -170,6 +177,7 @@ impl TableFlags {
         }
         let uses_chains = has_chains && !branches;
 
+        let has_switches = header.events.iter().any(|event| event.attr.flags.contains(AttrFlags::CONTEXT_SWITCH));
         let all_tracepoints = attrs().all(|attr| attr.kind == attr::TYPE_TRACEPOINT) && attrs().next().is_some();
         let extra = [
             (self.show_cpu_utilization, Measure::System),
@@ -188,6 +196,11 @@ impl TableFlags {
                 self.usual_sort.as_deref().unwrap_or(Columns::DEFAULT_SORT)
             },
             children: uses_chains && !self.no_children && !self.no_call_graph && !self.hierarchy,
+            latency: match header.features.command_line() {
+                _ if self.latency => Latency::First,
+                Some(words) if has_switches && words.contains(&&b"--latency"[..]) => Latency::Beside,
+                _ => Latency::Hidden,
+            },
             extra: extra.into_iter().filter(|(wanted, _)| *wanted).map(|(_, measure)| measure).collect(),
         };
         let columns = Columns::choose(&choice, &|word| traces.has_field(word)).map_err(UsageError)?;
@@ -209,8 +222,11 @@ impl TableFlags {
             ..Layout::default()
         };
         let defaults = Spec::new(columns);
+        let parallelism = self.parallelism.as_deref().map(|list| {
+            parse_cpus(list).map_err(|_| UsageError(format!("--parallelism takes a list such as 1,4-8, not `{list}`")))
+        });
         let spec = Spec {
-            selection,
+            selection: Selection { parallelism: parallelism.transpose()?.unwrap_or_default(), ..selection },
             relative: self.percentage.as_deref() == Some("relative"),
             grouping: if self.group {
                 Grouping::Forced
@@ -230,6 +246,10 @@ impl TableFlags {
             raw_trace: self.raw_trace,
             ..defaults
         };
+        anyhow::ensure!(
+            has_switches || !spec.needs_parallelism(),
+            "latency and parallelism need context switches; record with --latency"
+        );
         Ok((spec, layout))
     }
 }

@@ -93,8 +93,8 @@ pub struct SamplingFlags {
     /// The clock of the times: monotonic, monotonic_raw, realtime, boottime or tai
     #[arg(short = 'k', long, value_name = "CLOCK", value_parser = parse_clock)]
     pub clockid: Option<i32>,
-    /// Record context switches
-    #[arg(long, overrides_with = "no_switch_events")]
+    /// Record context switches; as --latency, `report` then shows each row's share of the time on the clock
+    #[arg(long, visible_alias = "latency", overrides_with = "no_switch_events")]
     pub switch_events: bool,
     #[arg(long, hide = true)]
     pub no_switch_events: bool,
