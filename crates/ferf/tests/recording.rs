@@ -98,7 +98,8 @@ fn wrong_usage_is_named() {
     for (line, expected) in [
         ("record -e cylces true", "did you mean `cycles`?"),
         ("record --overwrite true", "does not support perf's --overwrite"),
-        ("stat -M ipc true", "does not support perf's --metrics (-M)"),
+        ("stat -M tma_retiring true", "no vendors' tables of metrics"),
+        ("stat --topdown true", "does not support perf's --topdown"),
         ("record --no-such-flag true", "--no-such-flag"),
         ("record -F 0 true", "samples a second"),
         ("record --call-graph dwarf,70000 true", "65528"),

@@ -38,6 +38,7 @@ pub struct CpuPlace {
     pub node: u32,
     pub socket: u32,
     pub die: u32,
+    pub cluster: u32,
     pub core: u32,
 }
 
@@ -81,7 +82,26 @@ impl Sysfs {
         let folder = self.cpu_folder(cpu);
         let id = |name| value(&folder.join("topology").join(name)).unwrap_or(0);
         let node = names_in(&folder).iter().find_map(|name| name.strip_prefix("node")?.parse().ok()).unwrap_or(0);
-        CpuPlace { node, socket: id("physical_package_id"), die: id("die_id"), core: id("core_id") }
+        CpuPlace {
+            node,
+            socket: id("physical_package_id"),
+            die: id("die_id"),
+            cluster: id("cluster_id"),
+            core: id("core_id"),
+        }
+    }
+
+    /// The level and the id of a CPU's cache of this level, or of its last one.
+    pub fn cache_of(&self, cpu: u32, level: Option<u32>) -> Option<(u32, u32)> {
+        let caches = self.cpu_folder(cpu).join("cache");
+        let describe = |name: String| {
+            let folder = caches.join(name);
+            // Where firmware gives no id, the first CPU that shares the cache stands for it.
+            let first_cpu = || value::<String>(&folder.join("shared_cpu_list"))?.split([',', '-']).next()?.parse().ok();
+            Some((value(&folder.join("level"))?, value(&folder.join("id")).or_else(first_cpu)?))
+        };
+        let all = names_in(&caches).into_iter().filter_map(describe);
+        all.filter(|(found, _)| level.is_none_or(|level| level == *found)).max()
     }
 
     /// The `MIDR_EL1` register of an arm64 CPU.
@@ -148,4 +168,22 @@ pub(crate) fn names_in(folder: &Path) -> Vec<String> {
     let mut names: Vec<String> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
     names.sort();
     names
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cache_without_an_id_is_known_by_its_first_cpu() {
+        let root = tempfile::tempdir().unwrap();
+        let files =
+            [("index0/level", "1"), ("index0/id", "5"), ("index2/level", "2"), ("index2/shared_cpu_list", "4-7")];
+        for (name, text) in files {
+            let path = root.path().join("devices/system/cpu/cpu5/cache").join(name);
+            fs::create_dir_all(path.parent().unwrap()).and_then(|()| fs::write(path, text)).unwrap();
+        }
+        let found = [None, Some(1), Some(3)].map(|level| Sysfs::at(root.path()).cache_of(5, level));
+        assert_eq!(found, [Some((2, 4)), Some((1, 5)), None]);
+    }
 }

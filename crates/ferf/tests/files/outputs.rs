@@ -69,6 +69,20 @@ fn a_failed_write_leaves_the_old_file_and_nothing_else() {
 }
 
 #[test]
+fn counts_that_do_not_fit_leave_whole_tables_or_no_file() {
+    let (sandbox, old) = (sandbox(), "x".repeat(400));
+    let log = sandbox.write("log", &old);
+    for flags in ["-o log --append", "-o new"] {
+        let ran = shell(&sandbox, &format!("ulimit -f 1; $0 stat -n {flags} true {}", "word ".repeat(300)));
+        assert!(ran.status == Some(1) && ran.stderr.contains("File too large"), "{ran:?}");
+    }
+    assert_eq!(
+        (fs::read_to_string(log).unwrap(), names_in(sandbox.root())),
+        (old, vec!["log".into(), "perf.data".into()])
+    );
+}
+
+#[test]
 fn a_killed_writer_leaves_the_old_file() {
     let sandbox = sandbox();
     let (old, bytes) = (sandbox.write("out", "old"), recording().pipe_bytes(Compression::None));

@@ -35,6 +35,8 @@ const STALLED_FRONTEND: u64 = 7;
 const STALLED_BACKEND: u64 = 8;
 const CACHE_MISS: u64 = 1 << 16;
 
+const RATE_UNITS: [(f64, &str); 3] = [(1e9, "G/sec"), (1e6, "M/sec"), (1e3, "K/sec")];
+
 /// By the cache's number.
 const CACHE_UNITS: [&str; 5] = [
     "of all L1-dcache accesses",
@@ -49,6 +51,14 @@ const CONTEXT: AttrFlags = AttrFlags::EXCLUDE_USER
     .union(AttrFlags::EXCLUDE_HV)
     .union(AttrFlags::EXCLUDE_HOST)
     .union(AttrFlags::EXCLUDE_IDLE);
+
+impl Figure {
+    /// A rate's prefix follows its size, and a column needs one unit.
+    pub fn without_prefix(self) -> Figure {
+        let found = RATE_UNITS.into_iter().find(|(_, unit)| *unit == self.unit);
+        found.map_or(self, |(factor, _)| Figure { value: self.value * factor, unit: "/sec", ..self })
+    }
+}
 
 impl Table {
     /// The figures of each row. A figure whose divisor is missing or zero is left out.
@@ -104,8 +114,7 @@ impl Table {
 }
 
 fn per_second(rate: f64) -> Figure {
-    let units = [(1e9, "G/sec"), (1e6, "M/sec"), (1e3, "K/sec")];
-    let (divisor, unit) = units.into_iter().find(|(divisor, _)| rate > *divisor).unwrap_or((1.0, "/sec"));
+    let (divisor, unit) = RATE_UNITS.into_iter().find(|(divisor, _)| rate > *divisor).unwrap_or((1.0, "/sec"));
     Figure { value: rate / divisor, style: Style::Rate, unit }
 }
 

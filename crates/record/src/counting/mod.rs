@@ -1,6 +1,7 @@
 //! The counting loop of `stat`.
 
 mod derived;
+mod metric;
 mod table;
 
 use std::time::{Duration, Instant};
@@ -9,6 +10,7 @@ use perfdata::{AttrFlags, ReadFormat};
 use sys::procfs;
 
 pub use derived::{Figure, Style};
+pub use metric::Metric;
 use table::{Count, Layout};
 pub use table::{Grain, Place, Row, Spread, Table, Value};
 

@@ -18,6 +18,9 @@ pub enum Grain {
     Whole,
     Cpu,
     Core,
+    /// Of this level, or the last.
+    Cache(Option<u32>),
+    Cluster,
     Die,
     Socket,
     Node,
@@ -29,6 +32,8 @@ pub enum Place {
     Whole,
     Cpu(u32),
     Core { socket: u32, die: u32, core: u32 },
+    Cache { socket: u32, die: u32, level: u32, id: u32 },
+    Cluster { socket: u32, die: u32, cluster: u32 },
     Die { socket: u32, die: u32 },
     Socket(u32),
     Node(u32),
@@ -120,6 +125,11 @@ impl Layout {
             (Grain::Cpu, Some(cpu), _) => Place::Cpu(cpu),
             (grain, Some(cpu), _) => match (grain, sysfs.cpu_place(cpu)) {
                 (Grain::Core, CpuPlace { socket, die, core, .. }) => Place::Core { socket, die, core },
+                (Grain::Cache(level), CpuPlace { socket, die, .. }) => {
+                    let (level, id) = sysfs.cache_of(cpu, level).unwrap_or_default();
+                    Place::Cache { socket, die, level, id }
+                }
+                (Grain::Cluster, CpuPlace { socket, die, cluster, .. }) => Place::Cluster { socket, die, cluster },
                 (Grain::Die, CpuPlace { socket, die, .. }) => Place::Die { socket, die },
                 (Grain::Socket, place) => Place::Socket(place.socket),
                 (_, place) => Place::Node(place.node),

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use base::text::printable;
-use record::counting::{Figure, Grain, Place, Row, Spread, Style, Table, Value};
+use record::counting::{Figure, Grain, Metric, Place, Row, Spread, Style, Table, Value};
 use record::event::Event;
 use sys::workload::Ended;
 
@@ -32,6 +32,8 @@ pub struct Printer {
     pub clears_screen: bool,
     pub lists_runs: bool,
     pub shows_raw: bool,
+    /// With `--metric-only`: the metrics that were asked for, or none for all.
+    pub only_figures: Option<Vec<&'static Metric>>,
     pub intervals: u64,
 }
 
@@ -58,37 +60,55 @@ impl Line<'_> {
         let Row { running, enabled, .. } = *self.row;
         if running >= enabled { 100.0 } else { 100.0 * running as f64 / enabled as f64 }
     }
-
-    /// The place's key in JSON, its name, and whether the number of its CPUs follows.
-    fn place(&self) -> Option<(&'static str, String, bool)> {
-        Some(match &self.row.place {
-            Place::Whole => return None,
-            Place::Cpu(cpu) => ("cpu", format!("CPU{cpu}"), false),
-            Place::Core { socket, die, core } => ("core", format!("S{socket}-D{die}-C{core}"), true),
-            Place::Die { socket, die } => ("die", format!("S{socket}-D{die}"), true),
-            Place::Socket(socket) => ("socket", format!("S{socket}"), true),
-            Place::Node(node) => ("node", format!("N{node}"), true),
-            Place::Thread { tid, name } => ("thread", format!("{}-{tid}", printable(name)), false),
-        })
-    }
 }
 
-fn timestamp(time: Duration) -> String {
+/// The place's key in JSON, its name, and whether the number of its CPUs follows.
+pub fn describe(place: &Place) -> Option<(&'static str, String, bool)> {
+    Some(match place {
+        Place::Whole => return None,
+        Place::Cpu(cpu) => ("cpu", format!("CPU{cpu}"), false),
+        Place::Core { socket, die, core } => ("core", format!("S{socket}-D{die}-C{core}"), true),
+        Place::Cache { socket, die, level, id } => ("cache", format!("S{socket}-D{die}-L{level}-ID{id}"), true),
+        Place::Cluster { socket, die, cluster } => ("cluster", format!("S{socket}-D{die}-CLS{cluster}"), true),
+        Place::Die { socket, die } => ("die", format!("S{socket}-D{die}"), true),
+        Place::Socket(socket) => ("socket", format!("S{socket}"), true),
+        Place::Node(node) => ("node", format!("N{node}"), true),
+        Place::Thread { tid, name } => ("thread", format!("{}-{tid}", printable(name)), false),
+    })
+}
+
+pub fn json_string(text: &str) -> String {
+    serde_json::Value::from(text).to_string()
+}
+
+/// The members that say when and where.
+pub fn json_labels(time: Option<Duration>, row: &Row) -> Vec<(&'static str, String)> {
+    let mut labels = Vec::from_iter(time.map(|time| ("interval", timestamp(time).trim_start().to_owned())));
+    if let Some((key, name, has_cpus)) = describe(&row.place) {
+        labels.push((key, json_string(if key == "cpu" { &name["CPU".len()..] } else { &name })));
+        labels.extend(has_cpus.then(|| ("counters", row.cpus.to_string())));
+    }
+    labels
+}
+
+pub fn timestamp(time: Duration) -> String {
     format!("{:6}.{:09}", time.as_secs(), time.subsec_nanos())
 }
 
-fn decimals(style: Style) -> usize {
+pub fn decimals(style: Style) -> usize {
     if matches!(style, Style::Rate | Style::FinePercent) { 3 } else { 2 }
 }
 
 impl Printer {
     pub fn interval(&mut self, time: Duration, table: &Table) -> io::Result<()> {
         let mut text = String::from(if self.clears_screen { "\x1b[H\x1b[2J" } else { "" });
-        if self.syntax == Syntax::Text && (self.clears_screen || self.intervals.is_multiple_of(INTERVALS_PER_HEADING)) {
+        if self.syntax == Syntax::Text && self.only_figures.is_none() && self.wants_heading() {
             let place = match self.grain {
                 Grain::Whole => "",
                 Grain::Cpu => " CPU       ",
                 Grain::Core => " core            cpus",
+                Grain::Cache(_) => " cache            cpus",
+                Grain::Cluster => " cluster          cpus",
                 Grain::Die => " die          cpus",
                 Grain::Socket => " socket cpus",
                 Grain::Node => " node   cpus",
@@ -96,8 +116,8 @@ impl Printer {
             };
             _ = writeln!(text, "#           time{place}             counts {:>1$} events", "unit", unit_width(table));
         }
-        self.intervals += 1;
         text += &self.rows(table, Some(time));
+        self.intervals += 1;
         self.out.write_all(text.as_bytes())
     }
 
@@ -119,6 +139,13 @@ impl Printer {
             text += "\n\n";
         }
         self.out.write_all(text.as_bytes())
+    }
+
+    pub fn wants_heading(&self) -> bool {
+        match self.syntax {
+            Syntax::Text => self.clears_screen || self.intervals.is_multiple_of(INTERVALS_PER_HEADING),
+            _ => self.intervals == 0,
+        }
     }
 
     fn times(&self, elapsed: Duration, usage: Option<Ended>) -> String {
@@ -156,6 +183,9 @@ impl Printer {
     }
 
     fn rows(&self, table: &Table, time: Option<Duration>) -> String {
+        if let Some(metrics) = &self.only_figures {
+            return super::figures_only::rows(self, metrics, table, time);
+        }
         let has_cgroups = table.events.iter().any(|event| event.cgroup.is_some());
         let unit_width = unit_width(table);
         let mut text = String::new();
@@ -174,9 +204,10 @@ impl Printer {
 
     fn text(&self, line: &Line, cgroup: Option<&str>, unit_width: usize) -> String {
         let mut start = line.time.map(|time| timestamp(time) + " ").unwrap_or_default();
-        if let Some((_, name, has_cpus)) = line.place() {
+        if let Some((_, name, has_cpus)) = describe(&line.row.place) {
             _ = match &line.row.place {
                 Place::Thread { tid, name } => write!(start, "{:>16}-{tid:<8} ", printable(name)),
+                Place::Cache { .. } | Place::Cluster { .. } => write!(start, "{name:<16} "),
                 Place::Core { .. } => write!(start, "{name:<15} "),
                 Place::Die { .. } => write!(start, "{name:<12} "),
                 Place::Cpu(_) => write!(start, "{name:<10} "),
@@ -214,7 +245,7 @@ impl Printer {
     fn separated(&self, line: &Line, cgroup: Option<&str>, separator: &str) -> String {
         let summary = self.marks_summary && self.intervals > 0;
         let mut fields = Vec::from_iter(line.time.map(timestamp).or(summary.then(|| format!("{:>16}", "summary"))));
-        if let Some((_, name, has_cpus)) = line.place() {
+        if let Some((_, name, has_cpus)) = describe(&line.row.place) {
             fields.push(name);
             fields.extend(has_cpus.then(|| line.row.cpus.to_string()));
         }
@@ -238,12 +269,7 @@ fn unit_width(table: &Table) -> usize {
 }
 
 fn json(line: &Line, cgroup: Option<&str>) -> String {
-    let string = |text: &str| serde_json::Value::from(text).to_string();
-    let mut labels = Vec::from_iter(line.time.map(|time| ("interval", timestamp(time).trim_start().to_owned())));
-    if let Some((key, name, has_cpus)) = line.place() {
-        labels.push((key, string(if key == "cpu" { &name["CPU".len()..] } else { &name })));
-        labels.extend(has_cpus.then(|| ("aggregate-number", line.row.cpus.to_string())));
-    }
+    let (string, labels) = (json_string, json_labels(line.time, line.row));
     let mut counts = vec![
         ("counter-value", string(&line.value().map_or_else(str::to_owned, |(value, _)| format!("{value:.6}")))),
         ("unit", string(&line.event.unit)),
@@ -269,8 +295,12 @@ mod tests {
 
     use super::*;
 
-    /// Hardware counts with multiplexing, which a virtual machine cannot produce.
     fn print(syntax: Syntax) -> Vec<String> {
+        print_with(syntax, None)
+    }
+
+    /// Hardware counts with multiplexing, which a virtual machine cannot produce.
+    fn print_with(syntax: Syntax, only_figures: Option<Vec<&'static Metric>>) -> Vec<String> {
         let catalog = Catalog::new(&sys::sysfs::Sysfs::at("/nowhere"), None);
         let events = catalog.parse("cycles,instructions,branches,branch-misses,ref-cycles").unwrap();
         let counts = [(4e6, 500), (5e6, 1000), (2e5, 1000), (3e3, 1000), (0.0, 0)];
@@ -288,6 +318,7 @@ mod tests {
             clears_screen: false,
             lists_runs: false,
             shows_raw: false,
+            only_figures,
             intervals: 0,
         };
         printer.rows(&table, None).lines().map(|line| line.trim_end().to_owned()).collect()
@@ -303,6 +334,15 @@ mod tests {
             "     <not counted>      ref-cycles                                                    (0.00%)",
         ];
         assert_eq!(print(Syntax::Text), expected);
+    }
+
+    #[test]
+    fn only_the_figures() {
+        let all = print_with(Syntax::Separated(";".into()), Some(Vec::new()));
+        assert_eq!(all, ["cycles_frequency;insn_per_cycle;branch_frequency;branch_miss_rate;", ";1.25;;1.50;"]);
+        let asked = Some(vec![Metric::named("insn_per_cycle").unwrap()]);
+        assert_eq!(print_with(Syntax::Json, asked.clone()), [r#"{"insn_per_cycle" : "1.25"}"#]);
+        assert_eq!(print_with(Syntax::Text, asked), ["     insn_per_cycle", "               1.25"]);
     }
 
     #[test]

@@ -1,18 +1,18 @@
 //! `ferf stat`
 
+mod figures_only;
 mod layout;
+mod log;
 mod numbers;
+mod output;
 
 use std::ffi::OsString;
-use std::fs::File;
-use std::io::{self, Write};
-use std::path::PathBuf;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use layout::{Printer, Syntax};
-use numbers::Numbers;
-use record::counting::{Counting, Grain, Run, Table, Value};
+use layout::Printer;
+use output::OutputFlags;
+use record::counting::{Counting, Grain, Metric, Run, Table, Value};
 use record::event::{Catalog, Event, Family, Grouping};
 use record::{Notice, Plan, Tasks};
 
@@ -20,15 +20,18 @@ use super::flags::{EventFlags, TargetFlags, TimingFlags, refused};
 use crate::exit::{Outcome, UsageError};
 
 #[derive(clap::Args, Debug)]
-#[command(args(lacking()), group = clap::ArgGroup::new("grain").args(["no_aggr", "per_core", "per_die", "per_socket", "per_node", "per_thread"]))]
+#[command(args(lacking()), group = clap::ArgGroup::new("grain").args(["no_aggr", "per_core", "per_cache", "per_cluster", "per_die", "per_socket", "per_node", "per_thread"]))]
 pub struct Args {
     #[command(flatten)]
     events: EventFlags,
     /// Add cache events; more with -dd and -ddd
     #[arg(short, long, action = clap::ArgAction::Count, help_heading = "Events")]
     detailed: u8,
+    /// Count the events that these figures need, such as insn_per_cycle
+    #[arg(short = 'M', long, value_name = "NAMES", value_delimiter = ',', value_parser = Metric::named, help_heading = "Events")]
+    metrics: Vec<&'static Metric>,
     /// Count no events, only the time
-    #[arg(short, long, help_heading = "Events", conflicts_with_all = ["event", "detailed"])]
+    #[arg(short, long, help_heading = "Events", conflicts_with_all = ["event", "detailed", "metrics"])]
     null: bool,
     /// Put all events into one group
     #[arg(short, long, help_heading = "Events")]
@@ -68,86 +71,13 @@ pub struct Args {
     command: Vec<OsString>,
 }
 
-#[derive(clap::Args, Debug)]
-#[command(next_help_heading = "Output")]
-struct OutputFlags {
-    /// A row for each CPU
-    #[arg(short = 'A', long)]
-    no_aggr: bool,
-    /// A row for each core
-    #[arg(long)]
-    per_core: bool,
-    /// A row for each die
-    #[arg(long)]
-    per_die: bool,
-    /// A row for each socket
-    #[arg(long)]
-    per_socket: bool,
-    /// A row for each NUMA node
-    #[arg(long)]
-    per_node: bool,
-    /// A row for each thread, with -p, -t, -u or -a
-    #[arg(long)]
-    per_thread: bool,
-    /// Print fields with this separator between them
-    #[arg(short = 'x', long, value_name = "SEPARATOR", allow_hyphen_values = true)]
-    field_separator: Option<String>,
-    /// Print a JSON object for each row
-    #[arg(short, long, conflicts_with = "field_separator")]
-    json_output: bool,
-    /// Write to this file instead of standard error
-    #[arg(short, long, value_name = "FILE", conflicts_with = "log_fd")]
-    output: Option<PathBuf>,
-    /// Add to that file
-    #[arg(long)]
-    append: bool,
-    /// Write to this descriptor instead of standard error
-    #[arg(long, value_name = "FD")]
-    log_fd: Option<i32>,
-    /// Group digits as the locale does (the default)
-    #[arg(short = 'B', long, overrides_with = "no_big_num")]
-    big_num: bool,
-    /// Do not group digits
-    #[arg(long)]
-    no_big_num: bool,
-    /// Estimate the full count of an event that shared its counter (the default)
-    #[arg(long, overrides_with = "no_scale")]
-    scale: bool,
-    /// Show only what it counted while it had the counter
-    #[arg(long)]
-    no_scale: bool,
-    /// Accepted: the events of several PMUs always have rows of their own
-    #[arg(long, hide = true)]
-    no_merge: bool,
-    /// With -I, print the totals at the end
-    #[arg(long)]
-    summary: bool,
-    /// With -x, do not mark those totals
-    #[arg(long)]
-    no_csv_summary: bool,
-    /// With -I, clear the screen each time
-    #[arg(long)]
-    interval_clear: bool,
-    /// With -r, show each run's time
-    #[arg(long)]
-    table: bool,
-    /// Print nothing
-    #[arg(long)]
-    quiet: bool,
-    /// Show the raw counts and times; twice, the events' attributes too
-    #[arg(short, long, action = clap::ArgAction::Count)]
-    verbose: u8,
-}
-
-fn lacking() -> [clap::Arg; 9] {
+fn lacking() -> [clap::Arg; 7] {
     const NO_TABLES: &str = "it has no vendors' tables of metrics; name the events with -e";
     [
-        refused("metrics", Some('M'), NO_TABLES),
         refused("topdown", None, NO_TABLES),
         refused("transaction", Some('T'), NO_TABLES),
         refused("smi-cost", None, NO_TABLES),
         refused("iostat", None, NO_TABLES),
-        refused("metric-only", None, "with -x or -j, the figures have fields of their own"),
         refused("hybrid-merge", None, "each core type has a row of its own"),
         refused("cputype", None, "name the core type in the event, as in cpu_core/cycles/"),
         refused("bpf-counters", None, "it counts without BPF"),
@@ -172,7 +102,7 @@ impl Args {
         let counting = self.counting(&target.tasks)?;
         events.iter().filter(|_| self.output.verbose > 1).for_each(super::show_attributes);
         let mut plan = self.timing.plan(&self.command, target)?;
-        let mut printer = self.output.printer(counting.grain)?;
+        let mut printer = self.output.printer(counting.grain, &self.metrics)?;
 
         let (mut tables, mut said) = (Vec::new(), Vec::new());
         let ending = loop {
@@ -240,6 +170,10 @@ impl Args {
         for details in DETAILS.iter().take(self.detailed.into()) {
             events.extend(catalog.parse(details)?);
         }
+        for name in self.metrics.iter().flat_map(|metric| metric.events) {
+            let is_new = |new: &Event| events.iter().all(|event| event.name != new.name);
+            events.extend(catalog.parse(name)?.into_iter().filter(is_new).collect::<Vec<_>>());
+        }
         for (index, event) in events.iter_mut().enumerate().filter(|_| self.group) {
             event.grouping = if index == 0 { Grouping::Leader(String::new()) } else { Grouping::Member };
         }
@@ -254,7 +188,7 @@ impl Args {
     }
 
     fn default_events(&self, catalog: &Catalog) -> record::Result<Vec<Event>> {
-        if self.null {
+        if self.null || !self.metrics.is_empty() {
             return Ok(Vec::new());
         }
         let flags = &self.target;
@@ -276,6 +210,8 @@ impl Args {
         let grains = [
             (flags.no_aggr, Grain::Cpu),
             (flags.per_core, Grain::Core),
+            (flags.per_cache.is_some(), Grain::Cache(flags.per_cache.flatten())),
+            (flags.per_cluster, Grain::Cluster),
             (flags.per_die, Grain::Die),
             (flags.per_socket, Grain::Socket),
             (flags.per_node, Grain::Node),
@@ -289,7 +225,7 @@ impl Args {
             Grain::Whole => None,
             Grain::Thread if *tasks == Tasks::Workload => Some("--per-thread needs -p, -t, -u or -a"),
             Grain::Thread => (has_cgroups || self.target.cpu.is_some()).then_some("--per-thread excludes -C and -G"),
-            _ => (*tasks != Tasks::All).then_some("rows for CPUs, cores, dies, sockets or nodes need -a or -C"),
+            _ => (*tasks != Tasks::All).then_some("rows for CPUs, or for sets of them, need -a or -C"),
         };
         problem.map_or(Ok(()), |problem| Err(UsageError(problem.into())))?;
         Ok(Counting {
@@ -330,50 +266,5 @@ impl Args {
             let message = format!("{} never got a hardware counter", totals.events[row.event].name);
             crate::console::tell(&base::Diagnostic::note(message).with_remedy(remedy));
         }
-    }
-}
-
-impl OutputFlags {
-    fn printer(&self, grain: Grain) -> anyhow::Result<Printer> {
-        let syntax = match &self.field_separator {
-            Some(separator) => Syntax::Separated(separator.replace("\\t", "\t")),
-            None if self.json_output => Syntax::Json,
-            None => Syntax::Text,
-        };
-        let out: Box<dyn Write> = match (&self.output, self.log_fd) {
-            _ if self.quiet => Box::new(io::sink()),
-            (Some(path), _) if path.as_os_str() != "-" => {
-                let mut file =
-                    File::options().create(true).write(true).append(self.append).truncate(!self.append).open(path);
-                // The newest perf leaves this line out of JSON too, which it would break.
-                if let (Ok(file), false) = (&mut file, syntax == Syntax::Json) {
-                    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-                    let heading =
-                        format!("# started on {}\n\n", sys::process::format_local_time(now, c"%a %b %e %T %Y"));
-                    file.write_all(heading.as_bytes())
-                        .with_context(|| format!("cannot write to {}", path.display()))?;
-                }
-                Box::new(file.with_context(|| format!("cannot create {}", path.display()))?)
-            }
-            (_, Some(fd)) => {
-                Box::new(sys::process::inherited_file(fd).with_context(|| format!("cannot use --log-fd {fd}"))?)
-            }
-            _ => Box::new(io::stderr()),
-        };
-        // Output for programs is the same in every locale.
-        let (thousands, point) =
-            if syntax == Syntax::Text { sys::process::number_punctuation() } else { (String::new(), ".".into()) };
-        let numbers = Numbers { thousands: if self.no_big_num { String::new() } else { thousands }, point };
-        Ok(Printer {
-            out,
-            syntax,
-            numbers,
-            grain,
-            marks_summary: self.summary && !self.no_csv_summary,
-            clears_screen: self.interval_clear,
-            lists_runs: self.table,
-            shows_raw: self.verbose > 0,
-            intervals: 0,
-        })
     }
 }
