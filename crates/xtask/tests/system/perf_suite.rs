@@ -1,29 +1,19 @@
 //! perf's own shell tests, with ferf linked as `perf`. They come from Debian's package, and stay outside the project.
 
-use xtask::{Flavour, Guest, Result, programs};
+use std::path::PathBuf;
+use std::process::Command;
+
+use xtask::debian::Dependencies;
+use xtask::{Boot, Flavour, Guest, Result, Run, cache, programs};
 
 /// docs/perf.md says why the others do not pass.
-const PASSING: [&str; 19] = [
-    "annotate",
-    "buildid",
-    "data_file_offset_diagnostics",
-    "data_validation",
-    "diff",
-    "evlist",
-    "header",
-    "inject-callchain",
-    "kallsyms",
-    "list",
-    "perf-report-hierarchy",
-    "pipe_test",
-    "record+zstd_comp_decomp",
-    "record_sideband",
-    "stat+csv_summary",
-    "stat+event_uniquifying",
-    "test_dwarf_unwind_multithreaded",
-    "test_uprobe_from_different_cu",
-    "top",
-];
+const PASSING: &str =
+    "annotate buildid data_file_offset_diagnostics data_validation diff evlist header inject-callchain
+    jitdump-python kallsyms list perf-report-hierarchy perftool-testsuite_report pipe_test record
+    record+probe_libc_inet_pton record+zstd_comp_decomp record_sideband stat+csv_output stat+csv_summary
+    stat+event_uniquifying stat+json_output stat+shadow_stat stat_all_pmu test_dwarf_unwind_multithreaded
+    test_uprobe_from_different_cu top";
+const PASSING_WITH_SOURCE: &str = "probe_vfs_getname record+script_probe_vfs_getname";
 
 /// The scripts want bash, GNU's tools, gcc and Python, so they run on this machine's files.
 const RUN: &str = r#"
@@ -36,24 +26,58 @@ mount -t tmpfs tmpfs /host/tmp
 cp /usr/bin/ferf /host/run/bin
 ln -s ferf /host/run/bin/perf
 for name in $NAMES; do
-    step $name chroot /host /usr/bin/env -C /tmp HOME=/run/home PATH=/run/bin:/usr/bin:/usr/sbin \
+    step $name chroot /host /usr/bin/env -C /tmp HOME=/run/home PATH=/run/bin:/usr/bin:/usr/sbin PYTHON=$PYTHON \
         timeout 900 bash /run/suite/$name.sh
 done
 "#;
 
-#[test]
-#[ignore = "takes minutes under emulation"]
-fn the_scripts_pass() -> Result {
-    let suite = programs::newest_perf_root()?.join("usr/lib/perf-core/tests/shell");
-    let chosen = std::env::var("PERF_SCRIPTS").unwrap_or(PASSING.join(" "));
-    let guest = Guest::new(Flavour::X86_64_NEWEST_FULL).ferf().host_files().memory(4096).time_limit(3600);
-    let boot = guest.boot(&format!("SUITE='{}' NAMES='{chosen}'{RUN}", suite.display()))?;
+const RUN_WITH_SOURCE: &str = r#"
+ln -s ferf /usr/bin/perf
+for name in $NAMES; do
+    step $name sh -c "cd /source && exec sh /suite/$name.sh"
+done
+"#;
+
+fn suite() -> Result<PathBuf> {
+    Ok(programs::newest_perf_root()?.join("usr/lib/perf-core/tests/shell"))
+}
+
+fn check(boot: &Boot, names: &str) -> Result {
     let mut failures = Vec::new();
-    for name in chosen.split_whitespace() {
+    for name in names.split_whitespace() {
         let ran = boot.step(name)?;
         println!("{name}: {}", ["passed", "failed", "skipped"].get(ran.status as usize).unwrap_or(&"failed"));
         failures.extend((ran.status != 0).then(|| ran.to_string()));
     }
     assert!(failures.is_empty(), "{}", failures.join("\n"));
     Ok(())
+}
+
+#[test]
+#[ignore = "takes minutes under emulation"]
+fn the_scripts_pass() -> Result {
+    let (suite, python) = (suite()?, programs::conda(&["python=3.13"])?.join("bin/python3"));
+    let chosen = std::env::var("PERF_SCRIPTS").unwrap_or(PASSING.into());
+    let guest = Guest::new(Flavour::X86_64_NEWEST_FULL).ferf().host_files().memory(4096).time_limit(3600);
+    let variables = format!("SUITE='{}' PYTHON='{}' NAMES='{chosen}'", suite.display(), python.display());
+    check(&guest.boot(&format!("{variables}{RUN}"))?, &chosen)
+}
+
+#[test]
+#[ignore = "downloads the kernel's source"]
+fn the_scripts_that_probe_a_line_pass() -> Result {
+    let (flavour, suite) = (Flavour::X86_64, suite()?);
+    let source = cache::once("namei-6.1", |folder| {
+        flavour.suite.download(&["linux-source-6.1"], Dependencies::Without, |package| {
+            let line = r#"dpkg-deb --fsys-tarfile "$0" | tar -xO ./usr/src/linux-source-6.1.tar.xz |
+                          tar -xJO --occurrence linux-source-6.1/fs/namei.c > namei.c"#;
+            Command::new("sh").args(["-c", line]).arg(package).current_dir(folder).ok().map(drop)
+        })
+    })?;
+    let mut guest = Guest::new(flavour).ferf().memory(4096).file(flavour.kernel()?.debug_vmlinux()?, "/boot/vmlinux");
+    for name in PASSING_WITH_SOURCE.split(' ').chain(["lib/probe", "lib/probe_vfs_getname"]) {
+        guest = guest.file(suite.join(format!("{name}.sh")), format!("/suite/{name}.sh"));
+    }
+    let guest = guest.file(source.join("namei.c"), "/source/fs/namei.c");
+    check(&guest.boot(&format!("NAMES='{PASSING_WITH_SOURCE}'{RUN_WITH_SOURCE}"))?, PASSING_WITH_SOURCE)
 }

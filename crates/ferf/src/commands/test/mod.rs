@@ -5,7 +5,6 @@ mod vmlinux;
 mod workloads;
 
 use std::io::{self, Write};
-use std::time::Duration;
 
 use clap::ValueEnum;
 use workloads::Workload;
@@ -43,8 +42,7 @@ impl Arguments {
     pub fn run(self) -> anyhow::Result<Outcome> {
         let mut out = io::stdout().lock();
         if let Some(workload) = self.workload {
-            let (duration, threads) = self.workload_size()?;
-            workload.run(duration, threads)?;
+            workload.run(&self.words)?;
         } else if self.list_workloads {
             let mut names = Workload::value_variants().iter().filter_map(ValueEnum::to_possible_value);
             names.try_for_each(|name| writeln!(out, "{}", name.get_name()))?;
@@ -54,13 +52,6 @@ impl Arguments {
             return self.run_tests(&mut out);
         }
         Ok(Outcome::Complete)
-    }
-
-    fn workload_size(&self) -> Result<(Duration, usize), UsageError> {
-        let word = |index: usize, default| self.words.get(index).map_or(default, String::as_str);
-        let duration = word(0, "1").parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-        let size = duration.zip(word(1, "2").parse().ok()).filter(|_| self.words.len() <= 2);
-        size.ok_or_else(|| UsageError("a workload takes a time in seconds, then a number of threads".into()))
     }
 
     fn run_tests(&self, out: &mut dyn Write) -> anyhow::Result<Outcome> {

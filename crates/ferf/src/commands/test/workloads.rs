@@ -1,8 +1,9 @@
 //! `ferf test -w`: programs to profile, whose time is in known functions.
 
 use std::hint::black_box;
-use std::io;
 use std::time::{Duration, Instant};
+
+use crate::exit::UsageError;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Workload {
@@ -10,12 +11,22 @@ pub enum Workload {
     Noploop,
     /// Several threads in `test_loop`; all but the first call it from `thfunc`
     Thloop,
-    /// One thread that makes many short calls from `brstack`
+    /// One thread that makes short calls from `brstack`: a million, or as many as are given
     Brstack,
 }
 
 impl Workload {
-    pub fn run(self, duration: Duration, threads: usize) -> io::Result<()> {
+    pub fn run(self, words: &[String]) -> anyhow::Result<()> {
+        let word = |index: usize, default| words.get(index).map_or(default, String::as_str);
+        if let Workload::Brstack = self {
+            let calls = word(0, "1000000").parse().map_err(|_| UsageError("brstack takes a number of calls".into()))?;
+            brstack(calls);
+            return Ok(());
+        }
+        let duration = word(0, "1").parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+        let size = duration.zip(word(1, "2").parse::<usize>().ok()).filter(|_| words.len() <= 2);
+        let (duration, threads) =
+            size.ok_or_else(|| UsageError("a workload takes a time in seconds, then a number of threads".into()))?;
         let start = Instant::now();
         let repeat = move |step: fn(u32)| {
             while start.elapsed() < duration {
@@ -23,16 +34,14 @@ impl Workload {
             }
         };
         std::thread::scope(|scope| {
-            match self {
-                Workload::Noploop => repeat(noploop),
-                Workload::Brstack => repeat(brstack),
-                Workload::Thloop => {
-                    for _ in 1..threads {
-                        std::thread::Builder::new().spawn_scoped(scope, move || repeat(thfunc))?;
-                    }
-                    repeat(test_loop);
-                }
+            if let Workload::Noploop = self {
+                repeat(noploop);
+                return Ok(());
             }
+            for _ in 1..threads {
+                std::thread::Builder::new().spawn_scoped(scope, move || repeat(thfunc))?;
+            }
+            repeat(test_loop);
             Ok(())
         })
     }
