@@ -33,7 +33,7 @@ fn memory_stays_flat() -> Result {
     let folder = Scratch::new()?;
     let storm = Running(folder.command("sh").args(["-c", STORM]).spawn()?);
     let mut top = folder.command(programs::ferf()?);
-    top.words(&format!("top --stdio -g -e cpu-clock -s comm,dso,sym -p {}", storm.0.id()));
+    top.words(&format!("top --stdio -g -E 300 -e cpu-clock -s comm,dso,sym -p {}", storm.0.id()));
     let top = Running(top.stdin(Stdio::null()).stdout(std::fs::File::create(folder.path("tables"))?).spawn()?);
     let look = |_| {
         std::thread::sleep(Duration::from_secs(60) / LOOKS_A_MINUTE as u32);
@@ -47,7 +47,8 @@ fn memory_stays_flat() -> Result {
 
     // The shell is older than any session but the first, and still has its names.
     let tables = folder.text("tables")?;
-    let last: Vec<&str> = tables.rsplit("PerfTop").take(5).flat_map(str::lines).collect();
-    ensure!(last.iter().any(|row| row.contains("  sh  ") && row.contains("libc.so")), "{}", last.join("\n"));
+    let last = tables.rsplit("PerfTop").take(5).flat_map(str::lines);
+    let rows: Vec<&str> = last.filter(|row| row.contains("  sh  ") && row.contains("[.]")).collect();
+    ensure!(rows.iter().any(|row| row.contains("libc.so") && !row.contains("[.] 0x")), "{rows:#?}");
     Ok(())
 }
