@@ -40,8 +40,9 @@ fn a_report_folds_zooms_and_explains() -> Result {
     let folder = with_recording()?;
     let text = folder.ferf("report --stdio --no-children -g none")?.stdout;
     let terminal = Terminal::open(&folder)?;
-    let first =
-        terminal.run("ferf report --no-children")?.shows(&["[1/2] Samples: ", "Overhead", "tidy", "unnamed"])?;
+    // Without the limit, a stray sample gives `round_trip` or `main` a row of its own.
+    terminal.run("ferf report --no-children --percent-limit 1")?;
+    let first = terminal.shows(&["[1/2] Samples: ", "Overhead", "tidy", "unnamed"])?;
     assert_eq!((share(&first, SIFT), share(&first, "tidy")), (share(&text, SIFT), share(&text, "tidy")));
     terminal.shows(&["Ledger<…>::sift"])?;
     terminal.press("w")?.shows(&["std::allocator<int>", "Object: "])?;
@@ -83,7 +84,8 @@ fn code_is_shown_with_its_heat_jumps_and_calls() -> Result {
     let folder = with_recording()?;
     let terminal = Terminal::open(&folder)?;
     terminal.run("ferf annotate round_trip")?.shows(&["Percent", "tidy();", "call"])?;
-    terminal.press("/ call Enter")?.selects("sift")?;
+    // The cursor starts on a sampled instruction, if there is one.
+    terminal.press("Home / call Enter")?.selects("sift")?;
     terminal.press("Enter")?.shows(&["the hot line", "local period"])?;
     terminal.press("Home")?.until("red", |_| terminal.styled().is_ok_and(|it| it.contains("[38;5;1m")))?;
     terminal.press("H Tab")?.shows(&["Hottest 2 of"])?;
@@ -110,7 +112,7 @@ fn code_is_shown_with_its_heat_jumps_and_calls() -> Result {
 fn the_terminal_is_used_only_when_wanted_and_always_given_back() -> Result {
     let folder = with_workload()?;
     let terminal = Terminal::open(&folder)?;
-    terminal.run("ferf profile -e cpu-clock:u -- ./work 10")?.shows(&["help (h)", SIFT])?;
+    terminal.run("ferf profile -e cpu-clock:u -- ./work 30")?.shows(&["help (h)", SIFT])?;
     terminal.press("C-z")?.is_given_back(128 + 19)?;
     terminal.run("fg")?.shows(&["help (h)", SIFT])?;
     terminal.press("q")?.is_given_back(0)?;
@@ -167,7 +169,10 @@ fn top_is_live_and_forgets() -> Result {
     terminal.run(&lossy)?.shows(&["lost: ", "!lost: 0/", "Children"])?;
     terminal.press("q")?.is_given_back(0)?;
 
-    terminal.run(&format!("ferf top -d 0.2 -g --no-children -e cpu-clock -p {pid}"))?.until("3:1", has_settled)?;
+    // At this rate a ring lasts for seconds.
+    terminal
+        .run(&format!("ferf top -d 0.2 -F 1000 -g --no-children -e cpu-clock -p {pid}"))?
+        .until("3:1", has_settled)?;
     terminal.press("Home +")?.shows(&["round_trip", "lost: 0/0"])?;
     terminal.press("C U")?.shows(&["no user", "!tidy"])?;
     terminal.press("U Home")?.selects(SIFT)?;

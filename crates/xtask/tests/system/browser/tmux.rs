@@ -7,8 +7,9 @@ use anyhow::ensure;
 use xtask::{Result, Run, Scratch, programs};
 
 /// Only a failing test waits this long.
-const PATIENCE: Duration = Duration::from_secs(30);
+const PATIENCE: Duration = Duration::from_secs(120);
 const PROMPT: &str = "ready>";
+const CLEAR: &str = r"printf '\033[H\033[2J'";
 
 pub struct Terminal<'a>(&'a Scratch);
 
@@ -31,7 +32,10 @@ impl<'a> Terminal<'a> {
 
     /// On a cleared screen.
     pub fn run(&self, line: &str) -> Result<&Self> {
-        self.tmux(&["send-keys", "-l", &format!("printf '\\033[H\\033[2J'; {line}")])?;
+        // Otherwise what the last command left could pass for this one's output.
+        self.tmux(&["send-keys", "-l", &format!("{CLEAR}\n")])?;
+        self.until("only the prompt", |screen| screen.trim() == PROMPT)?;
+        self.tmux(&["send-keys", "-l", &format!("{CLEAR}; {line}")])?;
         self.press("Enter")
     }
 

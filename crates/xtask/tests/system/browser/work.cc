@@ -32,8 +32,9 @@ APART void round_trip()
 int main(int, char **words)
 {
 	for (long left = atol(words[1]); --left != 0;) {
+		(access("later", F_OK) == 0 ? afterwards : round_trip)();
+		// Last, so that there are samples however early the file appears.
 		if (access("stop", F_OK) == 0)
 			break;
-		(access("later", F_OK) == 0 ? afterwards : round_trip)();
 	}
 }
