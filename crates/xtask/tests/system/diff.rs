@@ -2,35 +2,33 @@
 
 use xtask::{Result, Run, Scratch, programs};
 
-/// Each function runs for a set CPU time, so that a busy machine changes no count.
+/// Each function faults a set number of pages in, so that neither a busy machine nor chance changes its count.
 const WORKLOAD: &str = r#"
-#include <time.h>
-static volatile long sink;
-static long now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
-    return time.tv_sec * 1000000 + time.tv_nsec / 1000;
-}
-#define BURN(name) __attribute__((noipa)) void name(long end) { \
-    while (now() < end) for (int i = 0; i < 40000; i++) sink++; }
-BURN(parse) BURN(solve) BURN(draw)
+#include <sys/mman.h>
+#include <unistd.h>
+static volatile char *next;
+static long page;
+#define TOUCH(name) __attribute__((noipa)) void name(int pages) { for (; pages--; next += page) *next = 1; }
+TOUCH(parse) TOUCH(solve) TOUCH(draw)
 int main(void) {
-    long end = now();
-    for (int round = 0; round < 10; round++) { parse(end += 12000); solve(end += SOLVE); draw(end += 8000); }
+    page = sysconf(_SC_PAGESIZE);
+    next = mmap(0, 2000 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    madvise((void *)next, 2000 * page, MADV_NOHUGEPAGE);
+    for (int round = 0; round < 10; round++) { parse(48); solve(SOLVE); draw(32); }
 }
 "#;
 
 fn record(scratch: &Scratch, program: &str, flags: &str, file: &str) -> Result {
     scratch.compile(program, WORKLOAD, &format!("-O1 -fno-omit-frame-pointer {flags}"))?;
-    scratch.perf(&format!("record -q -e cpu-clock:u -F 4000 -g -o {file} ./{program}")).map(drop)
+    scratch.perf(&format!("record -q -e page-faults:u -c 1 -g -o {file} ./{program}")).map(drop)
 }
 
 #[test]
 fn the_slower_function_is_flagged_and_no_other() -> Result {
     let scratch = Scratch::new()?;
-    record(&scratch, "engine", "-DSOLVE=10000", "before")?;
-    record(&scratch, "engine", "-DSOLVE=10000", "again")?;
-    record(&scratch, "engine-next", "-DSOLVE=25000 -no-pie -falign-functions=256", "after")?;
+    record(&scratch, "engine", "-DSOLVE=40", "before")?;
+    record(&scratch, "engine", "-DSOLVE=43", "again")?;
+    record(&scratch, "engine-next", "-DSOLVE=100 -no-pie -falign-functions=256", "after")?;
     let flagged = |files: &str| -> Result<Vec<String>> {
         let table = scratch.ferf(&format!("diff -q --absolute -s comm,dso,sym {files}"))?.stdout;
         let rows = table.lines().filter(|row| !row.contains(" noise "));
@@ -49,8 +47,8 @@ fn the_slower_function_is_flagged_and_no_other() -> Result {
 #[test]
 fn tables_equal_perfs() -> Result {
     let scratch = Scratch::new()?;
-    for (file, time) in [("a", 3000), ("b", 20000), ("c", 6000)] {
-        record(&scratch, "engine", &format!("-DSOLVE={time}"), file)?;
+    for (file, pages) in [("a", 12), ("b", 80), ("c", 24)] {
+        record(&scratch, "engine", &format!("-DSOLVE={pages}"), file)?;
     }
     // perf sizes its last columns by rows that a filter hides.
     let words = |text: &str| text.lines().map(|line| line.trim_end_matches([' ', '.']).to_owned()).collect::<Vec<_>>();
