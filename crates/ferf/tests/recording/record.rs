@@ -77,7 +77,9 @@ fn running_tasks_are_described() {
 #[test]
 fn a_recording_of_a_process_ends_with_it() {
     with_events(|sandbox| {
-        let script = format!("./work control go touch 70 & exec \"$0\" {RECORD} -p $! --control fifo:ctl,ack");
+        // ferf must not describe the process in the middle of its exec.
+        let start = "mkfifo up; ./work say up control go touch 70 > up & read line < up";
+        let script = format!("{start}; exec \"$0\" {RECORD} -p $! --control fifo:ctl,ack");
         let ran = shell(sandbox, &script);
         assert!(ran.status == Some(0) && ran.stderr.contains("`go` is not a control command"), "{ran:?}");
         assert_eq!(touches(sandbox, "perf.data"), 70);
@@ -184,7 +186,9 @@ fn a_killed_recorder_leaves_its_samples_and_the_build_ids() {
 fn a_file_size_limit_ends_the_recording_with_what_fits() {
     with_events(|sandbox| {
         for flags in ["", "-z"] {
-            let ran = shell(sandbox, &format!("ulimit -f 64; \"$0\" {RECORD} {flags} -N ./work forever x"));
+            // With a ring for each CPU, the maps can come after the cut.
+            let ran =
+                shell(sandbox, &format!("ulimit -f 64; \"$0\" {RECORD} {flags} --per-thread -N ./work forever x"));
             assert!(ran.status == Some(1) && ran.stderr.contains("File too large"), "{flags}: {ran:?}");
             let script = sandbox.run("script -F ip,sym");
             assert!(script.status == Some(3) && samples_in(&script.stdout, "touch") > 500, "{}", script.stderr);

@@ -19,11 +19,13 @@ static long cpu_milliseconds(void)
 	return now.tv_sec * 1000 + now.tv_nsec / 1000000;
 }
 
+/* In parts, since a host that stalls the machine uses up one of them and leaves no samples. */
 __attribute__((noipa)) static void spin(long milliseconds)
 {
-	for (long end = cpu_milliseconds() + milliseconds; cpu_milliseconds() < end;)
-		for (volatile int i = 0; i < 200000; i++)
-			;
+	for (; milliseconds > 0; milliseconds -= 10)
+		for (long end = cpu_milliseconds() + 10; cpu_milliseconds() < end;)
+			for (volatile int i = 0; i < 200000; i++)
+				;
 }
 
 /* Exactly one page fault for each page. */

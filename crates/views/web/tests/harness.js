@@ -49,6 +49,8 @@ after(() => browser.close());
  */
 export async function visit(url, use, options = {}) {
   const page = await browser.newPage({ offline: true, viewport: { width: 1280, height: 1400 }, ...options });
+  // The browser may share its cores with emulators.
+  page.setDefaultTimeout(120_000);
   /** @type {string[]} */
   const faults = [];
   page.on("pageerror", (error) => faults.push(error.message));

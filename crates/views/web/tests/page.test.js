@@ -40,7 +40,7 @@ const press = async (page, ...keys) => {
  */
 async function assertFigures(page, expected) {
   await page.uncheck("#inlines");
-  assert.match(await text(page, "#totals"), new RegExp(`^${expected.samples} samples`));
+  assert.match(await text(page, "#totals"), new RegExp(`^${expected.samples} sample`));
   const rows = (await table(page, "#functions")).filter(([, , , name]) => /^\w+$/.test(name ?? ""));
   assert.ok(rows.length > 0);
   for (const [self, samples, total, name] of rows) {
@@ -110,16 +110,18 @@ test("a range of time and a thread filter the rest", () =>
     const part = await chosen();
     assert.ok(part.samples < whole.samples);
     await assertFigures(page, part);
-    assert.match(await text(page, "#frame"), new RegExp(`^all ${part.samples} samples`));
+    assert.match(await text(page, "#frame"), new RegExp(`^all ${part.samples} sample`));
 
     await page.focus("#lanes");
     await press(page, "ArrowRight", "Shift+ArrowRight");
     await assertFigures(page, await chosen());
     await page.focus("#lanes");
     await press(page, "Escape");
-    const thread = page.locator(".lane button", { hasText: HOSTILE_NAME });
-    await thread.press("Enter");
-    await assertFigures(page, report(`--no-inline --tid ${await thread.locator(".quiet").innerText()}`));
+    const tid = await page.locator(".lane button", { hasText: HOSTILE_NAME }).locator(".quiet").innerText();
+    // A sample from before the thread took its name has a lane of its own.
+    const lanes = page.locator(".lane button", { has: page.locator(`.quiet:text-is("${tid}")`) });
+    for (const lane of await lanes.all()) await lane.press("Enter");
+    await assertFigures(page, report(`--no-inline --tid ${tid}`));
   }));
 
 test("an annotation has source, code and all of its function's samples", () =>
@@ -171,7 +173,7 @@ test("the SVG is well formed, zooms and searches", () => {
     const titles = await page.locator("#frames title").allTextContents();
     assert.equal(titles[0], `all (${whole.samples} samples, 100.00%)`);
     assert.ok(titles.some((title) => title.startsWith(HOSTILE_NAME)));
-    const early = page.locator("#frames g", { hasText: /^early \(/ });
+    const early = page.locator("#frames g", { hasText: /^early \(/ }).first();
     await early.dispatchEvent("click");
     assert.equal(Math.round(Number(await early.locator("rect").getAttribute("width"))), 1180);
     page.on("dialog", (dialog) => dialog.accept("descend"));

@@ -6,6 +6,8 @@ use std::process::Command;
 
 use xtask::{Result, Run, Scratch, cache, programs, workspace};
 
+use crate::pacing::TIMED;
+
 /// Two phases beside a second thread, with an inlined call, recursion, time in the kernel and a hostile name.
 const WORKLOAD: &str = r#"
 #include <fcntl.h>
@@ -22,14 +24,15 @@ APART void *reader(void *unused) {
     static char buffer[1 << 16];
     int file = open("/dev/zero", O_RDONLY);
     prctl(PR_SET_NAME, "</script>\"\n;\033\377");
-    for (int i = 0; i < 20000 && read(file, buffer, sizeof buffer) > 0; i++) for (int j = 0; j < 500; j++) sink++;
+    FOR_MILLISECONDS(60) for (int i = 0; i < 100 && read(file, buffer, sizeof buffer) > 0; i++) sink++;
+    FOR_MILLISECONDS(20) for (int i = 0; i < 100000; i++) sink++;
     return unused;
 }
 int main(int count, char **words) {
     pthread_t thread;
     pthread_create(&thread, 0, reader, words);
-    early(60000000);
-    descend(3, 40000000L * count * count);
+    FOR_MILLISECONDS(150) early(200000);
+    FOR_MILLISECONDS(100 * count * count) descend(3, 200000);
     return pthread_join(thread, 0);
 }
 "#;
@@ -40,7 +43,7 @@ type Totals = BTreeMap<String, u64>;
 /// Leaves `perf.data`, and gives what `report` finds in it.
 fn recorded() -> Result<(Scratch, Totals)> {
     let scratch = Scratch::new()?;
-    scratch.compile("work", WORKLOAD, "-O1 -g -pthread -fno-omit-frame-pointer")?;
+    scratch.compile("work", &[TIMED, WORKLOAD].concat(), "-O1 -g -pthread -fno-omit-frame-pointer")?;
     scratch.ferf("record -q -e cpu-clock -F 4000 --call-graph dwarf,1024 --sample-cpu ./work")?;
     let report = scratch.ferf("report --stdio -q --no-children -g none -F sample,sym")?.stdout;
     let rows = report.lines().filter_map(|row| {

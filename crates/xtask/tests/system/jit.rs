@@ -4,28 +4,35 @@ use anyhow::ensure;
 use xtask::stacks::{self, Stack};
 use xtask::{Ran, Result, Run, Scratch, programs};
 
+use crate::pacing::{TIMED, catch_up};
+
+/// This and [`PYTHON`] run several times as long as their start took, which is long with a cold page cache.
 const JAVASCRIPT: &str = "function hotLeaf(n) {
   let sum = 0;
   for (let i = 0; i < n; i++) sum = (sum * 31 + i) | 0;
   return sum;
 }
-function hotCaller() { let sum = 0; for (let i = 0; i < 3000; i++) sum += hotLeaf(100000); return sum; }
-hotCaller();
+function hotCaller() { let sum = 0; for (let i = 0; i < 300; i++) sum += hotLeaf(100000); return sum; }
+const used = () => process.cpuUsage().user + process.cpuUsage().system;
+for (let rounds = 10, end = 5 * used(); rounds-- > 0 || used() < end; ) hotCaller();
 ";
 
 /// Otherwise the caller is inlined, or runs in the interpreter under its name.
 const NODE_FLAGS: &str = "--no-turbo-inlining --interpreted-frames-native-stack";
 
-const PYTHON: &str = "def hot_leaf(n: int) -> int:
+const PYTHON: &str = "from time import process_time
+def hot_leaf(n: int) -> int:
     return sum([i * i for i in range(n)])
 def hot_caller() -> None:
-    for _ in range(500):
+    rounds, end = 500, max(5 * process_time(), 0.4)
+    while (rounds := rounds - 1) > 0 or process_time() < end:
         hot_leaf(10000)
 hot_caller()
 ";
 
-/// A compiler that puts one function after another at the same address, after many that never run. Its argument
-/// chooses between a perf map file and a jitdump.
+/// A compiler that puts one function after another at the same address, after many that never run. Its arguments
+/// are the choice between a perf map file and a jitdump, the number of those, and optionally a word that makes it
+/// wait for the recorder after each function.
 const COMPILER: &str = r#"
 #include <fcntl.h>
 #include <stdint.h>
@@ -61,8 +68,9 @@ int main(int count, char **words) {
     for (int i = 0; i < 3; i++) {
         describe(code, i == 1 ? "second_tenant" : "first_tenant", i);
         fflush(out);
-        for (clock_t end = clock() + CLOCKS_PER_SEC / 10; clock() < end;) ((void (*)(long))code)(1000000);
+        FOR_MILLISECONDS(100) ((void (*)(long))code)(1000000);
         usleep(is_dump ? 0 : 400000);
+        if (count > 3 && system("sh catch-up")) return 1;
     }
     return 0;
 }
@@ -105,9 +113,10 @@ const TENANTS: [&str; 3] = ["first_tenant", "second_tenant", "first_tenant"];
 #[test]
 fn a_reused_address_is_named_by_time() -> Result {
     let scratch = Scratch::new()?;
-    scratch.compile("compiler", COMPILER, "-O1")?;
+    scratch.compile("compiler", &[TIMED, COMPILER].concat(), "-O1")?;
+    let flags = format!("-k mono {}", catch_up(&scratch)?);
     for kind in ["map", "dump"] {
-        record_contained(&scratch, "-k mono", &format!("./compiler {kind} 10"))?;
+        record_contained(&scratch, &flags, &format!("./compiler {kind} 10 wait"))?;
         sh(&scratch, "rm -rf jit-*.dump .debug")?;
         assert_eq!(tenants(&scratch.ferf("script -F ip,sym")?), TENANTS, "{kind}");
     }
@@ -119,7 +128,7 @@ fn a_reused_address_is_named_by_time() -> Result {
 #[test]
 fn two_hundred_thousand_functions_are_injected() -> Result {
     let scratch = Scratch::new()?;
-    scratch.compile("compiler", COMPILER, "-O1")?;
+    scratch.compile("compiler", &[TIMED, COMPILER].concat(), "-O1")?;
     scratch.perf("record -o perf.data -N -e cpu-clock -k 1 ./compiler dump 200000")?;
     assert_eq!(tenants(&scratch.ferf("script -F ip,sym")?), TENANTS);
     scratch.ferf("inject --jit -i perf.data -o jitted.data")?;
@@ -149,7 +158,13 @@ fn node() -> Result {
 
     scratch.ferf("inject -j -i perf.data -o jitted.data")?;
     ensure_mostly(&script("-i jitted.data")?, &["hotLeaf", "hotCaller"])?;
-    scratch.perf("script -i jitted.data -G -F ip,sym,srcline --time 50%-51%")?.prints("hotLeaf")?.prints("hot.js:3")?;
+    // perf is slow to find lines, so it gets few samples. A fixed part of the time may have none.
+    let samples = scratch.ferf("script -i jitted.data -G -F time,ip,sym")?.stdout;
+    let hot = samples.lines().filter(|line| line.contains("hotLeaf"));
+    let times: Vec<&str> = hot.filter_map(|line| Some(line.split_once(':')?.0.trim())).collect();
+    let window = format!("{},{}", times[times.len() / 2], times[times.len() / 2 + 10]);
+    let line = format!("script -i jitted.data -G -F ip,sym,srcline --time {window}");
+    scratch.perf(&line)?.prints("hotLeaf")?.prints("hot.js:3")?;
     Ok(())
 }
 
@@ -183,9 +198,9 @@ fn python() -> Result {
 #[test]
 fn inject_turns_stack_copies_into_chains_that_perf_shows() -> Result {
     let scratch = Scratch::new()?;
-    let source = "__attribute__((noinline)) void spin(void) { for (volatile int i = 0; i < 50000000; i = i + 1) {} }
-                  int main(void) { spin(); return 0; }";
-    scratch.compile("spin", source, "-O2 -fomit-frame-pointer")?;
+    let source = "__attribute__((noinline)) void spin(void) { for (volatile int i = 0; i < 500000; i = i + 1) {} }
+                  int main(void) { FOR_MILLISECONDS(150) spin(); return 0; }";
+    scratch.compile("spin", &[TIMED, source].concat(), "-O2 -fomit-frame-pointer")?;
     scratch.ferf("record -e cpu-clock --call-graph dwarf ./spin")?;
     scratch.ferf("inject --convert-callchain -i perf.data -o chains.data")?;
     let stacks = |file: &str| scratch.ferf(&format!("export --format folded -o - -i {file}"));
@@ -202,8 +217,11 @@ fn inject_turns_stack_copies_into_chains_that_perf_shows() -> Result {
 fn inject_copies_mends_and_adds_build_ids() -> Result {
     let scratch = Scratch::new()?;
     let id = "0123456789abcdef0123456789abcdef01234567";
-    let spin = "int main(void) { for (volatile int i = 0; i < 100000000; i = i + 1) {} return 0; }";
-    scratch.compile("spin", spin, &format!("-Wl,--build-id=0x{id},--no-as-needed -lanl"))?;
+    let spin = "int main(void) { FOR_MILLISECONDS(150) for (volatile int i = 0; i < 500000; i = i + 1) {} return 0; }";
+    // Without the usual constructors, in which a sample could land.
+    let idle = scratch.compile("libidle.so", "void idle(void) {}", "-shared -nostdlib -Wl,--build-id")?;
+    let flags = format!("-Wl,--build-id=0x{id},--no-as-needed {}", idle.display());
+    scratch.compile("spin", &[TIMED, spin].concat(), &flags)?;
     scratch.perf("record -o perf.data -B -N -z -e cpu-clock -g ./spin")?;
     let (samples, ids) =
         ("script -F pid,time,ip,sym --no-inline -G", |file| scratch.perf(&format!("buildid-list -i {file}")));
@@ -223,19 +241,20 @@ fn inject_copies_mends_and_adds_build_ids() -> Result {
             );
         }
         if let Some(has_unused) = has_unused {
-            ensure!(ids("file.data")?.prints(id)?.stdout.contains("libanl") == has_unused, "{flags}");
+            ensure!(ids("file.data")?.prints(id)?.stdout.contains("libidle") == has_unused, "{flags}");
         }
     }
     for (flags, has_unused) in [("-B", false), ("--mmap2-buildid-all", true)] {
         scratch.ferf(&format!("inject {flags} -i perf.data -o file.data"))?;
         let maps = scratch.perf("script -i file.data --show-mmap-events")?.prints(&format!("<{id}>"))?;
-        ensure!(maps.stdout.contains("libanl") == has_unused, "{flags}");
+        ensure!(maps.stdout.contains("libidle") == has_unused, "{flags}");
         assert_eq!(scratch.perf(&format!("{samples} -i file.data"))?.stdout, expected, "{flags}");
     }
     sh(&scratch, "$PERF record -e cpu-clock -o - ./spin | $FERF inject -b -o piped.data")?;
     ids("piped.data")?.prints(id)?;
 
-    scratch.perf("record -e cpu-clock -o whole.data ./spin")?;
+    // With a ring for each CPU, the maps can come after the cut.
+    scratch.perf("record -e cpu-clock --per-thread -o whole.data ./spin")?;
     let whole = std::fs::read(scratch.path("whole.data"))?;
     let data_end = [40, 48].map(|at| whole[at..at + 8].iter().rev().fold(0, |sum, byte| sum << 8 | usize::from(*byte)));
     scratch.write("cut.data", &whole[..data_end[0] + data_end[1] * 3 / 4 + 3])?;

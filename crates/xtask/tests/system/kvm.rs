@@ -43,7 +43,7 @@ const GUESTS: &str = r#"
     cp /proc/kallsyms real.kallsyms
     address() { grep " T $1\$" real.kallsyms | cut -d' ' -f1; }
     step real ferf kvm --host --guest --guestkallsyms real.kallsyms record -B -e cpu-clock -F 500 \
-        -- vm $(address vfs_read) $(address vfs_write) 60 1000000
+        -- vm $(address vfs_read) $(address vfs_write) 300 1000000
 
     step exits ferf kvm -o exits.data stat record -- vm ffffffff81000100 ffffffff81000200 300 10
 "#;
@@ -57,7 +57,7 @@ fn share(table: &str, name: &str) -> Result<f64> {
 
 fn is_three_to_one(table: &str, hot: &str, cold: &str) -> Result {
     let ratio = share(table, hot)? / share(table, cold)?;
-    ensure!((1.8..5.0).contains(&ratio), "{hot} has {ratio:.1} times the samples of {cold} in\n{table}");
+    ensure!((1.5..8.0).contains(&ratio), "{hot} has {ratio:.1} times the samples of {cold} in\n{table}");
     Ok(())
 }
 

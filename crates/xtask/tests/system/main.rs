@@ -11,6 +11,7 @@ mod kernel_files;
 mod kernels;
 mod kvm;
 mod like_perf;
+mod pacing;
 mod perf_suite;
 mod probes;
 mod recording;

@@ -33,8 +33,11 @@ fn both_perfs_read_every_form() -> Result {
         "-B --per-thread -e {cs,cpu-clock}",
         "-N --no-buildid-mmap --user-callchains -g -R -I --all-cgroups",
     ] {
-        scratch.ferf(&format!("record -e faults/period=1/ {flags} -o file ./work sleep 50 touch 700"))?;
-        let piped = format!("\"$0\" record -e faults/period=1/ {flags} -o - ./work sleep 50 touch 700 > pipe");
+        // After two answers, `-D` has enabled the events.
+        let record = format!("record -e faults/period=1/ --control fifo:ctl,ack {flags}");
+        let work = "./work control ping control ping sleep 5 touch 700";
+        scratch.ferf(&format!("{record} -o file {work}"))?;
+        let piped = format!("\"$0\" {record} -o - {work} > pipe");
         scratch.command("sh").args(["-c", &piped]).arg(programs::ferf()?).ok()?;
         for perf in [programs::perf()?, programs::newest_perf()?] {
             for line in ["\"$0\" script -G -F event,ip,sym -i file", "cat pipe | \"$0\" script -G -F event,ip,sym -i -"]

@@ -12,6 +12,8 @@ use objfile::dwarf::DebugInfo;
 use objfile::elf::Elf;
 use xtask::{Flavour, Ran, Result, Run, Scratch, programs, stacks};
 
+use crate::pacing::catch_up;
+
 const WORKLOAD: &str = "#include <stdlib.h>
 struct state { volatile unsigned long sum; long steps[8]; struct state *next; } state;
 static inline __attribute__((always_inline)) void inner(int i) { state.sum = state.sum * 31 + i; }
@@ -72,7 +74,8 @@ fn stripped_binaries() -> Result {
     scratch.compile("work", WORKLOAD, "-O0")?;
     sh(&scratch, "objcopy --only-keep-debug work mini; xz mini; strip work")?;
     scratch.perf("record -o perf.data -N -e cpu-clock -F 2000 ./work")?;
-    let report = scratch.ferf("report --stdio -d work -s sym")?.says("stripped")?;
+    // The limit hides a stray sample in another function.
+    let report = scratch.ferf("report --stdio -d work -s sym --percent-limit 2")?.says("stripped")?;
     ensure!(report.stdout.lines().filter(|row| row.contains("[.] 0x")).count() == 1, "{}", report.stdout);
     ensure!(scratch.ferf("script")?.stdout.contains("[unknown]"));
 
@@ -84,12 +87,13 @@ fn stripped_binaries() -> Result {
 #[test]
 fn binaries_that_vanish_while_they_run() -> Result {
     let scratch = Scratch::new()?;
-    let record = "$FERF record -e cpu-clock -F 2000 --call-graph dwarf";
+    let record = format!("$FERF record -e cpu-clock -F 2000 --call-graph dwarf {}", catch_up(&scratch)?);
+    let in_box = "mount -t tmpfs none box; mv work box; exec box/work \". ./catch-up\"";
     for flags in ["", "-Wl,--build-id=none"] {
         for recording in [
-            format!("{record} ./work 'rm work'"),
-            format!("{record} ./work 'cp /bin/true new; mv new work'"),
-            format!("mkdir -p box; {record} unshare -rm sh -c 'mount -t tmpfs none box; mv work box; exec box/work'"),
+            format!("{record} ./work '. ./catch-up; rm work'"),
+            format!("{record} ./work '. ./catch-up; cp /bin/true new; mv new work'"),
+            format!("mkdir -p box; {record} unshare -rm sh -c '{in_box}'"),
         ] {
             sh(&scratch, "rm -rf .debug")?;
             scratch.compile("work", WORKLOAD, &format!("-O2 -g {flags}"))?;
@@ -140,11 +144,13 @@ impl Server {
         let server = Server(command.stdout(Stdio::null()).stderr(Stdio::null()).spawn()?);
         let is_ready = |attempt| {
             std::thread::sleep(Duration::from_millis(100));
-            let mut find = server.client(scratch, "debuginfod-find".as_ref());
-            find.env("DEBUGINFOD_CACHE_PATH", scratch.path(&format!("attempt{attempt}")));
-            find.args(["debuginfo", build_id]).ok().is_ok()
+            ["debuginfo", "executable"].into_iter().all(|kind| {
+                let mut find = server.client(scratch, "debuginfod-find".as_ref());
+                find.env("DEBUGINFOD_CACHE_PATH", scratch.path(&format!("attempt{attempt}")));
+                find.args([kind, build_id]).ok().is_ok()
+            })
         };
-        ensure!((0..100).any(is_ready), "debuginfod did not start, or found nothing");
+        ensure!((0..600).any(is_ready), "debuginfod did not start, or found nothing");
         Ok(server)
     }
 

@@ -13,7 +13,7 @@ mount -t bpf bpf /sys/fs/bpf
 sysctl -qw kernel.kptr_restrict=0 net.core.bpf_jit_enable=1 net.core.bpf_jit_kallsyms=1
 modprobe brd
 cat > /tmp/work <<'END'
-dd if=/dev/zero of=/dev/null bs=1 count=50000
+dd if=/dev/zero of=/dev/null bs=1 count=250000
 for round in 1 2 3 4; do dd if=/dev/zero of=/dev/ram0 bs=1M count=16 oflag=direct; done
 work work /sys/fs/bpf/burn /sys/fs/bpf/burn /sys/fs/bpf/burn
 END
