@@ -43,7 +43,9 @@ fn control_commands_gate_the_counts() {
 #[test]
 fn intervals_add_up_to_the_summary() {
     with_events(|sandbox| {
-        let rows = rows(sandbox, "-I 20 --summary -e faults ./work touch 400 sleep 100 touch 400");
+        // The answers show that `stat` has run since an interval ended.
+        let steps = "./work touch 400 control ping sleep 100 control ping control ping touch 400";
+        let rows = rows(sandbox, &format!("-I 20 --summary -e faults --control fifo:ctl,ack {steps}"));
         let (summary, intervals) = rows.split_last().unwrap();
         let sum: u64 = intervals.iter().map(|row| row[1].parse().unwrap_or(0)).sum();
         assert!(intervals.len() > 1 && sum >= 800 && summary[..2] == ["summary".into(), sum.to_string()], "{rows:?}");
@@ -82,5 +84,17 @@ fn a_file_is_replaced_or_added_to() {
         };
         assert_eq!(["", "--append", ""].map(headings), [1, 2, 1]);
         assert!(sandbox.fails(1, "stat -o /dev/full true").contains("No space left"));
+    });
+}
+
+#[test]
+fn a_metric_counts_the_events_that_it_needs() {
+    with_events(|sandbox| {
+        let flags = "-M page_faults_per_second,cs_per_second ./work touch 1000";
+        let names: Vec<_> = rows(sandbox, flags).iter().map(|row| row[2].trim_end_matches(":u").to_owned()).collect();
+        assert_eq!(names, ["task-clock", "page-faults", "context-switches"]);
+        let only = rows(sandbox, &format!("--metric-only {flags}"));
+        assert!(only[0][0].starts_with("page_faults_per_second") && only[0].len() == 3, "{only:?}");
+        assert!(only[1][0].parse::<f64>().unwrap() > 10.0, "{only:?}");
     });
 }

@@ -47,14 +47,16 @@ sysctl -qw kernel.perf_event_paranoid=3
 step demo as_user ferf profile --demo
 
 mkdir /tmp/small; mount -t tmpfs -o size=64k none /tmp/small
-step full $R -o /tmp/small/full.data work touch 4000 sleep 600000
+# On one CPU, so that the maps come before the samples that fill the disk.
+step full taskset 1 $R -o /tmp/small/full.data work touch 4000 sleep 600000
 cp /tmp/small/full.data .
 "#;
 
-const LAYOUTS: [&str; 6] = [
+const LAYOUTS: [&str; 7] = [
     "-a -A -e cpu-clock,cs",
     "-a --per-core -e cpu-clock,cs",
-    "-a --per-socket -j -e cs",
+    "-a --per-socket -x, -e cs",
+    "-a -A -j -e cs",
     "-a --per-die -I 600000 -e cs",
     "-C 0 --per-node -x, -e cs",
     "-a -e cpu-clock -G /",
