@@ -97,7 +97,8 @@ impl Unpacker<'_> {
             }
             gauge.allow(entry.size());
             if entry.header().entry_type().is_file() {
-                let taken = self.file(&entry.path()?.into_owned(), &mut entry, outermost);
+                let name = entry.path()?.into_owned();
+                let taken = self.file(&name, &mut entry, outermost);
                 taken.or_else(|error| if gauge.broken().is_some() { Ok(()) } else { Err(error) })?;
             }
         }

@@ -166,6 +166,9 @@ impl Kernel {
             _ if slot.given => Ok(None),
             _ if !slot.is_live() => refute::check_age(self, &slot.path).map(|()| None),
             (Some(_), None, _) => mismatch("/sys/kernel/notes does not prove that this is the recorded kernel".into()),
+            (None, ..) if self.release().is_none() => {
+                mismatch("the recording has neither a build id nor a release for its kernel".into())
+            }
             (None, ..) if Running::release_of(&*self.context.host).is_none_or(|it| Some(&it[..]) != self.release()) => {
                 mismatch("the recording has no build id for its kernel, and is of another release".into())
             }
