@@ -37,7 +37,11 @@ save_kcore kcore-first
 save_kcore kcore-again
 step live-kcore homeless ferf $CODE -i perf.data
 
-rmmod brd; modprobe loop; modprobe brd
+# A module as small as brd takes the hole that it left, where a larger one did not.
+echo 'brd_at() { grep ^brd /proc/modules | cut -d" " -f6; }
+brd_away_from() { modprobe brd; [ $(brd_at) != $1 ] || { rmmod brd; modprobe dummy; modprobe brd; rmmod dummy; }; }' > /tmp/brd
+. /tmp/brd
+first=$(brd_at); rmmod brd; modprobe loop; brd_away_from $first
 cat /proc/kallsyms > moved.truth
 step module-moved homeless ferf $NAMES -i perf.data
 step kcore-module-moved homeless ferf $CODE -i perf.data
@@ -45,8 +49,9 @@ save_kcore kcore-moved
 
 rmmod brd loop zram
 cat > /tmp/reloads <<'END'
-modprobe brd; work one /dev/ram0; cat /proc/kallsyms > one.truth; rmmod brd
-zram; modprobe brd; work two /dev/ram0 /dev/zram0; cat /proc/kallsyms > two.truth; rmmod brd
+. /tmp/brd
+modprobe brd; work one /dev/ram0; cat /proc/kallsyms > one.truth; first=$(brd_at); rmmod brd
+zram; brd_away_from $first; work two /dev/ram0 /dev/zram0; cat /proc/kallsyms > two.truth; rmmod brd
 END
 step record-reloads ferf record -F 997 -g -o reloads.data -- sh -e /tmp/reloads
 step reloads ferf $NAMES -i reloads.data
