@@ -14,6 +14,9 @@ pub trait ChunkSource: Send {
     /// The next records, in the order in which they were written. `None` at the end.
     fn next_chunk(&mut self) -> Result<Option<Chunk>, Error>;
 
+    /// From now on a sample may come without what follows its fixed fields.
+    fn allow_short_samples(&mut self) {}
+
     /// Whether a FINISHED_ROUND record speaks for all the data. It does not where that is spread over files.
     fn has_rounds(&self) -> bool {
         true

@@ -100,6 +100,15 @@ pub struct Record<'a> {
 }
 
 impl<'a> Record<'a> {
+    /// Of a sample: its header, and every field that comes before those of varying length.
+    pub const FIXED_SIZE: usize = HEADER_SIZE + 9 * 8;
+
+    /// Appends a sample of at least that size as one of just that size.
+    pub fn append_fixed_part(&self, out: &mut Vec<u8>) {
+        let size = self.endian.u16_bytes(Self::FIXED_SIZE as u16);
+        [&self.bytes[..6], &size, &self.bytes[HEADER_SIZE..Self::FIXED_SIZE]].iter().for_each(|it| out.extend(*it));
+    }
+
     /// The record that `bytes` starts with, if all of it is there.
     #[inline]
     pub fn first_of(bytes: &'a [u8], endian: Endian) -> Option<Record<'a>> {

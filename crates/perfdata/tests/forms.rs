@@ -244,3 +244,29 @@ fn the_last_update_names_an_event_of_a_pipe() {
     let reader = open(&recording.pipe_bytes(Compression::None)).unwrap();
     assert_eq!(reader.header().events.iter().map(|event| &event.name).collect::<Vec<_>>(), ["a", "last"]);
 }
+
+proptest! {
+    #![proptest_config(testkit::seeded(24))]
+
+    #[test]
+    fn shortened_samples_lose_nothing_else(lengths in prop::collection::vec(2..1500usize, 100..300), cut in 0..30_000usize) {
+        let mut recording = samples(Endian::Big, 1);
+        for &length in &lengths {
+            recording.sample(7, 7, &[], &vec![length as u64; length]);
+            (0..length % 3).for_each(|_| _ = recording.comm(7, 7, "between"));
+        }
+        let bytes = recording.pipe_bytes(Compression::None);
+        let [(whole_size, whole), (short_size, short)] = [false, true].map(|shortens| {
+            let mut reader = open(&bytes[..bytes.len() - cut]).unwrap();
+            if shortens {
+                reader.allow_short_samples();
+            }
+            let ((records, remarks), mut fixed) = (read_all(reader), Vec::new());
+            for (_, record) in perfdata::Records::new(&records, Endian::Big) {
+                if record.kind == RecordKind::SAMPLE { record.append_fixed_part(&mut fixed) } else { fixed.extend(record.bytes) }
+            }
+            (records.len(), (fixed, remarks.damage))
+        });
+        prop_assert!(whole == short && short_size < whole_size);
+    }
+}

@@ -101,10 +101,24 @@ impl Cfi {
 
     fn search_header(&self, address: u64) -> Option<usize> {
         let Format::EhFrame { header: Some(header) } = &self.format else { return None };
+        if let Some(entry) = self.search_usual_header(header, address) {
+            return usize::try_from(entry.checked_sub(self.table.address)?).ok();
+        }
         let header =
             EhFrameHdr::from(self.slice(header)).parse(&self.bases, self.arch.traits().word_size as u8).ok()?;
         let entry = header.table()?.lookup(address, &self.bases).ok()?.direct().ok()?;
         usize::try_from(entry.checked_sub(self.table.address)?).ok()
+    }
+
+    /// Every linker writes pairs of 32-bit offsets from the header. gimli's search, for any encoding, is far slower.
+    fn search_usual_header(&self, header: &Table, address: u64) -> Option<u64> {
+        const START: [u8; 4] = [1, 0x1b, 0x03, 0x3b];
+        let count = self.endian.u32_at(header.bytes.strip_prefix(&START)?, 4)?;
+        let pairs = header.bytes[12..].as_chunks::<8>().0.get(..count as usize)?;
+        let offset = |pair: &[u8; 8], at| i64::from(self.endian.u32_at(pair, at).unwrap_or(0) as i32);
+        let wanted = address.wrapping_sub(header.address) as i64;
+        let pair = pairs.get(pairs.partition_point(|pair| offset(pair, 0) <= wanted).saturating_sub(1))?;
+        Some(header.address.wrapping_add_signed(offset(pair, 4)))
     }
 
     fn list_entries<'a, S: UnwindSection<Slice<'a>>>(&self, section: &S) -> Vec<(u64, usize)> {

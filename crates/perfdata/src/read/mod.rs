@@ -3,6 +3,7 @@
 mod error;
 mod framing;
 pub(crate) mod header;
+mod hop;
 mod inflate;
 pub(crate) mod input;
 mod stream;
@@ -168,7 +169,9 @@ impl Reader {
             self.parts_started += 1;
             let file = base::file::open_stored(&self.parts[self.parts_started - 1])?;
             let source = Bytes::File { end: file.metadata()?.len(), file: Arc::new(file) };
+            let hopper = self.stream.hopper.is_some().then(|| hop::Hopper::new(self.header.clone()));
             self.stream = Stream::new(source, 0, self.header.endian, self.pool.clone());
+            self.stream.hopper = hopper;
         }
     }
 }
@@ -181,6 +184,10 @@ impl ChunkSource for Reader {
                 .advance()
                 .map_err(|problem| Error { path: self.current_part().unwrap_or(&self.path).clone(), problem }),
         }
+    }
+
+    fn allow_short_samples(&mut self) {
+        self.stream.hopper = Some(hop::Hopper::new(self.header.clone()));
     }
 
     fn has_rounds(&self) -> bool {

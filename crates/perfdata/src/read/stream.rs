@@ -10,6 +10,7 @@ use base::Endian;
 use base::text::counted;
 
 use super::framing::{Stop, ordinary_run, resynchronize};
+use super::hop::{self, Hopper};
 use super::inflate::Inflater;
 use super::{Problem, Remarks};
 use crate::chunk::Pool;
@@ -33,6 +34,9 @@ pub(super) struct Stream {
     pub offset: u64,
     at_end: bool,
     inflater: Option<Inflater>,
+    pub hopper: Option<Hopper>,
+    /// While it hops: how much the next plain read takes.
+    stride: usize,
     pub tracing_data: Option<Vec<u8>>,
     pub remarks: Remarks,
 }
@@ -49,6 +53,8 @@ impl Stream {
             offset,
             at_end: false,
             inflater: None,
+            hopper: None,
+            stride: hop::LARGE,
             tracing_data: None,
             remarks,
         }
@@ -72,12 +78,25 @@ impl Stream {
                     self.finish();
                     return Ok(None);
                 }
-                Stop::NeedMore => self.refill()?,
+                Stop::NeedMore => match self.hop() {
+                    Some(chunk) => return Ok(Some(chunk)),
+                    None => self.refill()?,
+                },
                 Stop::Special(RecordKind::COMPRESSED | RecordKind::COMPRESSED2, size) => self.inflate(size)?,
                 Stop::Special(kind, size) => return self.record_with_data(kind, size).map(Some),
                 Stop::Garbage(kind, size) => self.skip_garbage(kind, size)?,
             }
         }
+    }
+
+    fn hop(&mut self) -> Option<Chunk> {
+        let Bytes::File { file, end } = &self.source else { return None };
+        let start = self.offset;
+        let shortened = self.hopper.as_mut()?.hop(file, &mut self.offset, *end);
+        (self.offset > start).then(|| {
+            (self.unread, self.stride) = (0..0, hop::LARGE);
+            Chunk::new(shortened, self.endian, start)
+        })
     }
 
     fn advance(&mut self, len: usize) {
@@ -112,7 +131,10 @@ impl Stream {
         let room = &mut self.buffer[self.unread.end..];
         let result = match &mut self.source {
             Bytes::File { file, end } => {
-                let len = end.saturating_sub(next).min(room.len() as u64) as usize;
+                // Between large samples there are mostly a few small records. More than that are read ever faster.
+                let most = if self.hopper.is_some() { room.len().min(self.stride) } else { room.len() };
+                self.stride = self.stride.saturating_mul(2);
+                let len = end.saturating_sub(next).min(most as u64) as usize;
                 file.read_exact_at(&mut room[..len], next).map(|()| len).map_err(|error| match error.kind() {
                     io::ErrorKind::UnexpectedEof => io::Error::other("the file shrank while it was read"),
                     _ => error,

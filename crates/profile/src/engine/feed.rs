@@ -31,6 +31,7 @@ pub(super) struct Feed<'a> {
     intake: Mutex<Intake<'a>>,
     queue: Mutex<VecDeque<(u64, Job)>>,
     low_water: usize,
+    slims: bool,
     exhausted: AtomicBool,
     aborted: AtomicBool,
     /// The number of the job whose output is next.
@@ -46,13 +47,18 @@ impl<'a> Feed<'a> {
     pub fn new(
         session: &'a Session,
         request: &'a Request<'a>,
-        source: Box<dyn ChunkSource>,
+        mut source: Box<dyn ChunkSource>,
         workers: usize,
     ) -> Feed<'a> {
         // A live source can block, and no job may be left waiting for that.
         let low_water = if source.is_live() || workers == 1 { 1 } else { 8 * workers };
         let scanner = Scanner::new(session, request, source.has_rounds());
+        let slims = slim::pays(&session.header, request) && !scanner.annexer.is_needed();
+        if slims {
+            source.allow_short_samples();
+        }
         Feed {
+            slims,
             session,
             request,
             intake: Mutex::new(Intake { source, scanner, backlog: Backlog::default(), at_end: false, jobs_made: 0 }),
@@ -100,12 +106,11 @@ impl<'a> Feed<'a> {
         let Intake { source, scanner, backlog, at_end, .. } = intake;
         let (mut scanned, budget) = (0, if source.is_live() { 1 } else { TURN_BYTES });
         let header = &self.session.header;
-        let slims = slim::pays(header, self.request) && !scanner.annexer.is_needed();
         while scanned < budget && !*at_end {
             match source.next_chunk()? {
                 Some(chunk) => {
                     scanned += chunk.bytes().len().max(1);
-                    let chunk = if slims { slim::slim(chunk, header) } else { chunk };
+                    let chunk = if self.slims { slim::slim(chunk, header) } else { chunk };
                     if let Some(scan) = scanner.scan(&chunk) {
                         backlog.add(chunk, scan).map_err(|error| self.problem(Problem::Spool(error)))?;
                     }

@@ -1,6 +1,8 @@
 //! The call graphs under a table's rows. They are built only for the rows asked for, down to a threshold.
 
+use compact_str::{CompactString, format_compact};
 use hashbrown::HashMap;
+use perfdata::CpuMode;
 use profile::{Catalog, Frame, FrameId, Profile, Weight};
 
 use super::table::{RowId, Table, expand};
@@ -38,7 +40,7 @@ struct Tail {
 
 pub struct CallGraphs {
     /// A function, or with `by_line` a line, under one id.
-    steps: Vec<(String, FrameId)>,
+    steps: Vec<(CompactString, FrameId)>,
     arena: Vec<u32>,
     weights: Vec<Weight>,
     tails: HashMap<RowId, Vec<Tail>>,
@@ -81,10 +83,13 @@ impl CallGraphs {
                     *step_of[id.0 as usize].get_or_insert_with(|| {
                         let frame = catalog.frame(id);
                         let line = spec.graph_lines.then(|| frame_text::source_line(catalog, frame, spec.full_paths));
-                        let step = *step_ids
-                            .entry((catalog.function_key(frame), line.clone()))
-                            .or_insert(graphs.steps.len() as u32);
-                        if step as usize == graphs.steps.len() {
+                        let fresh = graphs.steps.len() as u32;
+                        // Broken chains have very many stray addresses, and each is one frame already.
+                        let step = match frame.object.is_none() && frame.mode == CpuMode::User {
+                            true => fresh,
+                            false => *step_ids.entry((catalog.function_key(frame), line.clone())).or_insert(fresh),
+                        };
+                        if step == fresh {
                             graphs.steps.push((step_name(catalog, frame, line), id));
                         }
                         step
@@ -158,13 +163,13 @@ impl CallGraphs {
     }
 }
 
-fn step_name(catalog: &Catalog, frame: &Frame, line: Option<String>) -> String {
+fn step_name(catalog: &Catalog, frame: &Frame, line: Option<String>) -> CompactString {
     match (catalog.symbol_of(frame), line) {
         (Some(symbol), Some(line)) => {
-            format!("{} {line}{}", symbol.name, if symbol.inlined { frame_text::INLINED } else { "" })
+            format_compact!("{} {line}{}", symbol.name, if symbol.inlined { frame_text::INLINED } else { "" })
         }
-        (Some(symbol), None) => frame_text::name_and_mark(symbol),
+        (Some(symbol), None) => frame_text::name_and_mark(symbol).into(),
         (None, _) if frame.position.0 == 0 => "0".into(),
-        (None, _) => format!("{:#x}", frame_text::link_address(catalog, frame)),
+        (None, _) => format_compact!("{:#x}", frame_text::link_address(catalog, frame)),
     }
 }
