@@ -92,6 +92,8 @@ impl Feed {
     ) -> anyhow::Result<Feed> {
         let kernel = Running::new(Arc::new(LocalHost), names.clone());
         let existing = sampler.describe(&kernel, notes);
+        // Saves the engine from having the kernel format its list again.
+        _ = kernel.remember();
         let pump = Pump { sampler, kernel, header, names, spec };
         let (generation, rounds) = pump.new_generation()?;
         let (tally, is_stopped) = Default::default();

@@ -248,7 +248,9 @@ impl Catalog {
             let config = str::from_utf8(id.trim_ascii()).ok().and_then(parse_number);
             let config = config.ok_or_else(|| format!("tracefs gives `{name}` no id"))?;
             let attr = EventAttr { kind: TYPE_TRACEPOINT, config, ..EventAttr::default() };
-            Ok(Event { name: format!("{name}{}", spec.tail()), attr, tracepoint: Some(name), ..Event::default() })
+            // Scripts match the name of a tracepoint, so its terms are left out.
+            let tail = if spec.tail().starts_with('/') { "" } else { spec.tail() };
+            Ok(Event { name: format!("{name}{tail}"), attr, tracepoint: Some(name), ..Event::default() })
         };
         names.into_iter().map(event).collect()
     }

@@ -120,7 +120,7 @@ fn a_hybrid_cpu_gets_an_event_and_a_group_for_each_core_type() {
 fn tracepoints_and_breakpoints() {
     let machine = Machine::new(PLAIN);
     machine.check("sched:*", &[("sched:sched_switch", 2, 300), ("sched:sched_waking", 2, 301)]);
-    machine.check("*:raise:k,irq:r*/period=2/", &[("irq:raise:k", 2, 7), ("irq:raise/period=2/", 2, 7)]);
+    machine.check("*:raise:k,irq:r*/period=2/", &[("irq:raise:k", 2, 7), ("irq:raise", 2, 7)]);
     let events = machine.parse("mem:0x1000/8:w:u,mem:4096,mem:0x10/2/name=two/");
     let found: Vec<_> =
         events.iter().map(|event| (event.attr.config1, event.attr.config2, event.attr.bp_type)).collect();

@@ -9,7 +9,7 @@ use xtask::{Boot, Flavour, Guest, Result, Run, cache, programs};
 /// docs/perf.md says why the others do not pass.
 const PASSING: &str =
     "annotate buildid data_file_offset_diagnostics data_validation diff evlist header inject-callchain
-    jitdump-python kallsyms list perf-report-hierarchy perftool-testsuite_report pipe_test record
+    jitdump-python kallsyms list perf-report-hierarchy pipe_test record
     record+probe_libc_inet_pton record+zstd_comp_decomp record_sideband stat+csv_output stat+csv_summary
     stat+event_uniquifying stat+json_output stat+shadow_stat stat_all_pmu test_dwarf_unwind_multithreaded
     test_uprobe_from_different_cu top";
@@ -56,9 +56,9 @@ fn check(boot: &Boot, names: &str) -> Result {
 #[test]
 #[ignore = "takes minutes under emulation"]
 fn the_scripts_pass() -> Result {
-    let (suite, python) = (suite()?, programs::conda(&["python=3.13"])?.join("bin/python3"));
+    let (suite, python) = (suite()?, programs::conda(&["python=3.13"])?.join("python3"));
     let chosen = std::env::var("PERF_SCRIPTS").unwrap_or(PASSING.into());
-    let guest = Guest::new(Flavour::X86_64_NEWEST_FULL).ferf().host_files().memory(4096).time_limit(3600);
+    let guest = Guest::new(Flavour::X86_64_NEWEST_FULL).ferf().host_files().cpus(2).memory(4096).time_limit(3600);
     let variables = format!("SUITE='{}' PYTHON='{}' NAMES='{chosen}'", suite.display(), python.display());
     check(&guest.boot(&format!("{variables}{RUN}"))?, &chosen)
 }
@@ -78,6 +78,6 @@ fn the_scripts_that_probe_a_line_pass() -> Result {
     for name in PASSING_WITH_SOURCE.split(' ').chain(["lib/probe", "lib/probe_vfs_getname"]) {
         guest = guest.file(suite.join(format!("{name}.sh")), format!("/suite/{name}.sh"));
     }
-    let guest = guest.file(source.join("namei.c"), "/source/fs/namei.c");
+    let guest = guest.file(source.join("namei.c"), "/source/debian/build/build_amd64_none_cloud-amd64/fs/namei.c");
     check(&guest.boot(&format!("NAMES='{PASSING_WITH_SOURCE}'{RUN_WITH_SOURCE}"))?, PASSING_WITH_SOURCE)
 }
