@@ -131,10 +131,11 @@ impl Sampler {
 
     /// Records for what exists already: the kernel, its modules and BPF programs, guests, threads and their maps.
     pub fn describe(&mut self, kernel: &Running, notes: &mut Vec<Diagnostic>) -> Vec<u8> {
-        let processes = self.processes.clone().unwrap_or_else(sys::procfs::processes);
-        let mut records = self.describe_kernel(kernel, notes);
-        records.extend(self.describe_processes(&processes, notes));
-        records
+        [self.describe_kernel(kernel, notes), self.describe_tasks(notes)].concat()
+    }
+
+    pub fn describe_tasks(&self, notes: &mut Vec<Diagnostic>) -> Vec<u8> {
+        self.describe_processes(&self.processes.clone().unwrap_or_else(sys::procfs::processes), notes)
     }
 
     pub fn describe_kernel(&mut self, kernel: &Running, notes: &mut Vec<Diagnostic>) -> Vec<u8> {

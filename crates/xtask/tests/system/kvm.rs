@@ -3,7 +3,7 @@
 use anyhow::{Context, ensure};
 use xtask::{Flavour, Guest, Ran, Result, Scratch};
 
-/// `watch NAME COMMAND...` starts a top, whose first refresh shows that it is sampling. `end PATTERN` waits up to a
+/// `watch NAME COMMAND...` starts a top, and waits for a refresh that has the kernel too. `end PATTERN` waits up to a
 /// minute for a row, since reading symbols can take long here, and then for two more refreshes.
 const WATCHING: &str = r#"
     watch() {
@@ -14,8 +14,8 @@ const WATCHING: &str = r#"
         refreshes 1
     }
     refreshes() {
-        wanted=$(($(grep -c PerfTop $name.stdout || true) + $1))
-        until [ $(grep -c PerfTop $name.stdout) -ge $wanted ] || [ -e $name.status ]; do sleep 0.5; done
+        wanted=$(($(grep -c 'PerfTop.*)$' $name.stdout || true) + $1))
+        until [ $(grep -c 'PerfTop.*)$' $name.stdout) -ge $wanted ] || [ -e $name.status ]; do sleep 0.5; done
     }
     end() {
         for try in $(seq 60); do grep -q "$1" $name.stdout && break; refreshes 1; done

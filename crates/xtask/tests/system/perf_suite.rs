@@ -58,7 +58,7 @@ fn check(boot: &Boot, names: &str) -> Result {
 fn the_scripts_pass() -> Result {
     let (suite, python) = (suite()?, programs::conda(&["python=3.13"])?.join("python3"));
     let chosen = std::env::var("PERF_SCRIPTS").unwrap_or(PASSING.into());
-    let guest = Guest::new(Flavour::X86_64_NEWEST_FULL).ferf().host_files().cpus(2).memory(4096).time_limit(3600);
+    let guest = Guest::new(Flavour::X86_64_NEWEST_FULL).ferf().host_files().memory(4096).time_limit(3600);
     let variables = format!("SUITE='{}' PYTHON='{}' NAMES='{chosen}'", suite.display(), python.display());
     check(&guest.boot(&format!("{variables}{RUN}"))?, &chosen)
 }
@@ -78,6 +78,9 @@ fn the_scripts_that_probe_a_line_pass() -> Result {
     for name in PASSING_WITH_SOURCE.split(' ').chain(["lib/probe", "lib/probe_vfs_getname"]) {
         guest = guest.file(suite.join(format!("{name}.sh")), format!("/suite/{name}.sh"));
     }
-    let guest = guest.file(source.join("namei.c"), "/source/debian/build/build_amd64_none_cloud-amd64/fs/namei.c");
+    // That of busybox refuses their templates.
+    let guest = guest
+        .program("/usr/bin/mktemp")
+        .file(source.join("namei.c"), "/source/debian/build/build_amd64_none_cloud-amd64/fs/namei.c");
     check(&guest.boot(&format!("NAMES='{PASSING_WITH_SOURCE}'{RUN_WITH_SOURCE}"))?, PASSING_WITH_SOURCE)
 }

@@ -12,7 +12,7 @@ use sys::{Signal, Signals};
 use views::report::Layout;
 
 use crate::browser::{Subject, is_in_background};
-use crate::feed::{Feed, Pulse};
+use crate::feed::{Feed, LACKS_KERNEL, Pulse};
 use crate::output;
 
 /// Lines and columns, where there is no terminal to ask.
@@ -103,7 +103,8 @@ fn heading(subject: &Subject, feed: &Feed, target: &Target, has_guests: bool) ->
         (_, None) => format!("all, {}", counted(sys::sysfs::Sysfs::local().online_cpus().len() as u64, "CPU")),
     };
     let (events, all_lost) = (events.collect::<Vec<_>>().join(", "), tally.lost + tally.dropped);
-    text + &format!(" lost: {lost}/{all_lost} [{events}],  ({watched})")
+    let waiting = if feed.pulse.lacks_kernel { format!(" {LACKS_KERNEL}") } else { String::new() };
+    text + &format!(" lost: {lost}/{all_lost} [{events}],  ({watched}){waiting}")
 }
 
 fn write(out: &mut dyn Write, subject: &Subject, heading: &str) -> io::Result<()> {
