@@ -34,7 +34,7 @@ done
 const RUN_WITH_SOURCE: &str = r#"
 ln -s ferf /usr/bin/perf
 for name in $NAMES; do
-    step $name sh -c "cd /source && exec sh /suite/$name.sh"
+    step $name sh -c 'mktemp() { /gnu/mktemp "$@"; }; cd /source; . "$0"' /suite/$name.sh
 done
 "#;
 
@@ -81,6 +81,7 @@ fn the_scripts_that_probe_a_line_pass() -> Result {
     // That of busybox refuses their templates.
     let guest = guest
         .program("/usr/bin/mktemp")
+        .file("/usr/bin/mktemp", "/gnu/mktemp")
         .file(source.join("namei.c"), "/source/debian/build/build_amd64_none_cloud-amd64/fs/namei.c");
     check(&guest.boot(&format!("NAMES='{PASSING_WITH_SOURCE}'{RUN_WITH_SOURCE}"))?, PASSING_WITH_SOURCE)
 }
