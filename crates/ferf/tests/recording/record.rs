@@ -178,6 +178,7 @@ fn a_killed_recorder_leaves_its_samples_and_the_build_ids() {
             let script = sandbox.run("script -F ip,sym");
             assert_eq!((script.status, samples_in(&script.stdout, "touch")), (Some(3), 250), "{flags}");
             assert!(sandbox.run("buildid-list").stdout.contains("/work\n"), "{flags}");
+            assert!(sandbox.run("report -D").stdout.contains("BUILD_ID"), "the vDSO has no id in its map: {flags}");
         }
     });
 }

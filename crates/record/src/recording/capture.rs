@@ -1,6 +1,6 @@
 //! Gathers, while the recording runs, what will be needed to name its samples and may be gone by the end.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 use base::{BuildId, Diagnostic, MachineId};
@@ -65,6 +65,10 @@ impl Capture {
             Body::Mmap(map) if map.mode == CpuMode::User && map.executable => {
                 if symbols::is_jit_memory(map.path) {
                     self.jit_maps.expect(map.pid);
+                } else if map.path == b"[vdso]" {
+                    // A 32-bit process under a 64-bit ferf has another one.
+                    let is_ours = cfg!(target_pointer_width = "32") || map.start > u32::MAX.into();
+                    own_vdso_id().filter(|_| is_ours).into_iter().for_each(|id| self.announce(map, id, record, events));
                 } else if let (Some(id), None) = (self.binaries.capture(map, &mut self.errands), map.build_id()) {
                     self.announce(map, id, record, events);
                 }
@@ -138,4 +142,9 @@ impl Capture {
             bpf_code: std::mem::take(&mut self.bpf_code),
         }
     }
+}
+
+fn own_vdso_id() -> Option<BuildId> {
+    static ID: OnceLock<Option<BuildId>> = OnceLock::new();
+    *ID.get_or_init(|| objfile::elf::Elf::parse(symbols::own_vdso(&symbols::LocalHost)?).ok()?.build_id())
 }
