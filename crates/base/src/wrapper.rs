@@ -2,6 +2,8 @@
 
 use std::io::{self, BufRead, BufReader, Cursor, Read};
 
+use bzip2::bufread::BzDecoder;
+use flate2::bufread::GzDecoder;
 use lzma_rust2::{Action, Status, XzStream};
 
 const MAX_LAYERS: usize = 4;
@@ -30,16 +32,20 @@ impl Unwrapped {
             if let Some(error) = found.error.take_if(|_| start.is_empty()) {
                 return Err(error);
             }
-            stream = match start[..] {
-                [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(BufReader::new(found))),
-                [0x28, 0xb5, 0x2f, 0xfd, ..] => Box::new(zstd::Decoder::new(found)?),
-                [b'B', b'Z', b'h', ..] => Box::new(bzip2::bufread::MultiBzDecoder::new(BufReader::new(found))),
-                [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => {
-                    let decoder = XzStream::new_mem_limit(true, MAX_XZ_KIB);
-                    Box::new(Xz { packed: BufReader::new(found), decoder, error: None })
+            let open: Opener = match start[..] {
+                [0x1f, 0x8b, ..] => |packed| Ok(Member::Gzip(GzDecoder::new(packed).into())),
+                // pzstd starts with a frame that is to be skipped.
+                [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
+                    |packed| Ok(Member::Zstd(zstd::Decoder::with_buffer(packed)?.single_frame()))
                 }
+                [b'B', b'Z', b'h', ..] => |packed| Ok(Member::Bzip2(BzDecoder::new(packed))),
+                [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => |packed| {
+                    let decoder = XzStream::new_mem_limit(false, MAX_XZ_KIB).into();
+                    Ok(Member::Xz(Xz { packed, decoder, error: None }))
+                },
                 _ => return Ok(found),
             };
+            stream = Box::new(Members { current: Some(open(BufReader::with_capacity(32 << 10, found))?), open });
         }
         Err(io::Error::other("it is compressed more than four times over"))
     }
@@ -54,8 +60,12 @@ impl Unwrapped {
     }
 
     pub fn is_tar(&mut self) -> bool {
-        self.start(TAR_MAGIC_AT + TAR_MAGIC.len()).get(TAR_MAGIC_AT..) == Some(TAR_MAGIC)
+        starts_tar(self.start(TAR_MAGIC_AT + TAR_MAGIC.len()))
     }
+}
+
+pub fn starts_tar(bytes: &[u8]) -> bool {
+    bytes.get(TAR_MAGIC_AT..).is_some_and(|rest| rest.starts_with(TAR_MAGIC))
 }
 
 impl Read for Unwrapped {
@@ -67,19 +77,63 @@ impl Read for Unwrapped {
     }
 }
 
+type Packed = BufReader<Unwrapped>;
+type Opener = fn(Packed) -> io::Result<Member>;
+
+enum Member {
+    Gzip(Box<GzDecoder<Packed>>),
+    Zstd(zstd::Decoder<'static, Packed>),
+    Bzip2(BzDecoder<Packed>),
+    Xz(Xz),
+}
+
+/// Streams of one kind, one after another. Zeros may follow each, as tapes and block devices leave them.
+struct Members {
+    current: Option<Member>,
+    open: Opener,
+}
+
+impl Read for Members {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        loop {
+            let len = match &mut self.current {
+                Some(Member::Gzip(member)) => member.read(buffer)?,
+                Some(Member::Zstd(member)) => member.read(buffer)?,
+                Some(Member::Bzip2(member)) => member.read(buffer)?,
+                Some(Member::Xz(member)) => member.read(buffer)?,
+                None => 0,
+            };
+            let mut packed = match self.current.take_if(|_| len == 0 && !buffer.is_empty()) {
+                Some(Member::Gzip(member)) => member.into_inner(),
+                Some(Member::Zstd(member)) => member.finish(),
+                Some(Member::Bzip2(member)) => member.into_inner(),
+                Some(Member::Xz(member)) => member.packed,
+                None => return Ok(len),
+            };
+            while let zeros @ 1.. = packed.fill_buf()?.iter().take_while(|byte| **byte == 0).count() {
+                packed.consume(zeros);
+            }
+            if !packed.buffer().is_empty() {
+                self.current = Some((self.open)(packed)?);
+            }
+        }
+    }
+}
+
 /// The crate's own reader gives up the whole of a chunk that is cut off, which is up to 2 MiB.
-struct Xz<R> {
-    packed: R,
-    decoder: XzStream,
+struct Xz {
+    packed: Packed,
+    decoder: Box<XzStream>,
     /// Due behind the bytes that came with it.
     error: Option<io::Error>,
 }
 
-impl<R: BufRead> Read for Xz<R> {
+impl Read for Xz {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         while !buffer.is_empty() && self.error.is_none() {
             let (packed, before) = (self.packed.fill_buf()?, self.decoder.total_out());
-            let is_last = packed.is_empty();
+            // Damage costs all that came out of the same call.
+            let (is_last, packed) = (packed.is_empty(), &packed[..packed.len().min(256)]);
             let step = match self.decoder.process(packed, buffer, Action::Run) {
                 Ok(step) if is_last && step.bytes_produced == 0 => self.decoder.process(&[], buffer, Action::Finish),
                 step => step,
@@ -100,6 +154,11 @@ impl<R: BufRead> Read for Xz<R> {
         }
         self.error.take().map_or(Ok(0), Err)
     }
+}
+
+/// Whether a stream may well be sound, but was packed for more memory than it gets.
+pub fn is_greedy(error: &io::Error) -> bool {
+    error.kind() == io::ErrorKind::OutOfMemory || error.to_string().contains("requires too much memory")
 }
 
 /// What `error`, from an [`Unwrapped`], means for the bytes that came before it.

@@ -54,6 +54,15 @@ const LACKING_COMMANDS: [(&str, &str); 13] = [
     ("trace", "try `ferf record -e 'raw_syscalls:*'` and `ferf script`"),
 ];
 
+/// Flags of perf's subcommands for which ferf has no advice. They are no typing mistakes.
+const LACKING_FLAGS: &str = "Latency addr-range all-cpus aslr bootconfig branch-history cache clang-opt clang-path cputype
+    cycles-hist debug-mode debuginfod disable-order dlarg dlfilter dump-raw-trace dump-unsorted-raw-trace exclude-other
+    gen-script graph-function group-sort-idx gtk guest-code guest-data hide-unresolved ignore-callees insn-trace itrace
+    mem-mode mmaps modules parent per-event-dump percent-type percore-show-thread pretty range samples sched-stat script
+    show-kernel-path show-namespace-events show-on-off-events show-ref-call-graph show-round-events
+    show-text-poke-events skip-empty socket-filter stitch-lbr stop-bt stream strip switch-off switch-on target-ns threads
+    total-cycles vm-time-correlation xed";
+
 /// Ends the process on wrong usage or `--help`.
 pub fn parse(mut arguments: Vec<OsString>) -> Cli {
     match arguments.get(1).and_then(|first| first.to_str()) {
@@ -87,6 +96,13 @@ fn end_with(error: &clap::Error) -> ! {
 }
 
 fn explain(mut error: clap::Error) -> clap::Error {
+    if let (ErrorKind::UnknownArgument, Some(ContextValue::String(typed))) =
+        (error.kind(), error.get(ContextKind::InvalidArg))
+        && typed.strip_prefix("--").is_some_and(|typed| LACKING_FLAGS.split_whitespace().any(|flag| flag == typed))
+    {
+        let message = format!("ferf does not support perf's {typed} here; --help lists the flags that it has\n");
+        return clap::Error::raw(ErrorKind::UnknownArgument, message);
+    }
     if error.kind() == ErrorKind::UnknownArgument && error.get(ContextKind::SuggestedArg).is_none() {
         let tip = "if perf has this flag, ferf does not support it yet";
         error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));

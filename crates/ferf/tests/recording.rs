@@ -99,6 +99,7 @@ fn wrong_usage_is_named() {
         ("record -e cylces true", "did you mean `cycles`?"),
         ("record --overwrite true", "does not support perf's --overwrite"),
         ("stat -M tma_retiring true", "no vendors' tables of metrics"),
+        ("report --parent x", "does not support perf's --parent"),
         ("stat --topdown true", "does not support perf's --topdown"),
         ("record --no-such-flag true", "--no-such-flag"),
         ("record -F 0 true", "samples a second"),

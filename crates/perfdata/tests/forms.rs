@@ -127,7 +127,12 @@ fn a_folder_gives_the_records_of_all_its_files() {
     }
     let reader = Reader::open(folder.path()).unwrap();
     assert!(!reader.has_rounds());
-    assert_eq!(read_all(reader).0, recording.records);
+    let (records, remarks) = read_all(reader);
+    assert_eq!((&records, &*remarks.damage[0].cause), (&recording.records, "its part data.1 is missing"));
+    std::fs::rename(folder.path().join("data.2"), folder.path().join("data.1")).unwrap();
+    std::fs::rename(folder.path().join("data.10"), folder.path().join("data.2")).unwrap();
+    let (records, remarks) = read_all(Reader::open(&folder.path().join("data")).unwrap());
+    assert_eq!((records, remarks.damage), (recording.records, Vec::new()));
 }
 
 #[test]

@@ -79,6 +79,7 @@ fn a_recording_is_found_in_a_tar_of_any_folder() {
         (&[("case/perf.data", &bytes[..])][..], ""),
         (&[("./a/b/incident.rec", &bytes)], ""),
         (&[("case/perf.data.gz", &gzip(&bytes))], ""),
+        (&[("README", b"notes"), ("case.tar.gz", &gzip(&tar(&[("perf.data", &bytes)])))], ""),
         (&[("threads/kcore_dir/modules", b""), ("threads/data", &bytes)], ""),
         (&[("case/before.data", &other), ("case/perf.data", &bytes)], "2 recordings, of which case/perf.data is read"),
     ] {
@@ -86,6 +87,26 @@ fn a_recording_is_found_in_a_tar_of_any_folder() {
         for script in ["$0 script -i in", "cat in | $0 script"] {
             let ran = shell(&sandbox, script);
             assert!(ran.status == Some(0) && ran.stdout == expected && ran.stderr.contains(said), "{script}: {ran:?}");
+            assert!(!ran.stderr.contains("leaving out"), "{ran:?}");
         }
     }
+}
+
+#[test]
+fn a_damaged_header_costs_only_its_own_file() {
+    let (sandbox, bytes) = (sandbox(), recording().file_bytes(Compression::None));
+    let mut archive = tar(&[("first", b""), ("notes", &[b'x'; 70_000]), ("perf.data", &bytes)]);
+    archive[512] ^= 1;
+    sandbox.write("in", archive);
+    let ran = sandbox.run("script -i in");
+    assert!(ran.status == Some(3) && ran.stdout == sandbox.ok("script"), "{ran:?}");
+    assert!(ran.stderr.contains("after 512 bytes, at offset 0x200: a file is lost"), "{ran:?}");
+}
+
+#[test]
+fn a_link_says_which_recording_is_meant() {
+    let sandbox = sandbox();
+    sandbox.write("a.data", testkit::Recording::with_chains().file_bytes(Compression::None));
+    let script = "mv perf.data z.data; ln -s z.data perf.data; tar -Pcf in $PWD/*.data; $0 script -i in";
+    assert_eq!(shell(&sandbox, script).stdout, sandbox.ok("script"));
 }

@@ -35,7 +35,10 @@ fn every_wrapper_comes_in_every_way() {
     let (sandbox, recording) = (sandbox(), recording());
     let expected = sandbox.ok("script");
     for bytes in [recording.file_bytes(Compression::None), recording.pipe_bytes(Compression::None)] {
-        for wrapped in [gzip(&bytes), xz(&bytes), zstd::encode_all(&bytes[..], 1).unwrap(), bytes] {
+        let (zstd, (head, tail)) = (|part| zstd::encode_all(part, 1).unwrap(), bytes.split_at(999));
+        let padded = [gzip(head), gzip(tail), vec![0; 513]].concat();
+        let parallel = [b"\x50\x2a\x4d\x18\x01\0\0\0x".to_vec(), zstd(head), zstd(tail)].concat();
+        for wrapped in [padded, [xz(&bytes), vec![0; 3]].concat(), parallel, bytes.clone()] {
             sandbox.write("in", wrapped);
             for script in [
                 "$0 script -i in",
@@ -43,6 +46,7 @@ fn every_wrapper_comes_in_every_way() {
                 "cat in | $0 script",
                 "cat in | $0 script -i /dev/fd/9 9<&0 </dev/null",
                 "mkdir -p folder; cp in folder/perf.data; $0 script -i folder",
+                "mkdir -p case/perf.data; cp in case/perf.data/data; $0 script -i case",
                 "$0 archive in -o packed; $0 script -i packed",
                 "$0 script -i - < packed",
                 "cat packed | $0 script",

@@ -116,7 +116,7 @@ fn compression_around_a_recording() {
         [bytes, &crc.sum().to_le_bytes()].concat()
     };
     let greedy = [b"\xfd7zXZ\0", &checksum(&[0, 1])[..], &checksum(&[2, 0, 0x21, 1, 40, 0, 0, 0]), &[1; 64]].concat();
-    says(&with_data(greedy), SMALL, "report", 1, "memory too big");
+    says(&with_data(greedy), SMALL, "report", 1, "needs more memory than ferf allows");
 }
 
 #[test]
@@ -275,7 +275,7 @@ fn an_archive_writes_only_into_its_own_folder() {
     for (line, status) in [("report -i archive", 0), ("archive --unpack archive", 3)] {
         let ran = capped(&sandbox, SMALL, line);
         let refusals = ran.stderr.matches("its name leads out of the archive").count();
-        assert_eq!((ran.status, refusals), (Some(status), 4), "{}", ran.stderr);
+        assert_eq!((ran.status, refusals), (Some(status), 3), "{}", ran.stderr);
     }
     assert_eq!(sandbox.ok("buildid-cache -l"), format!("{id} /lib\n"));
     assert_eq!([outside, sandbox.root().join("tmp")].map(|folder| folder.read_dir().unwrap().count()), [0, 0]);

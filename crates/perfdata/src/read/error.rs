@@ -21,6 +21,8 @@ pub enum Problem {
     Malformed { offset: u64, cause: String },
     #[error("cannot keep data in a temporary file: {0}; point TMPDIR at a folder with more room")]
     Spool(io::Error),
+    #[error("its compression needs more memory than ferf allows ({0}); unpack it first, as with `zstd -d --long=31`")]
+    Greedy(io::Error),
 }
 
 fn io_remedy(error: &io::Error) -> &'static str {

@@ -30,6 +30,7 @@ pub(super) fn identify(file: File, remarks: &mut Remarks) -> Result<Identity, Pr
     let file = Arc::new(file);
     let mut stream = Unwrapped::new(file.clone()).map_err(|error| match error.raw_os_error() {
         Some(_) => error.into(),
+        None if wrapper::is_greedy(&error) => Problem::Greedy(error),
         None => Problem::malformed(0, format!("its compression cannot be undone ({error})")),
     })?;
     let start = stream.start(PIPE_HEADER_SIZE as usize).to_vec();
@@ -79,6 +80,8 @@ fn foreign(start: &[u8]) -> Problem {
             ("has the format of perf before 3.4", "record with a newer perf or with ferf")
         }
         _ if b"PERFILE2".starts_with(start) => ("ends inside its header", "copy the file again"),
+        [b'P', b'K', 3, 4, ..] => ("is a zip file", "unpack it first"),
+        [0x04, 0x22, 0x4d, 0x18, ..] => ("is compressed with lz4", "unpack it first"),
         _ if is_text => ("is text, such as `perf script` prints", "pass the perf.data that the text was made from"),
         _ => ("lacks the signature PERFILE2", "name a file that `ferf record` or `perf record` wrote"),
     };

@@ -1,6 +1,7 @@
 //! Opening a recording in any of its forms.
 
 mod error;
+mod folder;
 mod framing;
 pub(crate) mod header;
 mod hop;
@@ -59,24 +60,21 @@ impl Opened {
             let input = io::stdin().as_fd().try_clone_to_owned().map_err(|error| in_file(name, error))?;
             return Opened::from_file(input.into(), name);
         }
-        if !path.is_dir() {
-            return Opened::from_file(File::open(path).map_err(|error| in_file(path, error))?, path);
+        let main = if path.is_dir() { folder::main_file(path)? } else { path.into() };
+        let mut opened = Opened::from_file(File::open(&main).map_err(|error| in_file(&main, error))?, &main)?;
+        if let Opened::Recording(reader) = &mut opened
+            && main.ends_with("data")
+        {
+            let is_split = reader.header.features.get(features::DIR_FORMAT).is_some();
+            // A killed recorder has not written that it made a folder.
+            if is_split || path.is_dir() && reader.remarks.damaged_places > 0 {
+                reader.parts =
+                    folder::parts(&main, is_split, &mut reader.remarks).map_err(|error| in_file(path, error))?;
+                let sizes = reader.parts.iter().filter_map(|part| part.metadata().ok()).map(|metadata| metadata.len());
+                reader.total_bytes = reader.total_bytes.map(|main| main + sizes.sum::<u64>());
+            }
         }
-        let main = ["data", "perf.data"]
-            .map(|name| path.join(name))
-            .into_iter()
-            .find(|main| main.is_file())
-            .ok_or_else(|| {
-                let (found, remedy) = ("is a folder with no file `data` or `perf.data`", "name the recording itself");
-                Error { path: path.into(), problem: Problem::Foreign { found, remedy } }
-            })?;
-        let mut reader = Reader::open(&main)?;
-        if reader.header.features.get(features::DIR_FORMAT).is_some() || reader.remarks.damaged_places > 0 {
-            reader.parts = parts_of(path).map_err(|error| in_file(path, error))?;
-            let sizes = reader.parts.iter().filter_map(|part| part.metadata().ok()).map(|metadata| metadata.len());
-            reader.total_bytes = reader.total_bytes.map(|main| main + sizes.sum::<u64>());
-        }
-        Ok(Opened::Recording(reader.into()))
+        Ok(opened)
     }
 
     fn from_file(file: File, path: &Path) -> Result<Opened, Error> {
@@ -204,7 +202,10 @@ impl ChunkSource for Reader {
 
     fn remarks(&self) -> Remarks {
         let (mut all, mut current) = (self.remarks.clone(), self.stream.remarks.clone());
-        current.damage.iter_mut().for_each(|damage| damage.file = self.current_part().cloned());
+        current
+            .damage
+            .iter_mut()
+            .for_each(|damage| damage.file = self.current_part().and_then(|part| part.file_name()).map(PathBuf::from));
         all.merge(current);
         all
     }
@@ -228,15 +229,4 @@ fn read_prelude(stream: &mut Stream, draft: &mut Draft) -> Result<VecDeque<Chunk
         draft.features.set(features::TRACING_DATA, formats);
     }
     Ok(chunks)
-}
-
-fn parts_of(folder: &Path) -> io::Result<Vec<PathBuf>> {
-    let mut parts = Vec::new();
-    for entry in folder.read_dir()? {
-        let entry = entry?;
-        let number = entry.file_name().to_str().and_then(|name| name.strip_prefix("data.")?.parse::<u32>().ok());
-        parts.extend(number.map(|number| (number, entry.path())));
-    }
-    parts.sort();
-    Ok(parts.into_iter().map(|(_, path)| path).collect())
 }

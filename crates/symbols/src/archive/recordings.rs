@@ -1,5 +1,6 @@
 //! Telling the recordings in an archive from its other files. It may be anybody's tar of a folder.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::RECORDING;
@@ -33,7 +34,28 @@ fn has_usual_name(name: &[u8]) -> bool {
     matches!(name.strip_prefix(USUAL_NAME.as_bytes()), Some(b"" | b".gz" | b".xz" | b".zst" | b".bz2"))
 }
 
-/// Of several, the first with the usual name, or else the first.
-pub(super) fn choose<'a>(found: impl IntoIterator<Item = &'a PathBuf>) -> Option<&'a Path> {
-    found.into_iter().min_by_key(|path| !path.ends_with(USUAL_NAME)).map(PathBuf::as_path)
+pub(super) fn is_inner_archive(name: &[u8]) -> bool {
+    [".tar.bz2", ".tar.zst", ".tar.gz", ".tar.xz"].iter().any(|suffix| name.ends_with(suffix.as_bytes()))
+}
+
+/// The recordings that an archive has held so far.
+#[derive(Default)]
+pub(super) struct Found {
+    pub paths: BTreeSet<PathBuf>,
+    /// The name that a link called `perf.data` leads to.
+    linked: Option<PathBuf>,
+}
+
+impl Found {
+    pub fn note_link(&mut self, name: &Path, target: &Path) {
+        if name.ends_with(USUAL_NAME) {
+            self.linked = target.file_name().map(PathBuf::from);
+        }
+    }
+
+    /// Of several, the first that `perf.data` stands for, or else the first.
+    pub fn choose(&self) -> Option<&PathBuf> {
+        let wanted = self.linked.as_deref().unwrap_or(USUAL_NAME.as_ref());
+        self.paths.iter().min_by_key(|path| !path.ends_with(wanted))
+    }
 }

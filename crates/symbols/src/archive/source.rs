@@ -2,12 +2,13 @@
 
 use std::cell::{Cell, OnceCell};
 use std::fmt;
-use std::io::{self, Read};
+use std::io::{self, Cursor, Read};
 
 use base::wrapper::{self, Unwrapped};
 
 /// For the long name and whatever else describes one file.
 const MAX_HEADER: u64 = 64 << 10;
+const BLOCK: usize = 512;
 /// Zeros up to a whole record follow the last file, and only behind them the checksum of the compression.
 const MAX_PADDING: u64 = 16 << 20;
 
@@ -32,7 +33,9 @@ pub(super) struct Gauge {
     offset: Cell<u64>,
     /// Where the next file's content is due at the latest, less the room for its header.
     content_end: Cell<u64>,
+    /// Where the stream ended early, and the first header that was passed over.
     broken: OnceCell<Break>,
+    bad_header: OnceCell<Break>,
 }
 
 impl Gauge {
@@ -40,8 +43,12 @@ impl Gauge {
         self.content_end.set(self.offset.get() + size);
     }
 
-    pub fn broken(&self) -> Option<&Break> {
-        self.broken.get()
+    pub fn has_ended(&self) -> bool {
+        self.broken.get().is_some()
+    }
+
+    pub fn first_fault(&self) -> Option<Break> {
+        self.bad_header.get().or(self.broken.get()).cloned()
     }
 
     /// For a fault that the tar reader found, unless that is the overrun of a header.
@@ -49,7 +56,11 @@ impl Gauge {
         if self.is_overrun() {
             return Err(error);
         }
-        self.fail(format!("the header of a file is damaged ({error})"), false);
+        if !self.has_ended() {
+            let (offset, cause) =
+                (self.offset.get().saturating_sub(BLOCK as u64), format!("a file is lost with its header ({error})"));
+            _ = self.bad_header.set(Break { offset, cause, is_cut: false });
+        }
         Ok(())
     }
 
@@ -68,11 +79,33 @@ impl Gauge {
 }
 
 pub(super) struct Source<'a> {
-    pub stream: Unwrapped,
-    pub gauge: &'a Gauge,
+    /// A header that was looked for, and is to be read again.
+    found: Cursor<Vec<u8>>,
+    stream: Unwrapped,
+    gauge: &'a Gauge,
 }
 
-impl Source<'_> {
+impl<'a> Source<'a> {
+    pub fn new(stream: Unwrapped, gauge: &'a Gauge) -> Source<'a> {
+        Source { found: Cursor::default(), stream, gauge }
+    }
+
+    /// Goes on to the next block that looks like a header.
+    pub fn find_header(&mut self) -> bool {
+        let mut block = [0; BLOCK];
+        while self.gauge.offset.get() < super::MAX_UNPACKED {
+            self.gauge.allow(0);
+            if self.read_exact(&mut block).is_err() {
+                break;
+            }
+            if wrapper::starts_tar(&block) {
+                self.found = Cursor::new(block.into());
+                return true;
+            }
+        }
+        false
+    }
+
     /// Reads on to the checksum.
     pub fn finish(self) {
         if let Err(error) = io::copy(&mut self.stream.take(MAX_PADDING), &mut io::sink()) {
@@ -83,7 +116,10 @@ impl Source<'_> {
 
 impl Read for Source<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if let Some(broken) = self.gauge.broken() {
+        if let len @ 1.. = self.found.read(buffer)? {
+            return Ok(len);
+        }
+        if let Some(broken) = self.gauge.broken.get() {
             return Err(io::Error::other(broken.cause.clone()));
         }
         match self.stream.read(buffer) {

@@ -1,6 +1,5 @@
 //! Reading an archive into a cache.
 
-use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, Read, Seek};
 use std::os::unix::ffi::OsStrExt;
@@ -24,6 +23,7 @@ use crate::kernel::KERNEL_NAME;
 pub const MAX_UNPACKED: u64 = 256 << 30;
 const MAX_FILES: usize = 1 << 20;
 const MAX_WARNINGS: usize = 16;
+const FOREIGN: io::ErrorKind = io::ErrorKind::InvalidFilename;
 
 /// Whether a regular file is a tar stream, plain or compressed.
 pub fn is_archive(path: &Path) -> bool {
@@ -52,11 +52,11 @@ pub fn unpack(archive: Unwrapped, cache: &Cache, recording_folder: Option<&Path>
         let message = format!("leaving out {} of the archive", counted(unlisted as u64, "more file"));
         done.diagnostics.push(Diagnostic::warning(message));
     }
-    if let Some((folder, chosen)) = recording_folder.zip(recordings::choose(&recordings)) {
+    if let Some((folder, chosen)) = recording_folder.zip(recordings.choose()) {
         done.recording = Some(folder.join(chosen));
-        if recordings.len() > 1 {
+        if recordings.paths.len() > 1 {
             let name = printable(chosen.as_os_str().as_bytes());
-            let message = format!("the archive holds {} recordings, of which {name} is read", recordings.len());
+            let message = format!("the archive holds {} recordings, of which {name} is read", recordings.paths.len());
             done.diagnostics.push(Diagnostic::warning(message).with_remedy("unpack it with tar to read another"));
         }
     }
@@ -72,53 +72,66 @@ struct Unpacker<'a> {
     left_out: usize,
     /// The kernels whose kallsyms come from this archive. One that the cache has already keeps its companions too.
     fresh_lists: HashMap<BuildId, bool>,
-    recordings: BTreeSet<PathBuf>,
+    recordings: recordings::Found,
     done: Unpacked,
 }
 
 impl Unpacker<'_> {
     fn stream(&mut self, stream: Unwrapped, outermost: bool) -> io::Result<()> {
         let gauge = Gauge::default();
-        let mut tar = tar::Archive::new(Source { stream, gauge: &gauge });
-        for entry in tar.entries()? {
-            let mut entry = match entry {
-                Ok(entry) => entry,
-                Err(error) => {
-                    gauge.blame(error)?;
-                    break;
-                }
-            };
-            (self.bytes, self.files) = (self.bytes.saturating_add(entry.size()), self.files + 1);
-            if self.bytes > MAX_UNPACKED || self.files > MAX_FILES {
-                return Err(io::Error::other("it holds more than 256 GiB or a million files"));
-            }
-            if entry.header().entry_type().is_gnu_sparse() {
-                return Err(io::Error::other("it holds a sparse file; pack it again without `tar --sparse`"));
-            }
-            gauge.allow(entry.size());
-            if entry.header().entry_type().is_file() {
-                let name = entry.path()?.into_owned();
-                let taken = self.file(&name, &mut entry, outermost);
-                taken.or_else(|error| if gauge.broken().is_some() { Ok(()) } else { Err(error) })?;
+        let mut source = Source::new(stream, &gauge);
+        loop {
+            let mut tar = tar::Archive::new(source);
+            let is_lost = self.entries(&mut tar, &gauge, outermost)?;
+            source = tar.into_inner();
+            if !is_lost || !source.find_header() {
+                break;
             }
         }
-        tar.into_inner().finish();
-        self.done.broken = gauge.broken().cloned().or(self.done.broken.take());
+        source.finish();
+        self.done.broken = gauge.first_fault().or(self.done.broken.take());
         Ok(())
     }
 
+    /// `true` where it ends at a header that cannot be read.
+    fn entries(&mut self, tar: &mut tar::Archive<Source>, gauge: &Gauge, outermost: bool) -> io::Result<bool> {
+        for entry in tar.entries()? {
+            let mut entry = match entry {
+                Ok(entry) => entry,
+                Err(error) => return gauge.blame(error).map(|()| true),
+            };
+            let (kind, name) = (entry.header().entry_type(), entry.path()?.into_owned());
+            let size = if kind.is_gnu_sparse() { entry.header().entry_size()? } else { entry.size() };
+            (self.bytes, self.files) = (self.bytes.saturating_add(size), self.files + 1);
+            if self.bytes > MAX_UNPACKED || self.files > MAX_FILES {
+                return Err(io::Error::other("it holds more than 256 GiB or a million files"));
+            }
+            gauge.allow(size);
+            if kind.is_file() {
+                let taken = self.file(&name, &mut entry, outermost);
+                taken.or_else(|error| if gauge.has_ended() { Ok(()) } else { Err(error) })?;
+            } else if kind.is_gnu_sparse() {
+                self.leave_out(&name, io::Error::other("it is sparse; pack it again without `tar --sparse`"));
+            } else if let Ok(Some(target)) = entry.link_name() {
+                self.recordings.note_link(&name, &target);
+            }
+        }
+        Ok(false)
+    }
+
     fn file(&mut self, name: &Path, content: &mut dyn Read, outermost: bool) -> io::Result<()> {
-        let parts: Option<Vec<&[u8]>> = (name.components().filter(|part| *part != Component::CurDir))
-            .map(|part| matches!(part, Component::Normal(_)).then_some(part.as_os_str().as_bytes()))
-            .collect();
+        let parts: Option<Vec<&[u8]>> =
+            (name.components().filter(|part| !matches!(part, Component::CurDir | Component::RootDir)))
+                .map(|part| matches!(part, Component::Normal(_)).then_some(part.as_os_str().as_bytes()))
+                .collect();
         let mut start = Vec::new();
         content.take(MAGIC_SIZE as u64).read_to_end(&mut start)?;
         let content = &mut start.chain(content);
         let taken = match parts.as_deref() {
             None => Err(io::Error::other("its name leads out of the archive")),
             Some([name]) if *name == VERSION_FILE.as_bytes() => Ok(check_version(content)?),
-            // That of `perf archive`, which `--all` or its user has packed with the recording.
-            Some([.., name]) if outermost && name.ends_with(b".tar.bz2") => Ok(self.inner_archive(content)?),
+            // `perf archive --all` packs its usual archive with the recording, and people do the same.
+            Some([.., name]) if outermost && recordings::is_inner_archive(name) => Ok(self.inner_archive(content)?),
             Some(parts) => match recordings::role(parts, &start) {
                 Some(role) => Ok(self.recording(parts, role, content)?),
                 None => self.cache_file(parts, content),
@@ -128,18 +141,27 @@ impl Unpacker<'_> {
         if cause.raw_os_error().is_some() {
             return Err(cause);
         }
+        // Beside a recording, people pack notes and logs.
+        if cause.kind() == FOREIGN && self.recording_folder.is_some() {
+            return Ok(());
+        }
+        self.leave_out(name, cause);
+        Ok(())
+    }
+
+    fn leave_out(&mut self, name: &Path, cause: io::Error) {
         self.left_out += 1;
         if self.left_out <= MAX_WARNINGS {
             let message = format!("leaving out {} of the archive: {cause}", printable(name.as_os_str().as_bytes()));
             self.done.diagnostics.push(Diagnostic::warning(message));
         }
-        Ok(())
     }
 
     fn inner_archive(&mut self, content: &mut dyn Read) -> io::Result<()> {
         let mut copy = tempfile::tempfile()?;
         io::copy(content, &mut copy).and_then(|_| copy.rewind())?;
-        self.stream(Unwrapped::new(copy)?, false)
+        let inner = Unwrapped::new(copy).ok().and_then(|mut inner| inner.is_tar().then_some(inner));
+        inner.map_or(Ok(()), |inner| self.stream(inner, false))
     }
 
     fn recording(&mut self, parts: &[&[u8]], role: Role, content: &mut dyn Read) -> io::Result<()> {
@@ -147,7 +169,7 @@ impl Unpacker<'_> {
         path.parent().map_or(Ok(()), fs::create_dir_all)?;
         let mut file = File::create(path)?;
         if let Role::Main(path) = role {
-            self.recordings.insert(path);
+            self.recordings.paths.insert(path);
         }
         io::copy(content, &mut file).map(drop)
     }
@@ -156,7 +178,7 @@ impl Unpacker<'_> {
         let as_id = |part: &[u8]| str::from_utf8(part).ok()?.parse::<BuildId>().ok();
         let named = |name: &[u8]| EntryKind::ALL.into_iter().find(|kind| kind.file_name().as_bytes() == name);
         let is_companion = |name: &[u8]| COMPANIONS.iter().any(|companion| companion.as_bytes() == name);
-        let foreign = || io::Error::other("it is no entry of a build-id cache");
+        let foreign = || io::Error::new(FOREIGN, "it is no entry of a build-id cache");
         match parts {
             [top, id, _, name] if *top == KCORES.as_bytes() && as_id(id).is_some() => {
                 if is_companion(name) || matches!(*name, b"kallsyms" | b"kcore") {

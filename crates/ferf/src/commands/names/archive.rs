@@ -47,6 +47,10 @@ pub fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
         return unpack(&file, &Cache::new(root));
     }
     let file = file.unwrap_or_else(|| "perf.data".into());
+    anyhow::ensure!(
+        file != Path::new("-"),
+        "standard input cannot be packed; name a recording that is saved in a file"
+    );
     let kind = file.metadata().with_context(|| format!("cannot read {}", file.display()))?.file_type();
     if archive::is_archive(&file) || !(kind.is_file() || kind.is_dir()) {
         bail!("{} is an archive or a pipe; name a recording that is saved in a file", file.display());

@@ -1,11 +1,12 @@
 //! Opening a recording, or an archive that holds one, with everything that can name it.
 
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::Context;
 use base::wrapper::Unwrapped;
-use perfdata::{Opened, Reader};
+use perfdata::{Opened, Problem, Reader};
 use profile::{Session, Summary};
 use symbols::cache::Cache;
 use symbols::{EntryChains, Host, LocalHost, Options, Recorded, Symbolizer, archive};
@@ -55,7 +56,11 @@ impl Input {
     fn unpack(stream: Unwrapped, name: &Path, mut options: Options) -> anyhow::Result<Input> {
         let folder = archive::Scratch::new_in(&std::env::temp_dir())?;
         let cache = Cache::new(folder.path().join("cache"));
-        let unpacked = archive::unpack(stream, &cache, Some(&folder.path().join("recording")))?;
+        let unpacked = archive::unpack(stream, &cache, Some(&folder.path().join("recording")));
+        let unpacked = unpacked.map_err(|error| match error.kind() {
+            ErrorKind::StorageFull | ErrorKind::QuotaExceeded => Problem::Spool(error).into(),
+            _ => anyhow::Error::from(error),
+        })?;
         unpacked.diagnostics.iter().for_each(console::tell);
         let path = unpacked.recording.with_context(|| match &unpacked.broken {
             Some(broken) => format!("{broken}, before any recording; copy it again"),
@@ -79,7 +84,7 @@ impl Input {
         let (chains_of, is_unpacked) = (reader.path().to_owned(), name != reader.path());
         let recorded = Recorded {
             written: file.as_ref().and_then(|file| file.modified().ok()).filter(|_| !is_unpacked),
-            kcore_dir: Some(path.join("kcore_dir")).filter(|folder| folder.is_dir()),
+            kcore_dir: Some(reader.path().with_file_name("kcore_dir")).filter(|it| path.is_dir() && it.is_dir()),
             entry_chains: file.map(|_| EntryChains(Arc::new(move || entry_chains(&chains_of).unwrap_or_default()))),
             ..profile::recorded(&header)
         };

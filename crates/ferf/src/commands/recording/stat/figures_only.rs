@@ -27,7 +27,8 @@ pub fn rows(printer: &Printer, asked: &[&'static Metric], table: &Table, time: O
             text += &format!("{{{}}}\n", members.join(", "));
             continue;
         }
-        let mut fields = Vec::from_iter(time.map(|time| ("time", timestamp(time))));
+        let summary = (printer.intervals > 0).then(|| "summary".to_owned());
+        let mut fields = Vec::from_iter(time.map(timestamp).or(summary).map(|time| ("time", time)));
         if let Some((key, name, has_cpus)) = describe(&row.place) {
             fields.push((key, name));
             fields.extend(has_cpus.then(|| ("cpus", row.cpus.to_string())));
@@ -37,7 +38,7 @@ pub fn rows(printer: &Printer, asked: &[&'static Metric], table: &Table, time: O
             Syntax::Separated(separator) => format!("{value}{separator}"),
             _ => format!(" {value:>0$}", name.len().max(NARROWEST)),
         };
-        if text.is_empty() && (time.is_none() || printer.wants_heading()) {
+        if text.is_empty() && (time.is_none() && printer.syntax == Syntax::Text || printer.wants_heading()) {
             text.extend(fields.iter().map(|(name, _)| field(name, name)).chain(["\n".into()]));
         }
         text.extend(fields.iter().map(|(name, value)| field(name, value)).chain(["\n".into()]));
