@@ -18,7 +18,8 @@ fn features_are_reported_truthfully() {
 fn the_workloads_run_and_their_functions_are_listed() {
     let sandbox = sandbox();
     for workload in sandbox.ok("test --list-workloads").lines() {
-        assert_eq!(sandbox.ok(&format!("test -w {workload} 0.01")), "");
+        let size = if workload == "brstack" { "1000" } else { "0.01" };
+        assert_eq!(sandbox.ok(&format!("test -w {workload} {size}")), "");
     }
     assert!(sandbox.fails(2, "test -w noploop soon").contains("seconds"));
     let listing = sandbox.ok("test -vv -F Symbols");
