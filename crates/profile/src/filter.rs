@@ -4,6 +4,7 @@ use std::ops::RangeInclusive;
 
 use perfdata::{CpuMode, Sample};
 
+use crate::typed_name::answers_to;
 use crate::{Catalog, Frame};
 
 const NANOSECONDS: u64 = 1_000_000_000;
@@ -65,45 +66,13 @@ impl Selection {
         let symbol = catalog.symbol_of(frame);
         listed(&self.objects, |it| it == catalog.short_name_of(frame) || it == catalog.path_of(frame))
             && listed(&self.symbols, |it| match symbol {
-                Some(symbol) => it.as_bytes() == &*symbol.raw_name || is_called(&symbol.name, it),
+                Some(symbol) => answers_to(&symbol.raw_name, &symbol.name, it),
                 None => {
                     it.strip_prefix("0x").and_then(|hex| u64::from_str_radix(hex, 16).ok()) == Some(frame.position.0)
                 }
             })
             && self.symbol_part.as_ref().is_none_or(|part| symbol.is_some_and(|symbol| symbol.name.contains(part)))
     }
-}
-
-/// Whether `typed` is this function's full name, or its plain one: without parameters, template arguments or
-/// leading parts of its path.
-pub fn is_called(name: &str, typed: &str) -> bool {
-    let ends_with = |name: &str, typed: &str| {
-        name.strip_suffix(typed).is_some_and(|path| path.is_empty() || path.ends_with("::") || path.ends_with(' '))
-    };
-    let without_parameters = |typed: &str| typed.ends_with(')') && !name.contains('(');
-    ends_with(name, typed)
-        || ends_with(&plain_name(name), typed)
-        || without_parameters(typed) && ends_with(name, typed.split_once('(').map_or(typed, |(head, _)| head))
-}
-
-/// `<a::B<T> as c::D>::f<U>(int)` is `a::B::f`.
-pub fn plain_name(name: &str) -> String {
-    let (name, operator) = name.find("operator").map_or((name, ""), |at| name.split_at(at));
-    let (mut plain, mut depth, mut previous) = (String::new(), 0usize, ' ');
-    let qualified = name.starts_with('<');
-    let mut rest = &name[usize::from(qualified)..];
-    while let Some(character) = rest.chars().next() {
-        match character {
-            '<' | '(' => depth += 1,
-            '>' | ')' if previous != '-' => depth = depth.saturating_sub(1),
-            ' ' if qualified && depth == 0 && rest.starts_with(" as ") => depth = 1,
-            _ if depth == 0 => plain.push(character),
-            _ => {}
-        }
-        (previous, rest) = (character, &rest[character.len_utf8()..]);
-    }
-    let plain = (plain + operator).replace("::::", "::");
-    plain.trim_end_matches(" const").trim_end_matches("::").to_owned()
 }
 
 /// A list such as `0,2-5`.
@@ -154,23 +123,6 @@ fn parse_seconds(text: &str) -> Option<u64> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn functions_answer_to_their_plain_names() {
-        for (name, typed) in [
-            ("ns::Vec<int>::push<T>", "ns::Vec::push"),
-            ("ns::Vec<int>::push", "push"),
-            ("ns::work", "ns::work(int, char)"),
-            ("ns::work(int) const", "work"),
-            ("<app::Tree<T> as core::ops::Drop>::drop", "Tree::drop"),
-            ("core::ptr::drop_in_place::<fn() -> u8>", "drop_in_place"),
-            ("ns::Vec<int>::operator<<", "Vec::operator<<"),
-        ] {
-            assert!(is_called(name, typed), "{name} as {typed}: {}", plain_name(name));
-        }
-        assert!(!is_called("ns::rework", "work"));
-        assert!(!is_called("ns::Vec<a::work>::push", "work"));
-    }
 
     #[test]
     fn spans_of_time() {

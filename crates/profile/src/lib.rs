@@ -12,6 +12,7 @@ pub mod inject;
 mod resolver;
 mod stacks;
 mod timeline;
+pub mod typed_name;
 mod unwind;
 
 pub use aggregate::{Collector, Context, Dimensions, Labeler, Profile, Stack};

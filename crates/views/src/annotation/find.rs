@@ -7,8 +7,8 @@ use annotate::{Routine, why_no_names};
 use base::text::{near_matches, printable};
 use bstr::ByteSlice;
 use hashbrown::{HashMap, HashSet};
-use objfile::demangle::{demangle, demangle_with_parameters};
-use profile::filter::{is_called, plain_name};
+use objfile::demangle::demangle;
+use profile::typed_name::{answers_to, is_called, plain_name, split_parameters};
 use profile::{Selection, Session};
 use symbols::{Object, ObjectKind, Position, Symbolizer};
 
@@ -149,34 +149,10 @@ impl Query<'_> {
     }
 
     fn names(&self, raw: &[u8]) -> bool {
+        // Also under `--no-demangle`, which is about what is shown.
         self.word.as_ref().is_none_or(|word| raw.contains_str(word))
-            && (raw.split_str("@@").take(1).chain([raw]).any(|name| name == self.typed.as_bytes())
-                || self.names_demangled(raw))
+            && answers_to(raw, &printable(&demangle(raw)), self.typed)
     }
-
-    /// Also under `--no-demangle`, which is about what is shown.
-    fn names_demangled(&self, raw: &[u8]) -> bool {
-        let name = demangle(raw);
-        if let Some((head, typed)) = split_parameters(self.typed)
-            && let Some(own) = demangle_with_parameters(raw).strip_prefix(&*name).filter(|own| !own.is_empty())
-        {
-            let squeezed = |text: &[u8]| text.replace(" ", "").replace("(void)", "()");
-            let (own, typed) = (squeezed(own), squeezed(typed.as_bytes()));
-            return is_called(&printable(&name), head) && (own == typed || own.strip_suffix(b"const") == Some(&typed));
-        }
-        is_called(&printable(&name), self.typed)
-    }
-}
-
-/// `a::f(int) const` is `a::f` and `(int) const`.
-fn split_parameters(name: &str) -> Option<(&str, &str)> {
-    let list = name.trim_end_matches("const").trim_end().strip_suffix(')')?;
-    let mut depth = 1;
-    let open = list.bytes().rposition(|byte| {
-        depth += i32::from(byte == b')') - i32::from(byte == b'(');
-        depth == 0
-    })?;
-    Some(name.split_at(open)).filter(|(head, _)| !head.ends_with("operator"))
 }
 
 fn is_word(byte: u8) -> bool {

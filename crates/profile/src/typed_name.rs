@@ -1,0 +1,98 @@
+//! Whether a name, as a user types it, means a function.
+
+use bstr::ByteSlice;
+use objfile::demangle::{demangle, demangle_with_parameters};
+
+/// `name` is what `raw` is shown as. Typed parameters pick one C++ overload.
+pub fn answers_to(raw: &[u8], name: &str, typed: &str) -> bool {
+    if raw.split_str("@@").take(1).chain([raw]).any(|raw| raw == typed.as_bytes()) {
+        return true;
+    }
+    if let Some((_, typed)) = split_parameters(typed).filter(|(head, _)| is_called(name, head))
+        && let Some(own) = demangle_with_parameters(raw).strip_prefix(&*demangle(raw)).filter(|own| !own.is_empty())
+    {
+        let squeezed = |text: &[u8]| text.replace(" ", "").replace("(void)", "()");
+        let (own, typed) = (squeezed(own), squeezed(typed.as_bytes()));
+        return own == typed || own.strip_suffix(b"const") == Some(&typed);
+    }
+    is_called(name, typed)
+}
+
+/// Whether `typed` is this function's full name, or its plain one: without parameters, template arguments or
+/// leading parts of its path.
+pub fn is_called(name: &str, typed: &str) -> bool {
+    let ends_with = |name: &str, typed: &str| {
+        name.strip_suffix(typed).is_some_and(|path| path.is_empty() || path.ends_with("::") || path.ends_with(' '))
+    };
+    let without_parameters = |typed: &str| typed.ends_with(')') && !name.contains('(');
+    ends_with(name, typed)
+        || ends_with(&plain_name(name), typed)
+        || without_parameters(typed) && ends_with(name, typed.split_once('(').map_or(typed, |(head, _)| head))
+}
+
+/// `<a::B<T> as c::D>::f<U>(int)` is `a::B::f`.
+pub fn plain_name(name: &str) -> String {
+    let (name, operator) = name.find("operator").map_or((name, ""), |at| name.split_at(at));
+    let (mut plain, mut depth, mut previous) = (String::new(), 0usize, ' ');
+    let qualified = name.starts_with('<');
+    let mut rest = &name[usize::from(qualified)..];
+    while let Some(character) = rest.chars().next() {
+        match character {
+            '<' | '(' => depth += 1,
+            '>' | ')' if previous != '-' => depth = depth.saturating_sub(1),
+            ' ' if qualified && depth == 0 && rest.starts_with(" as ") => depth = 1,
+            _ if depth == 0 => plain.push(character),
+            _ => {}
+        }
+        (previous, rest) = (character, &rest[character.len_utf8()..]);
+    }
+    let plain = (plain + operator).replace("::::", "::");
+    plain.trim_end_matches(" const").trim_end_matches("::").to_owned()
+}
+
+/// `a::f(int) const` is `a::f` and `(int) const`.
+pub fn split_parameters(name: &str) -> Option<(&str, &str)> {
+    let list = name.trim_end_matches("const").trim_end().strip_suffix(')')?;
+    let mut depth = 1;
+    let open = list.bytes().rposition(|byte| {
+        depth += i32::from(byte == b')') - i32::from(byte == b'(');
+        depth == 0
+    })?;
+    Some(name.split_at(open)).filter(|(head, _)| !head.ends_with("operator"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn functions_answer_to_their_plain_names() {
+        for (name, typed) in [
+            ("ns::Vec<int>::push<T>", "ns::Vec::push"),
+            ("ns::Vec<int>::push", "push"),
+            ("ns::work", "ns::work(int, char)"),
+            ("ns::work(int) const", "work"),
+            ("<app::Tree<T> as core::ops::Drop>::drop", "Tree::drop"),
+            ("core::ptr::drop_in_place::<fn() -> u8>", "drop_in_place"),
+            ("ns::Vec<int>::operator<<", "Vec::operator<<"),
+        ] {
+            assert!(is_called(name, typed), "{name} as {typed}: {}", plain_name(name));
+        }
+        assert!(!is_called("ns::rework", "work"));
+        assert!(!is_called("ns::Vec<a::work>::push", "work"));
+    }
+
+    #[test]
+    fn parameters_pick_one_overload() {
+        let overloads = ["_ZN2ns3hotEi", "_ZN2ns3hotEdPKc", "_ZNK2ns3hotEv"];
+        let picked = |typed| overloads.map(|raw| answers_to(raw.as_bytes(), "ns::hot", typed));
+        assert_eq!(picked("hot"), [true, true, true]);
+        assert_eq!(picked("hot(int)"), [true, false, false]);
+        assert_eq!(picked("ns::hot(double,char const *)"), [false, true, false]);
+        assert_eq!(picked("hot(void)"), [false, false, true]);
+        assert_eq!(picked("hot() const"), [false, false, true]);
+        assert_eq!(picked("hot(long)"), [false, false, false]);
+        assert_eq!(picked("_ZN2ns3hotEi"), [true, false, false]);
+        assert!(answers_to(b"hot", "hot", "hot(int)"), "a C function does not say what it takes");
+    }
+}
