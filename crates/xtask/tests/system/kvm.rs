@@ -9,8 +9,10 @@ const WATCHING: &str = r#"
     watch() {
         name=$1; shift
         rm -f /tmp/keys; mkfifo /tmp/keys; : > $name.stdout
-        step $name "$@" --stdio -d 1 -E 5000 < /tmp/keys &
-        top=$!; exec 3> /tmp/keys
+        # Opened both ways it does not block, so the end of another child cannot interrupt the shell.
+        exec 3<> /tmp/keys
+        step $name "$@" --stdio -d 1 -E 5000 < /tmp/keys 3>&- &
+        top=$!
         refreshes 1
     }
     refreshes() {
