@@ -5,6 +5,7 @@ mod backlog;
 mod feed;
 mod preload;
 mod scanner;
+mod shared;
 mod slim;
 mod summary;
 mod worker;
@@ -17,6 +18,7 @@ use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGua
 use feed::Feed;
 use hashbrown::HashMap;
 use perfdata::{AttrFlags, BuildIdEntry, ChunkSource, Header, Reader, Record, Sample, SampleType, features};
+use shared::Shared;
 pub use summary::Summary;
 use symbols::{Host, ObjectUsage, Recorded, Symbolizer};
 use worker::Worker;
@@ -95,7 +97,7 @@ pub struct Session {
     pub header: Arc<Header>,
     pub symbolizer: Symbolizer,
     source: Mutex<Option<Box<dyn ChunkSource>>>,
-    timeline: RwLock<Timeline>,
+    timeline: Shared<Timeline>,
     catalog: RwLock<Catalog>,
 }
 
@@ -133,7 +135,7 @@ impl Session {
 
     /// `path` is only for messages.
     pub fn new(path: PathBuf, header: Arc<Header>, source: Box<dyn ChunkSource>, symbolizer: Symbolizer) -> Session {
-        let (source, timeline, catalog) = (Mutex::new(Some(source)), RwLock::default(), RwLock::default());
+        let (source, timeline, catalog) = (Mutex::new(Some(source)), Shared::default(), RwLock::default());
         let session = Session { path, header, symbolizer, source, timeline, catalog };
         session.header.features.build_ids().for_each(|entry| session.add_build_id(&entry));
         session
@@ -149,11 +151,7 @@ impl Session {
 
     /// A visitor uses its resolver's `timeline` instead: it holds this lock already.
     pub fn timeline(&self) -> RwLockReadGuard<'_, Timeline> {
-        self.timeline.read().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn timeline_mut(&self) -> RwLockWriteGuard<'_, Timeline> {
-        self.timeline.write().unwrap_or_else(PoisonError::into_inner)
+        self.timeline.read()
     }
 
     /// A visitor lets go of this before it asks its resolver for another frame.

@@ -148,7 +148,7 @@ impl<'a> Scanner<'a> {
         self.changes.sort_by_key(|(moment, _)| *moment);
         let due = self.changes.partition_point(|(moment, _)| *moment <= watermark);
         if due > 0 {
-            let mut timeline = self.session.timeline_mut();
+            let mut timeline = self.session.timeline.write();
             for (moment, bytes) in self.changes.drain(..due) {
                 let Some(record) = Record::first_of(&bytes, self.session.header.endian) else { continue };
                 let Some(body) = Body::parse(&record) else { continue };

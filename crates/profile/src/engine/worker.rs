@@ -56,21 +56,36 @@ impl<'a, V: Visitor> Worker<'a, V> {
     }
 
     fn work(&mut self, job: &Job, memory: &mut Memory) {
-        let timeline = self.session.timeline();
-        let mut resolver = Resolver::new(self.session, &timeline, memory);
-        let mut last = (0, Sample::default());
         match job {
             Job::Whole(loaded) => {
-                for (offset, record) in loaded.chunk.records() {
-                    self.visit(loaded, offset, &record, &mut last, &mut resolver);
-                }
+                self.visit_all(loaded.chunk.records().map(|(offset, record)| (&**loaded, offset, record)), memory)
             }
             Job::Sequence { chunks, records } => {
-                for &(slot, offset) in records {
-                    let (loaded, offset) = (&chunks[slot as usize], offset as usize);
-                    if let Some(record) = loaded.chunk.record_at(offset) {
-                        self.visit(loaded, offset, &record, &mut last, &mut resolver);
-                    }
+                let find = |&(slot, offset): &(u32, u32)| {
+                    let (loaded, offset) = (&*chunks[slot as usize], offset as usize);
+                    Some((loaded, offset, loaded.chunk.record_at(offset)?))
+                };
+                self.visit_all(records.iter().filter_map(find), memory)
+            }
+        }
+    }
+
+    /// Lets the timeline grow between two records. What is added lies behind all of them in time.
+    fn visit_all<'j>(
+        &mut self,
+        mut records: impl Iterator<Item = (&'j Loaded, usize, Record<'j>)>,
+        memory: &mut Memory,
+    ) {
+        let shared = &self.session.timeline;
+        loop {
+            let timeline = shared.read();
+            let mut resolver = Resolver::new(self.session, &timeline, memory);
+            let mut last = (0, Sample::default());
+            loop {
+                let Some((loaded, offset, record)) = records.next() else { return };
+                self.visit(loaded, offset, &record, &mut last, &mut resolver);
+                if shared.is_wanted() {
+                    break;
                 }
             }
         }
