@@ -76,9 +76,9 @@ impl Symbolizer {
 
     /// A kernel before 5.12 puts no build ids into its maps.
     fn build_id_of_file(&self, object: &Object) -> Option<BuildId> {
-        match object.kind() {
-            ObjectKind::Vdso => self.own_vdso(object)?.build_id(),
-            _ => crate::cache::build_id_of(&self.context.host.locate(&original_file(object)?)).ok(),
+        match self.own_vdso(object) {
+            Some(vdso) => vdso.build_id(),
+            None => crate::cache::build_id_of(&self.context.host.locate(&original_file(object)?)).ok(),
         }
     }
 
@@ -90,13 +90,12 @@ impl Symbolizer {
     }
 
     fn keep_file(&self, cache: &Cache, object: &Object, row: &ListedBuildId) -> io::Result<()> {
-        if object.kind() == ObjectKind::Vdso {
-            let vdso = self.own_vdso(object).filter(|_| cache.find_valid(&row.id, EntryKind::Vdso).is_none());
-            return vdso
-                .map_or(Ok(()), |vdso| cache.add_bytes(&row.path, &row.id, EntryKind::Vdso, vdso.bytes()).map(drop));
+        let kind = if object.kind() == ObjectKind::Vdso { EntryKind::Vdso } else { EntryKind::Elf };
+        if let Some(vdso) = self.own_vdso(object).filter(|_| cache.find_valid(&row.id, kind).is_none()) {
+            return cache.add_bytes(&row.path, &row.id, kind, vdso.bytes()).map(drop);
         }
         let Some(path) = original_file(object).filter(|path| !path.starts_with(cache.root())) else { return Ok(()) };
-        cache.add_file(&row.path, &row.id, EntryKind::Elf, &self.context.host.open(&path)?).map(drop)
+        cache.add_file(&row.path, &row.id, kind, &self.context.host.open(&path)?).map(drop)
     }
 }
 

@@ -24,4 +24,4 @@ pub use object::{Code, Function, Object, ObjectKind, Position, SourceFrame};
 pub use options::{EntryChains, Options, Recorded};
 pub use symbolizer::{Error, MapInfo, Placed, Symbolizer};
 pub use trail::{Candidate, Confidence, Fault, Need, Refusal, Source, Trail, Verdict};
-pub use user::{CapturedFile, is_jit_memory, is_jitdump, own_vdso};
+pub use user::{COMPAT_VDSO, CapturedFile, is_jit_memory, is_jitdump, own_vdso, read_vdso};

@@ -135,7 +135,7 @@ impl Unwinder {
             chain.push(Caller { exact: frame.exact || rule.as_ref().is_ok_and(Rule::is_signal_return), ..frame });
             let step = match rule {
                 Ok(rule) => rule.step(&mut registers, &stack),
-                // Recorders have no copy of a 64-bit kernel's 32-bit vDSO, through which every system call goes.
+                // perf keeps no copy of a 64-bit kernel's 32-bit vDSO, through which every system call goes.
                 Err(_)
                     if depth == 0
                         && sample.mode.is_kernel()

@@ -1,6 +1,6 @@
 //! Gathers, while the recording runs, what will be needed to name its samples and may be gone by the end.
 
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use base::{BuildId, Diagnostic, MachineId};
@@ -13,6 +13,7 @@ use symbols::{CapturedFile, KernelCode};
 use super::binaries::Binaries;
 use super::errands::Errands;
 use super::jit_maps::JitMaps;
+use super::vdso::Vdsos;
 use crate::synthesize::{PROGRAM_LOADED, Stream};
 
 const MOST_BPF_CODE: usize = 64 << 20;
@@ -31,6 +32,7 @@ pub(super) struct Capture {
     errands: Errands,
     binaries: Binaries,
     jit_maps: JitMaps,
+    vdsos: Vdsos,
     last_look: Instant,
     modules: Arc<Mutex<Vec<LoadedModule>>>,
     /// The names of BPF functions by address, until their program's record follows.
@@ -50,6 +52,7 @@ impl Capture {
             errands: Errands::default(),
             binaries: Binaries::new(),
             jit_maps: JitMaps::default(),
+            vdsos: Vdsos::default(),
             last_look: Instant::now(),
             modules: Arc::default(),
             bpf_names: HashMap::new(),
@@ -66,9 +69,7 @@ impl Capture {
                 if symbols::is_jit_memory(map.path) {
                     self.jit_maps.expect(map.pid);
                 } else if map.path == b"[vdso]" {
-                    // A 32-bit process under a 64-bit ferf has another one.
-                    let is_ours = cfg!(target_pointer_width = "32") || map.start > u32::MAX.into();
-                    own_vdso_id().filter(|_| is_ours).into_iter().for_each(|id| self.announce(map, id, record, events));
+                    self.vdsos.capture(map).into_iter().for_each(|id| self.announce(map, id, record, events));
                 } else if let (Some(id), None) = (self.binaries.capture(map, &mut self.errands), map.build_id()) {
                     self.announce(map, id, record, events);
                 }
@@ -137,14 +138,15 @@ impl Capture {
         self.jit_maps.look(now);
         self.errands.finish();
         Evidence {
-            files: self.binaries.files(notes).into_iter().chain(self.jit_maps.files()).collect(),
+            files: self
+                .binaries
+                .files(notes)
+                .into_iter()
+                .chain(self.jit_maps.files())
+                .chain(self.vdsos.file())
+                .collect(),
             modules: std::mem::take(&mut self.modules.lock().unwrap_or_else(PoisonError::into_inner)),
             bpf_code: std::mem::take(&mut self.bpf_code),
         }
     }
-}
-
-fn own_vdso_id() -> Option<BuildId> {
-    static ID: OnceLock<Option<BuildId>> = OnceLock::new();
-    *ID.get_or_init(|| objfile::elf::Elf::parse(symbols::own_vdso(&symbols::LocalHost)?).ok()?.build_id())
 }

@@ -8,6 +8,7 @@ mod jit_maps;
 mod output;
 mod rotation;
 mod segment;
+mod vdso;
 
 use std::io;
 use std::path::{Path, PathBuf};

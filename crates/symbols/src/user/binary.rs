@@ -40,17 +40,18 @@ impl FileObject {
             context.cached(gate.build_id, kind).into_iter().find_map(admit)
         };
         let from_path = |path: Option<PathBuf>| self.admit_binary(gate, Source::Binary, path?, false);
+        let captured = || self.admit_binary(gate, Source::Binary, self.captured()?, true);
         let path = without_deleted_mark(&self.path);
         match self.kind {
-            ObjectKind::Vdso => from_cache(EntryKind::Vdso).or_else(|| self.admit_own_vdso(gate)),
-            ObjectKind::File => {
-                (self.captured().and_then(|local| self.admit_binary(gate, Source::Binary, local, true)))
-                    .or_else(|| from_cache(EntryKind::Elf))
-                    .or_else(|| from_path(context.rooted(self.machine, path)))
-                    .or_else(|| from_path(self.still_mapped()))
-                    .or_else(|| from_path(seen_by(context, self.machine, self.pid, path)))
-                    .or_else(|| context.options.debuginfod.as_ref()?.fetch(gate, "executable", Ok))
+            ObjectKind::Vdso => {
+                captured().or_else(|| from_cache(EntryKind::Vdso)).or_else(|| self.admit_own_vdso(gate))
             }
+            ObjectKind::File => captured()
+                .or_else(|| from_cache(EntryKind::Elf))
+                .or_else(|| from_path(context.rooted(self.machine, path)))
+                .or_else(|| from_path(self.still_mapped()))
+                .or_else(|| from_path(seen_by(context, self.machine, self.pid, path)))
+                .or_else(|| context.options.debuginfod.as_ref()?.fetch(gate, "executable", Ok)),
             _ => None,
         }
     }

@@ -22,7 +22,7 @@ use hashbrown::HashMap;
 pub use debuginfod::{Debuginfod, Download};
 pub use jit::{is_jit_memory, is_jitdump};
 pub use queries::NoRule;
-pub use vdso::own_vdso;
+pub use vdso::{COMPAT_VDSO, own_vdso, read_vdso};
 
 use crate::context::Context;
 use crate::object::{Body, Contents, base_name};

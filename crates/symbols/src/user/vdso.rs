@@ -1,5 +1,6 @@
 //! The library that the kernel maps into every process, and that is no file.
 
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
@@ -12,9 +13,11 @@ use crate::Host;
 const LARGEST: u64 = 1 << 20;
 
 /// A 64-bit kernel has a second one for 32-bit processes, which perf files under a name of its own.
+pub const COMPAT_VDSO: &[u8] = b"[vdso32]";
+
 pub(super) fn name(kernel: Option<Arch>, start: RuntimeAddress) -> &'static [u8] {
     let is_compat = kernel.is_some_and(|arch| arch.compat() != arch) && start.0 >> 32 == 0;
-    if is_compat { b"[vdso32]" } else { b"[vdso]" }
+    if is_compat { COMPAT_VDSO } else { b"[vdso]" }
 }
 
 /// The vDSO of the running kernel, from this process's own memory.
@@ -23,8 +26,12 @@ pub fn own_vdso(host: &dyn Host) -> Option<Bytes> {
     let range =
         maps.lines().find(|line| line.ends_with(b" [vdso]"))?.fields_with(char::is_whitespace).next()?.to_str().ok()?;
     let (start, end) = range.split_once('-')?;
-    let (start, end) = (u64::from_str_radix(start, 16).ok()?, u64::from_str_radix(end, 16).ok()?);
-    let mut bytes = vec![0; end.checked_sub(start).filter(|len| *len <= LARGEST)? as usize];
-    host.open(Path::new("/proc/self/mem")).ok()?.read_exact_at(&mut bytes, start).ok()?;
+    read_vdso(host, "self", u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?)
+}
+
+/// `process` is a name under /proc.
+pub fn read_vdso(host: &dyn Host, process: &str, mapped: Range<u64>) -> Option<Bytes> {
+    let mut bytes = vec![0; mapped.end.checked_sub(mapped.start).filter(|len| *len <= LARGEST)? as usize];
+    host.open(Path::new(&format!("/proc/{process}/mem"))).ok()?.read_exact_at(&mut bytes, mapped.start).ok()?;
     Some(bytes.into())
 }

@@ -278,6 +278,19 @@ fn i386_on_both_kernels() -> Result {
 }
 
 #[test]
+#[ignore = "needs a compiler for i386"]
+fn ferf_keeps_the_32_bit_vdso_of_a_64_bit_kernel() -> Result {
+    let scratch = Scratch::new()?;
+    let work = scratch.compile_with("i686-linux-gnu-gcc", "work", WORKLOAD, "-O2 -static")?;
+    let guest = Guest::new(Flavour::X86_64).ferf().file(work, "/usr/bin/work");
+    let boot = guest.boot("ferf --buildid-dir /out/cache record -e cpu-clock -F 400 --call-graph dwarf work 1500")?;
+    let stacks = stacks::parse(&boot.ferf("script --buildid-dir cache")?.stdout);
+    ensure_whole("i386", during_main(&stacks))?;
+    ensure_seen("i386", &stacks, &EVERY_KIND)?;
+    ensure_seen("i386", &stacks, &[&["__kernel_vsyscall", "in_kernel"]])
+}
+
+#[test]
 #[ignore = "needs a compiler and a guest for each architecture"]
 fn ppc64le() -> Result {
     in_guest(Flavour::PPC64LE, "powerpc64le-linux-gnu-gcc", &["-static"], None)
