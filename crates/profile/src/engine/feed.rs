@@ -90,6 +90,11 @@ impl<'a> Feed<'a> {
         Ok(None)
     }
 
+    /// Shows the queued jobs, and leaves them there.
+    pub fn peek_while(&self, mut look: impl FnMut(&Job) -> bool) {
+        lock(&self.queue).iter().all(|(_, job)| look(job));
+    }
+
     fn take_turn(&self, intake: &mut Intake) -> Result<(), Error> {
         if self.queue_jobs(intake)? > 0 {
             return Ok(());

@@ -1,4 +1,4 @@
-//! Loading the symbols of the first job's objects side by side.
+//! Loading the symbols of the first samples' objects side by side.
 //!
 //! Workers meet the same objects in the same order, so left to themselves all but one would wait for each load.
 //! In a short recording, those loads are nearly all the work.
@@ -13,11 +13,24 @@ use crate::describe::KeptPlace;
 
 /// Asks for every address, of a resolver that only takes notes.
 pub(super) struct Surveyor {
-    pub stack_depth: usize,
+    stack_depth: usize,
+    samples: usize,
+}
+
+impl Surveyor {
+    pub fn new(stack_depth: usize) -> Surveyor {
+        Surveyor { stack_depth, samples: 0 }
+    }
+
+    /// A job of large samples may end before the program has got going.
+    pub fn wants_more(&self) -> bool {
+        self.samples < 250
+    }
 }
 
 impl Visitor for Surveyor {
     fn sample(&mut self, visit: &Visit, resolver: &mut Resolver) {
+        self.samples += 1;
         if self.stack_depth > 0 {
             resolver.leaf_of_stack(visit.sample);
             resolver.stack(visit.sample, self.stack_depth, |_, _| ());

@@ -8,6 +8,7 @@ use super::feed::Feed;
 use super::preload::{self, Surveyor};
 use super::{Error, Order, Request, Session, Visit, Visitor};
 use crate::Resolver;
+use crate::describe::KeptPlace;
 use crate::resolver::Memory;
 
 pub(super) struct Worker<'a, V> {
@@ -38,10 +39,7 @@ impl<'a, V: Visitor> Worker<'a, V> {
         let mut memory = Memory::new(&self.session.header, self.request.detail);
         while let Some((number, job)) = feed.next_job()? {
             if let Some(stack_depth) = self.request.preload_depth.filter(|_| number == 0 && workers > 1) {
-                let mut notes = Memory::new(&self.session.header, self.request.detail);
-                notes.survey = Some(Vec::new());
-                Worker::new(self.session, self.request, Surveyor { stack_depth }).work(&job, &mut notes);
-                preload::load(self.request, notes.survey.unwrap_or_default(), workers);
+                preload::load(self.request, self.survey(&job, feed, stack_depth), workers);
             }
             self.work(&job, &mut memory);
             drop(job);
@@ -53,6 +51,21 @@ impl<'a, V: Visitor> Worker<'a, V> {
         }
         guard.0 = None;
         Ok(memory)
+    }
+
+    /// The places that the first samples hit.
+    fn survey(&self, first: &Job, feed: &Feed, stack_depth: usize) -> Vec<KeptPlace> {
+        let mut notes = Memory::new(&self.session.header, self.request.detail);
+        notes.survey = Some(Vec::new());
+        let mut surveyor = Worker::new(self.session, self.request, Surveyor::new(stack_depth));
+        let mut look = |job: &Job| {
+            surveyor.work(job, &mut notes);
+            surveyor.visitor.wants_more()
+        };
+        if look(first) {
+            feed.peek_while(look);
+        }
+        notes.survey.unwrap_or_default()
     }
 
     fn work(&mut self, job: &Job, memory: &mut Memory) {

@@ -6,6 +6,7 @@ mod classes;
 mod columns;
 mod graph_text;
 mod hierarchy;
+mod lanes;
 mod row_index;
 mod table;
 mod text;

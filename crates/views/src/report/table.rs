@@ -235,7 +235,7 @@ impl Table {
         let numbers =
             rows.iter().map(|&row| &self.numbers(row)[0]).map(|totals| totals.own.period ^ totals.with_children);
         let cells =
-            (0..self.values.len()).flat_map(|key| rows.iter().map(move |&row| self.cell(row, key).text.len() as u64));
+            (0..self.values.len()).flat_map(|key| rows.iter().map(move |&row| self.cell(row, key).width() as u64));
         std::hint::black_box(numbers.chain(cells).fold(0, |all, one| all ^ one));
     }
 

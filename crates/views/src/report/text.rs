@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 use std::io::{self, Write};
-use std::num::NonZero;
 
 use base::text::printable;
 use perfdata::Events;
@@ -12,6 +11,7 @@ use super::call_tree::CallGraphs;
 use super::columns::{Column, End, FrameKey, Key, Measure};
 use super::graph_text::{GraphKind, GraphStyle, GraphText};
 use super::hierarchy::{Level, hierarchy};
+use super::lanes::map_in_order;
 use super::table::{RowId, Table, Totals};
 use super::{Cell, Spec};
 use crate::number::{self, percent};
@@ -197,19 +197,7 @@ impl TableText<'_> {
             spent >= BLOCK_COST
         }))
         .collect();
-        for wave in blocks.chunks(std::thread::available_parallelism().map_or(1, NonZero::get)) {
-            let texts: Vec<_> = std::thread::scope(|scope| {
-                let start = |&rows| (std::thread::Builder::new().spawn_scoped(scope, move || self.block(rows)), rows);
-                let others: Vec<_> = wave[1..].iter().map(start).collect();
-                let others = others.into_iter().map(|(thread, rows)| match thread {
-                    Ok(thread) => thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
-                    Err(_) => self.block(rows),
-                });
-                std::iter::once(self.block(wave[0])).chain(others).collect()
-            });
-            texts.into_iter().try_for_each(|text| out.write_all(&text?))?;
-        }
-        Ok(())
+        map_in_order(&blocks, &|rows| self.block(rows), |text| out.write_all(&text?))
     }
 
     fn block(&self, rows: &[RowId]) -> io::Result<Vec<u8>> {
