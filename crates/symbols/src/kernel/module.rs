@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
-use base::{BuildId, LinkAddress};
+use base::{Arch, BuildId, LinkAddress};
 use objfile::dwarf::DebugInfo;
 use objfile::module::PlacedModule;
 use objfile::{Symbol, SymbolTable};
@@ -120,9 +120,17 @@ impl Contents for Module {
     fn trail(&self) -> Trail {
         let (kallsyms, _) = self.kernel.flags();
         let root = if self.kernel.machine.is_host() { "--symfs" } else { "--guestmount" };
-        self.log.trail(Some(format!(
-            "pass {root} with the module's file, add the file with `ferf buildid-cache -a`, or pass {kallsyms} with \
-             the /proc/kallsyms of the recorded boot"
-        )))
+        let trail = self.log.trail(None);
+        let stubs = match self.kernel.context.recorded.arch {
+            Some(Arch::Arm64) if trail.accepted(Need::Names).is_some() => {
+                "the loader's stubs before a module's first function have no name anywhere; for other code, "
+            }
+            _ => "",
+        };
+        let remedy = format!(
+            "{stubs}pass {root} with the module's file, add the file with `ferf buildid-cache -a`, or pass {kallsyms} \
+             with the /proc/kallsyms of the recorded boot"
+        );
+        Trail { remedy: Some(remedy), ..trail }
     }
 }
