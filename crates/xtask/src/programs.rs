@@ -54,7 +54,8 @@ pub fn conda(packages: &[&str]) -> Result<PathBuf> {
 /// The `bin` folder of a crate's programs, built with `flags` for `cargo install`.
 pub fn cargo_install(name: &str, flags: &str) -> Result<PathBuf> {
     let folder = cache::once(&format!("crate-{name}"), |folder| {
-        cargo().args(["install", name]).words(flags).arg("--root").arg(folder).ok().map(drop)
+        // `install` takes the newest dependencies, whichever Rust they ask for.
+        cargo().args(["install", "--ignore-rust-version", name]).words(flags).arg("--root").arg(folder).ok().map(drop)
     })?;
     Ok(folder.join("bin"))
 }

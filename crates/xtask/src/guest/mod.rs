@@ -56,7 +56,12 @@ exec su user -c 'PATH=/usr/bin:/bin; exec "$0" "$@"' -- "$@"
 
 /// Without `no_timer_check`, x86 panics at boot when a busy host delays the first timer interrupts. Page-table
 /// isolation makes the emulator drop its translations at each system call.
-const KERNEL_ARGUMENTS: &str = "quiet panic=-1 no_timer_check nopti cryptomgr.notests init_on_alloc=0";
+const KERNEL_ARGUMENTS: &str =
+    "quiet panic=-1 softlockup_panic=1 no_timer_check nopti cryptomgr.notests init_on_alloc=0";
+
+/// Now and then an emulated CPU still runs the breakpoint with which x86 patched its code, or stops answering the
+/// other one. Such a boot is repeated.
+const EMULATOR_FAULTS: [&str; 2] = [" int3: 0000 ", "BUG: soft lockup"];
 
 const SHARE_HOST: &str = "-virtfs local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap";
 
@@ -165,10 +170,9 @@ impl Guest {
 
     /// Runs `script`, and fails with the console's output unless it succeeds.
     pub fn boot(&self, script: &str) -> Result<Boot> {
-        // Now and then an emulated CPU still runs the breakpoint with which x86 patched its code, and the kernel oopses.
         for _ in 0..2 {
             match self.boot_once(script) {
-                Err(error) if error.to_string().contains(" int3: 0000 ") => {
+                Err(error) if EMULATOR_FAULTS.iter().any(|sign| error.to_string().contains(sign)) => {
                     eprintln!("the emulator erred; booting again")
                 }
                 result => return result,
@@ -205,7 +209,10 @@ impl Guest {
             "the guest's script ended with status {}; its console:\n{console}",
             status.trim()
         );
-        ensure!(!console.contains(" int3: 0000 "), "the guest's kernel oopsed; its console:\n{console}");
+        ensure!(
+            !EMULATOR_FAULTS.iter().any(|sign| console.contains(sign)),
+            "the guest's kernel oopsed; its console:\n{console}"
+        );
         let out = scratch.inside("out");
         Ok(Boot { out, kernel, console })
     }

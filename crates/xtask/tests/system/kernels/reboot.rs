@@ -6,6 +6,8 @@ use xtask::{Flavour, Result, Run, entries, programs};
 use super::{Boots, Checks, NAMES, Tally};
 
 const FIRST_BOOT: &str = r#"
+# Linux 5.10 counts BPF programs and a recorder's buffers against the same limit.
+ulimit -l unlimited
 zram; modprobe brd
 work early /sys/fs/bpf/early
 ALL='work work /dev/zram0 /dev/ram0 /sys/fs/bpf/early /sys/fs/bpf/late'
@@ -99,7 +101,7 @@ pub fn check(flavour: Flavour, extent: Extent) -> Result {
     let mut checks = Checks::default();
     own_recording(&boots, &mut checks)?;
     if extent == Extent::Full {
-        other_recordings(&boots, &mut checks)?;
+        other_recordings(flavour, &boots, &mut checks)?;
         modules(&boots, &mut checks)?;
         kcore(&boots, &mut checks);
     }
@@ -131,13 +133,19 @@ fn own_recording(boots: &Boots, checks: &mut Checks) -> Result {
     Ok(())
 }
 
-fn other_recordings(boots: &Boots, checks: &mut Checks) -> Result {
+fn other_recordings(flavour: Flavour, boots: &Boots, checks: &mut Checks) -> Result {
     let truth = boots.truth("truth")?;
     let names = |step: &str| Tally::of(boots.step(step)?, &truth, None);
-    checks.run("-a -e cycles:k falls back to a clock, says so, and samples only the kernel", || {
-        boots.step("record-all")?.ok()?.says("cpu-clock")?;
-        let addresses = boots.second.ferf("script -f -i all.data -G -F ip")?;
-        ensure!(addresses.stdout.lines().all(|address| address.trim().starts_with("ffff")), "{addresses}");
+    checks.run("-a -e cycles:k samples only the kernel, by a clock where it says so", || {
+        let recorded = boots.step("record-all")?.ok()?;
+        if flavour.suite.arch == "arm64" {
+            // QEMU emulates this one's cycle counter, whose interrupts also arrive in user space.
+            boots.second.ferf("evlist -v -f -i all.data")?.prints("cycles:k")?.prints("exclude_user: 1")?;
+        } else {
+            recorded.says("cpu-clock")?;
+            let addresses = boots.second.ferf("script -f -i all.data -G -F ip")?;
+            ensure!(addresses.stdout.lines().all(|address| address.trim().starts_with("ffff")), "{addresses}");
+        }
         names("all")?.names_all(&OWNERS)
     });
     for (what, step) in [

@@ -42,6 +42,14 @@ impl Kallsyms {
     fn at(&self, address: u64) -> Option<&Symbol> {
         self.0.range(..=address).next_back().map(|(_, symbol)| symbol)
     }
+
+    /// arm64's loader may put its stubs, which have no names, before a module's first function.
+    fn is_among_stubs(&self, address: u64) -> bool {
+        let (before, after) = (self.at(address), self.0.range(address + 1..).next());
+        before.zip(after).is_some_and(|(before, (start, after))| {
+            before.owner != after.owner && !["", "bpf"].contains(&&*after.owner) && start >> 12 == address >> 12
+        })
+    }
 }
 
 /// The frames of a `script -F comm,ip,sym`, by how they were named.
@@ -80,6 +88,7 @@ impl Tally {
                     [Some(symbol), caller].into_iter().flatten().any(|it| it.aliases.iter().any(|it| it == name));
                 let (counts, key) = match name {
                     _ if fits => (&mut right, symbol.owner.clone()),
+                    UNKNOWN if truth.is_among_stubs(address) => continue,
                     UNKNOWN => (&mut unnamed, symbol.owner.clone()),
                     _ => (&mut wrong, format!("{address:x} is {} [{}], not {name}", symbol.aliases[0], symbol.owner)),
                 };
