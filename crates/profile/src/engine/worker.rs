@@ -83,7 +83,7 @@ impl<'a, V: Visitor> Worker<'a, V> {
         }
     }
 
-    /// Lets the timeline grow between two records. What is added lies behind all of them in time.
+    /// Lets the timeline grow between two records. What is added is later than all of them.
     fn visit_all<'j>(
         &mut self,
         mut records: impl Iterator<Item = (&'j Loaded, usize, Record<'j>)>,
