@@ -8,8 +8,12 @@ use symbols::cache::Cache;
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let folder = tempfile::tempdir().unwrap();
     let [cache, recording] = ["cache", "recording"].map(|name| folder.path().join(name));
-    let Ok(archive) = base::wrapper::Unwrapped::new(std::io::Cursor::new(data.to_vec())) else { return };
-    fs::create_dir(&cache).and(fs::create_dir(&recording)).unwrap();
+    let Ok(archive) = base::wrapper::Unwrapped::new(std::io::Cursor::new(data.to_vec())) else {
+        return;
+    };
+    fs::create_dir(&cache)
+        .and(fs::create_dir(&recording))
+        .unwrap();
     _ = symbols::archive::unpack(archive, &Cache::new(cache), Some(&recording));
     assert_eq!(folder.path().read_dir().unwrap().count(), 2);
 });

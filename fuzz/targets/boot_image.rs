@@ -6,8 +6,12 @@ use objfile::elf::Elf;
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     boot::release_in_header(data);
-    let Ok(vmlinux) = boot::to_vmlinux(data.to_vec().into()) else { return };
-    let Ok(elf) = Elf::parse(vmlinux.into()) else { return };
+    let Ok(vmlinux) = boot::to_vmlinux(data.to_vec().into()) else {
+        return;
+    };
+    let Ok(elf) = Elf::parse(vmlinux.into()) else {
+        return;
+    };
     boot::release_of(&elf);
     _ = elf.symbol_table();
 });

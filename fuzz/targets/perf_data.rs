@@ -19,11 +19,28 @@ impl symbols::Host for Nowhere {
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, data).unwrap();
-    let Ok(reader) = perfdata::Reader::open(file.path()) else { return };
+    let Ok(reader) = perfdata::Reader::open(file.path()) else {
+        return;
+    };
     _ = profile::tracepoints(reader.header());
-    let Ok(session) = Session::open(reader, Arc::new(Nowhere), symbols::Options::default()) else { return };
-    let detail = Detail { inlines: true, ..Detail::default() };
-    let request = Request { detail, workers: NonZero::new(1), ..Request::default() };
-    let dimensions = Dimensions { comm: true, tid: true, cpu: true, stack_depth: 127, ..Dimensions::default() };
+    let Ok(session) = Session::open(reader, Arc::new(Nowhere), symbols::Options::default()) else {
+        return;
+    };
+    let detail = Detail {
+        inlines: true,
+        ..Detail::default()
+    };
+    let request = Request {
+        detail,
+        workers: NonZero::new(1),
+        ..Request::default()
+    };
+    let dimensions = Dimensions {
+        comm: true,
+        tid: true,
+        cpu: true,
+        stack_depth: 127,
+        ..Dimensions::default()
+    };
     _ = Profile::collect(&session, &request, dimensions, &Selection::default());
 });

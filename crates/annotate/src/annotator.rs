@@ -43,14 +43,27 @@ pub struct Options {
 impl Default for Options {
     fn default() -> Options {
         let (prefix, symfs, objdump) = Default::default();
-        Options { syntax: Syntax::Att, source: true, lines: false, prefix, prefix_strip: 0, symfs, objdump }
+        Options {
+            syntax: Syntax::Att,
+            source: true,
+            lines: false,
+            prefix,
+            prefix_strip: 0,
+            symfs,
+            objdump,
+        }
     }
 }
 
 /// The rest of the address space in which a function ran.
 pub trait Neighbours {
     /// What lay at `address`, beside `object`.
-    fn beside(&self, object: &Object, address: RuntimeAddress, time: u64) -> Option<(Arc<Object>, Position)>;
+    fn beside(
+        &self,
+        object: &Object,
+        address: RuntimeAddress,
+        time: u64,
+    ) -> Option<(Arc<Object>, Position)>;
 
     /// Where to look for the functions that a module imports: its kernel, and other modules.
     fn providers(&self, module: &Object) -> Vec<Arc<Object>>;
@@ -66,7 +79,12 @@ pub struct Annotator<'a> {
 
 impl<'a> Annotator<'a> {
     pub fn new(symbolizer: &'a Symbolizer, options: Options) -> Annotator<'a> {
-        Annotator { symbolizer, options, tables: HashMap::new(), sources: Sources::default() }
+        Annotator {
+            symbolizer,
+            options,
+            tables: HashMap::new(),
+            sources: Sources::default(),
+        }
     }
 
     pub fn annotate(
@@ -76,27 +94,40 @@ impl<'a> Annotator<'a> {
         neighbours: &dyn Neighbours,
     ) -> Result<Annotation, Error> {
         let name = printable(&self.symbolizer.display_name(&routine.name)).into_owned();
-        let (code, machine, decoded) = self.read(routine).map_err(|reason| Error { function: name.clone(), reason })?;
+        let (code, machine, decoded) = self.read(routine).map_err(|reason| Error {
+            function: name.clone(),
+            reason,
+        })?;
         let mut instructions = self.name_targets(routine, &code, machine, decoded, neighbours);
         place_hits(&mut instructions, hits, &code);
         link_jumps(&mut instructions);
 
         let mut diagnostics = Vec::from_iter(self.undecoded(&name, &instructions));
         if self.options.source || self.options.lines {
-            self.sources.add_frames(self.symbolizer, routine, &mut instructions);
+            self.sources
+                .add_frames(self.symbolizer, routine, &mut instructions);
         }
         let (missing_sources, rows) = if self.options.source {
-            let missing = self.sources.load(&self.options, routine, &instructions, &mut diagnostics);
+            let missing =
+                self.sources
+                    .load(&self.options, routine, &instructions, &mut diagnostics);
             (missing, self.sources.interleave(routine, &instructions))
         } else {
-            (Vec::new(), (0..instructions.len()).map(Row::Instruction).collect())
+            (
+                Vec::new(),
+                (0..instructions.len()).map(Row::Instruction).collect(),
+            )
         };
         let path = printable(code.path.as_os_str().as_encoded_bytes()).into_owned();
         Ok(Annotation {
             routine: routine.clone(),
             name,
             address: code.address,
-            origin: Origin { source: code.source, path, may_be_patched: code.may_be_patched },
+            origin: Origin {
+                source: code.source,
+                path,
+                may_be_patched: code.may_be_patched,
+            },
             instructions,
             rows,
             diagnostics,
@@ -111,16 +142,36 @@ impl<'a> Annotator<'a> {
             return Err("its symbol has no size".into());
         }
         if routine.size > MAX_FUNCTION_SIZE {
-            return Err(format!("its symbol claims more than {} MiB of code", MAX_FUNCTION_SIZE >> 20));
+            return Err(format!(
+                "its symbol claims more than {} MiB of code",
+                MAX_FUNCTION_SIZE >> 20
+            ));
         }
         let range = routine.start..Position(routine.start.0.saturating_add(routine.size));
-        let code = routine.object.code(range, routine.time).filter(|code| !code.bytes.is_empty());
+        let code = routine
+            .object
+            .code(range, routine.time)
+            .filter(|code| !code.bytes.is_empty());
         let code = code.ok_or_else(|| explain::why_no_code(&routine.object))?;
-        let arch = code.arch.ok_or("ferf has no disassembler for its architecture")?;
-        let (machine, Options { syntax, objdump, .. }) = (Machine::new(arch, code.endian, code.thumb), &self.options);
+        let arch = code
+            .arch
+            .ok_or("ferf has no disassembler for its architecture")?;
+        let (
+            machine,
+            Options {
+                syntax, objdump, ..
+            },
+        ) = (Machine::new(arch, code.endian, code.thumb), &self.options);
         let mut decoded = decode(machine, *syntax, &code.bytes, code.address.0)?;
         if let Some(program) = objdump {
-            decoded = objdump::disassemble(program, machine, *syntax, &code.bytes, code.address.0, &decoded)?;
+            decoded = objdump::disassemble(
+                program,
+                machine,
+                *syntax,
+                &code.bytes,
+                code.address.0,
+                &decoded,
+            )?;
         }
         Ok((code, machine, decoded))
     }
@@ -134,32 +185,73 @@ impl<'a> Annotator<'a> {
         neighbours: &dyn Neighbours,
     ) -> Vec<Instruction> {
         let object = &routine.object;
-        let providers = if code.references.is_empty() { Vec::new() } else { neighbours.providers(object) };
+        let providers = if code.references.is_empty() {
+            Vec::new()
+        } else {
+            neighbours.providers(object)
+        };
         for object in providers.iter().chain([object]) {
             self.tables.entry(object.id()).or_default();
         }
         let (symbolizer, tables) = (self.symbolizer, &self.tables[&object.id()]);
-        let providers = providers.iter().map(|provider| (provider, &self.tables[&provider.id()])).collect();
-        let namer = Namer { symbolizer, neighbours, routine, code, machine, tables, providers };
+        let providers = providers
+            .iter()
+            .map(|provider| (provider, &self.tables[&provider.id()]))
+            .collect();
+        let namer = Namer {
+            symbolizer,
+            neighbours,
+            routine,
+            code,
+            machine,
+            tables,
+            providers,
+        };
         let previous = [None].into_iter().chain(decoded.iter().map(Some));
-        let targets: Vec<_> = decoded.iter().zip(previous).map(|(one, previous)| namer.name(one, previous)).collect();
-        let build = |(decoded, (target, reference))| Instruction { target, reference, ..unnamed(decoded, code) };
+        let targets: Vec<_> = decoded
+            .iter()
+            .zip(previous)
+            .map(|(one, previous)| namer.name(one, previous))
+            .collect();
+        let build = |(decoded, (target, reference))| Instruction {
+            target,
+            reference,
+            ..unnamed(decoded, code)
+        };
         decoded.into_iter().zip(targets).map(build).collect()
     }
 
     fn undecoded(&self, name: &str, instructions: &[Instruction]) -> Option<Diagnostic> {
-        let hot = instructions.iter().filter(|it| it.flow == Flow::Unknown && !it.counts.is_empty()).count() as u64;
-        let note = Diagnostic::note(format!("cannot decode {} of {name}", counted(hot, "sampled instruction")));
-        (hot > 0).then(|| note.with_remedy("a recent objdump may know more: pass --objdump objdump"))
+        let hot = instructions
+            .iter()
+            .filter(|it| it.flow == Flow::Unknown && !it.counts.is_empty())
+            .count() as u64;
+        let note = Diagnostic::note(format!(
+            "cannot decode {} of {name}",
+            counted(hot, "sampled instruction")
+        ));
+        (hot > 0)
+            .then(|| note.with_remedy("a recent objdump may know more: pass --objdump objdump"))
     }
 }
 
 fn unnamed(decoded: Decoded, code: &Code) -> Instruction {
-    let Decoded { offset, len, mnemonic, operands, flow, .. } = decoded;
+    let Decoded {
+        offset,
+        len,
+        mnemonic,
+        operands,
+        flow,
+        ..
+    } = decoded;
     Instruction {
         address: LinkAddress(code.address.0.wrapping_add(offset as u64)),
         offset: offset as u64,
-        bytes: code.bytes.get(offset..offset + len).unwrap_or_default().into(),
+        bytes: code
+            .bytes
+            .get(offset..offset + len)
+            .unwrap_or_default()
+            .into(),
         mnemonic,
         operands,
         flow,
@@ -175,18 +267,33 @@ fn unnamed(decoded: Decoded, code: &Code) -> Instruction {
 fn place_hits(instructions: &mut Vec<Instruction>, hits: &Hits, code: &Code) {
     let mut unseen = Vec::new();
     for (&offset, counts) in &hits.by_offset {
-        let text = match instructions.binary_search_by_key(&offset, |instruction| instruction.offset) {
+        let text = match instructions
+            .binary_search_by_key(&offset, |instruction| instruction.offset)
+        {
             Ok(index) => {
                 instructions[index].counts.clone_from(counts);
                 continue;
             }
             Err(_) if offset >= code.bytes.len() as u64 => "(past the end of the function's bytes)",
-            Err(_) if code.may_be_patched => "(patched in by the kernel, within the instruction above)",
+            Err(_) if code.may_be_patched => {
+                "(patched in by the kernel, within the instruction above)"
+            }
             Err(_) => "(within the instruction above)",
         };
-        let row = unnamed(Decoded { flow: Flow::Unseen, ..Decoded::plain(0, 0, text, String::new()) }, code);
+        let row = unnamed(
+            Decoded {
+                flow: Flow::Unseen,
+                ..Decoded::plain(0, 0, text, String::new())
+            },
+            code,
+        );
         let address = LinkAddress(code.address.0.wrapping_add(offset));
-        unseen.push(Instruction { address, offset, counts: counts.clone(), ..row });
+        unseen.push(Instruction {
+            address,
+            offset,
+            counts: counts.clone(),
+            ..row
+        });
     }
     instructions.append(&mut unseen);
     instructions.sort_by_key(|instruction| instruction.offset);
@@ -195,11 +302,19 @@ fn place_hits(instructions: &mut Vec<Instruction>, hits: &Hits, code: &Code) {
 fn link_jumps(instructions: &mut [Instruction]) {
     for index in 0..instructions.len() {
         let Instruction { flow, target, .. } = &instructions[index];
-        let within = target.as_ref().filter(|target| *flow == Flow::Jump && target.routine.is_none());
-        let offset = within.and_then(|target| Some(target.address?.0.wrapping_sub(instructions[0].address.0)));
-        if let Some(Ok(found)) = offset.map(|offset| instructions.binary_search_by_key(&offset, |it| it.offset)) {
+        let within = target
+            .as_ref()
+            .filter(|target| *flow == Flow::Jump && target.routine.is_none());
+        let offset = within
+            .and_then(|target| Some(target.address?.0.wrapping_sub(instructions[0].address.0)));
+        if let Some(Ok(found)) =
+            offset.map(|offset| instructions.binary_search_by_key(&offset, |it| it.offset))
+        {
             instructions[found].is_jump_target = true;
-            instructions[index].target.iter_mut().for_each(|target| target.instruction = Some(found));
+            instructions[index]
+                .target
+                .iter_mut()
+                .for_each(|target| target.instruction = Some(found));
         }
     }
 }

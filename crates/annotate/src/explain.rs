@@ -27,14 +27,25 @@ impl std::error::Error for Error {}
 /// One note that names the first `most` of these source files.
 pub fn missing_sources_note(paths: &[String], most: usize) -> Option<Diagnostic> {
     let mut seen = HashSet::new();
-    let paths: Vec<&str> = paths.iter().map(String::as_str).filter(|path| seen.insert(*path)).collect();
+    let paths: Vec<&str> = paths
+        .iter()
+        .map(String::as_str)
+        .filter(|path| seen.insert(*path))
+        .collect();
     let message = match paths.split_at(most.min(paths.len())) {
         ([], _) => return None,
         ([only], []) => format!("source file {only} is missing"),
         (named, []) => format!("source files are missing: {}", named.join(", ")),
-        (named, rest) => format!("source files are missing: {} and {} more", named.join(", "), rest.len()),
+        (named, rest) => format!(
+            "source files are missing: {} and {} more",
+            named.join(", "),
+            rest.len()
+        ),
     };
-    Some(Diagnostic::note(message).with_remedy("say where the source lies with --prefix and --prefix-strip"))
+    Some(
+        Diagnostic::note(message)
+            .with_remedy("say where the source lies with --prefix and --prefix-strip"),
+    )
 }
 
 pub(crate) fn why_no_code(object: &Object) -> String {
@@ -48,17 +59,40 @@ pub fn why_no_names(object: &Object) -> String {
 
 fn explain(object: &Object, need: Need) -> String {
     let trail = object.trail();
-    let identity = object.build_id().map(|id| format!(" with build id {id}")).unwrap_or_default();
-    let mut lines = vec![format!("found no {} for {}{identity}", need.name(), printable(object.path()))];
-    let is_missing = |candidate: &Candidate| candidate.refusal().is_some_and(|refusal| refusal.reason == "missing");
+    let identity = object
+        .build_id()
+        .map(|id| format!(" with build id {id}"))
+        .unwrap_or_default();
+    let mut lines = vec![format!(
+        "found no {} for {}{identity}",
+        need.name(),
+        printable(object.path())
+    )];
+    let is_missing = |candidate: &Candidate| {
+        candidate
+            .refusal()
+            .is_some_and(|refusal| refusal.reason == "missing")
+    };
     let candidates: Vec<&Candidate> = trail.of(need).collect();
-    for alike in candidates.chunk_by(|one, next| one.source == next.source && is_missing(one) && is_missing(next)) {
-        let others: String = alike[1..].iter().map(|other| format!(", {}", other.path.display())).collect();
-        let reason = alike[0].refusal().map_or("it does not hold this function", |refusal| &refusal.reason);
+    for alike in candidates
+        .chunk_by(|one, next| one.source == next.source && is_missing(one) && is_missing(next))
+    {
+        let others: String = alike[1..]
+            .iter()
+            .map(|other| format!(", {}", other.path.display()))
+            .collect();
+        let reason = alike[0]
+            .refusal()
+            .map_or("it does not hold this function", |refusal| &refusal.reason);
         lines.push(format!("{}{others}: {reason}", alike[0].title()));
     }
-    let specific = trail.main_refusal(need).and_then(|(_, refusal)| refusal.remedy.as_deref());
-    lines.push(format!("to fix it: {}", specific.unwrap_or(usual_remedy(object.kind()))));
+    let specific = trail
+        .main_refusal(need)
+        .and_then(|(_, refusal)| refusal.remedy.as_deref());
+    lines.push(format!(
+        "to fix it: {}",
+        specific.unwrap_or(usual_remedy(object.kind()))
+    ));
     let mut shown = Vec::new();
     for line in lines.iter().map(|line| printable(line.as_bytes())) {
         if !shown.contains(&line) {
@@ -77,7 +111,9 @@ fn usual_remedy(kind: ObjectKind) -> &'static str {
         ObjectKind::Module => {
             "install the package with the recorded kernel's modules, pass its files with --symfs, or record with --kcore"
         }
-        ObjectKind::Bpf => "record with `ferf record` as root and without --no-bpf-event, which keeps BPF programs",
+        ObjectKind::Bpf => {
+            "record with `ferf record` as root and without --no-bpf-event, which keeps BPF programs"
+        }
         ObjectKind::Trampoline => "record with --kcore",
         ObjectKind::Jit | ObjectKind::Anonymous => {
             "make the program write a jitdump (node --perf-prof, python -X perf_jit)"

@@ -12,4 +12,6 @@ mod targets;
 
 pub use annotator::{Annotator, Neighbours, Options, Syntax};
 pub use explain::{Error, missing_sources_note, why_no_names};
-pub use model::{Annotation, Count, Flow, Frame, Hits, HotLine, Instruction, Origin, Routine, Row, Target};
+pub use model::{
+    Annotation, Count, Flow, Frame, Hits, HotLine, Instruction, Origin, Routine, Row, Target,
+};

@@ -24,7 +24,13 @@ pub struct Routine {
 
 impl Routine {
     pub fn new(object: &Arc<Object>, function: Function, time: u64) -> Routine {
-        Routine { object: object.clone(), start: function.start, size: function.size, name: function.name.into(), time }
+        Routine {
+            object: object.clone(),
+            start: function.start,
+            size: function.size,
+            name: function.name.into(),
+            time,
+        }
     }
 }
 
@@ -161,7 +167,8 @@ impl Instruction {
     /// The other function that it calls or jumps to.
     pub fn callee(&self) -> Option<&Routine> {
         let mut both = self.target.iter().chain(&self.reference);
-        both.find_map(|target| target.routine.as_ref()).filter(|_| matches!(self.flow, Flow::Call | Flow::Jump))
+        both.find_map(|target| target.routine.as_ref())
+            .filter(|_| matches!(self.flow, Flow::Call | Flow::Jump))
     }
 
     /// The index of the instruction of this function that it branches to.
@@ -178,7 +185,9 @@ impl fmt::Display for Instruction {
             None if self.operands.is_empty() => f.write_str(&self.mnemonic)?,
             None => write!(f, "{:6} {}", self.mnemonic, self.operands)?,
         }
-        self.reference.iter().try_for_each(|reference| write!(f, "        # {reference}"))
+        self.reference
+            .iter()
+            .try_for_each(|reference| write!(f, "        # {reference}"))
     }
 }
 
@@ -188,7 +197,11 @@ pub enum Row {
     /// The code below comes from another function or file than that above. `call` is where it was inlined.
     Scope { place: Frame, call: Option<Frame> },
     /// `text` is indented with spaces, and `None` where the file is missing or too short.
-    Source { file: Arc<str>, line: u32, text: Option<String> },
+    Source {
+        file: Arc<str>,
+        line: u32,
+        text: Option<String>,
+    },
     /// An index into the instructions.
     Instruction(usize),
 }
@@ -209,7 +222,11 @@ impl fmt::Display for Origin {
             "" => f.write_str("Code from the recording")?,
             path => write!(f, "Code from {} {path}", self.source.name())?,
         }
-        f.write_str(if self.may_be_patched { "; the running kernel may have patched these bytes" } else { "" })
+        f.write_str(if self.may_be_patched {
+            "; the running kernel may have patched these bytes"
+        } else {
+            ""
+        })
     }
 }
 
@@ -256,18 +273,40 @@ impl Annotation {
     pub fn hot_lines(&self) -> Vec<HotLine> {
         let mut lines = BTreeMap::<_, Vec<Count>>::new();
         for instruction in &self.instructions {
-            if let Some(Frame { file: Some(file), line: Some(line), .. }) = instruction.frames.first() {
+            if let Some(Frame {
+                file: Some(file),
+                line: Some(line),
+                ..
+            }) = instruction.frames.first()
+            {
                 for (event, count) in instruction.counts.iter().enumerate() {
                     add_count(lines.entry((file, *line)).or_default(), event, *count);
                 }
             }
         }
-        lines.into_iter().map(|((file, line), counts)| HotLine { file: file.clone(), line, counts }).collect()
+        lines
+            .into_iter()
+            .map(|((file, line), counts)| HotLine {
+                file: file.clone(),
+                line,
+                counts,
+            })
+            .collect()
     }
 
     /// An instruction's encoding in hex, grouped as objdump does it for the architecture.
     pub fn encoding(&self, instruction: &Instruction) -> String {
-        let hex = |word: &[u8]| word.iter().rev().map(|byte| format!("{byte:02x}")).collect::<String>();
-        instruction.bytes.chunks(self.word_size).map(hex).collect::<Vec<_>>().join(" ")
+        let hex = |word: &[u8]| {
+            word.iter()
+                .rev()
+                .map(|byte| format!("{byte:02x}"))
+                .collect::<String>()
+        };
+        instruction
+            .bytes
+            .chunks(self.word_size)
+            .map(hex)
+            .collect::<Vec<_>>()
+            .join(" ")
     }
 }

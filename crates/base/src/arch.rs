@@ -35,8 +35,8 @@ pub struct ArchTraits {
 }
 
 const X86_REGISTERS: [&str; 24] = [
-    "AX", "BX", "CX", "DX", "SI", "DI", "BP", "SP", "IP", "FLAGS", "CS", "SS", "DS", "ES", "FS", "GS", "R8", "R9",
-    "R10", "R11", "R12", "R13", "R14", "R15",
+    "AX", "BX", "CX", "DX", "SI", "DI", "BP", "SP", "IP", "FLAGS", "CS", "SS", "DS", "ES", "FS",
+    "GS", "R8", "R9", "R10", "R11", "R12", "R13", "R14", "R15",
 ];
 
 const PLAIN_64_BIT: ArchTraits = ArchTraits {
@@ -108,12 +108,19 @@ impl Arch {
 
     /// From the output of `uname -m`, which is what a recording stores.
     pub fn from_uname(machine: &[u8]) -> Option<Arch> {
-        let fits = |row: &&ArchTraits| row.uname_prefixes.iter().any(|prefix| machine.starts_with(prefix.as_bytes()));
+        let fits = |row: &&ArchTraits| {
+            row.uname_prefixes
+                .iter()
+                .any(|prefix| machine.starts_with(prefix.as_bytes()))
+        };
         TABLE.iter().find(fits).map(|row| row.arch)
     }
 
     pub fn from_elf_machine(machine: u16) -> Option<Arch> {
-        TABLE.iter().find(|row| row.elf_machine == machine).map(|row| row.arch)
+        TABLE
+            .iter()
+            .find(|row| row.elf_machine == machine)
+            .map(|row| row.arch)
     }
 
     /// The architecture of 32-bit programs on a kernel of this one.

@@ -18,7 +18,10 @@ impl BuildId {
         let id = &id[..id.len().min(Self::MAX_LEN)];
         let mut bytes = [0; Self::MAX_LEN];
         bytes[..id.len()].copy_from_slice(id);
-        (bytes != [0; Self::MAX_LEN]).then_some(BuildId { bytes, len: id.len() as u8 })
+        (bytes != [0; Self::MAX_LEN]).then_some(BuildId {
+            bytes,
+            len: id.len() as u8,
+        })
     }
 
     pub fn as_bytes(&self) -> &[u8] {
@@ -38,7 +41,13 @@ impl BuildId {
 
 impl fmt::Display for BuildId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.as_bytes().iter().map(|byte| format!("{byte:02x}")).collect::<String>())
+        f.pad(
+            &self
+                .as_bytes()
+                .iter()
+                .map(|byte| format!("{byte:02x}"))
+                .collect::<String>(),
+        )
     }
 }
 
@@ -53,8 +62,11 @@ impl FromStr for BuildId {
 
     fn from_str(text: &str) -> Result<BuildId, String> {
         let digit = |byte: &u8| char::from(*byte).to_digit(16);
-        let bytes: Option<Vec<u8>> =
-            text.as_bytes().chunks(2).map(|pair| Some((digit(&pair[0])? << 4 | digit(pair.get(1)?)?) as u8)).collect();
+        let bytes: Option<Vec<u8>> = text
+            .as_bytes()
+            .chunks(2)
+            .map(|pair| Some((digit(&pair[0])? << 4 | digit(pair.get(1)?)?) as u8))
+            .collect();
         bytes
             .as_deref()
             .and_then(BuildId::new)

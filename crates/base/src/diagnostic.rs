@@ -21,21 +21,34 @@ pub struct Diagnostic {
 
 impl Diagnostic {
     pub fn note(message: impl Into<String>) -> Diagnostic {
-        Diagnostic { severity: Severity::Note, message: message.into(), remedy: None }
+        Diagnostic {
+            severity: Severity::Note,
+            message: message.into(),
+            remedy: None,
+        }
     }
 
     pub fn warning(message: impl Into<String>) -> Diagnostic {
-        Diagnostic { severity: Severity::Warning, message: message.into(), remedy: None }
+        Diagnostic {
+            severity: Severity::Warning,
+            message: message.into(),
+            remedy: None,
+        }
     }
 
     pub fn with_remedy(self, remedy: impl Into<String>) -> Diagnostic {
-        Diagnostic { remedy: Some(remedy.into()), ..self }
+        Diagnostic {
+            remedy: Some(remedy.into()),
+            ..self
+        }
     }
 }
 
 impl fmt::Display for Diagnostic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.message)?;
-        self.remedy.iter().try_for_each(|remedy| write!(f, "; {remedy}"))
+        self.remedy
+            .iter()
+            .try_for_each(|remedy| write!(f, "; {remedy}"))
     }
 }

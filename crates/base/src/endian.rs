@@ -33,7 +33,11 @@ macro_rules! integer_access {
 }
 
 impl Endian {
-    pub const NATIVE: Endian = if cfg!(target_endian = "big") { Endian::Big } else { Endian::Little };
+    pub const NATIVE: Endian = if cfg!(target_endian = "big") {
+        Endian::Big
+    } else {
+        Endian::Little
+    };
 
     integer_access!(u16, u16_at, u16_bytes);
     integer_access!(u32, u32_at, u32_bytes);
@@ -42,6 +46,10 @@ impl Endian {
     /// A word of `size` bytes, 4 or 8.
     #[inline]
     pub fn word_at(self, bytes: &[u8], offset: usize, size: usize) -> Option<u64> {
-        if size == 4 { self.u32_at(bytes, offset).map(u64::from) } else { self.u64_at(bytes, offset) }
+        if size == 4 {
+            self.u32_at(bytes, offset).map(u64::from)
+        } else {
+            self.u64_at(bytes, offset)
+        }
     }
 }

@@ -10,9 +10,18 @@ use std::sync::{Arc, Once, OnceLock};
 
 /// Opens a regular file. A FIFO or a device is refused unopened, since opening one can block or act.
 pub fn open_regular(path: &Path) -> io::Result<File> {
-    let check = |is_file| if is_file { Ok(()) } else { Err(io::Error::other("not a regular file")) };
+    let check = |is_file| {
+        if is_file {
+            Ok(())
+        } else {
+            Err(io::Error::other("not a regular file"))
+        }
+    };
     check(path.metadata()?.is_file())?;
-    let file = File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path)?;
+    let file = File::options()
+        .read(true)
+        .custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY)
+        .open(path)?;
     check(file.metadata()?.is_file())?;
     Ok(file)
 }
@@ -21,7 +30,8 @@ pub fn open_regular(path: &Path) -> io::Result<File> {
 /// reading one can empty a log or a trace, and mapping one can reach a device.
 pub fn open_stored(path: &Path) -> io::Result<File> {
     // procfs, sysfs, debugfs, tracefs and securityfs.
-    const KERNEL_FILE_SYSTEMS: [u32; 5] = [0x9fa0, 0x6265_6572, 0x6462_6720, 0x7472_6163, 0x7363_6673];
+    const KERNEL_FILE_SYSTEMS: [u32; 5] =
+        [0x9fa0, 0x6265_6572, 0x6462_6720, 0x7472_6163, 0x7363_6673];
     let check = |found: rustix::io::Result<rustix::fs::StatFs>| match found {
         Ok(found) if KERNEL_FILE_SYSTEMS.contains(&(found.f_type as u32)) => {
             Err(io::Error::other("not a regular file"))
@@ -53,7 +63,10 @@ impl Bytes {
         // SAFETY: the map is read-only. Another process can still change the file; every parser checks its bounds
         // against the map's fixed length, and a read past a new end reaches the handler below.
         let map = unsafe { memmap2::Mmap::map(file)? };
-        Ok(Bytes { range: 0..map.len(), backing: Arc::new(Backing::Mapped(map)) })
+        Ok(Bytes {
+            range: 0..map.len(),
+            backing: Arc::new(Backing::Mapped(map)),
+        })
     }
 
     /// `None` where the range reaches past the end.
@@ -68,7 +81,10 @@ impl Bytes {
 
 impl From<Vec<u8>> for Bytes {
     fn from(bytes: Vec<u8>) -> Bytes {
-        Bytes { range: 0..bytes.len(), backing: Arc::new(Backing::Owned(bytes)) }
+        Bytes {
+            range: 0..bytes.len(),
+            backing: Arc::new(Backing::Owned(bytes)),
+        }
     }
 }
 
@@ -122,7 +138,14 @@ fn report_shrunken_files() {
     }
     static INSTALL: Once = Once::new();
     // SAFETY: the handler has the signature that `signal` expects, and never returns.
-    INSTALL.call_once(|| _ = unsafe { libc::signal(libc::SIGBUS, on_bus_error as *const () as libc::sighandler_t) });
+    INSTALL.call_once(|| {
+        _ = unsafe {
+            libc::signal(
+                libc::SIGBUS,
+                on_bus_error as *const () as libc::sighandler_t,
+            )
+        }
+    });
 }
 
 #[cfg(test)]
@@ -132,7 +155,10 @@ mod tests {
     #[test]
     fn devices_and_folders_are_refused() {
         for path in ["/dev/zero", "/"] {
-            assert_eq!(open_regular(Path::new(path)).unwrap_err().to_string(), "not a regular file");
+            assert_eq!(
+                open_regular(Path::new(path)).unwrap_err().to_string(),
+                "not a regular file"
+            );
         }
     }
 
@@ -148,7 +174,12 @@ mod tests {
     #[test]
     fn the_kernels_own_files_are_not_stored_ones_but_its_links_lead_to_such() {
         assert!(open_regular(Path::new("/proc/self/status")).is_ok());
-        assert_eq!(open_stored(Path::new("/proc/self/status")).unwrap_err().to_string(), "not a regular file");
+        assert_eq!(
+            open_stored(Path::new("/proc/self/status"))
+                .unwrap_err()
+                .to_string(),
+            "not a regular file"
+        );
         assert!(open_stored(Path::new("/proc/self/exe")).is_ok());
     }
 }

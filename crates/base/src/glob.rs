@@ -32,8 +32,11 @@ fn match_one(pattern: &[u8], byte: u8) -> Option<&[u8]> {
             let end = class.iter().skip(1).position(|member| *member == b']')?;
             let negated = matches!(class[0], b'!' | b'^');
             let members = &class[usize::from(negated)..=end];
-            let in_range = members.windows(3).any(|range| range[1] == b'-' && (range[0]..=range[2]).contains(&byte));
-            let is_dash_of_range = |at: usize| members[at] == b'-' && at > 0 && at + 1 < members.len();
+            let in_range = members
+                .windows(3)
+                .any(|range| range[1] == b'-' && (range[0]..=range[2]).contains(&byte));
+            let is_dash_of_range =
+                |at: usize| members[at] == b'-' && at > 0 && at + 1 < members.len();
             let listed = (0..members.len()).any(|at| members[at] == byte && !is_dash_of_range(at));
             ((in_range || listed) != negated).then_some(&class[end + 2..])
         }
@@ -46,11 +49,25 @@ fn match_one(pattern: &[u8], byte: u8) -> Option<&[u8]> {
 mod tests {
     #[test]
     fn patterns() {
-        let matches = |pattern: &str, text: &str| super::matches(pattern.as_bytes(), text.as_bytes());
-        for (pattern, text) in [("*", ""), ("a*b*c", "abbxbc"), ("?[a-c][!x]", "zby"), ("\\*[", "*["), ("[a-]", "-")] {
+        let matches =
+            |pattern: &str, text: &str| super::matches(pattern.as_bytes(), text.as_bytes());
+        for (pattern, text) in [
+            ("*", ""),
+            ("a*b*c", "abbxbc"),
+            ("?[a-c][!x]", "zby"),
+            ("\\*[", "*["),
+            ("[a-]", "-"),
+        ] {
             assert!(matches(pattern, text), "{pattern}");
         }
-        for (pattern, text) in [("", "a"), ("a*b", "abc"), ("[a-c]", "-"), ("[!a]", "a"), ("?", ""), ("\\*", "a")] {
+        for (pattern, text) in [
+            ("", "a"),
+            ("a*b", "abc"),
+            ("[a-c]", "-"),
+            ("[!a]", "a"),
+            ("?", ""),
+            ("\\*", "a"),
+        ] {
             assert!(!matches(pattern, text), "{pattern}");
         }
     }

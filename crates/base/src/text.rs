@@ -33,23 +33,38 @@ fn steers_output(character: char) -> bool {
 
 /// The bytes before the first NUL.
 pub fn until_nul(bytes: &[u8]) -> &[u8] {
-    &bytes[..bytes.iter().position(|&byte| byte == 0).unwrap_or(bytes.len())]
+    &bytes[..bytes
+        .iter()
+        .position(|&byte| byte == 0)
+        .unwrap_or(bytes.len())]
 }
 
 /// Up to `most` candidates that `typed` could be a misspelling of, the nearest first.
-pub fn near_matches<S: AsRef<str>>(typed: &str, candidates: impl IntoIterator<Item = S>, most: usize) -> Vec<String> {
+pub fn near_matches<S: AsRef<str>>(
+    typed: &str,
+    candidates: impl IntoIterator<Item = S>,
+    most: usize,
+) -> Vec<String> {
     let typed = typed.to_lowercase();
     let allowed = (typed.len() / 3).clamp(1, 4);
     let mut near: Vec<(usize, String)> = candidates
         .into_iter()
         .filter(|candidate| candidate.as_ref().len().abs_diff(typed.len()) <= allowed)
-        .map(|candidate| (strsim::osa_distance(&typed, &candidate.as_ref().to_lowercase()), candidate))
+        .map(|candidate| {
+            (
+                strsim::osa_distance(&typed, &candidate.as_ref().to_lowercase()),
+                candidate,
+            )
+        })
         .filter(|(distance, _)| *distance <= allowed)
         .map(|(distance, candidate)| (distance, candidate.as_ref().to_owned()))
         .collect();
     near.sort();
     near.dedup();
-    near.into_iter().take(most).map(|(_, candidate)| candidate).collect()
+    near.into_iter()
+        .take(most)
+        .map(|(_, candidate)| candidate)
+        .collect()
 }
 
 /// "1 sample", "2 samples".
@@ -70,7 +85,10 @@ mod tests {
 
     #[test]
     fn near_matches_are_ranked() {
-        assert_eq!(near_matches("cylces", ["cycles", "cs", "faults"], 3), ["cycles"]);
+        assert_eq!(
+            near_matches("cylces", ["cycles", "cs", "faults"], 3),
+            ["cycles"]
+        );
         assert!(near_matches("zzz", ["cycles", "cs"], 3).is_empty());
     }
 }

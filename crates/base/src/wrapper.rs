@@ -27,7 +27,12 @@ impl Unwrapped {
     pub fn new(stream: impl Read + Send + 'static) -> io::Result<Unwrapped> {
         let mut stream: Box<dyn Read + Send> = Box::new(stream);
         for layers in 0..=MAX_LAYERS {
-            let mut found = Unwrapped { layers, start: Cursor::default(), error: None, rest: stream };
+            let mut found = Unwrapped {
+                layers,
+                start: Cursor::default(),
+                error: None,
+                rest: stream,
+            };
             let start = found.start(START).to_vec();
             if let Some(error) = found.error.take_if(|_| start.is_empty()) {
                 return Err(error);
@@ -35,26 +40,42 @@ impl Unwrapped {
             let open: Opener = match start[..] {
                 [0x1f, 0x8b, ..] => |packed| Ok(Member::Gzip(GzDecoder::new(packed).into())),
                 // pzstd starts with a frame that is to be skipped.
-                [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
-                    |packed| Ok(Member::Zstd(zstd::Decoder::with_buffer(packed)?.single_frame()))
-                }
+                [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => |packed| {
+                    Ok(Member::Zstd(
+                        zstd::Decoder::with_buffer(packed)?.single_frame(),
+                    ))
+                },
                 [b'B', b'Z', b'h', ..] => |packed| Ok(Member::Bzip2(BzDecoder::new(packed))),
                 [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => |packed| {
                     let decoder = XzStream::new_mem_limit(false, MAX_XZ_KIB).into();
-                    Ok(Member::Xz(Xz { packed, decoder, error: None }))
+                    Ok(Member::Xz(Xz {
+                        packed,
+                        decoder,
+                        error: None,
+                    }))
                 },
                 _ => return Ok(found),
             };
-            stream = Box::new(Members { current: Some(open(BufReader::with_capacity(32 << 10, found))?), open });
+            stream = Box::new(Members {
+                current: Some(open(BufReader::with_capacity(32 << 10, found))?),
+                open,
+            });
         }
-        Err(io::Error::other("it is compressed more than four times over"))
+        Err(io::Error::other(
+            "it is compressed more than four times over",
+        ))
     }
 
     /// The first `len` bytes, or all if there are fewer. They are still to be read, so ask before reading.
     pub fn start(&mut self, len: usize) -> &[u8] {
         let start = self.start.get_mut();
         if self.error.is_none() {
-            self.error = self.rest.by_ref().take(len.saturating_sub(start.len()) as u64).read_to_end(start).err();
+            self.error = self
+                .rest
+                .by_ref()
+                .take(len.saturating_sub(start.len()) as u64)
+                .read_to_end(start)
+                .err();
         }
         &start[..len.min(start.len())]
     }
@@ -65,13 +86,18 @@ impl Unwrapped {
 }
 
 pub fn starts_tar(bytes: &[u8]) -> bool {
-    bytes.get(TAR_MAGIC_AT..).is_some_and(|rest| rest.starts_with(TAR_MAGIC))
+    bytes
+        .get(TAR_MAGIC_AT..)
+        .is_some_and(|rest| rest.starts_with(TAR_MAGIC))
 }
 
 impl Read for Unwrapped {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         match self.start.read(buffer)? {
-            0 => self.error.take().map_or_else(|| self.rest.read(buffer), Err),
+            0 => self
+                .error
+                .take()
+                .map_or_else(|| self.rest.read(buffer), Err),
             len => Ok(len),
         }
     }
@@ -110,7 +136,12 @@ impl Read for Members {
                 Some(Member::Xz(member)) => member.packed,
                 None => return Ok(len),
             };
-            while let zeros @ 1.. = packed.fill_buf()?.iter().take_while(|byte| **byte == 0).count() {
+            while let zeros @ 1.. = packed
+                .fill_buf()?
+                .iter()
+                .take_while(|byte| **byte == 0)
+                .count()
+            {
                 packed.consume(zeros);
             }
             if !packed.buffer().is_empty() {
@@ -135,7 +166,9 @@ impl Read for Xz {
             // Damage costs all that came out of the same call.
             let (is_last, packed) = (packed.is_empty(), &packed[..packed.len().min(256)]);
             let step = match self.decoder.process(packed, buffer, Action::Run) {
-                Ok(step) if is_last && step.bytes_produced == 0 => self.decoder.process(&[], buffer, Action::Finish),
+                Ok(step) if is_last && step.bytes_produced == 0 => {
+                    self.decoder.process(&[], buffer, Action::Finish)
+                }
                 step => step,
             };
             let produced = (self.decoder.total_out() - before) as usize;
@@ -158,7 +191,8 @@ impl Read for Xz {
 
 /// Whether a stream may well be sound, but was packed for more memory than it gets.
 pub fn is_greedy(error: &io::Error) -> bool {
-    error.kind() == io::ErrorKind::OutOfMemory || error.to_string().contains("requires too much memory")
+    error.kind() == io::ErrorKind::OutOfMemory
+        || error.to_string().contains("requires too much memory")
 }
 
 /// What `error`, from an [`Unwrapped`], means for the bytes that came before it.
@@ -166,6 +200,8 @@ pub fn describe(error: &io::Error) -> String {
     match error.kind() {
         io::ErrorKind::UnexpectedEof => "its compression is cut off".into(),
         _ if error.raw_os_error().is_some() => format!("nothing more can be read ({error})"),
-        _ => format!("its compression is damaged ({error}), so what comes before may be altered too"),
+        _ => {
+            format!("its compression is damaged ({error}), so what comes before may be altered too")
+        }
     }
 }

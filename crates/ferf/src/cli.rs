@@ -13,7 +13,13 @@ use crate::output;
 
 /// A Linux profiler that stands in for perf
 #[derive(Parser)]
-#[command(name = "ferf", version, infer_long_args = true, args_override_self = true, args(lacking_flags()))]
+#[command(
+    name = "ferf",
+    version,
+    infer_long_args = true,
+    args_override_self = true,
+    args(lacking_flags())
+)]
 pub struct Cli {
     /// The build-id cache [default: ~/.debug]
     #[arg(long, value_name = "DIR")]
@@ -29,7 +35,11 @@ fn lacking_flags() -> [clap::Arg; 6] {
     const VERBOSE: &str = "give the subcommand -v";
     [
         refused("paginate", Some('p'), "pipe the output into a pager"),
-        refused("debugfs-dir", None, "tracefs is found wherever it is mounted"),
+        refused(
+            "debugfs-dir",
+            None,
+            "tracefs is found wherever it is mounted",
+        ),
         refused("debug", None, VERBOSE),
         refused("debug-file", None, VERBOSE),
         refused("exec-path", None, "it has no helper programs"),
@@ -40,7 +50,10 @@ fn lacking_flags() -> [clap::Arg; 6] {
 /// perf's other subcommands, each with the nearest that ferf offers.
 const LACKING_COMMANDS: [(&str, &str); 13] = [
     ("bench", "it has no benchmarks of the kernel"),
-    ("c2c", "it does not analyse cache lines; `ferf record -d` records data addresses"),
+    (
+        "c2c",
+        "it does not analyse cache lines; `ferf record -d` records data addresses",
+    ),
     ("daemon", "run `ferf record --switch-output` as a service"),
     ("data", "`ferf export` converts a recording"),
     ("ftrace", "try `ferf probe` with `ferf record`"),
@@ -50,8 +63,14 @@ const LACKING_COMMANDS: [(&str, &str); 13] = [
     ("lock", "try `ferf record -g -e 'lock:*'`"),
     ("mem", "try `ferf record -d -W` with a memory event"),
     ("sched", "try `ferf record -e 'sched:*'` and `ferf script`"),
-    ("timechart", "`ferf export` writes timelines for other viewers"),
-    ("trace", "try `ferf record -e 'raw_syscalls:*'` and `ferf script`"),
+    (
+        "timechart",
+        "`ferf export` writes timelines for other viewers",
+    ),
+    (
+        "trace",
+        "try `ferf record -e 'raw_syscalls:*'` and `ferf script`",
+    ),
 ];
 
 /// Flags of perf's subcommands for which ferf has no advice. They are no typing mistakes.
@@ -69,11 +88,20 @@ pub fn parse(mut arguments: Vec<OsString>) -> Cli {
         Some("-v") => arguments[1] = "version".into(),
         Some("-vv") => _ = arguments.splice(1..2, ["version".into(), "--build-options".into()]),
         Some("--list-cmds") => list(|ferf| {
-            ferf.get_subcommands().filter(|it| !it.is_hide_set()).map(|it| it.get_name().to_owned()).collect()
+            ferf.get_subcommands()
+                .filter(|it| !it.is_hide_set())
+                .map(|it| it.get_name().to_owned())
+                .collect()
         }),
         Some("--list-opts") => list(|ferf| {
-            let flags = ferf.get_arguments().filter(|it| !it.is_hide_set()).filter_map(|it| it.get_long());
-            flags.chain(["help", "version", "list-cmds", "list-opts"]).map(|long| format!("--{long}")).collect()
+            let flags = ferf
+                .get_arguments()
+                .filter(|it| !it.is_hide_set())
+                .filter_map(|it| it.get_long());
+            flags
+                .chain(["help", "version", "list-cmds", "list-opts"])
+                .map(|long| format!("--{long}"))
+                .collect()
         }),
         _ => {}
     }
@@ -83,7 +111,8 @@ pub fn parse(mut arguments: Vec<OsString>) -> Cli {
 
 /// For shell completions that were written for perf.
 fn list(words: fn(&clap::Command) -> Vec<String>) -> ! {
-    let printed = output::to_stdout(|out| Ok(writeln!(out, "{}", words(&Cli::command()).join(" "))?));
+    let printed =
+        output::to_stdout(|out| Ok(writeln!(out, "{}", words(&Cli::command()).join(" "))?));
     exit::now(printed.map(|()| Outcome::Complete))
 }
 
@@ -92,26 +121,42 @@ fn end_with(error: &clap::Error) -> ! {
     if error.use_stderr() {
         error.exit()
     }
-    exit::now(error.print().context("standard output").map(|()| Outcome::Complete))
+    exit::now(
+        error
+            .print()
+            .context("standard output")
+            .map(|()| Outcome::Complete),
+    )
 }
 
 fn explain(mut error: clap::Error) -> clap::Error {
     if let (ErrorKind::UnknownArgument, Some(ContextValue::String(typed))) =
         (error.kind(), error.get(ContextKind::InvalidArg))
-        && typed.strip_prefix("--").is_some_and(|typed| LACKING_FLAGS.split_whitespace().any(|flag| flag == typed))
+        && typed
+            .strip_prefix("--")
+            .is_some_and(|typed| LACKING_FLAGS.split_whitespace().any(|flag| flag == typed))
     {
-        let message = format!("ferf does not support perf's {typed} here; --help lists the flags that it has\n");
+        let message = format!(
+            "ferf does not support perf's {typed} here; --help lists the flags that it has\n"
+        );
         return clap::Error::raw(ErrorKind::UnknownArgument, message);
     }
-    if error.kind() == ErrorKind::UnknownArgument && error.get(ContextKind::SuggestedArg).is_none() {
+    if error.kind() == ErrorKind::UnknownArgument && error.get(ContextKind::SuggestedArg).is_none()
+    {
         let tip = "if perf has this flag, ferf does not support it yet";
-        error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
+        error.insert(
+            ContextKind::Suggested,
+            ContextValue::StyledStrs(vec![tip.into()]),
+        );
     }
-    let Some(ContextValue::String(typed)) = error.get(ContextKind::InvalidSubcommand) else { return error };
+    let Some(ContextValue::String(typed)) = error.get(ContextKind::InvalidSubcommand) else {
+        return error;
+    };
     match LACKING_COMMANDS.iter().find(|(name, _)| name == typed) {
-        Some((name, advice)) => {
-            clap::Error::raw(ErrorKind::InvalidSubcommand, format!("ferf does not have perf's `{name}`: {advice}\n"))
-        }
+        Some((name, advice)) => clap::Error::raw(
+            ErrorKind::InvalidSubcommand,
+            format!("ferf does not have perf's `{name}`: {advice}\n"),
+        ),
         None => error,
     }
 }

@@ -19,11 +19,17 @@ pub fn tell(diagnostic: &Diagnostic) {
 
 /// Further lines are indented, so that a line break in a quoted path cannot start a message of its own.
 fn labelled(label: &str, message: &str) {
-    line(&format!("ferf: {label}: {}", message.replace("\n  ", "\n").replace('\n', "\n  ")));
+    line(&format!(
+        "ferf: {label}: {}",
+        message.replace("\n  ", "\n").replace('\n', "\n  ")
+    ));
 }
 
 /// Prints text that may quote a recording. A closed standard error is no reason to stop.
 pub fn line(text: &str) {
-    let safe: String = text.lines().map(|line| printable(line.as_bytes()) + "\n").collect();
+    let safe: String = text
+        .lines()
+        .map(|line| printable(line.as_bytes()) + "\n")
+        .collect();
     _ = std::io::stderr().write_all(safe.as_bytes());
 }

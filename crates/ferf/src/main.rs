@@ -17,7 +17,11 @@ fn main() -> ExitCode {
     let cli = cli::parse(std::env::args_os().collect());
     // `config` reads the files itself, and would repeat their mistakes.
     let configured = || config::get().buildid_dir.clone();
-    let folder = cli.buildid_dir.or_else(|| (!matches!(cli.command, commands::Command::Config(_))).then(configured)?);
-    folder.into_iter().for_each(commands::names::set_default_cache_dir);
+    let folder = cli
+        .buildid_dir
+        .or_else(|| (!matches!(cli.command, commands::Command::Config(_))).then(configured)?);
+    folder
+        .into_iter()
+        .for_each(commands::names::set_default_cache_dir);
     exit::status_of(cli.command.run())
 }

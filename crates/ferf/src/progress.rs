@@ -22,8 +22,11 @@ pub fn with_labelled_progress<T>(label: &str, wanted: bool, work: impl FnOnce(Pr
     if !wanted || !std::io::stderr().is_terminal() {
         return work(&|_, _| ());
     }
-    let style = ProgressStyle::with_template(&[label, "{wide_bar} {bytes}/{total_bytes} {elapsed}"].join(" "));
-    let bar = &ProgressBar::hidden().with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
+    let style = ProgressStyle::with_template(
+        &[label, "{wide_bar} {bytes}/{total_bytes} {elapsed}"].join(" "),
+    );
+    let bar =
+        &ProgressBar::hidden().with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
     let (done, ended) = mpsc::channel::<()>();
     std::thread::scope(|scope| {
         // A thread of its own keeps the clock going while a large debug file is loaded.

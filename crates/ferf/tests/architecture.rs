@@ -33,21 +33,45 @@ fn crates() -> &'static Path {
 }
 
 fn allowed_imports(name: &str) -> BTreeSet<&'static str> {
-    let (_, direct) = IMPORTS.iter().find(|row| row.0 == name).unwrap_or_else(|| panic!("{name} is not in the table"));
-    direct.iter().flat_map(|import| allowed_imports(import).into_iter().chain([*import])).collect()
+    let (_, direct) = IMPORTS
+        .iter()
+        .find(|row| row.0 == name)
+        .unwrap_or_else(|| panic!("{name} is not in the table"));
+    direct
+        .iter()
+        .flat_map(|import| allowed_imports(import).into_iter().chain([*import]))
+        .collect()
 }
 
 fn rust_files(folder: &Path) -> Vec<PathBuf> {
-    let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
-    let files = paths.flat_map(|path| if path.is_dir() { rust_files(&path) } else { vec![path] });
-    files.filter(|file| file.extension() == Some("rs".as_ref())).collect()
+    let paths = fs::read_dir(folder)
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
+    let files = paths.flat_map(|path| {
+        if path.is_dir() {
+            rust_files(&path)
+        } else {
+            vec![path]
+        }
+    });
+    files
+        .filter(|file| file.extension() == Some("rs".as_ref()))
+        .collect()
 }
 
 #[test]
 fn crates_import_only_what_the_table_allows() {
     let arguments = ["metadata", "--no-deps", "--offline", "--format-version=1"];
-    let output = Command::new(env!("CARGO")).args(arguments).current_dir(crates()).output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    let output = Command::new(env!("CARGO"))
+        .args(arguments)
+        .current_dir(crates())
+        .output()
+        .unwrap();
+    assert!(
+        output.status.success(),
+        "{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
     let metadata: Value = serde_json::from_slice(&output.stdout).unwrap();
     for package in metadata["packages"].as_array().unwrap() {
         let name = package["name"].as_str().unwrap();
@@ -56,9 +80,14 @@ fn crates_import_only_what_the_table_allows() {
         }
         let allowed = allowed_imports(name);
         let dependencies = package["dependencies"].as_array().unwrap().iter();
-        for dependency in dependencies.filter(|found| found["path"].is_string() && found["kind"] != "dev") {
+        for dependency in
+            dependencies.filter(|found| found["path"].is_string() && found["kind"] != "dev")
+        {
             let import = dependency["name"].as_str().unwrap();
-            assert!(allowed.contains(import), "{name} imports {import}, and may import only {allowed:?}");
+            assert!(
+                allowed.contains(import),
+                "{name} imports {import}, and may import only {allowed:?}"
+            );
         }
     }
 }
@@ -69,13 +98,29 @@ fn unsafe_code_stays_in_its_two_places() {
     let lint = ["unsafe", "code"].join("_");
     let manifest = fs::read_to_string(crates().join("../Cargo.toml")).unwrap();
     assert!(manifest.contains(&format!("{lint} = \"deny\"")));
-    let may_be_unsafe = |path: &Path| UNSAFE_PLACES.iter().any(|place| path.starts_with(crates().join(place)));
-    let folders = fs::read_dir(crates()).unwrap().map(|entry| entry.unwrap().path());
+    let may_be_unsafe = |path: &Path| {
+        UNSAFE_PLACES
+            .iter()
+            .any(|place| path.starts_with(crates().join(place)))
+    };
+    let folders = fs::read_dir(crates())
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
     for folder in folders.filter(|folder| !may_be_unsafe(folder)) {
         let manifest = fs::read_to_string(folder.join("Cargo.toml")).unwrap();
-        assert!(manifest.contains("[lints]\nworkspace = true"), "{} leaves out the lints", folder.display());
-        for file in rust_files(&folder).iter().filter(|file| !may_be_unsafe(file)) {
-            let lifted = fs::read_to_string(file).unwrap().split(['(', ')', ',']).any(|word| word.trim() == lint);
+        assert!(
+            manifest.contains("[lints]\nworkspace = true"),
+            "{} leaves out the lints",
+            folder.display()
+        );
+        for file in rust_files(&folder)
+            .iter()
+            .filter(|file| !may_be_unsafe(file))
+        {
+            let lifted = fs::read_to_string(file)
+                .unwrap()
+                .split(['(', ')', ','])
+                .any(|word| word.trim() == lint);
             assert!(!lifted, "{} allows unsafe code", file.display());
         }
     }

@@ -19,17 +19,27 @@ fn settings_are_written_read_and_listed() {
     let file = sandbox.write(".perfconfig", "# mine\n[colors]\n\ttop = red, default\n");
     sandbox.ok("config tui.report=off Report.Children=no");
     assert_eq!(sandbox.ok("config report.children"), "report.children=no\n");
-    assert_eq!(sandbox.ok("config --user -l"), "colors.top=red, default\ntui.report=off\nreport.children=no\n");
-    assert!(std::fs::read_to_string(file).unwrap().starts_with("# mine\n"));
-    assert!(sandbox.fails(2, "config report.children=perhaps").contains("neither on nor off"));
+    assert_eq!(
+        sandbox.ok("config --user -l"),
+        "colors.top=red, default\ntui.report=off\nreport.children=no\n"
+    );
+    assert!(
+        std::fs::read_to_string(file)
+            .unwrap()
+            .starts_with("# mine\n")
+    );
+    assert!(
+        sandbox
+            .fails(2, "config report.children=perhaps")
+            .contains("neither on nor off")
+    );
     assert!(sandbox.fails(2, "config children").contains("SECTION.NAME"));
 }
 
 #[test]
 fn a_report_follows_the_file_unless_a_flag_says_otherwise() {
     let sandbox = sandbox();
-    let settings =
-        "[report]\nchildren = false\npercent-limit = 30\nsort_order = comm\n[call-graph]\nprint-type = folded\n";
+    let settings = "[report]\nchildren = false\npercent-limit = 30\nsort_order = comm\n[call-graph]\nprint-type = folded\n";
     sandbox.write(".perfconfig", settings);
     let lines = |line| -> Vec<String> {
         let text = sandbox.ok(line);
@@ -46,9 +56,16 @@ fn a_report_follows_the_file_unless_a_flag_says_otherwise() {
 #[test]
 fn a_bad_line_is_named_and_passed_over() {
     let sandbox = sandbox();
-    sandbox.write(".perfconfig", "[call-graph]\norder = sideways\n[report]\nsort_order = pid\n");
+    sandbox.write(
+        ".perfconfig",
+        "[call-graph]\norder = sideways\n[report]\nsort_order = pid\n",
+    );
     let ran = sandbox.run("report");
-    assert!(ran.stderr.contains("line 2 of") && ran.stderr.contains("none of caller, callee"), "{}", ran.stderr);
+    assert!(
+        ran.stderr.contains("line 2 of") && ran.stderr.contains("none of caller, callee"),
+        "{}",
+        ran.stderr
+    );
     assert!(ran.stdout.contains("Pid:Command"));
 }
 
@@ -64,5 +81,10 @@ fn what_ferf_lacks_is_refused_by_name() {
         assert!(sandbox.fails(2, line).contains(name), "{line}");
     }
     assert_eq!(sandbox.ok("--no-pager evlist"), sandbox.ok("evlist"));
-    assert!(sandbox.ok("--list-cmds").split_whitespace().any(|name| name == "top"));
+    assert!(
+        sandbox
+            .ok("--list-cmds")
+            .split_whitespace()
+            .any(|name| name == "top")
+    );
 }

@@ -12,13 +12,25 @@ use testkit::recording::event;
 use testkit::{Recording, Sandbox};
 
 const KERNEL: u64 = 0xffff_ffff_c0de_0000;
-const ENDINGS: [&str; 8] = ["html", "svg", "folded", "pprof", "firefox.json", "speedscope.json", "json", "parquet"];
+const ENDINGS: [&str; 8] = [
+    "html",
+    "svg",
+    "folded",
+    "pprof",
+    "firefox.json",
+    "speedscope.json",
+    "json",
+    "parquet",
+];
 
 /// Two threads whose JIT-compiled `main` calls `parse` or `draw`. Once, `parse` enters the kernel.
 fn program([comm, parse, kernel]: [&[u8]; 3]) -> (Sandbox, Recording) {
     let sandbox = Sandbox::new(env!("CARGO_BIN_EXE_ferf"));
     fs::create_dir(sandbox.root().join("tmp")).unwrap();
-    sandbox.write("tmp/perf-7.map", [b"1000 100 main\n1100 100 ", parse, b"\n1200 100 draw\n"].concat());
+    sandbox.write(
+        "tmp/perf-7.map",
+        [b"1000 100 main\n1100 100 ", parse, b"\n1200 100 draw\n"].concat(),
+    );
     let mut recording = Recording::with_chains();
     recording.features.set_string(features::HOSTNAME, b"alpha");
     recording
@@ -26,8 +38,12 @@ fn program([comm, parse, kernel]: [&[u8]; 3]) -> (Sandbox, Recording) {
         .comm(7, 8, "worker 1")
         .mmap(7, 0x1000, 0x1000, 0, "//anon")
         .ksymbol(KERNEL, 0x100, kernel);
-    recording.sample(7, 7, &[], &[0x1110, 0x1010]).sample(7, 7, &[], &[0x1120, 0x1010]);
-    recording.sample(7, 7, &[KERNEL + 8], &[0x1110, 0x1010]).sample(7, 8, &[], &[0x1210, 0x1020]);
+    recording
+        .sample(7, 7, &[], &[0x1110, 0x1010])
+        .sample(7, 7, &[], &[0x1120, 0x1010]);
+    recording
+        .sample(7, 7, &[KERNEL + 8], &[0x1110, 0x1010])
+        .sample(7, 8, &[], &[0x1210, 0x1020]);
     recording.save(sandbox.root());
     (sandbox, recording)
 }
@@ -41,14 +57,27 @@ fn export(sandbox: &Sandbox, flags: &str) -> String {
 }
 
 fn json_lines(text: &str) -> Vec<Value> {
-    text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    text.lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect()
 }
 
 fn parquet_rows(path: &Path) -> Vec<String> {
     let reader = SerializedFileReader::new(File::open(path).unwrap()).unwrap();
-    let marks = reader.metadata().file_metadata().key_value_metadata().unwrap();
-    assert!(marks.iter().any(|mark| mark.key == "ferf.version" && mark.value.as_deref() == Some("1")));
-    reader.into_iter().map(|row| row.unwrap().to_string()).collect()
+    let marks = reader
+        .metadata()
+        .file_metadata()
+        .key_value_metadata()
+        .unwrap();
+    assert!(
+        marks
+            .iter()
+            .any(|mark| mark.key == "ferf.version" && mark.value.as_deref() == Some("1"))
+    );
+    reader
+        .into_iter()
+        .map(|row| row.unwrap().to_string())
+        .collect()
 }
 
 fn page_tables(page: &str) -> Value {
@@ -61,27 +90,47 @@ fn folded_stacks_count_samples_or_periods() {
     let (sandbox, _) = ordinary();
     let samples = "app;main;parse 2\napp;main;parse;filter 1\nworker_1;main;draw 1\n";
     assert_eq!(export(&sandbox, "--format folded"), samples);
-    assert_eq!(export(&sandbox, "--format folded --weight period"), samples.replace('\n', "000\n"));
-    assert_eq!(export(&sandbox, "--format folded --max-stack 1"), "app;filter 1\napp;parse 2\nworker_1;draw 1\n");
+    assert_eq!(
+        export(&sandbox, "--format folded --weight period"),
+        samples.replace('\n', "000\n")
+    );
+    assert_eq!(
+        export(&sandbox, "--format folded --max-stack 1"),
+        "app;filter 1\napp;parse 2\nworker_1;draw 1\n"
+    );
 }
 
 #[test]
 fn filters_choose_the_same_samples_in_summed_and_streamed_formats() {
     let (sandbox, _) = ordinary();
-    for (filter, count) in
-        [("-c app", 3), ("--tid 8", 1), ("-S parse", 2), ("--symbol-filter ilt", 1), ("--time 1.000006,", 2)]
-    {
+    for (filter, count) in [
+        ("-c app", 3),
+        ("--tid 8", 1),
+        ("-S parse", 2),
+        ("--symbol-filter ilt", 1),
+        ("--time 1.000006,", 2),
+    ] {
         let folded = export(&sandbox, &format!("--format folded {filter}"));
-        let summed: usize = folded.lines().map(|line| line.rsplit(' ').next().unwrap().parse::<usize>().unwrap()).sum();
+        let summed: usize = folded
+            .lines()
+            .map(|line| line.rsplit(' ').next().unwrap().parse::<usize>().unwrap())
+            .sum();
         assert_eq!(
-            (summed, export(&sandbox, &format!("--format json {filter}")).lines().count()),
+            (
+                summed,
+                export(&sandbox, &format!("--format json {filter}"))
+                    .lines()
+                    .count()
+            ),
             (count, count),
             "{filter}"
         );
     }
     for ending in ENDINGS {
         assert!(
-            sandbox.fails(0, &format!("export -c nobody -o out.{ending}")).contains("holds no samples"),
+            sandbox
+                .fails(0, &format!("export -c nobody -o out.{ending}"))
+                .contains("holds no samples"),
             "{ending}"
         );
     }
@@ -92,7 +141,10 @@ fn version_1_of_json_and_parquet_stays_as_it_is() {
     let (sandbox, _) = ordinary();
     let kept = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data");
     let lines = export(&sandbox, "--format json");
-    assert_eq!(lines, fs::read_to_string(kept.join("export-1.json")).unwrap());
+    assert_eq!(
+        lines,
+        fs::read_to_string(kept.join("export-1.json")).unwrap()
+    );
     let last = &json_lines(&lines)[3];
     assert_eq!(
         [&last["host"], &last["comm"], &last["tid"], &last["cpu"]],
@@ -100,7 +152,10 @@ fn version_1_of_json_and_parquet_stays_as_it_is() {
     );
     export(&sandbox, "-o out.parquet");
     let rows = parquet_rows(&sandbox.root().join("out.parquet"));
-    assert_eq!((rows.len(), &rows), (4, &parquet_rows(&kept.join("export-1.parquet"))));
+    assert_eq!(
+        (rows.len(), &rows),
+        (4, &parquet_rows(&kept.join("export-1.parquet")))
+    );
 }
 
 #[test]
@@ -115,43 +170,87 @@ fn several_recordings_make_one_export() {
         .map(|line| line["host"].clone())
         .collect();
     assert_eq!(hosts, [["alpha"; 4], ["beta"; 4]].concat());
-    assert_eq!(page_tables(&export(&sandbox, &format!("{both} --format html")))["tracks"].as_array().unwrap().len(), 4);
+    assert_eq!(
+        page_tables(&export(&sandbox, &format!("{both} --format html")))["tracks"]
+            .as_array()
+            .unwrap()
+            .len(),
+        4
+    );
 }
 
 #[test]
 fn a_picture_shows_one_event_and_says_which() {
     let sandbox = Sandbox::new(env!("CARGO_BIN_EXE_ferf"));
-    let events = vec![event("cpu-clock:u", 1, SampleType::empty()), event("faults", 2, SampleType::empty())];
+    let events = vec![
+        event("cpu-clock:u", 1, SampleType::empty()),
+        event("faults", 2, SampleType::empty()),
+    ];
     let mut recording = Recording::new(Endian::Little, events);
     recording.comm(7, 7, "app").ksymbol(KERNEL, 0x100, "filter");
     for event in [0, 1, 1] {
         recording.sample_of(
             event,
-            Sample { mode: CpuMode::Kernel, ip: KERNEL, pid: 7, tid: 7, period: 1, ..Sample::default() },
+            Sample {
+                mode: CpuMode::Kernel,
+                ip: KERNEL,
+                pid: 7,
+                tid: 7,
+                period: 1,
+                ..Sample::default()
+            },
         );
     }
     recording.save(sandbox.root());
     let ran = sandbox.run("export --format folded");
-    assert!(ran.stdout == "app;filter 1\n" && ran.stderr.contains("left out faults"), "{ran:?}");
-    assert_eq!(sandbox.ok("export --format folded -e faults"), "app;filter 2\n");
-    assert_eq!(sandbox.ok("export --format folded -e faults -e cpu-clock"), "app;filter 3\n");
-    assert!(sandbox.fails(1, "export --format folded -e cycles").contains("it has cpu-clock:u, faults"));
+    assert!(
+        ran.stdout == "app;filter 1\n" && ran.stderr.contains("left out faults"),
+        "{ran:?}"
+    );
+    assert_eq!(
+        sandbox.ok("export --format folded -e faults"),
+        "app;filter 2\n"
+    );
+    assert_eq!(
+        sandbox.ok("export --format folded -e faults -e cpu-clock"),
+        "app;filter 3\n"
+    );
+    assert!(
+        sandbox
+            .fails(1, "export --format folded -e cycles")
+            .contains("it has cpu-clock:u, faults")
+    );
 }
 
 #[test]
 fn names_stay_text() {
-    let (sandbox, _) = program([b"a;\n\"'\xff", b"</script><!--&]]>\x1b[2J 12", "\u{ffff}<b>".as_bytes()]);
+    let (sandbox, _) = program([
+        b"a;\n\"'\xff",
+        b"</script><!--&]]>\x1b[2J 12",
+        "\u{ffff}<b>".as_bytes(),
+    ]);
     let (comm, parse) = (r#"a;\x0a"'\xff"#, r"</script><!--&]]>\x1b[2J 12");
     let folded = export(&sandbox, "--format folded");
     assert_eq!(
         folded.lines().next().unwrap(),
-        format!("{};main;{} 2", comm.replace(';', ":"), parse.replace(' ', "_"))
+        format!(
+            "{};main;{} 2",
+            comm.replace(';', ":"),
+            parse.replace(' ', "_")
+        )
     );
     let first = &json_lines(&export(&sandbox, "--format json"))[0];
-    assert_eq!([&first["comm"], &first["stack"][0]["function"]], [comm, parse]);
+    assert_eq!(
+        [&first["comm"], &first["stack"][0]["function"]],
+        [comm, parse]
+    );
     for format in ["firefox", "speedscope"] {
-        let parsed: Value = serde_json::from_str(&export(&sandbox, &format!("--format {format}"))).unwrap();
-        assert!(parsed.to_string().contains(&json!(parse).to_string()), "{format}");
+        let parsed: Value =
+            serde_json::from_str(&export(&sandbox, &format!("--format {format}"))).unwrap();
+        assert!(
+            parsed.to_string().contains(&json!(parse).to_string()),
+            "{format}"
+        );
     }
     let svg = export(&sandbox, "--format svg");
     assert!(
@@ -161,21 +260,42 @@ fn names_stay_text() {
     );
     let page = export(&sandbox, "--format html --title </title>");
     assert_eq!(
-        [page.matches("</script").count(), page.matches("</title").count(), page.matches("<!--").count()],
+        [
+            page.matches("</script").count(),
+            page.matches("</title").count(),
+            page.matches("<!--").count()
+        ],
         [4, 1, 0]
     );
-    assert!(page_tables(&page)["functions"].as_array().unwrap().iter().any(|function| function[0] == parse));
+    assert!(
+        page_tables(&page)["functions"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .any(|function| function[0] == parse)
+    );
 }
 
 #[test]
 fn no_export_holds_a_kernel_address() {
     let (sandbox, mut recording) = ordinary();
-    recording.mmap(-1, KERNEL - 0x10_0000, 0x8000, KERNEL - 0x10_0000, "[kernel.kallsyms]_text");
+    recording.mmap(
+        -1,
+        KERNEL - 0x10_0000,
+        0x8000,
+        KERNEL - 0x10_0000,
+        "[kernel.kallsyms]_text",
+    );
     recording.sample(7, 7, &[KERNEL - 0xf_ff00, KERNEL + 0x5000], &[0x1110]);
-    recording.features.set_command_line(&["perf", "record", "-e", &format!("mem:{KERNEL:#x}")]);
+    recording
+        .features
+        .set_command_line(&["perf", "record", "-e", &format!("mem:{KERNEL:#x}")]);
     recording.save(sandbox.root());
     for format in ["html", "svg", "folded", "json", "firefox", "speedscope"] {
-        assert!(!export(&sandbox, &format!("--format {format}")).contains("ffffffffc0"), "{format}");
+        assert!(
+            !export(&sandbox, &format!("--format {format}")).contains("ffffffffc0"),
+            "{format}"
+        );
     }
 }
 
@@ -183,7 +303,8 @@ fn no_export_holds_a_kernel_address() {
 fn the_name_gives_the_format_and_threads_change_nothing() {
     let (sandbox, mut recording) = ordinary();
     for step in 0..8000u64 {
-        let stack = [0, 1, 2, 3].map(|depth| 0x1010 + 0x100 * (step.wrapping_mul(0x9e37_79b9) >> (4 * depth) & 3));
+        let stack = [0, 1, 2, 3]
+            .map(|depth| 0x1010 + 0x100 * (step.wrapping_mul(0x9e37_79b9) >> (4 * depth) & 3));
         recording.sample(7, 7 + (step % 2) as i32, &[], &stack);
         if step % 1000 == 0 {
             recording.round();
@@ -216,17 +337,44 @@ fn the_name_gives_the_format_and_threads_change_nothing() {
 #[test]
 fn mistakes_leave_files_as_they_were() {
     let (sandbox, recording) = ordinary();
-    assert!(sandbox.fails(2, "export -o out.png").contains("give --format"));
-    assert!(sandbox.fails(2, "export --format json --weight period").contains("--weight"));
-    assert!(sandbox.fails(2, "export --format svg -o ./perf.data").contains("is a recording"));
+    assert!(
+        sandbox
+            .fails(2, "export -o out.png")
+            .contains("give --format")
+    );
+    assert!(
+        sandbox
+            .fails(2, "export --format json --weight period")
+            .contains("--weight")
+    );
+    assert!(
+        sandbox
+            .fails(2, "export --format svg -o ./perf.data")
+            .contains("is a recording")
+    );
     let old = sandbox.write("out.html", "old");
-    assert!(sandbox.fails(1, "export -i perf.data -i missing.data -o out.html").contains("missing.data"));
+    assert!(
+        sandbox
+            .fails(1, "export -i perf.data -i missing.data -o out.html")
+            .contains("missing.data")
+    );
     assert_eq!(fs::read_to_string(old).unwrap(), "old");
     for format in ["html", "pprof", "parquet", "firefox"] {
-        assert!(sandbox.fails(1, &format!("export --format {format} -o /dev/full")).contains("/dev/full"), "{format}");
+        assert!(
+            sandbox
+                .fails(1, &format!("export --format {format} -o /dev/full"))
+                .contains("/dev/full"),
+            "{format}"
+        );
     }
     let whole = recording.pipe_bytes(Compression::None);
     sandbox.write("cut.data", &whole[..whole.len() - 20]);
     sandbox.fails(3, "export -i cut.data -o cut.json");
-    assert_eq!(fs::read_to_string(sandbox.root().join("cut.json")).unwrap().lines().count(), 3);
+    assert_eq!(
+        fs::read_to_string(sandbox.root().join("cut.json"))
+            .unwrap()
+            .lines()
+            .count(),
+        3
+    );
 }

@@ -20,14 +20,27 @@ fn with_events(test: impl FnOnce(&Sandbox)) {
     let sandbox = sandbox();
     let probe = sandbox.run("stat -e faults true");
     if probe.status != Some(0) {
-        let causes = ["perf_event_paranoid", "seccomp", "perf_event_open does not exist"];
-        assert!(probe.status == Some(1) && causes.iter().any(|cause| probe.stderr.contains(cause)), "{probe:?}");
+        let causes = [
+            "perf_event_paranoid",
+            "seccomp",
+            "perf_event_open does not exist",
+        ];
+        assert!(
+            probe.status == Some(1) && causes.iter().any(|cause| probe.stderr.contains(cause)),
+            "{probe:?}"
+        );
         return;
     }
     sandbox.write("work.c", include_str!("recording/work.c"));
-    let script =
-        "cc -Wall -Wextra -Werror -O1 -fno-omit-frame-pointer -pthread -Wl,--build-id work.c -o work; mkfifo ctl ack";
-    assert!(Command::new("sh").args(["-ec", script]).current_dir(sandbox.root()).status().unwrap().success());
+    let script = "cc -Wall -Wextra -Werror -O1 -fno-omit-frame-pointer -pthread -Wl,--build-id work.c -o work; mkfifo ctl ack";
+    assert!(
+        Command::new("sh")
+            .args(["-ec", script])
+            .current_dir(sandbox.root())
+            .status()
+            .unwrap()
+            .success()
+    );
     test(&sandbox);
 }
 
@@ -37,9 +50,13 @@ struct Running(Child);
 impl Running {
     fn start(sandbox: &Sandbox) -> Running {
         let mut command = Command::new(sandbox.root().join("work"));
-        command.args("background second say ready forever first".split(' ')).stdout(Stdio::piped());
+        command
+            .args("background second say ready forever first".split(' '))
+            .stdout(Stdio::piped());
         let mut child = command.spawn().unwrap();
-        BufReader::new(child.stdout.take().unwrap()).read_line(&mut String::new()).unwrap();
+        BufReader::new(child.stdout.take().unwrap())
+            .read_line(&mut String::new())
+            .unwrap();
         let running = Running(child);
         while running.names() != ["first\n", "second\n"] {
             std::thread::yield_now();
@@ -49,7 +66,9 @@ impl Running {
 
     fn names(&self) -> Vec<String> {
         let threads = std::fs::read_dir(format!("/proc/{}/task", self.0.id())).unwrap();
-        threads.map(|thread| std::fs::read_to_string(thread.unwrap().path().join("comm")).unwrap()).collect()
+        threads
+            .map(|thread| std::fs::read_to_string(thread.unwrap().path().join("comm")).unwrap())
+            .collect()
     }
 }
 
@@ -62,33 +81,55 @@ impl Drop for Running {
 #[test]
 fn the_demonstration_shows_its_own_functions() {
     let report = sandbox().ok("profile --demo");
-    assert!(report.contains("count_primes") && report.contains("longest_collatz_chain"), "{report}");
+    assert!(
+        report.contains("count_primes") && report.contains("longest_collatz_chain"),
+        "{report}"
+    );
 }
 
 #[test]
 fn the_bundled_recording_carries_its_names() {
     let sandbox = sandbox();
-    sandbox.write("demo.data", include_bytes!("../src/commands/recording/demo.data"));
+    sandbox.write(
+        "demo.data",
+        include_bytes!("../src/commands/recording/demo.data"),
+    );
     let report = sandbox.ok("report -i demo.data --stdio --symfs .");
-    assert!(report.contains("count_primes") && report.contains("[k] clear_page"), "{report}");
+    assert!(
+        report.contains("count_primes") && report.contains("[k] clear_page"),
+        "{report}"
+    );
 }
 
 #[test]
 fn profile_records_reports_and_passes_the_status_on() {
     with_events(|sandbox| {
         let ran = sandbox.run("profile -g -- ./work spin 50 exit 6");
-        assert!(ran.status == Some(6) && ran.stdout.contains("[.] spin"), "{ran:?}");
+        assert!(
+            ran.status == Some(6) && ran.stdout.contains("[.] spin"),
+            "{ran:?}"
+        );
     });
 }
 
 #[test]
 fn list_and_version() {
     let sandbox = sandbox();
-    assert_eq!(sandbox.ok("list task-clock"), format!("  {:<50} [Software event]\n", "task-clock"));
+    assert_eq!(
+        sandbox.ok("list task-clock"),
+        format!("  {:<50} [Software event]\n", "task-clock")
+    );
     let listed: serde_json::Value = sandbox.ok("list --json page-faults").parse().unwrap();
-    assert_eq!((&listed[0]["EventName"], &listed[0]["EventAlias"]), (&"page-faults".into(), &"faults".into()));
+    assert_eq!(
+        (&listed[0]["EventName"], &listed[0]["EventAlias"]),
+        (&"page-faults".into(), &"faults".into())
+    );
     assert!(sandbox.ok("list sw").contains("  page-faults OR faults  "));
-    assert!(sandbox.ok("version --build-options").contains("zstd: [ on  ]"));
+    assert!(
+        sandbox
+            .ok("version --build-options")
+            .contains("zstd: [ on  ]")
+    );
     assert!(sandbox.ok("record --help").contains("--sample-cpu"));
 }
 
@@ -97,7 +138,10 @@ fn wrong_usage_is_named() {
     let sandbox = sandbox();
     for (line, expected) in [
         ("record -e cylces true", "did you mean `cycles`?"),
-        ("record --overwrite true", "does not support perf's --overwrite"),
+        (
+            "record --overwrite true",
+            "does not support perf's --overwrite",
+        ),
         ("stat -M tma_retiring true", "no vendors' tables of metrics"),
         ("report --parent x", "does not support perf's --parent"),
         ("stat --topdown true", "does not support perf's --topdown"),
@@ -122,10 +166,17 @@ fn top_names_the_event_of_each_table() {
     with_events(|sandbox| {
         let work = Running::start(sandbox);
         let mut command = Command::new(env!("CARGO_BIN_EXE_ferf"));
-        command.args(format!("top --stdio -d 0.1 -e cpu-clock,faults -p {}", work.0.id()).split(' '));
-        command.env("HOME", sandbox.root()).stdin(Stdio::null()).stdout(Stdio::piped());
+        command
+            .args(format!("top --stdio -d 0.1 -e cpu-clock,faults -p {}", work.0.id()).split(' '));
+        command
+            .env("HOME", sandbox.root())
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped());
         let mut top = Running(command.spawn().unwrap());
-        let mut lines = BufReader::new(top.0.stdout.take().unwrap()).lines().take(2000).map(Result::unwrap);
+        let mut lines = BufReader::new(top.0.stdout.take().unwrap())
+            .lines()
+            .take(2000)
+            .map(Result::unwrap);
         for title in ["of event 'cpu-clock", "of event 'faults"] {
             assert!(lines.any(|line| line.contains(title)), "{title}");
         }

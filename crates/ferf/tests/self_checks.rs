@@ -9,16 +9,28 @@ fn sandbox() -> Sandbox {
 #[test]
 fn features_are_reported_truthfully() {
     let sandbox = sandbox();
-    assert!(sandbox.ok("check feature zstd,HAVE_DWARF_SUPPORT").contains("zstd: [ on  ]"));
+    assert!(
+        sandbox
+            .ok("check feature zstd,HAVE_DWARF_SUPPORT")
+            .contains("zstd: [ on  ]")
+    );
     assert_eq!(sandbox.fails(1, "check feature -q zstd,libpython"), "");
-    assert!(sandbox.fails(1, "check feature telepathy").contains("no feature `telepathy`"));
+    assert!(
+        sandbox
+            .fails(1, "check feature telepathy")
+            .contains("no feature `telepathy`")
+    );
 }
 
 #[test]
 fn the_workloads_run_and_their_functions_are_listed() {
     let sandbox = sandbox();
     for workload in sandbox.ok("test --list-workloads").lines() {
-        let size = if workload == "brstack" { "1000" } else { "0.01" };
+        let size = if workload == "brstack" {
+            "1000"
+        } else {
+            "0.01"
+        };
         assert_eq!(sandbox.ok(&format!("test -w {workload} {size}")), "");
     }
     assert!(sandbox.fails(2, "test -w noploop soon").contains("seconds"));

@@ -25,7 +25,10 @@ fn demangle_as(name: &[u8], options: DemangleOptions) -> Cow<'_, [u8]> {
         return Cow::Borrowed(name);
     }
     let (mangled, suffix) = name.split_at(memchr::memchr(b'@', name).unwrap_or(name.len()));
-    match str::from_utf8(mangled).ok().and_then(|mangled| rust(mangled).or_else(|| cpp(mangled, options))) {
+    match str::from_utf8(mangled)
+        .ok()
+        .and_then(|mangled| rust(mangled).or_else(|| cpp(mangled, options)))
+    {
         Some(plain) => Cow::Owned([plain.as_bytes(), suffix].concat()),
         None => Cow::Borrowed(name),
     }
@@ -42,16 +45,22 @@ fn rust(mangled: &str) -> Option<String> {
 
 /// A legacy Rust name is a C++ name whose last part is `h` and sixteen hex digits.
 fn has_rust_hash(mangled: &str) -> bool {
-    mangled.match_indices("17h").any(|(at, _)| match mangled.as_bytes().get(at + 3..at + 20) {
-        Some([hash @ .., b'E']) => hash.iter().all(u8::is_ascii_hexdigit),
-        _ => false,
-    })
+    mangled
+        .match_indices("17h")
+        .any(|(at, _)| match mangled.as_bytes().get(at + 3..at + 20) {
+            Some([hash @ .., b'E']) => hash.iter().all(u8::is_ascii_hexdigit),
+            _ => false,
+        })
 }
 
 fn cpp(mangled: &str, options: DemangleOptions) -> Option<String> {
     // perf drops a clone's suffix (`.isra.0`, `.cold`) along with the parameters.
     let mangled = mangled.split('.').next()?;
-    let symbol = Symbol::new_with_options(mangled, &ParseOptions::default().recursion_limit(MAX_NESTING)).ok()?;
+    let symbol = Symbol::new_with_options(
+        mangled,
+        &ParseOptions::default().recursion_limit(MAX_NESTING),
+    )
+    .ok()?;
     let options = options.no_return_type().recursion_limit(MAX_NESTING);
     let mut plain = Bounded::default();
     symbol.structured_demangle(&mut plain, &options).ok()?;
@@ -64,7 +73,11 @@ struct Bounded(String);
 impl Write for Bounded {
     fn write_str(&mut self, text: &str) -> fmt::Result {
         self.0.push_str(text);
-        if self.0.len() > MAX_DEMANGLED { Err(fmt::Error) } else { Ok(()) }
+        if self.0.len() > MAX_DEMANGLED {
+            Err(fmt::Error)
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -84,7 +97,10 @@ mod tests {
             ("_Znwm@plt", "operator new@plt"),
             ("_RNvNtCs1234_6engine5wheel4turn", "engine::wheel::turn"),
             ("_ZN4core3fmt5write17h0123456789abcdefE", "core::fmt::write"),
-            ("_ZN9$LT$T$GT$4drop17h0123456789abcdefE.llvm.123", "<T>::drop"),
+            (
+                "_ZN9$LT$T$GT$4drop17h0123456789abcdefE.llvm.123",
+                "<T>::drop",
+            ),
         ] {
             assert_eq!(str::from_utf8(&demangle(mangled.as_bytes())), Ok(plain));
         }

@@ -28,14 +28,27 @@ impl Entry<'_> {
     /// A line of a 64-bit kernel proper, as the kernel prints it. No branch depends on its digits.
     #[inline]
     fn parse_usual(line: &[u8]) -> Option<Entry<'_>> {
-        let (digits, [b' ', kind, b' ', name @ ..]) = line.split_first_chunk::<16>()? else { return None };
+        let (digits, [b' ', kind, b' ', name @ ..]) = line.split_first_chunk::<16>()? else {
+            return None;
+        };
         let (address, faults) = digits.iter().fold((0, false), |(address, faults), &digit| {
             let is_digit = digit.is_ascii_digit() | (digit.wrapping_sub(b'a') < 6);
-            (address << 4 | u64::from((digit & 15) + 9 * (digit >> 6)), faults | !is_digit)
+            (
+                address << 4 | u64::from((digit & 15) + 9 * (digit >> 6)),
+                faults | !is_digit,
+            )
         });
         let is_plain = |byte: &u8| byte.is_ascii_graphic() && *byte != b']';
-        let is_usual = !faults && kind.is_ascii_alphabetic() && is_plain(name.first()?) && is_plain(name.last()?);
-        is_usual.then_some(Entry { address, kind: *kind, name, module: None })
+        let is_usual = !faults
+            && kind.is_ascii_alphabetic()
+            && is_plain(name.first()?)
+            && is_plain(name.last()?);
+        is_usual.then_some(Entry {
+            address,
+            kind: *kind,
+            name,
+            module: None,
+        })
     }
 
     fn parse_any(line: &[u8]) -> Option<Entry<'_>> {
@@ -43,21 +56,40 @@ impl Entry<'_> {
         let mut address = 0u64;
         let digits = line.strip_prefix(b"0x").unwrap_or(line);
         let mut len = 0;
-        while let Some(digit) = digits.get(len).and_then(|&byte| char::from(byte).to_digit(16)) {
+        while let Some(digit) = digits
+            .get(len)
+            .and_then(|&byte| char::from(byte).to_digit(16))
+        {
             address = address << 4 | u64::from(digit);
             len += 1;
         }
         // Linux 4.15 printed a hidden address as "(null)".
-        let rest = if (1..=16).contains(&len) { &digits[len..] } else { line.strip_prefix(b"(null)")? };
-        let [b' ' | b'\t', ..] = rest else { return None };
-        let [kind, b' ' | b'\t', rest @ ..] = rest.trim_ascii_start() else { return None };
-        let (name, module) = match rest.strip_suffix(b"]").and_then(|rest| rest.rsplit_once_str("[")) {
+        let rest = if (1..=16).contains(&len) {
+            &digits[len..]
+        } else {
+            line.strip_prefix(b"(null)")?
+        };
+        let [b' ' | b'\t', ..] = rest else {
+            return None;
+        };
+        let [kind, b' ' | b'\t', rest @ ..] = rest.trim_ascii_start() else {
+            return None;
+        };
+        let (name, module) = match rest
+            .strip_suffix(b"]")
+            .and_then(|rest| rest.rsplit_once_str("["))
+        {
             Some((name @ [.., b' ' | b'\t'], module)) => (name, Some(module)),
             _ => (rest, None),
         };
         let name = name.trim_ascii();
         let well_formed = (kind.is_ascii_alphabetic() || *kind == b'?') && !name.is_empty();
-        well_formed.then_some(Entry { address, kind: *kind, name, module })
+        well_formed.then_some(Entry {
+            address,
+            kind: *kind,
+            name,
+            module,
+        })
     }
 }
 
@@ -69,11 +101,13 @@ pub fn entries(text: &[u8]) -> impl Iterator<Item = Entry<'_>> {
 fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
     let text = text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text);
     let mut start = 0;
-    memchr::memchr2_iter(b'\n', b'\r', text).chain([text.len()]).map(move |end| {
-        let line = &text[start..end];
-        start = end + 1;
-        line
-    })
+    memchr::memchr2_iter(b'\n', b'\r', text)
+        .chain([text.len()])
+        .map(move |end| {
+            let line = &text[start..end];
+            start = end + 1;
+            line
+        })
 }
 
 /// The address of the kernel's own symbol `name`, found without parsing the other lines.
@@ -145,7 +179,8 @@ impl Kallsyms {
             count += 1;
             zeros += usize::from(entry.address == 0);
             match entry.module {
-                _ if matches!(entry.kind, b'a' | b'A' | b'U' | b'N' | b'n') && entry.name != b"_text" => {}
+                _ if matches!(entry.kind, b'a' | b'A' | b'U' | b'N' | b'n')
+                    && entry.name != b"_text" => {}
                 Some(module) => modules.push(module, &entry),
                 None => {
                     in_order &= previous <= entry.address && modules.all.is_empty();
@@ -155,11 +190,22 @@ impl Kallsyms {
             }
         }
         if count == 0 {
-            let cause = if text.is_empty() { "it is empty" } else { "no line of it reads as `ADDRESS TYPE NAME`" };
+            let cause = if text.is_empty() {
+                "it is empty"
+            } else {
+                "no line of it reads as `ADDRESS TYPE NAME`"
+            };
             return Err(Error::new(cause));
         }
-        modules.all.iter_mut().for_each(|module| module.symbols.sort_by_key(|symbol| symbol.address));
-        let number = |line: &[u8]| 1 + text[..line.as_ptr().addr() - text.as_ptr().addr()].find_iter("\n").count();
+        modules
+            .all
+            .iter_mut()
+            .for_each(|module| module.symbols.sort_by_key(|symbol| symbol.address));
+        let number = |line: &[u8]| {
+            1 + text[..line.as_ptr().addr() - text.as_ptr().addr()]
+                .find_iter("\n")
+                .count()
+        };
         Ok(Kallsyms {
             core: core.finish(),
             modules: modules.all,
@@ -184,25 +230,38 @@ struct Modules {
 impl Modules {
     fn push(&mut self, module: &[u8], entry: &Entry<'_>) {
         let index = *self.index.entry_ref(module.as_bstr()).or_insert_with(|| {
-            self.all.push(ModuleSymbols { name: module.into(), symbols: Vec::new() });
+            self.all.push(ModuleSymbols {
+                name: module.into(),
+                symbols: Vec::new(),
+            });
             self.all.len() - 1
         });
         if !crate::is_mapping_symbol(entry.name) {
-            let (address, binding, name) = (entry.address, binding_of(entry.kind), entry.name.into());
-            self.all[index].symbols.push(ModuleSymbol { address, binding, is_code: entry.is_code(), name });
+            let (address, binding, name) =
+                (entry.address, binding_of(entry.kind), entry.name.into());
+            self.all[index].symbols.push(ModuleSymbol {
+                address,
+                binding,
+                is_code: entry.is_code(),
+                name,
+            });
         }
     }
 }
 
 /// Blank lines, comments, and the undefined symbols of `nm`, which have no address.
 fn is_harmless(line: &[u8]) -> bool {
-    matches!(line.trim_ascii(), [] | [b'#', ..] | [b'U' | b'w' | b'v', b' ', ..])
+    matches!(
+        line.trim_ascii(),
+        [] | [b'#', ..] | [b'U' | b'w' | b'v', b' ', ..]
+    )
 }
 
 /// Removes a last line that has no end, unless it is plainly whole: its name could be any part of the real one.
 fn split_cut_line(text: &[u8]) -> (&[u8], bool) {
     let (lines, last) = text.split_at(text.rfind_byteset(b"\r\n").map_or(0, |end| end + 1));
-    let whole = |entry: Entry<'_>| entry.module.is_some() || crate::kernel_symbols::is_landmark(entry.name);
+    let whole =
+        |entry: Entry<'_>| entry.module.is_some() || crate::kernel_symbols::is_landmark(entry.name);
     let starts_as_symbol = last.iter().take(8).all(u8::is_ascii_hexdigit);
     if last.is_empty() || !starts_as_symbol || Entry::parse(last).is_some_and(whole) {
         (text, false)
@@ -218,7 +277,12 @@ fn from_utf16(text: &[u8]) -> Option<Vec<u8>> {
         [0xfe, 0xff, body @ ..] => (base::Endian::Big, body),
         _ => return None,
     };
-    let units: Vec<u16> = body.as_chunks().0.iter().map(|&pair| endian.u16(pair)).collect();
+    let units: Vec<u16> = body
+        .as_chunks()
+        .0
+        .iter()
+        .map(|&pair| endian.u16(pair))
+        .collect();
     Some(String::from_utf16_lossy(&units).into_bytes())
 }
 
@@ -235,17 +299,25 @@ pub fn module_lines(text: &[u8]) -> Vec<ModuleLine> {
     let parse = |line: &[u8]| {
         let mut fields = str::from_utf8(line).ok()?.split_ascii_whitespace();
         let (name, size) = (fields.next()?.into(), fields.next()?.parse().ok()?);
-        let address = u64::from_str_radix(fields.find_map(|field| field.strip_prefix("0x"))?, 16).ok()?;
-        Some(ModuleLine { name, size, address })
+        let address =
+            u64::from_str_radix(fields.find_map(|field| field.strip_prefix("0x"))?, 16).ok()?;
+        Some(ModuleLine {
+            name,
+            size,
+            address,
+        })
     };
-    lines(from_utf16(text).as_deref().unwrap_or(text)).filter_map(parse).collect()
+    lines(from_utf16(text).as_deref().unwrap_or(text))
+        .filter_map(parse)
+        .collect()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    const LIST: &str = "ffff0000 T _text\nffff0010 t first\nffff0020 T _etext\nc0000000 t spin\t[wheel]\n";
+    const LIST: &str =
+        "ffff0000 T _text\nffff0010 t first\nffff0020 T _etext\nc0000000 t spin\t[wheel]\n";
 
     fn name_at(list: &Kallsyms, address: u64) -> Option<&[u8]> {
         list.core.find(address).map(|symbol| symbol.name)
@@ -253,7 +325,10 @@ mod tests {
 
     #[test]
     fn retyped_lists_read_the_same() {
-        let utf16 = [0xff, 0xfe].into_iter().chain(LIST.encode_utf16().flat_map(u16::to_le_bytes)).collect();
+        let utf16 = [0xff, 0xfe]
+            .into_iter()
+            .chain(LIST.encode_utf16().flat_map(u16::to_le_bytes))
+            .collect();
         let reversed: String = LIST.lines().rev().flat_map(|line| [line, "\r\n"]).collect();
         let texts = [
             reversed,
@@ -265,7 +340,10 @@ mod tests {
         ];
         for text in texts.map(String::into_bytes).into_iter().chain([utf16]) {
             let list = Kallsyms::parse(&text).unwrap();
-            assert_eq!((name_at(&list, 0xffff001f), name_at(&list, 0xffff0020)), (Some(&b"first"[..]), None));
+            assert_eq!(
+                (name_at(&list, 0xffff001f), name_at(&list, 0xffff0020)),
+                (Some(&b"first"[..]), None)
+            );
             assert_eq!(list.module(b"wheel").unwrap().symbols[0].name, "spin");
             assert!(!list.zeroed && !list.ends_in_mid_line && list.first_bad_line.is_none());
         }
@@ -277,15 +355,22 @@ mod tests {
         assert!(parse("00000000 T _text\n  (null) t first\n").zeroed);
         assert!(parse(&LIST[..30]).ends_in_mid_line);
         assert_eq!(name_at(&parse(&LIST[..30]), 0xffff0010), None);
-        assert_eq!(parse(&LIST.replace("ffff0010", "ffff??10")).first_bad_line, Some(2));
+        assert_eq!(
+            parse(&LIST.replace("ffff0010", "ffff??10")).first_bad_line,
+            Some(2)
+        );
         assert!(Kallsyms::parse(b"\x7fELF").is_err());
     }
 
     #[test]
     fn the_quick_way_agrees_with_the_general_one() {
         let usual = b"ffffffff81a9f0c0 T vfs_read";
-        assert_eq!(Entry::parse_usual(usual).map(|entry| entry.address), Some(0xffff_ffff_81a9_f0c0));
-        for (at, byte) in (0..usual.len()).flat_map(|at| (0..=u8::MAX).map(move |byte| (at, byte))) {
+        assert_eq!(
+            Entry::parse_usual(usual).map(|entry| entry.address),
+            Some(0xffff_ffff_81a9_f0c0)
+        );
+        for (at, byte) in (0..usual.len()).flat_map(|at| (0..=u8::MAX).map(move |byte| (at, byte)))
+        {
             let mut line = *usual;
             line[at] = byte;
             assert_eq!(Entry::parse(&line), Entry::parse_any(&line));

@@ -6,10 +6,26 @@ use crate::elf::{Elf, SymbolSection};
 use crate::{Binding, Symbol, SymbolTable, SymbolTableBuilder};
 
 /// The symbols that say where the kernel's parts begin and end.
-const LANDMARKS: [&str; 9] =
-    ["_text", "_stext", "_etext", "_sinittext", "_einittext", "_edata", "_end", "__bss_stop", "_entry_trampoline"];
+const LANDMARKS: [&str; 9] = [
+    "_text",
+    "_stext",
+    "_etext",
+    "_sinittext",
+    "_einittext",
+    "_edata",
+    "_end",
+    "__bss_stop",
+    "_entry_trampoline",
+];
 /// Nothing lies in these; they end what comes before.
-const ENDS: [&str; 6] = ["_etext", "_einittext", "_edata", "_end", "__bss_stop", "__init_end"];
+const ENDS: [&str; 6] = [
+    "_etext",
+    "_einittext",
+    "_edata",
+    "_end",
+    "__bss_stop",
+    "__init_end",
+];
 
 pub(crate) fn is_landmark(name: &[u8]) -> bool {
     LANDMARKS.iter().any(|landmark| landmark.as_bytes() == name)
@@ -27,15 +43,29 @@ pub(crate) fn binding_of(letter: u8) -> Binding {
 fn is_marker(name: &[u8]) -> bool {
     name.starts_with(b"_")
         && (is_landmark(name)
-            || [&b"__start_"[..], b"__stop_", b"__end_"].iter().any(|prefix| name.starts_with(prefix))
-            || [&b"_start"[..], b"_end", b"_begin"].iter().any(|suffix| name.ends_with(suffix)))
+            || [&b"__start_"[..], b"__stop_", b"__end_"]
+                .iter()
+                .any(|prefix| name.starts_with(prefix))
+            || [&b"_start"[..], b"_end", b"_begin"]
+                .iter()
+                .any(|suffix| name.ends_with(suffix)))
 }
 
 /// Linker stubs and labels, which the kernel leaves out of its own table too.
 fn is_unlisted(name: &[u8]) -> bool {
-    let prefixes = ["__crc_", "__efistub_", "__kcfi_typeid_", "__AArch64ADRPThunk_", "__pi_$", "__kvm_nvhe_$"];
+    let prefixes = [
+        "__crc_",
+        "__efistub_",
+        "__kcfi_typeid_",
+        "__AArch64ADRPThunk_",
+        "__pi_$",
+        "__kvm_nvhe_$",
+    ];
     let stub = name.first().is_some_and(u8::is_ascii_digit) && name.contains_str("_branch");
-    stub || name.ends_with(b"_veneer") || prefixes.iter().any(|prefix| name.starts_with(prefix.as_bytes()))
+    stub || name.ends_with(b"_veneer")
+        || prefixes
+            .iter()
+            .any(|prefix| name.starts_with(prefix.as_bytes()))
 }
 
 pub struct KernelSymbols {
@@ -45,15 +75,26 @@ pub struct KernelSymbols {
 
 impl KernelSymbols {
     pub fn from_elf(elf: &Elf, symbols: &SymbolSection) -> KernelSymbols {
-        let mut builder = KernelSymbolsBuilder { table: symbols.builder(), landmarks: Default::default() };
+        let mut builder = KernelSymbolsBuilder {
+            table: symbols.builder(),
+            landmarks: Default::default(),
+        };
         for symbol in symbols.iter().filter(|symbol| symbol.is_code_or_data()) {
             let name = symbols.name(&symbol);
-            let loaded =
-                symbol.section_index().and_then(|index| elf.sections.get(index)).is_some_and(|it| it.is_loaded());
+            let loaded = symbol
+                .section_index()
+                .and_then(|index| elf.sections.get(index))
+                .is_some_and(|it| it.is_loaded());
             if (loaded && !name.is_empty() && !is_unlisted(name)) || is_landmark(name) {
                 let address = elf.symbol_address(&symbol);
                 if let Some(binding) = builder.classify(address, symbol.binding(), name) {
-                    builder.table.push_from_strings(address, symbol.size, u64::MAX, binding, symbol.name_offset);
+                    builder.table.push_from_strings(
+                        address,
+                        symbol.size,
+                        u64::MAX,
+                        binding,
+                        symbol.name_offset,
+                    );
                 }
             }
         }
@@ -63,11 +104,16 @@ impl KernelSymbols {
     /// The symbol that the kernel itself would name: the last one at or before `address`. Padding, and code that
     /// was moved out of line, therefore count for the function before them.
     pub fn find(&self, address: u64) -> Option<Symbol<'_>> {
-        self.table.at_or_before(address).filter(|symbol| !ENDS.iter().any(|end| end.as_bytes() == symbol.name))
+        self.table
+            .at_or_before(address)
+            .filter(|symbol| !ENDS.iter().any(|end| end.as_bytes() == symbol.name))
     }
 
     pub fn address_of(&self, name: &[u8]) -> Option<u64> {
-        match LANDMARKS.iter().position(|landmark| landmark.as_bytes() == name) {
+        match LANDMARKS
+            .iter()
+            .position(|landmark| landmark.as_bytes() == name)
+        {
             Some(index) => self.landmarks[index],
             None => self.table.named(name).map(|symbol| symbol.start),
         }
@@ -75,7 +121,8 @@ impl KernelSymbols {
 
     /// Where the code begins.
     pub fn text_start(&self) -> Option<u64> {
-        self.address_of(b"_text").or_else(|| self.address_of(b"_stext"))
+        self.address_of(b"_text")
+            .or_else(|| self.address_of(b"_stext"))
     }
 
     pub fn table(&self) -> &SymbolTable {
@@ -90,7 +137,10 @@ pub struct KernelSymbolsBuilder {
 
 impl KernelSymbolsBuilder {
     pub fn with_capacity(symbols: usize) -> KernelSymbolsBuilder {
-        KernelSymbolsBuilder { table: SymbolTableBuilder::with_capacity(symbols), landmarks: Default::default() }
+        KernelSymbolsBuilder {
+            table: SymbolTableBuilder::with_capacity(symbols),
+            landmarks: Default::default(),
+        }
     }
 
     pub fn push(&mut self, address: u64, size: u64, binding: Binding, name: &[u8]) {
@@ -105,14 +155,21 @@ impl KernelSymbolsBuilder {
             return None;
         }
         let marker = is_marker(name);
-        if marker && let Some(index) = LANDMARKS.iter().position(|landmark| landmark.as_bytes() == name) {
+        if marker
+            && let Some(index) = LANDMARKS
+                .iter()
+                .position(|landmark| landmark.as_bytes() == name)
+        {
             self.landmarks[index].get_or_insert(address);
         }
         Some(if marker { Binding::Marker } else { binding })
     }
 
     pub fn finish(self) -> KernelSymbols {
-        KernelSymbols { table: self.table.finish(), landmarks: self.landmarks }
+        KernelSymbols {
+            table: self.table.finish(),
+            landmarks: self.landmarks,
+        }
     }
 }
 
@@ -133,10 +190,19 @@ mod tests {
             builder.push(address, size, binding_of(letter), name.as_bytes());
         }
         let symbols = builder.finish();
-        let found = |address| symbols.find(address).map(|symbol| (symbol.name.to_str().unwrap(), symbol.size));
+        let found = |address| {
+            symbols
+                .find(address)
+                .map(|symbol| (symbol.name.to_str().unwrap(), symbol.size))
+        };
         assert_eq!(
             [0x104, 0x110, 0x120, 0x200].map(found),
-            [Some(("__schedule", 8)), Some(("__schedule", 32)), None, None]
+            [
+                Some(("__schedule", 8)),
+                Some(("__schedule", 32)),
+                None,
+                None
+            ]
         );
     }
 }

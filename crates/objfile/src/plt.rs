@@ -32,13 +32,20 @@ pub struct Stub {
 }
 
 pub(crate) fn sections(elf: &Elf) -> impl Iterator<Item = &Section> {
-    SECTION_NAMES.iter().filter_map(|name| elf.section(name)).filter(|section| section.is_code())
+    SECTION_NAMES
+        .iter()
+        .filter_map(|name| elf.section(name))
+        .filter(|section| section.is_code())
 }
 
 /// `own` names the functions of the file itself, to which the stubs of indirect functions lead.
 pub fn stubs(elf: &Elf, own: &SymbolTable) -> Vec<Stub> {
     let relocations = |section| elf.relocations_in(section).unwrap_or_default();
-    let lazy = elf.section(".rela.plt").or(elf.section(".rel.plt")).map(relocations).unwrap_or_default();
+    let lazy = elf
+        .section(".rela.plt")
+        .or(elf.section(".rel.plt"))
+        .map(relocations)
+        .unwrap_or_default();
     let found = match elf.arch() {
         Some(Arch::X86_64 | Arch::I386) => decode_x86(elf, &lazy),
         _ => count_off(elf, lazy).unwrap_or_default(),
@@ -49,16 +56,27 @@ pub fn stubs(elf: &Elf, own: &SymbolTable) -> Vec<Stub> {
             .find(relocation.addend? as u64)
             .filter(|it| Some(it.start as i64) == relocation.addend)
             .map(|it| it.name),
-        index => imports.as_ref().and_then(|imports| Some(imports.name(&imports.get(index as usize)?))),
+        index => imports
+            .as_ref()
+            .and_then(|imports| Some(imports.name(&imports.get(index as usize)?))),
     };
-    let stub =
-        |(start, size, relocation)| Some(Stub { start, size, name: [name(relocation)?, b"@plt"].concat().into() });
+    let stub = |(start, size, relocation)| {
+        Some(Stub {
+            start,
+            size,
+            name: [name(relocation)?, b"@plt"].concat().into(),
+        })
+    };
     let mut total = 0;
     let is_within_limit = |stub: &Stub| {
         total += stub.name.len();
         total <= MAX_NAME_BYTES
     };
-    found.into_iter().filter_map(stub).take_while(is_within_limit).collect()
+    found
+        .into_iter()
+        .filter_map(stub)
+        .take_while(is_within_limit)
+        .collect()
 }
 
 fn count_off(elf: &Elf, mut lazy: Vec<Relocation>) -> Option<Vec<(u64, u64, Relocation)>> {
@@ -68,15 +86,27 @@ fn count_off(elf: &Elf, mut lazy: Vec<Relocation>) -> Option<Vec<(u64, u64, Relo
     lazy.sort_by_key(|relocation| relocation.offset);
     // Thread-local descriptors share one stub at the end.
     let tail = if lazy.len() < all { 32 } else { 0 };
-    let fits = |head, entry| [0, tail].contains(&table.size.wrapping_sub(head + entry * lazy.len() as u64));
-    let (_, head, entry) = *LAYOUTS.iter().find(|(known, head, entry)| *known == arch && fits(*head, *entry))?;
+    let fits = |head, entry| {
+        [0, tail].contains(&table.size.wrapping_sub(head + entry * lazy.len() as u64))
+    };
+    let (_, head, entry) = *LAYOUTS
+        .iter()
+        .find(|(known, head, entry)| *known == arch && fits(*head, *entry))?;
     let start = |index| table.address.wrapping_add(head + index * entry);
-    Some((0..).zip(lazy).map(|(index, relocation)| (start(index), entry, relocation)).collect())
+    Some(
+        (0..)
+            .zip(lazy)
+            .map(|(index, relocation)| (start(index), entry, relocation))
+            .collect(),
+    )
 }
 
 /// The three linkers have many layouts between them, so each entry is asked which slot it jumps through.
 fn decode_x86(elf: &Elf, lazy: &[Relocation]) -> Vec<(u64, u64, Relocation)> {
-    let table_base = elf.section(".got.plt").or(elf.section(".got")).map_or(0, |section| section.address);
+    let table_base = elf
+        .section(".got.plt")
+        .or(elf.section(".got"))
+        .map_or(0, |section| section.address);
     let (mut found, mut by_slot) = (Vec::new(), HashMap::new());
     for section in sections(elf) {
         let code = elf.data(section).unwrap_or_default();
@@ -91,12 +121,18 @@ fn decode_x86(elf: &Elf, lazy: &[Relocation]) -> Vec<(u64, u64, Relocation)> {
                 let end = start.wrapping_add((size - rest.len() + 6) as u64);
                 match rest {
                     [0xf3, 0x0f, 0x1e, _, tail @ ..] | [0xf2, tail @ ..] => rest = tail,
-                    [0x41, 0xbb, _, _, _, _, tail @ ..] | [0xb9, _, _, _, _, tail @ ..] => rest = tail,
+                    [0x41, 0xbb, _, _, _, _, tail @ ..] | [0xb9, _, _, _, _, tail @ ..] => {
+                        rest = tail
+                    }
                     [0xff, 0x25, ..] if elf.machine == Arch::I386.traits().elf_machine => {
                         break Some(operand(2).into());
                     }
-                    [0xff, 0x25, ..] => break Some(end.wrapping_add_signed((operand(2) as i32).into())),
-                    [0xff, 0xa3, ..] => break Some(table_base.wrapping_add_signed((operand(2) as i32).into())),
+                    [0xff, 0x25, ..] => {
+                        break Some(end.wrapping_add_signed((operand(2) as i32).into()));
+                    }
+                    [0xff, 0xa3, ..] => {
+                        break Some(table_base.wrapping_add_signed((operand(2) as i32).into()));
+                    }
                     [0x68, ..] => {
                         break lazy
                             .get(operand(1) as usize / if elf.word_size == 4 { 8 } else { 1 })
@@ -111,12 +147,23 @@ fn decode_x86(elf: &Elf, lazy: &[Relocation]) -> Vec<(u64, u64, Relocation)> {
             }
         }
     }
-    by_slot.extend(lazy.iter().map(|relocation| (relocation.offset, Some(*relocation))));
+    by_slot.extend(
+        lazy.iter()
+            .map(|relocation| (relocation.offset, Some(*relocation))),
+    );
     if by_slot.values().any(Option::is_none) {
-        let tables = elf.sections.iter().filter(|it| matches!(it.kind, SHT_REL | SHT_RELA) && it.is_loaded());
+        let tables = elf
+            .sections
+            .iter()
+            .filter(|it| matches!(it.kind, SHT_REL | SHT_RELA) && it.is_loaded());
         for relocation in tables.flat_map(|table| elf.relocations_in(table).unwrap_or_default()) {
-            by_slot.entry(relocation.offset).and_modify(|known| *known = Some(relocation));
+            by_slot
+                .entry(relocation.offset)
+                .and_modify(|known| *known = Some(relocation));
         }
     }
-    found.into_iter().filter_map(|(start, size, slot)| Some((start, size, by_slot[&slot]?))).collect()
+    found
+        .into_iter()
+        .filter_map(|(start, size, slot)| Some((start, size, by_slot[&slot]?)))
+        .collect()
 }

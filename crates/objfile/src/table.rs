@@ -23,7 +23,10 @@ pub struct Symbol<'a> {
 
 /// Whether a symbol only marks a kind of code (`$x`, `$d`) or is the assembler's own label.
 pub fn is_mapping_symbol(name: &[u8]) -> bool {
-    matches!(name, [b'$', b'a' | b'd' | b't' | b'x', ..] | [b'.', b'L', ..] | [b'L', b'0', 1, ..])
+    matches!(
+        name,
+        [b'$', b'a' | b'd' | b't' | b'x', ..] | [b'.', b'L', ..] | [b'L', b'0', 1, ..]
+    )
 }
 
 /// Names may overlap in a string table, so without a limit each could cost as much as the whole table.
@@ -83,7 +86,10 @@ pub struct SymbolTable {
 impl SymbolTable {
     /// The innermost symbol that covers `address`.
     pub fn find(&self, address: u64) -> Option<Symbol<'_>> {
-        let mut entry = &self.entries[self.entries.partition_point(|entry| entry.start <= address).checked_sub(1)?];
+        let mut entry = &self.entries[self
+            .entries
+            .partition_point(|entry| entry.start <= address)
+            .checked_sub(1)?];
         while !entry.covers(address) {
             entry = self.entries.get(entry.parent as usize)?;
         }
@@ -93,7 +99,9 @@ impl SymbolTable {
     /// The last symbol at or before `address`, if another follows it. One that ends too early is made to reach
     /// the next.
     pub fn at_or_before(&self, address: u64) -> Option<Symbol<'_>> {
-        let (before, after) = self.entries.split_at(self.entries.partition_point(|entry| entry.start <= address));
+        let (before, after) = self
+            .entries
+            .split_at(self.entries.partition_point(|entry| entry.start <= address));
         let (entry, next) = (before.last()?, after.first());
         let symbol = self.symbol(entry);
         if entry.covers(address) && (entry.sized || next.is_some()) {
@@ -106,7 +114,9 @@ impl SymbolTable {
     /// Whether a symbol that was given a size starts at `address`.
     pub fn is_sized_at(&self, address: u64) -> bool {
         let before = &self.entries[..self.entries.partition_point(|entry| entry.start <= address)];
-        before.last().is_some_and(|entry| entry.start == address && entry.sized)
+        before
+            .last()
+            .is_some_and(|entry| entry.start == address && entry.sized)
     }
 
     /// Every symbol in the order of addresses, aliases included.
@@ -127,7 +137,11 @@ impl SymbolTable {
     }
 
     fn symbol(&self, entry: &Entry) -> Symbol<'_> {
-        Symbol { start: entry.start, size: entry.size.into(), name: self.names.at(entry.name) }
+        Symbol {
+            start: entry.start,
+            size: entry.size.into(),
+            name: self.names.at(entry.name),
+        }
     }
 }
 
@@ -139,13 +153,25 @@ pub struct SymbolTableBuilder {
 
 impl SymbolTableBuilder {
     pub fn with_capacity(symbols: usize) -> SymbolTableBuilder {
-        let names = Names { file: Bytes::default(), own: Vec::with_capacity(symbols.saturating_mul(24)) };
-        SymbolTableBuilder { entries: Vec::with_capacity(symbols), names }
+        let names = Names {
+            file: Bytes::default(),
+            own: Vec::with_capacity(symbols.saturating_mul(24)),
+        };
+        SymbolTableBuilder {
+            entries: Vec::with_capacity(symbols),
+            names,
+        }
     }
 
     /// A builder whose symbols may take their names from the string table `strings`.
     pub fn with_strings(strings: Bytes) -> SymbolTableBuilder {
-        SymbolTableBuilder { entries: Vec::new(), names: Names { file: strings, own: Vec::new() } }
+        SymbolTableBuilder {
+            entries: Vec::new(),
+            names: Names {
+                file: strings,
+                own: Vec::new(),
+            },
+        }
     }
 
     /// A symbol of size 0 ends at the next one, and at `region_end` at the latest.
@@ -158,17 +184,35 @@ impl SymbolTableBuilder {
     }
 
     /// As `push`, for a name at `offset` in the string table.
-    pub fn push_from_strings(&mut self, start: u64, size: u64, region_end: u64, binding: Binding, offset: u32) {
+    pub fn push_from_strings(
+        &mut self,
+        start: u64,
+        size: u64,
+        region_end: u64,
+        binding: Binding,
+        offset: u32,
+    ) {
         if (offset as usize) < self.names.file.len() {
             self.push_entry(start, size, region_end, binding, offset);
         }
     }
 
     fn push_entry(&mut self, start: u64, size: u64, region_end: u64, binding: Binding, name: u32) {
-        let reach = if size == 0 { region_end.saturating_sub(start) } else { size };
+        let reach = if size == 0 {
+            region_end.saturating_sub(start)
+        } else {
+            size
+        };
         if reach > 0 {
             let reach = u32::try_from(reach).unwrap_or(u32::MAX);
-            self.entries.push(Entry { start, size: reach, name, parent: NO_PARENT, binding, sized: size != 0 });
+            self.entries.push(Entry {
+                start,
+                size: reach,
+                name,
+                parent: NO_PARENT,
+                binding,
+                sized: size != 0,
+            });
         }
     }
 
@@ -196,14 +240,24 @@ impl SymbolTableBuilder {
 fn preference<'a>(entry: &Entry, name: &'a [u8]) -> impl Ord + use<'a> {
     let underscores = name.iter().take_while(|&&byte| byte == b'_').count();
     let is_usual = !name.starts_with(b"__ia32_");
-    (entry.sized, entry.binding, Reverse(underscores), is_usual, name.len(), Reverse(name))
+    (
+        entry.sized,
+        entry.binding,
+        Reverse(underscores),
+        is_usual,
+        name.len(),
+        Reverse(name),
+    )
 }
 
 fn link_parents(entries: &mut [Entry]) {
     for index in 1..entries.len() {
         let start = entries[index].start;
         let mut parent = index as u32 - 1;
-        while let Some(earlier) = entries.get(parent as usize).filter(|earlier| !earlier.covers(start)) {
+        while let Some(earlier) = entries
+            .get(parent as usize)
+            .filter(|earlier| !earlier.covers(start))
+        {
             parent = earlier.parent;
         }
         entries[index].parent = parent;
@@ -223,22 +277,46 @@ mod tests {
     }
 
     fn name_at(table: &SymbolTable, address: u64) -> Option<&str> {
-        table.find(address).map(|symbol| str::from_utf8(symbol.name).unwrap())
+        table
+            .find(address)
+            .map(|symbol| str::from_utf8(symbol.name).unwrap())
     }
 
     #[test]
     fn sizes_regions_and_nesting() {
         let local = Binding::Local;
-        let table = table(&[(0x800, 0, local, "last"), (0x100, 0x100, local, "outer"), (0x140, 0x10, local, "inner")]);
-        let names = [0xff, 0x100, 0x14f, 0x150, 0x200, 0xfff, 0x1000].map(|address| name_at(&table, address));
-        assert_eq!(names, [None, Some("outer"), Some("inner"), Some("outer"), None, Some("last"), None]);
+        let table = table(&[
+            (0x800, 0, local, "last"),
+            (0x100, 0x100, local, "outer"),
+            (0x140, 0x10, local, "inner"),
+        ]);
+        let names = [0xff, 0x100, 0x14f, 0x150, 0x200, 0xfff, 0x1000]
+            .map(|address| name_at(&table, address));
+        assert_eq!(
+            names,
+            [
+                None,
+                Some("outer"),
+                Some("inner"),
+                Some("outer"),
+                None,
+                Some("last"),
+                None
+            ]
+        );
     }
 
     #[test]
     fn the_choice_of_alias_does_not_depend_on_the_order() {
         use Binding::*;
-        let mut aliases = [(Weak, "w"), (Local, "local"), (Global, "__memcpy"), (Global, "memcpz"), (Global, "memcpy")]
-            .map(|(binding, name)| (0x10, 8, binding, name));
+        let mut aliases = [
+            (Weak, "w"),
+            (Local, "local"),
+            (Global, "__memcpy"),
+            (Global, "memcpz"),
+            (Global, "memcpy"),
+        ]
+        .map(|(binding, name)| (0x10, 8, binding, name));
         for _ in 0..aliases.len() {
             aliases.rotate_left(1);
             assert_eq!(name_at(&table(&aliases), 0x12), Some("memcpy"));

@@ -12,18 +12,40 @@ use objfile::{Binding, KernelSymbols, boot};
 use proptest::prelude::*;
 use testkit::kernel::{MadeUpKernel, MadeUpModule, RELEASE, TableLayout, build_id};
 
-const ARCHES: [Arch; 7] = [Arch::X86_64, Arch::I386, Arch::Arm64, Arch::Arm, Arch::Ppc64, Arch::S390x, Arch::Riscv64];
+const ARCHES: [Arch; 7] = [
+    Arch::X86_64,
+    Arch::I386,
+    Arch::Arm64,
+    Arch::Arm,
+    Arch::Ppc64,
+    Arch::S390x,
+    Arch::Riscv64,
+];
 
 fn check(kernel: &MadeUpKernel, image: Vec<u8>, case: &str) {
     let vmlinux = boot::to_vmlinux(image.into()).unwrap_or_else(|error| panic!("{case}: {error}"));
     let elf = Elf::parse(vmlinux.into()).unwrap();
-    assert_eq!((elf.build_id(), elf.arch()), (Some(kernel.id), Some(kernel.arch)), "{case}");
-    assert_eq!(boot::release_of(&elf).as_deref(), Some(RELEASE.as_bytes()), "{case}");
+    assert_eq!(
+        (elf.build_id(), elf.arch()),
+        (Some(kernel.id), Some(kernel.arch)),
+        "{case}"
+    );
+    assert_eq!(
+        boot::release_of(&elf).as_deref(),
+        Some(RELEASE.as_bytes()),
+        "{case}"
+    );
     let symbols = KernelSymbols::from_elf(&elf, &elf.symtab().unwrap().unwrap());
     for (offset, name) in &kernel.functions {
-        assert_eq!(symbols.find(kernel.text + offset + 5).map(|it| it.name), Some(name.as_bytes()), "{case}");
+        assert_eq!(
+            symbols.find(kernel.text + offset + 5).map(|it| it.name),
+            Some(name.as_bytes()),
+            "{case}"
+        );
     }
-    let code = elf.bytes_at(LinkAddress(kernel.text + 0x1000), 0x100).unwrap_or_else(|| panic!("{case}: no code"));
+    let code = elf
+        .bytes_at(LinkAddress(kernel.text + 0x1000), 0x100)
+        .unwrap_or_else(|| panic!("{case}: no code"));
     assert_eq!(*code, kernel.code()[0x1000..0x1100], "{case}");
 }
 
@@ -33,11 +55,21 @@ fn every_layout_on_every_architecture() {
     for arch in ARCHES {
         let mut kernel = MadeUpKernel::new(arch);
         // Evenly spaced functions would fit a raw image at many offsets.
-        kernel.functions.iter_mut().for_each(|(offset, _)| *offset += 4 * (offset.pow(2) % 97 % 8));
+        kernel
+            .functions
+            .iter_mut()
+            .for_each(|(offset, _)| *offset += 4 * (offset.pow(2) % 97 % 8));
         kernel.functions[300].1 = "a_long_rust_name_".repeat(10);
         let per_cpu = (arch == Arch::X86_64).then_some(Linux5_10PerCpu);
-        for layout in [Linux5_10, Linux6_2, Linux6_4, Linux7].into_iter().chain(per_cpu) {
-            check(&kernel, kernel.payload(layout), &format!("{arch} {layout:?}"));
+        for layout in [Linux5_10, Linux6_2, Linux6_4, Linux7]
+            .into_iter()
+            .chain(per_cpu)
+        {
+            check(
+                &kernel,
+                kernel.payload(layout),
+                &format!("{arch} {layout:?}"),
+            );
         }
     }
 }
@@ -51,12 +83,24 @@ fn every_compression_behind_any_header() {
         gzip.write_all(bytes).and_then(|()| gzip.finish()).unwrap()
     };
     let block = lz4_flex::block::compress(&payload);
-    let lz4 = [b"\x02\x21\x4c\x18", &(block.len() as u32).to_le_bytes()[..], &block].concat();
-    for (name, stream) in [("gzip", gzip(&payload)), ("zstd", zstd::encode_all(&payload[..], 1).unwrap()), ("lz4", lz4)]
-    {
+    let lz4 = [
+        b"\x02\x21\x4c\x18",
+        &(block.len() as u32).to_le_bytes()[..],
+        &block,
+    ]
+    .concat();
+    for (name, stream) in [
+        ("gzip", gzip(&payload)),
+        ("zstd", zstd::encode_all(&payload[..], 1).unwrap()),
+        ("lz4", lz4),
+    ] {
         // A decompressor's own code holds the magic numbers that it looks for.
-        let zboot =
-            [b"MZ\0\0zimg \x1f\x8b\x08 \xfd7zXZ\0 \x28\xb5\x2f\xfd", &stream[..], b"\x10\0\0\0signature"].concat();
+        let zboot = [
+            b"MZ\0\0zimg \x1f\x8b\x08 \xfd7zXZ\0 \x28\xb5\x2f\xfd",
+            &stream[..],
+            b"\x10\0\0\0signature",
+        ]
+        .concat();
         check(&kernel, stream, name);
         check(&kernel, gzip(&zboot), name);
         check(&kernel, zboot, name);
@@ -67,14 +111,23 @@ fn every_compression_behind_any_header() {
 fn what_is_no_kernel_says_so() {
     let error = |bytes: Vec<u8>| boot::to_vmlinux(bytes.into()).unwrap_err().to_string();
     assert!(error(vec![7; 5000]).contains("no kernel"));
-    assert!(error(zstd::encode_all(&b"Linux version 6.1.0 (me)"[..], 1).unwrap()).contains("CONFIG_KALLSYMS"));
+    assert!(
+        error(zstd::encode_all(&b"Linux version 6.1.0 (me)"[..], 1).unwrap())
+            .contains("CONFIG_KALLSYMS")
+    );
 }
 
 #[test]
 fn a_boot_image_that_is_cut_off_or_in_another_compression_says_so() {
-    let error = |bytes: &[u8]| boot::to_vmlinux(bytes.to_vec().into()).unwrap_err().to_string();
+    let error = |bytes: &[u8]| {
+        boot::to_vmlinux(bytes.to_vec().into())
+            .unwrap_err()
+            .to_string()
+    };
     let stream = zstd::encode_all(&vec![7; 2 << 20][..], 1).unwrap();
-    assert!(error(&stream[..stream.len() - 2]).starts_with("its zstd stream is damaged or cut off"));
+    assert!(
+        error(&stream[..stream.len() - 2]).starts_with("its zstd stream is damaged or cut off")
+    );
     assert!(error(b"MZ BZh91AY&SY").contains("does not unpack bzip2, lzma or lzo"));
 }
 
@@ -85,11 +138,22 @@ fn a_name_is_cut_at_64_kib_and_sections_may_not_all_overlap() {
     let mut bytes = kernel.vmlinux();
     let elf = Elf::parse(bytes.clone().into()).unwrap();
     let symbols = KernelSymbols::from_elf(&elf, &elf.symtab().unwrap().unwrap());
-    assert_eq!(symbols.find(kernel.text + kernel.functions[7].0).unwrap().name.len(), 64 << 10);
+    assert_eq!(
+        symbols
+            .find(kernel.text + kernel.functions[7].0)
+            .unwrap()
+            .name
+            .len(),
+        64 << 10
+    );
 
-    let (table, whole) = (Endian::Little.u64_at(&bytes, 40).unwrap() as usize, bytes.len() as u64);
+    let (table, whole) = (
+        Endian::Little.u64_at(&bytes, 40).unwrap() as usize,
+        bytes.len() as u64,
+    );
     for (section, is_read) in [(2, true), (1, false)] {
-        bytes[table + 64 * section + 24..][..16].copy_from_slice(&[0, whole].map(u64::to_le_bytes).concat());
+        bytes[table + 64 * section + 24..][..16]
+            .copy_from_slice(&[0, whole].map(u64::to_le_bytes).concat());
         assert_eq!(Elf::parse(bytes.clone().into()).is_ok(), is_read);
     }
 }
@@ -99,26 +163,55 @@ fn arm64_module() -> Elf {
     let mut elf = ElfWriter::new(ET_REL, Arch::Arm64, Endian::Little);
     elf.section(NewSection::code(".plt", 0, vec![0]));
     elf.section(NewSection::code(".text.ftrace_trampoline", 0, vec![0]));
-    let text = elf.section(NewSection { align: 8, ..NewSection::code(".text", 0, vec![0; 0x100]) });
-    let entries = [(0, 2, 283), (4, 3, 283), (8, 2, 283), (12, 1, 283), (0x78, 3, 275)];
-    let entries = entries.iter().flat_map(|&(offset, symbol, kind)| [offset, symbol << 32 | kind, 0u64]);
+    let text = elf.section(NewSection {
+        align: 8,
+        ..NewSection::code(".text", 0, vec![0; 0x100])
+    });
+    let entries = [
+        (0, 2, 283),
+        (4, 3, 283),
+        (8, 2, 283),
+        (12, 1, 283),
+        (0x78, 3, 275),
+    ];
+    let entries = entries
+        .iter()
+        .flat_map(|&(offset, symbol, kind)| [offset, symbol << 32 | kind, 0u64]);
     let relocations = NewSection::data(".rela.text", entries.flat_map(u64::to_le_bytes).collect());
-    elf.section(NewSection { kind: SHT_RELA, info: text.into(), ..relocations });
-    elf.section(NewSection::data(".modinfo", b"vermagic=6.12.0 SMP mod_unload\0".into()));
+    elf.section(NewSection {
+        kind: SHT_RELA,
+        info: text.into(),
+        ..relocations
+    });
+    elf.section(NewSection::data(
+        ".modinfo",
+        b"vermagic=6.12.0 SMP mod_unload\0".into(),
+    ));
     elf.symbol(text, 0, 0x100, Binding::Local, b"own");
-    [b"kmalloc", b"printk_"].iter().for_each(|name| elf.symbol(0, 0, 0, Binding::Global, *name));
+    [b"kmalloc", b"printk_"]
+        .iter()
+        .for_each(|name| elf.symbol(0, 0, 0, Binding::Global, *name));
     Elf::parse(elf.finish().into()).unwrap()
 }
 
 #[test]
 fn code_after_the_stubs_of_arm64_is_placed_unless_the_cpu_decides() {
-    let placed =
-        |free_of_erratum_843419| PlacedModule::new(arm64_module(), 0x1000, Loader { free_of_erratum_843419 }).unwrap();
+    let placed = |free_of_erratum_843419| {
+        PlacedModule::new(
+            arm64_module(),
+            0x1000,
+            Loader {
+                free_of_erratum_843419,
+            },
+        )
+        .unwrap()
+    };
     let module = placed(true);
     // Two stubs and a spare, then ftrace's, at twelve bytes each.
     assert_eq!(module.find(0x1030).map(|symbol| symbol.start), Some(0x1030));
     assert_eq!((module.find(0x102f), module.is_estimated()), (None, true));
-    let targets = [(0, "kmalloc"), (4, "printk_")].map(|(place, name)| (LinkAddress(place), name.into()));
+    let targets =
+        [(0, "kmalloc"), (4, "printk_")].map(|(place, name)| (LinkAddress(place), name.into()));
     assert_eq!(module.references(0x1030..0x1038).unwrap(), targets);
     assert_eq!(placed(false).find(0x1100), None);
 }

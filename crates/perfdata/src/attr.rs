@@ -194,12 +194,18 @@ impl EventAttr {
     /// The smallest size that holds the fields in use. Old kernels and old perf refuse a size that they do not know.
     pub fn size(&self) -> usize {
         let bytes = self.encode(LARGEST, Endian::Little);
-        SIZES.into_iter().find(|&size| bytes[size..].iter().all(|&byte| byte == 0)).unwrap_or(LARGEST)
+        SIZES
+            .into_iter()
+            .find(|&size| bytes[size..].iter().all(|&byte| byte == 0))
+            .unwrap_or(LARGEST)
     }
 
     /// The structure in `size` bytes, which is at least `self.size()`. The kernel takes it in native byte order.
     pub fn encode(&self, size: usize, endian: Endian) -> Vec<u8> {
-        let bits = mirror_bit_fields(self.flags.bits() | u64::from(self.precise_ip & 3) << PRECISE_SHIFT, endian);
+        let bits = mirror_bit_fields(
+            self.flags.bits() | u64::from(self.precise_ip & 3) << PRECISE_SHIFT,
+            endian,
+        );
         let mut bytes = vec![0; LARGEST.max(size)];
         let words = [
             (8, self.config),
@@ -246,12 +252,16 @@ impl EventAttr {
 
 /// Big-endian compilers fill a bit field from the top, though the two bits of `precise_ip` keep their order.
 fn mirror_bit_fields(bits: u64, endian: Endian) -> u64 {
-    let swap_pair =
-        |bits: u64, low: u32| bits & !(3 << low) | (bits >> low & 1) << (low + 1) | (bits >> (low + 1) & 1) << low;
+    let swap_pair = |bits: u64, low: u32| {
+        bits & !(3 << low) | (bits >> low & 1) << (low + 1) | (bits >> (low + 1) & 1) << low
+    };
     match endian {
         Endian::Little => bits,
         // Swapping the pair at both of its places makes the function its own inverse; bits 47 and 48 are unused.
-        Endian::Big => swap_pair(swap_pair(bits.reverse_bits(), PRECISE_SHIFT), 62 - PRECISE_SHIFT),
+        Endian::Big => swap_pair(
+            swap_pair(bits.reverse_bits(), PRECISE_SHIFT),
+            62 - PRECISE_SHIFT,
+        ),
     }
 }
 
@@ -262,13 +272,31 @@ mod tests {
     #[test]
     fn size_grows_with_the_fields_in_use() {
         assert_eq!(EventAttr::default().size(), 64);
-        assert_eq!(EventAttr { sample_stack_user: 8192, ..EventAttr::default() }.size(), 96);
-        assert_eq!(EventAttr { config3: 1, ..EventAttr::default() }.size(), 136);
+        assert_eq!(
+            EventAttr {
+                sample_stack_user: 8192,
+                ..EventAttr::default()
+            }
+            .size(),
+            96
+        );
+        assert_eq!(
+            EventAttr {
+                config3: 1,
+                ..EventAttr::default()
+            }
+            .size(),
+            136
+        );
     }
 
     #[test]
     fn big_endian_bit_fields_start_at_the_top() {
-        let attr = EventAttr { flags: AttrFlags::DISABLED | AttrFlags::MMAP, precise_ip: 2, ..EventAttr::default() };
+        let attr = EventAttr {
+            flags: AttrFlags::DISABLED | AttrFlags::MMAP,
+            precise_ip: 2,
+            ..EventAttr::default()
+        };
         let bytes = attr.encode(64, Endian::Big);
         assert_eq!(bytes[40..48], [0x80, 0x81, 0, 0, 0, 0, 0, 0]);
         assert_eq!(EventAttr::parse(&bytes, Endian::Big), attr);

@@ -23,11 +23,22 @@ impl Features {
     /// A program whose instructions or addresses the recorder was not allowed to read is left out.
     pub fn bpf_functions(&self) -> Vec<BpfFunction<'_>> {
         let program = |cursor: &mut _| {
-            let (info_len, data_len, _present) = (Cursor::u32(cursor)?, cursor.u32()?, cursor.u64()?);
-            Some((cursor.bytes(info_len.into())?, cursor.bytes(data_len.into())?))
+            let (info_len, data_len, _present) =
+                (Cursor::u32(cursor)?, cursor.u32()?, cursor.u64()?);
+            Some((
+                cursor.bytes(info_len.into())?,
+                cursor.bytes(data_len.into())?,
+            ))
         };
-        let programs = self.cursor(BPF_PROG_INFO).and_then(|mut cursor| cursor.list(program)).unwrap_or_default();
-        programs.into_iter().filter_map(|(info, data)| self.functions_of(info, data)).flatten().collect()
+        let programs = self
+            .cursor(BPF_PROG_INFO)
+            .and_then(|mut cursor| cursor.list(program))
+            .unwrap_or_default();
+        programs
+            .into_iter()
+            .filter_map(|(info, data)| self.functions_of(info, data))
+            .flatten()
+            .collect()
     }
 
     fn functions_of<'a>(&self, info: &[u8], data: &'a [u8]) -> Option<Vec<BpfFunction<'a>>> {
@@ -35,12 +46,19 @@ impl Features {
         let array = |(count, place): (usize, usize), item_size: u64| {
             let mut data = Cursor::new(data, endian);
             data.bytes(endian.u64_at(info, place)?)?;
-            Some(Cursor::new(data.bytes(u64::from(endian.u32_at(info, count)?) * item_size)?, endian))
+            Some(Cursor::new(
+                data.bytes(u64::from(endian.u32_at(info, count)?) * item_size)?,
+                endian,
+            ))
         };
         let (mut code, mut starts) = (array(CODE, 1)?, array(FUNCTION_STARTS, 8)?);
         let (mut lengths, mut tags) = (array(FUNCTION_LENGTHS, 4)?, array(FUNCTION_TAGS, 8)?);
         let next = || {
-            Some(BpfFunction { start: starts.u64()?, tag: tags.bytes(8)?, code: code.bytes(lengths.u32()?.into())? })
+            Some(BpfFunction {
+                start: starts.u64()?,
+                tag: tags.bytes(8)?,
+                code: code.bytes(lengths.u32()?.into())?,
+            })
         };
         Some(std::iter::from_fn(next).collect())
     }
@@ -56,7 +74,12 @@ mod tests {
     fn subprograms_share_one_array_of_code() {
         for endian in [Endian::Little, Endian::Big] {
             let mut info = vec![0; 232];
-            let arrays = [(CODE, 5, 0), (FUNCTION_STARTS, 2, 5), (FUNCTION_LENGTHS, 2, 21), (FUNCTION_TAGS, 2, 29)];
+            let arrays = [
+                (CODE, 5, 0),
+                (FUNCTION_STARTS, 2, 5),
+                (FUNCTION_LENGTHS, 2, 21),
+                (FUNCTION_TAGS, 2, 29),
+            ];
             for ((count_at, place_at), count, place) in arrays {
                 info[count_at..][..4].copy_from_slice(&endian.u32_bytes(count));
                 info[place_at..][..8].copy_from_slice(&endian.u64_bytes(place));
@@ -64,12 +87,28 @@ mod tests {
             let mut features = Features::new(endian);
             features.build(BPF_PROG_INFO, |sink| {
                 sink.u32(1).u32(232).u32(45).u64(0).bytes(&info);
-                sink.bytes(b"abcde").u64(0x1000).u64(0x2000).u32(2).u32(3).bytes(b"1111111122222222");
+                sink.bytes(b"abcde")
+                    .u64(0x1000)
+                    .u64(0x2000)
+                    .u32(2)
+                    .u32(3)
+                    .bytes(b"1111111122222222");
             });
-            let first = BpfFunction { start: 0x1000, tag: b"11111111", code: b"ab" };
+            let first = BpfFunction {
+                start: 0x1000,
+                tag: b"11111111",
+                code: b"ab",
+            };
             assert_eq!(
                 features.bpf_functions(),
-                [first, BpfFunction { start: 0x2000, tag: b"22222222", code: b"cde" }]
+                [
+                    first,
+                    BpfFunction {
+                        start: 0x2000,
+                        tag: b"22222222",
+                        code: b"cde"
+                    }
+                ]
             );
 
             let whole = features.remove(BPF_PROG_INFO).unwrap();

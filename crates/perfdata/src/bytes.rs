@@ -13,7 +13,10 @@ pub struct Cursor<'a> {
 impl<'a> Cursor<'a> {
     #[inline]
     pub fn new(bytes: &'a [u8], endian: Endian) -> Cursor<'a> {
-        Cursor { rest: bytes, endian }
+        Cursor {
+            rest: bytes,
+            endian,
+        }
     }
 
     #[inline]
@@ -75,7 +78,10 @@ pub struct Words<'a> {
 impl<'a> Words<'a> {
     #[inline]
     pub fn new(bytes: &'a [u8], endian: Endian) -> Words<'a> {
-        Words { words: bytes.as_chunks().0, endian }
+        Words {
+            words: bytes.as_chunks().0,
+            endian,
+        }
     }
 
     #[inline]
@@ -110,7 +116,10 @@ impl<'a> Words<'a> {
 
 impl Default for Words<'_> {
     fn default() -> Self {
-        Words { words: &[], endian: Endian::NATIVE }
+        Words {
+            words: &[],
+            endian: Endian::NATIVE,
+        }
     }
 }
 
@@ -159,7 +168,8 @@ impl<'a> Sink<'a> {
 
     /// A string of a feature section.
     pub fn string(&mut self, text: &[u8]) -> &mut Self {
-        self.u32((text.len() + 1).next_multiple_of(NAME_ALIGNMENT) as u32).padded(text, NAME_ALIGNMENT)
+        self.u32((text.len() + 1).next_multiple_of(NAME_ALIGNMENT) as u32)
+            .padded(text, NAME_ALIGNMENT)
     }
 }
 

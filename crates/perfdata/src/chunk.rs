@@ -52,7 +52,14 @@ pub struct Chunk {
 impl Chunk {
     /// `records` holds whole records.
     pub fn new(records: Vec<u8>, endian: Endian, offset: u64) -> Chunk {
-        Chunk { range: 0..records.len(), buffer: records, endian, offset, file: None, pool: None }
+        Chunk {
+            range: 0..records.len(),
+            buffer: records,
+            endian,
+            offset,
+            file: None,
+            pool: None,
+        }
     }
 
     #[inline]
@@ -112,9 +119,19 @@ pub struct ParkedChunk {
 
 impl ParkedChunk {
     pub fn load(self) -> io::Result<Chunk> {
-        let mut buffer = self.pool.as_ref().map_or_else(|| vec![0; self.len], Pool::take);
+        let mut buffer = self
+            .pool
+            .as_ref()
+            .map_or_else(|| vec![0; self.len], Pool::take);
         self.file.read_exact_at(&mut buffer[..self.len], self.at)?;
-        Ok(Chunk { buffer, range: 0..self.len, endian: self.endian, offset: self.offset, file: None, pool: self.pool })
+        Ok(Chunk {
+            buffer,
+            range: 0..self.len,
+            endian: self.endian,
+            offset: self.offset,
+            file: None,
+            pool: self.pool,
+        })
     }
 }
 
@@ -156,6 +173,9 @@ impl Pool {
     }
 
     fn give_back(&self, buffer: Vec<u8>) {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).push(buffer);
+        self.0
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .push(buffer);
     }
 }

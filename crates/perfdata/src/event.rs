@@ -27,7 +27,14 @@ pub struct SampleId {
 }
 
 impl SampleId {
-    pub const ABSENT: SampleId = SampleId { pid: -1, tid: -1, time: 0, id: 0, stream_id: 0, cpu: -1 };
+    pub const ABSENT: SampleId = SampleId {
+        pid: -1,
+        tid: -1,
+        time: 0,
+        id: 0,
+        stream_id: 0,
+        cpu: -1,
+    };
 
     const FIELDS: SampleType = SampleType::TID
         .union(SampleType::TIME)
@@ -46,7 +53,10 @@ impl SampleId {
 
     pub fn parse(record: &Record, attr: &EventAttr) -> Option<SampleId> {
         let (fields, payload) = (Self::fields(attr), record.payload());
-        let mut c = Cursor::new(&payload[payload.len().checked_sub(size_of_fields(fields))?..], record.endian);
+        let mut c = Cursor::new(
+            &payload[payload.len().checked_sub(size_of_fields(fields))?..],
+            record.endian,
+        );
         let mut id = SampleId::ABSENT;
         if fields.contains(SampleType::TID) {
             (id.pid, id.tid) = (c.i32()?, c.i32()?);
@@ -56,7 +66,10 @@ impl SampleId {
             (SampleType::ID, &mut id.id),
             (SampleType::STREAM_ID, &mut id.stream_id),
         ];
-        for (_, value) in words.into_iter().filter(|(field, _)| fields.contains(*field)) {
+        for (_, value) in words
+            .into_iter()
+            .filter(|(field, _)| fields.contains(*field))
+        {
             *value = c.u64()?;
         }
         if fields.contains(SampleType::CPU) {
@@ -100,7 +113,10 @@ pub struct Events {
 
 impl Events {
     pub fn new(list: Vec<Event>) -> Events {
-        let by_id = list.iter().enumerate().flat_map(|(index, event)| event.ids.iter().map(move |&id| (id, index)));
+        let by_id = list
+            .iter()
+            .enumerate()
+            .flat_map(|(index, event)| event.ids.iter().map(move |&id| (id, index)));
         let before_time = SampleType::IDENTIFIER | SampleType::IP | SampleType::TID;
         let id_offsets = list.first().filter(|_| list.len() > 1).and_then(|first| {
             let fields = first.attr.sample_type;
@@ -115,12 +131,26 @@ impl Events {
                 return None;
             };
             let in_all = first.attr.flags.contains(AttrFlags::SAMPLE_ID_ALL);
-            Some((size_of_fields(fields & before), in_all.then(|| size_of_fields(fields & from_id_on))))
+            Some((
+                size_of_fields(fields & before),
+                in_all.then(|| size_of_fields(fields & from_id_on)),
+            ))
         });
-        let time_offset =
-            |fields: SampleType| fields.contains(SampleType::TIME).then(|| size_of_fields(fields & before_time));
-        let time_offsets = list.iter().map(|event| time_offset(event.attr.sample_type)).collect();
-        Events { by_id: by_id.collect(), id_offsets, time_offsets, list }
+        let time_offset = |fields: SampleType| {
+            fields
+                .contains(SampleType::TIME)
+                .then(|| size_of_fields(fields & before_time))
+        };
+        let time_offsets = list
+            .iter()
+            .map(|event| time_offset(event.attr.sample_type))
+            .collect();
+        Events {
+            by_id: by_id.collect(),
+            id_offsets,
+            time_offsets,
+            list,
+        }
     }
 
     pub fn index_of_id(&self, id: u64) -> Option<usize> {
@@ -146,14 +176,23 @@ impl Events {
     /// The time of a sample, or 0 where it has none.
     #[inline]
     pub fn sample_time(&self, record: &Record) -> u64 {
-        let offset = self.index_of(record).and_then(|index| self.time_offsets[index]);
-        offset.and_then(|offset| record.endian.u64_at(record.payload(), offset)).unwrap_or(0)
+        let offset = self
+            .index_of(record)
+            .and_then(|index| self.time_offsets[index]);
+        offset
+            .and_then(|offset| record.endian.u64_at(record.payload(), offset))
+            .unwrap_or(0)
     }
 
     /// The end of a record that is not a sample.
     pub fn sample_id(&self, record: &Record) -> SampleId {
-        let event = self.list.get(self.index_of(record).unwrap_or(0)).filter(|_| record.kind.is_from_kernel());
-        event.and_then(|event| SampleId::parse(record, &event.attr)).unwrap_or(SampleId::ABSENT)
+        let event = self
+            .list
+            .get(self.index_of(record).unwrap_or(0))
+            .filter(|_| record.kind.is_from_kernel());
+        event
+            .and_then(|event| SampleId::parse(record, &event.attr))
+            .unwrap_or(SampleId::ABSENT)
     }
 }
 

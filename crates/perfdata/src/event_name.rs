@@ -1,6 +1,8 @@
 //! The names of the kernel's generic events, for recordings that store none.
 
-use crate::attr::{TYPE_BREAKPOINT, TYPE_HARDWARE, TYPE_HW_CACHE, TYPE_RAW, TYPE_SOFTWARE, TYPE_TRACEPOINT};
+use crate::attr::{
+    TYPE_BREAKPOINT, TYPE_HARDWARE, TYPE_HW_CACHE, TYPE_RAW, TYPE_SOFTWARE, TYPE_TRACEPOINT,
+};
 use crate::{AttrFlags, EventAttr};
 
 /// By `config`.
@@ -34,7 +36,15 @@ pub const SOFTWARE: [&str; 12] = [
 ];
 
 /// By the low byte of `config`.
-pub const CACHES: [&str; 7] = ["L1-dcache", "L1-icache", "LLC", "dTLB", "iTLB", "branch", "node"];
+pub const CACHES: [&str; 7] = [
+    "L1-dcache",
+    "L1-icache",
+    "LLC",
+    "dTLB",
+    "iTLB",
+    "branch",
+    "node",
+];
 
 pub fn from_attr(attr: &EventAttr) -> String {
     // The upper half of a generic event's config names the PMU of a hybrid CPU.
@@ -48,21 +58,38 @@ pub fn from_attr(attr: &EventAttr) -> String {
         TYPE_BREAKPOINT => Some(format!("mem:{:#x}", attr.config1)),
         _ => None,
     };
-    name.unwrap_or_else(|| format!("type {} config {:#x}", attr.kind, attr.config)) + &modifiers(attr)
+    name.unwrap_or_else(|| format!("type {} config {:#x}", attr.kind, attr.config))
+        + &modifiers(attr)
 }
 
 fn cache_event(config: usize) -> Option<String> {
     let cache = CACHES.get(config & 0xff)?;
-    let (one, many) = [("load", "loads"), ("store", "stores"), ("prefetch", "prefetches")].get(config >> 8 & 0xff)?;
-    Some(if config >> 16 == 0 { format!("{cache}-{many}") } else { format!("{cache}-{one}-misses") })
+    let (one, many) = [
+        ("load", "loads"),
+        ("store", "stores"),
+        ("prefetch", "prefetches"),
+    ]
+    .get(config >> 8 & 0xff)?;
+    Some(if config >> 16 == 0 {
+        format!("{cache}-{many}")
+    } else {
+        format!("{cache}-{one}-misses")
+    })
 }
 
 fn modifiers(attr: &EventAttr) -> String {
     let kept = |choices: &[(AttrFlags, char)]| -> String {
-        choices.iter().filter(|(excluded, _)| !attr.flags.contains(*excluded)).map(|(_, letter)| letter).collect()
+        choices
+            .iter()
+            .filter(|(excluded, _)| !attr.flags.contains(*excluded))
+            .map(|(_, letter)| letter)
+            .collect()
     };
-    let mut letters =
-        kept(&[(AttrFlags::EXCLUDE_KERNEL, 'k'), (AttrFlags::EXCLUDE_USER, 'u'), (AttrFlags::EXCLUDE_HV, 'h')]);
+    let mut letters = kept(&[
+        (AttrFlags::EXCLUDE_KERNEL, 'k'),
+        (AttrFlags::EXCLUDE_USER, 'u'),
+        (AttrFlags::EXCLUDE_HV, 'h'),
+    ]);
     if letters.len() == 3 {
         letters.clear();
     }
@@ -70,9 +97,16 @@ fn modifiers(attr: &EventAttr) -> String {
     // Leaving guests out is what perf does unasked, once there is any other modifier.
     let guests_as_usual = attr.flags.contains(AttrFlags::EXCLUDE_GUEST) != letters.is_empty();
     if attr.flags.contains(AttrFlags::EXCLUDE_HOST) || !guests_as_usual {
-        letters += &kept(&[(AttrFlags::EXCLUDE_HOST, 'H'), (AttrFlags::EXCLUDE_GUEST, 'G')]);
+        letters += &kept(&[
+            (AttrFlags::EXCLUDE_HOST, 'H'),
+            (AttrFlags::EXCLUDE_GUEST, 'G'),
+        ]);
     }
-    if letters.is_empty() { letters } else { format!(":{letters}") }
+    if letters.is_empty() {
+        letters
+    } else {
+        format!(":{letters}")
+    }
 }
 
 #[cfg(test)]
@@ -81,10 +115,21 @@ mod tests {
 
     #[test]
     fn names_with_modifiers() {
-        let name = |kind, config, flags| from_attr(&EventAttr { kind, config, flags, ..EventAttr::default() });
+        let name = |kind, config, flags| {
+            from_attr(&EventAttr {
+                kind,
+                config,
+                flags,
+                ..EventAttr::default()
+            })
+        };
         assert_eq!(name(TYPE_SOFTWARE, 0, AttrFlags::empty()), "cpu-clock");
-        let user_only = AttrFlags::EXCLUDE_KERNEL | AttrFlags::EXCLUDE_HV | AttrFlags::EXCLUDE_GUEST;
+        let user_only =
+            AttrFlags::EXCLUDE_KERNEL | AttrFlags::EXCLUDE_HV | AttrFlags::EXCLUDE_GUEST;
         assert_eq!(name(TYPE_HARDWARE, 8 << 32, user_only), "cycles:u");
-        assert_eq!(name(TYPE_HW_CACHE, 0x10002, AttrFlags::EXCLUDE_HOST), "LLC-load-misses:G");
+        assert_eq!(
+            name(TYPE_HW_CACHE, 0x10002, AttrFlags::EXCLUDE_HOST),
+            "LLC-load-misses:G"
+        );
     }
 }

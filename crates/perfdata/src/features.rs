@@ -43,7 +43,10 @@ pub struct Features {
 
 impl Features {
     pub fn new(endian: Endian) -> Features {
-        Features { endian, sections: BTreeMap::new() }
+        Features {
+            endian,
+            sections: BTreeMap::new(),
+        }
     }
 
     pub fn endian(&self) -> Endian {
@@ -51,7 +54,9 @@ impl Features {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (Feature, &[u8])> {
-        self.sections.iter().map(|(feature, bytes)| (*feature, bytes.as_slice()))
+        self.sections
+            .iter()
+            .map(|(feature, bytes)| (*feature, bytes.as_slice()))
     }
 
     pub fn get(&self, feature: Feature) -> Option<&[u8]> {
@@ -96,7 +101,9 @@ impl Features {
 
     pub fn set_command_line<W: AsRef<[u8]>>(&mut self, words: &[W]) {
         self.build(CMDLINE, |sink| {
-            _ = words.iter().fold(sink.u32(words.len() as u32), |s, word| s.string(word.as_ref()))
+            _ = words.iter().fold(sink.u32(words.len() as u32), |s, word| {
+                s.string(word.as_ref())
+            })
         });
     }
 
@@ -112,12 +119,16 @@ impl Features {
 
     /// Each PMU's `type` and name.
     pub fn pmus(&self) -> Option<Vec<(u32, &[u8])>> {
-        self.cursor(PMU_MAPPINGS)?.list(|cursor| Some((cursor.u32()?, cursor.string()?)))
+        self.cursor(PMU_MAPPINGS)?
+            .list(|cursor| Some((cursor.u32()?, cursor.string()?)))
     }
 
     pub fn set_pmus<N: AsRef<[u8]>>(&mut self, pmus: &[(u32, N)]) {
         self.build(PMU_MAPPINGS, |sink| {
-            pmus.iter().fold(sink.u32(pmus.len() as u32), |s, (kind, name)| s.u32(*kind).string(name.as_ref()));
+            pmus.iter()
+                .fold(sink.u32(pmus.len() as u32), |s, (kind, name)| {
+                    s.u32(*kind).string(name.as_ref())
+                });
         });
     }
 
@@ -137,6 +148,8 @@ impl Features {
     }
 
     pub fn set_build_ids<'a>(&mut self, entries: impl IntoIterator<Item = BuildIdEntry<'a>>) {
-        self.build(BUILD_ID, |sink| entries.into_iter().for_each(|entry| _ = entry.encode(sink)));
+        self.build(BUILD_ID, |sink| {
+            entries.into_iter().for_each(|entry| _ = entry.encode(sink))
+        });
     }
 }

@@ -73,7 +73,16 @@ impl CpuMode {
     #[inline]
     pub fn from_misc(misc: u16) -> CpuMode {
         use CpuMode::*;
-        [Unknown, Kernel, User, Hypervisor, GuestKernel, GuestUser, Unknown, Unknown][usize::from(misc & 7)]
+        [
+            Unknown,
+            Kernel,
+            User,
+            Hypervisor,
+            GuestKernel,
+            GuestUser,
+            Unknown,
+            Unknown,
+        ][usize::from(misc & 7)]
     }
 
     pub fn is_kernel(self) -> bool {
@@ -106,14 +115,25 @@ impl<'a> Record<'a> {
     /// Appends a sample of at least that size as one of just that size.
     pub fn append_fixed_part(&self, out: &mut Vec<u8>) {
         let size = self.endian.u16_bytes(Self::FIXED_SIZE as u16);
-        [&self.bytes[..6], &size, &self.bytes[HEADER_SIZE..Self::FIXED_SIZE]].iter().for_each(|it| out.extend(*it));
+        [
+            &self.bytes[..6],
+            &size,
+            &self.bytes[HEADER_SIZE..Self::FIXED_SIZE],
+        ]
+        .iter()
+        .for_each(|it| out.extend(*it));
     }
 
     /// The record that `bytes` starts with, if all of it is there.
     #[inline]
     pub fn first_of(bytes: &'a [u8], endian: Endian) -> Option<Record<'a>> {
         let (kind, misc, size) = parse_header(bytes, endian)?;
-        (size >= HEADER_SIZE).then_some(Record { kind, misc, bytes: bytes.get(..size)?, endian })
+        (size >= HEADER_SIZE).then_some(Record {
+            kind,
+            misc,
+            bytes: bytes.get(..size)?,
+            endian,
+        })
     }
 
     #[inline]
@@ -131,7 +151,11 @@ impl<'a> Record<'a> {
 #[inline]
 pub(crate) fn parse_header(bytes: &[u8], endian: Endian) -> Option<(RecordKind, u16, usize)> {
     let [a, b, c, d, e, f, g, h] = *bytes.first_chunk()?;
-    Some((RecordKind(endian.u32([a, b, c, d])), endian.u16([e, f]), endian.u16([g, h]).into()))
+    Some((
+        RecordKind(endian.u32([a, b, c, d])),
+        endian.u16([e, f]),
+        endian.u16([g, h]).into(),
+    ))
 }
 
 /// Appends a record whose payload `fill` writes. One that would not fit its size field is left out: `false`.
@@ -156,7 +180,11 @@ pub struct Records<'a> {
 
 impl<'a> Records<'a> {
     pub fn new(bytes: &'a [u8], endian: Endian) -> Records<'a> {
-        Records { bytes, offset: 0, endian }
+        Records {
+            bytes,
+            offset: 0,
+            endian,
+        }
     }
 }
 

@@ -3,7 +3,10 @@
 use base::Endian;
 
 use crate::record::{self, misc};
-use crate::{BranchSampleType, CpuMode, Cursor, EventAttr, ReadFormat, Record, RecordKind, SampleType, Sink, Words};
+use crate::{
+    BranchSampleType, CpuMode, Cursor, EventAttr, ReadFormat, Record, RecordKind, SampleType, Sink,
+    Words,
+};
 
 /// Entries of a call chain that are not addresses, but say whose addresses follow.
 pub mod marker {
@@ -63,7 +66,8 @@ pub struct Registers<'a> {
 impl Registers<'_> {
     pub fn get(&self, bit: u32) -> Option<u64> {
         let own = 1u64.checked_shl(bit).filter(|own| self.mask & own != 0)?;
-        self.values.get((self.mask & (own - 1)).count_ones() as usize)
+        self.values
+            .get((self.mask & (own - 1)).count_ones() as usize)
     }
 }
 
@@ -102,7 +106,11 @@ impl<'a> Branches<'a> {
         std::iter::from_fn(move || {
             let (from, to, flags) = (words.next()?, words.next()?, words.next()?);
             let field = |first: u32, width: u32| {
-                let shift = if endian == Endian::Big { 64 - first - width } else { first };
+                let shift = if endian == Endian::Big {
+                    64 - first - width
+                } else {
+                    first
+                };
                 flags >> shift & ((1 << width) - 1)
             };
             Some(Branch {
@@ -124,10 +132,23 @@ impl<'a> Branches<'a> {
 pub fn read_values(read: Words<'_>, format: ReadFormat) -> impl Iterator<Item = (u64, u64)> {
     let (times, stride) = read_layout(format);
     let grouped = format.contains(ReadFormat::GROUP);
-    let (first, id_distance) = if grouped { (1 + times, 1) } else { (0, 1 + times) };
-    (first..read.len()).step_by(if grouped { stride } else { usize::MAX }).filter_map(move |at| {
-        Some((if format.contains(ReadFormat::ID) { read.get(at + id_distance)? } else { 0 }, read.get(at)?))
-    })
+    let (first, id_distance) = if grouped {
+        (1 + times, 1)
+    } else {
+        (0, 1 + times)
+    };
+    (first..read.len())
+        .step_by(if grouped { stride } else { usize::MAX })
+        .filter_map(move |at| {
+            Some((
+                if format.contains(ReadFormat::ID) {
+                    read.get(at + id_distance)?
+                } else {
+                    0
+                },
+                read.get(at)?,
+            ))
+        })
 }
 
 /// The number of time words, and of words per counter.
@@ -170,9 +191,20 @@ pub struct SamplePlan {
 
 impl SamplePlan {
     pub fn new(attr: &EventAttr, wanted: SampleType) -> SamplePlan {
-        let mut tail: Vec<SampleType> = TAIL.into_iter().filter(|field| attr.sample_type.contains(*field)).collect();
-        tail.truncate(tail.iter().rposition(|field| wanted.contains(*field)).map_or(0, |last| last + 1));
-        SamplePlan { attr: attr.clone(), tail, period: attr.sample_period.max(1) }
+        let mut tail: Vec<SampleType> = TAIL
+            .into_iter()
+            .filter(|field| attr.sample_type.contains(*field))
+            .collect();
+        tail.truncate(
+            tail.iter()
+                .rposition(|field| wanted.contains(*field))
+                .map_or(0, |last| last + 1),
+        );
+        SamplePlan {
+            attr: attr.clone(),
+            tail,
+            period: attr.sample_period.max(1),
+        }
     }
 
     pub fn decode<'a>(&self, record: &Record<'a>) -> Option<Sample<'a>> {
@@ -186,7 +218,13 @@ impl SamplePlan {
         let mut c = Cursor::new(record.payload(), record.endian);
         let has = |field| self.attr.sample_type.contains(field);
         let word = |c: &mut Cursor, field, absent| if has(field) { c.u64() } else { Some(absent) };
-        let pair = |c: &mut Cursor, field| if has(field) { Some((c.i32()?, c.i32()?)) } else { Some((-1, -1)) };
+        let pair = |c: &mut Cursor, field| {
+            if has(field) {
+                Some((c.i32()?, c.i32()?))
+            } else {
+                Some((-1, -1))
+            }
+        };
         sample.mode = record.mode();
         sample.exact_ip = record.misc & misc::EXACT_IP != 0;
         let identifier = word(&mut c, SampleType::IDENTIFIER, 0)?;
@@ -209,11 +247,20 @@ impl SamplePlan {
         Some(())
     }
 
-    fn decode_rare<'a>(&self, field: SampleType, c: &mut Cursor<'a>, sample: &mut Sample<'a>) -> Option<()> {
+    fn decode_rare<'a>(
+        &self,
+        field: SampleType,
+        c: &mut Cursor<'a>,
+        sample: &mut Sample<'a>,
+    ) -> Option<()> {
         let registers = |c: &mut Cursor<'a>, mask: u64| {
             let abi = c.u64()?;
             let mask = if abi == 0 { 0 } else { mask };
-            Some(Registers { abi, mask, values: c.words(mask.count_ones().into())? })
+            Some(Registers {
+                abi,
+                mask,
+                values: c.words(mask.count_ones().into())?,
+            })
         };
         match field {
             SampleType::READ => {
@@ -221,7 +268,8 @@ impl SamplePlan {
                 let grouped = self.attr.read_format.contains(ReadFormat::GROUP);
                 let counters = if grouped { c.clone().u64()? } else { 1 };
                 let leading = u64::from(grouped) + times as u64;
-                sample.read = c.words(counters.checked_mul(stride as u64)?.checked_add(leading)?)?;
+                sample.read =
+                    c.words(counters.checked_mul(stride as u64)?.checked_add(leading)?)?;
             }
             SampleType::RAW => {
                 let size = c.u32()?;
@@ -230,13 +278,22 @@ impl SamplePlan {
             SampleType::BRANCH_STACK => {
                 let has = |bit| self.attr.branch_sample_type.contains(bit);
                 let count = c.u64()?;
-                let hardware_index = if has(BranchSampleType::HW_INDEX) { c.u64()? } else { 0 };
-                sample.branches = Branches { hardware_index, entries: c.words(count.checked_mul(3)?)? };
+                let hardware_index = if has(BranchSampleType::HW_INDEX) {
+                    c.u64()?
+                } else {
+                    0
+                };
+                sample.branches = Branches {
+                    hardware_index,
+                    entries: c.words(count.checked_mul(3)?)?,
+                };
                 if has(BranchSampleType::COUNTERS) {
                     c.words(count)?;
                 }
             }
-            SampleType::REGS_USER => sample.user_registers = registers(c, self.attr.sample_regs_user)?,
+            SampleType::REGS_USER => {
+                sample.user_registers = registers(c, self.attr.sample_regs_user)?
+            }
             SampleType::STACK_USER => {
                 let size = c.u64()?;
                 let copy = c.bytes(size)?;
@@ -246,7 +303,9 @@ impl SamplePlan {
             SampleType::WEIGHT | SampleType::WEIGHT_STRUCT => sample.weight = c.u64()?,
             SampleType::DATA_SRC => sample.data_source = c.u64()?,
             SampleType::TRANSACTION => sample.transaction = c.u64()?,
-            SampleType::REGS_INTR => sample.interrupt_registers = registers(c, self.attr.sample_regs_intr)?,
+            SampleType::REGS_INTR => {
+                sample.interrupt_registers = registers(c, self.attr.sample_regs_intr)?
+            }
             SampleType::PHYS_ADDR => sample.physical_addr = c.u64()?,
             SampleType::CGROUP => sample.cgroup = c.u64()?,
             SampleType::DATA_PAGE_SIZE => sample.data_page_size = c.u64()?,
@@ -264,7 +323,8 @@ impl Sample<'_> {
     /// The cookie, where the user part of the call chain comes in a later record.
     pub fn deferred_cookie(&self) -> Option<u64> {
         let mut last = self.callchain.iter().rev();
-        last.next().filter(|_| last.next() == Some(marker::USER_DEFERRED))
+        last.next()
+            .filter(|_| last.next() == Some(marker::USER_DEFERRED))
     }
 
     /// Appends the fields that `attr` names. `false` where they take over 64 KiB.
@@ -282,7 +342,11 @@ impl Sample<'_> {
             SampleType::PERIOD,
         ];
         record::append(sink, RecordKind::SAMPLE, misc, |sink| {
-            for field in head.into_iter().chain(TAIL).filter(|field| attr.sample_type.contains(*field)) {
+            for field in head
+                .into_iter()
+                .chain(TAIL)
+                .filter(|field| attr.sample_type.contains(*field))
+            {
                 self.encode_field(field, sink, attr);
             }
         })
@@ -299,28 +363,47 @@ impl Sample<'_> {
             SampleType::CPU => s.i32(self.cpu).u32(0),
             SampleType::PERIOD => s.u64(self.period),
             SampleType::READ => s.words(self.read.iter()),
-            SampleType::CALLCHAIN => s.u64(self.callchain.len() as u64).words(self.callchain.iter()),
+            SampleType::CALLCHAIN => s
+                .u64(self.callchain.len() as u64)
+                .words(self.callchain.iter()),
             SampleType::RAW => {
                 let padding = (self.raw.len() + 4).next_multiple_of(8) - 4 - self.raw.len();
-                s.u32((self.raw.len() + padding) as u32).bytes(self.raw).bytes(&[0; 8][..padding])
+                s.u32((self.raw.len() + padding) as u32)
+                    .bytes(self.raw)
+                    .bytes(&[0; 8][..padding])
             }
             SampleType::BRANCH_STACK => {
                 let has = |bit| attr.branch_sample_type.contains(bit);
                 s.u64(self.branches.len() as u64)
                     .words(has(BranchSampleType::HW_INDEX).then_some(self.branches.hardware_index))
                     .words(self.branches.entries.iter())
-                    .words(self.branches.iter().filter(|_| has(BranchSampleType::COUNTERS)).map(|_| 0))
+                    .words(
+                        self.branches
+                            .iter()
+                            .filter(|_| has(BranchSampleType::COUNTERS))
+                            .map(|_| 0),
+                    )
             }
-            SampleType::REGS_USER => s.u64(self.user_registers.abi).words(self.user_registers.values.iter()),
+            SampleType::REGS_USER => s
+                .u64(self.user_registers.abi)
+                .words(self.user_registers.values.iter()),
             SampleType::STACK_USER if self.user_stack.is_empty() => s.u64(0),
             SampleType::STACK_USER => {
-                let (filled, size) = (self.user_stack.len(), self.user_stack.len().next_multiple_of(8));
-                s.u64(size as u64).bytes(self.user_stack).bytes(&[0; 8][..size - filled]).u64(filled as u64)
+                let (filled, size) = (
+                    self.user_stack.len(),
+                    self.user_stack.len().next_multiple_of(8),
+                );
+                s.u64(size as u64)
+                    .bytes(self.user_stack)
+                    .bytes(&[0; 8][..size - filled])
+                    .u64(filled as u64)
             }
             SampleType::WEIGHT | SampleType::WEIGHT_STRUCT => s.u64(self.weight),
             SampleType::DATA_SRC => s.u64(self.data_source),
             SampleType::TRANSACTION => s.u64(self.transaction),
-            SampleType::REGS_INTR => s.u64(self.interrupt_registers.abi).words(self.interrupt_registers.values.iter()),
+            SampleType::REGS_INTR => s
+                .u64(self.interrupt_registers.abi)
+                .words(self.interrupt_registers.values.iter()),
             SampleType::PHYS_ADDR => s.u64(self.physical_addr),
             SampleType::CGROUP => s.u64(self.cgroup),
             SampleType::DATA_PAGE_SIZE => s.u64(self.data_page_size),

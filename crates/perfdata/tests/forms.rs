@@ -5,8 +5,8 @@ use std::io::Write;
 use base::Endian;
 use perfdata::sample::{Branches, Registers};
 use perfdata::{
-    BranchSampleType, ChunkSource, Compression, CpuMode, EventAttr, Form, ReadFormat, Reader, Record, RecordKind,
-    Remarks, Sample, SamplePlan, SampleType, Sink, Words, features,
+    BranchSampleType, ChunkSource, Compression, CpuMode, EventAttr, Form, ReadFormat, Reader,
+    Record, RecordKind, Remarks, Sample, SamplePlan, SampleType, Sink, Words, features,
 };
 use proptest::prelude::*;
 use testkit::Recording;
@@ -36,18 +36,31 @@ fn read_all(mut reader: Reader) -> (Vec<u8>, Remarks) {
 fn assert_whole(bytes: &[u8], recording: &Recording) {
     let reader = open(bytes).unwrap();
     assert_eq!(&reader.header().events[..], recording.events);
-    assert_eq!(reader.header().features.string(features::OSRELEASE), Some(&b"0.0.0-made-up"[..]));
+    assert_eq!(
+        reader.header().features.string(features::OSRELEASE),
+        Some(&b"0.0.0-made-up"[..])
+    );
     let (records, remarks) = read_all(reader);
     assert_eq!(remarks.damage, []);
-    assert!(records == recording.records, "{} bytes in place of {}", records.len(), recording.records.len());
+    assert!(
+        records == recording.records,
+        "{} bytes in place of {}",
+        records.len(),
+        recording.records.len()
+    );
 }
 
 const SAMPLE_SIZE: usize = 80;
 
 /// `count` samples that do not compress well.
 fn samples(endian: Endian, count: u64) -> Recording {
-    let mut recording =
-        Recording::new(endian, vec![event("a", 1, SampleType::CALLCHAIN), event("b", 2, SampleType::CPU)]);
+    let mut recording = Recording::new(
+        endian,
+        vec![
+            event("a", 1, SampleType::CALLCHAIN),
+            event("b", 2, SampleType::CPU),
+        ],
+    );
     recording.events[0].group = Some(("pair".into(), 2));
     for index in 0..count {
         let noise = index.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 1;
@@ -58,13 +71,19 @@ fn samples(endian: Endian, count: u64) -> Recording {
 }
 
 fn data_offset(bytes: &[u8]) -> usize {
-    let Form::File { data_offset, .. } = open(bytes).unwrap().header().form else { panic!("not the file form") };
+    let Form::File { data_offset, .. } = open(bytes).unwrap().header().form else {
+        panic!("not the file form")
+    };
     data_offset as usize
 }
 
 #[test]
 fn files_and_pipes_in_either_order_compressed_or_not() {
-    for recording in [samples(Endian::Little, 20_000), samples(Endian::Big, 100), samples(Endian::Little, 0)] {
+    for recording in [
+        samples(Endian::Little, 20_000),
+        samples(Endian::Big, 100),
+        samples(Endian::Little, 0),
+    ] {
         for compression in [Compression::None, ZSTD] {
             assert_whole(&recording.file_bytes(compression), &recording);
             assert_whole(&recording.pipe_bytes(compression), &recording);
@@ -75,7 +94,10 @@ fn files_and_pipes_in_either_order_compressed_or_not() {
 #[test]
 fn compression_around_the_file() {
     let recording = samples(Endian::Little, 100);
-    for bytes in [recording.file_bytes(Compression::None), recording.pipe_bytes(Compression::None)] {
+    for bytes in [
+        recording.file_bytes(Compression::None),
+        recording.pipe_bytes(Compression::None),
+    ] {
         let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
         gzip.write_all(&bytes).unwrap();
         assert_whole(&gzip.finish().unwrap(), &recording);
@@ -87,7 +109,11 @@ fn compression_around_the_file() {
 fn one_zstd_stream_cut_anywhere_into_both_kinds_of_record() {
     let plain = samples(Endian::Little, 9000);
     let mut packed = samples(Endian::Little, 0);
-    for (index, piece) in zstd::encode_all(&plain.records[..], 1).unwrap().chunks(30_001).enumerate() {
+    for (index, piece) in zstd::encode_all(&plain.records[..], 1)
+        .unwrap()
+        .chunks(30_001)
+        .enumerate()
+    {
         let mut padded = [&(piece.len() as u64).to_le_bytes(), piece].concat();
         padded.resize(padded.len().next_multiple_of(8), 0);
         if index % 2 == 0 {
@@ -105,13 +131,23 @@ fn hardware_trace_and_unknown_records_are_passed_over() {
     let plain = samples(Endian::Little, 2);
     let mut mixed = samples(Endian::Little, 0);
     mixed
-        .raw(RecordKind::AUXTRACE, &[&1_000_000u64.to_le_bytes()[..], &[0; 32]].concat())
+        .raw(
+            RecordKind::AUXTRACE,
+            &[&1_000_000u64.to_le_bytes()[..], &[0; 32]].concat(),
+        )
         .records
         .extend(vec![9; 1_000_000]);
-    mixed.raw(RecordKind(200), &[1; 8]).raw(RecordKind(0x7fff_0000), &[1; 4]).records.extend(&plain.records);
+    mixed
+        .raw(RecordKind(200), &[1; 8])
+        .raw(RecordKind(0x7fff_0000), &[1; 4])
+        .records
+        .extend(&plain.records);
     let bytes = mixed.file_bytes(Compression::None);
     assert_whole(&bytes, &plain);
-    assert_eq!(read_all(open(&bytes).unwrap()).1.hardware_trace_bytes, 1_000_000);
+    assert_eq!(
+        read_all(open(&bytes).unwrap()).1.hardware_trace_bytes,
+        1_000_000
+    );
 }
 
 #[test]
@@ -122,13 +158,19 @@ fn a_folder_gives_the_records_of_all_its_files() {
     main[72 + 2] &= !(1 << 1);
     main[72 + 3] |= 1;
     std::fs::write(folder.path().join("data"), main).unwrap();
-    for (number, part) in [0, 2, 10].into_iter().zip(recording.records.chunks(SAMPLE_SIZE)) {
+    for (number, part) in [0, 2, 10]
+        .into_iter()
+        .zip(recording.records.chunks(SAMPLE_SIZE))
+    {
         std::fs::write(folder.path().join(format!("data.{number}")), part).unwrap();
     }
     let reader = Reader::open(folder.path()).unwrap();
     assert!(!reader.has_rounds());
     let (records, remarks) = read_all(reader);
-    assert_eq!((&records, &*remarks.damage[0].cause), (&recording.records, "its part data.1 is missing"));
+    assert_eq!(
+        (&records, &*remarks.damage[0].cause),
+        (&recording.records, "its part data.1 is missing")
+    );
     std::fs::rename(folder.path().join("data.2"), folder.path().join("data.1")).unwrap();
     std::fs::rename(folder.path().join("data.10"), folder.path().join("data.2")).unwrap();
     let (records, remarks) = read_all(Reader::open(&folder.path().join("data")).unwrap());
@@ -142,10 +184,17 @@ fn a_file_cut_anywhere_gives_its_whole_records() {
     let start = data_offset(&bytes);
     for len in (0..bytes.len()).step_by(7).chain([bytes.len() - 1]) {
         match open(&bytes[..len]) {
-            Err(error) => assert!(len < start && error.to_string().contains("at offset"), "{len}: {error}"),
+            Err(error) => assert!(
+                len < start && error.to_string().contains("at offset"),
+                "{len}: {error}"
+            ),
             Ok(reader) => {
                 let (records, remarks) = read_all(reader);
-                assert_eq!(records, recording.records[..((len - start) / SAMPLE_SIZE).min(4) * SAMPLE_SIZE], "{len}");
+                assert_eq!(
+                    records,
+                    recording.records[..((len - start) / SAMPLE_SIZE).min(4) * SAMPLE_SIZE],
+                    "{len}"
+                );
                 assert!(remarks.damaged_places > 0, "{len}");
             }
         }
@@ -156,12 +205,23 @@ fn a_file_cut_anywhere_gives_its_whole_records() {
 fn a_killed_recorder_leaves_all_that_it_wrote() {
     let recording = samples(Endian::Little, 50);
     let file = tempfile::NamedTempFile::new().unwrap();
-    let mut writer =
-        perfdata::Writer::to_file(file.reopen().unwrap(), Endian::Little, recording.events.clone(), ZSTD).unwrap();
-    writer.write(&recording.records).and_then(|()| writer.finish_round()).unwrap();
+    let mut writer = perfdata::Writer::to_file(
+        file.reopen().unwrap(),
+        Endian::Little,
+        recording.events.clone(),
+        ZSTD,
+    )
+    .unwrap();
+    writer
+        .write(&recording.records)
+        .and_then(|()| writer.finish_round())
+        .unwrap();
     let (records, remarks) = read_all(Reader::open(file.path()).unwrap());
     assert_eq!(records, recording.records);
-    assert!(remarks.damage[0].cause.contains("did not finish"), "{remarks:?}");
+    assert!(
+        remarks.damage[0].cause.contains("did not finish"),
+        "{remarks:?}"
+    );
 }
 
 #[test]
@@ -174,9 +234,20 @@ fn reading_goes_on_after_a_hole() {
         let (records, remarks) = read_all(open(&bytes).unwrap());
         assert!(
             records
-                == [&recording.records[..10 * SAMPLE_SIZE], &recording.records[(10 + lost) * SAMPLE_SIZE..]].concat()
+                == [
+                    &recording.records[..10 * SAMPLE_SIZE],
+                    &recording.records[(10 + lost) * SAMPLE_SIZE..]
+                ]
+                .concat()
         );
-        assert_eq!(remarks.damage.iter().map(|damage| damage.offset).collect::<Vec<_>>(), [hole as u64]);
+        assert_eq!(
+            remarks
+                .damage
+                .iter()
+                .map(|damage| damage.offset)
+                .collect::<Vec<_>>(),
+            [hole as u64]
+        );
     }
 }
 
@@ -200,7 +271,10 @@ fn other_files_are_named_for_what_they_are() {
         (&[1; 99], "PERFILE2"),
     ] {
         let message = open(bytes).err().unwrap().to_string();
-        assert!(message.contains(what) && message.contains("offset 0"), "{message}");
+        assert!(
+            message.contains(what) && message.contains("offset 0"),
+            "{message}"
+        );
     }
 }
 
@@ -243,11 +317,26 @@ proptest! {
 #[test]
 fn the_last_update_names_an_event_of_a_pipe() {
     let mut recording = samples(Endian::Little, 0);
-    for (id, name) in [(2u64, b"first\0\0\0"), (9, b"nobody\0\0"), (2, b"last\0\0\0\0")] {
-        recording.raw(RecordKind::EVENT_UPDATE, &[2u64.to_le_bytes(), id.to_le_bytes(), *name].concat());
+    for (id, name) in [
+        (2u64, b"first\0\0\0"),
+        (9, b"nobody\0\0"),
+        (2, b"last\0\0\0\0"),
+    ] {
+        recording.raw(
+            RecordKind::EVENT_UPDATE,
+            &[2u64.to_le_bytes(), id.to_le_bytes(), *name].concat(),
+        );
     }
     let reader = open(&recording.pipe_bytes(Compression::None)).unwrap();
-    assert_eq!(reader.header().events.iter().map(|event| &event.name).collect::<Vec<_>>(), ["a", "last"]);
+    assert_eq!(
+        reader
+            .header()
+            .events
+            .iter()
+            .map(|event| &event.name)
+            .collect::<Vec<_>>(),
+        ["a", "last"]
+    );
 }
 
 proptest! {

@@ -15,8 +15,12 @@ pub(crate) struct Features {
 
 impl Features {
     /// For a kernel that cannot be asked.
-    pub const ASSUMED: Features =
-        Features { return_offsets: true, shared_events: true, constants: true, parameters_on_return: false };
+    pub const ASSUMED: Features = Features {
+        return_offsets: true,
+        shared_events: true,
+        constants: true,
+        parameters_on_return: false,
+    };
 
     pub fn from_readme(text: &[u8]) -> Features {
         Features {

@@ -15,7 +15,11 @@ pub fn installed(tracefs: &Tracefs) -> Result<Vec<Definition>> {
     let mut all = Vec::new();
     for kind in [ProbeKind::Kernel, ProbeKind::User] {
         match tracefs.probes(kind) {
-            Ok(text) => all.extend(text.to_str_lossy().lines().filter_map(|line| Definition::parse(kind, line))),
+            Ok(text) => all.extend(
+                text.to_str_lossy()
+                    .lines()
+                    .filter_map(|line| Definition::parse(kind, line)),
+            ),
             Err(tracefs::Error::Unsupported(_)) => {}
             Err(error) => return Err(error.into()),
         }
@@ -25,9 +29,15 @@ pub fn installed(tracefs: &Tracefs) -> Result<Vec<Definition>> {
 
 /// Removes the event of `definition`, with all its probes.
 pub fn remove(tracefs: &Tracefs, definition: &Definition) -> Result<()> {
-    match tracefs.change_probes(definition.kind, &format!("-:{}/{}", definition.group, definition.event)) {
+    match tracefs.change_probes(
+        definition.kind,
+        &format!("-:{}/{}", definition.group, definition.event),
+    ) {
         Err(tracefs::Error::Refused { cause, .. }) if cause.kind() == ErrorKind::ResourceBusy => {
-            fail!("{} is in use; stop what records it first", definition.name())
+            fail!(
+                "{} is in use; stop what records it first",
+                definition.name()
+            )
         }
         other => Ok(other?),
     }
@@ -35,10 +45,16 @@ pub fn remove(tracefs: &Tracefs, definition: &Definition) -> Result<()> {
 
 /// Adds all of `probes` or none, and returns those that were added: a site in a function that the kernel keeps from
 /// being traced is left out like a blacklisted one.
-pub fn add(tracefs: &Tracefs, probes: Vec<Probe>, notes: &mut Vec<Diagnostic>) -> Result<Vec<Probe>> {
+pub fn add(
+    tracefs: &Tracefs,
+    probes: Vec<Probe>,
+    notes: &mut Vec<Diagnostic>,
+) -> Result<Vec<Probe>> {
     let (mut added, mut untraceable, mut traceable) = (Vec::<Probe>::new(), Vec::new(), None);
     for probe in probes {
-        let Err(error) = tracefs.change_probes(probe.definition.kind, &probe.definition.to_string()) else {
+        let Err(error) =
+            tracefs.change_probes(probe.definition.kind, &probe.definition.to_string())
+        else {
             added.push(probe);
             continue;
         };
@@ -46,9 +62,20 @@ pub fn add(tracefs: &Tracefs, probes: Vec<Probe>, notes: &mut Vec<Diagnostic>) -
         let is_unexplained = matches!(&error, tracefs::Error::Refused { cause, explanation, .. }
             if cause.kind() == ErrorKind::InvalidInput && explanation.as_ref().is_none_or(|it| it.contains("register probe")));
         let mut is_untraceable = |function: &&String| {
-            let list = traceable.get_or_insert_with(|| tracefs.read("available_filter_functions").unwrap_or_default());
-            let function = function.split(".cold").next().unwrap_or(function).as_bytes();
-            !list.is_empty() && !list.lines().any(|line| line.split_str(" ").next() == Some(function))
+            let list = traceable.get_or_insert_with(|| {
+                tracefs
+                    .read("available_filter_functions")
+                    .unwrap_or_default()
+            });
+            let function = function
+                .split(".cold")
+                .next()
+                .unwrap_or(function)
+                .as_bytes();
+            !list.is_empty()
+                && !list
+                    .lines()
+                    .any(|line| line.split_str(" ").next() == Some(function))
         };
         match probe.function.as_ref().filter(|function| is_unexplained && is_untraceable(function)) {
             Some(function) => untraceable.push((
@@ -59,18 +86,29 @@ pub fn add(tracefs: &Tracefs, probes: Vec<Probe>, notes: &mut Vec<Diagnostic>) -
         }
     }
     for (reason, probe) in untraceable {
-        if added.iter().all(|other| other.description != probe.description) {
+        if added
+            .iter()
+            .all(|other| other.description != probe.description)
+        {
             return Err(take_back(tracefs, &added, Error(reason)));
         }
-        notes.push(Diagnostic::warning(format!("left out {}: {reason}", probe.definition.place)));
+        notes.push(Diagnostic::warning(format!(
+            "left out {}: {reason}",
+            probe.definition.place
+        )));
     }
     Ok(added)
 }
 
 fn take_back(tracefs: &Tracefs, added: &[Probe], cause: Error) -> Error {
     let mut seen = std::collections::HashSet::new();
-    let events = added.iter().map(|probe| &probe.definition).filter(|definition| seen.insert(definition.name()));
-    let stuck: Vec<String> = events.filter_map(|definition| Some(remove(tracefs, definition).err()?.0)).collect();
+    let events = added
+        .iter()
+        .map(|probe| &probe.definition)
+        .filter(|definition| seen.insert(definition.name()));
+    let stuck: Vec<String> = events
+        .filter_map(|definition| Some(remove(tracefs, definition).err()?.0))
+        .collect();
     Error(if stuck.is_empty() {
         format!("{cause}; nothing was added")
     } else {

@@ -25,23 +25,37 @@ pub(crate) struct Marker {
 }
 
 pub(crate) fn all(elf: &Elf) -> Result<Vec<Marker>> {
-    let (data, word) = (elf.data_of(".note.stapsdt")?.unwrap_or_default(), elf.word_size);
+    let (data, word) = (
+        elf.data_of(".note.stapsdt")?.unwrap_or_default(),
+        elf.word_size,
+    );
     let parse = |content: &[u8]| {
         let address = |index| elf.endian.word_at(content, index * word, word);
         // prelink moves the sections, and leaves the notes as they were.
-        let shift =
-            elf.section(".stapsdt.base").map_or(Some(0), |base| Some(base.address.wrapping_sub(address(1)?)))?;
-        let mut texts =
-            content.get(3 * word..)?.split_str("\0").map(|text| until_nul(text).to_str_lossy().into_owned());
+        let shift = elf
+            .section(".stapsdt.base")
+            .map_or(Some(0), |base| Some(base.address.wrapping_sub(address(1)?)))?;
+        let mut texts = content
+            .get(3 * word..)?
+            .split_str("\0")
+            .map(|text| until_nul(text).to_str_lossy().into_owned());
         Some(Marker {
             provider: texts.next()?,
             name: texts.next()?,
             address: address(0)?.wrapping_add(shift),
-            semaphore: address(2).filter(|address| *address != 0).map(|address| address.wrapping_add(shift)),
-            operands: texts.next()?.replace(", ", ",").split_whitespace().map(Into::into).collect(),
+            semaphore: address(2)
+                .filter(|address| *address != 0)
+                .map(|address| address.wrapping_add(shift)),
+            operands: texts
+                .next()?
+                .replace(", ", ",")
+                .split_whitespace()
+                .map(Into::into)
+                .collect(),
         })
     };
-    let notes = elf::notes(&data, elf.endian).filter(|note| note.owner == b"stapsdt" && note.kind == NT_STAPSDT);
+    let notes = elf::notes(&data, elf.endian)
+        .filter(|note| note.owner == b"stapsdt" && note.kind == NT_STAPSDT);
     Ok(notes.filter_map(|note| parse(note.content)).collect())
 }
 
@@ -65,7 +79,11 @@ impl Marker {
             let symbol = |name: &str| image.external(name.as_bytes(), self.address).ok();
             let name = format!("arg{}", index + 1);
             let fetch = match source(operand, image.machine.arch, &symbol) {
-                Some(source) => Ok(Fetch { name: Some(name.clone()), source, type_name: Some(type_name) }),
+                Some(source) => Ok(Fetch {
+                    name: Some(name.clone()),
+                    source,
+                    type_name: Some(type_name),
+                }),
                 None => fail!("the kernel cannot fetch `{operand}`"),
             };
             (name, fetch)
@@ -75,25 +93,53 @@ impl Marker {
 
 fn signed(text: &str) -> Option<i64> {
     let value = parse_number(text.trim_start_matches(['-', '+']))? as i64;
-    Some(if text.starts_with('-') { value.wrapping_neg() } else { value })
+    Some(if text.starts_with('-') {
+        value.wrapping_neg()
+    } else {
+        value
+    })
 }
 
 fn source(operand: &str, arch: Arch, symbol: &dyn Fn(&str) -> Option<Sum>) -> Option<String> {
-    if let Some(inside) = operand.strip_prefix('[').and_then(|open| open.strip_suffix(']')) {
+    if let Some(inside) = operand
+        .strip_prefix('[')
+        .and_then(|open| open.strip_suffix(']'))
+    {
         let (base, offset) = inside.split_once(',').unwrap_or((inside, "0"));
-        return Some(Sum::of(register(base, arch)?).plus(signed(offset.trim_start_matches('#'))?).memory(false));
-    }
-    if let Some((offset, base)) = operand.strip_suffix(')').and_then(|open| open.split_once('(')) {
-        if base == "%rip" {
-            let (numbers, names): (Vec<&str>, Vec<&str>) = offset.split('+').partition(|term| signed(term).is_some());
-            let [name] = names[..] else { return None };
-            return Some(numbers.into_iter().filter_map(signed).fold(symbol(name)?, Sum::plus).memory(false));
-        }
         return Some(
-            Sum::of(register(base, arch)?).plus(if offset.is_empty() { 0 } else { signed(offset)? }).memory(false),
+            Sum::of(register(base, arch)?)
+                .plus(signed(offset.trim_start_matches('#'))?)
+                .memory(false),
         );
     }
-    let constant = || signed(operand.trim_start_matches(['$', '#', 'i'])).map(|value| format!("\\{value}"));
+    if let Some((offset, base)) = operand
+        .strip_suffix(')')
+        .and_then(|open| open.split_once('('))
+    {
+        if base == "%rip" {
+            let (numbers, names): (Vec<&str>, Vec<&str>) =
+                offset.split('+').partition(|term| signed(term).is_some());
+            let [name] = names[..] else { return None };
+            return Some(
+                numbers
+                    .into_iter()
+                    .filter_map(signed)
+                    .fold(symbol(name)?, Sum::plus)
+                    .memory(false),
+            );
+        }
+        return Some(
+            Sum::of(register(base, arch)?)
+                .plus(if offset.is_empty() {
+                    0
+                } else {
+                    signed(offset)?
+                })
+                .memory(false),
+        );
+    }
+    let constant =
+        || signed(operand.trim_start_matches(['$', '#', 'i'])).map(|value| format!("\\{value}"));
     register(operand, arch).or_else(constant)
 }
 
@@ -101,10 +147,17 @@ fn register(name: &str, arch: Arch) -> Option<String> {
     let (registers, name) = (Registers::of(arch), name.trim_start_matches('%'));
     match arch {
         Arch::X86_64 | Arch::I386 => {
-            let spellings = match name.strip_prefix('r').filter(|rest| rest.starts_with(|it: char| it.is_ascii_digit()))
+            let spellings = match name
+                .strip_prefix('r')
+                .filter(|rest| rest.starts_with(|it: char| it.is_ascii_digit()))
             {
                 Some(_) => vec![name.trim_end_matches(['d', 'w', 'b']).to_owned()],
-                None => vec![name.trim_start_matches(['r', 'e']).trim_end_matches('l').into(), name.replace('l', "x")],
+                None => vec![
+                    name.trim_start_matches(['r', 'e'])
+                        .trim_end_matches('l')
+                        .into(),
+                    name.replace('l', "x"),
+                ],
             };
             spellings.iter().find_map(|name| registers.by_name(name))
         }
@@ -142,7 +195,11 @@ mod tests {
             (Arch::S390x, "160(%r15)", Some("+160(%r15)")),
             (Arch::Riscv64, "-20(s0)", Some("-20(%s0)")),
         ] {
-            assert_eq!(source(operand, arch, &symbol).as_deref(), expected, "{operand}");
+            assert_eq!(
+                source(operand, arch, &symbol).as_deref(),
+                expected,
+                "{operand}"
+            );
         }
     }
 }

@@ -33,7 +33,11 @@ pub(crate) fn source_name(symbol: &[u8]) -> (&[u8], Role) {
             || (!part.is_empty() && part.iter().all(u8::is_ascii_digit))
     };
     let kept = parts().skip(1).take_while(|part| !is_suffix(part)).count();
-    let name = &symbol[..parts().take(1 + kept).map(|part| part.len() + 1).sum::<usize>().saturating_sub(1)];
+    let name = &symbol[..parts()
+        .take(1 + kept)
+        .map(|part| part.len() + 1)
+        .sum::<usize>()
+        .saturating_sub(1)];
     let has = |suffix: &[u8]| parts().skip(1 + kept).any(|part| part == suffix);
     let role = if has(b"cold") || name.starts_with(b"__pfx_") || name.starts_with(b"__cfi_") {
         Role::NoEntry
@@ -61,8 +65,17 @@ impl<'a> Name<'a> {
         let path = without_generics(&plain);
         let is_operator = path.contains("operator") && !path.ends_with(is_identifier_character);
         let is_pattern = !is_operator && glob::is_pattern(path.as_bytes());
-        let last_part = path.rsplit("::").next().filter(|_| !is_pattern && !is_operator).map(String::from);
-        Name { typed, is_pattern, last_part, with_parameters }
+        let last_part = path
+            .rsplit("::")
+            .next()
+            .filter(|_| !is_pattern && !is_operator)
+            .map(String::from);
+        Name {
+            typed,
+            is_pattern,
+            last_part,
+            with_parameters,
+        }
     }
 
     /// For a name that may be mangled, but has no suffix.
@@ -70,12 +83,18 @@ impl<'a> Name<'a> {
         if name == self.typed.as_bytes() {
             return Some(Fit::Whole);
         }
-        let plain = if self.with_parameters { demangle_with_parameters(name) } else { demangle(name) };
+        let plain = if self.with_parameters {
+            demangle_with_parameters(name)
+        } else {
+            demangle(name)
+        };
         let matches = |text: &[u8]| match () {
             () if self.is_pattern => glob::matches(self.typed.as_bytes(), text),
-            () => {
-                text.iter().filter(|byte| **byte != b' ').eq(self.typed.as_bytes().iter().filter(|byte| **byte != b' '))
-            }
+            () => text.iter().filter(|byte| **byte != b' ').eq(self
+                .typed
+                .as_bytes()
+                .iter()
+                .filter(|byte| **byte != b' ')),
         };
         let matches_end = |text: &[u8]| text.find_iter("::").any(|at| matches(&text[at + 2..]));
         if matches(&plain) {
@@ -98,11 +117,18 @@ impl<'a> Name<'a> {
 
 /// `a::B<T>::f(int)` and `<a::B<T> as c::D>::f` both become `a::B::f`.
 pub(crate) fn without_generics(name: &str) -> String {
-    let (name, operator) =
-        name.split_at(name.find("::operator").or(name.starts_with("operator").then_some(0)).unwrap_or(name.len()));
-    let name = name.replace("(anonymous namespace)::", "").replace("->", "").replace("::<", "<");
+    let (name, operator) = name.split_at(
+        name.find("::operator")
+            .or(name.starts_with("operator").then_some(0))
+            .unwrap_or(name.len()),
+    );
+    let name = name
+        .replace("(anonymous namespace)::", "")
+        .replace("->", "")
+        .replace("::<", "<");
     let kept_depth = usize::from(name.starts_with('<'));
-    let (mut path, mut depth, mut in_head, mut in_trait) = (String::new(), 0_usize, kept_depth == 1, false);
+    let (mut path, mut depth, mut in_head, mut in_trait) =
+        (String::new(), 0_usize, kept_depth == 1, false);
     for (at, character) in name.char_indices() {
         match character {
             '<' | '(' | '[' if character != '[' || name[at..].starts_with("[abi:") => depth += 1,
@@ -135,14 +161,22 @@ fn without_modules(name: &str) -> String {
 
 /// A name that the kernel accepts for an event, with room for `reserved` more characters.
 pub(crate) fn event_name(function: &str, reserved: usize) -> String {
-    let function = function.strip_prefix("0x").map_or(function.into(), |digits| format!("abs_{digits}"));
+    let function = function
+        .strip_prefix("0x")
+        .map_or(function.into(), |digits| format!("abs_{digits}"));
     let path = without_generics(&demangle(function.as_bytes()).to_str_lossy());
-    let words: Vec<&str> =
-        path.split(|character| !is_identifier_character(character)).filter(|it| !it.is_empty()).collect();
+    let words: Vec<&str> = path
+        .split(|character| !is_identifier_character(character))
+        .filter(|it| !it.is_empty())
+        .collect();
     let name = words.join("_");
     // The end of a path says more than its start.
     let name = &name[name.len().saturating_sub(MAX_EVENT_NAME - reserved - 1)..];
-    if name.starts_with(|first: char| !first.is_ascii_digit()) { name.into() } else { format!("_{name}") }
+    if name.starts_with(|first: char| !first.is_ascii_digit()) {
+        name.into()
+    } else {
+        format!("_{name}")
+    }
 }
 
 #[cfg(test)]
@@ -173,7 +207,11 @@ mod tests {
         );
         for (typed, symbol, fit) in [
             ("engine::Wheel<int>::spin", spin, Some(Fit::Whole)),
-            ("engine::Wheel<int>::spin(unsigned long)", spin, Some(Fit::Whole)),
+            (
+                "engine::Wheel<int>::spin(unsigned long)",
+                spin,
+                Some(Fit::Whole),
+            ),
             ("engine::Wheel<int>::spin(int)", spin, None),
             ("engine::Wheel::spin", spin, Some(Fit::WithoutGenerics)),
             ("Wheel::sp*", spin, Some(Fit::LastParts)),
@@ -187,6 +225,9 @@ mod tests {
         ] {
             assert_eq!(Name::new(typed).fit(symbol.as_bytes()), fit, "{typed}");
         }
-        assert_eq!([spin, rust].map(|name| event_name(name, 0)), ["engine_Wheel_spin", "app_Wheel_turn"]);
+        assert_eq!(
+            [spin, rust].map(|name| event_name(name, 0)),
+            ["engine_Wheel_spin", "app_Wheel_turn"]
+        );
     }
 }

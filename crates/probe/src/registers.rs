@@ -52,14 +52,23 @@ impl Registers {
 
     /// `None` for a floating-point or vector register, which probes cannot read.
     pub fn by_number(&self, number: u16) -> Option<String> {
-        self.names.split(' ').nth(number.into()).map(|name| format!("%{name}"))
+        self.names
+            .split(' ')
+            .nth(number.into())
+            .map(|name| format!("%{name}"))
     }
 
     pub fn by_name(&self, name: &str) -> Option<String> {
-        self.names.split(' ').find(|known| *known == name).map(|name| format!("%{name}"))
+        self.names
+            .split(' ')
+            .find(|known| *known == name)
+            .map(|name| format!("%{name}"))
     }
 
     pub fn parameters(&self) -> Vec<String> {
-        self.parameters.split(' ').map(|name| format!("%{name}")).collect()
+        self.parameters
+            .split(' ')
+            .map(|name| format!("%{name}"))
+            .collect()
     }
 }

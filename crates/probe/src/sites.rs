@@ -61,7 +61,15 @@ struct Matches<'a> {
 
 impl<'a> Finder<'a> {
     fn require_program(&self, need: &str) -> Result<&'a Program<'a>> {
-        self.program.map_or_else(|| fail!("{need} needs DWARF, and {}", self.image.lacks_debug_information()), Ok)
+        self.program.map_or_else(
+            || {
+                fail!(
+                    "{need} needs DWARF, and {}",
+                    self.image.lacks_debug_information()
+                )
+            },
+            Ok,
+        )
     }
 
     fn symbol_name(&self, symbol: &Symbol) -> &'a [u8] {
@@ -82,30 +90,64 @@ impl<'a> Finder<'a> {
             let (source, role) = source_name(whole);
             Some((name.fit(source).filter(|_| role != Role::NoEntry)?, symbol))
         };
-        let mut symbols: Vec<(Fit, &Symbol)> = self.image.symbols.functions().filter_map(fit).collect();
-        let mut instances = self.program.map(|program| program.instances(name)).transpose()?.unwrap_or_default();
-        instances.retain(|(_, instance)| instance.entry_address().is_some_and(|address| self.is_code(address)));
+        let mut symbols: Vec<(Fit, &Symbol)> =
+            self.image.symbols.functions().filter_map(fit).collect();
+        let mut instances = self
+            .program
+            .map(|program| program.instances(name))
+            .transpose()?
+            .unwrap_or_default();
+        instances.retain(|(_, instance)| {
+            instance
+                .entry_address()
+                .is_some_and(|address| self.is_code(address))
+        });
         if let Some(file) = file {
             self.require_program("`@FILE`")?;
             let is_in_file = |instance: &Instance| {
-                let paths = [instance.entry.declared_file(), instance.entry.unit.source_name()];
-                paths.iter().flatten().any(|path| path_ends_with(path, file))
+                let paths = [
+                    instance.entry.declared_file(),
+                    instance.entry.unit.source_name(),
+                ];
+                paths
+                    .iter()
+                    .flatten()
+                    .any(|path| path_ends_with(path, file))
             };
             instances.retain(|(_, instance)| is_in_file(instance));
             symbols.retain(|(_, symbol)| {
-                self.own_nest(symbol.address).ok().flatten().is_some_and(|it| is_in_file(&it.0[0]))
+                self.own_nest(symbol.address)
+                    .ok()
+                    .flatten()
+                    .is_some_and(|it| is_in_file(&it.0[0]))
             });
         }
-        let best = symbols.iter().map(|(fit, _)| *fit).chain(instances.iter().map(|(fit, _)| *fit)).min();
+        let best = symbols
+            .iter()
+            .map(|(fit, _)| *fit)
+            .chain(instances.iter().map(|(fit, _)| *fit))
+            .min();
         Ok(Matches {
-            symbols: symbols.into_iter().filter(|(fit, _)| Some(*fit) == best).map(|(_, symbol)| symbol).collect(),
-            instances: instances.into_iter().filter(|(fit, _)| Some(*fit) == best).map(|(_, found)| found).collect(),
+            symbols: symbols
+                .into_iter()
+                .filter(|(fit, _)| Some(*fit) == best)
+                .map(|(_, symbol)| symbol)
+                .collect(),
+            instances: instances
+                .into_iter()
+                .filter(|(fit, _)| Some(*fit) == best)
+                .map(|(_, found)| found)
+                .collect(),
         })
     }
 
     /// The scopes of the function that was compiled to this address, without what is inlined into it.
     fn own_nest(&self, address: u64) -> Result<Option<Nest<'a>>> {
-        let nest = self.program.map(|program| program.nest_at(address)).transpose()?.flatten();
+        let nest = self
+            .program
+            .map(|program| program.nest_at(address))
+            .transpose()?
+            .flatten();
         Ok(nest.map(|nest| nest.up_to(&nest.0[0])))
     }
 
@@ -121,17 +163,37 @@ impl<'a> Finder<'a> {
             if file.is_some() || !matches!(within, Within::Entry | Within::Return) {
                 return fail!("an address takes no @FILE, +OFFSET or :LINE");
             }
-            return Ok(vec![self.at_file_offset(offset, within == Within::Return, notes)?]);
+            return Ok(vec![self.at_file_offset(
+                offset,
+                within == Within::Return,
+                notes,
+            )?]);
         }
         let matches = self.matches(name, file)?;
         if let Within::Line(line) = within {
             return self.relative_line(name, &matches, line);
         }
         let mut inlined = Vec::new();
-        for instance in matches.instances.iter().filter(|instance| instance.is_inlined()) {
-            if let Some(address) = instance.entry_address().filter(|_| instance.is_second_half() == Ok(false)) {
-                let (name, symbol) = (instance.entry.plain_name(), self.image.symbols.function_at(address));
-                inlined.push(Site { address, kind: SiteKind::Inlined, name, symbol, nest: Some(instance.nest()?) });
+        for instance in matches
+            .instances
+            .iter()
+            .filter(|instance| instance.is_inlined())
+        {
+            if let Some(address) = instance
+                .entry_address()
+                .filter(|_| instance.is_second_half() == Ok(false))
+            {
+                let (name, symbol) = (
+                    instance.entry.plain_name(),
+                    self.image.symbols.function_at(address),
+                );
+                inlined.push(Site {
+                    address,
+                    kind: SiteKind::Inlined,
+                    name,
+                    symbol,
+                    nest: Some(instance.nest()?),
+                });
             }
         }
         let mut sites = Vec::new();
@@ -151,8 +213,9 @@ impl<'a> Finder<'a> {
         if !inlined.is_empty() && sites.is_empty() {
             return fail!("`{name}` is only inlined, at {places}, and {why_not}");
         } else if !inlined.is_empty() && within == Within::Return {
-            notes
-                .push(Diagnostic::warning(format!("`{name}` is also inlined at {places}, whose returns are not seen")));
+            notes.push(Diagnostic::warning(format!(
+                "`{name}` is also inlined at {places}, whose returns are not seen"
+            )));
         }
         let mut seen = HashSet::new();
         sites.retain(|site| seen.insert((site.address, site.name.clone())));
@@ -167,29 +230,59 @@ impl<'a> Finder<'a> {
         is_inlined: bool,
         notes: &mut Vec<Diagnostic>,
     ) -> Vec<(&'a Symbol, String)> {
-        let named =
-            |symbol: &&'a Symbol| (*symbol, source_name(self.symbol_name(symbol)).0.to_str_lossy().into_owned());
+        let named = |symbol: &&'a Symbol| {
+            (
+                *symbol,
+                source_name(self.symbol_name(symbol))
+                    .0
+                    .to_str_lossy()
+                    .into_owned(),
+            )
+        };
         let role = |symbol: &Symbol| source_name(self.symbol_name(symbol)).1;
-        let is_entry =
-            |symbol: &&&Symbol| role(symbol) == Role::Entry || self.symbol_name(symbol) == name.typed.as_bytes();
+        let is_entry = |symbol: &&&Symbol| {
+            role(symbol) == Role::Entry || self.symbol_name(symbol) == name.typed.as_bytes()
+        };
         let mut entries: Vec<_> = matches.symbols.iter().filter(is_entry).map(named).collect();
         // A symbol can have another name than the source: an alias, or a label given in assembly.
-        for instance in matches.instances.iter().filter(|instance| !instance.is_inlined()) {
-            let starts = instance.ranges().iter().filter_map(|range| self.image.symbols.function_at(range.start));
+        for instance in matches
+            .instances
+            .iter()
+            .filter(|instance| !instance.is_inlined())
+        {
+            let starts = instance
+                .ranges()
+                .iter()
+                .filter_map(|range| self.image.symbols.function_at(range.start));
             entries.extend(
-                starts.filter(|it| role(it) == Role::Entry).take(1).map(|it| (it, instance.entry.plain_name())),
+                starts
+                    .filter(|it| role(it) == Role::Entry)
+                    .take(1)
+                    .map(|it| (it, instance.entry.plain_name())),
             );
         }
-        let remainders: Vec<_> =
-            matches.symbols.iter().filter(|it| !is_entry(it) && role(it) == Role::Remainder).collect();
-        if let Some(first) = remainders.first().filter(|_| !is_inlined && !name.is_pattern && self.program.is_none()) {
+        let remainders: Vec<_> = matches
+            .symbols
+            .iter()
+            .filter(|it| !is_entry(it) && role(it) == Role::Remainder)
+            .collect();
+        if let Some(first) = remainders
+            .first()
+            .filter(|_| !is_inlined && !name.is_pattern && self.program.is_none())
+        {
             let message = format!(
                 "the first lines of `{}` are inlined into some callers, so {} (the rest is `{}`)",
                 name.typed,
-                if entries.is_empty() { "calls that end in them are not seen" } else { "their calls are not seen" },
+                if entries.is_empty() {
+                    "calls that end in them are not seen"
+                } else {
+                    "their calls are not seen"
+                },
                 self.symbol_name(first).as_bstr(),
             );
-            notes.push(Diagnostic::warning(message).with_remedy(self.image.lacks_debug_information()));
+            notes.push(
+                Diagnostic::warning(message).with_remedy(self.image.lacks_debug_information()),
+            );
         }
         if entries.is_empty() && !is_inlined {
             entries.extend(remainders.into_iter().map(named));
@@ -200,20 +293,29 @@ impl<'a> Finder<'a> {
             let message = format!(
                 "`{name}` only chooses a function for this CPU when the program loads, and is not called again"
             );
-            notes.push(
-                Diagnostic::warning(message).with_remedy(format!("`-F '*{name}*'` lists the functions to choose from")),
-            );
+            notes.push(Diagnostic::warning(message).with_remedy(format!(
+                "`-F '*{name}*'` lists the functions to choose from"
+            )));
         }
         entries
     }
 
-    fn at_file_offset(&self, offset: u64, on_return: bool, notes: &mut Vec<Diagnostic>) -> Result<Site<'a>> {
+    fn at_file_offset(
+        &self,
+        offset: u64,
+        on_return: bool,
+        notes: &mut Vec<Diagnostic>,
+    ) -> Result<Site<'a>> {
         let (name, (address, start)) = (format!("{offset:#x}"), self.image.code_at_offset(offset)?);
         self.image.check_boundary(&name, start, address, notes)?;
         let site = Site::at(address, self.image);
-        let is_entry = site.symbol.is_some_and(|symbol| self.image.entry_of(symbol) == Ok(address));
+        let is_entry = site
+            .symbol
+            .is_some_and(|symbol| self.image.entry_of(symbol) == Ok(address));
         if on_return && !is_entry && start.is_some_and(|start| start != address) {
-            return fail!("a return probe needs the entry of a function, and `{name}` lies inside one");
+            return fail!(
+                "a return probe needs the entry of a function, and `{name}` lies inside one"
+            );
         }
         Ok(Site { name, ..site })
     }
@@ -227,7 +329,9 @@ impl<'a> Finder<'a> {
     ) -> Result<Site<'a>> {
         let whole = self.symbol_name(symbol).as_bstr();
         let (address, kind) = match within {
-            Within::Offset(offset) if offset >= self.image.symbols.end_of(symbol) - symbol.address => {
+            Within::Offset(offset)
+                if offset >= self.image.symbols.end_of(symbol) - symbol.address =>
+            {
                 return fail!(
                     "`{whole}` is only {} long",
                     counted(self.image.symbols.end_of(symbol) - symbol.address, "byte")
@@ -235,7 +339,12 @@ impl<'a> Finder<'a> {
             }
             Within::Offset(offset) => {
                 let address = symbol.address + offset;
-                self.image.check_boundary(&format!("{whole}+{offset}"), Some(symbol.address), address, notes)?;
+                self.image.check_boundary(
+                    &format!("{whole}+{offset}"),
+                    Some(symbol.address),
+                    address,
+                    notes,
+                )?;
                 (address, SiteKind::Inside)
             }
             _ if source_name(whole).1 == Role::NoEntry => {
@@ -243,7 +352,13 @@ impl<'a> Finder<'a> {
             }
             _ => (self.image.entry_of(symbol)?, SiteKind::Entry),
         };
-        Ok(Site { address, kind, name, symbol: Some(symbol), nest: None })
+        Ok(Site {
+            address,
+            kind,
+            name,
+            symbol: Some(symbol),
+            nest: None,
+        })
     }
 
     /// Finds the scopes of a site whose variables are wanted. In unoptimized code they are right only after the
@@ -252,14 +367,18 @@ impl<'a> Finder<'a> {
         if site.nest.is_none() {
             site.nest = self.own_nest(site.address)?;
         }
-        let Some(function) = site.nest.as_ref().map(|nest| &nest.0[0]) else { return Ok(()) };
-        let is_start = site.kind == SiteKind::Entry || function.entry_address() == Some(site.address);
+        let Some(function) = site.nest.as_ref().map(|nest| &nest.0[0]) else {
+            return Ok(());
+        };
+        let is_start =
+            site.kind == SiteKind::Entry || function.entry_address() == Some(site.address);
         if may_move
             && is_start
             && function.stores_parameters()?
             && let Some(address) = function.entry.unit.prologue_end(function)?
         {
-            (site.address, site.kind, site.nest) = (address, SiteKind::Inside, self.own_nest(address)?);
+            (site.address, site.kind, site.nest) =
+                (address, SiteKind::Inside, self.own_nest(address)?);
         }
         Ok(())
     }
@@ -279,31 +398,50 @@ impl<'a> Finder<'a> {
         }
         let mut distinct = Vec::<Instance>::new();
         for instance in all {
-            if !distinct
-                .iter()
-                .any(|it| std::ptr::eq(it.entry.unit, instance.entry.unit) && it.same_function(&instance))
-            {
+            if !distinct.iter().any(|it| {
+                std::ptr::eq(it.entry.unit, instance.entry.unit) && it.same_function(&instance)
+            }) {
                 distinct.push(instance);
             }
         }
         if distinct.is_empty() && !matches.symbols.is_empty() {
-            return fail!("a line needs DWARF, and {}", self.image.lacks_debug_information());
+            return fail!(
+                "a line needs DWARF, and {}",
+                self.image.lacks_debug_information()
+            );
         }
         Ok(distinct)
     }
 
     /// The statements of a function within `lines`, which are counted from its declaration.
-    pub fn statements_of(&self, function: &Instance<'a>, lines: (u64, u64)) -> Result<Vec<Statement<'a>>> {
-        let (Some(file), Some(start)) = (function.entry.declared_file(), function.entry.declared_line()) else {
+    pub fn statements_of(
+        &self,
+        function: &Instance<'a>,
+        lines: (u64, u64),
+    ) -> Result<Vec<Statement<'a>>> {
+        let (Some(file), Some(start)) = (
+            function.entry.declared_file(),
+            function.entry.declared_line(),
+        ) else {
             return Ok(Vec::new());
         };
         let lines = start.saturating_add(lines.0)..=start.saturating_add(lines.1);
-        let mut statements = function.entry.unit.statements(|path| path == file, &lines)?;
-        statements.retain(|it| self.is_code(it.address) && it.nest.innermost()[0].same_function(function));
+        let mut statements = function
+            .entry
+            .unit
+            .statements(|path| path == file, &lines)?;
+        statements.retain(|it| {
+            self.is_code(it.address) && it.nest.innermost()[0].same_function(function)
+        });
         Ok(statements)
     }
 
-    fn relative_line(&self, name: &Name, matches: &Matches<'a>, line: u64) -> Result<Vec<Site<'a>>> {
+    fn relative_line(
+        &self,
+        name: &Name,
+        matches: &Matches<'a>,
+        line: u64,
+    ) -> Result<Vec<Site<'a>>> {
         let functions = self.definitions_of(matches)?;
         let mut statements = Vec::new();
         for function in &functions {
@@ -320,7 +458,9 @@ impl<'a> Finder<'a> {
 
     /// The statements on some lines of a file.
     pub fn statements_in(&self, file: &str, lines: (u64, u64)) -> Result<Vec<Statement<'a>>> {
-        let mut statements = self.require_program("a line")?.statements(file, &(lines.0..=lines.1))?;
+        let mut statements = self
+            .require_program("a line")?
+            .statements(file, &(lines.0..=lines.1))?;
         statements.retain(|statement| self.is_code(statement.address));
         Ok(statements)
     }
@@ -328,25 +468,45 @@ impl<'a> Finder<'a> {
     pub fn line(&self, file: &str, line: u64) -> Result<Vec<Site<'a>>> {
         let statements = self.statements_in(file, (line, line))?;
         if statements.is_empty() {
-            let near = self.statements_in(file, (line.saturating_sub(NEAR_LINES), line.saturating_add(NEAR_LINES)))?;
+            let near = self.statements_in(
+                file,
+                (
+                    line.saturating_sub(NEAR_LINES),
+                    line.saturating_add(NEAR_LINES),
+                ),
+            )?;
             let hint = nearest_lines(near.iter().map(|statement| statement.line), line);
-            return fail!("no code of {} begins at line {line} of a file called {file}{hint}", self.image.title());
+            return fail!(
+                "no code of {} begins at line {line} of a file called {file}{hint}",
+                self.image.title()
+            );
         }
         self.at_statements(statements)
     }
 
     fn at_statements(&self, statements: Vec<Statement<'a>>) -> Result<Vec<Site<'a>>> {
         let mut sites = Vec::<Site>::new();
-        for Statement { mut address, nest, .. } in statements {
+        for Statement {
+            mut address, nest, ..
+        } in statements
+        {
             let function = &nest.innermost()[0];
             let (symbol, mut kind) = (self.image.symbols.function_at(address), SiteKind::Inside);
-            if let Some(symbol) =
-                symbol.filter(|it| it.address == address && source_name(self.symbol_name(it)).1 != Role::NoEntry)
-            {
+            if let Some(symbol) = symbol.filter(|it| {
+                it.address == address && source_name(self.symbol_name(it)).1 != Role::NoEntry
+            }) {
                 (address, kind) = (self.image.entry_of(symbol)?, SiteKind::Entry);
             }
-            if (self.with_inlined || !function.is_inlined()) && sites.iter().all(|site| site.address != address) {
-                sites.push(Site { address, kind, name: function.entry.plain_name(), symbol, nest: Some(nest) });
+            if (self.with_inlined || !function.is_inlined())
+                && sites.iter().all(|site| site.address != address)
+            {
+                sites.push(Site {
+                    address,
+                    kind,
+                    name: function.entry.plain_name(),
+                    symbol,
+                    nest: Some(nest),
+                });
             }
         }
         Ok(sites)
@@ -354,7 +514,14 @@ impl<'a> Finder<'a> {
 }
 
 fn nearest_lines(lines: impl Iterator<Item = u64> + Clone, wanted: u64) -> String {
-    let around = [lines.clone().filter(|line| *line < wanted).max(), lines.filter(|line| *line > wanted).min()];
+    let around = [
+        lines.clone().filter(|line| *line < wanted).max(),
+        lines.filter(|line| *line > wanted).min(),
+    ];
     let around: Vec<String> = around.iter().flatten().map(u64::to_string).collect();
-    if around.is_empty() { String::new() } else { format!("; try line {}", around.join(" or ")) }
+    if around.is_empty() {
+        String::new()
+    } else {
+        format!("; try line {}", around.join(" or "))
+    }
 }

@@ -51,17 +51,37 @@ impl Target {
         let kernel = || Kernel::new(&settings.host, &settings.symbols);
         let (image, kernel) = match subject {
             Subject::Kernel => kernel().and_then(|kernel| Ok((kernel.core()?, Some(kernel))))?,
-            Subject::Module(module) => kernel().and_then(|kernel| Ok((kernel.module(module)?, Some(kernel))))?,
-            Subject::Program(path) => (Image::of_program(&settings.host, &settings.symbols, path)?, None),
+            Subject::Module(module) => {
+                kernel().and_then(|kernel| Ok((kernel.module(module)?, Some(kernel))))?
+            }
+            Subject::Program(path) => (
+                Image::of_program(&settings.host, &settings.symbols, path)?,
+                None,
+            ),
         };
-        let is_running = kernel.as_ref().is_none_or(|kernel| kernel.foreign_file().is_none());
-        let readme = settings.tracefs.as_ref().filter(|_| is_running).and_then(|tracefs| tracefs.read("README").ok());
-        Ok(Target { settings, image, kernel, features: readme.as_deref().map(Features::from_readme) })
+        let is_running = kernel
+            .as_ref()
+            .is_none_or(|kernel| kernel.foreign_file().is_none());
+        let readme = settings
+            .tracefs
+            .as_ref()
+            .filter(|_| is_running)
+            .and_then(|tracefs| tracefs.read("README").ok());
+        Ok(Target {
+            settings,
+            image,
+            kernel,
+            features: readme.as_deref().map(Features::from_readme),
+        })
     }
 
     /// Fails if the probes are for another kernel than the running one.
     pub fn check_running(&self) -> Result<()> {
-        match self.kernel.as_ref().and_then(|kernel| kernel.foreign_file()) {
+        match self
+            .kernel
+            .as_ref()
+            .and_then(|kernel| kernel.foreign_file())
+        {
             Some(path) => fail!(
                 "{} does not have the build id of the running kernel, so its probes would land elsewhere; \
                  -D prints their definitions",
@@ -86,7 +106,9 @@ impl Target {
         let mut modules = Vec::new();
         if let (Some(kernel), Some(name), None) = (&self.kernel, function, self.image.module()) {
             for (module, symbols) in kernel.loaded_modules() {
-                let fits = |symbol: &[u8]| symbol == name.typed.as_bytes() || name.fit(source_name(symbol).0).is_some();
+                let fits = |symbol: &[u8]| {
+                    symbol == name.typed.as_bytes() || name.fit(source_name(symbol).0).is_some()
+                };
                 if symbols.functions().any(|symbol| fits(symbols.name(symbol))) {
                     modules.push(kernel.module(module.as_ref())?);
                 }
@@ -96,15 +118,22 @@ impl Target {
         for image in std::iter::once(&self.image).chain(&modules) {
             let program = image.debug_info().map(Program::new).transpose();
             let program = program.map_err(|cause| Error(format!("{}: {cause}", image.title())))?;
-            match work(&Finder { image, program: program.as_ref(), with_inlined: self.settings.with_inlined }, notes) {
+            match work(
+                &Finder {
+                    image,
+                    program: program.as_ref(),
+                    with_inlined: self.settings.with_inlined,
+                },
+                notes,
+            ) {
                 Ok(more) => found.extend(more),
                 Err(error) => errors.push((image.title(), error)),
             }
         }
         if !found.is_empty() {
-            notes.extend(
-                errors.iter().map(|(title, error)| Diagnostic::warning(format!("{title} is left out: {error}"))),
-            );
+            notes.extend(errors.iter().map(|(title, error)| {
+                Diagnostic::warning(format!("{title} is left out: {error}"))
+            }));
             return Ok(found);
         }
         match (errors.into_iter().next(), function) {
@@ -125,30 +154,46 @@ impl Target {
             Point::Function { name, file, within } => {
                 let name = Name::new(name);
                 let found = self.in_images(Some(&name), notes, |finder, notes| {
-                    work(finder, finder.function(&name, file.as_deref(), *within, notes)?, notes)
+                    work(
+                        finder,
+                        finder.function(&name, file.as_deref(), *within, notes)?,
+                        notes,
+                    )
                 });
                 found.map_err(|error| match file {
-                    Some(file) if error == self.no_such_function(&name) => {
-                        Error(format!("no file called {file} in {} defines `{}`", self.image.title(), name.typed))
-                    }
+                    Some(file) if error == self.no_such_function(&name) => Error(format!(
+                        "no file called {file} in {} defines `{}`",
+                        self.image.title(),
+                        name.typed
+                    )),
                     _ => error,
                 })
             }
-            Point::Line { file, line } => {
-                self.in_images(None, notes, |finder, notes| work(finder, finder.line(file, *line)?, notes))
-            }
+            Point::Line { file, line } => self.in_images(None, notes, |finder, notes| {
+                work(finder, finder.line(file, *line)?, notes)
+            }),
             Point::Marker { .. } => fail!("a marker has arguments of its own, which -D shows"),
         }
     }
 
     fn no_such_function(&self, name: &Name) -> Error {
         let symbols = &self.image.symbols;
-        let plain =
-            |symbol| objfile::demangle::demangle(source_name(symbols.name(symbol)).0).to_str_lossy().into_owned();
+        let plain = |symbol| {
+            objfile::demangle::demangle(source_name(symbols.name(symbol)).0)
+                .to_str_lossy()
+                .into_owned()
+        };
         let mut hint = suggestion(&near_matches(name.typed, symbols.functions().map(plain), 3));
         if self.image.debug_info().is_none() {
-            hint = format!(" (it may be inlined: {}){hint}", self.image.lacks_debug_information());
+            hint = format!(
+                " (it may be inlined: {}){hint}",
+                self.image.lacks_debug_information()
+            );
         }
-        Error(format!("{} has no function `{}`{hint}", self.image.title(), name.typed))
+        Error(format!(
+            "{} has no function `{}`{hint}",
+            self.image.title(),
+            name.typed
+        ))
     }
 }

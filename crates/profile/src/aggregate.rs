@@ -5,7 +5,9 @@ use perfdata::sample::Branch;
 use perfdata::{CpuMode, SampleType};
 
 use crate::stacks::{StackTable, Weight};
-use crate::{Catalog, CommId, Error, FrameId, Request, Resolver, Selection, Session, Summary, Visit, Visitor};
+use crate::{
+    Catalog, CommId, Error, FrameId, Request, Resolver, Selection, Session, Summary, Visit, Visitor,
+};
 
 /// Appends text that tells samples apart, such as the fields of a tracepoint.
 pub type Labeler<'a> = &'a (dyn Fn(&Visit, &mut Resolver, &mut Vec<u8>) + Sync);
@@ -84,11 +86,15 @@ impl Profile {
             parallelism: dimensions.parallelism,
             ..request.clone()
         };
-        let (collectors, summary) = session.run(&request, || Collector::new(dimensions, selection))?;
-        let merged = collectors.into_iter().map(|collector| collector.profile).reduce(|mut all, other| {
-            all.merge(&other, |weight| weight);
-            all
-        });
+        let (collectors, summary) =
+            session.run(&request, || Collector::new(dimensions, selection))?;
+        let merged = collectors
+            .into_iter()
+            .map(|collector| collector.profile)
+            .reduce(|mut all, other| {
+                all.merge(&other, |weight| weight);
+                all
+            });
         Ok((merged.unwrap_or_default(), summary))
     }
 
@@ -112,7 +118,8 @@ impl Profile {
             if weight != Weight::default() {
                 let context = theirs[0] as usize;
                 theirs.clone_into(&mut key);
-                key[0] = *contexts[context].get_or_insert_with(|| self.context_id(&other.contexts[context]));
+                key[0] = *contexts[context]
+                    .get_or_insert_with(|| self.context_id(&other.contexts[context]));
                 self.table.add(&key, weight);
             }
         }
@@ -120,20 +127,31 @@ impl Profile {
 
     /// Whether any frame of any stack passes the filters.
     pub fn admits_any(&self, selection: &Selection, catalog: &Catalog) -> bool {
-        let admits = |id| catalog.outward(id).any(|id| selection.admits_frame(catalog, catalog.frame(id)));
-        self.stacks().any(|stack| !self.contexts[stack.context].hidden && stack.chain().chain([stack.leaf]).any(admits))
+        let admits = |id| {
+            catalog
+                .outward(id)
+                .any(|id| selection.admits_frame(catalog, catalog.frame(id)))
+        };
+        self.stacks().any(|stack| {
+            !self.contexts[stack.context].hidden && stack.chain().chain([stack.leaf]).any(admits)
+        })
     }
 
     /// Leaves out more contexts, which then count only towards the total.
     pub fn hide(&mut self, is_hidden: impl Fn(&Context) -> bool) {
-        self.contexts.iter_mut().for_each(|context| context.hidden |= is_hidden(context));
+        self.contexts
+            .iter_mut()
+            .for_each(|context| context.hidden |= is_hidden(context));
         self.context_ids = self.contexts.iter().cloned().zip(0..).collect();
     }
 
     fn context_id(&mut self, context: &Context) -> u32 {
         self.context_ids.get(context).copied().unwrap_or_else(|| {
             self.contexts.push(context.clone());
-            *self.context_ids.entry(context.clone()).or_insert(self.contexts.len() as u32 - 1)
+            *self
+                .context_ids
+                .entry(context.clone())
+                .or_insert(self.contexts.len() as u32 - 1)
         })
     }
 }
@@ -141,13 +159,20 @@ impl Profile {
 impl Dimensions<'_> {
     /// The fields of a sample that have to be decoded.
     pub fn fields(&self) -> SampleType {
-        let chains = SampleType::CALLCHAIN | SampleType::BRANCH_STACK | SampleType::REGS_USER | SampleType::STACK_USER;
+        let chains = SampleType::CALLCHAIN
+            | SampleType::BRANCH_STACK
+            | SampleType::REGS_USER
+            | SampleType::STACK_USER;
         let wanted = [
             (self.stack_depth > 0, chains),
             (self.branches, SampleType::BRANCH_STACK),
             (self.label.is_some(), SampleType::all()),
         ];
-        wanted.into_iter().filter(|(wanted, _)| *wanted).map(|(_, fields)| fields).collect()
+        wanted
+            .into_iter()
+            .filter(|(wanted, _)| *wanted)
+            .map(|(_, fields)| fields)
+            .collect()
     }
 }
 
@@ -192,8 +217,13 @@ impl Visitor for Collector<'_> {
         context.hidden = !self.selection.admits_thread(sample.pid, sample.tid)
             || self.selection.hidden_modes.contains(&sample.mode)
             || !self.selection.comms.is_empty()
-                && comm.is_some_and(|comm| !self.selection.admits_comm(&resolver.timeline.comm_name(comm)));
-        (context.event, context.mode, context.comm) = (visit.event, sample.mode, comm.filter(|_| wanted.comm));
+                && comm.is_some_and(|comm| {
+                    !self
+                        .selection
+                        .admits_comm(&resolver.timeline.comm_name(comm))
+                });
+        (context.event, context.mode, context.comm) =
+            (visit.event, sample.mode, comm.filter(|_| wanted.comm));
         context.pid = if wanted.pid { sample.pid } else { 0 };
         context.tid = if wanted.tid { sample.tid } else { 0 };
         context.cpu = if wanted.cpu { sample.cpu } else { 0 };
@@ -201,23 +231,39 @@ impl Visitor for Collector<'_> {
             context.parallelism = resolver.timeline.parallelism.at(sample.time);
             context.hidden |= !self.selection.admits_parallelism(context.parallelism);
         }
-        context.time = wanted.time_slice.map_or(0, |slice| sample.time - sample.time % slice.max(1));
+        context.time = wanted
+            .time_slice
+            .map_or(0, |slice| sample.time - sample.time % slice.max(1));
         if let Some(label) = wanted.label {
             let text = context.label.get_or_insert_default();
             text.clear();
             label(visit, resolver, text);
         }
         let has_stack = wanted.stack_depth > 0 && !context.hidden && !wanted.branches;
-        let leaf = if has_stack { resolver.leaf_of_stack(sample) } else { resolver.leaf(sample) };
+        let leaf = if has_stack {
+            resolver.leaf_of_stack(sample)
+        } else {
+            resolver.leaf(sample)
+        };
         if wanted.branches {
             for branch in sample.branches.iter() {
-                self.context.branch = Some(Branch { from: 0, to: 0, ..branch });
+                self.context.branch = Some(Branch {
+                    from: 0,
+                    to: 0,
+                    ..branch
+                });
                 let key = [
                     self.context_id(),
                     resolver.frame_in_any_space(branch.from).0,
                     resolver.frame_in_any_space(branch.to).0,
                 ];
-                self.profile.table.add(&key, Weight { samples: 1, period: 1 });
+                self.profile.table.add(
+                    &key,
+                    Weight {
+                        samples: 1,
+                        period: 1,
+                    },
+                );
             }
             return;
         }
@@ -227,6 +273,12 @@ impl Visitor for Collector<'_> {
         if has_stack {
             resolver.stack(sample, depth, |_, frame| self.key.push(frame.0));
         }
-        self.profile.table.add(&self.key, Weight { samples: 1, period: sample.period });
+        self.profile.table.add(
+            &self.key,
+            Weight {
+                samples: 1,
+                period: sample.period,
+            },
+        );
     }
 }

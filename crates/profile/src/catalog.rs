@@ -116,7 +116,8 @@ impl Catalog {
     /// A frame and those that it is inlined into, outward. The last is the real function.
     pub fn outward(&self, id: FrameId) -> impl Iterator<Item = FrameId> {
         std::iter::successors(Some(id), |&id| {
-            (self.inlined[id.0 as usize / 64] >> (id.0 % 64) & 1 == 1).then(|| self.frame(id).inlined_into)?
+            (self.inlined[id.0 as usize / 64] >> (id.0 % 64) & 1 == 1)
+                .then(|| self.frame(id).inlined_into)?
         })
     }
 
@@ -125,7 +126,9 @@ impl Catalog {
     }
 
     pub fn short_name_of(&self, frame: &Frame) -> &str {
-        frame.object.map_or(UNKNOWN, |id| &self.object(id).short_name)
+        frame
+            .object
+            .map_or(UNKNOWN, |id| &self.object(id).short_name)
     }
 
     pub fn path_of(&self, frame: &Frame) -> &str {
@@ -134,33 +137,61 @@ impl Catalog {
 
     /// Equal for frames of the same function, also where its module or program was loaded twice.
     pub fn function_key(&self, frame: &Frame) -> (&str, Option<&[u8]>, u64) {
-        let stays_put = |id| matches!(self.object(id).object.kind(), ObjectKind::File | ObjectKind::Kernel);
+        let stays_put = |id| {
+            matches!(
+                self.object(id).object.kind(),
+                ObjectKind::File | ObjectKind::Kernel
+            )
+        };
         match self.symbol_of(frame) {
-            Some(symbol) if stays_put(symbol.object) => {
-                (self.short_name_of(frame), Some(&symbol.raw_name), symbol.start.0)
-            }
-            Some(symbol) => (self.short_name_of(frame), Some(&symbol.raw_name), symbol.size),
+            Some(symbol) if stays_put(symbol.object) => (
+                self.short_name_of(frame),
+                Some(&symbol.raw_name),
+                symbol.start.0,
+            ),
+            Some(symbol) => (
+                self.short_name_of(frame),
+                Some(&symbol.raw_name),
+                symbol.size,
+            ),
             None => (self.short_name_of(frame), None, frame.position.0),
         }
     }
 
     pub(crate) fn add_frame(&mut self, frame: Frame) -> FrameId {
-        let Catalog { frames, inlined, frame_ids, hasher, .. } = self;
+        let Catalog {
+            frames,
+            inlined,
+            frame_ids,
+            hasher,
+            ..
+        } = self;
         let hash = hasher.hash_one(&frame) as u32;
-        let same = |&(its_hash, id): &(u32, FrameId)| its_hash == hash && frames[id.0 as usize] == frame;
-        let entry = frame_ids.entry(spread(hash), same, |&(hash, _)| spread(hash)).or_insert_with(|| {
-            inlined.resize(frames.len() / 64 + 1, 0);
-            inlined[frames.len() / 64] |= u64::from(frame.inlined_into.is_some()) << (frames.len() % 64);
-            frames.push(frame);
-            (hash, FrameId(frames.len() as u32 - 1))
-        });
+        let same =
+            |&(its_hash, id): &(u32, FrameId)| its_hash == hash && frames[id.0 as usize] == frame;
+        let entry = frame_ids
+            .entry(spread(hash), same, |&(hash, _)| spread(hash))
+            .or_insert_with(|| {
+                inlined.resize(frames.len() / 64 + 1, 0);
+                inlined[frames.len() / 64] |=
+                    u64::from(frame.inlined_into.is_some()) << (frames.len() % 64);
+                frames.push(frame);
+                (hash, FrameId(frames.len() as u32 - 1))
+            });
         entry.get().1
     }
 
     pub(crate) fn add_object(&mut self, object: &Arc<Object>) -> ObjectId {
         *self.object_ids.entry(object.id()).or_insert_with(|| {
-            let (path, short_name) = (printable(object.path()).into(), printable(object.short_name()).into());
-            self.objects.push(ObjectEntry { object: object.clone(), path, short_name });
+            let (path, short_name) = (
+                printable(object.path()).into(),
+                printable(object.short_name()).into(),
+            );
+            self.objects.push(ObjectEntry {
+                object: object.clone(),
+                path,
+                short_name,
+            });
             ObjectId(self.objects.len() as u32 - 1)
         })
     }
@@ -174,17 +205,41 @@ impl Catalog {
         names: &Symbolizer,
     ) -> SymbolId {
         fn key(symbol: &Symbol) -> (ObjectId, Position, bool, &[u8]) {
-            (symbol.object, symbol.start, symbol.inlined, &symbol.raw_name)
+            (
+                symbol.object,
+                symbol.start,
+                symbol.inlined,
+                &symbol.raw_name,
+            )
         }
-        let Catalog { symbols, symbol_ids, hasher, .. } = self;
-        let Function { start, size, name: raw_name } = function;
+        let Catalog {
+            symbols,
+            symbol_ids,
+            hasher,
+            ..
+        } = self;
+        let Function {
+            start,
+            size,
+            name: raw_name,
+        } = function;
         let wanted = (object, start, inlined, raw_name);
         let same = |id: &SymbolId| key(&symbols[id.0 as usize]) == wanted;
-        let entry = symbol_ids.entry(hasher.hash_one(wanted), same, |id| hasher.hash_one(key(&symbols[id.0 as usize])));
+        let entry = symbol_ids.entry(hasher.hash_one(wanted), same, |id| {
+            hasher.hash_one(key(&symbols[id.0 as usize]))
+        });
         *entry
             .or_insert_with(|| {
                 let name = printable(&names.display_name(raw_name)).into();
-                symbols.push(Symbol { object, name, raw_name: raw_name.into(), start, size, inlined, time });
+                symbols.push(Symbol {
+                    object,
+                    name,
+                    raw_name: raw_name.into(),
+                    start,
+                    size,
+                    inlined,
+                    time,
+                });
                 SymbolId(symbols.len() as u32 - 1)
             })
             .get()
@@ -192,7 +247,12 @@ impl Catalog {
 
     pub(crate) fn add_line(&mut self, file: &[u8], number: u32) -> SourceLine {
         let known = self.files.get(file).cloned();
-        let file = known.unwrap_or_else(|| self.files.entry(file.into()).or_insert(printable(file).into()).clone());
+        let file = known.unwrap_or_else(|| {
+            self.files
+                .entry(file.into())
+                .or_insert(printable(file).into())
+                .clone()
+        });
         SourceLine { file, number }
     }
 }

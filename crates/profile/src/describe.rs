@@ -36,13 +36,22 @@ pub(crate) struct KeptPlace {
 impl KeptPlace {
     pub fn borrow(&self) -> Place<'_> {
         let (position, mode, role, time) = self.rest;
-        Place { object: &self.object, position, mode, role, time }
+        Place {
+            object: &self.object,
+            position,
+            mode,
+            role,
+            time,
+        }
     }
 }
 
 impl<'a> Place<'a> {
     pub fn keep(&self) -> KeptPlace {
-        KeptPlace { object: self.object.clone(), rest: (self.position, self.mode, self.role, self.time) }
+        KeptPlace {
+            object: self.object.clone(),
+            rest: (self.position, self.mode, self.role, self.time),
+        }
     }
 
     /// The function, and the position to ask for lines.
@@ -75,10 +84,20 @@ impl<'a> Place<'a> {
         let position = match function {
             _ if detail.addresses || detail.lines => self.position,
             Some(function) => function.start,
-            None => self.object.unnamed_function_at(looked_up).map_or(self.position, |function| function.start),
+            None => self
+                .object
+                .unnamed_function_at(looked_up)
+                .map_or(self.position, |function| function.start),
         };
         let levels = if inlines { source.len().max(1) } else { 1 };
-        Description { place: self, function, position, source, levels, lines: detail.lines }
+        Description {
+            place: self,
+            function,
+            position,
+            source,
+            levels,
+            lines: detail.lines,
+        }
     }
 }
 
@@ -97,22 +116,43 @@ pub(crate) struct Description<'a> {
 impl Description<'_> {
     /// The innermost frame.
     pub fn enter(&self, session: &Session) -> FrameId {
-        let &Description { place, function, position, ref source, levels, lines } = self;
+        let &Description {
+            place,
+            function,
+            position,
+            ref source,
+            levels,
+            lines,
+        } = self;
         let mut catalog = session.catalog_mut();
         let object = catalog.add_object(place.object);
         let mut outer = None;
         for level in (0..levels).rev() {
             let source = source.get(level);
-            let inlined = source.and_then(|source| source.function.as_ref()).filter(|_| outer.is_some());
+            let inlined = source
+                .and_then(|source| source.function.as_ref())
+                .filter(|_| outer.is_some());
             let named = match inlined {
-                Some(name) => Some(Function { start: Position(0), size: 0, name }),
+                Some(name) => Some(Function {
+                    start: Position(0),
+                    size: 0,
+                    name,
+                }),
                 None if outer.is_some() => continue,
                 None => function,
             };
-            let symbol =
-                named.map(|named| catalog.add_symbol(object, named, outer.is_some(), place.time, &session.symbolizer));
-            let line =
-                source.filter(|_| lines).and_then(|source| Some(catalog.add_line(source.file.as_ref()?, source.line?)));
+            let symbol = named.map(|named| {
+                catalog.add_symbol(
+                    object,
+                    named,
+                    outer.is_some(),
+                    place.time,
+                    &session.symbolizer,
+                )
+            });
+            let line = source
+                .filter(|_| lines)
+                .and_then(|source| Some(catalog.add_line(source.file.as_ref()?, source.line?)));
             outer = Some(catalog.add_frame(Frame {
                 object: Some(object),
                 mode: place.mode,
@@ -127,6 +167,13 @@ impl Description<'_> {
 }
 
 pub(crate) fn unmapped(session: &Session, mode: CpuMode, address: u64) -> FrameId {
-    let frame = Frame { object: None, mode, position: Position(address), symbol: None, inlined_into: None, line: None };
+    let frame = Frame {
+        object: None,
+        mode,
+        position: Position(address),
+        symbol: None,
+        inlined_into: None,
+        line: None,
+    };
     session.catalog_mut().add_frame(frame)
 }

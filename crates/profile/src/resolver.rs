@@ -50,7 +50,11 @@ impl Answer {
 type PlaceKey = [u32; 3];
 
 fn place_key(object: u32, position: u64, mode: CpuMode, role: Role) -> PlaceKey {
-    [position as u32, (position >> 32) as u32, object << 5 | (mode as u32) << 2 | role as u32]
+    [
+        position as u32,
+        (position >> 32) as u32,
+        object << 5 | (mode as u32) << 2 | role as u32,
+    ]
 }
 
 /// What a worker remembers from one batch to the next.
@@ -74,8 +78,15 @@ pub(crate) struct Memory {
 impl Memory {
     pub fn new(header: &Header, detail: Detail) -> Memory {
         // No role has both of the tag's low bits set.
-        let empty = Slot { address: 0, tag: u32::MAX, answer: Answer(0) };
-        let by_address = vec![empty; 1 << CACHE_BITS].try_into().ok().expect("the length is that of the array");
+        let empty = Slot {
+            address: 0,
+            tag: u32::MAX,
+            answer: Answer(0),
+        };
+        let by_address = vec![empty; 1 << CACHE_BITS]
+            .try_into()
+            .ok()
+            .expect("the length is that of the array");
         Memory {
             detail,
             by_address,
@@ -119,7 +130,11 @@ struct Scope {
 }
 
 impl<'a> Resolver<'a> {
-    pub(crate) fn new(session: &'a Session, timeline: &'a Timeline, memory: &'a mut Memory) -> Resolver<'a> {
+    pub(crate) fn new(
+        session: &'a Session,
+        timeline: &'a Timeline,
+        memory: &'a mut Memory,
+    ) -> Resolver<'a> {
         let (moment, mode, user_view) = (Moment::default(), CpuMode::Unknown, Cell::new(None));
         Resolver {
             session,
@@ -137,9 +152,16 @@ impl<'a> Resolver<'a> {
     }
 
     #[inline]
-    pub(crate) fn move_to(&mut self, moment: Moment, event: usize, sample: &Sample, deferred: Option<Words<'a>>) {
+    pub(crate) fn move_to(
+        &mut self,
+        moment: Moment,
+        event: usize,
+        sample: &Sample,
+        deferred: Option<Words<'a>>,
+    ) {
         (self.moment, self.event, self.deferred) = (moment, event, deferred);
-        (self.time, self.pid, self.tid, self.mode) = (sample.time, sample.pid, sample.tid, sample.mode);
+        (self.time, self.pid, self.tid, self.mode) =
+            (sample.time, sample.pid, sample.tid, sample.mode);
         self.user_view.set(None);
     }
 
@@ -206,18 +228,26 @@ impl<'a> Resolver<'a> {
         } else {
             [CpuMode::User, CpuMode::Kernel]
         };
-        let mapped = |mode: &CpuMode| matches!(self.locate(&self.scope(*mode), address), Located::In(..));
-        self.frame(spaces.into_iter().find(mapped).unwrap_or(CpuMode::Unknown), address)
+        let mapped =
+            |mode: &CpuMode| matches!(self.locate(&self.scope(*mode), address), Located::In(..));
+        self.frame(
+            spaces.into_iter().find(mapped).unwrap_or(CpuMode::Unknown),
+            address,
+        )
     }
 
     /// Gives each address of the call chain with its innermost frame, from the leaf outward, at most `limit`.
     #[inline]
     pub fn stack(&mut self, sample: &Sample, mut limit: usize, mut each: impl FnMut(u64, FrameId)) {
         let attr = &self.session.header.events[self.event].attr;
-        let from_branches =
-            attr.branch_sample_type.contains(BranchSampleType::CALL_STACK) && !sample.branches.is_empty();
-        let from_copy =
-            attr.sample_type.contains(SampleType::REGS_USER | SampleType::STACK_USER) && !self.mode.is_guest();
+        let from_branches = attr
+            .branch_sample_type
+            .contains(BranchSampleType::CALL_STACK)
+            && !sample.branches.is_empty();
+        let from_copy = attr
+            .sample_type
+            .contains(SampleType::REGS_USER | SampleType::STACK_USER)
+            && !self.mode.is_guest();
         let mut tail = Tail::EMPTY;
         let mut emit = |this: &mut Self, scope: &Scope, address: u64, role: Role| {
             if limit > 0 {
@@ -253,15 +283,33 @@ impl<'a> Resolver<'a> {
             let chain = self.unwind(sample, &scope, attr.sample_stack_user as usize);
             // As perf does, a caller is given by an address inside its call.
             for caller in &chain {
-                emit(self, &scope, caller.address.0.wrapping_sub(u64::from(!caller.exact)), Role::Interrupted);
+                emit(
+                    self,
+                    &scope,
+                    caller.address.0.wrapping_sub(u64::from(!caller.exact)),
+                    Role::Interrupted,
+                );
             }
             self.memory.unwound = chain;
             return;
         }
         if let Some(deferred) = self.deferred {
             let scope = self.scope(CpuMode::User);
-            for (index, address) in deferred.iter().filter(|&address| address < marker::LOWEST).enumerate() {
-                emit(self, &scope, address, if index == 0 { Role::Interrupted } else { Role::Return });
+            for (index, address) in deferred
+                .iter()
+                .filter(|&address| address < marker::LOWEST)
+                .enumerate()
+            {
+                emit(
+                    self,
+                    &scope,
+                    address,
+                    if index == 0 {
+                        Role::Interrupted
+                    } else {
+                        Role::Return
+                    },
+                );
             }
         } else if from_branches {
             let scope = self.scope(CpuMode::User);
@@ -272,17 +320,25 @@ impl<'a> Resolver<'a> {
             return;
         }
         if limit > 0 {
-            let kernel_limit =
-                Some(attr.sample_max_stack.into()).filter(|most| *most > 0).unwrap_or(KERNEL_CHAIN_LIMIT);
-            self.memory
-                .tails
-                .count(tail, sample.callchain.len().max(self.deferred.map_or(0, |it| it.len())) >= kernel_limit);
+            let kernel_limit = Some(attr.sample_max_stack.into())
+                .filter(|most| *most > 0)
+                .unwrap_or(KERNEL_CHAIN_LIMIT);
+            self.memory.tails.count(
+                tail,
+                sample
+                    .callchain
+                    .len()
+                    .max(self.deferred.map_or(0, |it| it.len()))
+                    >= kernel_limit,
+            );
         }
     }
 
     /// The user addresses that the sample's copy of the stack leads to, from the interrupted one outward.
     pub(crate) fn unwound(&mut self, sample: &Sample) -> &[Caller] {
-        let requested = self.session.header.events[self.event].attr.sample_stack_user as usize;
+        let requested = self.session.header.events[self.event]
+            .attr
+            .sample_stack_user as usize;
         self.memory.unwound = match self.mode.is_guest() {
             true => Vec::new(),
             false => self.unwind(sample, &self.scope(CpuMode::User), requested),
@@ -300,7 +356,9 @@ impl<'a> Resolver<'a> {
             Located::In(object, position) => Some((object, position)),
             Located::Nowhere | Located::Unloaded => None,
         };
-        self.memory.unwinder.unwind(sample, requested, locate, &mut chain);
+        self.memory
+            .unwinder
+            .unwind(sample, requested, locate, &mut chain);
         chain
     }
 
@@ -308,10 +366,13 @@ impl<'a> Resolver<'a> {
     fn scope(&self, mode: CpuMode) -> Scope {
         let machine = self.timeline.machine_of(mode, self.pid);
         let view = match mode {
-            CpuMode::Kernel | CpuMode::GuestKernel => self.timeline.kernel_view(machine, self.moment),
+            CpuMode::Kernel | CpuMode::GuestKernel => {
+                self.timeline.kernel_view(machine, self.moment)
+            }
             CpuMode::User => {
                 let view = self.user_view.get();
-                let view = view.unwrap_or_else(|| self.timeline.user_view(machine, self.pid, self.moment));
+                let view =
+                    view.unwrap_or_else(|| self.timeline.user_view(machine, self.pid, self.moment));
                 self.user_view.set(Some(view));
                 view
             }
@@ -329,21 +390,30 @@ impl<'a> Resolver<'a> {
     }
 
     fn locate(&self, scope: &Scope, address: u64) -> Located<'a> {
-        self.timeline.find(scope.view, RuntimeAddress(address), self.moment, scope.old_program)
+        self.timeline.find(
+            scope.view,
+            RuntimeAddress(address),
+            self.moment,
+            scope.old_program,
+        )
     }
 
     #[inline(always)]
     fn lookup(&mut self, scope: &Scope, address: u64, role: Role) -> Answer {
         let tag = scope.tag | role as u32;
-        let index =
-            ((address ^ u64::from(tag) << 32).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - CACHE_BITS)) as usize;
+        let index = ((address ^ u64::from(tag) << 32).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+            >> (64 - CACHE_BITS)) as usize;
         let slot = self.memory.by_address[index];
         if slot.address == address && slot.tag == tag {
             return slot.answer;
         }
         let (answer, lasting) = self.look_closer(scope, address, role);
         if lasting {
-            self.memory.by_address[index] = Slot { address, tag, answer };
+            self.memory.by_address[index] = Slot {
+                address,
+                tag,
+                answer,
+            };
         }
         answer
     }
@@ -356,22 +426,43 @@ impl<'a> Resolver<'a> {
         let found = match self.locate(scope, address) {
             Located::In(object, position) => Some((object, position)),
             Located::Nowhere if mode.is_kernel() => {
-                between_maps = session.symbolizer.kernel_gap(scope.machine, RuntimeAddress(address));
-                between_maps.as_ref().map(|object| (object, symbols::Position(address)))
+                between_maps = session
+                    .symbolizer
+                    .kernel_gap(scope.machine, RuntimeAddress(address));
+                between_maps
+                    .as_ref()
+                    .map(|object| (object, symbols::Position(address)))
             }
             Located::Nowhere | Located::Unloaded => None,
         };
         let Some((object, position)) = found else {
             // Most stray addresses come only once, and would crowd the others out of the processor's cache.
             let frame = match detail.merge_unmapped {
-                true => *self.memory.unmapped[mode as usize].get_or_insert_with(|| unmapped(session, mode, 0)),
+                true => *self.memory.unmapped[mode as usize]
+                    .get_or_insert_with(|| unmapped(session, mode, 0)),
                 false => unmapped(session, mode, address),
             };
             return (Answer(frame.0 | Answer::UNMAPPED), true);
         };
-        let place = Place { object, position, mode, role, time: self.time };
-        let (key, Memory { by_place, by_function, survey, .. }) =
-            (place_key(object.id(), position.0, mode, role), &mut *self.memory);
+        let place = Place {
+            object,
+            position,
+            mode,
+            role,
+            time: self.time,
+        };
+        let (
+            key,
+            Memory {
+                by_place,
+                by_function,
+                survey,
+                ..
+            },
+        ) = (
+            place_key(object.id(), position.0, mode, role),
+            &mut *self.memory,
+        );
         if let Some(survey) = survey {
             by_place.entry(key).or_insert_with(|| {
                 survey.push(place.keep());
@@ -379,12 +470,18 @@ impl<'a> Resolver<'a> {
             });
             return (Answer(0), true);
         }
-        let name_of = |function: Option<Function>| function.map_or(0, |function| function.name.as_ptr().addr());
-        let enter =
-            |found: &Description| Answer(found.enter(session).0 | if found.levels > 1 { Answer::INLINED } else { 0 });
+        let name_of = |function: Option<Function>| {
+            function.map_or(0, |function| function.name.as_ptr().addr())
+        };
+        let enter = |found: &Description| {
+            Answer(found.enter(session).0 | if found.levels > 1 { Answer::INLINED } else { 0 })
+        };
         if object.changes_with_time() {
             let known = by_function.entry((key, name_of(place.function().0)));
-            return (*known.or_insert_with(|| enter(&place.describe(detail))), false);
+            return (
+                *known.or_insert_with(|| enter(&place.describe(detail))),
+                false,
+            );
         }
         let find = || {
             let found = place.describe(detail);
@@ -393,7 +490,9 @@ impl<'a> Resolver<'a> {
             }
             // Most new addresses lie in a function that is known, and need not wait for the catalog.
             let start = place_key(object.id(), found.position.0, mode, Role::Alone);
-            *by_function.entry((start, name_of(found.function))).or_insert_with(|| enter(&found))
+            *by_function
+                .entry((start, name_of(found.function)))
+                .or_insert_with(|| enter(&found))
         };
         (*by_place.entry(key).or_insert_with(find), true)
     }

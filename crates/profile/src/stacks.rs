@@ -38,10 +38,14 @@ pub(crate) fn spread(hash: u32) -> u64 {
 impl StackTable {
     #[inline]
     pub fn add(&mut self, key: &[u32], weight: Weight) {
-        let StackTable { words, entries, index } = self;
-        let mixed = key
-            .iter()
-            .fold(0u64, |hash, &word| (hash.rotate_left(23) ^ u64::from(word)).wrapping_mul(0x9e37_79b9_7f4a_7c15));
+        let StackTable {
+            words,
+            entries,
+            index,
+        } = self;
+        let mixed = key.iter().fold(0u64, |hash, &word| {
+            (hash.rotate_left(23) ^ u64::from(word)).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+        });
         let hash = (mixed >> 32) as u32;
         let same = |&at: &u32| {
             let entry = &entries[at as usize];
@@ -49,14 +53,26 @@ impl StackTable {
             // Without an early exit this is a few vector instructions, where `==` would call the C library.
             entry.hash == hash
                 && entry.len as usize == key.len()
-                && words[entry.start..].iter().zip(key).map(differs).fold(0, |all, one| all | one) == 0
+                && words[entry.start..]
+                    .iter()
+                    .zip(key)
+                    .map(differs)
+                    .fold(0, |all, one| all | one)
+                    == 0
         };
         if let Some(&at) = index.find(spread(hash), same) {
             entries[at as usize].weight += weight;
         } else {
-            entries.push(Entry { start: words.len(), len: key.len() as u32, hash, weight });
+            entries.push(Entry {
+                start: words.len(),
+                len: key.len() as u32,
+                hash,
+                weight,
+            });
             words.extend_from_slice(key);
-            index.insert_unique(spread(hash), entries.len() as u32 - 1, |&at| spread(entries[at as usize].hash));
+            index.insert_unique(spread(hash), entries.len() as u32 - 1, |&at| {
+                spread(entries[at as usize].hash)
+            });
         }
     }
 
@@ -71,7 +87,10 @@ impl StackTable {
     #[inline]
     pub fn get(&self, index: usize) -> (&[u32], Weight) {
         let entry = &self.entries[index];
-        (&self.words[entry.start..][..entry.len as usize], entry.weight)
+        (
+            &self.words[entry.start..][..entry.len as usize],
+            entry.weight,
+        )
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&[u32], Weight)> {

@@ -5,11 +5,18 @@ use objfile::demangle::{demangle, demangle_with_parameters};
 
 /// `name` is what `raw` is shown as. Typed parameters pick one C++ overload.
 pub fn answers_to(raw: &[u8], name: &str, typed: &str) -> bool {
-    if raw.split_str("@@").take(1).chain([raw]).any(|raw| raw == typed.as_bytes()) {
+    if raw
+        .split_str("@@")
+        .take(1)
+        .chain([raw])
+        .any(|raw| raw == typed.as_bytes())
+    {
         return true;
     }
     if let Some((_, typed)) = split_parameters(typed).filter(|(head, _)| is_called(name, head))
-        && let Some(own) = demangle_with_parameters(raw).strip_prefix(&*demangle(raw)).filter(|own| !own.is_empty())
+        && let Some(own) = demangle_with_parameters(raw)
+            .strip_prefix(&*demangle(raw))
+            .filter(|own| !own.is_empty())
     {
         let squeezed = |text: &[u8]| text.replace(" ", "").replace("(void)", "()");
         let (own, typed) = (squeezed(own), squeezed(typed.as_bytes()));
@@ -22,17 +29,21 @@ pub fn answers_to(raw: &[u8], name: &str, typed: &str) -> bool {
 /// leading parts of its path.
 pub fn is_called(name: &str, typed: &str) -> bool {
     let ends_with = |name: &str, typed: &str| {
-        name.strip_suffix(typed).is_some_and(|path| path.is_empty() || path.ends_with("::") || path.ends_with(' '))
+        name.strip_suffix(typed)
+            .is_some_and(|path| path.is_empty() || path.ends_with("::") || path.ends_with(' '))
     };
     let without_parameters = |typed: &str| typed.ends_with(')') && !name.contains('(');
     ends_with(name, typed)
         || ends_with(&plain_name(name), typed)
-        || without_parameters(typed) && ends_with(name, typed.split_once('(').map_or(typed, |(head, _)| head))
+        || without_parameters(typed)
+            && ends_with(name, typed.split_once('(').map_or(typed, |(head, _)| head))
 }
 
 /// `<a::B<T> as c::D>::f<U>(int)` is `a::B::f`.
 pub fn plain_name(name: &str) -> String {
-    let (name, operator) = name.find("operator").map_or((name, ""), |at| name.split_at(at));
+    let (name, operator) = name
+        .find("operator")
+        .map_or((name, ""), |at| name.split_at(at));
     let (mut plain, mut depth, mut previous) = (String::new(), 0usize, ' ');
     let qualified = name.starts_with('<');
     let mut rest = &name[usize::from(qualified)..];
@@ -47,12 +58,18 @@ pub fn plain_name(name: &str) -> String {
         (previous, rest) = (character, &rest[character.len_utf8()..]);
     }
     let plain = (plain + operator).replace("::::", "::");
-    plain.trim_end_matches(" const").trim_end_matches("::").to_owned()
+    plain
+        .trim_end_matches(" const")
+        .trim_end_matches("::")
+        .to_owned()
 }
 
 /// `a::f(int) const` is `a::f` and `(int) const`.
 pub fn split_parameters(name: &str) -> Option<(&str, &str)> {
-    let list = name.trim_end_matches("const").trim_end().strip_suffix(')')?;
+    let list = name
+        .trim_end_matches("const")
+        .trim_end()
+        .strip_suffix(')')?;
     let mut depth = 1;
     let open = list.bytes().rposition(|byte| {
         depth += i32::from(byte == b')') - i32::from(byte == b'(');
@@ -76,7 +93,11 @@ mod tests {
             ("core::ptr::drop_in_place::<fn() -> u8>", "drop_in_place"),
             ("ns::Vec<int>::operator<<", "Vec::operator<<"),
         ] {
-            assert!(is_called(name, typed), "{name} as {typed}: {}", plain_name(name));
+            assert!(
+                is_called(name, typed),
+                "{name} as {typed}: {}",
+                plain_name(name)
+            );
         }
         assert!(!is_called("ns::rework", "work"));
         assert!(!is_called("ns::Vec<a::work>::push", "work"));
@@ -93,6 +114,9 @@ mod tests {
         assert_eq!(picked("hot() const"), [false, false, true]);
         assert_eq!(picked("hot(long)"), [false, false, false]);
         assert_eq!(picked("_ZN2ns3hotEi"), [true, false, false]);
-        assert!(answers_to(b"hot", "hot", "hot(int)"), "a C function does not say what it takes");
+        assert!(
+            answers_to(b"hot", "hot", "hot(int)"),
+            "a C function does not say what it takes"
+        );
     }
 }

@@ -6,9 +6,12 @@ use std::sync::{Arc, Mutex};
 
 use base::Endian;
 use perfdata::sample::marker;
-use perfdata::{AttrFlags, Body, Chunk, ChunkSource, CpuMode, ReadFormat, Records, Sample, SampleType, Words};
+use perfdata::{
+    AttrFlags, Body, Chunk, ChunkSource, CpuMode, ReadFormat, Records, Sample, SampleType, Words,
+};
 use profile::{
-    Detail, Dimensions, FrameId, Order, Profile, Request, Resolver, Selection, Session, Summary, Visit, Visitor,
+    Detail, Dimensions, FrameId, Order, Profile, Request, Resolver, Selection, Session, Summary,
+    Visit, Visitor,
 };
 use proptest::prelude::*;
 use symbols::{LocalHost, Options, Recorded, Symbolizer};
@@ -20,16 +23,28 @@ struct Pieces(VecDeque<Vec<u8>>);
 
 impl ChunkSource for Pieces {
     fn next_chunk(&mut self) -> Result<Option<Chunk>, perfdata::Error> {
-        Ok(self.0.pop_front().map(|records| Chunk::new(records, Endian::Little, 0)))
+        Ok(self
+            .0
+            .pop_front()
+            .map(|records| Chunk::new(records, Endian::Little, 0)))
     }
 }
 
 fn session(recording: &Recording, records_per_chunk: usize) -> Session {
-    let records: Vec<&[u8]> =
-        Records::new(&recording.records, Endian::Little).map(|(_, record)| record.bytes).collect();
-    let source = Pieces(records.chunks(records_per_chunk).map(<[_]>::concat).collect());
+    let records: Vec<&[u8]> = Records::new(&recording.records, Endian::Little)
+        .map(|(_, record)| record.bytes)
+        .collect();
+    let source = Pieces(
+        records
+            .chunks(records_per_chunk)
+            .map(<[_]>::concat)
+            .collect(),
+    );
     let header = Arc::new(recording.header());
-    let options = Options { ignore_vmlinux: true, ..Options::default() };
+    let options = Options {
+        ignore_vmlinux: true,
+        ..Options::default()
+    };
     Session::new(
         "made-up".into(),
         header,
@@ -50,11 +65,20 @@ impl Visitor for Lister<'_> {
         let catalog = resolver.session.catalog();
         let place = |id: FrameId| {
             let frame = catalog.frame(id);
-            Some((catalog.path_of(frame).to_owned(), frame.position.0)).filter(|(path, _)| path != profile::UNKNOWN)
+            Some((catalog.path_of(frame).to_owned(), frame.position.0))
+                .filter(|(path, _)| path != profile::UNKNOWN)
         };
-        let (&Sample { time, tid, .. }, comm) =
-            (visit.sample, resolver.timeline.comm_name(resolver.comm()).into_owned());
-        self.batch.push(Resolved { time, tid, comm, leaf: place(leaf), stack: stack.into_iter().map(place).collect() });
+        let (&Sample { time, tid, .. }, comm) = (
+            visit.sample,
+            resolver.timeline.comm_name(resolver.comm()).into_owned(),
+        );
+        self.batch.push(Resolved {
+            time,
+            tid,
+            comm,
+            leaf: place(leaf),
+            stack: stack.into_iter().map(place).collect(),
+        });
     }
 
     fn end_batch(&mut self) -> std::io::Result<()> {
@@ -64,15 +88,35 @@ impl Visitor for Lister<'_> {
 }
 
 fn list(session: &Session, request: Request) -> (Vec<Resolved>, Summary) {
-    let (all, detail) = (Mutex::default(), Detail { addresses: true, ..Detail::default() });
+    let (all, detail) = (
+        Mutex::default(),
+        Detail {
+            addresses: true,
+            ..Detail::default()
+        },
+    );
     let (_, summary) = session
-        .run(&Request { fields: SampleType::all(), detail, ..request }, || Lister { batch: Vec::new(), all: &all })
+        .run(
+            &Request {
+                fields: SampleType::all(),
+                detail,
+                ..request
+            },
+            || Lister {
+                batch: Vec::new(),
+                all: &all,
+            },
+        )
         .unwrap();
     (all.into_inner().unwrap(), summary)
 }
 
 fn in_time_order(workers: usize) -> Request<'static> {
-    Request { order: Order::Time, workers: NonZero::new(workers), ..Request::default() }
+    Request {
+        order: Order::Time,
+        workers: NonZero::new(workers),
+        ..Request::default()
+    }
 }
 
 /// What happens, on which CPU, and some small numbers to say to whom and where.
@@ -80,15 +124,25 @@ type Step = (u8, usize, [u64; 4]);
 
 /// Plays the steps into three ring buffers, and empties one of them now and then, in turn, as a recorder does.
 fn play(steps: &[Step], with_rounds: bool) -> Recording {
-    let (mut recording, mut rings, mut next_ring) = (Recording::with_chains(), [const { Vec::new() }; 3], 0);
+    let (mut recording, mut rings, mut next_ring) =
+        (Recording::with_chains(), [const { Vec::new() }; 3], 0);
     let mut written = Vec::new();
     for (index, &(what, cpu, [a, b, c, d])) in steps.iter().enumerate() {
         let (pid, other) = (a as i32 % 4 + 1, b as i32 % 4 + 1);
-        let (user, kernel) = (|slot: u64| 0x1000 + slot * 0x80, |slot: u64| 0xffff_0000 + slot * 0x80);
+        let (user, kernel) = (
+            |slot: u64| 0x1000 + slot * 0x80,
+            |slot: u64| 0xffff_0000 + slot * 0x80,
+        );
         // Two records at a time share their timestamp.
         recording.at(1000 + index as u64 / 2);
         match what {
-            0..=3 => recording.mmap(pid, user(b), (c + 1) * 0x80, d * 0x1000, format!("/no/such/file{index}")),
+            0..=3 => recording.mmap(
+                pid,
+                user(b),
+                (c + 1) * 0x80,
+                d * 0x1000,
+                format!("/no/such/file{index}"),
+            ),
             4 => recording.fork(pid, other, other),
             5 => recording.fork(pid, pid, pid + 10),
             6 => recording.exec(pid, format!("exec{index}")),
@@ -96,10 +150,19 @@ fn play(steps: &[Step], with_rounds: bool) -> Recording {
             8 => recording.ksymbol(
                 kernel(b),
                 (c as u32 + 1) * 0x80,
-                if d < 3 { String::new() } else { format!("bpf_prog_{index}") },
+                if d < 3 {
+                    String::new()
+                } else {
+                    format!("bpf_prog_{index}")
+                },
             ),
             9 => recording.exit(pid, pid),
-            10..=13 => recording.sample(pid, pid + 10 * (d as i32 % 2), &[], &[user(b), user(c) + 1, user(d + 8)]),
+            10..=13 => recording.sample(
+                pid,
+                pid + 10 * (d as i32 % 2),
+                &[],
+                &[user(b), user(c) + 1, user(d + 8)],
+            ),
             14..=16 => recording.sample(pid, pid, &[kernel(b), kernel(d) + 5], &[user(c)]),
             _ => {
                 written.append(&mut rings[next_ring]);
@@ -159,10 +222,19 @@ fn more_than_fits_in_memory_without_rounds() {
     let mut recording = Recording::new(Endian::Little, vec![event("big", 1, SampleType::RAW)]);
     let ballast = vec![0; 60_000];
     for index in 0..1000 {
-        let sample = Sample { mode: CpuMode::User, ip: 0x1000, pid: 1, tid: 1, raw: &ballast, ..Sample::default() };
+        let sample = Sample {
+            mode: CpuMode::User,
+            ip: 0x1000,
+            pid: 1,
+            tid: 1,
+            raw: &ballast,
+            ..Sample::default()
+        };
         recording.at(5000 - index).sample_of(0, sample);
     }
-    recording.at(4500).mmap(1, 0x1000, 0x1000, 0, "/no/such/file");
+    recording
+        .at(4500)
+        .mmap(1, 0x1000, 0x1000, 0, "/no/such/file");
     let session = session(&recording, 4);
     assert_eq!(
         list(&session, in_time_order(2)).0,
@@ -174,14 +246,23 @@ fn more_than_fits_in_memory_without_rounds() {
 fn a_deferred_chain_joins_its_samples_rounds_later() {
     let mut recording = Recording::with_chains();
     recording.events[0].attr.flags |= AttrFlags::DEFER_CALLCHAIN;
-    recording.mmap(1, 0x1000, 0x1000, 0, "/no/such/file").ksymbol(0xffff_0000, 16, "bpf_prog_a");
+    recording
+        .mmap(1, 0x1000, 0x1000, 0, "/no/such/file")
+        .ksymbol(0xffff_0000, 16, "bpf_prog_a");
     for cookie in [77, 77, 78] {
         let chain = word_bytes(&[marker::KERNEL, 0xffff_0000, marker::USER_DEFERRED, cookie]);
         let callchain = Words::new(&chain, Endian::NATIVE);
         recording
             .sample_of(
                 0,
-                Sample { mode: CpuMode::Kernel, ip: 0xffff_0000, pid: 1, tid: 1, callchain, ..Sample::default() },
+                Sample {
+                    mode: CpuMode::Kernel,
+                    ip: 0xffff_0000,
+                    pid: 1,
+                    tid: 1,
+                    callchain,
+                    ..Sample::default()
+                },
             )
             .round();
     }
@@ -189,33 +270,71 @@ fn a_deferred_chain_joins_its_samples_rounds_later() {
     recording.body(
         1,
         1,
-        &Body::DeferredChain { cookie: 77, addresses: Words::new(&word_bytes(&[0x1010, 0x1020]), Endian::NATIVE) },
+        &Body::DeferredChain {
+            cookie: 77,
+            addresses: Words::new(&word_bytes(&[0x1010, 0x1020]), Endian::NATIVE),
+        },
     );
     let (samples, summary) = list(&session(&recording, 1), in_time_order(2));
-    let positions =
-        |sample: &Resolved| sample.stack.iter().flatten().map(|(_, position)| *position).collect::<Vec<_>>();
+    let positions = |sample: &Resolved| {
+        sample
+            .stack
+            .iter()
+            .flatten()
+            .map(|(_, position)| *position)
+            .collect::<Vec<_>>()
+    };
     let joined = vec![0xffff_0000, 0x10, 0x20];
-    assert_eq!(samples.iter().map(positions).collect::<Vec<_>>(), [joined.clone(), joined, vec![0xffff_0000], vec![]]);
-    assert!(summary.diagnostics()[0].message.starts_with("no user stack for 1 sample"));
+    assert_eq!(
+        samples.iter().map(positions).collect::<Vec<_>>(),
+        [joined.clone(), joined, vec![0xffff_0000], vec![]]
+    );
+    assert!(
+        summary.diagnostics()[0]
+            .message
+            .starts_with("no user stack for 1 sample")
+    );
 }
 
 #[test]
 fn a_leaders_sample_counts_for_each_counter_that_moved() {
     let mut recording = Recording::new(
         Endian::Little,
-        vec![event("leader", 1, SampleType::READ), event("member", 2, SampleType::READ)],
+        vec![
+            event("leader", 1, SampleType::READ),
+            event("member", 2, SampleType::READ),
+        ],
     );
-    recording.events.iter_mut().for_each(|event| event.attr.read_format = ReadFormat::GROUP | ReadFormat::ID);
+    recording
+        .events
+        .iter_mut()
+        .for_each(|event| event.attr.read_format = ReadFormat::GROUP | ReadFormat::ID);
     for (leader, member) in [(100, 7), (250, 7), (300, 9)] {
         let values = word_bytes(&[2, leader, 1, member, 2]);
-        recording.sample_of(0, Sample { read: Words::new(&values, Endian::NATIVE), ..Sample::default() });
+        recording.sample_of(
+            0,
+            Sample {
+                read: Words::new(&values, Endian::NATIVE),
+                ..Sample::default()
+            },
+        );
     }
-    let (profile, _) =
-        Profile::collect(&session(&recording, 1), &Request::default(), Dimensions::default(), &Selection::default())
-            .unwrap();
+    let (profile, _) = Profile::collect(
+        &session(&recording, 1),
+        &Request::default(),
+        Dimensions::default(),
+        &Selection::default(),
+    )
+    .unwrap();
     let mut totals: Vec<_> = profile
         .stacks()
-        .map(|stack| (profile.contexts()[stack.context].event, stack.weight.samples, stack.weight.period))
+        .map(|stack| {
+            (
+                profile.contexts()[stack.context].event,
+                stack.weight.samples,
+                stack.weight.period,
+            )
+        })
         .collect();
     totals.sort();
     assert_eq!(totals, [(0, 3, 300), (1, 2, 9)]);
@@ -224,12 +343,32 @@ fn a_leaders_sample_counts_for_each_counter_that_moved() {
 #[test]
 fn an_endless_view_forgets_ended_processes_but_not_what_their_children_use() {
     let mut recording = Recording::with_chains();
-    recording.mmap(1, 0x1000, 0x1000, 0, "/no/such/file").fork(1, 2, 2).exit(1, 1);
+    recording
+        .mmap(1, 0x1000, 0x1000, 0, "/no/such/file")
+        .fork(1, 2, 2)
+        .exit(1, 1);
     for pid in 3..100 {
-        recording.at(pid as u64 * 1_000_000_000).fork(2, pid, pid).exit(pid, pid).sample(2, 2, &[], &[0x1000]).round();
+        recording
+            .at(pid as u64 * 1_000_000_000)
+            .fork(2, pid, pid)
+            .exit(pid, pid)
+            .sample(2, 2, &[], &[0x1000])
+            .round();
     }
     let session = session(&recording, 1);
-    let (samples, _) = list(&session, Request { forget_exited: true, ..in_time_order(1) });
-    assert_eq!(samples.iter().filter(|sample| sample.leaf.is_some()).count(), 97);
+    let (samples, _) = list(
+        &session,
+        Request {
+            forget_exited: true,
+            ..in_time_order(1)
+        },
+    );
+    assert_eq!(
+        samples
+            .iter()
+            .filter(|sample| sample.leaf.is_some())
+            .count(),
+        97
+    );
     assert!(session.timeline().threads().len() < 20);
 }

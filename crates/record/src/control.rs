@@ -20,7 +20,11 @@ pub struct Control {
 impl Control {
     /// `fd:COMMANDS[,ACKS]` or `fifo:COMMANDS[,ACKS]`.
     pub fn open(spec: &str) -> Result<Control> {
-        let malformed = || Error::Usage(format!("`--control {spec}` is neither fd:CTL[,ACK] nor fifo:CTL[,ACK]"));
+        let malformed = || {
+            Error::Usage(format!(
+                "`--control {spec}` is neither fd:CTL[,ACK] nor fifo:CTL[,ACK]"
+            ))
+        };
         let (kind, names) = spec.split_once(':').ok_or_else(malformed)?;
         let open = |name: &str| match kind {
             "fd" => sys::process::inherited_file(name.parse().map_err(|_| malformed())?)
@@ -29,8 +33,13 @@ impl Control {
             _ => Err(malformed()),
         };
         let (commands, acknowledgements) = names.split_once(',').unwrap_or((names, ""));
-        let acknowledgements = (!acknowledgements.is_empty()).then(|| open(acknowledgements)).transpose()?;
-        Ok(Control { commands: Some(open(commands)?), acknowledgements })
+        let acknowledgements = (!acknowledgements.is_empty())
+            .then(|| open(acknowledgements))
+            .transpose()?;
+        Ok(Control {
+            commands: Some(open(commands)?),
+            acknowledgements,
+        })
     }
 
     pub(crate) fn fd(&self) -> Option<BorrowedFd<'_>> {
@@ -40,16 +49,28 @@ impl Control {
     /// Call it when the descriptor is readable. As in perf, the last command needs no newline.
     pub(crate) fn read_commands(&mut self) -> Vec<String> {
         let mut bytes = vec![0; 1 << 16];
-        let len = self.commands.as_mut().and_then(|file| file.read(&mut bytes).ok()).unwrap_or(0);
+        let len = self
+            .commands
+            .as_mut()
+            .and_then(|file| file.read(&mut bytes).ok())
+            .unwrap_or(0);
         if len == 0 {
             self.commands = None;
         }
         let text = String::from_utf8_lossy(&bytes[..len]);
-        text.split(['\n', '\0']).map(str::trim).filter(|line| !line.is_empty()).map(str::to_owned).collect()
+        text.split(['\n', '\0'])
+            .map(str::trim)
+            .filter(|line| !line.is_empty())
+            .map(str::to_owned)
+            .collect()
     }
 
     pub(crate) fn acknowledge(&mut self) {
-        if self.acknowledgements.as_mut().is_some_and(|file| file.write_all(ACKNOWLEDGEMENT).is_err()) {
+        if self
+            .acknowledgements
+            .as_mut()
+            .is_some_and(|file| file.write_all(ACKNOWLEDGEMENT).is_err())
+        {
             self.acknowledgements = None;
         }
     }

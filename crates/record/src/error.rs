@@ -33,12 +33,18 @@ pub(crate) trait IoContext<T> {
 
 impl<T> IoContext<T> for io::Result<T> {
     fn context(self, what: impl FnOnce() -> String) -> Result<T> {
-        self.map_err(|cause| Error::Io { what: what(), cause })
+        self.map_err(|cause| Error::Io {
+            what: what(),
+            cause,
+        })
     }
 }
 
 /// "did you mean `a` or `b`?", where some candidate is near.
-pub(crate) fn suggestion<S: AsRef<str>>(typed: &str, candidates: impl IntoIterator<Item = S>) -> Option<String> {
+pub(crate) fn suggestion<S: AsRef<str>>(
+    typed: &str,
+    candidates: impl IntoIterator<Item = S>,
+) -> Option<String> {
     let near = base::text::near_matches(typed, candidates, 3);
     (!near.is_empty()).then(|| format!("did you mean `{}`?", near.join("` or `")))
 }

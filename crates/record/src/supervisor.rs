@@ -46,8 +46,16 @@ impl FromStr for Delay {
             Err(_) => {}
         }
         let time = |ms: &str| ms.trim().parse().ok().map(Duration::from_millis);
-        let range = |range: &str| range.split_once('-').and_then(|(on, off)| Some([time(on)?, time(off)?]));
-        let times = text.split(',').map(range).collect::<Option<Vec<_>>>().map(|ranges| ranges.concat());
+        let range = |range: &str| {
+            range
+                .split_once('-')
+                .and_then(|(on, off)| Some([time(on)?, time(off)?]))
+        };
+        let times = text
+            .split(',')
+            .map(range)
+            .collect::<Option<Vec<_>>>()
+            .map(|ranges| ranges.concat());
         let times = times.filter(|times| times.is_sorted_by(|a, b| a < b));
         times
             .map(|times| Delay(Some(times)))
@@ -88,12 +96,32 @@ pub(crate) struct Supervisor<'a> {
 
 impl<'a> Supervisor<'a> {
     /// Makes the workload's process, which waits for `release`. `also` are further signals to catch.
-    pub fn new(plan: &'a mut Plan, stdout_is_taken: bool, also: &[Signal]) -> Result<Supervisor<'a>> {
-        let workload = (!plan.command.is_empty()).then(|| Workload::prepare(&plan.command, stdout_is_taken));
-        let workload = workload.transpose().context(|| "cannot make a process for the command".into())?;
-        let signals = Signals::catch(&[&[Signal::INT, Signal::TERM, Signal::HUP, Signal::CHILD], also].concat());
+    pub fn new(
+        plan: &'a mut Plan,
+        stdout_is_taken: bool,
+        also: &[Signal],
+    ) -> Result<Supervisor<'a>> {
+        let workload =
+            (!plan.command.is_empty()).then(|| Workload::prepare(&plan.command, stdout_is_taken));
+        let workload = workload
+            .transpose()
+            .context(|| "cannot make a process for the command".into())?;
+        let signals = Signals::catch(
+            &[
+                &[Signal::INT, Signal::TERM, Signal::HUP, Signal::CHILD],
+                also,
+            ]
+            .concat(),
+        );
         let signals = signals.context(|| "cannot catch signals".into())?;
-        let switches = plan.delay.0.iter().flatten().copied().zip([true, false].into_iter().cycle()).collect();
+        let switches = plan
+            .delay
+            .0
+            .iter()
+            .flatten()
+            .copied()
+            .zip([true, false].into_iter().cycle())
+            .collect();
         let started = Instant::now();
         Ok(Supervisor {
             plan,
@@ -128,28 +156,48 @@ impl<'a> Supervisor<'a> {
     /// How long `--delay` keeps the events off at the start.
     pub fn time_before_enabled(&self) -> Duration {
         let first = self.plan.delay.0.iter().flatten().next().copied();
-        first.filter(|&delay| delay <= self.started.elapsed()).unwrap_or_default()
+        first
+            .filter(|&delay| delay <= self.started.elapsed())
+            .unwrap_or_default()
     }
 
     /// Sleeps for at most `most`, until there is something to attend to or one of `others` is readable.
     /// Returns what `poll` says of each of the others.
     pub fn wait(&mut self, others: &[BorrowedFd], most: Duration) -> Vec<PollFlags> {
-        let until_switch = self.switches.front().map_or(most, |(time, _)| time.saturating_sub(self.started.elapsed()));
+        let until_switch = self.switches.front().map_or(most, |(time, _)| {
+            time.saturating_sub(self.started.elapsed())
+        });
         let control = self.plan.control.as_ref().and_then(Control::fd);
-        let all: Vec<BorrowedFd> = others.iter().copied().chain([self.signals.as_fd()]).chain(control).collect();
+        let all: Vec<BorrowedFd> = others
+            .iter()
+            .copied()
+            .chain([self.signals.as_fd()])
+            .chain(control)
+            .collect();
         let mut states = wait_for(&all, most.min(until_switch));
-        self.control_is_ready = states.get(others.len() + 1).is_some_and(|state| !state.is_empty());
+        self.control_is_ready = states
+            .get(others.len() + 1)
+            .is_some_and(|state| !state.is_empty());
         states.truncate(others.len());
         states
     }
 
     /// Acts on signals, commands and due switches. Returns whether the measurement goes on.
     pub fn attend(&mut self, events: &[OpenEvent], tell: &mut dyn FnMut(Notice)) -> Result<bool> {
-        while let Some(&(_, enabled)) = self.switches.front().filter(|(time, _)| *time <= self.started.elapsed()) {
+        while let Some(&(_, enabled)) = self
+            .switches
+            .front()
+            .filter(|(time, _)| *time <= self.started.elapsed())
+        {
             self.switches.pop_front();
             switch(events, enabled, None, tell)?;
         }
-        if let Some(control) = self.plan.control.as_mut().filter(|_| std::mem::take(&mut self.control_is_ready)) {
+        if let Some(control) = self
+            .plan
+            .control
+            .as_mut()
+            .filter(|_| std::mem::take(&mut self.control_is_ready))
+        {
             for command in control.read_commands() {
                 if !obey(&command, events, tell)? {
                     self.ending.get_or_insert_default();
@@ -160,7 +208,9 @@ impl<'a> Supervisor<'a> {
         for signal in self.signals.take() {
             match signal {
                 Signal::USR2 => self.wants_new_file = true,
-                Signal::INT | Signal::TERM | Signal::HUP => self.ending.get_or_insert_default().signal = Some(signal),
+                Signal::INT | Signal::TERM | Signal::HUP => {
+                    self.ending.get_or_insert_default().signal = Some(signal)
+                }
                 _ => {}
             }
         }
@@ -188,17 +238,24 @@ impl<'a> Supervisor<'a> {
 
 /// A signal ends the wait early, with nothing ready.
 pub(crate) fn wait_for(fds: &[BorrowedFd], most: Duration) -> Vec<PollFlags> {
-    let mut polled: Vec<PollFd> = fds.iter().map(|fd| PollFd::new(fd, PollFlags::IN)).collect();
+    let mut polled: Vec<PollFd> = fds
+        .iter()
+        .map(|fd| PollFd::new(fd, PollFlags::IN))
+        .collect();
     _ = poll(&mut polled, Timespec::try_from(most).ok().as_ref());
     polled.iter().map(PollFd::revents).collect()
 }
 
 /// Returns whether the measurement goes on.
 fn obey(command: &str, events: &[OpenEvent], tell: &mut dyn FnMut(Notice)) -> Result<bool> {
-    let (verb, name) = command.split_once(' ').map_or((command, None), |(verb, name)| (verb, Some(name.trim())));
+    let (verb, name) = command
+        .split_once(' ')
+        .map_or((command, None), |(verb, name)| (verb, Some(name.trim())));
     match verb {
         "enable" | "disable" => switch(events, verb == "enable", name, tell)?,
-        "evlist" => events.iter().for_each(|open| tell(Notice::Status(open.event.name.clone()))),
+        "evlist" => events
+            .iter()
+            .for_each(|open| tell(Notice::Status(open.event.name.clone()))),
         "ping" => {}
         "stop" => return Ok(false),
         _ => tell(Notice::Diagnostic(
@@ -209,15 +266,29 @@ fn obey(command: &str, events: &[OpenEvent], tell: &mut dyn FnMut(Notice)) -> Re
     Ok(true)
 }
 
-fn switch(events: &[OpenEvent], enabled: bool, name: Option<&str>, tell: &mut dyn FnMut(Notice)) -> Result<()> {
+fn switch(
+    events: &[OpenEvent],
+    enabled: bool,
+    name: Option<&str>,
+    tell: &mut dyn FnMut(Notice),
+) -> Result<()> {
     // Maps and tasks are tracked throughout, or later samples would have no names.
-    let is_meant = |open: &&OpenEvent| name.map_or(!open.event.attr.is_dummy(), |name| open.event.name == name);
-    events.iter().filter(is_meant).try_for_each(|open| open.set_enabled(enabled))?;
+    let is_meant = |open: &&OpenEvent| {
+        name.map_or(!open.event.attr.is_dummy(), |name| open.event.name == name)
+    };
+    events
+        .iter()
+        .filter(is_meant)
+        .try_for_each(|open| open.set_enabled(enabled))?;
     let state = if enabled { "enabled" } else { "disabled" };
     tell(match name {
         None => Notice::Status(format!("Events {state}")),
-        Some(name) if events.iter().any(|open| is_meant(&open)) => Notice::Status(format!("Event {name} {state}")),
-        Some(name) => Notice::Diagnostic(Diagnostic::warning(format!("no event is called `{name}`"))),
+        Some(name) if events.iter().any(|open| is_meant(&open)) => {
+            Notice::Status(format!("Event {name} {state}"))
+        }
+        Some(name) => {
+            Notice::Diagnostic(Diagnostic::warning(format!("no event is called `{name}`")))
+        }
     });
     Ok(())
 }
@@ -228,8 +299,10 @@ mod tests {
 
     #[test]
     fn delays() {
-        let times =
-            |text: &str| text.parse::<Delay>().map(|delay| Some(delay.0?.iter().map(Duration::as_millis).collect()));
+        let times = |text: &str| {
+            text.parse::<Delay>()
+                .map(|delay| Some(delay.0?.iter().map(Duration::as_millis).collect()))
+        };
         assert_eq!(times("0"), Ok(None));
         assert_eq!(times("-1"), Ok(Some(vec![])));
         assert_eq!(times("25"), Ok(Some(vec![25])));

@@ -63,15 +63,27 @@ const MAX_NESTING: usize = 8;
 
 impl Carried {
     pub fn function_at(&self, Position(position): Position) -> Option<Function<'_>> {
-        let before = &self.functions[..self.functions.partition_point(|function| function.start <= position)];
-        let covers = |function: &&CarriedFunction| position.wrapping_sub(function.start) < function.size;
-        before.iter().rev().take(MAX_NESTING).find(covers).map(CarriedFunction::as_function)
+        let before = &self.functions[..self
+            .functions
+            .partition_point(|function| function.start <= position)];
+        let covers =
+            |function: &&CarriedFunction| position.wrapping_sub(function.start) < function.size;
+        before
+            .iter()
+            .rev()
+            .take(MAX_NESTING)
+            .find(covers)
+            .map(CarriedFunction::as_function)
     }
 }
 
 impl CarriedFunction {
     pub fn as_function(&self) -> Function<'_> {
-        Function { start: Position(self.start), size: self.size, name: &self.name }
+        Function {
+            start: Position(self.start),
+            size: self.size,
+            name: &self.name,
+        }
     }
 }
 
@@ -106,31 +118,47 @@ impl Embedded {
         let is_it = |object: &&Arc<Carried>| {
             let same_map = object.mapped.start == start && object.time == time;
             match object.build_id.zip(id) {
-                Some((own, id)) => own.matches(&id) && (!object.in_kernel || object.mapped.start == start),
+                Some((own, id)) => {
+                    own.matches(&id) && (!object.in_kernel || object.mapped.start == start)
+                }
                 None => same_map,
             }
         };
-        self.objects.iter().filter(|object| object.machine == machine && object.path == path).find(is_it).cloned()
+        self.objects
+            .iter()
+            .filter(|object| object.machine == machine && object.path == path)
+            .find(is_it)
+            .cloned()
     }
 
     /// Kernel code that no record maps, and that `record` found in kallsyms.
     pub fn unmapped_object(&self, machine: MachineId, address: u64) -> Option<&Arc<Carried>> {
-        self.objects.iter().find(|it| it.machine == machine && it.time == NO_MAP && it.mapped.contains(&address))
+        self.objects
+            .iter()
+            .find(|it| it.machine == machine && it.time == NO_MAP && it.mapped.contains(&address))
     }
 
     pub fn encode(&self) -> Vec<u8> {
         let mut section = Sink::default();
         section.number(VERSION);
         if let Some(placement) = &self.placement {
-            section.part(PLACEMENT, |part| _ = part.bytes(&placement.reference).number(placement.address));
+            section.part(PLACEMENT, |part| {
+                _ = part.bytes(&placement.reference).number(placement.address)
+            });
         }
         for object in &self.objects {
             section.part(OBJECT, |part| {
-                part.number(i64::from(object.machine.0) as u64).number(object.in_kernel.into()).bytes(&object.path);
+                part.number(i64::from(object.machine.0) as u64)
+                    .number(object.in_kernel.into())
+                    .bytes(&object.path);
                 part.bytes(object.build_id.as_ref().map_or(&[], BuildId::as_bytes));
-                part.number(object.mapped.start).number(object.mapped.end).number(object.time);
+                part.number(object.mapped.start)
+                    .number(object.mapped.end)
+                    .number(object.time);
                 for function in &object.functions {
-                    part.number(function.start).number(function.size).bytes(&function.name);
+                    part.number(function.start)
+                        .number(function.size)
+                        .bytes(&function.name);
                 }
             });
         }
@@ -138,7 +166,9 @@ impl Embedded {
             section.number(KEPT_USER_FILES).bytes(&self.kept_user_files);
         }
         for code in &self.kernel_code {
-            section.part(KERNEL_CODE, |part| _ = part.number(code.start).bytes(&code.name).bytes(&code.bytes));
+            section.part(KERNEL_CODE, |part| {
+                _ = part.number(code.start).bytes(&code.name).bytes(&code.bytes)
+            });
         }
         section.0
     }
@@ -155,12 +185,20 @@ impl Embedded {
     fn decode_parts(mut section: Cursor) -> Option<Embedded> {
         let mut embedded = Embedded::default();
         // A writer may pad a feature section with zeros.
-        let padding = section.0.iter().rev().take_while(|&&byte| byte == 0).count();
+        let padding = section
+            .0
+            .iter()
+            .rev()
+            .take_while(|&&byte| byte == 0)
+            .count();
         while section.0.len() > padding {
             let (tag, mut part) = (section.number()?, Cursor(section.bytes()?));
             match tag {
                 PLACEMENT => {
-                    embedded.placement = Some(Placement { reference: part.bytes()?.into(), address: part.number()? });
+                    embedded.placement = Some(Placement {
+                        reference: part.bytes()?.into(),
+                        address: part.number()?,
+                    });
                 }
                 OBJECT => embedded.objects.push(Arc::new(decode_object(part)?)),
                 KEPT_USER_FILES => embedded.kept_user_files = part.0.to_vec(),
@@ -187,8 +225,15 @@ fn decode_object(mut part: Cursor) -> Option<Carried> {
         functions: Vec::new(),
     };
     while !part.0.is_empty() {
-        let function = CarriedFunction { start: part.number()?, size: part.number()?, name: part.bytes()?.into() };
+        let function = CarriedFunction {
+            start: part.number()?,
+            size: part.number()?,
+            name: part.bytes()?.into(),
+        };
         object.functions.push(function);
     }
-    object.functions.is_sorted_by_key(|it| it.start).then_some(object)
+    object
+        .functions
+        .is_sorted_by_key(|it| it.start)
+        .then_some(object)
 }

@@ -34,7 +34,10 @@ impl Log {
     }
 
     pub fn trail(&self, remedy: Option<String>) -> Trail {
-        Trail { candidates: self.0.lock().expect("no panic under the lock").clone(), remedy }
+        Trail {
+            candidates: self.0.lock().expect("no panic under the lock").clone(),
+            remedy,
+        }
     }
 }
 
@@ -50,20 +53,45 @@ pub(crate) struct Gate<'a> {
 
 impl Gate<'_> {
     /// Judges a candidate that was loaded, or failed to load, and notes the verdict.
-    pub fn admit<T>(&self, source: Source, path: &Path, offer: Result<Offer<T>, Refusal>) -> Option<T> {
-        let (value, verdict) = match offer.and_then(|offer| Ok((offer.value, self.judge(offer.proof)?))) {
-            Ok((value, (confidence, evidence))) => (Some(value), Verdict::Accepted { confidence, evidence }),
-            Err(refusal) => (None, Verdict::Refused(refusal)),
-        };
-        self.log.push(Candidate { need: self.need, source, path: path.to_owned(), verdict });
+    pub fn admit<T>(
+        &self,
+        source: Source,
+        path: &Path,
+        offer: Result<Offer<T>, Refusal>,
+    ) -> Option<T> {
+        let (value, verdict) =
+            match offer.and_then(|offer| Ok((offer.value, self.judge(offer.proof)?))) {
+                Ok((value, (confidence, evidence))) => (
+                    Some(value),
+                    Verdict::Accepted {
+                        confidence,
+                        evidence,
+                    },
+                ),
+                Err(refusal) => (None, Verdict::Refused(refusal)),
+            };
+        self.log.push(Candidate {
+            need: self.need,
+            source,
+            path: path.to_owned(),
+            verdict,
+        });
         value
     }
 
     /// Admits an ELF file. `take` gets what is needed out of it, and only sees a file of the right build.
-    pub fn admit_elf<T>(&self, source: Source, path: &Path, take: impl FnOnce(Elf) -> Result<T, Refusal>) -> Option<T> {
+    pub fn admit_elf<T>(
+        &self,
+        source: Source,
+        path: &Path,
+        take: impl FnOnce(Elf) -> Result<T, Refusal>,
+    ) -> Option<T> {
         let offer = self.open_elf(path).and_then(|elf| {
             let proof = Proof::BuildId(elf.build_id());
-            Ok(Offer { value: take(elf)?, proof })
+            Ok(Offer {
+                value: take(elf)?,
+                proof,
+            })
         });
         self.admit(source, path, offer)
     }
@@ -78,10 +106,12 @@ impl Gate<'_> {
 
     pub fn check_arch(&self, found: Option<Arch>) -> Result<(), Refusal> {
         match (self.arch, found) {
-            (Some(recorded), Some(found)) if found != recorded && found != recorded.compat() => Err(Refusal::new(
-                Fault::Mismatch,
-                format!("it is for {found}, which does not match the recording's {recorded}"),
-            )),
+            (Some(recorded), Some(found)) if found != recorded && found != recorded.compat() => {
+                Err(Refusal::new(
+                    Fault::Mismatch,
+                    format!("it is for {found}, which does not match the recording's {recorded}"),
+                ))
+            }
             _ => Ok(()),
         }
     }
@@ -90,16 +120,19 @@ impl Gate<'_> {
         let mismatch = |reason| Err(Refusal::new(Fault::Mismatch, reason));
         match (proof, self.build_id) {
             (Proof::Other(confidence, evidence), _) => Ok((confidence, evidence)),
-            (Proof::BuildId(_), None) => Ok((Confidence::Unverified, "the recording has no build id for it".into())),
+            (Proof::BuildId(_), None) => Ok((
+                Confidence::Unverified,
+                "the recording has no build id for it".into(),
+            )),
             (Proof::BuildId(Some(found)), Some(recorded)) if found.matches(&recorded) => {
                 Ok((Confidence::Verified, format!("build id {found}")))
             }
-            (Proof::BuildId(Some(found)), Some(recorded)) => {
-                mismatch(format!("its build id {found} does not match the recording's {recorded}"))
-            }
-            (Proof::BuildId(None), Some(recorded)) => {
-                mismatch(format!("it has no build id to match the recording's {recorded}"))
-            }
+            (Proof::BuildId(Some(found)), Some(recorded)) => mismatch(format!(
+                "its build id {found} does not match the recording's {recorded}"
+            )),
+            (Proof::BuildId(None), Some(recorded)) => mismatch(format!(
+                "it has no build id to match the recording's {recorded}"
+            )),
         }
     }
 }

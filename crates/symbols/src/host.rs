@@ -43,8 +43,15 @@ pub trait Host: Send + Sync {
 
     /// The paths in a folder, sorted. Empty if it cannot be read.
     fn list(&self, folder: &Path) -> Vec<PathBuf> {
-        let entries = self.locate(folder).read_dir().into_iter().flatten().flatten();
-        let mut paths: Vec<PathBuf> = entries.map(|entry| folder.join(entry.file_name())).collect();
+        let entries = self
+            .locate(folder)
+            .read_dir()
+            .into_iter()
+            .flatten()
+            .flatten();
+        let mut paths: Vec<PathBuf> = entries
+            .map(|entry| folder.join(entry.file_name()))
+            .collect();
         paths.sort();
         paths
     }

@@ -38,7 +38,10 @@ pub enum ObjectKind {
 
 impl ObjectKind {
     pub fn in_kernel(self) -> bool {
-        matches!(self, ObjectKind::Kernel | ObjectKind::Module | ObjectKind::Bpf | ObjectKind::Trampoline)
+        matches!(
+            self,
+            ObjectKind::Kernel | ObjectKind::Module | ObjectKind::Bpf | ObjectKind::Trampoline
+        )
     }
 }
 
@@ -82,7 +85,9 @@ pub(crate) trait Contents: Send + Sync {
     }
 
     fn source_frames(&self, position: Position) -> Vec<SourceFrame> {
-        self.lines_at(position).map(|(lines, address)| lines.frames(address)).unwrap_or_default()
+        self.lines_at(position)
+            .map(|(lines, address)| lines.frames(address))
+            .unwrap_or_default()
     }
 
     fn code(&self, range: Range<Position>, time: u64) -> Option<Code>;
@@ -173,16 +178,28 @@ impl Object {
     }
 
     pub fn function_at(&self, position: Position, time: u64) -> Option<Function<'_>> {
-        let (carried, found) =
-            (|| self.carried()?.function_at(position), || self.contents().function_at(position, time));
-        if self.contents().overrides_carried() { found().or_else(carried) } else { carried().or_else(found) }
+        let (carried, found) = (
+            || self.carried()?.function_at(position),
+            || self.contents().function_at(position, time),
+        );
+        if self.contents().overrides_carried() {
+            found().or_else(carried)
+        } else {
+            carried().or_else(found)
+        }
     }
 
     /// Every known function, aliases included.
     pub fn functions(&self) -> Vec<Function<'_>> {
         let found = self.contents().functions();
         let carried = self.carried().filter(|_| found.is_empty());
-        carried.map_or(found, |carried| carried.functions.iter().map(CarriedFunction::as_function).collect())
+        carried.map_or(found, |carried| {
+            carried
+                .functions
+                .iter()
+                .map(CarriedFunction::as_function)
+                .collect()
+        })
     }
 
     pub fn link_address(&self, position: Position) -> Option<LinkAddress> {
@@ -196,7 +213,10 @@ impl Object {
 
     /// The source files of the unit of compilation that holds `position`.
     pub fn source_files(&self, position: Position) -> Vec<SourceFile> {
-        self.contents().lines_at(position).map(|(lines, address)| lines.source_files(address)).unwrap_or_default()
+        self.contents()
+            .lines_at(position)
+            .map(|(lines, address)| lines.source_files(address))
+            .unwrap_or_default()
     }
 
     /// The instructions in `range`. Where there are none, the trail says why, under [`crate::Need::Code`].
@@ -208,11 +228,24 @@ impl Object {
     pub fn trail(&self) -> Trail {
         let mut trail = self.contents().trail();
         if self.carried().is_some() {
-            let verdict = Verdict::Accepted { confidence: Confidence::Verified, evidence: "made by `record`".into() };
-            let at = if self.contents().overrides_carried() { trail.candidates.len() } else { 0 };
-            trail
-                .candidates
-                .insert(at, Candidate { need: Need::Names, source: Source::Embedded, path: PathBuf::new(), verdict });
+            let verdict = Verdict::Accepted {
+                confidence: Confidence::Verified,
+                evidence: "made by `record`".into(),
+            };
+            let at = if self.contents().overrides_carried() {
+                trail.candidates.len()
+            } else {
+                0
+            };
+            trail.candidates.insert(
+                at,
+                Candidate {
+                    need: Need::Names,
+                    source: Source::Embedded,
+                    path: PathBuf::new(),
+                    verdict,
+                },
+            );
         }
         trail
     }

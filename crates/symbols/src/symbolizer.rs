@@ -66,7 +66,11 @@ pub struct Symbolizer {
 
 impl Symbolizer {
     /// Fails if a file or folder that the options name does not exist.
-    pub fn new(host: Arc<dyn Host>, options: Options, recorded: Recorded) -> Result<Symbolizer, Error> {
+    pub fn new(
+        host: Arc<dyn Host>,
+        options: Options,
+        recorded: Recorded,
+    ) -> Result<Symbolizer, Error> {
         for (flag, path) in [
             ("--symfs", &options.symfs),
             ("--kallsyms", &options.kallsyms),
@@ -77,11 +81,19 @@ impl Symbolizer {
             ("--guestmount", &options.guest_mount),
         ] {
             if let Some(path) = path {
-                host.metadata(path).map_err(|cause| Error { flag, path: path.clone(), cause })?;
+                host.metadata(path).map_err(|cause| Error {
+                    flag,
+                    path: path.clone(),
+                    cause,
+                })?;
             }
         }
         let context = Arc::new(Context::new(host, options, recorded));
-        Ok(Symbolizer { user: UserObjects::new(context.clone()), kernels: Kernels::new(context.clone()), context })
+        Ok(Symbolizer {
+            user: UserObjects::new(context.clone()),
+            kernels: Kernels::new(context.clone()),
+            context,
+        })
     }
 
     /// An entry of the recording's table of build ids. In a pipe it may come after the map.
@@ -97,9 +109,18 @@ impl Symbolizer {
         let placed = self.user.map(map);
         let object = &placed.object;
         object.origin.get_or_init(|| {
-            let carried =
-                self.context.embedded.find(map.machine, object.path(), object.build_id(), map.start.0, map.time);
-            Origin { mapped: map.start.0..map.end().0, time: map.time, carried }
+            let carried = self.context.embedded.find(
+                map.machine,
+                object.path(),
+                object.build_id(),
+                map.start.0,
+                map.time,
+            );
+            Origin {
+                mapped: map.start.0..map.end().0,
+                time: map.time,
+                carried,
+            }
         });
         placed
     }
@@ -110,7 +131,14 @@ impl Symbolizer {
     }
 
     /// A KSYMBOL record: a BPF program or a trampoline.
-    pub fn kernel_symbol(&self, machine: MachineId, start: RuntimeAddress, len: u32, kind: u16, name: &[u8]) -> Placed {
+    pub fn kernel_symbol(
+        &self,
+        machine: MachineId,
+        start: RuntimeAddress,
+        len: u32,
+        kind: u16,
+        name: &[u8],
+    ) -> Placed {
         self.kernels.symbol(machine, start, len, kind, name)
     }
 
@@ -121,7 +149,11 @@ impl Symbolizer {
 
     /// A function's name as it is shown.
     pub fn display_name<'a>(&self, raw: &'a [u8]) -> Cow<'a, [u8]> {
-        if self.context.options.demangle { objfile::demangle::demangle(raw) } else { Cow::Borrowed(raw) }
+        if self.context.options.demangle {
+            objfile::demangle::demangle(raw)
+        } else {
+            Cow::Borrowed(raw)
+        }
     }
 
     /// As `display_name`, with the parameters that tell C++ overloads apart.

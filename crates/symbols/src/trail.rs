@@ -48,7 +48,13 @@ pub enum Source {
 
 impl Source {
     pub(crate) fn title(self, path: &Path) -> String {
-        format!("{} {}", self.name(), base::text::printable(path.as_os_str().as_encoded_bytes())).trim_end().to_owned()
+        format!(
+            "{} {}",
+            self.name(),
+            base::text::printable(path.as_os_str().as_encoded_bytes())
+        )
+        .trim_end()
+        .to_owned()
     }
 
     pub fn name(self) -> &'static str {
@@ -130,26 +136,39 @@ pub struct Refusal {
 
 impl Refusal {
     pub fn new(fault: Fault, reason: impl Into<String>) -> Refusal {
-        Refusal { fault, reason: reason.into(), remedy: None }
+        Refusal {
+            fault,
+            reason: reason.into(),
+            remedy: None,
+        }
     }
 
     pub fn with_remedy(self, remedy: impl Into<String>) -> Refusal {
-        Refusal { remedy: Some(remedy.into()), ..self }
+        Refusal {
+            remedy: Some(remedy.into()),
+            ..self
+        }
     }
 }
 
 impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.reason)?;
-        self.remedy.iter().try_for_each(|remedy| write!(f, "; {remedy}"))
+        self.remedy
+            .iter()
+            .try_for_each(|remedy| write!(f, "; {remedy}"))
     }
 }
 
 impl From<io::Error> for Refusal {
     fn from(error: io::Error) -> Refusal {
         match error.kind() {
-            io::ErrorKind::NotFound | io::ErrorKind::NotADirectory => Refusal::new(Fault::Missing, "missing"),
-            io::ErrorKind::PermissionDenied => Refusal::new(Fault::Unreadable, "no permission to read it"),
+            io::ErrorKind::NotFound | io::ErrorKind::NotADirectory => {
+                Refusal::new(Fault::Missing, "missing")
+            }
+            io::ErrorKind::PermissionDenied => {
+                Refusal::new(Fault::Unreadable, "no permission to read it")
+            }
             _ => Refusal::new(Fault::Unreadable, error.to_string()),
         }
     }
@@ -163,7 +182,10 @@ impl From<objfile::Error> for Refusal {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Verdict {
-    Accepted { confidence: Confidence, evidence: String },
+    Accepted {
+        confidence: Confidence,
+        evidence: String,
+    },
     Refused(Refusal),
 }
 
@@ -200,8 +222,16 @@ impl Candidate {
 impl fmt::Display for Candidate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.verdict {
-            Verdict::Accepted { confidence, evidence } => {
-                write!(f, "{}: used, {} ({evidence})", self.title(), confidence.name())
+            Verdict::Accepted {
+                confidence,
+                evidence,
+            } => {
+                write!(
+                    f,
+                    "{}: used, {} ({evidence})",
+                    self.title(),
+                    confidence.name()
+                )
             }
             Verdict::Refused(refusal) => write!(f, "{}: {}", self.title(), refusal.reason),
         }
@@ -218,17 +248,23 @@ pub struct Trail {
 
 impl Trail {
     pub fn of(&self, need: Need) -> impl DoubleEndedIterator<Item = &Candidate> {
-        self.candidates.iter().filter(move |candidate| candidate.need == need)
+        self.candidates
+            .iter()
+            .filter(move |candidate| candidate.need == need)
     }
 
     /// The first candidate that was taken for this need.
     pub fn accepted(&self, need: Need) -> Option<&Candidate> {
-        self.of(need).find(|candidate| candidate.confidence().is_some())
+        self.of(need)
+            .find(|candidate| candidate.confidence().is_some())
     }
 
     /// The refusal that says most about why this need is not met; among equals, the first.
     pub fn main_refusal(&self, need: Need) -> Option<(&Candidate, &Refusal)> {
-        let refused = self.of(need).rev().filter_map(|candidate| Some((candidate, candidate.refusal()?)));
+        let refused = self
+            .of(need)
+            .rev()
+            .filter_map(|candidate| Some((candidate, candidate.refusal()?)));
         refused.max_by_key(|(_, refusal)| refusal.fault)
     }
 }

@@ -14,7 +14,10 @@ use objfile::dwarf::DebugInfo;
 use objfile::elf::Elf;
 use objfile::unwind::UnwindTables;
 use symbols::user::{Debuginfod, Download};
-use symbols::{CapturedFile, LocalHost, MapInfo, Need, Object, Options, Position, Recorded, Refusal, Symbolizer};
+use symbols::{
+    CapturedFile, LocalHost, MapInfo, Need, Object, Options, Position, Recorded, Refusal,
+    Symbolizer,
+};
 
 const SOURCE: &str = "#include <unistd.h>
 volatile int sink;
@@ -37,10 +40,21 @@ impl Built {
         let folder = tempfile::tempdir().unwrap();
         fs::write(folder.path().join("p.c"), SOURCE).unwrap();
         let compile = format!("cc -Wall -Wextra -Werror -O2 -g -Wl,--build-id {flags} p.c -o p");
-        assert!(Command::new("sh").args(["-c", &compile]).current_dir(&folder).status().unwrap().success());
+        assert!(
+            Command::new("sh")
+                .args(["-c", &compile])
+                .current_dir(&folder)
+                .status()
+                .unwrap()
+                .success()
+        );
         let program = folder.path().join("p");
         let elf = Elf::parse(fs::read(&program).unwrap().into()).unwrap();
-        Built { elf, inode: program.metadata().unwrap().ino(), folder }
+        Built {
+            elf,
+            inode: program.metadata().unwrap().ino(),
+            folder,
+        }
     }
 
     fn path(&self, name: &str) -> PathBuf {
@@ -48,7 +62,14 @@ impl Built {
     }
 
     fn sh(&self, script: &str) {
-        assert!(Command::new("sh").args(["-ec", script]).current_dir(&self.folder).status().unwrap().success());
+        assert!(
+            Command::new("sh")
+                .args(["-ec", script])
+                .current_dir(&self.folder)
+                .status()
+                .unwrap()
+                .success()
+        );
     }
 
     fn split(&self) {
@@ -56,7 +77,12 @@ impl Built {
     }
 
     fn open(&self, options: Options, recorded: Recorded) -> (Symbolizer, Arc<Object>) {
-        let code = self.elf.segments.iter().find(|segment| segment.is_code()).unwrap();
+        let code = self
+            .elf
+            .segments
+            .iter()
+            .find(|segment| segment.is_code())
+            .unwrap();
         let offset = code.offset & !0xfff;
         let symbolizer = Symbolizer::new(Arc::new(LocalHost), options, recorded).unwrap();
         let placed = symbolizer.user_map(&MapInfo {
@@ -82,7 +108,9 @@ impl Built {
     }
 
     fn name(&self, object: &Object) -> Option<String> {
-        object.function_at(self.hidden().next()?, 0).map(|function| String::from_utf8_lossy(function.name).into())
+        object
+            .function_at(self.hidden().next()?, 0)
+            .map(|function| String::from_utf8_lossy(function.name).into())
     }
 
     fn frames(&self, object: &Object) -> Vec<String> {
@@ -90,9 +118,19 @@ impl Built {
     }
 
     fn check_whole(&self, object: &Object) {
-        assert_eq!(self.name(object).as_deref(), Some("hidden"), "{:#?}", object.trail());
+        assert_eq!(
+            self.name(object).as_deref(),
+            Some("hidden"),
+            "{:#?}",
+            object.trail()
+        );
         let calls = describe(self.hidden().map(|position| object.inlined_calls(position)));
-        assert_eq!(calls, ["inner :0", "outer :0", "hidden :0"], "{:#?}", object.trail());
+        assert_eq!(
+            calls,
+            ["inner :0", "outer :0", "hidden :0"],
+            "{:#?}",
+            object.trail()
+        );
         assert_eq!(self.frames(object), FRAMES, "{:#?}", object.trail());
         assert_eq!(object.side_notes(), []);
     }
@@ -126,18 +164,32 @@ fn describe(lists: impl DoubleEndedIterator<Item = Vec<symbols::SourceFrame>>) -
             frame.line.unwrap_or(0)
         )
     };
-    lists.rev().max_by_key(Vec::len).unwrap().into_iter().map(frame).collect()
+    lists
+        .rev()
+        .max_by_key(Vec::len)
+        .unwrap()
+        .into_iter()
+        .map(frame)
+        .collect()
 }
 
 fn notes(object: &Object) -> String {
-    object.side_notes().iter().map(|note| format!("{note}\n")).collect()
+    object
+        .side_notes()
+        .iter()
+        .map(|note| format!("{note}\n"))
+        .collect()
 }
 
 #[test]
 fn every_form_of_dwarf_gives_the_same_frames() {
-    for flags in
-        ["-gdwarf-3", "-gdwarf-4 -no-pie", "-gdwarf-5 -gz", "-gdwarf-4 -gsplit-dwarf", "-gdwarf-5 -gsplit-dwarf"]
-    {
+    for flags in [
+        "-gdwarf-3",
+        "-gdwarf-4 -no-pie",
+        "-gdwarf-5 -gz",
+        "-gdwarf-4 -gsplit-dwarf",
+        "-gdwarf-5 -gsplit-dwarf",
+    ] {
         let built = Built::new(flags);
         built.check_whole(&built.object());
     }
@@ -153,11 +205,16 @@ fn units_are_found_without_their_list_of_ranges() {
 #[test]
 fn a_relocatable_file_is_linked_at_the_given_addresses() {
     let built = Built::new("-c -ffunction-sections");
-    let addresses: Vec<u64> = (0..built.elf.sections.len() as u64).map(|index| 0x1000 * index).collect();
+    let addresses: Vec<u64> = (0..built.elf.sections.len() as u64)
+        .map(|index| 0x1000 * index)
+        .collect();
     let section = built.elf.section(".text.hidden").unwrap();
     let start = addresses[section.index];
     let info = DebugInfo::relocated(built.elf.clone(), addresses).unwrap();
-    assert_eq!(describe((start..start + section.size).map(|address| info.frames(LinkAddress(address)))), FRAMES);
+    assert_eq!(
+        describe((start..start + section.size).map(|address| info.frames(LinkAddress(address)))),
+        FRAMES
+    );
 }
 
 #[test]
@@ -166,20 +223,31 @@ fn a_missing_split_file_costs_inlined_frames_and_is_named() {
     built.sh("rm *.dwo");
     let object = built.object();
     assert_eq!(built.frames(&object).len(), 1);
-    assert!(notes(&object).contains(".dwo is missing"), "{}", notes(&object));
+    assert!(
+        notes(&object).contains(".dwo is missing"),
+        "{}",
+        notes(&object)
+    );
 }
 
 #[test]
 fn a_debug_link_is_followed_only_with_its_crc() {
     let built = Built::new("-Wl,--build-id=none");
     built.split();
-    let built = Built { inode: built.path("p").metadata().unwrap().ino(), ..built };
+    let built = Built {
+        inode: built.path("p").metadata().unwrap().ino(),
+        ..built
+    };
     built.sh("mkdir .debug; mv p.debug .debug");
     built.check_whole(&built.object());
     built.sh("echo >> .debug/p.debug");
     let object = built.object();
     assert_eq!(built.name(&object), None);
-    assert!(notes(&object).contains("does not match the debug link's"), "{}", notes(&object));
+    assert!(
+        notes(&object).contains("does not match the debug link's"),
+        "{}",
+        notes(&object)
+    );
 }
 
 #[test]
@@ -188,8 +256,14 @@ fn the_build_id_folder_serves_even_without_the_binary() {
     built.split();
     let id = built.elf.build_id().unwrap().to_string();
     let folder = format!("root/usr/lib/debug/.build-id/{}", &id[..2]);
-    built.sh(&format!("mkdir -p {folder}; objcopy --compress-debug-sections p.debug {folder}/{}.debug", &id[2..]));
-    let options = Options { symfs: Some(built.path("root")), ..Options::default() };
+    built.sh(&format!(
+        "mkdir -p {folder}; objcopy --compress-debug-sections p.debug {folder}/{}.debug",
+        &id[2..]
+    ));
+    let options = Options {
+        symfs: Some(built.path("root")),
+        ..Options::default()
+    };
     built.check_whole(&built.open(options, Recorded::default()).1);
 }
 
@@ -199,8 +273,19 @@ fn a_stripped_binary_keeps_its_stubs_and_the_extent_of_its_functions() {
     built.sh("objcopy --strip-all p");
     let (object, hidden) = (built.object(), Vec::from_iter(built.hidden()));
     assert_eq!(built.name(&object), None);
-    assert_eq!(object.unnamed_function_at(hidden[hidden.len() - 1]).unwrap().start, hidden[0]);
-    assert!(object.functions().iter().any(|function| function.name == b"getpid@plt"));
+    assert_eq!(
+        object
+            .unnamed_function_at(hidden[hidden.len() - 1])
+            .unwrap()
+            .start,
+        hidden[0]
+    );
+    assert!(
+        object
+            .functions()
+            .iter()
+            .any(|function| function.name == b"getpid@plt")
+    );
     assert!(object.trail().remedy.unwrap().contains("stripped"));
     assert_eq!(object.code(hidden[0]..hidden[2], 0).unwrap().bytes.len(), 2);
 }
@@ -211,8 +296,11 @@ fn a_binary_without_a_build_id_is_refused_once_it_changed() {
     let refusal = |recorded| {
         let object = built.open(Options::default(), recorded).1;
         let name = built.name(&object);
-        let refusal =
-            object.trail().main_refusal(Need::Names).filter(|_| name.is_none()).map(|(_, it)| it.reason.clone());
+        let refusal = object
+            .trail()
+            .main_refusal(Need::Names)
+            .filter(|_| name.is_none())
+            .map(|(_, it)| it.reason.clone());
         refusal.unwrap_or_default()
     };
     let written = |seconds| Recorded {
@@ -230,9 +318,28 @@ fn a_captured_file_stands_in_for_a_deleted_one() {
     let built = Built::new("");
     built.sh("mv p held");
     assert_eq!(built.name(&built.object()), None);
-    let (path, build_id) = (built.path("p").as_os_str().as_bytes().into(), built.elf.build_id());
-    let captured = vec![CapturedFile { path, build_id, inode: None, local: built.path("held"), growth: Vec::new() }];
-    built.check_whole(&built.open(Options { captured, ..Options::default() }, Recorded::default()).1);
+    let (path, build_id) = (
+        built.path("p").as_os_str().as_bytes().into(),
+        built.elf.build_id(),
+    );
+    let captured = vec![CapturedFile {
+        path,
+        build_id,
+        inode: None,
+        local: built.path("held"),
+        growth: Vec::new(),
+    }];
+    built.check_whole(
+        &built
+            .open(
+                Options {
+                    captured,
+                    ..Options::default()
+                },
+                Recorded::default(),
+            )
+            .1,
+    );
 }
 
 /// A server is the path of the one file that it answers every request with.
@@ -251,9 +358,24 @@ fn a_download_is_kept_only_if_it_is_the_right_file() {
     built.split();
     built.sh("mv p.debug right; head -c 1000 right > cut");
     let from = |servers: &[PathBuf]| {
-        let servers = servers.iter().map(|path| path.display().to_string()).collect();
-        let debuginfod = Some(Debuginfod { servers, cache: built.path("cache"), client: Arc::new(FileServers) });
-        built.open(Options { debuginfod, ..Options::default() }, Recorded::default()).1
+        let servers = servers
+            .iter()
+            .map(|path| path.display().to_string())
+            .collect();
+        let debuginfod = Some(Debuginfod {
+            servers,
+            cache: built.path("cache"),
+            client: Arc::new(FileServers),
+        });
+        built
+            .open(
+                Options {
+                    debuginfod,
+                    ..Options::default()
+                },
+                Recorded::default(),
+            )
+            .1
     };
     let wrong = from(&[other.path("p"), built.path("cut"), built.path("p.c")]);
     assert_eq!(built.name(&wrong), None);
@@ -267,8 +389,16 @@ fn a_download_is_kept_only_if_it_is_the_right_file() {
 fn this_kernels_vdso_serves_only_its_own_build_id() {
     let own = Elf::parse(symbols::user::own_vdso(&LocalHost).unwrap()).unwrap();
     let names = |build_id| {
-        let symbolizer = Symbolizer::new(Arc::new(LocalHost), Options::default(), Recorded::default()).unwrap();
-        symbolizer.user_map(&MapInfo { build_id, ..map(b"[vdso]") }).object.functions().len()
+        let symbolizer =
+            Symbolizer::new(Arc::new(LocalHost), Options::default(), Recorded::default()).unwrap();
+        symbolizer
+            .user_map(&MapInfo {
+                build_id,
+                ..map(b"[vdso]")
+            })
+            .object
+            .functions()
+            .len()
     };
     assert_eq!(names(BuildId::new(b"another kernel")), 0);
     assert_eq!(names(None), 0);
@@ -280,21 +410,43 @@ fn a_perf_map_without_times_says_that_addresses_were_reused() {
     let root = tempfile::tempdir().unwrap();
     fs::create_dir(root.path().join("tmp")).unwrap();
     let lines = "70000000 20 first\n70000020 20 alone\n70000000 10 second\n";
-    fs::write(root.path().join(format!("tmp/perf-{}.map", i32::MAX)), lines).unwrap();
-    let options = Options { symfs: Some(root.path().into()), ..Options::default() };
-    let object =
-        Symbolizer::new(Arc::new(LocalHost), options, Recorded::default()).unwrap().user_map(&map(b"//anon")).object;
+    fs::write(
+        root.path().join(format!("tmp/perf-{}.map", i32::MAX)),
+        lines,
+    )
+    .unwrap();
+    let options = Options {
+        symfs: Some(root.path().into()),
+        ..Options::default()
+    };
+    let object = Symbolizer::new(Arc::new(LocalHost), options, Recorded::default())
+        .unwrap()
+        .user_map(&map(b"//anon"))
+        .object;
     let name = |address| object.function_at(Position(address), 0).unwrap().name;
-    assert_eq!((name(0x7000_0024), notes(&object).as_str()), (&b"alone"[..], ""));
+    assert_eq!(
+        (name(0x7000_0024), notes(&object).as_str()),
+        (&b"alone"[..], "")
+    );
     assert_eq!(name(0x7000_0004), b"second");
     assert!(notes(&object).contains("reused addresses"));
 }
 
 #[test]
 fn a_perf_map_may_be_written_anew_while_sampling_goes_on() {
-    let (host, path) = (Arc::new(testkit::FakeHost::empty()), format!("/tmp/perf-{}.map", i32::MAX));
+    let (host, path) = (
+        Arc::new(testkit::FakeHost::empty()),
+        format!("/tmp/perf-{}.map", i32::MAX),
+    );
     host.write(&path, "70000000 20 first\n");
-    let symbolizer = Symbolizer::new(host.clone(), Options::default(), Recorded { live: true, ..Recorded::default() });
+    let symbolizer = Symbolizer::new(
+        host.clone(),
+        Options::default(),
+        Recorded {
+            live: true,
+            ..Recorded::default()
+        },
+    );
     let object = symbolizer.unwrap().user_map(&map(b"//anon")).object;
     let name = object.function_at(Position(0x7000_0004), 0).unwrap().name;
     host.write(&path, "80000000 20 other\n");
@@ -306,11 +458,21 @@ fn damaged_tables_cause_no_panic() {
     let built = Built::new("-gdwarf-5");
     let (whole, mut seed, mut noticed) = (built.elf.bytes().to_vec(), 1u64, 0);
     let is_table = |section: &&objfile::elf::Section| {
-        [&b".debug"[..], b".eh_frame", b".plt", b".rela"].iter().any(|it| section.name.starts_with(it))
+        [&b".debug"[..], b".eh_frame", b".plt", b".rela"]
+            .iter()
+            .any(|it| section.name.starts_with(it))
     };
-    let tables: Vec<_> = built.elf.sections.iter().filter(is_table).filter(|section| section.size > 0).collect();
+    let tables: Vec<_> = built
+        .elf
+        .sections
+        .iter()
+        .filter(is_table)
+        .filter(|section| section.size > 0)
+        .collect();
     let mut random = |below: u64| {
-        seed = seed.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
+        seed = seed
+            .wrapping_mul(6_364_136_223_846_793_005)
+            .wrapping_add(1_442_695_040_888_963_407);
         (seed >> 33) % below
     };
     let code = built.elf.section(".text").unwrap();
@@ -321,9 +483,16 @@ fn damaged_tables_cause_no_panic() {
                 [0, 0xff, 0x80, random(256) as u8][random(4) as usize];
         }
         let elf = Elf::parse(bytes.into()).unwrap();
-        let (info, unwinding) = (DebugInfo::new(elf.clone()).unwrap(), UnwindTables::new(&elf).unwrap());
+        let (info, unwinding) = (
+            DebugInfo::new(elf.clone()).unwrap(),
+            UnwindTables::new(&elf).unwrap(),
+        );
         for address in (code.address..code.end()).step_by(16).map(LinkAddress) {
-            _ = (info.frames(address), unwinding.exact_rule_at(address), unwinding.function_at(address));
+            _ = (
+                info.frames(address),
+                unwinding.exact_rule_at(address),
+                unwinding.function_at(address),
+            );
         }
         objfile::plt::stubs(&elf, &objfile::SymbolTable::default());
         noticed += usize::from(info.damage().is_some());

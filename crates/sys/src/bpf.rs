@@ -55,7 +55,14 @@ const _: () = assert!(size_of::<Info>() == 192);
 /// `attr` must be laid out as `command` expects, and the addresses in it must be of writable memory of the stated size.
 unsafe fn bpf<T>(command: libc::c_int, attr: &mut T) -> io::Result<libc::c_int> {
     // SAFETY: the size is that of `attr`; the caller answers for its content.
-    match unsafe { libc::syscall(libc::SYS_bpf, command, std::ptr::from_mut(attr), size_of::<T>()) } {
+    match unsafe {
+        libc::syscall(
+            libc::SYS_bpf,
+            command,
+            std::ptr::from_mut(attr),
+            size_of::<T>(),
+        )
+    } {
         -1 => Err(io::Error::last_os_error()),
         result => Ok(result as libc::c_int),
     }
@@ -66,7 +73,9 @@ pub fn program_ids() -> impl Iterator<Item = u32> {
     let after = |id: &u32| {
         let mut attr = [*id, 0, 0];
         // SAFETY: the command takes an id, room for the next, and flags.
-        unsafe { bpf(PROG_GET_NEXT_ID, &mut attr) }.ok().map(|_| attr[1])
+        unsafe { bpf(PROG_GET_NEXT_ID, &mut attr) }
+            .ok()
+            .map(|_| attr[1])
     };
     std::iter::successors(after(&0), after)
 }
@@ -101,10 +110,19 @@ pub fn program(id: u32) -> io::Result<Program> {
         code.clear();
         addresses.clear();
     }
-    let functions =
-        addresses.into_iter().zip(lens).zip(tags).map(|((address, len), tag)| Function { address, len, tag });
+    let functions = addresses
+        .into_iter()
+        .zip(lens)
+        .zip(tags)
+        .map(|((address, len), tag)| Function { address, len, tag });
     let name = base::text::until_nul(&info.name).to_vec();
-    Ok(Program { id: info.id, tag: info.tag, name, functions: functions.collect(), code })
+    Ok(Program {
+        id: info.id,
+        tag: info.tag,
+        name,
+        functions: functions.collect(),
+        code,
+    })
 }
 
 /// # Safety
@@ -114,6 +132,15 @@ unsafe fn fill(program: &OwnedFd, info: &mut Info) -> io::Result<()> {
     struct Attr(u32, u32, u64);
     let address = std::ptr::from_mut(info).expose_provenance() as u64;
     // SAFETY: the command takes a descriptor, and the size and address of the structure to fill.
-    unsafe { bpf(OBJ_GET_INFO_BY_FD, &mut Attr(program.as_raw_fd() as u32, size_of::<Info>() as u32, address)) }
-        .map(drop)
+    unsafe {
+        bpf(
+            OBJ_GET_INFO_BY_FD,
+            &mut Attr(
+                program.as_raw_fd() as u32,
+                size_of::<Info>() as u32,
+                address,
+            ),
+        )
+    }
+    .map(drop)
 }

@@ -29,7 +29,12 @@ impl CpuSet {
 
 impl FromIterator<u32> for CpuSet {
     fn from_iter<I: IntoIterator<Item = u32>>(cpus: I) -> CpuSet {
-        CpuSet(cpus.into_iter().collect::<std::collections::BTreeSet<u32>>().into_iter().collect())
+        CpuSet(
+            cpus.into_iter()
+                .collect::<std::collections::BTreeSet<u32>>()
+                .into_iter()
+                .collect(),
+        )
     }
 }
 
@@ -43,7 +48,8 @@ impl FromStr for CpuSet {
             (first <= last && last < LIMIT).then_some(first..=last)
         };
         let ranges: Option<Vec<_>> = text.split(',').map(range).collect();
-        let ranges = ranges.ok_or_else(|| format!("`{text}` is not a list of CPUs such as 0,2-3"))?;
+        let ranges =
+            ranges.ok_or_else(|| format!("`{text}` is not a list of CPUs such as 0,2-3"))?;
         Ok(ranges.into_iter().flatten().collect())
     }
 }
@@ -64,7 +70,10 @@ mod tests {
 
     #[test]
     fn lists_are_sorted_and_merged() {
-        assert_eq!("7,0-2,3,2\n".parse::<CpuSet>().unwrap().to_string(), "0-3,7");
+        assert_eq!(
+            "7,0-2,3,2\n".parse::<CpuSet>().unwrap().to_string(),
+            "0-3,7"
+        );
         for text in ["", "a", "3-1", "1,", "0-4000000000"] {
             assert!(text.parse::<CpuSet>().is_err(), "{text}");
         }

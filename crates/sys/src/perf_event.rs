@@ -31,7 +31,12 @@ pub struct EventFd(OwnedFd);
 
 impl EventFd {
     /// `attr` is a `struct perf_event_attr` in native byte order. Without a CPU, the event follows its thread.
-    pub fn open(attr: &[u8], subject: Subject, cpu: Option<u32>, leader: Option<&EventFd>) -> io::Result<EventFd> {
+    pub fn open(
+        attr: &[u8],
+        subject: Subject,
+        cpu: Option<u32>,
+        leader: Option<&EventFd>,
+    ) -> io::Result<EventFd> {
         let stated_size = base::Endian::NATIVE.u32_at(attr, 4);
         if attr.len() < 64 || stated_size != u32::try_from(attr.len()).ok() {
             return Err(io::ErrorKind::InvalidInput.into());
@@ -47,7 +52,16 @@ impl EventFd {
         let cpu = cpu.map_or(-1, |cpu| cpu as libc::c_int);
         let leader = leader.map_or(-1, |leader| leader.0.as_raw_fd());
         // SAFETY: the buffer is writable, and as long as its size field says.
-        let fd = unsafe { libc::syscall(libc::SYS_perf_event_open, attr.as_mut_ptr(), pid, cpu, leader, flags) };
+        let fd = unsafe {
+            libc::syscall(
+                libc::SYS_perf_event_open,
+                attr.as_mut_ptr(),
+                pid,
+                cpu,
+                leader,
+                flags,
+            )
+        };
         if fd < 0 {
             return Err(io::Error::last_os_error());
         }
@@ -85,7 +99,12 @@ impl EventFd {
     pub fn read(&self, most: usize) -> io::Result<Vec<u64>> {
         let mut bytes = vec![0; most * 8];
         let len = rustix::io::retry_on_intr(|| rustix::io::read(&self.0, &mut bytes[..]))?;
-        Ok(bytes[..len].as_chunks().0.iter().map(|word| u64::from_ne_bytes(*word)).collect())
+        Ok(bytes[..len]
+            .as_chunks()
+            .0
+            .iter()
+            .map(|word| u64::from_ne_bytes(*word))
+            .collect())
     }
 
     /// # Safety

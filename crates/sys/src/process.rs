@@ -25,7 +25,13 @@ pub fn has_seccomp_filter() -> bool {
 /// Raises the limit on open files as far as it goes.
 pub fn allow_many_files() {
     let maximum = getrlimit(Resource::Nofile).maximum;
-    _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    _ = setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: maximum,
+            maximum,
+        },
+    );
 }
 
 /// `None` for no limit.
@@ -46,7 +52,11 @@ pub fn set_realtime_priority(priority: i32) -> io::Result<()> {
         parameters.sched_priority = priority;
         libc::pthread_setschedparam(libc::pthread_self(), libc::SCHED_FIFO, &parameters)
     };
-    if error == 0 { Ok(()) } else { Err(io::Error::from_raw_os_error(error)) }
+    if error == 0 {
+        Ok(())
+    } else {
+        Err(io::Error::from_raw_os_error(error))
+    }
 }
 
 /// A copy of a descriptor that the command line names by its number.
@@ -66,7 +76,13 @@ pub fn user_id(name: &str) -> Option<u32> {
     // SAFETY: all zeros is a valid `passwd`, and the buffer is as long as the call is told.
     let entry = unsafe {
         let mut entry: libc::passwd = std::mem::zeroed();
-        libc::getpwnam_r(name.as_ptr(), &mut entry, strings.as_mut_ptr(), strings.len(), &mut found);
+        libc::getpwnam_r(
+            name.as_ptr(),
+            &mut entry,
+            strings.as_mut_ptr(),
+            strings.len(),
+            &mut found,
+        );
         entry
     };
     (!found.is_null()).then_some(entry.pw_uid)
@@ -77,10 +93,13 @@ pub fn read_clock(clock: i32) -> io::Result<(Duration, Duration)> {
     // SAFETY: all zeros is a valid `timespec`, and each call writes one.
     unsafe {
         let (mut now, mut resolution): (libc::timespec, libc::timespec) = std::mem::zeroed();
-        if libc::clock_gettime(clock, &mut now) != 0 || libc::clock_getres(clock, &mut resolution) != 0 {
+        if libc::clock_gettime(clock, &mut now) != 0
+            || libc::clock_getres(clock, &mut resolution) != 0
+        {
             return Err(io::Error::last_os_error());
         }
-        let duration = |time: libc::timespec| Duration::new(time.tv_sec as u64, time.tv_nsec as u32);
+        let duration =
+            |time: libc::timespec| Duration::new(time.tv_sec as u64, time.tv_nsec as u32);
         Ok((duration(now), duration(resolution)))
     }
 }
@@ -92,7 +111,12 @@ pub fn format_local_time(since_epoch: Duration, format: &std::ffi::CStr) -> Stri
     let len = unsafe {
         let mut parts: libc::tm = std::mem::zeroed();
         libc::localtime_r(&(since_epoch.as_secs() as _), &mut parts);
-        libc::strftime(text.as_mut_ptr().cast(), text.len(), format.as_ptr(), &parts)
+        libc::strftime(
+            text.as_mut_ptr().cast(),
+            text.len(),
+            format.as_ptr(),
+            &parts,
+        )
     };
     String::from_utf8_lossy(&text[..len]).into_owned()
 }
@@ -105,7 +129,11 @@ pub fn number_punctuation() -> (String, String) {
         if locale.is_null() {
             return (String::new(), ".".to_owned());
         }
-        let item = |item| std::ffi::CStr::from_ptr(libc::nl_langinfo_l(item, locale)).to_string_lossy().into_owned();
+        let item = |item| {
+            std::ffi::CStr::from_ptr(libc::nl_langinfo_l(item, locale))
+                .to_string_lossy()
+                .into_owned()
+        };
         let punctuation = (item(libc::THOUSEP), item(libc::RADIXCHAR));
         libc::freelocale(locale);
         punctuation

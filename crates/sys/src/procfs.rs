@@ -57,7 +57,10 @@ pub fn threads(pid: i32) -> Vec<i32> {
 }
 
 fn numbers_in(folder: &str) -> Vec<i32> {
-    let mut numbers: Vec<i32> = names_in(Path::new(folder)).iter().filter_map(|name| name.parse().ok()).collect();
+    let mut numbers: Vec<i32> = names_in(Path::new(folder))
+        .iter()
+        .filter_map(|name| name.parse().ok())
+        .collect();
     numbers.sort_unstable();
     numbers
 }
@@ -84,8 +87,14 @@ pub fn is_running(tid: i32) -> bool {
 
 /// The value of the first line of the form `key: value`.
 fn field<'a>(text: &'a [u8], key: &str) -> Option<&'a [u8]> {
-    let value = |line: &'a [u8]| line.strip_prefix(key.as_bytes())?.trim_ascii_start().strip_prefix(b":");
-    text.lines().find_map(value).map(|value| value.strip_prefix(b"\t").unwrap_or(value.trim_ascii()))
+    let value = |line: &'a [u8]| {
+        line.strip_prefix(key.as_bytes())?
+            .trim_ascii_start()
+            .strip_prefix(b":")
+    };
+    text.lines()
+        .find_map(value)
+        .map(|value| value.strip_prefix(b"\t").unwrap_or(value.trim_ascii()))
 }
 
 fn parse_status(text: &[u8]) -> Option<TaskStatus> {
@@ -96,7 +105,9 @@ fn parse_status(text: &[u8]) -> Option<TaskStatus> {
         pid,
         parent: words("PPid")?.next()?.parse().ok()?,
         uid: words("Uid")?.nth(1)?.parse().ok()?,
-        inner_pid: words("NStgid").and_then(|mut pids| pids.next_back()?.parse().ok()).unwrap_or(pid),
+        inner_pid: words("NStgid")
+            .and_then(|mut pids| pids.next_back()?.parse().ok())
+            .unwrap_or(pid),
     })
 }
 
@@ -105,7 +116,10 @@ pub fn mappings(pid: i32) -> io::Result<Vec<Mapping>> {
     // A main thread that has ended shows no maps, though the other threads go on.
     if text.is_empty() {
         let others = threads(pid).into_iter().filter(|&tid| tid != pid);
-        text = others.filter_map(|tid| fs::read(format!("/proc/{tid}/maps")).ok()).next().unwrap_or_default();
+        text = others
+            .filter_map(|tid| fs::read(format!("/proc/{tid}/maps")).ok())
+            .next()
+            .unwrap_or_default();
     }
     Ok(text.lines().filter_map(parse_mapping).collect())
 }
@@ -140,7 +154,11 @@ pub fn parse_modules(text: &[u8]) -> Vec<Module> {
     let module = |line: &[u8]| {
         let words: Vec<&str> = line.to_str().ok()?.split_whitespace().collect();
         let address = u64::from_str_radix(words.get(5)?.strip_prefix("0x")?, 16).ok()?;
-        Some(Module { name: words[0].to_owned(), address, size: words[1].parse().ok()? })
+        Some(Module {
+            name: words[0].to_owned(),
+            address,
+            size: words[1].parse().ok()?,
+        })
     };
     text.lines().filter_map(module).collect()
 }
@@ -160,7 +178,8 @@ impl CpuInfo {
     /// Only the start is read, since the kernel asks every CPU that it lists for its frequency.
     pub fn read() -> CpuInfo {
         let mut text = vec![0; 1024];
-        let len = fs::File::open("/proc/cpuinfo").and_then(|mut file| io::Read::read(&mut file, &mut text));
+        let len = fs::File::open("/proc/cpuinfo")
+            .and_then(|mut file| io::Read::read(&mut file, &mut text));
         text.truncate(len.unwrap_or(0));
         CpuInfo(text)
     }
@@ -177,10 +196,20 @@ pub fn cgroup_mount() -> Option<PathBuf> {
 
 /// A version 1 hierarchy that has the controller takes it away from version 2.
 fn parse_cgroup_mount(mounts: &str) -> Option<PathBuf> {
-    let mounts: Vec<Vec<&str>> = mounts.lines().map(|line| line.split(' ').collect()).collect();
-    let of_kind = |kind: &'static str| mounts.iter().filter(move |fields| fields.len() > 3 && fields[2] == kind);
-    let version_1 = of_kind("cgroup").find(|fields| fields[3].split(',').any(|option| option == "perf_event"));
-    version_1.or_else(|| of_kind("cgroup2").next()).map(|fields| fields[1].replace("\\040", " ").into())
+    let mounts: Vec<Vec<&str>> = mounts
+        .lines()
+        .map(|line| line.split(' ').collect())
+        .collect();
+    let of_kind = |kind: &'static str| {
+        mounts
+            .iter()
+            .filter(move |fields| fields.len() > 3 && fields[2] == kind)
+    };
+    let version_1 =
+        of_kind("cgroup").find(|fields| fields[3].split(',').any(|option| option == "perf_event"));
+    version_1
+        .or_else(|| of_kind("cgroup2").next())
+        .map(|fields| fields[1].replace("\\040", " ").into())
 }
 
 #[cfg(test)]
@@ -189,24 +218,46 @@ mod tests {
 
     #[test]
     fn a_path_keeps_its_spaces() {
-        let map = parse_mapping(b"7f00-7f80 r-xp 00002000 fe:01 42          /a b (deleted)").unwrap();
-        assert_eq!((map.start, map.end, map.offset, map.major, map.inode), (0x7f00, 0x7f80, 0x2000, 0xfe, 42));
+        let map =
+            parse_mapping(b"7f00-7f80 r-xp 00002000 fe:01 42          /a b (deleted)").unwrap();
+        assert_eq!(
+            (map.start, map.end, map.offset, map.major, map.inode),
+            (0x7f00, 0x7f80, 0x2000, 0xfe, 42)
+        );
         assert!(map.executable && !map.shared);
         assert_eq!(map.path, "/a b (deleted)");
-        assert_eq!(parse_mapping(b"1000-2000 rwxp 00000000 00:00 0 ").unwrap().path, "");
+        assert_eq!(
+            parse_mapping(b"1000-2000 rwxp 00000000 00:00 0 ")
+                .unwrap()
+                .path,
+            ""
+        );
     }
 
     #[test]
     fn the_inner_pid_is_the_last() {
         let text = b"Name:\t a: b\nTgid:\t900\nPPid:\t1\nUid:\t5\t6\t7\t8\nNStgid:\t900\t31\t2\n";
-        let expected = TaskStatus { name: " a: b".into(), pid: 900, parent: 1, uid: 6, inner_pid: 2 };
+        let expected = TaskStatus {
+            name: " a: b".into(),
+            pid: 900,
+            parent: 1,
+            uid: 6,
+            inner_pid: 2,
+        };
         assert_eq!(parse_status(text), Some(expected));
     }
 
     #[test]
     fn modules_may_have_taint_marks() {
         let modules = parse_modules(b"brd 20480 0 - Live 0xffffffffc0400000 (OE)\nnonsense\n");
-        assert_eq!(modules, [Module { name: "brd".into(), address: 0xffff_ffff_c040_0000, size: 20480 }]);
+        assert_eq!(
+            modules,
+            [Module {
+                name: "brd".into(),
+                address: 0xffff_ffff_c040_0000,
+                size: 20480
+            }]
+        );
     }
 
     #[test]

@@ -29,14 +29,17 @@ extern "C" fn on_signal(number: libc::c_int) {
 
 impl Signals {
     pub fn catch(signals: &[Signal]) -> io::Result<Signals> {
-        let mut caught =
-            Signals { bell: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?, previous: vec![] };
+        let mut caught = Signals {
+            bell: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
+            previous: vec![],
+        };
         PENDING.store(0, SeqCst);
         BELL.store(caught.bell.as_raw_fd(), SeqCst);
         for &signal in signals {
             // SAFETY: all zeros is a valid `sigaction`, and the handler has the signature that these flags imply.
             unsafe {
-                let (mut action, mut previous): (libc::sigaction, libc::sigaction) = std::mem::zeroed();
+                let (mut action, mut previous): (libc::sigaction, libc::sigaction) =
+                    std::mem::zeroed();
                 action.sa_sigaction = on_signal as *const () as libc::sighandler_t;
                 action.sa_flags = libc::SA_RESTART | libc::SA_NOCLDSTOP;
                 if libc::sigaction(signal.as_raw(), &action, &mut previous) != 0 {
@@ -56,7 +59,9 @@ impl Signals {
     pub fn take(&self) -> impl Iterator<Item = Signal> + use<> {
         _ = rustix::io::read(&self.bell, &mut [0; 8]);
         let pending = PENDING.swap(0, SeqCst);
-        (1..64).filter(move |number| pending & 1 << number != 0).filter_map(Signal::from_named_raw)
+        (1..64)
+            .filter(move |number| pending & 1 << number != 0)
+            .filter_map(Signal::from_named_raw)
     }
 }
 
@@ -81,7 +86,9 @@ pub fn survive_file_size_limit() {
     extern "C" fn do_nothing(_: libc::c_int) {}
     // SAFETY: the handler has the signature that `signal` expects. Unlike ignoring, it does not pass to a command.
     unsafe {
-        if libc::signal(libc::SIGXFSZ, do_nothing as *const () as libc::sighandler_t) == libc::SIG_IGN {
+        if libc::signal(libc::SIGXFSZ, do_nothing as *const () as libc::sighandler_t)
+            == libc::SIG_IGN
+        {
             libc::signal(libc::SIGXFSZ, libc::SIG_IGN);
         }
     }

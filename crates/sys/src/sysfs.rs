@@ -58,17 +58,30 @@ impl Sysfs {
         let describe = |name: String| {
             let folder = devices.join(&name);
             let kind = value(&folder.join("type"))?;
-            let (core_cpus, uncore_cpus) = (value(&folder.join("cpus")), value(&folder.join("cpumask")));
-            Some(Pmu { name, kind, core_cpus, uncore_cpus, folder })
+            let (core_cpus, uncore_cpus) =
+                (value(&folder.join("cpus")), value(&folder.join("cpumask")));
+            Some(Pmu {
+                name,
+                kind,
+                core_cpus,
+                uncore_cpus,
+                folder,
+            })
         };
-        names_in(&devices).into_iter().filter_map(describe).collect()
+        names_in(&devices)
+            .into_iter()
+            .filter_map(describe)
+            .collect()
     }
 
     /// Without sysfs, as in a bare container, these are the CPUs that this process may run on.
     pub fn online_cpus(&self) -> CpuSet {
         value(&self.root.join("devices/system/cpu/online")).unwrap_or_else(|| {
             let allowed = rustix::thread::sched_getaffinity(None).unwrap_or_default();
-            (0..rustix::thread::CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).map(|cpu| cpu as u32).collect()
+            (0..rustix::thread::CpuSet::MAX_CPU)
+                .filter(|&cpu| allowed.is_set(cpu))
+                .map(|cpu| cpu as u32)
+                .collect()
         })
     }
 
@@ -81,7 +94,10 @@ impl Sysfs {
     pub fn cpu_place(&self, cpu: u32) -> CpuPlace {
         let folder = self.cpu_folder(cpu);
         let id = |name| value(&folder.join("topology").join(name)).unwrap_or(0);
-        let node = names_in(&folder).iter().find_map(|name| name.strip_prefix("node")?.parse().ok()).unwrap_or(0);
+        let node = names_in(&folder)
+            .iter()
+            .find_map(|name| name.strip_prefix("node")?.parse().ok())
+            .unwrap_or(0);
         CpuPlace {
             node,
             socket: id("physical_package_id"),
@@ -97,11 +113,21 @@ impl Sysfs {
         let describe = |name: String| {
             let folder = caches.join(name);
             // Where firmware gives no id, the first CPU that shares the cache stands for it.
-            let first_cpu = || value::<String>(&folder.join("shared_cpu_list"))?.split([',', '-']).next()?.parse().ok();
-            Some((value(&folder.join("level"))?, value(&folder.join("id")).or_else(first_cpu)?))
+            let first_cpu = || {
+                value::<String>(&folder.join("shared_cpu_list"))?
+                    .split([',', '-'])
+                    .next()?
+                    .parse()
+                    .ok()
+            };
+            Some((
+                value(&folder.join("level"))?,
+                value(&folder.join("id")).or_else(first_cpu)?,
+            ))
         };
         let all = names_in(&caches).into_iter().filter_map(describe);
-        all.filter(|(found, _)| level.is_none_or(|level| level == *found)).max()
+        all.filter(|(found, _)| level.is_none_or(|level| level == *found))
+            .max()
     }
 
     /// The `MIDR_EL1` register of an arm64 CPU.
@@ -115,7 +141,13 @@ impl Sysfs {
 
     /// The ELF note that holds a loaded module's build id.
     pub fn module_note(&self, module: &str) -> Option<Vec<u8>> {
-        fs::read(self.root.join("module").join(module).join("notes/.note.gnu.build-id")).ok()
+        fs::read(
+            self.root
+                .join("module")
+                .join(module)
+                .join("notes/.note.gnu.build-id"),
+        )
+        .ok()
     }
 
     pub fn module_text_address(&self, module: &str) -> Option<u64> {
@@ -144,16 +176,29 @@ impl Pmu {
     }
 
     pub fn alias_names(&self) -> Vec<String> {
-        let describes_another =
-            |name: &String| [".unit", ".scale", ".per-pkg", ".snapshot"].iter().any(|suffix| name.ends_with(suffix));
-        names_in(&self.folder.join("events")).into_iter().filter(|name| !describes_another(name)).collect()
+        let describes_another = |name: &String| {
+            [".unit", ".scale", ".per-pkg", ".snapshot"]
+                .iter()
+                .any(|suffix| name.ends_with(suffix))
+        };
+        names_in(&self.folder.join("events"))
+            .into_iter()
+            .filter(|name| !describes_another(name))
+            .collect()
     }
 
     /// Case does not matter.
     pub fn alias(&self, name: &str) -> Option<Alias> {
-        let name = self.alias_names().into_iter().find(|known| known.eq_ignore_ascii_case(name))?;
+        let name = self
+            .alias_names()
+            .into_iter()
+            .find(|known| known.eq_ignore_ascii_case(name))?;
         let file = |suffix| self.folder.join(format!("events/{name}{suffix}"));
-        Some(Alias { terms: value(&file(""))?, unit: value(&file(".unit")), scale: value(&file(".scale")) })
+        Some(Alias {
+            terms: value(&file(""))?,
+            unit: value(&file(".unit")),
+            scale: value(&file(".scale")),
+        })
     }
 }
 
@@ -165,7 +210,9 @@ pub(crate) fn value<T: std::str::FromStr>(path: &Path) -> Option<T> {
 /// Sorted; none for a folder that cannot be read.
 pub(crate) fn names_in(folder: &Path) -> Vec<String> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    let mut names: Vec<String> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+    let mut names: Vec<String> = entries
+        .filter_map(|entry| entry.file_name().into_string().ok())
+        .collect();
     names.sort();
     names
 }
@@ -177,11 +224,17 @@ mod tests {
     #[test]
     fn a_cache_without_an_id_is_known_by_its_first_cpu() {
         let root = tempfile::tempdir().unwrap();
-        let files =
-            [("index0/level", "1"), ("index0/id", "5"), ("index2/level", "2"), ("index2/shared_cpu_list", "4-7")];
+        let files = [
+            ("index0/level", "1"),
+            ("index0/id", "5"),
+            ("index2/level", "2"),
+            ("index2/shared_cpu_list", "4-7"),
+        ];
         for (name, text) in files {
             let path = root.path().join("devices/system/cpu/cpu5/cache").join(name);
-            fs::create_dir_all(path.parent().unwrap()).and_then(|()| fs::write(path, text)).unwrap();
+            fs::create_dir_all(path.parent().unwrap())
+                .and_then(|()| fs::write(path, text))
+                .unwrap();
         }
         let found = [None, Some(1), Some(3)].map(|level| Sysfs::at(root.path()).cache_of(5, level));
         assert_eq!(found, [Some((2, 4)), Some((1, 5)), None]);

@@ -23,12 +23,20 @@ pub enum Error {
     Io { path: PathBuf, cause: io::Error },
     /// `explanation` is the kernel's own, from `error_log`.
     #[error("the kernel refused `{command}`: {}", explanation.clone().unwrap_or_else(|| cause.to_string()))]
-    Refused { command: String, cause: io::Error, explanation: Option<String> },
+    Refused {
+        command: String,
+        cause: io::Error,
+        explanation: Option<String>,
+    },
 }
 
 impl Error {
     fn io(path: PathBuf, cause: io::Error) -> Error {
-        if cause.kind() == io::ErrorKind::PermissionDenied { Error::Forbidden(path) } else { Error::Io { path, cause } }
+        if cause.kind() == io::ErrorKind::PermissionDenied {
+            Error::Forbidden(path)
+        } else {
+            Error::Io { path, cause }
+        }
     }
 
     fn is_not_found(&self) -> bool {
@@ -56,11 +64,19 @@ pub enum ProbeKind {
 
 impl ProbeKind {
     fn file(self) -> &'static str {
-        if self == ProbeKind::Kernel { "kprobe_events" } else { "uprobe_events" }
+        if self == ProbeKind::Kernel {
+            "kprobe_events"
+        } else {
+            "uprobe_events"
+        }
     }
 
     fn unsupported(self) -> Error {
-        Error::Unsupported(if self == ProbeKind::Kernel { "CONFIG_KPROBE_EVENTS" } else { "CONFIG_UPROBE_EVENTS" })
+        Error::Unsupported(if self == ProbeKind::Kernel {
+            "CONFIG_KPROBE_EVENTS"
+        } else {
+            "CONFIG_UPROBE_EVENTS"
+        })
     }
 }
 
@@ -73,11 +89,16 @@ impl Tracefs {
     /// The mounted tracefs, if this user may read it.
     pub fn find() -> Result<Tracefs, Error> {
         let mut problem = Error::NotMounted;
-        for root in USUAL_PLACES.map(PathBuf::from).into_iter().chain(mount_points()) {
+        for root in USUAL_PLACES
+            .map(PathBuf::from)
+            .into_iter()
+            .chain(mount_points())
+        {
             match fs::read_dir(root.join("events")) {
                 Ok(_) => return Ok(Tracefs { root }),
                 Err(cause)
-                    if cause.kind() == io::ErrorKind::PermissionDenied && matches!(problem, Error::NotMounted) =>
+                    if cause.kind() == io::ErrorKind::PermissionDenied
+                        && matches!(problem, Error::NotMounted) =>
                 {
                     problem = Error::Forbidden(root);
                 }
@@ -103,9 +124,13 @@ impl Tracefs {
         for system in folders_in(&root, system)? {
             let folder = root.join(&system);
             // Most events of `ftrace` have no id, and cannot be recorded.
-            let can_record = |name: &String| system != "ftrace" || folder.join(name).join("id").exists();
+            let can_record =
+                |name: &String| system != "ftrace" || folder.join(name).join("id").exists();
             let names = folders_in(&folder, name)?.into_iter().filter(can_record);
-            events.extend(names.map(|name| EventName { system: system.clone(), name }));
+            events.extend(names.map(|name| EventName {
+                system: system.clone(),
+                name,
+            }));
         }
         events.sort();
         Ok(events)
@@ -118,21 +143,35 @@ impl Tracefs {
 
     /// The installed probes, one definition a line.
     pub fn probes(&self, kind: ProbeKind) -> Result<Vec<u8>, Error> {
-        self.read(kind.file()).map_err(|error| if error.is_not_found() { kind.unsupported() } else { error })
+        self.read(kind.file()).map_err(|error| {
+            if error.is_not_found() {
+                kind.unsupported()
+            } else {
+                error
+            }
+        })
     }
 
     /// Adds a probe, or removes one with `-:GROUP/EVENT`.
     pub fn change_probes(&self, kind: ProbeKind, command: &str) -> Result<(), Error> {
         let path = self.root.join(kind.file());
         // Truncating this file would remove every probe.
-        let mut file = File::options().append(true).open(&path).map_err(|cause| match Error::io(path, cause) {
-            error if error.is_not_found() => kind.unsupported(),
-            error => error,
-        })?;
-        file.write_all(format!("{command}\n").as_bytes()).map_err(|cause| {
-            let log = self.read("error_log").unwrap_or_default();
-            Error::Refused { command: command.into(), cause, explanation: explanation(&log, command) }
-        })
+        let mut file =
+            File::options().append(true).open(&path).map_err(|cause| {
+                match Error::io(path, cause) {
+                    error if error.is_not_found() => kind.unsupported(),
+                    error => error,
+                }
+            })?;
+        file.write_all(format!("{command}\n").as_bytes())
+            .map_err(|cause| {
+                let log = self.read("error_log").unwrap_or_default();
+                Error::Refused {
+                    command: command.into(),
+                    cause,
+                    explanation: explanation(&log, command),
+                }
+            })
     }
 }
 
@@ -140,14 +179,19 @@ impl Tracefs {
 fn explanation(log: &[u8], command: &str) -> Option<String> {
     let log = String::from_utf8_lossy(log);
     let [message, logged, _] = *log.lines().collect::<Vec<_>>().last_chunk()?;
-    (logged.split_once("Command: ")?.1.trim() == command).then_some(message.split_once("error: ")?.1.into())
+    (logged.split_once("Command: ")?.1.trim() == command)
+        .then_some(message.split_once("error: ")?.1.into())
 }
 
 fn folders_in(folder: &Path, pattern: &str) -> Result<Vec<String>, Error> {
     let entries = fs::read_dir(folder).map_err(|cause| Error::io(folder.into(), cause))?;
-    let folders = entries.flatten().filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+    let folders = entries
+        .flatten()
+        .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
     let names = folders.filter_map(|entry| entry.file_name().into_string().ok());
-    Ok(names.filter(|name| glob::matches(pattern.as_bytes(), name.as_bytes())).collect())
+    Ok(names
+        .filter(|name| glob::matches(pattern.as_bytes(), name.as_bytes()))
+        .collect())
 }
 
 fn mount_points() -> Vec<PathBuf> {
@@ -156,7 +200,10 @@ fn mount_points() -> Vec<PathBuf> {
         [_, place, "tracefs", ..] => Some(place.replace("\\040", " ").into()),
         _ => None,
     };
-    String::from_utf8_lossy(&mounts).lines().filter_map(place).collect()
+    String::from_utf8_lossy(&mounts)
+        .lines()
+        .filter_map(place)
+        .collect()
 }
 
 #[cfg(test)]
@@ -172,21 +219,39 @@ mod tests {
         fs::write(root.path().join("events/sched/enable"), "0").unwrap();
         fs::write(root.path().join("kprobe_events"), "p:a/b c\n").unwrap();
         let tracefs = Tracefs::at(root.path());
-        let names =
-            |system, name| tracefs.events(system, name).unwrap().iter().map(|e| e.to_string()).collect::<Vec<_>>();
-        assert_eq!(names("*", "*"), ["irq:switch", "sched:switch", "sched:wake"]);
+        let names = |system, name| {
+            tracefs
+                .events(system, name)
+                .unwrap()
+                .iter()
+                .map(|e| e.to_string())
+                .collect::<Vec<_>>()
+        };
+        assert_eq!(
+            names("*", "*"),
+            ["irq:switch", "sched:switch", "sched:wake"]
+        );
         assert_eq!(names("sched", "s*"), ["sched:switch"]);
         assert!(names("..", "events").is_empty());
 
         tracefs.change_probes(ProbeKind::Kernel, "p:d/e f").unwrap();
-        assert_eq!(tracefs.probes(ProbeKind::Kernel).unwrap(), b"p:a/b c\np:d/e f\n");
-        assert!(matches!(tracefs.change_probes(ProbeKind::User, "p"), Err(Error::Unsupported("CONFIG_UPROBE_EVENTS"))));
+        assert_eq!(
+            tracefs.probes(ProbeKind::Kernel).unwrap(),
+            b"p:a/b c\np:d/e f\n"
+        );
+        assert!(matches!(
+            tracefs.change_probes(ProbeKind::User, "p"),
+            Err(Error::Unsupported("CONFIG_UPROBE_EVENTS"))
+        ));
     }
 
     #[test]
     fn only_the_log_entry_for_this_command_explains_it() {
         let log = b"[ 1.5] trace_kprobe: error: Invalid register name\n  Command: p f %zz\n             ^\n";
-        assert_eq!(explanation(log, "p f %zz").as_deref(), Some("Invalid register name"));
+        assert_eq!(
+            explanation(log, "p f %zz").as_deref(),
+            Some("Invalid register name")
+        );
         assert_eq!(explanation(log, "p g"), None);
     }
 }

@@ -32,18 +32,36 @@ pub struct Workload {
 impl Workload {
     /// `stdout_to_stderr` keeps the command's output out of a recording that goes to standard output.
     pub fn prepare(command: &[OsString], stdout_to_stderr: bool) -> io::Result<Workload> {
-        let words = command.iter().map(|word| CString::new(word.as_bytes())).collect::<Result<Vec<_>, _>>()?;
+        let words = command
+            .iter()
+            .map(|word| CString::new(word.as_bytes()))
+            .collect::<Result<Vec<_>, _>>()?;
         if words.is_empty() {
             return Err(io::ErrorKind::InvalidInput.into());
         }
-        let argv: Vec<_> = words.iter().map(|word| word.as_ptr()).chain([std::ptr::null()]).collect();
+        let argv: Vec<_> = words
+            .iter()
+            .map(|word| word.as_ptr())
+            .chain([std::ptr::null()])
+            .collect();
         let (gate, childs_end) = UnixStream::pair()?;
         // SAFETY: the child calls only async-signal-safe functions, on memory prepared above, and never returns.
         match unsafe { libc::fork() } {
             -1 => Err(io::Error::last_os_error()),
             // SAFETY: this is the child, and `argv` holds at least one C string and ends with a null pointer.
-            0 => unsafe { wait_and_exec(gate.as_raw_fd(), childs_end.as_raw_fd(), &argv, stdout_to_stderr) },
-            pid => Ok(Workload { pid, gate: Some(gate), ended: None }),
+            0 => unsafe {
+                wait_and_exec(
+                    gate.as_raw_fd(),
+                    childs_end.as_raw_fd(),
+                    &argv,
+                    stdout_to_stderr,
+                )
+            },
+            pid => Ok(Workload {
+                pid,
+                gate: Some(gate),
+                ended: None,
+            }),
         }
     }
 
@@ -53,7 +71,9 @@ impl Workload {
 
     /// Lets the command run. Returns once it does, or with the reason why it cannot.
     pub fn release(&mut self) -> io::Result<()> {
-        let Some(mut gate) = self.gate.take() else { return Ok(()) };
+        let Some(mut gate) = self.gate.take() else {
+            return Ok(());
+        };
         gate.write_all(&[1])?;
         let mut errno = [0; 4];
         // A successful exec closes the child's end.
@@ -86,9 +106,15 @@ impl Workload {
             let mut usage: libc::rusage = unsafe { std::mem::zeroed() };
             // SAFETY: both pointers are to live values of the right types.
             if unsafe { libc::wait4(self.pid, &mut status, options, &mut usage) } == self.pid {
-                let duration = |time: libc::timeval| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000);
+                let duration = |time: libc::timeval| {
+                    Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000)
+                };
                 let (user_time, system_time) = (duration(usage.ru_utime), duration(usage.ru_stime));
-                self.ended = Some(Ended { status: ExitStatus::from_raw(status), user_time, system_time });
+                self.ended = Some(Ended {
+                    status: ExitStatus::from_raw(status),
+                    user_time,
+                    system_time,
+                });
             }
         }
         self.ended
@@ -107,7 +133,12 @@ impl Drop for Workload {
 
 /// # Safety
 /// Only for a new child. `argv` is a list of one or more C strings that ends with a null pointer.
-unsafe fn wait_and_exec(parents_end: RawFd, gate: RawFd, argv: &[*const libc::c_char], stdout_to_stderr: bool) -> ! {
+unsafe fn wait_and_exec(
+    parents_end: RawFd,
+    gate: RawFd,
+    argv: &[*const libc::c_char],
+    stdout_to_stderr: bool,
+) -> ! {
     // SAFETY: none of these calls allocates or locks, and each buffer is as long as its call is told.
     unsafe {
         libc::close(parents_end);
@@ -151,6 +182,9 @@ mod tests {
     #[test]
     fn a_failed_exec_is_an_error() {
         let mut workload = Workload::prepare(&["/no/such/program".into()], false).unwrap();
-        assert_eq!(workload.release().unwrap_err().kind(), io::ErrorKind::NotFound);
+        assert_eq!(
+            workload.release().unwrap_err().kind(),
+            io::ErrorKind::NotFound
+        );
     }
 }

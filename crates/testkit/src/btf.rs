@@ -12,12 +12,23 @@ pub struct BtfBuilder {
 
 impl BtfBuilder {
     pub fn new(endian: Endian) -> BtfBuilder {
-        BtfBuilder { endian, types: Vec::new(), strings: vec![0], first_string: 0, next_id: 1 }
+        BtfBuilder {
+            endian,
+            types: Vec::new(),
+            strings: vec![0],
+            first_string: 0,
+            next_id: 1,
+        }
     }
 
     /// For a module of this kernel.
     pub fn split(&self) -> BtfBuilder {
-        BtfBuilder { types: Vec::new(), strings: Vec::new(), first_string: self.strings.len() as u32, ..*self }
+        BtfBuilder {
+            types: Vec::new(),
+            strings: Vec::new(),
+            first_string: self.strings.len() as u32,
+            ..*self
+        }
     }
 
     fn string(&mut self, text: &str) -> u32 {
@@ -71,7 +82,16 @@ impl BtfBuilder {
     pub fn bytes(&self) -> Vec<u8> {
         let types_len = 4 * self.types.len() as u32;
         let header = [24, 0, types_len, types_len, self.strings.len() as u32];
-        let words = header.iter().chain(&self.types).flat_map(|word| self.endian.u32_bytes(*word));
-        self.endian.u16_bytes(0xeb9f).into_iter().chain([1, 0]).chain(words).chain(self.strings.clone()).collect()
+        let words = header
+            .iter()
+            .chain(&self.types)
+            .flat_map(|word| self.endian.u32_bytes(*word));
+        self.endian
+            .u16_bytes(0xeb9f)
+            .into_iter()
+            .chain([1, 0])
+            .chain(words)
+            .chain(self.strings.clone())
+            .collect()
     }
 }

@@ -18,7 +18,12 @@ pub fn build_id(seed: u8) -> BuildId {
 
 /// As /sys/kernel/notes has it.
 pub fn notes(id: BuildId, endian: Endian) -> Vec<u8> {
-    [&[4, 20, 3].map(|word| endian.u32_bytes(word)).concat()[..], b"GNU\0", id.as_bytes()].concat()
+    [
+        &[4, 20, 3].map(|word| endian.u32_bytes(word)).concat()[..],
+        b"GNU\0",
+        id.as_bytes(),
+    ]
+    .concat()
 }
 
 /// The layouts of the symbol table that is built into a kernel.
@@ -52,14 +57,27 @@ impl MadeUpKernel {
             Arch::S390x => 0x10_0000,
             Arch::Riscv64 => 0xffff_ffff_8000_0000,
         };
-        let functions = (0..FUNCTIONS).map(|index| (index * FUNCTION_SIZE, format!("fn{index}"))).collect();
-        MadeUpKernel { arch, id: build_id(1), text, functions }
+        let functions = (0..FUNCTIONS)
+            .map(|index| (index * FUNCTION_SIZE, format!("fn{index}")))
+            .collect();
+        MadeUpKernel {
+            arch,
+            id: build_id(1),
+            text,
+            functions,
+        }
     }
 
     /// The next build of the series: its code is as long, but every function after the first has moved a little.
     pub fn next_build(&self) -> MadeUpKernel {
-        let moved = |(offset, name): &(u64, String)| (if *offset == 0 { 0 } else { offset + 0x30 }, name.clone());
-        MadeUpKernel { id: build_id(2), functions: self.functions.iter().map(moved).collect(), ..self.clone() }
+        let moved = |(offset, name): &(u64, String)| {
+            (if *offset == 0 { 0 } else { offset + 0x30 }, name.clone())
+        };
+        MadeUpKernel {
+            id: build_id(2),
+            functions: self.functions.iter().map(moved).collect(),
+            ..self.clone()
+        }
     }
 
     pub fn endian(&self) -> Endian {
@@ -72,27 +90,48 @@ impl MadeUpKernel {
 
     /// The link address of a function.
     pub fn address(&self, name: &str) -> u64 {
-        self.text + self.functions.iter().find(|(_, own)| own == name).expect("a function of this kernel").0
+        self.text
+            + self
+                .functions
+                .iter()
+                .find(|(_, own)| own == name)
+                .expect("a function of this kernel")
+                .0
     }
 
     fn symbols(&self) -> Vec<(u64, &str)> {
-        let functions = self.functions.iter().map(|(offset, name)| (self.text + offset, name.as_str()));
-        let ends = [(self.text + self.size(), "_etext"), (self.text + 2 * self.size(), "_end")];
-        [(self.text, "_stext"), (self.text, "_text")].into_iter().chain(functions).chain(ends).collect()
+        let functions = self
+            .functions
+            .iter()
+            .map(|(offset, name)| (self.text + offset, name.as_str()));
+        let ends = [
+            (self.text + self.size(), "_etext"),
+            (self.text + 2 * self.size(), "_end"),
+        ];
+        [(self.text, "_stext"), (self.text, "_text")]
+            .into_iter()
+            .chain(functions)
+            .chain(ends)
+            .collect()
     }
 
     pub fn code(&self) -> Vec<u8> {
-        let mut code: Vec<u8> =
-            (0..self.size() as u32 / 4).flat_map(|word| word.wrapping_mul(0x9e37_79b9).to_le_bytes()).collect();
+        let mut code: Vec<u8> = (0..self.size() as u32 / 4)
+            .flat_map(|word| word.wrapping_mul(0x9e37_79b9).to_le_bytes())
+            .collect();
         for (index, (offset, _)) in self.functions.iter().enumerate() {
-            code[*offset as usize..][..8].copy_from_slice(&[PROLOGUE, (index as u32).to_le_bytes()].concat());
+            code[*offset as usize..][..8]
+                .copy_from_slice(&[PROLOGUE, (index as u32).to_le_bytes()].concat());
         }
         code
     }
 
     pub fn kallsyms(&self, slide: u64) -> String {
         let width = 2 * self.arch.traits().word_size;
-        self.symbols().iter().map(|(address, name)| format!("{:0width$x} T {name}\n", address + slide)).collect()
+        self.symbols()
+            .iter()
+            .map(|(address, name)| format!("{:0width$x} T {name}\n", address + slide))
+            .collect()
     }
 
     fn banner() -> Vec<u8> {
@@ -105,7 +144,11 @@ impl MadeUpKernel {
         elf.section(NewSection::data(".rodata", Self::banner()));
         elf.build_id(self.id);
         for (address, name) in self.symbols() {
-            let size = if name.starts_with('_') && !name.starts_with("_Z") { 0 } else { 8 };
+            let size = if name.starts_with('_') && !name.starts_with("_Z") {
+                0
+            } else {
+                8
+            };
             elf.symbol(text, address, size, Binding::Global, name.as_bytes());
         }
         elf.finish()
@@ -114,12 +157,19 @@ impl MadeUpKernel {
     /// The kernel's memory, with a page at each of `modules`. Its code is patched: it starts with 0x90.
     pub fn kcore(&self, slide: u64, modules: &[u64]) -> Vec<u8> {
         let mut elf = ElfWriter::new(ET_CORE, self.arch, self.endian());
-        elf.section(NewSection::data(".vmcoreinfo", format!("\nKERNELOFFSET={slide:x}\n").into_bytes()));
+        elf.section(NewSection::data(
+            ".vmcoreinfo",
+            format!("\nKERNELOFFSET={slide:x}\n").into_bytes(),
+        ));
         let mut code = self.code();
-        self.functions.iter().for_each(|(offset, _)| code[*offset as usize] = 0x90);
+        self.functions
+            .iter()
+            .for_each(|(offset, _)| code[*offset as usize] = 0x90);
         code.resize(1 << 20, 0);
         elf.section(NewSection::code(".text", self.text + slide, code));
-        modules.iter().for_each(|&start| _ = elf.section(NewSection::code(".text", start, vec![0xcc; 4096])));
+        modules
+            .iter()
+            .for_each(|&start| _ = elf.section(NewSection::code(".text", start, vec![0xcc; 4096])));
         elf.finish()
     }
 
@@ -149,13 +199,20 @@ impl MadeUpKernel {
     /// Token N stands for the byte N, and token 0 for "fn".
     fn append_table(&self, image: &mut Vec<u8>, layout: TableLayout) {
         let (endian, word) = (self.endian(), self.arch.traits().word_size);
-        let align = if layout == TableLayout::Linux7 { 4 } else { word };
+        let align = if layout == TableLayout::Linux7 {
+            4
+        } else {
+            word
+        };
         let mut symbols = self.symbols();
         if layout == TableLayout::Linux5_10PerCpu {
             symbols.insert(0, (0x40, "per_cpu_variable"));
         }
-        let numbers =
-            |numbers: &mut dyn Iterator<Item = u32>| numbers.flat_map(|it| endian.u32_bytes(it)).collect::<Vec<u8>>();
+        let numbers = |numbers: &mut dyn Iterator<Item = u32>| {
+            numbers
+                .flat_map(|it| endian.u32_bytes(it))
+                .collect::<Vec<u8>>()
+        };
         let (mut names, mut markers) = (Vec::new(), Vec::new());
         for (index, (_, name)) in symbols.iter().enumerate() {
             markers.extend((index % 256 == 0).then_some(names.len() as u32));
@@ -166,10 +223,19 @@ impl MadeUpKernel {
             }
             names.extend(packed.bytes());
         }
-        let tokens: Vec<u8> = b"fn\0".iter().copied().chain((1..=255).flat_map(|byte| [byte, 0])).collect();
-        let index = (0..256).flat_map(|token| endian.u16_bytes(if token == 0 { 0 } else { 2 * token + 1 })).collect();
-        let mut middle =
-            vec![numbers(&mut [symbols.len() as u32].into_iter()), names, numbers(&mut markers.into_iter())];
+        let tokens: Vec<u8> = b"fn\0"
+            .iter()
+            .copied()
+            .chain((1..=255).flat_map(|byte| [byte, 0]))
+            .collect();
+        let index = (0..256)
+            .flat_map(|token| endian.u16_bytes(if token == 0 { 0 } else { 2 * token + 1 }))
+            .collect();
+        let mut middle = vec![
+            numbers(&mut [symbols.len() as u32].into_iter()),
+            names,
+            numbers(&mut markers.into_iter()),
+        ];
         middle.extend((layout == TableLayout::Linux6_2).then(|| vec![1; 3 * symbols.len()]));
         middle.extend([tokens, index]);
         let append = |image: &mut Vec<u8>, part: &[u8]| {
@@ -178,11 +244,16 @@ impl MadeUpKernel {
         };
         let offsets = |image: &mut Vec<u8>| {
             let at = image.len() as u64;
-            let encode = |(index, (address, _)): (usize, &(u64, &str))| match (layout, address.checked_sub(self.text)) {
+            let encode = |(index, (address, _)): (usize, &(u64, &str))| match (
+                layout,
+                address.checked_sub(self.text),
+            ) {
                 (_, None) => *address as u32,
                 (TableLayout::Linux5_10PerCpu, Some(offset)) => !(offset as u32),
                 (TableLayout::Linux7, _) if word == 4 => *address as u32,
-                (TableLayout::Linux7, Some(offset)) => offset.wrapping_sub(at + 4 * index as u64) as u32,
+                (TableLayout::Linux7, Some(offset)) => {
+                    offset.wrapping_sub(at + 4 * index as u64) as u32
+                }
                 (_, Some(offset)) => offset as u32,
             };
             append(image, &numbers(&mut symbols.iter().enumerate().map(encode)));
@@ -209,7 +280,11 @@ pub struct MadeUpModule {
 impl MadeUpModule {
     pub const SIZE: u64 = 0x3000;
     /// By offset from the module's base, once it is loaded.
-    pub const FUNCTIONS: [(u64, &str); 3] = [(0, "early"), (0x40, "_ZN6engine5Wheel4spinEm"), (0x140, "cold")];
+    pub const FUNCTIONS: [(u64, &str); 3] = [
+        (0, "early"),
+        (0x40, "_ZN6engine5Wheel4spinEm"),
+        (0x140, "cold"),
+    ];
 
     pub fn path(&self) -> String {
         format!("/lib/modules/{RELEASE}/kernel/{}.ko", self.name)
@@ -224,8 +299,10 @@ impl MadeUpModule {
             (".text", 0x500, 0x100, spin),
             (".text.cold", 0, 0x20, cold),
         ] {
-            let index =
-                elf.section(NewSection { align: 0x20, ..NewSection::code(section, address, vec![size as u8; size]) });
+            let index = elf.section(NewSection {
+                align: 0x20,
+                ..NewSection::code(section, address, vec![size as u8; size])
+            });
             elf.symbol(index, 0, size as u64, Binding::Local, function.as_bytes());
         }
         let info = format!("name={}\0vermagic={RELEASE} SMP mod_unload\0", self.name);

@@ -33,28 +33,43 @@ struct Process {
 
 fn find<'a>(maps: impl DoubleEndedIterator<Item = &'a Map>, address: u64) -> Place {
     let map = maps.rev().find(|map| map.range.contains(&address))?;
-    map.content.clone().map(|(path, first)| (path, first + address - map.range.start))
+    map.content
+        .clone()
+        .map(|(path, first)| (path, first + address - map.range.start))
 }
 
 /// The samples in time order. The kernel has only what KSYMBOL records give it.
 pub fn resolve(records: &[u8], endian: Endian, events: &Events) -> Vec<Resolved> {
     let is_sample = |record: &Record| record.kind == RecordKind::SAMPLE;
-    let mut sorted: Vec<Record> = Records::new(records, endian).map(|(_, record)| record).collect();
-    sorted.sort_by_key(
-        |record| if is_sample(record) { events.sample_time(record) } else { events.sample_id(record).time },
-    );
+    let mut sorted: Vec<Record> = Records::new(records, endian)
+        .map(|(_, record)| record)
+        .collect();
+    sorted.sort_by_key(|record| {
+        if is_sample(record) {
+            events.sample_time(record)
+        } else {
+            events.sample_id(record).time
+        }
+    });
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
     let mut comms = HashMap::from([(0, "swapper".to_owned())]);
-    let (mut processes, mut kernel, mut resolved) = (HashMap::<i32, Process>::new(), Vec::new(), Vec::new());
+    let (mut processes, mut kernel, mut resolved) =
+        (HashMap::<i32, Process>::new(), Vec::new(), Vec::new());
     for record in &sorted {
         match Body::parse(record).unwrap() {
             Body::Mmap(map) => {
-                let new = Map { range: map.start..map.start + map.len, content: Some((text(map.path), map.offset)) };
+                let new = Map {
+                    range: map.start..map.start + map.len,
+                    content: Some((text(map.path), map.offset)),
+                };
                 processes.entry(map.pid).or_default().maps.push(new);
             }
             Body::Ksymbol(symbol) => {
                 let content = (!symbol.unregister).then(|| (text(symbol.name), symbol.start));
-                kernel.push(Map { range: symbol.start..symbol.start + u64::from(symbol.len), content });
+                kernel.push(Map {
+                    range: symbol.start..symbol.start + u64::from(symbol.len),
+                    content,
+                });
             }
             Body::Comm(comm) => {
                 comms.insert(comm.tid, text(comm.name));
@@ -69,15 +84,31 @@ pub fn resolve(records: &[u8], endian: Endian, events: &Events) -> Vec<Resolved>
                     None => comms.remove(&task.tid),
                 };
                 if task.pid == task.tid && task.pid != task.parent_pid {
-                    let maps = processes.get(&task.parent_pid).map(|parent| parent.maps.clone()).unwrap_or_default();
-                    processes.insert(task.pid, Process { maps, before_exec: Vec::new() });
+                    let maps = processes
+                        .get(&task.parent_pid)
+                        .map(|parent| parent.maps.clone())
+                        .unwrap_or_default();
+                    processes.insert(
+                        task.pid,
+                        Process {
+                            maps,
+                            before_exec: Vec::new(),
+                        },
+                    );
                 }
             }
             _ if is_sample(record) => {
-                let plan = SamplePlan::new(&events[events.index_of(record).unwrap()].attr, SampleType::all());
+                let plan = SamplePlan::new(
+                    &events[events.index_of(record).unwrap()].attr,
+                    SampleType::all(),
+                );
                 let sample = plan.decode(record).unwrap();
                 let process = processes.entry(sample.pid).or_default();
-                let old_program = if sample.mode == CpuMode::Kernel { &process.before_exec[..] } else { &[] };
+                let old_program = if sample.mode == CpuMode::Kernel {
+                    &process.before_exec[..]
+                } else {
+                    &[]
+                };
                 let place = |in_kernel, address| match in_kernel {
                     true => find(kernel.iter(), address),
                     false => find(old_program.iter().chain(&process.maps), address),
@@ -89,9 +120,18 @@ pub fn resolve(records: &[u8], endian: Endian, events: &Events) -> Vec<Resolved>
                         _ => stack.push(place(in_kernel, address)),
                     }
                 }
-                let comm = comms.get(&sample.tid).cloned().unwrap_or_else(|| format!(":{}", sample.tid));
+                let comm = comms
+                    .get(&sample.tid)
+                    .cloned()
+                    .unwrap_or_else(|| format!(":{}", sample.tid));
                 let leaf = place(sample.mode == CpuMode::Kernel, sample.ip);
-                resolved.push(Resolved { time: sample.time, tid: sample.tid, comm, leaf, stack });
+                resolved.push(Resolved {
+                    time: sample.time,
+                    tid: sample.tid,
+                    comm,
+                    leaf,
+                    stack,
+                });
             }
             _ => {}
         }

@@ -20,7 +20,10 @@ pub struct Ran {
 impl Sandbox {
     /// `program` is `env!("CARGO_BIN_EXE_ferf")`.
     pub fn new(program: &'static str) -> Sandbox {
-        Sandbox { program, folder: tempfile::tempdir().unwrap() }
+        Sandbox {
+            program,
+            folder: tempfile::tempdir().unwrap(),
+        }
     }
 
     pub fn root(&self) -> &Path {
@@ -36,8 +39,14 @@ impl Sandbox {
     /// With the words of `line`, and no environment but `PATH` and `HOME`.
     pub fn command(&self, line: &str) -> Command {
         let mut command = Command::new(self.program);
-        command.args(line.split_whitespace()).current_dir(self.root()).stdin(Stdio::null());
-        command.env_clear().env("HOME", self.root()).envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+        command
+            .args(line.split_whitespace())
+            .current_dir(self.root())
+            .stdin(Stdio::null());
+        command
+            .env_clear()
+            .env("HOME", self.root())
+            .envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
         command
     }
 
@@ -66,7 +75,12 @@ impl Ran {
     /// Both outputs have to be UTF-8.
     pub fn of(command: &mut Command) -> Ran {
         let output = command.output().unwrap();
-        let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-        Ran { status: output.status.code(), stdout, stderr }
+        let [stdout, stderr] =
+            [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        Ran {
+            status: output.status.code(),
+            stdout,
+            stderr,
+        }
     }
 }

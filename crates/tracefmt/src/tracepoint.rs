@@ -38,19 +38,34 @@ pub struct Tracepoints {
 
 impl Tracepoints {
     pub fn new(data: &TracingData) -> Tracepoints {
-        let strings = Arc::new(data.printk_formats.lines().filter_map(constant_string).collect::<HashMap<_, _>>());
+        let strings = Arc::new(
+            data.printk_formats
+                .lines()
+                .filter_map(constant_string)
+                .collect::<HashMap<_, _>>(),
+        );
         let layout = data.kernel_layout();
         let mut all = Tracepoints::default();
         for (system, texts) in &data.systems {
             for text in texts {
                 match Format::parse(text) {
                     Ok(format) => {
-                        let (system, strings, template) = (system.clone(), strings.clone(), OnceLock::new());
-                        all.by_id.insert(format.id, Arc::new(Tracepoint { system, format, layout, strings, template }));
+                        let (system, strings, template) =
+                            (system.clone(), strings.clone(), OnceLock::new());
+                        all.by_id.insert(
+                            format.id,
+                            Arc::new(Tracepoint {
+                                system,
+                                format,
+                                layout,
+                                strings,
+                                template,
+                            }),
+                        );
                     }
-                    Err(error) => all
-                        .diagnostics
-                        .push(Diagnostic::warning(format!("an event of {system} has no fields: {error}"))),
+                    Err(error) => all.diagnostics.push(Diagnostic::warning(format!(
+                        "an event of {system} has no fields: {error}"
+                    ))),
                 }
             }
         }
@@ -73,7 +88,10 @@ fn constant_string(line: &[u8]) -> Option<(u64, BString)> {
     let (address, text) = line.strip_prefix(b"0x")?.split_once_str(" : \"")?;
     let text = text.strip_suffix(b"\"")?;
     let text = text.strip_suffix(b"\\n").unwrap_or(text);
-    Some((u64::from_str_radix(address.to_str().ok()?, 16).ok()?, text.into()))
+    Some((
+        u64::from_str_radix(address.to_str().ok()?, 16).ok()?,
+        text.into(),
+    ))
 }
 
 /// What it prints comes from the recording, and has to pass `base::text::printable` before it is shown.
@@ -94,11 +112,17 @@ impl Tracepoint {
     }
 
     fn template(&self) -> &Result<Template, String> {
-        self.template.get_or_init(|| Template::compile(&self.format, self.layout))
+        self.template
+            .get_or_init(|| Template::compile(&self.format, self.layout))
     }
 
     fn record<'a>(&'a self, bytes: &'a [u8]) -> Record<'a> {
-        Record { bytes, fields: &self.format.fields, layout: self.layout, strings: &self.strings }
+        Record {
+            bytes,
+            fields: &self.format.fields,
+            layout: self.layout,
+            strings: &self.strings,
+        }
     }
 
     /// Why `print` can only give `field=value` for this event.
@@ -109,7 +133,13 @@ impl Tracepoint {
     /// Appends a sample's raw data as the print template lays it out, or as `field=value` where that fails.
     pub fn print(&self, raw: &[u8], names: &mut dyn KernelNames, out: &mut Vec<u8>) {
         let start = out.len();
-        if self.template().as_ref().ok().and_then(|template| template.print(&self.record(raw), names, out)).is_none() {
+        if self
+            .template()
+            .as_ref()
+            .ok()
+            .and_then(|template| template.print(&self.record(raw), names, out))
+            .is_none()
+        {
             out.truncate(start);
             self.print_fields(raw, out);
         }
@@ -119,7 +149,13 @@ impl Tracepoint {
     pub fn print_fields(&self, raw: &[u8], out: &mut Vec<u8>) {
         // Fields may overlap, so the size of the record does not bound their text.
         let limit = out.len() + MAX_OUTPUT_BYTES;
-        for (index, field) in self.format.fields.iter().filter(|field| !field.is_common()).enumerate() {
+        for (index, field) in self
+            .format
+            .fields
+            .iter()
+            .filter(|field| !field.is_common())
+            .enumerate()
+        {
             out.extend((index > 0).then_some(b' '));
             out.extend(field.name.iter().chain(b"="));
             field.print_plain(raw, self.layout, out);
@@ -136,10 +172,19 @@ impl Tracepoint {
     }
 
     /// Appends the value of `format.fields[index]` as the template shows it, or plainly where it does not.
-    pub fn print_field(&self, index: usize, raw: &[u8], names: &mut dyn KernelNames, out: &mut Vec<u8>) {
+    pub fn print_field(
+        &self,
+        index: usize,
+        raw: &[u8],
+        names: &mut dyn KernelNames,
+        out: &mut Vec<u8>,
+    ) {
         let start = out.len();
         let template = self.template().as_ref().ok();
-        if template.and_then(|template| template.print_field(index, &self.record(raw), names, out)).is_none() {
+        if template
+            .and_then(|template| template.print_field(index, &self.record(raw), names, out))
+            .is_none()
+        {
             out.truncate(start);
             self.print_plain_field(index, raw, out);
         }

@@ -21,7 +21,10 @@ pub struct Layout {
 }
 
 impl Layout {
-    pub const NATIVE: Layout = Layout { endian: Endian::NATIVE, long_size: size_of::<usize>() };
+    pub const NATIVE: Layout = Layout {
+        endian: Endian::NATIVE,
+        long_size: size_of::<usize>(),
+    };
 
     /// The unsigned integer that fills `bytes`; `None` unless they are 1, 2, 4 or 8.
     #[inline]
@@ -53,8 +56,20 @@ pub struct TracingData {
 
 impl TracingData {
     /// For this machine, with no events yet.
-    pub fn new(page_size: u32, header_page: Vec<u8>, header_event: Vec<u8>, printk_formats: Vec<u8>) -> TracingData {
-        TracingData { layout: Layout::NATIVE, page_size, header_page, header_event, systems: vec![], printk_formats }
+    pub fn new(
+        page_size: u32,
+        header_page: Vec<u8>,
+        header_event: Vec<u8>,
+        printk_formats: Vec<u8>,
+    ) -> TracingData {
+        TracingData {
+            layout: Layout::NATIVE,
+            page_size,
+            header_page,
+            header_event,
+            systems: vec![],
+            printk_formats,
+        }
     }
 
     /// Adds an event's `format` file, unless it is there already.
@@ -68,18 +83,38 @@ impl TracingData {
 
     /// A 32-bit program can record a 64-bit kernel, whose word is the size of the page header's `commit`.
     pub fn kernel_layout(&self) -> Layout {
-        let commit = self.header_page.lines().filter_map(Field::parse).find(|field| field.name == "commit");
-        let long_size = commit.map(|field| field.size).filter(|size| matches!(size, 4 | 8));
-        Layout { long_size: long_size.unwrap_or(self.layout.long_size), ..self.layout }
+        let commit = self
+            .header_page
+            .lines()
+            .filter_map(Field::parse)
+            .find(|field| field.name == "commit");
+        let long_size = commit
+            .map(|field| field.size)
+            .filter(|size| matches!(size, 4 | 8));
+        Layout {
+            long_size: long_size.unwrap_or(self.layout.long_size),
+            ..self.layout
+        }
     }
 
     /// Padding after the end is passed over.
     pub fn parse(bytes: &[u8]) -> Result<TracingData, Error> {
-        let mut reader = Reader { bytes, offset: 0, endian: Endian::Little };
+        let mut reader = Reader {
+            bytes,
+            offset: 0,
+            endian: Endian::Little,
+        };
         reader.expect(MAGIC, "they do not start with the tracing signature")?;
         reader.name()?;
-        reader.endian = if reader.take(1)?[0] == 0 { Endian::Little } else { Endian::Big };
-        let layout = Layout { endian: reader.endian, long_size: reader.take(1)?[0].into() };
+        reader.endian = if reader.take(1)?[0] == 0 {
+            Endian::Little
+        } else {
+            Endian::Big
+        };
+        let layout = Layout {
+            endian: reader.endian,
+            long_size: reader.take(1)?[0].into(),
+        };
         if !matches!(layout.long_size, 4 | 8) {
             return Err(reader.error("the word size is neither 4 nor 8"));
         }
@@ -95,19 +130,33 @@ impl TracingData {
         }
         let _kallsyms = reader.file(4)?;
         let printk_formats = reader.file(4)?;
-        Ok(TracingData { layout, page_size, header_page, header_event, systems, printk_formats })
+        Ok(TracingData {
+            layout,
+            page_size,
+            header_page,
+            header_event,
+            systems,
+            printk_formats,
+        })
     }
 
     /// Without padding, which the record in a pipe adds.
     pub fn to_bytes(&self) -> Vec<u8> {
-        let mut writer = Writer { bytes: [MAGIC, VERSION, b"\0"].concat(), endian: self.layout.endian };
-        writer.bytes.extend([u8::from(self.layout.endian == Endian::Big), self.layout.long_size as u8]);
+        let mut writer = Writer {
+            bytes: [MAGIC, VERSION, b"\0"].concat(),
+            endian: self.layout.endian,
+        };
+        writer.bytes.extend([
+            u8::from(self.layout.endian == Endian::Big),
+            self.layout.long_size as u8,
+        ]);
         writer.count(self.page_size as usize);
         writer.bytes.extend(b"header_page\0");
         writer.file(&self.header_page);
         writer.bytes.extend(b"header_event\0");
         writer.file(&self.header_event);
-        let (ftrace, others): (Vec<_>, Vec<_>) = self.systems.iter().partition(|(name, _)| name == FTRACE);
+        let (ftrace, others): (Vec<_>, Vec<_>) =
+            self.systems.iter().partition(|(name, _)| name == FTRACE);
         writer.files(ftrace.first().map_or(&[], |(_, formats)| formats));
         writer.count(others.len());
         for (name, formats) in others {
@@ -131,11 +180,16 @@ struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     fn error(&self, cause: &'static str) -> Error {
-        Error::TracingData { offset: self.offset, cause }
+        Error::TracingData {
+            offset: self.offset,
+            cause,
+        }
     }
 
     fn take(&mut self, len: u64) -> Result<&'a [u8], Error> {
-        let taken = usize::try_from(len).ok().and_then(|len| self.bytes[self.offset..].get(..len));
+        let taken = usize::try_from(len)
+            .ok()
+            .and_then(|len| self.bytes[self.offset..].get(..len));
         let taken = taken.ok_or_else(|| self.error("they end too early"))?;
         self.offset += taken.len();
         Ok(taken)
@@ -143,7 +197,11 @@ impl<'a> Reader<'a> {
 
     fn expect(&mut self, text: &[u8], cause: &'static str) -> Result<(), Error> {
         let error = self.error(cause);
-        if self.take(text.len() as u64) == Ok(text) { Ok(()) } else { Err(error) }
+        if self.take(text.len() as u64) == Ok(text) {
+            Ok(())
+        } else {
+            Err(error)
+        }
     }
 
     fn integer(&mut self, size: usize) -> Result<u64, Error> {
@@ -197,8 +255,17 @@ mod tests {
 
     fn example(layout: Layout) -> TracingData {
         let page = b"\tfield: local_t commit;\toffset:8;\tsize:8;\tsigned:1;\n".to_vec();
-        let mut data = TracingData { layout, ..TracingData::new(4096, page, b"e".to_vec(), b"p".to_vec()) };
-        for (system, format) in [("ftrace", "f"), ("a", "one"), ("b", "two"), ("a", "three"), ("a", "one")] {
+        let mut data = TracingData {
+            layout,
+            ..TracingData::new(4096, page, b"e".to_vec(), b"p".to_vec())
+        };
+        for (system, format) in [
+            ("ftrace", "f"),
+            ("a", "one"),
+            ("b", "two"),
+            ("a", "three"),
+            ("a", "one"),
+        ] {
             data.add(system.as_bytes(), format.into());
         }
         data
@@ -206,10 +273,21 @@ mod tests {
 
     #[test]
     fn every_layout_is_read_back_and_every_cut_is_an_error() {
-        for (endian, long_size) in [(Endian::Little, 8), (Endian::Little, 4), (Endian::Big, 8), (Endian::Big, 4)] {
+        for (endian, long_size) in [
+            (Endian::Little, 8),
+            (Endian::Little, 4),
+            (Endian::Big, 8),
+            (Endian::Big, 4),
+        ] {
             let data = example(Layout { endian, long_size });
             assert_eq!(data.systems[1].1.len(), 2);
-            assert_eq!(data.kernel_layout(), Layout { endian, long_size: 8 });
+            assert_eq!(
+                data.kernel_layout(),
+                Layout {
+                    endian,
+                    long_size: 8
+                }
+            );
             let bytes = data.to_bytes();
             assert_eq!(TracingData::parse(&bytes).as_ref(), Ok(&data));
             let version_0_5 = bytes.len() - 8;
@@ -220,7 +298,11 @@ mod tests {
 
     #[test]
     fn the_header_is_perfs() {
-        let bytes = example(Layout { endian: Endian::Big, long_size: 4 }).to_bytes();
+        let bytes = example(Layout {
+            endian: Endian::Big,
+            long_size: 4,
+        })
+        .to_bytes();
         assert!(bytes.starts_with(b"\x17\x08Dtracing0.6\0\x01\x04\0\0\x10\0header_page\0"));
     }
 

@@ -17,7 +17,8 @@ const FIELDS: &str = "name: demo\nID: 7\nformat:
 \tfield:__u8 peer[sizeof(struct in6_addr)];\toffset:28;\tsize:16;\tsigned:0;
 
 print fmt: ";
-const PLAIN: &str = "small=-2 bits=21 site=0x1010 tag=abcd path=/tmp pair=ARRAY[01, 00, 00, 01] peer=ARRAY[0a, 00";
+const PLAIN: &str =
+    "small=-2 bits=21 site=0x1010 tag=abcd path=/tmp pair=ARRAY[01, 00, 00, 01] peer=ARRAY[0a, 00";
 
 fn record(endian: Endian) -> Vec<u8> {
     let parts: [&[u8]; 10] = [
@@ -59,7 +60,10 @@ fn check(template: &str, expected: &str) {
     for endian in [Endian::Little, Endian::Big] {
         let tracepoint = tracepoint(template, endian, 8);
         assert_eq!(tracepoint.template_problem(), None);
-        assert_eq!(text(|out| tracepoint.print(&record(endian), &mut names, out)), expected);
+        assert_eq!(
+            text(|out| tracepoint.print(&record(endian), &mut names, out)),
+            expected
+        );
     }
 }
 
@@ -72,15 +76,30 @@ fn integers() {
     );
     check(r#""%*d|%c|%LX", 4, 1, 'x', 0xabcULL"#, "   1|x|ABC");
     let narrow = tracepoint(r#""%lx %llx", -1L, -1LL"#, Endian::Little, 4);
-    assert_eq!(text(|out| narrow.print(&[], &mut NoNames, out)), "ffffffff ffffffffffffffff");
+    assert_eq!(
+        text(|out| narrow.print(&[], &mut NoNames, out)),
+        "ffffffff ffffffffffffffff"
+    );
 }
 
 #[test]
 fn operators_follow_c() {
-    check(r#""%d %d %d %d", 1 + 2 * 3 << 1 | 1, 7 - 2 - 1, REC->small / 2, REC->small >> 1"#, "15 4 -1 -1");
-    check(r#""%d %d %d %d", REC->small < 0, REC->small < 0U, !REC->bits, ~0 && (0 || REC->bits)"#, "1 0 0 1");
-    check(r#""%llu %d %d", (unsigned long long)(u8)REC->small, (odd_type)(3), (int)sizeof(u16)"#, "254 3 2");
-    check(r#""%d %x", REC->bits == 1 ? 1 : REC->bits == 21 ? 2 : 3, __fswab16(REC->bits)"#, "2 1500");
+    check(
+        r#""%d %d %d %d", 1 + 2 * 3 << 1 | 1, 7 - 2 - 1, REC->small / 2, REC->small >> 1"#,
+        "15 4 -1 -1",
+    );
+    check(
+        r#""%d %d %d %d", REC->small < 0, REC->small < 0U, !REC->bits, ~0 && (0 || REC->bits)"#,
+        "1 0 0 1",
+    );
+    check(
+        r#""%llu %d %d", (unsigned long long)(u8)REC->small, (odd_type)(3), (int)sizeof(u16)"#,
+        "254 3 2",
+    );
+    check(
+        r#""%d %x", REC->bits == 1 ? 1 : REC->bits == 21 ? 2 : 3, __fswab16(REC->bits)"#,
+        "2 1500",
+    );
 }
 
 #[test]
@@ -94,12 +113,18 @@ fn strings_and_arrays() {
         __get_dynamic_array_len(path)"#,
         "239 1 256 5",
     );
-    check(r#""%s %s", __print_hex(REC->peer, 2), __print_hex_str(REC->tag, 99)"#, "0a 00 61626364");
+    check(
+        r#""%s %s", __print_hex(REC->peer, 2), __print_hex_str(REC->tag, 99)"#,
+        "0a 00 61626364",
+    );
 }
 
 #[test]
 fn flags_and_symbols() {
-    check(r#""%s", __print_flags(REC->bits, "|", {(gfp_t)3, "AB"}, {1 << 2, "C"}, {1, "A"})"#, "C|A|0x10");
+    check(
+        r#""%s", __print_flags(REC->bits, "|", {(gfp_t)3, "AB"}, {1 << 2, "C"}, {1, "A"})"#,
+        "C|A|0x10",
+    );
     check(r#""[%s]", __print_flags(0, "|", {1, "A"})"#, "[]");
     check(
         r#""%s %s", __print_symbolic(REC->small, {-2, "ENOENT"}, {}),
@@ -118,17 +143,38 @@ fn pointers() {
         r#""%pI4 %pI6c %pM %*phD", REC->peer, REC->peer, REC->peer, 2, REC->peer"#,
         "10.0.0.1 a00:1::beef 0a:00:00:01:00:00 0a-00",
     );
-    check(r#""%pU", REC->peer"#, "0a000001-0000-0000-0000-00000000beef");
-    check(r#""%p", ((struct page *)vmemmap_base) + (REC->bits)"#, "0x15");
+    check(
+        r#""%pU", REC->peer"#,
+        "0a000001-0000-0000-0000-00000000beef",
+    );
+    check(
+        r#""%p", ((struct page *)vmemmap_base) + (REC->bits)"#,
+        "0x15",
+    );
 }
 
 #[test]
 fn what_cannot_be_evaluated_prints_its_fields() {
-    let deep = |open: &str, close: &str| format!("\"%d\", {}REC->bits{}", open.repeat(9999), close.repeat(9999));
+    let deep = |open: &str, close: &str| {
+        format!(
+            "\"%d\", {}REC->bits{}",
+            open.repeat(9999),
+            close.repeat(9999)
+        )
+    };
     for (template, problem) in [
-        (r#""%s", decode(REC->bits)"#.into(), Some("it calls the kernel's `decode`")),
-        (r#""%lu", jiffies - REC->bits"#.into(), Some("it needs the kernel's `jiffies`")),
-        (r#""%d", ({ int a = 1; a; })"#.into(), Some("it holds statements")),
+        (
+            r#""%s", decode(REC->bits)"#.into(),
+            Some("it calls the kernel's `decode`"),
+        ),
+        (
+            r#""%lu", jiffies - REC->bits"#.into(),
+            Some("it needs the kernel's `jiffies`"),
+        ),
+        (
+            r#""%d", ({ int a = 1; a; })"#.into(),
+            Some("it holds statements"),
+        ),
         (r#""%d %d", 1"#.into(), Some("it ends too early")),
         (r#""%d", 1 / (REC->bits - 21)"#.into(), None),
         (r#""%d", REC->peer[16]"#.into(), None),
@@ -142,19 +188,26 @@ fn what_cannot_be_evaluated_prints_its_fields() {
     ] {
         let tracepoint = tracepoint(&template, Endian::Little, 8);
         assert_eq!(tracepoint.template_problem(), problem);
-        assert!(text(|out| tracepoint.print(&record(Endian::Little), &mut NoNames, out)).starts_with(PLAIN));
+        assert!(
+            text(|out| tracepoint.print(&record(Endian::Little), &mut NoNames, out))
+                .starts_with(PLAIN)
+        );
     }
 }
 
 #[test]
 fn one_field_is_shown_as_the_template_shows_it() {
-    let template = r#""at %pS bits=%s%s 0x%hx", REC->site, "R", REC->bits & 1 ? "+" : "", REC->small"#;
+    let template =
+        r#""at %pS bits=%s%s 0x%hx", REC->site, "R", REC->bits & 1 ? "+" : "", REC->small"#;
     let tracepoint = tracepoint(template, Endian::Little, 8);
     let show = |name: &str| {
         let index = tracepoint.format.field_index(name.as_bytes()).unwrap();
         text(|out| tracepoint.print_field(index, &record(Endian::Little), &mut names, out))
     };
-    assert_eq!(["site", "bits", "small", "path"].map(show), ["worker+0x10", "R+", "0xfffe", "/tmp"]);
+    assert_eq!(
+        ["site", "bits", "small", "path"].map(show),
+        ["worker+0x10", "R+", "0xfffe", "/tmp"]
+    );
 }
 
 #[test]
@@ -165,9 +218,21 @@ fn fields_are_bounded_in_number_and_in_text() {
         data.add(b"test", format!("name: wide\nID: 7\n{fields}").into());
         Tracepoints::new(&data)
     };
-    let printed = text(|out| with_fields(1024).get(7).unwrap().print(&[1; 60_000], &mut NoNames, out));
-    assert_eq!(printed.strip_suffix(" [cut off]").map(str::len), Some(256 << 10));
-    assert!(with_fields(1025).diagnostics()[0].message.ends_with("over 1024 fields"));
+    let printed = text(|out| {
+        with_fields(1024)
+            .get(7)
+            .unwrap()
+            .print(&[1; 60_000], &mut NoNames, out)
+    });
+    assert_eq!(
+        printed.strip_suffix(" [cut off]").map(str::len),
+        Some(256 << 10)
+    );
+    assert!(
+        with_fields(1025).diagnostics()[0]
+            .message
+            .ends_with("over 1024 fields")
+    );
 }
 
 proptest! {

@@ -42,7 +42,13 @@ fn hex_digit(value: u64, index: usize) -> u8 {
 #[inline]
 pub fn hex(out: &mut Vec<u8>, value: u64, width: usize) {
     let count = (value | 1).ilog2() as usize / 4 + 1;
-    let text: [u8; 16] = std::array::from_fn(|index| if index + count < 16 { b' ' } else { hex_digit(value, index) });
+    let text: [u8; 16] = std::array::from_fn(|index| {
+        if index + count < 16 {
+            b' '
+        } else {
+            hex_digit(value, index)
+        }
+    });
     out.extend_from_slice(&text[16 - count.max(width)..]);
 }
 
@@ -67,7 +73,10 @@ pub fn seconds(value: u64, nanoseconds: bool) -> String {
 /// `0x` and sixteen digits.
 pub fn full_address(address: u64) -> CompactString {
     let mut text = *b"0x0000000000000000";
-    text[2..].iter_mut().enumerate().for_each(|(index, byte)| *byte = hex_digit(address, index));
+    text[2..]
+        .iter_mut()
+        .enumerate()
+        .for_each(|(index, byte)| *byte = hex_digit(address, index));
     CompactString::from_utf8(text).unwrap_or_default()
 }
 
@@ -84,7 +93,11 @@ pub fn two_decimals(out: &mut Vec<u8>, value: f64, width: usize) {
 }
 
 pub fn percent(part: u64, whole: u64) -> f64 {
-    if whole == 0 { 0.0 } else { 100.0 * part as f64 / whole as f64 }
+    if whole == 0 {
+        0.0
+    } else {
+        100.0 * part as f64 / whole as f64
+    }
 }
 
 #[cfg(test)]
@@ -99,9 +112,15 @@ mod tests {
             hex(&mut out, value, 0);
             decimal(&mut out, value, 10);
             zero_padded(&mut out, value, 3);
-            assert_eq!(out, format!("{value:16x}{value:x}{value:10}{value:03}").as_bytes());
+            assert_eq!(
+                out,
+                format!("{value:16x}{value:x}{value:10}{value:03}").as_bytes()
+            );
         }
-        for value in (0..=800).map(|eighths| f64::from(eighths) / 8.0).chain([99.995, 0.004999, 33.333]) {
+        for value in (0..=800)
+            .map(|eighths| f64::from(eighths) / 8.0)
+            .chain([99.995, 0.004999, 33.333])
+        {
             let mut out = Vec::new();
             two_decimals(&mut out, value, 8);
             assert_eq!(out, format!("{value:8.2}").as_bytes());

@@ -22,7 +22,10 @@ impl TraceText {
         });
         diagnostics.extend(all.iter().flat_map(|all| all.diagnostics()).cloned());
         let mut find = |event: &perfdata::Event| {
-            let found = all.as_ref().and_then(|all| all.get(event.attr.config)).cloned();
+            let found = all
+                .as_ref()
+                .and_then(|all| all.get(event.attr.config))
+                .cloned();
             if found.is_none() {
                 let name = printable(&event.name);
                 diagnostics.push(Diagnostic::warning(format!(
@@ -34,9 +37,16 @@ impl TraceText {
         let by_event: Vec<_> = header
             .events
             .iter()
-            .map(|event| (event.attr.kind == attr::TYPE_TRACEPOINT).then(|| find(event)).flatten())
+            .map(|event| {
+                (event.attr.kind == attr::TYPE_TRACEPOINT)
+                    .then(|| find(event))
+                    .flatten()
+            })
             .collect();
-        let mut plain = by_event.iter().flatten().filter_map(|it| Some((it.name(), it.template_problem()?)));
+        let mut plain = by_event
+            .iter()
+            .flatten()
+            .filter_map(|it| Some((it.name(), it.template_problem()?)));
         if let Some((name, problem)) = plain.next() {
             let others = match plain.count() {
                 0 => String::new(),
@@ -46,7 +56,10 @@ impl TraceText {
                 "{name} is shown as field=value{others}: its print template cannot be evaluated, since {problem}"
             )));
         }
-        TraceText { by_event, diagnostics }
+        TraceText {
+            by_event,
+            diagnostics,
+        }
     }
 
     pub fn tracepoint(&self, event: usize) -> Option<&Tracepoint> {
@@ -69,7 +82,9 @@ impl TraceText {
 }
 
 /// Names the kernel addresses in a tracepoint's text. The resolver's detail has to tell addresses apart.
-pub(crate) fn kernel_names(resolver: &mut Resolver) -> impl FnMut(u64, &mut Vec<u8>) -> Option<u64> {
+pub(crate) fn kernel_names(
+    resolver: &mut Resolver,
+) -> impl FnMut(u64, &mut Vec<u8>) -> Option<u64> {
     move |address, out| {
         let frame = resolver.frame(CpuMode::Kernel, address);
         let catalog = resolver.session.catalog();

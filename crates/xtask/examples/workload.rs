@@ -7,7 +7,12 @@ use std::fmt::Write;
 use std::hint::black_box;
 use std::{fs, io, thread};
 
-const FILES: [&str; 4] = ["/proc/self/maps", "/proc/self/status", "/proc/meminfo", "/proc/self/mountinfo"];
+const FILES: [&str; 4] = [
+    "/proc/self/maps",
+    "/proc/self/status",
+    "/proc/meminfo",
+    "/proc/self/mountinfo",
+];
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 enum Token {
@@ -27,7 +32,12 @@ fn tokenize(word: &str) -> Token {
 #[inline(never)]
 fn parse(text: &str) -> Vec<Vec<Token>> {
     text.lines()
-        .map(|line| line.split([' ', '-', ':']).filter(|word| !word.is_empty()).map(tokenize).collect())
+        .map(|line| {
+            line.split([' ', '-', ':'])
+                .filter(|word| !word.is_empty())
+                .map(tokenize)
+                .collect()
+        })
         .collect()
 }
 
@@ -48,7 +58,11 @@ fn commonest_pairs(lines: &[Vec<Token>]) -> Vec<(usize, Vec<Token>)> {
     for pair in lines.iter().flat_map(|line| line.windows(2)) {
         *counts.entry(pair.to_vec()).or_insert(0) += 1;
     }
-    counts.into_iter().map(|(pair, count)| (count, pair)).collect::<BinaryHeap<_>>().into_sorted_vec()
+    counts
+        .into_iter()
+        .map(|(pair, count)| (count, pair))
+        .collect::<BinaryHeap<_>>()
+        .into_sorted_vec()
 }
 
 #[inline(never)]

@@ -15,7 +15,8 @@ pub fn root() -> Result<PathBuf> {
         .or_else(|| Some(Path::new(&var_os("XDG_CACHE_HOME")?).join("ferf-xtask")))
         .or_else(|| Some(Path::new(&var_os("HOME")?).join(".cache/ferf-xtask")))
         .context("no place for the cache: set XTASK_CACHE or HOME")?;
-    fs::create_dir_all(root.join("locks")).with_context(|| format!("cannot create {}", root.display()))?;
+    fs::create_dir_all(root.join("locks"))
+        .with_context(|| format!("cannot create {}", root.display()))?;
     Ok(root.canonicalize()?)
 }
 

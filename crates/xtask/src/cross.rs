@@ -14,7 +14,11 @@ const ARM: &str = "armv7-unknown-linux-gnueabihf";
 /// conda-forge's Rust of the workspace's `rust-version`, with the standard library for arm64.
 pub fn arm64_rustc() -> Result<PathBuf> {
     let version = env!("CARGO_PKG_RUST_VERSION");
-    Ok(programs::conda(&[&format!("rust={version}"), &format!("rust-std-{ARM64}={version}")])?.join("rustc"))
+    Ok(programs::conda(&[
+        &format!("rust={version}"),
+        &format!("rust-std-{ARM64}={version}"),
+    ])?
+    .join("rustc"))
 }
 
 /// Debian's newest Rust, with the standard library for 32-bit arm, which conda-forge lacks.
@@ -34,7 +38,9 @@ pub fn arm_rustc() -> Result<PathBuf> {
             }
         }
         let at = root.display();
-        let rustc = format!("LD_LIBRARY_PATH='{at}/libraries' exec '{at}/usr/bin/rustc' --sysroot '{at}/usr' \"$@\"");
+        let rustc = format!(
+            "LD_LIBRARY_PATH='{at}/libraries' exec '{at}/usr/bin/rustc' --sysroot '{at}/usr' \"$@\""
+        );
         programs::write_script(&root.join("rustc"), &format!("#!/bin/sh\n{rustc}\n"))
     })?;
     Ok(folder.join("rustc"))
@@ -43,7 +49,10 @@ pub fn arm_rustc() -> Result<PathBuf> {
 /// Builds ferf for arm64, unless it is up to date.
 pub fn build_arm64() -> Result<PathBuf> {
     cargo("build", ARM64, &arm64_rustc()?)
-        .env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER", "aarch64-linux-gnu-gcc")
+        .env(
+            "CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER",
+            "aarch64-linux-gnu-gcc",
+        )
         .shown()?;
     Ok(build_folder(ARM64).join(ARM64).join("debug/ferf"))
 }
@@ -55,8 +64,15 @@ pub fn check_arm() -> Result {
 /// The cheapest build: no optimization, no debug information and no incremental state.
 fn cargo(verb: &str, target: &str, rustc: &Path) -> Command {
     let mut cargo = programs::cargo();
-    cargo.env("RUSTC", rustc).env("CARGO_PROFILE_DEV_DEBUG", "false").env("CARGO_INCREMENTAL", "0");
-    cargo.words(&format!("{verb} --quiet --package ferf --target {target} --target-dir")).arg(build_folder(target));
+    cargo
+        .env("RUSTC", rustc)
+        .env("CARGO_PROFILE_DEV_DEBUG", "false")
+        .env("CARGO_INCREMENTAL", "0");
+    cargo
+        .words(&format!(
+            "{verb} --quiet --package ferf --target {target} --target-dir"
+        ))
+        .arg(build_folder(target));
     cargo
 }
 

@@ -33,7 +33,11 @@ impl Suite {
 
     /// A cached folder that holds the files of `packages` as they would lie under `/`.
     pub fn packages(self, packages: &[&str], dependencies: Dependencies) -> Result<PathBuf> {
-        let extent = if dependencies == Dependencies::With { "-whole" } else { "" };
+        let extent = if dependencies == Dependencies::With {
+            "-whole"
+        } else {
+            ""
+        };
         let name = format!("{}-{}-{}{extent}", self.name, self.arch, packages.join(","));
         cache::once(&name, |folder| self.unpack(packages, dependencies, folder))
     }
@@ -41,12 +45,22 @@ impl Suite {
     /// Downloads `packages` and unpacks them into `folder`.
     pub fn unpack(self, packages: &[&str], dependencies: Dependencies, folder: &Path) -> Result {
         self.download(packages, dependencies, |package| {
-            Command::new("dpkg-deb").arg("--extract").arg(package).arg(folder).ok().map(drop)
+            Command::new("dpkg-deb")
+                .arg("--extract")
+                .arg(package)
+                .arg(folder)
+                .ok()
+                .map(drop)
         })
     }
 
     /// Downloads `packages`, and hands each file to `take` before it is deleted.
-    pub fn download(self, packages: &[&str], dependencies: Dependencies, take: impl Fn(&Path) -> Result) -> Result {
+    pub fn download(
+        self,
+        packages: &[&str],
+        dependencies: Dependencies,
+        take: impl Fn(&Path) -> Result,
+    ) -> Result {
         let downloads = tempfile::tempdir_in(cache::root()?)?;
         let mut apt = self.apt("apt-get")?;
         match dependencies {
@@ -54,17 +68,31 @@ impl Suite {
             Dependencies::With => {
                 fs::create_dir(downloads.path().join("partial"))?;
                 let archives = format!("Dir::Cache::archives={}", downloads.path().display());
-                apt.words("install --yes --download-only -o Debug::NoLocking=true -o").arg(archives)
+                apt.words("install --yes --download-only -o Debug::NoLocking=true -o")
+                    .arg(archives)
             }
         };
-        apt.args(["--target-release", self.name]).args(packages).current_dir(&downloads).ok()?;
+        apt.args(["--target-release", self.name])
+            .args(packages)
+            .current_dir(&downloads)
+            .ok()?;
         let files = entries(downloads.path())?;
-        files.iter().filter(|file| file.extension() == Some("deb".as_ref())).try_for_each(|package| take(package))
+        files
+            .iter()
+            .filter(|file| file.extension() == Some("deb".as_ref()))
+            .try_for_each(|package| take(package))
     }
 
     /// The names of the suite's packages that start with `prefix`.
     pub fn names(self, prefix: &str) -> Result<Vec<String>> {
-        Ok(self.apt("apt-cache")?.args(["pkgnames", prefix]).ok()?.stdout.lines().map(String::from).collect())
+        Ok(self
+            .apt("apt-cache")?
+            .args(["pkgnames", prefix])
+            .ok()?
+            .stdout
+            .lines()
+            .map(String::from)
+            .collect())
     }
 
     /// One of apt's programs, with lists of its own and a belief that nothing is installed.
@@ -75,12 +103,17 @@ impl Suite {
             let mut command = Command::new(program);
             command.env("APT_CONFIG", state.join("apt.conf"));
             // Given as options because files in apt.conf.d, such as those of container images, override APT_CONFIG.
-            command.words("-o Dir::Cache::pkgcache=pkgcache.bin -o Dir::Cache::srcpkgcache=srcpkgcache.bin");
+            command.words(
+                "-o Dir::Cache::pkgcache=pkgcache.bin -o Dir::Cache::srcpkgcache=srcpkgcache.bin",
+            );
             command
         };
         let _lock = cache::lock(&name)?;
         let updated = state.join("updated");
-        let age = updated.metadata().ok().and_then(|file| file.modified().ok()?.elapsed().ok());
+        let age = updated
+            .metadata()
+            .ok()
+            .and_then(|file| file.modified().ok()?.elapsed().ok());
         if age.is_none_or(|age| age > LISTS_LAST) {
             self.configure(&state)?;
             command("apt-get").words("update --error-on=any").ok()?;
@@ -96,10 +129,25 @@ impl Suite {
         File::create(state.join("status"))?;
         let (arch, home) = (self.arch, state.display());
         let keys = "/usr/share/keyrings/debian-archive-keyring.gpg";
-        let source = |suite| Ok(format!("deb [arch={arch} signed-by={keys}] {} {suite} main\n", mirror(suite)?));
+        let source = |suite| {
+            Ok(format!(
+                "deb [arch={arch} signed-by={keys}] {} {suite} main\n",
+                mirror(suite)?
+            ))
+        };
         // Backports and security updates depend on the suite that they add to.
-        let suites = [Some(self.name), self.name.split_once('-').map(|(base, _)| base)];
-        fs::write(state.join("sources.list"), suites.into_iter().flatten().map(source).collect::<Result<String>>()?)?;
+        let suites = [
+            Some(self.name),
+            self.name.split_once('-').map(|(base, _)| base),
+        ];
+        fs::write(
+            state.join("sources.list"),
+            suites
+                .into_iter()
+                .flatten()
+                .map(source)
+                .collect::<Result<String>>()?,
+        )?;
         let settings = format!(
             r#"APT {{ Architecture "{arch}"; Architectures {{ "{arch}"; }}; Install-Recommends "false"; }};
 APT::Sandbox::User "root";
@@ -123,7 +171,17 @@ fn mirror(suite: &str) -> Result<String> {
         return Ok(mirror);
     }
     let mut apt = Command::new("apt-get");
-    let targets = apt.args(["indextargets", "--format", "$(REPO_URI)", "Origin: Debian", label]).ok()?;
+    let targets = apt
+        .args([
+            "indextargets",
+            "--format",
+            "$(REPO_URI)",
+            "Origin: Debian",
+            label,
+        ])
+        .ok()?;
     let first = targets.stdout.lines().next().map(String::from);
-    first.with_context(|| format!("apt knows no mirror for {suite}: run `apt-get update`, or set {variable}"))
+    first.with_context(|| {
+        format!("apt knows no mirror for {suite}: run `apt-get update`, or set {variable}")
+    })
 }

@@ -32,9 +32,14 @@ pub fn pack(program: &Path, out: &Path) -> Result<Packages> {
     fs::copy(program, &ferf)?;
     add_help(&tree, &ferf)?;
     add_documents(&tree)?;
-    tree.command("chmod").words("--recursive u=rwX,go=rX .").ok()?;
+    tree.command("chmod")
+        .words("--recursive u=rwX,go=rX .")
+        .ok()?;
     fs::create_dir_all(out)?;
-    Ok(Packages { tarball: pack_tarball(&tree, out)?, deb: pack_deb(&tree, out)? })
+    Ok(Packages {
+        tarball: pack_tarball(&tree, out)?,
+        deb: pack_deb(&tree, out)?,
+    })
 }
 
 /// Only the last link differs from a release build, so the libraries of that build serve.
@@ -49,20 +54,37 @@ fn static_ferf() -> Result<PathBuf> {
 fn add_help(tree: &Scratch, ferf: &Path) -> Result {
     let pages = tree.path("usr/share/man/man1");
     Command::new(ferf).words("generate man").arg(&pages).ok()?;
-    Command::new("gzip").words("--best --no-name").args(entries(&pages)?).ok()?;
+    Command::new("gzip")
+        .words("--best --no-name")
+        .args(entries(&pages)?)
+        .ok()?;
     for (shell, path) in COMPLETIONS {
-        tree.write(path, Command::new(ferf).args(["generate", "completions", shell]).ok()?.stdout)?;
+        tree.write(
+            path,
+            Command::new(ferf)
+                .args(["generate", "completions", shell])
+                .ok()?
+                .stdout,
+        )?;
     }
     Ok(())
 }
 
 fn add_documents(tree: &Scratch) -> Result {
     let mut cargo = programs::cargo();
-    cargo.words("tree --locked --package ferf --edges normal,no-proc-macro --prefix none --format {p}:{l}");
+    cargo.words(
+        "tree --locked --package ferf --edges normal,no-proc-macro --prefix none --format {p}:{l}",
+    );
     let listing = cargo.ok()?.stdout.replace(" (*)", "");
     // The workspace's own crates are listed with their paths.
-    let crates: BTreeSet<&str> = listing.lines().filter(|line| !line.contains("(/")).collect();
-    let crates: String = crates.iter().map(|line| format!("  {}\n", line.replacen(':', ": ", 1))).collect();
+    let crates: BTreeSet<&str> = listing
+        .lines()
+        .filter(|line| !line.contains("(/"))
+        .collect();
+    let crates: String = crates
+        .iter()
+        .map(|line| format!("  {}\n", line.replacen(':', ": ", 1)))
+        .collect();
     let copyright = format!(
         "ferf is licensed under {}; see LICENSE-MIT and LICENSE-APACHE.\n\n\
          The program is linked with the GNU C library (LGPL-2.1-or-later) and these crates:\n\n{crates}",
@@ -70,7 +92,8 @@ fn add_documents(tree: &Scratch) -> Result {
     );
     tree.write("usr/share/doc/ferf/copyright", copyright)?;
     let mut copy = Command::new("cp");
-    copy.current_dir(workspace()).words("--recursive README.md LICENSE-APACHE LICENSE-MIT docs");
+    copy.current_dir(workspace())
+        .words("--recursive README.md LICENSE-APACHE LICENSE-MIT docs");
     copy.arg(tree.path("usr/share/doc/ferf")).ok().map(drop)
 }
 
@@ -81,14 +104,26 @@ fn pack_tarball(tree: &Scratch, out: &Path) -> Result<PathBuf> {
     let mut tar = tree.command("tar");
     tar.words("--create --gzip --sort=name --owner=0 --group=0 --numeric-owner");
     // zsh looks in one folder under /usr and in another under /usr/local.
-    tar.arg(format!("--transform=s,^usr,{name},;s,vendor-completions,site-functions,"));
+    tar.arg(format!(
+        "--transform=s,^usr,{name},;s,vendor-completions,site-functions,"
+    ));
     tar.arg("--file").arg(&tarball).arg("usr").ok()?;
     Ok(tarball)
 }
 
 fn pack_deb(tree: &Scratch, out: &Path) -> Result<PathBuf> {
-    let arch = Command::new("dpkg").arg("--print-architecture").ok()?.stdout.trim().to_owned();
-    let kilobytes = tree.command("du").words("--summarize --apparent-size -k usr").ok()?.stdout.replace("\tusr\n", "");
+    let arch = Command::new("dpkg")
+        .arg("--print-architecture")
+        .ok()?
+        .stdout
+        .trim()
+        .to_owned();
+    let kilobytes = tree
+        .command("du")
+        .words("--summarize --apparent-size -k usr")
+        .ok()?
+        .stdout
+        .replace("\tusr\n", "");
     let control = format!(
         "Package: ferf\nVersion: {VERSION}\nArchitecture: {arch}\nMaintainer: The ferf developers\n\
          Installed-Size: {kilobytes}\nSection: devel\nPriority: optional\n\
@@ -99,6 +134,9 @@ fn pack_deb(tree: &Scratch, out: &Path) -> Result<PathBuf> {
     tree.write("DEBIAN/control", control)?;
     tree.command("chmod").words("755 DEBIAN").ok()?;
     let deb = out.join(format!("ferf_{VERSION}_{arch}.deb"));
-    tree.command("dpkg-deb").words("--root-owner-group -Zgzip --build .").arg(&deb).ok()?;
+    tree.command("dpkg-deb")
+        .words("--root-owner-group -Zgzip --build .")
+        .arg(&deb)
+        .ok()?;
     Ok(deb)
 }

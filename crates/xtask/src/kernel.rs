@@ -82,49 +82,90 @@ impl Flavour {
 impl Flavour {
     /// The release that was the newest when the cache first needed one.
     pub fn kernel(self) -> Result<Kernel> {
-        let root = cache::once(&format!("kernel-{}{}", self.suite.name, self.suffix), |root| {
-            let (release, packages) = self.newest()?;
-            self.suite.unpack(&packages.iter().map(String::as_str).collect::<Vec<_>>(), Dependencies::Without, root)?;
-            if !root.join("lib").exists() {
-                std::os::unix::fs::symlink("usr/lib", root.join("lib"))?;
-            }
-            Command::new("/sbin/depmod").arg("--basedir").arg(root).arg(&release).ok()?;
-            Ok(fs::write(root.join("release"), release)?)
-        })?;
-        Ok(Kernel { suite: self.suite, release: fs::read_to_string(root.join("release"))?, root })
+        let root = cache::once(
+            &format!("kernel-{}{}", self.suite.name, self.suffix),
+            |root| {
+                let (release, packages) = self.newest()?;
+                self.suite.unpack(
+                    &packages.iter().map(String::as_str).collect::<Vec<_>>(),
+                    Dependencies::Without,
+                    root,
+                )?;
+                if !root.join("lib").exists() {
+                    std::os::unix::fs::symlink("usr/lib", root.join("lib"))?;
+                }
+                Command::new("/sbin/depmod")
+                    .arg("--basedir")
+                    .arg(root)
+                    .arg(&release)
+                    .ok()?;
+                Ok(fs::write(root.join("release"), release)?)
+            },
+        )?;
+        Ok(Kernel {
+            suite: self.suite,
+            release: fs::read_to_string(root.join("release"))?,
+            root,
+        })
     }
 
     /// The boot image alone, which is far quicker to unpack than the modules. Not for `X86_64_NEWEST`, whose
     /// packages are laid out differently.
     pub fn boot_image(self) -> Result<PathBuf> {
-        let root = cache::once(&format!("image-{}-{}", self.suite.name, self.suite.arch), |root| {
-            let package = format!("linux-image-{}", self.newest()?.0);
-            self.suite.download(&[&package], Dependencies::Without, |package| {
+        let root = cache::once(
+            &format!("image-{}-{}", self.suite.name, self.suite.arch),
+            |root| {
+                let package = format!("linux-image-{}", self.newest()?.0);
+                self.suite.download(&[&package], Dependencies::Without, |package| {
                 // tar stops after /boot, which comes first; dpkg-deb then fails on the closed pipe.
                 let line = r#"dpkg-deb --fsys-tarfile "$0" 2> /dev/null | tar --extract --occurrence ./boot"#;
                 Command::new("sh").args(["-c", line]).arg(package).current_dir(root).ok().map(drop)
             })
-        })?;
+            },
+        )?;
         let is_image = |file: &PathBuf| file.to_string_lossy().contains("/boot/vmlinu");
-        entries(&root.join("boot"))?.into_iter().find(is_image).context("the package has no boot image")
+        entries(&root.join("boot"))?
+            .into_iter()
+            .find(is_image)
+            .context("the package has no boot image")
     }
 
     /// The newest release on offer, and its packages: newer kernels come in several.
     fn newest(self) -> Result<(String, Vec<String>)> {
         let offered = self.suite.names("linux-")?;
-        let release = newest_release(&offered, self.suffix)
-            .with_context(|| format!("{} has no kernel that ends in {}", self.suite.name, self.suffix))?;
-        let parts = ["image", "base", "binary", "modules"].map(|part| format!("linux-{part}-{release}"));
-        Ok((release.into(), parts.into_iter().filter(|part| offered.contains(part)).collect()))
+        let release = newest_release(&offered, self.suffix).with_context(|| {
+            format!(
+                "{} has no kernel that ends in {}",
+                self.suite.name, self.suffix
+            )
+        })?;
+        let parts =
+            ["image", "base", "binary", "modules"].map(|part| format!("linux-{part}-{release}"));
+        Ok((
+            release.into(),
+            parts
+                .into_iter()
+                .filter(|part| offered.contains(part))
+                .collect(),
+        ))
     }
 }
 
 fn newest_release<'a>(packages: &'a [String], suffix: &str) -> Option<&'a str> {
     let numbers = |release: &str| -> Option<Vec<u32>> {
-        release.strip_suffix(suffix)?.split(['.', '-']).map(|number| number.parse().ok()).collect()
+        release
+            .strip_suffix(suffix)?
+            .split(['.', '-'])
+            .map(|number| number.parse().ok())
+            .collect()
     };
-    let releases = packages.iter().filter_map(|package| package.strip_prefix("linux-image-"));
-    releases.filter_map(|release| Some((numbers(release)?, release))).max().map(|(_, release)| release)
+    let releases = packages
+        .iter()
+        .filter_map(|package| package.strip_prefix("linux-image-"));
+    releases
+        .filter_map(|release| Some((numbers(release)?, release)))
+        .max()
+        .map(|(_, release)| release)
 }
 
 /// An unpacked kernel package.
@@ -145,7 +186,10 @@ impl Kernel {
             format!("boot/vmlinux-{release}"),
             format!("lib/modules/{release}/vmlinuz"),
         ];
-        let image = places.iter().map(|place| self.root.join(place)).find(|path| path.is_file());
+        let image = places
+            .iter()
+            .map(|place| self.root.join(place))
+            .find(|path| path.is_file());
         image.with_context(|| format!("no boot image among {:?}", entries(&self.root.join("boot"))))
     }
 
@@ -157,13 +201,22 @@ impl Kernel {
     /// The unpacked debug package, with `usr/lib/debug/`. It is a download of 0.3 to 1 GB.
     pub fn debug_root(&self) -> Result<PathBuf> {
         let package = format!("linux-image-{}-dbg", self.release);
-        let hint = || format!("if Debian has dropped {package}, delete {} to move on", self.root.display());
-        self.suite.packages(&[&package], Dependencies::Without).with_context(hint)
+        let hint = || {
+            format!(
+                "if Debian has dropped {package}, delete {} to move on",
+                self.root.display()
+            )
+        };
+        self.suite
+            .packages(&[&package], Dependencies::Without)
+            .with_context(hint)
     }
 
     /// The vmlinux with DWARF, from the debug package.
     pub fn debug_vmlinux(&self) -> Result<PathBuf> {
-        Ok(self.debug_root()?.join(format!("usr/lib/debug/boot/vmlinux-{}", self.release)))
+        Ok(self
+            .debug_root()?
+            .join(format!("usr/lib/debug/boot/vmlinux-{}", self.release)))
     }
 }
 
@@ -173,8 +226,14 @@ mod tests {
 
     #[test]
     fn releases_compare_as_numbers_within_one_flavour() {
-        let packages = ["6.1.0-9-armmp", "6.1.0-50-armmp", "6.1.0-51-rt-armmp", "6.1.0-52-armmp-dbg", "armmp"]
-            .map(|release| format!("linux-image-{release}"));
+        let packages = [
+            "6.1.0-9-armmp",
+            "6.1.0-50-armmp",
+            "6.1.0-51-rt-armmp",
+            "6.1.0-52-armmp-dbg",
+            "armmp",
+        ]
+        .map(|release| format!("linux-image-{release}"));
         assert_eq!(newest_release(&packages, "-armmp"), Some("6.1.0-50-armmp"));
         assert_eq!(newest_release(&packages, "-s390x"), None);
     }

@@ -22,7 +22,10 @@ pub type Result<T = ()> = anyhow::Result<T>;
 
 /// The root of the workspace.
 pub fn workspace() -> &'static Path {
-    Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).expect("this crate lies in crates/")
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .ancestors()
+        .nth(2)
+        .expect("this crate lies in crates/")
 }
 
 /// Where cargo builds.
@@ -32,8 +35,12 @@ pub fn target_dir() -> PathBuf {
 
 /// The entries of a folder, sorted.
 pub fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
-    let listing = anyhow::Context::with_context(folder.read_dir(), || format!("cannot list {}", folder.display()))?;
-    let mut paths = listing.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
+    let listing = anyhow::Context::with_context(folder.read_dir(), || {
+        format!("cannot list {}", folder.display())
+    })?;
+    let mut paths = listing
+        .map(|entry| Ok(entry?.path()))
+        .collect::<Result<Vec<_>>>()?;
     paths.sort();
     Ok(paths)
 }

@@ -28,9 +28,12 @@ fn main() -> ExitCode {
         Task::Guest(arguments) => arguments.run(),
         Task::Fuzz(arguments) => arguments.run(),
         Task::Bench(arguments) => arguments.run(),
-        Task::Dist => dist::build().map(|built| println!("{}\n{}", built.tarball.display(), built.deb.display())),
+        Task::Dist => dist::build()
+            .map(|built| println!("{}\n{}", built.tarball.display(), built.deb.display())),
         Task::Fetch => tasks::fetch::run(),
         Task::Cross => cross::build_arm64().and_then(|_| cross::check_arm()),
     };
-    result.inspect_err(|error| eprintln!("xtask: {error:#}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+    result
+        .inspect_err(|error| eprintln!("xtask: {error:#}"))
+        .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }

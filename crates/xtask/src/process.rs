@@ -31,13 +31,19 @@ impl Ran {
 
     /// Fails unless standard output contains `text`.
     pub fn prints(self, text: &str) -> Result<Ran> {
-        ensure!(self.stdout.contains(text), "expected {text:?} on standard output: {self}");
+        ensure!(
+            self.stdout.contains(text),
+            "expected {text:?} on standard output: {self}"
+        );
         Ok(self)
     }
 
     /// Fails unless standard error contains `text`.
     pub fn says(self, text: &str) -> Result<Ran> {
-        ensure!(self.stderr.contains(text), "expected {text:?} on standard error: {self}");
+        ensure!(
+            self.stderr.contains(text),
+            "expected {text:?} on standard error: {self}"
+        );
         Ok(self)
     }
 }
@@ -84,24 +90,41 @@ impl Run for Command {
         let output = self.output().with_context(|| cannot_start(self))?;
         Ok(Ran {
             command: describe(self),
-            status: output.status.code().unwrap_or_else(|| 128 + output.status.signal().unwrap_or(0)),
+            status: output
+                .status
+                .code()
+                .unwrap_or_else(|| 128 + output.status.signal().unwrap_or(0)),
             stdout: String::from_utf8_lossy(&output.stdout).into_owned(),
             stderr: String::from_utf8_lossy(&output.stderr).into_owned(),
         })
     }
 
     fn shown(&mut self) -> Result {
-        let status = self.stdin(Stdio::null()).status().with_context(|| cannot_start(self))?;
+        let status = self
+            .stdin(Stdio::null())
+            .status()
+            .with_context(|| cannot_start(self))?;
         ensure!(status.success(), "{} failed ({status})", describe(self));
         Ok(())
     }
 }
 
 fn describe(command: &Command) -> String {
-    let words = [command.get_program()].into_iter().chain(command.get_args());
-    format!("`{}`", words.map(|word| word.to_string_lossy()).collect::<Vec<_>>().join(" "))
+    let words = [command.get_program()]
+        .into_iter()
+        .chain(command.get_args());
+    format!(
+        "`{}`",
+        words
+            .map(|word| word.to_string_lossy())
+            .collect::<Vec<_>>()
+            .join(" ")
+    )
 }
 
 fn cannot_start(command: &Command) -> String {
-    format!("cannot start {}; .ci/packages lists what must be installed", describe(command))
+    format!(
+        "cannot start {}; .ci/packages lists what must be installed",
+        describe(command)
+    )
 }

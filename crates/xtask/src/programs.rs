@@ -27,14 +27,19 @@ pub fn perf() -> Result<PathBuf> {
 
 /// Debian's newest linux-perf, unpacked with the libraries that it needs.
 pub fn newest_perf_root() -> Result<PathBuf> {
-    Flavour::X86_64_NEWEST.suite.packages(&["linux-perf"], Dependencies::With)
+    Flavour::X86_64_NEWEST
+        .suite
+        .packages(&["linux-perf"], Dependencies::With)
 }
 
 /// A script that runs Debian's newest perf on its own C library.
 pub fn newest_perf() -> Result<PathBuf> {
     let root = newest_perf_root()?;
     let folder = cache::once("newest-perf", |folder| {
-        let script = launcher(&root.join("usr/lib/x86_64-linux-gnu"), &root.join("usr/bin/perf"));
+        let script = launcher(
+            &root.join("usr/lib/x86_64-linux-gnu"),
+            &root.join("usr/bin/perf"),
+        );
         write_script(&folder.join("perf"), &script)
     })?;
     Ok(folder.join("perf"))
@@ -45,7 +50,9 @@ pub fn conda(packages: &[&str]) -> Result<PathBuf> {
     let folder = cache::once(&format!("conda-{}", packages.join(",")), |folder| {
         let _one_at_a_time = cache::lock("micromamba")?;
         let mut micromamba = Command::new("micromamba");
-        micromamba.words("create --yes --override-channels --channel conda-forge --prefix").arg(folder.join("prefix"));
+        micromamba
+            .words("create --yes --override-channels --channel conda-forge --prefix")
+            .arg(folder.join("prefix"));
         micromamba.args(packages).ok().map(drop)
     })?;
     Ok(folder.join("prefix/bin"))
@@ -55,7 +62,13 @@ pub fn conda(packages: &[&str]) -> Result<PathBuf> {
 pub fn cargo_install(name: &str, flags: &str) -> Result<PathBuf> {
     let folder = cache::once(&format!("crate-{name}"), |folder| {
         // `install` takes the newest dependencies, whichever Rust they ask for.
-        cargo().args(["install", "--ignore-rust-version", name]).words(flags).arg("--root").arg(folder).ok().map(drop)
+        cargo()
+            .args(["install", "--ignore-rust-version", name])
+            .words(flags)
+            .arg("--root")
+            .arg(folder)
+            .ok()
+            .map(drop)
     })?;
     Ok(folder.join("bin"))
 }
@@ -64,20 +77,28 @@ pub fn cargo_install(name: &str, flags: &str) -> Result<PathBuf> {
 /// in turn get the machine's own, which `LD_LIBRARY_PATH` would not allow.
 pub fn launcher(libraries: &Path, program: &Path) -> String {
     let (libraries, program) = (libraries.display(), program.display());
-    format!("#!/bin/sh\nexec '{libraries}/ld-linux-x86-64.so.2' --library-path '{libraries}' '{program}' \"$@\"\n")
+    format!(
+        "#!/bin/sh\nexec '{libraries}/ld-linux-x86-64.so.2' --library-path '{libraries}' '{program}' \"$@\"\n"
+    )
 }
 
 pub fn write_script(path: &Path, script: &str) -> Result {
     fs::write(path, script)?;
-    Ok(fs::set_permissions(path, fs::Permissions::from_mode(0o755))?)
+    Ok(fs::set_permissions(
+        path,
+        fs::Permissions::from_mode(0o755),
+    )?)
 }
 
 /// The cargo that started this program, in the workspace.
 pub fn cargo() -> Command {
     let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
     // Build scripts watch what `cargo run` sets for its child, and would run again each time that it changes.
-    let of_this_crate = |name: &str| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
-    for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(of_this_crate)) {
+    let of_this_crate =
+        |name: &str| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
+    for (name, _) in
+        std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(of_this_crate))
+    {
         cargo.env_remove(name);
     }
     cargo.current_dir(workspace());

@@ -19,16 +19,25 @@ pub struct Scratch {
 impl Scratch {
     pub fn new() -> Result<Scratch> {
         let keep = std::env::var_os("XTASK_KEEP").is_some();
-        let folder = tempfile::Builder::new().prefix("ferf-").disable_cleanup(keep).tempdir()?;
+        let folder = tempfile::Builder::new()
+            .prefix("ferf-")
+            .disable_cleanup(keep)
+            .tempdir()?;
         if keep {
             eprintln!("keeping {}", folder.path().display());
         }
-        Ok(Scratch { root: folder.path().into(), _owner: folder })
+        Ok(Scratch {
+            root: folder.path().into(),
+            _owner: folder,
+        })
     }
 
     /// Narrows the view to one folder inside.
     pub(crate) fn inside(self, name: &str) -> Scratch {
-        Scratch { root: self.path(name), ..self }
+        Scratch {
+            root: self.path(name),
+            ..self
+        }
     }
 
     pub fn root(&self) -> &Path {
@@ -54,8 +63,16 @@ impl Scratch {
     /// `program` with this folder as its working and home folder, and so with an empty build-id cache.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
-        command.current_dir(self.root()).env("HOME", self.root()).env("LC_ALL", "C");
-        for name in ["DEBUGINFOD_URLS", "PERF_BUILDID_DIR", "PERF_CONFIG", "XDG_CACHE_HOME"] {
+        command
+            .current_dir(self.root())
+            .env("HOME", self.root())
+            .env("LC_ALL", "C");
+        for name in [
+            "DEBUGINFOD_URLS",
+            "PERF_BUILDID_DIR",
+            "PERF_CONFIG",
+            "XDG_CACHE_HOME",
+        ] {
             command.env_remove(name);
         }
         command
@@ -82,10 +99,20 @@ impl Scratch {
     }
 
     /// Like [`Scratch::compile`], with a compiler such as `g++` or `aarch64-linux-gnu-gcc`.
-    pub fn compile_with(&self, compiler: &str, name: &str, source: &str, flags: &str) -> Result<PathBuf> {
+    pub fn compile_with(
+        &self,
+        compiler: &str,
+        name: &str,
+        source: &str,
+        flags: &str,
+    ) -> Result<PathBuf> {
         let file = format!("{name}.c");
         self.write(&file, source)?;
-        self.command(compiler).words("-Wall -Wextra -Werror -o").args([name, &file]).words(flags).ok()?;
+        self.command(compiler)
+            .words("-Wall -Wextra -Werror -o")
+            .args([name, &file])
+            .words(flags)
+            .ok()?;
         Ok(self.path(name))
     }
 }

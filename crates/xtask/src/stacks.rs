@@ -19,7 +19,9 @@ impl Stack {
     /// Whether it has frames whose names contain `parts`, in that order from the leaf.
     pub fn has(&self, parts: &[&str]) -> bool {
         let mut frames = self.0.iter();
-        parts.iter().all(|part| frames.any(|frame| frame.function.contains(part)))
+        parts
+            .iter()
+            .all(|part| frames.any(|frame| frame.function.contains(part)))
     }
 
     /// Whether it reaches the program's own `main`, which the C library's `__libc_start_main` is not.
@@ -34,7 +36,10 @@ pub fn parse(script: &str) -> Vec<Stack> {
         match (stacks.last_mut(), line.strip_prefix('\t').and_then(frame)) {
             (Some(stack), Some(frame)) => stack.0.push(frame),
             (Some(Stack(frames)), None) if line.starts_with("  ") => {
-                frames.last_mut().into_iter().for_each(|frame| frame.line = Some(line.trim().into()));
+                frames
+                    .last_mut()
+                    .into_iter()
+                    .for_each(|frame| frame.line = Some(line.trim().into()));
             }
             _ => stacks.push(Stack::default()),
         }
@@ -45,11 +50,22 @@ pub fn parse(script: &str) -> Vec<Stack> {
 fn frame(line: &str) -> Option<Frame> {
     let (address, rest) = line.trim().split_once(' ')?;
     let is_deleted = rest.ends_with(" (deleted))");
-    let (function, object) = rest.trim_end_matches(" (deleted))").rsplit_once(" (").unwrap_or((rest, ""));
+    let (function, object) = rest
+        .trim_end_matches(" (deleted))")
+        .rsplit_once(" (")
+        .unwrap_or((rest, ""));
     Some(Frame {
         address: u64::from_str_radix(address, 16).ok()?,
-        function: function.rsplit_once("+0x").map_or(function, |(name, _)| name).into(),
-        object: if is_deleted { object } else { object.trim_end_matches(')') }.into(),
+        function: function
+            .rsplit_once("+0x")
+            .map_or(function, |(name, _)| name)
+            .into(),
+        object: if is_deleted {
+            object
+        } else {
+            object.trim_end_matches(')')
+        }
+        .into(),
         line: None,
     })
 }

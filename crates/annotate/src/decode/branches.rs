@@ -14,7 +14,13 @@ enum Effect {
 }
 
 /// `previous` is the instruction before `code`, if there is one.
-pub(super) fn classify(machine: Machine, decoded: &mut Decoded, code: &[u8], previous: &[u8], address: u64) {
+pub(super) fn classify(
+    machine: Machine,
+    decoded: &mut Decoded,
+    code: &[u8],
+    previous: &[u8],
+    address: u64,
+) {
     let word = machine.endian.u32_at(code, 0);
     let effect = match machine.arch {
         Arch::Arm64 => word.and_then(arm64),
@@ -22,7 +28,10 @@ pub(super) fn classify(machine: Machine, decoded: &mut Decoded, code: &[u8], pre
         Arch::S390x => s390x(code),
         _ => match word {
             Some(word) => riscv(word, machine.endian.u32_at(previous, 0)),
-            None => machine.endian.u16_at(code, 0).and_then(|half| riscv_compressed(half.into())),
+            None => machine
+                .endian
+                .u16_at(code, 0)
+                .and_then(|half| riscv_compressed(half.into())),
         },
     };
     match effect {
@@ -52,12 +61,16 @@ fn call_if(links: bool) -> Flow {
 
 fn arm64(word: u32) -> Option<Effect> {
     Some(match word >> 24 {
-        0x14..=0x17 | 0x94..=0x97 => Effect::Direct(call_if(word >> 31 == 1), 4 * signed(word, 0, 26)),
+        0x14..=0x17 | 0x94..=0x97 => {
+            Effect::Direct(call_if(word >> 31 == 1), 4 * signed(word, 0, 26))
+        }
         // b.cond, cbz and cbnz
         0x54 | 0x34 | 0x35 | 0xb4 | 0xb5 => Effect::Direct(Flow::Jump, 4 * signed(word, 5, 19)),
         // tbz and tbnz
         0x36 | 0x37 | 0xb6 | 0xb7 => Effect::Direct(Flow::Jump, 4 * signed(word, 5, 14)),
-        0xd6 | 0xd7 => Effect::Indirect([Flow::Jump, Flow::Call, Flow::Return][field(word, 21, 3).min(2) as usize]),
+        0xd6 | 0xd7 => Effect::Indirect(
+            [Flow::Jump, Flow::Call, Flow::Return][field(word, 21, 3).min(2) as usize],
+        ),
         _ => return None,
     })
 }
@@ -89,7 +102,12 @@ fn s390x(code: &[u8]) -> Option<Effect> {
         (0xa7, 4..=7) => Effect::Direct(call_if(low == 5), short()?),
         (0xc0, 4 | 5) | (0xcc, 6) => Effect::Direct(call_if(low == 5), long()?),
         (0x84 | 0x85, _) => Effect::Direct(Flow::Jump, short()?),
-        (0xec, _) if matches!(code.get(5)?, 0x44 | 0x45 | 0x64 | 0x65 | 0x76 | 0x77 | 0x7c..=0x7f) => {
+        (0xec, _)
+            if matches!(
+                code.get(5)?,
+                0x44 | 0x45 | 0x64 | 0x65 | 0x76 | 0x77 | 0x7c..=0x7f
+            ) =>
+        {
             Effect::Direct(Flow::Jump, short()?)
         }
         // larl, and the loads, stores and comparisons that are relative to the instruction.
@@ -103,18 +121,25 @@ const RISCV_RETURN_ADDRESS: u32 = 1;
 fn riscv(word: u32, previous: Option<u32>) -> Option<Effect> {
     let (destination, base) = (field(word, 7, 5), field(word, 15, 5));
     // A far address takes two instructions: auipc sets a register to its upper part.
-    let auipc = previous.filter(|previous| previous & 0x7f == 0x17 && field(*previous, 7, 5) == base);
+    let auipc =
+        previous.filter(|previous| previous & 0x7f == 0x17 && field(*previous, 7, 5) == base);
     let far = |lower: i64| auipc.map(|auipc| (signed(auipc, 12, 20) << 12) + lower - 4);
     let bits = |lowest, width, place: u32| i64::from(field(word, lowest, width) << place);
     Some(match word & 0x7f {
         0x6f => {
-            let distance = signed(word, 31, 1) << 20 | bits(21, 10, 1) | bits(20, 1, 11) | bits(12, 8, 12);
+            let distance =
+                signed(word, 31, 1) << 20 | bits(21, 10, 1) | bits(20, 1, 11) | bits(12, 8, 12);
             Effect::Direct(call_if(destination != 0), distance)
         }
-        0x63 => Effect::Direct(Flow::Jump, signed(word, 31, 1) << 12 | bits(25, 6, 5) | bits(8, 4, 1) | bits(7, 1, 11)),
+        0x63 => Effect::Direct(
+            Flow::Jump,
+            signed(word, 31, 1) << 12 | bits(25, 6, 5) | bits(8, 4, 1) | bits(7, 1, 11),
+        ),
         0x67 => match far(signed(word, 20, 12)) {
             Some(distance) => Effect::Refers(call_if(destination != 0), distance),
-            None if destination == 0 && base == RISCV_RETURN_ADDRESS => Effect::Indirect(Flow::Return),
+            None if destination == 0 && base == RISCV_RETURN_ADDRESS => {
+                Effect::Indirect(Flow::Return)
+            }
             None => Effect::Indirect(call_if(destination != 0)),
         },
         0x03 | 0x07 => Effect::Refers(Flow::Next, far(signed(word, 20, 12))?),
@@ -130,11 +155,15 @@ fn riscv_compressed(half: u32) -> Option<Effect> {
     Some(match (half & 3, half >> 13) {
         (1, 5) => {
             let upper = sign << 11 | bits(8, 1, 10) | bits(9, 2, 8) | bits(6, 1, 7) | bits(7, 1, 6);
-            Effect::Direct(Flow::Jump, upper | bits(2, 1, 5) | bits(11, 1, 4) | bits(3, 3, 1))
+            Effect::Direct(
+                Flow::Jump,
+                upper | bits(2, 1, 5) | bits(11, 1, 4) | bits(3, 3, 1),
+            )
         }
-        (1, 6 | 7) => {
-            Effect::Direct(Flow::Jump, sign << 8 | bits(5, 2, 6) | bits(2, 1, 5) | bits(10, 2, 3) | bits(3, 2, 1))
-        }
+        (1, 6 | 7) => Effect::Direct(
+            Flow::Jump,
+            sign << 8 | bits(5, 2, 6) | bits(2, 1, 5) | bits(10, 2, 3) | bits(3, 2, 1),
+        ),
         (2, 4) if register == 0 || field(half, 2, 5) != 0 => return None,
         (2, 4) if sign == 0 && register == RISCV_RETURN_ADDRESS => Effect::Indirect(Flow::Return),
         (2, 4) => Effect::Indirect(call_if(sign != 0)),

@@ -21,8 +21,16 @@ pub(crate) struct Machine {
 impl Machine {
     /// ARM keeps its instructions little-endian even where its data is not.
     pub fn new(arch: Arch, data: Endian, thumb: bool) -> Machine {
-        let endian = if matches!(arch, Arch::Ppc64 | Arch::S390x) { data } else { Endian::Little };
-        Machine { arch, endian, thumb: thumb && arch == Arch::Arm }
+        let endian = if matches!(arch, Arch::Ppc64 | Arch::S390x) {
+            data
+        } else {
+            Endian::Little
+        };
+        Machine {
+            arch,
+            endian,
+            thumb: thumb && arch == Arch::Arm,
+        }
     }
 
     /// The size of the words in which objdump shows an encoding.
@@ -36,7 +44,11 @@ impl Machine {
 
     /// Addresses wrap at the size of a word.
     pub fn wrap(self, address: u64) -> u64 {
-        if self.arch.traits().word_size == 4 { address & 0xffff_ffff } else { address }
+        if self.arch.traits().word_size == 4 {
+            address & 0xffff_ffff
+        } else {
+            address
+        }
     }
 }
 
@@ -56,27 +68,47 @@ pub(crate) struct Decoded {
 
 impl Decoded {
     pub fn plain(offset: usize, len: usize, mnemonic: &str, operands: String) -> Decoded {
-        Decoded { offset, len, mnemonic: mnemonic.into(), operands, flow: Flow::Next, target: None, reference: None }
+        Decoded {
+            offset,
+            len,
+            mnemonic: mnemonic.into(),
+            operands,
+            flow: Flow::Next,
+            target: None,
+            reference: None,
+        }
     }
 
     fn raw(offset: usize, bytes: &[u8], flow: Flow) -> Decoded {
         let listed: Vec<_> = bytes.iter().map(|byte| format!("{byte:#04x}")).collect();
-        Decoded { flow, ..Decoded::plain(offset, bytes.len(), ".byte", listed.join(",")) }
+        Decoded {
+            flow,
+            ..Decoded::plain(offset, bytes.len(), ".byte", listed.join(","))
+        }
     }
 
     /// Makes the last operand a target, which is then shown with its name.
     pub fn branch_to(&mut self, target: u64) {
         let kept = self.operands.rfind(',').map_or(0, |comma| comma + 1);
-        let spaces = self.operands[kept..].bytes().take_while(|byte| *byte == b' ').count();
+        let spaces = self.operands[kept..]
+            .bytes()
+            .take_while(|byte| *byte == b' ')
+            .count();
         self.operands.truncate(kept + spaces);
         self.target = Some(target);
     }
 }
 
 /// Covers every byte once: what cannot be decoded is an entry of its own.
-pub(crate) fn decode(machine: Machine, syntax: Syntax, bytes: &[u8], address: u64) -> Result<Vec<Decoded>, String> {
+pub(crate) fn decode(
+    machine: Machine,
+    syntax: Syntax,
+    bytes: &[u8],
+    address: u64,
+) -> Result<Vec<Decoded>, String> {
     match machine.arch {
         Arch::X86_64 | Arch::I386 => Ok(x86::decode(machine, syntax, bytes, address)),
-        _ => words::decode(machine, bytes, address).map_err(|error| format!("the disassembler failed: {error}")),
+        _ => words::decode(machine, bytes, address)
+            .map_err(|error| format!("the disassembler failed: {error}")),
     }
 }

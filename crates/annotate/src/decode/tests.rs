@@ -10,7 +10,10 @@ fn machine(arch: Arch, thumb: bool) -> Machine {
 
 fn bytes(hex: &str) -> Vec<u8> {
     let digits = hex.replace(' ', "");
-    (0..digits.len()).step_by(2).map(|at| u8::from_str_radix(&digits[at..at + 2], 16).unwrap()).collect()
+    (0..digits.len())
+        .step_by(2)
+        .map(|at| u8::from_str_radix(&digits[at..at + 2], 16).unwrap())
+        .collect()
 }
 
 /// Each row has bytes in memory order, and what they are when the rows follow one another.
@@ -18,12 +21,33 @@ fn bytes(hex: &str) -> Vec<u8> {
 fn check(machine: Machine, syntax: Syntax, rows: &[(&str, &str)]) {
     let code: Vec<u8> = rows.iter().flat_map(|(hex, _)| bytes(hex)).collect();
     let show = |it: &Decoded| {
-        let target = it.target.map(|target| format!("<{target:x}>")).unwrap_or_default();
-        let reference = it.reference.map(|reference| format!(" # {reference:x}")).unwrap_or_default();
-        (it.len, format!("{:?} {} {}{target}{reference}", it.flow, it.mnemonic, it.operands).trim().to_owned())
+        let target = it
+            .target
+            .map(|target| format!("<{target:x}>"))
+            .unwrap_or_default();
+        let reference = it
+            .reference
+            .map(|reference| format!(" # {reference:x}"))
+            .unwrap_or_default();
+        (
+            it.len,
+            format!(
+                "{:?} {} {}{target}{reference}",
+                it.flow, it.mnemonic, it.operands
+            )
+            .trim()
+            .to_owned(),
+        )
     };
-    let found: Vec<_> = decode(machine, syntax, &code, ADDRESS).unwrap().iter().map(show).collect();
-    let expected: Vec<_> = rows.iter().map(|(hex, text)| (bytes(hex).len(), text.to_string())).collect();
+    let found: Vec<_> = decode(machine, syntax, &code, ADDRESS)
+        .unwrap()
+        .iter()
+        .map(show)
+        .collect();
+    let expected: Vec<_> = rows
+        .iter()
+        .map(|(hex, text)| (bytes(hex).len(), text.to_string()))
+        .collect();
     assert_eq!(found, expected);
 }
 
@@ -41,13 +65,20 @@ fn x86_64() {
         ("e8", "Unknown .byte 0xe8"),
     ];
     check(machine(Arch::X86_64, false), Syntax::Att, &rows);
-    let rows = [("48 8b 4c d8 10", "Next mov rcx,QWORD PTR [rax+rbx*8+0x10]"), ("eb f9", "Jump jmp <10000>")];
+    let rows = [
+        ("48 8b 4c d8 10", "Next mov rcx,QWORD PTR [rax+rbx*8+0x10]"),
+        ("eb f9", "Jump jmp <10000>"),
+    ];
     check(machine(Arch::X86_64, false), Syntax::Intel, &rows);
 }
 
 #[test]
 fn i386() {
-    let rows = [("40", "Next inc %eax"), ("8b 45 08", "Next mov 0x8(%ebp),%eax"), ("e2 fa", "Jump loop <10000>")];
+    let rows = [
+        ("40", "Next inc %eax"),
+        ("8b 45 08", "Next mov 0x8(%ebp),%eax"),
+        ("e2 fa", "Jump loop <10000>"),
+    ];
     check(machine(Arch::I386, false), Syntax::Att, &rows);
 }
 
@@ -114,7 +145,10 @@ fn ppc64le() {
         ("fd 00 00 48", "Call bl <10100>"),
         ("f8 ff 9e 40", "Jump bne cr7,<10000>"),
         ("f4 ff 00 42", "Jump bdnz <10000>"),
-        ("00 00 10 06 00 00 60 38", "Unknown .byte 0x00,0x00,0x10,0x06,0x00,0x00,0x60,0x38"),
+        (
+            "00 00 10 06 00 00 60 38",
+            "Unknown .byte 0x00,0x00,0x10,0x06,0x00,0x00,0x60,0x38",
+        ),
         ("21 04 80 4e", "Call bctrl"),
         ("20 00 80 4e", "Return blr"),
     ];
@@ -128,7 +162,10 @@ fn s390x() {
         ("a7 74 ff fd", "Jump jne <10000>"),
         ("ec 28 ff fb 00 7c", "Jump cgije %r2,0,<10000>"),
         ("c0 10 00 00 00 08", "Next larl %r1,<10020>"),
-        ("ed 00 00 00 00 ff", "Unknown .byte 0xed,0x00,0x00,0x00,0x00,0xff"),
+        (
+            "ed 00 00 00 00 ff",
+            "Unknown .byte 0xed,0x00,0x00,0x00,0x00,0xff",
+        ),
         ("07 fe", "Return br %r14"),
     ];
     check(machine(Arch::S390x, false), Syntax::Att, &rows);
@@ -153,17 +190,43 @@ fn riscv64() {
 fn any_bytes_are_covered_once() {
     let mut state = 0x9e37_79b9_7f4a_7c15_u64;
     let mut random = || {
-        state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+        state = state
+            .wrapping_mul(6_364_136_223_846_793_005)
+            .wrapping_add(1);
         (state >> 56) as u8
     };
-    let all = [Arch::X86_64, Arch::I386, Arch::Arm64, Arch::Arm, Arch::Ppc64, Arch::S390x, Arch::Riscv64];
-    for machine in all.map(|arch| machine(arch, false)).into_iter().chain([machine(Arch::Arm, true)]) {
-        for (len, address) in [(0, 0), (1, 0), (3, 1), (40_001, ADDRESS), (4_003, u64::MAX - 2_000)] {
+    let all = [
+        Arch::X86_64,
+        Arch::I386,
+        Arch::Arm64,
+        Arch::Arm,
+        Arch::Ppc64,
+        Arch::S390x,
+        Arch::Riscv64,
+    ];
+    for machine in all
+        .map(|arch| machine(arch, false))
+        .into_iter()
+        .chain([machine(Arch::Arm, true)])
+    {
+        for (len, address) in [
+            (0, 0),
+            (1, 0),
+            (3, 1),
+            (40_001, ADDRESS),
+            (4_003, u64::MAX - 2_000),
+        ] {
             let code: Vec<u8> = (0..len).map(|_| random()).collect();
-            let end = decode(machine, Syntax::Att, &code, address).unwrap().iter().fold(0, |end, decoded| {
-                assert!(decoded.offset == end && decoded.len > 0, "{machine:?}: {decoded:?} follows {end}");
-                end + decoded.len
-            });
+            let end = decode(machine, Syntax::Att, &code, address)
+                .unwrap()
+                .iter()
+                .fold(0, |end, decoded| {
+                    assert!(
+                        decoded.offset == end && decoded.len > 0,
+                        "{machine:?}: {decoded:?} follows {end}"
+                    );
+                    end + decoded.len
+                });
             assert_eq!(end, len, "{machine:?}");
         }
     }

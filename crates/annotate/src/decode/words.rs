@@ -22,20 +22,30 @@ pub(super) fn decode(machine: Machine, bytes: &[u8], address: u64) -> CsResult<V
         }
         let code = &rest[..length(machine, rest).min(rest.len())];
         reader.reset(code, here);
-        let text = reader.next().filter(|instruction| instruction.len() == code.len()).and_then(|instruction| {
-            let operands = instruction.op_str()?.trim();
-            let operands = match machine.arch {
-                Arch::Arm | Arch::Arm64 => operands.to_owned(),
-                _ => operands.replace(", ", ","),
-            };
-            Some(Decoded::plain(offset, code.len(), instruction.mnemonic()?.trim(), operands))
-        });
+        let text = reader
+            .next()
+            .filter(|instruction| instruction.len() == code.len())
+            .and_then(|instruction| {
+                let operands = instruction.op_str()?.trim();
+                let operands = match machine.arch {
+                    Arch::Arm | Arch::Arm64 => operands.to_owned(),
+                    _ => operands.replace(", ", ","),
+                };
+                Some(Decoded::plain(
+                    offset,
+                    code.len(),
+                    instruction.mnemonic()?.trim(),
+                    operands,
+                ))
+            });
         let mut decoded = text.unwrap_or_else(|| Decoded::raw(offset, code, Flow::Unknown));
         if machine.arch == Arch::Arm {
             arm::classify(&mut decoded);
             constants.learn(machine, &decoded, here, bytes);
         } else if decoded.flow != Flow::Unknown {
-            let previous = all.last().map_or(&[][..], |previous| &bytes[previous.offset..offset]);
+            let previous = all
+                .last()
+                .map_or(&[][..], |previous| &bytes[previous.offset..offset]);
             branches::classify(machine, &mut decoded, code, previous, here);
         }
         offset += decoded.len;
@@ -50,10 +60,18 @@ fn capstone(machine: Machine) -> CsResult<Capstone> {
         Arch::Arm => (capstone::Arch::ARM, Mode::Arm, None),
         Arch::Ppc64 => (capstone::Arch::PPC, Mode::Mode64, None),
         Arch::S390x => (capstone::Arch::SYSZ, Mode::Default, None),
-        Arch::Riscv64 => (capstone::Arch::RISCV, Mode::RiscV64, Some(ExtraMode::RiscVC)),
+        Arch::Riscv64 => (
+            capstone::Arch::RISCV,
+            Mode::RiscV64,
+            Some(ExtraMode::RiscVC),
+        ),
         _ => (capstone::Arch::ARM64, Mode::Arm, None),
     };
-    let endian = if machine.endian == Endian::Big { capstone::Endian::Big } else { capstone::Endian::Little };
+    let endian = if machine.endian == Endian::Big {
+        capstone::Endian::Big
+    } else {
+        capstone::Endian::Little
+    };
     Capstone::new_raw(arch, mode, extra.into_iter(), Some(endian))
 }
 
@@ -61,7 +79,14 @@ fn capstone(machine: Machine) -> CsResult<Capstone> {
 fn length(machine: Machine, bytes: &[u8]) -> usize {
     match machine.arch {
         Arch::Arm if machine.thumb && bytes.get(1).is_none_or(|high| *high < 0xe8) => 2,
-        Arch::Ppc64 if machine.endian.u32_at(bytes, 0).is_some_and(|word| word >> 26 == 1) => 8,
+        Arch::Ppc64
+            if machine
+                .endian
+                .u32_at(bytes, 0)
+                .is_some_and(|word| word >> 26 == 1) =>
+        {
+            8
+        }
         Arch::S390x => [2, 4, 4, 6][usize::from(bytes[0] >> 6)],
         Arch::Riscv64 if bytes[0] & 3 != 3 => 2,
         _ => 4,

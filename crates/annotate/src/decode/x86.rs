@@ -1,7 +1,8 @@
 //! x86-64 and i386, written as objdump writes them.
 
 use iced_x86::{
-    Decoder, DecoderOptions, Formatter, GasFormatter, Instruction, IntelFormatter, MemorySizeOptions, Mnemonic, OpKind,
+    Decoder, DecoderOptions, Formatter, GasFormatter, Instruction, IntelFormatter,
+    MemorySizeOptions, Mnemonic, OpKind,
 };
 
 use super::{Decoded, Machine};
@@ -11,9 +12,18 @@ pub(super) fn decode(machine: Machine, syntax: Syntax, bytes: &[u8], address: u6
     let mut formatter = formatter(syntax);
     let (mut all, mut offset) = (Vec::new(), 0);
     while offset < bytes.len() {
-        let (bitness, ip) = (8 * machine.arch.traits().word_size as u32, address.wrapping_add(offset as u64));
+        let (bitness, ip) = (
+            8 * machine.arch.traits().word_size as u32,
+            address.wrapping_add(offset as u64),
+        );
         // Kernels pad with prefixes that a CPU ignores but a strict decoder refuses.
-        let instruction = Decoder::with_ip(bitness, &bytes[offset..], ip, DecoderOptions::NO_INVALID_CHECK).decode();
+        let instruction = Decoder::with_ip(
+            bitness,
+            &bytes[offset..],
+            ip,
+            DecoderOptions::NO_INVALID_CHECK,
+        )
+        .decode();
         let decoded = match instruction.is_invalid() {
             true => Decoded::raw(offset, &bytes[offset..=offset], Flow::Unknown),
             false => describe(&mut *formatter, &instruction, offset),
@@ -55,11 +65,15 @@ fn describe(formatter: &mut dyn Formatter, instruction: &Instruction, offset: us
     if decoded.mnemonic.ends_with("callq") || decoded.mnemonic.ends_with("jmpq") {
         decoded.mnemonic.pop();
     }
-    let is_direct =
-        matches!(instruction.op0_kind(), OpKind::NearBranch16 | OpKind::NearBranch32 | OpKind::NearBranch64);
+    let is_direct = matches!(
+        instruction.op0_kind(),
+        OpKind::NearBranch16 | OpKind::NearBranch32 | OpKind::NearBranch64
+    );
     decoded.flow = match instruction.mnemonic() {
         Mnemonic::Call => Flow::Call,
-        Mnemonic::Ret | Mnemonic::Retf | Mnemonic::Iretd | Mnemonic::Iretq | Mnemonic::Sysretq => Flow::Return,
+        Mnemonic::Ret | Mnemonic::Retf | Mnemonic::Iretd | Mnemonic::Iretq | Mnemonic::Sysretq => {
+            Flow::Return
+        }
         Mnemonic::Jmp => Flow::Jump,
         _ if is_direct => Flow::Jump,
         _ => Flow::Next,
@@ -67,6 +81,8 @@ fn describe(formatter: &mut dyn Formatter, instruction: &Instruction, offset: us
     if is_direct {
         decoded.branch_to(instruction.near_branch_target());
     }
-    decoded.reference = instruction.is_ip_rel_memory_operand().then(|| instruction.ip_rel_memory_address());
+    decoded.reference = instruction
+        .is_ip_rel_memory_operand()
+        .then(|| instruction.ip_rel_memory_address());
     decoded
 }

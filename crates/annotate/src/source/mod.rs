@@ -27,15 +27,28 @@ pub(crate) struct Sources {
 }
 
 impl Sources {
-    pub fn add_frames(&mut self, symbolizer: &Symbolizer, routine: &Routine, instructions: &mut [Instruction]) {
+    pub fn add_frames(
+        &mut self,
+        symbolizer: &Symbolizer,
+        routine: &Routine,
+        instructions: &mut [Instruction],
+    ) {
         for instruction in instructions {
             let position = Position(routine.start.0.wrapping_add(instruction.offset));
             for frame in routine.object.source_frames_at(position, routine.time) {
                 let demangled = |raw: &BString| printable(&symbolizer.display_name(raw)).into();
-                let function =
-                    frame.function.map(|raw| self.functions.entry(raw).or_insert_with_key(demangled).clone());
+                let function = frame.function.map(|raw| {
+                    self.functions
+                        .entry(raw)
+                        .or_insert_with_key(demangled)
+                        .clone()
+                });
                 let file = frame.file.map(|path| self.show_path(path));
-                instruction.frames.push(Frame { function, file, line: frame.line.filter(|line| *line != 0) });
+                instruction.frames.push(Frame {
+                    function,
+                    file,
+                    line: frame.line.filter(|line| *line != 0),
+                });
             }
         }
     }
@@ -56,19 +69,36 @@ impl Sources {
         for (index, Instruction { frames, .. }) in instructions.iter().enumerate() {
             if let Some((place, callers)) = frames.split_first().filter(|_| frames != previous) {
                 let same_scope = |(old, old_callers): (&Frame, _)| {
-                    (&old.function, &old.file, old_callers) == (&place.function, &place.file, callers)
+                    (&old.function, &old.file, old_callers)
+                        == (&place.function, &place.file, callers)
                 };
                 if !previous.split_first().is_some_and(same_scope) {
-                    rows.push(Row::Scope { place: place.clone(), call: callers.first().cloned() });
+                    rows.push(Row::Scope {
+                        place: place.clone(),
+                        call: callers.first().cloned(),
+                    });
                 }
                 if let Some((file, line)) = line_of(place) {
-                    let source = self.texts[&(routine.object.id(), file.clone())].as_ref().ok();
+                    let source = self.texts[&(routine.object.id(), file.clone())]
+                        .as_ref()
+                        .ok();
                     let text = |line| source?.line(line);
                     // A blank line or the end of another function ends the context.
-                    let belongs = |line: &u32| text(*line).is_some_and(|it| !it.trim().is_empty() && it != "}");
-                    let before = (1..line).rev().take(if callers.is_empty() { CONTEXT_LINES } else { 0 });
-                    let first = before.take_while(|line| belongs(line) && taken.insert((file, *line))).last();
-                    let row = |line| Row::Source { file: file.clone(), line, text: text(line) };
+                    let belongs = |line: &u32| {
+                        text(*line).is_some_and(|it| !it.trim().is_empty() && it != "}")
+                    };
+                    let before =
+                        (1..line)
+                            .rev()
+                            .take(if callers.is_empty() { CONTEXT_LINES } else { 0 });
+                    let first = before
+                        .take_while(|line| belongs(line) && taken.insert((file, *line)))
+                        .last();
+                    let row = |line| Row::Source {
+                        file: file.clone(),
+                        line,
+                        text: text(line),
+                    };
                     rows.extend((first.unwrap_or(line)..=line).map(row));
                 }
                 previous = frames;
@@ -88,13 +118,23 @@ impl Sources {
     ) -> Vec<String> {
         let (mut seen, mut evidence, mut missing) = (HashSet::new(), None, Vec::new());
         for (file, _) in lines_of(instructions).filter(|(file, _)| seen.insert(*file)) {
-            let text = self.texts.entry((routine.object.id(), file.clone())).or_insert_with(|| {
-                let evidence = evidence.get_or_insert_with(|| Evidence::of(routine));
-                SourceText::read(&self.recorded_paths[file], options, evidence, &mut self.held)
-            });
+            let text = self
+                .texts
+                .entry((routine.object.id(), file.clone()))
+                .or_insert_with(|| {
+                    let evidence = evidence.get_or_insert_with(|| Evidence::of(routine));
+                    SourceText::read(
+                        &self.recorded_paths[file],
+                        options,
+                        evidence,
+                        &mut self.held,
+                    )
+                });
             match text {
                 Ok(text) => diagnostics.extend(text.change.iter().map(Diagnostic::warning)),
-                Err(Failure::Unreadable(reason)) => diagnostics.push(Diagnostic::warning(&**reason)),
+                Err(Failure::Unreadable(reason)) => {
+                    diagnostics.push(Diagnostic::warning(&**reason))
+                }
                 Err(Failure::Missing(path)) => missing.push(path.clone()),
             }
         }
@@ -103,7 +143,9 @@ impl Sources {
 }
 
 fn lines_of(instructions: &[Instruction]) -> impl Iterator<Item = (&Arc<str>, u32)> {
-    instructions.iter().filter_map(|instruction| line_of(instruction.frames.first()?))
+    instructions
+        .iter()
+        .filter_map(|instruction| line_of(instruction.frames.first()?))
 }
 
 fn line_of(frame: &Frame) -> Option<(&Arc<str>, u32)> {

@@ -40,7 +40,11 @@ impl Cursor {
         if std::mem::take(&mut self.wants_middle) {
             self.top = self.at.saturating_sub(height / 2);
         }
-        self.top = self.top.max((self.at + 1).saturating_sub(height)).min(self.at).min(len.saturating_sub(height));
+        self.top = self
+            .top
+            .max((self.at + 1).saturating_sub(height))
+            .min(self.at)
+            .min(len.saturating_sub(height));
         self.top..len.min(self.top + height)
     }
 }

@@ -41,14 +41,29 @@ pub struct FlamePage {
 }
 
 fn build(scene: &Scene, order: CallOrder) -> Flames {
-    Flames::new(scene.session(), scene.profile(), &scene.spec, scene.events()[0], order)
+    Flames::new(
+        scene.session(),
+        scene.profile(),
+        &scene.spec,
+        scene.events()[0],
+        order,
+    )
 }
 
 impl FlamePage {
     pub fn new(scene: &Scene) -> FlamePage {
         let (order, marked) = (CallOrder::Caller, String::new());
         let (zooms, tiles) = Default::default();
-        FlamePage { flames: build(scene, order), order, cursor: 0, zooms, marked, tiles, floor: 0, width: 0 }
+        FlamePage {
+            flames: build(scene, order),
+            order,
+            cursor: 0,
+            zooms,
+            marked,
+            tiles,
+            floor: 0,
+            width: 0,
+        }
     }
 
     /// A frame that is narrower than a character is left out.
@@ -56,7 +71,16 @@ impl FlamePage {
         let (nodes, root) = (&self.flames.nodes, self.zooms.last().copied().unwrap_or(0));
         let mut lineage: Vec<usize> = self.flames.lineage(root).collect();
         lineage.reverse();
-        self.tiles = lineage.into_iter().map(|node| vec![Tile { node, left: 0, width: self.width }]).collect();
+        self.tiles = lineage
+            .into_iter()
+            .map(|node| {
+                vec![Tile {
+                    node,
+                    left: 0,
+                    width: self.width,
+                }]
+            })
+            .collect();
         let scale = self.width as f64 / nodes[root].weight.period.max(1) as f64;
         let mut level = vec![(root, 0.0)];
         while !level.is_empty() {
@@ -67,7 +91,11 @@ impl FlamePage {
                     edge += nodes[node].weight.period as f64 * scale;
                     let (left, right) = (start.round() as usize, edge.round() as usize);
                     if right > left && edge - start >= 0.5 {
-                        tiles.push(Tile { node, left, width: right - left });
+                        tiles.push(Tile {
+                            node,
+                            left,
+                            width: right - left,
+                        });
                         next.push((node, start));
                     }
                 }
@@ -76,11 +104,17 @@ impl FlamePage {
             level = next;
         }
         let is_drawn = |node: &usize| self.level_of(*node).iter().any(|tile| tile.node == *node);
-        self.cursor = self.flames.lineage(self.cursor).find(is_drawn).unwrap_or(root);
+        self.cursor = self
+            .flames
+            .lineage(self.cursor)
+            .find(is_drawn)
+            .unwrap_or(root);
     }
 
     fn level_of(&self, node: usize) -> &[Tile] {
-        self.tiles.get(self.flames.nodes[node].depth).map_or(&[], Vec::as_slice)
+        self.tiles
+            .get(self.flames.nodes[node].depth)
+            .map_or(&[], Vec::as_slice)
     }
 
     fn step(&self, key: KeyCode) -> Option<usize> {
@@ -91,8 +125,14 @@ impl FlamePage {
             KeyCode::Right => Some(level.get(at + 1)?.node),
             KeyCode::Down => Some(nodes[self.cursor].parent),
             _ => {
-                let above = self.tiles.get(nodes[self.cursor].depth + 1)?.iter().map(|tile| tile.node);
-                above.filter(|&node| nodes[node].parent == self.cursor).max_by_key(|&node| nodes[node].weight.period)
+                let above = self
+                    .tiles
+                    .get(nodes[self.cursor].depth + 1)?
+                    .iter()
+                    .map(|tile| tile.node);
+                above
+                    .filter(|&node| nodes[node].parent == self.cursor)
+                    .max_by_key(|&node| nodes[node].weight.period)
             }
         }
     }
@@ -104,8 +144,14 @@ impl FlamePage {
     fn line(&self, scene: &Scene, tiles: &[Tile]) -> Line<'static> {
         let (mut line, mut edge, catalog) = (Line::default(), 0, scene.session().catalog());
         for tile in tiles {
-            let (name, frame) = (self.flames.name(tile.node), self.flames.nodes[tile.node].frame);
-            let style = match paint::flame(name, frame.map(|frame| catalog.frame(frame).mode.is_kernel())) {
+            let (name, frame) = (
+                self.flames.name(tile.node),
+                self.flames.nodes[tile.node].frame,
+            );
+            let style = match paint::flame(
+                name,
+                frame.map(|frame| catalog.frame(frame).mode.is_kernel()),
+            ) {
                 _ if tile.node == self.cursor => paint::heading().reversed(),
                 _ if self.is_marked(tile.node) => paint::marked(),
                 style if paint::has_colour() => style,
@@ -113,17 +159,26 @@ impl FlamePage {
             };
             let label = if tile.width > 2 { name } else { "" };
             line.push_span(" ".repeat(tile.left.saturating_sub(edge)));
-            line.push_span(Span::styled(format!("▏{}", paint::fit_name(label, tile.width.saturating_sub(1))), style));
+            line.push_span(Span::styled(
+                format!("▏{}", paint::fit_name(label, tile.width.saturating_sub(1))),
+                style,
+            ));
             edge = tile.left + tile.width;
         }
         line
     }
 
     fn caption(&self) -> Line<'static> {
-        let (node, total) = (&self.flames.nodes[self.cursor], self.flames.nodes[0].weight.period);
+        let (node, total) = (
+            &self.flames.nodes[self.cursor],
+            self.flames.nodes[0].weight.period,
+        );
         let samples = base::text::counted(node.weight.samples, "sample");
         let figures = format!("{:.2}%  {samples}  ", percent(node.weight.period, total));
-        let name = shorten(self.flames.name(self.cursor), self.width.saturating_sub(figures.len()));
+        let name = shorten(
+            self.flames.name(self.cursor),
+            self.width.saturating_sub(figures.len()),
+        );
         Line::styled(figures + &name, paint::heading())
     }
 }
@@ -140,25 +195,59 @@ impl Page for FlamePage {
     fn status(&self, _: &Scene) -> Option<String> {
         let nodes = &self.flames.nodes;
         if self.marked.is_empty() {
-            let from = if self.order == CallOrder::Caller { "" } else { " from the leaves (x)" };
-            return Some(format!("flame graph{from}{}", if self.zooms.is_empty() { "" } else { ", zoomed (Esc)" }));
+            let from = if self.order == CallOrder::Caller {
+                ""
+            } else {
+                " from the leaves (x)"
+            };
+            return Some(format!(
+                "flame graph{from}{}",
+                if self.zooms.is_empty() {
+                    ""
+                } else {
+                    ", zoomed (Esc)"
+                }
+            ));
         }
-        let is_outermost = |node: &usize| self.flames.lineage(*node).skip(1).all(|below| !self.is_marked(below));
-        let marked = (0..nodes.len()).filter(|&node| self.is_marked(node)).filter(is_outermost);
-        let period = marked.fold(0u64, |sum, node| sum.saturating_add(nodes[node].weight.period));
-        Some(format!("{:.2}% under \"{}\"", percent(period, nodes[0].weight.period), self.marked))
+        let is_outermost = |node: &usize| {
+            self.flames
+                .lineage(*node)
+                .skip(1)
+                .all(|below| !self.is_marked(below))
+        };
+        let marked = (0..nodes.len())
+            .filter(|&node| self.is_marked(node))
+            .filter(is_outermost);
+        let period = marked.fold(0u64, |sum, node| {
+            sum.saturating_add(nodes[node].weight.period)
+        });
+        Some(format!(
+            "{:.2}% under \"{}\"",
+            percent(period, nodes[0].weight.period),
+            self.marked
+        ))
     }
 
     fn lines(&mut self, scene: &Scene, width: usize, height: usize) -> Vec<Line<'static>> {
         self.width = width;
         self.lay_out();
-        let (rows, depth) = (height.saturating_sub(1).max(1), self.flames.nodes[self.cursor].depth);
+        let (rows, depth) = (
+            height.saturating_sub(1).max(1),
+            self.flames.nodes[self.cursor].depth,
+        );
         // Half a screen above the cursor stays in sight.
         let floor = self.floor.max((depth + 1 + rows / 2).saturating_sub(rows));
         self.floor = floor.min(depth).min(self.tiles.len().saturating_sub(rows));
-        let level =
-            |depth| self.tiles.get(depth).map_or_else(Line::default, |tiles: &Vec<Tile>| self.line(scene, tiles));
-        (self.floor..self.floor + rows).rev().map(level).chain([self.caption()]).collect()
+        let level = |depth| {
+            self.tiles
+                .get(depth)
+                .map_or_else(Line::default, |tiles: &Vec<Tile>| self.line(scene, tiles))
+        };
+        (self.floor..self.floor + rows)
+            .rev()
+            .map(level)
+            .chain([self.caption()])
+            .collect()
     }
 
     fn press(&mut self, scene: &mut Scene, key: KeyCode) -> Reaction {
@@ -169,18 +258,31 @@ impl Page for FlamePage {
                 self.lay_out();
                 self.cursor = self.step(key).unwrap_or(self.cursor);
             }
-            Enter | Char('+') if self.cursor != self.zooms.last().copied().unwrap_or(0) => self.zooms.push(self.cursor),
+            Enter | Char('+') if self.cursor != self.zooms.last().copied().unwrap_or(0) => {
+                self.zooms.push(self.cursor)
+            }
             Enter | Char('+') => {}
             Esc | Backspace | Char('-') if self.zooms.pop().is_some() => {}
             Esc | Char('g' | 'q') => return Reaction::Back,
             Char('x') => {
-                self.order = if self.order == CallOrder::Caller { CallOrder::Callee } else { CallOrder::Caller };
+                self.order = if self.order == CallOrder::Caller {
+                    CallOrder::Callee
+                } else {
+                    CallOrder::Caller
+                };
                 (self.flames, self.cursor) = (build(scene, self.order), 0);
                 self.zooms.clear();
             }
-            Char('a') => return frame.map_or(Reaction::say("This is no function"), |it| Reaction::annotate(scene, it)),
+            Char('a') => {
+                return frame.map_or(Reaction::say("This is no function"), |it| {
+                    Reaction::annotate(scene, it)
+                });
+            }
             Char('w') => {
-                let text = frame.map_or_else(|| self.flames.name(self.cursor).into(), |frame| scene.describe(frame));
+                let text = frame.map_or_else(
+                    || self.flames.name(self.cursor).into(),
+                    |frame| scene.describe(frame),
+                );
                 return Reaction::Show(Popup::text("Name", text));
             }
             Char('/') => return Reaction::Show(Popup::question("Mark the names with", '/')),

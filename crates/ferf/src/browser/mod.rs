@@ -51,7 +51,9 @@ pub struct DisplayFlags {
 impl DisplayFlags {
     /// `command` is the key in the `[tui]` section.
     pub fn wants_browser(self, command: &str) -> bool {
-        !self.stdio && (self.tui || crate::config::get().allows_browser(command)) && screen::is_available()
+        !self.stdio
+            && (self.tui || crate::config::get().allows_browser(command))
+            && screen::is_available()
     }
 }
 
@@ -99,7 +101,9 @@ impl Reaction {
 
     fn annotate(scene: &Scene, frame: FrameId) -> Reaction {
         let unnamed = || Reaction::say("This address lies in no known function; u says why");
-        scene.routine(frame).map_or_else(unnamed, Reaction::Annotate)
+        scene
+            .routine(frame)
+            .map_or_else(unnamed, Reaction::Annotate)
     }
 }
 
@@ -130,12 +134,26 @@ enum Freshness {
 impl<'a> Browser<'a> {
     pub fn new(screen: &'a mut Screen, subject: Subject) -> Browser<'a> {
         let scene = Scene::new(subject);
-        let pages = vec![(Box::new(TablePage::new(&scene)) as Box<dyn Page>, Freshness::Current)];
-        Browser { screen, scene, feed: None, pages, popup: None, message: None, starts_with_code: false }
+        let pages = vec![(
+            Box::new(TablePage::new(&scene)) as Box<dyn Page>,
+            Freshness::Current,
+        )];
+        Browser {
+            screen,
+            scene,
+            feed: None,
+            pages,
+            popup: None,
+            message: None,
+            starts_with_code: false,
+        }
     }
 
     pub fn fed_by(self, feed: &'a mut Feed) -> Browser<'a> {
-        Browser { feed: Some(feed), ..self }
+        Browser {
+            feed: Some(feed),
+            ..self
+        }
     }
 
     /// Starts in a function, or with several, in a menu of them. Fails if the only one has no code to show.
@@ -145,10 +163,17 @@ impl<'a> Browser<'a> {
             self.annotate(&only.routine)??;
         } else if !functions.is_empty() {
             let item = |Sampled { name, routine, .. }| {
-                let label = format!("{name}  {} at {:#x}", printable(routine.object.short_name()), routine.start.0);
+                let label = format!(
+                    "{name}  {} at {:#x}",
+                    printable(routine.object.short_name()),
+                    routine.start.0
+                );
                 (label, Choice::Annotate(routine))
             };
-            self.popup = Some(Popup::menu("Which function?", functions.into_iter().map(item).collect()));
+            self.popup = Some(Popup::menu(
+                "Which function?",
+                functions.into_iter().map(item).collect(),
+            ));
         }
         Ok(self)
     }
@@ -166,7 +191,10 @@ impl<'a> Browser<'a> {
             if !self.screen.is_behind() {
                 self.draw()?;
             }
-            let reaction = match self.screen.input(self.feed.as_ref().and_then(|feed| feed.due()))? {
+            let reaction = match self
+                .screen
+                .input(self.feed.as_ref().and_then(|feed| feed.due()))?
+            {
                 Input::Interrupt => Reaction::End(Ending::Quit),
                 Input::Key(key) => self.press(key),
                 Input::Nothing => Reaction::Done,
@@ -184,7 +212,9 @@ impl<'a> Browser<'a> {
     }
 
     fn update_pages(&mut self, is_refresh: bool) {
-        self.pages.iter_mut().for_each(|(_, freshness)| *freshness = Freshness::Stale);
+        self.pages
+            .iter_mut()
+            .for_each(|(_, freshness)| *freshness = Freshness::Stale);
         self.update_top_page(is_refresh);
     }
 
@@ -197,9 +227,13 @@ impl<'a> Browser<'a> {
 
     fn press(&mut self, mut key: KeyCode) -> Reaction {
         self.message = None;
-        let Some((page, _)) = self.pages.last_mut() else { return Reaction::End(Ending::Quit) };
+        let Some((page, _)) = self.pages.last_mut() else {
+            return Reaction::End(Ending::Quit);
+        };
         if let Some(popup) = &mut self.popup {
-            let Verdict::Closes(choice) = popup.press(key) else { return Reaction::Done };
+            let Verdict::Closes(choice) = popup.press(key) else {
+                return Reaction::Done;
+            };
             self.popup = None;
             key = match choice {
                 None => return Reaction::Done,
@@ -216,7 +250,11 @@ impl<'a> Browser<'a> {
         if key == KeyCode::Char('q') && self.starts_with_code {
             return Reaction::End(Ending::Quit);
         }
-        match self.pages.last_mut().map(|(page, _)| page.press(&mut self.scene, key)) {
+        match self
+            .pages
+            .last_mut()
+            .map(|(page, _)| page.press(&mut self.scene, key))
+        {
             Some(Reaction::Unknown) | None => self.press_common(key),
             Some(reaction) => reaction,
         }
@@ -234,7 +272,9 @@ impl<'a> Browser<'a> {
                     [own, if feed.is_some() { LIVE_HELP } else { "" }].concat(),
                 ));
             }
-            (Char('u' | 'D'), _) => return Reaction::Show(Popup::text("Missing names, and notes", self.reasons())),
+            (Char('u' | 'D'), _) => {
+                return Reaction::Show(Popup::text("Missing names, and notes", self.reasons()));
+            }
             (Char('i'), _) => return Reaction::Show(Popup::text("Header", self.header())),
             (Tab | BackTab, _) if self.scene.next_event(key == BackTab) => self.update_pages(false),
             (Tab | BackTab, _) => return Reaction::say("No other event has samples"),
@@ -242,7 +282,11 @@ impl<'a> Browser<'a> {
             (Char('f'), Some(feed)) => feed.toggle_frozen(),
             (Char(letter @ ('K' | 'U')), Some(_)) => {
                 let zoom = &mut self.scene.subject.zoom;
-                *(if letter == 'K' { &mut zoom.hides_kernel } else { &mut zoom.hides_user }) ^= true;
+                *(if letter == 'K' {
+                    &mut zoom.hides_kernel
+                } else {
+                    &mut zoom.hides_user
+                }) ^= true;
                 return Reaction::Changed;
             }
             _ => return Reaction::say("h lists the keys"),
@@ -261,7 +305,10 @@ impl<'a> Browser<'a> {
             Reaction::Show(popup) => self.popup = Some(popup),
             Reaction::Open(page) => self.pages.push((page, Freshness::Current)),
             Reaction::Annotate(routine) => {
-                self.popup = self.annotate(&routine)?.err().map(|error| Popup::text("No code", error.to_string()));
+                self.popup = self
+                    .annotate(&routine)?
+                    .err()
+                    .map(|error| Popup::text("No code", error.to_string()));
             }
             Reaction::Back => {
                 self.pages.pop();
@@ -278,52 +325,106 @@ impl<'a> Browser<'a> {
         self.draw()?;
         self.message = None;
         // A page of code under this one has to follow what this one does to the style.
-        self.pages.iter_mut().skip(1).for_each(|(_, freshness)| *freshness = Freshness::Stale);
+        self.pages
+            .iter_mut()
+            .skip(1)
+            .for_each(|(_, freshness)| *freshness = Freshness::Stale);
         let page = CodePage::new(&self.scene, routine);
         Ok(page.map(|page| self.pages.push((Box::new(page), Freshness::Current))))
     }
 
     fn reasons(&self) -> String {
-        let names = self.scene.session().symbolizer.diagnostics(&self.scene.usage, false);
-        let all_named = (self.scene.unnamed_percent() == 0.0).then(|| Diagnostic::note("every sample has a name"));
-        let of_page = self.pages.last().map(|(page, _)| page.notes()).unwrap_or_default();
-        let of_feed = self.feed.as_ref().map(|feed| feed.pulse.tally.diagnostics()).unwrap_or_default();
-        let all = of_page.iter().chain(&all_named).chain(&names).chain(&of_feed).chain(&self.scene.subject.notes);
+        let names = self
+            .scene
+            .session()
+            .symbolizer
+            .diagnostics(&self.scene.usage, false);
+        let all_named = (self.scene.unnamed_percent() == 0.0)
+            .then(|| Diagnostic::note("every sample has a name"));
+        let of_page = self
+            .pages
+            .last()
+            .map(|(page, _)| page.notes())
+            .unwrap_or_default();
+        let of_feed = self
+            .feed
+            .as_ref()
+            .map(|feed| feed.pulse.tally.diagnostics())
+            .unwrap_or_default();
+        let all = of_page
+            .iter()
+            .chain(&all_named)
+            .chain(&names)
+            .chain(&of_feed)
+            .chain(&self.scene.subject.notes);
         let paragraph = |it: &Diagnostic| {
-            let remedy = it.remedy.iter().map(|remedy| format!("\n  → {}", printable(remedy.as_bytes())));
-            remedy.fold(printable(it.message.as_bytes()).into_owned(), |text, remedy| text + &remedy)
+            let remedy = it
+                .remedy
+                .iter()
+                .map(|remedy| format!("\n  → {}", printable(remedy.as_bytes())));
+            remedy.fold(
+                printable(it.message.as_bytes()).into_owned(),
+                |text, remedy| text + &remedy,
+            )
         };
         all.map(paragraph).collect::<Vec<_>>().join("\n\n")
     }
 
     fn header(&self) -> String {
         let (session, mut text) = (self.scene.session(), Vec::new());
-        let modified = session.path.metadata().and_then(|metadata| metadata.modified()).ok();
+        let modified = session
+            .path
+            .metadata()
+            .and_then(|metadata| metadata.modified())
+            .ok();
         _ = views::header_text::write(&mut text, &session.header, modified, false);
-        let lines = text.split(|byte| *byte == b'\n').filter_map(|line| line.strip_prefix(b"# "));
-        lines.filter(|line| !line.starts_with(b"===")).map(printable).collect::<Vec<_>>().join("\n")
+        let lines = text
+            .split(|byte| *byte == b'\n')
+            .filter_map(|line| line.strip_prefix(b"# "));
+        lines
+            .filter(|line| !line.starts_with(b"==="))
+            .map(printable)
+            .collect::<Vec<_>>()
+            .join("\n")
     }
 
     fn status(&self) -> String {
-        let Subject { zoom, lost, is_partial, .. } = &self.scene.subject;
+        let Subject {
+            zoom,
+            lost,
+            is_partial,
+            ..
+        } = &self.scene.subject;
         let parts = [
             is_partial.then(|| "INCOMPLETE (u)".into()),
             self.feed.as_ref().map(|feed| feed.status()),
             (*lost > 0).then(|| format!("lost: {lost}")),
             zoom.task.as_ref().map(|task| task.to_string()),
             zoom.object.as_ref().map(|object| format!("in {object}")),
-            zoom.symbol_part.as_ref().map(|part| format!("names with \"{part}\"")),
+            zoom.symbol_part
+                .as_ref()
+                .map(|part| format!("names with \"{part}\"")),
             zoom.hides_kernel.then(|| "no kernel (K)".into()),
             zoom.hides_user.then(|| "no user (U)".into()),
-            self.pages.last().and_then(|(page, _)| page.status(&self.scene)),
+            self.pages
+                .last()
+                .and_then(|(page, _)| page.status(&self.scene)),
         ];
         parts.into_iter().flatten().collect::<Vec<_>>().join(" · ")
     }
 
     fn draw(&mut self) -> std::io::Result<()> {
         let status = self.message.clone().unwrap_or_else(|| self.status());
-        let Browser { screen, scene, pages, popup, .. } = self;
-        let Some((page, _)) = pages.last_mut() else { return Ok(()) };
+        let Browser {
+            screen,
+            scene,
+            pages,
+            popup,
+            ..
+        } = self;
+        let Some((page, _)) = pages.last_mut() else {
+            return Ok(());
+        };
         screen.draw(|frame| {
             draw_page(frame, &mut **page, scene, &status);
             popup.iter_mut().for_each(|popup| popup.draw(frame));
@@ -333,14 +434,22 @@ impl<'a> Browser<'a> {
 
 fn draw_page(frame: &mut Frame, page: &mut dyn Page, scene: &Scene, status: &str) {
     let area = frame.area();
-    let (width, height) = (usize::from(area.width), usize::from(area.height).saturating_sub(2));
+    let (width, height) = (
+        usize::from(area.width),
+        usize::from(area.height).saturating_sub(2),
+    );
     let mut body = page.lines(scene, width, height);
     body.resize(height, Line::default());
     let offer = format!(" {:.1}% unnamed (u) · help (h)", scene.unnamed_percent());
     let status = paint::fit(status, width.saturating_sub(paint::columns(&offer))) + &offer;
-    let [title, status] =
-        [page.title(scene, width), status].map(|it| Line::styled(paint::fit(&it, width), paint::bar()));
-    for (line, row) in [title].into_iter().chain(body).chain([status]).zip(area.rows()) {
+    let [title, status] = [page.title(scene, width), status]
+        .map(|it| Line::styled(paint::fit(&it, width), paint::bar()));
+    for (line, row) in [title]
+        .into_iter()
+        .chain(body)
+        .chain([status])
+        .zip(area.rows())
+    {
         frame.render_widget(line, row);
     }
 }

@@ -6,7 +6,9 @@ use std::ops::Range;
 
 use profile::{FrameId, Weight};
 use views::number::percent;
-use views::report::{CallGraphs, CallNode, GraphKind, Level, RowId, Table, Threshold, Totals, hierarchy};
+use views::report::{
+    CallGraphs, CallNode, GraphKind, Level, RowId, Table, Threshold, Totals, hierarchy,
+};
 
 use super::scene::Scene;
 
@@ -67,7 +69,9 @@ fn line_id(above: LineId, text: impl Hash) -> LineId {
 
 impl Outline {
     pub fn set_fold(&mut self, index: usize, fold: Fold) {
-        let Some((entry, rest)) = self.entries.get(index..).and_then(<[Entry]>::split_first) else { return };
+        let Some((entry, rest)) = self.entries.get(index..).and_then(<[Entry]>::split_first) else {
+            return;
+        };
         if fold != Fold::Open {
             rest.iter()
                 .take_while(|below| below.depth > entry.depth)
@@ -87,8 +91,14 @@ impl Outline {
     }
 
     pub fn build(&mut self, scene: &Scene) {
-        let Some(table) = scene.table() else { return self.entries.clear() };
-        let levels = scene.subject.layout.hierarchy.then(|| hierarchy(table, &scene.spec.columns));
+        let Some(table) = scene.table() else {
+            return self.entries.clear();
+        };
+        let levels = scene
+            .subject
+            .layout
+            .hierarchy
+            .then(|| hierarchy(table, &scene.spec.columns));
         let (mut entries, lacking) = self.walk(scene, table, levels.as_deref());
         if !lacking.is_empty() {
             self.grow_trees(scene, table, &lacking);
@@ -98,14 +108,34 @@ impl Outline {
     }
 
     /// Also gives the open rows whose graphs are yet to be built.
-    fn walk(&self, scene: &Scene, table: &Table, levels: Option<&[Level]>) -> (Vec<Entry>, Vec<RowId>) {
-        let mut walk = Walk { outline: self, scene, table, entries: Vec::new(), lacking: Vec::new() };
-        let top = Place { id: 0, depth: 0, is_deep: self.all_open };
+    fn walk(
+        &self,
+        scene: &Scene,
+        table: &Table,
+        levels: Option<&[Level]>,
+    ) -> (Vec<Entry>, Vec<RowId>) {
+        let mut walk = Walk {
+            outline: self,
+            scene,
+            table,
+            entries: Vec::new(),
+            lacking: Vec::new(),
+        };
+        let top = Place {
+            id: 0,
+            depth: 0,
+            is_deep: self.all_open,
+        };
         match levels {
             Some(levels) => walk.levels(levels, top),
             None => {
                 let limit = scene.subject.layout.row_limit.unwrap_or(usize::MAX);
-                for &row in table.rows.iter().filter(|&&row| is_shown(scene, table, table.numbers(row))).take(limit) {
+                for &row in table
+                    .rows
+                    .iter()
+                    .filter(|&&row| is_shown(scene, table, table.numbers(row)))
+                    .take(limit)
+                {
                     walk.row(row, 0..scene.spec.columns.keys.len(), Kind::Row, top);
                 }
             }
@@ -114,14 +144,23 @@ impl Outline {
     }
 
     fn grow_trees(&mut self, scene: &Scene, table: &Table, rows: &[RowId]) {
-        let graphs =
-            CallGraphs::new(scene.profile(), &scene.session().catalog(), table, rows, &scene.spec, scene.order);
+        let graphs = CallGraphs::new(
+            scene.profile(),
+            &scene.session().catalog(),
+            table,
+            rows,
+            &scene.spec,
+            scene.order,
+        );
         for &row in rows {
             let threshold = match scene.subject.layout.graph.threshold(table.totals[0].period) {
-                Threshold::Period(least) => Threshold::Period(least.min(table.graph_period(row) / LIGHT_ROW_PARTS)),
+                Threshold::Period(least) => {
+                    Threshold::Period(least.min(table.graph_period(row) / LIGHT_ROW_PARTS))
+                }
                 share => share,
             };
-            self.trees.insert(row, Branch::new(&graphs.tree(row, threshold), &graphs));
+            self.trees
+                .insert(row, Branch::new(&graphs.tree(row, threshold), &graphs));
         }
     }
 }
@@ -129,9 +168,17 @@ impl Outline {
 impl Branch {
     fn new(node: &CallNode, graphs: &CallGraphs) -> Branch {
         Branch {
-            calls: node.frames.iter().map(|&step| (graphs.name(step).into(), graphs.frame(step))).collect(),
+            calls: node
+                .frames
+                .iter()
+                .map(|&step| (graphs.name(step).into(), graphs.frame(step)))
+                .collect(),
             total: node.total,
-            children: node.children.iter().map(|child| Branch::new(child, graphs)).collect(),
+            children: node
+                .children
+                .iter()
+                .map(|child| Branch::new(child, graphs))
+                .collect(),
         }
     }
 }
@@ -162,26 +209,54 @@ struct Walk<'a> {
 
 impl Walk<'_> {
     /// `usually_open` is `None` for a line with nothing under it.
-    fn push(&mut self, id: LineId, row: RowId, kind: Kind, usually_open: Option<bool>, place: Place) -> Option<Place> {
+    fn push(
+        &mut self,
+        id: LineId,
+        row: RowId,
+        kind: Kind,
+        usually_open: Option<bool>,
+        place: Place,
+    ) -> Option<Place> {
         let fold = self.outline.folds.get(&id).copied();
         let is_open = usually_open.map(|usual| fold.map_or(usual, |fold| fold != Fold::Closed));
-        self.entries.push(Entry { id, depth: place.depth, is_open, row, kind });
-        is_open?.then_some(Place { id, depth: place.depth + 1, is_deep: place.is_deep || fold == Some(Fold::Deep) })
+        self.entries.push(Entry {
+            id,
+            depth: place.depth,
+            is_open,
+            row,
+            kind,
+        });
+        is_open?.then_some(Place {
+            id,
+            depth: place.depth + 1,
+            is_deep: place.is_deep || fold == Some(Fold::Deep),
+        })
     }
 
     fn id_of(&self, row: RowId, keys: Range<usize>, place: Place) -> LineId {
-        keys.fold(place.id, |id, key| line_id(id, &self.table.cell(row, key).text))
+        keys.fold(place.id, |id, key| {
+            line_id(id, &self.table.cell(row, key).text)
+        })
     }
 
     fn levels(&mut self, levels: &[Level], place: Place) {
         for level in levels {
             let (row, keys) = (level.row, level.keys.clone());
-            let kind = Kind::Level { keys: keys.clone(), numbers: level.numbers.clone() };
+            let kind = Kind::Level {
+                keys: keys.clone(),
+                numbers: level.numbers.clone(),
+            };
             if !is_shown(self.scene, self.table, &level.numbers) {
                 continue;
             } else if level.below.is_empty() {
                 self.row(row, keys, kind, place);
-            } else if let Some(below) = self.push(self.id_of(row, keys, place), row, kind, Some(place.is_deep), place) {
+            } else if let Some(below) = self.push(
+                self.id_of(row, keys, place),
+                row,
+                kind,
+                Some(place.is_deep),
+                place,
+            ) {
                 self.levels(&level.below, below);
             }
         }
@@ -189,10 +264,15 @@ impl Walk<'_> {
 
     fn row(&mut self, row: RowId, keys: Range<usize>, kind: Kind, place: Place) {
         let (style, outline) = (self.scene.subject.layout.graph, self.outline);
-        let has_graph = self.scene.spec.stack_depth > 0 && style.kind != GraphKind::None && !self.scene.spec.branches;
+        let has_graph = self.scene.spec.stack_depth > 0
+            && style.kind != GraphKind::None
+            && !self.scene.spec.branches;
         let is_heavy = share(self.table, self.table.numbers(row)) >= style.min_percent;
         let usually_open = has_graph.then_some(place.is_deep && is_heavy);
-        let Some(below) = self.push(self.id_of(row, keys, place), row, kind, usually_open, place) else { return };
+        let Some(below) = self.push(self.id_of(row, keys, place), row, kind, usually_open, place)
+        else {
+            return;
+        };
         match outline.trees.get(&row) {
             Some(root) => self.branches(row, root, below),
             None => self.lacking.push(row),
@@ -200,16 +280,39 @@ impl Walk<'_> {
     }
 
     fn branches(&mut self, row: RowId, parent: &Branch, place: Place) {
-        for branch in parent.children.iter().take(self.scene.subject.layout.graph.limit.unwrap_or(usize::MAX)) {
-            let Some(((name, frame), rest)) = branch.calls.split_first() else { continue };
-            let kind =
-                Kind::Call { name: name.clone(), frame: *frame, weight: Some((branch.total, parent.total.period)) };
+        for branch in parent
+            .children
+            .iter()
+            .take(self.scene.subject.layout.graph.limit.unwrap_or(usize::MAX))
+        {
+            let Some(((name, frame), rest)) = branch.calls.split_first() else {
+                continue;
+            };
+            let kind = Kind::Call {
+                name: name.clone(),
+                frame: *frame,
+                weight: Some((branch.total, parent.total.period)),
+            };
             let has_more = !rest.is_empty() || !branch.children.is_empty();
             let usually_open = has_more.then_some(place.is_deep || parent.children.len() == 1);
-            let Some(mut below) = self.push(line_id(place.id, name), row, kind, usually_open, place) else { continue };
+            let Some(mut below) =
+                self.push(line_id(place.id, name), row, kind, usually_open, place)
+            else {
+                continue;
+            };
             for (name, frame) in rest {
                 below.id = line_id(below.id, name);
-                self.push(below.id, row, Kind::Call { name: name.clone(), frame: *frame, weight: None }, None, below);
+                self.push(
+                    below.id,
+                    row,
+                    Kind::Call {
+                        name: name.clone(),
+                        frame: *frame,
+                        weight: None,
+                    },
+                    None,
+                    below,
+                );
             }
             self.branches(row, branch, below);
         }

@@ -5,18 +5,27 @@ use std::sync::LazyLock;
 use ratatui::prelude::{Color, Line, Span, Style};
 use views::annotation::{HOT, WARM};
 
-static HAS_COLOUR: LazyLock<bool> = LazyLock::new(|| std::env::var_os("NO_COLOR").is_none_or(|it| it.is_empty()));
+static HAS_COLOUR: LazyLock<bool> =
+    LazyLock::new(|| std::env::var_os("NO_COLOR").is_none_or(|it| it.is_empty()));
 
 pub fn has_colour() -> bool {
     *HAS_COLOUR
 }
 
 fn ink(colour: Color) -> Style {
-    if has_colour() { Style::new().fg(colour) } else { Style::new() }
+    if has_colour() {
+        Style::new().fg(colour)
+    } else {
+        Style::new()
+    }
 }
 
 pub fn bar() -> Style {
-    if has_colour() { Style::new().fg(Color::White).bg(Color::Blue) } else { Style::new().reversed() }
+    if has_colour() {
+        Style::new().fg(Color::White).bg(Color::Blue)
+    } else {
+        Style::new().reversed()
+    }
 }
 
 pub fn heading() -> Style {
@@ -28,7 +37,11 @@ pub fn faint() -> Style {
 }
 
 pub fn source() -> Style {
-    if has_colour() { ink(Color::Cyan) } else { faint() }
+    if has_colour() {
+        ink(Color::Cyan)
+    } else {
+        faint()
+    }
 }
 
 pub fn accent() -> Style {
@@ -36,7 +49,11 @@ pub fn accent() -> Style {
 }
 
 pub fn marked() -> Style {
-    if has_colour() { Style::new().fg(Color::White).bg(Color::Magenta) } else { Style::new().bold() }
+    if has_colour() {
+        Style::new().fg(Color::White).bg(Color::Magenta)
+    } else {
+        Style::new().bold()
+    }
 }
 
 pub fn heat(percent: f64) -> Style {
@@ -55,13 +72,20 @@ pub fn flame(name: &str, in_kernel: Option<bool>) -> Style {
         Some(true) => &[110, 116, 117, 152, 153, 111],
         None => &[250],
     };
-    let hash = name.bytes().fold(0usize, |hash, byte| hash.wrapping_mul(31).wrapping_add(byte.into()));
-    Style::new().fg(Color::Indexed(16)).bg(Color::Indexed(shades[hash % shades.len()]))
+    let hash = name.bytes().fold(0usize, |hash, byte| {
+        hash.wrapping_mul(31).wrapping_add(byte.into())
+    });
+    Style::new()
+        .fg(Color::Indexed(16))
+        .bg(Color::Indexed(shades[hash % shades.len()]))
 }
 
 /// The line under the cursor: one reversed band.
 pub fn selected(line: Line<'_>, width: usize) -> Line<'static> {
-    Line::styled(fit(line.to_string().trim_end(), width), Style::new().reversed())
+    Line::styled(
+        fit(line.to_string().trim_end(), width),
+        Style::new().reversed(),
+    )
 }
 
 /// Exactly `width` columns of the terminal.
@@ -92,9 +116,17 @@ pub fn wrap(text: &str, width: usize) -> Vec<String> {
         let mut needed = columns(word.trim_end());
         for character in word.chars() {
             let size = columns(character.encode_utf8(&mut [0; 4]));
-            let wanted = if needed + indent.len() <= width { needed.max(size) } else { size };
+            let wanted = if needed + indent.len() <= width {
+                needed.max(size)
+            } else {
+                size
+            };
             if used + wanted > width && used > indent.len() && character != ' ' {
-                lines.push(std::mem::replace(&mut line, indent.clone()).trim_end().to_owned());
+                lines.push(
+                    std::mem::replace(&mut line, indent.clone())
+                        .trim_end()
+                        .to_owned(),
+                );
                 used = indent.len();
             }
             line.push(character);
@@ -112,7 +144,12 @@ mod tests {
     #[test]
     fn wide_characters_count_twice() {
         assert_eq!(
-            [fit("計算する", 5), fit("計算", 5), fit("abcdef", 6), fit("ab", 0)],
+            [
+                fit("計算する", 5),
+                fit("計算", 5),
+                fit("abcdef", 6),
+                fit("ab", 0)
+            ],
             ["計算…", "計算 ", "abcdef", ""]
         );
         assert_eq!(fit("計算する", 4), "計… ");

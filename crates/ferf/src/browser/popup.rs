@@ -30,9 +30,19 @@ pub struct Popup {
 }
 
 enum Content {
-    Text { text: String, top: usize, page: usize },
-    Menu { items: Vec<(String, Choice)>, cursor: Cursor },
-    Question { key: char, typed: String },
+    Text {
+        text: String,
+        top: usize,
+        page: usize,
+    },
+    Menu {
+        items: Vec<(String, Choice)>,
+        cursor: Cursor,
+    },
+    Question {
+        key: char,
+        typed: String,
+    },
 }
 
 pub enum Verdict {
@@ -42,15 +52,34 @@ pub enum Verdict {
 
 impl Popup {
     pub fn text(title: &str, text: String) -> Popup {
-        Popup { title: title.into(), content: Content::Text { text, top: 0, page: 1 } }
+        Popup {
+            title: title.into(),
+            content: Content::Text {
+                text,
+                top: 0,
+                page: 1,
+            },
+        }
     }
 
     pub fn menu(title: &str, items: Vec<(String, Choice)>) -> Popup {
-        Popup { title: title.into(), content: Content::Menu { items, cursor: Cursor::default() } }
+        Popup {
+            title: title.into(),
+            content: Content::Menu {
+                items,
+                cursor: Cursor::default(),
+            },
+        }
     }
 
     pub fn question(title: &str, key: char) -> Popup {
-        Popup { title: title.into(), content: Content::Question { key, typed: String::new() } }
+        Popup {
+            title: title.into(),
+            content: Content::Question {
+                key,
+                typed: String::new(),
+            },
+        }
     }
 
     pub fn press(&mut self, key: KeyCode) -> Verdict {
@@ -67,7 +96,9 @@ impl Popup {
                 return Verdict::Closes(items.get(cursor.at).map(|(_, choice)| choice.clone()));
             }
             (Content::Menu { items, .. }, _)
-                if items.iter().any(|it| matches!(it.1, Choice::Key(own) if own == key)) =>
+                if items
+                    .iter()
+                    .any(|it| matches!(it.1, Choice::Key(own) if own == key)) =>
             {
                 return Verdict::Closes(Some(Choice::Key(key)));
             }
@@ -75,7 +106,9 @@ impl Popup {
             (Content::Question { key, typed }, Enter) => {
                 return Verdict::Closes(Some(Choice::Answer(*key, typed.trim().into())));
             }
-            (Content::Question { typed, .. }, Char(character)) if !character.is_control() => typed.push(character),
+            (Content::Question { typed, .. }, Char(character)) if !character.is_control() => {
+                typed.push(character)
+            }
             (Content::Question { typed, .. }, Backspace) => _ = typed.pop(),
             (Content::Question { .. }, _) => {}
         }
@@ -84,38 +117,83 @@ impl Popup {
 
     pub fn draw(&mut self, frame: &mut Frame) {
         let screen = frame.area();
-        let room = usize::from(screen.width).min(WIDEST).saturating_sub(FRAME_WIDTH).max(1);
-        let (height, least) = (usize::from(screen.height).saturating_sub(2), paint::columns(&self.title).max(30));
+        let room = usize::from(screen.width)
+            .min(WIDEST)
+            .saturating_sub(FRAME_WIDTH)
+            .max(1);
+        let (height, least) = (
+            usize::from(screen.height).saturating_sub(2),
+            paint::columns(&self.title).max(30),
+        );
         let widest = |lines: &mut dyn Iterator<Item = &String>| {
-            let widest = lines.map(|line| paint::columns(line)).fold(least, usize::max);
+            let widest = lines
+                .map(|line| paint::columns(line))
+                .fold(least, usize::max);
             // A strip of the page beside the box would only distract.
-            if widest + 2 * FRAME_WIDTH > room { room } else { widest }
+            if widest + 2 * FRAME_WIDTH > room {
+                room
+            } else {
+                widest
+            }
         };
         let (lines, width, hint): (Vec<Line>, _, _) = match &mut self.content {
             Content::Text { text, top, page } => {
-                let all: Vec<String> = text.lines().flat_map(|line| paint::wrap(line, room)).collect();
+                let all: Vec<String> = text
+                    .lines()
+                    .flat_map(|line| paint::wrap(line, room))
+                    .collect();
                 (*top, *page) = ((*top).min(all.len().saturating_sub(height)), height);
-                let hint = if all.len() > *top + height { " ↓ for more " } else { " any key closes " };
+                let hint = if all.len() > *top + height {
+                    " ↓ for more "
+                } else {
+                    " any key closes "
+                };
                 let width = widest(&mut all.iter());
-                (all.into_iter().skip(*top).take(height).map(Line::from).collect(), width, hint)
+                (
+                    all.into_iter()
+                        .skip(*top)
+                        .take(height)
+                        .map(Line::from)
+                        .collect(),
+                    width,
+                    hint,
+                )
             }
             Content::Menu { items, cursor } => {
                 let width = widest(&mut items.iter().map(|(label, _)| label));
                 let window = cursor.window(items.len(), height);
                 let line = |index: usize| {
                     let line = Line::from(paint::fit(&items[index].0, width));
-                    if index == cursor.at { paint::selected(line, width) } else { line }
+                    if index == cursor.at {
+                        paint::selected(line, width)
+                    } else {
+                        line
+                    }
                 };
-                (window.map(line).collect(), width, " Enter chooses, Esc closes ")
+                (
+                    window.map(line).collect(),
+                    width,
+                    " Enter chooses, Esc closes ",
+                )
             }
             Content::Question { typed, .. } => {
                 let width = least.max(50).min(room);
-                let tail: String = typed.chars().skip((typed.chars().count() + 1).saturating_sub(width)).collect();
-                (vec![Line::from(tail + "▏")], width, " Enter accepts, Esc cancels ")
+                let tail: String = typed
+                    .chars()
+                    .skip((typed.chars().count() + 1).saturating_sub(width))
+                    .collect();
+                (
+                    vec![Line::from(tail + "▏")],
+                    width,
+                    " Enter accepts, Esc cancels ",
+                )
             }
         };
         let (width, height) = ((width + FRAME_WIDTH) as u16, lines.len() as u16 + 2);
-        let (x, y) = (screen.width.saturating_sub(width) / 2, screen.height.saturating_sub(height) / 2);
+        let (x, y) = (
+            screen.width.saturating_sub(width) / 2,
+            screen.height.saturating_sub(height) / 2,
+        );
         let area = Rect::new(x, y, width, height).intersection(screen);
         let block = Block::bordered()
             .padding(Padding::horizontal(1))

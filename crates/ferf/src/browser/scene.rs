@@ -38,16 +38,52 @@ impl Subject {
         code: CodeStyle,
     ) -> anyhow::Result<(Subject, Summary)> {
         let traces = TraceText::new(&session.header);
-        let title = format!("Reading {}", printable(session.path.as_os_str().as_encoded_bytes()));
+        let title = format!(
+            "Reading {}",
+            printable(session.path.as_os_str().as_encoded_bytes())
+        );
         let (gathered, summary) = screen.load(&title, |progress| {
-            Gathered::collect(&session, &spec, &traces, Request { progress: Some(progress), ..request })
+            Gathered::collect(
+                &session,
+                &spec,
+                &traces,
+                Request {
+                    progress: Some(progress),
+                    ..request
+                },
+            )
         })??;
-        let damage =
-            summary.remarks.damage.iter().map(|it| Diagnostic::warning(format!("the recording is damaged {it}")));
-        let others = [summary.diagnostics(), summary.stack_diagnostics(false), traces.diagnostics];
+        let damage = summary
+            .remarks
+            .damage
+            .iter()
+            .map(|it| Diagnostic::warning(format!("the recording is damaged {it}")));
+        let others = [
+            summary.diagnostics(),
+            summary.stack_diagnostics(false),
+            traces.diagnostics,
+        ];
         let notes = damage.chain(others.into_iter().flatten()).collect();
-        let (session, zoom, lost, is_partial) = (session.into(), Zoom::default(), summary.lost(), summary.is_partial());
-        Ok((Subject { session, gathered, spec, layout, zoom, notes, lost, is_partial, code }, summary))
+        let (session, zoom, lost, is_partial) = (
+            session.into(),
+            Zoom::default(),
+            summary.lost(),
+            summary.is_partial(),
+        );
+        Ok((
+            Subject {
+                session,
+                gathered,
+                spec,
+                layout,
+                zoom,
+                notes,
+                lost,
+                is_partial,
+                code,
+            },
+            summary,
+        ))
     }
 }
 
@@ -66,14 +102,28 @@ pub struct Scene {
 impl Scene {
     pub fn new(subject: Subject) -> Scene {
         let (spec, order) = (subject.spec.clone(), subject.spec.call_order);
-        let mut scene = Scene { subject, spec, narrowed: None, tables: Vec::new(), event: 0, order, usage: Vec::new() };
+        let mut scene = Scene {
+            subject,
+            spec,
+            narrowed: None,
+            tables: Vec::new(),
+            event: 0,
+            order,
+            usage: Vec::new(),
+        };
         scene.rebuild();
         scene
     }
 
     /// After a change to the subject.
     pub fn rebuild(&mut self) {
-        let Subject { session, gathered, spec, zoom, .. } = &self.subject;
+        let Subject {
+            session,
+            gathered,
+            spec,
+            zoom,
+            ..
+        } = &self.subject;
         self.spec = zoom.spec(spec);
         self.narrowed = zoom.profile(&gathered.profile, &session.timeline());
         self.usage = gathered.usage(&session.catalog());
@@ -85,11 +135,16 @@ impl Scene {
     }
 
     pub fn profile(&self) -> &Profile {
-        self.narrowed.as_ref().unwrap_or(&self.subject.gathered.profile)
+        self.narrowed
+            .as_ref()
+            .unwrap_or(&self.subject.gathered.profile)
     }
 
     fn table_index(&self) -> usize {
-        self.tables.iter().position(|table| table.events.first() == Some(&self.event)).unwrap_or(0)
+        self.tables
+            .iter()
+            .position(|table| table.events.first() == Some(&self.event))
+            .unwrap_or(0)
     }
 
     /// `None` without samples.
@@ -106,18 +161,28 @@ impl Scene {
     pub fn next_event(&mut self, backwards: bool) -> bool {
         let count = self.tables.len();
         if count > 1 {
-            self.event = self.tables[(self.table_index() + if backwards { count - 1 } else { 1 }) % count].events[0];
+            self.event = self.tables
+                [(self.table_index() + if backwards { count - 1 } else { 1 }) % count]
+                .events[0];
         }
         count > 1
     }
 
     pub fn title(&self) -> String {
-        let Some(table) = self.table() else { return "No samples".into() };
+        let Some(table) = self.table() else {
+            return "No samples".into();
+        };
         let events = &self.session().header.events;
-        let total = table.totals.iter().fold(0u64, |sum, total| sum.saturating_add(total.period));
+        let total = table
+            .totals
+            .iter()
+            .fold(0u64, |sum, total| sum.saturating_add(total.period));
         let place = format!("[{}/{}] ", self.table_index() + 1, self.tables.len());
         let place = if self.tables.len() > 1 { &place } else { "" };
-        format!("{place}{}, Event count (approx.): {total}", views::report::title(table, events))
+        format!(
+            "{place}{}, Event count (approx.): {total}",
+            views::report::title(table, events)
+        )
     }
 
     pub fn routine(&self, frame: FrameId) -> Option<Routine> {

@@ -19,7 +19,14 @@ use super::paint;
 use crate::progress::Progress;
 
 const PROGRESS_TICK: Duration = Duration::from_millis(100);
-const CAUGHT: [Signal; 6] = [Signal::INT, Signal::TERM, Signal::HUP, Signal::QUIT, Signal::TSTP, Signal::WINCH];
+const CAUGHT: [Signal; 6] = [
+    Signal::INT,
+    Signal::TERM,
+    Signal::HUP,
+    Signal::QUIT,
+    Signal::TSTP,
+    Signal::WINCH,
+];
 
 /// While the terminal is taken: the real standard error, and the file that stands in for it.
 static TAKEN: Mutex<Option<(OwnedFd, File)>> = Mutex::new(None);
@@ -54,11 +61,16 @@ pub fn is_in_background(terminal: impl AsFd) -> bool {
 
 pub fn is_available() -> bool {
     let is_capable = std::env::var("TERM").is_ok_and(|name| !["", "dumb"].contains(&&*name));
-    is_capable && io::stdout().is_terminal() && keyboard().is_ok_and(|keyboard| !is_in_background(keyboard))
+    is_capable
+        && io::stdout().is_terminal()
+        && keyboard().is_ok_and(|keyboard| !is_in_background(keyboard))
 }
 
 fn take() -> io::Result<()> {
-    let (real, held) = (io::stderr().as_fd().try_clone_to_owned()?, memfd_create("stderr", MemfdFlags::CLOEXEC)?);
+    let (real, held) = (
+        io::stderr().as_fd().try_clone_to_owned()?,
+        memfd_create("stderr", MemfdFlags::CLOEXEC)?,
+    );
     terminal::enable_raw_mode()?;
     let mut taken = TAKEN.lock().unwrap_or_else(PoisonError::into_inner);
     rustix::stdio::dup2_stderr(&taken.insert((real, held.into())).1)?;
@@ -67,11 +79,15 @@ fn take() -> io::Result<()> {
 
 /// Also prints what was written to standard error in the meantime.
 fn give_back() {
-    let Some((real, mut held)) = TAKEN.lock().unwrap_or_else(PoisonError::into_inner).take() else { return };
+    let Some((real, mut held)) = TAKEN.lock().unwrap_or_else(PoisonError::into_inner).take() else {
+        return;
+    };
     _ = execute!(io::stdout(), terminal::LeaveAlternateScreen, cursor::Show);
     _ = terminal::disable_raw_mode();
     _ = rustix::stdio::dup2_stderr(real);
-    _ = held.rewind().and_then(|()| io::copy(&mut held, &mut io::stderr()));
+    _ = held
+        .rewind()
+        .and_then(|()| io::copy(&mut held, &mut io::stderr()));
 }
 
 impl Screen {
@@ -86,8 +102,15 @@ impl Screen {
             }));
         });
         let open = || -> io::Result<Screen> {
-            let terminal = Terminal::new(CrosstermBackend::new(BufWriter::with_capacity(32 << 10, io::stdout())))?;
-            let screen = Screen { terminal, keyboard: keyboard()?, signals: Signals::catch(&CAUGHT)? };
+            let terminal = Terminal::new(CrosstermBackend::new(BufWriter::with_capacity(
+                32 << 10,
+                io::stdout(),
+            )))?;
+            let screen = Screen {
+                terminal,
+                keyboard: keyboard()?,
+                signals: Signals::catch(&CAUGHT)?,
+            };
             take().map(|()| screen)
         };
         open().context("cannot use the terminal; --stdio gives text")
@@ -105,9 +128,18 @@ impl Screen {
     }
 
     fn wait(&self, most: Option<Duration>) {
-        let mut watched = [PollFd::new(&self.keyboard, PollFlags::IN), PollFd::new(&self.signals, PollFlags::IN)];
-        _ = poll(&mut watched, most.and_then(|most| Timespec::try_from(most).ok()).as_ref());
-        if watched[0].revents().intersects(PollFlags::HUP | PollFlags::ERR) {
+        let mut watched = [
+            PollFd::new(&self.keyboard, PollFlags::IN),
+            PollFd::new(&self.signals, PollFlags::IN),
+        ];
+        _ = poll(
+            &mut watched,
+            most.and_then(|most| Timespec::try_from(most).ok()).as_ref(),
+        );
+        if watched[0]
+            .revents()
+            .intersects(PollFlags::HUP | PollFlags::ERR)
+        {
             give_back();
             sys::die_by(Signal::HUP);
         }
@@ -127,7 +159,9 @@ impl Screen {
                 }
             }
         }
-        let Some(Event::Key(key)) = self.is_behind().then(event::read).transpose()? else { return Ok(Input::Nothing) };
+        let Some(Event::Key(key)) = self.is_behind().then(event::read).transpose()? else {
+            return Ok(Input::Nothing);
+        };
         if !key.modifiers.contains(KeyModifiers::CONTROL) {
             return Ok(Input::Key(key.code));
         }
@@ -150,12 +184,18 @@ impl Screen {
 
     fn repaint(&mut self) -> io::Result<()> {
         let size = self.terminal.size()?;
-        self.terminal.resize(Rect::new(0, 0, size.width, size.height))
+        self.terminal
+            .resize(Rect::new(0, 0, size.width, size.height))
     }
 
     /// Shows the progress of `work`. A user who quits meanwhile ends the process, since the engine cannot be stopped.
-    pub fn load<T: Send>(&mut self, title: &str, work: impl FnOnce(Progress) -> T + Send) -> io::Result<T> {
-        let (done, total, (sender, results)) = (&AtomicU64::new(0), &AtomicU64::new(0), mpsc::channel());
+    pub fn load<T: Send>(
+        &mut self,
+        title: &str,
+        work: impl FnOnce(Progress) -> T + Send,
+    ) -> io::Result<T> {
+        let (done, total, (sender, results)) =
+            (&AtomicU64::new(0), &AtomicU64::new(0), mpsc::channel());
         std::thread::scope(|scope| {
             std::thread::Builder::new().spawn_scoped(scope, move || {
                 let result = work(&|read, all| {
@@ -165,7 +205,9 @@ impl Screen {
                 _ = sender.send(result);
             })?;
             loop {
-                self.draw(|frame| draw_progress(frame, title, done.load(Relaxed), total.load(Relaxed)))?;
+                self.draw(|frame| {
+                    draw_progress(frame, title, done.load(Relaxed), total.load(Relaxed))
+                })?;
                 match results.recv_timeout(PROGRESS_TICK) {
                     Err(mpsc::RecvTimeoutError::Timeout) => {}
                     result => return result.map_err(io::Error::other),
@@ -198,8 +240,16 @@ fn draw_progress(frame: &mut Frame, title: &str, done: u64, total: u64) {
         ),
         None => (String::new(), format!("{:.1} MB", megabytes(done))),
     };
-    let lines = [Line::from(title), Line::from(bar), Line::from(figures), Line::styled("q quits", paint::faint())];
-    for (line, row) in lines.into_iter().zip(area.rows().skip(usize::from(area.height / 2).saturating_sub(2))) {
+    let lines = [
+        Line::from(title),
+        Line::from(bar),
+        Line::from(figures),
+        Line::styled("q quits", paint::faint()),
+    ];
+    for (line, row) in lines.into_iter().zip(
+        area.rows()
+            .skip(usize::from(area.height / 2).saturating_sub(2)),
+    ) {
         frame.render_widget(line.centered(), row);
     }
 }

@@ -55,17 +55,26 @@ impl TablePage {
     /// The index of the line that the cursor's line lies under.
     fn parent(&self) -> Option<usize> {
         let depth = self.entry()?.depth;
-        self.outline.entries[..self.cursor.at].iter().rposition(|above| above.depth < depth)
+        self.outline.entries[..self.cursor.at]
+            .iter()
+            .rposition(|above| above.depth < depth)
     }
 
     /// Keeps the cursor on its line, or where that is gone, on its row.
     fn rebuild(&mut self, scene: &Scene) {
         let above = self.outline.entries.iter().take(self.cursor.at + 1);
-        let wanted = [self.entry(), above.rev().find(|entry| entry.depth == 0)].map(|entry| entry.map(|it| it.id));
+        let wanted = [self.entry(), above.rev().find(|entry| entry.depth == 0)]
+            .map(|entry| entry.map(|it| it.id));
         self.outline.build(scene);
         if self.entry().map(|entry| entry.id) != wanted[0] {
-            let find = |id| self.outline.entries.iter().position(|entry| Some(entry.id) == id);
-            self.cursor.jump(wanted.into_iter().find_map(find).unwrap_or(0));
+            let find = |id| {
+                self.outline
+                    .entries
+                    .iter()
+                    .position(|entry| Some(entry.id) == id)
+            };
+            self.cursor
+                .jump(wanted.into_iter().find_map(find).unwrap_or(0));
         }
     }
 
@@ -91,13 +100,22 @@ impl TablePage {
             Kind::Level { keys: own, .. } => &keys[..own.end],
             Kind::Row => keys,
         };
-        known.iter().any(is_enough).then(|| scene.table().map(|table| table.frame(entry.row)))?
+        known
+            .iter()
+            .any(is_enough)
+            .then(|| scene.table().map(|table| table.frame(entry.row)))?
     }
 
     fn function(&self, scene: &Scene) -> Option<FrameId> {
         use views::report::{End, FrameKey::*};
         self.frame(scene, |key| {
-            matches!(key, Key::Frame(Symbol | Address | SourceLine, End::Sampled | End::BranchSource))
+            matches!(
+                key,
+                Key::Frame(
+                    Symbol | Address | SourceLine,
+                    End::Sampled | End::BranchSource
+                )
+            )
         })
     }
 
@@ -122,7 +140,9 @@ impl TablePage {
             '/' => zoom.symbol_part = None,
             _ if was_zoomed => zoom.object = None,
             't' if task.is_none() => {
-                return Reaction::say("This table does not tell threads apart: sort by comm or tid");
+                return Reaction::say(
+                    "This table does not tell threads apart: sort by comm or tid",
+                );
             }
             't' => zoom.task = task,
             'k' => zoom.object = Some(symbols::kernel::KERNEL_NAME.into()),
@@ -135,31 +155,54 @@ impl TablePage {
     }
 
     fn zoom_out(&mut self, scene: &mut Scene) -> Reaction {
-        self.zooms.last().copied().map_or(Reaction::say("q quits"), |key| self.zoom(scene, key))
+        self.zooms
+            .last()
+            .copied()
+            .map_or(Reaction::say("q quits"), |key| self.zoom(scene, key))
     }
 
     fn menu(&self, scene: &Scene) -> Reaction {
         let zoom = &scene.subject.zoom;
         let routine = self.function(scene).and_then(|frame| scene.routine(frame));
-        let name =
-            routine.map(|it| base::text::printable(&scene.session().symbolizer.display_name(&it.name)).into_owned());
+        let name = routine.map(|it| {
+            base::text::printable(&scene.session().symbolizer.display_name(&it.name)).into_owned()
+        });
         let zooming = |now: Option<String>, here: Option<String>| {
-            now.map(|it| format!("Zoom out of {it}")).or(here.map(|it| format!("Zoom into {it}")))
+            now.map(|it| format!("Zoom out of {it}"))
+                .or(here.map(|it| format!("Zoom into {it}")))
         };
         let is_open = self.entry().and_then(|entry| entry.is_open);
         let items = [
-            ('a', name.map(|name| format!("Annotate {}", shorten(&name, NAME_IN_MENU)))),
-            ('+', is_open.map(|is_open| if is_open { "Collapse" } else { "Expand" }.into())),
-            ('t', zooming(zoom.task.as_ref().map(Task::to_string), self.task(scene).map(|it| it.to_string()))),
+            (
+                'a',
+                name.map(|name| format!("Annotate {}", shorten(&name, NAME_IN_MENU))),
+            ),
+            (
+                '+',
+                is_open.map(|is_open| if is_open { "Collapse" } else { "Expand" }.into()),
+            ),
+            (
+                't',
+                zooming(
+                    zoom.task.as_ref().map(Task::to_string),
+                    self.task(scene).map(|it| it.to_string()),
+                ),
+            ),
             ('d', zooming(zoom.object.clone(), self.object(scene))),
             ('g', Some("Flame graph".into())),
             ('w', self.entry().map(|_| "Show the whole name".into())),
             ('q', Some("Exit".into())),
         ];
         let item = |(key, label): (char, Option<String>)| {
-            Some((format!("{key}  {}", label?), Choice::Key(KeyCode::Char(key))))
+            Some((
+                format!("{key}  {}", label?),
+                Choice::Key(KeyCode::Char(key)),
+            ))
         };
-        Reaction::Show(Popup::menu("Menu", items.into_iter().filter_map(item).collect()))
+        Reaction::Show(Popup::menu(
+            "Menu",
+            items.into_iter().filter_map(item).collect(),
+        ))
     }
 
     fn whole_names(&self, scene: &Scene) -> Option<String> {
@@ -172,10 +215,25 @@ impl TablePage {
         };
         let function = self.function(scene).map(|frame| scene.describe(frame));
         let is_told = |key: &Key| function.is_some() && [Key::SYMBOL, Key::OBJECT].contains(key);
-        let cells = keys[..count].iter().enumerate().filter(|(_, key)| !is_told(key)).map(|(index, key)| {
-            format!("{}: {}", Column::Key(key.clone()).heading().trim(), table.cell(entry.row, index).text.trim())
-        });
-        Some(function.iter().cloned().chain(cells).collect::<Vec<_>>().join("\n"))
+        let cells = keys[..count]
+            .iter()
+            .enumerate()
+            .filter(|(_, key)| !is_told(key))
+            .map(|(index, key)| {
+                format!(
+                    "{}: {}",
+                    Column::Key(key.clone()).heading().trim(),
+                    table.cell(entry.row, index).text.trim()
+                )
+            });
+        Some(
+            function
+                .iter()
+                .cloned()
+                .chain(cells)
+                .collect::<Vec<_>>()
+                .join("\n"),
+        )
     }
 }
 
@@ -185,16 +243,27 @@ fn other_recordings() -> Reaction {
         let read = base::file::open_regular(path).and_then(|mut file| file.read_exact(&mut magic));
         read.is_ok() && [b"PERFILE2", b"2ELIFREP"].contains(&&magic)
     };
-    let mut names: Vec<_> = std::fs::read_dir(".").into_iter().flatten().flatten().map(|it| it.file_name()).collect();
+    let mut names: Vec<_> = std::fs::read_dir(".")
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|it| it.file_name())
+        .collect();
     names.retain(|name| is_recording(name.as_ref()));
     names.sort();
     if names.is_empty() {
         return Reaction::say("This folder has no recordings");
     }
     let item = |name: std::ffi::OsString| {
-        (base::text::printable(name.as_encoded_bytes()).into_owned(), Choice::Recording(Path::new(".").join(name)))
+        (
+            base::text::printable(name.as_encoded_bytes()).into_owned(),
+            Choice::Recording(Path::new(".").join(name)),
+        )
     };
-    Reaction::Show(Popup::menu("Switch to", names.into_iter().map(item).collect()))
+    Reaction::Show(Popup::menu(
+        "Switch to",
+        names.into_iter().map(item).collect(),
+    ))
 }
 
 impl Page for TablePage {
@@ -207,23 +276,46 @@ impl Page for TablePage {
     }
 
     fn status(&self, scene: &Scene) -> Option<String> {
-        let has_open_graph = self.outline.entries.iter().any(|entry| matches!(entry.kind, Kind::Call { .. }));
-        let order = if scene.order == CallOrder::Caller { "top down (x)" } else { "bottom up (x)" };
+        let has_open_graph = self
+            .outline
+            .entries
+            .iter()
+            .any(|entry| matches!(entry.kind, Kind::Call { .. }));
+        let order = if scene.order == CallOrder::Caller {
+            "top down (x)"
+        } else {
+            "bottom up (x)"
+        };
         has_open_graph.then(|| order.into())
     }
 
     fn lines(&mut self, scene: &Scene, width: usize, height: usize) -> Vec<Line<'static>> {
-        let Some(table) = scene.table() else { return Vec::new() };
+        let Some(table) = scene.table() else {
+            return Vec::new();
+        };
         let entries = &self.outline.entries;
         let text = TableText::new(scene, table, entries, width);
         let window = self.cursor.window(entries.len(), height.saturating_sub(1));
-        let outdent = self.entry().map_or(0, |entry| entry.depth).saturating_sub(width / 5);
+        let outdent = self
+            .entry()
+            .map_or(0, |entry| entry.depth)
+            .saturating_sub(width / 5);
         let line = |index: usize| {
             let line = text.line(&entries[index], outdent);
-            if index == self.cursor.at { paint::selected(line, width) } else { line }
+            if index == self.cursor.at {
+                paint::selected(line, width)
+            } else {
+                line
+            }
         };
-        let nothing = entries.is_empty().then(|| Line::styled("  No row passes the filters.", paint::faint()));
-        [text.headings()].into_iter().chain(window.map(line)).chain(nothing).collect()
+        let nothing = entries
+            .is_empty()
+            .then(|| Line::styled("  No row passes the filters.", paint::faint()));
+        [text.headings()]
+            .into_iter()
+            .chain(window.map(line))
+            .chain(nothing)
+            .collect()
     }
 
     fn press(&mut self, scene: &mut Scene, key: KeyCode) -> Reaction {
@@ -231,7 +323,16 @@ impl Page for TablePage {
         let is_open = self.entry().and_then(|entry| entry.is_open);
         match key {
             _ if self.cursor.follow(key, self.outline.entries.len()) => {}
-            Char('+' | '-') => return self.fold(scene, if is_open == Some(true) { Fold::Closed } else { Fold::Open }),
+            Char('+' | '-') => {
+                return self.fold(
+                    scene,
+                    if is_open == Some(true) {
+                        Fold::Closed
+                    } else {
+                        Fold::Open
+                    },
+                );
+            }
             Right if is_open == Some(false) => return self.fold(scene, Fold::Open),
             Left if is_open == Some(true) => return self.fold(scene, Fold::Closed),
             Char('e') => return self.fold(scene, Fold::Deep),
@@ -253,21 +354,39 @@ impl Page for TablePage {
                     None => Reaction::say("This line is not of one function: sort by sym"),
                 };
             }
-            Char('x') if scene.spec.stack_depth == 0 => return Reaction::say("No call chains: they need -g"),
+            Char('x') if scene.spec.stack_depth == 0 => {
+                return Reaction::say("No call chains: they need -g");
+            }
             Char('x') => {
-                scene.order = if scene.order == CallOrder::Caller { CallOrder::Callee } else { CallOrder::Caller };
+                scene.order = if scene.order == CallOrder::Caller {
+                    CallOrder::Callee
+                } else {
+                    CallOrder::Caller
+                };
                 self.outline.forget_graphs();
                 self.rebuild(scene);
-                if self.entry().is_some_and(|entry| entry.is_open == Some(false)) {
+                if self
+                    .entry()
+                    .is_some_and(|entry| entry.is_open == Some(false))
+                {
                     return self.fold(scene, Fold::Open);
                 }
             }
             Char('g') => return Reaction::Open(Box::new(FlamePage::new(scene))),
             Char('w') => {
-                return self.whole_names(scene).map_or(Reaction::Done, |it| Reaction::Show(Popup::text("Name", it)));
+                return self
+                    .whole_names(scene)
+                    .map_or(Reaction::Done, |it| Reaction::Show(Popup::text("Name", it)));
             }
-            Char('/') => return Reaction::Show(Popup::question("Keep the names with (nothing for all)", '/')),
-            Char('L') => return Reaction::Show(Popup::question("Hide rows under this percentage", 'L')),
+            Char('/') => {
+                return Reaction::Show(Popup::question(
+                    "Keep the names with (nothing for all)",
+                    '/',
+                ));
+            }
+            Char('L') => {
+                return Reaction::Show(Popup::question("Hide rows under this percentage", 'L'));
+            }
             Char('F') => {
                 scene.subject.spec.relative ^= true;
                 return Reaction::Changed;

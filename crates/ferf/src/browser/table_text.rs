@@ -32,15 +32,29 @@ pub struct TableText<'a> {
 }
 
 fn holds_names(column: &Column) -> bool {
-    matches!(column.key(), Some(Key::Frame(FrameKey::Symbol | FrameKey::Address, _)))
+    matches!(
+        column.key(),
+        Some(Key::Frame(FrameKey::Symbol | FrameKey::Address, _))
+    )
 }
 
 impl<'a> TableText<'a> {
-    pub fn new(scene: &'a Scene, table: &'a Table, entries: &[Entry], width: usize) -> TableText<'a> {
+    pub fn new(
+        scene: &'a Scene,
+        table: &'a Table,
+        entries: &[Entry],
+        width: usize,
+    ) -> TableText<'a> {
         let (all, layout) = (&scene.spec.columns, &scene.subject.layout);
-        let rows = entries.iter().filter(|entry| entry.depth == 0).take(ROWS_MEASURED);
+        let rows = entries
+            .iter()
+            .filter(|entry| entry.depth == 0)
+            .take(ROWS_MEASURED);
         let natural = |(index, column): (usize, &'a Column)| {
-            let (key, heading) = (column.key().and_then(|key| all.index_of(key)), all.heading(column).len());
+            let (key, heading) = (
+                column.key().and_then(|key| all.index_of(key)),
+                all.heading(column).len(),
+            );
             let width = match (column, key) {
                 (Column::Measure(measure), _) => {
                     let widest = |total: &Weight| match measure {
@@ -51,36 +65,73 @@ impl<'a> TableText<'a> {
                     let each = table.totals.iter().map(widest).max().unwrap_or(0);
                     each.max(heading / table.events.len().max(1))
                 }
-                (_, Some(key)) => {
-                    rows.clone().map(|entry| table.cell(entry.row, key).width()).fold(heading, usize::max)
-                }
+                (_, Some(key)) => rows
+                    .clone()
+                    .map(|entry| table.cell(entry.row, key).width())
+                    .fold(heading, usize::max),
                 (_, None) => heading,
             };
-            Fitted { column, key, width: layout.widths.get(index).copied().filter(|it| *it > 0).unwrap_or(width) }
+            Fitted {
+                column,
+                key,
+                width: layout
+                    .widths
+                    .get(index)
+                    .copied()
+                    .filter(|it| *it > 0)
+                    .unwrap_or(width),
+            }
         };
         let columns = all.shown.iter().enumerate().map(natural).collect();
-        let mut text = TableText { scene, table, columns, width };
+        let mut text = TableText {
+            scene,
+            table,
+            columns,
+            width,
+        };
         text.squeeze();
         text
     }
 
     fn full_width(&self, column: &Fitted) -> usize {
-        if column.key.is_some() { column.width } else { (column.width + 1) * self.table.events.len() - 1 }
+        if column.key.is_some() {
+            column.width
+        } else {
+            (column.width + 1) * self.table.events.len() - 1
+        }
     }
 
     /// Narrows the widest columns until all fit. What is left over goes to the last.
     fn squeeze(&mut self) {
         let limit = |column: &Fitted, cap: usize| match column.column.key() {
             None => self.full_width(column),
-            Some(key) if holds_names(column.column) || *key == Key::Trace => column.width.min(cap * NAME_SHARE),
+            Some(key) if holds_names(column.column) || *key == Key::Trace => {
+                column.width.min(cap * NAME_SHARE)
+            }
             Some(_) => column.width.min(cap + 8),
         };
-        let room = (self.width + GAP.len()).saturating_sub(SIGN_WIDTH + 1 + GAP.len() * self.columns.len());
-        let used = |cap| self.columns.iter().map(|column| limit(column, cap)).sum::<usize>();
-        let cap = (1..=self.width).take_while(|&cap| used(cap) <= room).last().unwrap_or(1);
-        let (spare, widths) = (room.saturating_sub(used(cap)), self.columns.iter().map(|column| limit(column, cap)));
+        let room = (self.width + GAP.len())
+            .saturating_sub(SIGN_WIDTH + 1 + GAP.len() * self.columns.len());
+        let used = |cap| {
+            self.columns
+                .iter()
+                .map(|column| limit(column, cap))
+                .sum::<usize>()
+        };
+        let cap = (1..=self.width)
+            .take_while(|&cap| used(cap) <= room)
+            .last()
+            .unwrap_or(1);
+        let (spare, widths) = (
+            room.saturating_sub(used(cap)),
+            self.columns.iter().map(|column| limit(column, cap)),
+        );
         let widths: Vec<usize> = widths.collect();
-        self.columns.iter_mut().zip(widths).filter(|(it, _)| it.key.is_some()).for_each(|(it, width)| it.width = width);
+        self.columns
+            .iter_mut()
+            .zip(widths)
+            .filter(|(it, _)| it.key.is_some())
+            .for_each(|(it, width)| it.width = width);
         if let Some(last) = self.columns.last_mut().filter(|last| last.key.is_some()) {
             last.width += spare;
         }
@@ -90,23 +141,45 @@ impl<'a> TableText<'a> {
         let all = &self.scene.spec.columns;
         let heading = |column: &Fitted| match column.key {
             Some(_) => paint::fit(all.heading(column.column), column.width),
-            None => format!("{:>1$}", all.heading(column.column), self.full_width(column).min(self.width)),
+            None => format!(
+                "{:>1$}",
+                all.heading(column.column),
+                self.full_width(column).min(self.width)
+            ),
         };
         let parts: Vec<String> = if self.scene.subject.layout.hierarchy {
-            let keys = all.keys.iter().map(|key| Column::Key(key.clone()).heading().trim().to_owned());
+            let keys = all
+                .keys
+                .iter()
+                .map(|key| Column::Key(key.clone()).heading().trim().to_owned());
             let measures = self.columns.iter().filter(|column| column.key.is_none());
-            measures.map(heading).chain([keys.collect::<Vec<_>>().join(" / ")]).collect()
+            measures
+                .map(heading)
+                .chain([keys.collect::<Vec<_>>().join(" / ")])
+                .collect()
         } else {
             self.columns.iter().map(heading).collect()
         };
-        Line::styled(format!("{:SIGN_WIDTH$} {}", "", parts.join(GAP)), paint::heading())
+        Line::styled(
+            format!("{:SIGN_WIDTH$} {}", "", parts.join(GAP)),
+            paint::heading(),
+        )
     }
 
     /// `outdent` is how many levels of a deep call graph lie off the screen's left edge.
     pub fn line(&self, entry: &Entry, outdent: usize) -> Line<'static> {
-        let sign = entry.is_open.map_or(' ', |is_open| if is_open { '-' } else { '+' });
-        let depth = if entry.depth == 0 { 0 } else { entry.depth.saturating_sub(outdent).max(1) };
-        let mut line = Line::from(format!("{}{sign} ", " ".repeat(INDENT * depth.min(self.width))));
+        let sign = entry
+            .is_open
+            .map_or(' ', |is_open| if is_open { '-' } else { '+' });
+        let depth = if entry.depth == 0 {
+            0
+        } else {
+            entry.depth.saturating_sub(outdent).max(1)
+        };
+        let mut line = Line::from(format!(
+            "{}{sign} ",
+            " ".repeat(INDENT * depth.min(self.width))
+        ));
         match &entry.kind {
             Kind::Row => {
                 for column in &self.columns {
@@ -130,7 +203,10 @@ impl<'a> TableText<'a> {
                     Some((weight, parent)) => self.call_figure(*weight, *parent),
                     None => Span::raw(" ".repeat("99.99% ".len() - INDENT)),
                 });
-                line.push_span(paint::fit_name(name, self.width.saturating_sub(line.width())));
+                line.push_span(paint::fit_name(
+                    name,
+                    self.width.saturating_sub(line.width()),
+                ));
             }
         }
         line
@@ -138,7 +214,11 @@ impl<'a> TableText<'a> {
 
     fn call_figure(&self, weight: Weight, parent: u64) -> Span<'static> {
         let style = self.scene.subject.layout.graph;
-        let whole = if style.kind == GraphKind::Fractal { parent } else { self.table.totals[0].period };
+        let whole = if style.kind == GraphKind::Fractal {
+            parent
+        } else {
+            self.table.totals[0].period
+        };
         let share = percent(weight.period, whole);
         let text = match style.value {
             GraphValue::Percent if share >= 99.995 => "100.0% ".into(),
@@ -158,18 +238,29 @@ impl<'a> TableText<'a> {
                     let share = percent(value, self.table.whole(index, *measure));
                     line.push_span(match measure {
                         Measure::Samples | Measure::Period => Span::raw(format!("{value:width$}")),
-                        _ => Span::styled(format!("{:>width$}", format!("{share:.2}%")), paint::heat(share)),
+                        _ => Span::styled(
+                            format!("{:>width$}", format!("{share:.2}%")),
+                            paint::heat(share),
+                        ),
                     });
                 }
             }
-            (_, key) => line.extend(key.map(|key| Span::raw(self.cell(row, key, width, holds_names(column.column))))),
+            (_, key) => line.extend(
+                key.map(|key| Span::raw(self.cell(row, key, width, holds_names(column.column)))),
+            ),
         }
     }
 
     fn cell(&self, row: RowId, key: usize, width: usize, is_name: bool) -> String {
         let cell = self.table.cell(row, key);
-        let level = cell.level.map(|level| format!("[{level}] ")).unwrap_or_default();
+        let level = cell
+            .level
+            .map(|level| format!("[{level}] "))
+            .unwrap_or_default();
         let fit = if is_name { paint::fit_name } else { paint::fit };
-        paint::fit(&(level.clone() + &fit(&cell.text, width.saturating_sub(level.len()))), width)
+        paint::fit(
+            &(level.clone() + &fit(&cell.text, width.saturating_sub(level.len()))),
+            width,
+        )
     }
 }

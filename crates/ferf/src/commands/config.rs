@@ -30,10 +30,15 @@ impl Arguments {
     pub fn run(self) -> anyhow::Result<Outcome> {
         let (mut changes, mut asked) = (Vec::new(), Vec::new());
         for setting in &self.settings {
-            let (key, value) = setting.split_once('=').map_or((&**setting, None), |(key, value)| (key, Some(value)));
+            let (key, value) = setting
+                .split_once('=')
+                .map_or((&**setting, None), |(key, value)| (key, Some(value)));
             let key = key.trim().to_lowercase();
             if file::split_key(&key).is_none() {
-                return Err(UsageError(format!("`{key}` is not a key; write SECTION.NAME, such as tui.report")).into());
+                return Err(UsageError(format!(
+                    "`{key}` is not a key; write SECTION.NAME, such as tui.report"
+                ))
+                .into());
             }
             match value {
                 Some(value) => changes.push((key, value.trim())),
@@ -50,7 +55,11 @@ impl Arguments {
     }
 
     fn one_file(&self) -> anyhow::Result<PathBuf> {
-        let chosen = if self.system { Some(config::SYSTEM_FILE.into()) } else { config::chosen_file() };
+        let chosen = if self.system {
+            Some(config::SYSTEM_FILE.into())
+        } else {
+            config::chosen_file()
+        };
         chosen
             .filter(|_| !self.user)
             .or_else(config::user_file)
@@ -58,7 +67,11 @@ impl Arguments {
     }
 
     fn show(&self, asked: &[String]) -> anyhow::Result<()> {
-        let files = if self.system || self.user { vec![self.one_file()?] } else { config::files() };
+        let files = if self.system || self.user {
+            vec![self.one_file()?]
+        } else {
+            config::files()
+        };
         let mut all: Vec<file::Entry> = Vec::new();
         for entry in files.iter().flat_map(|path| config::entries(path)) {
             match all.iter_mut().find(|known| known.key == entry.key) {
@@ -66,10 +79,17 @@ impl Arguments {
                 None => all.push(entry),
             }
         }
-        let named = asked.iter().filter_map(|key| all.iter().find(|entry| entry.key == *key));
+        let named = asked
+            .iter()
+            .filter_map(|key| all.iter().find(|entry| entry.key == *key));
         output::to_stdout(|out| {
             for entry in all.iter().filter(|_| asked.is_empty()).chain(named) {
-                writeln!(out, "{}={}", printable(entry.key.as_bytes()), printable(entry.value.as_bytes()))?;
+                writeln!(
+                    out,
+                    "{}={}",
+                    printable(entry.key.as_bytes()),
+                    printable(entry.value.as_bytes())
+                )?;
             }
             Ok(())
         })
@@ -79,7 +99,10 @@ impl Arguments {
 fn change(path: &Path, changes: &[(String, &str)]) -> anyhow::Result<()> {
     let mut text = config::read(path).with_context(|| format!("cannot read {}", path.display()))?;
     for (key, value) in changes {
-        if !Settings::default().set(key, value).map_err(|mistake| UsageError(format!("{key}: {mistake}")))? {
+        if !Settings::default()
+            .set(key, value)
+            .map_err(|mistake| UsageError(format!("{key}: {mistake}")))?
+        {
             console::tell(&Diagnostic::note(format!("{key} has no effect on ferf")));
         }
         if let Some((section, name)) = file::split_key(key) {

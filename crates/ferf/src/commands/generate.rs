@@ -22,7 +22,8 @@ impl Command {
     pub fn run(self) -> anyhow::Result<Outcome> {
         match self {
             Command::Man { folder } => {
-                std::fs::create_dir_all(&folder).with_context(|| format!("cannot create {}", folder.display()))?;
+                std::fs::create_dir_all(&folder)
+                    .with_context(|| format!("cannot create {}", folder.display()))?;
                 let mut ferf = Cli::command().disable_help_subcommand(true);
                 ferf.build();
                 write_manual(&ferf, &folder)?;
@@ -40,6 +41,11 @@ impl Command {
 
 fn write_manual(command: &clap::Command, folder: &Path) -> anyhow::Result<()> {
     let page = clap_mangen::Man::new(command.clone());
-    output::to_path(&folder.join(page.get_filename()), |out| Ok(page.render(out)?))?;
-    command.get_subcommands().filter(|it| !it.is_hide_set()).try_for_each(|it| write_manual(it, folder))
+    output::to_path(&folder.join(page.get_filename()), |out| {
+        Ok(page.render(out)?)
+    })?;
+    command
+        .get_subcommands()
+        .filter(|it| !it.is_hide_set())
+        .try_for_each(|it| write_manual(it, folder))
 }

@@ -43,7 +43,11 @@ pub struct Args {
     #[arg(short = 'D', long, value_name = "PROBE")]
     definition: Vec<String>,
     /// Show the source lines that take probes
-    #[arg(short = 'L', long, value_name = "FUNC[:LINE[+COUNT|-LAST]]|FILE:LINE[+COUNT|-LAST]")]
+    #[arg(
+        short = 'L',
+        long,
+        value_name = "FUNC[:LINE[+COUNT|-LAST]]|FILE:LINE[+COUNT|-LAST]"
+    )]
     line: Option<String>,
     /// Show the variables that can be read at a point
     #[arg(short = 'V', long, value_name = "POINT")]
@@ -89,7 +93,13 @@ pub struct Args {
 }
 
 fn parse<T: FromStr<Err = probe::Error>>(texts: &[String]) -> Result<Vec<T>> {
-    texts.iter().map(|text| text.parse().map_err(|error: probe::Error| UsageError(error.to_string()).into())).collect()
+    texts
+        .iter()
+        .map(|text| {
+            text.parse()
+                .map_err(|error: probe::Error| UsageError(error.to_string()).into())
+        })
+        .collect()
 }
 
 fn shown(text: &str) -> std::borrow::Cow<'_, str> {
@@ -100,7 +110,9 @@ impl Args {
     pub fn run(mut self) -> Result<Outcome> {
         self.take_words()?;
         let (mut out, mut notes) = (BufWriter::new(io::stdout().lock()), Vec::new());
-        let result = self.dispatch(&mut out, &mut notes).and_then(|()| Ok(out.flush()?));
+        let result = self
+            .dispatch(&mut out, &mut notes)
+            .and_then(|()| Ok(out.flush()?));
         notes.iter().filter(|_| !self.quiet).for_each(console::tell);
         result.map(|()| Outcome::Complete)
     }
@@ -109,14 +121,30 @@ impl Args {
     fn take_words(&mut self) -> Result<()> {
         let is_path = |first: &&String| first.starts_with('/') && !first.contains(':');
         if let Some(path) = self.words.first().filter(is_path).cloned() {
-            if path.contains(".ko") { &mut self.module } else { &mut self.exec }.push(path.into());
+            if path.contains(".ko") {
+                &mut self.module
+            } else {
+                &mut self.exec
+            }
+            .push(path.into());
             self.words.remove(0);
         }
-        let is_query = self.list.is_some() || self.line.is_some() || self.funcs.is_some() || !self.vars.is_empty();
-        let problem = match (self.words.is_empty(), is_query || !self.definition.is_empty()) {
-            _ if self.exec.len() + self.module.len() > 1 => "one command probes one program or module".into(),
+        let is_query = self.list.is_some()
+            || self.line.is_some()
+            || self.funcs.is_some()
+            || !self.vars.is_empty();
+        let problem = match (
+            self.words.is_empty(),
+            is_query || !self.definition.is_empty(),
+        ) {
+            _ if self.exec.len() + self.module.len() > 1 => {
+                "one command probes one program or module".into()
+            }
             (false, true) => {
-                format!("`{}` belongs to no flag; put a probe with its arguments in quotes", self.words[0])
+                format!(
+                    "`{}` belongs to no flag; put a probe with its arguments in quotes",
+                    self.words[0]
+                )
             }
             (true, false) if self.add.is_empty() && self.del.is_empty() => {
                 "name a probe to add, or use -d, -l, -D, -F, -L or -V".into()
@@ -151,7 +179,11 @@ impl Args {
     /// Any of `own` and of `--filter`, or else `default`.
     fn filter(&self, own: &[String], default: &str) -> Result<Filter> {
         let texts = [own, &self.filter].concat();
-        Ok(if texts.is_empty() { default.parse()? } else { Filter::Any(parse(&texts)?) })
+        Ok(if texts.is_empty() {
+            default.parse()?
+        } else {
+            Filter::Any(parse(&texts)?)
+        })
     }
 
     fn dispatch(&self, out: &mut impl Write, notes: &mut Vec<Diagnostic>) -> Result<()> {
@@ -168,7 +200,9 @@ impl Args {
         }
         if let Some(range) = parse(self.line.as_slice())?.first() {
             let listings = self.target()?.lines(range, self.source.as_deref(), notes)?;
-            return Ok(listings.iter().try_for_each(|listing| print_listing(listing, out))?);
+            return Ok(listings
+                .iter()
+                .try_for_each(|listing| print_listing(listing, out))?);
         }
         if !self.vars.is_empty() {
             return self.variables(&parse(&self.vars)?, out, notes);
@@ -176,13 +210,21 @@ impl Args {
         if !self.definition.is_empty() {
             let descriptions = parse(&self.definition)?;
             let probes = self.target()?.plan(&descriptions, &[], true, notes)?;
-            return Ok(probes
-                .iter()
-                .try_for_each(|probe| writeln!(out, "{}", shown(&probe.definition.to_string())))?);
+            return Ok(probes.iter().try_for_each(|probe| {
+                writeln!(out, "{}", shown(&probe.definition.to_string()))
+            })?);
         }
         let descriptions = parse(&self.add)?;
-        let removed = if self.del.is_empty() { Vec::new() } else { self.remove(&self.filter(&self.del, "*")?, notes)? };
-        if descriptions.is_empty() { Ok(()) } else { self.add(&descriptions, &removed, notes) }
+        let removed = if self.del.is_empty() {
+            Vec::new()
+        } else {
+            self.remove(&self.filter(&self.del, "*")?, notes)?
+        };
+        if descriptions.is_empty() {
+            Ok(())
+        } else {
+            self.add(&descriptions, &removed, notes)
+        }
     }
 
     fn say(&self, text: &str) {
@@ -194,14 +236,32 @@ impl Args {
     fn list(&self, filter: &Filter, out: &mut impl Write) -> Result<()> {
         let mut definitions = probe::installed(&Tracefs::find()?)?;
         definitions.retain(|definition| filter.accepts_event(&definition.group, &definition.event));
-        definitions.sort_by_key(|definition| (definition.kind == sys::tracefs::ProbeKind::User, definition.name()));
-        for (definition, summary) in definitions.iter().zip(Target::summarize(&definitions, &self.settings())) {
-            writeln!(out, "  {:20} (on {})", shown(&definition.name()), shown(&summary))?;
+        definitions.sort_by_key(|definition| {
+            (
+                definition.kind == sys::tracefs::ProbeKind::User,
+                definition.name(),
+            )
+        });
+        for (definition, summary) in definitions
+            .iter()
+            .zip(Target::summarize(&definitions, &self.settings()))
+        {
+            writeln!(
+                out,
+                "  {:20} (on {})",
+                shown(&definition.name()),
+                shown(&summary)
+            )?;
         }
         Ok(())
     }
 
-    fn variables(&self, points: &[Description], out: &mut impl Write, notes: &mut Vec<Diagnostic>) -> Result<()> {
+    fn variables(
+        &self,
+        points: &[Description],
+        out: &mut impl Write,
+        notes: &mut Vec<Diagnostic>,
+    ) -> Result<()> {
         if points.iter().any(|point| !point.arguments.is_empty()) {
             bail!(UsageError("-V takes a point without arguments".into()));
         }
@@ -211,9 +271,15 @@ impl Args {
             writeln!(out, "Available variables at {}", shown(&point.point_text))?;
             for mut site in sites {
                 writeln!(out, "\t@<{}>", shown(&site.site))?;
-                site.variables.retain(|variable| filter.accepts(&variable.name));
+                site.variables
+                    .retain(|variable| filter.accepts(&variable.name));
                 for variable in &site.variables {
-                    writeln!(out, "\t\t{}\t{}", shown(&variable.type_name), shown(&variable.name))?;
+                    writeln!(
+                        out,
+                        "\t\t{}\t{}",
+                        shown(&variable.type_name),
+                        shown(&variable.name)
+                    )?;
                 }
                 if site.variables.is_empty() {
                     writeln!(out, "\t\t(No matched variables)")?;
@@ -227,7 +293,9 @@ impl Args {
     fn remove(&self, filter: &Filter, notes: &mut Vec<Diagnostic>) -> Result<Vec<String>> {
         let tracefs = Tracefs::find()?;
         let (mut events, mut seen) = (probe::installed(&tracefs)?, HashSet::new());
-        events.retain(|event| filter.accepts_event(&event.group, &event.event) && seen.insert(event.name()));
+        events.retain(|event| {
+            filter.accepts_event(&event.group, &event.event) && seen.insert(event.name())
+        });
         if events.is_empty() {
             let message = format!("no probe matches `{}`", self.del.join("` or `"));
             if self.add.is_empty() {
@@ -237,50 +305,103 @@ impl Args {
         }
         let mut failures = Vec::new();
         for event in &events {
-            match if self.dry_run { Ok(()) } else { probe::remove(&tracefs, event) } {
+            match if self.dry_run {
+                Ok(())
+            } else {
+                probe::remove(&tracefs, event)
+            } {
                 Ok(()) => self.say(&format!(
                     "{} event: {}",
-                    if self.dry_run { "Would remove" } else { "Removed" },
+                    if self.dry_run {
+                        "Would remove"
+                    } else {
+                        "Removed"
+                    },
                     event.name()
                 )),
                 Err(error) => failures.push(error.to_string()),
             }
         }
-        if failures.is_empty() { Ok(seen.into_iter().collect()) } else { bail!("{}", failures.join("; ")) }
+        if failures.is_empty() {
+            Ok(seen.into_iter().collect())
+        } else {
+            bail!("{}", failures.join("; "))
+        }
     }
 
-    fn add(&self, descriptions: &[Description], removed: &[String], notes: &mut Vec<Diagnostic>) -> Result<()> {
+    fn add(
+        &self,
+        descriptions: &[Description],
+        removed: &[String],
+        notes: &mut Vec<Diagnostic>,
+    ) -> Result<()> {
         let target = self.target()?;
         let tracefs = Tracefs::find();
         let installed = tracefs.as_ref().ok().map(probe::installed).transpose();
-        let installed = if self.dry_run { installed.unwrap_or_default() } else { installed? };
-        let taken = installed.iter().flatten().map(|event| event.name()).filter(|name| !removed.contains(name));
-        let mut probes = target.plan(descriptions, &taken.collect::<Vec<_>>(), self.force, notes)?;
+        let installed = if self.dry_run {
+            installed.unwrap_or_default()
+        } else {
+            installed?
+        };
+        let taken = installed
+            .iter()
+            .flatten()
+            .map(|event| event.name())
+            .filter(|name| !removed.contains(name));
+        let mut probes =
+            target.plan(descriptions, &taken.collect::<Vec<_>>(), self.force, notes)?;
         if !self.dry_run {
             target.check_running()?;
             probes = probe::add(&tracefs?, probes, notes)?;
         }
         let verb = if self.dry_run { "Would add" } else { "Added" };
-        self.say(&format!("{verb} new event{}:", if probes.len() == 1 { "" } else { "s" }));
+        self.say(&format!(
+            "{verb} new event{}:",
+            if probes.len() == 1 { "" } else { "s" }
+        ));
         for probe in &probes {
-            self.say(&format!("  {:20} (on {})", probe.definition.name(), shown(&probe.summary)));
+            self.say(&format!(
+                "  {:20} (on {})",
+                probe.definition.name(),
+                shown(&probe.summary)
+            ));
             if self.verbose > 0 {
                 self.say(&format!("    {}", probe.definition));
             }
         }
         if let Some(last) = probes.last().filter(|_| !self.dry_run) {
-            self.say(&format!("\nTo record it:\n\n    ferf record -e {} -aR sleep 1\n\n", last.definition.name()));
+            self.say(&format!(
+                "\nTo record it:\n\n    ferf record -e {} -aR sleep 1\n\n",
+                last.definition.name()
+            ));
         }
         Ok(())
     }
 }
 
 fn print_listing(listing: &Listing, out: &mut impl Write) -> io::Result<()> {
-    let function = listing.function.as_ref().map(|function| format!("{function}@")).unwrap_or_default();
-    writeln!(out, "<{}:{}>", shown(&format!("{function}{}", listing.path.display())), listing.first)?;
+    let function = listing
+        .function
+        .as_ref()
+        .map(|function| format!("{function}@"))
+        .unwrap_or_default();
+    writeln!(
+        out,
+        "<{}:{}>",
+        shown(&format!("{function}{}", listing.path.display())),
+        listing.first
+    )?;
     for ((takes_probe, text), number) in listing.lines.iter().zip(listing.first..) {
-        let number = if *takes_probe { number.to_string() } else { String::new() };
-        writeln!(out, "{number:>7}  {}", text.split('\t').map(shown).collect::<Vec<_>>().join("\t"))?;
+        let number = if *takes_probe {
+            number.to_string()
+        } else {
+            String::new()
+        };
+        writeln!(
+            out,
+            "{number:>7}  {}",
+            text.split('\t').map(shown).collect::<Vec<_>>().join("\t")
+        )?;
     }
     Ok(())
 }

@@ -24,7 +24,11 @@ pub fn get() -> &'static Settings {
         for path in files() {
             for entry in entries(&path) {
                 if let Err(mistake) = settings.set(&entry.key, &entry.value) {
-                    pass_over(&path, entry.lines.start, &format!("{}: {mistake}", entry.key));
+                    pass_over(
+                        &path,
+                        entry.lines.start,
+                        &format!("{}: {mistake}", entry.key),
+                    );
                 }
             }
         }
@@ -34,7 +38,9 @@ pub fn get() -> &'static Settings {
 
 /// A path from the environment.
 pub fn variable(name: &str) -> Option<PathBuf> {
-    std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+    std::env::var_os(name)
+        .filter(|value| !value.is_empty())
+        .map(PathBuf::from)
 }
 
 /// The one file that is used in place of all others.
@@ -51,16 +57,25 @@ pub fn files() -> Vec<PathBuf> {
     if let Some(only) = chosen_file() {
         return vec![only];
     }
-    let is_wanted = |veto| !std::env::var(veto).is_ok_and(|value| settings::boolean(&value) == Ok(true));
+    let is_wanted =
+        |veto| !std::env::var(veto).is_ok_and(|value| settings::boolean(&value) == Ok(true));
     let system = is_wanted("PERF_CONFIG_NOSYSTEM").then(|| SYSTEM_FILE.into());
-    system.into_iter().chain(user_file().filter(|path| is_wanted("PERF_CONFIG_NOGLOBAL") && is_own(path))).collect()
+    system
+        .into_iter()
+        .chain(user_file().filter(|path| is_wanted("PERF_CONFIG_NOGLOBAL") && is_own(path)))
+        .collect()
 }
 
 /// The file can name a program to run, and `sudo` may leave HOME at another user's folder.
 fn is_own(path: &Path) -> bool {
-    let is_foreign = path.metadata().is_ok_and(|file| ![0, rustix::process::geteuid().as_raw()].contains(&file.uid()));
+    let is_foreign = path
+        .metadata()
+        .is_ok_and(|file| ![0, rustix::process::geteuid().as_raw()].contains(&file.uid()));
     if is_foreign {
-        console::tell(&Diagnostic::warning(format!("{} is not used, since another user owns it", path.display())));
+        console::tell(&Diagnostic::warning(format!(
+            "{} is not used, since another user owns it",
+            path.display()
+        )));
     }
     !is_foreign
 }
@@ -71,8 +86,14 @@ pub fn read(path: &Path) -> io::Result<String> {
         return Ok(String::new());
     }
     let mut text = String::new();
-    base::file::open_regular(path)?.take(LARGEST_FILE + 1).read_to_string(&mut text)?;
-    if text.len() as u64 > LARGEST_FILE { Err(io::Error::other("it is larger than 1 MiB")) } else { Ok(text) }
+    base::file::open_regular(path)?
+        .take(LARGEST_FILE + 1)
+        .read_to_string(&mut text)?;
+    if text.len() as u64 > LARGEST_FILE {
+        Err(io::Error::other("it is larger than 1 MiB"))
+    } else {
+        Ok(text)
+    }
 }
 
 /// Warns of what cannot be read.
@@ -80,15 +101,25 @@ pub fn entries(path: &Path) -> Vec<file::Entry> {
     let text = read(path).unwrap_or_else(|error| {
         // As after `su` without a new HOME: the file may not even exist.
         if path.symlink_metadata().is_ok() {
-            console::tell(&Diagnostic::warning(format!("{} is not used: {error}", path.display())));
+            console::tell(&Diagnostic::warning(format!(
+                "{} is not used: {error}",
+                path.display()
+            )));
         }
         String::new()
     });
     let parsed = file::parse(&text);
-    parsed.mistakes.iter().for_each(|(line, mistake)| pass_over(path, *line, mistake));
+    parsed
+        .mistakes
+        .iter()
+        .for_each(|(line, mistake)| pass_over(path, *line, mistake));
     parsed.entries
 }
 
 fn pass_over(path: &Path, line: usize, mistake: &str) {
-    console::tell(&Diagnostic::warning(format!("line {} of {} is not used: {mistake}", line + 1, path.display())));
+    console::tell(&Diagnostic::warning(format!(
+        "line {} of {} is not used: {mistake}",
+        line + 1,
+        path.display()
+    )));
 }

@@ -42,7 +42,10 @@ pub(super) fn boolean(value: &str) -> Result<bool, String> {
     match value.to_lowercase().as_str() {
         "true" | "yes" | "on" => Ok(true),
         "false" | "no" | "off" | "" => Ok(false),
-        other => other.parse::<i64>().map(|number| number != 0).map_err(|_| format!("`{value}` is neither on nor off")),
+        other => other
+            .parse::<i64>()
+            .map(|number| number != 0)
+            .map_err(|_| format!("`{value}` is neither on nor off")),
     }
 }
 
@@ -55,14 +58,21 @@ fn number<T: FromStr + PartialOrd + Default>(value: &str) -> Result<T, String> {
 }
 
 fn one_of<'a>(value: &'a str, words: &[&str]) -> Result<&'a str, String> {
-    words.contains(&value).then_some(value).ok_or_else(|| format!("`{value}` is none of {}", words.join(", ")))
+    words
+        .contains(&value)
+        .then_some(value)
+        .ok_or_else(|| format!("`{value}` is none of {}", words.join(", ")))
 }
 
 impl Settings {
     /// Says whether ferf acts on the key.
     pub fn set(&mut self, key: &str, value: &str) -> Result<bool, String> {
         let (graph, annotate) = (&mut self.graph, &mut self.annotate);
-        let mut restyle = |words: &[&str]| graph.with(one_of(value, words)?).map(|style| *graph = style);
+        let mut restyle = |words: &[&str]| {
+            graph
+                .with(one_of(value, words)?)
+                .map(|style| *graph = style)
+        };
         match key {
             "tui.report" | "tui.annotate" | "tui.top" => {
                 let (command, is_on) = (&key["tui.".len()..], boolean(value)?);
@@ -82,7 +92,9 @@ impl Settings {
             "call-graph.order" => restyle(&["caller", "callee"])?,
             "call-graph.sort-key" => restyle(&["function", "address", "srcline"])?,
             "call-graph.threshold" => graph.min_percent = number(value)?,
-            "call-graph.print-limit" => graph.limit = Some(number(value)?).filter(|limit| *limit > 0),
+            "call-graph.print-limit" => {
+                graph.limit = Some(number(value)?).filter(|limit| *limit > 0)
+            }
             "record.build-id" => {
                 let choice = one_of(value, &["cache", "no-cache", "skip", "mmap", "no-mmap"])?;
                 (self.skip_build_ids, self.skip_cache) = (choice == "skip", choice == "no-cache");
@@ -92,14 +104,18 @@ impl Settings {
             "report.percent-limit" => self.percent_limit = Some(number(value)?),
             "report.sort_order" => self.sort_order = Some(value.into()),
             "top.children" => self.top_children = Some(boolean(value)?),
-            "hist.percentage" => self.relative = one_of(value, &["relative", "absolute"])? == "relative",
+            "hist.percentage" => {
+                self.relative = one_of(value, &["relative", "absolute"])? == "relative"
+            }
             "annotate.hide_src_code" => annotate.hide_source = boolean(value)?,
             "annotate.use_offset" => annotate.full_addresses = !boolean(value)?,
             "annotate.jump_arrows" => annotate.hide_arrows = !boolean(value)?,
             "annotate.show_linenr" => annotate.hide_line_numbers = !boolean(value)?,
             "annotate.show_nr_samples" => annotate.show_samples = boolean(value)?,
             "annotate.show_total_period" => annotate.show_period = boolean(value)?,
-            "annotate.disassembler_style" => annotate.intel_syntax = one_of(value, &["att", "intel"])? == "intel",
+            "annotate.disassembler_style" => {
+                annotate.intel_syntax = one_of(value, &["att", "intel"])? == "intel"
+            }
             "annotate.objdump" => annotate.objdump = Some(value.into()),
             _ => return Ok(false),
         }

@@ -34,7 +34,8 @@ impl LateKernel {
 /// They are not kept for later: the engine would take their commands and callers from the processes as they are then.
 pub fn without_kernel_samples(records: &[u8]) -> Vec<u8> {
     let records = Records::new(records, Endian::NATIVE).map(|(_, record)| record);
-    let kept = records.filter(|record| record.kind != RecordKind::SAMPLE || !record.mode().is_kernel());
+    let kept =
+        records.filter(|record| record.kind != RecordKind::SAMPLE || !record.mode().is_kernel());
     kept.map(|record| record.bytes).collect::<Vec<_>>().concat()
 }
 
@@ -45,7 +46,14 @@ mod tests {
     #[test]
     fn only_the_kernels_samples_are_left_out() {
         let mut recording = testkit::Recording::with_chains();
-        let others = recording.ksymbol(0xffff_1000, 8, "f").sample(1, 1, &[], &[0x1000]).records.clone();
-        assert_eq!(without_kernel_samples(&recording.sample(1, 1, &[0xffff_1000], &[]).records), others);
+        let others = recording
+            .ksymbol(0xffff_1000, 8, "f")
+            .sample(1, 1, &[], &[0x1000])
+            .records
+            .clone();
+        assert_eq!(
+            without_kernel_samples(&recording.sample(1, 1, &[0xffff_1000], &[]).records),
+            others
+        );
     }
 }

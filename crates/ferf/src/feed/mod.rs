@@ -76,7 +76,13 @@ pub struct Feed {
 pub fn header(sampler: &Sampler) -> record::Result<Arc<Header>> {
     let (events, features) = (sampler.events().clone(), sampler.features()?);
     let attr_size = events[0].attr.size();
-    Ok(Arc::new(Header { endian: Endian::NATIVE, form: Form::Pipe, events, attr_size, features }))
+    Ok(Arc::new(Header {
+        endian: Endian::NATIVE,
+        form: Form::Pipe,
+        events,
+        attr_size,
+        features,
+    }))
 }
 
 impl Feed {
@@ -92,22 +98,49 @@ impl Feed {
         // An event that also tracks maps is on already.
         let last = Instant::now();
         let kernel = Arc::new(Running::new(Arc::new(LocalHost), names.clone()));
-        let late_kernel = if sampler.sees_kernel() { LateKernel::unless_quick(&kernel)? } else { None };
+        let late_kernel = if sampler.sees_kernel() {
+            LateKernel::unless_quick(&kernel)?
+        } else {
+            None
+        };
         let existing = match late_kernel {
             Some(_) => sampler.describe_tasks(notes),
             None => sampler.describe(&kernel, notes),
         };
         let lacks_kernel = late_kernel.is_some().into();
-        let pump = Pump { sampler, kernel, late_kernel, header, names, spec };
+        let pump = Pump {
+            sampler,
+            kernel,
+            late_kernel,
+            header,
+            names,
+            spec,
+        };
         let (generation, rounds) = pump.new_generation()?;
         let (tally, is_stopped) = Default::default();
-        let shared = Arc::new(Shared { generation: Mutex::new(generation), tally, is_stopped, lacks_kernel });
+        let shared = Arc::new(Shared {
+            generation: Mutex::new(generation),
+            tally,
+            is_stopped,
+            lacks_kernel,
+        });
         pump.sampler.enable()?;
         let theirs = shared.clone();
-        let pump = std::thread::Builder::new().spawn(move || pump.run(&theirs, rounds, existing))?;
+        let pump =
+            std::thread::Builder::new().spawn(move || pump.run(&theirs, rounds, existing))?;
         let (decay, pulse) = (Decay::default(), Pulse::default());
         let next = Instant::now() + delay.min(FIRST_DELAY);
-        Ok(Feed { shared, pump: Some(pump), decay, delay, last, next, is_frozen: false, zeroes: false, pulse })
+        Ok(Feed {
+            shared,
+            pump: Some(pump),
+            decay,
+            delay,
+            last,
+            next,
+            is_frozen: false,
+            zeroes: false,
+            pulse,
+        })
     }
 
     pub fn session(&self) -> Arc<Session> {
@@ -128,22 +161,34 @@ impl Feed {
     }
 
     /// Fades `gathered` and adds the new samples. They may belong to a new session, which then replaces the old.
-    pub fn refresh(&mut self, session: &mut Arc<Session>, gathered: &mut Gathered) -> anyhow::Result<()> {
+    pub fn refresh(
+        &mut self,
+        session: &mut Arc<Session>,
+        gathered: &mut Gathered,
+    ) -> anyhow::Result<()> {
         if let Some(pump) = self.pump.take_if(|pump| pump.is_finished()) {
-            pump.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+            pump.join()
+                .unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
         }
         let generation = lock(&self.shared.generation).clone();
-        let (fresh, tally) = (std::mem::take(&mut *lock(&generation.fresh)), *lock(&self.shared.tally));
+        let (fresh, tally) = (
+            std::mem::take(&mut *lock(&generation.fresh)),
+            *lock(&self.shared.tally),
+        );
         let (now, before, has_ended) = (Instant::now(), self.pulse.tally, self.pump.is_none());
         let lacked_kernel = self.pulse.lacks_kernel;
         let count = |is_it: &dyn Fn(CpuMode) -> bool| -> u64 {
-            let stacks = fresh.profile.stacks().filter(|stack| is_it(fresh.profile.contexts()[stack.context].mode));
+            let stacks = fresh
+                .profile
+                .stacks()
+                .filter(|stack| is_it(fresh.profile.contexts()[stack.context].mode));
             stacks.map(|stack| stack.weight.samples).sum()
         };
         let all = count(&|_| true);
         let share = |wanted| views::number::percent(count(&|mode| mode == wanted), all);
         self.pulse = Pulse {
-            samples_a_second: (tally.samples - before.samples) as f64 / (now - self.last).as_secs_f64().max(1e-3),
+            samples_a_second: (tally.samples - before.samples) as f64
+                / (now - self.last).as_secs_f64().max(1e-3),
             kernel: share(CpuMode::Kernel),
             user: share(CpuMode::User),
             guest_kernel: share(CpuMode::GuestKernel),
@@ -158,19 +203,32 @@ impl Feed {
         if self.is_frozen || all == 0 && (is_new || has_ended) {
             return Ok(());
         }
-        *gathered = if is_new || self.zeroes || lacked_kernel { fresh } else { self.decay.blend(gathered, fresh) };
+        *gathered = if is_new || self.zeroes || lacked_kernel {
+            fresh
+        } else {
+            self.decay.blend(gathered, fresh)
+        };
         *session = generation.session;
         Ok(())
     }
 
     /// For a status line.
     pub fn status(&self) -> String {
-        let Pulse { samples_a_second, lost, tally, has_ended, .. } = self.pulse;
+        let Pulse {
+            samples_a_second,
+            lost,
+            tally,
+            has_ended,
+            ..
+        } = self.pulse;
         let state = match (has_ended, self.is_frozen) {
             (true, _) => "the tasks have ended".into(),
             (_, true) => "frozen (f)".into(),
             _ if self.pulse.lacks_kernel => LACKS_KERNEL.into(),
-            _ => format!("{samples_a_second:.0}/s{}", if self.zeroes { " [z]" } else { "" }),
+            _ => format!(
+                "{samples_a_second:.0}/s{}",
+                if self.zeroes { " [z]" } else { "" }
+            ),
         };
         format!("{state} · lost: {lost}/{}", tally.lost + tally.dropped)
     }

@@ -31,7 +31,11 @@ struct Rounds(Receiver<Vec<u8>>);
 
 impl ChunkSource for Rounds {
     fn next_chunk(&mut self) -> Result<Option<Chunk>, perfdata::Error> {
-        Ok(self.0.recv().ok().map(|records| Chunk::new(records, Endian::NATIVE, 0)))
+        Ok(self
+            .0
+            .recv()
+            .ok()
+            .map(|records| Chunk::new(records, Endian::NATIVE, 0)))
     }
 }
 
@@ -48,22 +52,43 @@ pub struct Pump {
 
 impl Pump {
     pub(super) fn new_generation(&self) -> Result<(Generation, Inlet), symbols::Error> {
-        let recorded = Recorded { live: true, ..profile::recorded(&self.header) };
+        let recorded = Recorded {
+            live: true,
+            ..profile::recorded(&self.header)
+        };
         let symbolizer = Symbolizer::new(Arc::new(LocalHost), self.names.clone(), recorded)?;
         let (inlet, rounds) = mpsc::sync_channel(WAITING_ROUNDS);
-        let session =
-            Session::new("the live samples".into(), self.header.clone(), Box::new(Rounds(rounds)), symbolizer);
-        Ok((Generation { session: session.into(), fresh: Arc::default() }, inlet))
+        let session = Session::new(
+            "the live samples".into(),
+            self.header.clone(),
+            Box::new(Rounds(rounds)),
+            symbolizer,
+        );
+        Ok((
+            Generation {
+                session: session.into(),
+                fresh: Arc::default(),
+            },
+            inlet,
+        ))
     }
 
-    pub(super) fn run(mut self, shared: &Shared, mut inlet: Inlet, mut existing: Vec<u8>) -> anyhow::Result<()> {
+    pub(super) fn run(
+        mut self,
+        shared: &Shared,
+        mut inlet: Inlet,
+        mut existing: Vec<u8>,
+    ) -> anyhow::Result<()> {
         loop {
-            let (Generation { session, fresh }, spec) = (lock(&shared.generation).clone(), self.spec.clone());
+            let (Generation { session, fresh }, spec) =
+                (lock(&shared.generation).clone(), self.spec.clone());
             let is_crowded = std::thread::scope(|scope| {
                 let follow = || Gathered::follow(&session, &spec, &fresh);
                 let engine = std::thread::Builder::new().spawn_scoped(scope, follow)?;
                 let is_crowded = self.pump(shared, &session, inlet, existing);
-                engine.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+                engine
+                    .join()
+                    .unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
                 anyhow::Ok(is_crowded?)
             })?;
             if !is_crowded {
@@ -120,7 +145,11 @@ impl Pump {
             None => sys::procfs::processes(),
             Some(_) => {
                 let threads = old.timeline().threads();
-                let pids: BTreeSet<i32> = threads.iter().map(|thread| thread.pid).filter(|pid| *pid > 0).collect();
+                let pids: BTreeSet<i32> = threads
+                    .iter()
+                    .map(|thread| thread.pid)
+                    .filter(|pid| *pid > 0)
+                    .collect();
                 pids.into_iter().collect()
             }
         };
@@ -135,6 +164,12 @@ fn is_crowded(session: &Session, known_objects: u32) -> bool {
     let names = session.timeline().comm_count();
     let catalog = session.catalog();
     // Objects are numbered as they are mapped, whether they get samples or not.
-    let objects = catalog.objects().iter().map(|entry| entry.object.id()).max().unwrap_or(0);
-    objects > known_objects.saturating_add(MOST_NEW_OBJECTS) || catalog.frames().len() + names > MOST_FRAMES
+    let objects = catalog
+        .objects()
+        .iter()
+        .map(|entry| entry.object.id())
+        .max()
+        .unwrap_or(0);
+    objects > known_objects.saturating_add(MOST_NEW_OBJECTS)
+        || catalog.frames().len() + names > MOST_FRAMES
 }

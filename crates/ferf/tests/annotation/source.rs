@@ -27,16 +27,35 @@ fn built(file: &str, text: &str, flags: &str) -> (Sandbox, Sandbox) {
     let build = sandbox();
     build.write(file, text);
     let mut compiler = Command::new("cc");
-    compiler.args("-Wall -Wextra -Werror -shared -nostdlib -o library".split(' ')).args(flags.split(' '));
-    assert!(compiler.arg(file).current_dir(build.root()).status().unwrap().success());
+    compiler
+        .args("-Wall -Wextra -Werror -shared -nostdlib -o library".split(' '))
+        .args(flags.split(' '));
+    assert!(
+        compiler
+            .arg(file)
+            .current_dir(build.root())
+            .status()
+            .unwrap()
+            .success()
+    );
     let bytes = fs::read(build.root().join("library")).unwrap();
-    let start = Elf::parse(bytes.clone().into()).unwrap().symbol_table().unwrap().named(b"work").unwrap().start;
+    let start = Elf::parse(bytes.clone().into())
+        .unwrap()
+        .symbol_table()
+        .unwrap()
+        .named(b"work")
+        .unwrap()
+        .start;
     (build, sampled(bytes, &[start]))
 }
 
 fn postdate(sandbox: &Sandbox, file: &str) {
-    let file = File::options().write(true).open(sandbox.root().join(file)).unwrap();
-    file.set_modified(SystemTime::now() + Duration::from_secs(60)).unwrap();
+    let file = File::options()
+        .write(true)
+        .open(sandbox.root().join(file))
+        .unwrap();
+    file.set_modified(SystemTime::now() + Duration::from_secs(60))
+        .unwrap();
 }
 
 #[test]
@@ -54,16 +73,22 @@ fn lines_have_their_numbers_and_inlined_calls_are_marked() {
     }
     assert_eq!(ran.stderr, "");
     assert!(!sandbox.ok("annotate work --no-source").contains("return"));
-    assert_has(&sandbox.ok("annotate work --no-source --source --stdio2"), "9    return x[2];");
+    assert_has(
+        &sandbox.ok("annotate work --no-source --source --stdio2"),
+        "9    return x[2];",
+    );
 }
 
 #[test]
 #[cfg(target_arch = "x86_64")]
 fn calls_through_the_offset_table_are_named() {
-    let text = "int far(void);\nint near(void) { return 1; }\nint work(void) { return far() + near(); }\n";
+    let text =
+        "int far(void);\nint near(void) { return 1; }\nint work(void) { return far() + near(); }\n";
     let (_build, sandbox) = built("work.c", text, "-O0 -fPIC -fno-plt");
     let listing = sandbox.ok("annotate work");
-    ["<far@got>\n", "<near@got>\n"].iter().for_each(|part| assert_has(&listing, part));
+    ["<far@got>\n", "<near@got>\n"]
+        .iter()
+        .for_each(|part| assert_has(&listing, part));
 }
 
 #[test]
@@ -73,18 +98,27 @@ fn a_changed_file_is_flagged_and_a_moved_one_is_found_by_prefix() {
     build.write("work.c", SOURCE.replace("977", "1"));
     postdate(&build, "work.c");
     let stderr = sandbox.run("annotate work").stderr;
-    assert_has(&stderr, &format!("warning: source file {} ", path.display()));
+    assert_has(
+        &stderr,
+        &format!("warning: source file {} ", path.display()),
+    );
     assert_has(&stderr, "changed since the build");
 
     fs::remove_file(&path).unwrap();
     let ran = sandbox.run("annotate work");
-    assert_has(&ran.stderr, &format!("source file {} is missing", path.display()));
+    assert_has(
+        &ran.stderr,
+        &format!("source file {} is missing", path.display()),
+    );
     assert_has(&ran.stdout, ": 9    [work.c:9]\n");
 
     let folder = build.root().file_name().unwrap().to_str().unwrap();
     fs::create_dir_all(sandbox.root().join("moved").join(folder)).unwrap();
     sandbox.write(&format!("moved/{folder}/work.c"), SOURCE);
-    let line = format!("annotate work --prefix moved --prefix-strip {}", path.components().count() - 3);
+    let line = format!(
+        "annotate work --prefix moved --prefix-strip {}",
+        path.components().count() - 3
+    );
     assert_has(&sandbox.ok(&line), ": 9    return x[2];\n");
 }
 
@@ -109,7 +143,12 @@ nop
     assert_has(&ran.stdout, ": 1    abc\n");
     assert_eq!(ran.stderr, "");
     sandbox.write("abc.txt", "abd");
-    assert_has(&sandbox.run("annotate work --prefix . --prefix-strip 99").stderr, "its checksum differs");
+    assert_has(
+        &sandbox
+            .run("annotate work --prefix . --prefix-strip 99")
+            .stderr,
+        "its checksum differs",
+    );
 }
 
 #[test]
@@ -117,7 +156,15 @@ fn an_inlined_function_leads_to_its_callers() {
     let (build, _) = built("work.c", SOURCE, "-O0 -g");
     let bytes = fs::read(build.root().join("library")).unwrap();
     let elf = Elf::parse(bytes.clone().into()).unwrap();
-    let (start, size) = elf.symbol_table().unwrap().named(b"work").map(|it| (it.start, it.size)).unwrap();
+    let (start, size) = elf
+        .symbol_table()
+        .unwrap()
+        .named(b"work")
+        .map(|it| (it.start, it.size))
+        .unwrap();
     let sandbox = sampled(bytes, &Vec::from_iter(start..start + size));
-    assert_has(&sandbox.fails(1, "annotate mix"), "within its callers; name one of them: work");
+    assert_has(
+        &sandbox.fails(1, "annotate mix"),
+        "within its callers; name one of them: work",
+    );
 }

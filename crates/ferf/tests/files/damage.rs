@@ -12,9 +12,20 @@ const SAMPLE_SIZE: usize = 80;
 fn whole() -> (Vec<u8>, usize) {
     let mut recording = recording();
     let (mode, machine, id) = (CpuMode::User, MachineId::HOST, BuildId::new(&[1; 20]));
-    recording.features.set_build_ids([BuildIdEntry { mode, machine, id, path: b"/no/such/app" }]);
-    let (bytes, len) = (recording.file_bytes(Compression::None), recording.records.len());
-    let start = bytes.windows(len).position(|window| window == recording.records).unwrap();
+    recording.features.set_build_ids([BuildIdEntry {
+        mode,
+        machine,
+        id,
+        path: b"/no/such/app",
+    }]);
+    let (bytes, len) = (
+        recording.file_bytes(Compression::None),
+        recording.records.len(),
+    );
+    let start = bytes
+        .windows(len)
+        .position(|window| window == recording.records)
+        .unwrap();
     (bytes, start + len)
 }
 
@@ -41,7 +52,9 @@ fn every_reader_gives_the_offset_and_status_3() {
         for line in READERS.iter().chain(&["archive in"]) {
             let said = sandbox.fails(3, line);
             assert!(
-                said.contains(&format!("in is damaged after {offset} bytes, at offset {offset:#x}:")),
+                said.contains(&format!(
+                    "in is damaged after {offset} bytes, at offset {offset:#x}:"
+                )),
                 "{line}: {said}"
             );
         }
@@ -52,8 +65,15 @@ fn every_reader_gives_the_offset_and_status_3() {
 fn the_loss_of_one_byte_is_seen_from_the_header_alone() {
     let (sandbox, (bytes, _)) = (sandbox(), whole());
     sandbox.write("in", &bytes[..bytes.len() - 1]);
-    for line in READERS.iter().chain(&["evlist -i in", "buildid-list -i in", "report --header-only -i in"]) {
-        assert!(sandbox.fails(3, line).contains("in is damaged after "), "{line}");
+    for line in READERS.iter().chain(&[
+        "evlist -i in",
+        "buildid-list -i in",
+        "report --header-only -i in",
+    ]) {
+        assert!(
+            sandbox.fails(3, line).contains("in is damaged after "),
+            "{line}"
+        );
     }
 }
 
@@ -64,6 +84,9 @@ fn inject_keeps_every_whole_sample() {
         sandbox.write("in", bytes);
         sandbox.fails(3, "inject -i in -o mended");
         let mended = sandbox.ok("script -i mended -G -F time,ip");
-        assert_eq!((mended.lines().count(), &mended), (samples, &sandbox.run("script -i in -G -F time,ip").stdout));
+        assert_eq!(
+            (mended.lines().count(), &mended),
+            (samples, &sandbox.run("script -i in -G -F time,ip").stdout)
+        );
     }
 }

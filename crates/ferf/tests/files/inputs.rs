@@ -9,7 +9,10 @@ use super::{READERS, SAMPLES, recording, sandbox, shell};
 
 pub fn gzip(bytes: &[u8]) -> Vec<u8> {
     let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
-    encoder.write_all(bytes).and_then(|()| encoder.finish()).unwrap()
+    encoder
+        .write_all(bytes)
+        .and_then(|()| encoder.finish())
+        .unwrap()
 }
 
 /// One stored chunk, since ferf is built without an encoder.
@@ -20,25 +23,62 @@ fn xz(bytes: &[u8]) -> Vec<u8> {
         crc.sum().to_le_bytes()
     };
     let checked = |part: &[u8]| [part, &crc(part)].concat();
-    let size = |size: usize| [size as u8 | 0x80, (size >> 7) as u8 | 0x80, (size >> 14) as u8];
+    let size = |size: usize| {
+        [
+            size as u8 | 0x80,
+            (size >> 7) as u8 | 0x80,
+            (size >> 14) as u8,
+        ]
+    };
     assert!((1 << 14..1 << 16).contains(&bytes.len()));
-    let chunk = [&[1][..], &(bytes.len() as u16 - 1).to_be_bytes(), bytes, &[0]].concat();
+    let chunk = [
+        &[1][..],
+        &(bytes.len() as u16 - 1).to_be_bytes(),
+        bytes,
+        &[0],
+    ]
+    .concat();
     let mut block = [checked(&[2, 0, 0x21, 1, 16, 0, 0, 0]), chunk].concat();
     let index = checked(&[&[0, 1][..], &size(block.len()), &size(bytes.len())].concat());
     block.resize(block.len().next_multiple_of(4), 0);
     let footer = [2, 0, 0, 0, 0, 0];
-    [&b"\xfd7zXZ\0"[..], &checked(&[0, 0]), &block, &index, &crc(&footer), &footer, b"YZ"].concat()
+    [
+        &b"\xfd7zXZ\0"[..],
+        &checked(&[0, 0]),
+        &block,
+        &index,
+        &crc(&footer),
+        &footer,
+        b"YZ",
+    ]
+    .concat()
 }
 
 #[test]
 fn every_wrapper_comes_in_every_way() {
     let (sandbox, recording) = (sandbox(), recording());
     let expected = sandbox.ok("script");
-    for bytes in [recording.file_bytes(Compression::None), recording.pipe_bytes(Compression::None)] {
-        let (zstd, (head, tail)) = (|part| zstd::encode_all(part, 1).unwrap(), bytes.split_at(999));
+    for bytes in [
+        recording.file_bytes(Compression::None),
+        recording.pipe_bytes(Compression::None),
+    ] {
+        let (zstd, (head, tail)) = (
+            |part| zstd::encode_all(part, 1).unwrap(),
+            bytes.split_at(999),
+        );
         let padded = [gzip(head), gzip(tail), vec![0; 513]].concat();
-        let parallel = [b"\x50\x2a\x4d\x18\x01\0\0\0x".to_vec(), zstd(head), zstd(tail)].concat();
-        for wrapped in [padded, [xz(&bytes), vec![0; 3]].concat(), parallel, bytes.clone()] {
+        let parallel = [
+            b"\x50\x2a\x4d\x18\x01\0\0\0x".to_vec(),
+            zstd(head),
+            zstd(tail),
+        ]
+        .concat();
+        for wrapped in [
+            padded,
+            [xz(&bytes), vec![0; 3]].concat(),
+            parallel,
+            bytes.clone(),
+        ] {
             sandbox.write("in", wrapped);
             for script in [
                 "$0 script -i in",
@@ -54,7 +94,11 @@ fn every_wrapper_comes_in_every_way() {
                 "cat in | $0 inject -b | $0 script",
             ] {
                 let ran = shell(&sandbox, script);
-                assert!(ran.status == Some(0) && ran.stdout == expected, "{script}: {}", ran.stderr);
+                assert!(
+                    ran.status == Some(0) && ran.stdout == expected,
+                    "{script}: {}",
+                    ran.stderr
+                );
             }
         }
     }
@@ -64,7 +108,10 @@ fn every_wrapper_comes_in_every_way() {
 fn a_wrapper_that_is_cut_or_fails_its_checksum_gives_what_it_has() {
     let (sandbox, recording) = (sandbox(), recording());
     let all = sandbox.ok("script -G -F ip");
-    for bytes in [recording.file_bytes(Compression::None), recording.pipe_bytes(Compression::None)] {
+    for bytes in [
+        recording.file_bytes(Compression::None),
+        recording.pipe_bytes(Compression::None),
+    ] {
         let mut altered = gzip(&bytes);
         let checksum = altered.len() - 8;
         altered[checksum] ^= 1;
@@ -76,8 +123,14 @@ fn a_wrapper_that_is_cut_or_fails_its_checksum_gives_what_it_has() {
         ] {
             sandbox.write("in", wrapped);
             let ran = sandbox.run("script -G -F ip -i in");
-            assert!(ran.status == Some(3) && ran.stderr.contains(said), "{ran:?}");
-            assert!(all.starts_with(&ran.stdout) && ran.stdout.lines().count() >= least, "{ran:?}");
+            assert!(
+                ran.status == Some(3) && ran.stderr.contains(said),
+                "{ran:?}"
+            );
+            assert!(
+                all.starts_with(&ran.stdout) && ran.stdout.lines().count() >= least,
+                "{ran:?}"
+            );
         }
     }
 }
@@ -91,7 +144,9 @@ fn every_reader_takes_a_wrapper_a_folder_and_an_archive() {
     read_all();
     sandbox.ok("archive -o in");
     read_all();
-    fs::remove_file(&input).and_then(|()| fs::create_dir(&input)).unwrap();
+    fs::remove_file(&input)
+        .and_then(|()| fs::create_dir(&input))
+        .unwrap();
     fs::copy(plain, input.join("perf.data")).unwrap();
     read_all();
 }
@@ -100,10 +155,17 @@ fn every_reader_takes_a_wrapper_a_folder_and_an_archive() {
 fn every_reader_names_what_is_no_recording() {
     let sandbox = sandbox();
     let text = sandbox.ok("script");
-    for (bytes, said) in [(text.as_bytes(), "is text"), (b"\x7fELF\x02\x01\x01\0", "ELF file"), (b"", "is empty")] {
+    for (bytes, said) in [
+        (text.as_bytes(), "is text"),
+        (b"\x7fELF\x02\x01\x01\0", "ELF file"),
+        (b"", "is empty"),
+    ] {
         sandbox.write("in", bytes);
         // `buildid-list` takes an ELF file too.
-        for line in READERS.iter().filter(|line| !line.starts_with("buildid-list") || said != "ELF file") {
+        for line in READERS
+            .iter()
+            .filter(|line| !line.starts_with("buildid-list") || said != "ELF file")
+        {
             assert!(sandbox.fails(1, line).contains(said), "{line}");
         }
     }

@@ -35,8 +35,11 @@ const READERS: [&str; 15] = [
 /// Every sample has an address of its own, so that no output is tiny.
 fn recording() -> Recording {
     let mut recording = Recording::with_chains();
-    recording.exec(7, "app").mmap(7, 0x1000, 0x1000, 0, "/no/such/app");
-    (0..SAMPLES as u64).for_each(|index| _ = recording.sample(7, 7, &[], &[0x1000 + index, 0x1800]));
+    recording
+        .exec(7, "app")
+        .mmap(7, 0x1000, 0x1000, 0, "/no/such/app");
+    (0..SAMPLES as u64)
+        .for_each(|index| _ = recording.sample(7, 7, &[], &[0x1000 + index, 0x1800]));
     recording
 }
 
@@ -50,11 +53,19 @@ fn sandbox() -> Sandbox {
 /// Runs `script`, in which `$0` is ferf.
 fn shell(sandbox: &Sandbox, script: &str) -> Ran {
     let (mut command, root) = (Command::new("sh"), sandbox.root());
-    Ran::of(command.args(["-c", script, env!("CARGO_BIN_EXE_ferf")]).current_dir(root).env("HOME", root))
+    Ran::of(
+        command
+            .args(["-c", script, env!("CARGO_BIN_EXE_ferf")])
+            .current_dir(root)
+            .env("HOME", root),
+    )
 }
 
 fn names_in(folder: &Path) -> Vec<String> {
-    let names = folder.read_dir().unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
+    let names = folder
+        .read_dir()
+        .unwrap()
+        .map(|entry| entry.unwrap().file_name().into_string().unwrap());
     let mut names: Vec<String> = names.collect();
     names.sort();
     names

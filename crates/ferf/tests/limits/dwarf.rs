@@ -22,11 +22,25 @@ fn with_length(body: &[u8]) -> Vec<u8> {
 /// Of DWARF 4, around the one function.
 fn unit(abbreviations_at: u32, entries: &[u8]) -> Vec<u8> {
     let root = [&[1][..], &words(&[CODE]), &[16], &[0; 8]].concat();
-    with_length(&[&[4, 0][..], &abbreviations_at.to_le_bytes(), &[8], &root, entries].concat())
+    with_length(
+        &[
+            &[4, 0][..],
+            &abbreviations_at.to_le_bytes(),
+            &[8],
+            &root,
+            entries,
+        ]
+        .concat(),
+    )
 }
 
 fn line_table(files: usize) -> Vec<u8> {
-    let header = [&[1, 1, 1, 0, 1, 1, 0][..], &b"f\0\0\0\0".repeat(files), &[0]].concat();
+    let header = [
+        &[1, 1, 1, 0, 1, 1, 0][..],
+        &b"f\0\0\0\0".repeat(files),
+        &[0],
+    ]
+    .concat();
     with_length(&[&[4, 0][..], &with_length(&header)].concat())
 }
 
@@ -41,10 +55,18 @@ fn script(sections: &[(&str, Vec<u8>)]) -> Ran {
         (".debug_str", b"/src\0".to_vec()),
         (".debug_line", line_table(1)),
     ];
-    let absent = plain.iter().filter(|(name, _)| sections.iter().all(|(given, _)| given != name));
-    sections.iter().chain(absent).for_each(|(name, bytes)| _ = elf.section(NewSection::data(name, bytes.clone())));
+    let absent = plain
+        .iter()
+        .filter(|(name, _)| sections.iter().all(|(given, _)| given != name));
+    sections
+        .iter()
+        .chain(absent)
+        .for_each(|(name, bytes)| _ = elf.section(NewSection::data(name, bytes.clone())));
     let bytes = elf.finish();
-    let offset = objfile::elf::Elf::parse(bytes.clone().into()).unwrap().segments[0].offset;
+    let offset = objfile::elf::Elf::parse(bytes.clone().into())
+        .unwrap()
+        .segments[0]
+        .offset;
     let sandbox = with_recording(&sampled_in("/program", offset));
     sandbox.write("program", bytes);
     capped(&sandbox, SMALL, "script -F ip,sym,srcline --symfs .")
@@ -53,12 +75,20 @@ fn script(sections: &[(&str, Vec<u8>)]) -> Ran {
 #[track_caller]
 fn is_refused(sections: &[(&str, Vec<u8>)]) {
     let ran = script(sections);
-    assert!(ran.status == Some(0) && ran.stdout.contains(" f") && ran.stderr.contains(REFUSAL), "{ran:?}");
+    assert!(
+        ran.status == Some(0) && ran.stdout.contains(" f") && ran.stderr.contains(REFUSAL),
+        "{ran:?}"
+    );
 }
 
 #[test]
 fn inlined_calls_nest_up_to_the_limit() {
-    let nested = |depth| [(".debug_info", unit(0, &[FUNCTION, &CALL.repeat(depth)].concat()))];
+    let nested = |depth| {
+        [(
+            ".debug_info",
+            unit(0, &[FUNCTION, &CALL.repeat(depth)].concat()),
+        )]
+    };
     assert_eq!(script(&nested(1024)).stdout.matches(" g").count(), 1024);
     is_refused(&nested(1025));
 }
@@ -66,19 +96,44 @@ fn inlined_calls_nest_up_to_the_limit() {
 #[test]
 fn functions_that_share_a_long_range_list() {
     let ranges = [words(&[0, 16]).repeat(100_000), words(&[0, 0])].concat();
-    is_refused(&[(".debug_info", unit(0, &[FUNCTION, &[0]].concat().repeat(100_000))), (".debug_ranges", ranges)]);
+    is_refused(&[
+        (
+            ".debug_info",
+            unit(0, &[FUNCTION, &[0]].concat().repeat(100_000)),
+        ),
+        (".debug_ranges", ranges),
+    ]);
 }
 
 #[test]
 fn units_that_share_parts_of_a_long_table_of_abbreviations() {
-    let filler = |code: u32| [code as u8 | 0x80, (code >> 7) as u8 | 0x80, (code >> 14) as u8, 0x34, 0, 0, 0];
-    let table = (1 << 14..1 << 17).flat_map(filler).chain(ABBREVIATIONS.iter().copied()).collect();
-    let units = (0..100_000).flat_map(|index| unit(7 * index, &[])).collect();
+    let filler = |code: u32| {
+        [
+            code as u8 | 0x80,
+            (code >> 7) as u8 | 0x80,
+            (code >> 14) as u8,
+            0x34,
+            0,
+            0,
+            0,
+        ]
+    };
+    let table = (1 << 14..1 << 17)
+        .flat_map(filler)
+        .chain(ABBREVIATIONS.iter().copied())
+        .collect();
+    let units = (0..100_000)
+        .flat_map(|index| unit(7 * index, &[]))
+        .collect();
     is_refused(&[(".debug_info", units), (".debug_abbrev", table)]);
 }
 
 #[test]
 fn files_that_share_a_long_folder() {
     let folder = [vec![b'/'; 1 << 20], vec![0]].concat();
-    is_refused(&[(".debug_info", unit(0, &[])), (".debug_str", folder), (".debug_line", line_table(100_000))]);
+    is_refused(&[
+        (".debug_info", unit(0, &[])),
+        (".debug_str", folder),
+        (".debug_line", line_table(100_000)),
+    ]);
 }

@@ -20,7 +20,12 @@ pub(super) fn arch_in_header(image: &[u8]) -> Option<Arch> {
 }
 
 /// Where in the image the code at `text` lies.
-pub(super) fn offset_of_text(image: &[u8], table: &BuiltIn, text: Range<u64>, starts_at_text: bool) -> Option<u64> {
+pub(super) fn offset_of_text(
+    image: &[u8],
+    table: &BuiltIn,
+    text: Range<u64>,
+    starts_at_text: bool,
+) -> Option<u64> {
     match table.origin {
         Origin::Image { .. } => Some(text.start),
         _ => offset_by_prologues(image, table, text).or(starts_at_text.then_some(0)),
@@ -30,30 +35,60 @@ pub(super) fn offset_of_text(image: &[u8], table: &BuiltIn, text: Range<u64>, st
 /// Functions start alike on every architecture, so at the right offset one word is far more common at their starts
 /// than any is at a wrong one.
 fn offset_by_prologues(image: &[u8], table: &BuiltIn, text: Range<u64>) -> Option<u64> {
-    let functions = table.symbols.iter().map(|symbol| symbol.0).filter(|value| text.contains(value));
+    let functions = table
+        .symbols
+        .iter()
+        .map(|symbol| symbol.0)
+        .filter(|value| text.contains(value));
     let mut functions: Vec<u64> = functions.map(|value| value - text.start).collect();
     functions.dedup();
-    let probes: Vec<u64> = functions.iter().copied().step_by(functions.len() / PROBES + 1).collect();
+    let probes: Vec<u64> = functions
+        .iter()
+        .copied()
+        .step_by(functions.len() / PROBES + 1)
+        .collect();
     let likeness = |offset: u64| {
-        let word = |function: &u64| table.endian.u32_at(image, usize::try_from(offset.checked_add(*function)?).ok()?);
-        let mut words: Vec<u32> = probes.iter().filter_map(word).filter(|&word| word != 0).collect();
+        let word = |function: &u64| {
+            table
+                .endian
+                .u32_at(image, usize::try_from(offset.checked_add(*function)?).ok()?)
+        };
+        let mut words: Vec<u32> = probes
+            .iter()
+            .filter_map(word)
+            .filter(|&word| word != 0)
+            .collect();
         words.sort_unstable();
-        words.chunk_by(|a, b| a == b).map(<[u32]>::len).max().unwrap_or(0)
+        words
+            .chunk_by(|a, b| a == b)
+            .map(<[u32]>::len)
+            .max()
+            .unwrap_or(0)
     };
     let offsets = (text.start % PAGE..MAX_HEAD).step_by(PAGE as usize);
     let mut ranked: Vec<(usize, u64)> = offsets.map(|offset| (likeness(offset), offset)).collect();
     ranked.sort_unstable();
-    let [.., (second, _), (best, offset)] = ranked[..] else { return None };
+    let [.., (second, _), (best, offset)] = ranked[..] else {
+        return None;
+    };
     (best > 2 * second).then_some(offset)
 }
 
 /// What to add to a symbol's value to get its link address. Names do not depend on this; only the addresses
 /// shown beside instructions do.
-pub(super) fn shift(image: &[u8], table: &BuiltIn, arch: Arch, text_start: u64, text_offset: Option<u64>) -> u64 {
+pub(super) fn shift(
+    image: &[u8],
+    table: &BuiltIn,
+    arch: Arch,
+    text_start: u64,
+    text_offset: Option<u64>,
+) -> u64 {
     let image_start = text_start.wrapping_sub(text_offset.unwrap_or(0));
     let relocated = match table.origin {
         Origin::Zero => return 0,
-        Origin::UnsetBase { slot } => relocated_base(image, table, arch, image_start.wrapping_add(slot as u64)),
+        Origin::UnsetBase { slot } => {
+            relocated_base(image, table, arch, image_start.wrapping_add(slot as u64))
+        }
         Origin::Image { .. } => None,
     };
     relocated.unwrap_or_else(|| usual_link_address(arch).wrapping_sub(image_start))

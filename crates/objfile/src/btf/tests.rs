@@ -20,12 +20,28 @@ fn a_module_goes_on_where_the_kernel_ends() {
         let base = Arc::new(Btf::parse(kernel.bytes().into(), None).unwrap());
         let btf = Btf::parse(module.bytes().into(), Some(base)).unwrap();
 
-        assert_eq!(btf.functions(b"own").collect::<Vec<_>>(), [TypeId(function)]);
+        assert_eq!(
+            btf.functions(b"own").collect::<Vec<_>>(),
+            [TypeId(function)]
+        );
         assert_eq!(btf.functions(b"core").count(), 0);
-        let prototype = Kind::Prototype { returns: TypeId(1), parameters: vec![(b"pair", TypeId(pointer))] };
+        let prototype = Kind::Prototype {
+            returns: TypeId(1),
+            parameters: vec![(b"pair", TypeId(pointer))],
+        };
         assert_eq!(btf.get(TypeId(function - 1)).unwrap().1, prototype);
-        let (b"pair", Kind::Record { members, .. }) = btf.get(TypeId(2)).unwrap() else { panic!("not the structure") };
-        assert_eq!(members[1], Member { name: b"bits", of: TypeId(1), bit_offset: 33, bit_size: 3 });
+        let (b"pair", Kind::Record { members, .. }) = btf.get(TypeId(2)).unwrap() else {
+            panic!("not the structure")
+        };
+        assert_eq!(
+            members[1],
+            Member {
+                name: b"bits",
+                of: TypeId(1),
+                bit_offset: 33,
+                bit_size: 3
+            }
+        );
         assert_eq!(btf.get(TypeId(0)).unwrap().1, Kind::Void);
         assert!(btf.get(TypeId(function + 1)).is_err());
     }

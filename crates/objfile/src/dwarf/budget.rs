@@ -26,10 +26,20 @@ pub(super) struct Budget {
 
 impl Budget {
     pub fn tab(&self, dwarf: &Dwarf) -> Tab<'_> {
-        let sections = [dwarf.debug_info.reader(), dwarf.debug_abbrev.reader(), dwarf.debug_line.reader()];
+        let sections = [
+            dwarf.debug_info.reader(),
+            dwarf.debug_abbrev.reader(),
+            dwarf.debug_line.reader(),
+        ];
         let size: usize = sections.iter().map(|section| section.len()).sum();
-        self.allowed.fetch_max(size.saturating_mul(FOR_EACH_BYTE).saturating_add(AT_LEAST), Relaxed);
-        Tab { budget: self, owed: 0 }
+        self.allowed.fetch_max(
+            size.saturating_mul(FOR_EACH_BYTE).saturating_add(AT_LEAST),
+            Relaxed,
+        );
+        Tab {
+            budget: self,
+            owed: 0,
+        }
     }
 
     pub fn is_spent(&self) -> bool {
@@ -50,8 +60,14 @@ impl Tab<'_> {
         if self.owed < BATCH {
             return Ok(());
         }
-        self.budget.spent.fetch_add(std::mem::take(&mut self.owed), Relaxed);
-        if self.budget.is_spent() { Err(SPENT) } else { Ok(()) }
+        self.budget
+            .spent
+            .fetch_add(std::mem::take(&mut self.owed), Relaxed);
+        if self.budget.is_spent() {
+            Err(SPENT)
+        } else {
+            Ok(())
+        }
     }
 
     pub fn exhaust(&self) -> gimli::Error {

@@ -70,7 +70,10 @@ impl Functions {
         let (mut functions, mut ranges) = (Vec::new(), Vec::new());
         // Every entry has to be passed. Most are of no interest and have a size that follows from their code alone.
         let mut shapes = vec![Shape::Unknown; REMEMBERED_CODES];
-        let (mut offset, end) = (unit.header.root_offset().0, unit.header.length_including_self());
+        let (mut offset, end) = (
+            unit.header.root_offset().0,
+            unit.header.length_including_self(),
+        );
         let (all, root) = (unit.header.range_from(UnitOffset(offset)..)?, offset);
         while offset < end {
             let mut input = all.range_from(offset - root..);
@@ -81,38 +84,61 @@ impl Functions {
                 offset = (end - input.len()).saturating_add(*size);
             } else {
                 let mut entries = unit.entries_raw(Some(UnitOffset(offset)))?;
-                let Some(abbreviation) = entries.read_abbreviation()? else { break };
+                let Some(abbreviation) = entries.read_abbreviation()? else {
+                    break;
+                };
                 tab.spend(abbreviation.attributes().len())?;
                 if abbreviation.tag() == gimli::DW_TAG_subprogram && has_code(abbreviation) {
                     let index = functions.len();
-                    Extent::read(unit, &mut entries, abbreviation)?
-                        .each_range(unit, &mut tab, |range| ranges.push((range, index)))?;
-                    functions.push(Function { entry: offset, inlined: OnceLock::new() });
+                    Extent::read(unit, &mut entries, abbreviation)?.each_range(
+                        unit,
+                        &mut tab,
+                        |range| ranges.push((range, index)),
+                    )?;
+                    functions.push(Function {
+                        entry: offset,
+                        inlined: OnceLock::new(),
+                    });
                 } else {
                     entries.skip_attributes(abbreviation.attributes())?;
                     if let Some(shape @ Shape::Unknown) = shapes.get_mut(code) {
-                        let size: Option<usize> =
-                            abbreviation.attributes().iter().map(|field| field.size(&unit.header)).sum();
+                        let size: Option<usize> = abbreviation
+                            .attributes()
+                            .iter()
+                            .map(|field| field.size(&unit.header))
+                            .sum();
                         *shape = size.map_or(Shape::Varying, Shape::Fixed);
                     }
                 }
                 offset = entries.next_offset().0;
             }
         }
-        Ok(Functions { functions, ranges: RangeIndex::new(ranges) })
+        Ok(Functions {
+            functions,
+            ranges: RangeIndex::new(ranges),
+        })
     }
 
     pub fn find(&self, address: u64) -> Option<&Function> {
-        self.ranges.containing(address).next().map(|(_, index)| &self.functions[*index])
+        self.ranges
+            .containing(address)
+            .next()
+            .map(|(_, index)| &self.functions[*index])
     }
 }
 
 impl Function {
     /// The inlined calls that hold `address`, outermost first. `parse` is asked once, for [`Function::parse_inlined`].
-    pub fn inlined_at(&self, address: u64, parse: impl FnOnce() -> Box<[Inlined]>) -> impl Iterator<Item = &Inlined> {
+    pub fn inlined_at(
+        &self,
+        address: u64,
+        parse: impl FnOnce() -> Box<[Inlined]>,
+    ) -> impl Iterator<Item = &Inlined> {
         let all = self.inlined.get_or_init(parse);
         (0..).map_while(move |depth| {
-            let call = all[..all.partition_point(|call| (call.depth, call.start) <= (depth, address))].last()?;
+            let call = all
+                [..all.partition_point(|call| (call.depth, call.start) <= (depth, address))]
+                .last()?;
             (call.depth == depth && address < call.end).then_some(call)
         })
     }
@@ -127,7 +153,9 @@ impl Function {
             if level <= 0 && entry != self.entry {
                 break;
             }
-            let Some(abbreviation) = entries.read_abbreviation()? else { continue };
+            let Some(abbreviation) = entries.read_abbreviation()? else {
+                continue;
+            };
             tab.spend(1 + abbreviation.attributes().len())?;
             nested = nested.filter(|nested| level > *nested);
             while enclosing.last().is_some_and(|outer| *outer >= level) {
@@ -135,9 +163,23 @@ impl Function {
             }
             if abbreviation.tag() == gimli::DW_TAG_inlined_subroutine && nested.is_none() {
                 let extent = Extent::read(unit, &mut entries, abbreviation)?;
-                let (depth, Extent { call_file, call_line, .. }) = (enclosing.len() as u32, extent);
+                let (
+                    depth,
+                    Extent {
+                        call_file,
+                        call_line,
+                        ..
+                    },
+                ) = (enclosing.len() as u32, extent);
                 extent.each_range(unit, &mut tab, |Range { start, end }| {
-                    all.push(Inlined { start, end, depth, entry, call_file, call_line });
+                    all.push(Inlined {
+                        start,
+                        end,
+                        depth,
+                        entry,
+                        call_file,
+                        call_line,
+                    });
                 })?;
                 enclosing.push(level);
                 if enclosing.len() > DEEPEST {
@@ -155,14 +197,23 @@ impl Function {
     }
 }
 
-pub(super) fn root_ranges(unit: UnitRef, tab: &mut Tab, visit: impl FnMut(Range<u64>)) -> gimli::Result<()> {
+pub(super) fn root_ranges(
+    unit: UnitRef,
+    tab: &mut Tab,
+    visit: impl FnMut(Range<u64>),
+) -> gimli::Result<()> {
     let mut entries = unit.entries_raw(None)?;
-    let Some(abbreviation) = entries.read_abbreviation()? else { return Ok(()) };
+    let Some(abbreviation) = entries.read_abbreviation()? else {
+        return Ok(());
+    };
     Extent::read(unit, &mut entries, abbreviation)?.each_range(unit, tab, visit)
 }
 
 fn has_code(abbreviation: &Abbreviation) -> bool {
-    abbreviation.attributes().iter().any(|field| matches!(field.name(), gimli::DW_AT_low_pc | gimli::DW_AT_ranges))
+    abbreviation
+        .attributes()
+        .iter()
+        .any(|field| matches!(field.name(), gimli::DW_AT_low_pc | gimli::DW_AT_ranges))
 }
 
 /// The attributes that say where an entry's code is, and where it was called.
@@ -192,20 +243,32 @@ impl Extent {
                     value => extent.end = unit.attr_address(value)?,
                 },
                 gimli::DW_AT_ranges => extent.list = unit.attr_ranges_offset(attribute.value())?,
-                gimli::DW_AT_call_file => extent.call_file = attribute.udata_value().unwrap_or(0) as u32,
-                gimli::DW_AT_call_line => extent.call_line = attribute.udata_value().unwrap_or(0) as u32,
+                gimli::DW_AT_call_file => {
+                    extent.call_file = attribute.udata_value().unwrap_or(0) as u32
+                }
+                gimli::DW_AT_call_line => {
+                    extent.call_line = attribute.udata_value().unwrap_or(0) as u32
+                }
                 _ => {}
             }
         }
         Ok(extent)
     }
 
-    fn each_range(self, unit: UnitRef, tab: &mut Tab, mut visit: impl FnMut(Range<u64>)) -> gimli::Result<()> {
+    fn each_range(
+        self,
+        unit: UnitRef,
+        tab: &mut Tab,
+        mut visit: impl FnMut(Range<u64>),
+    ) -> gimli::Result<()> {
         if let Some(list) = self.list {
             let mut ranges = unit.ranges(list)?;
             while let Some(raw) = ranges.next_raw()? {
                 tab.spend(size_of::<Inlined>())?;
-                if let Some(range) = ranges.convert_raw(raw)?.filter(|range| range.begin < range.end) {
+                if let Some(range) = ranges
+                    .convert_raw(raw)?
+                    .filter(|range| range.begin < range.end)
+                {
                     visit(range.begin..range.end);
                 }
             }

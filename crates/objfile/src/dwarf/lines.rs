@@ -36,7 +36,9 @@ pub(super) struct LineTable {
 impl LineTable {
     /// `unit` is as gimli parsed it, with its line program.
     pub fn parse(unit: UnitRef, mut tab: Tab) -> gimli::Result<LineTable> {
-        let Some(program) = unit.line_program.clone() else { return Ok(LineTable::default()) };
+        let Some(program) = unit.line_program.clone() else {
+            return Ok(LineTable::default());
+        };
         let (mut rows, mut sequences) = (Vec::<Row>::new(), Vec::new());
         let (mut start, mut first_row) = (None, 0);
         tab.spend(program.header().unit_length().saturating_mul(2))?;
@@ -49,12 +51,21 @@ impl LineTable {
             } else if let Ok(offset) = u32::try_from(row.address().wrapping_sub(sequence_start))
                 && sequence_start != 0
             {
-                let (file, line) = (row.file_index() as u32, row.line().map_or(0, |line| line.get() as u32));
+                let (file, line) = (
+                    row.file_index() as u32,
+                    row.line().map_or(0, |line| line.get() as u32),
+                );
                 // The last row of an address holds, and most rows change only the column.
-                if rows[first_row..].last().is_some_and(|last| last.offset == offset) {
+                if rows[first_row..]
+                    .last()
+                    .is_some_and(|last| last.offset == offset)
+                {
                     rows.pop();
                 }
-                if rows[first_row..].last().is_none_or(|last| (last.file, last.line) != (file, line)) {
+                if rows[first_row..]
+                    .last()
+                    .is_none_or(|last| (last.file, last.line) != (file, line))
+                {
                     rows.push(Row { offset, file, line });
                 }
             }
@@ -63,18 +74,25 @@ impl LineTable {
         let header = program.header();
         let mut files = Vec::new();
         for index in 0..=header.file_names().len() as u64 {
-            let file = header.file(index).and_then(|file| describe(unit, header, file));
+            let file = header
+                .file(index)
+                .and_then(|file| describe(unit, header, file));
             tab.spend(size_of_val(&file) + file.as_ref().map_or(0, |file| file.path.capacity()))?;
             files.push(file);
         }
-        Ok(LineTable { files, rows, sequences: RangeIndex::new(sequences) })
+        Ok(LineTable {
+            files,
+            rows,
+            sequences: RangeIndex::new(sequences),
+        })
     }
 
     /// The file's index and the line, which is 0 for code that belongs to none.
     pub fn find(&self, address: u64) -> Option<(u32, u32)> {
         let (start, rows) = self.sequences.containing(address).next()?;
         let rows = &self.rows[rows.clone()];
-        let row = rows[..rows.partition_point(|row| u64::from(row.offset) <= address - start)].last()?;
+        let row =
+            rows[..rows.partition_point(|row| u64::from(row.offset) <= address - start)].last()?;
         Some((row.file, row.line))
     }
 
@@ -92,9 +110,15 @@ fn describe<'a>(
     header: &gimli::LineProgramHeader<Slice<'a>>,
     file: &gimli::FileEntry<Slice<'a>>,
 ) -> Option<SourceFile> {
-    let folder = file.directory(header).filter(|_| file.directory_index() != 0);
+    let folder = file
+        .directory(header)
+        .filter(|_| file.directory_index() != 0);
     let folder = folder.and_then(|folder| unit.attr_string(folder).ok());
-    let parts = [unit.comp_dir, folder, Some(unit.attr_string(file.path_name()).ok()?)];
+    let parts = [
+        unit.comp_dir,
+        folder,
+        Some(unit.attr_string(file.path_name()).ok()?),
+    ];
     Some(SourceFile {
         path: join(parts.iter().flatten().map(Slice::slice)),
         md5: Some(*file.md5()).filter(|md5| *md5 != [0; 16]),

@@ -84,19 +84,32 @@ impl DebugInfo {
     /// The path and the id of the file into which dwz moved what this one shares with others.
     pub fn supplement_link(&self) -> Option<(Bytes, Option<BuildId>)> {
         let section = |name| self.elf().data_of(name).ok().flatten();
-        let (link, start, id_gap) =
-            section(".gnu_debugaltlink").map(|link| (link, 0, 1)).or(section(".debug_sup").map(|link| (link, 3, 2)))?;
+        let (link, start, id_gap) = section(".gnu_debugaltlink")
+            .map(|link| (link, 0, 1))
+            .or(section(".debug_sup").map(|link| (link, 3, 2)))?;
         let end = start + memchr::memchr(0, link.get(start..)?)?;
-        Some((link.slice(start..end)?, BuildId::new(link.get(end + id_gap..)?)))
+        Some((
+            link.slice(start..end)?,
+            BuildId::new(link.get(end + id_gap..)?),
+        ))
     }
 
     pub fn with_supplement(self, elf: Elf) -> DebugInfo {
-        DebugInfo { supplement: Some(Sections::new(elf, Kind::Linked)), ..self }
+        DebugInfo {
+            supplement: Some(Sections::new(elf, Kind::Linked)),
+            ..self
+        }
     }
 
     /// `find` is asked once for each split unit that is hit. Without its file, a unit has lines but no functions.
-    pub fn with_split_files(self, find: impl Fn(&Skeleton) -> Option<SplitFile> + Send + Sync + 'static) -> DebugInfo {
-        DebugInfo { find_split_file: Some(Box::new(find)), ..self }
+    pub fn with_split_files(
+        self,
+        find: impl Fn(&Skeleton) -> Option<SplitFile> + Send + Sync + 'static,
+    ) -> DebugInfo {
+        DebugInfo {
+            find_split_file: Some(Box::new(find)),
+            ..self
+        }
     }
 
     /// The whole of the file, for readers of types and variables.
@@ -106,7 +119,8 @@ impl DebugInfo {
 
     /// `.debug_frame`, relocated.
     pub fn debug_frame(&self) -> Slice<'_> {
-        self.sections.get(gimli::SectionId::DebugFrame, Wanted::Everything)
+        self.sections
+            .get(gimli::SectionId::DebugFrame, Wanted::Everything)
     }
 
     /// The file that holds the entries of `unit`, if that is a skeleton.
@@ -117,10 +131,18 @@ impl DebugInfo {
     /// The first fault that a question ran into.
     pub fn damage(&self) -> Option<String> {
         if self.units.budget.is_spent() || self.supplement_units.budget.is_spent() {
-            return Some("DWARF that nests over 1,024 inlined calls, or repeats itself far beyond its size".into());
+            return Some(
+                "DWARF that nests over 1,024 inlined calls, or repeats itself far beyond its size"
+                    .into(),
+            );
         }
-        let in_sections = self.sections.damage().or_else(|| self.supplement.as_ref()?.damage());
-        in_sections.map(ToString::to_string).or_else(|| Some(format!("damaged DWARF ({})", self.damage.get()?)))
+        let in_sections = self
+            .sections
+            .damage()
+            .or_else(|| self.supplement.as_ref()?.damage());
+        in_sections
+            .map(ToString::to_string)
+            .or_else(|| Some(format!("damaged DWARF ({})", self.damage.get()?)))
     }
 
     /// Innermost first; the last is the function that was really called. Empty for code without debug information.
@@ -150,7 +172,8 @@ impl DebugInfo {
         let dwarf = self.dwarf(Wanted::Lines);
         let offset = self.units.at_address(&dwarf, address).next();
         let unit = offset.and_then(|offset| self.note(self.units.containing(&dwarf, offset)));
-        unit.map(|unit| self.lines(&dwarf, &unit).files().cloned().collect()).unwrap_or_default()
+        unit.map(|unit| self.lines(&dwarf, &unit).files().cloned().collect())
+            .unwrap_or_default()
     }
 
     fn dwarf(&self, wanted: Wanted) -> Dwarf<'_> {
@@ -166,8 +189,14 @@ impl DebugInfo {
     }
 
     fn lines<'u>(&self, dwarf: &Dwarf, unit: &'u Unit) -> &'u LineTable {
-        let parse = || LineTable::parse(parse_whole(dwarf, unit)?.unit_ref(dwarf), self.units.budget.tab(dwarf));
-        unit.lines.get_or_init(|| self.note(parse()).unwrap_or_default())
+        let parse = || {
+            LineTable::parse(
+                parse_whole(dwarf, unit)?.unit_ref(dwarf),
+                self.units.budget.tab(dwarf),
+            )
+        };
+        unit.lines
+            .get_or_init(|| self.note(parse()).unwrap_or_default())
     }
 
     fn split<'u>(&self, unit: &'u Unit) -> Option<&'u SplitUnit> {
@@ -180,31 +209,56 @@ impl DebugInfo {
         unit.split.get_or_init(load).as_ref()
     }
 
-    fn frames_in(&self, dwarf: &Dwarf, unit: &Unit, address: u64, wanted: Wanted) -> gimli::Result<Vec<SourceFrame>> {
+    fn frames_in(
+        &self,
+        dwarf: &Dwarf,
+        unit: &Unit,
+        address: u64,
+        wanted: Wanted,
+    ) -> gimli::Result<Vec<SourceFrame>> {
         let lines = (wanted == Wanted::Lines).then(|| self.lines(dwarf, unit));
-        let split = self.split(unit).and_then(|split| Some((split.dwarf(dwarf)?, split)));
+        let split = self
+            .split(unit)
+            .and_then(|split| Some((split.dwarf(dwarf)?, split)));
         let (dwarf, root, budget) = match &split {
             Some((dwarf, split)) => (dwarf, &split.root, &split.budget),
             None => (dwarf, &unit.root, &self.units.budget),
         };
-        let scope = Scope { own: split.is_none().then_some(&self.units), supplement: &self.supplement_units };
+        let scope = Scope {
+            own: split.is_none().then_some(&self.units),
+            supplement: &self.supplement_units,
+        };
         let entries = root.revive(dwarf)?;
         let entries = entries.unit_ref(dwarf);
         let frame = |entry: Option<usize>, place: Option<(u32, u32)>| SourceFrame {
-            function: entry.and_then(|entry| self.note(function_name(scope, entries, entry))?).map(BString::from),
-            file: place.and_then(|(file, _)| lines?.file(file)).map(|file| file.path.clone()),
-            line: place.map(|(_, line)| line).filter(|line| *line != 0 && lines.is_some()),
+            function: entry
+                .and_then(|entry| self.note(function_name(scope, entries, entry))?)
+                .map(BString::from),
+            file: place
+                .and_then(|(file, _)| lines?.file(file))
+                .map(|file| file.path.clone()),
+            line: place
+                .map(|(_, line)| line)
+                .filter(|line| *line != 0 && lines.is_some()),
         };
 
         let place = lines.and_then(|lines| lines.find(address));
-        let functions =
-            unit.functions.get_or_init(|| self.note(Functions::parse(entries, budget.tab(dwarf))).unwrap_or_default());
+        let functions = unit.functions.get_or_init(|| {
+            self.note(Functions::parse(entries, budget.tab(dwarf)))
+                .unwrap_or_default()
+        });
         let Some(function) = functions.find(address) else {
-            return Ok(place.map(|place| frame(None, Some(place))).into_iter().collect());
+            return Ok(place
+                .map(|place| frame(None, Some(place)))
+                .into_iter()
+                .collect());
         };
         // Each function is at the line of the call that it makes.
         let (mut frames, mut entry) = (Vec::new(), function.entry);
-        let parse = || self.note(function.parse_inlined(entries, budget.tab(dwarf))).unwrap_or_default();
+        let parse = || {
+            self.note(function.parse_inlined(entries, budget.tab(dwarf)))
+                .unwrap_or_default()
+        };
         for call in function.inlined_at(address, parse) {
             frames.push(frame(Some(entry), Some((call.call_file, call.call_line))));
             entry = call.entry;

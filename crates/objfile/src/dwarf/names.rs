@@ -24,7 +24,11 @@ struct Names<'a> {
 }
 
 /// The mangled name where there is one.
-pub(super) fn function_name<'a>(scope: Scope, unit: UnitRef<'_, 'a>, entry: usize) -> gimli::Result<Option<&'a [u8]>> {
+pub(super) fn function_name<'a>(
+    scope: Scope,
+    unit: UnitRef<'_, 'a>,
+    entry: usize,
+) -> gimli::Result<Option<&'a [u8]>> {
     let mut names = Names::default();
     collect(scope, unit, entry, MOST_STEPS, &mut names)?;
     Ok(names.linked.or(names.plain))
@@ -38,7 +42,9 @@ fn collect<'a>(
     names: &mut Names<'a>,
 ) -> gimli::Result<()> {
     let mut entries = unit.entries_raw(Some(UnitOffset(entry)))?;
-    let Some(abbreviation) = entries.read_abbreviation()? else { return Ok(()) };
+    let Some(abbreviation) = entries.read_abbreviation()? else {
+        return Ok(());
+    };
     let (mut plain, mut next) = (None, None);
     for field in abbreviation.attributes() {
         let attribute = entries.read_attribute(*field)?;
@@ -57,13 +63,20 @@ fn collect<'a>(
     if let Some(plain) = plain.filter(|_| names.plain.is_none()) {
         names.plain = Some(unit.attr_string(plain)?.slice());
     }
-    let (Some(next), Some(steps)) = (next, steps.checked_sub(1)) else { return Ok(()) };
+    let (Some(next), Some(steps)) = (next, steps.checked_sub(1)) else {
+        return Ok(());
+    };
     let mut elsewhere = |units: Option<&Units>, dwarf: Option<&Dwarf<'a>>, offset: usize| {
-        let (units, dwarf) = units.zip(dwarf).ok_or(gimli::Error::NoEntryAtGivenOffset(offset as u64))?;
+        let (units, dwarf) = units
+            .zip(dwarf)
+            .ok_or(gimli::Error::NoEntryAtGivenOffset(offset as u64))?;
         let other = units.containing(dwarf, offset)?;
         let unit = other.root.revive(dwarf)?;
         collect(
-            Scope { own: Some(units), ..scope },
+            Scope {
+                own: Some(units),
+                ..scope
+            },
             unit.unit_ref(dwarf),
             offset - other.root.extent.start,
             steps,
@@ -76,6 +89,8 @@ fn collect<'a>(
             Some(entry) => collect(scope, unit, entry.0, steps, names),
             None => elsewhere(scope.own, Some(unit.dwarf), offset),
         },
-        Reference::Supplement(offset) => elsewhere(Some(scope.supplement), unit.dwarf.sup(), offset),
+        Reference::Supplement(offset) => {
+            elsewhere(Some(scope.supplement), unit.dwarf.sup(), offset)
+        }
     }
 }

@@ -23,7 +23,12 @@ impl<T> RangeIndex<T> {
         let mut entries: Vec<_> = ranges
             .into_iter()
             .filter(|(range, _)| range.start != 0 && !range.is_empty())
-            .map(|(range, value)| Entry { start: range.start, end: range.end, reach: 0, value })
+            .map(|(range, value)| Entry {
+                start: range.start,
+                end: range.end,
+                reach: 0,
+                value,
+            })
             .collect();
         // Of ranges that start together, the one listed first is found first.
         entries.reverse();
@@ -46,7 +51,11 @@ impl<T> RangeIndex<T> {
             loop {
                 let last = rest.checked_sub(1)?;
                 let entry = &self.0[last];
-                rest = if entry.reach > address { last } else { block_start(last) };
+                rest = if entry.reach > address {
+                    last
+                } else {
+                    block_start(last)
+                };
                 if entry.end > address {
                     return Some((entry.start, &entry.value));
                 }

@@ -54,13 +54,22 @@ pub(super) struct Sections {
 
 impl Sections {
     pub fn new(elf: Elf, kind: Kind) -> Sections {
-        Sections { elf, kind, loaded: Default::default() }
+        Sections {
+            elf,
+            kind,
+            loaded: Default::default(),
+        }
     }
 
     /// Empty for a section that is absent, damaged or not wanted.
     pub fn get(&self, id: SectionId, wanted: Wanted) -> Slice<'_> {
         let index = ALL[..wanted as usize].iter().position(|known| *known == id);
-        let bytes = index.and_then(|index| self.loaded[index].get_or_init(|| self.load(id)).as_deref().ok());
+        let bytes = index.and_then(|index| {
+            self.loaded[index]
+                .get_or_init(|| self.load(id))
+                .as_deref()
+                .ok()
+        });
         EndianSlice::new(bytes.unwrap_or_default(), byte_order(self.elf.endian))
     }
 
@@ -70,15 +79,25 @@ impl Sections {
     }
 
     pub fn damage(&self) -> Option<&Error> {
-        self.loaded.iter().find_map(|section| section.get()?.as_ref().err())
+        self.loaded
+            .iter()
+            .find_map(|section| section.get()?.as_ref().err())
     }
 
     fn load(&self, id: SectionId) -> Result<Bytes> {
-        let name = if matches!(self.kind, Kind::Split) { id.dwo_name() } else { Some(id.name()) };
-        let Some(name) = name else { return Ok(Bytes::default()) };
+        let name = if matches!(self.kind, Kind::Split) {
+            id.dwo_name()
+        } else {
+            Some(id.name())
+        };
+        let Some(name) = name else {
+            return Ok(Bytes::default());
+        };
         let bytes = self.elf.data_of(name)?.unwrap_or_default();
         match (&self.kind, self.elf.section(name)) {
-            (Kind::Relocatable(addresses), Some(section)) => relocate::apply(&self.elf, section, bytes, addresses),
+            (Kind::Relocatable(addresses), Some(section)) => {
+                relocate::apply(&self.elf, section, bytes, addresses)
+            }
             _ => Ok(bytes),
         }
     }

@@ -22,8 +22,16 @@ pub struct Skeleton {
 impl Skeleton {
     pub(super) fn new(dwarf: &Dwarf, unit: &gimli::Unit<Slice>) -> Option<Skeleton> {
         let name = dwarf.attr_string(unit, unit.dwo_name().ok()??).ok()?;
-        let path = lines::join([unit.comp_dir, Some(name)].iter().flatten().map(Slice::slice));
-        Some(Skeleton { path, id: unit.dwo_id?.0 })
+        let path = lines::join(
+            [unit.comp_dir, Some(name)]
+                .iter()
+                .flatten()
+                .map(Slice::slice),
+        );
+        Some(Skeleton {
+            path,
+            id: unit.dwo_id?.0,
+        })
     }
 }
 
@@ -38,7 +46,8 @@ impl SplitFile {
 
     /// Whether the file holds the unit with this id, which is a hash of its content.
     pub fn holds(&self, id: u64) -> bool {
-        self.dwarf(DwoId(id), &Dwarf::default()).is_some_and(|dwarf| find_unit(&dwarf, DwoId(id)).is_some())
+        self.dwarf(DwoId(id), &Dwarf::default())
+            .is_some_and(|dwarf| find_unit(&dwarf, DwoId(id)).is_some())
     }
 
     /// The unit that `skeleton`, a unit of `parent`, stands for, with the sections that it is read from.
@@ -61,12 +70,18 @@ impl SplitFile {
             return Some(dwarf);
         }
         let load = |id| Ok::<_, gimli::Error>(section(id));
-        DwarfPackage::load(load, section(SectionId::DebugTuIndex)).ok()?.find_cu(id, parent).ok()?
+        DwarfPackage::load(load, section(SectionId::DebugTuIndex))
+            .ok()?
+            .find_cu(id, parent)
+            .ok()?
     }
 }
 
 fn find_unit<'a>(dwarf: &Dwarf<'a>, id: DwoId) -> Option<gimli::Unit<Slice<'a>>> {
-    let mut units = dwarf.units().map_while(Result::ok).filter_map(|header| dwarf.unit(header).ok());
+    let mut units = dwarf
+        .units()
+        .map_while(Result::ok)
+        .filter_map(|header| dwarf.unit(header).ok());
     units.find(|unit| unit.dwo_id == Some(id))
 }
 
@@ -78,9 +93,18 @@ pub(super) struct SplitUnit {
 }
 
 impl SplitUnit {
-    pub fn new(file: SplitFile, parent: &Dwarf, skeleton: &gimli::Unit<Slice>) -> Option<SplitUnit> {
+    pub fn new(
+        file: SplitFile,
+        parent: &Dwarf,
+        skeleton: &gimli::Unit<Slice>,
+    ) -> Option<SplitUnit> {
         let root = UnitRoot::new(&file.unit(parent, skeleton)?.1);
-        Some(SplitUnit { file, id: skeleton.dwo_id?, root, budget: Budget::default() })
+        Some(SplitUnit {
+            file,
+            id: skeleton.dwo_id?,
+            root,
+            budget: Budget::default(),
+        })
     }
 
     pub fn dwarf<'a>(&'a self, parent: &Dwarf<'a>) -> Option<Dwarf<'a>> {

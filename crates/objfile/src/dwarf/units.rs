@@ -46,18 +46,28 @@ impl UnitRoot {
     }
 
     /// As gimli would parse it, which however insists on the line table.
-    fn parse<'a>(dwarf: &Dwarf<'a>, header: UnitHeader<Slice<'a>>, units: &Units) -> gimli::Result<UnitRoot> {
+    fn parse<'a>(
+        dwarf: &Dwarf<'a>,
+        header: UnitHeader<Slice<'a>>,
+        units: &Units,
+    ) -> gimli::Result<UnitRoot> {
         let mut tab = units.budget.tab(dwarf);
         let (start, encoding, file) = (header.offset().0, header.encoding(), dwarf.file_type);
         let mut root = UnitRoot {
             extent: start..start + header.length_including_self(),
             abbreviations: units.abbreviations.of(dwarf, &header, &mut tab)?,
             low_pc: 0,
-            str_offsets_base: gimli::DebugStrOffsetsBase::default_for_encoding_and_file(encoding, file),
+            str_offsets_base: gimli::DebugStrOffsetsBase::default_for_encoding_and_file(
+                encoding, file,
+            ),
             addr_base: gimli::DebugAddrBase(0),
             loclists_base: gimli::DebugLocListsBase::default_for_encoding_and_file(encoding, file),
             rnglists_base: gimli::DebugRngListsBase::default_for_encoding_and_file(encoding, file),
-            dwo_id: if let UnitType::Skeleton(id) = header.type_() { Some(id) } else { None },
+            dwo_id: if let UnitType::Skeleton(id) = header.type_() {
+                Some(id)
+            } else {
+                None
+            },
         };
         let entry = header.entry(&root.abbreviations, header.root_offset())?;
         tab.spend(size_of_val(entry.attrs()))?;
@@ -72,7 +82,9 @@ impl UnitRoot {
             }
         }
         if let Some(low_pc) = entry.attr_value(gimli::DW_AT_low_pc) {
-            root.low_pc = dwarf.attr_address(&root.revive(dwarf)?, low_pc)?.unwrap_or(0);
+            root.low_pc = dwarf
+                .attr_address(&root.revive(dwarf)?, low_pc)?
+                .unwrap_or(0);
         }
         Ok(root)
     }
@@ -115,13 +127,22 @@ pub(super) struct Units {
 
 impl Units {
     /// The offsets of the units that claim `address`.
-    pub fn at_address<'s>(&'s self, dwarf: &Dwarf, address: u64) -> impl Iterator<Item = usize> + use<'s> {
+    pub fn at_address<'s>(
+        &'s self,
+        dwarf: &Dwarf,
+        address: u64,
+    ) -> impl Iterator<Item = usize> + use<'s> {
         let (index, listed) = self.listed.get_or_init(|| self.read_listed(dwarf));
         let mut index = index;
         if index.containing(address).next().is_none() {
-            index = self.unlisted.get_or_init(|| self.read_unlisted(dwarf, listed));
+            index = self
+                .unlisted
+                .get_or_init(|| self.read_unlisted(dwarf, listed));
         }
-        index.containing(address).map(|(_, offset)| *offset).take(MOST_CLAIMS)
+        index
+            .containing(address)
+            .map(|(_, offset)| *offset)
+            .take(MOST_CLAIMS)
     }
 
     /// The unit that holds `offset` of `.debug_info`.
@@ -142,7 +163,12 @@ impl Units {
             known.insert(start, None);
         };
         let root = UnitRoot::parse(dwarf, header, self)?;
-        let unit = Arc::new(Unit { root, lines: OnceLock::new(), functions: OnceLock::new(), split: OnceLock::new() });
+        let unit = Arc::new(Unit {
+            root,
+            lines: OnceLock::new(),
+            functions: OnceLock::new(),
+            split: OnceLock::new(),
+        });
         known.insert(start, Some(unit.clone()));
         Ok(unit)
     }
@@ -152,26 +178,42 @@ impl Units {
         for header in dwarf.debug_aranges.headers().map_while(Result::ok) {
             let offset = header.debug_info_offset().0;
             offsets.push(offset);
-            ranges.extend(header.entries().flatten().map(|entry| (entry.range().begin..entry.range().end, offset)));
+            ranges.extend(
+                header
+                    .entries()
+                    .flatten()
+                    .map(|entry| (entry.range().begin..entry.range().end, offset)),
+            );
         }
         offsets.sort_unstable();
         let mut known = self.known.lock().unwrap_or_else(PoisonError::into_inner);
-        offsets.iter().for_each(|offset| _ = known.entry(*offset).or_default());
+        offsets
+            .iter()
+            .for_each(|offset| _ = known.entry(*offset).or_default());
         (RangeIndex::new(ranges), offsets)
     }
 
     /// clang writes no `.debug_aranges` unless asked, so a file may list only some of its units.
     fn read_unlisted(&self, dwarf: &Dwarf, listed: &[usize]) -> RangeIndex<usize> {
         let (mut ranges, mut tab) = (Vec::new(), self.budget.tab(dwarf));
-        for header in dwarf.units().map_while(Result::ok).take_while(|_| !self.budget.is_spent()) {
+        for header in dwarf
+            .units()
+            .map_while(Result::ok)
+            .take_while(|_| !self.budget.is_spent())
+        {
             let offset = header.offset().0;
-            if matches!(header.type_(), UnitType::Compilation | UnitType::Skeleton(_))
-                && listed.binary_search(&offset).is_err()
+            if matches!(
+                header.type_(),
+                UnitType::Compilation | UnitType::Skeleton(_)
+            ) && listed.binary_search(&offset).is_err()
                 && may_have_code(dwarf, &header, &mut tab) == Ok(true)
-                && let Ok(unit) = UnitRoot::parse(dwarf, header, self).and_then(|root| root.revive(dwarf))
+                && let Ok(unit) =
+                    UnitRoot::parse(dwarf, header, self).and_then(|root| root.revive(dwarf))
             {
                 // One damaged unit costs no other.
-                _ = root_ranges(unit.unit_ref(dwarf), &mut tab, |range| ranges.push((range, offset)));
+                _ = root_ranges(unit.unit_ref(dwarf), &mut tab, |range| {
+                    ranges.push((range, offset))
+                });
             }
         }
         RangeIndex::new(ranges)

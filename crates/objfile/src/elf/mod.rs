@@ -120,18 +120,30 @@ impl Elf {
         let data = &bytes[..];
         let header = Header::parse(data)?;
         let order = header.endian()?;
-        let segments = header.program_headers(order, data)?.iter().map(|segment| Segment {
-            kind: segment.p_type(order).0,
-            flags: segment.p_flags(order).0,
-            offset: segment.p_offset(order).into(),
-            address: segment.p_vaddr(order).into(),
-            file_size: segment.p_filesz(order).into(),
-            memory_size: segment.p_memsz(order).into(),
-            align: segment.p_align(order).into(),
-        });
+        let segments = header
+            .program_headers(order, data)?
+            .iter()
+            .map(|segment| Segment {
+                kind: segment.p_type(order).0,
+                flags: segment.p_flags(order).0,
+                offset: segment.p_offset(order).into(),
+                address: segment.p_vaddr(order).into(),
+                file_size: segment.p_filesz(order).into(),
+                memory_size: segment.p_memsz(order).into(),
+                align: segment.p_align(order).into(),
+            });
         let table = header.section_headers(order, data)?;
-        let names = header.shstrndx(order, data).ok().and_then(|index| table.get(index as usize));
-        let names = names.and_then(|names| slice(bytes, names.sh_offset(order).into(), names.sh_size(order).into()));
+        let names = header
+            .shstrndx(order, data)
+            .ok()
+            .and_then(|index| table.get(index as usize));
+        let names = names.and_then(|names| {
+            slice(
+                bytes,
+                names.sh_offset(order).into(),
+                names.sh_size(order).into(),
+            )
+        });
         let names = names.unwrap_or_default();
         let sections = table.iter().enumerate().map(|(index, section)| Section {
             index,
@@ -152,7 +164,11 @@ impl Elf {
             bytes: bytes.clone(),
             kind: header.e_type(order).0,
             machine: header.e_machine(order).0,
-            endian: if header.is_big_endian() { Endian::Big } else { Endian::Little },
+            endian: if header.is_big_endian() {
+                Endian::Big
+            } else {
+                Endian::Little
+            },
             word_size: if header.is_type_64() { 8 } else { 4 },
             entry: header.e_entry(order).into(),
             sections,
@@ -169,13 +185,19 @@ impl Elf {
     }
 
     pub fn section(&self, name: &str) -> Option<&Section> {
-        self.sections.iter().find(|section| *section.name == *name.as_bytes())
+        self.sections
+            .iter()
+            .find(|section| *section.name == *name.as_bytes())
     }
 
     /// The content of the section `name`, or of its `.zdebug` twin. `None` where the file has none.
     pub fn data_of(&self, name: &str) -> Result<Option<Bytes>> {
         let twin = || self.section(&format!(".zdebug{}", name.strip_prefix(".debug")?));
-        self.section(name).or_else(twin).filter(|found| found.has_bytes()).map(|found| self.data(found)).transpose()
+        self.section(name)
+            .or_else(twin)
+            .filter(|found| found.has_bytes())
+            .map(|found| self.data(found))
+            .transpose()
     }
 
     /// The content of a section, unpacked if it is compressed. Empty for one that has no bytes in the file.
@@ -183,58 +205,100 @@ impl Elf {
         if !section.has_bytes() {
             return Ok(Bytes::default());
         }
-        let fault = |cause: &str| Error::new(format!("section {}: {cause}", base::text::printable(&section.name)));
-        let stored = slice(&self.bytes, section.offset, section.size).ok_or_else(|| fault("the file is cut off"))?;
+        let fault = |cause: &str| {
+            Error::new(format!(
+                "section {}: {cause}",
+                base::text::printable(&section.name)
+            ))
+        };
+        let stored = slice(&self.bytes, section.offset, section.size)
+            .ok_or_else(|| fault("the file is cut off"))?;
         let (format, size, header_size) = if section.flags & SHF_COMPRESSED != 0 {
             let format = match self.endian.u32_at(&stored, 0) {
                 Some(1) => Format::Zlib,
                 Some(2) => Format::Zstd,
                 _ => return Err(fault("unknown compression")),
             };
-            (format, self.endian.word_at(&stored, self.word_size, self.word_size), 3 * self.word_size)
+            (
+                format,
+                self.endian.word_at(&stored, self.word_size, self.word_size),
+                3 * self.word_size,
+            )
         } else if section.name.starts_with(b".zdebug") && stored.starts_with(b"ZLIB") {
             (Format::Zlib, Endian::Big.u64_at(&stored, 4), 12)
         } else {
             return Ok(stored);
         };
-        let (size, packed) = size.zip(stored.get(header_size..)).ok_or_else(|| fault("its header is cut off"))?;
+        let (size, packed) = size
+            .zip(stored.get(header_size..))
+            .ok_or_else(|| fault("its header is cut off"))?;
         let limit = size.min(2 * compression::MAX_UNPACKED as u64 - 1) as usize;
-        Ok(format.unpack(packed, limit).map_err(|cause| fault(&cause.to_string()))?.into())
+        Ok(format
+            .unpack(packed, limit)
+            .map_err(|cause| fault(&cause.to_string()))?
+            .into())
     }
 
     pub fn build_id(&self) -> Option<BuildId> {
-        let sections = self.sections.iter().filter(|section| section.kind == SHT_NOTE);
-        let segments = self.segments.iter().filter(|segment| segment.kind == PT_NOTE).take(MAX_NOTE_SEGMENTS);
+        let sections = self
+            .sections
+            .iter()
+            .filter(|section| section.kind == SHT_NOTE);
+        let segments = self
+            .segments
+            .iter()
+            .filter(|segment| segment.kind == PT_NOTE)
+            .take(MAX_NOTE_SEGMENTS);
         sections
             .map(|section| (section.offset, section.size))
             .chain(segments.map(|segment| (segment.offset, segment.file_size)))
-            .find_map(|(offset, size)| build_id_in_notes(&slice(&self.bytes, offset, size)?, self.endian))
+            .find_map(|(offset, size)| {
+                build_id_in_notes(&slice(&self.bytes, offset, size)?, self.endian)
+            })
     }
 
     /// The file name and CRC-32 in `.gnu_debuglink`.
     pub fn debug_link(&self) -> Option<(Bytes, u32)> {
         let link = self.data_of(".gnu_debuglink").ok()??;
         let name = string_at(&link, 0)?;
-        let checksum = self.endian.u32_at(&link, (name.len() + 1).next_multiple_of(4))?;
+        let checksum = self
+            .endian
+            .u32_at(&link, (name.len() + 1).next_multiple_of(4))?;
         Some((name, checksum))
     }
 
     pub fn has_dwarf(&self) -> bool {
-        [".debug_info", ".zdebug_info"].iter().any(|name| self.section(name).is_some_and(Section::has_bytes))
+        [".debug_info", ".zdebug_info"]
+            .iter()
+            .any(|name| self.section(name).is_some_and(Section::has_bytes))
     }
 
     fn loads(&self) -> impl Iterator<Item = &Segment> {
-        self.segments.iter().filter(|segment| segment.kind == PT_LOAD)
+        self.segments
+            .iter()
+            .filter(|segment| segment.kind == PT_LOAD)
     }
 
     pub fn address_of(&self, FileOffset(offset): FileOffset) -> Option<LinkAddress> {
-        let segment = self.loads().find(|segment| offset.wrapping_sub(segment.offset) < segment.file_size)?;
-        Some(LinkAddress(segment.address.wrapping_add(offset.wrapping_sub(segment.offset))))
+        let segment = self
+            .loads()
+            .find(|segment| offset.wrapping_sub(segment.offset) < segment.file_size)?;
+        Some(LinkAddress(
+            segment
+                .address
+                .wrapping_add(offset.wrapping_sub(segment.offset)),
+        ))
     }
 
     pub fn offset_of(&self, LinkAddress(address): LinkAddress) -> Option<FileOffset> {
-        let segment = self.loads().find(|segment| address.wrapping_sub(segment.address) < segment.file_size)?;
-        Some(FileOffset(segment.offset.wrapping_add(address.wrapping_sub(segment.address))))
+        let segment = self
+            .loads()
+            .find(|segment| address.wrapping_sub(segment.address) < segment.file_size)?;
+        Some(FileOffset(
+            segment
+                .offset
+                .wrapping_add(address.wrapping_sub(segment.address)),
+        ))
     }
 
     /// `len` bytes of a linked file's image. `None` where the file does not hold all of them.
@@ -248,9 +312,15 @@ impl Elf {
 /// Work that is done for each section would be quadratic if all could claim the same bytes. One with a damaged size
 /// does not cost the file.
 fn check_overlap(sections: &[Section], file_size: u64) -> Result<()> {
-    let stored = sections.iter().filter(|it| it.has_bytes() && it.offset.saturating_add(it.size) <= file_size);
+    let stored = sections
+        .iter()
+        .filter(|it| it.has_bytes() && it.offset.saturating_add(it.size) <= file_size);
     let total = stored.fold(0, |total, section| section.size.saturating_add(total));
-    if total / 2 > file_size { Err(Error::new("damaged ELF file (its sections overlap)")) } else { Ok(()) }
+    if total / 2 > file_size {
+        Err(Error::new("damaged ELF file (its sections overlap)"))
+    } else {
+        Ok(())
+    }
 }
 
 pub(crate) fn slice(bytes: &Bytes, offset: u64, len: u64) -> Option<Bytes> {

@@ -15,15 +15,28 @@ pub struct Note<'a> {
 /// The notes up to the first damaged one.
 pub fn notes(mut bytes: &[u8], endian: Endian) -> impl Iterator<Item = Note<'_>> {
     std::iter::from_fn(move || {
-        let (owner_len, content_len) = (endian.u32_at(bytes, 0)? as usize, endian.u32_at(bytes, 4)? as usize);
+        let (owner_len, content_len) = (
+            endian.u32_at(bytes, 0)? as usize,
+            endian.u32_at(bytes, 4)? as usize,
+        );
         let kind = endian.u32_at(bytes, 8)?;
         let (owner, rest) = bytes[12..].split_at_checked(owner_len.checked_next_multiple_of(4)?)?;
         let content = rest.get(..content_len)?;
-        bytes = rest.get(content_len.next_multiple_of(4)..).unwrap_or_default();
-        Some(Note { owner: until_nul(owner), kind, content })
+        bytes = rest
+            .get(content_len.next_multiple_of(4)..)
+            .unwrap_or_default();
+        Some(Note {
+            owner: until_nul(owner),
+            kind,
+            content,
+        })
     })
 }
 
 pub fn build_id_in_notes(bytes: &[u8], endian: Endian) -> Option<BuildId> {
-    BuildId::new(notes(bytes, endian).find(|note| note.owner == b"GNU" && note.kind == NT_GNU_BUILD_ID)?.content)
+    BuildId::new(
+        notes(bytes, endian)
+            .find(|note| note.owner == b"GNU" && note.kind == NT_GNU_BUILD_ID)?
+            .content,
+    )
 }

@@ -46,7 +46,9 @@ impl RawSymbol {
 
     /// `None` for an undefined, absolute or common symbol.
     pub fn section_index(&self) -> Option<usize> {
-        (1..SHN_LORESERVE).contains(&self.section).then_some(self.section.into())
+        (1..SHN_LORESERVE)
+            .contains(&self.section)
+            .then_some(self.section.into())
     }
 }
 
@@ -74,11 +76,17 @@ impl SymbolSection {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = RawSymbol> {
-        self.entries.chunks_exact(self.entry_size()).filter_map(|entry| self.decode(entry))
+        self.entries
+            .chunks_exact(self.entry_size())
+            .filter_map(|entry| self.decode(entry))
     }
 
     pub fn name(&self, symbol: &RawSymbol) -> &[u8] {
-        crate::table::first_name(self.strings.get(symbol.name_offset as usize..).unwrap_or_default())
+        crate::table::first_name(
+            self.strings
+                .get(symbol.name_offset as usize..)
+                .unwrap_or_default(),
+        )
     }
 
     fn decode(&self, entry: &[u8]) -> Option<RawSymbol> {
@@ -105,13 +113,23 @@ impl Elf {
     }
 
     fn symbols_of_kind(&self, kind: u32) -> Result<Option<SymbolSection>> {
-        self.sections.iter().find(|section| section.kind == kind).map(|section| self.symbols_in(section)).transpose()
+        self.sections
+            .iter()
+            .find(|section| section.kind == kind)
+            .map(|section| self.symbols_in(section))
+            .transpose()
     }
 
     pub fn symbols_in(&self, section: &Section) -> Result<SymbolSection> {
         let strings = self.sections.get(section.link as usize);
-        let strings = self.data(strings.ok_or_else(|| Error::new("its symbol table has no string table"))?)?;
-        Ok(SymbolSection { entries: self.data(section)?, strings, endian: self.endian, word_size: self.word_size })
+        let strings =
+            self.data(strings.ok_or_else(|| Error::new("its symbol table has no string table"))?)?;
+        Ok(SymbolSection {
+            entries: self.data(section)?,
+            strings,
+            endian: self.endian,
+            word_size: self.word_size,
+        })
     }
 
     /// The functions, labels and data of `.symtab`, or else of `.dynsym`, by link address.
@@ -120,7 +138,9 @@ impl Elf {
             Some(symbols) => Some(symbols),
             None => self.dynsym()?,
         };
-        Ok(symbols.map(|symbols| self.table_builder(&symbols, |_| Some(0)).finish()).unwrap_or_default())
+        Ok(symbols
+            .map(|symbols| self.table_builder(&symbols, |_| Some(0)).finish())
+            .unwrap_or_default())
     }
 
     /// A table of `symbols`, to which more can be added. `shift` says what to add to the addresses of a section,
@@ -130,10 +150,19 @@ impl Elf {
         symbols: &SymbolSection,
         shift: impl Fn(&Section) -> Option<u64>,
     ) -> SymbolTableBuilder {
-        let shifts: Vec<_> = self.sections.iter().map(|it| it.is_loaded().then(|| shift(it)).flatten()).collect();
+        let shifts: Vec<_> = self
+            .sections
+            .iter()
+            .map(|it| it.is_loaded().then(|| shift(it)).flatten())
+            .collect();
         let mut builder = symbols.builder();
         for symbol in symbols.iter().filter(|symbol| symbol.name_offset != 0) {
-            let Some(section) = symbol.section_index().and_then(|index| self.sections.get(index)) else { continue };
+            let Some(section) = symbol
+                .section_index()
+                .and_then(|index| self.sections.get(index))
+            else {
+                continue;
+            };
             let wanted = match symbol.kind() {
                 STT_NOTYPE => !crate::is_mapping_symbol(symbols.name(&symbol)),
                 _ => symbol.is_code_or_data(),
@@ -141,7 +170,13 @@ impl Elf {
             if let Some(shift) = shifts[section.index].filter(|_| wanted) {
                 let start = self.symbol_address(&symbol).wrapping_add(shift);
                 let region_end = section.end().wrapping_add(shift);
-                builder.push_from_strings(start, symbol.size, region_end, symbol.binding(), symbol.name_offset);
+                builder.push_from_strings(
+                    start,
+                    symbol.size,
+                    region_end,
+                    symbol.binding(),
+                    symbol.name_offset,
+                );
             }
         }
         builder
@@ -150,23 +185,38 @@ impl Elf {
     /// Whether an arm kernel or module is built of Thumb code, which it is wholly or not at all. Its functions then
     /// have the Thumb bit, or in a table that has lost it, are aligned to two bytes only.
     pub fn is_thumb_kernel(&self) -> bool {
-        let symbols = self.symtab().ok().flatten().filter(|_| self.arch() == Some(base::Arch::Arm));
+        let symbols = self
+            .symtab()
+            .ok()
+            .flatten()
+            .filter(|_| self.arch() == Some(base::Arch::Arm));
         let in_code = |symbol: &RawSymbol| {
-            let section = symbol.section_index().and_then(|index| self.sections.get(index));
+            let section = symbol
+                .section_index()
+                .and_then(|index| self.sections.get(index));
             section.is_some_and(|it| {
-                it.is_code() && (symbol.is_function() || (it.address..it.end()).contains(&symbol.value))
+                it.is_code()
+                    && (symbol.is_function() || (it.address..it.end()).contains(&symbol.value))
             })
         };
-        let values: Vec<u64> =
-            symbols.iter().flat_map(SymbolSection::iter).filter(in_code).map(|it| it.value).collect();
+        let values: Vec<u64> = symbols
+            .iter()
+            .flat_map(SymbolSection::iter)
+            .filter(in_code)
+            .map(|it| it.value)
+            .collect();
         values.iter().filter(|value| *value % 4 != 0).count() * 20 > values.len()
     }
 
     /// A symbol's link address: without the Thumb bit, and in a relocatable file with its section's address.
     pub fn symbol_address(&self, symbol: &RawSymbol) -> u64 {
         let thumb = symbol.is_function() && self.arch().is_some_and(|arch| arch.traits().thumb_bit);
-        let section = symbol.section_index().filter(|_| self.kind == super::ET_REL);
-        let base = section.and_then(|index| self.sections.get(index)).map_or(0, |section| section.address);
+        let section = symbol
+            .section_index()
+            .filter(|_| self.kind == super::ET_REL);
+        let base = section
+            .and_then(|index| self.sections.get(index))
+            .map_or(0, |section| section.address);
         (symbol.value & !u64::from(thumb)).wrapping_add(base)
     }
 }

@@ -53,15 +53,25 @@ impl JitCode {
     /// A file that is cut or damaged gives the functions before that point. `from` is 0, or the
     /// [`JitCode::read_up_to`] of a file that has grown since.
     pub fn parse_dump(bytes: Bytes, from: usize) -> Result<JitCode, DumpError> {
-        let endian = [Endian::Little, Endian::Big].into_iter().find(|endian| endian.u32_at(&bytes, 0) == Some(MAGIC));
-        let endian = endian.filter(|_| bytes.len() >= HEADER_SIZE).ok_or(DumpError::Foreign)?;
+        let endian = [Endian::Little, Endian::Big]
+            .into_iter()
+            .find(|endian| endian.u32_at(&bytes, 0) == Some(MAGIC));
+        let endian = endian
+            .filter(|_| bytes.len() >= HEADER_SIZE)
+            .ok_or(DumpError::Foreign)?;
         let field = |offset| endian.u32_at(&bytes, offset).unwrap_or_default();
         if field(4) > 2 {
             return Err(DumpError::Version(field(4)));
         }
-        let uses_cycle_counter = endian.u64_at(&bytes, 32).unwrap_or_default() & USES_CYCLE_COUNTER != 0;
+        let uses_cycle_counter =
+            endian.u64_at(&bytes, 32).unwrap_or_default() & USES_CYCLE_COUNTER != 0;
         let written_by_v8 = field(16) == V8_MARK;
-        let header = DumpHeader { endian, machine: field(12) as u16, uses_cycle_counter, written_by_v8 };
+        let header = DumpHeader {
+            endian,
+            machine: field(12) as u16,
+            uses_cycle_counter,
+            written_by_v8,
+        };
         let mut reader = Reader {
             bytes: &bytes,
             endian,
@@ -74,11 +84,18 @@ impl JitCode {
         while offset < bytes.len() && damage.is_none() {
             match reader.read_record(offset) {
                 Some(end) => offset = end,
-                None => damage = Some(format!("the record at offset {offset:#x} is cut off or damaged")),
+                None => {
+                    damage = Some(format!(
+                        "the record at offset {offset:#x} is cut off or damaged"
+                    ))
+                }
             }
         }
         let functions = reader.functions;
-        Ok(JitCode { read_up_to: offset, ..JitCode::new(bytes, Some(header), functions, damage) })
+        Ok(JitCode {
+            read_up_to: offset,
+            ..JitCode::new(bytes, Some(header), functions, damage)
+        })
     }
 
     /// `.eh_frame` and `.eh_frame_hdr`, made to lie in that order after the code, from the next multiple of 8.
@@ -97,8 +114,13 @@ impl Reader<'_> {
         let endian = self.endian;
         let size = endian.u32_at(self.bytes, offset + 4)? as usize;
         let body = offset + RECORD_HEADER_SIZE..offset.checked_add(size)?;
-        let fields = self.bytes.get(body.clone()).filter(|_| self.functions.len() < MOST_FUNCTIONS)?;
-        let (since, field) = (endian.u64_at(self.bytes, offset + 8)?, |offset| endian.u64_at(fields, offset));
+        let fields = self
+            .bytes
+            .get(body.clone())
+            .filter(|_| self.functions.len() < MOST_FUNCTIONS)?;
+        let (since, field) = (endian.u64_at(self.bytes, offset + 8)?, |offset| {
+            endian.u64_at(fields, offset)
+        });
         match endian.u32_at(self.bytes, offset)? {
             CODE_LOAD => {
                 let (start, size, code_index) = (field(16)?, field(24)?, field(32)?);
@@ -123,7 +145,11 @@ impl Reader<'_> {
             CODE_MOVE => {
                 let start = RuntimeAddress(field(24)?);
                 if let Some(index) = self.by_code_index.get(&field(40)?) {
-                    self.functions.push(JitFunction { start, since, ..self.functions[*index].clone() });
+                    self.functions.push(JitFunction {
+                        start,
+                        since,
+                        ..self.functions[*index].clone()
+                    });
                 }
             }
             DEBUG_INFO => _ = self.lines_by_address.insert(field(0)?, body.clone()),

@@ -5,7 +5,10 @@ use sha2::{Digest, Sha256};
 
 use super::{JitCode, JitFunction, JitLine};
 use crate::elf::write::Sink;
-use crate::elf::{ET_DYN, MAGIC, PT_LOAD, SHF_ALLOC, SHF_EXECINSTR, SHT_NOTE, SHT_PROGBITS, SHT_STRTAB, SHT_SYMTAB};
+use crate::elf::{
+    ET_DYN, MAGIC, PT_LOAD, SHF_ALLOC, SHF_EXECINSTR, SHT_NOTE, SHT_PROGBITS, SHT_STRTAB,
+    SHT_SYMTAB,
+};
 
 /// Indexes of sections.
 const TEXT: u16 = 1;
@@ -42,7 +45,10 @@ impl Sink {
     }
 
     fn part(&self, fill: impl FnOnce(&mut Sink)) -> Vec<u8> {
-        let mut part = Sink { bytes: Vec::new(), ..*self };
+        let mut part = Sink {
+            bytes: Vec::new(),
+            ..*self
+        };
         fill(&mut part);
         part.bytes
     }
@@ -60,33 +66,81 @@ impl JitCode {
     /// `None` for a function of a perf map file, which has no code.
     pub fn to_elf(&self, function: &JitFunction) -> Option<JitElf> {
         let header = self.header.as_ref()?;
-        let word_size = Arch::from_elf_machine(header.machine).map_or(8, |arch| arch.traits().word_size);
-        let out = Sink { bytes: Vec::new(), endian: header.endian, word_size };
+        let word_size =
+            Arch::from_elf_machine(header.machine).map_or(8, |arch| arch.traits().word_size);
+        let out = Sink {
+            bytes: Vec::new(),
+            endian: header.endian,
+            word_size,
+        };
         let (name, size, lines) = (self.name(function), function.size, self.lines(function));
-        let section = |name, kind, flags, align, content| Section { name, kind, flags, align, content };
+        let section = |name, kind, flags, align, content| Section {
+            name,
+            kind,
+            flags,
+            align,
+            content,
+        };
         let mut sections = vec![
-            section(".text", SHT_PROGBITS, SHF_ALLOC | SHF_EXECINSTR, 16, self.code(function).to_vec()),
+            section(
+                ".text",
+                SHT_PROGBITS,
+                SHF_ALLOC | SHF_EXECINSTR,
+                16,
+                self.code(function).to_vec(),
+            ),
             section(".strtab", SHT_STRTAB, 0, 1, [b"\0", name, b"\0"].concat()),
             section(".symtab", SHT_SYMTAB, 0, word_size, symbols(&out, size)),
         ];
         if let Some((table, search_table)) = self.eh_frame(function) {
-            sections.push(section(".eh_frame", SHT_PROGBITS, SHF_ALLOC, 8, table.to_vec()));
-            sections.push(section(".eh_frame_hdr", SHT_PROGBITS, SHF_ALLOC, 1, search_table.to_vec()));
+            sections.push(section(
+                ".eh_frame",
+                SHT_PROGBITS,
+                SHF_ALLOC,
+                8,
+                table.to_vec(),
+            ));
+            sections.push(section(
+                ".eh_frame_hdr",
+                SHT_PROGBITS,
+                SHF_ALLOC,
+                1,
+                search_table.to_vec(),
+            ));
         }
         if !lines.is_empty() {
             let names = [".debug_abbrev", ".debug_info", ".debug_line"];
-            let contents = [ABBREVIATIONS.to_vec(), entries(&out, name, size), line_program(&out, &lines, size)];
+            let contents = [
+                ABBREVIATIONS.to_vec(),
+                entries(&out, name, size),
+                line_program(&out, &lines, size),
+            ];
             sections.extend(
-                names.into_iter().zip(contents).map(|(name, content)| section(name, SHT_PROGBITS, 0, 1, content)),
+                names
+                    .into_iter()
+                    .zip(contents)
+                    .map(|(name, content)| section(name, SHT_PROGBITS, 0, 1, content)),
             );
         }
-        let hash = sections.iter().fold(Sha256::new(), |hash, section| hash.chain_update(&section.content)).finalize();
+        let hash = sections
+            .iter()
+            .fold(Sha256::new(), |hash, section| {
+                hash.chain_update(&section.content)
+            })
+            .finalize();
         let note = out.part(|out| _ = out.u32(4).u32(20).u32(3).raw(b"GNU\0").raw(&hash[..20]));
         sections.push(section(".note.gnu.build-id", SHT_NOTE, 0, 4, note));
 
         let (bytes, loaded_size) = assemble(out, header.machine, sections);
-        let room = self.endian().u64_at(&self.bytes[function.unwinding.clone()], 16).unwrap_or(0);
-        Some(JitElf { bytes, build_id: BuildId::new(&hash), mapped_size: if room > 0 { loaded_size } else { size } })
+        let room = self
+            .endian()
+            .u64_at(&self.bytes[function.unwinding.clone()], 16)
+            .unwrap_or(0);
+        Some(JitElf {
+            bytes,
+            build_id: BuildId::new(&hash),
+            mapped_size: if room > 0 { loaded_size } else { size },
+        })
     }
 }
 
@@ -95,29 +149,49 @@ fn symbols(out: &Sink, size: u64) -> Vec<u8> {
     out.part(|out| {
         out.raw(&[0; 24][..8 + 2 * out.word_size]).u32(1);
         match out.word_size {
-            4 => out.word(JitElf::CODE_OFFSET).word(size).raw(&GLOBAL_FUNCTION).u16(TEXT),
-            _ => out.raw(&GLOBAL_FUNCTION).u16(TEXT).word(JitElf::CODE_OFFSET).word(size),
+            4 => out
+                .word(JitElf::CODE_OFFSET)
+                .word(size)
+                .raw(&GLOBAL_FUNCTION)
+                .u16(TEXT),
+            _ => out
+                .raw(&GLOBAL_FUNCTION)
+                .u16(TEXT)
+                .word(JitElf::CODE_OFFSET)
+                .word(size),
         };
     })
 }
 
 /// A unit with `stmt_list`, `low_pc` and `high_pc`, and a function with `name`, `low_pc` and `high_pc`.
-const ABBREVIATIONS: &[u8] = b"\x01\x11\x01\x10\x06\x11\x01\x12\x01\0\0\x02\x2e\0\x03\x08\x11\x01\x12\x01\0\0\0";
+const ABBREVIATIONS: &[u8] =
+    b"\x01\x11\x01\x10\x06\x11\x01\x12\x01\0\0\x02\x2e\0\x03\x08\x11\x01\x12\x01\0\0\0";
 
 fn entries(out: &Sink, name: &[u8], size: u64) -> Vec<u8> {
     let (start, end) = (JitElf::CODE_OFFSET, JitElf::CODE_OFFSET + size);
     out.part(|out| {
         out.with_length(|out| {
             let address_size = out.word_size as u8;
-            out.u16(2).u32(0).raw(&[address_size, 1]).u32(0).word(start).word(end);
-            out.raw(&[2]).raw(name).raw(&[0]).word(start).word(end).raw(&[0]);
+            out.u16(2)
+                .u32(0)
+                .raw(&[address_size, 1])
+                .u32(0)
+                .word(start)
+                .word(end);
+            out.raw(&[2])
+                .raw(name)
+                .raw(&[0])
+                .word(start)
+                .word(end)
+                .raw(&[0]);
         });
     })
 }
 
 fn line_program(out: &Sink, lines: &[JitLine], size: u64) -> Vec<u8> {
     use gimli::{
-        DW_LNE_end_sequence, DW_LNE_set_address, DW_LNS_advance_line, DW_LNS_advance_pc, DW_LNS_copy, DW_LNS_set_file,
+        DW_LNE_end_sequence, DW_LNE_set_address, DW_LNS_advance_line, DW_LNS_advance_pc,
+        DW_LNS_copy, DW_LNS_set_file,
     };
     /// One byte for an instruction, no use of special opcodes, the operands of the nine standard ones, no folders.
     const ENCODING: &[u8] = &[1, 1, 0, 1, 10, 0, 1, 1, 1, 1, 0, 0, 0, 1, 0];
@@ -127,21 +201,32 @@ fn line_program(out: &Sink, lines: &[JitLine], size: u64) -> Vec<u8> {
     let program = |out: &mut Sink| {
         out.u16(2).with_length(|out| {
             out.raw(ENCODING);
-            files.iter().for_each(|file| _ = out.raw(if file.is_empty() { b"?" } else { file }).raw(&[0; 4]));
+            files.iter().for_each(|file| {
+                _ = out
+                    .raw(if file.is_empty() { b"?" } else { file })
+                    .raw(&[0; 4])
+            });
             out.raw(&[0]);
         });
         let length = 1 + out.word_size as u8;
-        out.raw(&[0, length, DW_LNE_set_address.0]).word(JitElf::CODE_OFFSET);
+        out.raw(&[0, length, DW_LNE_set_address.0])
+            .word(JitElf::CODE_OFFSET);
         let (mut offset, mut number) = (0, 1);
         for (index, line) in lines.iter().enumerate() {
             // The first line also stands for the prologue.
             let next = if index == 0 { 0 } else { line.offset.min(size) };
-            out.raw(&[DW_LNS_set_file.0]).leb128(files.partition_point(|file| *file < line.file) as i64 + 1);
-            out.raw(&[DW_LNS_advance_pc.0]).leb128((next - offset) as i64);
-            out.raw(&[DW_LNS_advance_line.0]).leb128(i64::from(line.line) - number).raw(&[DW_LNS_copy.0]);
+            out.raw(&[DW_LNS_set_file.0])
+                .leb128(files.partition_point(|file| *file < line.file) as i64 + 1);
+            out.raw(&[DW_LNS_advance_pc.0])
+                .leb128((next - offset) as i64);
+            out.raw(&[DW_LNS_advance_line.0])
+                .leb128(i64::from(line.line) - number)
+                .raw(&[DW_LNS_copy.0]);
             (offset, number) = (next, line.line.into());
         }
-        out.raw(&[DW_LNS_advance_pc.0]).leb128((size - offset) as i64).raw(&[0, 1, DW_LNE_end_sequence.0]);
+        out.raw(&[DW_LNS_advance_pc.0])
+            .leb128((size - offset) as i64)
+            .raw(&[0, 1, DW_LNE_end_sequence.0]);
     };
     out.part(|out| _ = out.with_length(program))
 }
@@ -149,44 +234,92 @@ fn line_program(out: &Sink, lines: &[JitLine], size: u64) -> Vec<u8> {
 /// The file, and the size of what is loaded from the code on.
 fn assemble(mut out: Sink, machine: u16, mut sections: Vec<Section>) -> (Vec<u8>, u64) {
     let word = out.word_size as u16;
-    let all_names = [""].into_iter().chain(sections.iter().map(|section| section.name)).chain([".shstrtab"]);
+    let all_names = [""]
+        .into_iter()
+        .chain(sections.iter().map(|section| section.name))
+        .chain([".shstrtab"]);
     let content = all_names.flat_map(|name| name.bytes().chain([0])).collect();
-    sections.push(Section { name: ".shstrtab", kind: SHT_STRTAB, flags: 0, align: 1, content });
+    sections.push(Section {
+        name: ".shstrtab",
+        kind: SHT_STRTAB,
+        flags: 0,
+        align: 1,
+        content,
+    });
 
     out.bytes.resize(JitElf::CODE_OFFSET as usize, 0);
     let (mut offsets, mut loaded_end) = (vec![0; sections.len()], 0);
     for loaded in [true, false] {
-        for (section, offset) in
-            sections.iter().zip(&mut offsets).filter(|(it, _)| (it.flags & SHF_ALLOC != 0) == loaded)
+        for (section, offset) in sections
+            .iter()
+            .zip(&mut offsets)
+            .filter(|(it, _)| (it.flags & SHF_ALLOC != 0) == loaded)
         {
             out.pad_to(section.align);
             *offset = out.bytes.len() as u64;
             out.raw(&section.content);
         }
-        loaded_end = if loaded { out.bytes.len() as u64 } else { loaded_end };
+        loaded_end = if loaded {
+            out.bytes.len() as u64
+        } else {
+            loaded_end
+        };
     }
     out.pad_to(8);
     let (table, entry_size, mut name) = (out.bytes.len() as u64, 16 + 6 * word, 1);
     out.raw(&[0; 64][..entry_size.into()]);
     for (section, offset) in sections.iter().zip(offsets) {
-        let address = if section.flags & SHF_ALLOC != 0 { offset } else { 0 };
-        let (link, info, size) = if section.kind == SHT_SYMTAB { (STRINGS, 1, 8 + 2 * word) } else { (0, 0, 0) };
-        out.u32(name).u32(section.kind).word(section.flags).word(address).word(offset);
-        out.word(section.content.len() as u64).u32(link).u32(info).word(section.align as u64).word(size.into());
+        let address = if section.flags & SHF_ALLOC != 0 {
+            offset
+        } else {
+            0
+        };
+        let (link, info, size) = if section.kind == SHT_SYMTAB {
+            (STRINGS, 1, 8 + 2 * word)
+        } else {
+            (0, 0, 0)
+        };
+        out.u32(name)
+            .u32(section.kind)
+            .word(section.flags)
+            .word(address)
+            .word(offset);
+        out.word(section.content.len() as u64)
+            .u32(link)
+            .u32(info)
+            .word(section.align as u64)
+            .word(size.into());
         name += section.name.len() as u32 + 1;
     }
 
     let head = out.part(|out| {
         const READ_AND_RUN: u32 = 5;
-        let (size, count, order) =
-            (40 + 3 * word, sections.len() as u16, if out.endian == Endian::Big { 2 } else { 1 });
-        out.raw(MAGIC).raw(&[word as u8 / 4, order, 1]).raw(&[0; 9]).u16(ET_DYN).u16(machine).u32(1);
+        let (size, count, order) = (
+            40 + 3 * word,
+            sections.len() as u16,
+            if out.endian == Endian::Big { 2 } else { 1 },
+        );
+        out.raw(MAGIC)
+            .raw(&[word as u8 / 4, order, 1])
+            .raw(&[0; 9])
+            .u16(ET_DYN)
+            .u16(machine)
+            .u32(1);
         out.word(0).word(size.into()).word(table).u32(0);
-        out.u16(size).u16(8 + 6 * word).u16(1).u16(entry_size).u16(count + 1).u16(count);
+        out.u16(size)
+            .u16(8 + 6 * word)
+            .u16(1)
+            .u16(entry_size)
+            .u16(count + 1)
+            .u16(count);
         // The flags lie in another place in 32-bit files.
         out.u32(PT_LOAD);
         (word == 8).then(|| out.u32(READ_AND_RUN));
-        out.word(0).word(0).word(0).word(loaded_end).word(loaded_end);
+        out.word(0)
+            .word(0)
+            .word(0)
+            .word(loaded_end)
+            .word(loaded_end);
         (word == 4).then(|| out.u32(READ_AND_RUN));
         out.word(8);
     });

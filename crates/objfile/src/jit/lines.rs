@@ -26,12 +26,24 @@ impl JitCode {
     /// In the order of their offsets. Each holds until the next. Empty where the record is damaged.
     pub fn lines(&self, function: &JitFunction) -> Vec<JitLine<'_>> {
         let (endian, record) = (self.endian(), &self.bytes[function.lines.clone()]);
-        let count = endian.u64_at(record, 8).and_then(|count| usize::try_from(count).ok());
-        let Some((count, list)) = count.zip(record.get(16..)) else { return Vec::new() };
-        let is_v8 = self.header.as_ref().is_some_and(|header| header.written_by_v8);
-        let start = function.first_start.wrapping_add(if is_v8 { V8_SHIFT } else { 0 });
-        let is_inside =
-            |entry: &Entry| endian.u64_at(entry.0, 0).is_some_and(|at| at.wrapping_sub(start) <= function.size);
+        let count = endian
+            .u64_at(record, 8)
+            .and_then(|count| usize::try_from(count).ok());
+        let Some((count, list)) = count.zip(record.get(16..)) else {
+            return Vec::new();
+        };
+        let is_v8 = self
+            .header
+            .as_ref()
+            .is_some_and(|header| header.written_by_v8);
+        let start = function
+            .first_start
+            .wrapping_add(if is_v8 { V8_SHIFT } else { 0 });
+        let is_inside = |entry: &Entry| {
+            endian
+                .u64_at(entry.0, 0)
+                .is_some_and(|at| at.wrapping_sub(start) <= function.size)
+        };
         let entries = match entries(list, count) {
             Some((entries, padding)) if padding < ALIGNMENT || !is_v8 => entries,
             _ if is_v8 => readings_with_lost_names(list, count, self.name(function))
@@ -41,7 +53,11 @@ impl JitCode {
         };
         let line = |(fields, file)| {
             let offset = endian.u64_at(fields, 0)?.checked_sub(start)?;
-            Some(JitLine { offset, line: endian.u32_at(fields, 8)?, file })
+            Some(JitLine {
+                offset,
+                line: endian.u32_at(fields, 8)?,
+                file,
+            })
         };
         let mut lines: Vec<JitLine> = entries.into_iter().filter_map(line).collect();
         lines.sort_by_key(|line| line.offset);
@@ -75,6 +91,10 @@ fn readings_with_lost_names<'a>(
         let script = &with_script[blank + 1..];
         let size = ENTRY_SIZE + script.len() + 1;
         let padding = list.len().checked_sub(size.checked_mul(count)?)?;
-        (padding < ALIGNMENT).then(|| list.chunks_exact(size).map(|entry| (entry, script)).collect())
+        (padding < ALIGNMENT).then(|| {
+            list.chunks_exact(size)
+                .map(|entry| (entry, script))
+                .collect()
+        })
     })
 }

@@ -32,7 +32,8 @@ impl JitCode {
             }
             offset += line.len();
         }
-        let damage = (bad_lines > 0).then(|| format!("{} could not be read", counted(bad_lines, "line")));
+        let damage =
+            (bad_lines > 0).then(|| format!("{} could not be read", counted(bad_lines, "line")));
         JitCode::new(bytes, None, functions, damage)
     }
 }
@@ -41,7 +42,9 @@ impl JitCode {
 /// that it replaces has been dead for a while, so early is the safe side.
 fn date(growth: &[(u64, u64)], end: u64) -> u64 {
     let (before, after) = growth.split_at(growth.partition_point(|(_, length)| *length < end));
-    let noticed = after.first().map_or(0, |(time, _)| time.saturating_sub(WATCH_NANOSECONDS));
+    let noticed = after
+        .first()
+        .map_or(0, |(time, _)| time.saturating_sub(WATCH_NANOSECONDS));
     noticed.max(before.last().map_or(0, |(time, _)| *time))
 }
 
@@ -55,5 +58,8 @@ fn hexadecimal(text: &[u8]) -> Option<(u64, &[u8])> {
     let text = text.trim_ascii_start();
     let (number, rest) = text.split_at(text.find_byteset(b" \t")?);
     let digits = number.strip_prefix(b"0x").unwrap_or(number);
-    Some((u64::from_str_radix(digits.to_str().ok()?, 16).ok()?, rest.trim_ascii_start()))
+    Some((
+        u64::from_str_radix(digits.to_str().ok()?, 16).ok()?,
+        rest.trim_ascii_start(),
+    ))
 }

@@ -52,8 +52,20 @@ pub struct JitCode {
 }
 
 impl JitCode {
-    fn new(bytes: Bytes, header: Option<DumpHeader>, functions: Vec<JitFunction>, damage: Option<String>) -> JitCode {
-        JitCode { index: AddressIndex::new(&functions), read_up_to: bytes.len(), bytes, header, functions, damage }
+    fn new(
+        bytes: Bytes,
+        header: Option<DumpHeader>,
+        functions: Vec<JitFunction>,
+        damage: Option<String>,
+    ) -> JitCode {
+        JitCode {
+            index: AddressIndex::new(&functions),
+            read_up_to: bytes.len(),
+            bytes,
+            header,
+            functions,
+            damage,
+        }
     }
 
     pub fn header(&self) -> Option<&DumpHeader> {
@@ -62,7 +74,12 @@ impl JitCode {
 
     /// Some runtimes, such as Python 3.13.0, leave the machine in their header at 0.
     pub fn or_for(mut self, arch: Option<Arch>) -> JitCode {
-        if let Some((header, arch)) = self.header.as_mut().filter(|header| header.machine == 0).zip(arch) {
+        if let Some((header, arch)) = self
+            .header
+            .as_mut()
+            .filter(|header| header.machine == 0)
+            .zip(arch)
+        {
             header.machine = arch.traits().elf_machine;
         }
         self
@@ -91,20 +108,33 @@ impl JitCode {
     pub fn at(&self, address: RuntimeAddress, time: u64) -> Option<usize> {
         let holders = || self.index.holders(address.0);
         // Each list is in the order of time.
-        let before = |list: &[u32]| list.partition_point(|index| self.functions[*index as usize].since <= time);
+        let before = |list: &[u32]| {
+            list.partition_point(|index| self.functions[*index as usize].since <= time)
+        };
         let key = |index: &u32| (self.functions[*index as usize].since, *index);
-        let latest = holders().filter_map(|list| list[..before(list)].last().copied()).max_by_key(key);
+        let latest = holders()
+            .filter_map(|list| list[..before(list)].last().copied())
+            .max_by_key(key);
         // A line of a map file can sit in a buffer while its code already runs.
-        let next =
-            || holders().filter_map(|list| list.first().copied()).min_by_key(key).filter(|_| self.header.is_none());
+        let next = || {
+            holders()
+                .filter_map(|list| list.first().copied())
+                .min_by_key(key)
+                .filter(|_| self.header.is_none())
+        };
         latest.or_else(next).map(|index| index as usize)
     }
 
     /// Whether functions of different names ever held `address`.
     pub fn is_contested(&self, address: RuntimeAddress) -> bool {
-        let mut names =
-            self.index.holders(address.0).flatten().map(|index| self.name(&self.functions[*index as usize]));
-        names.next().is_some_and(|first| names.any(|name| name != first))
+        let mut names = self
+            .index
+            .holders(address.0)
+            .flatten()
+            .map(|index| self.name(&self.functions[*index as usize]));
+        names
+            .next()
+            .is_some_and(|first| names.any(|name| name != first))
     }
 
     pub fn name(&self, function: &JitFunction) -> &[u8] {
@@ -120,11 +150,21 @@ impl JitCode {
     pub fn unwind_tables(&self, function: &JitFunction) -> Option<UnwindTables> {
         let header = self.header.as_ref()?;
         let (eh_frame, _) = self.eh_frame(function)?;
-        let address = function.start.0.checked_add(function.size.checked_next_multiple_of(8)?)?;
-        Some(UnwindTables::from_eh_frame(Arch::from_elf_machine(header.machine)?, header.endian, address, eh_frame))
+        let address = function
+            .start
+            .0
+            .checked_add(function.size.checked_next_multiple_of(8)?)?;
+        Some(UnwindTables::from_eh_frame(
+            Arch::from_elf_machine(header.machine)?,
+            header.endian,
+            address,
+            eh_frame,
+        ))
     }
 
     fn endian(&self) -> Endian {
-        self.header.as_ref().map_or(Endian::NATIVE, |header| header.endian)
+        self.header
+            .as_ref()
+            .map_or(Endian::NATIVE, |header| header.endian)
     }
 }

@@ -28,7 +28,14 @@ pub struct PlacedModule {
 /// A value of the module's `.modinfo`.
 pub fn modinfo(elf: &Elf, key: &str) -> Option<BString> {
     let info = elf.data_of(".modinfo").ok()??;
-    info.split_str("\0").find_map(|entry| Some(entry.strip_prefix(key.as_bytes())?.strip_prefix(b"=")?.into()))
+    info.split_str("\0").find_map(|entry| {
+        Some(
+            entry
+                .strip_prefix(key.as_bytes())?
+                .strip_prefix(b"=")?
+                .into(),
+        )
+    })
 }
 
 impl PlacedModule {
@@ -42,8 +49,13 @@ impl PlacedModule {
         }
         let layout = layout::lay_out(&elf, start, loader)
             .ok_or_else(|| Error::new("its sections are damaged, and cannot be laid out"))?;
-        let shift = |section: &Section| Some(layout.addresses[section.index]?.wrapping_sub(section.address));
-        let table = elf.symtab()?.map(|symbols| elf.table_builder(&symbols, shift).finish()).unwrap_or_default();
+        let shift = |section: &Section| {
+            Some(layout.addresses[section.index]?.wrapping_sub(section.address))
+        };
+        let table = elf
+            .symtab()?
+            .map(|symbols| elf.table_builder(&symbols, shift).finish())
+            .unwrap_or_default();
         Ok(PlacedModule { elf, layout, table })
     }
 
@@ -57,12 +69,16 @@ impl PlacedModule {
 
     /// The end of the code that could be placed.
     pub fn end(&self) -> Option<u64> {
-        self.placed().map(|(section, address)| address + section.size).max()
+        self.placed()
+            .map(|(section, address)| address + section.size)
+            .max()
     }
 
     /// The section that holds a runtime address, and the offset in it.
     fn locate(&self, address: u64) -> Option<(&Section, u64)> {
-        let mut offsets = self.placed().map(|(section, start)| (section, address.wrapping_sub(start)));
+        let mut offsets = self
+            .placed()
+            .map(|(section, start)| (section, address.wrapping_sub(start)));
         offsets.find(|(section, offset)| *offset < section.size)
     }
 
@@ -79,50 +95,83 @@ impl PlacedModule {
     /// after the last.
     pub fn find(&self, address: u64) -> Option<Symbol<'_>> {
         if self.locate(address).is_some()
-            && let Some(symbol) = self.table.at_or_before(address).or_else(|| self.table.find(address))
+            && let Some(symbol) = self
+                .table
+                .at_or_before(address)
+                .or_else(|| self.table.find(address))
         {
             return Some(symbol);
         }
-        let end = self.end()?.saturating_add(if self.layout.ends_in_stubs { STUBS_REACH } else { 0 });
+        let end = self.end()?.saturating_add(if self.layout.ends_in_stubs {
+            STUBS_REACH
+        } else {
+            0
+        });
         let last = self.table.find(self.table.iter().next_back()?.start)?;
-        (last.start..end).contains(&address).then(|| Symbol { size: end - last.start, ..last })
+        (last.start..end).contains(&address).then(|| Symbol {
+            size: end - last.start,
+            ..last
+        })
     }
 
     /// The address that objdump shows.
     pub fn link_address(&self, address: u64) -> Option<LinkAddress> {
-        self.locate(address).map(|(section, offset)| LinkAddress(section.address.wrapping_add(offset)))
+        self.locate(address)
+            .map(|(section, offset)| LinkAddress(section.address.wrapping_add(offset)))
     }
 
     /// Every section's runtime address, by index; 0 for one that has none.
     pub fn section_addresses(&self) -> Vec<u64> {
-        self.layout.addresses.iter().map(|address| address.unwrap_or(0)).collect()
+        self.layout
+            .addresses
+            .iter()
+            .map(|address| address.unwrap_or(0))
+            .collect()
     }
 
     /// The bytes at `range`, up to the end of their section, before relocation.
     pub fn code(&self, range: Range<u64>) -> Option<Bytes> {
         let (section, offset) = self.locate(range.start)?;
-        let len = range.end.checked_sub(range.start)?.min(section.size - offset);
+        let len = range
+            .end
+            .checked_sub(range.start)?
+            .min(section.size - offset);
         elf::slice(&self.elf.data(section).ok()?, offset, len)
     }
 
     /// The fields in `range` that the loader fills in, by link address, each with the name of what it refers to.
     pub fn references(&self, range: Range<u64>) -> Result<Vec<(LinkAddress, BString)>> {
-        let (Some((section, offset)), Some(symbols)) = (self.locate(range.start), self.elf.symtab()?) else {
+        let (Some((section, offset)), Some(symbols)) =
+            (self.locate(range.start), self.elf.symtab()?)
+        else {
             return Ok(Vec::new());
         };
-        let (code, len) = (self.elf.data(section)?, range.end.saturating_sub(range.start));
+        let (code, len) = (
+            self.elf.data(section)?,
+            range.end.saturating_sub(range.start),
+        );
         let inside = |relocation: &&Relocation| relocation.offset.wrapping_sub(offset) < len;
         let named = |relocation: &Relocation| {
             let place = LinkAddress(section.address.wrapping_add(relocation.offset));
             Some((place, self.target_name(relocation, &symbols, &code)?))
         };
-        let mut references: Vec<_> =
-            self.elf.relocations_for(section)?.iter().filter(inside).filter_map(named).collect();
+        let mut references: Vec<_> = self
+            .elf
+            .relocations_for(section)?
+            .iter()
+            .filter(inside)
+            .filter_map(named)
+            .collect();
         references.sort_by_key(|(place, _)| *place);
         Ok(references)
     }
 
-    fn target_name(&self, relocation: &Relocation, symbols: &SymbolSection, code: &[u8]) -> Option<BString> {
+    fn target_name(
+        &self,
+        relocation: &Relocation,
+        symbols: &SymbolSection,
+        code: &[u8],
+    ) -> Option<BString> {
         let symbol = symbols.get(relocation.symbol as usize)?;
         let name = symbols.name(&symbol);
         if !name.is_empty() && !crate::is_mapping_symbol(name) {
@@ -130,19 +179,32 @@ impl PlacedModule {
         }
         // A local target is given as a section or a label, and an offset.
         let section = self.elf.sections.get(symbol.section_index()?)?;
-        let offset = self.distance(relocation, code).map(|distance| symbol.value.wrapping_add_signed(distance));
-        let address =
-            self.layout.addresses[section.index].zip(offset).map(|(start, offset)| start.wrapping_add(offset));
-        let (name, offset) = match address.and_then(|address| Some((self.table.find(address)?, address))) {
-            Some((function, address)) => (function.name, address - function.start),
-            None => (&section.name[..], offset.unwrap_or(0)),
-        };
-        Some(if offset == 0 { name.into() } else { [name, format!("+{offset:#x}").as_bytes()].concat().into() })
+        let offset = self
+            .distance(relocation, code)
+            .map(|distance| symbol.value.wrapping_add_signed(distance));
+        let address = self.layout.addresses[section.index]
+            .zip(offset)
+            .map(|(start, offset)| start.wrapping_add(offset));
+        let (name, offset) =
+            match address.and_then(|address| Some((self.table.find(address)?, address))) {
+                Some((function, address)) => (function.name, address - function.start),
+                None => (&section.name[..], offset.unwrap_or(0)),
+            };
+        Some(if offset == 0 {
+            name.into()
+        } else {
+            [name, format!("+{offset:#x}").as_bytes()].concat().into()
+        })
     }
 
     /// How far the target lies from the relocation's symbol.
     fn distance(&self, relocation: &Relocation, code: &[u8]) -> Option<i64> {
-        let stored = || self.elf.endian.u32_at(code, usize::try_from(relocation.offset).ok()?).map(|word| word as i32);
+        let stored = || {
+            self.elf
+                .endian
+                .u32_at(code, usize::try_from(relocation.offset).ok()?)
+                .map(|word| word as i32)
+        };
         // The addend of a relative branch also makes up for where the CPU counts from.
         match (self.elf.arch()?, relocation.kind) {
             (Arch::X86_64, 2 | 4) => relocation.addend?.checked_add(4),

@@ -28,7 +28,8 @@ impl Exidx {
     /// The linker merges neighbours that unwind alike, so this may span several functions.
     pub fn function_at(&self, address: u64) -> Option<Range<u64>> {
         let entry = self.entry_at(address)?;
-        (self.word(entry * ENTRY_SIZE + 4)? != CANNOT_UNWIND).then_some(self.start(entry)?..self.start(entry + 1)?)
+        (self.word(entry * ENTRY_SIZE + 4)? != CANNOT_UNWIND)
+            .then_some(self.start(entry)?..self.start(entry + 1)?)
     }
 
     pub fn rule_at(&self, address: u64) -> Option<Rule> {
@@ -42,7 +43,11 @@ impl Exidx {
     /// Follows the 31-bit relative pointer at `offset`.
     fn target(&self, offset: usize) -> Option<u64> {
         let distance = (self.word(offset)? << 1) as i32 >> 1;
-        Some(u64::from((self.index.address as u32).wrapping_add(offset as u32).wrapping_add_signed(distance)))
+        Some(u64::from(
+            (self.index.address as u32)
+                .wrapping_add(offset as u32)
+                .wrapping_add_signed(distance),
+        ))
     }
 
     fn start(&self, entry: usize) -> Option<u64> {
@@ -53,7 +58,11 @@ impl Exidx {
         let (mut low, mut high) = (0, self.index.bytes.len() / ENTRY_SIZE);
         while low < high {
             let middle = low.midpoint(high);
-            if self.start(middle)? <= address { low = middle + 1 } else { high = middle }
+            if self.start(middle)? <= address {
+                low = middle + 1
+            } else {
+                high = middle
+            }
         }
         low.checked_sub(1)
     }
@@ -63,15 +72,29 @@ impl Exidx {
         if word & COMPACT != 0 {
             return Some(word.to_be_bytes()[1..].to_vec());
         }
-        let table = self.long_entries.as_ref().filter(|_| word != CANNOT_UNWIND)?;
-        let offset = usize::try_from(self.target(entry * ENTRY_SIZE + 4)?.checked_sub(table.address)?).ok()?;
-        let mut words =
-            table.bytes.get(offset..)?.as_chunks().0.iter().map(|word| self.endian.u32(*word).to_be_bytes());
+        let table = self
+            .long_entries
+            .as_ref()
+            .filter(|_| word != CANNOT_UNWIND)?;
+        let offset = usize::try_from(
+            self.target(entry * ENTRY_SIZE + 4)?
+                .checked_sub(table.address)?,
+        )
+        .ok()?;
+        let mut words = table
+            .bytes
+            .get(offset..)?
+            .as_chunks()
+            .0
+            .iter()
+            .map(|word| self.endian.u32(*word).to_be_bytes());
         let (mut code, more_words) = match words.next()? {
             [0x80, code @ ..] => (code.to_vec(), 0),
             [0x81 | 0x82, count, code @ ..] => (code.to_vec(), count),
             // The address of a personality routine. Those of GCC and LLVM are followed by the same instructions.
-            [..0x80, ..] => words.next().map(|[count, code @ ..]| (code.to_vec(), count))?,
+            [..0x80, ..] => words
+                .next()
+                .map(|[count, code @ ..]| (code.to_vec(), count))?,
             _ => return None,
         };
         code.extend(words.take(more_words.into()).flatten());
@@ -90,7 +113,10 @@ fn interpret(code: &[u8]) -> Option<Rule> {
         match operation {
             0x00..=0x3f => offset += 4 * low(0x3f) + 4,
             0x40..=0x7f => offset -= 4 * low(0x3f) + 4,
-            0x80..=0x8f => mask = Some(u16::from_be_bytes([operation, code.next()?]) << 4).filter(|mask| *mask != 0)?,
+            0x80..=0x8f => {
+                mask = Some(u16::from_be_bytes([operation, code.next()?]) << 4)
+                    .filter(|mask| *mask != 0)?
+            }
             0x90..=0x9f if popped == [None; 16] => (base, offset) = (operation & 0xf, 0),
             0xa0..=0xaf => mask = ((2 << low(7)) - 1) << 4 | u16::from(operation & 8) << 11,
             0xb0 => break,
@@ -120,11 +146,17 @@ fn interpret(code: &[u8]) -> Option<Rule> {
     }
     let saved = |slot: Slot| popped[usize::from(slot)].map(|place| Saved::At(place - offset));
     // Only the return from a signal restores both.
-    let kind = if saved(PC).and(saved(SP)).is_some() { FrameKind::Signal } else { FrameKind::Call };
+    let kind = if saved(PC).and(saved(SP)).is_some() {
+        FrameKind::Signal
+    } else {
+        FrameKind::Call
+    };
     Some(Rule {
         cfa: Cfa::Register(base, offset),
         return_address: saved(PC).or(saved(LR)).unwrap_or(Saved::In(LR)),
-        registers: (0..PC).filter_map(|slot| Some((slot, saved(slot)?))).collect(),
+        registers: (0..PC)
+            .filter_map(|slot| Some((slot, saved(slot)?)))
+            .collect(),
         kind,
     })
 }

@@ -24,9 +24,17 @@ impl<R: Reader> gimli::EvaluationStorage<R> for WithoutAllocation {
 }
 
 impl Expression {
-    pub fn evaluate(&self, cfa: Option<u64>, registers: &Registers, stack: &Stack) -> Result<u64, StepError> {
-        let encoding =
-            gimli::Encoding { address_size: registers.word_size as u8, format: gimli::Format::Dwarf32, version: 4 };
+    pub fn evaluate(
+        &self,
+        cfa: Option<u64>,
+        registers: &Registers,
+        stack: &Stack,
+    ) -> Result<u64, StepError> {
+        let encoding = gimli::Encoding {
+            address_size: registers.word_size as u8,
+            format: gimli::Format::Dwarf32,
+            version: 4,
+        };
         let code = EndianSlice::new(&self.bytes, byte_order(stack.endian));
         let mut evaluation = Evaluation::<_, WithoutAllocation>::new_in(code, encoding);
         evaluation.set_max_iterations(MOST_OPERATIONS);
@@ -37,10 +45,18 @@ impl Expression {
         loop {
             state = match state.map_err(|_| StepError::Inconsistent)? {
                 EvaluationResult::Complete => break,
-                EvaluationResult::RequiresMemory { address, size: size @ (4 | 8), .. } => {
-                    evaluation.resume_with_memory(Value::Generic(read(stack, address, size.into())?))
-                }
-                EvaluationResult::RequiresRegister { register: number, .. } => {
+                EvaluationResult::RequiresMemory {
+                    address,
+                    size: size @ (4 | 8),
+                    ..
+                } => evaluation.resume_with_memory(Value::Generic(read(
+                    stack,
+                    address,
+                    size.into(),
+                )?)),
+                EvaluationResult::RequiresRegister {
+                    register: number, ..
+                } => {
                     let slot = slot_of(self.arch, number).ok_or(StepError::Inconsistent)?;
                     evaluation.resume_with_register(Value::Generic(register(registers, slot)?))
                 }
@@ -48,7 +64,12 @@ impl Expression {
             };
         }
         match evaluation.as_result() {
-            [Piece { location: Location::Address { address }, .. }] => Ok(*address),
+            [
+                Piece {
+                    location: Location::Address { address },
+                    ..
+                },
+            ] => Ok(*address),
             _ => Err(StepError::Inconsistent),
         }
     }

@@ -106,7 +106,11 @@ pub struct Registers {
 
 impl Registers {
     /// From a sample's register mask and one value per set bit. `None` without a program counter and a stack pointer.
-    pub fn from_sample(arch: Arch, mask: u64, values: impl IntoIterator<Item = u64>) -> Option<Registers> {
+    pub fn from_sample(
+        arch: Arch,
+        mask: u64,
+        values: impl IntoIterator<Item = u64>,
+    ) -> Option<Registers> {
         let (abi, traits) = (Abi::of(arch), arch.traits());
         let mut registers = Registers {
             abi,
@@ -119,7 +123,10 @@ impl Registers {
             stack_pointer_is_estimate: false,
         };
         let mut pc = None;
-        for (bit, value) in (0..u64::BITS as usize).filter(|bit| mask >> bit & 1 == 1).zip(values) {
+        for (bit, value) in (0..u64::BITS as usize)
+            .filter(|bit| mask >> bit & 1 == 1)
+            .zip(values)
+        {
             match abi.sampled.get(bit) {
                 None | Some(&NO) => {}
                 Some(&PC) => pc = Some(value),
@@ -127,7 +134,10 @@ impl Registers {
             }
         }
         registers.set_pc(pc?);
-        registers.get(abi.stack_pointer).is_some().then_some(registers)
+        registers
+            .get(abi.stack_pointer)
+            .is_some()
+            .then_some(registers)
     }
 
     pub fn pc(&self) -> RuntimeAddress {
@@ -164,7 +174,11 @@ impl Registers {
 
     #[inline]
     pub(super) fn word(&self, value: u64) -> u64 {
-        if self.word_size == 4 { value & u64::from(u32::MAX) } else { value }
+        if self.word_size == 4 {
+            value & u64::from(u32::MAX)
+        } else {
+            value
+        }
     }
 }
 
@@ -181,6 +195,10 @@ impl Stack<'_> {
     /// `size` is 4 or 8.
     #[inline]
     pub(super) fn read(&self, address: u64, size: usize) -> Option<u64> {
-        self.endian.word_at(self.bytes, usize::try_from(address.checked_sub(self.start)?).ok()?, size)
+        self.endian.word_at(
+            self.bytes,
+            usize::try_from(address.checked_sub(self.start)?).ok()?,
+            size,
+        )
     }
 }

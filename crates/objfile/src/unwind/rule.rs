@@ -64,8 +64,17 @@ pub enum StepError {
 }
 
 impl Rule {
-    pub(super) fn new(cfa: Cfa, return_address: Saved, registers: impl Into<Box<[(Slot, Saved)]>>) -> Rule {
-        Rule { cfa, return_address, registers: registers.into(), kind: FrameKind::Call }
+    pub(super) fn new(
+        cfa: Cfa,
+        return_address: Saved,
+        registers: impl Into<Box<[(Slot, Saved)]>>,
+    ) -> Rule {
+        Rule {
+            cfa,
+            return_address,
+            registers: registers.into(),
+            kind: FrameKind::Call,
+        }
     }
 
     /// The rule of a frame that nothing called.
@@ -77,11 +86,19 @@ impl Rule {
     pub fn frame_pointer(arch: Arch) -> Option<Rule> {
         let pointer = Abi::of(arch).frame_pointer;
         let word = arch.traits().word_size as i64;
-        let pair =
-            |above| Rule::new(Cfa::Register(pointer, above), Saved::At(-word), [(pointer, Saved::At(-2 * word))]);
+        let pair = |above| {
+            Rule::new(
+                Cfa::Register(pointer, above),
+                Saved::At(-word),
+                [(pointer, Saved::At(-2 * word))],
+            )
+        };
         match arch {
             Arch::X86_64 | Arch::I386 => Some(pair(2 * word)),
-            Arch::Arm64 => Some(Rule { kind: FrameKind::Unsized, ..pair(2 * word) }),
+            Arch::Arm64 => Some(Rule {
+                kind: FrameKind::Unsized,
+                ..pair(2 * word)
+            }),
             Arch::Riscv64 => Some(pair(0)),
             Arch::Ppc64 => Some(Rule::new(Cfa::BackChain, Saved::At(16), [])),
             Arch::Arm | Arch::S390x => None,
@@ -93,14 +110,29 @@ impl Rule {
         let abi = Abi::of(arch);
         let cfa = Cfa::Register(abi.stack_pointer, abi.cfa_above_stack_pointer as i64);
         // ppc64 code saves the return address before it makes a frame.
-        let kind = if arch == Arch::Ppc64 { FrameKind::Call } else { FrameKind::Unsized };
-        Some(Rule { kind, ..Rule::new(cfa, Saved::In(abi.link?), []) })
+        let kind = if arch == Arch::Ppc64 {
+            FrameKind::Call
+        } else {
+            FrameKind::Unsized
+        };
+        Some(Rule {
+            kind,
+            ..Rule::new(cfa, Saved::In(abi.link?), [])
+        })
     }
 
     /// The rule at i386's `__kernel_vsyscall` during a system call. It has pushed three registers, the last being ebp.
     pub fn i386_system_call() -> Rule {
-        let Abi { stack_pointer, frame_pointer, .. } = *Abi::of(Arch::I386);
-        Rule::new(Cfa::Register(stack_pointer, 16), Saved::At(-4), [(frame_pointer, Saved::At(-16))])
+        let Abi {
+            stack_pointer,
+            frame_pointer,
+            ..
+        } = *Abi::of(Arch::I386);
+        Rule::new(
+            Cfa::Register(stack_pointer, 16),
+            Saved::At(-4),
+            [(frame_pointer, Saved::At(-16))],
+        )
     }
 
     pub fn is_signal_return(&self) -> bool {
@@ -119,7 +151,10 @@ impl Rule {
             return Err(StepError::Inconsistent);
         }
         let return_address = recover(&self.return_address, abi.link, cfa, &callee, stack)?;
-        registers.set(abi.stack_pointer, cfa.wrapping_sub(abi.cfa_above_stack_pointer));
+        registers.set(
+            abi.stack_pointer,
+            cfa.wrapping_sub(abi.cfa_above_stack_pointer),
+        );
         for (slot, saved) in &self.registers {
             match recover(saved, Some(*slot), cfa, &callee, stack) {
                 Ok(value) => registers.set(*slot, value),
@@ -142,23 +177,38 @@ impl Rule {
         if registers.pc == callee.pc && registers.stack_pointer() == callee.stack_pointer() {
             return Err(StepError::Inconsistent);
         }
-        Ok(Caller { address: registers.pc(), exact: is_signal })
+        Ok(Caller {
+            address: registers.pc(),
+            exact: is_signal,
+        })
     }
 
     fn frame_address(&self, registers: &Registers, stack: &Stack) -> Result<u64, StepError> {
-        let Abi { stack_pointer, frame_pointer, .. } = *registers.abi;
+        let Abi {
+            stack_pointer,
+            frame_pointer,
+            ..
+        } = *registers.abi;
         match self.cfa {
-            Cfa::Register(slot, _) if slot == stack_pointer && registers.stack_pointer_is_estimate => {
+            Cfa::Register(slot, _)
+                if slot == stack_pointer && registers.stack_pointer_is_estimate =>
+            {
                 // On arm64 the frame pointer still points at where this frame saved its predecessor.
                 let is_arm64 = frame_pointer == Abi::of(Arch::Arm64).frame_pointer;
-                match self.registers.iter().find(|(slot, _)| is_arm64 && *slot == frame_pointer) {
+                match self
+                    .registers
+                    .iter()
+                    .find(|(slot, _)| is_arm64 && *slot == frame_pointer)
+                {
                     Some((_, Saved::At(offset))) => {
                         Ok(register(registers, frame_pointer)?.wrapping_sub(*offset as u64))
                     }
                     _ => Err(StepError::Inconsistent),
                 }
             }
-            Cfa::Register(slot, offset) => Ok(register(registers, slot)?.wrapping_add_signed(offset)),
+            Cfa::Register(slot, offset) => {
+                Ok(register(registers, slot)?.wrapping_add_signed(offset))
+            }
             Cfa::BackChain => read(stack, registers.stack_pointer(), registers.word_size),
             Cfa::Expression(ref expression) => expression.evaluate(None, registers, stack),
         }
@@ -167,7 +217,13 @@ impl Rule {
 
 /// The caller's value of the register `slot`.
 #[inline]
-fn recover(saved: &Saved, slot: Option<Slot>, cfa: u64, callee: &Registers, stack: &Stack) -> Result<u64, StepError> {
+fn recover(
+    saved: &Saved,
+    slot: Option<Slot>,
+    cfa: u64,
+    callee: &Registers,
+    stack: &Stack,
+) -> Result<u64, StepError> {
     let address = match saved {
         Saved::Nowhere => return Err(StepError::Inconsistent),
         Saved::Is(offset) => return Ok(cfa.wrapping_add_signed(*offset)),
@@ -186,11 +242,19 @@ fn recover(saved: &Saved, slot: Option<Slot>, cfa: u64, callee: &Registers, stac
 #[inline]
 pub(super) fn register(registers: &Registers, slot: Slot) -> Result<u64, StepError> {
     let cut_off = registers.cut_off >> slot & 1 == 1;
-    registers.get(slot).ok_or(if cut_off { StepError::StackExhausted } else { StepError::Inconsistent })
+    registers.get(slot).ok_or(if cut_off {
+        StepError::StackExhausted
+    } else {
+        StepError::Inconsistent
+    })
 }
 
 #[inline]
 pub(super) fn read(stack: &Stack, address: u64, size: usize) -> Result<u64, StepError> {
-    let error = if address >= stack.start { StepError::StackExhausted } else { StepError::Inconsistent };
+    let error = if address >= stack.start {
+        StepError::StackExhausted
+    } else {
+        StepError::Inconsistent
+    };
     stack.read(address, size).ok_or(error)
 }

@@ -49,24 +49,37 @@ const SIGNAL_RETURNS: [SignalReturn; 7] = [
 ];
 
 /// The rule at `address`, if a signal handler returns to the byte after it or it lies in such code.
-pub(super) fn signal_return<'a>(arch: Arch, address: u64, code_at: impl Fn(u64) -> Option<&'a [u8]>) -> Option<Rule> {
+pub(super) fn signal_return<'a>(
+    arch: Arch,
+    address: u64,
+    code_at: impl Fn(u64) -> Option<&'a [u8]>,
+) -> Option<Rule> {
     let alignment = match arch {
         Arch::X86_64 | Arch::I386 => 1,
         Arch::Arm64 => 4,
         _ => 2,
     };
-    let found = SIGNAL_RETURNS.iter().filter(|known| known.arch == arch).find(|known| {
-        // Where instructions differ in length, the bytes before this one may be the middle of anything.
-        let reach = if matches!(arch, Arch::Arm64 | Arch::Riscv64) { 4 } else { 0 };
-        (address.saturating_sub(reach)..=address.saturating_add(1))
-            .filter(|start| start % alignment == 0)
-            .any(|start| code_at(start).is_some_and(|code| code.starts_with(known.code)))
-    })?;
+    let found = SIGNAL_RETURNS
+        .iter()
+        .filter(|known| known.arch == arch)
+        .find(|known| {
+            // Where instructions differ in length, the bytes before this one may be the middle of anything.
+            let reach = if matches!(arch, Arch::Arm64 | Arch::Riscv64) {
+                4
+            } else {
+                0
+            };
+            (address.saturating_sub(reach)..=address.saturating_add(1))
+                .filter(|start| start % alignment == 0)
+                .any(|start| code_at(start).is_some_and(|code| code.starts_with(known.code)))
+        })?;
     let slots = match &found.registers {
         Order::Counting(range) => range.clone().collect(),
         Order::Listed(slots) => slots.to_vec(),
     };
-    let places = (found.first_register..).step_by(arch.traits().word_size).map(Saved::At);
+    let places = (found.first_register..)
+        .step_by(arch.traits().word_size)
+        .map(Saved::At);
     Some(Rule {
         cfa: Cfa::Register(Abi::of(arch).stack_pointer, 0),
         return_address: Saved::At(found.pc),
@@ -79,16 +92,25 @@ pub(super) fn signal_return<'a>(arch: Arch, address: u64, code_at: impl Fn(u64) 
 pub(super) fn plt(arch: Arch, section: &[u8], offset: usize) -> Rule {
     let abi = Abi::of(arch);
     if let Some(rule) = Rule::link_register(arch) {
-        return Rule { kind: FrameKind::Call, ..rule };
+        return Rule {
+            kind: FrameKind::Call,
+            ..rule
+        };
     }
     // Lazy binding pushes the entry's number, jumps to the head of the table, and pushes the library's handle there.
-    let after_push_of_handle =
-        matches!(offset.checked_sub(6).and_then(|at| section.get(at..)), Some([0xff, 0x35 | 0xb3, ..]));
+    let after_push_of_handle = matches!(
+        offset.checked_sub(6).and_then(|at| section.get(at..)),
+        Some([0xff, 0x35 | 0xb3, ..])
+    );
     let pushed = match section.get(offset..) {
         _ if after_push_of_handle => 2,
         Some([0xe9, ..] | [0xf2, 0xe9, ..] | [0xff, 0x35 | 0xb3, ..]) => 1,
         _ => 0,
     };
     let word = arch.traits().word_size as i64;
-    Rule::new(Cfa::Register(abi.stack_pointer, (pushed + 1) * word), Saved::At(-word), [])
+    Rule::new(
+        Cfa::Register(abi.stack_pointer, (pushed + 1) * word),
+        Saved::At(-word),
+        [],
+    )
 }

@@ -16,26 +16,38 @@ pub enum Problem {
     #[error("{}{}", .0, io_remedy(.0))]
     Io(#[from] io::Error),
     #[error("not a perf.data recording: at offset 0 it {found}; {remedy}")]
-    Foreign { found: &'static str, remedy: &'static str },
-    #[error("damaged after {offset} bytes, at offset {offset:#x}: {cause}; copy the file again, or record again")]
+    Foreign {
+        found: &'static str,
+        remedy: &'static str,
+    },
+    #[error(
+        "damaged after {offset} bytes, at offset {offset:#x}: {cause}; copy the file again, or record again"
+    )]
     Malformed { offset: u64, cause: String },
     #[error("cannot keep data in a temporary file: {0}; point TMPDIR at a folder with more room")]
     Spool(io::Error),
-    #[error("its compression needs more memory than ferf allows ({0}); unpack it first, as with `zstd -d --long=31`")]
+    #[error(
+        "its compression needs more memory than ferf allows ({0}); unpack it first, as with `zstd -d --long=31`"
+    )]
     Greedy(io::Error),
 }
 
 fn io_remedy(error: &io::Error) -> &'static str {
     match error.kind() {
         io::ErrorKind::NotFound => "; make a recording with `ferf record`, or name one with -i",
-        io::ErrorKind::PermissionDenied => "; a recording is private to its owner, so read it as that user",
+        io::ErrorKind::PermissionDenied => {
+            "; a recording is private to its owner, so read it as that user"
+        }
         _ => "",
     }
 }
 
 impl Problem {
     pub(crate) fn malformed(offset: u64, cause: impl Into<String>) -> Problem {
-        Problem::Malformed { offset, cause: cause.into() }
+        Problem::Malformed {
+            offset,
+            cause: cause.into(),
+        }
     }
 }
 
@@ -51,7 +63,9 @@ pub struct Damage {
 impl fmt::Display for Damage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "after {0} bytes, at offset {0:#x}", self.offset)?;
-        self.file.iter().try_for_each(|file| write!(f, " of {}", file.display()))?;
+        self.file
+            .iter()
+            .try_for_each(|file| write!(f, " of {}", file.display()))?;
         write!(f, ": {}", self.cause)
     }
 }
@@ -72,7 +86,11 @@ impl Remarks {
     pub fn add_damage(&mut self, offset: u64, cause: impl Into<String>) {
         self.damaged_places += 1;
         if self.damage.len() < Self::LISTED {
-            self.damage.push(Damage { file: None, offset, cause: cause.into() });
+            self.damage.push(Damage {
+                file: None,
+                offset,
+                cause: cause.into(),
+            });
         }
     }
 

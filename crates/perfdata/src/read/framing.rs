@@ -35,7 +35,13 @@ pub(super) fn ordinary_run(bytes: &[u8], endian: Endian, at_end: bool) -> (usize
     (offset, Stop::NeedMore)
 }
 
-fn judge(kind: RecordKind, size: usize, after: Option<&[u8]>, endian: Endian, at_end: bool) -> Option<Stop> {
+fn judge(
+    kind: RecordKind,
+    size: usize,
+    after: Option<&[u8]>,
+    endian: Endian,
+    at_end: bool,
+) -> Option<Stop> {
     let garbage = Some(Stop::Garbage(kind, size));
     if size < HEADER_SIZE || kind.0 == 0 {
         return garbage;
@@ -43,13 +49,20 @@ fn judge(kind: RecordKind, size: usize, after: Option<&[u8]>, endian: Endian, at
     if kind.name().is_none() && (kind.0 > 255 || !size.is_multiple_of(8)) {
         // Not what a newer perf would write. It passes as a record only if a known one or the end follows.
         return match after.map(|after| (after.is_empty(), parse_header(after, endian))) {
-            Some((_, Some((next, _, size)))) => garbage.filter(|_| next.name().is_none() || size < HEADER_SIZE),
+            Some((_, Some((next, _, size)))) => {
+                garbage.filter(|_| next.name().is_none() || size < HEADER_SIZE)
+            }
             Some((true, None)) if at_end => None,
             _ if at_end => garbage,
             _ => Some(Stop::NeedMore),
         };
     }
-    let special = [RecordKind::COMPRESSED, RecordKind::COMPRESSED2, RecordKind::AUXTRACE, RecordKind::TRACING_DATA];
+    let special = [
+        RecordKind::COMPRESSED,
+        RecordKind::COMPRESSED2,
+        RecordKind::AUXTRACE,
+        RecordKind::TRACING_DATA,
+    ];
     (special.contains(&kind) && after.is_some()).then_some(Stop::Special(kind, size))
 }
 
@@ -60,8 +73,13 @@ pub(super) fn resynchronize(bytes: &[u8], endian: Endian, at_end: bool) -> Resul
     'candidates: for start in 0..bytes.len() {
         let mut offset = start;
         for _ in 0..RECORDS_IN_A_ROW {
-            match bytes.get(offset..).and_then(|rest| parse_header(rest, endian)) {
-                Some((kind, _, size)) if kind.name().is_some() && size >= HEADER_SIZE => offset += size,
+            match bytes
+                .get(offset..)
+                .and_then(|rest| parse_header(rest, endian))
+            {
+                Some((kind, _, size)) if kind.name().is_some() && size >= HEADER_SIZE => {
+                    offset += size
+                }
                 None if !at_end => return Err(start),
                 None if offset == bytes.len() => break,
                 _ => continue 'candidates,

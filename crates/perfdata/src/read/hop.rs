@@ -26,7 +26,10 @@ pub(super) struct Hopper {
 
 impl Hopper {
     pub fn new(header: Arc<Header>) -> Hopper {
-        Hopper { header, advised_to: 0 }
+        Hopper {
+            header,
+            advised_to: 0,
+        }
     }
 
     /// The shortened samples that start at `offset`, which is moved behind them. It stops at anything else, and leaves
@@ -35,11 +38,21 @@ impl Hopper {
         let Header { endian, events, .. } = &*self.header;
         let (mut start, mut shortened) = ([0; Record::FIXED_SIZE], Vec::new());
         for _ in 0..SAMPLES_IN_A_CHUNK {
-            if end.saturating_sub(*offset) < LARGE as u64 || file.read_exact_at(&mut start, *offset).is_err() {
+            if end.saturating_sub(*offset) < LARGE as u64
+                || file.read_exact_at(&mut start, *offset).is_err()
+            {
                 break;
             }
-            let Some((RecordKind::SAMPLE, misc, size @ LARGE..)) = parse_header(&start, *endian) else { break };
-            let record = Record { kind: RecordKind::SAMPLE, misc, bytes: &start, endian: *endian };
+            let Some((RecordKind::SAMPLE, misc, size @ LARGE..)) = parse_header(&start, *endian)
+            else {
+                break;
+            };
+            let record = Record {
+                kind: RecordKind::SAMPLE,
+                misc,
+                bytes: &start,
+                endian: *endian,
+            };
             if size as u64 > end - *offset || events.index_of(&record).is_none() {
                 break;
             }
@@ -47,7 +60,12 @@ impl Hopper {
             *offset += size as u64;
             self.advised_to = self.advised_to.max(*offset);
             while self.advised_to < end.min(*offset + ADVISED_AHEAD) {
-                _ = fadvise(file, self.advised_to, NonZero::new(ADVICE), Advice::WillNeed);
+                _ = fadvise(
+                    file,
+                    self.advised_to,
+                    NonZero::new(ADVICE),
+                    Advice::WillNeed,
+                );
                 self.advised_to += ADVICE;
             }
         }

@@ -48,7 +48,11 @@ impl Inflater {
         self.offset = offset;
         let mut cursor = Cursor::new(&record[HEADER_SIZE..], self.endian);
         let is_padded = self.endian.u32_at(record, 0) == Some(RecordKind::COMPRESSED2.0);
-        match if is_padded { cursor.u64().and_then(|len| cursor.bytes(len)) } else { Some(cursor.rest) } {
+        match if is_padded {
+            cursor.u64().and_then(|len| cursor.bytes(len))
+        } else {
+            Some(cursor.rest)
+        } {
             None => self.give_up(remarks, "it is shorter than it says"),
             Some(data) if self.lost && !data.starts_with(&FRAME_MAGIC) => {}
             Some(data) => {
@@ -60,14 +64,16 @@ impl Inflater {
 
     pub fn next_chunk(&mut self, remarks: &mut Remarks) -> Option<Chunk> {
         while !self.drained {
-            let status =
-                match self.decoder.run_on_buffers(&self.input[self.consumed..], &mut self.output[self.filled..]) {
-                    Ok(status) => status,
-                    Err(error) => {
-                        self.give_up(remarks, &error.to_string());
-                        break;
-                    }
-                };
+            let status = match self.decoder.run_on_buffers(
+                &self.input[self.consumed..],
+                &mut self.output[self.filled..],
+            ) {
+                Ok(status) => status,
+                Err(error) => {
+                    self.give_up(remarks, &error.to_string());
+                    break;
+                }
+            };
             self.consumed += status.bytes_read;
             self.filled += status.bytes_written;
             self.drained = self.consumed == self.input.len() && self.filled < self.output.len();
@@ -86,7 +92,9 @@ impl Inflater {
     }
 
     fn give_up(&mut self, remarks: &mut Remarks, why: &str) {
-        let cause = format!("a compressed record cannot be read ({why}), nor can those that continue its stream");
+        let cause = format!(
+            "a compressed record cannot be read ({why}), nor can those that continue its stream"
+        );
         remarks.add_damage(self.offset, cause);
         _ = self.decoder.reinit();
         (self.filled, self.drained, self.lost) = (0, true, true);

@@ -15,7 +15,11 @@ const MAX_UNPACKED_BYTES: u64 = 1 << 38;
 
 pub(super) enum Input {
     /// The file form, or the pipe form saved in a file.
-    Seekable { file: Arc<File>, len: u64, piped: bool },
+    Seekable {
+        file: Arc<File>,
+        len: u64,
+        piped: bool,
+    },
     /// The pipe form, after its header.
     Stream(Box<dyn Read + Send>),
 }
@@ -36,11 +40,19 @@ pub(super) fn identify(file: File, remarks: &mut Remarks) -> Result<Identity, Pr
     let start = stream.start(PIPE_HEADER_SIZE as usize).to_vec();
     let is_order = |endian: &Endian| endian.u64_at(&start, 0) == Some(MAGIC);
     let Some(endian) = [Endian::Little, Endian::Big].into_iter().find(is_order) else {
-        return if stream.is_tar() { Ok(Identity::Tar(stream)) } else { Err(foreign(&start)) };
+        return if stream.is_tar() {
+            Ok(Identity::Tar(stream))
+        } else {
+            Err(foreign(&start))
+        };
     };
     let piped = endian.u64_at(&start, 8) == Some(PIPE_HEADER_SIZE);
     let input = match (stream.layers == 0 && metadata.is_file(), piped) {
-        (true, _) => Input::Seekable { file, len: metadata.len(), piped },
+        (true, _) => Input::Seekable {
+            file,
+            len: metadata.len(),
+            piped,
+        },
         (false, true) => {
             stream.read_exact(&mut [0; PIPE_HEADER_SIZE as usize])?;
             Input::Stream(Box::new(stream))
@@ -60,7 +72,10 @@ fn spool(mut stream: Unwrapped, remarks: &mut Remarks) -> Result<Input, Problem>
             Err(error) => break remarks.add_damage(len, wrapper::describe(&error)),
             Ok(0) => break,
             Ok(_) if len > MAX_UNPACKED_BYTES => {
-                return Err(Problem::Foreign { found: "unpacks to over 256 GiB", remedy: "unpack it to a file first" });
+                return Err(Problem::Foreign {
+                    found: "unpacks to over 256 GiB",
+                    remedy: "unpack it to a file first",
+                });
             }
             Ok(count) => {
                 file.write_all(&buffer[..count]).map_err(Problem::Spool)?;
@@ -68,22 +83,41 @@ fn spool(mut stream: Unwrapped, remarks: &mut Remarks) -> Result<Input, Problem>
             }
         }
     }
-    Ok(Input::Seekable { file: Arc::new(file), len, piped: false })
+    Ok(Input::Seekable {
+        file: Arc::new(file),
+        len,
+        piped: false,
+    })
 }
 
 fn foreign(start: &[u8]) -> Problem {
-    let is_text = start.iter().all(|byte| byte.is_ascii_graphic() || byte.is_ascii_whitespace());
+    let is_text = start
+        .iter()
+        .all(|byte| byte.is_ascii_graphic() || byte.is_ascii_whitespace());
     let (found, remedy) = match start {
-        [] => ("is empty", "the recorder may have failed to start, so record again"),
-        [0x7f, b'E', b'L', b'F', ..] => ("is an ELF file", "to profile a program, run `ferf record` on it"),
-        _ if start.starts_with(b"PERFFILE") => {
-            ("has the format of perf before 3.4", "record with a newer perf or with ferf")
-        }
+        [] => (
+            "is empty",
+            "the recorder may have failed to start, so record again",
+        ),
+        [0x7f, b'E', b'L', b'F', ..] => (
+            "is an ELF file",
+            "to profile a program, run `ferf record` on it",
+        ),
+        _ if start.starts_with(b"PERFFILE") => (
+            "has the format of perf before 3.4",
+            "record with a newer perf or with ferf",
+        ),
         _ if b"PERFILE2".starts_with(start) => ("ends inside its header", "copy the file again"),
         [b'P', b'K', 3, 4, ..] => ("is a zip file", "unpack it first"),
         [0x04, 0x22, 0x4d, 0x18, ..] => ("is compressed with lz4", "unpack it first"),
-        _ if is_text => ("is text, such as `perf script` prints", "pass the perf.data that the text was made from"),
-        _ => ("lacks the signature PERFILE2", "name a file that `ferf record` or `perf record` wrote"),
+        _ if is_text => (
+            "is text, such as `perf script` prints",
+            "pass the perf.data that the text was made from",
+        ),
+        _ => (
+            "lacks the signature PERFILE2",
+            "name a file that `ferf record` or `perf record` wrote",
+        ),
     };
     Problem::Foreign { found, remedy }
 }

@@ -54,23 +54,40 @@ pub enum Opened {
 impl Opened {
     /// Opens a file, a FIFO, the folder of a threaded recording, or `-` for standard input.
     pub fn at(path: &Path) -> Result<Opened, Error> {
-        let in_file = |path: &Path, error: io::Error| Error { path: path.into(), problem: error.into() };
+        let in_file = |path: &Path, error: io::Error| Error {
+            path: path.into(),
+            problem: error.into(),
+        };
         if path == Path::new("-") {
             let name = Path::new("standard input");
-            let input = io::stdin().as_fd().try_clone_to_owned().map_err(|error| in_file(name, error))?;
+            let input = io::stdin()
+                .as_fd()
+                .try_clone_to_owned()
+                .map_err(|error| in_file(name, error))?;
             return Opened::from_file(input.into(), name);
         }
-        let main = if path.is_dir() { folder::main_file(path)? } else { path.into() };
-        let mut opened = Opened::from_file(File::open(&main).map_err(|error| in_file(&main, error))?, &main)?;
+        let main = if path.is_dir() {
+            folder::main_file(path)?
+        } else {
+            path.into()
+        };
+        let mut opened = Opened::from_file(
+            File::open(&main).map_err(|error| in_file(&main, error))?,
+            &main,
+        )?;
         if let Opened::Recording(reader) = &mut opened
             && main.ends_with("data")
         {
             let is_split = reader.header.features.get(features::DIR_FORMAT).is_some();
             // A killed recorder has not written that it made a folder.
             if is_split || path.is_dir() && reader.remarks.damaged_places > 0 {
-                reader.parts =
-                    folder::parts(&main, is_split, &mut reader.remarks).map_err(|error| in_file(path, error))?;
-                let sizes = reader.parts.iter().filter_map(|part| part.metadata().ok()).map(|metadata| metadata.len());
+                reader.parts = folder::parts(&main, is_split, &mut reader.remarks)
+                    .map_err(|error| in_file(path, error))?;
+                let sizes = reader
+                    .parts
+                    .iter()
+                    .filter_map(|part| part.metadata().ok())
+                    .map(|metadata| metadata.len());
                 reader.total_bytes = reader.total_bytes.map(|main| main + sizes.sum::<u64>());
             }
         }
@@ -80,19 +97,25 @@ impl Opened {
     fn from_file(file: File, path: &Path) -> Result<Opened, Error> {
         let mut remarks = Remarks::default();
         let opened = input::identify(file, &mut remarks).and_then(|identity| match identity {
-            Identity::Recording(input, endian) => {
-                Ok(Opened::Recording(Reader::start(input, endian, remarks, path)?.into()))
-            }
+            Identity::Recording(input, endian) => Ok(Opened::Recording(
+                Reader::start(input, endian, remarks, path)?.into(),
+            )),
             Identity::Tar(stream) => Ok(Opened::Tar(stream)),
         });
-        opened.map_err(|problem| Error { path: path.into(), problem })
+        opened.map_err(|problem| Error {
+            path: path.into(),
+            problem,
+        })
     }
 
     fn into_reader(self, path: &Path) -> Result<Reader, Error> {
         let (found, remedy) = ("is a tar archive", "unpack it first");
         match self {
             Opened::Recording(reader) => Ok(*reader),
-            Opened::Tar(_) => Err(Error { path: path.into(), problem: Problem::Foreign { found, remedy } }),
+            Opened::Tar(_) => Err(Error {
+                path: path.into(),
+                problem: Problem::Foreign { found, remedy },
+            }),
         }
     }
 }
@@ -113,18 +136,48 @@ impl Reader {
         self.remarks.add_damage(offset, cause);
     }
 
-    fn start(input: Input, endian: Endian, mut remarks: Remarks, path: &Path) -> Result<Reader, Problem> {
+    fn start(
+        input: Input,
+        endian: Endian,
+        mut remarks: Remarks,
+        path: &Path,
+    ) -> Result<Reader, Problem> {
         let (mut draft, source, start) = match input {
-            Input::Stream(stream) => (Draft::of_pipe(endian), Bytes::Stream(stream), PIPE_HEADER_SIZE),
-            Input::Seekable { file, len, piped: true } => {
-                (Draft::of_pipe(endian), Bytes::File { file, end: len }, PIPE_HEADER_SIZE)
-            }
-            Input::Seekable { file, len, piped: false } => {
+            Input::Stream(stream) => (
+                Draft::of_pipe(endian),
+                Bytes::Stream(stream),
+                PIPE_HEADER_SIZE,
+            ),
+            Input::Seekable {
+                file,
+                len,
+                piped: true,
+            } => (
+                Draft::of_pipe(endian),
+                Bytes::File { file, end: len },
+                PIPE_HEADER_SIZE,
+            ),
+            Input::Seekable {
+                file,
+                len,
+                piped: false,
+            } => {
                 let (draft, data) = Draft::of_file(&file, len, endian, &mut remarks)?;
-                (draft, Bytes::File { file, end: data.end }, data.start)
+                (
+                    draft,
+                    Bytes::File {
+                        file,
+                        end: data.end,
+                    },
+                    data.start,
+                )
             }
         };
-        let total_bytes = if let Bytes::File { end, .. } = source { Some(end) } else { None };
+        let total_bytes = if let Bytes::File { end, .. } = source {
+            Some(end)
+        } else {
+            None
+        };
         let pool = Pool::default();
         let mut stream = Stream::new(source, start, endian, pool.clone());
         let read_ahead = read_prelude(&mut stream, &mut draft)?;
@@ -166,8 +219,15 @@ impl Reader {
             self.finished_bytes += self.stream.offset;
             self.parts_started += 1;
             let file = base::file::open_stored(&self.parts[self.parts_started - 1])?;
-            let source = Bytes::File { end: file.metadata()?.len(), file: Arc::new(file) };
-            let hopper = self.stream.hopper.is_some().then(|| hop::Hopper::new(self.header.clone()));
+            let source = Bytes::File {
+                end: file.metadata()?.len(),
+                file: Arc::new(file),
+            };
+            let hopper = self
+                .stream
+                .hopper
+                .is_some()
+                .then(|| hop::Hopper::new(self.header.clone()));
             self.stream = Stream::new(source, 0, self.header.endian, self.pool.clone());
             self.stream.hopper = hopper;
         }
@@ -178,9 +238,10 @@ impl ChunkSource for Reader {
     fn next_chunk(&mut self) -> Result<Option<Chunk>, Error> {
         match self.read_ahead.pop_front() {
             Some(chunk) => Ok(Some(chunk)),
-            None => self
-                .advance()
-                .map_err(|problem| Error { path: self.current_part().unwrap_or(&self.path).clone(), problem }),
+            None => self.advance().map_err(|problem| Error {
+                path: self.current_part().unwrap_or(&self.path).clone(),
+                problem,
+            }),
         }
     }
 
@@ -202,10 +263,12 @@ impl ChunkSource for Reader {
 
     fn remarks(&self) -> Remarks {
         let (mut all, mut current) = (self.remarks.clone(), self.stream.remarks.clone());
-        current
-            .damage
-            .iter_mut()
-            .for_each(|damage| damage.file = self.current_part().and_then(|part| part.file_name()).map(PathBuf::from));
+        current.damage.iter_mut().for_each(|damage| {
+            damage.file = self
+                .current_part()
+                .and_then(|part| part.file_name())
+                .map(PathBuf::from)
+        });
         all.merge(current);
         all
     }
@@ -215,11 +278,16 @@ impl ChunkSource for Reader {
 fn read_prelude(stream: &mut Stream, draft: &mut Draft) -> Result<VecDeque<Chunk>, Problem> {
     let (mut chunks, mut held, mut started) = (VecDeque::new(), 0, false);
     while !started && held < MAX_PRELUDE {
-        let Some(chunk) = stream.next_chunk()? else { break };
+        let Some(chunk) = stream.next_chunk()? else {
+            break;
+        };
         for (offset, record) in chunk.records() {
             started |= matches!(record.kind, RecordKind::SAMPLE | RecordKind::FINISHED_INIT);
             if draft.absorb(&record).is_none() {
-                stream.remarks.add_damage(chunk.offset + offset as u64, "a record of the header is too short");
+                stream.remarks.add_damage(
+                    chunk.offset + offset as u64,
+                    "a record of the header is too short",
+                );
             }
         }
         held += chunk.footprint() + size_of::<Chunk>();

@@ -66,10 +66,15 @@ impl Stream {
 
     pub fn next_chunk(&mut self) -> Result<Option<Chunk>, Problem> {
         loop {
-            if let Some(chunk) = self.inflater.as_mut().and_then(|inflater| inflater.next_chunk(&mut self.remarks)) {
+            if let Some(chunk) = self
+                .inflater
+                .as_mut()
+                .and_then(|inflater| inflater.next_chunk(&mut self.remarks))
+            {
                 return Ok(Some(chunk));
             }
-            let (len, stop) = ordinary_run(&self.buffer[self.unread.clone()], self.endian, self.at_end);
+            let (len, stop) =
+                ordinary_run(&self.buffer[self.unread.clone()], self.endian, self.at_end);
             if len > 0 {
                 return Ok(Some(self.hand_over(len)));
             }
@@ -82,7 +87,9 @@ impl Stream {
                     Some(chunk) => return Ok(Some(chunk)),
                     None => self.refill()?,
                 },
-                Stop::Special(RecordKind::COMPRESSED | RecordKind::COMPRESSED2, size) => self.inflate(size)?,
+                Stop::Special(RecordKind::COMPRESSED | RecordKind::COMPRESSED2, size) => {
+                    self.inflate(size)?
+                }
                 Stop::Special(kind, size) => return self.record_with_data(kind, size).map(Some),
                 Stop::Garbage(kind, size) => self.skip_garbage(kind, size)?,
             }
@@ -90,7 +97,9 @@ impl Stream {
     }
 
     fn hop(&mut self) -> Option<Chunk> {
-        let Bytes::File { file, end } = &self.source else { return None };
+        let Bytes::File { file, end } = &self.source else {
+            return None;
+        };
         let start = self.offset;
         let shortened = self.hopper.as_mut()?.hop(file, &mut self.offset, *end);
         (self.offset > start).then(|| {
@@ -115,7 +124,14 @@ impl Stream {
             let rest = &buffer[range.end..self.unread.end];
             self.buffer[..rest.len()].copy_from_slice(rest);
             self.unread = 0..rest.len();
-            Chunk { buffer, range, endian: self.endian, offset: self.offset, file: None, pool: Some(self.pool.clone()) }
+            Chunk {
+                buffer,
+                range,
+                endian: self.endian,
+                offset: self.offset,
+                file: None,
+                pool: Some(self.pool.clone()),
+            }
         };
         if let Bytes::File { file, .. } = &self.source {
             chunk.file = Some(file.clone());
@@ -132,13 +148,21 @@ impl Stream {
         let result = match &mut self.source {
             Bytes::File { file, end } => {
                 // Between large samples there are mostly a few small records. More than that are read ever faster.
-                let most = if self.hopper.is_some() { room.len().min(self.stride) } else { room.len() };
+                let most = if self.hopper.is_some() {
+                    room.len().min(self.stride)
+                } else {
+                    room.len()
+                };
                 self.stride = self.stride.saturating_mul(2);
                 let len = end.saturating_sub(next).min(most as u64) as usize;
-                file.read_exact_at(&mut room[..len], next).map(|()| len).map_err(|error| match error.kind() {
-                    io::ErrorKind::UnexpectedEof => io::Error::other("the file shrank while it was read"),
-                    _ => error,
-                })
+                file.read_exact_at(&mut room[..len], next)
+                    .map(|()| len)
+                    .map_err(|error| match error.kind() {
+                        io::ErrorKind::UnexpectedEof => {
+                            io::Error::other("the file shrank while it was read")
+                        }
+                        _ => error,
+                    })
             }
             Bytes::Stream(stream) => stream.read(room),
         };
@@ -149,7 +173,8 @@ impl Stream {
             }
             Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
             Err(error) if self.is_live() => {
-                self.remarks.add_damage(next, base::wrapper::describe(&error));
+                self.remarks
+                    .add_damage(next, base::wrapper::describe(&error));
                 self.at_end = true;
             }
             Err(error) => return Err(error.into()),
@@ -161,7 +186,10 @@ impl Stream {
         if !self.unread.is_empty() {
             self.remarks.add_damage(
                 self.offset,
-                format!("the last record is cut off after {}", counted(self.unread.len() as u64, "byte")),
+                format!(
+                    "the last record is cut off after {}",
+                    counted(self.unread.len() as u64, "byte")
+                ),
             );
             self.advance(self.unread.len());
         }
@@ -175,7 +203,11 @@ impl Stream {
             Some(inflater) => inflater,
             none => none.insert(Inflater::new(self.endian)?),
         };
-        inflater.feed(&self.buffer[self.unread.start..][..size], self.offset, &mut self.remarks);
+        inflater.feed(
+            &self.buffer[self.unread.start..][..size],
+            self.offset,
+            &mut self.remarks,
+        );
         self.advance(size);
         Ok(())
     }
@@ -184,12 +216,16 @@ impl Stream {
     fn record_with_data(&mut self, kind: RecordKind, size: usize) -> Result<Chunk, Problem> {
         let chunk = self.hand_over(size);
         let is_trace = kind == RecordKind::AUXTRACE;
-        let announced = self.endian.word_at(chunk.bytes(), HEADER_SIZE, if is_trace { 8 } else { 4 }).unwrap_or(0);
+        let announced = self
+            .endian
+            .word_at(chunk.bytes(), HEADER_SIZE, if is_trace { 8 } else { 4 })
+            .unwrap_or(0);
         let mut kept = (!is_trace && announced <= MAX_TRACING_DATA).then(Vec::new);
         let mut left = announced;
         loop {
             let len = left.min(self.unread.len() as u64) as usize;
-            kept.iter_mut().for_each(|kept| kept.extend_from_slice(&self.buffer[self.unread.start..][..len]));
+            kept.iter_mut()
+                .for_each(|kept| kept.extend_from_slice(&self.buffer[self.unread.start..][..len]));
             self.advance(len);
             left -= len as u64;
             if left == 0 || self.at_end {
@@ -198,12 +234,17 @@ impl Stream {
             self.refill()?;
         }
         if left > 0 {
-            self.remarks
-                .add_damage(chunk.offset, format!("{left} of the {announced} bytes behind this record are missing"));
+            self.remarks.add_damage(
+                chunk.offset,
+                format!("{left} of the {announced} bytes behind this record are missing"),
+            );
         } else if is_trace {
             self.remarks.hardware_trace_bytes += announced;
         } else if kept.is_none() {
-            self.remarks.add_damage(chunk.offset, "the tracepoint formats are over the limit of 256 MiB");
+            self.remarks.add_damage(
+                chunk.offset,
+                "the tracepoint formats are over the limit of 256 MiB",
+            );
         } else {
             self.tracing_data = kept;
         }
@@ -221,8 +262,11 @@ impl Stream {
             }
             self.refill()?;
         }
-        let cause =
-            format!("no record has type {} and size {size}, so {} bytes were skipped", kind.0, self.offset - start);
+        let cause = format!(
+            "no record has type {} and size {size}, so {} bytes were skipped",
+            kind.0,
+            self.offset - start
+        );
         self.remarks.add_damage(start, cause);
         Ok(())
     }

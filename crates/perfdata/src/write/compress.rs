@@ -34,21 +34,36 @@ impl Compressor {
         })
     }
 
-    pub fn pack(&mut self, mut records: &[u8], endian: Endian, output: &mut Vec<u8>) -> io::Result<()> {
+    pub fn pack(
+        &mut self,
+        mut records: &[u8],
+        endian: Endian,
+        output: &mut Vec<u8>,
+    ) -> io::Result<()> {
         self.unpacked += records.len() as u64;
         let start = output.len();
         while !records.is_empty() {
-            let mut ends = Records::new(records, endian).map(|(offset, record)| offset + record.bytes.len());
-            let first = ends.next().ok_or_else(|| io::Error::other("only whole records can be compressed"))?;
-            let len = ends.take_while(|&end| end <= self.input_limit).last().unwrap_or(first);
-            self.zstd.compress_to_buffer(&records[..len], &mut self.frame)?;
+            let mut ends =
+                Records::new(records, endian).map(|(offset, record)| offset + record.bytes.len());
+            let first = ends
+                .next()
+                .ok_or_else(|| io::Error::other("only whole records can be compressed"))?;
+            let len = ends
+                .take_while(|&end| end <= self.input_limit)
+                .last()
+                .unwrap_or(first);
+            self.zstd
+                .compress_to_buffer(&records[..len], &mut self.frame)?;
             let room = MAX_SIZE - HEADER_SIZE;
-            self.input_limit =
-                (len as u64 * (room as u64 * 3 / 4) / self.frame.len() as u64).min(FRAME_INPUT as u64) as usize;
+            self.input_limit = (len as u64 * (room as u64 * 3 / 4) / self.frame.len() as u64)
+                .min(FRAME_INPUT as u64) as usize;
             if self.frame.len() <= room {
-                record::append(&mut Sink::new(output, endian), RecordKind::COMPRESSED, 0, |sink| {
-                    _ = sink.bytes(&self.frame)
-                });
+                record::append(
+                    &mut Sink::new(output, endian),
+                    RecordKind::COMPRESSED,
+                    0,
+                    |sink| _ = sink.bytes(&self.frame),
+                );
             } else if len == first {
                 output.extend_from_slice(&records[..len]);
             } else {
@@ -62,9 +77,15 @@ impl Compressor {
 
     pub fn describe(&self, features: &mut Features) {
         const ZSTD: u32 = 1;
-        let ratio = (self.unpacked + self.packed / 2).checked_div(self.packed).unwrap_or(0) as u32;
+        let ratio = (self.unpacked + self.packed / 2)
+            .checked_div(self.packed)
+            .unwrap_or(0) as u32;
         features.build(features::COMPRESSED, |sink| {
-            sink.u32(0).u32(ZSTD).i32(self.level).u32(ratio).u32(2 * FRAME_INPUT as u32);
+            sink.u32(0)
+                .u32(ZSTD)
+                .i32(self.level)
+                .u32(ratio)
+                .u32(2 * FRAME_INPUT as u32);
         });
     }
 }

@@ -43,10 +43,23 @@ pub struct Writer {
 
 impl Writer {
     /// Starts the file form in an empty file. Until [`Writer::finish`], readers see a recording that was cut off.
-    pub fn to_file(file: File, endian: Endian, events: Vec<Event>, compression: Compression) -> io::Result<Writer> {
+    pub fn to_file(
+        file: File,
+        endian: Endian,
+        events: Vec<Event>,
+        compression: Compression,
+    ) -> io::Result<Writer> {
         let start = header::file_start(&events, 0, &Features::new(endian));
         file.write_all_at(&start, 0)?;
-        Writer::new(Output::File { file, data_offset: start.len() as u64 }, endian, events, compression)
+        Writer::new(
+            Output::File {
+                file,
+                data_offset: start.len() as u64,
+            },
+            endian,
+            events,
+            compression,
+        )
     }
 
     /// Starts the pipe form, which has its features in front. ferf's own section is left out.
@@ -62,12 +75,25 @@ impl Writer {
         Ok(writer)
     }
 
-    fn new(output: Output, endian: Endian, events: Vec<Event>, compression: Compression) -> io::Result<Writer> {
+    fn new(
+        output: Output,
+        endian: Endian,
+        events: Vec<Event>,
+        compression: Compression,
+    ) -> io::Result<Writer> {
         let compressor = match compression {
             Compression::None => None,
             Compression::Zstd { level } => Some(Compressor::new(level)?),
         };
-        Ok(Writer { output, endian, events, compressor, unpacked: Vec::new(), ready: Vec::new(), data_size: 0 })
+        Ok(Writer {
+            output,
+            endian,
+            events,
+            compressor,
+            unpacked: Vec::new(),
+            ready: Vec::new(),
+            data_size: 0,
+        })
     }
 
     /// Takes records. One may be split over two calls, as where a ring buffer wraps, but not over any other method.
@@ -84,7 +110,11 @@ impl Writer {
         } else {
             self.ready.extend_from_slice(records);
         }
-        if self.ready.len() >= BATCH { self.send_ready() } else { Ok(()) }
+        if self.ready.len() >= BATCH {
+            self.send_ready()
+        } else {
+            Ok(())
+        }
     }
 
     /// Takes whole records that are never compressed, because readers look for them before they decompress.
@@ -97,7 +127,12 @@ impl Writer {
     /// Marks that every ring buffer has been read once more, and flushes.
     pub fn finish_round(&mut self) -> io::Result<()> {
         self.pack(self.unpacked.len())?;
-        record::append(&mut Sink::new(&mut self.ready, self.endian), RecordKind::FINISHED_ROUND, 0, |_| ());
+        record::append(
+            &mut Sink::new(&mut self.ready, self.endian),
+            RecordKind::FINISHED_ROUND,
+            0,
+            |_| (),
+        );
         self.flush()
     }
 
@@ -105,26 +140,35 @@ impl Writer {
     pub fn flush(&mut self) -> io::Result<()> {
         self.pack(self.unpacked.len())?;
         self.send_ready()?;
-        if let Output::Pipe(pipe) = &mut self.output { pipe.flush() } else { Ok(()) }
+        if let Output::Pipe(pipe) = &mut self.output {
+            pipe.flush()
+        } else {
+            Ok(())
+        }
     }
 
     /// Completes a file with its features; a pipe is only flushed. A later call replaces them.
     pub fn finish(&mut self, features: &Features) -> io::Result<()> {
         self.flush()?;
-        let Output::File { file, data_offset } = &self.output else { return Ok(()) };
+        let Output::File { file, data_offset } = &self.output else {
+            return Ok(());
+        };
         let (features, data_end) = (self.completed(features), data_offset + self.data_size);
         let end = header::file_end(data_end, &features);
         if let Err(error) = file.write_all_at(&end, data_end) {
             // Half a section would be taken for damaged records.
-            _ = file
-                .set_len(data_end)
-                .and_then(|()| file.write_all_at(&header::file_start(&self.events, 0, &features), 0));
+            _ = file.set_len(data_end).and_then(|()| {
+                file.write_all_at(&header::file_start(&self.events, 0, &features), 0)
+            });
             return Err(error);
         }
         if file.metadata()?.is_file() {
             file.set_len(data_end + end.len() as u64)?;
         }
-        file.write_all_at(&header::file_start(&self.events, self.data_size, &features), 0)
+        file.write_all_at(
+            &header::file_start(&self.events, self.data_size, &features),
+            0,
+        )
     }
 
     /// The bytes of records written so far.
@@ -134,7 +178,9 @@ impl Writer {
 
     /// The bytes that went into compression and that came out.
     pub fn compressed_sizes(&self) -> Option<(u64, u64)> {
-        self.compressor.as_ref().map(|compressor| (compressor.unpacked, compressor.packed))
+        self.compressor
+            .as_ref()
+            .map(|compressor| (compressor.unpacked, compressor.packed))
     }
 
     fn completed(&self, features: &Features) -> Features {
@@ -142,7 +188,9 @@ impl Writer {
         header::describe_events(&self.events, &mut features);
         features.remove(features::DIR_FORMAT);
         features.remove(features::COMPRESSED);
-        self.compressor.iter().for_each(|compressor| compressor.describe(&mut features));
+        self.compressor
+            .iter()
+            .for_each(|compressor| compressor.describe(&mut features));
         features
     }
 
@@ -164,7 +212,9 @@ impl Writer {
 
     fn send(&mut self, bytes: &[u8]) -> io::Result<()> {
         match &mut self.output {
-            Output::File { file, data_offset } => file.write_all_at(bytes, *data_offset + self.data_size)?,
+            Output::File { file, data_offset } => {
+                file.write_all_at(bytes, *data_offset + self.data_size)?
+            }
             Output::Pipe(pipe) => pipe.write_all(bytes)?,
         }
         self.data_size += bytes.len() as u64;

@@ -36,19 +36,28 @@ impl<'a> BtfType<'a> {
 impl Type for BtfType<'_> {
     fn shape(&self) -> Result<Shape<Self>> {
         Ok(match self.kind()? {
-            Kind::Integer { size, signed } | Kind::Enum { size, signed } => {
-                Shape::Integer { size: size.into(), signed }
-            }
-            Kind::Float { size } => Shape::Integer { size: size.into(), signed: false },
+            Kind::Integer { size, signed } | Kind::Enum { size, signed } => Shape::Integer {
+                size: size.into(),
+                signed,
+            },
+            Kind::Float { size } => Shape::Integer {
+                size: size.into(),
+                signed: false,
+            },
             Kind::Pointer(target) => Shape::Pointer((target.0 != 0).then(|| self.other(target))),
-            Kind::Array { element, len } => Shape::Array { element: self.other(element), len: Some(len.into()) },
+            Kind::Array { element, len } => Shape::Array {
+                element: self.other(element),
+                len: Some(len.into()),
+            },
             Kind::Record { size, .. } => Shape::Record { size: size.into() },
             _ => Shape::Opaque,
         })
     }
 
     fn members(&self) -> Result<Vec<Member<Self>>> {
-        let Kind::Record { members, .. } = self.kind()? else { return Ok(Vec::new()) };
+        let Kind::Record { members, .. } = self.kind()? else {
+            return Ok(Vec::new());
+        };
         let member = |member: objfile::btf::Member| Member {
             name: member.name.to_str_lossy().into(),
             of: self.other(member.of),
@@ -61,9 +70,13 @@ impl Type for BtfType<'_> {
     fn name(&self) -> String {
         let (mut id, mut suffix) = (self.id, String::new());
         for _ in 0..MAX_TYPE_DEPTH {
-            let Ok((name, kind)) = self.btf.get(id) else { break };
+            let Ok((name, kind)) = self.btf.get(id) else {
+                break;
+            };
             let keyword = match kind {
-                Kind::Pointer(inner) | Kind::Array { element: inner, .. } | Kind::Qualified(inner) => {
+                Kind::Pointer(inner)
+                | Kind::Array { element: inner, .. }
+                | Kind::Qualified(inner) => {
                     suffix.insert_str(
                         0,
                         match kind {
@@ -87,20 +100,46 @@ impl Type for BtfType<'_> {
     }
 }
 
-pub(super) fn frame<'a>(btf: &'a Btf, function: &[u8], machine: Machine) -> Result<Frame<BtfType<'a>>> {
+pub(super) fn frame<'a>(
+    btf: &'a Btf,
+    function: &[u8],
+    machine: Machine,
+) -> Result<Frame<BtfType<'a>>> {
     let name = function.as_bstr();
     let Some(found) = btf.functions(function).next().map(|id| BtfType { btf, id }) else {
         return fail!("BTF does not describe `{name}`");
     };
-    let Kind::Prototype { returns, parameters } = found.kind()? else { return fail!("its BTF is damaged at `{name}`") };
-    let mut slots = Slots { registers: Registers::of(machine.arch), machine, used: Some(0) };
+    let Kind::Prototype {
+        returns,
+        parameters,
+    } = found.kind()?
+    else {
+        return fail!("its BTF is damaged at `{name}`");
+    };
+    let mut slots = Slots {
+        registers: Registers::of(machine.arch),
+        machine,
+        used: Some(0),
+    };
     let variable = |(name, id): (&[u8], TypeId)| {
         let of = found.other(id);
-        Variable { name: name.to_str_lossy().into(), is_parameter: true, place: slots.next(of), of }
+        Variable {
+            name: name.to_str_lossy().into(),
+            is_parameter: true,
+            place: slots.next(of),
+            of,
+        }
     };
     // A variable list of arguments ends with a parameter of type void.
-    let variables = parameters.into_iter().filter(|(_, id)| id.0 != 0).map(variable).collect();
-    Ok(Frame { variables, returns: (returns.0 != 0).then(|| found.other(returns)) })
+    let variables = parameters
+        .into_iter()
+        .filter(|(_, id)| id.0 != 0)
+        .map(variable)
+        .collect();
+    Ok(Frame {
+        variables,
+        returns: (returns.0 != 0).then(|| found.other(returns)),
+    })
 }
 
 struct Slots {
@@ -117,19 +156,41 @@ impl Slots {
         let size = of.size(word)?;
         let register = |at: usize| Place::Value(Sum::of(&registers[at]));
         let (place, taken) = match used {
-            Some(used) if size <= word && size > 0 && used < registers.len() => (register(used), used + 1),
+            Some(used) if size <= word && size > 0 && used < registers.len() => {
+                (register(used), used + 1)
+            }
             Some(used) if size <= word && size > 0 => {
-                let padding = if self.machine.is_little_endian() { 0 } else { word - size };
-                let offset =
-                    self.registers.stack_parameters + ((used - registers.len()) as u64 * word + padding) as i64;
-                (Place::Memory(Sum::of(self.registers.stack_pointer).plus(offset)), used + 1)
+                let padding = if self.machine.is_little_endian() {
+                    0
+                } else {
+                    word - size
+                };
+                let offset = self.registers.stack_parameters
+                    + ((used - registers.len()) as u64 * word + padding) as i64;
+                (
+                    Place::Memory(Sum::of(self.registers.stack_pointer).plus(offset)),
+                    used + 1,
+                )
             }
             Some(used)
-                if size > word && size <= 2 * word && self.registers.plain_pairs && used + 2 <= registers.len() =>
+                if size > word
+                    && size <= 2 * word
+                    && self.registers.plain_pairs
+                    && used + 2 <= registers.len() =>
             {
-                (Place::Pieces(vec![(word, Some(register(used))), (size - word, Some(register(used + 1)))]), used + 2)
+                (
+                    Place::Pieces(vec![
+                        (word, Some(register(used))),
+                        (size - word, Some(register(used + 1))),
+                    ]),
+                    used + 2,
+                )
             }
-            _ => return fail!("BTF does not say where it lies, since the function takes a large value by copy"),
+            _ => {
+                return fail!(
+                    "BTF does not say where it lies, since the function takes a large value by copy"
+                );
+            }
         };
         self.used = Some(taken);
         Ok(place)

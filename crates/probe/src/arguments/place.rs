@@ -19,7 +19,10 @@ pub(crate) struct Sum {
 
 impl Sum {
     pub fn of(fetch: impl Into<String>) -> Sum {
-        Sum { base: Base::Fetched(fetch.into()), offset: 0 }
+        Sum {
+            base: Base::Fetched(fetch.into()),
+            offset: 0,
+        }
     }
 
     pub fn constant(value: i64) -> Sum {
@@ -27,19 +30,36 @@ impl Sum {
     }
 
     pub fn as_constant(&self) -> Option<i64> {
-        let Base::Fetched(fetch) = &self.base else { return None };
-        Some(fetch.strip_prefix('\\')?.parse::<i64>().ok()?.wrapping_add(self.offset))
+        let Base::Fetched(fetch) = &self.base else {
+            return None;
+        };
+        Some(
+            fetch
+                .strip_prefix('\\')?
+                .parse::<i64>()
+                .ok()?
+                .wrapping_add(self.offset),
+        )
     }
 
     pub fn plus(self, offset: i64) -> Sum {
-        Sum { offset: self.offset.wrapping_add(offset), ..self }
+        Sum {
+            offset: self.offset.wrapping_add(offset),
+            ..self
+        }
     }
 
     /// The fetch argument for the memory at this address.
     pub fn memory(&self, in_user_memory: bool) -> String {
-        let (sign, distance) = (if self.offset < 0 { '-' } else { '+' }, self.offset.unsigned_abs());
+        let (sign, distance) = (
+            if self.offset < 0 { '-' } else { '+' },
+            self.offset.unsigned_abs(),
+        );
         match &self.base {
-            Base::Fetched(fetch) => format!("{sign}{}{distance}({fetch})", if in_user_memory { "u" } else { "" }),
+            Base::Fetched(fetch) => format!(
+                "{sign}{}{distance}({fetch})",
+                if in_user_memory { "u" } else { "" }
+            ),
             Base::Static(symbol) if self.offset == 0 => format!("@{symbol}"),
             Base::Static(symbol) => format!("@{symbol}{sign}{distance}"),
         }
@@ -83,7 +103,11 @@ impl Place {
                         None => break,
                     }
                 }
-                if inside.is_empty() { fail!("it is optimized out here") } else { Ok(Place::Pieces(inside)) }
+                if inside.is_empty() {
+                    fail!("it is optimized out here")
+                } else {
+                    Ok(Place::Pieces(inside))
+                }
             }
         }
     }

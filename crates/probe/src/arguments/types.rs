@@ -46,9 +46,13 @@ pub(crate) trait Type: Clone {
         let (mut of, mut count) = (self.clone(), 1_u64);
         for _ in 0..MAX_TYPE_DEPTH {
             match of.shape()? {
-                Shape::Integer { size, .. } | Shape::Record { size } => return Ok(count.saturating_mul(size)),
+                Shape::Integer { size, .. } | Shape::Record { size } => {
+                    return Ok(count.saturating_mul(size));
+                }
                 Shape::Pointer(_) => return Ok(count.saturating_mul(word_size)),
-                Shape::Array { element, len } => (of, count) = (element, count.saturating_mul(len.unwrap_or(0))),
+                Shape::Array { element, len } => {
+                    (of, count) = (element, count.saturating_mul(len.unwrap_or(0)))
+                }
                 Shape::Opaque => break,
             }
         }
@@ -61,8 +65,10 @@ pub(crate) trait Type: Clone {
         while next < members.len() && members.len() < MAX_MEMBERS {
             if members[next].name.is_empty() {
                 let (inner, start) = (members[next].of.members()?, members[next].bit_offset);
-                members
-                    .extend(inner.into_iter().map(|it| Member { bit_offset: it.bit_offset.wrapping_add(start), ..it }));
+                members.extend(inner.into_iter().map(|it| Member {
+                    bit_offset: it.bit_offset.wrapping_add(start),
+                    ..it
+                }));
             }
             next += 1;
         }

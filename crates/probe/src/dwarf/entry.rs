@@ -25,7 +25,10 @@ impl PartialEq for Entry<'_> {
 
 impl<'a> Entry<'a> {
     pub(super) fn at(unit: &'a Unit<'a>, offset: UnitOffset) -> Result<Entry<'a>> {
-        Ok(Entry { unit, inner: unit.inner.entry(offset)? })
+        Ok(Entry {
+            unit,
+            inner: unit.inner.entry(offset)?,
+        })
     }
 
     pub(super) fn offset(&self) -> UnitOffset {
@@ -48,26 +51,45 @@ impl<'a> Entry<'a> {
     }
 
     pub(super) fn text(&self, name: DwAt) -> Option<&'a [u8]> {
-        Some(self.unit.gimli().attr_string(self.value(name)?).ok()?.slice())
+        Some(
+            self.unit
+                .gimli()
+                .attr_string(self.value(name)?)
+                .ok()?
+                .slice(),
+        )
     }
 
     pub(super) fn follow(&self, name: DwAt) -> Result<Option<Entry<'a>>> {
         let (unit, program) = (self.unit, self.unit.program);
         let in_file = |home: &'a Units<'a>, offset: usize| {
-            let Some(slot) = home.containing(offset) else { return Ok(None) };
-            Entry::at(program.unit(home, slot)?, UnitOffset(offset - slot.header.offset().0)).map(Some)
+            let Some(slot) = home.containing(offset) else {
+                return Ok(None);
+            };
+            Entry::at(
+                program.unit(home, slot)?,
+                UnitOffset(offset - slot.header.offset().0),
+            )
+            .map(Some)
         };
         match (self.value(name), &program.supplement) {
             (Some(AttributeValue::UnitRef(offset)), _) => Entry::at(unit, offset).map(Some),
             (Some(AttributeValue::DebugInfoRef(offset)), _) => in_file(unit.home, offset.0),
-            (Some(AttributeValue::DebugInfoRefSup(offset)), Some(supplement)) => in_file(supplement, offset.0),
+            (Some(AttributeValue::DebugInfoRefSup(offset)), Some(supplement)) => {
+                in_file(supplement, offset.0)
+            }
             (Some(AttributeValue::DebugInfoRefSup(_)), None) => {
-                fail!("a part of the debug information lies in the file that .gnu_debugaltlink names, which is missing")
+                fail!(
+                    "a part of the debug information lies in the file that .gnu_debugaltlink names, which is missing"
+                )
             }
             (Some(AttributeValue::DebugTypesRef(wanted)), _) => {
                 for home in [&program.main, &program.types] {
                     for slot in &home.slots {
-                        if let UnitType::Type { type_signature, type_offset } = slot.header.type_()
+                        if let UnitType::Type {
+                            type_signature,
+                            type_offset,
+                        } = slot.header.type_()
                             && type_signature == wanted
                         {
                             return Entry::at(program.unit(home, slot)?, type_offset).map(Some);
@@ -83,12 +105,17 @@ impl<'a> Entry<'a> {
     /// The entry that this one is a copy or the definition of.
     pub(super) fn origin(&self) -> Result<Option<Entry<'a>>> {
         let copied = self.follow(gimli::DW_AT_abstract_origin)?;
-        if copied.is_some() { Ok(copied) } else { self.follow(gimli::DW_AT_specification) }
+        if copied.is_some() {
+            Ok(copied)
+        } else {
+            self.follow(gimli::DW_AT_specification)
+        }
     }
 
     /// This entry and its origins.
     pub(super) fn lineage(&self) -> impl Iterator<Item = Entry<'a>> + use<'a> {
-        std::iter::successors(Some(self.clone()), |entry| entry.origin().ok().flatten()).take(MAX_ORIGINS)
+        std::iter::successors(Some(self.clone()), |entry| entry.origin().ok().flatten())
+            .take(MAX_ORIGINS)
     }
 
     /// The first of the lineage that has this attribute.
@@ -101,11 +128,13 @@ impl<'a> Entry<'a> {
     }
 
     pub(super) fn type_of(&self) -> Result<Option<Entry<'a>>> {
-        self.owner_of(gimli::DW_AT_type).map_or(Ok(None), |owner| owner.follow(gimli::DW_AT_type))
+        self.owner_of(gimli::DW_AT_type)
+            .map_or(Ok(None), |owner| owner.follow(gimli::DW_AT_type))
     }
 
     pub fn declared_line(&self) -> Option<u64> {
-        self.owner_of(gimli::DW_AT_decl_line)?.number(gimli::DW_AT_decl_line)
+        self.owner_of(gimli::DW_AT_decl_line)?
+            .number(gimli::DW_AT_decl_line)
     }
 
     pub fn declared_file(&self) -> Option<String> {
@@ -117,7 +146,10 @@ impl<'a> Entry<'a> {
         let mut tree = self.unit.inner.entries_tree(Some(self.offset()))?;
         let (mut nodes, mut children) = (tree.root()?.children(), Vec::new());
         while let Some(node) = nodes.next()? {
-            children.push(Entry { unit: self.unit, inner: node.entry().clone() });
+            children.push(Entry {
+                unit: self.unit,
+                inner: node.entry().clone(),
+            });
         }
         Ok(children)
     }

@@ -43,44 +43,69 @@ pub(crate) struct Nest<'a>(pub Vec<Instance<'a>>);
 
 impl<'a> Unit<'a> {
     pub(super) fn scopes(&self) -> Result<&Scopes> {
-        self.scopes.get_or_init(|| self.read_scopes()).as_ref().map_err(Clone::clone)
+        self.scopes
+            .get_or_init(|| self.read_scopes())
+            .as_ref()
+            .map_err(Clone::clone)
     }
 
     fn read_scopes(&self) -> Result<Scopes> {
         let (mut scopes, mut entries) = (Scopes::default(), self.inner.entries_raw(None)?);
-        let (mut open_scopes, mut open_containers) = (Vec::<(isize, usize)>::new(), Vec::<(isize, usize)>::new());
+        let (mut open_scopes, mut open_containers) =
+            (Vec::<(isize, usize)>::new(), Vec::<(isize, usize)>::new());
         let mut entry = DebuggingInformationEntry::null();
         while !entries.is_empty() {
-            let (offset, depth, mut again) = (entries.next_offset(), entries.next_depth(), entries.clone());
+            let (offset, depth, mut again) =
+                (entries.next_offset(), entries.next_depth(), entries.clone());
             while open_scopes.pop_if(|(open, _)| *open >= depth).is_some() {}
             while let Some((_, index)) = open_containers.pop_if(|(open, _)| *open >= depth) {
                 scopes.containers[index].end = offset.0;
             }
-            let Some(abbreviation) = entries.read_abbreviation()? else { continue };
+            let Some(abbreviation) = entries.read_abbreviation()? else {
+                continue;
+            };
             entries.skip_attributes(abbreviation.attributes())?;
             let has_code = || {
-                let mut names = abbreviation.attributes().iter().map(|attribute| attribute.name());
+                let mut names = abbreviation
+                    .attributes()
+                    .iter()
+                    .map(|attribute| attribute.name());
                 names.any(|name| matches!(name, gimli::DW_AT_low_pc | gimli::DW_AT_ranges))
             };
             match abbreviation.tag() {
                 _ if depth > MAX_DEPTH => {}
-                tag @ (gimli::DW_TAG_subprogram | gimli::DW_TAG_inlined_subroutine | gimli::DW_TAG_lexical_block)
+                tag @ (gimli::DW_TAG_subprogram
+                | gimli::DW_TAG_inlined_subroutine
+                | gimli::DW_TAG_lexical_block)
                     if has_code() =>
                 {
                     again.read_entry(&mut entry)?;
                     let first_range = scopes.ranges.len();
                     for range in self.gimli().die_ranges(&entry)? {
-                        scopes.ranges.push(range.map(|range| range.begin..range.end)?);
+                        scopes
+                            .ranges
+                            .push(range.map(|range| range.begin..range.end)?);
                     }
-                    let parent =
-                        open_scopes.last().map(|(_, index)| *index).filter(|_| tag != gimli::DW_TAG_subprogram);
+                    let parent = open_scopes
+                        .last()
+                        .map(|(_, index)| *index)
+                        .filter(|_| tag != gimli::DW_TAG_subprogram);
                     let origin = match entry.attr_value(gimli::DW_AT_abstract_origin) {
                         Some(AttributeValue::UnitRef(origin)) => Some(origin),
                         _ => None,
                     };
                     open_scopes.push((depth, scopes.list.len()));
-                    let (is_block, ranges) = (tag == gimli::DW_TAG_lexical_block, first_range..scopes.ranges.len());
-                    scopes.list.push(Scope { offset, parent, is_block, origin, ranges });
+                    let (is_block, ranges) = (
+                        tag == gimli::DW_TAG_lexical_block,
+                        first_range..scopes.ranges.len(),
+                    );
+                    scopes.list.push(Scope {
+                        offset,
+                        parent,
+                        is_block,
+                        origin,
+                        ranges,
+                    });
                 }
                 gimli::DW_TAG_namespace
                 | gimli::DW_TAG_class_type
@@ -99,18 +124,36 @@ impl<'a> Unit<'a> {
 
     /// The indexes of the scopes that are no mere blocks.
     pub(super) fn functions(&self) -> Result<impl Iterator<Item = (usize, &Scope)>> {
-        Ok(self.scopes()?.list.iter().enumerate().filter(|(_, scope)| !scope.is_block))
+        Ok(self
+            .scopes()?
+            .list
+            .iter()
+            .enumerate()
+            .filter(|(_, scope)| !scope.is_block))
     }
 
     pub(super) fn instance(&'a self, index: usize) -> Result<Instance<'a>> {
         let scopes = self.scopes()?;
-        Ok(Instance { entry: Entry::at(self, scopes.list[index].offset)?, scopes, index })
+        Ok(Instance {
+            entry: Entry::at(self, scopes.list[index].offset)?,
+            scopes,
+            index,
+        })
     }
 
     pub(crate) fn nest_at(&'a self, address: u64) -> Result<Option<Nest<'a>>> {
         let scopes = self.scopes()?;
-        let holds = |scope: &Scope| scopes.ranges[scope.ranges.clone()].iter().any(|range| range.contains(&address));
-        scopes.list.iter().rposition(holds).map(|index| self.instance(index)?.nest()).transpose()
+        let holds = |scope: &Scope| {
+            scopes.ranges[scope.ranges.clone()]
+                .iter()
+                .any(|range| range.contains(&address))
+        };
+        scopes
+            .list
+            .iter()
+            .rposition(holds)
+            .map(|index| self.instance(index)?.nest())
+            .transpose()
     }
 }
 
@@ -129,15 +172,25 @@ impl<'a> Instance<'a> {
 
     /// Where execution comes in. An inlined copy may be scheduled so that this is not its lowest address.
     pub fn entry_address(&self) -> Option<u64> {
-        let address = |name| self.entry.unit.gimli().attr_address(self.entry.value(name)?).ok()?;
+        let address = |name| {
+            self.entry
+                .unit
+                .gimli()
+                .attr_address(self.entry.value(name)?)
+                .ok()?
+        };
         let start = address(gimli::DW_AT_low_pc).or(self.ranges().first().map(|range| range.start));
-        address(gimli::DW_AT_entry_pc).or(start?.checked_add(self.entry.number(gimli::DW_AT_entry_pc).unwrap_or(0)))
+        address(gimli::DW_AT_entry_pc)
+            .or(start?.checked_add(self.entry.number(gimli::DW_AT_entry_pc).unwrap_or(0)))
     }
 
     /// This scope and those around it.
     pub fn nest(&self) -> Result<Nest<'a>> {
-        let indexes = std::iter::successors(Some(self.index), |index| self.scopes.list[*index].parent);
-        let mut nest = indexes.map(|index| self.entry.unit.instance(index)).collect::<Result<Vec<_>>>()?;
+        let indexes =
+            std::iter::successors(Some(self.index), |index| self.scopes.list[*index].parent);
+        let mut nest = indexes
+            .map(|index| self.entry.unit.instance(index))
+            .collect::<Result<Vec<_>>>()?;
         nest.reverse();
         Ok(Nest(nest))
     }
@@ -150,11 +203,20 @@ impl<'a> Instance<'a> {
     /// gcc splits a function in two and may inline the second half back. That looks like a call of the function
     /// from its own first line.
     pub fn is_second_half(&self) -> Result<bool> {
-        let call_line = self.entry.number(gimli::DW_AT_call_line).filter(|line| *line != 0);
-        if !self.is_inlined() || call_line.is_some_and(|line| Some(line) != self.entry.declared_line()) {
+        let call_line = self
+            .entry
+            .number(gimli::DW_AT_call_line)
+            .filter(|line| *line != 0);
+        if !self.is_inlined()
+            || call_line.is_some_and(|line| Some(line) != self.entry.declared_line())
+        {
             return Ok(false);
         }
-        Ok(self.nest()?.functions().nth_back(1).is_some_and(|caller| caller.same_function(self)))
+        Ok(self
+            .nest()?
+            .functions()
+            .nth_back(1)
+            .is_some_and(|caller| caller.same_function(self)))
     }
 }
 
@@ -165,13 +227,24 @@ impl<'a> Nest<'a> {
 
     /// The innermost function, and the blocks inside it.
     pub fn innermost(&self) -> &[Instance<'a>] {
-        &self.0[self.0.iter().rposition(|scope| !scope.is_block()).unwrap_or(0)..]
+        &self.0[self
+            .0
+            .iter()
+            .rposition(|scope| !scope.is_block())
+            .unwrap_or(0)..]
     }
 
     /// Without what is inlined into `function`.
     pub fn up_to(&self, function: &Instance<'a>) -> Nest<'a> {
-        let start = self.0.iter().position(|scope| scope.entry == function.entry).unwrap_or(0);
-        let blocks = self.0[start + 1..].iter().take_while(|scope| scope.is_block()).count();
+        let start = self
+            .0
+            .iter()
+            .position(|scope| scope.entry == function.entry)
+            .unwrap_or(0);
+        let blocks = self.0[start + 1..]
+            .iter()
+            .take_while(|scope| scope.is_block())
+            .count();
         Nest(self.0[..=start + blocks].to_vec())
     }
 }

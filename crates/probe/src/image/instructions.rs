@@ -23,7 +23,8 @@ fn length(arch: Arch, code: &[u8]) -> Option<u64> {
     match arch {
         Arch::X86_64 | Arch::I386 => {
             let bitness = 8 * arch.traits().word_size as u32;
-            let instruction = Decoder::new(bitness, code, DecoderOptions::NO_INVALID_CHECK).decode();
+            let instruction =
+                Decoder::new(bitness, code, DecoderOptions::NO_INVALID_CHECK).decode();
             (!instruction.is_invalid()).then(|| instruction.len() as u64)
         }
         Arch::S390x => Some([2, 4, 4, 6][usize::from(code.first()? >> 6)]),
@@ -45,7 +46,9 @@ impl Image {
         let (arch, unit) = (self.machine.arch, alignment(self.machine.arch));
         // The addresses given to a module's sections, or to hidden symbols, are made up.
         if !(address - start.unwrap_or(0)).is_multiple_of(unit) {
-            return fail!("`{point}` is inside an instruction: on {arch} they begin at multiples of {unit}");
+            return fail!(
+                "`{point}` is inside an instruction: on {arch} they begin at multiples of {unit}"
+            );
         }
         if unit == 4 || (arch == Arch::Arm && !self.is_user()) {
             return Ok(());
@@ -58,8 +61,12 @@ impl Image {
                 counted(next - address, "byte")
             ),
             None if self.is_user() => {
-                let doubt = Diagnostic::warning(format!("cannot tell whether an instruction begins at `{point}`"));
-                notes.push(doubt.with_remedy("check it in a disassembly: a probe inside one corrupts the program"));
+                let doubt = Diagnostic::warning(format!(
+                    "cannot tell whether an instruction begins at `{point}`"
+                ));
+                notes.push(doubt.with_remedy(
+                    "check it in a disassembly: a probe inside one corrupts the program",
+                ));
                 Ok(())
             }
             // The kernel checks its own code when the probe is added.
@@ -85,18 +92,33 @@ impl Image {
     /// The address of the code at this offset in a program's file, and the start of its function if that is known.
     pub fn code_at_offset(&self, offset: u64) -> Result<(u64, Option<u64>)> {
         let (Home::User { object, .. }, Some(elf)) = (&self.home, &self.file) else {
-            return fail!("an address is supported only in a program, with -x; in the kernel, write FUNC+OFFSET");
+            return fail!(
+                "an address is supported only in a program, with -x; in the kernel, write FUNC+OFFSET"
+            );
         };
         let address_of = |offset: u64| elf.address_of(FileOffset(offset)).map(|address| address.0);
         let is_code = |address: &u64| match &elf.sections[..] {
-            [] => elf.segments.iter().any(|it| it.is_code() && offset.wrapping_sub(it.offset) < it.file_size),
-            sections => sections.iter().any(|it| it.is_code() && (it.address..it.end()).contains(address)),
+            [] => elf
+                .segments
+                .iter()
+                .any(|it| it.is_code() && offset.wrapping_sub(it.offset) < it.file_size),
+            sections => sections
+                .iter()
+                .any(|it| it.is_code() && (it.address..it.end()).contains(address)),
         };
         let Some(address) = address_of(offset).filter(is_code) else {
-            return fail!("{} has no code at {offset:#x}, which is taken as an offset in the file", self.title());
+            return fail!(
+                "{} has no code at {offset:#x}, which is taken as an offset in the file",
+                self.title()
+            );
         };
-        let named = self.symbols.function_at(address).filter(|symbol| symbol.size > 0).map(|symbol| symbol.address);
-        let start = named.or_else(|| address_of(object.unnamed_function_at(Position(offset))?.start.0));
+        let named = self
+            .symbols
+            .function_at(address)
+            .filter(|symbol| symbol.size > 0)
+            .map(|symbol| symbol.address);
+        let start =
+            named.or_else(|| address_of(object.unnamed_function_at(Position(offset))?.start.0));
         Ok((address, start.filter(|start| *start <= address)))
     }
 }

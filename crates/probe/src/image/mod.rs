@@ -34,8 +34,14 @@ pub(crate) struct Machine {
 
 impl Machine {
     fn of(elf: &Elf) -> Result<Machine> {
-        let Some(arch) = elf.arch() else { return fail!("probes for ELF machine {} are not supported", elf.machine) };
-        Ok(Machine { arch, endian: elf.endian, word_size: elf.word_size as u64 })
+        let Some(arch) = elf.arch() else {
+            return fail!("probes for ELF machine {} are not supported", elf.machine);
+        };
+        Ok(Machine {
+            arch,
+            endian: elf.endian,
+            word_size: elf.word_size as u64,
+        })
     }
 
     pub fn is_little_endian(self) -> bool {
@@ -69,8 +75,22 @@ pub(crate) struct Image {
 }
 
 impl Image {
-    fn new(home: Home, file: Option<Elf>, machine: Machine, symbols: Rc<Symbols>, debug_advice: String) -> Image {
-        Image { home, file, machine, symbols, debug_advice, btf: OnceCell::new(), barred: OnceCell::new() }
+    fn new(
+        home: Home,
+        file: Option<Elf>,
+        machine: Machine,
+        symbols: Rc<Symbols>,
+        debug_advice: String,
+    ) -> Image {
+        Image {
+            home,
+            file,
+            machine,
+            symbols,
+            debug_advice,
+            btf: OnceCell::new(),
+            barred: OnceCell::new(),
+        }
     }
 
     pub fn is_user(&self) -> bool {
@@ -78,11 +98,19 @@ impl Image {
     }
 
     pub fn kind(&self) -> ProbeKind {
-        if self.is_user() { ProbeKind::User } else { ProbeKind::Kernel }
+        if self.is_user() {
+            ProbeKind::User
+        } else {
+            ProbeKind::Kernel
+        }
     }
 
     pub fn module(&self) -> Option<&str> {
-        if let Home::Kernel { module, .. } = &self.home { module.as_deref() } else { None }
+        if let Home::Kernel { module, .. } = &self.home {
+            module.as_deref()
+        } else {
+            None
+        }
     }
 
     /// The module's name or the program's path, which perf prints after `in`.
@@ -98,10 +126,18 @@ impl Image {
     }
 
     pub fn default_group(&self) -> String {
-        let Home::User { path, .. } = &self.home else { return "probe".into() };
+        let Home::User { path, .. } = &self.home else {
+            return "probe".into();
+        };
         let name = path.file_name().unwrap_or_default().to_string_lossy();
-        let stem = name.chars().take_while(|character| crate::syntax::is_identifier_character(*character));
-        "probe_".chars().chain(stem).take(crate::syntax::MAX_EVENT_NAME).collect()
+        let stem = name
+            .chars()
+            .take_while(|character| crate::syntax::is_identifier_character(*character));
+        "probe_"
+            .chars()
+            .chain(stem)
+            .take(crate::syntax::MAX_EVENT_NAME)
+            .collect()
     }
 
     pub fn debug_info(&self) -> Option<&DebugInfo> {
@@ -114,14 +150,23 @@ impl Image {
     /// The end of a sentence about what only DWARF could tell.
     pub fn lacks_debug_information(&self) -> String {
         match self.debug_info() {
-            Some(_) => format!("the debug information of {} does not cover this code", self.title()),
-            None => format!("{} has no debug information; {}", self.title(), self.debug_advice),
+            Some(_) => format!(
+                "the debug information of {} does not cover this code",
+                self.title()
+            ),
+            None => format!(
+                "{} has no debug information; {}",
+                self.title(),
+                self.debug_advice
+            ),
         }
     }
 
     pub fn btf(&self) -> Result<&Btf> {
         let load = || match &self.home {
-            Home::Kernel { kernel, module, .. } => kernel.btf(module.as_deref(), self.file.as_ref()),
+            Home::Kernel { kernel, module, .. } => {
+                kernel.btf(module.as_deref(), self.file.as_ref())
+            }
             Home::User { .. } => fail!("variables are known only from DWARF"),
         };
         self.btf.get_or_init(load).as_deref().map_err(Clone::clone)
@@ -148,12 +193,22 @@ impl Image {
         const LIS_R2: u32 = 0x3c40;
         const LD_R2_R12: u32 = 0xe84c;
         let code = match (&self.home, self.linked_file()) {
-            (_, Some(elf)) => elf.bytes_at(base::LinkAddress(function.address), 4).map(|bytes| bytes.to_vec()),
-            (Home::Kernel { kernel, .. }, None) if self.file.is_none() => kernel.memory(function.address, 4),
+            (_, Some(elf)) => elf
+                .bytes_at(base::LinkAddress(function.address), 4)
+                .map(|bytes| bytes.to_vec()),
+            (Home::Kernel { kernel, .. }, None) if self.file.is_none() => {
+                kernel.memory(function.address, 4)
+            }
             _ => return Ok(0),
         };
         match code.and_then(|code| self.machine.endian.u32_at(&code, 0)) {
-            Some(first) => Ok(if matches!(first >> 16, ADDIS_R2_R12 | LIS_R2 | LD_R2_R12) { 8 } else { 0 }),
+            Some(first) => Ok(
+                if matches!(first >> 16, ADDIS_R2_R12 | LIS_R2 | LD_R2_R12) {
+                    8
+                } else {
+                    0
+                },
+            ),
             // The kernel finds the local entry itself when it is given a bare name.
             None if self.has_own_name(function) => Ok(0),
             None => fail!(

@@ -46,10 +46,21 @@ impl Symbols {
     pub fn add_elf(&mut self, elf: &Elf, section_addresses: Option<&[u64]>) -> Result<()> {
         let table = elf.symtab()?.or(elf.dynsym()?);
         let has_local_entries = elf.arch().is_some_and(|arch| arch.traits().local_entry);
-        for (table, raw) in table.iter().flat_map(|table| table.iter().map(move |raw| (table, raw))) {
-            let section = raw.section_index().and_then(|index| elf.sections.get(index)).filter(|it| it.is_loaded());
-            let Some(section) = section.filter(|_| raw.is_code_or_data() && raw.name_offset != 0) else { continue };
-            let shift = section_addresses.map_or(0, |addresses| addresses[section.index].wrapping_sub(section.address));
+        for (table, raw) in table
+            .iter()
+            .flat_map(|table| table.iter().map(move |raw| (table, raw)))
+        {
+            let section = raw
+                .section_index()
+                .and_then(|index| elf.sections.get(index))
+                .filter(|it| it.is_loaded());
+            let Some(section) = section.filter(|_| raw.is_code_or_data() && raw.name_offset != 0)
+            else {
+                continue;
+            };
+            let shift = section_addresses.map_or(0, |addresses| {
+                addresses[section.index].wrapping_sub(section.address)
+            });
             let local_entry = match raw.other >> 5 {
                 _ if !has_local_entries => Some(0),
                 _ if !raw.is_function() => None,
@@ -57,10 +68,13 @@ impl Symbols {
                 _ => Some(0),
             };
             let address = elf.symbol_address(&raw);
-            let is_code =
-                section.is_code() && raw.kind() != STT_OBJECT && (section.address..section.end()).contains(&address);
-            if let Some(symbol) = self.push(table.name(&raw), address.wrapping_add(shift), is_code) {
-                (symbol.size, symbol.section, symbol.local_entry) = (raw.size, section.index, local_entry);
+            let is_code = section.is_code()
+                && raw.kind() != STT_OBJECT
+                && (section.address..section.end()).contains(&address);
+            if let Some(symbol) = self.push(table.name(&raw), address.wrapping_add(shift), is_code)
+            {
+                (symbol.size, symbol.section, symbol.local_entry) =
+                    (raw.size, section.index, local_entry);
                 symbol.is_indirect = raw.kind() == STT_GNU_IFUNC;
             }
             if self.names.len() > MAX_NAME_BYTES {
@@ -79,7 +93,15 @@ impl Symbols {
         let start = self.names.len();
         self.names.extend_from_slice(name);
         let name = start..self.names.len();
-        self.list.push(Symbol { name, address, size: 0, section: 0, is_code, is_indirect: false, local_entry: None });
+        self.list.push(Symbol {
+            name,
+            address,
+            size: 0,
+            section: 0,
+            is_code,
+            is_indirect: false,
+            local_entry: None,
+        });
         self.list.last_mut()
     }
 
@@ -88,11 +110,15 @@ impl Symbols {
     }
 
     pub fn mark_as_code(&mut self, addresses: Range<u64>) {
-        self.list.iter_mut().for_each(|symbol| symbol.is_code |= addresses.contains(&symbol.address));
+        self.list
+            .iter_mut()
+            .for_each(|symbol| symbol.is_code |= addresses.contains(&symbol.address));
     }
 
     pub fn set_sections(&mut self, section_of: impl Fn(u64) -> usize) {
-        self.list.iter_mut().for_each(|symbol| symbol.section = section_of(symbol.address));
+        self.list
+            .iter_mut()
+            .for_each(|symbol| symbol.section = section_of(symbol.address));
     }
 
     pub fn name(&self, symbol: &Symbol) -> &[u8] {
@@ -104,21 +130,34 @@ impl Symbols {
     }
 
     pub fn named<'a>(&'a self, name: &[u8]) -> impl Iterator<Item = &'a Symbol> {
-        self.list.iter().filter(move |symbol| symbol.name.len() == name.len() && self.name(symbol) == name)
+        self.list
+            .iter()
+            .filter(move |symbol| symbol.name.len() == name.len() && self.name(symbol) == name)
     }
 
     pub fn address_of(&self, name: &str) -> Option<u64> {
-        self.named(name.as_bytes()).next().map(|symbol| symbol.address)
+        self.named(name.as_bytes())
+            .next()
+            .map(|symbol| symbol.address)
     }
 
     /// The symbols at or before `address`, the nearest first.
     pub fn before(&self, address: u64) -> impl Iterator<Item = &Symbol> {
-        self.list[..self.list.partition_point(|symbol| symbol.address <= address)].iter().rev()
+        self.list[..self
+            .list
+            .partition_point(|symbol| symbol.address <= address)]
+            .iter()
+            .rev()
     }
 
     /// A symbol without a size ends at the next one.
     pub fn end_of(&self, symbol: &Symbol) -> u64 {
-        let next = || self.list.get(self.list.partition_point(|other| other.address <= symbol.address));
+        let next = || {
+            self.list.get(
+                self.list
+                    .partition_point(|other| other.address <= symbol.address),
+            )
+        };
         if symbol.size > 0 {
             symbol.address.saturating_add(symbol.size)
         } else {
@@ -130,13 +169,25 @@ impl Symbols {
     pub fn function_at(&self, address: u64) -> Option<&Symbol> {
         let covers = |symbol: &&Symbol| symbol.is_code && address < self.end_of(symbol);
         let nearest = self.before(address).next()?.address;
-        let sized = self.before(address).find(|symbol| symbol.size > 0).filter(covers);
+        let sized = self
+            .before(address)
+            .find(|symbol| symbol.size > 0)
+            .filter(covers);
         let start = sized.map_or(nearest, |symbol| symbol.address);
-        let aliases = self.before(start).take_while(|symbol| symbol.address == start).filter(covers);
+        let aliases = self
+            .before(start)
+            .take_while(|symbol| symbol.address == start)
+            .filter(covers);
         aliases.min_by_key(|symbol| {
             let name = self.name(symbol);
             let underscores = name.iter().take_while(|byte| **byte == b'_').count();
-            (symbol.size == 0, source_name(name).1 != Role::Entry, underscores, name.contains(&b'.'), name)
+            (
+                symbol.size == 0,
+                source_name(name).1 != Role::Entry,
+                underscores,
+                name.contains(&b'.'),
+                name,
+            )
         })
     }
 }

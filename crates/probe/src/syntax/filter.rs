@@ -29,7 +29,8 @@ impl Filter {
     pub fn accepts_event(&self, group: &str, event: &str) -> bool {
         self.holds(&|pattern| {
             let (groups, events) = pattern.split_once(':').unwrap_or(("*", pattern));
-            glob::matches(groups.as_bytes(), group.as_bytes()) && glob::matches(events.as_bytes(), event.as_bytes())
+            glob::matches(groups.as_bytes(), group.as_bytes())
+                && glob::matches(events.as_bytes(), event.as_bytes())
         })
     }
 
@@ -50,7 +51,9 @@ impl FromStr for Filter {
         let mut rest = text;
         match alternatives(&mut rest, 0) {
             Some(filter) if rest.is_empty() => Ok(filter),
-            _ => fail!("`{text}` is not a filter: join patterns with `!`, `&`, `|` and parentheses"),
+            _ => {
+                fail!("`{text}` is not a filter: join patterns with `!`, `&`, `|` and parentheses")
+            }
         }
     }
 }
@@ -95,7 +98,10 @@ mod tests {
     #[test]
     fn and_binds_tighter_than_or() {
         let filter: Filter = "a* & !(*x | *y) | b".parse().unwrap();
-        assert_eq!(["az", "ax", "ay", "b", "c"].map(|name| filter.accepts(name)), [true, false, false, true, false]);
+        assert_eq!(
+            ["az", "ax", "ay", "b", "c"].map(|name| filter.accepts(name)),
+            [true, false, false, true, false]
+        );
         for text in ["", "a &", "(a", "a)", &"(".repeat(99_999)] {
             assert!(text.parse::<Filter>().is_err());
         }
@@ -103,7 +109,15 @@ mod tests {
 
     #[test]
     fn events_match_whole() {
-        let accepts = |filter: &str| filter.parse::<Filter>().unwrap().accepts_event("probe", "read_1");
-        assert_eq!(["read", "read*", "probe:*", "other:*", "probe*"].map(accepts), [false, true, true, false, false]);
+        let accepts = |filter: &str| {
+            filter
+                .parse::<Filter>()
+                .unwrap()
+                .accepts_event("probe", "read_1")
+        };
+        assert_eq!(
+            ["read", "read*", "probe:*", "other:*", "probe*"].map(accepts),
+            [false, true, true, false, false]
+        );
     }
 }

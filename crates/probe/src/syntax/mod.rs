@@ -68,27 +68,43 @@ impl FromStr for Description {
         } else if let Some((before, ':', after)) = first.split_at_any(":@+%")
             && !before.is_empty()
             && !before.to_string().starts_with("sdt_")
-            && after.to_string().starts_with(|first: char| !first.is_ascii_digit())
+            && after
+                .to_string()
+                .starts_with(|first: char| !first.is_ascii_digit())
             && is_identifier(&before.to_string())
         {
             (group, point) = (Some(event_name(&before)?), after);
         }
-        let arguments = rest.split_whitespace().map(str::parse).collect::<Result<_>>()?;
-        Ok(Description { group, event, point: parse_point(&point)?, point_text: point.to_string(), arguments })
+        let arguments = rest
+            .split_whitespace()
+            .map(str::parse)
+            .collect::<Result<_>>()?;
+        Ok(Description {
+            group,
+            event,
+            point: parse_point(&point)?,
+            point_text: point.to_string(),
+            arguments,
+        })
     }
 }
 
 /// A pattern may hold any punctuation, so it is refused before that is read.
 fn first_word(whole: &str) -> Result<(Text, &str)> {
     let word = Text::first_word(whole.trim());
-    if word.as_ref().map_or(whole.contains(';'), |(word, _)| word.split_at_any(";").is_some()) {
-        return fail!("`FUNC;PATTERN` and `FILE;PATTERN` are not supported; `ferf probe -L FUNC` shows line numbers");
+    if word.as_ref().map_or(whole.contains(';'), |(word, _)| {
+        word.split_at_any(";").is_some()
+    }) {
+        return fail!(
+            "`FUNC;PATTERN` and `FILE;PATTERN` are not supported; `ferf probe -L FUNC` shows line numbers"
+        );
     }
     word
 }
 
 pub(crate) fn is_identifier(text: &str) -> bool {
-    text.starts_with(|first: char| !first.is_ascii_digit()) && text.chars().all(is_identifier_character)
+    text.starts_with(|first: char| !first.is_ascii_digit())
+        && text.chars().all(is_identifier_character)
 }
 
 pub(crate) fn is_identifier_character(character: char) -> bool {
@@ -98,7 +114,9 @@ pub(crate) fn is_identifier_character(character: char) -> bool {
 fn event_name(text: &Text) -> Result<String> {
     match text.to_string() {
         name if is_identifier(&name) && name.len() <= MAX_EVENT_NAME => Ok(name),
-        name => fail!("`{name}` cannot name an event or a group: use up to {MAX_EVENT_NAME} letters, digits and `_`"),
+        name => fail!(
+            "`{name}` cannot name an event or a group: use up to {MAX_EVENT_NAME} letters, digits and `_`"
+        ),
     }
 }
 
@@ -115,24 +133,35 @@ fn number(text: &str, meaning: &str) -> Result<u64> {
 
 /// `read.c` is a file, but `read.isra.0` and `main.main` are functions.
 fn is_file_name(name: &Text) -> bool {
-    const ENDINGS: &str = "c h cc hh cpp hpp cxx hxx c++ C H tcc ipp inl inc rs go zig S s m mm d f f90 adb";
+    const ENDINGS: &str =
+        "c h cc hh cpp hpp cxx hxx c++ C H tcc ipp inl inc rs go zig S s m mm d f f90 adb";
     let name = name.to_string();
-    name.rsplit_once('.').is_some_and(|(stem, ending)| stem.contains('/') || ENDINGS.split(' ').any(|it| it == ending))
+    name.rsplit_once('.').is_some_and(|(stem, ending)| {
+        stem.contains('/') || ENDINGS.split(' ').any(|it| it == ending)
+    })
 }
 
 fn parse_point(text: &Text) -> Result<Point> {
     let whole = text.to_string();
-    let is_marker =
-        |(_, name): (&str, &str)| whole.starts_with("sdt_") && !name.starts_with(|it| matches!(it, '0'..=':'));
+    let is_marker = |(_, name): (&str, &str)| {
+        whole.starts_with("sdt_") && !name.starts_with(|it| matches!(it, '0'..=':'))
+    };
     if whole.starts_with('%') || whole.split_once(':').is_some_and(is_marker) {
         let marker = whole.trim_start_matches('%');
         let (provider, name) = marker.split_once(':').unwrap_or(("*", marker));
-        return Ok(Point::Marker { provider: provider.trim_start_matches("sdt_").into(), name: name.into() });
+        return Ok(Point::Marker {
+            provider: provider.trim_start_matches("sdt_").into(),
+            name: name.into(),
+        });
     }
-    if let Some((file, _, line)) =
-        text.split_at_any(":").filter(|(it, ..)| is_file_name(it) && it.split_at_any("@").is_none())
+    if let Some((file, _, line)) = text
+        .split_at_any(":")
+        .filter(|(it, ..)| is_file_name(it) && it.split_at_any("@").is_none())
     {
-        return Ok(Point::Line { file: file.to_string(), line: number(&line.to_string(), "a line number")? });
+        return Ok(Point::Line {
+            file: file.to_string(),
+            line: number(&line.to_string(), "a line number")?,
+        });
     }
     let (name, mut rest) = text.until_any("@+:%");
     let (mut file, mut within) = (None, None);
@@ -141,22 +170,33 @@ fn parse_point(text: &Text) -> Result<Point> {
         (value, rest) = after.until_any("@+:%");
         let repeated = match (mark, value.to_string()) {
             ('@', value) if !value.is_empty() => file.replace(value).is_some(),
-            ('+', value) => within.replace(Within::Offset(number(&value, "an offset")?)).is_some(),
-            (':', value) => within.replace(Within::Line(number(&value, "a line number")?)).is_some(),
+            ('+', value) => within
+                .replace(Within::Offset(number(&value, "an offset")?))
+                .is_some(),
+            (':', value) => within
+                .replace(Within::Line(number(&value, "a line number")?))
+                .is_some(),
             ('%', value) if value == "return" => within.replace(Within::Return).is_some(),
-            (_, value) => return fail!("`{mark}{value}` is none of @FILE, +OFFSET, :LINE and %return"),
+            (_, value) => {
+                return fail!("`{mark}{value}` is none of @FILE, +OFFSET, :LINE and %return");
+            }
         };
         if repeated {
             return fail!("`{whole}` may have one @FILE, and one of +OFFSET, :LINE and %return");
         }
     }
-    let within =
-        within.filter(|within| !matches!(within, Within::Offset(0) | Within::Line(0))).unwrap_or(Within::Entry);
+    let within = within
+        .filter(|within| !matches!(within, Within::Offset(0) | Within::Line(0)))
+        .unwrap_or(Within::Entry);
     match (name.is_empty(), file, within) {
         (true, Some(file), Within::Line(line)) => Ok(Point::Line { file, line }),
         (true, ..) => fail!("`{whole}` names no function"),
         _ if is_file_name(&name) => fail!("`{name}` is a file, and needs a line: {name}:LINE"),
-        (_, file, within) => Ok(Point::Function { name: name.to_string(), file, within }),
+        (_, file, within) => Ok(Point::Function {
+            name: name.to_string(),
+            file,
+            within,
+        }),
     }
 }
 
@@ -184,19 +224,29 @@ impl FromStr for LineRange {
             None => 0..=u64::MAX,
             Some((first, "")) => line(first)?..=u64::MAX,
             Some((first, last)) if last.starts_with('-') => line(first)?..=line(&last[1..])?,
-            Some((first, count)) => line(first)?..=line(first)?.saturating_add(line(&count[1..])?).saturating_sub(1),
+            Some((first, count)) => {
+                line(first)?
+                    ..=line(first)?
+                        .saturating_add(line(&count[1..])?)
+                        .saturating_sub(1)
+            }
         };
         let (function, file) = match subject.split_at_any("@") {
-            Some((function, _, file)) => {
-                (Some(function.to_string()).filter(|it| !it.is_empty()), Some(file.to_string()))
-            }
+            Some((function, _, file)) => (
+                Some(function.to_string()).filter(|it| !it.is_empty()),
+                Some(file.to_string()),
+            ),
             None if is_file_name(&subject) => (None, Some(subject.to_string())),
             None => (Some(subject.to_string()), None),
         };
         if lines.is_empty() {
             fail!("`{whole}` ends before it starts")
         } else {
-            Ok(LineRange { function, file, lines })
+            Ok(LineRange {
+                function,
+                file,
+                lines,
+            })
         }
     }
 }
@@ -206,26 +256,57 @@ mod tests {
     use super::*;
 
     fn function(name: &str, file: Option<&str>, within: Within) -> Point {
-        Point::Function { name: name.into(), file: file.map(Into::into), within }
+        Point::Function {
+            name: name.into(),
+            file: file.map(Into::into),
+            within,
+        }
     }
 
     #[test]
     fn points() {
-        let line = |file: &str| Point::Line { file: file.into(), line: 7 };
-        let marker = |provider: &str| Point::Marker { provider: provider.into(), name: "go".into() };
+        let line = |file: &str| Point::Line {
+            file: file.into(),
+            line: 7,
+        };
+        let marker = |provider: &str| Point::Marker {
+            provider: provider.into(),
+            name: "go".into(),
+        };
         for (text, point) in [
             ("f", function("f", None, Within::Entry)),
-            ("f@a/b.c+0x10", function("f", Some("a/b.c"), Within::Offset(16))),
+            (
+                "f@a/b.c+0x10",
+                function("f", Some("a/b.c"), Within::Offset(16)),
+            ),
             ("f:3@b.c x", function("f", Some("b.c"), Within::Line(3))),
             ("f@b.c:3", function("f", Some("b.c"), Within::Line(3))),
-            ("e=f.isra.0%return", function("f.isra.0", None, Within::Return)),
+            (
+                "e=f.isra.0%return",
+                function("f.isra.0", None, Within::Return),
+            ),
             ("sdt_init:2", function("sdt_init", None, Within::Line(2))),
             ("a::B::c:2", function("a::B::c", None, Within::Line(2))),
-            ("<a::B as c::D>::e%return x", function("<a::B as c::D>::e", None, Within::Return)),
-            ("a::f(int, char*) const x", function("a::f(int, char*) const", None, Within::Entry)),
-            ("A::operator+=+4", function("A::operator+=", None, Within::Offset(4))),
-            ("A::operator<%return", function("A::operator<", None, Within::Return)),
-            ("operator new size", function("operator new", None, Within::Entry)),
+            (
+                "<a::B as c::D>::e%return x",
+                function("<a::B as c::D>::e", None, Within::Return),
+            ),
+            (
+                "a::f(int, char*) const x",
+                function("a::f(int, char*) const", None, Within::Entry),
+            ),
+            (
+                "A::operator+=+4",
+                function("A::operator+=", None, Within::Offset(4)),
+            ),
+            (
+                "A::operator<%return",
+                function("A::operator<", None, Within::Return),
+            ),
+            (
+                "operator new size",
+                function("operator new", None, Within::Entry),
+            ),
             ("f\\@V2", function("f@V2", None, Within::Entry)),
             ("lib/a+b.c:7", line("lib/a+b.c")),
             ("@odd:7", line("odd")),
@@ -233,14 +314,21 @@ mod tests {
             ("sdt_app:go", marker("app")),
             ("%go", marker("*")),
         ] {
-            assert_eq!(text.parse::<Description>().map(|it| it.point), Ok(point), "{text}");
+            assert_eq!(
+                text.parse::<Description>().map(|it| it.point),
+                Ok(point),
+                "{text}"
+            );
         }
     }
 
     #[test]
     fn groups_and_events() {
-        let names =
-            |text: &str| text.parse::<Description>().map(|it| format!("{:?} {:?}", it.group, it.event)).unwrap();
+        let names = |text: &str| {
+            text.parse::<Description>()
+                .map(|it| format!("{:?} {:?}", it.group, it.event))
+                .unwrap()
+        };
         assert_eq!(names("g:e=a::f x=y"), r#"Some("g") Some("e")"#);
         assert_eq!(names("g:f:3"), r#"Some("g") None"#);
         assert_eq!(names("a::f:3 x=y"), "None None");
@@ -248,9 +336,10 @@ mod tests {
 
     #[test]
     fn mistakes() {
-        for text in
-            ["", "f+x", "f+1:2", "f%ret", "a-b=f", "=f", "a.c", "a.c:x", "f;x=*", "f<int", "f@", "f a-b", "f a:u7"]
-        {
+        for text in [
+            "", "f+x", "f+1:2", "f%ret", "a-b=f", "=f", "a.c", "a.c:x", "f;x=*", "f<int", "f@",
+            "f a-b", "f a:u7",
+        ] {
             assert!(text.parse::<Description>().is_err(), "{text}");
         }
     }
@@ -258,15 +347,29 @@ mod tests {
     #[test]
     fn patterns_are_refused_by_name() {
         for text in ["f;rq=*", "e=f;rq=*", "a.c;g(*", "f@a.c;x"] {
-            assert!(text.parse::<Description>().unwrap_err().0.contains("FUNC;PATTERN"), "{text}");
-            assert!(text.parse::<LineRange>().unwrap_err().0.contains("FUNC;PATTERN"), "{text}");
+            assert!(
+                text.parse::<Description>()
+                    .unwrap_err()
+                    .0
+                    .contains("FUNC;PATTERN"),
+                "{text}"
+            );
+            assert!(
+                text.parse::<LineRange>()
+                    .unwrap_err()
+                    .0
+                    .contains("FUNC;PATTERN"),
+                "{text}"
+            );
         }
     }
 
     #[test]
     fn line_ranges() {
-        let range =
-            |text: &str| text.parse::<LineRange>().map(|it| (it.function.is_some(), it.file.is_some(), it.lines));
+        let range = |text: &str| {
+            text.parse::<LineRange>()
+                .map(|it| (it.function.is_some(), it.file.is_some(), it.lines))
+        };
         assert_eq!(range("a::f"), Ok((true, false, 0..=u64::MAX)));
         assert_eq!(range("f@a.c:2+3"), Ok((true, true, 2..=4)));
         assert_eq!(range("a-b.c:2-3"), Ok((false, true, 2..=3)));

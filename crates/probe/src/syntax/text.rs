@@ -43,10 +43,19 @@ impl Text {
             } else if depth == 0 {
                 literal = None;
             }
-            text.0.extend(literal.unwrap_or(&rest[..len]).chars().map(|character| (character, literal.is_some())));
+            text.0.extend(
+                literal
+                    .unwrap_or(&rest[..len])
+                    .chars()
+                    .map(|character| (character, literal.is_some())),
+            );
             rest = &rest[len..];
         }
-        if depth > 0 { fail!("`{whole}` has an open bracket") } else { Ok((text, rest)) }
+        if depth > 0 {
+            fail!("`{whole}` has an open bracket")
+        } else {
+            Ok((text, rest))
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -55,7 +64,10 @@ impl Text {
 
     /// Splits before the first of `marks`, or at the end.
     pub fn until_any(&self, marks: &str) -> (Text, Text) {
-        let at = self.0.iter().position(|&(character, literal)| !literal && marks.contains(character));
+        let at = self
+            .0
+            .iter()
+            .position(|&(character, literal)| !literal && marks.contains(character));
         let (before, after) = self.0.split_at(at.unwrap_or(self.0.len()));
         (Text(before.to_vec()), Text(after.to_vec()))
     }
@@ -72,9 +84,12 @@ impl Text {
 fn joined_piece(before: &str, rest: &str) -> Option<&'static str> {
     let is_whole = |piece: &&str| {
         let ends_in_word = piece.ends_with(is_identifier_character);
-        rest.strip_prefix(piece).is_some_and(|after| !(ends_in_word && after.starts_with(is_identifier_character)))
+        rest.strip_prefix(piece)
+            .is_some_and(|after| !(ends_in_word && after.starts_with(is_identifier_character)))
     };
-    let is_operator = before.strip_suffix("operator").is_some_and(|start| !start.ends_with(is_identifier_character));
+    let is_operator = before
+        .strip_suffix("operator")
+        .is_some_and(|start| !start.ends_with(is_identifier_character));
     let pieces: &[&str] = match () {
         () if is_operator => &OPERATORS,
         () if before.ends_with(')') => &[" const", "::"],
@@ -85,6 +100,12 @@ fn joined_piece(before: &str, rest: &str) -> Option<&'static str> {
 
 impl fmt::Display for Text {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.iter().map(|(character, _)| character).collect::<String>())
+        f.write_str(
+            &self
+                .0
+                .iter()
+                .map(|(character, _)| character)
+                .collect::<String>(),
+        )
     }
 }

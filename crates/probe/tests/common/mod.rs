@@ -18,10 +18,16 @@ pub fn settings() -> Settings {
 /// One line for each definition and then for each warning, or the error.
 pub fn define(target: &Target, text: &str) -> String {
     let mut notes = Vec::new();
-    match text.parse().and_then(|description| target.plan(&[description], &[], false, &mut notes)) {
+    match text
+        .parse()
+        .and_then(|description| target.plan(&[description], &[], false, &mut notes))
+    {
         Ok(probes) => {
             let definitions = probes.iter().map(|probe| probe.definition.to_string());
-            definitions.chain(notes.iter().map(|note| format!("warning: {note}"))).collect::<Vec<_>>().join("\n")
+            definitions
+                .chain(notes.iter().map(|note| format!("warning: {note}")))
+                .collect::<Vec<_>>()
+                .join("\n")
         }
         Err(error) => format!("error: {error}"),
     }
@@ -30,5 +36,8 @@ pub fn define(target: &Target, text: &str) -> String {
 #[track_caller]
 pub fn refuses(target: &Target, text: &str, reason: &str) {
     let answer = define(target, text);
-    assert!(answer.starts_with("error: ") && answer.contains(reason), "{text}: {answer}");
+    assert!(
+        answer.starts_with("error: ") && answer.contains(reason),
+        "{text}: {answer}"
+    );
 }

@@ -33,12 +33,18 @@ impl Annex {
 
     #[inline]
     pub fn chain(&self, offset: usize) -> Option<&[u8]> {
-        if self.chains.is_empty() { None } else { self.chains.get(&offset).map(|chain| &**chain) }
+        if self.chains.is_empty() {
+            None
+        } else {
+            self.chains.get(&offset).map(|chain| &**chain)
+        }
     }
 
     pub fn increments(&self, offset: usize) -> impl Iterator<Item = (usize, u64)> {
         let from = &self.increments[self.increments.partition_point(|(at, ..)| *at < offset)..];
-        from.iter().take_while(move |(at, ..)| *at == offset).map(|&(_, event, increment)| (event, increment))
+        from.iter()
+            .take_while(move |(at, ..)| *at == offset)
+            .map(|&(_, event, increment)| (event, increment))
     }
 }
 
@@ -57,10 +63,12 @@ pub(super) struct Annexer {
 
 impl Annexer {
     pub fn new(events: &Events) -> Annexer {
-        let needed = events
-            .iter()
-            .any(|event| reads_counters(&event.attr) || event.attr.flags.contains(AttrFlags::DEFER_CALLCHAIN));
-        let plan = |event: &perfdata::Event| SamplePlan::new(&event.attr, SampleType::READ | SampleType::CALLCHAIN);
+        let needed = events.iter().any(|event| {
+            reads_counters(&event.attr) || event.attr.flags.contains(AttrFlags::DEFER_CALLCHAIN)
+        });
+        let plan = |event: &perfdata::Event| {
+            SamplePlan::new(&event.attr, SampleType::READ | SampleType::CALLCHAIN)
+        };
         Annexer {
             plans: events.iter().filter(|_| needed).map(plan).collect(),
             chains: HashMap::new(),
@@ -72,24 +80,47 @@ impl Annexer {
         !self.plans.is_empty()
     }
 
-    pub fn note_sample(&mut self, events: &Events, record: &Record, offset: usize, annex: &mut Annex) {
-        let Some(event) = events.index_of(record) else { return };
-        let Some(sample) = self.plans[event].decode(record) else { return };
-        annex.awaited.extend(sample.deferred_cookie().map(|cookie| (offset, sample.tid, cookie)));
+    pub fn note_sample(
+        &mut self,
+        events: &Events,
+        record: &Record,
+        offset: usize,
+        annex: &mut Annex,
+    ) {
+        let Some(event) = events.index_of(record) else {
+            return;
+        };
+        let Some(sample) = self.plans[event].decode(record) else {
+            return;
+        };
+        annex.awaited.extend(
+            sample
+                .deferred_cookie()
+                .map(|cookie| (offset, sample.tid, cookie)),
+        );
         let attr = &events[event].attr;
         if reads_counters(attr) {
-            let thread = if attr.flags.contains(AttrFlags::INHERIT) { sample.tid } else { -1 };
+            let thread = if attr.flags.contains(AttrFlags::INHERIT) {
+                sample.tid
+            } else {
+                -1
+            };
             for (id, value) in read_values(sample.read, attr.read_format) {
-                let increment = value.saturating_sub(self.last_values.insert((id, thread), value).unwrap_or(0));
-                annex
-                    .increments
-                    .extend(events.index_of_id(id).filter(|_| increment > 0).map(|event| (offset, event, increment)));
+                let increment =
+                    value.saturating_sub(self.last_values.insert((id, thread), value).unwrap_or(0));
+                annex.increments.extend(
+                    events
+                        .index_of_id(id)
+                        .filter(|_| increment > 0)
+                        .map(|event| (offset, event, increment)),
+                );
             }
         }
     }
 
     pub fn note_chain(&mut self, tid: i32, cookie: u64, addresses: Words, moment: Moment) {
-        self.chains.insert((tid, cookie), (moment, addresses.as_bytes().into()));
+        self.chains
+            .insert((tid, cookie), (moment, addresses.as_bytes().into()));
     }
 
     /// Hands out the chains that have come, then drops those whose samples have all been seen.
@@ -97,9 +128,15 @@ impl Annexer {
         if self.chains.is_empty() {
             return;
         }
-        for Annex { awaited, chains, .. } in annexes {
+        for Annex {
+            awaited, chains, ..
+        } in annexes
+        {
             awaited.retain(|&(offset, tid, cookie)| {
-                self.chains.get(&(tid, cookie)).map(|(_, chain)| chains.insert(offset, chain.clone())).is_none()
+                self.chains
+                    .get(&(tid, cookie))
+                    .map(|(_, chain)| chains.insert(offset, chain.clone()))
+                    .is_none()
             });
         }
         self.chains.retain(|_, (moment, _)| *moment > watermark);

@@ -69,11 +69,15 @@ impl Backlog {
 
     /// With the moment of each one's last record.
     pub fn annexes(&mut self) -> impl Iterator<Item = (Moment, &mut Annex)> {
-        self.waiting.values_mut().map(|(_, scan)| (scan.last, &mut scan.annex))
+        self.waiting
+            .values_mut()
+            .map(|(_, scan)| (scan.last, &mut scan.annex))
     }
 
     fn load(&mut self, first: Moment) -> io::Result<Option<Loaded>> {
-        let Some((stored, scan)) = self.waiting.remove(&first) else { return Ok(None) };
+        let Some((stored, scan)) = self.waiting.remove(&first) else {
+            return Ok(None);
+        };
         let chunk = match stored {
             Stored::Parked(parked) => parked.load()?,
             Stored::InMemory(chunk) => {
@@ -88,7 +92,9 @@ impl Backlog {
     pub fn next_whole(&mut self, watermark: Moment) -> io::Result<Option<Job>> {
         let mut candidates = self.waiting.range(..=watermark).map(|(_, (_, scan))| scan);
         match candidates.find(|scan| scan.last <= watermark && !scan.annex.is_waiting()) {
-            Some(scan) => Ok(self.load(scan.first)?.map(|loaded| Job::Whole(Box::new(loaded)))),
+            Some(scan) => Ok(self
+                .load(scan.first)?
+                .map(|loaded| Job::Whole(Box::new(loaded)))),
             None => Ok(None),
         }
     }
@@ -109,17 +115,24 @@ impl Backlog {
                 if first > watermark || scan.annex.is_waiting() {
                     break;
                 }
-                self.load(first)?.into_iter().for_each(|loaded| self.start_run(loaded, session, other_records));
+                self.load(first)?
+                    .into_iter()
+                    .for_each(|loaded| self.start_run(loaded, session, other_records));
                 continue;
             }
-            let Some(mut head) = self.heads.peek_mut().filter(|head| head.0.0 <= watermark) else { break };
+            let Some(mut head) = self.heads.peek_mut().filter(|head| head.0.0 <= watermark) else {
+                break;
+            };
             let index = head.0.1;
             let run = self.runs[index].as_mut().expect("a head has its run");
             let (_, offset, size) = run.records.pop().expect("a run with a head has a record");
-            let slot = chunks.iter().rposition(|chunk| Arc::ptr_eq(chunk, &run.loaded)).unwrap_or_else(|| {
-                chunks.push(run.loaded.clone());
-                chunks.len() - 1
-            });
+            let slot = chunks
+                .iter()
+                .rposition(|chunk| Arc::ptr_eq(chunk, &run.loaded))
+                .unwrap_or_else(|| {
+                    chunks.push(run.loaded.clone());
+                    chunks.len() - 1
+                });
             records.push((slot as u32, offset));
             bytes += usize::from(size);
             match run.records.last() {
@@ -138,16 +151,25 @@ impl Backlog {
         let mut records: Vec<_> = (loaded.chunk.records())
             .filter(|(_, record)| other_records || record.kind == RecordKind::SAMPLE)
             .map(|(offset, record)| {
-                (loaded.scan.stamp.moment_of(session, &record, offset), offset as u32, record.bytes.len() as u16)
+                (
+                    loaded.scan.stamp.moment_of(session, &record, offset),
+                    offset as u32,
+                    record.bytes.len() as u16,
+                )
             })
             .collect();
         records.sort_by_key(|(moment, ..)| Reverse(*moment));
-        let Some(&(first, ..)) = records.last() else { return };
+        let Some(&(first, ..)) = records.last() else {
+            return;
+        };
         let index = self.free_runs.pop().unwrap_or_else(|| {
             self.runs.push(None);
             self.runs.len() - 1
         });
-        self.runs[index] = Some(Run { loaded: Arc::new(loaded), records });
+        self.runs[index] = Some(Run {
+            loaded: Arc::new(loaded),
+            records,
+        });
         self.heads.push(Reverse((first, index)));
     }
 }

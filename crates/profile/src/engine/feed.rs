@@ -51,7 +51,11 @@ impl<'a> Feed<'a> {
         workers: usize,
     ) -> Feed<'a> {
         // A live source can block, and no job may be left waiting for that.
-        let low_water = if source.is_live() || workers == 1 { 1 } else { 8 * workers };
+        let low_water = if source.is_live() || workers == 1 {
+            1
+        } else {
+            8 * workers
+        };
         let scanner = Scanner::new(session, request, source.has_rounds());
         let slims = slim::pays(&session.header, request) && !scanner.annexer.is_needed();
         if slims {
@@ -61,7 +65,13 @@ impl<'a> Feed<'a> {
             slims,
             session,
             request,
-            intake: Mutex::new(Intake { source, scanner, backlog: Backlog::default(), at_end: false, jobs_made: 0 }),
+            intake: Mutex::new(Intake {
+                source,
+                scanner,
+                backlog: Backlog::default(),
+                at_end: false,
+                jobs_made: 0,
+            }),
             queue: Mutex::default(),
             low_water,
             exhausted: AtomicBool::new(false),
@@ -77,8 +87,14 @@ impl<'a> Feed<'a> {
             let exhausted = self.exhausted.load(Ordering::Acquire);
             let queued = lock(&self.queue).len();
             if !exhausted && queued < self.low_water {
-                let intake = if queued == 0 { Some(lock(&self.intake)) } else { self.intake.try_lock().ok() };
-                if let Some(mut intake) = intake.filter(|_| lock(&self.queue).len() < self.low_water) {
+                let intake = if queued == 0 {
+                    Some(lock(&self.intake))
+                } else {
+                    self.intake.try_lock().ok()
+                };
+                if let Some(mut intake) =
+                    intake.filter(|_| lock(&self.queue).len() < self.low_water)
+                {
                     self.take_turn(&mut intake)?;
                 }
             }
@@ -108,16 +124,28 @@ impl<'a> Feed<'a> {
     }
 
     fn read(&self, intake: &mut Intake) -> Result<(), Error> {
-        let Intake { source, scanner, backlog, at_end, .. } = intake;
+        let Intake {
+            source,
+            scanner,
+            backlog,
+            at_end,
+            ..
+        } = intake;
         let (mut scanned, budget) = (0, if source.is_live() { 1 } else { TURN_BYTES });
         let header = &self.session.header;
         while scanned < budget && !*at_end {
             match source.next_chunk()? {
                 Some(chunk) => {
                     scanned += chunk.bytes().len().max(1);
-                    let chunk = if self.slims { slim::slim(chunk, header) } else { chunk };
+                    let chunk = if self.slims {
+                        slim::slim(chunk, header)
+                    } else {
+                        chunk
+                    };
                     if let Some(scan) = scanner.scan(&chunk) {
-                        backlog.add(chunk, scan).map_err(|error| self.problem(Problem::Spool(error)))?;
+                        backlog
+                            .add(chunk, scan)
+                            .map_err(|error| self.problem(Problem::Spool(error)))?;
                     }
                 }
                 None => *at_end = true,
@@ -125,12 +153,18 @@ impl<'a> Feed<'a> {
         }
         if scanner.settle(*at_end) && scanner.annexer.is_needed() {
             let watermark = scanner.watermark;
-            scanner.annexer.deliver(backlog.annexes().map(|(_, annex)| annex), watermark);
+            scanner
+                .annexer
+                .deliver(backlog.annexes().map(|(_, annex)| annex), watermark);
             let hopeless = |last: Moment| {
-                *at_end || self.request.forget_exited && last.time.saturating_add(LIVE_PATIENCE) < watermark.time
+                *at_end
+                    || self.request.forget_exited
+                        && last.time.saturating_add(LIVE_PATIENCE) < watermark.time
             };
-            let abandoned =
-                backlog.annexes().filter(|(last, _)| hopeless(*last)).map(|(_, annex)| annex.stop_waiting());
+            let abandoned = backlog
+                .annexes()
+                .filter(|(last, _)| hopeless(*last))
+                .map(|(_, annex)| annex.stop_waiting());
             scanner.summary.missing_user_chains += abandoned.sum::<u64>();
         }
         if let Some(report) = self.request.progress {
@@ -145,11 +179,21 @@ impl<'a> Feed<'a> {
         for count in 0..2 * self.low_water {
             let job = match self.request.order {
                 Order::Any => intake.backlog.next_whole(watermark),
-                Order::Time => intake.backlog.next_sequence(watermark, self.session, self.request.other_records),
+                Order::Time => intake.backlog.next_sequence(
+                    watermark,
+                    self.session,
+                    self.request.other_records,
+                ),
             };
-            let reread =
-                |error| self.problem(io::Error::other(format!("the file changed while it was read ({error})")).into());
-            let Some(job) = job.map_err(reread)? else { return Ok(count) };
+            let reread = |error| {
+                self.problem(
+                    io::Error::other(format!("the file changed while it was read ({error})"))
+                        .into(),
+                )
+            };
+            let Some(job) = job.map_err(reread)? else {
+                return Ok(count);
+            };
             lock(&self.queue).push_back((intake.jobs_made, job));
             intake.jobs_made += 1;
         }
@@ -157,13 +201,20 @@ impl<'a> Feed<'a> {
     }
 
     fn problem(&self, problem: Problem) -> Error {
-        perfdata::Error { path: self.session.path.clone(), problem }.into()
+        perfdata::Error {
+            path: self.session.path.clone(),
+            problem,
+        }
+        .into()
     }
 
     /// Runs `output` once that of every earlier job has run.
     pub fn in_turn(&self, job: u64, output: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
         let waiting = |turn: &mut u64| *turn != job && !self.aborted.load(Ordering::Relaxed);
-        let turn = *self.turn_passed.wait_while(lock(&self.turn), waiting).unwrap_or_else(PoisonError::into_inner);
+        let turn = *self
+            .turn_passed
+            .wait_while(lock(&self.turn), waiting)
+            .unwrap_or_else(PoisonError::into_inner);
         if turn == job {
             output()?;
             *lock(&self.turn) += 1;
@@ -179,7 +230,12 @@ impl<'a> Feed<'a> {
     }
 
     pub fn into_summary(self) -> Summary {
-        let Intake { source, scanner, .. } = self.intake.into_inner().unwrap_or_else(PoisonError::into_inner);
+        let Intake {
+            source, scanner, ..
+        } = self
+            .intake
+            .into_inner()
+            .unwrap_or_else(PoisonError::into_inner);
         let mut summary = scanner.summary;
         summary.remarks.merge(source.remarks());
         summary

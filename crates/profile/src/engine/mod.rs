@@ -17,7 +17,9 @@ use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGua
 
 use feed::Feed;
 use hashbrown::HashMap;
-use perfdata::{AttrFlags, BuildIdEntry, ChunkSource, Header, Reader, Record, Sample, SampleType, features};
+use perfdata::{
+    AttrFlags, BuildIdEntry, ChunkSource, Header, Reader, Record, Sample, SampleType, features,
+};
 use shared::Shared;
 pub use summary::Summary;
 use symbols::{Host, ObjectUsage, Recorded, Symbolizer};
@@ -104,7 +106,11 @@ pub struct Session {
 /// What a header says of its machine.
 pub fn recorded(header: &Header) -> Recorded {
     let code = |function: &perfdata::BpfFunction| {
-        let tag: String = function.tag.iter().map(|byte| format!("{byte:02x}")).collect();
+        let tag: String = function
+            .tag
+            .iter()
+            .map(|byte| format!("{byte:02x}"))
+            .collect();
         symbols::KernelCode {
             start: function.start,
             name: format!("bpf_prog_{tag}").into(),
@@ -117,36 +123,75 @@ pub fn recorded(header: &Header) -> Recorded {
         cpu_id: header.features.string(features::CPUID).map(Into::into),
         embedded: header.features.get(features::FERF).map(Into::into),
         kernel_code: header.features.bpf_functions().iter().map(code).collect(),
-        monotonic_clock: header
-            .events
-            .iter()
-            .any(|event| event.attr.flags.contains(AttrFlags::USE_CLOCKID) && event.attr.clockid == CLOCK_MONOTONIC),
+        monotonic_clock: header.events.iter().any(|event| {
+            event.attr.flags.contains(AttrFlags::USE_CLOCKID)
+                && event.attr.clockid == CLOCK_MONOTONIC
+        }),
         ..Recorded::default()
     }
 }
 
 impl Session {
-    pub fn open(reader: Reader, host: Arc<dyn Host>, options: symbols::Options) -> Result<Session, symbols::Error> {
+    pub fn open(
+        reader: Reader,
+        host: Arc<dyn Host>,
+        options: symbols::Options,
+    ) -> Result<Session, symbols::Error> {
         let (path, header) = (reader.path().to_owned(), reader.header().clone());
-        let written = path.metadata().ok().filter(|file| file.is_file()).and_then(|file| file.modified().ok());
-        let symbolizer = Symbolizer::new(host, options, Recorded { written, ..recorded(&header) })?;
+        let written = path
+            .metadata()
+            .ok()
+            .filter(|file| file.is_file())
+            .and_then(|file| file.modified().ok());
+        let symbolizer = Symbolizer::new(
+            host,
+            options,
+            Recorded {
+                written,
+                ..recorded(&header)
+            },
+        )?;
         Ok(Session::new(path, header, Box::new(reader), symbolizer))
     }
 
     /// `path` is only for messages.
-    pub fn new(path: PathBuf, header: Arc<Header>, source: Box<dyn ChunkSource>, symbolizer: Symbolizer) -> Session {
-        let (source, timeline, catalog) = (Mutex::new(Some(source)), Shared::default(), RwLock::default());
-        let session = Session { path, header, symbolizer, source, timeline, catalog };
-        session.header.features.build_ids().for_each(|entry| session.add_build_id(&entry));
+    pub fn new(
+        path: PathBuf,
+        header: Arc<Header>,
+        source: Box<dyn ChunkSource>,
+        symbolizer: Symbolizer,
+    ) -> Session {
+        let (source, timeline, catalog) = (
+            Mutex::new(Some(source)),
+            Shared::default(),
+            RwLock::default(),
+        );
+        let session = Session {
+            path,
+            header,
+            symbolizer,
+            source,
+            timeline,
+            catalog,
+        };
+        session
+            .header
+            .features
+            .build_ids()
+            .for_each(|entry| session.add_build_id(&entry));
         session
     }
 
     fn add_build_id(&self, entry: &BuildIdEntry) {
-        let machine = if entry.mode.is_guest() { entry.machine } else { base::MachineId::HOST };
-        entry
-            .id
-            .into_iter()
-            .for_each(|id| self.symbolizer.add_build_id(machine, entry.path, id, entry.mode.is_kernel()));
+        let machine = if entry.mode.is_guest() {
+            entry.machine
+        } else {
+            base::MachineId::HOST
+        };
+        entry.id.into_iter().for_each(|id| {
+            self.symbolizer
+                .add_build_id(machine, entry.path, id, entry.mode.is_kernel())
+        });
     }
 
     /// A visitor uses its resolver's `timeline` instead: it holds this lock already.
@@ -164,12 +209,19 @@ impl Session {
     }
 
     fn take_source(&self) -> Box<dyn ChunkSource> {
-        self.source.lock().unwrap_or_else(PoisonError::into_inner).take().expect("a session is read once")
+        self.source
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .take()
+            .expect("a session is read once")
     }
 
     /// In place of a pass, for a view of the header alone: what is known to be damaged without one.
     pub fn skip(&self) -> Summary {
-        Summary { remarks: self.take_source().remarks(), ..Summary::default() }
+        Summary {
+            remarks: self.take_source().remarks(),
+            ..Summary::default()
+        }
     }
 
     /// Reads the whole recording, and gives back the visitors.
@@ -187,17 +239,24 @@ impl Session {
         let feed = Feed::new(self, request, source, count);
         let work = || {
             let mut worker = Worker::new(self, request, new_visitor());
-            worker.run(&feed, count).map(|memory| (worker.visitor, worker.remarks, memory))
+            worker
+                .run(&feed, count)
+                .map(|memory| (worker.visitor, worker.remarks, memory))
         };
         let results: Result<Vec<_>, Error> = std::thread::scope(|scope| {
             // Where the system refuses more threads, fewer do the same work.
-            let others: Vec<_> =
-                (1..count).filter_map(|_| std::thread::Builder::new().spawn_scoped(scope, work).ok()).collect();
-            let joined =
-                others.into_iter().map(|other| other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+            let others: Vec<_> = (1..count)
+                .filter_map(|_| std::thread::Builder::new().spawn_scoped(scope, work).ok())
+                .collect();
+            let joined = others.into_iter().map(|other| {
+                other
+                    .join()
+                    .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+            });
             std::iter::once(work()).chain(joined).collect()
         });
-        let (mut visitors, mut leaf_counts, mut summary) = (Vec::new(), Vec::new(), feed.into_summary());
+        let (mut visitors, mut leaf_counts, mut summary) =
+            (Vec::new(), Vec::new(), feed.into_summary());
         for (visitor, remarks, memory) in results? {
             visitors.push(visitor);
             summary.endings.merge(&memory.unwinder.endings);
@@ -209,29 +268,56 @@ impl Session {
         let catalog = self.catalog();
         summary.usage = usage(&catalog, &leaf_counts, |frame| frame.symbol.is_none());
         if request.detail.lines {
-            let lacking = usage(&catalog, &leaf_counts, |frame| frame.symbol.is_some() && frame.line.is_none());
-            let worst = lacking.iter().rev().filter(|used| used.unnamed > 0).max_by_key(|used| used.unnamed);
-            summary.without_lines =
-                worst.and_then(|worst| Some((worst.object.clone()?, lacking.iter().map(|used| used.unnamed).sum())));
+            let lacking = usage(&catalog, &leaf_counts, |frame| {
+                frame.symbol.is_some() && frame.line.is_none()
+            });
+            let worst = lacking
+                .iter()
+                .rev()
+                .filter(|used| used.unnamed > 0)
+                .max_by_key(|used| used.unnamed);
+            summary.without_lines = worst.and_then(|worst| {
+                Some((
+                    worst.object.clone()?,
+                    lacking.iter().map(|used| used.unnamed).sum(),
+                ))
+            });
         }
         Ok((visitors, summary))
     }
 }
 
 /// The samples whose frames `lacks` something are counted as `unnamed`.
-fn usage(catalog: &Catalog, leaf_counts: &[Vec<u64>], lacks: impl Fn(&Frame) -> bool) -> Vec<ObjectUsage> {
+fn usage(
+    catalog: &Catalog,
+    leaf_counts: &[Vec<u64>],
+    lacks: impl Fn(&Frame) -> bool,
+) -> Vec<ObjectUsage> {
     let mut by_object = HashMap::new();
     for (index, frame) in catalog.frames().iter().enumerate() {
-        let samples: u64 = leaf_counts.iter().filter_map(|counts| counts.get(index)).sum();
+        let samples: u64 = leaf_counts
+            .iter()
+            .filter_map(|counts| counts.get(index))
+            .sum();
         let object = || frame.object.map(|id| catalog.object(id).object.clone());
-        let used =
-            by_object.entry(frame.object).or_insert_with(|| ObjectUsage { object: object(), samples: 0, unnamed: 0 });
+        let used = by_object
+            .entry(frame.object)
+            .or_insert_with(|| ObjectUsage {
+                object: object(),
+                samples: 0,
+                unnamed: 0,
+            });
         used.samples += samples;
         used.unnamed += if lacks(frame) { samples } else { 0 };
     }
     let mut usage: Vec<ObjectUsage> = by_object.into_values().collect();
     usage.sort_by_cached_key(|used| {
-        (std::cmp::Reverse(used.samples), used.object.as_ref().map(|object| (object.path().to_vec(), object.id())))
+        (
+            std::cmp::Reverse(used.samples),
+            used.object
+                .as_ref()
+                .map(|object| (object.path().to_vec(), object.id())),
+        )
     });
     usage
 }

@@ -19,7 +19,10 @@ pub(super) struct Surveyor {
 
 impl Surveyor {
     pub fn new(stack_depth: usize) -> Surveyor {
-        Surveyor { stack_depth, samples: 0 }
+        Surveyor {
+            stack_depth,
+            samples: 0,
+        }
     }
 
     /// A job of large samples may end before the program has got going.
@@ -42,13 +45,17 @@ impl Visitor for Surveyor {
 
 pub(super) fn load(request: &Request, places: Vec<KeptPlace>, threads: usize) {
     let mut by_object = HashMap::<u32, Vec<KeptPlace>>::new();
-    places.into_iter().for_each(|place| by_object.entry(place.object.id()).or_default().push(place));
+    places
+        .into_iter()
+        .for_each(|place| by_object.entry(place.object.id()).or_default().push(place));
     let mut tasks: Vec<_> = by_object.into_values().collect();
     tasks.sort_by_key(Vec::len);
     let (threads, tasks) = (threads.min(tasks.len()), Mutex::new(tasks));
     let work = || {
         while let Some(places) = tasks.lock().ok().and_then(|mut tasks| tasks.pop()) {
-            places.iter().for_each(|place| _ = place.borrow().describe(request.detail));
+            places
+                .iter()
+                .for_each(|place| _ = place.borrow().describe(request.detail));
         }
     };
     std::thread::scope(|scope| {

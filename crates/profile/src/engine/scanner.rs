@@ -18,15 +18,26 @@ pub(super) struct Stamp {
 impl Stamp {
     #[inline]
     pub fn moment(&self, time: u64, offset: usize) -> Moment {
-        let time = if self.timed && time != u64::MAX { time.max(self.floor) } else { self.floor };
-        Moment { time, order: self.order + offset as u64 }
+        let time = if self.timed && time != u64::MAX {
+            time.max(self.floor)
+        } else {
+            self.floor
+        };
+        Moment {
+            time,
+            order: self.order + offset as u64,
+        }
     }
 
     #[inline]
     pub fn moment_of(&self, session: &Session, record: &Record, offset: usize) -> Moment {
         let events = &session.header.events;
         self.moment(
-            if record.kind == RecordKind::SAMPLE { events.sample_time(record) } else { events.sample_id(record).time },
+            if record.kind == RecordKind::SAMPLE {
+                events.sample_time(record)
+            } else {
+                events.sample_id(record).time
+            },
             offset,
         )
     }
@@ -62,13 +73,18 @@ impl<'a> Scanner<'a> {
     pub fn new(session: &'a Session, request: &'a Request<'a>, has_rounds: bool) -> Scanner<'a> {
         // Without a time on the other records, the order in the file is all there is.
         let timed = session.header.events.iter().any(|event| {
-            event.attr.flags.contains(AttrFlags::SAMPLE_ID_ALL) && event.attr.sample_type.contains(SampleType::TIME)
+            event.attr.flags.contains(AttrFlags::SAMPLE_ID_ALL)
+                && event.attr.sample_type.contains(SampleType::TIME)
         });
         Scanner {
             session,
             request,
             has_rounds,
-            stamp: Stamp { floor: 0, order: 1, timed },
+            stamp: Stamp {
+                floor: 0,
+                order: 1,
+                timed,
+            },
             newest: Moment::default(),
             newest_before_round: Moment::default(),
             promised: Moment::default(),
@@ -83,14 +99,24 @@ impl<'a> Scanner<'a> {
     /// `None` where the chunk holds nothing to visit.
     pub fn scan(&mut self, chunk: &Chunk) -> Option<Scan> {
         let (session, stamp) = (self.session, self.stamp);
-        let mut scan = Scan { stamp, first: Moment::END, last: Moment::default(), annex: Annex::default() };
+        let mut scan = Scan {
+            stamp,
+            first: Moment::END,
+            last: Moment::default(),
+            annex: Annex::default(),
+        };
         let (mut samples, has_annexes) = (0, self.annexer.is_needed());
         for (offset, record) in chunk.records() {
             let moment = stamp.moment_of(session, &record, offset);
             if record.kind == RecordKind::SAMPLE {
                 samples += 1;
                 if has_annexes {
-                    self.annexer.note_sample(&session.header.events, &record, offset, &mut scan.annex);
+                    self.annexer.note_sample(
+                        &session.header.events,
+                        &record,
+                        offset,
+                        &mut scan.annex,
+                    );
                 }
             } else {
                 self.newest = self.newest.max(scan.last).max(moment);
@@ -112,14 +138,24 @@ impl<'a> Scanner<'a> {
         match Body::parse(record) {
             None => {
                 let (name, number) = (record.kind.name().unwrap_or("?"), record.kind.0);
-                self.summary.remarks.add_damage(offset, format!("a record of type {name} ({number}) is too short"));
+                self.summary.remarks.add_damage(
+                    offset,
+                    format!("a record of type {name} ({number}) is too short"),
+                );
             }
             Some(
-                Body::Mmap(_) | Body::Comm(_) | Body::Fork(_) | Body::Exit(_) | Body::Ksymbol(_) | Body::Cgroup { .. },
+                Body::Mmap(_)
+                | Body::Comm(_)
+                | Body::Fork(_)
+                | Body::Exit(_)
+                | Body::Ksymbol(_)
+                | Body::Cgroup { .. },
             ) => {
                 self.changes.push((moment, record.bytes.into()));
             }
-            Some(Body::Switch(_)) if self.request.parallelism => self.changes.push((moment, record.bytes.into())),
+            Some(Body::Switch(_)) if self.request.parallelism => {
+                self.changes.push((moment, record.bytes.into()))
+            }
             Some(Body::Lost { count, .. }) => {
                 self.summary.lost_in_rings = self.summary.lost_in_rings.saturating_add(count)
             }
@@ -128,7 +164,12 @@ impl<'a> Scanner<'a> {
             }
             Some(Body::BuildId(entry)) => self.session.add_build_id(&entry),
             Some(Body::DeferredChain { cookie, addresses }) => {
-                self.annexer.note_chain(self.session.header.events.sample_id(record).tid, cookie, addresses, moment);
+                self.annexer.note_chain(
+                    self.session.header.events.sample_id(record).tid,
+                    cookie,
+                    addresses,
+                    moment,
+                );
             }
             // Every ring buffer has been read again, so whatever is older than the round before this one has come.
             Some(_) if record.kind == RecordKind::FINISHED_ROUND && self.has_rounds => {
@@ -146,20 +187,33 @@ impl<'a> Scanner<'a> {
         }
         (self.watermark, self.stamp.floor) = (watermark, watermark.time);
         self.changes.sort_by_key(|(moment, _)| *moment);
-        let due = self.changes.partition_point(|(moment, _)| *moment <= watermark);
+        let due = self
+            .changes
+            .partition_point(|(moment, _)| *moment <= watermark);
         if due > 0 {
             let mut timeline = self.session.timeline.write();
             for (moment, bytes) in self.changes.drain(..due) {
-                let Some(record) = Record::first_of(&bytes, self.session.header.endian) else { continue };
-                let Some(body) = Body::parse(&record) else { continue };
+                let Some(record) = Record::first_of(&bytes, self.session.header.endian) else {
+                    continue;
+                };
+                let Some(body) = Body::parse(&record) else {
+                    continue;
+                };
                 timeline.apply(&body, moment, &self.session.symbolizer);
                 if self.request.parallelism {
-                    timeline.parallelism.apply(&body, self.session.header.events.sample_id(&record).tid, moment.time);
+                    timeline.parallelism.apply(
+                        &body,
+                        self.session.header.events.sample_id(&record).tid,
+                        moment.time,
+                    );
                 }
             }
             // A thread still runs in the kernel for a while after its exit record.
             const GRACE: u64 = 5_000_000_000;
-            if self.request.forget_exited && !at_end && watermark.time - self.last_forgetting > GRACE {
+            if self.request.forget_exited
+                && !at_end
+                && watermark.time - self.last_forgetting > GRACE
+            {
                 timeline.forget_exited(watermark.time - GRACE);
                 self.last_forgetting = watermark.time;
             }

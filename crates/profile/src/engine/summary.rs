@@ -49,12 +49,24 @@ impl Summary {
     /// Everything but damage, which is an error, and missing names, which the symbolizer explains.
     pub fn diagnostics(&self) -> Vec<Diagnostic> {
         let mut lines = Vec::new();
-        let unknown: Vec<_> = self.records.iter().filter(|(kind, _)| kind.name().is_none()).collect();
+        let unknown: Vec<_> = self
+            .records
+            .iter()
+            .filter(|(kind, _)| kind.name().is_none())
+            .collect();
         let mut passed_over = Vec::new();
         if !unknown.is_empty() {
-            let kinds: Vec<_> = unknown.iter().take(8).map(|(kind, _)| kind.0.to_string()).collect();
+            let kinds: Vec<_> = unknown
+                .iter()
+                .take(8)
+                .map(|(kind, _)| kind.0.to_string())
+                .collect();
             let count = unknown.iter().map(|(_, count)| **count).sum();
-            passed_over.push(format!("{} of unknown type ({})", counted(count, "record"), kinds.join(", ")));
+            passed_over.push(format!(
+                "{} of unknown type ({})",
+                counted(count, "record"),
+                kinds.join(", ")
+            ));
         }
         if self.remarks.hardware_trace_bytes > 0 {
             passed_over.push(format!(
@@ -63,20 +75,36 @@ impl Summary {
             ));
         }
         if !passed_over.is_empty() {
-            lines.push(Diagnostic::note(format!("passed over {}", passed_over.join(" and "))));
+            lines.push(Diagnostic::note(format!(
+                "passed over {}",
+                passed_over.join(" and ")
+            )));
         }
         if self.lost() > 0 {
             let seen = self.records.get(&RecordKind::SAMPLE).copied().unwrap_or(0);
             let share = 100.0 * self.lost() as f64 / (seen as f64 + self.lost() as f64);
-            let message = format!("the recording lost {} ({share:.2}%)", counted(self.lost(), "sample"));
-            lines
-                .push(Diagnostic::warning(message).with_remedy("record with larger buffers (-m) or a lower rate (-F)"));
+            let message = format!(
+                "the recording lost {} ({share:.2}%)",
+                counted(self.lost(), "sample")
+            );
+            lines.push(
+                Diagnostic::warning(message)
+                    .with_remedy("record with larger buffers (-m) or a lower rate (-F)"),
+            );
         }
         if let Some((object, samples)) = &self.without_lines {
-            let (samples, name, trail) = (counted(*samples, "sample"), printable(object.short_name()), object.trail());
-            let why =
-                trail.main_refusal(Need::Lines).map(|(candidate, _)| format!(" ({candidate})")).unwrap_or_default();
-            let note = Diagnostic::note(format!("no source line for {samples}, most of them in {name}{why}"));
+            let (samples, name, trail) = (
+                counted(*samples, "sample"),
+                printable(object.short_name()),
+                object.trail(),
+            );
+            let why = trail
+                .main_refusal(Need::Lines)
+                .map(|(candidate, _)| format!(" ({candidate})"))
+                .unwrap_or_default();
+            let note = Diagnostic::note(format!(
+                "no source line for {samples}, most of them in {name}{why}"
+            ));
             lines.push(note.with_remedy("build with -g, or install the debug package"));
         }
         if self.missing_user_chains > 0 {

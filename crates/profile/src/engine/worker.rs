@@ -30,15 +30,30 @@ impl Drop for AbortUnlessDone<'_, '_> {
 
 impl<'a, V: Visitor> Worker<'a, V> {
     pub fn new(session: &'a Session, request: &'a Request<'a>, visitor: V) -> Worker<'a, V> {
-        let plans = session.header.events.iter().map(|event| SamplePlan::new(&event.attr, request.fields)).collect();
-        Worker { session, request, plans, visitor, remarks: Remarks::default() }
+        let plans = session
+            .header
+            .events
+            .iter()
+            .map(|event| SamplePlan::new(&event.attr, request.fields))
+            .collect();
+        Worker {
+            session,
+            request,
+            plans,
+            visitor,
+            remarks: Remarks::default(),
+        }
     }
 
     pub fn run(&mut self, feed: &Feed, workers: usize) -> Result<Memory, Error> {
         let mut guard = AbortUnlessDone(Some(feed));
         let mut memory = Memory::new(&self.session.header, self.request.detail);
         while let Some((number, job)) = feed.next_job()? {
-            if let Some(stack_depth) = self.request.preload_depth.filter(|_| number == 0 && workers > 1) {
+            if let Some(stack_depth) = self
+                .request
+                .preload_depth
+                .filter(|_| number == 0 && workers > 1)
+            {
                 preload::load(self.request, self.survey(&job, feed, stack_depth), workers);
             }
             self.work(&job, &mut memory);
@@ -70,9 +85,13 @@ impl<'a, V: Visitor> Worker<'a, V> {
 
     fn work(&mut self, job: &Job, memory: &mut Memory) {
         match job {
-            Job::Whole(loaded) => {
-                self.visit_all(loaded.chunk.records().map(|(offset, record)| (&**loaded, offset, record)), memory)
-            }
+            Job::Whole(loaded) => self.visit_all(
+                loaded
+                    .chunk
+                    .records()
+                    .map(|(offset, record)| (&**loaded, offset, record)),
+                memory,
+            ),
             Job::Sequence { chunks, records } => {
                 let find = |&(slot, offset): &(u32, u32)| {
                     let (loaded, offset) = (&*chunks[slot as usize], offset as usize);
@@ -95,7 +114,9 @@ impl<'a, V: Visitor> Worker<'a, V> {
             let mut resolver = Resolver::new(self.session, &timeline, memory);
             let mut last = (0, Sample::default());
             loop {
-                let Some((loaded, offset, record)) = records.next() else { return };
+                let Some((loaded, offset, record)) = records.next() else {
+                    return;
+                };
                 self.visit(loaded, offset, &record, &mut last, &mut resolver);
                 if shared.is_wanted() {
                     break;
@@ -131,31 +152,68 @@ impl<'a, V: Visitor> Worker<'a, V> {
                 };
                 let event = event.unwrap_or(0);
                 resolver.move_to(scan.stamp.moment(id.time, offset), event, sample, None);
-                self.visitor.other_record(&Visit { event, sample, record, file_offset }, resolver);
+                self.visitor.other_record(
+                    &Visit {
+                        event,
+                        sample,
+                        record,
+                        file_offset,
+                    },
+                    resolver,
+                );
             }
             return;
         }
         let Some(event) = event else {
-            return self.remarks.add_damage(file_offset, "a sample belongs to none of the recording's events");
+            return self.remarks.add_damage(
+                file_offset,
+                "a sample belongs to none of the recording's events",
+            );
         };
         if event != last.0 {
             *last = (event, Sample::default());
         }
         let sample = &mut last.1;
         if self.plans[event].decode_into(record, sample).is_none() {
-            return self.remarks.add_damage(file_offset, "a sample is too short for its fields");
+            return self
+                .remarks
+                .add_damage(file_offset, "a sample is too short for its fields");
         }
         if !self.request.window.admits(sample) {
             return;
         }
-        let deferred = scan.annex.chain(offset).map(|chain| Words::new(chain, record.endian));
-        resolver.move_to(scan.stamp.moment(sample.time, offset), event, sample, deferred);
+        let deferred = scan
+            .annex
+            .chain(offset)
+            .map(|chain| Words::new(chain, record.endian));
+        resolver.move_to(
+            scan.stamp.moment(sample.time, offset),
+            event,
+            sample,
+            deferred,
+        );
         if self.request.whole_samples || !reads_counters(&events[event].attr) {
-            return self.visitor.sample(&Visit { event, sample, record, file_offset }, resolver);
+            return self.visitor.sample(
+                &Visit {
+                    event,
+                    sample,
+                    record,
+                    file_offset,
+                },
+                resolver,
+            );
         }
         for (event, increment) in scan.annex.increments(offset) {
             sample.period = increment;
-            self.visitor.sample(&Visit { event, sample, record, file_offset }, resolver);
+            self.visitor.sample(
+                &Visit {
+                    event,
+                    sample,
+                    record,
+                    file_offset,
+                },
+                resolver,
+            );
         }
     }
 }

@@ -5,7 +5,9 @@ use std::io;
 use std::sync::{Mutex, PoisonError};
 
 use perfdata::sample::marker;
-use perfdata::{AttrFlags, Compression, Event, RecordKind, Sample, SampleType, Sink, Words, Writer};
+use perfdata::{
+    AttrFlags, Compression, Event, RecordKind, Sample, SampleType, Sink, Words, Writer,
+};
 
 use crate::{Error, Order, Request, Resolver, Session, Summary, Visit, Visitor};
 
@@ -21,7 +23,8 @@ pub fn has_stack_copies(event: &Event) -> bool {
 pub fn unwind_into(session: &Session, file: File) -> Result<Summary, Error> {
     let header = &session.header;
     let events: Vec<Event> = header.events.iter().cloned().map(with_chains).collect();
-    let writer = Writer::to_file(file, header.endian, events.clone(), Compression::None).map_err(Error::Output)?;
+    let writer = Writer::to_file(file, header.endian, events.clone(), Compression::None)
+        .map_err(Error::Output)?;
     let writer = Mutex::new(writer);
     let request = Request {
         order: Order::Time,
@@ -30,10 +33,18 @@ pub fn unwind_into(session: &Session, file: File) -> Result<Summary, Error> {
         whole_samples: true,
         ..Request::default()
     };
-    let converter = || Converter { events: &events, writer: &writer, records: Vec::new(), chain: Vec::new() };
+    let converter = || Converter {
+        events: &events,
+        writer: &writer,
+        records: Vec::new(),
+        chain: Vec::new(),
+    };
     let (_, summary) = session.run(&request, converter)?;
     let mut writer = writer.into_inner().unwrap_or_else(PoisonError::into_inner);
-    writer.finish_round().and_then(|()| writer.finish(&header.features)).map_err(Error::Output)?;
+    writer
+        .finish_round()
+        .and_then(|()| writer.finish(&header.features))
+        .map_err(Error::Output)?;
     Ok(summary)
 }
 
@@ -63,21 +74,45 @@ impl Visitor for Converter<'_> {
         let endian = visit.record.endian;
         self.chain.clear();
         let mut chain = Sink::new(&mut self.chain, endian);
-        chain.words(visit.sample.callchain.iter().take_while(|&address| address != marker::USER));
+        chain.words(
+            visit
+                .sample
+                .callchain
+                .iter()
+                .take_while(|&address| address != marker::USER),
+        );
         let callers = resolver.unwound(visit.sample);
         chain.words((!callers.is_empty()).then_some(marker::USER));
-        chain.words(callers.iter().take(MOST_CALLERS).map(|caller| caller.address.0));
-        let sample = Sample { callchain: Words::new(&self.chain, endian), ..visit.sample.clone() };
-        let (mut sink, attr) = (Sink::new(&mut self.records, endian), &self.events[visit.event].attr);
+        chain.words(
+            callers
+                .iter()
+                .take(MOST_CALLERS)
+                .map(|caller| caller.address.0),
+        );
+        let sample = Sample {
+            callchain: Words::new(&self.chain, endian),
+            ..visit.sample.clone()
+        };
+        let (mut sink, attr) = (
+            Sink::new(&mut self.records, endian),
+            &self.events[visit.event].attr,
+        );
         // Only a made-up sample is so large that it has no room for its chain.
         if !sample.encode(&mut sink, attr) {
-            Sample { callchain: Words::default(), ..sample }.encode(&mut sink, attr);
+            Sample {
+                callchain: Words::default(),
+                ..sample
+            }
+            .encode(&mut sink, attr);
         }
     }
 
     fn other_record(&mut self, visit: &Visit, _: &mut Resolver) {
         // The writer makes its own header and rounds.
-        if !matches!(visit.record.kind, RecordKind::ATTR | RecordKind::FEATURE | RecordKind::FINISHED_ROUND) {
+        if !matches!(
+            visit.record.kind,
+            RecordKind::ATTR | RecordKind::FEATURE | RecordKind::FINISHED_ROUND
+        ) {
             self.records.extend_from_slice(visit.record.bytes);
         }
     }

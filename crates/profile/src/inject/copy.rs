@@ -8,8 +8,9 @@ use base::text::counted;
 use base::{BuildId, Diagnostic, MachineId};
 use bstr::BString;
 use perfdata::{
-    Body, BuildIdEntry, ChunkSource, Compression, CpuMode, Features, FileIdentity, Header, Mmap, Reader, Record,
-    RecordKind, Remarks, Sample, SampleId, SamplePlan, SampleType, Sink, Writer, features,
+    Body, BuildIdEntry, ChunkSource, Compression, CpuMode, Features, FileIdentity, Header, Mmap,
+    Reader, Record, RecordKind, Remarks, Sample, SampleId, SamplePlan, SampleType, Sink, Writer,
+    features,
 };
 
 use super::{Plan, describe, file_key};
@@ -38,22 +39,41 @@ struct Copier<'a> {
 }
 
 /// Returns the damage that was left out, and what else the output lacks.
-pub fn copy(mut reader: Reader, plan: &Plan, destination: Destination) -> Result<(Remarks, Vec<Diagnostic>), Error> {
+pub fn copy(
+    mut reader: Reader,
+    plan: &Plan,
+    destination: Destination,
+) -> Result<(Remarks, Vec<Diagnostic>), Error> {
     let header = reader.header().clone();
-    let own = header.features.build_ids().filter_map(|it| Some((it.mode, it.machine, it.path.into(), it.id?)));
+    let own = header
+        .features
+        .build_ids()
+        .filter_map(|it| Some((it.mode, it.machine, it.path.into(), it.id?)));
     let entries = own.chain(plan.listed.iter().cloned());
-    let build_ids = entries.map(|(mode, machine, path, id)| ((machine, path), (mode, id))).collect();
-    let (events, is_pipe) = (header.events.to_vec(), matches!(destination, Destination::Pipe(_)));
+    let build_ids = entries
+        .map(|(mode, machine, path, id)| ((machine, path), (mode, id)))
+        .collect();
+    let (events, is_pipe) = (
+        header.events.to_vec(),
+        matches!(destination, Destination::Pipe(_)),
+    );
     let writer = match destination {
         Destination::File(file) => Writer::to_file(file, header.endian, events, Compression::None),
-        Destination::Pipe(pipe) => {
-            Writer::to_pipe(pipe, events, &with_build_ids(&header, &build_ids), Compression::None)
-        }
+        Destination::Pipe(pipe) => Writer::to_pipe(
+            pipe,
+            events,
+            &with_build_ids(&header, &build_ids),
+            Compression::None,
+        ),
     };
     let mut copier = Copier {
         header: &header,
         plan,
-        layouts: header.events.iter().map(|event| SamplePlan::new(&event.attr, SampleType::all())).collect(),
+        layouts: header
+            .events
+            .iter()
+            .map(|event| SamplePlan::new(&event.attr, SampleType::all()))
+            .collect(),
         writer: writer.map_err(Error::Output)?,
         is_pipe,
         has_rounds: reader.has_rounds(),
@@ -77,31 +97,49 @@ pub fn copy(mut reader: Reader, plan: &Plan, destination: Destination) -> Result
     remarks.merge(copier.remarks);
     remarks.damage.sort();
     let losses = [
-        (copier.unknown_records > 0).then(|| format!("{} of unknown type", counted(copier.unknown_records, "record"))),
-        (remarks.hardware_trace_bytes > 0)
-            .then(|| format!("{} of hardware trace", counted(remarks.hardware_trace_bytes, "byte"))),
+        (copier.unknown_records > 0).then(|| {
+            format!(
+                "{} of unknown type",
+                counted(copier.unknown_records, "record")
+            )
+        }),
+        (remarks.hardware_trace_bytes > 0).then(|| {
+            format!(
+                "{} of hardware trace",
+                counted(remarks.hardware_trace_bytes, "byte")
+            )
+        }),
         (is_pipe && header.features.get(features::FERF).is_some())
             .then(|| "the names that the recording carries, since a pipe cannot".into()),
     ];
     Ok((
         remarks,
-        losses.into_iter().flatten().map(|loss| Diagnostic::warning(format!("the output lacks {loss}"))).collect(),
+        losses
+            .into_iter()
+            .flatten()
+            .map(|loss| Diagnostic::warning(format!("the output lacks {loss}")))
+            .collect(),
     ))
 }
 
-fn with_build_ids(header: &Header, build_ids: &BTreeMap<(MachineId, BString), (CpuMode, BuildId)>) -> Features {
+fn with_build_ids(
+    header: &Header,
+    build_ids: &BTreeMap<(MachineId, BString), (CpuMode, BuildId)>,
+) -> Features {
     let mut features = header.features.clone();
     // It is an index of the hardware trace, by offset.
     features.remove(features::AUXTRACE);
     features.remove(features::BUILD_ID);
     if !build_ids.is_empty() {
         let entries = build_ids.iter();
-        features.set_build_ids(entries.map(|(&(machine, ref path), &(mode, id))| BuildIdEntry {
-            mode,
-            machine,
-            id: Some(id),
-            path,
-        }));
+        features.set_build_ids(
+            entries.map(|(&(machine, ref path), &(mode, id))| BuildIdEntry {
+                mode,
+                machine,
+                id: Some(id),
+                path,
+            }),
+        );
     }
     features
 }
@@ -111,9 +149,13 @@ impl Copier<'_> {
         let events = &self.header.events;
         if record.kind == RecordKind::SAMPLE {
             let mut sample = Sample::default();
-            if events.index_of(record).and_then(|event| self.layouts[event].decode_into(record, &mut sample)).is_none()
+            if events
+                .index_of(record)
+                .and_then(|event| self.layouts[event].decode_into(record, &mut sample))
+                .is_none()
             {
-                self.remarks.add_damage(offset, "a sample fits none of the recording's events");
+                self.remarks
+                    .add_damage(offset, "a sample fits none of the recording's events");
                 return Ok(());
             }
             self.write_jit_maps(sample.time)?;
@@ -124,13 +166,23 @@ impl Copier<'_> {
         }
         match (record.kind, Body::parse(record)) {
             // The writer makes its own header.
-            (RecordKind::ATTR | RecordKind::EVENT_TYPE | RecordKind::FEATURE | RecordKind::AUXTRACE_INFO, _) => {}
+            (
+                RecordKind::ATTR
+                | RecordKind::EVENT_TYPE
+                | RecordKind::FEATURE
+                | RecordKind::AUXTRACE_INFO,
+                _,
+            ) => {}
             (RecordKind::FINISHED_ROUND, _) if !self.has_rounds => {}
             (kind, _) if kind.name().is_none() => self.unknown_records += 1,
-            (_, None) => self.remarks.add_damage(offset, "a record is too short for its fields"),
+            (_, None) => self
+                .remarks
+                .add_damage(offset, "a record is too short for its fields"),
             (_, Some(Body::BuildId(entry))) if !self.is_pipe => {
                 if let Some(id) = entry.id {
-                    self.build_ids.entry((entry.machine, entry.path.into())).or_insert((entry.mode, id));
+                    self.build_ids
+                        .entry((entry.machine, entry.path.into()))
+                        .or_insert((entry.mode, id));
                 }
             }
             (_, Some(Body::Mmap(map))) => return self.take_map(record, map),
@@ -141,19 +193,29 @@ impl Copier<'_> {
 
     fn take_map(&mut self, record: &Record, mut map: Mmap) -> io::Result<()> {
         // A later anonymous map would cover the files of the functions in it.
-        let is_generated = map.executable && symbols::is_jit_memory(map.path) || symbols::is_jitdump(map.path);
+        let is_generated =
+            map.executable && symbols::is_jit_memory(map.path) || symbols::is_jitdump(map.path);
         if is_generated && self.plan.jit_processes.contains(&map.pid) {
             return Ok(());
         }
-        let rewritten =
-            (!self.plan.rewritten.is_empty()).then(|| self.plan.rewritten.get(&file_key(&describe(&map, 0))));
+        let rewritten = (!self.plan.rewritten.is_empty())
+            .then(|| self.plan.rewritten.get(&file_key(&describe(&map, 0))));
         match rewritten.flatten() {
             Some(Some(id)) => {
-                if map.identity.replace(FileIdentity::BuildId(Some(*id))).is_none() && map.executable {
+                if map
+                    .identity
+                    .replace(FileIdentity::BuildId(Some(*id)))
+                    .is_none()
+                    && map.executable
+                {
                     (map.protection, map.flags) = (READ_AND_RUN, PRIVATE);
                 }
                 let events = &self.header.events;
-                self.write_map(map, events.index_of(record).unwrap_or(0), &events.sample_id(record))
+                self.write_map(
+                    map,
+                    events.index_of(record).unwrap_or(0),
+                    &events.sample_id(record),
+                )
             }
             Some(None) if map.executable => Ok(()),
             _ => self.writer.write(record.bytes),
@@ -163,9 +225,20 @@ impl Copier<'_> {
     /// Each goes before the first record that is not older, so the rounds of the recording still hold.
     fn write_jit_maps(&mut self, until: u64) -> io::Result<()> {
         let plan = self.plan;
-        while let Some(map) = plan.jit_maps.get(self.jit_maps_written).filter(|map| map.time <= until) {
+        while let Some(map) = plan
+            .jit_maps
+            .get(self.jit_maps_written)
+            .filter(|map| map.time <= until)
+        {
             let id = self.header.events[0].ids.first().copied().unwrap_or(0);
-            let id = SampleId { pid: map.pid, tid: map.pid, time: map.time, id, stream_id: id, cpu: 0 };
+            let id = SampleId {
+                pid: map.pid,
+                tid: map.pid,
+                time: map.time,
+                id,
+                stream_id: id,
+                cpu: 0,
+            };
             self.write_map(map.record(), 0, &id)?;
             self.jit_maps_written += 1;
         }
@@ -174,7 +247,11 @@ impl Copier<'_> {
 
     fn write_map(&mut self, map: Mmap, event: usize, id: &SampleId) -> io::Result<()> {
         let mut bytes = Vec::new();
-        Body::Mmap(map).encode(&mut Sink::new(&mut bytes, self.header.endian), &self.header.events[event].attr, id);
+        Body::Mmap(map).encode(
+            &mut Sink::new(&mut bytes, self.header.endian),
+            &self.header.events[event].attr,
+            id,
+        );
         self.writer.write(&bytes)
     }
 
@@ -184,6 +261,7 @@ impl Copier<'_> {
         if self.writer.data_size() == 0 {
             self.writer.finish_round()?;
         }
-        self.writer.finish(&with_build_ids(self.header, &self.build_ids))
+        self.writer
+            .finish(&with_build_ids(self.header, &self.build_ids))
     }
 }

@@ -26,7 +26,10 @@ pub enum Error {
     #[error(transparent)]
     Pass(#[from] crate::Error),
     #[error("cannot write {}: {cause}", path.display())]
-    JitFile { path: PathBuf, cause: std::io::Error },
+    JitFile {
+        path: PathBuf,
+        cause: std::io::Error,
+    },
 }
 
 /// Which files get their build ids, and where those go.
@@ -74,7 +77,12 @@ pub struct Plan {
 
 impl Plan {
     /// `session` and `maps` are two readings of one recording.
-    pub fn new(session: &Session, maps: Reader, host: &dyn Host, changes: &Changes) -> Result<Plan, Error> {
+    pub fn new(
+        session: &Session,
+        maps: Reader,
+        host: &dyn Host,
+        changes: &Changes,
+    ) -> Result<Plan, Error> {
         let (hits, _) = hits(session, &|_, _| ())?;
         let mut plan = Plan::default();
         let mut files = build_ids::Files::new(session, host, &hits, changes);
@@ -83,7 +91,12 @@ impl Plan {
             files.add(map, &describe(map, time), &mut plan);
             if symbols::is_jitdump(map.path) && map.mode == CpuMode::User {
                 let object = session.symbolizer.jit_object(MachineId::HOST, map.pid);
-                dumps.push(jit::Dump { object, pid: map.pid, path: map.path.into(), time });
+                dumps.push(jit::Dump {
+                    object,
+                    pid: map.pid,
+                    path: map.path.into(),
+                    time,
+                });
             }
         })
         .map_err(crate::Error::Read)?;
@@ -102,7 +115,10 @@ impl Plan {
 fn each_map(mut reader: Reader, mut visit: impl FnMut(&Mmap, u64)) -> Result<(), perfdata::Error> {
     let header = reader.header().clone();
     while let Some(chunk) = reader.next_chunk()? {
-        for (_, record) in chunk.records().filter(|(_, it)| matches!(it.kind, RecordKind::MMAP | RecordKind::MMAP2)) {
+        for (_, record) in chunk
+            .records()
+            .filter(|(_, it)| matches!(it.kind, RecordKind::MMAP | RecordKind::MMAP2))
+        {
             if let Some(Body::Mmap(map)) = Body::parse(&record) {
                 visit(&map, header.events.sample_id(&record).time);
             }
@@ -113,7 +129,11 @@ fn each_map(mut reader: Reader, mut visit: impl FnMut(&Mmap, u64)) -> Result<(),
 
 fn describe<'a>(map: &Mmap<'a>, time: u64) -> MapInfo<'a> {
     MapInfo {
-        machine: if map.mode.is_guest() { MachineId(map.pid) } else { MachineId::HOST },
+        machine: if map.mode.is_guest() {
+            MachineId(map.pid)
+        } else {
+            MachineId::HOST
+        },
         pid: map.pid,
         start: RuntimeAddress(map.start),
         len: map.len,
@@ -121,7 +141,12 @@ fn describe<'a>(map: &Mmap<'a>, time: u64) -> MapInfo<'a> {
         path: map.path,
         build_id: map.build_id(),
         inode: match map.identity {
-            Some(FileIdentity::Inode { major, minor, inode, generation }) => Some((major, minor, inode, generation)),
+            Some(FileIdentity::Inode {
+                major,
+                minor,
+                inode,
+                generation,
+            }) => Some((major, minor, inode, generation)),
             _ => None,
         },
         executable: map.executable,
@@ -130,5 +155,10 @@ fn describe<'a>(map: &Mmap<'a>, time: u64) -> MapInfo<'a> {
 }
 
 fn file_key(map: &MapInfo) -> FileKey {
-    (map.machine, map.path.into(), map.build_id, map.inode.map(|(_, _, inode, _)| inode))
+    (
+        map.machine,
+        map.path.into(),
+        map.build_id,
+        map.inode.map(|(_, _, inode, _)| inode),
+    )
 }

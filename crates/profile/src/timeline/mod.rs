@@ -24,7 +24,10 @@ pub(crate) struct Moment {
 }
 
 impl Moment {
-    pub const END: Moment = Moment { time: u64::MAX, order: u64::MAX };
+    pub const END: Moment = Moment {
+        time: u64::MAX,
+        order: u64::MAX,
+    };
 }
 
 /// Stands for one state of one space: under it, an address always means the same.
@@ -81,7 +84,9 @@ pub struct Timeline {
 fn latest<T>(history: &[(Moment, T)], moment: Moment) -> Option<&T> {
     match history.last()? {
         (since, value) if *since <= moment => Some(value),
-        _ => history[..history.partition_point(|(since, _)| *since <= moment)].last().map(|(_, value)| value),
+        _ => history[..history.partition_point(|(since, _)| *since <= moment)]
+            .last()
+            .map(|(_, value)| value),
     }
 }
 
@@ -98,7 +103,15 @@ impl Default for Timeline {
             last_epoch: 0,
             parallelism: Default::default(),
         };
-        timeline.rename(&Comm { pid: 0, tid: 0, name: b"swapper", exec: false }, Moment::default());
+        timeline.rename(
+            &Comm {
+                pid: 0,
+                tid: 0,
+                name: b"swapper",
+                exec: false,
+            },
+            Moment::default(),
+        );
         timeline
     }
 }
@@ -109,11 +122,16 @@ impl Timeline {
             Body::Mmap(map) => self.map(map, moment, symbolizer),
             Body::Comm(comm) => self.rename(comm, moment),
             Body::Fork(task) => self.fork(task, moment),
-            Body::Exit(task) => {
-                self.threads.get_mut(&task.tid).into_iter().for_each(|thread| thread.exit_time = Some(moment.time))
-            }
+            Body::Exit(task) => self
+                .threads
+                .get_mut(&task.tid)
+                .into_iter()
+                .for_each(|thread| thread.exit_time = Some(moment.time)),
             Body::Ksymbol(symbol) if symbol.unregister => {
-                let (space, end) = (self.kernel_space(MachineId::HOST), symbol.start.saturating_add(symbol.len.into()));
+                let (space, end) = (
+                    self.kernel_space(MachineId::HOST),
+                    symbol.start.saturating_add(symbol.len.into()),
+                );
                 self.cover(space, symbol.start, end, None, moment);
             }
             Body::Ksymbol(symbol) => {
@@ -121,7 +139,13 @@ impl Timeline {
                 let space = self.kernel_space(MachineId::HOST);
                 self.place(
                     space,
-                    symbolizer.kernel_symbol(MachineId::HOST, start, symbol.len, symbol.kind, symbol.name),
+                    symbolizer.kernel_symbol(
+                        MachineId::HOST,
+                        start,
+                        symbol.len,
+                        symbol.kind,
+                        symbol.name,
+                    ),
                     moment,
                 );
             }
@@ -136,12 +160,35 @@ impl Timeline {
             mode => self.machine_of(mode, map.pid),
         };
         let inode = match map.identity {
-            Some(FileIdentity::Inode { major, minor, inode, generation }) => Some((major, minor, inode, generation)),
+            Some(FileIdentity::Inode {
+                major,
+                minor,
+                inode,
+                generation,
+            }) => Some((major, minor, inode, generation)),
             _ => None,
         };
-        let Mmap { pid, len, offset, path, executable, .. } = *map;
+        let Mmap {
+            pid,
+            len,
+            offset,
+            path,
+            executable,
+            ..
+        } = *map;
         let (start, build_id, time) = (RuntimeAddress(map.start), map.build_id(), moment.time);
-        let info = MapInfo { machine, pid, start, len, offset, path, build_id, inode, executable, time };
+        let info = MapInfo {
+            machine,
+            pid,
+            start,
+            len,
+            offset,
+            path,
+            build_id,
+            inode,
+            executable,
+            time,
+        };
         if !map.mode.is_kernel() {
             self.thread(pid, map.tid);
             let space = self.process_space(machine, pid, moment);
@@ -157,7 +204,8 @@ impl Timeline {
         let id = self.comm_ids.get(&*name).copied().unwrap_or_else(|| {
             let id = self.comm_names.len() as u32;
             self.comm_names.push(name.into());
-            self.comm_ids.insert(self.comm_names[id as usize].clone(), id);
+            self.comm_ids
+                .insert(self.comm_names[id as usize].clone(), id);
             id
         });
         let thread = self.thread(comm.pid, comm.tid);
@@ -168,7 +216,11 @@ impl Timeline {
             self.start_process(
                 MachineId::HOST,
                 comm.pid,
-                old.map(|space| Origin { space, at: moment, by_exec: true }),
+                old.map(|space| Origin {
+                    space,
+                    at: moment,
+                    by_exec: true,
+                }),
                 moment,
             );
         }
@@ -188,18 +240,29 @@ impl Timeline {
         (thread.pid, thread.parent_tid, thread.exit_time) = (task.pid, task.parent_tid, None);
         thread.comms.push((moment, comm));
         if task.pid == task.tid && task.pid != task.parent_pid {
-            let parent = self.current_space(MachineId::HOST, task.parent_pid).filter(|_| !task.synthesized);
+            let parent = self
+                .current_space(MachineId::HOST, task.parent_pid)
+                .filter(|_| !task.synthesized);
             // Passing over a parent that has no maps of its own keeps chains of forks short.
             let origin = parent.and_then(|space| match &self.spaces[&space] {
                 empty if empty.is_empty() => empty.origin.filter(|origin| !origin.by_exec),
-                _ => Some(Origin { space, at: moment, by_exec: false }),
+                _ => Some(Origin {
+                    space,
+                    at: moment,
+                    by_exec: false,
+                }),
             });
             self.start_process(MachineId::HOST, task.pid, origin, moment);
         }
     }
 
     fn thread(&mut self, pid: i32, tid: i32) -> &mut Thread {
-        self.threads.entry(tid).or_insert_with(|| Thread { pid, parent_tid: -1, comms: Vec::new(), exit_time: None })
+        self.threads.entry(tid).or_insert_with(|| Thread {
+            pid,
+            parent_tid: -1,
+            comms: Vec::new(),
+            exit_time: None,
+        })
     }
 
     fn next_epoch(&mut self) -> Epoch {
@@ -213,9 +276,18 @@ impl Timeline {
         id
     }
 
-    fn start_process(&mut self, machine: MachineId, pid: i32, origin: Option<Origin>, moment: Moment) -> SpaceId {
+    fn start_process(
+        &mut self,
+        machine: MachineId,
+        pid: i32,
+        origin: Option<Origin>,
+        moment: Moment,
+    ) -> SpaceId {
         let space = self.new_space(origin);
-        self.processes.entry((machine, pid)).or_default().push((moment, space));
+        self.processes
+            .entry((machine, pid))
+            .or_default()
+            .push((moment, space));
         space
     }
 
@@ -224,19 +296,37 @@ impl Timeline {
     }
 
     fn process_space(&mut self, machine: MachineId, pid: i32, moment: Moment) -> SpaceId {
-        self.current_space(machine, pid).unwrap_or_else(|| self.start_process(machine, pid, None, moment))
+        self.current_space(machine, pid)
+            .unwrap_or_else(|| self.start_process(machine, pid, None, moment))
     }
 
     fn kernel_space(&mut self, machine: MachineId) -> SpaceId {
-        let space = self.kernels.get(&machine).copied().unwrap_or_else(|| self.new_space(None));
+        let space = self
+            .kernels
+            .get(&machine)
+            .copied()
+            .unwrap_or_else(|| self.new_space(None));
         *self.kernels.entry(machine).or_insert(space)
     }
 
     fn place(&mut self, space: SpaceId, placed: Placed, moment: Moment) {
-        self.cover(space, placed.start.0, placed.end.0, Some((placed.object, placed.bias)), moment);
+        self.cover(
+            space,
+            placed.start.0,
+            placed.end.0,
+            Some((placed.object, placed.bias)),
+            moment,
+        );
     }
 
-    fn cover(&mut self, space: SpaceId, start: u64, end: u64, content: Option<(Arc<Object>, u64)>, moment: Moment) {
+    fn cover(
+        &mut self,
+        space: SpaceId,
+        start: u64,
+        end: u64,
+        content: Option<(Arc<Object>, u64)>,
+        moment: Moment,
+    ) {
         let epoch = self.next_epoch();
         if let Some(space) = self.spaces.get_mut(&space) {
             space.cover(start, end, content, moment, epoch);
@@ -245,19 +335,37 @@ impl Timeline {
 
     /// Drops the threads that ended before `time`, and the spaces that only they used.
     pub(crate) fn forget_exited(&mut self, time: u64) {
-        self.threads.retain(|_, thread| thread.exit_time.is_none_or(|exit| exit >= time));
+        self.threads
+            .retain(|_, thread| thread.exit_time.is_none_or(|exit| exit >= time));
         let living: HashSet<i32> = self.threads.values().map(|thread| thread.pid).collect();
         self.processes.retain(|(_, pid), _| living.contains(pid));
         fn trim<T>(history: &mut Vec<(Moment, T)>, time: u64) {
-            history.drain(..history.partition_point(|(since, _)| since.time < time).saturating_sub(1));
+            history.drain(
+                ..history
+                    .partition_point(|(since, _)| since.time < time)
+                    .saturating_sub(1),
+            );
         }
-        self.processes.values_mut().for_each(|history| trim(history, time));
-        self.threads.values_mut().for_each(|thread| trim(&mut thread.comms, time));
+        self.processes
+            .values_mut()
+            .for_each(|history| trim(history, time));
+        self.threads
+            .values_mut()
+            .for_each(|thread| trim(&mut thread.comms, time));
         let mut reached = HashSet::new();
-        for &space in self.processes.values().flatten().map(|(_, space)| space).chain(self.kernels.values()) {
+        for &space in self
+            .processes
+            .values()
+            .flatten()
+            .map(|(_, space)| space)
+            .chain(self.kernels.values())
+        {
             let mut next = Some(space);
             while let Some(space) = next.filter(|&space| reached.insert(space)) {
-                next = self.spaces.get(&space).and_then(|space| Some(space.origin?.space));
+                next = self
+                    .spaces
+                    .get(&space)
+                    .and_then(|space| Some(space.origin?.space));
             }
         }
         self.spaces.retain(|id, _| reached.contains(id));
@@ -275,12 +383,22 @@ impl Timeline {
 
     #[inline]
     pub(crate) fn comm_at(&self, tid: i32, moment: Moment) -> CommId {
-        self.threads.get(&tid).and_then(|thread| latest(&thread.comms, moment)).copied().unwrap_or(CommId::Unnamed(tid))
+        self.threads
+            .get(&tid)
+            .and_then(|thread| latest(&thread.comms, moment))
+            .copied()
+            .unwrap_or(CommId::Unnamed(tid))
     }
 
     #[inline]
     pub(crate) fn user_view(&self, machine: MachineId, pid: i32, moment: Moment) -> SpaceView {
-        self.view(self.processes.get(&(machine, pid)).and_then(|history| latest(history, moment)).copied(), moment)
+        self.view(
+            self.processes
+                .get(&(machine, pid))
+                .and_then(|history| latest(history, moment))
+                .copied(),
+            moment,
+        )
     }
 
     #[inline]
@@ -290,7 +408,12 @@ impl Timeline {
 
     #[inline]
     fn view(&self, space: Option<SpaceId>, moment: Moment) -> SpaceView {
-        SpaceView { space, epoch: space.and_then(|id| self.spaces.get(&id)).map_or(0, |space| space.epoch_at(moment)) }
+        SpaceView {
+            space,
+            epoch: space
+                .and_then(|id| self.spaces.get(&id))
+                .map_or(0, |space| space.epoch_at(moment)),
+        }
     }
 
     /// While the kernel carries out an exec, the user registers still point into the old program: `old_program`.
@@ -307,7 +430,9 @@ impl Timeline {
                 Located::Nowhere => {}
                 found => return found,
             }
-            let Some(origin) = space.origin.filter(|origin| old_program || !origin.by_exec) else { break };
+            let Some(origin) = space.origin.filter(|origin| old_program || !origin.by_exec) else {
+                break;
+            };
             (next, moment, old_program) = (Some(origin.space), origin.at, false);
         }
         Located::Nowhere

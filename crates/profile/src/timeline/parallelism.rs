@@ -31,6 +31,8 @@ impl Parallelism {
 
     /// At least 1: the sampled thread.
     pub fn at(&self, time: u64) -> u32 {
-        self.history[..self.history.partition_point(|(since, _)| *since <= time)].last().map_or(1, |(_, count)| *count)
+        self.history[..self.history.partition_point(|(since, _)| *since <= time)]
+            .last()
+            .map_or(1, |(_, count)| *count)
     }
 }

@@ -47,7 +47,13 @@ pub(crate) enum Located<'a> {
 
 impl Space {
     pub fn new(origin: Option<Origin>, epoch: Epoch) -> Space {
-        Space { origin, first_epoch: epoch, changes: Vec::new(), layers: Vec::new(), visible: BTreeMap::new() }
+        Space {
+            origin,
+            first_epoch: epoch,
+            changes: Vec::new(),
+            layers: Vec::new(),
+            visible: BTreeMap::new(),
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -56,47 +62,82 @@ impl Space {
 
     /// What was ever mapped here; not what a fork inherited.
     pub fn objects(&self) -> impl Iterator<Item = &Arc<Object>> {
-        self.layers.iter().filter_map(|layer| Some(&layer.content.as_ref()?.0))
+        self.layers
+            .iter()
+            .filter_map(|layer| Some(&layer.content.as_ref()?.0))
     }
 
     #[inline]
     pub fn epoch_at(&self, moment: Moment) -> Epoch {
-        latest(&self.changes, moment).copied().unwrap_or(self.first_epoch)
+        latest(&self.changes, moment)
+            .copied()
+            .unwrap_or(self.first_epoch)
     }
 
     /// `since` is later than that of every earlier call.
-    pub fn cover(&mut self, start: u64, end: u64, content: Option<(Arc<Object>, u64)>, since: Moment, epoch: Epoch) {
+    pub fn cover(
+        &mut self,
+        start: u64,
+        end: u64,
+        content: Option<(Arc<Object>, u64)>,
+        since: Moment,
+        epoch: Epoch,
+    ) {
         if start >= end {
             return;
         }
-        let overlapping = self.visible.range(..end).rev().map(|(_, old)| *old).take_while(|old| old.end > start);
+        let overlapping = self
+            .visible
+            .range(..end)
+            .rev()
+            .map(|(_, old)| *old)
+            .take_while(|old| old.end > start);
         let mut hidden: Box<[Segment]> = overlapping.collect();
         hidden.reverse();
         for old in &hidden {
             self.visible.remove(&old.start);
             if old.start < start {
-                self.visible.insert(old.start, Segment { end: start, ..*old });
+                self.visible
+                    .insert(old.start, Segment { end: start, ..*old });
             }
             if old.end > end {
                 self.visible.insert(end, Segment { start: end, ..*old });
             }
         }
-        self.visible.insert(start, Segment { start, end, layer: self.layers.len() as u32 });
-        self.layers.push(Layer { since, content, hidden });
+        self.visible.insert(
+            start,
+            Segment {
+                start,
+                end,
+                layer: self.layers.len() as u32,
+            },
+        );
+        self.layers.push(Layer {
+            since,
+            content,
+            hidden,
+        });
         self.changes.push((since, epoch));
     }
 
     pub fn find(&self, RuntimeAddress(address): RuntimeAddress, moment: Moment) -> Located<'_> {
-        let mut candidate = self.visible.range(..=address).next_back().map(|(_, segment)| segment);
+        let mut candidate = self
+            .visible
+            .range(..=address)
+            .next_back()
+            .map(|(_, segment)| segment);
         while let Some(segment) = candidate.filter(|segment| address < segment.end) {
             let layer = &self.layers[segment.layer as usize];
             if layer.since <= moment {
                 return match &layer.content {
-                    Some((object, bias)) => Located::In(object, Position(address.wrapping_sub(*bias))),
+                    Some((object, bias)) => {
+                        Located::In(object, Position(address.wrapping_sub(*bias)))
+                    }
                     None => Located::Unloaded,
                 };
             }
-            candidate = layer.hidden[..layer.hidden.partition_point(|old| old.start <= address)].last();
+            candidate =
+                layer.hidden[..layer.hidden.partition_point(|old| old.start <= address)].last();
         }
         Located::Nowhere
     }

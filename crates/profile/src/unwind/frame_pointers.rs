@@ -41,22 +41,37 @@ impl Tails {
 
     pub fn judge(&self, catalog: &Catalog, endings: &mut Endings) {
         for ((Tail(tail), is_at_limit), stacks) in &self.0 {
-            let real =
-                tail.iter().filter(|id| ![NONE, STRAY].contains(id)).filter_map(|id| catalog.outward(*id).last());
+            let real = tail
+                .iter()
+                .filter(|id| ![NONE, STRAY].contains(id))
+                .filter_map(|id| catalog.outward(*id).last());
             let frames: Vec<&Frame> = real.map(|id| catalog.frame(id)).collect();
             let object = |frame: &Frame| frame.object.map(|id| &catalog.object(id).object);
-            let code = frames.iter().filter_map(|frame| Some((*frame, object(frame)?)));
-            let outermost = code.clone().find(|(_, object)| object.kind() != ObjectKind::Anonymous);
-            let reaches_start =
-                code.clone().any(|(frame, _)| catalog.symbol_of(frame).is_some_and(|it| is_near_start(&it.raw_name)));
+            let code = frames
+                .iter()
+                .filter_map(|frame| Some((*frame, object(frame)?)));
+            let outermost = code
+                .clone()
+                .find(|(_, object)| object.kind() != ObjectKind::Anonymous);
+            let reaches_start = code.clone().any(|(frame, _)| {
+                catalog
+                    .symbol_of(frame)
+                    .is_some_and(|it| is_near_start(&it.raw_name))
+            });
             // A C library's start-up functions are local, so a stripped one does not name them.
             let ends_in_library = tail[1] != NONE
-                && outermost.is_some_and(|(frame, object)| frame.symbol.is_none() && is_c_library(object.short_name()));
+                && outermost.is_some_and(|(frame, object)| {
+                    frame.symbol.is_none() && is_c_library(object.short_name())
+                });
             match outermost {
-                _ if reaches_start || ends_in_library => endings.count(Ending::Whole, None, *stacks),
+                _ if reaches_start || ends_in_library => {
+                    endings.count(Ending::Whole, None, *stacks)
+                }
                 _ if *is_at_limit => endings.count(Ending::TooDeep, None, *stacks),
                 Some((frame, object))
-                    if frame.symbol.is_some() || object.kind() == ObjectKind::Jit || object.elf().is_some() =>
+                    if frame.symbol.is_some()
+                        || object.kind() == ObjectKind::Jit
+                        || object.elf().is_some() =>
                 {
                     endings.count(Ending::NoFramePointer, Some(object), *stacks);
                 }
@@ -69,11 +84,24 @@ impl Tails {
 
 /// Whether a chain that reaches this function lacks only the C library's start-up, which seldom keeps frame pointers.
 fn is_near_start(name: &[u8]) -> bool {
-    const PREFIXES: [&str; 7] =
-        ["start_thread", "__libc_start_", "libc_start_main", "_dl_start", "_dl_sysdep_start", "_dl_init", "runtime.m"];
-    name == b"main" || starts_thread(name) || PREFIXES.iter().any(|prefix| name.starts_with(prefix.as_bytes()))
+    const PREFIXES: [&str; 7] = [
+        "start_thread",
+        "__libc_start_",
+        "libc_start_main",
+        "_dl_start",
+        "_dl_sysdep_start",
+        "_dl_init",
+        "runtime.m",
+    ];
+    name == b"main"
+        || starts_thread(name)
+        || PREFIXES
+            .iter()
+            .any(|prefix| name.starts_with(prefix.as_bytes()))
 }
 
 fn is_c_library(name: &[u8]) -> bool {
-    ["libc.", "libc-", "libpthread", "ld-"].iter().any(|prefix| name.starts_with(prefix.as_bytes()))
+    ["libc.", "libc-", "libpthread", "ld-"]
+        .iter()
+        .any(|prefix| name.starts_with(prefix.as_bytes()))
 }

@@ -49,10 +49,21 @@ impl Guesses {
         stack: &Stack,
         is_elsewhere: impl Fn(RuntimeAddress) -> bool,
     ) -> Option<&Rule> {
-        let caller = |rule: &Option<Rule>| Some(rule.as_ref()?.step(&mut registers.clone(), stack).ok()?.address);
+        let caller = |rule: &Option<Rule>| {
+            Some(
+                rule.as_ref()?
+                    .step(&mut registers.clone(), stack)
+                    .ok()?
+                    .address,
+            )
+        };
         let is_unsaved = caller(&self.link_register)
             .is_some_and(|link| is_elsewhere(link) && Some(link) != caller(&self.frame_pointer));
-        if is_unsaved { self.link_register.as_ref() } else { self.frame_pointer.as_ref() }
+        if is_unsaved {
+            self.link_register.as_ref()
+        } else {
+            self.frame_pointer.as_ref()
+        }
     }
 }
 
@@ -86,7 +97,9 @@ impl Unwinder {
             return;
         }
         let (ending, culprit) = match self.follow(sample, locate, chain) {
-            (Ending::CopyTooSmall, _) if sample.user_stack.len() < requested.min(ALWAYS_GRANTED) => {
+            (Ending::CopyTooSmall, _)
+                if sample.user_stack.len() < requested.min(ALWAYS_GRANTED) =>
+            {
                 (Ending::CopyFailed, None)
             }
             other => other,
@@ -102,12 +115,27 @@ impl Unwinder {
         chain: &mut Vec<Caller>,
     ) -> (Ending, Option<&'o Arc<Object>>) {
         let perfdata::sample::Registers { abi, mask, values } = sample.user_registers;
-        let arch = self.kernel.map(|kernel| if abi == ABI_32_BIT { kernel.compat() } else { kernel });
-        let Some(mut registers) = arch.and_then(|arch| Registers::from_sample(arch, mask, values.iter())) else {
+        let arch = self.kernel.map(|kernel| {
+            if abi == ABI_32_BIT {
+                kernel.compat()
+            } else {
+                kernel
+            }
+        });
+        let Some(mut registers) =
+            arch.and_then(|arch| Registers::from_sample(arch, mask, values.iter()))
+        else {
             return (Ending::NoRegisters, None);
         };
-        let stack = Stack { start: registers.stack_pointer(), bytes: sample.user_stack, endian: self.endian };
-        let mut frame = Caller { address: registers.pc(), exact: true };
+        let stack = Stack {
+            start: registers.stack_pointer(),
+            bytes: sample.user_stack,
+            endian: self.endian,
+        };
+        let mut frame = Caller {
+            address: registers.pc(),
+            exact: true,
+        };
         // Should the stack prove wrong, the last frame that was followed without a table is the likely cause.
         let (mut suspect, mut bridged) = ((Ending::Inconsistent, None), None);
         for depth in 0..MOST_FRAMES {
@@ -116,23 +144,41 @@ impl Unwinder {
             let found = locate(call).or_else(|| locate(frame.address).filter(|_| !frame.exact));
             let mut leave_code = || {
                 chain.extend((depth == 0).then_some(frame));
-                if depth == 0 { (Ending::Unmapped, None) } else { suspect }
+                if depth == 0 {
+                    (Ending::Unmapped, None)
+                } else {
+                    suspect
+                }
             };
-            let Some((object, position)) = found else { return leave_code() };
-            let generation = if object.changes_with_time() { object.generation(position, sample.time) } else { 0 };
-            let rule = self.rules.entry((object.id(), position, generation)).or_insert_with(|| {
-                object.unwind_rule(position, sample.time).or_else(|lack| {
-                    match object.function_at(position, sample.time) {
-                        Some(function) if endings::starts_thread(function.name) => Ok(Rule::outermost()),
-                        _ => Err(lack),
-                    }
-                })
-            });
+            let Some((object, position)) = found else {
+                return leave_code();
+            };
+            let generation = if object.changes_with_time() {
+                object.generation(position, sample.time)
+            } else {
+                0
+            };
+            let rule = self
+                .rules
+                .entry((object.id(), position, generation))
+                .or_insert_with(|| {
+                    object.unwind_rule(position, sample.time).or_else(|lack| {
+                        match object.function_at(position, sample.time) {
+                            Some(function) if endings::starts_thread(function.name) => {
+                                Ok(Rule::outermost())
+                            }
+                            _ => Err(lack),
+                        }
+                    })
+                });
             if *rule == Err(NoRule::NotCode) {
                 return leave_code();
             }
             // Nothing calls the code to which a signal handler returns.
-            chain.push(Caller { exact: frame.exact || rule.as_ref().is_ok_and(Rule::is_signal_return), ..frame });
+            chain.push(Caller {
+                exact: frame.exact || rule.as_ref().is_ok_and(Rule::is_signal_return),
+                ..frame
+            });
             let step = match rule {
                 Ok(rule) => rule.step(&mut registers, &stack),
                 // perf keeps no copy of a 64-bit kernel's 32-bit vDSO, through which every system call goes.
@@ -153,7 +199,11 @@ impl Unwinder {
                             other.id() != object.id() && other.kind() != ObjectKind::Anonymous
                         })
                     };
-                    let guess = self.guesses[usize::from(abi == ABI_32_BIT)].choose(&registers, &stack, is_elsewhere);
+                    let guess = self.guesses[usize::from(abi == ABI_32_BIT)].choose(
+                        &registers,
+                        &stack,
+                        is_elsewhere,
+                    );
                     match guess.map(|guess| guess.step(&mut registers, &stack)) {
                         Some(Ok(caller)) => Ok(caller),
                         Some(Err(StepError::StackExhausted)) if *lack != NoRule::NoBinary => {
@@ -166,7 +216,14 @@ impl Unwinder {
             frame = match step {
                 Ok(caller) => caller,
                 Err(StepError::Outermost) => {
-                    return (if bridged.is_some() { Ending::Bridged } else { Ending::Whole }, bridged);
+                    return (
+                        if bridged.is_some() {
+                            Ending::Bridged
+                        } else {
+                            Ending::Whole
+                        },
+                        bridged,
+                    );
                 }
                 Err(StepError::StackExhausted) => return (Ending::CopyTooSmall, None),
                 Err(StepError::Inconsistent) => return (suspect.0, suspect.1.or(Some(object))),

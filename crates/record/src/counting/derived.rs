@@ -56,7 +56,11 @@ impl Figure {
     /// A rate's prefix follows its size, and a column needs one unit.
     pub fn without_prefix(self) -> Figure {
         let found = RATE_UNITS.into_iter().find(|(_, unit)| *unit == self.unit);
-        found.map_or(self, |(factor, _)| Figure { value: self.value * factor, unit: "/sec", ..self })
+        found.map_or(self, |(factor, _)| Figure {
+            value: self.value * factor,
+            unit: "/sec",
+            ..self
+        })
     }
 }
 
@@ -65,25 +69,47 @@ impl Table {
     pub fn figures(&self) -> Vec<Vec<Figure>> {
         let mut by_place: HashMap<&Place, Vec<(&Event, f64)>> = HashMap::new();
         for row in &self.rows {
-            by_place.entry(&row.place).or_default().extend(row.counted().map(|value| (&self.events[row.event], value)));
+            by_place
+                .entry(&row.place)
+                .or_default()
+                .extend(row.counted().map(|value| (&self.events[row.event], value)));
         }
-        self.rows.iter().map(|row| self.figures_of(row, &by_place[&row.place])).collect()
+        self.rows
+            .iter()
+            .map(|row| self.figures_of(row, &by_place[&row.place]))
+            .collect()
     }
 
     fn figures_of(&self, row: &Row, neighbours: &[(&Event, f64)]) -> Vec<Figure> {
-        let (event, Some(value)) = (&self.events[row.event], row.counted()) else { return Vec::new() };
+        let (event, Some(value)) = (&self.events[row.event], row.counted()) else {
+            return Vec::new();
+        };
         let find = |wanted: &dyn Fn(&Event) -> bool| {
-            let found = neighbours.iter().find(|(other, _)| other.cgroup == event.cgroup && wanted(other));
+            let found = neighbours
+                .iter()
+                .find(|(other, _)| other.cgroup == event.cgroup && wanted(other));
             found.map(|(_, value)| *value).filter(|&value| value > 0.0)
         };
         // The upper half of the config is the core type, which must be the same, as must the privilege levels.
         let sibling = |config: u64| {
             let config = event.attr.config >> 32 << 32 | config;
-            let same_context = |other: &Event| other.attr.flags & CONTEXT == event.attr.flags & CONTEXT;
-            find(&|other| other.attr.kind == event.attr.kind && other.attr.config == config && same_context(other))
+            let same_context =
+                |other: &Event| other.attr.flags & CONTEXT == event.attr.flags & CONTEXT;
+            find(&|other| {
+                other.attr.kind == event.attr.kind
+                    && other.attr.config == config
+                    && same_context(other)
+            })
         };
-        let figure = |value: Option<f64>, style, unit| value.map(|value| Figure { value, style, unit });
-        let share = |config, style, unit| figure(sibling(config).map(|whole| 100.0 * value / whole), style, unit);
+        let figure =
+            |value: Option<f64>, style, unit| value.map(|value| Figure { value, style, unit });
+        let share = |config, style, unit| {
+            figure(
+                sibling(config).map(|whole| 100.0 * value / whole),
+                style,
+                unit,
+            )
+        };
         let clock = find(&Event::is_clock);
         let config = event.attr.config & u64::from(u32::MAX);
         let mut second = None;
@@ -91,22 +117,43 @@ impl Table {
             _ if event.tool.is_some() => return Vec::new(),
             _ if event.is_clock() => {
                 let elapsed = Some(self.elapsed.as_nanos() as f64).filter(|&elapsed| elapsed > 0.0);
-                figure(elapsed.map(|elapsed| value / elapsed), Style::Rate, "CPUs utilized")
+                figure(
+                    elapsed.map(|elapsed| value / elapsed),
+                    Style::Rate,
+                    "CPUs utilized",
+                )
             }
             (TYPE_HARDWARE, CYCLES) => figure(clock.map(|clock| value / clock), Style::Rate, "GHz"),
             (TYPE_HARDWARE, INSTRUCTIONS) => {
-                let stalled = [STALLED_FRONTEND, STALLED_BACKEND].into_iter().filter_map(sibling).reduce(f64::max);
-                let per_instruction = stalled.filter(|_| value > 0.0).map(|stalled| stalled / value);
+                let stalled = [STALLED_FRONTEND, STALLED_BACKEND]
+                    .into_iter()
+                    .filter_map(sibling)
+                    .reduce(f64::max);
+                let per_instruction = stalled
+                    .filter(|_| value > 0.0)
+                    .map(|stalled| stalled / value);
                 second = figure(per_instruction, Style::Ratio, "stalled cycles per insn");
-                figure(sibling(CYCLES).map(|cycles| value / cycles), Style::Ratio, "insn per cycle")
+                figure(
+                    sibling(CYCLES).map(|cycles| value / cycles),
+                    Style::Ratio,
+                    "insn per cycle",
+                )
             }
             (TYPE_HARDWARE, BRANCH_MISSES) => share(BRANCHES, Style::Percent, "of all branches"),
-            (TYPE_HARDWARE, CACHE_MISSES) => share(CACHE_REFERENCES, Style::FinePercent, "of all cache refs"),
-            (TYPE_HARDWARE, STALLED_FRONTEND) => share(CYCLES, Style::Percent, "frontend cycles idle"),
-            (TYPE_HARDWARE, STALLED_BACKEND) => share(CYCLES, Style::Percent, "backend cycles idle"),
-            (TYPE_HW_CACHE, CACHE_MISS..0x1_0005) => {
-                share(config - CACHE_MISS, Style::Percent, CACHE_UNITS[(config - CACHE_MISS) as usize])
+            (TYPE_HARDWARE, CACHE_MISSES) => {
+                share(CACHE_REFERENCES, Style::FinePercent, "of all cache refs")
             }
+            (TYPE_HARDWARE, STALLED_FRONTEND) => {
+                share(CYCLES, Style::Percent, "frontend cycles idle")
+            }
+            (TYPE_HARDWARE, STALLED_BACKEND) => {
+                share(CYCLES, Style::Percent, "backend cycles idle")
+            }
+            (TYPE_HW_CACHE, CACHE_MISS..0x1_0005) => share(
+                config - CACHE_MISS,
+                Style::Percent,
+                CACHE_UNITS[(config - CACHE_MISS) as usize],
+            ),
             _ => clock.map(|clock| per_second(value / clock * 1e9)),
         };
         first.into_iter().chain(second).collect()
@@ -114,8 +161,15 @@ impl Table {
 }
 
 fn per_second(rate: f64) -> Figure {
-    let (divisor, unit) = RATE_UNITS.into_iter().find(|(divisor, _)| rate > *divisor).unwrap_or((1.0, "/sec"));
-    Figure { value: rate / divisor, style: Style::Rate, unit }
+    let (divisor, unit) = RATE_UNITS
+        .into_iter()
+        .find(|(divisor, _)| rate > *divisor)
+        .unwrap_or((1.0, "/sec"));
+    Figure {
+        value: rate / divisor,
+        style: Style::Rate,
+        unit,
+    }
 }
 
 #[cfg(test)]
@@ -129,7 +183,10 @@ mod tests {
     #[track_caller]
     fn check(counts: &[(&str, f64)], expected: &[&str]) {
         let catalog = Catalog::new(&sys::sysfs::Sysfs::at("/nowhere"), None);
-        let events = counts.iter().flat_map(|(name, _)| catalog.parse(name).unwrap()).collect();
+        let events = counts
+            .iter()
+            .flat_map(|(name, _)| catalog.parse(name).unwrap())
+            .collect();
         let rows = counts.iter().enumerate().map(|(event, &(_, value))| Row {
             event,
             place: Place::Whole,
@@ -139,9 +196,17 @@ mod tests {
             running: 1,
             spread: None,
         });
-        let figures = Table { events, rows: rows.collect(), elapsed: Duration::from_secs(4) }.figures();
+        let figures = Table {
+            events,
+            rows: rows.collect(),
+            elapsed: Duration::from_secs(4),
+        }
+        .figures();
         let text = |row: &Vec<Figure>| {
-            row.iter().map(|one| format!("{} {}", one.value, one.unit)).collect::<Vec<_>>().join(", ")
+            row.iter()
+                .map(|one| format!("{} {}", one.value, one.unit))
+                .collect::<Vec<_>>()
+                .join(", ")
         };
         assert_eq!(figures.iter().map(text).collect::<Vec<_>>(), expected);
     }
@@ -149,20 +214,48 @@ mod tests {
     #[test]
     fn the_usual_figures() {
         check(
-            &[("task-clock", 2e9), ("cycles", 6e9), ("instructions", 12e9), ("branches", 5e6), ("branch-misses", 1e5)],
-            &["0.5 CPUs utilized", "3 GHz", "2 insn per cycle", "2.5 M/sec", "2 of all branches"],
+            &[
+                ("task-clock", 2e9),
+                ("cycles", 6e9),
+                ("instructions", 12e9),
+                ("branches", 5e6),
+                ("branch-misses", 1e5),
+            ],
+            &[
+                "0.5 CPUs utilized",
+                "3 GHz",
+                "2 insn per cycle",
+                "2.5 M/sec",
+                "2 of all branches",
+            ],
         );
         check(
-            &[("cycles", 8.0), ("instructions", 4.0), ("stalled-cycles-backend", 2.0)],
-            &["", "0.5 insn per cycle, 0.5 stalled cycles per insn", "25 backend cycles idle"],
+            &[
+                ("cycles", 8.0),
+                ("instructions", 4.0),
+                ("stalled-cycles-backend", 2.0),
+            ],
+            &[
+                "",
+                "0.5 insn per cycle, 0.5 stalled cycles per insn",
+                "25 backend cycles idle",
+            ],
         );
-        check(&[("LLC-loads", 50.0), ("LLC-load-misses", 5.0)], &["", "10 of all LL-cache accesses"]);
+        check(
+            &[("LLC-loads", 50.0), ("LLC-load-misses", 5.0)],
+            &["", "10 of all LL-cache accesses"],
+        );
     }
 
     #[test]
     fn no_figure_divides_by_zero_or_mixes_privilege_levels() {
         check(
-            &[("cpu-clock", 0.0), ("cycles", 0.0), ("instructions", 0.0), ("cs", 0.0)],
+            &[
+                ("cpu-clock", 0.0),
+                ("cycles", 0.0),
+                ("instructions", 0.0),
+                ("cs", 0.0),
+            ],
             &["0 CPUs utilized", "", "", ""],
         );
         check(&[("cycles:k", 10.0), ("instructions:u", 30.0)], &["", ""]);

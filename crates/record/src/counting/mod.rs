@@ -55,8 +55,14 @@ pub fn count(
     for attr in events.iter_mut().map(|event| &mut event.attr) {
         attr.read_format = ReadFormat::TOTAL_TIME_ENABLED | ReadFormat::TOTAL_TIME_RUNNING;
         attr.flags.set(AttrFlags::INHERIT, counting.inherit);
-        attr.flags.set(AttrFlags::ENABLE_ON_EXEC, starts_enabled && plan.target.is_workload());
-        counting.level.iter().for_each(|level| level.impose(&mut attr.flags));
+        attr.flags.set(
+            AttrFlags::ENABLE_ON_EXEC,
+            starts_enabled && plan.target.is_workload(),
+        );
+        counting
+            .level
+            .iter()
+            .for_each(|level| level.impose(&mut attr.flags));
     }
     let mut supervisor = Supervisor::new(plan, false, &[])?;
     let target = supervisor.plan().target.clone();
@@ -67,26 +73,54 @@ pub fn count(
     sys::process::allow_many_files();
     let mut notes = Vec::new();
     let opened = open_all(events, &scope, Purpose::Counting, &mut notes)?;
-    notes.into_iter().for_each(|note| tell(Notice::Diagnostic(note)));
+    notes
+        .into_iter()
+        .for_each(|note| tell(Notice::Diagnostic(note)));
     let mut layout = Layout::new(&opened, counting, scope.is_sweep);
-    if let (Some(pid), Some(program)) = (supervisor.workload_pid(), supervisor.plan().command.first()) {
-        layout.rename(pid, std::path::Path::new(program).file_name().unwrap_or_default().as_encoded_bytes());
+    if let (Some(pid), Some(program)) =
+        (supervisor.workload_pid(), supervisor.plan().command.first())
+    {
+        layout.rename(
+            pid,
+            std::path::Path::new(program)
+                .file_name()
+                .unwrap_or_default()
+                .as_encoded_bytes(),
+        );
     }
-    let watched = scope.threads.filter(|_| !target.is_workload() && target.tasks != Tasks::All);
+    let watched = scope
+        .threads
+        .filter(|_| !target.is_workload() && target.tasks != Tasks::All);
 
     let started = Instant::now();
-    opened.iter().filter(|open| starts_enabled && !open.starts_itself()).try_for_each(|open| open.set_enabled(true))?;
+    opened
+        .iter()
+        .filter(|open| starts_enabled && !open.starts_itself())
+        .try_for_each(|open| open.set_enabled(true))?;
     supervisor.release(tell)?;
     let (mut last, mut last_time, mut intervals) = (None, Duration::ZERO, 0);
     let elapsed = loop {
         let next_interval = counting.interval.map(|period| period * (intervals + 1));
-        let deadline = next_interval.into_iter().chain(counting.timeout).min().unwrap_or(Duration::MAX);
-        let patience = if watched.is_some() { PATIENCE } else { Duration::from_secs(3600) };
-        supervisor.wait(&[], deadline.saturating_sub(started.elapsed()).min(patience));
+        let deadline = next_interval
+            .into_iter()
+            .chain(counting.timeout)
+            .min()
+            .unwrap_or(Duration::MAX);
+        let patience = if watched.is_some() {
+            PATIENCE
+        } else {
+            Duration::from_secs(3600)
+        };
+        supervisor.wait(
+            &[],
+            deadline.saturating_sub(started.elapsed()).min(patience),
+        );
         let now = started.elapsed();
         let goes_on = supervisor.attend(&opened, tell)?
             && counting.timeout.is_none_or(|timeout| now < timeout)
-            && watched.as_ref().is_none_or(|threads| threads.iter().any(|thread| procfs::is_running(thread.tid)));
+            && watched
+                .as_ref()
+                .is_none_or(|threads| threads.iter().any(|thread| procfs::is_running(thread.tid)));
         if !goes_on {
             opened.iter().try_for_each(|open| open.set_enabled(false))?;
         }
@@ -103,7 +137,10 @@ pub fn count(
     let counts = read(&opened)?;
     let elapsed = elapsed.saturating_sub(supervisor.time_before_enabled());
     let ending = supervisor.finish();
-    Ok(Run { table: layout.table(&opened, &counts, None, elapsed, ending.workload), ending })
+    Ok(Run {
+        table: layout.table(&opened, &counts, None, elapsed, ending.workload),
+        ending,
+    })
 }
 
 /// For each event, what each of its counters holds.
@@ -111,11 +148,17 @@ fn read(opened: &[OpenEvent]) -> Result<Vec<Vec<Count>>> {
     let read_event = |open: &OpenEvent| {
         let counts = open.counters.iter().map(|counter| {
             Ok(match counter.fd.read(3)?[..] {
-                [value, enabled, running] => Count { value, enabled, running },
+                [value, enabled, running] => Count {
+                    value,
+                    enabled,
+                    running,
+                },
                 _ => Count::default(),
             })
         });
-        counts.collect::<std::io::Result<_>>().context(|| format!("cannot read {}", open.event.name))
+        counts
+            .collect::<std::io::Result<_>>()
+            .context(|| format!("cannot read {}", open.event.name))
     };
     opened.iter().map(read_event).collect()
 }

@@ -4,7 +4,9 @@ use std::cell::OnceCell;
 
 use base::glob;
 use perfdata::EventAttr;
-use perfdata::attr::{TYPE_BREAKPOINT, TYPE_HARDWARE, TYPE_HW_CACHE, TYPE_RAW, TYPE_SOFTWARE, TYPE_TRACEPOINT};
+use perfdata::attr::{
+    TYPE_BREAKPOINT, TYPE_HARDWARE, TYPE_HW_CACHE, TYPE_RAW, TYPE_SOFTWARE, TYPE_TRACEPOINT,
+};
 use sys::sysfs::{Pmu, Sysfs};
 use sys::tracefs::{self, EventName, Tracefs};
 
@@ -22,7 +24,10 @@ pub struct Sides {
 
 impl Default for Sides {
     fn default() -> Sides {
-        Sides { host: true, guest: false }
+        Sides {
+            host: true,
+            guest: false,
+        }
     }
 }
 
@@ -73,14 +78,22 @@ impl Catalog {
     /// The events of one `-e`.
     pub fn parse(&self, text: &str) -> Result<Vec<Event>> {
         self.resolve_list(text).map_err(|problem| match problem {
-            Problem::Text(problem) => Error::Usage(format!("cannot use the event `{text}`: {problem}")),
-            Problem::Tracefs(error) => Error::Failed(format!("cannot use the event `{text}`: {error}")),
+            Problem::Text(problem) => {
+                Error::Usage(format!("cannot use the event `{text}`: {problem}"))
+            }
+            Problem::Tracefs(error) => {
+                Error::Failed(format!("cannot use the event `{text}`: {error}"))
+            }
         })
     }
 
     /// What is sampled when no event is named: cycles, as precisely as the hardware can.
     pub fn default_event(&self) -> Result<Vec<Event>> {
-        self.parse(if self.sides.guest { "cycles" } else { "cycles:P" })
+        self.parse(if self.sides.guest {
+            "cycles"
+        } else {
+            "cycles:P"
+        })
     }
 
     pub(super) fn tracefs(&self) -> std::result::Result<&Tracefs, tracefs::Error> {
@@ -100,7 +113,11 @@ impl Catalog {
         for item in syntax::parse(text, &is_event)? {
             events.extend(match item {
                 Item::Single(spec) => self.resolve(&spec, "", true)?,
-                Item::Group { name, members, modifiers } => self.resolve_group(name, &members, modifiers)?,
+                Item::Group {
+                    name,
+                    members,
+                    modifiers,
+                } => self.resolve_group(name, &members, modifiers)?,
             });
         }
         Ok(events)
@@ -129,9 +146,15 @@ impl Catalog {
         }
         let mut groups = Vec::new();
         for here in homes {
-            let members = events.iter().filter(|event| home(event).is_none_or(|home| home == here));
+            let members = events
+                .iter()
+                .filter(|event| home(event).is_none_or(|home| home == here));
             groups.extend(members.enumerate().map(|(index, event)| Event {
-                grouping: if index == 0 { Grouping::Leader(name.to_owned()) } else { Grouping::Member },
+                grouping: if index == 0 {
+                    Grouping::Leader(name.to_owned())
+                } else {
+                    Grouping::Member
+                },
                 cpus: here.0.clone(),
                 ..event.clone()
             }));
@@ -143,7 +166,12 @@ impl Catalog {
         let mut events = self.resolve_head(spec)?;
         modifiers::check(spec.modifiers)?;
         for event in &mut events {
-            modifiers::apply(event, &format!("{}{group_modifiers}", spec.modifiers), leads, self.sides);
+            modifiers::apply(
+                event,
+                &format!("{}{group_modifiers}", spec.modifiers),
+                leads,
+                self.sides,
+            );
         }
         Ok(events)
     }
@@ -151,46 +179,107 @@ impl Catalog {
     fn resolve_head(&self, spec: &Spec) -> Resolved {
         let terms = spec.terms.as_deref().unwrap_or_default();
         let with_terms = |mut events: Vec<Event>| {
-            events.iter_mut().try_for_each(|event| terms::apply(event, None, terms))?;
+            events
+                .iter_mut()
+                .try_for_each(|event| terms::apply(event, None, terms))?;
             Ok(events)
         };
-        let pmus: Vec<&Pmu> = self.pmus.iter().filter(|pmu| spec.terms.is_some() && is_named(pmu, spec.head)).collect();
+        let pmus: Vec<&Pmu> = self
+            .pmus
+            .iter()
+            .filter(|pmu| spec.terms.is_some() && is_named(pmu, spec.head))
+            .collect();
         if !pmus.is_empty() {
-            let name = |pmu: &Pmu| format!("{}{}", if pmus.len() > 1 { &pmu.name } else { spec.head }, spec.tail());
-            return pmus.iter().map(|pmu| self.pmu_event(pmu, name(pmu), terms)).collect();
+            let name = |pmu: &Pmu| {
+                format!(
+                    "{}{}",
+                    if pmus.len() > 1 { &pmu.name } else { spec.head },
+                    spec.tail()
+                )
+            };
+            return pmus
+                .iter()
+                .map(|pmu| self.pmu_event(pmu, name(pmu), terms))
+                .collect();
         }
         if let Some(place) = spec.head.strip_prefix("mem:") {
-            return with_terms(vec![Event { name: spec.text.into(), attr: breakpoint(place)?, ..Event::default() }]);
+            return with_terms(vec![Event {
+                name: spec.text.into(),
+                attr: breakpoint(place)?,
+                ..Event::default()
+            }]);
         }
         if let Some((system, name)) = spec.head.split_once(':') {
             return with_terms(self.tracepoints(system, name, spec)?);
         }
         if let Some(&(_, tool)) = generic::TOOLS.iter().find(|(name, _)| *name == spec.head) {
-            let attr = EventAttr { kind: TYPE_SOFTWARE, config: perfdata::attr::SW_DUMMY, ..EventAttr::default() };
-            let tool = Event { name: spec.text.into(), attr, tool: Some(tool), unit: "ns".into(), ..Event::default() };
+            let attr = EventAttr {
+                kind: TYPE_SOFTWARE,
+                config: perfdata::attr::SW_DUMMY,
+                ..EventAttr::default()
+            };
+            let tool = Event {
+                name: spec.text.into(),
+                attr,
+                tool: Some(tool),
+                unit: "ns".into(),
+                ..Event::default()
+            };
             return with_terms(vec![tool]);
         }
         if let Some((kind, config)) = generic::lookup(spec.head) {
             return with_terms(self.generic_events(kind, config, spec));
         }
-        let owners: Vec<&Pmu> = self.pmus.iter().filter(|pmu| pmu.alias(spec.head).is_some()).collect();
+        let owners: Vec<&Pmu> = self
+            .pmus
+            .iter()
+            .filter(|pmu| pmu.alias(spec.head).is_some())
+            .collect();
         if owners.is_empty() {
             return Err(self.unknown(spec).into());
         }
-        let terms = [&[Term { name: spec.head, value: None }], terms].concat();
-        let name = |pmu| if owners.len() > 1 { spec.name_on(pmu) } else { spec.text.to_owned() };
-        owners.iter().map(|pmu| self.pmu_event(pmu, name(pmu), &terms)).collect()
+        let terms = [
+            &[Term {
+                name: spec.head,
+                value: None,
+            }],
+            terms,
+        ]
+        .concat();
+        let name = |pmu| {
+            if owners.len() > 1 {
+                spec.name_on(pmu)
+            } else {
+                spec.text.to_owned()
+            }
+        };
+        owners
+            .iter()
+            .map(|pmu| self.pmu_event(pmu, name(pmu), &terms))
+            .collect()
     }
 
     /// The core types of a hybrid CPU; none on any other.
     pub(super) fn core_types(&self) -> Vec<&Pmu> {
-        let cores: Vec<&Pmu> = self.pmus.iter().filter(|pmu| pmu.core_cpus.is_some()).collect();
+        let cores: Vec<&Pmu> = self
+            .pmus
+            .iter()
+            .filter(|pmu| pmu.core_cpus.is_some())
+            .collect();
         if cores.len() > 1 { cores } else { Vec::new() }
     }
 
     fn generic_events(&self, kind: u32, config: u64, spec: &Spec) -> Vec<Event> {
-        let attr = EventAttr { kind, config, ..EventAttr::default() };
-        let mut event = Event { name: spec.text.into(), attr, ..Event::default() };
+        let attr = EventAttr {
+            kind,
+            config,
+            ..EventAttr::default()
+        };
+        let mut event = Event {
+            name: spec.text.into(),
+            attr,
+            ..Event::default()
+        };
         if event.is_clock() {
             (event.unit, event.scale) = ("msec".into(), Some(1e-6));
         }
@@ -207,29 +296,63 @@ impl Catalog {
         cores.into_iter().map(on).collect()
     }
 
-    fn pmu_event(&self, pmu: &Pmu, name: String, terms: &[Term]) -> std::result::Result<Event, Problem> {
-        let attr = EventAttr { kind: pmu.kind, ..EventAttr::default() };
+    fn pmu_event(
+        &self,
+        pmu: &Pmu,
+        name: String,
+        terms: &[Term],
+    ) -> std::result::Result<Event, Problem> {
+        let attr = EventAttr {
+            kind: pmu.kind,
+            ..EventAttr::default()
+        };
         let is_hybrid = !self.core_types().is_empty();
-        let cpus = if is_hybrid || !pmu.is_core() { cpus_of(pmu) } else { Cpus::Any };
-        let mut event = Event { name, attr, cpus, ..Event::default() };
+        let cpus = if is_hybrid || !pmu.is_core() {
+            cpus_of(pmu)
+        } else {
+            Cpus::Any
+        };
+        let mut event = Event {
+            name,
+            attr,
+            cpus,
+            ..Event::default()
+        };
         let mut terms = terms.to_vec();
         // `cpu/cycles/` is the generic event, unless the PMU has its own of that name.
-        let generic = terms.first().filter(|term| term.value.is_none() && pmu.alias(term.name).is_none());
+        let generic = terms
+            .first()
+            .filter(|term| term.value.is_none() && pmu.alias(term.name).is_none());
         if let Some((kind @ (TYPE_HARDWARE | TYPE_HW_CACHE), config)) =
             generic.and_then(|term| generic::lookup(term.name))
             && pmu.is_core()
         {
             terms.remove(0);
-            event.attr =
-                if is_hybrid { on_core_type(kind, config, pmu) } else { EventAttr { kind, config, ..event.attr } };
+            event.attr = if is_hybrid {
+                on_core_type(kind, config, pmu)
+            } else {
+                EventAttr {
+                    kind,
+                    config,
+                    ..event.attr
+                }
+            };
         }
         terms::apply(&mut event, Some(pmu), &terms)?;
         Ok(event)
     }
 
     fn tracepoints(&self, system: &str, name: &str, spec: &Spec) -> Resolved {
-        let mistyped = || modifiers::check(name).is_ok().then(|| suggestion(system, self.plain_names())).flatten();
-        let names = match self.tracefs().and_then(|tracefs| tracefs.events(system, name)) {
+        let mistyped = || {
+            modifiers::check(name)
+                .is_ok()
+                .then(|| suggestion(system, self.plain_names()))
+                .flatten()
+        };
+        let names = match self
+            .tracefs()
+            .and_then(|tracefs| tracefs.events(system, name))
+        {
             Ok(names) if !names.is_empty() => names,
             found => {
                 // `cylces:u` has the shape of a tracepoint.
@@ -239,18 +362,34 @@ impl Catalog {
                 found?;
                 let all = self.tracefs()?.events("*", "*")?;
                 let advice = suggestion(spec.head, all.iter().map(EventName::to_string));
-                let advice = advice.unwrap_or_else(|| "`ferf list tracepoint` shows them all".into());
+                let advice =
+                    advice.unwrap_or_else(|| "`ferf list tracepoint` shows them all".into());
                 return Err(format!("there is no tracepoint `{}`; {advice}", spec.head).into());
             }
         };
         let event = |name: EventName| {
-            let id = self.tracefs()?.read(format!("events/{}/{}/id", name.system, name.name))?;
+            let id = self
+                .tracefs()?
+                .read(format!("events/{}/{}/id", name.system, name.name))?;
             let config = str::from_utf8(id.trim_ascii()).ok().and_then(parse_number);
             let config = config.ok_or_else(|| format!("tracefs gives `{name}` no id"))?;
-            let attr = EventAttr { kind: TYPE_TRACEPOINT, config, ..EventAttr::default() };
+            let attr = EventAttr {
+                kind: TYPE_TRACEPOINT,
+                config,
+                ..EventAttr::default()
+            };
             // Scripts match the name of a tracepoint, so its terms are left out.
-            let tail = if spec.tail().starts_with('/') { "" } else { spec.tail() };
-            Ok(Event { name: format!("{name}{tail}"), attr, tracepoint: Some(name), ..Event::default() })
+            let tail = if spec.tail().starts_with('/') {
+                ""
+            } else {
+                spec.tail()
+            };
+            Ok(Event {
+                name: format!("{name}{tail}"),
+                attr,
+                tracepoint: Some(name),
+                ..Event::default()
+            })
         };
         names.into_iter().map(event).collect()
     }
@@ -260,12 +399,33 @@ impl Catalog {
     }
 
     fn unknown(&self, spec: &Spec) -> String {
-        let pmus = self.pmus.iter().map(|pmu| pmu.name.clone()).filter(|_| spec.terms.is_some());
-        let tracepoint = || Some(self.tracefs().ok()?.events("*", spec.head).ok()?.first()?.to_string());
+        let pmus = self
+            .pmus
+            .iter()
+            .map(|pmu| pmu.name.clone())
+            .filter(|_| spec.terms.is_some());
+        let tracepoint = || {
+            Some(
+                self.tracefs()
+                    .ok()?
+                    .events("*", spec.head)
+                    .ok()?
+                    .first()?
+                    .to_string(),
+            )
+        };
         let advice = suggestion(spec.head, self.plain_names().chain(pmus))
             .or_else(|| Some(format!("did you mean `{}`?", tracepoint()?)))
             .unwrap_or_else(|| "`ferf list` shows what this machine has".into());
-        format!("there is no {} `{}`; {advice}", if spec.terms.is_some() { "PMU or event" } else { "event" }, spec.head)
+        format!(
+            "there is no {} `{}`; {advice}",
+            if spec.terms.is_some() {
+                "PMU or event"
+            } else {
+                "event"
+            },
+            spec.head
+        )
     }
 }
 
@@ -286,19 +446,32 @@ fn is_named(pmu: &Pmu, pattern: &str) -> bool {
         Some((stem, number)) if number.bytes().all(|digit| digit.is_ascii_digit()) => stem,
         _ => &pmu.name,
     };
-    let names = [&pmu.name, unnumbered].into_iter().flat_map(|name| [name, name.trim_start_matches("uncore_")]);
-    names.into_iter().any(|name| glob::matches(pattern.as_bytes(), name.as_bytes()))
+    let names = [&pmu.name, unnumbered]
+        .into_iter()
+        .flat_map(|name| [name, name.trim_start_matches("uncore_")]);
+    names
+        .into_iter()
+        .any(|name| glob::matches(pattern.as_bytes(), name.as_bytes()))
 }
 
 fn cpus_of(pmu: &Pmu) -> Cpus {
     let only = pmu.core_cpus.clone().map(Cpus::Only);
-    only.or_else(|| pmu.uncore_cpus.clone().map(Cpus::Whole)).unwrap_or_default()
+    only.or_else(|| pmu.uncore_cpus.clone().map(Cpus::Whole))
+        .unwrap_or_default()
 }
 
 /// A generic event names its PMU in the upper half of its config; a raw one takes the PMU's type.
 fn on_core_type(kind: u32, config: u64, pmu: &Pmu) -> EventAttr {
-    let (kind, config) = if kind == TYPE_RAW { (pmu.kind, config) } else { (kind, u64::from(pmu.kind) << 32 | config) };
-    EventAttr { kind, config, ..EventAttr::default() }
+    let (kind, config) = if kind == TYPE_RAW {
+        (pmu.kind, config)
+    } else {
+        (kind, u64::from(pmu.kind) << 32 | config)
+    };
+    EventAttr {
+        kind,
+        config,
+        ..EventAttr::default()
+    }
 }
 
 /// `ADDRESS[/LENGTH][:ACCESS]`
@@ -307,7 +480,10 @@ fn breakpoint(text: &str) -> std::result::Result<EventAttr, String> {
     let malformed = || "a breakpoint is written mem:ADDRESS[/LENGTH][:rwx]".to_owned();
     let (place, access) = text.split_once(':').unwrap_or((text, "rw"));
     let bit = |letter| Some(1u32 << "rwx".find(letter)?);
-    let bp_type = access.chars().try_fold(0, |bits, letter| Some(bits | bit(letter)?)).ok_or_else(malformed)?;
+    let bp_type = access
+        .chars()
+        .try_fold(0, |bits, letter| Some(bits | bit(letter)?))
+        .ok_or_else(malformed)?;
     let (address, len) = match place.split_once('/') {
         Some((address, len)) => (address, parse_number(len).ok_or_else(malformed)?),
         // x86 wants the size of a word for an instruction, whatever its length.
@@ -315,5 +491,11 @@ fn breakpoint(text: &str) -> std::result::Result<EventAttr, String> {
         None => (place, 4),
     };
     let config1 = parse_number(address).ok_or_else(malformed)?;
-    Ok(EventAttr { kind: TYPE_BREAKPOINT, bp_type, config1, config2: len, ..EventAttr::default() })
+    Ok(EventAttr {
+        kind: TYPE_BREAKPOINT,
+        bp_type,
+        config1,
+        config2: len,
+        ..EventAttr::default()
+    })
 }

@@ -17,8 +17,14 @@ pub enum Family {
 }
 
 impl Family {
-    pub const ALL: [Family; 6] =
-        [Family::Hardware, Family::Software, Family::Tool, Family::Cache, Family::Pmu, Family::Tracepoint];
+    pub const ALL: [Family; 6] = [
+        Family::Hardware,
+        Family::Software,
+        Family::Tool,
+        Family::Cache,
+        Family::Pmu,
+        Family::Tracepoint,
+    ];
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,23 +38,50 @@ pub struct Listed {
 impl Catalog {
     /// Sorted. A hardware or cache event is there only if the kernel accepts it.
     pub fn list(&self, family: Family) -> Result<Vec<Listed>, Diagnostic> {
-        let plain = |name: String| Listed { spellings: vec![name], encoding: None };
-        let with_synonyms = |usual: &str| {
-            let synonyms = generic::SYNONYMS.iter().filter(|(_, of)| *of == usual).map(|(synonym, _)| *synonym);
-            let mut spellings: Vec<String> = [usual].into_iter().chain(synonyms).map(str::to_owned).collect();
-            spellings.sort_by_key(|name| std::cmp::Reverse(name.len()));
-            Listed { spellings, encoding: None }
+        let plain = |name: String| Listed {
+            spellings: vec![name],
+            encoding: None,
         };
-        let works = |listed: &Listed| self.parse(&listed.spellings[0]).is_ok_and(|all| all.iter().any(is_supported));
+        let with_synonyms = |usual: &str| {
+            let synonyms = generic::SYNONYMS
+                .iter()
+                .filter(|(_, of)| *of == usual)
+                .map(|(synonym, _)| *synonym);
+            let mut spellings: Vec<String> = [usual]
+                .into_iter()
+                .chain(synonyms)
+                .map(str::to_owned)
+                .collect();
+            spellings.sort_by_key(|name| std::cmp::Reverse(name.len()));
+            Listed {
+                spellings,
+                encoding: None,
+            }
+        };
+        let works = |listed: &Listed| {
+            self.parse(&listed.spellings[0])
+                .is_ok_and(|all| all.iter().any(is_supported))
+        };
         let mut listed: Vec<Listed> = match family {
-            Family::Hardware => HARDWARE.into_iter().map(with_synonyms).filter(works).collect(),
+            Family::Hardware => HARDWARE
+                .into_iter()
+                .map(with_synonyms)
+                .filter(works)
+                .collect(),
             Family::Software => SOFTWARE.into_iter().map(with_synonyms).collect(),
-            Family::Tool => return Ok(generic::TOOLS.iter().map(|(name, _)| plain(name.to_string())).collect()),
+            Family::Tool => {
+                return Ok(generic::TOOLS
+                    .iter()
+                    .map(|(name, _)| plain(name.to_string()))
+                    .collect());
+            }
             Family::Cache => generic::cache_names().map(plain).filter(works).collect(),
             Family::Pmu => self.pmus.iter().flat_map(pmu_events).collect(),
             Family::Tracepoint => {
                 let names = self.tracefs().and_then(|tracefs| tracefs.events("*", "*"));
-                let names = names.map_err(|error| Diagnostic::note(format!("tracepoints are not listed: {error}")))?;
+                let names = names.map_err(|error| {
+                    Diagnostic::note(format!("tracepoints are not listed: {error}"))
+                })?;
                 names.iter().map(|name| plain(name.to_string())).collect()
             }
         };
@@ -59,8 +92,17 @@ impl Catalog {
 
 fn pmu_events(pmu: &sys::sysfs::Pmu) -> impl Iterator<Item = Listed> {
     pmu.alias_names().into_iter().map(|name| {
-        let encoding = pmu.alias(&name).map(|alias| format!("{}/{}/", pmu.name, alias.terms));
+        let encoding = pmu
+            .alias(&name)
+            .map(|alias| format!("{}/{}/", pmu.name, alias.terms));
         let qualified = format!("{}/{name}/", pmu.name);
-        Listed { spellings: if pmu.is_core() { vec![name, qualified] } else { vec![qualified] }, encoding }
+        Listed {
+            spellings: if pmu.is_core() {
+                vec![name, qualified]
+            } else {
+                vec![qualified]
+            },
+            encoding,
+        }
     })
 }

@@ -94,8 +94,16 @@ impl Event {
 
     /// Adds a modifier to the name alone.
     pub(crate) fn mark(&mut self, letters: &str) {
-        let base = self.tracepoint.as_ref().map(EventName::to_string).unwrap_or_default();
-        let has_modifiers = self.name.strip_prefix(&base).unwrap_or(&self.name).contains([':', '/']);
+        let base = self
+            .tracepoint
+            .as_ref()
+            .map(EventName::to_string)
+            .unwrap_or_default();
+        let has_modifiers = self
+            .name
+            .strip_prefix(&base)
+            .unwrap_or(&self.name)
+            .contains([':', '/']);
         self.name += if has_modifiers { "" } else { ":" };
         self.name += letters;
     }

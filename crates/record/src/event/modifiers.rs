@@ -5,13 +5,21 @@ use perfdata::AttrFlags;
 use super::{Event, Sides};
 
 const KNOWN: &str = "ukhIGHpPSDWe";
-const LEVELS: [(char, AttrFlags); 3] =
-    [('u', AttrFlags::EXCLUDE_USER), ('k', AttrFlags::EXCLUDE_KERNEL), ('h', AttrFlags::EXCLUDE_HV)];
-const SIDES: [(char, AttrFlags); 2] = [('H', AttrFlags::EXCLUDE_HOST), ('G', AttrFlags::EXCLUDE_GUEST)];
+const LEVELS: [(char, AttrFlags); 3] = [
+    ('u', AttrFlags::EXCLUDE_USER),
+    ('k', AttrFlags::EXCLUDE_KERNEL),
+    ('h', AttrFlags::EXCLUDE_HV),
+];
+const SIDES: [(char, AttrFlags); 2] = [
+    ('H', AttrFlags::EXCLUDE_HOST),
+    ('G', AttrFlags::EXCLUDE_GUEST),
+];
 
 pub(super) fn check(letters: &str) -> Result<(), String> {
     if let Some(unknown) = letters.chars().find(|letter| !KNOWN.contains(*letter)) {
-        return Err(format!("`{unknown}` is not a modifier; they are the letters of `{KNOWN}`"));
+        return Err(format!(
+            "`{unknown}` is not a modifier; they are the letters of `{KNOWN}`"
+        ));
     }
     match letters.matches('p').count() {
         0..=3 => Ok(()),
@@ -26,7 +34,10 @@ pub(super) fn apply(event: &mut Event, letters: &str, leads: bool, sides: Sides)
     // Naming one choice of a kind leaves out the others.
     let mut choose = |choices: &[(char, AttrFlags)]| {
         let any = choices.iter().any(|(letter, _)| has(*letter));
-        choices.iter().filter(|_| any).for_each(|(letter, excluded)| flags.set(*excluded, !has(*letter)));
+        choices
+            .iter()
+            .filter(|_| any)
+            .for_each(|(letter, excluded)| flags.set(*excluded, !has(*letter)));
         any
     };
     event.wishes.exact_levels = choose(&LEVELS);
@@ -40,7 +51,11 @@ pub(super) fn apply(event: &mut Event, letters: &str, leads: bool, sides: Sides)
     flags.set(AttrFlags::EXCLUDE_IDLE, has('I'));
     flags.set(AttrFlags::PINNED, leads && has('D'));
     flags.set(AttrFlags::EXCLUSIVE, leads && has('e'));
-    event.attr.precise_ip = if has('P') { 3 } else { letters.matches('p').count().min(3) as u8 };
+    event.attr.precise_ip = if has('P') {
+        3
+    } else {
+        letters.matches('p').count().min(3) as u8
+    };
     event.wishes.most_precise = has('P');
     event.wishes.read_in_samples = has('S');
     event.wishes.weak_group = has('W');

@@ -3,7 +3,11 @@
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Item<'a> {
     Single(Spec<'a>),
-    Group { name: &'a str, members: Vec<Spec<'a>>, modifiers: &'a str },
+    Group {
+        name: &'a str,
+        members: Vec<Spec<'a>>,
+        modifiers: &'a str,
+    },
 }
 
 /// `head[/terms/][[:]modifiers]`
@@ -23,16 +27,27 @@ pub(super) struct Term<'a> {
 }
 
 /// `is_event` tells `cycles:u`, an event with a modifier, from the tracepoint `u` of a subsystem `cycles`.
-pub(super) fn parse<'a>(text: &'a str, is_event: &dyn Fn(&str) -> bool) -> Result<Vec<Item<'a>>, String> {
+pub(super) fn parse<'a>(
+    text: &'a str,
+    is_event: &dyn Fn(&str) -> bool,
+) -> Result<Vec<Item<'a>>, String> {
     let item = |text: &'a str| {
-        let Some((name, rest)) = text.split_once('{').filter(|(name, _)| !name.contains('/')) else {
+        let Some((name, rest)) = text.split_once('{').filter(|(name, _)| !name.contains('/'))
+        else {
             return Ok(Item::Single(spec(text, is_event)?));
         };
         let (inside, after) = rest.rsplit_once('}').ok_or("a `}` is missing")?;
         let modifiers = after.strip_prefix(':').or(after.is_empty().then_some(""));
-        let modifiers = modifiers.ok_or_else(|| format!("`{after}` follows a group; modifiers start with `:`"))?;
-        let members = split_list(inside)?.into_iter().map(|member| spec(member, is_event));
-        Ok(Item::Group { name, members: members.collect::<Result<_, _>>()?, modifiers })
+        let modifiers = modifiers
+            .ok_or_else(|| format!("`{after}` follows a group; modifiers start with `:`"))?;
+        let members = split_list(inside)?
+            .into_iter()
+            .map(|member| spec(member, is_event));
+        Ok(Item::Group {
+            name,
+            members: members.collect::<Result<_, _>>()?,
+            modifiers,
+        })
     };
     split_list(text)?.into_iter().map(item).collect()
 }
@@ -45,17 +60,24 @@ fn split_list(text: &str) -> Result<Vec<&str>, String> {
         match character {
             '\'' => in_quotes = !in_quotes,
             _ if in_quotes => {}
-            '/' if in_terms || !is_breakpoint_length(&text[..index], &text[index + 1..]) => in_terms = !in_terms,
+            '/' if in_terms || !is_breakpoint_length(&text[..index], &text[index + 1..]) => {
+                in_terms = !in_terms
+            }
             _ if in_terms => {}
             '{' if in_group => return Err("groups do not nest".into()),
             '}' if !in_group => return Err("a `{` is missing".into()),
             '{' | '}' => in_group = !in_group,
-            ',' if !in_group => parts.push(text[std::mem::replace(&mut start, index + 1)..index].trim()),
+            ',' if !in_group => {
+                parts.push(text[std::mem::replace(&mut start, index + 1)..index].trim())
+            }
             _ => {}
         }
     }
     parts.push(text[start..].trim());
-    match [(in_quotes, '\''), (in_terms, '/'), (in_group, '}')].into_iter().find(|(open, _)| *open) {
+    match [(in_quotes, '\''), (in_terms, '/'), (in_group, '}')]
+        .into_iter()
+        .find(|(open, _)| *open)
+    {
         Some((_, closer)) => Err(format!("a `{closer}` is missing")),
         None => Ok(parts),
     }
@@ -71,11 +93,19 @@ fn spec<'a>(text: &'a str, is_event: &dyn Fn(&str) -> bool) -> Result<Spec<'a>, 
     if text.is_empty() {
         return Err("an event's name is missing".into());
     }
-    let opens_terms = |(index, _): &(usize, &str)| !is_breakpoint_length(&text[..*index], &text[index + 1..]);
+    let opens_terms =
+        |(index, _): &(usize, &str)| !is_breakpoint_length(&text[..*index], &text[index + 1..]);
     if let Some((slash, _)) = text.match_indices('/').find(opens_terms) {
-        let (inside, after) = text[slash + 1..].rsplit_once('/').ok_or("a `/` is missing")?;
+        let (inside, after) = text[slash + 1..]
+            .rsplit_once('/')
+            .ok_or("a `/` is missing")?;
         let modifiers = after.strip_prefix(':').unwrap_or(after);
-        return Ok(Spec { text, head: &text[..slash], terms: Some(parse_terms(inside)), modifiers });
+        return Ok(Spec {
+            text,
+            head: &text[..slash],
+            terms: Some(parse_terms(inside)),
+            modifiers,
+        });
     }
     let parts: Vec<&str> = text.split(':').collect();
     let head_parts = match parts[..] {
@@ -84,8 +114,18 @@ fn spec<'a>(text: &'a str, is_event: &dyn Fn(&str) -> bool) -> Result<Spec<'a>, 
         _ => 2,
     };
     Ok(match text.match_indices(':').nth(head_parts - 1) {
-        Some((colon, _)) => Spec { text, head: &text[..colon], terms: None, modifiers: &text[colon + 1..] },
-        None => Spec { text, head: text, terms: None, modifiers: "" },
+        Some((colon, _)) => Spec {
+            text,
+            head: &text[..colon],
+            terms: None,
+            modifiers: &text[colon + 1..],
+        },
+        None => Spec {
+            text,
+            head: text,
+            terms: None,
+            modifiers: "",
+        },
     })
 }
 
@@ -95,10 +135,19 @@ pub(super) fn parse_terms(text: &str) -> Vec<Term<'_>> {
         in_quotes ^= character == '\'';
         character == ',' && !in_quotes
     };
-    let terms = text.split(separates).map(str::trim).filter(|term| !term.is_empty());
+    let terms = text
+        .split(separates)
+        .map(str::trim)
+        .filter(|term| !term.is_empty());
     let terms = terms.map(|term| match term.split_once('=') {
-        Some((name, value)) => Term { name: name.trim(), value: Some(value.trim().trim_matches('\'')) },
-        None => Term { name: term, value: None },
+        Some((name, value)) => Term {
+            name: name.trim(),
+            value: Some(value.trim().trim_matches('\'')),
+        },
+        None => Term {
+            name: term,
+            value: None,
+        },
     });
     terms.collect()
 }

@@ -17,15 +17,31 @@ pub(super) fn paranoid_limit(needed: i64) -> Option<(String, String)> {
     (level > needed && !process::may_monitor_everything()).then(|| {
         (
             format!("kernel.perf_event_paranoid is {level}"),
-            format!("as root run `sysctl kernel.perf_event_paranoid={needed}`, or give ferf CAP_PERFMON"),
+            format!(
+                "as root run `sysctl kernel.perf_event_paranoid={needed}`, or give ferf CAP_PERFMON"
+            ),
         )
     })
 }
 
 pub(super) fn explain(event: &Event, place: Place, errno: Errno, purpose: Purpose) -> Error {
-    let verb = if purpose == Purpose::Sampling { "sample" } else { "count" };
-    let say = |reason: &str| format!("cannot {verb} {}: {reason}", event.name.trim_end_matches(":P"));
-    let setting = |name: &str| format!("kernel.{name}, which is {}", procfs::kernel_setting(name).unwrap_or(0));
+    let verb = if purpose == Purpose::Sampling {
+        "sample"
+    } else {
+        "count"
+    };
+    let say = |reason: &str| {
+        format!(
+            "cannot {verb} {}: {reason}",
+            event.name.trim_end_matches(":P")
+        )
+    };
+    let setting = |name: &str| {
+        format!(
+            "kernel.{name}, which is {}",
+            procfs::kernel_setting(name).unwrap_or(0)
+        )
+    };
     let attr = &event.attr;
     match errno {
         Errno::ACCESS | Errno::PERM => Error::Forbidden(say(&why_forbidden(event, place))),
@@ -44,24 +60,45 @@ pub(super) fn explain(event: &Event, place: Place, errno: Errno, purpose: Purpos
             setting("perf_event_max_stack")
         ))),
         Errno::BUSY => Error::Failed(say("another program has exclusive use of its PMU")),
-        Errno::NOSPC if attr.kind == TYPE_BREAKPOINT => Error::Failed(say("all hardware breakpoints are in use")),
+        Errno::NOSPC if attr.kind == TYPE_BREAKPOINT => {
+            Error::Failed(say("all hardware breakpoints are in use"))
+        }
         Errno::TOOBIG => Error::Unsupported(say("this kernel is too old for one of its settings")),
-        _ if super::means_unsupported(errno) => Error::Unsupported(say(&why_unsupported(event, place, errno))),
-        _ => Error::Io { what: say("perf_event_open failed"), cause: errno.into() },
+        _ if super::means_unsupported(errno) => {
+            Error::Unsupported(say(&why_unsupported(event, place, errno)))
+        }
+        _ => Error::Io {
+            what: say("perf_event_open failed"),
+            cause: errno.into(),
+        },
     }
 }
 
 pub(super) fn explain_filter(event: &Event, filter: &str, cause: std::io::Error) -> Error {
-    let format = event.tracepoint.as_ref().and_then(|name| Tracefs::find().ok()?.format(name).ok());
-    let fields = format.and_then(|text| tracefmt::Format::parse(&text).ok()).map(|format| format.fields);
-    let names: Vec<String> = fields.into_iter().flatten().map(|field| field.name.to_string()).collect();
-    let what =
-        format!("the kernel refused the filter `{filter}` for {}, whose fields are {}", event.name, names.join(", "));
+    let format = event
+        .tracepoint
+        .as_ref()
+        .and_then(|name| Tracefs::find().ok()?.format(name).ok());
+    let fields = format
+        .and_then(|text| tracefmt::Format::parse(&text).ok())
+        .map(|format| format.fields);
+    let names: Vec<String> = fields
+        .into_iter()
+        .flatten()
+        .map(|field| field.name.to_string())
+        .collect();
+    let what = format!(
+        "the kernel refused the filter `{filter}` for {}, whose fields are {}",
+        event.name,
+        names.join(", ")
+    );
     Error::Io { what, cause }
 }
 
 pub(super) fn explain_cgroup(name: &str) -> Error {
-    let control = procfs::cgroup_mount().unwrap_or_default().join("cgroup.subtree_control");
+    let control = procfs::cgroup_mount()
+        .unwrap_or_default()
+        .join("cgroup.subtree_control");
     Error::Failed(format!(
         "the cgroup `{name}` has no perf_event controller; version 2 turns that on with the first other one, \
          so as root run `echo +pids > {}`",
@@ -73,7 +110,11 @@ fn why_forbidden(event: &Event, place: Place) -> String {
     let attr = &event.attr;
     let in_kernel = !attr.flags.contains(AttrFlags::EXCLUDE_KERNEL);
     let needs = [
-        (attr.kind == TYPE_TRACEPOINT && attr.sample_type.contains(SampleType::RAW), -1, "a tracepoint's fields"),
+        (
+            attr.kind == TYPE_TRACEPOINT && attr.sample_type.contains(SampleType::RAW),
+            -1,
+            "a tracepoint's fields",
+        ),
         (place.thread.is_none(), 0, "whole CPUs"),
         (
             in_kernel
@@ -83,14 +124,27 @@ fn why_forbidden(event: &Event, place: Place) -> String {
             1,
             "the kernel",
         ),
-        (attr.sample_type.contains(SampleType::PHYS_ADDR), 1, "physical addresses"),
+        (
+            attr.sample_type.contains(SampleType::PHYS_ADDR),
+            1,
+            "physical addresses",
+        ),
     ];
     let me = rustix::process::geteuid().as_raw();
     let owner = place.thread.and_then(|thread| procfs::status(thread.tid));
-    if let Some(status) = owner.as_ref().filter(|status| status.uid != me && !process::may_monitor_everything()) {
-        return format!("process {} belongs to user {}; run ferf as that user or as root", status.pid, status.uid);
+    if let Some(status) = owner
+        .as_ref()
+        .filter(|status| status.uid != me && !process::may_monitor_everything())
+    {
+        return format!(
+            "process {} belongs to user {}; run ferf as that user or as root",
+            status.pid, status.uid
+        );
     }
-    let limits = needs.into_iter().filter(|need| need.0).map(|(_, level, what)| (level, what));
+    let limits = needs
+        .into_iter()
+        .filter(|need| need.0)
+        .map(|(_, level, what)| (level, what));
     for (level, what) in limits.chain([(2, "even their own programs")]) {
         if let Some((cause, remedy)) = paranoid_limit(level) {
             return format!("{cause}, which keeps ordinary users from watching {what}; {remedy}");
@@ -110,8 +164,10 @@ fn why_forbidden(event: &Event, place: Place) -> String {
 
 fn why_unsupported(event: &Event, place: Place, errno: Errno) -> String {
     let attr = &event.attr;
-    let needs_core =
-        matches!(attr.kind, perfdata::attr::TYPE_HARDWARE | perfdata::attr::TYPE_HW_CACHE | perfdata::attr::TYPE_RAW);
+    let needs_core = matches!(
+        attr.kind,
+        perfdata::attr::TYPE_HARDWARE | perfdata::attr::TYPE_HW_CACHE | perfdata::attr::TYPE_RAW
+    );
     let reason = if attr.sample_type.contains(SampleType::BRANCH_STACK) {
         "this CPU or this event keeps no branch records of that kind, which -b, -j and `--call-graph lbr` need; \
          for call chains use `--call-graph fp` or `dwarf`"

@@ -50,9 +50,16 @@ pub(super) fn path_of(file: &File) -> PathBuf {
 
 impl Binaries {
     pub fn new() -> Binaries {
-        let most =
-            sys::process::open_files_limit().map_or(usize::MAX, |limit| (limit / 2).try_into().unwrap_or(usize::MAX));
-        Binaries { held: HashMap::new(), neighbours: Vec::new(), copy_budget: COPY_BUDGET, most, is_full: false }
+        let most = sys::process::open_files_limit().map_or(usize::MAX, |limit| {
+            (limit / 2).try_into().unwrap_or(usize::MAX)
+        });
+        Binaries {
+            held: HashMap::new(),
+            neighbours: Vec::new(),
+            copy_budget: COPY_BUDGET,
+            most,
+            is_full: false,
+        }
     }
 
     /// Returns the file's build id.
@@ -65,23 +72,48 @@ impl Binaries {
         let key = (BString::from(map.path), identity);
         if let Some(binary) = self.held.get(&key) {
             // The same inode may hold another build by now.
-            return binary.build_id.filter(|_| identity.is_ok() || !binary.was_overwritten());
+            return binary
+                .build_id
+                .filter(|_| identity.is_ok() || !binary.was_overwritten());
         }
         if self.held.len() >= self.most {
             self.is_full = true;
             return None;
         }
-        let MappedFile { file, inode, build_id } = MappedFile::open(map, &self.neighbours)?;
+        let MappedFile {
+            file,
+            inode,
+            build_id,
+        } = MappedFile::open(map, &self.neighbours)?;
         self.meet(map.pid);
-        let binary =
-            Binary { as_opened: file.metadata().ok()?, file: file.into(), inode, build_id, copy: Arc::default() };
-        let is_fresh = binary.as_opened.modified().is_ok_and(|time| time.elapsed().unwrap_or_default() < LATELY);
+        let binary = Binary {
+            as_opened: file.metadata().ok()?,
+            file: file.into(),
+            inode,
+            build_id,
+            copy: Arc::default(),
+        };
+        let is_fresh = binary
+            .as_opened
+            .modified()
+            .is_ok_and(|time| time.elapsed().unwrap_or_default() < LATELY);
         if is_fresh && !is_jitdump(map.path) && binary.as_opened.len() <= self.copy_budget {
             self.copy_budget -= binary.as_opened.len();
-            let (file, as_opened, copy) = (binary.file.clone(), binary.as_opened.clone(), binary.copy.clone());
-            let keep =
-                move || _ = copy_of(&file).filter(|_| is_unchanged(&file, &as_opened)).map(|file| copy.set(file));
-            if binary.as_opened.len() <= QUICK_TO_COPY { keep() } else { errands.run(keep) }
+            let (file, as_opened, copy) = (
+                binary.file.clone(),
+                binary.as_opened.clone(),
+                binary.copy.clone(),
+            );
+            let keep = move || {
+                _ = copy_of(&file)
+                    .filter(|_| is_unchanged(&file, &as_opened))
+                    .map(|file| copy.set(file))
+            };
+            if binary.as_opened.len() <= QUICK_TO_COPY {
+                keep()
+            } else {
+                errands.run(keep)
+            }
         }
         self.held.insert(key, binary);
         build_id
@@ -92,7 +124,8 @@ impl Binaries {
         if !self.neighbours.contains(&pid)
             && namespace(&pid.to_string()).is_some_and(|its| Some(its) != namespace("self"))
         {
-            self.neighbours.retain(|&neighbour| sys::procfs::is_running(neighbour));
+            self.neighbours
+                .retain(|&neighbour| sys::procfs::is_running(neighbour));
             self.neighbours.truncate(MOST_NEIGHBOURS - 1);
             self.neighbours.push(pid);
         }
@@ -101,14 +134,30 @@ impl Binaries {
     /// The paths are valid for as long as `self` lives. Call it once the errands are done.
     pub fn files(&self, notes: &mut Vec<Diagnostic>) -> Vec<CapturedFile> {
         if self.is_full {
-            let message = format!("only the first {} binaries were held open against their deletion", self.most);
-            notes.push(Diagnostic::note(message).with_remedy("raise the limit on open files (`ulimit -Hn`)"));
+            let message = format!(
+                "only the first {} binaries were held open against their deletion",
+                self.most
+            );
+            notes.push(
+                Diagnostic::note(message)
+                    .with_remedy("raise the limit on open files (`ulimit -Hn`)"),
+            );
         }
         let captured = |((path, _), binary): (&(BString, _), &Binary)| {
             let intact = is_jitdump(path) || !binary.was_overwritten();
-            let file = if intact { &binary.file } else { binary.copy.get()? };
+            let file = if intact {
+                &binary.file
+            } else {
+                binary.copy.get()?
+            };
             let (path, build_id, inode) = (path.clone(), binary.build_id, Some(binary.inode));
-            Some(CapturedFile { path, build_id, inode, local: path_of(file), growth: Vec::new() })
+            Some(CapturedFile {
+                path,
+                build_id,
+                inode,
+                local: path_of(file),
+                growth: Vec::new(),
+            })
         };
         self.held.iter().filter_map(captured).collect()
     }
@@ -122,7 +171,8 @@ impl Binary {
 
 fn is_unchanged(file: &File, before: &Metadata) -> bool {
     let stamp = |metadata: &Metadata| (metadata.len(), metadata.mtime(), metadata.mtime_nsec());
-    file.metadata().is_ok_and(|now| stamp(&now) == stamp(before))
+    file.metadata()
+        .is_ok_and(|now| stamp(&now) == stamp(before))
 }
 
 fn copy_of(mut file: &File) -> Option<File> {

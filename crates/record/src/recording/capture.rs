@@ -69,22 +69,41 @@ impl Capture {
                 if symbols::is_jit_memory(map.path) {
                     self.jit_maps.expect(map.pid);
                 } else if map.path == b"[vdso]" {
-                    self.vdsos.capture(map).into_iter().for_each(|id| self.announce(map, id, record, events));
-                } else if let (Some(id), None) = (self.binaries.capture(map, &mut self.errands), map.build_id()) {
+                    self.vdsos
+                        .capture(map)
+                        .into_iter()
+                        .for_each(|id| self.announce(map, id, record, events));
+                } else if let (Some(id), None) = (
+                    self.binaries.capture(map, &mut self.errands),
+                    map.build_id(),
+                ) {
                     self.announce(map, id, record, events);
                 }
             }
-            Body::Mmap(map) if map.mode == CpuMode::Kernel && events.sample_id(record).time != 0 => {
-                let (kernel, modules, name) = (self.kernel.clone(), self.modules.clone(), module_name(map.path));
+            Body::Mmap(map)
+                if map.mode == CpuMode::Kernel && events.sample_id(record).time != 0 =>
+            {
+                let (kernel, modules, name) = (
+                    self.kernel.clone(),
+                    self.modules.clone(),
+                    module_name(map.path),
+                );
                 self.errands.run(move || {
                     let symbols = name.and_then(|name| kernel.module_symbols(&name));
-                    modules.lock().unwrap_or_else(PoisonError::into_inner).extend(symbols);
+                    modules
+                        .lock()
+                        .unwrap_or_else(PoisonError::into_inner)
+                        .extend(symbols);
                 });
             }
             Body::Ksymbol(symbol) if symbol.kind == Ksymbol::BPF && !symbol.unregister => {
                 self.bpf_names.insert(symbol.start, symbol.name.into());
             }
-            &Body::BpfEvent { kind: PROGRAM_LOADED, id, .. } => self.keep_bpf_code(id),
+            &Body::BpfEvent {
+                kind: PROGRAM_LOADED,
+                id,
+                ..
+            } => self.keep_bpf_code(id),
             _ => {}
         }
     }
@@ -96,13 +115,23 @@ impl Capture {
             Some(known) if *known == id => {}
             // A path has only one id, so the map of a second build is repeated with its own.
             Some(_) => stream.push_with(
-                &Body::Mmap(Mmap { identity: Some(FileIdentity::BuildId(Some(id))), ..map.clone() }),
-                perfdata::SampleId { id: 0, ..events.sample_id(record) },
+                &Body::Mmap(Mmap {
+                    identity: Some(FileIdentity::BuildId(Some(id))),
+                    ..map.clone()
+                }),
+                perfdata::SampleId {
+                    id: 0,
+                    ..events.sample_id(record)
+                },
             ),
             None => {
                 self.announced.insert(map.path.into(), id);
-                let entry =
-                    BuildIdEntry { mode: CpuMode::User, machine: MachineId::HOST, id: Some(id), path: map.path };
+                let entry = BuildIdEntry {
+                    mode: CpuMode::User,
+                    machine: MachineId::HOST,
+                    id: Some(id),
+                    path: map.path,
+                };
                 stream.push(&Body::BuildId(entry));
             }
         }
@@ -110,14 +139,24 @@ impl Capture {
     }
 
     fn keep_bpf_code(&mut self, id: u32) {
-        let Some(program) = sys::bpf::program(id).ok().filter(|_| self.bpf_code_len < MOST_BPF_CODE) else { return };
+        let Some(program) = sys::bpf::program(id)
+            .ok()
+            .filter(|_| self.bpf_code_len < MOST_BPF_CODE)
+        else {
+            return;
+        };
         self.bpf_code_len += program.code.len();
         let mut code = &program.code[..];
         for function in &program.functions {
-            if let (Some(bytes), Some(name)) =
-                (code.split_off(..function.len as usize), self.bpf_names.remove(&function.address))
-            {
-                self.bpf_code.push(KernelCode { start: function.address, name, bytes: bytes.to_vec() });
+            if let (Some(bytes), Some(name)) = (
+                code.split_off(..function.len as usize),
+                self.bpf_names.remove(&function.address),
+            ) {
+                self.bpf_code.push(KernelCode {
+                    start: function.address,
+                    name,
+                    bytes: bytes.to_vec(),
+                });
             }
         }
     }
@@ -145,7 +184,9 @@ impl Capture {
                 .chain(self.jit_maps.files())
                 .chain(self.vdsos.file())
                 .collect(),
-            modules: std::mem::take(&mut self.modules.lock().unwrap_or_else(PoisonError::into_inner)),
+            modules: std::mem::take(
+                &mut self.modules.lock().unwrap_or_else(PoisonError::into_inner),
+            ),
             bpf_code: std::mem::take(&mut self.bpf_code),
         }
     }

@@ -13,7 +13,10 @@ impl Errands {
     pub fn run(&mut self, errand: impl FnOnce() + Send + 'static) {
         let (queue, _) = self.0.get_or_insert_with(|| {
             let (queue, errands) = channel::<Errand>();
-            (queue, std::thread::spawn(move || errands.into_iter().for_each(|errand| errand())))
+            (
+                queue,
+                std::thread::spawn(move || errands.into_iter().for_each(|errand| errand())),
+            )
         });
         _ = queue.send(Box::new(errand));
     }

@@ -31,8 +31,13 @@ struct JitMap {
 impl JitMaps {
     pub fn expect(&mut self, pid: i32) {
         if let (false, Some(status)) = (self.by_pid.contains_key(&pid), procfs::status(pid)) {
-            let map =
-                JitMap { inner_pid: status.inner_pid, uid: status.uid, file: None, growth: vec![], has_ended: false };
+            let map = JitMap {
+                inner_pid: status.inner_pid,
+                uid: status.uid,
+                file: None,
+                growth: vec![],
+                has_ended: false,
+            };
             self.by_pid.insert(pid, map);
         }
     }
@@ -46,12 +51,24 @@ impl JitMaps {
             }
             let root = format!("/proc/{pid}/root");
             map.has_ended = !Path::new(&root).exists();
-            map.file = map.file.take().or_else(|| open(&format!("{root}/tmp/perf-{}.map", map.inner_pid), map.uid));
-            let len = map.file.as_ref().and_then(|file| Some(file.metadata().ok()?.len()));
-            if let Some(len) = len.filter(|&len| map.growth.last().is_none_or(|last| last.1 != len)) {
+            map.file = map
+                .file
+                .take()
+                .or_else(|| open(&format!("{root}/tmp/perf-{}.map", map.inner_pid), map.uid));
+            let len = map
+                .file
+                .as_ref()
+                .and_then(|file| Some(file.metadata().ok()?.len()));
+            if let Some(len) = len.filter(|&len| map.growth.last().is_none_or(|last| last.1 != len))
+            {
                 // All records so far are older than the new lines, however long ago `now` is.
-                let before = map.growth.last().filter(|_| was_idle).map(|&(_, shorter)| (now + 1, shorter));
-                map.growth.extend(before.into_iter().chain([(now + u64::from(was_idle), len)]));
+                let before = map
+                    .growth
+                    .last()
+                    .filter(|_| was_idle)
+                    .map(|&(_, shorter)| (now + 1, shorter));
+                map.growth
+                    .extend(before.into_iter().chain([(now + u64::from(was_idle), len)]));
             }
             map.file.is_some() || !map.has_ended
         });
@@ -60,19 +77,33 @@ impl JitMaps {
     /// The paths are valid for as long as `self` lives.
     pub fn files(&self) -> impl Iterator<Item = CapturedFile> {
         self.by_pid.iter().filter_map(|(pid, map)| {
-            let (path, local) = (format!("/tmp/perf-{pid}.map").into(), path_of(map.file.as_ref()?));
-            Some(CapturedFile { path, build_id: None, inode: None, local, growth: map.growth.clone() })
+            let (path, local) = (
+                format!("/tmp/perf-{pid}.map").into(),
+                path_of(map.file.as_ref()?),
+            );
+            Some(CapturedFile {
+                path,
+                build_id: None,
+                inode: None,
+                local,
+                growth: map.growth.clone(),
+            })
         })
     }
 }
 
 /// Anyone can make a file of that name, or a link to one that only ferf may read.
 fn open(path: &str, uid: u32) -> Option<File> {
-    let entry =
-        Path::new(path).symlink_metadata().ok().filter(|entry| entry.is_file() && [0, uid].contains(&entry.uid()))?;
+    let entry = Path::new(path)
+        .symlink_metadata()
+        .ok()
+        .filter(|entry| entry.is_file() && [0, uid].contains(&entry.uid()))?;
     base::file::open_regular(Path::new(path))
         .ok()
-        .filter(|file| file.metadata().is_ok_and(|opened| opened.ino() == entry.ino()))
+        .filter(|file| {
+            file.metadata()
+                .is_ok_and(|opened| opened.ino() == entry.ino())
+        })
 }
 
 #[cfg(test)]

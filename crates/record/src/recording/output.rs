@@ -53,45 +53,93 @@ impl Output {
     /// `as_folder` makes room for a copy of kcore.
     pub fn open(destination: &Destination, as_folder: bool) -> io::Result<Output> {
         let unnamed = |file, form| match as_folder {
-            true => Err(io::Error::other("--kcore makes a folder, which a pipe or a device cannot hold")),
-            false => Ok(Output { file, form, place: None, unstarted: None }),
+            true => Err(io::Error::other(
+                "--kcore makes a folder, which a pipe or a device cannot hold",
+            )),
+            false => Ok(Output {
+                file,
+                form,
+                place: None,
+                unstarted: None,
+            }),
         };
         let path = match destination {
             Destination::StandardOutput => {
-                return unnamed(io::stdout().as_fd().try_clone_to_owned()?.into(), Form::Pipe);
+                return unnamed(
+                    io::stdout().as_fd().try_clone_to_owned()?.into(),
+                    Form::Pipe,
+                );
             }
             Destination::Path(path) => path,
         };
         let existing = || File::options().write(true).open(path);
         // A link stays, and what it leads to is replaced.
-        let target =
-            if path.is_symlink() { path.canonicalize().unwrap_or_else(|_| path.clone()) } else { path.clone() };
+        let target = if path.is_symlink() {
+            path.canonicalize().unwrap_or_else(|_| path.clone())
+        } else {
+            path.clone()
+        };
         match path.metadata() {
             Ok(found) if found.file_type().is_fifo() => return unnamed(existing()?, Form::Pipe),
-            Ok(found) if found.is_dir() && !is_recording_folder(path) => return Err(io::ErrorKind::IsADirectory.into()),
-            Ok(found) if !found.is_dir() && !found.is_file() => return unnamed(existing()?, Form::Device),
+            Ok(found) if found.is_dir() && !is_recording_folder(path) => {
+                return Err(io::ErrorKind::IsADirectory.into());
+            }
+            Ok(found) if !found.is_dir() && !found.is_file() => {
+                return unnamed(existing()?, Form::Device);
+            }
             // Whoever made an empty file for the recording may hold it open.
             Ok(found) if found.len() == 0 && found.is_file() && !as_folder => {
                 let file = existing()?;
                 file.set_permissions(Permissions::from_mode(0o600))?;
-                return Ok(Output { file, form: Form::File, place: Some(target), unstarted: Some(Unstarted::InPlace) });
+                return Ok(Output {
+                    file,
+                    form: Form::File,
+                    place: Some(target),
+                    unstarted: Some(Unstarted::InPlace),
+                });
             }
             _ => {}
         }
         let old = with_suffix(&target, ".old");
-        if target.exists() && old.symlink_metadata().is_ok_and(|found| found.is_dir()) && !is_recording_folder(&old) {
-            return Err(io::Error::other(format!("the folder {} is in the way of the previous one", old.display())));
+        if target.exists()
+            && old.symlink_metadata().is_ok_and(|found| found.is_dir())
+            && !is_recording_folder(&old)
+        {
+            return Err(io::Error::other(format!(
+                "the folder {} is in the way of the previous one",
+                old.display()
+            )));
         }
         let mut name = OsString::from(".");
         name.push(target.file_name().ok_or(io::ErrorKind::InvalidFilename)?);
-        name.push(format!(".{}-{}", std::process::id(), since_epoch().subsec_nanos()));
+        name.push(format!(
+            ".{}-{}",
+            std::process::id(),
+            since_epoch().subsec_nanos()
+        ));
         let hidden = target.with_file_name(name);
         if as_folder {
-            DirBuilder::new().mode(0o700).recursive(true).create(hidden.join(KCORE_DIR))?;
+            DirBuilder::new()
+                .mode(0o700)
+                .recursive(true)
+                .create(hidden.join(KCORE_DIR))?;
         }
-        let data = if as_folder { hidden.join(DATA) } else { hidden.clone() };
-        let file = File::options().write(true).create_new(true).mode(0o600).open(data)?;
-        Ok(Output { file, form: Form::File, place: Some(hidden), unstarted: Some(Unstarted::Beside(target)) })
+        let data = if as_folder {
+            hidden.join(DATA)
+        } else {
+            hidden.clone()
+        };
+        let file = File::options()
+            .write(true)
+            .create_new(true)
+            .mode(0o600)
+            .open(data)?;
+        Ok(Output {
+            file,
+            form: Form::File,
+            place: Some(hidden),
+            unstarted: Some(Unstarted::Beside(target)),
+        })
     }
 
     pub fn place(&self) -> Option<&Path> {
@@ -146,9 +194,15 @@ pub(super) fn remove(path: &Path) -> io::Result<()> {
         let entry = entry?;
         let name = entry.file_name().to_string_lossy().into_owned();
         if name.starts_with(KCORE_DIR) && entry.file_type()?.is_dir() {
-            ["kcore", "kallsyms", "modules"].iter().for_each(|file| _ = fs::remove_file(entry.path().join(file)));
+            ["kcore", "kallsyms", "modules"]
+                .iter()
+                .for_each(|file| _ = fs::remove_file(entry.path().join(file)));
             fs::remove_dir(entry.path())?;
-        } else if name == DATA || name.strip_prefix("data.").is_some_and(|number| number.parse::<u32>().is_ok()) {
+        } else if name == DATA
+            || name
+                .strip_prefix("data.")
+                .is_some_and(|number| number.parse::<u32>().is_ok())
+        {
             fs::remove_file(entry.path())?;
         }
     }
@@ -157,7 +211,8 @@ pub(super) fn remove(path: &Path) -> io::Result<()> {
 
 fn is_recording_folder(path: &Path) -> bool {
     let mut magic = [0; 8];
-    let read = base::file::open_regular(&path.join(DATA)).and_then(|mut file| file.read_exact(&mut magic));
+    let read =
+        base::file::open_regular(&path.join(DATA)).and_then(|mut file| file.read_exact(&mut magic));
     read.is_ok() && matches!(&magic, b"PERFILE2" | b"2ELIFREP")
 }
 
@@ -178,8 +233,11 @@ mod tests {
     use super::*;
 
     fn names(folder: &Path) -> Vec<String> {
-        let mut names: Vec<_> =
-            folder.read_dir().unwrap().map(|e| e.unwrap().file_name().into_string().unwrap()).collect();
+        let mut names: Vec<_> = folder
+            .read_dir()
+            .unwrap()
+            .map(|e| e.unwrap().file_name().into_string().unwrap())
+            .collect();
         names.sort();
         names
     }

@@ -41,9 +41,22 @@ pub(super) struct Rotator<'scope, 'env> {
 }
 
 impl<'scope, 'env> Rotator<'scope, 'env> {
-    pub fn new(scope: &'scope Scope<'scope, 'env>, options: &'env Options, namer: &'env Namer<'env>) -> Self {
+    pub fn new(
+        scope: &'scope Scope<'scope, 'env>,
+        options: &'env Options,
+        namer: &'env Namer<'env>,
+    ) -> Self {
         let (completing, kept) = Default::default();
-        Rotator { scope, options, namer, started: Instant::now(), last_stamp: 0, earlier_size: 0, completing, kept }
+        Rotator {
+            scope,
+            options,
+            namer,
+            started: Instant::now(),
+            last_stamp: 0,
+            earlier_size: 0,
+            completing,
+            kept,
+        }
     }
 
     fn trigger(&self) -> Option<Trigger> {
@@ -73,7 +86,10 @@ impl<'scope, 'env> Rotator<'scope, 'env> {
     /// `NAME.YYYYMMDDhhmmssCC`, later than any before it.
     fn stamped(&mut self, name: &Path) -> PathBuf {
         self.last_stamp = (self.last_stamp + 1).max(output::since_epoch().as_millis() as u64 / 10);
-        let time = sys::process::format_local_time(Duration::from_secs(self.last_stamp / 100), c"%Y%m%d%H%M%S");
+        let time = sys::process::format_local_time(
+            Duration::from_secs(self.last_stamp / 100),
+            c"%Y%m%d%H%M%S",
+        );
         with_suffix(name, &format!(".{time}{:02}", self.last_stamp % 100))
     }
 
@@ -86,7 +102,10 @@ impl<'scope, 'env> Rotator<'scope, 'env> {
         segment.output.rename(name.with_file_name(hidden))?;
         let (options, namer) = (self.options, self.namer);
         let namer = move |path: &Path, evidence| namer(path, evidence, false);
-        self.completing.push_back(self.scope.spawn(move || segment.complete(now, options, namer, Some(name))));
+        self.completing.push_back(
+            self.scope
+                .spawn(move || segment.complete(now, options, namer, Some(name))),
+        );
         Ok(())
     }
 
@@ -106,9 +125,18 @@ impl<'scope, 'env> Rotator<'scope, 'env> {
         Ok(())
     }
 
-    pub fn complete_last(&mut self, segment: Segment, now: u64, tell: &mut dyn FnMut(Notice)) -> io::Result<Written> {
+    pub fn complete_last(
+        &mut self,
+        segment: Segment,
+        now: u64,
+        tell: &mut dyn FnMut(Notice),
+    ) -> io::Result<Written> {
         self.report(true, tell)?;
-        let name = segment.output.place().filter(|_| self.options.rotation.is_some()).map(|name| self.stamped(name));
+        let name = segment
+            .output
+            .place()
+            .filter(|_| self.options.rotation.is_some())
+            .map(|name| self.stamped(name));
         let namer = |path: &Path, evidence| (self.namer)(path, evidence, true);
         let mut written = segment.complete(now, self.options, namer, name)?;
         self.announce(&mut written, tell)?;
@@ -117,12 +145,23 @@ impl<'scope, 'env> Rotator<'scope, 'env> {
     }
 
     fn announce(&mut self, written: &mut Written, tell: &mut dyn FnMut(Notice)) -> io::Result<()> {
-        written.diagnostics.drain(..).for_each(|note| tell(Notice::Diagnostic(note)));
-        let (Some(rotation), Some(path)) = (&self.options.rotation, &written.path) else { return Ok(()) };
+        written
+            .diagnostics
+            .drain(..)
+            .for_each(|note| tell(Notice::Diagnostic(note)));
+        let (Some(rotation), Some(path)) = (&self.options.rotation, &written.path) else {
+            return Ok(());
+        };
         tell(Notice::Progress(format!("Dump {}", path.display())));
         self.kept.push_back(path.clone());
-        let surplus = self.kept.len().saturating_sub(rotation.most_files.unwrap_or(usize::MAX));
+        let surplus = self
+            .kept
+            .len()
+            .saturating_sub(rotation.most_files.unwrap_or(usize::MAX));
         // Whoever collects the files may have moved one already.
-        self.kept.drain(..surplus).filter(|old| old.exists()).try_for_each(|old| output::remove(&old))
+        self.kept
+            .drain(..surplus)
+            .filter(|old| old.exists())
+            .try_for_each(|old| output::remove(&old))
     }
 }

@@ -6,7 +6,9 @@ use std::path::{Path, PathBuf};
 
 use base::text::printable;
 use base::{Diagnostic, Endian, MachineId};
-use perfdata::{Body, BuildIdEntry, CpuMode, Events, Features, Record, RecordKind, Writer, features};
+use perfdata::{
+    Body, BuildIdEntry, CpuMode, Events, Features, Record, RecordKind, Writer, features,
+};
 use symbols::cache::{Cache, EntryKind};
 use symbols::{CapturedFile, Carry, ListedBuildId};
 
@@ -48,7 +50,10 @@ impl Consumer for Segment {
     }
 
     fn side_band(&mut self, record: &Record) {
-        if matches!(record.kind, RecordKind::SWITCH | RecordKind::SWITCH_CPU_WIDE) {
+        if matches!(
+            record.kind,
+            RecordKind::SWITCH | RecordKind::SWITCH_CPU_WIDE
+        ) {
             return;
         }
         match (Body::parse(record), &mut self.capture) {
@@ -70,7 +75,9 @@ impl Segment {
         let (file, list) = (output.file.try_clone()?, events.to_vec());
         let writer = match output.form {
             Form::Pipe => Writer::to_pipe(Box::new(file), list, &features, options.compression)?,
-            Form::File | Form::Device => Writer::to_file(file, Endian::NATIVE, list, options.compression)?,
+            Form::File | Form::Device => {
+                Writer::to_file(file, Endian::NATIVE, list, options.compression)?
+            }
         };
         Ok(Segment {
             output,
@@ -85,7 +92,8 @@ impl Segment {
 
     /// Writes records that describe what exists already. They stay uncompressed, as perf's do.
     pub fn begin_with(&mut self, records: &[u8]) -> io::Result<()> {
-        perfdata::Records::new(records, Endian::NATIVE).for_each(|(_, record)| self.side_band(&record));
+        perfdata::Records::new(records, Endian::NATIVE)
+            .for_each(|(_, record)| self.side_band(&record));
         self.writer.write_plain(records)?;
         self.announce()?;
         self.writer.flush()
@@ -93,7 +101,9 @@ impl Segment {
 
     /// Hands the round to the kernel, where it survives the death of this process.
     pub fn end_round(&mut self, now: u64) -> io::Result<()> {
-        self.capture.iter_mut().for_each(|capture| capture.end_round(now));
+        self.capture
+            .iter_mut()
+            .for_each(|capture| capture.end_round(now));
         if self.rounds_owed == 0 {
             return Ok(());
         }
@@ -104,7 +114,9 @@ impl Segment {
 
     fn announce(&mut self) -> io::Result<()> {
         match &mut self.capture {
-            Some(capture) => self.writer.write_plain(&std::mem::take(&mut capture.announcements)),
+            Some(capture) => self
+                .writer
+                .write_plain(&std::mem::take(&mut capture.announcements)),
             None => Ok(()),
         }
     }
@@ -130,29 +142,61 @@ impl Segment {
         name: Option<PathBuf>,
     ) -> io::Result<Written> {
         let mut diagnostics = Vec::new();
-        if let Some(mut capture) = self.capture.take().filter(|_| self.output.form == Form::File) {
+        if let Some(mut capture) = self
+            .capture
+            .take()
+            .filter(|_| self.output.form == Form::File)
+        {
             let evidence = capture.evidence(now, &mut diagnostics);
-            let mapped = if options.all_build_ids { evidence.files.clone() } else { Vec::new() };
+            let mapped = if options.all_build_ids {
+                evidence.files.clone()
+            } else {
+                Vec::new()
+            };
             let embedded = namer(&path_of(&self.output.file), evidence).and_then(|mut carry| {
                 diagnostics.append(&mut carry.diagnostics);
                 // Tools take the kernel's build id from the table, even where it has no samples.
-                if let Some(id) = capture.kernel_build_id().filter(|id| carry.build_ids.iter().all(|it| it.id != *id)) {
+                if let Some(id) = capture
+                    .kernel_build_id()
+                    .filter(|id| carry.build_ids.iter().all(|it| it.id != *id))
+                {
                     let path = symbols::kernel::KERNEL_NAME.into();
-                    carry.build_ids.insert(0, ListedBuildId { machine: MachineId::HOST, path, id, in_kernel: true });
+                    carry.build_ids.insert(
+                        0,
+                        ListedBuildId {
+                            machine: MachineId::HOST,
+                            path,
+                            id,
+                            in_kernel: true,
+                        },
+                    );
                 }
-                add_mapped(&mapped, &mut carry.build_ids, options.cache.as_deref(), &mut diagnostics);
-                self.embed(carry.section, &carry.build_ids).map_err(|error| error.to_string())
+                add_mapped(
+                    &mapped,
+                    &mut carry.build_ids,
+                    options.cache.as_deref(),
+                    &mut diagnostics,
+                );
+                self.embed(carry.section, &carry.build_ids)
+                    .map_err(|error| error.to_string())
             });
             if let Err(cause) = embedded {
                 self.writer.finish(&self.features)?;
-                diagnostics.push(Diagnostic::warning(format!("the recording carries no names of its own: {cause}")));
+                diagnostics.push(Diagnostic::warning(format!(
+                    "the recording carries no names of its own: {cause}"
+                )));
             }
         }
         if let Some(name) = name {
             self.output.rename(name)?;
         }
         let (size, compressed) = (self.size(), self.writer.compressed_sizes());
-        Ok(Written { path: self.output.place().map(Path::to_owned), size, compressed, diagnostics })
+        Ok(Written {
+            path: self.output.place().map(Path::to_owned),
+            size,
+            compressed,
+            diagnostics,
+        })
     }
 
     fn embed(&mut self, section: Vec<u8>, build_ids: &[ListedBuildId]) -> io::Result<()> {
@@ -165,7 +209,12 @@ impl Segment {
                 (false, true) => CpuMode::GuestKernel,
                 (false, false) => CpuMode::GuestUser,
             };
-            BuildIdEntry { mode, machine: listed.machine, id: Some(listed.id), path: &listed.path }
+            BuildIdEntry {
+                mode,
+                machine: listed.machine,
+                id: Some(listed.id),
+                path: &listed.path,
+            }
         }));
         self.writer.finish(&features)
     }
@@ -180,14 +229,31 @@ fn add_mapped(
 ) {
     let mut cache = cache.map(|root| Cache::new(root.into()));
     for (file, id) in files.iter().filter_map(|file| Some((file, file.build_id?))) {
-        if listed.iter().any(|known| known.id == id && known.path == file.path) {
+        if listed
+            .iter()
+            .any(|known| known.id == id && known.path == file.path)
+        {
             continue;
         }
-        listed.push(ListedBuildId { machine: MachineId::HOST, path: file.path.clone(), id, in_kernel: false });
-        let store = |cache: &Cache| cache.add_file(&file.path, &id, EntryKind::Elf, &std::fs::File::open(&file.local)?);
+        listed.push(ListedBuildId {
+            machine: MachineId::HOST,
+            path: file.path.clone(),
+            id,
+            in_kernel: false,
+        });
+        let store = |cache: &Cache| {
+            cache.add_file(
+                &file.path,
+                &id,
+                EntryKind::Elf,
+                &std::fs::File::open(&file.local)?,
+            )
+        };
         if let Some(Err(error)) = cache.as_ref().map(store) {
             let path = printable(&file.path);
-            notes.push(Diagnostic::warning(format!("cannot put {path} into the build-id cache: {error}")));
+            notes.push(Diagnostic::warning(format!(
+                "cannot put {path} into the build-id cache: {error}"
+            )));
             cache = None;
         }
     }

@@ -24,9 +24,15 @@ impl Vdsos {
     /// Returns the build id, if this is the vDSO that ferf has too.
     pub fn capture(&mut self, map: &Mmap) -> Option<BuildId> {
         if cfg!(target_pointer_width = "32") || map.start > u32::MAX.into() {
-            return *self.own.get_or_init(|| Elf::parse(own_vdso(&LocalHost)?).ok()?.build_id());
+            return *self
+                .own
+                .get_or_init(|| Elf::parse(own_vdso(&LocalHost)?).ok()?.build_id());
         }
-        let bytes = read_vdso(&LocalHost, &map.pid.to_string(), map.start..map.start.saturating_add(map.len))?;
+        let bytes = read_vdso(
+            &LocalHost,
+            &map.pid.to_string(),
+            map.start..map.start.saturating_add(map.len),
+        )?;
         let id = Elf::parse(bytes.clone()).ok()?.build_id()?;
         match &self.compat {
             Some((known, _)) => self.is_ambiguous |= *known != id,
@@ -42,6 +48,12 @@ impl Vdsos {
     pub fn file(&self) -> Option<CapturedFile> {
         let (id, copy) = self.compat.as_ref().filter(|_| !self.is_ambiguous)?;
         let (path, local) = (COMPAT_VDSO.into(), path_of(copy));
-        Some(CapturedFile { path, build_id: Some(*id), inode: None, local, growth: Vec::new() })
+        Some(CapturedFile {
+            path,
+            build_id: Some(*id),
+            inode: None,
+            local,
+            growth: Vec::new(),
+        })
     }
 }

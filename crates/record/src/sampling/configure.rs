@@ -37,7 +37,10 @@ pub(super) fn configure(
     notes: &mut Vec<Diagnostic>,
 ) -> Result<Vec<Event>> {
     if let Some(tool) = events.iter().find(|event| event.tool.is_some()) {
-        return Err(Error::Usage(format!("{} cannot be sampled, only counted by `ferf stat`", tool.name)));
+        return Err(Error::Usage(format!(
+            "{} cannot be sampled, only counted by `ferf stat`",
+            tool.name
+        )));
     }
     if events.is_empty() {
         return Err(Error::Usage("there is no event to sample".into()));
@@ -53,14 +56,24 @@ pub(super) fn configure(
             event.attr.sample_period = 0;
             event.attr.flags -= AttrFlags::FREQ;
         }
-        event.attr.flags.set(AttrFlags::ENABLE_ON_EXEC, target.is_workload() && !timing.delayed);
+        event.attr.flags.set(
+            AttrFlags::ENABLE_ON_EXEC,
+            target.is_workload() && !timing.delayed,
+        );
     }
     add_tracking(&mut events, sampling, target, timing);
 
     let counts_losses = kernel_knows(|attr| attr.read_format = ReadFormat::LOST);
-    let reads_groups = events.iter().any(|event| event.attr.read_format.contains(ReadFormat::GROUP));
+    let reads_groups = events
+        .iter()
+        .any(|event| event.attr.read_format.contains(ReadFormat::GROUP));
     let are_several = events.len() > 1;
-    for EventAttr { sample_type, read_format, .. } in events.iter_mut().map(|event| &mut event.attr) {
+    for EventAttr {
+        sample_type,
+        read_format,
+        ..
+    } in events.iter_mut().map(|event| &mut event.attr)
+    {
         if are_several {
             *sample_type |= SampleType::IDENTIFIER;
         }
@@ -72,10 +85,20 @@ pub(super) fn configure(
 }
 
 fn set_rate(event: &mut Event, sampling: &Sampling, notes: &mut Vec<Diagnostic>) -> Result<()> {
-    let every_hit = matches!(event.attr.kind, TYPE_TRACEPOINT | TYPE_BREAKPOINT) || event.attr.is_dummy();
-    let own = event.wishes.period.map(Rate::Period).or(event.wishes.frequency.map(Rate::Frequency));
-    let rate = own.or(sampling.rate).or(every_hit.then_some(Rate::Period(1)));
-    let limit = || sys::procfs::kernel_setting("perf_event_max_sample_rate").map_or(100_000, |limit| limit as u64);
+    let every_hit =
+        matches!(event.attr.kind, TYPE_TRACEPOINT | TYPE_BREAKPOINT) || event.attr.is_dummy();
+    let own = event
+        .wishes
+        .period
+        .map(Rate::Period)
+        .or(event.wishes.frequency.map(Rate::Frequency));
+    let rate = own
+        .or(sampling.rate)
+        .or(every_hit.then_some(Rate::Period(1)));
+    let limit = || {
+        sys::procfs::kernel_setting("perf_event_max_sample_rate")
+            .map_or(100_000, |limit| limit as u64)
+    };
     let wanted = match rate {
         Some(Rate::Period(period)) => {
             event.attr.sample_period = period;
@@ -87,12 +110,15 @@ fn set_rate(event: &mut Event, sampling: &Sampling, notes: &mut Vec<Diagnostic>)
     };
     let limit = limit();
     if wanted > limit {
-        let cause = format!("{wanted} Hz is above kernel.perf_event_max_sample_rate, which is {limit}");
+        let cause =
+            format!("{wanted} Hz is above kernel.perf_event_max_sample_rate, which is {limit}");
         let remedy = format!("as root run `sysctl kernel.perf_event_max_sample_rate={wanted}`");
         if sampling.strict_frequency {
             return Err(Error::Forbidden(format!("{cause}; {remedy}")));
         }
-        notes.push(Diagnostic::warning(format!("{cause}, so {limit} Hz is used")).with_remedy(remedy));
+        notes.push(
+            Diagnostic::warning(format!("{cause}, so {limit} Hz is used")).with_remedy(remedy),
+        );
         notes.dedup();
     }
     event.attr.sample_period = wanted.min(limit);
@@ -116,7 +142,9 @@ fn set_fields(event: &mut Event, sampling: &Sampling, target: &Target) -> Result
     if let Some(time) = wishes.time {
         attr.sample_type.set(SampleType::TIME, time);
     }
-    if attr.sample_type.contains(SampleType::WEIGHT) && cfg!(any(target_arch = "x86_64", target_arch = "powerpc64")) {
+    if attr.sample_type.contains(SampleType::WEIGHT)
+        && cfg!(any(target_arch = "x86_64", target_arch = "powerpc64"))
+    {
         // These split the weight into several latencies.
         if kernel_knows(|attr| attr.sample_type = SampleType::WEIGHT_STRUCT) {
             attr.sample_type ^= SampleType::WEIGHT | SampleType::WEIGHT_STRUCT;
@@ -131,7 +159,8 @@ fn set_fields(event: &mut Event, sampling: &Sampling, target: &Target) -> Result
     }
     if wishes.read_in_samples {
         attr.sample_type |= SampleType::READ | SampleType::ID;
-        attr.read_format.set(ReadFormat::GROUP, event.grouping != Grouping::Alone);
+        attr.read_format
+            .set(ReadFormat::GROUP, event.grouping != Grouping::Alone);
     }
     if sampling.running_times || attr.flags.contains(AttrFlags::INHERIT_STAT) {
         attr.read_format |= ReadFormat::TOTAL_TIME_ENABLED | ReadFormat::TOTAL_TIME_RUNNING;
@@ -145,12 +174,18 @@ fn set_fields(event: &mut Event, sampling: &Sampling, target: &Target) -> Result
     }
     attr.wakeup_events = sampling.wake_on_every_sample.into();
     attr.branch_sample_type = wishes.branches.unwrap_or(sampling.branches);
-    (attr.sample_regs_user, attr.sample_regs_intr) = (sampling.user_registers, sampling.interrupt_registers);
+    (attr.sample_regs_user, attr.sample_regs_intr) =
+        (sampling.user_registers, sampling.interrupt_registers);
     set_call_graph(event, sampling)?;
     let attr = &mut event.attr;
-    attr.sample_type.set(SampleType::BRANCH_STACK, !attr.branch_sample_type.is_empty());
-    attr.sample_type.set(SampleType::REGS_USER, attr.sample_regs_user != 0);
-    attr.sample_type.set(SampleType::REGS_INTR, attr.sample_regs_intr != 0);
+    attr.sample_type.set(
+        SampleType::BRANCH_STACK,
+        !attr.branch_sample_type.is_empty(),
+    );
+    attr.sample_type
+        .set(SampleType::REGS_USER, attr.sample_regs_user != 0);
+    attr.sample_type
+        .set(SampleType::REGS_INTR, attr.sample_regs_intr != 0);
     Ok(())
 }
 
@@ -168,18 +203,25 @@ fn set_call_graph(Event { attr, wishes, .. }: &mut Event, sampling: &Sampling) -
             }
         }
         CallGraph::Dwarf { stack_size } => {
-            let unknown = || Error::Unsupported("ferf cannot unwind this architecture; use `--call-graph fp`".into());
+            let unknown = || {
+                Error::Unsupported(
+                    "ferf cannot unwind this architecture; use `--call-graph fp`".into(),
+                )
+            };
             attr.sample_regs_user |= register_mask(local_arch().ok_or_else(unknown)?);
             attr.sample_stack_user = wishes.stack_size.unwrap_or(stack_size);
             attr.sample_type |= SampleType::STACK_USER;
             attr.flags |= AttrFlags::EXCLUDE_CALLCHAIN_USER;
         }
         CallGraph::Lbr if !attr.branch_sample_type.is_empty() => {
-            return Err(Error::Usage("`--call-graph lbr` takes the branch records, so it excludes -b and -j".into()));
+            return Err(Error::Usage(
+                "`--call-graph lbr` takes the branch records, so it excludes -b and -j".into(),
+            ));
         }
         CallGraph::Lbr => {
             use BranchSampleType as B;
-            attr.branch_sample_type = B::USER | B::CALL_STACK | B::NO_FLAGS | B::NO_CYCLES | B::HW_INDEX;
+            attr.branch_sample_type =
+                B::USER | B::CALL_STACK | B::NO_FLAGS | B::NO_CYCLES | B::HW_INDEX;
         }
     }
     attr.sample_max_stack = wishes.max_stack.unwrap_or(attr.sample_max_stack);
@@ -191,16 +233,26 @@ fn set_call_graph(Event { attr, wishes, .. }: &mut Event, sampling: &Sampling) -
 fn add_tracking(events: &mut Vec<Event>, sampling: &Sampling, target: &Target, timing: Timing) {
     let mut flags = TRACKING | sampling.tracking;
     // Unwind tables lie in maps that are not executable, and perf finds them only there.
-    if events.iter().any(|event| event.attr.sample_type.intersects(SampleType::ADDR | SampleType::STACK_USER)) {
+    if events.iter().any(|event| {
+        event
+            .attr
+            .sample_type
+            .intersects(SampleType::ADDR | SampleType::STACK_USER)
+    }) {
         flags |= AttrFlags::MMAP_DATA;
     }
-    if flags.contains(AttrFlags::BUILD_ID) && !kernel_knows(|attr| attr.flags |= AttrFlags::BUILD_ID) {
+    if flags.contains(AttrFlags::BUILD_ID)
+        && !kernel_knows(|attr| attr.flags |= AttrFlags::BUILD_ID)
+    {
         flags -= AttrFlags::BUILD_ID;
     }
-    let inherits = events.iter().any(|event| event.attr.flags.contains(AttrFlags::INHERIT));
+    let inherits = events
+        .iter()
+        .any(|event| event.attr.flags.contains(AttrFlags::INHERIT));
     let first = &mut events[0];
-    let follows_target =
-        first.cpus == Cpus::Any && first.cgroup.is_none() && first.attr.flags.contains(AttrFlags::INHERIT) == inherits;
+    let follows_target = first.cpus == Cpus::Any
+        && first.cgroup.is_none()
+        && first.attr.flags.contains(AttrFlags::INHERIT) == inherits;
     if follows_target {
         first.attr.flags |= flags & AttrFlags::CONTEXT_SWITCH;
         flags -= AttrFlags::CONTEXT_SWITCH;
@@ -226,6 +278,15 @@ fn add_tracking(events: &mut Vec<Event>, sampling: &Sampling, target: &Target, t
         ..EventAttr::default()
     };
     // A task may map a file on one CPU and run it on another.
-    let cpus = if target.tasks == Tasks::All { Cpus::Whole(Sysfs::local().online_cpus()) } else { Cpus::Any };
-    events.push(Event { name: "dummy:u".into(), attr, cpus, ..Event::default() });
+    let cpus = if target.tasks == Tasks::All {
+        Cpus::Whole(Sysfs::local().online_cpus())
+    } else {
+        Cpus::Any
+    };
+    events.push(Event {
+        name: "dummy:u".into(),
+        attr,
+        cpus,
+        ..Event::default()
+    });
 }

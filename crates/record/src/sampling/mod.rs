@@ -16,7 +16,9 @@ use symbols::kernel::Running;
 
 pub(crate) use configure::Timing;
 pub(crate) use options::parse_stack_size;
-pub use options::{CallGraph, Level, Rate, Sampling, parse_branch_filter, parse_clock, parse_registers};
+pub use options::{
+    CallGraph, Level, Rate, Sampling, parse_branch_filter, parse_clock, parse_registers,
+};
 use rings::Rings;
 pub use tally::Tally;
 
@@ -87,13 +89,16 @@ impl Sampler {
         let mut opened = open_all(events, &scope, Purpose::Sampling, notes)?;
         // The chosen CPUs may lack an event's core type.
         if opened[..asked].iter().all(|open| open.counters.is_empty()) {
-            return Err(Error::Usage("none of the chosen CPUs has these events".into()));
+            return Err(Error::Usage(
+                "none of the chosen CPUs has these events".into(),
+            ));
         }
         opened.retain(|open| !open.counters.is_empty());
         let rings = Rings::map(&opened, sampling.ring_pages, notes)?;
         // Tracking starts before the tasks are described, so that no change falls between the two.
-        for open in
-            opened.iter().filter(|open| open.event.attr.flags.contains(AttrFlags::MMAP) && !open.starts_itself())
+        for open in opened
+            .iter()
+            .filter(|open| open.event.attr.flags.contains(AttrFlags::MMAP) && !open.starts_itself())
         {
             open.set_enabled(true)?;
         }
@@ -101,8 +106,9 @@ impl Sampler {
             !attr.flags.contains(AttrFlags::EXCLUDE_KERNEL)
                 || attr.branch_sample_type.contains(BranchSampleType::KERNEL)
         });
-        let mut processes: Option<Vec<i32>> =
-            scope.threads.map(|threads| threads.iter().map(|thread| thread.pid).collect());
+        let mut processes: Option<Vec<i32>> = scope
+            .threads
+            .map(|threads| threads.iter().map(|thread| thread.pid).collect());
         processes.iter_mut().for_each(Vec::dedup);
         Ok(Sampler {
             rings,
@@ -131,11 +137,21 @@ impl Sampler {
 
     /// Records for what exists already: the kernel, its modules and BPF programs, guests, threads and their maps.
     pub fn describe(&mut self, kernel: &Running, notes: &mut Vec<Diagnostic>) -> Vec<u8> {
-        [self.describe_kernel(kernel, notes), self.describe_tasks(notes)].concat()
+        [
+            self.describe_kernel(kernel, notes),
+            self.describe_tasks(notes),
+        ]
+        .concat()
     }
 
     pub fn describe_tasks(&self, notes: &mut Vec<Diagnostic>) -> Vec<u8> {
-        self.describe_processes(&self.processes.clone().unwrap_or_else(sys::procfs::processes), notes)
+        self.describe_processes(
+            &self
+                .processes
+                .clone()
+                .unwrap_or_else(sys::procfs::processes),
+            notes,
+        )
     }
 
     pub fn describe_kernel(&mut self, kernel: &Running, notes: &mut Vec<Diagnostic>) -> Vec<u8> {
@@ -149,7 +165,10 @@ impl Sampler {
                 synthesize::bpf_programs(&mut stream);
             }
         }
-        self.sampling.guests.iter().for_each(|guest| guest.describe(&mut stream));
+        self.sampling
+            .guests
+            .iter()
+            .for_each(|guest| guest.describe(&mut stream));
         if tracking.contains(AttrFlags::CGROUP) {
             synthesize::cgroups(&mut stream);
         }
@@ -175,11 +194,16 @@ impl Sampler {
 
     /// Starts the events that do not wait for the workload's `exec`.
     pub fn enable(&self) -> Result<()> {
-        self.opened.iter().filter(|open| !open.starts_itself()).try_for_each(|open| open.set_enabled(true))
+        self.opened
+            .iter()
+            .filter(|open| !open.starts_itself())
+            .try_for_each(|open| open.set_enabled(true))
     }
 
     pub fn disable(&self) -> Result<()> {
-        self.opened.iter().try_for_each(|open| open.set_enabled(false))
+        self.opened
+            .iter()
+            .try_for_each(|open| open.set_enabled(false))
     }
 
     /// Sleeps until a ring is half full, a signal comes, or `most` has passed.
@@ -199,7 +223,12 @@ impl Sampler {
 
     /// One round: what every ring holds, and the modules that came or went. The caller marks the round's end.
     pub fn drain(&mut self, consumer: &mut impl Consumer) -> io::Result<()> {
-        let Sampler { rings, events, tally, .. } = self;
+        let Sampler {
+            rings,
+            events,
+            tally,
+            ..
+        } = self;
         let before = tally.newest;
         rings.drain(|run| {
             tally.add(run, events, |record| consumer.side_band(record));
@@ -215,7 +244,10 @@ impl Sampler {
     /// The last round, after `disable`. The kernel reports a loss with its next record, which now never comes.
     pub fn drain_last(&mut self, consumer: &mut impl Consumer) -> io::Result<()> {
         self.drain(consumer)?;
-        let counters = self.opened.iter().filter(|open| open.event.attr.read_format.contains(ReadFormat::LOST));
+        let counters = self
+            .opened
+            .iter()
+            .filter(|open| open.event.attr.read_format.contains(ReadFormat::LOST));
         let mut lost = 0;
         for open in counters {
             let format = open.event.attr.read_format;
@@ -227,14 +259,24 @@ impl Sampler {
             }
         }
         let mut stream = Stream::new(&self.events[0].attr, AttrFlags::empty());
-        if let (Some(count @ 1..), Some(&id)) = (lost.checked_sub(self.tally.lost), self.events[0].ids.first()) {
+        if let (Some(count @ 1..), Some(&id)) = (
+            lost.checked_sub(self.tally.lost),
+            self.events[0].ids.first(),
+        ) {
             // At high rates a kernel may count samples as lost though the ring had room for them.
             let (body, total) = match self.rings.were_full {
                 true => (Body::Lost { id, count }, &mut self.tally.lost),
                 false => (Body::LostSamples { count }, &mut self.tally.dropped),
             };
             *total += count;
-            stream.push_with(&body, SampleId { time: self.tally.newest, id, ..SampleId::default() });
+            stream.push_with(
+                &body,
+                SampleId {
+                    time: self.tally.newest,
+                    id,
+                    ..SampleId::default()
+                },
+            );
         }
         pass_on(&stream.records, consumer)
     }
@@ -259,8 +301,13 @@ impl Sampler {
 
 /// Hands over records that ferf made, in the way of the kernel's.
 fn pass_on(records: &[u8], consumer: &mut impl Consumer) -> io::Result<()> {
-    perfdata::Records::new(records, base::Endian::NATIVE).for_each(|(_, record)| consumer.side_band(&record));
-    if records.is_empty() { Ok(()) } else { consumer.records(records) }
+    perfdata::Records::new(records, base::Endian::NATIVE)
+        .for_each(|(_, record)| consumer.side_band(&record));
+    if records.is_empty() {
+        Ok(())
+    } else {
+        consumer.records(records)
+    }
 }
 
 /// Each value that `read` gives is followed by its id and its losses.
@@ -268,13 +315,24 @@ fn lost_records(words: &[u64], format: ReadFormat) -> u64 {
     if !format.contains(ReadFormat::GROUP) {
         return words.last().copied().unwrap_or(0);
     }
-    words.rchunks_exact(3).take(words.first().copied().unwrap_or(0) as usize).map(|value| value[2]).sum()
+    words
+        .rchunks_exact(3)
+        .take(words.first().copied().unwrap_or(0) as usize)
+        .map(|value| value[2])
+        .sum()
 }
 
 fn describe_events(opened: &[OpenEvent]) -> Result<Events> {
     let describe = |(index, open): (usize, &OpenEvent)| {
-        let ids = open.counters.iter().map(|counter| counter.fd.id()).collect::<io::Result<_>>();
-        let members = opened[index + 1..].iter().take_while(|next| next.event.grouping == Grouping::Member).count();
+        let ids = open
+            .counters
+            .iter()
+            .map(|counter| counter.fd.id())
+            .collect::<io::Result<_>>();
+        let members = opened[index + 1..]
+            .iter()
+            .take_while(|next| next.event.grouping == Grouping::Member)
+            .count();
         Ok(perfdata::Event {
             attr: open.event.attr.clone(),
             ids: ids.context(|| format!("cannot read the id of {}", open.event.name))?,
@@ -285,5 +343,10 @@ fn describe_events(opened: &[OpenEvent]) -> Result<Events> {
             },
         })
     };
-    opened.iter().enumerate().map(describe).collect::<Result<_>>().map(Events::new)
+    opened
+        .iter()
+        .enumerate()
+        .map(describe)
+        .collect::<Result<_>>()
+        .map(Events::new)
 }

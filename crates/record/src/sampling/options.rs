@@ -89,16 +89,22 @@ impl FromStr for CallGraph {
     type Err = String;
 
     fn from_str(text: &str) -> Result<CallGraph, String> {
-        let (mode, size) = text.split_once(',').map_or((text, None), |(mode, size)| (mode, Some(size)));
+        let (mode, size) = text
+            .split_once(',')
+            .map_or((text, None), |(mode, size)| (mode, Some(size)));
         match (mode, size) {
             ("no" | "none", None) => Ok(CallGraph::None),
             ("lbr", None) => Ok(CallGraph::Lbr),
-            ("dwarf", _) => Ok(CallGraph::Dwarf { stack_size: size.map_or(Ok(8192), parse_stack_size)? }),
+            ("dwarf", _) => Ok(CallGraph::Dwarf {
+                stack_size: size.map_or(Ok(8192), parse_stack_size)?,
+            }),
             ("fp", _) => match size.map_or(Ok(0), str::parse) {
                 Ok(max_stack) => Ok(CallGraph::FramePointer { max_stack }),
                 Err(_) => Err("`fp,` takes a number of frames".into()),
             },
-            _ => Err(format!("`{text}` is none of fp[,FRAMES], dwarf[,BYTES] and lbr")),
+            _ => Err(format!(
+                "`{text}` is none of fp[,FRAMES], dwarf[,BYTES] and lbr"
+            )),
         }
     }
 }
@@ -106,18 +112,25 @@ impl FromStr for CallGraph {
 pub(crate) fn parse_stack_size(text: &str) -> Result<u32, String> {
     match text.parse::<u32>() {
         Ok(size @ 1..=65528) => Ok(size.next_multiple_of(8)),
-        _ => Err(format!("the stack size `{text}` is not between 1 and 65528 bytes")),
+        _ => Err(format!(
+            "the stack size `{text}` is not between 1 and 65528 bytes"
+        )),
     }
 }
 
 /// Looks each word of a comma-separated list up in `table`, whatever its case.
 fn look_up<T: Copy>(list: &str, what: &str, table: &[(&str, T)]) -> Result<Vec<T>, String> {
     let value = |word: &str| {
-        table.iter().find(|(name, _)| name.eq_ignore_ascii_case(word)).map(|(_, value)| *value).ok_or_else(|| {
-            let names: Vec<&str> = table.iter().map(|(name, _)| *name).collect();
-            let advice = suggestion(word, &names).unwrap_or_else(|| format!("there are {}", names.join(", ")));
-            format!("there is no {what} `{word}`; {advice}")
-        })
+        table
+            .iter()
+            .find(|(name, _)| name.eq_ignore_ascii_case(word))
+            .map(|(_, value)| *value)
+            .ok_or_else(|| {
+                let names: Vec<&str> = table.iter().map(|(name, _)| *name).collect();
+                let advice = suggestion(word, &names)
+                    .unwrap_or_else(|| format!("there are {}", names.join(", ")));
+                format!("there is no {what} `{word}`; {advice}")
+            })
     };
     list.split(',').map(value).collect()
 }
@@ -133,7 +146,9 @@ pub fn parse_branch_filter(text: &str) -> Result<BranchSampleType, String> {
         ("no_cycles", B::NO_CYCLES), ("save_type", B::TYPE_SAVE), ("stack", B::CALL_STACK), ("hw_index", B::HW_INDEX),
         ("priv", B::PRIV_SAVE), ("counter", B::COUNTERS),
     ];
-    let filter: B = look_up(text, "branch filter", &table)?.into_iter().collect();
+    let filter: B = look_up(text, "branch filter", &table)?
+        .into_iter()
+        .collect();
     let only_levels = (B::USER | B::KERNEL | B::HV).contains(filter);
     Ok(if only_levels { filter | B::ANY } else { filter })
 }
@@ -146,10 +161,13 @@ pub fn parse_clock(text: &str) -> Result<i32, String> {
         ("boot", 7), ("tai", 11),
     ];
     let name = text.to_lowercase();
-    let clock =
-        text.parse().or_else(|_| look_up(name.trim_start_matches("clock_"), "clock", &table).map(|all| all[0]))?;
+    let clock = text.parse().or_else(|_| {
+        look_up(name.trim_start_matches("clock_"), "clock", &table).map(|all| all[0])
+    })?;
     let is_usable = table.iter().any(|(_, usable)| *usable == clock);
-    is_usable.then_some(clock).ok_or_else(|| format!("events cannot use clock {clock}, only 0, 1, 4, 7 and 11"))
+    is_usable
+        .then_some(clock)
+        .ok_or_else(|| format!("events cannot use clock {clock}, only 0, 1, 4, 7 and 11"))
 }
 
 pub fn local_arch() -> Option<Arch> {
@@ -167,12 +185,23 @@ pub fn register_mask(arch: Arch) -> u64 {
 pub fn parse_registers(text: &str) -> Result<u64, String> {
     let arch = local_arch().ok_or("ferf does not know the registers of this architecture")?;
     let all = register_mask(arch);
-    let table: Vec<_> = arch.traits().registers.iter().zip(0..).map(|(name, bit)| (*name, all & 1 << bit)).collect();
+    let table: Vec<_> = arch
+        .traits()
+        .registers
+        .iter()
+        .zip(0..)
+        .map(|(name, bit)| (*name, all & 1 << bit))
+        .collect();
     let table: Vec<_> = table.into_iter().filter(|(_, bit)| *bit != 0).collect();
     match text {
         "" => Ok(all),
-        "?" => Err(format!("available registers: {}", table.iter().map(|row| row.0).collect::<Vec<_>>().join(" "))),
-        _ => Ok(look_up(text, "register", &table)?.into_iter().fold(0, |mask, bit| mask | bit)),
+        "?" => Err(format!(
+            "available registers: {}",
+            table.iter().map(|row| row.0).collect::<Vec<_>>().join(" ")
+        )),
+        _ => Ok(look_up(text, "register", &table)?
+            .into_iter()
+            .fold(0, |mask, bit| mask | bit)),
     }
 }
 
@@ -184,15 +213,41 @@ mod tests {
     fn register_masks_are_those_of_each_kernel() {
         use Arch::*;
         let masks = [X86_64, I386, Arm64, Arm, Ppc64, S390x, Riscv64].map(register_mask);
-        assert_eq!(masks, [0xff0fff, 0xffff, 0x1_ffff_ffff, 0xffff, 0x1fff_ffff_ffff, 0x3_ffff_ffff, 0xffff_ffff]);
+        assert_eq!(
+            masks,
+            [
+                0xff0fff,
+                0xffff,
+                0x1_ffff_ffff,
+                0xffff,
+                0x1fff_ffff_ffff,
+                0x3_ffff_ffff,
+                0xffff_ffff
+            ]
+        );
     }
 
     #[test]
     fn spellings() {
-        assert_eq!("dwarf,1001".parse(), Ok(CallGraph::Dwarf { stack_size: 1008 }));
-        assert!("dwarf,65529".parse::<CallGraph>().is_err() && "lbr,3".parse::<CallGraph>().is_err());
-        assert_eq!(["CLOCK_MONOTONIC", "1", "raw"].map(parse_clock), [Ok(1), Ok(1), Ok(4)]);
-        assert_eq!(parse_branch_filter("u"), Ok(BranchSampleType::USER | BranchSampleType::ANY));
-        assert!(parse_branch_filter("any_cal").unwrap_err().contains("did you mean `any_call`"));
+        assert_eq!(
+            "dwarf,1001".parse(),
+            Ok(CallGraph::Dwarf { stack_size: 1008 })
+        );
+        assert!(
+            "dwarf,65529".parse::<CallGraph>().is_err() && "lbr,3".parse::<CallGraph>().is_err()
+        );
+        assert_eq!(
+            ["CLOCK_MONOTONIC", "1", "raw"].map(parse_clock),
+            [Ok(1), Ok(1), Ok(4)]
+        );
+        assert_eq!(
+            parse_branch_filter("u"),
+            Ok(BranchSampleType::USER | BranchSampleType::ANY)
+        );
+        assert!(
+            parse_branch_filter("any_cal")
+                .unwrap_err()
+                .contains("did you mean `any_call`")
+        );
     }
 }

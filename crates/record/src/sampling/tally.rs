@@ -32,13 +32,18 @@ impl Tally {
             match Body::parse(&record) {
                 Some(Body::Lost { count, .. }) => self.lost += count,
                 Some(Body::LostSamples { count }) => self.dropped += count,
-                Some(Body::Throttle { throttled: true, .. }) => self.throttled += 1,
+                Some(Body::Throttle {
+                    throttled: true, ..
+                }) => self.throttled += 1,
                 _ => {}
             }
             self.newest = self.newest.max(events.sample_id(&record).time);
             other(&record);
         }
-        let times = ends.into_iter().flat_map(|(first, last)| [first, last]).map(|sample| events.sample_time(&sample));
+        let times = ends
+            .into_iter()
+            .flat_map(|(first, last)| [first, last])
+            .map(|sample| events.sample_time(&sample));
         for time in times.filter(|&time| time != 0) {
             let (first, last) = self.sample_times.unwrap_or((time, time));
             self.sample_times = Some((first.min(time), last.max(time)));
@@ -56,8 +61,11 @@ impl Tally {
                 .with_remedy("enlarge them (-m), sample less often (-F), or write less (-z, a smaller dwarf size)")
         });
         let dropped = (self.dropped > 0).then(|| {
-            Diagnostic::warning(format!("the kernel {} before they reached the ring buffers", share(self.dropped)))
-                .with_remedy("sample less often (-F, -c)")
+            Diagnostic::warning(format!(
+                "the kernel {} before they reached the ring buffers",
+                share(self.dropped)
+            ))
+            .with_remedy("sample less often (-F, -c)")
         });
         let throttled = (self.throttled > 0).then(|| {
             let times = counted(self.throttled, "time");

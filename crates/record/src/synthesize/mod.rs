@@ -24,7 +24,11 @@ pub(crate) struct Stream<'a> {
 
 impl<'a> Stream<'a> {
     pub fn new(attr: &'a EventAttr, tracking: AttrFlags) -> Stream<'a> {
-        Stream { attr, tracking, records: Vec::new() }
+        Stream {
+            attr,
+            tracking,
+            records: Vec::new(),
+        }
     }
 
     /// With time 0, which is before everything.
@@ -33,6 +37,10 @@ impl<'a> Stream<'a> {
     }
 
     pub fn push_with(&mut self, body: &Body, id: SampleId) {
-        body.encode(&mut Sink::new(&mut self.records, Endian::NATIVE), self.attr, &id);
+        body.encode(
+            &mut Sink::new(&mut self.records, Endian::NATIVE),
+            self.attr,
+            &id,
+        );
     }
 }

@@ -26,7 +26,8 @@ impl Modules {
         self.hotplug_count = Sysfs::local().hotplug_count();
         self.loaded = loaded_modules();
         let all = self.loaded.as_deref().unwrap_or_default();
-        all.iter().for_each(|module| self.map(stream, module, all, 0));
+        all.iter()
+            .for_each(|module| self.map(stream, module, all, 0));
     }
 
     /// The change happened after the records of the last round, the newest of which had the time `before`, and perhaps
@@ -35,17 +36,38 @@ impl Modules {
         let Some(old) = &self.loaded else { return };
         let count = Sysfs::local().hotplug_count();
         // The kernel counts a module's removal a little before it takes it off the list.
-        self.wary_rounds = if count == self.hotplug_count { self.wary_rounds.saturating_sub(1) } else { 8 };
+        self.wary_rounds = if count == self.hotplug_count {
+            self.wary_rounds.saturating_sub(1)
+        } else {
+            8
+        };
         self.hotplug_count = count;
-        let Some(new) = (self.wary_rounds > 0 || count.is_none()).then(loaded_modules).flatten() else { return };
+        let Some(new) = (self.wary_rounds > 0 || count.is_none())
+            .then(loaded_modules)
+            .flatten()
+        else {
+            return;
+        };
         for (time, change) in changes(old, &new, before + 1, now + 1) {
             match change {
                 Change::Loaded(module) => self.map(stream, module, &new, time),
                 // This is the one record that makes perf drop a kernel map.
                 Change::Unloaded { module, end } => {
                     let (start, name) = (module.address, module.name.as_bytes());
-                    let symbol = Ksymbol { start, len: (end - start) as u32, kind: 0, unregister: true, name };
-                    stream.push_with(&Body::Ksymbol(symbol), SampleId { time, ..SampleId::default() });
+                    let symbol = Ksymbol {
+                        start,
+                        len: (end - start) as u32,
+                        kind: 0,
+                        unregister: true,
+                        name,
+                    };
+                    stream.push_with(
+                        &Body::Ksymbol(symbol),
+                        SampleId {
+                            time,
+                            ..SampleId::default()
+                        },
+                    );
                 }
             }
         }
@@ -60,10 +82,22 @@ impl Modules {
     fn map(&self, stream: &mut Stream, module: &Module, all: &[Module], time: u64) {
         let note = Sysfs::local().module_note(&module.name);
         let build_id = note.and_then(|note| objfile::elf::build_id_in_notes(&note, Endian::NATIVE));
-        let path = self.paths.get_or_init(installed_paths).get(&module.name).cloned();
+        let path = self
+            .paths
+            .get_or_init(installed_paths)
+            .get(&module.name)
+            .cloned();
         let path = path.unwrap_or_else(|| format!("[{}]", module.name));
         let (start, end) = (module.address, end_of(module, all));
-        KernelMap { machine: MachineId::HOST, path: &path, start, end, offset: 0, build_id }.describe(stream, time);
+        KernelMap {
+            machine: MachineId::HOST,
+            path: &path,
+            start,
+            end,
+            offset: 0,
+            build_id,
+        }
+        .describe(stream, time);
     }
 }
 
@@ -72,7 +106,10 @@ fn loaded_modules() -> Option<Vec<Module>> {
     modules.retain(|module| module.address != 0);
     // On s390x a module starts with its tables, and readers expect the map to start at the code.
     for module in modules.iter_mut().filter(|_| cfg!(target_arch = "s390x")) {
-        let text = Sysfs::local().module_text_address(&module.name).unwrap_or(0).max(module.address);
+        let text = Sysfs::local()
+            .module_text_address(&module.name)
+            .unwrap_or(0)
+            .max(module.address);
         (module.address, module.size) = (text, module.size.saturating_sub(text - module.address));
     }
     Some(modules)
@@ -80,7 +117,10 @@ fn loaded_modules() -> Option<Vec<Module>> {
 
 /// Since Linux 6.4 a module's size includes data that lies elsewhere, so it may seem to reach into the next.
 pub(super) fn end_of(module: &Module, all: &[Module]) -> u64 {
-    let later = all.iter().map(|other| other.address).filter(|&address| address > module.address);
+    let later = all
+        .iter()
+        .map(|other| other.address)
+        .filter(|&address| address > module.address);
     later.fold(module.address.saturating_add(module.size), u64::min)
 }
 
@@ -92,33 +132,73 @@ enum Change<'a> {
 
 /// Dates what happened between `earliest` and `latest` so that no sample in between gets the wrong module: each module
 /// keeps that whole span, unless two of them had the same addresses in it, and then neither does.
-fn changes<'a>(old: &'a [Module], new: &'a [Module], earliest: u64, latest: u64) -> Vec<(u64, Change<'a>)> {
+fn changes<'a>(
+    old: &'a [Module],
+    new: &'a [Module],
+    earliest: u64,
+    latest: u64,
+) -> Vec<(u64, Change<'a>)> {
     // The size shrinks when a module's init code is freed.
     let is_in = |module: &Module, list: &[Module]| {
-        list.iter().any(|other| other.name == module.name && other.address == module.address)
+        list.iter()
+            .any(|other| other.name == module.name && other.address == module.address)
     };
-    let gone: Vec<_> =
-        old.iter().filter(|module| !is_in(module, new)).map(|module| (module, end_of(module, old))).collect();
-    let come: Vec<_> =
-        new.iter().filter(|module| !is_in(module, old)).map(|module| (module, end_of(module, new))).collect();
+    let gone: Vec<_> = old
+        .iter()
+        .filter(|module| !is_in(module, new))
+        .map(|module| (module, end_of(module, old)))
+        .collect();
+    let come: Vec<_> = new
+        .iter()
+        .filter(|module| !is_in(module, old))
+        .map(|module| (module, end_of(module, new)))
+        .collect();
     let collides = |&(module, end): &(&Module, u64), others: &[(&Module, u64)]| {
-        others.iter().any(|&(other, other_end)| other.address < end && module.address < other_end)
+        others
+            .iter()
+            .any(|&(other, other_end)| other.address < end && module.address < other_end)
     };
     let unloads = gone.iter().map(|span @ &(module, end)| {
-        (if collides(span, &come) { earliest } else { latest }, Change::Unloaded { module, end })
+        (
+            if collides(span, &come) {
+                earliest
+            } else {
+                latest
+            },
+            Change::Unloaded { module, end },
+        )
     });
-    let loads = come.iter().map(|span| (if collides(span, &gone) { latest } else { earliest }, Change::Loaded(span.0)));
+    let loads = come.iter().map(|span| {
+        (
+            if collides(span, &gone) {
+                latest
+            } else {
+                earliest
+            },
+            Change::Loaded(span.0),
+        )
+    });
     unloads.chain(loads).collect()
 }
 
 /// Each installed module's file, by the name that the kernel gives it.
 fn installed_paths() -> HashMap<String, String> {
-    let folder = format!("/lib/modules/{}", rustix::system::uname().release().to_string_lossy());
+    let folder = format!(
+        "/lib/modules/{}",
+        rustix::system::uname().release().to_string_lossy()
+    );
     let list = std::fs::read_to_string(format!("{folder}/modules.dep")).unwrap_or_default();
     let entry = |line: &str| {
         let (path, _) = line.split_once(':')?;
         let (name, _) = path.rsplit('/').next()?.split_once(".ko")?;
-        Some((name.replace('-', "_"), if path.starts_with('/') { path.into() } else { format!("{folder}/{path}") }))
+        Some((
+            name.replace('-', "_"),
+            if path.starts_with('/') {
+                path.into()
+            } else {
+                format!("{folder}/{path}")
+            },
+        ))
     };
     list.lines().filter_map(entry).collect()
 }
@@ -128,22 +208,49 @@ mod tests {
     use super::*;
 
     fn module(name: &str, address: u64, size: u64) -> Module {
-        Module { name: name.into(), address, size }
+        Module {
+            name: name.into(),
+            address,
+            size,
+        }
     }
 
     #[test]
     fn a_map_ends_at_the_next_module() {
         let all = [module("b", 0x3000, 0x1000), module("a", 0x1000, 0x9000)];
-        assert_eq!(all.each_ref().map(|module| end_of(module, &all)), [0x4000, 0x3000]);
+        assert_eq!(
+            all.each_ref().map(|module| end_of(module, &all)),
+            [0x4000, 0x3000]
+        );
     }
 
     #[test]
     fn addresses_that_changed_hands_belong_to_nobody_in_between() {
-        let old = [module("stays", 0x1000, 0x900), module("goes", 0x2000, 0x800), module("yields", 0x5000, 0x800)];
-        let new = [module("stays", 0x1000, 0x800), module("comes", 0x3000, 0x800), module("takes", 0x5400, 0x800)];
+        let old = [
+            module("stays", 0x1000, 0x900),
+            module("goes", 0x2000, 0x800),
+            module("yields", 0x5000, 0x800),
+        ];
+        let new = [
+            module("stays", 0x1000, 0x800),
+            module("comes", 0x3000, 0x800),
+            module("takes", 0x5400, 0x800),
+        ];
         let expected = [
-            (20, Change::Unloaded { module: &old[1], end: 0x2800 }),
-            (10, Change::Unloaded { module: &old[2], end: 0x5800 }),
+            (
+                20,
+                Change::Unloaded {
+                    module: &old[1],
+                    end: 0x2800,
+                },
+            ),
+            (
+                10,
+                Change::Unloaded {
+                    module: &old[2],
+                    end: 0x5800,
+                },
+            ),
             (10, Change::Loaded(&new[1])),
             (20, Change::Loaded(&new[2])),
         ];

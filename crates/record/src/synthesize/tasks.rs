@@ -32,7 +32,12 @@ impl MappedFile {
         let under_root = |pid: &i32| PathBuf::from(format!("/proc/{pid}/root")).join(path);
         let own = [
             // This takes CAP_SYS_ADMIN or CAP_CHECKPOINT_RESTORE.
-            format!("/proc/{pid}/map_files/{:x}-{:x}", map.start, map.start.wrapping_add(map.len)).into(),
+            format!(
+                "/proc/{pid}/map_files/{:x}-{:x}",
+                map.start,
+                map.start.wrapping_add(map.len)
+            )
+            .into(),
             under_root(&pid),
             Path::new("/").join(path),
             format!("/proc/{pid}/exe").into(),
@@ -50,14 +55,24 @@ impl MappedFile {
     }
 }
 
-pub(crate) fn processes(stream: &mut Stream, pids: &[i32], with_maps: bool, notes: &mut Vec<Diagnostic>) {
+pub(crate) fn processes(
+    stream: &mut Stream,
+    pids: &[i32],
+    with_maps: bool,
+    notes: &mut Vec<Diagnostic>,
+) {
     let mut build_ids = HashMap::new();
     let mut hidden = 0;
     for &pid in pids {
-        let Some(status) = procfs::status(pid) else { continue };
+        let Some(status) = procfs::status(pid) else {
+            continue;
+        };
         let others = procfs::threads(pid).into_iter().filter(|&tid| tid != pid);
         let others = others.filter_map(|tid| Some((tid, pid, procfs::thread_name(tid)?)));
-        for (tid, parent, name) in [(pid, status.parent, status.name)].into_iter().chain(others) {
+        for (tid, parent, name) in [(pid, status.parent, status.name)]
+            .into_iter()
+            .chain(others)
+        {
             stream.push(&Body::Fork(Task {
                 pid,
                 parent_pid: parent,
@@ -66,24 +81,48 @@ pub(crate) fn processes(stream: &mut Stream, pids: &[i32], with_maps: bool, note
                 time: 0,
                 synthesized: true,
             }));
-            stream.push(&Body::Comm(Comm { pid, tid, name: &name, exec: false }));
+            stream.push(&Body::Comm(Comm {
+                pid,
+                tid,
+                name: &name,
+                exec: false,
+            }));
         }
         match with_maps.then(|| procfs::mappings(pid)) {
-            Some(Ok(mappings)) => mappings.iter().for_each(|mapping| map(stream, pid, mapping, &mut build_ids)),
+            Some(Ok(mappings)) => mappings
+                .iter()
+                .for_each(|mapping| map(stream, pid, mapping, &mut build_ids)),
             Some(Err(error)) => hidden += u64::from(error.kind() == ErrorKind::PermissionDenied),
             None => {}
         }
     }
     if hidden > 0 {
-        let message = format!("cannot read the maps of {hidden} of the processes, so their code will have no names");
-        notes.push(Diagnostic::warning(message).with_remedy("run ferf as root, or give it CAP_SYS_PTRACE"));
+        let message = format!(
+            "cannot read the maps of {hidden} of the processes, so their code will have no names"
+        );
+        notes.push(
+            Diagnostic::warning(message).with_remedy("run ferf as root, or give it CAP_SYS_PTRACE"),
+        );
     }
 }
 
-fn map(stream: &mut Stream, pid: i32, mapping: &Mapping, build_ids: &mut HashMap<(u32, u32, u64), Option<BuildId>>) {
+fn map(
+    stream: &mut Stream,
+    pid: i32,
+    mapping: &Mapping,
+    build_ids: &mut HashMap<(u32, u32, u64), Option<BuildId>>,
+) {
     const SHARED: u32 = 1;
     const PRIVATE: u32 = 2;
-    let &Mapping { start, end, major, minor, inode, executable, .. } = mapping;
+    let &Mapping {
+        start,
+        end,
+        major,
+        minor,
+        inode,
+        executable,
+        ..
+    } = mapping;
     if !(executable || mapping.readable && stream.tracking.contains(AttrFlags::MMAP_DATA)) {
         return;
     }
@@ -95,18 +134,31 @@ fn map(stream: &mut Stream, pid: i32, mapping: &Mapping, build_ids: &mut HashMap
         start,
         len: end - start,
         offset: mapping.offset,
-        identity: Some(FileIdentity::Inode { major, minor, inode, generation: 0 }),
+        identity: Some(FileIdentity::Inode {
+            major,
+            minor,
+            inode,
+            generation: 0,
+        }),
         executable,
-        protection: u32::from(mapping.readable) | u32::from(mapping.writable) << 1 | u32::from(executable) << 2,
+        protection: u32::from(mapping.readable)
+            | u32::from(mapping.writable) << 1
+            | u32::from(executable) << 2,
         flags: if mapping.shared { SHARED } else { PRIVATE },
-        path: if is_anonymous { b"//anon" } else { &mapping.path },
+        path: if is_anonymous {
+            b"//anon"
+        } else {
+            &mapping.path
+        },
     };
     // perf takes maps for parts of one file only if they identify it alike, so data maps of a binary get the id too.
     // Of other data files, only those that start at the beginning could be binaries, and are looked into.
     if inode != 0 && stream.tracking.contains(AttrFlags::BUILD_ID) {
         let key = (major, minor, inode);
         if executable || mapping.offset == 0 && !mapping.shared {
-            build_ids.entry(key).or_insert_with(|| MappedFile::open(&map, &[])?.build_id);
+            build_ids
+                .entry(key)
+                .or_insert_with(|| MappedFile::open(&map, &[])?.build_id);
         }
         if let Some(&id @ Some(_)) = build_ids.get(&key) {
             map.identity = Some(FileIdentity::BuildId(id));
@@ -117,12 +169,17 @@ fn map(stream: &mut Stream, pid: i32, mapping: &Mapping, build_ids: &mut HashMap
 
 /// A cgroup's id is the inode number of its folder.
 pub(crate) fn cgroups(stream: &mut Stream) {
-    let Some(mount) = procfs::cgroup_mount() else { return };
+    let Some(mount) = procfs::cgroup_mount() else {
+        return;
+    };
     let mut pending = vec![PathBuf::new()];
     while let Some(name) = pending.pop() {
         let folder = mount.join(&name);
         if let Ok(metadata) = folder.metadata() {
-            stream.push(&Body::Cgroup { id: metadata.ino(), path: Path::new("/").join(&name).as_os_str().as_bytes() });
+            stream.push(&Body::Cgroup {
+                id: metadata.ino(),
+                path: Path::new("/").join(&name).as_os_str().as_bytes(),
+            });
         }
         let entries = folder.read_dir().into_iter().flatten().flatten();
         let folders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));

@@ -31,19 +31,30 @@ pub struct Packing {
 
 impl Packing {
     /// Finds the files that give each object's names, lines and code. The position is any that was hit.
-    pub fn of<'a>(host: &dyn Host, objects: impl IntoIterator<Item = (&'a Arc<Object>, Position)>) -> Packing {
+    pub fn of<'a>(
+        host: &dyn Host,
+        objects: impl IntoIterator<Item = (&'a Arc<Object>, Position)>,
+    ) -> Packing {
         let mut packing = Packing::default();
-        let has_files =
-            |kind| matches!(kind, ObjectKind::Kernel | ObjectKind::Module | ObjectKind::File | ObjectKind::Vdso);
-        for (object, position) in
-            objects.into_iter().filter(|(it, _)| has_files(it.kind()) && it.path() != b"[unknown]")
+        let has_files = |kind| {
+            matches!(
+                kind,
+                ObjectKind::Kernel | ObjectKind::Module | ObjectKind::File | ObjectKind::Vdso
+            )
+        };
+        for (object, position) in objects
+            .into_iter()
+            .filter(|(it, _)| has_files(it.kind()) && it.path() != b"[unknown]")
         {
             object.functions();
             object.code(position..Position(position.0.saturating_add(1)), 0);
             object.source_frames(position);
             let trail = object.trail();
             // What is filed under a build id is later taken as verified.
-            let trusted = |it: &&Candidate| it.confidence().is_some_and(|it| it > Confidence::Unverified);
+            let trusted = |it: &&Candidate| {
+                it.confidence()
+                    .is_some_and(|it| it > Confidence::Unverified)
+            };
             let mut packed = false;
             for need in [Need::Code, Need::Names, Need::Lines] {
                 for candidate in trail.of(need).filter(trusted) {
@@ -51,15 +62,23 @@ impl Packing {
                 }
             }
             // A module without a build id is named by its kernel's kallsyms.
-            let is_listed = trail.of(Need::Names).filter(trusted).any(|it| it.source == Source::Kallsyms);
+            let is_listed = trail
+                .of(Need::Names)
+                .filter(trusted)
+                .any(|it| it.source == Source::Kallsyms);
             if !packed && !is_listed {
-                let refusal = trail.main_refusal(Need::Names).or_else(|| trail.main_refusal(Need::Code));
+                let refusal = trail
+                    .main_refusal(Need::Names)
+                    .or_else(|| trail.main_refusal(Need::Code));
                 let reason = match (object.build_id(), refusal) {
                     (None, _) => "the recording has no build id for it".into(),
                     (_, Some((candidate, _))) => candidate.to_string(),
                     (_, None) => "no file of it can be verified".into(),
                 };
-                let message = format!("{} is not in the archive: {reason}", printable(object.path()));
+                let message = format!(
+                    "{} is not in the archive: {reason}",
+                    printable(object.path())
+                );
                 packing.diagnostics.push(Diagnostic::warning(message));
             }
         }
@@ -74,22 +93,43 @@ impl Packing {
                 let folder = self.folder(KERNEL_NAME.as_bytes(), object.build_id()?);
                 self.add_list(host, &candidate.path, &folder)?;
             }
-            Source::Kcore if !candidate.path.starts_with("/proc") && object.kind() == ObjectKind::Kernel => {
-                let folder = Path::new(KCORES).join(object.build_id()?.to_string()).join("0");
+            Source::Kcore
+                if !candidate.path.starts_with("/proc") && object.kind() == ObjectKind::Kernel =>
+            {
+                let folder = Path::new(KCORES)
+                    .join(object.build_id()?.to_string())
+                    .join("0");
                 self.add_list(host, &candidate.path.with_file_name("kallsyms"), &folder)?;
                 self.files.insert(folder.join("kcore"), Content::File(path));
             }
             Source::Vdso => {
                 let vdso = Elf::parse(crate::user::own_vdso(host)?).ok()?;
-                self.put(recorded, vdso.build_id()?, EntryKind::Vdso, Content::Bytes(vdso.bytes().clone()));
+                self.put(
+                    recorded,
+                    vdso.build_id()?,
+                    EntryKind::Vdso,
+                    Content::Bytes(vdso.bytes().clone()),
+                );
             }
             Source::BootImage | Source::Vmlinux if is_boot_image(bytes()?) => {
-                let rebuilt =
-                    Elf::parse(bytes()?).ok().filter(objfile::boot::is_rebuilt).map(|elf| elf.bytes().clone());
-                let image = rebuilt.or_else(|| Some(objfile::boot::to_vmlinux(bytes()?).ok()?.into()))?;
-                self.put(KERNEL_NAME.as_bytes(), object.build_id()?, EntryKind::Image, Content::Bytes(image));
+                let rebuilt = Elf::parse(bytes()?)
+                    .ok()
+                    .filter(objfile::boot::is_rebuilt)
+                    .map(|elf| elf.bytes().clone());
+                let image =
+                    rebuilt.or_else(|| Some(objfile::boot::to_vmlinux(bytes()?).ok()?.into()))?;
+                self.put(
+                    KERNEL_NAME.as_bytes(),
+                    object.build_id()?,
+                    EntryKind::Image,
+                    Content::Bytes(image),
+                );
             }
-            Source::Kallsyms | Source::SystemMap | Source::Kcore | Source::Embedded | Source::Record => return None,
+            Source::Kallsyms
+            | Source::SystemMap
+            | Source::Kcore
+            | Source::Embedded
+            | Source::Record => return None,
             _ => {
                 // A file that DWARF refers to has a build id of its own.
                 let id = build_id_of(&path).ok()?;
@@ -99,7 +139,8 @@ impl Packing {
                     (_, ObjectKind::Vdso) => EntryKind::Vdso,
                     _ => EntryKind::Elf,
                 };
-                let is_same = |content: &Content| matches!(content, Content::File(known) if *known == path);
+                let is_same =
+                    |content: &Content| matches!(content, Content::File(known) if *known == path);
                 if !self.files.values().any(is_same) {
                     self.put(recorded, id, kind, Content::File(path));
                 }
@@ -110,15 +151,22 @@ impl Packing {
 
     fn add_list(&mut self, host: &dyn Host, list: &Path, folder: &Path) -> Option<()> {
         let text = objfile::compression::unpack_file(host.bytes(list).ok()?).ok()?;
-        self.files.insert(folder.join("kallsyms"), Content::Bytes(text));
+        self.files
+            .insert(folder.join("kallsyms"), Content::Bytes(text));
         for name in COMPANIONS {
-            self.files.extend(host.bytes(&list.with_file_name(name)).map(|it| (folder.join(name), Content::Bytes(it))));
+            self.files.extend(
+                host.bytes(&list.with_file_name(name))
+                    .map(|it| (folder.join(name), Content::Bytes(it))),
+            );
         }
         Some(())
     }
 
     fn folder(&mut self, path: &[u8], id: BuildId) -> PathBuf {
-        self.folders.entry(id).or_insert_with(|| Cache::folder_name(path, &id)).clone()
+        self.folders
+            .entry(id)
+            .or_insert_with(|| Cache::folder_name(path, &id))
+            .clone()
     }
 
     fn put(&mut self, path: &[u8], id: BuildId, kind: EntryKind, content: Content) {
@@ -135,8 +183,18 @@ impl Packing {
         let mut packed = zstd::Encoder::new(out, 3)?;
         packed.include_checksum(true)?;
         let mut tar = tar::Builder::new(packed);
-        append(&mut tar, VERSION_FILE.as_ref(), VERSION.len() as u64, VERSION)?;
-        append_tree(&mut tar, &Path::new(RECORDING).join("perf.data"), recording, 2)?;
+        append(
+            &mut tar,
+            VERSION_FILE.as_ref(),
+            VERSION.len() as u64,
+            VERSION,
+        )?;
+        append_tree(
+            &mut tar,
+            &Path::new(RECORDING).join("perf.data"),
+            recording,
+            2,
+        )?;
         for (name, content) in &self.files {
             match content {
                 Content::File(path) => append_tree(&mut tar, name, path, 0)?,
@@ -145,14 +203,20 @@ impl Packing {
         }
         for (id, folder) in &self.folders {
             let mut link = header(tar::EntryType::Symlink, 0);
-            tar.append_link(&mut link, Cache::link_name(id), Path::new("../..").join(folder))?;
+            tar.append_link(
+                &mut link,
+                Cache::link_name(id),
+                Path::new("../..").join(folder),
+            )?;
         }
         tar.into_inner()?.finish()?.flush()
     }
 }
 
 fn is_boot_image(bytes: Bytes) -> bool {
-    Elf::parse(bytes).ok().is_none_or(|elf| objfile::boot::is_rebuilt(&elf) || elf.section(".symtab").is_none())
+    Elf::parse(bytes)
+        .ok()
+        .is_none_or(|elf| objfile::boot::is_rebuilt(&elf) || elf.section(".symtab").is_none())
 }
 
 fn header(kind: tar::EntryType, size: u64) -> tar::Header {
@@ -166,22 +230,46 @@ fn header(kind: tar::EntryType, size: u64) -> tar::Header {
     header
 }
 
-fn append(tar: &mut tar::Builder<impl Write>, name: &Path, size: u64, content: impl Read) -> io::Result<()> {
+fn append(
+    tar: &mut tar::Builder<impl Write>,
+    name: &Path,
+    size: u64,
+    content: impl Read,
+) -> io::Result<()> {
     let mut content = content.take(size);
-    tar.append_data(&mut header(tar::EntryType::Regular, size), name, &mut content)?;
+    tar.append_data(
+        &mut header(tar::EntryType::Regular, size),
+        name,
+        &mut content,
+    )?;
     match content.limit() {
         0 => Ok(()),
-        _ => Err(io::Error::other(format!("{} shrank while it was read", name.display()))),
+        _ => Err(io::Error::other(format!(
+            "{} shrank while it was read",
+            name.display()
+        ))),
     }
 }
 
-fn append_tree(tar: &mut tar::Builder<impl Write>, name: &Path, path: &Path, depth: usize) -> io::Result<()> {
+fn append_tree(
+    tar: &mut tar::Builder<impl Write>,
+    name: &Path,
+    path: &Path,
+    depth: usize,
+) -> io::Result<()> {
     if path.is_dir() && depth > 0 {
-        let add =
-            |child: &PathBuf| append_tree(tar, &name.join(child.file_name().unwrap_or_default()), child, depth - 1);
+        let add = |child: &PathBuf| {
+            append_tree(
+                tar,
+                &name.join(child.file_name().unwrap_or_default()),
+                child,
+                depth - 1,
+            )
+        };
         return children(path).iter().try_for_each(add);
     }
-    let file = open_stored(path).map_err(|error| io::Error::other(format!("{}: {error}", path.display())))?;
+    let file = open_stored(path)
+        .map_err(|error| io::Error::other(format!("{}: {error}", path.display())))?;
     append(tar, name, file.metadata()?.len(), file)
 }
 
@@ -191,7 +279,13 @@ mod tests {
 
     #[test]
     fn a_file_that_shrinks_is_an_error() {
-        let error = append(&mut tar::Builder::new(Vec::new()), "elf".as_ref(), 5, &b"four"[..]).unwrap_err();
+        let error = append(
+            &mut tar::Builder::new(Vec::new()),
+            "elf".as_ref(),
+            5,
+            &b"four"[..],
+        )
+        .unwrap_err();
         assert_eq!(error.to_string(), "elf shrank while it was read");
     }
 }

@@ -31,11 +31,16 @@ pub(super) fn role(parts: &[&[u8]], start: &[u8]) -> Option<Role> {
 }
 
 fn has_usual_name(name: &[u8]) -> bool {
-    matches!(name.strip_prefix(USUAL_NAME.as_bytes()), Some(b"" | b".gz" | b".xz" | b".zst" | b".bz2"))
+    matches!(
+        name.strip_prefix(USUAL_NAME.as_bytes()),
+        Some(b"" | b".gz" | b".xz" | b".zst" | b".bz2")
+    )
 }
 
 pub(super) fn is_inner_archive(name: &[u8]) -> bool {
-    [".tar.bz2", ".tar.zst", ".tar.gz", ".tar.xz"].iter().any(|suffix| name.ends_with(suffix.as_bytes()))
+    [".tar.bz2", ".tar.zst", ".tar.gz", ".tar.xz"]
+        .iter()
+        .any(|suffix| name.ends_with(suffix.as_bytes()))
 }
 
 /// The recordings that an archive has held so far.

@@ -23,17 +23,30 @@ pub struct Scratch {
 
 impl Scratch {
     pub fn new_in(parent: &Path) -> io::Result<Scratch> {
-        let folder =
-            tempfile::Builder::new().prefix(PREFIX).permissions(Permissions::from_mode(0o700)).tempdir_in(parent)?;
+        let folder = tempfile::Builder::new()
+            .prefix(PREFIX)
+            .permissions(Permissions::from_mode(0o700))
+            .tempdir_in(parent)?;
         // It gets its name only once it is held. Where the file system has no locks, no other run removes the folder.
         let lock = NamedTempFile::new_in(&folder)?;
-        let lock = lock.as_file().try_lock().is_ok().then(|| lock.persist(folder.path().join(LOCK))).transpose()?;
+        let lock = lock
+            .as_file()
+            .try_lock()
+            .is_ok()
+            .then(|| lock.persist(folder.path().join(LOCK)))
+            .transpose()?;
         let user = folder.path().metadata()?.uid();
-        for other in children(parent).iter().filter(|other| *other != folder.path() && is_abandoned(other, user)) {
+        for other in children(parent)
+            .iter()
+            .filter(|other| *other != folder.path() && is_abandoned(other, user))
+        {
             // Another run may be removing it too.
             _ = fs::remove_dir_all(other);
         }
-        Ok(Scratch { folder, _lock: lock })
+        Ok(Scratch {
+            folder,
+            _lock: lock,
+        })
     }
 
     pub fn path(&self) -> &Path {
@@ -42,9 +55,16 @@ impl Scratch {
 }
 
 fn is_abandoned(path: &Path, user: u32) -> bool {
-    path.file_name().is_some_and(|name| name.as_bytes().starts_with(PREFIX.as_bytes()))
-        && path.symlink_metadata().is_ok_and(|found| found.is_dir() && found.uid() == user)
-        && File::options().read(true).write(true).open(path.join(LOCK)).is_ok_and(|lock| lock.try_lock().is_ok())
+    path.file_name()
+        .is_some_and(|name| name.as_bytes().starts_with(PREFIX.as_bytes()))
+        && path
+            .symlink_metadata()
+            .is_ok_and(|found| found.is_dir() && found.uid() == user)
+        && File::options()
+            .read(true)
+            .write(true)
+            .open(path.join(LOCK))
+            .is_ok_and(|lock| lock.try_lock().is_ok())
 }
 
 #[cfg(test)]
@@ -54,12 +74,21 @@ mod tests {
     #[test]
     fn only_a_folder_whose_run_has_died_is_removed() {
         let parent = tempfile::tempdir().unwrap();
-        let [running, Scratch { folder, _lock: lock }] = [(); 2].map(|()| Scratch::new_in(parent.path()).unwrap());
+        let [
+            running,
+            Scratch {
+                folder,
+                _lock: lock,
+            },
+        ] = [(); 2].map(|()| Scratch::new_in(parent.path()).unwrap());
         let (dead, foreign) = (folder.keep(), parent.path().join("ferf-archive-notes"));
         drop(lock);
         fs::create_dir(&foreign).unwrap();
         drop(Scratch::new_in(parent.path()).unwrap());
-        assert_eq!([running.path(), &foreign, &dead].map(Path::exists), [true, true, false]);
+        assert_eq!(
+            [running.path(), &foreign, &dead].map(Path::exists),
+            [true, true, false]
+        );
         assert_eq!(children(parent.path()).len(), 2);
     }
 }

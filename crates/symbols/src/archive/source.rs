@@ -24,7 +24,11 @@ pub struct Break {
 
 impl fmt::Display for Break {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "after {0} bytes, at offset {0:#x}, {1}", self.offset, self.cause)
+        write!(
+            f,
+            "after {0} bytes, at offset {0:#x}, {1}",
+            self.offset, self.cause
+        )
     }
 }
 
@@ -57,9 +61,15 @@ impl Gauge {
             return Err(error);
         }
         if !self.has_ended() {
-            let (offset, cause) =
-                (self.offset.get().saturating_sub(BLOCK as u64), format!("a file is lost with its header ({error})"));
-            _ = self.bad_header.set(Break { offset, cause, is_cut: false });
+            let (offset, cause) = (
+                self.offset.get().saturating_sub(BLOCK as u64),
+                format!("a file is lost with its header ({error})"),
+            );
+            _ = self.bad_header.set(Break {
+                offset,
+                cause,
+                is_cut: false,
+            });
         }
         Ok(())
     }
@@ -69,12 +79,19 @@ impl Gauge {
     }
 
     fn fail(&self, cause: String, is_cut: bool) -> io::Error {
-        let first = self.broken.get_or_init(|| Break { offset: self.offset.get(), cause, is_cut });
+        let first = self.broken.get_or_init(|| Break {
+            offset: self.offset.get(),
+            cause,
+            is_cut,
+        });
         io::Error::other(first.cause.clone())
     }
 
     fn fail_by(&self, error: &io::Error) -> io::Error {
-        self.fail(wrapper::describe(error), error.kind() == io::ErrorKind::UnexpectedEof)
+        self.fail(
+            wrapper::describe(error),
+            error.kind() == io::ErrorKind::UnexpectedEof,
+        )
     }
 }
 
@@ -87,7 +104,11 @@ pub(super) struct Source<'a> {
 
 impl<'a> Source<'a> {
     pub fn new(stream: Unwrapped, gauge: &'a Gauge) -> Source<'a> {
-        Source { found: Cursor::default(), stream, gauge }
+        Source {
+            found: Cursor::default(),
+            stream,
+            gauge,
+        }
     }
 
     /// Goes on to the next block that looks like a header.
@@ -130,7 +151,9 @@ impl Read for Source<'_> {
             Ok(len) => {
                 self.gauge.offset.update(|offset| offset + len as u64);
                 match self.gauge.is_overrun() {
-                    true => Err(io::Error::other("the header of a file in it takes over 64 KiB")),
+                    true => Err(io::Error::other(
+                        "the header of a file in it takes over 64 KiB",
+                    )),
                     false => Ok(len),
                 }
             }

@@ -37,8 +37,13 @@ pub enum EntryKind {
 }
 
 impl EntryKind {
-    pub const ALL: [EntryKind; 5] =
-        [EntryKind::Elf, EntryKind::Debug, EntryKind::Vdso, EntryKind::Kallsyms, EntryKind::Image];
+    pub const ALL: [EntryKind; 5] = [
+        EntryKind::Elf,
+        EntryKind::Debug,
+        EntryKind::Vdso,
+        EntryKind::Kallsyms,
+        EntryKind::Image,
+    ];
 
     pub fn file_name(self) -> &'static str {
         match self {
@@ -79,10 +84,15 @@ pub(crate) fn write_atomically(path: &Path, content: &[u8]) -> io::Result<()> {
     fill_atomically(path, |file| file.write_all(content))
 }
 
-pub(crate) fn fill_atomically(path: &Path, fill: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<()> {
+pub(crate) fn fill_atomically(
+    path: &Path,
+    fill: impl FnOnce(&mut File) -> io::Result<()>,
+) -> io::Result<()> {
     let folder = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
     fs::create_dir_all(folder)?;
-    let mut file = tempfile::Builder::new().prefix(UNFINISHED).tempfile_in(folder)?;
+    let mut file = tempfile::Builder::new()
+        .prefix(UNFINISHED)
+        .tempfile_in(folder)?;
     fill(file.as_file_mut())?;
     file.persist(path).map(drop).map_err(|error| error.error)
 }
@@ -90,8 +100,15 @@ pub(crate) fn fill_atomically(path: &Path, fill: impl FnOnce(&mut File) -> io::R
 /// A recorded path as a relative one that cannot leave the cache, or meet its links.
 fn confined(path: &[u8]) -> PathBuf {
     let is_name = |part: &Component| matches!(part, Component::Normal(name) if *name != LINKS);
-    let confined: PathBuf = Path::new(OsStr::from_bytes(path)).components().filter(is_name).collect();
-    if confined.as_os_str().is_empty() { "[unknown]".into() } else { confined }
+    let confined: PathBuf = Path::new(OsStr::from_bytes(path))
+        .components()
+        .filter(is_name)
+        .collect();
+    if confined.as_os_str().is_empty() {
+        "[unknown]".into()
+    } else {
+        confined
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -125,26 +142,38 @@ impl Cache {
 
     /// Where the file lies, if there is one. Its content is checked by whoever uses it.
     pub fn find(&self, id: &BuildId, kind: EntryKind) -> Option<PathBuf> {
-        let under_kernel = self.root.join(Self::folder_name(KERNEL_NAME.as_bytes(), id));
-        let folders = kind.is_filed_under_kernel().then(|| under_kernel.clone()).into_iter().chain([self.link(id)]);
+        let under_kernel = self
+            .root
+            .join(Self::folder_name(KERNEL_NAME.as_bytes(), id));
+        let folders = kind
+            .is_filed_under_kernel()
+            .then(|| under_kernel.clone())
+            .into_iter()
+            .chain([self.link(id)]);
         // Before perf 4.8 an entry was the file itself.
         let old = match kind {
             EntryKind::Kallsyms => Some(under_kernel),
             EntryKind::Elf if !under_kernel.is_file() => Some(self.link(id)),
             _ => None,
         };
-        folders.map(|folder| folder.join(kind.file_name())).chain(old).find(|path| path.is_file())
+        folders
+            .map(|folder| folder.join(kind.file_name()))
+            .chain(old)
+            .find(|path| path.is_file())
     }
 
     /// As `find`, for an ELF file that is whole and has that build id.
     pub fn find_valid(&self, id: &BuildId, kind: EntryKind) -> Option<PathBuf> {
-        self.find(id, kind).filter(|path| build_id_of(path).is_ok_and(|own| own.matches(id)))
+        self.find(id, kind)
+            .filter(|path| build_id_of(path).is_ok_and(|own| own.matches(id)))
     }
 
     /// Whether there is anything usable of this build.
     pub fn has(&self, id: &BuildId) -> bool {
         let shows_addresses = |path: PathBuf| {
-            let text = open_regular(&path).and_then(|file| Bytes::map(&file)).unwrap_or_default();
+            let text = open_regular(&path)
+                .and_then(|file| Bytes::map(&file))
+                .unwrap_or_default();
             objfile::kallsyms::address_of(&text, "_etext").is_some_and(|address| address != 0)
         };
         EntryKind::ALL.into_iter().any(|kind| match kind {
@@ -154,7 +183,13 @@ impl Cache {
     }
 
     /// Copies an ELF file, which the recorded machine had at `path`, unless a good copy is there.
-    pub fn add_file(&self, path: &[u8], id: &BuildId, kind: EntryKind, mut file: &File) -> io::Result<PathBuf> {
+    pub fn add_file(
+        &self,
+        path: &[u8],
+        id: &BuildId,
+        kind: EntryKind,
+        mut file: &File,
+    ) -> io::Result<PathBuf> {
         if let Some(present) = self.find_valid(id, kind) {
             return Ok(present);
         }
@@ -166,12 +201,20 @@ impl Cache {
                 return Err(io::Error::other(format!("its build id is no longer {id}")));
             }
             use std::os::unix::fs::PermissionsExt;
-            copy.set_permissions(fs::Permissions::from_mode(file.metadata()?.permissions().mode() & 0o755 | 0o600))
+            copy.set_permissions(fs::Permissions::from_mode(
+                file.metadata()?.permissions().mode() & 0o755 | 0o600,
+            ))
         })
     }
 
     /// Replaces what is there.
-    pub fn add_bytes(&self, path: &[u8], id: &BuildId, kind: EntryKind, content: &[u8]) -> io::Result<PathBuf> {
+    pub fn add_bytes(
+        &self,
+        path: &[u8],
+        id: &BuildId,
+        kind: EntryKind,
+        content: &[u8],
+    ) -> io::Result<PathBuf> {
         self.add(path, id, kind, |file| file.write_all(content))
     }
 
@@ -183,11 +226,16 @@ impl Cache {
         fill: impl FnOnce(&mut File) -> io::Result<()>,
     ) -> io::Result<PathBuf> {
         let link = self.link(id);
-        let leads_to_kernel = fs::read_link(&link).is_ok_and(|target| target.iter().any(|part| part == KERNEL_NAME));
+        let leads_to_kernel =
+            fs::read_link(&link).is_ok_and(|target| target.iter().any(|part| part == KERNEL_NAME));
         // A build has one link, so its files share one folder, whatever their paths.
         let shares = link.is_dir() && !kind.is_filed_under_kernel() && !leads_to_kernel;
         let name = Self::folder_name(path, id);
-        let folder = if shares { link.clone() } else { self.root.join(&name) };
+        let folder = if shares {
+            link.clone()
+        } else {
+            self.root.join(&name)
+        };
         if folder.is_file() {
             fs::remove_file(&folder)?;
         }
@@ -213,12 +261,20 @@ impl Cache {
     }
 
     /// A new folder for a copy of kcore, which appears once `fill` has succeeded.
-    pub(crate) fn add_kcore(&self, id: &BuildId, fill: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<PathBuf> {
+    pub(crate) fn add_kcore(
+        &self,
+        id: &BuildId,
+        fill: impl FnOnce(&Path) -> io::Result<()>,
+    ) -> io::Result<PathBuf> {
         let parent = self.root.join(KCORES).join(id.to_string());
         fs::create_dir_all(&parent)?;
-        let unfinished = tempfile::Builder::new().prefix(UNFINISHED).tempdir_in(&parent)?;
+        let unfinished = tempfile::Builder::new()
+            .prefix(UNFINISHED)
+            .tempdir_in(&parent)?;
         fill(unfinished.path())?;
-        let now = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+        let now = SystemTime::now()
+            .duration_since(SystemTime::UNIX_EPOCH)
+            .unwrap_or_default();
         let folder = parent.join(format!("{:020}", now.as_nanos()));
         fs::rename(unfinished.path(), &folder)?;
         Ok(folder)

@@ -22,19 +22,32 @@ pub(super) struct Generated {
 
 impl Generated {
     pub fn new(kernel: Arc<Kernel>, name: BString, range: Range<u64>) -> Generated {
-        let generated = Generated { kernel, name, range, log: Log::default() };
+        let generated = Generated {
+            kernel,
+            name,
+            range,
+            log: Log::default(),
+        };
         generated.admit(Need::Names, Ok(()));
         generated
     }
 
     fn admit<T>(&self, need: Need, found: Result<T, Refusal>) -> Option<T> {
-        let offer = found
-            .map(|value| Offer { value, proof: Proof::Other(Confidence::Verified, "the kernel reported it".into()) });
-        self.kernel.gate(&self.log, need).admit(Source::Record, &PathBuf::new(), offer)
+        let offer = found.map(|value| Offer {
+            value,
+            proof: Proof::Other(Confidence::Verified, "the kernel reported it".into()),
+        });
+        self.kernel
+            .gate(&self.log, need)
+            .admit(Source::Record, &PathBuf::new(), offer)
     }
 
     fn function(&self) -> Function<'_> {
-        Function { start: Position(self.range.start), size: self.range.end - self.range.start, name: &self.name }
+        Function {
+            start: Position(self.range.start),
+            size: self.range.end - self.range.start,
+            name: &self.name,
+        }
     }
 }
 
@@ -58,15 +71,31 @@ impl Contents for Generated {
     /// kcore is no use here: nothing shows whether the same program still lies at this address.
     fn code(&self, range: Range<Position>, _: u64) -> Option<Code> {
         let context = &self.kernel.context;
-        let mut kept = context.embedded.kernel_code.iter().chain(&context.recorded.kernel_code);
-        let kept = kept.find(|code| code.start == self.range.start && self.name.starts_with(&code.name));
-        let offset = |Position(address)| usize::try_from(address.checked_sub(self.range.start)?).ok();
-        let bytes =
-            kept.and_then(|code| code.bytes.get(offset(range.start)?..offset(range.end)?.min(code.bytes.len())));
-        let lacking = || Refusal::new(Fault::Lacking, "it does not hold this program's instructions");
+        let mut kept = context
+            .embedded
+            .kernel_code
+            .iter()
+            .chain(&context.recorded.kernel_code);
+        let kept =
+            kept.find(|code| code.start == self.range.start && self.name.starts_with(&code.name));
+        let offset =
+            |Position(address)| usize::try_from(address.checked_sub(self.range.start)?).ok();
+        let bytes = kept.and_then(|code| {
+            code.bytes
+                .get(offset(range.start)?..offset(range.end)?.min(code.bytes.len()))
+        });
+        let lacking = || {
+            Refusal::new(
+                Fault::Lacking,
+                "it does not hold this program's instructions",
+            )
+        };
         let arch = self.kernel.arch();
         Some(Code {
-            bytes: self.admit(Need::Code, bytes.ok_or_else(lacking))?.to_vec().into(),
+            bytes: self
+                .admit(Need::Code, bytes.ok_or_else(lacking))?
+                .to_vec()
+                .into(),
             address: LinkAddress(range.start.0),
             arch,
             endian: arch.map_or(Endian::Little, |arch| arch.traits().usual_endian),
@@ -79,8 +108,10 @@ impl Contents for Generated {
     }
 
     fn trail(&self) -> Trail {
-        self.log
-            .trail(Some("record it with `ferf record` as root, which keeps the instructions of BPF programs".into()))
+        self.log.trail(Some(
+            "record it with `ferf record` as root, which keeps the instructions of BPF programs"
+                .into(),
+        ))
     }
 }
 
@@ -122,17 +153,27 @@ impl Contents for Unmapped {
         let of_proper = self.proper.trail();
         let placed = self.kernel.facts().placement.is_some();
         let refusal = if placed || of_proper.accepted(Need::Names).is_some() {
-            let reason =
-                "it has no map for these addresses (a module or BPF program that was not recorded, or firmware)";
-            Refusal::new(Fault::Missing, reason).with_remedy("record as root with `ferf record`, which follows both")
+            let reason = "it has no map for these addresses (a module or BPF program that was not recorded, or firmware)";
+            Refusal::new(Fault::Missing, reason)
+                .with_remedy("record as root with `ferf record`, which follows both")
         } else {
-            let given = of_proper.of(Need::Names).filter_map(|candidate| candidate.refusal());
-            if given.into_iter().any(|refusal| refusal.fault >= Fault::Unplaced) || !self.kernel.machine.is_host() {
+            let given = of_proper
+                .of(Need::Names)
+                .filter_map(|candidate| candidate.refusal());
+            if given
+                .into_iter()
+                .any(|refusal| refusal.fault >= Fault::Unplaced)
+                || !self.kernel.machine.is_host()
+            {
                 return of_proper;
             }
             super::refute::unplaced(&self.kernel)
         };
-        self.kernel.gate(&log, Need::Names).admit::<()>(Source::Record, &PathBuf::new(), Err(refusal));
+        self.kernel.gate(&log, Need::Names).admit::<()>(
+            Source::Record,
+            &PathBuf::new(),
+            Err(refusal),
+        );
         log.trail(None)
     }
 }

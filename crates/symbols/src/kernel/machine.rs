@@ -62,7 +62,13 @@ pub(super) struct Slot<T, Detail = ()> {
 
 impl<T, Detail> Slot<T, Detail> {
     pub fn new(source: Source, path: PathBuf, detail: Detail) -> Slot<T, Detail> {
-        Slot { source, path, given: false, detail, verdict: OnceLock::new() }
+        Slot {
+            source,
+            path,
+            given: false,
+            detail,
+            verdict: OnceLock::new(),
+        }
     }
 
     /// Passes the file through `gate`, for the part of it that `take` picks.
@@ -73,7 +79,10 @@ impl<T, Detail> Slot<T, Detail> {
         take: impl FnOnce(&'a T) -> Result<Part, Refusal>,
     ) -> Option<Part> {
         let offer = verdict.as_ref().map_err(Refusal::clone).and_then(|judged| {
-            Ok(Offer { value: take(&judged.value)?, proof: Proof::Other(judged.confidence, judged.evidence.clone()) })
+            Ok(Offer {
+                value: take(&judged.value)?,
+                proof: Proof::Other(judged.confidence, judged.evidence.clone()),
+            })
         });
         gate.admit(self.source, &self.path, offer)
     }
@@ -100,19 +109,47 @@ pub(super) struct Kernel {
 
 impl Kernel {
     pub fn new(context: Arc<Context>, machine: MachineId) -> Kernel {
-        let placement = context.embedded.placement.clone().filter(|_| machine.is_host());
-        Kernel::with_facts(context, machine, Facts { placement, ..Facts::default() })
+        let placement = context
+            .embedded
+            .placement
+            .clone()
+            .filter(|_| machine.is_host());
+        Kernel::with_facts(
+            context,
+            machine,
+            Facts {
+                placement,
+                ..Facts::default()
+            },
+        )
     }
 
     pub fn with_facts(context: Arc<Context>, machine: MachineId, facts: Facts) -> Kernel {
         let (lists, images, kcore, installed_modules) = Default::default();
-        Kernel { context, machine, moves: 0, facts: Mutex::new(facts), lists, images, kcore, installed_modules }
+        Kernel {
+            context,
+            machine,
+            moves: 0,
+            facts: Mutex::new(facts),
+            lists,
+            images,
+            kcore,
+            installed_modules,
+        }
     }
 
     /// The same build, with nothing known of where it lies.
     pub fn placed_anew(&self) -> Kernel {
-        let facts = Facts { placement: None, map_end: None, modules: Vec::new(), ..self.facts().clone() };
-        Kernel { moves: self.moves + 1, ..Kernel::with_facts(self.context.clone(), self.machine, facts) }
+        let facts = Facts {
+            placement: None,
+            map_end: None,
+            modules: Vec::new(),
+            ..self.facts().clone()
+        };
+        Kernel {
+            moves: self.moves + 1,
+            ..Kernel::with_facts(self.context.clone(), self.machine, facts)
+        }
     }
 
     /// Whether a file has been judged by the facts as they are.
@@ -135,29 +172,56 @@ impl Kernel {
 
     /// `None` also for one that cannot be a part of a path.
     pub fn release(&self) -> Option<&str> {
-        let release = self.context.recorded.release.as_ref().filter(|_| self.machine.is_host())?.to_str().ok()?;
-        (!release.is_empty() && !release.contains('/') && !release.starts_with('.')).then_some(release)
+        let release = self
+            .context
+            .recorded
+            .release
+            .as_ref()
+            .filter(|_| self.machine.is_host())?
+            .to_str()
+            .ok()?;
+        (!release.is_empty() && !release.contains('/') && !release.starts_with('.'))
+            .then_some(release)
     }
 
     pub fn loader(&self) -> Loader {
         const PART_AND_MAKER: u64 = 0xff00_fff0;
         // Arm's own, and Qualcomm's Kryo 2xx Silver.
         const CORTEX_A53: [u64; 2] = [0x4100_d030, 0x5100_8010];
-        let id = self.context.recorded.cpu_id.as_ref().and_then(|id| id.to_str().ok()?.strip_prefix("0x"));
+        let id = self
+            .context
+            .recorded
+            .cpu_id
+            .as_ref()
+            .and_then(|id| id.to_str().ok()?.strip_prefix("0x"));
         let id = id.and_then(|digits| u64::from_str_radix(digits, 16).ok());
-        Loader { free_of_erratum_843419: id.is_some_and(|id| !CORTEX_A53.contains(&(id & PART_AND_MAKER))) }
+        Loader {
+            free_of_erratum_843419: id
+                .is_some_and(|id| !CORTEX_A53.contains(&(id & PART_AND_MAKER))),
+        }
     }
 
     pub fn rooted(&self, path: impl AsRef<Path>) -> Option<PathBuf> {
-        self.context.rooted(self.machine, path.as_ref().as_os_str().as_encoded_bytes())
+        self.context
+            .rooted(self.machine, path.as_ref().as_os_str().as_encoded_bytes())
     }
 
     pub fn gate<'a>(&'a self, log: &'a Log, need: Need) -> Gate<'a> {
-        Gate { host: &*self.context.host, log, need, build_id: self.build_id(), arch: self.arch() }
+        Gate {
+            host: &*self.context.host,
+            log,
+            need,
+            build_id: self.build_id(),
+            arch: self.arch(),
+        }
     }
 
     /// The flags that give this machine's kallsyms and vmlinux.
     pub fn flags(&self) -> (&'static str, &'static str) {
-        if self.machine.is_host() { ("--kallsyms", "-k") } else { ("--guestkallsyms", "--guestvmlinux") }
+        if self.machine.is_host() {
+            ("--kallsyms", "-k")
+        } else {
+            ("--guestkallsyms", "--guestvmlinux")
+        }
     }
 }

@@ -71,12 +71,19 @@ pub(crate) struct Kernels {
 
 impl Kernels {
     pub fn new(context: Arc<Context>) -> Kernels {
-        Kernels { context, machines: Mutex::default() }
+        Kernels {
+            context,
+            machines: Mutex::default(),
+        }
     }
 
     fn with<T>(&self, id: MachineId, work: impl FnOnce(&mut Machine) -> T) -> T {
         let mut machines: MutexGuard<_> = self.machines.lock().expect("no panic under the lock");
-        work(machines.entry(id).or_insert_with(|| Machine::new(Kernel::new(self.context.clone(), id))))
+        work(
+            machines
+                .entry(id)
+                .or_insert_with(|| Machine::new(Kernel::new(self.context.clone(), id))),
+        )
     }
 
     pub fn add_build_id(&self, machine: MachineId, path: &[u8], id: BuildId) {
@@ -93,16 +100,26 @@ impl Kernels {
 
     /// The host kernel's placement, if the recording gave one.
     pub fn placement(&self) -> Option<Placement> {
-        self.with(MachineId::HOST, |machine| machine.kernel.facts().placement.clone())
+        self.with(MachineId::HOST, |machine| {
+            machine.kernel.facts().placement.clone()
+        })
     }
 
     pub fn map(&self, map: &MapInfo<'_>) -> Option<Placed> {
-        let placed = |object, bias| Placed { object, start: map.start, end: map.end(), bias };
+        let placed = |object, bias| Placed {
+            object,
+            start: map.start,
+            end: map.end(),
+            bias,
+        };
         if let Some((_, reference)) = split_kernel_name(map.path) {
             let placed = placed(self.map_proper(map, reference), 0);
             // Under kptr_restrict perf writes a map of zeros, which stands for everything.
             Some(if map.len == 0 && map.start.0 == 0 {
-                Placed { end: RuntimeAddress(u64::MAX), ..placed }
+                Placed {
+                    end: RuntimeAddress(u64::MAX),
+                    ..placed
+                }
             } else {
                 placed
             })
@@ -119,12 +136,18 @@ impl Kernels {
 
     fn map_proper(&self, map: &MapInfo<'_>, reference: &[u8]) -> Arc<Object> {
         // Old versions of perf start the map anywhere, but the offset has always been the reference symbol's address.
-        let placement = Placement { reference: reference.into(), address: map.offset };
+        let placement = Placement {
+            reference: reference.into(),
+            address: map.offset,
+        };
         let placement = (map.offset != 0 && !reference.is_empty()).then_some(placement);
         self.with(map.machine, |machine| {
             let known = machine.kernel.facts().placement.clone();
             let may_move = |machine: &Machine| machine.kernel.moves < MAX_MOVES;
-            if known != placement && (known.is_some() || machine.kernel.is_in_use()) && may_move(machine) {
+            if known != placement
+                && (known.is_some() || machine.kernel.is_in_use())
+                && may_move(machine)
+            {
                 *machine = Machine::new(machine.kernel.placed_anew());
             }
             let mut facts = machine.kernel.facts();
@@ -144,16 +167,31 @@ impl Kernels {
                 MachineId::DEFAULT_GUEST => "[guest.kernel.kallsyms]".into(),
                 MachineId(pid) => format!("[guest.kernel.kallsyms.{pid}]"),
             };
-            let start = kernel.facts().placement.as_ref().map_or(0, |placement| placement.address);
+            let start = kernel
+                .facts()
+                .placement
+                .as_ref()
+                .map_or(0, |placement| placement.address);
             let names = (name.as_bytes(), name.as_bytes());
-            self.object(kernel, ObjectKind::Kernel, names, (start..start, 0), Box::new(Proper::new(kernel.clone())))
+            self.object(
+                kernel,
+                ObjectKind::Kernel,
+                names,
+                (start..start, 0),
+                Box::new(Proper::new(kernel.clone())),
+            )
         };
         machine.proper.get_or_insert_with(make).clone()
     }
 
     fn map_module(&self, map: &MapInfo<'_>, name: BString) -> Arc<Object> {
         let kernel = self.with(map.machine, |machine| machine.kernel.clone());
-        let module = ModuleMap { name, path: map.path.into(), range: map.start.0..map.end().0, build_id: map.build_id };
+        let module = ModuleMap {
+            name,
+            path: map.path.into(),
+            range: map.start.0..map.end().0,
+            build_id: map.build_id,
+        };
         kernel.facts().modules.push(module.clone());
         self.module_object(&kernel, module, map.time)
     }
@@ -161,17 +199,43 @@ impl Kernels {
     fn module_object(&self, kernel: &Arc<Kernel>, module: ModuleMap, time: u64) -> Arc<Object> {
         let short_name = [b"[", &module.name[..], b"]"].concat();
         // perf shows a module's path only if the table of build ids has it.
-        let listed = kernel.facts().listed_modules.get(&module.name).map(|(path, _)| path.to_vec());
+        let listed = kernel
+            .facts()
+            .listed_modules
+            .get(&module.name)
+            .map(|(path, _)| path.to_vec());
         let names = (listed.as_deref().unwrap_or(&short_name), &short_name[..]);
         let origin = (module.range.clone(), time);
-        self.object(kernel, ObjectKind::Module, names, origin, Box::new(Module::new(kernel.clone(), module)))
+        self.object(
+            kernel,
+            ObjectKind::Module,
+            names,
+            origin,
+            Box::new(Module::new(kernel.clone(), module)),
+        )
     }
 
-    pub fn symbol(&self, machine: MachineId, start: RuntimeAddress, len: u32, kind: u16, name: &[u8]) -> Placed {
+    pub fn symbol(
+        &self,
+        machine: MachineId,
+        start: RuntimeAddress,
+        len: u32,
+        kind: u16,
+        name: &[u8],
+    ) -> Placed {
         let kernel = self.with(machine, |machine| machine.kernel.clone());
         let end = RuntimeAddress(start.0.saturating_add(len.into()));
-        let kind = if kind == KSYMBOL_BPF { ObjectKind::Bpf } else { ObjectKind::Trampoline };
-        Placed { object: self.generated(&kernel, kind, name, start.0..end.0, 0), start, end, bias: 0 }
+        let kind = if kind == KSYMBOL_BPF {
+            ObjectKind::Bpf
+        } else {
+            ObjectKind::Trampoline
+        };
+        Placed {
+            object: self.generated(&kernel, kind, name, start.0..end.0, 0),
+            start,
+            end,
+            bias: 0,
+        }
     }
 
     fn generated(
@@ -194,7 +258,13 @@ impl Kernels {
         (mapped, time): (Range<u64>, u64),
         body: KernelObject,
     ) -> Arc<Object> {
-        let carried = self.context.embedded.find(kernel.machine, short_name, body.build_id(), mapped.start, time);
+        let carried = self.context.embedded.find(
+            kernel.machine,
+            short_name,
+            body.build_id(),
+            mapped.start,
+            time,
+        );
         Arc::new(Object {
             id: self.context.next_object_id(),
             machine: kernel.machine,
@@ -202,26 +272,52 @@ impl Kernels {
             path: path.into(),
             short_name: short_name.into(),
             body: Body::Kernel(body),
-            origin: OnceLock::from(Origin { mapped, time, carried }),
+            origin: OnceLock::from(Origin {
+                mapped,
+                time,
+                carried,
+            }),
         })
     }
 
     /// An address that no record accounts for is code past `_etext`, code that was there before the recording
     /// began, or unknown. Even the last is an object, so that it can say why it has no names.
-    pub fn gap(&self, id: MachineId, RuntimeAddress(address): RuntimeAddress) -> Option<Arc<Object>> {
-        let (kernel, proper) = self.with(id, |machine| (machine.kernel.clone(), self.proper(machine)));
+    pub fn gap(
+        &self,
+        id: MachineId,
+        RuntimeAddress(address): RuntimeAddress,
+    ) -> Option<Arc<Object>> {
+        let (kernel, proper) =
+            self.with(id, |machine| (machine.kernel.clone(), self.proper(machine)));
         let remember = |start: u64, make: &dyn Fn() -> Arc<Object>| {
-            Some(self.with(id, |machine| machine.found_in_gaps.entry(start).or_insert_with(make).clone()))
+            Some(self.with(id, |machine| {
+                machine
+                    .found_in_gaps
+                    .entry(start)
+                    .or_insert_with(make)
+                    .clone()
+            }))
         };
         let unrecorded = |name: &[u8], range: Range<u64>| {
-            remember(range.start, &|| match name.strip_prefix(b"[").and_then(|name| name.strip_suffix(b"]")) {
+            remember(range.start, &|| match name
+                .strip_prefix(b"[")
+                .and_then(|name| name.strip_suffix(b"]"))
+            {
                 Some(module) => {
-                    let map =
-                        ModuleMap { name: module.into(), path: name.into(), range: range.clone(), build_id: None };
+                    let map = ModuleMap {
+                        name: module.into(),
+                        path: name.into(),
+                        range: range.clone(),
+                        build_id: None,
+                    };
                     self.module_object(&kernel, map, NO_MAP)
                 }
                 None => {
-                    let kind = if name.starts_with(b"bpf_") { ObjectKind::Bpf } else { ObjectKind::Trampoline };
+                    let kind = if name.starts_with(b"bpf_") {
+                        ObjectKind::Bpf
+                    } else {
+                        ObjectKind::Trampoline
+                    };
                     self.generated(&kernel, kind, name, range.clone(), NO_MAP)
                 }
             })
@@ -237,14 +333,27 @@ impl Kernels {
         }
         let make = || {
             let body = Box::new(Unmapped::new(kernel.clone(), proper));
-            self.object(&kernel, ObjectKind::Kernel, (b"[unknown]", b"[unknown]"), (0..0, NO_MAP), body)
+            self.object(
+                &kernel,
+                ObjectKind::Kernel,
+                (b"[unknown]", b"[unknown]"),
+                (0..0, NO_MAP),
+                body,
+            )
         };
-        Some(self.with(id, |machine| machine.unmapped.get_or_insert_with(make).clone()))
+        Some(self.with(id, |machine| {
+            machine.unmapped.get_or_insert_with(make).clone()
+        }))
     }
 }
 
 impl Machine {
     fn new(kernel: Kernel) -> Machine {
-        Machine { kernel: Arc::new(kernel), proper: None, unmapped: None, found_in_gaps: HashMap::new() }
+        Machine {
+            kernel: Arc::new(kernel),
+            proper: None,
+            unmapped: None,
+            found_in_gaps: HashMap::new(),
+        }
     }
 }

@@ -22,20 +22,34 @@ const SUFFIXES: [&str; 4] = [".ko", ".ko.xz", ".ko.zst", ".ko.gz"];
 const MAX_DEPTH: usize = 12;
 
 fn without_suffix(path: &[u8]) -> Option<&[u8]> {
-    SUFFIXES.iter().chain(&[".ko.debug"]).find_map(|suffix| path.strip_suffix(suffix.as_bytes()))
+    SUFFIXES
+        .iter()
+        .chain(&[".ko.debug"])
+        .find_map(|suffix| path.strip_suffix(suffix.as_bytes()))
 }
 
 /// The kernel's name for the module that a recording calls `[name]` or `/path/name.ko`.
 pub fn module_name(path: &[u8]) -> Option<BString> {
-    let in_brackets = || path.strip_prefix(b"[")?.strip_suffix(b"]").filter(|name| !name.contains_str("kernel.k"));
-    Some(without_suffix(base_name(path)).or_else(in_brackets)?.replace("-", "_").into())
+    let in_brackets = || {
+        path.strip_prefix(b"[")?
+            .strip_suffix(b"]")
+            .filter(|name| !name.contains_str("kernel.k"))
+    };
+    Some(
+        without_suffix(base_name(path))
+            .or_else(in_brackets)?
+            .replace("-", "_")
+            .into(),
+    )
 }
 
 impl Kernel {
     pub fn installed_modules(&self) -> &HashMap<BString, Vec<PathBuf>> {
         self.installed_modules.get_or_init(|| {
             let host = &self.context.host;
-            let trees = ["/lib/modules", "/usr/lib/modules"].iter().filter_map(|folder| self.rooted(folder));
+            let trees = ["/lib/modules", "/usr/lib/modules"]
+                .iter()
+                .filter_map(|folder| self.rooted(folder));
             let trees = trees.flat_map(|folder| match self.release() {
                 Some(release) => vec![folder.join(release)],
                 None if self.machine.is_host() => Vec::new(),
@@ -47,7 +61,11 @@ impl Kernel {
             while let Some((folder, depth)) = folders.pop() {
                 for path in host.list(&folder) {
                     // `build` and `source` are links to whole source trees.
-                    let is_folder = || host.locate(&path).symlink_metadata().is_ok_and(|found| found.is_dir());
+                    let is_folder = || {
+                        host.locate(&path)
+                            .symlink_metadata()
+                            .is_ok_and(|found| found.is_dir())
+                    };
                     match module_name(path.as_os_str().as_bytes()) {
                         Some(name) => modules.entry(name).or_default().push(path),
                         None if depth < MAX_DEPTH && is_folder() => folders.push((path, depth + 1)),
@@ -62,15 +80,25 @@ impl Kernel {
     /// The other places of a module that the machine had at `path`: compressed otherwise, in the debug folder, or in
     /// the build tree of a given vmlinux. Only those that exist.
     fn relatives_of(&self, path: &[u8]) -> Vec<PathBuf> {
-        let Some(stem) = without_suffix(path) else { return Vec::new() };
+        let Some(stem) = without_suffix(path) else {
+            return Vec::new();
+        };
         let stem = stem.strip_prefix(b"/usr").unwrap_or(stem);
         let mut paths = Vec::new();
         for folder in ["", "/usr", "/usr/lib/debug", "/usr/lib/debug/usr"] {
-            let names =
-                SUFFIXES.iter().chain(&[".ko.debug"]).map(|it| [folder.as_bytes(), stem, it.as_bytes()].concat());
+            let names = SUFFIXES
+                .iter()
+                .chain(&[".ko.debug"])
+                .map(|it| [folder.as_bytes(), stem, it.as_bytes()].concat());
             paths.extend(names.filter_map(|name| self.context.rooted(self.machine, &name)));
         }
-        let tree = self.context.options.vmlinux.as_deref().and_then(Path::parent).filter(|_| self.machine.is_host());
+        let tree = self
+            .context
+            .options
+            .vmlinux
+            .as_deref()
+            .and_then(Path::parent)
+            .filter(|_| self.machine.is_host());
         if let Some((tree, (_, in_tree))) = tree.zip(stem.split_once_str("/kernel/")) {
             paths.push(tree.join(OsStr::from_bytes(&[in_tree, b".ko"].concat())));
         }
@@ -85,23 +113,41 @@ impl Kernel {
         recorded: Option<&'a [u8]>,
         id: Option<base::BuildId>,
     ) -> impl Iterator<Item = PathBuf> {
-        let cached = [EntryKind::Elf, EntryKind::Debug].into_iter().flat_map(move |kind| self.context.cached(id, kind));
+        let cached = [EntryKind::Elf, EntryKind::Debug]
+            .into_iter()
+            .flat_map(move |kind| self.context.cached(id, kind));
         let by_id = id.and_then(|id| self.rooted(debug_file_by_id(&id)));
         let by_id = by_id.filter(|path| self.context.host.metadata(path).is_ok());
-        let at_path = recorded
-            .into_iter()
-            .flat_map(|path| self.context.rooted(self.machine, path).into_iter().chain(self.relatives_of(path)));
+        let at_path = recorded.into_iter().flat_map(|path| {
+            self.context
+                .rooted(self.machine, path)
+                .into_iter()
+                .chain(self.relatives_of(path))
+        });
         let root = self.context.root(self.machine).unwrap_or_default();
-        let installed = std::iter::once_with(move || self.installed_modules().get(name.as_bstr())).flatten().flatten();
+        let installed = std::iter::once_with(move || self.installed_modules().get(name.as_bstr()))
+            .flatten()
+            .flatten();
         let installed = installed.flat_map(move |path| {
             let on_machine = Path::new("/").join(path.strip_prefix(&root).unwrap_or(path));
-            [path.clone()].into_iter().chain(self.relatives_of(on_machine.as_os_str().as_bytes()))
+            [path.clone()]
+                .into_iter()
+                .chain(self.relatives_of(on_machine.as_os_str().as_bytes()))
         });
         let mut seen = Vec::new();
-        cached.chain(at_path).chain(by_id).chain(installed).filter(move |path| {
-            let real = self.context.host.locate(path).canonicalize().unwrap_or_else(|_| path.clone());
-            !seen.contains(&real) && (seen.push(real), true).1
-        })
+        cached
+            .chain(at_path)
+            .chain(by_id)
+            .chain(installed)
+            .filter(move |path| {
+                let real = self
+                    .context
+                    .host
+                    .locate(path)
+                    .canonicalize()
+                    .unwrap_or_else(|_| path.clone());
+                !seen.contains(&real) && (seen.push(real), true).1
+            })
     }
 }
 
@@ -113,10 +159,21 @@ impl Module {
         suits: impl Fn(&PlacedModule) -> Result<(), &'static str>,
     ) -> Option<(PathBuf, PlacedModule)> {
         let gate = self.gate(need);
-        let listed = self.kernel.facts().listed_modules.get(&self.map.name).map(|(path, _)| path.clone());
-        let recorded =
-            [Some(&self.map.path), listed.as_ref()].into_iter().flatten().find(|path| path.starts_with(b"/"));
-        let mut paths = self.kernel.module_paths(&self.map.name, recorded.map(|path| &path[..]), self.build_id());
+        let listed = self
+            .kernel
+            .facts()
+            .listed_modules
+            .get(&self.map.name)
+            .map(|(path, _)| path.clone());
+        let recorded = [Some(&self.map.path), listed.as_ref()]
+            .into_iter()
+            .flatten()
+            .find(|path| path.starts_with(b"/"));
+        let mut paths = self.kernel.module_paths(
+            &self.map.name,
+            recorded.map(|path| &path[..]),
+            self.build_id(),
+        );
         paths.find_map(|path| {
             let offer = gate.open_elf(&path).and_then(|elf| {
                 let module = PlacedModule::new(elf, self.map.range.start, self.kernel.loader())?;
@@ -125,15 +182,22 @@ impl Module {
                     Some(_) => Proof::BuildId(module.elf.build_id()),
                     None => self.infer_identity(&module.elf)?,
                 };
-                if module.end().is_some_and(|end| end.saturating_sub(1) > self.map.range.end) {
+                if module
+                    .end()
+                    .is_some_and(|end| end.saturating_sub(1) > self.map.range.end)
+                {
                     return Err(Refusal::new(
                         Fault::Mismatch,
                         "its code does not match the recorded map: it is too long",
                     ));
                 }
-                Ok(Offer { value: module, proof })
+                Ok(Offer {
+                    value: module,
+                    proof,
+                })
             });
-            gate.admit(Source::ModuleFile, &path, offer).map(|module| (path, module))
+            gate.admit(Source::ModuleFile, &path, offer)
+                .map(|module| (path, module))
         })
     }
 
@@ -148,13 +212,17 @@ impl Module {
         if let Some((built_for, release)) = built_for.zip(self.kernel.release())
             && built_for != release.as_bytes()
         {
-            return mismatch(format!("it was built for a different kernel, {}", printable(built_for)));
+            return mismatch(format!(
+                "it was built for a different kernel, {}",
+                printable(built_for)
+            ));
         }
         match self.kernel.installed_is_recorded() {
             Some(false) => mismatch("it is installed with another build of the kernel".into()),
-            Some(true) if self.map.is_in_tree() => {
-                Ok(Proof::Other(Confidence::Inferred, "it is installed with the recorded kernel".into()))
-            }
+            Some(true) if self.map.is_in_tree() => Ok(Proof::Other(
+                Confidence::Inferred,
+                "it is installed with the recorded kernel".into(),
+            )),
             _ => Ok(Proof::BuildId(None)),
         }
     }

@@ -37,7 +37,13 @@ pub(super) struct Proper {
 
 impl Proper {
     pub fn new(kernel: Arc<Kernel>) -> Proper {
-        Proper { kernel, log: Log::default(), names: OnceLock::new(), lines: OnceLock::new(), slide: OnceLock::new() }
+        Proper {
+            kernel,
+            log: Log::default(),
+            names: OnceLock::new(),
+            lines: OnceLock::new(),
+            slide: OnceLock::new(),
+        }
     }
 
     /// What the user gave comes first, and is judged even if it is not needed. A System.map has no build id, so it
@@ -46,16 +52,23 @@ impl Proper {
         let (kernel, gate) = (&self.kernel, self.kernel.gate(&self.log, Need::Names));
         let lists = |given, source: Option<Source>| {
             let slots = kernel.lists().iter().enumerate();
-            let slots = slots.filter(move |(_, slot)| slot.given == given && source.is_none_or(|it| it == slot.source));
+            let slots = slots.filter(move |(_, slot)| {
+                slot.given == given && source.is_none_or(|it| it == slot.source)
+            });
             slots.filter_map(|(index, slot)| {
-                slot.admit(&gate, kernel.list(slot), |list| Ok((Chosen::List(index), !list.cut_off)))
+                slot.admit(&gate, kernel.list(slot), |list| {
+                    Ok((Chosen::List(index), !list.cut_off))
+                })
             })
         };
         let images = |given| {
             let slots = std::iter::once_with(|| kernel.images().iter().enumerate()).flatten();
             let slots = slots.filter(move |(_, slot)| slot.given == given);
-            slots
-                .filter_map(|(index, slot)| slot.admit(&gate, kernel.image(slot), |_| Ok((Chosen::Image(index), true))))
+            slots.filter_map(|(index, slot)| {
+                slot.admit(&gate, kernel.image(slot), |_| {
+                    Ok((Chosen::Image(index), true))
+                })
+            })
         };
         let mut chosen: Vec<_> = lists(true, None).collect();
         if self.has_given_image() {
@@ -70,19 +83,29 @@ impl Proper {
 
     fn has_given_image(&self) -> bool {
         let options = &self.kernel.context.options;
-        (if self.kernel.machine.is_host() { &options.vmlinux } else { &options.guest_vmlinux }).is_some()
+        (if self.kernel.machine.is_host() {
+            &options.vmlinux
+        } else {
+            &options.guest_vmlinux
+        })
+        .is_some()
     }
 
     /// Each with its slide.
     fn names(&self) -> impl Iterator<Item = (&KernelSymbols, u64)> {
         let kernel = &self.kernel;
-        self.names.get_or_init(|| self.choose_names()).iter().filter_map(|chosen| match *chosen {
-            Chosen::List(index) => {
-                let list = &kernel.list(&kernel.lists()[index]).as_ref().ok()?.value;
-                Some((&list.kallsyms.core, list.slide))
-            }
-            Chosen::Image(index) => self.accepted(&kernel.images()[index]).map(|image| (&image.symbols, image.slide)),
-        })
+        self.names
+            .get_or_init(|| self.choose_names())
+            .iter()
+            .filter_map(|chosen| match *chosen {
+                Chosen::List(index) => {
+                    let list = &kernel.list(&kernel.lists()[index]).as_ref().ok()?.value;
+                    Some((&list.kallsyms.core, list.slide))
+                }
+                Chosen::Image(index) => self
+                    .accepted(&kernel.images()[index])
+                    .map(|image| (&image.symbols, image.slide)),
+            })
     }
 
     fn accepted<'a>(&self, slot: &'a ImageSlot) -> Option<&'a Image> {
@@ -90,14 +113,24 @@ impl Proper {
     }
 
     fn images(&self, source: Source) -> impl Iterator<Item = &ImageSlot> {
-        self.kernel.images().iter().filter(move |slot| slot.source == source)
+        self.kernel
+            .images()
+            .iter()
+            .filter(move |slot| slot.source == source)
     }
 
     /// Recorded address minus link address.
     fn slide(&self) -> Option<u64> {
-        let of = |source| self.images(source).find_map(|slot| Some(self.accepted(slot)?.slide));
+        let of = |source| {
+            self.images(source)
+                .find_map(|slot| Some(self.accepted(slot)?.slide))
+        };
         let of_kcore = || self.kernel.valid_kcore().0.as_ref()?.kernel_offset();
-        *self.slide.get_or_init(|| of(Source::Vmlinux).or_else(of_kcore).or_else(|| of(Source::BootImage)))
+        *self.slide.get_or_init(|| {
+            of(Source::Vmlinux)
+                .or_else(of_kcore)
+                .or_else(|| of(Source::BootImage))
+        })
     }
 
     fn code_in_images(&self, source: Source, range: &Range<u64>) -> Option<Code> {
@@ -105,9 +138,13 @@ impl Proper {
         self.images(source).find_map(|slot| {
             slot.admit(&gate, self.kernel.image(slot), |image| {
                 let address = LinkAddress(range.start.wrapping_sub(image.slide));
-                let bytes = image.elf.bytes_at(address, range.end.saturating_sub(range.start));
+                let bytes = image
+                    .elf
+                    .bytes_at(address, range.end.saturating_sub(range.start));
                 Ok(Code {
-                    bytes: bytes.ok_or_else(|| Refusal::new(Fault::Lacking, "it does not hold this code"))?,
+                    bytes: bytes.ok_or_else(|| {
+                        Refusal::new(Fault::Lacking, "it does not hold this code")
+                    })?,
                     address,
                     arch: image.elf.arch(),
                     endian: image.elf.endian,
@@ -124,9 +161,13 @@ impl Proper {
 
 /// The listed address of the page that `address` is a copy of, for recordings that have no map of the copies.
 fn behind_entry_trampoline(symbols: &KernelSymbols, address: u64) -> Option<u64> {
-    let distance = address.checked_sub(FIRST_ENTRY_TRAMPOLINE).filter(|it| it / CPU_ENTRY_AREA_SIZE < MAX_CPUS)?;
+    let distance = address
+        .checked_sub(FIRST_ENTRY_TRAMPOLINE)
+        .filter(|it| it / CPU_ENTRY_AREA_SIZE < MAX_CPUS)?;
     let offset = Some(distance % CPU_ENTRY_AREA_SIZE).filter(|&offset| offset < PAGE)?;
-    symbols.address_of(b"_entry_trampoline")?.checked_add(offset)
+    symbols
+        .address_of(b"_entry_trampoline")?
+        .checked_add(offset)
 }
 
 impl Contents for Proper {
@@ -136,16 +177,23 @@ impl Contents for Proper {
 
     fn overrides_carried(&self) -> bool {
         let options = &self.kernel.context.options;
-        let list = if self.kernel.machine.is_host() { &options.kallsyms } else { &options.guest_kallsyms };
+        let list = if self.kernel.machine.is_host() {
+            &options.kallsyms
+        } else {
+            &options.guest_kallsyms
+        };
         list.is_some() || self.has_given_image()
     }
 
     fn function_at(&self, Position(address): Position, _: u64) -> Option<Function<'_>> {
         self.names().find_map(|(symbols, slide)| {
-            let copied = behind_entry_trampoline(symbols, address).filter(|_| self.kernel.arch() == Some(Arch::X86_64));
+            let copied = behind_entry_trampoline(symbols, address)
+                .filter(|_| self.kernel.arch() == Some(Arch::X86_64));
             let listed = copied.unwrap_or(address.wrapping_sub(slide));
             // Per-CPU variables have small numbers for addresses.
-            let symbol = symbols.find(listed).filter(|symbol| symbol.start >= symbols.text_start().unwrap_or(0) / 2)?;
+            let symbol = symbols
+                .find(listed)
+                .filter(|symbol| symbol.start >= symbols.text_start().unwrap_or(0) / 2)?;
             Some(Function {
                 start: Position(address.wrapping_sub(listed - symbol.start)),
                 size: symbol.size,
@@ -155,11 +203,20 @@ impl Contents for Proper {
     }
 
     fn functions(&self) -> Vec<Function<'_>> {
-        let Some((symbols, slide)) = self.names().last() else { return Vec::new() };
+        let Some((symbols, slide)) = self.names().last() else {
+            return Vec::new();
+        };
         let lowest = symbols.text_start().unwrap_or(0) / 2;
-        let placed = symbols.table().iter().filter(|symbol| symbol.start >= lowest);
+        let placed = symbols
+            .table()
+            .iter()
+            .filter(|symbol| symbol.start >= lowest);
         placed
-            .map(|it| Function { start: Position(it.start.wrapping_add(slide)), size: it.size, name: it.name })
+            .map(|it| Function {
+                start: Position(it.start.wrapping_add(slide)),
+                size: it.size,
+                name: it.name,
+            })
             .collect()
     }
 
@@ -173,7 +230,10 @@ impl Contents for Proper {
             self.images(Source::Vmlinux).find_map(|slot| {
                 slot.admit(&gate, self.kernel.image(slot), |image| {
                     let lacking = || Refusal::new(Fault::Lacking, "it has no debug information");
-                    Ok((DebugInfo::new(image.elf.clone()).ok_or_else(lacking)?, image.slide))
+                    Ok((
+                        DebugInfo::new(image.elf.clone()).ok_or_else(lacking)?,
+                        image.slide,
+                    ))
                 })
             })
         };
@@ -185,10 +245,15 @@ impl Contents for Proper {
         let addresses = range.start.0..range.end.0;
         let from_kcore = || {
             let code = self.kernel.code_in_kcore(&self.log, &addresses)?;
-            Some(Code { address: self.link_address(range.start).unwrap_or(code.address), ..code })
+            Some(Code {
+                address: self.link_address(range.start).unwrap_or(code.address),
+                ..code
+            })
         };
-        (self.code_in_images(Source::Vmlinux, &addresses).or_else(from_kcore))
-            .or_else(|| self.code_in_images(Source::BootImage, &addresses))
+        (self
+            .code_in_images(Source::Vmlinux, &addresses)
+            .or_else(from_kcore))
+        .or_else(|| self.code_in_images(Source::BootImage, &addresses))
     }
 
     fn trail(&self) -> Trail {
@@ -199,7 +264,9 @@ impl Contents for Proper {
                  /proc/kallsyms, or --symfs with its unpacked package"
             ),
             None => {
-                format!("pass {vmlinux} with the kernel's vmlinux or vmlinuz, or {kallsyms} with its /proc/kallsyms")
+                format!(
+                    "pass {vmlinux} with the kernel's vmlinux or vmlinuz, or {kallsyms} with its /proc/kallsyms"
+                )
             }
         };
         self.log.trail(Some(remedy))

@@ -26,21 +26,36 @@ pub struct Debuginfod {
 
 impl Debuginfod {
     /// `kind` is `debuginfo` or `executable`. Only a file that passes the gate and `check` is kept.
-    pub(super) fn fetch(&self, gate: Gate, kind: &str, check: fn(Elf) -> Result<Elf, Refusal>) -> Option<Found> {
+    pub(super) fn fetch(
+        &self,
+        gate: Gate,
+        kind: &str,
+        check: fn(Elf) -> Result<Elf, Refusal>,
+    ) -> Option<Found> {
         let id = gate.build_id?;
         let path = self.cache.join(id.to_string()).join(kind);
         let admit_cached = || gate.admit_elf(Source::Debuginfod, &path, check);
         // elfutils notes a miss as an empty file.
-        let is_cached = gate.host.metadata(&path).is_ok_and(|metadata| metadata.len() > 0);
+        let is_cached = gate
+            .host
+            .metadata(&path)
+            .is_ok_and(|metadata| metadata.len() > 0);
         let elf = is_cached.then(admit_cached).flatten().or_else(|| {
             self.servers.iter().find_map(|server| {
                 let url = format!("{}/buildid/{id}/{kind}", server.trim_end_matches('/'));
                 let offer = self.download(gate, server, &url, &path, check);
-                let offer = offer.map(|elf| Offer { proof: Proof::BuildId(elf.build_id()), value: elf });
+                let offer = offer.map(|elf| Offer {
+                    proof: Proof::BuildId(elf.build_id()),
+                    value: elf,
+                });
                 gate.admit(Source::Debuginfod, Path::new(&url), offer)
             })
         })?;
-        Some(Found { elf, source: Source::Debuginfod, path })
+        Some(Found {
+            elf,
+            source: Source::Debuginfod,
+            path,
+        })
     }
 
     fn download(
@@ -52,23 +67,26 @@ impl Debuginfod {
         check: fn(Elf) -> Result<Elf, Refusal>,
     ) -> Result<Elf, Refusal> {
         let unwritable = |error: std::io::Error| {
-            Refusal::new(Fault::Unreadable, format!("cannot write to {}: {error}", self.cache.display()))
-                .with_remedy("set DEBUGINFOD_CACHE_PATH to a folder that you can write to")
+            Refusal::new(
+                Fault::Unreadable,
+                format!("cannot write to {}: {error}", self.cache.display()),
+            )
+            .with_remedy("set DEBUGINFOD_CACHE_PATH to a folder that you can write to")
         };
         fs::create_dir_all(&self.cache).map_err(unwritable)?;
         let mut partial = tempfile::NamedTempFile::new_in(&self.cache).map_err(unwritable)?;
         self.client.download(server, url, partial.as_file_mut())?;
         let elf = check(gate.open_elf(partial.path())?)?;
         let length = elf.bytes().len() as u64;
-        if elf
-            .sections
-            .iter()
-            .any(|section| section.has_bytes() && section.offset.saturating_add(section.size) > length)
-        {
+        if elf.sections.iter().any(|section| {
+            section.has_bytes() && section.offset.saturating_add(section.size) > length
+        }) {
             return Err(Refusal::new(Fault::Damaged, "it is cut off"));
         }
         fs::create_dir_all(path.parent().unwrap_or(&self.cache)).map_err(unwritable)?;
-        partial.persist(path).map_err(|failure| unwritable(failure.error))?;
+        partial
+            .persist(path)
+            .map_err(|failure| unwritable(failure.error))?;
         Ok(elf)
     }
 }

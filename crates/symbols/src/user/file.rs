@@ -41,7 +41,10 @@ pub(super) struct FileLog {
 
 impl FileLog {
     pub fn lose(&self, reason: String) {
-        self.losses.lock().expect("no panic under the lock").insert(reason);
+        self.losses
+            .lock()
+            .expect("no panic under the lock")
+            .insert(reason);
     }
 }
 
@@ -87,7 +90,11 @@ impl FileObject {
             inode,
             pid: map.pid,
             mapped: map.start..map.end(),
-            code_offset: map.executable.then_some(if kind == ObjectKind::Vdso { 0 } else { map.offset }),
+            code_offset: map.executable.then_some(if kind == ObjectKind::Vdso {
+                0
+            } else {
+                map.offset
+            }),
             log: Arc::default(),
             binary: OnceLock::new(),
             local_debug_file: OnceLock::new(),
@@ -100,7 +107,13 @@ impl FileObject {
     }
 
     pub(super) fn gate(&self, need: Need, build_id: Option<BuildId>) -> Gate<'_> {
-        Gate { host: &*self.context.host, log: &self.log.candidates, need, build_id, arch: self.context.recorded.arch }
+        Gate {
+            host: &*self.context.host,
+            log: &self.log.candidates,
+            need,
+            build_id,
+            arch: self.context.recorded.arch,
+        }
     }
 
     fn search<'s>(
@@ -112,29 +125,59 @@ impl FileObject {
     ) -> Option<&'s Found> {
         let (found, candidates) = search.get_or_init(|| {
             let log = Log::default();
-            (find(self, Gate { log: &log, ..self.gate(Need::Names, build_id()) }), log.trail(None).candidates)
+            (
+                find(
+                    self,
+                    Gate {
+                        log: &log,
+                        ..self.gate(Need::Names, build_id())
+                    },
+                ),
+                log.trail(None).candidates,
+            )
         });
         if let Some(need) = need {
-            candidates.iter().for_each(|candidate| self.log.candidates.push(Candidate { need, ..candidate.clone() }));
+            candidates.iter().for_each(|candidate| {
+                self.log.candidates.push(Candidate {
+                    need,
+                    ..candidate.clone()
+                })
+            });
         }
         found.as_ref()
     }
 
     pub(super) fn binary(&self) -> Option<&Found> {
-        self.search(&self.binary, None, || self.build_id(), FileObject::find_binary)
+        self.search(
+            &self.binary,
+            None,
+            || self.build_id(),
+            FileObject::find_binary,
+        )
     }
 
     pub(super) fn binary_for(&self, need: Need) -> Option<&Found> {
-        self.search(&self.binary, Some(need), || self.build_id(), FileObject::find_binary)
+        self.search(
+            &self.binary,
+            Some(need),
+            || self.build_id(),
+            FileObject::find_binary,
+        )
     }
 
     /// A debug file must match the binary even where the recording has no build id.
     fn id_of_debug_file(&self) -> Option<BuildId> {
-        self.binary().map_or_else(|| self.build_id(), |binary| binary.elf.build_id())
+        self.binary()
+            .map_or_else(|| self.build_id(), |binary| binary.elf.build_id())
     }
 
     pub(super) fn local_debug_file_for(&self, need: Need) -> Option<&Found> {
-        self.search(&self.local_debug_file, Some(need), || self.id_of_debug_file(), FileObject::find_debug_file)
+        self.search(
+            &self.local_debug_file,
+            Some(need),
+            || self.id_of_debug_file(),
+            FileObject::find_debug_file,
+        )
     }
 
     pub(super) fn downloaded_debug_file_for(&self, need: Need) -> Option<&Found> {
@@ -151,17 +194,23 @@ impl FileObject {
     }
 
     pub(super) fn has_full_names(&self) -> bool {
-        self.names.get().and_then(Option::as_ref).is_some_and(|names| !names.stripped)
+        self.names
+            .get()
+            .and_then(Option::as_ref)
+            .is_some_and(|names| !names.stripped)
     }
 
     pub(super) fn debug_info(&self) -> Option<&DebugInfo> {
         let has_dwarf = |found: &&Found| found.elf.has_dwarf();
         let load = || {
             // A binary without DWARF is no candidate, but why there is no binary belongs in the trail.
-            let holder =
-                (self.binary().is_none_or(|binary| has_dwarf(&binary)).then(|| self.binary_for(Need::Lines)).flatten())
-                    .or_else(|| self.local_debug_file_for(Need::Lines).filter(has_dwarf))
-                    .or_else(|| self.downloaded_debug_file_for(Need::Lines));
+            let holder = (self
+                .binary()
+                .is_none_or(|binary| has_dwarf(&binary))
+                .then(|| self.binary_for(Need::Lines))
+                .flatten())
+            .or_else(|| self.local_debug_file_for(Need::Lines).filter(has_dwarf))
+            .or_else(|| self.downloaded_debug_file_for(Need::Lines));
             self.assemble_debug_info(holder?)
         };
         self.debug_info.get_or_init(load).as_ref()
@@ -169,18 +218,26 @@ impl FileObject {
 
     fn load_tables(&self, found: Option<&Found>) -> Option<UnwindTables> {
         let Found { elf, source, path } = found?;
-        let refuse =
-            |error: objfile::Error| self.gate(Need::Unwinding, None).admit::<()>(*source, path, Err(error.into()));
+        let refuse = |error: objfile::Error| {
+            self.gate(Need::Unwinding, None)
+                .admit::<()>(*source, path, Err(error.into()))
+        };
         UnwindTables::new(elf).map_err(refuse).ok()
     }
 
     fn own_tables(&self) -> Option<&UnwindTables> {
-        self.own_tables.get_or_init(|| self.load_tables(self.binary_for(Need::Unwinding))).as_ref()
+        self.own_tables
+            .get_or_init(|| self.load_tables(self.binary_for(Need::Unwinding)))
+            .as_ref()
     }
 
     pub(super) fn unwind_rule(&self, position: Position) -> Result<Rule, NoRule> {
         let is_data = |binary: &Found| {
-            let mut code = binary.elf.segments.iter().filter(|segment| segment.is_code());
+            let mut code = binary
+                .elf
+                .segments
+                .iter()
+                .filter(|segment| segment.is_code());
             !code.any(|segment| position.0.wrapping_sub(segment.offset) < segment.file_size)
         };
         if self.kind == ObjectKind::Anonymous || self.binary().is_some_and(is_data) {
@@ -189,16 +246,23 @@ impl FileObject {
         let own = self.own_tables();
         let debug = || {
             let find = || {
-                self.local_debug_file_for(Need::Unwinding).or_else(|| self.downloaded_debug_file_for(Need::Unwinding))
+                self.local_debug_file_for(Need::Unwinding)
+                    .or_else(|| self.downloaded_debug_file_for(Need::Unwinding))
             };
-            self.debug_tables.get_or_init(|| self.load_tables(find())).as_ref()
+            self.debug_tables
+                .get_or_init(|| self.load_tables(find()))
+                .as_ref()
         };
         let rule = self.link_address(position).and_then(|address| {
             (own.and_then(|own| own.exact_rule_at(address)))
                 .or_else(|| debug()?.exact_rule_at(address))
                 .or_else(|| own?.coarse_rule_at(address))
         });
-        rule.ok_or(if self.binary().is_some() { NoRule::NoTable } else { NoRule::NoBinary })
+        rule.ok_or(if self.binary().is_some() {
+            NoRule::NoTable
+        } else {
+            NoRule::NoBinary
+        })
     }
 
     pub(super) fn unwind_function_at(&self, position: Position) -> Option<Range<Position>> {
@@ -210,11 +274,21 @@ impl FileObject {
 
     /// A debug file has lost its offsets. It still places the code, if the map is its one segment of code.
     fn shift_without_binary(&self) -> Option<u64> {
-        let mut code = self.names()?.elf.segments.iter().filter(|segment| segment.is_code());
-        let (segment, None) = (code.next()?, code.next()) else { return None };
+        let mut code = self
+            .names()?
+            .elf
+            .segments
+            .iter()
+            .filter(|segment| segment.is_code());
+        let (segment, None) = (code.next()?, code.next()) else {
+            return None;
+        };
         let first_page = PAGE_SIZES.into_iter().find_map(|page| {
             let start = segment.address & !(page - 1);
-            let end = segment.address.checked_add(segment.memory_size)?.checked_next_multiple_of(page)?;
+            let end = segment
+                .address
+                .checked_add(segment.memory_size)?
+                .checked_next_multiple_of(page)?;
             (end - start == self.mapped.end.0 - self.mapped.start.0).then_some(start)
         })?;
         Some(first_page.wrapping_sub(self.code_offset?))
@@ -225,7 +299,11 @@ impl FileObject {
             Some(binary) => binary.elf.offset_of(LinkAddress(symbol.start))?.0,
             None => symbol.start.wrapping_sub(self.shift_without_binary()?),
         };
-        Some(Function { start: Position(start), size: symbol.size, name: symbol.name })
+        Some(Function {
+            start: Position(start),
+            size: symbol.size,
+            name: symbol.name,
+        })
     }
 
     pub(super) fn keep(&self, kept: &mut Kept) {
@@ -242,7 +320,8 @@ impl FileObject {
 
 impl Contents for FileObject {
     fn build_id(&self) -> Option<BuildId> {
-        self.mapped_build_id.or_else(|| self.context.listed_build_id(self.machine, &self.path))
+        self.mapped_build_id
+            .or_else(|| self.context.listed_build_id(self.machine, &self.path))
     }
 
     fn function_at(&self, position: Position, _: u64) -> Option<Function<'_>> {
@@ -250,13 +329,19 @@ impl Contents for FileObject {
     }
 
     fn functions(&self) -> Vec<Function<'_>> {
-        self.names().into_iter().flat_map(Names::iter).filter_map(|symbol| self.function(symbol)).collect()
+        self.names()
+            .into_iter()
+            .flat_map(Names::iter)
+            .filter_map(|symbol| self.function(symbol))
+            .collect()
     }
 
     fn link_address(&self, position: Position) -> Option<LinkAddress> {
         match self.binary() {
             Some(binary) => binary.elf.address_of(FileOffset(position.0)),
-            None => Some(LinkAddress(position.0.wrapping_add(self.shift_without_binary()?))),
+            None => Some(LinkAddress(
+                position.0.wrapping_add(self.shift_without_binary()?),
+            )),
         }
     }
 
@@ -272,7 +357,8 @@ impl Contents for FileObject {
             address,
             arch: elf.arch(),
             endian: elf.endian,
-            thumb: elf.word_size == 4 && is_thumb(self.names().map_or(elf, |names| &names.elf), address.0),
+            thumb: elf.word_size == 4
+                && is_thumb(self.names().map_or(elf, |names| &names.elf), address.0),
             source: *source,
             path: path.clone(),
             may_be_patched: false,
@@ -283,11 +369,13 @@ impl Contents for FileObject {
     fn trail(&self) -> Trail {
         let remedy = match (self.kind, self.names.get()) {
             (ObjectKind::Anonymous, _) => None,
-            (_, Some(Some(names))) => {
-                names.stripped.then_some("it is stripped: install its debug package, or set DEBUGINFOD_URLS")
-            }
+            (_, Some(Some(names))) => names
+                .stripped
+                .then_some("it is stripped: install its debug package, or set DEBUGINFOD_URLS"),
             (ObjectKind::Vdso, _) => Some("run `ferf archive` on the recorded machine"),
-            _ => Some("pass the recorded machine's files with --symfs, or run `ferf archive` there"),
+            _ => {
+                Some("pass the recorded machine's files with --symfs, or run `ferf archive` there")
+            }
         };
         self.log.candidates.trail(remedy.map(str::to_owned))
     }

@@ -29,7 +29,12 @@ pub(super) struct KeptJitFile {
 
 impl KeptJitFile {
     pub fn unpack(&self) -> objfile::Result<Bytes> {
-        Ok(Format::Zstd.unpack(&self.packed, MAX_UNPACKED.min(self.packed.len().saturating_mul(MAX_RATIO)))?.into())
+        Ok(Format::Zstd
+            .unpack(
+                &self.packed,
+                MAX_UNPACKED.min(self.packed.len().saturating_mul(MAX_RATIO)),
+            )?
+            .into())
     }
 }
 
@@ -42,7 +47,10 @@ pub(super) struct Kept {
 
 impl Kept {
     pub fn checksum(&self, path: &[u8], inode: Option<u64>) -> Option<Checksum> {
-        let found = self.checksums.iter().find(|(known, number, _)| known == path && *number == inode.unwrap_or(0));
+        let found = self
+            .checksums
+            .iter()
+            .find(|(known, number, _)| known == path && *number == inode.unwrap_or(0));
         found.map(|(.., checksum)| *checksum)
     }
 
@@ -55,10 +63,23 @@ impl Kept {
     }
 
     /// A file too large to be unpacked again is left where it is.
-    pub fn add_jit_file(&mut self, pid: i32, source: Source, growth: Vec<(u64, u64)>, bytes: &[u8]) {
-        if let Some(Ok(mut packed)) = (bytes.len() < MAX_UNPACKED).then(|| zstd::bulk::compress(bytes, 1)) {
+    pub fn add_jit_file(
+        &mut self,
+        pid: i32,
+        source: Source,
+        growth: Vec<(u64, u64)>,
+        bytes: &[u8],
+    ) {
+        if let Some(Ok(mut packed)) =
+            (bytes.len() < MAX_UNPACKED).then(|| zstd::bulk::compress(bytes, 1))
+        {
             packed.resize(packed.len().max(bytes.len().div_ceil(MAX_RATIO)), 0);
-            self.jit_files.push(KeptJitFile { pid, source, growth, packed });
+            self.jit_files.push(KeptJitFile {
+                pid,
+                source,
+                growth,
+                packed,
+            });
         }
     }
 
@@ -66,16 +87,33 @@ impl Kept {
     pub fn encode(&self) -> Vec<u8> {
         let mut out = Sink::default();
         let mut entry = |tag: u8, numbers: &[u64], string: &[u8]| {
-            out.0.extend(out.0.is_empty().then_some(VERSION).into_iter().chain([tag]));
-            numbers.iter().copied().fold(&mut out, Sink::number).bytes(string);
+            out.0
+                .extend(out.0.is_empty().then_some(VERSION).into_iter().chain([tag]));
+            numbers
+                .iter()
+                .copied()
+                .fold(&mut out, Sink::number)
+                .bytes(string);
         };
         for (path, inode, checksum) in &self.checksums {
-            entry(CHECKSUM, &[*inode, checksum.size, checksum.crc.into()], path);
+            entry(
+                CHECKSUM,
+                &[*inode, checksum.size, checksum.crc.into()],
+                path,
+            );
         }
         for file in &self.jit_files {
             let mut numbers = vec![file.pid as u64, file.growth.len() as u64];
             numbers.extend(file.growth.iter().flat_map(|(time, length)| [time, length]));
-            entry(if file.source == Source::PerfMap { PERF_MAP } else { JITDUMP }, &numbers, &file.packed);
+            entry(
+                if file.source == Source::PerfMap {
+                    PERF_MAP
+                } else {
+                    JITDUMP
+                },
+                &numbers,
+                &file.packed,
+            );
         }
         out.0
     }
@@ -91,14 +129,26 @@ impl Kept {
     fn decode_entry(&mut self, fields: &mut Cursor) -> Option<()> {
         match *fields.0.split_off_first()? {
             CHECKSUM => {
-                let (inode, checksum) =
-                    (fields.number()?, Checksum { size: fields.number()?, crc: fields.number()? as u32 });
-                self.checksums.push((fields.bytes()?.into(), inode, checksum));
+                let (inode, checksum) = (
+                    fields.number()?,
+                    Checksum {
+                        size: fields.number()?,
+                        crc: fields.number()? as u32,
+                    },
+                );
+                self.checksums
+                    .push((fields.bytes()?.into(), inode, checksum));
             }
             tag @ (PERF_MAP | JITDUMP) => self.jit_files.push(KeptJitFile {
                 pid: fields.number()? as i32,
-                source: if tag == PERF_MAP { Source::PerfMap } else { Source::JitDump },
-                growth: (0..fields.number()?).map(|_| fields.number().zip(fields.number())).collect::<Option<_>>()?,
+                source: if tag == PERF_MAP {
+                    Source::PerfMap
+                } else {
+                    Source::JitDump
+                },
+                growth: (0..fields.number()?)
+                    .map(|_| fields.number().zip(fields.number()))
+                    .collect::<Option<_>>()?,
                 packed: fields.bytes()?.to_vec(),
             }),
             _ => return None,
@@ -115,13 +165,39 @@ mod tests {
     fn version_1_is_read_and_written() {
         let number = |value: u64| value.to_le_bytes();
         let raw_frame = b"\x28\xb5\x2f\xfd\x20\x06\x31\0\0a 1 f\n";
-        let checksum = [&[1, 1][..], &number(7), &number(100), &number(0xabc), &number(2), b"/a"].concat();
-        let map = [&[2][..], &number(42), &number(1), &number(5), &number(6), &number(15), raw_frame].concat();
+        let checksum = [
+            &[1, 1][..],
+            &number(7),
+            &number(100),
+            &number(0xabc),
+            &number(2),
+            b"/a",
+        ]
+        .concat();
+        let map = [
+            &[2][..],
+            &number(42),
+            &number(1),
+            &number(5),
+            &number(6),
+            &number(15),
+            raw_frame,
+        ]
+        .concat();
         let bytes = [checksum, map].concat();
         let kept = Kept::decode(&bytes);
-        assert_eq!(kept.checksum(b"/a", Some(7)), Some(Checksum { size: 100, crc: 0xabc }));
+        assert_eq!(
+            kept.checksum(b"/a", Some(7)),
+            Some(Checksum {
+                size: 100,
+                crc: 0xabc
+            })
+        );
         let file = kept.jit_files(42).next().unwrap();
-        assert_eq!((file.source, &file.growth[..]), (Source::PerfMap, &[(5, 6)][..]));
+        assert_eq!(
+            (file.source, &file.growth[..]),
+            (Source::PerfMap, &[(5, 6)][..])
+        );
         assert_eq!(&*file.unpack().unwrap(), b"a 1 f\n");
         assert_eq!(kept.encode(), bytes);
         assert!((0..bytes.len()).all(|len| Kept::decode(&bytes[..len]).jit_files.is_empty()));

@@ -98,22 +98,62 @@ impl UserObjects {
             (object, 0)
         } else if map.path == b"[vdso]" {
             // Old kernels give its address as its offset.
-            (self.file_object(map, ObjectKind::Vdso, vdso::name(self.context.recorded.arch, map.start)), map.start.0)
+            (
+                self.file_object(
+                    map,
+                    ObjectKind::Vdso,
+                    vdso::name(self.context.recorded.arch, map.start),
+                ),
+                map.start.0,
+            )
         } else {
             let is_file = !is_jit_memory(map.path) && !map.path.starts_with(b"[");
-            let kind = if is_file { ObjectKind::File } else { ObjectKind::Anonymous };
-            (self.file_object(map, kind, map.path), map.start.0.wrapping_sub(map.offset))
+            let kind = if is_file {
+                ObjectKind::File
+            } else {
+                ObjectKind::Anonymous
+            };
+            (
+                self.file_object(map, kind, map.path),
+                map.start.0.wrapping_sub(map.offset),
+            )
         };
-        Placed { object, start: map.start, end: map.end(), bias }
+        Placed {
+            object,
+            start: map.start,
+            end: map.end(),
+            bias,
+        }
     }
 
     fn file_object(&self, map: &MapInfo<'_>, kind: ObjectKind, path: &[u8]) -> Arc<Object> {
-        let build_id = map.build_id.or_else(|| self.context.listed_build_id(map.machine, path));
-        let inode = map.inode.map(|(_, _, inode, _)| inode).filter(|inode| *inode != 0);
-        let key = Key::File { path: path.into(), build_id, inode: inode.filter(|_| build_id.is_none()) };
+        let build_id = map
+            .build_id
+            .or_else(|| self.context.listed_build_id(map.machine, path));
+        let inode = map
+            .inode
+            .map(|(_, _, inode, _)| inode)
+            .filter(|inode| *inode != 0);
+        let key = Key::File {
+            path: path.into(),
+            build_id,
+            inode: inode.filter(|_| build_id.is_none()),
+        };
         self.object(map.machine, key, || {
-            let file = FileObject::new(self.context.clone(), self.kept.clone(), kind, path, map, inode);
-            (kind, path.into(), base_name(path).into(), UserObject::File(Box::new(file)))
+            let file = FileObject::new(
+                self.context.clone(),
+                self.kept.clone(),
+                kind,
+                path,
+                map,
+                inode,
+            );
+            (
+                kind,
+                path.into(),
+                base_name(path).into(),
+                UserObject::File(Box::new(file)),
+            )
         })
     }
 
@@ -121,7 +161,12 @@ impl UserObjects {
     fn jit_object(&self, machine: MachineId, pid: i32) -> Arc<Object> {
         self.object(machine, Key::Jit { pid }, || {
             let jit = JitObject::new(self.context.clone(), self.kept.clone(), machine, pid);
-            (ObjectKind::Jit, jit::map_path(pid), format!("[JIT] tid {pid}").into(), UserObject::Jit(Box::new(jit)))
+            (
+                ObjectKind::Jit,
+                jit::map_path(pid),
+                format!("[JIT] tid {pid}").into(),
+                UserObject::Jit(Box::new(jit)),
+            )
         })
     }
 
@@ -134,9 +179,22 @@ impl UserObjects {
         let create = || {
             let (kind, path, short_name, body) = describe();
             let id = self.context.next_object_id();
-            Arc::new(Object { id, machine, kind, path, short_name, body: Body::User(body), origin: OnceLock::new() })
+            Arc::new(Object {
+                id,
+                machine,
+                kind,
+                path,
+                short_name,
+                body: Body::User(body),
+                origin: OnceLock::new(),
+            })
         };
-        self.objects.lock().expect("no panic under the lock").entry((machine, key)).or_insert_with(create).clone()
+        self.objects
+            .lock()
+            .expect("no panic under the lock")
+            .entry((machine, key))
+            .or_insert_with(create)
+            .clone()
     }
 }
 
@@ -149,8 +207,14 @@ impl Symbolizer {
     /// What a recording must keep of its processes' files: those of JIT compilers, and the checksums of binaries
     /// that have no build id.
     pub fn kept_user_files(&self) -> Vec<u8> {
-        let mut objects: Vec<_> =
-            self.user.objects.lock().expect("no panic under the lock").values().cloned().collect();
+        let mut objects: Vec<_> = self
+            .user
+            .objects
+            .lock()
+            .expect("no panic under the lock")
+            .values()
+            .cloned()
+            .collect();
         objects.sort_by_key(|object| object.id);
         let mut kept = Kept::default();
         for object in objects.iter().filter(|object| object.machine.is_host()) {
@@ -173,6 +237,8 @@ fn as_path(bytes: &[u8]) -> &Path {
 /// A path as the process `pid` sees it, if that process may still run on this machine.
 fn seen_by(context: &Context, machine: MachineId, pid: i32, path: &[u8]) -> Option<PathBuf> {
     let root = PathBuf::from(format!("/proc/{pid}/root"));
-    let is_here = machine.is_host() && context.options.symfs.is_none() && context.host.metadata(&root).is_ok();
+    let is_here = machine.is_host()
+        && context.options.symfs.is_none()
+        && context.host.metadata(&root).is_ok();
     is_here.then(|| root.join(as_path(path.trim_start_with(|character| character == '/'))))
 }

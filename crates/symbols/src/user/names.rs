@@ -27,20 +27,30 @@ impl Names {
 }
 
 fn has_symtab(found: &&Found) -> bool {
-    found.elf.section(".symtab").is_some_and(|section| section.has_bytes())
+    found
+        .elf
+        .section(".symtab")
+        .is_some_and(|section| section.has_bytes())
 }
 
 impl FileObject {
     pub(super) fn load_names(&self) -> Option<Names> {
         let binary = self.binary_for(Need::Names);
         // A binary that was stripped of its debug information may have lost its local symbols with it.
-        let full = (binary.filter(has_symtab).filter(|binary| binary.elf.has_dwarf()))
-            .or_else(|| self.local_debug_file_for(Need::Names).filter(has_symtab))
-            .or(binary.filter(has_symtab))
-            .or_else(|| self.downloaded_debug_file_for(Need::Names).filter(has_symtab));
+        let full = (binary
+            .filter(has_symtab)
+            .filter(|binary| binary.elf.has_dwarf()))
+        .or_else(|| self.local_debug_file_for(Need::Names).filter(has_symtab))
+        .or(binary.filter(has_symtab))
+        .or_else(|| {
+            self.downloaded_debug_file_for(Need::Names)
+                .filter(has_symtab)
+        });
         let first = full.or(binary)?;
         let mut tables = Vec::from_iter(self.read_table(first));
-        let embedded = binary.filter(|_| full.is_none()).and_then(|binary| self.mini_debug_info(binary));
+        let embedded = binary
+            .filter(|_| full.is_none())
+            .and_then(|binary| self.mini_debug_info(binary));
         let stripped = full.is_none() && embedded.is_none();
         tables.extend(embedded);
         if let Some((binary, own)) = binary.zip(tables.first()) {
@@ -51,12 +61,17 @@ impl FileObject {
             // mold has symbols of its own for them, such as `read$plt`.
             tables.insert(0, stubs.finish());
         }
-        Some(Names { tables, elf: first.elf.clone(), stripped })
+        Some(Names {
+            tables,
+            elf: first.elf.clone(),
+            stripped,
+        })
     }
 
     fn read_table(&self, found: &Found) -> Option<SymbolTable> {
         let refuse = |error: objfile::Error| {
-            self.gate(Need::Names, None).admit::<()>(found.source, &found.path, Err(error.into()))
+            self.gate(Need::Names, None)
+                .admit::<()>(found.source, &found.path, Err(error.into()))
         };
         found.elf.symbol_table().map_err(refuse).ok()
     }
@@ -69,18 +84,28 @@ impl FileObject {
             if table.is_empty() {
                 return Err(Refusal::new(Fault::Lacking, "it has no symbols"));
             }
-            Ok(Offer { value: table, proof: Proof::Other(Confidence::Verified, "part of the binary".into()) })
+            Ok(Offer {
+                value: table,
+                proof: Proof::Other(Confidence::Verified, "part of the binary".into()),
+            })
         };
-        self.gate(Need::Names, None).admit(Source::MiniDebugInfo, &binary.path, read())
+        self.gate(Need::Names, None)
+            .admit(Source::MiniDebugInfo, &binary.path, read())
     }
 }
 
 /// Whether the 32-bit ARM code at `address` is Thumb, which bit 0 of its function's symbol says.
 pub(super) fn is_thumb(elf: &Elf, address: u64) -> bool {
     let nearest = |symbols: SymbolSection| {
-        let functions = symbols.iter().filter(|symbol| symbol.is_function() && symbol.section_index().is_some());
-        functions.map(|symbol| symbol.value).filter(|value| value & !1 <= address).max()
+        let functions = symbols
+            .iter()
+            .filter(|symbol| symbol.is_function() && symbol.section_index().is_some());
+        functions
+            .map(|symbol| symbol.value)
+            .filter(|value| value & !1 <= address)
+            .max()
     };
     let symbols = elf.symtab().ok().flatten().or_else(|| elf.dynsym().ok()?);
-    elf.arch().is_some_and(|arch| arch.traits().thumb_bit) && symbols.and_then(nearest).unwrap_or(elf.entry) & 1 == 1
+    elf.arch().is_some_and(|arch| arch.traits().thumb_bit)
+        && symbols.and_then(nearest).unwrap_or(elf.entry) & 1 == 1
 }

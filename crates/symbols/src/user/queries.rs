@@ -28,15 +28,27 @@ pub enum NoRule {
 
 impl Object {
     fn user(&self) -> Option<&UserObject> {
-        if let Body::User(user) = &self.body { Some(user) } else { None }
+        if let Body::User(user) = &self.body {
+            Some(user)
+        } else {
+            None
+        }
     }
 
     pub(super) fn file(&self) -> Option<&FileObject> {
-        if let UserObject::File(file) = self.user()? { Some(file) } else { None }
+        if let UserObject::File(file) = self.user()? {
+            Some(file)
+        } else {
+            None
+        }
     }
 
     pub(super) fn jit(&self) -> Option<&JitObject> {
-        if let UserObject::Jit(jit) = self.user()? { Some(jit) } else { None }
+        if let UserObject::Jit(jit) = self.user()? {
+            Some(jit)
+        } else {
+            None
+        }
     }
 
     /// A user binary, if the right one is found.
@@ -56,17 +68,25 @@ impl Object {
 
     /// As [`Object::source_frames`], also where one position held different functions at different times.
     pub fn source_frames_at(&self, position: Position, time: u64) -> Vec<SourceFrame> {
-        self.jit().map_or_else(|| self.source_frames(position), |jit| jit.source_frames_at(position, time))
+        self.jit().map_or_else(
+            || self.source_frames(position),
+            |jit| jit.source_frames_at(position, time),
+        )
     }
 
     /// As [`Object::source_frames`] for a caller that wants only the functions, which is cheaper.
     pub fn inlined_calls(&self, position: Position) -> Vec<SourceFrame> {
-        self.contents().lines_at(position).map(|(info, address)| info.inlined_calls(address)).unwrap_or_default()
+        self.contents()
+            .lines_at(position)
+            .map(|(info, address)| info.inlined_calls(address))
+            .unwrap_or_default()
     }
 
     /// Tells apart the functions that held `position` at different times. 0 for code that does not change.
     pub fn generation(&self, position: Position, time: u64) -> u64 {
-        self.jit().and_then(|jit| jit.find(position, time)).map_or(0, |hit| hit.number)
+        self.jit()
+            .and_then(|jit| jit.find(position, time))
+            .map_or(0, |hit| hit.number)
     }
 
     /// The functions of a process's jitdumps, each with its file and whether its time is on the recording's clock.
@@ -111,20 +131,36 @@ fn file_notes(object: &Object, file: &FileObject, name: &str) -> Vec<Diagnostic>
             Need::Lines => matches!(info, Some(None)) && trail.accepted(Need::Names).is_some(),
             Need::Code | Need::Unwinding => false,
         };
-        if let Some(refusal) = candidate.refusal().filter(|refusal| refusal.fault > Fault::Lacking)
-            && (candidate.need == Need::Lines || matches!(candidate.source, Source::DebugFile | Source::Debuginfod))
+        if let Some(refusal) = candidate
+            .refusal()
+            .filter(|refusal| refusal.fault > Fault::Lacking)
+            && (candidate.need == Need::Lines
+                || matches!(candidate.source, Source::DebugFile | Source::Debuginfod))
             && is_unmet
         {
             let message = format!("no debug information for {name}: {candidate}");
-            notes.push(Diagnostic { remedy: refusal.remedy.clone(), ..Diagnostic::warning(message) });
+            notes.push(Diagnostic {
+                remedy: refusal.remedy.clone(),
+                ..Diagnostic::warning(message)
+            });
         }
     }
     notes.sort();
     notes.dedup();
     let losses = file.log.losses.lock().expect("no panic under the lock");
-    let more = if losses.len() > 1 { format!(", as are {} more", losses.len() - 1) } else { String::new() };
-    let loss = losses.first().map(|first| format!("{first}{more}")).or_else(|| info?.as_ref()?.damage());
-    notes
-        .extend(loss.map(|loss| Diagnostic::warning(format!("lines or inlined frames are missing in {name}: {loss}"))));
+    let more = if losses.len() > 1 {
+        format!(", as are {} more", losses.len() - 1)
+    } else {
+        String::new()
+    };
+    let loss = losses
+        .first()
+        .map(|first| format!("{first}{more}"))
+        .or_else(|| info?.as_ref()?.damage());
+    notes.extend(loss.map(|loss| {
+        Diagnostic::warning(format!(
+            "lines or inlined frames are missing in {name}: {loss}"
+        ))
+    }));
     notes
 }

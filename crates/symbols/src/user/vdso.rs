@@ -23,15 +23,33 @@ pub(super) fn name(kernel: Option<Arch>, start: RuntimeAddress) -> &'static [u8]
 /// The vDSO of the running kernel, from this process's own memory.
 pub fn own_vdso(host: &dyn Host) -> Option<Bytes> {
     let maps = host.bytes(Path::new("/proc/self/maps")).ok()?;
-    let range =
-        maps.lines().find(|line| line.ends_with(b" [vdso]"))?.fields_with(char::is_whitespace).next()?.to_str().ok()?;
+    let range = maps
+        .lines()
+        .find(|line| line.ends_with(b" [vdso]"))?
+        .fields_with(char::is_whitespace)
+        .next()?
+        .to_str()
+        .ok()?;
     let (start, end) = range.split_once('-')?;
-    read_vdso(host, "self", u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?)
+    read_vdso(
+        host,
+        "self",
+        u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?,
+    )
 }
 
 /// `process` is a name under /proc.
 pub fn read_vdso(host: &dyn Host, process: &str, mapped: Range<u64>) -> Option<Bytes> {
-    let mut bytes = vec![0; mapped.end.checked_sub(mapped.start).filter(|len| *len <= LARGEST)? as usize];
-    host.open(Path::new(&format!("/proc/{process}/mem"))).ok()?.read_exact_at(&mut bytes, mapped.start).ok()?;
+    let mut bytes = vec![
+        0;
+        mapped
+            .end
+            .checked_sub(mapped.start)
+            .filter(|len| *len <= LARGEST)? as usize
+    ];
+    host.open(Path::new(&format!("/proc/{process}/mem")))
+        .ok()?
+        .read_exact_at(&mut bytes, mapped.start)
+        .ok()?;
     Some(bytes.into())
 }

@@ -25,8 +25,14 @@ fn a_file_is_placed_by_section_in_any_of_its_places() {
         let opened = scene.open_module(&path, Some(wheel().id));
         opened.names(SPIN.0, SPIN.1, Source::ModuleFile, Verified);
         let names = [0, 0x13f, 0x140, 0x160].map(|offset| opened.name(BASE + offset));
-        assert_eq!(names, [Some("early"), Some(SPIN.1), Some("cold"), None].map(|name| name.map(String::from)));
-        assert_eq!(opened.object.link_address(Position(SPIN.0)).unwrap().0, 0x505);
+        assert_eq!(
+            names,
+            [Some("early"), Some(SPIN.1), Some("cold"), None].map(|name| name.map(String::from))
+        );
+        assert_eq!(
+            opened.object.link_address(Position(SPIN.0)).unwrap().0,
+            0x505
+        );
     }
 }
 
@@ -34,36 +40,69 @@ fn a_file_is_placed_by_section_in_any_of_its_places() {
 fn a_rebuilt_module_is_refused_as_a_file_and_in_a_list() {
     let scene = Scene::new();
     scene.host.write(wheel().path(), wheel().file());
-    scene.open_module(&wheel().path(), Some(build_id(9))).refuses(SPIN.0, "does not match");
+    scene
+        .open_module(&wheel().path(), Some(build_id(9)))
+        .refuses(SPIN.0, "does not match");
     scene.boot(&scene.kernel, SLIDE, BASE);
     // The second time it is the cached copy that knows the module's build id.
     for _ in 0..2 {
-        scene.open_module("[wheel]", Some(build_id(9))).refuses(SPIN.0, "does not match");
+        scene
+            .open_module("[wheel]", Some(build_id(9)))
+            .refuses(SPIN.0, "does not match");
     }
-    scene.open_module("[wheel]", Some(wheel().id)).names(SPIN.0, SPIN.1, Source::ModuleFile, Verified);
+    scene.open_module("[wheel]", Some(wheel().id)).names(
+        SPIN.0,
+        SPIN.1,
+        Source::ModuleFile,
+        Verified,
+    );
 }
 
 #[test]
 fn a_file_without_a_recorded_build_id_stands_and_falls_with_its_kernel() {
     let scene = Scene::new();
     scene.host.write(wheel().path(), wheel().file());
-    scene.open_module(&wheel().path(), None).names(SPIN.0, SPIN.1, Source::ModuleFile, Unverified);
-    scene.host.write(format!("/boot/vmlinux-{RELEASE}"), scene.kernel.vmlinux());
-    scene.open_module(&wheel().path(), None).names(SPIN.0, SPIN.1, Source::ModuleFile, Inferred);
-    scene.host.write(format!("/boot/vmlinux-{RELEASE}"), scene.kernel.next_build().vmlinux());
-    scene.open_module(&wheel().path(), None).refuses(SPIN.0, "another build of the kernel");
+    scene
+        .open_module(&wheel().path(), None)
+        .names(SPIN.0, SPIN.1, Source::ModuleFile, Unverified);
+    scene
+        .host
+        .write(format!("/boot/vmlinux-{RELEASE}"), scene.kernel.vmlinux());
+    scene
+        .open_module(&wheel().path(), None)
+        .names(SPIN.0, SPIN.1, Source::ModuleFile, Inferred);
+    scene.host.write(
+        format!("/boot/vmlinux-{RELEASE}"),
+        scene.kernel.next_build().vmlinux(),
+    );
+    scene
+        .open_module(&wheel().path(), None)
+        .refuses(SPIN.0, "another build of the kernel");
 }
 
 #[test]
 fn a_module_that_moved_is_followed_or_left_unnamed() {
     let mut scene = Scene::new();
     scene.give_kallsyms(scene.kernel.kallsyms(SLIDE) + &wheel().kallsyms(MOVED));
-    scene.open_module(&wheel().path(), None).names(SPIN.0, SPIN.1, Source::Kallsyms, Unverified);
-    scene.open_module("[wheel]", None).refuses(MOVED + 0x45, "lies elsewhere");
-    scene.host.write("/given/modules", wheel().proc_modules(MOVED));
-    scene.open_module("[wheel]", None).names(SPIN.0, SPIN.1, Source::Kallsyms, Unverified);
-    scene.host.write("/given/modules", wheel().proc_modules(MOVED).replace("12288", "20480"));
-    scene.open_module("[wheel]", None).refuses(SPIN.0, "different size");
+    scene
+        .open_module(&wheel().path(), None)
+        .names(SPIN.0, SPIN.1, Source::Kallsyms, Unverified);
+    scene
+        .open_module("[wheel]", None)
+        .refuses(MOVED + 0x45, "lies elsewhere");
+    scene
+        .host
+        .write("/given/modules", wheel().proc_modules(MOVED));
+    scene
+        .open_module("[wheel]", None)
+        .names(SPIN.0, SPIN.1, Source::Kallsyms, Unverified);
+    scene.host.write(
+        "/given/modules",
+        wheel().proc_modules(MOVED).replace("12288", "20480"),
+    );
+    scene
+        .open_module("[wheel]", None)
+        .refuses(SPIN.0, "different size");
 }
 
 #[test]
@@ -71,17 +110,32 @@ fn a_list_that_ends_among_a_modules_symbols_does_not_name_it() {
     let mut scene = Scene::new();
     let whole = scene.kernel.kallsyms(SLIDE) + &wheel().kallsyms(BASE);
     scene.give_kallsyms(&whole[..whole.len() - 12]);
-    scene.open_module("[wheel]", None).refuses(SPIN.0, "cut off");
-    assert_eq!(scene.open().name(scene.inside("fn7")).as_deref(), Some("fn7"));
+    scene
+        .open_module("[wheel]", None)
+        .refuses(SPIN.0, "cut off");
+    assert_eq!(
+        scene.open().name(scene.inside("fn7")).as_deref(),
+        Some("fn7")
+    );
 }
 
 #[test]
 fn a_module_that_is_gone_keeps_the_names_read_while_it_was_loaded() {
     let mut scene = Scene::new();
     scene.boot(&scene.kernel, SLIDE, BASE);
-    scene.options.loaded_modules.extend(Running::new(scene.host.clone(), Options::default()).module_symbols(b"wheel"));
-    scene.host.write("/proc/kallsyms", scene.kernel.kallsyms(SLIDE));
-    scene.open_module("[wheel]", Some(wheel().id)).names(SPIN.0, SPIN.1, Source::Kallsyms, Verified);
+    scene
+        .options
+        .loaded_modules
+        .extend(Running::new(scene.host.clone(), Options::default()).module_symbols(b"wheel"));
+    scene
+        .host
+        .write("/proc/kallsyms", scene.kernel.kallsyms(SLIDE));
+    scene.open_module("[wheel]", Some(wheel().id)).names(
+        SPIN.0,
+        SPIN.1,
+        Source::Kallsyms,
+        Verified,
+    );
 }
 
 #[test]
@@ -89,11 +143,26 @@ fn a_module_that_loads_while_sampling_goes_on_is_named() {
     let mut scene = Scene::new();
     scene.recorded.live = true;
     scene.boot(&scene.kernel, SLIDE, BASE);
-    scene.host.write("/proc/kallsyms", scene.kernel.kallsyms(SLIDE));
+    scene
+        .host
+        .write("/proc/kallsyms", scene.kernel.kallsyms(SLIDE));
     let Opened { symbolizer, object } = scene.open();
-    assert!(object.function_at(Position(scene.inside("fn7")), 0).is_some());
+    assert!(
+        object
+            .function_at(Position(scene.inside("fn7")), 0)
+            .is_some()
+    );
     scene.boot(&scene.kernel, SLIDE, BASE);
-    let object = symbolizer.kernel_map(&map(b"[wheel]", BASE, MadeUpModule::SIZE, 0, Some(wheel().id))).unwrap().object;
+    let object = symbolizer
+        .kernel_map(&map(
+            b"[wheel]",
+            BASE,
+            MadeUpModule::SIZE,
+            0,
+            Some(wheel().id),
+        ))
+        .unwrap()
+        .object;
     Opened { symbolizer, object }.names(SPIN.0, SPIN.1, Source::Kallsyms, Verified);
 }
 
@@ -102,11 +171,21 @@ fn a_module_that_starts_with_pages_of_stubs_is_named_where_no_module_has_moved()
     let others = [("brd", BASE + 0x8000), ("loop", BASE + 0x1_0000)];
     for (moved, name) in [(0, Some("early")), (0x4000, None)] {
         let mut scene = Scene::new();
-        let listed = others.map(|(name, base)| MadeUpModule { name, ..wheel() }.kallsyms(base + moved)).concat();
-        scene.give_kallsyms(scene.kernel.kallsyms(SLIDE) + &wheel().kallsyms(BASE + 0x16a0) + &listed);
+        let listed = others
+            .map(|(name, base)| MadeUpModule { name, ..wheel() }.kallsyms(base + moved))
+            .concat();
+        scene.give_kallsyms(
+            scene.kernel.kallsyms(SLIDE) + &wheel().kallsyms(BASE + 0x16a0) + &listed,
+        );
         let opened = scene.open_module("[wheel]", None);
         for (name, base) in others {
-            opened.symbolizer.kernel_map(&map(format!("[{name}]").as_bytes(), base, MadeUpModule::SIZE, 0, None));
+            opened.symbolizer.kernel_map(&map(
+                format!("[{name}]").as_bytes(),
+                base,
+                MadeUpModule::SIZE,
+                0,
+                None,
+            ));
         }
         assert_eq!(opened.name(BASE + 0x16a4).as_deref(), name);
     }
@@ -117,10 +196,17 @@ fn names_are_perfs() {
     let scene = Scene::new();
     let Opened { symbolizer, .. } = scene.open();
     symbolizer.add_build_id(MachineId::HOST, b"/lib/kvm-amd.ko.xz", build_id(5), true);
-    for (path, shown, short) in
-        [("/lib/kvm-amd.ko.xz", "/lib/kvm-amd.ko.xz", "[kvm_amd]"), ("/lib/brd.ko", "[brd]", "[brd]")]
-    {
-        let object = symbolizer.kernel_map(&map(path.as_bytes(), BASE, 0x1000, 0, None)).unwrap().object;
-        assert_eq!((object.path(), object.short_name()), (shown.as_bytes(), short.as_bytes()));
+    for (path, shown, short) in [
+        ("/lib/kvm-amd.ko.xz", "/lib/kvm-amd.ko.xz", "[kvm_amd]"),
+        ("/lib/brd.ko", "[brd]", "[brd]"),
+    ] {
+        let object = symbolizer
+            .kernel_map(&map(path.as_bytes(), BASE, 0x1000, 0, None))
+            .unwrap()
+            .object;
+        assert_eq!(
+            (object.path(), object.short_name()),
+            (shown.as_bytes(), short.as_bytes())
+        );
     }
 }

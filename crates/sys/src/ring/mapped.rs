@@ -28,13 +28,28 @@ impl Ring {
     /// `pages` is the size of the data area: a power of two.
     pub fn map(event: &EventFd, pages: usize) -> io::Result<Ring> {
         let data_offset = page_size();
-        let capacity = pages.checked_mul(data_offset).filter(|size| size.is_power_of_two());
+        let capacity = pages
+            .checked_mul(data_offset)
+            .filter(|size| size.is_power_of_two());
         let capacity = capacity.ok_or(io::ErrorKind::InvalidInput)?;
         // Write access is what tells the kernel to respect the tail.
         let access = ProtFlags::READ | ProtFlags::WRITE;
         // SAFETY: the kernel chooses the address, so no other mapping is disturbed.
-        let control = unsafe { mmap(ptr::null_mut(), data_offset + capacity, access, MapFlags::SHARED, event, 0)? };
-        Ok(Ring::new(Mapped { control: control.cast(), data_offset, capacity }))
+        let control = unsafe {
+            mmap(
+                ptr::null_mut(),
+                data_offset + capacity,
+                access,
+                MapFlags::SHARED,
+                event,
+                0,
+            )?
+        };
+        Ok(Ring::new(Mapped {
+            control: control.cast(),
+            data_offset,
+            capacity,
+        }))
     }
 }
 
@@ -62,7 +77,12 @@ impl Memory for Mapped {
         assert!(range.start <= range.end && range.end <= self.capacity);
         // SAFETY: the range is inside the mapping. Only `Ring` can reach a `Mapped`, and it asks for bytes between the
         // tail and the head, which the kernel leaves alone.
-        read(unsafe { std::slice::from_raw_parts(self.control.add(self.data_offset + range.start), range.len()) })
+        read(unsafe {
+            std::slice::from_raw_parts(
+                self.control.add(self.data_offset + range.start),
+                range.len(),
+            )
+        })
     }
 }
 

@@ -33,7 +33,11 @@ pub struct Ring<M = Mapped> {
 
 impl<M: Memory> Ring<M> {
     fn new(memory: M) -> Ring<M> {
-        Ring { memory, tail: 0, joined: Vec::new() }
+        Ring {
+            memory,
+            tail: 0,
+            joined: Vec::new(),
+        }
     }
 
     pub fn capacity(&self) -> usize {
@@ -72,14 +76,21 @@ impl<M: Memory> Ring<M> {
         memory.with_bytes(start..memory.capacity(), |bytes| {
             let (whole, cut) = bytes.split_at(whole_records_len(bytes));
             joined.extend_from_slice(cut);
-            if whole.is_empty() { Ok(()) } else { sink(whole) }
+            if whole.is_empty() {
+                Ok(())
+            } else {
+                sink(whole)
+            }
         })?;
         memory.with_bytes(0..end, |bytes| {
             // Records are multiples of eight bytes, so a header is never cut.
             let missing = record_len(joined).map_or(0, |len| len.saturating_sub(joined.len()));
             let (remainder, whole) = bytes.split_at(missing.min(bytes.len()));
             joined.extend_from_slice(remainder);
-            [&joined[..], whole].into_iter().filter(|run| !run.is_empty()).try_for_each(sink)
+            [&joined[..], whole]
+                .into_iter()
+                .filter(|run| !run.is_empty())
+                .try_for_each(sink)
         })
     }
 }

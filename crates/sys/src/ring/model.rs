@@ -54,16 +54,31 @@ impl Memory for Model {
     }
 
     fn load_head(&self, order: Ordering) -> u64 {
-        self.0.head.load(if self.1 == Weakened::HeadLoad { Relaxed } else { order })
+        self.0.head.load(if self.1 == Weakened::HeadLoad {
+            Relaxed
+        } else {
+            order
+        })
     }
 
     fn store_tail(&self, tail: u64, order: Ordering) {
-        self.0.tail.store(tail, if self.1 == Weakened::TailStore { Relaxed } else { order });
+        self.0.tail.store(
+            tail,
+            if self.1 == Weakened::TailStore {
+                Relaxed
+            } else {
+                order
+            },
+        );
     }
 
     fn with_bytes<R>(&self, range: Range<usize>, read: impl FnOnce(&[u8]) -> R) -> R {
         let words = self.0.words[range.start / 8..range.end / 8].iter();
-        read(&words.flat_map(|(cell, value)| cell.with(|_| value.load(Relaxed)).to_ne_bytes()).collect::<Vec<u8>>())
+        read(
+            &words
+                .flat_map(|(cell, value)| cell.with(|_| value.load(Relaxed)).to_ne_bytes())
+                .collect::<Vec<u8>>(),
+        )
     }
 }
 
@@ -75,18 +90,29 @@ fn record(fill: u8, len: u16) -> Vec<u8> {
 
 fn check(weakened: Weakened) {
     loom::model(move || {
-        let pages = Rc::new(Pages { head: AtomicU64::new(0), tail: AtomicU64::new(0), words: Default::default() });
+        let pages = Rc::new(Pages {
+            head: AtomicU64::new(0),
+            tail: AtomicU64::new(0),
+            words: Default::default(),
+        });
         let mut ring = Ring::new(Model(pages.clone(), weakened));
         // The second record runs over the end of the ring, onto bytes of the first.
         let records = [record(1, 24), record(2, 16), record(3, 8)];
         let kernel = loom::thread::spawn(move || {
             let mut head = 0;
-            records.into_iter().filter(|record| pages.write(&mut head, record)).flatten().collect::<Vec<u8>>()
+            records
+                .into_iter()
+                .filter(|record| pages.write(&mut head, record))
+                .flatten()
+                .collect::<Vec<u8>>()
         });
         let mut received = Vec::new();
         let mut drain = || {
             let Ok(()) = ring.drain(|run| {
-                assert!(record_len(run).is_some() && whole_records_len(run) == run.len(), "a record was cut");
+                assert!(
+                    record_len(run).is_some() && whole_records_len(run) == run.len(),
+                    "a record was cut"
+                );
                 received.extend_from_slice(run);
                 Ok::<(), Infallible>(())
             });

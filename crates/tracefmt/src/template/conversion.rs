@@ -10,7 +10,11 @@ const MAX_WIDTH: u64 = 4096;
 
 #[derive(Debug)]
 enum Kind {
-    Integer { of: IntType, radix: u64, upper_case: bool },
+    Integer {
+        of: IntType,
+        radix: u64,
+        upper_case: bool,
+    },
     Character,
     Text,
     Pointer(Pointer),
@@ -27,7 +31,11 @@ pub(super) struct Conversion {
 
 impl Conversion {
     /// Reads what follows a `%` from `rest`, and its arguments from `parser`.
-    pub fn parse(rest: &mut &[u8], parser: &mut Parser, layout: Layout) -> Result<Conversion, String> {
+    pub fn parse(
+        rest: &mut &[u8],
+        parser: &mut Parser,
+        layout: Layout,
+    ) -> Result<Conversion, String> {
         let flags = take_while(rest, |byte| b"-+ #0".contains(byte)).to_vec();
         let width = count(rest, parser)?;
         let precision = match take_while(rest, |byte| *byte == b'.') {
@@ -42,7 +50,11 @@ impl Conversion {
             _ => 8,
         };
         let letter = *rest.split_off_first().ok_or("it ends in `%`")?;
-        let integer = |signed, radix| Kind::Integer { of: IntType { size, signed }, radix, upper_case: letter == b'X' };
+        let integer = |signed, radix| Kind::Integer {
+            of: IntType { size, signed },
+            radix,
+            upper_case: letter == b'X',
+        };
         let kind = match letter {
             b'd' | b'i' => integer(true, 10),
             b'u' => integer(false, 10),
@@ -55,7 +67,13 @@ impl Conversion {
         };
         // kmem's `page=%p` is `vmemmap_base + pfn`, and only the running kernel knows that base.
         let value = parser.argument(matches!(kind, Kind::Pointer(Pointer::Plain)))?;
-        Ok(Conversion { kind, flags, width, precision, value })
+        Ok(Conversion {
+            kind,
+            flags,
+            width,
+            precision,
+            value,
+        })
     }
 
     /// The field that is shown as it is, or by its symbolic names.
@@ -64,15 +82,20 @@ impl Conversion {
         loop {
             value = match value {
                 Expression::Field(field) => return Some(*field),
-                Expression::Cast(_, value) | Expression::Flags { value, .. } | Expression::Symbolic { value, .. } => {
-                    value
-                }
+                Expression::Cast(_, value)
+                | Expression::Flags { value, .. }
+                | Expression::Symbolic { value, .. } => value,
                 _ => return None,
             }
         }
     }
 
-    pub fn print(&self, record: &Record, names: &mut dyn KernelNames, out: &mut Vec<u8>) -> Option<()> {
+    pub fn print(
+        &self,
+        record: &Record,
+        names: &mut dyn KernelNames,
+        out: &mut Vec<u8>,
+    ) -> Option<()> {
         let count = |count: &Option<Expression>| match count {
             Some(count) => count.integer(record).map(|count| Some(count as i32)),
             None => Some(None),
@@ -80,12 +103,18 @@ impl Conversion {
         let bounded = |count: i32| u64::from(count.unsigned_abs()).min(MAX_WIDTH) as usize;
         let (signed_width, precision) = (count(&self.width)?, count(&self.precision)?);
         let precision = precision.filter(|precision| *precision >= 0).map(bounded);
-        let left_aligned = self.flags.contains(&b'-') || signed_width.is_some_and(|width| width < 0);
+        let left_aligned =
+            self.flags.contains(&b'-') || signed_width.is_some_and(|width| width < 0);
         let width = signed_width.map(bounded);
         let start = out.len();
         match &self.kind {
-            Kind::Integer { of, radix, upper_case } => {
-                let zero_fill = width.filter(|_| self.flags.contains(&b'0') && !left_aligned && precision.is_none());
+            Kind::Integer {
+                of,
+                radix,
+                upper_case,
+            } => {
+                let zero_fill = width
+                    .filter(|_| self.flags.contains(&b'0') && !left_aligned && precision.is_none());
                 self.print_integer(
                     of.convert(self.value.integer(record)?),
                     of.signed,
@@ -98,7 +127,9 @@ impl Conversion {
                     out[start..].make_ascii_uppercase();
                 }
             }
-            Kind::Character => out.extend(Some(self.value.integer(record)? as u8).filter(|byte| *byte != 0)),
+            Kind::Character => {
+                out.extend(Some(self.value.integer(record)? as u8).filter(|byte| *byte != 0))
+            }
             Kind::Text => {
                 self.value.print_text(record, out)?;
                 out.truncate(precision.map_or(usize::MAX, |precision| start + precision));
@@ -135,11 +166,22 @@ impl Conversion {
             _ => b"",
         };
         out.extend_from_slice(prefix);
-        let least_digits = zero_fill.map(|width| width.saturating_sub(prefix.len()).max(1)).or(precision).unwrap_or(1);
+        let least_digits = zero_fill
+            .map(|width| width.saturating_sub(prefix.len()).max(1))
+            .or(precision)
+            .unwrap_or(1);
         let start = out.len();
-        let mut left = if negative { value.wrapping_neg() } else { value };
+        let mut left = if negative {
+            value.wrapping_neg()
+        } else {
+            value
+        };
         while left != 0 || out.len() - start < least_digits {
-            let (rest, digit) = if radix == 16 { (left >> 4, left & 15) } else { (left / radix, left % radix) };
+            let (rest, digit) = if radix == 16 {
+                (left >> 4, left & 15)
+            } else {
+                (left / radix, left % radix)
+            };
             out.push(b"0123456789abcdef"[digit as usize]);
             left = rest;
         }
@@ -159,6 +201,8 @@ fn count(rest: &mut &[u8], parser: &mut Parser) -> Result<Option<Expression>, St
         return parser.argument(false).map(Some);
     }
     let digits = take_while(rest, u8::is_ascii_digit);
-    let value = digits.iter().fold(0, |value, digit| (value * 10 + u64::from(digit - b'0')).min(MAX_WIDTH));
+    let value = digits.iter().fold(0, |value, digit| {
+        (value * 10 + u64::from(digit - b'0')).min(MAX_WIDTH)
+    });
     Ok((!digits.is_empty()).then_some(Expression::Constant(value)))
 }

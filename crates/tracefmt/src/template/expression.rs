@@ -32,7 +32,13 @@ impl Operator {
     pub fn apply(self, operands: IntType, left: u64, right: u64) -> Option<u64> {
         let shift = right.min(64) as u32;
         let (left, right) = (operands.convert(left), operands.convert(right));
-        let wide = |value: u64| if operands.signed { i128::from(value as i64) } else { i128::from(value) };
+        let wide = |value: u64| {
+            if operands.signed {
+                i128::from(value as i64)
+            } else {
+                i128::from(value)
+            }
+        };
         Some(operands.convert(match self {
             Operator::Multiply => left.wrapping_mul(right),
             Operator::Divide => wide(left).checked_div(wide(right))? as u64,
@@ -101,24 +107,45 @@ impl Expression {
         match self {
             Expression::Constant(value) => Some(*value),
             Expression::Field(field) => record.fields[*field].integer(record.bytes, record.layout),
-            Expression::Length(field) => Some(record.fields[*field].bytes(record.bytes, record.layout)?.len() as u64),
-            Expression::Element { field, element, index } => {
+            Expression::Length(field) => Some(
+                record.fields[*field]
+                    .bytes(record.bytes, record.layout)?
+                    .len() as u64,
+            ),
+            Expression::Element {
+                field,
+                element,
+                index,
+            } => {
                 let bytes = record.fields[*field].bytes(record.bytes, record.layout)?;
-                let bytes = bytes.chunks_exact(element.size).nth(index.integer(record)?.try_into().ok()?)?;
+                let bytes = bytes
+                    .chunks_exact(element.size)
+                    .nth(index.integer(record)?.try_into().ok()?)?;
                 Some(element.convert(record.layout.integer(bytes)?))
             }
             Expression::Cast(to, value) => Some(to.convert(value.integer(record)?)),
-            Expression::SwapBytes(of, value) => Some(value.integer(record)?.swap_bytes() >> (64 - 8 * of.size)),
-            Expression::Binary(operator, operands, sides) => {
-                operator.apply(*operands, sides[0].integer(record)?, sides[1].integer(record)?)
+            Expression::SwapBytes(of, value) => {
+                Some(value.integer(record)?.swap_bytes() >> (64 - 8 * of.size))
             }
+            Expression::Binary(operator, operands, sides) => operator.apply(
+                *operands,
+                sides[0].integer(record)?,
+                sides[1].integer(record)?,
+            ),
             Expression::Choice(parts) => Self::chosen(parts, record)?.integer(record),
             _ => None,
         }
     }
 
-    fn chosen<'a>([condition, yes, no]: &'a [Expression; 3], record: &Record) -> Option<&'a Expression> {
-        Some(if condition.integer(record)? != 0 { yes } else { no })
+    fn chosen<'a>(
+        [condition, yes, no]: &'a [Expression; 3],
+        record: &Record,
+    ) -> Option<&'a Expression> {
+        Some(if condition.integer(record)? != 0 {
+            yes
+        } else {
+            no
+        })
     }
 
     /// What the expression points to, for conversions that read memory.
@@ -133,7 +160,8 @@ impl Expression {
 
     /// The value under `%s`.
     pub fn print_text(&self, record: &Record, out: &mut Vec<u8>) -> Option<()> {
-        let at_most = |count: &Expression| Some(count.integer(record)?.min(MAX_OUTPUT_BYTES as u64) as usize);
+        let at_most =
+            |count: &Expression| Some(count.integer(record)?.min(MAX_OUTPUT_BYTES as u64) as usize);
         match self {
             Expression::Literal(text) => out.extend_from_slice(until_nul(text)),
             Expression::Field(field) if record.fields[*field].shape != Shape::Scalar => {
@@ -141,9 +169,11 @@ impl Expression {
                 out.extend_from_slice(text.strip_suffix(b"\n").unwrap_or(text));
             }
             Expression::Choice(parts) => Self::chosen(parts, record)?.print_text(record, out)?,
-            Expression::Flags { value, delimiter, table } => {
-                print_flags(value.integer(record)?, delimiter, table, out)?
-            }
+            Expression::Flags {
+                value,
+                delimiter,
+                table,
+            } => print_flags(value.integer(record)?, delimiter, table, out)?,
             Expression::Symbolic { value, table } => {
                 let value = value.integer(record)?;
                 _ = match table.iter().find(|(key, _)| *key == value) {
@@ -151,12 +181,22 @@ impl Expression {
                     None => write!(out, "{value:#x}"),
                 };
             }
-            Expression::Hex { data, len, separator } => {
+            Expression::Hex {
+                data,
+                len,
+                separator,
+            } => {
                 let data = data.bytes(record)?;
                 print_hex(&data[..at_most(len)?.min(data.len())], separator, out);
             }
-            Expression::Array { data, count, element_size } => {
-                let elements = data.bytes(record)?.chunks_exact(at_most(element_size)?.max(1));
+            Expression::Array {
+                data,
+                count,
+                element_size,
+            } => {
+                let elements = data
+                    .bytes(record)?
+                    .chunks_exact(at_most(element_size)?.max(1));
                 for (index, element) in elements.take(at_most(count)?).enumerate() {
                     out.extend((index > 0).then_some(b' '));
                     _ = write!(out, "{}", record.layout.integer(element)?);
@@ -164,7 +204,11 @@ impl Expression {
             }
             Expression::Bitmask(field) => {
                 let words = record.fields[*field].bytes(record.bytes, record.layout)?;
-                for (index, word) in words.chunks_exact(record.layout.long_size).rev().enumerate() {
+                for (index, word) in words
+                    .chunks_exact(record.layout.long_size)
+                    .rev()
+                    .enumerate()
+                {
                     let word = record.layout.integer(word)?;
                     out.extend((index > 0).then_some(b','));
                     if record.layout.long_size == 8 {

@@ -5,12 +5,19 @@ use bstr::ByteSlice;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Token<'a> {
     Word(&'a str),
-    Number { value: u64, decimal: bool, unsigned: bool, longs: usize },
+    Number {
+        value: u64,
+        decimal: bool,
+        unsigned: bool,
+        longs: usize,
+    },
     Text(Vec<u8>),
     Mark(&'a str),
 }
 
-const LONG_MARKS: [&[u8]; 9] = [b"->", b"<<", b">>", b"<=", b">=", b"==", b"!=", b"&&", b"||"];
+const LONG_MARKS: [&[u8]; 9] = [
+    b"->", b"<<", b">>", b"<=", b">=", b"==", b"!=", b"&&", b"||",
+];
 
 pub(super) fn is_word_byte(byte: u8) -> bool {
     byte.is_ascii_alphanumeric() || byte == b'_'
@@ -20,13 +27,18 @@ pub(super) fn tokens(mut rest: &[u8]) -> Result<Vec<Token<'_>>, String> {
     let mut tokens = Vec::new();
     loop {
         rest = rest.trim_ascii_start();
-        let Some(&first) = rest.first() else { return Ok(tokens) };
+        let Some(&first) = rest.first() else {
+            return Ok(tokens);
+        };
         if first == b'"' || first == b'\'' {
             let text = quoted(&mut rest).ok_or("a quotation has no end")?;
             tokens.push(match text[..] {
-                [byte] if first == b'\'' => {
-                    Token::Number { value: byte.into(), decimal: true, unsigned: false, longs: 0 }
-                }
+                [byte] if first == b'\'' => Token::Number {
+                    value: byte.into(),
+                    decimal: true,
+                    unsigned: false,
+                    longs: 0,
+                },
                 _ => Token::Text(text),
             });
             continue;

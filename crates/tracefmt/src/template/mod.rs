@@ -53,7 +53,9 @@ impl Template {
         // One record is one line, whatever its template says.
         let mut text = parser.format_string()?;
         text.truncate(text.trim_end_with(|character| character == '\n').len());
-        text.iter_mut().filter(|byte| matches!(byte, b'\n' | b'\t')).for_each(|byte| *byte = b' ');
+        text.iter_mut()
+            .filter(|byte| matches!(byte, b'\n' | b'\t'))
+            .for_each(|byte| *byte = b' ');
 
         let (mut pieces, mut literal, mut rest) = (Vec::new(), Vec::new(), &text[..]);
         while let Some((before, after)) = rest.split_once_str("%") {
@@ -65,16 +67,28 @@ impl Template {
                 continue;
             }
             pieces.extend((!literal.is_empty()).then(|| Piece::Text(std::mem::take(&mut literal))));
-            pieces.push(Piece::Value(Box::new(Conversion::parse(&mut rest, &mut parser, layout)?)));
+            pieces.push(Piece::Value(Box::new(Conversion::parse(
+                &mut rest,
+                &mut parser,
+                layout,
+            )?)));
         }
         literal.extend(rest);
         pieces.push(Piece::Text(literal));
         let field_pieces = field_pieces(&pieces, format);
-        Ok(Template { pieces, field_pieces })
+        Ok(Template {
+            pieces,
+            field_pieces,
+        })
     }
 
     /// `None` where the record lacks something that the template reads.
-    pub fn print(&self, record: &Record, names: &mut dyn KernelNames, out: &mut Vec<u8>) -> Option<()> {
+    pub fn print(
+        &self,
+        record: &Record,
+        names: &mut dyn KernelNames,
+        out: &mut Vec<u8>,
+    ) -> Option<()> {
         print_pieces(&self.pieces, record, names, out)
     }
 
@@ -86,14 +100,20 @@ impl Template {
         out: &mut Vec<u8>,
     ) -> Option<()> {
         let pieces = self.field_pieces[at].clone()?;
-        if matches!(&self.pieces[..pieces.start], [.., Piece::Text(before)] if before.ends_with(b"0x")) {
+        if matches!(&self.pieces[..pieces.start], [.., Piece::Text(before)] if before.ends_with(b"0x"))
+        {
             out.extend(b"0x");
         }
         print_pieces(&self.pieces[pieces], record, names, out)
     }
 }
 
-fn print_pieces(pieces: &[Piece], record: &Record, names: &mut dyn KernelNames, out: &mut Vec<u8>) -> Option<()> {
+fn print_pieces(
+    pieces: &[Piece],
+    record: &Record,
+    names: &mut dyn KernelNames,
+    out: &mut Vec<u8>,
+) -> Option<()> {
     let limit = out.len() + MAX_OUTPUT_BYTES;
     pieces.iter().try_for_each(|piece| {
         match piece {
@@ -110,16 +130,30 @@ fn field_pieces(pieces: &[Piece], format: &Format) -> Vec<Option<Range<usize>>> 
     let mut shown = vec![None; format.fields.len()];
     for (at, piece) in pieces.iter().enumerate().rev() {
         match piece {
-            Piece::Value(conversion) => {
-                conversion.field().into_iter().for_each(|field| shown[field] = Some(at..at + 1))
-            }
+            Piece::Value(conversion) => conversion
+                .field()
+                .into_iter()
+                .for_each(|field| shown[field] = Some(at..at + 1)),
             Piece::Text(text) => {
-                let values = pieces[at + 1..].iter().take_while(|piece| matches!(piece, Piece::Value(_))).count();
-                let label = text.strip_suffix(b"0x").unwrap_or(text).strip_suffix(b"=").filter(|_| values > 0);
-                let name = label.and_then(|label| label.rsplit(|byte| !lexer::is_word_byte(*byte)).next());
+                let values = pieces[at + 1..]
+                    .iter()
+                    .take_while(|piece| matches!(piece, Piece::Value(_)))
+                    .count();
+                let label = text
+                    .strip_suffix(b"0x")
+                    .unwrap_or(text)
+                    .strip_suffix(b"=")
+                    .filter(|_| values > 0);
+                let name =
+                    label.and_then(|label| label.rsplit(|byte| !lexer::is_word_byte(*byte)).next());
                 labelled.extend(name.map(|name| (name, at + 1..at + 1 + values)));
             }
         }
     }
-    format.fields.iter().zip(shown).map(|(field, shown)| labelled.get(&field.name[..]).cloned().or(shown)).collect()
+    format
+        .fields
+        .iter()
+        .zip(shown)
+        .map(|(field, shown)| labelled.get(&field.name[..]).cloned().or(shown))
+        .collect()
 }

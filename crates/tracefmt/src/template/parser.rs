@@ -18,10 +18,19 @@ const LEVELS: [&[(&str, Option<Operator>)]; 10] = {
         &[("^", Some(Xor))],
         &[("&", Some(And))],
         &[("==", Some(Equal)), ("!=", Some(Unequal))],
-        &[("<", Some(Less)), ("<=", Some(LessOrEqual)), (">", Some(Greater)), (">=", Some(GreaterOrEqual))],
+        &[
+            ("<", Some(Less)),
+            ("<=", Some(LessOrEqual)),
+            (">", Some(Greater)),
+            (">=", Some(GreaterOrEqual)),
+        ],
         &[("<<", Some(ShiftLeft)), (">>", Some(ShiftRight))],
         &[("+", Some(Add)), ("-", Some(Subtract))],
-        &[("*", Some(Multiply)), ("/", Some(Divide)), ("%", Some(Remainder))],
+        &[
+            ("*", Some(Multiply)),
+            ("/", Some(Divide)),
+            ("%", Some(Remainder)),
+        ],
     ]
 };
 
@@ -34,7 +43,11 @@ struct Node {
 
 impl Node {
     fn leaf(expression: Expression, integer: Option<IntType>) -> Node {
-        Node { expression, integer, height: 0 }
+        Node {
+            expression,
+            integer,
+            height: 0,
+        }
     }
 
     fn constant(value: u64, integer: IntType) -> Node {
@@ -47,9 +60,21 @@ impl Node {
         integer: Option<IntType>,
         build: impl FnOnce([Expression; N]) -> Expression,
     ) -> Parsed {
-        let height = children.iter().map(|child| child.height + 1).max().unwrap_or(0);
-        let node = Node { expression: build(children.map(|child| child.expression)), integer, height };
-        if height > MAX_DEPTH { Err("it nests too deeply".into()) } else { Ok(node) }
+        let height = children
+            .iter()
+            .map(|child| child.height + 1)
+            .max()
+            .unwrap_or(0);
+        let node = Node {
+            expression: build(children.map(|child| child.expression)),
+            integer,
+            height,
+        };
+        if height > MAX_DEPTH {
+            Err("it nests too deeply".into())
+        } else {
+            Ok(node)
+        }
     }
 
     fn integer(&self) -> Result<IntType, String> {
@@ -60,7 +85,9 @@ impl Node {
         match self.expression {
             Expression::Constant(value) => Ok(Node::constant(value, to)),
             _ if self.integer.is_none_or(|from| from == to) => Ok(self),
-            _ => Node::over([self], Some(to), |[value]| Expression::Cast(to, value.into())),
+            _ => Node::over([self], Some(to), |[value]| {
+                Expression::Cast(to, value.into())
+            }),
         }
     }
 
@@ -70,14 +97,20 @@ impl Node {
             (ShiftLeft | ShiftRight, left, _) => left.promoted(),
             (_, left, right) => left.common(right),
         };
-        let compares = matches!(operator, Less | LessOrEqual | Greater | GreaterOrEqual | Equal | Unequal);
+        let compares = matches!(
+            operator,
+            Less | LessOrEqual | Greater | GreaterOrEqual | Equal | Unequal
+        );
         let result = if compares { IntType::INT } else { operands };
-        if let (Expression::Constant(left), Expression::Constant(right)) = (&self.expression, &right.expression)
+        if let (Expression::Constant(left), Expression::Constant(right)) =
+            (&self.expression, &right.expression)
             && let Some(value) = operator.apply(operands, *left, *right)
         {
             return Ok(Node::constant(value, result));
         }
-        Node::over([self, right], Some(result), |sides| Expression::Binary(operator, operands, sides.into()))
+        Node::over([self, right], Some(result), |sides| {
+            Expression::Binary(operator, operands, sides.into())
+        })
     }
 
     /// 1 or 0. An array's address is never null.
@@ -90,11 +123,17 @@ impl Node {
 
     fn choose(self, yes: Node, no: Node) -> Parsed {
         let integer = yes.integer.zip(no.integer).map(|(yes, no)| yes.common(no));
-        let (yes, no) = if let Some(to) = integer { (yes.cast(to)?, no.cast(to)?) } else { (yes, no) };
+        let (yes, no) = if let Some(to) = integer {
+            (yes.cast(to)?, no.cast(to)?)
+        } else {
+            (yes, no)
+        };
         let condition = self.truth()?;
         match condition.expression {
             Expression::Constant(value) => Ok(if value != 0 { yes } else { no }),
-            _ => Node::over([condition, yes, no], integer, |parts| Expression::Choice(parts.into())),
+            _ => Node::over([condition, yes, no], integer, |parts| {
+                Expression::Choice(parts.into())
+            }),
         }
     }
 }
@@ -113,7 +152,14 @@ pub(super) struct Parser<'a> {
 
 impl<'a> Parser<'a> {
     pub fn new(tokens: Vec<Token<'a>>, format: &'a Format, layout: Layout) -> Parser<'a> {
-        Parser { tokens, next: 0, depth: 0, format, layout, unknown_name: None }
+        Parser {
+            tokens,
+            next: 0,
+            depth: 0,
+            format,
+            layout,
+            unknown_name: None,
+        }
     }
 
     /// Adjacent string literals, joined.
@@ -141,7 +187,9 @@ impl<'a> Parser<'a> {
     fn unexpected(&self) -> String {
         match self.tokens.get(self.next) {
             Some(Token::Mark("{")) => "it holds statements".into(),
-            Some(Token::Word(text) | Token::Mark(text)) => format!("`{text}` is not understood there"),
+            Some(Token::Word(text) | Token::Mark(text)) => {
+                format!("`{text}` is not understood there")
+            }
             Some(_) => "a literal is not understood there".into(),
             None => "it ends too early".into(),
         }
@@ -154,12 +202,20 @@ impl<'a> Parser<'a> {
     }
 
     fn expect(&mut self, mark: &str) -> Result<(), String> {
-        if self.eat(mark) { Ok(()) } else { Err(self.unexpected()) }
+        if self.eat(mark) {
+            Ok(())
+        } else {
+            Err(self.unexpected())
+        }
     }
 
     fn nested(&mut self, parse: fn(&mut Self) -> Parsed) -> Parsed {
         self.depth += 1;
-        let parsed = if self.depth > MAX_DEPTH { Err("it nests too deeply".into()) } else { parse(self) };
+        let parsed = if self.depth > MAX_DEPTH {
+            Err("it nests too deeply".into())
+        } else {
+            parse(self)
+        };
         self.depth -= 1;
         parsed
     }
@@ -184,8 +240,12 @@ impl<'a> Parser<'a> {
     fn binary(&mut self, loosest: usize) -> Parsed {
         let mut left = self.unary()?;
         while let Some(&Token::Mark(mark)) = self.tokens.get(self.next)
-            && let Some((level, operator)) = (loosest..LEVELS.len())
-                .find_map(|level| Some((level, LEVELS[level].iter().find(|(known, _)| *known == mark)?.1)))
+            && let Some((level, operator)) = (loosest..LEVELS.len()).find_map(|level| {
+                Some((
+                    level,
+                    LEVELS[level].iter().find(|(known, _)| *known == mark)?.1,
+                ))
+            })
         {
             self.next += 1;
             self.depth += 1;
@@ -193,7 +253,9 @@ impl<'a> Parser<'a> {
             self.depth -= 1;
             left = match operator {
                 Some(operator) => left.binary(operator, right)?,
-                None if mark == "||" => left.choose(Node::constant(1, IntType::INT), right.truth()?)?,
+                None if mark == "||" => {
+                    left.choose(Node::constant(1, IntType::INT), right.truth()?)?
+                }
                 None => left.choose(right.truth()?, Node::constant(0, IntType::INT))?,
             };
         }
@@ -201,7 +263,9 @@ impl<'a> Parser<'a> {
     }
 
     fn unary(&mut self) -> Parsed {
-        if let Some(&Token::Mark(mark @ ("-" | "+" | "~" | "!" | "&" | "*"))) = self.tokens.get(self.next) {
+        if let Some(&Token::Mark(mark @ ("-" | "+" | "~" | "!" | "&" | "*"))) =
+            self.tokens.get(self.next)
+        {
             self.next += 1;
             let operand = self.nested(Self::unary)?;
             let int = |value| Node::constant(value, IntType::INT);
@@ -233,11 +297,15 @@ impl<'a> Parser<'a> {
 
     /// Reads `(TYPE)`. A lone unknown word is taken for a type when an operand follows it.
     fn type_in_parentheses(&mut self) -> Option<String> {
-        let [Token::Mark("("), rest @ ..] = &self.tokens[self.next..] else { return None };
+        let [Token::Mark("("), rest @ ..] = &self.tokens[self.next..] else {
+            return None;
+        };
         let mut words = Vec::new();
         for token in rest {
             match token {
-                Token::Word(word) if words.last() != Some(&"*") || *word == "const" => words.push(*word),
+                Token::Word(word) if words.last() != Some(&"*") || *word == "const" => {
+                    words.push(*word)
+                }
                 Token::Mark("*") if !words.is_empty() => words.push("*"),
                 Token::Mark(")") if !words.is_empty() => break,
                 _ => return None,
@@ -246,9 +314,11 @@ impl<'a> Parser<'a> {
         let name = words.join(" ");
         rest.get(words.len())?;
         let follows = rest.get(words.len() + 1).unwrap_or(&Token::Mark(","));
-        let before_operand = !matches!(follows, Token::Mark(mark) if !matches!(*mark, "(" | "~" | "!"));
-        let is_known =
-            words.len() > 1 || name.ends_with("_t") || IntType::named(name.as_bytes(), self.layout).is_some();
+        let before_operand =
+            !matches!(follows, Token::Mark(mark) if !matches!(*mark, "(" | "~" | "!"));
+        let is_known = words.len() > 1
+            || name.ends_with("_t")
+            || IntType::named(name.as_bytes(), self.layout).is_some();
         (name != "REC" && (is_known || before_operand)).then(|| {
             self.next += words.len() + 2;
             name
@@ -260,22 +330,53 @@ impl<'a> Parser<'a> {
             return Err("it reads the kernel's memory".into());
         };
         let declared = &self.format.fields[field];
-        let element = IntType { size: declared.element_size(self.layout), signed: declared.signed };
-        Node::over([index], Some(element), |[index]| Expression::Element { field, element, index: index.into() })
+        let element = IntType {
+            size: declared.element_size(self.layout),
+            signed: declared.signed,
+        };
+        Node::over([index], Some(element), |[index]| Expression::Element {
+            field,
+            element,
+            index: index.into(),
+        })
     }
 
     fn primary(&mut self) -> Parsed {
         use Token::{Mark, Word};
         let (node, len) = match self.tokens[self.next..] {
             [Word("REC"), Mark("->"), Word(name), ..] => (self.field(name)?, 3),
-            [Mark("("), Word("REC"), Mark(")"), Mark("->"), Word(name), ..] => (self.field(name)?, 5),
-            [Token::Text(_), ..] => (Node::leaf(Expression::Literal(self.format_string()?), None), 0),
-            [Token::Number { value, decimal, unsigned, longs }, ..] => {
-                (Node::constant(value, IntType::of_literal(value, decimal, unsigned, longs, self.layout)), 1)
-            }
+            [
+                Mark("("),
+                Word("REC"),
+                Mark(")"),
+                Mark("->"),
+                Word(name),
+                ..,
+            ] => (self.field(name)?, 5),
+            [Token::Text(_), ..] => (
+                Node::leaf(Expression::Literal(self.format_string()?), None),
+                0,
+            ),
+            [
+                Token::Number {
+                    value,
+                    decimal,
+                    unsigned,
+                    longs,
+                },
+                ..,
+            ] => (
+                Node::constant(
+                    value,
+                    IntType::of_literal(value, decimal, unsigned, longs, self.layout),
+                ),
+                1,
+            ),
             [Word("sizeof"), ..] => {
                 self.next += 1;
-                let named = self.type_in_parentheses().and_then(|name| IntType::named(name.as_bytes(), self.layout));
+                let named = self
+                    .type_in_parentheses()
+                    .and_then(|name| IntType::named(name.as_bytes(), self.layout));
                 let size = match named {
                     Some(named) => named.size,
                     None => match self.nested(Self::unary)?.expression {
@@ -284,7 +385,10 @@ impl<'a> Parser<'a> {
                         _ => return Err("it needs the size of a kernel type".into()),
                     },
                 };
-                (Node::constant(size as u64, IntType::pointer(self.layout)), 0)
+                (
+                    Node::constant(size as u64, IntType::pointer(self.layout)),
+                    0,
+                )
             }
             [Word(function), Mark("("), ..] => {
                 self.next += 2;
@@ -311,7 +415,9 @@ impl<'a> Parser<'a> {
     }
 
     fn field_index(&self, name: &str) -> Result<usize, String> {
-        self.format.field_index(name.as_bytes()).ok_or_else(|| format!("the event has no field `{name}`"))
+        self.format
+            .field_index(name.as_bytes())
+            .ok_or_else(|| format!("the event has no field `{name}`"))
     }
 
     fn field(&self, name: &str) -> Parsed {
@@ -320,12 +426,17 @@ impl<'a> Parser<'a> {
         let is_integer = field.shape == Shape::Scalar && matches!(field.size, 1 | 2 | 4 | 8);
         Ok(Node::leaf(
             Expression::Field(index),
-            is_integer.then_some(IntType { size: field.size, signed: field.signed }),
+            is_integer.then_some(IntType {
+                size: field.size,
+                signed: field.signed,
+            }),
         ))
     }
 
     fn bare_field(&mut self) -> Result<usize, String> {
-        let Some(&Token::Word(name)) = self.tokens.get(self.next) else { return Err(self.unexpected()) };
+        let Some(&Token::Word(name)) = self.tokens.get(self.next) else {
+            return Err(self.unexpected());
+        };
         self.next += 1;
         self.field_index(name)
     }
@@ -337,26 +448,50 @@ impl<'a> Parser<'a> {
             "__get_str" | "__get_dynamic_array" | "__get_sockaddr" => {
                 Ok(Node::leaf(Expression::Field(self.bare_field()?), None))
             }
-            "__get_dynamic_array_len" => Ok(Node::leaf(Expression::Length(self.bare_field()?), Some(IntType::INT))),
-            "__get_bitmask" | "__get_cpumask" => Ok(Node::leaf(Expression::Bitmask(self.bare_field()?), None)),
+            "__get_dynamic_array_len" => Ok(Node::leaf(
+                Expression::Length(self.bare_field()?),
+                Some(IntType::INT),
+            )),
+            "__get_bitmask" | "__get_cpumask" => {
+                Ok(Node::leaf(Expression::Bitmask(self.bare_field()?), None))
+            }
             "__print_flags" | "__print_flags_u64" | "__print_symbolic" | "__print_symbolic_u64" => {
-                let key = if function.ends_with("u64") { IntType { size: 8, signed: false } } else { long };
+                let key = if function.ends_with("u64") {
+                    IntType {
+                        size: 8,
+                        signed: false,
+                    }
+                } else {
+                    long
+                };
                 let value = self.expression()?.cast(key)?;
-                let delimiter =
-                    function.contains("flags").then(|| self.expect(",").and_then(|()| self.format_string()));
+                let delimiter = function
+                    .contains("flags")
+                    .then(|| self.expect(",").and_then(|()| self.format_string()));
                 let (delimiter, table) = (delimiter.transpose()?, self.table(key)?);
                 Node::over([value], None, |[value]| match delimiter {
-                    Some(delimiter) => Expression::Flags { value: value.into(), delimiter, table },
-                    None => Expression::Symbolic { value: value.into(), table },
+                    Some(delimiter) => Expression::Flags {
+                        value: value.into(),
+                        delimiter,
+                        table,
+                    },
+                    None => Expression::Symbolic {
+                        value: value.into(),
+                        table,
+                    },
                 })
             }
             "__print_hex" | "__print_hex_str" => {
                 let separator = if function.ends_with("str") { "" } else { " " };
-                Node::over([self.expression()?, self.after_comma()?], None, |[data, len]| Expression::Hex {
-                    data: data.into(),
-                    len: len.into(),
-                    separator,
-                })
+                Node::over(
+                    [self.expression()?, self.after_comma()?],
+                    None,
+                    |[data, len]| Expression::Hex {
+                        data: data.into(),
+                        len: len.into(),
+                        separator,
+                    },
+                )
             }
             "__print_array" => Node::over(
                 [self.expression()?, self.after_comma()?, self.after_comma()?],
@@ -369,19 +504,28 @@ impl<'a> Parser<'a> {
             ),
             "__print_dynamic_array" => {
                 let data = Node::leaf(Expression::Field(self.bare_field()?), None);
-                Node::over([data, self.after_comma()?], None, |[data, size]| Expression::Array {
-                    data: data.into(),
-                    count: Expression::Constant(u64::MAX).into(),
-                    element_size: size.into(),
+                Node::over([data, self.after_comma()?], None, |[data, size]| {
+                    Expression::Array {
+                        data: data.into(),
+                        count: Expression::Constant(u64::MAX).into(),
+                        element_size: size.into(),
+                    }
                 })
             }
-            "__builtin_expect" => self.expression().and_then(|value| self.after_comma().map(|_| value)),
+            "__builtin_expect" => self
+                .expression()
+                .and_then(|value| self.after_comma().map(|_| value)),
             "__builtin_constant_p" => self.expression().map(|_| Node::constant(0, IntType::INT)),
             "__fswab16" | "__fswab32" | "__fswab64" | "__builtin_bswap16" | "__builtin_bswap32"
             | "__builtin_bswap64" => {
                 let bits: usize = function[function.len() - 2..].parse().unwrap_or(64);
-                let of = IntType { size: bits / 8, signed: false };
-                Node::over([self.expression()?], Some(of), |[value]| Expression::SwapBytes(of, value.into()))
+                let of = IntType {
+                    size: bits / 8,
+                    signed: false,
+                };
+                Node::over([self.expression()?], Some(of), |[value]| {
+                    Expression::SwapBytes(of, value.into())
+                })
             }
             _ => Err(format!("it calls the kernel's `{function}`")),
         }
@@ -398,7 +542,9 @@ impl<'a> Parser<'a> {
             let (value, name) = (self.expression()?.cast(key)?, self.after_comma()?);
             self.expect("}")?;
             match (value.expression, name.expression, self.unknown_name.take()) {
-                (Expression::Constant(value), Expression::Literal(name), None) if !ended => table.push((value, name)),
+                (Expression::Constant(value), Expression::Literal(name), None) if !ended => {
+                    table.push((value, name))
+                }
                 (_, Expression::Constant(0), None) => ended = true,
                 _ => {}
             }

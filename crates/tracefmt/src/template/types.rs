@@ -12,10 +12,16 @@ pub(crate) struct IntType {
 }
 
 impl IntType {
-    pub const INT: IntType = IntType { size: 4, signed: true };
+    pub const INT: IntType = IntType {
+        size: 4,
+        signed: true,
+    };
 
     pub fn pointer(layout: Layout) -> IntType {
-        IntType { size: layout.long_size, signed: false }
+        IntType {
+            size: layout.long_size,
+            signed: false,
+        }
     }
 
     /// `None` for a name that only the kernel's source explains.
@@ -24,7 +30,10 @@ impl IntType {
         if name.contains('*') {
             return Some(IntType::pointer(layout));
         }
-        let words: Vec<&str> = name.split_whitespace().filter(|word| !matches!(*word, "const" | "volatile")).collect();
+        let words: Vec<&str> = name
+            .split_whitespace()
+            .filter(|word| !matches!(*word, "const" | "volatile"))
+            .collect();
         let count = |wanted: &str| words.iter().filter(|word| **word == wanted).count();
         let (size, signed) = match words[..] {
             [] => return None,
@@ -35,9 +44,12 @@ impl IntType {
             ["ssize_t"] => (layout.long_size, true),
             ["loff_t" | "ktime_t"] => (8, true),
             ["sector_t"] => (8, false),
-            _ if words
-                .iter()
-                .all(|word| matches!(*word, "signed" | "unsigned" | "char" | "short" | "int" | "long")) =>
+            _ if words.iter().all(|word| {
+                matches!(
+                    *word,
+                    "signed" | "unsigned" | "char" | "short" | "int" | "long"
+                )
+            }) =>
             {
                 let size = match count("long") {
                     0 if count("char") > 0 => 1,
@@ -50,8 +62,12 @@ impl IntType {
             }
             [word] => {
                 let word = word.trim_start_matches('_').trim_end_matches("_t");
-                let (kind, bits) = word.split_at(word.find(|character: char| character.is_ascii_digit())?);
-                let size = ["8", "16", "32", "64"].iter().position(|known| *known == bits).map(|power| 1 << power)?;
+                let (kind, bits) =
+                    word.split_at(word.find(|character: char| character.is_ascii_digit())?);
+                let size = ["8", "16", "32", "64"]
+                    .iter()
+                    .position(|known| *known == bits)
+                    .map(|power| 1 << power)?;
                 match kind {
                     "s" | "int" => (size, true),
                     "u" | "uint" | "le" | "be" => (size, false),
@@ -64,13 +80,31 @@ impl IntType {
     }
 
     /// The first type that holds a literal.
-    pub fn of_literal(value: u64, decimal: bool, unsigned: bool, longs: usize, layout: Layout) -> IntType {
+    pub fn of_literal(
+        value: u64,
+        decimal: bool,
+        unsigned: bool,
+        longs: usize,
+        layout: Layout,
+    ) -> IntType {
         let sizes = [4, layout.long_size, 8].into_iter().skip(longs.min(2));
         let mut types = sizes.flat_map(|size| [true, false].map(|signed| IntType { size, signed }));
-        let allowed = |candidate: &IntType| if candidate.signed { !unsigned } else { unsigned || !decimal };
-        let holds =
-            |candidate: &IntType| u128::from(value) >> (8 * candidate.size - usize::from(candidate.signed)) == 0;
-        types.find(|candidate| allowed(candidate) && holds(candidate)).unwrap_or(IntType { size: 8, signed: false })
+        let allowed = |candidate: &IntType| {
+            if candidate.signed {
+                !unsigned
+            } else {
+                unsigned || !decimal
+            }
+        };
+        let holds = |candidate: &IntType| {
+            u128::from(value) >> (8 * candidate.size - usize::from(candidate.signed)) == 0
+        };
+        types
+            .find(|candidate| allowed(candidate) && holds(candidate))
+            .unwrap_or(IntType {
+                size: 8,
+                signed: false,
+            })
     }
 
     pub fn promoted(self) -> IntType {
@@ -79,7 +113,9 @@ impl IntType {
 
     /// The type in which C combines two operands.
     pub fn common(self, other: IntType) -> IntType {
-        std::cmp::max_by_key(self.promoted(), other.promoted(), |operand| (operand.size, !operand.signed))
+        std::cmp::max_by_key(self.promoted(), other.promoted(), |operand| {
+            (operand.size, !operand.signed)
+        })
     }
 
     #[inline]

@@ -22,16 +22,28 @@ impl Columns {
         let (mut all, mut first) = (Vec::new(), 0);
         while let Some(leader) = events.get(first) {
             let recorded = leader.group.as_ref().filter(|_| group != Some(false));
-            let size = if all_in_one { events.len() } else { recorded.map_or(1, |(_, size)| *size) };
+            let size = if all_in_one {
+                events.len()
+            } else {
+                recorded.map_or(1, |(_, size)| *size)
+            };
             let members = first..first + size.clamp(1, events.len() - first);
-            let names: Vec<_> = events[members.clone()].iter().map(|event| printable(&event.name)).collect();
+            let names: Vec<_> = events[members.clone()]
+                .iter()
+                .map(|event| printable(&event.name))
+                .collect();
             let name = match recorded.map(|(name, _)| printable(name)) {
                 _ if members.len() == 1 || all_in_one => names.join(", "),
-                Some(name) if name != "{anon_group}" => format!("{name} {{ {} }}", names.join(", ")),
+                Some(name) if name != "{anon_group}" => {
+                    format!("{name} {{ {} }}", names.join(", "))
+                }
                 _ => format!("anon group {{ {} }}", names.join(", ")),
             };
             first = members.end;
-            all.push(Columns { name, events: members.collect() });
+            all.push(Columns {
+                name,
+                events: members.collect(),
+            });
         }
         all
     }
@@ -52,8 +64,10 @@ impl PercentType {
     }
 
     pub fn name(self) -> &'static str {
-        [["local period", "local hits"], ["global period", "global hits"]][usize::from(self.global)]
-            [usize::from(self.hits)]
+        [
+            ["local period", "local hits"],
+            ["global period", "global hits"],
+        ][usize::from(self.global)][usize::from(self.hits)]
     }
 }
 
@@ -64,7 +78,10 @@ impl FromStr for PercentType {
         match text.split_once('-') {
             Some((scope @ ("local" | "global"), measure @ ("period" | "hits")))
             | Some((measure @ ("period" | "hits"), scope @ ("local" | "global"))) => {
-                Ok(PercentType { global: scope == "global", hits: measure == "hits" })
+                Ok(PercentType {
+                    global: scope == "global",
+                    hits: measure == "hits",
+                })
             }
             _ => Err("write local-period, local-hits, global-period or global-hits"),
         }

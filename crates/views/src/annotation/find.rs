@@ -33,7 +33,10 @@ impl fmt::Display for NotFound {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if !self.callers.is_empty() {
             let (typed, callers) = (&self.typed, self.callers.join(", "));
-            return write!(f, "{typed} is inlined, so it is annotated within its callers; name one of them: {callers}");
+            return write!(
+                f,
+                "{typed} is inlined, so it is annotated within its callers; name one of them: {callers}"
+            );
         }
         write!(f, "no function is called {}; ", self.typed)?;
         match (&self.near[..], &self.nameless[..]) {
@@ -43,7 +46,9 @@ impl fmt::Display for NotFound {
             ([], _) => f.write_str("it may be among the samples that have no name")?,
             (near, _) => write!(f, "did you mean {}?", near.join(", "))?,
         }
-        self.nameless.iter().try_for_each(|reason| write!(f, "\n{reason}"))
+        self.nameless
+            .iter()
+            .try_for_each(|reason| write!(f, "\n{reason}"))
     }
 }
 
@@ -58,7 +63,8 @@ pub fn find(
     let (query, symbolizer) = (Query::new(typed), &session.symbolizer);
     let address = |text: &str| u64::from_str_radix(text.strip_prefix("0x")?, 16).ok();
     let is_it = |sampled: &&Sampled| {
-        query.names(&sampled.routine.name) || address(typed).is_some_and(|it| address(&sampled.name) == Some(it))
+        query.names(&sampled.routine.name)
+            || address(typed).is_some_and(|it| address(&sampled.name) == Some(it))
     };
     let direct: Vec<Sampled> = samples.functions().iter().filter(is_it).cloned().collect();
     if !direct.is_empty() {
@@ -73,14 +79,20 @@ pub fn find(
                 continue;
             }
             // Samples go by the alias that the object prefers.
-            let preferred = object.function_at(function.start, u64::MAX).filter(|it| it.start == function.start);
+            let preferred = object
+                .function_at(function.start, u64::MAX)
+                .filter(|it| it.start == function.start);
             let routine = Routine::new(object, preferred.unwrap_or(function), u64::MAX);
             if seen.insert((object.id(), routine.start)) {
                 let name = printable(&symbolizer.display_name(&routine.name)).into_owned();
                 match samples.get(&routine) {
                     Some(known) if seen_before(&sampled, known) => {}
                     Some(known) => sampled.push(known.clone()),
-                    None => idle.push(Sampled { routine, name, hits: Default::default() }),
+                    None => idle.push(Sampled {
+                        routine,
+                        name,
+                        hits: Default::default(),
+                    }),
                 }
             }
         }
@@ -95,13 +107,24 @@ pub fn find(
 }
 
 /// The names that stand for functions with different parameters.
-pub fn overloaded<'a>(symbolizer: &Symbolizer, functions: impl Iterator<Item = &'a Sampled>) -> HashSet<&'a str> {
+pub fn overloaded<'a>(
+    symbolizer: &Symbolizer,
+    functions: impl Iterator<Item = &'a Sampled>,
+) -> HashSet<&'a str> {
     let mut first = HashMap::new();
     let differs = |function: &&'a Sampled| {
-        let (own, other) = (&function.routine.name, *first.entry(&function.name).or_insert(&function.routine.name));
+        let (own, other) = (
+            &function.routine.name,
+            *first
+                .entry(&function.name)
+                .or_insert(&function.routine.name),
+        );
         own != other && symbolizer.signature(own) != symbolizer.signature(other)
     };
-    functions.filter(differs).map(|function| function.name.as_str()).collect()
+    functions
+        .filter(differs)
+        .map(|function| function.name.as_str())
+        .collect()
 }
 
 fn inlined_into(symbolizer: &Symbolizer, samples: &Samples, query: &Query) -> Vec<String> {
@@ -109,30 +132,59 @@ fn inlined_into(symbolizer: &Symbolizer, samples: &Samples, query: &Query) -> Ve
     sampled.sort_by_cached_key(|sampled| sampled.rank(&[0]));
     let holds_it = |Sampled { routine, hits, .. }: &&Sampled| {
         hits.offsets().any(|offset| {
-            let frames = routine.object.source_frames(Position(routine.start.0.wrapping_add(offset)));
-            let mut inlined = frames.iter().rev().skip(1).filter_map(|frame| frame.function.as_ref());
+            let frames = routine
+                .object
+                .source_frames(Position(routine.start.0.wrapping_add(offset)));
+            let mut inlined = frames
+                .iter()
+                .rev()
+                .skip(1)
+                .filter_map(|frame| frame.function.as_ref());
             inlined.any(|name| query.names(name))
         })
     };
-    let callers = sampled.into_iter().take(CALLERS_SEARCHED).filter(holds_it).take(SUGGESTIONS);
-    callers.map(|caller| printable(&symbolizer.signature(&caller.routine.name)).into_owned()).collect()
+    let callers = sampled
+        .into_iter()
+        .take(CALLERS_SEARCHED)
+        .filter(holds_it)
+        .take(SUGGESTIONS);
+    callers
+        .map(|caller| printable(&symbolizer.signature(&caller.routine.name)).into_owned())
+        .collect()
 }
 
 /// Where the kernel has no names, its modules have none for the same reason.
 fn nameless(objects: &[Arc<Object>]) -> Vec<String> {
-    let can_have_names =
-        |it: &&Arc<Object>| matches!(it.kind(), ObjectKind::Kernel | ObjectKind::Module | ObjectKind::File);
-    let mut nameless: Vec<_> = objects.iter().filter(can_have_names).filter(|it| it.functions().is_empty()).collect();
-    if nameless.iter().any(|object| object.kind() == ObjectKind::Kernel) {
+    let can_have_names = |it: &&Arc<Object>| {
+        matches!(
+            it.kind(),
+            ObjectKind::Kernel | ObjectKind::Module | ObjectKind::File
+        )
+    };
+    let mut nameless: Vec<_> = objects
+        .iter()
+        .filter(can_have_names)
+        .filter(|it| it.functions().is_empty())
+        .collect();
+    if nameless
+        .iter()
+        .any(|object| object.kind() == ObjectKind::Kernel)
+    {
         nameless.retain(|object| object.kind() != ObjectKind::Module);
     }
     nameless.sort_by_key(|object| object.kind() == ObjectKind::File);
-    nameless.into_iter().take(OBJECTS_EXPLAINED).map(|object| why_no_names(object)).collect()
+    nameless
+        .into_iter()
+        .take(OBJECTS_EXPLAINED)
+        .map(|object| why_no_names(object))
+        .collect()
 }
 
 /// Each load of a module leads to the same samples.
 fn seen_before(found: &[Sampled], one: &Sampled) -> bool {
-    found.iter().any(|it| (it.routine.object.id(), it.routine.start) == (one.routine.object.id(), one.routine.start))
+    found.iter().any(|it| {
+        (it.routine.object.id(), it.routine.start) == (one.routine.object.id(), one.routine.start)
+    })
 }
 
 struct Query<'a> {
@@ -144,8 +196,14 @@ struct Query<'a> {
 impl Query<'_> {
     fn new(typed: &str) -> Query<'_> {
         let plain = plain_name(typed);
-        let word = plain.rsplit("::").next().filter(|word| word.bytes().all(is_word));
-        Query { typed, word: word.map(str::to_owned) }
+        let word = plain
+            .rsplit("::")
+            .next()
+            .filter(|word| word.bytes().all(is_word));
+        Query {
+            typed,
+            word: word.map(str::to_owned),
+        }
     }
 
     fn names(&self, raw: &[u8]) -> bool {
@@ -164,29 +222,68 @@ fn searched_objects(session: &Session, selection: &Selection) -> Vec<Arc<Object>
     if selection.objects.is_empty() {
         return sampled_objects(session);
     }
-    let is_named =
-        |it: &Arc<Object>| selection.objects.iter().any(|name| [it.short_name(), it.path()].contains(&name.as_bytes()));
-    session.timeline().objects().into_iter().filter(is_named).collect()
+    let is_named = |it: &Arc<Object>| {
+        selection
+            .objects
+            .iter()
+            .any(|name| [it.short_name(), it.path()].contains(&name.as_bytes()))
+    };
+    session
+        .timeline()
+        .objects()
+        .into_iter()
+        .filter(is_named)
+        .collect()
 }
 
 /// Other overloads, then misspellings of what has samples, then names with samples that contain the word, then other misspellings.
-fn near(symbolizer: &Symbolizer, samples: &Samples, objects: &[Arc<Object>], typed: &str) -> Vec<String> {
+fn near(
+    symbolizer: &Symbolizer,
+    samples: &Samples,
+    objects: &[Arc<Object>],
+    typed: &str,
+) -> Vec<String> {
     let mut sampled: Vec<_> = samples.functions().iter().collect();
     sampled.sort_by_cached_key(|sampled| sampled.rank(&[0]));
     let depth = typed.matches("::").count();
     let tail = |name: &str| {
         let plain = plain_name(name);
-        plain.rmatch_indices("::").nth(depth).map_or(&*plain, |(at, _)| &plain[at + 2..]).to_owned()
+        plain
+            .rmatch_indices("::")
+            .nth(depth)
+            .map_or(&*plain, |(at, _)| &plain[at + 2..])
+            .to_owned()
     };
     let head = split_parameters(typed).map(|(head, _)| head);
-    let overloads = sampled.iter().filter(|it| head.is_some_and(|head| is_called(&it.name, head)));
-    let mut near: Vec<String> = overloads.map(|it| printable(&symbolizer.signature(&it.routine.name)).into()).collect();
+    let overloads = sampled
+        .iter()
+        .filter(|it| head.is_some_and(|head| is_called(&it.name, head)));
+    let mut near: Vec<String> = overloads
+        .map(|it| printable(&symbolizer.signature(&it.routine.name)).into())
+        .collect();
     for close in near_matches(typed, sampled.iter().map(|it| tail(&it.name)), SUGGESTIONS) {
-        near.extend(sampled.iter().map(|it| it.name.clone()).find(|name| tail(name) == close));
+        near.extend(
+            sampled
+                .iter()
+                .map(|it| it.name.clone())
+                .find(|name| tail(name) == close),
+        );
     }
-    near.extend(sampled.iter().filter(|it| it.name.contains(typed)).map(|it| it.name.clone()).take(SUGGESTIONS));
-    let all = objects.iter().flat_map(|object| object.functions()).map(|function| printable(function.name));
+    near.extend(
+        sampled
+            .iter()
+            .filter(|it| it.name.contains(typed))
+            .map(|it| it.name.clone())
+            .take(SUGGESTIONS),
+    );
+    let all = objects
+        .iter()
+        .flat_map(|object| object.functions())
+        .map(|function| printable(function.name));
     near.extend(near_matches(typed, all, SUGGESTIONS));
     let mut seen = HashSet::new();
-    near.into_iter().filter(|name| seen.insert(name.clone())).take(SUGGESTIONS).collect()
+    near.into_iter()
+        .filter(|name| seen.insert(name.clone()))
+        .take(SUGGESTIONS)
+        .collect()
 }

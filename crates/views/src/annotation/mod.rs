@@ -21,7 +21,12 @@ pub use text::{Figure, HOT, Layout, Page, Style, WARM};
 pub struct Spaces<'a>(pub &'a Session);
 
 impl Neighbours for Spaces<'_> {
-    fn beside(&self, object: &Object, address: RuntimeAddress, time: u64) -> Option<(Arc<Object>, Position)> {
+    fn beside(
+        &self,
+        object: &Object,
+        address: RuntimeAddress,
+        time: u64,
+    ) -> Option<(Arc<Object>, Position)> {
         self.0.timeline().beside(object, address, time)
     }
 
@@ -29,7 +34,8 @@ impl Neighbours for Spaces<'_> {
     fn providers(&self, module: &Object) -> Vec<Arc<Object>> {
         let mut objects = sampled_objects(self.0);
         objects.retain(|it| {
-            matches!(it.kind(), ObjectKind::Kernel | ObjectKind::Module) && it.machine() == module.machine()
+            matches!(it.kind(), ObjectKind::Kernel | ObjectKind::Module)
+                && it.machine() == module.machine()
         });
         objects
     }
@@ -39,8 +45,11 @@ impl Neighbours for Spaces<'_> {
 fn sampled_objects(session: &Session) -> Vec<Arc<Object>> {
     let mut objects = session.timeline().objects();
     let catalog = session.catalog();
-    let sampled: HashSet<u32> =
-        catalog.frames().iter().filter_map(|it| Some(catalog.object(it.object?).object.id())).collect();
+    let sampled: HashSet<u32> = catalog
+        .frames()
+        .iter()
+        .filter_map(|it| Some(catalog.object(it.object?).object.id()))
+        .collect();
     objects.retain(|object| sampled.contains(&object.id()) || object.kind() == ObjectKind::Kernel);
     objects
 }

@@ -7,7 +7,9 @@ use base::text::printable;
 use base::{BuildId, LinkAddress, MachineId};
 use bstr::BString;
 use hashbrown::HashMap;
-use profile::{Catalog, Detail, Dimensions, Error, Frame, Profile, Request, Selection, Session, Summary};
+use profile::{
+    Catalog, Detail, Dimensions, Error, Frame, Profile, Request, Selection, Session, Summary,
+};
 use symbols::{ObjectKind, Position};
 
 #[derive(Clone, Debug)]
@@ -27,9 +29,26 @@ enum Key {
 }
 
 impl Key {
-    fn of(Routine { object, start, size, name, .. }: &Routine) -> Key {
-        match object.build_id().filter(|_| object.kind() == ObjectKind::Module) {
-            Some(id) => Key::InModule(object.machine(), id, object.link_address(*start), *size, name.clone()),
+    fn of(
+        Routine {
+            object,
+            start,
+            size,
+            name,
+            ..
+        }: &Routine,
+    ) -> Key {
+        match object
+            .build_id()
+            .filter(|_| object.kind() == ObjectKind::Module)
+        {
+            Some(id) => Key::InModule(
+                object.machine(),
+                id,
+                object.link_address(*start),
+                *size,
+                name.clone(),
+            ),
             None => Key::InObject(object.id(), *start, name.clone()),
         }
     }
@@ -45,7 +64,10 @@ pub struct Samples {
 
 /// The real function around a frame, also where only its binary's unwind table knows it.
 pub fn routine_of(catalog: &Catalog, frame: &Frame) -> Option<Routine> {
-    let frame = frame.inlined_into.and_then(|id| catalog.outward(id).last()).map_or(frame, |id| catalog.frame(id));
+    let frame = frame
+        .inlined_into
+        .and_then(|id| catalog.outward(id).last())
+        .map_or(frame, |id| catalog.frame(id));
     let object = catalog.object(frame.object?).object.clone();
     match catalog.symbol_of(frame) {
         Some(symbol) => Some(Routine {
@@ -58,49 +80,92 @@ pub fn routine_of(catalog: &Catalog, frame: &Frame) -> Option<Routine> {
         None => {
             let extent = object.unnamed_function_at(frame.position)?;
             let (start, size) = (extent.start, extent.end.0.saturating_sub(extent.start.0));
-            Some(Routine { object, start, size, name: format!("{:#018x}", start.0).into(), time: 0 })
+            Some(Routine {
+                object,
+                start,
+                size,
+                name: format!("{:#018x}", start.0).into(),
+                time: 0,
+            })
         }
     }
 }
 
 impl Samples {
     /// Reads the session, leaving out its call chains.
-    pub fn collect(session: &Session, request: &Request, selection: &Selection) -> Result<(Samples, Summary), Error> {
-        let detail = Detail { addresses: true, merge_unmapped: true, ..Detail::default() };
-        let request = Request { detail, ..request.clone() };
-        let (profile, summary) = Profile::collect(session, &request, Dimensions::default(), selection)?;
-        Ok((Samples::from_profile(&session.catalog(), &profile, selection), summary))
+    pub fn collect(
+        session: &Session,
+        request: &Request,
+        selection: &Selection,
+    ) -> Result<(Samples, Summary), Error> {
+        let detail = Detail {
+            addresses: true,
+            merge_unmapped: true,
+            ..Detail::default()
+        };
+        let request = Request {
+            detail,
+            ..request.clone()
+        };
+        let (profile, summary) =
+            Profile::collect(session, &request, Dimensions::default(), selection)?;
+        Ok((
+            Samples::from_profile(&session.catalog(), &profile, selection),
+            summary,
+        ))
     }
 
     /// `profile` was made with [`Detail::addresses`]. What `selection` leaves out counts only towards the totals.
     pub fn from_profile(catalog: &Catalog, profile: &Profile, selection: &Selection) -> Samples {
         let (mut samples, mut by_symbol) = (Samples::default(), HashMap::new());
         for stack in profile.stacks() {
-            let (context, frame) = (&profile.contexts()[stack.context], catalog.frame(stack.leaf));
-            let count = Count { samples: stack.weight.samples, period: stack.weight.period };
+            let (context, frame) = (
+                &profile.contexts()[stack.context],
+                catalog.frame(stack.leaf),
+            );
+            let count = Count {
+                samples: stack.weight.samples,
+                period: stack.weight.period,
+            };
             samples.all.add(0, context.event, count);
             if context.hidden {
                 continue;
             }
             let identity = (frame.object, frame.symbol.ok_or(frame.position));
             let place = by_symbol.entry(identity).or_insert_with(|| {
-                let routine = routine_of(catalog, frame).filter(|_| selection.admits_frame(catalog, frame))?;
-                let name = catalog.symbol_of(frame).map_or_else(|| printable(&routine.name), |it| (*it.name).into());
+                let routine = routine_of(catalog, frame)
+                    .filter(|_| selection.admits_frame(catalog, frame))?;
+                let name = catalog
+                    .symbol_of(frame)
+                    .map_or_else(|| printable(&routine.name), |it| (*it.name).into());
                 Some((routine.start, samples.index_of(name.into_owned(), routine)))
             });
             if let Some((start, index)) = *place {
-                samples.functions[index].hits.add(frame.position.0.wrapping_sub(start.0), context.event, count);
+                samples.functions[index].hits.add(
+                    frame.position.0.wrapping_sub(start.0),
+                    context.event,
+                    count,
+                );
             }
         }
         samples
     }
 
     fn index_of(&mut self, name: String, routine: Routine) -> usize {
-        let index = *self.indexes.entry(Key::of(&routine)).or_insert(self.functions.len());
+        let index = *self
+            .indexes
+            .entry(Key::of(&routine))
+            .or_insert(self.functions.len());
         match self.functions.get_mut(index) {
-            None => self.functions.push(Sampled { routine, name, hits: Hits::default() }),
+            None => self.functions.push(Sampled {
+                routine,
+                name,
+                hits: Hits::default(),
+            }),
             // Of a module's loads the first is shown, whichever a worker met first.
-            Some(known) if routine.object.id() < known.routine.object.id() => known.routine = routine,
+            Some(known) if routine.object.id() < known.routine.object.id() => {
+                known.routine = routine
+            }
             Some(_) => {}
         }
         index
@@ -112,7 +177,9 @@ impl Samples {
     }
 
     pub fn get(&self, routine: &Routine) -> Option<&Sampled> {
-        self.indexes.get(&Key::of(routine)).map(|index| &self.functions[*index])
+        self.indexes
+            .get(&Key::of(routine))
+            .map(|index| &self.functions[*index])
     }
 
     /// Of the whole recording.
@@ -124,7 +191,15 @@ impl Samples {
 impl Sampled {
     /// Sorts the hottest first, by the first of `events` and then by the others.
     pub fn rank(&self, events: &[usize]) -> impl Ord + use<> {
-        let periods: Vec<_> = events.iter().map(|event| self.hits.total(*event).period).collect();
-        (Reverse(periods), self.name.clone(), self.routine.object.id(), self.routine.start)
+        let periods: Vec<_> = events
+            .iter()
+            .map(|event| self.hits.total(*event).period)
+            .collect();
+        (
+            Reverse(periods),
+            self.name.clone(),
+            self.routine.object.id(),
+            self.routine.start,
+        )
     }
 }

@@ -41,7 +41,9 @@ impl Figure {
 
     /// What a flag or a setting asks for. Periods win.
     pub fn chosen(period: bool, samples: bool) -> Option<Figure> {
-        period.then_some(Figure::Period).or(samples.then_some(Figure::Samples))
+        period
+            .then_some(Figure::Period)
+            .or(samples.then_some(Figure::Samples))
     }
 }
 
@@ -83,33 +85,72 @@ impl Page<'_> {
     }
 
     fn write_summary(&self, out: &mut impl Write) -> io::Result<()> {
-        let Annotation { name, instructions, .. } = self.annotation;
+        let Annotation {
+            name, instructions, ..
+        } = self.annotation;
         let percents = |count: &dyn Fn(usize) -> Count| -> Vec<f64> {
-            self.columns.events.iter().map(|event| self.percent(count(*event), *event)).collect()
+            self.columns
+                .events
+                .iter()
+                .map(|event| self.percent(count(*event), *event))
+                .collect()
         };
         let by_line = self.annotation.hot_lines();
-        let by_line =
-            by_line.iter().map(|it| (percents(&|event| it.count(event)), self.place(&it.file, Some(it.line))));
+        let by_line = by_line.iter().map(|it| {
+            (
+                percents(&|event| it.count(event)),
+                self.place(&it.file, Some(it.line)),
+            )
+        });
         let lineless = instructions.iter().filter(|it| self.line_of(it).is_none());
-        let lineless = lineless.map(|it| (percents(&|event| it.count(event)), format!("{name}+{:#x}", it.offset)));
-        let mut rows: Vec<_> = by_line.chain(lineless).filter(|(row, _)| row.iter().any(|it| *it > WARM)).collect();
-        rows.sort_by(|(one, _), (other, _)| other.partial_cmp(one).unwrap_or(std::cmp::Ordering::Equal));
+        let lineless = lineless.map(|it| {
+            (
+                percents(&|event| it.count(event)),
+                format!("{name}+{:#x}", it.offset),
+            )
+        });
+        let mut rows: Vec<_> = by_line
+            .chain(lineless)
+            .filter(|(row, _)| row.iter().any(|it| *it > WARM))
+            .collect();
+        rows.sort_by(|(one, _), (other, _)| {
+            other.partial_cmp(one).unwrap_or(std::cmp::Ordering::Equal)
+        });
 
-        writeln!(out, "\nSorted summary for file {}\n{:-<46}\n", self.file(true), "")?;
+        writeln!(
+            out,
+            "\nSorted summary for file {}\n{:-<46}\n",
+            self.file(true),
+            ""
+        )?;
         if rows.is_empty() {
             writeln!(out, " Nothing higher than {WARM}%")?;
         }
         for (percents, place) in rows {
-            let cells: String = percents.iter().map(|it| self.paint(format!(" {it:7.2}"), *it)).collect();
+            let cells: String = percents
+                .iter()
+                .map(|it| self.paint(format!(" {it:7.2}"), *it))
+                .collect();
             writeln!(out, "{cells} {place}")?;
         }
         Ok(())
     }
 
     fn write_with_addresses(&self, out: &mut impl Write) -> io::Result<()> {
-        let Annotation { name, address, origin, instructions, rows, .. } = self.annotation;
+        let Annotation {
+            name,
+            address,
+            origin,
+            instructions,
+            rows,
+            ..
+        } = self.annotation;
         let name = self.signature.unwrap_or(name);
-        let cell_width = if self.style.figure == Figure::Period { 12 } else { 8 };
+        let cell_width = if self.style.figure == Figure::Period {
+            12
+        } else {
+            8
+        };
         let width = cell_width * self.columns.events.len();
         let heading = format!(
             " {:width$}|\tSource code & Disassembly of {} for {} ({} samples, percent: {})",
@@ -119,22 +160,39 @@ impl Page<'_> {
             self.annotation.total(self.columns.events[0]).samples,
             self.style.percent_type.name(),
         );
-        writeln!(out, "{heading}\n{}", "-".repeat(heading.chars().count() + 5))?;
+        writeln!(
+            out,
+            "{heading}\n{}",
+            "-".repeat(heading.chars().count() + 5)
+        )?;
         let margin = format!("{:width$} :", "");
-        let digits = instructions.last().map_or(0, |last| format!("{:x}", last.address).len());
-        writeln!(out, "{margin}\n{margin}      {origin}\n{margin}\n{margin}      {address:016x} <{name}>:")?;
+        let digits = instructions
+            .last()
+            .map_or(0, |last| format!("{:x}", last.address).len());
+        writeln!(
+            out,
+            "{margin}\n{margin}      {origin}\n{margin}\n{margin}      {address:016x} <{name}>:"
+        )?;
         for row in rows {
             match row {
-                Row::Scope { place, call } => writeln!(out, "{margin}      {}", self.scope(place, call.as_ref()))?,
+                Row::Scope { place, call } => {
+                    writeln!(out, "{margin}      {}", self.scope(place, call.as_ref()))?
+                }
                 Row::Source { file, line, text } => {
                     writeln!(out, "{margin} {line:<4} {}", self.source(file, *line, text))?
                 }
                 Row::Instruction(index) => {
                     let instruction = &instructions[*index];
-                    let (cells, encoding) = (self.cells(instruction, cell_width - 1), self.encoding(instruction));
-                    let hot_line =
-                        self.line_of(instruction).filter(|_| self.style.summary && self.is_warm(instruction));
-                    let hot_line = hot_line.map(|line| format!(" // {line}")).unwrap_or_default();
+                    let (cells, encoding) = (
+                        self.cells(instruction, cell_width - 1),
+                        self.encoding(instruction),
+                    );
+                    let hot_line = self
+                        .line_of(instruction)
+                        .filter(|_| self.style.summary && self.is_warm(instruction));
+                    let hot_line = hot_line
+                        .map(|line| format!(" // {line}"))
+                        .unwrap_or_default();
                     writeln!(
                         out,
                         " {cells} :   {:digits$x}:   {encoding}{instruction}{hot_line}",
@@ -147,23 +205,44 @@ impl Page<'_> {
     }
 
     fn write_with_labels(&self, out: &mut impl Write) -> io::Result<()> {
-        let Annotation { name, address, origin, instructions, rows, .. } = self.annotation;
-        let (name, parameters) = self.signature.map_or((name.as_str(), "()"), |signature| (signature, ""));
+        let Annotation {
+            name,
+            address,
+            origin,
+            instructions,
+            rows,
+            ..
+        } = self.annotation;
+        let (name, parameters) = self
+            .signature
+            .map_or((name.as_str(), "()"), |signature| (signature, ""));
         writeln!(
             out,
             "Samples: {} of {} '{}',{} Event count (approx.): {}, [percent: {}]\n{name}{parameters} {}\n{}",
             abbreviated(self.overall.samples),
-            if self.columns.events.len() > 1 { "events" } else { "event" },
+            if self.columns.events.len() > 1 {
+                "events"
+            } else {
+                "event"
+            },
             self.columns.name,
-            self.frequency.map(|frequency| format!(" {frequency} Hz,")).unwrap_or_default(),
+            self.frequency
+                .map(|frequency| format!(" {frequency} Hz,"))
+                .unwrap_or_default(),
             self.overall.period,
             self.style.percent_type.name(),
             self.file(true),
             self.style.figure.title(),
         )?;
-        let cell_width = if self.style.figure == Figure::Period { 11 } else { 6 };
+        let cell_width = if self.style.figure == Figure::Period {
+            11
+        } else {
+            6
+        };
         let margin = " ".repeat((cell_width + 1) * self.columns.events.len());
-        let digits = instructions.last().map_or(0, |last| format!("{:x}", last.offset).len());
+        let digits = instructions
+            .last()
+            .map_or(0, |last| format!("{:x}", last.offset).len());
         let gutter = digits + 2;
         let indent = format!("{margin}{:gutter$} ", "");
         let is_plain = |mnemonic: &&String| !mnemonic.contains(' ');
@@ -172,20 +251,40 @@ impl Page<'_> {
         writeln!(out, "{indent}{origin}\n\n{indent}{address:016x} <{name}>:")?;
         for row in rows {
             match row {
-                Row::Scope { place, call } => writeln!(out, "{indent}{}", self.scope(place, call.as_ref()))?,
+                Row::Scope { place, call } => {
+                    writeln!(out, "{indent}{}", self.scope(place, call.as_ref()))?
+                }
                 Row::Source { file, line, text } => {
-                    writeln!(out, "{margin}{line:<gutter$} {}", self.source(file, *line, text))?;
+                    writeln!(
+                        out,
+                        "{margin}{line:<gutter$} {}",
+                        self.source(file, *line, text)
+                    )?;
                 }
                 Row::Instruction(index) => {
                     let instruction = &instructions[*index];
-                    let has_samples = self.columns.events.iter().any(|event| instruction.count(*event).samples > 0);
-                    let cells = if has_samples { self.cells(instruction, cell_width) + " " } else { margin.clone() };
-                    let label =
-                        if instruction.is_jump_target { format!("{:x}:", instruction.offset) } else { "".into() };
-                    let (arrow, encoding) = (arrow(instruction, *index), self.encoding(instruction));
-                    let (mnemonic, operands) = (&instruction.mnemonic, self.short_operands(instruction));
-                    let text =
-                        format!("{cells}{label:>gutter$} {arrow} {encoding}{mnemonic:mnemonic_width$} {operands}");
+                    let has_samples = self
+                        .columns
+                        .events
+                        .iter()
+                        .any(|event| instruction.count(*event).samples > 0);
+                    let cells = if has_samples {
+                        self.cells(instruction, cell_width) + " "
+                    } else {
+                        margin.clone()
+                    };
+                    let label = if instruction.is_jump_target {
+                        format!("{:x}:", instruction.offset)
+                    } else {
+                        "".into()
+                    };
+                    let (arrow, encoding) =
+                        (arrow(instruction, *index), self.encoding(instruction));
+                    let (mnemonic, operands) =
+                        (&instruction.mnemonic, self.short_operands(instruction));
+                    let text = format!(
+                        "{cells}{label:>gutter$} {arrow} {encoding}{mnemonic:mnemonic_width$} {operands}"
+                    );
                     writeln!(out, "{}", text.trim_end())?;
                 }
             }
@@ -202,7 +301,10 @@ impl Page<'_> {
         let operands = &instruction.operands;
         match (&instruction.target, &instruction.reference) {
             (Some(target), _) => format!("{operands}{}", short(target)),
-            (None, Some(reference)) => match operands.split_once("(%rip)").filter(|_| reference.name.is_some()) {
+            (None, Some(reference)) => match operands
+                .split_once("(%rip)")
+                .filter(|_| reference.name.is_some())
+            {
                 Some((before, after)) => {
                     let kept = before.rfind([',', '*', ':']).map_or(0, |at| at + 1);
                     format!("{}{}{after}", &before[..kept], short(reference))
@@ -215,21 +317,33 @@ impl Page<'_> {
 
     /// The file that the code came from. One in the build-id cache goes by the name that it had.
     fn file(&self, full: bool) -> String {
-        let Annotation { routine, origin, .. } = self.annotation;
+        let Annotation {
+            routine, origin, ..
+        } = self.annotation;
         match origin.path.as_str() {
-            path if path.is_empty() || origin.source == Source::Cache => {
-                printable(if full { routine.object.path() } else { routine.object.short_name() }).into()
-            }
+            path if path.is_empty() || origin.source == Source::Cache => printable(if full {
+                routine.object.path()
+            } else {
+                routine.object.short_name()
+            })
+            .into(),
             path => if full { path } else { base_name(path) }.into(),
         }
     }
 
     fn percent(&self, count: Count, event: usize) -> f64 {
-        self.style.percent_type.percent(count, self.annotation.total(event), self.samples.total(event))
+        self.style.percent_type.percent(
+            count,
+            self.annotation.total(event),
+            self.samples.total(event),
+        )
     }
 
     fn is_warm(&self, instruction: &Instruction) -> bool {
-        self.columns.events.iter().any(|event| self.percent(instruction.count(*event), *event) > WARM)
+        self.columns
+            .events
+            .iter()
+            .any(|event| self.percent(instruction.count(*event), *event) > WARM)
     }
 
     fn cells(&self, instruction: &Instruction, width: usize) -> String {
@@ -243,7 +357,12 @@ impl Page<'_> {
             };
             self.paint(figure, percent)
         };
-        self.columns.events.iter().map(cell).collect::<Vec<_>>().join(" ")
+        self.columns
+            .events
+            .iter()
+            .map(cell)
+            .collect::<Vec<_>>()
+            .join(" ")
     }
 
     fn paint(&self, text: String, percent: f64) -> String {
@@ -255,11 +374,19 @@ impl Page<'_> {
     }
 
     fn encoding(&self, instruction: &Instruction) -> String {
-        if self.style.encoding { format!("{:23} ", self.annotation.encoding(instruction)) } else { String::new() }
+        if self.style.encoding {
+            format!("{:23} ", self.annotation.encoding(instruction))
+        } else {
+            String::new()
+        }
     }
 
     fn place(&self, file: &str, line: Option<u32>) -> String {
-        let file = if self.style.full_paths { file } else { base_name(file) };
+        let file = if self.style.full_paths {
+            file
+        } else {
+            base_name(file)
+        };
         line.map_or_else(|| file.into(), |line| format!("{file}:{line}"))
     }
 
@@ -270,14 +397,28 @@ impl Page<'_> {
 
     /// `mix(): hash.h, inlined at main.c:13`
     fn scope(&self, place: &Frame, call: Option<&Frame>) -> String {
-        let file = |frame: &Frame, line| frame.file.as_ref().map_or("??".into(), |file| self.place(file, line));
-        let inlined = call.map(|call| format!(", inlined at {}", file(call, call.line))).unwrap_or_default();
-        let function = place.function.as_deref().unwrap_or(if call.is_some() { "??" } else { &self.annotation.name });
+        let file = |frame: &Frame, line| {
+            frame
+                .file
+                .as_ref()
+                .map_or("??".into(), |file| self.place(file, line))
+        };
+        let inlined = call
+            .map(|call| format!(", inlined at {}", file(call, call.line)))
+            .unwrap_or_default();
+        let function = place.function.as_deref().unwrap_or(if call.is_some() {
+            "??"
+        } else {
+            &self.annotation.name
+        });
         format!("{function}(): {}{inlined}", file(place, None))
     }
 
     fn source(&self, file: &str, line: u32, text: &Option<String>) -> String {
-        text.as_ref().map_or_else(|| format!("[{}]", self.place(file, Some(line))), |text| text.trim_start().into())
+        text.as_ref().map_or_else(
+            || format!("[{}]", self.place(file, Some(line))),
+            |text| text.trim_start().into(),
+        )
     }
 }
 
@@ -293,7 +434,12 @@ fn arrow(instruction: &Instruction, index: usize) -> char {
 
 /// `387 `, `12K`.
 fn abbreviated(count: u64) -> String {
-    let mut steps = [' ', 'K', 'M'].into_iter().zip([1, 1_000, 1_000_000]).map(|(unit, size)| (count / size, unit));
-    let (value, unit) = steps.find(|(value, _)| *value <= 1000).unwrap_or((count / 1_000_000_000, 'G'));
+    let mut steps = [' ', 'K', 'M']
+        .into_iter()
+        .zip([1, 1_000, 1_000_000])
+        .map(|(unit, size)| (count / size, unit));
+    let (value, unit) = steps
+        .find(|(value, _)| *value <= 1000)
+        .unwrap_or((count / 1_000_000_000, 'G'));
     format!("{value}{unit}")
 }

@@ -18,21 +18,43 @@ const MOST_CANDIDATES: usize = 200;
 
 /// A demangled name without what the compiler or the loader makes up anew for each build.
 pub fn stable_name(name: &str) -> Cow<'_, str> {
-    let is_hash = |text: &str| text.len() == 16 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
-    if let Some((tag, own)) = name.strip_prefix("bpf_prog_").and_then(|rest| rest.split_once('_'))
+    let is_hash =
+        |text: &str| text.len() == 16 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
+    if let Some((tag, own)) = name
+        .strip_prefix("bpf_prog_")
+        .and_then(|rest| rest.split_once('_'))
         && is_hash(tag)
     {
         return format!("bpf_prog_{own}").into();
     }
-    const CLONES: [&str; 8] =
-        [".isra.", ".constprop.", ".part.", ".llvm.", ".lto_priv.", ".__uniq.", ".specialized.", ".cold"];
+    const CLONES: [&str; 8] = [
+        ".isra.",
+        ".constprop.",
+        ".part.",
+        ".llvm.",
+        ".lto_priv.",
+        ".__uniq.",
+        ".specialized.",
+        ".cold",
+    ];
     let is_clone = |mark: &&str| {
-        let ends_word =
-            |at: &usize| name[at + mark.len()..].chars().next().is_none_or(|next| next == '.' || next.is_ascii_digit());
+        let ends_word = |at: &usize| {
+            name[at + mark.len()..]
+                .chars()
+                .next()
+                .is_none_or(|next| next == '.' || next.is_ascii_digit())
+        };
         name.find(mark).filter(ends_word)
     };
-    let name = &name[..CLONES.iter().filter_map(is_clone).min().unwrap_or(name.len())];
-    name.rsplit_once("::h").filter(|(_, hash)| is_hash(hash)).map_or(name, |(path, _)| path).into()
+    let name = &name[..CLONES
+        .iter()
+        .filter_map(is_clone)
+        .min()
+        .unwrap_or(name.len())];
+    name.rsplit_once("::h")
+        .filter(|(_, hash)| is_hash(hash))
+        .map_or(name, |(path, _)| path)
+        .into()
 }
 
 /// What a recording shows of one binary.
@@ -47,7 +69,10 @@ struct Seen {
 
 impl Seen {
     fn share_known_to(&self, other: &Seen) -> f64 {
-        let known = self.functions.iter().filter(|(name, _)| other.functions.contains_key(*name));
+        let known = self
+            .functions
+            .iter()
+            .filter(|(name, _)| other.functions.contains_key(*name));
         known.map(|(_, samples)| *samples).sum::<u64>() as f64 / self.samples.max(1) as f64
     }
 
@@ -67,32 +92,57 @@ fn as_comm(name: &str) -> &str {
 
 fn binaries(recording: &Recording) -> BTreeMap<String, Seen> {
     let (catalog, timeline) = (recording.session.catalog(), recording.session.timeline());
-    let comms = recording.profile.contexts().iter().filter_map(|context| context.comm);
+    let comms = recording
+        .profile
+        .contexts()
+        .iter()
+        .filter_map(|context| context.comm);
     let comms: BTreeSet<_> = comms.map(|comm| timeline.comm_name(comm)).collect();
     let mut samples = vec![0; catalog.frames().len()];
-    recording.profile.stacks().for_each(|stack| samples[stack.leaf.0 as usize] += stack.weight.samples);
+    recording
+        .profile
+        .stacks()
+        .for_each(|stack| samples[stack.leaf.0 as usize] += stack.weight.samples);
     let mut binaries = BTreeMap::new();
-    for (frame, samples) in catalog.frames().iter().zip(samples).filter(|(_, samples)| *samples > 0) {
-        let Some(entry) = frame.object.map(|id| catalog.object(id)) else { continue };
-        let seen = binaries.entry(entry.short_name.to_string()).or_insert_with(|| Seen {
-            kind: entry.object.kind(),
-            build_id: entry.object.build_id(),
-            samples: 0,
-            functions: BTreeMap::new(),
-            is_program: comms.contains(as_comm(&entry.short_name)),
-        });
+    for (frame, samples) in catalog
+        .frames()
+        .iter()
+        .zip(samples)
+        .filter(|(_, samples)| *samples > 0)
+    {
+        let Some(entry) = frame.object.map(|id| catalog.object(id)) else {
+            continue;
+        };
+        let seen = binaries
+            .entry(entry.short_name.to_string())
+            .or_insert_with(|| Seen {
+                kind: entry.object.kind(),
+                build_id: entry.object.build_id(),
+                samples: 0,
+                functions: BTreeMap::new(),
+                is_program: comms.contains(as_comm(&entry.short_name)),
+            });
         seen.samples += samples;
         if let Some(symbol) = catalog.symbol_of(frame) {
-            *seen.functions.entry(stable_name(&symbol.name).into()).or_default() += samples;
+            *seen
+                .functions
+                .entry(stable_name(&symbol.name).into())
+                .or_default() += samples;
         }
     }
     binaries
 }
 
 /// The busiest of `these` whose names `those` lack.
-fn unmatched<'a>(these: &'a BTreeMap<String, Seen>, those: &BTreeMap<String, Seen>) -> Vec<(&'a str, &'a Seen)> {
-    let mut list: Vec<_> =
-        these.iter().filter(|(name, _)| !those.contains_key(*name)).map(|(name, seen)| (&**name, seen)).collect();
+fn unmatched<'a>(
+    these: &'a BTreeMap<String, Seen>,
+    those: &BTreeMap<String, Seen>,
+) -> Vec<(&'a str, &'a Seen)> {
+    let mut list: Vec<_> = these
+        .iter()
+        .filter(|(name, _)| !those.contains_key(*name))
+        .map(|(name, seen)| (&**name, seen))
+        .collect();
     list.sort_by_key(|(_, seen)| std::cmp::Reverse(seen.samples));
     list.truncate(MOST_CANDIDATES);
     list
@@ -110,9 +160,16 @@ impl Renames {
         let (mut renames, baseline) = (Renames::default(), binaries(&recordings[0]));
         for recording in &recordings[1..] {
             let current = binaries(recording);
-            let (old, new) = (unmatched(&baseline, &current), unmatched(&current, &baseline));
-            let pairs = old.iter().flat_map(|old| new.iter().map(move |new| (old.1.likeness(new.1), old, new)));
-            let mut pairs: Vec<_> = pairs.filter(|(likeness, ..)| *likeness >= LEAST_OVERLAP).collect();
+            let (old, new) = (
+                unmatched(&baseline, &current),
+                unmatched(&current, &baseline),
+            );
+            let pairs = old
+                .iter()
+                .flat_map(|old| new.iter().map(move |new| (old.1.likeness(new.1), old, new)));
+            let mut pairs: Vec<_> = pairs
+                .filter(|(likeness, ..)| *likeness >= LEAST_OVERLAP)
+                .collect();
             pairs.sort_by(|a, b| b.0.total_cmp(&a.0));
             let mut taken = BTreeSet::new();
             for (_, &(old_name, old), &(new_name, new)) in pairs {
@@ -122,12 +179,16 @@ impl Renames {
                 taken.extend([old_name, new_name]);
                 renames.objects.insert(new_name.into(), old_name.into());
                 if old.is_program && new.is_program && as_comm(old_name) != as_comm(new_name) {
-                    renames.comms.insert(as_comm(new_name).into(), as_comm(old_name).into());
+                    renames
+                        .comms
+                        .insert(as_comm(new_name).into(), as_comm(old_name).into());
                 }
                 // The name of JIT code holds its process id, so it always changes.
                 if new.kind != ObjectKind::Jit && !new_name.starts_with("jitted-") {
                     let path = recording.session.path.display();
-                    diagnostics.push(Diagnostic::note(format!("{new_name} of {path} is compared as {old_name}")));
+                    diagnostics.push(Diagnostic::note(format!(
+                        "{new_name} of {path} is compared as {old_name}"
+                    )));
                 }
             }
         }
@@ -145,12 +206,25 @@ impl Renames {
     /// Makes a filter that names one of a binary's or command's names take them all.
     pub fn widen(&self, selection: &Selection) -> Selection {
         let widened = |typed: &[String], renames: &BTreeMap<String, String>| {
-            let olds: Vec<&String> = typed.iter().map(|name| renames.get(name).unwrap_or(name)).collect();
-            let news = renames.iter().filter(|(_, old)| olds.contains(old)).map(|(new, _)| new);
+            let olds: Vec<&String> = typed
+                .iter()
+                .map(|name| renames.get(name).unwrap_or(name))
+                .collect();
+            let news = renames
+                .iter()
+                .filter(|(_, old)| olds.contains(old))
+                .map(|(new, _)| new);
             olds.iter().copied().chain(news).cloned().collect()
         };
-        let (objects, comms) = (widened(&selection.objects, &self.objects), widened(&selection.comms, &self.comms));
-        Selection { objects, comms, ..selection.clone() }
+        let (objects, comms) = (
+            widened(&selection.objects, &self.objects),
+            widened(&selection.comms, &self.comms),
+        );
+        Selection {
+            objects,
+            comms,
+            ..selection.clone()
+        }
     }
 }
 

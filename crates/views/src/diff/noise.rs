@@ -17,14 +17,18 @@ pub struct Noise {
 impl Noise {
     /// The more `rows` are compared, the further one of them strays by chance.
     pub fn new(rows: usize, floor: f64) -> Noise {
-        Noise { deviations: (2.0 * (rows.max(1) as f64 / FALSE_ALARMS).ln()).sqrt(), floor }
+        Noise {
+            deviations: (2.0 * (rows.max(1) as f64 / FALSE_ALARMS).ln()).sqrt(),
+            floor,
+        }
     }
 
     /// `scale` multiplies `after`, which makes shares comparable.
     pub fn explains(&self, before: Weight, after: Weight, scale: f64) -> bool {
         let (old, new) = (before.period as f64, after.period as f64 * scale);
         // A count of n samples has a variance of n, and each stands for its period.
-        let variance = old.powi(2) / before.samples.max(1) as f64 + new.powi(2) / after.samples.max(1) as f64;
+        let variance =
+            old.powi(2) / before.samples.max(1) as f64 + new.powi(2) / after.samples.max(1) as f64;
         (new - old).abs() <= self.deviations * variance.sqrt() + self.floor * old.max(new)
     }
 }
@@ -34,7 +38,10 @@ mod tests {
     use super::*;
 
     fn explained(rows: usize, before: u64, after: u64) -> bool {
-        let weight = |samples| Weight { samples, period: samples * 250_000 };
+        let weight = |samples| Weight {
+            samples,
+            period: samples * 250_000,
+        };
         Noise::new(rows, DEFAULT_FLOOR).explains(weight(before), weight(after), 1.0)
     }
 

@@ -13,8 +13,8 @@ pub use decay::Decay;
 pub use flame::{Flame, Flames};
 use hashbrown::HashMap;
 use profile::{
-    Catalog, Collector, Detail, Dimensions, Error, FrameId, Profile, Request, Resolver, Selection, Session, Summary,
-    Visit, Visitor, Weight,
+    Catalog, Collector, Detail, Dimensions, Error, FrameId, Profile, Request, Resolver, Selection,
+    Session, Summary, Visit, Visitor, Weight,
 };
 pub use shorten::shorten;
 use symbols::{ObjectKind, ObjectUsage, Position};
@@ -48,7 +48,10 @@ impl Gathered {
         traces: &TraceText,
         request: Request,
     ) -> Result<(Gathered, Summary), Error> {
-        let request = Request { detail: spec.detail(), ..request };
+        let request = Request {
+            detail: spec.detail(),
+            ..request
+        };
         let (parts, summary) = gather(session, spec, traces, request, None)?;
         let all = parts.into_iter().reduce(|mut all, part| {
             all.add(&part, |weight| weight, |weight| weight);
@@ -58,16 +61,44 @@ impl Gathered {
     }
 
     /// Reads a session that has no end in sight, and adds to `fresh` as the samples come.
-    pub fn follow(session: &Session, spec: &Spec, fresh: &Mutex<Gathered>) -> Result<Summary, Error> {
+    pub fn follow(
+        session: &Session,
+        spec: &Spec,
+        fresh: &Mutex<Gathered>,
+    ) -> Result<Summary, Error> {
         // With randomized addresses, each new process would bring new unmapped frames.
-        let detail = Detail { merge_unmapped: true, ..spec.detail() };
-        let request = Request { detail, forget_exited: true, workers: 1.try_into().ok(), ..Request::default() };
-        Ok(gather(session, spec, &TraceText::new(&session.header), request, Some(fresh))?.1)
+        let detail = Detail {
+            merge_unmapped: true,
+            ..spec.detail()
+        };
+        let request = Request {
+            detail,
+            forget_exited: true,
+            workers: 1.try_into().ok(),
+            ..Request::default()
+        };
+        Ok(gather(
+            session,
+            spec,
+            &TraceText::new(&session.header),
+            request,
+            Some(fresh),
+        )?
+        .1)
     }
 
-    fn add(&mut self, other: &Gathered, of_stack: impl Fn(Weight) -> Weight, of_spot: impl Fn(Weight) -> Weight) {
+    fn add(
+        &mut self,
+        other: &Gathered,
+        of_stack: impl Fn(Weight) -> Weight,
+        of_spot: impl Fn(Weight) -> Weight,
+    ) {
         self.profile.merge(&other.profile, of_stack);
-        for (key, weight) in other.instructions.iter().map(|(key, weight)| (*key, of_spot(*weight))) {
+        for (key, weight) in other
+            .instructions
+            .iter()
+            .map(|(key, weight)| (*key, of_spot(*weight)))
+        {
             if weight != Weight::default() {
                 *self.instructions.entry(key).or_default() += weight;
             }
@@ -87,21 +118,39 @@ impl Gathered {
                 let it = is_twin.then(|| routine_of(catalog, frame))??;
                 let has_moved = object.kind() == ObjectKind::Module
                     && other.link_address(it.start) == object.link_address(wanted.start);
-                let is_it = it.name == wanted.name && it.size == wanted.size && (it.start == wanted.start || has_moved);
+                let is_it = it.name == wanted.name
+                    && it.size == wanted.size
+                    && (it.start == wanted.start || has_moved);
                 is_it.then_some(it.start)
             })
         };
         let spot = |(&(frame, position, event), weight): (&(FrameId, Position, usize), &Weight)| {
             let offset = position.0.wrapping_sub(start_of(frame)?.0);
-            Some(Spot { offset, event, count: Count { samples: weight.samples, period: weight.period } })
+            Some(Spot {
+                offset,
+                event,
+                count: Count {
+                    samples: weight.samples,
+                    period: weight.period,
+                },
+            })
         };
         self.instructions.iter().filter_map(spot).collect()
     }
 
     /// Of one event.
     pub fn total(&self, event: usize) -> Count {
-        let weights = self.instructions.iter().filter(|((.., its), _)| *its == event).map(|(_, weight)| weight);
-        weights.map(|weight| Count { samples: weight.samples, period: weight.period }).sum()
+        let weights = self
+            .instructions
+            .iter()
+            .filter(|((.., its), _)| *its == event)
+            .map(|(_, weight)| weight);
+        weights
+            .map(|weight| Count {
+                samples: weight.samples,
+                period: weight.period,
+            })
+            .sum()
     }
 
     /// How many samples each object has, and how many of those have no name.
@@ -110,10 +159,18 @@ impl Gathered {
         for ((frame, ..), weight) in &self.instructions {
             let frame = catalog.frame(*frame);
             let object = || frame.object.map(|id| catalog.object(id).object.clone());
-            let new = || ObjectUsage { object: object(), samples: 0, unnamed: 0 };
+            let new = || ObjectUsage {
+                object: object(),
+                samples: 0,
+                unnamed: 0,
+            };
             let used = by_object.entry(frame.object).or_insert_with(new);
             used.samples += weight.samples;
-            used.unnamed += if frame.symbol.is_none() { weight.samples } else { 0 };
+            used.unnamed += if frame.symbol.is_none() {
+                weight.samples
+            } else {
+                0
+            };
         }
         by_object.into_values().collect()
     }
@@ -127,13 +184,31 @@ fn gather(
     outlet: Option<&Mutex<Gathered>>,
 ) -> Result<(Vec<Gathered>, Summary), Error> {
     spec.with_dimensions(traces, |dimensions| {
-        let (request, selection) = (Request { fields: dimensions.fields(), ..request }, &spec.selection);
+        let (request, selection) = (
+            Request {
+                fields: dimensions.fields(),
+                ..request
+            },
+            &spec.selection,
+        );
         let new = || {
             let collector = Collector::new(dimensions, selection);
-            Gatherer { collector, dimensions, selection, instructions: HashMap::new(), outlet }
+            Gatherer {
+                collector,
+                dimensions,
+                selection,
+                instructions: HashMap::new(),
+                outlet,
+            }
         };
         let (gatherers, summary) = session.run(&request, new)?;
-        Ok((gatherers.into_iter().map(|mut gatherer| gatherer.take()).collect(), summary))
+        Ok((
+            gatherers
+                .into_iter()
+                .map(|mut gatherer| gatherer.take())
+                .collect(),
+            summary,
+        ))
     })
 }
 
@@ -147,8 +222,14 @@ struct Gatherer<'a> {
 
 impl Gatherer<'_> {
     fn take(&mut self) -> Gathered {
-        let full = std::mem::replace(&mut self.collector, Collector::new(self.dimensions, self.selection));
-        Gathered { profile: full.profile, instructions: std::mem::take(&mut self.instructions) }
+        let full = std::mem::replace(
+            &mut self.collector,
+            Collector::new(self.dimensions, self.selection),
+        );
+        Gathered {
+            profile: full.profile,
+            instructions: std::mem::take(&mut self.instructions),
+        }
     }
 }
 
@@ -158,16 +239,28 @@ impl Visitor for Gatherer<'_> {
         let (sample, selection) = (visit.sample, self.selection);
         let is_admitted = selection.admits_thread(sample.pid, sample.tid)
             && !selection.hidden_modes.contains(&sample.mode)
-            && (selection.comms.is_empty() || selection.admits_comm(&resolver.timeline.comm_name(resolver.comm())));
+            && (selection.comms.is_empty()
+                || selection.admits_comm(&resolver.timeline.comm_name(resolver.comm())));
         if is_admitted {
-            let key = (resolver.frame(sample.mode, sample.ip), resolver.position(sample), visit.event);
-            *self.instructions.entry(key).or_default() += Weight { samples: 1, period: sample.period };
+            let key = (
+                resolver.frame(sample.mode, sample.ip),
+                resolver.position(sample),
+                visit.event,
+            );
+            *self.instructions.entry(key).or_default() += Weight {
+                samples: 1,
+                period: sample.period,
+            };
         }
     }
 
     fn end_batch(&mut self) -> io::Result<()> {
         if let Some(outlet) = self.outlet {
-            outlet.lock().unwrap_or_else(PoisonError::into_inner).add(&self.take(), |weight| weight, |weight| weight);
+            outlet.lock().unwrap_or_else(PoisonError::into_inner).add(
+                &self.take(),
+                |weight| weight,
+                |weight| weight,
+            );
         }
         Ok(())
     }

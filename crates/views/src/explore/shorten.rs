@@ -15,9 +15,14 @@ pub fn shorten(name: &str, width: usize) -> Cow<'_, str> {
         return name.into();
     }
     if let Some(digits) = name.strip_prefix("0x0") {
-        return shorten(&format!("0x{}", digits.trim_start_matches('0')), width).into_owned().into();
+        return shorten(&format!("0x{}", digits.trim_start_matches('0')), width)
+            .into_owned()
+            .into();
     }
-    if let Some(function) = name.strip_suffix(INLINED).filter(|function| !function.ends_with(INLINED)) {
+    if let Some(function) = name
+        .strip_suffix(INLINED)
+        .filter(|function| !function.ends_with(INLINED))
+    {
         let mark = if width >= ROOM_FOR_MARK { INLINED } else { "" };
         return (shorten(function, width - mark.len()).into_owned() + mark).into();
     }
@@ -33,13 +38,19 @@ pub fn shorten(name: &str, width: usize) -> Cow<'_, str> {
     if fits(tail) {
         return short.into();
     }
-    while let Some((_, rest)) = tail.split_once("::").filter(|(_, rest)| !rest.starts_with(['{', '<'])) {
+    while let Some((_, rest)) = tail
+        .split_once("::")
+        .filter(|(_, rest)| !rest.starts_with(['{', '<']))
+    {
         tail = rest;
         if tail.chars().count() < width {
             return format!("{CUT}{tail}").into();
         }
     }
-    tail.chars().take(width.saturating_sub(1)).chain((width > 0).then_some(CUT)).collect()
+    tail.chars()
+        .take(width.saturating_sub(1))
+        .chain((width > 0).then_some(CUT))
+        .collect()
 }
 
 /// Empties the brackets that lie in more than `most` others. Those of Rust's `<Type as Trait>::` do not count.
@@ -47,12 +58,14 @@ fn without_arguments(name: &str, most: usize) -> String {
     let (mut short, mut depth) = (String::new(), 0usize);
     for (at, character) in name.char_indices() {
         let before = name[..at].trim_end_matches(['<', '>', '=', '-']);
-        let is_sign = before.ends_with("operator") && character != '(' || character == '>' && name[..at].ends_with('-');
+        let is_sign = before.ends_with("operator") && character != '('
+            || character == '>' && name[..at].ends_with('-');
         match character {
             '<' | '(' if !is_sign && at > 0 => {
                 if depth <= most {
                     short.push(character);
-                    short.extend((depth == most && !name[at + 1..].starts_with(')')).then_some(CUT));
+                    short
+                        .extend((depth == most && !name[at + 1..].starts_with(')')).then_some(CUT));
                 }
                 depth += 1;
                 continue;
@@ -67,10 +80,18 @@ fn without_arguments(name: &str, most: usize) -> String {
 
 /// `<a::B<…> as c::D>::f` is `a::B<…>::f`.
 fn without_trait(name: &str) -> String {
-    let Some(inner) = name.strip_prefix('<') else { return name.into() };
-    let closes = |(at, _): &(usize, &str)| inner[..*at].matches('<').count() == inner[..*at].matches('>').count();
+    let Some(inner) = name.strip_prefix('<') else {
+        return name.into();
+    };
+    let closes = |(at, _): &(usize, &str)| {
+        inner[..*at].matches('<').count() == inner[..*at].matches('>').count()
+    };
     match inner.match_indices('>').take(64).find(closes) {
-        Some((end, _)) => [inner[..end].split(" as ").next().unwrap_or_default(), &inner[end + 1..]].concat(),
+        Some((end, _)) => [
+            inner[..end].split(" as ").next().unwrap_or_default(),
+            &inner[end + 1..],
+        ]
+        .concat(),
         None => name.into(),
     }
 }
@@ -80,7 +101,8 @@ mod tests {
     use super::*;
 
     const CPP: &str = "std::map<std::pair<int, std::less<int> >, long>::operator<<";
-    const RUST: &str = "<alloc::vec::Vec<core::option::Option<u8>> as core::ops::Drop>::drop::{closure#0}";
+    const RUST: &str =
+        "<alloc::vec::Vec<core::option::Option<u8>> as core::ops::Drop>::drop::{closure#0}";
 
     #[test]
     fn the_functions_own_name_goes_last() {
@@ -90,10 +112,18 @@ mod tests {
             (CPP, 30, "std::map<…>::operator<<"),
             (CPP, 20, "…map<…>::operator<<"),
             (CPP, 6, "opera…"),
-            (RUST, 60, "<alloc::vec::Vec<…> as core::ops::Drop>::drop::{closure#0}"),
+            (
+                RUST,
+                60,
+                "<alloc::vec::Vec<…> as core::ops::Drop>::drop::{closure#0}",
+            ),
             (RUST, 40, "alloc::vec::Vec<…>::drop::{closure#0}"),
             (RUST, 20, "…drop::{closure#0}"),
-            ("core::ptr::drop_in_place<alloc::string::String> (inlined)", 40, "core::ptr::drop_in_place<…> (inlined)"),
+            (
+                "core::ptr::drop_in_place<alloc::string::String> (inlined)",
+                40,
+                "core::ptr::drop_in_place<…> (inlined)",
+            ),
             ("core::ptr::read (inlined)", 16, "core::ptr::read"),
             ("0x00000000000011d8", 10, "0x11d8"),
             ("run<fn(u8) -> u8>::operator()", 20, "run<…>::operator()"),
@@ -105,7 +135,12 @@ mod tests {
     #[test]
     fn every_width_is_kept() {
         for name in [CPP, RUST, "größer>>::<(", "<<<", "a_plain_c_function"] {
-            (0..90).for_each(|width| assert!(shorten(name, width).chars().count() <= width, "{name} in {width}"));
+            (0..90).for_each(|width| {
+                assert!(
+                    shorten(name, width).chars().count() <= width,
+                    "{name} in {width}"
+                )
+            });
         }
     }
 }

@@ -16,16 +16,20 @@ impl Task {
     pub fn of_row(table: &Table, row: RowId, spec: &Spec) -> Option<Task> {
         let text = |key: &Key| Some(&table.cell(row, spec.columns.index_of(key)?).text);
         let number = |key: &Key| text(key)?.split(':').next()?.trim().parse().ok();
-        (number(&Key::Pid).or_else(|| number(&Key::Tid)).map(Task::Thread))
-            .or_else(|| number(&Key::Tgid).map(Task::Process))
-            .or_else(|| text(&Key::Comm).map(|name| Task::Command(name.to_string())))
+        (number(&Key::Pid)
+            .or_else(|| number(&Key::Tid))
+            .map(Task::Thread))
+        .or_else(|| number(&Key::Tgid).map(Task::Process))
+        .or_else(|| text(&Key::Comm).map(|name| Task::Command(name.to_string())))
     }
 
     fn has(&self, context: &Context, timeline: &Timeline) -> bool {
         match self {
             Task::Thread(tid) => context.tid == *tid,
             Task::Process(pid) => context.pid == *pid,
-            Task::Command(name) => context.comm.is_some_and(|comm| timeline.comm_name(comm) == **name),
+            Task::Command(name) => context
+                .comm
+                .is_some_and(|comm| timeline.comm_name(comm) == **name),
         }
     }
 }
@@ -67,8 +71,14 @@ impl Zoom {
             let mut copy = Profile::default();
             copy.merge(whole, |weight| weight);
             copy.hide(|context| {
-                (if context.mode.is_kernel() { self.hides_kernel } else { self.hides_user })
-                    || self.task.as_ref().is_some_and(|task| !task.has(context, timeline))
+                (if context.mode.is_kernel() {
+                    self.hides_kernel
+                } else {
+                    self.hides_user
+                }) || self
+                    .task
+                    .as_ref()
+                    .is_some_and(|task| !task.has(context, timeline))
             });
             copy
         })

@@ -3,8 +3,9 @@
 use std::io;
 
 use fxprof_processed_profile::{
-    CategoryColor, CategoryHandle, CpuDelta, Frame, FrameFlags, FrameHandle, FrameInfo, ProcessHandle, Profile,
-    ReferenceTimestamp, SamplingInterval, StackHandle, ThreadHandle, Timestamp,
+    CategoryColor, CategoryHandle, CpuDelta, Frame, FrameFlags, FrameHandle, FrameInfo,
+    ProcessHandle, Profile, ReferenceTimestamp, SamplingInterval, StackHandle, ThreadHandle,
+    Timestamp,
 };
 use hashbrown::HashMap;
 
@@ -57,7 +58,15 @@ impl<'a> Firefox<'a> {
             inlined: profile.add_category("Inlined", CategoryColor::LightBlue),
         };
         let (processes, tracks, origins) = Default::default();
-        Firefox { out, profile, categories, processes, tracks, origins, gaps: Vec::new() }
+        Firefox {
+            out,
+            profile,
+            categories,
+            processes,
+            tracks,
+            origins,
+            gaps: Vec::new(),
+        }
     }
 }
 
@@ -75,20 +84,40 @@ impl Categories {
 impl Sink for Firefox<'_> {
     fn row(&mut self, row: &Row, legend: &Legend) -> io::Result<()> {
         let (profile, recording) = (&mut self.profile, legend.hosts.len());
-        let time = row.time.saturating_sub(*self.origins.entry(recording).or_insert(row.time));
-        let (timestamp, comm) = (Timestamp::from_nanos_since_reference(time), legend.names.get(row.comm));
+        let time = row
+            .time
+            .saturating_sub(*self.origins.entry(recording).or_insert(row.time));
+        let (timestamp, comm) = (
+            Timestamp::from_nanos_since_reference(time),
+            legend.names.get(row.comm),
+        );
         // A main thread is shown under its process's name, which says nothing of the event.
         let is_main = row.pid == row.tid && row.event == 0;
         let process = *self
             .processes
             .entry((recording, row.pid))
-            .or_insert_with(|| profile.add_process(&comm.label(), row.pid.max(0) as u32, timestamp));
-        let track = self.tracks.entry((recording, row.pid, row.tid, row.event)).or_insert_with(|| {
-            let thread = profile.add_thread(process, row.tid.max(0) as u32, timestamp, is_main);
-            Track { thread, comm: None, last_time: time, frames: HashMap::new(), last_stack: Vec::new() }
-        });
+            .or_insert_with(|| {
+                profile.add_process(&comm.label(), row.pid.max(0) as u32, timestamp)
+            });
+        let track = self
+            .tracks
+            .entry((recording, row.pid, row.tid, row.event))
+            .or_insert_with(|| {
+                let thread = profile.add_thread(process, row.tid.max(0) as u32, timestamp, is_main);
+                Track {
+                    thread,
+                    comm: None,
+                    last_time: time,
+                    frames: HashMap::new(),
+                    last_stack: Vec::new(),
+                }
+            });
         if track.comm.replace(row.comm) != Some(row.comm) {
-            let event = if row.event > 0 { format!(" ({})", legend.events[row.event].name) } else { String::new() };
+            let event = if row.event > 0 {
+                format!(" ({})", legend.events[row.event].name)
+            } else {
+                String::new()
+            };
             profile.set_thread_name(track.thread, &format!("{}{event}", comm.label()));
             if row.pid == row.tid {
                 profile.set_process_name(process, &comm.label());
@@ -100,28 +129,52 @@ impl Sink for Firefox<'_> {
         track.last_time = time;
 
         let outermost_first = row.stack.iter().rev();
-        let shared = outermost_first.clone().zip(&track.last_stack).take_while(|(new, old)| **new == old.0).count();
+        let shared = outermost_first
+            .clone()
+            .zip(&track.last_stack)
+            .take_while(|(new, old)| **new == old.0)
+            .count();
         track.last_stack.truncate(shared);
         for &id in outermost_first.skip(shared) {
             let frame = *track.frames.entry(id).or_insert_with(|| {
                 let function = legend.names.get(id);
                 let frame = Frame::Label(profile.intern_string(&function.label()));
                 let category_pair = self.categories.of(function).into();
-                profile.intern_frame(track.thread, FrameInfo { frame, category_pair, flags: FrameFlags::empty() })
+                profile.intern_frame(
+                    track.thread,
+                    FrameInfo {
+                        frame,
+                        category_pair,
+                        flags: FrameFlags::empty(),
+                    },
+                )
             });
             let parent = track.last_stack.last().map(|(_, stack)| *stack);
-            track.last_stack.push((id, profile.intern_stack(track.thread, parent, frame)));
+            track
+                .last_stack
+                .push((id, profile.intern_stack(track.thread, parent, frame)));
         }
         // The activity graph is as high as the CPU time since the sample before.
-        let cpu = CpuDelta::from_nanos(if legend.events[row.event].is_clock { row.period } else { 1_000_000 });
-        profile.add_sample(track.thread, timestamp, track.last_stack.last().map(|(_, stack)| *stack), cpu, 1);
+        let cpu = CpuDelta::from_nanos(if legend.events[row.event].is_clock {
+            row.period
+        } else {
+            1_000_000
+        });
+        profile.add_sample(
+            track.thread,
+            timestamp,
+            track.last_stack.last().map(|(_, stack)| *stack),
+            cpu,
+            1,
+        );
         Ok(())
     }
 
     fn finish(&mut self, _: &Legend) -> io::Result<()> {
         self.gaps.sort_unstable();
         if let Some(&median) = self.gaps.get(self.gaps.len() / 2) {
-            self.profile.set_interval(SamplingInterval::from_nanos(median));
+            self.profile
+                .set_interval(SamplingInterval::from_nanos(median));
         }
         Ok(serde_json::to_writer(&mut self.out, &self.profile)?)
     }

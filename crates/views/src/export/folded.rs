@@ -9,7 +9,10 @@ use super::stacks::Stacks;
 use super::{Measure, Options, Output};
 
 pub fn write(mut stacks: Stacks, options: &Options, out: Output) -> io::Result<Vec<Diagnostic>> {
-    let (note, measure) = (stacks.keep_one_event(options), options.measure.unwrap_or(Measure::Samples));
+    let (note, measure) = (
+        stacks.keep_one_event(options),
+        options.measure.unwrap_or(Measure::Samples),
+    );
     let sorted = stacks.sorted(text);
     let (weights, mut line, mut ends) = (sorted.own_weights(|_| true), String::new(), vec![(0, 0)]);
     for (index, node) in sorted.tree.nodes.iter().enumerate().skip(1) {
@@ -30,7 +33,10 @@ fn text(function: Named) -> String {
     let label = function.label();
     let mut text = label.trim().replace(';', ":");
     // A last word that is a number would be read as a count of its own.
-    let ends_in_number = text.rsplit(' ').next().is_some_and(|word| word.parse::<f64>().is_ok());
+    let ends_in_number = text
+        .rsplit(' ')
+        .next()
+        .is_some_and(|word| word.parse::<f64>().is_ok());
     if function.kind == Kind::Thread || ends_in_number {
         text = text.replace(' ', "_");
     }

@@ -22,7 +22,13 @@ pub struct Lines<'a> {
 
 impl<'a> Lines<'a> {
     pub fn new(out: Output<'a>) -> Lines<'a> {
-        Lines { out, hosts: Vec::new(), events: Vec::new(), functions: Vec::new(), line: Vec::new() }
+        Lines {
+            out,
+            hosts: Vec::new(),
+            events: Vec::new(),
+            functions: Vec::new(),
+            line: Vec::new(),
+        }
     }
 }
 
@@ -35,18 +41,35 @@ fn frame(function: Named) -> String {
     if function.kind == Kind::Thread {
         return name;
     }
-    let (object, build_id, inlined) = (quoted(function.path()), Value::from(function.build_id()), function.inlined);
+    let (object, build_id, inlined) = (
+        quoted(function.path()),
+        Value::from(function.build_id()),
+        function.inlined,
+    );
     format!(r#"{{"function":{name},"object":{object},"build_id":{build_id},"inlined":{inlined}}}"#)
 }
 
 impl Sink for Lines<'_> {
     fn row(&mut self, row: &Row, legend: &Legend) -> io::Result<()> {
-        let Lines { out, hosts, events, functions, line } = self;
-        let start = |host: &String| format!(r#"{{"version":{VERSION},"host":{},"time":"#, quoted(host));
+        let Lines {
+            out,
+            hosts,
+            events,
+            functions,
+            line,
+        } = self;
+        let start =
+            |host: &String| format!(r#"{{"version":{VERSION},"host":{},"time":"#, quoted(host));
         hosts.extend(legend.hosts[hosts.len()..].iter().map(start));
-        events.extend(legend.events[events.len()..].iter().map(|event| quoted(&event.name)));
-        functions
-            .extend((functions.len()..legend.names.functions.len()).map(|new| frame(legend.names.get(new as u32))));
+        events.extend(
+            legend.events[events.len()..]
+                .iter()
+                .map(|event| quoted(&event.name)),
+        );
+        functions.extend(
+            (functions.len()..legend.names.functions.len())
+                .map(|new| frame(legend.names.get(new as u32))),
+        );
 
         let mut digits = itoa::Buffer::new();
         line.clear();
@@ -58,11 +81,18 @@ impl Sink for Lines<'_> {
         put(r#","event":"#, &events[row.event]);
         put(r#","period":"#, digits.format(row.period));
         put(r#","comm":"#, &functions[row.comm as usize]);
-        for (key, id) in [(r#","pid":"#, row.pid), (r#","tid":"#, row.tid), (r#","cpu":"#, row.cpu)] {
+        for (key, id) in [
+            (r#","pid":"#, row.pid),
+            (r#","tid":"#, row.tid),
+            (r#","cpu":"#, row.cpu),
+        ] {
             put(key, if id < 0 { "null" } else { digits.format(id) });
         }
         for (depth, &function) in row.stack.iter().enumerate() {
-            put(if depth == 0 { r#","stack":["# } else { "," }, &functions[function as usize]);
+            put(
+                if depth == 0 { r#","stack":["# } else { "," },
+                &functions[function as usize],
+            );
         }
         put("]}", "\n");
         out.write_all(line)

@@ -41,20 +41,34 @@ impl Format {
         (Format::Html, "html", &[".html", ".htm"]),
         (Format::Svg, "svg", &[".svg"]),
         (Format::Folded, "folded", &[".folded", ".collapsed"]),
-        (Format::Pprof, "pprof", &[".pprof", ".pb.gz", ".pprof.gz", ".pb"]),
+        (
+            Format::Pprof,
+            "pprof",
+            &[".pprof", ".pb.gz", ".pprof.gz", ".pb"],
+        ),
         (Format::Firefox, "firefox", &[".firefox.json", ".firefox"]),
-        (Format::Speedscope, "speedscope", &[".speedscope.json", ".speedscope"]),
+        (
+            Format::Speedscope,
+            "speedscope",
+            &[".speedscope.json", ".speedscope"],
+        ),
         (Format::Json, "json", &[".json", ".jsonl", ".ndjson"]),
         (Format::Parquet, "parquet", &[".parquet"]),
     ];
 
     pub fn named(name: &str) -> Option<Format> {
-        Format::ALL.iter().find(|row| row.1 == name).map(|row| row.0)
+        Format::ALL
+            .iter()
+            .find(|row| row.1 == name)
+            .map(|row| row.0)
     }
 
     pub fn of_file(path: &Path) -> Option<Format> {
         let name = path.file_name()?.to_string_lossy().to_lowercase();
-        Format::ALL.iter().find(|row| row.2.iter().any(|ending| name.ends_with(ending))).map(|row| row.0)
+        Format::ALL
+            .iter()
+            .find(|row| row.2.iter().any(|ending| name.ends_with(ending)))
+            .map(|row| row.0)
     }
 
     pub fn is_binary(self) -> bool {
@@ -107,18 +121,43 @@ pub trait Exporter {
 
 pub type Output<'a> = &'a mut (dyn Write + Send);
 
-pub fn exporter<'a>(format: Format, options: &'a Options, out: Output<'a>) -> io::Result<Box<dyn Exporter + 'a>> {
+pub fn exporter<'a>(
+    format: Format,
+    options: &'a Options,
+    out: Output<'a>,
+) -> io::Result<Box<dyn Exporter + 'a>> {
     let (write, by_thread): (WriteStacks, bool) = match format {
         Format::Html => return Ok(Box::new(html::Page::new(options, out)?)),
-        Format::Firefox => return Ok(Box::new(stream::Streamed::new(options, firefox::Firefox::new(options, out)))),
-        Format::Json => return Ok(Box::new(stream::Streamed::new(options, json::Lines::new(out)))),
-        Format::Parquet => return Ok(Box::new(stream::Streamed::new(options, parquet::Table::new(out)?))),
+        Format::Firefox => {
+            return Ok(Box::new(stream::Streamed::new(
+                options,
+                firefox::Firefox::new(options, out),
+            )));
+        }
+        Format::Json => {
+            return Ok(Box::new(stream::Streamed::new(
+                options,
+                json::Lines::new(out),
+            )));
+        }
+        Format::Parquet => {
+            return Ok(Box::new(stream::Streamed::new(
+                options,
+                parquet::Table::new(out)?,
+            )));
+        }
         Format::Svg => (svg::write, false),
         Format::Folded => (folded::write, false),
         Format::Pprof => (pprof::write, true),
         Format::Speedscope => (speedscope::write, true),
     };
-    Ok(Box::new(Summed { options, out, write, by_thread, stacks: Stacks::default() }))
+    Ok(Box::new(Summed {
+        options,
+        out,
+        write,
+        by_thread,
+        stacks: Stacks::default(),
+    }))
 }
 
 type WriteStacks = fn(Stacks, &Options, Output) -> io::Result<Vec<Diagnostic>>;
@@ -134,18 +173,24 @@ struct Summed<'a> {
 
 impl Exporter for Summed<'_> {
     fn read(&mut self, session: &Session, request: &Request) -> Result<Summary, profile::Error> {
-        self.stacks.read(session, request, self.options, self.by_thread)
+        self.stacks
+            .read(session, request, self.options, self.by_thread)
     }
 
     fn finish(self: Box<Self>) -> io::Result<Vec<Diagnostic>> {
         let empty = nothing_exported(self.stacks.entries.is_empty());
-        Ok((self.write)(self.stacks, self.options, self.out)?.into_iter().chain(empty).collect())
+        Ok((self.write)(self.stacks, self.options, self.out)?
+            .into_iter()
+            .chain(empty)
+            .collect())
     }
 }
 
 fn nothing_exported(is_empty: bool) -> Option<Diagnostic> {
     let warning = Diagnostic::warning("the export holds no samples");
-    is_empty.then(|| warning.with_remedy("check the filters; `ferf report --stats` counts what was recorded"))
+    is_empty.then(|| {
+        warning.with_remedy("check the filters; `ferf report --stats` counts what was recorded")
+    })
 }
 
 /// An event, as far as it is the same in every recording.
@@ -160,34 +205,56 @@ impl EventLabel {
     pub fn of(event: &Event) -> EventLabel {
         let is_clock = event.attr.kind == attr::TYPE_SOFTWARE
             && [attr::SW_CPU_CLOCK, attr::SW_TASK_CLOCK].contains(&event.attr.config);
-        EventLabel { name: printable(&event.name).into(), is_clock }
+        EventLabel {
+            name: printable(&event.name).into(),
+            is_clock,
+        }
     }
 }
 
 /// Whether `typed` names this event, with or without its modifiers.
 pub fn is_event(event: &Event, typed: &str) -> bool {
-    event.name.strip_prefix(typed.as_bytes()).is_some_and(|rest| rest.is_empty() || rest.starts_with(b":"))
+    event
+        .name
+        .strip_prefix(typed.as_bytes())
+        .is_some_and(|rest| rest.is_empty() || rest.starts_with(b":"))
 }
 
 impl Options {
     /// By the recording's index of events: the label of each one that is exported.
     fn events_of(&self, session: &Session) -> Vec<Option<EventLabel>> {
-        let wanted = |event: &Event| self.events.is_empty() || self.events.iter().any(|typed| is_event(event, typed));
-        session.header.events.iter().map(|event| wanted(event).then(|| EventLabel::of(event))).collect()
+        let wanted = |event: &Event| {
+            self.events.is_empty() || self.events.iter().any(|typed| is_event(event, typed))
+        };
+        session
+            .header
+            .events
+            .iter()
+            .map(|event| wanted(event).then(|| EventLabel::of(event)))
+            .collect()
     }
 }
 
 /// Empty where the recording does not say.
 fn host_of(session: &Session) -> String {
-    printable(session.header.features.string(features::HOSTNAME).unwrap_or_default()).into()
+    printable(
+        session
+            .header
+            .features
+            .string(features::HOSTNAME)
+            .unwrap_or_default(),
+    )
+    .into()
 }
 
 /// The index of `item`, which is added if it is new. For short lists.
 fn index_in<T: PartialEq>(list: &mut Vec<T>, item: T) -> usize {
-    list.iter().position(|known| *known == item).unwrap_or_else(|| {
-        list.push(item);
-        list.len() - 1
-    })
+    list.iter()
+        .position(|known| *known == item)
+        .unwrap_or_else(|| {
+            list.push(item);
+            list.len() - 1
+        })
 }
 
 #[cfg(test)]

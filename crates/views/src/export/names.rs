@@ -6,7 +6,9 @@ use std::ops::{Deref, Range};
 
 use base::BuildId;
 use hashbrown::{DefaultHashBuilder, HashMap, HashTable};
-use profile::{Catalog, CommId, Frame, FrameId, ObjectEntry, ObjectId, Selection, Session, UNKNOWN};
+use profile::{
+    Catalog, CommId, Frame, FrameId, ObjectEntry, ObjectId, Selection, Session, UNKNOWN,
+};
 use symbols::ObjectKind;
 
 /// Distinct values, numbered in the order in which they came.
@@ -18,16 +20,26 @@ pub struct Numbered<T> {
 
 impl<T> Default for Numbered<T> {
     fn default() -> Self {
-        Numbered { values: Vec::new(), index: HashTable::new(), hasher: DefaultHashBuilder::default() }
+        Numbered {
+            values: Vec::new(),
+            index: HashTable::new(),
+            hasher: DefaultHashBuilder::default(),
+        }
     }
 }
 
 impl<T: Hash + Eq> Numbered<T> {
     #[inline]
     pub fn number(&mut self, value: T) -> u32 {
-        let Numbered { values, index, hasher } = self;
+        let Numbered {
+            values,
+            index,
+            hasher,
+        } = self;
         let same = |&at: &u32| values[at as usize] == value;
-        let entry = index.entry(hasher.hash_one(&value), same, |&at| hasher.hash_one(&values[at as usize]));
+        let entry = index.entry(hasher.hash_one(&value), same, |&at| {
+            hasher.hash_one(&values[at as usize])
+        });
         *entry
             .or_insert_with(|| {
                 values.push(value);
@@ -78,7 +90,11 @@ pub struct Binary {
 
 impl Binary {
     pub fn of(entry: &ObjectEntry) -> Binary {
-        Binary { path: entry.path.clone(), short_name: entry.short_name.clone(), build_id: entry.object.build_id() }
+        Binary {
+            path: entry.path.clone(),
+            short_name: entry.short_name.clone(),
+            build_id: entry.object.build_id(),
+        }
     }
 }
 
@@ -111,7 +127,9 @@ impl<'a> Named<'a> {
     pub fn label(&self) -> Cow<'a, str> {
         match (self.name, self.binary) {
             (Some(name), _) => name.into(),
-            (None, Some(binary)) if binary.short_name.starts_with('[') => (*binary.short_name).into(),
+            (None, Some(binary)) if binary.short_name.starts_with('[') => {
+                (*binary.short_name).into()
+            }
             (None, Some(binary)) => format!("[{}]", binary.short_name).into(),
             (None, None) => UNKNOWN.into(),
         }
@@ -128,9 +146,19 @@ impl<'a> Named<'a> {
 
 impl Names {
     pub fn get(&self, function: u32) -> Named<'_> {
-        let Function { name, binary, kind, inlined } = &self.functions[function as usize];
+        let Function {
+            name,
+            binary,
+            kind,
+            inlined,
+        } = &self.functions[function as usize];
         let binary = binary.map(|binary| &self.binaries[binary as usize]);
-        Named { name: name.as_deref(), binary, kind: *kind, inlined: *inlined }
+        Named {
+            name: name.as_deref(),
+            binary,
+            kind: *kind,
+            inlined: *inlined,
+        }
     }
 
     pub fn iter(&self) -> impl Iterator<Item = Named<'_>> {
@@ -159,13 +187,25 @@ pub struct Namer<'a> {
 impl<'a> Namer<'a> {
     pub fn new(session: &'a Session, selection: &'a Selection) -> Namer<'a> {
         let (binaries, threads) = Default::default();
-        Namer { session, selection, frames: Vec::new(), inline_chains: Vec::new(), binaries, threads }
+        Namer {
+            session,
+            selection,
+            frames: Vec::new(),
+            inline_chains: Vec::new(),
+            binaries,
+            threads,
+        }
     }
 
     pub fn thread(&mut self, names: &mut Names, comm: CommId) -> u32 {
         *self.threads.entry(comm).or_insert_with(|| {
             let name = Some(self.session.timeline().comm_name(comm).into());
-            names.functions.number(Function { name, binary: None, kind: Kind::Thread, inlined: false })
+            names.functions.number(Function {
+                name,
+                binary: None,
+                kind: Kind::Thread,
+                inlined: false,
+            })
         })
     }
 
@@ -184,7 +224,10 @@ impl<'a> Namer<'a> {
         stack: &mut Vec<u32>,
     ) {
         stack.clear();
-        let leaf = *self.functions(names, leaf).last().expect("a frame has a function");
+        let leaf = *self
+            .functions(names, leaf)
+            .last()
+            .expect("a frame has a function");
         for frame in chain {
             let functions = self.functions(names, frame);
             // A chain of only the user side does not start where the sample fell.
@@ -224,25 +267,44 @@ impl<'a> Namer<'a> {
             self.inline_chains.push(names.functions.number(function));
         }
         let selected = self.selection.admits_frame(&catalog, catalog.frame(frame));
-        let known = Known { functions: start..self.inline_chains.len() as u32, selected };
-        self.frames.resize(catalog.frames().len(), Known { functions: 0..0, selected: false });
+        let known = Known {
+            functions: start..self.inline_chains.len() as u32,
+            selected,
+        };
+        self.frames.resize(
+            catalog.frames().len(),
+            Known {
+                functions: 0..0,
+                selected: false,
+            },
+        );
         self.frames[frame.0 as usize] = known.clone();
         known
     }
 
     fn function(&mut self, names: &mut Names, catalog: &Catalog, frame: &Frame) -> Function {
         let binary = frame.object.map(|id| {
-            *self.binaries.entry(id).or_insert_with(|| names.binaries.number(Binary::of(catalog.object(id))))
+            *self
+                .binaries
+                .entry(id)
+                .or_insert_with(|| names.binaries.number(Binary::of(catalog.object(id))))
         });
         let kind = match frame.object.map(|id| catalog.object(id).object.kind()) {
             _ if frame.mode.is_kernel() => Kind::Kernel,
             Some(ObjectKind::Jit) => Kind::Jit,
             // What `inject --jit` makes of each function.
-            Some(ObjectKind::File) if catalog.short_name_of(frame).starts_with("jitted-") => Kind::Jit,
+            Some(ObjectKind::File) if catalog.short_name_of(frame).starts_with("jitted-") => {
+                Kind::Jit
+            }
             _ => Kind::User,
         };
         let symbol = catalog.symbol_of(frame);
         let inlined = symbol.is_some_and(|symbol| symbol.inlined);
-        Function { name: symbol.map(|symbol| symbol.name.clone()), binary, kind, inlined }
+        Function {
+            name: symbol.map(|symbol| symbol.name.clone()),
+            binary,
+            kind,
+            inlined,
+        }
     }
 }

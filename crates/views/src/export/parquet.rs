@@ -71,7 +71,9 @@ pub struct Table<'a> {
 /// A failed write keeps its kind, so that a closed pipe ends quietly.
 fn io_error(error: ParquetError) -> io::Error {
     match error {
-        ParquetError::External(cause) => cause.downcast().map_or_else(io::Error::other, |cause| *cause),
+        ParquetError::External(cause) => cause
+            .downcast()
+            .map_or_else(io::Error::other, |cause| *cause),
         other => io::Error::other(other),
     }
 }
@@ -80,30 +82,59 @@ impl<'a> Table<'a> {
     pub fn new(out: Output<'a>) -> io::Result<Table<'a>> {
         let mut properties = WriterProperties::builder()
             .set_compression(Compression::ZSTD(ZstdLevel::default()))
-            .set_key_value_metadata(Some(vec![KeyValue::new("ferf.version".into(), VERSION.to_owned())]))
+            .set_key_value_metadata(Some(vec![KeyValue::new(
+                "ferf.version".into(),
+                VERSION.to_owned(),
+            )]))
             .set_statistics_enabled(EnabledStatistics::None)
             .set_offset_index_disabled(true)
             .set_column_dictionary_enabled("time".into(), false)
             .set_column_encoding("time".into(), Encoding::DELTA_BINARY_PACKED);
         for column in ["host", "time", "event"] {
-            properties = properties.set_column_statistics_enabled(column.into(), EnabledStatistics::Chunk);
+            properties =
+                properties.set_column_statistics_enabled(column.into(), EnabledStatistics::Chunk);
         }
         let schema = Arc::new(parse_message_type(SCHEMA).map_err(io_error)?);
-        let writer = SerializedFileWriter::new(out, schema, Arc::new(properties.build())).map_err(io_error)?;
-        Ok(Table { writer, rows: Vec::new(), frames: Vec::new(), texts: Vec::new() })
+        let writer = SerializedFileWriter::new(out, schema, Arc::new(properties.build()))
+            .map_err(io_error)?;
+        Ok(Table {
+            writer,
+            rows: Vec::new(),
+            frames: Vec::new(),
+            texts: Vec::new(),
+        })
     }
 
     fn write_group(&mut self, legend: &Legend) -> Result<()> {
-        self.texts.extend(legend.names.iter().skip(self.texts.len()).map(|function| Texts {
-            name: function.name.unwrap_or(UNKNOWN).into(),
-            object: function.path().into(),
-            build_id: function.build_id().map(|id| id.as_str().into()),
-            inlined: function.inlined,
-        }));
-        let hosts: Vec<ByteArray> = legend.hosts.iter().map(|host| host.as_str().into()).collect();
-        let events: Vec<ByteArray> = legend.events.iter().map(|event| event.name.as_str().into()).collect();
+        self.texts.extend(
+            legend
+                .names
+                .iter()
+                .skip(self.texts.len())
+                .map(|function| Texts {
+                    name: function.name.unwrap_or(UNKNOWN).into(),
+                    object: function.path().into(),
+                    build_id: function.build_id().map(|id| id.as_str().into()),
+                    inlined: function.inlined,
+                }),
+        );
+        let hosts: Vec<ByteArray> = legend
+            .hosts
+            .iter()
+            .map(|host| host.as_str().into())
+            .collect();
+        let events: Vec<ByteArray> = legend
+            .events
+            .iter()
+            .map(|event| event.name.as_str().into())
+            .collect();
         let texts = &self.texts;
-        let mut group = Group { writer: self.writer.next_row_group()?, rows: &self.rows, frames: &self.frames, texts };
+        let mut group = Group {
+            writer: self.writer.next_row_group()?,
+            rows: &self.rows,
+            frames: &self.frames,
+            texts,
+        };
         group.of_rows::<ByteArrayType>(|row| Some(hosts[row.host as usize].clone()))?;
         group.of_rows::<Int64Type>(|row| Some(row.time))?;
         group.of_rows::<ByteArrayType>(|row| Some(events[row.event as usize].clone()))?;
@@ -136,7 +167,9 @@ impl Group<'_, '_> {
     fn of_frames<T: DataType>(&mut self, value: impl Fn(&Texts) -> Option<T::T>) -> Result<()> {
         let (texts, frames) = (self.texts, self.frames);
         self.column::<T, _>(|row, start| {
-            frames[start..][..row.depth as usize].iter().map(|&id| value(&texts[id as usize]))
+            frames[start..][..row.depth as usize]
+                .iter()
+                .map(|&id| value(&texts[id as usize]))
         })
     }
 
@@ -145,9 +178,13 @@ impl Group<'_, '_> {
         &mut self,
         values_of: impl Fn(&Kept, usize) -> I,
     ) -> Result<()> {
-        let mut column = self.writer.next_column()?.expect("the schema has this column");
+        let mut column = self
+            .writer
+            .next_column()?
+            .expect("the schema has this column");
         let present = column.typed::<T>().get_descriptor().max_def_level();
-        let (mut values, mut definitions, mut repetitions, mut start) = (Vec::new(), Vec::new(), Vec::new(), 0);
+        let (mut values, mut definitions, mut repetitions, mut start) =
+            (Vec::new(), Vec::new(), Vec::new(), 0);
         for rows in self.rows.chunks(BATCH_ROWS) {
             for row in rows {
                 for (index, value) in values_of(row, start).enumerate() {
@@ -157,7 +194,9 @@ impl Group<'_, '_> {
                 }
                 start += row.depth as usize;
             }
-            column.typed::<T>().write_batch(&values, Some(&definitions), Some(&repetitions))?;
+            column
+                .typed::<T>()
+                .write_batch(&values, Some(&definitions), Some(&repetitions))?;
             values.clear();
             definitions.clear();
             repetitions.clear();

@@ -1,7 +1,9 @@
 //! The distinct stacks of one or more recordings, with their weights.
 
 use base::Diagnostic;
-use profile::{Context, Detail, Dimensions, Profile, Request, Selection, Session, Stack, Summary, Weight};
+use profile::{
+    Context, Detail, Dimensions, Profile, Request, Selection, Session, Stack, Summary, Weight,
+};
 
 use super::names::{Named, Namer, Names, Numbered};
 use super::tree::{CallTree, SortedTree, ranked};
@@ -53,20 +55,47 @@ impl Stacks {
         options: &Options,
         by_thread: bool,
     ) -> Result<Summary, profile::Error> {
-        let detail = Detail { inlines: options.inlines, merge_unmapped: true, ..Detail::default() };
+        let detail = Detail {
+            inlines: options.inlines,
+            merge_unmapped: true,
+            ..Detail::default()
+        };
         let stack_depth = options.max_stack;
-        let dimensions = Dimensions { comm: true, pid: by_thread, tid: by_thread, stack_depth, ..Default::default() };
-        let request = Request { detail, ..request.clone() };
-        let (profile, summary) = Profile::collect(session, &request, dimensions, &options.selection)?;
-        let events = options.events_of(session).into_iter().map(|label| Some(index_in(&mut self.events, label?)));
+        let dimensions = Dimensions {
+            comm: true,
+            pid: by_thread,
+            tid: by_thread,
+            stack_depth,
+            ..Default::default()
+        };
+        let request = Request {
+            detail,
+            ..request.clone()
+        };
+        let (profile, summary) =
+            Profile::collect(session, &request, dimensions, &options.selection)?;
+        let events = options
+            .events_of(session)
+            .into_iter()
+            .map(|label| Some(index_in(&mut self.events, label?)));
         let (events, host): (Vec<_>, _) = (events.collect(), host_of(session));
         let track = |context: &Context| {
             let event = events[context.event].filter(|_| !context.hidden)?;
-            Some(Track { event, host: host.clone(), pid: context.pid, tid: context.tid })
+            Some(Track {
+                event,
+                host: host.clone(),
+                pid: context.pid,
+                tid: context.tid,
+            })
         };
-        let tracks = profile.contexts().iter().map(|context| Some(self.tracks.number(track(context)?)));
+        let tracks = profile
+            .contexts()
+            .iter()
+            .map(|context| Some(self.tracks.number(track(context)?)));
         let tracks: Vec<_> = tracks.collect();
-        self.add(session, &profile, &options.selection, |stack| tracks[stack.context]);
+        self.add(session, &profile, &options.selection, |stack| {
+            tracks[stack.context]
+        });
         Ok(summary)
     }
 
@@ -80,39 +109,72 @@ impl Stacks {
     ) {
         let (mut namer, mut functions) = (Namer::new(session, selection), Vec::new());
         for stack in profile.stacks() {
-            let Some(track) = track_of(&stack).filter(|_| namer.selects(&mut self.names, stack.leaf)) else { continue };
+            let Some(track) =
+                track_of(&stack).filter(|_| namer.selects(&mut self.names, stack.leaf))
+            else {
+                continue;
+            };
             namer.stack(&mut self.names, stack.leaf, stack.chain(), &mut functions);
-            functions.extend(profile.contexts()[stack.context].comm.map(|comm| namer.thread(&mut self.names, comm)));
+            functions.extend(
+                profile.contexts()[stack.context]
+                    .comm
+                    .map(|comm| namer.thread(&mut self.names, comm)),
+            );
             let node = self.tree.insert(functions.iter().rev().copied());
-            self.entries.push(Entry { track, node, weight: stack.weight });
+            self.entries.push(Entry {
+                track,
+                node,
+                weight: stack.weight,
+            });
         }
     }
 
     /// For formats that cannot tell events apart: keeps the first event that has samples, unless several were asked for.
     pub fn keep_one_event(&mut self, options: &Options) -> Option<Diagnostic> {
         let sampled = self.sampled_events();
-        let (&kept, others) = sampled.split_first().filter(|_| options.events.is_empty() && sampled.len() > 1)?;
-        self.entries.retain(|entry| self.tracks[entry.track as usize].event == kept);
-        let others: Vec<&str> = others.iter().map(|&event| &*self.events[event].name).collect();
-        let message = format!("exported {} and left out {}", self.events[kept].name, others.join(", "));
-        Some(Diagnostic::note(message).with_remedy("choose with --event, which adds up when it is repeated"))
+        let (&kept, others) = sampled
+            .split_first()
+            .filter(|_| options.events.is_empty() && sampled.len() > 1)?;
+        self.entries
+            .retain(|entry| self.tracks[entry.track as usize].event == kept);
+        let others: Vec<&str> = others
+            .iter()
+            .map(|&event| &*self.events[event].name)
+            .collect();
+        let message = format!(
+            "exported {} and left out {}",
+            self.events[kept].name,
+            others.join(", ")
+        );
+        Some(
+            Diagnostic::note(message)
+                .with_remedy("choose with --event, which adds up when it is repeated"),
+        )
     }
 
     /// In order.
     pub fn sampled_events(&self) -> Vec<usize> {
         let mut sampled = vec![false; self.events.len()];
-        self.entries.iter().for_each(|entry| sampled[self.tracks[entry.track as usize].event] = true);
+        self.entries
+            .iter()
+            .for_each(|entry| sampled[self.tracks[entry.track as usize].event] = true);
         (0..sampled.len()).filter(|&event| sampled[event]).collect()
     }
 
     /// Functions with the same key become one. The stacks are used up, and the names stay.
     pub fn sorted<'a, K: Ord>(&'a mut self, key: impl FnMut(Named<'a>) -> K) -> Sorted<K> {
-        let (nodes, mut entries) = (std::mem::take(&mut self.tree).into_nodes(), std::mem::take(&mut self.entries));
+        let (nodes, mut entries) = (
+            std::mem::take(&mut self.tree).into_nodes(),
+            std::mem::take(&mut self.entries),
+        );
         let (labels, label_ranks) = ranked(self.names.iter().map(key));
         let (tracks, track_ranks) = ranked(self.tracks.iter().cloned());
         let (tree, moved) = SortedTree::new(&nodes, |function| label_ranks[function as usize]);
         for entry in &mut entries {
-            (entry.track, entry.node) = (track_ranks[entry.track as usize], moved[entry.node as usize]);
+            (entry.track, entry.node) = (
+                track_ranks[entry.track as usize],
+                moved[entry.node as usize],
+            );
         }
         entries.sort_unstable_by_key(|entry| (entry.track, entry.node));
         entries.dedup_by(|next, kept| {
@@ -122,7 +184,12 @@ impl Stacks {
             }
             same
         });
-        Sorted { labels, tracks, tree, entries }
+        Sorted {
+            labels,
+            tracks,
+            tree,
+            entries,
+        }
     }
 }
 
@@ -130,7 +197,11 @@ impl<K> Sorted<K> {
     /// By node: the weight of the stacks that end there, on the tracks that are `wanted`.
     pub fn own_weights(&self, wanted: impl Fn(&Track) -> bool) -> Vec<Weight> {
         let mut weights = vec![Weight::default(); self.tree.nodes.len()];
-        for entry in self.entries.iter().filter(|entry| wanted(&self.tracks[entry.track as usize])) {
+        for entry in self
+            .entries
+            .iter()
+            .filter(|entry| wanted(&self.tracks[entry.track as usize]))
+        {
             weights[entry.node as usize] += entry.weight;
         }
         weights

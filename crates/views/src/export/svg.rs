@@ -48,7 +48,8 @@ const WHITE: Colour = [255; 3];
 
 /// `share` is how much of the result is `to`.
 pub fn blend(from: Colour, to: Colour, share: f64) -> Colour {
-    [0, 1, 2].map(|part| (f64::from(from[part]) * (1.0 - share) + f64::from(to[part]) * share) as u8)
+    [0, 1, 2]
+        .map(|part| (f64::from(from[part]) * (1.0 - share) + f64::from(to[part]) * share) as u8)
 }
 
 fn colour_of(label: &Label) -> Colour {
@@ -59,14 +60,27 @@ fn colour_of(label: &Label) -> Colour {
         Kind::Jit => (JIT, [170, 210, 110]),
     };
     // Neighbours differ a little, and a function has the same shade in every picture.
-    let hash = label.text.bytes().fold(0u32, |hash, byte| hash.wrapping_mul(31).wrapping_add(byte.into()));
+    let hash = label.text.bytes().fold(0u32, |hash, byte| {
+        hash.wrapping_mul(31).wrapping_add(byte.into())
+    });
     let shade = blend(usual, other, f64::from(hash % 8) / 8.0);
-    if label.inlined { blend(shade, WHITE, 0.55) } else { shade }
+    if label.inlined {
+        blend(shade, WHITE, 0.55)
+    } else {
+        shade
+    }
 }
 
 pub fn write(mut stacks: Stacks, options: &Options, out: Output) -> io::Result<Vec<Diagnostic>> {
-    let (note, measure) = (stacks.keep_one_event(options), options.measure.unwrap_or(Measure::Period));
-    let events: Vec<_> = stacks.sampled_events().iter().map(|&event| stacks.events[event].name.clone()).collect();
+    let (note, measure) = (
+        stacks.keep_one_event(options),
+        options.measure.unwrap_or(Measure::Period),
+    );
+    let events: Vec<_> = stacks
+        .sampled_events()
+        .iter()
+        .map(|&event| stacks.events[event].name.clone())
+        .collect();
     let sorted = stacks.sorted(|function: Named| Label {
         text: function.label(),
         kind: function.kind,
@@ -76,14 +90,27 @@ pub fn write(mut stacks: Stacks, options: &Options, out: Output) -> io::Result<V
     sorted.tree.accumulate(&mut weights);
     let flame = Flame {
         title: &options.title,
-        subtitle: &format!("{} {}", counted(weights[0].samples, "sample"), events.join(", ")),
-        legend: &[("user", USER), ("kernel", KERNEL), ("JIT", JIT), ("inlined", blend(USER, WHITE, 0.55))],
+        subtitle: &format!(
+            "{} {}",
+            counted(weights[0].samples, "sample"),
+            events.join(", ")
+        ),
+        legend: &[
+            ("user", USER),
+            ("kernel", KERNEL),
+            ("JIT", JIT),
+            ("inlined", blend(USER, WHITE, 0.55)),
+        ],
         tree: &sorted.tree,
         labels: &sorted.labels,
         width_of: &|node| measure.of(weights[node]),
         look_of: &|node, label| {
-            let share = 100.0 * measure.of(weights[node]) as f64 / measure.of(weights[0]).max(1) as f64;
-            (colour_of(label), format!("{}, {share:.2}%", counted(weights[node].samples, "sample")))
+            let share =
+                100.0 * measure.of(weights[node]) as f64 / measure.of(weights[0]).max(1) as f64;
+            (
+                colour_of(label),
+                format!("{}, {share:.2}%", counted(weights[node].samples, "sample")),
+            )
         },
     };
     flame.draw(out).map(|()| note.into_iter().collect())
@@ -111,17 +138,30 @@ struct Placed {
 impl Flame<'_> {
     fn place(&self) -> Vec<Placed> {
         let scale = (WIDTH - 2.0 * MARGIN) / (self.width_of)(0).max(1) as f64;
-        let mut placed = vec![Placed { node: 0, depth: 0, left: MARGIN, width: WIDTH - 2.0 * MARGIN }];
+        let mut placed = vec![Placed {
+            node: 0,
+            depth: 0,
+            left: MARGIN,
+            width: WIDTH - 2.0 * MARGIN,
+        }];
         // The nodes from the root to here, each with the left edge of its next child.
         let mut open = vec![(0, MARGIN)];
         for (index, node) in self.tree.nodes.iter().enumerate().skip(1) {
-            while open.pop_if(|(parent, _)| *parent != node.parent as usize).is_some() {}
+            while open
+                .pop_if(|(parent, _)| *parent != node.parent as usize)
+                .is_some()
+            {}
             let (depth, width) = (open.len(), (self.width_of)(index) as f64 * scale);
             let left = open[depth - 1].1;
             open[depth - 1].1 += width;
             open.push((index, left));
             if width >= NARROWEST {
-                placed.push(Placed { node: index, depth, left, width });
+                placed.push(Placed {
+                    node: index,
+                    depth,
+                    left,
+                    width,
+                });
             }
         }
         placed
@@ -129,8 +169,16 @@ impl Flame<'_> {
 
     pub fn draw(&self, out: Output) -> io::Result<()> {
         let placed = self.place();
-        let rows = placed.iter().map(|frame| frame.depth + 1).max().unwrap_or(1);
-        let (height, title, subtitle) = (HEADER + rows * ROW + FOOTER, escaped(self.title), escaped(self.subtitle));
+        let rows = placed
+            .iter()
+            .map(|frame| frame.depth + 1)
+            .max()
+            .unwrap_or(1);
+        let (height, title, subtitle) = (
+            HEADER + rows * ROW + FOOTER,
+            escaped(self.title),
+            escaped(self.subtitle),
+        );
         let right = WIDTH - MARGIN;
         writeln!(
             out,
@@ -150,17 +198,47 @@ impl Flame<'_> {
             left += (30.0 + CHARACTER * name.len() as f64).round();
         }
         writeln!(out, r#"</g><g id="frames">"#)?;
-        let all = Label { text: "all".into(), kind: Kind::Thread, inlined: false };
-        for Placed { node, depth, left, width } in placed {
-            let label = if node == 0 { &all } else { &self.labels[self.tree.nodes[node].label as usize] };
+        let all = Label {
+            text: "all".into(),
+            kind: Kind::Thread,
+            inlined: false,
+        };
+        for Placed {
+            node,
+            depth,
+            left,
+            width,
+        } in placed
+        {
+            let label = if node == 0 {
+                &all
+            } else {
+                &self.labels[self.tree.nodes[node].label as usize]
+            };
             let ((colour, figures), top) = ((self.look_of)(node, label), HEADER + depth * ROW);
-            let (kind, inlined) = (label.kind.name(), if label.inlined { " inlined" } else { "" });
+            let (kind, inlined) = (
+                label.kind.name(),
+                if label.inlined { " inlined" } else { "" },
+            );
             let (name, fill) = (escaped(&label.text), hex(colour));
-            write!(out, r#"<g class="{kind}{inlined}"><title>{name} ({figures})</title>"#)?;
-            write!(out, r#"<rect x="{left:.2}" y="{top}" width="{width:.2}" height="{}" fill="{fill}"/>"#, ROW - 1)?;
+            write!(
+                out,
+                r#"<g class="{kind}{inlined}"><title>{name} ({figures})</title>"#
+            )?;
+            write!(
+                out,
+                r#"<rect x="{left:.2}" y="{top}" width="{width:.2}" height="{}" fill="{fill}"/>"#,
+                ROW - 1
+            )?;
             if let room @ 3.. = ((width - 5.0) / CHARACTER) as usize {
                 let text = shorten(&label.text, room);
-                write!(out, r#"<text x="{:.1}" y="{}">{}</text>"#, left + 3.0, top + 11, escaped(&text))?;
+                write!(
+                    out,
+                    r#"<text x="{:.1}" y="{}">{}</text>"#,
+                    left + 3.0,
+                    top + 11,
+                    escaped(&text)
+                )?;
             }
             writeln!(out, "</g>")?;
         }

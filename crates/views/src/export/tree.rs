@@ -21,8 +21,14 @@ pub struct CallTree {
 impl Default for CallTree {
     fn default() -> CallTree {
         let mut nodes = Numbered::default();
-        nodes.number(Node { parent: ROOT, label: u32::MAX });
-        CallTree { nodes, last: Vec::new() }
+        nodes.number(Node {
+            parent: ROOT,
+            label: u32::MAX,
+        });
+        CallTree {
+            nodes,
+            last: Vec::new(),
+        }
     }
 }
 
@@ -35,7 +41,10 @@ impl CallTree {
             node = match self.last.get(depth) {
                 Some(&(known, node)) if known == label => node,
                 _ => {
-                    let child = self.nodes.number(Node { parent: node, label });
+                    let child = self.nodes.number(Node {
+                        parent: node,
+                        label,
+                    });
                     self.last.truncate(depth);
                     self.last.push((label, child));
                     child
@@ -61,7 +70,8 @@ impl SortedTree {
     pub fn new(old: &[Node], relabel: impl Fn(u32) -> u32) -> (SortedTree, Vec<u32>) {
         let (mut first_child, mut next_sibling) = (vec![ROOT; old.len()], vec![ROOT; old.len()]);
         for (index, node) in old.iter().enumerate().skip(1) {
-            next_sibling[index] = std::mem::replace(&mut first_child[node.parent as usize], index as u32);
+            next_sibling[index] =
+                std::mem::replace(&mut first_child[node.parent as usize], index as u32);
         }
         let (mut nodes, mut moved) = (Vec::with_capacity(old.len()), vec![ROOT; old.len()]);
         // What each old node is to become, with the next one to visit on top.
@@ -74,7 +84,13 @@ impl SortedTree {
                 moved[member as usize] = index;
                 let mut child = first_child[member as usize];
                 while child != ROOT {
-                    children.push((Node { parent: index, label: relabel(old[child as usize].label) }, child));
+                    children.push((
+                        Node {
+                            parent: index,
+                            label: relabel(old[child as usize].label),
+                        },
+                        child,
+                    ));
                     child = next_sibling[child as usize];
                 }
             }
@@ -86,8 +102,11 @@ impl SortedTree {
 
     /// The labels of a node's stack, from the leaf outward.
     pub fn outward(&self, node: u32) -> impl Iterator<Item = u32> {
-        let nodes = std::iter::successors(Some(node), |&node| Some(self.nodes[node as usize].parent));
-        nodes.take_while(|&node| node != ROOT).map(|node| self.nodes[node as usize].label)
+        let nodes =
+            std::iter::successors(Some(node), |&node| Some(self.nodes[node as usize].parent));
+        nodes
+            .take_while(|&node| node != ROOT)
+            .map(|node| self.nodes[node as usize].label)
     }
 
     /// Adds to each node's weight those of all below it.
@@ -123,11 +142,28 @@ mod tests {
         let mut tree = CallTree::default();
         let leaves = stacks.map(|stack| tree.insert(stack.iter().copied()));
         assert_eq!(leaves[1], leaves[4]);
-        let (sorted, moved) = SortedTree::new(&tree.into_nodes(), |label| if label == 3 { 2 } else { label });
-        assert_eq!(sorted.nodes[1..].iter().map(|node| node.label).collect::<Vec<_>>(), [2, 5, 4, 6, 9, 1]);
-        assert_eq!(sorted.outward(moved[leaves[3] as usize]).collect::<Vec<_>>(), [4, 5, 2]);
+        let (sorted, moved) =
+            SortedTree::new(
+                &tree.into_nodes(),
+                |label| if label == 3 { 2 } else { label },
+            );
+        assert_eq!(
+            sorted.nodes[1..]
+                .iter()
+                .map(|node| node.label)
+                .collect::<Vec<_>>(),
+            [2, 5, 4, 6, 9, 1]
+        );
+        assert_eq!(
+            sorted
+                .outward(moved[leaves[3] as usize])
+                .collect::<Vec<_>>(),
+            [4, 5, 2]
+        );
         let mut weights = vec![0; sorted.nodes.len()];
-        leaves.iter().for_each(|&leaf| weights[moved[leaf as usize] as usize] += 1);
+        leaves
+            .iter()
+            .for_each(|&leaf| weights[moved[leaf as usize] as usize] += 1);
         sorted.accumulate(&mut weights);
         assert_eq!(weights, [5, 4, 3, 1, 2, 1, 1]);
     }

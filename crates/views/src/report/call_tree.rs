@@ -58,22 +58,39 @@ impl CallGraphs {
         order: CallOrder,
     ) -> CallGraphs {
         let tails = rows.iter().map(|&row| (row, Vec::new())).collect();
-        let mut graphs = CallGraphs { steps: Vec::new(), arena: Vec::new(), weights: Vec::new(), tails };
+        let mut graphs = CallGraphs {
+            steps: Vec::new(),
+            arena: Vec::new(),
+            weights: Vec::new(),
+            tails,
+        };
         let (mut step_ids, mut step_of) = (HashMap::new(), vec![None; catalog.frames().len()]);
         let (wanted, mut chain) = (table.frames_of(rows), Vec::new());
         for stack in profile.stacks().filter(|stack| table.is_graphed(stack)) {
             expand(&stack, catalog, order, &mut chain);
-            let own = wanted[stack.leaf.0 as usize].then(|| table.own_row(&stack)).flatten();
+            let own = wanted[stack.leaf.0 as usize]
+                .then(|| table.own_row(&stack))
+                .flatten();
             let (start, number) = (graphs.arena.len() as u32, graphs.weights.len() as u32);
             let (end, mut used) = (start + chain.len() as u32, false);
-            let passing =
-                chain.iter().zip(start..).filter(|(frame, _)| table.has_children() && wanted[frame.0 as usize]);
-            for (row, start) in
-                [(own, start)].into_iter().chain(passing.map(|(&frame, at)| (table.caller_row(&stack, frame), at)))
+            let passing = chain
+                .iter()
+                .zip(start..)
+                .filter(|(frame, _)| table.has_children() && wanted[frame.0 as usize]);
+            for (row, start) in [(own, start)]
+                .into_iter()
+                .chain(passing.map(|(&frame, at)| (table.caller_row(&stack, frame), at)))
             {
                 let tails = row.and_then(|row| graphs.tails.get_mut(&row));
-                if let Some(tails) = tails.filter(|tails| tails.last().is_none_or(|tail| tail.stack != number)) {
-                    tails.push(Tail { next: 0, start, end, stack: number });
+                if let Some(tails) =
+                    tails.filter(|tails| tails.last().is_none_or(|tail| tail.stack != number))
+                {
+                    tails.push(Tail {
+                        next: 0,
+                        start,
+                        end,
+                        stack: number,
+                    });
                     used = true;
                 }
             }
@@ -82,12 +99,16 @@ impl CallGraphs {
                 graphs.arena.extend(chain.iter().map(|&id| {
                     *step_of[id.0 as usize].get_or_insert_with(|| {
                         let frame = catalog.frame(id);
-                        let line = spec.graph_lines.then(|| frame_text::source_line(catalog, frame, spec.full_paths));
+                        let line = spec
+                            .graph_lines
+                            .then(|| frame_text::source_line(catalog, frame, spec.full_paths));
                         let fresh = graphs.steps.len() as u32;
                         // Broken chains have very many stray addresses, and each is one frame already.
                         let step = match frame.object.is_none() && frame.mode == CpuMode::User {
                             true => fresh,
-                            false => *step_ids.entry((catalog.function_key(frame), line.clone())).or_insert(fresh),
+                            false => *step_ids
+                                .entry((catalog.function_key(frame), line.clone()))
+                                .or_insert(fresh),
                         };
                         if step == fresh {
                             graphs.steps.push((step_name(catalog, frame, line), id));
@@ -120,21 +141,34 @@ impl CallGraphs {
 
     fn sum(&self, tails: &[Tail]) -> Weight {
         let mut sum = Weight::default();
-        tails.iter().for_each(|tail| sum += self.weights[tail.stack as usize]);
+        tails
+            .iter()
+            .for_each(|tail| sum += self.weights[tail.stack as usize]);
         sum
     }
 
     /// Splits chains by their next frame. Light branches are never entered, which is what keeps this quick.
-    fn node(&self, frames: Vec<u32>, total: Weight, tails: &mut [Tail], threshold: Threshold) -> CallNode {
+    fn node(
+        &self,
+        frames: Vec<u32>,
+        total: Weight,
+        tails: &mut [Tail],
+        threshold: Threshold,
+    ) -> CallNode {
         const ENDED: u32 = u32::MAX;
         let rest = |tail: &Tail| &self.arena[tail.start as usize..tail.end as usize];
-        tails.iter_mut().for_each(|tail| tail.next = rest(tail).first().copied().unwrap_or(ENDED));
+        tails
+            .iter_mut()
+            .for_each(|tail| tail.next = rest(tail).first().copied().unwrap_or(ENDED));
         tails.sort_unstable_by_key(|tail| tail.next);
-        let (going_on, ended) = tails.split_at_mut(tails.partition_point(|tail| tail.next != ENDED));
+        let (going_on, ended) =
+            tails.split_at_mut(tails.partition_point(|tail| tail.next != ENDED));
         let own = self.sum(ended);
         let least = match threshold {
             Threshold::Period(period) => period,
-            Threshold::ShareOfParent(share) => (total.period.saturating_sub(own.period) as f64 * share).ceil() as u64,
+            Threshold::ShareOfParent(share) => {
+                (total.period.saturating_sub(own.period) as f64 * share).ceil() as u64
+            }
         };
         let mut children = Vec::new();
         for branch in going_on.chunk_by_mut(|a, b| a.next == b.next) {
@@ -142,31 +176,58 @@ impl CallGraphs {
             if total.period >= least {
                 let mut shared = rest(&branch[0]);
                 for tail in &branch[1..] {
-                    shared = &shared[..shared.iter().zip(rest(tail)).take_while(|(a, b)| a == b).count()];
+                    shared = &shared[..shared
+                        .iter()
+                        .zip(rest(tail))
+                        .take_while(|(a, b)| a == b)
+                        .count()];
                     if shared.len() == 1 {
                         break;
                     }
                 }
-                branch.iter_mut().for_each(|tail| tail.start += shared.len() as u32);
+                branch
+                    .iter_mut()
+                    .for_each(|tail| tail.start += shared.len() as u32);
                 children.push(self.node(shared.to_vec(), total, branch, threshold));
             }
         }
-        children
-            .sort_by(|a, b| b.total.period.cmp(&a.total.period).then_with(|| self.outline(a).cmp(&self.outline(b))));
-        CallNode { frames, total, own, children }
+        children.sort_by(|a, b| {
+            b.total
+                .period
+                .cmp(&a.total.period)
+                .then_with(|| self.outline(a).cmp(&self.outline(b)))
+        });
+        CallNode {
+            frames,
+            total,
+            own,
+            children,
+        }
     }
 
     /// All that is shown of a node, to order those of equal weight.
     fn outline(&self, node: &CallNode) -> Vec<(&str, u64)> {
-        let own = node.frames.iter().map(|&step| (self.name(step), node.total.period));
-        own.chain(node.children.iter().flat_map(|child| self.outline(child))).collect()
+        let own = node
+            .frames
+            .iter()
+            .map(|&step| (self.name(step), node.total.period));
+        own.chain(node.children.iter().flat_map(|child| self.outline(child)))
+            .collect()
     }
 }
 
 fn step_name(catalog: &Catalog, frame: &Frame, line: Option<String>) -> CompactString {
     match (catalog.symbol_of(frame), line) {
         (Some(symbol), Some(line)) => {
-            format_compact!("{} {line}{}", symbol.name, if symbol.inlined { frame_text::INLINED } else { "" })
+            format_compact!(
+                "{} {line}{}",
+                symbol.name,
+                if symbol.inlined {
+                    frame_text::INLINED
+                } else {
+                    ""
+                }
+            )
         }
         (Some(symbol), None) => frame_text::name_and_mark(symbol).into(),
         (None, _) if frame.position.0 == 0 => "0".into(),

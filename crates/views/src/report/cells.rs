@@ -21,7 +21,11 @@ pub struct Cell {
 
 impl Cell {
     fn ranked(rank: u64, text: impl Into<CompactString>) -> Cell {
-        Cell { rank: (false, rank), text: text.into(), ..Cell::default() }
+        Cell {
+            rank: (false, rank),
+            text: text.into(),
+            ..Cell::default()
+        }
     }
 
     fn plain(text: impl Into<CompactString>) -> Cell {
@@ -30,8 +34,11 @@ impl Cell {
 
     /// In characters, with the level.
     pub fn width(&self) -> usize {
-        (if self.text.is_ascii() { self.text.len() } else { self.text.chars().count() })
-            + if self.level.is_some() { 4 } else { 0 }
+        (if self.text.is_ascii() {
+            self.text.len()
+        } else {
+            self.text.chars().count()
+        }) + if self.level.is_some() { 4 } else { 0 }
     }
 }
 
@@ -45,11 +52,27 @@ pub(super) struct Cells<'a> {
 }
 
 impl<'a> Cells<'a> {
-    pub fn new(catalog: &'a Catalog, timeline: &'a Timeline, full_paths: bool, nanoseconds: bool) -> Cells<'a> {
-        let mut names: Vec<&str> = catalog.objects().iter().map(|entry| &*entry.short_name).collect();
+    pub fn new(
+        catalog: &'a Catalog,
+        timeline: &'a Timeline,
+        full_paths: bool,
+        nanoseconds: bool,
+    ) -> Cells<'a> {
+        let mut names: Vec<&str> = catalog
+            .objects()
+            .iter()
+            .map(|entry| &*entry.short_name)
+            .collect();
         names.sort_unstable();
-        let rank = |entry: &ObjectEntry| names.partition_point(|name| **name <= *entry.short_name) as u32;
-        Cells { catalog, timeline, object_ranks: catalog.objects().iter().map(rank).collect(), full_paths, nanoseconds }
+        let rank =
+            |entry: &ObjectEntry| names.partition_point(|name| **name <= *entry.short_name) as u32;
+        Cells {
+            catalog,
+            timeline,
+            object_ranks: catalog.objects().iter().map(rank).collect(),
+            full_paths,
+            nanoseconds,
+        }
     }
 
     /// `label` is the part of the context's label that belongs to this key.
@@ -61,13 +84,24 @@ impl<'a> Cells<'a> {
         let branch = context.branch.unwrap_or_default();
         let mark = |on: bool, letter: &str| Cell::plain(if on { letter } else { "." });
         match key {
-            Key::Comm => Cell::plain(context.comm.map(|comm| self.timeline.comm_name(comm)).unwrap_or_default()),
+            Key::Comm => Cell::plain(
+                context
+                    .comm
+                    .map(|comm| self.timeline.comm_name(comm))
+                    .unwrap_or_default(),
+            ),
             Key::Pid | Key::Tid => task(context.tid),
             Key::Tgid => task(context.pid),
             Key::Cpu if context.cpu < 0 => Cell::plain("-001"),
             Key::Cpu => Cell::ranked(context.cpu as u64, format!("{:03}", context.cpu)),
-            Key::Parallelism => Cell::ranked(context.parallelism.into(), format!("{:11}", context.parallelism)),
-            Key::Time => Cell::ranked(context.time, crate::number::seconds(context.time, self.nanoseconds)),
+            Key::Parallelism => Cell::ranked(
+                context.parallelism.into(),
+                format!("{:11}", context.parallelism),
+            ),
+            Key::Time => Cell::ranked(
+                context.time,
+                crate::number::seconds(context.time, self.nanoseconds),
+            ),
             Key::Mispredicted if branch.predicted => Cell::plain("N"),
             Key::Mispredicted => Cell::plain(if branch.mispredicted { "Y" } else { "N/A" }),
             Key::Aborted => mark(branch.aborted, "A"),
@@ -82,35 +116,62 @@ impl<'a> Cells<'a> {
     pub fn of_frames(&self, key: FrameKey) -> Values {
         let likeness = |frame: &&Frame| match (key, frame.symbol) {
             (FrameKey::Object, _) => Some(frame.object.map_or(0, |object| u64::from(object.0) + 1)),
-            (FrameKey::Symbol, Some(symbol)) => Some((frame.mode as u64) << 32 | u64::from(symbol.0)),
+            (FrameKey::Symbol, Some(symbol)) => {
+                Some((frame.mode as u64) << 32 | u64::from(symbol.0))
+            }
             _ => None,
         };
-        Values::new(self.catalog.frames().iter(), likeness, |frame| self.of_frame(key, frame))
+        Values::new(self.catalog.frames().iter(), likeness, |frame| {
+            self.of_frame(key, frame)
+        })
     }
 
     fn of_frame(&self, key: FrameKey, frame: &Frame) -> Cell {
         let catalog = self.catalog;
         let symbol = catalog.symbol_of(frame);
         let (object, _, place) = catalog.function_key(frame);
-        let place = (frame.object.map_or(0, |object| self.object_ranks[object.0 as usize]), place);
+        let place = (
+            frame
+                .object
+                .map_or(0, |object| self.object_ranks[object.0 as usize]),
+            place,
+        );
         let named = |text: CompactString| Cell {
-            rank: if symbol.is_some() { (false, 0) } else { (true, frame.position.0) },
+            rank: if symbol.is_some() {
+                (false, 0)
+            } else {
+                (true, frame.position.0)
+            },
             text,
             place,
             level: Some(frame.mode.letter()),
         };
         match (key, symbol) {
             (FrameKey::Object, _) => Cell::ranked(u64::from(object == UNKNOWN), object),
-            (FrameKey::Symbol | FrameKey::Address, None) if frame.position.0 == 0 => named("0000000000000000".into()),
-            (FrameKey::Symbol | FrameKey::Address, None) => named(crate::number::full_address(frame.position.0)),
-            (FrameKey::Symbol, Some(symbol)) => named(crate::frame_text::name_and_mark(symbol).into()),
-            (FrameKey::Address, Some(_)) => named(crate::frame_text::name_and_offset(catalog, frame).into()),
-            (FrameKey::SymbolSize, None) => Cell::plain("unknown"),
-            (FrameKey::SymbolSize, Some(symbol)) => Cell::ranked(symbol.size, symbol.size.to_string()),
-            (FrameKey::SourceLine, _) => Cell::plain(crate::frame_text::source_line(catalog, frame, self.full_paths)),
-            (FrameKey::SourceFile, _) => {
-                Cell::plain(frame.line.as_ref().map_or("", |line| crate::frame_text::file_name(line, self.full_paths)))
+            (FrameKey::Symbol | FrameKey::Address, None) if frame.position.0 == 0 => {
+                named("0000000000000000".into())
             }
+            (FrameKey::Symbol | FrameKey::Address, None) => {
+                named(crate::number::full_address(frame.position.0))
+            }
+            (FrameKey::Symbol, Some(symbol)) => {
+                named(crate::frame_text::name_and_mark(symbol).into())
+            }
+            (FrameKey::Address, Some(_)) => {
+                named(crate::frame_text::name_and_offset(catalog, frame).into())
+            }
+            (FrameKey::SymbolSize, None) => Cell::plain("unknown"),
+            (FrameKey::SymbolSize, Some(symbol)) => {
+                Cell::ranked(symbol.size, symbol.size.to_string())
+            }
+            (FrameKey::SourceLine, _) => Cell::plain(crate::frame_text::source_line(
+                catalog,
+                frame,
+                self.full_paths,
+            )),
+            (FrameKey::SourceFile, _) => Cell::plain(frame.line.as_ref().map_or("", |line| {
+                crate::frame_text::file_name(line, self.full_paths)
+            })),
         }
     }
 }

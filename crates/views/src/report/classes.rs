@@ -38,14 +38,25 @@ impl Values {
             .collect();
         drop(ids);
         let mut order: Vec<_> = made.iter().map(|cell| cell.rank).zip(0u32..).collect();
-        order.sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| made[a.1 as usize].cmp(&made[b.1 as usize])));
+        order.sort_unstable_by(|a, b| {
+            a.0.cmp(&b.0)
+                .then_with(|| made[a.1 as usize].cmp(&made[b.1 as usize]))
+        });
         let (mut by_rank, mut rank_of) = (Vec::with_capacity(made.len()), vec![0; made.len()]);
         for equal in order.chunk_by(|a, b| a.0 == b.0 && made[a.1 as usize] == made[b.1 as usize]) {
-            equal.iter().for_each(|(_, id)| rank_of[*id as usize] = by_rank.len() as u32);
+            equal
+                .iter()
+                .for_each(|(_, id)| rank_of[*id as usize] = by_rank.len() as u32);
             by_rank.push(equal[0].1);
         }
-        ranks.iter_mut().for_each(|rank| *rank = rank_of[*rank as usize]);
-        Values { ranks, by_rank, cells: made }
+        ranks
+            .iter_mut()
+            .for_each(|rank| *rank = rank_of[*rank as usize]);
+        Values {
+            ranks,
+            by_rank,
+            cells: made,
+        }
     }
 
     pub fn cell(&self, rank: u32) -> &Cell {
@@ -56,26 +67,46 @@ impl Values {
     pub fn widest(&self, ranks: impl Iterator<Item = u32>) -> usize {
         let mut used = vec![false; self.cells.len()];
         ranks.for_each(|rank| used[self.by_rank[rank as usize] as usize] = true);
-        self.cells.iter().zip(used).filter(|(_, used)| *used).map(|(cell, _)| cell.width()).max().unwrap_or(0)
+        self.cells
+            .iter()
+            .zip(used)
+            .filter(|(_, used)| *used)
+            .map(|(cell, _)| cell.width())
+            .max()
+            .unwrap_or(0)
     }
 }
 
 /// Items with the same cells for all keys are of one class. Classes are numbered below the number of items.
-pub(super) fn classes<'a>(keys: impl Iterator<Item = &'a Values>, is_shown: impl Iterator<Item = bool>) -> Vec<u32> {
-    let mut classes: Vec<u32> = is_shown.map(|shown| if shown { 0 } else { HIDDEN }).collect();
+pub(super) fn classes<'a>(
+    keys: impl Iterator<Item = &'a Values>,
+    is_shown: impl Iterator<Item = bool>,
+) -> Vec<u32> {
+    let mut classes: Vec<u32> = is_shown
+        .map(|shown| if shown { 0 } else { HIDDEN })
+        .collect();
     for values in keys {
         // Most cells come with one class only, which then needs no hashing.
-        let (mut first, mut others, mut count) = (vec![(HIDDEN, 0); values.by_rank.len()], HashMap::new(), 0);
+        let (mut first, mut others, mut count) =
+            (vec![(HIDDEN, 0); values.by_rank.len()], HashMap::new(), 0);
         let mut fresh = || {
             count += 1;
             count - 1
         };
-        for (class, &rank) in classes.iter_mut().zip(&values.ranks).filter(|(class, _)| **class != HIDDEN) {
+        for (class, &rank) in classes
+            .iter_mut()
+            .zip(&values.ranks)
+            .filter(|(class, _)| **class != HIDDEN)
+        {
             let first = &mut first[rank as usize];
             if first.0 == HIDDEN {
                 *first = (*class, fresh());
             }
-            *class = if first.0 == *class { first.1 } else { *others.entry((*class, rank)).or_insert_with(&mut fresh) };
+            *class = if first.0 == *class {
+                first.1
+            } else {
+                *others.entry((*class, rank)).or_insert_with(&mut fresh)
+            };
         }
     }
     classes

@@ -128,32 +128,46 @@ impl Column {
     /// `is_field` says whether a word is a field of one of the recording's tracepoints.
     fn parse(word: &str, is_field: &dyn Fn(&str) -> bool) -> Result<Column, String> {
         let lower = word.to_lowercase();
-        let named =
-            |fits: &dyn Fn(&str) -> bool| NAMED.iter().find(|(name, ..)| fits(name)).map(|(.., column)| column.clone());
+        let named = |fits: &dyn Fn(&str) -> bool| {
+            NAMED
+                .iter()
+                .find(|(name, ..)| fits(name))
+                .map(|(.., column)| column.clone())
+        };
         let field = || is_field(word).then(|| Column::Key(Key::Field(word.into())));
-        named(&|name| name == lower).or_else(field).or_else(|| named(&|name| name.starts_with(&lower))).ok_or_else(
-            || {
+        named(&|name| name == lower)
+            .or_else(field)
+            .or_else(|| named(&|name| name.starts_with(&lower)))
+            .ok_or_else(|| {
                 let names = || NAMED.iter().map(|(name, ..)| *name);
                 match near_matches(word, names().chain(["sym"]), 1).first() {
-                    Some(near) => format!("`{word}` is not a key that ferf has; did you mean `{near}`?"),
+                    Some(near) => {
+                        format!("`{word}` is not a key that ferf has; did you mean `{near}`?")
+                    }
                     None => format!(
                         "`{word}` is not a key that ferf has; the keys are {}",
                         names().collect::<Vec<_>>().join(", ")
                     ),
                 }
-            },
-        )
+            })
     }
 
     pub fn heading(&self) -> &str {
         match self {
             Column::Key(Key::Field(name)) => name.rsplit('.').next().unwrap_or(name),
-            _ => NAMED.iter().find(|(.., column)| column == self).map_or("", |(_, heading, _)| heading),
+            _ => NAMED
+                .iter()
+                .find(|(.., column)| column == self)
+                .map_or("", |(_, heading, _)| heading),
         }
     }
 
     pub fn key(&self) -> Option<&Key> {
-        if let Column::Key(key) = self { Some(key) } else { None }
+        if let Column::Key(key) = self {
+            Some(key)
+        } else {
+            None
+        }
     }
 }
 
@@ -162,7 +176,10 @@ impl Key {
     pub const SYMBOL: Key = Key::Frame(FrameKey::Symbol, End::Sampled);
 
     pub fn needs_branches(&self) -> bool {
-        let of_a_branch = matches!(self, Key::Mispredicted | Key::Aborted | Key::InTransaction | Key::Cycles);
+        let of_a_branch = matches!(
+            self,
+            Key::Mispredicted | Key::Aborted | Key::InTransaction | Key::Cycles
+        );
         of_a_branch || matches!(self, Key::Frame(_, End::BranchSource | End::BranchTarget))
     }
 }
@@ -203,27 +220,48 @@ impl Columns {
         };
         let only_fields = choice.fields.is_some_and(|fields| !fields.starts_with('+'));
         let sort_text = match choice.sort {
-            Some(more) if more.starts_with('+') => format!("{},{}", choice.default_sort, &more[1..]),
+            Some(more) if more.starts_with('+') => {
+                format!("{},{}", choice.default_sort, &more[1..])
+            }
             Some(sort) => sort.to_owned(),
             None if only_fields => String::new(),
             None => choice.default_sort.to_owned(),
         };
-        let (sort, fields) = (parse(&sort_text)?, parse(choice.fields.unwrap_or("").trim_start_matches('+'))?);
+        let (sort, fields) = (
+            parse(&sort_text)?,
+            parse(choice.fields.unwrap_or("").trim_start_matches('+'))?,
+        );
         let is_sorted_by = |measure| sort.contains(&Column::Measure(measure));
-        let pairs = [[Measure::Children, Measure::ChildrenLatency], [Measure::Overhead, Measure::Latency]];
-        let usual = pairs.into_iter().skip(usize::from(!choice.children)).flat_map(|[overhead, latency]| match choice
-            .latency
-        {
-            _ if only_fields => vec![],
-            _ if is_sorted_by(Measure::Latency) && !is_sorted_by(Measure::Overhead) => vec![latency],
-            Latency::Hidden => vec![overhead],
-            Latency::Beside => vec![overhead, latency],
-            Latency::First => vec![latency, overhead],
-        });
+        let pairs = [
+            [Measure::Children, Measure::ChildrenLatency],
+            [Measure::Overhead, Measure::Latency],
+        ];
+        let usual = pairs
+            .into_iter()
+            .skip(usize::from(!choice.children))
+            .flat_map(|[overhead, latency]| match choice.latency {
+                _ if only_fields => vec![],
+                _ if is_sorted_by(Measure::Latency) && !is_sorted_by(Measure::Overhead) => {
+                    vec![latency]
+                }
+                Latency::Hidden => vec![overhead],
+                Latency::Beside => vec![overhead, latency],
+                Latency::First => vec![latency, overhead],
+            });
         let usual = usual.map(Column::Measure);
-        let extra = choice.extra.iter().filter(|_| !only_fields).copied().map(Column::Measure);
+        let extra = choice
+            .extra
+            .iter()
+            .filter(|_| !only_fields)
+            .copied()
+            .map(Column::Measure);
         let shown = distinct(usual.clone().chain(extra).chain(fields).chain(sort.clone()));
-        let order = distinct(usual.filter(|column| !sort.contains(column)).chain(sort.clone()).chain(shown.clone()));
+        let order = distinct(
+            usual
+                .filter(|column| !sort.contains(column))
+                .chain(sort.clone())
+                .chain(shown.clone()),
+        );
         let keys: Vec<Key> = order.iter().filter_map(Column::key).cloned().collect();
         if shown.is_empty() {
             return Err("-F names no column".into());
@@ -231,7 +269,11 @@ impl Columns {
         let mut levels = Vec::new();
         for (index, part) in sort_text.split(['{', '}']).enumerate() {
             let count = parse(part)?.iter().filter_map(Column::key).count();
-            levels.extend(if index % 2 == 1 { vec![count] } else { vec![1; count] });
+            levels.extend(if index % 2 == 1 {
+                vec![count]
+            } else {
+                vec![1; count]
+            });
         }
         levels.retain(|&count| count > 0);
         let in_levels: usize = levels.iter().sum();
@@ -239,18 +281,29 @@ impl Columns {
             levels.clear();
         }
         levels.resize(levels.len() + keys.len() - levels.iter().sum::<usize>(), 1);
-        Ok(Columns { shown, order, keys, levels })
+        Ok(Columns {
+            shown,
+            order,
+            keys,
+            levels,
+        })
     }
 
     pub fn has_children(&self) -> bool {
-        self.shown.iter().any(|column| matches!(column, Column::Measure(Measure::Children | Measure::ChildrenLatency)))
+        self.shown.iter().any(|column| {
+            matches!(
+                column,
+                Column::Measure(Measure::Children | Measure::ChildrenLatency)
+            )
+        })
     }
 
     pub fn needs_parallelism(&self) -> bool {
         self.shown.iter().any(|column| {
             matches!(
                 column,
-                Column::Measure(Measure::Latency | Measure::ChildrenLatency) | Column::Key(Key::Parallelism)
+                Column::Measure(Measure::Latency | Measure::ChildrenLatency)
+                    | Column::Key(Key::Parallelism)
             )
         })
     }
@@ -260,7 +313,11 @@ impl Columns {
     }
 
     pub fn heading<'a>(&self, column: &'a Column) -> &'a str {
-        if *column == Column::Measure(Measure::Overhead) && self.has_children() { "Self" } else { column.heading() }
+        if *column == Column::Measure(Measure::Overhead) && self.has_children() {
+            "Self"
+        } else {
+            column.heading()
+        }
     }
 }
 
@@ -276,26 +333,52 @@ mod tests {
     use super::*;
 
     fn headings(sort: Option<&str>, fields: Option<&str>) -> Result<(String, String), String> {
-        let choice = Choice { sort, fields, default_sort: Columns::DEFAULT_SORT, ..Choice::default() };
+        let choice = Choice {
+            sort,
+            fields,
+            default_sort: Columns::DEFAULT_SORT,
+            ..Choice::default()
+        };
         let columns = Columns::choose(&choice, &|_| false)?;
-        let list = |list: &[Column]| list.iter().map(|column| column.heading().trim()).collect::<Vec<_>>().join(",");
+        let list = |list: &[Column]| {
+            list.iter()
+                .map(|column| column.heading().trim())
+                .collect::<Vec<_>>()
+                .join(",")
+        };
         Ok((list(&columns.shown), list(&columns.order)))
     }
 
     #[test]
     fn overhead_is_shown_first_wherever_it_sorts() {
-        assert_eq!(headings(Some("sym,overhead"), None).unwrap(), ("Overhead,Symbol".into(), "Symbol,Overhead".into()));
-        assert_eq!(headings(Some("+cpu"), None).unwrap().0, "Overhead,Command,Shared Object,Symbol,CPU");
+        assert_eq!(
+            headings(Some("sym,overhead"), None).unwrap(),
+            ("Overhead,Symbol".into(), "Symbol,Overhead".into())
+        );
+        assert_eq!(
+            headings(Some("+cpu"), None).unwrap().0,
+            "Overhead,Command,Shared Object,Symbol,CPU"
+        );
     }
 
     #[test]
     fn fields_replace_the_defaults() {
-        assert_eq!(headings(None, Some("sym,sample")).unwrap(), ("Symbol,Samples".into(), "Symbol,Samples".into()));
-        assert_eq!(headings(Some("dso"), Some("period")).unwrap().1, "Shared Object,Period");
+        assert_eq!(
+            headings(None, Some("sym,sample")).unwrap(),
+            ("Symbol,Samples".into(), "Symbol,Samples".into())
+        );
+        assert_eq!(
+            headings(Some("dso"), Some("period")).unwrap().1,
+            "Shared Object,Period"
+        );
     }
 
     #[test]
     fn a_misspelt_key_gets_a_suggestion() {
-        assert!(headings(Some("sybmol"), None).unwrap_err().contains("did you mean `symbol`"));
+        assert!(
+            headings(Some("sybmol"), None)
+                .unwrap_err()
+                .contains("did you mean `symbol`")
+        );
     }
 }

@@ -72,12 +72,17 @@ impl GraphStyle {
         ];
         let mut has_threshold = false;
         for word in text.split(',').filter(|word| !word.is_empty()) {
-            match (WORDS.iter().find(|(name, _)| name.starts_with(word)), word.parse::<f64>()) {
+            match (
+                WORDS.iter().find(|(name, _)| name.starts_with(word)),
+                word.parse::<f64>(),
+            ) {
                 (Some((_, set)), _) => set(&mut self),
                 (None, Ok(number)) if number >= 0.0 && has_threshold => {
                     self.limit = Some(number as usize).filter(|&limit| limit > 0)
                 }
-                (None, Ok(number)) if number >= 0.0 => (self.min_percent, has_threshold) = (number, true),
+                (None, Ok(number)) if number >= 0.0 => {
+                    (self.min_percent, has_threshold) = (number, true)
+                }
                 _ => {
                     let words = WORDS.map(|(name, _)| name).join(", ");
                     return Err(format!(
@@ -137,7 +142,10 @@ impl GraphText<'_> {
         if let [only] = root.children.as_slice()
             && only.total.period == row_period
         {
-            (parent, trunk) = (only, &self.limited(&only.frames)[usize::from(self.skip_first)..]);
+            (parent, trunk) = (
+                only,
+                &self.limited(&only.frames)[usize::from(self.skip_first)..],
+            );
         }
         for (index, &step) in trunk.iter().enumerate() {
             if index == 0 {
@@ -148,7 +156,11 @@ impl GraphText<'_> {
             }
         }
         self.write_branches(out, parent, row_period, &mut prefix)?;
-        if trunk.is_empty() && parent.children.is_empty() { Ok(()) } else { writeln!(out) }
+        if trunk.is_empty() && parent.children.is_empty() {
+            Ok(())
+        } else {
+            writeln!(out)
+        }
     }
 
     /// `below` is the period that a fractal's percentages are of.
@@ -160,32 +172,71 @@ impl GraphText<'_> {
         prefix: &mut String,
     ) -> io::Result<()> {
         let is_fractal = self.style.kind == GraphKind::Fractal;
-        let (whole, shown) = (if is_fractal { below } else { self.total }, self.limited(&parent.children));
+        let (whole, shown) = (
+            if is_fractal { below } else { self.total },
+            self.limited(&parent.children),
+        );
         let mut shown_weight = Weight::default();
         shown.iter().for_each(|child| shown_weight += child.total);
-        let left_over = if is_fractal && !shown.is_empty() { below.saturating_sub(shown_weight.period) } else { 0 };
+        let left_over = if is_fractal && !shown.is_empty() {
+            below.saturating_sub(shown_weight.period)
+        } else {
+            0
+        };
         for (index, child) in shown.iter().enumerate() {
-            let bar = if index + 1 == parent.children.len() && left_over == 0 { ' ' } else { '|' };
-            let (value, first) = (self.value(child.total, whole), self.graphs.name(child.frames[0]));
+            let bar = if index + 1 == parent.children.len() && left_over == 0 {
+                ' '
+            } else {
+                '|'
+            };
+            let (value, first) = (
+                self.value(child.total, whole),
+                self.graphs.name(child.frames[0]),
+            );
             writeln!(out, "{prefix}|{INDENT}\n{prefix}{bar}--{value}--{first}")?;
             let outer = prefix.len();
             prefix.push(bar);
             prefix.push_str(INDENT);
-            child.frames[1..].iter().try_for_each(|&step| writeln!(out, "{prefix}{}", self.graphs.name(step)))?;
-            self.write_branches(out, child, child.total.period.saturating_sub(child.own.period), prefix)?;
+            child.frames[1..]
+                .iter()
+                .try_for_each(|&step| writeln!(out, "{prefix}{}", self.graphs.name(step)))?;
+            self.write_branches(
+                out,
+                child,
+                child.total.period.saturating_sub(child.own.period),
+                prefix,
+            )?;
             prefix.truncate(outer);
         }
         if left_over > 0 {
             let samples = parent.total.samples - shown_weight.samples;
-            writeln!(out, "{prefix} --{}--[...]", self.value(Weight { samples, period: left_over }, whole))?;
+            writeln!(
+                out,
+                "{prefix} --{}--[...]",
+                self.value(
+                    Weight {
+                        samples,
+                        period: left_over
+                    },
+                    whole
+                )
+            )?;
         }
         Ok(())
     }
 
     fn write_paths(&self, out: &mut dyn Write, root: &CallNode) -> io::Result<()> {
-        let least = if let Threshold::Period(period) = self.style.threshold(self.total) { period } else { 0 };
+        let least = if let Threshold::Period(period) = self.style.threshold(self.total) {
+            period
+        } else {
+            0
+        };
         let mut paths = Vec::new();
-        let mut pending: Vec<_> = root.children.iter().map(|child| (child, Vec::new())).collect();
+        let mut pending: Vec<_> = root
+            .children
+            .iter()
+            .map(|child| (child, Vec::new()))
+            .collect();
         while let Some((node, mut names)) = pending.pop() {
             names.extend(node.frames.iter().map(|&step| self.graphs.name(step)));
             pending.extend(node.children.iter().map(|child| (child, names.clone())));
@@ -193,13 +244,29 @@ impl GraphText<'_> {
                 paths.push((node, names));
             }
         }
-        paths.sort_by(|a, b| b.0.own.period.cmp(&a.0.own.period).then_with(|| a.1.cmp(&b.1)));
+        paths.sort_by(|a, b| {
+            b.0.own
+                .period
+                .cmp(&a.0.own.period)
+                .then_with(|| a.1.cmp(&b.1))
+        });
         self.limited(&paths).iter().try_for_each(|(node, names)| {
             // As in perf, a flat path's figure includes the longer paths that start with it.
-            let value = self.value(if self.style.kind == GraphKind::Flat { node.total } else { node.own }, self.total);
+            let value = self.value(
+                if self.style.kind == GraphKind::Flat {
+                    node.total
+                } else {
+                    node.own
+                },
+                self.total,
+            );
             match self.style.kind {
                 GraphKind::Folded => writeln!(out, "{value} {}", names.join(self.separator)),
-                _ => writeln!(out, "           {value}\n                {}\n", names.join("\n                ")),
+                _ => writeln!(
+                    out,
+                    "           {value}\n                {}\n",
+                    names.join("\n                ")
+                ),
             }
         })
     }

@@ -14,11 +14,20 @@ pub(super) fn map_in_order<T: Sync, P: Send, E>(
     make: &(impl Fn(&T) -> P + Sync),
     mut take: impl FnMut(P) -> Result<(), E>,
 ) -> Result<(), E> {
-    let count = thread::available_parallelism().map_or(1, NonZero::get).min(MOST_LANES).min(items.len());
+    let count = thread::available_parallelism()
+        .map_or(1, NonZero::get)
+        .min(MOST_LANES)
+        .min(items.len());
     thread::scope(|scope| {
         let start = |lane| {
             let (sender, pieces) = sync_channel(PIECES_AHEAD);
-            let work = move || items.iter().skip(lane).step_by(count).all(|item| sender.send(make(item)).is_ok());
+            let work = move || {
+                items
+                    .iter()
+                    .skip(lane)
+                    .step_by(count)
+                    .all(|item| sender.send(make(item)).is_ok())
+            };
             if count > 1 {
                 _ = thread::Builder::new().spawn_scoped(scope, work);
             }
@@ -42,8 +51,14 @@ mod tests {
         for (len, most) in [(0, 9), (1, 9), (100, 100), (100, 7)] {
             let (items, mut taken) = ((0..len).collect::<Vec<usize>>(), Vec::new());
             let take = |piece| (taken.len() < most).then(|| taken.push(piece)).ok_or(());
-            assert_eq!(map_in_order(&items, &|item| 2 * item, take).is_ok(), len <= most);
-            assert_eq!(taken, (0..len.min(most)).map(|item| 2 * item).collect::<Vec<_>>());
+            assert_eq!(
+                map_in_order(&items, &|item| 2 * item, take).is_ok(),
+                len <= most
+            );
+            assert_eq!(
+                taken,
+                (0..len.min(most)).map(|item| 2 * item).collect::<Vec<_>>()
+            );
         }
     }
 }

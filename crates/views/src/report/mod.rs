@@ -94,9 +94,15 @@ impl Spec {
     pub fn detail(&self) -> Detail {
         Detail {
             inlines: self.inlines && self.stack_depth > 0,
-            addresses: self.has(|key| matches!(key, Key::Frame(FrameKey::Address, _)) || trace::is_label(key)),
+            addresses: self
+                .has(|key| matches!(key, Key::Frame(FrameKey::Address, _)) || trace::is_label(key)),
             lines: self.graph_lines
-                || self.has(|key| matches!(key, Key::Frame(FrameKey::SourceLine | FrameKey::SourceFile, _))),
+                || self.has(|key| {
+                    matches!(
+                        key,
+                        Key::Frame(FrameKey::SourceLine | FrameKey::SourceFile, _)
+                    )
+                }),
             merge_unmapped: false,
         }
     }
@@ -123,33 +129,65 @@ impl Spec {
         traces: &TraceText,
         request: Request,
     ) -> Result<(Profile, Summary), profile::Error> {
-        let request = Request { detail: self.detail(), ..request };
-        self.with_dimensions(traces, |dimensions| Profile::collect(session, &request, dimensions, &self.selection))
+        let request = Request {
+            detail: self.detail(),
+            ..request
+        };
+        self.with_dimensions(traces, |dimensions| {
+            Profile::collect(session, &request, dimensions, &self.selection)
+        })
     }
 
     /// Lends the dimensions, with the label of tracepoints.
     pub fn with_dimensions<T>(&self, traces: &TraceText, work: impl FnOnce(Dimensions) -> T) -> T {
         let label = |visit: &Visit, resolver: &mut Resolver, out: &mut Vec<u8>| {
-            trace::write_label(&self.columns.keys, traces, self.raw_trace, visit, resolver, out);
+            trace::write_label(
+                &self.columns.keys,
+                traces,
+                self.raw_trace,
+                visit,
+                resolver,
+                out,
+            );
         };
-        work(Dimensions { label: self.has(trace::is_label).then_some(&label), ..self.dimensions() })
+        work(Dimensions {
+            label: self.has(trace::is_label).then_some(&label),
+            ..self.dimensions()
+        })
     }
 
     /// One for each event or group that has samples.
     pub fn tables(&self, session: &Session, profile: &Profile) -> Vec<Table> {
-        let sampled = |events: &Vec<usize>| profile.contexts().iter().any(|context| events.contains(&context.event));
-        let groups = event_groups(&session.header.events, self.grouping).into_iter().filter(sampled);
-        groups.map(|events| Table::new(session, profile, self, events)).collect()
+        let sampled = |events: &Vec<usize>| {
+            profile
+                .contexts()
+                .iter()
+                .any(|context| events.contains(&context.event))
+        };
+        let groups = event_groups(&session.header.events, self.grouping)
+            .into_iter()
+            .filter(sampled);
+        groups
+            .map(|events| Table::new(session, profile, self, events))
+            .collect()
     }
 }
 
 fn event_groups(events: &Events, grouping: Grouping) -> Vec<Vec<usize>> {
     if grouping == Grouping::Forced && events.iter().all(|event| event.group.is_none()) {
-        return vec![(0..events.len()).filter(|&index| !events[index].attr.is_dummy()).collect()];
+        return vec![
+            (0..events.len())
+                .filter(|&index| !events[index].attr.is_dummy())
+                .collect(),
+        ];
     }
     let (mut groups, mut next) = (Vec::new(), 0);
     while let Some(event) = events.get(next) {
-        let size = event.group.as_ref().filter(|_| grouping != Grouping::Apart).map_or(1, |(_, size)| *size);
+        let size = event
+            .group
+            .as_ref()
+            .filter(|_| grouping != Grouping::Apart)
+            .map_or(1, |(_, size)| *size);
         groups.push((next..(next + size).min(events.len())).collect());
         next += size.max(1);
     }

@@ -17,7 +17,10 @@ pub(super) struct RowIndex {
 
 impl RowIndex {
     pub fn new(frame_classes: usize) -> RowIndex {
-        RowIndex { first: vec![(HIDDEN, RowId(0)); frame_classes], others: HashMap::new() }
+        RowIndex {
+            first: vec![(HIDDEN, RowId(0)); frame_classes],
+            others: HashMap::new(),
+        }
     }
 
     #[inline]
@@ -29,7 +32,11 @@ impl RowIndex {
     }
 
     #[inline]
-    pub fn get_or_insert(&mut self, key @ [context, frame, target]: RowKey, new: impl FnOnce() -> RowId) -> RowId {
+    pub fn get_or_insert(
+        &mut self,
+        key @ [context, frame, target]: RowKey,
+        new: impl FnOnce() -> RowId,
+    ) -> RowId {
         match &mut self.first[frame as usize] {
             &mut (first, row) if first == context && target == 0 => row,
             free @ (HIDDEN, _) if target == 0 => {

@@ -36,7 +36,12 @@ impl Totals {
     }
 
     fn of(weight: Weight, latency: u64, mode: CpuMode) -> Totals {
-        let modes = [CpuMode::Kernel, CpuMode::User, CpuMode::GuestKernel, CpuMode::GuestUser];
+        let modes = [
+            CpuMode::Kernel,
+            CpuMode::User,
+            CpuMode::GuestKernel,
+            CpuMode::GuestUser,
+        ];
         Totals {
             own: weight,
             with_children: weight.period,
@@ -50,7 +55,10 @@ impl Totals {
         self.own += other.own;
         self.latency = self.latency.saturating_add(other.latency);
         self.add_callee(other.with_children, other.latency_with_children);
-        self.by_mode.iter_mut().zip(other.by_mode).for_each(|(sum, more)| *sum = sum.saturating_add(more));
+        self.by_mode
+            .iter_mut()
+            .zip(other.by_mode)
+            .for_each(|(sum, more)| *sum = sum.saturating_add(more));
     }
 
     #[inline]
@@ -111,17 +119,42 @@ impl Table {
         let values_of = |(index, key): (usize, &Key)| match key {
             Key::Frame(key, _) => cells.of_frames(*key),
             _ => {
-                let labels_before = keys[..index].iter().filter(|key| trace::is_label(key)).count();
-                let cell = |context: &&Context| cells.of_context(key, context, trace::part(context, labels_before));
+                let labels_before = keys[..index]
+                    .iter()
+                    .filter(|key| trace::is_label(key))
+                    .count();
+                let cell = |context: &&Context| {
+                    cells.of_context(key, context, trace::part(context, labels_before))
+                };
                 Values::new(profile.contexts().iter(), |_| None, cell)
             }
         };
-        let values: Vec<_> = keys.iter().map(part_of).zip(keys.iter().enumerate().map(values_of)).collect();
-        let keys_of = |wanted| values.iter().filter(move |(part, _)| *part == wanted).map(|(_, values)| values);
-        let (contexts, frames) = (profile.contexts().iter().zip(&context_slots), catalog.frames().iter());
+        let values: Vec<_> = keys
+            .iter()
+            .map(part_of)
+            .zip(keys.iter().enumerate().map(values_of))
+            .collect();
+        let keys_of = |wanted| {
+            values
+                .iter()
+                .filter(move |(part, _)| *part == wanted)
+                .map(|(_, values)| values)
+        };
+        let (contexts, frames) = (
+            profile.contexts().iter().zip(&context_slots),
+            catalog.frames().iter(),
+        );
         let classes = [
-            classes(keys_of(0), contexts.map(|(context, slot)| slot.is_some() && !context.hidden)),
-            classes(keys_of(1), frames.clone().map(|frame| spec.selection.admits_frame(&catalog, frame))),
+            classes(
+                keys_of(0),
+                contexts.map(|(context, slot)| slot.is_some() && !context.hidden),
+            ),
+            classes(
+                keys_of(1),
+                frames
+                    .clone()
+                    .map(|frame| spec.selection.admits_frame(&catalog, frame)),
+            ),
             classes(keys_of(2), frames.filter(|_| spec.branches).map(|_| true)),
         ];
         let mut table = Table {
@@ -145,9 +178,13 @@ impl Table {
     fn fill(&mut self, profile: &Profile, catalog: &Catalog, spec: &Spec) {
         let (mut chain, width) = (Vec::new(), self.events.len());
         for (stack, number) in profile.stacks().zip(1..) {
-            let Some(slot) = self.context_slots[stack.context] else { continue };
+            let Some(slot) = self.context_slots[stack.context] else {
+                continue;
+            };
             let (key, weight) = (self.key_of(&stack), stack.weight);
-            let Context { mode, parallelism, .. } = profile.contexts()[stack.context];
+            let Context {
+                mode, parallelism, ..
+            } = profile.contexts()[stack.context];
             let latency = weight.period.checked_div(parallelism.into()).unwrap_or(0);
             if key.is_some() || !spec.relative {
                 self.totals[slot] += weight;
@@ -180,25 +217,42 @@ impl Table {
     }
 
     fn key_of(&self, stack: &Stack) -> Option<RowKey> {
-        let target = stack.chain().next().and_then(|target| self.classes[2].get(target.0 as usize));
-        let key =
-            [self.classes[0][stack.context], self.classes[1][stack.leaf.0 as usize], target.copied().unwrap_or(0)];
+        let target = stack
+            .chain()
+            .next()
+            .and_then(|target| self.classes[2].get(target.0 as usize));
+        let key = [
+            self.classes[0][stack.context],
+            self.classes[1][stack.leaf.0 as usize],
+            target.copied().unwrap_or(0),
+        ];
         (!key.contains(&HIDDEN)).then_some(key)
     }
 
     #[inline]
     fn row(&mut self, key: RowKey, stack: &Stack, frame: FrameId) -> RowId {
         self.row_ids.get_or_insert(key, || {
-            let items = [stack.context as u32, frame.0, stack.chain().next().map_or(0, |target| target.0)];
-            self.all_rows.push(Row { items, depth: 0, last_stack: 0 });
-            self.numbers.resize(self.all_rows.len() * self.events.len(), Totals::default());
+            let items = [
+                stack.context as u32,
+                frame.0,
+                stack.chain().next().map_or(0, |target| target.0),
+            ];
+            self.all_rows.push(Row {
+                items,
+                depth: 0,
+                last_stack: 0,
+            });
+            self.numbers
+                .resize(self.all_rows.len() * self.events.len(), Totals::default());
             RowId(self.all_rows.len() as u32 - 1)
         })
     }
 
     /// Sorts by one column after another, from the last to the first, each time keeping the order of equal rows.
     fn sorted_rows(&self, spec: &Spec) -> Vec<RowId> {
-        let mut rows: Vec<(u64, RowId)> = (0..self.all_rows.len() as u32).map(|row| (0, RowId(row))).collect();
+        let mut rows: Vec<(u64, RowId)> = (0..self.all_rows.len() as u32)
+            .map(|row| (0, RowId(row)))
+            .collect();
         let mut sort_by = |number: &dyn Fn(RowId) -> u64| {
             rows.iter_mut().for_each(|(key, row)| *key = number(*row));
             rows.sort_by_key(|(key, _)| *key);
@@ -207,12 +261,21 @@ impl Table {
             if let Some(key) = column.key().and_then(|key| spec.columns.index_of(key)) {
                 sort_by(&|row| self.rank(row, key).into());
             }
-            if matches!(column, Column::Measure(Measure::Children | Measure::ChildrenLatency)) {
-                let callers_first = if spec.call_order == CallOrder::Caller { u32::MAX } else { 0 };
+            if matches!(
+                column,
+                Column::Measure(Measure::Children | Measure::ChildrenLatency)
+            ) {
+                let callers_first = if spec.call_order == CallOrder::Caller {
+                    u32::MAX
+                } else {
+                    0
+                };
                 sort_by(&|row| (self.all_rows[row.0 as usize].depth ^ callers_first).into());
             }
             if let Column::Measure(measure) = column {
-                (0..self.events.len()).rev().for_each(|event| sort_by(&|row| !self.numbers(row)[event].get(*measure)));
+                (0..self.events.len())
+                    .rev()
+                    .for_each(|event| sort_by(&|row| !self.numbers(row)[event].get(*measure)));
             }
         }
         rows.into_iter().map(|(_, row)| row).collect()
@@ -232,16 +295,22 @@ impl Table {
     /// Brings rows into the processor's cache. In sorted order they lie all over memory, and here, unlike between
     /// the branches of formatting, the waits for them overlap.
     pub(super) fn read_ahead(&self, rows: &[RowId]) {
-        let numbers =
-            rows.iter().map(|&row| &self.numbers(row)[0]).map(|totals| totals.own.period ^ totals.with_children);
-        let cells =
-            (0..self.values.len()).flat_map(|key| rows.iter().map(move |&row| self.cell(row, key).width() as u64));
+        let numbers = rows
+            .iter()
+            .map(|&row| &self.numbers(row)[0])
+            .map(|totals| totals.own.period ^ totals.with_children);
+        let cells = (0..self.values.len()).flat_map(|key| {
+            rows.iter()
+                .map(move |&row| self.cell(row, key).width() as u64)
+        });
         std::hint::black_box(numbers.chain(cells).fold(0, |all, one| all ^ one));
     }
 
     /// The width of a key's widest cell.
     pub fn widest(&self, key: usize) -> usize {
-        self.values[key].1.widest((0..self.all_rows.len() as u32).map(|row| self.rank(RowId(row), key)))
+        self.values[key]
+            .1
+            .widest((0..self.all_rows.len() as u32).map(|row| self.rank(RowId(row), key)))
     }
 
     /// What a measure's percentages are of, for the event in this place of `events`.
@@ -269,7 +338,8 @@ impl Table {
 
     /// The row of a stack's sampled frame; `None` where the stack is not of the first event, or is filtered out.
     pub(super) fn own_row(&self, stack: &Stack) -> Option<RowId> {
-        self.row_ids.get(self.key_of(stack).filter(|_| self.is_graphed(stack))?)
+        self.row_ids
+            .get(self.key_of(stack).filter(|_| self.is_graphed(stack))?)
     }
 
     pub(super) fn is_graphed(&self, stack: &Stack) -> bool {
@@ -278,7 +348,11 @@ impl Table {
 
     /// The row that a frame of a stack's chain counts for.
     pub(super) fn caller_row(&self, stack: &Stack, frame: FrameId) -> Option<RowId> {
-        self.row_ids.get([self.classes[0][stack.context], self.classes[1][frame.0 as usize], 0])
+        self.row_ids.get([
+            self.classes[0][stack.context],
+            self.classes[1][frame.0 as usize],
+            0,
+        ])
     }
 
     /// Whether a row also counts what it calls.
@@ -289,8 +363,12 @@ impl Table {
     /// For each frame, whether it counts for one of these rows in some context.
     pub(super) fn frames_of(&self, rows: &[RowId]) -> Vec<bool> {
         let mut wanted = vec![false; self.classes[1].len()];
-        rows.iter().for_each(|row| wanted[self.classes[1][self.frame(*row).0 as usize] as usize] = true);
-        self.classes[1].iter().map(|&class| wanted.get(class as usize) == Some(&true)).collect()
+        rows.iter()
+            .for_each(|row| wanted[self.classes[1][self.frame(*row).0 as usize] as usize] = true);
+        self.classes[1]
+            .iter()
+            .map(|&class| wanted.get(class as usize) == Some(&true))
+            .collect()
     }
 }
 
@@ -309,7 +387,9 @@ impl Row {
 /// Sets `chain` to a stack's frames, inlined ones included, in the order in which a graph shows them.
 pub(super) fn expand(stack: &Stack, catalog: &Catalog, order: CallOrder, chain: &mut Vec<FrameId>) {
     chain.clear();
-    stack.chain().for_each(|frame| chain.extend(catalog.outward(frame)));
+    stack
+        .chain()
+        .for_each(|frame| chain.extend(catalog.outward(frame)));
     if order == CallOrder::Caller {
         chain.reverse();
     }

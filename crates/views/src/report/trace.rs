@@ -12,7 +12,11 @@ pub(super) fn is_label(key: &Key) -> bool {
 }
 
 pub(super) fn part(context: &Context, index: usize) -> &[u8] {
-    context.label.as_ref().and_then(|label| label.split(|&byte| byte == SEPARATOR).nth(index)).unwrap_or_default()
+    context
+        .label
+        .as_ref()
+        .and_then(|label| label.split(|&byte| byte == SEPARATOR).nth(index))
+        .unwrap_or_default()
 }
 
 pub(super) fn write_label(
@@ -28,14 +32,19 @@ pub(super) fn write_label(
         match (key, text.tracepoint(visit.event)) {
             (Key::Field(name), Some(tracepoint)) => match text.field(visit.event, name) {
                 Some(index) if raw => tracepoint.print_plain_field(index, data, out),
-                Some(index) => tracepoint.print_field(index, data, &mut kernel_names(resolver), out),
+                Some(index) => {
+                    tracepoint.print_field(index, data, &mut kernel_names(resolver), out)
+                }
                 None => {}
             },
             (_, Some(tracepoint)) if raw => tracepoint.print_fields(data, out),
             (_, Some(tracepoint)) => tracepoint.print(data, &mut kernel_names(resolver), out),
             (_, None) => out.extend_from_slice(b"N/A"),
         }
-        out[start..].iter_mut().filter(|byte| **byte == SEPARATOR).for_each(|byte| *byte = b' ');
+        out[start..]
+            .iter_mut()
+            .filter(|byte| **byte == SEPARATOR)
+            .for_each(|byte| *byte = b' ');
         out.push(SEPARATOR);
     }
 }

@@ -54,7 +54,10 @@ const NEEDS: [(Fields, SampleType); 17] = [
     (Fields::BRSTACKSYM, SampleType::BRANCH_STACK),
     (Fields::BRSTACKOFF, SampleType::BRANCH_STACK),
     (Fields::DATA_SRC, SampleType::DATA_SRC),
-    (Fields::WEIGHT, SampleType::WEIGHT.union(SampleType::WEIGHT_STRUCT)),
+    (
+        Fields::WEIGHT,
+        SampleType::WEIGHT.union(SampleType::WEIGHT_STRUCT),
+    ),
     (Fields::INS_LAT, SampleType::WEIGHT_STRUCT),
     (Fields::PHYS_ADDR, SampleType::PHYS_ADDR),
     (Fields::DATA_PAGE_SIZE, SampleType::DATA_PAGE_SIZE),
@@ -81,14 +84,23 @@ impl FieldChoice {
                 None => (0..KINDS.len(), option.as_str()),
                 Some((kind, list)) => {
                     let unknown = || {
-                        format!("`{kind}` is not a kind of event that ferf prints; the kinds are {}", KINDS.join(", "))
+                        format!(
+                            "`{kind}` is not a kind of event that ferf prints; the kinds are {}",
+                            KINDS.join(", ")
+                        )
                     };
-                    let index = KINDS.iter().position(|name| *name == kind).ok_or_else(unknown)?;
+                    let index = KINDS
+                        .iter()
+                        .position(|name| *name == kind)
+                        .ok_or_else(unknown)?;
                     (index..index + 1, list)
                 }
             };
             let words: Vec<&str> = list.split(',').filter(|word| !word.is_empty()).collect();
-            let changes = words.iter().filter(|word| word.starts_with(['+', '-'])).count();
+            let changes = words
+                .iter()
+                .filter(|word| word.starts_with(['+', '-']))
+                .count();
             if changes != 0 && changes != words.len() {
                 return Err(format!(
                     "-F {option} mixes plain fields with +FIELD or -FIELD; give each kind in an -F of its own"
@@ -96,11 +108,16 @@ impl FieldChoice {
             }
             for kind in &mut choice.0[kinds] {
                 if changes == 0 {
-                    *kind = KindChoice { replaces_defaults: true, ..KindChoice::default() };
+                    *kind = KindChoice {
+                        replaces_defaults: true,
+                        ..KindChoice::default()
+                    };
                 }
                 for word in &words {
-                    let (field, is_removed) =
-                        (parse_field(word.trim_start_matches(['+', '-']))?, word.starts_with('-'));
+                    let (field, is_removed) = (
+                        parse_field(word.trim_start_matches(['+', '-']))?,
+                        word.starts_with('-'),
+                    );
                     kind.added.set(field, !is_removed);
                     kind.removed.set(field, is_removed);
                 }
@@ -115,21 +132,37 @@ impl FieldChoice {
         for event in events {
             let (kind, defaults) = defaults(event, chains);
             let choice = self.0[kind];
-            let mut fields =
-                (if choice.replaces_defaults { Fields::empty() } else { defaults } | choice.added) - choice.removed;
-            for (field, _) in NEEDS.iter().filter(|(_, needed)| !event.attr.sample_type.intersects(*needed)) {
+            let mut fields = (if choice.replaces_defaults {
+                Fields::empty()
+            } else {
+                defaults
+            } | choice.added)
+                - choice.removed;
+            for (field, _) in NEEDS
+                .iter()
+                .filter(|(_, needed)| !event.attr.sample_type.intersects(*needed))
+            {
                 fields -= *field;
             }
             (asked, granted) = (asked | choice.added, granted | fields);
             all.push(fields);
         }
-        if let (Some((name, _)), Some(event)) = ((asked - granted).iter_names().next(), events.first()) {
+        if let (Some((name, _)), Some(event)) =
+            ((asked - granted).iter_names().next(), events.first())
+        {
             let (name, event) = (name.to_lowercase(), printable(&event.name));
-            return Err(format!("the samples of {event} have no `{name}`; leave it out of -F, or record it"));
+            return Err(format!(
+                "the samples of {event} have no `{name}`; leave it out of -F, or record it"
+            ));
         }
-        let with_address = Fields::IP | Fields::ADDR | Fields::BRSTACK | Fields::BRSTACKSYM | Fields::BRSTACKOFF;
-        if asked.intersects(Fields::SYM | Fields::DSO | Fields::SRCLINE) && !granted.intersects(with_address) {
-            return Err("sym, dso and srcline describe an address; add `ip` or `addr` to -F".into());
+        let with_address =
+            Fields::IP | Fields::ADDR | Fields::BRSTACK | Fields::BRSTACKSYM | Fields::BRSTACKOFF;
+        if asked.intersects(Fields::SYM | Fields::DSO | Fields::SRCLINE)
+            && !granted.intersects(with_address)
+        {
+            return Err(
+                "sym, dso and srcline describe an address; add `ip` or `addr` to -F".into(),
+            );
         }
         Ok(all)
     }
@@ -137,10 +170,18 @@ impl FieldChoice {
 
 fn parse_field(word: &str) -> Result<Fields, String> {
     Fields::from_name(&word.to_uppercase()).ok_or_else(|| {
-        let names: Vec<String> = Fields::all().iter_names().map(|(name, _)| name.to_lowercase()).collect();
+        let names: Vec<String> = Fields::all()
+            .iter_names()
+            .map(|(name, _)| name.to_lowercase())
+            .collect();
         match near_matches(word, &names, 1).first() {
-            Some(near) => format!("`{word}` is not a field that ferf prints; did you mean `{near}`?"),
-            None => format!("`{word}` is not a field that ferf prints; the fields are {}", names.join(", ")),
+            Some(near) => {
+                format!("`{word}` is not a field that ferf prints; did you mean `{near}`?")
+            }
+            None => format!(
+                "`{word}` is not a field that ferf prints; the fields are {}",
+                names.join(", ")
+            ),
         }
     })
 }
@@ -150,15 +191,21 @@ fn defaults(event: &Event, chains: bool) -> (usize, Fields) {
     let head = Fields::COMM | Fields::TID | Fields::CPU | Fields::TIME | Fields::EVENT;
     let place = Fields::IP | Fields::SYM | Fields::SYMOFF | Fields::DSO;
     let usual = head | place | Fields::PERIOD;
-    let memory = Fields::ADDR | Fields::DATA_SRC | Fields::WEIGHT | Fields::INS_LAT | Fields::PHYS_ADDR;
+    let memory =
+        Fields::ADDR | Fields::DATA_SRC | Fields::WEIGHT | Fields::INS_LAT | Fields::PHYS_ADDR;
     match event.attr.kind {
         attr::TYPE_HARDWARE | attr::TYPE_HW_CACHE => (0, usual),
         attr::TYPE_SOFTWARE => (1, usual),
-        attr::TYPE_TRACEPOINT if chains && event.attr.sample_type.contains(SampleType::CALLCHAIN) => {
+        attr::TYPE_TRACEPOINT
+            if chains && event.attr.sample_type.contains(SampleType::CALLCHAIN) =>
+        {
             (2, head | Fields::TRACE | place)
         }
         attr::TYPE_TRACEPOINT => (2, head | Fields::TRACE),
         attr::TYPE_BREAKPOINT => (4, usual),
-        _ => (3, usual | memory | Fields::DATA_PAGE_SIZE | Fields::CODE_PAGE_SIZE),
+        _ => (
+            3,
+            usual | memory | Fields::DATA_PAGE_SIZE | Fields::CODE_PAGE_SIZE,
+        ),
     }
 }

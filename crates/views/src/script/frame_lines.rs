@@ -27,12 +27,24 @@ pub(super) struct FrameLines {
 
 impl FrameLines {
     pub fn new(fields: Fields, full_paths: bool) -> FrameLines {
-        FrameLines { fields, full_paths, text: Vec::new(), in_chain: Vec::new(), alone: Vec::new() }
+        FrameLines {
+            fields,
+            full_paths,
+            text: Vec::new(),
+            in_chain: Vec::new(),
+            alone: Vec::new(),
+        }
     }
 
     /// One line for each inlined call and one for the function. perf shows the address within the object there.
     #[inline]
-    pub fn write_in_chain(&mut self, out: &mut Vec<u8>, session: &Session, address: u64, id: FrameId) {
+    pub fn write_in_chain(
+        &mut self,
+        out: &mut Vec<u8>,
+        session: &Session,
+        address: u64,
+        id: FrameId,
+    ) {
         let entry = match self.in_chain.get(id.0 as usize) {
             Some(entry) if entry.is_made => *entry,
             _ => self.make(&session.catalog(), id, true),
@@ -56,7 +68,10 @@ impl FrameLines {
 
     #[cold]
     fn make(&mut self, catalog: &Catalog, id: FrameId, in_chain: bool) -> Entry {
-        let (start, lacks_address) = (self.text.len(), !in_chain || catalog.frame(id).object.is_none());
+        let (start, lacks_address) = (
+            self.text.len(),
+            !in_chain || catalog.frame(id).object.is_none(),
+        );
         for frame in catalog.outward(id).map(|id| catalog.frame(id)) {
             if !lacks_address {
                 self.text.push(b'\t');
@@ -65,9 +80,18 @@ impl FrameLines {
             self.describe(catalog, frame);
             self.text.extend(in_chain.then_some(b'\n'));
         }
-        let entries = if in_chain { &mut self.in_chain } else { &mut self.alone };
+        let entries = if in_chain {
+            &mut self.in_chain
+        } else {
+            &mut self.alone
+        };
         entries.resize(entries.len().max(id.0 as usize + 1), Entry::default());
-        entries[id.0 as usize] = Entry { start, len: (self.text.len() - start) as u32, is_made: true, lacks_address };
+        entries[id.0 as usize] = Entry {
+            start,
+            len: (self.text.len() - start) as u32,
+            is_made: true,
+            lacks_address,
+        };
         entries[id.0 as usize]
     }
 
@@ -86,8 +110,16 @@ impl FrameLines {
         }
         if self.fields.contains(Fields::SRCLINE) && frame.object.is_some() {
             _ = match frame.line {
-                Some(_) => write!(out, "\n  {}", frame_text::source_line(catalog, frame, self.full_paths)),
-                None => write!(out, "\n  {}", frame_text::object_and_address(catalog, frame)),
+                Some(_) => write!(
+                    out,
+                    "\n  {}",
+                    frame_text::source_line(catalog, frame, self.full_paths)
+                ),
+                None => write!(
+                    out,
+                    "\n  {}",
+                    frame_text::object_and_address(catalog, frame)
+                ),
             };
         }
         if is_inlined {

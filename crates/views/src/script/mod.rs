@@ -15,7 +15,9 @@ use frame_lines::FrameLines;
 use hashbrown::HashMap;
 use perfdata::record::misc;
 use perfdata::{Body, CpuMode, RecordKind, SampleType, attr};
-use profile::{CommId, Detail, FrameId, Order, Request, Resolver, Selection, Session, Summary, Visit, Visitor};
+use profile::{
+    CommId, Detail, FrameId, Order, Request, Resolver, Selection, Session, Summary, Visit, Visitor,
+};
 
 use crate::number;
 use crate::trace_text::{TraceText, kernel_names};
@@ -63,7 +65,11 @@ impl Script {
             },
             preload_depth: any(Fields::SYM).then_some(self.stack_depth),
             other_records: !self.shown_records.is_empty(),
-            workers: if self.clock == Clock::Absolute { request.workers } else { NonZero::new(1) },
+            workers: if self.clock == Clock::Absolute {
+                request.workers
+            } else {
+                NonZero::new(1)
+            },
             ..request
         };
         let out = Mutex::new(out);
@@ -103,7 +109,12 @@ impl<'a, 'w> Printer<'a, 'w> {
         out: &'a Mutex<&'w mut (dyn Write + Send)>,
     ) -> Self {
         let events = &session.header.events;
-        let width = events.iter().map(|event| printable(&event.name).len()).max().unwrap_or(0).min(1024);
+        let width = events
+            .iter()
+            .map(|event| printable(&event.name).len())
+            .max()
+            .unwrap_or(0)
+            .min(1024);
         let mut lines: Vec<FrameLines> = Vec::new();
         let style = |(event, &fields): (&perfdata::Event, &Fields)| EventStyle {
             fields,
@@ -111,10 +122,13 @@ impl<'a, 'w> Printer<'a, 'w> {
             has_chain: script.stack_depth > 0
                 && fields.contains(Fields::IP)
                 && event.attr.sample_type.contains(SampleType::CALLCHAIN),
-            lines: lines.iter().position(|lines| lines.fields == fields).unwrap_or_else(|| {
-                lines.push(FrameLines::new(fields, script.full_paths));
-                lines.len() - 1
-            }),
+            lines: lines
+                .iter()
+                .position(|lines| lines.fields == fields)
+                .unwrap_or_else(|| {
+                    lines.push(FrameLines::new(fields, script.full_paths));
+                    lines.len() - 1
+                }),
         };
         let styles = events.iter().zip(&script.fields).map(style).collect();
         let (arch, admitted) = (session.header.features.arch(), HashMap::new());
@@ -140,10 +154,16 @@ impl<'a, 'w> Printer<'a, 'w> {
             selection.admits_frame(&catalog, catalog.frame(leaf))
         };
         selection.admits_thread(visit.sample.pid, visit.sample.tid)
-            && (selection.comms.is_empty() || selection.admits_comm(&resolver.timeline.comm_name(resolver.comm())))
+            && (selection.comms.is_empty()
+                || selection.admits_comm(&resolver.timeline.comm_name(resolver.comm())))
             && leaf
                 .filter(|_| selection.looks_at_frames())
-                .is_none_or(|leaf| *self.admitted.entry(leaf).or_insert_with(|| admits_frame(leaf)))
+                .is_none_or(|leaf| {
+                    *self
+                        .admitted
+                        .entry(leaf)
+                        .or_insert_with(|| admits_frame(leaf))
+                })
     }
 
     /// Who, where and when: the start of every line.
@@ -165,21 +185,41 @@ impl<'a, 'w> Printer<'a, 'w> {
             number::decimal(out, sample.tid, 0);
             number::pad(out, 5usize.saturating_sub(out.len() - start) + 1);
         } else if has(Fields::PID) || has(Fields::TID) {
-            number::decimal(out, if has(Fields::PID) { sample.pid } else { sample.tid }, 5);
+            number::decimal(
+                out,
+                if has(Fields::PID) {
+                    sample.pid
+                } else {
+                    sample.tid
+                },
+                5,
+            );
             out.push(b' ');
         }
         if has(Fields::CPU) {
             out.extend_from_slice(if sample.cpu < 0 { b"[-" } else { b"[" });
-            number::zero_padded(out, sample.cpu.unsigned_abs().into(), if sample.cpu < 0 { 2 } else { 3 });
+            number::zero_padded(
+                out,
+                sample.cpu.unsigned_abs().into(),
+                if sample.cpu < 0 { 2 } else { 3 },
+            );
             out.extend_from_slice(b"] ");
         }
         if has(Fields::MISC) {
             _ = write!(out, "{:6}", misc_letters(visit));
         }
         if has(Fields::TIME) {
-            let origin =
-                if self.script.clock == Clock::Absolute { 0 } else { *self.time_origin.get_or_insert(sample.time) };
-            number::time(out, sample.time.saturating_sub(origin), 5, self.script.nanoseconds);
+            let origin = if self.script.clock == Clock::Absolute {
+                0
+            } else {
+                *self.time_origin.get_or_insert(sample.time)
+            };
+            number::time(
+                out,
+                sample.time.saturating_sub(origin),
+                5,
+                self.script.nanoseconds,
+            );
             out.extend_from_slice(b": ");
             if self.script.clock == Clock::SincePrevious {
                 self.time_origin = Some(sample.time);
@@ -189,8 +229,15 @@ impl<'a, 'w> Printer<'a, 'w> {
 
     fn write_event_data(&mut self, visit: &Visit, resolver: &mut Resolver) {
         let (out, sample, style) = (&mut self.text, visit.sample, &self.styles[visit.event]);
-        let (has, attr) = (|field| style.fields.contains(field), &self.session.header.events[visit.event].attr);
-        if let Some(tracepoint) = self.traces.tracepoint(visit.event).filter(|_| has(Fields::TRACE)) {
+        let (has, attr) = (
+            |field| style.fields.contains(field),
+            &self.session.header.events[visit.event].attr,
+        );
+        if let Some(tracepoint) = self
+            .traces
+            .tracepoint(visit.event)
+            .filter(|_| has(Fields::TRACE))
+        {
             self.scratch.clear();
             tracepoint.print(sample.raw, &mut kernel_names(resolver), &mut self.scratch);
             out.extend_from_slice(printable(&self.scratch).as_bytes());
@@ -199,15 +246,32 @@ impl<'a, 'w> Printer<'a, 'w> {
             number::hex(out, sample.addr, 16);
             const PAGE_FAULTS: [u64; 3] = [2, 5, 6];
             if attr.kind == attr::TYPE_SOFTWARE && PAGE_FAULTS.contains(&attr.config) {
-                self.lines[style.lines].write_alone(out, self.session, resolver.frame_in_any_space(sample.addr));
+                self.lines[style.lines].write_alone(
+                    out,
+                    self.session,
+                    resolver.frame_in_any_space(sample.addr),
+                );
             }
         }
         if has(Fields::DATA_SRC) {
-            _ = write!(out, "{:16x} {}", sample.data_source, details::data_source(sample.data_source));
+            _ = write!(
+                out,
+                "{:16x} {}",
+                sample.data_source,
+                details::data_source(sample.data_source)
+            );
         }
         let in_parts = attr.sample_type.contains(SampleType::WEIGHT_STRUCT);
         if has(Fields::WEIGHT) {
-            number::decimal(out, if in_parts { sample.weight & 0xffff_ffff } else { sample.weight }, 16);
+            number::decimal(
+                out,
+                if in_parts {
+                    sample.weight & 0xffff_ffff
+                } else {
+                    sample.weight
+                },
+                16,
+            );
         }
         if has(Fields::INS_LAT) {
             number::decimal(out, sample.weight >> 32 & 0xffff, 16);
@@ -215,10 +279,15 @@ impl<'a, 'w> Printer<'a, 'w> {
     }
 
     fn write_tail(&mut self, visit: &Visit, resolver: &mut Resolver) {
-        let (out, sample, fields) = (&mut self.text, visit.sample, self.styles[visit.event].fields);
-        for (field, registers) in
-            [(Fields::IREGS, &sample.interrupt_registers), (Fields::UREGS, &sample.user_registers)]
-        {
+        let (out, sample, fields) = (
+            &mut self.text,
+            visit.sample,
+            self.styles[visit.event].fields,
+        );
+        for (field, registers) in [
+            (Fields::IREGS, &sample.interrupt_registers),
+            (Fields::UREGS, &sample.user_registers),
+        ] {
             if fields.contains(field) {
                 details::write_registers(out, registers, self.arch);
             }
@@ -229,15 +298,23 @@ impl<'a, 'w> Printer<'a, 'w> {
         if fields.contains(Fields::PHYS_ADDR) {
             number::hex(out, sample.physical_addr, 16);
         }
-        for (field, size) in
-            [(Fields::DATA_PAGE_SIZE, sample.data_page_size), (Fields::CODE_PAGE_SIZE, sample.code_page_size)]
-        {
+        for (field, size) in [
+            (Fields::DATA_PAGE_SIZE, sample.data_page_size),
+            (Fields::CODE_PAGE_SIZE, sample.code_page_size),
+        ] {
             if fields.contains(field) {
                 _ = write!(out, " {}", details::page_size(size));
             }
         }
         if fields.contains(Fields::CGROUP) {
-            _ = write!(out, " {}", resolver.timeline.cgroup_path(sample.cgroup).unwrap_or("unknown"));
+            _ = write!(
+                out,
+                " {}",
+                resolver
+                    .timeline
+                    .cgroup_path(sample.cgroup)
+                    .unwrap_or("unknown")
+            );
         }
     }
 }
@@ -252,23 +329,28 @@ fn misc_letters(visit: &Visit) -> String {
         CpuMode::GuestUser => "g",
     };
     let has = |bit| visit.record.misc & bit != 0;
-    let flag =
-        match visit.record.kind {
-            RecordKind::MMAP | RecordKind::MMAP2 if has(misc::MMAP_DATA) => "M",
-            RecordKind::COMM if has(misc::COMM_EXEC) => "E",
-            RecordKind::SWITCH | RecordKind::SWITCH_CPU_WIDE if has(misc::SWITCH_OUT) => {
-                if has(misc::SWITCH_OUT_PREEMPT) { "Sp" } else { "S" }
+    let flag = match visit.record.kind {
+        RecordKind::MMAP | RecordKind::MMAP2 if has(misc::MMAP_DATA) => "M",
+        RecordKind::COMM if has(misc::COMM_EXEC) => "E",
+        RecordKind::SWITCH | RecordKind::SWITCH_CPU_WIDE if has(misc::SWITCH_OUT) => {
+            if has(misc::SWITCH_OUT_PREEMPT) {
+                "Sp"
+            } else {
+                "S"
             }
-            _ => "",
-        };
+        }
+        _ => "",
+    };
     [mode, flag].concat()
 }
 
 impl Visitor for Printer<'_, '_> {
     fn sample(&mut self, visit: &Visit, resolver: &mut Resolver) {
         let (sample, fields) = (visit.sample, self.styles[visit.event].fields);
-        let shows_names = fields.intersects(Fields::SYM | Fields::DSO | Fields::DSOFF | Fields::SRCLINE);
-        let leaf = (shows_names || self.script.selection.looks_at_frames()).then(|| resolver.leaf(sample));
+        let shows_names =
+            fields.intersects(Fields::SYM | Fields::DSO | Fields::DSOFF | Fields::SRCLINE);
+        let leaf =
+            (shows_names || self.script.selection.looks_at_frames()).then(|| resolver.leaf(sample));
         if fields.is_empty() || !self.admits(visit, resolver, leaf) {
             return;
         }
@@ -278,7 +360,8 @@ impl Visitor for Printer<'_, '_> {
             self.text.push(b' ');
         }
         if fields.contains(Fields::EVENT) {
-            self.text.extend_from_slice(self.styles[visit.event].name.as_bytes());
+            self.text
+                .extend_from_slice(self.styles[visit.event].name.as_bytes());
         }
         self.write_event_data(visit, resolver);
         let (out, style) = (&mut self.text, &self.styles[visit.event]);
@@ -291,14 +374,16 @@ impl Visitor for Printer<'_, '_> {
         } else if fields.contains(Fields::IP) {
             out.push(b' ');
             number::hex(out, sample.ip, 16);
-            leaf.into_iter().for_each(|leaf| lines.write_alone(out, self.session, leaf));
+            leaf.into_iter()
+                .for_each(|leaf| lines.write_alone(out, self.session, leaf));
         }
         self.write_tail(visit, resolver);
         self.text.push(b'\n');
     }
 
     fn other_record(&mut self, visit: &Visit, resolver: &mut Resolver) {
-        let Some(body) = Body::parse(visit.record).filter(|_| self.script.shown_records.contains(&visit.record.kind))
+        let Some(body) = Body::parse(visit.record)
+            .filter(|_| self.script.shown_records.contains(&visit.record.kind))
         else {
             return;
         };
@@ -310,11 +395,19 @@ impl Visitor for Printer<'_, '_> {
             };
             self.write_head(visit, comm, resolver);
         }
-        _ = writeln!(self.text, "{}", crate::record_text::describe(visit.record, &body));
+        _ = writeln!(
+            self.text,
+            "{}",
+            crate::record_text::describe(visit.record, &body)
+        );
     }
 
     fn end_batch(&mut self) -> io::Result<()> {
-        let result = self.out.lock().unwrap_or_else(PoisonError::into_inner).write_all(&self.text);
+        let result = self
+            .out
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .write_all(&self.text);
         self.text.clear();
         result
     }

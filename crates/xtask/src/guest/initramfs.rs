@@ -30,8 +30,14 @@ pub struct Initramfs {
 impl Initramfs {
     fn insert(&mut self, path: &Path, mode: u32, content: Content) {
         let path = path.strip_prefix("/").unwrap_or(path);
-        for parent in path.ancestors().skip(1).filter(|parent| !parent.as_os_str().is_empty()) {
-            self.files.entry(parent.into()).or_insert((FOLDER | 0o755, Content::Bytes(Vec::new())));
+        for parent in path
+            .ancestors()
+            .skip(1)
+            .filter(|parent| !parent.as_os_str().is_empty())
+        {
+            self.files
+                .entry(parent.into())
+                .or_insert((FOLDER | 0o755, Content::Bytes(Vec::new())));
         }
         self.files.insert(path.into(), (mode, content));
     }
@@ -46,7 +52,9 @@ impl Initramfs {
 
     /// Copies a file or a whole folder. A link is followed where it is `source` itself, and kept further down.
     pub fn copy(&mut self, source: &Path, path: &Path) -> Result {
-        let source = source.canonicalize().with_context(|| format!("cannot find {}", source.display()))?;
+        let source = source
+            .canonicalize()
+            .with_context(|| format!("cannot find {}", source.display()))?;
         self.copy_as_it_is(source, path)
     }
 
@@ -66,8 +74,13 @@ impl Initramfs {
     pub fn program(&mut self, program: &Path, path: &Path, root: &Path) -> Result {
         self.copy(program, path)?;
         if let Some(loader) = dynamic_entries(program, "program interpreter: ")?.first() {
-            let name = Path::new(loader).file_name().context("a loader without a name")?;
-            self.copy(&find_library(root, &name.to_string_lossy())?, loader.as_ref())?;
+            let name = Path::new(loader)
+                .file_name()
+                .context("a loader without a name")?;
+            self.copy(
+                &find_library(root, &name.to_string_lossy())?,
+                loader.as_ref(),
+            )?;
         }
         self.libraries(program, "lib".as_ref(), root)
     }
@@ -76,7 +89,8 @@ impl Initramfs {
     pub fn libraries(&mut self, program: &Path, folder: &Path, root: &Path) -> Result {
         for name in dynamic_entries(program, "Shared library: [")? {
             if !self.files.contains_key(&folder.join(&name)) {
-                let library = find_library(root, &name).with_context(|| format!("for {}", program.display()))?;
+                let library = find_library(root, &name)
+                    .with_context(|| format!("for {}", program.display()))?;
                 self.copy(&library, &folder.join(&name))?;
                 self.libraries(&library, folder, root)?;
             }
@@ -89,18 +103,25 @@ impl Initramfs {
         let (source, folder) = (kernel.modules(), format!("lib/modules/{}", kernel.release));
         let table = fs::read_to_string(source.join("modules.dep"))?;
         let built_in = fs::read_to_string(source.join("modules.builtin"))?;
-        let rows: BTreeMap<String, &str> = table.lines().map(|row| (module_name(row), row)).collect();
+        let rows: BTreeMap<String, &str> =
+            table.lines().map(|row| (module_name(row), row)).collect();
         let mut kept = BTreeMap::new();
         for name in names.map(module_name) {
             if !built_in.lines().any(|file| module_name(file) == name) {
-                let row = rows.get(&name).with_context(|| format!("{} has no module {name}", kernel.release))?;
+                let row = rows
+                    .get(&name)
+                    .with_context(|| format!("{} has no module {name}", kernel.release))?;
                 for file in row.split([':', ' ']).filter(|file| !file.is_empty()) {
                     self.copy(&source.join(file), &Path::new(&folder).join(file))?;
                     kept.insert(file, format!("{}\n", rows[&module_name(file)]));
                 }
             }
         }
-        self.text(&format!("{folder}/modules.dep"), 0o644, &kept.into_values().collect::<String>());
+        self.text(
+            &format!("{folder}/modules.dep"),
+            0o644,
+            &kept.into_values().collect::<String>(),
+        );
         self.text(&format!("{folder}/modules.builtin"), 0o644, &built_in);
         Ok(())
     }
@@ -114,7 +135,9 @@ impl Initramfs {
                 Content::CopyOf(source) => {
                     let metadata = source.symlink_metadata()?;
                     let bytes = match metadata.file_type() {
-                        kind if kind.is_symlink() => source.read_link()?.into_os_string().into_encoded_bytes(),
+                        kind if kind.is_symlink() => {
+                            source.read_link()?.into_os_string().into_encoded_bytes()
+                        }
                         kind if kind.is_file() => fs::read(source)?,
                         _ => Vec::new(),
                     };
@@ -129,8 +152,26 @@ impl Initramfs {
 
 /// The "newc" format: thirteen hexadecimal fields, then the name and the data, each padded to four bytes.
 fn write_entry(out: &mut impl Write, name: &[u8], mode: u32, time: u32, data: &[u8]) -> Result {
-    let fields = [0, mode, 0, 0, 1, time, data.len().try_into()?, 0, 0, 0, 0, u32::try_from(name.len())? + 1, 0];
-    let mut head = format!("070701{}", fields.map(|field| format!("{field:08x}")).concat()).into_bytes();
+    let fields = [
+        0,
+        mode,
+        0,
+        0,
+        1,
+        time,
+        data.len().try_into()?,
+        0,
+        0,
+        0,
+        0,
+        u32::try_from(name.len())? + 1,
+        0,
+    ];
+    let mut head = format!(
+        "070701{}",
+        fields.map(|field| format!("{field:08x}")).concat()
+    )
+    .into_bytes();
     head.extend(name);
     head.resize((head.len() + 1).next_multiple_of(4), 0);
     out.write_all(&head)?;
@@ -146,19 +187,43 @@ fn module_name(row: &str) -> String {
 
 /// What readelf prints between `label` and `]`; nothing for a script.
 fn dynamic_entries(program: &Path, label: &str) -> Result<Vec<String>> {
-    let listing = Command::new("readelf").env("LC_ALL", "C").words("--wide --dynamic --segments").arg(program).run()?;
+    let listing = Command::new("readelf")
+        .env("LC_ALL", "C")
+        .words("--wide --dynamic --segments")
+        .arg(program)
+        .run()?;
     let entry = |line: &str| Some(line.split_once(label)?.1.trim_end_matches(']').to_owned());
     Ok(listing.stdout.lines().filter_map(entry).collect())
 }
 
 fn find_library(root: &Path, name: &str) -> Result<PathBuf> {
     let mut folders = Vec::new();
-    for top in ["lib", "usr/lib"].map(|top| root.join(top)).into_iter().filter(|top| top.is_dir()) {
+    for top in ["lib", "usr/lib"]
+        .map(|top| root.join(top))
+        .into_iter()
+        .filter(|top| top.is_dir())
+    {
         // This machine may have the folders of several architectures; an unpacked system has one.
-        let triple = if root == Path::new("/") { "/x86_64-linux-gnu" } else { "-linux-gnu" };
-        folders.extend(entries(&top)?.into_iter().filter(|folder| folder.to_string_lossy().contains(triple)));
+        let triple = if root == Path::new("/") {
+            "/x86_64-linux-gnu"
+        } else {
+            "-linux-gnu"
+        };
+        folders.extend(
+            entries(&top)?
+                .into_iter()
+                .filter(|folder| folder.to_string_lossy().contains(triple)),
+        );
         folders.push(top);
     }
-    let library = folders.iter().map(|folder| folder.join(name)).find(|path| path.is_file());
-    library.with_context(|| format!("{} has no {name}; link the program statically", root.display()))
+    let library = folders
+        .iter()
+        .map(|folder| folder.join(name))
+        .find(|path| path.is_file());
+    library.with_context(|| {
+        format!(
+            "{} has no {name}; link the program statically",
+            root.display()
+        )
+    })
 }

@@ -63,7 +63,8 @@ const KERNEL_ARGUMENTS: &str =
 /// other one. Such a boot is repeated.
 const EMULATOR_FAULTS: [&str; 2] = [" int3: 0000 ", "BUG: soft lockup"];
 
-const SHARE_HOST: &str = "-virtfs local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap";
+const SHARE_HOST: &str =
+    "-virtfs local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap";
 
 const MOUNT_HOST: &str = "for module in virtio_pci 9pnet_virtio 9p; do modprobe $module; done
 mkdir /host
@@ -120,17 +121,27 @@ impl Guest {
 
     /// Adds Debian's newest perf as `newest-perf`, on x86-64.
     pub fn newest_perf(self) -> Guest {
-        Guest { newest_perf: true, ..self }
+        Guest {
+            newest_perf: true,
+            ..self
+        }
     }
 
     /// Adds the kernel's image where its package puts it.
     pub fn boot_image(self) -> Guest {
-        Guest { boot_image: true, ..self }
+        Guest {
+            boot_image: true,
+            ..self
+        }
     }
 
     /// Shows all files of this machine, read-only, under `/host`.
     pub fn host_files(self) -> Guest {
-        Guest { host_files: true, ..self }.modules(&["virtio_pci", "9pnet_virtio", "9p"])
+        Guest {
+            host_files: true,
+            ..self
+        }
+        .modules(&["virtio_pci", "9pnet_virtio", "9p"])
     }
 
     /// Adds a program to `/usr/bin`, with its shared libraries.
@@ -147,12 +158,16 @@ impl Guest {
 
     /// Adds modules for `modprobe`, with those that they depend on. None is loaded.
     pub fn modules(mut self, names: &[&str]) -> Guest {
-        self.modules.extend(names.iter().map(|name| name.to_string()));
+        self.modules
+            .extend(names.iter().map(|name| name.to_string()));
         self
     }
 
     pub fn kernel_arguments(self, arguments: &str) -> Guest {
-        Guest { kernel_arguments: arguments.into(), ..self }
+        Guest {
+            kernel_arguments: arguments.into(),
+            ..self
+        }
     }
 
     pub fn cpus(self, cpus: u32) -> Guest {
@@ -172,7 +187,11 @@ impl Guest {
     pub fn boot(&self, script: &str) -> Result<Boot> {
         for _ in 0..2 {
             match self.boot_once(script) {
-                Err(error) if EMULATOR_FAULTS.iter().any(|sign| error.to_string().contains(sign)) => {
+                Err(error)
+                    if EMULATOR_FAULTS
+                        .iter()
+                        .any(|sign| error.to_string().contains(sign)) =>
+                {
                     eprintln!("the emulator erred; booting again")
                 }
                 result => return result,
@@ -184,26 +203,52 @@ impl Guest {
     fn boot_once(&self, script: &str) -> Result<Boot> {
         let kernel = self.flavour.kernel()?;
         let scratch = Scratch::new()?;
-        self.file_system(&kernel, script)?.write(&scratch.path("initramfs"))?;
+        self.file_system(&kernel, script)?
+            .write(&scratch.path("initramfs"))?;
         File::create(scratch.path("disk"))?.set_len(u64::from(self.megabytes) << 20)?;
-        let Flavour { qemu, console, disk, .. } = self.flavour;
+        let Flavour {
+            qemu,
+            console,
+            disk,
+            ..
+        } = self.flavour;
         let emulation = scratch
             .command("timeout")
-            .words(&format!("--foreground {} {qemu} -accel tcg -m {} -smp {}", self.seconds, self.megabytes, self.cpus))
+            .words(&format!(
+                "--foreground {} {qemu} -accel tcg -m {} -smp {}",
+                self.seconds, self.megabytes, self.cpus
+            ))
             .words("-nodefaults -display none -serial stdio -no-reboot -initrd initramfs")
-            .words(&format!("-drive file=disk,format=raw,if=none,id=disk,cache=unsafe -device {disk},drive=disk"))
+            .words(&format!(
+                "-drive file=disk,format=raw,if=none,id=disk,cache=unsafe -device {disk},drive=disk"
+            ))
             .words(if self.host_files { SHARE_HOST } else { "" })
-            .args(["-append", &format!("console={console} {KERNEL_ARGUMENTS} {}", self.kernel_arguments)])
+            .args([
+                "-append",
+                &format!(
+                    "console={console} {KERNEL_ARGUMENTS} {}",
+                    self.kernel_arguments
+                ),
+            ])
             .arg("-kernel")
             .arg(kernel.image()?)
             .run()?;
         let console = emulation.stdout.replace('\r', "") + &emulation.stderr;
-        ensure!(emulation.status != 124, "the guest still ran after {} s; its console:\n{console}", self.seconds);
-        Command::new("tar").words("--extract --no-same-owner --file disk").current_dir(scratch.root()).ok()?;
+        ensure!(
+            emulation.status != 124,
+            "the guest still ran after {} s; its console:\n{console}",
+            self.seconds
+        );
+        Command::new("tar")
+            .words("--extract --no-same-owner --file disk")
+            .current_dir(scratch.root())
+            .ok()?;
         for spent in ["initramfs", "disk"] {
             fs::remove_file(scratch.path(spent))?;
         }
-        let status = scratch.text("status").with_context(|| format!("the guest died; its console:\n{console}"))?;
+        let status = scratch
+            .text("status")
+            .with_context(|| format!("the guest died; its console:\n{console}"))?;
         ensure!(
             status.trim() == "0",
             "the guest's script ended with status {}; its console:\n{console}",
@@ -214,12 +259,19 @@ impl Guest {
             "the guest's kernel oopsed; its console:\n{console}"
         );
         let out = scratch.inside("out");
-        Ok(Boot { out, kernel, console })
+        Ok(Boot {
+            out,
+            kernel,
+            console,
+        })
     }
 
     /// Like [`Guest::boot`], with `/out` and `/root` as `earlier` left them, now all owned by root.
     pub fn reboot(&self, earlier: &Boot, script: &str) -> Result<Boot> {
-        self.clone().file(earlier.root(), "/out").file(earlier.home(), "/root").boot(script)
+        self.clone()
+            .file(earlier.root(), "/out")
+            .file(earlier.home(), "/root")
+            .boot(script)
     }
 
     fn file_system(&self, kernel: &Kernel, script: &str) -> Result<Initramfs> {
@@ -228,12 +280,20 @@ impl Guest {
             files.folder(folder, 0o755);
         }
         files.folder("tmp", 0o1777);
-        files.text("etc/passwd", 0o644, "root:x:0:0::/root:/bin/sh\nuser:x:1000:1000::/home/user:/bin/sh\n");
+        files.text(
+            "etc/passwd",
+            0o644,
+            "root:x:0:0::/root:/bin/sh\nuser:x:1000:1000::/home/user:/bin/sh\n",
+        );
         files.text("etc/group", 0o644, "root:x:0:\nuser:x:1000:\n");
         files.text("init", 0o755, INIT);
         files.text("usr/bin/step", 0o755, STEP);
         files.text("usr/bin/as_user", 0o755, AS_USER);
-        files.text("script", 0o644, &[if self.host_files { MOUNT_HOST } else { "" }, script].concat());
+        files.text(
+            "script",
+            0o644,
+            &[if self.host_files { MOUNT_HOST } else { "" }, script].concat(),
+        );
 
         let disk_modules: &[&str] = match self.flavour.disk {
             "virtio-blk-pci" => &["virtio_pci", "virtio_blk"],
@@ -241,7 +301,13 @@ impl Guest {
             _ => &["virtio_blk"],
         };
         files.text("disk-modules", 0o644, &disk_modules.join(" "));
-        files.modules(kernel, disk_modules.iter().copied().chain(self.modules.iter().map(String::as_str)))?;
+        files.modules(
+            kernel,
+            disk_modules
+                .iter()
+                .copied()
+                .chain(self.modules.iter().map(String::as_str)),
+        )?;
         if self.boot_image {
             let image = kernel.image()?;
             files.copy(&image, image.strip_prefix(&kernel.root)?)?;
@@ -257,7 +323,13 @@ impl Guest {
         let suite = self.flavour.suite;
         let busybox = suite.packages(&["busybox-static"], Dependencies::Without)?;
         let busybox = ["bin/busybox", "usr/bin/busybox"].map(|path| busybox.join(path));
-        files.copy(busybox.iter().find(|path| path.exists()).context("no busybox")?, "bin/busybox".as_ref())?;
+        files.copy(
+            busybox
+                .iter()
+                .find(|path| path.exists())
+                .context("no busybox")?,
+            "bin/busybox".as_ref(),
+        )?;
 
         let system = || match suite.arch {
             "amd64" => Ok(PathBuf::from("/")),
@@ -268,12 +340,18 @@ impl Guest {
             let ferf = match suite.arch {
                 "amd64" => programs::ferf()?,
                 "arm64" => cross::build_arm64()?,
-                other => anyhow::bail!("ferf is not built for {other}: record with perf there, and read here"),
+                other => anyhow::bail!(
+                    "ferf is not built for {other}: record with perf there, and read here"
+                ),
             };
             files.program(&ferf, "usr/bin/ferf".as_ref(), &system()?)?;
         }
         if self.perf {
-            files.program(&system()?.join("usr/bin/perf"), "usr/bin/perf".as_ref(), &system()?)?;
+            files.program(
+                &system()?.join("usr/bin/perf"),
+                "usr/bin/perf".as_ref(),
+                &system()?,
+            )?;
         }
         if self.newest_perf {
             let (root, folder) = (programs::newest_perf_root()?, Path::new("opt/perf"));
@@ -302,7 +380,11 @@ impl Boot {
     pub fn step(&self, name: &str) -> Result<Ran> {
         let part = |part: &str| self.text(&format!("{name}.{part}"));
         Ok(Ran {
-            command: format!("`{}` (step {name}, Linux {})", part("command")?.trim(), self.kernel.release),
+            command: format!(
+                "`{}` (step {name}, Linux {})",
+                part("command")?.trim(),
+                self.kernel.release
+            ),
             status: part("status")?.trim().parse()?,
             stdout: part("stdout")?,
             stderr: part("stderr")?,

@@ -11,6 +11,8 @@ pub fn run() -> Result {
         || Flavour::X86_64_NEWEST.kernel().map(drop),
         || Flavour::ARM64.kernel().map(drop),
     ];
-    let results = downloads.map(thread::spawn).map(|download| download.join().expect("a download panicked"));
+    let results = downloads
+        .map(thread::spawn)
+        .map(|download| download.join().expect("a download panicked"));
     results.into_iter().collect()
 }

@@ -60,10 +60,16 @@ pub struct Arguments {
 
 impl Arguments {
     pub fn run(mut self) -> Result {
-        let seeds = cache::once("fuzz-seeds", |folder| make_seeds(folder, &self.subject.build()?))?;
+        let seeds = cache::once("fuzz-seeds", |folder| {
+            make_seeds(folder, &self.subject.build()?)
+        })?;
         if self.targets.is_empty() {
             let files = entries(&workspace().join("fuzz/targets"))?;
-            self.targets.extend(files.iter().filter_map(|file| Some(file.file_stem()?.to_str()?.to_owned())));
+            self.targets.extend(
+                files
+                    .iter()
+                    .filter_map(|file| Some(file.file_stem()?.to_str()?.to_owned())),
+            );
         }
         let mut failed = Vec::new();
         for target in &self.targets {
@@ -76,10 +82,16 @@ impl Arguments {
                 .arg(target)
                 .arg(corpus)
                 .arg(seeds.join(target));
-            cargo.words(&format!("-- -max_total_time={} -timeout=10 -rss_limit_mb=4096", self.seconds));
+            cargo.words(&format!(
+                "-- -max_total_time={} -timeout=10 -rss_limit_mb=4096",
+                self.seconds
+            ));
             failed.extend(cargo.shown().is_err().then_some(target));
         }
-        ensure!(failed.is_empty(), "these targets failed, or `cargo install cargo-fuzz` is needed: {failed:?}");
+        ensure!(
+            failed.is_empty(),
+            "these targets failed, or `cargo install cargo-fuzz` is needed: {failed:?}"
+        );
         Ok(())
     }
 }
@@ -88,27 +100,51 @@ fn make_seeds(folder: &Path, ferf: &Path) -> Result {
     let here = Scratch::new()?;
     let sample = here.compile("sample", SAMPLE, "-O2 -g")?;
     here.compile("types.o", SAMPLE, "-c -gbtf")?;
-    here.command("objcopy").words("--dump-section .BTF=types types.o").ok()?;
+    here.command("objcopy")
+        .words("--dump-section .BTF=types types.o")
+        .ok()?;
     fs::copy(ferf, here.path("ferf"))?;
-    let guest =
-        Guest::new(Flavour::X86_64).perf().boot_image().modules(&["dummy"]).program(here.path("ferf")).program(sample);
+    let guest = Guest::new(Flavour::X86_64)
+        .perf()
+        .boot_image()
+        .modules(&["dummy"])
+        .program(here.path("ferf"))
+        .program(sample);
     let boot = guest.file(here.path("types"), "/tmp/types").boot(SEEDS)?;
     boot.write("boot_image/table", small_boot_image())?;
-    here.command("cp").words("--recursive --no-target-directory").arg(boot.root()).arg(folder).ok().map(drop)
+    here.command("cp")
+        .words("--recursive --no-target-directory")
+        .arg(boot.root())
+        .arg(folder)
+        .ok()
+        .map(drop)
 }
 
 /// A 32-bit kernel's built-in symbol table. A real one is too large to mutate well.
 fn small_boot_image() -> Vec<u8> {
     const COUNT: u32 = 260;
-    let words = |words: &[u32]| words.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<u8>>();
-    let name = |index| if index == 0 { "\x07T_stext".into() } else { format!("\x07tf{index:05}") };
+    let words = |words: &[u32]| {
+        words
+            .iter()
+            .flat_map(|word| word.to_le_bytes())
+            .collect::<Vec<u8>>()
+    };
+    let name = |index| {
+        if index == 0 {
+            "\x07T_stext".into()
+        } else {
+            format!("\x07tf{index:05}")
+        }
+    };
     [
         words(&[COUNT]),
         (0..COUNT).map(name).collect::<String>().into_bytes(),
         words(&[0, 256 * 8]),
         // Each token stands for the letter of its own number.
         (0..=u8::MAX).flat_map(|token| [token.max(1), 0]).collect(),
-        (0..256u16).flat_map(|token| (2 * token).to_le_bytes()).collect(),
+        (0..256u16)
+            .flat_map(|token| (2 * token).to_le_bytes())
+            .collect(),
         words(&(0..COUNT).map(|index| 8 * index).collect::<Vec<_>>()),
         words(&[0xc000_8000]),
     ]

@@ -27,19 +27,36 @@ pub struct Arguments {
 }
 
 fn flavour(name: &str) -> Result<Flavour> {
-    let found = Flavour::ALL.into_iter().find(|flavour| flavour.name == name);
-    found.with_context(|| format!("choose from {}", Flavour::ALL.map(|flavour| flavour.name).join(", ")))
+    let found = Flavour::ALL
+        .into_iter()
+        .find(|flavour| flavour.name == name);
+    found.with_context(|| {
+        format!(
+            "choose from {}",
+            Flavour::ALL.map(|flavour| flavour.name).join(", ")
+        )
+    })
 }
 
 impl Arguments {
     pub fn run(self) -> Result {
-        let script =
-            fs::read_to_string(&self.script).with_context(|| format!("cannot read {}", self.script.display()))?;
+        let script = fs::read_to_string(&self.script)
+            .with_context(|| format!("cannot read {}", self.script.display()))?;
         let modules: Vec<&str> = self.modules.iter().map(String::as_str).collect();
-        let guest = Guest::new(self.kernel).boot_image().modules(&modules).kernel_arguments(&self.append);
-        let guest = self.add.iter().fold(if self.perf { guest.perf() } else { guest }, Guest::program);
+        let guest = Guest::new(self.kernel)
+            .boot_image()
+            .modules(&modules)
+            .kernel_arguments(&self.append);
+        let guest = self
+            .add
+            .iter()
+            .fold(if self.perf { guest.perf() } else { guest }, Guest::program);
         let boot = guest.boot(&script)?;
         print!("{}", boot.console);
-        Command::new("cp").words("--archive --no-target-directory").arg(boot.root()).arg(&self.out).shown()
+        Command::new("cp")
+            .words("--archive --no-target-directory")
+            .arg(boot.root())
+            .arg(&self.out)
+            .shown()
     }
 }

@@ -25,10 +25,19 @@ pub struct Subject {
 impl Subject {
     pub fn build(&self) -> Result<PathBuf> {
         if let Some(path) = &self.ferf {
-            return path.canonicalize().with_context(|| format!("cannot find {}", path.display()));
+            return path
+                .canonicalize()
+                .with_context(|| format!("cannot find {}", path.display()));
         }
-        let (flag, folder) = if self.debug { ("", "debug") } else { ("--release", "release") };
-        programs::cargo().words("build --package ferf").words(flag).shown()?;
+        let (flag, folder) = if self.debug {
+            ("", "debug")
+        } else {
+            ("--release", "release")
+        };
+        programs::cargo()
+            .words("build --package ferf")
+            .words(flag)
+            .shown()?;
         Ok(target_dir().join(folder).join("ferf"))
     }
 }

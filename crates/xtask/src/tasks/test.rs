@@ -22,12 +22,17 @@ impl Arguments {
         let mut cargo = programs::cargo();
         // With --workspace the dependencies get the features that `cargo test --workspace` built them with.
         cargo.words("test --workspace --features xtask/system --test system --");
-        cargo.args(&self.filter).args(self.all.then_some("--include-ignored")).args(&self.rest);
+        cargo
+            .args(&self.filter)
+            .args(self.all.then_some("--include-ignored"))
+            .args(&self.rest);
         // A harness error names its cause, which a backtrace would bury; panics keep theirs.
         cargo.env("RUST_LIB_BACKTRACE", "0");
         // A copy, since a build during the run would replace the program under the tests.
         let copies = tempfile::tempdir()?;
         std::fs::copy(self.subject.build()?, copies.path().join("ferf"))?;
-        cargo.env(programs::FERF_VARIABLE, copies.path().join("ferf")).shown()
+        cargo
+            .env(programs::FERF_VARIABLE, copies.path().join("ferf"))
+            .shown()
     }
 }

@@ -19,8 +19,16 @@ int main(void) {
 "#;
 
 fn record(scratch: &Scratch, program: &str, flags: &str, file: &str) -> Result {
-    scratch.compile(program, WORKLOAD, &format!("-O1 -fno-omit-frame-pointer {flags}"))?;
-    scratch.perf(&format!("record -q -e page-faults:u -c 1 -g -o {file} ./{program}")).map(drop)
+    scratch.compile(
+        program,
+        WORKLOAD,
+        &format!("-O1 -fno-omit-frame-pointer {flags}"),
+    )?;
+    scratch
+        .perf(&format!(
+            "record -q -e page-faults:u -c 1 -g -o {file} ./{program}"
+        ))
+        .map(drop)
 }
 
 #[test]
@@ -28,19 +36,34 @@ fn the_slower_function_is_flagged_and_no_other() -> Result {
     let scratch = Scratch::new()?;
     record(&scratch, "engine", "-DSOLVE=40", "before")?;
     record(&scratch, "engine", "-DSOLVE=43", "again")?;
-    record(&scratch, "engine-next", "-DSOLVE=100 -no-pie -falign-functions=256", "after")?;
+    record(
+        &scratch,
+        "engine-next",
+        "-DSOLVE=100 -no-pie -falign-functions=256",
+        "after",
+    )?;
     let flagged = |files: &str| -> Result<Vec<String>> {
-        let table = scratch.ferf(&format!("diff -q --absolute -s comm,dso,sym {files}"))?.stdout;
+        let table = scratch
+            .ferf(&format!("diff -q --absolute -s comm,dso,sym {files}"))?
+            .stdout;
         let rows = table.lines().filter(|row| !row.contains(" noise "));
-        Ok(rows.map(|row| row.split_whitespace().skip(5).collect::<Vec<_>>().join(" ")).collect())
+        Ok(rows
+            .map(|row| row.split_whitespace().skip(5).collect::<Vec<_>>().join(" "))
+            .collect())
     };
     assert_eq!(flagged("before again")?, [""; 0]);
     assert_eq!(flagged("before after")?, ["slower engine engine [.] solve"]);
     assert_eq!(flagged("after before -d engine -C engine")?.len(), 1);
     scratch.ferf("diff before again --fail-above 0")?;
     scratch.ferf("diff after before --fail-above 0")?;
-    let check = scratch.command(programs::ferf()?).words("diff before after --fail-above 20").run()?;
-    check.exits(4)?.says("solve grew by")?.says("engine-next of after is compared as engine")?;
+    let check = scratch
+        .command(programs::ferf()?)
+        .words("diff before after --fail-above 20")
+        .run()?;
+    check
+        .exits(4)?
+        .says("solve grew by")?
+        .says("engine-next of after is compared as engine")?;
     Ok(())
 }
 
@@ -51,12 +74,28 @@ fn tables_equal_perfs() -> Result {
         record(&scratch, "engine", &format!("-DSOLVE={pages}"), file)?;
     }
     // perf sizes its last columns by rows that a filter hides.
-    let words = |text: &str| text.lines().map(|line| line.trim_end_matches([' ', '.']).to_owned()).collect::<Vec<_>>();
-    for flags in
-        ["", "-c delta", "-c ratio -p", "-c wdiff:2,1 -F", "-p -F", "-t ,", "-o 0", "c", "--percentage relative"]
-    {
+    let words = |text: &str| {
+        text.lines()
+            .map(|line| line.trim_end_matches([' ', '.']).to_owned())
+            .collect::<Vec<_>>()
+    };
+    for flags in [
+        "",
+        "-c delta",
+        "-c ratio -p",
+        "-c wdiff:2,1 -F",
+        "-p -F",
+        "-t ,",
+        "-o 0",
+        "c",
+        "--percentage relative",
+    ] {
         let line = format!("diff a b -s sym -S parse,solve,draw {flags}");
-        assert_eq!(words(&scratch.ferf(&line)?.stdout), words(&scratch.perf(&line)?.stdout), "{line}");
+        assert_eq!(
+            words(&scratch.ferf(&line)?.stdout),
+            words(&scratch.perf(&line)?.stdout),
+            "{line}"
+        );
     }
     Ok(())
 }

@@ -43,9 +43,15 @@ type Totals = BTreeMap<String, u64>;
 /// Leaves `perf.data`, and gives what `report` finds in it.
 fn recorded() -> Result<(Scratch, Totals)> {
     let scratch = Scratch::new()?;
-    scratch.compile("work", &[TIMED, WORKLOAD].concat(), "-O1 -g -pthread -fno-omit-frame-pointer")?;
+    scratch.compile(
+        "work",
+        &[TIMED, WORKLOAD].concat(),
+        "-O1 -g -pthread -fno-omit-frame-pointer",
+    )?;
     scratch.ferf("record -q -e cpu-clock -F 4000 --call-graph dwarf,1024 --sample-cpu ./work")?;
-    let report = scratch.ferf("report --stdio -q --no-children -g none -F sample,sym")?.stdout;
+    let report = scratch
+        .ferf("report --stdio -q --no-children -g none -F sample,sym")?
+        .stdout;
     let rows = report.lines().filter_map(|row| {
         let (count, name) = row.trim().split_once("] ")?;
         Some((name, count.split(' ').next()?.parse().ok()?))
@@ -59,7 +65,11 @@ fn recorded() -> Result<(Scratch, Totals)> {
 fn summed<'a>(rows: impl Iterator<Item = (&'a str, u64)>) -> Totals {
     let mut totals = Totals::new();
     for (name, count) in rows.filter(|(_, count)| *count > 0) {
-        let name = if name.starts_with(['[', '0']) { "" } else { name.trim() };
+        let name = if name.starts_with(['[', '0']) {
+            ""
+        } else {
+            name.trim()
+        };
         *totals.entry(name.into()).or_default() += count;
     }
     totals
@@ -67,22 +77,32 @@ fn summed<'a>(rows: impl Iterator<Item = (&'a str, u64)>) -> Totals {
 
 /// From lines of a count, a blank and a name.
 fn parsed(text: &str) -> Totals {
-    summed(
-        text.lines()
-            .filter_map(|line| line.split_once(' ').and_then(|(count, name)| Some((name, count.parse().ok()?)))),
-    )
+    summed(text.lines().filter_map(|line| {
+        line.split_once(' ')
+            .and_then(|(count, name)| Some((name, count.parse().ok()?)))
+    }))
 }
 
 fn python_packages(package: &str) -> Result<PathBuf> {
     cache::once(&format!("pypi-{package}"), |folder| {
-        Command::new("python3").words("-m pip install --quiet --target").arg(folder).arg(package).ok().map(drop)
+        Command::new("python3")
+            .words("-m pip install --quiet --target")
+            .arg(folder)
+            .arg(package)
+            .ok()
+            .map(drop)
     })
 }
 
 /// The query of docs/export.md, which is there to be copied.
 fn documented_query() -> Result<String> {
     let page = std::fs::read_to_string(workspace().join("docs/export.md"))?;
-    Ok(page.split("```sql\n").nth(1).and_then(|rest| rest.split("```").next()).expect("the page has a query").into())
+    Ok(page
+        .split("```sql\n")
+        .nth(1)
+        .and_then(|rest| rest.split("```").next())
+        .expect("the page has a query")
+        .into())
 }
 
 #[test]
@@ -97,23 +117,35 @@ fn the_page_and_the_json_formats_in_a_browser() -> Result {
     }
     let tests = ["page", "formats"].map(|name| web.join(format!("tests/{name}.test.js")));
     let mut node = scratch.command("node");
-    node.words("--test --test-reporter=spec").args(tests).env(programs::FERF_VARIABLE, programs::ferf()?).shown()
+    node.words("--test --test-reporter=spec")
+        .args(tests)
+        .env(programs::FERF_VARIABLE, programs::ferf()?)
+        .shown()
 }
 
 #[test]
 fn go_tool_pprof_finds_the_same_totals() -> Result {
     let (scratch, expected) = recorded()?;
     scratch.ferf("export -o out.pb.gz")?;
-    let pprof =
-        |flags: &str| scratch.command("go").words(&format!("tool pprof -nodefraction=0 {flags} out.pb.gz")).ok();
+    let pprof = |flags: &str| {
+        scratch
+            .command("go")
+            .words(&format!("tool pprof -nodefraction=0 {flags} out.pb.gz"))
+            .ok()
+    };
     let top = pprof("-top -noinlines -sample_index=samples")?;
     assert_eq!(top.stderr, "");
-    let rows = top
-        .stdout
-        .lines()
-        .filter_map(|row| Some((row.rsplit_once("%  ")?.1, row.split_whitespace().next()?.parse().ok()?)));
+    let rows = top.stdout.lines().filter_map(|row| {
+        Some((
+            row.rsplit_once("%  ")?.1,
+            row.split_whitespace().next()?.parse().ok()?,
+        ))
+    });
     assert_eq!(summed(rows), expected);
-    pprof("-top")?.prints("File: work")?.prints("Type: cpu-clock")?.prints("mix (inline)")?;
+    pprof("-top")?
+        .prints("File: work")?
+        .prints("Type: cpu-clock")?
+        .prints("mix (inline)")?;
     pprof("-tags")?.prints(r#"</script>"\x0a;\x1b\xff"#)?;
     Ok(())
 }
@@ -122,7 +154,8 @@ fn go_tool_pprof_finds_the_same_totals() -> Result {
 fn duckdb_finds_the_same_totals() -> Result {
     let (scratch, expected) = recorded()?;
     let duckdb = |query: &str| -> Result<String> {
-        let program = "import duckdb, sys\nfor row in duckdb.sql(sys.argv[1]).fetchall(): print(*row)";
+        let program =
+            "import duckdb, sys\nfor row in duckdb.sql(sys.argv[1]).fetchall(): print(*row)";
         Ok(scratch
             .command("python3")
             .env("PYTHONPATH", python_packages("duckdb")?)
@@ -135,7 +168,12 @@ fn duckdb_finds_the_same_totals() -> Result {
         scratch.ferf(&format!("export --no-inline -o {file}"))?;
     }
     for file in ["out.json", "fleet/one.parquet"] {
-        assert_eq!(parsed(&duckdb(&format!("SELECT count(*), stack[1].function FROM '{file}' GROUP BY 2"))?), expected);
+        assert_eq!(
+            parsed(&duckdb(&format!(
+                "SELECT count(*), stack[1].function FROM '{file}' GROUP BY 2"
+            ))?),
+            expected
+        );
     }
     let columns = "host, time, event, period, comm, pid, tid, cpu, to_json(stack)";
     assert_eq!(
@@ -143,7 +181,11 @@ fn duckdb_finds_the_same_totals() -> Result {
         duckdb(&format!("SELECT {columns} FROM 'fleet/one.parquet'"))?
     );
     let fleet = duckdb(&documented_query()?)?;
-    let late = format!("late {} {} 1", scratch.path("work").display(), 2 * expected["late"]);
+    let late = format!(
+        "late {} {} 1",
+        scratch.path("work").display(),
+        2 * expected["late"]
+    );
     assert!(fleet.lines().any(|row| row.starts_with(&late)), "{fleet}");
     Ok(())
 }
@@ -151,21 +193,47 @@ fn duckdb_finds_the_same_totals() -> Result {
 #[test]
 #[ignore = "builds inferno"]
 fn inferno_finds_the_same_totals() -> Result {
-    let ((scratch, expected), inferno) = (recorded()?, programs::cargo_install("inferno", "--debug")?);
+    let ((scratch, expected), inferno) =
+        (recorded()?, programs::cargo_install("inferno", "--debug")?);
     scratch.ferf("export --no-inline -o out.folded")?;
-    let drawn = scratch.command(inferno.join("inferno-flamegraph")).words("--reverse --minwidth 0 out.folded").ok()?;
+    let drawn = scratch
+        .command(inferno.join("inferno-flamegraph"))
+        .words("--reverse --minwidth 0 out.folded")
+        .ok()?;
     assert_eq!(drawn.stderr, "");
     let svg = drawn.stdout.replace(',', "");
-    assert!(svg.contains(&format!("<title>all ({} samples", expected.values().sum::<u64>())));
-    assert!(["early", "late"].iter().all(|name| svg.contains(&format!("<title>{name} ({} samples", expected[*name]))));
+    assert!(svg.contains(&format!(
+        "<title>all ({} samples",
+        expected.values().sum::<u64>()
+    )));
+    assert!(
+        ["early", "late"]
+            .iter()
+            .all(|name| svg.contains(&format!("<title>{name} ({} samples", expected[*name])))
+    );
 
-    scratch.write("script.txt", scratch.ferf("script --no-inline -c work")?.stdout)?;
-    let theirs = scratch.command(inferno.join("inferno-collapse-perf")).arg("script.txt").ok()?.stdout;
-    let ours = scratch.ferf("export --no-inline -c work --format folded --weight period")?.stdout;
+    scratch.write(
+        "script.txt",
+        scratch.ferf("script --no-inline -c work")?.stdout,
+    )?;
+    let theirs = scratch
+        .command(inferno.join("inferno-collapse-perf"))
+        .arg("script.txt")
+        .ok()?
+        .stdout;
+    let ours = scratch
+        .ferf("export --no-inline -c work --format folded --weight period")?
+        .stdout;
     let hot = |text: &str| {
-        text.lines().filter(|line| line.contains(";main;") && !line.contains('[')).map(String::from).collect::<Vec<_>>()
+        text.lines()
+            .filter(|line| line.contains(";main;") && !line.contains('['))
+            .map(String::from)
+            .collect::<Vec<_>>()
     };
     assert!(hot(&ours).len() >= 2);
-    assert_eq!(std::collections::BTreeSet::from_iter(hot(&ours)), hot(&theirs).into_iter().collect());
+    assert_eq!(
+        std::collections::BTreeSet::from_iter(hot(&ours)),
+        hot(&theirs).into_iter().collect()
+    );
     Ok(())
 }

@@ -14,21 +14,45 @@ fn check_deb(deb: &Path) -> Result {
     let machine = Scratch::new()?;
     machine.write("var/lib/dpkg/status", "")?;
     let mut dpkg = machine.command("dpkg");
-    dpkg.words("--force-not-root --force-bad-path --log=dpkg.log --root").arg(machine.root());
+    dpkg.words("--force-not-root --force-bad-path --log=dpkg.log --root")
+        .arg(machine.root());
     dpkg.arg("--install").arg(deb).ok()?;
 
     let ferf = machine.path("usr/bin/ferf");
-    machine.command(&ferf).words("profile --demo").ok()?.prints("Overhead")?.prints("[.] ")?;
-    for (page, flag) in [("ferf", "version"), ("ferf-record", "call-graph"), ("ferf-report", "kallsyms")] {
+    machine
+        .command(&ferf)
+        .words("profile --demo")
+        .ok()?
+        .prints("Overhead")?
+        .prints("[.] ")?;
+    for (page, flag) in [
+        ("ferf", "version"),
+        ("ferf-record", "call-graph"),
+        ("ferf-report", "kallsyms"),
+    ] {
         let mut man = machine.command("man");
-        let shown = man.words("--warnings --no-hyphenation --manpath usr/share/man").arg(page).ok()?;
+        let shown = man
+            .words("--warnings --no-hyphenation --manpath usr/share/man")
+            .arg(page)
+            .ok()?;
         assert_eq!(shown.prints(&format!("--{flag}"))?.stderr, "");
     }
     let complete = ". usr/share/bash-completion/completions/ferf; COMP_WORDS=(ferf report --kalls); COMP_CWORD=2
                     _ferf ferf --kalls report; echo \"${COMPREPLY[@]}\"";
-    assert_eq!(machine.command("bash").args(["-c", complete]).ok()?.stdout, "--kallsyms\n");
-    assert!(machine.text("usr/share/zsh/vendor-completions/_ferf")?.starts_with("#compdef ferf"));
-    assert!(machine.text("usr/share/fish/vendor_completions.d/ferf.fish")?.contains("-l kallsyms"));
+    assert_eq!(
+        machine.command("bash").args(["-c", complete]).ok()?.stdout,
+        "--kallsyms\n"
+    );
+    assert!(
+        machine
+            .text("usr/share/zsh/vendor-completions/_ferf")?
+            .starts_with("#compdef ferf")
+    );
+    assert!(
+        machine
+            .text("usr/share/fish/vendor_completions.d/ferf.fish")?
+            .contains("-l kallsyms")
+    );
     Ok(())
 }
 
@@ -37,11 +61,13 @@ fn check_deb(deb: &Path) -> Result {
 fn the_released_program_needs_no_library() -> Result {
     let packages = dist::build()?;
     check_deb(&packages.deb)?;
-    let boot = Guest::new(Flavour::X86_64).file(&packages.tarball, "/tmp/ferf.tar.gz").boot(
-        "tar -xzf /tmp/ferf.tar.gz -C /usr --strip-components=1
+    let boot = Guest::new(Flavour::X86_64)
+        .file(&packages.tarball, "/tmp/ferf.tar.gz")
+        .boot(
+            "tar -xzf /tmp/ferf.tar.gz -C /usr --strip-components=1
          step libraries find / -xdev -name '*.so*'
          step demo ferf profile --demo",
-    )?;
+        )?;
     assert_eq!(boot.step("libraries")?.ok()?.stdout, "");
     let demo = boot.step("demo")?.ok()?.prints("[k] ")?.prints("[.] ")?;
     assert!(!demo.stderr.contains("bundled"), "{demo}");
@@ -53,8 +79,19 @@ fn the_released_program_needs_no_library() -> Result {
 fn cargo_installs_the_last_commit() -> Result {
     let machine = Scratch::new()?;
     let mut cargo = programs::cargo();
-    cargo.words("install --locked --git").arg(format!("file://{}", workspace().display()));
-    cargo.arg("ferf").arg("--root").arg(machine.root()).current_dir(machine.root()).ok()?;
-    machine.command(machine.path("bin/ferf")).words("profile --demo").ok()?.prints("Overhead")?;
+    cargo
+        .words("install --locked --git")
+        .arg(format!("file://{}", workspace().display()));
+    cargo
+        .arg("ferf")
+        .arg("--root")
+        .arg(machine.root())
+        .current_dir(machine.root())
+        .ok()?;
+    machine
+        .command(machine.path("bin/ferf"))
+        .words("profile --demo")
+        .ok()?
+        .prints("Overhead")?;
     Ok(())
 }

@@ -77,7 +77,12 @@ int main(int count, char **words) {
 "#;
 
 fn sh(scratch: &Scratch, script: &str) -> Result<Ran> {
-    scratch.command("sh").args(["-ec", script]).env("FERF", programs::ferf()?).env("PERF", programs::perf()?).ok()
+    scratch
+        .command("sh")
+        .args(["-ec", script])
+        .env("FERF", programs::ferf()?)
+        .env("PERF", programs::perf()?)
+        .ok()
 }
 
 /// Runs `command` in a new pid namespace, with a /tmp of its own. The scratch is still its working folder.
@@ -103,7 +108,11 @@ fn ensure_mostly(stacks: &[Stack], chain: &[&str]) -> Result {
 
 /// The tenants of the one address, in the order in which they were sampled.
 fn tenants(script: &Ran) -> Vec<&str> {
-    let mut names: Vec<_> = script.stdout.split_whitespace().filter(|word| word.ends_with("_tenant")).collect();
+    let mut names: Vec<_> = script
+        .stdout
+        .split_whitespace()
+        .filter(|word| word.ends_with("_tenant"))
+        .collect();
     names.dedup();
     names
 }
@@ -118,10 +127,17 @@ fn a_reused_address_is_named_by_time() -> Result {
     for kind in ["map", "dump"] {
         record_contained(&scratch, &flags, &format!("./compiler {kind} 10 wait"))?;
         sh(&scratch, "rm -rf jit-*.dump .debug")?;
-        assert_eq!(tenants(&scratch.ferf("script -F ip,sym")?), TENANTS, "{kind}");
+        assert_eq!(
+            tenants(&scratch.ferf("script -F ip,sym")?),
+            TENANTS,
+            "{kind}"
+        );
     }
     scratch.perf("record -o perf.data -e cpu-clock ./compiler dump 10")?;
-    assert_eq!(tenants(&scratch.ferf("script -F ip,sym")?.says("-k mono")?), [""; 0]);
+    assert_eq!(
+        tenants(&scratch.ferf("script -F ip,sym")?.says("-k mono")?),
+        [""; 0]
+    );
     Ok(())
 }
 
@@ -134,7 +150,11 @@ fn two_hundred_thousand_functions_are_injected() -> Result {
     scratch.ferf("inject --jit -i perf.data -o jitted.data")?;
     sh(&scratch, "rm jit-*.dump; ls .debug/?jit?/*/jitted-*-1.so")?;
     let line = "script -i jitted.data -F ip,sym";
-    for script in [scratch.ferf(line)?, scratch.perf(line)?, scratch.newest_perf(line)?] {
+    for script in [
+        scratch.ferf(line)?,
+        scratch.perf(line)?,
+        scratch.newest_perf(line)?,
+    ] {
         assert_eq!(tenants(&script), TENANTS, "{}", script.command);
     }
     Ok(())
@@ -144,8 +164,16 @@ fn two_hundred_thousand_functions_are_injected() -> Result {
 fn node() -> Result {
     let scratch = Scratch::new()?;
     scratch.write("hot.js", JAVASCRIPT)?;
-    let script = |flags| Ok::<_, anyhow::Error>(stacks::parse(&scratch.ferf(&format!("script {flags}"))?.stdout));
-    record_contained(&scratch, "-g", &format!("node {NODE_FLAGS} --perf-basic-prof - < hot.js"))?;
+    let script = |flags| {
+        Ok::<_, anyhow::Error>(stacks::parse(
+            &scratch.ferf(&format!("script {flags}"))?.stdout,
+        ))
+    };
+    record_contained(
+        &scratch,
+        "-g",
+        &format!("node {NODE_FLAGS} --perf-basic-prof - < hot.js"),
+    )?;
     ensure_mostly(&script("")?, &["hotLeaf", "hotCaller", "node::Start"])?;
 
     scratch.ferf(&format!(
@@ -153,15 +181,28 @@ fn node() -> Result {
     ))?;
     sh(&scratch, "rm jit-*.dump")?;
     ensure_mostly(&script("")?, &["hotLeaf", "hotCaller", "node::Start"])?;
-    let lines = scratch.ferf("report --stdio -q --no-children -g none -s srcline")?.stdout;
-    ensure!(lines.trim_start().lines().next().is_some_and(|row| row.contains("hot.js:3")), "{lines}");
+    let lines = scratch
+        .ferf("report --stdio -q --no-children -g none -s srcline")?
+        .stdout;
+    ensure!(
+        lines
+            .trim_start()
+            .lines()
+            .next()
+            .is_some_and(|row| row.contains("hot.js:3")),
+        "{lines}"
+    );
 
     scratch.ferf("inject -j -i perf.data -o jitted.data")?;
     ensure_mostly(&script("-i jitted.data")?, &["hotLeaf", "hotCaller"])?;
     // perf is slow to find lines, so it gets few samples. A fixed part of the time may have none.
-    let samples = scratch.ferf("script -i jitted.data -G -F time,ip,sym")?.stdout;
+    let samples = scratch
+        .ferf("script -i jitted.data -G -F time,ip,sym")?
+        .stdout;
     let hot = samples.lines().filter(|line| line.contains("hotLeaf"));
-    let times: Vec<&str> = hot.filter_map(|line| Some(line.split_once(':')?.0.trim())).collect();
+    let times: Vec<&str> = hot
+        .filter_map(|line| Some(line.split_once(':')?.0.trim()))
+        .collect();
     let window = format!("{},{}", times[times.len() / 2], times[times.len() / 2 + 10]);
     let line = format!("script -i jitted.data -G -F ip,sym,srcline --time {window}");
     scratch.perf(&line)?.prints("hotLeaf")?.prints("hot.js:3")?;
@@ -170,20 +211,37 @@ fn node() -> Result {
 
 #[test]
 fn python() -> Result {
-    let (scratch, python) = (Scratch::new()?, programs::conda(&["python=3.13"])?.join("python3"));
-    let (python, chain) = (python.display(), ["py::hot_leaf", "py::hot_caller", "Py_RunMain"]);
+    let (scratch, python) = (
+        Scratch::new()?,
+        programs::conda(&["python=3.13"])?.join("python3"),
+    );
+    let (python, chain) = (
+        python.display(),
+        ["py::hot_leaf", "py::hot_caller", "Py_RunMain"],
+    );
     scratch.write("hot.py", PYTHON)?;
-    record_contained(&scratch, "-F 500 --call-graph dwarf,32768", &format!("{python} -X perf - < hot.py"))?;
+    record_contained(
+        &scratch,
+        "-F 500 --call-graph dwarf,32768",
+        &format!("{python} -X perf - < hot.py"),
+    )?;
     let script = scratch.ferf("script")?;
     ensure_mostly(&stacks::parse(&script.stdout), &chain)?;
 
-    record_contained(&scratch, "-F 500 -k 1 --call-graph dwarf,65528", &format!("{python} -X perf_jit - < hot.py"))?;
+    record_contained(
+        &scratch,
+        "-F 500 -k 1 --call-graph dwarf,65528",
+        &format!("{python} -X perf_jit - < hot.py"),
+    )?;
     ensure_mostly(&stacks::parse(&scratch.ferf("script")?.stdout), &chain)?;
 
     // The recipe of Python's manual.
     let flags = "--no-buildid --no-buildid-cache -e cpu-clock -g --call-graph=dwarf,65528 -F99 -k1 -o perf.data";
-    let pid =
-        sh(&scratch, &format!("$FERF record {flags} -- sh -c 'echo $$; exec {python} -X perf_jit hot.py'"))?.stdout;
+    let pid = sh(
+        &scratch,
+        &format!("$FERF record {flags} -- sh -c 'echo $$; exec {python} -X perf_jit hot.py'"),
+    )?
+    .stdout;
     let check = || {
         scratch.ferf("inject --jit -i perf.data -o jitted.data")?;
         let line = "script --no-inline -i jitted.data";
@@ -200,16 +258,29 @@ fn inject_turns_stack_copies_into_chains_that_perf_shows() -> Result {
     let scratch = Scratch::new()?;
     let source = "__attribute__((noinline)) void spin(void) { for (volatile int i = 0; i < 500000; i = i + 1) {} }
                   int main(void) { FOR_MILLISECONDS(150) spin(); return 0; }";
-    scratch.compile("spin", &[TIMED, source].concat(), "-O2 -fomit-frame-pointer")?;
+    scratch.compile(
+        "spin",
+        &[TIMED, source].concat(),
+        "-O2 -fomit-frame-pointer",
+    )?;
     scratch.ferf("record -e cpu-clock --call-graph dwarf ./spin")?;
     scratch.ferf("inject --convert-callchain -i perf.data -o chains.data")?;
     let stacks = |file: &str| scratch.ferf(&format!("export --format folded -o - -i {file}"));
-    assert_eq!(stacks("chains.data")?.prints("main;spin")?.stdout, stacks("perf.data")?.stdout);
-    scratch.perf("report -i chains.data --stdio --no-children -g folded,0,caller")?.prints(";main;spin")?;
+    assert_eq!(
+        stacks("chains.data")?.prints("main;spin")?.stdout,
+        stacks("perf.data")?.stdout
+    );
+    scratch
+        .perf("report -i chains.data --stdio --no-children -g folded,0,caller")?
+        .prints(";main;spin")?;
     let size = |file| scratch.path(file).metadata().map(|metadata| metadata.len());
     assert!(size("chains.data")? * 10 < size("perf.data")?);
     let mut again = scratch.command(programs::ferf()?);
-    again.words("inject --convert-callchain -i chains.data -o again.data").run()?.exits(1)?.says("no stack copies")?;
+    again
+        .words("inject --convert-callchain -i chains.data -o again.data")
+        .run()?
+        .exits(1)?
+        .says("no stack copies")?;
     Ok(())
 }
 
@@ -219,14 +290,23 @@ fn inject_copies_mends_and_adds_build_ids() -> Result {
     let id = "0123456789abcdef0123456789abcdef01234567";
     let spin = "int main(void) { FOR_MILLISECONDS(150) for (volatile int i = 0; i < 500000; i = i + 1) {} return 0; }";
     // Without the usual constructors, in which a sample could land.
-    let idle = scratch.compile("libidle.so", "void idle(void) {}", "-shared -nostdlib -Wl,--build-id")?;
+    let idle = scratch.compile(
+        "libidle.so",
+        "void idle(void) {}",
+        "-shared -nostdlib -Wl,--build-id",
+    )?;
     let flags = format!("-Wl,--build-id=0x{id},--no-as-needed {}", idle.display());
     scratch.compile("spin", &[TIMED, spin].concat(), &flags)?;
     scratch.perf("record -o perf.data -B -N -z -e cpu-clock -g ./spin")?;
-    let (samples, ids) =
-        ("script -F pid,time,ip,sym --no-inline -G", |file| scratch.perf(&format!("buildid-list -i {file}")));
+    let (samples, ids) = ("script -F pid,time,ip,sym --no-inline -G", |file| {
+        scratch.perf(&format!("buildid-list -i {file}"))
+    });
     let expected = scratch.perf(samples)?.stdout;
-    for (flags, has_unused) in [("", None), ("-b", Some(false)), ("--buildid-all", Some(true))] {
+    for (flags, has_unused) in [
+        ("", None),
+        ("-b", Some(false)),
+        ("--buildid-all", Some(true)),
+    ] {
         sh(
             &scratch,
             &format!(
@@ -234,31 +314,61 @@ fn inject_copies_mends_and_adds_build_ids() -> Result {
             ),
         )?;
         for file in ["file.data", "pipe.data"] {
-            assert_eq!(scratch.perf(&format!("{samples} -i {file}"))?.stdout, expected, "{flags} {file}");
             assert_eq!(
-                scratch.newest_perf(&format!("{samples} -i {file}"))?.stdout.lines().count(),
+                scratch.perf(&format!("{samples} -i {file}"))?.stdout,
+                expected,
+                "{flags} {file}"
+            );
+            assert_eq!(
+                scratch
+                    .newest_perf(&format!("{samples} -i {file}"))?
+                    .stdout
+                    .lines()
+                    .count(),
                 expected.lines().count()
             );
         }
         if let Some(has_unused) = has_unused {
-            ensure!(ids("file.data")?.prints(id)?.stdout.contains("libidle") == has_unused, "{flags}");
+            ensure!(
+                ids("file.data")?.prints(id)?.stdout.contains("libidle") == has_unused,
+                "{flags}"
+            );
         }
     }
     for (flags, has_unused) in [("-B", false), ("--mmap2-buildid-all", true)] {
         scratch.ferf(&format!("inject {flags} -i perf.data -o file.data"))?;
-        let maps = scratch.perf("script -i file.data --show-mmap-events")?.prints(&format!("<{id}>"))?;
+        let maps = scratch
+            .perf("script -i file.data --show-mmap-events")?
+            .prints(&format!("<{id}>"))?;
         ensure!(maps.stdout.contains("libidle") == has_unused, "{flags}");
-        assert_eq!(scratch.perf(&format!("{samples} -i file.data"))?.stdout, expected, "{flags}");
+        assert_eq!(
+            scratch.perf(&format!("{samples} -i file.data"))?.stdout,
+            expected,
+            "{flags}"
+        );
     }
-    sh(&scratch, "$PERF record -e cpu-clock -o - ./spin | $FERF inject -b -o piped.data")?;
+    sh(
+        &scratch,
+        "$PERF record -e cpu-clock -o - ./spin | $FERF inject -b -o piped.data",
+    )?;
     ids("piped.data")?.prints(id)?;
 
     // With a ring for each CPU, the maps can come after the cut.
     scratch.perf("record -e cpu-clock --per-thread -o whole.data ./spin")?;
     let whole = std::fs::read(scratch.path("whole.data"))?;
-    let data_end = [40, 48].map(|at| whole[at..at + 8].iter().rev().fold(0, |sum, byte| sum << 8 | usize::from(*byte)));
+    let data_end = [40, 48].map(|at| {
+        whole[at..at + 8]
+            .iter()
+            .rev()
+            .fold(0, |sum, byte| sum << 8 | usize::from(*byte))
+    });
     scratch.write("cut.data", &whole[..data_end[0] + data_end[1] * 3 / 4 + 3])?;
-    scratch.command(programs::ferf()?).words("inject -i cut.data -o mended.data").run()?.exits(3)?.says("offset")?;
+    scratch
+        .command(programs::ferf()?)
+        .words("inject -i cut.data -o mended.data")
+        .run()?
+        .exits(3)?
+        .says("offset")?;
     for report in [Scratch::ferf, Scratch::perf, Scratch::newest_perf] {
         report(&scratch, "report --stdio -i mended.data")?.prints("main")?;
     }

@@ -9,8 +9,7 @@ use objfile::module::{Loader, PlacedModule};
 use xtask::{Flavour, Guest, Result};
 
 /// Those that a kernel has, and that load without hardware.
-const MODULES: &str =
-    "zram brd loop dummy lz4 fuse overlay tun veth bridge xfs nbd squashfs isofs vxlan sctp nf_tables";
+const MODULES: &str = "zram brd loop dummy lz4 fuse overlay tun veth bridge xfs nbd squashfs isofs vxlan sctp nf_tables";
 
 const SCRIPT: &str = "
     for module in $MODULES; do modprobe $module || true; done
@@ -32,31 +31,60 @@ fn module_files(folder: &Path, found: &mut HashMap<String, PathBuf>) -> Result {
 fn check(flavour: Flavour) -> Result {
     let (kernel, mut files) = (flavour.kernel()?, HashMap::new());
     module_files(&kernel.modules(), &mut files)?;
-    let wanted: Vec<&str> = MODULES.split(' ').filter(|name| files.contains_key(*name)).collect();
-    let boot = Guest::new(flavour).modules(&wanted).boot(&SCRIPT.replace("$MODULES", &wanted.join(" ")))?;
+    let wanted: Vec<&str> = MODULES
+        .split(' ')
+        .filter(|name| files.contains_key(*name))
+        .collect();
+    let boot = Guest::new(flavour)
+        .modules(&wanted)
+        .boot(&SCRIPT.replace("$MODULES", &wanted.join(" ")))?;
 
-    boot.ferf(&format!("test vmlinux --kallsyms kallsyms -k {}", kernel.image()?.display()))?
-        .ok()?
-        .prints(" 0 do not")?;
+    boot.ferf(&format!(
+        "test vmlinux --kallsyms kallsyms -k {}",
+        kernel.image()?.display()
+    ))?
+    .ok()?
+    .prints(" 0 do not")?;
 
     let sections = boot.text("sections")?;
     let address_of = |module: &str, section: &str| {
-        let line =
-            sections.lines().find_map(|line| line.strip_prefix(&format!("/sys/module/{module}/sections/{section}:0x")));
+        let line = sections.lines().find_map(|line| {
+            line.strip_prefix(&format!("/sys/module/{module}/sections/{section}:0x"))
+        });
         u64::from_str_radix(line?, 16).ok()
     };
     let modules = objfile::kallsyms::module_lines(boot.text("modules")?.as_bytes());
-    ensure!(modules.len() >= 10, "only {} modules were loaded", modules.len());
+    ensure!(
+        modules.len() >= 10,
+        "only {} modules were loaded",
+        modules.len()
+    );
     for line in modules {
         let name = line.name.to_string();
-        let elf = Elf::parse(std::fs::read(files.get(&name).context("a module without a file")?)?.into())?;
+        let elf = Elf::parse(
+            std::fs::read(files.get(&name).context("a module without a file")?)?.into(),
+        )?;
         let is_s390x = elf.arch() == Some(base::Arch::S390x);
-        let start = address_of(&name, ".text").filter(|_| is_s390x).unwrap_or(line.address);
-        let module = PlacedModule::new(elf, start, Loader { free_of_erratum_843419: true })?;
+        let start = address_of(&name, ".text")
+            .filter(|_| is_s390x)
+            .unwrap_or(line.address);
+        let module = PlacedModule::new(
+            elf,
+            start,
+            Loader {
+                free_of_erratum_843419: true,
+            },
+        )?;
         for (section, placed) in module.elf.sections.iter().zip(module.section_addresses()) {
             let section = String::from_utf8_lossy(&section.name);
-            if let Some(real) = address_of(&name, &section).filter(|_| placed != 0 || section == ".text") {
-                ensure!(placed == real, "{}: {section} of {name} is at {real:#x}, not {placed:#x}", flavour.name);
+            if let Some(real) =
+                address_of(&name, &section).filter(|_| placed != 0 || section == ".text")
+            {
+                ensure!(
+                    placed == real,
+                    "{}: {section} of {name} is at {real:#x}, not {placed:#x}",
+                    flavour.name
+                );
             }
         }
     }
@@ -79,7 +107,16 @@ fn arm64_with_stubs_first() -> Result {
 #[ignore = "more kernels to download and boot"]
 fn every_other_architecture() -> Result {
     use Flavour as F;
-    [F::X86_64_5_10, F::X86_64_6_12, F::I386, F::ARM64, F::ARM, F::PPC64LE, F::S390X, F::RISCV64]
-        .into_iter()
-        .try_for_each(check)
+    [
+        F::X86_64_5_10,
+        F::X86_64_6_12,
+        F::I386,
+        F::ARM64,
+        F::ARM,
+        F::PPC64LE,
+        F::S390X,
+        F::RISCV64,
+    ]
+    .into_iter()
+    .try_for_each(check)
 }

@@ -29,18 +29,34 @@ struct Boots {
 }
 
 impl Boots {
-    fn new(flavour: Flavour, equip: impl Fn(Guest) -> Guest, first: &str, second: &str) -> Result<Boots> {
+    fn new(
+        flavour: Flavour,
+        equip: impl Fn(Guest) -> Guest,
+        first: &str,
+        second: &str,
+    ) -> Result<Boots> {
         let scratch = Scratch::new()?;
-        let compiler = if flavour.suite.arch == "arm64" { "aarch64-linux-gnu-gcc" } else { "gcc" };
+        let compiler = if flavour.suite.arch == "arm64" {
+            "aarch64-linux-gnu-gcc"
+        } else {
+            "gcc"
+        };
         let flags = "-O1 -static -fno-omit-frame-pointer";
         let work = scratch.compile_with(compiler, "work", include_str!("kernels/work.c"), flags)?;
-        let guest = equip(Guest::new(flavour).ferf().program(work).modules(&["brd", "dummy", "loop", "lz4", "zram"]));
+        let guest = equip(
+            Guest::new(flavour)
+                .ferf()
+                .program(work)
+                .modules(&["brd", "dummy", "loop", "lz4", "zram"]),
+        );
         let script = |body| format!("NAMES='{NAMES}'{PRELUDE}{body}");
         let first = guest.boot(&script(first))?;
         let before = Kallsyms::parse(&first.text("truth")?)?.address_of("_stext")?;
         // One reboot in some hundreds draws the same offset, and would prove nothing.
         for _ in 0..3 {
-            let boots = Boots { second: guest.reboot(&first, &script(second))? };
+            let boots = Boots {
+                second: guest.reboot(&first, &script(second))?,
+            };
             if boots.truth("second.truth")?.address_of("_stext")? != before {
                 return Ok(boots);
             }
@@ -65,11 +81,17 @@ struct Checks {
 
 impl Checks {
     fn run<T>(&mut self, what: &str, check: impl FnOnce() -> Result<T>) {
-        self.failures.extend(check().err().map(|error| format!("* {what}: {error:#}")));
+        self.failures
+            .extend(check().err().map(|error| format!("* {what}: {error:#}")));
     }
 
     fn finish(self) -> Result {
-        ensure!(self.failures.is_empty(), "{} checks failed\n{}", self.failures.len(), self.failures.join("\n"));
+        ensure!(
+            self.failures.is_empty(),
+            "{} checks failed\n{}",
+            self.failures.len(),
+            self.failures.join("\n")
+        );
         Ok(())
     }
 }
@@ -100,9 +122,17 @@ fn limits_on_linux_6_1() -> Result {
 fn more_kernels() -> Result {
     use Flavour as F;
     let mut checks = Checks::default();
-    for flavour in [F::X86_64_5_10, F::X86_64_6_12, F::X86_64_NEWEST, F::ARM64, F::ARM64_6_12] {
+    for flavour in [
+        F::X86_64_5_10,
+        F::X86_64_6_12,
+        F::X86_64_NEWEST,
+        F::ARM64,
+        F::ARM64_6_12,
+    ] {
         checks.run(flavour.name, || reboot::check(flavour, Extent::Full));
     }
-    checks.run("limits on the newest Linux", || limits::check(Flavour::X86_64_NEWEST));
+    checks.run("limits on the newest Linux", || {
+        limits::check(Flavour::X86_64_NEWEST)
+    });
     checks.finish()
 }

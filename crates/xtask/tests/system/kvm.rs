@@ -52,21 +52,32 @@ const GUESTS: &str = r#"
 
 /// The rows of a table by their last word, with their percentages.
 fn share(table: &str, name: &str) -> Result<f64> {
-    let row = table.lines().rfind(|line| line.split_whitespace().last() == Some(name));
+    let row = table
+        .lines()
+        .rfind(|line| line.split_whitespace().last() == Some(name));
     let figure = row.and_then(|row| row.trim().split('%').next()?.parse().ok());
     figure.with_context(|| format!("no row of {name} in\n{table}"))
 }
 
 fn is_three_to_one(table: &str, hot: &str, cold: &str) -> Result {
     let ratio = share(table, hot)? / share(table, cold)?;
-    ensure!((1.5..8.0).contains(&ratio), "{hot} has {ratio:.1} times the samples of {cold} in\n{table}");
+    ensure!(
+        (1.5..8.0).contains(&ratio),
+        "{hot} has {ratio:.1} times the samples of {cold} in\n{table}"
+    );
     Ok(())
 }
 
 /// The words of each row. perf writes them to standard error.
 fn exit_rows(ran: &Ran) -> Vec<Vec<String>> {
-    let rows = ran.stdout.lines().chain(ran.stderr.lines()).filter(|line| line.contains("us ( +-"));
-    let mut rows: Vec<Vec<String>> = rows.map(|row| row.split_whitespace().map(String::from).collect()).collect();
+    let rows = ran
+        .stdout
+        .lines()
+        .chain(ran.stderr.lines())
+        .filter(|line| line.contains("us ( +-"));
+    let mut rows: Vec<Vec<String>> = rows
+        .map(|row| row.split_whitespace().map(String::from).collect())
+        .collect();
     rows.sort();
     rows
 }
@@ -75,47 +86,91 @@ fn exit_rows(ran: &Ran) -> Vec<Vec<String>> {
 fn virtual_machines_are_profiled_from_their_host() -> Result {
     let build = Scratch::new()?;
     let vm = build.compile("vm", include_str!("kvm/vm.c"), "-O1 -static")?;
-    let boot =
-        Guest::new(Flavour::X86_64_KVM).ferf().program(vm).modules(&["kvm-amd"]).boot(&[WATCHING, GUESTS].concat())?;
+    let boot = Guest::new(Flavour::X86_64_KVM)
+        .ferf()
+        .program(vm)
+        .modules(&["kvm-amd"])
+        .boot(&[WATCHING, GUESTS].concat())?;
     for step in ["two", "real", "exits"] {
         boot.step(step)?.ok()?;
     }
 
     // The recording carries the names, so the folder is not needed again.
     for flags in ["--guestmount mount", ""] {
-        let table = boot.ferf(&format!("kvm {flags} report --stdio -s dso,sym"))?.stdout;
-        for (pid, name) in boot.text("pids")?.split_whitespace().zip(["north", "south"]) {
-            let own: Vec<&str> = table.lines().filter(|row| row.contains(&format!("kallsyms.{pid}]"))).collect();
-            ensure!(own.iter().all(|row| row.contains(&format!("[g] {name}::"))), "guest {pid} is {name}:\n{table}");
-            is_three_to_one(&own.join("\n"), &format!("{name}::spin"), &format!("{name}::rest"))?;
+        let table = boot
+            .ferf(&format!("kvm {flags} report --stdio -s dso,sym"))?
+            .stdout;
+        for (pid, name) in boot
+            .text("pids")?
+            .split_whitespace()
+            .zip(["north", "south"])
+        {
+            let own: Vec<&str> = table
+                .lines()
+                .filter(|row| row.contains(&format!("kallsyms.{pid}]")))
+                .collect();
+            ensure!(
+                own.iter().all(|row| row.contains(&format!("[g] {name}::"))),
+                "guest {pid} is {name}:\n{table}"
+            );
+            is_three_to_one(
+                &own.join("\n"),
+                &format!("{name}::spin"),
+                &format!("{name}::rest"),
+            )?;
         }
-        ensure!(!table.contains("[k]") && !table.contains("[.]"), "the host is not left out:\n{table}");
+        ensure!(
+            !table.contains("[k]") && !table.contains("[.]"),
+            "the host is not left out:\n{table}"
+        );
     }
-    boot.ferf("kvm --host report -i perf.data.guest --stdio")?.prints("[k] ")?.prints("[g] ")?;
+    boot.ferf("kvm --host report -i perf.data.guest --stdio")?
+        .prints("[k] ")?
+        .prints("[g] ")?;
     boot.ferf("kvm buildid-list")?.prints("[kernel.kallsyms]")?;
-    let diff = boot.ferf("kvm diff perf.data.guest perf.data.kvm")?.prints("north::spin")?;
-    ensure!(!diff.stdout.contains("[k]"), "the host is not left out: {diff}");
+    let diff = boot
+        .ferf("kvm diff perf.data.guest perf.data.kvm")?
+        .prints("north::spin")?;
+    ensure!(
+        !diff.stdout.contains("[k]"),
+        "the host is not left out: {diff}"
+    );
 
     let top = boot.step("top")?.ok()?.prints("guest kernel:")?;
     is_three_to_one(&top.stdout, "north::spin", "north::rest")?;
 
     let image = boot.kernel.image()?;
-    let relocated = boot.ferf(&format!("kvm --guestvmlinux {} report -i perf.data.kvm --stdio", image.display()))?;
+    let relocated = boot.ferf(&format!(
+        "kvm --guestvmlinux {} report -i perf.data.kvm --stdio",
+        image.display()
+    ))?;
     is_three_to_one(&relocated.stdout, "vfs_read", "vfs_write")?;
-    let nameless = boot.ferf("kvm report -i perf.data.kvm --stdio")?.says("--guest")?;
-    ensure!(!nameless.stdout.contains("vfs_"), "the guest has the names of its host: {nameless}");
+    let nameless = boot
+        .ferf("kvm report -i perf.data.kvm --stdio")?
+        .says("--guest")?;
+    ensure!(
+        !nameless.stdout.contains("vfs_"),
+        "the guest has the names of its host: {nameless}"
+    );
 
-    for (event, counted) in
-        [("vmexit", &["io"][..]), ("ioport", &["0x42:POUT"]), ("mmio", &["0x400000:R", "0x400000:W"])]
-    {
+    for (event, counted) in [
+        ("vmexit", &["io"][..]),
+        ("ioport", &["0x42:POUT"]),
+        ("mmio", &["0x400000:R", "0x400000:W"]),
+    ] {
         let line = format!("kvm -i exits.data stat report -f --event {event}");
         let rows = exit_rows(&boot.ferf(&line)?);
         for reason in counted {
-            ensure!(rows.iter().any(|row| row[..2] == [reason, "300"]), "expected 300 of {reason} in {rows:?}");
+            ensure!(
+                rows.iter().any(|row| row[..2] == [reason, "300"]),
+                "expected 300 of {reason} in {rows:?}"
+            );
         }
         assert_eq!(rows, exit_rows(&boot.perf(&line)?));
     }
-    boot.ferf("kvm -i exits.data stat report --vcpu 1")?.prints("VCPU 1:")?.prints("Total Samples:0,")?;
+    boot.ferf("kvm -i exits.data stat report --vcpu 1")?
+        .prints("VCPU 1:")?
+        .prints("Total Samples:0,")?;
     Ok(())
 }
 
@@ -138,22 +193,44 @@ const MACHINE: &str = r#"
 fn top_watches_a_whole_machine_and_names_what_is_new() -> Result {
     let build = Scratch::new()?;
     let work = build.compile("work", include_str!("kernels/work.c"), "-O1 -static")?;
-    let boot =
-        Guest::new(Flavour::X86_64).ferf().program(work).modules(&["brd"]).boot(&[WATCHING, MACHINE].concat())?;
+    let boot = Guest::new(Flavour::X86_64)
+        .ferf()
+        .program(work)
+        .modules(&["brd"])
+        .boot(&[WATCHING, MACHINE].concat())?;
     let has_row = |ran: &Ran, parts: &[&str]| {
-        let is_there = ran.stdout.lines().any(|row| parts.iter().all(|part| row.contains(part)));
-        is_there.then_some(()).with_context(|| format!("no row with {parts:?}: {ran}"))
+        let is_there = ran
+            .stdout
+            .lines()
+            .any(|row| parts.iter().all(|part| row.contains(part)));
+        is_there
+            .then_some(())
+            .with_context(|| format!("no row with {parts:?}: {ran}"))
     };
 
-    let all = boot.step("all")?.ok()?.prints("(all, ")?.prints("lost: 0/0")?;
+    let all = boot
+        .step("all")?
+        .ok()?
+        .prints("(all, ")?
+        .prints("lost: 0/0")?;
     has_row(&all, &["newcomer", " work ", "[.] in_user_space"])?;
     has_row(&all, &["newcomer", "[brd]", "[k] brd_"])?;
     has_row(&all, &["newcomer", "[k] bpf_prog_", "_latecomer"])?;
 
     let user = boot.step("user")?.ok()?.prints("(uid: 1000)")?;
     has_row(&user, &["theirs", "in_user_space"])?;
-    ensure!(!user.stdout.contains("[k]") && !user.stdout.contains(" ferf "), "more than the user's code: {user}");
-    let cpu = boot.step("cpu")?.ok()?.prints("CPU: 0)")?.prints("000  [k] ")?;
-    ensure!(!cpu.stdout.contains("[.]") && !cpu.stdout.contains(" 001  "), "more than one CPU's kernel: {cpu}");
+    ensure!(
+        !user.stdout.contains("[k]") && !user.stdout.contains(" ferf "),
+        "more than the user's code: {user}"
+    );
+    let cpu = boot
+        .step("cpu")?
+        .ok()?
+        .prints("CPU: 0)")?
+        .prints("000  [k] ")?;
+    ensure!(
+        !cpu.stdout.contains("[.]") && !cpu.stdout.contains(" 001  "),
+        "more than one CPU's kernel: {cpu}"
+    );
     has_row(&boot.step("traced")?.ok()?, &["theirs", "0x00000040"])
 }

@@ -36,13 +36,20 @@ const FUNCTIONS: [&str; 5] = ["main", "outer", "recurse", "mixed", "spin"];
 /// The workload's own rows, each with the lines of its graph. Rows and branches of equal weight have no set order,
 /// and perf has its own choice among the C library's aliases, so those are left out.
 fn rows(report: &str) -> BTreeSet<(String, Vec<String>)> {
-    let is_ours = |line: &str| FUNCTIONS.iter().any(|name| line.split([' ', '-', ';']).any(|word| word == *name));
+    let is_ours = |line: &str| {
+        FUNCTIONS
+            .iter()
+            .any(|name| line.split([' ', '-', ';']).any(|word| word == *name))
+    };
     let mut rows: Vec<(String, Vec<String>)> = Vec::new();
     for line in report.lines().filter(|line| !line.starts_with('#')) {
         match rows.last_mut() {
             Some((_, graph)) if !line.contains("] ") => {
                 // Beyond the C library's start-up, the frame pointer leads into data.
-                let line = match line.split_once(' ').zip(line.split_once("__libc_start_call_main;")) {
+                let line = match line
+                    .split_once(' ')
+                    .zip(line.split_once("__libc_start_call_main;"))
+                {
                     Some(((count, _), (_, real))) => format!("{count} {real}"),
                     None => line.replace('|', " "),
                 };
@@ -65,16 +72,32 @@ fn the_same_samples_rows_and_graphs() -> Result {
     scratch.ferf(&format!("{flags} -z -o ferf-z.data ./work"))?;
     for file in ["perf.data", "newest.data", "ferf.data", "ferf-z.data"] {
         // perf 6.1 cannot read what the newest perf compresses.
-        let perf = |line: &str| if file == "newest.data" { scratch.newest_perf(line) } else { scratch.perf(line) };
-        for flags in
-            ["-n", "--no-children", "-g callee", "-g folded,count", "--no-children -g flat", "-s pid,cpu,sym -g none"]
-        {
+        let perf = |line: &str| {
+            if file == "newest.data" {
+                scratch.newest_perf(line)
+            } else {
+                scratch.perf(line)
+            }
+        };
+        for flags in [
+            "-n",
+            "--no-children",
+            "-g callee",
+            "-g folded,count",
+            "--no-children -g flat",
+            "-s pid,cpu,sym -g none",
+        ] {
             let line = format!("report --stdio --no-inline -i {file} {flags}");
-            let (ours, theirs) = (rows(&scratch.ferf(&line)?.stdout), rows(&perf(&line)?.stdout));
+            let (ours, theirs) = (
+                rows(&scratch.ferf(&line)?.stdout),
+                rows(&perf(&line)?.stdout),
+            );
             assert!(ours.len() >= 2, "{line}: {ours:?}");
             assert_eq!(ours, theirs, "{line}");
         }
-        let line = format!("script -i {file} -G -F comm,pid,tid,cpu,time,period,event,ip --ns --show-task-events");
+        let line = format!(
+            "script -i {file} -G -F comm,pid,tid,cpu,time,period,event,ip --ns --show-task-events"
+        );
         let lines = |text: String| text.lines().map(words).collect::<Vec<_>>();
         let ours = lines(scratch.ferf(&line)?.stdout);
         assert!(ours.len() > 200, "{line}: {ours:?}");
@@ -86,7 +109,9 @@ fn the_same_samples_rows_and_graphs() -> Result {
 #[test]
 fn the_same_text_to_the_letter() -> Result {
     let scratch = workload()?;
-    scratch.perf("record -q -e {cpu-clock:u,task-clock:u} --sample-cpu --switch-events -o perf.data ./work")?;
+    scratch.perf(
+        "record -q -e {cpu-clock:u,task-clock:u} --sample-cpu --switch-events -o perf.data ./work",
+    )?;
     let filter = "-S spin,mixed,outer";
     for line in [
         format!("script {filter} --show-mmap-events --show-task-events --show-switch-events"),
@@ -103,10 +128,17 @@ fn the_same_text_to_the_letter() -> Result {
             let text = text.replace("events 'cpu-clock:u'", "event 'cpu-clock:u'");
             // Only newer perfs show this zero.
             let text = text.replace(", config: 0,", ",");
-            text.lines().filter(|line| *line != "#" && !line.contains("(Tip")).map(str::to_owned).collect::<Vec<_>>()
+            text.lines()
+                .filter(|line| *line != "#" && !line.contains("(Tip"))
+                .map(str::to_owned)
+                .collect::<Vec<_>>()
         };
         let line = format!("{line} -i perf.data");
-        assert_eq!(body(scratch.ferf(&line)?.stdout), body(scratch.perf(&line)?.stdout), "{line}");
+        assert_eq!(
+            body(scratch.ferf(&line)?.stdout),
+            body(scratch.perf(&line)?.stdout),
+            "{line}"
+        );
     }
     Ok(())
 }
@@ -114,8 +146,13 @@ fn the_same_text_to_the_letter() -> Result {
 #[test]
 fn the_same_samples_in_pipes_folders_and_groups_read_by_their_leader() -> Result {
     let scratch = workload()?;
-    let piped =
-        scratch.command("sh").args(["-c", "perf record -q -e cpu-clock:u -z -o - ./work > piped.data"]).status()?;
+    let piped = scratch
+        .command("sh")
+        .args([
+            "-c",
+            "perf record -q -e cpu-clock:u -z -o - ./work > piped.data",
+        ])
+        .status()?;
     assert!(piped.success());
     scratch.perf("record -q -e cpu-clock:u --threads -z -o folder.data ./work")?;
     scratch.perf("record -q -e {cpu-clock:u,task-clock:u}:S -o leader.data ./work")?;

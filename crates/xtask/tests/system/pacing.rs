@@ -18,6 +18,9 @@ static long microseconds(void) {
 pub fn catch_up(scratch: &Scratch) -> Result<&'static str> {
     scratch.command("mkfifo").words("ctl ack").ok()?;
     // The second answer shows that the round of the first is over.
-    scratch.write("catch-up", "for round in 1 2; do echo ping > ctl; read answer < ack; done")?;
+    scratch.write(
+        "catch-up",
+        "for round in 1 2; do echo ping > ctl; read answer < ack; done",
+    )?;
     Ok("--control fifo:ctl,ack")
 }

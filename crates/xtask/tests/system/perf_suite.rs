@@ -46,7 +46,12 @@ fn check(boot: &Boot, names: &str) -> Result {
     let mut failures = Vec::new();
     for name in names.split_whitespace() {
         let ran = boot.step(name)?;
-        println!("{name}: {}", ["passed", "failed", "skipped"].get(ran.status as usize).unwrap_or(&"failed"));
+        println!(
+            "{name}: {}",
+            ["passed", "failed", "skipped"]
+                .get(ran.status as usize)
+                .unwrap_or(&"failed")
+        );
         failures.extend((ran.status != 0).then(|| ran.to_string()));
     }
     assert!(failures.is_empty(), "{}", failures.join("\n"));
@@ -58,8 +63,16 @@ fn check(boot: &Boot, names: &str) -> Result {
 fn the_scripts_pass() -> Result {
     let (suite, python) = (suite()?, programs::conda(&["python=3.13"])?.join("python3"));
     let chosen = std::env::var("PERF_SCRIPTS").unwrap_or(PASSING.into());
-    let guest = Guest::new(Flavour::X86_64_NEWEST_FULL).ferf().host_files().memory(4096).time_limit(3600);
-    let variables = format!("SUITE='{}' PYTHON='{}' NAMES='{chosen}'", suite.display(), python.display());
+    let guest = Guest::new(Flavour::X86_64_NEWEST_FULL)
+        .ferf()
+        .host_files()
+        .memory(4096)
+        .time_limit(3600);
+    let variables = format!(
+        "SUITE='{}' PYTHON='{}' NAMES='{chosen}'",
+        suite.display(),
+        python.display()
+    );
     check(&guest.boot(&format!("{variables}{RUN}"))?, &chosen)
 }
 
@@ -74,14 +87,29 @@ fn the_scripts_that_probe_a_line_pass() -> Result {
             Command::new("sh").args(["-c", line]).arg(package).current_dir(folder).ok().map(drop)
         })
     })?;
-    let mut guest = Guest::new(flavour).ferf().memory(4096).file(flavour.kernel()?.debug_vmlinux()?, "/boot/vmlinux");
-    for name in PASSING_WITH_SOURCE.split(' ').chain(["lib/probe", "lib/probe_vfs_getname"]) {
-        guest = guest.file(suite.join(format!("{name}.sh")), format!("/suite/{name}.sh"));
+    let mut guest = Guest::new(flavour)
+        .ferf()
+        .memory(4096)
+        .file(flavour.kernel()?.debug_vmlinux()?, "/boot/vmlinux");
+    for name in PASSING_WITH_SOURCE
+        .split(' ')
+        .chain(["lib/probe", "lib/probe_vfs_getname"])
+    {
+        guest = guest.file(
+            suite.join(format!("{name}.sh")),
+            format!("/suite/{name}.sh"),
+        );
     }
     // That of busybox refuses their templates.
     let guest = guest
         .program("/usr/bin/mktemp")
         .file("/usr/bin/mktemp", "/gnu/mktemp")
-        .file(source.join("namei.c"), "/source/debian/build/build_amd64_none_cloud-amd64/fs/namei.c");
-    check(&guest.boot(&format!("NAMES='{PASSING_WITH_SOURCE}'{RUN_WITH_SOURCE}"))?, PASSING_WITH_SOURCE)
+        .file(
+            source.join("namei.c"),
+            "/source/debian/build/build_amd64_none_cloud-amd64/fs/namei.c",
+        );
+    check(
+        &guest.boot(&format!("NAMES='{PASSING_WITH_SOURCE}'{RUN_WITH_SOURCE}"))?,
+        PASSING_WITH_SOURCE,
+    )
 }

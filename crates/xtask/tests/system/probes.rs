@@ -93,7 +93,12 @@ step old-return ferf probe -D 'compact_store%return'
 
 fn guest(flavour: Flavour, scratch: &Scratch) -> Result<Guest> {
     scratch.write("door.rs", RUST_PROGRAM)?;
-    scratch.command("rustc").env("HOME", std::env::var("HOME")?).args(["-g", "door.rs"]).run()?.ok()?;
+    scratch
+        .command("rustc")
+        .env("HOME", std::env::var("HOME")?)
+        .args(["-g", "door.rs"])
+        .run()?
+        .ok()?;
     Ok(Guest::new(flavour)
         .ferf()
         .modules(&["zram", "virtio_pci"])
@@ -107,23 +112,42 @@ fn guest(flavour: Flavour, scratch: &Scratch) -> Result<Guest> {
 fn fields(script: &str, comm: &str, event: &str) -> Vec<String> {
     let of_event = |line: &str| {
         let (before, after) = line.split_once(&format!(" {event}: "))?;
-        (before.trim() == comm).then(|| after.split_once(')').map_or(after, |(_, fields)| fields).trim().to_owned())
+        (before.trim() == comm).then(|| {
+            after
+                .split_once(')')
+                .map_or(after, |(_, fields)| fields)
+                .trim()
+                .to_owned()
+        })
     };
     script.lines().filter_map(of_event).collect()
 }
 
 fn check_kernel_events(boot: &Boot, script: &str) -> Result {
     let each = |values: [&str; 3]| {
-        [5, 4, 2].into_iter().zip(values).flat_map(|(count, it)| vec![it.to_owned(); count]).collect::<Vec<_>>()
+        [5, 4, 2]
+            .into_iter()
+            .zip(values)
+            .flat_map(|(count, it)| vec![it.to_owned(); count])
+            .collect::<Vec<_>>()
     };
     // O_WRONLY | O_LARGEFILE
     let writes = [("0x6", "hello"), ("0x2", "12"), ("0x1", "1")]
         .map(|(count, text)| format!("count={count} f_flags=0x8001 buf=\"{text}\""));
-    assert_eq!(fields(script, "calls", "probe:vfs_write"), each([&writes[0], &writes[1], &writes[2]]));
-    assert_eq!(fields(script, "calls", "probe:vfs_write__return"), each(["arg1=6", "arg1=-22", "arg1=1"]));
+    assert_eq!(
+        fields(script, "calls", "probe:vfs_write"),
+        each([&writes[0], &writes[1], &writes[2]])
+    );
+    assert_eq!(
+        fields(script, "calls", "probe:vfs_write__return"),
+        each(["arg1=6", "arg1=-22", "arg1=1"])
+    );
     assert_eq!(fields(script, "calls", "probe:compact_store").len(), 4 + 2);
     assert_eq!(fields(script, "calls", "probe:in_module"), ["len=0x2"; 4]);
-    assert_eq!(boot.ferf("script -i filtered.data")?.stdout.lines().count(), 4);
+    assert_eq!(
+        boot.ferf("script -i filtered.data")?.stdout.lines().count(),
+        4
+    );
 
     let (armed, resets) = (boot.text("armed")?, boot.text("resets")?);
     assert_eq!(resets.lines().count(), 4);
@@ -136,44 +160,87 @@ fn check_kernel_events(boot: &Boot, script: &str) -> Result {
 }
 
 fn check_user_events(script: &str) {
-    let serve = |turn, total| format!("turn={turn} id=40 high=5 sizes=-8 label=\"tea\" total={total}");
-    assert_eq!(fields(script, "calls", "probe_calls:serve"), [serve(1, 1000), serve(2, 1002), serve(3, 1006)]);
-    assert_eq!(fields(script, "calls", "probe_calls:serve__return"), ["arg1=42", "arg1=44", "arg1=46"]);
-    assert_eq!(fields(script, "calls", "probe_calls:serve_L2"), ["twice=2", "twice=4", "twice=6"]);
-    assert_eq!(fields(script, "calls", "probe_calls:add"), ["amount=2", "amount=4", "amount=6"]);
-    assert_eq!(fields(script, "calls", "sdt_shop:served"), ["arg1=-1 arg2=40", "arg1=-2 arg2=40", "arg1=-3 arg2=40"]);
+    let serve =
+        |turn, total| format!("turn={turn} id=40 high=5 sizes=-8 label=\"tea\" total={total}");
+    assert_eq!(
+        fields(script, "calls", "probe_calls:serve"),
+        [serve(1, 1000), serve(2, 1002), serve(3, 1006)]
+    );
+    assert_eq!(
+        fields(script, "calls", "probe_calls:serve__return"),
+        ["arg1=42", "arg1=44", "arg1=46"]
+    );
+    assert_eq!(
+        fields(script, "calls", "probe_calls:serve_L2"),
+        ["twice=2", "twice=4", "twice=6"]
+    );
+    assert_eq!(
+        fields(script, "calls", "probe_calls:add"),
+        ["amount=2", "amount=4", "amount=6"]
+    );
+    assert_eq!(
+        fields(script, "calls", "sdt_shop:served"),
+        ["arg1=-1 arg2=40", "arg1=-2 arg2=40", "arg1=-3 arg2=40"]
+    );
     let turns: Vec<_> = fields(script, "plain", "probe_plain:serve")
         .iter()
         .filter_map(|it| Some(it.split_once(' ')?.1.to_owned()))
         .collect();
     assert_eq!(turns, ["turn=1", "turn=2", "turn=3"]);
-    assert_eq!(fields(script, "plain", "probe_plain:serve_line"), ["twice=2", "twice=4", "twice=6"]);
-    assert_eq!(fields(script, "till", "probe_till:shop_Till_charge").len(), 3);
+    assert_eq!(
+        fields(script, "plain", "probe_plain:serve_line"),
+        ["twice=2", "twice=4", "twice=6"]
+    );
+    assert_eq!(
+        fields(script, "till", "probe_till:shop_Till_charge").len(),
+        3
+    );
     let mut charges = fields(script, "till", "probe_till:long");
     charges.sort();
     assert_eq!(charges, ["cents=5 rate=3", "cents=6 rate=3"]);
-    assert_eq!(fields(script, "door", "probe_door:Door_open"), ["hour=0x8 width=0x5a", "hour=0x9 width=0x5a"]);
+    assert_eq!(
+        fields(script, "door", "probe_door:Door_open"),
+        ["hour=0x8 width=0x5a", "hour=0x9 width=0x5a"]
+    );
 }
 
 fn check_management(boot: &Boot) -> Result {
-    let list = boot.step("list")?.ok()?.prints("  probe:vfs_write      (on vfs_write with count f_flags buf)\n")?;
-    list.prints("(on compact_store)\n")?.prints("(on serve:4@calls.c in /usr/bin/calls with arg1 arg2)\n")?;
-    boot.step("tracepoints")?.prints("probe:vfs_write__return")?;
-    boot.step("half")?.exits(1)?.says("Invalid register name; nothing was added")?;
-    boot.step("again")?.exits(1)?.says("probe:vfs_write already exists")?;
+    let list = boot
+        .step("list")?
+        .ok()?
+        .prints("  probe:vfs_write      (on vfs_write with count f_flags buf)\n")?;
+    list.prints("(on compact_store)\n")?
+        .prints("(on serve:4@calls.c in /usr/bin/calls with arg1 arg2)\n")?;
+    boot.step("tracepoints")?
+        .prints("probe:vfs_write__return")?;
+    boot.step("half")?
+        .exits(1)?
+        .says("Invalid register name; nothing was added")?;
+    boot.step("again")?
+        .exits(1)?
+        .says("probe:vfs_write already exists")?;
     boot.step("dry")?.ok()?.says("Would add")?;
     assert_eq!(boot.text("before")?, boot.text("after")?);
     boot.step("blacklisted")?.exits(1)?.says("blacklisted")?;
     boot.step("freed")?.exits(1)?.says("init code")?;
     let left = boot.text("left")?;
-    assert!(!left.contains("/vfs_write ") && !left.contains("probe_calls"), "{left}");
-    assert!(left.contains("/vfs_write__return ") && left.contains("sdt_shop/served"), "{left}");
+    assert!(
+        !left.contains("/vfs_write ") && !left.contains("probe_calls"),
+        "{left}"
+    );
+    assert!(
+        left.contains("/vfs_write__return ") && left.contains("sdt_shop/served"),
+        "{left}"
+    );
     let returns = boot.text("returns")?;
     assert!(
-        returns.contains("/compact_store__return _text+") && returns.contains("__return zram:compact_store"),
+        returns.contains("/compact_store__return _text+")
+            && returns.contains("__return zram:compact_store"),
         "{returns}"
     );
-    boot.step("old-return")?.prints("r:probe/compact_store__return compact_store\n")?.says("is ambiguous")?;
+    boot.step("old-return")?
+        .prints("r:probe/compact_store__return compact_store\n")?
+        .says("is ambiguous")?;
     Ok(())
 }
 
@@ -182,7 +249,16 @@ fn check(guest: Guest, before: &str) -> Result<String> {
     let boot = guest.boot(&format!(
         "modprobe zram; grep -q vp_reset /proc/kallsyms || modprobe virtio_pci\n{before}\n{ADD_AND_RECORD}"
     ))?;
-    for step in ["kernel", "module", "c", "plain", "cpp", "rust", "delete", "new-return"] {
+    for step in [
+        "kernel",
+        "module",
+        "c",
+        "plain",
+        "cpp",
+        "rust",
+        "delete",
+        "new-return",
+    ] {
         boot.step(step)?.ok()?;
     }
     let script = boot.step("events")?.ok()?.stdout;
@@ -190,13 +266,20 @@ fn check(guest: Guest, before: &str) -> Result<String> {
     check_user_events(&script);
     check_management(&boot)?;
     // perf loses the sign of a 16-bit value.
-    assert_eq!(boot.perf("script -f -F comm,event,trace")?.stdout.replace("sizes=65528", "sizes=-8"), script);
+    assert_eq!(
+        boot.perf("script -f -F comm,event,trace")?
+            .stdout
+            .replace("sizes=65528", "sizes=-8"),
+        script
+    );
     Ok(script)
 }
 
 fn debug_module(flavour: Flavour) -> Result<PathBuf> {
     let kernel = flavour.kernel()?;
-    let modules = kernel.debug_root()?.join(format!("usr/lib/debug/lib/modules/{}", kernel.release));
+    let modules = kernel
+        .debug_root()?
+        .join(format!("usr/lib/debug/lib/modules/{}", kernel.release));
     Ok(modules.join("kernel/drivers/block/zram/zram.ko"))
 }
 
@@ -204,22 +287,43 @@ fn debug_module(flavour: Flavour) -> Result<PathBuf> {
 fn check_with_debug_package(flavour: Flavour) -> Result {
     let (scratch, vmlinux) = (Scratch::new()?, flavour.kernel()?.debug_vmlinux()?);
     let define = |probe: &str| {
-        scratch.command(xtask::programs::ferf()?).args(["probe", "-D", probe, "-k"]).arg(&vmlinux).run()?.ok()
+        scratch
+            .command(xtask::programs::ferf()?)
+            .args(["probe", "-D", probe, "-k"])
+            .arg(&vmlinux)
+            .run()?
+            .ok()
     };
     // The first statement of `vfs_write`, and a function that is only inlined.
     let inlined = define("write_inlined=file_ppos")?.stdout;
-    let in_write = inlined.lines().find(|line| line.contains(" ksys_write+")).unwrap_or_default();
-    let definitions = format!("{}{in_write}\n", define("write_line=vfs_write:6 count")?.stdout);
+    let in_write = inlined
+        .lines()
+        .find(|line| line.contains(" ksys_write+"))
+        .unwrap_or_default();
+    let definitions = format!(
+        "{}{in_write}\n",
+        define("write_line=vfs_write:6 count")?.stdout
+    );
     let guest = guest(flavour, &scratch)?
         .file(debug_module(flavour)?, "/zram.ko")
         .file(scratch.write("lines", definitions)?, "/lines");
-    let before =
-        "cat /lines >> /sys/kernel/tracing/kprobe_events; ferf probe -m /zram.ko 'compact_line=compact_store:5 len'";
+    let before = "cat /lines >> /sys/kernel/tracing/kprobe_events; ferf probe -m /zram.ko 'compact_line=compact_store:5 len'";
     let script = check(guest, before)?;
-    let counts = [vec!["count=0x6"; 5], vec!["count=0x2"; 4], vec!["count=0x1"; 2]].concat();
+    let counts = [
+        vec!["count=0x6"; 5],
+        vec!["count=0x2"; 4],
+        vec!["count=0x1"; 2],
+    ]
+    .concat();
     assert_eq!(fields(&script, "calls", "probe:write_line"), counts);
-    assert_eq!(fields(&script, "calls", "probe:write_inlined").len(), counts.len());
-    assert_eq!(fields(&script, "calls", "probe:compact_line"), ["len=0x2"; 4]);
+    assert_eq!(
+        fields(&script, "calls", "probe:write_inlined").len(),
+        counts.len()
+    );
+    assert_eq!(
+        fields(&script, "calls", "probe:compact_line"),
+        ["len=0x2"; 4]
+    );
     Ok(())
 }
 
@@ -243,16 +347,34 @@ fn kernel_lines_are_counted_on_the_newest_linux() -> Result {
 #[ignore = "downloads another debug kernel"]
 fn a_ppc64le_vmlinux_gets_local_entries_and_both_duplicates() -> Result {
     let (scratch, vmlinux) = (Scratch::new()?, Flavour::PPC64LE.kernel()?.debug_vmlinux()?);
-    let symbols = scratch.command("readelf").arg("-sW").arg(&vmlinux).run()?.ok()?.stdout;
+    let symbols = scratch
+        .command("readelf")
+        .arg("-sW")
+        .arg(&vmlinux)
+        .run()?
+        .ok()?
+        .stdout;
     let addresses = |name: &str| -> Vec<u64> {
-        let lines = symbols.lines().filter(|line| line.ends_with(&format!(" {name}")));
-        lines.filter_map(|line| u64::from_str_radix(line.split_whitespace().nth(1)?, 16).ok()).collect()
+        let lines = symbols
+            .lines()
+            .filter(|line| line.ends_with(&format!(" {name}")));
+        lines
+            .filter_map(|line| u64::from_str_radix(line.split_whitespace().nth(1)?, 16).ok())
+            .collect()
     };
-    let offsets: Vec<u64> = addresses("read_mem").iter().map(|address| address - addresses("_text")[0] + 8).collect();
+    let offsets: Vec<u64> = addresses("read_mem")
+        .iter()
+        .map(|address| address - addresses("_text")[0] + 8)
+        .collect();
     assert_eq!(offsets.len(), 2);
-    let line =
-        format!("probe -k {} --no-inlines -D read_mem -D read_mem%return -D rb_first -D vfs_read", vmlinux.display());
-    let mut printed = scratch.ferf(&line)?.prints(" rb_first+0\n")?.prints(" vfs_read+8\n")?;
+    let line = format!(
+        "probe -k {} --no-inlines -D read_mem -D read_mem%return -D rb_first -D vfs_read",
+        vmlinux.display()
+    );
+    let mut printed = scratch
+        .ferf(&line)?
+        .prints(" rb_first+0\n")?
+        .prints(" vfs_read+8\n")?;
     for offset in offsets {
         printed = printed
             .prints(&format!("p:probe/read_mem _text+{offset}\n"))?

@@ -19,8 +19,17 @@ fn workshop() -> Result<Scratch> {
 
 /// Fails unless the output of `script -G -F ip,sym` has that many samples in `touch`.
 fn ensure_touches(script: Ran, expected: usize) -> Result {
-    let found = script.stdout.lines().filter(|line| line.ends_with(" touch")).count();
-    ensure!(script.status == 0 && found == expected, "{found} samples in touch: {}\n{}", script.command, script.stderr);
+    let found = script
+        .stdout
+        .lines()
+        .filter(|line| line.ends_with(" touch"))
+        .count();
+    ensure!(
+        script.status == 0 && found == expected,
+        "{found} samples in touch: {}\n{}",
+        script.command,
+        script.stderr
+    );
     Ok(())
 }
 
@@ -38,17 +47,32 @@ fn both_perfs_read_every_form() -> Result {
         let work = "./work control ping control ping sleep 5 touch 700";
         scratch.ferf(&format!("{record} -o file {work}"))?;
         let piped = format!("\"$0\" {record} -o - {work} > pipe");
-        scratch.command("sh").args(["-c", &piped]).arg(programs::ferf()?).ok()?;
+        scratch
+            .command("sh")
+            .args(["-c", &piped])
+            .arg(programs::ferf()?)
+            .ok()?;
         for perf in [programs::perf()?, programs::newest_perf()?] {
-            for line in ["\"$0\" script -G -F event,ip,sym -i file", "cat pipe | \"$0\" script -G -F event,ip,sym -i -"]
-            {
+            for line in [
+                "\"$0\" script -G -F event,ip,sym -i file",
+                "cat pipe | \"$0\" script -G -F event,ip,sym -i -",
+            ] {
                 let mut script = scratch.command("sh").args(["-c", line]).arg(&perf).ok()?;
                 ensure!(script.stderr.is_empty(), "{flags}: {}", script.stderr);
-                script.stdout =
-                    script.stdout.lines().filter(|line| line.contains("faults")).collect::<Vec<_>>().join("\n");
+                script.stdout = script
+                    .stdout
+                    .lines()
+                    .filter(|line| line.contains("faults"))
+                    .collect::<Vec<_>>()
+                    .join("\n");
                 ensure_touches(script, 700)?;
             }
-            scratch.command(&perf).words("report -i file --stdio --header").ok()?.prints("touch")?.prints("ferf-")?;
+            scratch
+                .command(&perf)
+                .words("report -i file --stdio --header")
+                .ok()?
+                .prints("touch")?
+                .prints("ferf-")?;
         }
     }
     Ok(())
@@ -62,14 +86,25 @@ fn samply_imports_a_recording() -> Result {
     for flags in ["-g", "--call-graph dwarf,512", "--switch-events"] {
         scratch.ferf(&format!("record -e cpu-clock {flags} ./work spin 100"))?;
         let recorded = scratch.ferf("script -G -F tid")?.stdout.lines().count();
-        scratch.command(&samply).words("import perf.data --save-only -o profile.json").ok()?;
+        scratch
+            .command(&samply)
+            .words("import perf.data --save-only -o profile.json")
+            .ok()?;
         let profile: serde_json::Value = scratch.text("profile.json")?.parse()?;
         let all = |key: &str| profile[key].as_array().cloned().unwrap_or_default();
-        let imported: u64 = all("threads").iter().filter_map(|thread| thread["samples"]["length"].as_u64()).sum();
+        let imported: u64 = all("threads")
+            .iter()
+            .filter_map(|thread| thread["samples"]["length"].as_u64())
+            .sum();
         // With context switches, samply adds samples for the time off the CPU.
-        ensure!(recorded > 100 && imported >= recorded as u64, "{flags}: {imported} of {recorded} samples");
         ensure!(
-            all("libs").iter().any(|library| library["name"] == "work" && library["codeId"].is_string()),
+            recorded > 100 && imported >= recorded as u64,
+            "{flags}: {imported} of {recorded} samples"
+        );
+        ensure!(
+            all("libs")
+                .iter()
+                .any(|library| library["name"] == "work" && library["codeId"].is_string()),
             "{flags}"
         );
     }
@@ -80,7 +115,11 @@ fn samply_imports_a_recording() -> Result {
 fn the_command_lines_of_other_tools() -> Result {
     let scratch = workshop()?;
     let has_counters = !scratch.ferf("list hw")?.stdout.is_empty();
-    let rustc_perf = if has_counters { "cycles:u,instructions:u" } else { "cycles:u,task-clock:u" };
+    let rustc_perf = if has_counters {
+        "cycles:u,instructions:u"
+    } else {
+        "cycles:u,task-clock:u"
+    };
     for line in [
         "-F 997 --call-graph dwarf,64000 -g -o out",
         "-o out --call-graph dwarf,8192 --event cpu-clock,faults --aio -z --sample-cpu --switch-events",
@@ -89,15 +128,29 @@ fn the_command_lines_of_other_tools() -> Result {
     ] {
         scratch.ferf(&format!("record {line} ./work spin 100"))?;
         scratch.perf("evlist -v -i out")?.prints("STACK_USER")?;
-        scratch.perf("script --no-inline -i out -F ip,sym")?.prints(" spin\n")?.prints(" main\n")?;
+        scratch
+            .perf("script --no-inline -i out -F ip,sym")?
+            .prints(" spin\n")?
+            .prints(" main\n")?;
     }
     let codspeed = "record --quiet --timestamp -k CLOCK_MONOTONIC --user-callchains --freq=999 --switch-output \
                     --control=fifo:ctl,ack --delay=-1 -g --call-graph=fp --output=cod -- ./work control enable spin 50 \
                     control disable signal-parent 12 control ping control enable spin 50";
     ensure!(scratch.ferf(codspeed)?.stderr.is_empty());
     let files = scratch.command("sh").args(["-c", "ls cod*"]).ok()?.stdout;
-    ensure!(files.lines().map(str::len).eq(["cod.YYYYMMDDhhmmssCC".len(); 2]), "{files}");
-    files.lines().try_for_each(|file| scratch.perf(&format!("script -i {file} -F ip,sym"))?.prints(" spin\n").map(drop))
+    ensure!(
+        files
+            .lines()
+            .map(str::len)
+            .eq(["cod.YYYYMMDDhhmmssCC".len(); 2]),
+        "{files}"
+    );
+    files.lines().try_for_each(|file| {
+        scratch
+            .perf(&format!("script -i {file} -F ip,sym"))?
+            .prints(" spin\n")
+            .map(drop)
+    })
 }
 
 /// The text with each number, and the spaces that align it, made alike.
@@ -109,7 +162,12 @@ fn shape(text: &str) -> String {
             let number = piece.trim_end_matches(|character| !is_number(character));
             if !number.is_empty() {
                 shape.truncate(shape.trim_end_matches(' ').len());
-                shape += &format!(" <{}>", number.split_once('.').map_or(0, |(_, decimals)| decimals.len()));
+                shape += &format!(
+                    " <{}>",
+                    number
+                        .split_once('.')
+                        .map_or(0, |(_, decimals)| decimals.len())
+                );
             }
             shape += &piece[number.len()..];
         }
@@ -117,11 +175,17 @@ fn shape(text: &str) -> String {
         shape += "\n";
     }
     // A rate's unit follows its size; where there is no rate, perf's JSON has a stray "(null)".
-    ["K/sec", "M/sec", "G/sec"].iter().fold(shape, |text, unit| text.replace(unit, "/sec")).replace("(null)", "")
+    ["K/sec", "M/sec", "G/sec"]
+        .iter()
+        .fold(shape, |text, unit| text.replace(unit, "/sec"))
+        .replace("(null)", "")
 }
 
 fn ensure_same_shape(ferf: &Ran, perf: &Ran) -> Result {
-    ensure!(ferf.status == 0 && shape(&ferf.stderr) == shape(&perf.stderr), "{ferf}\n{perf}");
+    ensure!(
+        ferf.status == 0 && shape(&ferf.stderr) == shape(&perf.stderr),
+        "{ferf}\n{perf}"
+    );
     Ok(())
 }
 
@@ -136,15 +200,27 @@ fn stat_prints_and_counts_as_perf_does() -> Result {
             ensure_same_shape(&ferf, &perf)?;
         }
         let faults = |ran: Ran| {
-            let numbers =
-                ran.stderr.split(|character: char| !character.is_ascii_digit()).filter_map(|n| n.parse().ok());
-            numbers.into_iter().find(|number: &i64| (10_000..10_500).contains(number))
+            let numbers = ran
+                .stderr
+                .split(|character: char| !character.is_ascii_digit())
+                .filter_map(|n| n.parse().ok());
+            numbers
+                .into_iter()
+                .find(|number: &i64| (10_000..10_500).contains(number))
         };
         let line = format!("stat {syntax} -e faults:u ./work touch 7000 thread 3000");
         let counts = [faults(scratch.ferf(&line)?), faults(scratch.perf(&line)?)];
-        ensure!(matches!(counts, [Some(ferf), Some(perf)] if (ferf - perf).abs() < 15), "{line}: {counts:?}");
+        ensure!(
+            matches!(counts, [Some(ferf), Some(perf)] if (ferf - perf).abs() < 15),
+            "{line}: {counts:?}"
+        );
     }
-    let columns = |ran: Ran| ran.stderr.lines().map(|line| (line.find("faults"), line.find('#'))).collect::<Vec<_>>();
+    let columns = |ran: Ran| {
+        ran.stderr
+            .lines()
+            .map(|line| (line.find("faults"), line.find('#')))
+            .collect::<Vec<_>>()
+    };
     let line = format!("stat {events} true");
     ensure!(columns(scratch.ferf(&line)?) == columns(scratch.perf(&line)?));
     let line = "stat -r 3 -x, -e task-clock,faults ./work touch 10";

@@ -65,21 +65,39 @@ const RECORD: &str = "record -o perf.data -e cpu-clock -F 4000 --call-graph dwar
 
 /// Without the start and the end of the process, which take many samples under emulation or with a cold page cache.
 fn during_main(stacks: &[Stack]) -> &[Stack] {
-    let ends = stacks.iter().position(Stack::reaches_main).zip(stacks.iter().rposition(Stack::reaches_main));
+    let ends = stacks
+        .iter()
+        .position(Stack::reaches_main)
+        .zip(stacks.iter().rposition(Stack::reaches_main));
     ends.map_or(&[], |(first, last)| &stacks[first..=last])
 }
 
 /// The percentage of stacks that the warnings count as broken.
 fn ended_early(ran: &Ran) -> f64 {
-    let share = |line: &str| line.split_once("%) ended early")?.0.rsplit_once('(')?.1.parse::<f64>().ok();
+    let share = |line: &str| {
+        line.split_once("%) ended early")?
+            .0
+            .rsplit_once('(')?
+            .1
+            .parse::<f64>()
+            .ok()
+    };
     ran.stderr.lines().filter_map(share).sum()
 }
 
 /// At least 97% reach `main` while it runs.
 fn ensure_whole(what: &str, all: &[Stack]) -> Result {
     let stacks = during_main(all);
-    let broken: Vec<_> = stacks.iter().filter(|stack| !stack.reaches_main()).collect();
-    ensure!(stacks.len() >= 100, "{what}: only {} of {} samples during main", stacks.len(), all.len());
+    let broken: Vec<_> = stacks
+        .iter()
+        .filter(|stack| !stack.reaches_main())
+        .collect();
+    ensure!(
+        stacks.len() >= 100,
+        "{what}: only {} of {} samples during main",
+        stacks.len(),
+        all.len()
+    );
     ensure!(
         100 * broken.len() <= 3 * stacks.len(),
         "{what}: {} of {} stacks do not reach main, such as {:x?}",
@@ -92,7 +110,12 @@ fn ensure_whole(what: &str, all: &[Stack]) -> Result {
 
 fn ensure_seen(what: &str, stacks: &[Stack], chains: &[&[&str]]) -> Result {
     for chain in chains {
-        ensure!(stacks.iter().any(|stack| stack.has(chain) && stack.reaches_main()), "{what}: no stack has {chain:?}");
+        ensure!(
+            stacks
+                .iter()
+                .any(|stack| stack.has(chain) && stack.reaches_main()),
+            "{what}: no stack has {chain:?}"
+        );
     }
     Ok(())
 }
@@ -108,19 +131,31 @@ const EVERY_KIND: [&[&str]; 4] = [
 fn c_and_cpp_with_each_linker() -> Result {
     let scratch = Scratch::new()?;
     for linker in ["bfd", "lld", "mold"] {
-        for (compiler, layout) in [("gcc", "-pie -fPIE -Wl,-z,max-page-size=65536"), ("g++", "-no-pie -fcf-protection")]
-        {
-            let flags = format!("-O2 -g -fno-builtin -fomit-frame-pointer -Wl,--build-id -fuse-ld={linker} {layout}");
+        for (compiler, layout) in [
+            ("gcc", "-pie -fPIE -Wl,-z,max-page-size=65536"),
+            ("g++", "-no-pie -fcf-protection"),
+        ] {
+            let flags = format!(
+                "-O2 -g -fno-builtin -fomit-frame-pointer -Wl,--build-id -fuse-ld={linker} {layout}"
+            );
             scratch.compile_with(compiler, "work", WORKLOAD, &flags)?;
             scratch.ferf(&format!("{RECORD} ./work 300"))?;
             let (what, script) = (format!("{compiler} {flags}"), scratch.ferf("script")?);
             let stacks = stacks::parse(&script.stdout);
             ensure_whole(&what, &stacks)?;
             ensure_seen(&what, &stacks, &EVERY_KIND)?;
-            ensure_seen(&what, &stacks, &[&["inlined_mix", "leaf"], &["abs@plt", "through_stub"]])?;
+            ensure_seen(
+                &what,
+                &stacks,
+                &[&["inlined_mix", "leaf"], &["abs@plt", "through_stub"]],
+            )?;
             // A warning takes 2% of the stacks, which a slow start can have.
             let outside = stacks.iter().filter(|stack| !stack.reaches_main()).count();
-            ensure!(ended_early(&script) == 0.0 || 50 * outside >= stacks.len(), "{what}: {}", script.stderr);
+            ensure!(
+                ended_early(&script) == 0.0 || 50 * outside >= stacks.len(),
+                "{what}: {}",
+                script.stderr
+            );
         }
     }
     Ok(())
@@ -133,11 +168,18 @@ fn rust_with_each_linker() -> Result {
     for linker in ["bfd", "lld", "mold"] {
         // Not the scratch's command: rustup needs the real home folder.
         let mut rustc = std::process::Command::new("rustc");
-        rustc.current_dir(scratch.root()).words(&format!("-O -g work.rs -C link-arg=-fuse-ld={linker}")).ok()?;
+        rustc
+            .current_dir(scratch.root())
+            .words(&format!("-O -g work.rs -C link-arg=-fuse-ld={linker}"))
+            .ok()?;
         scratch.ferf(&format!("{RECORD},16384 ./work"))?;
         let stacks = stacks::parse(&scratch.ferf("script")?.stdout);
         ensure_whole(linker, &stacks)?;
-        ensure_seen(linker, &stacks, &[&["work::inlined_mix", "work::sorted", "work::main"]])?;
+        ensure_seen(
+            linker,
+            &stacks,
+            &[&["work::inlined_mix", "work::sorted", "work::main"]],
+        )?;
     }
     Ok(())
 }
@@ -145,8 +187,16 @@ fn rust_with_each_linker() -> Result {
 #[test]
 fn tables_in_other_places() -> Result {
     let scratch = Scratch::new()?;
-    for flags in ["-g -fno-asynchronous-unwind-tables", "-Wl,--no-eh-frame-hdr", "-static"] {
-        scratch.compile("work", WORKLOAD, &format!("-O2 -fomit-frame-pointer {flags}"))?;
+    for flags in [
+        "-g -fno-asynchronous-unwind-tables",
+        "-Wl,--no-eh-frame-hdr",
+        "-static",
+    ] {
+        scratch.compile(
+            "work",
+            WORKLOAD,
+            &format!("-O2 -fomit-frame-pointer {flags}"),
+        )?;
         scratch.ferf(&format!("{RECORD} ./work 200"))?;
         ensure_whole(flags, &stacks::parse(&scratch.ferf("script")?.stdout))?;
     }
@@ -159,29 +209,59 @@ fn the_same_addresses_as_perf() -> Result {
     scratch.compile("work", WORKLOAD, "-O2 -g -fno-builtin")?;
     scratch.perf(&format!("{RECORD} ./work 200"))?;
     let line = "script --no-inline -F comm,ip,sym,dso";
-    let (ours, perfs) = (stacks::parse(&scratch.ferf(line)?.stdout), stacks::parse(&scratch.perf(line)?.stdout));
+    let (ours, perfs) = (
+        stacks::parse(&scratch.ferf(line)?.stdout),
+        stacks::parse(&scratch.perf(line)?.stdout),
+    );
     let own = |stack: &Stack| {
         // perf takes an instruction that a signal interrupted for a return address.
-        let frames = stack.0.iter().filter(|frame| frame.object.ends_with("/work") && frame.function != "interrupted");
-        frames.map(|frame| (frame.address, frame.function.clone())).collect::<Vec<_>>()
+        let frames = stack
+            .0
+            .iter()
+            .filter(|frame| frame.object.ends_with("/work") && frame.function != "interrupted");
+        frames
+            .map(|frame| (frame.address, frame.function.clone()))
+            .collect::<Vec<_>>()
     };
-    let both: Vec<_> = ours.iter().zip(&perfs).filter(|(_, perfs)| perfs.reaches_main()).collect();
-    ensure!(ours.len() == perfs.len() && 2 * both.len() > ours.len(), "perf unwound {} of {}", both.len(), ours.len());
+    let both: Vec<_> = ours
+        .iter()
+        .zip(&perfs)
+        .filter(|(_, perfs)| perfs.reaches_main())
+        .collect();
+    ensure!(
+        ours.len() == perfs.len() && 2 * both.len() > ours.len(),
+        "perf unwound {} of {}",
+        both.len(),
+        ours.len()
+    );
     // While the kernel enters or leaves a signal handler the registers are half set, and no answer is right.
     let pairs = both.iter().map(|(ours, perfs)| (own(ours), own(perfs)));
     let different: Vec<_> = pairs.filter(|(ours, perfs)| ours != perfs).collect();
-    ensure!(100 * different.len() <= both.len(), "of {} stacks, these differ: {different:x?}", both.len());
+    ensure!(
+        100 * different.len() <= both.len(),
+        "of {} stacks, these differ: {different:x?}",
+        both.len()
+    );
     Ok(())
 }
 
 #[test]
 fn a_flat_report_counts_the_same_without_reading_the_stacks() -> Result {
     let scratch = Scratch::new()?;
-    scratch.ferf("record -e cpu-clock --call-graph dwarf -- dd if=/dev/zero of=/dev/null count=300000")?;
+    scratch.ferf(
+        "record -e cpu-clock --call-graph dwarf -- dd if=/dev/zero of=/dev/null count=300000",
+    )?;
     let rows = |flags: &str| -> Result<Vec<String>> {
-        let report = scratch.ferf(&format!("report --stdio -q -n --no-children -s comm,tid,dso,sym {flags}"))?;
+        let report = scratch.ferf(&format!(
+            "report --stdio -q -n --no-children -s comm,tid,dso,sym {flags}"
+        ))?;
         let is_row = |line: &&str| line.contains(" [.] ") || line.contains(" [k] ");
-        Ok(report.stdout.lines().filter(is_row).map(str::to_owned).collect())
+        Ok(report
+            .stdout
+            .lines()
+            .filter(is_row)
+            .map(str::to_owned)
+            .collect())
     };
     assert!(rows("-g none")?.len() > 3);
     assert_eq!(rows("-g none")?, rows("-g graph")?);
@@ -193,18 +273,37 @@ fn stacks_that_end_early_say_why() -> Result {
     let scratch = Scratch::new()?;
     scratch.compile("work", WORKLOAD, "-O2 -fomit-frame-pointer")?;
     scratch.ferf(&format!("{RECORD},4096 ./work 0 20"))?;
-    scratch.ferf("report --stdio")?.says("stack copy of 4096 bytes is too small")?.says("--call-graph dwarf,16384")?;
+    scratch
+        .ferf("report --stdio")?
+        .says("stack copy of 4096 bytes is too small")?
+        .says("--call-graph dwarf,16384")?;
     scratch.ferf(&format!("{RECORD},16384 -N ./work 0 20"))?;
     ensure!(!scratch.ferf("script")?.stderr.contains("too small"));
 
-    scratch.command("sh").args(["-c", "rm -r work .debug"]).ok()?;
-    scratch.ferf("script")?.says("missing binary for work")?.says("--symfs")?;
+    scratch
+        .command("sh")
+        .args(["-c", "rm -r work .debug"])
+        .ok()?;
+    scratch
+        .ferf("script")?
+        .says("missing binary for work")?
+        .says("--symfs")?;
 
-    scratch.compile("work", WORKLOAD, "-O2 -fomit-frame-pointer -fno-asynchronous-unwind-tables")?;
+    scratch.compile(
+        "work",
+        WORKLOAD,
+        "-O2 -fomit-frame-pointer -fno-asynchronous-unwind-tables",
+    )?;
     scratch.ferf(&format!("{RECORD} ./work 0 1"))?;
-    scratch.ferf("script")?.says("no unwind table in work")?.says("-fasynchronous-unwind-tables")?;
+    scratch
+        .ferf("script")?
+        .says("no unwind table in work")?
+        .says("-fasynchronous-unwind-tables")?;
     scratch.ferf("record -e cpu-clock -g ./work 0 1")?;
-    let report = scratch.ferf("report --stdio")?.says("no frame pointers in work")?.says("--call-graph dwarf")?;
+    let report = scratch
+        .ferf("report --stdio")?
+        .says("no frame pointers in work")?
+        .says("--call-graph dwarf")?;
     ensure!(ended_early(&report) > 50.0, "{report}");
 
     scratch.compile("work", WORKLOAD, "-O0 -fno-omit-frame-pointer")?;
@@ -213,14 +312,22 @@ fn stacks_that_end_early_say_why() -> Result {
     let report = scratch.ferf("report --stdio")?;
     ensure!(ended_early(&report) < 20.0, "{report}");
     scratch.ferf("record -e cpu-clock -g ./work 0 200")?;
-    scratch.ferf("report --stdio")?.says("kernel.perf_event_max_stack")?;
+    scratch
+        .ferf("report --stdio")?
+        .says("kernel.perf_event_max_stack")?;
     Ok(())
 }
 
 /// Records a build for each of `flags` with the guest's perf, and reads that here. The workload's own functions must
 /// never end a stack; `lacking` names a part of the system that has no unwind table, and the chains that do without it.
-fn in_guest(flavour: Flavour, compiler: &str, builds: &[&str], lacking: Option<(&str, &[&[&str]])>) -> Result {
-    let (scratch, mut guest, mut script) = (Scratch::new()?, Guest::new(flavour).perf(), String::new());
+fn in_guest(
+    flavour: Flavour,
+    compiler: &str,
+    builds: &[&str],
+    lacking: Option<(&str, &[&[&str]])>,
+) -> Result {
+    let (scratch, mut guest, mut script) =
+        (Scratch::new()?, Guest::new(flavour).perf(), String::new());
     for (index, flags) in builds.iter().enumerate() {
         let name = format!("work{index}");
         guest = guest.file(
@@ -233,16 +340,23 @@ fn in_guest(flavour: Flavour, compiler: &str, builds: &[&str], lacking: Option<(
     }
     let boot = guest.boot(&script)?;
     for (index, flags) in builds.iter().enumerate() {
-        let script = boot.ferf(&format!("script -v -i work{index}.data --buildid-dir cache"))?;
+        let script = boot.ferf(&format!(
+            "script -v -i work{index}.data --buildid-dir cache"
+        ))?;
         let mut stacks = during_main(&stacks::parse(&script.stdout)).to_vec();
         if let Some((lacking, _)) = lacking {
             script.says(lacking)?;
-            let is_own = |frame: &stacks::Frame| WORKLOAD.contains(&format!("void {}(", frame.function));
+            let is_own =
+                |frame: &stacks::Frame| WORKLOAD.contains(&format!("void {}(", frame.function));
             stacks.retain(|stack| stack.reaches_main() || stack.0.last().is_some_and(is_own));
         }
         let what = format!("{compiler} {flags}");
         ensure_whole(&what, &stacks)?;
-        ensure_seen(&what, &stacks, lacking.map_or(&EVERY_KIND, |(_, chains)| chains))?;
+        ensure_seen(
+            &what,
+            &stacks,
+            lacking.map_or(&EVERY_KIND, |(_, chains)| chains),
+        )?;
     }
     Ok(())
 }
@@ -262,7 +376,12 @@ fn arm64_with_signed_return_addresses() -> Result {
 fn arm_by_its_exception_index() -> Result {
     // Debian's C library has entries only for the functions that an exception can pass through.
     let builds = ["-static -funwind-tables", "-marm -g"];
-    in_guest(Flavour::ARM, "arm-linux-gnueabihf-gcc", &builds, Some(("no unwind table in", &EVERY_KIND[..3])))
+    in_guest(
+        Flavour::ARM,
+        "arm-linux-gnueabihf-gcc",
+        &builds,
+        Some(("no unwind table in", &EVERY_KIND[..3])),
+    )
 }
 
 #[test]
@@ -273,7 +392,10 @@ fn i386_on_both_kernels() -> Result {
         Flavour::X86_64,
         "i686-linux-gnu-gcc",
         &["-static"],
-        Some(("missing binary for [vdso32]", &[EVERY_KIND[2], &["getppid", "in_kernel"]])),
+        Some((
+            "missing binary for [vdso32]",
+            &[EVERY_KIND[2], &["getppid", "in_kernel"]],
+        )),
     )
 }
 
@@ -282,8 +404,12 @@ fn i386_on_both_kernels() -> Result {
 fn ferf_keeps_the_32_bit_vdso_of_a_64_bit_kernel() -> Result {
     let scratch = Scratch::new()?;
     let work = scratch.compile_with("i686-linux-gnu-gcc", "work", WORKLOAD, "-O2 -static")?;
-    let guest = Guest::new(Flavour::X86_64).ferf().file(work, "/usr/bin/work");
-    let boot = guest.boot("ferf --buildid-dir /out/cache record -e cpu-clock -F 400 --call-graph dwarf work 1500")?;
+    let guest = Guest::new(Flavour::X86_64)
+        .ferf()
+        .file(work, "/usr/bin/work");
+    let boot = guest.boot(
+        "ferf --buildid-dir /out/cache record -e cpu-clock -F 400 --call-graph dwarf work 1500",
+    )?;
     let stacks = stacks::parse(&boot.ferf("script --buildid-dir cache")?.stdout);
     ensure_whole("i386", during_main(&stacks))?;
     ensure_seen("i386", &stacks, &EVERY_KIND)?;
@@ -293,7 +419,12 @@ fn ferf_keeps_the_32_bit_vdso_of_a_64_bit_kernel() -> Result {
 #[test]
 #[ignore = "needs a compiler and a guest for each architecture"]
 fn ppc64le() -> Result {
-    in_guest(Flavour::PPC64LE, "powerpc64le-linux-gnu-gcc", &["-static"], None)
+    in_guest(
+        Flavour::PPC64LE,
+        "powerpc64le-linux-gnu-gcc",
+        &["-static"],
+        None,
+    )
 }
 
 #[test]
@@ -305,30 +436,63 @@ fn s390x() -> Result {
 #[test]
 #[ignore = "needs a compiler and a guest for each architecture"]
 fn riscv64() -> Result {
-    in_guest(Flavour::RISCV64, "riscv64-linux-gnu-gcc", &["-fasynchronous-unwind-tables"], None)
+    in_guest(
+        Flavour::RISCV64,
+        "riscv64-linux-gnu-gcc",
+        &["-fasynchronous-unwind-tables"],
+        None,
+    )
 }
 
 #[test]
 #[ignore = "builds cargo flamegraph and inferno"]
 fn cargo_flamegraph_and_inferno() -> Result {
-    let (flamegraph, inferno) =
-        (programs::cargo_install("flamegraph", "--debug")?, programs::cargo_install("inferno", "--debug")?);
+    let (flamegraph, inferno) = (
+        programs::cargo_install("flamegraph", "--debug")?,
+        programs::cargo_install("inferno", "--debug")?,
+    );
     let scratch = Scratch::new()?;
     std::fs::create_dir(scratch.path("src"))?;
     scratch.write("src/main.rs", RUST_WORKLOAD)?;
-    scratch.write("Cargo.toml", "[package]\nname = \"work\"\nedition = \"2021\"\n[profile.release]\ndebug = true\n")?;
+    scratch.write(
+        "Cargo.toml",
+        "[package]\nname = \"work\"\nedition = \"2021\"\n[profile.release]\ndebug = true\n",
+    )?;
     let mut cargo = std::process::Command::new(flamegraph.join("cargo-flamegraph"));
-    cargo.current_dir(scratch.root()).env_remove("CARGO_TARGET_DIR").env("PERF", programs::ferf()?);
-    cargo.env("PERF_BUILDID_DIR", scratch.path(".debug")).arg("flamegraph").ok()?;
+    cargo
+        .current_dir(scratch.root())
+        .env_remove("CARGO_TARGET_DIR")
+        .env("PERF", programs::ferf()?);
+    cargo
+        .env("PERF_BUILDID_DIR", scratch.path(".debug"))
+        .arg("flamegraph")
+        .ok()?;
     let picture = scratch.text("flamegraph.svg")?;
-    ensure!(["work::main", "work::sorted", "work::inlined_mix"].iter().all(|name| picture.contains(name)));
+    ensure!(
+        ["work::main", "work::sorted", "work::inlined_mix"]
+            .iter()
+            .all(|name| picture.contains(name))
+    );
 
     let script = scratch.ferf("script")?.stdout;
     scratch.write("script.txt", &script)?;
-    let folded = scratch.command(inferno.join("inferno-collapse-perf")).arg("script.txt").ok()?;
+    let folded = scratch
+        .command(inferno.join("inferno-collapse-perf"))
+        .arg("script.txt")
+        .ok()?;
     ensure!(folded.stderr.is_empty(), "{}", folded.stderr);
-    let weight = |line: &str| line.rsplit(' ').next().and_then(|weight| weight.parse::<u64>().ok()).unwrap_or(0);
-    let in_main: u64 = folded.stdout.lines().filter(|line| line.contains(";work::main;")).map(weight).sum();
+    let weight = |line: &str| {
+        line.rsplit(' ')
+            .next()
+            .and_then(|weight| weight.parse::<u64>().ok())
+            .unwrap_or(0)
+    };
+    let in_main: u64 = folded
+        .stdout
+        .lines()
+        .filter(|line| line.contains(";work::main;"))
+        .map(weight)
+        .sum();
     ensure!(100 * in_main >= 97 * folded.stdout.lines().map(weight).sum::<u64>() && in_main > 0);
     Ok(())
 }

@@ -23,7 +23,13 @@ impl Drop for Running {
 
 fn resident_kilobytes(process: &Child) -> Result<u64> {
     let status = std::fs::read_to_string(format!("/proc/{}/status", process.id()))?;
-    let value = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.trim_end_matches("kB").trim().parse().ok());
+    let value = status.lines().find_map(|line| {
+        line.strip_prefix("VmRSS:")?
+            .trim_end_matches("kB")
+            .trim()
+            .parse()
+            .ok()
+    });
     value.context("top has ended")
 }
 
@@ -33,22 +39,43 @@ fn memory_stays_flat() -> Result {
     let folder = Scratch::new()?;
     let storm = Running(folder.command("sh").args(["-c", STORM]).spawn()?);
     let mut top = folder.command(programs::ferf()?);
-    top.words(&format!("top --stdio -g -E 300 -e cpu-clock -s comm,dso,sym -p {}", storm.0.id()));
-    let top = Running(top.stdin(Stdio::null()).stdout(std::fs::File::create(folder.path("tables"))?).spawn()?);
+    top.words(&format!(
+        "top --stdio -g -E 300 -e cpu-clock -s comm,dso,sym -p {}",
+        storm.0.id()
+    ));
+    let top = Running(
+        top.stdin(Stdio::null())
+            .stdout(std::fs::File::create(folder.path("tables"))?)
+            .spawn()?,
+    );
     let look = |_| {
         std::thread::sleep(Duration::from_secs(60) / LOOKS_A_MINUTE as u32);
         resident_kilobytes(&top.0)
     };
-    let looks = (0..MINUTES * LOOKS_A_MINUTE).map(look).collect::<Result<Vec<u64>>>()?;
-    let peaks: Vec<u64> = looks.chunks(LOOKS_A_MINUTE).filter_map(|minute| minute.iter().copied().max()).collect();
+    let looks = (0..MINUTES * LOOKS_A_MINUTE)
+        .map(look)
+        .collect::<Result<Vec<u64>>>()?;
+    let peaks: Vec<u64> = looks
+        .chunks(LOOKS_A_MINUTE)
+        .filter_map(|minute| minute.iter().copied().max())
+        .collect();
     println!("resident kilobytes at each minute's peak: {peaks:?}");
     let (early, late) = peaks.split_at(MINUTES / 2);
-    ensure!(late.iter().max() <= early.iter().max().map(|peak| peak + peak / 10).as_ref(), "it grew: {peaks:?}");
+    ensure!(
+        late.iter().max() <= early.iter().max().map(|peak| peak + peak / 10).as_ref(),
+        "it grew: {peaks:?}"
+    );
 
     // The shell is older than any session but the first, and still has its names.
     let tables = folder.text("tables")?;
     let last = tables.rsplit("PerfTop").take(5).flat_map(str::lines);
-    let rows: Vec<&str> = last.filter(|row| row.contains("  sh  ") && row.contains("[.]")).collect();
-    ensure!(rows.iter().any(|row| row.contains("libc.so") && !row.contains("[.] 0x")), "{rows:#?}");
+    let rows: Vec<&str> = last
+        .filter(|row| row.contains("  sh  ") && row.contains("[.]"))
+        .collect();
+    ensure!(
+        rows.iter()
+            .any(|row| row.contains("libc.so") && !row.contains("[.] 0x")),
+        "{rows:#?}"
+    );
     Ok(())
 }

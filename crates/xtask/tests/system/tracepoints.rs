@@ -25,32 +25,64 @@ step list ferf list tracepoint
 /// Sorted, since perf leaves a late record out of order. Unless `whole`, a line starts at its event: the newest perf
 /// has wider columns, and forgets the name of a task that is exiting.
 fn lines(script: &str, whole: bool) -> Vec<&str> {
-    let start = |line: &str| SUBSYSTEMS.iter().filter_map(|name| line.find(&format!(" {name}:"))).min();
-    let mut lines: Vec<_> = script.lines().map(|line| &line[start(line).filter(|_| !whole).unwrap_or(0)..]).collect();
+    let start = |line: &str| {
+        SUBSYSTEMS
+            .iter()
+            .filter_map(|name| line.find(&format!(" {name}:")))
+            .min()
+    };
+    let mut lines: Vec<_> = script
+        .lines()
+        .map(|line| &line[start(line).filter(|_| !whole).unwrap_or(0)..])
+        .collect();
     lines.sort_unstable();
     lines
 }
 
 fn rows(report: &str) -> Vec<String> {
-    let rows = report.lines().filter(|line| !line.is_empty() && !line.starts_with('#'));
-    let mut rows: Vec<String> = rows.map(|row| row.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
+    let rows = report
+        .lines()
+        .filter(|line| !line.is_empty() && !line.starts_with('#'));
+    let mut rows: Vec<String> = rows
+        .map(|row| row.split_whitespace().collect::<Vec<_>>().join(" "))
+        .collect();
     rows.sort();
     rows
 }
 
 fn check(guest: Guest, perf: &str) -> Result {
-    let boot = guest.ferf().modules(&["loop"]).cpus(1).boot(&format!("PERF={perf}\n{RECORD}"))?;
+    let boot = guest
+        .ferf()
+        .modules(&["loop"])
+        .cpus(1)
+        .boot(&format!("PERF={perf}\n{RECORD}"))?;
     boot.step("list")?.ok()?.prints("sched:sched_switch")?;
     for file in ["ferf.data", "perf.data", "ferf.pipe", "perf.pipe"] {
-        let (ours, theirs) = (boot.text(&format!("{file}.ferf"))?, boot.text(&format!("{file}.perf"))?);
-        for subsystem in if file.ends_with("data") { &SUBSYSTEMS[..] } else { &SUBSYSTEMS[..1] } {
-            assert!(ours.contains(&format!(" {subsystem}:")), "{file} has no event of {subsystem}");
+        let (ours, theirs) = (
+            boot.text(&format!("{file}.ferf"))?,
+            boot.text(&format!("{file}.perf"))?,
+        );
+        for subsystem in if file.ends_with("data") {
+            &SUBSYSTEMS[..]
+        } else {
+            &SUBSYSTEMS[..1]
+        } {
+            assert!(
+                ours.contains(&format!(" {subsystem}:")),
+                "{file} has no event of {subsystem}"
+            );
         }
         let (ours, theirs) = (lines(&ours, perf == "perf"), lines(&theirs, perf == "perf"));
         assert_eq!(ours.len(), theirs.len(), "{file}");
-        ours.iter().zip(theirs).for_each(|(ours, theirs)| assert_eq!(*ours, theirs, "{file}"));
+        ours.iter()
+            .zip(theirs)
+            .for_each(|(ours, theirs)| assert_eq!(*ours, theirs, "{file}"));
     }
-    for flags in ["-s trace", "-s next_comm,prev_state", "-s sched:sched_switch.next_pid -n"] {
+    for flags in [
+        "-s trace",
+        "-s next_comm,prev_state",
+        "-s sched:sched_switch.next_pid -n",
+    ] {
         let line = format!("report -f --stdio -i switch.data {flags}");
         let ours = rows(&boot.ferf(&line)?.stdout);
         assert!(!ours.is_empty());
@@ -67,5 +99,8 @@ fn script_equals_perf_on_linux_6_1() -> Result {
 #[test]
 #[ignore = "takes a minute under emulation"]
 fn script_equals_the_newest_perf_on_the_newest_linux() -> Result {
-    check(Guest::new(Flavour::X86_64_NEWEST).newest_perf(), "newest-perf")
+    check(
+        Guest::new(Flavour::X86_64_NEWEST).newest_perf(),
+        "newest-perf",
+    )
 }

@@ -25,16 +25,35 @@ int main(int count, char **words) { hidden(100000000); return count > 1 && syste
 const RECORD: &str = "record -o perf.data -N -e cpu-clock -F 2000 --call-graph dwarf";
 
 fn sh(scratch: &Scratch, script: &str) -> Result<Ran> {
-    scratch.command("sh").args(["-ec", script]).env("FERF", programs::ferf()?).ok()
+    scratch
+        .command("sh")
+        .args(["-ec", script])
+        .env("FERF", programs::ferf()?)
+        .ok()
 }
 
 fn ensure_inlined(script: &Ran) -> Result {
     let stacks = stacks::parse(&script.stdout);
-    let inlined = stacks.iter().filter(|stack| stack.has(&["outer", "hidden", "main"])).count();
-    ensure!(2 * inlined > stacks.len(), "{inlined} of {} stacks have inlined frames\n{}", stacks.len(), script.stderr);
-    let innermost = stacks.iter().filter_map(|stack| stack.0.first()).find(|frame| frame.function == "inner");
+    let inlined = stacks
+        .iter()
+        .filter(|stack| stack.has(&["outer", "hidden", "main"]))
+        .count();
+    ensure!(
+        2 * inlined > stacks.len(),
+        "{inlined} of {} stacks have inlined frames\n{}",
+        stacks.len(),
+        script.stderr
+    );
+    let innermost = stacks
+        .iter()
+        .filter_map(|stack| stack.0.first())
+        .find(|frame| frame.function == "inner");
     let line = innermost.context("no sample in `inner`")?.line.clone();
-    ensure!(line.as_ref().is_none_or(|line| line.starts_with("work.c:3")), "{line:?}");
+    ensure!(
+        line.as_ref()
+            .is_none_or(|line| line.starts_with("work.c:3")),
+        "{line:?}"
+    );
     Ok(())
 }
 
@@ -42,15 +61,28 @@ fn ensure_inlined(script: &Ran) -> Result {
 fn debug_information_in_every_packing() -> Result {
     let link = "objcopy --strip-all --add-gnu-debuglink=work.debug work";
     for (flags, packing) in [
-        ("", format!("objcopy --only-keep-debug --compress-debug-sections=zstd work work.debug; {link}")),
-        ("", format!("objcopy --only-keep-debug --compress-debug-sections=zlib-gnu work work.debug; {link}")),
+        (
+            "",
+            format!(
+                "objcopy --only-keep-debug --compress-debug-sections=zstd work work.debug; {link}"
+            ),
+        ),
+        (
+            "",
+            format!(
+                "objcopy --only-keep-debug --compress-debug-sections=zlib-gnu work work.debug; {link}"
+            ),
+        ),
         (
             "",
             format!(
                 "objcopy --only-keep-debug work work.debug; cp work.debug twin; dwz -r -m shared work.debug twin; {link}"
             ),
         ),
-        ("", "cp work twin; dwz --dwarf-5 -m $PWD/shared work twin".into()),
+        (
+            "",
+            "cp work twin; dwz --dwarf-5 -m $PWD/shared work twin".into(),
+        ),
         ("-flto", "true".into()),
         ("-gdwarf-4 -gsplit-dwarf", "dwp -e work; rm *.dwo".into()),
     ] {
@@ -58,8 +90,11 @@ fn debug_information_in_every_packing() -> Result {
         scratch.compile("work", WORKLOAD, &format!("-O2 -g {flags}"))?;
         sh(&scratch, &packing)?;
         scratch.perf(&format!("{RECORD} ./work"))?;
-        ensure_inlined(&scratch.ferf("script -F +srcline")?).with_context(|| format!("{flags} {packing}"))?;
-        scratch.ferf("report --stdio --no-children -g none -s srcline")?.prints("work.c:3")?;
+        ensure_inlined(&scratch.ferf("script -F +srcline")?)
+            .with_context(|| format!("{flags} {packing}"))?;
+        scratch
+            .ferf("report --stdio --no-children -g none -s srcline")?
+            .prints("work.c:3")?;
         if packing.contains("dwz") {
             sh(&scratch, "rm shared")?;
             scratch.ferf("script")?.says("shared was not found")?;
@@ -72,22 +107,45 @@ fn debug_information_in_every_packing() -> Result {
 fn stripped_binaries() -> Result {
     let scratch = Scratch::new()?;
     scratch.compile("work", WORKLOAD, "-O0")?;
-    sh(&scratch, "objcopy --only-keep-debug work mini; xz mini; strip work")?;
+    sh(
+        &scratch,
+        "objcopy --only-keep-debug work mini; xz mini; strip work",
+    )?;
     scratch.perf("record -o perf.data -N -e cpu-clock -F 2000 ./work")?;
     // The limit hides a stray sample in another function.
-    let report = scratch.ferf("report --stdio -d work -s sym --percent-limit 2")?.says("stripped")?;
-    ensure!(report.stdout.lines().filter(|row| row.contains("[.] 0x")).count() == 1, "{}", report.stdout);
+    let report = scratch
+        .ferf("report --stdio -d work -s sym --percent-limit 2")?
+        .says("stripped")?;
+    ensure!(
+        report
+            .stdout
+            .lines()
+            .filter(|row| row.contains("[.] 0x"))
+            .count()
+            == 1,
+        "{}",
+        report.stdout
+    );
     ensure!(scratch.ferf("script")?.stdout.contains("[unknown]"));
 
-    sh(&scratch, "objcopy --add-section .gnu_debugdata=mini.xz work")?;
-    scratch.ferf("report --stdio -v")?.prints("hidden")?.says("MiniDebugInfo")?;
+    sh(
+        &scratch,
+        "objcopy --add-section .gnu_debugdata=mini.xz work",
+    )?;
+    scratch
+        .ferf("report --stdio -v")?
+        .prints("hidden")?
+        .says("MiniDebugInfo")?;
     Ok(())
 }
 
 #[test]
 fn binaries_that_vanish_while_they_run() -> Result {
     let scratch = Scratch::new()?;
-    let record = format!("$FERF record -e cpu-clock -F 2000 --call-graph dwarf {}", catch_up(&scratch)?);
+    let record = format!(
+        "$FERF record -e cpu-clock -F 2000 --call-graph dwarf {}",
+        catch_up(&scratch)?
+    );
     let in_box = "mount -t tmpfs none box; mv work box; exec box/work \". ./catch-up\"";
     for flags in ["", "-Wl,--build-id=none"] {
         for recording in [
@@ -98,7 +156,10 @@ fn binaries_that_vanish_while_they_run() -> Result {
             sh(&scratch, "rm -rf .debug")?;
             scratch.compile("work", WORKLOAD, &format!("-O2 -g {flags}"))?;
             sh(&scratch, &recording)?;
-            scratch.ferf("report --stdio --no-children -g none")?.prints("hidden").context(recording.clone())?;
+            scratch
+                .ferf("report --stdio --no-children -g none")?
+                .prints("hidden")
+                .context(recording.clone())?;
             // The cache files binaries by build id.
             if flags.is_empty() {
                 ensure_inlined(&scratch.ferf("script")?).context(recording)?;
@@ -114,12 +175,20 @@ fn a_binary_without_a_build_id_that_changed() -> Result {
     scratch.compile("work", WORKLOAD, "-O2 -g -Wl,--build-id=none")?;
     scratch.perf("record -e cpu-clock -o perfs.data ./work")?;
     scratch.ferf(&format!("{RECORD} ./work"))?;
-    scratch.ferf("report --stdio -i perfs.data")?.prints("hidden")?;
+    scratch
+        .ferf("report --stdio -i perfs.data")?
+        .prints("hidden")?;
     ensure_inlined(&scratch.ferf("script")?)?;
 
-    scratch.compile("other", &WORKLOAD.replace("hidden", "impostor"), "-O2 -g -Wl,--build-id=none")?;
+    scratch.compile(
+        "other",
+        &WORKLOAD.replace("hidden", "impostor"),
+        "-O2 -g -Wl,--build-id=none",
+    )?;
     sh(&scratch, "cat other > work")?;
-    let report = scratch.ferf("report --stdio -i perfs.data")?.says("changed after recording")?;
+    let report = scratch
+        .ferf("report --stdio -i perfs.data")?
+        .says("changed after recording")?;
     let script = scratch.ferf("script")?.prints("hidden")?;
     ensure!(!report.stdout.contains("impostor") && !script.stdout.contains("impostor"));
     Ok(())
@@ -140,25 +209,46 @@ impl Server {
     /// listen on, so it gets a network of its own that has only a loopback.
     fn start(scratch: &Scratch, build_id: &str) -> Result<Server> {
         let mut command = scratch.command("unshare");
-        command.args(["-rn", "sh", "-c", "ip link set lo up && exec debuginfod -p 8002 -d :memory: -c 1 -F served"]);
-        let server = Server(command.stdout(Stdio::null()).stderr(Stdio::null()).spawn()?);
+        command.args([
+            "-rn",
+            "sh",
+            "-c",
+            "ip link set lo up && exec debuginfod -p 8002 -d :memory: -c 1 -F served",
+        ]);
+        let server = Server(
+            command
+                .stdout(Stdio::null())
+                .stderr(Stdio::null())
+                .spawn()?,
+        );
         let is_ready = |attempt| {
             std::thread::sleep(Duration::from_millis(100));
             ["debuginfo", "executable"].into_iter().all(|kind| {
                 let mut find = server.client(scratch, "debuginfod-find".as_ref());
-                find.env("DEBUGINFOD_CACHE_PATH", scratch.path(&format!("attempt{attempt}")));
+                find.env(
+                    "DEBUGINFOD_CACHE_PATH",
+                    scratch.path(&format!("attempt{attempt}")),
+                );
                 find.args([kind, build_id]).ok().is_ok()
             })
         };
-        ensure!((0..600).any(is_ready), "debuginfod did not start, or found nothing");
+        ensure!(
+            (0..600).any(is_ready),
+            "debuginfod did not start, or found nothing"
+        );
         Ok(server)
     }
 
     /// `program` on the server's network. Until the server has that network, entering it fails.
     fn client(&self, scratch: &Scratch, program: &Path) -> Command {
         let mut command = scratch.command("nsenter");
-        command.words(&format!("-t {} -U -n --preserve-credentials", self.0.id())).arg(program);
-        command.env("DEBUGINFOD_URLS", URL).env("no_proxy", "127.0.0.1").env("NO_PROXY", "127.0.0.1");
+        command
+            .words(&format!("-t {} -U -n --preserve-credentials", self.0.id()))
+            .arg(program);
+        command
+            .env("DEBUGINFOD_URLS", URL)
+            .env("no_proxy", "127.0.0.1")
+            .env("NO_PROXY", "127.0.0.1");
         command
     }
 }
@@ -168,7 +258,10 @@ fn debuginfod() -> Result {
     let scratch = Scratch::new()?;
     let id = "0123456789abcdef0123456789abcdef01234567";
     scratch.compile("work", WORKLOAD, &format!("-O2 -g -Wl,--build-id=0x{id}"))?;
-    sh(&scratch, "mkdir served; objcopy --only-keep-debug work served/work.debug; strip work; cp work served")?;
+    sh(
+        &scratch,
+        "mkdir served; objcopy --only-keep-debug work served/work.debug; strip work; cp work served",
+    )?;
     scratch.perf(&format!("{RECORD} ./work"))?;
     let script = |urls: &str| {
         let mut command = scratch.command(programs::ferf()?);
@@ -182,17 +275,26 @@ fn debuginfod() -> Result {
     // It takes connections and never answers.
     let silent = TcpListener::bind("127.0.0.1:0")?;
     let silent_url = format!("http://{}", silent.local_addr()?);
-    let waited = script(&silent_url)?.says("timed out")?.says("DEBUGINFOD_TIMEOUT")?;
+    let waited = script(&silent_url)?
+        .says("timed out")?
+        .says("DEBUGINFOD_TIMEOUT")?;
     ensure!(!waited.stdout.contains("hidden"));
 
     let server = Server::start(&scratch, id)?;
     ensure!(!scratch.ferf("script")?.stdout.contains("hidden"));
     sh(&scratch, "rm work")?;
-    let served = server.client(&scratch, &programs::ferf()?).arg("script").ok()?;
+    let served = server
+        .client(&scratch, &programs::ferf()?)
+        .arg("script")
+        .ok()?;
     ensure_inlined(&served.says(&format!("downloading {URL}/buildid/{id}/debuginfo"))?)?;
     drop(server);
     ensure_inlined(&script(&silent_url)?)?;
-    ensure!(scratch.path(&format!(".cache/debuginfod_client/{id}/executable")).is_file());
+    ensure!(
+        scratch
+            .path(&format!(".cache/debuginfod_client/{id}/executable"))
+            .is_file()
+    );
     Ok(())
 }
 
@@ -200,26 +302,55 @@ fn debuginfod() -> Result {
 fn agrees_with_llvm(path: &Path, count: u64) -> Result {
     let elf = Elf::parse(Bytes::map(&open_regular(path)?)?)?;
     let text = elf.section(".text").context("no .text")?.clone();
-    let addresses: Vec<u64> = (0..count).map(|index| text.address + index * text.size / count).collect();
+    let addresses: Vec<u64> = (0..count)
+        .map(|index| text.address + index * text.size / count)
+        .collect();
     let scratch = Scratch::new()?;
-    let input =
-        scratch.write("addresses", addresses.iter().map(|address| format!("{address:#x}\n")).collect::<String>())?;
+    let input = scratch.write(
+        "addresses",
+        addresses
+            .iter()
+            .map(|address| format!("{address:#x}\n"))
+            .collect::<String>(),
+    )?;
     let mut llvm = scratch.command("llvm-symbolizer");
-    let answers = llvm.words("--no-demangle --obj").arg(path).stdin(std::fs::File::open(input)?).ok()?.stdout;
+    let answers = llvm
+        .words("--no-demangle --obj")
+        .arg(path)
+        .stdin(std::fs::File::open(input)?)
+        .ok()?
+        .stdout;
     let info = DebugInfo::new(elf).context("no DWARF")?;
     let (mut differences, mut inlined) = (Vec::new(), 0);
     for (address, answer) in addresses.iter().zip(answers.split("\n\n")) {
         let lines: Vec<&str> = answer.lines().collect();
-        let place = |text: &str| text.rsplit_once(':').map_or(text, |(place, _column)| place).to_owned();
-        let mut theirs: Vec<_> = lines.chunks_exact(2).map(|frame| (frame[0].to_owned(), place(frame[1]))).collect();
+        let place = |text: &str| {
+            text.rsplit_once(':')
+                .map_or(text, |(place, _column)| place)
+                .to_owned()
+        };
+        let mut theirs: Vec<_> = lines
+            .chunks_exact(2)
+            .map(|frame| (frame[0].to_owned(), place(frame[1])))
+            .collect();
         let frame = |frame: objfile::dwarf::SourceFrame| {
             let file = frame.file.unwrap_or("??".into());
-            (frame.function.unwrap_or("??".into()).to_string(), format!("{file}:{}", frame.line.unwrap_or(0)))
+            (
+                frame.function.unwrap_or("??".into()).to_string(),
+                format!("{file}:{}", frame.line.unwrap_or(0)),
+            )
         };
-        let mut ours: Vec<_> = info.frames(LinkAddress(*address)).into_iter().map(frame).collect();
+        let mut ours: Vec<_> = info
+            .frames(LinkAddress(*address))
+            .into_iter()
+            .map(frame)
+            .collect();
         // Both tools name the outermost function from the symbol table, and llvm takes a file from there too.
         for frames in [&mut ours, &mut theirs] {
-            frames.last_mut().into_iter().for_each(|(function, _)| function.clear());
+            frames
+                .last_mut()
+                .into_iter()
+                .for_each(|(function, _)| function.clear());
             if matches!(&frames[..], [(_, place)] if place.ends_with(":0")) {
                 frames.clear();
             }
@@ -229,8 +360,16 @@ fn agrees_with_llvm(path: &Path, count: u64) -> Result {
             differences.push(format!("{address:#x}\n  ferf {ours:?}\n  llvm {theirs:?}"));
         }
     }
-    ensure!(differences.is_empty(), "{} of {count} addresses differ, first {}", differences.len(), differences[0]);
-    ensure!(inlined > count / 10 && info.damage().is_none(), "{inlined} addresses have inlined frames");
+    ensure!(
+        differences.is_empty(),
+        "{} of {count} addresses differ, first {}",
+        differences.len(),
+        differences[0]
+    );
+    ensure!(
+        inlined > count / 10 && info.damage().is_none(),
+        "{inlined} addresses have inlined frames"
+    );
     Ok(())
 }
 
@@ -241,14 +380,18 @@ fn lines_of_a_rust_program_agree_with_llvm() -> Result {
         "sort.rs",
         "fn main() { let mut words: Vec<_> = std::env::args().collect(); words.sort(); dbg!(words); }",
     )?;
-    Command::new("rustc").current_dir(scratch.root()).words("-O -g sort.rs").ok()?;
+    Command::new("rustc")
+        .current_dir(scratch.root())
+        .words("-O -g sort.rs")
+        .ok()?;
     agrees_with_llvm(&scratch.path("sort"), 3000)
 }
 
 #[test]
 #[ignore = "builds ripgrep"]
 fn lines_of_ripgrep_agree_with_llvm() -> Result {
-    let folder = programs::cargo_install("ripgrep", "--locked --config profile.release.debug=true")?;
+    let folder =
+        programs::cargo_install("ripgrep", "--locked --config profile.release.debug=true")?;
     agrees_with_llvm(&folder.join("rg"), 5000)
 }
 

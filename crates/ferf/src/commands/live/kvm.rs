@@ -14,7 +14,11 @@ use crate::console;
 use crate::exit::{Outcome, UsageError};
 
 #[derive(clap::Args)]
-#[command(arg(refused("guest-code", None, "give the guest's symbols with --guestkallsyms or --guestvmlinux")))]
+#[command(arg(refused(
+    "guest-code",
+    None,
+    "give the guest's symbols with --guestkallsyms or --guestvmlinux"
+)))]
 pub struct Kvm {
     /// Include the host's samples
     #[arg(long, overrides_with = "no_host")]
@@ -76,7 +80,10 @@ impl Kvm {
         if self.no_guest && !self.host {
             return Err(UsageError("--no-guest leaves nothing; add --host".into()).into());
         }
-        let sides = Sides { host: self.host, guest: !self.no_guest };
+        let sides = Sides {
+            host: self.host,
+            guest: !self.no_guest,
+        };
         let usual = PathBuf::from(match (sides.host, sides.guest) {
             (true, true) => "perf.data.kvm",
             (true, false) => "perf.data.host",
@@ -102,8 +109,12 @@ impl Kvm {
             Command::Record(mut record) => {
                 lend(&mut record.symbols);
                 let mut notes = Vec::new();
-                (record.sides, record.guests) = (sides, guest_kernels(&record.symbols, &mut notes)?);
-                notes.iter().filter(|_| !record.output.quiet).for_each(console::tell);
+                (record.sides, record.guests) =
+                    (sides, guest_kernels(&record.symbols, &mut notes)?);
+                notes
+                    .iter()
+                    .filter(|_| !record.output.quiet)
+                    .for_each(console::tell);
                 record.output.output.get_or_insert(file);
                 record.output.verbose = record.output.verbose.max(self.verbose);
                 record.run()

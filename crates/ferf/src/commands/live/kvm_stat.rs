@@ -62,7 +62,9 @@ impl Command {
                 record.events.add("kvm:kvm_entry,kvm:kvm_exit");
                 // Only x86 has ports.
                 let catalog = Catalog::local();
-                let known = ["kvm:kvm_mmio", "kvm:kvm_pio"].into_iter().filter(|name| catalog.parse(name).is_ok());
+                let known = ["kvm:kvm_mmio", "kvm:kvm_pio"]
+                    .into_iter()
+                    .filter(|name| catalog.parse(name).is_ok());
                 known.for_each(|name| record.events.add(name));
                 record.sampling.mmap_pages.get_or_insert(RING_PAGES);
                 record.output.output.get_or_insert(file);
@@ -70,9 +72,11 @@ impl Command {
             }
             Command::Report(report) => report.run(file),
             Command::Live { .. } => {
-                let advice =
-                    "use `kvm stat record` and `kvm stat report`, or `ferf top -e kvm:kvm_exit -s exit_reason`";
-                Err(UsageError(format!("ferf does not have perf's `kvm stat live`: {advice}")).into())
+                let advice = "use `kvm stat record` and `kvm stat report`, or `ferf top -e kvm:kvm_exit -s exit_reason`";
+                Err(UsageError(format!(
+                    "ferf does not have perf's `kvm stat live`: {advice}"
+                ))
+                .into())
             }
         }
     }
@@ -82,8 +86,14 @@ impl Report {
     fn run(self, file: PathBuf) -> anyhow::Result<Outcome> {
         let read = ReadFlags::default();
         let session = read.open(&self.input.unwrap_or(file))?;
-        let query = Query { cause: self.event, vcpu: self.vcpu, pids: self.pid, by_time: self.key == "time" };
-        let (exits, summary) = with_progress(true, |progress| Exits::collect(&session, &query, progress))?;
+        let query = Query {
+            cause: self.event,
+            vcpu: self.vcpu,
+            pids: self.pid,
+            by_time: self.key == "time",
+        };
+        let (exits, summary) =
+            with_progress(true, |progress| Exits::collect(&session, &query, progress))?;
         output::to_stdout(|out| Ok(exits.write(out, &query)?))?;
         Ok(read.conclude(&session, &summary))
     }

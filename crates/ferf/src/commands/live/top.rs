@@ -34,7 +34,11 @@ pub struct Top {
     #[arg(short, long)]
     zero: bool,
     /// Leave out the kernel's samples
-    #[arg(short = 'K', long = "hide_kernel_symbols", alias = "hide-kernel-symbols")]
+    #[arg(
+        short = 'K',
+        long = "hide_kernel_symbols",
+        alias = "hide-kernel-symbols"
+    )]
     hide_kernel: bool,
     /// Leave out the samples of user space
     #[arg(short = 'U', long = "hide_user_symbols", alias = "hide-user-symbols")]
@@ -160,12 +164,28 @@ fn lacking() -> [clap::Arg; 13] {
         refused("dump-symtab", Some('D'), "use -v, or `ferf kallsyms`"),
         refused("sym-annotate", None, "press a in the browser"),
         refused("group", None, "put the events in braces: -e '{A,B}'"),
-        refused("group-sort-idx", None, "put the event to sort by first in its group"),
-        refused("ignore-callees", None, "use --max-stack, or zoom in the flame graph"),
+        refused(
+            "group-sort-idx",
+            None,
+            "put the event to sort by first in its group",
+        ),
+        refused(
+            "ignore-callees",
+            None,
+            "use --max-stack, or zoom in the flame graph",
+        ),
         refused("overwrite", None, "use -z"),
         refused("all-cgroups", None, "use -G"),
-        refused("namespaces", None, "binaries and JIT maps in containers are found without it"),
-        refused("stitch-lbr", None, "use --call-graph fp or dwarf for deep stacks"),
+        refused(
+            "namespaces",
+            None,
+            "binaries and JIT maps in containers are found without it",
+        ),
+        refused(
+            "stitch-lbr",
+            None,
+            "use --call-graph fp or dwarf for deep stacks",
+        ),
         refused("switch-on", None, SWITCHING),
         refused("switch-off", None, SWITCHING),
         refused("show-on-off-events", None, SWITCHING),
@@ -173,8 +193,13 @@ fn lacking() -> [clap::Arg; 13] {
 }
 
 fn parse_delay(text: &str) -> Result<Duration, &'static str> {
-    let seconds = text.parse::<f64>().ok().filter(|seconds| (0.0..=1e6).contains(seconds));
-    seconds.map(|seconds| Duration::from_secs_f64(seconds.max(0.1))).ok_or("give a number of seconds")
+    let seconds = text
+        .parse::<f64>()
+        .ok()
+        .filter(|seconds| (0.0..=1e6).contains(seconds));
+    seconds
+        .map(|seconds| Duration::from_secs_f64(seconds.max(0.1)))
+        .ok_or("give a number of seconds")
 }
 
 /// The part of `--call-graph` that says how to take the chains, and the rest.
@@ -185,44 +210,85 @@ fn split_call_graph(text: &str) -> Result<(Option<CallGraph>, String), UsageErro
         ["fp" | "dwarf" | "lbr" | "no", ..] => 1,
         _ => return Ok((None, text.into())),
     };
-    Ok((Some(words[..count].join(",").parse().map_err(UsageError)?), words[count..].join(",")))
+    Ok((
+        Some(words[..count].join(",").parse().map_err(UsageError)?),
+        words[count..].join(","),
+    ))
 }
 
 impl Top {
     pub fn run(self) -> anyhow::Result<Outcome> {
-        let graph = self.samples.call_graph.as_deref().map(split_call_graph).transpose()?;
+        let graph = self
+            .samples
+            .call_graph
+            .as_deref()
+            .map(split_call_graph)
+            .transpose()?;
         let (mode, graph_words) = graph.unzip();
         let mut notes = Vec::new();
         let (sampler, target) = self.open(mode, &mut notes)?;
         let header = feed::header(&sampler)?;
         let traces = TraceText::new(&header);
         notes.extend(traces.diagnostics.iter().cloned());
-        let (spec, layout) = self.table(graph_words).resolve(&header, &traces, self.filters().selection()?)?;
+        let (spec, layout) =
+            self.table(graph_words)
+                .resolve(&header, &traces, self.filters().selection()?)?;
         if let Some(priority) = self.samples.realtime.filter(|priority| *priority > 0) {
-            sys::process::set_realtime_priority(priority).context("cannot take real-time priority")?;
+            sys::process::set_realtime_priority(priority)
+                .context("cannot take real-time priority")?;
         }
-        let mut feed = Feed::start(sampler, header, self.names.options(), spec.clone(), self.delay, &mut notes)?;
+        let mut feed = Feed::start(
+            sampler,
+            header,
+            self.names.options(),
+            spec.clone(),
+            self.delay,
+            &mut notes,
+        )?;
         feed.zeroes = self.zero;
         notes.iter().for_each(console::tell);
         let mut subject = Subject {
             session: feed.session(),
             gathered: Gathered::default(),
             spec,
-            layout: Layout { row_limit: self.entries.filter(|count| *count > 0), ..layout },
-            zoom: Zoom { hides_kernel: self.hide_kernel, hides_user: self.hide_user, ..Zoom::default() },
+            layout: Layout {
+                row_limit: self.entries.filter(|count| *count > 0),
+                ..layout
+            },
+            zoom: Zoom {
+                hides_kernel: self.hide_kernel,
+                hides_user: self.hide_user,
+                ..Zoom::default()
+            },
             notes,
             lost: 0,
             is_partial: false,
             code: self.code.style(self.names.symfs.clone()),
         };
         if self.display.wants_browser("top") {
-            subject = Browser::new(&mut Screen::open()?, subject).fed_by(&mut feed).run()?.1;
+            subject = Browser::new(&mut Screen::open()?, subject)
+                .fed_by(&mut feed)
+                .run()?
+                .1;
         } else {
-            top_text::run(&mut subject, &mut feed, &target, self.sides.is_some_and(|sides| sides.guest))?;
+            top_text::run(
+                &mut subject,
+                &mut feed,
+                &target,
+                self.sides.is_some_and(|sides| sides.guest),
+            )?;
         }
         let usage = subject.gathered.usage(&subject.session.catalog());
-        let names = subject.session.symbolizer.diagnostics(&usage, self.verbose > 0);
-        feed.pulse.tally.diagnostics().iter().chain(&names).for_each(console::tell);
+        let names = subject
+            .session
+            .symbolizer
+            .diagnostics(&usage, self.verbose > 0);
+        feed.pulse
+            .tally
+            .diagnostics()
+            .iter()
+            .chain(&names)
+            .for_each(console::tell);
         Ok(Outcome::Complete)
     }
 
@@ -234,8 +300,16 @@ impl Top {
         let catalog = Catalog::local().with_sides(self.sides.unwrap_or_default());
         let events = self.events.events(&catalog, || catalog.default_event())?;
         let target = self.target.target(false, &events)?;
-        let SampleFlags { freq, count, call_chains, branch_any, branch_filter, mmap_pages, no_bpf_event, .. } =
-            self.samples;
+        let SampleFlags {
+            freq,
+            count,
+            call_chains,
+            branch_any,
+            branch_filter,
+            mmap_pages,
+            no_bpf_event,
+            ..
+        } = self.samples;
         let keys = [&self.rows.sort, &self.rows.fields];
         let flags = SamplingFlags {
             call_chains: call_chains || call_graph.is_some(),
@@ -256,7 +330,11 @@ impl Top {
 
     fn table(&self, graph_words: Option<String>) -> TableFlags {
         let rows = self.rows.clone();
-        let frames = FrameFlags { max_stack: rows.max_stack, inline: rows.inline, no_inline: !rows.inline };
+        let frames = FrameFlags {
+            max_stack: rows.max_stack,
+            inline: rows.inline,
+            no_inline: !rows.inline,
+        };
         let mut table = TableFlags {
             sort: rows.sort,
             usual_sort: Some("dso,symbol".into()),
@@ -265,13 +343,19 @@ impl Top {
             show_total_period: rows.show_total_period,
             children: rows.children,
             no_children: rows.no_children,
-            call_graph: graph_words.into_iter().filter(|words| !words.is_empty()).collect(),
+            call_graph: graph_words
+                .into_iter()
+                .filter(|words| !words.is_empty())
+                .collect(),
             hierarchy: rows.hierarchy,
             percent_limit: rows.percent_limit,
             percentage: rows.percentage,
             raw_trace: rows.raw_trace,
             column_widths: rows.column_widths,
-            stacks: StackFlags { frames, ..StackFlags::default() },
+            stacks: StackFlags {
+                frames,
+                ..StackFlags::default()
+            },
             ..TableFlags::default()
         };
         table.configure(config::get().top_children);
@@ -279,9 +363,20 @@ impl Top {
     }
 
     fn filters(&self) -> FilterFlags {
-        let RowFlags { comms, dsos, symbols, .. } = self.rows.clone();
+        let RowFlags {
+            comms,
+            dsos,
+            symbols,
+            ..
+        } = self.rows.clone();
         let hidden_modes = self.sides.map(hidden_modes).unwrap_or_default();
-        FilterFlags { comms, dsos, symbols, hidden_modes, ..FilterFlags::default() }
+        FilterFlags {
+            comms,
+            dsos,
+            symbols,
+            hidden_modes,
+            ..FilterFlags::default()
+        }
     }
 }
 
@@ -292,8 +387,17 @@ mod tests {
     #[test]
     fn call_graph_has_a_mode_and_then_a_style() {
         let split = |text| split_call_graph(text).unwrap();
-        assert_eq!(split("dwarf,512,graph,2"), (Some(CallGraph::Dwarf { stack_size: 512 }), "graph,2".into()));
-        assert_eq!(split("fp,0.5,callee"), (Some(CallGraph::FramePointer { max_stack: 0 }), "0.5,callee".into()));
+        assert_eq!(
+            split("dwarf,512,graph,2"),
+            (Some(CallGraph::Dwarf { stack_size: 512 }), "graph,2".into())
+        );
+        assert_eq!(
+            split("fp,0.5,callee"),
+            (
+                Some(CallGraph::FramePointer { max_stack: 0 }),
+                "0.5,callee".into()
+            )
+        );
         assert_eq!(split("fractal"), (None, "fractal".into()));
     }
 }

@@ -41,32 +41,48 @@ pub fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
     let mut out = io::stdout().lock();
     if arguments.kernel || arguments.kernel_maps {
         let running = Running::new(Arc::new(LocalHost), Options::default());
-        let id = running.build_id().context("the running kernel shows no build id in /sys/kernel/notes")?;
-        if arguments.kernel { writeln!(out, "{id}") } else { write_maps(&mut out, &running, id) }?;
+        let id = running
+            .build_id()
+            .context("the running kernel shows no build id in /sys/kernel/notes")?;
+        if arguments.kernel {
+            writeln!(out, "{id}")
+        } else {
+            write_maps(&mut out, &running, id)
+        }?;
         return Ok(Outcome::Complete);
     }
     let input = arguments.input.unwrap_or_else(|| "perf.data".into());
     if is_elf(&input) {
-        let id = symbols::cache::build_id_of(&input).with_context(|| input.display().to_string())?;
+        let id =
+            symbols::cache::build_id_of(&input).with_context(|| input.display().to_string())?;
         writeln!(out, "{id}")?;
         return Ok(Outcome::Complete);
     }
     let (ids, outcome) = build_ids(&input, arguments.with_hits)?;
-    ids.iter().try_for_each(|(id, path)| writeln!(out, "{id} {}", printable(path)))?;
+    ids.iter()
+        .try_for_each(|(id, path)| writeln!(out, "{id} {}", printable(path)))?;
     Ok(outcome)
 }
 
 fn is_elf(path: &Path) -> bool {
     let mut magic = [0; 4];
-    let read = base::file::open_regular(path).and_then(|mut file| io::Read::read_exact(&mut file, &mut magic));
+    let read = base::file::open_regular(path)
+        .and_then(|mut file| io::Read::read_exact(&mut file, &mut magic));
     let is_module = symbols::kernel::module_name(path.as_os_str().as_encoded_bytes()).is_some();
     read.is_ok() && (magic == objfile::elf::MAGIC || is_module)
 }
 
 /// A recording's build ids with their paths: its table, or where it has none, those of what was hit.
-pub(super) fn build_ids(path: &Path, only_hit: bool) -> anyhow::Result<(Vec<(BuildId, BString)>, Outcome)> {
+pub(super) fn build_ids(
+    path: &Path,
+    only_hit: bool,
+) -> anyhow::Result<(Vec<(BuildId, BString)>, Outcome)> {
     let session = open_session(path, Options::default())?;
-    let listed = session.header.features.build_ids().filter_map(|entry| Some((entry.id?, BString::from(entry.path))));
+    let listed = session
+        .header
+        .features
+        .build_ids()
+        .filter_map(|entry| Some((entry.id?, BString::from(entry.path))));
     let mut ids: Vec<(BuildId, BString)> = listed.collect();
     if !only_hit && !ids.is_empty() {
         return Ok((ids, conclude(&session, &session.skip())));
@@ -81,7 +97,11 @@ pub(super) fn build_ids(path: &Path, only_hit: bool) -> anyhow::Result<(Vec<(Bui
     ids.retain(|row| hits.iter().any(|hit| is_row(&hit.object, row)));
     for object in hits.iter().map(|hit| &hit.object) {
         if !ids.iter().any(|row| is_row(object, row)) {
-            ids.extend(object.build_id().map(|id| (id, object.recorded_path().into())));
+            ids.extend(
+                object
+                    .build_id()
+                    .map(|id| (id, object.recorded_path().into())),
+            );
         }
     }
     Ok((ids, conclude(&session, &summary)))
@@ -90,18 +110,33 @@ pub(super) fn build_ids(path: &Path, only_hit: bool) -> anyhow::Result<(Vec<(Bui
 fn write_maps(out: &mut impl Write, running: &Running, id: BuildId) -> io::Result<()> {
     let placement = running.placement();
     if placement.is_none() {
-        let hidden = base::Diagnostic::warning("the addresses are zero, because kptr_restrict hides them");
-        crate::console::tell(&hidden.with_remedy("run as root, with kernel.kptr_restrict at 0 or 1"));
+        let hidden =
+            base::Diagnostic::warning("the addresses are zero, because kptr_restrict hides them");
+        crate::console::tell(
+            &hidden.with_remedy("run as root, with kernel.kptr_restrict at 0 or 1"),
+        );
     }
-    let (start, end) = placement.map_or((0, 0), |(placement, end)| (placement.address, end.unwrap_or(u64::MAX)));
+    let (start, end) = placement.map_or((0, 0), |(placement, end)| {
+        (placement.address, end.unwrap_or(u64::MAX))
+    });
     writeln!(out, "{id} {start:16x} {end:16x} {KERNEL_NAME}")?;
     for (module, id) in running.modules() {
         let id = id.map(|id| id.to_string()).unwrap_or_default();
-        let name = running
-            .module_path(&module.name)
-            .map_or_else(|| format!("[{}]", module.name), |it| it.display().to_string());
-        let end = if module.address == 0 { 0 } else { module.address.saturating_add(module.size) };
-        writeln!(out, "{id:40} {:16x} {end:16x} {}", module.address, printable(name.as_bytes()))?;
+        let name = running.module_path(&module.name).map_or_else(
+            || format!("[{}]", module.name),
+            |it| it.display().to_string(),
+        );
+        let end = if module.address == 0 {
+            0
+        } else {
+            module.address.saturating_add(module.size)
+        };
+        writeln!(
+            out,
+            "{id:40} {:16x} {end:16x} {}",
+            module.address,
+            printable(name.as_bytes())
+        )?;
     }
     Ok(())
 }

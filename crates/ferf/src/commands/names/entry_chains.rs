@@ -12,19 +12,32 @@ const SAMPLES_SEARCHED: usize = 20_000;
 pub fn entry_chains(path: &Path) -> Option<Vec<Vec<u64>>> {
     let mut reader = Reader::open(path).ok()?;
     let events = &reader.header().clone().events;
-    events.iter().find(|event| event.attr.sample_type.contains(SampleType::CALLCHAIN))?;
-    let plans: Vec<SamplePlan> =
-        events.iter().map(|event| SamplePlan::new(&event.attr, SampleType::CALLCHAIN)).collect();
+    events
+        .iter()
+        .find(|event| event.attr.sample_type.contains(SampleType::CALLCHAIN))?;
+    let plans: Vec<SamplePlan> = events
+        .iter()
+        .map(|event| SamplePlan::new(&event.attr, SampleType::CALLCHAIN))
+        .collect();
     let (mut chains, mut searched) = (Vec::new(), 0);
     while searched < SAMPLES_SEARCHED
         && let Ok(Some(chunk)) = reader.next_chunk()
     {
-        for (_, record) in chunk.records().filter(|(_, record)| record.kind == RecordKind::SAMPLE) {
+        for (_, record) in chunk
+            .records()
+            .filter(|(_, record)| record.kind == RecordKind::SAMPLE)
+        {
             searched += 1;
-            let sample = events.index_of(&record).and_then(|event| plans[event].decode(&record));
-            let Some(sample) = sample.filter(|sample| sample.mode == CpuMode::Kernel) else { continue };
+            let sample = events
+                .index_of(&record)
+                .and_then(|event| plans[event].decode(&record));
+            let Some(sample) = sample.filter(|sample| sample.mode == CpuMode::Kernel) else {
+                continue;
+            };
             let words: Vec<u64> = sample.callchain.iter().collect();
-            let user = words.iter().position(|word| [marker::USER, marker::USER_DEFERRED].contains(word));
+            let user = words
+                .iter()
+                .position(|word| [marker::USER, marker::USER_DEFERRED].contains(word));
             if let Some([marker::KERNEL, frames @ ..]) = user.map(|user| &words[..user]) {
                 chains.push(frames.iter().rev().copied().collect());
             }

@@ -43,10 +43,20 @@ impl Input {
         match Opened::at(path)? {
             Opened::Recording(reader) => {
                 let name = reader.path().to_owned();
-                Ok(Input { reader: *reader, path: path.into(), name, options, host: Arc::new(LocalHost) })
+                Ok(Input {
+                    reader: *reader,
+                    path: path.into(),
+                    name,
+                    options,
+                    host: Arc::new(LocalHost),
+                })
             }
             Opened::Tar(stream) => {
-                let name = if path == Path::new("-") { Path::new("standard input") } else { path };
+                let name = if path == Path::new("-") {
+                    Path::new("standard input")
+                } else {
+                    path
+                };
                 Input::unpack(stream, name, options)
                     .with_context(|| format!("cannot open the archive {}", name.display()))
             }
@@ -69,26 +79,57 @@ impl Input {
         let mut reader = Reader::open(&path)?;
         // An altered symbol table would give plausible wrong names.
         let is_trusted = unpacked.broken.as_ref().is_none_or(|broken| broken.is_cut);
-        options.other_caches.extend(is_trusted.then(|| cache.root().to_owned()));
+        options
+            .other_caches
+            .extend(is_trusted.then(|| cache.root().to_owned()));
         if let Some(archive::Break { offset, cause, .. }) = unpacked.broken {
-            let loss = if is_trusted { "the files from there on are missing" } else { "none of its binaries is used" };
+            let loss = if is_trusted {
+                "the files from there on are missing"
+            } else {
+                "none of its binaries is used"
+            };
             reader.add_damage(offset, format!("{cause}; {loss}"));
         }
-        Ok(Input { reader, path, name: name.into(), options, host: Arc::new(WithArchive { _folder: folder }) })
+        Ok(Input {
+            reader,
+            path,
+            name: name.into(),
+            options,
+            host: Arc::new(WithArchive { _folder: folder }),
+        })
     }
 
     pub fn into_session(self) -> anyhow::Result<Session> {
-        let Input { reader, path, name, options, host } = self;
+        let Input {
+            reader,
+            path,
+            name,
+            options,
+            host,
+        } = self;
         let header = reader.header().clone();
         let file = reader.path().metadata().ok().filter(|file| file.is_file());
         let (chains_of, is_unpacked) = (reader.path().to_owned(), name != reader.path());
         let recorded = Recorded {
-            written: file.as_ref().and_then(|file| file.modified().ok()).filter(|_| !is_unpacked),
-            kcore_dir: Some(reader.path().with_file_name("kcore_dir")).filter(|it| path.is_dir() && it.is_dir()),
-            entry_chains: file.map(|_| EntryChains(Arc::new(move || entry_chains(&chains_of).unwrap_or_default()))),
+            written: file
+                .as_ref()
+                .and_then(|file| file.modified().ok())
+                .filter(|_| !is_unpacked),
+            kcore_dir: Some(reader.path().with_file_name("kcore_dir"))
+                .filter(|it| path.is_dir() && it.is_dir()),
+            entry_chains: file.map(|_| {
+                EntryChains(Arc::new(move || {
+                    entry_chains(&chains_of).unwrap_or_default()
+                }))
+            }),
             ..profile::recorded(&header)
         };
-        Ok(Session::new(name, header, Box::new(reader), Symbolizer::new(host, options, recorded)?))
+        Ok(Session::new(
+            name,
+            header,
+            Box::new(reader),
+            Symbolizer::new(host, options, recorded)?,
+        ))
     }
 }
 

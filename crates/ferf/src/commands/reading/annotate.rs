@@ -18,7 +18,9 @@ use views::annotation::{
 use views::trace_text::TraceText;
 
 use super::{CodeFlags, FilterFlags, InputFlags, ReadFlags, TableFlags, tell_damage};
-use crate::browser::{Browser, CodeStyle, DisplayFlags, MISSING_SOURCES_NAMED, Screen, Subject, has_colour};
+use crate::browser::{
+    Browser, CodeStyle, DisplayFlags, MISSING_SOURCES_NAMED, Screen, Subject, has_colour,
+};
 use crate::exit::Outcome;
 use crate::progress::with_progress;
 use crate::{console, output};
@@ -98,18 +100,38 @@ struct Remarks {
 impl Annotate {
     pub fn run(self) -> anyhow::Result<Outcome> {
         let session = self.read.open(self.input.path())?;
-        let (selection, window) = (self.filters.selection()?, self.filters.window(&session.header)?);
-        let request = Request { window, workers: self.read.workers, ..Request::default() };
+        let (selection, window) = (
+            self.filters.selection()?,
+            self.filters.window(&session.header)?,
+        );
+        let request = Request {
+            window,
+            workers: self.read.workers,
+            ..Request::default()
+        };
         if !self.stdio2 && self.display.wants_browser("annotate") {
             return self.browse(session, request);
         }
         let (samples, summary) = with_progress(!self.read.quiet, |progress| {
-            Samples::collect(&session, &Request { progress: Some(progress), ..request }, &selection)
+            Samples::collect(
+                &session,
+                &Request {
+                    progress: Some(progress),
+                    ..request
+                },
+                &selection,
+            )
         })?;
         let show = || {
-            let found = self.typed().map(|typed| find(&session, &samples, &selection, typed)).transpose()?;
+            let found = self
+                .typed()
+                .map(|typed| find(&session, &samples, &selection, typed))
+                .transpose()?;
             let functions = found.as_deref().unwrap_or(samples.functions());
-            self.tell(&session, output::to_stdout(|out| self.write(out, &session, &samples, functions))?)
+            self.tell(
+                &session,
+                output::to_stdout(|out| self.write(out, &session, &samples, functions))?,
+            )
         };
         // An error carries its own explanation, which warnings about other objects would bury.
         show().inspect_err(|_| _ = tell_damage(&session.path, &summary.remarks))?;
@@ -122,22 +144,40 @@ impl Annotate {
 
     fn code_style(&self) -> CodeStyle {
         let mut style = self.code.style(self.read.symbols.symfs.clone());
-        style.figure = Figure::chosen(self.show_total_period, self.show_nr_samples).unwrap_or(style.figure);
+        style.figure =
+            Figure::chosen(self.show_total_period, self.show_nr_samples).unwrap_or(style.figure);
         (style.options.lines, style.percent_type) = (self.print_line, self.percent_type);
         style
     }
 
     fn browse(&self, session: Session, request: Request) -> anyhow::Result<Outcome> {
-        let (group, no_group, percent_limit) = (self.group, self.no_group, Some(self.percent_limit));
+        let (group, no_group, percent_limit) =
+            (self.group, self.no_group, Some(self.percent_limit));
         let sort = Some("dso,symbol".into());
-        let flags = TableFlags { sort, group, no_group, percent_limit, ..TableFlags::default() };
-        let flags = TableFlags { no_call_graph: true, no_branch_stack: true, ..flags };
-        let table = flags.resolve(&session.header, &TraceText::new(&session.header), self.filters.selection()?)?;
+        let flags = TableFlags {
+            sort,
+            group,
+            no_group,
+            percent_limit,
+            ..TableFlags::default()
+        };
+        let flags = TableFlags {
+            no_call_graph: true,
+            no_branch_stack: true,
+            ..flags
+        };
+        let table = flags.resolve(
+            &session.header,
+            &TraceText::new(&session.header),
+            self.filters.selection()?,
+        )?;
         let mut screen = Screen::open()?;
-        let (subject, summary) = Subject::load(&mut screen, session, request, table, self.code_style())?;
+        let (subject, summary) =
+            Subject::load(&mut screen, session, request, table, self.code_style())?;
         let (session, selection) = (subject.session.clone(), &subject.spec.selection);
         let found = self.typed().map(|typed| {
-            let samples = Samples::from_profile(&session.catalog(), &subject.gathered.profile, selection);
+            let samples =
+                Samples::from_profile(&session.catalog(), &subject.gathered.profile, selection);
             find(&session, &samples, selection, typed)
         });
         let browser = match found.transpose()? {
@@ -153,9 +193,15 @@ impl Annotate {
     }
 
     fn style(&self) -> Style {
-        let CodeStyle { figure, encoding, .. } = self.code_style();
+        let CodeStyle {
+            figure, encoding, ..
+        } = self.code_style();
         Style {
-            layout: if self.stdio2 { Layout::Labels } else { Layout::Addresses },
+            layout: if self.stdio2 {
+                Layout::Labels
+            } else {
+                Layout::Addresses
+            },
             figure,
             percent_type: self.percent_type,
             summary: self.print_line,
@@ -169,9 +215,15 @@ impl Annotate {
     }
 
     fn columns(&self, session: &Session, samples: &Samples) -> Vec<Columns> {
-        let mut all = Columns::of(&session.header.events, (self.group || self.no_group).then_some(self.group));
+        let mut all = Columns::of(
+            &session.header.events,
+            (self.group || self.no_group).then_some(self.group),
+        );
         let has_samples = |event: &usize| samples.total(*event).samples > 0;
-        for columns in all.iter_mut().filter(|it| self.skip_empty && it.events.iter().any(has_samples)) {
+        for columns in all
+            .iter_mut()
+            .filter(|it| self.skip_empty && it.events.iter().any(has_samples))
+        {
             columns.events.retain(has_samples);
         }
         all
@@ -184,37 +236,65 @@ impl Annotate {
         samples: &Samples,
         functions: &[Sampled],
     ) -> anyhow::Result<Remarks> {
-        let (mut annotator, style) = (Annotator::new(&session.symbolizer, self.code_style().options), self.style());
+        let (mut annotator, style) = (
+            Annotator::new(&session.symbolizer, self.code_style().options),
+            self.style(),
+        );
         let (mut remarks, mut columns) = (Remarks::default(), self.columns(session, samples));
-        let is_idle = functions.iter().all(|function| samples.get(&function.routine).is_none());
+        let is_idle = functions
+            .iter()
+            .all(|function| samples.get(&function.routine).is_none());
         if is_idle {
             // Its instructions are shown all the same, but once.
             columns.truncate(1);
-            remarks.diagnostics.extend(self.typed().map(|typed| Diagnostic::note(format!("{typed} has no samples"))));
+            remarks.diagnostics.extend(
+                self.typed()
+                    .map(|typed| Diagnostic::note(format!("{typed} has no samples"))),
+            );
         }
-        let overloaded = overloaded(&session.symbolizer, samples.functions().iter().chain(functions));
+        let overloaded = overloaded(
+            &session.symbolizer,
+            samples.functions().iter().chain(functions),
+        );
         for columns in &columns {
             let total = |event: usize| match self.typed() {
-                Some(_) => functions.iter().map(|function| function.hits.total(event)).sum(),
+                Some(_) => functions
+                    .iter()
+                    .map(|function| function.hits.total(event))
+                    .sum(),
                 None => samples.total(event),
             };
             let totals: Vec<Count> = columns.events.iter().map(|event| total(*event)).collect();
             let passes = |function: &&Sampled| {
-                let mut counts = columns.events.iter().map(|event| function.hits.total(*event)).zip(&totals);
-                let share = |own: Count, all: &Count| 100.0 * own.period as f64 / all.period.max(1) as f64;
-                is_idle || counts.any(|(own, all)| own.samples > 0 && share(own, all) >= self.percent_limit)
+                let mut counts = columns
+                    .events
+                    .iter()
+                    .map(|event| function.hits.total(*event))
+                    .zip(&totals);
+                let share =
+                    |own: Count, all: &Count| 100.0 * own.period as f64 / all.period.max(1) as f64;
+                is_idle
+                    || counts
+                        .any(|(own, all)| own.samples > 0 && share(own, all) >= self.percent_limit)
             };
             let mut chosen: Vec<&Sampled> = functions.iter().filter(passes).collect();
             chosen.sort_by_cached_key(|function| function.rank(&columns.events));
-            let overall = Count { samples: totals.iter().copied().sum::<Count>().samples, period: totals[0].period };
+            let overall = Count {
+                samples: totals.iter().copied().sum::<Count>().samples,
+                period: totals[0].period,
+            };
             let attr = &session.header.events[columns.events[0]].attr;
-            let frequency = attr.flags.contains(AttrFlags::FREQ).then_some(attr.sample_period);
+            let frequency = attr
+                .flags
+                .contains(AttrFlags::FREQ)
+                .then_some(attr.sample_period);
             for function in chosen {
                 match annotator.annotate(&function.routine, &function.hits, &Spaces(session)) {
                     Ok(annotation) => {
-                        let signature = overloaded
-                            .contains(function.name.as_str())
-                            .then(|| printable(&session.symbolizer.signature(&function.routine.name)).into_owned());
+                        let signature = overloaded.contains(function.name.as_str()).then(|| {
+                            printable(&session.symbolizer.signature(&function.routine.name))
+                                .into_owned()
+                        });
                         Page {
                             annotation: &annotation,
                             signature: signature.as_deref(),
@@ -229,7 +309,11 @@ impl Annotate {
                         remarks.diagnostics.extend(annotation.diagnostics);
                         remarks.missing_sources.extend(annotation.missing_sources);
                     }
-                    Err(error) => match remarks.failures.iter_mut().find(|(first, _)| first.reason == error.reason) {
+                    Err(error) => match remarks
+                        .failures
+                        .iter_mut()
+                        .find(|(first, _)| first.reason == error.reason)
+                    {
                         Some((first, more)) => *more += u64::from(first.function != error.function),
                         None => remarks.failures.push((error, 0)),
                     },
@@ -243,7 +327,8 @@ impl Annotate {
     fn tell(&self, session: &Session, remarks: Remarks) -> anyhow::Result<()> {
         let describe = |(mut error, more): (annotate::Error, u64)| {
             if more > 0 {
-                error.function = format!("{} and {}", error.function, counted(more, "other function"));
+                error.function =
+                    format!("{} and {}", error.function, counted(more, "other function"));
             }
             error.to_string()
         };
@@ -252,14 +337,34 @@ impl Annotate {
             bail!(failures.join("\n"));
         }
         let nothing = (remarks.shown == 0).then(|| {
-            let which = if self.percent_limit > 0.0 { "enough samples for --percent-limit" } else { "samples" };
-            Diagnostic::warning(format!("no named function in {} has {which}", session.path.display()))
+            let which = if self.percent_limit > 0.0 {
+                "enough samples for --percent-limit"
+            } else {
+                "samples"
+            };
+            Diagnostic::warning(format!(
+                "no named function in {} has {which}",
+                session.path.display()
+            ))
         });
-        let most = if self.read.verbose > 0 { usize::MAX } else { MISSING_SOURCES_NAMED };
+        let most = if self.read.verbose > 0 {
+            usize::MAX
+        } else {
+            MISSING_SOURCES_NAMED
+        };
         let missing = annotate::missing_sources_note(&remarks.missing_sources, most);
-        let failures = failures.into_iter().filter(|_| !self.skip_missing).map(Diagnostic::warning);
-        let all = remarks.diagnostics.into_iter().chain(missing).chain(failures).chain(nothing);
-        all.filter(|_| !self.read.quiet).for_each(|diagnostic| console::tell(&diagnostic));
+        let failures = failures
+            .into_iter()
+            .filter(|_| !self.skip_missing)
+            .map(Diagnostic::warning);
+        let all = remarks
+            .diagnostics
+            .into_iter()
+            .chain(missing)
+            .chain(failures)
+            .chain(nothing);
+        all.filter(|_| !self.read.quiet)
+            .for_each(|diagnostic| console::tell(&diagnostic));
         Ok(())
     }
 }

@@ -39,7 +39,10 @@ impl CodeFlags {
     /// The `[annotate]` section fills in what no flag has said.
     pub fn style(&self, symfs: Option<PathBuf>) -> CodeStyle {
         let settings = &crate::config::get().annotate;
-        let is_intel = self.disassembler_style.as_ref().map_or(settings.intel_syntax, |name| name == "intel");
+        let is_intel = self
+            .disassembler_style
+            .as_ref()
+            .map_or(settings.intel_syntax, |name| name == "intel");
         CodeStyle {
             options: annotate::Options {
                 syntax: if is_intel { Syntax::Intel } else { Syntax::Att },

@@ -74,7 +74,9 @@ pub struct Diff {
 
 /// `report`'s filters, under the letters that `perf diff` gives them.
 #[derive(clap::Args, Clone, Debug, Default)]
-#[command(next_help_heading = "Filters (lists are parted by commas; file://PATH reads one from a file)")]
+#[command(
+    next_help_heading = "Filters (lists are parted by commas; file://PATH reads one from a file)"
+)]
 pub struct DiffFilters {
     /// Only these commands
     #[arg(short = 'C', long, value_name = "LIST")]
@@ -107,17 +109,44 @@ pub struct DiffFilters {
 
 impl DiffFilters {
     fn of_recording(&self, number: usize) -> FilterFlags {
-        let DiffFilters { comms, dsos, symbols, symbol_filter, pid, tid, cpu, time, hidden_modes } = self.clone();
-        let own =
-            |all: String| if all.contains(':') { all.split(':').nth(number).map(String::from) } else { Some(all) };
+        let DiffFilters {
+            comms,
+            dsos,
+            symbols,
+            symbol_filter,
+            pid,
+            tid,
+            cpu,
+            time,
+            hidden_modes,
+        } = self.clone();
+        let own = |all: String| {
+            if all.contains(':') {
+                all.split(':').nth(number).map(String::from)
+            } else {
+                Some(all)
+            }
+        };
         let time = time.and_then(own).filter(|spans| !spans.is_empty());
-        FilterFlags { comms, dsos, symbols, symbol_filter, pid, tid, cpu, time, hidden_modes }
+        FilterFlags {
+            comms,
+            dsos,
+            symbols,
+            symbol_filter,
+            pid,
+            tid,
+            cpu,
+            time,
+            hidden_modes,
+        }
     }
 }
 
 fn parse_percent(text: &str) -> Result<f64, &'static str> {
     let number = text.strip_suffix('%').unwrap_or(text).parse::<f64>().ok();
-    number.filter(|number| number.is_finite() && *number >= 0.0).ok_or("give a percentage, such as 5 or 0.5")
+    number
+        .filter(|number| number.is_finite() && *number >= 0.0)
+        .ok_or("give a percentage, such as 5 or 0.5")
 }
 
 impl Diff {
@@ -136,21 +165,34 @@ impl Diff {
             quiet: self.read.quiet,
         };
         if layout.order >= self.files.len() {
-            return Err(UsageError(format!("--order is at most {} with these recordings", self.files.len() - 1)).into());
+            return Err(UsageError(format!(
+                "--order is at most {} with these recordings",
+                self.files.len() - 1
+            ))
+            .into());
         }
         if self.read.symbols.no_demangle {
-            return Err(
-                UsageError("diff does not take --no-demangle: mangled names change with each build".into()).into()
-            );
+            return Err(UsageError(
+                "diff does not take --no-demangle: mangled names change with each build".into(),
+            )
+            .into());
         }
-        self.pictures().try_for_each(|picture| output::refuse_to_replace(&self.files, picture))?;
+        self.pictures()
+            .try_for_each(|picture| output::refuse_to_replace(&self.files, picture))?;
         let spec = Spec {
             keys: parse_keys(self.sort.as_deref()).map_err(UsageError)?,
             selection: self.filters.of_recording(0).selection()?,
-            relative: self.percentage.as_ref().map_or(crate::config::get().relative, |which| which == "relative"),
+            relative: self
+                .percentage
+                .as_ref()
+                .map_or(crate::config::get().relative, |which| which == "relative"),
             absolute: self.absolute,
             noise_floor: self.noise.map_or(DEFAULT_FLOOR, |percent| percent / 100.0),
-            stack_depth: if self.pictures().count() > 0 { self.picture.frames.depth() } else { 0 },
+            stack_depth: if self.pictures().count() > 0 {
+                self.picture.frames.depth()
+            } else {
+                0
+            },
             inlines: !self.picture.frames.no_inline,
         };
         Ok((spec, layout))
@@ -158,14 +200,29 @@ impl Diff {
 
     fn read(&self, spec: &Spec, number: usize) -> anyhow::Result<Recording> {
         let session = self.read.open(&self.files[number])?;
-        let (window, workers) = (self.filters.of_recording(number).window(&session.header)?, self.read.workers);
+        let (window, workers) = (
+            self.filters.of_recording(number).window(&session.header)?,
+            self.read.workers,
+        );
         Ok(with_progress(!self.read.quiet, |progress| {
-            spec.read(session, Request { window, workers, progress: Some(progress), ..Request::default() })
+            spec.read(
+                session,
+                Request {
+                    window,
+                    workers,
+                    progress: Some(progress),
+                    ..Request::default()
+                },
+            )
         })?)
     }
 
     fn draw(&self, comparison: &Comparison) -> anyhow::Result<()> {
-        let names = format!("{} → {}", file_name(&self.files[0]), file_name(&self.files[self.files.len() - 1]));
+        let names = format!(
+            "{} → {}",
+            file_name(&self.files[0]),
+            file_name(&self.files[self.files.len() - 1])
+        );
         let title = self.picture.title.as_ref().unwrap_or(&names);
         if let Some(path) = &self.html {
             output::to_path(path, |out| Ok(comparison.write_html(title, out)?))?;
@@ -174,7 +231,9 @@ impl Diff {
             output::to_path(path, |out| Ok(comparison.write_svg(title, out)?))?;
         }
         if self.files.len() > 2 && self.pictures().count() > 0 && !self.read.quiet {
-            console::tell(&Diagnostic::note(format!("a picture compares two recordings: {names}")));
+            console::tell(&Diagnostic::note(format!(
+                "a picture compares two recordings: {names}"
+            )));
         }
         Ok(())
     }
@@ -189,7 +248,10 @@ impl Diff {
     ) -> anyhow::Result<bool> {
         // A check that passes because a recording failed would hide every regression.
         if let Some(empty) = recordings.iter().find(|recording| recording.is_empty()) {
-            anyhow::bail!("--fail-above has nothing to judge: {} has no samples", empty.session.path.display());
+            anyhow::bail!(
+                "--fail-above has nothing to judge: {} has no samples",
+                empty.session.path.display()
+            );
         }
         anyhow::ensure!(
             !tables.iter().all(Table::is_empty),
@@ -199,10 +261,17 @@ impl Diff {
             !comparison.mixes_events(),
             "--fail-above cannot judge the counts of different events; record the same event twice"
         );
-        let regressions: Vec<_> = tables.iter().flat_map(|table| table.regressions(percent)).collect();
+        let regressions: Vec<_> = tables
+            .iter()
+            .flat_map(|table| table.regressions(percent))
+            .collect();
         for found in &regressions {
-            let (path, what, growth, event) =
-                (self.files[found.recording].display(), &found.what, found.growth, &found.event);
+            let (path, what, growth, event) = (
+                self.files[found.recording].display(),
+                &found.what,
+                found.growth,
+                &found.event,
+            );
             console::line(&format!(
                 "ferf: regression in {path}: {what} grew by {growth:.2}% of the baseline's {event} (limit {percent}%)"
             ));
@@ -213,26 +282,46 @@ impl Diff {
     pub fn run(mut self) -> anyhow::Result<Outcome> {
         // As in perf, a single name is the newer recording.
         if self.files.len() < 2 {
-            self.files = vec!["perf.data.old".into(), self.files.pop().unwrap_or("perf.data".into())];
+            self.files = vec![
+                "perf.data.old".into(),
+                self.files.pop().unwrap_or("perf.data".into()),
+            ];
         }
         let (spec, layout) = self.resolve()?;
-        let recordings =
-            (0..self.files.len()).map(|number| self.read(&spec, number)).collect::<anyhow::Result<Vec<_>>>()?;
+        let recordings = (0..self.files.len())
+            .map(|number| self.read(&spec, number))
+            .collect::<anyhow::Result<Vec<_>>>()?;
         let comparison = Comparison::new(&spec, &recordings);
         let tables = comparison.tables();
         self.draw(&comparison)?;
         let printed = match self.pictures().any(|picture| picture == Path::new("-")) {
             true => Ok(()),
-            false => output::to_stdout(|out| Ok(views::diff::write(out, &comparison, &tables, &layout)?)),
+            false => {
+                output::to_stdout(|out| Ok(views::diff::write(out, &comparison, &tables, &layout)?))
+            }
         };
-        let outcomes: Vec<_> = recordings.iter().map(|read| self.read.conclude(&read.session, &read.summary)).collect();
+        let outcomes: Vec<_> = recordings
+            .iter()
+            .map(|read| self.read.conclude(&read.session, &read.summary))
+            .collect();
         // Figures of different events mislead, so even -q lets the warnings through.
-        let told = comparison.diagnostics.iter().filter(|line| !self.read.quiet || line.severity == Severity::Warning);
+        let told = comparison
+            .diagnostics
+            .iter()
+            .filter(|line| !self.read.quiet || line.severity == Severity::Warning);
         told.for_each(console::tell);
         // Also when the table's reader has gone, as `head` does.
-        if self.fail_above.map_or(Ok(false), |percent| self.check(&recordings, &comparison, &tables, percent))? {
+        if self.fail_above.map_or(Ok(false), |percent| {
+            self.check(&recordings, &comparison, &tables, percent)
+        })? {
             return Ok(REGRESSED);
         }
-        printed.map(|()| if outcomes.contains(&Outcome::Partial) { Outcome::Partial } else { Outcome::Complete })
+        printed.map(|()| {
+            if outcomes.contains(&Outcome::Partial) {
+                Outcome::Partial
+            } else {
+                Outcome::Complete
+            }
+        })
     }
 }

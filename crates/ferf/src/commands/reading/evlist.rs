@@ -35,8 +35,16 @@ impl Evlist {
             let mut index = 0;
             while let Some(event) = header.events.get(index) {
                 let group = event_text::group(&header.events[index..]).filter(|_| self.group);
-                let size = event.group.as_ref().filter(|_| self.group).map_or(1, |(_, size)| *size);
-                writeln!(out, "{}", group.unwrap_or_else(|| self.describe(header, event, traces.tracepoint(index))))?;
+                let size = event
+                    .group
+                    .as_ref()
+                    .filter(|_| self.group)
+                    .map_or(1, |(_, size)| *size);
+                writeln!(
+                    out,
+                    "{}",
+                    group.unwrap_or_else(|| self.describe(header, event, traces.tracepoint(index)))
+                )?;
                 index += size.max(1);
             }
             Ok(())
@@ -44,25 +52,58 @@ impl Evlist {
         Ok(tell_damage(&session.path, &session.skip().remarks))
     }
 
-    fn describe(&self, header: &Header, event: &Event, tracepoint: Option<&tracefmt::Tracepoint>) -> String {
+    fn describe(
+        &self,
+        header: &Header,
+        event: &Event,
+        tracepoint: Option<&tracefmt::Tracepoint>,
+    ) -> String {
         let mut details = Vec::new();
         if self.verbose {
             let fields = event_text::attr_fields(&event.attr, header.attr_size);
-            details.extend(fields.iter().map(|(name, value)| format!("{name}: {value}")));
+            details.extend(
+                fields
+                    .iter()
+                    .map(|(name, value)| format!("{name}: {value}")),
+            );
             // It says which event this is, so the newest perf shows it even as a zero.
-            if let Some(size) = fields.iter().position(|(name, _)| name == "size").filter(|_| event.attr.config == 0) {
+            if let Some(size) = fields
+                .iter()
+                .position(|(name, _)| name == "size")
+                .filter(|_| event.attr.config == 0)
+            {
                 details.insert(size + 1, "config: 0".into());
             }
         } else if self.freq {
-            let what = if event.attr.flags.contains(AttrFlags::FREQ) { "freq" } else { "period" };
+            let what = if event.attr.flags.contains(AttrFlags::FREQ) {
+                "freq"
+            } else {
+                "period"
+            };
             details.push(format!("sample_{what}={}", event.attr.sample_period));
         }
         if self.trace_fields {
-            details.push(tracepoint.map_or("(not a tracepoint)".into(), |tracepoint| {
-                let own = tracepoint.format.fields.iter().filter(|field| !field.name.starts_with(b"common_"));
-                format!("trace_fields: {}", own.map(|field| printable(&field.name)).collect::<Vec<_>>().join(","))
-            }));
+            details.push(
+                tracepoint.map_or("(not a tracepoint)".into(), |tracepoint| {
+                    let own = tracepoint
+                        .format
+                        .fields
+                        .iter()
+                        .filter(|field| !field.name.starts_with(b"common_"));
+                    format!(
+                        "trace_fields: {}",
+                        own.map(|field| printable(&field.name))
+                            .collect::<Vec<_>>()
+                            .join(",")
+                    )
+                }),
+            );
         }
-        format!("{}{}{}", printable(&event.name), if details.is_empty() { "" } else { ": " }, details.join(", "))
+        format!(
+            "{}{}{}",
+            printable(&event.name),
+            if details.is_empty() { "" } else { ": " },
+            details.join(", ")
+        )
     }
 }

@@ -52,29 +52,55 @@ pub struct PictureFlags {
 }
 
 pub fn file_name(path: &Path) -> String {
-    printable(path.file_name().unwrap_or(path.as_os_str()).as_encoded_bytes()).into()
+    printable(
+        path.file_name()
+            .unwrap_or(path.as_os_str())
+            .as_encoded_bytes(),
+    )
+    .into()
 }
 
 impl Export {
     fn format(&self, output: &Path) -> Result<Format, UsageError> {
-        let format = self.format.or_else(|| Format::of_file(output)).ok_or_else(|| {
-            let names = Format::ALL.map(|row| row.1).join(", ");
-            UsageError(format!("give --format, or -o with a name such as profile.html; the formats are {names}"))
-        })?;
+        let format = self
+            .format
+            .or_else(|| Format::of_file(output))
+            .ok_or_else(|| {
+                let names = Format::ALL.map(|row| row.1).join(", ");
+                UsageError(format!(
+                    "give --format, or -o with a name such as profile.html; the formats are {names}"
+                ))
+            })?;
         if self.weight.is_some() && !format.adds_samples_up() {
-            return Err(UsageError("--weight is for formats that add samples up; this one lists each".into()));
+            return Err(UsageError(
+                "--weight is for formats that add samples up; this one lists each".into(),
+            ));
         }
         if format.is_binary() && output::is_terminal(output) {
-            return Err(UsageError("this format is not text; give -o FILE, or send it to a pipe".into()));
+            return Err(UsageError(
+                "this format is not text; give -o FILE, or send it to a pipe".into(),
+            ));
         }
         Ok(format)
     }
 
     fn check_events(&self, path: &Path, header: &Header) -> anyhow::Result<()> {
         for typed in &self.event {
-            let names = || header.events.iter().map(|event| printable(&event.name)).collect::<Vec<_>>().join(", ");
+            let names = || {
+                header
+                    .events
+                    .iter()
+                    .map(|event| printable(&event.name))
+                    .collect::<Vec<_>>()
+                    .join(", ")
+            };
             let is_known = header.events.iter().any(|event| is_event(event, typed));
-            anyhow::ensure!(is_known, "{} has no event {typed}; it has {}", path.display(), names());
+            anyhow::ensure!(
+                is_known,
+                "{} has no event {typed}; it has {}",
+                path.display(),
+                names()
+            );
         }
         Ok(())
     }
@@ -93,7 +119,11 @@ impl Export {
             measure: self.weight,
             inlines: !self.picture.frames.no_inline,
             max_stack: self.picture.frames.depth(),
-            title: self.picture.title.clone().unwrap_or_else(|| file_name(&self.input[0]) + &more.unwrap_or_default()),
+            title: self
+                .picture
+                .title
+                .clone()
+                .unwrap_or_else(|| file_name(&self.input[0]) + &more.unwrap_or_default()),
             symfs: self.read.symbols.symfs.clone(),
         };
         output::to_path(output, |out| {
@@ -104,14 +134,25 @@ impl Export {
                 self.check_events(path, &session.header)?;
                 let (window, workers) = (self.filters.window(&session.header)?, self.read.workers);
                 let summary = with_progress(!self.read.quiet, |progress| {
-                    exporter
-                        .read(&session, &Request { window, workers, progress: Some(progress), ..Request::default() })
+                    exporter.read(
+                        &session,
+                        &Request {
+                            window,
+                            workers,
+                            progress: Some(progress),
+                            ..Request::default()
+                        },
+                    )
                 })?;
                 if self.read.conclude(&session, &summary) == Outcome::Partial {
                     outcome = Outcome::Partial;
                 }
             }
-            exporter.finish()?.iter().filter(|_| !self.read.quiet).for_each(console::tell);
+            exporter
+                .finish()?
+                .iter()
+                .filter(|_| !self.read.quiet)
+                .for_each(console::tell);
             Ok(outcome)
         })
     }

@@ -8,7 +8,9 @@ use profile::{Selection, Window};
 use crate::exit::UsageError;
 
 #[derive(clap::Args, Clone, Debug, Default)]
-#[command(next_help_heading = "Filters (lists are parted by commas; file://PATH reads one from a file)")]
+#[command(
+    next_help_heading = "Filters (lists are parted by commas; file://PATH reads one from a file)"
+)]
 pub struct FilterFlags {
     /// Only these commands
     #[arg(short, long, value_name = "LIST")]
@@ -54,13 +56,24 @@ impl FilterFlags {
     }
 
     pub fn window(&self, header: &Header) -> anyhow::Result<Window> {
-        let needs =
-            [(&self.cpu, SampleType::CPU, "-C", "--sample-cpu"), (&self.time, SampleType::TIME, "--time", "-T")];
+        let needs = [
+            (&self.cpu, SampleType::CPU, "-C", "--sample-cpu"),
+            (&self.time, SampleType::TIME, "--time", "-T"),
+        ];
         for (_, field, flag, remedy) in needs.into_iter().filter(|(given, ..)| given.is_some()) {
-            let is_recorded = header.events.iter().any(|event| event.attr.sample_type.contains(field));
-            anyhow::ensure!(is_recorded, "the samples do not say what {flag} asks about; record with {remedy}");
+            let is_recorded = header
+                .events
+                .iter()
+                .any(|event| event.attr.sample_type.contains(field));
+            anyhow::ensure!(
+                is_recorded,
+                "the samples do not say what {flag} asks about; record with {remedy}"
+            );
         }
-        let times = self.time.as_deref().map(|text| parse_times(text, header.features.sample_times()));
+        let times = self
+            .time
+            .as_deref()
+            .map(|text| parse_times(text, header.features.sample_times()));
         let cpus = self.cpu.as_deref().map(parse_cpus);
         Ok(Window {
             times: times.transpose().map_err(UsageError)?.unwrap_or_default(),
@@ -75,8 +88,14 @@ fn list(text: Option<&str>) -> anyhow::Result<Vec<String>> {
         match item.strip_prefix("file://") {
             None => items.push(item.to_owned()),
             Some(path) => {
-                let lines = std::fs::read_to_string(path).with_context(|| format!("cannot read the list {path}"))?;
-                items.extend(lines.trim_start_matches('\u{feff}').lines().map(|line| line.trim().to_owned()));
+                let lines = std::fs::read_to_string(path)
+                    .with_context(|| format!("cannot read the list {path}"))?;
+                items.extend(
+                    lines
+                        .trim_start_matches('\u{feff}')
+                        .lines()
+                        .map(|line| line.trim().to_owned()),
+                );
             }
         }
     }
@@ -89,7 +108,8 @@ fn split_outside_brackets(text: &str) -> impl Iterator<Item = &str> {
     let mut depth = 0usize;
     let balanced = text.matches(['<', '(']).count() == text.matches(['>', ')']).count();
     text.split(move |character| {
-        depth = (depth + usize::from("<(".contains(character))).saturating_sub(">)".contains(character).into());
+        depth = (depth + usize::from("<(".contains(character)))
+            .saturating_sub(">)".contains(character).into());
         character == ',' && (depth == 0 || !balanced)
     })
 }

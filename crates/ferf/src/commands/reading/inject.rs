@@ -56,14 +56,20 @@ pub struct Inject {
 }
 
 fn known_build_id(text: &str) -> Result<(BString, BuildId), String> {
-    let (id, path) = text.trim().split_once(' ').ok_or("expected a build id, a blank and a path")?;
+    let (id, path) = text
+        .trim()
+        .split_once(' ')
+        .ok_or("expected a build id, a blank and a path")?;
     Ok((path.trim_start().into(), id.parse()?))
 }
 
 impl Inject {
     pub fn run(self) -> anyhow::Result<Outcome> {
         if output::is_terminal(&self.output) {
-            return Err(UsageError("a recording is not for a terminal; name a file with -o".into()).into());
+            return Err(UsageError(
+                "a recording is not for a terminal; name a file with -o".into(),
+            )
+            .into());
         }
         if self.input == Path::new("-") && io::stdin().is_terminal() {
             return Err(UsageError("no recording is piped in; name a file with -i".into()).into());
@@ -73,9 +79,18 @@ impl Inject {
         let changes = self.changes(&options)?;
         let input = Input::open(&self.input, options)?;
         if self.convert_callchain {
-            return Ok(conclude(&input.name.clone(), &self.unwind(input, &changes)?));
+            return Ok(conclude(
+                &input.name.clone(),
+                &self.unwind(input, &changes)?,
+            ));
         }
-        let Input { reader, path: recording, name, options, host: _unpacked } = input;
+        let Input {
+            reader,
+            path: recording,
+            name,
+            options,
+            host: _unpacked,
+        } = input;
         let remarks = if changes.is_empty() {
             self.write(reader, &Plan::default())?
         } else if reader.path().is_file() && recording != Path::new("-") {
@@ -85,35 +100,68 @@ impl Inject {
             let spool = tempfile::NamedTempFile::new().context("cannot create a temporary file")?;
             let destination = Destination::File(spool.as_file().try_clone()?);
             let mut remarks = copy(reader, &Plan::default(), destination, "a temporary file")?;
-            remarks.merge(self.write(Reader::open(spool.path())?, &self.plan(spool.path(), options, &changes)?)?);
+            remarks.merge(self.write(
+                Reader::open(spool.path())?,
+                &self.plan(spool.path(), options, &changes)?,
+            )?);
             remarks
         };
         Ok(conclude(&name, &remarks))
     }
 
     fn changes(&self, options: &Options) -> anyhow::Result<Changes> {
-        let (all, in_maps) =
-            (self.buildid_all || self.mmap2_buildid_all, self.mmap2_buildids || self.mmap2_buildid_all);
+        let (all, in_maps) = (
+            self.buildid_all || self.mmap2_buildid_all,
+            self.mmap2_buildids || self.mmap2_buildid_all,
+        );
         let build_ids = (self.build_ids || all || in_maps).then_some(BuildIds { all, in_maps });
         if build_ids.is_none() && !self.known_build_ids.is_empty() {
-            return Err(
-                UsageError("--known-build-ids needs -b, -B, --buildid-all or --mmap2-buildid-all".into()).into()
-            );
+            return Err(UsageError(
+                "--known-build-ids needs -b, -B, --buildid-all or --mmap2-buildid-all".into(),
+            )
+            .into());
         }
         // Without HOME, this is where perf has its cache.
-        let cache = || std::path::absolute(options.buildid_dir.as_deref().unwrap_or(Path::new(".debug")));
-        Ok(Changes { build_ids, known_build_ids: self.known_build_ids.clone(), jit: self.jit.then(cache).transpose()? })
+        let cache = || {
+            std::path::absolute(
+                options
+                    .buildid_dir
+                    .as_deref()
+                    .unwrap_or(Path::new(".debug")),
+            )
+        };
+        Ok(Changes {
+            build_ids,
+            known_build_ids: self.known_build_ids.clone(),
+            jit: self.jit.then(cache).transpose()?,
+        })
     }
 
     fn unwind(&self, input: Input, changes: &Changes) -> anyhow::Result<Remarks> {
-        let (options, session, name) = (input.options.clone(), input.into_session()?, self.input.display());
+        let (options, session, name) = (
+            input.options.clone(),
+            input.into_session()?,
+            self.input.display(),
+        );
         let has_copies = session.header.events.iter().any(inject::has_stack_copies);
-        anyhow::ensure!(has_copies, "{name} has no stack copies to unwind; record with --call-graph dwarf");
+        anyhow::ensure!(
+            has_copies,
+            "{name} has no stack copies to unwind; record with --call-graph dwarf"
+        );
         let spool = tempfile::NamedTempFile::new().context("cannot create a temporary file")?;
         let mut summary = inject::unwind_into(&session, spool.as_file().try_clone()?)?;
-        summary.stack_diagnostics(self.verbose > 0).iter().for_each(console::tell);
-        let plan = if changes.is_empty() { Plan::default() } else { self.plan(spool.path(), options, changes)? };
-        summary.remarks.merge(self.write(Reader::open(spool.path())?, &plan)?);
+        summary
+            .stack_diagnostics(self.verbose > 0)
+            .iter()
+            .for_each(console::tell);
+        let plan = if changes.is_empty() {
+            Plan::default()
+        } else {
+            self.plan(spool.path(), options, changes)?
+        };
+        summary
+            .remarks
+            .merge(self.write(Reader::open(spool.path())?, &plan)?);
         Ok(summary.remarks)
     }
 
@@ -126,8 +174,16 @@ impl Inject {
         }
         // As with `record`, a file's build ids come with copies in the cache, and a pipe's do not.
         if self.output != Path::new("-") && !plan.identified.is_empty() {
-            let files = plan.identified.iter().map(|object| (object, Position(0), 0));
-            session.symbolizer.carry(files, Vec::new()).diagnostics.iter().for_each(console::tell);
+            let files = plan
+                .identified
+                .iter()
+                .map(|object| (object, Position(0), 0));
+            session
+                .symbolizer
+                .carry(files, Vec::new())
+                .diagnostics
+                .iter()
+                .for_each(console::tell);
         }
         Ok(plan)
     }
@@ -135,7 +191,11 @@ impl Inject {
     fn write(&self, reader: Reader, plan: &Plan) -> anyhow::Result<Remarks> {
         let output = Output::open(&self.output, Readers::Owner)?;
         let file = output.file.try_clone()?;
-        let destination = if output.is_file() { Destination::File(file) } else { Destination::Pipe(Box::new(file)) };
+        let destination = if output.is_file() {
+            Destination::File(file)
+        } else {
+            Destination::Pipe(Box::new(file))
+        };
         let remarks = copy(reader, plan, destination, &output.name)?;
         output.finish().map(|()| remarks)
     }
@@ -143,21 +203,34 @@ impl Inject {
 
 fn conclude(input: &Path, remarks: &Remarks) -> Outcome {
     let name = input.display();
-    remarks.damage.iter().for_each(|damage| console::error(&format!("{name} is damaged {damage}")));
+    remarks
+        .damage
+        .iter()
+        .for_each(|damage| console::error(&format!("{name} is damaged {damage}")));
     if remarks.damaged_places == 0 {
         return Outcome::Complete;
     }
     let places = counted(remarks.damaged_places, "place");
-    console::line(&format!("ferf: {name} is damaged in {places}; the output has every whole record"));
+    console::line(&format!(
+        "ferf: {name} is damaged in {places}; the output has every whole record"
+    ));
     Outcome::Partial
 }
 
 /// `name` is the destination's.
-fn copy(reader: Reader, plan: &Plan, destination: Destination, name: &str) -> anyhow::Result<Remarks> {
-    let (remarks, losses) = inject::copy(reader, plan, destination).map_err(|error| match error {
-        profile::Error::Output(cause) => anyhow::Error::new(cause).context(format!("cannot write {name}")),
-        other => other.into(),
-    })?;
+fn copy(
+    reader: Reader,
+    plan: &Plan,
+    destination: Destination,
+    name: &str,
+) -> anyhow::Result<Remarks> {
+    let (remarks, losses) =
+        inject::copy(reader, plan, destination).map_err(|error| match error {
+            profile::Error::Output(cause) => {
+                anyhow::Error::new(cause).context(format!("cannot write {name}"))
+            }
+            other => other.into(),
+        })?;
     losses.iter().for_each(console::tell);
     Ok(remarks)
 }

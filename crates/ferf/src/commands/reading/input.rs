@@ -26,9 +26,15 @@ pub struct InputFlags {
 impl InputFlags {
     /// Without `-i`, a pipe on standard input comes before perf.data, as in perf.
     pub fn path(&self) -> &Path {
-        let is_piped =
-            || Path::new("/proc/self/fd/0").metadata().is_ok_and(|input| input.file_type().is_fifo()) && has_input();
-        self.input.as_deref().unwrap_or_else(|| Path::new(if is_piped() { "-" } else { "perf.data" }))
+        let is_piped = || {
+            Path::new("/proc/self/fd/0")
+                .metadata()
+                .is_ok_and(|input| input.file_type().is_fifo())
+                && has_input()
+        };
+        self.input
+            .as_deref()
+            .unwrap_or_else(|| Path::new(if is_piped() { "-" } else { "perf.data" }))
     }
 }
 
@@ -37,7 +43,8 @@ fn has_input() -> bool {
     use rustix::event::{PollFd, PollFlags, Timespec, poll};
     let stdin = std::io::stdin();
     let mut watched = [PollFd::new(&stdin, PollFlags::IN)];
-    poll(&mut watched, Some(&Timespec::default())).is_err() || watched[0].revents() != PollFlags::HUP
+    poll(&mut watched, Some(&Timespec::default())).is_err()
+        || watched[0].revents() != PollFlags::HUP
 }
 
 /// How to name what is in a recording, and how much to say about it.
@@ -66,7 +73,14 @@ impl ReadFlags {
         if !self.quiet {
             let verbose = self.verbose > 0;
             let names = session.symbolizer.diagnostics(&summary.usage, verbose);
-            [summary.diagnostics(), summary.stack_diagnostics(verbose), names].iter().flatten().for_each(console::tell);
+            [
+                summary.diagnostics(),
+                summary.stack_diagnostics(verbose),
+                names,
+            ]
+            .iter()
+            .flatten()
+            .for_each(console::tell);
         }
         tell_damage(&session.path, &summary.remarks)
     }
@@ -77,9 +91,16 @@ pub fn tell_damage(path: &Path, remarks: &Remarks) -> Outcome {
         return Outcome::Complete;
     }
     let name = path.display();
-    remarks.damage.iter().for_each(|damage| console::error(&format!("{name} is damaged {damage}")));
+    remarks
+        .damage
+        .iter()
+        .for_each(|damage| console::error(&format!("{name} is damaged {damage}")));
     let unlisted = remarks.damaged_places - remarks.damage.len() as u64;
-    let more = if unlisted > 0 { format!(" in {} more", counted(unlisted, "place")) } else { String::new() };
+    let more = if unlisted > 0 {
+        format!(" in {} more", counted(unlisted, "place"))
+    } else {
+        String::new()
+    };
     console::line(&format!(
         "ferf: {name} is incomplete{more}; every whole record was used, and `ferf inject` can save those"
     ));
@@ -103,7 +124,11 @@ pub struct HeaderFlags {
 impl HeaderFlags {
     pub fn write(&self, out: &mut dyn Write, session: &Session) -> std::io::Result<()> {
         if self.header || self.header_only {
-            let modified = session.path.metadata().and_then(|metadata| metadata.modified()).ok();
+            let modified = session
+                .path
+                .metadata()
+                .and_then(|metadata| metadata.modified())
+                .ok();
             views::header_text::write(out, &session.header, modified, self.show_info)?;
         }
         Ok(())

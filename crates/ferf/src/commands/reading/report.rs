@@ -50,11 +50,18 @@ pub struct Report {
 
 impl Report {
     pub fn run(mut self) -> anyhow::Result<Outcome> {
-        self.filters.symbol_filter = self.symbol_part.take().or(self.filters.symbol_filter.take());
+        self.filters.symbol_filter = self
+            .symbol_part
+            .take()
+            .or(self.filters.symbol_filter.take());
         self.table.configure_report();
         let session = self.read.open(self.input.path())?;
         let is_table = !self.dump_raw_trace && !self.stats && !self.tasks;
-        if is_table && !self.header.header && !self.header.header_only && self.display.wants_browser("report") {
+        if is_table
+            && !self.header.header
+            && !self.header.header_only
+            && self.display.wants_browser("report")
+        {
             return self.browse(session);
         }
         let request = self.request(&session)?;
@@ -70,7 +77,13 @@ impl Report {
                 dump::write(out, &session, request)?
             } else {
                 with_progress(!self.read.quiet, |progress| {
-                    census::count(&session, Request { progress: Some(progress), ..request })
+                    census::count(
+                        &session,
+                        Request {
+                            progress: Some(progress),
+                            ..request
+                        },
+                    )
                 })?
             };
             if self.tasks {
@@ -85,10 +98,19 @@ impl Report {
 
     /// Names are not missed on the side that `kvm` leaves out.
     fn conclude(&self, session: &Session, mut summary: Summary) -> Outcome {
-        let side =
-            |object: &symbols::Object| if object.machine().is_host() { CpuMode::Kernel } else { CpuMode::GuestKernel };
+        let side = |object: &symbols::Object| {
+            if object.machine().is_host() {
+                CpuMode::Kernel
+            } else {
+                CpuMode::GuestKernel
+            }
+        };
         for used in &mut summary.usage {
-            if used.object.as_ref().is_some_and(|object| self.filters.hidden_modes.contains(&side(object))) {
+            if used
+                .object
+                .as_ref()
+                .is_some_and(|object| self.filters.hidden_modes.contains(&side(object)))
+            {
                 used.unnamed = 0;
             }
         }
@@ -96,18 +118,30 @@ impl Report {
     }
 
     fn request(&self, session: &Session) -> anyhow::Result<Request<'static>> {
-        Ok(Request { window: self.filters.window(&session.header)?, workers: self.read.workers, ..Request::default() })
+        Ok(Request {
+            window: self.filters.window(&session.header)?,
+            workers: self.read.workers,
+            ..Request::default()
+        })
     }
 
     fn browse(&self, mut session: Session) -> anyhow::Result<Outcome> {
         let mut screen = Screen::open()?;
         loop {
-            let table =
-                self.table.resolve(&session.header, &TraceText::new(&session.header), self.filters.selection()?)?;
-            let (request, code) = (self.request(&session)?, self.code.style(self.read.symbols.symfs.clone()));
+            let table = self.table.resolve(
+                &session.header,
+                &TraceText::new(&session.header),
+                self.filters.selection()?,
+            )?;
+            let (request, code) = (
+                self.request(&session)?,
+                self.code.style(self.read.symbols.symfs.clone()),
+            );
             let (subject, summary) = Subject::load(&mut screen, session, request, table, code)?;
-            let (read, why_empty) =
-                (subject.session.clone(), self.why_empty(&subject.session, &subject.gathered.profile));
+            let (read, why_empty) = (
+                subject.session.clone(),
+                self.why_empty(&subject.session, &subject.gathered.profile),
+            );
             if why_empty.is_none()
                 && let (Ending::Switch(path), _) = Browser::new(&mut screen, subject).run()?
             {
@@ -122,9 +156,17 @@ impl Report {
 
     fn why_empty(&self, session: &Session, profile: &Profile) -> Option<Diagnostic> {
         let is_filtered = self.filters.time.is_some() || self.filters.cpu.is_some();
-        let which = if is_filtered { " that pass the filters" } else { "" };
-        let none =
-            |whose: &str| Diagnostic::warning(format!("{} has no samples{whose}{which}", session.path.display()));
+        let which = if is_filtered {
+            " that pass the filters"
+        } else {
+            ""
+        };
+        let none = |whose: &str| {
+            Diagnostic::warning(format!(
+                "{} has no samples{whose}{which}",
+                session.path.display()
+            ))
+        };
         match profile.contexts() {
             [] => Some(none("")),
             all if !all.iter().all(|context| self.filters.hidden_modes.contains(&context.mode)) => None,
@@ -135,11 +177,25 @@ impl Report {
         }
     }
 
-    fn write_tables(&self, out: &mut dyn Write, session: &Session, request: Request) -> anyhow::Result<Summary> {
+    fn write_tables(
+        &self,
+        out: &mut dyn Write,
+        session: &Session,
+        request: Request,
+    ) -> anyhow::Result<Summary> {
         let (traces, quiet) = (TraceText::new(&session.header), self.read.quiet);
-        let (spec, layout) = self.table.resolve(&session.header, &traces, self.filters.selection()?)?;
+        let (spec, layout) =
+            self.table
+                .resolve(&session.header, &traces, self.filters.selection()?)?;
         let (profile, summary) = with_progress(!quiet, |progress| {
-            spec.collect(session, &traces, Request { progress: Some(progress), ..request })
+            spec.collect(
+                session,
+                &traces,
+                Request {
+                    progress: Some(progress),
+                    ..request
+                },
+            )
         })?;
         if !quiet {
             traces.diagnostics.iter().for_each(console::tell);
@@ -152,10 +208,20 @@ impl Report {
                 )));
             }
             if !self.header.header {
-                writeln!(out, "# To display the perf.data header info, please use --header/--header-only options.\n#")?;
+                writeln!(
+                    out,
+                    "# To display the perf.data header info, please use --header/--header-only options.\n#"
+                )?;
             }
         }
-        views::report::write(out, session, &profile, &spec, &Layout { quiet, ..layout }, summary.lost())?;
+        views::report::write(
+            out,
+            session,
+            &profile,
+            &spec,
+            &Layout { quiet, ..layout },
+            summary.lost(),
+        )?;
         Ok(summary)
     }
 }

@@ -70,9 +70,15 @@ impl Script {
     pub fn run(self) -> anyhow::Result<Outcome> {
         let choice = FieldChoice::parse(&self.fields).map_err(UsageError)?;
         let session = self.read.open(self.input.path())?;
-        let stack_depth = if self.hide_call_graph { 0 } else { self.stacks.frames.depth() };
+        let stack_depth = if self.hide_call_graph {
+            0
+        } else {
+            self.stacks.frames.depth()
+        };
         let script = views::script::Script {
-            fields: choice.resolve(&session.header.events, stack_depth > 0).map_err(anyhow::Error::msg)?,
+            fields: choice
+                .resolve(&session.header.events, stack_depth > 0)
+                .map_err(anyhow::Error::msg)?,
             selection: self.filters.selection()?,
             stack_depth,
             inlines: !self.stacks.frames.no_inline,
@@ -87,36 +93,68 @@ impl Script {
             },
             shown_records: self.shown_records(),
         };
-        let request =
-            Request { window: self.filters.window(&session.header)?, workers: self.read.workers, ..Request::default() };
+        let request = Request {
+            window: self.filters.window(&session.header)?,
+            workers: self.read.workers,
+            ..Request::default()
+        };
         let traces = TraceText::new(&session.header);
-        traces.diagnostics.iter().filter(|_| !self.read.quiet).for_each(console::tell);
+        traces
+            .diagnostics
+            .iter()
+            .filter(|_| !self.read.quiet)
+            .for_each(console::tell);
         let summary = output::to_stdout(|out| {
             self.header.write(out, &session)?;
             if self.header.header_only {
                 return Ok(session.skip());
             }
             // On a terminal, the text itself shows the progress.
-            Ok(with_progress(!self.read.quiet && !std::io::stdout().is_terminal(), |progress| {
-                let request = Request { progress: Some(progress), ..request };
-                match self.dump_raw_trace {
-                    true => views::dump::write(out, &session, request).map(|(_, summary)| summary),
-                    false => script.write(out, &session, &traces, request),
-                }
-            })?)
+            Ok(with_progress(
+                !self.read.quiet && !std::io::stdout().is_terminal(),
+                |progress| {
+                    let request = Request {
+                        progress: Some(progress),
+                        ..request
+                    };
+                    match self.dump_raw_trace {
+                        true => {
+                            views::dump::write(out, &session, request).map(|(_, summary)| summary)
+                        }
+                        false => script.write(out, &session, &traces, request),
+                    }
+                },
+            )?)
         })?;
         Ok(self.read.conclude(&session, &summary))
     }
 
     fn shown_records(&self) -> Vec<RecordKind> {
         let choices: [(bool, &[RecordKind]); 6] = [
-            (self.show_mmap_events, &[RecordKind::MMAP, RecordKind::MMAP2]),
-            (self.show_task_events, &[RecordKind::COMM, RecordKind::FORK, RecordKind::EXIT]),
-            (self.show_switch_events, &[RecordKind::SWITCH, RecordKind::SWITCH_CPU_WIDE]),
+            (
+                self.show_mmap_events,
+                &[RecordKind::MMAP, RecordKind::MMAP2],
+            ),
+            (
+                self.show_task_events,
+                &[RecordKind::COMM, RecordKind::FORK, RecordKind::EXIT],
+            ),
+            (
+                self.show_switch_events,
+                &[RecordKind::SWITCH, RecordKind::SWITCH_CPU_WIDE],
+            ),
             (self.show_lost_events, &[RecordKind::LOST]),
-            (self.show_bpf_events, &[RecordKind::KSYMBOL, RecordKind::BPF_EVENT]),
+            (
+                self.show_bpf_events,
+                &[RecordKind::KSYMBOL, RecordKind::BPF_EVENT],
+            ),
             (self.show_cgroup_events, &[RecordKind::CGROUP]),
         ];
-        choices.into_iter().filter(|(wanted, _)| *wanted).flat_map(|(_, kinds)| kinds).copied().collect()
+        choices
+            .into_iter()
+            .filter(|(wanted, _)| *wanted)
+            .flat_map(|(_, kinds)| kinds)
+            .copied()
+            .collect()
     }
 }

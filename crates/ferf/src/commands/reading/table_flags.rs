@@ -3,7 +3,10 @@
 use perfdata::{AttrFlags, BranchSampleType, Header, SampleType, attr};
 use profile::Selection;
 use profile::filter::parse_cpus;
-use views::report::{CallOrder, Choice, Columns, GraphKind, GraphStyle, Grouping, Key, Latency, Layout, Measure, Spec};
+use views::report::{
+    CallOrder, Choice, Columns, GraphKind, GraphStyle, Grouping, Key, Latency, Layout, Measure,
+    Spec,
+};
 use views::trace_text::TraceText;
 
 use crate::config;
@@ -127,11 +130,25 @@ pub struct TableFlags {
 }
 
 fn parse_duration(text: &str) -> Result<u64, String> {
-    let (number, unit) = text.split_at(text.find(|character: char| !character.is_ascii_digit()).unwrap_or(text.len()));
-    let units = [("ns", 1), ("", 1), ("us", 1_000), ("ms", 1_000_000), ("s", 1_000_000_000)];
-    let scale = units.into_iter().find(|(name, _)| *name == unit.trim()).map(|(_, scale)| scale);
+    let (number, unit) = text.split_at(
+        text.find(|character: char| !character.is_ascii_digit())
+            .unwrap_or(text.len()),
+    );
+    let units = [
+        ("ns", 1),
+        ("", 1),
+        ("us", 1_000),
+        ("ms", 1_000_000),
+        ("s", 1_000_000_000),
+    ];
+    let scale = units
+        .into_iter()
+        .find(|(name, _)| *name == unit.trim())
+        .map(|(_, scale)| scale);
     let duration = scale.and_then(|scale| number.parse::<u64>().ok()?.checked_mul(scale));
-    duration.filter(|&duration| duration > 0).ok_or_else(|| "give a number with s, ms, us or ns".into())
+    duration
+        .filter(|&duration| duration > 0)
+        .ok_or_else(|| "give a number with s, ms, us or ns".into())
 }
 
 impl TableFlags {
@@ -147,38 +164,73 @@ impl TableFlags {
     /// Fills in what `report` and `top` are both configured with.
     pub fn configure(&mut self, children: Option<bool>) {
         self.no_children |= !self.children && children == Some(false);
-        self.percentage = self.percentage.take().or_else(|| config::get().relative.then(|| "relative".into()));
+        self.percentage = self
+            .percentage
+            .take()
+            .or_else(|| config::get().relative.then(|| "relative".into()));
     }
 
-    pub fn resolve(&self, header: &Header, traces: &TraceText, selection: Selection) -> anyhow::Result<(Spec, Layout)> {
-        let attrs = || header.events.iter().map(|event| &event.attr).filter(|attr| !attr.is_dummy());
+    pub fn resolve(
+        &self,
+        header: &Header,
+        traces: &TraceText,
+        selection: Selection,
+    ) -> anyhow::Result<(Spec, Layout)> {
+        let attrs = || {
+            header
+                .events
+                .iter()
+                .map(|event| &event.attr)
+                .filter(|attr| !attr.is_dummy())
+        };
         let has_chains = attrs().any(|attr| attr.sample_type.contains(SampleType::CALLCHAIN));
         let has_branches = attrs().any(|attr| {
             attr.sample_type.contains(SampleType::BRANCH_STACK)
-                && !attr.branch_sample_type.contains(BranchSampleType::CALL_STACK)
+                && !attr
+                    .branch_sample_type
+                    .contains(BranchSampleType::CALL_STACK)
         });
-        anyhow::ensure!(has_branches || !self.branch_stack, "the recording has no branches; record with -b");
+        anyhow::ensure!(
+            has_branches || !self.branch_stack,
+            "the recording has no branches; record with -b"
+        );
         let branches = has_branches && !self.no_branch_stack;
 
         let usual = config::get().graph;
-        let mut graph = GraphStyle { min_percent: self.percent_limit.unwrap_or(usual.min_percent), ..usual };
+        let mut graph = GraphStyle {
+            min_percent: self.percent_limit.unwrap_or(usual.min_percent),
+            ..usual
+        };
         if graph.kind == GraphKind::None && !self.call_graph.is_empty() {
             graph.kind = GraphKind::Graph;
         }
         graph.order = graph.order.filter(|_| !self.inverted);
-        graph = self.call_graph.iter().try_fold(graph, |graph, words| graph.with(words)).map_err(UsageError)?;
+        graph = self
+            .call_graph
+            .iter()
+            .try_fold(graph, |graph, words| graph.with(words))
+            .map_err(UsageError)?;
         let wants_graph = !self.call_graph.is_empty() && graph.kind != GraphKind::None;
-        anyhow::ensure!(has_chains || !wants_graph, "the recording has no call chains; record with -g");
+        anyhow::ensure!(
+            has_chains || !wants_graph,
+            "the recording has no call chains; record with -g"
+        );
         if self.no_call_graph {
             graph.kind = GraphKind::None;
         }
         if self.hierarchy && (self.fields.is_some() || self.children) {
-            return Err(UsageError("--hierarchy goes with neither -F nor --children".into()).into());
+            return Err(
+                UsageError("--hierarchy goes with neither -F nor --children".into()).into(),
+            );
         }
         let uses_chains = has_chains && !branches;
 
-        let has_switches = header.events.iter().any(|event| event.attr.flags.contains(AttrFlags::CONTEXT_SWITCH));
-        let all_tracepoints = attrs().all(|attr| attr.kind == attr::TYPE_TRACEPOINT) && attrs().next().is_some();
+        let has_switches = header
+            .events
+            .iter()
+            .any(|event| event.attr.flags.contains(AttrFlags::CONTEXT_SWITCH));
+        let all_tracepoints =
+            attrs().all(|attr| attr.kind == attr::TYPE_TRACEPOINT) && attrs().next().is_some();
         let extra = [
             (self.show_cpu_utilization, Measure::System),
             (self.show_cpu_utilization, Measure::User),
@@ -198,35 +250,59 @@ impl TableFlags {
             children: uses_chains && !self.no_children && !self.no_call_graph && !self.hierarchy,
             latency: match header.features.command_line() {
                 _ if self.latency => Latency::First,
-                Some(words) if has_switches && words.contains(&&b"--latency"[..]) => Latency::Beside,
+                Some(words) if has_switches && words.contains(&&b"--latency"[..]) => {
+                    Latency::Beside
+                }
                 _ => Latency::Hidden,
             },
-            extra: extra.into_iter().filter(|(wanted, _)| *wanted).map(|(_, measure)| measure).collect(),
+            extra: extra
+                .into_iter()
+                .filter(|(wanted, _)| *wanted)
+                .map(|(_, measure)| measure)
+                .collect(),
         };
-        let columns = Columns::choose(&choice, &|word| traces.has_field(word)).map_err(UsageError)?;
+        let columns =
+            Columns::choose(&choice, &|word| traces.has_field(word)).map_err(UsageError)?;
         anyhow::ensure!(
             branches || !columns.keys.iter().any(Key::needs_branches),
             "the keys of branches need a recording made with -b"
         );
 
-        let usual_order = if self.no_children && !self.inverted { CallOrder::Callee } else { CallOrder::Caller };
+        let usual_order = if self.no_children && !self.inverted {
+            CallOrder::Callee
+        } else {
+            CallOrder::Caller
+        };
         let needs_chains = uses_chains && (graph.kind != GraphKind::None || columns.has_children());
         let layout = Layout {
             separator: self.field_separator.clone(),
-            widths: self.column_widths.iter().map(|&width| width.into()).collect(),
+            widths: self
+                .column_widths
+                .iter()
+                .map(|&width| width.into())
+                .collect(),
             percent_limit: self.percent_limit.unwrap_or(0.0),
             graph,
             hierarchy: self.hierarchy,
             keeps_titles: false,
-            symbol_leads: self.fields.is_none() && self.sort.is_some() && columns.keys.first() == Some(&Key::SYMBOL),
+            symbol_leads: self.fields.is_none()
+                && self.sort.is_some()
+                && columns.keys.first() == Some(&Key::SYMBOL),
             ..Layout::default()
         };
         let defaults = Spec::new(columns);
         let parallelism = self.parallelism.as_deref().map(|list| {
-            parse_cpus(list).map_err(|_| UsageError(format!("--parallelism takes a list such as 1,4-8, not `{list}`")))
+            parse_cpus(list).map_err(|_| {
+                UsageError(format!(
+                    "--parallelism takes a list such as 1,4-8, not `{list}`"
+                ))
+            })
         });
         let spec = Spec {
-            selection: Selection { parallelism: parallelism.transpose()?.unwrap_or_default(), ..selection },
+            selection: Selection {
+                parallelism: parallelism.transpose()?.unwrap_or_default(),
+                ..selection
+            },
             relative: self.percentage.as_deref() == Some("relative"),
             grouping: if self.group {
                 Grouping::Forced
@@ -236,7 +312,11 @@ impl TableFlags {
                 Grouping::AsRecorded
             },
             branches,
-            stack_depth: if needs_chains { self.stacks.frames.depth() } else { 0 },
+            stack_depth: if needs_chains {
+                self.stacks.frames.depth()
+            } else {
+                0
+            },
             call_order: graph.order.unwrap_or(usual_order),
             inlines: !self.stacks.frames.no_inline,
             graph_lines: graph.lines && needs_chains,

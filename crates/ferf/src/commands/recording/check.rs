@@ -25,9 +25,9 @@ impl Args {
     pub fn run(self) -> anyhow::Result<Outcome> {
         let mut has_all = true;
         for word in &self.features {
-            let found = FEATURES
-                .iter()
-                .find(|(name, symbol, _)| name.eq_ignore_ascii_case(word) || symbol.eq_ignore_ascii_case(word));
+            let found = FEATURES.iter().find(|(name, symbol, _)| {
+                name.eq_ignore_ascii_case(word) || symbol.eq_ignore_ascii_case(word)
+            });
             has_all &= found.is_some_and(|(.., on)| *on);
             match found {
                 _ if self.quiet => {}
@@ -38,6 +38,10 @@ impl Args {
                 ),
             }
         }
-        Ok(if has_all { Outcome::Complete } else { Outcome::Status(1) })
+        Ok(if has_all {
+            Outcome::Complete
+        } else {
+            Outcome::Status(1)
+        })
     }
 }

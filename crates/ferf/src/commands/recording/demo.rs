@@ -54,7 +54,11 @@ fn longest_collatz_chain(mut start: u64) -> u32 {
     while start > 0 {
         let (mut value, mut steps) = (start, 0);
         while value != 1 {
-            value = if value & 1 == 0 { value / 2 } else { 3 * value + 1 };
+            value = if value & 1 == 0 {
+                value / 2
+            } else {
+                3 * value + 1
+            };
             steps += 1;
         }
         longest = longest.max(steps);
@@ -73,6 +77,9 @@ fn read_zeros(zeros: &mut File) -> io::Result<()> {
 #[inline(never)]
 fn touch_fresh_pages(len: usize) -> Vec<u8> {
     let mut memory = vec![0; len];
-    memory.iter_mut().step_by(64 << 10).for_each(|byte| *byte = 1);
+    memory
+        .iter_mut()
+        .step_by(64 << 10)
+        .for_each(|byte| *byte = 1);
     memory
 }

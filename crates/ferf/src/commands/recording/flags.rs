@@ -45,7 +45,10 @@ pub struct TargetFlags {
 }
 
 fn parse_user(name: &str) -> Result<u32, String> {
-    name.parse().ok().or_else(|| sys::process::user_id(name)).ok_or_else(|| "there is no such user".into())
+    name.parse()
+        .ok()
+        .or_else(|| sys::process::user_id(name))
+        .ok_or_else(|| "there is no such user".into())
 }
 
 impl TargetFlags {
@@ -61,22 +64,29 @@ impl TargetFlags {
         let whole_cpus = self.all_cpus || self.cpu.is_some() || has_cgroups;
         match (named.next(), named.next()) {
             (Some(_), Some(_)) => Err(UsageError("give only one of -p, -t and -u".into())),
-            (Some(_), None) if has_cgroups => {
-                Err(UsageError("-G watches whole CPUs, so it excludes -p, -t and -u".into()))
-            }
+            (Some(_), None) if has_cgroups => Err(UsageError(
+                "-G watches whole CPUs, so it excludes -p, -t and -u".into(),
+            )),
             (Some(tasks), None) => {
                 if whole_cpus {
-                    crate::console::tell(&base::Diagnostic::note("-p, -t and -u override -a and -C, as in perf"));
+                    crate::console::tell(&base::Diagnostic::note(
+                        "-p, -t and -u override -a and -C, as in perf",
+                    ));
                 }
                 Ok(Target { tasks, cpus: None })
             }
-            (None, _) if whole_cpus || !has_command => Ok(Target { tasks: Tasks::All, cpus: self.cpu.clone() }),
+            (None, _) if whole_cpus || !has_command => Ok(Target {
+                tasks: Tasks::All,
+                cpus: self.cpu.clone(),
+            }),
             (None, _) => Ok(Target::default()),
         }
     }
 
     pub fn level(&self) -> Option<Level> {
-        self.all_user.then_some(Level::User).or(self.all_kernel.then_some(Level::Kernel))
+        self.all_user
+            .then_some(Level::User)
+            .or(self.all_kernel.then_some(Level::Kernel))
     }
 }
 
@@ -94,7 +104,12 @@ pub struct TimingFlags {
 impl TimingFlags {
     pub fn plan(&self, command: &[OsString], target: Target) -> record::Result<Plan> {
         let control = self.control.as_deref().map(Control::open).transpose()?;
-        Ok(Plan { command: command.to_vec(), target, delay: self.delay.clone().unwrap_or_default(), control })
+        Ok(Plan {
+            command: command.to_vec(),
+            target,
+            delay: self.delay.clone().unwrap_or_default(),
+            control,
+        })
     }
 }
 
@@ -111,10 +126,20 @@ pub struct EventFlags(Vec<EventFlag>);
 
 impl clap::Args for EventFlags {
     fn augment_args(command: clap::Command) -> clap::Command {
-        let flag = |name: &'static str| Arg::new(name).long(name).action(ArgAction::Append).help_heading("Events");
+        let flag = |name: &'static str| {
+            Arg::new(name)
+                .long(name)
+                .action(ArgAction::Append)
+                .help_heading("Events")
+        };
         command.args([
-            flag("event").short('e').value_name("EVENTS").help("Events, separated by commas; `ferf list` shows them"),
-            flag("filter").value_name("FILTER").help("A condition on the fields of the tracepoints in the last -e"),
+            flag("event")
+                .short('e')
+                .value_name("EVENTS")
+                .help("Events, separated by commas; `ferf list` shows them"),
+            flag("filter")
+                .value_name("FILTER")
+                .help("A condition on the fields of the tracepoints in the last -e"),
             flag("exclude-perf")
                 .num_args(0)
                 .default_missing_value("")
@@ -134,16 +159,25 @@ impl clap::Args for EventFlags {
 impl clap::FromArgMatches for EventFlags {
     fn from_arg_matches(matches: &ArgMatches) -> Result<EventFlags, clap::Error> {
         let typed = |name, flag: fn(String) -> EventFlag| {
-            let values = matches.get_many::<String>(name).into_iter().flatten().cloned().map(flag);
+            let values = matches
+                .get_many::<String>(name)
+                .into_iter()
+                .flatten()
+                .cloned()
+                .map(flag);
             matches.indices_of(name).into_iter().flatten().zip(values)
         };
         let mut flags: Vec<(usize, EventFlag)> = typed("event", EventFlag::Events)
             .chain(typed("filter", EventFlag::Filter))
-            .chain(typed("exclude-perf", |_| EventFlag::Filter(format!("common_pid != {}", std::process::id()))))
+            .chain(typed("exclude-perf", |_| {
+                EventFlag::Filter(format!("common_pid != {}", std::process::id()))
+            }))
             .chain(typed("cgroup", EventFlag::Cgroups))
             .collect();
         flags.sort_by_key(|(index, _)| *index);
-        Ok(EventFlags(flags.into_iter().map(|(_, flag)| flag).collect()))
+        Ok(EventFlags(
+            flags.into_iter().map(|(_, flag)| flag).collect(),
+        ))
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
@@ -158,8 +192,15 @@ impl EventFlags {
         catalog: &Catalog,
         default: impl FnOnce() -> record::Result<Vec<Event>>,
     ) -> record::Result<Vec<Event>> {
-        let mut events =
-            if self.0.iter().any(|flag| matches!(flag, EventFlag::Events(_))) { vec![] } else { default()? };
+        let mut events = if self
+            .0
+            .iter()
+            .any(|flag| matches!(flag, EventFlag::Events(_)))
+        {
+            vec![]
+        } else {
+            default()?
+        };
         let (mut last, mut without_cgroup) = (0, 0);
         for flag in &self.0 {
             match flag {
@@ -168,7 +209,9 @@ impl EventFlags {
                     events.extend(catalog.parse(text)?);
                 }
                 EventFlag::Filter(filter) => add_filter(&mut events[last..], filter)?,
-                EventFlag::Cgroups(names) => without_cgroup += assign_cgroups(&mut events[without_cgroup..], names)?,
+                EventFlag::Cgroups(names) => {
+                    without_cgroup += assign_cgroups(&mut events[without_cgroup..], names)?
+                }
             }
         }
         Ok(events)
@@ -180,17 +223,22 @@ impl EventFlags {
     }
 
     pub fn has_cgroups(&self) -> bool {
-        self.0.iter().any(|flag| matches!(flag, EventFlag::Cgroups(_)))
+        self.0
+            .iter()
+            .any(|flag| matches!(flag, EventFlag::Cgroups(_)))
     }
 }
 
 fn add_filter(events: &mut [Event], filter: &str) -> record::Result<()> {
     if events.is_empty() || events.iter().any(|event| event.tracepoint.is_none()) {
-        return Err(record::Error::Usage("--filter and --exclude-perf must follow an -e with only tracepoints".into()));
+        return Err(record::Error::Usage(
+            "--filter and --exclude-perf must follow an -e with only tracepoints".into(),
+        ));
     }
     for event in events {
-        event.filter =
-            Some(event.filter.as_ref().map_or(filter.into(), |earlier| format!("({earlier}) && ({filter})")));
+        event.filter = Some(event.filter.as_ref().map_or(filter.into(), |earlier| {
+            format!("({earlier}) && ({filter})")
+        }));
     }
     Ok(())
 }
@@ -199,7 +247,9 @@ fn add_filter(events: &mut [Event], filter: &str) -> record::Result<()> {
 fn assign_cgroups(events: &mut [Event], names: &str) -> record::Result<usize> {
     let mut names: Vec<&str> = names.split(',').collect();
     if names.len() > events.len() {
-        return Err(record::Error::Usage("-G names more cgroups than there are events before it".into()));
+        return Err(record::Error::Usage(
+            "-G names more cgroups than there are events before it".into(),
+        ));
     }
     if let [only] = names[..] {
         names.resize(events.len(), only);
@@ -213,7 +263,9 @@ fn assign_cgroups(events: &mut [Event], names: &str) -> record::Result<usize> {
 /// A flag of perf that ferf lacks, with what to do instead.
 pub fn refused(long: &'static str, short: Option<char>, advice: &'static str) -> Arg {
     let flag = Arg::new(long).long(long).short(short).hide(true);
-    flag.num_args(0..=1).default_missing_value("").value_parser(Refusal(long, advice))
+    flag.num_args(0..=1)
+        .default_missing_value("")
+        .value_parser(Refusal(long, advice))
 }
 
 #[derive(Clone)]
@@ -222,9 +274,20 @@ struct Refusal(&'static str, &'static str);
 impl TypedValueParser for Refusal {
     type Value = bool;
 
-    fn parse_ref(&self, _: &clap::Command, flag: Option<&Arg>, _: &OsStr) -> Result<bool, clap::Error> {
-        let short = flag.and_then(Arg::get_short).map(|letter| format!(" (-{letter})")).unwrap_or_default();
-        let message = format!("ferf does not support perf's --{}{short}: {}\n", self.0, self.1);
+    fn parse_ref(
+        &self,
+        _: &clap::Command,
+        flag: Option<&Arg>,
+        _: &OsStr,
+    ) -> Result<bool, clap::Error> {
+        let short = flag
+            .and_then(Arg::get_short)
+            .map(|letter| format!(" (-{letter})"))
+            .unwrap_or_default();
+        let message = format!(
+            "ferf does not support perf's --{}{short}: {}\n",
+            self.0, self.1
+        );
         Err(clap::Error::raw(ErrorKind::UnknownArgument, message))
     }
 }
@@ -236,17 +299,25 @@ mod tests {
     use super::*;
 
     fn cgroups(line: &str) -> record::Result<Vec<String>> {
-        let matches =
-            EventFlags::augment_args(clap::Command::new("x")).get_matches_from(format!("x {line}").split(' '));
+        let matches = EventFlags::augment_args(clap::Command::new("x"))
+            .get_matches_from(format!("x {line}").split(' '));
         let catalog = Catalog::new(&sys::sysfs::Sysfs::at("/nowhere"), None);
-        let events = EventFlags::from_arg_matches(&matches).unwrap().events(&catalog, || catalog.default_event())?;
-        Ok(events.into_iter().map(|event| event.cgroup.unwrap_or_default()).collect())
+        let events = EventFlags::from_arg_matches(&matches)
+            .unwrap()
+            .events(&catalog, || catalog.default_event())?;
+        Ok(events
+            .into_iter()
+            .map(|event| event.cgroup.unwrap_or_default())
+            .collect())
     }
 
     #[test]
     fn cgroups_go_to_the_events_before_them() {
         assert_eq!(cgroups("-e cs,faults -G a").unwrap(), ["a", "a"]);
-        assert_eq!(cgroups("-e cs -e faults,cycles -G a,,b").unwrap(), ["a", "", "b"]);
+        assert_eq!(
+            cgroups("-e cs -e faults,cycles -G a,,b").unwrap(),
+            ["a", "", "b"]
+        );
         assert_eq!(cgroups("-e cs -G a -e faults -G b").unwrap(), ["a", "b"]);
         assert_eq!(cgroups("-G a").unwrap(), ["a"]);
         assert!(cgroups("-G a -e cs").is_err() && cgroups("-e cs -G a,b").is_err());

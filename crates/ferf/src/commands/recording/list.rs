@@ -26,7 +26,13 @@ pub struct Args {
     #[arg(short, long, conflicts_with = "raw_dump")]
     json: bool,
     /// Write to this file
-    #[arg(short, long, value_name = "FILE", default_value = "-", hide_default_value = true)]
+    #[arg(
+        short,
+        long,
+        value_name = "FILE",
+        default_value = "-",
+        hide_default_value = true
+    )]
     output: PathBuf,
     /// Accepted: the kernel gives its events no descriptions
     #[arg(short = 'v', long, short_alias = 'd', aliases = ["desc", "no-desc", "deprecated"])]
@@ -35,7 +41,10 @@ pub struct Args {
 
 const RAW_FORMS: [(&str, &str); 3] = [
     ("rNNN", "Raw hardware event descriptor"),
-    ("cpu/t1=v1[,t2=v2,t3 ...]/modifier", "Raw hardware event descriptor"),
+    (
+        "cpu/t1=v1[,t2=v2,t3 ...]/modifier",
+        "Raw hardware event descriptor",
+    ),
     ("mem:<addr>[/len][:access]", "Hardware breakpoint"),
 ];
 
@@ -64,7 +73,9 @@ fn selection(word: &str) -> Result<(&'static [Family], String), UsageError> {
             )));
         }
         "sdt" => {
-            return Err(UsageError("ferf does not support `list sdt`: add markers with `ferf probe -x FILE`".into()));
+            return Err(UsageError(
+                "ferf does not support `list sdt`: add markers with `ferf probe -x FILE`".into(),
+            ));
         }
         _ if word.contains(':') => return Ok((&[Family::Tracepoint], word.to_lowercase())),
         _ => return Ok((&Family::ALL, format!("*{}*", word.to_lowercase()))),
@@ -79,7 +90,10 @@ fn json(event: &Listed, family: Family) -> serde_json::Value {
         ("EventType", Some(label(family))),
         ("Encoding", event.encoding.as_deref()),
     ];
-    members.into_iter().filter_map(|(key, value)| Some((key, value?))).collect()
+    members
+        .into_iter()
+        .filter_map(|(key, value)| Some((key, value?)))
+        .collect()
 }
 
 impl Args {
@@ -89,22 +103,34 @@ impl Args {
     }
 
     fn write(&self, out: &mut dyn Write) -> anyhow::Result<()> {
-        let (catalog, is_for_people, mut objects) = (Catalog::local(), !self.raw_dump && !self.json, Vec::new());
+        let (catalog, is_for_people, mut objects) =
+            (Catalog::local(), !self.raw_dump && !self.json, Vec::new());
         if is_for_people && self.output == Path::new("-") && io::stdout().is_terminal() {
             writeln!(out, "\nList of pre-defined events (to be used in -e):\n")?;
         }
         let everything = [String::new()];
-        for word in if self.patterns.is_empty() { &everything } else { &self.patterns[..] } {
+        for word in if self.patterns.is_empty() {
+            &everything
+        } else {
+            &self.patterns[..]
+        } {
             let (families, pattern) = selection(word)?;
-            let matches = |name: &String| glob::matches(pattern.as_bytes(), name.to_lowercase().as_bytes());
+            let matches =
+                |name: &String| glob::matches(pattern.as_bytes(), name.to_lowercase().as_bytes());
             let mut is_answered = false;
             for &family in families {
                 if family == Family::Tracepoint && word.is_empty() && is_for_people {
-                    RAW_FORMS.iter().try_for_each(|(form, label)| writeln!(out, "  {form:<50} [{label}]"))?;
+                    RAW_FORMS
+                        .iter()
+                        .try_for_each(|(form, label)| writeln!(out, "  {form:<50} [{label}]"))?;
                 }
                 let events = catalog.list(family).inspect_err(console::tell);
                 is_answered |= events.is_err() && families.len() == 1;
-                for event in events.iter().flatten().filter(|event| event.spellings.iter().any(matches)) {
+                for event in events
+                    .iter()
+                    .flatten()
+                    .filter(|event| event.spellings.iter().any(matches))
+                {
                     match self.json {
                         true => objects.push(json(event, family)),
                         false => self.print(out, event, family)?,
@@ -113,7 +139,9 @@ impl Args {
                 }
             }
             if !is_answered {
-                console::tell(&Diagnostic::note(format!("this machine has no event for `{word}`")));
+                console::tell(&Diagnostic::note(format!(
+                    "this machine has no event for `{word}`"
+                )));
             }
         }
         if self.json {
@@ -126,7 +154,16 @@ impl Args {
         if self.raw_dump {
             return write!(out, "{} ", event.spellings[0]);
         }
-        writeln!(out, "  {:<50} [{}]", event.spellings.join(" OR "), label(family))?;
-        event.encoding.iter().filter(|_| self.details).try_for_each(|encoding| writeln!(out, "        {encoding}"))
+        writeln!(
+            out,
+            "  {:<50} [{}]",
+            event.spellings.join(" OR "),
+            label(family)
+        )?;
+        event
+            .encoding
+            .iter()
+            .filter(|_| self.details)
+            .try_for_each(|encoding| writeln!(out, "        {encoding}"))
     }
 }

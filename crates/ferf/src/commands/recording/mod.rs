@@ -68,10 +68,17 @@ fn show(command: &str, notice: Notice) {
         Notice::Status(line) => console::line(&line),
         Notice::Progress(line) => {
             // Scripts look for perf's lines, where ferf is linked as perf.
-            let program = std::env::args_os().next().map(std::path::PathBuf::from).unwrap_or_default();
+            let program = std::env::args_os()
+                .next()
+                .map(std::path::PathBuf::from)
+                .unwrap_or_default();
             console::line(&format!(
                 "[ {} {command}: {line} ]",
-                if program.ends_with("perf") { "perf" } else { "ferf" }
+                if program.ends_with("perf") {
+                    "perf"
+                } else {
+                    "ferf"
+                }
             ));
         }
     }
@@ -87,14 +94,26 @@ fn show_attributes(event: &::record::event::Event) {
 
 /// The workload's status, as a shell gives it.
 fn workload_outcome(ending: Ending, quiet: bool) -> Outcome {
-    let Some(status) = ending.workload.map(|ended| ended.status) else { return Outcome::Complete };
+    let Some(status) = ending.workload.map(|ended| ended.status) else {
+        return Outcome::Complete;
+    };
     if status.signal().is_some() && ending.signal.is_none() && !quiet {
-        console::tell(&Diagnostic::note(format!("the command was ended by {status}")));
+        console::tell(&Diagnostic::note(format!(
+            "the command was ended by {status}"
+        )));
     }
-    Outcome::Status(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8)
+    Outcome::Status(
+        status
+            .code()
+            .or(status.signal().map(|signal| 128 + signal))
+            .unwrap_or(1) as u8,
+    )
 }
 
 /// Like perf, ferf dies of the signal that stopped it once its work is done; callers take that for a clean end.
 pub fn conclude(ending: Ending, quiet: bool) -> Outcome {
-    ending.signal.map_or_else(|| workload_outcome(ending, quiet), |signal| sys::die_by(signal))
+    ending.signal.map_or_else(
+        || workload_outcome(ending, quiet),
+        |signal| sys::die_by(signal),
+    )
 }

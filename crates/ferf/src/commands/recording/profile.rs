@@ -31,31 +31,47 @@ impl Args {
         let (output, target) = (&self.record.output, &self.record.target);
         if output.output.as_deref() == Some(Path::new("-")) || output.switch_output.is_some() {
             return Err(UsageError(
-                "`profile` reads one file back, so it takes neither `-o -` nor --switch-output".into(),
+                "`profile` reads one file back, so it takes neither `-o -` nor --switch-output"
+                    .into(),
             )
             .into());
         }
-        let has_target =
-            target.all_cpus || target.cpu.is_some() || target.uid.is_some() || self.record.events.has_cgroups();
-        if !self.demo && !has_target && self.record.command.is_empty() && target.pid.is_empty() && target.tid.is_empty()
+        let has_target = target.all_cpus
+            || target.cpu.is_some()
+            || target.uid.is_some()
+            || self.record.events.has_cgroups();
+        if !self.demo
+            && !has_target
+            && self.record.command.is_empty()
+            && target.pid.is_empty()
+            && target.tid.is_empty()
         {
-            return Err(UsageError("give a command to profile, a target such as -p or -a, or --demo".into()).into());
+            return Err(UsageError(
+                "give a command to profile, a target such as -p or -a, or --demo".into(),
+            )
+            .into());
         }
-        self.html.as_deref().map(crate::output::check_path).transpose()?;
+        self.html
+            .as_deref()
+            .map(crate::output::check_path)
+            .transpose()?;
         if self.demo {
             return self.demonstrate();
         }
-        let Some(summary) = self.record.record()? else { return Ok(Outcome::Complete) };
-        let path =
-            summary.written.path.ok_or_else(|| UsageError("`profile` cannot read a pipe or a device back".into()))?;
+        let Some(summary) = self.record.record()? else {
+            return Ok(Outcome::Complete);
+        };
+        let path = summary
+            .written
+            .path
+            .ok_or_else(|| UsageError("`profile` cannot read a pipe or a device back".into()))?;
         let reported = self.report(&path, &[])?;
         // Ctrl-C is how one asks for the report.
         Ok(
-            match summary
-                .ending
-                .signal
-                .map_or_else(|| super::workload_outcome(summary.ending, output.quiet), |_| reported)
-            {
+            match summary.ending.signal.map_or_else(
+                || super::workload_outcome(summary.ending, output.quiet),
+                |_| reported,
+            ) {
                 Outcome::Status(0) | Outcome::Complete => reported,
                 failed => failed,
             },
@@ -76,7 +92,9 @@ impl Args {
             Err(error) => match error.downcast_ref() {
                 Some(::record::Error::Forbidden(reason)) => {
                     console::tell(&Diagnostic::warning(reason));
-                    console::tell(&Diagnostic::note("showing a recording of the same workload from another machine"));
+                    console::tell(&Diagnostic::note(
+                        "showing a recording of the same workload from another machine",
+                    ));
                     std::fs::write(&scratch, demo::RECORDING)?;
                     self.report(&scratch, &BRIEFLY)
                 }
@@ -86,8 +104,16 @@ impl Args {
     }
 
     fn report(&self, path: &Path, flags: &[&str]) -> anyhow::Result<Outcome> {
-        let (command, flags) = if self.html.is_some() { ("export", &["--format=html"][..]) } else { ("report", flags) };
-        let mut line: Vec<OsString> = ["ferf", command].iter().chain(flags).map(Into::into).collect();
+        let (command, flags) = if self.html.is_some() {
+            ("export", &["--format=html"][..])
+        } else {
+            ("report", flags)
+        };
+        let mut line: Vec<OsString> = ["ferf", command]
+            .iter()
+            .chain(flags)
+            .map(Into::into)
+            .collect();
         line.extend(self.stdio.then(|| "--stdio".into()));
         for (flag, value) in [
             ("--input=", Some(path)),

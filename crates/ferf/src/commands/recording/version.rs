@@ -7,7 +7,11 @@ use crate::exit::Outcome;
 /// perf's optional features, each with its macro in perf and whether ferf can do what it gives perf.
 pub const FEATURES: [(&str, &str, bool); 19] = [
     ("dwarf", "HAVE_DWARF_SUPPORT", true),
-    ("dwarf_getlocations", "HAVE_DWARF_GETLOCATIONS_SUPPORT", true),
+    (
+        "dwarf_getlocations",
+        "HAVE_DWARF_GETLOCATIONS_SUPPORT",
+        true,
+    ),
     ("dwarf-unwind", "HAVE_DWARF_UNWIND_SUPPORT", true),
     ("libdw-dwarf-unwind", "HAVE_LIBDW_SUPPORT", true),
     ("libelf", "HAVE_LIBELF_SUPPORT", true),
@@ -28,7 +32,10 @@ pub const FEATURES: [(&str, &str, bool); 19] = [
 ];
 
 pub fn feature_line((name, symbol, on): &(&str, &str, bool)) -> String {
-    format!("{name:>22}: [ {} ]  # {symbol}", if *on { "on " } else { "OFF" })
+    format!(
+        "{name:>22}: [ {} ]  # {symbol}",
+        if *on { "on " } else { "OFF" }
+    )
 }
 
 #[derive(clap::Args, Debug)]

@@ -15,7 +15,10 @@ use crate::exit::{Outcome, UsageError};
 /// Writes what it found, and says whether the test passed.
 type Test = fn(&Arguments, &mut dyn Write) -> anyhow::Result<bool>;
 
-const TESTS: [(&str, Test); 2] = [("vmlinux symtab matches kallsyms", vmlinux::run), ("Symbols", own_symbols::run)];
+const TESTS: [(&str, Test); 2] = [
+    ("vmlinux symtab matches kallsyms", vmlinux::run),
+    ("Symbols", own_symbols::run),
+];
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -44,10 +47,15 @@ impl Arguments {
         if let Some(workload) = self.workload {
             workload.run(&self.words)?;
         } else if self.list_workloads {
-            let mut names = Workload::value_variants().iter().filter_map(ValueEnum::to_possible_value);
+            let mut names = Workload::value_variants()
+                .iter()
+                .filter_map(ValueEnum::to_possible_value);
             names.try_for_each(|name| writeln!(out, "{}", name.get_name()))?;
         } else if self.words.first().is_some_and(|word| word == "list") {
-            TESTS.iter().zip(1..).try_for_each(|((title, _), number)| writeln!(out, "{number:3}: {title}"))?;
+            TESTS
+                .iter()
+                .zip(1..)
+                .try_for_each(|((title, _), number)| writeln!(out, "{number:3}: {title}"))?;
         } else {
             return self.run_tests(&mut out);
         }
@@ -59,23 +67,34 @@ impl Arguments {
             word.parse() == Ok(number) || title.to_lowercase().contains(&word.to_lowercase())
         };
         let numbered = || TESTS.iter().zip(1..);
-        if let Some(other) =
-            self.words.iter().find(|word| !numbered().any(|((title, _), number)| means(word, title, number)))
+        if let Some(other) = self
+            .words
+            .iter()
+            .find(|word| !numbered().any(|((title, _), number)| means(word, title, number)))
         {
-            return Err(
-                UsageError(format!("there is no test `{other}`; `ferf test list` names those that ferf has")).into()
-            );
+            return Err(UsageError(format!(
+                "there is no test `{other}`; `ferf test list` names those that ferf has"
+            ))
+            .into());
         }
         let mut all_passed = true;
         for ((title, test), number) in numbered() {
             if self.words.is_empty() || self.words.iter().any(|word| means(word, title, number)) {
                 let mut findings = Vec::new();
                 let passed = test(self, &mut findings)?;
-                writeln!(out, "{number:3}: {title:<64}: {}", if passed { "Ok" } else { "FAILED!" })?;
+                writeln!(
+                    out,
+                    "{number:3}: {title:<64}: {}",
+                    if passed { "Ok" } else { "FAILED!" }
+                )?;
                 out.write_all(&findings)?;
                 all_passed &= passed;
             }
         }
-        Ok(if all_passed { Outcome::Complete } else { Outcome::Status(1) })
+        Ok(if all_passed {
+            Outcome::Complete
+        } else {
+            Outcome::Status(1)
+        })
     }
 }

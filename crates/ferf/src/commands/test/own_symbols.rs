@@ -12,7 +12,11 @@ use super::Arguments;
 
 pub fn run(arguments: &Arguments, out: &mut dyn Write) -> anyhow::Result<bool> {
     let program = std::env::current_exe()?;
-    let symbolizer = Symbolizer::new(Arc::new(LocalHost), arguments.symbols.options(), Recorded::default())?;
+    let symbolizer = Symbolizer::new(
+        Arc::new(LocalHost),
+        arguments.symbols.options(),
+        Recorded::default(),
+    )?;
     let map = MapInfo {
         machine: MachineId::HOST,
         pid: std::process::id() as i32,
@@ -29,16 +33,28 @@ pub fn run(arguments: &Arguments, out: &mut dyn Write) -> anyhow::Result<bool> {
     let (functions, mut misses) = (object.functions(), 0);
     for function in &functions {
         let Position(start) = function.start;
-        let is_found = object.function_at(function.start, 0).is_some_and(|found| found.start == function.start);
+        let is_found = object
+            .function_at(function.start, 0)
+            .is_some_and(|found| found.start == function.start);
         misses += u64::from(!is_found && function.size > 0);
         if arguments.verbose > 1 {
             let name = symbolizer.display_name(function.name);
             let name = printable(&name);
             let (module, own_name) = name.rsplit_once("::").unwrap_or(("-", &name));
-            writeln!(out, "{start:8x}-{:<8x} {module} {own_name}", start.saturating_add(function.size))?;
+            writeln!(
+                out,
+                "{start:8x}-{:<8x} {module} {own_name}",
+                start.saturating_add(function.size)
+            )?;
         }
     }
-    let (path, count) = (program.display(), counted(functions.len() as u64, "function"));
-    writeln!(out, "{path}: {count}, of which {misses} are not found by their address")?;
+    let (path, count) = (
+        program.display(),
+        counted(functions.len() as u64, "function"),
+    );
+    writeln!(
+        out,
+        "{path}: {count}, of which {misses} are not found by their address"
+    )?;
     Ok(misses == 0 && !functions.is_empty())
 }

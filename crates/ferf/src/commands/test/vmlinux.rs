@@ -21,17 +21,33 @@ pub fn run(arguments: &Arguments, out: &mut dyn Write) -> anyhow::Result<bool> {
     let list = list.map_err(|refusal| anyhow!("cannot use {}: {refusal}", list_path.display()))?;
     let (path, elf) = match &arguments.symbols.vmlinux {
         // One of another build is not refused here: showing how it differs is the point.
-        Some(path) => (path.clone(), open(path).with_context(|| format!("cannot use {}", path.display()))?),
+        Some(path) => (
+            path.clone(),
+            open(path).with_context(|| format!("cannot use {}", path.display()))?,
+        ),
         None => find(&running)?,
     };
-    let symbols = elf.symtab()?.with_context(|| format!("{} has no symbols", path.display()))?;
-    let comparison = compare(&KernelSymbols::from_elf(&elf, &symbols), &list.core).with_context(|| {
-        format!("{} does not match {}: they have no _stext or _text in common", path.display(), list_path.display())
-    })?;
+    let symbols = elf
+        .symtab()?
+        .with_context(|| format!("{} has no symbols", path.display()))?;
+    let comparison =
+        compare(&KernelSymbols::from_elf(&elf, &symbols), &list.core).with_context(|| {
+            format!(
+                "{} does not match {}: they have no _stext or _text in common",
+                path.display(),
+                list_path.display()
+            )
+        })?;
     let is_live = arguments.symbols.kallsyms.is_none();
-    let other_build = elf.build_id().zip(running.build_id()).filter(|(own, running)| is_live && !own.matches(running));
+    let other_build = elf
+        .build_id()
+        .zip(running.build_id())
+        .filter(|(own, running)| is_live && !own.matches(running));
     let passed = comparison.differences.is_empty() && other_build.is_none();
-    let (agreeing, differing) = (counted(comparison.agreeing as u64, "symbol"), comparison.differences.len());
+    let (agreeing, differing) = (
+        counted(comparison.agreeing as u64, "symbol"),
+        comparison.differences.len(),
+    );
     let files = format!("{} and {}", path.display(), list_path.display());
     let slide = comparison.slide;
     writeln!(
@@ -40,13 +56,28 @@ pub fn run(arguments: &Arguments, out: &mut dyn Write) -> anyhow::Result<bool> {
         printable(files.as_bytes())
     )?;
     if let Some((own, running)) = other_build {
-        writeln!(out, "its build id {own} does not match the running kernel's {running}")?;
+        writeln!(
+            out,
+            "its build id {own} does not match the running kernel's {running}"
+        )?;
     }
-    let shown = if arguments.verbose > 0 { differing } else { differing.min(SHOWN_WITHOUT_VERBOSE) };
+    let shown = if arguments.verbose > 0 {
+        differing
+    } else {
+        differing.min(SHOWN_WITHOUT_VERBOSE)
+    };
     for difference in &comparison.differences[..shown] {
         match difference {
-            Difference::Moved { name, in_vmlinux, in_kallsyms } => {
-                writeln!(out, "{in_vmlinux:#x} {}: kallsyms has it at {in_kallsyms:#x}", printable(name))
+            Difference::Moved {
+                name,
+                in_vmlinux,
+                in_kallsyms,
+            } => {
+                writeln!(
+                    out,
+                    "{in_vmlinux:#x} {}: kallsyms has it at {in_kallsyms:#x}",
+                    printable(name)
+                )
             }
             Difference::OnlyInVmlinux { name, address } => {
                 writeln!(out, "{address:#x} {}: not in kallsyms", printable(name))
@@ -73,7 +104,12 @@ fn open(path: &Path) -> anyhow::Result<Elf> {
 fn find(running: &Running) -> anyhow::Result<(PathBuf, Elf)> {
     let (found, trail) = running.vmlinux(true);
     found.ok_or_else(|| {
-        let tried: String = trail.of(Need::Names).map(|candidate| format!("\n  {candidate}")).collect();
-        anyhow!("no vmlinux or boot image of the running kernel; install its package, or pass -k{tried}")
+        let tried: String = trail
+            .of(Need::Names)
+            .map(|candidate| format!("\n  {candidate}"))
+            .collect();
+        anyhow!(
+            "no vmlinux or boot image of the running kernel; install its package, or pass -k{tried}"
+        )
     })
 }

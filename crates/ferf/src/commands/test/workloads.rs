@@ -19,14 +19,22 @@ impl Workload {
     pub fn run(self, words: &[String]) -> anyhow::Result<()> {
         let word = |index: usize, default| words.get(index).map_or(default, String::as_str);
         if let Workload::Brstack = self {
-            let calls = word(0, "1000000").parse().map_err(|_| UsageError("brstack takes a number of calls".into()))?;
+            let calls = word(0, "1000000")
+                .parse()
+                .map_err(|_| UsageError("brstack takes a number of calls".into()))?;
             brstack(calls);
             return Ok(());
         }
-        let duration = word(0, "1").parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-        let size = duration.zip(word(1, "2").parse::<usize>().ok()).filter(|_| words.len() <= 2);
-        let (duration, threads) =
-            size.ok_or_else(|| UsageError("a workload takes a time in seconds, then a number of threads".into()))?;
+        let duration = word(0, "1")
+            .parse()
+            .ok()
+            .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+        let size = duration
+            .zip(word(1, "2").parse::<usize>().ok())
+            .filter(|_| words.len() <= 2);
+        let (duration, threads) = size.ok_or_else(|| {
+            UsageError("a workload takes a time in seconds, then a number of threads".into())
+        })?;
         let start = Instant::now();
         let repeat = move |step: fn(u32)| {
             while start.elapsed() < duration {

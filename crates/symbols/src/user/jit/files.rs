@@ -74,7 +74,12 @@ pub(super) struct Search {
 
 impl Search {
     pub fn add_dump(&mut self, map: &MapInfo) {
-        if self.dumps.len() < MOST_FILES && self.dumps.iter().all(|known| known.recorded_path != map.path) {
+        if self.dumps.len() < MOST_FILES
+            && self
+                .dumps
+                .iter()
+                .all(|known| known.recorded_path != map.path)
+        {
             let inode = map.inode.map(|(_, _, inode, _)| inode);
             self.dumps.push(Wanted {
                 source: Source::JitDump,
@@ -109,34 +114,66 @@ impl JitObject {
             found: None,
             is_tried: false,
         });
-        for wanted in search.dumps.iter_mut().chain([map]).filter(|wanted| is_due || !wanted.is_tried) {
+        for wanted in search
+            .dumps
+            .iter_mut()
+            .chain([map])
+            .filter(|wanted| is_due || !wanted.is_tried)
+        {
             wanted.is_tried = true;
-            if !self.parts.iter().any(|part| part.source == wanted.source && part.path.as_os_str().is_empty()) {
+            if !self
+                .parts
+                .iter()
+                .any(|part| part.source == wanted.source && part.path.as_os_str().is_empty())
+            {
                 self.read_file(wanted);
             }
         }
         if is_due {
             // Every part costs memory and time for good, so a file that never stops growing is read ever less often.
-            search.next = Some(Instant::now() + Duration::from_millis(500 + 100 * self.parts.iter().count() as u64));
+            search.next = Some(
+                Instant::now()
+                    + Duration::from_millis(500 + 100 * self.parts.iter().count() as u64),
+            );
         }
         self.is_searched.store(!is_live, Ordering::Release);
     }
 
     fn read_kept_files(&self) {
-        for file in self.kept.jit_files(self.pid).filter(|_| self.machine.is_host()).take(MOST_FILES) {
+        for file in self
+            .kept
+            .jit_files(self.pid)
+            .filter(|_| self.machine.is_host())
+            .take(MOST_FILES)
+        {
             let proof = Proof::Other(Confidence::Verified, "kept in the recording".into());
-            self.admit(file.source, Path::new(""), file.unpack().map_err(Refusal::from), &file.growth, 0, proof);
+            self.admit(
+                file.source,
+                Path::new(""),
+                file.unpack().map_err(Refusal::from),
+                &file.growth,
+                0,
+                proof,
+            );
         }
     }
 
     fn read_file(&self, wanted: &mut Wanted) {
         let host = &self.context.host;
         let captured = self.context.options.captured.iter().find(|file| {
-            file.path == wanted.recorded_path && file.inode.zip(wanted.inode).is_none_or(|(one, other)| one == other)
+            file.path == wanted.recorded_path
+                && file
+                    .inode
+                    .zip(wanted.inode)
+                    .is_none_or(|(one, other)| one == other)
         });
         let (places, from) = match (&wanted.found, captured) {
             // A captured file is read when the recording has ended, so what it gains later is of no use.
-            (Some((path, read)), None) if host.metadata(path).is_ok_and(|now| now.len() > *read as u64) => {
+            (Some((path, read)), None)
+                if host
+                    .metadata(path)
+                    .is_ok_and(|now| now.len() > *read as u64) =>
+            {
                 (vec![path.clone()], *read)
             }
             (Some(_), _) => return,
@@ -146,11 +183,19 @@ impl JitObject {
         let growth = captured.map_or(&[][..], |file| &file.growth);
         let found = places.into_iter().find_map(|path| {
             let proof = match captured {
-                Some(_) => Proof::Other(Confidence::Verified, "opened while its process ran".into()),
+                Some(_) => {
+                    Proof::Other(Confidence::Verified, "opened while its process ran".into())
+                }
                 None => Proof::Other(Confidence::Inferred, "named after the process".into()),
             };
-            let read =
-                self.admit(wanted.source, &path, host.stored_bytes(&path).map_err(Refusal::from), growth, from, proof)?;
+            let read = self.admit(
+                wanted.source,
+                &path,
+                host.stored_bytes(&path).map_err(Refusal::from),
+                growth,
+                from,
+                proof,
+            )?;
             Some((path, read))
         });
         wanted.found = found.or(wanted.found.take());
@@ -162,15 +207,24 @@ impl JitObject {
             Source::PerfMap => self.pid_in_own_namespace().map(map_path),
             _ => self.pid_in_own_namespace().map(|_| path.into()),
         };
-        let inside = inner_path.and_then(|path| seen_by(&self.context, self.machine, self.pid, &path));
+        let inside =
+            inner_path.and_then(|path| seen_by(&self.context, self.machine, self.pid, &path));
         // A jitdump is often copied along with the recording.
         let here = (wanted.source == Source::JitDump).then(|| as_path(base_name(path)).to_owned());
-        [inside, self.context.rooted(self.machine, path), here].into_iter().flatten().collect()
+        [inside, self.context.rooted(self.machine, path), here]
+            .into_iter()
+            .flatten()
+            .collect()
     }
 
     /// `None` unless the recorded process still runs.
     fn pid_in_own_namespace(&self) -> Option<i32> {
-        let read = |name: &str| self.context.host.bytes(Path::new(&format!("/proc/{}/{name}", self.pid))).ok();
+        let read = |name: &str| {
+            self.context
+                .host
+                .bytes(Path::new(&format!("/proc/{}/{name}", self.pid)))
+                .ok()
+        };
         let memory = self.memory.get()?.0;
         let holds_memory = |line: &[u8]| {
             let mut bounds = line
@@ -178,7 +232,9 @@ impl JitObject {
                 .next()?
                 .split_str("-")
                 .map(|it| u64::from_str_radix(it.to_str().ok()?, 16).ok());
-            (bounds.next()??..bounds.next()??).contains(&memory).then_some(())
+            (bounds.next()??..bounds.next()??)
+                .contains(&memory)
+                .then_some(())
         };
         if !self.context.recorded.live {
             read("maps")?.lines().find_map(holds_memory)?;
@@ -205,34 +261,73 @@ impl JitObject {
         proof: Proof,
     ) -> Option<usize> {
         let recorded = &self.context.recorded;
-        let gate =
-            Gate { host: &*self.context.host, log: &self.log, need: Need::Names, build_id: None, arch: recorded.arch };
+        let gate = Gate {
+            host: &*self.context.host,
+            log: &self.log,
+            need: Need::Names,
+            build_id: None,
+            arch: recorded.arch,
+        };
         let offer = bytes.and_then(|bytes| {
             if source == Source::PerfMap {
                 // A last line without its end is still being written.
-                let end = if recorded.live { bytes.rfind_byte(b'\n').map_or(0, |at| at + 1) } else { bytes.len() };
+                let end = if recorded.live {
+                    bytes.rfind_byte(b'\n').map_or(0, |at| at + 1)
+                } else {
+                    bytes.len()
+                };
                 let added = bytes.slice(from..end).unwrap_or_default();
                 // Java writes the whole file anew each time that it is asked, which would pull a mapped one away.
-                let code = JitCode::parse_map(if recorded.live { added.to_vec().into() } else { added }, growth);
-                return Ok(Offer { value: (code, !growth.is_empty() || recorded.live, end), proof });
+                let code = JitCode::parse_map(
+                    if recorded.live {
+                        added.to_vec().into()
+                    } else {
+                        added
+                    },
+                    growth,
+                );
+                return Ok(Offer {
+                    value: (code, !growth.is_empty() || recorded.live, end),
+                    proof,
+                });
             }
             let code = JitCode::parse_dump(bytes, from)
                 .map_err(|error| Refusal::new(Fault::Damaged, error.to_string()))?
                 .or_for(recorded.arch);
-            let is_dated = recorded.monotonic_clock && code.header().is_some_and(|header| !header.uses_cycle_counter);
+            let is_dated = recorded.monotonic_clock
+                && code
+                    .header()
+                    .is_some_and(|header| !header.uses_cycle_counter);
             let end = code.read_up_to();
-            Ok(Offer { value: (code, is_dated, end), proof })
+            Ok(Offer {
+                value: (code, is_dated, end),
+                proof,
+            })
         });
         let (code, is_dated, end) = gate.admit(source, path, offer)?;
         if from == 0 || !code.functions().is_empty() {
-            self.parts.push(Part { code, source, path: path.to_owned(), is_dated, growth: growth.to_vec() });
+            self.parts.push(Part {
+                code,
+                source,
+                path: path.to_owned(),
+                is_dated,
+                growth: growth.to_vec(),
+            });
         }
         Some(end)
     }
 
     pub(in crate::user) fn keep(&self, kept: &mut Kept) {
-        for part in self.parts().filter(|part| !part.code.functions().is_empty()) {
-            kept.add_jit_file(self.pid, part.source, part.growth.clone(), part.code.bytes());
+        for part in self
+            .parts()
+            .filter(|part| !part.code.functions().is_empty())
+        {
+            kept.add_jit_file(
+                self.pid,
+                part.source,
+                part.growth.clone(),
+                part.code.bytes(),
+            );
         }
     }
 }

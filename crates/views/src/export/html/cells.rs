@@ -56,13 +56,28 @@ pub struct Cells<'a> {
 /// The least of 1, 2, 5, 10, 20 and so on that is not below `least`.
 fn round_up(least: u64) -> u64 {
     let power = 10u64.pow(least.max(1).ilog10());
-    [1, 2, 5, 10].map(|step| power.saturating_mul(step)).into_iter().find(|round| *round >= least).unwrap_or(least)
+    [1, 2, 5, 10]
+        .map(|step| power.saturating_mul(step))
+        .into_iter()
+        .find(|round| *round >= least)
+        .unwrap_or(least)
 }
 
 impl<'a> Cells<'a> {
     pub fn new(document: Document<'a>) -> Cells<'a> {
         let (tree, tracks, comms, slices, spots, spots_of_function, open) = Default::default();
-        Cells { document, tree, tracks, comms, slices, spots, spots_of_function, open, first_time: None, length: 0 }
+        Cells {
+            document,
+            tree,
+            tracks,
+            comms,
+            slices,
+            spots,
+            spots_of_function,
+            open,
+            first_time: None,
+            length: 0,
+        }
     }
 
     pub fn start_recording(&mut self, length: u64) {
@@ -71,43 +86,74 @@ impl<'a> Cells<'a> {
     }
 
     pub fn close_slice(&mut self) -> io::Result<()> {
-        let cell = |((track, node, spot), weight)| Cell { track, node, spot, weight };
+        let cell = |((track, node, spot), weight)| Cell {
+            track,
+            node,
+            spot,
+            weight,
+        };
         let mut cells: Vec<Cell> = self.open.drain().map(cell).collect();
         cells.sort_unstable_by_key(|cell| (cell.track, cell.node, cell.spot));
-        self.document.add_slice(self.slices.len().saturating_sub(1), &cells)
+        self.document
+            .add_slice(self.slices.len().saturating_sub(1), &cells)
     }
 
     /// Where the length is not known beforehand, as in a pipe, slices widen as time goes on.
     fn open_slice(&mut self, input: usize, time: u64) {
-        let end_of_last =
-            self.slices.last().filter(|_| self.first_time.is_some()).map(|last| last.start.saturating_add(last.width));
+        let end_of_last = self
+            .slices
+            .last()
+            .filter(|_| self.first_time.is_some())
+            .map(|last| last.start.saturating_add(last.width));
         let elapsed = time.saturating_sub(*self.first_time.get_or_insert(time));
         let width = round_up((self.length.max(elapsed) / MOST_SLICES).max(NARROWEST_SLICE));
-        self.slices.push(Slice { input, start: (time - time % width).max(end_of_last.unwrap_or(0)), width });
+        self.slices.push(Slice {
+            input,
+            start: (time - time % width).max(end_of_last.unwrap_or(0)),
+            width,
+        });
     }
 }
 
 impl Sink for Cells<'_> {
     fn row(&mut self, row: &Row, legend: &Legend) -> io::Result<()> {
         let input = legend.hosts.len() - 1;
-        if self
-            .slices
-            .last()
-            .is_none_or(|last| last.input != input || row.time.saturating_sub(last.start) >= last.width)
-        {
+        if self.slices.last().is_none_or(|last| {
+            last.input != input || row.time.saturating_sub(last.start) >= last.width
+        }) {
             self.close_slice()?;
             self.open_slice(input, row.time);
         }
-        let track = self.tracks.number(Track { input, event: row.event, pid: row.pid, tid: row.tid });
+        let track = self.tracks.number(Track {
+            input,
+            event: row.event,
+            pid: row.pid,
+            tid: row.tid,
+        });
         self.comms.resize(self.tracks.len(), row.comm);
         self.comms[track as usize] = row.comm;
-        let node = self.tree.insert([row.comm].into_iter().chain(row.stack.iter().rev().copied()));
-        let (weight, mut number) = (Weight { samples: 1, period: row.period }, 0);
+        let node = self.tree.insert(
+            [row.comm]
+                .into_iter()
+                .chain(row.stack.iter().rev().copied()),
+        );
+        let (weight, mut number) = (
+            Weight {
+                samples: 1,
+                period: row.period,
+            },
+            0,
+        );
         if legend.names.functions[row.function as usize].name.is_some() {
             let spot = self.spots.entry(row.leaf).or_insert_with(|| {
                 let count = self.spots_of_function.entry(row.function).or_default();
                 *count += 1;
-                Spot { function: row.function, number: *count - 1, event: row.event, weight: Weight::default() }
+                Spot {
+                    function: row.function,
+                    number: *count - 1,
+                    event: row.event,
+                    weight: Weight::default(),
+                }
             });
             spot.weight += weight;
             number = spot.number;

@@ -37,20 +37,34 @@ impl<'a> Page<'a> {
         let mut samples = Streamed::new(options, Cells::new(Document::start(&options.title, out)?));
         samples.addresses = true;
         let (inputs, listings, trails, warnings) = Default::default();
-        Ok(Page { options, samples, inputs, listings, trails, warnings })
+        Ok(Page {
+            options,
+            samples,
+            inputs,
+            listings,
+            trails,
+            warnings,
+        })
     }
 
     fn keep_trails(&mut self, session: &Session) {
         let (catalog, mut seen) = (session.catalog(), HashSet::new());
         let binaries = &self.samples.legend.names.binaries;
         let numbers: hashbrown::HashMap<&Binary, u32> = binaries.iter().zip(0..).collect();
-        let objects = catalog.frames().iter().filter_map(|frame| frame.object).filter(|id| seen.insert(*id));
+        let objects = catalog
+            .frames()
+            .iter()
+            .filter_map(|frame| frame.object)
+            .filter(|id| seen.insert(*id));
         let mut objects: Vec<_> = objects.map(|id| catalog.object(id)).collect();
         objects.sort_by_key(|entry| entry.object.id());
         for entry in objects {
             if let Some(&binary) = numbers.get(&Binary::of(entry)) {
                 let known = self.trails.entry(binary).or_default();
-                let new: Vec<_> = trail(&entry.object).into_iter().filter(|line| !known.contains(line)).collect();
+                let new: Vec<_> = trail(&entry.object)
+                    .into_iter()
+                    .filter(|line| !known.contains(line))
+                    .collect();
                 known.extend(new);
             }
         }
@@ -62,12 +76,27 @@ impl Exporter for Page<'_> {
         let (first, last) = session.header.features.sample_times().unwrap_or_default();
         let times = &request.window.times;
         let first = first.max(times.iter().map(|range| *range.start()).min().unwrap_or(0));
-        let last = last.min(times.iter().map(|range| *range.end()).max().unwrap_or(u64::MAX));
-        self.samples.sink.start_recording(last.saturating_sub(first));
+        let last = last.min(
+            times
+                .iter()
+                .map(|range| *range.end())
+                .max()
+                .unwrap_or(u64::MAX),
+        );
+        self.samples
+            .sink
+            .start_recording(last.saturating_sub(first));
         let summary = self.samples.read(session, request)?;
 
-        let source = annotate::Options { symfs: self.options.symfs.clone(), ..annotate::Options::default() };
-        self.listings.extend(listings::of_hottest(session, &self.samples.sink.spots, source));
+        let source = annotate::Options {
+            symfs: self.options.symfs.clone(),
+            ..annotate::Options::default()
+        };
+        self.listings.extend(listings::of_hottest(
+            session,
+            &self.samples.sink.spots,
+            source,
+        ));
         self.keep_trails(session);
         self.inputs.push(describe(session));
         self.warnings.extend(warnings(session, &summary));
@@ -76,10 +105,15 @@ impl Exporter for Page<'_> {
 
     fn finish(mut self: Box<Self>) -> io::Result<Vec<Diagnostic>> {
         self.samples.sink.close_slice()?;
-        let (warnings, legend, cells) = (self.samples.warnings(), self.samples.legend, self.samples.sink);
+        let (warnings, legend, cells) = (
+            self.samples.warnings(),
+            self.samples.legend,
+            self.samples.sink,
+        );
         let track = |(track, comm): (&cells::Track, _)| json!({ "input": track.input, "event": track.event, "pid": track.pid, "tid": track.tid, "comm": comm });
-        let object =
-            |(binary, number): (&Binary, u32)| object(binary, &self.trails.remove(&number).unwrap_or_default());
+        let object = |(binary, number): (&Binary, u32)| {
+            object(binary, &self.trails.remove(&number).unwrap_or_default())
+        };
         let tables = json!({
             "measure": if self.options.measure == Some(Measure::Samples) { "samples" } else { "period" },
             "inputs": self.inputs,
@@ -92,7 +126,10 @@ impl Exporter for Page<'_> {
             "functions": legend.names.functions.iter().map(function).collect::<Value>(),
             "listings": self.listings,
         });
-        cells.document.finish(&cells.tree.into_nodes(), tables).map(|()| warnings)
+        cells
+            .document
+            .finish(&cells.tree.into_nodes(), tables)
+            .map(|()| warnings)
     }
 }
 
@@ -106,8 +143,15 @@ pub fn object(binary: &Binary, trail: &[Value]) -> Value {
 }
 
 pub fn function(function: &Function) -> Value {
-    let kind = [Kind::Thread, Kind::User, Kind::Kernel, Kind::Jit].iter().position(|kind| *kind == function.kind);
-    json!([function.name, function.binary, kind, u8::from(function.inlined)])
+    let kind = [Kind::Thread, Kind::User, Kind::Kernel, Kind::Jit]
+        .iter()
+        .position(|kind| *kind == function.kind);
+    json!([
+        function.name,
+        function.binary,
+        kind,
+        u8::from(function.inlined)
+    ])
 }
 
 /// What the head of the page says of a recording.
@@ -116,8 +160,15 @@ pub fn describe(session: &Session) -> Value {
     let text = |feature| printable(features.string(feature).unwrap_or_default());
     let words = features.command_line().unwrap_or_default();
     // The recorder's own path says nothing of the profile.
-    let program = words.first().and_then(|path| path.rsplit(|&byte| byte == b'/').next());
-    let command = program.into_iter().chain(words.iter().skip(1).copied()).map(printable).collect::<Vec<_>>().join(" ");
+    let program = words
+        .first()
+        .and_then(|path| path.rsplit(|&byte| byte == b'/').next());
+    let command = program
+        .into_iter()
+        .chain(words.iter().skip(1).copied())
+        .map(printable)
+        .collect::<Vec<_>>()
+        .join(" ");
     json!({
         "name": printable(session.path.file_name().unwrap_or_default().as_encoded_bytes()),
         "host": host_of(session),
@@ -130,9 +181,18 @@ pub fn describe(session: &Session) -> Value {
 /// What standard error says too. Whoever gets the page has not seen that.
 pub fn warnings(session: &Session, summary: &Summary) -> Vec<String> {
     let names = session.symbolizer.diagnostics(&summary.usage, false);
-    let all = summary.diagnostics().into_iter().chain(names).chain(summary.stack_diagnostics(false));
-    let damage = summary.is_partial().then(|| "a part of the recording is damaged or missing".to_owned());
-    damage.into_iter().chain(all.map(|line| remark(&line))).collect()
+    let all = summary
+        .diagnostics()
+        .into_iter()
+        .chain(names)
+        .chain(summary.stack_diagnostics(false));
+    let damage = summary
+        .is_partial()
+        .then(|| "a part of the recording is damaged or missing".to_owned());
+    damage
+        .into_iter()
+        .chain(all.map(|line| remark(&line)))
+        .collect()
 }
 
 pub fn remark(diagnostic: &Diagnostic) -> String {
@@ -143,10 +203,16 @@ fn trail(object: &Object) -> Vec<Value> {
     let trail = object.trail();
     let safe = |text: String| {
         let text = printable(text.as_bytes()).into_owned();
-        if object.kind().in_kernel() { redact::prose(&text) } else { text }
+        if object.kind().in_kernel() {
+            redact::prose(&text)
+        } else {
+            text
+        }
     };
-    let telling =
-        trail.candidates.iter().filter(|candidate| candidate.need == Need::Names || candidate.confidence().is_some());
+    let telling = trail
+        .candidates
+        .iter()
+        .filter(|candidate| candidate.need == Need::Names || candidate.confidence().is_some());
     let line = |candidate: &symbols::Candidate| {
         json!({
             "need": candidate.need.name(),

@@ -24,14 +24,30 @@ pub enum Goal {
 }
 
 const fn faster(times: f64) -> Goal {
-    Goal::Beats { faster: times, leaner: None }
+    Goal::Beats {
+        faster: times,
+        leaner: None,
+    }
 }
 
-const fn scales(name: &'static str, line: &'static str, must_print: &'static [&'static str]) -> Case {
-    Case { name, inputs: &[Stacks, Tenth], line, must_print, goal: Goal::Scales }
+const fn scales(
+    name: &'static str,
+    line: &'static str,
+    must_print: &'static [&'static str],
+) -> Case {
+    Case {
+        name,
+        inputs: &[Stacks, Tenth],
+        line,
+        must_print,
+        goal: Goal::Scales,
+    }
 }
 
-const FASTER_AND_LEANER: Goal = Goal::Beats { faster: 10.0, leaner: Some(3.0) };
+const FASTER_AND_LEANER: Goal = Goal::Beats {
+    faster: 10.0,
+    leaner: Some(3.0),
+};
 
 pub const CASES: &[Case] = &[
     Case {
@@ -109,14 +125,18 @@ pub const CASES: &[Case] = &[
         inputs: &[Running],
         line: "$PERF record --no-bpf-event -e cpu-clock -F 20000 -g -p $TARGET -o output -- sleep $DURATION",
         must_print: &["PERFILE2", "workload"],
-        goal: Goal::CostsNoMore { recording: Some("output") },
+        goal: Goal::CostsNoMore {
+            recording: Some("output"),
+        },
     },
     Case {
         name: "record-cost-dwarf",
         inputs: &[Running],
         line: "$PERF record --no-bpf-event -e cpu-clock -F 4000 --call-graph dwarf -p $TARGET -o output -- sleep $DURATION",
         must_print: &["PERFILE2", "workload"],
-        goal: Goal::CostsNoMore { recording: Some("output") },
+        goal: Goal::CostsNoMore {
+            recording: Some("output"),
+        },
     },
     Case {
         name: "top",
@@ -156,15 +176,39 @@ pub const CASES: &[Case] = &[
             faster: 10.0,
         },
     },
-    scales("scale-export-html", "$PERF export -i stacks.data --format html", &["<!DOCTYPE"]),
-    scales("scale-export-svg", "$PERF export -i stacks.data --format svg", &["workload::"]),
-    scales("scale-export-folded", "$PERF export -i stacks.data --format folded", &["workload::"]),
-    scales("scale-export-pprof", "$PERF export -i stacks.data --format pprof | gzip -d", &["workload::"]),
+    scales(
+        "scale-export-html",
+        "$PERF export -i stacks.data --format html",
+        &["<!DOCTYPE"],
+    ),
+    scales(
+        "scale-export-svg",
+        "$PERF export -i stacks.data --format svg",
+        &["workload::"],
+    ),
+    scales(
+        "scale-export-folded",
+        "$PERF export -i stacks.data --format folded",
+        &["workload::"],
+    ),
+    scales(
+        "scale-export-pprof",
+        "$PERF export -i stacks.data --format pprof | gzip -d",
+        &["workload::"],
+    ),
     scales(
         "scale-export-speedscope",
         "$PERF export -i stacks.data --format speedscope | tail -c 99999",
         &["workload::"],
     ),
-    scales("scale-export-json", "$PERF export -i stacks.data --format json | tail -n 99", &["workload::"]),
-    scales("scale-export-parquet", "$PERF export -i stacks.data --format parquet", &["PAR1"]),
+    scales(
+        "scale-export-json",
+        "$PERF export -i stacks.data --format json | tail -n 99",
+        &["workload::"],
+    ),
+    scales(
+        "scale-export-parquet",
+        "$PERF export -i stacks.data --format parquet",
+        &["PAR1"],
+    ),
 ];

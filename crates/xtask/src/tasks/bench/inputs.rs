@@ -32,7 +32,8 @@ pub enum Input {
 }
 
 const COMPILE_FOREVER: &str = "while :; do gcc -O2 -c small.c -o /dev/null; done\n";
-const SMALL_PROGRAM: &str = "#include <stdio.h>\nint main(int n) { while (n--) printf(\"%d\", n * n); }\n";
+const SMALL_PROGRAM: &str =
+    "#include <stdio.h>\nint main(int n) { while (n--) printf(\"%d\", n * n); }\n";
 
 /// The folder in which the cases run.
 pub struct Inputs {
@@ -47,9 +48,19 @@ impl Inputs {
         let folder = Scratch::new()?;
         fs::create_dir(folder.path("bin"))?;
         let mut rustc = Command::new("rustc");
-        rustc.words("--edition 2024 -O -g -C force-frame-pointers=yes crates/xtask/examples/workload.rs -o");
-        rustc.arg(folder.path("workload")).current_dir(workspace()).ok()?;
-        Ok(Inputs { folder, size, made: Vec::new(), target: None })
+        rustc.words(
+            "--edition 2024 -O -g -C force-frame-pointers=yes crates/xtask/examples/workload.rs -o",
+        );
+        rustc
+            .arg(folder.path("workload"))
+            .current_dir(workspace())
+            .ok()?;
+        Ok(Inputs {
+            folder,
+            size,
+            made: Vec::new(),
+            target: None,
+        })
     }
 
     /// Makes what is missing of `inputs`, and stops what ran for the case before.
@@ -67,9 +78,20 @@ impl Inputs {
     /// `program` in the folder, with the variables that the inputs promise.
     pub fn command(&self, program: &str) -> Result<Command> {
         let mut command = self.folder.command(program);
-        command.env("PATH", format!("{}:{}", self.folder.path("bin").display(), std::env::var("PATH")?));
+        command.env(
+            "PATH",
+            format!(
+                "{}:{}",
+                self.folder.path("bin").display(),
+                std::env::var("PATH")?
+            ),
+        );
         command.env("DURATION", format!("{:.1}", (3.0 * self.size).max(0.5)));
-        command.envs(self.target.as_ref().map(|target| ("TARGET", target.id().to_string())));
+        command.envs(
+            self.target
+                .as_ref()
+                .map(|target| ("TARGET", target.id().to_string())),
+        );
         Ok(command)
     }
 
@@ -80,22 +102,35 @@ impl Inputs {
             Input::Stacks => self.record("stacks.data", STACKS, &workload(15.0 * self.size)),
             Input::Tenth => self.record("tenth.data", STACKS, &workload(1.5 * self.size)),
             Input::Tiny => self.record("tiny.data", "-F 997 -g", &workload(0.3)),
-            Input::Dwarf => {
-                self.record("dwarf.data", "-F 997 --call-graph dwarf,16384 -m 4096", &workload(5.0 * self.size))
-            }
+            Input::Dwarf => self.record(
+                "dwarf.data",
+                "-F 997 --call-graph dwarf,16384 -m 4096",
+                &workload(5.0 * self.size),
+            ),
             Input::Forks => {
                 self.folder.write("small.c", SMALL_PROGRAM)?;
                 self.folder.write("compile", COMPILE_FOREVER)?;
                 let one = format!("timeout {} sh compile", 15.0 * self.size);
-                self.record("forks.data", "-F 10000 -g -m 2048", &format!("{one} & {one}; wait"))
+                self.record(
+                    "forks.data",
+                    "-F 10000 -g -m 2048",
+                    &format!("{one} & {one}; wait"),
+                )
             }
             Input::GuestKernel => {
                 let script = "perf record -q -e cpu-clock -F 997 -- dd if=/dev/zero of=/dev/null count=200000";
                 let boot = Guest::new(Flavour::X86_64).perf().boot(script)?;
-                self.folder.write("kernel.data", fs::read(boot.path("perf.data"))?).map(drop)
+                self.folder
+                    .write("kernel.data", fs::read(boot.path("perf.data"))?)
+                    .map(drop)
             }
-            Input::Vmlinux => Ok(symlink(Flavour::X86_64.kernel()?.debug_vmlinux()?, self.folder.path("vmlinux"))?),
-            Input::Addr2line => self.put_on_path(&programs::cargo_install("addr2line", "--features bin")?),
+            Input::Vmlinux => Ok(symlink(
+                Flavour::X86_64.kernel()?.debug_vmlinux()?,
+                self.folder.path("vmlinux"),
+            )?),
+            Input::Addr2line => {
+                self.put_on_path(&programs::cargo_install("addr2line", "--features bin")?)
+            }
             Input::Inferno => self.put_on_path(&programs::cargo_install("inferno@^0.12", "")?),
             Input::Running => {
                 self.target = Some(self.folder.command(self.folder.path("workload")).spawn()?);
@@ -107,13 +142,20 @@ impl Inputs {
     /// The installed perf records, so that no reader gets a file of its own making.
     fn record(&self, file: &str, flags: &str, work: &str) -> Result {
         let mut perf = self.folder.command(programs::perf()?);
-        perf.words(&format!("record -q -N -e cpu-clock {flags} -o {file} -- sh -c"));
+        perf.words(&format!(
+            "record -q -N -e cpu-clock {flags} -o {file} -- sh -c"
+        ));
         perf.arg(format!("{work}; true")).ok().map(drop)
     }
 
     fn put_on_path(&self, programs: &Path) -> Result {
         for program in entries(programs)? {
-            symlink(&program, self.folder.path("bin").join(program.strip_prefix(programs)?))?;
+            symlink(
+                &program,
+                self.folder
+                    .path("bin")
+                    .join(program.strip_prefix(programs)?),
+            )?;
         }
         Ok(())
     }

@@ -36,14 +36,21 @@ pub enum Outcome {
 
 impl Outcome {
     pub fn figures(&self) -> Option<Figures> {
-        if let Outcome::Done(figures) = self { Some(*figures) } else { None }
+        if let Outcome::Done(figures) = self {
+            Some(*figures)
+        } else {
+            None
+        }
     }
 }
 
 impl fmt::Display for Outcome {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Outcome::Done(figures) => f.pad(&format!("{:.3} s {:5.0} MB", figures.seconds, figures.megabytes)),
+            Outcome::Done(figures) => f.pad(&format!(
+                "{:.3} s {:5.0} MB",
+                figures.seconds, figures.megabytes
+            )),
             Outcome::TooSlow => f.pad(&format!("over {TIME_LIMIT} s")),
             Outcome::Failed(_) => f.pad("failed"),
         }
@@ -59,8 +66,14 @@ pub struct Contender {
 }
 
 /// The median of each contender's runs. They take turns, so that a busy moment hits all alike.
-pub fn race(inputs: &Inputs, case: &Case, contenders: &[Contender], runs: u32) -> Result<Vec<Outcome>> {
-    let mut results: Vec<(Vec<Figures>, Option<Outcome>)> = contenders.iter().map(|_| Default::default()).collect();
+pub fn race(
+    inputs: &Inputs,
+    case: &Case,
+    contenders: &[Contender],
+    runs: u32,
+) -> Result<Vec<Outcome>> {
+    let mut results: Vec<(Vec<Figures>, Option<Outcome>)> =
+        contenders.iter().map(|_| Default::default()).collect();
     for _ in 0..runs {
         for (contender, (done, stopped)) in contenders.iter().zip(&mut results) {
             if stopped.is_none() && done.iter().map(|run| run.seconds).sum::<f64>() < LONG_ENOUGH {
@@ -71,7 +84,10 @@ pub fn race(inputs: &Inputs, case: &Case, contenders: &[Contender], runs: u32) -
             }
         }
     }
-    Ok(results.into_iter().map(|(done, stopped)| stopped.unwrap_or_else(|| Outcome::Done(medians(&done)))).collect())
+    Ok(results
+        .into_iter()
+        .map(|(done, stopped)| stopped.unwrap_or_else(|| Outcome::Done(medians(&done))))
+        .collect())
 }
 
 fn medians(runs: &[Figures]) -> Figures {
@@ -99,9 +115,14 @@ fn run_once(inputs: &Inputs, case: &Case, contender: &Contender) -> Result<Outco
     }
     let mut command = inputs.command("timeout")?;
     command
-        .words(&format!("--kill-after 2 {TIME_LIMIT} /usr/bin/time -o usage -f %U,%S,%M sh -c"))
+        .words(&format!(
+            "--kill-after 2 {TIME_LIMIT} /usr/bin/time -o usage -f %U,%S,%M sh -c"
+        ))
         .arg(&contender.line);
-    command.env("HOME", home).env("PERF", &contender.program).stdout(File::create(folder.path("output"))?);
+    command
+        .env("HOME", home)
+        .env("PERF", &contender.program)
+        .stdout(File::create(folder.path("output"))?);
     let start = Instant::now();
     let ran = command.run()?;
     let seconds = start.elapsed().as_secs_f64();
@@ -113,22 +134,40 @@ fn run_once(inputs: &Inputs, case: &Case, contender: &Contender) -> Result<Outco
         return Ok(Outcome::Failed(format!("status {}: {reason}", ran.status)));
     }
     let mut output = Vec::new();
-    File::open(folder.path("output"))?.take(BYTES_CHECKED).read_to_end(&mut output)?;
+    File::open(folder.path("output"))?
+        .take(BYTES_CHECKED)
+        .read_to_end(&mut output)?;
     let output = String::from_utf8_lossy(&output);
     if let Some(missing) = case.must_print.iter().find(|text| !output.contains(**text)) {
         return Ok(Outcome::Failed(format!("printed no {missing:?}")));
     }
-    let usage =
-        folder.text("usage")?.trim().split(',').map(str::parse).collect::<std::result::Result<Vec<f64>, _>>()?;
-    let [user, system, kilobytes] = usage[..].try_into().context("unexpected output of /usr/bin/time")?;
-    let (samples, lost_samples) = contender.recording.map_or(Ok((0.0, 0.0)), |file| count_samples(inputs, file))?;
+    let usage = folder
+        .text("usage")?
+        .trim()
+        .split(',')
+        .map(str::parse)
+        .collect::<std::result::Result<Vec<f64>, _>>()?;
+    let [user, system, kilobytes] = usage[..]
+        .try_into()
+        .context("unexpected output of /usr/bin/time")?;
+    let (samples, lost_samples) = contender
+        .recording
+        .map_or(Ok((0.0, 0.0)), |file| count_samples(inputs, file))?;
     let (cpu_seconds, megabytes) = (user + system, kilobytes / 1024.0);
-    Ok(Outcome::Done(Figures { seconds, cpu_seconds, megabytes, samples, lost_samples }))
+    Ok(Outcome::Done(Figures {
+        seconds,
+        cpu_seconds,
+        megabytes,
+        samples,
+        lost_samples,
+    }))
 }
 
 /// Those kept and those lost. The newest perf counts, since it reads the files of all three programs.
 fn count_samples(inputs: &Inputs, file: &str) -> Result<(f64, f64)> {
-    let script = inputs.folder.newest_perf(&format!("script -i {file} -G -F tid --show-lost-events"))?;
+    let script = inputs
+        .folder
+        .newest_perf(&format!("script -i {file} -G -F tid --show-lost-events"))?;
     let (mut kept, mut lost) = (0.0, 0.0);
     for line in script.stdout.lines() {
         match line.split_once("PERF_RECORD_LOST lost ") {

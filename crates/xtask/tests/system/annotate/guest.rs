@@ -49,27 +49,53 @@ impl Truth {
         };
         Ok(Truth {
             symbols: boot.text("kallsyms")?.lines().filter_map(symbol).collect(),
-            addresses: boot.perf("script -i perf.data -F ip")?.stdout.split_whitespace().filter_map(hex).collect(),
+            addresses: boot
+                .perf("script -i perf.data -F ip")?
+                .stdout
+                .split_whitespace()
+                .filter_map(hex)
+                .collect(),
         })
     }
 
     fn start(&self, suffix: &str) -> Result<u64> {
-        let is_it = |name: &str| name == suffix || name.starts_with("bpf_prog_") && name.ends_with(suffix);
-        self.symbols.iter().find(|(_, name)| is_it(name)).map(|(start, _)| *start).context("no such symbol")
+        let is_it =
+            |name: &str| name == suffix || name.starts_with("bpf_prog_") && name.ends_with(suffix);
+        self.symbols
+            .iter()
+            .find(|(_, name)| is_it(name))
+            .map(|(start, _)| *start)
+            .context("no such symbol")
     }
 
     /// Fails unless `ran` shows exactly the function's samples.
     fn check(&self, ran: Ran, function: &str) -> Result<(Ran, Listing)> {
         let (ran, start) = (ran.ok()?, self.start(function)?);
-        let next = self.symbols.iter().map(|(address, _)| *address).find(|address| *address > start);
+        let next = self
+            .symbols
+            .iter()
+            .map(|(address, _)| *address)
+            .find(|address| *address > start);
         let end = next.unwrap_or(start + 0x10000);
         let mut expected = BTreeMap::new();
-        for address in self.addresses.iter().filter(|address| (start..end).contains(address)) {
+        for address in self
+            .addresses
+            .iter()
+            .filter(|address| (start..end).contains(address))
+        {
             *expected.entry(address - start).or_default() += 1;
         }
         let listing = Listing::parse(&ran.stdout);
-        ensure!(!expected.is_empty(), "the workload left no samples in {function}");
-        ensure!(listing.samples()? == expected, "{}: expected {expected:x?} in\n{}", ran.command, ran.stdout);
+        ensure!(
+            !expected.is_empty(),
+            "the workload left no samples in {function}"
+        );
+        ensure!(
+            listing.samples()? == expected,
+            "{}: expected {expected:x?} in\n{}",
+            ran.command,
+            ran.stdout
+        );
         Ok((ran, listing))
     }
 }
@@ -78,41 +104,106 @@ impl Truth {
 fn kernel_code_comes_from_every_source() -> Result {
     let scratch = Scratch::new()?;
     let work = scratch.compile("work", include_str!("../kernels/work.c"), "-O1 -static")?;
-    let boot = Guest::new(Flavour::X86_64).ferf().boot_image().program(work).modules(&["brd"]).boot(SCRIPT)?;
+    let boot = Guest::new(Flavour::X86_64)
+        .ferf()
+        .boot_image()
+        .program(work)
+        .modules(&["brd"])
+        .boot(SCRIPT)?;
     let (truth, vmlinux) = (Truth::of(&boot)?, boot.kernel.debug_vmlinux()?);
-    let symbols = Command::new("nm").arg("--no-sort").arg(&vmlinux).ok()?.stdout;
-    let linked = symbols.lines().find_map(|line| line.strip_suffix(" T vfs_read")).context("no vfs_read")?;
+    let symbols = Command::new("nm")
+        .arg("--no-sort")
+        .arg(&vmlinux)
+        .ok()?
+        .stdout;
+    let linked = symbols
+        .lines()
+        .find_map(|line| line.strip_suffix(" T vfs_read"))
+        .context("no vfs_read")?;
     let linked = u64::from_str_radix(linked, 16)?;
     let check_kernel = |ran: Ran, heading: &str, is_file: bool| {
         let (ran, listing) = truth.check(ran, "vfs_read")?;
-        ensure!(listing.start()? == linked, "not at its link address {linked:x}:\n{}", ran.stdout);
-        ensure!(ran.stdout.contains("may have patched") == is_file, "{}", ran.stdout);
+        ensure!(
+            listing.start()? == linked,
+            "not at its link address {linked:x}:\n{}",
+            ran.stdout
+        );
+        ensure!(
+            ran.stdout.contains("may have patched") == is_file,
+            "{}",
+            ran.stdout
+        );
         ran.prints(heading)?.prints("<rw_verify_area>")
     };
 
     check_kernel(boot.step("kcore")?, "Code from kcore /proc/kcore", false)?;
-    check_kernel(boot.step("image")?, "Code from boot image /boot/vmlinuz-", true)?;
+    check_kernel(
+        boot.step("image")?,
+        "Code from boot image /boot/vmlinuz-",
+        true,
+    )?;
     let root = boot.kernel.root.display();
-    check_kernel(boot.ferf(&format!("annotate -n vfs_read --symfs {root}"))?, "Disassembly of vmlinuz-", true)?;
+    check_kernel(
+        boot.ferf(&format!("annotate -n vfs_read --symfs {root}"))?,
+        "Disassembly of vmlinuz-",
+        true,
+    )?;
     std::os::unix::fs::symlink(&vmlinux, boot.path("any.name"))?;
-    let ran = check_kernel(boot.ferf("annotate -n -l vfs_read -k any.name")?, "Disassembly of any.name", true)?;
-    ran.prints(", inlined at read_write.c:")?.prints(" // read_write.c:")?.says("fs/read_write.c")?;
+    let ran = check_kernel(
+        boot.ferf("annotate -n -l vfs_read -k any.name")?,
+        "Disassembly of any.name",
+        true,
+    )?;
+    ran.prints(", inlined at read_write.c:")?
+        .prints(" // read_write.c:")?
+        .says("fs/read_write.c")?;
 
-    let failed = boot.step("nothing")?.exits(1)?.says("cannot annotate vfs_read")?.says("with build id")?;
-    let failed = failed.says(" /boot/vmlinux-")?.says("kcore /proc/kcore")?.says("boot image /boot/vmlinuz-")?;
-    ensure!(failed.stderr.matches("ferf: ").count() == 1, "more than one message:\n{}", failed.stderr);
+    let failed = boot
+        .step("nothing")?
+        .exits(1)?
+        .says("cannot annotate vfs_read")?
+        .says("with build id")?;
+    let failed = failed
+        .says(" /boot/vmlinux-")?
+        .says("kcore /proc/kcore")?
+        .says("boot image /boot/vmlinuz-")?;
+    ensure!(
+        failed.stderr.matches("ferf: ").count() == 1,
+        "more than one message:\n{}",
+        failed.stderr
+    );
     failed.says("with -k")?;
 
-    for (step, heading) in [("module", "Code from module file"), ("module-kcore", "Code from kcore")] {
+    for (step, heading) in [
+        ("module", "Code from module file"),
+        ("module-kcore", "Code from kcore"),
+    ] {
         let (ran, listing) = truth.check(boot.step(step)?, "brd_do_bvec")?;
-        let calls =
-            listing.0.values().map(|(_, text)| text).filter(|text| text.starts_with("call") && !text.contains('*'));
-        ensure!(calls.into_iter().all(|call| call.ends_with('>') && !call.contains("<brd_do_bvec+")), "{}", ran.stdout);
+        let calls = listing
+            .0
+            .values()
+            .map(|(_, text)| text)
+            .filter(|text| text.starts_with("call") && !text.contains('*'));
+        ensure!(
+            calls
+                .into_iter()
+                .all(|call| call.ends_with('>') && !call.contains("<brd_do_bvec+")),
+            "{}",
+            ran.stdout
+        );
         ran.prints(heading)?.prints("<__rcu_read_lock>")?;
     }
 
     let (ran, listing) = truth.check(boot.step("bpf")?, "_burn")?;
-    let multiplications = listing.0.values().filter(|(_, text)| text.starts_with("imul")).count();
-    ensure!(multiplications == 499, "the program has 499 multiplications:\n{}", ran.stdout);
+    let multiplications = listing
+        .0
+        .values()
+        .filter(|(_, text)| text.starts_with("imul"))
+        .count();
+    ensure!(
+        multiplications == 499,
+        "the program has 499 multiplications:\n{}",
+        ran.stdout
+    );
     ran.prints("Code from the recording").map(drop)
 }

@@ -15,8 +15,15 @@ use objfile::elf::Elf;
 use symbols::{LocalHost, MapInfo, Object, Options, Position, Recorded, Symbolizer};
 use xtask::{Flavour, Result, Run, Scratch};
 
-const KERNELS: [Flavour; 7] =
-    [Flavour::X86_64, Flavour::I386, Flavour::ARM64, Flavour::ARM, Flavour::PPC64LE, Flavour::S390X, Flavour::RISCV64];
+const KERNELS: [Flavour; 7] = [
+    Flavour::X86_64,
+    Flavour::I386,
+    Flavour::ARM64,
+    Flavour::ARM,
+    Flavour::PPC64LE,
+    Flavour::S390X,
+    Flavour::RISCV64,
+];
 const THUMB_LIBRARY: &str = "/usr/arm-linux-gnueabihf/lib/libc.so.6";
 
 /// Functions are taken in runs of neighbours, since objdump takes a while to start.
@@ -51,18 +58,32 @@ impl Tally {
         let (first, last) = (&ours[0], &ours[ours.len() - 1]);
         let mut theirs = listing.range(first.address.0..last.address.0 + last.bytes.len() as u64);
         self.functions += 1;
-        for instruction in ours.iter().filter(|instruction| instruction.flow != Flow::Data) {
+        for instruction in ours
+            .iter()
+            .filter(|instruction| instruction.flow != Flow::Data)
+        {
             let found = theirs.find(|(address, _)| **address >= instruction.address.0);
-            let Some((_, text)) = found.filter(|(address, _)| **address == instruction.address.0) else {
-                return self.differences.push(format!("{name}: objdump has nothing at {:x}", instruction.address));
+            let Some((_, text)) = found.filter(|(address, _)| **address == instruction.address.0)
+            else {
+                return self.differences.push(format!(
+                    "{name}: objdump has nothing at {:x}",
+                    instruction.address
+                ));
             };
             let end = instruction.address.0 + instruction.bytes.len() as u64;
-            let longer = listing.range(instruction.address.0 + 1..end).next().is_some();
-            let target = instruction.target.as_ref().and_then(|target| target.address);
+            let longer = listing
+                .range(instruction.address.0 + 1..end)
+                .next()
+                .is_some();
+            let target = instruction
+                .target
+                .as_ref()
+                .and_then(|target| target.address);
             if longer || target.is_some_and(|target| !text.contains(&format!("{target:x}"))) {
-                return self
-                    .differences
-                    .push(format!("{name} at {:x}: `{instruction}`, `{text}`", instruction.address));
+                return self.differences.push(format!(
+                    "{name} at {:x}: `{instruction}`, `{text}`",
+                    instruction.address
+                ));
             }
             let mnemonic = text.split_whitespace().next().unwrap_or_default();
             if !mnemonic.starts_with(['.', '(', '@']) {
@@ -95,48 +116,104 @@ impl Tally {
 }
 
 fn objdump(file: &Path, from: u64, to: u64) -> Result<BTreeMap<u64, String>> {
-    let range = format!("-d -z --no-show-raw-insn --start-address={from:#x} --stop-address={to:#x}");
+    let range =
+        format!("-d -z --no-show-raw-insn --start-address={from:#x} --stop-address={to:#x}");
     let listing = Command::new("objdump").words(&range).arg(file).ok()?.stdout;
     let parse = |line: &str| {
         let (address, text) = line.split_once(":\t")?;
-        Some((u64::from_str_radix(address.trim(), 16).ok()?, text.trim().to_owned()))
+        Some((
+            u64::from_str_radix(address.trim(), 16).ok()?,
+            text.trim().to_owned(),
+        ))
     };
     Ok(listing.lines().filter_map(parse).collect())
 }
 
 fn map(path: &[u8], start: u64, len: u64, offset: u64) -> MapInfo<'_> {
     let (machine, start) = (MachineId::HOST, RuntimeAddress(start));
-    MapInfo { machine, pid: 1, start, len, offset, path, build_id: None, inode: None, executable: true, time: 0 }
+    MapInfo {
+        machine,
+        pid: 1,
+        start,
+        len,
+        offset,
+        path,
+        build_id: None,
+        inode: None,
+        executable: true,
+        time: 0,
+    }
 }
 
 /// Compares `runs` of `length` functions each, spread evenly over the file.
 fn compare(file: &Path, is_kernel: bool, runs: usize, length: usize) -> Result<Tally> {
     let elf = Elf::parse(Bytes::map(&File::open(file)?)?)?;
     let text = elf.section(".text").context("no .text")?;
-    let options = Options { vmlinux: is_kernel.then(|| file.into()), ..Options::default() };
-    let symbolizer =
-        Symbolizer::new(Arc::new(LocalHost), options, Recorded { arch: elf.arch(), ..Recorded::default() })?;
+    let options = Options {
+        vmlinux: is_kernel.then(|| file.into()),
+        ..Options::default()
+    };
+    let symbolizer = Symbolizer::new(
+        Arc::new(LocalHost),
+        options,
+        Recorded {
+            arch: elf.arch(),
+            ..Recorded::default()
+        },
+    )?;
     let object = if is_kernel {
-        let start = elf.symbol_table()?.named(b"_stext").context("no _stext")?.start;
-        let map =
-            MapInfo { build_id: elf.build_id(), ..map(b"[kernel.kallsyms]_stext", start, text.end() - start, start) };
+        let start = elf
+            .symbol_table()?
+            .named(b"_stext")
+            .context("no _stext")?
+            .start;
+        let map = MapInfo {
+            build_id: elf.build_id(),
+            ..map(b"[kernel.kallsyms]_stext", start, text.end() - start, start)
+        };
         symbolizer.kernel_map(&map).context("no map")?.object
     } else {
-        symbolizer.user_map(&map(file.as_os_str().as_bytes(), 0x10000, elf.bytes().len() as u64, 0)).object
+        symbolizer
+            .user_map(&map(
+                file.as_os_str().as_bytes(),
+                0x10000,
+                elf.bytes().len() as u64,
+                0,
+            ))
+            .object
     };
-    let address = |routine: &Routine| object.link_address(routine.start).map_or(0, |address| address.0);
-    let all = object.functions().into_iter().map(|function| Routine::new(&object, function, 0));
-    let in_text = |it: &Routine| it.size > 0 && address(it) >= text.address && address(it) + it.size <= text.end();
+    let address = |routine: &Routine| {
+        object
+            .link_address(routine.start)
+            .map_or(0, |address| address.0)
+    };
+    let all = object
+        .functions()
+        .into_iter()
+        .map(|function| Routine::new(&object, function, 0));
+    let in_text = |it: &Routine| {
+        it.size > 0 && address(it) >= text.address && address(it) + it.size <= text.end()
+    };
     let mut all: Vec<Routine> = all.filter(in_text).collect();
     all.sort_by_key(|routine| (routine.start, std::cmp::Reverse(routine.size)));
     all.dedup_by_key(|routine| routine.start);
 
-    let mut annotator = Annotator::new(&symbolizer, annotate::Options { source: false, ..Default::default() });
+    let mut annotator = Annotator::new(
+        &symbolizer,
+        annotate::Options {
+            source: false,
+            ..Default::default()
+        },
+    );
     let mut tally = Tally::default();
     for part in all.chunks(all.len().div_ceil(runs)) {
         let run = &part[part.len().saturating_sub(length) / 2..];
         let run = &run[..length.min(run.len())];
-        let end = run.iter().map(|routine| address(routine) + routine.size).max().context("no functions")?;
+        let end = run
+            .iter()
+            .map(|routine| address(routine) + routine.size)
+            .max()
+            .context("no functions")?;
         let listing = objdump(file, address(&run[0]), end)?;
         for routine in run {
             let annotation = annotator.annotate(routine, &Hits::default(), &Alone)?;
@@ -154,22 +231,37 @@ fn compare_kernel(flavour: Flavour, runs: usize, length: usize) -> Result<Tally>
 
 fn check(title: &str, tally: Tally) -> Result {
     tally.print(title);
-    ensure!(tally.functions == RUNS * RUN_LENGTH && tally.targets > 1000, "{title}: too little was compared");
-    ensure!(tally.differences.is_empty(), "{title}: {:#?}", tally.differences);
-    ensure!(tally.unknown_percent() < 0.5, "{title}: {:?} are unknown", tally.unknown);
+    ensure!(
+        tally.functions == RUNS * RUN_LENGTH && tally.targets > 1000,
+        "{title}: too little was compared"
+    );
+    ensure!(
+        tally.differences.is_empty(),
+        "{title}: {:#?}",
+        tally.differences
+    );
+    ensure!(
+        tally.unknown_percent() < 0.5,
+        "{title}: {:?} are unknown",
+        tally.unknown
+    );
     Ok(())
 }
 
 #[test]
 #[ignore = "five more kernels to download"]
 fn kernel_functions_of_every_architecture() -> Result {
-    let results = KERNELS.map(|flavour| check(flavour.name, compare_kernel(flavour, RUNS, RUN_LENGTH)?));
+    let results =
+        KERNELS.map(|flavour| check(flavour.name, compare_kernel(flavour, RUNS, RUN_LENGTH)?));
     results.into_iter().collect()
 }
 
 #[test]
 fn thumb_functions() -> Result {
-    check("Thumb", compare(Path::new(THUMB_LIBRARY), false, RUNS, RUN_LENGTH)?)
+    check(
+        "Thumb",
+        compare(Path::new(THUMB_LIBRARY), false, RUNS, RUN_LENGTH)?,
+    )
 }
 
 /// Ten times as many, among which a few hold data that the two read differently.
@@ -179,7 +271,11 @@ fn thousands_of_functions() -> Result {
     for flavour in KERNELS {
         let tally = compare_kernel(flavour, 20, 250)?;
         tally.print(flavour.name);
-        ensure!(tally.differences.len() * 100 < tally.functions, "{}: over 1% of functions differ", flavour.name);
+        ensure!(
+            tally.differences.len() * 100 < tally.functions,
+            "{}: over 1% of functions differ",
+            flavour.name
+        );
     }
     compare(Path::new(THUMB_LIBRARY), false, 1, usize::MAX)?.print("Thumb");
     Ok(())

@@ -31,28 +31,62 @@ fn figures_and_instructions_are_perfs() -> Result {
     let scratch = Scratch::new()?;
     scratch.compile("work", PROGRAM, "-O2 -g")?;
     scratch.perf("record -q -o perf.data -e {cpu-clock:u,task-clock:u} ./work")?;
-    for flags in ["", "-n", "--show-total-period", "--group --percent-type local-hits", "--no-source"] {
+    for flags in [
+        "",
+        "-n",
+        "--show-total-period",
+        "--group --percent-type local-hits",
+        "--no-source",
+    ] {
         let line = format!("annotate --stdio {flags} hot");
         let (theirs, ours) = (scratch.perf(&line)?.stdout, scratch.ferf(&line)?.stdout);
-        assert_eq!(ours.lines().take(2).collect::<Vec<_>>(), theirs.lines().take(2).collect::<Vec<_>>(), "{line}");
+        assert_eq!(
+            ours.lines().take(2).collect::<Vec<_>>(),
+            theirs.lines().take(2).collect::<Vec<_>>(),
+            "{line}"
+        );
         let (theirs, ours) = (Listing::parse(&theirs).0, Listing::parse(&ours).0);
-        ensure!(ours.len() > 10 && ours.keys().eq(theirs.keys()), "{line}: {ours:x?}\nperf: {theirs:x?}");
-        for ((our_figures, our_text), (their_figures, their_text)) in ours.values().zip(theirs.values()) {
+        ensure!(
+            ours.len() > 10 && ours.keys().eq(theirs.keys()),
+            "{line}: {ours:x?}\nperf: {theirs:x?}"
+        );
+        for ((our_figures, our_text), (their_figures, their_text)) in
+            ours.values().zip(theirs.values())
+        {
             assert_eq!(our_figures, their_figures, "{line}");
             // The two spell the longest nops differently.
-            assert!(our_text == their_text || our_text.contains("nop"), "{line}: `{our_text}`, perf: `{their_text}`");
+            assert!(
+                our_text == their_text || our_text.contains("nop"),
+                "{line}: `{our_text}`, perf: `{their_text}`"
+            );
         }
     }
 
     let ours = Listing::parse(&scratch.ferf("annotate --stdio hot")?.stdout);
-    let (intel, external) = ("annotate --stdio hot -M intel", "annotate --stdio hot -M intel --objdump objdump");
+    let (intel, external) = (
+        "annotate --stdio hot -M intel",
+        "annotate --stdio hot -M intel --objdump objdump",
+    );
     for line in [intel, external] {
-        let ran =
-            scratch.ferf(line)?.prints("QWORD PTR [rip+0x")?.prints(" <other>")?.prints(" <clock_gettime@plt>")?;
-        ensure!(Listing::parse(&ran.stdout).0.keys().eq(ours.0.keys()), "{line}:\n{}", ran.stdout);
+        let ran = scratch
+            .ferf(line)?
+            .prints("QWORD PTR [rip+0x")?
+            .prints(" <other>")?
+            .prints(" <clock_gettime@plt>")?;
+        ensure!(
+            Listing::parse(&ran.stdout).0.keys().eq(ours.0.keys()),
+            "{line}:\n{}",
+            ran.stdout
+        );
     }
 
-    let ran = scratch.ferf("annotate --stdio -n -d [vdso]")?.prints("Disassembly of [vdso]")?;
-    ensure!(!Listing::parse(&ran.stdout).samples()?.is_empty(), "{}", ran.stdout);
+    let ran = scratch
+        .ferf("annotate --stdio -n -d [vdso]")?
+        .prints("Disassembly of [vdso]")?;
+    ensure!(
+        !Listing::parse(&ran.stdout).samples()?.is_empty(),
+        "{}",
+        ran.stdout
+    );
     Ok(())
 }

@@ -18,16 +18,36 @@ impl<'a> Terminal<'a> {
     pub fn open(folder: &'a Scratch) -> Result<Terminal<'a>> {
         std::os::unix::fs::symlink(programs::ferf()?.canonicalize()?, folder.path("ferf"))?;
         let terminal = Terminal(folder);
-        let shell = format!("exec env -u NO_COLOR PS1='{PROMPT} ' PATH=\"$PWD:$PATH\" bash --norc --noediting");
-        terminal.tmux(&["-f", "/dev/null", "new-session", "-d", "-x", "80", "-y", "24", &shell])?;
+        let shell = format!(
+            "exec env -u NO_COLOR PS1='{PROMPT} ' PATH=\"$PWD:$PATH\" bash --norc --noediting"
+        );
+        terminal.tmux(&[
+            "-f",
+            "/dev/null",
+            "new-session",
+            "-d",
+            "-x",
+            "80",
+            "-y",
+            "24",
+            &shell,
+        ])?;
         terminal.shows(&[PROMPT])?;
         Ok(terminal)
     }
 
     fn tmux(&self, arguments: &[&str]) -> Result<String> {
         let mut tmux = self.0.command("tmux");
-        tmux.env("LC_ALL", "C.UTF-8").env("SHELL", "/bin/sh").env_remove("TMUX");
-        Ok(tmux.arg("-u").arg("-S").arg(self.0.path("tmux.socket")).args(arguments).ok()?.stdout)
+        tmux.env("LC_ALL", "C.UTF-8")
+            .env("SHELL", "/bin/sh")
+            .env_remove("TMUX");
+        Ok(tmux
+            .arg("-u")
+            .arg("-S")
+            .arg(self.0.path("tmux.socket"))
+            .args(arguments)
+            .ok()?
+            .stdout)
     }
 
     /// On a cleared screen.
@@ -41,11 +61,24 @@ impl<'a> Terminal<'a> {
 
     /// tmux's names for keys, parted by spaces. Any other word is typed.
     pub fn press(&self, keys: &str) -> Result<&Self> {
-        self.tmux(&["send-keys", "--"].into_iter().chain(keys.split(' ')).collect::<Vec<_>>()).map(|_| self)
+        self.tmux(
+            &["send-keys", "--"]
+                .into_iter()
+                .chain(keys.split(' '))
+                .collect::<Vec<_>>(),
+        )
+        .map(|_| self)
     }
 
     pub fn resize(&self, columns: u32, lines: u32) -> Result<&Self> {
-        self.tmux(&["resize-window", "-x", &columns.to_string(), "-y", &lines.to_string()]).map(|_| self)
+        self.tmux(&[
+            "resize-window",
+            "-x",
+            &columns.to_string(),
+            "-y",
+            &lines.to_string(),
+        ])
+        .map(|_| self)
     }
 
     /// With the escape sequences of its colours.
@@ -61,32 +94,51 @@ impl<'a> Terminal<'a> {
             if is_right(&screen) {
                 return Ok(screen);
             }
-            ensure!(start.elapsed() < PATIENCE, "expected {what} on this screen:\n{screen}");
+            ensure!(
+                start.elapsed() < PATIENCE,
+                "expected {what} on this screen:\n{screen}"
+            );
             sleep(Duration::from_millis(40));
         }
     }
 
     /// Waits for all of the texts. One that starts with `!` must be absent.
     pub fn shows(&self, texts: &[&str]) -> Result<String> {
-        let holds =
-            |screen: &str, text: &str| text.strip_prefix('!').map_or(screen.contains(text), |it| !screen.contains(it));
-        self.until(&format!("{texts:?}"), |screen| texts.iter().all(|text| holds(screen, text)))
+        let holds = |screen: &str, text: &str| {
+            text.strip_prefix('!')
+                .map_or(screen.contains(text), |it| !screen.contains(it))
+        };
+        self.until(&format!("{texts:?}"), |screen| {
+            texts.iter().all(|text| holds(screen, text))
+        })
     }
 
     /// Waits until the line under the cursor, which is the reversed one, has `text`.
     pub fn selects(&self, text: &str) -> Result {
-        let is_it = |line: &str| ["[7m", ";7m"].iter().any(|reverse| line.contains(reverse)) && line.contains(text);
-        self.until(&format!("the cursor on {text:?}"), |_| self.styled().is_ok_and(|it| it.lines().any(is_it)))
-            .map(drop)
+        let is_it = |line: &str| {
+            ["[7m", ";7m"].iter().any(|reverse| line.contains(reverse)) && line.contains(text)
+        };
+        self.until(&format!("the cursor on {text:?}"), |_| {
+            self.styled().is_ok_and(|it| it.lines().any(is_it))
+        })
+        .map(drop)
     }
 
     /// Waits for the shell, and checks that the command left it a usable terminal.
     pub fn is_given_back(&self, status: i32) -> Result {
         self.until("the prompt", |screen| screen.trim_end().ends_with(PROMPT))?;
         let state = self.tmux(&["display-message", "-p", "#{alternate_on} #{cursor_flag}"])?;
-        ensure!(state.trim() == "0 1", "the screen or the cursor is not restored: {state}");
-        self.tmux(&["send-keys", "-l", "echo \"status $?.\" $(stty -a | grep -o -- '-\\?icanon\\|-\\?echo ')\n"])?;
-        self.shows(&[&format!("status {status}. icanon echo")]).map(drop)
+        ensure!(
+            state.trim() == "0 1",
+            "the screen or the cursor is not restored: {state}"
+        );
+        self.tmux(&[
+            "send-keys",
+            "-l",
+            "echo \"status $?.\" $(stty -a | grep -o -- '-\\?icanon\\|-\\?echo ')\n",
+        ])?;
+        self.shows(&[&format!("status {status}. icanon echo")])
+            .map(drop)
     }
 }
 

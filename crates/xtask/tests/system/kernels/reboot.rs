@@ -94,7 +94,13 @@ pub fn check(flavour: Flavour, extent: Extent) -> Result {
     let image = flavour.kernel()?.image()?;
     let boots = Boots::new(
         flavour,
-        |guest| if extent == Extent::Full { guest.perf().file(&image, "/tmp/image") } else { guest },
+        |guest| {
+            if extent == Extent::Full {
+                guest.perf().file(&image, "/tmp/image")
+            } else {
+                guest
+            }
+        },
         &script(FIRST_BOOT, MORE_IN_FIRST_BOOT),
         &script(SECOND_BOOT, MORE_IN_SECOND_BOOT),
     )?;
@@ -110,94 +116,187 @@ pub fn check(flavour: Flavour, extent: Extent) -> Result {
 
 fn own_recording(boots: &Boots, checks: &mut Checks) -> Result {
     let truth = boots.truth("truth")?;
-    let whole = |script| Tally::of(script, &truth, None)?.names_all(&OWNERS)?.names_user_code();
+    let whole = |script| {
+        Tally::of(script, &truth, None)?
+            .names_all(&OWNERS)?
+            .names_user_code()
+    };
     checks.run("record", || boots.step("record")?.ok());
     checks.run("names in the same boot", || whole(boots.step("same-boot")?));
-    checks.run("names after a reboot, with no cache and no binary", || whole(boots.step("rebooted")?));
-    checks.run("names on another machine", || whole(boots.second.ferf(&format!("{NAMES} -f -i ferf.data"))?));
+    checks.run("names after a reboot, with no cache and no binary", || {
+        whole(boots.step("rebooted")?)
+    });
+    checks.run("names on another machine", || {
+        whole(boots.second.ferf(&format!("{NAMES} -f -i ferf.data"))?)
+    });
     checks.run("the report does not change with a reboot", || {
-        let before = boots.step("report")?.ok()?.prints("[.] in_user_space")?.prints("[k] LZ4_compress")?;
+        let before = boots
+            .step("report")?
+            .ok()?
+            .prints("[.] in_user_space")?
+            .prints("[k] LZ4_compress")?;
         let before = before.prints("_early")?.prints("_late")?;
         let after = boots.step("report-rebooted")?.ok()?;
         ensure!(before.stdout == after.stdout, "{before}{after}");
         Ok(())
     });
-    checks.run("perf finds the same frames, and the same names with that boot's kallsyms", || {
-        let mut perf = boots.second.command(programs::perf()?);
-        let perfs = perf.words(NAMES).words("-f -i ferf.data --kallsyms truth").ok()?;
-        let frames = |script: &str| script.lines().filter(|line| line.trim_start().starts_with("ffff")).count();
-        let counts = [frames(&perfs.stdout), frames(&boots.step("same-boot")?.stdout)];
-        ensure!(counts[0] == counts[1], "perf and ferf print {counts:?} kernel frames");
-        Tally::of(perfs, &truth, None)?.names(&[""])
-    });
+    checks.run(
+        "perf finds the same frames, and the same names with that boot's kallsyms",
+        || {
+            let mut perf = boots.second.command(programs::perf()?);
+            let perfs = perf
+                .words(NAMES)
+                .words("-f -i ferf.data --kallsyms truth")
+                .ok()?;
+            let frames = |script: &str| {
+                script
+                    .lines()
+                    .filter(|line| line.trim_start().starts_with("ffff"))
+                    .count()
+            };
+            let counts = [
+                frames(&perfs.stdout),
+                frames(&boots.step("same-boot")?.stdout),
+            ];
+            ensure!(
+                counts[0] == counts[1],
+                "perf and ferf print {counts:?} kernel frames"
+            );
+            Tally::of(perfs, &truth, None)?.names(&[""])
+        },
+    );
     Ok(())
 }
 
 fn other_recordings(flavour: Flavour, boots: &Boots, checks: &mut Checks) -> Result {
     let truth = boots.truth("truth")?;
     let names = |step: &str| Tally::of(boots.step(step)?, &truth, None);
-    checks.run("-a -e cycles:k samples only the kernel, by a clock where it says so", || {
-        let recorded = boots.step("record-all")?.ok()?;
-        if flavour.suite.arch == "arm64" {
-            // QEMU emulates this one's cycle counter, whose interrupts also arrive in user space.
-            boots.second.ferf("evlist -v -f -i all.data")?.prints("cycles:k")?.prints("exclude_user: 1")?;
-        } else {
-            recorded.says("cpu-clock")?;
-            let addresses = boots.second.ferf("script -f -i all.data -G -F ip")?;
-            ensure!(addresses.stdout.lines().all(|address| address.trim().starts_with("ffff")), "{addresses}");
-        }
-        names("all")?.names_all(&OWNERS)
-    });
+    checks.run(
+        "-a -e cycles:k samples only the kernel, by a clock where it says so",
+        || {
+            let recorded = boots.step("record-all")?.ok()?;
+            if flavour.suite.arch == "arm64" {
+                // QEMU emulates this one's cycle counter, whose interrupts also arrive in user space.
+                boots
+                    .second
+                    .ferf("evlist -v -f -i all.data")?
+                    .prints("cycles:k")?
+                    .prints("exclude_user: 1")?;
+            } else {
+                recorded.says("cpu-clock")?;
+                let addresses = boots.second.ferf("script -f -i all.data -G -F ip")?;
+                ensure!(
+                    addresses
+                        .stdout
+                        .lines()
+                        .all(|address| address.trim().starts_with("ffff")),
+                    "{addresses}"
+                );
+            }
+            names("all")?.names_all(&OWNERS)
+        },
+    );
     for (what, step) in [
         ("perf's recording in its own boot", "perfs"),
-        ("perf's recording after a reboot, by the kallsyms of the moved kernel", "perfs-rebooted"),
+        (
+            "perf's recording after a reboot, by the kallsyms of the moved kernel",
+            "perfs-rebooted",
+        ),
         ("a piped recording after a reboot", "piped-rebooted"),
-        ("perf's recording by the cache that ferf filled in that boot", "perfs-cached"),
-        ("perf's recording by the boot image and the module files", "stock-package"),
+        (
+            "perf's recording by the cache that ferf filled in that boot",
+            "perfs-cached",
+        ),
+        (
+            "perf's recording by the boot image and the module files",
+            "stock-package",
+        ),
         ("a recording with --kcore after a reboot", "kcore-rebooted"),
     ] {
         checks.run(what, || names(step)?.names_all(&OWNERS));
     }
     checks.run("the boot image alone", || {
-        names("boot-image")?.names(&["", "bpf"])?.explains_gaps(&["zram", "lz4", "brd"])
+        names("boot-image")?
+            .names(&["", "bpf"])?
+            .explains_gaps(&["zram", "lz4", "brd"])
     });
-    checks.run("no source at all", || names("nothing")?.names(&["bpf"])?.explains_gaps(&["kallsyms", "vmlinu"]));
+    checks.run("no source at all", || {
+        names("nothing")?
+            .names(&["bpf"])?
+            .explains_gaps(&["kallsyms", "vmlinu"])
+    });
     Ok(())
 }
 
 fn modules(boots: &Boots, checks: &mut Checks) -> Result {
-    let [truth, moved, one, two] = ["truth", "moved.truth", "one.truth", "two.truth"].map(|file| boots.truth(file));
+    let [truth, moved, one, two] =
+        ["truth", "moved.truth", "one.truth", "two.truth"].map(|file| boots.truth(file));
     let (truth, moved, one, two) = (truth?, moved?, one?, two?);
     checks.run("a module that was loaded again elsewhere", || {
-        ensure!(truth.address_of("brd_submit_bio")? != moved.address_of("brd_submit_bio")?, "it did not move");
+        ensure!(
+            truth.address_of("brd_submit_bio")? != moved.address_of("brd_submit_bio")?,
+            "it did not move"
+        );
         Tally::of(boots.step("module-moved")?, &truth, None)?.names_all(&OWNERS)
     });
     for step in ["reloads", "reloads-rebooted"] {
-        checks.run(&format!("{step}: modules that come, go and move during a recording"), || {
-            boots.step("record-reloads")?.ok()?;
-            ensure!(one.address_of("brd_submit_bio")? != two.address_of("brd_submit_bio")?, "brd did not move");
-            Tally::of(boots.step(step)?, &one, Some("one"))?.names_all(&["", "brd"])?;
-            Tally::of(boots.step(step)?, &two, Some("two"))?.names_all(&["", "brd", "zram"])
-        });
+        checks.run(
+            &format!("{step}: modules that come, go and move during a recording"),
+            || {
+                boots.step("record-reloads")?.ok()?;
+                ensure!(
+                    one.address_of("brd_submit_bio")? != two.address_of("brd_submit_bio")?,
+                    "brd did not move"
+                );
+                Tally::of(boots.step(step)?, &one, Some("one"))?.names_all(&["", "brd"])?;
+                Tally::of(boots.step(step)?, &two, Some("two"))?.names_all(&["", "brd", "zram"])
+            },
+        );
     }
     Ok(())
 }
 
 fn kcore(boots: &Boots, checks: &mut Checks) {
-    for (step, copies) in [("kcore-first", 1), ("kcore-again", 1), ("kcore-moved", 2), ("kcore-next-boot", 3)] {
-        checks.run(&format!("{step}: one copy of kcore for each placement"), || {
-            boots.step(step)?.ok()?;
-            let listing = boots.second.text(&format!("{step}.copies"))?;
-            ensure!(listing.lines().count() == copies, "expected {copies} copies:\n{listing}");
-            Ok(())
-        });
+    for (step, copies) in [
+        ("kcore-first", 1),
+        ("kcore-again", 1),
+        ("kcore-moved", 2),
+        ("kcore-next-boot", 3),
+    ] {
+        checks.run(
+            &format!("{step}: one copy of kcore for each placement"),
+            || {
+                boots.step(step)?.ok()?;
+                let listing = boots.second.text(&format!("{step}.copies"))?;
+                ensure!(
+                    listing.lines().count() == copies,
+                    "expected {copies} copies:\n{listing}"
+                );
+                Ok(())
+            },
+        );
     }
-    for (step, file) in [("live-kcore", "/proc/kcore"), ("saved-kcore", "/.debug/"), ("own-kcore", "kcore_dir/kcore")] {
-        checks.run(&format!("{step}: code comes from a kcore of the recording's boot"), || {
-            boots.step(step)?.ok()?.prints(file)?.prints("kcore")?.prints("mov")
-        });
+    for (step, file) in [
+        ("live-kcore", "/proc/kcore"),
+        ("saved-kcore", "/.debug/"),
+        ("own-kcore", "kcore_dir/kcore"),
+    ] {
+        checks.run(
+            &format!("{step}: code comes from a kcore of the recording's boot"),
+            || {
+                boots
+                    .step(step)?
+                    .ok()?
+                    .prints(file)?
+                    .prints("kcore")?
+                    .prints("mov")
+            },
+        );
     }
-    for (step, reason) in [("kcore-module-moved", "brd has moved"), ("stale-kcore", "kernel has moved")] {
+    for (step, reason) in [
+        ("kcore-module-moved", "brd has moved"),
+        ("stale-kcore", "kernel has moved"),
+    ] {
         checks.run(&format!("{step}: the live kcore is refused"), || {
             let refusal = boots.step(step)?.exits(1)?.says(reason)?;
             ensure!(!refusal.stdout.contains("mov"), "{refusal}");
@@ -208,7 +307,11 @@ fn kcore(boots: &Boots, checks: &mut Checks) {
         boots.step("record-kcore")?.ok()?;
         let folder = boots.second.path("kcore.data/kcore_dir");
         let megabytes = folder.join("kcore").metadata()?.len() >> 20;
-        ensure!((5..64).contains(&megabytes), "{megabytes} MB in {:?}", entries(&folder)?);
+        ensure!(
+            (5..64).contains(&megabytes),
+            "{megabytes} MB in {:?}",
+            entries(&folder)?
+        );
         Ok(())
     });
 }

@@ -20,18 +20,33 @@ const SYSFS: [(&str, &str); 10] = [
 
 /// The lines of the first attribute, without those in which ferf differs on purpose.
 fn first_attribute(log: &str) -> BTreeSet<String> {
-    let lines = log.lines().skip_while(|line| !line.starts_with("perf_event_attr:")).skip(1);
-    let lines = lines.take_while(|line| line.starts_with("  ")).map(|line| line.split_whitespace().collect::<Vec<_>>());
+    let lines = log
+        .lines()
+        .skip_while(|line| !line.starts_with("perf_event_attr:"))
+        .skip(1);
+    let lines = lines
+        .take_while(|line| line.starts_with("  "))
+        .map(|line| line.split_whitespace().collect::<Vec<_>>());
     // `disabled` is set as the event is opened.
-    lines.filter(|words| !["size", "build_id", "disabled"].contains(&words[0])).map(|words| words.join(" ")).collect()
+    lines
+        .filter(|words| !["size", "build_id", "disabled"].contains(&words[0]))
+        .map(|words| words.join(" "))
+        .collect()
 }
 
 #[test]
 fn attributes_are_perfs() -> Result {
     let scratch = Scratch::new()?;
     let pmus = SYSFS.map(|(path, text)| (format!("sys/bus/event_source/devices/{path}"), text));
-    for (path, text) in pmus.into_iter().chain([("sys/devices/system/cpu/online".into(), "0")]) {
-        scratch.command("mkdir").arg("-p").args(scratch.path(&path).parent()).ok()?;
+    for (path, text) in pmus
+        .into_iter()
+        .chain([("sys/devices/system/cpu/online".into(), "0")])
+    {
+        scratch
+            .command("mkdir")
+            .arg("-p")
+            .args(scratch.path(&path).parent())
+            .ok()?;
         scratch.write(&path, format!("{text}\n"))?;
     }
     let events = "cycles instructions:u cache-references:k cache-misses:h branches:pp branch-misses:G bus-cycles:uH \
@@ -61,12 +76,24 @@ fn attributes_are_perfs() -> Result {
             let mut command = scratch.command(program);
             command.env("SYSFS_PATH", scratch.path("sys"));
             Ok(first_attribute(
-                &command.words(&format!("record -vv -o out -B --no-bpf-event {words} {more} true")).run()?.stderr,
+                &command
+                    .words(&format!(
+                        "record -vv -o out -B --no-bpf-event {words} {more} true"
+                    ))
+                    .run()?
+                    .stderr,
             ))
         };
-        let (ferf, perf) = (attribute(programs::ferf()?, "--dry-run")?, attribute(programs::perf()?, "")?);
+        let (ferf, perf) = (
+            attribute(programs::ferf()?, "--dry-run")?,
+            attribute(programs::perf()?, "")?,
+        );
         if perf.is_empty() || ferf != perf {
-            differences.push(format!("{words}: ferf {:?}, perf {:?}", &ferf - &perf, &perf - &ferf));
+            differences.push(format!(
+                "{words}: ferf {:?}, perf {:?}",
+                &ferf - &perf,
+                &perf - &ferf
+            ));
         }
     }
     ensure!(differences.is_empty(), "{}", differences.join("\n"));

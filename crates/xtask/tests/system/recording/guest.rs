@@ -64,33 +64,65 @@ const LAYOUTS: [&str; 7] = [
 
 fn boot(flavour: Flavour, more: &str) -> Result<Boot> {
     let scratch = workshop()?;
-    let boot =
-        Guest::new(flavour).ferf().perf().cpus(2).program(scratch.path("work")).boot(&format!("{more}{SCRIPT}"))?;
+    let boot = Guest::new(flavour)
+        .ferf()
+        .perf()
+        .cpus(2)
+        .program(scratch.path("work"))
+        .boot(&format!("{more}{SCRIPT}"))?;
     // With the binary where the guest had it, perf can name the samples too.
-    boot.command("install").arg("-D").arg(scratch.path("work")).arg("root/usr/bin/work").status()?;
+    boot.command("install")
+        .arg("-D")
+        .arg(scratch.path("work"))
+        .arg("root/usr/bin/work")
+        .status()?;
     Ok(boot)
 }
 
 fn check(boot: &Boot) -> Result {
     for (name, expected) in [("all", 800), ("cpu", 500), ("cgroup", 300), ("locked", 200)] {
         boot.step(name)?.ok()?;
-        ensure_touches(boot.ferf(&format!("script -f -G -F ip,sym -i {name}.data"))?, expected)?;
-        ensure_touches(boot.perf(&format!("script -f -G -F ip,sym -i {name}.data --symfs root"))?, expected)?;
+        ensure_touches(
+            boot.ferf(&format!("script -f -G -F ip,sym -i {name}.data"))?,
+            expected,
+        )?;
+        ensure_touches(
+            boot.perf(&format!(
+                "script -f -G -F ip,sym -i {name}.data --symfs root"
+            ))?,
+            expected,
+        )?;
     }
     boot.step("tracepoint")?.ok()?;
     let calls = boot.perf("script -f -i tracepoint.data")?.stdout;
-    ensure!(["enter", "exit"].map(|side| calls.matches(&format!("sys_{side}_getppid")).count()) == [25, 25], "{calls}");
-    boot.step("bad-filter")?.exits(1)?.says("nonsense > 1")?.says("prev_pid")?;
+    ensure!(
+        ["enter", "exit"].map(|side| calls.matches(&format!("sys_{side}_getppid")).count())
+            == [25, 25],
+        "{calls}"
+    );
+    boot.step("bad-filter")?
+        .exits(1)?
+        .says("nonsense > 1")?
+        .says("prev_pid")?;
 
     boot.step("user")?.ok()?;
     let script = boot.ferf("script -f -F comm,ip,sym -i user.data")?.stdout;
-    let seen: BTreeSet<_> =
-        script.lines().filter(|line| line.ends_with("touch")).flat_map(|line| line.split_whitespace().next()).collect();
+    let seen: BTreeSet<_> = script
+        .lines()
+        .filter(|line| line.ends_with("touch"))
+        .flat_map(|line| line.split_whitespace().next())
+        .collect();
     ensure!(seen == ["users"].into(), "{seen:?}");
     boot.step("foreign")?.exits(1)?.says("belongs to user 0")?;
-    boot.step("per-thread")?.ok()?.says("users-")?.says("roots-")?;
+    boot.step("per-thread")?
+        .ok()?
+        .says("users-")?
+        .says("roots-")?;
 
-    boot.step("by-cpu")?.ok()?.says("CPU0,30,")?.says("CPU1,50,")?;
+    boot.step("by-cpu")?
+        .ok()?
+        .says("CPU0,30,")?
+        .says("CPU1,50,")?;
     boot.step("by-core")?.ok()?.says(",1,30,")?.says(",1,50,")?;
     boot.step("by-cgroup")?
         .ok()?
@@ -98,12 +130,26 @@ fn check(boot: &Boot) -> Result {
         .says("50,,syscalls:sys_enter_getppid,b,")?;
     ensure!(boot.step("on-cpu")?.ok()?.stderr.starts_with("50,"));
 
-    boot.step("locked")?.says("perf_event_mlock_kb is 36")?.says("kernel call chains are left out")?;
-    boot.step("user-stat")?.ok()?.says("faults:u")?.says("perf_event_paranoid is 2")?;
-    boot.step("user-kernel")?.exits(1)?.says("perf_event_paranoid is 2")?.says("perf_event_paranoid=1")?;
+    boot.step("locked")?
+        .says("perf_event_mlock_kb is 36")?
+        .says("kernel call chains are left out")?;
+    boot.step("user-stat")?
+        .ok()?
+        .says("faults:u")?
+        .says("perf_event_paranoid is 2")?;
+    boot.step("user-kernel")?
+        .exits(1)?
+        .says("perf_event_paranoid is 2")?
+        .says("perf_event_paranoid=1")?;
     boot.step("rate")?.ok()?.says("500 Hz is used")?;
-    boot.step("strict")?.exits(1)?.says("perf_event_max_sample_rate, which is 500")?;
-    boot.step("demo")?.ok()?.says("perf_event_paranoid is 3")?.prints("count_primes")?.prints("[k] ")?;
+    boot.step("strict")?
+        .exits(1)?
+        .says("perf_event_max_sample_rate, which is 500")?;
+    boot.step("demo")?
+        .ok()?
+        .says("perf_event_paranoid is 3")?
+        .prints("count_primes")?
+        .prints("[k] ")?;
 
     boot.step("full")?.exits(1)?.says("No space left")?;
     let mut script = boot.command(xtask::programs::ferf()?);
@@ -116,11 +162,19 @@ fn check(boot: &Boot) -> Result {
 #[test]
 fn targets_and_limits_on_linux_6_1() -> Result {
     let compare = |(index, flags)| {
-        format!("step ferf-{index} ferf stat {flags} sleep 0.1; step perf-{index} perf stat {flags} sleep 0.1\n")
+        format!(
+            "step ferf-{index} ferf stat {flags} sleep 0.1; step perf-{index} perf stat {flags} sleep 0.1\n"
+        )
     };
-    let boot = boot(Flavour::X86_64, &LAYOUTS.iter().enumerate().map(compare).collect::<String>())?;
+    let boot = boot(
+        Flavour::X86_64,
+        &LAYOUTS.iter().enumerate().map(compare).collect::<String>(),
+    )?;
     for index in 0..LAYOUTS.len() {
-        ensure_same_shape(&boot.step(&format!("ferf-{index}"))?, &boot.step(&format!("perf-{index}"))?)?;
+        ensure_same_shape(
+            &boot.step(&format!("ferf-{index}"))?,
+            &boot.step(&format!("perf-{index}"))?,
+        )?;
     }
     check(&boot)
 }

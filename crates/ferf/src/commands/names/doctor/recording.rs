@@ -21,18 +21,28 @@ struct Row<'a> {
 
 impl Row<'_> {
     fn new(usage: &ObjectUsage, total: u64) -> Row<'_> {
-        let name = usage.object.as_ref().map_or("[unknown]".into(), |object| printable(object.path()).into_owned());
-        let trail = usage.object.as_ref().map(|object| object.trail()).unwrap_or_default();
-        Row { usage, name, percent: 100.0 * usage.samples as f64 / total.max(1) as f64, trail }
+        let name = usage.object.as_ref().map_or("[unknown]".into(), |object| {
+            printable(object.path()).into_owned()
+        });
+        let trail = usage
+            .object
+            .as_ref()
+            .map(|object| object.trail())
+            .unwrap_or_default();
+        Row {
+            usage,
+            name,
+            percent: 100.0 * usage.samples as f64 / total.max(1) as f64,
+            trail,
+        }
     }
 
     /// Why samples have no name, and the remedy. An object that only call chains hit can lack names too.
     fn trouble(&self) -> Option<(String, Option<String>)> {
         match self.usage.object {
             None => Some(("the recording has no map for these addresses".into(), None)),
-            Some(_) => {
-                (self.usage.unnamed > 0 || self.trail.accepted(Need::Names).is_none()).then(|| self.trail.why_unnamed())
-            }
+            Some(_) => (self.usage.unnamed > 0 || self.trail.accepted(Need::Names).is_none())
+                .then(|| self.trail.why_unnamed()),
         }
     }
 }
@@ -42,10 +52,15 @@ pub(super) fn run(input: &Path, arguments: &Arguments) -> anyhow::Result<Outcome
     let (_, summary) = with_progress(true, |progress| profile::hits(&session, progress))?;
     let total: u64 = summary.usage.iter().map(|usage| usage.samples).sum();
     let unnamed: u64 = summary.usage.iter().map(|usage| usage.unnamed).sum();
-    let used = summary.usage.iter().filter(|usage| usage.samples > 0 || usage.object.is_some());
+    let used = summary
+        .usage
+        .iter()
+        .filter(|usage| usage.samples > 0 || usage.object.is_some());
     let rows: Vec<Row> = used.map(|usage| Row::new(usage, total)).collect();
     let recorded = profile::recorded(&session.header);
-    let release = recorded.release.map(|release| printable(&release).into_owned());
+    let release = recorded
+        .release
+        .map(|release| printable(&release).into_owned());
     let mut out = io::BufWriter::new(io::stdout().lock());
     if arguments.json {
         let report = json!({
@@ -59,11 +74,23 @@ pub(super) fn run(input: &Path, arguments: &Arguments) -> anyhow::Result<Outcome
         });
         writeln!(out, "{report:#}")?;
     } else {
-        let machine = [release.map(|release| format!("Linux {release}")), recorded.arch.map(|arch| arch.to_string())];
-        let machine: String = machine.iter().flatten().map(|fact| format!("{fact}, ")).collect();
+        let machine = [
+            release.map(|release| format!("Linux {release}")),
+            recorded.arch.map(|arch| arch.to_string()),
+        ];
+        let machine: String = machine
+            .iter()
+            .flatten()
+            .map(|fact| format!("{fact}, "))
+            .collect();
         let file = printable(session.path.as_os_str().as_encoded_bytes());
-        writeln!(out, "{file}: {machine}{}, {unnamed} without a name", counted(total, "sample"))?;
-        rows.iter().try_for_each(|row| write_row(&mut out, row, arguments.verbose > 0))?;
+        writeln!(
+            out,
+            "{file}: {machine}{}, {unnamed} without a name",
+            counted(total, "sample")
+        )?;
+        rows.iter()
+            .try_for_each(|row| write_row(&mut out, row, arguments.verbose > 0))?;
     }
     out.flush()?;
     Ok(conclude(&session, &summary))
@@ -71,23 +98,45 @@ pub(super) fn run(input: &Path, arguments: &Arguments) -> anyhow::Result<Outcome
 
 fn write_row(out: &mut impl Write, row: &Row, verbose: bool) -> io::Result<()> {
     let (samples, unnamed) = (counted(row.usage.samples, "sample"), row.usage.unnamed);
-    writeln!(out, "\n{:6.2}%  {}  ({samples}, {unnamed} without a name)", row.percent, row.name)?;
-    let mut line = |label: &str, text: &str| writeln!(out, "         {label:<10}{}", printable(text.as_bytes()));
-    if let Some(id) = row.usage.object.as_ref().and_then(|object| object.build_id()) {
+    writeln!(
+        out,
+        "\n{:6.2}%  {}  ({samples}, {unnamed} without a name)",
+        row.percent, row.name
+    )?;
+    let mut line = |label: &str, text: &str| {
+        writeln!(out, "         {label:<10}{}", printable(text.as_bytes()))
+    };
+    if let Some(id) = row
+        .usage
+        .object
+        .as_ref()
+        .and_then(|object| object.build_id())
+    {
         line("build id", &id.to_string())?;
     }
     let mut missing = 0;
     for candidate in row.trail.of(Need::Names) {
         match &candidate.verdict {
-            Verdict::Accepted { confidence, evidence } => {
-                line("source", &format!("{}: {} ({evidence})", candidate.title(), confidence.name()))?;
+            Verdict::Accepted {
+                confidence,
+                evidence,
+            } => {
+                line(
+                    "source",
+                    &format!("{}: {} ({evidence})", candidate.title(), confidence.name()),
+                )?;
             }
-            Verdict::Refused(refusal) if refusal.fault == Fault::Missing && !verbose => missing += 1,
+            Verdict::Refused(refusal) if refusal.fault == Fault::Missing && !verbose => {
+                missing += 1
+            }
             Verdict::Refused(_) => line("refused", &candidate.to_string())?,
         }
     }
     if missing > 0 {
-        line("missing", &format!("{} (-v lists them)", counted(missing, "file")))?;
+        line(
+            "missing",
+            &format!("{} (-v lists them)", counted(missing, "file")),
+        )?;
     }
     if let Some((reason, remedy)) = row.trouble() {
         line("why", &reason)?;

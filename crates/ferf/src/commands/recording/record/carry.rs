@@ -20,15 +20,27 @@ pub fn carry_names(
 ) -> anyhow::Result<Carry> {
     let reader = Reader::open(path)?;
     let header = reader.header().clone();
-    let options = Options { captured: evidence.files, loaded_modules: evidence.modules, ..sources.clone() };
-    let recorded = Recorded { live: true, written: path.metadata()?.modified().ok(), ..profile::recorded(&header) };
+    let options = Options {
+        captured: evidence.files,
+        loaded_modules: evidence.modules,
+        ..sources.clone()
+    };
+    let recorded = Recorded {
+        live: true,
+        written: path.metadata()?.modified().ok(),
+        ..profile::recorded(&header)
+    };
     let symbolizer = Symbolizer::new(Arc::new(LocalHost), options, recorded)?;
     let session = Session::new(path.to_owned(), header, Box::new(reader), symbolizer);
     let (hits, summary) = profile::hits(&session, progress)?;
-    let mut carry =
-        session.symbolizer.carry(hits.iter().map(|hit| (&hit.object, hit.position, hit.time)), evidence.bpf_code);
+    let mut carry = session.symbolizer.carry(
+        hits.iter().map(|hit| (&hit.object, hit.position, hit.time)),
+        evidence.bpf_code,
+    );
     if explain {
-        carry.diagnostics.extend(session.symbolizer.diagnostics(&summary.usage, true));
+        carry
+            .diagnostics
+            .extend(session.symbolizer.diagnostics(&summary.usage, true));
     }
     Ok(carry)
 }

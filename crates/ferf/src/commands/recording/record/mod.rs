@@ -114,14 +114,27 @@ struct TuningFlags;
 impl clap::Args for TuningFlags {
     fn augment_args(command: clap::Command) -> clap::Command {
         let flag = |name: &'static str| {
-            clap::Arg::new(name).long(name).help("Has no effect").help_heading("Accepted for perf's sake")
+            clap::Arg::new(name)
+                .long(name)
+                .help("Has no effect")
+                .help_heading("Accepted for perf's sake")
         };
-        let optional = |name| flag(name).value_name("N").num_args(0..=1).require_equals(true);
+        let optional = |name| {
+            flag(name)
+                .value_name("N")
+                .num_args(0..=1)
+                .require_equals(true)
+        };
         command
             .args(["aio", "threads"].map(optional))
             .args(
-                ["affinity", "mmap-flush", "num-thread-synthesize", "proc-map-timeout"]
-                    .map(|name| flag(name).value_name("VALUE")),
+                [
+                    "affinity",
+                    "mmap-flush",
+                    "num-thread-synthesize",
+                    "proc-map-timeout",
+                ]
+                .map(|name| flag(name).value_name("VALUE")),
             )
             .arg(flag("timestamp-boundary").action(clap::ArgAction::SetTrue))
     }
@@ -143,25 +156,47 @@ impl clap::FromArgMatches for TuningFlags {
 
 fn lacking() -> [clap::Arg; 11] {
     const NO_TRACE: &str = "it records no hardware trace";
-    const ROTATE: &str = "to keep only the latest samples, use --switch-output with --switch-max-files";
+    const ROTATE: &str =
+        "to keep only the latest samples, use --switch-output with --switch-max-files";
     [
         refused("snapshot", Some('S'), NO_TRACE),
         refused("aux-sample", None, NO_TRACE),
         refused("overwrite", None, ROTATE),
         refused("tail-synthesize", None, ROTATE),
-        refused("switch-output-event", None, "use --switch-output with a signal, a size or a time"),
-        refused("off-cpu", None, "use `-e sched:sched_switch -g`, or --switch-events"),
-        refused("namespaces", None, "binaries and JIT maps in containers are found without it"),
+        refused(
+            "switch-output-event",
+            None,
+            "use --switch-output with a signal, a size or a time",
+        ),
+        refused(
+            "off-cpu",
+            None,
+            "use `-e sched:sched_switch -g`, or --switch-events",
+        ),
+        refused(
+            "namespaces",
+            None,
+            "binaries and JIT maps in containers are found without it",
+        ),
         refused("no-samples", Some('n'), "use `-e dummy`, or `ferf stat`"),
         refused("group", None, "put the events in braces: -e '{A,B}'"),
-        refused("debuginfod", None, "set DEBUGINFOD_URLS for the command that reads the recording"),
+        refused(
+            "debuginfod",
+            None,
+            "set DEBUGINFOD_URLS for the command that reads the recording",
+        ),
         refused("latency", None, "--switch-events records what it needs"),
     ]
 }
 
 /// A number with one of the suffixes in `units`, times that unit.
 fn scaled(text: &str, units: &[(char, u64)]) -> Option<u64> {
-    let in_unit = |&(suffix, unit): &(char, u64)| text.strip_suffix(suffix)?.parse::<u64>().ok()?.checked_mul(unit);
+    let in_unit = |&(suffix, unit): &(char, u64)| {
+        text.strip_suffix(suffix)?
+            .parse::<u64>()
+            .ok()?
+            .checked_mul(unit)
+    };
     units.iter().find_map(in_unit).filter(|&value| value > 0)
 }
 
@@ -173,8 +208,13 @@ fn parse_size(text: &str) -> Result<u64, String> {
 fn parse_trigger(text: &str) -> Result<Trigger, String> {
     let seconds = scaled(text, &[('s', 1), ('m', 60), ('h', 3600), ('d', 86400)]);
     let time = seconds.map(|seconds| Trigger::Time(Duration::from_secs(seconds)));
-    let trigger = (text == "signal").then_some(Trigger::Signal).or(time).or(parse_size(text).ok().map(Trigger::Size));
-    trigger.ok_or_else(|| "give `signal`, a size with B, K, M or G, or a time with s, m, h or d".into())
+    let trigger = (text == "signal")
+        .then_some(Trigger::Signal)
+        .or(time)
+        .or(parse_size(text).ok().map(Trigger::Size));
+    trigger.ok_or_else(|| {
+        "give `signal`, a size with B, K, M or G, or a time with s, m, h or d".into()
+    })
 }
 
 impl OutputFlags {
@@ -183,10 +223,19 @@ impl OutputFlags {
             Some(path) if path == Path::new("-") => Destination::StandardOutput,
             path => Destination::Path(path.clone().unwrap_or_else(|| "perf.data".into())),
         };
-        if self.output.as_deref().is_some_and(crate::output::is_terminal) {
-            return Err(UsageError("a recording is not for a terminal; pipe it into a command, or name a file".into()));
+        if self
+            .output
+            .as_deref()
+            .is_some_and(crate::output::is_terminal)
+        {
+            return Err(UsageError(
+                "a recording is not for a terminal; pipe it into a command, or name a file".into(),
+            ));
         }
-        let rotation = Rotation { trigger: self.switch_output, most_files: self.switch_max_files.map(|n| n as usize) };
+        let rotation = Rotation {
+            trigger: self.switch_output,
+            most_files: self.switch_max_files.map(|n| n as usize),
+        };
         let settings = crate::config::get();
         let names = !self.no_buildid && (self.buildid || !settings.skip_build_ids);
         let caches = !self.no_buildid_cache && (self.buildid_cache || !settings.skip_cache);
@@ -209,7 +258,9 @@ impl OutputFlags {
 
 impl Args {
     pub fn run(self) -> anyhow::Result<Outcome> {
-        let ending = self.record()?.map_or(Ending::default(), |summary| summary.ending);
+        let ending = self
+            .record()?
+            .map_or(Ending::default(), |summary| summary.ending);
         Ok(super::conclude(ending, self.output.quiet))
     }
 
@@ -223,7 +274,10 @@ impl Args {
         let options = self.output.options()?;
         if self.output.verbose > 0 || self.output.dry_run {
             let configured = record::sampling::attributes(events.clone(), &sampling, &target)?;
-            configured.iter().filter(|_| self.output.verbose > 0).for_each(super::show_attributes);
+            configured
+                .iter()
+                .filter(|_| self.output.verbose > 0)
+                .for_each(super::show_attributes);
         }
         if self.output.dry_run {
             return Ok(None);
@@ -237,9 +291,13 @@ impl Args {
             ..self.symbols.options()
         };
         let namer = |path: &Path, evidence: Evidence, is_last: bool| {
-            let carry = with_labelled_progress("Storing names", is_last && !self.output.quiet, |progress| {
-                carry::carry_names(path, evidence, &sources, self.output.verbose > 0, progress)
-            });
+            let carry = with_labelled_progress(
+                "Storing names",
+                is_last && !self.output.quiet,
+                |progress| {
+                    carry::carry_names(path, evidence, &sources, self.output.verbose > 0, progress)
+                },
+            );
             carry.map_err(|error| format!("{error:#}"))
         };
         let mut tell = |notice| {
@@ -247,11 +305,15 @@ impl Args {
                 super::show("record", notice);
             }
         };
-        let summary = record::recording::record(events, &sampling, &mut plan, &options, &namer, &mut tell)?;
+        let summary =
+            record::recording::record(events, &sampling, &mut plan, &options, &namer, &mut tell)?;
         if !self.output.quiet {
             summary.tally.diagnostics().iter().for_each(console::tell);
         }
-        tell(Notice::Progress(format!("Woken up {} times to write data", summary.wakeups)));
+        tell(Notice::Progress(format!(
+            "Woken up {} times to write data",
+            summary.wakeups
+        )));
         tell(Notice::Progress(captured(&summary, &options)));
         Ok(Some(summary))
     }
@@ -261,16 +323,28 @@ fn captured(summary: &Summary, options: &Options) -> String {
     let megabytes = |bytes: u64| bytes as f64 / f64::from(1 << 20);
     let name = match &options.destination {
         Destination::StandardOutput => "-".to_owned(),
-        Destination::Path(path) if options.rotation.is_some() => format!("{}.<timestamp>", path.display()),
+        Destination::Path(path) if options.rotation.is_some() => {
+            format!("{}.<timestamp>", path.display())
+        }
         Destination::Path(path) => path.display().to_string(),
     };
-    let compression = summary.written.compressed.filter(|&(_, packed)| packed > 0).map(|(unpacked, packed)| {
-        format!(
-            ", compressed (original {:.3} MB, ratio is {:.3})",
-            megabytes(unpacked),
-            unpacked as f64 / packed as f64
-        )
-    });
-    let (size, samples) = (megabytes(summary.written.size), counted(summary.tally.samples, "sample"));
-    format!("Captured and wrote {size:.3} MB {name} ({samples}){}", compression.unwrap_or_default())
+    let compression = summary
+        .written
+        .compressed
+        .filter(|&(_, packed)| packed > 0)
+        .map(|(unpacked, packed)| {
+            format!(
+                ", compressed (original {:.3} MB, ratio is {:.3})",
+                megabytes(unpacked),
+                unpacked as f64 / packed as f64
+            )
+        });
+    let (size, samples) = (
+        megabytes(summary.written.size),
+        counted(summary.tally.samples, "sample"),
+    );
+    format!(
+        "Captured and wrote {size:.3} MB {name} ({samples}){}",
+        compression.unwrap_or_default()
+    )
 }

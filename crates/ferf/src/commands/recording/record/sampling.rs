@@ -1,7 +1,9 @@
 //! The flags that say how samples are taken, and what they hold.
 
 use perfdata::{AttrFlags, BranchSampleType, SampleType};
-use record::sampling::{CallGraph, Rate, Sampling, parse_branch_filter, parse_clock, parse_registers};
+use record::sampling::{
+    CallGraph, Rate, Sampling, parse_branch_filter, parse_clock, parse_registers,
+};
 use record::{Target, Tasks};
 
 use super::parse_size;
@@ -130,28 +132,40 @@ pub struct SamplingFlags {
 pub fn parse_pages(text: &str) -> Result<usize, String> {
     let pages = match text.parse::<u64>() {
         Ok(pages) => pages,
-        Err(_) if text.contains(',') => return Err("the second size is for hardware trace, which ferf lacks".into()),
+        Err(_) if text.contains(',') => {
+            return Err("the second size is for hardware trace, which ferf lacks".into());
+        }
         Err(_) => parse_size(text)?.div_ceil(sys::process::page_size() as u64),
     };
     let most = (1 << 30) / sys::process::page_size() as u64;
-    (1..=most).contains(&pages).then(|| pages.next_power_of_two() as usize).ok_or("give one page to 1G".into())
+    (1..=most)
+        .contains(&pages)
+        .then(|| pages.next_power_of_two() as usize)
+        .ok_or("give one page to 1G".into())
 }
 
 fn chosen<T: FromIterator<T>, const N: usize>(choices: [(bool, T); N]) -> T {
-    choices.into_iter().filter_map(|(on, bits)| on.then_some(bits)).collect()
+    choices
+        .into_iter()
+        .filter_map(|(on, bits)| on.then_some(bits))
+        .collect()
 }
 
 impl SamplingFlags {
     pub fn sampling(&self, flags: &TargetFlags, target: &Target) -> Sampling {
         let configured = self.call_chains.then(|| crate::config::get().record_mode());
-        let inherits = flags.inherit || !flags.no_inherit && !matches!(target.tasks, Tasks::Threads(_));
-        let describes =
-            |kinds: &[&str]| self.synth.is_empty() || self.synth.iter().any(|kind| kinds.contains(&&**kind));
+        let inherits =
+            flags.inherit || !flags.no_inherit && !matches!(target.tasks, Tasks::Threads(_));
+        let describes = |kinds: &[&str]| {
+            self.synth.is_empty() || self.synth.iter().any(|kind| kinds.contains(&&**kind))
+        };
         Sampling {
             rate: self.count.map(Rate::Period).or(self.freq),
             strict_frequency: self.strict_freq,
             call_graph: self.call_graph.or(configured).unwrap_or(CallGraph::None),
-            branches: self.branch_filter.unwrap_or(chosen([(self.branch_any, BranchSampleType::ANY)])),
+            branches: self
+                .branch_filter
+                .unwrap_or(chosen([(self.branch_any, BranchSampleType::ANY)])),
             fields: chosen([
                 (self.data, SampleType::ADDR | SampleType::DATA_SRC),
                 (self.phys_data, SampleType::PHYS_ADDR),
@@ -166,7 +180,10 @@ impl SamplingFlags {
                 (self.raw_samples, SampleType::RAW),
                 (self.all_cgroups, SampleType::CGROUP),
             ]),
-            omitted_fields: chosen([(self.no_timestamp, SampleType::TIME), (self.no_period, SampleType::PERIOD)]),
+            omitted_fields: chosen([
+                (self.no_timestamp, SampleType::TIME),
+                (self.no_period, SampleType::PERIOD),
+            ]),
             flags: chosen([
                 (inherits, AttrFlags::INHERIT),
                 (self.stat, AttrFlags::INHERIT_STAT),

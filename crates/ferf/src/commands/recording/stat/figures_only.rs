@@ -9,21 +9,36 @@ use super::layout::{Printer, Syntax, decimals, describe, json_labels, json_strin
 
 const NARROWEST: usize = 18;
 
-pub fn rows(printer: &Printer, asked: &[&'static Metric], table: &Table, time: Option<Duration>) -> String {
+pub fn rows(
+    printer: &Printer,
+    asked: &[&'static Metric],
+    table: &Table,
+    time: Option<Duration>,
+) -> String {
     let columns = columns(asked, table);
     let mut places: BTreeMap<&Place, (&Row, Vec<Option<Figure>>)> = BTreeMap::new();
     for (row, figures) in table.rows.iter().zip(table.figures()) {
-        let (_, line) = places.entry(&row.place).or_insert_with(|| (row, vec![None; table.events.len()]));
+        let (_, line) = places
+            .entry(&row.place)
+            .or_insert_with(|| (row, vec![None; table.events.len()]));
         line[row.event] = figures.first().map(|figure| figure.without_prefix());
     }
     let mut text = String::new();
     for (row, figures) in places.values() {
         let number = |figure: Figure| printer.numbers.plain(figure.value, decimals(figure.style));
-        let cells = columns.iter().map(|(event, name)| (name.as_str(), figures[*event].map(number)));
+        let cells = columns
+            .iter()
+            .map(|(event, name)| (name.as_str(), figures[*event].map(number)));
         if printer.syntax == Syntax::Json {
-            let cells = cells.map(|(name, value)| (name, json_string(value.as_deref().unwrap_or("none"))));
-            let members = json_labels(time, row).into_iter().map(|(key, value)| (key as &str, value)).chain(cells);
-            let members: Vec<_> = members.map(|(key, value)| format!("{} : {value}", json_string(key))).collect();
+            let cells =
+                cells.map(|(name, value)| (name, json_string(value.as_deref().unwrap_or("none"))));
+            let members = json_labels(time, row)
+                .into_iter()
+                .map(|(key, value)| (key as &str, value))
+                .chain(cells);
+            let members: Vec<_> = members
+                .map(|(key, value)| format!("{} : {value}", json_string(key)))
+                .collect();
             text += &format!("{{{}}}\n", members.join(", "));
             continue;
         }
@@ -38,10 +53,22 @@ pub fn rows(printer: &Printer, asked: &[&'static Metric], table: &Table, time: O
             Syntax::Separated(separator) => format!("{value}{separator}"),
             _ => format!(" {value:>0$}", name.len().max(NARROWEST)),
         };
-        if text.is_empty() && (time.is_none() && printer.syntax == Syntax::Text || printer.wants_heading()) {
-            text.extend(fields.iter().map(|(name, _)| field(name, name)).chain(["\n".into()]));
+        if text.is_empty()
+            && (time.is_none() && printer.syntax == Syntax::Text || printer.wants_heading())
+        {
+            text.extend(
+                fields
+                    .iter()
+                    .map(|(name, _)| field(name, name))
+                    .chain(["\n".into()]),
+            );
         }
-        text.extend(fields.iter().map(|(name, value)| field(name, value)).chain(["\n".into()]));
+        text.extend(
+            fields
+                .iter()
+                .map(|(name, value)| field(name, value))
+                .chain(["\n".into()]),
+        );
     }
     text
 }
@@ -49,10 +76,18 @@ pub fn rows(printer: &Printer, asked: &[&'static Metric], table: &Table, time: O
 /// Each with its event. They follow from the events alone, so that every interval has the same ones.
 fn columns(asked: &[&'static Metric], table: &Table) -> Vec<(usize, String)> {
     let column = |(index, event): (usize, &record::event::Event)| {
-        let metric = Metric::of_event(&event.name).filter(|metric| asked.is_empty() || asked.contains(metric))?;
+        let metric = Metric::of_event(&event.name)
+            .filter(|metric| asked.is_empty() || asked.contains(metric))?;
         let is_plain = !event.name.contains([':', '/']);
-        let words = [Some(metric.name), (!is_plain).then_some(&*event.name), event.cgroup.as_deref()];
-        Some((index, words.into_iter().flatten().collect::<Vec<_>>().join(" ")))
+        let words = [
+            Some(metric.name),
+            (!is_plain).then_some(&*event.name),
+            event.cgroup.as_deref(),
+        ];
+        Some((
+            index,
+            words.into_iter().flatten().collect::<Vec<_>>().join(" "),
+        ))
     };
     table.events.iter().enumerate().filter_map(column).collect()
 }

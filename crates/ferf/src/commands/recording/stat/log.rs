@@ -13,8 +13,17 @@ pub struct Log {
 
 impl Log {
     pub fn open(path: &Path, append: bool, heading: &str) -> io::Result<Log> {
-        let file = File::options().create(true).write(true).append(append).truncate(!append).open(path)?;
-        let mut log = Log { whole: file.metadata()?.len(), file, path: path.into() };
+        let file = File::options()
+            .create(true)
+            .write(true)
+            .append(append)
+            .truncate(!append)
+            .open(path)?;
+        let mut log = Log {
+            whole: file.metadata()?.len(),
+            file,
+            path: path.into(),
+        };
         log.add(heading.as_bytes()).map(|()| log)
     }
 
@@ -30,7 +39,9 @@ impl Log {
 
 impl Write for Log {
     fn write(&mut self, table: &[u8]) -> io::Result<usize> {
-        self.add(table).map_err(|error| io::Error::new(error.kind(), format!("{}: {error}", self.path.display())))?;
+        self.add(table).map_err(|error| {
+            io::Error::new(error.kind(), format!("{}: {error}", self.path.display()))
+        })?;
         self.whole = self.file.metadata()?.len();
         Ok(table.len())
     }

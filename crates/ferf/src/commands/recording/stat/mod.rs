@@ -37,14 +37,26 @@ pub struct Args {
     #[arg(short, long, help_heading = "Events")]
     group: bool,
     /// Count every event in each of these cgroups
-    #[arg(long, value_name = "NAMES", value_delimiter = ',', conflicts_with = "cgroup", help_heading = "Events")]
+    #[arg(
+        long,
+        value_name = "NAMES",
+        value_delimiter = ',',
+        conflicts_with = "cgroup",
+        help_heading = "Events"
+    )]
     for_each_cgroup: Vec<String>,
     #[command(flatten)]
     target: TargetFlags,
     #[command(flatten)]
     timing: TimingFlags,
     /// Run the command N times, or until interrupted (0), and show means with their spread
-    #[arg(short, long, value_name = "N", default_value_t = 1, hide_default_value = true)]
+    #[arg(
+        short,
+        long,
+        value_name = "N",
+        default_value_t = 1,
+        hide_default_value = true
+    )]
     repeat: u32,
     /// Print the counts every MS milliseconds
     #[arg(short = 'I', long, value_name = "MS", value_parser = clap::value_parser!(u64).range(1..=u32::MAX.into()))]
@@ -79,7 +91,11 @@ fn lacking() -> [clap::Arg; 7] {
         refused("smi-cost", None, NO_TABLES),
         refused("iostat", None, NO_TABLES),
         refused("hybrid-merge", None, "each core type has a row of its own"),
-        refused("cputype", None, "name the core type in the event, as in cpu_core/cycles/"),
+        refused(
+            "cputype",
+            None,
+            "name the core type in the event, as in cpu_core/cycles/",
+        ),
         refused("bpf-counters", None, "it counts without BPF"),
     ]
 }
@@ -93,14 +109,24 @@ const DETAILS: [&str; 3] = [
 
 impl Args {
     pub fn run(self) -> anyhow::Result<Outcome> {
-        if let Some(word) = self.command.first().filter(|word| *word == "record" || *word == "report") {
-            let message = format!("ferf does not support perf's `stat {}`; keep counts with -o and -j", word.display());
+        if let Some(word) = self
+            .command
+            .first()
+            .filter(|word| *word == "record" || *word == "report")
+        {
+            let message = format!(
+                "ferf does not support perf's `stat {}`; keep counts with -o and -j",
+                word.display()
+            );
             return Err(UsageError(message).into());
         }
         let events = self.events()?;
         let target = self.target.target(!self.command.is_empty(), &events)?;
         let counting = self.counting(&target.tasks)?;
-        events.iter().filter(|_| self.output.verbose > 1).for_each(super::show_attributes);
+        events
+            .iter()
+            .filter(|_| self.output.verbose > 1)
+            .for_each(super::show_attributes);
         let mut plan = self.timing.plan(&self.command, target)?;
         let mut printer = self.output.printer(counting.grain, &self.metrics)?;
 
@@ -112,19 +138,32 @@ impl Args {
                 tables.push(run.table);
             }
             if self.repeat == 0 && counting.interval.is_none() {
-                tables
-                    .drain(..)
-                    .try_for_each(|table| printer.totals(&self.subject(&plan), &table, &[], run.ending.workload))?;
+                tables.drain(..).try_for_each(|table| {
+                    printer.totals(&self.subject(&plan), &table, &[], run.ending.workload)
+                })?;
             }
-            if run.ending.signal.is_some() || self.repeat > 0 && tables.len() >= self.repeat as usize {
+            if run.ending.signal.is_some()
+                || self.repeat > 0 && tables.len() >= self.repeat as usize
+            {
                 break run.ending;
             }
         };
-        let runs: Vec<Duration> = tables.iter().map(|table| table.elapsed).filter(|_| self.repeat > 1).collect();
-        let totals = if self.repeat > 1 { Table::mean_of(&tables) } else { tables.pop() };
-        if let Some(totals) = totals.filter(|_| counting.interval.is_none() || self.output.summary) {
+        let runs: Vec<Duration> = tables
+            .iter()
+            .map(|table| table.elapsed)
+            .filter(|_| self.repeat > 1)
+            .collect();
+        let totals = if self.repeat > 1 {
+            Table::mean_of(&tables)
+        } else {
+            tables.pop()
+        };
+        if let Some(totals) = totals.filter(|_| counting.interval.is_none() || self.output.summary)
+        {
             let usage = ending.workload.filter(|_| plan.target.is_workload());
-            printer.totals(&self.subject(&plan), &totals, &runs, usage).context("cannot write the counts")?;
+            printer
+                .totals(&self.subject(&plan), &totals, &runs, usage)
+                .context("cannot write the counts")?;
             self.advise(&totals);
         }
         Ok(super::conclude(ending, self.output.quiet))
@@ -141,8 +180,15 @@ impl Args {
     ) -> anyhow::Result<Run> {
         let hook = |flag: &str, script: &Option<OsString>| {
             let Some(script) = script else { return Ok(()) };
-            let status = std::process::Command::new("sh").arg("-c").arg(script).status().context("cannot run sh")?;
-            ensure!(status.success(), "the command of {flag} failed with {status}");
+            let status = std::process::Command::new("sh")
+                .arg("-c")
+                .arg(script)
+                .status()
+                .context("cannot run sh")?;
+            ensure!(
+                status.success(),
+                "the command of {flag} failed with {status}"
+            );
             Ok(())
         };
         let mut tell = |notice| match notice {
@@ -159,26 +205,45 @@ impl Args {
             rustix::fs::sync();
         }
         let mut interval = |time, table| printer.interval(time, &table);
-        let run = record::counting::count(events.to_vec(), counting, plan, &mut interval, &mut tell)?;
+        let run =
+            record::counting::count(events.to_vec(), counting, plan, &mut interval, &mut tell)?;
         hook("--post", &self.post)?;
         Ok(run)
     }
 
     fn events(&self) -> record::Result<Vec<Event>> {
         let catalog = Catalog::local();
-        let mut events = self.events.events(&catalog, || self.default_events(&catalog))?;
+        let mut events = self
+            .events
+            .events(&catalog, || self.default_events(&catalog))?;
         for details in DETAILS.iter().take(self.detailed.into()) {
             events.extend(catalog.parse(details)?);
         }
         for name in self.metrics.iter().flat_map(|metric| metric.events) {
             let is_new = |new: &Event| events.iter().all(|event| event.name != new.name);
-            events.extend(catalog.parse(name)?.into_iter().filter(is_new).collect::<Vec<_>>());
+            events.extend(
+                catalog
+                    .parse(name)?
+                    .into_iter()
+                    .filter(is_new)
+                    .collect::<Vec<_>>(),
+            );
         }
         for (index, event) in events.iter_mut().enumerate().filter(|_| self.group) {
-            event.grouping = if index == 0 { Grouping::Leader(String::new()) } else { Grouping::Member };
+            event.grouping = if index == 0 {
+                Grouping::Leader(String::new())
+            } else {
+                Grouping::Member
+            };
         }
         let in_cgroup = |name: &String| -> Vec<Event> {
-            events.iter().map(|event| Event { cgroup: Some(name.clone()), ..event.clone() }).collect()
+            events
+                .iter()
+                .map(|event| Event {
+                    cgroup: Some(name.clone()),
+                    ..event.clone()
+                })
+                .collect()
         };
         Ok(if self.for_each_cgroup.is_empty() {
             events
@@ -194,11 +259,18 @@ impl Args {
         let flags = &self.target;
         let has_tasks = !flags.pid.is_empty() || !flags.tid.is_empty() || flags.uid.is_some();
         let has_cgroups = self.events.has_cgroups() || !self.for_each_cgroup.is_empty();
-        let whole_cpus =
-            !has_tasks && (flags.all_cpus || flags.cpu.is_some() || has_cgroups || self.command.is_empty());
-        let clock = if whole_cpus { "cpu-clock" } else { "task-clock" };
+        let whole_cpus = !has_tasks
+            && (flags.all_cpus || flags.cpu.is_some() || has_cgroups || self.command.is_empty());
+        let clock = if whole_cpus {
+            "cpu-clock"
+        } else {
+            "task-clock"
+        };
         let hardware = catalog.list(Family::Hardware).unwrap_or_default();
-        let stalls = hardware.iter().map(|event| &event.spellings[0]).filter(|name| name.starts_with("stalled-"));
+        let stalls = hardware
+            .iter()
+            .map(|event| &event.spellings[0])
+            .filter(|name| name.starts_with("stalled-"));
         let stalls: String = stalls.rev().map(|name| format!("{name},")).collect();
         catalog.parse(&format!(
             "{clock},context-switches,cpu-migrations,page-faults,cycles,{stalls}instructions,branches,branch-misses"
@@ -210,22 +282,34 @@ impl Args {
         let grains = [
             (flags.no_aggr, Grain::Cpu),
             (flags.per_core, Grain::Core),
-            (flags.per_cache.is_some(), Grain::Cache(flags.per_cache.flatten())),
+            (
+                flags.per_cache.is_some(),
+                Grain::Cache(flags.per_cache.flatten()),
+            ),
             (flags.per_cluster, Grain::Cluster),
             (flags.per_die, Grain::Die),
             (flags.per_socket, Grain::Socket),
             (flags.per_node, Grain::Node),
             (flags.per_thread, Grain::Thread),
         ];
-        let grain = grains.into_iter().find(|(on, _)| *on).map_or(Grain::Whole, |(_, grain)| grain);
+        let grain = grains
+            .into_iter()
+            .find(|(on, _)| *on)
+            .map_or(Grain::Whole, |(_, grain)| grain);
         let has_cgroups = self.events.has_cgroups() || !self.for_each_cgroup.is_empty();
         let problem = match grain {
-            _ if self.repeat != 1 && self.command.is_empty() => Some("-r needs a command to repeat"),
+            _ if self.repeat != 1 && self.command.is_empty() => {
+                Some("-r needs a command to repeat")
+            }
             _ if flags.table && self.repeat < 2 => Some("--table needs -r"),
             Grain::Whole => None,
-            Grain::Thread if *tasks == Tasks::Workload => Some("--per-thread needs -p, -t, -u or -a"),
-            Grain::Thread => (has_cgroups || self.target.cpu.is_some()).then_some("--per-thread excludes -C and -G"),
-            _ => (*tasks != Tasks::All).then_some("rows for CPUs, or for sets of them, need -a or -C"),
+            Grain::Thread if *tasks == Tasks::Workload => {
+                Some("--per-thread needs -p, -t, -u or -a")
+            }
+            Grain::Thread => (has_cgroups || self.target.cpu.is_some())
+                .then_some("--per-thread excludes -C and -G"),
+            _ => (*tasks != Tasks::All)
+                .then_some("rows for CPUs, or for sets of them, need -a or -C"),
         };
         problem.map_or(Ok(()), |problem| Err(UsageError(problem.into())))?;
         Ok(Counting {
@@ -249,21 +333,33 @@ impl Args {
             (Tasks::Threads(tids), _) => format!("thread id '{}'", list(tids)),
             (Tasks::User(uid), _) => format!("user id '{uid}'"),
             (Tasks::Workload, _) => {
-                format!("'{}'", base::text::printable(self.command.join(" ".as_ref()).as_encoded_bytes()))
+                format!(
+                    "'{}'",
+                    base::text::printable(self.command.join(" ".as_ref()).as_encoded_bytes())
+                )
             }
         }
     }
 
     fn advise(&self, totals: &Table) {
-        let waited_in_vain = |row: &&record::counting::Row| row.value == Value::NotCounted && row.enabled > 0;
-        if let Some(row) = totals.rows.iter().find(waited_in_vain).filter(|_| !self.output.quiet) {
+        let waited_in_vain =
+            |row: &&record::counting::Row| row.value == Value::NotCounted && row.enabled > 0;
+        if let Some(row) = totals
+            .rows
+            .iter()
+            .find(waited_in_vain)
+            .filter(|_| !self.output.quiet)
+        {
             let watchdog = sys::procfs::kernel_setting("nmi_watchdog") == Some(1);
             let remedy = if watchdog {
                 "count fewer at once, or free one with `sysctl kernel.nmi_watchdog=0`"
             } else {
                 "count fewer at once"
             };
-            let message = format!("{} never got a hardware counter", totals.events[row.event].name);
+            let message = format!(
+                "{} never got a hardware counter",
+                totals.events[row.event].name
+            );
             crate::console::tell(&base::Diagnostic::note(message).with_remedy(remedy));
         }
     }

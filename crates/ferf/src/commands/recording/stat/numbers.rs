@@ -14,7 +14,12 @@ impl Numbers {
     pub fn grouped(&self, value: f64, decimals: usize) -> String {
         let text = self.plain(value, decimals);
         let (whole, rest) = text.split_at(text.bytes().take_while(u8::is_ascii_digit).count());
-        let groups: Vec<_> = whole.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
+        let groups: Vec<_> = whole
+            .as_bytes()
+            .rchunks(3)
+            .rev()
+            .map(String::from_utf8_lossy)
+            .collect();
         groups.join(&self.thousands) + rest
     }
 }
@@ -23,7 +28,13 @@ impl Numbers {
 mod tests {
     #[test]
     fn digits_are_grouped_from_the_point() {
-        let german = super::Numbers { thousands: ".".into(), point: ",".into() };
-        assert_eq!([german.grouped(1234567.891, 2), german.grouped(999.0, 0)], ["1.234.567,89", "999"]);
+        let german = super::Numbers {
+            thousands: ".".into(),
+            point: ",".into(),
+        };
+        assert_eq!(
+            [german.grouped(1234567.891, 2), german.grouped(999.0, 0)],
+            ["1.234.567,89", "999"]
+        );
     }
 }

@@ -39,7 +39,12 @@ pub struct OutputFlags {
     #[arg(long)]
     pub per_thread: bool,
     /// Print fields with this separator between them
-    #[arg(short = 'x', long, value_name = "SEPARATOR", allow_hyphen_values = true)]
+    #[arg(
+        short = 'x',
+        long,
+        value_name = "SEPARATOR",
+        allow_hyphen_values = true
+    )]
     field_separator: Option<String>,
     /// Print a JSON object for each row
     #[arg(short, long, conflicts_with = "field_separator")]
@@ -92,8 +97,12 @@ pub struct OutputFlags {
 }
 
 fn cache_level(text: &str) -> Result<u32, &'static str> {
-    let level = text.strip_prefix(['L', 'l']).and_then(|level| level.parse().ok());
-    level.filter(|level| (1..=4).contains(level)).ok_or("give a level such as L2")
+    let level = text
+        .strip_prefix(['L', 'l'])
+        .and_then(|level| level.parse().ok());
+    level
+        .filter(|level| (1..=4).contains(level))
+        .ok_or("give a level such as L2")
 }
 
 impl OutputFlags {
@@ -107,20 +116,38 @@ impl OutputFlags {
             _ if self.quiet => Box::new(io::sink()),
             (Some(path), _) if path.as_os_str() != "-" => {
                 let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-                let heading = format!("# started on {}\n\n", sys::process::format_local_time(now, c"%a %b %e %T %Y"));
+                let heading = format!(
+                    "# started on {}\n\n",
+                    sys::process::format_local_time(now, c"%a %b %e %T %Y")
+                );
                 // The newest perf leaves this line out of JSON too, which it would break.
-                let log = Log::open(path, self.append, if syntax == Syntax::Json { "" } else { &heading });
+                let log = Log::open(
+                    path,
+                    self.append,
+                    if syntax == Syntax::Json { "" } else { &heading },
+                );
                 Box::new(log.with_context(|| format!("cannot create {}", path.display()))?)
             }
-            (_, Some(fd)) => {
-                Box::new(sys::process::inherited_file(fd).with_context(|| format!("cannot use --log-fd {fd}"))?)
-            }
+            (_, Some(fd)) => Box::new(
+                sys::process::inherited_file(fd)
+                    .with_context(|| format!("cannot use --log-fd {fd}"))?,
+            ),
             _ => Box::new(io::stderr()),
         };
         // Output for programs is the same in every locale.
-        let (thousands, point) =
-            if syntax == Syntax::Text { sys::process::number_punctuation() } else { (String::new(), ".".into()) };
-        let numbers = Numbers { thousands: if self.no_big_num { String::new() } else { thousands }, point };
+        let (thousands, point) = if syntax == Syntax::Text {
+            sys::process::number_punctuation()
+        } else {
+            (String::new(), ".".into())
+        };
+        let numbers = Numbers {
+            thousands: if self.no_big_num {
+                String::new()
+            } else {
+                thousands
+            },
+            point,
+        };
         Ok(Printer {
             out,
             syntax,
