@@ -145,8 +145,8 @@ impl ModuleSymbols {
 }
 
 /// A whole list, and what is odd about it.
-pub struct Kallsyms {
-    pub core: KernelSymbols,
+pub struct Kallsyms<Core = KernelSymbols> {
+    pub core: Core,
     /// In the order in which they first appear.
     pub modules: Vec<ModuleSymbols>,
     /// The kernel hid the addresses.
@@ -159,12 +159,13 @@ pub struct Kallsyms {
     pub first_bad_line: Option<usize>,
 }
 
-impl Kallsyms {
-    pub fn parse(text: &[u8]) -> Result<Kallsyms> {
+impl Kallsyms<()> {
+    /// As [`Kallsyms::parse`], but builds no table of the core kernel's symbols: they go to
+    /// `push_core`, in the order of the text.
+    pub fn scan(text: &[u8], mut push_core: impl FnMut(&Entry)) -> Result<Kallsyms<()>> {
         let narrowed = from_utf16(text);
         let text = narrowed.as_deref().unwrap_or(text);
         let (text, cut) = split_cut_line(text);
-        let mut core = KernelSymbolsBuilder::with_capacity(text.len() / 40);
         let mut modules = Modules::default();
         let (mut count, mut zeros, mut previous, mut in_order) = (0, 0, 0, true);
         let (mut pending_bad_line, mut first_bad_line) = (None, None);
@@ -185,7 +186,7 @@ impl Kallsyms {
                 None => {
                     in_order &= previous <= entry.address && modules.all.is_empty();
                     previous = entry.address;
-                    core.push(entry.address, 0, binding_of(entry.kind), entry.name);
+                    push_core(&entry);
                 }
             }
         }
@@ -207,12 +208,29 @@ impl Kallsyms {
                 .count()
         };
         Ok(Kallsyms {
-            core: core.finish(),
+            core: (),
             modules: modules.all,
             zeroed: zeros * 2 > count,
             in_order,
             ends_in_mid_line: cut,
             first_bad_line: first_bad_line.map(number),
+        })
+    }
+}
+
+impl Kallsyms {
+    pub fn parse(text: &[u8]) -> Result<Kallsyms> {
+        let mut core = KernelSymbolsBuilder::with_capacity(text.len() / 40);
+        let list = Kallsyms::scan(text, |entry| {
+            core.push(entry.address, 0, binding_of(entry.kind), entry.name);
+        })?;
+        Ok(Kallsyms {
+            core: core.finish(),
+            modules: list.modules,
+            zeroed: list.zeroed,
+            in_order: list.in_order,
+            ends_in_mid_line: list.ends_in_mid_line,
+            first_bad_line: list.first_bad_line,
         })
     }
 

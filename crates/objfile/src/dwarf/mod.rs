@@ -128,6 +128,12 @@ impl DebugInfo {
         self.find_split_file.as_ref()?(&Skeleton::new(dwarf, unit)?)
     }
 
+    /// Where in `.debug_info` the units start that claim `address`.
+    pub fn units_at(&self, LinkAddress(address): LinkAddress) -> Vec<usize> {
+        let dwarf = self.dwarf(Wanted::Calls);
+        self.units.at_address(&dwarf, address).collect()
+    }
+
     /// The first fault that a question ran into.
     pub fn damage(&self) -> Option<String> {
         if self.units.budget.is_spent() || self.supplement_units.budget.is_spent() {

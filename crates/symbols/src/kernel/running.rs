@@ -1,6 +1,7 @@
 //! The kernel that this machine runs, for commands that have no recording yet.
 
 use std::io::{self, Read};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
@@ -14,12 +15,12 @@ use super::kcore::ValidKcore;
 use super::lists::{
     BUILD_IDS_FILE, LIVE_KALLSYMS, build_id_of_notes, check_whole, cut_off, module_notes,
 };
-use super::machine::{Facts, Kernel};
+use super::machine::{Facts, ImageSlot, Kernel};
 use super::{KERNEL_NAME, PAGE};
 use crate::cache::{Cache, EntryKind, write_atomically};
 use crate::context::Context;
 use crate::gate::{Gate, Log, Offer, Proof};
-use crate::{Host, Need, Options, Placement, Recorded, Refusal, Source, Trail};
+use crate::{Confidence, Host, Need, Options, Placement, Recorded, Refusal, Source, Trail};
 
 /// Per-CPU variables may come before `_text`, but not more of them than this.
 const HEAD_OF_KALLSYMS: u64 = 256 << 10;
@@ -186,7 +187,8 @@ impl Running {
         Some((placement, end))
     }
 
-    fn module_build_id(&self, name: &[u8]) -> Option<BuildId> {
+    /// `None` for a module that is not loaded, or has no build id.
+    pub fn module_build_id(&self, name: &[u8]) -> Option<BuildId> {
         build_id_of_notes(self.host(), &module_notes(&self.root, name)?)
     }
 
@@ -238,6 +240,32 @@ impl Running {
     /// Whether the kernel's memory can be read.
     pub fn check_kcore(&self) -> Result<(), Refusal> {
         ValidKcore::open(self.host(), &self.proc.join("kcore")).map(drop)
+    }
+
+    /// Some of the kernel's memory, from kcore.
+    pub fn read_memory(&self, addresses: &Range<u64>) -> Result<Vec<u8>, Refusal> {
+        let kcore = ValidKcore::open(self.host(), &self.proc.join("kcore"))?;
+        Ok(kcore.read(addresses)?)
+    }
+
+    /// Opens a vmlinux or boot image that the user named, whichever kernel it is of.
+    pub fn open_given_vmlinux(&self, path: &Path) -> Result<Elf, Refusal> {
+        let host = self.kernel.context.host.clone();
+        let context = Context::new(host, Options::default(), Recorded::default());
+        let any_kernel = Kernel::new(Arc::new(context), MachineId::HOST);
+        let slot = ImageSlot {
+            given: true,
+            ..ImageSlot::new(Source::Vmlinux, path.to_owned(), ())
+        };
+        Ok(any_kernel.identify_image(&slot)?.0)
+    }
+
+    /// Whether the gate verifies `vmlinux` as this kernel's.
+    pub fn is_built_from(&self, vmlinux: &Elf) -> bool {
+        let log = Log::default();
+        let gate = self.kernel.gate(&log, Need::Names);
+        let verdict = gate.judge(Proof::BuildId(vmlinux.build_id()));
+        matches!(verdict, Ok((Confidence::Verified, _)))
     }
 
     /// `modules` and the build ids, which go beside a copy of kallsyms.
