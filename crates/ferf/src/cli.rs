@@ -1,15 +1,21 @@
 //! The top of the command line.
 
+mod spelling;
+
 use std::ffi::OsString;
 
 use anyhow::Context;
 use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{CommandFactory, Parser};
 
-use crate::commands::Command;
-use crate::commands::recording::flags::refused;
+use crate::commands::{
+    annotate, archive, buildid_cache, buildid_list, check, config, diff, doctor, evlist, export,
+    generate, inject, kallsyms, kvm, list, probe, profile, record, report, script, stat, test, top,
+    version,
+};
 use crate::exit::{self, Outcome};
-use crate::output;
+use crate::flags::refused;
+use crate::{output, recorder};
 
 /// A Linux profiler that stands in for perf
 #[derive(Parser)]
@@ -29,6 +35,95 @@ pub struct Cli {
     no_pager: bool,
     #[command(subcommand)]
     pub command: Command,
+}
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Sample a command, running processes or the whole machine into perf.data
+    Record(Box<record::Args>),
+    /// Record and report in one step
+    Profile(Box<profile::Args>),
+    /// Count events
+    Stat(Box<stat::Args>),
+    /// Show the events that this machine has
+    List(list::Args),
+    /// Show ferf's version
+    Version(version::Args),
+    /// Say whether ferf has one of perf's optional features
+    Check(check::Args),
+    /// The program that `profile --demo` records
+    #[command(hide = true)]
+    DemoWorkload,
+    /// Show where a recording's time went
+    Report(Box<report::Report>),
+    /// Print every sample of a recording
+    Script(Box<script::Script>),
+    /// Show a function's instructions and source with their samples
+    Annotate(Box<annotate::Annotate>),
+    /// Make a page, a flame graph, or a file for another program
+    Export(Box<export::Export>),
+    /// Show what changed between recordings
+    Diff(Box<diff::Diff>),
+    /// List a recording's events
+    Evlist(evlist::Evlist),
+    /// Copy a recording, mending it or adding build ids or JIT code for other tools
+    Inject(Box<inject::Inject>),
+    /// Show where the time is going right now
+    Top(Box<top::Top>),
+    /// Profile virtual machines from their host
+    Kvm(Box<kvm::Kvm>),
+    /// Pack a recording with its binaries and debug files, or unpack such an archive
+    Archive(Box<archive::Arguments>),
+    /// Manage the cache of binaries and kernel symbols
+    BuildidCache(Box<buildid_cache::Arguments>),
+    /// List the build ids of a recording, a binary or the running kernel
+    BuildidList(Box<buildid_list::Arguments>),
+    /// Say what limits sampling and names, on this machine or in a recording
+    Doctor(Box<doctor::Arguments>),
+    /// Look up symbols of the running kernel
+    Kallsyms(Box<kallsyms::Arguments>),
+    Probe(Box<probe::Args>),
+    /// Check a vmlinux against kallsyms, or run a workload to profile
+    Test(Box<test::Arguments>),
+    /// Show or change the settings in ~/.perfconfig
+    Config(config::Arguments),
+    /// Write ferf's manual pages or shell completions
+    #[command(subcommand)]
+    Generate(generate::Command),
+}
+
+impl Command {
+    pub fn run(self) -> anyhow::Result<Outcome> {
+        sys::survive_file_size_limit();
+        let result = match self {
+            Command::Annotate(command) => command.run(),
+            Command::Archive(arguments) => archive::run(*arguments),
+            Command::BuildidCache(arguments) => buildid_cache::run(*arguments),
+            Command::BuildidList(arguments) => buildid_list::run(*arguments),
+            Command::Check(command) => command.run(),
+            Command::Config(command) => command.run(),
+            Command::DemoWorkload => profile::demo::work(),
+            Command::Diff(command) => command.run(),
+            Command::Doctor(arguments) => doctor::run(*arguments),
+            Command::Evlist(command) => command.run(),
+            Command::Export(command) => command.run(),
+            Command::Generate(command) => command.run(Cli::command()),
+            Command::Inject(command) => command.run(),
+            Command::Kallsyms(arguments) => kallsyms::run(*arguments),
+            Command::Kvm(command) => command.run(),
+            Command::List(command) => command.run(),
+            Command::Probe(command) => command.run(),
+            Command::Profile(command) => command.run(),
+            Command::Record(command) => command.run(),
+            Command::Report(command) => command.run(),
+            Command::Script(command) => command.run(),
+            Command::Stat(command) => command.run(),
+            Command::Test(command) => command.run(),
+            Command::Top(command) => command.run(),
+            Command::Version(command) => command.run(),
+        };
+        result.map_err(recorder::classify)
+    }
 }
 
 fn lacking_flags() -> [clap::Arg; 6] {
@@ -105,7 +200,7 @@ pub fn parse(mut arguments: Vec<OsString>) -> Cli {
         }),
         _ => {}
     }
-    Cli::try_parse_from(crate::commands::recording::normalize(arguments))
+    Cli::try_parse_from(spelling::normalize(arguments))
         .unwrap_or_else(|error| end_with(&explain(error)))
 }
 

@@ -1,6 +1,5 @@
 //! The command line. Analysis lives in the libraries; this crate parses flags and prints.
 
-mod browser;
 mod cli;
 mod commands;
 mod config;
@@ -8,8 +7,11 @@ mod console;
 mod debuginfod;
 mod exit;
 mod feed;
+mod flags;
+mod open;
 mod output;
 mod progress;
+mod recorder;
 
 use std::process::ExitCode;
 
@@ -19,9 +21,7 @@ fn main() -> ExitCode {
     let configured = || config::get().buildid_dir.clone();
     let folder = cli
         .buildid_dir
-        .or_else(|| (!matches!(cli.command, commands::Command::Config(_))).then(configured)?);
-    folder
-        .into_iter()
-        .for_each(commands::names::set_default_cache_dir);
+        .or_else(|| (!matches!(cli.command, cli::Command::Config(_))).then(configured)?);
+    folder.into_iter().for_each(flags::set_default_cache_dir);
     exit::status_of(cli.command.run())
 }

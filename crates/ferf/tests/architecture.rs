@@ -20,7 +20,8 @@ const IMPORTS: &[(&str, &[&str])] = &[
     ("annotate", &["symbols"]),
     ("probe", &["symbols", "sys"]),
     ("views", &["profile", "annotate"]),
-    ("ferf", &["record", "probe", "views"]),
+    ("browser", &["views", "sys"]),
+    ("ferf", &["record", "probe", "browser"]),
 ];
 
 /// These may import anything, and the others may import them only for their tests.

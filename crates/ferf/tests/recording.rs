@@ -92,7 +92,7 @@ fn the_bundled_recording_carries_its_names() {
     let sandbox = sandbox();
     sandbox.write(
         "demo.data",
-        include_bytes!("../src/commands/recording/demo.data"),
+        include_bytes!("../src/commands/profile/demo.data"),
     );
     let report = sandbox.ok("report -i demo.data --stdio --symfs .");
     assert!(

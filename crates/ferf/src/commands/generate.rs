@@ -3,10 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
-use clap::CommandFactory;
 use clap_complete::Shell;
 
-use crate::cli::Cli;
 use crate::exit::Outcome;
 use crate::output;
 
@@ -19,19 +17,20 @@ pub enum Command {
 }
 
 impl Command {
-    pub fn run(self) -> anyhow::Result<Outcome> {
+    /// `ferf` is the definition of the whole command line.
+    pub fn run(self, mut ferf: clap::Command) -> anyhow::Result<Outcome> {
         match self {
             Command::Man { folder } => {
                 std::fs::create_dir_all(&folder)
                     .with_context(|| format!("cannot create {}", folder.display()))?;
-                let mut ferf = Cli::command().disable_help_subcommand(true);
+                let mut ferf = ferf.disable_help_subcommand(true);
                 ferf.build();
                 write_manual(&ferf, &folder)?;
             }
             Command::Completions { shell } => {
                 // The generator panics when a write fails.
                 let mut script = Vec::new();
-                clap_complete::generate(shell, &mut Cli::command(), "ferf", &mut script);
+                clap_complete::generate(shell, &mut ferf, "ferf", &mut script);
                 output::to_stdout(|out| Ok(out.write_all(&script)?))?;
             }
         }

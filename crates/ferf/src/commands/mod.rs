@@ -1,48 +1,26 @@
-//! One file per subcommand, in families.
+//! One file for each subcommand: its flags, and what it calls. `cli` lists and starts them.
 
-mod config;
-mod generate;
-mod live;
-pub mod names;
-mod probe;
-pub mod reading;
-pub mod recording;
-mod test;
-
-use crate::exit::Outcome;
-
-#[derive(clap::Subcommand)]
-pub enum Command {
-    #[command(flatten)]
-    Recording(recording::Command),
-    #[command(flatten)]
-    Reading(reading::Command),
-    #[command(flatten)]
-    Live(live::Command),
-    #[command(flatten)]
-    Names(names::Command),
-    Probe(Box<probe::Args>),
-    /// Check a vmlinux against kallsyms, or run a workload to profile
-    Test(Box<test::Arguments>),
-    /// Show or change the settings in ~/.perfconfig
-    Config(config::Arguments),
-    /// Write ferf's manual pages or shell completions
-    #[command(subcommand)]
-    Generate(generate::Command),
-}
-
-impl Command {
-    pub fn run(self) -> anyhow::Result<Outcome> {
-        sys::survive_file_size_limit();
-        match self {
-            Command::Recording(command) => command.run(),
-            Command::Reading(command) => command.run(),
-            Command::Live(command) => command.run(),
-            Command::Names(command) => command.run(),
-            Command::Probe(args) => args.run(),
-            Command::Test(command) => command.run(),
-            Command::Config(command) => command.run(),
-            Command::Generate(command) => command.run(),
-        }
-    }
-}
+pub mod annotate;
+pub mod archive;
+pub mod buildid_cache;
+pub mod buildid_list;
+pub mod check;
+pub mod config;
+pub mod diff;
+pub mod doctor;
+pub mod evlist;
+pub mod export;
+pub mod generate;
+pub mod inject;
+pub mod kallsyms;
+pub mod kvm;
+pub mod list;
+pub mod probe;
+pub mod profile;
+pub mod record;
+pub mod report;
+pub mod script;
+pub mod stat;
+pub mod test;
+pub mod top;
+pub mod version;

@@ -12,9 +12,9 @@ use base::text::printable;
 use probe::{Description, Filter, Listing, Settings, Subject, Target};
 use sys::tracefs::Tracefs;
 
-use super::names::SymbolFlags;
 use crate::console;
 use crate::exit::{Outcome, UsageError};
+use crate::flags::SymbolFlags;
 
 const QUERIES: [&str; 5] = ["definition", "list", "line", "vars", "funcs"];
 

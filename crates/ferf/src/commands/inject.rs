@@ -1,0 +1,237 @@
+//! `ferf inject`.
+
+use std::io::{self, IsTerminal};
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use base::BuildId;
+use base::text::{counted, printable};
+use bstr::BString;
+use perfdata::{Reader, Remarks};
+use profile::inject::{self, BuildIds, Changes, Destination, Plan};
+use symbols::{LocalHost, Options, Position};
+
+use crate::console;
+use crate::exit::{Outcome, UsageError};
+use crate::flags::SymbolFlags;
+use crate::open::{Input, open_session};
+use crate::output::{self, Output, Readers};
+
+#[derive(clap::Args)]
+pub struct Inject {
+    /// The recording, or - for standard input
+    #[arg(short, long, value_name = "FILE", default_value = "-")]
+    input: PathBuf,
+    /// The new recording, or - for standard output
+    #[arg(short, long, value_name = "FILE", default_value = "-")]
+    output: PathBuf,
+    /// Put each sampled function of a jitdump into the build-id cache as an ELF file, and map those
+    #[arg(short, long)]
+    jit: bool,
+    /// Unwind the stack copies of `--call-graph dwarf`, and keep call chains in their place
+    #[arg(long)]
+    convert_callchain: bool,
+    /// List the build ids of the files that samples touched
+    #[arg(short, long)]
+    build_ids: bool,
+    /// List the build ids of all mapped files
+    #[arg(long)]
+    buildid_all: bool,
+    /// Put build ids into the maps of the files that samples touched, and drop the maps of other files
+    #[arg(short = 'B', long)]
+    mmap2_buildids: bool,
+    /// Put build ids into the maps of all files
+    #[arg(long)]
+    mmap2_buildid_all: bool,
+    /// The build ids to use for these paths
+    #[arg(long, value_name = "ID PATH,...", value_delimiter = ',', value_parser = known_build_id)]
+    known_build_ids: Vec<(BString, BuildId)>,
+    /// Name each file that got a build id
+    #[arg(short, long, action = clap::ArgAction::Count)]
+    verbose: u8,
+    /// Accepted: ferf reads a recording whoever owns it
+    #[arg(short, long)]
+    force: bool,
+    #[command(flatten)]
+    symbols: SymbolFlags,
+}
+
+fn known_build_id(text: &str) -> Result<(BString, BuildId), String> {
+    let (id, path) = text
+        .trim()
+        .split_once(' ')
+        .ok_or("expected a build id, a blank and a path")?;
+    Ok((path.trim_start().into(), id.parse()?))
+}
+
+impl Inject {
+    pub fn run(self) -> anyhow::Result<Outcome> {
+        if output::is_terminal(&self.output) {
+            return Err(UsageError(
+                "a recording is not for a terminal; name a file with -o".into(),
+            )
+            .into());
+        }
+        if self.input == Path::new("-") && io::stdin().is_terminal() {
+            return Err(UsageError("no recording is piped in; name a file with -i".into()).into());
+        }
+        output::refuse_to_replace(&[&self.input], &self.output)?;
+        let options = self.symbols.options();
+        let changes = self.changes(&options)?;
+        let input = Input::open(&self.input, options)?;
+        if self.convert_callchain {
+            return Ok(conclude(
+                &input.name.clone(),
+                &self.unwind(input, &changes)?,
+            ));
+        }
+        let Input {
+            reader,
+            path: recording,
+            name,
+            options,
+            host: _unpacked,
+        } = input;
+        let remarks = if changes.is_empty() {
+            self.write(reader, &Plan::default())?
+        } else if reader.path().is_file() && recording != Path::new("-") {
+            self.write(reader, &self.plan(&recording, options, &changes)?)?
+        } else {
+            // A pipe can be read only once, and a plan needs all of it.
+            let spool = tempfile::NamedTempFile::new().context("cannot create a temporary file")?;
+            let destination = Destination::File(spool.as_file().try_clone()?);
+            let mut remarks = copy(reader, &Plan::default(), destination, "a temporary file")?;
+            remarks.merge(self.write(
+                Reader::open(spool.path())?,
+                &self.plan(spool.path(), options, &changes)?,
+            )?);
+            remarks
+        };
+        Ok(conclude(&name, &remarks))
+    }
+
+    fn changes(&self, options: &Options) -> anyhow::Result<Changes> {
+        let (all, in_maps) = (
+            self.buildid_all || self.mmap2_buildid_all,
+            self.mmap2_buildids || self.mmap2_buildid_all,
+        );
+        let build_ids = (self.build_ids || all || in_maps).then_some(BuildIds { all, in_maps });
+        if build_ids.is_none() && !self.known_build_ids.is_empty() {
+            return Err(UsageError(
+                "--known-build-ids needs -b, -B, --buildid-all or --mmap2-buildid-all".into(),
+            )
+            .into());
+        }
+        // Without HOME, this is where perf has its cache.
+        let cache = || {
+            std::path::absolute(
+                options
+                    .buildid_dir
+                    .as_deref()
+                    .unwrap_or(Path::new(".debug")),
+            )
+        };
+        Ok(Changes {
+            build_ids,
+            known_build_ids: self.known_build_ids.clone(),
+            jit: self.jit.then(cache).transpose()?,
+        })
+    }
+
+    fn unwind(&self, input: Input, changes: &Changes) -> anyhow::Result<Remarks> {
+        let (options, session, name) = (
+            input.options.clone(),
+            input.into_session()?,
+            self.input.display(),
+        );
+        let has_copies = session.header.events.iter().any(inject::has_stack_copies);
+        anyhow::ensure!(
+            has_copies,
+            "{name} has no stack copies to unwind; record with --call-graph dwarf"
+        );
+        let spool = tempfile::NamedTempFile::new().context("cannot create a temporary file")?;
+        let mut summary = inject::unwind_into(&session, spool.as_file().try_clone()?)?;
+        summary
+            .stack_diagnostics(self.verbose > 0)
+            .iter()
+            .for_each(console::tell);
+        let plan = if changes.is_empty() {
+            Plan::default()
+        } else {
+            self.plan(spool.path(), options, changes)?
+        };
+        summary
+            .remarks
+            .merge(self.write(Reader::open(spool.path())?, &plan)?);
+        Ok(summary.remarks)
+    }
+
+    fn plan(&self, recording: &Path, options: Options, changes: &Changes) -> anyhow::Result<Plan> {
+        let session = open_session(recording, options)?;
+        let plan = Plan::new(&session, Reader::open(recording)?, &LocalHost, changes)?;
+        plan.diagnostics.iter().for_each(console::tell);
+        for (path, id) in plan.build_ids().filter(|_| self.verbose > 0) {
+            console::line(&format!("{id} {}", printable(path)));
+        }
+        // As with `record`, a file's build ids come with copies in the cache, and a pipe's do not.
+        if self.output != Path::new("-") && !plan.identified.is_empty() {
+            let files = plan
+                .identified
+                .iter()
+                .map(|object| (object, Position(0), 0));
+            session
+                .symbolizer
+                .carry(files, Vec::new())
+                .diagnostics
+                .iter()
+                .for_each(console::tell);
+        }
+        Ok(plan)
+    }
+
+    fn write(&self, reader: Reader, plan: &Plan) -> anyhow::Result<Remarks> {
+        let output = Output::open(&self.output, Readers::Owner)?;
+        let file = output.file.try_clone()?;
+        let destination = if output.is_file() {
+            Destination::File(file)
+        } else {
+            Destination::Pipe(Box::new(file))
+        };
+        let remarks = copy(reader, plan, destination, &output.name)?;
+        output.finish().map(|()| remarks)
+    }
+}
+
+fn conclude(input: &Path, remarks: &Remarks) -> Outcome {
+    let name = input.display();
+    remarks
+        .damage
+        .iter()
+        .for_each(|damage| console::error(&format!("{name} is damaged {damage}")));
+    if remarks.damaged_places == 0 {
+        return Outcome::Complete;
+    }
+    let places = counted(remarks.damaged_places, "place");
+    console::line(&format!(
+        "ferf: {name} is damaged in {places}; the output has every whole record"
+    ));
+    Outcome::Partial
+}
+
+/// `name` is the destination's.
+fn copy(
+    reader: Reader,
+    plan: &Plan,
+    destination: Destination,
+    name: &str,
+) -> anyhow::Result<Remarks> {
+    let (remarks, losses) =
+        inject::copy(reader, plan, destination).map_err(|error| match error {
+            profile::Error::Output(cause) => {
+                anyhow::Error::new(cause).context(format!("cannot write {name}"))
+            }
+            other => other.into(),
+        })?;
+    losses.iter().for_each(console::tell);
+    Ok(remarks)
+}

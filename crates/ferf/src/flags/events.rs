@@ -1,0 +1,292 @@
+//! The flags that all commands that open events share.
+
+use std::ffi::OsString;
+
+use clap::{Arg, ArgAction, ArgMatches};
+use record::event::{Catalog, Event};
+use record::sampling::Level;
+use record::{Control, Delay, Plan, Target, Tasks};
+use sys::CpuSet;
+
+use crate::exit::UsageError;
+
+#[derive(clap::Args, Clone, Debug, Default)]
+#[command(next_help_heading = "What to watch")]
+pub struct TargetFlags {
+    /// Everything on all CPUs; the default without a command
+    #[arg(short, long)]
+    pub all_cpus: bool,
+    /// Everything on these CPUs, such as 0,2-3
+    #[arg(short = 'C', long, value_name = "CPUS")]
+    pub cpu: Option<CpuSet>,
+    /// These running processes
+    #[arg(short, long, value_name = "PIDS", value_delimiter = ',', value_parser = clap::value_parser!(i32).range(1..))]
+    pub pid: Vec<i32>,
+    /// These running threads
+    #[arg(short, long, value_name = "TIDS", value_delimiter = ',', value_parser = clap::value_parser!(i32).range(1..))]
+    pub tid: Vec<i32>,
+    /// The running processes of this user
+    #[arg(short, long, value_name = "USER", value_parser = parse_user)]
+    pub uid: Option<u32>,
+    /// Leave out the threads and processes that are started later
+    #[arg(short = 'i', long, overrides_with = "inherit")]
+    pub no_inherit: bool,
+    /// Include them even with -t
+    #[arg(long)]
+    pub inherit: bool,
+    /// Only user code, whatever the events' modifiers say
+    #[arg(long, conflicts_with = "all_kernel")]
+    pub all_user: bool,
+    /// Only the kernel, whatever the events' modifiers say
+    #[arg(long)]
+    pub all_kernel: bool,
+}
+
+fn parse_user(name: &str) -> Result<u32, String> {
+    name.parse()
+        .ok()
+        .or_else(|| sys::process::user_id(name))
+        .ok_or_else(|| "there is no such user".into())
+}
+
+impl TargetFlags {
+    /// As in perf, tasks that are named override CPUs.
+    pub fn target(&self, has_command: bool, events: &[Event]) -> Result<Target, UsageError> {
+        let has_cgroups = events.iter().any(|event| event.cgroup.is_some());
+        let named = [
+            (!self.pid.is_empty()).then(|| Tasks::Processes(self.pid.clone())),
+            (!self.tid.is_empty()).then(|| Tasks::Threads(self.tid.clone())),
+            self.uid.map(Tasks::User),
+        ];
+        let mut named = named.into_iter().flatten();
+        let whole_cpus = self.all_cpus || self.cpu.is_some() || has_cgroups;
+        match (named.next(), named.next()) {
+            (Some(_), Some(_)) => Err(UsageError("give only one of -p, -t and -u".into())),
+            (Some(_), None) if has_cgroups => Err(UsageError(
+                "-G watches whole CPUs, so it excludes -p, -t and -u".into(),
+            )),
+            (Some(tasks), None) => {
+                if whole_cpus {
+                    crate::console::tell(&base::Diagnostic::note(
+                        "-p, -t and -u override -a and -C, as in perf",
+                    ));
+                }
+                Ok(Target { tasks, cpus: None })
+            }
+            (None, _) if whole_cpus || !has_command => Ok(Target {
+                tasks: Tasks::All,
+                cpus: self.cpu.clone(),
+            }),
+            (None, _) => Ok(Target::default()),
+        }
+    }
+
+    pub fn level(&self) -> Option<Level> {
+        self.all_user
+            .then_some(Level::User)
+            .or(self.all_kernel.then_some(Level::Kernel))
+    }
+}
+
+#[derive(clap::Args, Clone, Debug, Default)]
+#[command(next_help_heading = "When to watch")]
+pub struct TimingFlags {
+    /// Start the events after MS milliseconds, never (-1), or for ranges such as 10-20,30-40
+    #[arg(short = 'D', long, value_name = "MS", allow_negative_numbers = true)]
+    pub delay: Option<Delay>,
+    /// Take the commands enable, disable, ping and stop from fd:CTL[,ACK] or fifo:CTL[,ACK]
+    #[arg(long, value_name = "CHANNEL")]
+    pub control: Option<String>,
+}
+
+impl TimingFlags {
+    pub fn plan(&self, command: &[OsString], target: Target) -> record::Result<Plan> {
+        let control = self.control.as_deref().map(Control::open).transpose()?;
+        Ok(Plan {
+            command: command.to_vec(),
+            target,
+            delay: self.delay.clone().unwrap_or_default(),
+            control,
+        })
+    }
+}
+
+#[derive(Clone, Debug)]
+enum EventFlag {
+    Events(String),
+    Filter(String),
+    Cgroups(String),
+}
+
+/// `-e` and the flags that apply to the events before them, in the order in which they were typed.
+#[derive(Clone, Debug, Default)]
+pub struct EventFlags(Vec<EventFlag>);
+
+impl clap::Args for EventFlags {
+    fn augment_args(command: clap::Command) -> clap::Command {
+        let flag = |name: &'static str| {
+            Arg::new(name)
+                .long(name)
+                .action(ArgAction::Append)
+                .help_heading("Events")
+        };
+        command.args([
+            flag("event")
+                .short('e')
+                .value_name("EVENTS")
+                .help("Events, separated by commas; `ferf list` shows them"),
+            flag("filter")
+                .value_name("FILTER")
+                .help("A condition on the fields of the tracepoints in the last -e"),
+            flag("exclude-perf")
+                .num_args(0)
+                .default_missing_value("")
+                .help("Leave ferf itself out of the tracepoints in the last -e"),
+            flag("cgroup")
+                .short('G')
+                .value_name("NAMES")
+                .help("A cgroup for each event before it, or one for them all"),
+        ])
+    }
+
+    fn augment_args_for_update(command: clap::Command) -> clap::Command {
+        Self::augment_args(command)
+    }
+}
+
+impl clap::FromArgMatches for EventFlags {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<EventFlags, clap::Error> {
+        let typed = |name, flag: fn(String) -> EventFlag| {
+            let values = matches
+                .get_many::<String>(name)
+                .into_iter()
+                .flatten()
+                .cloned()
+                .map(flag);
+            matches.indices_of(name).into_iter().flatten().zip(values)
+        };
+        let mut flags: Vec<(usize, EventFlag)> = typed("event", EventFlag::Events)
+            .chain(typed("filter", EventFlag::Filter))
+            .chain(typed("exclude-perf", |_| {
+                EventFlag::Filter(format!("common_pid != {}", std::process::id()))
+            }))
+            .chain(typed("cgroup", EventFlag::Cgroups))
+            .collect();
+        flags.sort_by_key(|(index, _)| *index);
+        Ok(EventFlags(
+            flags.into_iter().map(|(_, flag)| flag).collect(),
+        ))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|flags| *self = flags)
+    }
+}
+
+impl EventFlags {
+    /// `default` gives the events where there is no `-e`.
+    pub fn events(
+        &self,
+        catalog: &Catalog,
+        default: impl FnOnce() -> record::Result<Vec<Event>>,
+    ) -> record::Result<Vec<Event>> {
+        let mut events = if self
+            .0
+            .iter()
+            .any(|flag| matches!(flag, EventFlag::Events(_)))
+        {
+            vec![]
+        } else {
+            default()?
+        };
+        let (mut last, mut without_cgroup) = (0, 0);
+        for flag in &self.0 {
+            match flag {
+                EventFlag::Events(text) => {
+                    last = events.len();
+                    events.extend(catalog.parse(text)?);
+                }
+                EventFlag::Filter(filter) => add_filter(&mut events[last..], filter)?,
+                EventFlag::Cgroups(names) => {
+                    without_cgroup += assign_cgroups(&mut events[without_cgroup..], names)?
+                }
+            }
+        }
+        Ok(events)
+    }
+
+    /// Like one more `-e`.
+    pub fn add(&mut self, events: &str) {
+        self.0.push(EventFlag::Events(events.into()));
+    }
+
+    pub fn has_cgroups(&self) -> bool {
+        self.0
+            .iter()
+            .any(|flag| matches!(flag, EventFlag::Cgroups(_)))
+    }
+}
+
+fn add_filter(events: &mut [Event], filter: &str) -> record::Result<()> {
+    if events.is_empty() || events.iter().any(|event| event.tracepoint.is_none()) {
+        return Err(record::Error::Usage(
+            "--filter and --exclude-perf must follow an -e with only tracepoints".into(),
+        ));
+    }
+    for event in events {
+        event.filter = Some(event.filter.as_ref().map_or(filter.into(), |earlier| {
+            format!("({earlier}) && ({filter})")
+        }));
+    }
+    Ok(())
+}
+
+/// Returns how many of the events are settled. An empty name leaves its event without a cgroup.
+fn assign_cgroups(events: &mut [Event], names: &str) -> record::Result<usize> {
+    let mut names: Vec<&str> = names.split(',').collect();
+    if names.len() > events.len() {
+        return Err(record::Error::Usage(
+            "-G names more cgroups than there are events before it".into(),
+        ));
+    }
+    if let [only] = names[..] {
+        names.resize(events.len(), only);
+    }
+    for (event, name) in events.iter_mut().zip(&names) {
+        event.cgroup = (!name.is_empty()).then(|| name.to_string());
+    }
+    Ok(names.len())
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::{Args, FromArgMatches};
+
+    use super::*;
+
+    fn cgroups(line: &str) -> record::Result<Vec<String>> {
+        let matches = EventFlags::augment_args(clap::Command::new("x"))
+            .get_matches_from(format!("x {line}").split(' '));
+        let catalog = Catalog::new(&sys::sysfs::Sysfs::at("/nowhere"), None);
+        let events = EventFlags::from_arg_matches(&matches)
+            .unwrap()
+            .events(&catalog, || catalog.default_event())?;
+        Ok(events
+            .into_iter()
+            .map(|event| event.cgroup.unwrap_or_default())
+            .collect())
+    }
+
+    #[test]
+    fn cgroups_go_to_the_events_before_them() {
+        assert_eq!(cgroups("-e cs,faults -G a").unwrap(), ["a", "a"]);
+        assert_eq!(
+            cgroups("-e cs -e faults,cycles -G a,,b").unwrap(),
+            ["a", "", "b"]
+        );
+        assert_eq!(cgroups("-e cs -G a -e faults -G b").unwrap(), ["a", "b"]);
+        assert_eq!(cgroups("-G a").unwrap(), ["a"]);
+        assert!(cgroups("-G a -e cs").is_err() && cgroups("-e cs -G a,b").is_err());
+        assert!(cgroups("-e cs --filter x").is_err());
+    }
+}

@@ -1,0 +1,114 @@
+//! Opening a recording, and saying at the end how the reading went.
+
+use std::io::Write;
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Path, PathBuf};
+
+use profile::{Session, Summary};
+
+use crate::console;
+use crate::exit::Outcome;
+use crate::flags::SymbolFlags;
+use crate::open::{open_session, tell_damage};
+
+/// Which recording.
+#[derive(clap::Args, Clone, Debug, Default)]
+pub struct InputFlags {
+    /// The recording: a file, a folder, an archive, or - for standard input [default: perf.data]
+    #[arg(short, long, value_name = "FILE")]
+    pub input: Option<PathBuf>,
+    /// Accepted: ferf reads a recording whoever owns it
+    #[arg(short, long)]
+    pub force: bool,
+}
+
+impl InputFlags {
+    /// Without `-i`, a pipe on standard input comes before perf.data, as in perf.
+    pub fn path(&self) -> &Path {
+        let is_piped = || {
+            Path::new("/proc/self/fd/0")
+                .metadata()
+                .is_ok_and(|input| input.file_type().is_fifo())
+                && has_input()
+        };
+        self.input
+            .as_deref()
+            .unwrap_or_else(|| Path::new(if is_piped() { "-" } else { "perf.data" }))
+    }
+}
+
+/// A pipe that was closed with nothing in it is only how some programs start their children.
+fn has_input() -> bool {
+    use rustix::event::{PollFd, PollFlags, Timespec, poll};
+    let stdin = std::io::stdin();
+    let mut watched = [PollFd::new(&stdin, PollFlags::IN)];
+    poll(&mut watched, Some(&Timespec::default())).is_err()
+        || watched[0].revents() != PollFlags::HUP
+}
+
+/// How to name what is in a recording, and how much to say about it.
+#[derive(clap::Args, Clone, Debug, Default)]
+pub struct ReadFlags {
+    /// List each candidate source of names with its verdict
+    #[arg(short, long, action = clap::ArgAction::Count)]
+    pub verbose: u8,
+    /// Print no warnings and no comment lines
+    #[arg(short, long)]
+    pub quiet: bool,
+    /// The number of threads to use [default: one for each CPU]
+    #[arg(long, value_name = "N", env = "FERF_THREADS")]
+    pub workers: Option<std::num::NonZero<usize>>,
+    #[command(flatten)]
+    pub symbols: SymbolFlags,
+}
+
+impl ReadFlags {
+    pub fn open(&self, path: &Path) -> anyhow::Result<Session> {
+        open_session(path, self.symbols.options())
+    }
+
+    /// Prints what the user should know, after the result so that it stays in sight.
+    pub fn conclude(&self, session: &Session, summary: &Summary) -> Outcome {
+        if !self.quiet {
+            let verbose = self.verbose > 0;
+            let names = session.symbolizer.diagnostics(&summary.usage, verbose);
+            [
+                summary.diagnostics(),
+                summary.stack_diagnostics(verbose),
+                names,
+            ]
+            .iter()
+            .flatten()
+            .for_each(console::tell);
+        }
+        tell_damage(&session.path, &summary.remarks)
+    }
+}
+
+/// `--header` and its kin.
+#[derive(clap::Args, Clone, Debug, Default)]
+pub struct HeaderFlags {
+    /// Start with what the recording says about its machine and its making
+    #[arg(long)]
+    pub header: bool,
+    /// Show only that
+    #[arg(long)]
+    pub header_only: bool,
+    /// Include the machine's topology there
+    #[arg(short = 'I', long)]
+    pub show_info: bool,
+}
+
+impl HeaderFlags {
+    pub fn write(&self, out: &mut dyn Write, session: &Session) -> std::io::Result<()> {
+        if self.header || self.header_only {
+            let modified = session
+                .path
+                .metadata()
+                .and_then(|metadata| metadata.modified())
+                .ok();
+            views::header_text::write(out, &session.header, modified, self.show_info)?;
+        }
+        Ok(())
+    }
+}

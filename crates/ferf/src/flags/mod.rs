@@ -1,0 +1,22 @@
+//! Groups of flags that several commands share. Each turns itself into a library's options.
+
+mod code;
+mod display;
+mod events;
+mod filters;
+pub mod guests;
+mod input;
+mod refused;
+pub mod sampling;
+mod symbols;
+mod table;
+pub mod units;
+
+pub use self::code::CodeFlags;
+pub use self::display::DisplayFlags;
+pub use self::events::{EventFlags, TargetFlags, TimingFlags};
+pub use self::filters::FilterFlags;
+pub use self::input::{HeaderFlags, InputFlags, ReadFlags};
+pub use self::refused::refused;
+pub use self::symbols::{SymbolFlags, cache_dir, set_default_cache_dir};
+pub use self::table::{FrameFlags, StackFlags, TableFlags};

@@ -1,0 +1,39 @@
+//! Flags of perf that ferf lacks.
+
+use std::ffi::OsStr;
+
+use clap::Arg;
+use clap::builder::TypedValueParser;
+use clap::error::ErrorKind;
+
+/// A flag of perf that ferf lacks, with what to do instead.
+pub fn refused(long: &'static str, short: Option<char>, advice: &'static str) -> Arg {
+    let flag = Arg::new(long).long(long).short(short).hide(true);
+    flag.num_args(0..=1)
+        .default_missing_value("")
+        .value_parser(Refusal(long, advice))
+}
+
+#[derive(Clone)]
+struct Refusal(&'static str, &'static str);
+
+impl TypedValueParser for Refusal {
+    type Value = bool;
+
+    fn parse_ref(
+        &self,
+        _: &clap::Command,
+        flag: Option<&Arg>,
+        _: &OsStr,
+    ) -> Result<bool, clap::Error> {
+        let short = flag
+            .and_then(Arg::get_short)
+            .map(|letter| format!(" (-{letter})"))
+            .unwrap_or_default();
+        let message = format!(
+            "ferf does not support perf's --{}{short}: {}\n",
+            self.0, self.1
+        );
+        Err(clap::Error::raw(ErrorKind::UnknownArgument, message))
+    }
+}

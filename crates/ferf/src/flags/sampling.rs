@@ -1,0 +1,212 @@
+//! The flags that say how samples are taken, and what they hold.
+
+use perfdata::{AttrFlags, BranchSampleType, SampleType};
+use record::sampling::{
+    CallGraph, Rate, Sampling, parse_branch_filter, parse_clock, parse_registers,
+};
+use record::{Target, Tasks};
+
+use super::units::parse_size;
+use crate::flags::TargetFlags;
+
+#[derive(clap::Args, Clone, Debug, Default)]
+#[command(next_help_heading = "Samples")]
+pub struct SamplingFlags {
+    /// Samples a second, or `max` [default: 4000]
+    #[arg(short = 'F', long, value_name = "HZ", value_parser = Rate::parse_frequency)]
+    pub freq: Option<Rate>,
+    /// Take a sample every N events
+    #[arg(short, long, value_name = "N", conflicts_with = "freq", value_parser = clap::value_parser!(u64).range(1..1 << 63))]
+    pub count: Option<u64>,
+    /// Fail if the kernel does not allow the frequency, instead of lowering it
+    #[arg(long)]
+    pub strict_freq: bool,
+    /// Record call chains, by frame pointers unless --call-graph says otherwise
+    #[arg(short = 'g')]
+    pub call_chains: bool,
+    /// Record call chains by fp[,FRAMES], dwarf[,BYTES] or lbr
+    #[arg(long, value_name = "MODE")]
+    pub call_graph: Option<CallGraph>,
+    /// Only the user part of call chains
+    #[arg(long)]
+    pub user_callchains: bool,
+    /// Only the kernel part of call chains
+    #[arg(long)]
+    pub kernel_callchains: bool,
+    /// Record the last branches taken
+    #[arg(short, long, conflicts_with = "branch_filter")]
+    pub branch_any: bool,
+    /// Record the last branches of these kinds, such as any_call,u
+    #[arg(short = 'j', long, value_name = "KINDS", value_parser = parse_branch_filter)]
+    pub branch_filter: Option<BranchSampleType>,
+    /// Record the data address
+    #[arg(short, long)]
+    pub data: bool,
+    /// Record the physical data address
+    #[arg(long)]
+    pub phys_data: bool,
+    /// Record the page size of the data address
+    #[arg(long)]
+    pub data_page_size: bool,
+    /// Record the page size of the code
+    #[arg(long)]
+    pub code_page_size: bool,
+    /// Record the weight, of events that have one
+    #[arg(short = 'W', long)]
+    pub weight: bool,
+    /// Record the transaction flags, of events that have them
+    #[arg(long)]
+    pub transaction: bool,
+    /// Record the time (the default)
+    #[arg(short = 'T', long, overrides_with = "no_timestamp")]
+    pub timestamp: bool,
+    /// Do not record the time
+    #[arg(long)]
+    pub no_timestamp: bool,
+    /// Record the period, even with -c
+    #[arg(short = 'P', long, overrides_with = "no_period")]
+    pub period: bool,
+    /// Do not record the period
+    #[arg(long)]
+    pub no_period: bool,
+    /// Record the CPU
+    #[arg(long)]
+    pub sample_cpu: bool,
+    /// Record the event's id, even for a single event
+    #[arg(long)]
+    pub sample_identifier: bool,
+    /// Record the raw data of every event, as for tracepoints
+    #[arg(short = 'R', long)]
+    pub raw_samples: bool,
+    /// Record these registers, or all, as they were at the interrupt; `?` lists them
+    #[arg(short = 'I', long, value_name = "NAMES", num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = "", value_parser = parse_registers)]
+    pub intr_regs: Option<u64>,
+    /// Record these registers, or all, as they were in user code
+    #[arg(long, value_name = "NAMES", num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = "", value_parser = parse_registers)]
+    pub user_regs: Option<u64>,
+    /// Record how long the events that `:S` reads were enabled and running
+    #[arg(long)]
+    pub running_time: bool,
+    /// Record each thread's counts when it ends
+    #[arg(short, long)]
+    pub stat: bool,
+    /// The clock of the times: monotonic, monotonic_raw, realtime, boottime or tai
+    #[arg(short = 'k', long, value_name = "CLOCK", value_parser = parse_clock)]
+    pub clockid: Option<i32>,
+    /// Record context switches; as --latency, `report` then shows each row's share of the time on the clock
+    #[arg(long, visible_alias = "latency", overrides_with = "no_switch_events")]
+    pub switch_events: bool,
+    #[arg(long, hide = true)]
+    pub no_switch_events: bool,
+    /// Record the cgroup of each sample
+    #[arg(long)]
+    pub all_cgroups: bool,
+    /// Do not record BPF programs' code, nor those that are loaded already
+    #[arg(long, overrides_with = "bpf_event")]
+    pub no_bpf_event: bool,
+    #[arg(long, hide = true)]
+    pub bpf_event: bool,
+    /// Put build ids into map records (the default)
+    #[arg(long, overrides_with = "no_buildid_mmap")]
+    pub buildid_mmap: bool,
+    /// Put inode numbers into map records instead
+    #[arg(long)]
+    pub no_buildid_mmap: bool,
+    /// What to describe of the tasks that exist already
+    #[arg(long, value_name = "WHAT", value_delimiter = ',', value_parser = ["all", "mmap", "task", "cgroup", "no"])]
+    pub synth: Vec<String>,
+    /// The size of each ring buffer: pages, or bytes with K, M or G
+    #[arg(short, long, value_name = "SIZE", value_parser = parse_pages)]
+    pub mmap_pages: Option<usize>,
+    /// A ring buffer for each thread instead of each CPU; later threads are left out
+    #[arg(long)]
+    pub per_thread: bool,
+    /// Write every sample at once
+    #[arg(long)]
+    pub no_buffering: bool,
+}
+
+/// Rounded up to a power of two. What follows a comma is for hardware trace, which ferf does not record.
+pub fn parse_pages(text: &str) -> Result<usize, String> {
+    let pages = match text.parse::<u64>() {
+        Ok(pages) => pages,
+        Err(_) if text.contains(',') => {
+            return Err("the second size is for hardware trace, which ferf lacks".into());
+        }
+        Err(_) => parse_size(text)?.div_ceil(sys::process::page_size() as u64),
+    };
+    let most = (1 << 30) / sys::process::page_size() as u64;
+    (1..=most)
+        .contains(&pages)
+        .then(|| pages.next_power_of_two() as usize)
+        .ok_or("give one page to 1G".into())
+}
+
+fn chosen<T: FromIterator<T>, const N: usize>(choices: [(bool, T); N]) -> T {
+    choices
+        .into_iter()
+        .filter_map(|(on, bits)| on.then_some(bits))
+        .collect()
+}
+
+impl SamplingFlags {
+    pub fn sampling(&self, flags: &TargetFlags, target: &Target) -> Sampling {
+        let configured = self.call_chains.then(|| crate::config::get().record_mode());
+        let inherits =
+            flags.inherit || !flags.no_inherit && !matches!(target.tasks, Tasks::Threads(_));
+        let describes = |kinds: &[&str]| {
+            self.synth.is_empty() || self.synth.iter().any(|kind| kinds.contains(&&**kind))
+        };
+        Sampling {
+            rate: self.count.map(Rate::Period).or(self.freq),
+            strict_frequency: self.strict_freq,
+            call_graph: self.call_graph.or(configured).unwrap_or(CallGraph::None),
+            branches: self
+                .branch_filter
+                .unwrap_or(chosen([(self.branch_any, BranchSampleType::ANY)])),
+            fields: chosen([
+                (self.data, SampleType::ADDR | SampleType::DATA_SRC),
+                (self.phys_data, SampleType::PHYS_ADDR),
+                (self.data_page_size, SampleType::DATA_PAGE_SIZE),
+                (self.code_page_size, SampleType::CODE_PAGE_SIZE),
+                (self.weight, SampleType::WEIGHT),
+                (self.transaction, SampleType::TRANSACTION),
+                (self.period, SampleType::PERIOD),
+                // samply fails on a context switch that has no CPU.
+                (self.sample_cpu || self.switch_events, SampleType::CPU),
+                (self.sample_identifier, SampleType::IDENTIFIER),
+                (self.raw_samples, SampleType::RAW),
+                (self.all_cgroups, SampleType::CGROUP),
+            ]),
+            omitted_fields: chosen([
+                (self.no_timestamp, SampleType::TIME),
+                (self.no_period, SampleType::PERIOD),
+            ]),
+            flags: chosen([
+                (inherits, AttrFlags::INHERIT),
+                (self.stat, AttrFlags::INHERIT_STAT),
+                (self.user_callchains, AttrFlags::EXCLUDE_CALLCHAIN_KERNEL),
+                (self.kernel_callchains, AttrFlags::EXCLUDE_CALLCHAIN_USER),
+            ]),
+            tracking: chosen([
+                (self.switch_events, AttrFlags::CONTEXT_SWITCH),
+                (self.all_cgroups, AttrFlags::CGROUP),
+                (!self.no_bpf_event, AttrFlags::BPF_EVENT),
+                (!self.no_buildid_mmap, AttrFlags::BUILD_ID),
+            ]),
+            level: flags.level(),
+            user_registers: self.user_regs.unwrap_or(0),
+            interrupt_registers: self.intr_regs.unwrap_or(0),
+            clock: self.clockid,
+            running_times: self.running_time,
+            wake_on_every_sample: self.no_buffering,
+            per_thread: self.per_thread && target.tasks != Tasks::All,
+            ring_pages: self.mmap_pages,
+            existing_tasks: describes(&["all", "mmap", "task"]),
+            existing_maps: describes(&["all", "mmap"]),
+            guests: Vec::new(),
+        }
+    }
+}
