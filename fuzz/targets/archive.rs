@@ -8,7 +8,8 @@ use symbols::cache::Cache;
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let folder = tempfile::tempdir().unwrap();
     let [cache, recording] = ["cache", "recording"].map(|name| folder.path().join(name));
-    let Ok(archive) = base::wrapper::Unwrapped::new(std::io::Cursor::new(data.to_vec())) else {
+    let Ok(archive) = base::decompress::Decompressed::new(std::io::Cursor::new(data.to_vec()))
+    else {
         return;
     };
     fs::create_dir(&cache)

@@ -3,12 +3,15 @@
 mod address;
 mod arch;
 mod build_id;
+pub mod bytes;
+pub mod decompress;
 mod diagnostic;
 mod endian;
 pub mod file;
 pub mod glob;
+pub mod size;
 pub mod text;
-pub mod wrapper;
+pub mod text_file;
 
 pub use address::{FileOffset, LinkAddress, MachineId, RuntimeAddress};
 pub use arch::{Arch, ArchTraits};

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::Context;
+use base::decompress::Decompressed;
 use base::text::counted;
-use base::wrapper::Unwrapped;
 use perfdata::{Opened, Problem, Reader, Remarks};
 use profile::{Session, Summary};
 use symbols::cache::Cache;
@@ -65,7 +65,7 @@ impl Input {
         }
     }
 
-    fn unpack(stream: Unwrapped, name: &Path, mut options: Options) -> anyhow::Result<Input> {
+    fn unpack(stream: Decompressed, name: &Path, mut options: Options) -> anyhow::Result<Input> {
         let folder = archive::Scratch::new_in(&std::env::temp_dir())?;
         let cache = Cache::new(folder.path().join("cache"));
         let unpacked = archive::unpack(stream, &cache, Some(&folder.path().join("recording")));

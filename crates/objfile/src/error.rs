@@ -17,3 +17,9 @@ impl From<object::read::Error> for Error {
         Error(format!("damaged ELF file ({error})"))
     }
 }
+
+impl From<base::decompress::Error> for Error {
+    fn from(error: base::decompress::Error) -> Error {
+        Error(error.to_string())
+    }
+}

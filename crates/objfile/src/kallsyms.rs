@@ -1,5 +1,6 @@
 //! Lists of symbols as text: /proc/kallsyms, System.map and what `nm` prints; and /proc/modules.
 
+use base::text_file;
 use bstr::{BString, ByteSlice};
 
 use crate::kernel_symbols::{KernelSymbols, KernelSymbolsBuilder, binding_of};
@@ -93,13 +94,12 @@ impl Entry<'_> {
     }
 }
 
-/// The lines that are symbols.
+/// The lines that are symbols. `text` is the kernel's own, or has passed [`text_file::decode`].
 pub fn entries(text: &[u8]) -> impl Iterator<Item = Entry<'_>> {
     lines(text).filter_map(Entry::parse)
 }
 
 fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
-    let text = text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text);
     let mut start = 0;
     memchr::memchr2_iter(b'\n', b'\r', text)
         .chain([text.len()])
@@ -162,36 +162,42 @@ pub struct Kallsyms<Core = KernelSymbols> {
 impl Kallsyms<()> {
     /// As [`Kallsyms::parse`], but builds no table of the core kernel's symbols: they go to
     /// `push_core`, in the order of the text.
-    pub fn scan(text: &[u8], mut push_core: impl FnMut(&Entry)) -> Result<Kallsyms<()>> {
-        let narrowed = from_utf16(text);
-        let text = narrowed.as_deref().unwrap_or(text);
-        let (text, cut) = split_cut_line(text);
+    pub fn scan(file: &[u8], mut push_core: impl FnMut(&Entry)) -> Result<Kallsyms<()>> {
         let mut modules = Modules::default();
         let (mut count, mut zeros, mut previous, mut in_order) = (0, 0, 0, true);
         let (mut pending_bad_line, mut first_bad_line) = (None, None);
-        for line in lines(text) {
-            let Some(entry) = Entry::parse(line) else {
-                if count > 0 && !is_harmless(line) {
-                    pending_bad_line.get_or_insert(line);
-                }
-                continue;
-            };
-            first_bad_line = first_bad_line.or(pending_bad_line);
-            count += 1;
-            zeros += usize::from(entry.address == 0);
-            match entry.module {
-                _ if matches!(entry.kind, b'a' | b'A' | b'U' | b'N' | b'n')
-                    && entry.name != b"_text" => {}
-                Some(module) => modules.push(module, &entry),
-                None => {
-                    in_order &= previous <= entry.address && modules.all.is_empty();
-                    previous = entry.address;
-                    push_core(&entry);
+        let mut blocks = text_file::Blocks::new(file);
+        let mut block_offset = 0;
+        let mut cut = false;
+        while let Some(block) = blocks.next_block() {
+            let text;
+            (text, cut) = split_cut_line(block);
+            for line in lines(text) {
+                let Some(entry) = Entry::parse(line) else {
+                    if count > 0 && !is_harmless(line) {
+                        let in_block = line.as_ptr().addr() - text.as_ptr().addr();
+                        pending_bad_line.get_or_insert(block_offset + in_block);
+                    }
+                    continue;
+                };
+                first_bad_line = first_bad_line.or(pending_bad_line);
+                count += 1;
+                zeros += usize::from(entry.address == 0);
+                match entry.module {
+                    _ if matches!(entry.kind, b'a' | b'A' | b'U' | b'N' | b'n')
+                        && entry.name != b"_text" => {}
+                    Some(module) => modules.push(module, &entry),
+                    None => {
+                        in_order &= previous <= entry.address && modules.all.is_empty();
+                        previous = entry.address;
+                        push_core(&entry);
+                    }
                 }
             }
+            block_offset += text.len();
         }
         if count == 0 {
-            let cause = if text.is_empty() {
+            let cause = if block_offset == 0 {
                 "it is empty"
             } else {
                 "no line of it reads as `ADDRESS TYPE NAME`"
@@ -202,11 +208,7 @@ impl Kallsyms<()> {
             .all
             .iter_mut()
             .for_each(|module| module.symbols.sort_by_key(|symbol| symbol.address));
-        let number = |line: &[u8]| {
-            1 + text[..line.as_ptr().addr() - text.as_ptr().addr()]
-                .find_iter("\n")
-                .count()
-        };
+        let number = |offset| 1 + text_file::decode(file)[..offset].find_iter("\n").count();
         Ok(Kallsyms {
             core: (),
             modules: modules.all,
@@ -219,9 +221,9 @@ impl Kallsyms<()> {
 }
 
 impl Kallsyms {
-    pub fn parse(text: &[u8]) -> Result<Kallsyms> {
-        let mut core = KernelSymbolsBuilder::with_capacity(text.len() / 40);
-        let list = Kallsyms::scan(text, |entry| {
+    pub fn parse(file: &[u8]) -> Result<Kallsyms> {
+        let mut core = KernelSymbolsBuilder::with_capacity(file.len() / 40);
+        let list = Kallsyms::scan(file, |entry| {
             core.push(entry.address, 0, binding_of(entry.kind), entry.name);
         })?;
         Ok(Kallsyms {
@@ -288,22 +290,6 @@ fn split_cut_line(text: &[u8]) -> (&[u8], bool) {
     }
 }
 
-/// PowerShell redirects output as UTF-16.
-fn from_utf16(text: &[u8]) -> Option<Vec<u8>> {
-    let (endian, body) = match text {
-        [0xff, 0xfe, body @ ..] => (base::Endian::Little, body),
-        [0xfe, 0xff, body @ ..] => (base::Endian::Big, body),
-        _ => return None,
-    };
-    let units: Vec<u16> = body
-        .as_chunks()
-        .0
-        .iter()
-        .map(|&pair| endian.u16(pair))
-        .collect();
-    Some(String::from_utf16_lossy(&units).into_bytes())
-}
-
 /// One line of /proc/modules.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ModuleLine {
@@ -325,9 +311,7 @@ pub fn module_lines(text: &[u8]) -> Vec<ModuleLine> {
             address,
         })
     };
-    lines(from_utf16(text).as_deref().unwrap_or(text))
-        .filter_map(parse)
-        .collect()
+    lines(&text_file::decode(text)).filter_map(parse).collect()
 }
 
 #[cfg(test)]

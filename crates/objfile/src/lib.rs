@@ -2,7 +2,6 @@
 
 pub mod boot;
 pub mod btf;
-pub mod compression;
 pub mod demangle;
 pub mod dwarf;
 pub mod elf;

@@ -128,7 +128,7 @@ fn a_boot_image_that_is_cut_off_or_in_another_compression_says_so() {
     assert!(
         error(&stream[..stream.len() - 2]).starts_with("its zstd stream is damaged or cut off")
     );
-    assert!(error(b"MZ BZh91AY&SY").contains("does not unpack bzip2, lzma or lzo"));
+    assert!(error(b"MZ \x89LZO\0").contains("does not unpack lzma or lzo"));
 }
 
 #[test]

@@ -3,7 +3,6 @@
 use base::text::until_nul;
 use base::{BuildId, MachineId};
 
-use crate::bytes::NAME_ALIGNMENT;
 use crate::record::{self, misc};
 use crate::{CpuMode, Cursor, EventAttr, Record, RecordKind, SampleId, Sink, Words};
 
@@ -398,7 +397,7 @@ impl<'a> BuildIdEntry<'a> {
                 sink.i32(self.machine.0)
                     .bytes(&padded)
                     .bytes(&[len, 0, 0, 0])
-                    .padded(self.path, NAME_ALIGNMENT)
+                    .padded(self.path, Sink::STRING_ALIGNMENT)
                     .u32(0);
             },
         )

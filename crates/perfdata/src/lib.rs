@@ -5,7 +5,6 @@
 pub mod attr;
 mod body;
 mod bpf;
-mod bytes;
 mod chunk;
 mod event;
 pub mod event_name;
@@ -16,9 +15,9 @@ pub mod sample;
 mod write;
 
 pub use attr::{AttrFlags, BranchSampleType, EventAttr, ReadFormat, SampleType};
+pub use base::bytes::{Cursor, Sink, Words};
 pub use body::{Body, BuildIdEntry, Comm, FileIdentity, Ksymbol, Mmap, Switch, Task};
 pub use bpf::BpfFunction;
-pub use bytes::{Cursor, Sink, Words};
 pub use chunk::{Chunk, ChunkSource, ParkedChunk, Spool};
 pub use event::{Event, Events, SampleId};
 pub use features::Features;

@@ -6,10 +6,10 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use base::{BuildId, MachineId};
+use base::bytes::{Cursor, Sink};
+use base::{BuildId, Endian, MachineId};
 use bstr::BString;
 
-use crate::wire::{Cursor, Sink};
 use crate::{Function, Position};
 
 const VERSION: u64 = 1;
@@ -139,43 +139,47 @@ impl Embedded {
     }
 
     pub fn encode(&self) -> Vec<u8> {
-        let mut section = Sink::default();
-        section.number(VERSION);
+        let mut bytes = Vec::new();
+        let mut section = Sink::new(&mut bytes, Endian::Little);
+        section.u64(VERSION);
         if let Some(placement) = &self.placement {
-            section.part(PLACEMENT, |part| {
-                _ = part.bytes(&placement.reference).number(placement.address)
+            write_part(&mut section, PLACEMENT, |part| {
+                _ = part.counted(&placement.reference).u64(placement.address)
             });
         }
         for object in &self.objects {
-            section.part(OBJECT, |part| {
-                part.number(i64::from(object.machine.0) as u64)
-                    .number(object.in_kernel.into())
-                    .bytes(&object.path);
-                part.bytes(object.build_id.as_ref().map_or(&[], BuildId::as_bytes));
-                part.number(object.mapped.start)
-                    .number(object.mapped.end)
-                    .number(object.time);
+            write_part(&mut section, OBJECT, |part| {
+                part.u64(i64::from(object.machine.0) as u64)
+                    .u64(object.in_kernel.into())
+                    .counted(&object.path);
+                part.counted(object.build_id.as_ref().map_or(&[], BuildId::as_bytes));
+                part.u64(object.mapped.start)
+                    .u64(object.mapped.end)
+                    .u64(object.time);
                 for function in &object.functions {
-                    part.number(function.start)
-                        .number(function.size)
-                        .bytes(&function.name);
+                    part.u64(function.start)
+                        .u64(function.size)
+                        .counted(&function.name);
                 }
             });
         }
         if !self.kept_user_files.is_empty() {
-            section.number(KEPT_USER_FILES).bytes(&self.kept_user_files);
+            section.u64(KEPT_USER_FILES).counted(&self.kept_user_files);
         }
         for code in &self.kernel_code {
-            section.part(KERNEL_CODE, |part| {
-                _ = part.number(code.start).bytes(&code.name).bytes(&code.bytes)
+            write_part(&mut section, KERNEL_CODE, |part| {
+                _ = part
+                    .u64(code.start)
+                    .counted(&code.name)
+                    .counted(&code.bytes)
             });
         }
-        section.0
+        bytes
     }
 
     pub fn decode(section: &[u8]) -> Result<Embedded, EmbeddedError> {
-        let mut section = Cursor(section);
-        match section.number() {
+        let mut section = Cursor::new(section, Endian::Little);
+        match section.u64() {
             Some(VERSION) => Embedded::decode_parts(section).ok_or(EmbeddedError::Damaged),
             Some(other) => Err(EmbeddedError::Version(other)),
             None => Err(EmbeddedError::Damaged),
@@ -186,26 +190,29 @@ impl Embedded {
         let mut embedded = Embedded::default();
         // A writer may pad a feature section with zeros.
         let padding = section
-            .0
+            .rest
             .iter()
             .rev()
             .take_while(|&&byte| byte == 0)
             .count();
-        while section.0.len() > padding {
-            let (tag, mut part) = (section.number()?, Cursor(section.bytes()?));
+        while section.rest.len() > padding {
+            let (tag, mut part) = (
+                section.u64()?,
+                Cursor::new(section.counted()?, Endian::Little),
+            );
             match tag {
                 PLACEMENT => {
                     embedded.placement = Some(Placement {
-                        reference: part.bytes()?.into(),
-                        address: part.number()?,
+                        reference: part.counted()?.into(),
+                        address: part.u64()?,
                     });
                 }
                 OBJECT => embedded.objects.push(Arc::new(decode_object(part)?)),
-                KEPT_USER_FILES => embedded.kept_user_files = part.0.to_vec(),
+                KEPT_USER_FILES => embedded.kept_user_files = part.rest.to_vec(),
                 KERNEL_CODE => embedded.kernel_code.push(KernelCode {
-                    start: part.number()?,
-                    name: part.bytes()?.into(),
-                    bytes: part.bytes()?.to_vec(),
+                    start: part.u64()?,
+                    name: part.counted()?.into(),
+                    bytes: part.counted()?.to_vec(),
                 }),
                 _ => {}
             }
@@ -214,21 +221,26 @@ impl Embedded {
     }
 }
 
+fn write_part(section: &mut Sink, tag: u64, fill: impl FnOnce(&mut Sink)) {
+    let part = section.part(fill);
+    section.u64(tag).counted(&part);
+}
+
 fn decode_object(mut part: Cursor) -> Option<Carried> {
     let mut object = Carried {
-        machine: MachineId(part.number()? as i32),
-        in_kernel: part.number()? != 0,
-        path: part.bytes()?.into(),
-        build_id: BuildId::new(part.bytes()?),
-        mapped: part.number()?..part.number()?,
-        time: part.number()?,
+        machine: MachineId(part.u64()? as i32),
+        in_kernel: part.u64()? != 0,
+        path: part.counted()?.into(),
+        build_id: BuildId::new(part.counted()?),
+        mapped: part.u64()?..part.u64()?,
+        time: part.u64()?,
         functions: Vec::new(),
     };
-    while !part.0.is_empty() {
+    while !part.rest.is_empty() {
         let function = CarriedFunction {
-            start: part.number()?,
-            size: part.number()?,
-            name: part.bytes()?.into(),
+            start: part.u64()?,
+            size: part.u64()?,
+            name: part.counted()?.into(),
         };
         object.functions.push(function);
     }

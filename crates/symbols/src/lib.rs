@@ -14,7 +14,6 @@ mod options;
 mod symbolizer;
 mod trail;
 pub mod user;
-mod wire;
 
 pub use carry::{Carry, ListedBuildId};
 pub use embedded::{KernelCode, Placement};

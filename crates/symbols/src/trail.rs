@@ -174,6 +174,12 @@ impl From<io::Error> for Refusal {
     }
 }
 
+impl From<base::decompress::Error> for Refusal {
+    fn from(error: base::decompress::Error) -> Refusal {
+        objfile::Error::from(error).into()
+    }
+}
+
 impl From<objfile::Error> for Refusal {
     fn from(error: objfile::Error) -> Refusal {
         Refusal::new(Fault::Damaged, error.to_string())

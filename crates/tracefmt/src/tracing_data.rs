@@ -1,6 +1,7 @@
 //! The copy of tracefs's format files that perf.data carries, as a feature section or in a pipe.
 
 use base::Endian;
+use base::bytes::{Cursor, Sink};
 use bstr::{BString, ByteSlice};
 
 use crate::{Error, Field};
@@ -12,6 +13,7 @@ const VERSION: &[u8] = b"0.6";
 const FTRACE: &[u8] = b"ftrace";
 /// A subsystem is a folder of tracefs. Each of its events gets a copy of the name.
 const MAX_NAME_LEN: usize = 255;
+const CUT_OFF: &str = "they end too early";
 
 /// How the recorded kernel lays out integers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -99,37 +101,45 @@ impl TracingData {
 
     /// Padding after the end is passed over.
     pub fn parse(bytes: &[u8]) -> Result<TracingData, Error> {
-        let mut reader = Reader {
-            bytes,
-            offset: 0,
-            endian: Endian::Little,
-        };
-        reader.expect(MAGIC, "they do not start with the tracing signature")?;
-        reader.name()?;
-        reader.endian = if reader.take(1)?[0] == 0 {
-            Endian::Little
-        } else {
-            Endian::Big
-        };
+        let mut cursor = Cursor::new(bytes, Endian::Little);
+        TracingData::read(&mut cursor).map_err(|cause| Error::TracingData {
+            offset: bytes.len() - cursor.rest.len(),
+            cause,
+        })
+    }
+
+    fn read(cursor: &mut Cursor) -> Result<TracingData, &'static str> {
+        expect(
+            cursor,
+            MAGIC,
+            "they do not start with the tracing signature",
+        )?;
+        let _version = read_name(cursor)?;
+        if cursor.u8().ok_or(CUT_OFF)? != 0 {
+            cursor.endian = Endian::Big;
+        }
         let layout = Layout {
-            endian: reader.endian,
-            long_size: reader.take(1)?[0].into(),
+            endian: cursor.endian,
+            long_size: cursor.u8().ok_or(CUT_OFF)?.into(),
         };
         if !matches!(layout.long_size, 4 | 8) {
-            return Err(reader.error("the word size is neither 4 nor 8"));
+            return Err("the word size is neither 4 nor 8");
         }
-        let page_size = reader.integer(4)? as u32;
-        reader.expect(b"header_page\0", "`header_page` is missing")?;
-        let header_page = reader.file(8)?;
-        reader.expect(b"header_event\0", "`header_event` is missing")?;
-        let header_event = reader.file(8)?;
-        let mut systems = vec![(FTRACE.into(), reader.files()?)];
+        let page_size = cursor.u32().ok_or(CUT_OFF)?;
+
+        expect(cursor, b"header_page\0", "`header_page` is missing")?;
+        let header_page = cursor.counted().ok_or(CUT_OFF)?.to_vec();
+        expect(cursor, b"header_event\0", "`header_event` is missing")?;
+        let header_event = cursor.counted().ok_or(CUT_OFF)?.to_vec();
+
+        let mut systems = vec![(FTRACE.into(), read_formats(cursor)?)];
         systems.retain(|(_, formats)| !formats.is_empty());
-        for _ in 0..reader.integer(4)? {
-            systems.push((reader.name()?.into(), reader.files()?));
+        for _ in 0..cursor.u32().ok_or(CUT_OFF)? {
+            systems.push((read_name(cursor)?.into(), read_formats(cursor)?));
         }
-        let _kallsyms = reader.file(4)?;
-        let printk_formats = reader.file(4)?;
+
+        let _kallsyms = read_table(cursor)?;
+        let printk_formats = read_table(cursor)?.to_vec();
         Ok(TracingData {
             layout,
             page_size,
@@ -142,110 +152,64 @@ impl TracingData {
 
     /// Without padding, which the record in a pipe adds.
     pub fn to_bytes(&self) -> Vec<u8> {
-        let mut writer = Writer {
-            bytes: [MAGIC, VERSION, b"\0"].concat(),
-            endian: self.layout.endian,
-        };
-        writer.bytes.extend([
-            u8::from(self.layout.endian == Endian::Big),
-            self.layout.long_size as u8,
-        ]);
-        writer.count(self.page_size as usize);
-        writer.bytes.extend(b"header_page\0");
-        writer.file(&self.header_page);
-        writer.bytes.extend(b"header_event\0");
-        writer.file(&self.header_event);
+        let mut bytes = [MAGIC, VERSION, b"\0"].concat();
+        let mut sink = Sink::new(&mut bytes, self.layout.endian);
+        sink.u8((self.layout.endian == Endian::Big).into())
+            .u8(self.layout.long_size as u8)
+            .u32(self.page_size);
+        sink.bytes(b"header_page\0").counted(&self.header_page);
+        sink.bytes(b"header_event\0").counted(&self.header_event);
+
         let (ftrace, others): (Vec<_>, Vec<_>) =
             self.systems.iter().partition(|(name, _)| name == FTRACE);
-        writer.files(ftrace.first().map_or(&[], |(_, formats)| formats));
-        writer.count(others.len());
+        write_formats(
+            &mut sink,
+            ftrace.first().map_or(&[], |(_, formats)| formats),
+        );
+        sink.u32(others.len() as u32);
         for (name, formats) in others {
-            writer.bytes.extend(name.iter().chain(b"\0"));
-            writer.files(formats);
+            sink.bytes(name).u8(0);
+            write_formats(&mut sink, formats);
         }
-        // kallsyms and, below, saved_cmdlines stay empty: names and comms have their own places in perf.data.
-        writer.count(0);
-        writer.count(self.printk_formats.len());
-        writer.bytes.extend(&self.printk_formats);
-        writer.file(b"");
-        writer.bytes
+
+        // kallsyms and, below, saved_cmdlines stay empty: names and comms have their own places in
+        // perf.data.
+        sink.u32(0);
+        sink.u32(self.printk_formats.len() as u32)
+            .bytes(&self.printk_formats);
+        sink.counted(b"");
+        bytes
     }
 }
 
-struct Reader<'a> {
-    bytes: &'a [u8],
-    offset: usize,
-    endian: Endian,
+fn expect(cursor: &mut Cursor, text: &[u8], cause: &'static str) -> Result<(), &'static str> {
+    cursor.rest = cursor.rest.strip_prefix(text).ok_or(cause)?;
+    Ok(())
 }
 
-impl<'a> Reader<'a> {
-    fn error(&self, cause: &'static str) -> Error {
-        Error::TracingData {
-            offset: self.offset,
-            cause,
-        }
+fn read_name<'a>(cursor: &mut Cursor<'a>) -> Result<&'a [u8], &'static str> {
+    let name = cursor.terminated().ok_or(CUT_OFF)?;
+    if name.len() > MAX_NAME_LEN {
+        return Err("a name is longer than that of any file");
     }
-
-    fn take(&mut self, len: u64) -> Result<&'a [u8], Error> {
-        let taken = usize::try_from(len)
-            .ok()
-            .and_then(|len| self.bytes[self.offset..].get(..len));
-        let taken = taken.ok_or_else(|| self.error("they end too early"))?;
-        self.offset += taken.len();
-        Ok(taken)
-    }
-
-    fn expect(&mut self, text: &[u8], cause: &'static str) -> Result<(), Error> {
-        let error = self.error(cause);
-        if self.take(text.len() as u64) == Ok(text) {
-            Ok(())
-        } else {
-            Err(error)
-        }
-    }
-
-    fn integer(&mut self, size: usize) -> Result<u64, Error> {
-        let bytes = self.take(size as u64)?;
-        Ok(self.endian.word_at(bytes, 0, size).unwrap_or_default())
-    }
-
-    fn name(&mut self) -> Result<&'a [u8], Error> {
-        let name = base::text::until_nul(&self.bytes[self.offset..]);
-        if name.len() > MAX_NAME_LEN {
-            return Err(self.error("a name is longer than that of any file"));
-        }
-        self.take(name.len() as u64 + 1)?;
-        Ok(name)
-    }
-
-    fn file(&mut self, length_size: usize) -> Result<Vec<u8>, Error> {
-        let len = self.integer(length_size)?;
-        Ok(self.take(len)?.to_vec())
-    }
-
-    fn files(&mut self) -> Result<Vec<Vec<u8>>, Error> {
-        (0..self.integer(4)?).map(|_| self.file(8)).collect()
-    }
+    Ok(name)
 }
 
-struct Writer {
-    bytes: Vec<u8>,
-    endian: Endian,
+/// kallsyms or `printk_formats`, whose length has only 32 bits.
+fn read_table<'a>(cursor: &mut Cursor<'a>) -> Result<&'a [u8], &'static str> {
+    let len = cursor.u32().ok_or(CUT_OFF)?;
+    cursor.bytes(len.into()).ok_or(CUT_OFF)
 }
 
-impl Writer {
-    fn count(&mut self, count: usize) {
-        self.bytes.extend(self.endian.u32_bytes(count as u32));
-    }
+fn read_formats(cursor: &mut Cursor) -> Result<Vec<Vec<u8>>, &'static str> {
+    let formats = cursor.list(|cursor| Some(cursor.counted()?.to_vec()));
+    formats.ok_or(CUT_OFF)
+}
 
-    fn file(&mut self, text: &[u8]) {
-        self.bytes.extend(self.endian.u64_bytes(text.len() as u64));
-        self.bytes.extend(text);
-    }
-
-    fn files(&mut self, texts: &[Vec<u8>]) {
-        self.count(texts.len());
-        texts.iter().for_each(|text| self.file(text));
+fn write_formats(sink: &mut Sink, formats: &[Vec<u8>]) {
+    sink.u32(formats.len() as u32);
+    for format in formats {
+        sink.counted(format);
     }
 }
 

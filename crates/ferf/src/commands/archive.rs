@@ -4,8 +4,8 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
+use base::decompress::Decompressed;
 use base::text::counted;
-use base::wrapper::Unwrapped;
 use symbols::LocalHost;
 use symbols::archive::{self, Packing};
 use symbols::cache::Cache;
@@ -113,13 +113,13 @@ fn unpack(file: &Path, cache: &Cache) -> anyhow::Result<Outcome> {
     };
     let open = || {
         base::file::open_regular(file)
-            .and_then(Unwrapped::new)
+            .and_then(Decompressed::new)
             .with_context(failed)
     };
     let mut trial = open()?;
     if !archive::is_archive(file) {
         bail!(
-            "{} is no archive of ferf or perf (tar, plain or in zstd, bzip2, xz or gzip)",
+            "{} is no archive of ferf or perf (tar, plain or in zstd, bzip2, xz, lz4 or gzip)",
             file.display()
         );
     }

@@ -69,7 +69,7 @@ pub struct Arguments {
     #[arg(short, long, value_name = "FILE", num_args = 0..=1, default_missing_value = "/proc/kcore", group = "action")]
     kcore: Option<PathBuf>,
     /// Remove the entries used longest ago until the rest fits (suffixes: K, M, G, T)
-    #[arg(long, value_name = "SIZE", value_parser = parse_size, group = "action")]
+    #[arg(long, value_name = "SIZE", value_parser = base::size::parse, group = "action")]
     max_size: Option<u64>,
     /// With --kcore, make a copy even if there is one
     #[arg(short, long)]
@@ -80,22 +80,6 @@ pub struct Arguments {
     /// The build-id cache [default: ~/.debug]
     #[arg(long, value_name = "DIR")]
     buildid_dir: Option<PathBuf>,
-}
-
-fn parse_size(text: &str) -> Result<u64, String> {
-    let upper = text.to_ascii_uppercase();
-    let number = upper.trim_end_matches(['B', 'I']);
-    let power = ["K", "M", "G", "T"]
-        .iter()
-        .position(|unit| number.ends_with(unit))
-        .map_or(0, |index| index + 1);
-    let value = number[..number.len() - power.min(1)]
-        .parse::<f64>()
-        .ok()
-        .filter(|it| it.is_finite() && *it >= 0.0);
-    value
-        .map(|value| (value * 1024f64.powi(power as i32)) as u64)
-        .ok_or_else(|| "give a size such as 500M or 2G".into())
 }
 
 struct Keeper {

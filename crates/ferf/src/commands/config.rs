@@ -109,5 +109,5 @@ fn change(path: &Path, changes: &[(String, &str)]) -> anyhow::Result<()> {
             text = file::with_setting(&text, section, name, value);
         }
     }
-    output::to_path(path, |out| Ok(out.write_all(text.as_bytes())?))
+    output::to_path(path, |out| Ok(out.write_all(&text)?))
 }

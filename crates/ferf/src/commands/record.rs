@@ -15,7 +15,7 @@ use record::{Ending, GuestKernel, Notice};
 
 use crate::console;
 use crate::exit::{Outcome, UsageError};
-use crate::flags::units::{parse_size, scaled};
+use crate::flags::units::scaled;
 use crate::flags::{EventFlags, TargetFlags, TimingFlags, refused};
 use crate::flags::{SymbolFlags, cache_dir};
 use crate::progress::with_labelled_progress;
@@ -91,7 +91,7 @@ pub struct OutputFlags {
     #[arg(long)]
     pub timestamp_filename: bool,
     /// Stop when the recording has this size, such as 500M
-    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    #[arg(long, value_name = "SIZE", value_parser = base::size::parse_with_unit)]
     pub max_size: Option<u64>,
     /// Drain the ring buffers with this real-time priority
     #[arg(short, long, value_name = "PRIORITY", value_parser = clap::value_parser!(i32).range(0..=99))]
@@ -195,7 +195,7 @@ fn parse_trigger(text: &str) -> Result<Trigger, String> {
     let trigger = (text == "signal")
         .then_some(Trigger::Signal)
         .or(time)
-        .or(parse_size(text).ok().map(Trigger::Size));
+        .or(base::size::parse_with_unit(text).ok().map(Trigger::Size));
     trigger.ok_or_else(|| {
         "give `signal`, a size with B, K, M or G, or a time with s, m, h or d".into()
     })

@@ -34,7 +34,7 @@ pub fn split_key(key: &str) -> Option<(&str, &str)> {
 
 pub fn parse(text: &str) -> Parsed {
     let mut parsed = Parsed::default();
-    let lines: Vec<&str> = text.trim_start_matches('\u{feff}').lines().collect();
+    let lines: Vec<&str> = text.lines().collect();
     let (mut section, mut next) = (None, 0);
     while let Some(line) = lines.get(next) {
         let (number, mut line) = (next, line.trim_start());
@@ -133,9 +133,10 @@ fn quoted(value: &str) -> String {
 }
 
 /// `text` with one setting changed or added. Everything else stays, comments included.
-pub fn with_setting(text: &str, section: &str, name: &str, value: &str) -> String {
-    let (parsed, key) = (parse(text), format!("{section}.{name}"));
-    let mut lines: Vec<String> = text.lines().map(String::from).collect();
+pub fn with_setting(text: &[u8], section: &str, name: &str, value: &str) -> Vec<u8> {
+    let parsed = parse(&String::from_utf8_lossy(text));
+    let key = format!("{section}.{name}");
+    let mut lines: Vec<&[u8]> = bstr::ByteSlice::lines(text).collect();
     let mut new = vec![format!("\t{name} = {}", quoted(value))];
     let heading = parsed
         .sections
@@ -173,8 +174,9 @@ pub fn with_setting(text: &str, section: &str, name: &str, value: &str) -> Strin
             lines.len()..lines.len()
         }
     };
-    lines.splice(place, new);
-    lines.join("\n") + "\n"
+    lines.splice(place, new.iter().map(String::as_bytes));
+    lines.push(b"");
+    lines.join(&b'\n')
 }
 
 #[cfg(test)]
@@ -210,6 +212,10 @@ mod tests {
             [0, 2, 3, 5]
         );
         assert_eq!(parsed.entries.len(), 1);
+    }
+
+    fn with_setting(text: &str, section: &str, name: &str, value: &str) -> String {
+        String::from_utf8(super::with_setting(text.as_bytes(), section, name, value)).unwrap()
     }
 
     #[test]

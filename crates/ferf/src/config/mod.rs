@@ -81,18 +81,18 @@ fn is_own(path: &Path) -> bool {
 }
 
 /// Empty where there is no such file.
-pub fn read(path: &Path) -> io::Result<String> {
+pub fn read(path: &Path) -> io::Result<Vec<u8>> {
     if !path.try_exists()? || path == Path::new("/dev/null") {
-        return Ok(String::new());
+        return Ok(Vec::new());
     }
-    let mut text = String::new();
+    let mut text = Vec::new();
     base::file::open_regular(path)?
         .take(LARGEST_FILE + 1)
-        .read_to_string(&mut text)?;
+        .read_to_end(&mut text)?;
     if text.len() as u64 > LARGEST_FILE {
         Err(io::Error::other("it is larger than 1 MiB"))
     } else {
-        Ok(text)
+        Ok(base::text_file::decode(&text))
     }
 }
 
@@ -106,9 +106,9 @@ pub fn entries(path: &Path) -> Vec<file::Entry> {
                 path.display()
             )));
         }
-        String::new()
+        Vec::new()
     });
-    let parsed = file::parse(&text);
+    let parsed = file::parse(&String::from_utf8_lossy(&text));
     parsed
         .mistakes
         .iter()

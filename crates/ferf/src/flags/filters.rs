@@ -88,11 +88,10 @@ fn list(text: Option<&str>) -> anyhow::Result<Vec<String>> {
         match item.strip_prefix("file://") {
             None => items.push(item.to_owned()),
             Some(path) => {
-                let lines = std::fs::read_to_string(path)
-                    .with_context(|| format!("cannot read the list {path}"))?;
+                let file =
+                    std::fs::read(path).with_context(|| format!("cannot read the list {path}"))?;
                 items.extend(
-                    lines
-                        .trim_start_matches('\u{feff}')
+                    String::from_utf8_lossy(&base::text_file::decode(&file))
                         .lines()
                         .map(|line| line.trim().to_owned()),
                 );

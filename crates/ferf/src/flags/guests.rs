@@ -40,7 +40,7 @@ fn read(path: &Path) -> io::Result<Vec<u8>> {
     base::file::open_regular(path)?
         .take(LARGEST_LIST)
         .read_to_end(&mut text)?;
-    Ok(text)
+    Ok(base::text_file::decode(&text))
 }
 
 /// Where each guest's kernel lies in this boot of it.

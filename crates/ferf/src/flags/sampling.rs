@@ -6,7 +6,6 @@ use record::sampling::{
 };
 use record::{Target, Tasks};
 
-use super::units::parse_size;
 use crate::flags::TargetFlags;
 
 #[derive(clap::Args, Clone, Debug, Default)]
@@ -135,7 +134,9 @@ pub fn parse_pages(text: &str) -> Result<usize, String> {
         Err(_) if text.contains(',') => {
             return Err("the second size is for hardware trace, which ferf lacks".into());
         }
-        Err(_) => parse_size(text)?.div_ceil(sys::process::page_size() as u64),
+        Err(_) => base::size::parse_with_unit(text)
+            .map_err(|error| error.to_string())?
+            .div_ceil(sys::process::page_size() as u64),
     };
     let most = (1 << 30) / sys::process::page_size() as u64;
     (1..=most)

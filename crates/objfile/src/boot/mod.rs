@@ -12,11 +12,11 @@ use bstr::ByteSlice;
 use memchr::memmem;
 
 use self::table::{BuiltIn, Origin};
-use crate::compression::{Format, MAX_UNPACKED};
 use crate::elf::write::{ElfWriter, NewSection};
 use crate::elf::{self, Elf};
 use crate::kernel_symbols::binding_of;
 use crate::{Error, Result};
+use base::decompress::{Format, MAX_UNPACKED};
 
 /// A compressed zboot image is the deepest in use.
 const MAX_WRAPPERS: usize = 2;
@@ -106,7 +106,7 @@ fn unwrap(bytes: &Bytes, wrappers_left: usize, budget: &mut usize) -> Result<Vec
             // A real stream that fails may have cost the whole budget.
             Err(error) => {
                 *budget = 0;
-                return Err(error);
+                return Err(error.into());
             }
         };
         *budget -= unpacked.len();
@@ -120,8 +120,8 @@ fn unwrap(bytes: &Bytes, wrappers_left: usize, budget: &mut usize) -> Result<Vec
             "the kernel in it has no symbol table (CONFIG_KALLSYMS is off)",
         ));
     }
-    let unknown = "it holds no kernel with a symbol table, plain or in a whole gzip, xz, zstd or lz4 stream \
-                   (ferf does not unpack bzip2, lzma or lzo)";
+    let unknown = "it holds no kernel with a symbol table, plain or in a whole gzip, xz, zstd, \
+                   bzip2 or lz4 stream (ferf does not unpack lzma or lzo)";
     Err(first_error.unwrap_or_else(|| Error::new(unknown)))
 }
 

@@ -15,8 +15,8 @@ pub use notes::{Note, build_id_in_notes, notes};
 pub use relocations::Relocation;
 pub use symbols::{RawSymbol, SymbolSection};
 
-use crate::compression::{self, Format};
 use crate::{Error, Result};
+use base::decompress::{self, Format};
 
 pub const MAGIC: &[u8] = b"\x7fELF";
 
@@ -108,7 +108,7 @@ pub struct Elf {
 impl Elf {
     /// Reads the headers. A file that is compressed as a whole, such as `.ko.xz`, is unpacked first.
     pub fn parse(bytes: Bytes) -> Result<Elf> {
-        let bytes = compression::unpack_file(bytes)?;
+        let bytes = decompress::unpack_file(bytes)?;
         match bytes.strip_prefix(MAGIC) {
             Some([1, ..]) => Self::parse_as::<FileHeader32<Endianness>>(&bytes),
             Some([2, ..]) => Self::parse_as::<FileHeader64<Endianness>>(&bytes),
@@ -232,7 +232,7 @@ impl Elf {
         let (size, packed) = size
             .zip(stored.get(header_size..))
             .ok_or_else(|| fault("its header is cut off"))?;
-        let limit = size.min(2 * compression::MAX_UNPACKED as u64 - 1) as usize;
+        let limit = size.min(2 * decompress::MAX_UNPACKED as u64 - 1) as usize;
         Ok(format
             .unpack(packed, limit)
             .map_err(|cause| fault(&cause.to_string()))?

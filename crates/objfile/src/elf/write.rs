@@ -1,5 +1,6 @@
 //! Writes small ELF files: what was dug out of a boot image, a part of kcore, and files for tests.
 
+use base::bytes::Sink;
 use base::{Arch, BuildId, Endian};
 
 use super::{
@@ -45,36 +46,24 @@ impl NewSection {
 pub struct ElfWriter {
     kind: u16,
     arch: Arch,
-    sink: Sink,
+    endian: Endian,
     sections: Vec<NewSection>,
     /// Local symbols have to come first.
-    locals: Sink,
-    globals: Sink,
+    locals: Vec<u8>,
+    globals: Vec<u8>,
     strings: Vec<u8>,
 }
 
 impl ElfWriter {
     pub fn new(kind: u16, arch: Arch, endian: Endian) -> ElfWriter {
-        let sink = Sink {
-            bytes: Vec::new(),
-            endian,
-            word_size: arch.traits().word_size,
-        };
-        let locals = Sink {
-            bytes: vec![0; sink.either(24, 16)],
-            ..sink
-        };
-        let globals = Sink {
-            bytes: Vec::new(),
-            ..sink
-        };
+        let word_size = arch.traits().word_size;
         ElfWriter {
             kind,
             arch,
-            sink,
+            endian,
             sections: vec![NewSection::default()],
-            locals,
-            globals,
+            locals: vec![0; either(word_size, 24, 16)],
+            globals: Vec::new(),
             strings: vec![0],
         }
     }
@@ -86,20 +75,18 @@ impl ElfWriter {
     }
 
     pub fn build_id(&mut self, id: BuildId) {
-        let mut note = Sink {
-            bytes: Vec::new(),
-            ..self.sink
-        };
-        note.u32(4)
+        let mut note = Vec::new();
+        Sink::new(&mut note, self.endian)
+            .u32(4)
             .u32(id.as_bytes().len() as u32)
             .u32(3)
-            .raw(b"GNU\0")
-            .raw(id.as_bytes())
+            .bytes(b"GNU\0")
+            .bytes(id.as_bytes())
             .pad_to(4);
         self.section(NewSection {
             kind: SHT_NOTE,
             align: 4,
-            ..NewSection::data(".note.gnu.build-id", note.bytes)
+            ..NewSection::data(".note.gnu.build-id", note)
         });
     }
 
@@ -116,11 +103,12 @@ impl ElfWriter {
         } else {
             &mut self.globals
         };
-        let entry = table.u32(self.strings.len() as u32);
-        if entry.is_wide() {
-            entry.raw(&info).u16(section).word(value).word(size);
+        let mut entry = Sink::new(table, self.endian).with_word_size(self.arch.traits().word_size);
+        entry.u32(self.strings.len() as u32);
+        if entry.word_size == 8 {
+            entry.bytes(&info).u16(section).word(value).word(size);
         } else {
-            entry.word(value).word(size).raw(&info).u16(section);
+            entry.word(value).word(size).bytes(&info).u16(section);
         }
         self.strings.extend(name.iter().chain(&[0]));
     }
@@ -129,18 +117,21 @@ impl ElfWriter {
         let ElfWriter {
             kind,
             arch,
-            mut sink,
+            endian,
             mut sections,
             locals,
             globals,
             strings,
         } = self;
+        let word_size = arch.traits().word_size;
+        let mut file = Vec::new();
+        let mut sink = Sink::new(&mut file, endian).with_word_size(word_size);
         if strings.len() > 1 {
             let (link, info) = (
                 sections.len() as u32 + 1,
-                (locals.bytes.len() / sink.either(24, 16)) as u32,
+                (locals.len() / either(word_size, 24, 16)) as u32,
             );
-            let symbols = NewSection::data(".symtab", [locals.bytes, globals.bytes].concat());
+            let symbols = NewSection::data(".symtab", [locals, globals].concat());
             sections.push(NewSection {
                 kind: SHT_SYMTAB,
                 link,
@@ -169,9 +160,9 @@ impl ElfWriter {
             .filter(|section| in_segment(section))
             .count();
         let (header_size, segment_size, section_size) = (
-            sink.either(64, 52),
-            sink.either(56, 32),
-            sink.either(64, 40),
+            either(word_size, 64, 52),
+            either(word_size, 56, 32),
+            either(word_size, 64, 40),
         );
         let section_table = header_size + segment_count * segment_size;
         let mut end = section_table + sections.len() * section_size;
@@ -183,12 +174,12 @@ impl ElfWriter {
         let offsets: Vec<u64> = sections.iter().map(&mut place).collect();
 
         let identity = [
-            sink.either(2, 1) as u8,
+            either(word_size, 2, 1) as u8,
             if sink.endian == Endian::Big { 2 } else { 1 },
             1,
         ];
-        sink.raw(super::MAGIC)
-            .raw(&identity)
+        sink.bytes(super::MAGIC)
+            .bytes(&identity)
             .pad_to(16)
             .u16(kind)
             .u16(arch.traits().elf_machine)
@@ -216,12 +207,12 @@ impl ElfWriter {
             .zip(&offsets)
             .filter(|(section, _)| in_segment(section))
         {
-            sink.segment(section, offset);
+            write_segment(&mut sink, section, offset);
         }
         let mut name = 0;
         for (section, &offset) in sections.iter().zip(&offsets) {
             let entry_size = if section.kind == SHT_SYMTAB {
-                sink.either(24, 16)
+                either(word_size, 24, 16)
             } else {
                 0
             };
@@ -238,9 +229,9 @@ impl ElfWriter {
             name += section.name.len() as u32 + 1;
         }
         for section in &sections {
-            sink.pad_to(16).raw(stored(section));
+            sink.pad_to(16).bytes(stored(section));
         }
-        sink.bytes
+        file
     }
 }
 
@@ -252,63 +243,24 @@ fn stored(section: &NewSection) -> &[u8] {
     }
 }
 
-/// Bytes in the order and the word size of one file.
-pub(crate) struct Sink {
-    pub bytes: Vec<u8>,
-    pub endian: Endian,
-    pub word_size: usize,
+/// The first in a 64-bit file, the second in a 32-bit one.
+fn either(word_size: usize, wide: usize, narrow: usize) -> usize {
+    if word_size == 8 { wide } else { narrow }
 }
 
-impl Sink {
-    fn is_wide(&self) -> bool {
-        self.word_size == 8
+fn write_segment(sink: &mut Sink, section: &NewSection, offset: u64) {
+    let flags = 4 | u32::from(section.flags & SHF_EXECINSTR != 0);
+    sink.u32(PT_LOAD);
+    if sink.word_size == 8 {
+        sink.u32(flags);
     }
-
-    fn either(&self, wide: usize, narrow: usize) -> usize {
-        if self.is_wide() { wide } else { narrow }
+    sink.word(offset)
+        .word(section.address)
+        .word(section.address);
+    sink.word(stored(section).len() as u64)
+        .word(section.bytes.len() as u64);
+    if sink.word_size == 4 {
+        sink.u32(flags);
     }
-
-    pub fn raw(&mut self, bytes: &[u8]) -> &mut Sink {
-        self.bytes.extend_from_slice(bytes);
-        self
-    }
-
-    pub fn u16(&mut self, value: u16) -> &mut Sink {
-        self.raw(&self.endian.u16_bytes(value))
-    }
-
-    pub fn u32(&mut self, value: u32) -> &mut Sink {
-        self.raw(&self.endian.u32_bytes(value))
-    }
-
-    pub fn word(&mut self, value: u64) -> &mut Sink {
-        if self.is_wide() {
-            self.raw(&self.endian.u64_bytes(value))
-        } else {
-            self.u32(value as u32)
-        }
-    }
-
-    pub fn pad_to(&mut self, align: usize) -> &mut Sink {
-        self.bytes
-            .resize(self.bytes.len().next_multiple_of(align), 0);
-        self
-    }
-
-    fn segment(&mut self, section: &NewSection, offset: u64) {
-        let flags = 4 | u32::from(section.flags & SHF_EXECINSTR != 0);
-        self.u32(PT_LOAD);
-        if self.is_wide() {
-            self.u32(flags);
-        }
-        self.word(offset)
-            .word(section.address)
-            .word(section.address);
-        self.word(stored(section).len() as u64)
-            .word(section.bytes.len() as u64);
-        if !self.is_wide() {
-            self.u32(flags);
-        }
-        self.word(1);
-    }
+    sink.word(1);
 }

@@ -1,10 +1,10 @@
 //! One function of a jitdump as an ELF file, for tools that read no jitdump.
 
+use base::bytes::Sink;
 use base::{Arch, BuildId, Endian};
 use sha2::{Digest, Sha256};
 
 use super::{JitCode, JitFunction, JitLine};
-use crate::elf::write::Sink;
 use crate::elf::{
     ET_DYN, MAGIC, PT_LOAD, SHF_ALLOC, SHF_EXECINSTR, SHT_NOTE, SHT_PROGBITS, SHT_STRTAB,
     SHT_SYMTAB,
@@ -26,34 +26,6 @@ impl JitElf {
     pub const CODE_OFFSET: u64 = 0x80;
 }
 
-impl Sink {
-    /// Signed LEB128, which also reads right as unsigned for a value that is not negative.
-    fn leb128(&mut self, mut value: i64) -> &mut Sink {
-        while !(-64..64).contains(&value) {
-            self.bytes.push(value as u8 | 0x80);
-            value >>= 7;
-        }
-        self.raw(&[value as u8 & 0x7f])
-    }
-
-    fn with_length(&mut self, fill: impl FnOnce(&mut Sink)) -> &mut Sink {
-        let start = self.u32(0).bytes.len();
-        fill(self);
-        let length = self.endian.u32_bytes((self.bytes.len() - start) as u32);
-        self.bytes[start - 4..start].copy_from_slice(&length);
-        self
-    }
-
-    fn part(&self, fill: impl FnOnce(&mut Sink)) -> Vec<u8> {
-        let mut part = Sink {
-            bytes: Vec::new(),
-            ..*self
-        };
-        fill(&mut part);
-        part.bytes
-    }
-}
-
 struct Section {
     name: &'static str,
     kind: u32,
@@ -68,11 +40,8 @@ impl JitCode {
         let header = self.header.as_ref()?;
         let word_size =
             Arch::from_elf_machine(header.machine).map_or(8, |arch| arch.traits().word_size);
-        let out = Sink {
-            bytes: Vec::new(),
-            endian: header.endian,
-            word_size,
-        };
+        let mut bytes = Vec::new();
+        let out = Sink::new(&mut bytes, header.endian).with_word_size(word_size);
         let (name, size, lines) = (self.name(function), function.size, self.lines(function));
         let section = |name, kind, flags, align, content| Section {
             name,
@@ -128,10 +97,10 @@ impl JitCode {
                 hash.chain_update(&section.content)
             })
             .finalize();
-        let note = out.part(|out| _ = out.u32(4).u32(20).u32(3).raw(b"GNU\0").raw(&hash[..20]));
+        let note = out.part(|out| _ = out.u32(4).u32(20).u32(3).bytes(b"GNU\0").bytes(&hash[..20]));
         sections.push(section(".note.gnu.build-id", SHT_NOTE, 0, 4, note));
 
-        let (bytes, loaded_size) = assemble(out, header.machine, sections);
+        let loaded_size = assemble(out, header.machine, sections);
         let room = self
             .endian()
             .u64_at(&self.bytes[function.unwinding.clone()], 16)
@@ -147,15 +116,15 @@ impl JitCode {
 fn symbols(out: &Sink, size: u64) -> Vec<u8> {
     const GLOBAL_FUNCTION: [u8; 2] = [0x12, 0];
     out.part(|out| {
-        out.raw(&[0; 24][..8 + 2 * out.word_size]).u32(1);
+        out.bytes(&[0; 24][..8 + 2 * out.word_size]).u32(1);
         match out.word_size {
             4 => out
                 .word(JitElf::CODE_OFFSET)
                 .word(size)
-                .raw(&GLOBAL_FUNCTION)
+                .bytes(&GLOBAL_FUNCTION)
                 .u16(TEXT),
             _ => out
-                .raw(&GLOBAL_FUNCTION)
+                .bytes(&GLOBAL_FUNCTION)
                 .u16(TEXT)
                 .word(JitElf::CODE_OFFSET)
                 .word(size),
@@ -174,16 +143,16 @@ fn entries(out: &Sink, name: &[u8], size: u64) -> Vec<u8> {
             let address_size = out.word_size as u8;
             out.u16(2)
                 .u32(0)
-                .raw(&[address_size, 1])
+                .bytes(&[address_size, 1])
                 .u32(0)
                 .word(start)
                 .word(end);
-            out.raw(&[2])
-                .raw(name)
-                .raw(&[0])
+            out.bytes(&[2])
+                .bytes(name)
+                .bytes(&[0])
                 .word(start)
                 .word(end)
-                .raw(&[0]);
+                .bytes(&[0]);
         });
     })
 }
@@ -200,39 +169,39 @@ fn line_program(out: &Sink, lines: &[JitLine], size: u64) -> Vec<u8> {
     files.dedup();
     let program = |out: &mut Sink| {
         out.u16(2).with_length(|out| {
-            out.raw(ENCODING);
+            out.bytes(ENCODING);
             files.iter().for_each(|file| {
                 _ = out
-                    .raw(if file.is_empty() { b"?" } else { file })
-                    .raw(&[0; 4])
+                    .bytes(if file.is_empty() { b"?" } else { file })
+                    .bytes(&[0; 4])
             });
-            out.raw(&[0]);
+            out.bytes(&[0]);
         });
         let length = 1 + out.word_size as u8;
-        out.raw(&[0, length, DW_LNE_set_address.0])
+        out.bytes(&[0, length, DW_LNE_set_address.0])
             .word(JitElf::CODE_OFFSET);
         let (mut offset, mut number) = (0, 1);
         for (index, line) in lines.iter().enumerate() {
             // The first line also stands for the prologue.
             let next = if index == 0 { 0 } else { line.offset.min(size) };
-            out.raw(&[DW_LNS_set_file.0])
+            out.bytes(&[DW_LNS_set_file.0])
                 .leb128(files.partition_point(|file| *file < line.file) as i64 + 1);
-            out.raw(&[DW_LNS_advance_pc.0])
+            out.bytes(&[DW_LNS_advance_pc.0])
                 .leb128((next - offset) as i64);
-            out.raw(&[DW_LNS_advance_line.0])
+            out.bytes(&[DW_LNS_advance_line.0])
                 .leb128(i64::from(line.line) - number)
-                .raw(&[DW_LNS_copy.0]);
+                .bytes(&[DW_LNS_copy.0]);
             (offset, number) = (next, line.line.into());
         }
-        out.raw(&[DW_LNS_advance_pc.0])
+        out.bytes(&[DW_LNS_advance_pc.0])
             .leb128((size - offset) as i64)
-            .raw(&[0, 1, DW_LNE_end_sequence.0]);
+            .bytes(&[0, 1, DW_LNE_end_sequence.0]);
     };
     out.part(|out| _ = out.with_length(program))
 }
 
-/// The file, and the size of what is loaded from the code on.
-fn assemble(mut out: Sink, machine: u16, mut sections: Vec<Section>) -> (Vec<u8>, u64) {
+/// Writes the file, and returns the size of what is loaded from the code on.
+fn assemble(mut out: Sink, machine: u16, mut sections: Vec<Section>) -> u64 {
     let word = out.word_size as u16;
     let all_names = [""]
         .into_iter()
@@ -247,7 +216,7 @@ fn assemble(mut out: Sink, machine: u16, mut sections: Vec<Section>) -> (Vec<u8>
         content,
     });
 
-    out.bytes.resize(JitElf::CODE_OFFSET as usize, 0);
+    out.buffer.resize(JitElf::CODE_OFFSET as usize, 0);
     let (mut offsets, mut loaded_end) = (vec![0; sections.len()], 0);
     for loaded in [true, false] {
         for (section, offset) in sections
@@ -256,18 +225,18 @@ fn assemble(mut out: Sink, machine: u16, mut sections: Vec<Section>) -> (Vec<u8>
             .filter(|(it, _)| (it.flags & SHF_ALLOC != 0) == loaded)
         {
             out.pad_to(section.align);
-            *offset = out.bytes.len() as u64;
-            out.raw(&section.content);
+            *offset = out.buffer.len() as u64;
+            out.bytes(&section.content);
         }
         loaded_end = if loaded {
-            out.bytes.len() as u64
+            out.buffer.len() as u64
         } else {
             loaded_end
         };
     }
     out.pad_to(8);
-    let (table, entry_size, mut name) = (out.bytes.len() as u64, 16 + 6 * word, 1);
-    out.raw(&[0; 64][..entry_size.into()]);
+    let (table, entry_size, mut name) = (out.buffer.len() as u64, 16 + 6 * word, 1);
+    out.bytes(&[0; 64][..entry_size.into()]);
     for (section, offset) in sections.iter().zip(offsets) {
         let address = if section.flags & SHF_ALLOC != 0 {
             offset
@@ -299,9 +268,9 @@ fn assemble(mut out: Sink, machine: u16, mut sections: Vec<Section>) -> (Vec<u8>
             sections.len() as u16,
             if out.endian == Endian::Big { 2 } else { 1 },
         );
-        out.raw(MAGIC)
-            .raw(&[word as u8 / 4, order, 1])
-            .raw(&[0; 9])
+        out.bytes(MAGIC)
+            .bytes(&[word as u8 / 4, order, 1])
+            .bytes(&[0; 9])
             .u16(ET_DYN)
             .u16(machine)
             .u32(1);
@@ -323,6 +292,6 @@ fn assemble(mut out: Sink, machine: u16, mut sections: Vec<Section>) -> (Vec<u8>
         (word == 4).then(|| out.u32(READ_AND_RUN));
         out.word(8);
     });
-    out.bytes[..head.len()].copy_from_slice(&head);
-    (out.bytes, loaded_end - JitElf::CODE_OFFSET)
+    out.buffer[..head.len()].copy_from_slice(&head);
+    loaded_end - JitElf::CODE_OFFSET
 }

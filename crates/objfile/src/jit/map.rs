@@ -12,7 +12,8 @@ const WATCH_NANOSECONDS: u64 = 100_000_000;
 
 impl JitCode {
     /// The file has no times. `growth` dates its lines: it holds the file's length at some times, in order.
-    pub fn parse_map(bytes: Bytes, growth: &[(u64, u64)]) -> JitCode {
+    pub fn parse_map(file: Bytes, growth: &[(u64, u64)]) -> JitCode {
+        let bytes = Bytes::from(base::text_file::decode(&file));
         let (mut functions, mut bad_lines, mut offset) = (Vec::new(), 0, 0);
         for line in bytes.lines_with_terminator() {
             let text = line.trim_ascii_end();
@@ -34,7 +35,10 @@ impl JitCode {
         }
         let damage =
             (bad_lines > 0).then(|| format!("{} could not be read", counted(bad_lines, "line")));
-        JitCode::new(bytes, None, functions, damage)
+        JitCode {
+            read_up_to: file.len(),
+            ..JitCode::new(bytes, None, functions, damage)
+        }
     }
 }
 

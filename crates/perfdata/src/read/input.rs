@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 use std::sync::Arc;
 
 use base::Endian;
-use base::wrapper::{self, Unwrapped};
+use base::decompress::{Decompressed, Fault};
 
 use super::{Problem, Remarks};
 
@@ -26,17 +26,18 @@ pub(super) enum Input {
 
 pub(super) enum Identity {
     Recording(Input, Endian),
-    Tar(Unwrapped),
+    Tar(Decompressed),
 }
 
 pub(super) fn identify(file: File, remarks: &mut Remarks) -> Result<Identity, Problem> {
     let metadata = file.metadata()?;
     let file = Arc::new(file);
-    let mut stream = Unwrapped::new(file.clone()).map_err(|error| match error.raw_os_error() {
-        Some(_) => error.into(),
-        None if wrapper::is_greedy(&error) => Problem::Greedy(error),
-        None => Problem::malformed(0, format!("its compression cannot be undone ({error})")),
-    })?;
+    let mut stream =
+        Decompressed::new(file.clone()).map_err(|error| match error.raw_os_error() {
+            Some(_) => error.into(),
+            None if error.kind() == io::ErrorKind::OutOfMemory => Problem::Greedy(error),
+            None => Problem::malformed(0, format!("its compression cannot be undone ({error})")),
+        })?;
     let start = stream.start(PIPE_HEADER_SIZE as usize).to_vec();
     let is_order = |endian: &Endian| endian.u64_at(&start, 0) == Some(MAGIC);
     let Some(endian) = [Endian::Little, Endian::Big].into_iter().find(is_order) else {
@@ -63,13 +64,13 @@ pub(super) fn identify(file: File, remarks: &mut Remarks) -> Result<Identity, Pr
 }
 
 /// The file form keeps its feature sections at the end, and they are needed first.
-fn spool(mut stream: Unwrapped, remarks: &mut Remarks) -> Result<Input, Problem> {
+fn spool(mut stream: Decompressed, remarks: &mut Remarks) -> Result<Input, Problem> {
     let mut file = tempfile::tempfile().map_err(Problem::Spool)?;
     let (mut buffer, mut len) = (vec![0; 1 << 16], 0);
     loop {
         match stream.read(&mut buffer) {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-            Err(error) => break remarks.add_damage(len, wrapper::describe(&error)),
+            Err(error) => break remarks.add_damage(len, Fault::of(&error).to_string()),
             Ok(0) => break,
             Ok(_) if len > MAX_UNPACKED_BYTES => {
                 return Err(Problem::Foreign {
@@ -109,7 +110,6 @@ fn foreign(start: &[u8]) -> Problem {
         ),
         _ if b"PERFILE2".starts_with(start) => ("ends inside its header", "copy the file again"),
         [b'P', b'K', 3, 4, ..] => ("is a zip file", "unpack it first"),
-        [0x04, 0x22, 0x4d, 0x18, ..] => ("is compressed with lz4", "unpack it first"),
         _ if is_text => (
             "is text, such as `perf script` prints",
             "pass the perf.data that the text was made from",

@@ -17,7 +17,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use base::Endian;
-use base::wrapper::Unwrapped;
+use base::decompress::Decompressed;
 pub use error::{Damage, Error, Problem, Remarks};
 use header::Draft;
 pub use header::{Form, Header};
@@ -48,7 +48,7 @@ pub struct Reader {
 /// A pipe can be opened only once, so an archive in one is handed back.
 pub enum Opened {
     Recording(Box<Reader>),
-    Tar(Unwrapped),
+    Tar(Decompressed),
 }
 
 impl Opened {

@@ -174,7 +174,7 @@ impl Stream {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
             Err(error) if self.is_live() => {
                 self.remarks
-                    .add_damage(next, base::wrapper::describe(&error));
+                    .add_damage(next, base::decompress::Fault::of(&error).to_string());
                 self.at_end = true;
             }
             Err(error) => return Err(error.into()),

@@ -150,7 +150,7 @@ impl Packing {
     }
 
     fn add_list(&mut self, host: &dyn Host, list: &Path, folder: &Path) -> Option<()> {
-        let text = objfile::compression::unpack_file(host.bytes(list).ok()?).ok()?;
+        let text = base::decompress::unpack_file(host.bytes(list).ok()?).ok()?;
         self.files
             .insert(folder.join("kallsyms"), Content::Bytes(text));
         for name in COMPANIONS {

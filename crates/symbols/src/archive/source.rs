@@ -4,7 +4,7 @@ use std::cell::{Cell, OnceCell};
 use std::fmt;
 use std::io::{self, Cursor, Read};
 
-use base::wrapper::{self, Unwrapped};
+use base::decompress::{self, Decompressed, Fault};
 
 /// For the long name and whatever else describes one file.
 const MAX_HEADER: u64 = 64 << 10;
@@ -89,7 +89,7 @@ impl Gauge {
 
     fn fail_by(&self, error: &io::Error) -> io::Error {
         self.fail(
-            wrapper::describe(error),
+            Fault::of(error).to_string(),
             error.kind() == io::ErrorKind::UnexpectedEof,
         )
     }
@@ -98,12 +98,12 @@ impl Gauge {
 pub(super) struct Source<'a> {
     /// A header that was looked for, and is to be read again.
     found: Cursor<Vec<u8>>,
-    stream: Unwrapped,
+    stream: Decompressed,
     gauge: &'a Gauge,
 }
 
 impl<'a> Source<'a> {
-    pub fn new(stream: Unwrapped, gauge: &'a Gauge) -> Source<'a> {
+    pub fn new(stream: Decompressed, gauge: &'a Gauge) -> Source<'a> {
         Source {
             found: Cursor::default(),
             stream,
@@ -119,7 +119,7 @@ impl<'a> Source<'a> {
             if self.read_exact(&mut block).is_err() {
                 break;
             }
-            if wrapper::starts_tar(&block) {
+            if decompress::starts_tar(&block) {
                 self.found = Cursor::new(block.into());
                 return true;
             }

@@ -5,12 +5,11 @@ use std::io::{self, Read, Seek};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
+use base::decompress::{self, Decompressed};
 use base::file::open_regular;
 use base::text::{counted, printable};
-use base::wrapper::Unwrapped;
 use base::{BuildId, Diagnostic};
 use hashbrown::HashMap;
-use objfile::compression;
 use objfile::kallsyms::Kallsyms;
 
 use super::recordings::{self, MAGIC_SIZE, Role};
@@ -28,7 +27,7 @@ const FOREIGN: io::ErrorKind = io::ErrorKind::InvalidFilename;
 /// Whether a regular file is a tar stream, plain or compressed.
 pub fn is_archive(path: &Path) -> bool {
     open_regular(path)
-        .and_then(Unwrapped::new)
+        .and_then(Decompressed::new)
         .is_ok_and(|mut it| it.start(MAGIC_SIZE) != b"PERFILE2" && it.is_tar())
 }
 
@@ -45,7 +44,7 @@ pub struct Unpacked {
 /// Fills `cache` from an archive of ferf or perf, and puts its recording into `recording_folder` if one is given.
 /// No name or link in the archive is trusted: each file is checked, and then filed as any other would be.
 pub fn unpack(
-    archive: Unwrapped,
+    archive: Decompressed,
     cache: &Cache,
     recording_folder: Option<&Path>,
 ) -> io::Result<Unpacked> {
@@ -104,7 +103,7 @@ struct Unpacker<'a> {
 }
 
 impl Unpacker<'_> {
-    fn stream(&mut self, stream: Unwrapped, outermost: bool) -> io::Result<()> {
+    fn stream(&mut self, stream: Decompressed, outermost: bool) -> io::Result<()> {
         let gauge = Gauge::default();
         let mut source = Source::new(stream, &gauge);
         loop {
@@ -215,7 +214,7 @@ impl Unpacker<'_> {
     fn inner_archive(&mut self, content: &mut dyn Read) -> io::Result<()> {
         let mut copy = tempfile::tempfile()?;
         io::copy(content, &mut copy).and_then(|_| copy.rewind())?;
-        let inner = Unwrapped::new(copy)
+        let inner = Decompressed::new(copy)
             .ok()
             .and_then(|mut inner| inner.is_tar().then_some(inner));
         inner.map_or(Ok(()), |inner| self.stream(inner, false))
@@ -329,9 +328,9 @@ impl Unpacker<'_> {
         });
         let mut text = Vec::new();
         if content
-            .take(compression::MAX_UNPACKED as u64)
+            .take(decompress::MAX_UNPACKED as u64)
             .read_to_end(&mut text)?
-            == compression::MAX_UNPACKED
+            == decompress::MAX_UNPACKED
         {
             return Err(io::Error::other("it is larger than 1 GiB"));
         }

@@ -2,11 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
+use base::decompress;
 use base::file::Bytes;
 use base::text::printable;
 use bstr::ByteSlice;
 use objfile::elf::{self, Elf};
-use objfile::{KernelSymbols, boot, compression};
+use objfile::{KernelSymbols, boot};
 
 use super::machine::{ImageSlot, Judged, Kernel};
 use super::{KERNEL_NAME, refute};
@@ -186,7 +187,7 @@ impl Kernel {
     pub fn identify_image(&self, slot: &ImageSlot) -> Result<(Elf, Confidence, String), Refusal> {
         let (host, log) = (&self.context.host, Log::default());
         let gate = self.gate(&log, Need::Names);
-        let bytes = compression::unpack_file(if slot.given {
+        let bytes = decompress::unpack_file(if slot.given {
             host.given_bytes(&slot.path)?
         } else {
             host.stored_bytes(&slot.path)?

@@ -3,10 +3,10 @@
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+use base::decompress::unpack_file;
 use base::file::Bytes;
 use base::{BuildId, Endian};
 use bstr::{BString, ByteSlice};
-use objfile::compression::unpack_file;
 use objfile::elf::build_id_in_notes;
 use objfile::kallsyms::{Kallsyms, ModuleLine, module_lines};
 

@@ -5,9 +5,9 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
+use base::decompress::unpack_file;
 use base::file::Bytes;
 use base::{Arch, BuildId, MachineId};
-use objfile::compression::unpack_file;
 use objfile::elf::Elf;
 use objfile::kallsyms::{self, Kallsyms, ModuleLine, ModuleSymbols, module_lines};
 

@@ -3,13 +3,14 @@
 //! A version byte is followed by entries: a tag byte, then fields that are little-endian 64-bit numbers, or strings
 //! after their length. An entry with an unknown tag ends the list.
 
+use base::Endian;
+use base::bytes::{Cursor, Sink};
+use base::decompress::{Format, MAX_UNPACKED};
 use base::file::Bytes;
 use bstr::BString;
-use objfile::compression::{Format, MAX_UNPACKED};
 
 use super::binary::Checksum;
 use crate::Source;
-use crate::wire::{Cursor, Sink};
 
 const VERSION: u8 = 1;
 const CHECKSUM: u8 = 1;
@@ -85,15 +86,13 @@ impl Kept {
 
     /// Empty if there is nothing to keep.
     pub fn encode(&self) -> Vec<u8> {
-        let mut out = Sink::default();
+        let mut bytes = Vec::new();
+        let mut out = Sink::new(&mut bytes, Endian::Little);
         let mut entry = |tag: u8, numbers: &[u64], string: &[u8]| {
-            out.0
-                .extend(out.0.is_empty().then_some(VERSION).into_iter().chain([tag]));
-            numbers
-                .iter()
-                .copied()
-                .fold(&mut out, Sink::number)
-                .bytes(string);
+            if out.buffer.is_empty() {
+                out.u8(VERSION);
+            }
+            out.u8(tag).words(numbers.iter().copied()).counted(string);
         };
         for (path, inode, checksum) in &self.checksums {
             entry(
@@ -115,41 +114,44 @@ impl Kept {
                 &file.packed,
             );
         }
-        out.0
+        bytes
     }
 
     /// The entries up to the first damaged one. What is lost that way is looked for on disk.
     pub fn decode(bytes: &[u8]) -> Kept {
         let mut kept = Kept::default();
-        let mut fields = Cursor(bytes.strip_prefix(&[VERSION]).unwrap_or_default());
+        let mut fields = Cursor::new(
+            bytes.strip_prefix(&[VERSION]).unwrap_or_default(),
+            Endian::Little,
+        );
         while kept.decode_entry(&mut fields).is_some() {}
         kept
     }
 
     fn decode_entry(&mut self, fields: &mut Cursor) -> Option<()> {
-        match *fields.0.split_off_first()? {
+        match fields.u8()? {
             CHECKSUM => {
                 let (inode, checksum) = (
-                    fields.number()?,
+                    fields.u64()?,
                     Checksum {
-                        size: fields.number()?,
-                        crc: fields.number()? as u32,
+                        size: fields.u64()?,
+                        crc: fields.u64()? as u32,
                     },
                 );
                 self.checksums
-                    .push((fields.bytes()?.into(), inode, checksum));
+                    .push((fields.counted()?.into(), inode, checksum));
             }
             tag @ (PERF_MAP | JITDUMP) => self.jit_files.push(KeptJitFile {
-                pid: fields.number()? as i32,
+                pid: fields.u64()? as i32,
                 source: if tag == PERF_MAP {
                     Source::PerfMap
                 } else {
                     Source::JitDump
                 },
-                growth: (0..fields.number()?)
-                    .map(|_| fields.number().zip(fields.number()))
+                growth: (0..fields.u64()?)
+                    .map(|_| fields.u64().zip(fields.u64()))
                     .collect::<Option<_>>()?,
-                packed: fields.bytes()?.to_vec(),
+                packed: fields.counted()?.to_vec(),
             }),
             _ => return None,
         }

@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::path::Path;
 
-use base::wrapper::Unwrapped;
+use base::decompress::Decompressed;
 use symbols::archive::{self, Packing};
 use symbols::cache::{Cache, EntryKind};
 use symbols::kernel::Running;
@@ -137,7 +137,7 @@ fn trimming_removes_the_oldest_and_nothing_that_is_not_an_entry() {
 
 fn check_archive(bytes: &[u8]) {
     let scene = Scene::new();
-    let stream = Unwrapped::new(std::io::Cursor::new(bytes.to_vec())).unwrap();
+    let stream = Decompressed::new(std::io::Cursor::new(bytes.to_vec())).unwrap();
     let unpacked = archive::unpack(
         stream,
         &cache_of(&scene),
@@ -228,7 +228,7 @@ fn perfs_archives_fill_the_cache_and_hostile_ones_write_nowhere_else() {
     );
     assert!(archive::is_archive(&file));
     let unpacked = archive::unpack(
-        Unwrapped::new(File::open(file).unwrap()).unwrap(),
+        Decompressed::new(File::open(file).unwrap()).unwrap(),
         &cache_of(&scene),
         None,
     )

@@ -277,15 +277,7 @@ impl JitObject {
                     bytes.len()
                 };
                 let added = bytes.slice(from..end).unwrap_or_default();
-                // Java writes the whole file anew each time that it is asked, which would pull a mapped one away.
-                let code = JitCode::parse_map(
-                    if recorded.live {
-                        added.to_vec().into()
-                    } else {
-                        added
-                    },
-                    growth,
-                );
+                let code = JitCode::parse_map(added, growth);
                 return Ok(Offer {
                     value: (code, !growth.is_empty() || recorded.live, end),
                     proof,
