@@ -7,6 +7,7 @@ mod control;
 pub mod counting;
 mod error;
 pub mod event;
+mod mapped_file;
 mod open;
 pub mod recording;
 pub mod sampling;

@@ -38,7 +38,7 @@ pub(crate) struct Scope {
     /// `None`: whatever runs.
     pub threads: Option<Vec<Thread>>,
     /// The threads were not named one by one, so any that may not be watched are passed over.
-    pub is_sweep: bool,
+    pub skips_forbidden: bool,
 }
 
 impl Target {
@@ -49,72 +49,63 @@ impl Target {
     /// `per_cpu` asks for an event on each CPU even where threads are watched.
     pub(crate) fn scope(&self, workload: Option<i32>, per_cpu: bool) -> Result<Scope> {
         let online = Sysfs::local().online_cpus();
-        if let Some(cpu) = self
-            .cpus
-            .iter()
-            .flat_map(CpuSet::iter)
-            .find(|&cpu| !online.contains(cpu))
-        {
-            return Err(Error::Usage(format!(
-                "CPU {cpu} is not online; this machine has {online}"
-            )));
+        for cpu in self.cpus.iter().flat_map(CpuSet::iter) {
+            if !online.contains(cpu) {
+                let message = format!("CPU {cpu} is not online; this machine has {online}");
+                return Err(Error::Usage(message));
+            }
         }
-        let owner = |what: &str, id: i32| {
-            procfs::status(id)
-                .map(|status| status.pid)
-                .ok_or_else(|| Error::Failed(format!("there is no {what} {id}")))
+
+        let threads = self.tasks.threads(workload)?;
+        let cpus = match &self.cpus {
+            Some(cpus) => Some(cpus.clone()),
+            None if per_cpu || threads.is_none() => Some(online),
+            None => None,
         };
-        let mut threads = match &self.tasks {
-            Tasks::Workload => {
-                let pid =
-                    workload.ok_or_else(|| Error::Usage("there is no command to run".into()))?;
-                Some(vec![Thread { pid, tid: pid }])
-            }
-            Tasks::Processes(pids) => {
-                let pids = pids
-                    .iter()
-                    .map(|&pid| owner("process", pid))
-                    .collect::<Result<Vec<_>>>()?;
-                Some(pids.into_iter().flat_map(threads_of).collect())
-            }
-            Tasks::Threads(tids) => Some(
-                tids.iter()
-                    .map(|&tid| {
-                        Ok(Thread {
-                            pid: owner("thread", tid)?,
-                            tid,
-                        })
-                    })
-                    .collect::<Result<_>>()?,
-            ),
-            &Tasks::User(uid) => {
-                let is_theirs =
-                    |pid: &i32| procfs::status(*pid).is_some_and(|status| status.uid == uid);
-                let threads: Vec<_> = procfs::processes()
-                    .into_iter()
-                    .filter(is_theirs)
-                    .flat_map(threads_of)
-                    .collect();
-                if threads.is_empty() {
-                    return Err(Error::Failed(format!("user {uid} has no process")));
-                }
-                Some(threads)
-            }
-            Tasks::All => None,
-        };
-        if let Some(threads) = &mut threads {
-            threads.sort();
-            threads.dedup();
-        }
-        let cpus = self
-            .cpus
-            .clone()
-            .or((per_cpu || threads.is_none()).then_some(online));
         Ok(Scope {
             cpus,
             threads,
-            is_sweep: matches!(self.tasks, Tasks::User(_)),
+            skips_forbidden: matches!(self.tasks, Tasks::User(_)),
         })
+    }
+}
+
+impl Tasks {
+    /// Sorted; `None` for all.
+    fn threads(&self, workload: Option<i32>) -> Result<Option<Vec<Thread>>> {
+        let mut threads = Vec::new();
+        match self {
+            Tasks::All => return Ok(None),
+            Tasks::Workload => {
+                let pid =
+                    workload.ok_or_else(|| Error::Usage("there is no command to run".into()))?;
+                threads.push(Thread { pid, tid: pid });
+            }
+            Tasks::Processes(pids) => {
+                for &pid in pids {
+                    threads.extend(threads_of(process_of("process", pid)?));
+                }
+            }
+            Tasks::Threads(tids) => {
+                for &tid in tids {
+                    let pid = process_of("thread", tid)?;
+                    threads.push(Thread { pid, tid });
+                }
+            }
+            &Tasks::User(uid) => {
+                for pid in procfs::processes() {
+                    if procfs::status(pid).is_some_and(|status| status.uid == uid) {
+                        threads.extend(threads_of(pid));
+                    }
+                }
+                if threads.is_empty() {
+                    return Err(Error::Failed(format!("user {uid} has no process")));
+                }
+            }
+        }
+        threads.sort();
+        threads.dedup();
+        Ok(Some(threads))
     }
 }
 
@@ -128,8 +119,16 @@ impl Scope {
         Scope {
             cpus: None,
             threads: Some(threads),
-            is_sweep: true,
+            skips_forbidden: true,
         }
+    }
+}
+
+/// `what` is the user's word for the task.
+fn process_of(what: &str, tid: i32) -> Result<i32> {
+    match procfs::status(tid) {
+        Some(status) => Ok(status.pid),
+        None => Err(Error::Failed(format!("there is no {what} {tid}"))),
     }
 }
 

@@ -76,7 +76,7 @@ pub fn count(
     notes
         .into_iter()
         .for_each(|note| tell(Notice::Diagnostic(note)));
-    let mut layout = Layout::new(&opened, counting, scope.is_sweep);
+    let mut layout = Layout::new(&opened, counting, scope.skips_forbidden);
     if let (Some(pid), Some(program)) =
         (supervisor.workload_pid(), supervisor.plan().command.first())
     {

@@ -135,7 +135,7 @@ impl Opening<'_> {
             match self.open_counter(&mut event, place, cgroup.as_ref(), counters.is_empty()) {
                 Ok(fd) => counters.push(Counter { fd, place }),
                 Err(Errno::SRCH) => last_refusal = last_refusal.or(Some((Errno::SRCH, place))),
-                Err(errno @ (Errno::ACCESS | Errno::PERM)) if self.scope.is_sweep => {
+                Err(errno @ (Errno::ACCESS | Errno::PERM)) if self.scope.skips_forbidden => {
                     forbidden += u64::from(place.cpu == places[0].cpu);
                     last_refusal = Some((errno, place));
                 }

@@ -1,4 +1,5 @@
-//! Gathers, while the recording runs, what will be needed to name its samples and may be gone by the end.
+//! Gathers, while the recording runs, what will be needed to name its samples and may be gone by
+//! the end.
 
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
@@ -6,17 +7,19 @@ use std::time::{Duration, Instant};
 use base::{BuildId, Diagnostic, MachineId};
 use bstr::{BString, ByteSlice};
 use hashbrown::HashMap;
-use perfdata::{Body, BuildIdEntry, CpuMode, Events, FileIdentity, Ksymbol, Mmap, Record};
+use perfdata::{
+    Body, BuildIdEntry, CpuMode, Events, FileIdentity, Ksymbol, Mmap, Record, SampleId,
+};
 use symbols::kernel::{LoadedModule, Running, module_name};
 use symbols::{CapturedFile, KernelCode};
 
+use super::background::BackgroundQueue;
 use super::binaries::Binaries;
-use super::errands::Errands;
 use super::jit_maps::JitMaps;
 use super::vdso::Vdsos;
 use crate::synthesize::{PROGRAM_LOADED, Stream};
 
-const MOST_BPF_CODE: usize = 64 << 20;
+const MAX_BPF_CODE: usize = 64 << 20;
 const JIT_MAP_INTERVAL: Duration = Duration::from_millis(10);
 
 /// What was gathered. Its paths are valid during the call that is given it.
@@ -29,11 +32,11 @@ pub struct Evidence {
 
 pub(super) struct Capture {
     kernel: Arc<Running>,
-    errands: Errands,
+    background: BackgroundQueue,
     binaries: Binaries,
     jit_maps: JitMaps,
     vdsos: Vdsos,
-    last_look: Instant,
+    last_poll: Instant,
     modules: Arc<Mutex<Vec<LoadedModule>>>,
     /// The names of BPF functions by address, until their program's record follows.
     bpf_names: HashMap<u64, BString>,
@@ -49,11 +52,11 @@ impl Capture {
     pub fn new(kernel: Arc<Running>) -> Capture {
         Capture {
             kernel,
-            errands: Errands::default(),
+            background: BackgroundQueue::default(),
             binaries: Binaries::new(),
             jit_maps: JitMaps::default(),
             vdsos: Vdsos::default(),
-            last_look: Instant::now(),
+            last_poll: Instant::now(),
             modules: Arc::default(),
             bpf_names: HashMap::new(),
             bpf_code: Vec::new(),
@@ -63,38 +66,19 @@ impl Capture {
         }
     }
 
+    /// Takes each record that is not a sample, as soon as it is drained.
     pub fn see(&mut self, record: &Record, body: &Body, events: &Events) {
         match body {
             Body::Mmap(map) if map.mode == CpuMode::User && map.executable => {
-                if symbols::is_jit_memory(map.path) {
-                    self.jit_maps.expect(map.pid);
-                } else if map.path == b"[vdso]" {
-                    self.vdsos
-                        .capture(map)
-                        .into_iter()
-                        .for_each(|id| self.announce(map, id, record, events));
-                } else if let (Some(id), None) = (
-                    self.binaries.capture(map, &mut self.errands),
-                    map.build_id(),
-                ) {
+                if let Some(id) = self.capture_user_code(map) {
                     self.announce(map, id, record, events);
                 }
             }
+            // With time 0 it was there at the start, and is in the kernel's own list of symbols.
             Body::Mmap(map)
                 if map.mode == CpuMode::Kernel && events.sample_id(record).time != 0 =>
             {
-                let (kernel, modules, name) = (
-                    self.kernel.clone(),
-                    self.modules.clone(),
-                    module_name(map.path),
-                );
-                self.errands.run(move || {
-                    let symbols = name.and_then(|name| kernel.module_symbols(&name));
-                    modules
-                        .lock()
-                        .unwrap_or_else(PoisonError::into_inner)
-                        .extend(symbols);
-                });
+                self.capture_module(map);
             }
             Body::Ksymbol(symbol) if symbol.kind == Ksymbol::BPF && !symbol.unregister => {
                 self.bpf_names.insert(symbol.start, symbol.name.into());
@@ -103,27 +87,58 @@ impl Capture {
                 kind: PROGRAM_LOADED,
                 id,
                 ..
-            } => self.keep_bpf_code(id),
+            } => self.capture_bpf_code(id),
             _ => {}
         }
     }
 
-    /// Puts a build id into the stream that the kernel did not: one before Linux 5.12, or for a page not in memory.
+    /// Returns the build id, if the file has one that the map lacks.
+    fn capture_user_code(&mut self, map: &Mmap) -> Option<BuildId> {
+        if symbols::is_jit_memory(map.path) {
+            self.jit_maps.expect(map.pid);
+            return None;
+        }
+        if map.path == b"[vdso]" {
+            return self.vdsos.capture(map);
+        }
+        let id = self.binaries.capture(map, &mut self.background);
+        if map.build_id().is_some() {
+            return None;
+        }
+        id
+    }
+
+    fn capture_module(&mut self, map: &Mmap) {
+        let Some(name) = module_name(map.path) else {
+            return;
+        };
+        let kernel = self.kernel.clone();
+        let modules = self.modules.clone();
+        self.background.run(move || {
+            let symbols = kernel.module_symbols(&name);
+            let mut modules = modules.lock().unwrap_or_else(PoisonError::into_inner);
+            modules.extend(symbols);
+        });
+    }
+
+    /// Puts a build id into the stream that the kernel did not: before Linux 5.12, or for a page
+    /// that was not in memory.
     fn announce(&mut self, map: &Mmap, id: BuildId, record: &Record, events: &Events) {
         let mut stream = Stream::new(&events[0].attr, Default::default());
         match self.announced.get(map.path.as_bstr()) {
             Some(known) if *known == id => {}
             // A path has only one id, so the map of a second build is repeated with its own.
-            Some(_) => stream.push_with(
-                &Body::Mmap(Mmap {
+            Some(_) => {
+                let repeated = Mmap {
                     identity: Some(FileIdentity::BuildId(Some(id))),
                     ..map.clone()
-                }),
-                perfdata::SampleId {
+                };
+                let sample_id = SampleId {
                     id: 0,
                     ..events.sample_id(record)
-                },
-            ),
+                };
+                stream.push_with(&Body::Mmap(repeated), sample_id);
+            }
             None => {
                 self.announced.insert(map.path.into(), id);
                 let entry = BuildIdEntry {
@@ -138,20 +153,22 @@ impl Capture {
         self.announcements.extend(stream.records);
     }
 
-    fn keep_bpf_code(&mut self, id: u32) {
-        let Some(program) = sys::bpf::program(id)
-            .ok()
-            .filter(|_| self.bpf_code_len < MOST_BPF_CODE)
-        else {
+    fn capture_bpf_code(&mut self, id: u32) {
+        if self.bpf_code_len >= MAX_BPF_CODE {
+            return;
+        }
+        let Ok(program) = sys::bpf::program(id) else {
             return;
         };
         self.bpf_code_len += program.code.len();
+
         let mut code = &program.code[..];
         for function in &program.functions {
-            if let (Some(bytes), Some(name)) = (
-                code.split_off(..function.len as usize),
-                self.bpf_names.remove(&function.address),
-            ) {
+            let bytes = code.split_off(..function.len as usize);
+            let name = self.bpf_names.remove(&function.address);
+            if let Some(bytes) = bytes
+                && let Some(name) = name
+            {
                 self.bpf_code.push(KernelCode {
                     start: function.address,
                     name,
@@ -167,26 +184,23 @@ impl Capture {
 
     /// `now` is the time of the newest record.
     pub fn end_round(&mut self, now: u64) {
-        if self.last_look.elapsed() >= JIT_MAP_INTERVAL {
-            self.last_look = Instant::now();
-            self.jit_maps.look(now);
+        if self.last_poll.elapsed() >= JIT_MAP_INTERVAL {
+            self.last_poll = Instant::now();
+            self.jit_maps.poll(now);
         }
     }
 
     pub fn evidence(&mut self, now: u64, notes: &mut Vec<Diagnostic>) -> Evidence {
-        self.jit_maps.look(now);
-        self.errands.finish();
+        self.jit_maps.poll(now);
+        self.background.finish();
+
+        let mut files = self.binaries.files(notes);
+        files.extend(self.jit_maps.files());
+        files.extend(self.vdsos.file());
+        let mut modules = self.modules.lock().unwrap_or_else(PoisonError::into_inner);
         Evidence {
-            files: self
-                .binaries
-                .files(notes)
-                .into_iter()
-                .chain(self.jit_maps.files())
-                .chain(self.vdsos.file())
-                .collect(),
-            modules: std::mem::take(
-                &mut self.modules.lock().unwrap_or_else(PoisonError::into_inner),
-            ),
+            files,
+            modules: std::mem::take(&mut modules),
             bpf_code: std::mem::take(&mut self.bpf_code),
         }
     }

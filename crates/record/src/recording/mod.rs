@@ -1,8 +1,8 @@
 //! The recording loop: from the ring buffers into a file or a pipe.
 
+mod background;
 mod binaries;
 mod capture;
-mod errands;
 pub(crate) mod features;
 mod jit_maps;
 mod output;

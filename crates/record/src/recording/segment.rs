@@ -13,9 +13,9 @@ use symbols::cache::{Cache, EntryKind};
 use symbols::{CapturedFile, Carry, ListedBuildId};
 
 use super::Options;
-use super::binaries::path_of;
 use super::capture::{Capture, Evidence};
 use super::output::{Form, Output};
+use crate::mapped_file::path_of;
 use crate::sampling::{Consumer, Tally};
 
 pub(super) struct Segment {

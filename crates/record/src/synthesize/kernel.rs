@@ -1,59 +1,18 @@
 //! The map of the kernel itself, the host's or a guest's.
 
 use base::{BuildId, Diagnostic, MachineId};
-use perfdata::{Body, BuildIdEntry, CpuMode, FileIdentity, Mmap, SampleId};
+use perfdata::{Body, BuildIdEntry, CpuMode};
 use symbols::kernel::{KERNEL_NAME, Running};
 use sys::procfs::{self, Module};
 
+use super::kernel_map::KernelMap;
 use super::{Stream, modules};
 
-/// A kernel or module map, from `start` to `end`.
-pub(super) struct KernelMap<'a> {
-    pub machine: MachineId,
-    pub path: &'a str,
-    pub start: u64,
-    pub end: u64,
-    pub offset: u64,
-    pub build_id: Option<BuildId>,
-}
-
-impl KernelMap<'_> {
-    pub fn describe(&self, stream: &mut Stream, time: u64) {
-        const READ_AND_EXECUTE: u32 = 5;
-        let map = Mmap {
-            mode: mode_of(self.machine),
-            pid: self.machine.0,
-            tid: 0,
-            start: self.start,
-            len: self.end.saturating_sub(self.start),
-            offset: self.offset,
-            identity: self.build_id.map(|id| FileIdentity::BuildId(Some(id))),
-            executable: true,
-            protection: READ_AND_EXECUTE,
-            flags: 0,
-            path: self.path.as_bytes(),
-        };
-        stream.push_with(
-            &Body::Mmap(map),
-            SampleId {
-                time,
-                ..SampleId::default()
-            },
-        );
-    }
-}
-
-fn mode_of(machine: MachineId) -> CpuMode {
-    if machine == MachineId::HOST {
-        CpuMode::Kernel
-    } else {
-        CpuMode::GuestKernel
-    }
-}
-
-/// Returns whether this process may see the kernel's addresses. Without them there is no map, and no guess at one.
+/// Returns whether this process may see the kernel's addresses. Without them there is no map,
+/// and no guess at one.
 pub(crate) fn kernel(stream: &mut Stream, kernel: &Running, notes: &mut Vec<Diagnostic>) -> bool {
-    let (machine, build_id) = (MachineId::HOST, kernel.build_id());
+    let machine = MachineId::HOST;
+    let build_id = kernel.build_id();
     let Some((placement, end)) = kernel.placement() else {
         if build_id.is_some() {
             let entry = BuildIdEntry {
@@ -67,10 +26,8 @@ pub(crate) fn kernel(stream: &mut Stream, kernel: &Running, notes: &mut Vec<Diag
         notes.push(hidden_addresses());
         return false;
     };
-    let (path, start) = (
-        format!("{KERNEL_NAME}{}", placement.reference),
-        placement.address,
-    );
+    let path = format!("{KERNEL_NAME}{}", placement.reference);
+    let start = placement.address;
     KernelMap {
         machine,
         path: &path,
@@ -84,8 +41,9 @@ pub(crate) fn kernel(stream: &mut Stream, kernel: &Running, notes: &mut Vec<Diag
 }
 
 fn hidden_addresses() -> Diagnostic {
+    let has_kallsyms = std::path::Path::new("/proc/kallsyms").exists();
     let (cause, remedy) = match procfs::kernel_setting("kptr_restrict") {
-        _ if !std::path::Path::new("/proc/kallsyms").exists() => (
+        _ if !has_kallsyms => (
             "there is no /proc/kallsyms".into(),
             "use a kernel with CONFIG_KALLSYMS",
         ),
@@ -112,75 +70,68 @@ fn hidden_addresses() -> Diagnostic {
 #[derive(Clone, Debug)]
 pub struct GuestKernel {
     machine: MachineId,
-    reference: (&'static str, u64),
+    /// The symbol at `start`.
+    reference: &'static str,
+    start: u64,
     end: Option<u64>,
     build_id: Option<BuildId>,
     modules: Vec<Module>,
 }
 
 impl GuestKernel {
-    /// `machine` is the pid that runs the guest, or 0 for any guest. `kallsyms` and `modules` are the contents of its
-    /// files in /proc, the second perhaps empty. `None` where they hold no address for `_text` or `_stext`.
+    /// `machine` is the pid that runs the guest, or 0 for any guest. `kallsyms` and `modules` are
+    /// the contents of its files in /proc, the second perhaps empty. `None` where they hold no
+    /// address for `_text` or `_stext`.
     pub fn new(
         machine: MachineId,
         kallsyms: &[u8],
         modules: &[u8],
         build_id: Option<BuildId>,
     ) -> Option<GuestKernel> {
-        let address_of = |name: &str| {
-            procfs::parse_kallsyms(kallsyms)
-                .find(|line| line.1 == name && line.0 != 0)
-                .map(|line| line.0)
-        };
-        let reference = ["_text", "_stext"]
+        let (reference, start) = ["_text", "_stext"]
             .into_iter()
-            .find_map(|name| Some((name, address_of(name)?)))?;
+            .find_map(|name| Some((name, address_of(name, kallsyms)?)))?;
         Some(GuestKernel {
             machine,
             reference,
-            end: address_of("_etext"),
+            start,
+            end: address_of("_etext", kallsyms),
             build_id,
             modules: procfs::parse_modules(modules),
         })
     }
 
     pub(crate) fn describe(&self, stream: &mut Stream) {
-        let &GuestKernel {
-            machine,
-            reference: (reference, start),
-            build_id,
-            ..
-        } = self;
-        let number = if machine.0 == 0 {
-            String::new()
-        } else {
-            format!(".{}", machine.0)
+        let path = match self.machine.0 {
+            0 => format!("[guest.kernel.kallsyms]{}", self.reference),
+            pid => format!("[guest.kernel.kallsyms.{pid}]{}", self.reference),
         };
-        let path = format!("[guest.kernel.kallsyms{number}]{reference}");
-        let end = self.end.unwrap_or(u64::MAX);
-        KernelMap {
-            machine,
+        let map = KernelMap {
+            machine: self.machine,
             path: &path,
-            start,
-            end,
-            offset: start,
-            build_id,
-        }
-        .describe(stream, 0);
+            start: self.start,
+            end: self.end.unwrap_or(u64::MAX),
+            offset: self.start,
+            build_id: self.build_id,
+        };
+        map.describe(stream, 0);
+
         for module in self.modules.iter().filter(|module| module.address != 0) {
-            let (path, end) = (
-                format!("[{}]", module.name),
-                modules::end_of(module, &self.modules),
-            );
-            KernelMap {
-                machine,
-                path: &path,
+            let map = KernelMap {
+                machine: self.machine,
+                path: &format!("[{}]", module.name),
                 start: module.address,
-                end,
+                end: modules::end_of(module, &self.modules),
                 offset: 0,
                 build_id: None,
-            }
-            .describe(stream, 0);
+            };
+            map.describe(stream, 0);
         }
     }
+}
+
+fn address_of(symbol: &str, kallsyms: &[u8]) -> Option<u64> {
+    procfs::parse_kallsyms(kallsyms)
+        .find(|&(address, name)| name == symbol && address != 0)
+        .map(|(address, _)| address)
 }

@@ -1,7 +1,9 @@
-//! Records for what the kernel does not report: all that existed before the events, and modules at any time.
+//! Records for what the kernel does not report: all that existed before the events were opened,
+//! and modules at any time.
 
 mod bpf;
 mod kernel;
+mod kernel_map;
 mod modules;
 mod tasks;
 
@@ -12,7 +14,7 @@ pub(crate) use bpf::{PROGRAM_LOADED, bpf_programs};
 pub use kernel::GuestKernel;
 pub(crate) use kernel::kernel;
 pub(crate) use modules::Modules;
-pub(crate) use tasks::{MappedFile, cgroups, processes};
+pub(crate) use tasks::{cgroups, processes};
 
 /// Collects records in the layout of the recording's first event.
 pub(crate) struct Stream<'a> {

@@ -1,4 +1,5 @@
-//! Modules. The kernel writes no record when one is loaded or unloaded, so their list is checked in every round.
+//! Modules. The kernel writes no record when one is loaded or unloaded, so their list is checked in
+//! every round.
 
 use std::cell::OnceCell;
 
@@ -9,7 +10,11 @@ use sys::procfs::{self, Module};
 use sys::sysfs::Sysfs;
 
 use super::Stream;
-use super::kernel::KernelMap;
+use super::kernel_map::KernelMap;
+
+/// The kernel counts a module's removal a little before it takes it off the list, so the list is
+/// read for this many rounds after the count has changed.
+const ROUNDS_AFTER_A_CHANGE: u32 = 8;
 
 #[derive(Default)]
 pub(crate) struct Modules {
@@ -17,7 +22,7 @@ pub(crate) struct Modules {
     loaded: Option<Vec<Module>>,
     hotplug_count: Option<u64>,
     /// Rounds for which the list is still read whatever the count says.
-    wary_rounds: u32,
+    rounds_to_check: u32,
     paths: OnceCell<HashMap<String, String>>,
 }
 
@@ -26,49 +31,31 @@ impl Modules {
         self.hotplug_count = Sysfs::local().hotplug_count();
         self.loaded = loaded_modules();
         let all = self.loaded.as_deref().unwrap_or_default();
-        all.iter()
-            .for_each(|module| self.map(stream, module, all, 0));
+        for module in all {
+            self.map(stream, module, all, 0);
+        }
     }
 
-    /// The change happened after the records of the last round, the newest of which had the time `before`, and perhaps
-    /// after those of this round, up to `now`.
+    /// The change happened after the records of the last round, the newest of which had the time
+    /// `before`, and perhaps after those of this round, up to `now`.
     pub fn describe_changes(&mut self, stream: &mut Stream, before: u64, now: u64) {
         let Some(old) = &self.loaded else { return };
         let count = Sysfs::local().hotplug_count();
-        // The kernel counts a module's removal a little before it takes it off the list.
-        self.wary_rounds = if count == self.hotplug_count {
-            self.wary_rounds.saturating_sub(1)
+        if count == self.hotplug_count {
+            self.rounds_to_check = self.rounds_to_check.saturating_sub(1);
         } else {
-            8
-        };
+            self.rounds_to_check = ROUNDS_AFTER_A_CHANGE;
+        }
         self.hotplug_count = count;
-        let Some(new) = (self.wary_rounds > 0 || count.is_none())
-            .then(loaded_modules)
-            .flatten()
-        else {
+        if self.rounds_to_check == 0 && count.is_some() {
             return;
-        };
+        }
+
+        let Some(new) = loaded_modules() else { return };
         for (time, change) in changes(old, &new, before + 1, now + 1) {
             match change {
                 Change::Loaded(module) => self.map(stream, module, &new, time),
-                // This is the one record that makes perf drop a kernel map.
-                Change::Unloaded { module, end } => {
-                    let (start, name) = (module.address, module.name.as_bytes());
-                    let symbol = Ksymbol {
-                        start,
-                        len: (end - start) as u32,
-                        kind: 0,
-                        unregister: true,
-                        name,
-                    };
-                    stream.push_with(
-                        &Body::Ksymbol(symbol),
-                        SampleId {
-                            time,
-                            ..SampleId::default()
-                        },
-                    );
-                }
+                Change::Unloaded { module, end } => unmap(stream, module, end, time),
             }
         }
         self.loaded = Some(new);
@@ -76,7 +63,7 @@ impl Modules {
 
     /// Whether modules came or went just now, so that more are likely to.
     pub fn are_changing(&self) -> bool {
-        self.wary_rounds > 0
+        self.rounds_to_check > 0
     }
 
     fn map(&self, stream: &mut Stream, module: &Module, all: &[Module], time: u64) {
@@ -88,12 +75,11 @@ impl Modules {
             .get(&module.name)
             .cloned();
         let path = path.unwrap_or_else(|| format!("[{}]", module.name));
-        let (start, end) = (module.address, end_of(module, all));
         KernelMap {
             machine: MachineId::HOST,
             path: &path,
-            start,
-            end,
+            start: module.address,
+            end: end_of(module, all),
             offset: 0,
             build_id,
         }
@@ -101,21 +87,39 @@ impl Modules {
     }
 }
 
+/// This is the one record that makes perf drop a kernel map.
+fn unmap(stream: &mut Stream, module: &Module, end: u64, time: u64) {
+    let symbol = Ksymbol {
+        start: module.address,
+        len: (end - module.address) as u32,
+        kind: 0,
+        unregister: true,
+        name: module.name.as_bytes(),
+    };
+    let id = SampleId {
+        time,
+        ..SampleId::default()
+    };
+    stream.push_with(&Body::Ksymbol(symbol), id);
+}
+
 fn loaded_modules() -> Option<Vec<Module>> {
     let mut modules = procfs::modules()?;
     modules.retain(|module| module.address != 0);
     // On s390x a module starts with its tables, and readers expect the map to start at the code.
-    for module in modules.iter_mut().filter(|_| cfg!(target_arch = "s390x")) {
-        let text = Sysfs::local()
-            .module_text_address(&module.name)
-            .unwrap_or(0)
-            .max(module.address);
-        (module.address, module.size) = (text, module.size.saturating_sub(text - module.address));
+    if cfg!(target_arch = "s390x") {
+        for module in &mut modules {
+            let text = Sysfs::local().module_text_address(&module.name);
+            let text = text.unwrap_or(0).max(module.address);
+            module.size = module.size.saturating_sub(text - module.address);
+            module.address = text;
+        }
     }
     Some(modules)
 }
 
-/// Since Linux 6.4 a module's size includes data that lies elsewhere, so it may seem to reach into the next.
+/// Since Linux 6.4 a module's size includes data that lies elsewhere, so it may seem to reach into
+/// the next.
 pub(super) fn end_of(module: &Module, all: &[Module]) -> u64 {
     let later = all
         .iter()
@@ -130,55 +134,64 @@ enum Change<'a> {
     Unloaded { module: &'a Module, end: u64 },
 }
 
-/// Dates what happened between `earliest` and `latest` so that no sample in between gets the wrong module: each module
-/// keeps that whole span, unless two of them had the same addresses in it, and then neither does.
+/// Dates what happened between `earliest` and `latest` so that no sample in between gets the wrong
+/// module: each module keeps that whole span, unless two of them had the same addresses in it, and
+/// then neither does.
 fn changes<'a>(
     old: &'a [Module],
     new: &'a [Module],
     earliest: u64,
     latest: u64,
 ) -> Vec<(u64, Change<'a>)> {
-    // The size shrinks when a module's init code is freed.
-    let is_in = |module: &Module, list: &[Module]| {
-        list.iter()
-            .any(|other| other.name == module.name && other.address == module.address)
-    };
-    let gone: Vec<_> = old
-        .iter()
-        .filter(|module| !is_in(module, new))
-        .map(|module| (module, end_of(module, old)))
-        .collect();
-    let come: Vec<_> = new
-        .iter()
-        .filter(|module| !is_in(module, old))
-        .map(|module| (module, end_of(module, new)))
-        .collect();
-    let collides = |&(module, end): &(&Module, u64), others: &[(&Module, u64)]| {
+    let gone = only_in(old, new);
+    let come = only_in(new, old);
+    let mut changes = Vec::new();
+    for extent in &gone {
+        let time = if extent.overlaps(&come) {
+            earliest
+        } else {
+            latest
+        };
+        let &Extent { module, end } = extent;
+        changes.push((time, Change::Unloaded { module, end }));
+    }
+    for extent in &come {
+        let time = if extent.overlaps(&gone) {
+            latest
+        } else {
+            earliest
+        };
+        changes.push((time, Change::Loaded(extent.module)));
+    }
+    changes
+}
+
+struct Extent<'a> {
+    module: &'a Module,
+    end: u64,
+}
+
+impl Extent<'_> {
+    fn overlaps(&self, others: &[Extent]) -> bool {
         others
             .iter()
-            .any(|&(other, other_end)| other.address < end && module.address < other_end)
-    };
-    let unloads = gone.iter().map(|span @ &(module, end)| {
-        (
-            if collides(span, &come) {
-                earliest
-            } else {
-                latest
-            },
-            Change::Unloaded { module, end },
-        )
-    });
-    let loads = come.iter().map(|span| {
-        (
-            if collides(span, &gone) {
-                latest
-            } else {
-                earliest
-            },
-            Change::Loaded(span.0),
-        )
-    });
-    unloads.chain(loads).collect()
+            .any(|other| other.module.address < self.end && self.module.address < other.end)
+    }
+}
+
+fn only_in<'a>(list: &'a [Module], others: &[Module]) -> Vec<Extent<'a>> {
+    let mut extents = Vec::new();
+    for module in list {
+        // Sizes are not compared: one shrinks when the module's init code is freed.
+        let is_in_both = others
+            .iter()
+            .any(|other| other.name == module.name && other.address == module.address);
+        if !is_in_both {
+            let end = end_of(module, list);
+            extents.push(Extent { module, end });
+        }
+    }
+    extents
 }
 
 /// Each installed module's file, by the name that the kernel gives it.
@@ -188,19 +201,20 @@ fn installed_paths() -> HashMap<String, String> {
         rustix::system::uname().release().to_string_lossy()
     );
     let list = std::fs::read_to_string(format!("{folder}/modules.dep")).unwrap_or_default();
-    let entry = |line: &str| {
-        let (path, _) = line.split_once(':')?;
-        let (name, _) = path.rsplit('/').next()?.split_once(".ko")?;
-        Some((
-            name.replace('-', "_"),
-            if path.starts_with('/') {
-                path.into()
-            } else {
-                format!("{folder}/{path}")
-            },
-        ))
-    };
-    list.lines().filter_map(entry).collect()
+    let mut paths = HashMap::new();
+    for (path, _) in list.lines().filter_map(|line| line.split_once(':')) {
+        let file_name = path.rsplit('/').next().unwrap_or(path);
+        let Some((name, _)) = file_name.split_once(".ko") else {
+            continue;
+        };
+        let path = if path.starts_with('/') {
+            path.into()
+        } else {
+            format!("{folder}/{path}")
+        };
+        paths.insert(name.replace('-', "_"), path);
+    }
+    paths
 }
 
 #[cfg(test)]
