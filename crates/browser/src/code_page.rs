@@ -6,14 +6,15 @@ use annotate::{Annotation, Annotator, Count, Flow, Hits, Routine, Row};
 use base::Diagnostic;
 use ratatui::crossterm::event::KeyCode;
 use ratatui::prelude::Line;
-use views::annotation::{Figure, PercentType, Spaces};
+use views::annotation::{Figure, Spaces};
 use views::explore::{Spot, shorten};
 
-use super::code_text::CodeText;
-use super::cursor::Cursor;
-use super::popup::Popup;
-use super::scene::Scene;
-use super::{Page, Reaction, paint};
+use crate::code_text::{CodeText, Heat, instruction_of};
+use crate::cursor::Cursor;
+use crate::page::{Change, Page, Reaction};
+use crate::paint;
+use crate::popup::Popup;
+use crate::state::BrowserState;
 
 const HELP: &str = "\
 Arrows, PgUp, PgDn, Home, End  move
@@ -31,82 +32,56 @@ const SIDEWAYS_STEP: usize = 16;
 /// A kernel function has code from dozens of headers.
 pub const MISSING_SOURCES_NAMED: usize = 5;
 
-/// It lasts from one function to the next.
-#[derive(Clone)]
-pub struct CodeStyle {
-    pub options: annotate::Options,
-    pub figure: Figure,
-    pub percent_type: PercentType,
-    pub addresses: bool,
-    pub arrows: bool,
-    pub line_numbers: bool,
-    pub encoding: bool,
-}
-
-/// One event's samples.
-pub struct Heat {
-    pub by_instruction: Vec<Count>,
-    pub function: Count,
-    pub recording: Count,
-}
-
 pub struct CodePage {
     annotation: Annotation,
     has_source: bool,
+    /// One for each event in view.
     heat: Vec<Heat>,
     cursor: Cursor,
+    /// How many columns of the code lie off the left edge.
     sideways: usize,
-    /// The text, and whether it is sought backwards.
-    sought: (String, bool),
+    sought: String,
+    searches_backwards: bool,
 }
 
-fn spots(scene: &Scene, routine: &Routine) -> Vec<Spot> {
-    scene
+fn spots(state: &BrowserState, routine: &Routine) -> Vec<Spot> {
+    state
         .subject
         .gathered
-        .spots(&scene.session().catalog(), routine)
+        .spots(&state.session().catalog(), routine)
 }
 
-fn annotate(scene: &Scene, routine: &Routine) -> Result<Annotation, annotate::Error> {
-    let (mut hits, session) = (Hits::default(), scene.session());
-    spots(scene, routine)
-        .into_iter()
-        .for_each(|spot| hits.add(spot.offset, spot.event, spot.count));
-    Annotator::new(&session.symbolizer, scene.subject.code.options.clone()).annotate(
-        routine,
-        &hits,
-        &Spaces(session),
-    )
+fn annotate(state: &BrowserState, routine: &Routine) -> Result<Annotation, annotate::Error> {
+    let mut hits = Hits::default();
+    for spot in spots(state, routine) {
+        hits.add(spot.offset, spot.event, spot.count);
+    }
+    let session = state.session();
+    let mut annotator = Annotator::new(&session.symbolizer, state.subject.code.options.clone());
+    annotator.annotate(routine, &hits, &Spaces(session))
 }
 
 impl CodePage {
-    pub fn new(scene: &Scene, routine: &Routine) -> Result<CodePage, annotate::Error> {
-        let (annotation, has_source) =
-            (annotate(scene, routine)?, scene.subject.code.options.source);
-        let (heat, cursor, sought) = Default::default();
+    pub fn new(state: &BrowserState, routine: &Routine) -> Result<CodePage, annotate::Error> {
         let mut page = CodePage {
-            annotation,
-            has_source,
-            heat,
-            cursor,
+            annotation: annotate(state, routine)?,
+            has_source: state.subject.code.options.source,
+            heat: Vec::new(),
+            cursor: Cursor::default(),
             sideways: 0,
-            sought,
+            sought: String::new(),
+            searches_backwards: false,
         };
-        page.update(scene, false);
-        page.ranking()
-            .first()
-            .into_iter()
-            .for_each(|&hottest| page.go_to(hottest));
+        page.update(state, Change::ByKey);
+        if let Some(&hottest) = page.ranking().first() {
+            page.go_to(hottest);
+        }
         Ok(page)
     }
 
     /// The instruction under the cursor.
     fn here(&self) -> Option<usize> {
-        if let Row::Instruction(index) = self.annotation.rows.get(self.cursor.at)? {
-            Some(*index)
-        } else {
-            None
-        }
+        instruction_of(self.annotation.rows.get(self.cursor.at)?)
     }
 
     fn go_to(&mut self, instruction: usize) {
@@ -120,26 +95,30 @@ impl CodePage {
 
     /// The instructions that have samples, the hottest first.
     fn ranking(&self) -> Vec<usize> {
-        let counts = |index: usize| self.heat.iter().map(move |heat| heat.by_instruction[index]);
-        let all = 0..self.annotation.instructions.len();
-        let mut ranking: Vec<usize> = all
-            .filter(|&index| counts(index).any(|count| count.samples > 0))
+        let mut ranking: Vec<usize> = (0..self.annotation.instructions.len())
+            .filter(|&index| self.counts(index).any(|count| count.samples > 0))
             .collect();
         ranking.sort_by_cached_key(|&index| {
-            Reverse(counts(index).map(|count| count.period).collect::<Vec<_>>())
+            let periods: Vec<u64> = self.counts(index).map(|count| count.period).collect();
+            Reverse(periods)
         });
         ranking
     }
 
+    /// For each event in view.
+    fn counts(&self, instruction: usize) -> impl Iterator<Item = Count> {
+        self.heat
+            .iter()
+            .map(move |heat| heat.by_instruction[instruction])
+    }
+
     fn go_to_hot(&mut self, key: KeyCode) -> Reaction {
         let ranking = self.ranking();
-        let rank = match (
-            key,
-            ranking.iter().position(|&index| Some(index) == self.here()),
-        ) {
-            _ if ranking.is_empty() => {
-                return Reaction::say("This function has no samples of its own");
-            }
+        if ranking.is_empty() {
+            return Reaction::say("This function has no samples of its own");
+        }
+        let current = ranking.iter().position(|&index| Some(index) == self.here());
+        let rank = match (key, current) {
             (KeyCode::Tab, Some(rank)) => (rank + 1) % ranking.len(),
             (KeyCode::BackTab, Some(rank)) => (rank + ranking.len() - 1) % ranking.len(),
             _ => 0,
@@ -149,78 +128,118 @@ impl CodePage {
     }
 
     fn follow(&mut self) -> Reaction {
-        let Some(instruction) = self
-            .here()
-            .map(|index| &self.annotation.instructions[index])
-        else {
-            return Reaction::say("Only a jump or a call can be followed");
+        const NO_TARGET: &str = "Only a jump or a call can be followed";
+        let Some(index) = self.here() else {
+            return Reaction::say(NO_TARGET);
         };
-        match (
-            instruction.jumps_to(),
-            instruction.callee(),
-            instruction.flow,
-        ) {
-            (Some(target), ..) => self.go_to(target),
-            (_, Some(callee), _) => return Reaction::Annotate(callee.clone()),
-            (.., Flow::Return) => return Reaction::Back,
-            (.., Flow::Call | Flow::Jump) => return Reaction::say("Where this leads is not known"),
-            _ => return Reaction::say("Only a jump or a call can be followed"),
+        let instruction = &self.annotation.instructions[index];
+        if let Some(target) = instruction.jumps_to() {
+            self.go_to(target);
+            return Reaction::Done;
         }
-        Reaction::Done
+        if let Some(callee) = instruction.callee() {
+            return Reaction::Annotate(callee.clone());
+        }
+        match instruction.flow {
+            Flow::Return => Reaction::Back,
+            Flow::Call | Flow::Jump => Reaction::say("Where this leads is not known"),
+            _ => Reaction::say(NO_TARGET),
+        }
     }
 
-    fn search(&mut self, scene: &Scene) -> Reaction {
-        let ((sought, backwards), count) = (&self.sought, self.annotation.rows.len());
-        let text = CodeText::new(&self.annotation, &self.heat, &scene.subject.code);
-        let mut rows = (1..=count)
-            .map(|step| (self.cursor.at + if *backwards { count - step } else { step }) % count);
-        match rows.find(|&row| !sought.is_empty() && text.content(row).contains(sought)) {
-            Some(row) => self.cursor.jump(row),
-            None => return Reaction::Say(format!("Not found: {sought}")),
+    fn search(&mut self, state: &BrowserState) -> Reaction {
+        let text = self.text(state);
+        let count = self.annotation.rows.len();
+        for distance in 1..=count {
+            let step = if self.searches_backwards {
+                count - distance
+            } else {
+                distance
+            };
+            let row = (self.cursor.at + step) % count;
+            if !self.sought.is_empty() && text.content(row).contains(&self.sought) {
+                self.cursor.jump(row);
+                return Reaction::Done;
+            }
         }
-        Reaction::Done
+        Reaction::Say(format!("Not found: {}", self.sought))
     }
 
-    /// Follows the style, which another function's page may have changed. The cursor keeps its instruction.
-    fn match_source(&mut self, scene: &Scene) {
-        if self.has_source == scene.subject.code.options.source {
+    fn text<'a>(&'a self, state: &'a BrowserState) -> CodeText<'a> {
+        CodeText::new(&self.annotation, &self.heat, &state.subject.code)
+    }
+
+    /// The function's name, its file and the cursor's line, uncut.
+    fn whole_names(&self, state: &BrowserState) -> String {
+        let Annotation {
+            name, origin, rows, ..
+        } = &self.annotation;
+        let mut text = format!("{name}\n\n{origin}\n\nThis line: ");
+        if self.cursor.at < rows.len() {
+            text += self.text(state).content(self.cursor.at).trim();
+        }
+        text
+    }
+
+    /// Where the code came from. A warning after the path gets a line of its own, rather than
+    /// being cut off with it.
+    fn origin_lines(&self, width: usize) -> Vec<Line<'static>> {
+        let origin = self.annotation.origin.to_string();
+        let parts = match origin.rsplit_once("; ") {
+            Some((file, warning)) if paint::columns(&origin) > width => vec![file, warning],
+            _ => vec![origin.as_str()],
+        };
+        parts
+            .into_iter()
+            .map(|part| Line::styled(paint::fit(part, width), paint::faint()))
+            .collect()
+    }
+
+    fn heat_of(&self, state: &BrowserState, spots: &[Spot], event: usize) -> Heat {
+        let instructions = &self.annotation.instructions;
+        let mut by_instruction = vec![Count::default(); instructions.len()];
+        for spot in spots.iter().filter(|spot| spot.event == event) {
+            let after = instructions.partition_point(|it| it.offset <= spot.offset);
+            if let Some(count) = by_instruction.get_mut(after.saturating_sub(1)) {
+                *count += spot.count;
+            }
+        }
+        Heat {
+            function: by_instruction.iter().copied().sum(),
+            recording: state.subject.gathered.total(event),
+            by_instruction,
+        }
+    }
+
+    /// Follows the style, which another function's page may have changed. The cursor keeps its
+    /// instruction.
+    fn match_source(&mut self, state: &BrowserState) {
+        if self.has_source == state.subject.code.options.source {
             return;
         }
-        let Ok(annotation) = annotate(scene, &self.annotation.routine) else {
+        let Ok(annotation) = annotate(state, &self.annotation.routine) else {
             return;
         };
-        let below = self.annotation.rows.iter().skip(self.cursor.at);
-        let index = below
-            .filter_map(|row| {
-                if let Row::Instruction(index) = row {
-                    Some(*index)
-                } else {
-                    None
-                }
-            })
-            .next();
-        (self.annotation, self.has_source) = (annotation, !self.has_source);
+        let mut below = self.annotation.rows.iter().skip(self.cursor.at);
+        let index = below.find_map(instruction_of);
+        self.annotation = annotation;
+        self.has_source = !self.has_source;
         self.go_to(index.unwrap_or(0));
     }
 }
 
 impl Page for CodePage {
-    fn title(&self, _: &Scene, width: usize) -> String {
+    fn title(&self, _: &BrowserState, width: usize) -> String {
         let object = base::text::printable(self.annotation.routine.object.short_name());
-        format!(
-            "{}  {object}",
-            shorten(
-                &self.annotation.name,
-                width.saturating_sub(object.len() + 2).max(width / 2)
-            )
-        )
+        let room = width.saturating_sub(object.len() + 2).max(width / 2);
+        format!("{}  {object}", shorten(&self.annotation.name, room))
     }
 
     fn help(&self) -> &'static str {
         HELP
     }
 
-    fn status(&self, scene: &Scene) -> Option<String> {
+    fn status(&self, state: &BrowserState) -> Option<String> {
         let samples = base::text::counted(self.heat.first()?.function.samples, "sample");
         let lack = if self.notes().is_empty() {
             ""
@@ -229,7 +248,7 @@ impl Page for CodePage {
         };
         Some(format!(
             "{samples}, {}{lack}",
-            scene.subject.code.percent_type.name()
+            state.subject.code.percent_type.name()
         ))
     }
 
@@ -244,23 +263,10 @@ impl Page for CodePage {
             .collect()
     }
 
-    fn lines(&mut self, scene: &Scene, width: usize, height: usize) -> Vec<Line<'static>> {
-        let text = CodeText::new(&self.annotation, &self.heat, &scene.subject.code)
+    fn lines(&mut self, state: &BrowserState, width: usize, height: usize) -> Vec<Line<'static>> {
+        let text = CodeText::new(&self.annotation, &self.heat, &state.subject.code)
             .pointing_from(self.cursor.at);
-        let origin = self.annotation.origin.to_string();
-        // The warning that may follow the path is not to be cut off with it.
-        let parts = origin
-            .rsplit_once("; ")
-            .map_or(vec![&*origin], |(file, warning)| vec![file, warning]);
-        let parts = if paint::columns(&origin) <= width {
-            vec![&*origin]
-        } else {
-            parts
-        };
-        let mut lines: Vec<Line> = parts
-            .into_iter()
-            .map(|it| Line::styled(paint::fit(it, width), paint::faint()))
-            .collect();
+        let mut lines = self.origin_lines(width);
         lines.push(text.heading());
         for row in self.cursor.window(
             self.annotation.rows.len(),
@@ -276,19 +282,21 @@ impl Page for CodePage {
         lines
     }
 
-    fn press(&mut self, scene: &mut Scene, key: KeyCode) -> Reaction {
+    fn press(&mut self, state: &mut BrowserState, key: KeyCode) -> Reaction {
         use KeyCode::*;
-        let style = &mut scene.subject.code;
+        let style = &mut state.subject.code;
+        if self.cursor.follow(key, self.annotation.rows.len()) {
+            return Reaction::Done;
+        }
         match key {
-            _ if self.cursor.follow(key, self.annotation.rows.len()) => {}
             Enter | Right => return self.follow(),
             Left | Esc | Char('q') => return Reaction::Back,
             Char('H') | Tab | BackTab => return self.go_to_hot(key),
             Char(key @ ('/' | '?')) => return Reaction::Show(Popup::question("Search for", key)),
-            Char('n') => return self.search(scene),
+            Char('n') => return self.search(state),
             Char('s') => {
                 style.options.source ^= true;
-                self.update(scene, false);
+                self.update(state, Change::ByKey);
                 if self.has_source
                     && self.annotation.rows.len() == self.annotation.instructions.len()
                 {
@@ -310,54 +318,24 @@ impl Page for CodePage {
             }
             Char('>') => self.sideways += SIDEWAYS_STEP,
             Char('<') => self.sideways = self.sideways.saturating_sub(SIDEWAYS_STEP),
-            Char('w') => {
-                let Annotation { name, origin, .. } = &self.annotation;
-                let line = self.annotation.rows.get(self.cursor.at).map(|_| {
-                    CodeText::new(&self.annotation, &self.heat, style)
-                        .content(self.cursor.at)
-                        .trim()
-                        .to_owned()
-                });
-                let text = format!(
-                    "{name}\n\n{origin}\n\nThis line: {}",
-                    line.unwrap_or_default()
-                );
-                return Reaction::Show(Popup::text("Name", text));
-            }
+            Char('w') => return Reaction::Show(Popup::text("Name", self.whole_names(state))),
             _ => return Reaction::Unknown,
         }
         Reaction::Done
     }
 
-    fn answer(&mut self, scene: &mut Scene, key: char, text: &str) -> Reaction {
-        self.sought = (text.into(), key == '?');
-        self.search(scene)
+    fn answer(&mut self, state: &mut BrowserState, key: char, text: &str) -> Reaction {
+        self.sought = text.into();
+        self.searches_backwards = key == '?';
+        self.search(state)
     }
 
-    fn update(&mut self, scene: &Scene, _: bool) {
-        self.match_source(scene);
-        let (spots, instructions) = (
-            spots(scene, &self.annotation.routine),
-            &self.annotation.instructions,
-        );
-        let heat = |event: usize| {
-            let mut by_instruction = vec![Count::default(); instructions.len()];
-            for spot in spots.iter().filter(|spot| spot.event == event) {
-                let index = instructions
-                    .partition_point(|it| it.offset <= spot.offset)
-                    .saturating_sub(1);
-                by_instruction
-                    .get_mut(index)
-                    .into_iter()
-                    .for_each(|count| *count += spot.count);
-            }
-            let function = by_instruction.iter().copied().sum();
-            Heat {
-                by_instruction,
-                function,
-                recording: scene.subject.gathered.total(event),
-            }
-        };
-        self.heat = scene.events().into_iter().map(heat).collect();
+    fn update(&mut self, state: &BrowserState, _: Change) {
+        self.match_source(state);
+        let spots = spots(state, &self.annotation.routine);
+        let events = state.events().into_iter();
+        self.heat = events
+            .map(|event| self.heat_of(state, &spots, event))
+            .collect();
     }
 }

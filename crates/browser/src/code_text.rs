@@ -1,30 +1,45 @@
 //! The lines of an annotation: figures, the arrow of a jump, a label, and the code.
 
-use annotate::{Annotation, Flow, Frame, Instruction, Row};
+use annotate::{Annotation, Count, Flow, Frame, Instruction, Row};
 use ratatui::prelude::{Line, Span, Style};
 use views::annotation::Figure;
+use views::explore::shorten;
+use views::frame_text::base_name;
 
-use super::code_page::{CodeStyle, Heat};
-use super::paint;
+use crate::paint;
+use crate::subject::CodeStyle;
+
+/// One event's samples.
+pub struct Heat {
+    pub by_instruction: Vec<Count>,
+    pub function: Count,
+    pub recording: Count,
+}
+
+#[derive(Clone, Copy)]
+struct Arrow {
+    from_row: usize,
+    to_row: usize,
+}
 
 pub struct CodeText<'a> {
     annotation: &'a Annotation,
     heat: &'a [Heat],
     style: &'a CodeStyle,
-    /// The rows of a jump and of its target.
-    arrow: Option<(usize, usize)>,
+    arrow: Option<Arrow>,
     label_width: usize,
     encoding_width: usize,
 }
 
-fn place(frame: &Frame) -> String {
-    let file = frame
-        .file
-        .as_deref()
-        .map_or("??", views::frame_text::base_name);
-    frame
-        .line
-        .map_or(file.into(), |line| format!("{file}:{line}"))
+pub fn instruction_of(row: &Row) -> Option<usize> {
+    match row {
+        Row::Instruction(index) => Some(*index),
+        _ => None,
+    }
+}
+
+fn file_name(frame: &Frame) -> &str {
+    frame.file.as_deref().map_or("??", base_name)
 }
 
 impl<'a> CodeText<'a> {
@@ -64,20 +79,20 @@ impl<'a> CodeText<'a> {
         let target =
             target.and_then(|target| rows.iter().position(|it| *it == Row::Instruction(target)));
         CodeText {
-            arrow: target.map(|target| (row, target)),
+            arrow: target.map(|to_row| Arrow {
+                from_row: row,
+                to_row,
+            }),
             ..self
         }
     }
 
     fn label(&self, instruction: &Instruction) -> String {
-        format!(
-            "{:x}",
-            if self.style.addresses {
-                instruction.address.0
-            } else {
-                instruction.offset
-            }
-        )
+        if self.style.addresses {
+            format!("{:x}", instruction.address.0)
+        } else {
+            format!("{:x}", instruction.offset)
+        }
     }
 
     fn figure_width(&self) -> usize {
@@ -99,54 +114,50 @@ impl<'a> CodeText<'a> {
     /// A row's text, without its margin.
     pub fn content(&self, row: usize) -> String {
         match &self.annotation.rows[row] {
-            Row::Scope { place: inner, call } => {
-                let function = inner.function.as_deref().unwrap_or("??");
-                match call {
-                    Some(call) => format!("{function}, inlined at {}", place(call)),
-                    None => format!(
-                        "{function}, in {}",
-                        place(&Frame {
-                            line: None,
-                            ..inner.clone()
-                        })
-                    ),
+            Row::Scope { place, call } => {
+                let function = place.function.as_deref().unwrap_or("??");
+                let Some(call) = call else {
+                    return format!("{function}, in {}", file_name(place));
+                };
+                match call.line {
+                    Some(line) => format!("{function}, inlined at {}:{line}", file_name(call)),
+                    None => format!("{function}, inlined at {}", file_name(call)),
                 }
             }
-            Row::Source {
-                text: Some(text), ..
-            } => text.clone(),
-            Row::Source {
-                file,
-                line,
-                text: None,
-            } => place(&Frame {
-                function: None,
-                file: Some(file.clone()),
-                line: Some(*line),
-            }),
-            Row::Instruction(index) => {
-                let it = &self.annotation.instructions[*index];
-                let named = it.target.as_ref().and_then(|target| target.name.clone());
-                let target = it
-                    .jumps_to()
-                    .map(|target| self.label(&self.annotation.instructions[target]))
-                    .or(named);
-                let text = target.map_or_else(
-                    || it.to_string(),
-                    |to| format!("{:6} {}{to}", it.mnemonic, it.operands),
-                );
-                let encoding = if self.style.encoding {
-                    self.annotation.encoding(it)
-                } else {
-                    String::new()
-                };
-                paint::fit(&encoding, self.encoding_width) + &text.replace("        # ", "  # ")
-            }
+            Row::Source { file, line, text } => match text {
+                Some(text) => text.clone(),
+                None => format!("{}:{line}", base_name(file)),
+            },
+            Row::Instruction(index) => self.code(&self.annotation.instructions[*index]),
         }
     }
 
+    /// With a label or a name in place of the target's address.
+    fn code(&self, instruction: &Instruction) -> String {
+        let target = match instruction.jumps_to() {
+            Some(index) => Some(self.label(&self.annotation.instructions[index])),
+            None => instruction.target.as_ref().and_then(|it| it.name.clone()),
+        };
+        let text = match target {
+            Some(target) => format!(
+                "{:6} {}{target}",
+                instruction.mnemonic, instruction.operands
+            ),
+            None => instruction.to_string(),
+        };
+        let text = text.replace("        # ", "  # ");
+        if !self.style.encoding {
+            return text;
+        }
+        paint::fit(&self.annotation.encoding(instruction), self.encoding_width) + &text
+    }
+
     fn gutter(&self, row: usize) -> &'static str {
-        let Some((from, to)) = self.arrow else {
+        let Some(Arrow {
+            from_row: from,
+            to_row: to,
+        }) = self.arrow
+        else {
             return "   ";
         };
         match (row == from, row == to, from < to) {
@@ -161,105 +172,97 @@ impl<'a> CodeText<'a> {
     }
 
     pub fn line(&self, row: usize, sideways: usize, width: usize) -> Line<'static> {
-        let (mut line, mut hottest, figure_width) = (Line::default(), 0.0f64, self.figure_width());
-        let index = if let Row::Instruction(index) = self.annotation.rows[row] {
-            Some(index)
-        } else {
-            None
-        };
+        let instruction = instruction_of(&self.annotation.rows[row]);
+        let mut line = Line::default();
+        let mut hottest = 0.0f64;
         for heat in self.heat {
-            let count = index
-                .map(|index| heat.by_instruction[index])
-                .unwrap_or_default();
+            let count = instruction.map_or(Count::default(), |index| heat.by_instruction[index]);
             let share = self
                 .style
                 .percent_type
                 .percent(count, heat.function, heat.recording);
-            let figure = match self.style.figure {
-                _ if count.samples == 0 => String::new(),
-                Figure::Percent => format!("{share:.2}"),
-                Figure::Samples => count.samples.to_string(),
-                Figure::Period => count.period.to_string(),
-            };
-            line.push_span(Span::styled(
-                format!("{figure:>figure_width$} "),
-                paint::heat(share),
-            ));
+            line.push_span(Span::styled(self.figure(count, share), paint::heat(share)));
             hottest = hottest.max(share);
         }
         line.push_span("│");
         line.push_span(Span::styled(self.gutter(row), paint::accent()));
-        let (label, mark, style) = match (&self.annotation.rows[row], index) {
-            (_, Some(index)) => {
-                let it = &self.annotation.instructions[index];
-                let mark = match (it.jumps_to(), it.flow) {
-                    (Some(target), _) if target > index => ": ↓ ",
-                    (Some(_), _) => ": ↑ ",
-                    (_, Flow::Call | Flow::Jump) => ": → ",
-                    (_, Flow::Return) => ": ← ",
-                    _ => ":   ",
-                };
-                let is_labelled = it.is_jump_target || self.style.addresses;
-                let label = if is_labelled {
-                    self.label(it)
-                } else {
-                    String::new()
-                };
-                (
-                    label,
-                    if is_labelled {
-                        mark.into()
-                    } else {
-                        mark.replace(':', " ")
-                    },
-                    paint::heat(hottest),
-                )
-            }
-            (
-                Row::Source {
-                    line,
-                    text: Some(_),
-                    ..
-                },
-                _,
-            ) if self.style.line_numbers => (line.to_string(), " ".into(), paint::source()),
-            (Row::Source { .. }, _) => (String::new(), " ".into(), paint::source()),
-            _ => (String::new(), " ".into(), paint::faint().italic()),
+
+        let style = match self.annotation.rows[row] {
+            Row::Instruction(_) => paint::heat(hottest),
+            Row::Source { .. } => paint::source(),
+            Row::Scope { .. } => paint::faint().italic(),
         };
-        let margin_style = if index.is_some() { Style::new() } else { style };
-        line.push_span(Span::styled(
-            format!("{label:>0$}{mark}", self.label_width),
-            margin_style,
-        ));
-        let content: String = self.content(row).chars().skip(sideways).collect();
-        let has_names = !matches!(self.annotation.rows[row], Row::Source { .. }) && sideways == 0;
+        let margin_style = if instruction.is_some() {
+            Style::new()
+        } else {
+            style
+        };
+        line.push_span(Span::styled(self.margin(row), margin_style));
+
         let room = width.saturating_sub(line.width());
-        // Only the name after a mnemonic, or before a place, may be shortened.
-        let text = match (
-            has_names,
-            index,
-            content.rsplit_once(", in"),
-            content.find(' '),
-        ) {
-            (true, None, Some((name, rest)), _) => {
-                format!(
-                    "{}, in{rest}",
-                    views::explore::shorten(name, room.saturating_sub(rest.len() + 4))
-                )
-            }
-            (true, Some(index), _, Some(at))
-                if self.annotation.instructions[index].target.is_some() =>
-            {
-                let name = content[at..].trim_start();
-                let start = &content[..content.len() - name.len()];
-                format!(
-                    "{start}{}",
-                    views::explore::shorten(name, room.saturating_sub(start.len()))
-                )
-            }
-            _ => content,
+        let text = if sideways == 0 {
+            self.shortened(row, room)
+        } else {
+            self.content(row).chars().skip(sideways).collect()
         };
         line.push_span(Span::styled(paint::fit(&text, room), style));
         line
+    }
+
+    fn figure(&self, count: Count, share: f64) -> String {
+        let figure = match self.style.figure {
+            _ if count.samples == 0 => String::new(),
+            Figure::Percent => format!("{share:.2}"),
+            Figure::Samples => count.samples.to_string(),
+            Figure::Period => count.period.to_string(),
+        };
+        format!("{figure:>0$} ", self.figure_width())
+    }
+
+    /// An instruction's label and where it leads, or a source line's number.
+    fn margin(&self, row: usize) -> String {
+        let width = self.label_width;
+        match &self.annotation.rows[row] {
+            Row::Instruction(index) => {
+                let instruction = &self.annotation.instructions[*index];
+                let mark = match (instruction.jumps_to(), instruction.flow) {
+                    (Some(target), _) if target > *index => '↓',
+                    (Some(_), _) => '↑',
+                    (_, Flow::Call | Flow::Jump) => '→',
+                    (_, Flow::Return) => '←',
+                    _ => ' ',
+                };
+                if instruction.is_jump_target || self.style.addresses {
+                    format!("{:>width$}: {mark} ", self.label(instruction))
+                } else {
+                    format!("{:width$}  {mark} ", "")
+                }
+            }
+            Row::Source { line, text, .. } if text.is_some() && self.style.line_numbers => {
+                format!("{line:>width$} ")
+            }
+            _ => " ".repeat(width + 1),
+        }
+    }
+
+    /// Only a function's name may be shortened: the one after a mnemonic, or before a place.
+    fn shortened(&self, row: usize, room: usize) -> String {
+        let content = self.content(row);
+        match self.annotation.rows[row] {
+            Row::Scope { .. } => {
+                if let Some(end) = content.rfind(", in") {
+                    let (name, place) = content.split_at(end);
+                    return shorten(name, room.saturating_sub(place.len())).into_owned() + place;
+                }
+            }
+            Row::Instruction(index) if self.annotation.instructions[index].target.is_some() => {
+                if let Some((_, rest)) = content.split_once(' ') {
+                    let (start, name) = content.split_at(content.len() - rest.trim_start().len());
+                    return format!("{start}{}", shorten(name, room.saturating_sub(start.len())));
+                }
+            }
+            _ => {}
+        }
+        content
     }
 }

@@ -3,12 +3,14 @@
 use ratatui::crossterm::event::KeyCode;
 use ratatui::prelude::{Line, Span};
 use views::explore::{Flames, shorten};
+use views::flame_tree::ROOT;
 use views::number::percent;
 use views::report::CallOrder;
 
-use super::popup::Popup;
-use super::scene::Scene;
-use super::{Page, Reaction, paint};
+use crate::page::{Change, Page, Reaction};
+use crate::paint;
+use crate::popup::Popup;
+use crate::state::{BrowserState, opposite};
 
 const HELP: &str = "\
 ↑ ↓     a callee, the caller     ← →     along this level
@@ -21,17 +23,19 @@ g q     back to the table";
 /// A frame as it was last drawn.
 #[derive(Clone, Copy)]
 struct Tile {
-    node: usize,
+    node: u32,
     left: usize,
     width: usize,
+    /// Before rounding to a column, so that errors do not add up from level to level.
+    exact_left: f64,
 }
 
 pub struct FlamePage {
     flames: Flames,
     order: CallOrder,
-    cursor: usize,
+    cursor: u32,
     /// The frames that were zoomed into, the latest last.
-    zooms: Vec<usize>,
+    zooms: Vec<u32>,
     marked: String,
     /// By depth.
     tiles: Vec<Vec<Tile>>,
@@ -40,249 +44,244 @@ pub struct FlamePage {
     width: usize,
 }
 
-fn build(scene: &Scene, order: CallOrder) -> Flames {
+fn build(state: &BrowserState, order: CallOrder) -> Flames {
     Flames::new(
-        scene.session(),
-        scene.profile(),
-        &scene.spec,
-        scene.events()[0],
+        state.session(),
+        state.profile(),
+        &state.spec,
+        state.events()[0],
         order,
     )
 }
 
 impl FlamePage {
-    pub fn new(scene: &Scene) -> FlamePage {
-        let (order, marked) = (CallOrder::Caller, String::new());
-        let (zooms, tiles) = Default::default();
+    pub fn new(state: &BrowserState) -> FlamePage {
         FlamePage {
-            flames: build(scene, order),
-            order,
-            cursor: 0,
-            zooms,
-            marked,
-            tiles,
+            flames: build(state, CallOrder::Caller),
+            order: CallOrder::Caller,
+            cursor: ROOT,
+            zooms: Vec::new(),
+            marked: String::new(),
+            tiles: Vec::new(),
             floor: 0,
             width: 0,
         }
     }
 
-    /// A frame that is narrower than a character is left out.
+    /// The node that takes the whole width.
+    fn zoomed(&self) -> u32 {
+        self.zooms.last().copied().unwrap_or(ROOT)
+    }
+
+    fn period(&self, node: u32) -> u64 {
+        self.flames.weight(node).period
+    }
+
+    /// Also moves the cursor to the nearest caller that is drawn.
     fn lay_out(&mut self) {
-        let (nodes, root) = (&self.flames.nodes, self.zooms.last().copied().unwrap_or(0));
-        let mut lineage: Vec<usize> = self.flames.lineage(root).collect();
-        lineage.reverse();
-        self.tiles = lineage
-            .into_iter()
-            .map(|node| {
-                vec![Tile {
-                    node,
-                    left: 0,
-                    width: self.width,
-                }]
-            })
-            .collect();
-        let scale = self.width as f64 / nodes[root].weight.period.max(1) as f64;
-        let mut level = vec![(root, 0.0)];
-        while !level.is_empty() {
-            let (mut tiles, mut next) = (Vec::new(), Vec::new());
-            for (parent, mut edge) in level {
-                for &node in &nodes[parent].children {
-                    let start: f64 = edge;
-                    edge += nodes[node].weight.period as f64 * scale;
-                    let (left, right) = (start.round() as usize, edge.round() as usize);
-                    if right > left && edge - start >= 0.5 {
-                        tiles.push(Tile {
-                            node,
-                            left,
-                            width: right - left,
-                        });
-                        next.push((node, start));
-                    }
-                }
-            }
-            self.tiles.extend((!tiles.is_empty()).then_some(tiles));
-            level = next;
+        let zoomed = self.zoomed();
+        self.tiles.clear();
+        for node in self.flames.lineage(zoomed) {
+            self.tiles.push(vec![Tile {
+                node,
+                left: 0,
+                width: self.width,
+                exact_left: 0.0,
+            }]);
         }
-        let is_drawn = |node: &usize| self.level_of(*node).iter().any(|tile| tile.node == *node);
-        self.cursor = self
+        self.tiles.reverse();
+
+        let scale = self.width as f64 / self.period(zoomed).max(1) as f64;
+        while let Some(parents) = self.tiles.last() {
+            let level = self.level_above(parents, scale);
+            if level.is_empty() {
+                break;
+            }
+            self.tiles.push(level);
+        }
+
+        let drawn = self
             .flames
             .lineage(self.cursor)
-            .find(is_drawn)
-            .unwrap_or(root);
+            .find(|&node| self.is_drawn(node));
+        self.cursor = drawn.unwrap_or(zoomed);
     }
 
-    fn level_of(&self, node: usize) -> &[Tile] {
-        self.tiles
-            .get(self.flames.nodes[node].depth)
-            .map_or(&[], Vec::as_slice)
+    /// A frame that is narrower than a character is left out.
+    fn level_above(&self, parents: &[Tile], scale: f64) -> Vec<Tile> {
+        let mut level = Vec::new();
+        for parent in parents {
+            let mut edge = parent.exact_left;
+            for node in self.flames.children(parent.node) {
+                let exact_left = edge;
+                edge += self.period(node) as f64 * scale;
+                let left = exact_left.round() as usize;
+                let right = edge.round() as usize;
+                if right > left && edge - exact_left >= 0.5 {
+                    level.push(Tile {
+                        node,
+                        left,
+                        width: right - left,
+                        exact_left,
+                    });
+                }
+            }
+        }
+        level
     }
 
-    fn step(&self, key: KeyCode) -> Option<usize> {
-        let (nodes, level) = (&self.flames.nodes, self.level_of(self.cursor));
+    fn level(&self, depth: usize) -> &[Tile] {
+        self.tiles.get(depth).map_or(&[], Vec::as_slice)
+    }
+
+    fn is_drawn(&self, node: u32) -> bool {
+        let level = self.level(self.flames.depth(node));
+        level.iter().any(|tile| tile.node == node)
+    }
+
+    /// Where an arrow key leads. Upward it is to the heaviest frame.
+    fn step(&self, key: KeyCode) -> Option<u32> {
+        let depth = self.flames.depth(self.cursor);
+        let level = self.level(depth);
         let at = level.iter().position(|tile| tile.node == self.cursor)?;
         match key {
             KeyCode::Left => Some(level[at.checked_sub(1)?].node),
             KeyCode::Right => Some(level.get(at + 1)?.node),
-            KeyCode::Down => Some(nodes[self.cursor].parent),
-            _ => {
-                let above = self
-                    .tiles
-                    .get(nodes[self.cursor].depth + 1)?
-                    .iter()
-                    .map(|tile| tile.node);
-                above
-                    .filter(|&node| nodes[node].parent == self.cursor)
-                    .max_by_key(|&node| nodes[node].weight.period)
-            }
+            KeyCode::Down => Some(self.flames.parent(self.cursor)),
+            _ => self
+                .level(depth + 1)
+                .iter()
+                .map(|tile| tile.node)
+                .filter(|&node| self.flames.parent(node) == self.cursor)
+                .max_by_key(|&node| self.period(node)),
         }
     }
 
-    fn is_marked(&self, node: usize) -> bool {
+    fn is_marked(&self, node: u32) -> bool {
         !self.marked.is_empty() && self.flames.name(node).contains(&self.marked)
     }
 
-    fn line(&self, scene: &Scene, tiles: &[Tile]) -> Line<'static> {
-        let (mut line, mut edge, catalog) = (Line::default(), 0, scene.session().catalog());
+    /// Of the stacks that have a marked frame, each counted once.
+    fn marked_period(&self) -> u64 {
+        let mut period = 0u64;
+        let mut pending = vec![ROOT];
+        while let Some(node) = pending.pop() {
+            if self.is_marked(node) {
+                period = period.saturating_add(self.period(node));
+            } else {
+                pending.extend(self.flames.children(node));
+            }
+        }
+        period
+    }
+
+    fn line(&self, state: &BrowserState, tiles: &[Tile]) -> Line<'static> {
+        let catalog = state.session().catalog();
+        let mut line = Line::default();
+        let mut edge = 0;
         for tile in tiles {
-            let (name, frame) = (
-                self.flames.name(tile.node),
-                self.flames.nodes[tile.node].frame,
-            );
-            let style = match paint::flame(
-                name,
-                frame.map(|frame| catalog.frame(frame).mode.is_kernel()),
-            ) {
-                _ if tile.node == self.cursor => paint::heading().reversed(),
-                _ if self.is_marked(tile.node) => paint::marked(),
-                style if paint::has_colour() => style,
-                style => style.underlined(),
+            let name = self.flames.name(tile.node);
+            let style = if tile.node == self.cursor {
+                paint::heading().reversed()
+            } else if self.is_marked(tile.node) {
+                paint::marked()
+            } else {
+                let frame = self.flames.frame(tile.node);
+                paint::flame(name, frame.map(|id| catalog.frame(id).mode.is_kernel()))
             };
             let label = if tile.width > 2 { name } else { "" };
+            let label = paint::fit_name(label, tile.width.saturating_sub(1));
             line.push_span(" ".repeat(tile.left.saturating_sub(edge)));
-            line.push_span(Span::styled(
-                format!("▏{}", paint::fit_name(label, tile.width.saturating_sub(1))),
-                style,
-            ));
+            line.push_span(Span::styled(format!("▏{label}"), style));
             edge = tile.left + tile.width;
         }
         line
     }
 
     fn caption(&self) -> Line<'static> {
-        let (node, total) = (
-            &self.flames.nodes[self.cursor],
-            self.flames.nodes[0].weight.period,
-        );
-        let samples = base::text::counted(node.weight.samples, "sample");
-        let figures = format!("{:.2}%  {samples}  ", percent(node.weight.period, total));
-        let name = shorten(
-            self.flames.name(self.cursor),
-            self.width.saturating_sub(figures.len()),
-        );
+        let weight = self.flames.weight(self.cursor);
+        let share = percent(weight.period, self.period(ROOT));
+        let samples = base::text::counted(weight.samples, "sample");
+        let figures = format!("{share:.2}%  {samples}  ");
+        let room = self.width.saturating_sub(figures.len());
+        let name = shorten(self.flames.name(self.cursor), room);
         Line::styled(figures + &name, paint::heading())
     }
 }
 
 impl Page for FlamePage {
-    fn title(&self, scene: &Scene, _: usize) -> String {
-        scene.title()
+    fn title(&self, state: &BrowserState, _: usize) -> String {
+        state.title()
     }
 
     fn help(&self) -> &'static str {
         HELP
     }
 
-    fn status(&self, _: &Scene) -> Option<String> {
-        let nodes = &self.flames.nodes;
-        if self.marked.is_empty() {
-            let from = if self.order == CallOrder::Caller {
-                ""
-            } else {
-                " from the leaves (x)"
-            };
-            return Some(format!(
-                "flame graph{from}{}",
-                if self.zooms.is_empty() {
-                    ""
-                } else {
-                    ", zoomed (Esc)"
-                }
-            ));
+    fn status(&self, _: &BrowserState) -> Option<String> {
+        if !self.marked.is_empty() {
+            let share = percent(self.marked_period(), self.period(ROOT));
+            return Some(format!("{share:.2}% under \"{}\"", self.marked));
         }
-        let is_outermost = |node: &usize| {
-            self.flames
-                .lineage(*node)
-                .skip(1)
-                .all(|below| !self.is_marked(below))
-        };
-        let marked = (0..nodes.len())
-            .filter(|&node| self.is_marked(node))
-            .filter(is_outermost);
-        let period = marked.fold(0u64, |sum, node| {
-            sum.saturating_add(nodes[node].weight.period)
-        });
-        Some(format!(
-            "{:.2}% under \"{}\"",
-            percent(period, nodes[0].weight.period),
-            self.marked
-        ))
+        let mut status = String::from("flame graph");
+        if self.order == CallOrder::Callee {
+            status += " from the leaves (x)";
+        }
+        if !self.zooms.is_empty() {
+            status += ", zoomed (Esc)";
+        }
+        Some(status)
     }
 
-    fn lines(&mut self, scene: &Scene, width: usize, height: usize) -> Vec<Line<'static>> {
+    fn lines(&mut self, state: &BrowserState, width: usize, height: usize) -> Vec<Line<'static>> {
         self.width = width;
         self.lay_out();
-        let (rows, depth) = (
-            height.saturating_sub(1).max(1),
-            self.flames.nodes[self.cursor].depth,
-        );
+        let rows = height.saturating_sub(1).max(1);
+        let depth = self.flames.depth(self.cursor);
         // Half a screen above the cursor stays in sight.
         let floor = self.floor.max((depth + 1 + rows / 2).saturating_sub(rows));
         self.floor = floor.min(depth).min(self.tiles.len().saturating_sub(rows));
-        let level = |depth| {
-            self.tiles
-                .get(depth)
-                .map_or_else(Line::default, |tiles: &Vec<Tile>| self.line(scene, tiles))
-        };
-        (self.floor..self.floor + rows)
-            .rev()
-            .map(level)
-            .chain([self.caption()])
-            .collect()
+
+        let mut lines = Vec::new();
+        for depth in (self.floor..self.floor + rows).rev() {
+            lines.push(self.line(state, self.level(depth)));
+        }
+        lines.push(self.caption());
+        lines
     }
 
-    fn press(&mut self, scene: &mut Scene, key: KeyCode) -> Reaction {
+    fn press(&mut self, state: &mut BrowserState, key: KeyCode) -> Reaction {
         use KeyCode::*;
-        let frame = self.flames.nodes[self.cursor].frame;
+        let frame = self.flames.frame(self.cursor);
         match key {
             Up | Down | Left | Right => {
                 self.lay_out();
                 self.cursor = self.step(key).unwrap_or(self.cursor);
             }
-            Enter | Char('+') if self.cursor != self.zooms.last().copied().unwrap_or(0) => {
-                self.zooms.push(self.cursor)
+            Enter | Char('+') => {
+                if self.cursor != self.zoomed() {
+                    self.zooms.push(self.cursor);
+                }
             }
-            Enter | Char('+') => {}
-            Esc | Backspace | Char('-') if self.zooms.pop().is_some() => {}
+            Esc | Backspace | Char('-') if !self.zooms.is_empty() => _ = self.zooms.pop(),
             Esc | Char('g' | 'q') => return Reaction::Back,
             Char('x') => {
-                self.order = if self.order == CallOrder::Caller {
-                    CallOrder::Callee
-                } else {
-                    CallOrder::Caller
-                };
-                (self.flames, self.cursor) = (build(scene, self.order), 0);
+                self.order = opposite(self.order);
+                self.flames = build(state, self.order);
+                self.cursor = ROOT;
                 self.zooms.clear();
             }
             Char('a') => {
-                return frame.map_or(Reaction::say("This is no function"), |it| {
-                    Reaction::annotate(scene, it)
-                });
+                return match frame {
+                    Some(frame) => Reaction::annotate(state, frame),
+                    None => Reaction::say("This is no function"),
+                };
             }
             Char('w') => {
-                let text = frame.map_or_else(
-                    || self.flames.name(self.cursor).into(),
-                    |frame| scene.describe(frame),
-                );
+                let text = match frame {
+                    Some(frame) => state.describe(frame),
+                    None => self.flames.name(self.cursor).into(),
+                };
                 return Reaction::Show(Popup::text("Name", text));
             }
             Char('/') => return Reaction::Show(Popup::question("Mark the names with", '/')),
@@ -291,14 +290,15 @@ impl Page for FlamePage {
         Reaction::Done
     }
 
-    fn answer(&mut self, _: &mut Scene, _: char, text: &str) -> Reaction {
+    fn answer(&mut self, _: &mut BrowserState, _: char, text: &str) -> Reaction {
         self.marked = text.into();
         Reaction::Done
     }
 
-    fn update(&mut self, scene: &Scene, _: bool) {
-        let old = std::mem::replace(&mut self.flames, build(scene, self.order));
-        for node in self.zooms.iter_mut().chain([&mut self.cursor]) {
+    fn update(&mut self, state: &BrowserState, _: Change) {
+        let old = std::mem::replace(&mut self.flames, build(state, self.order));
+        self.cursor = self.flames.counterpart(&old, self.cursor);
+        for node in &mut self.zooms {
             *node = self.flames.counterpart(&old, *node);
         }
     }

@@ -1,4 +1,9 @@
-//! The terminal browser: a stack of pages over one [`Scene`], with a popup on top.
+//! The terminal browser behind `report`, `annotate` and `top`.
+//!
+//! A command opens the [`Screen`], makes a [`Subject`] of the samples, and runs a [`Browser`] on
+//! both. The browser is a stack of pages (a table, a flame graph, a function's code) over one
+//! shared state, with at most one popup on top. Every figure comes from `views`. This crate knows
+//! no flags, and sees live samples only through a [`LiveSource`].
 
 mod code_page;
 mod code_text;
@@ -6,154 +11,90 @@ mod cursor;
 mod flame_page;
 mod live;
 mod outline;
+mod page;
 mod paint;
 mod popup;
-mod scene;
 mod screen;
+mod state;
+mod subject;
 mod table_page;
 mod table_text;
 
-use std::path::PathBuf;
+use std::io;
 
 use annotate::Routine;
 use base::Diagnostic;
 use base::text::printable;
-use code_page::CodePage;
-pub use code_page::{CodeStyle, MISSING_SOURCES_NAMED};
-pub use live::LiveSource;
-pub use paint::has_colour;
-use popup::{Choice, Popup, Verdict};
-use profile::FrameId;
 use ratatui::crossterm::event::KeyCode;
 use ratatui::prelude::{Frame, Line};
-use scene::Scene;
-pub use scene::Subject;
-use screen::Input;
-pub use screen::{Screen, is_available, is_in_background};
-use table_page::TablePage;
 use views::annotation::Sampled;
+
+use crate::code_page::CodePage;
+pub use crate::code_page::MISSING_SOURCES_NAMED;
+pub use crate::live::LiveSource;
+pub use crate::page::Ending;
+use crate::page::{Change, Page, Reaction};
+pub use crate::paint::has_colour;
+use crate::popup::{Choice, Popup, Response};
+use crate::screen::Input;
+pub use crate::screen::{Screen, is_available, is_in_background};
+use crate::state::BrowserState;
+pub use crate::subject::{CodeStyle, Subject};
+use crate::table_page::TablePage;
 
 const LIVE_HELP: &str = "
 z       fade, or start from zero f       freeze, or go on
 K       hide the kernel          U       hide user space";
 
-trait Page {
-    fn title(&self, scene: &Scene, width: usize) -> String;
-
-    fn help(&self) -> &'static str;
-
-    /// Its part of the status line.
-    fn status(&self, scene: &Scene) -> Option<String>;
-
-    fn notes(&self) -> Vec<Diagnostic> {
-        Vec::new()
-    }
-
-    fn lines(&mut self, scene: &Scene, width: usize, height: usize) -> Vec<Line<'static>>;
-
-    fn press(&mut self, scene: &mut Scene, key: KeyCode) -> Reaction;
-
-    /// Takes what was typed in answer to the question that `key` asked.
-    fn answer(&mut self, scene: &mut Scene, key: char, text: &str) -> Reaction;
-
-    /// The scene has changed, by new samples (`is_refresh`) or by the user's doing.
-    fn update(&mut self, scene: &Scene, is_refresh: bool);
-}
-
-enum Reaction {
-    Done,
-    /// The page has no use for the key.
-    Unknown,
-    /// The scene has to be rebuilt.
-    Changed,
-    Say(String),
-    Show(Popup),
-    Open(Box<dyn Page>),
-    Annotate(Routine),
-    Back,
-    End(Ending),
-}
-
-impl Reaction {
-    fn say(message: &str) -> Reaction {
-        Reaction::Say(message.into())
-    }
-
-    fn annotate(scene: &Scene, frame: FrameId) -> Reaction {
-        let unnamed = || Reaction::say("This address lies in no known function; u says why");
-        scene
-            .routine(frame)
-            .map_or_else(unnamed, Reaction::Annotate)
-    }
-}
-
-pub enum Ending {
-    Quit,
-    /// The user wants this recording instead.
-    Switch(PathBuf),
-}
-
 pub struct Browser<'a> {
     screen: &'a mut Screen,
-    scene: Scene,
-    feed: Option<&'a mut dyn LiveSource>,
+    state: BrowserState,
+    live: Option<&'a mut dyn LiveSource>,
     /// Never empty. Only the last is kept up to date.
-    pages: Vec<(Box<dyn Page>, Freshness)>,
+    pages: Vec<OpenPage>,
     popup: Option<Popup>,
+    /// Shown in place of the status line until the next key.
     message: Option<String>,
     /// The command is `annotate`, so `q` in a function ends it.
     starts_with_code: bool,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Freshness {
-    Current,
-    Stale,
+struct OpenPage {
+    page: Box<dyn Page>,
+    is_stale: bool,
 }
 
 impl<'a> Browser<'a> {
     pub fn new(screen: &'a mut Screen, subject: Subject) -> Browser<'a> {
-        let scene = Scene::new(subject);
-        let pages = vec![(
-            Box::new(TablePage::new(&scene)) as Box<dyn Page>,
-            Freshness::Current,
-        )];
-        Browser {
+        let mut browser = Browser {
             screen,
-            scene,
-            feed: None,
-            pages,
+            state: BrowserState::new(subject),
+            live: None,
+            pages: Vec::new(),
             popup: None,
             message: None,
             starts_with_code: false,
-        }
+        };
+        browser.open(Box::new(TablePage::new(&browser.state)));
+        browser
     }
 
-    pub fn fed_by(self, feed: &'a mut dyn LiveSource) -> Browser<'a> {
-        Browser {
-            feed: Some(feed),
-            ..self
-        }
+    pub fn fed_by(mut self, live: &'a mut dyn LiveSource) -> Browser<'a> {
+        self.live = Some(live);
+        self
     }
 
-    /// Starts in a function, or with several, in a menu of them. Fails if the only one has no code to show.
+    /// Starts in a function, or with several, in a menu of them. Fails if the only one has no code
+    /// to show.
     pub fn starting_in(mut self, functions: Vec<Sampled>) -> anyhow::Result<Browser<'a>> {
         self.starts_with_code = true;
-        if let [only] = &functions[..] {
-            self.annotate(&only.routine)??;
-        } else if !functions.is_empty() {
-            let item = |Sampled { name, routine, .. }| {
-                let label = format!(
-                    "{name}  {} at {:#x}",
-                    printable(routine.object.short_name()),
-                    routine.start.0
-                );
-                (label, Choice::Annotate(routine))
-            };
-            self.popup = Some(Popup::menu(
-                "Which function?",
-                functions.into_iter().map(item).collect(),
-            ));
+        match &functions[..] {
+            [] => {}
+            [only] => {
+                self.announce_reading()?;
+                self.open_code(&only.routine)?;
+            }
+            _ => self.popup = Some(function_menu(functions)),
         }
         Ok(self)
     }
@@ -166,269 +107,286 @@ impl<'a> Browser<'a> {
         Ok(self)
     }
 
+    /// Gives the subject back as the user left it.
     pub fn run(mut self) -> anyhow::Result<(Ending, Subject)> {
         loop {
-            if !self.screen.is_behind() {
+            if !self.screen.has_pending_input() {
                 self.draw()?;
             }
-            let reaction = match self
-                .screen
-                .input(self.feed.as_ref().and_then(|feed| feed.due()))?
-            {
+
+            let deadline = self.live.as_ref().and_then(|live| live.due());
+            let reaction = match self.screen.input(deadline)? {
                 Input::Interrupt => Reaction::End(Ending::Quit),
                 Input::Key(key) => self.press(key),
                 Input::Nothing => Reaction::Done,
             };
             if let Some(ending) = self.react(reaction)? {
-                return Ok((ending, self.scene.subject));
+                return Ok((ending, self.state.subject));
             }
-            if let Some(feed) = self.feed.as_mut().filter(|feed| feed.is_due()) {
-                feed.refresh(&mut self.scene.subject)?;
-                self.scene.rebuild();
-                self.update_pages(true);
+
+            if let Some(live) = &mut self.live
+                && live.is_due()
+            {
+                live.refresh(&mut self.state.subject)?;
+                self.state.rebuild();
+                self.update_pages(Change::Meanwhile);
             }
         }
     }
 
-    fn update_pages(&mut self, is_refresh: bool) {
-        self.pages
-            .iter_mut()
-            .for_each(|(_, freshness)| *freshness = Freshness::Stale);
-        self.update_top_page(is_refresh);
+    fn open(&mut self, page: Box<dyn Page>) {
+        self.pages.push(OpenPage {
+            page,
+            is_stale: false,
+        });
     }
 
-    fn update_top_page(&mut self, is_refresh: bool) {
-        if let Some((page, freshness @ Freshness::Stale)) = self.pages.last_mut() {
-            page.update(&self.scene, is_refresh);
-            *freshness = Freshness::Current;
+    fn top_page(&self) -> Option<&dyn Page> {
+        Some(&*self.pages.last()?.page)
+    }
+
+    fn update_pages(&mut self, change: Change) {
+        for open in &mut self.pages {
+            open.is_stale = true;
+        }
+        self.update_top_page(change);
+    }
+
+    fn update_top_page(&mut self, change: Change) {
+        if let Some(top) = self.pages.last_mut()
+            && top.is_stale
+        {
+            top.page.update(&self.state, change);
+            top.is_stale = false;
         }
     }
 
-    fn press(&mut self, mut key: KeyCode) -> Reaction {
+    /// A key goes to the popup if there is one, else to the page.
+    fn press(&mut self, key: KeyCode) -> Reaction {
         self.message = None;
-        let Some((page, _)) = self.pages.last_mut() else {
-            return Reaction::End(Ending::Quit);
+        let Some(popup) = &mut self.popup else {
+            return self.press_on_page(key);
         };
-        if let Some(popup) = &mut self.popup {
-            let Verdict::Closes(choice) = popup.press(key) else {
-                return Reaction::Done;
-            };
-            self.popup = None;
-            key = match choice {
-                None => return Reaction::Done,
-                Some(Choice::Key(key)) => key,
-                Some(Choice::Annotate(routine)) => return Reaction::Annotate(routine),
-                Some(Choice::Recording(path)) => return Reaction::End(Ending::Switch(path)),
-                Some(Choice::Answer(key, text)) => return page.answer(&mut self.scene, key, &text),
-            };
+        let Response::Closes(choice) = popup.press(key) else {
+            return Reaction::Done;
+        };
+
+        self.popup = None;
+        match choice {
+            None => Reaction::Done,
+            Some(Choice::Key(key)) => self.press_on_page(key),
+            Some(Choice::Annotate(routine)) => Reaction::Annotate(routine),
+            Some(Choice::Recording(path)) => Reaction::End(Ending::Switch(path)),
+            Some(Choice::Answer(key, text)) => match self.pages.last_mut() {
+                Some(top) => top.page.answer(&mut self.state, key, &text),
+                None => Reaction::End(Ending::Quit),
+            },
         }
-        let is_first = self.pages.len() == 1;
-        if key == KeyCode::Char('s') && is_first && (self.feed.is_some() || self.starts_with_code) {
+    }
+
+    fn press_on_page(&mut self, key: KeyCode) -> Reaction {
+        let is_report = self.live.is_none() && !self.starts_with_code;
+        if key == KeyCode::Char('s') && self.pages.len() == 1 && !is_report {
             return Reaction::say("Only report switches to another recording");
         }
         if key == KeyCode::Char('q') && self.starts_with_code {
             return Reaction::End(Ending::Quit);
         }
-        match self
-            .pages
-            .last_mut()
-            .map(|(page, _)| page.press(&mut self.scene, key))
-        {
-            Some(Reaction::Unknown) | None => self.press_common(key),
-            Some(reaction) => reaction,
+        let Some(top) = self.pages.last_mut() else {
+            return Reaction::End(Ending::Quit);
+        };
+        match top.page.press(&mut self.state, key) {
+            Reaction::Unknown => self.press_common(key),
+            reaction => reaction,
         }
     }
 
     /// The keys that mean the same on every page.
     fn press_common(&mut self, key: KeyCode) -> Reaction {
         use KeyCode::*;
-        match (key, &mut self.feed) {
-            (Char('q' | 'Q'), _) => return Reaction::End(Ending::Quit),
-            (Char('h' | '?') | F(1), feed) => {
-                let own = self.pages.last().map_or("", |(page, _)| page.help());
-                return Reaction::Show(Popup::text(
-                    "Keys",
-                    [own, if feed.is_some() { LIVE_HELP } else { "" }].concat(),
-                ));
-            }
+        let zoom = &mut self.state.subject.zoom;
+        match (key, &mut self.live) {
+            (Char('q' | 'Q'), _) => Reaction::End(Ending::Quit),
+            (Char('h' | '?') | F(1), _) => Reaction::Show(Popup::text("Keys", self.help())),
             (Char('u' | 'D'), _) => {
-                return Reaction::Show(Popup::text("Missing names, and notes", self.reasons()));
+                Reaction::Show(Popup::text("Missing names, and notes", self.notes()))
             }
-            (Char('i'), _) => return Reaction::Show(Popup::text("Header", self.header())),
-            (Tab | BackTab, _) if self.scene.next_event(key == BackTab) => self.update_pages(false),
-            (Tab | BackTab, _) => return Reaction::say("No other event has samples"),
-            (Char('z'), Some(feed)) => feed.toggle_zeroing(),
-            (Char('f'), Some(feed)) => feed.toggle_frozen(),
-            (Char(letter @ ('K' | 'U')), Some(_)) => {
-                let zoom = &mut self.scene.subject.zoom;
-                *(if letter == 'K' {
-                    &mut zoom.hides_kernel
-                } else {
-                    &mut zoom.hides_user
-                }) ^= true;
-                return Reaction::Changed;
+            (Char('i'), _) => Reaction::Show(Popup::text("Header", self.state.header())),
+            (Tab | BackTab, _) if self.state.tables.len() < 2 => {
+                Reaction::say("No other event has samples")
             }
-            _ => return Reaction::say("h lists the keys"),
+            (Tab | BackTab, _) => {
+                self.state.next_event(key == BackTab);
+                self.update_pages(Change::ByKey);
+                Reaction::Done
+            }
+            (Char('z'), Some(live)) => {
+                live.toggle_zeroing();
+                Reaction::Done
+            }
+            (Char('f'), Some(live)) => {
+                live.toggle_frozen();
+                Reaction::Done
+            }
+            (Char('K'), Some(_)) => {
+                zoom.hides_kernel = !zoom.hides_kernel;
+                Reaction::Changed
+            }
+            (Char('U'), Some(_)) => {
+                zoom.hides_user = !zoom.hides_user;
+                Reaction::Changed
+            }
+            _ => Reaction::say("h lists the keys"),
         }
-        Reaction::Done
     }
 
-    fn react(&mut self, reaction: Reaction) -> anyhow::Result<Option<Ending>> {
+    fn react(&mut self, reaction: Reaction) -> io::Result<Option<Ending>> {
         match reaction {
             Reaction::Done | Reaction::Unknown => {}
             Reaction::Changed => {
-                self.scene.rebuild();
-                self.update_pages(false);
+                self.state.rebuild();
+                self.update_pages(Change::ByKey);
             }
             Reaction::Say(message) => self.message = Some(message),
             Reaction::Show(popup) => self.popup = Some(popup),
-            Reaction::Open(page) => self.pages.push((page, Freshness::Current)),
+            Reaction::Open(page) => self.open(page),
             Reaction::Annotate(routine) => {
-                self.popup = self
-                    .annotate(&routine)?
-                    .err()
-                    .map(|error| Popup::text("No code", error.to_string()));
+                self.announce_reading()?;
+                if let Err(error) = self.open_code(&routine) {
+                    self.popup = Some(Popup::text("No code", error.to_string()));
+                }
             }
             Reaction::Back => {
                 self.pages.pop();
-                self.update_top_page(true);
+                self.update_top_page(Change::Meanwhile);
             }
             Reaction::End(ending) => return Ok(Some(ending)),
         }
         Ok(None)
     }
 
-    /// The outer error is the terminal's.
-    fn annotate(&mut self, routine: &Routine) -> std::io::Result<Result<(), annotate::Error>> {
+    /// Finding a function's code can take seconds.
+    fn announce_reading(&mut self) -> io::Result<()> {
         self.message = Some("Reading the code…".into());
         self.draw()?;
         self.message = None;
+        Ok(())
+    }
+
+    fn open_code(&mut self, routine: &Routine) -> Result<(), annotate::Error> {
         // A page of code under this one has to follow what this one does to the style.
-        self.pages
-            .iter_mut()
-            .skip(1)
-            .for_each(|(_, freshness)| *freshness = Freshness::Stale);
-        let page = CodePage::new(&self.scene, routine);
-        Ok(page.map(|page| self.pages.push((Box::new(page), Freshness::Current))))
+        for open in self.pages.iter_mut().skip(1) {
+            open.is_stale = true;
+        }
+        self.open(Box::new(CodePage::new(&self.state, routine)?));
+        Ok(())
     }
 
-    fn reasons(&self) -> String {
-        let names = self
-            .scene
-            .session()
-            .symbolizer
-            .diagnostics(&self.scene.usage, false);
-        let all_named = (self.scene.unnamed_percent() == 0.0)
-            .then(|| Diagnostic::note("every sample has a name"));
-        let of_page = self
-            .pages
-            .last()
-            .map(|(page, _)| page.notes())
-            .unwrap_or_default();
-        let of_feed = self
-            .feed
-            .as_ref()
-            .map(|feed| feed.diagnostics())
-            .unwrap_or_default();
-        let all = of_page
-            .iter()
-            .chain(&all_named)
-            .chain(&names)
-            .chain(&of_feed)
-            .chain(&self.scene.subject.notes);
-        let paragraph = |it: &Diagnostic| {
-            let remedy = it
-                .remedy
-                .iter()
-                .map(|remedy| format!("\n  → {}", printable(remedy.as_bytes())));
-            remedy.fold(
-                printable(it.message.as_bytes()).into_owned(),
-                |text, remedy| text + &remedy,
-            )
-        };
-        all.map(paragraph).collect::<Vec<_>>().join("\n\n")
+    fn help(&self) -> String {
+        let mut help = self.top_page().map_or("", Page::help).to_owned();
+        if self.live.is_some() {
+            help.push_str(LIVE_HELP);
+        }
+        help
     }
 
-    fn header(&self) -> String {
-        let (session, mut text) = (self.scene.session(), Vec::new());
-        let modified = session
-            .path
-            .metadata()
-            .and_then(|metadata| metadata.modified())
-            .ok();
-        _ = views::header_text::write(&mut text, &session.header, modified, false);
-        let lines = text
-            .split(|byte| *byte == b'\n')
-            .filter_map(|line| line.strip_prefix(b"# "));
-        lines
-            .filter(|line| !line.starts_with(b"==="))
-            .map(printable)
-            .collect::<Vec<_>>()
-            .join("\n")
+    /// Why names are missing, and whatever else a command would have printed on standard error.
+    fn notes(&self) -> String {
+        let mut notes = self.top_page().map(Page::notes).unwrap_or_default();
+        if self.state.unnamed_percent() == 0.0 {
+            notes.push(Diagnostic::note("every sample has a name"));
+        }
+        let symbolizer = &self.state.session().symbolizer;
+        notes.extend(symbolizer.diagnostics(&self.state.usage, false));
+        if let Some(live) = &self.live {
+            notes.extend(live.diagnostics());
+        }
+        notes.extend_from_slice(&self.state.subject.notes);
+
+        let paragraphs: Vec<String> = notes.iter().map(paragraph).collect();
+        paragraphs.join("\n\n")
     }
 
     fn status(&self) -> String {
-        let Subject {
-            zoom,
-            lost,
-            is_partial,
-            ..
-        } = &self.scene.subject;
-        let parts = [
-            is_partial.then(|| "INCOMPLETE (u)".into()),
-            self.feed.as_ref().map(|feed| feed.status()),
-            (*lost > 0).then(|| format!("lost: {lost}")),
-            zoom.task.as_ref().map(|task| task.to_string()),
-            zoom.object.as_ref().map(|object| format!("in {object}")),
-            zoom.symbol_part
-                .as_ref()
-                .map(|part| format!("names with \"{part}\"")),
-            zoom.hides_kernel.then(|| "no kernel (K)".into()),
-            zoom.hides_user.then(|| "no user (U)".into()),
-            self.pages
-                .last()
-                .and_then(|(page, _)| page.status(&self.scene)),
-        ];
-        parts.into_iter().flatten().collect::<Vec<_>>().join(" · ")
+        let subject = &self.state.subject;
+        let mut parts = Vec::new();
+        if subject.is_partial {
+            parts.push("INCOMPLETE (u)".into());
+        }
+        if let Some(live) = &self.live {
+            parts.push(live.status());
+        }
+        if subject.lost > 0 {
+            parts.push(format!("lost: {}", subject.lost));
+        }
+
+        let zoom = &subject.zoom;
+        if let Some(task) = &zoom.task {
+            parts.push(task.to_string());
+        }
+        if let Some(object) = &zoom.object {
+            parts.push(format!("in {object}"));
+        }
+        if let Some(part) = &zoom.symbol_part {
+            parts.push(format!("names with \"{part}\""));
+        }
+        if zoom.hides_kernel {
+            parts.push("no kernel (K)".into());
+        }
+        if zoom.hides_user {
+            parts.push("no user (U)".into());
+        }
+
+        parts.extend(self.top_page().and_then(|page| page.status(&self.state)));
+        parts.join(" · ")
     }
 
-    fn draw(&mut self) -> std::io::Result<()> {
+    fn draw(&mut self) -> io::Result<()> {
         let status = self.message.clone().unwrap_or_else(|| self.status());
-        let Browser {
-            screen,
-            scene,
-            pages,
-            popup,
-            ..
-        } = self;
-        let Some((page, _)) = pages.last_mut() else {
+        let Some(top) = self.pages.last_mut() else {
             return Ok(());
         };
-        screen.draw(|frame| {
-            draw_page(frame, &mut **page, scene, &status);
-            popup.iter_mut().for_each(|popup| popup.draw(frame));
+        self.screen.draw(|frame| {
+            draw_page(frame, &mut *top.page, &self.state, &status);
+            if let Some(popup) = &mut self.popup {
+                popup.draw(frame);
+            }
         })
     }
 }
 
-fn draw_page(frame: &mut Frame, page: &mut dyn Page, scene: &Scene, status: &str) {
+fn function_menu(functions: Vec<Sampled>) -> Popup {
+    let mut items = Vec::new();
+    for Sampled { name, routine, .. } in functions {
+        let object = printable(routine.object.short_name());
+        let label = format!("{name}  {object} at {:#x}", routine.start.0);
+        items.push((label, Choice::Annotate(routine)));
+    }
+    Popup::menu("Which function?", items)
+}
+
+fn paragraph(note: &Diagnostic) -> String {
+    let message = printable(note.message.as_bytes());
+    match &note.remedy {
+        Some(remedy) => format!("{message}\n  → {}", printable(remedy.as_bytes())),
+        None => message.into_owned(),
+    }
+}
+
+fn draw_page(frame: &mut Frame, page: &mut dyn Page, state: &BrowserState, status: &str) {
     let area = frame.area();
-    let (width, height) = (
-        usize::from(area.width),
-        usize::from(area.height).saturating_sub(2),
-    );
-    let mut body = page.lines(scene, width, height);
-    body.resize(height, Line::default());
-    let offer = format!(" {:.1}% unnamed (u) · help (h)", scene.unnamed_percent());
-    let status = paint::fit(status, width.saturating_sub(paint::columns(&offer))) + &offer;
-    let [title, status] = [page.title(scene, width), status]
-        .map(|it| Line::styled(paint::fit(&it, width), paint::bar()));
-    for (line, row) in [title]
-        .into_iter()
-        .chain(body)
-        .chain([status])
-        .zip(area.rows())
-    {
+    let width = usize::from(area.width);
+    let body_height = usize::from(area.height).saturating_sub(2);
+
+    let mut lines = vec![paint::bar(&page.title(state, width), width)];
+    lines.extend(page.lines(state, width, body_height));
+    lines.resize(1 + body_height, Line::default());
+
+    let hints = format!(" {:.1}% unnamed (u) · help (h)", state.unnamed_percent());
+    let status = paint::fit(status, width.saturating_sub(paint::columns(&hints))) + &hints;
+    lines.push(paint::bar(&status, width));
+
+    for (line, row) in lines.into_iter().zip(area.rows()) {
         frame.render_widget(line, row);
     }
 }

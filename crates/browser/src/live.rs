@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use base::Diagnostic;
 
-use crate::scene::Subject;
+use crate::subject::Subject;
 
 /// The running profile behind `top`. The browser calls it from its own thread, between two keys.
 pub trait LiveSource {

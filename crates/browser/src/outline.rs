@@ -10,14 +10,16 @@ use views::report::{
     CallGraphs, CallNode, GraphKind, Level, RowId, Table, Threshold, Totals, hierarchy,
 };
 
-use super::scene::Scene;
+use crate::state::BrowserState;
 
 /// A row that is too light for the usual threshold still opens, down to this part of itself.
 const LIGHT_ROW_PARTS: u64 = 20;
 
-/// Follows from the text of a line and of those above it, so it lasts through zooms and refreshes.
+/// A hash of a line's text and of those that it lies under, so it lasts through zooms and
+/// refreshes.
 pub type LineId = u64;
 
+/// One line.
 pub struct Entry {
     pub id: LineId,
     pub depth: usize,
@@ -33,12 +35,19 @@ pub enum Kind {
         keys: Range<usize>,
         numbers: Vec<Totals>,
     },
-    /// Only the first call of an unbranched run has a weight, given with the period of what it branches from.
     Call {
         name: String,
         frame: FrameId,
-        weight: Option<(Weight, u64)>,
+        /// Only the first call of an unbranched run has one.
+        weight: Option<CallWeight>,
     },
+}
+
+#[derive(Clone, Copy)]
+pub struct CallWeight {
+    pub own: Weight,
+    /// The period of what the call branches from.
+    pub parent_period: u64,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -49,6 +58,7 @@ pub enum Fold {
     Deep,
 }
 
+/// A run of calls without a fork, and the runs that fork from its end.
 struct Branch {
     calls: Vec<(String, FrameId)>,
     total: Weight,
@@ -73,9 +83,9 @@ impl Outline {
             return;
         };
         if fold != Fold::Open {
-            rest.iter()
-                .take_while(|below| below.depth > entry.depth)
-                .for_each(|below| _ = self.folds.remove(&below.id));
+            for below in rest.iter().take_while(|below| below.depth > entry.depth) {
+                self.folds.remove(&below.id);
+            }
         }
         self.folds.insert(entry.id, fold);
     }
@@ -85,38 +95,37 @@ impl Outline {
         self.all_open = open;
     }
 
-    /// After a change to the scene.
+    /// After a change to the state.
     pub fn forget_graphs(&mut self) {
         self.trees.clear();
     }
 
-    pub fn build(&mut self, scene: &Scene) {
-        let Some(table) = scene.table() else {
+    pub fn build(&mut self, state: &BrowserState) {
+        let Some(table) = state.table() else {
             return self.entries.clear();
         };
-        let levels = scene
-            .subject
-            .layout
-            .hierarchy
-            .then(|| hierarchy(table, &scene.spec.columns));
-        let (mut entries, lacking) = self.walk(scene, table, levels.as_deref());
-        if !lacking.is_empty() {
-            self.grow_trees(scene, table, &lacking);
-            entries = self.walk(scene, table, levels.as_deref()).0;
+        let mut levels = None;
+        if state.subject.layout.hierarchy {
+            levels = Some(hierarchy(table, &state.spec.columns));
         }
-        self.entries = entries;
+        let mut walk = self.walk(state, table, levels.as_deref());
+        if !walk.lacking.is_empty() {
+            let lacking = walk.lacking;
+            self.grow_trees(state, table, &lacking);
+            walk = self.walk(state, table, levels.as_deref());
+        }
+        self.entries = walk.entries;
     }
 
-    /// Also gives the open rows whose graphs are yet to be built.
-    fn walk(
-        &self,
-        scene: &Scene,
-        table: &Table,
+    fn walk<'a>(
+        &'a self,
+        state: &'a BrowserState,
+        table: &'a Table,
         levels: Option<&[Level]>,
-    ) -> (Vec<Entry>, Vec<RowId>) {
+    ) -> Walk<'a> {
         let mut walk = Walk {
             outline: self,
-            scene,
+            state,
             table,
             entries: Vec::new(),
             lacking: Vec::new(),
@@ -128,32 +137,22 @@ impl Outline {
         };
         match levels {
             Some(levels) => walk.levels(levels, top),
-            None => {
-                let limit = scene.subject.layout.row_limit.unwrap_or(usize::MAX);
-                for &row in table
-                    .rows
-                    .iter()
-                    .filter(|&&row| is_shown(scene, table, table.numbers(row)))
-                    .take(limit)
-                {
-                    walk.row(row, 0..scene.spec.columns.keys.len(), Kind::Row, top);
-                }
-            }
+            None => walk.rows(top),
         }
-        (walk.entries, walk.lacking)
+        walk
     }
 
-    fn grow_trees(&mut self, scene: &Scene, table: &Table, rows: &[RowId]) {
+    fn grow_trees(&mut self, state: &BrowserState, table: &Table, rows: &[RowId]) {
         let graphs = CallGraphs::new(
-            scene.profile(),
-            &scene.session().catalog(),
+            state.profile(),
+            &state.session().catalog(),
             table,
             rows,
-            &scene.spec,
-            scene.order,
+            &state.spec,
+            state.order,
         );
         for &row in rows {
-            let threshold = match scene.subject.layout.graph.threshold(table.totals[0].period) {
+            let threshold = match state.subject.layout.graph.threshold(table.totals[0].period) {
                 Threshold::Period(least) => {
                     Threshold::Period(least.min(table.graph_period(row) / LIGHT_ROW_PARTS))
                 }
@@ -187,8 +186,8 @@ fn share(table: &Table, numbers: &[Totals]) -> f64 {
     percent(numbers[0].with_children, table.totals[0].period)
 }
 
-fn is_shown(scene: &Scene, table: &Table, numbers: &[Totals]) -> bool {
-    share(table, numbers) >= scene.subject.layout.percent_limit
+fn is_shown(state: &BrowserState, table: &Table, numbers: &[Totals]) -> bool {
+    share(table, numbers) >= state.subject.layout.percent_limit
 }
 
 /// Where the lines under an open line go.
@@ -199,16 +198,19 @@ struct Place {
     is_deep: bool,
 }
 
+/// One pass over the table, which lists the lines that the folds leave in sight.
 struct Walk<'a> {
     outline: &'a Outline,
-    scene: &'a Scene,
+    state: &'a BrowserState,
     table: &'a Table,
     entries: Vec<Entry>,
+    /// The open rows whose graphs are yet to be built.
     lacking: Vec<RowId>,
 }
 
 impl Walk<'_> {
-    /// `usually_open` is `None` for a line with nothing under it.
+    /// Adds a line, and if it is open, says where the lines under it go. `usually_open` is `None`
+    /// for a line with nothing under it.
     fn push(
         &mut self,
         id: LineId,
@@ -218,7 +220,10 @@ impl Walk<'_> {
         place: Place,
     ) -> Option<Place> {
         let fold = self.outline.folds.get(&id).copied();
-        let is_open = usually_open.map(|usual| fold.map_or(usual, |fold| fold != Fold::Closed));
+        let is_open = match (usually_open, fold) {
+            (Some(_), Some(fold)) => Some(fold != Fold::Closed),
+            _ => usually_open,
+        };
         self.entries.push(Entry {
             id,
             depth: place.depth,
@@ -226,7 +231,10 @@ impl Walk<'_> {
             row,
             kind,
         });
-        is_open?.then_some(Place {
+        if is_open != Some(true) {
+            return None;
+        }
+        Some(Place {
             id,
             depth: place.depth + 1,
             is_deep: place.is_deep || fold == Some(Fold::Deep),
@@ -239,59 +247,67 @@ impl Walk<'_> {
         })
     }
 
+    fn rows(&mut self, place: Place) {
+        let Walk { state, table, .. } = *self;
+        let shown = table
+            .rows
+            .iter()
+            .filter(|&&row| is_shown(state, table, table.numbers(row)));
+        for &row in shown.take(state.subject.layout.row_limit.unwrap_or(usize::MAX)) {
+            self.row(row, 0..state.spec.columns.keys.len(), Kind::Row, place);
+        }
+    }
+
     fn levels(&mut self, levels: &[Level], place: Place) {
         for level in levels {
-            let (row, keys) = (level.row, level.keys.clone());
+            if !is_shown(self.state, self.table, &level.numbers) {
+                continue;
+            }
             let kind = Kind::Level {
-                keys: keys.clone(),
+                keys: level.keys.clone(),
                 numbers: level.numbers.clone(),
             };
-            if !is_shown(self.scene, self.table, &level.numbers) {
+            if level.below.is_empty() {
+                self.row(level.row, level.keys.clone(), kind, place);
                 continue;
-            } else if level.below.is_empty() {
-                self.row(row, keys, kind, place);
-            } else if let Some(below) = self.push(
-                self.id_of(row, keys, place),
-                row,
-                kind,
-                Some(place.is_deep),
-                place,
-            ) {
+            }
+            let id = self.id_of(level.row, level.keys.clone(), place);
+            if let Some(below) = self.push(id, level.row, kind, Some(place.is_deep), place) {
                 self.levels(&level.below, below);
             }
         }
     }
 
     fn row(&mut self, row: RowId, keys: Range<usize>, kind: Kind, place: Place) {
-        let (style, outline) = (self.scene.subject.layout.graph, self.outline);
-        let has_graph = self.scene.spec.stack_depth > 0
+        let style = self.state.subject.layout.graph;
+        let has_graph = self.state.spec.stack_depth > 0
             && style.kind != GraphKind::None
-            && !self.scene.spec.branches;
+            && !self.state.spec.branches;
         let is_heavy = share(self.table, self.table.numbers(row)) >= style.min_percent;
         let usually_open = has_graph.then_some(place.is_deep && is_heavy);
         let Some(below) = self.push(self.id_of(row, keys, place), row, kind, usually_open, place)
         else {
             return;
         };
-        match outline.trees.get(&row) {
+        match self.outline.trees.get(&row) {
             Some(root) => self.branches(row, root, below),
             None => self.lacking.push(row),
         }
     }
 
     fn branches(&mut self, row: RowId, parent: &Branch, place: Place) {
-        for branch in parent
-            .children
-            .iter()
-            .take(self.scene.subject.layout.graph.limit.unwrap_or(usize::MAX))
-        {
+        let limit = self.state.subject.layout.graph.limit;
+        for branch in parent.children.iter().take(limit.unwrap_or(usize::MAX)) {
             let Some(((name, frame), rest)) = branch.calls.split_first() else {
                 continue;
             };
             let kind = Kind::Call {
                 name: name.clone(),
                 frame: *frame,
-                weight: Some((branch.total, parent.total.period)),
+                weight: Some(CallWeight {
+                    own: branch.total,
+                    parent_period: parent.total.period,
+                }),
             };
             let has_more = !rest.is_empty() || !branch.children.is_empty();
             let usually_open = has_more.then_some(place.is_deep || parent.children.len() == 1);
@@ -302,17 +318,12 @@ impl Walk<'_> {
             };
             for (name, frame) in rest {
                 below.id = line_id(below.id, name);
-                self.push(
-                    below.id,
-                    row,
-                    Kind::Call {
-                        name: name.clone(),
-                        frame: *frame,
-                        weight: None,
-                    },
-                    None,
-                    below,
-                );
+                let kind = Kind::Call {
+                    name: name.clone(),
+                    frame: *frame,
+                    weight: None,
+                };
+                self.push(below.id, row, kind, None, below);
             }
             self.branches(row, branch, below);
         }

@@ -20,12 +20,14 @@ fn ink(colour: Color) -> Style {
     }
 }
 
-pub fn bar() -> Style {
-    if has_colour() {
+/// The title or the status line.
+pub fn bar(text: &str, width: usize) -> Line<'static> {
+    let style = if has_colour() {
         Style::new().fg(Color::White).bg(Color::Blue)
     } else {
         Style::new().reversed()
-    }
+    };
+    Line::styled(fit(text, width), style)
 }
 
 pub fn heading() -> Style {
@@ -66,8 +68,10 @@ pub fn heat(percent: f64) -> Style {
 
 /// Warm for user code and cool for the kernel, in a shade that follows from the name.
 pub fn flame(name: &str, in_kernel: Option<bool>) -> Style {
+    if !has_colour() {
+        return Style::new().underlined();
+    }
     let shades: &[u8] = match in_kernel {
-        _ if !has_colour() => return Style::new(),
         Some(false) => &[209, 215, 221, 216, 208, 214, 222, 210],
         Some(true) => &[110, 116, 117, 152, 153, 111],
         None => &[250],
@@ -92,8 +96,12 @@ pub fn selected(line: Line<'_>, width: usize) -> Line<'static> {
 pub fn fit(text: &str, width: usize) -> String {
     let mut text: String = text.chars().take(width.saturating_add(1)).collect();
     if columns(&text) > width {
-        while text.pop().is_some() && columns(&text) >= width {}
-        text.extend((width > 0).then_some('…'));
+        while !text.is_empty() && columns(&text) >= width {
+            text.pop();
+        }
+        if width > 0 {
+            text.push('…');
+        }
     }
     let padding = width.saturating_sub(columns(&text));
     text + &" ".repeat(padding)
@@ -111,8 +119,11 @@ pub fn columns(text: &str) -> usize {
 /// Breaks at spaces where there are any. Later lines keep the first one's indent.
 pub fn wrap(text: &str, width: usize) -> Vec<String> {
     let indent = " ".repeat((text.len() - text.trim_start_matches(' ').len()).min(width / 2));
-    let (mut lines, mut line, mut used) = (Vec::new(), String::new(), 0);
+    let mut lines = Vec::new();
+    let mut line = String::new();
+    let mut used = 0;
     for word in text.split_inclusive(' ') {
+        // A word that fits a line of its own moves there whole.
         let mut needed = columns(word.trim_end());
         for character in word.chars() {
             let size = columns(character.encode_utf8(&mut [0; 4]));
@@ -122,15 +133,13 @@ pub fn wrap(text: &str, width: usize) -> Vec<String> {
                 size
             };
             if used + wanted > width && used > indent.len() && character != ' ' {
-                lines.push(
-                    std::mem::replace(&mut line, indent.clone())
-                        .trim_end()
-                        .to_owned(),
-                );
+                lines.push(line.trim_end().to_owned());
+                line = indent.clone();
                 used = indent.len();
             }
             line.push(character);
-            (used, needed) = (used + size, 0);
+            used += size;
+            needed = 0;
         }
     }
     lines.push(line);

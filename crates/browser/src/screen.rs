@@ -15,7 +15,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{MemfdFlags, memfd_create};
 use sys::{Signal, Signals};
 
-use super::paint;
+use crate::paint;
 
 /// Told the bytes done, and in all.
 type Progress<'a> = &'a (dyn Fn(u64, Option<u64>) + Sync);
@@ -30,8 +30,14 @@ const CAUGHT: [Signal; 6] = [
     Signal::WINCH,
 ];
 
-/// While the terminal is taken: the real standard error, and the file that stands in for it.
-static TAKEN: Mutex<Option<(OwnedFd, File)>> = Mutex::new(None);
+/// Set while the terminal is taken.
+static TAKEN: Mutex<Option<HeldStderr>> = Mutex::new(None);
+
+/// Messages would garble the screen, so they wait in a file until it is given back.
+struct HeldStderr {
+    real: OwnedFd,
+    messages: File,
+}
 
 pub enum Input {
     Key(KeyCode),
@@ -41,6 +47,7 @@ pub enum Input {
     Nothing,
 }
 
+/// The terminal in raw mode, on its alternate screen. There is at most one at a time.
 pub struct Screen {
     terminal: Terminal<CrosstermBackend<BufWriter<Stdout>>>,
     keyboard: OwnedFd,
@@ -61,6 +68,7 @@ pub fn is_in_background(terminal: impl AsFd) -> bool {
     rustix::termios::tcgetpgrp(terminal).is_ok_and(|group| group != rustix::process::getpgrp())
 }
 
+/// Whether there is a terminal that the browser can use.
 pub fn is_available() -> bool {
     let is_capable = std::env::var("TERM").is_ok_and(|name| !["", "dumb"].contains(&&*name));
     is_capable
@@ -69,27 +77,29 @@ pub fn is_available() -> bool {
 }
 
 fn take() -> io::Result<()> {
-    let (real, held) = (
-        io::stderr().as_fd().try_clone_to_owned()?,
-        memfd_create("stderr", MemfdFlags::CLOEXEC)?,
-    );
+    let held = HeldStderr {
+        real: io::stderr().as_fd().try_clone_to_owned()?,
+        messages: memfd_create("stderr", MemfdFlags::CLOEXEC)?.into(),
+    };
     terminal::enable_raw_mode()?;
     let mut taken = TAKEN.lock().unwrap_or_else(PoisonError::into_inner);
-    rustix::stdio::dup2_stderr(&taken.insert((real, held.into())).1)?;
+    let held = taken.insert(held);
+    rustix::stdio::dup2_stderr(&held.messages)?;
     execute!(io::stdout(), terminal::EnterAlternateScreen, cursor::Hide)
 }
 
 /// Also prints what was written to standard error in the meantime.
 fn give_back() {
-    let Some((real, mut held)) = TAKEN.lock().unwrap_or_else(PoisonError::into_inner).take() else {
+    let Some(mut held) = TAKEN.lock().unwrap_or_else(PoisonError::into_inner).take() else {
         return;
     };
+    // The terminal may be gone, and each step is worth trying without the others.
     _ = execute!(io::stdout(), terminal::LeaveAlternateScreen, cursor::Show);
     _ = terminal::disable_raw_mode();
-    _ = rustix::stdio::dup2_stderr(real);
-    _ = held
-        .rewind()
-        .and_then(|()| io::copy(&mut held, &mut io::stderr()));
+    _ = rustix::stdio::dup2_stderr(held.real);
+    if held.messages.rewind().is_ok() {
+        _ = io::copy(&mut held.messages, &mut io::stderr());
+    }
 }
 
 impl Screen {
@@ -103,19 +113,18 @@ impl Screen {
                 usual(panic);
             }));
         });
-        let open = || -> io::Result<Screen> {
-            let terminal = Terminal::new(CrosstermBackend::new(BufWriter::with_capacity(
-                32 << 10,
-                io::stdout(),
-            )))?;
-            let screen = Screen {
-                terminal,
-                keyboard: keyboard()?,
-                signals: Signals::catch(&CAUGHT)?,
-            };
-            take().map(|()| screen)
+        Screen::take_over().context("cannot use the terminal; --stdio gives text")
+    }
+
+    fn take_over() -> io::Result<Screen> {
+        let out = BufWriter::with_capacity(32 << 10, io::stdout());
+        let screen = Screen {
+            terminal: Terminal::new(CrosstermBackend::new(out))?,
+            keyboard: keyboard()?,
+            signals: Signals::catch(&CAUGHT)?,
         };
-        open().context("cannot use the terminal; --stdio gives text")
+        take()?;
+        Ok(screen)
     }
 
     pub fn draw(&mut self, draw: impl FnOnce(&mut Frame)) -> io::Result<()> {
@@ -123,7 +132,7 @@ impl Screen {
     }
 
     /// Whether more keys have been typed already, so that drawing can wait.
-    pub fn is_behind(&self) -> bool {
+    pub fn has_pending_input(&self) -> bool {
         // crossterm would read for ever from a terminal that has gone.
         self.wait(Some(Duration::ZERO));
         event::poll(Duration::ZERO).unwrap_or(false)
@@ -147,8 +156,9 @@ impl Screen {
         }
     }
 
+    /// Waits for a key until `deadline`, and meanwhile obeys signals.
     pub fn input(&mut self, deadline: Option<Instant>) -> io::Result<Input> {
-        if !self.is_behind() {
+        if !self.has_pending_input() {
             self.wait(deadline.map(|deadline| deadline.saturating_duration_since(Instant::now())));
         }
         for signal in self.signals.take() {
@@ -161,7 +171,11 @@ impl Screen {
                 }
             }
         }
-        let Some(Event::Key(key)) = self.is_behind().then(event::read).transpose()? else {
+
+        if !self.has_pending_input() {
+            return Ok(Input::Nothing);
+        }
+        let Event::Key(key) = event::read()? else {
             return Ok(Input::Nothing);
         };
         if !key.modifiers.contains(KeyModifiers::CONTROL) {
@@ -190,14 +204,16 @@ impl Screen {
             .resize(Rect::new(0, 0, size.width, size.height))
     }
 
-    /// Shows the progress of `work`. A user who quits meanwhile ends the process, since the engine cannot be stopped.
+    /// Shows the progress of `work`. A user who quits meanwhile ends the process, since the
+    /// engine cannot be stopped.
     pub fn load<T: Send>(
         &mut self,
         title: &str,
         work: impl FnOnce(Progress) -> T + Send,
     ) -> io::Result<T> {
-        let (done, total, (sender, results)) =
-            (&AtomicU64::new(0), &AtomicU64::new(0), mpsc::channel());
+        let done = &AtomicU64::new(0);
+        let total = &AtomicU64::new(0);
+        let (sender, results) = mpsc::channel();
         std::thread::scope(|scope| {
             std::thread::Builder::new().spawn_scoped(scope, move || {
                 let result = work(&|read, all| {
@@ -233,25 +249,23 @@ impl Drop for Screen {
 
 fn draw_progress(frame: &mut Frame, title: &str, done: u64, total: u64) {
     let area = frame.area();
-    let width = u64::from(area.width.saturating_sub(4).min(60));
-    let megabytes = |bytes: u64| bytes as f64 / 1e6;
-    let (bar, figures) = match (done.min(total) as u128 * width as u128).checked_div(total.into()) {
-        Some(full) => (
-            "█".repeat(full as usize) + &"░".repeat((width - full as u64) as usize),
-            format!("{:.1} of {:.1} MB", megabytes(done), megabytes(total)),
-        ),
-        None => (String::new(), format!("{:.1} MB", megabytes(done))),
-    };
+    let width = area.width.saturating_sub(4).min(60);
+    let mut bar = String::new();
+    let mut figures = format!("{:.1} MB", done as f64 / 1e6);
+    if total > 0 {
+        let full = (u128::from(done.min(total)) * u128::from(width) / u128::from(total)) as usize;
+        bar = "█".repeat(full) + &"░".repeat(usize::from(width) - full);
+        figures = format!("{:.1} of {:.1} MB", done as f64 / 1e6, total as f64 / 1e6);
+    }
+
     let lines = [
         Line::from(title),
         Line::from(bar),
         Line::from(figures),
         Line::styled("q quits", paint::faint()),
     ];
-    for (line, row) in lines.into_iter().zip(
-        area.rows()
-            .skip(usize::from(area.height / 2).saturating_sub(2)),
-    ) {
+    let top = usize::from(area.height / 2).saturating_sub(2);
+    for (line, row) in lines.into_iter().zip(area.rows().skip(top)) {
         frame.render_widget(line.centered(), row);
     }
 }

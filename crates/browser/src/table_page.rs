@@ -1,21 +1,24 @@
 //! The first page: a table whose rows open into call graphs, and which can be zoomed.
 
+use std::fmt::Display;
 use std::io::Read;
 use std::path::Path;
 
+use base::text::printable;
 use profile::FrameId;
 use ratatui::crossterm::event::KeyCode;
 use ratatui::prelude::Line;
 use views::explore::{Task, shorten};
 use views::report::{CallOrder, Column, Key};
 
-use super::cursor::Cursor;
-use super::flame_page::FlamePage;
-use super::outline::{Entry, Fold, Kind, Outline};
-use super::popup::{Choice, Popup};
-use super::scene::Scene;
-use super::table_text::TableText;
-use super::{Page, Reaction, paint};
+use crate::cursor::Cursor;
+use crate::flame_page::FlamePage;
+use crate::outline::{Entry, Fold, Kind, LineId, Outline};
+use crate::page::{Change, Page, Reaction};
+use crate::paint;
+use crate::popup::{Choice, Popup};
+use crate::state::{BrowserState, opposite};
+use crate::table_text::TableText;
 
 const HELP: &str = "\
 Arrows, PgUp, PgDn, Home, End  move
@@ -32,19 +35,27 @@ i       the recording's header   s       another recording in this folder
 q       quit";
 
 const NAME_IN_MENU: usize = 50;
+const NO_CHAINS: &str = "No call chains: they need -g";
 
 #[derive(Default)]
 pub struct TablePage {
     outline: Outline,
     cursor: Cursor,
-    /// The keys that zoomed in, the latest last.
-    zooms: Vec<char>,
+    /// The latest last, which is the first to be undone.
+    zooms: Vec<ZoomKind>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum ZoomKind {
+    Task,
+    Object,
+    Name,
 }
 
 impl TablePage {
-    pub fn new(scene: &Scene) -> TablePage {
+    pub fn new(state: &BrowserState) -> TablePage {
         let mut page = TablePage::default();
-        page.outline.build(scene);
+        page.outline.build(state);
         page
     }
 
@@ -61,54 +72,57 @@ impl TablePage {
     }
 
     /// Keeps the cursor on its line, or where that is gone, on its row.
-    fn rebuild(&mut self, scene: &Scene) {
-        let above = self.outline.entries.iter().take(self.cursor.at + 1);
-        let wanted = [self.entry(), above.rev().find(|entry| entry.depth == 0)]
-            .map(|entry| entry.map(|it| it.id));
-        self.outline.build(scene);
-        if self.entry().map(|entry| entry.id) != wanted[0] {
-            let find = |id| {
-                self.outline
-                    .entries
-                    .iter()
-                    .position(|entry| Some(entry.id) == id)
-            };
-            self.cursor
-                .jump(wanted.into_iter().find_map(find).unwrap_or(0));
+    fn rebuild(&mut self, state: &BrowserState) {
+        let line = self.entry().map(|entry| entry.id);
+        let mut above = self.outline.entries.iter().take(self.cursor.at + 1).rev();
+        let row = above.find(|entry| entry.depth == 0).map(|entry| entry.id);
+
+        self.outline.build(state);
+        if self.entry().map(|entry| entry.id) != line {
+            let index = self.index_of(line).or_else(|| self.index_of(row));
+            self.cursor.jump(index.unwrap_or(0));
         }
     }
 
-    fn fold(&mut self, scene: &Scene, fold: Fold) -> Reaction {
-        if self.entry().is_none_or(|entry| entry.is_open.is_none()) {
-            let has_chains = scene.spec.stack_depth > 0;
+    fn index_of(&self, id: Option<LineId>) -> Option<usize> {
+        let id = id?;
+        self.outline.entries.iter().position(|entry| entry.id == id)
+    }
+
+    /// `None` where there is nothing to open.
+    fn is_open(&self) -> Option<bool> {
+        self.entry()?.is_open
+    }
+
+    fn fold(&mut self, state: &BrowserState, fold: Fold) -> Reaction {
+        if self.is_open().is_none() {
+            let has_chains = state.spec.stack_depth > 0;
             return Reaction::say(if has_chains {
                 "Nothing is under this line"
             } else {
-                "No call chains: they need -g"
+                NO_CHAINS
             });
         }
         self.outline.set_fold(self.cursor.at, fold);
-        self.rebuild(scene);
+        self.rebuild(state);
         Reaction::Done
     }
 
-    /// The cursor's frame, if all samples of its line agree on one of `keys`.
-    fn frame(&self, scene: &Scene, is_enough: fn(&Key) -> bool) -> Option<FrameId> {
-        let (entry, keys) = (self.entry()?, &scene.spec.columns.keys);
-        let known = match &entry.kind {
-            Kind::Call { frame, .. } => return Some(*frame),
-            Kind::Level { keys: own, .. } => &keys[..own.end],
-            Kind::Row => keys,
-        };
-        known
-            .iter()
-            .any(is_enough)
-            .then(|| scene.table().map(|table| table.frame(entry.row)))?
+    /// The cursor's frame, if all samples of its line agree on a key that `is_enough`.
+    fn frame(&self, state: &BrowserState, is_enough: fn(&Key) -> bool) -> Option<FrameId> {
+        let entry = self.entry()?;
+        if let Kind::Call { frame, .. } = entry.kind {
+            return Some(frame);
+        }
+        if !known_keys(state, entry).iter().any(is_enough) {
+            return None;
+        }
+        Some(state.table()?.frame(entry.row))
     }
 
-    fn function(&self, scene: &Scene) -> Option<FrameId> {
+    fn function(&self, state: &BrowserState) -> Option<FrameId> {
         use views::report::{End, FrameKey::*};
-        self.frame(scene, |key| {
+        self.frame(state, |key| {
             matches!(
                 key,
                 Key::Frame(
@@ -119,307 +133,296 @@ impl TablePage {
         })
     }
 
-    fn object(&self, scene: &Scene) -> Option<String> {
-        let frame = self.frame(scene, |key| matches!(key, Key::Frame(..)))?;
-        let catalog = scene.session().catalog();
+    fn object(&self, state: &BrowserState) -> Option<String> {
+        let frame = self.frame(state, |key| matches!(key, Key::Frame(..)))?;
+        let catalog = state.session().catalog();
         Some(catalog.short_name_of(catalog.frame(frame)).into())
     }
 
-    fn task(&self, scene: &Scene) -> Option<Task> {
-        Task::of_row(scene.table()?, self.entry()?.row, &scene.spec)
+    fn task(&self, state: &BrowserState) -> Option<Task> {
+        Task::of_row(state.table()?, self.entry()?.row, &state.spec)
     }
 
     /// `d`, `k` and `t` zoom in, and when pressed again, out.
-    fn zoom(&mut self, scene: &mut Scene, key: char) -> Reaction {
-        let (task, object) = (self.task(scene), self.object(scene));
-        let zoom = &mut scene.subject.zoom;
-        let kind = if key == 'k' { 'd' } else { key };
-        let was_zoomed = self.zooms.contains(&kind);
-        match key {
-            't' if was_zoomed => zoom.task = None,
-            '/' => zoom.symbol_part = None,
-            _ if was_zoomed => zoom.object = None,
-            't' if task.is_none() => {
-                return Reaction::say(
-                    "This table does not tell threads apart: sort by comm or tid",
-                );
-            }
-            't' => zoom.task = task,
-            'k' => zoom.object = Some(symbols::kernel::KERNEL_NAME.into()),
-            _ if object.is_none() => return Reaction::say("This line is not of one object"),
-            _ => zoom.object = object,
+    fn toggle_zoom(&mut self, state: &mut BrowserState, key: char) -> Reaction {
+        let kind = if key == 't' {
+            ZoomKind::Task
+        } else {
+            ZoomKind::Object
+        };
+        if self.zooms.contains(&kind) {
+            return self.zoom_out_of(state, kind);
         }
-        self.zooms.retain(|known| *known != kind);
-        self.zooms.extend((!was_zoomed).then_some(kind));
+        match key {
+            't' => {
+                let Some(task) = self.task(state) else {
+                    return Reaction::say(
+                        "This table does not tell threads apart: sort by comm or tid",
+                    );
+                };
+                state.subject.zoom.task = Some(task);
+            }
+            'k' => state.subject.zoom.object = Some(symbols::kernel::KERNEL_NAME.into()),
+            _ => {
+                let Some(object) = self.object(state) else {
+                    return Reaction::say("This line is not of one object");
+                };
+                state.subject.zoom.object = Some(object);
+            }
+        }
+        self.zooms.push(kind);
         Reaction::Changed
     }
 
-    fn zoom_out(&mut self, scene: &mut Scene) -> Reaction {
-        self.zooms
-            .last()
-            .copied()
-            .map_or(Reaction::say("q quits"), |key| self.zoom(scene, key))
+    fn zoom_out_of(&mut self, state: &mut BrowserState, kind: ZoomKind) -> Reaction {
+        let zoom = &mut state.subject.zoom;
+        match kind {
+            ZoomKind::Task => zoom.task = None,
+            ZoomKind::Object => zoom.object = None,
+            ZoomKind::Name => zoom.symbol_part = None,
+        }
+        self.zooms.retain(|known| *known != kind);
+        Reaction::Changed
     }
 
-    fn menu(&self, scene: &Scene) -> Reaction {
-        let zoom = &scene.subject.zoom;
-        let routine = self.function(scene).and_then(|frame| scene.routine(frame));
-        let name = routine.map(|it| {
-            base::text::printable(&scene.session().symbolizer.display_name(&it.name)).into_owned()
-        });
-        let zooming = |now: Option<String>, here: Option<String>| {
-            now.map(|it| format!("Zoom out of {it}"))
-                .or(here.map(|it| format!("Zoom into {it}")))
-        };
-        let is_open = self.entry().and_then(|entry| entry.is_open);
-        let items = [
-            (
-                'a',
-                name.map(|name| format!("Annotate {}", shorten(&name, NAME_IN_MENU))),
-            ),
-            (
-                '+',
-                is_open.map(|is_open| if is_open { "Collapse" } else { "Expand" }.into()),
-            ),
-            (
-                't',
-                zooming(
-                    zoom.task.as_ref().map(Task::to_string),
-                    self.task(scene).map(|it| it.to_string()),
-                ),
-            ),
-            ('d', zooming(zoom.object.clone(), self.object(scene))),
-            ('g', Some("Flame graph".into())),
-            ('w', self.entry().map(|_| "Show the whole name".into())),
-            ('q', Some("Exit".into())),
-        ];
-        let item = |(key, label): (char, Option<String>)| {
-            Some((
-                format!("{key}  {}", label?),
-                Choice::Key(KeyCode::Char(key)),
-            ))
-        };
-        Reaction::Show(Popup::menu(
-            "Menu",
-            items.into_iter().filter_map(item).collect(),
-        ))
+    fn zoom_out(&mut self, state: &mut BrowserState) -> Reaction {
+        match self.zooms.last() {
+            Some(&kind) => self.zoom_out_of(state, kind),
+            None => Reaction::say("q quits"),
+        }
     }
 
-    fn whole_names(&self, scene: &Scene) -> Option<String> {
-        let (entry, table) = (self.entry()?, scene.table()?);
-        let keys = &scene.spec.columns.keys;
-        let count = match &entry.kind {
-            Kind::Call { .. } => 0,
-            Kind::Level { keys, .. } => keys.end,
-            Kind::Row => keys.len(),
-        };
-        let function = self.function(scene).map(|frame| scene.describe(frame));
-        let is_told = |key: &Key| function.is_some() && [Key::SYMBOL, Key::OBJECT].contains(key);
-        let cells = keys[..count]
-            .iter()
-            .enumerate()
-            .filter(|(_, key)| !is_told(key))
-            .map(|(index, key)| {
-                format!(
-                    "{}: {}",
-                    Column::Key(key.clone()).heading().trim(),
-                    table.cell(entry.row, index).text.trim()
-                )
-            });
-        Some(
-            function
-                .iter()
-                .cloned()
-                .chain(cells)
-                .collect::<Vec<_>>()
-                .join("\n"),
-        )
+    /// Between callees and callers. The cursor's line opens, so that the change can be seen.
+    fn reverse_graphs(&mut self, state: &mut BrowserState) -> Reaction {
+        if state.spec.stack_depth == 0 {
+            return Reaction::say(NO_CHAINS);
+        }
+        state.order = opposite(state.order);
+        self.outline.forget_graphs();
+        self.rebuild(state);
+        if self.is_open() == Some(false) {
+            return self.fold(state, Fold::Open);
+        }
+        Reaction::Done
+    }
+
+    fn menu(&self, state: &BrowserState) -> Popup {
+        let zoom = &state.subject.zoom;
+        let mut items = Vec::new();
+        if let Some(routine) = self.function(state).and_then(|frame| state.routine(frame)) {
+            let name = state.session().symbolizer.display_name(&routine.name);
+            let label = format!("Annotate {}", shorten(&printable(&name), NAME_IN_MENU));
+            items.push(menu_item('a', &label));
+        }
+        match self.is_open() {
+            Some(true) => items.push(menu_item('+', "Collapse")),
+            Some(false) => items.push(menu_item('+', "Expand")),
+            None => {}
+        }
+        items.extend(zoom_item('t', zoom.task.clone(), self.task(state)));
+        items.extend(zoom_item('d', zoom.object.clone(), self.object(state)));
+        items.push(menu_item('g', "Flame graph"));
+        if self.entry().is_some() {
+            items.push(menu_item('w', "Show the whole name"));
+        }
+        items.push(menu_item('q', "Exit"));
+        Popup::menu("Menu", items)
+    }
+
+    /// The cursor's cells, uncut.
+    fn whole_names(&self, state: &BrowserState) -> Option<String> {
+        let entry = self.entry()?;
+        let table = state.table()?;
+        let function = self.function(state);
+        let mut lines = Vec::from_iter(function.map(|frame| state.describe(frame)));
+        for (index, key) in known_keys(state, entry).iter().enumerate() {
+            if function.is_some() && [Key::SYMBOL, Key::OBJECT].contains(key) {
+                continue;
+            }
+            let column = Column::Key(key.clone());
+            let cell = table.cell(entry.row, index);
+            lines.push(format!("{}: {}", column.heading().trim(), cell.text.trim()));
+        }
+        Some(lines.join("\n"))
     }
 }
 
-fn other_recordings() -> Reaction {
-    let is_recording = |path: &Path| {
-        let mut magic = [0; 8];
-        let read = base::file::open_regular(path).and_then(|mut file| file.read_exact(&mut magic));
-        read.is_ok() && [b"PERFILE2", b"2ELIFREP"].contains(&&magic)
+/// The sort keys on which all samples of a line agree.
+fn known_keys<'a>(state: &'a BrowserState, entry: &Entry) -> &'a [Key] {
+    let all = &state.spec.columns.keys;
+    match &entry.kind {
+        Kind::Call { .. } => &[],
+        Kind::Level { keys, .. } => &all[..keys.end],
+        Kind::Row => all,
+    }
+}
+
+fn menu_item(key: char, label: &str) -> (String, Choice) {
+    (format!("{key}  {label}"), Choice::Key(KeyCode::Char(key)))
+}
+
+fn zoom_item<T: Display>(
+    key: char,
+    zoomed: Option<T>,
+    here: Option<T>,
+) -> Option<(String, Choice)> {
+    let label = match zoomed {
+        Some(zoomed) => format!("Zoom out of {zoomed}"),
+        None => format!("Zoom into {}", here?),
     };
-    let mut names: Vec<_> = std::fs::read_dir(".")
-        .into_iter()
-        .flatten()
-        .flatten()
-        .map(|it| it.file_name())
-        .collect();
+    Some(menu_item(key, &label))
+}
+
+fn is_recording(path: &Path) -> bool {
+    let mut magic = [0; 8];
+    let read = base::file::open_regular(path).and_then(|mut file| file.read_exact(&mut magic));
+    read.is_ok() && matches!(&magic, b"PERFILE2" | b"2ELIFREP")
+}
+
+/// A menu of the recordings in the current directory.
+fn other_recordings() -> Reaction {
+    let mut names = Vec::new();
+    if let Ok(entries) = std::fs::read_dir(".") {
+        names.extend(entries.flatten().map(|entry| entry.file_name()));
+    }
     names.retain(|name| is_recording(name.as_ref()));
     names.sort();
     if names.is_empty() {
         return Reaction::say("This folder has no recordings");
     }
-    let item = |name: std::ffi::OsString| {
-        (
-            base::text::printable(name.as_encoded_bytes()).into_owned(),
-            Choice::Recording(Path::new(".").join(name)),
-        )
-    };
-    Reaction::Show(Popup::menu(
-        "Switch to",
-        names.into_iter().map(item).collect(),
-    ))
+
+    let mut items = Vec::new();
+    for name in names {
+        let label = printable(name.as_encoded_bytes()).into_owned();
+        items.push((label, Choice::Recording(Path::new(".").join(name))));
+    }
+    Reaction::Show(Popup::menu("Switch to", items))
 }
 
 impl Page for TablePage {
-    fn title(&self, scene: &Scene, _: usize) -> String {
-        scene.title()
+    fn title(&self, state: &BrowserState, _: usize) -> String {
+        state.title()
     }
 
     fn help(&self) -> &'static str {
         HELP
     }
 
-    fn status(&self, scene: &Scene) -> Option<String> {
+    fn status(&self, state: &BrowserState) -> Option<String> {
         let has_open_graph = self
             .outline
             .entries
             .iter()
             .any(|entry| matches!(entry.kind, Kind::Call { .. }));
-        let order = if scene.order == CallOrder::Caller {
-            "top down (x)"
-        } else {
-            "bottom up (x)"
-        };
-        has_open_graph.then(|| order.into())
+        if !has_open_graph {
+            return None;
+        }
+        Some(match state.order {
+            CallOrder::Caller => "top down (x)".into(),
+            CallOrder::Callee => "bottom up (x)".into(),
+        })
     }
 
-    fn lines(&mut self, scene: &Scene, width: usize, height: usize) -> Vec<Line<'static>> {
-        let Some(table) = scene.table() else {
+    fn lines(&mut self, state: &BrowserState, width: usize, height: usize) -> Vec<Line<'static>> {
+        let Some(table) = state.table() else {
             return Vec::new();
         };
         let entries = &self.outline.entries;
-        let text = TableText::new(scene, table, entries, width);
+        let text = TableText::new(state, table, entries, width);
         let window = self.cursor.window(entries.len(), height.saturating_sub(1));
         let outdent = self
             .entry()
             .map_or(0, |entry| entry.depth)
             .saturating_sub(width / 5);
-        let line = |index: usize| {
-            let line = text.line(&entries[index], outdent);
+
+        let mut lines = vec![text.headings()];
+        for index in window {
+            let mut line = text.line(&entries[index], outdent);
             if index == self.cursor.at {
-                paint::selected(line, width)
-            } else {
-                line
+                line = paint::selected(line, width);
             }
-        };
-        let nothing = entries
-            .is_empty()
-            .then(|| Line::styled("  No row passes the filters.", paint::faint()));
-        [text.headings()]
-            .into_iter()
-            .chain(window.map(line))
-            .chain(nothing)
-            .collect()
+            lines.push(line);
+        }
+        if entries.is_empty() {
+            lines.push(Line::styled("  No row passes the filters.", paint::faint()));
+        }
+        lines
     }
 
-    fn press(&mut self, scene: &mut Scene, key: KeyCode) -> Reaction {
+    fn press(&mut self, state: &mut BrowserState, key: KeyCode) -> Reaction {
         use KeyCode::*;
-        let is_open = self.entry().and_then(|entry| entry.is_open);
+        if self.cursor.follow(key, self.outline.entries.len()) {
+            return Reaction::Done;
+        }
+        let is_open = self.is_open();
         match key {
-            _ if self.cursor.follow(key, self.outline.entries.len()) => {}
-            Char('+' | '-') => {
-                return self.fold(
-                    scene,
-                    if is_open == Some(true) {
-                        Fold::Closed
-                    } else {
-                        Fold::Open
-                    },
-                );
-            }
-            Right if is_open == Some(false) => return self.fold(scene, Fold::Open),
-            Left if is_open == Some(true) => return self.fold(scene, Fold::Closed),
-            Char('e') => return self.fold(scene, Fold::Deep),
-            Char('c') => return self.fold(scene, Fold::Closed),
+            Char('+' | '-') | Left if is_open == Some(true) => self.fold(state, Fold::Closed),
+            Char('+' | '-') => self.fold(state, Fold::Open),
+            Right if is_open == Some(false) => self.fold(state, Fold::Open),
+            Char('e') => self.fold(state, Fold::Deep),
+            Char('c') => self.fold(state, Fold::Closed),
             Char(letter @ ('E' | 'C')) => {
                 self.outline.set_all(letter == 'E');
-                self.rebuild(scene);
+                self.rebuild(state);
+                Reaction::Done
             }
-            Enter | Right | Char('m') => return self.menu(scene),
+            Enter | Right | Char('m') => Reaction::Show(self.menu(state)),
             Left => match self.parent() {
-                Some(parent) => self.cursor.jump(parent),
-                None => return self.zoom_out(scene),
-            },
-            Esc => return self.zoom_out(scene),
-            Char(letter @ ('d' | 'k' | 't')) => return self.zoom(scene, letter),
-            Char('a') => {
-                return match self.function(scene) {
-                    Some(frame) => Reaction::annotate(scene, frame),
-                    None => Reaction::say("This line is not of one function: sort by sym"),
-                };
-            }
-            Char('x') if scene.spec.stack_depth == 0 => {
-                return Reaction::say("No call chains: they need -g");
-            }
-            Char('x') => {
-                scene.order = if scene.order == CallOrder::Caller {
-                    CallOrder::Callee
-                } else {
-                    CallOrder::Caller
-                };
-                self.outline.forget_graphs();
-                self.rebuild(scene);
-                if self
-                    .entry()
-                    .is_some_and(|entry| entry.is_open == Some(false))
-                {
-                    return self.fold(scene, Fold::Open);
+                Some(parent) => {
+                    self.cursor.jump(parent);
+                    Reaction::Done
                 }
-            }
-            Char('g') => return Reaction::Open(Box::new(FlamePage::new(scene))),
-            Char('w') => {
-                return self
-                    .whole_names(scene)
-                    .map_or(Reaction::Done, |it| Reaction::Show(Popup::text("Name", it)));
-            }
-            Char('/') => {
-                return Reaction::Show(Popup::question(
-                    "Keep the names with (nothing for all)",
-                    '/',
-                ));
-            }
-            Char('L') => {
-                return Reaction::Show(Popup::question("Hide rows under this percentage", 'L'));
-            }
+                None => self.zoom_out(state),
+            },
+            Esc => self.zoom_out(state),
+            Char(letter @ ('d' | 'k' | 't')) => self.toggle_zoom(state, letter),
+            Char('a') => match self.function(state) {
+                Some(frame) => Reaction::annotate(state, frame),
+                None => Reaction::say("This line is not of one function: sort by sym"),
+            },
+            Char('x') => self.reverse_graphs(state),
+            Char('g') => Reaction::Open(Box::new(FlamePage::new(state))),
+            Char('w') => match self.whole_names(state) {
+                Some(names) => Reaction::Show(Popup::text("Name", names)),
+                None => Reaction::Done,
+            },
+            Char('/') => Reaction::Show(Popup::question(
+                "Keep the names with (nothing for all)",
+                '/',
+            )),
+            Char('L') => Reaction::Show(Popup::question("Hide rows under this percentage", 'L')),
             Char('F') => {
-                scene.subject.spec.relative ^= true;
-                return Reaction::Changed;
-            }
-            Char('s') => return other_recordings(),
-            _ => return Reaction::Unknown,
-        }
-        Reaction::Done
-    }
-
-    fn answer(&mut self, scene: &mut Scene, key: char, text: &str) -> Reaction {
-        if key == '/' {
-            scene.subject.zoom.symbol_part = (!text.is_empty()).then(|| text.into());
-            self.zooms.retain(|known| *known != key);
-            self.zooms.extend((!text.is_empty()).then_some(key));
-            return Reaction::Changed;
-        }
-        match text.trim_end_matches('%').parse() {
-            Ok(limit @ 0.0..=100.0) => {
-                let layout = &mut scene.subject.layout;
-                (layout.percent_limit, layout.graph.min_percent) = (limit, limit);
+                state.subject.spec.relative ^= true;
                 Reaction::Changed
             }
-            _ => Reaction::say("Give a number from 0 to 100"),
+            Char('s') => other_recordings(),
+            _ => Reaction::Unknown,
         }
     }
 
-    fn update(&mut self, scene: &Scene, is_refresh: bool) {
+    fn answer(&mut self, state: &mut BrowserState, key: char, text: &str) -> Reaction {
+        if key == '/' {
+            self.zoom_out_of(state, ZoomKind::Name);
+            if !text.is_empty() {
+                state.subject.zoom.symbol_part = Some(text.into());
+                self.zooms.push(ZoomKind::Name);
+            }
+            return Reaction::Changed;
+        }
+        let Ok(limit @ 0.0..=100.0) = text.trim_end_matches('%').parse() else {
+            return Reaction::say("Give a number from 0 to 100");
+        };
+        state.subject.layout.percent_limit = limit;
+        state.subject.layout.graph.min_percent = limit;
+        Reaction::Changed
+    }
+
+    fn update(&mut self, state: &BrowserState, change: Change) {
         // In a live table, a cursor that was left at the top stays there.
-        let stays = is_refresh && self.cursor.at == 0;
+        let stays_on_top = change == Change::Meanwhile && self.cursor.at == 0;
         self.outline.forget_graphs();
-        self.rebuild(scene);
-        if stays {
+        self.rebuild(state);
+        if stays_on_top {
             self.cursor.jump(0);
         }
     }

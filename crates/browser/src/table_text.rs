@@ -1,13 +1,12 @@
 //! The text of a table's lines, in columns that are fitted to the screen.
 
-use profile::Weight;
 use ratatui::prelude::{Line, Span};
 use views::number::percent;
 use views::report::{Column, FrameKey, GraphKind, GraphValue, Key, Measure, RowId, Table, Totals};
 
-use super::outline::{Entry, Kind};
-use super::paint;
-use super::scene::Scene;
+use crate::outline::{CallWeight, Entry, Kind};
+use crate::paint;
+use crate::state::BrowserState;
 
 const GAP: &str = "  ";
 /// The sign that says whether a line is open.
@@ -20,12 +19,13 @@ const NAME_SHARE: usize = 4;
 
 struct Fitted<'a> {
     column: &'a Column,
+    /// Its index among the sort keys. A column of figures has none.
     key: Option<usize>,
     width: usize,
 }
 
 pub struct TableText<'a> {
-    scene: &'a Scene,
+    state: &'a BrowserState,
     table: &'a Table,
     columns: Vec<Fitted<'a>>,
     width: usize,
@@ -38,53 +38,52 @@ fn holds_names(column: &Column) -> bool {
     )
 }
 
+/// As wide as its heading and its cells need.
+fn measure_column<'a>(
+    state: &BrowserState,
+    table: &Table,
+    entries: &[Entry],
+    column: &'a Column,
+) -> Fitted<'a> {
+    let all = &state.spec.columns;
+    let key = column.key().and_then(|key| all.index_of(key));
+    let mut width = all.heading(column).len();
+    if let Column::Measure(measure) = column {
+        // The heading stands over the figures of all events.
+        width /= table.events.len().max(1);
+        for total in &table.totals {
+            width = width.max(match measure {
+                Measure::Samples => total.samples.to_string().len(),
+                Measure::Period => total.period.to_string().len(),
+                _ => "100.00%".len(),
+            });
+        }
+    } else if let Some(key) = key {
+        let rows = entries.iter().filter(|entry| entry.depth == 0);
+        for entry in rows.take(ROWS_MEASURED) {
+            width = width.max(table.cell(entry.row, key).width());
+        }
+    }
+    Fitted { column, key, width }
+}
+
 impl<'a> TableText<'a> {
     pub fn new(
-        scene: &'a Scene,
+        state: &'a BrowserState,
         table: &'a Table,
         entries: &[Entry],
         width: usize,
     ) -> TableText<'a> {
-        let (all, layout) = (&scene.spec.columns, &scene.subject.layout);
-        let rows = entries
-            .iter()
-            .filter(|entry| entry.depth == 0)
-            .take(ROWS_MEASURED);
-        let natural = |(index, column): (usize, &'a Column)| {
-            let (key, heading) = (
-                column.key().and_then(|key| all.index_of(key)),
-                all.heading(column).len(),
-            );
-            let width = match (column, key) {
-                (Column::Measure(measure), _) => {
-                    let widest = |total: &Weight| match measure {
-                        Measure::Samples => total.samples.to_string().len(),
-                        Measure::Period => total.period.to_string().len(),
-                        _ => "100.00%".len(),
-                    };
-                    let each = table.totals.iter().map(widest).max().unwrap_or(0);
-                    each.max(heading / table.events.len().max(1))
-                }
-                (_, Some(key)) => rows
-                    .clone()
-                    .map(|entry| table.cell(entry.row, key).width())
-                    .fold(heading, usize::max),
-                (_, None) => heading,
-            };
-            Fitted {
-                column,
-                key,
-                width: layout
-                    .widths
-                    .get(index)
-                    .copied()
-                    .filter(|it| *it > 0)
-                    .unwrap_or(width),
+        let mut columns = Vec::new();
+        for (index, column) in state.spec.columns.shown.iter().enumerate() {
+            let mut fitted = measure_column(state, table, entries, column);
+            if let Some(&given @ 1..) = state.subject.layout.widths.get(index) {
+                fitted.width = given;
             }
-        };
-        let columns = all.shown.iter().enumerate().map(natural).collect();
+            columns.push(fitted);
+        }
         let mut text = TableText {
-            scene,
+            state,
             table,
             columns,
             width,
@@ -103,74 +102,75 @@ impl<'a> TableText<'a> {
 
     /// Narrows the widest columns until all fit. What is left over goes to the last.
     fn squeeze(&mut self) {
-        let limit = |column: &Fitted, cap: usize| match column.column.key() {
+        let margins = SIGN_WIDTH + 1 + GAP.len() * self.columns.len();
+        let room = (self.width + GAP.len()).saturating_sub(margins);
+        let mut cap = 1;
+        while cap < self.width && self.total_width(cap + 1) <= room {
+            cap += 1;
+        }
+
+        let spare = room.saturating_sub(self.total_width(cap));
+        for index in 0..self.columns.len() {
+            if self.columns[index].key.is_some() {
+                self.columns[index].width = self.capped_width(&self.columns[index], cap);
+            }
+        }
+        if let Some(last) = self.columns.last_mut()
+            && last.key.is_some()
+        {
+            last.width += spare;
+        }
+    }
+
+    fn total_width(&self, cap: usize) -> usize {
+        self.columns
+            .iter()
+            .map(|column| self.capped_width(column, cap))
+            .sum()
+    }
+
+    /// Figures are never cut.
+    fn capped_width(&self, column: &Fitted, cap: usize) -> usize {
+        match column.column.key() {
             None => self.full_width(column),
             Some(key) if holds_names(column.column) || *key == Key::Trace => {
                 column.width.min(cap * NAME_SHARE)
             }
             Some(_) => column.width.min(cap + 8),
-        };
-        let room = (self.width + GAP.len())
-            .saturating_sub(SIGN_WIDTH + 1 + GAP.len() * self.columns.len());
-        let used = |cap| {
-            self.columns
-                .iter()
-                .map(|column| limit(column, cap))
-                .sum::<usize>()
-        };
-        let cap = (1..=self.width)
-            .take_while(|&cap| used(cap) <= room)
-            .last()
-            .unwrap_or(1);
-        let (spare, widths) = (
-            room.saturating_sub(used(cap)),
-            self.columns.iter().map(|column| limit(column, cap)),
-        );
-        let widths: Vec<usize> = widths.collect();
-        self.columns
-            .iter_mut()
-            .zip(widths)
-            .filter(|(it, _)| it.key.is_some())
-            .for_each(|(it, width)| it.width = width);
-        if let Some(last) = self.columns.last_mut().filter(|last| last.key.is_some()) {
-            last.width += spare;
         }
     }
 
     pub fn headings(&self) -> Line<'static> {
-        let all = &self.scene.spec.columns;
-        let heading = |column: &Fitted| match column.key {
-            Some(_) => paint::fit(all.heading(column.column), column.width),
-            None => format!(
-                "{:>1$}",
-                all.heading(column.column),
-                self.full_width(column).min(self.width)
-            ),
-        };
-        let parts: Vec<String> = if self.scene.subject.layout.hierarchy {
-            let keys = all
-                .keys
-                .iter()
-                .map(|key| Column::Key(key.clone()).heading().trim().to_owned());
-            let measures = self.columns.iter().filter(|column| column.key.is_none());
-            measures
-                .map(heading)
-                .chain([keys.collect::<Vec<_>>().join(" / ")])
-                .collect()
-        } else {
-            self.columns.iter().map(heading).collect()
-        };
-        Line::styled(
-            format!("{:SIGN_WIDTH$} {}", "", parts.join(GAP)),
-            paint::heading(),
-        )
+        let all = &self.state.spec.columns;
+        let is_hierarchy = self.state.subject.layout.hierarchy;
+        let mut parts = Vec::new();
+        for column in &self.columns {
+            let heading = all.heading(column.column);
+            if column.key.is_none() {
+                let width = self.full_width(column).min(self.width);
+                parts.push(format!("{heading:>width$}"));
+            } else if !is_hierarchy {
+                parts.push(paint::fit(heading, column.width));
+            }
+        }
+        if is_hierarchy {
+            let mut keys = Vec::new();
+            for key in &all.keys {
+                keys.push(Column::Key(key.clone()).heading().trim().to_owned());
+            }
+            parts.push(keys.join(" / "));
+        }
+        let text = format!("{:SIGN_WIDTH$} {}", "", parts.join(GAP));
+        Line::styled(text, paint::heading())
     }
 
     /// `outdent` is how many levels of a deep call graph lie off the screen's left edge.
     pub fn line(&self, entry: &Entry, outdent: usize) -> Line<'static> {
-        let sign = entry
-            .is_open
-            .map_or(' ', |is_open| if is_open { '-' } else { '+' });
+        let sign = match entry.is_open {
+            Some(true) => '-',
+            Some(false) => '+',
+            None => ' ',
+        };
         let depth = if entry.depth == 0 {
             0
         } else {
@@ -200,7 +200,7 @@ impl<'a> TableText<'a> {
             Kind::Call { name, weight, .. } => {
                 // The rest of a run stands under the name of its first call.
                 line.push_span(match weight {
-                    Some((weight, parent)) => self.call_figure(*weight, *parent),
+                    Some(weight) => self.call_figure(*weight),
                     None => Span::raw(" ".repeat("99.99% ".len() - INDENT)),
                 });
                 line.push_span(paint::fit_name(
@@ -212,10 +212,11 @@ impl<'a> TableText<'a> {
         line
     }
 
-    fn call_figure(&self, weight: Weight, parent: u64) -> Span<'static> {
-        let style = self.scene.subject.layout.graph;
+    fn call_figure(&self, call: CallWeight) -> Span<'static> {
+        let weight = call.own;
+        let style = self.state.subject.layout.graph;
         let whole = if style.kind == GraphKind::Fractal {
-            parent
+            call.parent_period
         } else {
             self.table.totals[0].period
         };
@@ -234,7 +235,8 @@ impl<'a> TableText<'a> {
         match (column.column, column.key) {
             (Column::Measure(measure), _) => {
                 for (index, totals) in numbers.iter().enumerate() {
-                    let (value, width) = (totals.get(*measure), width + usize::from(index > 0));
+                    let value = totals.get(*measure);
+                    let width = width + usize::from(index > 0);
                     let share = percent(value, self.table.whole(index, *measure));
                     line.push_span(match measure {
                         Measure::Samples | Measure::Period => Span::raw(format!("{value:width$}")),
@@ -245,9 +247,10 @@ impl<'a> TableText<'a> {
                     });
                 }
             }
-            (_, key) => line.extend(
-                key.map(|key| Span::raw(self.cell(row, key, width, holds_names(column.column)))),
-            ),
+            (_, Some(key)) => {
+                line.push_span(self.cell(row, key, width, holds_names(column.column)))
+            }
+            (_, None) => {}
         }
     }
 
@@ -257,10 +260,12 @@ impl<'a> TableText<'a> {
             .level
             .map(|level| format!("[{level}] "))
             .unwrap_or_default();
-        let fit = if is_name { paint::fit_name } else { paint::fit };
-        paint::fit(
-            &(level.clone() + &fit(&cell.text, width.saturating_sub(level.len()))),
-            width,
-        )
+        let room = width.saturating_sub(level.len());
+        let text = if is_name {
+            paint::fit_name(&cell.text, room)
+        } else {
+            paint::fit(&cell.text, room)
+        };
+        paint::fit(&(level + &text), width)
     }
 }

@@ -15,37 +15,39 @@ pub struct Columns {
 }
 
 impl Columns {
-    /// By default, the groups that were recorded. `Some(true)` also makes one of all events where there is none, and
-    /// `Some(false)` takes groups apart.
+    /// By default, the groups that were recorded. `Some(true)` also makes one of all events where
+    /// there is none, and `Some(false)` takes groups apart.
     pub fn of(events: &[Event], group: Option<bool>) -> Vec<Columns> {
         let all_in_one = group == Some(true) && events.iter().all(|event| event.group.is_none());
-        let (mut all, mut first) = (Vec::new(), 0);
+        let mut all = Vec::new();
+        let mut first = 0;
         while let Some(leader) = events.get(first) {
-            let recorded = leader.group.as_ref().filter(|_| group != Some(false));
-            let size = if all_in_one {
-                events.len()
-            } else {
-                recorded.map_or(1, |(_, size)| *size)
+            let remaining = events.len() - first;
+            let size = match &leader.group {
+                Some((_, size)) if group != Some(false) => (*size).clamp(1, remaining),
+                _ if all_in_one => remaining,
+                _ => 1,
             };
-            let members = first..first + size.clamp(1, events.len() - first);
-            let names: Vec<_> = events[members.clone()]
-                .iter()
-                .map(|event| printable(&event.name))
-                .collect();
-            let name = match recorded.map(|(name, _)| printable(name)) {
-                _ if members.len() == 1 || all_in_one => names.join(", "),
-                Some(name) if name != "{anon_group}" => {
-                    format!("{name} {{ {} }}", names.join(", "))
-                }
-                _ => format!("anon group {{ {} }}", names.join(", ")),
-            };
-            first = members.end;
+            let members = first..first + size;
             all.push(Columns {
-                name,
+                name: name_of(&events[members.clone()]),
                 events: members.collect(),
             });
+            first += size;
         }
         all
+    }
+}
+
+fn name_of(members: &[Event]) -> String {
+    let names: Vec<_> = members.iter().map(|event| printable(&event.name)).collect();
+    let names = names.join(", ");
+    match &members[0].group {
+        Some((name, _)) if members.len() > 1 => match &*printable(name) {
+            "{anon_group}" => format!("anon group {{ {names} }}"),
+            name => format!("{name} {{ {names} }}"),
+        },
+        _ => names,
     }
 }
 
@@ -59,15 +61,25 @@ pub struct PercentType {
 
 impl PercentType {
     pub fn percent(self, part: Count, function: Count, recording: Count) -> f64 {
-        let measure = |count: Count| if self.hits { count.samples } else { count.period } as f64;
-        100.0 * measure(part) / measure(if self.global { recording } else { function }).max(1.0)
+        let whole = if self.global { recording } else { function };
+        100.0 * self.measure(part) as f64 / self.measure(whole).max(1) as f64
+    }
+
+    fn measure(self, count: Count) -> u64 {
+        if self.hits {
+            count.samples
+        } else {
+            count.period
+        }
     }
 
     pub fn name(self) -> &'static str {
-        [
-            ["local period", "local hits"],
-            ["global period", "global hits"],
-        ][usize::from(self.global)][usize::from(self.hits)]
+        match (self.global, self.hits) {
+            (false, false) => "local period",
+            (false, true) => "local hits",
+            (true, false) => "global period",
+            (true, true) => "global hits",
+        }
     }
 }
 

@@ -30,7 +30,8 @@ impl Neighbours for Spaces<'_> {
         self.0.timeline().beside(object, address, time)
     }
 
-    /// Of the modules only those with samples, since the others' files would have to be found and unpacked.
+    /// Of the modules only those with samples, since the others' files would have to be found and
+    /// unpacked.
     fn providers(&self, module: &Object) -> Vec<Arc<Object>> {
         let mut objects = sampled_objects(self.0);
         objects.retain(|it| {

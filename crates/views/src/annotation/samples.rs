@@ -12,6 +12,7 @@ use profile::{
 };
 use symbols::{ObjectKind, Position};
 
+/// A function with its samples.
 #[derive(Clone, Debug)]
 pub struct Sampled {
     pub routine: Routine,
@@ -23,37 +24,43 @@ pub struct Sampled {
 /// Equal for the same instructions.
 #[derive(PartialEq, Eq, Hash)]
 enum Key {
-    InObject(u32, Position, BString),
+    InObject {
+        object: u32,
+        start: Position,
+        name: BString,
+    },
     /// A module that is loaded again is another object at another address.
-    InModule(MachineId, BuildId, Option<LinkAddress>, u64, BString),
+    InModule {
+        machine: MachineId,
+        build_id: BuildId,
+        start: Option<LinkAddress>,
+        size: u64,
+        name: BString,
+    },
 }
 
 impl Key {
-    fn of(
-        Routine {
-            object,
-            start,
-            size,
-            name,
-            ..
-        }: &Routine,
-    ) -> Key {
-        match object
-            .build_id()
-            .filter(|_| object.kind() == ObjectKind::Module)
-        {
-            Some(id) => Key::InModule(
-                object.machine(),
-                id,
-                object.link_address(*start),
-                *size,
-                name.clone(),
-            ),
-            None => Key::InObject(object.id(), *start, name.clone()),
+    fn of(routine: &Routine) -> Key {
+        let object = &routine.object;
+        let name = routine.name.clone();
+        match object.build_id() {
+            Some(build_id) if object.kind() == ObjectKind::Module => Key::InModule {
+                machine: object.machine(),
+                build_id,
+                start: object.link_address(routine.start),
+                size: routine.size,
+                name,
+            },
+            _ => Key::InObject {
+                object: object.id(),
+                start: routine.start,
+                name,
+            },
         }
     }
 }
 
+/// A recording's samples, by function and instruction.
 #[derive(Default)]
 pub struct Samples {
     functions: Vec<Sampled>,
@@ -79,7 +86,8 @@ pub fn routine_of(catalog: &Catalog, frame: &Frame) -> Option<Routine> {
         }),
         None => {
             let extent = object.unnamed_function_at(frame.position)?;
-            let (start, size) = (extent.start, extent.end.0.saturating_sub(extent.start.0));
+            let start = extent.start;
+            let size = extent.end.0.saturating_sub(start.0);
             Some(Routine {
                 object,
                 start,
@@ -115,14 +123,14 @@ impl Samples {
         ))
     }
 
-    /// `profile` was made with [`Detail::addresses`]. What `selection` leaves out counts only towards the totals.
+    /// `profile` was made with [`Detail::addresses`]. What `selection` leaves out counts only
+    /// towards the totals.
     pub fn from_profile(catalog: &Catalog, profile: &Profile, selection: &Selection) -> Samples {
-        let (mut samples, mut by_symbol) = (Samples::default(), HashMap::new());
+        let mut samples = Samples::default();
+        let mut by_symbol = HashMap::new();
         for stack in profile.stacks() {
-            let (context, frame) = (
-                &profile.contexts()[stack.context],
-                catalog.frame(stack.leaf),
-            );
+            let context = &profile.contexts()[stack.context];
+            let frame = catalog.frame(stack.leaf);
             let count = Count {
                 samples: stack.weight.samples,
                 period: stack.weight.period,
@@ -133,8 +141,10 @@ impl Samples {
             }
             let identity = (frame.object, frame.symbol.ok_or(frame.position));
             let place = by_symbol.entry(identity).or_insert_with(|| {
-                let routine = routine_of(catalog, frame)
-                    .filter(|_| selection.admits_frame(catalog, frame))?;
+                if !selection.admits_frame(catalog, frame) {
+                    return None;
+                }
+                let routine = routine_of(catalog, frame)?;
                 let name = catalog
                     .symbol_of(frame)
                     .map_or_else(|| printable(&routine.name), |it| (*it.name).into());

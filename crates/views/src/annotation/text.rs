@@ -1,5 +1,6 @@
 //! An annotation in perf's two text layouts.
 
+use std::cmp::Ordering;
 use std::io::{self, Write};
 
 use annotate::{Annotation, Count, Flow, Frame, Instruction, Row, Target};
@@ -41,9 +42,13 @@ impl Figure {
 
     /// What a flag or a setting asks for. Periods win.
     pub fn chosen(period: bool, samples: bool) -> Option<Figure> {
-        period
-            .then_some(Figure::Period)
-            .or(samples.then_some(Figure::Samples))
+        if period {
+            Some(Figure::Period)
+        } else if samples {
+            Some(Figure::Samples)
+        } else {
+            None
+        }
     }
 }
 
@@ -66,11 +71,28 @@ pub struct Page<'a> {
     pub signature: Option<&'a str>,
     pub samples: &'a Samples,
     pub columns: &'a Columns,
-    /// For the first line of [`Layout::Labels`]: the samples of all columns, and the period of the first.
+    /// For the first line of [`Layout::Labels`]: the samples of all columns, and the period of the
+    /// first.
     pub overall: Count,
     /// Of the first column, where it was sampled at a frequency.
     pub frequency: Option<u64>,
     pub style: Style,
+}
+
+/// A source line, or an instruction that has none.
+struct SummaryRow {
+    /// One for each column.
+    percents: Vec<f64>,
+    place: String,
+}
+
+/// The widths of [`Layout::Labels`].
+struct LabelWidths {
+    cell: usize,
+    /// All cells together.
+    figures: usize,
+    label: usize,
+    mnemonic: usize,
 }
 
 impl Page<'_> {
@@ -84,39 +106,41 @@ impl Page<'_> {
         }
     }
 
-    fn write_summary(&self, out: &mut impl Write) -> io::Result<()> {
-        let Annotation {
-            name, instructions, ..
-        } = self.annotation;
-        let percents = |count: &dyn Fn(usize) -> Count| -> Vec<f64> {
-            self.columns
-                .events
-                .iter()
-                .map(|event| self.percent(count(*event), *event))
-                .collect()
-        };
-        let by_line = self.annotation.hot_lines();
-        let by_line = by_line.iter().map(|it| {
-            (
-                percents(&|event| it.count(event)),
-                self.place(&it.file, Some(it.line)),
-            )
+    /// The rows that are at least warm, the hottest first.
+    fn summary_rows(&self) -> Vec<SummaryRow> {
+        let mut rows = Vec::new();
+        for line in self.annotation.hot_lines() {
+            rows.push(SummaryRow {
+                percents: self.percents(|event| line.count(event)),
+                place: self.place(&line.file, Some(line.line)),
+            });
+        }
+        for instruction in &self.annotation.instructions {
+            if self.line_of(instruction).is_none() {
+                rows.push(SummaryRow {
+                    percents: self.percents(|event| instruction.count(event)),
+                    place: format!("{}+{:#x}", self.annotation.name, instruction.offset),
+                });
+            }
+        }
+        rows.retain(|row| row.percents.iter().any(|percent| *percent > WARM));
+        rows.sort_by(|a, b| {
+            b.percents
+                .partial_cmp(&a.percents)
+                .unwrap_or(Ordering::Equal)
         });
-        let lineless = instructions.iter().filter(|it| self.line_of(it).is_none());
-        let lineless = lineless.map(|it| {
-            (
-                percents(&|event| it.count(event)),
-                format!("{name}+{:#x}", it.offset),
-            )
-        });
-        let mut rows: Vec<_> = by_line
-            .chain(lineless)
-            .filter(|(row, _)| row.iter().any(|it| *it > WARM))
-            .collect();
-        rows.sort_by(|(one, _), (other, _)| {
-            other.partial_cmp(one).unwrap_or(std::cmp::Ordering::Equal)
-        });
+        rows
+    }
 
+    fn percents(&self, count_of: impl Fn(usize) -> Count) -> Vec<f64> {
+        let events = self.columns.events.iter();
+        events
+            .map(|&event| self.percent(count_of(event), event))
+            .collect()
+    }
+
+    fn write_summary(&self, out: &mut impl Write) -> io::Result<()> {
+        let rows = self.summary_rows();
         writeln!(
             out,
             "\nSorted summary for file {}\n{:-<46}\n",
@@ -126,7 +150,7 @@ impl Page<'_> {
         if rows.is_empty() {
             writeln!(out, " Nothing higher than {WARM}%")?;
         }
-        for (percents, place) in rows {
+        for SummaryRow { percents, place } in rows {
             let cells: String = percents
                 .iter()
                 .map(|it| self.paint(format!(" {it:7.2}"), *it))
@@ -183,16 +207,15 @@ impl Page<'_> {
                 }
                 Row::Instruction(index) => {
                     let instruction = &instructions[*index];
-                    let (cells, encoding) = (
-                        self.cells(instruction, cell_width - 1),
-                        self.encoding(instruction),
-                    );
-                    let hot_line = self
-                        .line_of(instruction)
-                        .filter(|_| self.style.summary && self.is_warm(instruction));
-                    let hot_line = hot_line
-                        .map(|line| format!(" // {line}"))
-                        .unwrap_or_default();
+                    let cells = self.cells(instruction, cell_width - 1);
+                    let encoding = self.encoding(instruction);
+                    let mut hot_line = String::new();
+                    if self.style.summary
+                        && self.is_warm(instruction)
+                        && let Some(line) = self.line_of(instruction)
+                    {
+                        hot_line = format!(" // {line}");
+                    }
                     writeln!(
                         out,
                         " {cells} :   {:digits$x}:   {encoding}{instruction}{hot_line}",
@@ -209,45 +232,20 @@ impl Page<'_> {
             name,
             address,
             origin,
-            instructions,
             rows,
             ..
         } = self.annotation;
-        let (name, parameters) = self
-            .signature
-            .map_or((name.as_str(), "()"), |signature| (signature, ""));
-        writeln!(
-            out,
-            "Samples: {} of {} '{}',{} Event count (approx.): {}, [percent: {}]\n{name}{parameters} {}\n{}",
-            abbreviated(self.overall.samples),
-            if self.columns.events.len() > 1 {
-                "events"
-            } else {
-                "event"
-            },
-            self.columns.name,
-            self.frequency
-                .map(|frequency| format!(" {frequency} Hz,"))
-                .unwrap_or_default(),
-            self.overall.period,
-            self.style.percent_type.name(),
-            self.file(true),
-            self.style.figure.title(),
-        )?;
-        let cell_width = if self.style.figure == Figure::Period {
-            11
-        } else {
-            6
-        };
-        let margin = " ".repeat((cell_width + 1) * self.columns.events.len());
-        let digits = instructions
-            .last()
-            .map_or(0, |last| format!("{:x}", last.offset).len());
-        let gutter = digits + 2;
-        let indent = format!("{margin}{:gutter$} ", "");
-        let is_plain = |mnemonic: &&String| !mnemonic.contains(' ');
-        let mnemonics = instructions.iter().map(|it| &it.mnemonic).filter(is_plain);
-        let mnemonic_width = mnemonics.map(String::len).max().unwrap_or(0);
+        self.write_sample_counts(out)?;
+        match self.signature {
+            Some(signature) => writeln!(out, "{signature} {}", self.file(true))?,
+            None => writeln!(out, "{name}() {}", self.file(true))?,
+        }
+        writeln!(out, "{}", self.style.figure.title())?;
+
+        let name = self.signature.unwrap_or(name);
+        let widths = self.label_widths();
+        let margin = " ".repeat(widths.figures);
+        let indent = " ".repeat(widths.figures + widths.label + 1);
         writeln!(out, "{indent}{origin}\n\n{indent}{address:016x} <{name}>:")?;
         for row in rows {
             match row {
@@ -255,63 +253,108 @@ impl Page<'_> {
                     writeln!(out, "{indent}{}", self.scope(place, call.as_ref()))?
                 }
                 Row::Source { file, line, text } => {
-                    writeln!(
-                        out,
-                        "{margin}{line:<gutter$} {}",
-                        self.source(file, *line, text)
-                    )?;
+                    let source = self.source(file, *line, text);
+                    writeln!(out, "{margin}{line:<0$} {source}", widths.label)?;
                 }
                 Row::Instruction(index) => {
-                    let instruction = &instructions[*index];
-                    let has_samples = self
-                        .columns
-                        .events
-                        .iter()
-                        .any(|event| instruction.count(*event).samples > 0);
-                    let cells = if has_samples {
-                        self.cells(instruction, cell_width) + " "
-                    } else {
-                        margin.clone()
-                    };
-                    let label = if instruction.is_jump_target {
-                        format!("{:x}:", instruction.offset)
-                    } else {
-                        "".into()
-                    };
-                    let (arrow, encoding) =
-                        (arrow(instruction, *index), self.encoding(instruction));
-                    let (mnemonic, operands) =
-                        (&instruction.mnemonic, self.short_operands(instruction));
-                    let text = format!(
-                        "{cells}{label:>gutter$} {arrow} {encoding}{mnemonic:mnemonic_width$} {operands}"
-                    );
-                    writeln!(out, "{}", text.trim_end())?;
+                    writeln!(out, "{}", self.labelled(*index, &widths).trim_end())?
                 }
             }
         }
         Ok(())
     }
 
+    fn write_sample_counts(&self, out: &mut impl Write) -> io::Result<()> {
+        let samples = abbreviated(self.overall.samples);
+        let events = if self.columns.events.len() > 1 {
+            "events"
+        } else {
+            "event"
+        };
+        write!(
+            out,
+            "Samples: {samples} of {events} '{}',",
+            self.columns.name
+        )?;
+        if let Some(frequency) = self.frequency {
+            write!(out, " {frequency} Hz,")?;
+        }
+        writeln!(
+            out,
+            " Event count (approx.): {}, [percent: {}]",
+            self.overall.period,
+            self.style.percent_type.name()
+        )
+    }
+
+    fn label_widths(&self) -> LabelWidths {
+        let instructions = &self.annotation.instructions;
+        let cell = if self.style.figure == Figure::Period {
+            11
+        } else {
+            6
+        };
+        let digits = instructions
+            .last()
+            .map_or(0, |last| format!("{:x}", last.offset).len());
+        // A mnemonic with a prefix would push all operands to the right.
+        let plain = instructions.iter().filter(|it| !it.mnemonic.contains(' '));
+        LabelWidths {
+            cell,
+            figures: (cell + 1) * self.columns.events.len(),
+            label: digits + 2,
+            mnemonic: plain.map(|it| it.mnemonic.len()).max().unwrap_or(0),
+        }
+    }
+
+    /// One instruction's line in [`Layout::Labels`].
+    fn labelled(&self, index: usize, widths: &LabelWidths) -> String {
+        let instruction = &self.annotation.instructions[index];
+        let mut events = self.columns.events.iter();
+        let cells = if events.any(|event| instruction.count(*event).samples > 0) {
+            self.cells(instruction, widths.cell) + " "
+        } else {
+            " ".repeat(widths.figures)
+        };
+        let label = if instruction.is_jump_target {
+            format!("{:x}:", instruction.offset)
+        } else {
+            String::new()
+        };
+        format!(
+            "{cells}{label:>label_width$} {} {}{:mnemonic_width$} {}",
+            arrow(instruction, index),
+            self.encoding(instruction),
+            instruction.mnemonic,
+            self.short_operands(instruction),
+            label_width = widths.label,
+            mnemonic_width = widths.mnemonic,
+        )
+    }
+
     /// With labels and names in place of addresses.
     fn short_operands(&self, instruction: &Instruction) -> String {
-        let short = |target: &Target| match target.instruction {
+        let operands = &instruction.operands;
+        if let Some(target) = &instruction.target {
+            return format!("{operands}{}", self.short_target(target));
+        }
+        let Some(reference) = &instruction.reference else {
+            return operands.clone();
+        };
+        let short = self.short_target(reference);
+        match operands.split_once("(%rip)") {
+            Some((before, after)) if reference.name.is_some() => {
+                let kept = before.rfind([',', '*', ':']).map_or(0, |at| at + 1);
+                format!("{}{short}{after}", &before[..kept])
+            }
+            _ => format!("{operands}        # {short}"),
+        }
+    }
+
+    fn short_target(&self, target: &Target) -> String {
+        match target.instruction {
             Some(index) => format!("{:x}", self.annotation.instructions[index].offset),
             None => target.name.clone().unwrap_or_else(|| target.to_string()),
-        };
-        let operands = &instruction.operands;
-        match (&instruction.target, &instruction.reference) {
-            (Some(target), _) => format!("{operands}{}", short(target)),
-            (None, Some(reference)) => match operands
-                .split_once("(%rip)")
-                .filter(|_| reference.name.is_some())
-            {
-                Some((before, after)) => {
-                    let kept = before.rfind([',', '*', ':']).map_or(0, |at| at + 1);
-                    format!("{}{}{after}", &before[..kept], short(reference))
-                }
-                None => format!("{operands}        # {}", short(reference)),
-            },
-            (None, None) => operands.clone(),
         }
     }
 
@@ -320,14 +363,18 @@ impl Page<'_> {
         let Annotation {
             routine, origin, ..
         } = self.annotation;
-        match origin.path.as_str() {
-            path if path.is_empty() || origin.source == Source::Cache => printable(if full {
-                routine.object.path()
+        if origin.path.is_empty() || origin.source == Source::Cache {
+            let object = &routine.object;
+            let name = if full {
+                object.path()
             } else {
-                routine.object.short_name()
-            })
-            .into(),
-            path => if full { path } else { base_name(path) }.into(),
+                object.short_name()
+            };
+            printable(name).into()
+        } else if full {
+            origin.path.clone()
+        } else {
+            base_name(&origin.path).into()
         }
     }
 
@@ -347,22 +394,18 @@ impl Page<'_> {
     }
 
     fn cells(&self, instruction: &Instruction, width: usize) -> String {
-        let cell = |event: &usize| {
-            let count = instruction.count(*event);
-            let percent = self.percent(count, *event);
+        let mut cells = Vec::new();
+        for &event in &self.columns.events {
+            let count = instruction.count(event);
+            let percent = self.percent(count, event);
             let figure = match self.style.figure {
                 Figure::Percent => format!("{percent:width$.2}"),
                 Figure::Samples => format!("{:width$}", count.samples),
                 Figure::Period => format!("{:width$}", count.period),
             };
-            self.paint(figure, percent)
-        };
-        self.columns
-            .events
-            .iter()
-            .map(cell)
-            .collect::<Vec<_>>()
-            .join(" ")
+            cells.push(self.paint(figure, percent));
+        }
+        cells.join(" ")
     }
 
     fn paint(&self, text: String, percent: f64) -> String {
@@ -397,21 +440,25 @@ impl Page<'_> {
 
     /// `mix(): hash.h, inlined at main.c:13`
     fn scope(&self, place: &Frame, call: Option<&Frame>) -> String {
-        let file = |frame: &Frame, line| {
-            frame
-                .file
-                .as_ref()
-                .map_or("??".into(), |file| self.place(file, line))
-        };
-        let inlined = call
-            .map(|call| format!(", inlined at {}", file(call, call.line)))
-            .unwrap_or_default();
-        let function = place.function.as_deref().unwrap_or(if call.is_some() {
-            "??"
-        } else {
-            &self.annotation.name
-        });
-        format!("{function}(): {}{inlined}", file(place, None))
+        let file = self.place_of(place, None);
+        let function = place.function.as_deref();
+        match call {
+            Some(call) => {
+                let caller = self.place_of(call, call.line);
+                format!(
+                    "{}(): {file}, inlined at {caller}",
+                    function.unwrap_or("??")
+                )
+            }
+            None => format!("{}(): {file}", function.unwrap_or(&self.annotation.name)),
+        }
+    }
+
+    fn place_of(&self, frame: &Frame, line: Option<u32>) -> String {
+        match &frame.file {
+            Some(file) => self.place(file, line),
+            None => "??".into(),
+        }
     }
 
     fn source(&self, file: &str, line: u32, text: &Option<String>) -> String {
@@ -433,13 +480,12 @@ fn arrow(instruction: &Instruction, index: usize) -> char {
 }
 
 /// `387 `, `12K`.
-fn abbreviated(count: u64) -> String {
-    let mut steps = [' ', 'K', 'M']
-        .into_iter()
-        .zip([1, 1_000, 1_000_000])
-        .map(|(unit, size)| (count / size, unit));
-    let (value, unit) = steps
-        .find(|(value, _)| *value <= 1000)
-        .unwrap_or((count / 1_000_000_000, 'G'));
-    format!("{value}{unit}")
+fn abbreviated(mut count: u64) -> String {
+    for unit in [' ', 'K', 'M'] {
+        if count <= 1000 {
+            return format!("{count}{unit}");
+        }
+        count /= 1000;
+    }
+    format!("{count}G")
 }

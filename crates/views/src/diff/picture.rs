@@ -10,10 +10,11 @@ use super::matching::stable_name;
 use super::noise::Noise;
 use super::{Comparison, Recording};
 use crate::export::html::document::{Cell, Document};
-use crate::export::names::{Binary, Function, Kind, Named, Numbered};
+use crate::export::names::{Binary, Function, Kind, Named};
 use crate::export::stacks::{Sorted, Stacks, Track};
 use crate::export::svg::{Colour, Flame, Label, blend};
 use crate::export::{EventLabel, Output, html};
+use crate::numbered::Numbered;
 
 const UNCHANGED: Colour = [222, 224, 229];
 const MORE: [Colour; 2] = [[252, 220, 217], [244, 92, 82]];

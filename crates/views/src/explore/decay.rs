@@ -6,8 +6,9 @@ use profile::Weight;
 
 use super::Gathered;
 
-/// Most stacks have a single sample. Rounding down would drop them all at once, and fractions would keep each for a
-/// hundred refreshes. So what rounding takes from one is carried to the next: whole samples go, at the right rate.
+/// Most stacks have a single sample. Rounding down would drop them all at once, and fractions would
+/// keep each for a hundred refreshes. So what rounding takes from one is carried to the next: whole
+/// samples go, at the right rate.
 #[derive(Default)]
 pub struct Decay {
     of_stacks: Cell<u64>,
@@ -47,13 +48,11 @@ mod tests {
 
     #[test]
     fn scattered_samples_fade_as_fast_as_gathered_ones() {
-        let (eighths, one) = (
-            Cell::new(0),
-            Weight {
-                samples: 1,
-                period: 250,
-            },
-        );
+        let eighths = Cell::new(0);
+        let one = Weight {
+            samples: 1,
+            period: 250,
+        };
         assert_eq!(
             (0..800).map(|_| fade(one, &eighths).period).sum::<u64>(),
             700 * 250

@@ -1,30 +1,26 @@
-//! All stacks of an event as one tree, for a flame graph.
+//! The browser's flame graph: one event's stacks in a flame tree, with the frames behind its names.
 
-use hashbrown::HashMap;
-use profile::{FrameId, Profile, Session, Weight};
+use profile::{Catalog, FrameId, Profile, Selection, Session, Stack, Weight};
 
+use crate::flame_tree::{CallTree, ROOT, SortedTree};
 use crate::frame_text;
+use crate::numbered::{Numbered, ranked};
 use crate::report::{CallOrder, Spec};
 
-pub struct Flame {
-    name: usize,
-    /// `None` for the root and for a thread's name.
-    pub frame: Option<FrameId>,
-    pub parent: usize,
-    pub depth: usize,
-    pub weight: Weight,
-    /// By name, so that a live graph stays in place.
-    pub children: Vec<usize>,
-}
-
+/// Children are sorted by name, so that a live graph stays in place.
 pub struct Flames {
-    /// The root is first.
-    pub nodes: Vec<Flame>,
+    tree: SortedTree,
+    /// By label.
     names: Vec<String>,
+    /// These three are by node, and the first two count all that lies under it too.
+    weights: Vec<Weight>,
+    sizes: Vec<u32>,
+    frames: Vec<Option<FrameId>>,
 }
 
 impl Flames {
-    /// Of the stacks that have a frame which the selection admits. `Caller` starts from the outermost frame.
+    /// Of the stacks that have a frame which the selection admits. `Caller` starts from the
+    /// outermost frame.
     pub fn new(
         session: &Session,
         profile: &Profile,
@@ -32,120 +28,195 @@ impl Flames {
         event: usize,
         order: CallOrder,
     ) -> Flames {
-        let (timeline, catalog) = (session.timeline(), session.catalog());
-        let (mut names, mut name_ids) = (vec!["all".to_owned()], HashMap::new());
-        let mut name_id = |name: String| {
-            *name_ids.entry(name).or_insert_with_key(|name| {
-                names.push(name.clone());
-                names.len() - 1
-            })
-        };
-        let comm_name = |context: &profile::Context| {
-            Some(name_id(timeline.comm_name(context.comm?).into_owned()))
-        };
-        let comms: Vec<Option<usize>> = profile.contexts().iter().map(comm_name).collect();
-        let mut known: Vec<Option<(usize, bool)>> = vec![None; catalog.frames().len()];
-        let mut describe = |id: FrameId| {
-            *known[id.0 as usize].get_or_insert_with(|| {
-                let frame = catalog.frame(id);
-                let unnamed = || {
-                    format!(
-                        "[{}]",
-                        catalog.short_name_of(frame).trim_matches(['[', ']'])
-                    )
-                };
-                let name = catalog
-                    .symbol_of(frame)
-                    .map_or_else(unnamed, frame_text::name_and_mark);
-                (name_id(name), spec.selection.admits_frame(&catalog, frame))
-            })
-        };
+        let timeline = session.timeline();
+        let catalog = session.catalog();
+        let mut builder = Builder::new(&catalog, &spec.selection);
 
-        let new = |name, frame, parent, depth| Flame {
-            name,
-            frame,
-            parent,
-            depth,
-            weight: Weight::default(),
-            children: Vec::new(),
-        };
-        let (mut nodes, mut edges, mut chain) =
-            (vec![new(0, None, 0, 0)], HashMap::new(), Vec::new());
+        // Only a graph that starts from the callers has the threads' names, as its first level.
+        let mut comms = vec![None; profile.contexts().len()];
+        if order == CallOrder::Caller {
+            for (label, context) in comms.iter_mut().zip(profile.contexts()) {
+                if let Some(comm) = context.comm {
+                    *label = Some(builder.names.number(timeline.comm_name(comm).into_owned()));
+                }
+            }
+        }
+
+        let mut chain = Vec::new();
         for stack in profile.stacks() {
             let context = &profile.contexts()[stack.context];
             if context.event != event || context.hidden {
                 continue;
             }
             chain.clear();
-            chain.extend(
-                stack
-                    .chain()
-                    .filter(|_| !spec.branches)
-                    .flat_map(|frame| catalog.outward(frame)),
-            );
-            chain.extend(chain.is_empty().then_some(stack.leaf));
-            if !chain.iter().any(|&frame| describe(frame).1) {
-                continue;
+            if !spec.branches {
+                chain.extend(stack.chain().flat_map(|frame| catalog.outward(frame)));
+            }
+            if chain.is_empty() {
+                chain.push(stack.leaf);
             }
             if order == CallOrder::Caller {
                 chain.reverse();
             }
-            let comm = comms[stack.context]
-                .filter(|_| order == CallOrder::Caller)
-                .map(|name| (name, None));
-            let mut at = 0;
-            nodes[at].weight += stack.weight;
-            for (name, frame) in comm
-                .into_iter()
-                .chain(chain.iter().map(|&frame| (describe(frame).0, Some(frame))))
-            {
-                at = *edges.entry((at, name)).or_insert_with(|| {
-                    let index = nodes.len();
-                    nodes.push(new(name, frame, at, nodes[at].depth + 1));
-                    nodes[at].children.push(index);
-                    index
-                });
-                nodes[at].weight += stack.weight;
-            }
+            builder.add(&stack, comms[stack.context], &chain);
         }
-        for index in 0..nodes.len() {
-            let mut children = std::mem::take(&mut nodes[index].children);
-            children.sort_unstable_by_key(|&child| &names[nodes[child].name]);
-            nodes[index].children = children;
-        }
-        Flames { nodes, names }
+        builder.finish()
     }
 
-    pub fn name(&self, node: usize) -> &str {
-        &self.names[self.nodes[node].name]
+    pub fn name(&self, node: u32) -> &str {
+        match node {
+            ROOT => "all",
+            _ => &self.names[self.tree.nodes[node as usize].label as usize],
+        }
+    }
+
+    /// With its callees.
+    pub fn weight(&self, node: u32) -> Weight {
+        self.weights[node as usize]
+    }
+
+    /// One of the frames that have the node's name. The root and a thread's name have none.
+    pub fn frame(&self, node: u32) -> Option<FrameId> {
+        self.frames[node as usize]
+    }
+
+    /// The root is its own.
+    pub fn parent(&self, node: u32) -> u32 {
+        self.tree.nodes[node as usize].parent
+    }
+
+    pub fn depth(&self, node: u32) -> usize {
+        self.tree.outward(node).count()
+    }
+
+    pub fn children(&self, node: u32) -> impl Iterator<Item = u32> {
+        // In depth-first order, a node's next sibling comes right after all that lies under it.
+        let end = node + self.sizes[node as usize];
+        std::iter::successors(Some(node + 1), |&child| {
+            Some(child + self.sizes.get(child as usize)?)
+        })
+        .take_while(move |&child| child < end)
     }
 
     /// The node, its parent, and so on to the root.
-    pub fn lineage(&self, node: usize) -> impl Iterator<Item = usize> {
-        std::iter::successors(Some(node), |&node| {
-            (node != 0).then(|| self.nodes[node].parent)
+    pub fn lineage(&self, node: u32) -> impl Iterator<Item = u32> {
+        std::iter::successors(Some(node), |&node| match node {
+            ROOT => None,
+            _ => Some(self.parent(node)),
         })
     }
 
-    /// The node that has the names of `node` in `other`, or else the nearest below it.
-    pub fn counterpart(&self, other: &Flames, node: usize) -> usize {
-        let mut at = 0;
-        for step in other
-            .lineage(node)
-            .collect::<Vec<_>>()
-            .into_iter()
-            .rev()
-            .skip(1)
-        {
-            match self.nodes[at]
-                .children
-                .iter()
-                .find(|&&child| self.name(child) == other.name(step))
-            {
-                Some(&child) => at = child,
+    /// The node that has the names of `node` in `other`, or else its nearest caller that is here.
+    pub fn counterpart(&self, other: &Flames, node: u32) -> u32 {
+        let lineage: Vec<u32> = other.lineage(node).collect();
+        let mut found = ROOT;
+        for &step in lineage.iter().rev().skip(1) {
+            let name = other.name(step);
+            match self.children(found).find(|&child| self.name(child) == name) {
+                Some(child) => found = child,
                 None => break,
             }
         }
-        at
+        found
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Description {
+    label: u32,
+    is_selected: bool,
+}
+
+struct Builder<'a> {
+    catalog: &'a Catalog,
+    selection: &'a Selection,
+    names: Numbered<String>,
+    /// By frame id, once the frame was met.
+    descriptions: Vec<Option<Description>>,
+    tree: CallTree,
+    /// By node, of the stacks that end there.
+    weights: Vec<Weight>,
+    /// By node.
+    frames: Vec<Option<FrameId>>,
+    /// Of the current stack.
+    labels: Vec<u32>,
+}
+
+impl<'a> Builder<'a> {
+    fn new(catalog: &'a Catalog, selection: &'a Selection) -> Builder<'a> {
+        Builder {
+            catalog,
+            selection,
+            names: Numbered::default(),
+            descriptions: vec![None; catalog.frames().len()],
+            tree: CallTree::default(),
+            weights: vec![Weight::default()],
+            frames: vec![None],
+            labels: Vec::new(),
+        }
+    }
+
+    fn describe(&mut self, id: FrameId) -> Description {
+        *self.descriptions[id.0 as usize].get_or_insert_with(|| {
+            let frame = self.catalog.frame(id);
+            let name = match self.catalog.symbol_of(frame) {
+                Some(symbol) => frame_text::name_and_mark(symbol),
+                None => {
+                    let object = self.catalog.short_name_of(frame);
+                    format!("[{}]", object.trim_matches(['[', ']']))
+                }
+            };
+            Description {
+                label: self.names.number(name),
+                is_selected: self.selection.admits_frame(self.catalog, frame),
+            }
+        })
+    }
+
+    /// `chain` starts at the root, after the thread's name if there is one.
+    fn add(&mut self, stack: &Stack, comm: Option<u32>, chain: &[FrameId]) {
+        self.labels.clear();
+        self.labels.extend(comm);
+        let mut is_selected = false;
+        for &frame in chain {
+            let description = self.describe(frame);
+            self.labels.push(description.label);
+            is_selected |= description.is_selected;
+        }
+        if !is_selected {
+            return;
+        }
+
+        let leaf = self.tree.insert(self.labels.iter().copied());
+        // The new nodes are the stack's last ones.
+        let added = self.tree.node_count() - self.frames.len();
+        if added > chain.len() {
+            self.frames.push(None);
+        }
+        let new_frames = &chain[chain.len().saturating_sub(added)..];
+        self.frames.extend(new_frames.iter().copied().map(Some));
+        self.weights.resize(self.frames.len(), Weight::default());
+        self.weights[leaf as usize] += stack.weight;
+    }
+
+    fn finish(self) -> Flames {
+        let (names, ranks) = ranked(self.names.into_values().into_iter());
+        let (tree, moved) = SortedTree::new(&self.tree.into_nodes(), |label| ranks[label as usize]);
+        let mut weights = vec![Weight::default(); tree.nodes.len()];
+        let mut frames = vec![None; tree.nodes.len()];
+        for (old, new) in moved.into_iter().enumerate() {
+            weights[new as usize] = self.weights[old];
+            frames[new as usize] = self.frames[old];
+        }
+        let mut sizes = vec![1; tree.nodes.len()];
+        tree.accumulate(&mut weights);
+        tree.accumulate(&mut sizes);
+        Flames {
+            tree,
+            names,
+            weights,
+            sizes,
+            frames,
+        }
     }
 }

@@ -10,7 +10,7 @@ use std::sync::{Mutex, PoisonError};
 
 use annotate::{Count, Routine};
 pub use decay::Decay;
-pub use flame::{Flame, Flames};
+pub use flame::Flames;
 use hashbrown::HashMap;
 use profile::{
     Catalog, Collector, Detail, Dimensions, Error, FrameId, Profile, Request, Resolver, Selection,

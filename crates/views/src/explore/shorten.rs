@@ -8,10 +8,10 @@ const CUT: char = '…';
 /// In a narrower column, the name matters more than that it is inlined.
 const ROOM_FOR_MARK: usize = 30;
 
-/// At most `width` characters. Template arguments go first, from the inside out; then the path, from its start.
+/// At most `width` characters. Template arguments go first, from the inside out; then the path,
+/// from its start.
 pub fn shorten(name: &str, width: usize) -> Cow<'_, str> {
-    let fits = |text: &str| text.chars().nth(width).is_none();
-    if fits(name) {
+    if fits(name, width) {
         return name.into();
     }
     if let Some(digits) = name.strip_prefix("0x0") {
@@ -19,9 +19,8 @@ pub fn shorten(name: &str, width: usize) -> Cow<'_, str> {
             .into_owned()
             .into();
     }
-    if let Some(function) = name
-        .strip_suffix(INLINED)
-        .filter(|function| !function.ends_with(INLINED))
+    if let Some(function) = name.strip_suffix(INLINED)
+        && !function.ends_with(INLINED)
     {
         let mark = if width >= ROOM_FOR_MARK { INLINED } else { "" };
         return (shorten(function, width - mark.len()).into_owned() + mark).into();
@@ -29,33 +28,38 @@ pub fn shorten(name: &str, width: usize) -> Cow<'_, str> {
     let mut short = String::new();
     for depth in [2, 1, 0] {
         short = without_arguments(name, depth);
-        if fits(&short) {
+        if fits(&short, width) {
             return short.into();
         }
     }
     let short = without_trait(&short);
     let mut tail = &*short;
-    if fits(tail) {
+    if fits(tail, width) {
         return short.into();
     }
-    while let Some((_, rest)) = tail
-        .split_once("::")
-        .filter(|(_, rest)| !rest.starts_with(['{', '<']))
+    while let Some((_, rest)) = tail.split_once("::")
+        && !rest.starts_with(['{', '<'])
     {
         tail = rest;
         if tail.chars().count() < width {
             return format!("{CUT}{tail}").into();
         }
     }
-    tail.chars()
-        .take(width.saturating_sub(1))
-        .chain((width > 0).then_some(CUT))
-        .collect()
+    match width {
+        0 => "".into(),
+        _ => tail.chars().take(width - 1).chain([CUT]).collect(),
+    }
 }
 
-/// Empties the brackets that lie in more than `most` others. Those of Rust's `<Type as Trait>::` do not count.
+fn fits(text: &str, width: usize) -> bool {
+    text.chars().nth(width).is_none()
+}
+
+/// Empties the brackets that lie in more than `most` others. Those of Rust's `<Type as Trait>::`
+/// do not count.
 fn without_arguments(name: &str, most: usize) -> String {
-    let (mut short, mut depth) = (String::new(), 0usize);
+    let mut short = String::new();
+    let mut depth = 0usize;
     for (at, character) in name.char_indices() {
         let before = name[..at].trim_end_matches(['<', '>', '=', '-']);
         let is_sign = before.ends_with("operator") && character != '('
@@ -64,8 +68,9 @@ fn without_arguments(name: &str, most: usize) -> String {
             '<' | '(' if !is_sign && at > 0 => {
                 if depth <= most {
                     short.push(character);
-                    short
-                        .extend((depth == most && !name[at + 1..].starts_with(')')).then_some(CUT));
+                }
+                if depth == most && !name[at + 1..].starts_with(')') {
+                    short.push(CUT);
                 }
                 depth += 1;
                 continue;
@@ -73,7 +78,9 @@ fn without_arguments(name: &str, most: usize) -> String {
             '>' | ')' if !is_sign => depth = depth.saturating_sub(1),
             _ => {}
         }
-        short.extend((depth <= most).then_some(character));
+        if depth <= most {
+            short.push(character);
+        }
     }
     short
 }
@@ -83,17 +90,14 @@ fn without_trait(name: &str) -> String {
     let Some(inner) = name.strip_prefix('<') else {
         return name.into();
     };
-    let closes = |(at, _): &(usize, &str)| {
-        inner[..*at].matches('<').count() == inner[..*at].matches('>').count()
-    };
-    match inner.match_indices('>').take(64).find(closes) {
-        Some((end, _)) => [
-            inner[..end].split(" as ").next().unwrap_or_default(),
-            &inner[end + 1..],
-        ]
-        .concat(),
-        None => name.into(),
+    for (end, _) in inner.match_indices('>').take(64) {
+        let bracketed = &inner[..end];
+        if bracketed.matches('<').count() == bracketed.matches('>').count() {
+            let own_type = bracketed.split(" as ").next().unwrap_or_default();
+            return [own_type, &inner[end + 1..]].concat();
+        }
     }
+    name.into()
 }
 
 #[cfg(test)]
@@ -135,12 +139,12 @@ mod tests {
     #[test]
     fn every_width_is_kept() {
         for name in [CPP, RUST, "größer>>::<(", "<<<", "a_plain_c_function"] {
-            (0..90).for_each(|width| {
+            for width in 0..90 {
                 assert!(
                     shorten(name, width).chars().count() <= width,
                     "{name} in {width}"
-                )
-            });
+                );
+            }
         }
     }
 }

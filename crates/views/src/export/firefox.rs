@@ -1,4 +1,5 @@
-//! The Firefox Profiler's processed format. It is a set of tables over all samples, so it is built in memory.
+//! The Firefox Profiler's processed format. It is a set of tables over all samples, so it is built
+//! in memory.
 
 use std::io;
 
@@ -9,7 +10,7 @@ use fxprof_processed_profile::{
 };
 use hashbrown::HashMap;
 
-use super::names::{Kind, Named};
+use super::names::{Kind, Named, Names};
 use super::stream::{Legend, Row, Sink};
 use super::{Options, Output};
 
@@ -23,7 +24,55 @@ struct Track {
     last_time: u64,
     frames: HashMap<u32, FrameHandle>,
     /// From the root. The next stack often starts as this one does.
-    last_stack: Vec<(u32, StackHandle)>,
+    last_stack: Vec<Call>,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct TrackKey {
+    recording: usize,
+    pid: i32,
+    tid: i32,
+    event: usize,
+}
+
+struct Call {
+    function: u32,
+    /// From the root to here.
+    stack: StackHandle,
+}
+
+impl Track {
+    /// `stack` is from the leaf outward.
+    fn intern_stack(
+        &mut self,
+        profile: &mut Profile,
+        categories: &Categories,
+        names: &Names,
+        stack: &[u32],
+    ) -> Option<StackHandle> {
+        let outermost_first = stack.iter().rev();
+        let shared = outermost_first
+            .clone()
+            .zip(&self.last_stack)
+            .take_while(|(new, old)| **new == old.function)
+            .count();
+        self.last_stack.truncate(shared);
+        for &function in outermost_first.skip(shared) {
+            let frame = *self.frames.entry(function).or_insert_with(|| {
+                let named = names.get(function);
+                let info = FrameInfo {
+                    frame: Frame::Label(profile.intern_string(&named.label())),
+                    category_pair: categories.of(named).into(),
+                    flags: FrameFlags::empty(),
+                };
+                profile.intern_frame(self.thread, info)
+            });
+            let parent = self.last_stack.last().map(|call| call.stack);
+            let stack = profile.intern_stack(self.thread, parent, frame);
+            self.last_stack.push(Call { function, stack });
+        }
+        self.last_stack.last().map(|call| call.stack)
+    }
 }
 
 struct Categories {
@@ -37,9 +86,9 @@ pub struct Firefox<'a> {
     out: Output<'a>,
     profile: Profile,
     categories: Categories,
-    /// Both by recording first.
+    /// By recording and pid.
     processes: HashMap<(usize, i32), ProcessHandle>,
-    tracks: HashMap<(usize, i32, i32, usize), Track>,
+    tracks: HashMap<TrackKey, Track>,
     /// The time of each recording's first sample, which is shown as 0.
     origins: HashMap<usize, u64>,
     gaps: Vec<u64>,
@@ -57,14 +106,13 @@ impl<'a> Firefox<'a> {
             jit: profile.add_category("JIT", CategoryColor::Green),
             inlined: profile.add_category("Inlined", CategoryColor::LightBlue),
         };
-        let (processes, tracks, origins) = Default::default();
         Firefox {
             out,
             profile,
             categories,
-            processes,
-            tracks,
-            origins,
+            processes: HashMap::new(),
+            tracks: HashMap::new(),
+            origins: HashMap::new(),
             gaps: Vec::new(),
         }
     }
@@ -83,14 +131,13 @@ impl Categories {
 
 impl Sink for Firefox<'_> {
     fn row(&mut self, row: &Row, legend: &Legend) -> io::Result<()> {
-        let (profile, recording) = (&mut self.profile, legend.hosts.len());
-        let time = row
-            .time
-            .saturating_sub(*self.origins.entry(recording).or_insert(row.time));
-        let (timestamp, comm) = (
-            Timestamp::from_nanos_since_reference(time),
-            legend.names.get(row.comm),
-        );
+        let profile = &mut self.profile;
+        let recording = legend.hosts.len();
+        let origin = *self.origins.entry(recording).or_insert(row.time);
+        let time = row.time.saturating_sub(origin);
+        let timestamp = Timestamp::from_nanos_since_reference(time);
+        let comm = legend.names.get(row.comm);
+
         // A main thread is shown under its process's name, which says nothing of the event.
         let is_main = row.pid == row.tid && row.event == 0;
         let process = *self
@@ -101,7 +148,12 @@ impl Sink for Firefox<'_> {
             });
         let track = self
             .tracks
-            .entry((recording, row.pid, row.tid, row.event))
+            .entry(TrackKey {
+                recording,
+                pid: row.pid,
+                tid: row.tid,
+                event: row.event,
+            })
             .or_insert_with(|| {
                 let thread = profile.add_thread(process, row.tid.max(0) as u32, timestamp, is_main);
                 Track {
@@ -112,7 +164,9 @@ impl Sink for Firefox<'_> {
                     last_stack: Vec::new(),
                 }
             });
-        if track.comm.replace(row.comm) != Some(row.comm) {
+
+        if track.comm != Some(row.comm) {
+            track.comm = Some(row.comm);
             let event = if row.event > 0 {
                 format!(" ({})", legend.events[row.event].name)
             } else {
@@ -128,45 +182,14 @@ impl Sink for Firefox<'_> {
         }
         track.last_time = time;
 
-        let outermost_first = row.stack.iter().rev();
-        let shared = outermost_first
-            .clone()
-            .zip(&track.last_stack)
-            .take_while(|(new, old)| **new == old.0)
-            .count();
-        track.last_stack.truncate(shared);
-        for &id in outermost_first.skip(shared) {
-            let frame = *track.frames.entry(id).or_insert_with(|| {
-                let function = legend.names.get(id);
-                let frame = Frame::Label(profile.intern_string(&function.label()));
-                let category_pair = self.categories.of(function).into();
-                profile.intern_frame(
-                    track.thread,
-                    FrameInfo {
-                        frame,
-                        category_pair,
-                        flags: FrameFlags::empty(),
-                    },
-                )
-            });
-            let parent = track.last_stack.last().map(|(_, stack)| *stack);
-            track
-                .last_stack
-                .push((id, profile.intern_stack(track.thread, parent, frame)));
-        }
+        let stack = track.intern_stack(profile, &self.categories, &legend.names, row.stack);
         // The activity graph is as high as the CPU time since the sample before.
         let cpu = CpuDelta::from_nanos(if legend.events[row.event].is_clock {
             row.period
         } else {
             1_000_000
         });
-        profile.add_sample(
-            track.thread,
-            timestamp,
-            track.last_stack.last().map(|(_, stack)| *stack),
-            cpu,
-            1,
-        );
+        profile.add_sample(track.thread, timestamp, stack, cpu, 1);
         Ok(())
     }
 

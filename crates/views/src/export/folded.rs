@@ -7,28 +7,43 @@ use base::Diagnostic;
 use super::names::{Kind, Named};
 use super::stacks::Stacks;
 use super::{Measure, Options, Output};
+use crate::flame_tree::ROOT;
+
+/// A node on the path from the root to the current one.
+struct Ancestor {
+    node: u32,
+    /// The length of the line up to and with its name.
+    end: usize,
+}
 
 pub fn write(mut stacks: Stacks, options: &Options, out: Output) -> io::Result<Vec<Diagnostic>> {
-    let (note, measure) = (
-        stacks.keep_one_event(options),
-        options.measure.unwrap_or(Measure::Samples),
-    );
+    let note = stacks.keep_one_event(options);
+    let measure = options.measure.unwrap_or(Measure::Samples);
     let sorted = stacks.sorted(text);
-    let (weights, mut line, mut ends) = (sorted.own_weights(|_| true), String::new(), vec![(0, 0)]);
+    let weights = sorted.own_weights(|_| true);
+
+    let mut line = String::new();
+    let mut path = vec![Ancestor { node: ROOT, end: 0 }];
     for (index, node) in sorted.tree.nodes.iter().enumerate().skip(1) {
-        while ends.pop_if(|(open, _)| *open != node.parent).is_some() {}
-        line.truncate(ends.last().map_or(0, |(_, end)| *end));
+        while path[path.len() - 1].node != node.parent {
+            path.pop();
+        }
+        line.truncate(path[path.len() - 1].end);
         line.push(';');
         line.push_str(&sorted.labels[node.label as usize]);
-        ends.push((index as u32, line.len()));
+        path.push(Ancestor {
+            node: index as u32,
+            end: line.len(),
+        });
         if weights[index].samples > 0 {
             writeln!(out, "{} {}", &line[1..], measure.of(weights[index]))?;
         }
     }
-    Ok(note.into_iter().collect())
+    Ok(Vec::from_iter(note))
 }
 
-/// The format has no escapes, so what would split a name is replaced, as the stackcollapse scripts do.
+/// The format has no escapes, so what would split a name is replaced, as the stackcollapse scripts
+/// do.
 fn text(function: Named) -> String {
     let label = function.label();
     let mut text = label.trim().replace(';', ":");

@@ -30,6 +30,27 @@ impl<'a> Lines<'a> {
             line: Vec::new(),
         }
     }
+
+    /// Makes the text of whatever is new in the legend.
+    fn catch_up(&mut self, legend: &Legend) {
+        for host in &legend.hosts[self.hosts.len()..] {
+            let host = quoted(host);
+            self.hosts
+                .push(format!(r#"{{"version":{VERSION},"host":{host},"time":"#));
+        }
+        for event in &legend.events[self.events.len()..] {
+            self.events.push(quoted(&event.name));
+        }
+        for function in self.functions.len()..legend.names.functions.len() {
+            self.functions
+                .push(frame(legend.names.get(function as u32)));
+        }
+    }
+}
+
+fn put(line: &mut Vec<u8>, key: &str, value: &str) {
+    line.extend_from_slice(key.as_bytes());
+    line.extend_from_slice(value.as_bytes());
 }
 
 pub fn quoted(text: &str) -> String {
@@ -41,16 +62,15 @@ fn frame(function: Named) -> String {
     if function.kind == Kind::Thread {
         return name;
     }
-    let (object, build_id, inlined) = (
-        quoted(function.path()),
-        Value::from(function.build_id()),
-        function.inlined,
-    );
+    let object = quoted(function.path());
+    let build_id = Value::from(function.build_id());
+    let inlined = function.inlined;
     format!(r#"{{"function":{name},"object":{object},"build_id":{build_id},"inlined":{inlined}}}"#)
 }
 
 impl Sink for Lines<'_> {
     fn row(&mut self, row: &Row, legend: &Legend) -> io::Result<()> {
+        self.catch_up(legend);
         let Lines {
             out,
             hosts,
@@ -58,43 +78,28 @@ impl Sink for Lines<'_> {
             functions,
             line,
         } = self;
-        let start =
-            |host: &String| format!(r#"{{"version":{VERSION},"host":{},"time":"#, quoted(host));
-        hosts.extend(legend.hosts[hosts.len()..].iter().map(start));
-        events.extend(
-            legend.events[events.len()..]
-                .iter()
-                .map(|event| quoted(&event.name)),
-        );
-        functions.extend(
-            (functions.len()..legend.names.functions.len())
-                .map(|new| frame(legend.names.get(new as u32))),
-        );
 
         let mut digits = itoa::Buffer::new();
         line.clear();
-        let mut put = |key: &str, value: &str| {
-            line.extend_from_slice(key.as_bytes());
-            line.extend_from_slice(value.as_bytes());
-        };
-        put(&hosts[hosts.len() - 1], digits.format(row.time));
-        put(r#","event":"#, &events[row.event]);
-        put(r#","period":"#, digits.format(row.period));
-        put(r#","comm":"#, &functions[row.comm as usize]);
+        put(line, &hosts[hosts.len() - 1], digits.format(row.time));
+        put(line, r#","event":"#, &events[row.event]);
+        put(line, r#","period":"#, digits.format(row.period));
+        put(line, r#","comm":"#, &functions[row.comm as usize]);
         for (key, id) in [
             (r#","pid":"#, row.pid),
             (r#","tid":"#, row.tid),
             (r#","cpu":"#, row.cpu),
         ] {
-            put(key, if id < 0 { "null" } else { digits.format(id) });
+            put(line, key, if id < 0 { "null" } else { digits.format(id) });
         }
         for (depth, &function) in row.stack.iter().enumerate() {
             put(
+                line,
                 if depth == 0 { r#","stack":["# } else { "," },
                 &functions[function as usize],
             );
         }
-        put("]}", "\n");
+        put(line, "]}", "\n");
         out.write_all(line)
     }
 }

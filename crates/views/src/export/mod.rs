@@ -11,7 +11,6 @@ mod speedscope;
 pub(crate) mod stacks;
 mod stream;
 pub(crate) mod svg;
-pub(crate) mod tree;
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -22,6 +21,7 @@ use perfdata::{Event, attr, features};
 use profile::{Request, Selection, Session, Summary, Weight};
 
 use stacks::Stacks;
+use stream::Streamed;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
@@ -36,7 +36,8 @@ pub enum Format {
 }
 
 impl Format {
-    /// Each with its name and the endings of its files. An ending comes before those that it ends in.
+    /// Each with its name and the endings of its files. An ending comes before those that it ends
+    /// in.
     pub const ALL: [(Format, &str, &[&str]); 8] = [
         (Format::Html, "html", &[".html", ".htm"]),
         (Format::Svg, "svg", &[".svg"]),
@@ -59,16 +60,16 @@ impl Format {
     pub fn named(name: &str) -> Option<Format> {
         Format::ALL
             .iter()
-            .find(|row| row.1 == name)
-            .map(|row| row.0)
+            .find(|(_, known, _)| *known == name)
+            .map(|(format, ..)| *format)
     }
 
     pub fn of_file(path: &Path) -> Option<Format> {
         let name = path.file_name()?.to_string_lossy().to_lowercase();
         Format::ALL
             .iter()
-            .find(|row| row.2.iter().any(|ending| name.ends_with(ending)))
-            .map(|row| row.0)
+            .find(|(.., endings)| endings.iter().any(|ending| name.ends_with(ending)))
+            .map(|(format, ..)| *format)
     }
 
     pub fn is_binary(self) -> bool {
@@ -112,6 +113,9 @@ pub struct Options {
 }
 
 /// Takes one recording after another, and makes one file of them.
+///
+/// `ferf export` calls [`Exporter::read`] for each input and then [`Exporter::finish`]. A session
+/// is gone after its call, so an exporter keeps names and not ids. It may write at any time.
 pub trait Exporter {
     /// The request gives the window and the progress; the exporter decides the rest.
     fn read(&mut self, session: &Session, request: &Request) -> Result<Summary, profile::Error>;
@@ -126,38 +130,16 @@ pub fn exporter<'a>(
     options: &'a Options,
     out: Output<'a>,
 ) -> io::Result<Box<dyn Exporter + 'a>> {
-    let (write, by_thread): (WriteStacks, bool) = match format {
-        Format::Html => return Ok(Box::new(html::Page::new(options, out)?)),
-        Format::Firefox => {
-            return Ok(Box::new(stream::Streamed::new(
-                options,
-                firefox::Firefox::new(options, out),
-            )));
-        }
-        Format::Json => {
-            return Ok(Box::new(stream::Streamed::new(
-                options,
-                json::Lines::new(out),
-            )));
-        }
-        Format::Parquet => {
-            return Ok(Box::new(stream::Streamed::new(
-                options,
-                parquet::Table::new(out)?,
-            )));
-        }
-        Format::Svg => (svg::write, false),
-        Format::Folded => (folded::write, false),
-        Format::Pprof => (pprof::write, true),
-        Format::Speedscope => (speedscope::write, true),
-    };
-    Ok(Box::new(Summed {
-        options,
-        out,
-        write,
-        by_thread,
-        stacks: Stacks::default(),
-    }))
+    Ok(match format {
+        Format::Html => Box::new(html::Page::new(options, out)?),
+        Format::Firefox => Box::new(Streamed::new(options, firefox::Firefox::new(options, out))),
+        Format::Json => Box::new(Streamed::new(options, json::Lines::new(out))),
+        Format::Parquet => Box::new(Streamed::new(options, parquet::Table::new(out)?)),
+        Format::Svg => Box::new(Summed::new(options, out, svg::write)),
+        Format::Folded => Box::new(Summed::new(options, out, folded::write)),
+        Format::Pprof => Box::new(Summed::new(options, out, pprof::write).by_thread()),
+        Format::Speedscope => Box::new(Summed::new(options, out, speedscope::write).by_thread()),
+    })
 }
 
 type WriteStacks = fn(Stacks, &Options, Output) -> io::Result<Vec<Diagnostic>>;
@@ -171,6 +153,24 @@ struct Summed<'a> {
     stacks: Stacks,
 }
 
+impl<'a> Summed<'a> {
+    fn new(options: &'a Options, out: Output<'a>, write: WriteStacks) -> Summed<'a> {
+        Summed {
+            options,
+            out,
+            write,
+            by_thread: false,
+            stacks: Stacks::default(),
+        }
+    }
+
+    /// Keeps apart the threads that have the same name.
+    fn by_thread(mut self) -> Summed<'a> {
+        self.by_thread = true;
+        self
+    }
+}
+
 impl Exporter for Summed<'_> {
     fn read(&mut self, session: &Session, request: &Request) -> Result<Summary, profile::Error> {
         self.stacks
@@ -179,18 +179,18 @@ impl Exporter for Summed<'_> {
 
     fn finish(self: Box<Self>) -> io::Result<Vec<Diagnostic>> {
         let empty = nothing_exported(self.stacks.entries.is_empty());
-        Ok((self.write)(self.stacks, self.options, self.out)?
-            .into_iter()
-            .chain(empty)
-            .collect())
+        let mut notes = (self.write)(self.stacks, self.options, self.out)?;
+        notes.extend(empty);
+        Ok(notes)
     }
 }
 
 fn nothing_exported(is_empty: bool) -> Option<Diagnostic> {
+    if !is_empty {
+        return None;
+    }
     let warning = Diagnostic::warning("the export holds no samples");
-    is_empty.then(|| {
-        warning.with_remedy("check the filters; `ferf report --stats` counts what was recorded")
-    })
+    Some(warning.with_remedy("check the filters; `ferf report --stats` counts what was recorded"))
 }
 
 /// An event, as far as it is the same in every recording.
@@ -223,15 +223,15 @@ pub fn is_event(event: &Event, typed: &str) -> bool {
 impl Options {
     /// By the recording's index of events: the label of each one that is exported.
     fn events_of(&self, session: &Session) -> Vec<Option<EventLabel>> {
-        let wanted = |event: &Event| {
-            self.events.is_empty() || self.events.iter().any(|typed| is_event(event, typed))
-        };
-        session
-            .header
-            .events
-            .iter()
-            .map(|event| wanted(event).then(|| EventLabel::of(event)))
-            .collect()
+        let mut labels = Vec::new();
+        for event in session.header.events.iter() {
+            if self.events.is_empty() || self.events.iter().any(|typed| is_event(event, typed)) {
+                labels.push(Some(EventLabel::of(event)));
+            } else {
+                labels.push(None);
+            }
+        }
+        labels
     }
 }
 
@@ -247,14 +247,18 @@ fn host_of(session: &Session) -> String {
     .into()
 }
 
+/// For formats whose numbers are signed.
+fn saturating_i64(value: u64) -> i64 {
+    i64::try_from(value).unwrap_or(i64::MAX)
+}
+
 /// The index of `item`, which is added if it is new. For short lists.
 fn index_in<T: PartialEq>(list: &mut Vec<T>, item: T) -> usize {
-    list.iter()
-        .position(|known| *known == item)
-        .unwrap_or_else(|| {
-            list.push(item);
-            list.len() - 1
-        })
+    if let Some(index) = list.iter().position(|known| *known == item) {
+        return index;
+    }
+    list.push(item);
+    list.len() - 1
 }
 
 #[cfg(test)]

@@ -1,65 +1,16 @@
 //! Functions by name, across recordings. They hold no addresses, so no export can leak one.
 
 use std::borrow::Cow;
-use std::hash::{BuildHasher, Hash};
-use std::ops::{Deref, Range};
+use std::ops::Range;
 
 use base::BuildId;
-use hashbrown::{DefaultHashBuilder, HashMap, HashTable};
+use hashbrown::HashMap;
 use profile::{
     Catalog, CommId, Frame, FrameId, ObjectEntry, ObjectId, Selection, Session, UNKNOWN,
 };
 use symbols::ObjectKind;
 
-/// Distinct values, numbered in the order in which they came.
-pub struct Numbered<T> {
-    values: Vec<T>,
-    index: HashTable<u32>,
-    hasher: DefaultHashBuilder,
-}
-
-impl<T> Default for Numbered<T> {
-    fn default() -> Self {
-        Numbered {
-            values: Vec::new(),
-            index: HashTable::new(),
-            hasher: DefaultHashBuilder::default(),
-        }
-    }
-}
-
-impl<T: Hash + Eq> Numbered<T> {
-    #[inline]
-    pub fn number(&mut self, value: T) -> u32 {
-        let Numbered {
-            values,
-            index,
-            hasher,
-        } = self;
-        let same = |&at: &u32| values[at as usize] == value;
-        let entry = index.entry(hasher.hash_one(&value), same, |&at| {
-            hasher.hash_one(&values[at as usize])
-        });
-        *entry
-            .or_insert_with(|| {
-                values.push(value);
-                values.len() as u32 - 1
-            })
-            .get()
-    }
-
-    pub fn into_values(self) -> Vec<T> {
-        self.values
-    }
-}
-
-impl<T> Deref for Numbered<T> {
-    type Target = [T];
-
-    fn deref(&self) -> &[T] {
-        &self.values
-    }
-}
+use crate::numbered::Numbered;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Kind {
@@ -166,7 +117,7 @@ impl Names {
     }
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 struct Known {
     /// In [`Namer::inline_chains`]: the frame's function, and those that it is inlined into.
     functions: Range<u32>,
@@ -186,14 +137,13 @@ pub struct Namer<'a> {
 
 impl<'a> Namer<'a> {
     pub fn new(session: &'a Session, selection: &'a Selection) -> Namer<'a> {
-        let (binaries, threads) = Default::default();
         Namer {
             session,
             selection,
             frames: Vec::new(),
             inline_chains: Vec::new(),
-            binaries,
-            threads,
+            binaries: HashMap::new(),
+            threads: HashMap::new(),
         }
     }
 
@@ -261,7 +211,8 @@ impl<'a> Namer<'a> {
 
     #[cold]
     fn learn(&mut self, names: &mut Names, frame: FrameId) -> Known {
-        let (catalog, start) = (self.session.catalog(), self.inline_chains.len() as u32);
+        let catalog = self.session.catalog();
+        let start = self.inline_chains.len() as u32;
         for outer in catalog.outward(frame) {
             let function = self.function(names, &catalog, catalog.frame(outer));
             self.inline_chains.push(names.functions.number(function));
@@ -271,13 +222,7 @@ impl<'a> Namer<'a> {
             functions: start..self.inline_chains.len() as u32,
             selected,
         };
-        self.frames.resize(
-            catalog.frames().len(),
-            Known {
-                functions: 0..0,
-                selected: false,
-            },
-        );
+        self.frames.resize(catalog.frames().len(), Known::default());
         self.frames[frame.0 as usize] = known.clone();
         known
     }

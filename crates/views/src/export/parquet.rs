@@ -12,8 +12,8 @@ use parquet::file::writer::{SerializedFileWriter, SerializedRowGroupWriter};
 use parquet::schema::parser::parse_message_type;
 use profile::UNKNOWN;
 
-use super::Output;
 use super::stream::{Legend, Row, Sink};
+use super::{Output, saturating_i64};
 
 const VERSION: &str = "1";
 const SCHEMA: &str = "message sample {
@@ -42,13 +42,15 @@ const GROUP_BYTES: usize = 4 << 20;
 /// A column's values are made for this many rows at a time.
 const BATCH_ROWS: usize = 256;
 
-struct Kept {
+/// A row that waits for the end of its group.
+struct PendingRow {
     host: u32,
     event: u32,
     comm: u32,
     depth: u32,
     time: i64,
     period: i64,
+    /// The pid, tid and CPU, each -1 where it was not recorded.
     ids: [i32; 3],
 }
 
@@ -62,7 +64,7 @@ struct Texts {
 
 pub struct Table<'a> {
     writer: SerializedFileWriter<Output<'a>>,
-    rows: Vec<Kept>,
+    rows: Vec<PendingRow>,
     /// The stacks of the rows, one after another.
     frames: Vec<u32>,
     texts: Vec<Texts>,
@@ -106,18 +108,14 @@ impl<'a> Table<'a> {
     }
 
     fn write_group(&mut self, legend: &Legend) -> Result<()> {
-        self.texts.extend(
-            legend
-                .names
-                .iter()
-                .skip(self.texts.len())
-                .map(|function| Texts {
-                    name: function.name.unwrap_or(UNKNOWN).into(),
-                    object: function.path().into(),
-                    build_id: function.build_id().map(|id| id.as_str().into()),
-                    inlined: function.inlined,
-                }),
-        );
+        for function in legend.names.iter().skip(self.texts.len()) {
+            self.texts.push(Texts {
+                name: function.name.unwrap_or(UNKNOWN).into(),
+                object: function.path().into(),
+                build_id: function.build_id().map(|id| id.as_str().into()),
+                inlined: function.inlined,
+            });
+        }
         let hosts: Vec<ByteArray> = legend
             .hosts
             .iter()
@@ -154,18 +152,18 @@ impl<'a> Table<'a> {
 /// Writes the columns of a row group, in the order of the schema.
 struct Group<'a, 'b> {
     writer: SerializedRowGroupWriter<'a, Output<'b>>,
-    rows: &'a [Kept],
+    rows: &'a [PendingRow],
     frames: &'a [u32],
     texts: &'a [Texts],
 }
 
 impl Group<'_, '_> {
-    fn of_rows<T: DataType>(&mut self, value: impl Fn(&Kept) -> Option<T::T>) -> Result<()> {
+    fn of_rows<T: DataType>(&mut self, value: impl Fn(&PendingRow) -> Option<T::T>) -> Result<()> {
         self.column::<T, _>(|row, _| std::iter::once(value(row)))
     }
 
     fn of_frames<T: DataType>(&mut self, value: impl Fn(&Texts) -> Option<T::T>) -> Result<()> {
-        let (texts, frames) = (self.texts, self.frames);
+        let Group { texts, frames, .. } = *self;
         self.column::<T, _>(|row, start| {
             frames[start..][..row.depth as usize]
                 .iter()
@@ -176,15 +174,17 @@ impl Group<'_, '_> {
     /// `values_of` is also told where the row's stack starts.
     fn column<T: DataType, I: Iterator<Item = Option<T::T>>>(
         &mut self,
-        values_of: impl Fn(&Kept, usize) -> I,
+        values_of: impl Fn(&PendingRow, usize) -> I,
     ) -> Result<()> {
         let mut column = self
             .writer
             .next_column()?
             .expect("the schema has this column");
         let present = column.typed::<T>().get_descriptor().max_def_level();
-        let (mut values, mut definitions, mut repetitions, mut start) =
-            (Vec::new(), Vec::new(), Vec::new(), 0);
+        let mut values = Vec::new();
+        let mut definitions = Vec::new();
+        let mut repetitions = Vec::new();
+        let mut start = 0;
         for rows in self.rows.chunks(BATCH_ROWS) {
             for row in rows {
                 for (index, value) in values_of(row, start).enumerate() {
@@ -207,15 +207,14 @@ impl Group<'_, '_> {
 
 impl Sink for Table<'_> {
     fn row(&mut self, row: &Row, legend: &Legend) -> io::Result<()> {
-        let signed = |value: u64| i64::try_from(value).unwrap_or(i64::MAX);
         self.frames.extend_from_slice(row.stack);
-        self.rows.push(Kept {
+        self.rows.push(PendingRow {
             host: legend.hosts.len() as u32 - 1,
             event: row.event as u32,
             comm: row.comm,
             depth: row.stack.len() as u32,
-            time: signed(row.time),
-            period: signed(row.period),
+            time: saturating_i64(row.time),
+            period: saturating_i64(row.period),
             ids: [row.pid, row.tid, row.cpu],
         });
         if size_of_val(&self.rows[..]) + size_of_val(&self.frames[..]) >= GROUP_BYTES {

@@ -7,10 +7,10 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use prost::Message;
 
-use super::names::{Kind, Named, Numbered};
-use super::stacks::Stacks;
-use super::tree::ranked;
-use super::{Measure, Options, Output};
+use super::names::{Kind, Named};
+use super::stacks::{Entry, Sorted, Stacks};
+use super::{EventLabel, Measure, Options, Output, saturating_i64};
+use crate::numbered::{Numbered, ranked};
 
 /// Encoded messages add up when they are joined, so a profile is written in parts.
 #[derive(Message)]
@@ -107,164 +107,191 @@ impl Strings {
 }
 
 pub fn write(mut stacks: Stacks, options: &Options, out: Output) -> io::Result<Vec<Diagnostic>> {
-    let (sampled, events) = (stacks.sampled_events(), stacks.events.clone());
+    let sampled = stacks.sampled_events();
+    let events = stacks.events.clone();
     let sorted = stacks.sorted(|function| function);
-    let (mut out, mut strings) = (
-        GzEncoder::new(out, Compression::new(4)),
-        Strings(Numbered::default()),
-    );
-    strings.id("");
-    let mut locations = Numbered::<Vec<u32>>::default();
-    // By function: the location that holds only it, which is the common case.
-    let mut plain_locations = vec![None; sorted.labels.len()];
+    let mut encoder = Encoder {
+        sorted: &sorted,
+        events: &events,
+        sampled: &sampled,
+        strings: Strings(Numbered::default()),
+        locations: Numbered::default(),
+        plain_locations: vec![None; sorted.labels.len()],
+    };
+    // The format wants this one first.
+    encoder.strings.id("");
+
+    let mut out = GzEncoder::new(out, Compression::new(4));
     for entries in sorted.entries.chunks(SAMPLES_PER_PART) {
-        let mut part = Profile::default();
-        for entry in entries {
-            let track = &sorted.tracks[entry.track as usize];
-            let signed = |value: u64| i64::try_from(value).unwrap_or(i64::MAX);
-            let periods = sampled.iter().map(|&event| {
-                if event == track.event {
-                    entry.weight.period
-                } else {
-                    0
-                }
-            });
-            let values = [entry.weight.samples]
-                .into_iter()
-                .chain(periods)
-                .map(signed)
-                .collect();
-            let (mut sample, mut inlined, mut comm) = (
-                Sample {
-                    values,
-                    ..Sample::default()
-                },
-                Vec::new(),
-                "",
-            );
-            for label in sorted.tree.outward(entry.node) {
-                let function = sorted.labels[label as usize];
-                if function.kind == Kind::Thread {
-                    comm = function.name.unwrap_or_default();
-                } else if function.inlined {
-                    inlined.push(label);
-                } else if inlined.is_empty() {
-                    let location = plain_locations[label as usize]
-                        .get_or_insert_with(|| locations.number(vec![label]));
-                    sample.locations.push(u64::from(*location) + 1);
-                } else {
-                    inlined.push(label);
-                    sample
-                        .locations
-                        .push(u64::from(locations.number(std::mem::take(&mut inlined))) + 1);
-                }
-            }
-            let (pid, tid, event) = (
-                track.pid.to_string(),
-                track.tid.to_string(),
-                &events[track.event].name,
-            );
-            let labels = [
-                ("host", &*track.host),
-                ("event", event),
-                ("comm", comm),
-                ("pid", &pid),
-                ("tid", &tid),
-            ];
-            let labels = labels.into_iter().filter(|(_, text)| !text.is_empty());
-            sample.labels = labels
-                .map(|(key, text)| Label {
-                    key: strings.id(key),
-                    text: strings.id(text),
-                })
-                .collect();
-            part.samples.push(sample);
-        }
+        let part = Profile {
+            samples: entries.iter().map(|entry| encoder.sample(entry)).collect(),
+            ..Profile::default()
+        };
         out.write_all(&part.encode_to_vec())?;
     }
+    out.write_all(&encoder.into_tables(options.measure).encode_to_vec())?;
+    out.finish()?;
+    Ok(Vec::new())
+}
 
-    let mut tables = tables(&sorted.labels, &locations, &mut strings);
-    let periods = sampled.iter().map(|&event| &events[event]);
-    let periods = periods.map(|event| {
-        (
-            &*event.name,
-            if event.is_clock {
-                "nanoseconds"
-            } else {
-                "count"
-            },
-        )
-    });
-    let types = [("samples", "count")].into_iter().chain(periods);
-    tables.sample_types = types
-        .map(|(name, unit)| ValueType {
-            name: strings.id(name),
-            unit: strings.id(unit),
-        })
-        .collect();
-    let shown = if options.measure == Some(Measure::Samples) {
-        0
-    } else {
-        sampled.len().min(1)
-    };
-    tables.default_sample_type = tables.sample_types[shown].name;
-    tables.strings = strings.0.into_values();
-    out.write_all(&tables.encode_to_vec())?;
-    out.finish().map(|_| Vec::new())
+/// Makes samples, and collects what they refer to.
+struct Encoder<'a> {
+    sorted: &'a Sorted<Named<'a>>,
+    events: &'a [EventLabel],
+    /// The events that have samples. Each gets a value in every sample, after the count.
+    sampled: &'a [usize],
+    strings: Strings,
+    /// Each is the labels of inlined functions, and last of the one that they lie in.
+    locations: Numbered<Vec<u32>>,
+    /// By label: the location that holds only it, which is the common case.
+    plain_locations: Vec<Option<u32>>,
 }
 
 /// The ids of the format start at 1.
-fn tables(functions: &[Named], locations: &[Vec<u32>], strings: &mut Strings) -> Profile {
-    let real = |location: &Vec<u32>| functions[location[location.len() - 1] as usize];
-    // pprof names the profile after its first mapping, so programs come before libraries and the kernel.
-    let is_program = |function: Named| {
-        function.kind == Kind::User
-            && function.path().starts_with('/')
-            && !function.path().contains(".so")
-    };
-    let (binaries, mappings) = ranked(
-        locations
-            .iter()
-            .map(real)
-            .map(|function| (!is_program(function), function.path(), function.build_id())),
-    );
-    let mut profile = Profile::default();
-    for ((_, path, build_id), id) in binaries.into_iter().zip(1..) {
-        let (file, build_id) = (strings.id(path), strings.id(&build_id.unwrap_or_default()));
-        profile.mappings.push(Mapping {
-            id,
-            file,
-            build_id,
-            has_functions: true,
-        });
+fn id_of(index: u32) -> u64 {
+    u64::from(index) + 1
+}
+
+impl Encoder<'_> {
+    fn sample(&mut self, entry: &Entry) -> Sample {
+        let sorted = self.sorted;
+        let track = &sorted.tracks[entry.track as usize];
+        let mut sample = Sample::default();
+        sample.values.push(saturating_i64(entry.weight.samples));
+        for &event in self.sampled {
+            let period = if event == track.event {
+                entry.weight.period
+            } else {
+                0
+            };
+            sample.values.push(saturating_i64(period));
+        }
+
+        let mut comm = "";
+        let mut inlined = Vec::new();
+        for label in sorted.tree.outward(entry.node) {
+            let function = sorted.labels[label as usize];
+            if function.kind == Kind::Thread {
+                comm = function.name.unwrap_or_default();
+            } else if function.inlined {
+                inlined.push(label);
+            } else {
+                let location = self.location(std::mem::take(&mut inlined), label);
+                sample.locations.push(id_of(location));
+            }
+        }
+
+        for (key, text) in [
+            ("host", track.host.as_str()),
+            ("event", &self.events[track.event].name),
+            ("comm", comm),
+            ("pid", &track.pid.to_string()),
+            ("tid", &track.tid.to_string()),
+        ] {
+            if !text.is_empty() {
+                sample.labels.push(Label {
+                    key: self.strings.id(key),
+                    text: self.strings.id(text),
+                });
+            }
+        }
+        sample
     }
-    let mut used = vec![false; functions.len()];
-    for ((location, mapping), id) in locations.iter().zip(mappings).zip(1..) {
-        location
-            .iter()
-            .for_each(|&label| used[label as usize] = true);
-        let lines = location
-            .iter()
-            .map(|&label| Line {
-                function: u64::from(label) + 1,
-            })
-            .collect();
-        profile.locations.push(Location {
-            id,
-            mapping: u64::from(mapping) + 1,
-            lines,
-        });
+
+    fn location(&mut self, mut inlined: Vec<u32>, label: u32) -> u32 {
+        if inlined.is_empty() {
+            return *self.plain_locations[label as usize]
+                .get_or_insert_with(|| self.locations.number(vec![label]));
+        }
+        inlined.push(label);
+        self.locations.number(inlined)
     }
-    let used = functions
-        .iter()
-        .zip(1..)
-        .zip(used)
-        .filter(|(_, used)| *used);
-    profile.functions = used
-        .map(|((function, id), _)| Function {
-            id,
-            name: strings.id(&function.label()),
-        })
-        .collect();
-    profile
+
+    /// Everything but the samples.
+    fn into_tables(mut self, measure: Option<Measure>) -> Profile {
+        let mut profile = Profile::default();
+        self.add_locations(&mut profile);
+        self.add_functions(&mut profile);
+
+        profile
+            .sample_types
+            .push(self.value_type("samples", "count"));
+        for &event in self.sampled {
+            let event = &self.events[event];
+            let unit = if event.is_clock {
+                "nanoseconds"
+            } else {
+                "count"
+            };
+            profile
+                .sample_types
+                .push(self.value_type(&event.name, unit));
+        }
+        let shows_count = measure == Some(Measure::Samples) || self.sampled.is_empty();
+        let shown = if shows_count { 0 } else { 1 };
+        profile.default_sample_type = profile.sample_types[shown].name;
+
+        profile.strings = self.strings.0.into_values();
+        profile
+    }
+
+    fn value_type(&mut self, name: &str, unit: &str) -> ValueType {
+        ValueType {
+            name: self.strings.id(name),
+            unit: self.strings.id(unit),
+        }
+    }
+
+    /// With the mappings that they lie in.
+    fn add_locations(&mut self, profile: &mut Profile) {
+        // pprof names the profile after its first mapping, so programs come before libraries and
+        // the kernel.
+        let (binaries, mappings) = ranked(self.locations.iter().map(|labels| {
+            let function = self.sorted.labels[labels[labels.len() - 1] as usize];
+            (
+                !is_in_program(function),
+                function.path(),
+                function.build_id(),
+            )
+        }));
+        for ((_, path, build_id), index) in binaries.into_iter().zip(0..) {
+            profile.mappings.push(Mapping {
+                id: id_of(index),
+                file: self.strings.id(path),
+                build_id: self.strings.id(&build_id.unwrap_or_default()),
+                has_functions: true,
+            });
+        }
+        for (labels, index) in self.locations.iter().zip(0..) {
+            let lines = labels.iter().map(|&label| Line {
+                function: id_of(label),
+            });
+            profile.locations.push(Location {
+                id: id_of(index),
+                mapping: id_of(mappings[index as usize]),
+                lines: lines.collect(),
+            });
+        }
+    }
+
+    /// Only those that a location has.
+    fn add_functions(&mut self, profile: &mut Profile) {
+        let mut is_used = vec![false; self.sorted.labels.len()];
+        for &label in self.locations.iter().flatten() {
+            is_used[label as usize] = true;
+        }
+        for (function, label) in self.sorted.labels.iter().zip(0..) {
+            if is_used[label as usize] {
+                profile.functions.push(Function {
+                    id: id_of(label),
+                    name: self.strings.id(&function.label()),
+                });
+            }
+        }
+    }
+}
+
+fn is_in_program(function: Named) -> bool {
+    let path = function.path();
+    function.kind == Kind::User && path.starts_with('/') && !path.contains(".so")
 }

@@ -1,13 +1,12 @@
 //! The distinct stacks of one or more recordings, with their weights.
 
 use base::Diagnostic;
-use profile::{
-    Context, Detail, Dimensions, Profile, Request, Selection, Session, Stack, Summary, Weight,
-};
+use profile::{Detail, Dimensions, Profile, Request, Selection, Session, Stack, Summary, Weight};
 
-use super::names::{Named, Namer, Names, Numbered};
-use super::tree::{CallTree, SortedTree, ranked};
+use super::names::{Named, Namer, Names};
 use super::{EventLabel, Options, host_of, index_in};
+use crate::flame_tree::{CallTree, SortedTree};
+use crate::numbered::{Numbered, ranked};
 
 /// Whose samples a stack counts.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -74,32 +73,32 @@ impl Stacks {
         };
         let (profile, summary) =
             Profile::collect(session, &request, dimensions, &options.selection)?;
-        let events = options
-            .events_of(session)
-            .into_iter()
-            .map(|label| Some(index_in(&mut self.events, label?)));
-        let (events, host): (Vec<_>, _) = (events.collect(), host_of(session));
-        let track = |context: &Context| {
-            let event = events[context.event].filter(|_| !context.hidden)?;
-            Some(Track {
-                event,
-                host: host.clone(),
-                pid: context.pid,
-                tid: context.tid,
-            })
-        };
-        let tracks = profile
-            .contexts()
-            .iter()
-            .map(|context| Some(self.tracks.number(track(context)?)));
-        let tracks: Vec<_> = tracks.collect();
+
+        let mut events = Vec::new();
+        for label in options.events_of(session) {
+            events.push(label.map(|label| index_in(&mut self.events, label)));
+        }
+        let host = host_of(session);
+        let mut tracks = Vec::new();
+        for context in profile.contexts() {
+            tracks.push(match events[context.event] {
+                Some(event) if !context.hidden => Some(self.tracks.number(Track {
+                    event,
+                    host: host.clone(),
+                    pid: context.pid,
+                    tid: context.tid,
+                })),
+                _ => None,
+            });
+        }
         self.add(session, &profile, &options.selection, |stack| {
             tracks[stack.context]
         });
         Ok(summary)
     }
 
-    /// Adds the stacks that the selection takes and that have a track. The profile has to tell comms apart.
+    /// Adds the stacks that the selection takes and that have a track. The profile has to tell
+    /// comms apart.
     pub fn add(
         &mut self,
         session: &Session,
@@ -107,19 +106,19 @@ impl Stacks {
         selection: &Selection,
         track_of: impl Fn(&Stack) -> Option<u32>,
     ) {
-        let (mut namer, mut functions) = (Namer::new(session, selection), Vec::new());
+        let mut namer = Namer::new(session, selection);
+        let mut functions = Vec::new();
         for stack in profile.stacks() {
-            let Some(track) =
-                track_of(&stack).filter(|_| namer.selects(&mut self.names, stack.leaf))
-            else {
+            let Some(track) = track_of(&stack) else {
                 continue;
             };
+            if !namer.selects(&mut self.names, stack.leaf) {
+                continue;
+            }
             namer.stack(&mut self.names, stack.leaf, stack.chain(), &mut functions);
-            functions.extend(
-                profile.contexts()[stack.context]
-                    .comm
-                    .map(|comm| namer.thread(&mut self.names, comm)),
-            );
+            if let Some(comm) = profile.contexts()[stack.context].comm {
+                functions.push(namer.thread(&mut self.names, comm));
+            }
             let node = self.tree.insert(functions.iter().rev().copied());
             self.entries.push(Entry {
                 track,
@@ -129,12 +128,14 @@ impl Stacks {
         }
     }
 
-    /// For formats that cannot tell events apart: keeps the first event that has samples, unless several were asked for.
+    /// For formats that cannot tell events apart: keeps the first event that has samples, unless
+    /// several were asked for.
     pub fn keep_one_event(&mut self, options: &Options) -> Option<Diagnostic> {
         let sampled = self.sampled_events();
-        let (&kept, others) = sampled
-            .split_first()
-            .filter(|_| options.events.is_empty() && sampled.len() > 1)?;
+        if sampled.len() < 2 || !options.events.is_empty() {
+            return None;
+        }
+        let (&kept, others) = sampled.split_first()?;
         self.entries
             .retain(|entry| self.tracks[entry.track as usize].event == kept);
         let others: Vec<&str> = others
@@ -155,26 +156,22 @@ impl Stacks {
     /// In order.
     pub fn sampled_events(&self) -> Vec<usize> {
         let mut sampled = vec![false; self.events.len()];
-        self.entries
-            .iter()
-            .for_each(|entry| sampled[self.tracks[entry.track as usize].event] = true);
+        for entry in &self.entries {
+            sampled[self.tracks[entry.track as usize].event] = true;
+        }
         (0..sampled.len()).filter(|&event| sampled[event]).collect()
     }
 
     /// Functions with the same key become one. The stacks are used up, and the names stay.
     pub fn sorted<'a, K: Ord>(&'a mut self, key: impl FnMut(Named<'a>) -> K) -> Sorted<K> {
-        let (nodes, mut entries) = (
-            std::mem::take(&mut self.tree).into_nodes(),
-            std::mem::take(&mut self.entries),
-        );
+        let nodes = std::mem::take(&mut self.tree).into_nodes();
+        let mut entries = std::mem::take(&mut self.entries);
         let (labels, label_ranks) = ranked(self.names.iter().map(key));
         let (tracks, track_ranks) = ranked(self.tracks.iter().cloned());
         let (tree, moved) = SortedTree::new(&nodes, |function| label_ranks[function as usize]);
         for entry in &mut entries {
-            (entry.track, entry.node) = (
-                track_ranks[entry.track as usize],
-                moved[entry.node as usize],
-            );
+            entry.track = track_ranks[entry.track as usize];
+            entry.node = moved[entry.node as usize];
         }
         entries.sort_unstable_by_key(|entry| (entry.track, entry.node));
         entries.dedup_by(|next, kept| {
@@ -197,12 +194,10 @@ impl<K> Sorted<K> {
     /// By node: the weight of the stacks that end there, on the tracks that are `wanted`.
     pub fn own_weights(&self, wanted: impl Fn(&Track) -> bool) -> Vec<Weight> {
         let mut weights = vec![Weight::default(); self.tree.nodes.len()];
-        for entry in self
-            .entries
-            .iter()
-            .filter(|entry| wanted(&self.tracks[entry.track as usize]))
-        {
-            weights[entry.node as usize] += entry.weight;
+        for entry in &self.entries {
+            if wanted(&self.tracks[entry.track as usize]) {
+                weights[entry.node as usize] += entry.weight;
+            }
         }
         weights
     }

@@ -10,15 +10,17 @@ use base::text::counted;
 
 use super::names::{Kind, Named};
 use super::stacks::Stacks;
-use super::tree::SortedTree;
 use super::{Measure, Options, Output};
 use crate::explore::shorten;
+use crate::flame_tree::SortedTree;
 
 const SCRIPT: &str = include_str!("../../web/svg.js");
 const STYLE: &str = "svg{background:#fff;font:11px 'DejaVu Sans Mono',Menlo,Consolas,monospace}\
-    #frames g{cursor:pointer}#frames g:hover rect,#frames g:focus rect{stroke:#000}.inlined{font-style:italic}\
-    .match rect{fill:#e879f9}.above{opacity:.55}.button{cursor:pointer;text-decoration:underline}\
-    @media(prefers-color-scheme:dark){svg{background:#16181d}#paper{fill:#16181d}#captions{fill:#e3e6ec}}";
+    #frames g{cursor:pointer}#frames g:hover rect,#frames g:focus rect{stroke:#000}\
+    .inlined{font-style:italic}.match rect{fill:#e879f9}.above{opacity:.55}\
+    .button{cursor:pointer;text-decoration:underline}\
+    @media(prefers-color-scheme:dark){svg{background:#16181d}#paper{fill:#16181d}\
+    #captions{fill:#e3e6ec}}";
 
 const WIDTH: f64 = 1200.0;
 const MARGIN: f64 = 10.0;
@@ -72,10 +74,8 @@ fn colour_of(label: &Label) -> Colour {
 }
 
 pub fn write(mut stacks: Stacks, options: &Options, out: Output) -> io::Result<Vec<Diagnostic>> {
-    let (note, measure) = (
-        stacks.keep_one_event(options),
-        options.measure.unwrap_or(Measure::Period),
-    );
+    let note = stacks.keep_one_event(options);
+    let measure = options.measure.unwrap_or(Measure::Period);
     let events: Vec<_> = stacks
         .sampled_events()
         .iter()
@@ -113,9 +113,11 @@ pub fn write(mut stacks: Stacks, options: &Options, out: Output) -> io::Result<V
             )
         },
     };
-    flame.draw(out).map(|()| note.into_iter().collect())
+    flame.draw(out)?;
+    Ok(Vec::from_iter(note))
 }
 
+/// What to draw. `diff` gives its own widths and colours.
 pub struct Flame<'a> {
     pub title: &'a str,
     pub subtitle: &'a str,
@@ -126,6 +128,13 @@ pub struct Flame<'a> {
     pub width_of: &'a dyn Fn(usize) -> u64,
     /// A node's colour, and the figures for its tooltip.
     pub look_of: &'a dyn Fn(usize, &Label) -> (Colour, String),
+}
+
+/// A node on the path from the root to the one that is being placed.
+struct Ancestor {
+    node: usize,
+    /// The left edge of its next child.
+    next_left: f64,
 }
 
 struct Placed {
@@ -144,17 +153,22 @@ impl Flame<'_> {
             left: MARGIN,
             width: WIDTH - 2.0 * MARGIN,
         }];
-        // The nodes from the root to here, each with the left edge of its next child.
-        let mut open = vec![(0, MARGIN)];
+        let mut path = vec![Ancestor {
+            node: 0,
+            next_left: MARGIN,
+        }];
         for (index, node) in self.tree.nodes.iter().enumerate().skip(1) {
-            while open
-                .pop_if(|(parent, _)| *parent != node.parent as usize)
-                .is_some()
-            {}
-            let (depth, width) = (open.len(), (self.width_of)(index) as f64 * scale);
-            let left = open[depth - 1].1;
-            open[depth - 1].1 += width;
-            open.push((index, left));
+            while path[path.len() - 1].node != node.parent as usize {
+                path.pop();
+            }
+            let depth = path.len();
+            let width = (self.width_of)(index) as f64 * scale;
+            let left = path[depth - 1].next_left;
+            path[depth - 1].next_left += width;
+            path.push(Ancestor {
+                node: index,
+                next_left: left,
+            });
             if width >= NARROWEST {
                 placed.push(Placed {
                     node: index,
@@ -174,75 +188,93 @@ impl Flame<'_> {
             .map(|frame| frame.depth + 1)
             .max()
             .unwrap_or(1);
-        let (height, title, subtitle) = (
-            HEADER + rows * ROW + FOOTER,
-            escaped(self.title),
-            escaped(self.subtitle),
-        );
+        self.draw_head(out, HEADER + rows * ROW + FOOTER)?;
+        self.draw_legend(out)?;
+        writeln!(out, r#"</g><g id="frames">"#)?;
+        for frame in placed {
+            self.draw_frame(out, frame)?;
+        }
+        writeln!(out, "</g><script><![CDATA[\n{SCRIPT}]]></script></svg>")
+    }
+
+    fn draw_head(&self, out: Output, height: usize) -> io::Result<()> {
+        let title = escaped(self.title);
+        let subtitle = escaped(self.subtitle);
         let right = WIDTH - MARGIN;
+        writeln!(out, r#"<?xml version="1.0" encoding="UTF-8"?>"#)?;
         writeln!(
             out,
-            r##"<?xml version="1.0" encoding="UTF-8"?>
-<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" viewBox="0 0 {WIDTH} {height}" font-family="monospace" font-size="11">
-<title>{title}</title><style>{STYLE}</style><rect id="paper" width="100%" height="100%" fill="#fff"/>
-<g id="captions"><text x="{MARGIN}" y="24" font-size="16" font-weight="bold">{title}</text><text x="{MARGIN}" y="42">{subtitle}</text>
-<text id="search" class="button" x="{right}" y="24" text-anchor="end"/><text id="details" x="{MARGIN}" y="76"/>"##
-        )?;
+            "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{WIDTH}\" height=\"{height}\" \
+             viewBox=\"0 0 {WIDTH} {height}\" font-family=\"monospace\" font-size=\"11\">\n\
+             <title>{title}</title><style>{STYLE}</style>\
+             <rect id=\"paper\" width=\"100%\" height=\"100%\" fill=\"#fff\"/>\n\
+             <g id=\"captions\">\
+             <text x=\"{MARGIN}\" y=\"24\" font-size=\"16\" font-weight=\"bold\">{title}</text>\
+             <text x=\"{MARGIN}\" y=\"42\">{subtitle}</text>\n\
+             <text id=\"search\" class=\"button\" x=\"{right}\" y=\"24\" text-anchor=\"end\"/>\
+             <text id=\"details\" x=\"{MARGIN}\" y=\"76\"/>"
+        )
+    }
+
+    fn draw_legend(&self, out: Output) -> io::Result<()> {
         let mut left = MARGIN;
         for (name, colour) in self.legend {
-            let (fill, after) = (hex(*colour), left + 14.0);
-            writeln!(
+            let fill = hex(*colour);
+            write!(
                 out,
-                r#"<rect x="{left}" y="49" width="10" height="10" fill="{fill}"/><text x="{after}" y="58">{name}</text>"#
+                r#"<rect x="{left}" y="49" width="10" height="10" fill="{fill}"/>"#
             )?;
+            writeln!(out, r#"<text x="{}" y="58">{name}</text>"#, left + 14.0)?;
             left += (30.0 + CHARACTER * name.len() as f64).round();
         }
-        writeln!(out, r#"</g><g id="frames">"#)?;
-        let all = Label {
-            text: "all".into(),
+        Ok(())
+    }
+
+    fn draw_frame(&self, out: Output, frame: Placed) -> io::Result<()> {
+        const ALL: Label = Label {
+            text: Cow::Borrowed("all"),
             kind: Kind::Thread,
             inlined: false,
         };
-        for Placed {
+        let Placed {
             node,
             depth,
             left,
             width,
-        } in placed
-        {
-            let label = if node == 0 {
-                &all
-            } else {
-                &self.labels[self.tree.nodes[node].label as usize]
-            };
-            let ((colour, figures), top) = ((self.look_of)(node, label), HEADER + depth * ROW);
-            let (kind, inlined) = (
-                label.kind.name(),
-                if label.inlined { " inlined" } else { "" },
-            );
-            let (name, fill) = (escaped(&label.text), hex(colour));
+        } = frame;
+        let label = match node {
+            0 => &ALL,
+            _ => &self.labels[self.tree.nodes[node].label as usize],
+        };
+        let (colour, figures) = (self.look_of)(node, label);
+
+        let kind = label.kind.name();
+        let inlined = if label.inlined { " inlined" } else { "" };
+        let name = escaped(&label.text);
+        write!(
+            out,
+            r#"<g class="{kind}{inlined}"><title>{name} ({figures})</title>"#
+        )?;
+
+        let top = HEADER + depth * ROW;
+        write!(
+            out,
+            r#"<rect x="{left:.2}" y="{top}" width="{width:.2}" height="{}" fill="{}"/>"#,
+            ROW - 1,
+            hex(colour)
+        )?;
+
+        let room = ((width - 5.0) / CHARACTER) as usize;
+        if room >= 3 {
+            let text = escaped(&shorten(&label.text, room));
             write!(
                 out,
-                r#"<g class="{kind}{inlined}"><title>{name} ({figures})</title>"#
+                r#"<text x="{:.1}" y="{}">{text}</text>"#,
+                left + 3.0,
+                top + 11
             )?;
-            write!(
-                out,
-                r#"<rect x="{left:.2}" y="{top}" width="{width:.2}" height="{}" fill="{fill}"/>"#,
-                ROW - 1
-            )?;
-            if let room @ 3.. = ((width - 5.0) / CHARACTER) as usize {
-                let text = shorten(&label.text, room);
-                write!(
-                    out,
-                    r#"<text x="{:.1}" y="{}">{}</text>"#,
-                    left + 3.0,
-                    top + 11,
-                    escaped(&text)
-                )?;
-            }
-            writeln!(out, "</g>")?;
         }
-        writeln!(out, "</g><script><![CDATA[\n{SCRIPT}]]></script></svg>")
+        writeln!(out, "</g>")
     }
 }
 

@@ -6,14 +6,15 @@ use hashbrown::HashMap;
 use profile::{FrameId, Weight};
 
 use super::document::{Cell, Document};
-use crate::export::names::Numbered;
 use crate::export::stream::{Legend, Row, Sink};
-use crate::export::tree::CallTree;
+use crate::flame_tree::CallTree;
+use crate::numbered::Numbered;
 
 /// A recording of known length has between 200 and this many slices.
 const MOST_SLICES: u64 = 500;
 const NARROWEST_SLICE: u64 = 100_000;
 
+/// One thread's samples of one event.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Track {
     pub input: usize,
@@ -37,6 +38,13 @@ pub struct Spot {
     pub weight: Weight,
 }
 
+#[derive(PartialEq, Eq, Hash)]
+struct CellKey {
+    track: u32,
+    node: u32,
+    spot: u32,
+}
+
 pub struct Cells<'a> {
     pub document: Document<'a>,
     pub tree: CallTree,
@@ -47,7 +55,8 @@ pub struct Cells<'a> {
     /// Of the current recording.
     pub spots: HashMap<FrameId, Spot>,
     spots_of_function: HashMap<u32, u32>,
-    open: HashMap<(u32, u32, u32), Weight>,
+    /// The current slice.
+    open: HashMap<CellKey, Weight>,
     first_time: Option<u64>,
     /// How long the current recording says that it is.
     length: u64,
@@ -65,34 +74,36 @@ fn round_up(least: u64) -> u64 {
 
 impl<'a> Cells<'a> {
     pub fn new(document: Document<'a>) -> Cells<'a> {
-        let (tree, tracks, comms, slices, spots, spots_of_function, open) = Default::default();
         Cells {
             document,
-            tree,
-            tracks,
-            comms,
-            slices,
-            spots,
-            spots_of_function,
-            open,
+            tree: CallTree::default(),
+            tracks: Numbered::default(),
+            comms: Vec::new(),
+            slices: Vec::new(),
+            spots: HashMap::new(),
+            spots_of_function: HashMap::new(),
+            open: HashMap::new(),
             first_time: None,
             length: 0,
         }
     }
 
     pub fn start_recording(&mut self, length: u64) {
-        (self.first_time, self.length) = (None, length);
+        self.first_time = None;
+        self.length = length;
         self.spots.clear();
     }
 
     pub fn close_slice(&mut self) -> io::Result<()> {
-        let cell = |((track, node, spot), weight)| Cell {
-            track,
-            node,
-            spot,
-            weight,
-        };
-        let mut cells: Vec<Cell> = self.open.drain().map(cell).collect();
+        let mut cells = Vec::with_capacity(self.open.len());
+        for (CellKey { track, node, spot }, weight) in self.open.drain() {
+            cells.push(Cell {
+                track,
+                node,
+                spot,
+                weight,
+            });
+        }
         cells.sort_unstable_by_key(|cell| (cell.track, cell.node, cell.spot));
         self.document
             .add_slice(self.slices.len().saturating_sub(1), &cells)
@@ -100,18 +111,34 @@ impl<'a> Cells<'a> {
 
     /// Where the length is not known beforehand, as in a pipe, slices widen as time goes on.
     fn open_slice(&mut self, input: usize, time: u64) {
-        let end_of_last = self
-            .slices
-            .last()
-            .filter(|_| self.first_time.is_some())
-            .map(|last| last.start.saturating_add(last.width));
+        let end_of_last = match self.slices.last() {
+            Some(last) if self.first_time.is_some() => last.start.saturating_add(last.width),
+            _ => 0,
+        };
         let elapsed = time.saturating_sub(*self.first_time.get_or_insert(time));
         let width = round_up((self.length.max(elapsed) / MOST_SLICES).max(NARROWEST_SLICE));
         self.slices.push(Slice {
             input,
-            start: (time - time % width).max(end_of_last.unwrap_or(0)),
+            start: (time - time % width).max(end_of_last),
             width,
         });
+    }
+
+    /// Adds a sample to its instruction, and returns that one's number within its function.
+    fn add_to_spot(&mut self, row: &Row, weight: Weight) -> u32 {
+        let spot = self.spots.entry(row.leaf).or_insert_with(|| {
+            let count = self.spots_of_function.entry(row.function).or_default();
+            let number = *count;
+            *count += 1;
+            Spot {
+                function: row.function,
+                number,
+                event: row.event,
+                weight: Weight::default(),
+            }
+        });
+        spot.weight += weight;
+        spot.number
     }
 }
 
@@ -137,28 +164,18 @@ impl Sink for Cells<'_> {
                 .into_iter()
                 .chain(row.stack.iter().rev().copied()),
         );
-        let (weight, mut number) = (
-            Weight {
-                samples: 1,
-                period: row.period,
-            },
-            0,
-        );
-        if legend.names.functions[row.function as usize].name.is_some() {
-            let spot = self.spots.entry(row.leaf).or_insert_with(|| {
-                let count = self.spots_of_function.entry(row.function).or_default();
-                *count += 1;
-                Spot {
-                    function: row.function,
-                    number: *count - 1,
-                    event: row.event,
-                    weight: Weight::default(),
-                }
-            });
-            spot.weight += weight;
-            number = spot.number;
-        }
-        *self.open.entry((track, node, number)).or_default() += weight;
+
+        let weight = Weight {
+            samples: 1,
+            period: row.period,
+        };
+        let is_named = legend.names.functions[row.function as usize].name.is_some();
+        let spot = if is_named {
+            self.add_to_spot(row, weight)
+        } else {
+            0
+        };
+        *self.open.entry(CellKey { track, node, spot }).or_default() += weight;
         Ok(())
     }
 }

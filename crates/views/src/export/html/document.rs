@@ -1,4 +1,5 @@
-//! The page as a file: markup, samples, tables and script, in that order. `web/page/data.js` reads what is written here.
+//! The page as a file: markup, samples, tables and script, in that order. `web/page/data.js` reads
+//! what is written here.
 
 use std::io::{self, Write};
 
@@ -12,7 +13,7 @@ use serde_json::{Value, json};
 
 use crate::export::Output;
 use crate::export::svg::escaped;
-use crate::export::tree::Node;
+use crate::flame_tree::Node;
 
 const VERSION: u32 = 1;
 const MARKUP: &str = include_str!("../../../web/page/page.html");
@@ -73,7 +74,8 @@ impl<'a> Packed<'a> {
 
     fn end(self) -> io::Result<Output<'a>> {
         let out = self.out.finish()?.finish()?;
-        writeln!(out, "</script>").map(|()| out)
+        writeln!(out, "</script>")?;
+        Ok(out)
     }
 }
 
@@ -86,12 +88,12 @@ impl<'a> Document<'a> {
     pub fn start(title: &str, out: Output<'a>) -> io::Result<Document<'a>> {
         writeln!(
             out,
-            r#"<!DOCTYPE html>
-<html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="{POLICY}"><link rel="icon" href="data:,">
-<title>{}</title><style>
-{STYLE}</style></head><body>
-{MARKUP}"#,
+            "<!DOCTYPE html>\n\
+             <html lang=\"en\"><head><meta charset=\"utf-8\">\
+             <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n\
+             <meta http-equiv=\"Content-Security-Policy\" content=\"{POLICY}\">\
+             <link rel=\"icon\" href=\"data:,\">\n\
+             <title>{}</title><style>\n{STYLE}</style></head><body>\n{MARKUP}",
             escaped(title)
         )?;
         Ok(Document {
@@ -100,29 +102,32 @@ impl<'a> Document<'a> {
         })
     }
 
-    /// The cells of one slice of time, sorted by track and node. Like numbers stand together, and so compress well.
+    /// The cells of one slice of time, sorted by track and node. Like numbers stand together, and
+    /// so compress well.
     pub fn add_slice(&mut self, slice: usize, cells: &[Cell]) -> io::Result<()> {
+        let mut numbers = Vec::new();
         for run in cells.chunk_by(|a, b| a.track == b.track) {
-            let usual = run[run.len() / 2].weight.period / run[run.len() / 2].weight.samples.max(1);
-            let nodes = run.iter().scan(0, |last, cell| {
-                Some(cell.node - std::mem::replace(last, cell.node))
-            });
-            let surprise = |cell: &Cell| {
-                let difference = cell
-                    .weight
-                    .period
-                    .wrapping_sub(usual.wrapping_mul(cell.weight.samples))
-                    as i64;
-                (difference << 1 ^ difference >> 63) as u64
-            };
-            let head = [slice as u64, run[0].track.into(), usual, run.len() as u64];
-            let places = nodes.chain(run.iter().map(|cell| cell.spot)).map(u64::from);
-            let weights = run
-                .iter()
-                .map(|cell| cell.weight.samples)
-                .chain(run.iter().map(surprise));
-            self.cells
-                .write(head.into_iter().chain(places).chain(weights))?;
+            let middle = run[run.len() / 2].weight;
+            let usual_period = middle.period / middle.samples.max(1);
+            numbers.extend([
+                slice as u64,
+                run[0].track.into(),
+                usual_period,
+                run.len() as u64,
+            ]);
+
+            let mut previous_node = 0;
+            for cell in run {
+                numbers.push(u64::from(cell.node - previous_node));
+                previous_node = cell.node;
+            }
+            numbers.extend(run.iter().map(|cell| u64::from(cell.spot)));
+            numbers.extend(run.iter().map(|cell| cell.weight.samples));
+            numbers.extend(
+                run.iter()
+                    .map(|cell| period_deviation(cell.weight, usual_period)),
+            );
+            self.cells.write(numbers.drain(..))?;
         }
         self.cell_count += cells.len();
         Ok(())
@@ -131,39 +136,43 @@ impl<'a> Document<'a> {
     /// The labels of the nodes are indices into the `functions` of `tables`.
     pub fn finish(self, nodes: &[Node], mut tables: Value) -> io::Result<()> {
         let mut tree = Packed::start(self.cells.end()?, "tree-data")?;
-        tree.write(
-            nodes
-                .iter()
-                .zip(0..)
-                .skip(1)
-                .map(|(node, index): (_, u64)| index - u64::from(node.parent)),
-        )?;
+        let numbered = nodes.iter().zip(0u64..).skip(1);
+        tree.write(numbered.map(|(node, index)| index - u64::from(node.parent)))?;
         tree.write(nodes.iter().skip(1).map(|node| node.label.into()))?;
         let out = tree.end()?;
-        (tables["version"], tables["nodes"], tables["cells"]) =
-            (json!(VERSION), json!(nodes.len()), json!(self.cell_count));
-        // Inside a script element only `<` can start markup, and in JSON it occurs only in strings. Names are full of
-        // it, so it is escaped only where it could open a comment, or open or close a script.
-        let escapes = [
-            ("</", r"<\/"),
-            ("<!", r"\u003c!"),
-            ("<s", r"\u003cs"),
-            ("<S", r"\u003cS"),
-        ];
-        let tables = escapes.iter().fold(tables.to_string(), |text, (from, to)| {
-            text.replace(from, to)
-        });
-        writeln!(
+
+        tables["version"] = json!(VERSION);
+        tables["nodes"] = json!(nodes.len());
+        tables["cells"] = json!(self.cell_count);
+        let tables = script_text(&tables);
+        write!(
             out,
-            r#"<script id="table-data" type="application/json">{tables}</script><script type="module">"#
+            r#"<script id="table-data" type="application/json">{tables}</script>"#
         )?;
-        for line in MODULES
-            .iter()
-            .flat_map(|module| module.lines())
-            .filter(|line| !line.starts_with("import "))
-        {
-            writeln!(out, "{line}")?;
+
+        writeln!(out, r#"<script type="module">"#)?;
+        for line in MODULES.iter().flat_map(|module| module.lines()) {
+            if !line.starts_with("import ") {
+                writeln!(out, "{line}")?;
+            }
         }
         writeln!(out, "</script></body></html>")
     }
+}
+
+/// How far a period is from what its samples would usually weigh, in zigzag encoding.
+fn period_deviation(weight: Weight, usual_period: u64) -> u64 {
+    let expected = usual_period.wrapping_mul(weight.samples);
+    let difference = weight.period.wrapping_sub(expected) as i64;
+    (difference << 1 ^ difference >> 63) as u64
+}
+
+/// Inside a script element only `<` can start markup, and in JSON it occurs only in strings. Names
+/// are full of it, so it is escaped only where it could open a comment, or open or close a script.
+fn script_text(json: &Value) -> String {
+    json.to_string()
+        .replace("</", r"<\/")
+        .replace("<!", r"\u003c!")
+        .replace("<s", r"\u003cs")
+        .replace("<S", r"\u003cS")
 }

@@ -10,7 +10,7 @@ use std::io;
 
 use base::Diagnostic;
 use base::text::printable;
-use hashbrown::HashSet;
+use hashbrown::{HashMap, HashSet};
 use perfdata::features;
 use profile::{Request, Session, Summary};
 use serde_json::{Value, json};
@@ -36,35 +36,29 @@ impl<'a> Page<'a> {
     pub fn new(options: &'a Options, out: Output<'a>) -> io::Result<Page<'a>> {
         let mut samples = Streamed::new(options, Cells::new(Document::start(&options.title, out)?));
         samples.addresses = true;
-        let (inputs, listings, trails, warnings) = Default::default();
         Ok(Page {
             options,
             samples,
-            inputs,
-            listings,
-            trails,
-            warnings,
+            inputs: Vec::new(),
+            listings: Vec::new(),
+            trails: BTreeMap::new(),
+            warnings: Vec::new(),
         })
     }
 
     fn keep_trails(&mut self, session: &Session) {
-        let (catalog, mut seen) = (session.catalog(), HashSet::new());
-        let binaries = &self.samples.legend.names.binaries;
-        let numbers: hashbrown::HashMap<&Binary, u32> = binaries.iter().zip(0..).collect();
-        let objects = catalog
-            .frames()
-            .iter()
-            .filter_map(|frame| frame.object)
-            .filter(|id| seen.insert(*id));
-        let mut objects: Vec<_> = objects.map(|id| catalog.object(id)).collect();
+        let catalog = session.catalog();
+        let ids: HashSet<_> = catalog.frames().iter().filter_map(|it| it.object).collect();
+        let mut objects: Vec<_> = ids.into_iter().map(|id| catalog.object(id)).collect();
         objects.sort_by_key(|entry| entry.object.id());
+
+        let binaries = &self.samples.legend.names.binaries;
+        let numbers: HashMap<&Binary, u32> = binaries.iter().zip(0..).collect();
         for entry in objects {
             if let Some(&binary) = numbers.get(&Binary::of(entry)) {
                 let known = self.trails.entry(binary).or_default();
-                let new: Vec<_> = trail(&entry.object)
-                    .into_iter()
-                    .filter(|line| !known.contains(line))
-                    .collect();
+                let mut new = trail(&entry.object);
+                new.retain(|line| !known.contains(line));
                 known.extend(new);
             }
         }
@@ -73,19 +67,9 @@ impl<'a> Page<'a> {
 
 impl Exporter for Page<'_> {
     fn read(&mut self, session: &Session, request: &Request) -> Result<Summary, profile::Error> {
-        let (first, last) = session.header.features.sample_times().unwrap_or_default();
-        let times = &request.window.times;
-        let first = first.max(times.iter().map(|range| *range.start()).min().unwrap_or(0));
-        let last = last.min(
-            times
-                .iter()
-                .map(|range| *range.end())
-                .max()
-                .unwrap_or(u64::MAX),
-        );
         self.samples
             .sink
-            .start_recording(last.saturating_sub(first));
+            .start_recording(expected_length(session, request));
         let summary = self.samples.read(session, request)?;
 
         let source = annotate::Options {
@@ -105,32 +89,62 @@ impl Exporter for Page<'_> {
 
     fn finish(mut self: Box<Self>) -> io::Result<Vec<Diagnostic>> {
         self.samples.sink.close_slice()?;
-        let (warnings, legend, cells) = (
-            self.samples.warnings(),
-            self.samples.legend,
-            self.samples.sink,
-        );
-        let track = |(track, comm): (&cells::Track, _)| json!({ "input": track.input, "event": track.event, "pid": track.pid, "tid": track.tid, "comm": comm });
-        let object = |(binary, number): (&Binary, u32)| {
-            object(binary, &self.trails.remove(&number).unwrap_or_default())
+        let warnings = self.samples.warnings();
+        let legend = self.samples.legend;
+        let cells = self.samples.sink;
+
+        let mut tracks = Vec::new();
+        for (track, comm) in cells.tracks.iter().zip(&cells.comms) {
+            tracks.push(json!({
+                "input": track.input,
+                "event": track.event,
+                "pid": track.pid,
+                "tid": track.tid,
+                "comm": comm,
+            }));
+        }
+        let mut slices = Vec::new();
+        for slice in &cells.slices {
+            // A time can be too large for a number of JavaScript.
+            slices.push(json!([slice.input, slice.start.to_string(), slice.width]));
+        }
+        let mut objects = Vec::new();
+        for (binary, number) in legend.names.binaries.iter().zip(0..) {
+            let trail = self.trails.remove(&number).unwrap_or_default();
+            objects.push(object(binary, &trail));
+        }
+        let measure = match self.options.measure {
+            Some(Measure::Samples) => "samples",
+            Some(Measure::Period) | None => "period",
         };
+
         let tables = json!({
-            "measure": if self.options.measure == Some(Measure::Samples) { "samples" } else { "period" },
+            "measure": measure,
             "inputs": self.inputs,
             "warnings": self.warnings,
             "events": legend.events.iter().map(event).collect::<Value>(),
-            "tracks": cells.tracks.iter().zip(&cells.comms).map(track).collect::<Value>(),
-            // A time can be too large for a number of JavaScript.
-            "slices": cells.slices.iter().map(|slice| json!([slice.input, slice.start.to_string(), slice.width])).collect::<Value>(),
-            "objects": legend.names.binaries.iter().zip(0..).map(object).collect::<Value>(),
+            "tracks": tracks,
+            "slices": slices,
+            "objects": objects,
             "functions": legend.names.functions.iter().map(function).collect::<Value>(),
             "listings": self.listings,
         });
-        cells
-            .document
-            .finish(&cells.tree.into_nodes(), tables)
-            .map(|()| warnings)
+        cells.document.finish(&cells.tree.into_nodes(), tables)?;
+        Ok(warnings)
     }
+}
+
+/// The nanoseconds that the requested samples span, or 0 if the recording does not say.
+fn expected_length(session: &Session, request: &Request) -> u64 {
+    let (first, last) = session.header.features.sample_times().unwrap_or_default();
+    let ranges = &request.window.times;
+    let start = ranges.iter().map(|range| *range.start()).min().unwrap_or(0);
+    let end = ranges
+        .iter()
+        .map(|range| *range.end())
+        .max()
+        .unwrap_or(u64::MAX);
+    last.min(end).saturating_sub(first.max(start))
 }
 
 pub fn event(event: &EventLabel) -> Value {
@@ -143,9 +157,12 @@ pub fn object(binary: &Binary, trail: &[Value]) -> Value {
 }
 
 pub fn function(function: &Function) -> Value {
-    let kind = [Kind::Thread, Kind::User, Kind::Kernel, Kind::Jit]
-        .iter()
-        .position(|kind| *kind == function.kind);
+    let kind = match function.kind {
+        Kind::Thread => 0,
+        Kind::User => 1,
+        Kind::Kernel => 2,
+        Kind::Jit => 3,
+    };
     json!([
         function.name,
         function.binary,
@@ -157,69 +174,63 @@ pub fn function(function: &Function) -> Value {
 /// What the head of the page says of a recording.
 pub fn describe(session: &Session) -> Value {
     let features = &session.header.features;
-    let text = |feature| printable(features.string(feature).unwrap_or_default());
-    let words = features.command_line().unwrap_or_default();
-    // The recorder's own path says nothing of the profile.
-    let program = words
-        .first()
-        .and_then(|path| path.rsplit(|&byte| byte == b'/').next());
-    let command = program
-        .into_iter()
-        .chain(words.iter().skip(1).copied())
-        .map(printable)
-        .collect::<Vec<_>>()
-        .join(" ");
+    let [release, architecture, cpu] = [features::OSRELEASE, features::ARCH, features::CPUDESC]
+        .map(|feature| printable(features.string(feature).unwrap_or_default()));
+
+    let mut words = features.command_line().unwrap_or_default();
+    if let Some(program) = words.first_mut() {
+        // The recorder's own path says nothing of the profile.
+        *program = program
+            .rsplit(|&byte| byte == b'/')
+            .next()
+            .unwrap_or_default();
+    }
+    let words: Vec<_> = words.into_iter().map(printable).collect();
+    let command = words.join(" ");
+
     json!({
         "name": printable(session.path.file_name().unwrap_or_default().as_encoded_bytes()),
         "host": host_of(session),
-        "system": format!("{} {}", text(features::OSRELEASE), text(features::ARCH)).trim(),
-        "cpu": text(features::CPUDESC),
+        "system": format!("{release} {architecture}").trim(),
+        "cpu": cpu,
         "command": redact::prose(&command),
     })
 }
 
 /// What standard error says too. Whoever gets the page has not seen that.
 pub fn warnings(session: &Session, summary: &Summary) -> Vec<String> {
-    let names = session.symbolizer.diagnostics(&summary.usage, false);
-    let all = summary
-        .diagnostics()
-        .into_iter()
-        .chain(names)
-        .chain(summary.stack_diagnostics(false));
-    let damage = summary
-        .is_partial()
-        .then(|| "a part of the recording is damaged or missing".to_owned());
-    damage
-        .into_iter()
-        .chain(all.map(|line| remark(&line)))
-        .collect()
+    let mut warnings = Vec::new();
+    if summary.is_partial() {
+        warnings.push("a part of the recording is damaged or missing".to_owned());
+    }
+    let mut diagnostics = summary.diagnostics();
+    diagnostics.extend(session.symbolizer.diagnostics(&summary.usage, false));
+    diagnostics.extend(summary.stack_diagnostics(false));
+    warnings.extend(diagnostics.iter().map(remark));
+    warnings
 }
 
 pub fn remark(diagnostic: &Diagnostic) -> String {
     redact::prose(&printable(diagnostic.to_string().as_bytes()))
 }
 
+/// The candidates that were tried for names, and those that were used for anything else.
 fn trail(object: &Object) -> Vec<Value> {
-    let trail = object.trail();
-    let safe = |text: String| {
-        let text = printable(text.as_bytes()).into_owned();
-        if object.kind().in_kernel() {
-            redact::prose(&text)
-        } else {
-            text
+    let mut lines = Vec::new();
+    for candidate in &object.trail().candidates {
+        if candidate.need != Need::Names && candidate.confidence().is_none() {
+            continue;
         }
-    };
-    let telling = trail
-        .candidates
-        .iter()
-        .filter(|candidate| candidate.need == Need::Names || candidate.confidence().is_some());
-    let line = |candidate: &symbols::Candidate| {
-        json!({
+        let mut text = printable(candidate.to_string().as_bytes()).into_owned();
+        if object.kind().in_kernel() {
+            text = redact::prose(&text);
+        }
+        lines.push(json!({
             "need": candidate.need.name(),
             "source": candidate.source.name(),
             "confidence": candidate.confidence().map(|confidence| confidence.name()),
-            "text": safe(candidate.to_string()),
-        })
-    };
-    telling.map(line).collect()
+            "text": text,
+        }));
+    }
+    lines
 }

@@ -1,10 +1,13 @@
 //! Keeping the kernel's addresses out of a page, which is made to be handed around.
 
-const HIDDEN: &str = "[address]";
+pub const HIDDEN: &str = "[address]";
+
+fn is_word(character: char) -> bool {
+    character.is_ascii_alphanumeric() || character == '_'
+}
 
 /// Replaces each hexadecimal number that `is_secret`.
 fn hide_numbers(text: &str, is_secret: impl Fn(u64, &str) -> bool) -> String {
-    let is_word = |character: char| character.is_ascii_alphanumeric() || character == '_';
     let mut shown = String::with_capacity(text.len());
     for part in text.split_inclusive(|character| !is_word(character)) {
         let word = part.trim_end_matches(|character| !is_word(character));
@@ -15,8 +18,8 @@ fn hide_numbers(text: &str, is_secret: impl Fn(u64, &str) -> bool) -> String {
     shown
 }
 
-/// For prose, such as the evidence for a symbol table: whatever is written as an address or a distance. Build ids are
-/// longer.
+/// For prose, such as the evidence for a symbol table: whatever is written as an address or a
+/// distance. Build ids are longer.
 pub fn prose(text: &str) -> String {
     hide_numbers(text, |_, word| {
         word.starts_with("0x")
@@ -25,7 +28,8 @@ pub fn prose(text: &str) -> String {
     })
 }
 
-/// For an instruction of the kernel that is shown at `address`. Without KASLR, link addresses are runtime addresses.
+/// For an instruction of the kernel that is shown at `address`. Without KASLR, link addresses are
+/// runtime addresses.
 ///
 /// Code that was read from a `running` kernel also builds addresses from 16-bit pieces.
 pub fn operands(text: &str, address: u64, running: bool) -> String {

@@ -1,6 +1,9 @@
-//! Stacks as a tree, in which those with the same callers share their nodes.
+//! The tree behind every flame graph: stacks with the same callers share their nodes.
+//!
+//! Stacks go into a [`CallTree`] in any order. A [`SortedTree`] then has an order that depends only
+//! on what the frames say. Nodes are indices, so their owner keeps weights in a plain list.
 
-use super::names::Numbered;
+use crate::numbered::Numbered;
 
 pub const ROOT: u32 = 0;
 
@@ -14,8 +17,14 @@ pub struct Node {
 /// A node comes after its parent.
 pub struct CallTree {
     nodes: Numbered<Node>,
-    /// The labels and nodes of the last stack, which often starts as the next one does.
-    last: Vec<(u32, u32)>,
+    /// The last stack, which often starts as the next one does.
+    last: Vec<Step>,
+}
+
+#[derive(Clone, Copy)]
+struct Step {
+    label: u32,
+    node: u32,
 }
 
 impl Default for CallTree {
@@ -39,19 +48,24 @@ impl CallTree {
         let mut node = ROOT;
         for (depth, label) in labels.enumerate() {
             node = match self.last.get(depth) {
-                Some(&(known, node)) if known == label => node,
+                Some(step) if step.label == label => step.node,
                 _ => {
                     let child = self.nodes.number(Node {
                         parent: node,
                         label,
                     });
                     self.last.truncate(depth);
-                    self.last.push((label, child));
+                    self.last.push(Step { label, node: child });
                     child
                 }
             };
         }
         node
+    }
+
+    /// The root included. A new node gets this number.
+    pub fn node_count(&self) -> usize {
+        self.nodes.len()
     }
 
     /// The root included.
@@ -65,36 +79,48 @@ pub struct SortedTree {
     pub nodes: Vec<Node>,
 }
 
+/// An old node that waits for its place in a [`SortedTree`].
+struct Pending {
+    old: u32,
+    new: Node,
+}
+
 impl SortedTree {
-    /// Gives each node a new label, and merges the siblings that then have the same. Also says where each node went.
+    /// Gives each node a new label, and merges the siblings that then have the same. Also says, by
+    /// old node, which new one it became.
     pub fn new(old: &[Node], relabel: impl Fn(u32) -> u32) -> (SortedTree, Vec<u32>) {
-        let (mut first_child, mut next_sibling) = (vec![ROOT; old.len()], vec![ROOT; old.len()]);
+        let mut first_child = vec![ROOT; old.len()];
+        let mut next_sibling = vec![ROOT; old.len()];
         for (index, node) in old.iter().enumerate().skip(1) {
-            next_sibling[index] =
-                std::mem::replace(&mut first_child[node.parent as usize], index as u32);
+            next_sibling[index] = first_child[node.parent as usize];
+            first_child[node.parent as usize] = index as u32;
         }
-        let (mut nodes, mut moved) = (Vec::with_capacity(old.len()), vec![ROOT; old.len()]);
-        // What each old node is to become, with the next one to visit on top.
-        let mut pending = vec![(old[0], ROOT)];
+
+        let mut nodes = Vec::with_capacity(old.len());
+        let mut moved = vec![ROOT; old.len()];
+        // The next one to visit is on top.
+        let mut pending = vec![Pending {
+            old: ROOT,
+            new: old[0],
+        }];
         let mut children = Vec::new();
-        while let Some(&(node, _)) = pending.last() {
+        while let Some(&Pending { new: node, .. }) = pending.last() {
             let index = nodes.len() as u32;
             nodes.push(node);
-            while let Some((_, member)) = pending.pop_if(|(other, _)| *other == node) {
-                moved[member as usize] = index;
-                let mut child = first_child[member as usize];
+            while let Some(merged) = pending.pop_if(|other| other.new == node) {
+                moved[merged.old as usize] = index;
+                let mut child = first_child[merged.old as usize];
                 while child != ROOT {
-                    children.push((
-                        Node {
-                            parent: index,
-                            label: relabel(old[child as usize].label),
-                        },
-                        child,
-                    ));
+                    let label = relabel(old[child as usize].label);
+                    let new = Node {
+                        parent: index,
+                        label,
+                    };
+                    children.push(Pending { old: child, new });
                     child = next_sibling[child as usize];
                 }
             }
-            children.sort_unstable_by_key(|(child, _)| std::cmp::Reverse(child.label));
+            children.sort_unstable_by_key(|child| std::cmp::Reverse(child.new.label));
             pending.append(&mut children);
         }
         (SortedTree { nodes }, moved)
@@ -116,20 +142,6 @@ impl SortedTree {
             weights[node.parent as usize] += below;
         }
     }
-}
-
-/// The distinct keys in order, and each key's place among them.
-pub fn ranked<K: Ord>(keys: impl Iterator<Item = K>) -> (Vec<K>, Vec<u32>) {
-    let mut keys: Vec<(K, usize)> = keys.zip(0..).collect();
-    keys.sort_unstable();
-    let (mut distinct, mut ranks) = (Vec::new(), vec![0; keys.len()]);
-    for (key, index) in keys {
-        if distinct.last() != Some(&key) {
-            distinct.push(key);
-        }
-        ranks[index] = distinct.len() as u32 - 1;
-    }
-    (distinct, ranks)
 }
 
 #[cfg(test)]
@@ -161,9 +173,9 @@ mod tests {
             [4, 5, 2]
         );
         let mut weights = vec![0; sorted.nodes.len()];
-        leaves
-            .iter()
-            .for_each(|&leaf| weights[moved[leaf as usize] as usize] += 1);
+        for leaf in leaves {
+            weights[moved[leaf as usize] as usize] += 1;
+        }
         sorted.accumulate(&mut weights);
         assert_eq!(weights, [5, 4, 3, 1, 2, 1, 1]);
     }

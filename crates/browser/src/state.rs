@@ -1,96 +1,19 @@
 //! What all pages look at: the samples, narrowed by the zoom.
 
-use std::sync::Arc;
-
 use annotate::Routine;
-use base::Diagnostic;
 use base::text::printable;
-use profile::{FrameId, Profile, Request, Session, Summary};
+use profile::{FrameId, Profile, Session};
 use symbols::ObjectUsage;
-use views::explore::{Gathered, Zoom};
-use views::report::{CallOrder, Layout, Spec, Table};
-use views::trace_text::TraceText;
+use views::report::{CallOrder, Spec, Table};
 
-use super::code_page::CodeStyle;
-use super::screen::Screen;
+use crate::subject::Subject;
 
-/// What a command hands to the browser.
-pub struct Subject {
-    pub session: Arc<Session>,
-    pub gathered: Gathered,
-    pub spec: Spec,
-    pub layout: Layout,
-    pub zoom: Zoom,
-    /// What the user should know besides why names are missing.
-    pub notes: Vec<Diagnostic>,
-    pub lost: u64,
-    pub is_partial: bool,
-    pub code: CodeStyle,
-}
-
-impl Subject {
-    /// Reads a recording, with its progress on the screen.
-    pub fn load(
-        screen: &mut Screen,
-        session: Session,
-        request: Request,
-        (spec, layout): (Spec, Layout),
-        code: CodeStyle,
-    ) -> anyhow::Result<(Subject, Summary)> {
-        let traces = TraceText::new(&session.header);
-        let title = format!(
-            "Reading {}",
-            printable(session.path.as_os_str().as_encoded_bytes())
-        );
-        let (gathered, summary) = screen.load(&title, |progress| {
-            Gathered::collect(
-                &session,
-                &spec,
-                &traces,
-                Request {
-                    progress: Some(progress),
-                    ..request
-                },
-            )
-        })??;
-        let damage = summary
-            .remarks
-            .damage
-            .iter()
-            .map(|it| Diagnostic::warning(format!("the recording is damaged {it}")));
-        let others = [
-            summary.diagnostics(),
-            summary.stack_diagnostics(false),
-            traces.diagnostics,
-        ];
-        let notes = damage.chain(others.into_iter().flatten()).collect();
-        let (session, zoom, lost, is_partial) = (
-            session.into(),
-            Zoom::default(),
-            summary.lost(),
-            summary.is_partial(),
-        );
-        Ok((
-            Subject {
-                session,
-                gathered,
-                spec,
-                layout,
-                zoom,
-                notes,
-                lost,
-                is_partial,
-                code,
-            },
-            summary,
-        ))
-    }
-}
-
-pub struct Scene {
+/// The subject, and what is derived from it for all pages.
+pub struct BrowserState {
     pub subject: Subject,
     /// With the zoom.
     pub spec: Spec,
+    /// The samples that the zoom leaves, where that is not all of them.
     narrowed: Option<Profile>,
     pub tables: Vec<Table>,
     /// The first event of the table in view.
@@ -99,20 +22,19 @@ pub struct Scene {
     pub usage: Vec<ObjectUsage>,
 }
 
-impl Scene {
-    pub fn new(subject: Subject) -> Scene {
-        let (spec, order) = (subject.spec.clone(), subject.spec.call_order);
-        let mut scene = Scene {
+impl BrowserState {
+    pub fn new(subject: Subject) -> BrowserState {
+        let mut state = BrowserState {
+            spec: subject.spec.clone(),
+            order: subject.spec.call_order,
             subject,
-            spec,
             narrowed: None,
             tables: Vec::new(),
             event: 0,
-            order,
             usage: Vec::new(),
         };
-        scene.rebuild();
-        scene
+        state.rebuild();
+        state
     }
 
     /// After a change to the subject.
@@ -157,15 +79,12 @@ impl Scene {
         self.table().map_or(vec![0], |table| table.events.clone())
     }
 
-    /// Says whether there is another.
-    pub fn next_event(&mut self, backwards: bool) -> bool {
+    /// Turns to the next event's table. There has to be one.
+    pub fn next_event(&mut self, backwards: bool) {
         let count = self.tables.len();
-        if count > 1 {
-            self.event = self.tables
-                [(self.table_index() + if backwards { count - 1 } else { 1 }) % count]
-                .events[0];
-        }
-        count > 1
+        let step = if backwards { count - 1 } else { 1 };
+        let next = (self.table_index() + step) % count;
+        self.event = self.tables[next].events[0];
     }
 
     pub fn title(&self) -> String {
@@ -205,7 +124,34 @@ impl Scene {
     }
 
     pub fn unnamed_percent(&self) -> f64 {
-        let sum = |count: fn(&ObjectUsage) -> u64| self.usage.iter().map(count).sum();
-        views::number::percent(sum(|used| used.unnamed), sum(|used| used.samples))
+        let unnamed = self.usage.iter().map(|used| used.unnamed).sum();
+        let all = self.usage.iter().map(|used| used.samples).sum();
+        views::number::percent(unnamed, all)
+    }
+
+    /// The text of `report --header-only`, without its comment signs and rules.
+    pub fn header(&self) -> String {
+        let session = self.session();
+        let modified = session.path.metadata().and_then(|file| file.modified());
+        let mut text = Vec::new();
+        // Writing to memory cannot fail.
+        _ = views::header_text::write(&mut text, &session.header, modified.ok(), false);
+
+        let mut lines = Vec::new();
+        for line in text.split(|byte| *byte == b'\n') {
+            if let Some(line) = line.strip_prefix(b"# ")
+                && !line.starts_with(b"===")
+            {
+                lines.push(printable(line));
+            }
+        }
+        lines.join("\n")
+    }
+}
+
+pub fn opposite(order: CallOrder) -> CallOrder {
+    match order {
+        CallOrder::Caller => CallOrder::Callee,
+        CallOrder::Callee => CallOrder::Caller,
     }
 }
