@@ -39,7 +39,8 @@ pub struct Frame {
     /// `None` for an address in no map.
     pub object: Option<ObjectId>,
     pub mode: CpuMode,
-    /// The function's start, unless addresses are told apart or the function is not known. In no map, the address.
+    /// The function's start, unless addresses are told apart or the function is not known. In no
+    /// map, the address.
     pub position: Position,
     pub symbol: Option<SymbolId>,
     /// The same address, one inlined call further out.
@@ -67,6 +68,26 @@ pub struct Symbol {
     pub time: u64,
 }
 
+impl Symbol {
+    fn key(&self) -> SymbolKey<'_> {
+        SymbolKey {
+            object: self.object,
+            start: self.start,
+            inlined: self.inlined,
+            raw_name: &self.raw_name,
+        }
+    }
+}
+
+/// What tells one symbol from another.
+#[derive(PartialEq, Eq, Hash)]
+struct SymbolKey<'a> {
+    object: ObjectId,
+    start: Position,
+    inlined: bool,
+    raw_name: &'a [u8],
+}
+
 pub struct ObjectEntry {
     pub object: Arc<Object>,
     /// Both safe to print.
@@ -74,10 +95,12 @@ pub struct ObjectEntry {
     pub short_name: Box<str>,
 }
 
+/// Shared by all workers, which add to it the first time that they meet a function or an address.
 #[derive(Default)]
 pub struct Catalog {
     frames: Vec<Frame>,
-    /// A bit for each frame that is inlined. Walking a stack needs no more of most, and this stays in the cache.
+    /// A bit for each frame that is inlined. Walking a stack needs no more of most frames, and this
+    /// stays in the processor's cache.
     inlined: Vec<u64>,
     /// With a part of each hash, so that neither a miss nor growing has to visit the frames.
     frame_ids: HashTable<(u32, FrameId)>,
@@ -115,10 +138,21 @@ impl Catalog {
 
     /// A frame and those that it is inlined into, outward. The last is the real function.
     pub fn outward(&self, id: FrameId) -> impl Iterator<Item = FrameId> {
-        std::iter::successors(Some(id), |&id| {
-            (self.inlined[id.0 as usize / 64] >> (id.0 % 64) & 1 == 1)
-                .then(|| self.frame(id).inlined_into)?
-        })
+        std::iter::successors(Some(id), |&id| self.inlined_into(id))
+    }
+
+    #[inline]
+    fn inlined_into(&self, id: FrameId) -> Option<FrameId> {
+        let is_inlined = self.inlined[id.0 as usize / 64] >> (id.0 % 64) & 1 == 1;
+        if is_inlined {
+            self.frame(id).inlined_into
+        } else {
+            None
+        }
+    }
+
+    pub fn object_of(&self, frame: &Frame) -> Option<&Arc<Object>> {
+        frame.object.map(|id| &self.object(id).object)
     }
 
     pub fn symbol_of(&self, frame: &Frame) -> Option<&Symbol> {
@@ -137,63 +171,49 @@ impl Catalog {
 
     /// Equal for frames of the same function, also where its module or program was loaded twice.
     pub fn function_key(&self, frame: &Frame) -> (&str, Option<&[u8]>, u64) {
-        let stays_put = |id| {
-            matches!(
-                self.object(id).object.kind(),
-                ObjectKind::File | ObjectKind::Kernel
-            )
+        let object_name = self.short_name_of(frame);
+        let Some(symbol) = self.symbol_of(frame) else {
+            return (object_name, None, frame.position.0);
         };
-        match self.symbol_of(frame) {
-            Some(symbol) if stays_put(symbol.object) => (
-                self.short_name_of(frame),
-                Some(&symbol.raw_name),
-                symbol.start.0,
-            ),
-            Some(symbol) => (
-                self.short_name_of(frame),
-                Some(&symbol.raw_name),
-                symbol.size,
-            ),
-            None => (self.short_name_of(frame), None, frame.position.0),
-        }
+        // Other code may lie elsewhere the second time, so its size has to tell namesakes apart.
+        let distinction = match self.object(symbol.object).object.kind() {
+            ObjectKind::File | ObjectKind::Kernel => symbol.start.0,
+            _ => symbol.size,
+        };
+        (object_name, Some(&symbol.raw_name), distinction)
     }
 
     pub(crate) fn add_frame(&mut self, frame: Frame) -> FrameId {
-        let Catalog {
-            frames,
-            inlined,
-            frame_ids,
-            hasher,
-            ..
-        } = self;
-        let hash = hasher.hash_one(&frame) as u32;
-        let same =
-            |&(its_hash, id): &(u32, FrameId)| its_hash == hash && frames[id.0 as usize] == frame;
-        let entry = frame_ids
-            .entry(spread(hash), same, |&(hash, _)| spread(hash))
-            .or_insert_with(|| {
-                inlined.resize(frames.len() / 64 + 1, 0);
-                inlined[frames.len() / 64] |=
-                    u64::from(frame.inlined_into.is_some()) << (frames.len() % 64);
-                frames.push(frame);
-                (hash, FrameId(frames.len() as u32 - 1))
-            });
-        entry.get().1
+        let hash = self.hasher.hash_one(&frame) as u32;
+        let known = self.frame_ids.find(spread(hash), |&(its_hash, id)| {
+            its_hash == hash && *self.frame(id) == frame
+        });
+        if let Some(&(_, id)) = known {
+            return id;
+        }
+
+        let index = self.frames.len();
+        self.inlined.resize(index / 64 + 1, 0);
+        self.inlined[index / 64] |= u64::from(frame.inlined_into.is_some()) << (index % 64);
+        self.frames.push(frame);
+        let id = FrameId(index as u32);
+        self.frame_ids
+            .insert_unique(spread(hash), (hash, id), |&(hash, _)| spread(hash));
+        id
     }
 
     pub(crate) fn add_object(&mut self, object: &Arc<Object>) -> ObjectId {
-        *self.object_ids.entry(object.id()).or_insert_with(|| {
-            let (path, short_name) = (
-                printable(object.path()).into(),
-                printable(object.short_name()).into(),
-            );
-            self.objects.push(ObjectEntry {
-                object: object.clone(),
-                path,
-                short_name,
-            });
-            ObjectId(self.objects.len() as u32 - 1)
-        })
+        if let Some(&id) = self.object_ids.get(&object.id()) {
+            return id;
+        }
+        let id = ObjectId(self.objects.len() as u32);
+        self.objects.push(ObjectEntry {
+            object: object.clone(),
+            path: printable(object.path()).into(),
+            short_name: printable(object.short_name()).into(),
+        });
+        self.object_ids.insert(object.id(), id);
+        id
     }
 
     pub(crate) fn add_symbol(
@@ -204,55 +224,45 @@ impl Catalog {
         time: u64,
         names: &Symbolizer,
     ) -> SymbolId {
-        fn key(symbol: &Symbol) -> (ObjectId, Position, bool, &[u8]) {
-            (
-                symbol.object,
-                symbol.start,
-                symbol.inlined,
-                &symbol.raw_name,
-            )
+        let key = SymbolKey {
+            object,
+            start: function.start,
+            inlined,
+            raw_name: function.name,
+        };
+        let hash = self.hasher.hash_one(&key);
+        let known = self
+            .symbol_ids
+            .find(hash, |&id| self.symbol(id).key() == key);
+        if let Some(&id) = known {
+            return id;
         }
-        let Catalog {
-            symbols,
-            symbol_ids,
-            hasher,
-            ..
-        } = self;
-        let Function {
-            start,
-            size,
-            name: raw_name,
-        } = function;
-        let wanted = (object, start, inlined, raw_name);
-        let same = |id: &SymbolId| key(&symbols[id.0 as usize]) == wanted;
-        let entry = symbol_ids.entry(hasher.hash_one(wanted), same, |id| {
-            hasher.hash_one(key(&symbols[id.0 as usize]))
+
+        let id = SymbolId(self.symbols.len() as u32);
+        self.symbols.push(Symbol {
+            object,
+            name: printable(&names.display_name(function.name)).into(),
+            raw_name: function.name.into(),
+            start: function.start,
+            size: function.size,
+            inlined,
+            time,
         });
-        *entry
-            .or_insert_with(|| {
-                let name = printable(&names.display_name(raw_name)).into();
-                symbols.push(Symbol {
-                    object,
-                    name,
-                    raw_name: raw_name.into(),
-                    start,
-                    size,
-                    inlined,
-                    time,
-                });
-                SymbolId(symbols.len() as u32 - 1)
-            })
-            .get()
+        self.symbol_ids.insert_unique(hash, id, |id| {
+            self.hasher.hash_one(self.symbols[id.0 as usize].key())
+        });
+        id
     }
 
-    pub(crate) fn add_line(&mut self, file: &[u8], number: u32) -> SourceLine {
-        let known = self.files.get(file).cloned();
-        let file = known.unwrap_or_else(|| {
-            self.files
-                .entry(file.into())
-                .or_insert(printable(file).into())
-                .clone()
-        });
+    pub(crate) fn add_line(&mut self, path: &[u8], number: u32) -> SourceLine {
+        let file = match self.files.get(path) {
+            Some(file) => file.clone(),
+            None => {
+                let file = Arc::<str>::from(printable(path));
+                self.files.insert(path.into(), file.clone());
+                file
+            }
+        };
         SourceLine { file, number }
     }
 }

@@ -1,11 +1,13 @@
-//! From a place in an object to its frames. This is the slow path, taken once for each distinct address.
+//! From a place in an object to its frames. This is the slow path, taken once for each distinct
+//! address.
 
 use std::sync::Arc;
 
 use perfdata::CpuMode;
 use symbols::{Function, Object, Position, SourceFrame};
 
-use crate::{Detail, Frame, FrameId, Session};
+use crate::catalog::{Catalog, Detail, Frame, FrameId, ObjectId, SourceLine};
+use crate::session::Session;
 
 /// What an address is to its sample.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -18,6 +20,7 @@ pub(crate) enum Role {
     Return,
 }
 
+/// An address that has been found in a map.
 #[derive(Clone, Copy)]
 pub(crate) struct Place<'a> {
     pub object: &'a Arc<Object>,
@@ -28,75 +31,95 @@ pub(crate) struct Place<'a> {
 }
 
 /// A [`Place`] that outlives the lock on the timeline.
-pub(crate) struct KeptPlace {
+pub(crate) struct OwnedPlace {
     pub object: Arc<Object>,
-    pub rest: (Position, CpuMode, Role, u64),
+    position: Position,
+    mode: CpuMode,
+    role: Role,
+    time: u64,
 }
 
-impl KeptPlace {
+impl OwnedPlace {
     pub fn borrow(&self) -> Place<'_> {
-        let (position, mode, role, time) = self.rest;
         Place {
             object: &self.object,
-            position,
-            mode,
-            role,
-            time,
+            position: self.position,
+            mode: self.mode,
+            role: self.role,
+            time: self.time,
         }
     }
 }
 
 impl<'a> Place<'a> {
-    pub fn keep(&self) -> KeptPlace {
-        KeptPlace {
+    pub fn keep(&self) -> OwnedPlace {
+        OwnedPlace {
             object: self.object.clone(),
-            rest: (self.position, self.mode, self.role, self.time),
+            position: self.position,
+            mode: self.mode,
+            role: self.role,
+            time: self.time,
         }
     }
 
     /// The function, and the position to ask for lines.
     ///
-    /// A return address belongs to the call before it, which may be the last instruction of its function. But a
-    /// kernel chain also holds interrupted addresses, unmarked, and a signal handler returns to a function's start.
+    /// A return address belongs to the call before it, which may be the last instruction of its
+    /// function. But a kernel chain also holds interrupted addresses, unmarked, and a signal
+    /// handler returns to a function's start.
     pub fn function(&self) -> (Option<Function<'a>>, Position) {
         let here = self.object.function_at(self.position, self.time);
-        let call = Position(self.position.0.wrapping_sub(1));
-        match here {
-            _ if self.role != Role::Return => (here, self.position),
-            Some(function) if function.start < self.position => (here, call),
-            Some(_) if self.mode.is_kernel() => (here, self.position),
-            _ => match self.object.function_at(call, self.time) {
-                None if here.is_some() => (here, self.position),
-                before => (before, call),
-            },
+        if self.role != Role::Return {
+            return (here, self.position);
         }
+
+        let call = Position(self.position.0.wrapping_sub(1));
+        if let Some(function) = here {
+            if function.start < self.position {
+                return (here, call);
+            }
+            if self.mode.is_kernel() {
+                return (here, self.position);
+            }
+        }
+        let before = self.object.function_at(call, self.time);
+        if before.is_none() && here.is_some() {
+            return (here, self.position);
+        }
+        (before, call)
     }
 
     /// Asks the object, and takes no lock.
     pub fn describe(self, detail: Detail) -> Description<'a> {
-        let (function, looked_up) = self.function();
-        let inlines = detail.inlines && self.role != Role::Alone && function.is_some();
-        let source = match (detail.lines, inlines) {
-            (true, _) => self.object.source_frames_at(looked_up, self.time),
-            (false, true) => self.object.inlined_calls(looked_up),
-            (false, false) => Vec::new(),
+        let (function, instruction) = self.function();
+        let wants_inlines = detail.inlines && self.role != Role::Alone && function.is_some();
+
+        let mut source = if detail.lines {
+            self.object.source_frames_at(instruction, self.time)
+        } else if wants_inlines {
+            self.object.inlined_calls(instruction)
+        } else {
+            Vec::new()
         };
-        let position = match function {
-            _ if detail.addresses || detail.lines => self.position,
-            Some(function) => function.start,
-            None => self
-                .object
-                .unnamed_function_at(looked_up)
-                .map_or(self.position, |function| function.start),
+        if !wants_inlines {
+            source.truncate(1);
+        }
+
+        let position = if detail.addresses || detail.lines {
+            self.position
+        } else if let Some(function) = function {
+            function.start
+        } else if let Some(unnamed) = self.object.unnamed_function_at(instruction) {
+            unnamed.start
+        } else {
+            self.position
         };
-        let levels = if inlines { source.len().max(1) } else { 1 };
         Description {
             place: self,
             function,
             position,
             source,
-            levels,
-            lines: detail.lines,
+            wants_lines: detail.lines,
         }
     }
 }
@@ -107,73 +130,82 @@ pub(crate) struct Description<'a> {
     pub function: Option<Function<'a>>,
     /// That of its frames.
     pub position: Position,
+    /// From the innermost inlined call out to the real function. Empty without debug information.
     source: Vec<SourceFrame>,
-    /// More than one where it lies in inlined calls.
-    pub levels: usize,
-    lines: bool,
+    wants_lines: bool,
 }
 
 impl Description<'_> {
-    /// The innermost frame.
-    pub fn enter(&self, session: &Session) -> FrameId {
-        let &Description {
-            place,
-            function,
-            position,
-            ref source,
-            levels,
-            lines,
-        } = self;
-        let mut catalog = session.catalog_mut();
-        let object = catalog.add_object(place.object);
-        let mut outer = None;
-        for level in (0..levels).rev() {
-            let source = source.get(level);
-            let inlined = source
-                .and_then(|source| source.function.as_ref())
-                .filter(|_| outer.is_some());
-            let named = match inlined {
-                Some(name) => Some(Function {
-                    start: Position(0),
-                    size: 0,
-                    name,
-                }),
-                None if outer.is_some() => continue,
-                None => function,
+    pub fn is_inlined(&self) -> bool {
+        self.source.len() > 1
+    }
+
+    /// Adds its frames to the catalog, and gives the innermost.
+    pub fn add_frames(&self, session: &Session) -> FrameId {
+        let catalog = &mut *session.catalog_mut();
+        let object = catalog.add_object(self.place.object);
+        let mut outward_in = self.source.iter().rev();
+
+        let mut frame = self.frame(catalog, session, object, self.function, None);
+        frame.line = self.line(catalog, outward_in.next());
+        let mut innermost = catalog.add_frame(frame);
+
+        for source in outward_in {
+            let Some(name) = &source.function else {
+                continue;
             };
-            let symbol = named.map(|named| {
-                catalog.add_symbol(
-                    object,
-                    named,
-                    outer.is_some(),
-                    place.time,
-                    &session.symbolizer,
-                )
-            });
-            let line = source
-                .filter(|_| lines)
-                .and_then(|source| Some(catalog.add_line(source.file.as_ref()?, source.line?)));
-            outer = Some(catalog.add_frame(Frame {
-                object: Some(object),
-                mode: place.mode,
-                position,
-                symbol,
-                inlined_into: outer,
-                line,
-            }));
+            let function = Function {
+                start: Position(0),
+                size: 0,
+                name,
+            };
+            let mut frame = self.frame(catalog, session, object, Some(function), Some(innermost));
+            frame.line = self.line(catalog, Some(source));
+            innermost = catalog.add_frame(frame);
         }
-        outer.expect("the outermost level always makes a frame")
+        innermost
+    }
+
+    /// Without its line.
+    fn frame(
+        &self,
+        catalog: &mut Catalog,
+        session: &Session,
+        object: ObjectId,
+        function: Option<Function>,
+        inlined_into: Option<FrameId>,
+    ) -> Frame {
+        let is_inlined = inlined_into.is_some();
+        let time = self.place.time;
+        Frame {
+            object: Some(object),
+            mode: self.place.mode,
+            position: self.position,
+            symbol: function.map(|function| {
+                catalog.add_symbol(object, function, is_inlined, time, &session.symbolizer)
+            }),
+            inlined_into,
+            line: None,
+        }
+    }
+
+    fn line(&self, catalog: &mut Catalog, source: Option<&SourceFrame>) -> Option<SourceLine> {
+        if !self.wants_lines {
+            return None;
+        }
+        let source = source?;
+        Some(catalog.add_line(source.file.as_ref()?, source.line?))
     }
 }
 
-pub(crate) fn unmapped(session: &Session, mode: CpuMode, address: u64) -> FrameId {
-    let frame = Frame {
+/// The frame of an address that lies in no map.
+pub(crate) fn add_unmapped(session: &Session, mode: CpuMode, address: u64) -> FrameId {
+    session.catalog_mut().add_frame(Frame {
         object: None,
         mode,
         position: Position(address),
         symbol: None,
         inlined_into: None,
         line: None,
-    };
-    session.catalog_mut().add_frame(frame)
+    })
 }

@@ -6,7 +6,11 @@ use perfdata::{CpuMode, SampleType, attr};
 use symbols::{Object, Position};
 use tracefmt::Tracepoints;
 
-use crate::{Detail, Error, Request, Resolver, Session, Summary, Visit, Visitor};
+use crate::catalog::Detail;
+use crate::engine::{Error, Progress, Request, Summary, Visit, Visitor};
+use crate::input::tracepoints;
+use crate::resolver::Resolver;
+use crate::session::Session;
 
 pub struct Hit {
     pub object: Arc<Object>,
@@ -15,40 +19,38 @@ pub struct Hit {
     pub time: u64,
 }
 
-struct Toucher<'a>(Option<&'a Tracepoints>);
+/// Resolves every address of a sample, which leaves its frame in the catalog.
+struct ResolveAll<'a> {
+    tracepoints: Option<&'a Tracepoints>,
+}
 
-impl Visitor for Toucher<'_> {
+impl Visitor for ResolveAll<'_> {
     fn sample(&mut self, visit: &Visit, resolver: &mut Resolver) {
-        resolver.leaf(visit.sample);
-        resolver.stack(visit.sample, usize::MAX, |_, _| ());
-        for address in visit
-            .sample
-            .branches
-            .iter()
-            .flat_map(|branch| [branch.from, branch.to])
-        {
-            resolver.frame_in_any_space(address);
+        let sample = visit.sample;
+        resolver.leaf(sample);
+        resolver.stack(sample, usize::MAX, |_, _| ());
+        for branch in sample.branches.iter() {
+            resolver.frame_in_any_space(branch.from);
+            resolver.frame_in_any_space(branch.to);
         }
+
+        // Only its template says which of a tracepoint's fields are shown as functions.
         let event = &resolver.session.header.events[visit.event].attr;
-        if let Some(tracepoint) = self
-            .0
-            .filter(|_| event.kind == attr::TYPE_TRACEPOINT)
-            .and_then(|all| all.get(event.config))
+        if event.kind == attr::TYPE_TRACEPOINT
+            && let Some(tracepoints) = self.tracepoints
+            && let Some(tracepoint) = tracepoints.get(event.config)
         {
-            let mut touch = |address: u64, _: &mut Vec<u8>| {
+            let mut names = |address: u64, _: &mut Vec<u8>| {
                 resolver.frame(CpuMode::Kernel, address);
                 None
             };
-            tracepoint.print(visit.sample.raw, &mut touch, &mut Vec::new());
+            tracepoint.print(sample.raw, &mut names, &mut Vec::new());
         }
     }
 }
 
 /// Every function, or unnamed address, in a sample, a call chain, a branch or a tracepoint's text.
-pub fn hits(
-    session: &Session,
-    progress: &(dyn Fn(u64, Option<u64>) + Sync),
-) -> Result<(Vec<Hit>, Summary), Error> {
+pub fn hits(session: &Session, progress: Progress) -> Result<(Vec<Hit>, Summary), Error> {
     let request = Request {
         fields: SampleType::all(),
         detail: Detail {
@@ -58,20 +60,22 @@ pub fn hits(
         progress: Some(progress),
         ..Request::default()
     };
-    let tracepoints = crate::tracepoints(&session.header).ok();
-    let (_, summary) = session.run(&request, || {
-        Toucher(tracepoints.as_ref().and_then(Option::as_ref))
+    let tracepoints = tracepoints(&session.header).ok().flatten();
+    let (_, summary) = session.run(&request, || ResolveAll {
+        tracepoints: tracepoints.as_ref(),
     })?;
+
     let catalog = session.catalog();
-    let hit = |frame: &crate::Frame| {
-        let object = catalog.object(frame.object?).object.clone();
-        Some(Hit {
-            object,
-            position: frame.position,
-            time: catalog.symbol_of(frame).map_or(0, |symbol| symbol.time),
-        })
-    };
-    let mut hits: Vec<Hit> = catalog.frames().iter().filter_map(hit).collect();
+    let mut hits = Vec::new();
+    for frame in catalog.frames() {
+        if let Some(object) = catalog.object_of(frame) {
+            hits.push(Hit {
+                object: object.clone(),
+                position: frame.position,
+                time: catalog.symbol_of(frame).map_or(0, |symbol| symbol.time),
+            });
+        }
+    }
     hits.sort_by_key(|hit| (hit.object.id(), hit.position, hit.time));
     Ok((hits, summary))
 }

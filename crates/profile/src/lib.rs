@@ -1,6 +1,14 @@
-//! Turns records into resolved, aggregated samples.
+//! The engine: turns records into resolved, aggregated samples.
 //!
-//! Open a [`Session`], then either [`Profile::collect`] its stacks or [`Session::run`] a [`Visitor`] over it.
+//! Open a recording as an [`Input`] and make a [`Session`] of it. Then read it once, in one of
+//! three ways:
+//!
+//! - [`Profile::collect`] folds its samples into distinct stacks, for tables, trees and pictures.
+//! - [`Session::run`] shows each sample to one of several [`Visitor`]s, which share no state.
+//! - [`Session::run_ordered`] feeds one [`OrderedAnalysis`], which keeps state in time order.
+//!
+//! The crate makes no system calls of its own, knows no output format and prints nothing. It looks
+//! at the analysing machine only through the [`symbols::Host`] that it is given.
 
 mod aggregate;
 mod catalog;
@@ -9,7 +17,9 @@ mod engine;
 pub mod filter;
 mod hits;
 pub mod inject;
+mod input;
 mod resolver;
+mod session;
 mod stacks;
 mod timeline;
 pub mod typed_name;
@@ -19,21 +29,13 @@ pub use aggregate::{Collector, Context, Dimensions, Labeler, Profile, Stack};
 pub use catalog::{
     Catalog, Detail, Frame, FrameId, ObjectEntry, ObjectId, SourceLine, Symbol, SymbolId, UNKNOWN,
 };
-pub use engine::{Error, Order, Request, Session, Summary, Visit, Visitor, recorded};
+pub use engine::{
+    Batch, Error, Extractor, Order, OrderedAnalysis, Progress, Request, Summary, Visit, Visitor,
+};
 pub use filter::{Selection, Window};
 pub use hits::{Hit, hits};
+pub use input::{Input, OpenError, recorded, tracepoints};
 pub use resolver::Resolver;
-pub use stacks::{StackTable, Weight};
+pub use session::Session;
+pub use stacks::{StackId, StackTable, Weight};
 pub use timeline::{CommId, ThreadInfo, Timeline};
-
-/// The formats of a recording's tracepoints, where it has any.
-pub fn tracepoints(
-    header: &perfdata::Header,
-) -> Result<Option<tracefmt::Tracepoints>, tracefmt::Error> {
-    let data = header
-        .features
-        .get(perfdata::features::TRACING_DATA)
-        .map(tracefmt::TracingData::parse)
-        .transpose()?;
-    Ok(data.map(|data| tracefmt::Tracepoints::new(&data)))
-}

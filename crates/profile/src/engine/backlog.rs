@@ -6,51 +6,106 @@ use std::collections::{BTreeMap, BinaryHeap};
 use std::io;
 use std::sync::Arc;
 
-use perfdata::{Chunk, ParkedChunk, RecordKind, Spool};
+use perfdata::{Chunk, Events, ParkedChunk, RecordKind, Spool};
 
-use super::Session;
-use super::annex::Annex;
 use super::scanner::Scan;
 use crate::timeline::Moment;
 
-/// Beyond this, waiting chunks are read again later. Only huge rounds, or none at all, come to that.
+/// Beyond this, waiting chunks are read again later. Only huge rounds, or none, come to that.
 const MEMORY_LIMIT: usize = 48 << 20;
-/// A job in time order is about this many bytes of records, so that its text stays in the processor's cache.
+/// A job in time order is about this many bytes of records, so that its text stays in the
+/// processor's cache.
 const JOB_BYTES: usize = 48 << 10;
 const JOB_MIN_RECORDS: usize = 32;
+
+/// A chunk in memory, with what the scanner learnt of it.
+pub(super) struct Loaded {
+    pub chunk: Chunk,
+    pub scan: Scan,
+}
+
+/// What a worker takes at a time.
+pub(super) enum Job {
+    /// One chunk, in the order of the file.
+    Whole(Box<Loaded>),
+    Sequence(Sequence),
+}
+
+/// Records of several chunks, in time order.
+#[derive(Default)]
+pub(super) struct Sequence {
+    pub chunks: Vec<Arc<Loaded>>,
+    pub records: Vec<RecordPlace>,
+    bytes: usize,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct RecordPlace {
+    /// An index into [`Sequence::chunks`].
+    pub chunk: u32,
+    pub offset: u32,
+}
+
+impl Sequence {
+    fn is_full(&self) -> bool {
+        self.bytes >= JOB_BYTES && self.records.len() >= JOB_MIN_RECORDS
+    }
+
+    fn push(&mut self, loaded: &Arc<Loaded>, record: Pending) {
+        let known = self.chunks.iter().rposition(|it| Arc::ptr_eq(it, loaded));
+        let chunk = known.unwrap_or(self.chunks.len());
+        if known.is_none() {
+            self.chunks.push(loaded.clone());
+        }
+        self.records.push(RecordPlace {
+            chunk: chunk as u32,
+            offset: record.offset,
+        });
+        self.bytes += usize::from(record.size);
+    }
+}
 
 enum Stored {
     InMemory(Chunk),
     Parked(ParkedChunk),
 }
 
-pub(super) struct Loaded {
-    pub chunk: Chunk,
-    pub scan: Scan,
+struct Waiting {
+    stored: Stored,
+    scan: Scan,
 }
 
-pub(super) enum Job {
-    Whole(Box<Loaded>),
-    /// Records in time order, each as an index into `chunks` and an offset.
-    Sequence {
-        chunks: Vec<Arc<Loaded>>,
-        records: Vec<(u32, u32)>,
-    },
+/// A record that is not yet in a job.
+#[derive(Clone, Copy)]
+struct Pending {
+    moment: Moment,
+    offset: u32,
+    size: u16,
 }
 
-/// The records of a chunk that are not yet in a job, the earliest last.
+/// The rest of a chunk that is being merged.
 struct Run {
     loaded: Arc<Loaded>,
-    records: Vec<(Moment, u32, u16)>,
+    /// The earliest last. Never empty.
+    records: Vec<Pending>,
+}
+
+/// A run's next record, by which the runs are merged.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Head {
+    moment: Moment,
+    /// An index into [`Backlog::runs`].
+    run: usize,
 }
 
 #[derive(Default)]
 pub(super) struct Backlog {
-    waiting: BTreeMap<Moment, (Stored, Scan)>,
+    /// By the moment of each one's first record.
+    waiting: BTreeMap<Moment, Waiting>,
+    /// What the waiting chunks take.
     memory: usize,
     spool: Spool,
-    /// The next moment of each run, with its index in `runs`.
-    heads: BinaryHeap<Reverse<(Moment, usize)>>,
+    heads: BinaryHeap<Reverse<Head>>,
     runs: Vec<Option<Run>>,
     free_runs: Vec<usize>,
 }
@@ -63,21 +118,57 @@ impl Backlog {
             self.memory += chunk.footprint();
             Stored::InMemory(chunk)
         };
-        self.waiting.insert(scan.first, (stored, scan));
+        self.waiting.insert(scan.first, Waiting { stored, scan });
         Ok(())
     }
 
-    /// With the moment of each one's last record.
-    pub fn annexes(&mut self) -> impl Iterator<Item = (Moment, &mut Annex)> {
-        self.waiting
-            .values_mut()
-            .map(|(_, scan)| (scan.last, &mut scan.annex))
+    /// Those of the waiting chunks.
+    pub fn scans(&mut self) -> impl Iterator<Item = &mut Scan> {
+        self.waiting.values_mut().map(|waiting| &mut waiting.scan)
     }
 
-    fn load(&mut self, first: Moment) -> io::Result<Option<Loaded>> {
-        let Some((stored, scan)) = self.waiting.remove(&first) else {
+    /// Any chunk that lies wholly behind the watermark.
+    pub fn next_whole(&mut self, watermark: Moment) -> io::Result<Option<Job>> {
+        let ready = self
+            .waiting
+            .range(..=watermark)
+            .map(|(_, waiting)| &waiting.scan)
+            .find(|scan| scan.last <= watermark && !scan.extras.is_waiting());
+        let Some(scan) = ready else {
             return Ok(None);
         };
+        let loaded = self.load(scan.first)?;
+        Ok(Some(Job::Whole(Box::new(loaded))))
+    }
+
+    /// The next records in time. A chunk is loaded only once its first record is due.
+    pub fn next_sequence(
+        &mut self,
+        watermark: Moment,
+        events: &Events,
+        other_records: bool,
+    ) -> io::Result<Option<Job>> {
+        let mut sequence = Sequence::default();
+        while !sequence.is_full() {
+            if let Some(scan) = self.chunk_before_all_runs() {
+                if scan.first > watermark || scan.extras.is_waiting() {
+                    break;
+                }
+                let loaded = self.load(scan.first)?;
+                self.start_run(loaded, events, other_records);
+            } else if !self.move_earliest_record(watermark, &mut sequence) {
+                break;
+            }
+        }
+        if sequence.records.is_empty() {
+            return Ok(None);
+        }
+        Ok(Some(Job::Sequence(sequence)))
+    }
+
+    /// Takes out the waiting chunk that starts at `first`.
+    fn load(&mut self, first: Moment) -> io::Result<Loaded> {
+        let Waiting { stored, scan } = self.waiting.remove(&first).expect("the chunk is waiting");
         let chunk = match stored {
             Stored::Parked(parked) => parked.load()?,
             Stored::InMemory(chunk) => {
@@ -85,91 +176,66 @@ impl Backlog {
                 chunk
             }
         };
-        Ok(Some(Loaded { chunk, scan }))
+        Ok(Loaded { chunk, scan })
     }
 
-    /// Any chunk that lies wholly behind the watermark.
-    pub fn next_whole(&mut self, watermark: Moment) -> io::Result<Option<Job>> {
-        let mut candidates = self.waiting.range(..=watermark).map(|(_, (_, scan))| scan);
-        match candidates.find(|scan| scan.last <= watermark && !scan.annex.is_waiting()) {
-            Some(scan) => Ok(self
-                .load(scan.first)?
-                .map(|loaded| Job::Whole(Box::new(loaded)))),
-            None => Ok(None),
+    /// The waiting chunk that has the earliest record of all, unless a run has that.
+    fn chunk_before_all_runs(&self) -> Option<&Scan> {
+        let (&first, waiting) = self.waiting.first_key_value()?;
+        match self.heads.peek() {
+            Some(Reverse(head)) if head.moment <= first => None,
+            _ => Some(&waiting.scan),
         }
     }
 
-    /// The next records in time. A chunk is loaded only once its first record is due.
-    pub fn next_sequence(
-        &mut self,
-        watermark: Moment,
-        session: &Session,
-        other_records: bool,
-    ) -> io::Result<Option<Job>> {
-        let (mut chunks, mut records, mut bytes) = (Vec::<Arc<Loaded>>::new(), Vec::new(), 0);
-        while bytes < JOB_BYTES || records.len() < JOB_MIN_RECORDS {
-            let head = self.heads.peek().map(|Reverse((moment, _))| *moment);
-            if let Some((&first, (_, scan))) = self.waiting.first_key_value()
-                && head.is_none_or(|head| first < head)
-            {
-                if first > watermark || scan.annex.is_waiting() {
-                    break;
-                }
-                self.load(first)?
-                    .into_iter()
-                    .for_each(|loaded| self.start_run(loaded, session, other_records));
-                continue;
+    /// `false` where no run has a record behind the watermark.
+    fn move_earliest_record(&mut self, watermark: Moment, sequence: &mut Sequence) -> bool {
+        let Some(mut head) = self.heads.peek_mut() else {
+            return false;
+        };
+        if head.0.moment > watermark {
+            return false;
+        }
+        let index = head.0.run;
+        let run = self.runs[index].as_mut().expect("a head has its run");
+        let record = run.records.pop().expect("a run is never empty");
+        sequence.push(&run.loaded, record);
+
+        match run.records.last() {
+            Some(next) => head.0.moment = next.moment,
+            None => {
+                PeekMut::pop(head);
+                self.runs[index] = None;
+                self.free_runs.push(index);
             }
-            let Some(mut head) = self.heads.peek_mut().filter(|head| head.0.0 <= watermark) else {
-                break;
-            };
-            let index = head.0.1;
-            let run = self.runs[index].as_mut().expect("a head has its run");
-            let (_, offset, size) = run.records.pop().expect("a run with a head has a record");
-            let slot = chunks
-                .iter()
-                .rposition(|chunk| Arc::ptr_eq(chunk, &run.loaded))
-                .unwrap_or_else(|| {
-                    chunks.push(run.loaded.clone());
-                    chunks.len() - 1
+        }
+        true
+    }
+
+    fn start_run(&mut self, loaded: Loaded, events: &Events, other_records: bool) {
+        let mut records = Vec::new();
+        for (offset, record) in loaded.chunk.records() {
+            if other_records || record.kind == RecordKind::SAMPLE {
+                records.push(Pending {
+                    moment: loaded.scan.clock.moment_of(events, &record, offset),
+                    offset: offset as u32,
+                    size: record.bytes.len() as u16,
                 });
-            records.push((slot as u32, offset));
-            bytes += usize::from(size);
-            match run.records.last() {
-                Some((next, ..)) => head.0.0 = *next,
-                None => {
-                    PeekMut::pop(head);
-                    self.runs[index] = None;
-                    self.free_runs.push(index);
-                }
             }
         }
-        Ok((!records.is_empty()).then_some(Job::Sequence { chunks, records }))
-    }
-
-    fn start_run(&mut self, loaded: Loaded, session: &Session, other_records: bool) {
-        let mut records: Vec<_> = (loaded.chunk.records())
-            .filter(|(_, record)| other_records || record.kind == RecordKind::SAMPLE)
-            .map(|(offset, record)| {
-                (
-                    loaded.scan.stamp.moment_of(session, &record, offset),
-                    offset as u32,
-                    record.bytes.len() as u16,
-                )
-            })
-            .collect();
-        records.sort_by_key(|(moment, ..)| Reverse(*moment));
-        let Some(&(first, ..)) = records.last() else {
+        records.sort_by_key(|record| Reverse(record.moment));
+        let Some(&Pending { moment, .. }) = records.last() else {
             return;
         };
-        let index = self.free_runs.pop().unwrap_or_else(|| {
+
+        let index = self.free_runs.pop().unwrap_or(self.runs.len());
+        if index == self.runs.len() {
             self.runs.push(None);
-            self.runs.len() - 1
-        });
+        }
         self.runs[index] = Some(Run {
             loaded: Arc::new(loaded),
             records,
         });
-        self.heads.push(Reverse((first, index)));
+        self.heads.push(Reverse(Head { moment, run: index }));
     }
 }

@@ -1,17 +1,21 @@
 //! Loading the symbols of the first samples' objects side by side.
 //!
-//! Workers meet the same objects in the same order, so left to themselves all but one would wait for each load.
-//! In a short recording, those loads are nearly all the work.
+//! Workers meet the same objects in the same order, so left to themselves all but one would wait
+//! for each load. In a short recording, those loads are nearly all the work.
 
 use std::sync::Mutex;
 
 use hashbrown::HashMap;
 
-use super::{Request, Visit, Visitor};
-use crate::Resolver;
-use crate::describe::KeptPlace;
+use super::{Visit, Visitor, on_threads};
+use crate::catalog::Detail;
+use crate::describe::OwnedPlace;
+use crate::resolver::Resolver;
 
-/// Asks for every address, of a resolver that only takes notes.
+/// A job of large samples may end before the program has got going, so more than one is surveyed.
+const SAMPLES_SURVEYED: usize = 250;
+
+/// Asks for every address that the view will ask for, of a resolver that only takes notes.
 pub(super) struct Surveyor {
     stack_depth: usize,
     samples: usize,
@@ -25,9 +29,8 @@ impl Surveyor {
         }
     }
 
-    /// A job of large samples may end before the program has got going.
     pub fn wants_more(&self) -> bool {
-        self.samples < 250
+        self.samples < SAMPLES_SURVEYED
     }
 }
 
@@ -43,23 +46,23 @@ impl Visitor for Surveyor {
     }
 }
 
-pub(super) fn load(request: &Request, places: Vec<KeptPlace>, threads: usize) {
-    let mut by_object = HashMap::<u32, Vec<KeptPlace>>::new();
-    places
-        .into_iter()
-        .for_each(|place| by_object.entry(place.object.id()).or_default().push(place));
-    let mut tasks: Vec<_> = by_object.into_values().collect();
+/// Describes each place, for the sake of what its object then keeps. Each object goes to one
+/// thread, the busiest first.
+pub(super) fn load(places: Vec<OwnedPlace>, detail: Detail, threads: usize) {
+    let mut by_object = HashMap::<u32, Vec<OwnedPlace>>::new();
+    for place in places {
+        by_object.entry(place.object.id()).or_default().push(place);
+    }
+    let mut tasks: Vec<Vec<OwnedPlace>> = by_object.into_values().collect();
     tasks.sort_by_key(Vec::len);
-    let (threads, tasks) = (threads.min(tasks.len()), Mutex::new(tasks));
-    let work = || {
+
+    let threads = threads.min(tasks.len());
+    let tasks = Mutex::new(tasks);
+    on_threads(threads, || {
         while let Some(places) = tasks.lock().ok().and_then(|mut tasks| tasks.pop()) {
-            places
-                .iter()
-                .for_each(|place| _ = place.borrow().describe(request.detail));
+            for place in &places {
+                place.borrow().describe(detail);
+            }
         }
-    };
-    std::thread::scope(|scope| {
-        (1..threads).for_each(|_| _ = std::thread::Builder::new().spawn_scoped(scope, work));
-        work();
     });
 }

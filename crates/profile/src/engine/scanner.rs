@@ -1,24 +1,32 @@
-//! The one pass in file order: it finds the rounds and picks out the records that change the timeline.
+//! The one pass in file order: it finds the rounds, and picks out the records that change the
+//! timeline.
 
-use perfdata::{AttrFlags, Body, Chunk, Record, RecordKind, SampleType};
+use perfdata::{AttrFlags, Body, Chunk, Events, Record, RecordKind, SampleType};
 
-use super::annex::{Annex, Annexer};
-use super::{Request, Session, Summary};
+use super::extras::{ChainKey, ExtrasTracker, SampleExtras};
+use super::{Request, Summary};
+use crate::session::Session;
 use crate::timeline::Moment;
+
+/// A thread still runs in the kernel for a while after its exit record, so it is kept this long.
+const EXIT_GRACE: u64 = 5_000_000_000;
 
 /// How the records of one chunk get their moments.
 #[derive(Clone, Copy)]
-pub(super) struct Stamp {
-    /// The timeline is settled up to here, so a record that claims an earlier time counts as of this one.
+pub(super) struct ChunkClock {
+    /// The timeline is complete up to here, so a record that claims an earlier time counts as of
+    /// this one.
     floor: u64,
+    /// That of the chunk's first byte.
     order: u64,
-    timed: bool,
+    /// Without a time on the records that are not samples, the order in the file is all there is.
+    is_timed: bool,
 }
 
-impl Stamp {
+impl ChunkClock {
     #[inline]
     pub fn moment(&self, time: u64, offset: usize) -> Moment {
-        let time = if self.timed && time != u64::MAX {
+        let time = if self.is_timed && time != u64::MAX {
             time.max(self.floor)
         } else {
             self.floor
@@ -30,49 +38,54 @@ impl Stamp {
     }
 
     #[inline]
-    pub fn moment_of(&self, session: &Session, record: &Record, offset: usize) -> Moment {
-        let events = &session.header.events;
-        self.moment(
-            if record.kind == RecordKind::SAMPLE {
-                events.sample_time(record)
-            } else {
-                events.sample_id(record).time
-            },
-            offset,
-        )
+    pub fn moment_of(&self, events: &Events, record: &Record, offset: usize) -> Moment {
+        let time = if record.kind == RecordKind::SAMPLE {
+            events.sample_time(record)
+        } else {
+            events.sample_id(record).time
+        };
+        self.moment(time, offset)
     }
 }
 
 /// What the scan learnt of a chunk.
 pub(super) struct Scan {
-    pub stamp: Stamp,
-    /// Of the records that will be visited.
+    pub clock: ChunkClock,
+    /// The earliest and the latest of the records that will be visited.
     pub first: Moment,
     pub last: Moment,
-    pub annex: Annex,
+    pub extras: SampleExtras,
+}
+
+/// A record that changes the timeline, and waits for the watermark.
+struct Change {
+    moment: Moment,
+    record: Box<[u8]>,
 }
 
 pub(super) struct Scanner<'a> {
     session: &'a Session,
     request: &'a Request<'a>,
     has_rounds: bool,
-    stamp: Stamp,
+    /// That of the next chunk.
+    clock: ChunkClock,
     newest: Moment,
     newest_before_round: Moment,
     /// No record that is yet to come is older.
     promised: Moment,
     /// The timeline is complete up to here.
     pub watermark: Moment,
-    changes: Vec<(Moment, Box<[u8]>)>,
+    changes: Vec<Change>,
+    /// When exited threads were last dropped from the timeline.
     last_forgetting: u64,
-    pub annexer: Annexer,
+    pub extras: Option<ExtrasTracker>,
     pub summary: Summary,
 }
 
 impl<'a> Scanner<'a> {
     pub fn new(session: &'a Session, request: &'a Request<'a>, has_rounds: bool) -> Scanner<'a> {
-        // Without a time on the other records, the order in the file is all there is.
-        let timed = session.header.events.iter().any(|event| {
+        let events = &session.header.events;
+        let is_timed = events.iter().any(|event| {
             event.attr.flags.contains(AttrFlags::SAMPLE_ID_ALL)
                 && event.attr.sample_type.contains(SampleType::TIME)
         });
@@ -80,10 +93,10 @@ impl<'a> Scanner<'a> {
             session,
             request,
             has_rounds,
-            stamp: Stamp {
+            clock: ChunkClock {
                 floor: 0,
                 order: 1,
-                timed,
+                is_timed,
             },
             newest: Moment::default(),
             newest_before_round: Moment::default(),
@@ -91,132 +104,122 @@ impl<'a> Scanner<'a> {
             watermark: Moment::default(),
             changes: Vec::new(),
             last_forgetting: 0,
-            annexer: Annexer::new(&session.header.events),
+            extras: ExtrasTracker::if_needed(events),
             summary: Summary::default(),
         }
     }
 
     /// `None` where the chunk holds nothing to visit.
     pub fn scan(&mut self, chunk: &Chunk) -> Option<Scan> {
-        let (session, stamp) = (self.session, self.stamp);
+        let events = &self.session.header.events;
+        let clock = self.clock;
         let mut scan = Scan {
-            stamp,
+            clock,
             first: Moment::END,
             last: Moment::default(),
-            annex: Annex::default(),
+            extras: SampleExtras::default(),
         };
-        let (mut samples, has_annexes) = (0, self.annexer.is_needed());
+        let mut samples = 0;
         for (offset, record) in chunk.records() {
-            let moment = stamp.moment_of(session, &record, offset);
+            let moment = clock.moment_of(events, &record, offset);
             if record.kind == RecordKind::SAMPLE {
                 samples += 1;
-                if has_annexes {
-                    self.annexer.note_sample(
-                        &session.header.events,
-                        &record,
-                        offset,
-                        &mut scan.annex,
-                    );
+                if let Some(tracker) = &mut self.extras {
+                    tracker.note_sample(events, &record, offset, &mut scan.extras);
                 }
             } else {
                 self.newest = self.newest.max(scan.last).max(moment);
-                self.note(&record, moment, chunk.offset + offset as u64);
+                self.note_other_record(&record, moment, chunk.offset + offset as u64);
                 if !self.request.other_records {
                     continue;
                 }
             }
-            (scan.first, scan.last) = (scan.first.min(moment), scan.last.max(moment));
+            scan.first = scan.first.min(moment);
+            scan.last = scan.last.max(moment);
         }
+
         self.newest = self.newest.max(scan.last);
         self.summary.count(RecordKind::SAMPLE, samples);
-        self.stamp.order += chunk.bytes().len() as u64;
-        (scan.first != Moment::END).then_some(scan)
+        self.clock.order += chunk.bytes().len() as u64;
+        if scan.first == Moment::END {
+            return None;
+        }
+        Some(scan)
     }
 
-    fn note(&mut self, record: &Record, moment: Moment, offset: u64) {
-        self.summary.count(record.kind, 1);
-        match Body::parse(record) {
-            None => {
-                let (name, number) = (record.kind.name().unwrap_or("?"), record.kind.0);
-                self.summary.remarks.add_damage(
-                    offset,
-                    format!("a record of type {name} ({number}) is too short"),
-                );
+    fn note_other_record(&mut self, record: &Record, moment: Moment, file_offset: u64) {
+        let summary = &mut self.summary;
+        summary.count(record.kind, 1);
+        let Some(body) = Body::parse(record) else {
+            let name = record.kind.name().unwrap_or("?");
+            let cause = format!("a record of type {name} ({}) is too short", record.kind.0);
+            return summary.remarks.add_damage(file_offset, cause);
+        };
+        match body {
+            Body::Mmap(_)
+            | Body::Comm(_)
+            | Body::Fork(_)
+            | Body::Exit(_)
+            | Body::Ksymbol(_)
+            | Body::Cgroup { .. } => self.changes.push(Change {
+                moment,
+                record: record.bytes.into(),
+            }),
+            Body::Lost { count, .. } => {
+                summary.lost_in_rings = summary.lost_in_rings.saturating_add(count);
             }
-            Some(
-                Body::Mmap(_)
-                | Body::Comm(_)
-                | Body::Fork(_)
-                | Body::Exit(_)
-                | Body::Ksymbol(_)
-                | Body::Cgroup { .. },
-            ) => {
-                self.changes.push((moment, record.bytes.into()));
+            Body::LostSamples { count } => {
+                summary.lost_samples = summary.lost_samples.saturating_add(count);
             }
-            Some(Body::Switch(_)) if self.request.parallelism => {
-                self.changes.push((moment, record.bytes.into()))
+            Body::BuildId(entry) => self.session.add_build_id(&entry),
+            Body::DeferredChain { cookie, addresses } => {
+                if let Some(tracker) = &mut self.extras {
+                    let tid = self.session.header.events.sample_id(record).tid;
+                    tracker.note_chain(ChainKey { tid, cookie }, addresses, moment);
+                }
             }
-            Some(Body::Lost { count, .. }) => {
-                self.summary.lost_in_rings = self.summary.lost_in_rings.saturating_add(count)
+            // Every ring buffer has been read again, so whatever is older than the round before
+            // this one has come.
+            _ if record.kind == RecordKind::FINISHED_ROUND && self.has_rounds => {
+                self.promised = self.newest_before_round;
+                self.newest_before_round = self.newest;
             }
-            Some(Body::LostSamples { count }) => {
-                self.summary.lost_samples = self.summary.lost_samples.saturating_add(count)
-            }
-            Some(Body::BuildId(entry)) => self.session.add_build_id(&entry),
-            Some(Body::DeferredChain { cookie, addresses }) => {
-                self.annexer.note_chain(
-                    self.session.header.events.sample_id(record).tid,
-                    cookie,
-                    addresses,
-                    moment,
-                );
-            }
-            // Every ring buffer has been read again, so whatever is older than the round before this one has come.
-            Some(_) if record.kind == RecordKind::FINISHED_ROUND && self.has_rounds => {
-                self.promised = std::mem::replace(&mut self.newest_before_round, self.newest);
-            }
-            Some(_) => {}
+            _ => {}
         }
     }
 
-    /// Brings the timeline up to what the rounds have promised, or to the end. `false` where nothing moved.
-    pub fn settle(&mut self, at_end: bool) -> bool {
+    /// Brings the timeline up to what the rounds have promised, or to the end. `false` where the
+    /// watermark did not move.
+    pub fn advance_watermark(&mut self, at_end: bool) -> bool {
         let watermark = if at_end { Moment::END } else { self.promised };
         if watermark <= self.watermark {
             return false;
         }
-        (self.watermark, self.stamp.floor) = (watermark, watermark.time);
-        self.changes.sort_by_key(|(moment, _)| *moment);
+        self.watermark = watermark;
+        self.clock.floor = watermark.time;
+
+        self.changes.sort_by_key(|change| change.moment);
         let due = self
             .changes
-            .partition_point(|(moment, _)| *moment <= watermark);
-        if due > 0 {
-            let mut timeline = self.session.timeline.write();
-            for (moment, bytes) in self.changes.drain(..due) {
-                let Some(record) = Record::first_of(&bytes, self.session.header.endian) else {
-                    continue;
-                };
-                let Some(body) = Body::parse(&record) else {
-                    continue;
-                };
-                timeline.apply(&body, moment, &self.session.symbolizer);
-                if self.request.parallelism {
-                    timeline.parallelism.apply(
-                        &body,
-                        self.session.header.events.sample_id(&record).tid,
-                        moment.time,
-                    );
-                }
-            }
-            // A thread still runs in the kernel for a while after its exit record.
-            const GRACE: u64 = 5_000_000_000;
-            if self.request.forget_exited
-                && !at_end
-                && watermark.time - self.last_forgetting > GRACE
+            .partition_point(|change| change.moment <= watermark);
+        if due == 0 {
+            return true;
+        }
+
+        let mut timeline = self.session.timeline.write();
+        for change in self.changes.drain(..due) {
+            if let Some(record) = Record::first_of(&change.record, self.session.header.endian)
+                && let Some(body) = Body::parse(&record)
             {
-                timeline.forget_exited(watermark.time - GRACE);
-                self.last_forgetting = watermark.time;
+                timeline.apply(&body, change.moment, &self.session.symbolizer);
             }
+        }
+        if self.request.forget_exited
+            && !at_end
+            && watermark.time - self.last_forgetting > EXIT_GRACE
+        {
+            timeline.forget_exited(watermark.time - EXIT_GRACE);
+            self.last_forgetting = watermark.time;
         }
         true
     }

@@ -1,14 +1,21 @@
 //! What a pass over a recording met on the way.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use base::Diagnostic;
 use base::text::{counted, printable};
+use hashbrown::HashMap;
 use perfdata::{RecordKind, Remarks};
 use symbols::{Need, Object, ObjectUsage};
 
+use crate::catalog::{Catalog, Detail, Frame};
+use crate::resolver::ResolverCache;
 use crate::unwind::Endings;
+
+/// A note names this many unknown types of record.
+const UNKNOWN_TYPES_LISTED: usize = 8;
 
 #[derive(Debug, Default)]
 pub struct Summary {
@@ -20,14 +27,38 @@ pub struct Summary {
     pub remarks: Remarks,
     /// The objects that samples fell into, the busiest first.
     pub usage: Vec<ObjectUsage>,
-    /// Where lines were asked for: the object with the most named samples that have none, and their number in all.
-    pub(super) without_lines: Option<(Arc<Object>, u64)>,
+    /// Only where lines were asked for.
+    pub(super) without_lines: Option<WithoutLines>,
+}
+
+/// The samples that have a function and no source line.
+#[derive(Debug)]
+pub(super) struct WithoutLines {
+    samples: u64,
+    /// The object that has the most of them.
+    worst: Arc<Object>,
 }
 
 impl Summary {
     pub(super) fn count(&mut self, kind: RecordKind, count: u64) {
         if count > 0 {
             *self.records.entry(kind).or_default() += count;
+        }
+    }
+
+    /// Adds what the workers' resolvers have counted.
+    pub(super) fn add_resolved(
+        &mut self,
+        catalog: &Catalog,
+        caches: &[ResolverCache],
+        detail: Detail,
+    ) {
+        for cache in caches {
+            cache.count_endings(catalog, &mut self.endings);
+        }
+        self.usage = usage(catalog, caches, |frame| frame.symbol.is_none());
+        if detail.lines {
+            self.without_lines = without_lines(catalog, caches);
         }
     }
 
@@ -48,71 +79,130 @@ impl Summary {
 
     /// Everything but damage, which is an error, and missing names, which the symbolizer explains.
     pub fn diagnostics(&self) -> Vec<Diagnostic> {
-        let mut lines = Vec::new();
-        let unknown: Vec<_> = self
-            .records
-            .iter()
-            .filter(|(kind, _)| kind.name().is_none())
-            .collect();
-        let mut passed_over = Vec::new();
-        if !unknown.is_empty() {
-            let kinds: Vec<_> = unknown
-                .iter()
-                .take(8)
-                .map(|(kind, _)| kind.0.to_string())
-                .collect();
-            let count = unknown.iter().map(|(_, count)| **count).sum();
-            passed_over.push(format!(
-                "{} of unknown type ({})",
-                counted(count, "record"),
-                kinds.join(", ")
-            ));
+        let all = [
+            self.passed_over_note(),
+            self.loss_warning(),
+            self.missing_lines_note(),
+            self.missing_chains_note(),
+        ];
+        all.into_iter().flatten().collect()
+    }
+
+    fn samples(&self) -> u64 {
+        self.records.get(&RecordKind::SAMPLE).copied().unwrap_or(0)
+    }
+
+    fn passed_over_note(&self) -> Option<Diagnostic> {
+        let mut unknown_types = Vec::new();
+        let mut unknown_records = 0;
+        for (kind, count) in &self.records {
+            if kind.name().is_none() {
+                unknown_types.push(kind.0.to_string());
+                unknown_records += count;
+            }
+        }
+        unknown_types.truncate(UNKNOWN_TYPES_LISTED);
+
+        let mut parts = Vec::new();
+        if unknown_records > 0 {
+            let records = counted(unknown_records, "record");
+            let types = unknown_types.join(", ");
+            parts.push(format!("{records} of unknown type ({types})"));
         }
         if self.remarks.hardware_trace_bytes > 0 {
-            passed_over.push(format!(
-                "{} of hardware trace, which ferf does not decode",
-                counted(self.remarks.hardware_trace_bytes, "byte")
+            let bytes = counted(self.remarks.hardware_trace_bytes, "byte");
+            parts.push(format!(
+                "{bytes} of hardware trace, which ferf does not decode"
             ));
         }
-        if !passed_over.is_empty() {
-            lines.push(Diagnostic::note(format!(
-                "passed over {}",
-                passed_over.join(" and ")
-            )));
+        if parts.is_empty() {
+            return None;
         }
-        if self.lost() > 0 {
-            let seen = self.records.get(&RecordKind::SAMPLE).copied().unwrap_or(0);
-            let share = 100.0 * self.lost() as f64 / (seen as f64 + self.lost() as f64);
-            let message = format!(
-                "the recording lost {} ({share:.2}%)",
-                counted(self.lost(), "sample")
-            );
-            lines.push(
-                Diagnostic::warning(message)
-                    .with_remedy("record with larger buffers (-m) or a lower rate (-F)"),
-            );
-        }
-        if let Some((object, samples)) = &self.without_lines {
-            let (samples, name, trail) = (
-                counted(*samples, "sample"),
-                printable(object.short_name()),
-                object.trail(),
-            );
-            let why = trail
-                .main_refusal(Need::Lines)
-                .map(|(candidate, _)| format!(" ({candidate})"))
-                .unwrap_or_default();
-            let note = Diagnostic::note(format!(
-                "no source line for {samples}, most of them in {name}{why}"
-            ));
-            lines.push(note.with_remedy("build with -g, or install the debug package"));
-        }
-        if self.missing_user_chains > 0 {
-            let samples = counted(self.missing_user_chains, "sample");
-            lines.push(Diagnostic::note(format!(
-                "no user stack for {samples}: the recording ended before the thread left the kernel"
-            )));
-        }
-        lines
+        let message = format!("passed over {}", parts.join(" and "));
+        Some(Diagnostic::note(message))
     }
+
+    fn loss_warning(&self) -> Option<Diagnostic> {
+        let lost = self.lost();
+        if lost == 0 {
+            return None;
+        }
+        let percent = 100.0 * lost as f64 / (self.samples() as f64 + lost as f64);
+        let samples = counted(lost, "sample");
+        let warning = Diagnostic::warning(format!("the recording lost {samples} ({percent:.2}%)"));
+        Some(warning.with_remedy("record with larger buffers (-m) or a lower rate (-F)"))
+    }
+
+    fn missing_lines_note(&self) -> Option<Diagnostic> {
+        let WithoutLines { samples, worst } = self.without_lines.as_ref()?;
+        let mut message = format!(
+            "no source line for {}, most of them in {}",
+            counted(*samples, "sample"),
+            printable(worst.short_name())
+        );
+        if let Some((candidate, _)) = worst.trail().main_refusal(Need::Lines) {
+            message += &format!(" ({candidate})");
+        }
+        Some(Diagnostic::note(message).with_remedy("build with -g, or install the debug package"))
+    }
+
+    fn missing_chains_note(&self) -> Option<Diagnostic> {
+        if self.missing_user_chains == 0 {
+            return None;
+        }
+        let samples = counted(self.missing_user_chains, "sample");
+        Some(Diagnostic::note(format!(
+            "no user stack for {samples}: the recording ended before the thread left the kernel"
+        )))
+    }
+}
+
+fn without_lines(catalog: &Catalog, caches: &[ResolverCache]) -> Option<WithoutLines> {
+    let lacking = usage(catalog, caches, |frame| {
+        frame.symbol.is_some() && frame.line.is_none()
+    });
+    // Among equals, the busiest object is named.
+    let worst = lacking
+        .iter()
+        .filter(|used| used.unnamed > 0)
+        .min_by_key(|used| Reverse(used.unnamed))?;
+    Some(WithoutLines {
+        samples: lacking.iter().map(|used| used.unnamed).sum(),
+        worst: worst.object.clone()?,
+    })
+}
+
+/// The samples of each object, the busiest first. Those whose frame `lacks` something are counted
+/// as `unnamed`.
+fn usage(
+    catalog: &Catalog,
+    caches: &[ResolverCache],
+    lacks: impl Fn(&Frame) -> bool,
+) -> Vec<ObjectUsage> {
+    let mut by_object = HashMap::new();
+    for (index, frame) in catalog.frames().iter().enumerate() {
+        let samples: u64 = caches
+            .iter()
+            .filter_map(|cache| cache.leaf_counts.get(index))
+            .sum();
+        let used = by_object
+            .entry(frame.object)
+            .or_insert_with(|| ObjectUsage {
+                object: catalog.object_of(frame).cloned(),
+                samples: 0,
+                unnamed: 0,
+            });
+        used.samples += samples;
+        if lacks(frame) {
+            used.unnamed += samples;
+        }
+    }
+
+    let mut usage: Vec<ObjectUsage> = by_object.into_values().collect();
+    usage.sort_by_cached_key(|used| {
+        let object = used.object.as_ref();
+        let identity = object.map(|object| (object.path().to_vec(), object.id()));
+        (Reverse(used.samples), identity)
+    });
+    usage
 }

@@ -2,102 +2,158 @@
 
 use perfdata::{Record, RecordKind, Remarks, Sample, SamplePlan, Words};
 
-use super::annex::reads_counters;
 use super::backlog::{Job, Loaded};
-use super::feed::Feed;
+use super::extras::reads_counters;
 use super::preload::{self, Surveyor};
-use super::{Error, Order, Request, Session, Visit, Visitor};
-use crate::Resolver;
-use crate::describe::KeptPlace;
-use crate::resolver::Memory;
+use super::scheduler::{NumberedJob, Scheduler};
+use super::{Error, Order, Request, Visit, Visitor};
+use crate::describe::OwnedPlace;
+use crate::resolver::{Resolver, ResolverCache};
+use crate::session::Session;
 
 pub(super) struct Worker<'a, V> {
     session: &'a Session,
     request: &'a Request<'a>,
+    /// By event.
     plans: Vec<SamplePlan>,
+    visitor: V,
+    remarks: Remarks,
+}
+
+/// What a worker leaves behind.
+pub(super) struct Finished<V> {
     pub visitor: V,
     pub remarks: Remarks,
+    pub cache: ResolverCache,
+}
+
+/// A record of a job.
+struct JobRecord<'j> {
+    loaded: &'j Loaded,
+    /// In its chunk.
+    offset: usize,
+    record: Record<'j>,
+}
+
+impl<'j> JobRecord<'j> {
+    #[inline]
+    fn file_offset(&self) -> u64 {
+        self.loaded.chunk.offset + self.offset as u64
+    }
+
+    #[inline]
+    fn visit<'v>(&'v self, event: usize, sample: &'v Sample) -> Visit<'v> {
+        Visit {
+            event,
+            sample,
+            record: &self.record,
+            file_offset: self.file_offset(),
+        }
+    }
+}
+
+/// A sample is large, so the next one of the same event is decoded over it.
+#[derive(Default)]
+struct LastSample<'j> {
+    event: usize,
+    sample: Sample<'j>,
 }
 
 /// Lets the other workers go when one ends by an error or a panic.
-struct AbortUnlessDone<'a, 'b>(Option<&'a Feed<'b>>);
+struct AbortGuard<'a, 'b> {
+    scheduler: &'a Scheduler<'b>,
+    is_done: bool,
+}
 
-impl Drop for AbortUnlessDone<'_, '_> {
+impl Drop for AbortGuard<'_, '_> {
     fn drop(&mut self) {
-        self.0.into_iter().for_each(Feed::abort);
+        if !self.is_done {
+            self.scheduler.abort();
+        }
     }
 }
 
 impl<'a, V: Visitor> Worker<'a, V> {
     pub fn new(session: &'a Session, request: &'a Request<'a>, visitor: V) -> Worker<'a, V> {
-        let plans = session
-            .header
-            .events
-            .iter()
-            .map(|event| SamplePlan::new(&event.attr, request.fields))
-            .collect();
+        let events = session.header.events.iter();
         Worker {
             session,
             request,
-            plans,
+            plans: events
+                .map(|event| SamplePlan::new(&event.attr, request.fields))
+                .collect(),
             visitor,
             remarks: Remarks::default(),
         }
     }
 
-    pub fn run(&mut self, feed: &Feed, workers: usize) -> Result<Memory, Error> {
-        let mut guard = AbortUnlessDone(Some(feed));
-        let mut memory = Memory::new(&self.session.header, self.request.detail);
-        while let Some((number, job)) = feed.next_job()? {
-            if let Some(stack_depth) = self
-                .request
-                .preload_depth
-                .filter(|_| number == 0 && workers > 1)
+    pub fn run(mut self, scheduler: &Scheduler, workers: usize) -> Result<Finished<V>, Error> {
+        let mut guard = AbortGuard {
+            scheduler,
+            is_done: false,
+        };
+        let mut cache = ResolverCache::new(&self.session.header, self.request.detail);
+        while let Some(NumberedJob { number, job }) = scheduler.next_job()? {
+            if number == 0
+                && workers > 1
+                && let Some(stack_depth) = self.request.preload_depth
             {
-                preload::load(self.request, self.survey(&job, feed, stack_depth), workers);
+                let places = self.survey(&job, scheduler, stack_depth);
+                preload::load(places, self.request.detail, workers);
             }
-            self.work(&job, &mut memory);
+            self.work(&job, &mut cache);
             drop(job);
-            match self.request.order {
+
+            let ended = match self.request.order {
                 Order::Any => self.visitor.end_batch(),
-                Order::Time => feed.in_turn(number, || self.visitor.end_batch()),
-            }
-            .map_err(Error::Output)?;
+                Order::Time => scheduler.in_turn(number, || self.visitor.end_batch()),
+            };
+            ended.map_err(Error::Output)?;
         }
-        guard.0 = None;
-        Ok(memory)
+        guard.is_done = true;
+        Ok(Finished {
+            visitor: self.visitor,
+            remarks: self.remarks,
+            cache,
+        })
     }
 
     /// The places that the first samples hit.
-    fn survey(&self, first: &Job, feed: &Feed, stack_depth: usize) -> Vec<KeptPlace> {
-        let mut notes = Memory::new(&self.session.header, self.request.detail);
-        notes.survey = Some(Vec::new());
+    fn survey(&self, first: &Job, scheduler: &Scheduler, stack_depth: usize) -> Vec<OwnedPlace> {
+        let mut cache = ResolverCache::new(&self.session.header, self.request.detail);
+        cache.survey = Some(Vec::new());
         let mut surveyor = Worker::new(self.session, self.request, Surveyor::new(stack_depth));
-        let mut look = |job: &Job| {
-            surveyor.work(job, &mut notes);
-            surveyor.visitor.wants_more()
-        };
-        if look(first) {
-            feed.peek_while(look);
+        surveyor.work(first, &mut cache);
+        if surveyor.visitor.wants_more() {
+            scheduler.peek_while(|job| {
+                surveyor.work(job, &mut cache);
+                surveyor.visitor.wants_more()
+            });
         }
-        notes.survey.unwrap_or_default()
+        cache.survey.unwrap_or_default()
     }
 
-    fn work(&mut self, job: &Job, memory: &mut Memory) {
+    fn work(&mut self, job: &Job, cache: &mut ResolverCache) {
         match job {
-            Job::Whole(loaded) => self.visit_all(
-                loaded
-                    .chunk
-                    .records()
-                    .map(|(offset, record)| (&**loaded, offset, record)),
-                memory,
-            ),
-            Job::Sequence { chunks, records } => {
-                let find = |&(slot, offset): &(u32, u32)| {
-                    let (loaded, offset) = (&*chunks[slot as usize], offset as usize);
-                    Some((loaded, offset, loaded.chunk.record_at(offset)?))
-                };
-                self.visit_all(records.iter().filter_map(find), memory)
+            Job::Whole(loaded) => {
+                let records = loaded.chunk.records().map(|(offset, record)| JobRecord {
+                    loaded,
+                    offset,
+                    record,
+                });
+                self.visit_all(records, cache);
+            }
+            Job::Sequence(sequence) => {
+                let records = sequence.records.iter().filter_map(|place| {
+                    let loaded = &sequence.chunks[place.chunk as usize];
+                    let offset = place.offset as usize;
+                    Some(JobRecord {
+                        loaded,
+                        offset,
+                        record: loaded.chunk.record_at(offset)?,
+                    })
+                });
+                self.visit_all(records, cache);
             }
         }
     }
@@ -105,19 +161,23 @@ impl<'a, V: Visitor> Worker<'a, V> {
     /// Lets the timeline grow between two records. What is added is later than all of them.
     fn visit_all<'j>(
         &mut self,
-        mut records: impl Iterator<Item = (&'j Loaded, usize, Record<'j>)>,
-        memory: &mut Memory,
+        mut records: impl Iterator<Item = JobRecord<'j>>,
+        cache: &mut ResolverCache,
     ) {
         let shared = &self.session.timeline;
         loop {
             let timeline = shared.read();
-            let mut resolver = Resolver::new(self.session, &timeline, memory);
-            let mut last = (0, Sample::default());
+            let mut resolver = Resolver::new(self.session, &timeline, cache);
+            let mut last = LastSample::default();
             loop {
-                let Some((loaded, offset, record)) = records.next() else {
+                let Some(record) = records.next() else {
                     return;
                 };
-                self.visit(loaded, offset, &record, &mut last, &mut resolver);
+                if record.record.kind == RecordKind::SAMPLE {
+                    self.visit_sample(&record, &mut last, &mut resolver);
+                } else if self.request.other_records {
+                    self.visit_other_record(&record, &mut resolver);
+                }
                 if shared.is_wanted() {
                     break;
                 }
@@ -125,95 +185,63 @@ impl<'a, V: Visitor> Worker<'a, V> {
         }
     }
 
-    /// `last` is the previous sample with its event. It is overwritten in place, since it is large.
     #[inline]
-    fn visit<'j>(
+    fn visit_sample<'j>(
         &mut self,
-        loaded: &'j Loaded,
-        offset: usize,
-        record: &Record<'j>,
-        last: &mut (usize, Sample<'j>),
+        at: &JobRecord<'j>,
+        last: &mut LastSample<'j>,
         resolver: &mut Resolver<'j>,
     ) {
-        let (events, scan) = (&self.session.header.events, &loaded.scan);
-        let file_offset = loaded.chunk.offset + offset as u64;
-        let event = events.index_of(record);
-        if record.kind != RecordKind::SAMPLE {
-            if self.request.other_records {
-                let id = events.sample_id(record);
-                let sample = &Sample {
-                    pid: id.pid,
-                    tid: id.tid,
-                    time: id.time,
-                    id: id.id,
-                    cpu: id.cpu,
-                    mode: record.mode(),
-                    ..Sample::default()
-                };
-                let event = event.unwrap_or(0);
-                resolver.move_to(scan.stamp.moment(id.time, offset), event, sample, None);
-                self.visitor.other_record(
-                    &Visit {
-                        event,
-                        sample,
-                        record,
-                        file_offset,
-                    },
-                    resolver,
-                );
-            }
-            return;
-        }
-        let Some(event) = event else {
-            return self.remarks.add_damage(
-                file_offset,
-                "a sample belongs to none of the recording's events",
-            );
+        let events = &self.session.header.events;
+        let Some(event) = events.index_of(&at.record) else {
+            let cause = "a sample belongs to none of the recording's events";
+            return self.remarks.add_damage(at.file_offset(), cause);
         };
-        if event != last.0 {
-            *last = (event, Sample::default());
+        if event != last.event {
+            last.event = event;
+            last.sample = Sample::default();
         }
-        let sample = &mut last.1;
-        if self.plans[event].decode_into(record, sample).is_none() {
-            return self
-                .remarks
-                .add_damage(file_offset, "a sample is too short for its fields");
+        let sample = &mut last.sample;
+        if self.plans[event].decode_into(&at.record, sample).is_none() {
+            let cause = "a sample is too short for its fields";
+            return self.remarks.add_damage(at.file_offset(), cause);
         }
         if !self.request.window.admits(sample) {
             return;
         }
-        let deferred = scan
-            .annex
-            .chain(offset)
-            .map(|chain| Words::new(chain, record.endian));
-        resolver.move_to(
-            scan.stamp.moment(sample.time, offset),
-            event,
-            sample,
-            deferred,
-        );
+
+        let scan = &at.loaded.scan;
+        let moment = scan.clock.moment(sample.time, at.offset);
+        let deferred_chain = scan.extras.chain(at.offset);
+        let deferred_chain = deferred_chain.map(|chain| Words::new(chain, at.record.endian));
+        resolver.move_to(moment, event, sample, deferred_chain);
+
         if self.request.whole_samples || !reads_counters(&events[event].attr) {
-            return self.visitor.sample(
-                &Visit {
-                    event,
-                    sample,
-                    record,
-                    file_offset,
-                },
-                resolver,
-            );
+            return self.visitor.sample(&at.visit(event, sample), resolver);
         }
-        for (event, increment) in scan.annex.increments(offset) {
-            sample.period = increment;
-            self.visitor.sample(
-                &Visit {
-                    event,
-                    sample,
-                    record,
-                    file_offset,
-                },
-                resolver,
-            );
+        for increment in scan.extras.increments(at.offset) {
+            sample.period = increment.amount;
+            self.visitor
+                .sample(&at.visit(increment.event, sample), resolver);
         }
+    }
+
+    fn visit_other_record(&mut self, at: &JobRecord, resolver: &mut Resolver) {
+        let events = &self.session.header.events;
+        let event = events.index_of(&at.record).unwrap_or(0);
+        let id = events.sample_id(&at.record);
+        let sample = Sample {
+            pid: id.pid,
+            tid: id.tid,
+            time: id.time,
+            id: id.id,
+            cpu: id.cpu,
+            mode: at.record.mode(),
+            ..Sample::default()
+        };
+        let moment = at.loaded.scan.clock.moment(id.time, at.offset);
+        resolver.move_to(moment, event, &sample, None);
+        self.visitor
+            .other_record(&at.visit(event, &sample), resolver);
     }
 }

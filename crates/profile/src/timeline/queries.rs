@@ -6,8 +6,8 @@ use std::sync::Arc;
 use base::RuntimeAddress;
 use symbols::{Object, Position};
 
-use super::space::Space;
-use super::{Located, Moment, Timeline};
+use super::space::{Space, SpaceId};
+use super::{Moment, Timeline};
 
 impl Timeline {
     /// Everything that was ever mapped, by id.
@@ -16,7 +16,7 @@ impl Timeline {
             .spaces
             .values()
             .flat_map(Space::objects)
-            .map(|it| (it.id(), it))
+            .map(|object| (object.id(), object))
             .collect();
         by_id.into_values().cloned().collect()
     }
@@ -28,23 +28,23 @@ impl Timeline {
         address: RuntimeAddress,
         time: u64,
     ) -> Option<(Arc<Object>, Position)> {
-        let holders = self
-            .spaces
-            .iter()
-            .filter(|(_, space)| space.objects().any(|it| it.id() == object.id()));
-        let in_kernel = object.kind().in_kernel();
-        let space = if in_kernel {
-            self.kernels.get(&object.machine())
-        } else {
-            holders.map(|(id, _)| id).min()
-        };
         let moment = Moment {
             time,
             order: u64::MAX,
         };
-        match self.find(self.view(space.copied(), moment), address, moment, false) {
-            Located::In(object, position) => Some((object.clone(), position)),
-            Located::Unloaded | Located::Nowhere => None,
+        let view = self.view(self.first_space_with(object), moment);
+        let (neighbour, position) = self.find(view, address, moment, false).mapped()?;
+        Some((neighbour.clone(), position))
+    }
+
+    fn first_space_with(&self, object: &Object) -> Option<SpaceId> {
+        if object.kind().in_kernel() {
+            return self.kernels.get(&object.machine()).copied();
         }
+        self.spaces
+            .iter()
+            .filter(|(_, space)| space.objects().any(|mapped| mapped.id() == object.id()))
+            .map(|(&id, _)| id)
+            .min()
     }
 }

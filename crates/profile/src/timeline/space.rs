@@ -1,13 +1,27 @@
-//! One address space through time. A new map hides what it covers but keeps it, so any moment can be asked about.
+//! One address space through time. A new map hides what it covers but keeps it, so any moment can
+//! be asked about.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use base::RuntimeAddress;
 use symbols::{Object, Position};
 
-use super::{Epoch, Moment, SpaceId, latest};
+use super::history::{History, Moment};
 
+/// Stands for one state of one space: under it, an address always means the same.
+pub(crate) type Epoch = u32;
+pub(super) type SpaceId = u32;
+
+/// What a map holds.
+pub(super) struct Content {
+    pub object: Arc<Object>,
+    /// An address, less its position in the object.
+    pub bias: u64,
+}
+
+/// A range of addresses in which one layer shows.
 #[derive(Clone, Copy)]
 struct Segment {
     start: u64,
@@ -15,15 +29,17 @@ struct Segment {
     layer: u32,
 }
 
+/// One map.
 struct Layer {
     since: Moment,
-    /// The object and its bias; `None` where code was unloaded.
-    content: Option<(Arc<Object>, u64)>,
+    /// `None` where code was unloaded.
+    content: Option<Content>,
     /// What lay here before, in order.
     hidden: Box<[Segment]>,
 }
 
-/// Where a space's maps came from. A fork copies nothing: the child looks into its parent as it was then.
+/// Where a space's maps came from. A fork copies nothing: the child looks into its parent as it
+/// was then.
 #[derive(Clone, Copy)]
 pub(super) struct Origin {
     pub space: SpaceId,
@@ -34,8 +50,9 @@ pub(super) struct Origin {
 pub(super) struct Space {
     pub origin: Option<Origin>,
     first_epoch: Epoch,
-    changes: Vec<(Moment, Epoch)>,
+    later_epochs: History<Epoch>,
     layers: Vec<Layer>,
+    /// What shows after the last map, by start.
     visible: BTreeMap<u64, Segment>,
 }
 
@@ -45,12 +62,21 @@ pub(crate) enum Located<'a> {
     Nowhere,
 }
 
+impl<'a> Located<'a> {
+    pub fn mapped(self) -> Option<(&'a Arc<Object>, Position)> {
+        match self {
+            Located::In(object, position) => Some((object, position)),
+            Located::Unloaded | Located::Nowhere => None,
+        }
+    }
+}
+
 impl Space {
     pub fn new(origin: Option<Origin>, epoch: Epoch) -> Space {
         Space {
             origin,
             first_epoch: epoch,
-            changes: Vec::new(),
+            later_epochs: History::default(),
             layers: Vec::new(),
             visible: BTreeMap::new(),
         }
@@ -62,82 +88,74 @@ impl Space {
 
     /// What was ever mapped here; not what a fork inherited.
     pub fn objects(&self) -> impl Iterator<Item = &Arc<Object>> {
-        self.layers
-            .iter()
-            .filter_map(|layer| Some(&layer.content.as_ref()?.0))
+        let contents = self.layers.iter().flat_map(|layer| &layer.content);
+        contents.map(|content| &content.object)
     }
 
     #[inline]
     pub fn epoch_at(&self, moment: Moment) -> Epoch {
-        latest(&self.changes, moment)
-            .copied()
-            .unwrap_or(self.first_epoch)
+        self.later_epochs.at(moment).unwrap_or(self.first_epoch)
     }
 
     /// `since` is later than that of every earlier call.
     pub fn cover(
         &mut self,
-        start: u64,
-        end: u64,
-        content: Option<(Arc<Object>, u64)>,
+        Range { start, end }: Range<u64>,
+        content: Option<Content>,
         since: Moment,
         epoch: Epoch,
     ) {
         if start >= end {
             return;
         }
-        let overlapping = self
+        let mut hidden: Box<[Segment]> = self
             .visible
             .range(..end)
             .rev()
             .map(|(_, old)| *old)
-            .take_while(|old| old.end > start);
-        let mut hidden: Box<[Segment]> = overlapping.collect();
+            .take_while(|old| old.end > start)
+            .collect();
         hidden.reverse();
+
         for old in &hidden {
             self.visible.remove(&old.start);
             if old.start < start {
-                self.visible
-                    .insert(old.start, Segment { end: start, ..*old });
+                self.show(Segment { end: start, ..*old });
             }
             if old.end > end {
-                self.visible.insert(end, Segment { start: end, ..*old });
+                self.show(Segment { start: end, ..*old });
             }
         }
-        self.visible.insert(
-            start,
-            Segment {
-                start,
-                end,
-                layer: self.layers.len() as u32,
-            },
-        );
+        let layer = self.layers.len() as u32;
+        self.show(Segment { start, end, layer });
         self.layers.push(Layer {
             since,
             content,
             hidden,
         });
-        self.changes.push((since, epoch));
+        self.later_epochs.push(since, epoch);
     }
 
+    fn show(&mut self, segment: Segment) {
+        self.visible.insert(segment.start, segment);
+    }
+
+    /// Starts at what shows now, and digs down to the layer that showed at `moment`.
     pub fn find(&self, RuntimeAddress(address): RuntimeAddress, moment: Moment) -> Located<'_> {
-        let mut candidate = self
-            .visible
-            .range(..=address)
-            .next_back()
-            .map(|(_, segment)| segment);
-        while let Some(segment) = candidate.filter(|segment| address < segment.end) {
+        let top = self.visible.range(..=address).next_back();
+        let mut candidate = top.map(|(_, segment)| segment);
+        while let Some(segment) = candidate
+            && address < segment.end
+        {
             let layer = &self.layers[segment.layer as usize];
             if layer.since <= moment {
-                return match &layer.content {
-                    Some((object, bias)) => {
-                        Located::In(object, Position(address.wrapping_sub(*bias)))
-                    }
-                    None => Located::Unloaded,
+                let Some(Content { object, bias }) = &layer.content else {
+                    return Located::Unloaded;
                 };
+                return Located::In(object, Position(address.wrapping_sub(*bias)));
             }
-            candidate =
-                layer.hidden[..layer.hidden.partition_point(|old| old.start <= address)].last();
+            let below = layer.hidden.partition_point(|old| old.start <= address);
+            candidate = layer.hidden[..below].last();
         }
         Located::Nowhere
     }

@@ -4,7 +4,7 @@ use hashbrown::HashMap;
 use symbols::ObjectKind;
 
 use super::endings::{Ending, Endings, starts_thread};
-use crate::{Catalog, Frame, FrameId};
+use crate::catalog::{Catalog, Frame, FrameId};
 
 /// Past the last true frame there are often one or two made of whatever the frame pointer's register held.
 const KEPT: usize = 4;
@@ -14,33 +14,33 @@ const STRAY: FrameId = FrameId(u32::MAX - 1);
 
 /// The outer end of a user chain, outermost first.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct Tail([FrameId; KEPT]);
+pub(crate) struct ChainEnd([FrameId; KEPT]);
 
-impl Tail {
-    pub const EMPTY: Tail = Tail([NONE; KEPT]);
+impl ChainEnd {
+    pub const EMPTY: ChainEnd = ChainEnd([NONE; KEPT]);
 
     #[inline]
-    pub fn push(&mut self, frame: Option<FrameId>) {
+    pub fn push(&mut self, frame: FrameId, is_mapped: bool) {
         let [first, second, third, _] = self.0;
-        self.0 = [frame.unwrap_or(STRAY), first, second, third];
+        self.0 = [if is_mapped { frame } else { STRAY }, first, second, third];
     }
 }
 
 /// Chains are only counted while samples are read. Each distinct end is judged once, afterwards.
 #[derive(Default)]
-pub(crate) struct Tails(HashMap<(Tail, bool), u64>);
+pub(crate) struct ChainEnds(HashMap<(ChainEnd, bool), u64>);
 
-impl Tails {
+impl ChainEnds {
     /// `is_at_limit`: the chain is as long as the kernel makes them.
     #[inline]
-    pub fn count(&mut self, tail: Tail, is_at_limit: bool) {
-        if tail != Tail::EMPTY {
+    pub fn count(&mut self, tail: ChainEnd, is_at_limit: bool) {
+        if tail != ChainEnd::EMPTY {
             *self.0.entry((tail, is_at_limit)).or_default() += 1;
         }
     }
 
     pub fn judge(&self, catalog: &Catalog, endings: &mut Endings) {
-        for ((Tail(tail), is_at_limit), stacks) in &self.0 {
+        for ((ChainEnd(tail), is_at_limit), stacks) in &self.0 {
             let real = tail
                 .iter()
                 .filter(|id| ![NONE, STRAY].contains(id))

@@ -14,7 +14,7 @@ use symbols::{Object, ObjectKind, Position};
 
 use endings::Ending;
 pub(crate) use endings::Endings;
-pub(crate) use frame_pointers::{Tail, Tails};
+pub(crate) use frame_pointers::{ChainEnd, ChainEnds};
 
 const ABI_32_BIT: u64 = 1;
 /// Far more than 64 KiB of stack can hold, unless frames lead in a circle.

@@ -1,13 +1,13 @@
 //! A lock whose readers make way for a writer.
 //!
-//! With a plain `RwLock`, a worker that ends one job starts the next before the woken writer has run. The writer then
-//! waits until the queue is empty, and half of the work is done on one thread.
+//! With a plain `RwLock`, a worker that ends one job starts the next before the woken writer has
+//! run. The writer then waits until the queue is empty, and half of the work is done on one thread.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 #[derive(Default)]
-pub(super) struct Shared<T> {
+pub(crate) struct Shared<T> {
     value: RwLock<T>,
     /// Held by a writer while it waits.
     turnstile: Mutex<()>,

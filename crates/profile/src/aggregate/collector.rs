@@ -1,0 +1,146 @@
+//! From a sample to its key in a profile.
+
+use perfdata::Sample;
+use perfdata::sample::Branch;
+
+use super::{Context, Dimensions, Profile};
+use crate::engine::{Visit, Visitor};
+use crate::filter::Selection;
+use crate::resolver::Resolver;
+use crate::stacks::{StackId, StackTable, Weight};
+
+/// The visitor that makes a profile. It sees samples in no order, so it leaves the parallelism of
+/// each context at 0; [`Profile::collect`] fills that in.
+pub struct Collector<'a> {
+    dimensions: Dimensions<'a>,
+    selection: &'a Selection,
+    pub profile: Profile,
+    /// That of the current sample. Like `key`, it is kept only to save an allocation.
+    context: Context,
+    /// The context that the last sample of each mode had. Most samples are like the one before.
+    recent_context_ids: [u32; 8],
+    key: Vec<u32>,
+}
+
+impl<'a> Collector<'a> {
+    pub fn new(dimensions: Dimensions<'a>, selection: &'a Selection) -> Collector<'a> {
+        Collector {
+            dimensions,
+            selection,
+            profile: Profile::default(),
+            context: Context::default(),
+            recent_context_ids: [0; 8],
+            key: Vec::new(),
+        }
+    }
+
+    /// Interns the sample's stack, or each of its branches, and leaves the weighing to `weigh`.
+    #[inline]
+    pub(super) fn intern(
+        &mut self,
+        visit: &Visit,
+        resolver: &mut Resolver,
+        mut weigh: impl FnMut(&mut StackTable, StackId, Weight),
+    ) {
+        let sample = visit.sample;
+        self.fill_context(visit, resolver);
+        if !self.dimensions.branches {
+            let stack = self.intern_stack(sample, resolver);
+            let weight = Weight::of_sample(sample.period);
+            return weigh(&mut self.profile.table, stack, weight);
+        }
+
+        // The warnings about missing names count samples, also where a table counts branches.
+        resolver.leaf(sample);
+        for branch in sample.branches.iter() {
+            let stack = self.intern_branch(branch, resolver);
+            weigh(&mut self.profile.table, stack, Weight::of_sample(1));
+        }
+    }
+
+    #[inline]
+    fn fill_context(&mut self, visit: &Visit, resolver: &mut Resolver) {
+        let sample = visit.sample;
+        let wanted = &self.dimensions;
+        let context = &mut self.context;
+
+        context.event = visit.event;
+        context.mode = sample.mode;
+        context.hidden = is_hidden(self.selection, sample, resolver);
+        if wanted.comm {
+            context.comm = Some(resolver.comm());
+        }
+        if wanted.pid {
+            context.pid = sample.pid;
+        }
+        if wanted.tid {
+            context.tid = sample.tid;
+        }
+        if wanted.cpu {
+            context.cpu = sample.cpu;
+        }
+        if let Some(slice) = wanted.time_slice {
+            context.time = sample.time - sample.time % slice.max(1);
+        }
+        if let Some(write_label) = wanted.label {
+            let label = context.label.get_or_insert_default();
+            label.clear();
+            write_label(visit, resolver, label);
+        }
+    }
+
+    #[inline]
+    fn intern_stack(&mut self, sample: &Sample, resolver: &mut Resolver) -> StackId {
+        let context = self.context_id();
+        let depth = self.dimensions.stack_depth;
+        self.key.clear();
+        if depth == 0 || self.context.hidden {
+            self.key.extend([context, resolver.leaf(sample).0]);
+        } else {
+            self.key.extend([context, resolver.leaf_of_stack(sample).0]);
+            resolver.stack(sample, depth, |_, frame| self.key.push(frame.0));
+        }
+        self.profile.table.intern(&self.key)
+    }
+
+    fn intern_branch(&mut self, branch: Branch, resolver: &mut Resolver) -> StackId {
+        self.context.branch = Some(Branch {
+            from: 0,
+            to: 0,
+            ..branch
+        });
+        let key = [
+            self.context_id(),
+            resolver.frame_in_any_space(branch.from).0,
+            resolver.frame_in_any_space(branch.to).0,
+        ];
+        self.profile.table.intern(&key)
+    }
+
+    #[inline]
+    fn context_id(&mut self) -> u32 {
+        let recent = &mut self.recent_context_ids[self.context.mode as usize];
+        if self.profile.contexts.get(*recent as usize) != Some(&self.context) {
+            *recent = self.profile.context_id(&self.context);
+        }
+        *recent
+    }
+}
+
+impl Visitor for Collector<'_> {
+    #[inline]
+    fn sample(&mut self, visit: &Visit, resolver: &mut Resolver) {
+        self.intern(visit, resolver, StackTable::add_weight);
+    }
+}
+
+#[inline]
+fn is_hidden(selection: &Selection, sample: &Sample, resolver: &Resolver) -> bool {
+    if !selection.admits_thread(sample.pid, sample.tid)
+        || selection.hidden_modes.contains(&sample.mode)
+    {
+        return true;
+    }
+    !selection.comms.is_empty()
+        && !selection.admits_comm(&resolver.timeline.comm_name(resolver.comm()))
+}

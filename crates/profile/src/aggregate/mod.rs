@@ -1,0 +1,233 @@
+//! Folding samples into distinct stacks: what every table, tree and picture is made from.
+
+mod collector;
+mod latency;
+
+use hashbrown::HashMap;
+use perfdata::sample::Branch;
+use perfdata::{CpuMode, SampleType};
+
+use crate::catalog::{Catalog, FrameId};
+use crate::engine::{Error, Request, Summary, Visit, Visitor};
+use crate::filter::Selection;
+use crate::resolver::Resolver;
+use crate::session::Session;
+use crate::stacks::{StackTable, Weight};
+use crate::timeline::CommId;
+pub use collector::Collector;
+
+/// Appends text that tells samples apart, such as the fields of a tracepoint.
+pub type Labeler<'a> = &'a (dyn Fn(&Visit, &mut Resolver, &mut Vec<u8>) + Sync);
+
+/// What is kept of a sample besides its event, its mode and its frame.
+#[derive(Clone, Copy, Default)]
+pub struct Dimensions<'a> {
+    pub comm: bool,
+    pub pid: bool,
+    pub tid: bool,
+    pub cpu: bool,
+    /// How many threads were running. This takes a pass in time order.
+    pub parallelism: bool,
+    /// The width of a slice of time, in nanoseconds.
+    pub time_slice: Option<u64>,
+    pub label: Option<Labeler<'a>>,
+    /// How many addresses of a call chain are kept.
+    pub stack_depth: usize,
+    /// Each branch counts, in place of its sample: its source is the frame, and its target the
+    /// stack.
+    pub branches: bool,
+}
+
+impl Dimensions<'_> {
+    /// The fields of a sample that have to be decoded.
+    pub fn fields(&self) -> SampleType {
+        let mut fields = SampleType::empty();
+        if self.stack_depth > 0 {
+            fields |= Resolver::STACK_FIELDS;
+        }
+        if self.branches {
+            fields |= SampleType::BRANCH_STACK;
+        }
+        if self.label.is_some() {
+            fields |= SampleType::all();
+        }
+        fields
+    }
+}
+
+/// The circumstances of a sample. What the dimensions leave out is at its default.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Context {
+    pub event: usize,
+    pub mode: CpuMode,
+    /// The selection leaves this thread out, so the sample counts only towards the total.
+    pub hidden: bool,
+    pub comm: Option<CommId>,
+    pub pid: i32,
+    pub tid: i32,
+    pub cpu: i32,
+    /// How many threads were running.
+    pub parallelism: u32,
+    pub time: u64,
+    /// Without its addresses.
+    pub branch: Option<Branch>,
+    /// Not just empty where it is not wanted: with AVX-512, comparing two empty vectors takes a
+    /// hundred nanoseconds.
+    pub label: Option<Vec<u8>>,
+}
+
+pub struct Stack<'a> {
+    /// An index into [`Profile::contexts`].
+    pub context: usize,
+    pub leaf: FrameId,
+    chain: &'a [u32],
+    pub weight: Weight,
+}
+
+impl Stack<'_> {
+    /// From the leaf outward, the innermost frame of each address. [`Catalog::outward`] gives the
+    /// rest.
+    pub fn chain(&self) -> impl DoubleEndedIterator<Item = FrameId> + ExactSizeIterator {
+        self.chain.iter().map(|&id| FrameId(id))
+    }
+}
+
+/// The places in a key of [`Profile::table`].
+const CONTEXT: usize = 0;
+const LEAF: usize = 1;
+const CHAIN: usize = 2;
+
+/// The distinct stacks of a recording, each with its context and its weight.
+///
+/// Their order depends on the workers: a view sorts what it shows.
+#[derive(Default)]
+pub struct Profile {
+    contexts: Vec<Context>,
+    context_ids: HashMap<Context, u32>,
+    /// A key is a context's id, the leaf, and then the chain.
+    table: StackTable,
+}
+
+impl Profile {
+    /// Reads the whole recording.
+    pub fn collect(
+        session: &Session,
+        request: &Request,
+        dimensions: Dimensions,
+        selection: &Selection,
+    ) -> Result<(Profile, Summary), Error> {
+        let (profile, _, summary) =
+            Profile::collect_with(session, request, dimensions, selection, || ())?;
+        Ok((profile, summary))
+    }
+
+    /// The same, while each worker also shows its samples to a visitor of the caller's. Only that
+    /// visitor's `sample` is called.
+    pub fn collect_with<V: Visitor>(
+        session: &Session,
+        request: &Request,
+        dimensions: Dimensions,
+        selection: &Selection,
+        new_visitor: impl Fn() -> V + Sync,
+    ) -> Result<(Profile, Vec<V>, Summary), Error> {
+        let request = Request {
+            fields: request.fields | dimensions.fields(),
+            preload_depth: Some(dimensions.stack_depth),
+            ..request.clone()
+        };
+        let new_worker = || CollectorAnd {
+            collector: Collector::new(dimensions, selection),
+            visitor: new_visitor(),
+        };
+        if dimensions.parallelism {
+            return latency::collect(session, &request, selection, new_worker);
+        }
+
+        let (workers, summary) = session.run(&request, new_worker)?;
+        let mut profile = Profile::default();
+        let mut visitors = Vec::new();
+        for worker in workers {
+            if profile.table.is_empty() {
+                profile = worker.collector.profile;
+            } else {
+                profile.merge(&worker.collector.profile, |weight| weight);
+            }
+            visitors.push(worker.visitor);
+        }
+        Ok((profile, visitors, summary))
+    }
+
+    pub fn contexts(&self) -> &[Context] {
+        &self.contexts
+    }
+
+    pub fn stacks(&self) -> impl Iterator<Item = Stack<'_>> {
+        self.table.iter().map(|(key, weight)| Stack {
+            context: key[CONTEXT] as usize,
+            leaf: FrameId(key[LEAF]),
+            chain: &key[CHAIN..],
+            weight,
+        })
+    }
+
+    /// Adds the stacks of another profile of the same session. One whose weight `scale` takes to
+    /// nothing is dropped.
+    pub fn merge(&mut self, other: &Profile, scale: impl Fn(Weight) -> Weight) {
+        let mut own_context_ids = vec![None; other.contexts.len()];
+        let mut own_key = Vec::new();
+        for (key, weight) in other.table.iter() {
+            let weight = scale(weight);
+            if weight == Weight::default() {
+                continue;
+            }
+            let context = key[CONTEXT] as usize;
+            key.clone_into(&mut own_key);
+            own_key[CONTEXT] = *own_context_ids[context]
+                .get_or_insert_with(|| self.context_id(&other.contexts[context]));
+            self.table.add(&own_key, weight);
+        }
+    }
+
+    /// Whether any frame of any stack passes the filters.
+    pub fn admits_any(&self, selection: &Selection, catalog: &Catalog) -> bool {
+        self.stacks()
+            .filter(|stack| !self.contexts[stack.context].hidden)
+            .any(|stack| {
+                let addresses = stack.chain().chain([stack.leaf]);
+                let mut frames = addresses.flat_map(|innermost| catalog.outward(innermost));
+                frames.any(|frame| selection.admits_frame(catalog, catalog.frame(frame)))
+            })
+    }
+
+    /// Leaves out more contexts, which then count only towards the total.
+    pub fn hide(&mut self, is_hidden: impl Fn(&Context) -> bool) {
+        for context in &mut self.contexts {
+            context.hidden |= is_hidden(context);
+        }
+        self.context_ids = self.contexts.iter().cloned().zip(0..).collect();
+    }
+
+    fn context_id(&mut self, context: &Context) -> u32 {
+        if let Some(&id) = self.context_ids.get(context) {
+            return id;
+        }
+        let id = self.contexts.len() as u32;
+        self.contexts.push(context.clone());
+        self.context_ids.insert(context.clone(), id);
+        id
+    }
+}
+
+/// What one worker of [`Profile::collect_with`] shows its samples to.
+struct CollectorAnd<'a, V> {
+    collector: Collector<'a>,
+    visitor: V,
+}
+
+impl<V: Visitor> Visitor for CollectorAnd<'_, V> {
+    #[inline]
+    fn sample(&mut self, visit: &Visit, resolver: &mut Resolver) {
+        self.collector.sample(visit, resolver);
+        self.visitor.sample(visit, resolver);
+    }
+}

@@ -1,0 +1,242 @@
+//! The hot path: from a sample's addresses to frame ids, through caches that belong to one worker.
+
+mod cache;
+mod stack;
+
+use std::cell::Cell;
+use std::sync::Arc;
+
+use base::{MachineId, RuntimeAddress};
+use perfdata::{CpuMode, EventAttr, Sample, Words};
+use symbols::{Object, Position};
+
+use crate::catalog::FrameId;
+use crate::describe::{Place, Role};
+use crate::session::Session;
+use crate::timeline::{CommId, Located, Moment, SpaceView, Timeline};
+use cache::Answer;
+pub(crate) use cache::ResolverCache;
+
+/// Answers questions about the record that is being visited, as of that record's moment.
+pub struct Resolver<'a> {
+    pub session: &'a Session,
+    pub timeline: &'a Timeline,
+    cache: &'a mut ResolverCache,
+    moment: Moment,
+    /// The record's own time. That of `moment` is later if the record came late.
+    time: u64,
+    pid: i32,
+    tid: i32,
+    mode: CpuMode,
+    event: usize,
+    /// The user part of the call chain, where that came in a record of its own.
+    deferred_chain: Option<Words<'a>>,
+    /// The process's address space, once it has been looked up.
+    user_view: Cell<Option<SpaceView>>,
+}
+
+/// The address space of one mode, as the current sample sees it.
+#[derive(Clone, Copy)]
+struct Scope {
+    mode: CpuMode,
+    machine: MachineId,
+    view: SpaceView,
+    /// While the kernel carries out an exec, the user registers still point into the old program.
+    sees_old_program: bool,
+    /// Under equal tags, an address means the same. The two low bits are left for a [`Role`].
+    tag: u32,
+}
+
+impl<'a> Resolver<'a> {
+    pub(crate) fn new(
+        session: &'a Session,
+        timeline: &'a Timeline,
+        cache: &'a mut ResolverCache,
+    ) -> Resolver<'a> {
+        Resolver {
+            session,
+            timeline,
+            cache,
+            moment: Moment::default(),
+            time: 0,
+            pid: -1,
+            tid: -1,
+            mode: CpuMode::Unknown,
+            event: 0,
+            deferred_chain: None,
+            user_view: Cell::new(None),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn move_to(
+        &mut self,
+        moment: Moment,
+        event: usize,
+        sample: &Sample,
+        deferred_chain: Option<Words<'a>>,
+    ) {
+        self.moment = moment;
+        self.time = sample.time;
+        self.pid = sample.pid;
+        self.tid = sample.tid;
+        self.mode = sample.mode;
+        self.event = event;
+        self.deferred_chain = deferred_chain;
+        self.user_view.set(None);
+    }
+
+    /// The name that the thread had at the time.
+    #[inline]
+    pub fn comm(&self) -> CommId {
+        self.comm_of(self.tid)
+    }
+
+    #[inline]
+    pub fn comm_of(&self, tid: i32) -> CommId {
+        self.timeline.comm_at(tid, self.moment)
+    }
+
+    #[inline]
+    pub fn machine(&self) -> MachineId {
+        self.timeline.machine_of(self.mode, self.pid)
+    }
+
+    /// The frame of the sampled instruction. It is counted for the warnings about missing names.
+    #[inline]
+    pub fn leaf(&mut self, sample: &Sample) -> FrameId {
+        let frame = self.frame(sample.mode, sample.ip);
+        self.cache.count_leaf(frame);
+        frame
+    }
+
+    /// The same, before [`Resolver::stack`]. A stack starts at that address too, so one search
+    /// mostly serves both.
+    #[inline]
+    pub fn leaf_of_stack(&mut self, sample: &Sample) -> FrameId {
+        let answer = self.lookup(&self.scope(sample.mode), sample.ip, Role::Interrupted);
+        if answer.is_inlined() {
+            return self.leaf(sample);
+        }
+        self.cache.count_leaf(answer.frame());
+        answer.frame()
+    }
+
+    /// The frame of any address, without inlined calls.
+    #[inline]
+    pub fn frame(&mut self, mode: CpuMode, address: u64) -> FrameId {
+        self.lookup(&self.scope(mode), address, Role::Alone).frame()
+    }
+
+    /// Where in its object the sampled instruction lies, however little the frames tell apart.
+    pub fn position(&self, sample: &Sample) -> Position {
+        match self.mapped(&self.scope(sample.mode), sample.ip) {
+            Some((_, position)) => position,
+            None => Position(sample.ip),
+        }
+    }
+
+    /// For branches and data addresses, which carry no mode: the frame in whichever space maps the
+    /// address.
+    pub fn frame_in_any_space(&mut self, address: u64) -> FrameId {
+        let modes = if self.mode.is_guest() {
+            [CpuMode::GuestUser, CpuMode::GuestKernel]
+        } else {
+            [CpuMode::User, CpuMode::Kernel]
+        };
+        let mode = modes
+            .into_iter()
+            .find(|&mode| self.mapped(&self.scope(mode), address).is_some());
+        self.frame(mode.unwrap_or(CpuMode::Unknown), address)
+    }
+
+    #[inline]
+    fn attr(&self) -> &'a EventAttr {
+        &self.session.header.events[self.event].attr
+    }
+
+    #[inline(always)]
+    fn scope(&self, mode: CpuMode) -> Scope {
+        let machine = self.timeline.machine_of(mode, self.pid);
+        let view = match mode {
+            CpuMode::Kernel | CpuMode::GuestKernel => {
+                self.timeline.kernel_view(machine, self.moment)
+            }
+            CpuMode::User => self.host_user_view(),
+            CpuMode::GuestUser => self.timeline.user_view(machine, self.pid, self.moment),
+            CpuMode::Hypervisor | CpuMode::Unknown => SpaceView::default(),
+        };
+        let sees_old_program = mode == CpuMode::User && self.mode == CpuMode::Kernel;
+        Scope {
+            mode,
+            machine,
+            view,
+            sees_old_program,
+            tag: view.epoch << 6 | (mode as u32) << 3 | u32::from(sees_old_program) << 2,
+        }
+    }
+
+    #[inline(always)]
+    fn host_user_view(&self) -> SpaceView {
+        if let Some(view) = self.user_view.get() {
+            return view;
+        }
+        let view = self
+            .timeline
+            .user_view(MachineId::HOST, self.pid, self.moment);
+        self.user_view.set(Some(view));
+        view
+    }
+
+    fn locate(&self, scope: &Scope, address: u64) -> Located<'a> {
+        let address = RuntimeAddress(address);
+        self.timeline
+            .find(scope.view, address, self.moment, scope.sees_old_program)
+    }
+
+    fn mapped(&self, scope: &Scope, address: u64) -> Option<(&'a Arc<Object>, Position)> {
+        self.locate(scope, address).mapped()
+    }
+
+    #[inline(always)]
+    fn lookup(&mut self, scope: &Scope, address: u64, role: Role) -> Answer {
+        match self.cache.recall_address(address, scope.tag | role as u32) {
+            Some(answer) => answer,
+            None => self.lookup_in_maps(scope, address, role),
+        }
+    }
+
+    #[inline(never)]
+    fn lookup_in_maps(&mut self, scope: &Scope, address: u64, role: Role) -> Answer {
+        let session = self.session;
+        let between_maps;
+        let found = match self.locate(scope, address) {
+            Located::Nowhere if scope.mode.is_kernel() => {
+                let symbolizer = &session.symbolizer;
+                between_maps = symbolizer.kernel_gap(scope.machine, RuntimeAddress(address));
+                let object = between_maps.as_ref();
+                object.map(|object| (object, Position(address)))
+            }
+            located => located.mapped(),
+        };
+
+        let tag = scope.tag | role as u32;
+        let Some((object, position)) = found else {
+            let answer = self.cache.unmapped(session, scope.mode, address);
+            self.cache.remember_address(address, tag, answer);
+            return answer;
+        };
+        let place = Place {
+            object,
+            position,
+            mode: scope.mode,
+            role,
+            time: self.time,
+        };
+        let answer = self.cache.place(session, place);
+        if !object.changes_with_time() {
+            self.cache.remember_address(address, tag, answer);
+        }
+        answer
+    }
+}

@@ -1,0 +1,80 @@
+//! What all workers share while a recording is read, and what views look things up in afterwards.
+
+mod shared;
+
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+
+use base::MachineId;
+use perfdata::{BuildIdEntry, ChunkSource, Header};
+use symbols::Symbolizer;
+
+use crate::catalog::Catalog;
+use crate::timeline::Timeline;
+use shared::Shared;
+
+/// A recording that is being read. It is read once: a second pass panics.
+pub struct Session {
+    /// What messages call the recording. It need not be a file.
+    pub path: PathBuf,
+    pub header: Arc<Header>,
+    pub symbolizer: Symbolizer,
+    source: Mutex<Option<Box<dyn ChunkSource>>>,
+    pub(crate) timeline: Shared<Timeline>,
+    catalog: RwLock<Catalog>,
+}
+
+impl Session {
+    /// For records that are in no file. [`crate::Input`] opens those that are.
+    pub fn new(
+        path: PathBuf,
+        header: Arc<Header>,
+        source: Box<dyn ChunkSource>,
+        symbolizer: Symbolizer,
+    ) -> Session {
+        let session = Session {
+            path,
+            header,
+            symbolizer,
+            source: Mutex::new(Some(source)),
+            timeline: Shared::default(),
+            catalog: RwLock::default(),
+        };
+        for entry in session.header.features.build_ids() {
+            session.add_build_id(&entry);
+        }
+        session
+    }
+
+    /// A visitor uses its resolver's `timeline` instead: it holds this lock already.
+    pub fn timeline(&self) -> RwLockReadGuard<'_, Timeline> {
+        self.timeline.read()
+    }
+
+    /// A visitor lets go of this before it asks its resolver for another frame.
+    pub fn catalog(&self) -> RwLockReadGuard<'_, Catalog> {
+        self.catalog.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn catalog_mut(&self) -> RwLockWriteGuard<'_, Catalog> {
+        self.catalog.write().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn add_build_id(&self, entry: &BuildIdEntry) {
+        let Some(id) = entry.id else {
+            return;
+        };
+        let machine = if entry.mode.is_guest() {
+            entry.machine
+        } else {
+            MachineId::HOST
+        };
+        self.symbolizer
+            .add_build_id(machine, entry.path, id, entry.mode.is_kernel());
+    }
+
+    pub(crate) fn take_source(&self) -> Box<dyn ChunkSource> {
+        let mut source = self.source.lock().unwrap_or_else(PoisonError::into_inner);
+        source.take().expect("a session is read once")
+    }
+}

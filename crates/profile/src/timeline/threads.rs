@@ -1,0 +1,152 @@
+//! Threads, and the names that they have had.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use base::text::printable;
+use hashbrown::{HashMap, HashSet};
+use perfdata::Task;
+
+use super::history::{History, Moment};
+
+/// A thread's name, or its tid where the recording gives none.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum CommId {
+    Named(u32),
+    Unnamed(i32),
+}
+
+#[derive(Clone, Debug)]
+pub struct ThreadInfo {
+    pub pid: i32,
+    pub tid: i32,
+    pub parent_tid: i32,
+    /// Its last name.
+    pub comm: CommId,
+}
+
+/// All threads that have had one tid. But for the names, it describes the last.
+struct Thread {
+    pid: i32,
+    parent_tid: i32,
+    comms: History<CommId>,
+    exit_time: Option<u64>,
+}
+
+pub(super) struct Threads {
+    by_tid: HashMap<i32, Thread>,
+    names: Vec<Arc<str>>,
+    name_ids: HashMap<Arc<str>, u32>,
+}
+
+impl Default for Threads {
+    fn default() -> Threads {
+        let mut threads = Threads {
+            by_tid: HashMap::new(),
+            names: Vec::new(),
+            name_ids: HashMap::new(),
+        };
+        threads.rename(0, 0, b"swapper", Moment::default());
+        threads
+    }
+}
+
+impl Threads {
+    /// Notes that a thread exists.
+    pub fn mention(&mut self, pid: i32, tid: i32) {
+        self.thread(pid, tid);
+    }
+
+    pub fn rename(&mut self, pid: i32, tid: i32, name: &[u8], moment: Moment) {
+        let comm = self.intern(name);
+        let thread = self.thread(pid, tid);
+        thread.exit_time = None;
+        thread.comms.push(moment, comm);
+    }
+
+    pub fn fork(&mut self, task: &Task, moment: Moment) {
+        let comm = match self.comm_at(task.parent_tid, moment) {
+            CommId::Unnamed(_) => CommId::Unnamed(task.tid),
+            inherited => inherited,
+        };
+        self.mention(task.parent_pid, task.parent_tid);
+
+        let thread = self.thread(task.pid, task.tid);
+        thread.pid = task.pid;
+        thread.parent_tid = task.parent_tid;
+        thread.exit_time = None;
+        thread.comms.push(moment, comm);
+    }
+
+    pub fn exit(&mut self, tid: i32, time: u64) {
+        if let Some(thread) = self.by_tid.get_mut(&tid) {
+            thread.exit_time = Some(time);
+        }
+    }
+
+    /// Drops the threads that ended before `time`, and gives the pids of the others.
+    pub fn forget_exited(&mut self, time: u64) -> HashSet<i32> {
+        self.by_tid
+            .retain(|_, thread| thread.exit_time.is_none_or(|exit| exit >= time));
+        let mut living = HashSet::new();
+        for thread in self.by_tid.values_mut() {
+            thread.comms.forget_before(time);
+            living.insert(thread.pid);
+        }
+        living
+    }
+
+    #[inline]
+    pub fn comm_at(&self, tid: i32, moment: Moment) -> CommId {
+        let thread = self.by_tid.get(&tid);
+        let comm = thread.and_then(|thread| thread.comms.at(moment));
+        comm.unwrap_or(CommId::Unnamed(tid))
+    }
+
+    pub fn name(&self, comm: CommId) -> Cow<'_, str> {
+        match comm {
+            CommId::Named(id) => Cow::Borrowed(&self.names[id as usize]),
+            CommId::Unnamed(tid) => Cow::Owned(format!(":{tid}")),
+        }
+    }
+
+    pub fn name_count(&self) -> usize {
+        self.names.len()
+    }
+
+    /// By tid.
+    pub fn list(&self) -> Vec<ThreadInfo> {
+        let mut list = Vec::new();
+        for (&tid, thread) in &self.by_tid {
+            list.push(ThreadInfo {
+                pid: thread.pid,
+                tid,
+                parent_tid: thread.parent_tid,
+                comm: self.comm_at(tid, Moment::END),
+            });
+        }
+        list.sort_by_key(|thread| thread.tid);
+        list
+    }
+
+    fn thread(&mut self, pid: i32, tid: i32) -> &mut Thread {
+        self.by_tid.entry(tid).or_insert_with(|| Thread {
+            pid,
+            parent_tid: -1,
+            comms: History::default(),
+            exit_time: None,
+        })
+    }
+
+    fn intern(&mut self, name: &[u8]) -> CommId {
+        let name = printable(name);
+        if let Some(&id) = self.name_ids.get(&*name) {
+            return CommId::Named(id);
+        }
+        let id = self.names.len() as u32;
+        let name = Arc::<str>::from(name);
+        self.names.push(name.clone());
+        self.name_ids.insert(name, id);
+        CommId::Named(id)
+    }
+}
