@@ -1,11 +1,11 @@
-//! A recording, through the reader and the whole engine, with ferf's own section.
+//! A recording or an archive, through the reader and the whole engine.
 #![no_main]
 
 use std::num::NonZero;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use profile::{Detail, Dimensions, Profile, Request, Selection, Session};
+use profile::{Detail, Dimensions, Input, Profile, Request, Selection};
 
 /// Keeps the paths in a recording away from this machine's files.
 struct Nowhere;
@@ -19,13 +19,14 @@ impl symbols::Host for Nowhere {
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, data).unwrap();
-    let Ok(reader) = perfdata::Reader::open(file.path()) else {
+    let Ok(input) = Input::open(file.path(), Arc::new(Nowhere), symbols::Options::default()) else {
         return;
     };
-    _ = profile::tracepoints(reader.header());
-    let Ok(session) = Session::open(reader, Arc::new(Nowhere), symbols::Options::default()) else {
+    _ = profile::tracepoints(input.reader.header());
+    let Ok(session) = input.into_session() else {
         return;
     };
+
     let detail = Detail {
         inlines: true,
         ..Detail::default()
@@ -39,6 +40,8 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         comm: true,
         tid: true,
         cpu: true,
+        // Half of all inputs go through the ordered stage.
+        parallelism: data.len() % 16 >= 8,
         stack_depth: 127,
         ..Dimensions::default()
     };

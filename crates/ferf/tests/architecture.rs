@@ -17,9 +17,10 @@ const IMPORTS: &[(&str, &[&str])] = &[
     ("sys", &["base"]),
     ("record", &["sys", "perfdata", "symbols", "tracefmt"]),
     ("profile", &["perfdata", "symbols", "tracefmt"]),
+    ("analysis", &["profile"]),
     ("annotate", &["symbols"]),
     ("probe", &["symbols", "sys"]),
-    ("views", &["profile", "annotate"]),
+    ("views", &["analysis", "annotate"]),
     ("browser", &["views", "sys"]),
     ("ferf", &["record", "probe", "browser"]),
 ];

@@ -34,7 +34,7 @@ pub use engine::{
 };
 pub use filter::{Selection, Window};
 pub use hits::{Hit, hits};
-pub use input::{Input, OpenError, recorded, tracepoints};
+pub use input::{ArchiveError, Input, OpenError, recorded, tracepoints};
 pub use resolver::Resolver;
 pub use session::Session;
 pub use stacks::{StackId, StackTable, Weight};

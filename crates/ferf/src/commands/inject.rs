@@ -8,13 +8,14 @@ use base::BuildId;
 use base::text::{counted, printable};
 use bstr::BString;
 use perfdata::{Reader, Remarks};
+use profile::Input;
 use profile::inject::{self, BuildIds, Changes, Destination, Plan};
 use symbols::{LocalHost, Options, Position};
 
 use crate::console;
 use crate::exit::{Outcome, UsageError};
 use crate::flags::SymbolFlags;
-use crate::open::{Input, open_session};
+use crate::open::{open_input, open_session};
 use crate::output::{self, Output, Readers};
 
 #[derive(clap::Args)]
@@ -78,7 +79,7 @@ impl Inject {
         output::refuse_to_replace(&[&self.input], &self.output)?;
         let options = self.symbols.options();
         let changes = self.changes(&options)?;
-        let input = Input::open(&self.input, options)?;
+        let input = open_input(&self.input, options)?;
         if self.convert_callchain {
             return Ok(conclude(
                 &input.name.clone(),
@@ -91,6 +92,7 @@ impl Inject {
             name,
             options,
             host: _unpacked,
+            ..
         } = input;
         let remarks = if changes.is_empty() {
             self.write(reader, &Plan::default())?

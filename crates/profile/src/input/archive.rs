@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use base::wrapper::Unwrapped;
+use base::decompress::Decompressed;
 use perfdata::{Problem, Reader};
 use symbols::archive::{self, Scratch};
 use symbols::cache::Cache;
@@ -29,7 +29,7 @@ impl Host for HostWithArchive {
 }
 
 pub(super) fn open(
-    stream: Unwrapped,
+    stream: Decompressed,
     name: &Path,
     host: Arc<dyn Host>,
     mut options: Options,

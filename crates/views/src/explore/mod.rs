@@ -52,12 +52,26 @@ impl Gathered {
             detail: spec.detail(),
             ..request
         };
-        let (parts, summary) = gather(session, spec, traces, request, None)?;
-        let all = parts.into_iter().reduce(|mut all, part| {
-            all.add(&part, |weight| weight, |weight| weight);
-            all
-        });
-        Ok((all.unwrap_or_default(), summary))
+        let selection = &spec.selection;
+        let (profile, counters, summary) = spec.with_dimensions(traces, |dimensions| {
+            Profile::collect_with(session, &request, dimensions, selection, || {
+                InstructionCounter::new(selection)
+            })
+        })?;
+        let mut instructions = HashMap::<_, Weight>::new();
+        for (key, weight) in counters
+            .into_iter()
+            .flat_map(|counter| counter.instructions)
+        {
+            *instructions.entry(key).or_default() += weight;
+        }
+        Ok((
+            Gathered {
+                profile,
+                instructions,
+            },
+            summary,
+        ))
     }
 
     /// Reads a session that has no end in sight, and adds to `fresh` as the samples come.
@@ -71,20 +85,23 @@ impl Gathered {
             merge_unmapped: true,
             ..spec.detail()
         };
-        let request = Request {
-            detail,
-            forget_exited: true,
-            workers: 1.try_into().ok(),
-            ..Request::default()
-        };
-        Ok(gather(
-            session,
-            spec,
-            &TraceText::new(&session.header),
-            request,
-            Some(fresh),
-        )?
-        .1)
+        spec.with_dimensions(&TraceText::new(&session.header), |dimensions| {
+            let request = Request {
+                detail,
+                fields: dimensions.fields(),
+                forget_exited: true,
+                workers: 1.try_into().ok(),
+                ..Request::default()
+            };
+            let selection = &spec.selection;
+            let (_, summary) = session.run(&request, || Follower {
+                collector: Collector::new(dimensions, selection),
+                counter: InstructionCounter::new(selection),
+                dimensions,
+                outlet: fresh,
+            })?;
+            Ok(summary)
+        })
     }
 
     fn add(
@@ -176,66 +193,22 @@ impl Gathered {
     }
 }
 
-fn gather(
-    session: &Session,
-    spec: &Spec,
-    traces: &TraceText,
-    request: Request,
-    outlet: Option<&Mutex<Gathered>>,
-) -> Result<(Vec<Gathered>, Summary), Error> {
-    spec.with_dimensions(traces, |dimensions| {
-        let (request, selection) = (
-            Request {
-                fields: dimensions.fields(),
-                ..request
-            },
-            &spec.selection,
-        );
-        let new = || {
-            let collector = Collector::new(dimensions, selection);
-            Gatherer {
-                collector,
-                dimensions,
-                selection,
-                instructions: HashMap::new(),
-                outlet,
-            }
-        };
-        let (gatherers, summary) = session.run(&request, new)?;
-        Ok((
-            gatherers
-                .into_iter()
-                .map(|mut gatherer| gatherer.take())
-                .collect(),
-            summary,
-        ))
-    })
-}
-
-struct Gatherer<'a> {
-    collector: Collector<'a>,
-    dimensions: Dimensions<'a>,
+struct InstructionCounter<'a> {
     selection: &'a Selection,
     instructions: HashMap<(FrameId, Position, usize), Weight>,
-    outlet: Option<&'a Mutex<Gathered>>,
 }
 
-impl Gatherer<'_> {
-    fn take(&mut self) -> Gathered {
-        let full = std::mem::replace(
-            &mut self.collector,
-            Collector::new(self.dimensions, self.selection),
-        );
-        Gathered {
-            profile: full.profile,
-            instructions: std::mem::take(&mut self.instructions),
+impl<'a> InstructionCounter<'a> {
+    fn new(selection: &'a Selection) -> InstructionCounter<'a> {
+        InstructionCounter {
+            selection,
+            instructions: HashMap::new(),
         }
     }
 }
 
-impl Visitor for Gatherer<'_> {
+impl Visitor for InstructionCounter<'_> {
     fn sample(&mut self, visit: &Visit, resolver: &mut Resolver) {
-        self.collector.sample(visit, resolver);
         let (sample, selection) = (visit.sample, self.selection);
         let is_admitted = selection.admits_thread(sample.pid, sample.tid)
             && !selection.hidden_modes.contains(&sample.mode)
@@ -253,15 +226,30 @@ impl Visitor for Gatherer<'_> {
             };
         }
     }
+}
+
+/// Hands over what it has gathered after each batch.
+struct Follower<'a> {
+    collector: Collector<'a>,
+    counter: InstructionCounter<'a>,
+    dimensions: Dimensions<'a>,
+    outlet: &'a Mutex<Gathered>,
+}
+
+impl Visitor for Follower<'_> {
+    fn sample(&mut self, visit: &Visit, resolver: &mut Resolver) {
+        self.collector.sample(visit, resolver);
+        self.counter.sample(visit, resolver);
+    }
 
     fn end_batch(&mut self) -> io::Result<()> {
-        if let Some(outlet) = self.outlet {
-            outlet.lock().unwrap_or_else(PoisonError::into_inner).add(
-                &self.take(),
-                |weight| weight,
-                |weight| weight,
-            );
-        }
+        let empty = Collector::new(self.dimensions, self.counter.selection);
+        let batch = Gathered {
+            profile: std::mem::replace(&mut self.collector, empty).profile,
+            instructions: std::mem::take(&mut self.counter.instructions),
+        };
+        let mut outlet = self.outlet.lock().unwrap_or_else(PoisonError::into_inner);
+        outlet.add(&batch, |weight| weight, |weight| weight);
         Ok(())
     }
 }

@@ -1,12 +1,11 @@
 //! Samples one by one and in time order, for the formats that keep each of them.
 
 use std::io;
-use std::sync::{Mutex, PoisonError};
 
 use base::Diagnostic;
-use perfdata::Sample;
 use profile::{
-    CommId, Detail, Dimensions, FrameId, Order, Request, Resolver, Session, Summary, Visit, Visitor,
+    Batch, CommId, Detail, Extractor, FrameId, OrderedAnalysis, Request, Resolver, Session,
+    Summary, Visit,
 };
 
 use super::names::{Namer, Names};
@@ -38,6 +37,8 @@ pub struct Row<'a> {
     pub stack: &'a [u32],
 }
 
+/// A format that keeps each sample. It is given the rows of each recording in time order, and the
+/// legend has every entry that a row refers to by then.
 pub trait Sink: Send {
     fn row(&mut self, row: &Row, legend: &Legend) -> io::Result<()>;
 
@@ -47,6 +48,7 @@ pub trait Sink: Send {
     }
 }
 
+/// The exporter that feeds a [`Sink`].
 pub struct Streamed<'a, S> {
     options: &'a Options,
     pub legend: Legend,
@@ -75,20 +77,14 @@ impl<'a, S> Streamed<'a, S> {
 impl<S: Sink> Exporter for Streamed<'_, S> {
     fn read(&mut self, session: &Session, request: &Request) -> Result<Summary, profile::Error> {
         let options = self.options;
-        let events = options
-            .events_of(session)
-            .into_iter()
-            .map(|label| Some(index_in(&mut self.legend.events, label?)));
-        let events: Vec<_> = events.collect();
+        let mut events = Vec::new();
+        for label in options.events_of(session) {
+            events.push(label.map(|label| index_in(&mut self.legend.events, label)));
+        }
         self.legend.hosts.push(host_of(session));
-        let request = Request {
-            order: Order::Time,
+
+        let mut request = Request {
             preload_depth: Some(options.max_stack),
-            fields: Dimensions {
-                stack_depth: options.max_stack,
-                ..Dimensions::default()
-            }
-            .fields(),
             detail: Detail {
                 inlines: options.inlines,
                 addresses: self.addresses,
@@ -97,114 +93,110 @@ impl<S: Sink> Exporter for Streamed<'_, S> {
             },
             ..request.clone()
         };
-        let shared = Mutex::new((Namer::new(session, &options.selection), self));
-        let batch = || Batch {
+        if options.max_stack > 0 {
+            request.fields |= Resolver::STACK_FIELDS;
+        }
+        let mut writer = RowWriter {
+            namer: Namer::new(session, &options.selection),
+            export: self,
+            stack: Vec::new(),
+        };
+        let (_, summary) = session.run_ordered(&request, &mut writer, || SampleExtractor {
             options,
             events: &events,
-            shared: &shared,
-            samples: Vec::new(),
-            frames: Vec::new(),
-        };
-        session.run(&request, batch).map(|(_, summary)| summary)
+        })?;
+        Ok(summary)
     }
 
     fn finish(mut self: Box<Self>) -> io::Result<Vec<Diagnostic>> {
-        self.sink.finish(&self.legend).map(|()| self.warnings())
+        self.sink.finish(&self.legend)?;
+        Ok(self.warnings())
     }
 }
 
+/// A sample whose addresses have become frames.
 struct Resolved {
+    /// An index into the legend's events.
     event: usize,
     time: u64,
     period: u64,
-    ids: [i32; 3],
+    pid: i32,
+    tid: i32,
+    cpu: i32,
     comm: CommId,
     leaf: FrameId,
-    depth: usize,
 }
 
-/// Workers resolve addresses side by side, and take turns to hand the samples over.
-struct Batch<'a, 'b, 'c, S> {
+struct SampleExtractor<'a> {
     options: &'a Options,
+    /// By the recording's index: the legend's index of each event that is exported.
     events: &'a [Option<usize>],
-    shared: &'a Mutex<(Namer<'b>, &'b mut Streamed<'c, S>)>,
-    samples: Vec<Resolved>,
-    frames: Vec<FrameId>,
 }
 
-impl<S: Sink> Visitor for Batch<'_, '_, '_, S> {
-    fn sample(&mut self, visit: &Visit, resolver: &mut Resolver) {
-        let (
-            &Sample {
-                time,
-                period,
-                pid,
-                tid,
-                cpu,
-                ..
-            },
-            selection,
-        ) = (visit.sample, &self.options.selection);
-        let Some(event) = self.events[visit.event].filter(|_| selection.admits_thread(pid, tid))
-        else {
+impl Extractor for SampleExtractor<'_> {
+    type Item = Resolved;
+
+    fn sample(&mut self, visit: &Visit, resolver: &mut Resolver, batch: &mut Batch<Resolved>) {
+        let sample = visit.sample;
+        let selection = &self.options.selection;
+        let Some(event) = self.events[visit.event] else {
             return;
         };
+        if !selection.admits_thread(sample.pid, sample.tid) {
+            return;
+        }
         let comm = resolver.comm();
         if !selection.comms.is_empty() && !selection.admits_comm(&resolver.timeline.comm_name(comm))
         {
             return;
         }
-        let (leaf, before) = (resolver.leaf(visit.sample), self.frames.len());
-        resolver.stack(visit.sample, self.options.max_stack, |_, frame| {
-            self.frames.push(frame)
-        });
-        let depth = self.frames.len() - before;
-        self.samples.push(Resolved {
-            event,
-            time,
-            period,
-            ids: [pid, tid, cpu],
-            comm,
-            leaf,
-            depth,
-        });
-    }
 
-    fn end_batch(&mut self) -> io::Result<()> {
-        let (namer, export) = &mut *self.shared.lock().unwrap_or_else(PoisonError::into_inner);
-        let (mut frames, mut stack) = (&self.frames[..], Vec::new());
-        for Resolved {
+        let resolved = Resolved {
             event,
-            time,
-            period,
-            ids: [pid, tid, cpu],
+            time: sample.time,
+            period: sample.period,
+            pid: sample.pid,
+            tid: sample.tid,
+            cpu: sample.cpu,
             comm,
-            leaf,
-            depth,
-        } in self.samples.drain(..)
-        {
-            let (names, chain) = (&mut export.legend.names, &frames[..depth]);
-            frames = &frames[depth..];
-            if namer.selects(names, leaf) {
-                namer.stack(names, leaf, chain.iter().copied(), &mut stack);
-                let (comm, function) = (namer.thread(names, comm), namer.functions(names, leaf)[0]);
-                let row = Row {
-                    event,
-                    time,
-                    period,
-                    pid,
-                    tid,
-                    cpu,
-                    comm,
-                    leaf,
-                    function,
-                    stack: &stack,
-                };
-                export.sink.row(&row, &export.legend)?;
-                export.rows += 1;
-            }
+            leaf: resolver.leaf(sample),
+        };
+        batch.push_with_stack(resolved, sample, resolver, self.options.max_stack);
+    }
+}
+
+/// Numbers the functions in the order in which they appear, and hands the rows to the sink.
+struct RowWriter<'a, 'b, S> {
+    namer: Namer<'a>,
+    export: &'a mut Streamed<'b, S>,
+    /// Kept only to save an allocation.
+    stack: Vec<u32>,
+}
+
+impl<S: Sink> OrderedAnalysis for RowWriter<'_, '_, S> {
+    type Item = Resolved;
+
+    fn apply(&mut self, sample: Resolved, chain: &[FrameId]) -> io::Result<()> {
+        let names = &mut self.export.legend.names;
+        if !self.namer.selects(names, sample.leaf) {
+            return Ok(());
         }
-        self.frames.clear();
+        self.namer
+            .stack(names, sample.leaf, chain.iter().copied(), &mut self.stack);
+        let row = Row {
+            event: sample.event,
+            time: sample.time,
+            period: sample.period,
+            pid: sample.pid,
+            tid: sample.tid,
+            cpu: sample.cpu,
+            comm: self.namer.thread(names, sample.comm),
+            leaf: sample.leaf,
+            function: self.namer.functions(names, sample.leaf)[0],
+            stack: &self.stack,
+        };
+        self.export.sink.row(&row, &self.export.legend)?;
+        self.export.rows += 1;
         Ok(())
     }
 }

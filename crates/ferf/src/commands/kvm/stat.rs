@@ -2,8 +2,10 @@
 
 use std::path::PathBuf;
 
+use analysis::exits::{self, Cause, Query};
+use profile::Request;
 use record::event::Catalog;
-use views::exits::{Cause, Exits, Query};
+use views::exits::SortBy;
 
 use crate::commands::record as recording;
 use crate::exit::{Outcome, UsageError};
@@ -35,14 +37,14 @@ pub struct Report {
     #[arg(short, long, value_name = "FILE")]
     input: Option<PathBuf>,
     /// What to count: vmexit, mmio or ioport
-    #[arg(long, value_name = "WHAT", default_value = "vmexit")]
+    #[arg(long, value_name = "WHAT", default_value = "vmexit", value_parser = parse_cause)]
     event: Cause,
     /// Only this virtual CPU
     #[arg(long, value_name = "N")]
     vcpu: Option<u64>,
-    /// Sort by the number of samples, or by their mean time
-    #[arg(short, long, value_name = "KEY", default_value = "sample", value_parser = ["sample", "time"])]
-    key: String,
+    /// Sort by the number of samples (sample), or by their mean time (time)
+    #[arg(short, long, value_name = "KEY", default_value = "sample", value_parser = parse_key)]
+    key: SortBy,
     /// Only the guests that these processes run
     #[arg(short, long, value_name = "PIDS", value_delimiter = ',')]
     pid: Vec<i32>,
@@ -54,32 +56,50 @@ pub struct Report {
     stdio: bool,
 }
 
+fn parse_cause(text: &str) -> Result<Cause, &'static str> {
+    match text {
+        "vmexit" => Ok(Cause::Exit),
+        "mmio" => Ok(Cause::Mmio),
+        "ioport" => Ok(Cause::Port),
+        _ => Err("give vmexit, mmio or ioport"),
+    }
+}
+
+fn parse_key(text: &str) -> Result<SortBy, &'static str> {
+    match text {
+        "sample" => Ok(SortBy::Count),
+        "time" => Ok(SortBy::MeanTime),
+        _ => Err("give sample or time"),
+    }
+}
+
 impl Command {
     /// `file` is the recording where the subcommand names none.
     pub fn run(self, file: PathBuf) -> anyhow::Result<Outcome> {
         match self {
-            Command::Record(mut record) => {
-                record.events.add("kvm:kvm_entry,kvm:kvm_exit");
-                // Only x86 has ports.
-                let catalog = Catalog::local();
-                let known = ["kvm:kvm_mmio", "kvm:kvm_pio"]
-                    .into_iter()
-                    .filter(|name| catalog.parse(name).is_ok());
-                known.for_each(|name| record.events.add(name));
-                record.sampling.mmap_pages.get_or_insert(RING_PAGES);
-                record.output.output.get_or_insert(file);
-                record.run()
-            }
+            Command::Record(record) => record_exits(*record, file),
             Command::Report(report) => report.run(file),
             Command::Live { .. } => {
-                let advice = "use `kvm stat record` and `kvm stat report`, or `ferf top -e kvm:kvm_exit -s exit_reason`";
-                Err(UsageError(format!(
-                    "ferf does not have perf's `kvm stat live`: {advice}"
-                ))
-                .into())
+                let message = "ferf does not have perf's `kvm stat live`: use `kvm stat record` \
+                               and `kvm stat report`, or `ferf top -e kvm:kvm_exit -s exit_reason`";
+                Err(UsageError(message.into()).into())
             }
         }
     }
+}
+
+fn record_exits(mut record: recording::Args, file: PathBuf) -> anyhow::Result<Outcome> {
+    record.events.add("kvm:kvm_entry,kvm:kvm_exit");
+    // Only x86 has ports.
+    let catalog = Catalog::local();
+    for event in ["kvm:kvm_mmio", "kvm:kvm_pio"] {
+        if catalog.parse(event).is_ok() {
+            record.events.add(event);
+        }
+    }
+    record.sampling.mmap_pages.get_or_insert(RING_PAGES);
+    record.output.output.get_or_insert(file);
+    record.run()
 }
 
 impl Report {
@@ -90,11 +110,15 @@ impl Report {
             cause: self.event,
             vcpu: self.vcpu,
             pids: self.pid,
-            by_time: self.key == "time",
         };
-        let (exits, summary) =
-            with_progress(true, |progress| Exits::collect(&session, &query, progress))?;
-        output::to_stdout(|out| Ok(exits.write(out, &query)?))?;
+        let (exits, summary) = with_progress(true, |progress| {
+            let request = Request {
+                progress: Some(progress),
+                ..Request::default()
+            };
+            exits::collect(&session, &query, request)
+        })?;
+        output::to_stdout(|out| Ok(views::exits::write(out, &exits, &query, self.key)?))?;
         Ok(read.conclude(&session, &summary))
     }
 }

@@ -3,10 +3,9 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use perfdata::Reader;
-use profile::Session;
+use profile::Input;
 use record::recording::Evidence;
-use symbols::{Carry, LocalHost, Options, Recorded, Symbolizer};
+use symbols::{Carry, LocalHost, Options};
 
 use crate::progress::Progress;
 
@@ -18,20 +17,14 @@ pub fn carry_names(
     explain: bool,
     progress: Progress,
 ) -> anyhow::Result<Carry> {
-    let reader = Reader::open(path)?;
-    let header = reader.header().clone();
     let options = Options {
         captured: evidence.files,
         loaded_modules: evidence.modules,
         ..sources.clone()
     };
-    let recorded = Recorded {
-        live: true,
-        written: path.metadata()?.modified().ok(),
-        ..profile::recorded(&header)
-    };
-    let symbolizer = Symbolizer::new(Arc::new(LocalHost), options, recorded)?;
-    let session = Session::new(path.to_owned(), header, Box::new(reader), symbolizer);
+    let mut input = Input::open(path, Arc::new(LocalHost), options)?;
+    input.is_live = true;
+    let session = input.into_session()?;
     let (hits, summary) = profile::hits(&session, progress)?;
     let mut carry = session.symbolizer.carry(
         hits.iter().map(|hit| (&hit.object, hit.position, hit.time)),

@@ -1,0 +1,11 @@
+//! State machines over a recording's events, in time order.
+//!
+//! Each analysis is a [`profile::Extractor`], which reduces records to small items on all workers,
+//! and a [`profile::OrderedAnalysis`], which applies them. A command calls it with a session that
+//! has not been read, and hands the figures to `views`: nothing here knows how they are printed.
+
+mod durations;
+pub mod exits;
+pub mod tracepoints;
+
+pub use durations::Durations;
