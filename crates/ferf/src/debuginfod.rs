@@ -1,15 +1,16 @@
 //! Downloads from debuginfod servers, set up by the variables that elfutils' client reads.
 
+use std::collections::HashMap;
 use std::fs::File;
 use std::io::{Read, Write};
 use std::path::PathBuf;
 use std::sync::mpsc::{self, SyncSender};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use base::Diagnostic;
 use indicatif::{ProgressBar, ProgressStyle};
-use symbols::user::{Debuginfod, Download};
+use symbols::debuginfod::{Debuginfod, Download};
 use symbols::{Fault, Refusal};
 use ureq::tls::TlsConfig;
 
@@ -21,57 +22,64 @@ const LARGEST_FILE: u64 = 8 << 30;
 
 /// `None` unless `DEBUGINFOD_URLS` names a server.
 pub fn from_environment() -> Option<Debuginfod> {
-    let text = |name| {
-        std::env::var(name)
-            .ok()
-            .filter(|value| !value.trim().is_empty())
-    };
-    let servers = text("DEBUGINFOD_URLS")?
-        .split_whitespace()
-        .map(str::to_owned)
-        .collect();
-    let number = |name, default| {
-        let Some(value) = text(name) else {
-            return default;
-        };
-        match value.trim().parse::<i64>() {
-            Ok(number @ 1..) => number as u64,
-            Ok(_) => u64::MAX,
-            Err(_) => {
-                console::tell(&Diagnostic::warning(format!(
-                    "{name} is not a number; {default} is used"
-                )));
-                default
-            }
-        }
-    };
-    // No limit must still be small enough to add to an instant.
-    let seconds = |name, default| Duration::from_secs(number(name, default).min(u32::MAX.into()));
-    let user_cache = || {
-        text("XDG_CACHE_HOME")
-            .map(PathBuf::from)
-            .or_else(|| Some(PathBuf::from(text("HOME")?).join(".cache")))
-    };
-    let Some(cache) = text("DEBUGINFOD_CACHE_PATH")
-        .map(PathBuf::from)
-        .or_else(|| Some(user_cache()?.join("debuginfod_client")))
-    else {
-        let warning =
-            Diagnostic::warning("debuginfod is not used, since there is no folder for its files");
-        console::tell(&warning.with_remedy("set HOME or DEBUGINFOD_CACHE_PATH"));
+    let urls = variable("DEBUGINFOD_URLS")?;
+    let Some(cache) = cache_directory() else {
+        let message = "debuginfod is not used, since there is no directory for its files";
+        console::tell(
+            &Diagnostic::warning(message).with_remedy("set HOME or DEBUGINFOD_CACHE_PATH"),
+        );
         return None;
     };
     let client = Client {
-        silence: seconds("DEBUGINFOD_TIMEOUT", SILENCE_SECONDS),
-        total: seconds("DEBUGINFOD_MAXTIME", TOTAL_SECONDS),
-        largest: number("DEBUGINFOD_MAXSIZE", LARGEST_FILE),
+        silence: time_limit("DEBUGINFOD_TIMEOUT", SILENCE_SECONDS),
+        total: time_limit("DEBUGINFOD_MAXTIME", TOTAL_SECONDS),
+        largest: limit("DEBUGINFOD_MAXSIZE", LARGEST_FILE),
         failed: Mutex::default(),
     };
     Some(Debuginfod {
-        servers,
+        servers: urls.split_whitespace().map(str::to_owned).collect(),
         cache,
         client: Arc::new(client),
     })
+}
+
+/// A blank one counts as unset.
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name)
+        .ok()
+        .filter(|value| !value.trim().is_empty())
+}
+
+fn cache_directory() -> Option<PathBuf> {
+    if let Some(path) = variable("DEBUGINFOD_CACHE_PATH") {
+        return Some(path.into());
+    }
+    let user_cache = match variable("XDG_CACHE_HOME") {
+        Some(path) => PathBuf::from(path),
+        None => PathBuf::from(variable("HOME")?).join(".cache"),
+    };
+    Some(user_cache.join("debuginfod_client"))
+}
+
+/// 0 or less is no limit.
+fn limit(name: &str, default: u64) -> u64 {
+    let Some(value) = variable(name) else {
+        return default;
+    };
+    match value.trim().parse::<i64>() {
+        Ok(number @ 1..) => number as u64,
+        Ok(_) => u64::MAX,
+        Err(_) => {
+            let message = format!("{name} is not a number; {default} is used");
+            console::tell(&Diagnostic::warning(message));
+            default
+        }
+    }
+}
+
+fn time_limit(name: &str, default_seconds: u64) -> Duration {
+    // No limit must still be small enough to add to an instant.
+    Duration::from_secs(limit(name, default_seconds).min(u32::MAX.into()))
 }
 
 #[derive(Debug)]
@@ -80,7 +88,7 @@ struct Client {
     total: Duration,
     largest: u64,
     /// Servers that are not asked again, so that a dead one costs its time limit once.
-    failed: Mutex<Vec<(String, Refusal)>>,
+    failed: Mutex<HashMap<String, Refusal>>,
 }
 
 enum Arrival {
@@ -91,67 +99,81 @@ enum Arrival {
     Failure(ureq::Error),
 }
 
+impl Client {
+    fn failed(&self) -> MutexGuard<'_, HashMap<String, Refusal>> {
+        self.failed.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn give_up_on(&self, server: &str, reason: String, remedy: &str) -> Refusal {
+        let refusal = Refusal::new(Fault::Unreadable, reason).with_remedy(remedy);
+        self.failed().insert(server.to_owned(), refusal.clone());
+        refusal
+    }
+
+    /// ureq can limit a whole transfer, but not a silence in the middle of one. So the request runs
+    /// in a thread of its own.
+    fn start_request(&self, url: &str) -> std::io::Result<mpsc::Receiver<Arrival>> {
+        let (sender, arrivals) = mpsc::sync_channel(16);
+        let url = url.to_owned();
+        let limit = self.total;
+        std::thread::Builder::new().spawn(move || {
+            if let Err(error) = request(&url, limit, &sender) {
+                _ = sender.send(Arrival::Failure(error));
+            }
+        })?;
+        Ok(arrivals)
+    }
+
+    fn check_size(&self, size: u64) -> Result<(), Refusal> {
+        if size <= self.largest {
+            return Ok(());
+        }
+        let reason = format!("it is larger than {} bytes", self.largest);
+        Err(Refusal::new(Fault::Unreadable, reason).with_remedy("raise DEBUGINFOD_MAXSIZE"))
+    }
+}
+
 impl Download for Client {
     fn download(&self, server: &str, url: &str, file: &mut File) -> Result<(), Refusal> {
-        let failed = || self.failed.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some((_, refusal)) = failed().iter().find(|(known, _)| known == server) {
+        if let Some(refusal) = self.failed().get(server) {
             return Err(refusal.clone());
         }
-        let give_up = |reason: String, remedy: &str| {
-            let refusal = Refusal::new(Fault::Unreadable, reason).with_remedy(remedy);
-            failed().push((server.to_owned(), refusal.clone()));
-            Err(refusal)
-        };
-        // ureq can limit a whole transfer, but not a silence in the middle of one.
-        let (sender, arrivals) = mpsc::sync_channel(16);
-        let (address, total) = (url.to_owned(), self.total);
-        std::thread::Builder::new().spawn(move || {
-            request(&address, total, &sender)
-                .map_err(|error| sender.send(Arrival::Failure(error)).is_ok())
-        })?;
-        let (deadline, mut progress, mut received) =
-            (Instant::now() + self.total, ProgressBar::hidden(), 0);
+        let arrivals = self.start_request(url)?;
+        let deadline = Instant::now() + self.total;
+        let mut progress = ProgressBar::hidden();
+        let mut received = 0;
         loop {
             let left = deadline.saturating_duration_since(Instant::now());
-            let size = match arrivals.recv_timeout(self.silence.min(left)) {
+            match arrivals.recv_timeout(self.silence.min(left)) {
                 Ok(Arrival::Start(length)) => {
                     progress = show_progress(url, length);
-                    length.unwrap_or(0)
+                    self.check_size(length.unwrap_or(0))?;
                 }
                 Ok(Arrival::Data(data)) => {
                     file.write_all(&data)?;
                     received += data.len() as u64;
                     progress.set_position(received);
-                    received
+                    self.check_size(received)?;
                 }
                 Ok(Arrival::End) => return Ok(()),
                 Ok(Arrival::Failure(ureq::Error::StatusCode(404))) => {
                     return Err(Refusal::new(Fault::Missing, "missing"));
                 }
                 Ok(Arrival::Failure(error)) if Instant::now() < deadline => {
-                    return give_up(
-                        format!("the download failed ({error})"),
-                        "check DEBUGINFOD_URLS, or unset it",
-                    );
+                    let reason = format!("the download failed ({error})");
+                    let remedy = "check DEBUGINFOD_URLS, or unset it";
+                    return Err(self.give_up_on(server, reason, remedy));
                 }
                 Err(_) if self.silence < left => {
                     let reason =
                         format!("timed out: nothing came for {} s", self.silence.as_secs());
-                    return give_up(reason, "raise DEBUGINFOD_TIMEOUT, or unset DEBUGINFOD_URLS");
+                    let remedy = "raise DEBUGINFOD_TIMEOUT, or unset DEBUGINFOD_URLS";
+                    return Err(self.give_up_on(server, reason, remedy));
                 }
                 _ => {
-                    return give_up(
-                        format!("timed out after {} s", self.total.as_secs()),
-                        "raise DEBUGINFOD_MAXTIME",
-                    );
+                    let reason = format!("timed out after {} s", self.total.as_secs());
+                    return Err(self.give_up_on(server, reason, "raise DEBUGINFOD_MAXTIME"));
                 }
-            };
-            if size > self.largest {
-                let refusal = Refusal::new(
-                    Fault::Unreadable,
-                    format!("it is larger than {} bytes", self.largest),
-                );
-                return Err(refusal.with_remedy("raise DEBUGINFOD_MAXSIZE"));
             }
         }
     }
@@ -171,7 +193,8 @@ fn request(url: &str, limit: Duration, sender: &SyncSender<Arrival>) -> Result<(
         .user_agent(concat!("ferf/", env!("CARGO_PKG_VERSION")));
     let body = config.build().new_agent().get(url).call()?.into_body();
     let mut arrival = Arrival::Start(body.content_length());
-    let (mut reader, mut buffer) = (body.into_reader(), vec![0; 64 << 10]);
+    let mut reader = body.into_reader();
+    let mut buffer = vec![0; 64 << 10];
     while sender.send(arrival).is_ok() {
         match reader.read(&mut buffer)? {
             0 => break,

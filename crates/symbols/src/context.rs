@@ -1,8 +1,6 @@
 //! What all objects of one recording share.
 
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, RwLock};
 
@@ -12,7 +10,11 @@ use hashbrown::HashMap;
 
 use crate::cache::{Cache, EntryKind};
 use crate::embedded::{Embedded, EmbeddedError};
-use crate::{Host, Options, Recorded};
+use crate::gate::{Gate, Log};
+use crate::host::Host;
+use crate::map::as_relative_path;
+use crate::options::{Options, Recorded};
+use crate::trail::Need;
 
 pub(crate) struct Context {
     pub host: Arc<dyn Host>,
@@ -27,23 +29,18 @@ pub(crate) struct Context {
 
 impl Context {
     pub fn new(host: Arc<dyn Host>, options: Options, mut recorded: Recorded) -> Context {
-        let (embedded, embedded_error) = match recorded
-            .embedded
-            .take()
-            .map(|section| Embedded::decode(&section))
-        {
-            Some(Ok(embedded)) => (embedded, None),
-            other => (Embedded::default(), other.and_then(Result::err)),
+        let decoded = match recorded.embedded.take() {
+            Some(section) => Embedded::decode(&section),
+            None => Ok(Embedded::default()),
         };
-        let (build_ids, next_id) = Default::default();
         Context {
             host,
             options,
             recorded,
-            embedded,
-            embedded_error,
-            build_ids,
-            next_id,
+            embedded_error: decoded.as_ref().err().cloned(),
+            embedded: decoded.unwrap_or_default(),
+            build_ids: RwLock::default(),
+            next_id: AtomicU32::new(0),
         }
     }
 
@@ -51,62 +48,77 @@ impl Context {
         self.next_id.fetch_add(1, Ordering::Relaxed)
     }
 
+    /// A gate for the candidates of an object with this build id.
+    pub fn gate<'a>(&'a self, log: &'a Log, need: Need, build_id: Option<BuildId>) -> Gate<'a> {
+        Gate {
+            host: &*self.host,
+            log,
+            need,
+            build_id,
+            arch: self.recorded.arch,
+        }
+    }
+
     pub fn add_build_id(&self, machine: MachineId, path: &[u8], id: BuildId) {
-        self.build_ids
-            .write()
-            .expect("no panic under the lock")
-            .insert((machine, path.into()), id);
+        let mut build_ids = self.build_ids.write().expect("no panic under the lock");
+        build_ids.insert((machine, path.into()), id);
     }
 
     /// The build id that the recording lists for `path`.
     pub fn listed_build_id(&self, machine: MachineId, path: &[u8]) -> Option<BuildId> {
-        self.build_ids
-            .read()
-            .expect("no panic under the lock")
-            .get(&(machine, BString::from(path)))
-            .copied()
+        let build_ids = self.build_ids.read().expect("no panic under the lock");
+        build_ids.get(&(machine, BString::from(path))).copied()
     }
 
-    /// Where a machine's files are: `/`, `--symfs`, or a guest's folder. `None` for a guest that has none.
+    /// Where a machine's files are: `/`, `--symfs`, or a guest's folder, if it has one.
     pub fn root(&self, machine: MachineId) -> Option<PathBuf> {
         if machine.is_host() {
-            Some(self.options.symfs.clone().unwrap_or_else(|| "/".into()))
-        } else {
-            Some(
-                self.options
-                    .guest_mount
-                    .as_ref()?
-                    .join(machine.0.to_string()),
-            )
+            return Some(self.options.symfs.clone().unwrap_or_else(|| "/".into()));
         }
+        let guests = self.options.guest_mount.as_ref()?;
+        Some(guests.join(machine.0.to_string()))
     }
 
     /// A recorded path under its machine's root.
     pub fn rooted(&self, machine: MachineId, path: &[u8]) -> Option<PathBuf> {
-        let relative = &path[path.iter().take_while(|&&byte| byte == b'/').count()..];
-        Some(
-            self.root(machine)?
-                .join(Path::new(OsStr::from_bytes(relative))),
-        )
+        Some(self.root(machine)?.join(as_relative_path(path)))
+    }
+
+    /// Whether the machine's files are the originals, as far as the user has said. A copy that
+    /// the user put together has new inodes and times.
+    pub fn has_original_files(&self, machine: MachineId) -> bool {
+        machine.is_host() && self.options.symfs.is_none()
+    }
+
+    /// A path as the process `pid` sees it, if that process may still run on this machine.
+    pub fn seen_by(&self, machine: MachineId, pid: i32, path: &[u8]) -> Option<PathBuf> {
+        let root = PathBuf::from(format!("/proc/{pid}/root"));
+        if !self.has_original_files(machine) || !self.host.exists(&root) {
+            return None;
+        }
+        Some(root.join(as_relative_path(path)))
+    }
+
+    /// The cache that is written to.
+    pub fn own_cache(&self) -> Option<Cache> {
+        self.options.buildid_dir.clone().map(Cache::new)
     }
 
     /// Every cache that is read. perf looks for one under `--symfs` too.
-    pub fn caches(&self) -> impl Iterator<Item = Cache> {
-        let options = &self.options;
-        let under_symfs = options.symfs.as_ref().map(|root| root.join(".debug"));
-        options
-            .other_caches
-            .iter()
-            .chain(&options.buildid_dir)
-            .cloned()
-            .chain(under_symfs)
-            .map(Cache::new)
+    pub fn caches(&self) -> impl Iterator<Item = Cache> + use<> {
+        let mut roots = self.options.other_caches.clone();
+        roots.extend(self.options.buildid_dir.clone());
+        roots.extend(self.options.symfs.as_ref().map(|root| root.join(".debug")));
+        roots.into_iter().map(Cache::new)
     }
 
     /// The files of this kind that the caches hold for a build id.
     pub fn cached(&self, id: Option<BuildId>, kind: EntryKind) -> Vec<PathBuf> {
+        let Some(id) = id else {
+            return Vec::new();
+        };
         self.caches()
-            .filter_map(|cache| cache.find(&id?, kind))
+            .filter_map(|cache| cache.find(&id, kind))
             .collect()
     }
 }

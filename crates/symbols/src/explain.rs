@@ -1,13 +1,16 @@
 //! From trails to the lines that every command prints.
 
-use std::path::PathBuf;
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use base::Diagnostic;
 use base::text::{counted, printable};
 
 use crate::context::Context;
-use crate::{Candidate, Confidence, Fault, Need, Object, ObjectKind, Source, Trail, Verdict};
+use crate::evidence::{Confidence, Evidence};
+use crate::object::{Object, ObjectKind, UNKNOWN_NAME};
+use crate::trail::{Candidate, Need, Trail};
 
 /// How much of a recording fell into an object.
 #[derive(Clone, Debug)]
@@ -18,40 +21,18 @@ pub struct ObjectUsage {
     pub unnamed: u64,
 }
 
+/// An object that samples fell into.
 struct Used<'a> {
     object: &'a Object,
     trail: Trail,
     unnamed: u64,
 }
 
-impl Trail {
-    /// Why samples have no name, and what to do about it.
-    pub fn why_unnamed(&self) -> (String, Option<String>) {
-        if let Some(used) = self.accepted(Need::Names) {
-            let cut_off = matches!(&used.verdict, Verdict::Accepted { evidence, .. } if evidence.contains("cut off"));
-            let lack = if cut_off {
-                "is cut off"
-            } else {
-                "has no symbol there"
-            };
-            return (format!("{} {lack}", used.title()), self.remedy.clone());
-        }
-        match self.main_refusal(Need::Names) {
-            Some((candidate, refusal))
-                if refusal.fault == Fault::Missing && refusal.remedy.is_none() =>
-            {
-                let own = self
-                    .of(Need::Names)
-                    .find(|it| matches!(it.source, Source::Binary | Source::ModuleFile))
-                    .unwrap_or(candidate);
-                (own.to_string(), self.remedy.clone())
-            }
-            Some((candidate, refusal)) => (
-                candidate.to_string(),
-                refusal.remedy.clone().or(self.remedy.clone()),
-            ),
-            None => ("nothing names this memory".into(), self.remedy.clone()),
-        }
+impl Used<'_> {
+    fn is_nameless_kernel(&self) -> bool {
+        self.object.kind() == ObjectKind::Kernel
+            && self.object.path() != UNKNOWN_NAME
+            && self.trail.accepted(Need::Names).is_none()
     }
 }
 
@@ -60,166 +41,179 @@ pub(crate) fn diagnostics(
     usage: &[ObjectUsage],
     verbose: bool,
 ) -> Vec<Diagnostic> {
-    let used = usage
-        .iter()
-        .filter_map(|usage| Some((usage.object.as_deref()?, usage.unnamed)));
-    let mut used: Vec<Used> = used
-        .map(|(object, unnamed)| Used {
-            object,
-            trail: object.trail(),
-            unnamed,
-        })
-        .collect();
-    used.sort_by(|a, b| (b.unnamed, a.object.path()).cmp(&(a.unnamed, b.object.path())));
-    let total = usage.iter().map(|usage| usage.samples).sum();
-    let mut lines = Vec::new();
-    if let Some(error) = &context.embedded_error {
-        lines.push(Diagnostic::warning(format!(
-            "the names in the recording are not used: {error}"
-        )));
+    let mut used = Vec::new();
+    let mut unmapped = 0;
+    for usage in usage {
+        match &usage.object {
+            Some(object) => used.push(Used {
+                object,
+                trail: object.trail(),
+                unnamed: usage.unnamed,
+            }),
+            None => unmapped += usage.unnamed,
+        }
     }
-    let (kernel, user): (Vec<&Used>, Vec<&Used>) =
-        used.iter().partition(|used| used.object.kind().in_kernel());
-    let mut machines: Vec<_> = kernel.iter().map(|used| used.object.machine()).collect();
-    machines.sort();
-    machines.dedup();
-    for machine in machines {
-        let own: Vec<&Used> = kernel
+    used.sort_by_key(|used| (Reverse(used.unnamed), used.object.path()));
+
+    let mut explainer = Explainer {
+        context,
+        total: usage.iter().map(|usage| usage.samples).sum(),
+        lines: Vec::new(),
+        blamed: Vec::new(),
+    };
+    explainer.explain(&used, unmapped);
+    if verbose {
+        explainer.list_candidates(&used);
+    }
+    explainer.lines
+}
+
+struct Explainer<'a> {
+    context: &'a Context,
+    /// The number of samples.
+    total: u64,
+    lines: Vec<Diagnostic>,
+    /// The refused candidates that a line has named already.
+    blamed: Vec<&'a Candidate>,
+}
+
+impl<'a> Explainer<'a> {
+    /// `used` is sorted by losses, the largest first.
+    fn explain(&mut self, used: &'a [Used], unmapped: u64) {
+        if let Some(error) = &self.context.embedded_error {
+            let message = format!("the names in the recording are not used: {error}");
+            self.lines.push(Diagnostic::warning(message));
+        }
+
+        let (kernel, user): (Vec<&Used>, Vec<&Used>) =
+            used.iter().partition(|used| used.object.kind().in_kernel());
+        let machines: BTreeSet<_> = kernel.iter().map(|used| used.object.machine()).collect();
+        for machine in machines {
+            let mut family = kernel.clone();
+            family.retain(|used| used.object.machine() == machine);
+            self.lost_names(&family);
+            self.refused_given_files(&family);
+            self.unverified_files(family);
+        }
+        self.lost_names(&user);
+        self.unmapped_samples(used, unmapped);
+
+        for note in used.iter().flat_map(|used| used.object.side_notes()) {
+            if !self.lines.contains(&note) {
+                self.lines.push(note);
+            }
+        }
+    }
+
+    /// "3 samples (1.5%) have".
+    fn share(&self, count: u64) -> String {
+        let percent = 100.0 * count as f64 / self.total.max(count) as f64;
+        let verb = if count == 1 { "has" } else { "have" };
+        format!("{} ({percent:.1}%) {verb}", counted(count, "sample"))
+    }
+
+    /// One line for a family of objects. It gives the reason of the one that lost most.
+    fn lost_names(&mut self, family: &[&'a Used]) {
+        let mut losers = family.to_vec();
+        losers.retain(|used| used.unnamed > 0);
+        // Modules mostly fail for their kernel's reason.
+        let kernel = losers.iter().find(|used| used.is_nameless_kernel());
+        let Some(&main) = kernel.or(losers.first()) else {
+            return;
+        };
+
+        let lost = self.share(losers.iter().map(|used| used.unnamed).sum());
+        let place = match main.object.path() {
+            UNKNOWN_NAME => "the kernel".into(),
+            _ => printable(main.object.short_name()),
+        };
+        let others = and_others(losers.len() - 1, "other object");
+        let (reason, remedy) = main.trail.why_unnamed();
+        self.blamed.extend(main.trail.blamed_for_names());
+        self.lines.push(Diagnostic {
+            remedy,
+            ..Diagnostic::warning(format!("{lost} no name in {place}{others}: {reason}"))
+        });
+    }
+
+    fn refused_given_files(&mut self, family: &[&'a Used]) {
+        let kernels = family
             .iter()
-            .copied()
-            .filter(|used| used.object.machine() == machine)
-            .collect();
-        lines.extend(lost_names(&own, total));
-        lines.extend(doubts(context, &own, &lines));
+            .filter(|used| used.object.kind() == ObjectKind::Kernel);
+        for candidate in kernels.flat_map(|used| used.trail.of(Need::Names)) {
+            if let Some(refusal) = candidate.refusal()
+                && self.context.options.is_given_kernel_file(&candidate.path)
+                && !self.blamed.contains(&candidate)
+            {
+                self.blamed.push(candidate);
+                self.lines.push(Diagnostic {
+                    remedy: refusal.remedy.clone(),
+                    ..Diagnostic::warning(format!("not using {candidate}"))
+                });
+            }
+        }
     }
-    lines.extend(lost_names(&user, total));
-    let unmapped: u64 = usage
-        .iter()
-        .filter(|usage| usage.object.is_none())
-        .map(|usage| usage.unnamed)
-        .sum();
-    if unmapped > 0 {
+
+    /// One line for the files whose names nothing vouches for, with the core kernel's first.
+    fn unverified_files(&mut self, mut family: Vec<&Used>) {
+        family.sort_by_key(|used| used.object.kind() != ObjectKind::Kernel);
+        let mut unverified: Vec<(&Candidate, &Evidence)> = Vec::new();
+        for candidate in family.iter().flat_map(|used| used.trail.of(Need::Names)) {
+            if let Some(evidence) = candidate.evidence()
+                && evidence.confidence() == Confidence::Unverified
+                && !unverified
+                    .iter()
+                    .any(|(known, _)| known.path == candidate.path)
+            {
+                unverified.push((candidate, evidence));
+            }
+        }
+        let Some((first, evidence)) = unverified.first() else {
+            return;
+        };
+
+        let title = first.title();
+        let others = and_others(unverified.len() - 1, "other file");
         let message = format!(
-            "{} no name: the recording has no map for their addresses",
-            share(unmapped, total)
+            "{title}{others} cannot be verified ({evidence}), though nothing contradicts it"
         );
+        let remedy = "if it is of another build or boot, its names may be wrong";
+        self.lines
+            .push(Diagnostic::note(message).with_remedy(remedy));
+    }
+
+    fn unmapped_samples(&mut self, used: &[Used], count: u64) {
+        if count == 0 {
+            return;
+        }
+        let lost = self.share(count);
+        let message = format!("{lost} no name: the recording has no map for their addresses");
         let remedy = if used.iter().any(|used| !used.object.machine().is_host()) {
             "a guest's processes cannot be seen from its host; profile them inside the guest"
         } else {
-            "records were lost, or the task could not be read when recording began; record as root or with a larger -m"
+            "records were lost, or the task could not be read when recording began; record as \
+             root or with a larger -m"
         };
-        lines.push(Diagnostic::warning(message).with_remedy(remedy));
+        self.lines
+            .push(Diagnostic::warning(message).with_remedy(remedy));
     }
-    for note in used.iter().flat_map(|used| used.object.side_notes()) {
-        if !lines.contains(&note) {
-            lines.push(note);
+
+    fn list_candidates(&mut self, used: &[Used]) {
+        for used in used {
+            let name = printable(used.object.path());
+            for candidate in &used.trail.candidates {
+                let need = candidate.need.name();
+                self.lines
+                    .push(Diagnostic::note(format!("{name}: for {need}: {candidate}")));
+            }
         }
     }
-    for used in used.iter().filter(|_| verbose) {
-        let name = printable(used.object.path());
-        let tell =
-            |it: &Candidate| Diagnostic::note(format!("{name}: for {}: {it}", it.need.name()));
-        lines.extend(used.trail.candidates.iter().map(tell));
-    }
-    lines
 }
 
-/// "3 samples (1.5%) have".
-fn share(count: u64, total: u64) -> String {
-    let percent = 100.0 * count as f64 / total.max(count) as f64;
-    format!(
-        "{} ({percent:.1}%) {}",
-        counted(count, "sample"),
-        if count == 1 { "has" } else { "have" }
-    )
-}
-
-/// One line for a family of objects, sorted by their losses. It gives the reason of the one that lost most.
-fn lost_names(family: &[&Used], total: u64) -> Option<Diagnostic> {
-    let losers: Vec<&Used> = family
-        .iter()
-        .copied()
-        .filter(|used| used.unnamed > 0)
-        .collect();
-    // Modules mostly fail for their kernel's reason.
-    let is_nameless_kernel = |used: &&&Used| {
-        used.object.kind() == ObjectKind::Kernel
-            && used.object.path() != b"[unknown]"
-            && used.trail.accepted(Need::Names).is_none()
-    };
-    let main = losers.iter().find(is_nameless_kernel).or(losers.first())?;
-    let place = match main.object.path() {
-        b"[unknown]" => "the kernel".into(),
-        _ => printable(main.object.short_name()),
-    };
-    let others = match losers.len() as u64 - 1 {
+/// " and 2 other files", or nothing.
+fn and_others(count: usize, noun: &str) -> String {
+    match count {
         0 => String::new(),
-        count => format!(" and {}", counted(count, "other object")),
-    };
-    let (reason, remedy) = main.trail.why_unnamed();
-    let lost = share(losers.iter().map(|used| used.unnamed).sum(), total);
-    Some(Diagnostic {
-        remedy,
-        ..Diagnostic::warning(format!("{lost} no name in {place}{others}: {reason}"))
-    })
-}
-
-/// Files that the user gave and that were refused, and names that nothing vouches for.
-fn doubts(context: &Context, family: &[&Used], said: &[Diagnostic]) -> Vec<Diagnostic> {
-    let options = &context.options;
-    let given = [
-        &options.kallsyms,
-        &options.vmlinux,
-        &options.guest_kallsyms,
-        &options.guest_vmlinux,
-    ];
-    let is_given = |path: &PathBuf| given.iter().any(|given| given.as_ref() == Some(path));
-    let mut lines = Vec::new();
-    let proper = family
-        .iter()
-        .filter(|used| used.object.kind() == ObjectKind::Kernel);
-    for candidate in proper
-        .flat_map(|used| used.trail.of(Need::Names))
-        .filter(|it| is_given(&it.path))
-    {
-        let is_said = |line: &Diagnostic| line.message.contains(&candidate.to_string());
-        if let Some(refusal) = candidate
-            .refusal()
-            .filter(|_| !said.iter().chain(&lines).any(is_said))
-        {
-            lines.push(Diagnostic {
-                remedy: refusal.remedy.clone(),
-                ..Diagnostic::warning(format!("not using {candidate}"))
-            });
-        }
+        _ => format!(" and {}", counted(count as u64, noun)),
     }
-    let mut by_kind = family.to_vec();
-    by_kind.sort_by_key(|used| used.object.kind() != ObjectKind::Kernel);
-    let accepted = by_kind.iter().flat_map(|used| used.trail.of(Need::Names));
-    let mut unverified: Vec<&Candidate> = Vec::new();
-    for candidate in
-        accepted.filter(|candidate| candidate.confidence() == Some(Confidence::Unverified))
-    {
-        if !unverified.iter().any(|known| known.path == candidate.path) {
-            unverified.push(candidate);
-        }
-    }
-    if let [first, rest @ ..] = &unverified[..]
-        && let Verdict::Accepted { evidence, .. } = &first.verdict
-    {
-        let more = if rest.is_empty() {
-            String::new()
-        } else {
-            format!(" and {}", counted(rest.len() as u64, "other file"))
-        };
-        let message = format!(
-            "{}{more} cannot be verified ({evidence}), though nothing contradicts it",
-            first.title()
-        );
-        lines.push(
-            Diagnostic::note(message)
-                .with_remedy("if it is of another build or boot, its names may be wrong"),
-        );
-    }
-    lines
 }

@@ -1,24 +1,26 @@
 //! The one check that every candidate passes, and that writes the trail.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use base::{Arch, BuildId};
 use objfile::elf::Elf;
 
-use crate::{Candidate, Confidence, Fault, Host, Need, Refusal, Source, Trail, Verdict};
+use crate::evidence::Evidence;
+use crate::host::Host;
+use crate::trail::{Candidate, Need, Refusal, Source, Trail, Verdict};
 
-/// What a candidate can show for being the recorded code.
-pub(crate) enum Proof {
-    /// A file of a kind that carries its build id, or is filed under one.
-    BuildId(Option<BuildId>),
-    /// What its loader found, where there is no build id to compare.
-    Other(Confidence, String),
-}
-
+/// What was taken from a candidate that passed its checks.
 pub(crate) struct Offer<T> {
     pub value: T,
-    pub proof: Proof,
+    pub evidence: Evidence,
+}
+
+/// An ELF file that the gate has admitted.
+pub(crate) struct Found {
+    pub elf: Elf,
+    pub source: Source,
+    pub path: PathBuf,
 }
 
 /// An object's trail while it is being written.
@@ -33,14 +35,19 @@ impl Log {
         }
     }
 
+    pub fn candidates(&self) -> Vec<Candidate> {
+        self.0.lock().expect("no panic under the lock").clone()
+    }
+
     pub fn trail(&self, remedy: Option<String>) -> Trail {
         Trail {
-            candidates: self.0.lock().expect("no panic under the lock").clone(),
+            candidates: self.candidates(),
             remedy,
         }
     }
 }
 
+/// Holds the candidates for one need of one object against the recording.
 #[derive(Clone, Copy)]
 pub(crate) struct Gate<'a> {
     pub host: &'a dyn Host,
@@ -52,87 +59,94 @@ pub(crate) struct Gate<'a> {
 }
 
 impl Gate<'_> {
-    /// Judges a candidate that was loaded, or failed to load, and notes the verdict.
+    /// Notes the verdict on a candidate that was loaded, or failed to load.
     pub fn admit<T>(
         &self,
         source: Source,
         path: &Path,
         offer: Result<Offer<T>, Refusal>,
     ) -> Option<T> {
-        let (value, verdict) =
-            match offer.and_then(|offer| Ok((offer.value, self.judge(offer.proof)?))) {
-                Ok((value, (confidence, evidence))) => (
-                    Some(value),
-                    Verdict::Accepted {
-                        confidence,
-                        evidence,
-                    },
-                ),
-                Err(refusal) => (None, Verdict::Refused(refusal)),
-            };
+        match offer {
+            Ok(Offer { value, evidence }) => {
+                self.note(source, path, Verdict::Accepted(evidence));
+                Some(value)
+            }
+            Err(refusal) => {
+                self.refuse(source, path, refusal);
+                None
+            }
+        }
+    }
+
+    pub fn refuse(&self, source: Source, path: &Path, refusal: Refusal) {
+        self.note(source, path, Verdict::Refused(refusal));
+    }
+
+    fn note(&self, source: Source, path: &Path, verdict: Verdict) {
         self.log.push(Candidate {
             need: self.need,
             source,
             path: path.to_owned(),
             verdict,
         });
-        value
     }
 
-    /// Admits an ELF file. `take` gets what is needed out of it, and only sees a file of the right build.
-    pub fn admit_elf<T>(
+    /// As [`Gate::admit`], for a whole ELF file.
+    pub fn admit_file(
         &self,
         source: Source,
-        path: &Path,
-        take: impl FnOnce(Elf) -> Result<T, Refusal>,
-    ) -> Option<T> {
-        let offer = self.open_elf(path).and_then(|elf| {
-            let proof = Proof::BuildId(elf.build_id());
-            Ok(Offer {
-                value: take(elf)?,
-                proof,
-            })
-        });
-        self.admit(source, path, offer)
+        path: PathBuf,
+        offer: Result<Offer<Elf>, Refusal>,
+    ) -> Option<Found> {
+        let elf = self.admit(source, &path, offer)?;
+        Some(Found { elf, source, path })
     }
 
     /// Opens an ELF file, unless its build id or architecture rules it out. Nothing is noted.
-    pub fn open_elf(&self, path: &Path) -> Result<Elf, Refusal> {
+    pub fn open_elf(&self, path: &Path) -> Result<Offer<Elf>, Refusal> {
         let elf = Elf::parse(self.host.stored_bytes(path)?)?;
         self.check_arch(elf.arch())?;
-        self.judge(Proof::BuildId(elf.build_id()))?;
-        Ok(elf)
+        let evidence = self.check_build_id(elf.build_id())?;
+        Ok(Offer {
+            value: elf,
+            evidence,
+        })
+    }
+
+    /// As [`Gate::open_elf`], for a file that is of no use without symbols or DWARF.
+    pub fn open_debug_file(&self, path: &Path) -> Result<Offer<Elf>, Refusal> {
+        let offer = self.open_elf(path)?;
+        if !offer.value.has_dwarf() && offer.value.section(".symtab").is_none() {
+            return Err(Refusal::lacking("it has no symbols or debug information"));
+        }
+        Ok(offer)
     }
 
     pub fn check_arch(&self, found: Option<Arch>) -> Result<(), Refusal> {
-        match (self.arch, found) {
-            (Some(recorded), Some(found)) if found != recorded && found != recorded.compat() => {
-                Err(Refusal::new(
-                    Fault::Mismatch,
-                    format!("it is for {found}, which does not match the recording's {recorded}"),
-                ))
-            }
-            _ => Ok(()),
+        if let Some(recorded) = self.arch
+            && let Some(found) = found
+            && found != recorded
+            && found != recorded.compat()
+        {
+            return Err(Refusal::mismatch(format!(
+                "it is for {found}, which does not match the recording's {recorded}"
+            )));
         }
+        Ok(())
     }
 
-    pub fn judge(&self, proof: Proof) -> Result<(Confidence, String), Refusal> {
-        let mismatch = |reason| Err(Refusal::new(Fault::Mismatch, reason));
-        match (proof, self.build_id) {
-            (Proof::Other(confidence, evidence), _) => Ok((confidence, evidence)),
-            (Proof::BuildId(_), None) => Ok((
-                Confidence::Unverified,
-                "the recording has no build id for it".into(),
-            )),
-            (Proof::BuildId(Some(found)), Some(recorded)) if found.matches(&recorded) => {
-                Ok((Confidence::Verified, format!("build id {found}")))
-            }
-            (Proof::BuildId(Some(found)), Some(recorded)) => mismatch(format!(
+    pub fn check_build_id(&self, found: Option<BuildId>) -> Result<Evidence, Refusal> {
+        let Some(recorded) = self.build_id else {
+            return Ok(Evidence::NoRecordedBuildId);
+        };
+        match found {
+            Some(found) if found.matches(&recorded) => Ok(Evidence::BuildId(found)),
+            Some(found) => Err(Refusal::mismatch(format!(
                 "its build id {found} does not match the recording's {recorded}"
-            )),
-            (Proof::BuildId(None), Some(recorded)) => mismatch(format!(
+            ))),
+            None => Err(Refusal::mismatch(format!(
                 "it has no build id to match the recording's {recorded}"
-            )),
+            ))),
         }
     }
 }

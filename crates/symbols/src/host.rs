@@ -2,15 +2,22 @@
 
 use std::fs::{File, Metadata};
 use std::io::{self, Read};
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
 use base::file::{Bytes, open_regular, open_stored};
 
 /// More than any list of symbols.
 const MAX_READ: u64 = 1 << 30;
 
+/// The files of the machine that does the analysis.
+///
+/// Whoever makes a [`crate::Symbolizer`] supplies one: [`LocalHost`], or a test's own. Workers call
+/// it at any time, with paths that may come out of a recording. It need only implement `locate`;
+/// the other methods decide how a file may be opened, by who named it.
 pub trait Host: Send + Sync {
-    /// Where the machine's `path` really is. A test's host moves /proc, /sys and /boot into a folder.
+    /// Where the machine's `path` really is. A test moves /proc, /sys and /boot into a folder.
     fn locate(&self, path: &Path) -> PathBuf;
 
     fn open(&self, path: &Path) -> io::Result<File> {
@@ -22,14 +29,13 @@ pub trait Host: Send + Sync {
         map_or_read(self.open(path)?)
     }
 
-    /// A file that a recording or a binary names, and which therefore may not be one of the kernel's own.
+    /// A file that a recording or a binary names, which must not be one of the kernel's own.
     fn stored_bytes(&self, path: &Path) -> io::Result<Bytes> {
         map_or_read(open_stored(&self.locate(path))?)
     }
 
     /// A file that the user named, and which may therefore be a pipe.
     fn given_bytes(&self, path: &Path) -> io::Result<Bytes> {
-        use std::os::unix::fs::FileTypeExt;
         if self.metadata(path)?.file_type().is_fifo() {
             read_whole(File::open(self.locate(path))?)
         } else {
@@ -41,15 +47,34 @@ pub trait Host: Send + Sync {
         self.locate(path).metadata()
     }
 
+    fn exists(&self, path: &Path) -> bool {
+        self.metadata(path).is_ok()
+    }
+
+    /// The release of the running kernel.
+    fn release(&self) -> Option<String> {
+        let release = self.bytes(Path::new("/proc/sys/kernel/osrelease")).ok()?;
+        Some(str::from_utf8(&release).ok()?.trim().to_owned())
+    }
+
+    /// When the machine was booted, rounded down to a second.
+    fn boot_time(&self) -> Option<SystemTime> {
+        let text = self.bytes(Path::new("/proc/stat")).ok()?;
+        let mut lines = str::from_utf8(&text).ok()?.lines();
+        let seconds = lines
+            .find_map(|line| line.strip_prefix("btime "))?
+            .parse()
+            .ok()?;
+        SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(seconds))
+    }
+
     /// The paths in a folder, sorted. Empty if it cannot be read.
     fn list(&self, folder: &Path) -> Vec<PathBuf> {
-        let entries = self
-            .locate(folder)
-            .read_dir()
-            .into_iter()
-            .flatten()
-            .flatten();
+        let Ok(entries) = self.locate(folder).read_dir() else {
+            return Vec::new();
+        };
         let mut paths: Vec<PathBuf> = entries
+            .flatten()
             .map(|entry| folder.join(entry.file_name()))
             .collect();
         paths.sort();

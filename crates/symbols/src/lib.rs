@@ -1,26 +1,44 @@
 //! Decides which source names an object, and keeps the evidence.
+//!
+//! The engine gives each map of a recording to a [`Symbolizer`] and gets an [`Object`] back, which
+//! it asks for functions, lines, code and unwind rules. An object looks for its files when it is
+//! first asked. Every candidate passes one gate, whose verdicts make up the object's [`Trail`].
+//! `record` also calls [`Symbolizer::embed`], and commands without a recording use
+//! [`kernel::Running`].
+//!
+//! The crate does not know perf.data, and reaches the analysing machine's files through a
+//! [`Host`]. It trusts no path, size or file that a recording names.
 
 pub mod archive;
 pub mod cache;
-mod carry;
+mod captured;
+mod checksum;
+mod code;
 mod context;
+pub mod debuginfod;
 mod embedded;
+mod evidence;
 mod explain;
 mod gate;
 mod host;
 pub mod kernel;
+mod map;
 mod object;
 mod options;
 mod symbolizer;
 mod trail;
 pub mod user;
 
-pub use carry::{Carry, ListedBuildId};
-pub use embedded::{KernelCode, Placement};
+pub use captured::CapturedFile;
+pub use code::{Code, Function, KernelCode, Position};
+pub use embedded::Placement;
+pub use evidence::{Confidence, Evidence};
 pub use explain::ObjectUsage;
 pub use host::{Host, LocalHost};
-pub use object::{Code, Function, Object, ObjectKind, Position, SourceFrame};
+pub use map::MapInfo;
+pub use object::{Object, ObjectKind, Placed};
+pub use objfile::dwarf::SourceFrame;
 pub use options::{EntryChains, Options, Recorded};
-pub use symbolizer::{Error, MapInfo, Placed, Symbolizer};
-pub use trail::{Candidate, Confidence, Fault, Need, Refusal, Source, Trail, Verdict};
-pub use user::{COMPAT_VDSO, CapturedFile, is_jit_memory, is_jitdump, own_vdso, read_vdso};
+pub use symbolizer::{Embedding, Error, ListedBuildId, Symbolizer};
+pub use trail::{Candidate, Fault, Need, Refusal, Source, Trail, Verdict};
+pub use user::{COMPAT_VDSO, is_jit_memory, is_jitdump, own_vdso, read_vdso};

@@ -3,22 +3,20 @@
 use std::fmt;
 use std::ops::Range;
 use std::path::PathBuf;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
-use base::file::Bytes;
-use base::{Arch, BuildId, Endian, LinkAddress, MachineId};
+use base::text::printable;
+use base::{BuildId, Diagnostic, LinkAddress, MachineId, RuntimeAddress};
 use bstr::{BStr, BString};
-pub use objfile::dwarf::SourceFrame;
-use objfile::dwarf::{DebugInfo, SourceFile};
+use objfile::dwarf::{DebugInfo, SourceFile, SourceFrame};
+use objfile::elf::Elf;
+use objfile::jit::{JitCode, JitFunction};
+use objfile::unwind::Rule;
 
-use crate::embedded::{Carried, CarriedFunction};
-use crate::kernel::KernelObject;
-use crate::user::UserObject;
-use crate::{Candidate, Confidence, Need, Source, Trail, Verdict};
-
-/// The key of an instruction in an object: a file offset for user files, else the runtime address.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Position(pub u64);
+use crate::code::{Code, Function, Position};
+use crate::embedded::{EmbeddedFunction, EmbeddedObject, FirstMap};
+use crate::evidence::Evidence;
+use crate::trail::{Candidate, Need, Source, Trail, Verdict};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum ObjectKind {
@@ -45,100 +43,119 @@ impl ObjectKind {
     }
 }
 
+/// Why there is no rule for unwinding an instruction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Function<'a> {
-    pub start: Position,
-    pub size: u64,
-    /// Still mangled.
-    pub name: &'a [u8],
+pub enum NoRule {
+    NoBinary,
+    NoTable,
+    /// It lies in data, so no call returns there.
+    NotCode,
+    /// Generated code, which mostly keeps a frame pointer instead.
+    Generated,
 }
 
-/// Instructions, and where they came from.
-#[derive(Clone, Debug)]
-pub struct Code {
-    pub bytes: Bytes,
-    /// The address at which to show the first byte: its link address, where it has one.
-    pub address: LinkAddress,
-    pub arch: Option<Arch>,
-    pub endian: Endian,
-    pub thumb: bool,
-    pub source: Source,
-    /// Empty for what lies in the recording.
-    pub path: PathBuf,
-    /// The bytes are a file's, and the running kernel patches its code.
-    pub may_be_patched: bool,
-    /// In code that is not linked yet: the addresses of the fields that refer to a symbol, in order, with its name.
-    pub references: Vec<(LinkAddress, BString)>,
-}
+/// The name of kernel addresses that lie in nothing that the recording knows.
+pub(crate) const UNKNOWN_NAME: &[u8] = b"[unknown]";
 
-/// What each family of objects knows about its code. Nothing is loaded before it is asked for.
+/// What one family of objects knows about its code: binaries, JIT code, the core kernel, modules.
+///
+/// Only [`Object`] calls it, from any worker and in any order, with positions that may lie outside
+/// the code. An implementation loads nothing before it is asked, and notes each file that it tries
+/// in its trail. It need not know of the names embedded in the recording: `Object` adds those.
+/// The methods mean what those of `Object` do; the defaults are for a family that lacks the thing.
 pub(crate) trait Contents: Send + Sync {
-    fn build_id(&self) -> Option<BuildId>;
-    fn function_at(&self, position: Position, time: u64) -> Option<Function<'_>>;
-    /// Aliases included.
-    fn functions(&self) -> Vec<Function<'_>>;
-    fn link_address(&self, position: Position) -> Option<LinkAddress>;
-
-    /// The DWARF of the object, and the position's address in it.
-    fn lines_at(&self, _: Position) -> Option<(&DebugInfo, LinkAddress)> {
-        None
-    }
-
-    fn source_frames(&self, position: Position) -> Vec<SourceFrame> {
-        self.lines_at(position)
-            .map(|(lines, address)| lines.frames(address))
-            .unwrap_or_default()
-    }
-
-    fn code(&self, range: Range<Position>, time: u64) -> Option<Code>;
     fn trail(&self) -> Trail;
 
-    /// Whether the user named a file for it, which is then asked before the names in the recording.
-    fn overrides_carried(&self) -> bool {
-        false
+    fn build_id(&self) -> Option<BuildId> {
+        None
     }
 
     /// The path in its map, where that is not the one that is shown.
     fn recorded_path(&self) -> Option<&[u8]> {
         None
     }
+
+    /// Whether the user named a file for it, which is then asked before the embedded names.
+    fn overrides_embedded_names(&self) -> bool {
+        false
+    }
+
+    fn function_at(&self, _: Position, _time: u64) -> Option<Function<'_>> {
+        None
+    }
+
+    fn functions(&self) -> Vec<Function<'_>> {
+        Vec::new()
+    }
+
+    fn unnamed_function_at(&self, _: Position) -> Option<Range<Position>> {
+        None
+    }
+
+    fn generation(&self, _: Position, _time: u64) -> u64 {
+        0
+    }
+
+    fn link_address(&self, _: Position) -> Option<LinkAddress> {
+        None
+    }
+
+    /// The DWARF of the object, and the position's address in it.
+    fn lines_at(&self, _: Position) -> Option<(&DebugInfo, LinkAddress)> {
+        None
+    }
+
+    fn source_frames(&self, position: Position, _time: Option<u64>) -> Vec<SourceFrame> {
+        match self.lines_at(position) {
+            Some((lines, address)) => lines.frames(address),
+            None => Vec::new(),
+        }
+    }
+
+    fn code(&self, _: Range<Position>, _time: u64) -> Option<Code> {
+        None
+    }
+
+    fn unwind_rule(&self, _: Position, _time: u64) -> Result<Rule, NoRule> {
+        Err(NoRule::NoTable)
+    }
+
+    fn elf(&self) -> Option<&Elf> {
+        None
+    }
+
+    fn symbol_elf(&self) -> Option<&Elf> {
+        None
+    }
+
+    fn debug_info(&self) -> Option<&DebugInfo> {
+        None
+    }
+
+    fn dumped_functions(&self) -> Vec<(&JitCode, &JitFunction, bool)> {
+        Vec::new()
+    }
+
+    /// `name` is the object's, and `trail` its whole trail.
+    fn side_notes(&self, _name: &str, _trail: &Trail) -> Vec<Diagnostic> {
+        Vec::new()
+    }
 }
 
-pub(crate) enum Body {
-    User(UserObject),
-    Kernel(KernelObject),
-}
-
+/// One body of code. The [`crate::Symbolizer`] makes it, and all workers share it.
 pub struct Object {
     pub(crate) id: u32,
     pub(crate) machine: MachineId,
     pub(crate) kind: ObjectKind,
     pub(crate) path: BString,
     pub(crate) short_name: BString,
-    pub(crate) body: Body,
-    /// Set by the symbolizer when it first hands the object out.
-    pub(crate) origin: OnceLock<Origin>,
-}
-
-/// The map that first showed an object, and the names that the recording carries for it.
-pub(crate) struct Origin {
-    pub mapped: Range<u64>,
-    pub time: u64,
-    pub carried: Option<Arc<Carried>>,
+    pub(crate) first_map: FirstMap,
+    /// The names that the recording has for it.
+    pub(crate) embedded: Option<Arc<EmbeddedObject>>,
+    pub(crate) contents: Arc<dyn Contents>,
 }
 
 impl Object {
-    pub(crate) fn contents(&self) -> &dyn Contents {
-        match &self.body {
-            Body::User(user) => user.contents(),
-            Body::Kernel(kernel) => &**kernel,
-        }
-    }
-
-    fn carried(&self) -> Option<&Carried> {
-        self.origin.get()?.carried.as_deref()
-    }
-
     /// Dense, from 0.
     pub fn id(&self) -> u32 {
         self.id
@@ -154,7 +171,7 @@ impl Object {
 
     /// The recording's, if it has one.
     pub fn build_id(&self) -> Option<BuildId> {
-        self.contents().build_id()
+        self.contents.build_id()
     }
 
     /// As `script` prints it.
@@ -164,7 +181,7 @@ impl Object {
 
     /// As in its map, and in the table of build ids.
     pub fn recorded_path(&self) -> &[u8] {
-        self.contents().recorded_path().unwrap_or(&self.path)
+        self.contents.recorded_path().unwrap_or(&self.path)
     }
 
     /// As `report` prints it.
@@ -178,74 +195,126 @@ impl Object {
     }
 
     pub fn function_at(&self, position: Position, time: u64) -> Option<Function<'_>> {
-        let (carried, found) = (
-            || self.carried()?.function_at(position),
-            || self.contents().function_at(position, time),
-        );
-        if self.contents().overrides_carried() {
-            found().or_else(carried)
+        let Some(embedded) = &self.embedded else {
+            return self.contents.function_at(position, time);
+        };
+        if self.contents.overrides_embedded_names() {
+            let found = self.contents.function_at(position, time);
+            found.or_else(|| embedded.function_at(position))
         } else {
-            carried().or_else(found)
+            let found = embedded.function_at(position);
+            found.or_else(|| self.contents.function_at(position, time))
         }
     }
 
     /// Every known function, aliases included.
     pub fn functions(&self) -> Vec<Function<'_>> {
-        let found = self.contents().functions();
-        let carried = self.carried().filter(|_| found.is_empty());
-        carried.map_or(found, |carried| {
-            carried
+        let found = self.contents.functions();
+        match &self.embedded {
+            Some(embedded) if found.is_empty() => embedded
                 .functions
                 .iter()
-                .map(CarriedFunction::as_function)
-                .collect()
-        })
+                .map(EmbeddedFunction::as_function)
+                .collect(),
+            _ => found,
+        }
+    }
+
+    /// The extent of a function that has no symbol, from the unwind table of its binary.
+    pub fn unnamed_function_at(&self, position: Position) -> Option<Range<Position>> {
+        self.contents.unnamed_function_at(position)
+    }
+
+    /// Tells apart the functions that held `position` at different times. 0 for code that does not
+    /// change.
+    pub fn generation(&self, position: Position, time: u64) -> u64 {
+        self.contents.generation(position, time)
     }
 
     pub fn link_address(&self, position: Position) -> Option<LinkAddress> {
-        self.contents().link_address(position)
+        self.contents.link_address(position)
     }
 
     /// Innermost first; the last is the real function. Empty without DWARF.
     pub fn source_frames(&self, position: Position) -> Vec<SourceFrame> {
-        self.contents().source_frames(position)
+        self.contents.source_frames(position, None)
+    }
+
+    /// As [`Object::source_frames`], also where one position held different functions in turn.
+    pub fn source_frames_at(&self, position: Position, time: u64) -> Vec<SourceFrame> {
+        self.contents.source_frames(position, Some(time))
+    }
+
+    /// As [`Object::source_frames`] for a caller that wants only the functions, which is cheaper.
+    pub fn inlined_calls(&self, position: Position) -> Vec<SourceFrame> {
+        match self.contents.lines_at(position) {
+            Some((lines, address)) => lines.inlined_calls(address),
+            None => Vec::new(),
+        }
     }
 
     /// The source files of the unit of compilation that holds `position`.
     pub fn source_files(&self, position: Position) -> Vec<SourceFile> {
-        self.contents()
-            .lines_at(position)
-            .map(|(lines, address)| lines.source_files(address))
-            .unwrap_or_default()
+        match self.contents.lines_at(position) {
+            Some((lines, address)) => lines.source_files(address),
+            None => Vec::new(),
+        }
     }
 
-    /// The instructions in `range`. Where there are none, the trail says why, under [`crate::Need::Code`].
+    /// The instructions in `range`. Where there are none, the trail says why, under [`Need::Code`].
     pub fn code(&self, range: Range<Position>, time: u64) -> Option<Code> {
-        self.contents().code(range, time)
+        self.contents.code(range, time)
+    }
+
+    /// For a return address, ask for the byte before it.
+    pub fn unwind_rule(&self, position: Position, time: u64) -> Result<Rule, NoRule> {
+        self.contents.unwind_rule(position, time)
+    }
+
+    /// A user binary, if the right one is found.
+    pub fn elf(&self) -> Option<&Elf> {
+        self.contents.elf()
+    }
+
+    /// The file whose symbol table names a user binary: itself, or its debug file.
+    pub fn symbol_elf(&self) -> Option<&Elf> {
+        self.contents.symbol_elf()
+    }
+
+    /// The DWARF of a user binary, wherever it lies.
+    pub fn debug_info(&self) -> Option<&DebugInfo> {
+        self.contents.debug_info()
+    }
+
+    /// The functions of a process's jitdumps, each with its file and whether its time is on the
+    /// recording's clock.
+    pub fn dumped_functions(&self) -> impl Iterator<Item = (&JitCode, &JitFunction, bool)> {
+        self.contents.dumped_functions().into_iter()
+    }
+
+    /// What went wrong without costing whole names: lost inlined frames, failed downloads, reused
+    /// addresses.
+    pub fn side_notes(&self) -> Vec<Diagnostic> {
+        self.contents
+            .side_notes(&printable(&self.short_name), &self.trail())
     }
 
     /// Every candidate that was tried so far, with its verdict.
     pub fn trail(&self) -> Trail {
-        let mut trail = self.contents().trail();
-        if self.carried().is_some() {
-            let verdict = Verdict::Accepted {
-                confidence: Confidence::Verified,
-                evidence: "made by `record`".into(),
-            };
-            let at = if self.contents().overrides_carried() {
-                trail.candidates.len()
-            } else {
-                0
-            };
-            trail.candidates.insert(
-                at,
-                Candidate {
-                    need: Need::Names,
-                    source: Source::Embedded,
-                    path: PathBuf::new(),
-                    verdict,
-                },
-            );
+        let mut trail = self.contents.trail();
+        if self.embedded.is_none() {
+            return trail;
+        }
+        let embedded = Candidate {
+            need: Need::Names,
+            source: Source::Embedded,
+            path: PathBuf::new(),
+            verdict: Verdict::Accepted(Evidence::MadeByRecord),
+        };
+        if self.contents.overrides_embedded_names() {
+            trail.candidates.push(embedded);
+        } else {
+            trail.candidates.insert(0, embedded);
         }
         trail
     }
@@ -257,7 +326,18 @@ impl fmt::Debug for Object {
     }
 }
 
-/// The last part of a path.
-pub(crate) fn base_name(path: &[u8]) -> &[u8] {
-    path.rsplit(|&byte| byte == b'/').next().unwrap_or(path)
+/// An object, and the addresses at which it lies.
+#[derive(Clone, Debug)]
+pub struct Placed {
+    pub object: Arc<Object>,
+    pub start: RuntimeAddress,
+    pub end: RuntimeAddress,
+    /// Address minus position.
+    pub bias: u64,
+}
+
+impl Placed {
+    pub fn position(&self, address: RuntimeAddress) -> Position {
+        Position(address.0.wrapping_sub(self.bias))
+    }
 }

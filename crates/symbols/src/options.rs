@@ -1,16 +1,19 @@
 //! What the user and the recording say before any map is seen.
 
 use std::fmt;
-use std::path::PathBuf;
+use std::fs::Metadata;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use base::Arch;
 use bstr::BString;
 
-use crate::kernel::LoadedModule;
-use crate::user::{CapturedFile, Debuginfod};
+use crate::captured::{CapturedFile, LoadedModule};
+use crate::code::KernelCode;
+use crate::debuginfod::Debuginfod;
 
+/// Where names may come from.
 #[derive(Clone, Debug)]
 pub struct Options {
     /// The root of the recorded machine's files.
@@ -55,6 +58,19 @@ impl Default for Options {
     }
 }
 
+impl Options {
+    /// Whether the user named `path` as a kernel's list of symbols or image.
+    pub(crate) fn is_given_kernel_file(&self, path: &Path) -> bool {
+        let given = [
+            &self.kallsyms,
+            &self.vmlinux,
+            &self.guest_kallsyms,
+            &self.guest_vmlinux,
+        ];
+        given.into_iter().flatten().any(|given| given == path)
+    }
+}
+
 /// What a recording's header says of its machine.
 #[derive(Clone, Debug, Default)]
 pub struct Recorded {
@@ -71,14 +87,25 @@ pub struct Recorded {
     /// When the recording was last written to.
     pub written: Option<SystemTime>,
     /// The BPF programs that perf kept. Their names end after the tag.
-    pub kernel_code: Vec<crate::KernelCode>,
+    pub kernel_code: Vec<KernelCode>,
     /// The `kcore_dir` of a recording that is a folder.
     pub kcore_dir: Option<PathBuf>,
     pub entry_chains: Option<EntryChains>,
 }
 
-/// Fetches some of the host's kernel call chains that began in user space, each from its outermost frame inward.
-/// They can refute a list of symbols that has no build id, and are only fetched for that.
+impl Recorded {
+    /// Whether a file is known to have been modified after the recording was written.
+    pub(crate) fn is_older_than(&self, file: &Metadata) -> bool {
+        match (self.written, file.modified()) {
+            (Some(written), Ok(modified)) => written < modified,
+            _ => false,
+        }
+    }
+}
+
+/// Fetches some of the host's kernel call chains that began in user space, each from its outermost
+/// frame inward. They can refute a list of symbols that has no build id, and are only fetched for
+/// that.
 #[derive(Clone)]
 pub struct EntryChains(pub Arc<dyn Fn() -> Vec<Vec<u64>> + Send + Sync>);
 

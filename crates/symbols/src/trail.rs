@@ -4,6 +4,10 @@ use std::fmt;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use base::text::printable;
+
+use crate::evidence::{Confidence, Evidence};
+
 /// What a file is wanted for. Each need may be met by another file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Need {
@@ -48,13 +52,8 @@ pub enum Source {
 
 impl Source {
     pub(crate) fn title(self, path: &Path) -> String {
-        format!(
-            "{} {}",
-            self.name(),
-            base::text::printable(path.as_os_str().as_encoded_bytes())
-        )
-        .trim_end()
-        .to_owned()
+        let path = printable(path.as_os_str().as_encoded_bytes());
+        format!("{} {path}", self.name()).trim_end().to_owned()
     }
 
     pub fn name(self) -> &'static str {
@@ -79,26 +78,7 @@ impl Source {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Confidence {
-    /// Nothing speaks against it, and nothing for it.
-    Unverified,
-    /// No build id proves it, but what can be compared agrees.
-    Inferred,
-    Verified,
-}
-
-impl Confidence {
-    pub fn name(self) -> &'static str {
-        match self {
-            Confidence::Unverified => "unverified",
-            Confidence::Inferred => "inferred",
-            Confidence::Verified => "verified",
-        }
-    }
-}
-
-/// From the least to the most telling.
+/// Why a candidate was refused, from the least to the most telling.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fault {
     Missing,
@@ -127,6 +107,7 @@ impl Fault {
     }
 }
 
+/// Code looks at the fault alone. The reason and the remedy are for people.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Refusal {
     pub fault: Fault,
@@ -143,6 +124,18 @@ impl Refusal {
         }
     }
 
+    pub(crate) fn missing() -> Refusal {
+        Refusal::new(Fault::Missing, "missing")
+    }
+
+    pub(crate) fn lacking(reason: impl Into<String>) -> Refusal {
+        Refusal::new(Fault::Lacking, reason)
+    }
+
+    pub(crate) fn mismatch(reason: impl Into<String>) -> Refusal {
+        Refusal::new(Fault::Mismatch, reason)
+    }
+
     pub fn with_remedy(self, remedy: impl Into<String>) -> Refusal {
         Refusal {
             remedy: Some(remedy.into()),
@@ -154,18 +147,17 @@ impl Refusal {
 impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.reason)?;
-        self.remedy
-            .iter()
-            .try_for_each(|remedy| write!(f, "; {remedy}"))
+        if let Some(remedy) = &self.remedy {
+            write!(f, "; {remedy}")?;
+        }
+        Ok(())
     }
 }
 
 impl From<io::Error> for Refusal {
     fn from(error: io::Error) -> Refusal {
         match error.kind() {
-            io::ErrorKind::NotFound | io::ErrorKind::NotADirectory => {
-                Refusal::new(Fault::Missing, "missing")
-            }
+            io::ErrorKind::NotFound | io::ErrorKind::NotADirectory => Refusal::missing(),
             io::ErrorKind::PermissionDenied => {
                 Refusal::new(Fault::Unreadable, "no permission to read it")
             }
@@ -188,10 +180,7 @@ impl From<objfile::Error> for Refusal {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Verdict {
-    Accepted {
-        confidence: Confidence,
-        evidence: String,
-    },
+    Accepted(Evidence),
     Refused(Refusal),
 }
 
@@ -205,16 +194,25 @@ pub struct Candidate {
 }
 
 impl Candidate {
-    pub fn confidence(&self) -> Option<Confidence> {
-        match self.verdict {
-            Verdict::Accepted { confidence, .. } => Some(confidence),
+    pub fn evidence(&self) -> Option<&Evidence> {
+        match &self.verdict {
+            Verdict::Accepted(evidence) => Some(evidence),
             Verdict::Refused(_) => None,
         }
     }
 
+    pub fn confidence(&self) -> Option<Confidence> {
+        self.evidence().map(Evidence::confidence)
+    }
+
+    /// Whether it is the very file that was mapped or loaded, and not one that only describes it.
+    pub(crate) fn is_original(&self) -> bool {
+        matches!(self.source, Source::Binary | Source::ModuleFile)
+    }
+
     pub fn refusal(&self) -> Option<&Refusal> {
         match &self.verdict {
-            Verdict::Accepted { .. } => None,
+            Verdict::Accepted(_) => None,
             Verdict::Refused(refusal) => Some(refusal),
         }
     }
@@ -228,16 +226,9 @@ impl Candidate {
 impl fmt::Display for Candidate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.verdict {
-            Verdict::Accepted {
-                confidence,
-                evidence,
-            } => {
-                write!(
-                    f,
-                    "{}: used, {} ({evidence})",
-                    self.title(),
-                    confidence.name()
-                )
+            Verdict::Accepted(evidence) => {
+                let confidence = evidence.confidence().name();
+                write!(f, "{}: used, {confidence} ({evidence})", self.title())
             }
             Verdict::Refused(refusal) => write!(f, "{}: {}", self.title(), refusal.reason),
         }
@@ -262,7 +253,7 @@ impl Trail {
     /// The first candidate that was taken for this need.
     pub fn accepted(&self, need: Need) -> Option<&Candidate> {
         self.of(need)
-            .find(|candidate| candidate.confidence().is_some())
+            .find(|candidate| candidate.evidence().is_some())
     }
 
     /// The refusal that says most about why this need is not met; among equals, the first.
@@ -272,5 +263,36 @@ impl Trail {
             .rev()
             .filter_map(|candidate| Some((candidate, candidate.refusal()?)));
         refused.max_by_key(|(_, refusal)| refusal.fault)
+    }
+
+    /// The refused candidate that best explains why nothing names the object.
+    pub(crate) fn blamed_for_names(&self) -> Option<&Candidate> {
+        if self.accepted(Need::Names).is_some() {
+            return None;
+        }
+        let (candidate, refusal) = self.main_refusal(Need::Names)?;
+        if refusal.fault != Fault::Missing || refusal.remedy.is_some() {
+            return Some(candidate);
+        }
+        // Where everything is missing, people think of the recorded path first.
+        self.of(Need::Names)
+            .find(|it| it.is_original())
+            .or(Some(candidate))
+    }
+
+    /// Why samples have no name, and what to do about it.
+    pub fn why_unnamed(&self) -> (String, Option<String>) {
+        if let Some(used) = self.accepted(Need::Names) {
+            let lack = match used.evidence() {
+                Some(Evidence::CutOff(_)) => "is cut off",
+                _ => "has no symbol there",
+            };
+            return (format!("{} {lack}", used.title()), self.remedy.clone());
+        }
+        let Some(blamed) = self.blamed_for_names() else {
+            return ("nothing names this memory".into(), self.remedy.clone());
+        };
+        let remedy = blamed.refusal().and_then(|refusal| refusal.remedy.clone());
+        (blamed.to_string(), remedy.or_else(|| self.remedy.clone()))
     }
 }

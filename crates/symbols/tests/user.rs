@@ -13,7 +13,7 @@ use base::{BuildId, LinkAddress, MachineId, RuntimeAddress};
 use objfile::dwarf::DebugInfo;
 use objfile::elf::Elf;
 use objfile::unwind::UnwindTables;
-use symbols::user::{Debuginfod, Download};
+use symbols::debuginfod::{Debuginfod, Download};
 use symbols::{
     CapturedFile, LocalHost, MapInfo, Need, Object, Options, Position, Recorded, Refusal,
     Symbolizer,

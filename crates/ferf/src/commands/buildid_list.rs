@@ -8,7 +8,7 @@ use anyhow::Context;
 use base::BuildId;
 use base::text::printable;
 use bstr::BString;
-use symbols::kernel::{KERNEL_NAME, Running, is_kernel_proper};
+use symbols::kernel::{KERNEL_NAME, Running, is_core_kernel};
 use symbols::{LocalHost, ObjectKind, Options};
 
 use crate::exit::Outcome;
@@ -92,7 +92,7 @@ pub(super) fn build_ids(
     let is_row = |object: &symbols::Object, (id, path): &(BuildId, BString)| {
         let same_path = path == object.recorded_path() || path == object.path();
         object.build_id().is_some_and(|own| own.matches(id))
-            && (same_path || (object.kind() == ObjectKind::Kernel && is_kernel_proper(path)))
+            && (same_path || (object.kind() == ObjectKind::Kernel && is_core_kernel(path)))
     };
     ids.retain(|row| hits.iter().any(|hit| is_row(&hit.object, row)));
     for object in hits.iter().map(|hit| &hit.object) {

@@ -183,7 +183,7 @@ impl Inject {
                 .map(|object| (object, Position(0), 0));
             session
                 .symbolizer
-                .carry(files, Vec::new())
+                .embed(files, Vec::new())
                 .diagnostics
                 .iter()
                 .for_each(console::tell);

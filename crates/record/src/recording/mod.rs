@@ -18,7 +18,7 @@ use std::time::Duration;
 use base::Diagnostic;
 use perfdata::{AttrFlags, Body, Comm, Compression, Features};
 use symbols::kernel::Running;
-use symbols::{Carry, LocalHost};
+use symbols::{Embedding, LocalHost};
 use sys::Signal;
 
 use capture::Capture;
@@ -61,7 +61,7 @@ pub struct Options {
 /// Finds the names that a finished recording at a path is to carry. Only the engine knows what its samples hit.
 /// The flag is set for the last file, which the user waits for; the others are named while the recording goes on.
 pub type Namer<'a> =
-    dyn Fn(&Path, Evidence, bool) -> std::result::Result<Carry, String> + Sync + 'a;
+    dyn Fn(&Path, Evidence, bool) -> std::result::Result<Embedding, String> + Sync + 'a;
 
 pub struct Summary {
     pub ending: Ending,

@@ -10,7 +10,7 @@ use perfdata::{
     Body, BuildIdEntry, CpuMode, Events, Features, Record, RecordKind, Writer, features,
 };
 use symbols::cache::{Cache, EntryKind};
-use symbols::{CapturedFile, Carry, ListedBuildId};
+use symbols::{CapturedFile, Embedding, ListedBuildId};
 
 use super::Options;
 use super::capture::{Capture, Evidence};
@@ -138,7 +138,7 @@ impl Segment {
         mut self,
         now: u64,
         options: &Options,
-        namer: impl FnOnce(&Path, Evidence) -> Result<Carry, String>,
+        namer: impl FnOnce(&Path, Evidence) -> Result<Embedding, String>,
         name: Option<PathBuf>,
     ) -> io::Result<Written> {
         let mut diagnostics = Vec::new();

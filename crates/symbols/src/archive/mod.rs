@@ -17,5 +17,3 @@ pub use unpack::{MAX_UNPACKED, Unpacked, is_archive, unpack};
 const VERSION_FILE: &str = "ferf-archive";
 const VERSION: &[u8] = b"1\n";
 const RECORDING: &str = "[recording]";
-/// What may lie beside a kallsyms.
-const COMPANIONS: [&str; 2] = ["modules", crate::kernel::BUILD_IDS_FILE];

@@ -10,9 +10,9 @@ use base::text::printable;
 use base::{BuildId, Diagnostic};
 use objfile::elf::Elf;
 
-use super::{COMPANIONS, RECORDING, VERSION, VERSION_FILE};
+use super::{RECORDING, VERSION, VERSION_FILE};
 use crate::cache::{Cache, EntryKind, KCORES, build_id_of, children};
-use crate::kernel::KERNEL_NAME;
+use crate::cache::{KALLSYMS_COMPANIONS, KERNEL_NAME};
 use crate::{Candidate, Confidence, Host, Need, Object, ObjectKind, Position, Source};
 
 enum Content {
@@ -153,7 +153,7 @@ impl Packing {
         let text = base::decompress::unpack_file(host.bytes(list).ok()?).ok()?;
         self.files
             .insert(folder.join("kallsyms"), Content::Bytes(text));
-        for name in COMPANIONS {
+        for name in KALLSYMS_COMPANIONS {
             self.files.extend(
                 host.bytes(&list.with_file_name(name))
                     .map(|it| (folder.join(name), Content::Bytes(it))),

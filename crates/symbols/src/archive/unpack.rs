@@ -14,9 +14,9 @@ use objfile::kallsyms::Kallsyms;
 
 use super::recordings::{self, MAGIC_SIZE, Role};
 use super::source::{Break, Gauge, Source};
-use super::{COMPANIONS, VERSION, VERSION_FILE};
+use super::{VERSION, VERSION_FILE};
 use crate::cache::{Cache, EntryKind, KCORES, build_id_in, fill_atomically, write_atomically};
-use crate::kernel::KERNEL_NAME;
+use crate::cache::{KALLSYMS_COMPANIONS, KERNEL_NAME};
 
 /// For all files together; a small stream can claim any size.
 pub const MAX_UNPACKED: u64 = 256 << 30;
@@ -243,7 +243,7 @@ impl Unpacker<'_> {
                 .find(|kind| kind.file_name().as_bytes() == name)
         };
         let is_companion = |name: &[u8]| {
-            COMPANIONS
+            KALLSYMS_COMPANIONS
                 .iter()
                 .any(|companion| companion.as_bytes() == name)
         };

@@ -18,7 +18,16 @@ use objfile::elf::Elf;
 pub use upkeep::Entry;
 pub(crate) use upkeep::children;
 
-use crate::kernel::KERNEL_NAME;
+/// The kernel's name in recordings and in the cache.
+pub const KERNEL_NAME: &str = "[kernel.kallsyms]";
+/// Beside a saved kallsyms: the /proc/modules of its boot.
+pub(crate) const MODULES_FILE: &str = "modules";
+/// Beside a kallsyms that ferf saved: the build id of each module, and the kernel's under the name
+/// `vmlinux`.
+pub(crate) const BUILD_IDS_FILE: &str = "build-ids";
+pub(crate) const KALLSYMS_COMPANIONS: [&str; 2] = [MODULES_FILE, BUILD_IDS_FILE];
+/// Where distributions install debug files.
+pub(crate) const DEBUG_ROOT: &str = "/usr/lib/debug";
 
 const LINKS: &str = ".build-id";
 pub(crate) const KCORES: &str = "[kernel.kcore]";
@@ -64,7 +73,7 @@ impl EntryKind {
 /// Where distributions put the debug file of a build.
 pub fn debug_file_by_id(id: &BuildId) -> String {
     let hex = id.to_string();
-    format!("/usr/lib/debug/.build-id/{}/{}.debug", &hex[..2], &hex[2..])
+    format!("{DEBUG_ROOT}/.build-id/{}/{}.debug", &hex[..2], &hex[2..])
 }
 
 /// The build id of the ELF file at `path`, if it is whole.

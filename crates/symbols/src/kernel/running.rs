@@ -1,36 +1,33 @@
 //! The kernel that this machine runs, for commands that have no recording yet.
 
 use std::io::{self, Read};
-use std::ops::Range;
+use std::ops::{ControlFlow, Range};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use base::decompress::unpack_file;
 use base::file::Bytes;
 use base::{Arch, BuildId, MachineId};
+use bstr::ByteSlice;
 use objfile::elf::Elf;
-use objfile::kallsyms::{self, Kallsyms, ModuleLine, ModuleSymbols, module_lines};
+use objfile::kallsyms::{self, Kallsyms, ModuleLine, module_lines};
 
-use super::kcore::ValidKcore;
-use super::lists::{
-    BUILD_IDS_FILE, LIVE_KALLSYMS, build_id_of_notes, check_whole, cut_off, module_notes,
-};
-use super::machine::{Facts, ImageSlot, Kernel};
-use super::{KERNEL_NAME, PAGE};
-use crate::cache::{Cache, EntryKind, write_atomically};
+use super::facts::{PAGE, page_end};
+use super::kcore::KcoreFile;
+use super::list::Extent;
+use super::machine::{ImageSlot, Kernel, Origin};
+use super::procfs::{LIVE_KALLSYMS, Procfs, hidden_addresses, placement_in};
+use crate::cache::{BUILD_IDS_FILE, Cache, EntryKind, MODULES_FILE, write_atomically};
+use crate::captured::LoadedModule;
 use crate::context::Context;
-use crate::gate::{Gate, Log, Offer, Proof};
-use crate::{Confidence, Host, Need, Options, Placement, Recorded, Refusal, Source, Trail};
+use crate::embedded::Placement;
+use crate::gate::Log;
+use crate::host::Host;
+use crate::options::{Options, Recorded};
+use crate::trail::{Need, Refusal, Source, Trail};
 
 /// Per-CPU variables may come before `_text`, but not more of them than this.
 const HEAD_OF_KALLSYMS: u64 = 256 << 10;
-
-/// A module's symbols as the kernel listed them while it was loaded.
-#[derive(Clone, Debug)]
-pub struct LoadedModule {
-    pub(super) symbols: ModuleSymbols,
-    pub(super) build_id: Option<BuildId>,
-}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum SavedKcore {
@@ -39,88 +36,58 @@ pub enum SavedKcore {
     Present(PathBuf),
 }
 
+/// The running kernel. `record`, `top`, `probe` and `doctor` ask it for its placement and its
+/// files, which pass the same gate as a recording's.
 pub struct Running {
     kernel: Kernel,
-    proc: PathBuf,
-    /// Where `sys` is.
-    root: PathBuf,
+    procfs: Procfs,
     whole_list: OnceLock<Option<Bytes>>,
-}
-
-fn hidden() -> io::Error {
-    io::Error::other(
-        "/proc/kallsyms shows only zeros; run as root, with kernel.kptr_restrict at 0 or 1",
-    )
-}
-
-fn placement_in(text: &[u8]) -> Option<Placement> {
-    let found = |name: &str| {
-        Some(Placement {
-            reference: name.into(),
-            address: kallsyms::address_of(text, name)?,
-        })
-    };
-    found("_text").or_else(|| found("_stext"))
 }
 
 impl Running {
     pub fn new(host: Arc<dyn Host>, options: Options) -> Running {
-        let facts = Facts {
-            build_id: build_id_of_notes(&*host, "/sys/kernel/notes".as_ref()),
-            ..Facts::default()
-        };
         let arch = host
-            .bytes("/proc/sys/kernel/arch".as_ref())
-            .ok()
-            .and_then(|name| Arch::from_uname(&name));
+            .bytes(Path::new("/proc/sys/kernel/arch"))
+            .unwrap_or_default();
         let recorded = Recorded {
-            arch,
-            release: Self::release_of(&*host).map(Into::into),
+            arch: Arch::from_uname(&arch),
+            release: host.release().map(Into::into),
             live: true,
             ..Recorded::default()
         };
-        let kernel = Kernel::with_facts(
-            Arc::new(Context::new(host, options, recorded)),
-            MachineId::HOST,
-            facts,
-        );
+        let context = Context::new(host, options, recorded);
+        Running::of(
+            Kernel::new(Arc::new(context), MachineId::HOST),
+            Procfs::live(),
+        )
+    }
+
+    /// The kernel whose `kallsyms`, `modules` and `kcore` are in `folder`, and its notes in
+    /// `../sys`.
+    pub fn with_proc(self, folder: &Path) -> Running {
+        let procfs = Procfs {
+            proc: folder.to_owned(),
+            sys: folder.parent().unwrap_or(Path::new("..")).join("sys"),
+        };
+        Running::of(self.kernel, procfs)
+    }
+
+    fn of(kernel: Kernel, procfs: Procfs) -> Running {
+        kernel.facts().build_id = procfs.kernel_build_id(kernel.host());
         Running {
             kernel,
-            proc: "/proc".into(),
-            root: "/".into(),
+            procfs,
             whole_list: OnceLock::new(),
         }
     }
 
-    /// The kernel whose `kallsyms`, `modules` and `kcore` are in `folder`, and its notes in `../sys`.
-    pub fn with_proc(self, folder: &Path) -> Running {
-        let root = folder.parent().map_or_else(|| "..".into(), Path::to_owned);
-        self.kernel.facts().build_id =
-            build_id_of_notes(self.host(), &root.join("sys/kernel/notes"));
-        Running {
-            proc: folder.to_owned(),
-            root,
-            ..self
-        }
-    }
-
-    pub(super) fn release_of(host: &dyn Host) -> Option<String> {
-        let release = host.bytes("/proc/sys/kernel/osrelease".as_ref()).ok()?;
-        Some(str::from_utf8(&release).ok()?.trim().to_owned())
-    }
-
     fn host(&self) -> &dyn Host {
-        &*self.kernel.context.host
+        self.kernel.host()
     }
 
+    /// The cache, and what this kernel is filed under.
     fn cache(&self) -> Option<(Cache, BuildId)> {
-        self.kernel
-            .context
-            .options
-            .buildid_dir
-            .clone()
-            .map(Cache::new)
-            .zip(self.build_id())
+        Some((self.kernel.context.own_cache()?, self.build_id()?))
     }
 
     pub fn build_id(&self) -> Option<BuildId> {
@@ -131,121 +98,111 @@ impl Running {
         self.kernel.release()
     }
 
-    /// The kernel formats each line as it is read, so only the first few are. `None` where it hides its addresses.
-    fn reference(&self) -> Option<Placement> {
+    /// The kernel formats each line as it is read, so only the first few are.
+    fn head_of_list(&self) -> Option<Vec<u8>> {
         let mut file = self
             .host()
-            .open(&self.proc.join("kallsyms"))
+            .open(&self.procfs.kallsyms_path())
             .ok()?
             .take(HEAD_OF_KALLSYMS);
         let mut head = Vec::new();
-        let mut read_more = |head: &mut Vec<u8>| {
-            file.by_ref()
-                .take(PAGE)
-                .read_to_end(head)
-                .is_ok_and(|len| len > 0)
-        };
-        while placement_in(&head).is_none() && read_more(&mut head) {}
-        // `_text` may follow `_stext`, as its alias.
-        read_more(&mut head);
-        placement_in(&head)
+        loop {
+            // One more page is read, since `_text` may follow `_stext`, as its alias.
+            let is_last = placement_in(&head).is_some();
+            let len = file.by_ref().take(PAGE).read_to_end(&mut head).unwrap_or(0);
+            if is_last || len == 0 {
+                return Some(head);
+            }
+        }
+    }
+
+    /// `None` where the kernel hides its addresses.
+    fn reference(&self) -> Option<Placement> {
+        placement_in(&self.head_of_list()?)
             .or_else(|| placement_in(self.whole_list()?))
             .filter(|placement| placement.address != 0)
     }
 
     fn whole_list(&self) -> Option<&Bytes> {
+        let path = self.procfs.kallsyms_path();
         self.whole_list
-            .get_or_init(|| self.host().bytes(&self.proc.join("kallsyms")).ok())
+            .get_or_init(|| self.host().bytes(&path).ok())
             .as_ref()
     }
 
-    fn cached_list(&self) -> Option<(PathBuf, Bytes)> {
+    fn cached_list_path(&self) -> Option<PathBuf> {
         let (cache, id) = self.cache()?;
-        let path = cache.find(&id, EntryKind::Kallsyms)?;
-        let text = self
-            .host()
-            .bytes(&path)
-            .ok()
-            .filter(|text| text.ends_with(b"\n"))?;
-        Some((path, text))
+        cache.find(&id, EntryKind::Kallsyms)
+    }
+
+    fn cached_list(&self) -> Option<Bytes> {
+        let text = self.host().bytes(&self.cached_list_path()?).ok()?;
+        text.ends_with(b"\n").then_some(text)
     }
 
     /// Where the kernel lies, and where its code ends. `None` where it hides its addresses.
     pub fn placement(&self) -> Option<(Placement, Option<u64>)> {
         let placement = self.reference()?;
-        let end_by = |text: &Bytes| {
-            let own = placement_in(text)
-                .filter(|own| own.reference == placement.reference && own.address != 0)?;
-            placement
-                .address
-                .checked_add(kallsyms::address_of(text, "_etext")?.checked_sub(own.address)?)
-        };
         let end = self
             .cached_list()
-            .and_then(|(_, text)| end_by(&text))
-            .or_else(|| end_by(self.whole_list()?));
+            .and_then(|text| end_of_code(&placement, &text))
+            .or_else(|| end_of_code(&placement, self.whole_list()?));
         Some((placement, end))
     }
 
     /// `None` for a module that is not loaded, or has no build id.
     pub fn module_build_id(&self, name: &[u8]) -> Option<BuildId> {
-        build_id_of_notes(self.host(), &module_notes(&self.root, name)?)
+        self.procfs.module_build_id(self.host(), name)
     }
 
     /// The loaded modules, by address.
     pub fn modules(&self) -> Vec<(ModuleLine, Option<BuildId>)> {
-        let mut lines = module_lines(
-            &self
-                .host()
-                .bytes(&self.proc.join("modules"))
-                .unwrap_or_default(),
-        );
-        lines.sort_by_key(|line| line.address);
-        lines
-            .into_iter()
-            .map(|line| (line.clone(), self.module_build_id(&line.name)))
-            .collect()
+        let mut modules = Vec::new();
+        for line in self.procfs.modules(self.host()) {
+            let id = self.module_build_id(&line.name);
+            modules.push((line, id));
+        }
+        modules.sort_by_key(|(line, _)| line.address);
+        modules
     }
 
     /// Where a module of this name is installed.
     pub fn module_path(&self, name: &[u8]) -> Option<&Path> {
-        Some(
-            self.kernel
-                .installed_modules()
-                .get(bstr::BStr::new(name))?
-                .first()?,
-        )
+        Some(self.kernel.installed_files_of(name).first()?)
+    }
+
+    /// Reads all of /proc/kallsyms anew.
+    pub fn module_symbols(&self, name: &[u8]) -> Option<LoadedModule> {
+        self.procfs.loaded_module(self.host(), name)
     }
 
     /// The kallsyms of the options, or else the kernel's own, with its path.
     pub fn kallsyms(&self) -> (PathBuf, Result<Kallsyms, Refusal>) {
         let path = self
             .kernel
-            .context
-            .options
-            .kallsyms
-            .clone()
-            .unwrap_or_else(|| LIVE_KALLSYMS.into());
-        let read = || {
-            let list = Kallsyms::parse(&unpack_file(self.host().given_bytes(&path)?)?)?;
-            match check_whole(&list, path == Path::new(LIVE_KALLSYMS))? {
-                true => Err(cut_off("it has no _etext")),
-                false => Ok(list),
-            }
-        };
-        let list = read();
-        (path, list)
+            .given_kallsyms()
+            .unwrap_or(Path::new(LIVE_KALLSYMS));
+        (path.to_owned(), self.read_whole_list(path))
+    }
+
+    fn read_whole_list(&self, path: &Path) -> Result<Kallsyms, Refusal> {
+        let list = Kallsyms::parse(&unpack_file(self.host().given_bytes(path)?)?)?;
+        Extent::of(&list, path == Path::new(LIVE_KALLSYMS))?.require_whole()?;
+        Ok(list)
+    }
+
+    fn open_kcore(&self) -> Result<KcoreFile, Refusal> {
+        KcoreFile::open(self.host(), &self.procfs.kcore_path())
     }
 
     /// Whether the kernel's memory can be read.
     pub fn check_kcore(&self) -> Result<(), Refusal> {
-        ValidKcore::open(self.host(), &self.proc.join("kcore")).map(drop)
+        self.open_kcore().map(drop)
     }
 
     /// Some of the kernel's memory, from kcore.
     pub fn read_memory(&self, addresses: &Range<u64>) -> Result<Vec<u8>, Refusal> {
-        let kcore = ValidKcore::open(self.host(), &self.proc.join("kcore"))?;
-        Ok(kcore.read(addresses)?)
+        Ok(self.open_kcore()?.read(addresses)?)
     }
 
     /// Opens a vmlinux or boot image that the user named, whichever kernel it is of.
@@ -253,235 +210,187 @@ impl Running {
         let host = self.kernel.context.host.clone();
         let context = Context::new(host, Options::default(), Recorded::default());
         let any_kernel = Kernel::new(Arc::new(context), MachineId::HOST);
-        let slot = ImageSlot {
-            given: true,
-            ..ImageSlot::new(Source::Vmlinux, path.to_owned(), ())
-        };
-        Ok(any_kernel.identify_image(&slot)?.0)
+        let slot = ImageSlot::new(Source::Vmlinux, path.to_owned(), Origin::Given);
+        Ok(any_kernel.identify_image(&slot)?.value)
     }
 
     /// Whether the gate verifies `vmlinux` as this kernel's.
     pub fn is_built_from(&self, vmlinux: &Elf) -> bool {
-        let log = Log::default();
-        let gate = self.kernel.gate(&log, Need::Names);
-        let verdict = gate.judge(Proof::BuildId(vmlinux.build_id()));
-        matches!(verdict, Ok((Confidence::Verified, _)))
-    }
-
-    /// `modules` and the build ids, which go beside a copy of kallsyms.
-    fn companions(&self) -> [(&'static str, Vec<u8>); 2] {
-        let modules = self
-            .host()
-            .bytes(&self.proc.join("modules"))
-            .unwrap_or_default();
-        let of_module = |line: ModuleLine| {
-            Some(format!(
-                "{} {}\n",
-                line.name,
-                self.module_build_id(&line.name)?
-            ))
-        };
-        let ids = self
-            .build_id()
-            .map(|id| format!("vmlinux {id}\n"))
-            .into_iter();
-        let ids: String = ids
-            .chain(module_lines(&modules).into_iter().filter_map(of_module))
-            .collect();
-        [
-            ("modules", modules.to_vec()),
-            (BUILD_IDS_FILE, ids.into_bytes()),
-        ]
+        self.kernel
+            .check_build_id(vmlinux.build_id())
+            .is_ok_and(|it| it.is_verified())
     }
 
     /// Whether the kallsyms in `folder` is of this boot, with the modules as they are now.
     fn is_current(&self, folder: &Path, reference: &Placement) -> bool {
-        let read = |name| self.host().bytes(&folder.join(name)).unwrap_or_default();
-        let [(_, modules), (_, ids)] = self.companions();
-        let (text, saved_ids) = (read("kallsyms"), read(BUILD_IDS_FILE));
+        let [text, modules, build_ids] = ["kallsyms", MODULES_FILE, BUILD_IDS_FILE]
+            .map(|name| self.host().bytes(&folder.join(name)).unwrap_or_default());
+        let now = self.procfs.companions(self.host());
         placement_in(&text).as_ref() == Some(reference)
             && kallsyms::address_of(&text, "_etext").is_some()
             && text.ends_with(b"\n")
-            && module_lines(&read("modules")) == module_lines(&modules)
-            && (saved_ids.is_empty() || *saved_ids == *ids)
+            && module_lines(&modules) == module_lines(&now.modules)
+            && (build_ids.is_empty() || *build_ids == *now.build_ids.as_bytes())
     }
 
-    /// Puts this boot's kallsyms into the cache, unless it is there. One that shows only zeros is never stored.
+    /// Puts this boot's kallsyms into the cache, unless it is there or shows only zeros.
     pub fn remember(&self) -> io::Result<()> {
-        let Some(reference) = self.cache().and_then(|_| self.reference()) else {
+        let Some((cache, _)) = self.cache() else {
             return Ok(());
         };
-        let current = |(path, _): (PathBuf, Bytes)| {
-            path.parent()
-                .is_some_and(|it| self.is_current(it, &reference))
+        let Some(reference) = self.reference() else {
+            return Ok(());
         };
-        if self.cached_list().is_some_and(current) {
+        if let Some(path) = self.cached_list_path()
+            && path
+                .parent()
+                .is_some_and(|folder| self.is_current(folder, &reference))
+        {
             return Ok(());
         }
-        self.store_kallsyms(self.whole_list().ok_or_else(hidden)?)
+        let text = self.whole_list().ok_or_else(hidden_addresses)?;
+        self.procfs.store_kallsyms(self.host(), &cache, text)
     }
 
-    pub(super) fn store_kallsyms(&self, text: &[u8]) -> io::Result<()> {
-        let Some((cache, id)) = self.cache() else {
-            return Ok(());
-        };
-        placement_in(text)
-            .filter(|placement| placement.address != 0)
-            .ok_or_else(hidden)?;
-        let companions = self.companions();
-        // A reader must never take the old boot's companions for the new list's.
-        if let Some(old) = cache.find(&id, EntryKind::Kallsyms) {
-            companions
-                .iter()
-                .for_each(|(name, _)| _ = std::fs::remove_file(old.with_file_name(name)));
-        }
-        let stored = cache.add_bytes(KERNEL_NAME.as_bytes(), &id, EntryKind::Kallsyms, text)?;
-        companions
-            .iter()
-            .try_for_each(|(name, content)| write_atomically(&stored.with_file_name(name), content))
-    }
-
-    /// Reads all of /proc/kallsyms anew.
-    pub fn module_symbols(&self, name: &[u8]) -> Option<LoadedModule> {
-        let build_id = self.module_build_id(name);
-        let list = Kallsyms::parse(&self.host().bytes(LIVE_KALLSYMS.as_ref()).ok()?)
-            .ok()
-            .filter(|list| !list.zeroed)?;
-        Some(LoadedModule {
-            symbols: list.module(name)?.clone(),
-            build_id,
-        })
-    }
-
-    /// Writes `kcore`, with only the code, and `kallsyms` and `modules` into `folder`, as perf does.
+    /// Writes `kcore`, with only the code, and `kallsyms` and `modules` into `folder`, as perf
+    /// does.
     pub fn save_kcore(&self, folder: &Path) -> io::Result<()> {
-        let path = self.proc.join("kcore");
-        let failed =
-            |reason: String| io::Error::other(format!("cannot read {}: {reason}", path.display()));
-        let kcore =
-            ValidKcore::open(self.host(), &path).map_err(|refusal| failed(refusal.reason))?;
-        let companions = self.companions();
-        let text = self.host().bytes(&self.proc.join("kallsyms"))?;
+        let kcore = self
+            .open_kcore()
+            .map_err(|refusal| self.unreadable_kcore(refusal.reason))?;
+        let companions = self.procfs.companions(self.host());
+        let text = self.host().bytes(&self.procfs.kallsyms_path())?;
         let list = Kallsyms::parse(&text).map_err(io::Error::other)?;
-        let landmark = |name: &[u8]| {
-            list.core
-                .address_of(name)
-                .filter(|_| !list.zeroed)
-                .ok_or_else(hidden)
-        };
-        let read = |start: u64, last: u64, pages: u64| {
-            let start = start & !(PAGE - 1);
-            kcore
-                .read(&(start..(last & !(PAGE - 1)).saturating_add(pages * PAGE)))
-                .map(|bytes| (start, bytes))
-        };
-        let (start, end) = (
-            landmark(b"_stext").or_else(|_| landmark(b"_text"))?,
-            landmark(b"_etext")?,
-        );
-        let mut pieces =
-            vec![read(start, end.saturating_sub(1), 1).map_err(|error| failed(error.to_string()))?];
-        for module in list.modules.iter().filter(|module| !module.is_made_up()) {
-            // The last function may reach into the next page, which need not exist.
-            let (Some(first), Some(last)) = (module.code().next(), module.code().next_back())
-            else {
-                continue;
-            };
-            pieces.extend(
-                read(first.address, last.address, 2)
-                    .or_else(|_| read(first.address, last.address, 1)),
-            );
-        }
-        if module_lines(&self.companions()[0].1) != module_lines(&companions[0].1) {
+        let pieces = self.read_code(&kcore, &list)?;
+        if self.procfs.modules(self.host()) != module_lines(&companions.modules) {
             return Err(io::Error::other(
                 "a module was loaded or unloaded while kcore was copied; try again",
             ));
         }
-        std::fs::create_dir_all(folder)?;
-        companions
-            .iter()
-            .try_for_each(|(name, content)| write_atomically(&folder.join(name), content))?;
+
+        companions.write_into(folder)?;
         write_atomically(&folder.join("kallsyms"), &text)?;
-        write_atomically(
-            &folder.join("kcore"),
-            &kcore.headers.compact(pieces).map_err(io::Error::other)?,
-        )
+        let compact = kcore.headers.compact(pieces).map_err(io::Error::other)?;
+        write_atomically(&folder.join("kcore"), &compact)
+    }
+
+    /// The pages of the core kernel and of each module, each piece with its address.
+    fn read_code(&self, kcore: &KcoreFile, list: &Kallsyms) -> io::Result<Vec<(u64, Vec<u8>)>> {
+        let start = list
+            .core
+            .address_of(b"_stext")
+            .or_else(|| list.core.address_of(b"_text"));
+        let (Some(start), Some(end), false) = (start, list.core.address_of(b"_etext"), list.zeroed)
+        else {
+            return Err(hidden_addresses());
+        };
+        let core = read_pages(kcore, start, end.saturating_sub(1));
+        let mut pieces = vec![core.map_err(|error| self.unreadable_kcore(error.to_string()))?];
+
+        for module in list.modules.iter().filter(|module| !module.is_made_up()) {
+            if let Some(first) = module.code().next()
+                && let Some(last) = module.code().next_back()
+            {
+                // The last function may reach into the next page, which need not exist.
+                let piece = read_pages(kcore, first.address, last.address.saturating_add(PAGE))
+                    .or_else(|_| read_pages(kcore, first.address, last.address));
+                pieces.extend(piece);
+            }
+        }
+        Ok(pieces)
+    }
+
+    fn unreadable_kcore(&self, reason: String) -> io::Error {
+        io::Error::other(format!(
+            "cannot read {}: {reason}",
+            self.procfs.kcore_path().display()
+        ))
     }
 
     /// Keeps one copy of kcore for each placement of the kernel and its modules.
     pub fn cache_kcore(&self, even_if_present: bool) -> io::Result<SavedKcore> {
-        let (cache, id) = self
-            .cache()
-            .ok_or_else(|| io::Error::other("the kernel shows no build id in /sys/kernel/notes"))?;
-        let reference = self.reference().ok_or_else(hidden)?;
-        let is_whole = |folder: &Path| ValidKcore::open(self.host(), &folder.join("kcore")).is_ok();
-        let present = cache
-            .saved_kcores(&id)
-            .into_iter()
-            .find(|it| self.is_current(it, &reference) && is_whole(it));
-        match present {
-            Some(folder) if !even_if_present => Ok(SavedKcore::Present(folder)),
-            _ => cache
-                .add_kcore(&id, |folder| self.save_kcore(folder))
-                .map(SavedKcore::New),
+        let Some((cache, id)) = self.cache() else {
+            return Err(io::Error::other(
+                "the kernel shows no build id in /sys/kernel/notes",
+            ));
+        };
+        let reference = self.reference().ok_or_else(hidden_addresses)?;
+        if !even_if_present {
+            for folder in cache.saved_kcores(&id) {
+                if self.is_current(&folder, &reference)
+                    && KcoreFile::open(self.host(), &folder.join("kcore")).is_ok()
+                {
+                    return Ok(SavedKcore::Present(folder));
+                }
+            }
         }
+        Ok(SavedKcore::New(
+            cache.add_kcore(&id, |folder| self.save_kcore(folder))?,
+        ))
     }
 
-    /// A vmlinux of the running kernel: one with DWARF if there is one, else any, else perhaps the boot image.
+    /// A vmlinux of the running kernel: one with DWARF if there is one, else any, else perhaps the
+    /// boot image.
     pub fn vmlinux(&self, with_boot_image: bool) -> (Option<(PathBuf, Elf)>, Trail) {
         let log = Log::default();
         let gate = self.kernel.gate(&log, Need::Names);
         let mut best = None;
         for slot in self.kernel.images() {
-            if (best.is_some() || !with_boot_image) && slot.source == Source::BootImage {
+            if slot.source == Source::BootImage && (best.is_some() || !with_boot_image) {
                 break;
             }
-            let identified = self.kernel.identify_image(slot);
-            let offer = identified.map(|(value, confidence, evidence)| Offer {
-                value,
-                proof: Proof::Other(confidence, evidence),
-            });
-            match gate.admit(slot.source, &slot.path, offer) {
-                Some(elf) if elf.has_dwarf() || slot.given => {
-                    return (Some((slot.path.clone(), elf)), log.trail(None));
-                }
-                Some(elf) => _ = best.get_or_insert((slot.path.clone(), elf)),
-                None => {}
+            let offer = self.kernel.identify_image(slot);
+            let Some(elf) = gate.admit(slot.source, &slot.path, offer) else {
+                continue;
+            };
+            if elf.has_dwarf() || slot.is_given() {
+                return (Some((slot.path.clone(), elf)), log.trail(None));
             }
+            best.get_or_insert((slot.path.clone(), elf));
         }
-        (
-            best,
-            log.trail(Some(
-                "install the kernel's debug package, or pass -k with its vmlinux".into(),
-            )),
-        )
+        let remedy = "install the kernel's debug package, or pass -k with its vmlinux";
+        (best, log.trail(Some(remedy.into())))
     }
 
     /// The file of a loaded or installed module: one with DWARF if there is one.
     pub fn module(&self, name: &[u8]) -> (Option<(PathBuf, Elf)>, Trail) {
-        let log = Log::default();
-        let name: Vec<u8> = name
-            .iter()
-            .map(|&byte| if byte == b'-' { b'_' } else { byte })
-            .collect();
+        let name = name.replace("-", "_");
         let build_id = self.module_build_id(&name);
-        let gate = Gate {
-            build_id,
-            ..self.kernel.gate(&log, Need::Names)
-        };
-        let mut best = None;
-        for path in self.kernel.module_paths(&name, None, build_id) {
-            match gate.admit_elf(Source::ModuleFile, &path, Ok) {
-                Some(elf) if elf.has_dwarf() => return (Some((path, elf)), log.trail(None)),
-                Some(elf) => _ = best.get_or_insert((path, elf)),
-                None => {}
-            }
+        let log = Log::default();
+        let gate = self.kernel.context.gate(&log, Need::Names, build_id);
+
+        let mut without_dwarf = None;
+        let with_dwarf = self
+            .kernel
+            .search_module_files(&name, None, build_id, |path| {
+                if let Some(elf) = gate.admit(Source::ModuleFile, &path, gate.open_elf(&path)) {
+                    if elf.has_dwarf() {
+                        return ControlFlow::Break((path, elf));
+                    }
+                    without_dwarf.get_or_insert((path, elf));
+                }
+                ControlFlow::Continue(())
+            });
+        if with_dwarf.is_some() {
+            return (with_dwarf, log.trail(None));
         }
-        (
-            best,
-            log.trail(Some(
-                "install the kernel's debug package, or give the path of the module's file".into(),
-            )),
-        )
+        let remedy = "install the kernel's debug package, or give the path of the module's file";
+        (without_dwarf, log.trail(Some(remedy.into())))
     }
+}
+
+/// Where `_etext` is in a kernel that lies at `placement`, by a kallsyms of any of its boots.
+fn end_of_code(placement: &Placement, kallsyms: &[u8]) -> Option<u64> {
+    let listed = placement_in(kallsyms)?;
+    if listed.reference != placement.reference || listed.address == 0 {
+        return None;
+    }
+    let size = kallsyms::address_of(kallsyms, "_etext")?.checked_sub(listed.address)?;
+    placement.address.checked_add(size)
+}
+
+/// The pages from the one of `first` to the one of `last`, with their address.
+fn read_pages(kcore: &KcoreFile, first: u64, last: u64) -> io::Result<(u64, Vec<u8>)> {
+    let start = first & !(PAGE - 1);
+    Ok((start, kcore.read(&(start..page_end(last)))?))
 }

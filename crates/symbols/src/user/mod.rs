@@ -1,117 +1,84 @@
 //! Objects in user space: binaries, the vDSO, and the code of just-in-time compilers.
 
-mod binary;
-mod debug_file;
-mod debuginfod;
 mod file;
 mod jit;
-mod kept;
-mod names;
-mod queries;
+mod proc_maps;
 mod vdso;
 
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use base::{BuildId, MachineId};
-use bstr::{BString, ByteSlice};
+use bstr::BString;
+use file::FileObject;
 use hashbrown::HashMap;
-
-pub use debuginfod::{Debuginfod, Download};
+use jit::JitObject;
 pub use jit::{is_jit_memory, is_jitdump};
-pub use queries::NoRule;
 pub use vdso::{COMPAT_VDSO, own_vdso, read_vdso};
 
 use crate::context::Context;
-use crate::object::{Body, Contents, base_name};
-use crate::{MapInfo, Object, ObjectKind, Placed, Symbolizer};
-use file::FileObject;
-use jit::JitObject;
-use kept::Kept;
+use crate::embedded::{FirstMap, UserFiles};
+use crate::map::{MapInfo, base_name};
+pub use crate::object::NoRule;
+use crate::object::{Object, ObjectKind, Placed};
 
-/// A file that the recorder holds open, because its path may be gone or mean something else by now.
-#[derive(Clone, Debug)]
-pub struct CapturedFile {
-    /// As in the map's record. For a perf map file, `/tmp/perf-PID.map` with the pid as recorded.
-    pub path: BString,
-    pub build_id: Option<BuildId>,
-    pub inode: Option<u64>,
-    /// Where it can be read now.
-    pub local: PathBuf,
-    /// For a perf map file, its length at some times, in order.
-    pub growth: Vec<(u64, u64)>,
-}
-
-pub(crate) enum UserObject {
-    File(Box<FileObject>),
-    Jit(Box<JitObject>),
-}
-
-impl UserObject {
-    pub fn contents(&self) -> &dyn Contents {
-        match self {
-            UserObject::File(file) => &**file,
-            UserObject::Jit(jit) => &**jit,
-        }
-    }
-}
-
+/// What tells one mapped file from another.
 #[derive(PartialEq, Eq, Hash)]
-enum Key {
-    /// Without a build id, only the inode tells apart two files that had one path.
-    File {
-        path: BString,
-        build_id: Option<BuildId>,
-        inode: Option<u64>,
-    },
-    Jit {
-        pid: i32,
-    },
+struct FileKey {
+    machine: MachineId,
+    path: BString,
+    build_id: Option<BuildId>,
+    /// Without a build id, only this tells apart two files that had one path.
+    inode: Option<u64>,
+}
+
+/// An object, and its contents under their own type.
+struct Entry<T> {
+    object: Arc<Object>,
+    contents: Arc<T>,
+}
+
+#[derive(Default)]
+struct Objects {
+    files: HashMap<FileKey, Entry<FileObject>>,
+    /// By pid.
+    jits: HashMap<(MachineId, i32), Entry<JitObject>>,
 }
 
 pub(crate) struct UserObjects {
     context: Arc<Context>,
-    kept: Arc<Kept>,
-    objects: Mutex<HashMap<(MachineId, Key), Arc<Object>>>,
+    objects: Mutex<Objects>,
 }
 
 impl UserObjects {
     pub fn new(context: Arc<Context>) -> UserObjects {
         UserObjects {
-            kept: Arc::new(Kept::decode(&context.embedded.kept_user_files)),
             context,
             objects: Mutex::default(),
         }
     }
 
+    fn objects(&self) -> MutexGuard<'_, Objects> {
+        self.objects.lock().expect("no panic under the lock")
+    }
+
     pub fn map(&self, map: &MapInfo<'_>) -> Placed {
-        if is_jitdump(map.path)
-            && let Some(jit) = self.jit_object(map.machine, map.pid).jit()
-        {
-            jit.announce_dump(map);
+        if is_jitdump(map.path) {
+            self.jit(map.machine, map.pid).contents.announce_dump(map);
         }
+
         let (object, bias) = if map.executable && is_jit_memory(map.path) {
-            let object = self.jit_object(map.machine, map.pid);
-            object.jit().inspect(|jit| jit.announce_memory(map.start));
-            (object, 0)
+            let jit = self.jit(map.machine, map.pid);
+            jit.contents.announce_memory(map.start);
+            (jit.object, 0)
         } else if map.path == b"[vdso]" {
+            let name = vdso::name(self.context.recorded.arch, map.start);
             // Old kernels give its address as its offset.
-            (
-                self.file_object(
-                    map,
-                    ObjectKind::Vdso,
-                    vdso::name(self.context.recorded.arch, map.start),
-                ),
-                map.start.0,
-            )
+            (self.file_object(map, ObjectKind::Vdso, name), map.start.0)
         } else {
-            let is_file = !is_jit_memory(map.path) && !map.path.starts_with(b"[");
-            let kind = if is_file {
-                ObjectKind::File
-            } else {
+            let kind = if is_jit_memory(map.path) || map.path.starts_with(b"[") {
                 ObjectKind::Anonymous
+            } else {
+                ObjectKind::File
             };
             (
                 self.file_object(map, kind, map.path),
@@ -127,118 +94,98 @@ impl UserObjects {
     }
 
     fn file_object(&self, map: &MapInfo<'_>, kind: ObjectKind, path: &[u8]) -> Arc<Object> {
+        let machine = map.machine;
         let build_id = map
             .build_id
-            .or_else(|| self.context.listed_build_id(map.machine, path));
-        let inode = map
-            .inode
-            .map(|(_, _, inode, _)| inode)
-            .filter(|inode| *inode != 0);
-        let key = Key::File {
+            .or_else(|| self.context.listed_build_id(machine, path));
+        let key = FileKey {
+            machine,
             path: path.into(),
             build_id,
-            inode: inode.filter(|_| build_id.is_none()),
+            inode: if build_id.is_none() {
+                map.inode_number()
+            } else {
+                None
+            },
         };
-        self.object(map.machine, key, || {
-            let file = FileObject::new(
-                self.context.clone(),
-                self.kept.clone(),
-                kind,
-                path,
-                map,
-                inode,
-            );
-            (
-                kind,
-                path.into(),
-                base_name(path).into(),
-                UserObject::File(Box::new(file)),
-            )
-        })
+        let mut objects = self.objects();
+        if let Some(known) = objects.files.get(&key) {
+            return known.object.clone();
+        }
+
+        let contents = Arc::new(FileObject::new(self.context.clone(), kind, path, map));
+        let first_map = FirstMap::of(map);
+        let object = Arc::new(Object {
+            id: self.context.next_object_id(),
+            machine,
+            kind,
+            path: path.into(),
+            short_name: base_name(path).into(),
+            embedded: self
+                .context
+                .embedded
+                .find(machine, path, build_id, &first_map),
+            first_map,
+            contents: contents.clone(),
+        });
+        objects.files.insert(
+            key,
+            Entry {
+                object: object.clone(),
+                contents,
+            },
+        );
+        object
+    }
+
+    pub fn jit_object(&self, machine: MachineId, pid: i32) -> Arc<Object> {
+        self.jit(machine, pid).object
+    }
+
+    fn jit(&self, machine: MachineId, pid: i32) -> Entry<JitObject> {
+        let mut objects = self.objects();
+        let entry = objects.jits.entry((machine, pid));
+        let entry = entry.or_insert_with(|| self.new_jit(machine, pid));
+        Entry {
+            object: entry.object.clone(),
+            contents: entry.contents.clone(),
+        }
     }
 
     /// perf names a process's generated code after its map file, whatever describes it.
-    fn jit_object(&self, machine: MachineId, pid: i32) -> Arc<Object> {
-        self.object(machine, Key::Jit { pid }, || {
-            let jit = JitObject::new(self.context.clone(), self.kept.clone(), machine, pid);
-            (
-                ObjectKind::Jit,
-                jit::map_path(pid),
-                format!("[JIT] tid {pid}").into(),
-                UserObject::Jit(Box::new(jit)),
-            )
-        })
+    fn new_jit(&self, machine: MachineId, pid: i32) -> Entry<JitObject> {
+        let contents = Arc::new(JitObject::new(self.context.clone(), machine, pid));
+        let object = Arc::new(Object {
+            id: self.context.next_object_id(),
+            machine,
+            kind: ObjectKind::Jit,
+            path: jit::map_path(pid),
+            short_name: format!("[JIT] tid {pid}").into(),
+            first_map: FirstMap::unrecorded(0..0),
+            embedded: None,
+            contents: contents.clone(),
+        });
+        Entry { object, contents }
     }
 
-    fn object(
-        &self,
-        machine: MachineId,
-        key: Key,
-        describe: impl FnOnce() -> (ObjectKind, BString, BString, UserObject),
-    ) -> Arc<Object> {
-        let create = || {
-            let (kind, path, short_name, body) = describe();
-            let id = self.context.next_object_id();
-            Arc::new(Object {
-                id,
-                machine,
-                kind,
-                path,
-                short_name,
-                body: Body::User(body),
-                origin: OnceLock::new(),
-            })
-        };
-        self.objects
-            .lock()
-            .expect("no panic under the lock")
-            .entry((machine, key))
-            .or_insert_with(create)
-            .clone()
-    }
-}
-
-impl Symbolizer {
-    /// The generated code of a process.
-    pub fn jit_object(&self, machine: MachineId, pid: i32) -> Arc<Object> {
-        self.user.jit_object(machine, pid)
-    }
-
-    /// What a recording must keep of its processes' files: those of JIT compilers, and the checksums of binaries
-    /// that have no build id.
-    pub fn kept_user_files(&self) -> Vec<u8> {
-        let mut objects: Vec<_> = self
-            .user
-            .objects
-            .lock()
-            .expect("no panic under the lock")
-            .values()
-            .cloned()
-            .collect();
-        objects.sort_by_key(|object| object.id);
-        let mut kept = Kept::default();
-        for object in objects.iter().filter(|object| object.machine.is_host()) {
-            object.file().inspect(|file| file.keep(&mut kept));
-            object.jit().inspect(|jit| jit.keep(&mut kept));
+    /// What a recording must embed of its processes' files: those of JIT compilers, and the
+    /// checksums of binaries that have no build id.
+    pub fn files_to_embed(&self) -> UserFiles {
+        let objects = self.objects();
+        let mut embedded = UserFiles::default();
+        for file in on_host(objects.files.values()) {
+            file.embed_checksum(&mut embedded);
         }
-        kept.encode()
+        for jit in on_host(objects.jits.values()) {
+            jit.embed_files(&mut embedded);
+        }
+        embedded
     }
 }
 
-/// The kernel marks the path of a file that was deleted before it was mapped or listed.
-fn without_deleted_mark(path: &[u8]) -> &[u8] {
-    path.strip_suffix(b" (deleted)").unwrap_or(path)
-}
-
-fn as_path(bytes: &[u8]) -> &Path {
-    Path::new(OsStr::from_bytes(bytes))
-}
-
-/// A path as the process `pid` sees it, if that process may still run on this machine.
-fn seen_by(context: &Context, machine: MachineId, pid: i32, path: &[u8]) -> Option<PathBuf> {
-    let root = PathBuf::from(format!("/proc/{pid}/root"));
-    let is_here = machine.is_host()
-        && context.options.symfs.is_none()
-        && context.host.metadata(&root).is_ok();
-    is_here.then(|| root.join(as_path(path.trim_start_with(|character| character == '/'))))
+/// The contents of the host's objects, in the order in which they were first mapped.
+fn on_host<'a, T>(entries: impl Iterator<Item = &'a Entry<T>>) -> Vec<&'a T> {
+    let mut entries: Vec<_> = entries.filter(|it| it.object.machine.is_host()).collect();
+    entries.sort_by_key(|entry| entry.object.id);
+    entries.into_iter().map(|entry| &*entry.contents).collect()
 }

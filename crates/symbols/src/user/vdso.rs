@@ -8,9 +8,10 @@ use base::file::Bytes;
 use base::{Arch, RuntimeAddress};
 use bstr::ByteSlice;
 
-use crate::Host;
+use super::proc_maps::mapped_range;
+use crate::host::Host;
 
-const LARGEST: u64 = 1 << 20;
+const MAX_SIZE: u64 = 1 << 20;
 
 /// A 64-bit kernel has a second one for 32-bit processes, which perf files under a name of its own.
 pub const COMPAT_VDSO: &[u8] = b"[vdso32]";
@@ -23,33 +24,18 @@ pub(super) fn name(kernel: Option<Arch>, start: RuntimeAddress) -> &'static [u8]
 /// The vDSO of the running kernel, from this process's own memory.
 pub fn own_vdso(host: &dyn Host) -> Option<Bytes> {
     let maps = host.bytes(Path::new("/proc/self/maps")).ok()?;
-    let range = maps
-        .lines()
-        .find(|line| line.ends_with(b" [vdso]"))?
-        .fields_with(char::is_whitespace)
-        .next()?
-        .to_str()
-        .ok()?;
-    let (start, end) = range.split_once('-')?;
-    read_vdso(
-        host,
-        "self",
-        u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?,
-    )
+    let line = maps.lines().find(|line| line.ends_with(b" [vdso]"))?;
+    read_vdso(host, "self", mapped_range(line)?)
 }
 
 /// `process` is a name under /proc.
 pub fn read_vdso(host: &dyn Host, process: &str, mapped: Range<u64>) -> Option<Bytes> {
-    let mut bytes = vec![
-        0;
-        mapped
-            .end
-            .checked_sub(mapped.start)
-            .filter(|len| *len <= LARGEST)? as usize
-    ];
-    host.open(Path::new(&format!("/proc/{process}/mem")))
-        .ok()?
-        .read_exact_at(&mut bytes, mapped.start)
-        .ok()?;
+    let len = mapped.end.checked_sub(mapped.start)?;
+    if len > MAX_SIZE {
+        return None;
+    }
+    let memory = host.open(Path::new(&format!("/proc/{process}/mem"))).ok()?;
+    let mut bytes = vec![0; len as usize];
+    memory.read_exact_at(&mut bytes, mapped.start).ok()?;
     Some(bytes.into())
 }

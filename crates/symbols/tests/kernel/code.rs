@@ -90,7 +90,7 @@ const PROGRAM: u64 = BASE - 0x10_0000;
 const TRAMPOLINE: u64 = BASE - 0x20_0000;
 
 /// Reads a recording on a machine that has nothing.
-fn check_carried(section: &[u8]) {
+fn check_embedded(section: &[u8]) {
     let mut scene = Scene::new();
     scene.recorded.embedded = Some(section.to_vec());
     scene.open().names(
@@ -139,7 +139,7 @@ fn check_carried(section: &[u8]) {
 }
 
 #[test]
-fn a_recording_carries_what_was_hit() {
+fn a_recording_embeds_what_was_hit() {
     let mut scene = Scene::new();
     scene.recorded.live = true;
     scene.options.buildid_dir = None;
@@ -153,13 +153,13 @@ fn a_recording_carries_what_was_hit() {
         symbolizer,
         object: module,
     } = scene.open_module("[wheel]", Some(wheel().id));
-    let [proper, trampoline] = [scene.inside("fn7"), TRAMPOLINE].map(|address| {
+    let [core, trampoline] = [scene.inside("fn7"), TRAMPOLINE].map(|address| {
         symbolizer
             .kernel_gap(MachineId::HOST, RuntimeAddress(address))
             .unwrap()
     });
     let hits = [
-        (&proper, scene.inside("fn7")),
+        (&core, scene.inside("fn7")),
         (&module, BASE + 0x140),
         (&trampoline, TRAMPOLINE),
     ];
@@ -168,21 +168,25 @@ fn a_recording_carries_what_was_hit() {
         name: "bpf_prog_1_x".into(),
         bytes: vec![1, 2, 3],
     };
-    let carry = symbolizer.carry(
+    let embedding = symbolizer.embed(
         hits.map(|(object, address)| (object, Position(address), 0)),
         vec![code],
     );
     assert_eq!(
-        carry.build_ids.iter().map(|row| row.id).collect::<Vec<_>>(),
+        embedding
+            .build_ids
+            .iter()
+            .map(|row| row.id)
+            .collect::<Vec<_>>(),
         [scene.kernel.id, wheel().id]
     );
-    check_carried(&carry.section);
+    check_embedded(&embedding.section);
 }
 
 #[test]
 fn version_1_of_the_section_stays_readable_and_others_are_refused() {
     let section = include_bytes!("section-v1.bin");
-    check_carried(section);
+    check_embedded(section);
     for (bytes, reason) in [
         ([&[2], section.split_at(1).1].concat(), "version 2"),
         (section[..100].to_vec(), "damaged"),

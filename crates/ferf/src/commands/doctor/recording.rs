@@ -4,6 +4,7 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use base::text::{counted, printable};
+use profile::Session;
 use serde_json::{Value, json};
 use symbols::{Candidate, Fault, Need, ObjectKind, ObjectUsage, Trail, Verdict};
 
@@ -21,14 +22,10 @@ struct Row<'a> {
 
 impl Row<'_> {
     fn new(usage: &ObjectUsage, total: u64) -> Row<'_> {
-        let name = usage.object.as_ref().map_or("[unknown]".into(), |object| {
-            printable(object.path()).into_owned()
-        });
-        let trail = usage
-            .object
-            .as_ref()
-            .map(|object| object.trail())
-            .unwrap_or_default();
+        let (name, trail) = match &usage.object {
+            Some(object) => (shown(object.path()), object.trail()),
+            None => ("[unknown]".into(), Trail::default()),
+        };
         Row {
             usage,
             name,
@@ -37,133 +34,170 @@ impl Row<'_> {
         }
     }
 
-    /// Why samples have no name, and the remedy. An object that only call chains hit can lack names too.
+    /// Why samples have no name, and the remedy. An object that only call chains hit can lack names
+    /// too.
     fn trouble(&self) -> Option<(String, Option<String>)> {
-        match self.usage.object {
-            None => Some(("the recording has no map for these addresses".into(), None)),
-            Some(_) => (self.usage.unnamed > 0 || self.trail.accepted(Need::Names).is_none())
-                .then(|| self.trail.why_unnamed()),
+        if self.usage.object.is_none() {
+            return Some(("the recording has no map for these addresses".into(), None));
         }
+        if self.usage.unnamed == 0 && self.trail.accepted(Need::Names).is_some() {
+            return None;
+        }
+        Some(self.trail.why_unnamed())
+    }
+
+    fn build_id(&self) -> Option<String> {
+        Some(self.usage.object.as_ref()?.build_id()?.to_string())
+    }
+
+    /// The pid that runs the guest that the object is in.
+    fn guest(&self) -> Option<i32> {
+        let machine = self.usage.object.as_ref()?.machine();
+        if machine.is_host() {
+            None
+        } else {
+            Some(machine.0)
+        }
+    }
+}
+
+struct Report<'a> {
+    file: String,
+    release: Option<String>,
+    architecture: Option<String>,
+    samples: u64,
+    unnamed: u64,
+    rows: Vec<Row<'a>>,
+}
+
+impl<'a> Report<'a> {
+    fn new(session: &Session, usage: &'a [ObjectUsage]) -> Report<'a> {
+        let recorded = profile::recorded(&session.header);
+        let samples = usage.iter().map(|usage| usage.samples).sum();
+        let used = usage
+            .iter()
+            .filter(|usage| usage.samples > 0 || usage.object.is_some());
+        Report {
+            file: shown(session.path.as_os_str().as_encoded_bytes()),
+            release: recorded.release.map(shown),
+            architecture: recorded.arch.map(|arch| arch.to_string()),
+            samples,
+            unnamed: usage.iter().map(|usage| usage.unnamed).sum(),
+            rows: used.map(|usage| Row::new(usage, samples)).collect(),
+        }
+    }
+
+    fn as_json(&self) -> Value {
+        json!({
+            "version": VERSION,
+            "file": self.file,
+            "release": self.release,
+            "architecture": self.architecture,
+            "samples": self.samples,
+            "unnamed": self.unnamed,
+            "objects": self.rows.iter().map(row_as_json).collect::<Value>(),
+        })
+    }
+
+    fn write(&self, out: &mut impl Write, verbose: bool) -> io::Result<()> {
+        write!(out, "{}: ", self.file)?;
+        if let Some(release) = &self.release {
+            write!(out, "Linux {release}, ")?;
+        }
+        if let Some(architecture) = &self.architecture {
+            write!(out, "{architecture}, ")?;
+        }
+        writeln!(
+            out,
+            "{}, {} without a name",
+            counted(self.samples, "sample"),
+            self.unnamed
+        )?;
+        for row in &self.rows {
+            write_row(out, row, verbose)?;
+        }
+        Ok(())
     }
 }
 
 pub(super) fn run(input: &Path, arguments: &Arguments) -> anyhow::Result<Outcome> {
     let session = open_session(input, arguments.symbols.options())?;
     let (_, summary) = with_progress(true, |progress| profile::hits(&session, progress))?;
-    let total: u64 = summary.usage.iter().map(|usage| usage.samples).sum();
-    let unnamed: u64 = summary.usage.iter().map(|usage| usage.unnamed).sum();
-    let used = summary
-        .usage
-        .iter()
-        .filter(|usage| usage.samples > 0 || usage.object.is_some());
-    let rows: Vec<Row> = used.map(|usage| Row::new(usage, total)).collect();
-    let recorded = profile::recorded(&session.header);
-    let release = recorded
-        .release
-        .map(|release| printable(&release).into_owned());
+    let report = Report::new(&session, &summary.usage);
+
     let mut out = io::BufWriter::new(io::stdout().lock());
     if arguments.json {
-        let report = json!({
-            "version": VERSION,
-            "file": shown(session.path.as_os_str().as_encoded_bytes()),
-            "release": release,
-            "architecture": recorded.arch.map(|arch| arch.to_string()),
-            "samples": total,
-            "unnamed": unnamed,
-            "objects": rows.iter().map(row_as_json).collect::<Value>(),
-        });
-        writeln!(out, "{report:#}")?;
+        writeln!(out, "{:#}", report.as_json())?;
     } else {
-        let machine = [
-            release.map(|release| format!("Linux {release}")),
-            recorded.arch.map(|arch| arch.to_string()),
-        ];
-        let machine: String = machine
-            .iter()
-            .flatten()
-            .map(|fact| format!("{fact}, "))
-            .collect();
-        let file = printable(session.path.as_os_str().as_encoded_bytes());
-        writeln!(
-            out,
-            "{file}: {machine}{}, {unnamed} without a name",
-            counted(total, "sample")
-        )?;
-        rows.iter()
-            .try_for_each(|row| write_row(&mut out, row, arguments.verbose > 0))?;
+        report.write(&mut out, arguments.verbose > 0)?;
     }
     out.flush()?;
     Ok(conclude(&session, &summary))
 }
 
 fn write_row(out: &mut impl Write, row: &Row, verbose: bool) -> io::Result<()> {
-    let (samples, unnamed) = (counted(row.usage.samples, "sample"), row.usage.unnamed);
+    let Row { percent, name, .. } = row;
+    let samples = counted(row.usage.samples, "sample");
+    let unnamed = row.usage.unnamed;
     writeln!(
         out,
-        "\n{:6.2}%  {}  ({samples}, {unnamed} without a name)",
-        row.percent, row.name
+        "\n{percent:6.2}%  {name}  ({samples}, {unnamed} without a name)"
     )?;
-    let mut line = |label: &str, text: &str| {
-        writeln!(out, "         {label:<10}{}", printable(text.as_bytes()))
-    };
-    if let Some(id) = row
-        .usage
-        .object
-        .as_ref()
-        .and_then(|object| object.build_id())
-    {
-        line("build id", &id.to_string())?;
+    if let Some(id) = row.build_id() {
+        write_detail(out, "build id", &id)?;
     }
+
     let mut missing = 0;
     for candidate in row.trail.of(Need::Names) {
         match &candidate.verdict {
-            Verdict::Accepted {
-                confidence,
-                evidence,
-            } => {
-                line(
-                    "source",
-                    &format!("{}: {} ({evidence})", candidate.title(), confidence.name()),
-                )?;
+            Verdict::Accepted(evidence) => {
+                let confidence = evidence.confidence().name();
+                let text = format!("{}: {confidence} ({evidence})", candidate.title());
+                write_detail(out, "source", &text)?;
             }
             Verdict::Refused(refusal) if refusal.fault == Fault::Missing && !verbose => {
-                missing += 1
+                missing += 1;
             }
-            Verdict::Refused(_) => line("refused", &candidate.to_string())?,
+            Verdict::Refused(_) => write_detail(out, "refused", &candidate.to_string())?,
         }
     }
     if missing > 0 {
-        line(
+        write_detail(
+            out,
             "missing",
             &format!("{} (-v lists them)", counted(missing, "file")),
         )?;
     }
+
     if let Some((reason, remedy)) = row.trouble() {
-        line("why", &reason)?;
-        remedy.iter().try_for_each(|remedy| line("fix", remedy))?;
+        write_detail(out, "why", &reason)?;
+        if let Some(remedy) = remedy {
+            write_detail(out, "fix", &remedy)?;
+        }
     }
     Ok(())
 }
 
+fn write_detail(out: &mut impl Write, label: &str, text: &str) -> io::Result<()> {
+    writeln!(out, "         {label:<10}{}", printable(text.as_bytes()))
+}
+
 fn row_as_json(row: &Row) -> Value {
-    let object = row.usage.object.as_ref();
     let used = row.trail.accepted(Need::Names);
+    let evidence = used.and_then(Candidate::evidence);
     let (reason, remedy) = row.trouble().unzip();
     json!({
         "name": row.name,
-        "kind": object.map(|object| kind_name(object.kind())),
-        "guest": object.map(|object| object.machine()).filter(|machine| !machine.is_host()).map(|machine| machine.0),
-        "build_id": object.and_then(|object| object.build_id()).map(|id| id.to_string()),
+        "kind": row.usage.object.as_ref().map(|object| kind_name(object.kind())),
+        "guest": row.guest(),
+        "build_id": row.build_id(),
         "samples": row.usage.samples,
         "unnamed": row.usage.unnamed,
         "share": row.percent / 100.0,
         "source": used.map(|used| used.source.name()),
         "path": used.and_then(path_of),
-        "confidence": used.and_then(Candidate::confidence).map(|confidence| confidence.name()),
-        "evidence": used.and_then(|used| match &used.verdict {
-            Verdict::Accepted { evidence, .. } => Some(shown(evidence)),
-            Verdict::Refused(_) => None,
-        }),
+        "confidence": evidence.map(|evidence| evidence.confidence().name()),
+        "evidence": evidence.map(|evidence| shown(evidence.to_string())),
         "refused": row.trail.of(Need::Names).filter_map(refusal_as_json).collect::<Value>(),
         "reason": reason.map(shown),
         "remedy": remedy.flatten().map(shown),
@@ -176,7 +210,10 @@ fn shown(text: impl AsRef<[u8]>) -> String {
 }
 
 fn path_of(candidate: &Candidate) -> Option<String> {
-    Some(shown(candidate.path.as_os_str().as_encoded_bytes())).filter(|path| !path.is_empty())
+    match candidate.path.as_os_str().as_encoded_bytes() {
+        [] => None,
+        path => Some(shown(path)),
+    }
 }
 
 fn refusal_as_json(candidate: &Candidate) -> Option<Value> {

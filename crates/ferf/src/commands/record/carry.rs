@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use profile::Input;
 use record::recording::Evidence;
-use symbols::{Carry, LocalHost, Options};
+use symbols::{Embedding, LocalHost, Options};
 
 use crate::progress::Progress;
 
@@ -16,7 +16,7 @@ pub fn carry_names(
     sources: &Options,
     explain: bool,
     progress: Progress,
-) -> anyhow::Result<Carry> {
+) -> anyhow::Result<Embedding> {
     let options = Options {
         captured: evidence.files,
         loaded_modules: evidence.modules,
@@ -26,7 +26,7 @@ pub fn carry_names(
     input.is_live = true;
     let session = input.into_session()?;
     let (hits, summary) = profile::hits(&session, progress)?;
-    let mut carry = session.symbolizer.carry(
+    let mut carry = session.symbolizer.embed(
         hits.iter().map(|hit| (&hit.object, hit.position, hit.time)),
         evidence.bpf_code,
     );

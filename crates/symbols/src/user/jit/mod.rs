@@ -1,68 +1,67 @@
 //! The generated code of one process. A position in it is a runtime address.
 
 mod files;
+mod parts;
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use base::{Arch, BuildId, Diagnostic, LinkAddress, MachineId, RuntimeAddress};
+use base::{Arch, Diagnostic, LinkAddress, MachineId, RuntimeAddress};
 use bstr::{BString, ByteSlice};
+use files::Search;
+use objfile::dwarf::SourceFrame;
 use objfile::jit::{JitCode, JitFunction};
 use objfile::unwind::Rule;
+use parts::{Part, Parts};
 
-use super::kept::Kept;
-use super::without_deleted_mark;
+use crate::code::{Code, Function, Position};
 use crate::context::Context;
 use crate::gate::Log;
-use crate::object::{Contents, base_name};
-use crate::{
-    Candidate, Code, Fault, Function, MapInfo, Need, Position, Refusal, Source, SourceFrame, Trail,
-    Verdict,
-};
-use files::{Part, Parts, Search};
+use crate::map::{MapInfo, base_name, without_deleted_mark};
+use crate::object::{Contents, NoRule};
+use crate::trail::{Need, Refusal, Source, Trail};
+
+/// How the paths of memory without a file begin.
+const ANONYMOUS: [&str; 7] = [
+    "//anon",
+    "/dev/zero",
+    "/anon_hugepage",
+    "/SYSV",
+    "[heap]",
+    "[stack",
+    "[anon",
+];
+/// .NET and others map a memory file twice, once to write and once to run, and have one of these in
+/// its name. Other memory files are programs.
+const TWICE_MAPPED: [&str; 3] = ["doublemapper", "jit", "JIT"];
 
 /// Whether a map's path stands for memory without a file, in which a compiler may have put code.
 pub fn is_jit_memory(path: &[u8]) -> bool {
-    const ANONYMOUS: [&str; 7] = [
-        "//anon",
-        "/dev/zero",
-        "/anon_hugepage",
-        "/SYSV",
-        "[heap]",
-        "[stack",
-        "[anon",
-    ];
-    // .NET and others map a memory file twice, once to write and once to run. Other memory files are programs.
-    let is_twice_mapped = |name: &[u8]| {
-        ["doublemapper", "jit", "JIT"]
-            .iter()
-            .any(|part| name.contains_str(part))
-    };
-    ANONYMOUS.iter().any(|prefix| path.starts_with_str(prefix))
-        || path.strip_prefix(b"/memfd:").is_some_and(is_twice_mapped)
+    match path.strip_prefix(b"/memfd:") {
+        Some(name) => TWICE_MAPPED.iter().any(|part| name.contains_str(part)),
+        None => ANONYMOUS.iter().any(|prefix| path.starts_with_str(prefix)),
+    }
 }
 
-/// Whether a path is that of a jitdump, which a compiler maps so that its name gets into the recording.
+/// Whether a path is that of a jitdump, which a compiler maps to get its name into the recording.
 pub fn is_jitdump(path: &[u8]) -> bool {
-    let number = base_name(without_deleted_mark(path))
-        .strip_prefix(b"jit-")
-        .and_then(|rest| rest.strip_suffix(b".dump"));
-    number.is_some_and(|number| number.first().is_some_and(u8::is_ascii_digit))
+    let name = base_name(without_deleted_mark(path));
+    name.ends_with(b".dump") && matches!(name.strip_prefix(b"jit-"), Some([b'0'..=b'9', ..]))
 }
 
 pub(super) fn map_path(pid: i32) -> BString {
     format!("/tmp/perf-{pid}.map").into()
 }
 
-pub(crate) struct JitObject {
+pub(super) struct JitObject {
     context: Arc<Context>,
-    kept: Arc<Kept>,
     machine: MachineId,
     pid: i32,
     /// An address of the process, by which it is told from a later one with its pid.
     memory: OnceLock<RuntimeAddress>,
     log: Log,
+    /// Grows only under the lock of `search`.
     parts: Parts,
     search: Mutex<Search>,
     is_searched: AtomicBool,
@@ -70,57 +69,42 @@ pub(crate) struct JitObject {
     is_ambiguous: AtomicBool,
 }
 
-pub(super) struct Hit<'a> {
+struct Hit<'a> {
     part: &'a Part,
     function: &'a JitFunction,
     /// Differs between any two functions of the process.
-    pub number: u64,
+    number: u64,
 }
 
 impl JitObject {
-    pub(super) fn new(
-        context: Arc<Context>,
-        kept: Arc<Kept>,
-        machine: MachineId,
-        pid: i32,
-    ) -> JitObject {
+    pub fn new(context: Arc<Context>, machine: MachineId, pid: i32) -> JitObject {
         JitObject {
             context,
-            kept,
             machine,
             pid,
             memory: OnceLock::new(),
             log: Log::default(),
             parts: Parts::default(),
-            search: Mutex::default(),
+            search: Mutex::new(Search::new(pid)),
             is_searched: AtomicBool::new(false),
             is_ambiguous: AtomicBool::new(false),
         }
     }
 
-    pub(super) fn announce_memory(&self, start: RuntimeAddress) {
+    pub fn announce_memory(&self, start: RuntimeAddress) {
         self.memory.get_or_init(|| start);
     }
 
-    pub(super) fn announce_dump(&self, map: &MapInfo) {
+    pub fn announce_dump(&self, map: &MapInfo) {
         let mut search = self.search.lock().expect("no panic under the lock");
         search.add_dump(map);
         self.is_searched.store(false, Ordering::Release);
     }
 
-    pub(super) fn find(&self, position: Position, time: u64) -> Option<Hit<'_>> {
-        let address = RuntimeAddress(position.0);
+    /// A jitdump wins over a perf map file, and a later function over an earlier one.
+    fn find(&self, position: Position, time: u64) -> Option<Hit<'_>> {
         let hits = self.parts().enumerate().filter_map(|(rank, part)| {
-            let index = part
-                .code
-                .at(address, if part.is_dated { time } else { u64::MAX })?;
-            if !part.is_dated && part.code.is_contested(address) {
-                self.is_ambiguous.store(true, Ordering::Relaxed);
-                // A map file never has more to go by than the order of its lines.
-                if part.source == Source::JitDump {
-                    return None;
-                }
-            }
+            let index = self.find_in(part, RuntimeAddress(position.0), time)?;
             Some(Hit {
                 part,
                 function: &part.code.functions()[index],
@@ -130,108 +114,80 @@ impl JitObject {
         hits.max_by_key(|hit| (hit.part.source == Source::JitDump, hit.function.since))
     }
 
-    pub(super) fn unwind_rule(&self, position: Position, time: u64) -> Option<Rule> {
-        let hit = self.find(position, time)?;
-        hit.part
-            .code
-            .unwind_tables(hit.function)?
-            .exact_rule_at(LinkAddress(position.0))
+    /// The index of the function.
+    fn find_in(&self, part: &Part, address: RuntimeAddress, time: u64) -> Option<usize> {
+        if part.is_dated {
+            return part.code.at(address, time);
+        }
+        let last = part.code.at(address, u64::MAX)?;
+        if part.code.is_contested(address) {
+            self.is_ambiguous.store(true, Ordering::Relaxed);
+            // A jitdump has a remedy, but a map file never has more to go by than its order.
+            if part.source == Source::JitDump {
+                return None;
+            }
+        }
+        Some(last)
     }
 
-    pub(super) fn source_frames_at(&self, position: Position, time: u64) -> Vec<SourceFrame> {
-        let frame = self
-            .find(position, time)
-            .and_then(|Hit { part, function, .. }| {
-                let lines = part.code.lines(function);
-                let passed =
-                    lines.partition_point(|line| line.offset <= position.0 - function.start.0);
-                // The prologue comes before the first line.
-                let line = lines.get(passed.saturating_sub(1))?;
-                Some(SourceFrame {
-                    function: Some(part.code.name(function).into()),
-                    file: Some(line.file.into()),
-                    line: Some(line.line).filter(|line| *line != 0),
-                })
-            });
-        frame.into_iter().collect()
-    }
-
-    pub(super) fn dumped_functions(&self) -> impl Iterator<Item = (&JitCode, &JitFunction, bool)> {
-        let dumps = self.parts().filter(|part| part.source == Source::JitDump);
-        dumps.flat_map(|part| {
-            part.code
-                .functions()
-                .iter()
-                .map(move |function| (&part.code, function, part.is_dated))
+    fn source_frame(&self, position: Position, time: u64) -> Option<SourceFrame> {
+        let Hit { part, function, .. } = self.find(position, time)?;
+        let lines = part.code.lines(function);
+        let passed = lines.partition_point(|line| line.offset <= position.0 - function.start.0);
+        // The prologue comes before the first line.
+        let line = lines.get(passed.saturating_sub(1))?;
+        Some(SourceFrame {
+            function: Some(part.code.name(function).into()),
+            file: Some(line.file.into()),
+            line: Some(line.line).filter(|line| *line != 0),
         })
     }
 
-    pub(super) fn side_notes(&self, name: &str) -> Vec<Diagnostic> {
-        let damage = self
+    fn reused_addresses(&self, name: &str) -> Diagnostic {
+        let reused = format!("{name} reused addresses for other functions");
+        if self
             .parts
             .iter()
-            .filter(|_| !self.context.recorded.live)
-            .filter_map(|part| {
-                Some(Diagnostic::warning(format!(
-                    "names may be missing in {name}: {}: {}",
-                    part.title(),
-                    part.code.damage()?
-                )))
-            });
-        let undated = |source| {
-            self.parts
-                .iter()
-                .any(|part| part.source == source && !part.is_dated)
-        };
-        let reused = format!("{name} reused addresses for other functions");
-        let ambiguity = if undated(Source::JitDump) {
-            Diagnostic::warning(format!(
-                "{reused}, and its jitdump has another clock than the recording, so these have no names"
-            ))
-            .with_remedy("record with -k mono")
-        } else {
-            Diagnostic::warning(format!(
-                "{reused}, and its perf map has no times, so these bear the name written last"
-            ))
+            .any(|part| part.source == Source::JitDump && !part.is_dated)
+        {
+            let message = format!(
+                "{reused}, and its jitdump has another clock than the recording, so these have no \
+                 names"
+            );
+            return Diagnostic::warning(message).with_remedy("record with -k mono");
+        }
+        let message =
+            format!("{reused}, and its perf map has no times, so these bear the name written last");
+        Diagnostic::warning(message)
             .with_remedy("record with ferf, or make the program write a jitdump")
-        };
-        damage
-            .chain(
-                self.is_ambiguous
-                    .load(Ordering::Relaxed)
-                    .then_some(ambiguity),
-            )
-            .collect()
-    }
-}
-
-fn function<'a>(part: &'a Part, function: &JitFunction) -> Function<'a> {
-    Function {
-        start: Position(function.start.0),
-        size: function.size,
-        name: part.code.name(function),
     }
 }
 
 impl Contents for JitObject {
-    fn build_id(&self) -> Option<BuildId> {
-        None
+    fn trail(&self) -> Trail {
+        if self.parts.iter().next().is_some() {
+            return self.log.trail(None);
+        }
+        let remedy = "make the program describe its code (node --perf-prof, python -X perf, java \
+                      -XX:+DumpPerfMapAtExit)";
+        self.log.trail(Some(remedy.into()))
     }
 
     fn function_at(&self, position: Position, time: u64) -> Option<Function<'_>> {
-        self.find(position, time)
-            .map(|hit| function(hit.part, hit.function))
+        let hit = self.find(position, time)?;
+        Some(hit.part.function(hit.function))
     }
 
     fn functions(&self) -> Vec<Function<'_>> {
-        self.parts()
-            .flat_map(|part| {
-                part.code
-                    .functions()
-                    .iter()
-                    .map(move |found| function(part, found))
-            })
-            .collect()
+        let mut functions = Vec::new();
+        for part in self.parts() {
+            functions.extend(part.code.functions().iter().map(|it| part.function(it)));
+        }
+        functions
+    }
+
+    fn generation(&self, position: Position, time: u64) -> u64 {
+        self.find(position, time).map_or(0, |hit| hit.number)
     }
 
     fn link_address(&self, position: Position) -> Option<LinkAddress> {
@@ -239,53 +195,73 @@ impl Contents for JitObject {
     }
 
     /// Without a time, only an address that always held one function has a line.
-    fn source_frames(&self, position: Position) -> Vec<SourceFrame> {
-        let is_contested = self
-            .parts()
-            .any(|part| part.code.is_contested(RuntimeAddress(position.0)));
-        if is_contested {
-            Vec::new()
-        } else {
-            self.source_frames_at(position, u64::MAX)
+    fn source_frames(&self, position: Position, time: Option<u64>) -> Vec<SourceFrame> {
+        let address = RuntimeAddress(position.0);
+        if time.is_none() && self.parts().any(|part| part.code.is_contested(address)) {
+            return Vec::new();
         }
+        self.source_frame(position, time.unwrap_or(u64::MAX))
+            .into_iter()
+            .collect()
     }
 
     fn code(&self, range: Range<Position>, time: u64) -> Option<Code> {
         let Hit { part, function, .. } = self.find(range.start, time)?;
-        let (source, path) = (part.source, part.path.clone());
         let Some(header) = part.code.header() else {
-            let refusal = Refusal::new(Fault::Lacking, "it has names, but no code").with_remedy(
+            let refusal = Refusal::lacking("it has names, but no code").with_remedy(
                 "make the program write a jitdump (node --perf-prof, python -X perf_jit)",
             );
-            self.log.push(Candidate {
-                need: Need::Code,
-                source,
-                path,
-                verdict: Verdict::Refused(refusal),
-            });
+            let gate = self.context.gate(&self.log, Need::Code, None);
+            gate.refuse(part.source, &part.path, refusal);
             return None;
         };
-        let offset =
-            |position: Position| usize::try_from(position.0.checked_sub(function.start.0)?).ok();
+        let start = usize::try_from(range.start.0.checked_sub(function.start.0)?).ok()?;
+        let end = usize::try_from(range.end.0.checked_sub(function.start.0)?).ok()?;
         Some(Code {
-            bytes: part
-                .code
-                .code(function)
-                .slice(offset(range.start)?..offset(range.end)?)?,
+            bytes: part.code.code(function).slice(start..end)?,
             address: LinkAddress(range.start.0),
             arch: Arch::from_elf_machine(header.machine),
             endian: header.endian,
             thumb: false,
-            source,
-            path,
+            source: part.source,
+            path: part.path.clone(),
             may_be_patched: false,
             references: Vec::new(),
         })
     }
 
-    fn trail(&self) -> Trail {
-        let remedy = "make the program describe its code (node --perf-prof, python -X perf, java -XX:+DumpPerfMapAtExit)";
-        self.log
-            .trail(self.parts.iter().next().is_none().then(|| remedy.into()))
+    fn unwind_rule(&self, position: Position, time: u64) -> Result<Rule, NoRule> {
+        self.find(position, time)
+            .and_then(|hit| hit.part.code.unwind_tables(hit.function))
+            .and_then(|tables| tables.exact_rule_at(LinkAddress(position.0)))
+            .ok_or(NoRule::Generated)
+    }
+
+    fn dumped_functions(&self) -> Vec<(&JitCode, &JitFunction, bool)> {
+        let mut functions = Vec::new();
+        for part in self.parts().filter(|part| part.source == Source::JitDump) {
+            for function in part.code.functions() {
+                functions.push((&part.code, function, part.is_dated));
+            }
+        }
+        functions
+    }
+
+    fn side_notes(&self, name: &str, _: &Trail) -> Vec<Diagnostic> {
+        let mut notes = Vec::new();
+        for part in self.parts.iter() {
+            // A file that is still being written always ends in the middle of something.
+            if !self.context.recorded.live
+                && let Some(damage) = part.code.damage()
+            {
+                let title = part.source.title(&part.path);
+                let message = format!("names may be missing in {name}: {title}: {damage}");
+                notes.push(Diagnostic::warning(message));
+            }
+        }
+        if self.is_ambiguous.load(Ordering::Relaxed) {
+            notes.push(self.reused_addresses(name));
+        }
+        notes
     }
 }

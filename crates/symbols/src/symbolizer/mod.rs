@@ -1,4 +1,6 @@
-//! The door to this crate: maps go in, objects come out.
+//! The crate's entry point: maps go in, objects come out.
+
+mod embed;
 
 use std::borrow::Cow;
 use std::io;
@@ -6,12 +8,16 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use base::{BuildId, Diagnostic, MachineId, RuntimeAddress};
+pub use embed::{Embedding, ListedBuildId};
 
 use crate::context::Context;
+use crate::explain::{self, ObjectUsage};
+use crate::host::Host;
 use crate::kernel::Kernels;
-use crate::object::Origin;
+use crate::map::MapInfo;
+use crate::object::{Object, Placed};
+use crate::options::{Options, Recorded};
 use crate::user::UserObjects;
-use crate::{Host, Object, ObjectUsage, Options, Position, Recorded};
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot read {flag} {}: {cause}", path.display())]
@@ -21,47 +27,13 @@ pub struct Error {
     cause: io::Error,
 }
 
-/// One MMAP or MMAP2 record.
-#[derive(Clone, Copy, Debug)]
-pub struct MapInfo<'a> {
-    pub machine: MachineId,
-    pub pid: i32,
-    pub start: RuntimeAddress,
-    pub len: u64,
-    pub offset: u64,
-    pub path: &'a [u8],
-    pub build_id: Option<BuildId>,
-    /// The device's major and minor number, the inode and its generation.
-    pub inode: Option<(u32, u32, u64, u64)>,
-    pub executable: bool,
-    pub time: u64,
-}
-
-impl MapInfo<'_> {
-    pub fn end(&self) -> RuntimeAddress {
-        RuntimeAddress(self.start.0.saturating_add(self.len))
-    }
-}
-
-/// An object, and the addresses at which it lies.
-#[derive(Clone, Debug)]
-pub struct Placed {
-    pub object: Arc<Object>,
-    pub start: RuntimeAddress,
-    pub end: RuntimeAddress,
-    pub bias: u64,
-}
-
-impl Placed {
-    pub fn position(&self, address: RuntimeAddress) -> Position {
-        Position(address.0.wrapping_sub(self.bias))
-    }
-}
-
+/// The objects of one recording.
+///
+/// The engine gives it maps in time order, one at a time. Workers may meanwhile ask its objects.
 pub struct Symbolizer {
-    pub(crate) context: Arc<Context>,
-    pub(crate) user: UserObjects,
-    pub(crate) kernels: Kernels,
+    context: Arc<Context>,
+    user: UserObjects,
+    kernels: Kernels,
 }
 
 impl Symbolizer {
@@ -80,12 +52,14 @@ impl Symbolizer {
             ("--guestvmlinux", &options.guest_vmlinux),
             ("--guestmount", &options.guest_mount),
         ] {
-            if let Some(path) = path {
-                host.metadata(path).map_err(|cause| Error {
+            if let Some(path) = path
+                && let Err(cause) = host.metadata(path)
+            {
+                return Err(Error {
                     flag,
                     path: path.clone(),
                     cause,
-                })?;
+                });
             }
         }
         let context = Arc::new(Context::new(host, options, recorded));
@@ -106,26 +80,15 @@ impl Symbolizer {
 
     /// Maps of one file share an object, whatever their process.
     pub fn user_map(&self, map: &MapInfo<'_>) -> Placed {
-        let placed = self.user.map(map);
-        let object = &placed.object;
-        object.origin.get_or_init(|| {
-            let carried = self.context.embedded.find(
-                map.machine,
-                object.path(),
-                object.build_id(),
-                map.start.0,
-                map.time,
-            );
-            Origin {
-                mapped: map.start.0..map.end().0,
-                time: map.time,
-                carried,
-            }
-        });
-        placed
+        self.user.map(map)
     }
 
-    /// The kernel proper, a module or an entry trampoline. `None` for a record that maps nothing.
+    /// The generated code of a process.
+    pub fn jit_object(&self, machine: MachineId, pid: i32) -> Arc<Object> {
+        self.user.jit_object(machine, pid)
+    }
+
+    /// The core kernel, a module or an entry trampoline. `None` for a record that maps nothing.
     pub fn kernel_map(&self, map: &MapInfo<'_>) -> Option<Placed> {
         self.kernels.map(map)
     }
@@ -144,7 +107,7 @@ impl Symbolizer {
 
     /// The object of a kernel address that lies in no map. Its position is the address.
     pub fn kernel_gap(&self, machine: MachineId, address: RuntimeAddress) -> Option<Arc<Object>> {
-        self.kernels.gap(machine, address)
+        Some(self.kernels.gap(machine, address))
     }
 
     /// A function's name as it is shown.
@@ -165,8 +128,9 @@ impl Symbolizer {
         }
     }
 
-    /// What the user should know about the names of these objects; with `verbose`, every candidate and its verdict.
+    /// What the user should know about the names of these objects; with `verbose`, every candidate
+    /// and its verdict.
     pub fn diagnostics(&self, usage: &[ObjectUsage], verbose: bool) -> Vec<Diagnostic> {
-        crate::explain::diagnostics(&self.context, usage, verbose)
+        explain::diagnostics(&self.context, usage, verbose)
     }
 }

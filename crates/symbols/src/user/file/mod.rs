@@ -1,0 +1,348 @@
+//! A mapped binary. Its names, lines, code and unwind tables may come from different files, each
+//! found when it is needed.
+
+mod binary;
+mod debug_file;
+mod names;
+mod notes;
+mod split_dwarf;
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::sync::{Arc, Mutex, OnceLock};
+
+use base::{BuildId, Diagnostic, FileOffset, LinkAddress, MachineId, RuntimeAddress};
+use bstr::BString;
+use names::{Names, is_thumb};
+use objfile::Symbol;
+use objfile::dwarf::DebugInfo;
+use objfile::elf::Elf;
+use objfile::unwind::{Rule, UnwindTables};
+
+use crate::code::{Code, Function, Position};
+use crate::context::Context;
+use crate::gate::{Found, Gate, Log};
+use crate::map::MapInfo;
+use crate::object::{Contents, NoRule, ObjectKind};
+use crate::trail::{Candidate, Need, Trail};
+
+const PAGE_SIZES: [u64; 3] = [4 << 10, 16 << 10, 64 << 10];
+
+/// A search that is made once, and shown in the trail of each need that depends on it.
+struct Search {
+    found: Option<Found>,
+    tried: Vec<Candidate>,
+}
+
+#[derive(Default)]
+struct FileLog {
+    candidates: Log,
+    /// Why inlined frames are missing although there are lines.
+    losses: Mutex<BTreeSet<String>>,
+}
+
+impl FileLog {
+    fn note_loss(&self, reason: String) {
+        self.losses
+            .lock()
+            .expect("no panic under the lock")
+            .insert(reason);
+    }
+}
+
+pub(super) struct FileObject {
+    context: Arc<Context>,
+    kind: ObjectKind,
+    machine: MachineId,
+    path: BString,
+    /// The one in its map, as opposed to the one in the recording's table.
+    mapped_build_id: Option<BuildId>,
+    inode: Option<u64>,
+    /// The first process that mapped it, and where.
+    pid: i32,
+    mapped: Range<RuntimeAddress>,
+    /// The offset of that map, if it was of code.
+    code_offset: Option<u64>,
+    log: Arc<FileLog>,
+
+    binary: OnceLock<Search>,
+    local_debug_file: OnceLock<Search>,
+    downloaded_debug_file: OnceLock<Search>,
+    names: OnceLock<Option<Names>>,
+    debug_info: OnceLock<Option<DebugInfo>>,
+    own_tables: OnceLock<Option<UnwindTables>>,
+    debug_tables: OnceLock<Option<UnwindTables>>,
+}
+
+impl FileObject {
+    pub fn new(context: Arc<Context>, kind: ObjectKind, path: &[u8], map: &MapInfo) -> FileObject {
+        let offset = if kind == ObjectKind::Vdso {
+            0
+        } else {
+            map.offset
+        };
+        FileObject {
+            context,
+            kind,
+            machine: map.machine,
+            path: path.into(),
+            mapped_build_id: map.build_id,
+            inode: map.inode_number(),
+            pid: map.pid,
+            mapped: map.start..map.end(),
+            code_offset: map.executable.then_some(offset),
+            log: Arc::default(),
+            binary: OnceLock::new(),
+            local_debug_file: OnceLock::new(),
+            downloaded_debug_file: OnceLock::new(),
+            names: OnceLock::new(),
+            debug_info: OnceLock::new(),
+            own_tables: OnceLock::new(),
+            debug_tables: OnceLock::new(),
+        }
+    }
+
+    fn gate(&self, need: Need, build_id: Option<BuildId>) -> Gate<'_> {
+        self.context.gate(&self.log.candidates, need, build_id)
+    }
+
+    fn search(&self, id: Option<BuildId>, find: fn(&FileObject, Gate) -> Option<Found>) -> Search {
+        let log = Log::default();
+        let found = find(self, self.context.gate(&log, Need::Names, id));
+        Search {
+            found,
+            tried: log.candidates(),
+        }
+    }
+
+    /// Enters a search into the trail, and gives what it found.
+    fn use_for<'a>(&self, need: Need, search: &'a Search) -> Option<&'a Found> {
+        for candidate in &search.tried {
+            self.log.candidates.push(Candidate {
+                need,
+                ..candidate.clone()
+            });
+        }
+        search.found.as_ref()
+    }
+
+    fn binary_search(&self) -> &Search {
+        self.binary
+            .get_or_init(|| self.search(self.build_id(), FileObject::find_binary))
+    }
+
+    /// Leaves no trace in the trail, and is cheap enough for every lookup.
+    fn binary(&self) -> Option<&Found> {
+        self.binary_search().found.as_ref()
+    }
+
+    fn binary_for(&self, need: Need) -> Option<&Found> {
+        self.use_for(need, self.binary_search())
+    }
+
+    /// A debug file must match the binary even where the recording has no build id.
+    fn id_of_debug_file(&self) -> Option<BuildId> {
+        match self.binary() {
+            Some(binary) => binary.elf.build_id(),
+            None => self.build_id(),
+        }
+    }
+
+    fn local_debug_file_for(&self, need: Need) -> Option<&Found> {
+        let search = self
+            .local_debug_file
+            .get_or_init(|| self.search(self.id_of_debug_file(), FileObject::find_debug_file));
+        self.use_for(need, search)
+    }
+
+    fn downloaded_debug_file_for(&self, need: Need) -> Option<&Found> {
+        let search = self
+            .downloaded_debug_file
+            .get_or_init(|| self.search(self.id_of_debug_file(), FileObject::download_debug_file));
+        self.use_for(need, search)
+    }
+
+    fn names(&self) -> Option<&Names> {
+        self.names.get_or_init(|| self.load_names()).as_ref()
+    }
+
+    /// The file that holds the DWARF.
+    fn find_dwarf(&self) -> Option<&Found> {
+        // A binary without DWARF is no candidate, but why there is no binary belongs in the trail.
+        if self.binary().is_none_or(|binary| binary.elf.has_dwarf())
+            && let Some(binary) = self.binary_for(Need::Lines)
+        {
+            return Some(binary);
+        }
+        self.local_debug_file_for(Need::Lines)
+            .filter(|found| found.elf.has_dwarf())
+            .or_else(|| self.downloaded_debug_file_for(Need::Lines))
+    }
+
+    fn load_tables(&self, found: &Found) -> Option<UnwindTables> {
+        match UnwindTables::new(&found.elf) {
+            Ok(tables) => Some(tables),
+            Err(error) => {
+                self.gate(Need::Unwinding, None)
+                    .refuse(found.source, &found.path, error.into());
+                None
+            }
+        }
+    }
+
+    fn own_tables(&self) -> Option<&UnwindTables> {
+        self.own_tables
+            .get_or_init(|| self.load_tables(self.binary_for(Need::Unwinding)?))
+            .as_ref()
+    }
+
+    fn debug_tables(&self) -> Option<&UnwindTables> {
+        let tables = self.debug_tables.get_or_init(|| {
+            let local = self.local_debug_file_for(Need::Unwinding);
+            self.load_tables(local.or_else(|| self.downloaded_debug_file_for(Need::Unwinding))?)
+        });
+        tables.as_ref()
+    }
+
+    fn rule_at(&self, position: Position) -> Option<Rule> {
+        let own = self.own_tables();
+        let address = self.link_address(position)?;
+        own.and_then(|own| own.exact_rule_at(address))
+            .or_else(|| self.debug_tables()?.exact_rule_at(address))
+            .or_else(|| own?.coarse_rule_at(address))
+    }
+
+    /// Link address minus position. A debug file has lost its offsets, but it still places the
+    /// code if the map is its one segment of code.
+    fn shift_without_binary(&self) -> Option<u64> {
+        let mut code = self
+            .names()?
+            .elf
+            .segments
+            .iter()
+            .filter(|segment| segment.is_code());
+        let segment = code.next()?;
+        if code.next().is_some() {
+            return None;
+        }
+        let end = segment.address.checked_add(segment.memory_size)?;
+        let mapped_len = self.mapped.end.0 - self.mapped.start.0;
+        for page in PAGE_SIZES {
+            let first_page = segment.address & !(page - 1);
+            if end.checked_next_multiple_of(page)? - first_page == mapped_len {
+                return Some(first_page.wrapping_sub(self.code_offset?));
+            }
+        }
+        None
+    }
+
+    fn function<'a>(&self, symbol: Symbol<'a>) -> Option<Function<'a>> {
+        let start = match self.binary() {
+            Some(binary) => binary.elf.offset_of(LinkAddress(symbol.start))?.0,
+            None => symbol.start.wrapping_sub(self.shift_without_binary()?),
+        };
+        Some(Function {
+            start: Position(start),
+            size: symbol.size,
+            name: symbol.name,
+        })
+    }
+}
+
+fn has_code_at(elf: &Elf, Position(offset): Position) -> bool {
+    let mut code = elf.segments.iter().filter(|segment| segment.is_code());
+    code.any(|segment| offset.wrapping_sub(segment.offset) < segment.file_size)
+}
+
+impl Contents for FileObject {
+    fn trail(&self) -> Trail {
+        self.log.candidates.trail(self.remedy())
+    }
+
+    fn build_id(&self) -> Option<BuildId> {
+        self.mapped_build_id
+            .or_else(|| self.context.listed_build_id(self.machine, &self.path))
+    }
+
+    fn function_at(&self, position: Position, _: u64) -> Option<Function<'_>> {
+        self.function(self.names()?.find(self.link_address(position)?.0)?)
+    }
+
+    fn functions(&self) -> Vec<Function<'_>> {
+        let Some(names) = self.names() else {
+            return Vec::new();
+        };
+        names
+            .iter()
+            .filter_map(|symbol| self.function(symbol))
+            .collect()
+    }
+
+    fn unnamed_function_at(&self, position: Position) -> Option<Range<Position>> {
+        let address = self.link_address(position)?;
+        let function = self.own_tables()?.function_at(address)?;
+        let start = position.0.checked_sub(address.0 - function.start.0)?;
+        let end = position.0.saturating_add(function.end.0 - address.0);
+        Some(Position(start)..Position(end))
+    }
+
+    fn link_address(&self, Position(offset): Position) -> Option<LinkAddress> {
+        match self.binary() {
+            Some(binary) => binary.elf.address_of(FileOffset(offset)),
+            None => Some(LinkAddress(
+                offset.wrapping_add(self.shift_without_binary()?),
+            )),
+        }
+    }
+
+    fn lines_at(&self, position: Position) -> Option<(&DebugInfo, LinkAddress)> {
+        Some((self.debug_info()?, self.link_address(position)?))
+    }
+
+    fn code(&self, range: Range<Position>, _: u64) -> Option<Code> {
+        let Found { elf, source, path } = self.binary_for(Need::Code)?;
+        let address = self.link_address(range.start)?;
+        Some(Code {
+            bytes: elf.bytes_at(address, range.end.0.checked_sub(range.start.0)?)?,
+            address,
+            arch: elf.arch(),
+            endian: elf.endian,
+            thumb: elf.word_size == 4 && is_thumb(self.symbol_elf().unwrap_or(elf), address.0),
+            source: *source,
+            path: path.clone(),
+            may_be_patched: false,
+            references: Vec::new(),
+        })
+    }
+
+    fn unwind_rule(&self, position: Position, _: u64) -> Result<Rule, NoRule> {
+        if self.kind == ObjectKind::Anonymous {
+            return Err(NoRule::NotCode);
+        }
+        match self.binary() {
+            Some(binary) if !has_code_at(&binary.elf, position) => Err(NoRule::NotCode),
+            Some(_) => self.rule_at(position).ok_or(NoRule::NoTable),
+            None => self.rule_at(position).ok_or(NoRule::NoBinary),
+        }
+    }
+
+    fn elf(&self) -> Option<&Elf> {
+        Some(&self.binary_for(Need::Code)?.elf)
+    }
+
+    fn symbol_elf(&self) -> Option<&Elf> {
+        Some(&self.names()?.elf)
+    }
+
+    fn debug_info(&self) -> Option<&DebugInfo> {
+        self.debug_info
+            .get_or_init(|| self.assemble_debug_info(self.find_dwarf()?))
+            .as_ref()
+    }
+
+    fn side_notes(&self, name: &str, trail: &Trail) -> Vec<Diagnostic> {
+        let mut notes = self.unused_debug_files(name, trail);
+        notes.extend(self.lost_lines(name));
+        notes
+    }
+}

@@ -1,0 +1,69 @@
+//! What the user is told about a binary, beyond the verdicts on its candidates.
+
+use base::Diagnostic;
+
+use super::FileObject;
+use crate::object::ObjectKind;
+use crate::trail::{Candidate, Fault, Need, Source, Trail};
+
+impl FileObject {
+    /// What to do about samples without a name.
+    pub(super) fn remedy(&self) -> Option<String> {
+        let remedy = match (self.kind, self.names.get()) {
+            (ObjectKind::Anonymous, _) => return None,
+            (_, Some(Some(names))) if !names.stripped => return None,
+            (_, Some(Some(_))) => {
+                "it is stripped: install its debug package, or set DEBUGINFOD_URLS"
+            }
+            (ObjectKind::Vdso, _) => "run `ferf archive` on the recorded machine",
+            _ => "pass the recorded machine's files with --symfs, or run `ferf archive` there",
+        };
+        Some(remedy.into())
+    }
+
+    /// A debug file that is there but is not used is a surprise, unless another one served.
+    pub(super) fn unused_debug_files(&self, name: &str, trail: &Trail) -> Vec<Diagnostic> {
+        // Without any names there is a warning already.
+        if trail.accepted(Need::Names).is_none() {
+            return Vec::new();
+        }
+        let mut notes = Vec::new();
+        for candidate in &trail.candidates {
+            if let Some(refusal) = candidate.refusal()
+                && refusal.fault > Fault::Lacking
+                && self.would_have_helped(candidate)
+            {
+                notes.push(Diagnostic {
+                    remedy: refusal.remedy.clone(),
+                    ..Diagnostic::warning(format!("no debug information for {name}: {candidate}"))
+                });
+            }
+        }
+        notes.sort();
+        notes.dedup();
+        notes
+    }
+
+    fn would_have_helped(&self, candidate: &Candidate) -> bool {
+        match candidate.need {
+            Need::Names => {
+                let has_all = matches!(self.names.get(), Some(Some(names)) if !names.stripped);
+                !has_all && matches!(candidate.source, Source::DebugFile | Source::Debuginfod)
+            }
+            Need::Lines => matches!(self.debug_info.get(), Some(None)),
+            Need::Code | Need::Unwinding => false,
+        }
+    }
+
+    pub(super) fn lost_lines(&self, name: &str) -> Option<Diagnostic> {
+        let losses = self.log.losses.lock().expect("no panic under the lock");
+        let loss = match (losses.first(), losses.len()) {
+            (Some(only), 1) => only.clone(),
+            (Some(first), count) => format!("{first}, as are {} more", count - 1),
+            (None, _) => self.debug_info.get()?.as_ref()?.damage()?.to_string(),
+        };
+        Some(Diagnostic::warning(format!(
+            "lines or inlined frames are missing in {name}: {loss}"
+        )))
+    }
+}
