@@ -17,7 +17,8 @@ pub fn tell(diagnostic: &Diagnostic) {
     labelled(label, &diagnostic.to_string());
 }
 
-/// Further lines are indented, so that a line break in a quoted path cannot start a message of its own.
+/// Further lines are indented, so that a line break in a quoted path cannot start a message of its
+/// own.
 fn labelled(label: &str, message: &str) {
     line(&format!(
         "ferf: {label}: {}",

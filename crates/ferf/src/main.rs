@@ -17,11 +17,13 @@ use std::process::ExitCode;
 
 fn main() -> ExitCode {
     let cli = cli::parse(std::env::args_os().collect());
+    let mut cache = cli.buildid_dir;
     // `config` reads the files itself, and would repeat their mistakes.
-    let configured = || config::get().buildid_dir.clone();
-    let folder = cli
-        .buildid_dir
-        .or_else(|| (!matches!(cli.command, cli::Command::Config(_))).then(configured)?);
-    folder.into_iter().for_each(flags::set_default_cache_dir);
+    if cache.is_none() && !matches!(cli.command, cli::Command::Config(_)) {
+        cache = config::get().buildid_dir.clone();
+    }
+    if let Some(folder) = cache {
+        flags::set_default_cache_dir(folder);
+    }
     exit::status_of(cli.command.run())
 }

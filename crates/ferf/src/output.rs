@@ -21,7 +21,8 @@ pub fn to_stdout<T>(
     to_path(Path::new("-"), write)
 }
 
-/// Like [`to_stdout`], which `-` stands for. After an error, whatever had the name before still has it.
+/// Like [`to_stdout`], which `-` stands for. After an error, whatever had the name before still
+/// has it.
 pub fn to_path<T>(
     path: &Path,
     write: impl FnOnce(&mut (dyn Write + Send)) -> anyhow::Result<T>,
@@ -45,47 +46,43 @@ pub fn is_terminal(path: &Path) -> bool {
 
 /// An output replaces what has its name, and a recording may be the only one of its kind.
 pub fn refuse_to_replace(inputs: &[impl AsRef<Path>], output: &Path) -> Result<(), UsageError> {
-    let identity = |path: &Path| {
-        path.metadata()
-            .ok()
-            .filter(|it| it.is_file())
-            .map(|it| (it.dev(), it.ino()))
-    };
-    let Some(replaced) = identity(output).filter(|_| output != Path::new("-")) else {
+    if output == Path::new("-") || !output.is_file() {
         return Ok(());
-    };
-    let is_part_of = |input: &Path| {
-        let inside = output
-            .canonicalize()
-            .ok()
-            .zip(input.canonicalize().ok())
-            .and_then(|(output, folder)| {
-                Some(
-                    output
-                        .strip_prefix(folder)
-                        .ok()?
-                        .iter()
-                        .next()?
-                        .to_str()?
-                        .to_owned(),
-                )
-            });
-        inside.is_some_and(|name| {
-            ["data", "perf.data", "kcore_dir"]
-                .contains(&name.trim_end_matches(|it: char| it == '.' || it.is_numeric()))
-        })
-    };
-    let holds_it = |input: &Path| match input == Path::new("-") {
-        true => identity(Path::new("/dev/stdin")) == Some(replaced),
-        false => identity(input) == Some(replaced) || is_part_of(input),
-    };
-    match inputs.iter().map(AsRef::as_ref).any(holds_it) {
-        true => Err(UsageError(format!(
-            "{} is a recording that is being read; give the output another name",
-            output.display()
-        ))),
-        false => Ok(()),
     }
+    for input in inputs.iter().map(AsRef::as_ref) {
+        let is_read = if input == Path::new("-") {
+            is_same_file(Path::new("/dev/stdin"), output)
+        } else {
+            is_same_file(input, output) || is_part_of_recording(output, input)
+        };
+        if is_read {
+            return Err(UsageError(format!(
+                "{} is a recording that is being read; give the output another name",
+                output.display()
+            )));
+        }
+    }
+    Ok(())
+}
+
+fn is_same_file(one: &Path, other: &Path) -> bool {
+    match (one.metadata(), other.metadata()) {
+        (Ok(one), Ok(other)) => one.dev() == other.dev() && one.ino() == other.ino(),
+        _ => false,
+    }
+}
+
+/// A recording can be a folder, with `data`, `data.0` and so on, and `kcore_dir`.
+fn is_part_of_recording(file: &Path, recording: &Path) -> bool {
+    let (Ok(file), Ok(folder)) = (file.canonicalize(), recording.canonicalize()) else {
+        return false;
+    };
+    let Ok(inside) = file.strip_prefix(folder) else {
+        return false;
+    };
+    let member = inside.iter().next().unwrap_or_default().to_string_lossy();
+    let stem = member.trim_end_matches(|it: char| it == '.' || it.is_numeric());
+    matches!(stem, "data" | "perf.data" | "kcore_dir")
 }
 
 /// Who may read a new file.
@@ -108,7 +105,8 @@ pub struct Output {
 
 struct Draft {
     target: PathBuf,
-    /// `None` where the file system has files without a name, which not even a signal can leave behind.
+    /// `None` where the file system has files without a name, which not even a signal can leave
+    /// behind.
     hidden: Option<TempPath>,
 }
 
@@ -136,6 +134,16 @@ fn link_to(file: &File) -> PathBuf {
     format!("/proc/self/fd/{}", file.as_raw_fd()).into()
 }
 
+fn give_name(unnamed: &File, name: &Path) -> io::Result<()> {
+    Ok(rustix::fs::linkat(
+        CWD,
+        link_to(unnamed),
+        CWD,
+        name,
+        AtFlags::SYMLINK_FOLLOW,
+    )?)
+}
+
 impl Output {
     pub fn open(path: &Path, readers: Readers) -> anyhow::Result<Output> {
         if path == Path::new("-") {
@@ -152,12 +160,13 @@ impl Output {
             });
         }
         let name = path.display().to_string();
-        let opened = match is_special(path) || path.is_dir() {
-            true => File::options()
+        let opened = if is_special(path) || path.is_dir() {
+            File::options()
                 .write(true)
                 .open(path)
-                .map(|file| (file, None)),
-            false => Draft::start(path, readers).map(|(file, draft)| (file, Some(draft))),
+                .map(|file| (file, None))
+        } else {
+            Draft::start(path, readers).map(|(file, draft)| (file, Some(draft)))
         };
         let (file, draft) = opened.with_context(|| format!("cannot create {name}"))?;
         Ok(Output { file, name, draft })
@@ -173,11 +182,18 @@ impl Output {
         self,
         write: impl FnOnce(&mut (dyn Write + Send)) -> anyhow::Result<T>,
     ) -> anyhow::Result<T> {
-        let mut out = BufWriter::with_capacity(BUFFER_SIZE, Named(&self.file, &self.name));
+        let mut out = BufWriter::with_capacity(
+            BUFFER_SIZE,
+            Named {
+                file: &self.file,
+                name: &self.name,
+            },
+        );
         let result = write(&mut out)?;
         out.flush().context("cannot write the output")?;
         drop(out);
-        self.finish().map(|()| result)
+        self.finish()?;
+        Ok(result)
     }
 
     /// Gives the file its name.
@@ -217,19 +233,10 @@ impl Draft {
     }
 
     fn finish(self, file: &File) -> io::Result<()> {
-        // Unlike `rename`, `link` replaces nothing.
-        let link = |at: &Path| {
-            Ok(rustix::fs::linkat(
-                CWD,
-                link_to(file),
-                CWD,
-                at,
-                AtFlags::SYMLINK_FOLLOW,
-            )?)
-        };
+        // `link` replaces nothing, so the file gets a hidden name first, and is then renamed.
         let hidden = match self.hidden {
             Some(hidden) => hidden,
-            None => hide_beside(&self.target, link)?.into_temp_path(),
+            None => hide_beside(&self.target, |at| give_name(file, at))?.into_temp_path(),
         };
         hidden
             .persist(&self.target)
@@ -238,13 +245,16 @@ impl Draft {
 }
 
 /// Says in every error which output it was.
-struct Named<'a>(&'a File, &'a str);
+struct Named<'a> {
+    file: &'a File,
+    name: &'a str,
+}
 
 impl Write for Named<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0
+        self.file
             .write(bytes)
-            .map_err(|error| io::Error::new(error.kind(), format!("{}: {error}", self.1)))
+            .map_err(|error| io::Error::new(error.kind(), format!("{}: {error}", self.name)))
     }
 
     fn flush(&mut self) -> io::Result<()> {

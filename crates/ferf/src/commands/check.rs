@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use base::Diagnostic;
 
-use super::version::{FEATURES, feature_line};
+use super::version::FEATURES;
 use crate::console;
 use crate::exit::Outcome;
 
@@ -13,7 +13,7 @@ pub struct Args {
     /// What to check
     #[arg(value_parser = ["feature"])]
     what: String,
-    /// Features as `version --build-options` names them, parted by commas
+    /// Features as `version --build-options` names them, separated by commas
     #[arg(required = true, value_delimiter = ',')]
     features: Vec<String>,
     /// Print nothing; the status says whether ferf has them all
@@ -25,13 +25,14 @@ impl Args {
     pub fn run(self) -> anyhow::Result<Outcome> {
         let mut has_all = true;
         for word in &self.features {
-            let found = FEATURES.iter().find(|(name, symbol, _)| {
-                name.eq_ignore_ascii_case(word) || symbol.eq_ignore_ascii_case(word)
+            let found = FEATURES.iter().find(|feature| {
+                feature.name.eq_ignore_ascii_case(word)
+                    || feature.macro_name.eq_ignore_ascii_case(word)
             });
-            has_all &= found.is_some_and(|(.., on)| *on);
+            has_all &= found.is_some_and(|feature| feature.is_on);
             match found {
                 _ if self.quiet => {}
-                Some(feature) => writeln!(io::stdout(), "{}", feature_line(feature))?,
+                Some(feature) => writeln!(io::stdout(), "{}", feature.line())?,
                 None => console::tell(
                     &Diagnostic::warning(format!("ferf has no feature `{word}`"))
                         .with_remedy("`ferf version --build-options` lists those that it knows"),

@@ -28,11 +28,13 @@ pub struct Arguments {
 
 impl Arguments {
     pub fn run(self) -> anyhow::Result<Outcome> {
-        let (mut changes, mut asked) = (Vec::new(), Vec::new());
+        let mut changes = Vec::new();
+        let mut asked = Vec::new();
         for setting in &self.settings {
-            let (key, value) = setting
-                .split_once('=')
-                .map_or((&**setting, None), |(key, value)| (key, Some(value)));
+            let (key, value) = match setting.split_once('=') {
+                Some((key, value)) => (key, Some(value)),
+                None => (setting.as_str(), None),
+            };
             let key = key.trim().to_lowercase();
             if file::split_key(&key).is_none() {
                 return Err(UsageError(format!(
@@ -55,15 +57,15 @@ impl Arguments {
     }
 
     fn one_file(&self) -> anyhow::Result<PathBuf> {
-        let chosen = if self.system {
-            Some(config::SYSTEM_FILE.into())
-        } else {
-            config::chosen_file()
-        };
-        chosen
-            .filter(|_| !self.user)
-            .or_else(config::user_file)
-            .context("HOME is not set, so there is no ~/.perfconfig")
+        if self.system {
+            return Ok(config::SYSTEM_FILE.into());
+        }
+        if !self.user
+            && let Some(chosen) = config::chosen_file()
+        {
+            return Ok(chosen);
+        }
+        config::user_file().context("HOME is not set, so there is no ~/.perfconfig")
     }
 
     fn show(&self, asked: &[String]) -> anyhow::Result<()> {
@@ -79,11 +81,16 @@ impl Arguments {
                 None => all.push(entry),
             }
         }
-        let named = asked
-            .iter()
-            .filter_map(|key| all.iter().find(|entry| entry.key == *key));
+
+        let mut shown = Vec::new();
+        if asked.is_empty() {
+            shown.extend(&all);
+        }
+        for key in asked {
+            shown.extend(all.iter().find(|entry| entry.key == *key));
+        }
         output::to_stdout(|out| {
-            for entry in all.iter().filter(|_| asked.is_empty()).chain(named) {
+            for entry in shown {
                 writeln!(
                     out,
                     "{}={}",
@@ -99,10 +106,10 @@ impl Arguments {
 fn change(path: &Path, changes: &[(String, &str)]) -> anyhow::Result<()> {
     let mut text = config::read(path).with_context(|| format!("cannot read {}", path.display()))?;
     for (key, value) in changes {
-        if !Settings::default()
+        let has_effect = Settings::default()
             .set(key, value)
-            .map_err(|mistake| UsageError(format!("{key}: {mistake}")))?
-        {
+            .map_err(|mistake| UsageError(format!("{key}: {mistake}")))?;
+        if !has_effect {
             console::tell(&Diagnostic::note(format!("{key} has no effect on ferf")));
         }
         if let Some((section, name)) = file::split_key(key) {

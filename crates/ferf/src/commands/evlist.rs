@@ -1,7 +1,10 @@
 //! `ferf evlist`
 
+use std::io::{self, Write};
+
 use base::text::printable;
 use perfdata::{AttrFlags, Event, Header};
+use tracefmt::Tracepoint;
 use views::event_text;
 use views::trace_text::TraceText;
 
@@ -31,80 +34,62 @@ pub struct Evlist {
 impl Evlist {
     pub fn run(self) -> anyhow::Result<Outcome> {
         let session = ReadFlags::default().open(self.input.path())?;
-        let (header, traces) = (&session.header, TraceText::new(&session.header));
-        output::to_stdout(|out| {
-            let mut index = 0;
-            while let Some(event) = header.events.get(index) {
-                let group = event_text::group(&header.events[index..]).filter(|_| self.group);
-                let size = event
-                    .group
-                    .as_ref()
-                    .filter(|_| self.group)
-                    .map_or(1, |(_, size)| *size);
-                writeln!(
-                    out,
-                    "{}",
-                    group.unwrap_or_else(|| self.describe(header, event, traces.tracepoint(index)))
-                )?;
-                index += size.max(1);
-            }
-            Ok(())
-        })?;
+        output::to_stdout(|out| Ok(self.write(out, &session.header)?))?;
         Ok(tell_damage(&session.path, &session.skip().remarks))
     }
 
-    fn describe(
-        &self,
-        header: &Header,
-        event: &Event,
-        tracepoint: Option<&tracefmt::Tracepoint>,
-    ) -> String {
+    fn write(&self, out: &mut dyn Write, header: &Header) -> io::Result<()> {
+        let traces = TraceText::new(header);
+        let mut index = 0;
+        while let Some(event) = header.events.get(index) {
+            let mut line = None;
+            let mut size = 1;
+            if self.group {
+                line = event_text::group(&header.events[index..]);
+                size = event.group.as_ref().map_or(1, |(_, size)| *size).max(1);
+            }
+            let line =
+                line.unwrap_or_else(|| self.describe(header, event, traces.tracepoint(index)));
+            writeln!(out, "{line}")?;
+            index += size;
+        }
+        Ok(())
+    }
+
+    fn describe(&self, header: &Header, event: &Event, tracepoint: Option<&Tracepoint>) -> String {
+        let attr = &event.attr;
         let mut details = Vec::new();
         if self.verbose {
-            let fields = event_text::attr_fields(&event.attr, header.attr_size);
-            details.extend(
-                fields
-                    .iter()
-                    .map(|(name, value)| format!("{name}: {value}")),
-            );
-            // It says which event this is, so the newest perf shows it even as a zero.
-            if let Some(size) = fields
-                .iter()
-                .position(|(name, _)| name == "size")
-                .filter(|_| event.attr.config == 0)
-            {
-                details.insert(size + 1, "config: 0".into());
+            for (name, value) in event_text::attr_fields(attr, header.attr_size) {
+                details.push(format!("{name}: {value}"));
+                // It says which event this is, so the newest perf shows it even as a zero.
+                if name == "size" && attr.config == 0 {
+                    details.push("config: 0".into());
+                }
             }
         } else if self.freq {
-            let what = if event.attr.flags.contains(AttrFlags::FREQ) {
+            let what = if attr.flags.contains(AttrFlags::FREQ) {
                 "freq"
             } else {
                 "period"
             };
-            details.push(format!("sample_{what}={}", event.attr.sample_period));
+            details.push(format!("sample_{what}={}", attr.sample_period));
         }
         if self.trace_fields {
-            details.push(
-                tracepoint.map_or("(not a tracepoint)".into(), |tracepoint| {
-                    let own = tracepoint
-                        .format
-                        .fields
-                        .iter()
-                        .filter(|field| !field.name.starts_with(b"common_"));
-                    format!(
-                        "trace_fields: {}",
-                        own.map(|field| printable(&field.name))
-                            .collect::<Vec<_>>()
-                            .join(",")
-                    )
-                }),
-            );
+            details.push(tracepoint.map_or("(not a tracepoint)".into(), field_list));
         }
-        format!(
-            "{}{}{}",
-            printable(&event.name),
-            if details.is_empty() { "" } else { ": " },
-            details.join(", ")
-        )
+
+        let name = printable(&event.name);
+        if details.is_empty() {
+            return name.into_owned();
+        }
+        format!("{name}: {}", details.join(", "))
     }
+}
+
+fn field_list(tracepoint: &Tracepoint) -> String {
+    let fields = tracepoint.format.fields.iter();
+    let own = fields.filter(|field| !field.name.starts_with(b"common_"));
+    let names: Vec<_> = own.map(|field| printable(&field.name)).collect();
+    format!("trace_fields: {}", names.join(","))
 }

@@ -43,8 +43,10 @@ fn write_manual(command: &clap::Command, folder: &Path) -> anyhow::Result<()> {
     output::to_path(&folder.join(page.get_filename()), |out| {
         Ok(page.render(out)?)
     })?;
-    command
-        .get_subcommands()
-        .filter(|it| !it.is_hide_set())
-        .try_for_each(|it| write_manual(it, folder))
+    for subcommand in command.get_subcommands() {
+        if !subcommand.is_hide_set() {
+            write_manual(subcommand, folder)?;
+        }
+    }
+    Ok(())
 }

@@ -154,7 +154,7 @@ impl clap::FromArgMatches for TuningFlags {
     }
 }
 
-fn lacking() -> [clap::Arg; 11] {
+fn lacking() -> [clap::Arg; 10] {
     const NO_TRACE: &str = "it records no hardware trace";
     const ROTATE: &str =
         "to keep only the latest samples, use --switch-output with --switch-max-files";
@@ -185,7 +185,6 @@ fn lacking() -> [clap::Arg; 11] {
             None,
             "set DEBUGINFOD_URLS for the command that reads the recording",
         ),
-        refused("latency", None, "--switch-events records what it needs"),
     ]
 }
 

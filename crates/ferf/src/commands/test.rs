@@ -12,17 +12,36 @@ use workloads::Workload;
 use crate::exit::{Outcome, UsageError};
 use crate::flags::SymbolFlags;
 
-/// Writes what it found, and says whether the test passed.
-type Test = fn(&Arguments, &mut dyn Write) -> anyhow::Result<bool>;
+struct Test {
+    number: usize,
+    title: &'static str,
+    /// Writes what it found, and says whether the test passed.
+    run: fn(&Arguments, &mut dyn Write) -> anyhow::Result<bool>,
+}
 
-const TESTS: [(&str, Test); 2] = [
-    ("vmlinux symtab matches kallsyms", vmlinux::run),
-    ("Symbols", own_symbols::run),
+const TESTS: [Test; 2] = [
+    Test {
+        number: 1,
+        title: "vmlinux symtab matches kallsyms",
+        run: vmlinux::run,
+    },
+    Test {
+        number: 2,
+        title: "Symbols",
+        run: own_symbols::run,
+    },
 ];
+
+impl Test {
+    fn is_meant_by(&self, word: &str) -> bool {
+        word.parse() == Ok(self.number) || self.title.to_lowercase().contains(&word.to_lowercase())
+    }
+}
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A test's number or a part of its name: `vmlinux` or `Symbols`; `list` names them. With -w: seconds, then threads
+    /// A test's number or a part of its name: `vmlinux` or `Symbols`; `list` names them. With -w:
+    /// seconds, then threads
     #[arg(value_name = "TEST")]
     words: Vec<String>,
     /// Run a workload to profile, for a second unless a time is given
@@ -47,15 +66,16 @@ impl Arguments {
         if let Some(workload) = self.workload {
             workload.run(&self.words)?;
         } else if self.list_workloads {
-            let mut names = Workload::value_variants()
+            for name in Workload::value_variants()
                 .iter()
-                .filter_map(ValueEnum::to_possible_value);
-            names.try_for_each(|name| writeln!(out, "{}", name.get_name()))?;
+                .filter_map(ValueEnum::to_possible_value)
+            {
+                writeln!(out, "{}", name.get_name())?;
+            }
         } else if self.words.first().is_some_and(|word| word == "list") {
-            TESTS
-                .iter()
-                .zip(1..)
-                .try_for_each(|((title, _), number)| writeln!(out, "{number:3}: {title}"))?;
+            for test in &TESTS {
+                writeln!(out, "{:3}: {}", test.number, test.title)?;
+            }
         } else {
             return self.run_tests(&mut out);
         }
@@ -63,33 +83,26 @@ impl Arguments {
     }
 
     fn run_tests(&self, out: &mut dyn Write) -> anyhow::Result<Outcome> {
-        let means = |word: &str, title: &str, number: usize| {
-            word.parse() == Ok(number) || title.to_lowercase().contains(&word.to_lowercase())
-        };
-        let numbered = || TESTS.iter().zip(1..);
-        if let Some(other) = self
-            .words
-            .iter()
-            .find(|word| !numbered().any(|((title, _), number)| means(word, title, number)))
-        {
-            return Err(UsageError(format!(
-                "there is no test `{other}`; `ferf test list` names those that ferf has"
-            ))
-            .into());
-        }
-        let mut all_passed = true;
-        for ((title, test), number) in numbered() {
-            if self.words.is_empty() || self.words.iter().any(|word| means(word, title, number)) {
-                let mut findings = Vec::new();
-                let passed = test(self, &mut findings)?;
-                writeln!(
-                    out,
-                    "{number:3}: {title:<64}: {}",
-                    if passed { "Ok" } else { "FAILED!" }
-                )?;
-                out.write_all(&findings)?;
-                all_passed &= passed;
+        for word in &self.words {
+            if !TESTS.iter().any(|test| test.is_meant_by(word)) {
+                let message = format!(
+                    "there is no test `{word}`; `ferf test list` names those that ferf has"
+                );
+                return Err(UsageError(message).into());
             }
+        }
+
+        let mut all_passed = true;
+        for test in &TESTS {
+            if !self.words.is_empty() && !self.words.iter().any(|word| test.is_meant_by(word)) {
+                continue;
+            }
+            let mut findings = Vec::new();
+            let passed = (test.run)(self, &mut findings)?;
+            let verdict = if passed { "Ok" } else { "FAILED!" };
+            writeln!(out, "{:3}: {:<64}: {verdict}", test.number, test.title)?;
+            out.write_all(&findings)?;
+            all_passed &= passed;
         }
         Ok(if all_passed {
             Outcome::Complete

@@ -4,38 +4,58 @@ use std::io::{self, Write};
 
 use crate::exit::Outcome;
 
-/// perf's optional features, each with its macro in perf and whether ferf can do what it gives perf.
-pub const FEATURES: [(&str, &str, bool); 19] = [
-    ("dwarf", "HAVE_DWARF_SUPPORT", true),
-    (
-        "dwarf_getlocations",
-        "HAVE_DWARF_GETLOCATIONS_SUPPORT",
-        true,
-    ),
-    ("dwarf-unwind", "HAVE_DWARF_UNWIND_SUPPORT", true),
-    ("libdw-dwarf-unwind", "HAVE_LIBDW_SUPPORT", true),
-    ("libelf", "HAVE_LIBELF_SUPPORT", true),
-    ("libtraceevent", "HAVE_LIBTRACEEVENT", true),
-    ("libcapstone", "HAVE_LIBCAPSTONE_SUPPORT", true),
-    ("libslang", "HAVE_SLANG_SUPPORT", true),
-    ("debuginfod", "HAVE_DEBUGINFOD_SUPPORT", true),
-    ("zlib", "HAVE_ZLIB_SUPPORT", true),
-    ("lzma", "HAVE_LZMA_SUPPORT", true),
-    ("zstd", "HAVE_ZSTD_SUPPORT", true),
-    ("aio", "HAVE_AIO_SUPPORT", false),
-    ("auxtrace", "HAVE_AUXTRACE_SUPPORT", false),
-    ("bpf", "HAVE_LIBBPF_SUPPORT", false),
-    ("bpf_skeletons", "HAVE_BPF_SKEL", false),
-    ("libperl", "HAVE_LIBPERL_SUPPORT", false),
-    ("libpython", "HAVE_LIBPYTHON_SUPPORT", false),
-    ("libpfm4", "HAVE_LIBPFM", false),
+/// An optional feature of perf.
+pub struct Feature {
+    pub name: &'static str,
+    pub macro_name: &'static str,
+    /// ferf can do what it gives perf.
+    pub is_on: bool,
+}
+
+pub const FEATURES: &[Feature] = &[
+    Feature::on("dwarf", "HAVE_DWARF_SUPPORT"),
+    Feature::on("dwarf_getlocations", "HAVE_DWARF_GETLOCATIONS_SUPPORT"),
+    Feature::on("dwarf-unwind", "HAVE_DWARF_UNWIND_SUPPORT"),
+    Feature::on("libdw-dwarf-unwind", "HAVE_LIBDW_SUPPORT"),
+    Feature::on("libelf", "HAVE_LIBELF_SUPPORT"),
+    Feature::on("libtraceevent", "HAVE_LIBTRACEEVENT"),
+    Feature::on("libcapstone", "HAVE_LIBCAPSTONE_SUPPORT"),
+    Feature::on("libslang", "HAVE_SLANG_SUPPORT"),
+    Feature::on("debuginfod", "HAVE_DEBUGINFOD_SUPPORT"),
+    Feature::on("zlib", "HAVE_ZLIB_SUPPORT"),
+    Feature::on("lzma", "HAVE_LZMA_SUPPORT"),
+    Feature::on("zstd", "HAVE_ZSTD_SUPPORT"),
+    Feature::off("aio", "HAVE_AIO_SUPPORT"),
+    Feature::off("auxtrace", "HAVE_AUXTRACE_SUPPORT"),
+    Feature::off("bpf", "HAVE_LIBBPF_SUPPORT"),
+    Feature::off("bpf_skeletons", "HAVE_BPF_SKEL"),
+    Feature::off("libperl", "HAVE_LIBPERL_SUPPORT"),
+    Feature::off("libpython", "HAVE_LIBPYTHON_SUPPORT"),
+    Feature::off("libpfm4", "HAVE_LIBPFM"),
 ];
 
-pub fn feature_line((name, symbol, on): &(&str, &str, bool)) -> String {
-    format!(
-        "{name:>22}: [ {} ]  # {symbol}",
-        if *on { "on " } else { "OFF" }
-    )
+impl Feature {
+    const fn on(name: &'static str, macro_name: &'static str) -> Feature {
+        Feature {
+            name,
+            macro_name,
+            is_on: true,
+        }
+    }
+
+    const fn off(name: &'static str, macro_name: &'static str) -> Feature {
+        Feature {
+            name,
+            macro_name,
+            is_on: false,
+        }
+    }
+
+    /// As `perf version --build-options` has it.
+    pub fn line(&self) -> String {
+        let state = if self.is_on { "on " } else { "OFF" };
+        format!("{:>22}: [ {state} ]  # {}", self.name, self.macro_name)
+    }
 }
 
 #[derive(clap::Args, Debug)]
@@ -49,8 +69,10 @@ impl Args {
     pub fn run(self) -> anyhow::Result<Outcome> {
         let mut out = io::stdout().lock();
         writeln!(out, "ferf version {}", env!("CARGO_PKG_VERSION"))?;
-        for feature in FEATURES.iter().filter(|_| self.build_options) {
-            writeln!(out, "{}", feature_line(feature))?;
+        if self.build_options {
+            for feature in FEATURES {
+                writeln!(out, "{}", feature.line())?;
+            }
         }
         Ok(Outcome::Complete)
     }

@@ -14,9 +14,34 @@ pub struct Entry {
 #[derive(Debug, Default)]
 pub struct Parsed {
     pub entries: Vec<Entry>,
-    /// Lines that were passed over, each with what is wrong with it.
-    pub mistakes: Vec<(usize, &'static str)>,
-    sections: Vec<(String, usize)>,
+    pub mistakes: Vec<Mistake>,
+    headings: Vec<Heading>,
+}
+
+/// A line that was passed over.
+#[derive(Debug)]
+pub struct Mistake {
+    pub line: usize,
+    pub message: &'static str,
+}
+
+#[derive(Debug)]
+struct Heading {
+    section: String,
+    line: usize,
+}
+
+impl Parsed {
+    /// The line after the section's last heading or setting.
+    fn end_of(&self, section: &str) -> Option<usize> {
+        let heading = self.headings.iter().rfind(|it| it.section == section)?;
+        let last = self
+            .entries
+            .iter()
+            .rfind(|entry| split_key(&entry.key).is_some_and(|(known, _)| known == section));
+        let end_of_last = last.map_or(0, |entry| entry.lines.end);
+        Some(end_of_last.max(heading.line + 1))
+    }
 }
 
 fn is_name(text: &str) -> bool {
@@ -33,64 +58,97 @@ pub fn split_key(key: &str) -> Option<(&str, &str)> {
 }
 
 pub fn parse(text: &str) -> Parsed {
-    let mut parsed = Parsed::default();
-    let lines: Vec<&str> = text.lines().collect();
-    let (mut section, mut next) = (None, 0);
-    while let Some(line) = lines.get(next) {
-        let (number, mut line) = (next, line.trim_start());
-        next += 1;
-        if let Some(rest) = line.strip_prefix('[') {
+    let mut parser = Parser {
+        lines: text.lines(),
+        next: 0,
+        section: None,
+        parsed: Parsed::default(),
+    };
+    while let Some(line) = parser.next_line() {
+        parser.parse_line(line.trim_start());
+    }
+    parser.parsed
+}
+
+struct Parser<'a> {
+    lines: std::str::Lines<'a>,
+    /// The number of the next line.
+    next: usize,
+    section: Option<String>,
+    parsed: Parsed,
+}
+
+impl<'a> Parser<'a> {
+    fn next_line(&mut self) -> Option<&'a str> {
+        let line = self.lines.next()?;
+        self.next += 1;
+        Some(line)
+    }
+
+    /// A line may have a heading, a setting, or both.
+    fn parse_line(&mut self, mut text: &'a str) {
+        let line = self.next - 1;
+        if let Some(rest) = text.strip_prefix('[') {
             let (heading, rest) = rest.split_once(']').unwrap_or_default();
-            let parts: Vec<&str> = heading
-                .split_whitespace()
-                .map(|part| part.trim_matches('"'))
-                .collect();
-            (section, line) = (
-                Some(parts.join(".").to_lowercase()).filter(|it| !it.is_empty()),
-                rest.trim_start(),
-            );
-            match &section {
-                Some(name) => parsed.sections.push((name.clone(), number)),
-                None => parsed
-                    .mistakes
-                    .push((number, "a section is written as [NAME]")),
-            }
+            self.start_section(heading, line);
+            text = rest.trim_start();
         }
-        if line.is_empty() || line.starts_with(['#', ';']) {
-            continue;
+        if text.is_empty() || text.starts_with(['#', ';']) {
+            return;
         }
-        let (name, rest) = line.split_at(line.find(['=', '#', ';']).unwrap_or(line.len()));
-        let mut more = || lines.get(next).copied().inspect(|_| next += 1);
-        let value = rest
-            .strip_prefix('=')
-            .map_or(Ok("true".into()), |rest| parse_value(rest, &mut more));
-        match (&section, value) {
-            _ if !is_name(name.trim()) => parsed
-                .mistakes
-                .push((number, "a setting is written as NAME = VALUE")),
-            (None, _) => parsed
-                .mistakes
-                .push((number, "the setting is in no [section]")),
-            (_, Err(mistake)) => parsed.mistakes.push((number, mistake)),
-            (Some(section), Ok(value)) => {
-                let key = format!("{section}.{}", name.trim().to_lowercase());
-                parsed.entries.push(Entry {
-                    key,
-                    value,
-                    lines: number..next,
-                });
-            }
+        match self.parse_setting(text, line) {
+            Ok(entry) => self.parsed.entries.push(entry),
+            Err(message) => self.parsed.mistakes.push(Mistake { line, message }),
         }
     }
-    parsed
+
+    fn start_section(&mut self, heading: &str, line: usize) {
+        let parts: Vec<&str> = heading
+            .split_whitespace()
+            .map(|part| part.trim_matches('"'))
+            .collect();
+        let section = parts.join(".").to_lowercase();
+        if section.is_empty() {
+            self.section = None;
+            let message = "a section is written as [NAME]";
+            self.parsed.mistakes.push(Mistake { line, message });
+        } else {
+            self.section = Some(section.clone());
+            self.parsed.headings.push(Heading { section, line });
+        }
+    }
+
+    fn parse_setting(&mut self, text: &'a str, line: usize) -> Result<Entry, &'static str> {
+        let (name, rest) = text.split_at(text.find(['=', '#', ';']).unwrap_or(text.len()));
+        // The value is read first, since its further lines belong to it even if it is not used.
+        let value = match rest.strip_prefix('=') {
+            Some(rest) => parse_value(rest, &mut || self.next_line()),
+            None => Ok("true".into()),
+        };
+        let name = name.trim().to_lowercase();
+        if !is_name(&name) {
+            return Err("a setting is written as NAME = VALUE");
+        }
+        let section = self
+            .section
+            .as_ref()
+            .ok_or("the setting is in no [section]")?;
+        Ok(Entry {
+            key: format!("{section}.{name}"),
+            value: value?,
+            lines: line..self.next,
+        })
+    }
 }
 
 fn parse_value<'a>(
     text: &'a str,
     next_line: &mut dyn FnMut() -> Option<&'a str>,
 ) -> Result<String, &'static str> {
-    let (mut value, mut characters) = (String::new(), text.chars());
-    let (mut quoted, mut space_is_due) = (false, false);
+    let mut value = String::new();
+    let mut characters = text.chars();
+    let mut quoted = false;
+    let mut space_is_due = false;
     while let Some(character) = characters.next() {
         if !quoted && character.is_whitespace() {
             space_is_due = !value.is_empty();
@@ -99,7 +157,10 @@ fn parse_value<'a>(
         if !quoted && "#;".contains(character) {
             break;
         }
-        value.extend(std::mem::take(&mut space_is_due).then_some(' '));
+        if space_is_due {
+            value.push(' ');
+            space_is_due = false;
+        }
         match character {
             '"' => quoted = !quoted,
             '\\' => match characters.next() {
@@ -138,42 +199,24 @@ pub fn with_setting(text: &[u8], section: &str, name: &str, value: &str) -> Vec<
     let key = format!("{section}.{name}");
     let mut lines: Vec<&[u8]> = bstr::ByteSlice::lines(text).collect();
     let mut new = vec![format!("\t{name} = {}", quoted(value))];
-    let heading = parsed
-        .sections
-        .iter()
-        .rfind(|(known, _)| known == section)
-        .map(|(_, line)| *line);
-    let place = match (
-        parsed.entries.iter().rfind(|entry| entry.key == key),
-        heading,
-    ) {
-        (Some(entry), _) => {
-            // A setting may share its line with its heading.
-            if parsed
-                .sections
-                .iter()
-                .any(|(_, line)| *line == entry.lines.start)
-            {
-                new.insert(0, format!("[{section}]"));
-            }
-            entry.lines.clone()
-        }
-        (None, Some(heading)) => {
-            let is_below =
-                |entry: &&Entry| split_key(&entry.key).is_some_and(|(known, _)| known == section);
-            let end = parsed
-                .entries
-                .iter()
-                .rfind(is_below)
-                .map_or(0, |entry| entry.lines.end)
-                .max(heading + 1);
-            end..end
-        }
-        (None, None) => {
+
+    let place = if let Some(entry) = parsed.entries.iter().rfind(|entry| entry.key == key) {
+        // A setting may share its line with its heading.
+        if parsed
+            .headings
+            .iter()
+            .any(|it| it.line == entry.lines.start)
+        {
             new.insert(0, format!("[{section}]"));
-            lines.len()..lines.len()
         }
+        entry.lines.clone()
+    } else if let Some(end) = parsed.end_of(section) {
+        end..end
+    } else {
+        new.insert(0, format!("[{section}]"));
+        lines.len()..lines.len()
     };
+
     lines.splice(place, new.iter().map(String::as_bytes));
     lines.push(b"");
     lines.join(&b'\n')
@@ -207,7 +250,7 @@ mod tests {
             parsed
                 .mistakes
                 .iter()
-                .map(|(line, _)| *line)
+                .map(|mistake| mistake.line)
                 .collect::<Vec<_>>(),
             [0, 2, 3, 5]
         );

@@ -57,27 +57,32 @@ pub fn files() -> Vec<PathBuf> {
     if let Some(only) = chosen_file() {
         return vec![only];
     }
-    let is_wanted =
-        |veto| !std::env::var(veto).is_ok_and(|value| settings::boolean(&value) == Ok(true));
-    let system = is_wanted("PERF_CONFIG_NOSYSTEM").then(|| SYSTEM_FILE.into());
-    system
-        .into_iter()
-        .chain(user_file().filter(|path| is_wanted("PERF_CONFIG_NOGLOBAL") && is_own(path)))
-        .collect()
+    let mut files = Vec::new();
+    if !is_switched_on("PERF_CONFIG_NOSYSTEM") {
+        files.push(SYSTEM_FILE.into());
+    }
+    if !is_switched_on("PERF_CONFIG_NOGLOBAL")
+        && let Some(path) = user_file()
+    {
+        if is_foreign(&path) {
+            let message = format!("{} is not used, since another user owns it", path.display());
+            console::tell(&Diagnostic::warning(message));
+        } else {
+            files.push(path);
+        }
+    }
+    files
+}
+
+fn is_switched_on(variable: &str) -> bool {
+    std::env::var(variable).is_ok_and(|value| settings::boolean(&value) == Ok(true))
 }
 
 /// The file can name a program to run, and `sudo` may leave HOME at another user's folder.
-fn is_own(path: &Path) -> bool {
-    let is_foreign = path
-        .metadata()
-        .is_ok_and(|file| ![0, rustix::process::geteuid().as_raw()].contains(&file.uid()));
-    if is_foreign {
-        console::tell(&Diagnostic::warning(format!(
-            "{} is not used, since another user owns it",
-            path.display()
-        )));
-    }
-    !is_foreign
+fn is_foreign(path: &Path) -> bool {
+    let user = rustix::process::geteuid().as_raw();
+    path.metadata()
+        .is_ok_and(|file| file.uid() != 0 && file.uid() != user)
 }
 
 /// Empty where there is no such file.
@@ -109,10 +114,9 @@ pub fn entries(path: &Path) -> Vec<file::Entry> {
         Vec::new()
     });
     let parsed = file::parse(&String::from_utf8_lossy(&text));
-    parsed
-        .mistakes
-        .iter()
-        .for_each(|(line, mistake)| pass_over(path, *line, mistake));
+    for mistake in &parsed.mistakes {
+        pass_over(path, mistake.line, mistake.message);
+    }
     parsed.entries
 }
 

@@ -58,26 +58,31 @@ fn number<T: FromStr + PartialOrd + Default>(value: &str) -> Result<T, String> {
 }
 
 fn one_of<'a>(value: &'a str, words: &[&str]) -> Result<&'a str, String> {
-    words
-        .contains(&value)
-        .then_some(value)
-        .ok_or_else(|| format!("`{value}` is none of {}", words.join(", ")))
+    if !words.contains(&value) {
+        return Err(format!("`{value}` is none of {}", words.join(", ")));
+    }
+    Ok(value)
+}
+
+/// Applies one word of `report -g`.
+fn restyle(graph: &mut GraphStyle, value: &str, words: &[&str]) -> Result<(), String> {
+    *graph = graph.with(one_of(value, words)?)?;
+    Ok(())
 }
 
 impl Settings {
     /// Says whether ferf acts on the key.
     pub fn set(&mut self, key: &str, value: &str) -> Result<bool, String> {
-        let (graph, annotate) = (&mut self.graph, &mut self.annotate);
-        let mut restyle = |words: &[&str]| {
-            graph
-                .with(one_of(value, words)?)
-                .map(|style| *graph = style)
-        };
+        let graph = &mut self.graph;
+        let annotate = &mut self.annotate;
         match key {
             "tui.report" | "tui.annotate" | "tui.top" => {
-                let (command, is_on) = (&key["tui.".len()..], boolean(value)?);
+                let command = &key["tui.".len()..];
+                let is_on = boolean(value)?;
                 self.text_only.retain(|known| known != command);
-                self.text_only.extend((!is_on).then(|| command.into()));
+                if !is_on {
+                    self.text_only.push(command.into());
+                }
             }
             "buildid.dir" => self.buildid_dir = Some(folder(value)?),
             "call-graph.record-mode" | "record.call-graph" | "top.call-graph" => {
@@ -88,16 +93,21 @@ impl Settings {
                     self.dump_size = Some(stack_size);
                 }
             }
-            "call-graph.print-type" => restyle(&["graph", "fractal", "flat", "folded", "none"])?,
-            "call-graph.order" => restyle(&["caller", "callee"])?,
-            "call-graph.sort-key" => restyle(&["function", "address", "srcline"])?,
+            "call-graph.print-type" => restyle(
+                graph,
+                value,
+                &["graph", "fractal", "flat", "folded", "none"],
+            )?,
+            "call-graph.order" => restyle(graph, value, &["caller", "callee"])?,
+            "call-graph.sort-key" => restyle(graph, value, &["function", "address", "srcline"])?,
             "call-graph.threshold" => graph.min_percent = number(value)?,
             "call-graph.print-limit" => {
                 graph.limit = Some(number(value)?).filter(|limit| *limit > 0)
             }
             "record.build-id" => {
                 let choice = one_of(value, &["cache", "no-cache", "skip", "mmap", "no-mmap"])?;
-                (self.skip_build_ids, self.skip_cache) = (choice == "skip", choice == "no-cache");
+                self.skip_build_ids = choice == "skip";
+                self.skip_cache = choice == "no-cache";
             }
             "report.children" => self.children = Some(boolean(value)?),
             "report.group" => self.group = Some(boolean(value)?),

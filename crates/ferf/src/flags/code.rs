@@ -3,9 +3,8 @@
 use std::path::PathBuf;
 
 use annotate::Syntax;
-use views::annotation::{Figure, PercentType};
-
 use browser::CodeStyle;
+use views::annotation::{Figure, PercentType};
 
 #[derive(clap::Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Annotation")]
@@ -27,10 +26,10 @@ pub struct CodeFlags {
     /// Disassemble with this program, such as objdump or llvm-objdump
     #[arg(long, value_name = "PROGRAM")]
     objdump: Option<PathBuf>,
-    /// Look for source files under this folder
-    #[arg(long, value_name = "FOLDER")]
+    /// Look for source files under this directory
+    #[arg(long, value_name = "DIR")]
     prefix: Option<PathBuf>,
-    /// Take this many leading parts off their paths first
+    /// Take this many leading components off their paths first
     #[arg(long, value_name = "N", requires = "prefix")]
     prefix_strip: Option<usize>,
 }

@@ -11,11 +11,14 @@ pub fn refused(long: &'static str, short: Option<char>, advice: &'static str) ->
     let flag = Arg::new(long).long(long).short(short).hide(true);
     flag.num_args(0..=1)
         .default_missing_value("")
-        .value_parser(Refusal(long, advice))
+        .value_parser(Refusal { long, advice })
 }
 
 #[derive(Clone)]
-struct Refusal(&'static str, &'static str);
+struct Refusal {
+    long: &'static str,
+    advice: &'static str,
+}
 
 impl TypedValueParser for Refusal {
     type Value = bool;
@@ -32,7 +35,7 @@ impl TypedValueParser for Refusal {
             .unwrap_or_default();
         let message = format!(
             "ferf does not support perf's --{}{short}: {}\n",
-            self.0, self.1
+            self.long, self.advice
         );
         Err(clap::Error::raw(ErrorKind::UnknownArgument, message))
     }

@@ -30,13 +30,16 @@ pub fn run(arguments: &Arguments, out: &mut dyn Write) -> anyhow::Result<bool> {
         time: 0,
     };
     let object = symbolizer.user_map(&map).object;
-    let (functions, mut misses) = (object.functions(), 0);
+    let functions = object.functions();
+    let mut misses = 0;
     for function in &functions {
         let Position(start) = function.start;
         let is_found = object
             .function_at(function.start, 0)
             .is_some_and(|found| found.start == function.start);
-        misses += u64::from(!is_found && function.size > 0);
+        if !is_found && function.size > 0 {
+            misses += 1;
+        }
         if arguments.verbose > 1 {
             let name = symbolizer.display_name(function.name);
             let name = printable(&name);
@@ -48,10 +51,9 @@ pub fn run(arguments: &Arguments, out: &mut dyn Write) -> anyhow::Result<bool> {
             )?;
         }
     }
-    let (path, count) = (
-        program.display(),
-        counted(functions.len() as u64, "function"),
-    );
+
+    let path = program.display();
+    let count = counted(functions.len() as u64, "function");
     writeln!(
         out,
         "{path}: {count}, of which {misses} are not found by their address"

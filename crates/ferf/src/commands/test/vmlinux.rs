@@ -44,10 +44,9 @@ pub fn run(arguments: &Arguments, out: &mut dyn Write) -> anyhow::Result<bool> {
         .zip(running.build_id())
         .filter(|(own, running)| is_live && !own.matches(running));
     let passed = comparison.differences.is_empty() && other_build.is_none();
-    let (agreeing, differing) = (
-        counted(comparison.agreeing as u64, "symbol"),
-        comparison.differences.len(),
-    );
+
+    let agreeing = counted(comparison.agreeing as u64, "symbol");
+    let differing = comparison.differences.len();
     let files = format!("{} and {}", path.display(), list_path.display());
     let slide = comparison.slide;
     writeln!(
@@ -67,30 +66,31 @@ pub fn run(arguments: &Arguments, out: &mut dyn Write) -> anyhow::Result<bool> {
         differing.min(SHOWN_WITHOUT_VERBOSE)
     };
     for difference in &comparison.differences[..shown] {
-        match difference {
-            Difference::Moved {
-                name,
-                in_vmlinux,
-                in_kallsyms,
-            } => {
-                writeln!(
-                    out,
-                    "{in_vmlinux:#x} {}: kallsyms has it at {in_kallsyms:#x}",
-                    printable(name)
-                )
-            }
-            Difference::OnlyInVmlinux { name, address } => {
-                writeln!(out, "{address:#x} {}: not in kallsyms", printable(name))
-            }
-            Difference::OnlyInKallsyms { name, address } => {
-                writeln!(out, "{address:#x} {}: not in vmlinux", printable(name))
-            }
-        }?;
+        writeln!(out, "{}", describe(difference))?;
     }
     if shown < differing {
         writeln!(out, "and {} more; -v lists all", differing - shown)?;
     }
     Ok(passed)
+}
+
+fn describe(difference: &Difference) -> String {
+    match difference {
+        Difference::Moved {
+            name,
+            in_vmlinux,
+            in_kallsyms,
+        } => {
+            let name = printable(name);
+            format!("{in_vmlinux:#x} {name}: kallsyms has it at {in_kallsyms:#x}")
+        }
+        Difference::OnlyInVmlinux { name, address } => {
+            format!("{address:#x} {}: not in kallsyms", printable(name))
+        }
+        Difference::OnlyInKallsyms { name, address } => {
+            format!("{address:#x} {}: not in vmlinux", printable(name))
+        }
+    }
 }
 
 fn open(path: &Path) -> anyhow::Result<Elf> {

@@ -17,42 +17,57 @@ pub enum Workload {
 
 impl Workload {
     pub fn run(self, words: &[String]) -> anyhow::Result<()> {
-        let word = |index: usize, default| words.get(index).map_or(default, String::as_str);
-        if let Workload::Brstack = self {
-            let calls = word(0, "1000000")
-                .parse()
-                .map_err(|_| UsageError("brstack takes a number of calls".into()))?;
-            brstack(calls);
-            return Ok(());
+        match self {
+            Workload::Brstack => {
+                let calls = words.first().map_or(Ok(1_000_000), |word| word.parse());
+                brstack(calls.map_err(|_| UsageError("brstack takes a number of calls".into()))?);
+            }
+            Workload::Noploop => Size::parse(words)?.repeat(noploop),
+            Workload::Thloop => thloop(&Size::parse(words)?)?,
         }
-        let duration = word(0, "1")
-            .parse()
-            .ok()
-            .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-        let size = duration
-            .zip(word(1, "2").parse::<usize>().ok())
-            .filter(|_| words.len() <= 2);
-        let (duration, threads) = size.ok_or_else(|| {
-            UsageError("a workload takes a time in seconds, then a number of threads".into())
-        })?;
-        let start = Instant::now();
-        let repeat = move |step: fn(u32)| {
-            while start.elapsed() < duration {
-                step(black_box(1_000_000));
-            }
-        };
-        std::thread::scope(|scope| {
-            if let Workload::Noploop = self {
-                repeat(noploop);
-                return Ok(());
-            }
-            for _ in 1..threads {
-                std::thread::Builder::new().spawn_scoped(scope, move || repeat(thfunc))?;
-            }
-            repeat(test_loop);
-            Ok(())
-        })
+        Ok(())
     }
+}
+
+struct Size {
+    start: Instant,
+    duration: Duration,
+    threads: usize,
+}
+
+impl Size {
+    fn parse(words: &[String]) -> Result<Size, UsageError> {
+        let seconds = words.first().map_or(Ok(1.0), |word| word.parse());
+        let threads = words.get(1).map_or(Ok(2), |word| word.parse());
+        if let (Ok(seconds), Ok(threads)) = (seconds, threads)
+            && let Ok(duration) = Duration::try_from_secs_f64(seconds)
+            && words.len() <= 2
+        {
+            return Ok(Size {
+                start: Instant::now(),
+                duration,
+                threads,
+            });
+        }
+        let message = "a workload takes a time in seconds, then a number of threads";
+        Err(UsageError(message.into()))
+    }
+
+    fn repeat(&self, step: fn(u32)) {
+        while self.start.elapsed() < self.duration {
+            step(black_box(1_000_000));
+        }
+    }
+}
+
+fn thloop(size: &Size) -> std::io::Result<()> {
+    std::thread::scope(|scope| {
+        for _ in 1..size.threads {
+            std::thread::Builder::new().spawn_scoped(scope, || size.repeat(thfunc))?;
+        }
+        size.repeat(test_loop);
+        Ok(())
+    })
 }
 
 // The two count in opposite directions, or the compiler would make them one function.
@@ -80,5 +95,7 @@ fn thfunc(rounds: u32) {
 
 #[inline(never)]
 fn brstack(calls: u32) {
-    (0..calls).for_each(|call| test_loop(black_box(call % 4)));
+    for call in 0..calls {
+        test_loop(black_box(call % 4));
+    }
 }

@@ -1,0 +1,99 @@
+//! What perf has and ferf lacks, so that a user who types it gets an answer and not a guess.
+
+use clap::error::{ContextKind, ContextValue, ErrorKind};
+
+use crate::flags::refused;
+
+/// Those that stand before the subcommand.
+pub fn global_flags() -> [clap::Arg; 6] {
+    const VERBOSE: &str = "give the subcommand -v";
+    [
+        refused("paginate", Some('p'), "pipe the output into a pager"),
+        refused(
+            "debugfs-dir",
+            None,
+            "tracefs is found wherever it is mounted",
+        ),
+        refused("debug", None, VERBOSE),
+        refused("debug-file", None, VERBOSE),
+        refused("exec-path", None, "it has no helper programs"),
+        refused("html-path", None, "see `ferf help COMMAND`"),
+    ]
+}
+
+/// perf's other subcommands, each with the nearest that ferf offers.
+const COMMANDS: &[(&str, &str)] = &[
+    ("bench", "it has no benchmarks of the kernel"),
+    (
+        "c2c",
+        "it does not analyse cache lines; `ferf record -d` records data addresses",
+    ),
+    ("daemon", "run `ferf record --switch-output` as a service"),
+    ("data", "`ferf export` converts a recording"),
+    ("ftrace", "try `ferf probe` with `ferf record`"),
+    ("iostat", "try `ferf stat` with the events of the I/O units"),
+    ("kmem", "try `ferf record -e 'kmem:*'`"),
+    ("kwork", "try `ferf record -e 'irq:*,workqueue:*'`"),
+    ("lock", "try `ferf record -g -e 'lock:*'`"),
+    ("mem", "try `ferf record -d -W` with a memory event"),
+    ("sched", "try `ferf record -e 'sched:*'` and `ferf script`"),
+    (
+        "timechart",
+        "`ferf export` writes timelines for other viewers",
+    ),
+    (
+        "trace",
+        "try `ferf record -e 'raw_syscalls:*'` and `ferf script`",
+    ),
+];
+
+/// Flags of perf's subcommands for which ferf has no advice. They are no typing mistakes.
+const FLAGS: &str = "
+    Latency addr-range all-cpus aslr bootconfig branch-history cache clang-opt clang-path cputype
+    cycles-hist debug-mode debuginfod disable-order dlarg dlfilter dump-raw-trace
+    dump-unsorted-raw-trace exclude-other gen-script graph-function group-sort-idx gtk guest-code
+    guest-data hide-unresolved ignore-callees insn-trace itrace mem-mode mmaps modules parent
+    per-event-dump percent-type percore-show-thread pretty range samples sched-stat script
+    show-kernel-path show-namespace-events show-on-off-events show-ref-call-graph
+    show-round-events show-text-poke-events skip-empty socket-filter stitch-lbr stop-bt stream
+    strip switch-off switch-on target-ns threads total-cycles vm-time-correlation xed";
+
+/// Rewords clap's error where what was typed is perf's.
+pub fn explain(error: clap::Error) -> clap::Error {
+    match error.kind() {
+        ErrorKind::UnknownArgument => explain_flag(error),
+        ErrorKind::InvalidSubcommand => explain_command(error),
+        _ => error,
+    }
+}
+
+fn explain_flag(mut error: clap::Error) -> clap::Error {
+    if let Some(ContextValue::String(typed)) = error.get(ContextKind::InvalidArg)
+        && let Some(name) = typed.strip_prefix("--")
+        && FLAGS.split_whitespace().any(|flag| flag == name)
+    {
+        let message = format!(
+            "ferf does not support perf's {typed} here; --help lists the flags that it has\n"
+        );
+        return clap::Error::raw(ErrorKind::UnknownArgument, message);
+    }
+    if error.get(ContextKind::SuggestedArg).is_none() {
+        let tip = "if perf has this flag, ferf does not support it yet";
+        error.insert(
+            ContextKind::Suggested,
+            ContextValue::StyledStrs(vec![tip.into()]),
+        );
+    }
+    error
+}
+
+fn explain_command(error: clap::Error) -> clap::Error {
+    let Some(ContextValue::String(typed)) = error.get(ContextKind::InvalidSubcommand) else {
+        return error;
+    };
+    let Some((name, advice)) = COMMANDS.iter().find(|(name, _)| name == typed) else {
+        return error;
+    };
+    let message = format!("ferf does not have perf's `{name}`: {advice}\n");
+    clap::Error::raw(ErrorKind::InvalidSubcommand, message)
+}
