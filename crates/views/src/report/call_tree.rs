@@ -1,15 +1,20 @@
-//! The call graphs under a table's rows. They are built only for the rows asked for, down to a threshold.
+//! The call graphs under a table's rows. They are built only for the rows that are asked for, and
+//! only down to a threshold.
+//!
+//! A graph is made of *steps*. All frames of one function are one step; in a graph of source
+//! lines, all frames of one line are.
 
 use compact_str::{CompactString, format_compact};
 use hashbrown::HashMap;
 use perfdata::CpuMode;
 use profile::{Catalog, Frame, FrameId, Profile, Weight};
 
-use super::table::{RowId, Table, expand};
+use super::row_index::RowId;
+use super::table::{Table, expand};
 use super::{CallOrder, Spec};
 use crate::frame_text;
 
-/// A run of frames that all its chains pass through.
+/// A run of steps that all its chains pass through.
 #[derive(Debug, Default)]
 pub struct CallNode {
     /// Empty at the root. [`CallGraphs::name`] gives their text.
@@ -21,6 +26,7 @@ pub struct CallNode {
     pub children: Vec<CallNode>,
 }
 
+/// The least weight of a branch that is shown.
 #[derive(Clone, Copy, Debug)]
 pub enum Threshold {
     Period(u64),
@@ -28,27 +34,108 @@ pub enum Threshold {
     ShareOfParent(f64),
 }
 
-/// The rest of one chain: a range of the arena.
+impl Threshold {
+    /// The period under which nothing is shown, whatever its parent weighs.
+    pub(super) fn least_period(self) -> u64 {
+        match self {
+            Threshold::Period(period) => period,
+            Threshold::ShareOfParent(_) => 0,
+        }
+    }
+}
+
+/// The part of one chain that is not in the tree yet: a range of [`CallGraphs::chains`].
 #[derive(Clone, Copy)]
 struct Tail {
-    /// A copy of the frame at `start`, to sort by.
+    /// A copy of the step at `start`, to sort by, or [`ENDED`].
     next: u32,
     start: u32,
     end: u32,
+    /// An index into [`CallGraphs::weights`].
     stack: u32,
 }
 
+const ENDED: u32 = u32::MAX;
+
+struct Step {
+    name: CompactString,
+    /// One of the frames that it stands for.
+    frame: FrameId,
+}
+
+/// Gives each frame its step.
+struct StepFinder<'a> {
+    catalog: &'a Catalog,
+    spec: &'a Spec,
+    steps: Vec<Step>,
+    by_frame: Vec<Option<u32>>,
+    by_function_and_line: HashMap<(FunctionKey<'a>, Option<String>), u32>,
+}
+
+type FunctionKey<'a> = (&'a str, Option<&'a [u8]>, u64);
+
+impl StepFinder<'_> {
+    #[inline]
+    fn step_of(&mut self, id: FrameId) -> u32 {
+        if let Some(step) = self.by_frame[id.0 as usize] {
+            return step;
+        }
+        let step = self.find_or_add(id);
+        self.by_frame[id.0 as usize] = Some(step);
+        step
+    }
+
+    fn find_or_add(&mut self, id: FrameId) -> u32 {
+        let catalog = self.catalog;
+        let frame = catalog.frame(id);
+        let mut line = None;
+        if self.spec.graph_lines {
+            let full_paths = self.spec.full_paths;
+            line = Some(frame_text::source_line(catalog, frame, full_paths));
+        }
+
+        let next = self.steps.len() as u32;
+        // Broken chains have very many stray addresses, and each is one frame already.
+        let is_stray = frame.object.is_none() && frame.mode == CpuMode::User;
+        if !is_stray {
+            let key = (catalog.function_key(frame), line.clone());
+            let step = *self.by_function_and_line.entry(key).or_insert(next);
+            if step != next {
+                return step;
+            }
+        }
+        self.steps.push(Step {
+            name: step_name(catalog, frame, line),
+            frame: id,
+        });
+        next
+    }
+}
+
+fn step_name(catalog: &Catalog, frame: &Frame, line: Option<String>) -> CompactString {
+    match (catalog.symbol_of(frame), line) {
+        (Some(symbol), Some(line)) => {
+            format_compact!("{} {line}{}", symbol.name, frame_text::mark(symbol))
+        }
+        (Some(symbol), None) => frame_text::name_and_mark(symbol).into(),
+        (None, _) if frame.position.0 == 0 => "0".into(),
+        (None, _) => format_compact!("{:#x}", frame_text::link_address(catalog, frame)),
+    }
+}
+
+/// The chains of some rows of one table, from which [`CallGraphs::tree`] builds each row's graph.
 pub struct CallGraphs {
-    /// A function, or with `by_line` a line, under one id.
-    steps: Vec<(CompactString, FrameId)>,
-    arena: Vec<u32>,
+    steps: Vec<Step>,
+    /// The steps of all chains, one chain after another.
+    chains: Vec<u32>,
+    /// One for each chain.
     weights: Vec<Weight>,
     tails: HashMap<RowId, Vec<Tail>>,
 }
 
 impl CallGraphs {
-    /// A row gets the whole chain of each of its own samples. Where the table counts children, it also gets the
-    /// rest of each chain that passes through it.
+    /// A row gets the whole chain of each of its own samples. Where the table counts children, it
+    /// also gets the rest of each chain that passes through it.
     pub fn new(
         profile: &Profile,
         catalog: &Catalog,
@@ -57,68 +144,65 @@ impl CallGraphs {
         spec: &Spec,
         order: CallOrder,
     ) -> CallGraphs {
-        let tails = rows.iter().map(|&row| (row, Vec::new())).collect();
         let mut graphs = CallGraphs {
             steps: Vec::new(),
-            arena: Vec::new(),
+            chains: Vec::new(),
             weights: Vec::new(),
-            tails,
+            tails: rows.iter().map(|&row| (row, Vec::new())).collect(),
         };
-        let (mut step_ids, mut step_of) = (HashMap::new(), vec![None; catalog.frames().len()]);
-        let (wanted, mut chain) = (table.frames_of(rows), Vec::new());
+        let mut finder = StepFinder {
+            catalog,
+            spec,
+            steps: Vec::new(),
+            by_frame: vec![None; catalog.frames().len()],
+            by_function_and_line: HashMap::new(),
+        };
+        let is_wanted = table.frames_of(rows);
+
+        let mut chain = Vec::new();
         for stack in profile.stacks().filter(|stack| table.is_graphed(stack)) {
             expand(&stack, catalog, order, &mut chain);
-            let own = wanted[stack.leaf.0 as usize]
-                .then(|| table.own_row(&stack))
-                .flatten();
-            let (start, number) = (graphs.arena.len() as u32, graphs.weights.len() as u32);
-            let (end, mut used) = (start + chain.len() as u32, false);
-            let passing = chain
-                .iter()
-                .zip(start..)
-                .filter(|(frame, _)| table.has_children() && wanted[frame.0 as usize]);
-            for (row, start) in [(own, start)]
-                .into_iter()
-                .chain(passing.map(|(&frame, at)| (table.caller_row(&stack, frame), at)))
-            {
-                let tails = row.and_then(|row| graphs.tails.get_mut(&row));
-                if let Some(tails) =
-                    tails.filter(|tails| tails.last().is_none_or(|tail| tail.stack != number))
-                {
-                    tails.push(Tail {
-                        next: 0,
-                        start,
-                        end,
-                        stack: number,
-                    });
-                    used = true;
+            let whole = Tail {
+                next: 0,
+                start: graphs.chains.len() as u32,
+                end: (graphs.chains.len() + chain.len()) as u32,
+                stack: graphs.weights.len() as u32,
+            };
+
+            let mut is_used = false;
+            if is_wanted[stack.leaf.0 as usize] {
+                is_used |= graphs.add_tail(table.own_row(&stack), whole);
+            }
+            if table.counts_children() {
+                for (&frame, start) in chain.iter().zip(whole.start..) {
+                    if is_wanted[frame.0 as usize] {
+                        let row = table.caller_row(&stack, frame);
+                        is_used |= graphs.add_tail(row, Tail { start, ..whole });
+                    }
                 }
             }
-            if used {
+
+            if is_used {
+                let steps = chain.iter().map(|&frame| finder.step_of(frame));
+                graphs.chains.extend(steps);
                 graphs.weights.push(stack.weight);
-                graphs.arena.extend(chain.iter().map(|&id| {
-                    *step_of[id.0 as usize].get_or_insert_with(|| {
-                        let frame = catalog.frame(id);
-                        let line = spec
-                            .graph_lines
-                            .then(|| frame_text::source_line(catalog, frame, spec.full_paths));
-                        let fresh = graphs.steps.len() as u32;
-                        // Broken chains have very many stray addresses, and each is one frame already.
-                        let step = match frame.object.is_none() && frame.mode == CpuMode::User {
-                            true => fresh,
-                            false => *step_ids
-                                .entry((catalog.function_key(frame), line.clone()))
-                                .or_insert(fresh),
-                        };
-                        if step == fresh {
-                            graphs.steps.push((step_name(catalog, frame, line), id));
-                        }
-                        step
-                    })
-                }));
             }
         }
+        graphs.steps = finder.steps;
         graphs
+    }
+
+    /// Says whether the row took it. A row takes one tail of a stack, so recursion counts once.
+    #[inline]
+    fn add_tail(&mut self, row: Option<RowId>, tail: Tail) -> bool {
+        let Some(tails) = row.and_then(|row| self.tails.get_mut(&row)) else {
+            return false;
+        };
+        if tails.last().is_some_and(|last| last.stack == tail.stack) {
+            return false;
+        }
+        tails.push(tail);
+        true
     }
 
     pub fn has(&self, row: RowId) -> bool {
@@ -126,12 +210,12 @@ impl CallGraphs {
     }
 
     pub fn name(&self, step: u32) -> &str {
-        &self.steps[step as usize].0
+        &self.steps[step as usize].name
     }
 
     /// One of the frames that a step stands for.
     pub fn frame(&self, step: u32) -> FrameId {
-        self.steps[step as usize].1
+        self.steps[step as usize].frame
     }
 
     pub fn tree(&self, row: RowId, threshold: Threshold) -> CallNode {
@@ -141,13 +225,17 @@ impl CallGraphs {
 
     fn sum(&self, tails: &[Tail]) -> Weight {
         let mut sum = Weight::default();
-        tails
-            .iter()
-            .for_each(|tail| sum += self.weights[tail.stack as usize]);
+        for tail in tails {
+            sum += self.weights[tail.stack as usize];
+        }
         sum
     }
 
-    /// Splits chains by their next frame. Light branches are never entered, which is what keeps this quick.
+    fn steps_of(&self, tail: &Tail) -> &[u32] {
+        &self.chains[tail.start as usize..tail.end as usize]
+    }
+
+    /// Splits chains by their next step. Light branches are never entered, which keeps this quick.
     fn node(
         &self,
         frames: Vec<u32>,
@@ -155,14 +243,13 @@ impl CallGraphs {
         tails: &mut [Tail],
         threshold: Threshold,
     ) -> CallNode {
-        const ENDED: u32 = u32::MAX;
-        let rest = |tail: &Tail| &self.arena[tail.start as usize..tail.end as usize];
-        tails
-            .iter_mut()
-            .for_each(|tail| tail.next = rest(tail).first().copied().unwrap_or(ENDED));
+        for tail in tails.iter_mut() {
+            tail.next = self.steps_of(tail).first().copied().unwrap_or(ENDED);
+        }
         tails.sort_unstable_by_key(|tail| tail.next);
-        let (going_on, ended) =
-            tails.split_at_mut(tails.partition_point(|tail| tail.next != ENDED));
+        let first_ended = tails.partition_point(|tail| tail.next != ENDED);
+        let (going_on, ended) = tails.split_at_mut(first_ended);
+
         let own = self.sum(ended);
         let least = match threshold {
             Threshold::Period(period) => period,
@@ -170,33 +257,24 @@ impl CallGraphs {
                 (total.period.saturating_sub(own.period) as f64 * share).ceil() as u64
             }
         };
+
         let mut children = Vec::new();
         for branch in going_on.chunk_by_mut(|a, b| a.next == b.next) {
-            let total = self.sum(branch);
-            if total.period >= least {
-                let mut shared = rest(&branch[0]);
-                for tail in &branch[1..] {
-                    shared = &shared[..shared
-                        .iter()
-                        .zip(rest(tail))
-                        .take_while(|(a, b)| a == b)
-                        .count()];
-                    if shared.len() == 1 {
-                        break;
-                    }
-                }
-                branch
-                    .iter_mut()
-                    .for_each(|tail| tail.start += shared.len() as u32);
-                children.push(self.node(shared.to_vec(), total, branch, threshold));
+            let weight = self.sum(branch);
+            if weight.period < least {
+                continue;
             }
+            let shared = self.shared_steps(branch);
+            for tail in branch.iter_mut() {
+                tail.start += shared.len() as u32;
+            }
+            children.push(self.node(shared.to_vec(), weight, branch, threshold));
         }
         children.sort_by(|a, b| {
-            b.total
-                .period
-                .cmp(&a.total.period)
-                .then_with(|| self.outline(a).cmp(&self.outline(b)))
+            let by_weight = b.total.period.cmp(&a.total.period);
+            by_weight.then_with(|| self.outline(a).cmp(&self.outline(b)))
         });
+
         CallNode {
             frames,
             total,
@@ -205,32 +283,28 @@ impl CallGraphs {
         }
     }
 
-    /// All that is shown of a node, to order those of equal weight.
-    fn outline(&self, node: &CallNode) -> Vec<(&str, u64)> {
-        let own = node
-            .frames
-            .iter()
-            .map(|&step| (self.name(step), node.total.period));
-        own.chain(node.children.iter().flat_map(|child| self.outline(child)))
-            .collect()
-    }
-}
-
-fn step_name(catalog: &Catalog, frame: &Frame, line: Option<String>) -> CompactString {
-    match (catalog.symbol_of(frame), line) {
-        (Some(symbol), Some(line)) => {
-            format_compact!(
-                "{} {line}{}",
-                symbol.name,
-                if symbol.inlined {
-                    frame_text::INLINED
-                } else {
-                    ""
-                }
-            )
+    /// The steps that all tails of a branch start with. There is at least one.
+    fn shared_steps(&self, branch: &[Tail]) -> &[u32] {
+        let mut shared = self.steps_of(&branch[0]);
+        for tail in &branch[1..] {
+            if shared.len() == 1 {
+                break;
+            }
+            let pairs = shared.iter().zip(self.steps_of(tail));
+            shared = &shared[..pairs.take_while(|(a, b)| a == b).count()];
         }
-        (Some(symbol), None) => frame_text::name_and_mark(symbol).into(),
-        (None, _) if frame.position.0 == 0 => "0".into(),
-        (None, _) => format_compact!("{:#x}", frame_text::link_address(catalog, frame)),
+        shared
+    }
+
+    /// All names and weights that are shown of a node, to order nodes of equal weight.
+    fn outline(&self, node: &CallNode) -> Vec<(&str, u64)> {
+        let mut lines = Vec::new();
+        for &step in &node.frames {
+            lines.push((self.name(step), node.total.period));
+        }
+        for child in &node.children {
+            lines.extend(self.outline(child));
+        }
+        lines
     }
 }

@@ -1,177 +1,259 @@
-//! The value that a key has for a context or a frame.
+//! The value that each sort key has for a context or a frame.
+
+use std::borrow::Cow;
 
 use compact_str::CompactString;
-use profile::{Catalog, Context, Frame, ObjectEntry, Timeline, UNKNOWN};
+use profile::{Catalog, CommId, Context, Frame, Timeline, UNKNOWN};
 
-use super::classes::Values;
-use super::columns::{FrameKey, Key};
+use crate::{frame_text, number};
+
+/// What `[k] ` takes.
+const LEVEL_WIDTH: usize = 4;
 
 /// Rows are one where their cells are equal. The order of the fields is the order of rows.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Cell {
-    /// Names come before addresses.
-    pub(super) rank: (bool, u64),
+    pub(super) order: Order,
     /// Short text, such as an address, takes no allocation.
     pub text: CompactString,
-    /// Tells functions of the same name apart: the rank of their object's name, and a place in it.
-    place: (u32, u64),
+    place: Place,
     /// The letter of a symbol's `[k]`.
     pub level: Option<char>,
 }
 
+/// What decides the order of cells before their text does.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct Order {
+    /// Names come before addresses.
+    is_address: bool,
+    number: u64,
+}
+
+/// Tells functions of the same name apart.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct Place {
+    object_rank: u32,
+    in_object: u64,
+}
+
 impl Cell {
-    fn ranked(rank: u64, text: impl Into<CompactString>) -> Cell {
+    pub(super) fn plain(text: impl Into<CompactString>) -> Cell {
+        Cell::ordered_by(0, text)
+    }
+
+    fn ordered_by(number: u64, text: impl Into<CompactString>) -> Cell {
         Cell {
-            rank: (false, rank),
+            order: Order {
+                is_address: false,
+                number,
+            },
             text: text.into(),
             ..Cell::default()
         }
     }
 
-    fn plain(text: impl Into<CompactString>) -> Cell {
-        Cell::ranked(0, text)
-    }
-
     /// In characters, with the level.
     pub fn width(&self) -> usize {
-        (if self.text.is_ascii() {
+        let text = if self.text.is_ascii() {
             self.text.len()
         } else {
             self.text.chars().count()
-        }) + if self.level.is_some() { 4 } else { 0 }
+        };
+        text + self.level.map_or(0, |_| LEVEL_WIDTH)
     }
 }
 
-pub(super) struct Cells<'a> {
+/// The names under which commands, objects and functions are the same in several recordings.
+/// `diff` supplies them, so that its cells hold nothing that a rebuild or a rerun changes.
+pub(crate) trait CommonNames {
+    fn comm<'a>(&'a self, name: &'a str) -> &'a str;
+    fn object<'a>(&'a self, name: &'a str) -> &'a str;
+    fn function<'a>(&self, catalog: &'a Catalog, frame: &Frame) -> Cow<'a, str>;
+}
+
+/// All that a cell may be made from, besides its context or frame.
+pub(crate) struct Cells<'a> {
     catalog: &'a Catalog,
     timeline: &'a Timeline,
-    /// By object id; those of one name have one rank.
+    /// By object id. Objects of one name have one rank.
     object_ranks: Vec<u32>,
-    full_paths: bool,
-    nanoseconds: bool,
+    pub full_paths: bool,
+    pub nanoseconds: bool,
+    pub common_names: Option<&'a dyn CommonNames>,
 }
 
 impl<'a> Cells<'a> {
-    pub fn new(
-        catalog: &'a Catalog,
-        timeline: &'a Timeline,
-        full_paths: bool,
-        nanoseconds: bool,
-    ) -> Cells<'a> {
-        let mut names: Vec<&str> = catalog
-            .objects()
-            .iter()
-            .map(|entry| &*entry.short_name)
+    pub fn new(catalog: &'a Catalog, timeline: &'a Timeline) -> Cells<'a> {
+        let names = catalog.objects().iter().map(|entry| &*entry.short_name);
+        let mut sorted: Vec<&str> = names.clone().collect();
+        sorted.sort_unstable();
+        let object_ranks = names
+            .map(|name| sorted.partition_point(|other| *other <= name) as u32)
             .collect();
-        names.sort_unstable();
-        let rank =
-            |entry: &ObjectEntry| names.partition_point(|name| **name <= *entry.short_name) as u32;
+
         Cells {
             catalog,
             timeline,
-            object_ranks: catalog.objects().iter().map(rank).collect(),
-            full_paths,
-            nanoseconds,
+            object_ranks,
+            full_paths: false,
+            nanoseconds: false,
+            common_names: None,
         }
     }
 
-    /// `label` is the part of the context's label that belongs to this key.
-    pub fn of_context(&self, key: &Key, context: &Context, label: &[u8]) -> Cell {
-        let task = |id: i32| {
-            let comm = self.timeline.comm_name(self.timeline.last_comm(id));
-            Cell::ranked(id as u32 as u64, format!("{id:7}:{comm}"))
-        };
-        let branch = context.branch.unwrap_or_default();
-        let mark = |on: bool, letter: &str| Cell::plain(if on { letter } else { "." });
-        match key {
-            Key::Comm => Cell::plain(
-                context
-                    .comm
-                    .map(|comm| self.timeline.comm_name(comm))
-                    .unwrap_or_default(),
-            ),
-            Key::Pid | Key::Tid => task(context.tid),
-            Key::Tgid => task(context.pid),
-            Key::Cpu if context.cpu < 0 => Cell::plain("-001"),
-            Key::Cpu => Cell::ranked(context.cpu as u64, format!("{:03}", context.cpu)),
-            Key::Parallelism => Cell::ranked(
-                context.parallelism.into(),
-                format!("{:11}", context.parallelism),
-            ),
-            Key::Time => Cell::ranked(
-                context.time,
-                crate::number::seconds(context.time, self.nanoseconds),
-            ),
-            Key::Mispredicted if branch.predicted => Cell::plain("N"),
-            Key::Mispredicted => Cell::plain(if branch.mispredicted { "Y" } else { "N/A" }),
-            Key::Aborted => mark(branch.aborted, "A"),
-            Key::InTransaction => mark(branch.in_transaction, "T"),
-            Key::Cycles if branch.cycles == 0 => Cell::plain("-"),
-            Key::Cycles => Cell::ranked(branch.cycles.into(), branch.cycles.to_string()),
-            Key::Trace | Key::Field(_) => Cell::plain(base::text::printable(label)),
-            Key::Frame(..) => Cell::default(),
+    fn comm_name(&self, comm: CommId) -> CompactString {
+        let name = self.timeline.comm_name(comm);
+        match self.common_names {
+            Some(common) => common.comm(&name).into(),
+            None => name.into(),
         }
     }
 
-    pub fn of_frames(&self, key: FrameKey) -> Values {
-        let likeness = |frame: &&Frame| match (key, frame.symbol) {
-            (FrameKey::Object, _) => Some(frame.object.map_or(0, |object| u64::from(object.0) + 1)),
-            (FrameKey::Symbol, Some(symbol)) => {
-                Some((frame.mode as u64) << 32 | u64::from(symbol.0))
-            }
-            _ => None,
-        };
-        Values::new(self.catalog.frames().iter(), likeness, |frame| {
-            self.of_frame(key, frame)
-        })
+    fn task(&self, id: i32) -> Cell {
+        let comm = self.comm_name(self.timeline.last_comm(id));
+        Cell::ordered_by(u64::from(id as u32), format!("{id:7}:{comm}"))
     }
 
-    fn of_frame(&self, key: FrameKey, frame: &Frame) -> Cell {
-        let catalog = self.catalog;
-        let symbol = catalog.symbol_of(frame);
-        let (object, _, place) = catalog.function_key(frame);
-        let place = (
-            frame
-                .object
-                .map_or(0, |object| self.object_ranks[object.0 as usize]),
-            place,
-        );
-        let named = |text: CompactString| Cell {
-            rank: if symbol.is_some() {
-                (false, 0)
-            } else {
-                (true, frame.position.0)
+    /// A cell that stands for a frame's function, or for a place in it.
+    fn code(&self, frame: &Frame, text: CompactString) -> Cell {
+        let is_address = frame.symbol.is_none();
+        let (_, _, in_object) = self.catalog.function_key(frame);
+        let object_rank = frame.object.map(|id| self.object_ranks[id.0 as usize]);
+        Cell {
+            order: Order {
+                is_address,
+                number: if is_address { frame.position.0 } else { 0 },
             },
             text,
-            place,
+            place: Place {
+                object_rank: object_rank.unwrap_or(0),
+                in_object,
+            },
             level: Some(frame.mode.letter()),
-        };
-        match (key, symbol) {
-            (FrameKey::Object, _) => Cell::ranked(u64::from(object == UNKNOWN), object),
-            (FrameKey::Symbol | FrameKey::Address, None) if frame.position.0 == 0 => {
-                named("0000000000000000".into())
-            }
-            (FrameKey::Symbol | FrameKey::Address, None) => {
-                named(crate::number::full_address(frame.position.0))
-            }
-            (FrameKey::Symbol, Some(symbol)) => {
-                named(crate::frame_text::name_and_mark(symbol).into())
-            }
-            (FrameKey::Address, Some(_)) => {
-                named(crate::frame_text::name_and_offset(catalog, frame).into())
-            }
-            (FrameKey::SymbolSize, None) => Cell::plain("unknown"),
-            (FrameKey::SymbolSize, Some(symbol)) => {
-                Cell::ranked(symbol.size, symbol.size.to_string())
-            }
-            (FrameKey::SourceLine, _) => Cell::plain(crate::frame_text::source_line(
-                catalog,
-                frame,
-                self.full_paths,
-            )),
-            (FrameKey::SourceFile, _) => Cell::plain(frame.line.as_ref().map_or("", |line| {
-                crate::frame_text::file_name(line, self.full_paths)
-            })),
         }
+    }
+
+    fn unnamed_code(&self, frame: &Frame) -> Cell {
+        let text = match frame.position.0 {
+            0 => "0000000000000000".into(),
+            position => number::full_address(position),
+        };
+        self.code(frame, text)
+    }
+}
+
+pub(super) fn comm(cells: &Cells, context: &Context) -> Cell {
+    match context.comm {
+        Some(comm) => Cell::plain(cells.comm_name(comm)),
+        None => Cell::default(),
+    }
+}
+
+pub(super) fn thread(cells: &Cells, context: &Context) -> Cell {
+    cells.task(context.tid)
+}
+
+pub(super) fn process(cells: &Cells, context: &Context) -> Cell {
+    cells.task(context.pid)
+}
+
+pub(super) fn cpu(_: &Cells, context: &Context) -> Cell {
+    match u64::try_from(context.cpu) {
+        Ok(cpu) => Cell::ordered_by(cpu, format!("{cpu:03}")),
+        Err(_) => Cell::plain("-001"),
+    }
+}
+
+pub(super) fn parallelism(_: &Cells, context: &Context) -> Cell {
+    let threads = context.parallelism;
+    Cell::ordered_by(threads.into(), format!("{threads:11}"))
+}
+
+pub(super) fn time(cells: &Cells, context: &Context) -> Cell {
+    let text = number::seconds(context.time, cells.nanoseconds);
+    Cell::ordered_by(context.time, text)
+}
+
+pub(super) fn mispredicted(_: &Cells, context: &Context) -> Cell {
+    match context.branch {
+        Some(branch) if branch.predicted => Cell::plain("N"),
+        Some(branch) if branch.mispredicted => Cell::plain("Y"),
+        _ => Cell::plain("N/A"),
+    }
+}
+
+pub(super) fn aborted(_: &Cells, context: &Context) -> Cell {
+    let is_aborted = context.branch.is_some_and(|branch| branch.aborted);
+    Cell::plain(if is_aborted { "A" } else { "." })
+}
+
+pub(super) fn in_transaction(_: &Cells, context: &Context) -> Cell {
+    let is_inside = context.branch.is_some_and(|branch| branch.in_transaction);
+    Cell::plain(if is_inside { "T" } else { "." })
+}
+
+pub(super) fn cycles(_: &Cells, context: &Context) -> Cell {
+    match context.branch.unwrap_or_default().cycles {
+        0 => Cell::plain("-"),
+        cycles => Cell::ordered_by(cycles.into(), cycles.to_string()),
+    }
+}
+
+pub(super) fn object(cells: &Cells, frame: &Frame) -> Cell {
+    let mut name = cells.catalog.short_name_of(frame);
+    if let Some(common) = cells.common_names {
+        name = common.object(name);
+    }
+    Cell::ordered_by(u64::from(name == UNKNOWN), name)
+}
+
+pub(super) fn same_object(frame: &Frame) -> Option<u64> {
+    Some(frame.object.map_or(0, |object| u64::from(object.0) + 1))
+}
+
+pub(super) fn symbol(cells: &Cells, frame: &Frame) -> Cell {
+    if let Some(common) = cells.common_names {
+        return cells.code(frame, common.function(cells.catalog, frame).into());
+    }
+    match cells.catalog.symbol_of(frame) {
+        Some(symbol) => cells.code(frame, frame_text::name_and_mark(symbol).into()),
+        None => cells.unnamed_code(frame),
+    }
+}
+
+pub(super) fn same_symbol(frame: &Frame) -> Option<u64> {
+    Some((frame.mode as u64) << 32 | u64::from(frame.symbol?.0))
+}
+
+pub(super) fn address(cells: &Cells, frame: &Frame) -> Cell {
+    if frame.symbol.is_none() {
+        return cells.unnamed_code(frame);
+    }
+    let text = frame_text::name_and_offset(cells.catalog, frame);
+    cells.code(frame, text.into())
+}
+
+pub(super) fn symbol_size(cells: &Cells, frame: &Frame) -> Cell {
+    match cells.catalog.symbol_of(frame) {
+        Some(symbol) => Cell::ordered_by(symbol.size, symbol.size.to_string()),
+        None => Cell::plain("unknown"),
+    }
+}
+
+pub(super) fn source_line(cells: &Cells, frame: &Frame) -> Cell {
+    // Without a line, the usual text is an offset, which another build does not share.
+    if let Some(common) = cells.common_names
+        && frame.line.is_none()
+    {
+        return Cell::plain(common.function(cells.catalog, frame));
+    }
+    let text = frame_text::source_line(cells.catalog, frame, cells.full_paths);
+    Cell::plain(text)
+}
+
+pub(super) fn source_file(cells: &Cells, frame: &Frame) -> Cell {
+    match &frame.line {
+        Some(line) => Cell::plain(frame_text::file_name(line, cells.full_paths)),
+        None => Cell::default(),
     }
 }

@@ -1,71 +1,33 @@
-//! What a report can show and sort by, and how `-s` and `-F` choose among it.
+//! How `-s` and `-F` choose a report's columns, and the order of its rows.
 
 use base::text::near_matches;
 
-/// A number that is summed over a row's samples.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Measure {
-    Overhead,
-    /// The overhead with that of everything called.
-    Children,
-    System,
-    User,
-    GuestSystem,
-    GuestUser,
-    Samples,
-    Period,
-    /// The share of the time on the clock: a period counts for less the more threads were running.
-    Latency,
-    ChildrenLatency,
-}
+use super::keys::{KEYS, Key};
+use super::totals::Measure;
+
+/// Each with its name and its heading.
+const MEASURES: [(Measure, &str, &str); 10] = [
+    (Measure::Overhead, "overhead", "Overhead"),
+    (Measure::System, "overhead_sys", "sys"),
+    (Measure::User, "overhead_us", "usr"),
+    (Measure::GuestSystem, "overhead_guest_sys", "guest sys"),
+    (Measure::GuestUser, "overhead_guest_us", "guest usr"),
+    (Measure::Children, "overhead_children", "Children"),
+    (Measure::Samples, "samples", "Samples"),
+    (Measure::Period, "period", "Period"),
+    (Measure::Latency, "latency", "Latency"),
+    (Measure::ChildrenLatency, "latency_children", "Latency"),
+];
 
 /// Whether the columns of latency are shown without being named.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Latency {
     #[default]
     Hidden,
+    /// After those of overhead.
     Beside,
+    /// Before those of overhead, so that they order the rows.
     First,
-}
-
-/// Which of a sample's frames a key looks at.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum End {
-    Sampled,
-    BranchSource,
-    BranchTarget,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum FrameKey {
-    Object,
-    Symbol,
-    SymbolSize,
-    Address,
-    SourceLine,
-    SourceFile,
-}
-
-/// Something that tells rows apart.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Key {
-    Comm,
-    /// perf's `pid` is the thread.
-    Pid,
-    Tid,
-    Tgid,
-    Cpu,
-    Parallelism,
-    Time,
-    Frame(FrameKey, End),
-    Mispredicted,
-    Aborted,
-    InTransaction,
-    Cycles,
-    /// A tracepoint's whole text.
-    Trace,
-    /// `FIELD` or `EVENT.FIELD` of a tracepoint.
-    Field(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -74,126 +36,142 @@ pub enum Column {
     Key(Key),
 }
 
-const fn frame(key: FrameKey, end: End) -> Column {
-    Column::Key(Key::Frame(key, end))
+/// Every column under each of its names, in the order in which a shortened name is tried.
+fn named_columns() -> Vec<(&'static str, Column)> {
+    let mut named = Vec::new();
+    for key in KEYS {
+        named.push((key.name, Column::Key(key.clone())));
+    }
+    for (measure, name, _) in MEASURES {
+        named.push((name, Column::Measure(measure)));
+    }
+    for key in KEYS {
+        if let Some(alias) = key.alias {
+            named.push((alias, Column::Key(key.clone())));
+        }
+    }
+    named
 }
-
-/// A name may be cut short; the first that fits is meant.
-#[rustfmt::skip]
-static NAMED: [(&str, &str, Column); 38] = {
-    use {End::*, FrameKey::*};
-    [
-        ("pid", "    Pid:Command", Column::Key(Key::Pid)),
-        ("comm", "Command", Column::Key(Key::Comm)),
-        ("dso", "Shared Object", frame(Object, Sampled)),
-        ("symbol", "Symbol", frame(Symbol, Sampled)),
-        ("cpu", "CPU", Column::Key(Key::Cpu)),
-        ("srcline", "Source:Line", frame(SourceLine, Sampled)),
-        ("srcfile", "Source File", frame(SourceFile, Sampled)),
-        ("trace", "Trace output", Column::Key(Key::Trace)),
-        ("symbol_size", "Symbol size", frame(SymbolSize, Sampled)),
-        ("time", "Time", Column::Key(Key::Time)),
-        ("tid", "    Tid:Command", Column::Key(Key::Tid)),
-        ("tgid", "   Tgid:Command", Column::Key(Key::Tgid)),
-        ("symoff", "Symbol Offset", frame(Address, Sampled)),
-        ("overhead", "Overhead", Column::Measure(Measure::Overhead)),
-        ("overhead_sys", "sys", Column::Measure(Measure::System)),
-        ("overhead_us", "usr", Column::Measure(Measure::User)),
-        ("overhead_guest_sys", "guest sys", Column::Measure(Measure::GuestSystem)),
-        ("overhead_guest_us", "guest usr", Column::Measure(Measure::GuestUser)),
-        ("overhead_children", "Children", Column::Measure(Measure::Children)),
-        ("samples", "Samples", Column::Measure(Measure::Samples)),
-        ("period", "Period", Column::Measure(Measure::Period)),
-        ("latency", "Latency", Column::Measure(Measure::Latency)),
-        ("latency_children", "Latency", Column::Measure(Measure::ChildrenLatency)),
-        ("parallelism", "Parallelism", Column::Key(Key::Parallelism)),
-        ("dso_from", "Source Shared Object", frame(Object, BranchSource)),
-        ("dso_to", "Target Shared Object", frame(Object, BranchTarget)),
-        ("symbol_from", "Source Symbol", frame(Symbol, BranchSource)),
-        ("symbol_to", "Target Symbol", frame(Symbol, BranchTarget)),
-        ("srcline_from", "From Source:Line", frame(SourceLine, BranchSource)),
-        ("srcline_to", "To Source:Line", frame(SourceLine, BranchTarget)),
-        ("addr_from", "Source Address", frame(Address, BranchSource)),
-        ("addr_to", "Target Address", frame(Address, BranchTarget)),
-        ("mispredict", "Branch Mispredicted", Column::Key(Key::Mispredicted)),
-        ("abort", "Transaction abort", Column::Key(Key::Aborted)),
-        ("in_tx", "Branch in transaction", Column::Key(Key::InTransaction)),
-        ("cycles", "Basic Block Cycles", Column::Key(Key::Cycles)),
-        ("sym_from", "Source Symbol", frame(Symbol, BranchSource)),
-        ("sym_to", "Target Symbol", frame(Symbol, BranchTarget)),
-    ]
-};
 
 impl Column {
     /// `is_field` says whether a word is a field of one of the recording's tracepoints.
     fn parse(word: &str, is_field: &dyn Fn(&str) -> bool) -> Result<Column, String> {
+        let named = named_columns();
         let lower = word.to_lowercase();
-        let named = |fits: &dyn Fn(&str) -> bool| {
-            NAMED
-                .iter()
-                .find(|(name, ..)| fits(name))
-                .map(|(.., column)| column.clone())
+        if let Some((_, column)) = named.iter().find(|(name, _)| *name == lower) {
+            return Ok(column.clone());
+        }
+        if is_field(word) {
+            return Ok(Column::Key(Key::of_field(word)));
+        }
+        if let Some((_, column)) = named.iter().find(|(name, _)| name.starts_with(&lower)) {
+            return Ok(column.clone());
+        }
+
+        let names: Vec<&str> = named.iter().map(|(name, _)| *name).collect();
+        let advice = match near_matches(word, names.iter().copied(), 1).first() {
+            Some(near) => format!("did you mean `{near}`?"),
+            None => format!("the keys are {}", names.join(", ")),
         };
-        let field = || is_field(word).then(|| Column::Key(Key::Field(word.into())));
-        named(&|name| name == lower)
-            .or_else(field)
-            .or_else(|| named(&|name| name.starts_with(&lower)))
-            .ok_or_else(|| {
-                let names = || NAMED.iter().map(|(name, ..)| *name);
-                match near_matches(word, names().chain(["sym"]), 1).first() {
-                    Some(near) => {
-                        format!("`{word}` is not a key that ferf has; did you mean `{near}`?")
-                    }
-                    None => format!(
-                        "`{word}` is not a key that ferf has; the keys are {}",
-                        names().collect::<Vec<_>>().join(", ")
-                    ),
-                }
-            })
+        Err(format!("`{word}` is not a key that ferf has; {advice}"))
     }
 
     pub fn heading(&self) -> &str {
         match self {
-            Column::Key(Key::Field(name)) => name.rsplit('.').next().unwrap_or(name),
-            _ => NAMED
-                .iter()
-                .find(|(.., column)| column == self)
-                .map_or("", |(_, heading, _)| heading),
+            Column::Key(key) => key.heading(),
+            Column::Measure(measure) => {
+                let row = MEASURES.iter().find(|(other, ..)| other == measure);
+                row.map_or("", |(_, _, heading)| heading)
+            }
         }
     }
 
     pub fn key(&self) -> Option<&Key> {
-        if let Column::Key(key) = self {
-            Some(key)
-        } else {
-            None
+        match self {
+            Column::Key(key) => Some(key),
+            Column::Measure(_) => None,
+        }
+    }
+
+    pub fn measure(&self) -> Option<Measure> {
+        match self {
+            Column::Measure(measure) => Some(*measure),
+            Column::Key(_) => None,
         }
     }
 }
 
-impl Key {
-    pub const OBJECT: Key = Key::Frame(FrameKey::Object, End::Sampled);
-    pub const SYMBOL: Key = Key::Frame(FrameKey::Symbol, End::Sampled);
+fn words(list: &str) -> impl Iterator<Item = &str> {
+    let words = list.split([',', ' ', '{', '}']);
+    words.filter(|word| !word.is_empty())
+}
 
-    pub fn needs_branches(&self) -> bool {
-        let of_a_branch = matches!(
-            self,
-            Key::Mispredicted | Key::Aborted | Key::InTransaction | Key::Cycles
-        );
-        of_a_branch || matches!(self, Key::Frame(_, End::BranchSource | End::BranchTarget))
-    }
+fn parse_list(list: &str, is_field: &dyn Fn(&str) -> bool) -> Result<Vec<Column>, String> {
+    words(list)
+        .map(|word| Column::parse(word, is_field))
+        .collect()
+}
+
+/// Whether the text of `-s` or `-F` names a key. `top` has to know before it opens its events.
+pub fn lists_key(list: &str, key: &Key) -> bool {
+    words(list.trim_start_matches('+'))
+        .filter_map(|word| Column::parse(word, &|_| false).ok())
+        .any(|column| column.key() == Some(key))
 }
 
 /// The columns as the user asked for them.
 #[derive(Clone, Default)]
 pub struct Choice<'a> {
+    /// The text of `-s`. With a `+` in front, it adds to `default_sort`.
     pub sort: Option<&'a str>,
+    /// The text of `-F`. With a `+` in front, it adds to the usual columns.
     pub fields: Option<&'a str>,
     pub default_sort: &'a str,
     pub children: bool,
     pub latency: Latency,
     /// From flags such as `-n`.
     pub extra: Vec<Measure>,
+}
+
+impl Choice<'_> {
+    fn fields_replace_defaults(&self) -> bool {
+        self.fields.is_some_and(|fields| !fields.starts_with('+'))
+    }
+
+    fn sort_text(&self) -> String {
+        match self.sort {
+            Some(sort) => match sort.strip_prefix('+') {
+                Some(more) => format!("{},{more}", self.default_sort),
+                None => sort.to_owned(),
+            },
+            None if self.fields_replace_defaults() => String::new(),
+            None => self.default_sort.to_owned(),
+        }
+    }
+
+    /// The percentages that lead each row unless `-F` replaces them.
+    fn usual_columns(&self, sort: &[Column]) -> Vec<Column> {
+        if self.fields_replace_defaults() {
+            return Vec::new();
+        }
+        let only_latency = sort.contains(&Column::Measure(Measure::Latency))
+            && !sort.contains(&Column::Measure(Measure::Overhead));
+
+        let mut pairs = vec![(Measure::Overhead, Measure::Latency)];
+        if self.children {
+            pairs.insert(0, (Measure::Children, Measure::ChildrenLatency));
+        }
+        let mut measures = Vec::new();
+        for (overhead, latency) in pairs {
+            match self.latency {
+                _ if only_latency => measures.push(latency),
+                Latency::Hidden => measures.push(overhead),
+                Latency::Beside => measures.extend([overhead, latency]),
+                Latency::First => measures.extend([latency, overhead]),
+            }
+        }
+        measures.into_iter().map(Column::Measure).collect()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -211,101 +189,49 @@ impl Columns {
     pub const DEFAULT_SORT: &'static str = "comm,dso,symbol";
     pub const BRANCH_SORT: &'static str = "comm,dso_from,symbol_from,symbol_to,cycles";
 
+    /// `is_field` says whether a word is a field of one of the recording's tracepoints.
     pub fn choose(choice: &Choice, is_field: &dyn Fn(&str) -> bool) -> Result<Columns, String> {
-        let parse = |list: &str| -> Result<Vec<Column>, String> {
-            list.split([',', ' ', '{', '}'])
-                .filter(|word| !word.is_empty())
-                .map(|word| Column::parse(word, is_field))
-                .collect()
-        };
-        let only_fields = choice.fields.is_some_and(|fields| !fields.starts_with('+'));
-        let sort_text = match choice.sort {
-            Some(more) if more.starts_with('+') => {
-                format!("{},{}", choice.default_sort, &more[1..])
-            }
-            Some(sort) => sort.to_owned(),
-            None if only_fields => String::new(),
-            None => choice.default_sort.to_owned(),
-        };
-        let (sort, fields) = (
-            parse(&sort_text)?,
-            parse(choice.fields.unwrap_or("").trim_start_matches('+'))?,
-        );
-        let is_sorted_by = |measure| sort.contains(&Column::Measure(measure));
-        let pairs = [
-            [Measure::Children, Measure::ChildrenLatency],
-            [Measure::Overhead, Measure::Latency],
-        ];
-        let usual = pairs
-            .into_iter()
-            .skip(usize::from(!choice.children))
-            .flat_map(|[overhead, latency]| match choice.latency {
-                _ if only_fields => vec![],
-                _ if is_sorted_by(Measure::Latency) && !is_sorted_by(Measure::Overhead) => {
-                    vec![latency]
-                }
-                Latency::Hidden => vec![overhead],
-                Latency::Beside => vec![overhead, latency],
-                Latency::First => vec![latency, overhead],
-            });
-        let usual = usual.map(Column::Measure);
-        let extra = choice
-            .extra
-            .iter()
-            .filter(|_| !only_fields)
-            .copied()
-            .map(Column::Measure);
-        let shown = distinct(usual.clone().chain(extra).chain(fields).chain(sort.clone()));
-        let order = distinct(
-            usual
-                .filter(|column| !sort.contains(column))
-                .chain(sort.clone())
-                .chain(shown.clone()),
-        );
-        let keys: Vec<Key> = order.iter().filter_map(Column::key).cloned().collect();
+        let sort_text = choice.sort_text();
+        let sort = parse_list(&sort_text, is_field)?;
+        let fields = choice.fields.unwrap_or("").trim_start_matches('+');
+        let fields = parse_list(fields, is_field)?;
+        let mut usual = choice.usual_columns(&sort);
+
+        let mut shown = usual.clone();
+        if !choice.fields_replace_defaults() {
+            let extra = choice.extra.iter().copied().map(Column::Measure);
+            add_new(&mut shown, extra);
+        }
+        add_new(&mut shown, fields);
+        add_new(&mut shown, sort.clone());
         if shown.is_empty() {
             return Err("-F names no column".into());
         }
-        let mut levels = Vec::new();
-        for (index, part) in sort_text.split(['{', '}']).enumerate() {
-            let count = parse(part)?.iter().filter_map(Column::key).count();
-            levels.extend(if index % 2 == 1 {
-                vec![count]
-            } else {
-                vec![1; count]
-            });
-        }
-        levels.retain(|&count| count > 0);
-        let in_levels: usize = levels.iter().sum();
-        if in_levels > keys.len() {
-            levels.clear();
-        }
-        levels.resize(levels.len() + keys.len() - levels.iter().sum::<usize>(), 1);
+
+        usual.retain(|column| !sort.contains(column));
+        let mut order = usual;
+        add_new(&mut order, sort);
+        add_new(&mut order, shown.clone());
+
+        let keys: Vec<Key> = order.iter().filter_map(Column::key).cloned().collect();
         Ok(Columns {
+            levels: levels(&sort_text, keys.len(), is_field)?,
             shown,
             order,
             keys,
-            levels,
         })
+    }
+
+    fn measures(&self) -> impl Iterator<Item = Measure> {
+        self.shown.iter().filter_map(Column::measure)
     }
 
     pub fn has_children(&self) -> bool {
-        self.shown.iter().any(|column| {
-            matches!(
-                column,
-                Column::Measure(Measure::Children | Measure::ChildrenLatency)
-            )
-        })
+        self.measures().any(Measure::includes_children)
     }
 
-    pub fn needs_parallelism(&self) -> bool {
-        self.shown.iter().any(|column| {
-            matches!(
-                column,
-                Column::Measure(Measure::Latency | Measure::ChildrenLatency)
-                    | Column::Key(Key::Parallelism)
-            )
-        })
+    pub(super) fn has_latency(&self) -> bool {
+        self.measures().any(Measure::is_latency)
     }
 
     pub fn index_of(&self, key: &Key) -> Option<usize> {
@@ -313,7 +239,7 @@ impl Columns {
     }
 
     pub fn heading<'a>(&self, column: &'a Column) -> &'a str {
-        if *column == Column::Measure(Measure::Overhead) && self.has_children() {
+        if column.measure() == Some(Measure::Overhead) && self.has_children() {
             "Self"
         } else {
             column.heading()
@@ -321,11 +247,38 @@ impl Columns {
     }
 }
 
-fn distinct(columns: impl Iterator<Item = Column>) -> Vec<Column> {
-    columns.fold(Vec::new(), |mut list, column| {
-        list.extend((!list.contains(&column)).then_some(column));
-        list
-    })
+fn add_new(list: &mut Vec<Column>, more: impl IntoIterator<Item = Column>) {
+    for column in more {
+        if !list.contains(&column) {
+            list.push(column);
+        }
+    }
+}
+
+/// Keys in braces share a level of the hierarchy. Every other key has one to itself.
+fn levels(
+    sort_text: &str,
+    key_count: usize,
+    is_field: &dyn Fn(&str) -> bool,
+) -> Result<Vec<usize>, String> {
+    let mut levels = Vec::new();
+    for (index, part) in sort_text.split(['{', '}']).enumerate() {
+        let columns = parse_list(part, is_field)?;
+        let count = columns.iter().filter_map(Column::key).count();
+        let in_braces = index % 2 == 1;
+        if !in_braces {
+            levels.resize(levels.len() + count, 1);
+        } else if count > 0 {
+            levels.push(count);
+        }
+    }
+
+    let Some(unplaced) = key_count.checked_sub(levels.iter().sum()) else {
+        // A key was named twice, so the braces no longer fit.
+        return Ok(vec![1; key_count]);
+    };
+    levels.resize(levels.len() + unplaced, 1);
+    Ok(levels)
 }
 
 #[cfg(test)]
@@ -371,6 +324,13 @@ mod tests {
             headings(Some("dso"), Some("period")).unwrap().1,
             "Shared Object,Period"
         );
+    }
+
+    #[test]
+    fn a_key_is_listed_by_its_name_and_not_by_a_part_of_another() {
+        assert!(lists_key("+CPU", &Key::CPU));
+        assert!(lists_key("comm,{sym,cp}", &Key::CPU));
+        assert!(!lists_key("comm,target_cpu,cpu_id", &Key::CPU));
     }
 
     #[test]

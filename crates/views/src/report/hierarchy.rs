@@ -4,67 +4,77 @@ use std::cmp::Ordering;
 use std::ops::Range;
 
 use super::columns::{Column, Columns};
-use super::table::{RowId, Table, Totals};
+use super::row_index::RowId;
+use super::table::Table;
+use super::totals::Totals;
 
+/// The rows that agree on this level's keys, and on those of the levels above it.
 pub struct Level {
-    /// One of the rows below; its cells for `keys` are this level's.
+    /// One of those rows.
     pub row: RowId,
+    /// Indices into the columns' keys.
     pub keys: Range<usize>,
+    /// For each event, the sum over those rows.
     pub numbers: Vec<Totals>,
     pub below: Vec<Level>,
 }
 
+/// The outermost levels, the heaviest first.
 pub fn hierarchy(table: &Table, columns: &Columns) -> Vec<Level> {
     group(table, columns, &mut table.rows.clone(), &columns.levels, 0)
 }
 
+/// `key_counts` says how many keys this level and each deeper one has.
 fn group(
     table: &Table,
     columns: &Columns,
     rows: &mut [RowId],
-    levels: &[usize],
+    key_counts: &[usize],
     first_key: usize,
 ) -> Vec<Level> {
-    let Some((count, deeper)) = levels.split_first() else {
+    let Some((count, deeper)) = key_counts.split_first() else {
         return Vec::new();
     };
     let keys = first_key..first_key + count;
-    let cells = |row: RowId| keys.clone().map(move |key| table.rank(row, key));
-    rows.sort_by(|&a, &b| cells(a).cmp(cells(b)));
-    let level = |rows: &mut [RowId]| {
-        let mut numbers = vec![Totals::default(); table.events.len()];
-        rows.iter().for_each(|&row| {
-            numbers
-                .iter_mut()
-                .zip(table.numbers(row))
-                .for_each(|(sum, more)| sum.add(more))
-        });
-        Level {
-            row: rows[0],
+    rows.sort_by(|&a, &b| compare_cells(table, &keys, a, b));
+
+    let mut levels = Vec::new();
+    for alike in rows.chunk_by_mut(|&a, &b| compare_cells(table, &keys, a, b).is_eq()) {
+        levels.push(Level {
+            row: alike[0],
             keys: keys.clone(),
-            numbers,
-            below: group(table, columns, rows, deeper, keys.end),
+            numbers: sum(table, alike),
+            below: group(table, columns, alike, deeper, keys.end),
+        });
+    }
+    levels.sort_by(|a, b| compare_numbers(columns, b, a));
+    levels
+}
+
+fn sum(table: &Table, rows: &[RowId]) -> Vec<Totals> {
+    let mut sums = vec![Totals::default(); table.events.len()];
+    for &row in rows {
+        for (sum, more) in sums.iter_mut().zip(table.numbers(row)) {
+            sum.add(more);
         }
-    };
-    let mut groups: Vec<Level> = rows
-        .chunk_by_mut(|&a, &b| cells(a).eq(cells(b)))
-        .map(level)
-        .collect();
-    groups.sort_by(|a, b| {
-        let compare = |column: &Column| match column {
-            Column::Measure(measure) => {
-                let [a, b] =
-                    [a, b].map(|level| level.numbers.iter().map(|totals| totals.get(*measure)));
-                b.cmp(a)
+    }
+    sums
+}
+
+fn compare_cells(table: &Table, keys: &Range<usize>, a: RowId, b: RowId) -> Ordering {
+    let of_a = keys.clone().map(|key| table.rank(a, key));
+    let of_b = keys.clone().map(|key| table.rank(b, key));
+    of_a.cmp(of_b)
+}
+
+fn compare_numbers(columns: &Columns, a: &Level, b: &Level) -> Ordering {
+    for measure in columns.order.iter().filter_map(Column::measure) {
+        for (a, b) in a.numbers.iter().zip(&b.numbers) {
+            let order = a.get(measure).cmp(&b.get(measure));
+            if order.is_ne() {
+                return order;
             }
-            Column::Key(_) => Ordering::Equal,
-        };
-        columns
-            .order
-            .iter()
-            .map(compare)
-            .find(|order| order.is_ne())
-            .unwrap_or(Ordering::Equal)
-    });
-    groups
+        }
+    }
+    Ordering::Equal
 }

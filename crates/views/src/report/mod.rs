@@ -1,28 +1,38 @@
-//! `report`: tables of where the samples fell, with call graphs. The model is apart from its text.
+//! `report`: tables of where the samples fell, with call graphs.
+//!
+//! A [`Spec`] says what the user asked for. [`Spec::query`] turns it into what the engine has to
+//! collect, and [`Spec::tables`] turns the collected profile into rows. The text ([`write`]), the
+//! browser and `top` all show those same tables.
 
 mod call_tree;
-mod cells;
-mod classes;
+pub(crate) mod cells;
 mod columns;
+mod graph_style;
 mod graph_text;
 mod hierarchy;
-mod lanes;
+mod keys;
+mod parallel_map;
+mod ranks;
 mod row_index;
+mod sample_text;
 mod table;
 mod text;
-mod trace;
+mod totals;
 
-pub use call_tree::{CallGraphs, CallNode, Threshold};
-pub use cells::Cell;
-pub use columns::{Choice, Column, Columns, End, FrameKey, Key, Latency, Measure};
-pub use graph_text::{GraphKind, GraphStyle, GraphValue};
-pub use hierarchy::{Level, hierarchy};
 use perfdata::Events;
-use profile::{Detail, Dimensions, Profile, Request, Resolver, Selection, Session, Summary, Visit};
-pub use table::{RowId, Table, Totals};
-pub use text::{Layout, title, write};
+use profile::{Profile, Query, Selection, Session};
 
 use crate::trace_text::TraceText;
+pub use call_tree::{CallGraphs, CallNode, Threshold};
+pub use cells::Cell;
+pub use columns::{Choice, Column, Columns, Latency, lists_key};
+pub use graph_style::{GraphKind, GraphStyle, GraphValue};
+pub use hierarchy::{Level, hierarchy};
+pub use keys::{Key, key_names};
+pub use row_index::RowId;
+pub use table::Table;
+pub use text::{Layout, title, write};
+pub use totals::{Measure, Totals};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CallOrder {
@@ -55,8 +65,10 @@ pub struct Spec {
     pub stack_depth: usize,
     pub call_order: CallOrder,
     pub inlines: bool,
+    /// Call graphs tell source lines apart, and not only functions.
     pub graph_lines: bool,
     pub full_paths: bool,
+    /// The width of a row of the key `time`, in nanoseconds.
     pub time_slice: u64,
     pub nanoseconds: bool,
     /// Tracepoints are shown as fields, and not by their templates.
@@ -83,113 +95,55 @@ impl Spec {
         }
     }
 
-    fn has(&self, is_it: impl Fn(&Key) -> bool) -> bool {
-        self.columns.keys.iter().any(is_it)
-    }
+    /// What the engine has to collect for these tables.
+    pub fn query(&self, traces: &TraceText) -> Query {
+        let mut query = Query::new(self.selection.clone());
+        query.detail.inlines = self.inlines && self.stack_depth > 0;
+        query.detail.lines = self.graph_lines;
+        query.dimensions.stack_depth = self.stack_depth;
+        query.dimensions.branches = self.branches;
+        query.dimensions.parallelism = self.columns.has_latency();
 
-    pub fn needs_parallelism(&self) -> bool {
-        self.columns.needs_parallelism() || !self.selection.parallelism.is_empty()
-    }
-
-    pub fn detail(&self) -> Detail {
-        Detail {
-            inlines: self.inlines && self.stack_depth > 0,
-            addresses: self
-                .has(|key| matches!(key, Key::Frame(FrameKey::Address, _)) || trace::is_label(key)),
-            lines: self.graph_lines
-                || self.has(|key| {
-                    matches!(
-                        key,
-                        Key::Frame(FrameKey::SourceLine | FrameKey::SourceFile, _)
-                    )
-                }),
-            merge_unmapped: false,
+        let mut writers = Vec::new();
+        for key in &self.columns.keys {
+            (key.needs)(&mut query, self);
+            writers.extend(key.sample_writer(self, traces));
         }
+        query.labeler = sample_text::labeler(writers);
+        query
     }
 
-    /// Without the label that the keys of tracepoints need; [`Spec::collect`] adds that.
-    pub fn dimensions(&self) -> Dimensions<'static> {
-        Dimensions {
-            comm: self.has(|key| *key == Key::Comm),
-            pid: self.has(|key| *key == Key::Tgid),
-            tid: self.has(|key| matches!(key, Key::Pid | Key::Tid)),
-            cpu: self.has(|key| *key == Key::Cpu),
-            parallelism: self.needs_parallelism(),
-            time_slice: self.has(|key| *key == Key::Time).then_some(self.time_slice),
-            label: None,
-            stack_depth: self.stack_depth,
-            branches: self.branches,
-        }
-    }
-
-    /// Reads the recording. `request` gives the window and the progress.
-    pub fn collect(
-        &self,
-        session: &Session,
-        traces: &TraceText,
-        request: Request,
-    ) -> Result<(Profile, Summary), profile::Error> {
-        let request = Request {
-            detail: self.detail(),
-            ..request
-        };
-        self.with_dimensions(traces, |dimensions| {
-            Profile::collect(session, &request, dimensions, &self.selection)
-        })
-    }
-
-    /// Lends the dimensions, with the label of tracepoints.
-    pub fn with_dimensions<T>(&self, traces: &TraceText, work: impl FnOnce(Dimensions) -> T) -> T {
-        let label = |visit: &Visit, resolver: &mut Resolver, out: &mut Vec<u8>| {
-            trace::write_label(
-                &self.columns.keys,
-                traces,
-                self.raw_trace,
-                visit,
-                resolver,
-                out,
-            );
-        };
-        work(Dimensions {
-            label: self.has(trace::is_label).then_some(&label),
-            ..self.dimensions()
-        })
-    }
-
-    /// One for each event or group that has samples.
+    /// One for each event or group that has samples. `profile` was collected by [`Spec::query`].
     pub fn tables(&self, session: &Session, profile: &Profile) -> Vec<Table> {
-        let sampled = |events: &Vec<usize>| {
-            profile
-                .contexts()
-                .iter()
-                .any(|context| events.contains(&context.event))
-        };
-        let groups = event_groups(&session.header.events, self.grouping)
+        let mut is_sampled = vec![false; session.header.events.len()];
+        for context in profile.contexts() {
+            is_sampled[context.event] = true;
+        }
+
+        event_groups(&session.header.events, self.grouping)
             .into_iter()
-            .filter(sampled);
-        groups
+            .filter(|events| events.iter().any(|&event| is_sampled[event]))
             .map(|events| Table::new(session, profile, self, events))
             .collect()
     }
 }
 
+/// The events of each table, as indices.
 fn event_groups(events: &Events, grouping: Grouping) -> Vec<Vec<usize>> {
     if grouping == Grouping::Forced && events.iter().all(|event| event.group.is_none()) {
-        return vec![
-            (0..events.len())
-                .filter(|&index| !events[index].attr.is_dummy())
-                .collect(),
-        ];
+        let real = (0..events.len()).filter(|&index| !events[index].attr.is_dummy());
+        return vec![real.collect()];
     }
-    let (mut groups, mut next) = (Vec::new(), 0);
-    while let Some(event) = events.get(next) {
-        let size = event
-            .group
-            .as_ref()
-            .filter(|_| grouping != Grouping::Apart)
-            .map_or(1, |(_, size)| *size);
-        groups.push((next..(next + size).min(events.len())).collect());
-        next += size.max(1);
+
+    let mut groups = Vec::new();
+    let mut first = 0;
+    while let Some(event) = events.get(first) {
+        let size = match &event.group {
+            Some((_, size)) if grouping != Grouping::Apart => *size,
+            _ => 1,
+        };
+        groups.push((first..events.len().min(first + size)).collect());
+        first += size.max(1);
     }
     groups
 }

@@ -2,48 +2,67 @@
 
 use hashbrown::HashMap;
 
-use super::RowId;
-use super::classes::HIDDEN;
+use super::ranks::HIDDEN;
 
-/// The classes of a row's context, frame and branch target. A class is one combination of cells.
-pub(super) type RowKey = [u32; 3];
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct RowId(pub(super) u32);
+
+/// The classes of a row's context, frame and branch target. Without branches, the last is 0.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct RowKey {
+    pub context: u32,
+    pub frame: u32,
+    pub target: u32,
+}
+
+#[derive(Clone, Copy)]
+struct FirstRow {
+    /// [`HIDDEN`] while the frame has no row.
+    context: u32,
+    row: RowId,
+}
 
 /// Most frames make one row only, which is then found without hashing.
 pub(super) struct RowIndex {
-    /// By the class of a frame: the class of the context of its first row, and that row.
-    first: Vec<(u32, RowId)>,
+    /// By the class of a frame.
+    first: Vec<FirstRow>,
     others: HashMap<RowKey, RowId>,
 }
 
 impl RowIndex {
     pub fn new(frame_classes: usize) -> RowIndex {
+        let none = FirstRow {
+            context: HIDDEN,
+            row: RowId(0),
+        };
         RowIndex {
-            first: vec![(HIDDEN, RowId(0)); frame_classes],
+            first: vec![none; frame_classes],
             others: HashMap::new(),
         }
     }
 
     #[inline]
-    pub fn get(&self, key @ [context, frame, target]: RowKey) -> Option<RowId> {
-        match self.first.get(frame as usize)? {
-            &(first, row) if first == context && target == 0 => Some(row),
-            _ => self.others.get(&key).copied(),
+    pub fn get(&self, key: RowKey) -> Option<RowId> {
+        let first = self.first.get(key.frame as usize)?;
+        if key.target == 0 && first.context == key.context {
+            return Some(first.row);
         }
+        self.others.get(&key).copied()
     }
 
     #[inline]
-    pub fn get_or_insert(
-        &mut self,
-        key @ [context, frame, target]: RowKey,
-        new: impl FnOnce() -> RowId,
-    ) -> RowId {
-        match &mut self.first[frame as usize] {
-            &mut (first, row) if first == context && target == 0 => row,
-            free @ (HIDDEN, _) if target == 0 => {
-                *free = (context, new());
-                free.1
-            }
-            _ => *self.others.entry(key).or_insert_with(new),
+    pub fn get_or_insert(&mut self, key: RowKey, new_row: impl FnOnce() -> RowId) -> RowId {
+        let first = &mut self.first[key.frame as usize];
+        if key.target == 0 && first.context == key.context {
+            return first.row;
         }
+        if key.target == 0 && first.context == HIDDEN {
+            *first = FirstRow {
+                context: key.context,
+                row: new_row(),
+            };
+            return first.row;
+        }
+        *self.others.entry(key).or_insert_with(new_row)
     }
 }

@@ -1,0 +1,89 @@
+//! Keys whose text has to be made for each sample, such as the fields of a tracepoint.
+//!
+//! The engine's workers write the texts of all such keys into one label, which is part of the
+//! sample's context. The table splits it again.
+
+use std::sync::Arc;
+
+use profile::{Context, Labeler, Resolver, Visit};
+use tracefmt::Tracepoint;
+
+use crate::trace_text::{TraceText, kernel_names};
+
+/// Appends one key's text for a sample.
+pub(super) type SampleWriter = Box<dyn Fn(&Visit, &mut Resolver, &mut Vec<u8>) + Send + Sync>;
+
+const SEPARATOR: u8 = 0;
+const NO_TRACEPOINT: &[u8] = b"N/A";
+
+/// `None` without writers.
+pub(super) fn labeler(writers: Vec<SampleWriter>) -> Option<Labeler> {
+    if writers.is_empty() {
+        return None;
+    }
+    Some(Arc::new(move |visit, resolver, out| {
+        for write in &writers {
+            let start = out.len();
+            write(visit, resolver, out);
+            for byte in &mut out[start..] {
+                if *byte == SEPARATOR {
+                    *byte = b' ';
+                }
+            }
+            out.push(SEPARATOR);
+        }
+    }))
+}
+
+/// What the writer with this index wrote for a context.
+pub(super) fn text_of(context: &Context, writer: usize) -> &[u8] {
+    let label = context.label.as_deref().unwrap_or_default();
+    let mut texts = label.split(|&byte| byte == SEPARATOR);
+    texts.nth(writer).unwrap_or_default()
+}
+
+/// With `raw`, fields are shown as they are, and not by the tracepoint's template.
+pub(super) fn whole_tracepoint(traces: &TraceText, raw: bool) -> SampleWriter {
+    let by_event = traces.by_event().to_vec();
+    Box::new(move |visit, resolver, out| {
+        let data = visit.sample.raw;
+        match &by_event[visit.event] {
+            Some(tracepoint) if raw => tracepoint.print_fields(data, out),
+            Some(tracepoint) => tracepoint.print(data, &mut kernel_names(resolver), out),
+            None => out.extend_from_slice(NO_TRACEPOINT),
+        }
+    })
+}
+
+/// Where one event has the field that a key asks for.
+enum EventField {
+    NoTracepoint,
+    Absent,
+    At(Arc<Tracepoint>, usize),
+}
+
+/// `name` is `FIELD` or `EVENT.FIELD`. It is looked up here, once for each event.
+pub(super) fn tracepoint_field(traces: &TraceText, name: &str, raw: bool) -> SampleWriter {
+    let mut by_event = Vec::new();
+    for (event, tracepoint) in traces.by_event().iter().enumerate() {
+        by_event.push(match (tracepoint, traces.field(event, name)) {
+            (Some(tracepoint), Some(index)) => EventField::At(tracepoint.clone(), index),
+            (Some(_), None) => EventField::Absent,
+            (None, _) => EventField::NoTracepoint,
+        });
+    }
+
+    Box::new(move |visit, resolver, out| {
+        let data = visit.sample.raw;
+        match &by_event[visit.event] {
+            EventField::At(tracepoint, index) if raw => {
+                tracepoint.print_plain_field(*index, data, out);
+            }
+            EventField::At(tracepoint, index) => {
+                tracepoint.print_field(*index, data, &mut kernel_names(resolver), out);
+            }
+            EventField::Absent => {}
+            EventField::NoTracepoint => out.extend_from_slice(NO_TRACEPOINT),
+        }
+    })
+}
