@@ -5,7 +5,7 @@ use std::num::NonZero;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use profile::{Detail, Dimensions, Input, Profile, Request, Selection};
+use profile::{Detail, Dimensions, Input, Profile, Query, Request};
 
 /// Keeps the paths in a recording away from this machine's files.
 struct Nowhere;
@@ -32,7 +32,6 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         ..Detail::default()
     };
     let request = Request {
-        detail,
         workers: NonZero::new(1),
         ..Request::default()
     };
@@ -45,5 +44,10 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         stack_depth: 127,
         ..Dimensions::default()
     };
-    _ = Profile::collect(&session, &request, dimensions, &Selection::default());
+    let query = Query {
+        detail,
+        dimensions,
+        ..Query::default()
+    };
+    _ = Profile::collect(&session, &query, request);
 });

@@ -121,26 +121,22 @@ impl TablePage {
     }
 
     fn function(&self, state: &BrowserState) -> Option<FrameId> {
-        use views::report::{End, FrameKey::*};
-        self.frame(state, |key| {
-            matches!(
-                key,
-                Key::Frame(
-                    Symbol | Address | SourceLine,
-                    End::Sampled | End::BranchSource
-                )
-            )
-        })
+        self.frame(state, Key::names_one_function)
     }
 
     fn object(&self, state: &BrowserState) -> Option<String> {
-        let frame = self.frame(state, |key| matches!(key, Key::Frame(..)))?;
+        let frame = self.frame(state, Key::is_of_frames)?;
         let catalog = state.session().catalog();
         Some(catalog.short_name_of(catalog.frame(frame)).into())
     }
 
     fn task(&self, state: &BrowserState) -> Option<Task> {
-        Task::of_row(state.table()?, self.entry()?.row, &state.spec)
+        Task::of_row(
+            state.table()?,
+            self.entry()?.row,
+            state.profile(),
+            &state.spec,
+        )
     }
 
     /// `d`, `k` and `t` zoom in, and when pressed again, out.

@@ -2,7 +2,7 @@
 
 use ratatui::prelude::{Line, Span};
 use views::number::percent;
-use views::report::{Column, FrameKey, GraphKind, GraphValue, Key, Measure, RowId, Table, Totals};
+use views::report::{Column, GraphKind, GraphValue, Key, Measure, RowId, Table, Totals};
 
 use crate::outline::{CallWeight, Entry, Kind};
 use crate::paint;
@@ -32,10 +32,7 @@ pub struct TableText<'a> {
 }
 
 fn holds_names(column: &Column) -> bool {
-    matches!(
-        column.key(),
-        Some(Key::Frame(FrameKey::Symbol | FrameKey::Address, _))
-    )
+    column.key().is_some_and(Key::holds_names)
 }
 
 /// As wide as its heading and its cells need.
@@ -133,9 +130,7 @@ impl<'a> TableText<'a> {
     fn capped_width(&self, column: &Fitted, cap: usize) -> usize {
         match column.column.key() {
             None => self.full_width(column),
-            Some(key) if holds_names(column.column) || *key == Key::Trace => {
-                column.width.min(cap * NAME_SHARE)
-            }
+            Some(key) if key.is_wide() => column.width.min(cap * NAME_SHARE),
             Some(_) => column.width.min(cap + 8),
         }
     }

@@ -1,11 +1,12 @@
 //! Choosing samples: by time and CPU, by thread, and by where they fell.
 
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 
 use perfdata::{CpuMode, Sample};
 
+use crate::catalog::{Catalog, Frame};
+use crate::resolver::Resolver;
 use crate::typed_name::answers_to;
-use crate::{Catalog, Frame};
 
 const NANOSECONDS: u64 = 1_000_000_000;
 
@@ -19,150 +20,207 @@ pub struct Window {
 impl Window {
     #[inline]
     pub fn admits(&self, sample: &Sample) -> bool {
-        (self.times.is_empty()
-            || sample.time == 0
-            || self.times.iter().any(|range| range.contains(&sample.time)))
-            && (self.cpus.is_empty() || self.cpus.iter().any(|range| range.contains(&sample.cpu)))
+        let has_time = sample.time != 0;
+        (!has_time || in_ranges(&self.times, sample.time)) && in_ranges(&self.cpus, sample.cpu)
     }
 }
 
-/// Samples that it leaves out still count towards the total. An empty list admits all.
+#[inline]
+fn in_ranges<T: PartialOrd>(ranges: &[RangeInclusive<T>], value: T) -> bool {
+    ranges.is_empty() || ranges.iter().any(|range| range.contains(&value))
+}
+
+/// Which samples a view shows. Those that it leaves out still count towards the total.
+///
+/// A sample has to pass [`Selection::admits_sample`], and the frame that it is shown under
+/// [`Selection::admits_frame`]. An empty list of numbers admits all. A list of names admits all
+/// where it is `None`, and nothing where it is empty.
 #[derive(Clone, Debug, Default)]
 pub struct Selection {
     pub pids: Vec<i32>,
     pub tids: Vec<i32>,
-    pub comms: Vec<String>,
-    pub objects: Vec<String>,
-    pub symbols: Vec<String>,
+    pub comms: Option<Vec<String>>,
+    /// Names or paths.
+    pub objects: Option<Vec<String>>,
+    /// Names as [`answers_to`] takes them, or the addresses of functions without a name.
+    pub symbols: Option<Vec<String>>,
     /// A part of a symbol's name.
     pub symbol_part: Option<String>,
     /// Samples that were taken in these modes are left out.
     pub hidden_modes: Vec<CpuMode>,
-    /// Numbers of threads that ran at once.
+    /// Numbers of threads that ran at once. Only a [`crate::Profile`] is filtered by them.
     pub parallelism: Vec<RangeInclusive<i32>>,
 }
 
-fn listed<T>(list: &[T], is_it: impl FnMut(&T) -> bool) -> bool {
-    list.is_empty() || list.iter().any(is_it)
-}
-
 impl Selection {
+    /// By its thread and its mode. `resolver` is that of the visit.
     #[inline]
-    pub fn admits_thread(&self, pid: i32, tid: i32) -> bool {
-        listed(&self.pids, |&it| it == pid) && listed(&self.tids, |&it| it == tid)
+    pub fn admits_sample(&self, sample: &Sample, resolver: &Resolver) -> bool {
+        if !self.pids.is_empty() && !self.pids.contains(&sample.pid) {
+            return false;
+        }
+        if !self.tids.is_empty() && !self.tids.contains(&sample.tid) {
+            return false;
+        }
+        if self.hidden_modes.contains(&sample.mode) {
+            return false;
+        }
+        self.comms.is_none() || self.admits_comm(&resolver.timeline.comm_name(resolver.comm()))
     }
 
     pub fn admits_parallelism(&self, threads: u32) -> bool {
-        listed(&self.parallelism, |range| range.contains(&(threads as i32)))
+        in_ranges(&self.parallelism, threads as i32)
     }
 
     pub fn admits_comm(&self, comm: &str) -> bool {
-        listed(&self.comms, |it| it == comm)
+        match &self.comms {
+            Some(comms) => comms.iter().any(|typed| typed == comm),
+            None => true,
+        }
     }
 
+    /// If not, [`Selection::admits_frame`] admits every frame.
     pub fn looks_at_frames(&self) -> bool {
-        !self.objects.is_empty() || !self.symbols.is_empty() || self.symbol_part.is_some()
+        self.objects.is_some() || self.symbols.is_some() || self.symbol_part.is_some()
     }
 
     pub fn admits_frame(&self, catalog: &Catalog, frame: &Frame) -> bool {
-        let symbol = catalog.symbol_of(frame);
-        listed(&self.objects, |it| {
-            it == catalog.short_name_of(frame) || it == catalog.path_of(frame)
-        }) && listed(&self.symbols, |it| match symbol {
-            Some(symbol) => answers_to(&symbol.raw_name, &symbol.name, it),
-            None => {
-                it.strip_prefix("0x")
-                    .and_then(|hex| u64::from_str_radix(hex, 16).ok())
-                    == Some(frame.position.0)
-            }
-        }) && self
-            .symbol_part
-            .as_ref()
-            .is_none_or(|part| symbol.is_some_and(|symbol| symbol.name.contains(part)))
+        if let Some(objects) = &self.objects
+            && !objects.iter().any(|typed| is_object(catalog, frame, typed))
+        {
+            return false;
+        }
+        if let Some(symbols) = &self.symbols
+            && !symbols.iter().any(|typed| is_symbol(catalog, frame, typed))
+        {
+            return false;
+        }
+        match (&self.symbol_part, catalog.symbol_of(frame)) {
+            (Some(part), Some(symbol)) => symbol.name.contains(part),
+            (Some(_), None) => false,
+            (None, _) => true,
+        }
+    }
+}
+
+fn is_object(catalog: &Catalog, frame: &Frame, typed: &str) -> bool {
+    typed == catalog.short_name_of(frame) || typed == catalog.path_of(frame)
+}
+
+fn is_symbol(catalog: &Catalog, frame: &Frame, typed: &str) -> bool {
+    if let Some(symbol) = catalog.symbol_of(frame) {
+        return answers_to(&symbol.raw_name, &symbol.name, typed);
+    }
+    match typed.strip_prefix("0x") {
+        Some(digits) => u64::from_str_radix(digits, 16) == Ok(frame.position.0),
+        None => false,
     }
 }
 
 /// A list such as `0,2-5`.
 pub fn parse_cpus(text: &str) -> Result<Vec<RangeInclusive<i32>>, String> {
-    let range = |part: &str| {
-        let (first, last) = part.split_once('-').unwrap_or((part, part));
-        Some(first.trim().parse().ok()?..=last.trim().parse().ok()?)
-            .filter(|range| !range.is_empty())
-    };
-    text.split(',')
-        .map(|part| {
-            range(part)
-                .ok_or_else(|| format!("`{part}` is not a CPU or a range of CPUs, such as 0,2-5"))
-        })
-        .collect()
+    let mut ranges = Vec::new();
+    for part in text.split(',') {
+        match parse_cpu_range(part) {
+            Some(range) if !range.is_empty() => ranges.push(range),
+            _ => {
+                return Err(format!(
+                    "`{part}` is not a CPU or a range of CPUs, such as 0,2-5"
+                ));
+            }
+        }
+    }
+    Ok(ranges)
 }
 
-/// `START,STOP` in seconds, several parted by spaces; or shares of `span`: `10%/2` (the second tenth), `0%-10%`.
+fn parse_cpu_range(text: &str) -> Option<RangeInclusive<i32>> {
+    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    Some(first.trim().parse().ok()?..=last.trim().parse().ok()?)
+}
+
+/// Either `START,STOP` in seconds, with spaces between several; or shares of `span`, the times of
+/// the first and the last sample: `10%/2` (the second tenth) or `0%-10%`, with commas between.
 pub fn parse_times(
     text: &str,
     span: Option<(u64, u64)>,
 ) -> Result<Vec<RangeInclusive<u64>>, String> {
-    let wrong = |part: &str| {
-        format!("`{part}` is not a span of time; write START,STOP in seconds, 10%/2 or 0%-10%")
-    };
     if !text.contains('%') {
-        let bound = |text: &str, open| {
-            if text.is_empty() {
-                Some(open)
-            } else {
-                parse_seconds(text)
-            }
-        };
-        let range = |part: &str| {
-            let (start, stop) = part.split_once(',').unwrap_or((part, ""));
-            Some(bound(start, 0)?..=bound(stop, u64::MAX)?).filter(|range| !range.is_empty())
-        };
         return text
             .split_whitespace()
-            .map(|part| range(part).ok_or_else(|| wrong(part)))
+            .map(|part| parse_seconds_range(part).ok_or_else(|| not_a_span(part)))
             .collect();
     }
+
     let (first, last) = span
         .ok_or("the recording does not say when it starts and ends, so give --time in seconds")?;
-    let percent = |text: &str| text.strip_suffix('%')?.parse::<f64>().ok();
-    let at = |percent: f64| {
-        first.saturating_add((last.saturating_sub(first) as f64 * percent / 100.0).round() as u64)
-    };
-    let range = |part: &str| {
-        let (from, to) = match (
-            part.split_once('-'),
-            part.split_once('/').unwrap_or((part, "1")),
-        ) {
-            (Some((from, to)), _) => (percent(from)?, percent(to)?),
-            (None, (size, nth)) => {
-                let (size, nth) = (percent(size)?, f64::from(nth.parse::<u32>().ok()?));
-                (size * (nth - 1.0), size * nth)
-            }
+    let mut ranges = Vec::new();
+    for part in text.split(',') {
+        let percents = parse_percent_range(part).ok_or_else(|| not_a_span(part))?;
+        let start = time_at(percents.start, first, last);
+        let end = if percents.end == 100.0 {
+            last
+        } else {
+            time_at(percents.end, first, last).saturating_sub(1)
         };
-        (0.0 <= from && from < to && to <= 100.0).then(|| {
-            at(from)..=if to == 100.0 {
-                last
-            } else {
-                at(to).saturating_sub(1)
-            }
-        })
+        ranges.push(start..=end);
+    }
+    Ok(ranges)
+}
+
+fn not_a_span(text: &str) -> String {
+    format!("`{text}` is not a span of time; write START,STOP in seconds, 10%/2 or 0%-10%")
+}
+
+fn time_at(percent: f64, first: u64, last: u64) -> u64 {
+    let elapsed = last.saturating_sub(first) as f64 * percent / 100.0;
+    first.saturating_add(elapsed.round() as u64)
+}
+
+fn parse_percent_range(text: &str) -> Option<Range<f64>> {
+    let range = match text.split_once('-') {
+        Some((from, to)) => parse_percent(from)?..parse_percent(to)?,
+        None => {
+            let (size, nth) = text.split_once('/').unwrap_or((text, "1"));
+            let size = parse_percent(size)?;
+            let nth = f64::from(nth.parse::<u32>().ok()?);
+            size * (nth - 1.0)..size * nth
+        }
     };
-    text.split(',')
-        .map(|part| range(part).ok_or_else(|| wrong(part)))
-        .collect()
+    if range.is_empty() || range.start < 0.0 || range.end > 100.0 {
+        return None;
+    }
+    Some(range)
+}
+
+fn parse_percent(text: &str) -> Option<f64> {
+    text.strip_suffix('%')?.parse().ok()
+}
+
+/// Either end may be left out.
+fn parse_seconds_range(text: &str) -> Option<RangeInclusive<u64>> {
+    let (start, stop) = text.split_once(',').unwrap_or((text, ""));
+    let start = match start {
+        "" => 0,
+        _ => parse_seconds(start)?,
+    };
+    let stop = match stop {
+        "" => u64::MAX,
+        _ => parse_seconds(stop)?,
+    };
+    if start > stop {
+        return None;
+    }
+    Some(start..=stop)
 }
 
 fn parse_seconds(text: &str) -> Option<u64> {
     let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
-    let nanoseconds = format!("{fraction:0<9}")
-        .parse::<u64>()
-        .ok()
-        .filter(|_| fraction.len() <= 9)?;
-    whole
-        .parse::<u64>()
-        .ok()?
-        .checked_mul(NANOSECONDS)?
-        .checked_add(nanoseconds)
+    if fraction.len() > 9 {
+        return None;
+    }
+    let seconds: u64 = whole.parse().ok()?;
+    let nanoseconds: u64 = format!("{fraction:0<9}").parse().ok()?;
+    seconds.checked_mul(NANOSECONDS)?.checked_add(nanoseconds)
 }
 
 #[cfg(test)]

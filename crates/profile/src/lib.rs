@@ -1,7 +1,7 @@
 //! The engine: turns records into resolved, aggregated samples.
 //!
-//! Open a recording as an [`Input`] and make a [`Session`] of it. Then read it once, in one of
-//! three ways:
+//! Open a recording as an [`Input`] and make a [`Session`] of it. Say in a [`Query`] what is
+//! wanted of it. Then read it once, in one of three ways:
 //!
 //! - [`Profile::collect`] folds its samples into distinct stacks, for tables, trees and pictures.
 //! - [`Session::run`] shows each sample to one of several [`Visitor`]s, which share no state.
@@ -18,6 +18,7 @@ pub mod filter;
 mod hits;
 pub mod inject;
 mod input;
+mod query;
 mod resolver;
 mod session;
 mod stacks;
@@ -25,7 +26,7 @@ mod timeline;
 pub mod typed_name;
 mod unwind;
 
-pub use aggregate::{Collector, Context, Dimensions, Labeler, Profile, Stack};
+pub use aggregate::{Collector, Context, Profile, Stack};
 pub use catalog::{
     Catalog, Detail, Frame, FrameId, ObjectEntry, ObjectId, SourceLine, Symbol, SymbolId, UNKNOWN,
 };
@@ -35,6 +36,7 @@ pub use engine::{
 pub use filter::{Selection, Window};
 pub use hits::{Hit, hits};
 pub use input::{ArchiveError, Input, OpenError, recorded, tracepoints};
+pub use query::{Dimensions, Labeler, Query};
 pub use resolver::Resolver;
 pub use session::Session;
 pub use stacks::{StackId, StackTable, Weight};

@@ -10,8 +10,8 @@ use perfdata::{
     AttrFlags, Body, Chunk, ChunkSource, CpuMode, ReadFormat, Records, Sample, SampleType, Words,
 };
 use profile::{
-    Detail, Dimensions, FrameId, Order, Profile, Request, Resolver, Selection, Session, Summary,
-    Visit, Visitor,
+    Detail, Dimensions, FrameId, Order, Profile, Query, Request, Resolver, Session, Summary, Visit,
+    Visitor,
 };
 use proptest::prelude::*;
 use symbols::{LocalHost, Options, Recorded, Symbolizer};
@@ -201,7 +201,8 @@ proptest! {
         prop_assert_eq!(&found, &expected);
 
         let dimensions = Dimensions { tid: true, stack_depth: usize::MAX, ..Dimensions::default() };
-        let (profile, _) = Profile::collect(&folded, &request, dimensions, &Selection::default()).unwrap();
+        let query = Query { dimensions, ..Query::default() };
+        let (profile, _) = Profile::collect(&folded, &query, request).unwrap();
         let catalog = folded.catalog();
         let mut stacks = Vec::new();
         for stack in profile.stacks() {
@@ -321,9 +322,8 @@ fn a_leaders_sample_counts_for_each_counter_that_moved() {
     }
     let (profile, _) = Profile::collect(
         &session(&recording, 1),
-        &Request::default(),
-        Dimensions::default(),
-        &Selection::default(),
+        &Query::default(),
+        Request::default(),
     )
     .unwrap();
     let mut totals: Vec<_> = profile

@@ -3,222 +3,231 @@
 use std::io::{self, Write};
 use std::sync::{Mutex, PoisonError};
 
+use base::Arch;
 use base::text::printable;
-use perfdata::sample::{Registers, read_values};
-use perfdata::{Body, Record, SampleType};
+use perfdata::sample::{Branch, Registers, read_values};
+use perfdata::{Body, EventAttr, Sample, SampleType};
 use profile::{Detail, Order, Request, Resolver, Session, Summary, Visit, Visitor};
 
+use crate::number;
+use crate::record_counts::SampleCounts;
 use crate::record_text::{describe, hex};
-use crate::script::details::{branch_kind, named_registers};
+use crate::sample_text::{branch_kind, named_registers};
 
-struct Dumper<'a, 'w> {
-    out: &'a Mutex<&'w mut (dyn Write + Send)>,
-    text: Vec<u8>,
-    samples: Vec<u64>,
-}
+const BYTES_IN_A_ROW: usize = 16;
 
-/// Also gives the number of samples of each event.
 pub fn write(
     out: &mut (dyn Write + Send),
     session: &Session,
     request: Request,
-) -> Result<(Vec<u64>, Summary), profile::Error> {
-    let detail = Detail {
-        merge_unmapped: true,
-        ..Detail::default()
-    };
+) -> Result<(SampleCounts, Summary), profile::Error> {
     let request = Request {
         order: Order::Time,
         fields: SampleType::all(),
         other_records: true,
         whole_samples: true,
-        detail,
+        detail: Detail {
+            merge_unmapped: true,
+            ..Detail::default()
+        },
         ..request
     };
-    let (out, events) = (Mutex::new(out), session.header.events.len());
+    let out = Mutex::new(out);
     let (dumpers, summary) = session.run(&request, || Dumper {
         out: &out,
         text: Vec::new(),
-        samples: vec![0; events],
+        samples: SampleCounts::new(session),
     })?;
-    Ok((
-        (0..events)
-            .map(|event| dumpers.iter().map(|dumper| dumper.samples[event]).sum())
-            .collect(),
-        summary,
-    ))
+
+    let mut samples = SampleCounts::new(session);
+    for dumper in &dumpers {
+        samples.add(&dumper.samples);
+    }
+    Ok((samples, summary))
 }
 
-impl Dumper<'_, '_> {
-    fn write_head(&mut self, visit: &Visit, session: &Session) -> io::Result<()> {
-        let (out, Record { kind, bytes, .. }) = (&mut self.text, *visit.record);
-        let (offset, size, path) = (
-            hex(visit.file_offset),
-            bytes.len(),
-            printable(session.path.as_os_str().as_encoded_bytes()),
-        );
-        writeln!(
-            out,
-            "\n{offset}@{path} [{size:#x}]: event: {}\n.\n. ... raw event: size {size} bytes",
-            kind.0
-        )?;
-        for (index, row) in bytes.chunks(16).enumerate() {
-            write!(out, ".  {:04x}: ", index * 16)?;
-            row.iter().try_for_each(|byte| write!(out, " {byte:02x}"))?;
-            crate::number::pad(out, 2 + 3 * (16 - row.len()));
-            out.extend(row.iter().map(|&byte| {
-                if byte.is_ascii_graphic() || byte == b' ' {
-                    byte
-                } else {
-                    b'.'
-                }
-            }));
-            crate::number::pad(out, 16 - row.len());
-            out.push(b'\n');
-        }
-        writeln!(out)?;
-        if visit.sample.cpu >= 0 {
-            write!(out, "{} ", visit.sample.cpu)?;
-        }
-        write!(out, "{} {offset} [{size:#x}]: ", visit.sample.time)
-    }
-
-    fn write_sample(&mut self, visit: &Visit, resolver: &mut Resolver) -> io::Result<()> {
-        let (session, sample) = (resolver.session, visit.sample);
-        self.write_head(visit, session)?;
-        let (out, attr) = (&mut self.text, &session.header.events[visit.event].attr);
-        let has = |field| attr.sample_type.intersects(field);
-        let (misc, ip, addr) = (visit.record.misc, hex(sample.ip), hex(sample.addr));
-        writeln!(
-            out,
-            "PERF_RECORD_SAMPLE(IP, {misc:#x}): {}/{}: {ip} period: {} addr: {addr}",
-            sample.pid, sample.tid, sample.period
-        )?;
-        if has(SampleType::CALLCHAIN) {
-            writeln!(out, "... FP chain: nr:{}", sample.callchain.len())?;
-            sample
-                .callchain
-                .iter()
-                .enumerate()
-                .try_for_each(|(index, address)| {
-                    writeln!(out, "..... {index:2}: {address:016x}")
-                })?;
-        }
-        if has(SampleType::BRANCH_STACK) {
-            writeln!(out, "... branch stack: nr:{}", sample.branches.len())?;
-        }
-        for (index, branch) in sample.branches.iter().enumerate() {
-            let marks = [
-                (branch.mispredicted, 'M'),
-                (branch.predicted, 'P'),
-                (branch.aborted, 'A'),
-                (branch.in_transaction, 'T'),
-            ];
-            let marks = String::from_iter(marks.map(|(on, letter)| if on { letter } else { ' ' }));
-            writeln!(
-                out,
-                "..... {index:2}: {:016x} -> {:016x} {} cycles {marks} 0 {}",
-                branch.from,
-                branch.to,
-                branch.cycles,
-                branch_kind(&branch)
-            )?;
-        }
-        let mut registers = |name, registers: &Registers| {
-            let abi = ["none", "32-bit", "64-bit"]
-                .get(registers.abi as usize)
-                .unwrap_or(&"unknown");
-            writeln!(out, "... {name} regs: mask {:#x} ABI {abi}", registers.mask)?;
-            named_registers(registers, session.header.features.arch())
-                .try_for_each(|(name, value)| writeln!(out, ".... {name:5} {value:#018x}"))
-        };
-        has(SampleType::REGS_USER)
-            .then(|| registers("user", &sample.user_registers))
-            .transpose()?;
-        has(SampleType::REGS_INTR)
-            .then(|| registers("intr", &sample.interrupt_registers))
-            .transpose()?;
-        let numbers = [
-            (
-                SampleType::STACK_USER,
-                format!("... ustack: size {}", sample.user_stack.len()),
-            ),
-            (SampleType::WEIGHT, format!("... weight: {}", sample.weight)),
-            (
-                SampleType::WEIGHT_STRUCT,
-                format!(
-                    "... weight: {},{:#x},{:#x}",
-                    sample.weight as u32,
-                    (sample.weight >> 32) as u16,
-                    sample.weight >> 48
-                ),
-            ),
-            (
-                SampleType::DATA_SRC,
-                format!(" . data_src: {:#x}", sample.data_source),
-            ),
-            (
-                SampleType::PHYS_ADDR,
-                format!(" .. phys_addr: {:#x}", sample.physical_addr),
-            ),
-            (
-                SampleType::DATA_PAGE_SIZE,
-                format!(" .. data page size: {}", sample.data_page_size),
-            ),
-            (
-                SampleType::CODE_PAGE_SIZE,
-                format!(" .. code page size: {}", sample.code_page_size),
-            ),
-            (SampleType::CGROUP, format!(" .. cgroup: {}", sample.cgroup)),
-            (
-                SampleType::TRANSACTION,
-                format!("... transaction: {:x}", sample.transaction),
-            ),
-            (SampleType::READ, "... sample_read:".into()),
-        ];
-        numbers
-            .iter()
-            .filter(|(field, _)| has(*field))
-            .try_for_each(|(_, line)| writeln!(out, "{line}"))?;
-        read_values(sample.read, attr.read_format)
-            .try_for_each(|(id, value)| writeln!(out, "..... id {id:016x}, value {value:016x}"))?;
-        let (leaf, comm) = (
-            resolver.leaf(sample),
-            resolver.timeline.comm_name(resolver.comm()),
-        );
-        let catalog = session.catalog();
-        writeln!(
-            out,
-            " ... thread: {comm}:{}\n ...... dso: {}",
-            sample.tid,
-            catalog.path_of(catalog.frame(leaf))
-        )
-    }
+/// One worker's text, which it writes out at the end of each batch.
+struct Dumper<'a, 'w> {
+    out: &'a Mutex<&'w mut (dyn Write + Send)>,
+    text: Vec<u8>,
+    samples: SampleCounts,
 }
 
 // Writing to memory cannot fail.
 impl Visitor for Dumper<'_, '_> {
     fn sample(&mut self, visit: &Visit, resolver: &mut Resolver) {
-        self.samples[visit.event] += 1;
-        _ = self.write_sample(visit, resolver);
+        self.samples.count(visit.event);
+        _ = write_head(&mut self.text, visit, resolver.session);
+        _ = write_sample(&mut self.text, visit, resolver);
     }
 
     fn other_record(&mut self, visit: &Visit, resolver: &mut Resolver) {
-        _ = self.write_head(visit, resolver.session);
-        _ = writeln!(
-            self.text,
-            "{}",
-            describe(
-                visit.record,
-                &Body::parse(visit.record).unwrap_or(Body::Other)
-            )
-        );
+        let body = Body::parse(visit.record).unwrap_or(Body::Other);
+        _ = write_head(&mut self.text, visit, resolver.session);
+        _ = writeln!(self.text, "{}", describe(visit.record, &body));
     }
 
     fn end_batch(&mut self) -> io::Result<()> {
-        self.out
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .write_all(&std::mem::take(&mut self.text))
+        let mut out = self.out.lock().unwrap_or_else(PoisonError::into_inner);
+        out.write_all(&std::mem::take(&mut self.text))
     }
+}
+
+/// Where a record lies, its bytes, and the start of its line of text.
+fn write_head(out: &mut Vec<u8>, visit: &Visit, session: &Session) -> io::Result<()> {
+    let offset = hex(visit.file_offset);
+    let size = visit.record.bytes.len();
+    let kind = visit.record.kind.0;
+    let path = printable(session.path.as_os_str().as_encoded_bytes());
+    writeln!(out, "\n{offset}@{path} [{size:#x}]: event: {kind}")?;
+    writeln!(out, ".\n. ... raw event: size {size} bytes")?;
+    write_bytes(out, visit.record.bytes)?;
+    writeln!(out)?;
+
+    if visit.sample.cpu >= 0 {
+        write!(out, "{} ", visit.sample.cpu)?;
+    }
+    write!(out, "{} {offset} [{size:#x}]: ", visit.sample.time)
+}
+
+fn write_bytes(out: &mut Vec<u8>, bytes: &[u8]) -> io::Result<()> {
+    for (index, row) in bytes.chunks(BYTES_IN_A_ROW).enumerate() {
+        let missing = BYTES_IN_A_ROW - row.len();
+        write!(out, ".  {:04x}: ", index * BYTES_IN_A_ROW)?;
+        for byte in row {
+            write!(out, " {byte:02x}")?;
+        }
+        number::pad(out, 2 + 3 * missing);
+
+        for &byte in row {
+            let is_printable = byte.is_ascii_graphic() || byte == b' ';
+            out.push(if is_printable { byte } else { b'.' });
+        }
+        number::pad(out, missing);
+        out.push(b'\n');
+    }
+    Ok(())
+}
+
+fn write_sample(out: &mut Vec<u8>, visit: &Visit, resolver: &mut Resolver) -> io::Result<()> {
+    let session = resolver.session;
+    let sample = visit.sample;
+    let attr = &session.header.events[visit.event].attr;
+    writeln!(
+        out,
+        "PERF_RECORD_SAMPLE(IP, {:#x}): {}/{}: {} period: {} addr: {}",
+        visit.record.misc,
+        sample.pid,
+        sample.tid,
+        hex(sample.ip),
+        sample.period,
+        hex(sample.addr)
+    )?;
+
+    if attr.sample_type.contains(SampleType::CALLCHAIN) {
+        writeln!(out, "... FP chain: nr:{}", sample.callchain.len())?;
+        for (index, address) in sample.callchain.iter().enumerate() {
+            writeln!(out, "..... {index:2}: {address:016x}")?;
+        }
+    }
+    if attr.sample_type.contains(SampleType::BRANCH_STACK) {
+        writeln!(out, "... branch stack: nr:{}", sample.branches.len())?;
+        for (index, branch) in sample.branches.iter().enumerate() {
+            write_branch(out, index, &branch)?;
+        }
+    }
+    let arch = session.header.features.arch();
+    if attr.sample_type.contains(SampleType::REGS_USER) {
+        write_registers(out, "user", &sample.user_registers, arch)?;
+    }
+    if attr.sample_type.contains(SampleType::REGS_INTR) {
+        write_registers(out, "intr", &sample.interrupt_registers, arch)?;
+    }
+    write_numbers(out, sample, attr)?;
+
+    let leaf = resolver.leaf(sample);
+    let comm = resolver.timeline.comm_name(resolver.comm());
+    let catalog = session.catalog();
+    writeln!(out, " ... thread: {comm}:{}", sample.tid)?;
+    writeln!(out, " ...... dso: {}", catalog.path_of(catalog.frame(leaf)))
+}
+
+fn write_branch(out: &mut Vec<u8>, index: usize, branch: &Branch) -> io::Result<()> {
+    let marks = [
+        (branch.mispredicted, 'M'),
+        (branch.predicted, 'P'),
+        (branch.aborted, 'A'),
+        (branch.in_transaction, 'T'),
+    ];
+    let marks = String::from_iter(marks.map(|(on, letter)| if on { letter } else { ' ' }));
+    let Branch {
+        from, to, cycles, ..
+    } = branch;
+    let kind = branch_kind(branch);
+    writeln!(
+        out,
+        "..... {index:2}: {from:016x} -> {to:016x} {cycles} cycles {marks} 0 {kind}"
+    )
+}
+
+fn write_registers(
+    out: &mut Vec<u8>,
+    which: &str,
+    registers: &Registers,
+    arch: Option<Arch>,
+) -> io::Result<()> {
+    let abi = match registers.abi {
+        0 => "none",
+        1 => "32-bit",
+        2 => "64-bit",
+        _ => "unknown",
+    };
+    let mask = registers.mask;
+    writeln!(out, "... {which} regs: mask {mask:#x} ABI {abi}")?;
+    for (name, value) in named_registers(registers, arch) {
+        writeln!(out, ".... {name:5} {value:#018x}")?;
+    }
+    Ok(())
+}
+
+/// The fields that take a line each.
+fn write_numbers(out: &mut Vec<u8>, sample: &Sample, attr: &EventAttr) -> io::Result<()> {
+    let fields = attr.sample_type;
+    if fields.contains(SampleType::STACK_USER) {
+        writeln!(out, "... ustack: size {}", sample.user_stack.len())?;
+    }
+    if fields.contains(SampleType::WEIGHT) {
+        writeln!(out, "... weight: {}", sample.weight)?;
+    }
+    if fields.contains(SampleType::WEIGHT_STRUCT) {
+        let first = sample.weight as u32;
+        let second = (sample.weight >> 32) as u16;
+        let third = sample.weight >> 48;
+        writeln!(out, "... weight: {first},{second:#x},{third:#x}")?;
+    }
+    if fields.contains(SampleType::DATA_SRC) {
+        writeln!(out, " . data_src: {:#x}", sample.data_source)?;
+    }
+    if fields.contains(SampleType::PHYS_ADDR) {
+        writeln!(out, " .. phys_addr: {:#x}", sample.physical_addr)?;
+    }
+    if fields.contains(SampleType::DATA_PAGE_SIZE) {
+        writeln!(out, " .. data page size: {}", sample.data_page_size)?;
+    }
+    if fields.contains(SampleType::CODE_PAGE_SIZE) {
+        writeln!(out, " .. code page size: {}", sample.code_page_size)?;
+    }
+    if fields.contains(SampleType::CGROUP) {
+        writeln!(out, " .. cgroup: {}", sample.cgroup)?;
+    }
+    if fields.contains(SampleType::TRANSACTION) {
+        writeln!(out, "... transaction: {:x}", sample.transaction)?;
+    }
+    if fields.contains(SampleType::READ) {
+        writeln!(out, "... sample_read:")?;
+        for (id, value) in read_values(sample.read, attr.read_format) {
+            writeln!(out, "..... id {id:016x}, value {value:016x}")?;
+        }
+    }
+    Ok(())
 }

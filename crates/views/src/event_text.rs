@@ -1,83 +1,82 @@
 //! Events as `evlist` and the header show them.
 
+use std::borrow::Cow;
+
 use base::text::printable;
 use perfdata::{AttrFlags, Event, EventAttr};
 
-fn names<'a>(set: impl Iterator<Item = &'a str>) -> String {
-    set.collect::<Vec<_>>().join("|")
+/// Names with their values. What is zero or empty is left out.
+#[derive(Default)]
+struct FieldList(Vec<(String, String)>);
+
+impl FieldList {
+    fn decimal(&mut self, name: &str, value: impl Into<u64>) {
+        let value = value.into();
+        if value != 0 {
+            self.0.push((name.into(), value.to_string()));
+        }
+    }
+
+    fn hex(&mut self, name: &str, value: u64) {
+        if value != 0 {
+            self.0.push((name.into(), format!("{value:#x}")));
+        }
+    }
+
+    /// One field, whose value lists the bits that are set.
+    fn bit_set<T>(&mut self, name: &str, bits: impl Iterator<Item = (&'static str, T)>) {
+        let names: Vec<&str> = bits.map(|(name, _)| name).collect();
+        if !names.is_empty() {
+            self.0.push((name.into(), names.join("|")));
+        }
+    }
+
+    /// A field for each flag that is set.
+    fn flags(&mut self, flags: AttrFlags) {
+        for (name, _) in flags.iter_names() {
+            self.decimal(&name.to_lowercase(), 1u64);
+        }
+    }
 }
 
-/// The fields that are not zero, in the order of the structure. `size` is the size that the recording gives it.
+/// The name and value of each field that is not zero, in the order of the kernel's structure.
+/// `size` is the size that the recording gives that structure.
 pub fn attr_fields(attr: &EventAttr, size: usize) -> Vec<(String, String)> {
-    let decimal = |name: &str, value: u64| {
-        (
-            name.to_owned(),
-            if value == 0 {
-                String::new()
-            } else {
-                value.to_string()
-            },
-        )
-    };
-    let hex = |name: &str, value: u64| {
-        (
-            name.to_owned(),
-            if value == 0 {
-                String::new()
-            } else {
-                format!("{value:#x}")
-            },
-        )
-    };
-    let flags = |wanted: AttrFlags| {
-        (attr.flags & wanted)
-            .iter_names()
-            .map(|(name, _)| decimal(&name.to_lowercase(), 1))
-    };
     let before_precision = AttrFlags::from_bits_truncate(AttrFlags::MMAP_DATA.bits() - 1);
-    let mut fields = vec![
-        decimal("type", attr.kind.into()),
-        decimal("size", size as u64),
-        hex("config", attr.config),
-        decimal("{ sample_period, sample_freq }", attr.sample_period),
-        (
-            "sample_type".into(),
-            names(attr.sample_type.iter_names().map(|(name, _)| name)),
-        ),
-        (
-            "read_format".into(),
-            names(attr.read_format.iter_names().map(|(name, _)| name)),
-        ),
-    ];
-    fields.extend(
-        flags(before_precision)
-            .chain([decimal("precise_ip", attr.precise_ip.into())])
-            .chain(flags(!before_precision)),
-    );
-    fields.extend([
-        decimal(
-            "{ wakeup_events, wakeup_watermark }",
-            attr.wakeup_events.into(),
-        ),
-        decimal("bp_type", attr.bp_type.into()),
-        hex("{ bp_addr, config1 }", attr.config1),
-        hex("{ bp_len, config2 }", attr.config2),
-        (
-            "branch_sample_type".into(),
-            names(attr.branch_sample_type.iter_names().map(|(name, _)| name)),
-        ),
-        hex("sample_regs_user", attr.sample_regs_user),
-        decimal("sample_stack_user", attr.sample_stack_user.into()),
-        decimal("clockid", attr.clockid as u32 as u64),
-        hex("sample_regs_intr", attr.sample_regs_intr),
-        decimal("aux_watermark", attr.aux_watermark.into()),
-        decimal("sample_max_stack", attr.sample_max_stack.into()),
-        decimal("aux_sample_size", attr.aux_sample_size.into()),
-        decimal("sig_data", attr.sig_data),
-        hex("config3", attr.config3),
-    ]);
-    fields.retain(|(_, value)| !value.is_empty());
-    fields
+
+    let mut list = FieldList::default();
+    list.decimal("type", attr.kind);
+    list.decimal("size", size as u64);
+    list.hex("config", attr.config);
+    list.decimal("{ sample_period, sample_freq }", attr.sample_period);
+    list.bit_set("sample_type", attr.sample_type.iter_names());
+    list.bit_set("read_format", attr.read_format.iter_names());
+    list.flags(attr.flags & before_precision);
+    list.decimal("precise_ip", attr.precise_ip);
+    list.flags(attr.flags - before_precision);
+    list.decimal("{ wakeup_events, wakeup_watermark }", attr.wakeup_events);
+    list.decimal("bp_type", attr.bp_type);
+    list.hex("{ bp_addr, config1 }", attr.config1);
+    list.hex("{ bp_len, config2 }", attr.config2);
+    list.bit_set("branch_sample_type", attr.branch_sample_type.iter_names());
+    list.hex("sample_regs_user", attr.sample_regs_user);
+    list.decimal("sample_stack_user", attr.sample_stack_user);
+    list.decimal("clockid", attr.clockid as u32);
+    list.hex("sample_regs_intr", attr.sample_regs_intr);
+    list.decimal("aux_watermark", attr.aux_watermark);
+    list.decimal("sample_max_stack", attr.sample_max_stack);
+    list.decimal("aux_sample_size", attr.aux_sample_size);
+    list.decimal("sig_data", attr.sig_data);
+    list.hex("config3", attr.config3);
+    list.0
+}
+
+/// `None` for a group that the user gave no name.
+pub(crate) fn group_name(recorded: &[u8]) -> Option<Cow<'_, str>> {
+    match recorded {
+        b"" | b"{anon_group}" => None,
+        name => Some(printable(name)),
+    }
 }
 
 /// `NAME{a,b}` for the leader of a group, given with the events that follow it.
@@ -88,9 +87,6 @@ pub fn group(events: &[Event]) -> Option<String> {
         .take(*size)
         .map(|event| printable(&event.name))
         .collect();
-    Some(format!(
-        "{}{{{}}}",
-        printable(if name == "{anon_group}" { b"" } else { name }),
-        members.join(",")
-    ))
+    let name = group_name(name).unwrap_or_default();
+    Some(format!("{name}{{{}}}", members.join(",")))
 }

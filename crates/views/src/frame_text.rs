@@ -1,28 +1,45 @@
 //! The ways in which a frame is written.
 
-use profile::{Catalog, Frame, SourceLine, Symbol, UNKNOWN};
+use profile::{Catalog, Frame, ObjectEntry, SourceLine, Symbol, UNKNOWN};
+use symbols::ObjectKind;
 
 pub const INLINED: &str = " (inlined)";
 
+/// What follows a symbol's name: [`INLINED`], or nothing.
+pub fn mark(symbol: &Symbol) -> &'static str {
+    if symbol.inlined { INLINED } else { "" }
+}
+
 pub fn name_and_mark(symbol: &Symbol) -> String {
-    [&*symbol.name, if symbol.inlined { INLINED } else { "" }].concat()
+    [&symbol.name, mark(symbol)].concat()
 }
 
 /// How far a frame's address is into its real function.
 pub fn offset(catalog: &Catalog, frame: &Frame) -> u64 {
-    let real = frame
-        .inlined_into
-        .and_then(|outer| catalog.outward(outer).last())
-        .map_or(frame, |id| catalog.frame(id));
-    catalog
-        .symbol_of(real)
-        .map_or(0, |symbol| frame.position.0.wrapping_sub(symbol.start.0))
+    let mut real = frame;
+    while let Some(outer) = real.inlined_into {
+        real = catalog.frame(outer);
+    }
+    match catalog.symbol_of(real) {
+        Some(symbol) => frame.position.0.wrapping_sub(symbol.start.0),
+        None => 0,
+    }
 }
 
 pub fn name_and_offset(catalog: &Catalog, frame: &Frame) -> String {
-    catalog.symbol_of(frame).map_or(UNKNOWN.into(), |symbol| {
-        format!("{}+{:#x}", symbol.name, offset(catalog, frame))
-    })
+    match catalog.symbol_of(frame) {
+        Some(symbol) => format!("{}+{:#x}", symbol.name, offset(catalog, frame)),
+        None => UNKNOWN.into(),
+    }
+}
+
+/// Code that a runtime made, also as the files that `inject --jit` makes of each function.
+pub fn is_jit(entry: &ObjectEntry) -> bool {
+    match entry.object.kind() {
+        ObjectKind::Jit => true,
+        ObjectKind::File => entry.short_name.starts_with("jitted-"),
+        _ => false,
+    }
 }
 
 pub fn base_name(path: &str) -> &str {
@@ -57,11 +74,12 @@ pub fn object_and_address(catalog: &Catalog, frame: &Frame) -> String {
 
 /// The address that a disassembler would show, where that is known.
 pub fn link_address(catalog: &Catalog, frame: &Frame) -> u64 {
-    let object = frame
-        .object
-        .map(|id| &catalog.object(id).object)
-        .filter(|object| !object.kind().in_kernel());
-    object
-        .and_then(|object| object.link_address(frame.position))
-        .map_or(frame.position.0, |address| address.0)
+    if let Some(id) = frame.object
+        && let object = &catalog.object(id).object
+        && !object.kind().in_kernel()
+        && let Some(address) = object.link_address(frame.position)
+    {
+        return address.0;
+    }
+    frame.position.0
 }

@@ -1,7 +1,11 @@
-//! Tables, trees, script text and exports.
+//! Everything that shows a recording: tables, call graphs, script text, comparisons and exports.
+//!
+//! The commands of `ferf` and the terminal browser call this crate. Each view takes an open
+//! [`profile::Session`] and plain options, says in a [`profile::Query`] what it needs of the
+//! engine, and writes to a writer that it is given. It knows nothing of flags or terminals and
+//! prints nothing by itself: what the user should know comes back as diagnostics.
 
 pub mod annotation;
-pub mod census;
 pub mod diff;
 pub mod dump;
 pub mod event_text;
@@ -13,7 +17,10 @@ pub mod frame_text;
 pub mod header_text;
 pub mod number;
 mod numbered;
+pub mod record_counts;
 mod record_text;
 pub mod report;
+mod sample_text;
 pub mod script;
+pub mod task_tree;
 pub mod trace_text;

@@ -32,7 +32,7 @@ pub fn zero_padded(out: &mut Vec<u8>, value: u64, width: usize) {
     out.extend_from_slice(digits);
 }
 
-/// Of sixteen, from the left.
+/// `index` counts the sixteen digits from the left.
 #[inline]
 fn hex_digit(value: u64, index: usize) -> u8 {
     b"0123456789abcdef"[(value >> (60 - 4 * index) & 15) as usize]
@@ -73,17 +73,18 @@ pub fn seconds(value: u64, nanoseconds: bool) -> String {
 /// `0x` and sixteen digits.
 pub fn full_address(address: u64) -> CompactString {
     let mut text = *b"0x0000000000000000";
-    text[2..]
-        .iter_mut()
-        .enumerate()
-        .for_each(|(index, byte)| *byte = hex_digit(address, index));
+    for (index, byte) in text[2..].iter_mut().enumerate() {
+        *byte = hex_digit(address, index);
+    }
     CompactString::from_utf8(text).unwrap_or_default()
 }
 
 /// As `{:width$.2}`, which is ten times slower.
 pub fn two_decimals(out: &mut Vec<u8>, value: f64, width: usize) {
     let hundredths = value * 100.0;
-    if (hundredths.fract() - 0.5).abs() < 1e-6 || !(0.0..1e9).contains(&hundredths) {
+    // Only the standard library rounds a tie as it should.
+    let is_tie = (hundredths.fract() - 0.5).abs() < 1e-6;
+    if is_tie || !(0.0..1e9).contains(&hundredths) {
         return right_aligned(out, format!("{value:.2}").as_bytes(), width);
     }
     let hundredths = (hundredths + 0.5) as u64;

@@ -1,7 +1,7 @@
 //! One line for a record that is not a sample.
 
 use base::text::printable;
-use perfdata::{Body, FileIdentity, Mmap, Record};
+use perfdata::{Body, FileIdentity, Mmap, Record, Switch};
 
 /// As C's `%#x`, which writes a plain 0.
 pub(crate) fn hex(value: u64) -> String {
@@ -16,13 +16,8 @@ pub(crate) fn describe(record: &Record, body: &Body) -> String {
     let details = match body {
         Body::Mmap(map) => describe_map(map),
         Body::Comm(comm) => {
-            format!(
-                "{}: {}:{}/{}",
-                if comm.exec { " exec" } else { "" },
-                printable(comm.name),
-                comm.pid,
-                comm.tid
-            )
+            let exec = if comm.exec { " exec" } else { "" };
+            format!("{exec}: {}:{}/{}", printable(comm.name), comm.pid, comm.tid)
         }
         Body::Fork(task) | Body::Exit(task) => {
             format!(
@@ -31,22 +26,10 @@ pub(crate) fn describe(record: &Record, body: &Body) -> String {
             )
         }
         Body::Lost { count, .. } | Body::LostSamples { count } => format!(" lost {count}"),
-        Body::Switch(switch) => {
-            let direction = if !switch.out {
-                "IN"
-            } else if switch.preempted {
-                "OUT preempt"
-            } else {
-                "OUT"
-            };
-            let which = if switch.out { "next" } else { "prev" };
-            let other = switch
-                .other
-                .map(|(pid, tid)| format!("  {which} pid/tid: {pid:5}/{tid:<5}"));
-            format!(" {direction:11}{}", other.unwrap_or_default())
-        }
+        Body::Switch(switch) => describe_switch(switch),
         Body::Ksymbol(symbol) => {
-            let (flags, name) = (u8::from(symbol.unregister), printable(symbol.name));
+            let flags = u8::from(symbol.unregister);
+            let name = printable(symbol.name);
             format!(
                 " addr {:x} len {} type {} flags {flags:#x} name {name}",
                 symbol.start, symbol.len, symbol.kind
@@ -74,42 +57,56 @@ pub(crate) fn describe(record: &Record, body: &Body) -> String {
     )
 }
 
+fn describe_switch(switch: &Switch) -> String {
+    let direction = match (switch.out, switch.preempted) {
+        (false, _) => "IN",
+        (true, false) => "OUT",
+        (true, true) => "OUT preempt",
+    };
+    let Some((pid, tid)) = switch.other else {
+        return format!(" {direction:11}");
+    };
+    let which = if switch.out { "next" } else { "prev" };
+    format!(" {direction:11}  {which} pid/tid: {pid:5}/{tid:<5}")
+}
+
 fn describe_map(map: &Mmap) -> String {
-    const MAP_SHARED: u32 = 1;
-    let letter = |bit: u32, letter: char| {
-        if map.protection & bit != 0 {
-            letter
-        } else {
-            '-'
-        }
-    };
-    let sharing = if map.flags & MAP_SHARED != 0 {
-        's'
-    } else {
-        'p'
-    };
-    let access = String::from_iter([letter(1, 'r'), letter(2, 'w'), letter(4, 'x'), sharing]);
-    let (identity, access) = match map.identity {
-        None => (String::new(), if map.executable { "x" } else { "r" }.into()),
-        Some(FileIdentity::BuildId(id)) => (
-            format!(" <{}>", id.map(|id| id.to_string()).unwrap_or_default()),
-            access,
-        ),
+    let identity = match map.identity {
+        None => String::new(),
+        Some(FileIdentity::BuildId(None)) => " <>".into(),
+        Some(FileIdentity::BuildId(Some(id))) => format!(" <{id}>"),
         Some(FileIdentity::Inode {
             major,
             minor,
             inode,
             generation,
-        }) => (
-            format!(" {major:02x}:{minor:02x} {inode} {generation}"),
-            access,
-        ),
+        }) => format!(" {major:02x}:{minor:02x} {inode} {generation}"),
     };
-    let (start, len, offset) = (hex(map.start), hex(map.len), hex(map.offset));
     format!(
-        " {}/{}: [{start}({len}) @ {offset}{identity}]: {access} {}",
+        " {}/{}: [{}({}) @ {}{identity}]: {} {}",
         map.pid,
         map.tid,
+        hex(map.start),
+        hex(map.len),
+        hex(map.offset),
+        access(map),
         printable(map.path)
     )
+}
+
+/// As in `/proc/PID/maps`. The older kind of record says only whether a map is executable.
+fn access(map: &Mmap) -> String {
+    const MAP_SHARED: u32 = 1;
+    if map.identity.is_none() {
+        return if map.executable { "x" } else { "r" }.into();
+    }
+
+    let mut letters = String::new();
+    for (bit, letter) in [(1, 'r'), (2, 'w'), (4, 'x')] {
+        let is_allowed = map.protection & bit != 0;
+        letters.push(if is_allowed { letter } else { '-' });
+    }
+    let is_shared = map.flags & MAP_SHARED != 0;
+    letters.push(if is_shared { 's' } else { 'p' });
+    letters
 }

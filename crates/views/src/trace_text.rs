@@ -8,6 +8,7 @@ use perfdata::{CpuMode, Header, attr};
 use profile::Resolver;
 use tracefmt::Tracepoint;
 
+/// What is needed to show tracepoints as text, and what the user should know about that.
 pub struct TraceText {
     by_event: Vec<Option<Arc<Tracepoint>>>,
     pub diagnostics: Vec<Diagnostic>,
@@ -21,45 +22,31 @@ impl TraceText {
             None
         });
         diagnostics.extend(all.iter().flat_map(|all| all.diagnostics()).cloned());
-        let mut find = |event: &perfdata::Event| {
-            let found = all
-                .as_ref()
-                .and_then(|all| all.get(event.attr.config))
-                .cloned();
+
+        let mut by_event = Vec::new();
+        for event in header.events.iter() {
+            if event.attr.kind != attr::TYPE_TRACEPOINT {
+                by_event.push(None);
+                continue;
+            }
+            let found = all.as_ref().and_then(|all| all.get(event.attr.config));
             if found.is_none() {
                 let name = printable(&event.name);
                 diagnostics.push(Diagnostic::warning(format!(
                     "the recording lacks the format of {name}, so its fields are not shown"
                 )));
             }
-            found
-        };
-        let by_event: Vec<_> = header
-            .events
-            .iter()
-            .map(|event| {
-                (event.attr.kind == attr::TYPE_TRACEPOINT)
-                    .then(|| find(event))
-                    .flatten()
-            })
-            .collect();
-        let mut plain = by_event
-            .iter()
-            .flatten()
-            .filter_map(|it| Some((it.name(), it.template_problem()?)));
-        if let Some((name, problem)) = plain.next() {
-            let others = match plain.count() {
-                0 => String::new(),
-                count => format!(", like {}", counted(count as u64, "other event")),
-            };
-            diagnostics.push(Diagnostic::note(format!(
-                "{name} is shown as field=value{others}: its print template cannot be evaluated, since {problem}"
-            )));
+            by_event.push(found.cloned());
         }
+        diagnostics.extend(note_on_templates(&by_event));
         TraceText {
             by_event,
             diagnostics,
         }
+    }
+
+    pub(crate) fn by_event(&self) -> &[Option<Arc<Tracepoint>>] {
+        &self.by_event
     }
 
     pub fn tracepoint(&self, event: usize) -> Option<&Tracepoint> {
@@ -70,7 +57,8 @@ impl TraceText {
     pub fn field(&self, event: usize, name: &str) -> Option<usize> {
         let tracepoint = self.tracepoint(event)?;
         let field = match name.rsplit_once('.') {
-            Some((event, field)) => tracepoint.name().contains(event).then_some(field)?,
+            Some((event, field)) if tracepoint.name().contains(event) => field,
+            Some(_) => return None,
             None => name,
         };
         tracepoint.format.field_index(field.as_bytes())
@@ -81,7 +69,25 @@ impl TraceText {
     }
 }
 
-/// Names the kernel addresses in a tracepoint's text. The resolver's detail has to tell addresses apart.
+/// About the tracepoints whose print templates cannot be used, if there are any.
+fn note_on_templates(tracepoints: &[Option<Arc<Tracepoint>>]) -> Option<Diagnostic> {
+    let mut problems = tracepoints
+        .iter()
+        .flatten()
+        .filter_map(|it| Some((it.name(), it.template_problem()?)));
+    let (name, problem) = problems.next()?;
+    let others = match problems.count() {
+        0 => String::new(),
+        count => format!(", like {}", counted(count as u64, "other event")),
+    };
+    Some(Diagnostic::note(format!(
+        "{name} is shown as field=value{others}: its print template cannot be evaluated, \
+         since {problem}"
+    )))
+}
+
+/// Names the kernel addresses in a tracepoint's text. The query has to ask for
+/// [`profile::Detail::addresses`].
 pub(crate) fn kernel_names(
     resolver: &mut Resolver,
 ) -> impl FnMut(u64, &mut Vec<u8>) -> Option<u64> {

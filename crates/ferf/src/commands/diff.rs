@@ -3,13 +3,14 @@
 use std::path::{Path, PathBuf};
 
 use base::{Diagnostic, Severity};
-use profile::Request;
-use views::diff::{Comparison, Compute, DEFAULT_FLOOR, Layout, Recording, Spec, Table, parse_keys};
+use views::diff::{
+    Comparison, Compute, DEFAULT_FLOOR, Layout, Recording, Regression, Spec, Table, key_names,
+    parse_keys,
+};
 
 use super::export::{PictureFlags, file_name};
 use crate::exit::{Outcome, UsageError};
-use crate::flags::{FilterFlags, ReadFlags};
-use crate::progress::with_progress;
+use crate::flags::{FilterFlags, Percentage, ReadFlags};
 use crate::{console, output};
 
 const REGRESSED: Outcome = Outcome::Status(4);
@@ -22,8 +23,7 @@ pub struct Diff {
     /// delta, delta-abs, ratio or wdiff:W1,W2 [default: delta-abs]
     #[arg(short, long, value_name = "HOW")]
     pub compute: Option<Compute>,
-    /// The keys that make a row: comm, pid, tid, tgid, cpu, dso, sym, srcline, srcfile [default: dso,sym]
-    #[arg(short, long, value_name = "KEYS")]
+    #[arg(short, long, value_name = "KEYS", help = sort_help())]
     pub sort: Option<String>,
     /// Order the rows by this recording's column; 0 is the baseline [default: 1]
     #[arg(short, long, value_name = "N")]
@@ -37,19 +37,20 @@ pub struct Diff {
     /// Add a column with the calculation
     #[arg(short = 'F', long)]
     pub formula: bool,
-    /// Part the columns by this, and not by spaces
+    /// Separate the columns by this, and not by spaces
     #[arg(short = 't', long, value_name = "TEXT")]
     pub field_separator: Option<String>,
     /// Whether percentages are of all samples, or of those that pass the filters
-    #[arg(long, value_parser = ["absolute", "relative"], value_name = "WHICH")]
-    pub percentage: Option<String>,
+    #[arg(long, value_name = "WHICH")]
+    pub percentage: Option<Percentage>,
     /// Compare event counts, not shares, and mark what is within noise
     #[arg(long)]
     pub absolute: bool,
     /// How much a count may vary from run to run, beyond sampling noise [default: 5]
     #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
     pub noise: Option<f64>,
-    /// Exit with status 4 if a count grew beyond noise, and by more than this share of the baseline's total
+    /// Exit with status 4 if a count grew beyond noise, and by more than this share of the
+    /// baseline's total
     #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
     pub fail_above: Option<f64>,
     /// Also write a page with a differential flame graph
@@ -75,7 +76,7 @@ pub struct Diff {
 /// `report`'s filters, under the letters that `perf diff` gives them.
 #[derive(clap::Args, Clone, Debug, Default)]
 #[command(
-    next_help_heading = "Filters (lists are parted by commas; file://PATH reads one from a file)"
+    next_help_heading = "Filters (lists are separated by commas; file://PATH reads one from a file)"
 )]
 pub struct DiffFilters {
     /// Only these commands
@@ -99,7 +100,7 @@ pub struct DiffFilters {
     /// Only these CPUs, such as 0,2-5
     #[arg(long, value_name = "LIST")]
     cpu: Option<String>,
-    /// Only this time, as in report; a colon parts the spans of one recording from those of the next
+    /// Only this time, as in report; with colons between, one span for each recording
     #[arg(long, value_name = "SPAN")]
     time: Option<String>,
     /// What `kvm` leaves out.
@@ -120,14 +121,7 @@ impl DiffFilters {
             time,
             hidden_modes,
         } = self.clone();
-        let own = |all: String| {
-            if all.contains(':') {
-                all.split(':').nth(number).map(String::from)
-            } else {
-                Some(all)
-            }
-        };
-        let time = time.and_then(own).filter(|spans| !spans.is_empty());
+        let time = time.and_then(|spans| spans_of_recording(&spans, number));
         FilterFlags {
             comms,
             dsos,
@@ -142,186 +136,197 @@ impl DiffFilters {
     }
 }
 
+/// A text without colons is for all recordings. `None` where this one is read whole.
+fn spans_of_recording(text: &str, number: usize) -> Option<String> {
+    let mut spans = text;
+    if text.contains(':') {
+        spans = text.split(':').nth(number)?;
+    }
+    match spans {
+        "" => None,
+        _ => Some(spans.into()),
+    }
+}
+
+fn sort_help() -> String {
+    let keys = key_names().join(", ");
+    format!("The keys that make a row: {keys} [default: dso,sym]")
+}
+
 fn parse_percent(text: &str) -> Result<f64, &'static str> {
-    let number = text.strip_suffix('%').unwrap_or(text).parse::<f64>().ok();
-    number
-        .filter(|number| number.is_finite() && *number >= 0.0)
-        .ok_or("give a percentage, such as 5 or 0.5")
+    match text.strip_suffix('%').unwrap_or(text).parse::<f64>() {
+        Ok(number) if number.is_finite() && number >= 0.0 => Ok(number),
+        _ => Err("give a percentage, such as 5 or 0.5"),
+    }
 }
 
 impl Diff {
-    fn pictures(&self) -> impl Iterator<Item = &Path> {
-        self.html.iter().chain(&self.svg).map(PathBuf::as_path)
+    pub fn run(mut self) -> anyhow::Result<Outcome> {
+        // As in perf, a single name is the newer recording.
+        if self.files.len() < 2 {
+            let newer = self.files.pop().unwrap_or("perf.data".into());
+            self.files = vec!["perf.data.old".into(), newer];
+        }
+        let layout = self.layout()?;
+        let spec = self.spec()?;
+        for picture in self.pictures() {
+            output::refuse_to_replace(&self.files, picture)?;
+        }
+
+        let mut recordings = Vec::new();
+        for number in 0..self.files.len() {
+            recordings.push(self.read_recording(&spec, number)?);
+        }
+        let comparison = Comparison::new(&spec, &recordings);
+        let tables = comparison.tables();
+
+        self.draw(&comparison)?;
+        let mut printed = Ok(());
+        if !self.pictures().contains(&Path::new("-")) {
+            printed = output::to_stdout(|out| {
+                Ok(views::diff::write(out, &comparison, &tables, &layout)?)
+            });
+        }
+        let outcome = self.conclude(&recordings, &comparison);
+
+        // The verdict counts also when the table's reader has gone, as `head` does.
+        if let Some(limit) = self.fail_above {
+            let regressions = find_regressions(&recordings, &comparison, &tables, limit)?;
+            for regression in &regressions {
+                self.tell_regression(regression, limit);
+            }
+            if !regressions.is_empty() {
+                return Ok(REGRESSED);
+            }
+        }
+        printed?;
+        Ok(outcome)
     }
 
-    fn resolve(&self) -> anyhow::Result<(Spec, Layout)> {
-        let layout = Layout {
+    fn pictures(&self) -> Vec<&Path> {
+        let paths = self.html.iter().chain(&self.svg);
+        paths.map(PathBuf::as_path).collect()
+    }
+
+    fn layout(&self) -> Result<Layout, UsageError> {
+        let order = self.order.unwrap_or(1);
+        let last = self.files.len() - 1;
+        if order > last {
+            let message = format!("--order is at most {last} with these recordings");
+            return Err(UsageError(message));
+        }
+        Ok(Layout {
             compute: self.compute.unwrap_or(Compute::DeltaAbs),
-            order: self.order.unwrap_or(1),
+            order,
             periods: self.period,
             formulas: self.formula,
             baseline_only: self.baseline_only,
             separator: self.field_separator.clone(),
             quiet: self.read.quiet,
-        };
-        if layout.order >= self.files.len() {
-            return Err(UsageError(format!(
-                "--order is at most {} with these recordings",
-                self.files.len() - 1
-            ))
-            .into());
-        }
-        if self.read.symbols.no_demangle {
-            return Err(UsageError(
-                "diff does not take --no-demangle: mangled names change with each build".into(),
-            )
-            .into());
-        }
-        self.pictures()
-            .try_for_each(|picture| output::refuse_to_replace(&self.files, picture))?;
-        let spec = Spec {
-            keys: parse_keys(self.sort.as_deref()).map_err(UsageError)?,
-            selection: self.filters.of_recording(0).selection()?,
-            relative: self
-                .percentage
-                .as_ref()
-                .map_or(crate::config::get().relative, |which| which == "relative"),
-            absolute: self.absolute,
-            noise_floor: self.noise.map_or(DEFAULT_FLOOR, |percent| percent / 100.0),
-            stack_depth: if self.pictures().count() > 0 {
-                self.picture.frames.depth()
-            } else {
-                0
-            },
-            inlines: !self.picture.frames.no_inline,
-        };
-        Ok((spec, layout))
+        })
     }
 
-    fn read(&self, spec: &Spec, number: usize) -> anyhow::Result<Recording> {
+    fn spec(&self) -> anyhow::Result<Spec> {
+        if self.read.symbols.no_demangle {
+            let message = "diff does not take --no-demangle: mangled names change with each build";
+            return Err(UsageError(message.into()).into());
+        }
+        let stack_depth = if self.pictures().is_empty() {
+            0
+        } else {
+            self.picture.frames.depth()
+        };
+        Ok(Spec {
+            columns: parse_keys(self.sort.as_deref()).map_err(UsageError)?,
+            selection: self.filters.of_recording(0).selection()?,
+            relative: Percentage::is_relative(self.percentage),
+            absolute: self.absolute,
+            noise_floor: self.noise.map_or(DEFAULT_FLOOR, |percent| percent / 100.0),
+            stack_depth,
+            inlines: !self.picture.frames.no_inline,
+        })
+    }
+
+    fn read_recording(&self, spec: &Spec, number: usize) -> anyhow::Result<Recording> {
         let session = self.read.open(&self.files[number])?;
-        let (window, workers) = (
-            self.filters.of_recording(number).window(&session.header)?,
-            self.read.workers,
-        );
-        Ok(with_progress(!self.read.quiet, |progress| {
-            spec.read(
-                session,
-                Request {
-                    window,
-                    workers,
-                    progress: Some(progress),
-                    ..Request::default()
-                },
-            )
-        })?)
+        let filters = self.filters.of_recording(number);
+        let request = self.read.request(&session, &filters)?;
+        let recording = self
+            .read
+            .with_progress(request, |request| spec.read(session, request))?;
+        Ok(recording)
     }
 
     fn draw(&self, comparison: &Comparison) -> anyhow::Result<()> {
-        let names = format!(
-            "{} → {}",
-            file_name(&self.files[0]),
-            file_name(&self.files[self.files.len() - 1])
-        );
+        let first = file_name(&self.files[0]);
+        let last = file_name(&self.files[self.files.len() - 1]);
+        let names = format!("{first} → {last}");
         let title = self.picture.title.as_ref().unwrap_or(&names);
+
         if let Some(path) = &self.html {
             output::to_path(path, |out| Ok(comparison.write_html(title, out)?))?;
         }
         if let Some(path) = &self.svg {
             output::to_path(path, |out| Ok(comparison.write_svg(title, out)?))?;
         }
-        if self.files.len() > 2 && self.pictures().count() > 0 && !self.read.quiet {
-            console::tell(&Diagnostic::note(format!(
-                "a picture compares two recordings: {names}"
-            )));
+        if self.files.len() > 2 && !self.pictures().is_empty() {
+            let note = format!("a picture compares two recordings: {names}");
+            self.read.tell(&[Diagnostic::note(note)]);
         }
         Ok(())
     }
 
-    /// Names each regression, and says whether there was one.
-    fn check(
-        &self,
-        recordings: &[Recording],
-        comparison: &Comparison,
-        tables: &[Table],
-        percent: f64,
-    ) -> anyhow::Result<bool> {
-        // A check that passes because a recording failed would hide every regression.
-        if let Some(empty) = recordings.iter().find(|recording| recording.is_empty()) {
-            anyhow::bail!(
-                "--fail-above has nothing to judge: {} has no samples",
-                empty.session.path.display()
-            );
+    fn conclude(&self, recordings: &[Recording], comparison: &Comparison) -> Outcome {
+        let mut outcome = Outcome::Complete;
+        for recording in recordings {
+            if self.read.conclude(&recording.session, &recording.summary) == Outcome::Partial {
+                outcome = Outcome::Partial;
+            }
         }
-        anyhow::ensure!(
-            !tables.iter().all(Table::is_empty),
-            "--fail-above has nothing to judge: no sample passes the filters"
-        );
-        anyhow::ensure!(
-            !comparison.mixes_events(),
-            "--fail-above cannot judge the counts of different events; record the same event twice"
-        );
-        let regressions: Vec<_> = tables
-            .iter()
-            .flat_map(|table| table.regressions(percent))
-            .collect();
-        for found in &regressions {
-            let (path, what, growth, event) = (
-                self.files[found.recording].display(),
-                &found.what,
-                found.growth,
-                &found.event,
-            );
-            console::line(&format!(
-                "ferf: regression in {path}: {what} grew by {growth:.2}% of the baseline's {event} (limit {percent}%)"
-            ));
+        // Figures of different events mislead, so even -q lets the warnings through.
+        for diagnostic in &comparison.diagnostics {
+            if !self.read.quiet || diagnostic.severity == Severity::Warning {
+                console::tell(diagnostic);
+            }
         }
-        Ok(!regressions.is_empty())
+        outcome
     }
 
-    pub fn run(mut self) -> anyhow::Result<Outcome> {
-        // As in perf, a single name is the newer recording.
-        if self.files.len() < 2 {
-            self.files = vec![
-                "perf.data.old".into(),
-                self.files.pop().unwrap_or("perf.data".into()),
-            ];
-        }
-        let (spec, layout) = self.resolve()?;
-        let recordings = (0..self.files.len())
-            .map(|number| self.read(&spec, number))
-            .collect::<anyhow::Result<Vec<_>>>()?;
-        let comparison = Comparison::new(&spec, &recordings);
-        let tables = comparison.tables();
-        self.draw(&comparison)?;
-        let printed = match self.pictures().any(|picture| picture == Path::new("-")) {
-            true => Ok(()),
-            false => {
-                output::to_stdout(|out| Ok(views::diff::write(out, &comparison, &tables, &layout)?))
-            }
-        };
-        let outcomes: Vec<_> = recordings
-            .iter()
-            .map(|read| self.read.conclude(&read.session, &read.summary))
-            .collect();
-        // Figures of different events mislead, so even -q lets the warnings through.
-        let told = comparison
-            .diagnostics
-            .iter()
-            .filter(|line| !self.read.quiet || line.severity == Severity::Warning);
-        told.for_each(console::tell);
-        // Also when the table's reader has gone, as `head` does.
-        if self.fail_above.map_or(Ok(false), |percent| {
-            self.check(&recordings, &comparison, &tables, percent)
-        })? {
-            return Ok(REGRESSED);
-        }
-        printed.map(|()| {
-            if outcomes.contains(&Outcome::Partial) {
-                Outcome::Partial
-            } else {
-                Outcome::Complete
-            }
-        })
+    fn tell_regression(&self, regression: &Regression, limit: f64) {
+        let Regression {
+            event,
+            what,
+            recording,
+            growth,
+        } = regression;
+        let path = self.files[*recording].display();
+        console::line(&format!(
+            "ferf: regression in {path}: {what} grew by {growth:.2}% of the baseline's {event} \
+             (limit {limit}%)"
+        ));
     }
+}
+
+/// Fails where there is nothing to judge: a check that passes because a recording failed would
+/// hide every regression.
+fn find_regressions(
+    recordings: &[Recording],
+    comparison: &Comparison,
+    tables: &[Table],
+    limit: f64,
+) -> anyhow::Result<Vec<Regression>> {
+    if let Some(empty) = recordings.iter().find(|recording| recording.is_empty()) {
+        let path = empty.session.path.display();
+        anyhow::bail!("--fail-above has nothing to judge: {path} has no samples");
+    }
+    anyhow::ensure!(
+        !tables.iter().all(Table::is_empty),
+        "--fail-above has nothing to judge: no sample passes the filters"
+    );
+    anyhow::ensure!(
+        !comparison.mixes_events,
+        "--fail-above cannot judge the counts of different events; record the same event twice"
+    );
+    let of_tables = tables.iter().map(|table| table.regressions(limit));
+    Ok(of_tables.flatten().collect())
 }

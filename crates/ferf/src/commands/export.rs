@@ -5,13 +5,11 @@ use std::path::{Path, PathBuf};
 use base::text::printable;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use perfdata::Header;
-use profile::Request;
-use views::export::{Format, Measure, Options, exporter, is_event};
+use views::export::{Exporter, Format, Measure, Options, exporter, is_event};
 
 use crate::exit::{Outcome, UsageError};
 use crate::flags::{FilterFlags, FrameFlags, InputFlags, ReadFlags};
-use crate::progress::with_progress;
-use crate::{console, output};
+use crate::output;
 
 #[derive(clap::Args, Clone, Debug, Default)]
 pub struct Export {
@@ -25,10 +23,10 @@ pub struct Export {
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
     /// What to write [default: what the output's name ends in]
-    #[arg(long, value_parser = PossibleValuesParser::new(Format::ALL.map(|row| row.1)).try_map(|name| Format::named(&name).ok_or("unknown")))]
+    #[arg(long, value_parser = format_parser())]
     pub format: Option<Format>,
     /// What a stack weighs [default: samples in folded and speedscope, else period]
-    #[arg(long, value_parser = PossibleValuesParser::new(["samples", "period"]).map(|name| if name == "period" { Measure::Period } else { Measure::Samples }))]
+    #[arg(long, value_parser = measure_parser())]
     pub weight: Option<Measure>,
     /// Only this event; may be repeated
     #[arg(short, long, value_name = "NAME")]
@@ -51,60 +49,28 @@ pub struct PictureFlags {
     pub frames: FrameFlags,
 }
 
+fn format_names() -> [&'static str; Format::ALL.len()] {
+    Format::ALL.map(|(_, name, _)| name)
+}
+
+fn format_parser() -> impl TypedValueParser<Value = Format> {
+    PossibleValuesParser::new(format_names()).try_map(|name| Format::named(&name).ok_or("unknown"))
+}
+
+fn measure_parser() -> impl TypedValueParser<Value = Measure> {
+    PossibleValuesParser::new(["samples", "period"]).map(|name| match name.as_str() {
+        "period" => Measure::Period,
+        _ => Measure::Samples,
+    })
+}
+
+/// The last part of a path, safe to print.
 pub fn file_name(path: &Path) -> String {
-    printable(
-        path.file_name()
-            .unwrap_or(path.as_os_str())
-            .as_encoded_bytes(),
-    )
-    .into()
+    let name = path.file_name().unwrap_or(path.as_os_str());
+    printable(name.as_encoded_bytes()).into()
 }
 
 impl Export {
-    fn format(&self, output: &Path) -> Result<Format, UsageError> {
-        let format = self
-            .format
-            .or_else(|| Format::of_file(output))
-            .ok_or_else(|| {
-                let names = Format::ALL.map(|row| row.1).join(", ");
-                UsageError(format!(
-                    "give --format, or -o with a name such as profile.html; the formats are {names}"
-                ))
-            })?;
-        if self.weight.is_some() && !format.adds_samples_up() {
-            return Err(UsageError(
-                "--weight is for formats that add samples up; this one lists each".into(),
-            ));
-        }
-        if format.is_binary() && output::is_terminal(output) {
-            return Err(UsageError(
-                "this format is not text; give -o FILE, or send it to a pipe".into(),
-            ));
-        }
-        Ok(format)
-    }
-
-    fn check_events(&self, path: &Path, header: &Header) -> anyhow::Result<()> {
-        for typed in &self.event {
-            let names = || {
-                header
-                    .events
-                    .iter()
-                    .map(|event| printable(&event.name))
-                    .collect::<Vec<_>>()
-                    .join(", ")
-            };
-            let is_known = header.events.iter().any(|event| is_event(event, typed));
-            anyhow::ensure!(
-                is_known,
-                "{} has no event {typed}; it has {}",
-                path.display(),
-                names()
-            );
-        }
-        Ok(())
-    }
-
     pub fn run(mut self) -> anyhow::Result<Outcome> {
         let output = self.output.as_deref().unwrap_or(Path::new("-"));
         let format = self.format(output)?;
@@ -112,48 +78,75 @@ impl Export {
             self.input.push(InputFlags::default().path().into());
         }
         output::refuse_to_replace(&self.input, output)?;
-        let more = (self.input.len() > 1).then(|| format!(" and {} more", self.input.len() - 1));
-        let options = Options {
+        let options = self.options()?;
+
+        output::to_path(output, |out| {
+            let mut exporter = exporter(format, &options, out)?;
+            let mut outcome = Outcome::Complete;
+            // One at a time, so that a fleet's recordings take no more memory than the largest.
+            for path in &self.input {
+                if self.add_recording(&mut *exporter, path)? == Outcome::Partial {
+                    outcome = Outcome::Partial;
+                }
+            }
+            self.read.tell(&exporter.finish()?);
+            Ok(outcome)
+        })
+    }
+
+    fn format(&self, output: &Path) -> Result<Format, UsageError> {
+        let Some(format) = self.format.or(Format::of_file(output)) else {
+            let names = format_names().join(", ");
+            return Err(UsageError(format!(
+                "give --format, or -o with a name such as profile.html; the formats are {names}"
+            )));
+        };
+        if self.weight.is_some() && !format.adds_samples_up() {
+            let message = "--weight is for formats that add samples up; this one lists each";
+            return Err(UsageError(message.into()));
+        }
+        if format.is_binary() && output::is_terminal(output) {
+            let message = "this format is not text; give -o FILE, or send it to a pipe";
+            return Err(UsageError(message.into()));
+        }
+        Ok(format)
+    }
+
+    fn options(&self) -> anyhow::Result<Options> {
+        let mut names = file_name(&self.input[0]);
+        if self.input.len() > 1 {
+            names += &format!(" and {} more", self.input.len() - 1);
+        }
+        Ok(Options {
             selection: self.filters.selection()?,
             events: self.event.clone(),
             measure: self.weight,
             inlines: !self.picture.frames.no_inline,
             max_stack: self.picture.frames.depth(),
-            title: self
-                .picture
-                .title
-                .clone()
-                .unwrap_or_else(|| file_name(&self.input[0]) + &more.unwrap_or_default()),
+            title: self.picture.title.clone().unwrap_or(names),
             symfs: self.read.symbols.symfs.clone(),
-        };
-        output::to_path(output, |out| {
-            let (mut exporter, mut outcome) = (exporter(format, &options, out)?, Outcome::Complete);
-            // One at a time, so that a fleet's recordings take no more memory than the largest.
-            for path in &self.input {
-                let session = self.read.open(path)?;
-                self.check_events(path, &session.header)?;
-                let (window, workers) = (self.filters.window(&session.header)?, self.read.workers);
-                let summary = with_progress(!self.read.quiet, |progress| {
-                    exporter.read(
-                        &session,
-                        &Request {
-                            window,
-                            workers,
-                            progress: Some(progress),
-                            ..Request::default()
-                        },
-                    )
-                })?;
-                if self.read.conclude(&session, &summary) == Outcome::Partial {
-                    outcome = Outcome::Partial;
-                }
-            }
-            exporter
-                .finish()?
-                .iter()
-                .filter(|_| !self.read.quiet)
-                .for_each(console::tell);
-            Ok(outcome)
         })
+    }
+
+    fn add_recording(&self, exporter: &mut dyn Exporter, path: &Path) -> anyhow::Result<Outcome> {
+        let session = self.read.open(path)?;
+        self.check_events(path, &session.header)?;
+        let request = self.read.request(&session, &self.filters)?;
+        let summary = self
+            .read
+            .with_progress(request, |request| exporter.read(&session, &request))?;
+        Ok(self.read.conclude(&session, &summary))
+    }
+
+    fn check_events(&self, path: &Path, header: &Header) -> anyhow::Result<()> {
+        let events = &header.events;
+        for typed in &self.event {
+            if !events.iter().any(|event| is_event(event, typed)) {
+                let names: Vec<_> = events.iter().map(|it| printable(&it.name)).collect();
+                let path = path.display();
+                anyhow::bail!("{path} has no event {typed}; it has {}", names.join(", "));
+            }
+        }
+        Ok(())
     }
 }

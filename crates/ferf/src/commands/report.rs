@@ -5,14 +5,15 @@ use std::io::Write;
 use base::Diagnostic;
 use perfdata::CpuMode;
 use profile::{Profile, Request, Session, Summary};
+use views::record_counts::SampleCounts;
 use views::report::Layout;
 use views::trace_text::TraceText;
-use views::{census, dump};
+use views::{dump, record_counts, task_tree};
 
 use crate::exit::Outcome;
-use crate::flags::DisplayFlags;
-use crate::flags::{CodeFlags, FilterFlags, HeaderFlags, InputFlags, ReadFlags, TableFlags};
-use crate::progress::with_progress;
+use crate::flags::{
+    CodeFlags, DisplayFlags, FilterFlags, HeaderFlags, InputFlags, ReadFlags, TableFlags,
+};
 use crate::{console, output};
 use browser::{Browser, Ending, Screen, Subject};
 
@@ -23,7 +24,8 @@ pub struct Report {
     #[command(flatten)]
     pub display: DisplayFlags,
     /// Accepted: the text has no colours
-    #[arg(long, hide = true, value_name = "WHEN", num_args = 0..=1, default_missing_value = "never", value_parser = ["never", "auto"])]
+    #[arg(long, hide = true, value_name = "WHEN", value_parser = ["never", "auto"])]
+    #[arg(num_args = 0..=1, default_missing_value = "never")]
     stdio_color: Option<String>,
     #[command(flatten)]
     pub header: HeaderFlags,
@@ -51,131 +53,105 @@ pub struct Report {
 
 impl Report {
     pub fn run(mut self) -> anyhow::Result<Outcome> {
-        self.filters.symbol_filter = self
-            .symbol_part
-            .take()
-            .or(self.filters.symbol_filter.take());
+        if self.symbol_part.is_some() {
+            self.filters.symbol_filter = self.symbol_part.take();
+        }
         self.table.configure_report();
         let session = self.read.open(self.input.path())?;
-        let is_table = !self.dump_raw_trace && !self.stats && !self.tasks;
-        if is_table
-            && !self.header.header
-            && !self.header.header_only
-            && self.display.wants_browser("report")
-        {
+
+        let shows_tables = !self.dump_raw_trace && !self.stats && !self.tasks;
+        let shows_header = self.header.header || self.header.header_only;
+        if shows_tables && !shows_header && self.display.wants_browser("report") {
             return self.browse(session);
         }
-        let request = self.request(&session)?;
+
+        let request = self.read.request(&session, &self.filters)?;
         let summary = output::to_stdout(|out| {
             self.header.write(out, &session)?;
             if self.header.header_only {
-                return Ok(session.skip());
-            }
-            if is_table {
-                return self.write_tables(out, &session, request);
-            }
-            let (samples, summary) = if self.dump_raw_trace {
-                dump::write(out, &session, request)?
+                Ok(session.skip())
+            } else if shows_tables {
+                self.write_tables(out, &session, request)
             } else {
-                with_progress(!self.read.quiet, |progress| {
-                    census::count(
-                        &session,
-                        Request {
-                            progress: Some(progress),
-                            ..request
-                        },
-                    )
-                })?
-            };
-            if self.tasks {
-                census::write_tasks(out, &session.timeline())?;
-            } else {
-                census::write_stats(out, &session.header.events, &samples, &summary)?;
+                self.write_contents(out, &session, request)
             }
-            Ok(summary)
         })?;
         Ok(self.conclude(&session, summary))
     }
 
-    /// Names are not missed on the side that `kvm` leaves out.
     fn conclude(&self, session: &Session, mut summary: Summary) -> Outcome {
-        let side = |object: &symbols::Object| {
-            if object.machine().is_host() {
-                CpuMode::Kernel
-            } else {
-                CpuMode::GuestKernel
-            }
-        };
+        // Names are not missed on the side that `kvm` leaves out.
         for used in &mut summary.usage {
-            if used
-                .object
-                .as_ref()
-                .is_some_and(|object| self.filters.hidden_modes.contains(&side(object)))
-            {
+            let side = match &used.object {
+                Some(object) if object.machine().is_host() => CpuMode::Kernel,
+                Some(_) => CpuMode::GuestKernel,
+                None => continue,
+            };
+            if self.filters.hidden_modes.contains(&side) {
                 used.unnamed = 0;
             }
         }
         self.read.conclude(session, &summary)
     }
 
-    fn request(&self, session: &Session) -> anyhow::Result<Request<'static>> {
-        Ok(Request {
-            window: self.filters.window(&session.header)?,
-            workers: self.read.workers,
-            ..Request::default()
-        })
-    }
-
     fn browse(&self, mut session: Session) -> anyhow::Result<Outcome> {
         let mut screen = Screen::open()?;
         loop {
-            let table = self.table.resolve(
-                &session.header,
-                &TraceText::new(&session.header),
-                self.filters.selection()?,
-            )?;
-            let (request, code) = (
-                self.request(&session)?,
-                self.code.style(self.read.symbols.symfs.clone()),
-            );
+            let traces = TraceText::new(&session.header);
+            let selection = self.filters.selection()?;
+            let table = self.table.resolve(&session.header, &traces, selection)?;
+            let request = self.read.request(&session, &self.filters)?;
+            let code = self.code.style(self.read.symbols.symfs.clone());
             let (subject, summary) = Subject::load(&mut screen, session, request, table, code)?;
-            let (read, why_empty) = (
-                subject.session.clone(),
-                self.why_empty(&subject.session, &subject.gathered.profile),
-            );
-            if why_empty.is_none()
-                && let (Ending::Switch(path), _) = Browser::new(&mut screen, subject).run()?
-            {
-                session = self.read.open(&path)?;
-                continue;
+
+            let shown = subject.session.clone();
+            let why_empty = self.why_empty(&shown, &subject.gathered.profile);
+            if why_empty.is_none() {
+                let (ending, _) = Browser::new(&mut screen, subject).run()?;
+                if let Ending::Switch(path) = ending {
+                    session = self.read.open(&path)?;
+                    continue;
+                }
             }
+
+            // What is printed now stays in sight.
             drop(screen);
-            why_empty.iter().for_each(console::tell);
-            return Ok(self.conclude(&read, summary));
+            if let Some(reason) = &why_empty {
+                console::tell(reason);
+            }
+            return Ok(self.conclude(&shown, summary));
         }
     }
 
+    /// Why there is no row to show, where the reason is not a filter of threads or frames.
     fn why_empty(&self, session: &Session, profile: &Profile) -> Option<Diagnostic> {
-        let is_filtered = self.filters.time.is_some() || self.filters.cpu.is_some();
-        let which = if is_filtered {
+        let contexts = profile.contexts();
+        let hidden_modes = &self.filters.hidden_modes;
+        if contexts.iter().any(|it| !hidden_modes.contains(&it.mode)) {
+            return None;
+        }
+
+        let path = session.path.display();
+        let has_window = self.filters.time.is_some() || self.filters.cpu.is_some();
+        let which = if has_window {
             " that pass the filters"
         } else {
             ""
         };
-        let none = |whose: &str| {
-            Diagnostic::warning(format!(
-                "{} has no samples{whose}{which}",
-                session.path.display()
-            ))
+        let Some(first) = contexts.first() else {
+            return Some(Diagnostic::warning(format!("{path} has no samples{which}")));
         };
-        match profile.contexts() {
-            [] => Some(none("")),
-            all if !all.iter().all(|context| self.filters.hidden_modes.contains(&context.mode)) => None,
-            [first, ..] if first.mode.is_guest() => Some(none(" of the host").with_remedy("leave out --no-guest")),
-            _ => Some(none(" of a guest").with_remedy(
-                "record with `ferf kvm record` while a guest runs, or see the host's with `ferf kvm --host report`",
-            )),
-        }
+        let (side, remedy) = if first.mode.is_guest() {
+            ("the host", "leave out --no-guest")
+        } else {
+            (
+                "a guest",
+                "record with `ferf kvm record` while a guest runs, \
+                 or see the host's with `ferf kvm --host report`",
+            )
+        };
+        let warning = Diagnostic::warning(format!("{path} has no samples of {side}{which}"));
+        Some(warning.with_remedy(remedy))
     }
 
     fn write_tables(
@@ -184,45 +160,57 @@ impl Report {
         session: &Session,
         request: Request,
     ) -> anyhow::Result<Summary> {
-        let (traces, quiet) = (TraceText::new(&session.header), self.read.quiet);
-        let (spec, layout) =
-            self.table
-                .resolve(&session.header, &traces, self.filters.selection()?)?;
-        let (profile, summary) = with_progress(!quiet, |progress| {
-            spec.collect(
-                session,
-                &traces,
-                Request {
-                    progress: Some(progress),
-                    ..request
-                },
-            )
+        let traces = TraceText::new(&session.header);
+        let selection = self.filters.selection()?;
+        let (spec, layout) = self.table.resolve(&session.header, &traces, selection)?;
+        let query = spec.query(&traces);
+        let (profile, summary) = self.read.with_progress(request, |request| {
+            Profile::collect(session, &query, request)
         })?;
+
+        let quiet = self.read.quiet;
         if !quiet {
-            traces.diagnostics.iter().for_each(console::tell);
+            self.read.tell(&traces.diagnostics);
             if let Some(reason) = self.why_empty(session, &profile) {
                 console::tell(&reason);
             } else if !profile.admits_any(&spec.selection, &session.catalog()) {
-                console::tell(&Diagnostic::warning(format!(
-                    "no sample of {} passes the filters",
-                    session.path.display()
-                )));
-            }
-            if !self.header.header {
-                writeln!(
-                    out,
-                    "# To display the perf.data header info, please use --header/--header-only options.\n#"
-                )?;
+                let path = session.path.display();
+                let warning = format!("no sample of {path} passes the filters");
+                console::tell(&Diagnostic::warning(warning));
             }
         }
-        views::report::write(
-            out,
-            session,
-            &profile,
-            &spec,
-            &Layout { quiet, ..layout },
-            summary.lost(),
-        )?;
+        if !quiet && !self.header.header {
+            writeln!(
+                out,
+                "# To display the perf.data header info, \
+                 please use --header/--header-only options.\n#"
+            )?;
+        }
+
+        let layout = Layout { quiet, ..layout };
+        views::report::write(out, session, &profile, &spec, &layout, summary.lost())?;
+        Ok(summary)
+    }
+
+    /// `-D`, `--stats` and `--tasks`, which show the records and not where the samples fell.
+    fn write_contents(
+        &self,
+        out: &mut (dyn Write + Send),
+        session: &Session,
+        request: Request,
+    ) -> anyhow::Result<Summary> {
+        let (samples, summary) = if self.dump_raw_trace {
+            dump::write(out, session, request)?
+        } else {
+            self.read
+                .with_progress(request, |request| SampleCounts::read(session, request))?
+        };
+
+        if self.tasks {
+            task_tree::write(out, &session.timeline())?;
+        } else {
+            record_counts::write(out, &session.header.events, &samples, &summary)?;
+        }
         Ok(summary)
     }
 }

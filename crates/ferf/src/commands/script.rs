@@ -1,16 +1,15 @@
 //! `ferf script`
 
-use std::io::IsTerminal;
+use std::io::{IsTerminal, Write};
 
 use perfdata::RecordKind;
-use profile::Request;
+use profile::{Request, Session, Summary};
 use views::script::{Clock, FieldChoice};
 use views::trace_text::TraceText;
 
 use crate::exit::{Outcome, UsageError};
 use crate::flags::{FilterFlags, HeaderFlags, InputFlags, ReadFlags, StackFlags};
-use crate::progress::with_progress;
-use crate::{console, output};
+use crate::output;
 
 #[derive(clap::Args, Clone, Debug, Default)]
 // In perf, `script -d` is a debugging mode.
@@ -18,9 +17,10 @@ use crate::{console, output};
 pub struct Script {
     #[command(flatten)]
     input: InputFlags,
-    /// The fields, or +FIELD and -FIELD to change the usual ones; `hw:`, `sw:`, `trace:` or `raw:` in front limits
-    /// them to those events. comm, tid, pid, time, cpu, event, period, trace, ip, sym, symoff, dso, dsoff, srcline,
-    /// addr, brstack, brstacksym, brstackoff, iregs, uregs, data_src, weight, ins_lat, phys_addr, misc, cgroup
+    /// The fields, or +FIELD and -FIELD to change the usual ones; `hw:`, `sw:`, `trace:` or `raw:`
+    /// in front limits them to those events. comm, tid, pid, time, cpu, event, period, trace, ip,
+    /// sym, symoff, dso, dsoff, srcline, addr, brstack, brstacksym, brstackoff, iregs, uregs,
+    /// data_src, weight, ins_lat, phys_addr, misc, cgroup
     #[arg(short = 'F', long, value_name = "LIST", allow_hyphen_values = true)]
     fields: Vec<String>,
     /// Leave out call chains
@@ -70,91 +70,93 @@ impl Script {
     pub fn run(self) -> anyhow::Result<Outcome> {
         let choice = FieldChoice::parse(&self.fields).map_err(UsageError)?;
         let session = self.read.open(self.input.path())?;
-        let stack_depth = if self.hide_call_graph {
-            0
-        } else {
-            self.stacks.frames.depth()
-        };
-        let script = views::script::Script {
-            fields: choice
-                .resolve(&session.header.events, stack_depth > 0)
-                .map_err(anyhow::Error::msg)?,
-            selection: self.filters.selection()?,
-            stack_depth,
-            inlines: !self.stacks.frames.no_inline,
-            full_paths: self.stacks.full_source_path,
-            nanoseconds: self.stacks.ns,
-            clock: if self.reltime {
-                Clock::SinceFirst
-            } else if self.deltatime {
-                Clock::SincePrevious
-            } else {
-                Clock::Absolute
-            },
-            shown_records: self.shown_records(),
-        };
-        let request = Request {
-            window: self.filters.window(&session.header)?,
-            workers: self.read.workers,
-            ..Request::default()
-        };
+        let script = self.options(&session, &choice)?;
+        let request = self.read.request(&session, &self.filters)?;
         let traces = TraceText::new(&session.header);
-        traces
-            .diagnostics
-            .iter()
-            .filter(|_| !self.read.quiet)
-            .for_each(console::tell);
+        self.read.tell(&traces.diagnostics);
+
         let summary = output::to_stdout(|out| {
             self.header.write(out, &session)?;
             if self.header.header_only {
                 return Ok(session.skip());
             }
             // On a terminal, the text itself shows the progress.
-            Ok(with_progress(
-                !self.read.quiet && !std::io::stdout().is_terminal(),
-                |progress| {
-                    let request = Request {
-                        progress: Some(progress),
-                        ..request
-                    };
-                    match self.dump_raw_trace {
-                        true => {
-                            views::dump::write(out, &session, request).map(|(_, summary)| summary)
-                        }
-                        false => script.write(out, &session, &traces, request),
-                    }
-                },
-            )?)
+            if std::io::stdout().is_terminal() {
+                return self.write(out, &session, &script, &traces, request);
+            }
+            self.read.with_progress(request, |request| {
+                self.write(out, &session, &script, &traces, request)
+            })
         })?;
         Ok(self.read.conclude(&session, &summary))
     }
 
+    fn write(
+        &self,
+        out: &mut (dyn Write + Send),
+        session: &Session,
+        script: &views::script::Script,
+        traces: &TraceText,
+        request: Request,
+    ) -> anyhow::Result<Summary> {
+        if self.dump_raw_trace {
+            let (_, summary) = views::dump::write(out, session, request)?;
+            return Ok(summary);
+        }
+        Ok(script.write(out, session, traces, request)?)
+    }
+
+    fn options(
+        &self,
+        session: &Session,
+        choice: &FieldChoice,
+    ) -> anyhow::Result<views::script::Script> {
+        let stack_depth = if self.hide_call_graph {
+            0
+        } else {
+            self.stacks.frames.depth()
+        };
+        let clock = if self.reltime {
+            Clock::SinceFirst
+        } else if self.deltatime {
+            Clock::SincePrevious
+        } else {
+            Clock::Absolute
+        };
+        let fields = choice.resolve(&session.header.events, stack_depth > 0);
+
+        Ok(views::script::Script {
+            fields: fields.map_err(anyhow::Error::msg)?,
+            selection: self.filters.selection()?,
+            stack_depth,
+            inlines: !self.stacks.frames.no_inline,
+            full_paths: self.stacks.full_source_path,
+            nanoseconds: self.stacks.ns,
+            clock,
+            shown_records: self.shown_records(),
+        })
+    }
+
     fn shown_records(&self) -> Vec<RecordKind> {
-        let choices: [(bool, &[RecordKind]); 6] = [
-            (
-                self.show_mmap_events,
-                &[RecordKind::MMAP, RecordKind::MMAP2],
-            ),
-            (
-                self.show_task_events,
-                &[RecordKind::COMM, RecordKind::FORK, RecordKind::EXIT],
-            ),
-            (
-                self.show_switch_events,
-                &[RecordKind::SWITCH, RecordKind::SWITCH_CPU_WIDE],
-            ),
-            (self.show_lost_events, &[RecordKind::LOST]),
-            (
-                self.show_bpf_events,
-                &[RecordKind::KSYMBOL, RecordKind::BPF_EVENT],
-            ),
-            (self.show_cgroup_events, &[RecordKind::CGROUP]),
-        ];
-        choices
-            .into_iter()
-            .filter(|(wanted, _)| *wanted)
-            .flat_map(|(_, kinds)| kinds)
-            .copied()
-            .collect()
+        let mut kinds = Vec::new();
+        if self.show_mmap_events {
+            kinds.extend([RecordKind::MMAP, RecordKind::MMAP2]);
+        }
+        if self.show_task_events {
+            kinds.extend([RecordKind::COMM, RecordKind::FORK, RecordKind::EXIT]);
+        }
+        if self.show_switch_events {
+            kinds.extend([RecordKind::SWITCH, RecordKind::SWITCH_CPU_WIDE]);
+        }
+        if self.show_lost_events {
+            kinds.push(RecordKind::LOST);
+        }
+        if self.show_bpf_events {
+            kinds.extend([RecordKind::KSYMBOL, RecordKind::BPF_EVENT]);
+        }
+        if self.show_cgroup_events {
+            kinds.push(RecordKind::CGROUP);
+        }
+        kinds
     }
 }

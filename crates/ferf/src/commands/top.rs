@@ -10,7 +10,7 @@ use perfdata::BranchSampleType;
 use record::event::{Catalog, Sides};
 use record::sampling::{CallGraph, Rate, Sampler, parse_branch_filter};
 use views::explore::{Gathered, Zoom};
-use views::report::Layout;
+use views::report::{Key, Layout, lists_key};
 use views::trace_text::TraceText;
 
 use crate::exit::{Outcome, UsageError};
@@ -135,8 +135,8 @@ struct RowFlags {
     #[arg(long, value_name = "PERCENT")]
     percent_limit: Option<f64>,
     /// Whether percentages are of all samples, or of those that pass the filters
-    #[arg(long, value_parser = ["absolute", "relative"], value_name = "WHICH")]
-    percentage: Option<String>,
+    #[arg(long, value_name = "WHICH")]
+    percentage: Option<crate::flags::Percentage>,
     /// Show tracepoints as fields, not by their templates
     #[arg(long)]
     raw_trace: bool,
@@ -317,7 +317,10 @@ impl Top {
         let flags = SamplingFlags {
             call_chains: call_chains || call_graph.is_some(),
             call_graph: call_graph.flatten(),
-            sample_cpu: keys.into_iter().flatten().any(|keys| keys.contains("cpu")),
+            sample_cpu: keys
+                .into_iter()
+                .flatten()
+                .any(|keys| lists_key(keys, &Key::CPU)),
             freq,
             count,
             branch_any,

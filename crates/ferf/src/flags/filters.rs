@@ -9,7 +9,7 @@ use crate::exit::UsageError;
 
 #[derive(clap::Args, Clone, Debug, Default)]
 #[command(
-    next_help_heading = "Filters (lists are parted by commas; file://PATH reads one from a file)"
+    next_help_heading = "Filters (lists are separated by commas; file://PATH reads one from a file)"
 )]
 pub struct FilterFlags {
     /// Only these commands
@@ -56,59 +56,75 @@ impl FilterFlags {
     }
 
     pub fn window(&self, header: &Header) -> anyhow::Result<Window> {
-        let needs = [
-            (&self.cpu, SampleType::CPU, "-C", "--sample-cpu"),
-            (&self.time, SampleType::TIME, "--time", "-T"),
-        ];
-        for (_, field, flag, remedy) in needs.into_iter().filter(|(given, ..)| given.is_some()) {
-            let is_recorded = header
-                .events
-                .iter()
-                .any(|event| event.attr.sample_type.contains(field));
-            anyhow::ensure!(
-                is_recorded,
-                "the samples do not say what {flag} asks about; record with {remedy}"
-            );
+        let mut window = Window::default();
+        if let Some(list) = &self.cpu {
+            require_field(header, SampleType::CPU, "-C", "--sample-cpu")?;
+            window.cpus = parse_cpus(list).map_err(UsageError)?;
         }
-        let times = self
-            .time
-            .as_deref()
-            .map(|text| parse_times(text, header.features.sample_times()));
-        let cpus = self.cpu.as_deref().map(parse_cpus);
-        Ok(Window {
-            times: times.transpose().map_err(UsageError)?.unwrap_or_default(),
-            cpus: cpus.transpose().map_err(UsageError)?.unwrap_or_default(),
-        })
+        if let Some(spans) = &self.time {
+            require_field(header, SampleType::TIME, "--time", "-T")?;
+            let recorded = header.features.sample_times();
+            window.times = parse_times(spans, recorded).map_err(UsageError)?;
+        }
+        Ok(window)
     }
 }
 
-fn list(text: Option<&str>) -> anyhow::Result<Vec<String>> {
-    let mut items = Vec::new();
-    for item in split_outside_brackets(text.unwrap_or("")) {
-        match item.strip_prefix("file://") {
-            None => items.push(item.to_owned()),
-            Some(path) => {
-                let file =
-                    std::fs::read(path).with_context(|| format!("cannot read the list {path}"))?;
-                items.extend(
-                    String::from_utf8_lossy(&base::text_file::decode(&file))
-                        .lines()
-                        .map(|line| line.trim().to_owned()),
-                );
-            }
+fn require_field(
+    header: &Header,
+    field: SampleType,
+    flag: &str,
+    record_flag: &str,
+) -> anyhow::Result<()> {
+    let mut events = header.events.iter();
+    anyhow::ensure!(
+        events.any(|event| event.attr.sample_type.contains(field)),
+        "the samples do not say what {flag} asks about; record with {record_flag}"
+    );
+    Ok(())
+}
+
+/// The names of a flag, with those of its files. A list that turns out empty is still a filter.
+fn list(text: Option<&str>) -> anyhow::Result<Option<Vec<String>>> {
+    let Some(text) = text else {
+        return Ok(None);
+    };
+    let mut names = Vec::new();
+    for item in split_outside_brackets(text) {
+        let Some(path) = item.strip_prefix("file://") else {
+            names.push(item.to_owned());
+            continue;
+        };
+        let file = std::fs::read(path).with_context(|| format!("cannot read the list {path}"))?;
+        for line in String::from_utf8_lossy(&base::text_file::decode(&file)).lines() {
+            names.push(line.trim().to_owned());
         }
     }
-    items.retain(|item| !item.is_empty());
-    Ok(items)
+    names.retain(|name| !name.is_empty());
+    Ok(Some(names))
 }
 
 /// The commas of `pair<int, int>::swap` belong to the name.
-fn split_outside_brackets(text: &str) -> impl Iterator<Item = &str> {
+fn split_outside_brackets(text: &str) -> Vec<&str> {
+    // As in `operator<,main`.
+    if text.matches(['<', '(']).count() != text.matches(['>', ')']).count() {
+        return text.split(',').collect();
+    }
+
+    let mut items = Vec::new();
+    let mut start = 0;
     let mut depth = 0usize;
-    let balanced = text.matches(['<', '(']).count() == text.matches(['>', ')']).count();
-    text.split(move |character| {
-        depth = (depth + usize::from("<(".contains(character)))
-            .saturating_sub(">)".contains(character).into());
-        character == ',' && (depth == 0 || !balanced)
-    })
+    for (index, character) in text.char_indices() {
+        match character {
+            '<' | '(' => depth += 1,
+            '>' | ')' => depth = depth.saturating_sub(1),
+            ',' if depth == 0 => {
+                items.push(&text[start..index]);
+                start = index + 1;
+            }
+            _ => {}
+        }
+    }
+    items.push(&text[start..]);
+    items
 }

@@ -4,12 +4,14 @@ use std::io::Write;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
-use profile::{Session, Summary};
+use base::Diagnostic;
+use profile::{Request, Session, Summary};
 
 use crate::console;
 use crate::exit::Outcome;
-use crate::flags::SymbolFlags;
+use crate::flags::{FilterFlags, SymbolFlags};
 use crate::open::{open_session, tell_damage};
+use crate::progress::with_progress;
 
 /// Which recording.
 #[derive(clap::Args, Clone, Debug, Default)]
@@ -25,16 +27,17 @@ pub struct InputFlags {
 impl InputFlags {
     /// Without `-i`, a pipe on standard input comes before perf.data, as in perf.
     pub fn path(&self) -> &Path {
-        let is_piped = || {
-            Path::new("/proc/self/fd/0")
-                .metadata()
-                .is_ok_and(|input| input.file_type().is_fifo())
-                && has_input()
-        };
-        self.input
-            .as_deref()
-            .unwrap_or_else(|| Path::new(if is_piped() { "-" } else { "perf.data" }))
+        match &self.input {
+            Some(path) => path,
+            None if stdin_is_pipe() && has_input() => Path::new("-"),
+            None => Path::new("perf.data"),
+        }
     }
+}
+
+fn stdin_is_pipe() -> bool {
+    let stdin = Path::new("/proc/self/fd/0").metadata();
+    stdin.is_ok_and(|stdin| stdin.file_type().is_fifo())
 }
 
 /// A pipe that was closed with nothing in it is only how some programs start their children.
@@ -67,19 +70,45 @@ impl ReadFlags {
         open_session(path, self.symbols.options())
     }
 
+    /// Which part of a recording is read, and by how many threads. A view's query adds the rest.
+    pub fn request(
+        &self,
+        session: &Session,
+        filters: &FilterFlags,
+    ) -> anyhow::Result<Request<'static>> {
+        Ok(Request {
+            window: filters.window(&session.header)?,
+            workers: self.workers,
+            ..Request::default()
+        })
+    }
+
+    /// Runs a pass, with its progress on the terminal unless `-q` was given.
+    pub fn with_progress<T>(&self, request: Request, pass: impl FnOnce(Request) -> T) -> T {
+        with_progress(!self.quiet, |progress| {
+            pass(Request {
+                progress: Some(progress),
+                ..request
+            })
+        })
+    }
+
+    /// Prints these, unless `-q` was given.
+    pub fn tell(&self, diagnostics: &[Diagnostic]) {
+        if !self.quiet {
+            for diagnostic in diagnostics {
+                console::tell(diagnostic);
+            }
+        }
+    }
+
     /// Prints what the user should know, after the result so that it stays in sight.
     pub fn conclude(&self, session: &Session, summary: &Summary) -> Outcome {
         if !self.quiet {
             let verbose = self.verbose > 0;
-            let names = session.symbolizer.diagnostics(&summary.usage, verbose);
-            [
-                summary.diagnostics(),
-                summary.stack_diagnostics(verbose),
-                names,
-            ]
-            .iter()
-            .flatten()
-            .for_each(console::tell);
+            self.tell(&summary.diagnostics());
+            self.tell(&summary.stack_diagnostics(verbose));
+            self.tell(&session.symbolizer.diagnostics(&summary.usage, verbose));
         }
         tell_damage(&session.path, &summary.remarks)
     }

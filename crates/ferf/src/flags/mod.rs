@@ -19,4 +19,4 @@ pub use self::filters::FilterFlags;
 pub use self::input::{HeaderFlags, InputFlags, ReadFlags};
 pub use self::refused::refused;
 pub use self::symbols::{SymbolFlags, cache_dir, set_default_cache_dir};
-pub use self::table::{FrameFlags, StackFlags, TableFlags};
+pub use self::table::{FrameFlags, Percentage, StackFlags, TableFlags};

@@ -1,11 +1,13 @@
 //! The flags that shape a report's tables.
 
+use std::ops::RangeInclusive;
+
 use perfdata::{AttrFlags, BranchSampleType, Header, SampleType, attr};
 use profile::Selection;
 use profile::filter::parse_cpus;
 use views::report::{
     CallOrder, Choice, Columns, GraphKind, GraphStyle, Grouping, Key, Latency, Layout, Measure,
-    Spec,
+    Spec, key_names,
 };
 use views::trace_text::TraceText;
 
@@ -48,14 +50,30 @@ pub struct StackFlags {
     pub no_itrace: bool,
 }
 
+// What `--percentage` takes. Comments on the variants would show up in the help.
+#[derive(clap::ValueEnum, Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Percentage {
+    Absolute,
+    Relative,
+}
+
+impl Percentage {
+    /// Without the flag, the configuration decides.
+    pub fn is_relative(flag: Option<Percentage>) -> bool {
+        match flag {
+            Some(which) => which == Percentage::Relative,
+            None => config::get().relative,
+        }
+    }
+}
+
 #[derive(clap::Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Tables")]
 pub struct TableFlags {
-    /// The keys that make a row: comm, pid, tid, tgid, dso, sym, cpu, time, parallelism, srcline, srcfile, trace, a tracepoint's
-    /// field, or for branches dso_from, dso_to, symbol_from, symbol_to, mispredict, abort, in_tx, cycles
-    #[arg(short, long, value_name = "KEYS")]
+    #[arg(short, long, value_name = "KEYS", help = sort_help())]
     pub sort: Option<String>,
-    /// The columns: keys, and overhead, overhead_children, overhead_sys, overhead_us, sample, period, latency
+    /// The columns: sort keys, and overhead, overhead_children, overhead_sys, overhead_us, sample,
+    /// period, latency
     #[arg(short = 'F', long, value_name = "KEYS")]
     pub fields: Option<String>,
     /// Add a column with the number of samples
@@ -67,7 +85,7 @@ pub struct TableFlags {
     /// Add columns for kernel and user mode
     #[arg(long, alias = "showcpuutilization")]
     pub show_cpu_utilization: bool,
-    /// Order rows by their share of the time on the clock; needs `record --latency`
+    /// Order rows by their share of wall-clock time; needs `record --latency`
     #[arg(long)]
     pub latency: bool,
     /// Only samples taken while this many threads ran, such as 1,4-8; needs `record --latency`
@@ -79,8 +97,9 @@ pub struct TableFlags {
     /// Count only a function's own samples
     #[arg(long)]
     pub no_children: bool,
-    /// Call graphs: graph, fractal, flat, folded or none; a threshold in percent; a limit; caller or callee;
-    /// function or srcline; percent, period or count [default: graph,0.5,caller,function,percent]
+    /// Call graphs: graph, fractal, flat, folded or none; a threshold in percent; a limit; caller
+    /// or callee; function or srcline; percent, period or count
+    /// [default: graph,0.5,caller,function,percent]
     #[arg(short = 'g', long, value_name = "WORDS", num_args = 0..=1, default_missing_value = "")]
     pub call_graph: Vec<String>,
     /// The same as -g none --no-children
@@ -102,8 +121,8 @@ pub struct TableFlags {
     #[arg(long, value_name = "PERCENT")]
     pub percent_limit: Option<f64>,
     /// Whether percentages are of all samples, or of those that pass the filters
-    #[arg(long, value_parser = ["absolute", "relative"], value_name = "WHICH")]
-    pub percentage: Option<String>,
+    #[arg(long, value_name = "WHICH")]
+    pub percentage: Option<Percentage>,
     /// Count branches in place of samples (the default where they were recorded)
     #[arg(short, long, overrides_with = "no_branch_stack")]
     pub branch_stack: bool,
@@ -116,7 +135,7 @@ pub struct TableFlags {
     /// Show tracepoints as fields, not by their templates
     #[arg(long)]
     pub raw_trace: bool,
-    /// Part the columns by this, and not by spaces
+    /// Separate the columns by this, and not by spaces
     #[arg(short = 't', long, value_name = "TEXT")]
     pub field_separator: Option<String>,
     /// The widths of the columns; 0 leaves one as it is
@@ -129,26 +148,63 @@ pub struct TableFlags {
     pub usual_sort: Option<String>,
 }
 
-fn parse_duration(text: &str) -> Result<u64, String> {
-    let (number, unit) = text.split_at(
-        text.find(|character: char| !character.is_ascii_digit())
-            .unwrap_or(text.len()),
-    );
-    let units = [
-        ("ns", 1),
-        ("", 1),
-        ("us", 1_000),
-        ("ms", 1_000_000),
-        ("s", 1_000_000_000),
-    ];
-    let scale = units
-        .into_iter()
-        .find(|(name, _)| *name == unit.trim())
-        .map(|(_, scale)| scale);
-    let duration = scale.and_then(|scale| number.parse::<u64>().ok()?.checked_mul(scale));
-    duration
-        .filter(|&duration| duration > 0)
-        .ok_or_else(|| "give a number with s, ms, us or ns".into())
+fn sort_help() -> String {
+    let keys = key_names().join(", ");
+    format!("The keys that make a row: {keys}, or a tracepoint's field")
+}
+
+/// In nanoseconds.
+fn parse_duration(text: &str) -> Result<u64, &'static str> {
+    const ADVICE: &str = "give a number with s, ms, us or ns";
+    let unit = text.trim_start_matches(|character: char| character.is_ascii_digit());
+    let number = &text[..text.len() - unit.len()];
+    let number: u64 = number.parse().map_err(|_| ADVICE)?;
+    let scale = match unit.trim() {
+        "" | "ns" => 1,
+        "us" => 1_000,
+        "ms" => 1_000_000,
+        "s" => 1_000_000_000,
+        _ => return Err(ADVICE),
+    };
+    match number.checked_mul(scale) {
+        Some(0) | None => Err(ADVICE),
+        Some(duration) => Ok(duration),
+    }
+}
+
+/// What a recording holds, as far as the flags' defaults and limits depend on it.
+struct Contents {
+    chains: bool,
+    /// Other than those that stand for call chains.
+    branches: bool,
+    context_switches: bool,
+    only_tracepoints: bool,
+    recorded_with_latency: bool,
+}
+
+impl Contents {
+    fn of(header: &Header) -> Contents {
+        let all = header.events.iter().map(|event| &event.attr);
+        let sampled: Vec<_> = all.clone().filter(|it| !it.is_dummy()).collect();
+        let context_switches = all
+            .clone()
+            .any(|it| it.flags.contains(AttrFlags::CONTEXT_SWITCH));
+        let command_line = header.features.command_line().unwrap_or_default();
+
+        Contents {
+            chains: sampled
+                .iter()
+                .any(|it| it.sample_type.contains(SampleType::CALLCHAIN)),
+            branches: sampled.iter().any(|it| {
+                it.sample_type.contains(SampleType::BRANCH_STACK)
+                    && !it.branch_sample_type.contains(BranchSampleType::CALL_STACK)
+            }),
+            context_switches,
+            only_tracepoints: !sampled.is_empty()
+                && sampled.iter().all(|it| it.kind == attr::TYPE_TRACEPOINT),
+            recorded_with_latency: context_switches && command_line.contains(&&b"--latency"[..]),
+        }
+    }
 }
 
 impl TableFlags {
@@ -156,180 +212,195 @@ impl TableFlags {
     pub fn configure_report(&mut self) {
         let settings = config::get();
         self.configure(settings.children);
-        self.no_group |= !self.group && settings.group == Some(false);
+        if settings.group == Some(false) && !self.group {
+            self.no_group = true;
+        }
         self.percent_limit = self.percent_limit.or(settings.percent_limit);
         self.usual_sort.clone_from(&settings.sort_order);
     }
 
     /// Fills in what `report` and `top` are both configured with.
     pub fn configure(&mut self, children: Option<bool>) {
-        self.no_children |= !self.children && children == Some(false);
-        self.percentage = self
-            .percentage
-            .take()
-            .or_else(|| config::get().relative.then(|| "relative".into()));
+        if children == Some(false) && !self.children {
+            self.no_children = true;
+        }
+        if Percentage::is_relative(self.percentage) {
+            self.percentage = Some(Percentage::Relative);
+        }
     }
 
+    /// Fails where the flags contradict each other, or ask for what was not recorded.
     pub fn resolve(
         &self,
         header: &Header,
         traces: &TraceText,
-        selection: Selection,
+        mut selection: Selection,
     ) -> anyhow::Result<(Spec, Layout)> {
-        let attrs = || {
-            header
-                .events
-                .iter()
-                .map(|event| &event.attr)
-                .filter(|attr| !attr.is_dummy())
-        };
-        let has_chains = attrs().any(|attr| attr.sample_type.contains(SampleType::CALLCHAIN));
-        let has_branches = attrs().any(|attr| {
-            attr.sample_type.contains(SampleType::BRANCH_STACK)
-                && !attr
-                    .branch_sample_type
-                    .contains(BranchSampleType::CALL_STACK)
-        });
+        let contents = Contents::of(header);
         anyhow::ensure!(
-            has_branches || !self.branch_stack,
+            contents.branches || !self.branch_stack,
             "the recording has no branches; record with -b"
         );
-        let branches = has_branches && !self.no_branch_stack;
+        let graph = self.graph_style(&contents)?;
+        let columns = self.columns(&contents, traces)?;
+        let layout = self.layout(graph, &columns);
+        selection.parallelism = self.parallelism_ranges()?;
 
-        let usual = config::get().graph;
-        let mut graph = GraphStyle {
-            min_percent: self.percent_limit.unwrap_or(usual.min_percent),
-            ..usual
+        let shows_chains = graph.kind != GraphKind::None || columns.has_children();
+        let mut spec = Spec {
+            selection,
+            relative: self.percentage == Some(Percentage::Relative),
+            grouping: self.grouping(),
+            branches: self.counts_branches(&contents),
+            call_order: graph.order.unwrap_or(self.usual_call_order()),
+            inlines: !self.stacks.frames.no_inline,
+            full_paths: self.stacks.full_source_path,
+            nanoseconds: self.stacks.ns,
+            raw_trace: self.raw_trace,
+            ..Spec::new(columns)
         };
-        if graph.kind == GraphKind::None && !self.call_graph.is_empty() {
-            graph.kind = GraphKind::Graph;
+        if shows_chains && self.uses_chains(&contents) {
+            spec.stack_depth = self.stacks.frames.depth();
+            spec.graph_lines = graph.lines;
         }
-        graph.order = graph.order.filter(|_| !self.inverted);
-        graph = self
-            .call_graph
-            .iter()
-            .try_fold(graph, |graph, words| graph.with(words))
-            .map_err(UsageError)?;
-        let wants_graph = !self.call_graph.is_empty() && graph.kind != GraphKind::None;
-        anyhow::ensure!(
-            has_chains || !wants_graph,
-            "the recording has no call chains; record with -g"
-        );
-        if self.no_call_graph {
-            graph.kind = GraphKind::None;
+        if let Some(quantum) = self.time_quantum {
+            spec.time_slice = quantum;
         }
-        if self.hierarchy && (self.fields.is_some() || self.children) {
-            return Err(
-                UsageError("--hierarchy goes with neither -F nor --children".into()).into(),
-            );
-        }
-        let uses_chains = has_chains && !branches;
 
-        let has_switches = header
-            .events
-            .iter()
-            .any(|event| event.attr.flags.contains(AttrFlags::CONTEXT_SWITCH));
-        let all_tracepoints =
-            attrs().all(|attr| attr.kind == attr::TYPE_TRACEPOINT) && attrs().next().is_some();
-        let extra = [
-            (self.show_cpu_utilization, Measure::System),
-            (self.show_cpu_utilization, Measure::User),
-            (self.show_nr_samples, Measure::Samples),
-            (self.show_total_period, Measure::Period),
-        ];
+        anyhow::ensure!(
+            contents.context_switches || !spec.query(traces).needs_parallelism(),
+            "latency and parallelism need context switches; record with --latency"
+        );
+        Ok((spec, layout))
+    }
+
+    fn counts_branches(&self, contents: &Contents) -> bool {
+        contents.branches && !self.no_branch_stack
+    }
+
+    fn uses_chains(&self, contents: &Contents) -> bool {
+        contents.chains && !self.counts_branches(contents)
+    }
+
+    fn usual_call_order(&self) -> CallOrder {
+        if self.no_children && !self.inverted {
+            CallOrder::Callee
+        } else {
+            CallOrder::Caller
+        }
+    }
+
+    fn grouping(&self) -> Grouping {
+        if self.group {
+            Grouping::Forced
+        } else if self.no_group {
+            Grouping::Apart
+        } else {
+            Grouping::AsRecorded
+        }
+    }
+
+    fn graph_style(&self, contents: &Contents) -> anyhow::Result<GraphStyle> {
+        let is_asked_for = !self.call_graph.is_empty();
+        let mut style = config::get().graph;
+        if let Some(limit) = self.percent_limit {
+            style.min_percent = limit;
+        }
+        if is_asked_for && style.kind == GraphKind::None {
+            style.kind = GraphKind::Graph;
+        }
+        if self.inverted {
+            style.order = None;
+        }
+        for words in &self.call_graph {
+            style = style.with(words).map_err(UsageError)?;
+        }
+
+        if is_asked_for && style.kind != GraphKind::None && !contents.chains {
+            anyhow::bail!("the recording has no call chains; record with -g");
+        }
+        if self.no_call_graph {
+            style.kind = GraphKind::None;
+        }
+        Ok(style)
+    }
+
+    fn columns(&self, contents: &Contents, traces: &TraceText) -> anyhow::Result<Columns> {
+        if self.hierarchy && (self.fields.is_some() || self.children) {
+            let message = "--hierarchy goes with neither -F nor --children";
+            return Err(UsageError(message.into()).into());
+        }
+
+        let branches = self.counts_branches(contents);
+        let default_sort = if branches {
+            Columns::BRANCH_SORT
+        } else if contents.only_tracepoints {
+            "trace"
+        } else {
+            self.usual_sort.as_deref().unwrap_or(Columns::DEFAULT_SORT)
+        };
+        let latency = if self.latency {
+            Latency::First
+        } else if contents.recorded_with_latency {
+            Latency::Beside
+        } else {
+            Latency::Hidden
+        };
+        let without_children = self.no_children || self.no_call_graph || self.hierarchy;
         let choice = Choice {
             sort: self.sort.as_deref(),
             fields: self.fields.as_deref(),
-            default_sort: if branches {
-                Columns::BRANCH_SORT
-            } else if all_tracepoints {
-                "trace"
-            } else {
-                self.usual_sort.as_deref().unwrap_or(Columns::DEFAULT_SORT)
-            },
-            children: uses_chains && !self.no_children && !self.no_call_graph && !self.hierarchy,
-            latency: match header.features.command_line() {
-                _ if self.latency => Latency::First,
-                Some(words) if has_switches && words.contains(&&b"--latency"[..]) => {
-                    Latency::Beside
-                }
-                _ => Latency::Hidden,
-            },
-            extra: extra
-                .into_iter()
-                .filter(|(wanted, _)| *wanted)
-                .map(|(_, measure)| measure)
-                .collect(),
+            default_sort,
+            children: self.uses_chains(contents) && !without_children,
+            latency,
+            extra: self.extra_measures(),
         };
+
         let columns =
             Columns::choose(&choice, &|word| traces.has_field(word)).map_err(UsageError)?;
         anyhow::ensure!(
             branches || !columns.keys.iter().any(Key::needs_branches),
             "the keys of branches need a recording made with -b"
         );
+        Ok(columns)
+    }
 
-        let usual_order = if self.no_children && !self.inverted {
-            CallOrder::Callee
-        } else {
-            CallOrder::Caller
-        };
-        let needs_chains = uses_chains && (graph.kind != GraphKind::None || columns.has_children());
-        let layout = Layout {
+    fn extra_measures(&self) -> Vec<Measure> {
+        let mut measures = Vec::new();
+        if self.show_cpu_utilization {
+            measures.extend([Measure::System, Measure::User]);
+        }
+        if self.show_nr_samples {
+            measures.push(Measure::Samples);
+        }
+        if self.show_total_period {
+            measures.push(Measure::Period);
+        }
+        measures
+    }
+
+    fn layout(&self, graph: GraphStyle, columns: &Columns) -> Layout {
+        Layout {
             separator: self.field_separator.clone(),
-            widths: self
-                .column_widths
-                .iter()
-                .map(|&width| width.into())
-                .collect(),
+            widths: self.column_widths.iter().map(|&it| it.into()).collect(),
             percent_limit: self.percent_limit.unwrap_or(0.0),
             graph,
             hierarchy: self.hierarchy,
-            keeps_titles: false,
             symbol_leads: self.fields.is_none()
                 && self.sort.is_some()
                 && columns.keys.first() == Some(&Key::SYMBOL),
             ..Layout::default()
+        }
+    }
+
+    fn parallelism_ranges(&self) -> Result<Vec<RangeInclusive<i32>>, UsageError> {
+        let Some(list) = &self.parallelism else {
+            return Ok(Vec::new());
         };
-        let defaults = Spec::new(columns);
-        let parallelism = self.parallelism.as_deref().map(|list| {
-            parse_cpus(list).map_err(|_| {
-                UsageError(format!(
-                    "--parallelism takes a list such as 1,4-8, not `{list}`"
-                ))
-            })
-        });
-        let spec = Spec {
-            selection: Selection {
-                parallelism: parallelism.transpose()?.unwrap_or_default(),
-                ..selection
-            },
-            relative: self.percentage.as_deref() == Some("relative"),
-            grouping: if self.group {
-                Grouping::Forced
-            } else if self.no_group {
-                Grouping::Apart
-            } else {
-                Grouping::AsRecorded
-            },
-            branches,
-            stack_depth: if needs_chains {
-                self.stacks.frames.depth()
-            } else {
-                0
-            },
-            call_order: graph.order.unwrap_or(usual_order),
-            inlines: !self.stacks.frames.no_inline,
-            graph_lines: graph.lines && needs_chains,
-            full_paths: self.stacks.full_source_path,
-            time_slice: self.time_quantum.unwrap_or(defaults.time_slice),
-            nanoseconds: self.stacks.ns,
-            raw_trace: self.raw_trace,
-            ..defaults
-        };
-        anyhow::ensure!(
-            has_switches || !spec.needs_parallelism(),
-            "latency and parallelism need context switches; record with --latency"
-        );
-        Ok((spec, layout))
+        parse_cpus(list).map_err(|_| {
+            UsageError(format!(
+                "--parallelism takes a list such as 1,4-8, not `{list}`"
+            ))
+        })
     }
 }

@@ -3,17 +3,16 @@
 use perfdata::Sample;
 use perfdata::sample::Branch;
 
-use super::{Context, Dimensions, Profile};
+use super::{Context, Profile};
 use crate::engine::{Visit, Visitor};
-use crate::filter::Selection;
+use crate::query::Query;
 use crate::resolver::Resolver;
 use crate::stacks::{StackId, StackTable, Weight};
 
 /// The visitor that makes a profile. It sees samples in no order, so it leaves the parallelism of
 /// each context at 0; [`Profile::collect`] fills that in.
 pub struct Collector<'a> {
-    dimensions: Dimensions<'a>,
-    selection: &'a Selection,
+    query: &'a Query,
     pub profile: Profile,
     /// That of the current sample. Like `key`, it is kept only to save an allocation.
     context: Context,
@@ -23,10 +22,9 @@ pub struct Collector<'a> {
 }
 
 impl<'a> Collector<'a> {
-    pub fn new(dimensions: Dimensions<'a>, selection: &'a Selection) -> Collector<'a> {
+    pub fn new(query: &'a Query) -> Collector<'a> {
         Collector {
-            dimensions,
-            selection,
+            query,
             profile: Profile::default(),
             context: Context::default(),
             recent_context_ids: [0; 8],
@@ -44,7 +42,7 @@ impl<'a> Collector<'a> {
     ) {
         let sample = visit.sample;
         self.fill_context(visit, resolver);
-        if !self.dimensions.branches {
+        if !self.query.dimensions.branches {
             let stack = self.intern_stack(sample, resolver);
             let weight = Weight::of_sample(sample.period);
             return weigh(&mut self.profile.table, stack, weight);
@@ -61,12 +59,12 @@ impl<'a> Collector<'a> {
     #[inline]
     fn fill_context(&mut self, visit: &Visit, resolver: &mut Resolver) {
         let sample = visit.sample;
-        let wanted = &self.dimensions;
+        let wanted = &self.query.dimensions;
         let context = &mut self.context;
 
         context.event = visit.event;
         context.mode = sample.mode;
-        context.hidden = is_hidden(self.selection, sample, resolver);
+        context.hidden = !self.query.selection.admits_sample(sample, resolver);
         if wanted.comm {
             context.comm = Some(resolver.comm());
         }
@@ -82,7 +80,7 @@ impl<'a> Collector<'a> {
         if let Some(slice) = wanted.time_slice {
             context.time = sample.time - sample.time % slice.max(1);
         }
-        if let Some(write_label) = wanted.label {
+        if let Some(write_label) = &self.query.labeler {
             let label = context.label.get_or_insert_default();
             label.clear();
             write_label(visit, resolver, label);
@@ -92,7 +90,7 @@ impl<'a> Collector<'a> {
     #[inline]
     fn intern_stack(&mut self, sample: &Sample, resolver: &mut Resolver) -> StackId {
         let context = self.context_id();
-        let depth = self.dimensions.stack_depth;
+        let depth = self.query.dimensions.stack_depth;
         self.key.clear();
         if depth == 0 || self.context.hidden {
             self.key.extend([context, resolver.leaf(sample).0]);
@@ -132,15 +130,4 @@ impl Visitor for Collector<'_> {
     fn sample(&mut self, visit: &Visit, resolver: &mut Resolver) {
         self.intern(visit, resolver, StackTable::add_weight);
     }
-}
-
-#[inline]
-fn is_hidden(selection: &Selection, sample: &Sample, resolver: &Resolver) -> bool {
-    if !selection.admits_thread(sample.pid, sample.tid)
-        || selection.hidden_modes.contains(&sample.mode)
-    {
-        return true;
-    }
-    !selection.comms.is_empty()
-        && !selection.admits_comm(&resolver.timeline.comm_name(resolver.comm()))
 }

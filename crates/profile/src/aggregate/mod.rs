@@ -4,56 +4,18 @@ mod collector;
 mod latency;
 
 use hashbrown::HashMap;
+use perfdata::CpuMode;
 use perfdata::sample::Branch;
-use perfdata::{CpuMode, SampleType};
 
 use crate::catalog::{Catalog, FrameId};
 use crate::engine::{Error, Request, Summary, Visit, Visitor};
 use crate::filter::Selection;
+use crate::query::Query;
 use crate::resolver::Resolver;
 use crate::session::Session;
 use crate::stacks::{StackTable, Weight};
 use crate::timeline::CommId;
 pub use collector::Collector;
-
-/// Appends text that tells samples apart, such as the fields of a tracepoint.
-pub type Labeler<'a> = &'a (dyn Fn(&Visit, &mut Resolver, &mut Vec<u8>) + Sync);
-
-/// What is kept of a sample besides its event, its mode and its frame.
-#[derive(Clone, Copy, Default)]
-pub struct Dimensions<'a> {
-    pub comm: bool,
-    pub pid: bool,
-    pub tid: bool,
-    pub cpu: bool,
-    /// How many threads were running. This takes a pass in time order.
-    pub parallelism: bool,
-    /// The width of a slice of time, in nanoseconds.
-    pub time_slice: Option<u64>,
-    pub label: Option<Labeler<'a>>,
-    /// How many addresses of a call chain are kept.
-    pub stack_depth: usize,
-    /// Each branch counts, in place of its sample: its source is the frame, and its target the
-    /// stack.
-    pub branches: bool,
-}
-
-impl Dimensions<'_> {
-    /// The fields of a sample that have to be decoded.
-    pub fn fields(&self) -> SampleType {
-        let mut fields = SampleType::empty();
-        if self.stack_depth > 0 {
-            fields |= Resolver::STACK_FIELDS;
-        }
-        if self.branches {
-            fields |= SampleType::BRANCH_STACK;
-        }
-        if self.label.is_some() {
-            fields |= SampleType::all();
-        }
-        fields
-    }
-}
 
 /// The circumstances of a sample. What the dimensions leave out is at its default.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -109,15 +71,13 @@ pub struct Profile {
 }
 
 impl Profile {
-    /// Reads the whole recording.
+    /// Reads the whole recording. `request` gives the window, the workers and the progress.
     pub fn collect(
         session: &Session,
-        request: &Request,
-        dimensions: Dimensions,
-        selection: &Selection,
+        query: &Query,
+        request: Request,
     ) -> Result<(Profile, Summary), Error> {
-        let (profile, _, summary) =
-            Profile::collect_with(session, request, dimensions, selection, || ())?;
+        let (profile, _, summary) = Profile::collect_with(session, query, request, || ())?;
         Ok((profile, summary))
     }
 
@@ -125,22 +85,17 @@ impl Profile {
     /// visitor's `sample` is called.
     pub fn collect_with<V: Visitor>(
         session: &Session,
-        request: &Request,
-        dimensions: Dimensions,
-        selection: &Selection,
+        query: &Query,
+        request: Request,
         new_visitor: impl Fn() -> V + Sync,
     ) -> Result<(Profile, Vec<V>, Summary), Error> {
-        let request = Request {
-            fields: request.fields | dimensions.fields(),
-            preload_depth: Some(dimensions.stack_depth),
-            ..request.clone()
-        };
+        let request = query.request(request);
         let new_worker = || CollectorAnd {
-            collector: Collector::new(dimensions, selection),
+            collector: Collector::new(query),
             visitor: new_visitor(),
         };
-        if dimensions.parallelism {
-            return latency::collect(session, &request, selection, new_worker);
+        if query.needs_parallelism() {
+            return latency::collect(session, &request, &query.selection, new_worker);
         }
 
         let (workers, summary) = session.run(&request, new_worker)?;

@@ -242,21 +242,15 @@ fn is_word(byte: u8) -> bool {
 
 /// The kernel and whatever has samples; with `-d`, whatever it names.
 fn searched_objects(session: &Session, selection: &Selection) -> Vec<Arc<Object>> {
-    if selection.objects.is_empty() {
+    let Some(names) = &selection.objects else {
         return sampled_objects(session);
-    }
-    let is_named = |it: &Arc<Object>| {
-        selection
-            .objects
-            .iter()
-            .any(|name| [it.short_name(), it.path()].contains(&name.as_bytes()))
     };
-    session
-        .timeline()
-        .objects()
-        .into_iter()
-        .filter(is_named)
-        .collect()
+    let mut objects = session.timeline().objects();
+    objects.retain(|object| {
+        let own = [object.short_name(), object.path()];
+        names.iter().any(|name| own.contains(&name.as_bytes()))
+    });
+    objects
 }
 
 /// Suggestions, the likeliest first.

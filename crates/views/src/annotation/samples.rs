@@ -7,9 +7,7 @@ use base::text::printable;
 use base::{BuildId, LinkAddress, MachineId};
 use bstr::BString;
 use hashbrown::HashMap;
-use profile::{
-    Catalog, Detail, Dimensions, Error, Frame, Profile, Request, Selection, Session, Summary,
-};
+use profile::{Catalog, Error, Frame, Profile, Query, Request, Selection, Session, Summary};
 use symbols::{ObjectKind, Position};
 
 /// A function with its samples.
@@ -106,24 +104,17 @@ impl Samples {
         request: &Request,
         selection: &Selection,
     ) -> Result<(Samples, Summary), Error> {
-        let detail = Detail {
-            addresses: true,
-            merge_unmapped: true,
-            ..Detail::default()
-        };
-        let request = Request {
-            detail,
-            ..request.clone()
-        };
-        let (profile, summary) =
-            Profile::collect(session, &request, Dimensions::default(), selection)?;
+        let mut query = Query::new(selection.clone());
+        query.detail.addresses = true;
+        query.detail.merge_unmapped = true;
+        let (profile, summary) = Profile::collect(session, &query, request.clone())?;
         Ok((
             Samples::from_profile(&session.catalog(), &profile, selection),
             summary,
         ))
     }
 
-    /// `profile` was made with [`Detail::addresses`]. What `selection` leaves out counts only
+    /// `profile` was made with [`profile::Detail::addresses`]. What `selection` leaves out counts only
     /// towards the totals.
     pub fn from_profile(catalog: &Catalog, profile: &Profile, selection: &Selection) -> Samples {
         let mut samples = Samples::default();

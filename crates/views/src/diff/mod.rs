@@ -1,65 +1,70 @@
 //! `diff`: what changed from a baseline to one or more other recordings.
+//!
+//! [`Spec::read`] folds each recording. A [`Comparison`] then pairs their events, binaries and
+//! functions, and gives tables and pictures.
 
 mod events;
 mod matching;
 mod noise;
 mod picture;
+mod stable_name;
 mod table;
 mod text;
 
 use base::Diagnostic;
-use profile::{Context, Detail, Dimensions, Profile, Request, Selection, Session, Summary};
+use profile::{Context, Profile, Query, Request, Selection, Session, Summary};
 
-use crate::report::{Choice, Columns, End, FrameKey, Key};
+use crate::report::{self, Choice, Column, Columns, Key};
+use crate::trace_text::TraceText;
 use events::Pairing;
-use matching::Renames;
+use matching::Matching;
 pub use noise::DEFAULT_FLOOR;
 pub use table::{Regression, Table};
 pub use text::{Compute, Layout, write};
 
 #[derive(Clone, Debug)]
 pub struct Spec {
-    pub keys: Vec<Key>,
+    /// From [`parse_keys`].
+    pub columns: Columns,
     pub selection: Selection,
     /// Percentages are of the samples that the selection admits.
     pub relative: bool,
     /// Event counts are compared, and not shares of each total.
     pub absolute: bool,
-    /// The share by which a count may differ between two runs of the same program, beyond sampling noise.
+    /// The share by which two runs of one program may differ, beyond sampling noise.
     pub noise_floor: f64,
     /// How many addresses of a call chain are kept; only a picture needs any.
     pub stack_depth: usize,
     pub inlines: bool,
 }
 
-/// The keys of `-s`. Those that mean nothing in another recording are refused.
-pub fn parse_keys(sort: Option<&str>) -> Result<Vec<Key>, String> {
-    use FrameKey::{Object, SourceFile, SourceLine, Symbol};
-    let keys = Columns::choose(
-        &Choice {
-            sort,
-            default_sort: "dso,symbol",
-            ..Choice::default()
-        },
-        &|_| false,
-    )?
-    .keys;
-    let is_comparable = |key: &Key| {
-        matches!(key, Key::Comm | Key::Pid | Key::Tid | Key::Tgid | Key::Cpu)
-            || matches!(
-                key,
-                Key::Frame(Object | Symbol | SourceLine | SourceFile, End::Sampled)
-            )
-    };
-    if keys.is_empty() || !keys.iter().all(is_comparable) {
-        let sort = sort.unwrap_or_default();
-        return Err(format!(
-            "cannot compare by `{sort}`; the keys are comm, pid, tid, tgid, cpu, dso, sym, srcline and srcfile"
-        ));
-    }
-    Ok(keys)
+/// The names of the keys that `diff` takes, for help and error messages.
+pub fn key_names() -> Vec<&'static str> {
+    Key::comparable_keys().map(Key::name).collect()
 }
 
+/// The keys of `-s`. Those that mean nothing in another recording are refused.
+pub fn parse_keys(sort: Option<&str>) -> Result<Columns, String> {
+    let choice = Choice {
+        sort,
+        default_sort: "dso,symbol",
+        ..Choice::default()
+    };
+    let mut columns = Columns::choose(&choice, &|_| false)?;
+    let keys = &columns.keys;
+    if keys.is_empty() || !keys.iter().all(Key::is_comparable) {
+        return Err(format!(
+            "cannot compare by `{}`; the keys are {}",
+            sort.unwrap_or_default(),
+            key_names().join(", ")
+        ));
+    }
+    // A comparison has figures of its own.
+    columns.shown = keys.iter().cloned().map(Column::Key).collect();
+    Ok(columns)
+}
+
+/// A recording that has been read.
 pub struct Recording {
     pub session: Session,
     pub summary: Summary,
@@ -73,45 +78,31 @@ impl Recording {
 }
 
 impl Spec {
-    /// `request` gives the window and the progress.
+    /// `request` gives the window, the workers and the progress.
     pub fn read(&self, session: Session, request: Request) -> Result<Recording, profile::Error> {
-        let has = |is_it: fn(&Key) -> bool| self.keys.iter().any(is_it);
-        let lines = has(|key| {
-            matches!(
-                key,
-                Key::Frame(FrameKey::SourceLine | FrameKey::SourceFile, _)
-            )
-        });
-        let detail = Detail {
-            inlines: self.inlines && self.stack_depth > 0,
-            lines,
-            merge_unmapped: true,
-            addresses: false,
-        };
-        let dimensions = Dimensions {
-            comm: true,
-            pid: has(|key| *key == Key::Tgid),
-            tid: has(|key| matches!(key, Key::Pid | Key::Tid)),
-            cpu: has(|key| *key == Key::Cpu),
-            stack_depth: self.stack_depth,
-            ..Dimensions::default()
-        };
-        // Commands are chosen once it is known which were renamed.
-        let threads = Selection {
-            comms: Vec::new(),
-            ..self.selection.clone()
-        };
-        let (profile, summary) = Profile::collect(
-            &session,
-            &Request { detail, ..request },
-            dimensions,
-            &threads,
-        )?;
+        let query = self.query(&TraceText::new(&session.header));
+        let (profile, summary) = Profile::collect(&session, &query, request)?;
         Ok(Recording {
             session,
             summary,
             profile,
         })
+    }
+
+    /// That of a report with the same keys.
+    fn query(&self, traces: &TraceText) -> Query {
+        let report = report::Spec {
+            selection: self.selection.clone(),
+            stack_depth: self.stack_depth,
+            inlines: self.inlines,
+            ..report::Spec::new(self.columns.clone())
+        };
+        let mut query = report.query(traces);
+        query.detail.merge_unmapped = true;
+        // Commands are filtered later, once it is known which were renamed.
+        query.dimensions.comm = true;
+        query.selection.comms = None;
+        query
     }
 }
 
@@ -119,37 +110,35 @@ pub struct Comparison<'a> {
     spec: &'a Spec,
     /// The baseline comes first.
     recordings: &'a [Recording],
-    renames: Renames,
+    matching: Matching,
     /// The spec's, where a renamed object or command goes by all of its names.
     selection: Selection,
     pairings: Vec<Pairing>,
+    /// Some event is compared with a different one, since the recordings share none.
+    pub mixes_events: bool,
     pub diagnostics: Vec<Diagnostic>,
 }
 
 impl<'a> Comparison<'a> {
     /// `recordings` is the baseline and at least one other.
     pub fn new(spec: &'a Spec, recordings: &'a [Recording]) -> Comparison<'a> {
-        let empty = recordings.iter().filter(|recording| recording.is_empty());
-        let mut diagnostics: Vec<_> = empty
-            .map(|it| Diagnostic::warning(format!("{} has no samples", it.session.path.display())))
-            .collect();
-        let pairings = events::pair(recordings, &mut diagnostics);
-        let renames = Renames::find(recordings, &mut diagnostics);
+        let mut diagnostics = Vec::new();
+        for empty in recordings.iter().filter(|recording| recording.is_empty()) {
+            let path = empty.session.path.display();
+            diagnostics.push(Diagnostic::warning(format!("{path} has no samples")));
+        }
+        let paired = events::pair(recordings, &mut diagnostics);
+        let matching = Matching::find(recordings, &mut diagnostics);
+
         Comparison {
             spec,
             recordings,
-            selection: renames.widen(&spec.selection),
-            renames,
-            pairings,
+            selection: matching.widen(&spec.selection),
+            matching,
+            pairings: paired.pairings,
+            mixes_events: paired.mixes_events,
             diagnostics,
         }
-    }
-
-    /// Whether some event is compared with another for want of its like.
-    pub fn mixes_events(&self) -> bool {
-        self.diagnostics
-            .iter()
-            .any(|line| line.message.starts_with(events::DIFFERENT))
     }
 
     /// One for each event of the baseline that has a counterpart.
@@ -160,13 +149,10 @@ impl<'a> Comparison<'a> {
             .collect()
     }
 
+    /// Whether a context passes the filters, now also that of commands.
     fn admits(&self, recording: &Recording, context: &Context) -> bool {
-        let comm = || {
-            context.comm.is_some_and(|comm| {
-                self.selection
-                    .admits_comm(&recording.session.timeline().comm_name(comm))
-            })
-        };
-        !context.hidden && (self.selection.comms.is_empty() || comm())
+        let timeline = recording.session.timeline();
+        let comm = context.comm.map(|comm| timeline.comm_name(comm));
+        !context.hidden && self.selection.admits_comm(&comm.unwrap_or_default())
     }
 }

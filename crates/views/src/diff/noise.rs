@@ -1,4 +1,5 @@
-//! Whether two counts differ by more than two runs of the same program would. `web/page/view.js` has the same rule.
+//! Whether two counts differ by more than two runs of the same program would.
+//! `web/page/view.js` has the same rule.
 
 use profile::Weight;
 
@@ -25,7 +26,8 @@ impl Noise {
 
     /// `scale` multiplies `after`, which makes shares comparable.
     pub fn explains(&self, before: Weight, after: Weight, scale: f64) -> bool {
-        let (old, new) = (before.period as f64, after.period as f64 * scale);
+        let old = before.period as f64;
+        let new = after.period as f64 * scale;
         // A count of n samples has a variance of n, and each stands for its period.
         let variance =
             old.powi(2) / before.samples.max(1) as f64 + new.powi(2) / after.samples.max(1) as f64;

@@ -1,13 +1,15 @@
-//! Differential flame graphs: the baseline against the last recording, on the first event that both have.
+//! Differential flame graphs: the baseline against the last recording, on the first event that
+//! both have.
 
 use std::borrow::Cow;
 use std::io;
 
 use base::text::counted;
+use profile::Weight;
 use serde_json::{Value, json};
 
-use super::matching::stable_name;
 use super::noise::Noise;
+use super::stable_name::stable_name;
 use super::{Comparison, Recording};
 use crate::export::html::document::{Cell, Document};
 use crate::export::names::{Binary, Function, Kind, Named};
@@ -15,71 +17,169 @@ use crate::export::stacks::{Sorted, Stacks, Track};
 use crate::export::svg::{Colour, Flame, Label, blend};
 use crate::export::{EventLabel, Output, html};
 use crate::numbered::Numbered;
+use crate::report::cells::CommonNames;
 
 const UNCHANGED: Colour = [222, 224, 229];
-const MORE: [Colour; 2] = [[252, 220, 217], [244, 92, 82]];
-const LESS: [Colour; 2] = [[217, 231, 252], [82, 148, 244]];
+const FAINT_RED: Colour = [252, 220, 217];
+const RED: Colour = [244, 92, 82];
+const FAINT_BLUE: Colour = [217, 231, 252];
+const BLUE: Colour = [82, 148, 244];
 
-/// The tracks stand for the recordings.
+/// The two recordings stand in the place of a track's event.
 const BEFORE: usize = 0;
 const AFTER: usize = 1;
 
+/// A function as it is in every recording.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct CommonFunction<'a> {
+    name: Option<Cow<'a, str>>,
+    object: Option<&'a str>,
+    kind: Kind,
+    inlined: bool,
+}
+
+impl<'a> CommonFunction<'a> {
+    fn into_label(self) -> Label<'a> {
+        let text = self.name.unwrap_or_else(|| {
+            let binary = self.object.map(all_builds);
+            let unnamed = Named {
+                name: None,
+                binary: binary.as_ref(),
+                kind: self.kind,
+                inlined: self.inlined,
+            };
+            unnamed.label().into_owned().into()
+        });
+        Label {
+            text,
+            kind: self.kind,
+            inlined: self.inlined,
+        }
+    }
+}
+
+/// Stands for all builds of a binary.
+fn all_builds(name: &str) -> Binary {
+    Binary {
+        path: name.into(),
+        short_name: name.into(),
+        build_id: None,
+    }
+}
+
+/// What each node of a flame graph weighs in the two recordings, with all that it calls.
+struct Change {
+    before: Vec<Weight>,
+    after: Vec<Weight>,
+    /// Multiplies the later weights, which makes shares comparable.
+    scale: f64,
+    noise: Noise,
+}
+
+impl Change {
+    fn new<K>(sorted: &Sorted<K>, noise: Noise, absolute: bool) -> Change {
+        let [before, after] = [BEFORE, AFTER].map(|side| {
+            let mut weights = sorted.own_weights(|track| track.event == side);
+            sorted.tree.accumulate(&mut weights);
+            weights
+        });
+        let scale = if absolute {
+            1.0
+        } else {
+            total(&before) / total(&after)
+        };
+        Change {
+            before,
+            after,
+            scale,
+            noise,
+        }
+    }
+
+    /// A node's colour, and the figures of its tooltip.
+    fn look_of(&self, node: usize) -> (Colour, String) {
+        let before = self.before[node];
+        let after = self.after[node];
+        let old = before.period as f64;
+        let new = after.period as f64 * self.scale;
+        let samples = counted(after.samples, "sample");
+        let growth = 100.0 * (new - old) / total(&self.before);
+        let figures = format!("{samples}, {} before, {growth:+.2}%", before.samples);
+
+        if self.noise.explains(before, after, self.scale) {
+            return (UNCHANGED, figures + ", within noise");
+        }
+        let strength = (new - old).abs() / old.max(new);
+        if new > old {
+            (blend(FAINT_RED, RED, strength), figures)
+        } else {
+            (blend(FAINT_BLUE, BLUE, strength), figures)
+        }
+    }
+}
+
+/// The period of the root, and never 0.
+fn total(weights: &[Weight]) -> f64 {
+    weights[0].period.max(1) as f64
+}
+
 impl Comparison<'_> {
     fn sides(&self) -> [&Recording; 2] {
-        [
-            &self.recordings[0],
-            &self.recordings[self.recordings.len() - 1],
-        ]
+        let last = self.recordings.len() - 1;
+        [&self.recordings[0], &self.recordings[last]]
+    }
+
+    /// For each side, the index of the first event that both have.
+    fn drawn_events(&self) -> Option<[usize; 2]> {
+        let last = self.recordings.len() - 1;
+        let mut pairings = self.pairings.iter();
+        pairings.find_map(|pairing| Some([pairing[0]?, pairing[last]?]))
     }
 
     fn stacks(&self) -> Stacks {
         let mut stacks = Stacks::default();
-        let Some(events) = self
-            .pairings
-            .iter()
-            .find_map(|pairing| Some([pairing[0]?, (*pairing.last()?)?]))
-        else {
+        let Some(events) = self.drawn_events() else {
             return stacks;
         };
-        for (side, (recording, event)) in self.sides().into_iter().zip(events).enumerate() {
-            stacks
-                .events
-                .push(EventLabel::of(&recording.session.header.events[event]));
+
+        for (side, recording) in self.sides().into_iter().enumerate() {
+            let Recording {
+                session, profile, ..
+            } = recording;
+            let event = events[side];
+            let label = EventLabel::of(&session.header.events[event]);
+            stacks.events.push(label);
             let track = stacks.tracks.number(Track {
                 event: side,
                 host: String::new(),
                 pid: 0,
                 tid: 0,
             });
-            let contexts = recording.profile.contexts().iter();
-            let wanted: Vec<bool> = contexts
-                .map(|context| context.event == event && self.admits(recording, context))
-                .collect();
-            stacks.add(
-                &recording.session,
-                &recording.profile,
-                &self.selection,
-                |stack| wanted[stack.context].then_some(track),
-            );
+
+            let mut tracks = Vec::new();
+            for context in profile.contexts() {
+                let is_drawn = context.event == event && self.admits(recording, context);
+                tracks.push(is_drawn.then_some(track));
+            }
+            stacks.add(session, profile, &self.selection, |stack| {
+                tracks[stack.context]
+            });
         }
         stacks
     }
 
-    /// A function's name and its binary's, as they are in every recording.
-    fn identify<'a>(&'a self, function: Named<'a>) -> (Option<Cow<'a, str>>, Option<&'a str>) {
-        let name = |name| {
-            if function.kind == Kind::Thread {
-                self.renames.comm(name).into()
-            } else {
-                stable_name(name)
-            }
-        };
-        (
-            function.name.map(name),
-            function
-                .binary
-                .map(|binary| self.renames.object(&binary.short_name)),
-        )
+    fn identify<'a>(&'a self, function: Named<'a>) -> CommonFunction<'a> {
+        let name = function.name.map(|name| match function.kind {
+            Kind::Thread => self.matching.comm(name).into(),
+            _ => stable_name(name),
+        });
+        let object = function.binary.map(|binary| &*binary.short_name);
+        CommonFunction {
+            name,
+            object: object.map(|name| self.matching.object(name)),
+            kind: function.kind,
+            inlined: function.inlined,
+        }
     }
 
     fn noise<K>(&self, sorted: &Sorted<K>) -> Noise {
@@ -89,86 +189,29 @@ impl Comparison<'_> {
     /// A frame is as wide as it is after the change. Red ones grew, and blue ones shrank.
     pub fn write_svg(&self, title: &str, out: Output) -> io::Result<()> {
         let mut stacks = self.stacks();
-        let event = stacks
-            .events
-            .first()
-            .map(|event| event.name.clone())
-            .unwrap_or_default();
-        let sorted = stacks.sorted(|function| {
-            let (name, object) = self.identify(function);
-            let unnamed = || {
-                Named {
-                    binary: object.map(binary).as_ref(),
-                    ..function
-                }
-                .label()
-                .into_owned()
-                .into()
-            };
-            Label {
-                text: name.unwrap_or_else(unnamed),
-                kind: function.kind,
-                inlined: function.inlined,
-            }
-        });
-        let [before, after] = [BEFORE, AFTER].map(|side| {
-            let mut weights = sorted.own_weights(|track| track.event == side);
-            sorted.tree.accumulate(&mut weights);
-            weights
-        });
-        let (noise, total) = (self.noise(&sorted), before[0].period.max(1) as f64);
-        let scale = if self.spec.absolute {
-            1.0
-        } else {
-            total / after[0].period.max(1) as f64
-        };
-        let look_of = |node: usize, _: &Label| {
-            let (old, new) = (
-                before[node].period as f64,
-                after[node].period as f64 * scale,
-            );
-            let (is_noise, [faint, strong]) = (
-                noise.explains(before[node], after[node], scale),
-                if new > old { MORE } else { LESS },
-            );
-            let colour = if is_noise {
-                UNCHANGED
-            } else {
-                blend(faint, strong, (new - old).abs() / old.max(new))
-            };
-            let (samples, remark) = (
-                counted(after[node].samples, "sample"),
-                if is_noise { ", within noise" } else { "" },
-            );
-            (
-                colour,
-                format!(
-                    "{samples}, {} before, {:+.2}%{remark}",
-                    before[node].samples,
-                    100.0 * (new - old) / total
-                ),
-            )
-        };
+        let event = stacks.events.first().map(|event| event.name.clone());
+        let sorted = stacks.sorted(|function| self.identify(function).into_label());
+        let change = Change::new(&sorted, self.noise(&sorted), self.spec.absolute);
+
         let basis = if self.spec.absolute {
             "event counts"
         } else {
             "shares of each total"
         };
-        let (old, new) = (counted(before[0].samples, "sample"), after[0].samples);
+        let subtitle = format!(
+            "{}: {} before, {} after. Widths are those after; colours compare {basis}.",
+            event.unwrap_or_default(),
+            counted(change.before[0].samples, "sample"),
+            change.after[0].samples
+        );
         let flame = Flame {
             title,
-            subtitle: &format!(
-                "{event}: {old} before, {new} after. Widths are those after; colours compare {basis}."
-            ),
-            legend: &[
-                ("more", MORE[1]),
-                ("less", LESS[1]),
-                ("within noise", UNCHANGED),
-            ],
+            subtitle: &subtitle,
+            legend: &[("more", RED), ("less", BLUE), ("within noise", UNCHANGED)],
             tree: &sorted.tree,
             labels: &sorted.labels,
-            width_of: &|node| after[node].period,
-            look_of: &look_of,
+            width_of: &|node| change.after[node].period,
+            look_of: &|node, _| change.look_of(node),
         };
         flame.draw(out)
     }
@@ -176,60 +219,64 @@ impl Comparison<'_> {
     pub fn write_html(&self, title: &str, out: Output) -> io::Result<()> {
         let mut stacks = self.stacks();
         let events: Value = stacks.events.iter().take(1).map(html::event).collect();
-        let sorted =
-            stacks.sorted(|function| (self.identify(function), function.kind, function.inlined));
-        let mut document = Document::start(title, out)?;
-        let cells = sorted.entries.iter().map(|entry| Cell {
-            track: entry.track,
-            node: entry.node,
-            spot: 0,
-            weight: entry.weight,
-        });
-        document.add_slice(0, &cells.collect::<Vec<_>>())?;
+        let sorted = stacks.sorted(|function| self.identify(function));
 
-        let mut objects = Numbered::default();
-        let functions = sorted
-            .labels
-            .iter()
-            .map(|&((ref name, object), kind, inlined)| {
-                let (name, binary) = (
-                    name.as_deref().map(Into::into),
-                    object.map(|object| objects.number(object)),
-                );
-                html::function(&Function {
-                    name,
-                    binary,
-                    kind,
-                    inlined,
-                })
+        let mut cells = Vec::new();
+        for entry in &sorted.entries {
+            cells.push(Cell {
+                track: entry.track,
+                node: entry.node,
+                spot: 0,
+                weight: entry.weight,
             });
-        let (functions, noise): (Value, _) = (functions.collect(), self.noise(&sorted));
-        let track = |track: &Track| json!({ "input": track.event, "event": 0, "pid": 0, "tid": 0, "comm": 0 });
-        let remarks = self
-            .sides()
-            .into_iter()
-            .flat_map(|side| html::warnings(&side.session, &side.summary));
-        let tables = json!({
+        }
+        let mut document = Document::start(title, out)?;
+        document.add_slice(0, &cells)?;
+        document.finish(&sorted.tree.nodes, self.page_tables(&sorted, events))
+    }
+
+    /// As `web/page/data.js` reads them.
+    fn page_tables(&self, sorted: &Sorted<CommonFunction>, events: Value) -> Value {
+        let mut object_names = Numbered::default();
+        let mut functions = Vec::new();
+        for function in &sorted.labels {
+            functions.push(html::function(&Function {
+                name: function.name.as_deref().map(Into::into),
+                binary: function.object.map(|name| object_names.number(name)),
+                kind: function.kind,
+                inlined: function.inlined,
+            }));
+        }
+        let objects: Value = object_names
+            .iter()
+            .map(|name| html::object(&all_builds(name), &[]))
+            .collect();
+        let tracks: Value = sorted
+            .tracks
+            .iter()
+            .map(|it| json!({ "input": it.event, "event": 0, "pid": 0, "tid": 0, "comm": 0 }))
+            .collect();
+        let mut warnings: Vec<String> = self.diagnostics.iter().map(html::remark).collect();
+        for side in self.sides() {
+            warnings.extend(html::warnings(&side.session, &side.summary));
+        }
+
+        let noise = self.noise(sorted);
+        json!({
             "measure": "period",
-            "comparison": { "absolute": self.spec.absolute, "deviations": noise.deviations, "floor": noise.floor },
+            "comparison": {
+                "absolute": self.spec.absolute,
+                "deviations": noise.deviations,
+                "floor": noise.floor,
+            },
             "inputs": self.sides().map(|side| html::describe(&side.session)),
-            "warnings": self.diagnostics.iter().map(html::remark).chain(remarks).collect::<Value>(),
+            "warnings": warnings,
             "events": events,
-            "tracks": sorted.tracks.iter().map(track).collect::<Value>(),
+            "tracks": tracks,
             "slices": [],
-            "objects": objects.iter().map(|name| html::object(&binary(name), &[])).collect::<Value>(),
+            "objects": objects,
             "functions": functions,
             "listings": [],
-        });
-        document.finish(&sorted.tree.nodes, tables)
-    }
-}
-
-/// All builds of a binary together.
-fn binary(name: &str) -> Binary {
-    Binary {
-        path: name.into(),
-        short_name: name.into(),
-        build_id: None,
+        })
     }
 }

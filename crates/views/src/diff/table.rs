@@ -4,14 +4,13 @@ use std::collections::BTreeMap;
 
 use base::text::printable;
 use hashbrown::HashMap;
-use profile::{Catalog, Context, Frame, Timeline, UNKNOWN, Weight};
+use profile::Weight;
 
-use super::Comparison;
 use super::events::Pairing;
-use super::matching::{Renames, stable_name};
 use super::noise::Noise;
-use crate::frame_text;
-use crate::report::{FrameKey, Key};
+use super::{Comparison, Recording};
+use crate::report::Cell;
+use crate::report::cells::Cells;
 
 pub(super) struct Row {
     /// One for each key.
@@ -39,101 +38,77 @@ pub struct Regression {
     pub growth: f64,
 }
 
-struct Cells<'a> {
-    catalog: &'a Catalog,
-    timeline: &'a Timeline,
-    renames: &'a Renames,
+/// The weights of one recording's rows, by their cells.
+struct Weighed {
+    rows: HashMap<Vec<String>, Weight>,
+    total: Weight,
 }
 
-impl Cells<'_> {
-    /// No text holds an address, which would differ after a rebuild or a reboot.
-    fn text(&self, key: &Key, context: &Context, frame: &Frame) -> String {
-        let comm = |comm| self.renames.comm(&self.timeline.comm_name(comm)).to_owned();
-        let task = |id: i32| format!("{id:7}:{}", comm(self.timeline.last_comm(id)));
-        let function = || {
-            self.catalog
-                .symbol_of(frame)
-                .map_or(UNKNOWN.into(), |symbol| stable_name(&symbol.name))
-        };
-        match (key, &frame.line) {
-            (Key::Pid | Key::Tid, _) => task(context.tid),
-            (Key::Tgid, _) => task(context.pid),
-            (Key::Cpu, _) if context.cpu < 0 => "-001".into(),
-            (Key::Cpu, _) => format!("{:03}", context.cpu),
-            (Key::Frame(FrameKey::Object, _), _) => self
-                .renames
-                .object(self.catalog.short_name_of(frame))
-                .into(),
-            (Key::Frame(FrameKey::SourceLine, _), Some(_)) => {
-                frame_text::source_line(self.catalog, frame, false)
-            }
-            (Key::Frame(FrameKey::SourceLine, _), None) => function().into(),
-            (Key::Frame(FrameKey::SourceFile, _), line) => line
-                .as_ref()
-                .map_or("", |line| frame_text::file_name(line, false))
-                .into(),
-            (Key::Frame(..), _) => format!("[{}] {}", frame.mode.letter(), function()),
-            _ => context.comm.map(comm).unwrap_or_default(),
+fn weigh(comparison: &Comparison, recording: &Recording, event: usize) -> Weighed {
+    let contexts = recording.profile.contexts();
+    let is_admitted: Vec<bool> = contexts
+        .iter()
+        .map(|context| comparison.admits(recording, context))
+        .collect();
+    let mut by_context_and_leaf = HashMap::<_, Weight>::new();
+    for stack in recording.profile.stacks() {
+        if contexts[stack.context].event == event {
+            let key = (stack.context, stack.leaf);
+            *by_context_and_leaf.entry(key).or_default() += stack.weight;
         }
+    }
+
+    let timeline = recording.session.timeline();
+    let catalog = recording.session.catalog();
+    let mut cells = Cells::new(&catalog, &timeline);
+    cells.common_names = Some(&comparison.matching);
+
+    let mut rows = HashMap::<_, Weight>::new();
+    let mut total = Weight::default();
+    for ((context, leaf), weight) in by_context_and_leaf {
+        let frame = catalog.frame(leaf);
+        let is_shown = is_admitted[context] && comparison.selection.admits_frame(&catalog, frame);
+        if is_shown {
+            let keys = comparison.spec.columns.keys.iter();
+            let row = keys.map(|key| key.cell(&cells, &contexts[context], frame));
+            let texts = row.map(|cell| cell_text(cell.unwrap_or_default()));
+            *rows.entry(texts.collect()).or_default() += weight;
+        }
+        if is_shown || !comparison.spec.relative {
+            total += weight;
+        }
+    }
+    Weighed { rows, total }
+}
+
+/// Rows are matched by this alone, since the rest of a cell holds places in one recording.
+fn cell_text(cell: Cell) -> String {
+    match cell.level {
+        Some(level) => format!("[{level}] {}", cell.text),
+        None => cell.text.into(),
     }
 }
 
 impl Table {
-    pub fn is_empty(&self) -> bool {
-        self.rows.is_empty()
-    }
-
     pub(super) fn new(comparison: &Comparison, pairing: &Pairing) -> Table {
-        let (mut rows, mut totals) = (BTreeMap::new(), Vec::new());
-        for (number, (recording, event)) in comparison.recordings.iter().zip(pairing).enumerate() {
-            let (contexts, mut places) =
-                (recording.profile.contexts(), HashMap::<_, Weight>::new());
-            for stack in recording
-                .profile
-                .stacks()
-                .filter(|stack| Some(contexts[stack.context].event) == *event)
-            {
-                *places.entry((stack.context, stack.leaf)).or_default() += stack.weight;
-            }
-            let admitted: Vec<bool> = contexts
-                .iter()
-                .map(|context| comparison.admits(recording, context))
-                .collect();
-            let (catalog, timeline, mut total) = (
-                recording.session.catalog(),
-                recording.session.timeline(),
-                Weight::default(),
-            );
-            let cells = Cells {
-                catalog: &catalog,
-                timeline: &timeline,
-                renames: &comparison.renames,
+        let mut rows = BTreeMap::new();
+        let mut totals = vec![None; pairing.len()];
+        for (number, recording) in comparison.recordings.iter().enumerate() {
+            let Some(event) = pairing[number] else {
+                continue;
             };
-            for ((context, leaf), weight) in places {
-                let frame = catalog.frame(leaf);
-                let is_shown =
-                    admitted[context] && comparison.selection.admits_frame(&catalog, frame);
-                if is_shown {
-                    let texts = comparison
-                        .spec
-                        .keys
-                        .iter()
-                        .map(|key| cells.text(key, &contexts[context], frame));
-                    rows.entry(texts.collect())
-                        .or_insert_with(|| vec![Weight::default(); pairing.len()])[number] +=
-                        weight;
-                }
-                if is_shown || !comparison.spec.relative {
-                    total += weight;
-                }
+            let weighed = weigh(comparison, recording, event);
+            totals[number] = Some(weighed.total);
+            for (cells, weight) in weighed.rows {
+                let empty = vec![Weight::default(); pairing.len()];
+                rows.entry(cells).or_insert(empty)[number] = weight;
             }
-            totals.push(event.map(|_| total));
         }
+
         let events = &comparison.recordings[0].session.header.events;
+        let event = pairing[0].map(|index| printable(&events[index].name));
         Table {
-            event: pairing[0]
-                .map(|index| printable(&events[index].name).into())
-                .unwrap_or_default(),
+            event: event.unwrap_or_default().into(),
             noise: Noise::new(rows.len(), comparison.spec.noise_floor),
             rows: rows
                 .into_iter()
@@ -143,12 +118,22 @@ impl Table {
         }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.rows.is_empty()
+    }
+
+    /// The recordings besides the baseline that have the event.
+    pub(super) fn others(&self) -> impl Iterator<Item = usize> {
+        (1..self.totals.len()).filter(|&recording| self.totals[recording].is_some())
+    }
+
+    pub(super) fn total_period(&self, recording: usize) -> u64 {
+        self.totals[recording].map_or(0, |total| total.period)
+    }
+
     /// In percent of a recording's total.
     pub(super) fn percent(&self, period: f64, recording: usize) -> f64 {
-        100.0 * period
-            / self.totals[recording]
-                .map_or(0, |total| total.period)
-                .max(1) as f64
+        100.0 * period / self.total_period(recording).max(1) as f64
     }
 
     /// In percent of the baseline's total.
@@ -162,42 +147,49 @@ impl Table {
     /// By recording: all rows together.
     pub(super) fn sums(&self) -> Vec<Weight> {
         let mut sums = vec![Weight::default(); self.totals.len()];
-        self.rows.iter().for_each(|row| {
-            sums.iter_mut()
-                .zip(&row.weights)
-                .for_each(|(sum, weight)| *sum += *weight)
-        });
+        for row in &self.rows {
+            for (sum, weight) in sums.iter_mut().zip(&row.weights) {
+                *sum += *weight;
+            }
+        }
         sums
     }
 
-    /// Those whose counts grew by more than `percent` of the baseline's total, the worst first. Where no single row
-    /// did, all together may have.
+    /// The rows whose counts grew by more than `percent` of the baseline's total, the worst first.
+    /// Where no single row did, all together may have.
     pub fn regressions(&self, percent: f64) -> Vec<Regression> {
-        let (mut found, sums) = (Vec::new(), self.sums());
-        for recording in
-            (1..self.totals.len()).filter(|&recording| self.totals[recording].is_some())
-        {
-            let check = |what: String, weights: &[Weight]| {
-                let (growth, is_noise) = (
-                    self.growth(weights, recording),
-                    self.noise.explains(weights[0], weights[recording], 1.0),
-                );
-                (growth > percent && !is_noise).then(|| Regression {
-                    event: self.event.clone(),
-                    what,
-                    recording,
-                    growth,
-                })
-            };
-            let rows: Vec<_> = self
-                .rows
-                .iter()
-                .filter_map(|row| check(row.cells.join(" "), &row.weights))
-                .collect();
-            found.extend(check("the total".into(), &sums).filter(|_| rows.is_empty()));
-            found.extend(rows);
+        let sums = self.sums();
+        let mut found = Vec::new();
+        for recording in self.others() {
+            let before = found.len();
+            for row in &self.rows {
+                let what = row.cells.join(" ");
+                found.extend(self.regression(what, &row.weights, recording, percent));
+            }
+            if found.len() == before {
+                found.extend(self.regression("the total".into(), &sums, recording, percent));
+            }
         }
         found.sort_by(|a, b| b.growth.total_cmp(&a.growth));
         found
+    }
+
+    fn regression(
+        &self,
+        what: String,
+        weights: &[Weight],
+        recording: usize,
+        percent: f64,
+    ) -> Option<Regression> {
+        let growth = self.growth(weights, recording);
+        if growth <= percent || self.noise.explains(weights[0], weights[recording], 1.0) {
+            return None;
+        }
+        Some(Regression {
+            event: self.event.clone(),
+            what,
+            recording,
+            growth,
+        })
     }
 }

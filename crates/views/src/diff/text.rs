@@ -1,5 +1,7 @@
 //! A comparison in perf's layout.
 
+use std::borrow::Cow;
+use std::cmp::Ordering;
 use std::io::{self, Write};
 use std::str::FromStr;
 
@@ -8,7 +10,7 @@ use profile::Weight;
 
 use super::Comparison;
 use super::table::{Row, Table};
-use crate::report::{Column, Key};
+use crate::report::Key;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Compute {
@@ -24,25 +26,26 @@ impl FromStr for Compute {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Compute, String> {
-        let weights = |list: &str| {
-            let (baseline, other) = list.split_once(',')?;
-            Some(Compute::WeightedDiff(
-                baseline.parse().ok()?,
-                other.parse().ok()?,
-            ))
-        };
         match text.split_once(':').unwrap_or((text, "")) {
             ("delta", "") => Ok(Compute::Delta),
             ("delta-abs", "") => Ok(Compute::DeltaAbs),
             ("ratio", "") => Ok(Compute::Ratio),
             ("wdiff", "") => Ok(Compute::WeightedDiff(1, 1)),
             ("wdiff", list) => {
-                weights(list).ok_or("wdiff takes two whole numbers, as in wdiff:1,2".into())
+                parse_weights(list).ok_or("wdiff takes two whole numbers, as in wdiff:1,2".into())
             }
             ("cycles", "") => Err("ferf does not compare the cycles of basic blocks".into()),
             _ => Err("the choices are delta, delta-abs, ratio and wdiff:W1,W2".into()),
         }
     }
+}
+
+fn parse_weights(list: &str) -> Option<Compute> {
+    let (baseline, other) = list.split_once(',')?;
+    Some(Compute::WeightedDiff(
+        baseline.parse().ok()?,
+        other.parse().ok()?,
+    ))
 }
 
 #[derive(Clone, Debug)]
@@ -87,17 +90,44 @@ pub fn write(
             absolute: comparison.spec.absolute,
         };
         if !layout.quiet {
-            writeln!(
-                out,
-                "{}# Event '{}'\n#",
-                if index > 0 { "\n" } else { "" },
-                table.event
-            )?;
+            if index > 0 {
+                writeln!(out)?;
+            }
+            writeln!(out, "# Event '{}'\n#", table.event)?;
             printer.write_preamble(out, comparison)?;
         }
         printer.write_rows(out, comparison)?;
     }
     Ok(())
+}
+
+fn file_name<'a>(comparison: &'a Comparison, recording: usize) -> Cow<'a, str> {
+    let path = &comparison.recordings[recording].session.path;
+    printable(path.as_os_str().as_encoded_bytes())
+}
+
+/// The indices of the keys that get a column. A filter with one value makes its column say
+/// nothing, unless no key would be left.
+fn shown_keys(comparison: &Comparison) -> Vec<usize> {
+    let selection = &comparison.spec.selection;
+    let filters = [
+        (Key::COMM, &selection.comms),
+        (Key::OBJECT, &selection.objects),
+        (Key::SYMBOL, &selection.symbols),
+    ];
+    let mut constant = Vec::new();
+    for (key, list) in filters {
+        if let Some([_]) = list.as_deref() {
+            constant.push(key);
+        }
+    }
+
+    let keys = &comparison.spec.columns.keys;
+    let mut shown: Vec<usize> = (0..keys.len()).collect();
+    if !keys.iter().all(|key| constant.contains(key)) {
+        shown.retain(|&index| !constant.contains(&keys[index]));
+    }
+    shown
 }
 
 fn change(before: Weight, after: Weight) -> String {
@@ -113,37 +143,30 @@ fn change(before: Weight, after: Weight) -> String {
 
 impl Printer<'_> {
     fn write_preamble(&self, out: &mut dyn Write, comparison: &Comparison) -> io::Result<()> {
-        let name = |number: usize| {
-            printable(
-                comparison.recordings[number]
-                    .session
-                    .path
-                    .as_os_str()
-                    .as_encoded_bytes(),
-            )
-        };
         let count = comparison.recordings.len();
         if count > 2 {
             writeln!(out, "# Data files:")?;
-            (0..count).try_for_each(|at| {
+            for number in 0..count {
+                let role = if number == 0 { "(Baseline)" } else { "" };
                 writeln!(
                     out,
-                    "#  [{at}] {} {}",
-                    name(at),
-                    if at == 0 { "(Baseline)" } else { "" }
-                )
-            })?;
+                    "#  [{number}] {} {role}",
+                    file_name(comparison, number)
+                )?;
+            }
             writeln!(out, "#")?;
         }
+
         if self.absolute {
             let sums = self.table.sums();
-            for number in (1..count).filter(|&number| self.table.totals[number].is_some()) {
-                let (before, after) = (sums[0].period, sums[number].period);
+            for number in self.table.others() {
                 writeln!(
                     out,
-                    "# Event count: {before} in {}, {after} in {} ({})",
-                    name(0),
-                    name(number),
+                    "# Event count: {} in {}, {} in {} ({})",
+                    sums[0].period,
+                    file_name(comparison, 0),
+                    sums[number].period,
+                    file_name(comparison, number),
                     change(sums[0], sums[number])
                 )?;
             }
@@ -154,21 +177,24 @@ impl Printer<'_> {
 
     /// Each with the recording that it is about.
     fn figures(&self) -> Vec<(Figure, usize)> {
-        let periods = self.layout.periods || self.absolute;
-        let first = [(Figure::Baseline, true), (Figure::BasePeriod, periods)];
-        let each = [
-            (Figure::Computed, true),
-            (Figure::Formula, self.layout.formulas),
-            (Figure::Period, periods),
-            (Figure::Change, self.absolute),
-            (Figure::Verdict, self.absolute),
-        ];
-        let others =
-            (1..self.table.totals.len()).flat_map(|number| each.map(|figure| (figure, number)));
-        let all = first.into_iter().map(|figure| (figure, 0)).chain(others);
-        all.filter(|((_, shown), _)| *shown)
-            .map(|((figure, _), number)| (figure, number))
-            .collect()
+        let shows_periods = self.layout.periods || self.absolute;
+        let mut figures = vec![(Figure::Baseline, 0)];
+        if shows_periods {
+            figures.push((Figure::BasePeriod, 0));
+        }
+        for number in 1..self.table.totals.len() {
+            figures.push((Figure::Computed, number));
+            if self.layout.formulas {
+                figures.push((Figure::Formula, number));
+            }
+            if shows_periods {
+                figures.push((Figure::Period, number));
+            }
+            if self.absolute {
+                figures.extend([(Figure::Change, number), (Figure::Verdict, number)]);
+            }
+        }
+        figures
     }
 
     fn heading(&self, figure: Figure, number: usize) -> String {
@@ -184,28 +210,24 @@ impl Printer<'_> {
             (Figure::Change, _) => ("Change", 8),
             (Figure::Verdict, _) => ("Verdict", 0),
         };
-        format!(
-            "{:>width$}",
-            if self.table.totals.len() > 2 {
-                format!("{name}/{number}")
-            } else {
-                name.into()
-            }
-        )
+        if self.table.totals.len() > 2 {
+            format!("{:>width$}", format!("{name}/{number}"))
+        } else {
+            format!("{name:>width$}")
+        }
     }
 
-    /// As in perf, a row that a recording lacks has no figures there. Counts are another matter: it went to zero.
+    /// Whether a row has figures for a recording. As in perf, it has none where the recording
+    /// lacks the row. Counts are another matter: there, the row went to zero.
     fn has(&self, row: &Row, number: usize) -> bool {
-        self.table.totals[number].is_some()
-            && row.weights[number].samples + u64::from(self.absolute) * row.weights[0].samples > 0
+        let went_to_zero = self.absolute && row.weights[0].samples > 0;
+        self.table.totals[number].is_some() && (row.weights[number].samples > 0 || went_to_zero)
     }
 
     /// `None` where it needs a baseline, and the row has none.
     fn computed(&self, row: &Row, number: usize) -> Option<f64> {
-        let (before, after) = (
-            row.weights[0].period as f64,
-            row.weights[number].period as f64,
-        );
+        let before = row.weights[0].period as f64;
+        let after = row.weights[number].period as f64;
         match self.layout.compute {
             Compute::Delta | Compute::DeltaAbs if self.absolute => {
                 Some(self.table.growth(&row.weights, number))
@@ -220,21 +242,26 @@ impl Printer<'_> {
     }
 
     fn formula(&self, row: &Row, number: usize) -> String {
-        let (before, after) = (row.weights[0].period, row.weights[number].period);
-        let total = |number: usize| self.table.totals[number].unwrap_or_default().period;
+        let before = row.weights[0].period;
+        let after = row.weights[number].period;
         match self.layout.compute {
             Compute::Ratio => format!("{after} / {before}"),
             Compute::WeightedDiff(old, new) => format!("({after} * {new}) - ({before} * {old})"),
-            _ => format!(
-                "({after} * 100 / {}) - ({before} * 100 / {})",
-                total(if self.absolute { 0 } else { number }),
-                total(0)
-            ),
+            Compute::Delta | Compute::DeltaAbs => {
+                let old_total = self.table.total_period(0);
+                let new_total = if self.absolute {
+                    old_total
+                } else {
+                    self.table.total_period(number)
+                };
+                format!("({after} * 100 / {new_total}) - ({before} * 100 / {old_total})")
+            }
         }
     }
 
     fn figure(&self, row: &Row, figure: Figure, number: usize) -> String {
-        let (before, after) = (row.weights[0], row.weights[number]);
+        let before = row.weights[0];
+        let after = row.weights[number];
         match figure {
             Figure::BasePeriod => before.period.to_string(),
             _ if !self.has(row, number) => String::new(),
@@ -256,144 +283,155 @@ impl Printer<'_> {
             Figure::Period => after.period.to_string(),
             Figure::Change => change(before, after),
             Figure::Verdict if self.table.noise.explains(before, after, 1.0) => "noise".into(),
-            Figure::Verdict => if after.period > before.period {
-                "slower"
-            } else {
-                "faster"
-            }
-            .into(),
+            Figure::Verdict if after.period > before.period => "slower".into(),
+            Figure::Verdict => "faster".into(),
+        }
+    }
+
+    fn is_paired(&self, row: &Row) -> bool {
+        row.weights[0].samples > 0 && self.table.others().any(|number| self.has(row, number))
+    }
+
+    fn importance(&self, row: &Row) -> Importance {
+        let order = self.layout.order;
+        let has_figures = order > 0 && self.has(row, order);
+        let mut computed = None;
+        if has_figures {
+            computed = self.computed(row, order);
+        }
+        if self.layout.compute == Compute::DeltaAbs {
+            computed = computed.map(f64::abs);
+        }
+        Importance {
+            has_figures,
+            computed,
+            baseline_period: row.weights[0].period,
+            other_period: row.weights[order.max(1)].period,
         }
     }
 
     fn sorted_rows(&self) -> Vec<&Row> {
-        let (order, count) = (self.layout.order, self.table.totals.len());
-        let is_paired = |row: &&Row| {
-            row.weights[0].samples > 0 && (1..count).any(|number| self.has(row, number))
-        };
-        let mut rows: Vec<&Row> = self
-            .table
-            .rows
-            .iter()
-            .filter(|row| !self.layout.baseline_only || is_paired(row))
-            .collect();
-        let rank = |row: &Row| {
-            let is_there = order > 0 && self.has(row, order);
-            let computed = self.computed(row, order).filter(|_| is_there);
-            let computed = computed.map(|value| {
-                if self.layout.compute == Compute::DeltaAbs {
-                    value.abs()
-                } else {
-                    value
-                }
-            });
-            (
-                is_there,
-                computed,
-                row.weights[0].period,
-                row.weights[order.max(1)].period,
-            )
-        };
+        let mut rows: Vec<&Row> = self.table.rows.iter().collect();
+        if self.layout.baseline_only {
+            rows.retain(|row| self.is_paired(row));
+        }
         rows.sort_by(|a, b| {
-            rank(b)
-                .partial_cmp(&rank(a))
-                .unwrap_or(std::cmp::Ordering::Equal)
+            let order = self.importance(b).partial_cmp(&self.importance(a));
+            order.unwrap_or(Ordering::Equal)
         });
         rows
     }
 
     fn write_rows(&self, out: &mut dyn Write, comparison: &Comparison) -> io::Result<()> {
-        let (figures, keys, selection) = (
-            self.figures(),
-            &comparison.spec.keys,
-            &comparison.spec.selection,
-        );
-        // A filter with one value makes its column say nothing.
-        let lists = [
-            (Key::Comm, &selection.comms),
-            (Key::OBJECT, &selection.objects),
-            (Key::SYMBOL, &selection.symbols),
-        ];
-        let is_constant = |key: &Key| {
-            lists
-                .iter()
-                .any(|(filtered, list)| filtered == key && list.len() == 1)
-        };
-        let shown: Vec<usize> = (0..keys.len())
-            .filter(|&at| !is_constant(&keys[at]) || keys.iter().all(is_constant))
-            .collect();
-
-        let headings = figures
-            .iter()
-            .map(|&(figure, number)| self.heading(figure, number));
-        let headings: Vec<String> = headings
-            .chain(
-                shown
-                    .iter()
-                    .map(|&at| Column::Key(keys[at].clone()).heading().into()),
-            )
-            .collect();
+        let figures = self.figures();
+        let keys = shown_keys(comparison);
         let separator = self.layout.separator.as_deref();
-        let cell = |text: &String| {
-            separator
-                .filter(|it| !it.is_empty())
-                .map_or_else(|| text.clone(), |it| text.replace(it, "."))
-        };
-        let line = |row: &Row| -> Vec<String> {
-            let figures = figures
-                .iter()
-                .map(|&(figure, number)| self.figure(row, figure, number));
-            figures
-                .chain(shown.iter().map(|&at| cell(&row.cells[at])))
-                .collect()
-        };
-        let lines: Vec<Vec<String>> = self.sorted_rows().into_iter().map(line).collect();
-        let width = |column: usize| {
-            lines
-                .iter()
-                .chain([&headings])
-                .map(|line| line[column].chars().count())
-                .max()
-                .unwrap_or(0)
-        };
-        let widths: Vec<usize> = (0..headings.len()).map(width).collect();
 
-        let mut write_line = |start: &str, cells: &[String], pad_last: bool| {
-            out.write_all(start.as_bytes())?;
-            for (column, text) in cells.iter().enumerate() {
-                let is_last = column + 1 == cells.len();
-                let padding = " ".repeat(if is_last && !pad_last {
-                    0
-                } else {
-                    widths[column] - text.chars().count()
-                });
-                let end = if is_last {
-                    "\n"
-                } else {
-                    separator.unwrap_or("  ")
-                };
-                match column < figures.len() && separator.is_none() {
-                    true => write!(out, "{padding}{text}{end}")?,
-                    false => write!(out, "{text}{padding}{end}")?,
-                }
+        let mut headings = Vec::new();
+        for &(figure, number) in &figures {
+            headings.push(self.heading(figure, number));
+        }
+        for &key in &keys {
+            headings.push(comparison.spec.columns.keys[key].heading().into());
+        }
+
+        let mut lines = Vec::new();
+        for row in self.sorted_rows() {
+            let mut line = Vec::new();
+            for &(figure, number) in &figures {
+                line.push(self.figure(row, figure, number));
             }
-            io::Result::Ok(())
-        };
+            for &key in &keys {
+                line.push(match separator {
+                    // A separator inside a name would forge a column.
+                    Some(it) if !it.is_empty() => row.cells[key].replace(it, "."),
+                    _ => row.cells[key].clone(),
+                });
+            }
+            lines.push(line);
+        }
+
+        let grid = Grid::new(&headings, &lines, figures.len(), separator);
         if !self.layout.quiet {
-            write_line("# ", &headings, true)?;
-            if separator.is_none() {
-                write_line(
-                    "# ",
-                    &widths
-                        .iter()
-                        .map(|width| ".".repeat(*width))
-                        .collect::<Vec<_>>(),
-                    true,
-                )?;
-                write_line("#\n", &[], true)?;
+            grid.write_headings(out, &headings)?;
+        }
+        for line in &lines {
+            grid.write_row(out, line)?;
+        }
+        Ok(())
+    }
+}
+
+/// Rows are ordered by these in turn, downward.
+#[derive(PartialEq, PartialOrd)]
+struct Importance {
+    has_figures: bool,
+    computed: Option<f64>,
+    baseline_period: u64,
+    other_period: u64,
+}
+
+/// Columns that are as wide as their widest texts.
+struct Grid<'a> {
+    widths: Vec<usize>,
+    /// So many columns at the left hold figures.
+    figure_count: usize,
+    separator: Option<&'a str>,
+}
+
+impl<'a> Grid<'a> {
+    fn new(
+        headings: &[String],
+        lines: &[Vec<String>],
+        figure_count: usize,
+        separator: Option<&'a str>,
+    ) -> Grid<'a> {
+        let mut widths: Vec<usize> = headings.iter().map(|it| it.chars().count()).collect();
+        for line in lines {
+            for (width, text) in widths.iter_mut().zip(line) {
+                *width = text.chars().count().max(*width);
             }
         }
-        lines.iter().try_for_each(|line| {
-            write_line(if separator.is_some() { "" } else { "  " }, line, false)
-        })
+        Grid {
+            widths,
+            figure_count,
+            separator,
+        }
+    }
+
+    fn padded(&self, texts: &[String]) -> Vec<String> {
+        let mut padded = Vec::new();
+        for (column, text) in texts.iter().enumerate() {
+            let padding = " ".repeat(self.widths[column] - text.chars().count());
+            if column < self.figure_count && self.separator.is_none() {
+                padded.push(padding + text);
+            } else {
+                padded.push(text.clone() + &padding);
+            }
+        }
+        padded
+    }
+
+    fn gap(&self) -> &str {
+        self.separator.unwrap_or("  ")
+    }
+
+    fn write_headings(&self, out: &mut dyn Write, headings: &[String]) -> io::Result<()> {
+        writeln!(out, "# {}", self.padded(headings).join(self.gap()))?;
+        if self.separator.is_none() {
+            let dots: Vec<String> = self.widths.iter().map(|&it| ".".repeat(it)).collect();
+            writeln!(out, "# {}\n#", dots.join(self.gap()))?;
+        }
+        Ok(())
+    }
+
+    /// Its last column is not padded.
+    fn write_row(&self, out: &mut dyn Write, texts: &[String]) -> io::Result<()> {
+        let Some((last, others)) = texts.split_last() else {
+            return Ok(());
+        };
+        let indent = if self.separator.is_some() { "" } else { "  " };
+        let others = self.padded(others).join(self.gap());
+        writeln!(out, "{indent}{others}{}{last}", self.gap())
     }
 }

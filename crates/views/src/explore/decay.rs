@@ -4,7 +4,7 @@ use std::cell::Cell;
 
 use profile::Weight;
 
-use super::Gathered;
+use super::gathered::Gathered;
 
 /// Most stacks have a single sample. Rounding down would drop them all at once, and fractions would
 /// keep each for a hundred refreshes. So what rounding takes from one is carried to the next: whole

@@ -1,4 +1,5 @@
-//! Narrowing a table down to a thread, an object or a part of a name, without reading the samples again.
+//! Narrowing a table down to a thread, an object or a part of a name, without reading the
+//! samples again.
 
 use profile::{Context, Profile, Timeline};
 
@@ -13,14 +14,18 @@ pub enum Task {
 }
 
 impl Task {
-    pub fn of_row(table: &Table, row: RowId, spec: &Spec) -> Option<Task> {
-        let text = |key: &Key| Some(&table.cell(row, spec.columns.index_of(key)?).text);
-        let number = |key: &Key| text(key)?.split(':').next()?.trim().parse().ok();
-        (number(&Key::Pid)
-            .or_else(|| number(&Key::Tid))
-            .map(Task::Thread))
-        .or_else(|| number(&Key::Tgid).map(Task::Process))
-        .or_else(|| text(&Key::Comm).map(|name| Task::Command(name.to_string())))
+    /// `table` was made from `profile` and `spec`.
+    pub fn of_row(table: &Table, row: RowId, profile: &Profile, spec: &Spec) -> Option<Task> {
+        let context = &profile.contexts()[table.context(row)];
+        let keys = &spec.columns.keys;
+        if keys.contains(&Key::PID) || keys.contains(&Key::TID) {
+            return Some(Task::Thread(context.tid));
+        }
+        if keys.contains(&Key::TGID) {
+            return Some(Task::Process(context.pid));
+        }
+        let comm = table.cell(row, spec.columns.index_of(&Key::COMM)?);
+        Some(Task::Command(comm.text.to_string()))
     }
 
     fn has(&self, context: &Context, timeline: &Timeline) -> bool {
@@ -58,7 +63,7 @@ impl Zoom {
     pub fn spec(&self, whole: &Spec) -> Spec {
         let mut spec = whole.clone();
         if let Some(object) = &self.object {
-            spec.selection.objects = vec![object.clone()];
+            spec.selection.objects = Some(vec![object.clone()]);
         }
         spec.selection.symbol_part = self.symbol_part.clone().or(spec.selection.symbol_part);
         spec.relative |= self.hides_kernel || self.hides_user;
@@ -67,20 +72,25 @@ impl Zoom {
 
     /// `None` where the whole profile serves.
     pub fn profile(&self, whole: &Profile, timeline: &Timeline) -> Option<Profile> {
-        (self.task.is_some() || self.hides_kernel || self.hides_user).then(|| {
-            let mut copy = Profile::default();
-            copy.merge(whole, |weight| weight);
-            copy.hide(|context| {
-                (if context.mode.is_kernel() {
-                    self.hides_kernel
-                } else {
-                    self.hides_user
-                }) || self
-                    .task
-                    .as_ref()
-                    .is_some_and(|task| !task.has(context, timeline))
-            });
-            copy
-        })
+        if self.task.is_none() && !self.hides_kernel && !self.hides_user {
+            return None;
+        }
+        let mut copy = Profile::default();
+        copy.merge(whole, |weight| weight);
+        copy.hide(|context| self.hides(context, timeline));
+        Some(copy)
+    }
+
+    fn hides(&self, context: &Context, timeline: &Timeline) -> bool {
+        if let Some(task) = &self.task
+            && !task.has(context, timeline)
+        {
+            return true;
+        }
+        if context.mode.is_kernel() {
+            self.hides_kernel
+        } else {
+            self.hides_user
+        }
     }
 }

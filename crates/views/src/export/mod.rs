@@ -18,7 +18,7 @@ use std::path::{Path, PathBuf};
 use base::Diagnostic;
 use base::text::printable;
 use perfdata::{Event, attr, features};
-use profile::{Request, Selection, Session, Summary, Weight};
+use profile::{Query, Request, Selection, Session, Summary, Weight};
 
 use stacks::Stacks;
 use stream::Streamed;
@@ -221,6 +221,16 @@ pub fn is_event(event: &Event, typed: &str) -> bool {
 }
 
 impl Options {
+    /// What every format asks of the engine: stacks of functions, under their threads' names.
+    fn query(&self) -> Query {
+        let mut query = Query::new(self.selection.clone());
+        query.detail.inlines = self.inlines;
+        query.detail.merge_unmapped = true;
+        query.dimensions.comm = true;
+        query.dimensions.stack_depth = self.max_stack;
+        query
+    }
+
     /// By the recording's index of events: the label of each one that is exported.
     fn events_of(&self, session: &Session) -> Vec<Option<EventLabel>> {
         let mut labels = Vec::new();

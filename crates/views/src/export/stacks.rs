@@ -1,7 +1,7 @@
 //! The distinct stacks of one or more recordings, with their weights.
 
 use base::Diagnostic;
-use profile::{Detail, Dimensions, Profile, Request, Selection, Session, Stack, Summary, Weight};
+use profile::{Profile, Request, Selection, Session, Stack, Summary, Weight};
 
 use super::names::{Named, Namer, Names};
 use super::{EventLabel, Options, host_of, index_in};
@@ -54,25 +54,10 @@ impl Stacks {
         options: &Options,
         by_thread: bool,
     ) -> Result<Summary, profile::Error> {
-        let detail = Detail {
-            inlines: options.inlines,
-            merge_unmapped: true,
-            ..Detail::default()
-        };
-        let stack_depth = options.max_stack;
-        let dimensions = Dimensions {
-            comm: true,
-            pid: by_thread,
-            tid: by_thread,
-            stack_depth,
-            ..Default::default()
-        };
-        let request = Request {
-            detail,
-            ..request.clone()
-        };
-        let (profile, summary) =
-            Profile::collect(session, &request, dimensions, &options.selection)?;
+        let mut query = options.query();
+        query.dimensions.pid = by_thread;
+        query.dimensions.tid = by_thread;
+        let (profile, summary) = Profile::collect(session, &query, request.clone())?;
 
         let mut events = Vec::new();
         for label in options.events_of(session) {

@@ -4,8 +4,7 @@ use std::io;
 
 use base::Diagnostic;
 use profile::{
-    Batch, CommId, Detail, Extractor, FrameId, OrderedAnalysis, Request, Resolver, Session,
-    Summary, Visit,
+    Batch, CommId, Extractor, FrameId, OrderedAnalysis, Request, Resolver, Session, Summary, Visit,
 };
 
 use super::names::{Namer, Names};
@@ -83,19 +82,9 @@ impl<S: Sink> Exporter for Streamed<'_, S> {
         }
         self.legend.hosts.push(host_of(session));
 
-        let mut request = Request {
-            preload_depth: Some(options.max_stack),
-            detail: Detail {
-                inlines: options.inlines,
-                addresses: self.addresses,
-                merge_unmapped: true,
-                lines: false,
-            },
-            ..request.clone()
-        };
-        if options.max_stack > 0 {
-            request.fields |= Resolver::STACK_FIELDS;
-        }
+        let mut query = options.query();
+        query.detail.addresses = self.addresses;
+        let request = query.request(request.clone());
         let mut writer = RowWriter {
             namer: Namer::new(session, &options.selection),
             export: self,
@@ -138,16 +127,10 @@ impl Extractor for SampleExtractor<'_> {
 
     fn sample(&mut self, visit: &Visit, resolver: &mut Resolver, batch: &mut Batch<Resolved>) {
         let sample = visit.sample;
-        let selection = &self.options.selection;
         let Some(event) = self.events[visit.event] else {
             return;
         };
-        if !selection.admits_thread(sample.pid, sample.tid) {
-            return;
-        }
-        let comm = resolver.comm();
-        if !selection.comms.is_empty() && !selection.admits_comm(&resolver.timeline.comm_name(comm))
-        {
+        if !self.options.selection.admits_sample(sample, resolver) {
             return;
         }
 
@@ -158,7 +141,7 @@ impl Extractor for SampleExtractor<'_> {
             pid: sample.pid,
             tid: sample.tid,
             cpu: sample.cpu,
-            comm,
+            comm: resolver.comm(),
             leaf: resolver.leaf(sample),
         };
         batch.push_with_stack(resolved, sample, resolver, self.options.max_stack);

@@ -8,7 +8,7 @@ use profile::{Context, Frame, Query};
 
 use super::Spec;
 use super::cells::{self, Cell, Cells};
-use super::sample_text::{self, SampleWriter};
+use super::labels::{self, SampleWriter};
 use crate::trace_text::TraceText;
 
 /// The user may cut a name short. The first key that starts with it is meant.
@@ -23,7 +23,7 @@ pub(super) static KEYS: &[Key] = &[
         .needs(|query, _| query.detail.lines = true)
         .comparable(),
     Key::of_sample("trace", "Trace output", |_, spec, traces| {
-        sample_text::whole_tracepoint(traces, spec.raw_trace)
+        labels::whole_tracepoint(traces, spec.raw_trace)
     })
     .needs(|query, _| query.detail.addresses = true)
     .holds(Content::Text)
@@ -199,7 +199,7 @@ impl Key {
     /// A field of the recording's tracepoints. Such keys are not in [`KEYS`].
     pub(super) fn of_field(name: &str) -> Key {
         let mut key = Key::of_sample("", "", |key, spec, traces| {
-            sample_text::tracepoint_field(traces, key.name(), spec.raw_trace)
+            labels::tracepoint_field(traces, key.name(), spec.raw_trace)
         });
         key.field = Some(name.into());
         key.needs(|query, _| query.detail.addresses = true)
@@ -301,7 +301,11 @@ impl Key {
             && self.end != End::BranchTarget
     }
 
-    /// The keys that `diff` takes.
+    /// Whether `diff` takes it.
+    pub fn is_comparable(&self) -> bool {
+        self.is_comparable
+    }
+
     pub fn comparable_keys() -> impl Iterator<Item = &'static Key> {
         KEYS.iter().filter(|key| key.is_comparable)
     }

@@ -11,10 +11,10 @@ mod graph_style;
 mod graph_text;
 mod hierarchy;
 mod keys;
+mod labels;
 mod parallel_map;
 mod ranks;
 mod row_index;
-mod sample_text;
 mod table;
 mod text;
 mod totals;
@@ -109,7 +109,7 @@ impl Spec {
             (key.needs)(&mut query, self);
             writers.extend(key.sample_writer(self, traces));
         }
-        query.labeler = sample_text::labeler(writers);
+        query.labeler = labels::labeler(writers);
         query
     }
 

@@ -9,7 +9,7 @@ use super::keys::{End, Key, Source};
 use super::ranks::{HIDDEN, RankedCells, classes};
 use super::row_index::{RowId, RowIndex, RowKey};
 use super::totals::{Measure, Totals};
-use super::{CallOrder, Spec, sample_text};
+use super::{CallOrder, Spec, labels};
 use crate::number::percent;
 
 /// What of a stack a key looks at.
@@ -143,7 +143,8 @@ impl Table {
                 let row = &mut self.all_rows[id.0 as usize];
                 if row.last_stack != stack_number {
                     row.note_stack(stack_number, chain.len() - index);
-                    self.numbers_mut(id, slot).add_callee(weight.period, latency);
+                    self.numbers_mut(id, slot)
+                        .add_callee(weight.period, latency);
                 }
             }
         }
@@ -290,6 +291,11 @@ impl Table {
         &self.numbers[row.0 as usize * slots..][..slots]
     }
 
+    /// One of the contexts that make up the row, as an index into the profile's.
+    pub fn context(&self, row: RowId) -> usize {
+        self.all_rows[row.0 as usize].items[Part::Context as usize] as usize
+    }
+
     /// One of the frames that make up the row.
     pub fn frame(&self, row: RowId) -> FrameId {
         FrameId(self.all_rows[row.0 as usize].items[Part::Frame as usize])
@@ -364,7 +370,7 @@ fn key_cells(keys: &[Key], cells: &Cells, profile: &Profile, catalog: &Catalog) 
                 let ranked = RankedCells::new(
                     contexts,
                     |_| None,
-                    |context| Cell::plain(printable(sample_text::text_of(context, writer))),
+                    |context| Cell::plain(printable(labels::text_of(context, writer))),
                 );
                 writer += 1;
                 ranked

@@ -39,7 +39,52 @@ bitflags! {
     }
 }
 
-const KINDS: [&str; 5] = ["hw", "sw", "trace", "raw", "break"];
+impl Fields {
+    /// The three ways to show a branch stack.
+    pub(super) const BRANCHES: Fields = Fields::BRSTACK
+        .union(Fields::BRSTACKSYM)
+        .union(Fields::BRSTACKOFF);
+}
+
+/// What `KIND:` in front of the fields of `-F` chooses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum EventKind {
+    Hardware,
+    Software,
+    Tracepoint,
+    Raw,
+    Breakpoint,
+}
+
+const KINDS: [(&str, EventKind); 5] = [
+    ("hw", EventKind::Hardware),
+    ("sw", EventKind::Software),
+    ("trace", EventKind::Tracepoint),
+    ("raw", EventKind::Raw),
+    ("break", EventKind::Breakpoint),
+];
+
+impl EventKind {
+    fn of(event: &Event) -> EventKind {
+        match event.attr.kind {
+            attr::TYPE_HARDWARE | attr::TYPE_HW_CACHE => EventKind::Hardware,
+            attr::TYPE_SOFTWARE => EventKind::Software,
+            attr::TYPE_TRACEPOINT => EventKind::Tracepoint,
+            attr::TYPE_BREAKPOINT => EventKind::Breakpoint,
+            _ => EventKind::Raw,
+        }
+    }
+
+    fn parse(word: &str) -> Result<EventKind, String> {
+        match KINDS.iter().find(|(name, _)| *name == word) {
+            Some(&(_, kind)) => Ok(kind),
+            None => Err(format!(
+                "`{word}` is not a kind of event that ferf prints; the kinds are {}",
+                KINDS.map(|(name, _)| name).join(", ")
+            )),
+        }
+    }
+}
 
 /// A field, and the fields of a sample of which it needs one.
 const NEEDS: [(Fields, SampleType); 17] = [
@@ -72,6 +117,53 @@ struct KindChoice {
     removed: Fields,
 }
 
+impl KindChoice {
+    /// `list` has either plain fields, which replace all so far, or `+FIELD` and `-FIELD`.
+    fn apply(&mut self, list: &str) -> Result<(), String> {
+        let words: Vec<&str> = list.split(',').filter(|word| !word.is_empty()).collect();
+        let changes = words.iter().filter(|word| word.starts_with(['+', '-']));
+        match changes.count() {
+            0 => {
+                *self = KindChoice {
+                    replaces_defaults: true,
+                    ..KindChoice::default()
+                };
+            }
+            count if count == words.len() => {}
+            _ => {
+                return Err(format!(
+                    "-F {list} mixes plain fields with +FIELD or -FIELD; \
+                     give each kind in an -F of its own"
+                ));
+            }
+        }
+
+        for word in words {
+            let field = parse_field(word.trim_start_matches(['+', '-']))?;
+            let is_removed = word.starts_with('-');
+            self.added.set(field, !is_removed);
+            self.removed.set(field, is_removed);
+        }
+        Ok(())
+    }
+
+    /// Without those that the event's samples do not have.
+    fn fields_of(&self, event: &Event, chains: bool) -> Fields {
+        let mut fields = self.added;
+        if !self.replaces_defaults {
+            fields |= default_fields(event, chains);
+        }
+        fields -= self.removed;
+
+        for (field, needed) in NEEDS {
+            if !event.attr.sample_type.intersects(needed) {
+                fields -= field;
+            }
+        }
+        fields
+    }
+}
+
 /// What all `-F` options together say, for each kind of event.
 #[derive(Clone, Debug, Default)]
 pub struct FieldChoice([KindChoice; KINDS.len()]);
@@ -80,132 +172,83 @@ impl FieldChoice {
     pub fn parse(options: &[String]) -> Result<FieldChoice, String> {
         let mut choice = FieldChoice::default();
         for option in options {
-            let (kinds, list) = match option.split_once(':') {
-                None => (0..KINDS.len(), option.as_str()),
-                Some((kind, list)) => {
-                    let unknown = || {
-                        format!(
-                            "`{kind}` is not a kind of event that ferf prints; the kinds are {}",
-                            KINDS.join(", ")
-                        )
-                    };
-                    let index = KINDS
-                        .iter()
-                        .position(|name| *name == kind)
-                        .ok_or_else(unknown)?;
-                    (index..index + 1, list)
-                }
-            };
-            let words: Vec<&str> = list.split(',').filter(|word| !word.is_empty()).collect();
-            let changes = words
-                .iter()
-                .filter(|word| word.starts_with(['+', '-']))
-                .count();
-            if changes != 0 && changes != words.len() {
-                return Err(format!(
-                    "-F {option} mixes plain fields with +FIELD or -FIELD; give each kind in an -F of its own"
-                ));
+            if let Some((kind, list)) = option.split_once(':') {
+                choice.0[EventKind::parse(kind)? as usize].apply(list)?;
+                continue;
             }
-            for kind in &mut choice.0[kinds] {
-                if changes == 0 {
-                    *kind = KindChoice {
-                        replaces_defaults: true,
-                        ..KindChoice::default()
-                    };
-                }
-                for word in &words {
-                    let (field, is_removed) = (
-                        parse_field(word.trim_start_matches(['+', '-']))?,
-                        word.starts_with('-'),
-                    );
-                    kind.added.set(field, !is_removed);
-                    kind.removed.set(field, is_removed);
-                }
+            for of_kind in &mut choice.0 {
+                of_kind.apply(option)?;
             }
         }
         Ok(choice)
     }
 
-    /// For each event. Fails where a field is asked for that no event has.
+    /// The fields of each event. Fails where one is asked for that no event has.
     pub fn resolve(&self, events: &[Event], chains: bool) -> Result<Vec<Fields>, String> {
-        let (mut asked, mut granted, mut all) = (Fields::empty(), Fields::empty(), Vec::new());
+        let mut asked = Fields::empty();
+        let mut granted = Fields::empty();
+        let mut by_event = Vec::new();
         for event in events {
-            let (kind, defaults) = defaults(event, chains);
-            let choice = self.0[kind];
-            let mut fields = (if choice.replaces_defaults {
-                Fields::empty()
-            } else {
-                defaults
-            } | choice.added)
-                - choice.removed;
-            for (field, _) in NEEDS
-                .iter()
-                .filter(|(_, needed)| !event.attr.sample_type.intersects(*needed))
-            {
-                fields -= *field;
-            }
-            (asked, granted) = (asked | choice.added, granted | fields);
-            all.push(fields);
+            let choice = self.0[EventKind::of(event) as usize];
+            let fields = choice.fields_of(event, chains);
+            asked |= choice.added;
+            granted |= fields;
+            by_event.push(fields);
         }
-        if let (Some((name, _)), Some(event)) =
-            ((asked - granted).iter_names().next(), events.first())
-        {
-            let (name, event) = (name.to_lowercase(), printable(&event.name));
+
+        if let Some((name, _)) = (asked - granted).iter_names().next() {
             return Err(format!(
-                "the samples of {event} have no `{name}`; leave it out of -F, or record it"
+                "the samples of {} have no `{}`; leave it out of -F, or record it",
+                printable(&events[0].name),
+                name.to_lowercase()
             ));
         }
-        let with_address =
-            Fields::IP | Fields::ADDR | Fields::BRSTACK | Fields::BRSTACKSYM | Fields::BRSTACKOFF;
-        if asked.intersects(Fields::SYM | Fields::DSO | Fields::SRCLINE)
-            && !granted.intersects(with_address)
-        {
-            return Err(
-                "sym, dso and srcline describe an address; add `ip` or `addr` to -F".into(),
-            );
+        let describing = Fields::SYM | Fields::DSO | Fields::SRCLINE;
+        let addresses = Fields::IP | Fields::ADDR | Fields::BRANCHES;
+        if asked.intersects(describing) && !granted.intersects(addresses) {
+            let message = "sym, dso and srcline describe an address; add `ip` or `addr` to -F";
+            return Err(message.into());
         }
-        Ok(all)
+        Ok(by_event)
     }
 }
 
 fn parse_field(word: &str) -> Result<Fields, String> {
-    Fields::from_name(&word.to_uppercase()).ok_or_else(|| {
-        let names: Vec<String> = Fields::all()
-            .iter_names()
-            .map(|(name, _)| name.to_lowercase())
-            .collect();
-        match near_matches(word, &names, 1).first() {
-            Some(near) => {
-                format!("`{word}` is not a field that ferf prints; did you mean `{near}`?")
-            }
-            None => format!(
-                "`{word}` is not a field that ferf prints; the fields are {}",
-                names.join(", ")
-            ),
-        }
-    })
+    if let Some(field) = Fields::from_name(&word.to_uppercase()) {
+        return Ok(field);
+    }
+
+    let names: Vec<String> = Fields::all()
+        .iter_names()
+        .map(|(name, _)| name.to_lowercase())
+        .collect();
+    let advice = match near_matches(word, &names, 1).first() {
+        Some(near) => format!("did you mean `{near}`?"),
+        None => format!("the fields are {}", names.join(", ")),
+    };
+    Err(format!(
+        "`{word}` is not a field that ferf prints; {advice}"
+    ))
 }
 
-/// With the index of the event's kind.
-fn defaults(event: &Event, chains: bool) -> (usize, Fields) {
+fn default_fields(event: &Event, chains: bool) -> Fields {
     let head = Fields::COMM | Fields::TID | Fields::CPU | Fields::TIME | Fields::EVENT;
     let place = Fields::IP | Fields::SYM | Fields::SYMOFF | Fields::DSO;
-    let usual = head | place | Fields::PERIOD;
-    let memory =
-        Fields::ADDR | Fields::DATA_SRC | Fields::WEIGHT | Fields::INS_LAT | Fields::PHYS_ADDR;
-    match event.attr.kind {
-        attr::TYPE_HARDWARE | attr::TYPE_HW_CACHE => (0, usual),
-        attr::TYPE_SOFTWARE => (1, usual),
-        attr::TYPE_TRACEPOINT
-            if chains && event.attr.sample_type.contains(SampleType::CALLCHAIN) =>
-        {
-            (2, head | Fields::TRACE | place)
+    let memory = Fields::ADDR
+        | Fields::DATA_SRC
+        | Fields::WEIGHT
+        | Fields::INS_LAT
+        | Fields::PHYS_ADDR
+        | Fields::DATA_PAGE_SIZE
+        | Fields::CODE_PAGE_SIZE;
+    let shows_chain = chains && event.attr.sample_type.contains(SampleType::CALLCHAIN);
+
+    match EventKind::of(event) {
+        EventKind::Tracepoint if shows_chain => head | Fields::TRACE | place,
+        EventKind::Tracepoint => head | Fields::TRACE,
+        EventKind::Raw => head | Fields::PERIOD | place | memory,
+        EventKind::Hardware | EventKind::Software | EventKind::Breakpoint => {
+            head | Fields::PERIOD | place
         }
-        attr::TYPE_TRACEPOINT => (2, head | Fields::TRACE),
-        attr::TYPE_BREAKPOINT => (4, usual),
-        _ => (
-            3,
-            usual | memory | Fields::DATA_PAGE_SIZE | Fields::CODE_PAGE_SIZE,
-        ),
     }
 }

@@ -7,6 +7,7 @@ use profile::{Catalog, Frame, FrameId, Session, UNKNOWN};
 use super::fields::Fields;
 use crate::{frame_text, number};
 
+/// Where a frame's text lies in [`FrameLines::text`].
 #[derive(Clone, Copy, Default)]
 struct Entry {
     start: usize,
@@ -21,6 +22,7 @@ pub(super) struct FrameLines {
     pub fields: Fields,
     full_paths: bool,
     text: Vec<u8>,
+    /// Both by frame id.
     in_chain: Vec<Entry>,
     alone: Vec<Entry>,
 }
@@ -36,7 +38,8 @@ impl FrameLines {
         }
     }
 
-    /// One line for each inlined call and one for the function. perf shows the address within the object there.
+    /// One line for each inlined call and one for the function. As in perf, they show the address
+    /// within the object.
     #[inline]
     pub fn write_in_chain(
         &mut self,
@@ -68,18 +71,19 @@ impl FrameLines {
 
     #[cold]
     fn make(&mut self, catalog: &Catalog, id: FrameId, in_chain: bool) -> Entry {
-        let (start, lacks_address) = (
-            self.text.len(),
-            !in_chain || catalog.frame(id).object.is_none(),
-        );
+        let start = self.text.len();
+        let lacks_address = !in_chain || catalog.frame(id).object.is_none();
         for frame in catalog.outward(id).map(|id| catalog.frame(id)) {
             if !lacks_address {
                 self.text.push(b'\t');
                 number::hex(&mut self.text, frame.position.0, 16);
             }
             self.describe(catalog, frame);
-            self.text.extend(in_chain.then_some(b'\n'));
+            if in_chain {
+                self.text.push(b'\n');
+            }
         }
+
         let entries = if in_chain {
             &mut self.in_chain
         } else {
@@ -96,7 +100,8 @@ impl FrameLines {
     }
 
     fn describe(&mut self, catalog: &Catalog, frame: &Frame) {
-        let (out, symbol) = (&mut self.text, catalog.symbol_of(frame));
+        let out = &mut self.text;
+        let symbol = catalog.symbol_of(frame);
         let is_inlined = frame.inlined_into.is_some();
         if self.fields.contains(Fields::SYM | Fields::SYMOFF) {
             _ = write!(out, " {}", frame_text::name_and_offset(catalog, frame));
@@ -109,18 +114,11 @@ impl FrameLines {
             _ = write!(out, " ({})", catalog.path_of(frame));
         }
         if self.fields.contains(Fields::SRCLINE) && frame.object.is_some() {
-            _ = match frame.line {
-                Some(_) => write!(
-                    out,
-                    "\n  {}",
-                    frame_text::source_line(catalog, frame, self.full_paths)
-                ),
-                None => write!(
-                    out,
-                    "\n  {}",
-                    frame_text::object_and_address(catalog, frame)
-                ),
+            let line = match frame.line {
+                Some(_) => frame_text::source_line(catalog, frame, self.full_paths),
+                None => frame_text::object_and_address(catalog, frame),
             };
+            _ = write!(out, "\n  {line}");
         }
         if is_inlined {
             out.extend_from_slice(frame_text::INLINED.as_bytes());
