@@ -14,21 +14,10 @@ fn sandbox() -> Sandbox {
     Sandbox::new(env!("CARGO_BIN_EXE_ferf"))
 }
 
-/// Runs `test` beside the program `work` and the FIFOs `ctl` and `ack`. Where the machine forbids events, the test is
-/// instead that ferf says so.
+/// Runs `test` beside the program `work` and the FIFOs `ctl` and `ack`.
 fn with_events(test: impl FnOnce(&Sandbox)) {
     let sandbox = sandbox();
-    let probe = sandbox.run("stat -e faults true");
-    if probe.status != Some(0) {
-        let causes = [
-            "perf_event_paranoid",
-            "seccomp",
-            "perf_event_open does not exist",
-        ];
-        assert!(
-            probe.status == Some(1) && causes.iter().any(|cause| probe.stderr.contains(cause)),
-            "{probe:?}"
-        );
+    if !testkit::may_record(&sandbox) {
         return;
     }
     sandbox.write("work.c", include_str!("recording/work.c"));

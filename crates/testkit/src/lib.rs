@@ -4,11 +4,13 @@ pub mod btf;
 mod host;
 pub mod kernel;
 pub mod naive;
+mod permission;
 pub mod recording;
 mod run;
 mod seeded;
 
 pub use host::FakeHost;
+pub use permission::may_record;
 pub use recording::Recording;
 pub use run::{Ran, Sandbox};
 pub use seeded::seeded;

@@ -59,7 +59,6 @@ fn check(boot: &Boot, names: &str) -> Result {
 }
 
 #[test]
-#[ignore = "takes minutes under emulation"]
 fn the_scripts_pass() -> Result {
     let (suite, python) = (suite()?, programs::conda(&["python=3.13"])?.join("python3"));
     let chosen = std::env::var("PERF_SCRIPTS").unwrap_or(PASSING.into());
@@ -77,7 +76,6 @@ fn the_scripts_pass() -> Result {
 }
 
 #[test]
-#[ignore = "downloads the kernel's source"]
 fn the_scripts_that_probe_a_line_pass() -> Result {
     let (flavour, suite) = (Flavour::X86_64, suite()?);
     let source = cache::once("namei-6.1", |folder| {

@@ -372,7 +372,6 @@ fn arm64_with_signed_return_addresses() -> Result {
 }
 
 #[test]
-#[ignore = "needs a compiler and a guest for each architecture"]
 fn arm_by_its_exception_index() -> Result {
     // Debian's C library has entries only for the functions that an exception can pass through.
     let builds = ["-static -funwind-tables", "-marm -g"];
@@ -385,7 +384,6 @@ fn arm_by_its_exception_index() -> Result {
 }
 
 #[test]
-#[ignore = "needs a compiler and a guest for each architecture"]
 fn i386_on_both_kernels() -> Result {
     in_guest(Flavour::I386, "i686-linux-gnu-gcc", &[""], None)?;
     in_guest(
@@ -400,7 +398,6 @@ fn i386_on_both_kernels() -> Result {
 }
 
 #[test]
-#[ignore = "needs a compiler for i386"]
 fn ferf_keeps_the_32_bit_vdso_of_a_64_bit_kernel() -> Result {
     let scratch = Scratch::new()?;
     let work = scratch.compile_with("i686-linux-gnu-gcc", "work", WORKLOAD, "-O2 -static")?;
@@ -417,7 +414,6 @@ fn ferf_keeps_the_32_bit_vdso_of_a_64_bit_kernel() -> Result {
 }
 
 #[test]
-#[ignore = "needs a compiler and a guest for each architecture"]
 fn ppc64le() -> Result {
     in_guest(
         Flavour::PPC64LE,
@@ -428,13 +424,11 @@ fn ppc64le() -> Result {
 }
 
 #[test]
-#[ignore = "needs a compiler and a guest for each architecture"]
 fn s390x() -> Result {
     in_guest(Flavour::S390X, "s390x-linux-gnu-gcc", &["-static"], None)
 }
 
 #[test]
-#[ignore = "needs a compiler and a guest for each architecture"]
 fn riscv64() -> Result {
     in_guest(
         Flavour::RISCV64,
