@@ -13,6 +13,7 @@ pub const TYPE_BREAKPOINT: u32 = 5;
 pub const SW_CPU_CLOCK: u64 = 0;
 pub const SW_TASK_CLOCK: u64 = 1;
 pub const SW_DUMMY: u64 = 9;
+pub const SW_BPF_OUTPUT: u64 = 10;
 
 bitflags! {
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -252,16 +253,20 @@ impl EventAttr {
 
 /// Big-endian compilers fill a bit field from the top, though the two bits of `precise_ip` keep their order.
 fn mirror_bit_fields(bits: u64, endian: Endian) -> u64 {
-    let swap_pair = |bits: u64, low: u32| {
-        bits & !(3 << low) | (bits >> low & 1) << (low + 1) | (bits >> (low + 1) & 1) << low
-    };
-    match endian {
-        Endian::Little => bits,
-        // Swapping the pair at both of its places makes the function its own inverse; bits 47 and 48 are unused.
-        Endian::Big => swap_pair(
-            swap_pair(bits.reverse_bits(), PRECISE_SHIFT),
-            62 - PRECISE_SHIFT,
-        ),
+    if endian == Endian::Little {
+        return bits;
+    }
+    // Swapping the pair at both of its places makes this function its own inverse. Bits 47 and 48
+    // are unused.
+    let mirrored = swap_pair(bits.reverse_bits(), PRECISE_SHIFT);
+    swap_pair(mirrored, 62 - PRECISE_SHIFT)
+}
+
+/// Swaps the bit `low` with the one above it.
+fn swap_pair(bits: u64, low: u32) -> u64 {
+    match (bits >> low) & 3 {
+        0b01 | 0b10 => bits ^ (3 << low),
+        _ => bits,
     }
 }
 

@@ -130,33 +130,16 @@ impl<'a> Body<'a> {
     /// `None` where the record is too short for its kind.
     pub fn parse(record: &Record<'a>) -> Option<Body<'a>> {
         let mut c = Cursor::new(record.payload(), record.endian);
-        let has = |bit: u16| record.misc & bit != 0;
-        let task = |c: &mut Cursor| {
-            let (pid, parent_pid, tid, parent_tid) = (c.i32()?, c.i32()?, c.i32()?, c.i32()?);
-            Some(Task {
-                pid,
-                parent_pid,
-                tid,
-                parent_tid,
-                time: c.u64()?,
-                synthesized: has(misc::FORK_EXEC),
-            })
-        };
-        let switch = |other| Switch {
-            out: has(misc::SWITCH_OUT),
-            preempted: has(misc::SWITCH_OUT_PREEMPT),
-            other,
-        };
         Some(match record.kind {
             RecordKind::MMAP | RecordKind::MMAP2 => Body::Mmap(Mmap::parse(record)?),
             RecordKind::COMM => Body::Comm(Comm {
                 pid: c.i32()?,
                 tid: c.i32()?,
                 name: until_nul(c.rest),
-                exec: has(misc::COMM_EXEC),
+                exec: record.misc & misc::COMM_EXEC != 0,
             }),
-            RecordKind::FORK => Body::Fork(task(&mut c)?),
-            RecordKind::EXIT => Body::Exit(task(&mut c)?),
+            RecordKind::FORK => Body::Fork(Task::parse(record)?),
+            RecordKind::EXIT => Body::Exit(Task::parse(record)?),
             RecordKind::LOST => Body::Lost {
                 id: c.u64()?,
                 count: c.u64()?,
@@ -171,8 +154,7 @@ impl<'a> Body<'a> {
                     throttled,
                 }
             }
-            RecordKind::SWITCH => Body::Switch(switch(None)),
-            RecordKind::SWITCH_CPU_WIDE => Body::Switch(switch(Some((c.i32()?, c.i32()?)))),
+            RecordKind::SWITCH | RecordKind::SWITCH_CPU_WIDE => Body::Switch(Switch::parse(record)?),
             RecordKind::KSYMBOL => Body::Ksymbol(Ksymbol {
                 start: c.u64()?,
                 len: c.u32()?,
@@ -191,7 +173,8 @@ impl<'a> Body<'a> {
                 path: until_nul(c.rest),
             },
             RecordKind::CALLCHAIN_DEFERRED => {
-                let (cookie, count) = (c.u64()?, c.u64()?);
+                let cookie = c.u64()?;
+let count = c.u64()?;
                 Body::DeferredChain {
                     cookie,
                     addresses: c.words(count)?,
@@ -204,99 +187,150 @@ impl<'a> Body<'a> {
 
     /// Appends the record, ending with `id` laid out for `attr`. `false` for `Other` and for one over 64 KiB.
     pub fn encode(&self, sink: &mut Sink, attr: &EventAttr, id: &SampleId) -> bool {
-        let bit = |on: bool, bit: u16| if on { bit } else { 0 };
-        let mut append = |kind, misc, fill: &dyn Fn(&mut Sink)| {
-            record::append(sink, kind, misc, |sink| {
-                fill(sink);
-                id.encode(sink, attr);
-            })
+        if let Body::BuildId(entry) = self {
+            // It is not the kernel's, so it ends with no id.
+            return entry.encode(sink);
+        }
+        let Some(kind) = self.kind() else {
+            return false;
         };
+        record::append(sink, kind, self.misc(), |sink| {
+            self.encode_fields(sink);
+            id.encode(sink, attr);
+        })
+    }
+
+    fn kind(&self) -> Option<RecordKind> {
+        Some(match self {
+            Body::Mmap(map) if map.identity.is_some() => RecordKind::MMAP2,
+            Body::Mmap(_) => RecordKind::MMAP,
+            Body::Comm(_) => RecordKind::COMM,
+            Body::Fork(_) => RecordKind::FORK,
+            Body::Exit(_) => RecordKind::EXIT,
+            Body::Lost { .. } => RecordKind::LOST,
+            Body::LostSamples { .. } => RecordKind::LOST_SAMPLES,
+            Body::Throttle { throttled, .. } if *throttled => RecordKind::THROTTLE,
+            Body::Throttle { .. } => RecordKind::UNTHROTTLE,
+            Body::Switch(switch) if switch.other.is_some() => RecordKind::SWITCH_CPU_WIDE,
+            Body::Switch(_) => RecordKind::SWITCH,
+            Body::Ksymbol(_) => RecordKind::KSYMBOL,
+            Body::BpfEvent { .. } => RecordKind::BPF_EVENT,
+            Body::Cgroup { .. } => RecordKind::CGROUP,
+            Body::DeferredChain { .. } => RecordKind::CALLCHAIN_DEFERRED,
+            Body::BuildId(_) => RecordKind::BUILD_ID,
+            Body::Other => return None,
+        })
+    }
+
+    fn misc(&self) -> u16 {
         match self {
             Body::Mmap(map) => {
-                let kind = if map.identity.is_some() {
-                    RecordKind::MMAP2
-                } else {
-                    RecordKind::MMAP
-                };
                 let has_build_id = matches!(map.identity, Some(FileIdentity::BuildId(_)));
-                let bits =
-                    bit(!map.executable, misc::MMAP_DATA) | bit(has_build_id, misc::MMAP_BUILD_ID);
-                append(kind, map.mode as u16 | bits, &|s| map.encode(s))
+                map.mode as u16
+                    | bit_if(!map.executable, misc::MMAP_DATA)
+                    | bit_if(has_build_id, misc::MMAP_BUILD_ID)
             }
-            Body::Comm(comm) => append(RecordKind::COMM, bit(comm.exec, misc::COMM_EXEC), &|s| {
-                s.i32(comm.pid).i32(comm.tid).padded(comm.name, 8);
-            }),
+            Body::Comm(comm) => bit_if(comm.exec, misc::COMM_EXEC),
+            Body::Fork(task) | Body::Exit(task) => bit_if(task.synthesized, misc::FORK_EXEC),
+            Body::Switch(switch) => {
+                bit_if(switch.out, misc::SWITCH_OUT)
+                    | bit_if(switch.preempted, misc::SWITCH_OUT_PREEMPT)
+            }
+            Body::DeferredChain { .. } => CpuMode::User as u16,
+            _ => 0,
+        }
+    }
+
+    fn encode_fields(&self, sink: &mut Sink) {
+        match self {
+            Body::Mmap(map) => map.encode(sink),
+            Body::Comm(comm) => {
+                sink.i32(comm.pid).i32(comm.tid).padded(comm.name, 8);
+            }
             Body::Fork(task) | Body::Exit(task) => {
-                let kind = if matches!(self, Body::Fork(_)) {
-                    RecordKind::FORK
-                } else {
-                    RecordKind::EXIT
-                };
-                append(kind, bit(task.synthesized, misc::FORK_EXEC), &|s| {
-                    s.i32(task.pid)
-                        .i32(task.parent_pid)
-                        .i32(task.tid)
-                        .i32(task.parent_tid)
-                        .u64(task.time);
-                })
+                sink.i32(task.pid).i32(task.parent_pid);
+                sink.i32(task.tid).i32(task.parent_tid).u64(task.time);
             }
             Body::Lost { id, count } => {
-                append(RecordKind::LOST, 0, &|s| _ = s.u64(*id).u64(*count))
+                sink.u64(*id).u64(*count);
             }
             Body::LostSamples { count } => {
-                append(RecordKind::LOST_SAMPLES, 0, &|s| _ = s.u64(*count))
+                sink.u64(*count);
             }
-            Body::Throttle {
-                time,
-                id,
-                stream_id,
-                throttled,
-            } => {
-                let kind = if *throttled {
-                    RecordKind::THROTTLE
-                } else {
-                    RecordKind::UNTHROTTLE
-                };
-                append(kind, 0, &|s| _ = s.words([*time, *id, *stream_id]))
+            Body::Throttle { time, id, stream_id, .. } => {
+                sink.u64(*time).u64(*id).u64(*stream_id);
             }
             Body::Switch(switch) => {
-                let bits = bit(switch.out, misc::SWITCH_OUT)
-                    | bit(switch.preempted, misc::SWITCH_OUT_PREEMPT);
-                match switch.other {
-                    Some((pid, tid)) => append(RecordKind::SWITCH_CPU_WIDE, bits, &|s| {
-                        _ = s.i32(pid).i32(tid)
-                    }),
-                    None => append(RecordKind::SWITCH, bits, &|_| ()),
+                if let Some((pid, tid)) = switch.other {
+                    sink.i32(pid).i32(tid);
                 }
             }
-            Body::Ksymbol(symbol) => append(RecordKind::KSYMBOL, 0, &|s| {
-                s.u64(symbol.start)
-                    .u32(symbol.len)
-                    .u16(symbol.kind)
-                    .u16(symbol.unregister.into());
-                s.padded(symbol.name, 8);
-            }),
-            Body::BpfEvent {
-                kind,
-                flags,
-                id,
-                tag,
-            } => append(RecordKind::BPF_EVENT, 0, &|s| {
-                _ = s.u16(*kind).u16(*flags).u32(*id).bytes(tag)
-            }),
+            Body::Ksymbol(symbol) => {
+                sink.u64(symbol.start).u32(symbol.len).u16(symbol.kind);
+                sink.u16(symbol.unregister.into()).padded(symbol.name, 8);
+            }
+            Body::BpfEvent { kind, flags, id, tag } => {
+                sink.u16(*kind).u16(*flags).u32(*id).bytes(tag);
+            }
             Body::Cgroup { id, path } => {
-                append(RecordKind::CGROUP, 0, &|s| _ = s.u64(*id).padded(path, 8))
+                sink.u64(*id).padded(path, 8);
             }
             Body::DeferredChain { cookie, addresses } => {
-                append(RecordKind::CALLCHAIN_DEFERRED, CpuMode::User as u16, &|s| {
-                    s.u64(*cookie)
-                        .u64(addresses.len() as u64)
-                        .words(addresses.iter());
-                })
+                sink.u64(*cookie).u64(addresses.len() as u64);
+                sink.words(addresses.iter());
             }
-            Body::BuildId(entry) => entry.encode(sink),
-            Body::Other => false,
+            Body::BuildId(_) | Body::Other => {}
         }
+    }
+}
+
+fn bit_if(is_set: bool, bit: u16) -> u16 {
+    if is_set { bit } else { 0 }
+}
+
+impl Task {
+    fn parse(record: &Record) -> Option<Task> {
+        let mut c = Cursor::new(record.payload(), record.endian);
+        Some(Task {
+            pid: c.i32()?,
+            parent_pid: c.i32()?,
+            tid: c.i32()?,
+            parent_tid: c.i32()?,
+            time: c.u64()?,
+            synthesized: record.misc & misc::FORK_EXEC != 0,
+        })
+    }
+}
+
+impl Switch {
+    fn parse(record: &Record) -> Option<Switch> {
+        let mut other = None;
+        if record.kind == RecordKind::SWITCH_CPU_WIDE {
+            let mut c = Cursor::new(record.payload(), record.endian);
+            other = Some((c.i32()?, c.i32()?));
+        }
+        Some(Switch {
+            out: record.misc & misc::SWITCH_OUT != 0,
+            preempted: record.misc & misc::SWITCH_OUT_PREEMPT != 0,
+            other,
+        })
+    }
+}
+
+impl FileIdentity {
+    fn parse(c: &mut Cursor, misc: u16) -> Option<FileIdentity> {
+        if misc & misc::MMAP_BUILD_ID != 0 {
+            // A length, three reserved bytes, and the id.
+            let field = c.bytes(24)?;
+            let id = field[4..].get(..field[0].into())?;
+            return Some(FileIdentity::BuildId(BuildId::new(id)));
+        }
+        Some(FileIdentity::Inode {
+            major: c.u32()?,
+            minor: c.u32()?,
+            inode: c.u64()?,
+            generation: c.u64()?,
+        })
     }
 }
 
@@ -304,38 +338,27 @@ impl<'a> Mmap<'a> {
     fn parse(record: &Record<'a>) -> Option<Mmap<'a>> {
         const PROT_EXEC: u32 = 4;
         let mut c = Cursor::new(record.payload(), record.endian);
-        let (pid, tid, start, len, offset) = (c.i32()?, c.i32()?, c.u64()?, c.u64()?, c.u64()?);
-        let mut executable = record.misc & misc::MMAP_DATA == 0;
-        let (mut identity, mut protection, mut flags) = (None, 0, 0);
+        let mut map = Mmap {
+            mode: record.mode(),
+            pid: c.i32()?,
+            tid: c.i32()?,
+            start: c.u64()?,
+            len: c.u64()?,
+            offset: c.u64()?,
+            identity: None,
+            executable: record.misc & misc::MMAP_DATA == 0,
+            protection: 0,
+            flags: 0,
+            path: &[],
+        };
         if record.kind == RecordKind::MMAP2 {
-            identity = Some(if record.misc & misc::MMAP_BUILD_ID != 0 {
-                let field = c.bytes(24)?;
-                FileIdentity::BuildId(BuildId::new(field[4..].get(..field[0].into())?))
-            } else {
-                FileIdentity::Inode {
-                    major: c.u32()?,
-                    minor: c.u32()?,
-                    inode: c.u64()?,
-                    generation: c.u64()?,
-                }
-            });
-            (protection, flags) = (c.u32()?, c.u32()?);
-            executable |= protection & PROT_EXEC != 0;
+            map.identity = Some(FileIdentity::parse(&mut c, record.misc)?);
+            map.protection = c.u32()?;
+            map.flags = c.u32()?;
+            map.executable |= map.protection & PROT_EXEC != 0;
         }
-        let (mode, path) = (record.mode(), until_nul(c.rest));
-        Some(Mmap {
-            mode,
-            pid,
-            tid,
-            start,
-            len,
-            offset,
-            identity,
-            executable,
-            protection,
-            flags,
-            path,
-        })
+        map.path = until_nul(c.rest);
+        Some(map)
     }
 
     fn encode(&self, sink: &mut Sink) {
@@ -371,7 +394,8 @@ impl<'a> Mmap<'a> {
 impl<'a> BuildIdEntry<'a> {
     pub(crate) fn parse(record: &Record<'a>) -> Option<BuildIdEntry<'a>> {
         let mut c = Cursor::new(record.payload(), record.endian);
-        let (machine, field) = (MachineId(c.i32()?), c.bytes(24)?);
+        let machine = MachineId(c.i32()?);
+let field = c.bytes(24)?;
         let has_size = record.misc & misc::BUILD_ID_SIZE != 0;
         let len = if has_size {
             usize::from(field[20]).min(BuildId::MAX_LEN)

@@ -1,14 +1,22 @@
 //! The BPF programs that perf keeps in a recording, with the instructions that the kernel compiled them to.
 
+use base::Endian;
+
 use crate::Cursor;
 use crate::features::{BPF_PROG_INFO, Features};
 
-/// Where the kernel's `bpf_prog_info` has the length and the address of an array. In the file, an address is an offset
-/// into the data that follows the structure.
-const CODE: (usize, usize) = (16, 24);
-const FUNCTION_STARTS: (usize, usize) = (104, 112);
-const FUNCTION_LENGTHS: (usize, usize) = (108, 120);
-const FUNCTION_TAGS: (usize, usize) = (180, 184);
+/// Where the kernel's `bpf_prog_info` has the length and the address of an array. In the file, an
+/// address is an offset into the data that follows the structure.
+struct ArrayField {
+    count_at: usize,
+    address_at: usize,
+    item_size: u64,
+}
+
+const CODE: ArrayField = ArrayField { count_at: 16, address_at: 24, item_size: 1 };
+const FUNCTION_STARTS: ArrayField = ArrayField { count_at: 104, address_at: 112, item_size: 8 };
+const FUNCTION_LENGTHS: ArrayField = ArrayField { count_at: 108, address_at: 120, item_size: 4 };
+const FUNCTION_TAGS: ArrayField = ArrayField { count_at: 180, address_at: 184, item_size: 8 };
 
 /// A program, or one of its subprograms.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,52 +30,58 @@ pub struct BpfFunction<'a> {
 impl Features {
     /// A program whose instructions or addresses the recorder was not allowed to read is left out.
     pub fn bpf_functions(&self) -> Vec<BpfFunction<'_>> {
-        let program = |cursor: &mut _| {
-            let (info_len, data_len, _present) =
-                (Cursor::u32(cursor)?, cursor.u32()?, cursor.u64()?);
-            Some((
-                cursor.bytes(info_len.into())?,
-                cursor.bytes(data_len.into())?,
-            ))
+        let Some(mut cursor) = self.cursor(BPF_PROG_INFO) else {
+            return Vec::new();
         };
-        let programs = self
-            .cursor(BPF_PROG_INFO)
-            .and_then(|mut cursor| cursor.list(program))
-            .unwrap_or_default();
-        programs
-            .into_iter()
-            .filter_map(|(info, data)| self.functions_of(info, data))
-            .flatten()
-            .collect()
+        let programs = cursor.list(Program::read).unwrap_or_default();
+        programs.iter().filter_map(Program::functions).flatten().collect()
+    }
+}
+
+struct Program<'a> {
+    info: &'a [u8],
+    data: &'a [u8],
+    endian: Endian,
+}
+
+impl<'a> Program<'a> {
+    fn read(cursor: &mut Cursor<'a>) -> Option<Program<'a>> {
+        let info_len = cursor.u32()?;
+        let data_len = cursor.u32()?;
+        let _arrays_present = cursor.u64()?;
+        Some(Program {
+            info: cursor.bytes(info_len.into())?,
+            data: cursor.bytes(data_len.into())?,
+            endian: cursor.endian,
+        })
     }
 
-    fn functions_of<'a>(&self, info: &[u8], data: &'a [u8]) -> Option<Vec<BpfFunction<'a>>> {
-        let endian = self.endian();
-        let array = |(count, place): (usize, usize), item_size: u64| {
-            let mut data = Cursor::new(data, endian);
-            data.bytes(endian.u64_at(info, place)?)?;
-            Some(Cursor::new(
-                data.bytes(u64::from(endian.u32_at(info, count)?) * item_size)?,
-                endian,
-            ))
-        };
-        let (mut code, mut starts) = (array(CODE, 1)?, array(FUNCTION_STARTS, 8)?);
-        let (mut lengths, mut tags) = (array(FUNCTION_LENGTHS, 4)?, array(FUNCTION_TAGS, 8)?);
-        let next = || {
+    fn array(&self, field: ArrayField) -> Option<Cursor<'a>> {
+        let count = self.endian.u32_at(self.info, field.count_at)?;
+        let offset = self.endian.u64_at(self.info, field.address_at)?;
+        let mut data = Cursor::new(self.data, self.endian);
+        data.bytes(offset)?;
+        let items = data.bytes(u64::from(count) * field.item_size)?;
+        Some(Cursor::new(items, self.endian))
+    }
+
+    fn functions(&self) -> Option<impl Iterator<Item = BpfFunction<'a>> + use<'a>> {
+        let mut code = self.array(CODE)?;
+        let mut starts = self.array(FUNCTION_STARTS)?;
+        let mut lengths = self.array(FUNCTION_LENGTHS)?;
+        let mut tags = self.array(FUNCTION_TAGS)?;
+        Some(std::iter::from_fn(move || {
             Some(BpfFunction {
                 start: starts.u64()?,
                 tag: tags.bytes(8)?,
                 code: code.bytes(lengths.u32()?.into())?,
             })
-        };
-        Some(std::iter::from_fn(next).collect())
+        }))
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use base::Endian;
-
     use super::*;
 
     #[test]
@@ -80,9 +94,9 @@ mod tests {
                 (FUNCTION_LENGTHS, 2, 21),
                 (FUNCTION_TAGS, 2, 29),
             ];
-            for ((count_at, place_at), count, place) in arrays {
-                info[count_at..][..4].copy_from_slice(&endian.u32_bytes(count));
-                info[place_at..][..8].copy_from_slice(&endian.u64_bytes(place));
+            for (field, count, place) in arrays {
+                info[field.count_at..][..4].copy_from_slice(&endian.u32_bytes(count));
+                info[field.address_at..][..8].copy_from_slice(&endian.u64_bytes(place));
             }
             let mut features = Features::new(endian);
             features.build(BPF_PROG_INFO, |sink| {

@@ -9,7 +9,11 @@ use base::Endian;
 
 use crate::{Error, Record, Records, Remarks};
 
-/// A file, a pipe, or live ring buffers.
+/// Where the engine gets its records: a file, a pipe, or live ring buffers.
+///
+/// The engine calls it from any of its threads, but from one at a time. It may assume that every
+/// chunk holds only whole records. It may not assume that they are in time order, nor that a
+/// record's fields are sound.
 pub trait ChunkSource: Send {
     /// The next records, in the order in which they were written. `None` at the end.
     fn next_chunk(&mut self) -> Result<Option<Chunk>, Error>;
@@ -38,6 +42,7 @@ pub trait ChunkSource: Send {
     }
 }
 
+/// Whole records that lay in a row.
 pub struct Chunk {
     pub(crate) buffer: Vec<u8>,
     pub(crate) range: std::ops::Range<usize>,
@@ -108,6 +113,7 @@ impl Drop for Chunk {
     }
 }
 
+/// A chunk that waits in a file, and takes no memory.
 pub struct ParkedChunk {
     file: Arc<File>,
     at: u64,
@@ -119,10 +125,10 @@ pub struct ParkedChunk {
 
 impl ParkedChunk {
     pub fn load(self) -> io::Result<Chunk> {
-        let mut buffer = self
-            .pool
-            .as_ref()
-            .map_or_else(|| vec![0; self.len], Pool::take);
+        let mut buffer = match &self.pool {
+            Some(pool) => pool.take(),
+            None => vec![0; self.len],
+        };
         self.file.read_exact_at(&mut buffer[..self.len], self.at)?;
         Ok(Chunk {
             buffer,

@@ -52,48 +52,55 @@ impl SampleId {
     }
 
     pub fn parse(record: &Record, attr: &EventAttr) -> Option<SampleId> {
-        let (fields, payload) = (Self::fields(attr), record.payload());
-        let mut c = Cursor::new(
-            &payload[payload.len().checked_sub(size_of_fields(fields))?..],
-            record.endian,
-        );
+        let fields = Self::fields(attr);
+        let payload = record.payload();
+        let start = payload.len().checked_sub(size_of_fields(fields))?;
+        let mut cursor = Cursor::new(&payload[start..], record.endian);
+
         let mut id = SampleId::ABSENT;
         if fields.contains(SampleType::TID) {
-            (id.pid, id.tid) = (c.i32()?, c.i32()?);
+            id.pid = cursor.i32()?;
+            id.tid = cursor.i32()?;
         }
-        let words = [
-            (SampleType::TIME, &mut id.time),
-            (SampleType::ID, &mut id.id),
-            (SampleType::STREAM_ID, &mut id.stream_id),
-        ];
-        for (_, value) in words
-            .into_iter()
-            .filter(|(field, _)| fields.contains(*field))
-        {
-            *value = c.u64()?;
+        if fields.contains(SampleType::TIME) {
+            id.time = cursor.u64()?;
+        }
+        if fields.contains(SampleType::ID) {
+            id.id = cursor.u64()?;
+        }
+        if fields.contains(SampleType::STREAM_ID) {
+            id.stream_id = cursor.u64()?;
         }
         if fields.contains(SampleType::CPU) {
-            (id.cpu, _) = (c.i32()?, c.u32()?);
+            id.cpu = cursor.i32()?;
+            let _reserved = cursor.u32()?;
         }
         if fields.contains(SampleType::IDENTIFIER) {
-            id.id = c.u64()?;
+            id.id = cursor.u64()?;
         }
         Some(id)
     }
 
     pub fn encode(&self, sink: &mut Sink, attr: &EventAttr) {
         let fields = Self::fields(attr);
-        let when = |field, value| fields.contains(field).then_some(value);
         if fields.contains(SampleType::TID) {
             sink.i32(self.pid).i32(self.tid);
         }
-        sink.words(when(SampleType::TIME, self.time));
-        sink.words(when(SampleType::ID, self.id));
-        sink.words(when(SampleType::STREAM_ID, self.stream_id));
+        if fields.contains(SampleType::TIME) {
+            sink.u64(self.time);
+        }
+        if fields.contains(SampleType::ID) {
+            sink.u64(self.id);
+        }
+        if fields.contains(SampleType::STREAM_ID) {
+            sink.u64(self.stream_id);
+        }
         if fields.contains(SampleType::CPU) {
             sink.i32(self.cpu).u32(0);
         }
-        sink.words(when(SampleType::IDENTIFIER, self.id));
+        if fields.contains(SampleType::IDENTIFIER) {
+            sink.u64(self.id);
+        }
     }
 }
 
@@ -101,54 +108,79 @@ fn size_of_fields(fields: SampleType) -> usize {
     8 * fields.bits().count_ones() as usize
 }
 
+/// The fields of a sample that can come before its time.
+const BEFORE_TIME: SampleType = SampleType::IDENTIFIER
+    .union(SampleType::IP)
+    .union(SampleType::TID);
+
+fn time_offset(event: &Event) -> Option<usize> {
+    let fields = event.attr.sample_type;
+    if !fields.contains(SampleType::TIME) {
+        return None;
+    }
+    Some(size_of_fields(fields & BEFORE_TIME))
+}
+
+/// Where a record's payload has the id of its event. All events of a recording agree on this.
+#[derive(Clone, Copy, Debug)]
+struct IdPlace {
+    in_sample: usize,
+    /// In other records; `None` where those have no id.
+    from_end: Option<usize>,
+}
+
+impl IdPlace {
+    /// `None` where records have no id.
+    fn of(attr: &EventAttr) -> Option<IdPlace> {
+        let fields = attr.sample_type;
+        let before_id;
+        let from_id_on;
+        if fields.contains(SampleType::IDENTIFIER) {
+            before_id = SampleType::empty();
+            from_id_on = SampleType::IDENTIFIER;
+        } else if fields.contains(SampleType::ID) {
+            before_id = BEFORE_TIME | SampleType::TIME | SampleType::ADDR;
+            from_id_on = SampleType::ID | SampleType::STREAM_ID | SampleType::CPU;
+        } else {
+            return None;
+        }
+
+        let mut place = IdPlace {
+            in_sample: size_of_fields(fields & before_id),
+            from_end: None,
+        };
+        if attr.flags.contains(AttrFlags::SAMPLE_ID_ALL) {
+            place.from_end = Some(size_of_fields(fields & from_id_on));
+        }
+        Some(place)
+    }
+}
+
 /// The events of a recording, with an index by id.
 #[derive(Clone, Debug, Default)]
 pub struct Events {
     list: Vec<Event>,
     by_id: HashMap<u64, usize>,
-    /// Where the id lies in a sample, and how far from the end of any other record. All events agree on this.
-    id_offsets: Option<(usize, Option<usize>)>,
+    /// `None` where every record counts as the first event's.
+    id_place: Option<IdPlace>,
+    /// By event: where its samples have their time.
     time_offsets: Vec<Option<usize>>,
 }
 
 impl Events {
     pub fn new(list: Vec<Event>) -> Events {
-        let by_id = list
-            .iter()
-            .enumerate()
-            .flat_map(|(index, event)| event.ids.iter().map(move |&id| (id, index)));
-        let before_time = SampleType::IDENTIFIER | SampleType::IP | SampleType::TID;
-        let id_offsets = list.first().filter(|_| list.len() > 1).and_then(|first| {
-            let fields = first.attr.sample_type;
-            let (before, from_id_on) = if fields.contains(SampleType::IDENTIFIER) {
-                (SampleType::empty(), SampleType::IDENTIFIER)
-            } else if fields.contains(SampleType::ID) {
-                (
-                    before_time | SampleType::TIME | SampleType::ADDR,
-                    SampleType::ID | SampleType::STREAM_ID | SampleType::CPU,
-                )
-            } else {
-                return None;
-            };
-            let in_all = first.attr.flags.contains(AttrFlags::SAMPLE_ID_ALL);
-            Some((
-                size_of_fields(fields & before),
-                in_all.then(|| size_of_fields(fields & from_id_on)),
-            ))
-        });
-        let time_offset = |fields: SampleType| {
-            fields
-                .contains(SampleType::TIME)
-                .then(|| size_of_fields(fields & before_time))
+        let mut by_id = HashMap::new();
+        for (index, event) in list.iter().enumerate() {
+            by_id.extend(event.ids.iter().map(|&id| (id, index)));
+        }
+        let id_place = match &list[..] {
+            [first, _, ..] => IdPlace::of(&first.attr),
+            _ => None,
         };
-        let time_offsets = list
-            .iter()
-            .map(|event| time_offset(event.attr.sample_type))
-            .collect();
         Events {
-            by_id: by_id.collect(),
-            id_offsets,
-            time_offsets,
+            by_id,
+            id_place,
+            time_offsets: list.iter().map(time_offset).collect(),
             list,
         }
     }
@@ -161,10 +193,14 @@ impl Events {
     #[inline]
     pub fn index_of(&self, record: &Record) -> Option<usize> {
         let payload = record.payload();
-        let offset = match self.id_offsets {
-            Some((in_sample, _)) if record.kind == RecordKind::SAMPLE => in_sample,
-            Some((_, Some(from_end))) => payload.len().checked_sub(from_end)?,
-            _ => return (!self.list.is_empty()).then_some(0),
+        let offset = match self.id_place {
+            Some(place) if record.kind == RecordKind::SAMPLE => place.in_sample,
+            Some(IdPlace {
+                from_end: Some(from_end),
+                ..
+            }) => payload.len().checked_sub(from_end)?,
+            _ if self.list.is_empty() => return None,
+            _ => return Some(0),
         };
         match record.endian.u64_at(payload, offset)? {
             // Synthesized records carry no id.
@@ -186,10 +222,10 @@ impl Events {
 
     /// The end of a record that is not a sample.
     pub fn sample_id(&self, record: &Record) -> SampleId {
-        let event = self
-            .list
-            .get(self.index_of(record).unwrap_or(0))
-            .filter(|_| record.kind.is_from_kernel());
+        if !record.kind.is_from_kernel() {
+            return SampleId::ABSENT;
+        }
+        let event = self.list.get(self.index_of(record).unwrap_or(0));
         event
             .and_then(|event| SampleId::parse(record, &event.attr))
             .unwrap_or(SampleId::ABSENT)

@@ -77,30 +77,35 @@ fn cache_event(config: usize) -> Option<String> {
     })
 }
 
+/// The letters of those of `choices` that `attr` does not exclude.
+fn included(attr: &EventAttr, choices: &[(AttrFlags, char)]) -> String {
+    choices
+        .iter()
+        .filter(|(exclusion, _)| !attr.flags.contains(*exclusion))
+        .map(|(_, letter)| letter)
+        .collect()
+}
+
 fn modifiers(attr: &EventAttr) -> String {
-    let kept = |choices: &[(AttrFlags, char)]| -> String {
-        choices
-            .iter()
-            .filter(|(excluded, _)| !attr.flags.contains(*excluded))
-            .map(|(_, letter)| letter)
-            .collect()
-    };
-    let mut letters = kept(&[
+    const LEVELS: [(AttrFlags, char); 3] = [
         (AttrFlags::EXCLUDE_KERNEL, 'k'),
         (AttrFlags::EXCLUDE_USER, 'u'),
         (AttrFlags::EXCLUDE_HV, 'h'),
-    ]);
-    if letters.len() == 3 {
+    ];
+    const MACHINES: [(AttrFlags, char); 2] = [
+        (AttrFlags::EXCLUDE_HOST, 'H'),
+        (AttrFlags::EXCLUDE_GUEST, 'G'),
+    ];
+    let mut letters = included(attr, &LEVELS);
+    if letters.len() == LEVELS.len() {
         letters.clear();
     }
     letters += &"p".repeat(attr.precise_ip.into());
+
     // Leaving guests out is what perf does unasked, once there is any other modifier.
     let guests_as_usual = attr.flags.contains(AttrFlags::EXCLUDE_GUEST) != letters.is_empty();
     if attr.flags.contains(AttrFlags::EXCLUDE_HOST) || !guests_as_usual {
-        letters += &kept(&[
-            (AttrFlags::EXCLUDE_HOST, 'H'),
-            (AttrFlags::EXCLUDE_GUEST, 'G'),
-        ]);
+        letters += &included(attr, &MACHINES);
     }
     if letters.is_empty() {
         letters

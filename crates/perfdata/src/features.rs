@@ -25,11 +25,37 @@ macro_rules! features {
 }
 
 features! {
-    TRACING_DATA = 1, BUILD_ID = 2, HOSTNAME = 3, OSRELEASE = 4, VERSION = 5, ARCH = 6, NRCPUS = 7, CPUDESC = 8,
-    CPUID = 9, TOTAL_MEM = 10, CMDLINE = 11, EVENT_DESC = 12, CPU_TOPOLOGY = 13, NUMA_TOPOLOGY = 14, BRANCH_STACK = 15,
-    PMU_MAPPINGS = 16, GROUP_DESC = 17, AUXTRACE = 18, STAT = 19, CACHE = 20, SAMPLE_TIME = 21, MEM_TOPOLOGY = 22,
-    CLOCKID = 23, DIR_FORMAT = 24, BPF_PROG_INFO = 25, BPF_BTF = 26, COMPRESSED = 27, CPU_PMU_CAPS = 28,
-    CLOCK_DATA = 29, HYBRID_TOPOLOGY = 30, PMU_CAPS = 31,
+    TRACING_DATA = 1,
+    BUILD_ID = 2,
+    HOSTNAME = 3,
+    OSRELEASE = 4,
+    VERSION = 5,
+    ARCH = 6,
+    NRCPUS = 7,
+    CPUDESC = 8,
+    CPUID = 9,
+    TOTAL_MEM = 10,
+    CMDLINE = 11,
+    EVENT_DESC = 12,
+    CPU_TOPOLOGY = 13,
+    NUMA_TOPOLOGY = 14,
+    BRANCH_STACK = 15,
+    PMU_MAPPINGS = 16,
+    GROUP_DESC = 17,
+    AUXTRACE = 18,
+    STAT = 19,
+    CACHE = 20,
+    SAMPLE_TIME = 21,
+    MEM_TOPOLOGY = 22,
+    CLOCKID = 23,
+    DIR_FORMAT = 24,
+    BPF_PROG_INFO = 25,
+    BPF_BTF = 26,
+    COMPRESSED = 27,
+    CPU_PMU_CAPS = 28,
+    CLOCK_DATA = 29,
+    HYBRID_TOPOLOGY = 30,
+    PMU_CAPS = 31,
     // ferf's own data. Its number is far from perf's, and its content starts with a version.
     FERF = 200,
 }
@@ -101,9 +127,10 @@ impl Features {
 
     pub fn set_command_line<W: AsRef<[u8]>>(&mut self, words: &[W]) {
         self.build(CMDLINE, |sink| {
-            _ = words.iter().fold(sink.u32(words.len() as u32), |s, word| {
-                s.string(word.as_ref())
-            })
+            sink.u32(words.len() as u32);
+            for word in words {
+                sink.string(word.as_ref());
+            }
         });
     }
 
@@ -125,10 +152,10 @@ impl Features {
 
     pub fn set_pmus<N: AsRef<[u8]>>(&mut self, pmus: &[(u32, N)]) {
         self.build(PMU_MAPPINGS, |sink| {
-            pmus.iter()
-                .fold(sink.u32(pmus.len() as u32), |s, (kind, name)| {
-                    s.u32(*kind).string(name.as_ref())
-                });
+            sink.u32(pmus.len() as u32);
+            for (kind, name) in pmus {
+                sink.u32(*kind).string(name.as_ref());
+            }
         });
     }
 
@@ -149,7 +176,9 @@ impl Features {
 
     pub fn set_build_ids<'a>(&mut self, entries: impl IntoIterator<Item = BuildIdEntry<'a>>) {
         self.build(BUILD_ID, |sink| {
-            entries.into_iter().for_each(|entry| _ = entry.encode(sink))
+            for entry in entries {
+entry.encode(sink);
+}
         });
     }
 }

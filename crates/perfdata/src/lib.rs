@@ -1,6 +1,8 @@
 //! Reads and writes perf.data.
 //!
-//! A [`Reader`] gives a [`Header`] and then [`Chunk`]s of whole records; a [`Writer`] takes the same back.
+//! A [`Reader`] gives a [`Header`] and then [`Chunk`]s of whole records; a [`Writer`] takes the
+//! same back. The recorder writes with it, and the engine reads. It knows nothing of symbols or of
+//! this machine: byte order and word size come from the recording, which is not trusted.
 
 pub mod attr;
 mod body;
@@ -9,6 +11,7 @@ mod chunk;
 mod event;
 pub mod event_name;
 pub mod features;
+mod format;
 mod read;
 pub mod record;
 pub mod sample;

@@ -5,6 +5,7 @@ use base::Endian;
 use crate::Sink;
 
 pub const HEADER_SIZE: usize = 8;
+const SIZE_OFFSET: usize = 6;
 pub const MAX_SIZE: usize = u16::MAX as usize;
 
 /// Bits of a header's `misc`. One bit means different things in different kinds of record.
@@ -40,13 +41,49 @@ macro_rules! record_kinds {
 }
 
 record_kinds! {
-    MMAP = 1, LOST = 2, COMM = 3, EXIT = 4, THROTTLE = 5, UNTHROTTLE = 6, FORK = 7, READ = 8, SAMPLE = 9, MMAP2 = 10,
-    AUX = 11, ITRACE_START = 12, LOST_SAMPLES = 13, SWITCH = 14, SWITCH_CPU_WIDE = 15, NAMESPACES = 16, KSYMBOL = 17,
-    BPF_EVENT = 18, CGROUP = 19, TEXT_POKE = 20, AUX_OUTPUT_HW_ID = 21, CALLCHAIN_DEFERRED = 22,
-    ATTR = 64, EVENT_TYPE = 65, TRACING_DATA = 66, BUILD_ID = 67, FINISHED_ROUND = 68, ID_INDEX = 69,
-    AUXTRACE_INFO = 70, AUXTRACE = 71, AUXTRACE_ERROR = 72, THREAD_MAP = 73, CPU_MAP = 74, STAT_CONFIG = 75, STAT = 76,
-    STAT_ROUND = 77, EVENT_UPDATE = 78, TIME_CONV = 79, FEATURE = 80, COMPRESSED = 81, FINISHED_INIT = 82,
-    COMPRESSED2 = 83, BPF_METADATA = 84,
+    MMAP = 1,
+    LOST = 2,
+    COMM = 3,
+    EXIT = 4,
+    THROTTLE = 5,
+    UNTHROTTLE = 6,
+    FORK = 7,
+    READ = 8,
+    SAMPLE = 9,
+    MMAP2 = 10,
+    AUX = 11,
+    ITRACE_START = 12,
+    LOST_SAMPLES = 13,
+    SWITCH = 14,
+    SWITCH_CPU_WIDE = 15,
+    NAMESPACES = 16,
+    KSYMBOL = 17,
+    BPF_EVENT = 18,
+    CGROUP = 19,
+    TEXT_POKE = 20,
+    AUX_OUTPUT_HW_ID = 21,
+    CALLCHAIN_DEFERRED = 22,
+    ATTR = 64,
+    EVENT_TYPE = 65,
+    TRACING_DATA = 66,
+    BUILD_ID = 67,
+    FINISHED_ROUND = 68,
+    ID_INDEX = 69,
+    AUXTRACE_INFO = 70,
+    AUXTRACE = 71,
+    AUXTRACE_ERROR = 72,
+    THREAD_MAP = 73,
+    CPU_MAP = 74,
+    STAT_CONFIG = 75,
+    STAT = 76,
+    STAT_ROUND = 77,
+    EVENT_UPDATE = 78,
+    TIME_CONV = 79,
+    FEATURE = 80,
+    COMPRESSED = 81,
+    FINISHED_INIT = 82,
+    COMPRESSED2 = 83,
+    BPF_METADATA = 84,
 }
 
 impl RecordKind {
@@ -54,6 +91,11 @@ impl RecordKind {
     #[inline]
     pub fn is_from_kernel(self) -> bool {
         self.0 < Self::ATTR.0
+    }
+
+    /// Android's simpleperf numbers its own kinds from 32768, and has used about a dozen.
+    pub(crate) fn is_from_simpleperf(self) -> bool {
+        (32768..32768 + 64).contains(&self.0)
     }
 }
 
@@ -115,25 +157,29 @@ impl<'a> Record<'a> {
     /// Appends a sample of at least that size as one of just that size.
     pub fn append_fixed_part(&self, out: &mut Vec<u8>) {
         let size = self.endian.u16_bytes(Self::FIXED_SIZE as u16);
-        [
-            &self.bytes[..6],
-            &size,
-            &self.bytes[HEADER_SIZE..Self::FIXED_SIZE],
-        ]
-        .iter()
-        .for_each(|it| out.extend(*it));
+        out.extend_from_slice(&self.bytes[..SIZE_OFFSET]);
+        out.extend_from_slice(&size);
+        out.extend_from_slice(&self.bytes[HEADER_SIZE..Self::FIXED_SIZE]);
+    }
+
+    #[inline]
+    pub(crate) fn new(header: RecordHeader, bytes: &'a [u8], endian: Endian) -> Record<'a> {
+        Record {
+            kind: header.kind,
+            misc: header.misc,
+            bytes,
+            endian,
+        }
     }
 
     /// The record that `bytes` starts with, if all of it is there.
     #[inline]
     pub fn first_of(bytes: &'a [u8], endian: Endian) -> Option<Record<'a>> {
-        let (kind, misc, size) = parse_header(bytes, endian)?;
-        (size >= HEADER_SIZE).then_some(Record {
-            kind,
-            misc,
-            bytes: bytes.get(..size)?,
-            endian,
-        })
+        let header = RecordHeader::parse(bytes, endian)?;
+        if header.size < HEADER_SIZE {
+            return None;
+        }
+        Some(Record::new(header, bytes.get(..header.size)?, endian))
     }
 
     #[inline]
@@ -147,27 +193,39 @@ impl<'a> Record<'a> {
     }
 }
 
-/// Kind, `misc` and size.
-#[inline]
-pub(crate) fn parse_header(bytes: &[u8], endian: Endian) -> Option<(RecordKind, u16, usize)> {
-    let [a, b, c, d, e, f, g, h] = *bytes.first_chunk()?;
-    Some((
-        RecordKind(endian.u32([a, b, c, d])),
-        endian.u16([e, f]),
-        endian.u16([g, h]).into(),
-    ))
+/// `struct perf_event_header`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct RecordHeader {
+    pub kind: RecordKind,
+    pub misc: u16,
+    /// Of the whole record.
+    pub size: usize,
 }
 
-/// Appends a record whose payload `fill` writes. One that would not fit its size field is left out: `false`.
+impl RecordHeader {
+    #[inline]
+    pub fn parse(bytes: &[u8], endian: Endian) -> Option<RecordHeader> {
+        let [a, b, c, d, e, f, g, h] = *bytes.first_chunk()?;
+        Some(RecordHeader {
+            kind: RecordKind(endian.u32([a, b, c, d])),
+            misc: endian.u16([e, f]),
+            size: endian.u16([g, h]).into(),
+        })
+    }
+}
+
+/// Appends a record whose payload `fill` writes. One that would not fit its size field is left out,
+/// and `false` is returned.
 pub fn append(sink: &mut Sink, kind: RecordKind, misc: u16, fill: impl FnOnce(&mut Sink)) -> bool {
     let start = sink.buffer.len();
     fill(sink.u32(kind.0).u16(misc).u16(0));
-    let size = u16::try_from(sink.buffer.len() - start);
-    match size {
-        Ok(size) => sink.buffer[start + 6..start + 8].copy_from_slice(&sink.endian.u16_bytes(size)),
-        Err(_) => sink.buffer.truncate(start),
-    }
-    size.is_ok()
+
+    let Ok(size) = u16::try_from(sink.buffer.len() - start) else {
+        sink.buffer.truncate(start);
+        return false;
+    };
+    sink.buffer[start + SIZE_OFFSET..][..2].copy_from_slice(&sink.endian.u16_bytes(size));
+    true
 }
 
 /// The whole records at the start of some bytes, each with its offset in them.

@@ -65,7 +65,10 @@ pub struct Registers<'a> {
 
 impl Registers<'_> {
     pub fn get(&self, bit: u32) -> Option<u64> {
-        let own = 1u64.checked_shl(bit).filter(|own| self.mask & own != 0)?;
+        let own = 1u64.checked_shl(bit)?;
+        if self.mask & own == 0 {
+            return None;
+        }
         self.values
             .get((self.mask & (own - 1)).count_ones() as usize)
     }
@@ -102,66 +105,104 @@ impl<'a> Branches<'a> {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = Branch> + use<'a> {
-        let (mut words, endian) = (self.entries.iter(), self.entries.endian());
+        let endian = self.entries.endian();
+        let mut words = self.entries.iter();
         std::iter::from_fn(move || {
-            let (from, to, flags) = (words.next()?, words.next()?, words.next()?);
-            let field = |first: u32, width: u32| {
-                let shift = if endian == Endian::Big {
-                    64 - first - width
-                } else {
-                    first
-                };
-                flags >> shift & ((1 << width) - 1)
+            let from = words.next()?;
+            let to = words.next()?;
+            let flags = BitFields {
+                word: words.next()?,
+                endian,
             };
             Some(Branch {
                 from,
                 to,
-                mispredicted: field(0, 1) != 0,
-                predicted: field(1, 1) != 0,
-                in_transaction: field(2, 1) != 0,
-                aborted: field(3, 1) != 0,
-                cycles: field(4, 16) as u16,
-                kind: field(20, 4) as u8,
-                extended_kind: field(26, 4) as u8,
+                mispredicted: flags.get(0, 1) != 0,
+                predicted: flags.get(1, 1) != 0,
+                in_transaction: flags.get(2, 1) != 0,
+                aborted: flags.get(3, 1) != 0,
+                cycles: flags.get(4, 16) as u16,
+                kind: flags.get(20, 4) as u8,
+                extended_kind: flags.get(26, 4) as u8,
             })
         })
     }
 }
 
-/// The id and the value of each counter in a sample's `read` field. The id is 0 where the format has none.
+/// A word of C bit fields, which big-endian compilers fill from the top.
+struct BitFields {
+    word: u64,
+    endian: Endian,
+}
+
+impl BitFields {
+    fn get(&self, first: u32, width: u32) -> u64 {
+        let shift = match self.endian {
+            Endian::Little => first,
+            Endian::Big => 64 - first - width,
+        };
+        (self.word >> shift) & ((1 << width) - 1)
+    }
+}
+
+/// The id and the value of each counter in a sample's `read` field. The id is 0 where the format
+/// has none.
 pub fn read_values(read: Words<'_>, format: ReadFormat) -> impl Iterator<Item = (u64, u64)> {
-    let (times, stride) = read_layout(format);
-    let grouped = format.contains(ReadFormat::GROUP);
-    let (first, id_distance) = if grouped {
-        (1 + times, 1)
+    let layout = ReadLayout::of(format);
+    let mut first_value = 0;
+    let mut value_to_id = 1;
+    let mut stride = layout.words_per_counter;
+    if layout.is_group {
+        first_value += 1 + layout.time_words;
     } else {
-        (0, 1 + times)
-    };
-    (first..read.len())
-        .step_by(if grouped { stride } else { usize::MAX })
-        .filter_map(move |at| {
-            Some((
-                if format.contains(ReadFormat::ID) {
-                    read.get(at + id_distance)?
-                } else {
-                    0
-                },
-                read.get(at)?,
-            ))
-        })
+        value_to_id += layout.time_words;
+        stride += layout.time_words;
+    }
+
+    let values = (first_value..read.len()).step_by(stride);
+    values.filter_map(move |at| {
+        let mut id = 0;
+        if format.contains(ReadFormat::ID) {
+            id = read.get(at + value_to_id)?;
+        }
+        Some((id, read.get(at)?))
+    })
 }
 
-/// The number of time words, and of words per counter.
-fn read_layout(format: ReadFormat) -> (usize, usize) {
-    let count = |flags: ReadFormat| (format & flags).bits().count_ones() as usize;
-    (
-        count(ReadFormat::TOTAL_TIME_ENABLED | ReadFormat::TOTAL_TIME_RUNNING),
-        1 + count(ReadFormat::ID | ReadFormat::LOST),
-    )
+/// The shape of a sample's `read` field. A group has a count, the times, and then each counter's
+/// words. A single counter has the times after its value.
+pub(crate) struct ReadLayout {
+    pub is_group: bool,
+    pub time_words: usize,
+    pub words_per_counter: usize,
 }
 
-/// The fields of varying length and those behind them, in the order in which a sample holds them.
-const TAIL: [SampleType; 16] = [
+impl ReadLayout {
+    pub fn of(format: ReadFormat) -> ReadLayout {
+        let times = format & (ReadFormat::TOTAL_TIME_ENABLED | ReadFormat::TOTAL_TIME_RUNNING);
+        let beside_value = format & (ReadFormat::ID | ReadFormat::LOST);
+        ReadLayout {
+            is_group: format.contains(ReadFormat::GROUP),
+            time_words: times.bits().count_ones() as usize,
+            words_per_counter: 1 + beside_value.bits().count_ones() as usize,
+        }
+    }
+}
+
+/// How many of the fields come before the first of varying length.
+const FIXED_FIELDS: usize = 9;
+
+/// In the order in which a sample holds them.
+pub(crate) const FIELDS: [SampleType; 25] = [
+    SampleType::IDENTIFIER,
+    SampleType::IP,
+    SampleType::TID,
+    SampleType::TIME,
+    SampleType::ADDR,
+    SampleType::ID,
+    SampleType::STREAM_ID,
+    SampleType::CPU,
+    SampleType::PERIOD,
     SampleType::READ,
     SampleType::CALLCHAIN,
     SampleType::RAW,
@@ -184,6 +225,7 @@ const TAIL: [SampleType; 16] = [
 #[derive(Clone, Debug)]
 pub struct SamplePlan {
     attr: EventAttr,
+    /// The fields to decode after the fixed ones.
     tail: Vec<SampleType>,
     /// The period of a sample that has none of its own.
     period: u64,
@@ -191,15 +233,11 @@ pub struct SamplePlan {
 
 impl SamplePlan {
     pub fn new(attr: &EventAttr, wanted: SampleType) -> SamplePlan {
-        let mut tail: Vec<SampleType> = TAIL
-            .into_iter()
-            .filter(|field| attr.sample_type.contains(*field))
-            .collect();
-        tail.truncate(
-            tail.iter()
-                .rposition(|field| wanted.contains(*field))
-                .map_or(0, |last| last + 1),
-        );
+        let mut tail = FIELDS[FIXED_FIELDS..].to_vec();
+        tail.retain(|field| attr.sample_type.contains(*field));
+        while tail.last().is_some_and(|last| !wanted.contains(*last)) {
+            tail.pop();
+        }
         SamplePlan {
             attr: attr.clone(),
             tail,
@@ -209,42 +247,53 @@ impl SamplePlan {
 
     pub fn decode<'a>(&self, record: &Record<'a>) -> Option<Sample<'a>> {
         let mut sample = Sample::default();
-        self.decode_into(record, &mut sample).map(|()| sample)
+        self.decode_into(record, &mut sample)?;
+        Some(sample)
     }
 
     /// Overwrites the fields of this plan, and no others. `None` where the record is too short for them.
     #[inline(always)]
     pub fn decode_into<'a>(&self, record: &Record<'a>, sample: &mut Sample<'a>) -> Option<()> {
-        let mut c = Cursor::new(record.payload(), record.endian);
-        let has = |field| self.attr.sample_type.contains(field);
-        let word = |c: &mut Cursor, field, absent| if has(field) { c.u64() } else { Some(absent) };
-        let pair = |c: &mut Cursor, field| {
-            if has(field) {
-                Some((c.i32()?, c.i32()?))
-            } else {
-                Some((-1, -1))
-            }
-        };
+        let c = &mut Cursor::new(record.payload(), record.endian);
         sample.mode = record.mode();
         sample.exact_ip = record.misc & misc::EXACT_IP != 0;
-        let identifier = word(&mut c, SampleType::IDENTIFIER, 0)?;
-        sample.ip = word(&mut c, SampleType::IP, 0)?;
-        (sample.pid, sample.tid) = pair(&mut c, SampleType::TID)?;
-        sample.time = word(&mut c, SampleType::TIME, 0)?;
-        sample.addr = word(&mut c, SampleType::ADDR, 0)?;
-        sample.id = word(&mut c, SampleType::ID, identifier)?;
-        sample.stream_id = word(&mut c, SampleType::STREAM_ID, 0)?;
-        (sample.cpu, _) = pair(&mut c, SampleType::CPU)?;
-        sample.period = word(&mut c, SampleType::PERIOD, self.period)?;
+        let identifier = self.word_or(c, SampleType::IDENTIFIER, 0)?;
+        sample.ip = self.word_or(c, SampleType::IP, 0)?;
+        [sample.pid, sample.tid] = self.halves(c, SampleType::TID)?;
+        sample.time = self.word_or(c, SampleType::TIME, 0)?;
+        sample.addr = self.word_or(c, SampleType::ADDR, 0)?;
+        sample.id = self.word_or(c, SampleType::ID, identifier)?;
+        sample.stream_id = self.word_or(c, SampleType::STREAM_ID, 0)?;
+        [sample.cpu, _] = self.halves(c, SampleType::CPU)?;
+        sample.period = self.word_or(c, SampleType::PERIOD, self.period)?;
+
         for &field in &self.tail {
             if field == SampleType::CALLCHAIN {
                 let count = c.u64()?;
                 sample.callchain = c.words(count)?;
             } else {
-                self.decode_rare(field, &mut c, sample)?;
+                self.decode_rare(field, c, sample)?;
             }
         }
         Some(())
+    }
+
+    #[inline(always)]
+    fn word_or(&self, c: &mut Cursor, field: SampleType, absent: u64) -> Option<u64> {
+        if self.attr.sample_type.contains(field) {
+            c.u64()
+        } else {
+            Some(absent)
+        }
+    }
+
+    #[inline(always)]
+    fn halves(&self, c: &mut Cursor, field: SampleType) -> Option<[i32; 2]> {
+        if self.attr.sample_type.contains(field) {
+            Some([c.i32()?, c.i32()?])
+        } else {
+            Some([-1, -1])
+        }
     }
 
     fn decode_rare<'a>(
@@ -253,46 +302,17 @@ impl SamplePlan {
         c: &mut Cursor<'a>,
         sample: &mut Sample<'a>,
     ) -> Option<()> {
-        let registers = |c: &mut Cursor<'a>, mask: u64| {
-            let abi = c.u64()?;
-            let mask = if abi == 0 { 0 } else { mask };
-            Some(Registers {
-                abi,
-                mask,
-                values: c.words(mask.count_ones().into())?,
-            })
-        };
         match field {
-            SampleType::READ => {
-                let (times, stride) = read_layout(self.attr.read_format);
-                let grouped = self.attr.read_format.contains(ReadFormat::GROUP);
-                let counters = if grouped { c.clone().u64()? } else { 1 };
-                let leading = u64::from(grouped) + times as u64;
-                sample.read =
-                    c.words(counters.checked_mul(stride as u64)?.checked_add(leading)?)?;
-            }
+            SampleType::READ => sample.read = decode_read(c, self.attr.read_format)?,
             SampleType::RAW => {
                 let size = c.u32()?;
                 sample.raw = c.bytes(size.into())?;
             }
             SampleType::BRANCH_STACK => {
-                let has = |bit| self.attr.branch_sample_type.contains(bit);
-                let count = c.u64()?;
-                let hardware_index = if has(BranchSampleType::HW_INDEX) {
-                    c.u64()?
-                } else {
-                    0
-                };
-                sample.branches = Branches {
-                    hardware_index,
-                    entries: c.words(count.checked_mul(3)?)?,
-                };
-                if has(BranchSampleType::COUNTERS) {
-                    c.words(count)?;
-                }
+                sample.branches = decode_branches(c, self.attr.branch_sample_type)?;
             }
             SampleType::REGS_USER => {
-                sample.user_registers = registers(c, self.attr.sample_regs_user)?
+                sample.user_registers = decode_registers(c, self.attr.sample_regs_user)?;
             }
             SampleType::STACK_USER => {
                 let size = c.u64()?;
@@ -304,50 +324,68 @@ impl SamplePlan {
             SampleType::DATA_SRC => sample.data_source = c.u64()?,
             SampleType::TRANSACTION => sample.transaction = c.u64()?,
             SampleType::REGS_INTR => {
-                sample.interrupt_registers = registers(c, self.attr.sample_regs_intr)?
+                sample.interrupt_registers = decode_registers(c, self.attr.sample_regs_intr)?
             }
             SampleType::PHYS_ADDR => sample.physical_addr = c.u64()?,
             SampleType::CGROUP => sample.cgroup = c.u64()?,
             SampleType::DATA_PAGE_SIZE => sample.data_page_size = c.u64()?,
             SampleType::CODE_PAGE_SIZE => sample.code_page_size = c.u64()?,
-            _ => {
-                let size = c.u64()?;
-                sample.aux = c.bytes(size)?;
-            }
+            _ => sample.aux = c.counted()?,
         }
         Some(())
     }
 }
 
+fn decode_read<'a>(c: &mut Cursor<'a>, format: ReadFormat) -> Option<Words<'a>> {
+    let layout = ReadLayout::of(format);
+    let counters = if layout.is_group { c.clone().u64()? } else { 1 };
+    let shared_words = u64::from(layout.is_group) + layout.time_words as u64;
+    let counter_words = counters.checked_mul(layout.words_per_counter as u64)?;
+    c.words(counter_words.checked_add(shared_words)?)
+}
+
+fn decode_branches<'a>(c: &mut Cursor<'a>, kinds: BranchSampleType) -> Option<Branches<'a>> {
+    let count = c.u64()?;
+    let mut hardware_index = 0;
+    if kinds.contains(BranchSampleType::HW_INDEX) {
+        hardware_index = c.u64()?;
+    }
+    let entries = c.words(count.checked_mul(3)?)?;
+    if kinds.contains(BranchSampleType::COUNTERS) {
+        c.words(count)?;
+    }
+    Some(Branches {
+        hardware_index,
+        entries,
+    })
+}
+
+fn decode_registers<'a>(c: &mut Cursor<'a>, mask: u64) -> Option<Registers<'a>> {
+    let abi = c.u64()?;
+    let mask = if abi == 0 { 0 } else { mask };
+    let values = c.words(mask.count_ones().into())?;
+    Some(Registers { abi, mask, values })
+}
+
 impl Sample<'_> {
     /// The cookie, where the user part of the call chain comes in a later record.
     pub fn deferred_cookie(&self) -> Option<u64> {
-        let mut last = self.callchain.iter().rev();
-        last.next()
-            .filter(|_| last.next() == Some(marker::USER_DEFERRED))
+        let mut from_end = self.callchain.iter().rev();
+        let cookie = from_end.next()?;
+        match from_end.next()? {
+            marker::USER_DEFERRED => Some(cookie),
+            _ => None,
+        }
     }
 
     /// Appends the fields that `attr` names. `false` where they take over 64 KiB.
     pub fn encode(&self, sink: &mut Sink, attr: &EventAttr) -> bool {
         let misc = self.mode as u16 | if self.exact_ip { misc::EXACT_IP } else { 0 };
-        let head = [
-            SampleType::IDENTIFIER,
-            SampleType::IP,
-            SampleType::TID,
-            SampleType::TIME,
-            SampleType::ADDR,
-            SampleType::ID,
-            SampleType::STREAM_ID,
-            SampleType::CPU,
-            SampleType::PERIOD,
-        ];
         record::append(sink, RecordKind::SAMPLE, misc, |sink| {
-            for field in head
-                .into_iter()
-                .chain(TAIL)
-                .filter(|field| attr.sample_type.contains(*field))
-            {
-                self.encode_field(field, sink, attr);
+            for field in FIELDS {
+                if attr.sample_type.contains(field) {
+                    self.encode_field(field, sink, attr);
+                }
             }
         })
     }
@@ -373,26 +411,24 @@ impl Sample<'_> {
                     .bytes(&[0; 8][..padding])
             }
             SampleType::BRANCH_STACK => {
-                let has = |bit| attr.branch_sample_type.contains(bit);
-                s.u64(self.branches.len() as u64)
-                    .words(has(BranchSampleType::HW_INDEX).then_some(self.branches.hardware_index))
-                    .words(self.branches.entries.iter())
-                    .words(
-                        self.branches
-                            .iter()
-                            .filter(|_| has(BranchSampleType::COUNTERS))
-                            .map(|_| 0),
-                    )
+                let kinds = attr.branch_sample_type;
+                s.u64(self.branches.len() as u64);
+                if kinds.contains(BranchSampleType::HW_INDEX) {
+                    s.u64(self.branches.hardware_index);
+                }
+                s.words(self.branches.entries.iter());
+                if kinds.contains(BranchSampleType::COUNTERS) {
+                    s.words(std::iter::repeat_n(0, self.branches.len()));
+                }
+                s
             }
             SampleType::REGS_USER => s
                 .u64(self.user_registers.abi)
                 .words(self.user_registers.values.iter()),
             SampleType::STACK_USER if self.user_stack.is_empty() => s.u64(0),
             SampleType::STACK_USER => {
-                let (filled, size) = (
-                    self.user_stack.len(),
-                    self.user_stack.len().next_multiple_of(8),
-                );
+                let filled = self.user_stack.len();
+                let size = filled.next_multiple_of(8);
                 s.u64(size as u64)
                     .bytes(self.user_stack)
                     .bytes(&[0; 8][..size - filled])
@@ -408,7 +444,7 @@ impl Sample<'_> {
             SampleType::CGROUP => s.u64(self.cgroup),
             SampleType::DATA_PAGE_SIZE => s.u64(self.data_page_size),
             SampleType::CODE_PAGE_SIZE => s.u64(self.code_page_size),
-            _ => s.u64(self.aux.len() as u64).bytes(self.aux),
+            _ => s.counted(self.aux),
         };
     }
 }

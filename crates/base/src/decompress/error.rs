@@ -13,6 +13,8 @@ pub enum Fault {
     Memory(String),
     /// The stream may well be sound, but unpacks to more than this many bytes.
     TooLarge(usize),
+    /// It is compressed more times over than anyone does by accident.
+    TooDeep,
     /// The file under the decoder could not be read.
     Unreadable(String),
 }
@@ -20,12 +22,20 @@ pub enum Fault {
 impl Fault {
     /// What an error of a [`Decompressed`](super::Decompressed) means.
     pub fn of(error: &io::Error) -> Fault {
+        if let Some(fault) = error.get_ref().and_then(|inner| inner.downcast_ref()) {
+            return Fault::clone(fault);
+        }
         match error.kind() {
             io::ErrorKind::UnexpectedEof => Fault::CutOff,
             io::ErrorKind::OutOfMemory => Fault::Memory(error.to_string()),
             _ if error.raw_os_error().is_some() => Fault::Unreadable(error.to_string()),
             _ => Fault::Damaged(error.to_string()),
         }
+    }
+
+    /// Whether the stream may well be sound.
+    pub fn is_limit(&self) -> bool {
+        matches!(self, Fault::Memory(_) | Fault::TooLarge(_) | Fault::TooDeep)
     }
 }
 
@@ -48,10 +58,13 @@ impl fmt::Display for Fault {
                     "it unpacks to more than {limit} bytes, which is the limit"
                 )
             }
+            Fault::TooDeep => write!(f, "it is compressed more than four times over"),
             Fault::Unreadable(cause) => write!(f, "nothing more can be read ({cause})"),
         }
     }
 }
+
+impl std::error::Error for Fault {}
 
 /// A stream that could not be unpacked whole.
 #[derive(Clone, Debug, PartialEq, Eq)]

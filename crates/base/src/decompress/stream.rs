@@ -2,7 +2,7 @@
 
 use std::io::{self, BufRead, BufReader, Cursor, Read};
 
-use super::{Decoder, Format};
+use super::{Decoder, Fault, Format};
 
 const MAX_LAYERS: usize = 4;
 /// A pipe may stay silent after its header, which has this size.
@@ -13,7 +13,7 @@ const TAR_MAGIC_AT: usize = 257;
 /// What a stream holds under its compression, if it has any.
 ///
 /// One that is cut off or damaged yields all that it can, then an error that
-/// [`Fault::of`](super::Fault::of) explains.
+/// [`Fault::of`] explains.
 pub struct Decompressed {
     /// How many times over it was compressed.
     pub layers: usize,
@@ -50,9 +50,7 @@ impl Decompressed {
                 current: Some(Decoder::new(format, packed)?),
             });
         }
-        Err(io::Error::other(
-            "it is compressed more than four times over",
-        ))
+        Err(io::Error::other(Fault::TooDeep))
     }
 
     /// The first `len` bytes, or all if there are fewer. Reading yields them again, so ask before.

@@ -2,13 +2,24 @@
 
 use std::fmt;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+
+use base::decompress::Fault;
 
 #[derive(Debug, thiserror::Error)]
 #[error("{}: {problem}", path.display())]
 pub struct Error {
     pub path: PathBuf,
     pub problem: Problem,
+}
+
+impl Error {
+    pub(super) fn new(path: &Path, problem: impl Into<Problem>) -> Error {
+        Error {
+            path: path.into(),
+            problem: problem.into(),
+        }
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -21,15 +32,23 @@ pub enum Problem {
         remedy: &'static str,
     },
     #[error(
-        "damaged after {offset} bytes, at offset {offset:#x}: {cause}; copy the file again, or record again"
+        "damaged after {offset} bytes, at offset {offset:#x}: {cause}; copy the file again, or \
+         record again"
     )]
     Malformed { offset: u64, cause: String },
     #[error("cannot keep data in a temporary file: {0}; point TMPDIR at a folder with more room")]
     Spool(io::Error),
     #[error(
-        "its compression needs more memory than ferf allows ({0}); unpack it first, as with `zstd -d --long=31`"
+        "its compression needs more memory than ferf allows ({0}); unpack it first, as with \
+         `zstd -d --long=31`"
     )]
     Greedy(io::Error),
+    /// The recording may well be sound.
+    #[error("{0}, which is past ferf's limit")]
+    Limit(String),
+    /// With what the memory was needed for.
+    #[error("there is not enough memory for {0}")]
+    Memory(String),
 }
 
 fn io_remedy(error: &io::Error) -> &'static str {
@@ -58,14 +77,27 @@ pub struct Damage {
     pub file: Option<PathBuf>,
     pub offset: u64,
     pub cause: String,
+    /// The part may well be sound, but is over a limit or needs more memory than there is.
+    pub is_limit: bool,
+}
+
+impl Damage {
+    /// What to say between the recording's name and this place.
+    pub fn verdict(&self) -> &'static str {
+        if self.is_limit {
+            "cannot be read whole"
+        } else {
+            "is damaged"
+        }
+    }
 }
 
 impl fmt::Display for Damage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "after {0} bytes, at offset {0:#x}", self.offset)?;
-        self.file
-            .iter()
-            .try_for_each(|file| write!(f, " of {}", file.display()))?;
+        if let Some(file) = &self.file {
+            write!(f, " of {}", file.display())?;
+        }
         write!(f, ": {}", self.cause)
     }
 }
@@ -84,12 +116,27 @@ impl Remarks {
     const LISTED: usize = 8;
 
     pub fn add_damage(&mut self, offset: u64, cause: impl Into<String>) {
+        self.add(offset, cause.into(), false);
+    }
+
+    /// For a part that is left out though it may be sound.
+    pub fn add_limit(&mut self, offset: u64, cause: impl Into<String>) {
+        self.add(offset, cause.into(), true);
+    }
+
+    /// For the end of decompression at `offset`.
+    pub fn add_fault(&mut self, offset: u64, fault: &Fault) {
+        self.add(offset, fault.to_string(), fault.is_limit());
+    }
+
+    fn add(&mut self, offset: u64, cause: String, is_limit: bool) {
         self.damaged_places += 1;
         if self.damage.len() < Self::LISTED {
             self.damage.push(Damage {
                 file: None,
                 offset,
-                cause: cause.into(),
+                cause,
+                is_limit,
             });
         }
     }

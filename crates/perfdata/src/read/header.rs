@@ -1,32 +1,28 @@
-//! What a recording says before its first sample: in the file form's header, or in a pipe's first records.
+//! What a recording says before its first sample, gathered from a file's header or a pipe's first
+//! records.
 
-use std::fs::File;
-use std::ops::Range;
-use std::os::unix::fs::FileExt;
+use std::collections::VecDeque;
 
 use base::Endian;
-use base::text::until_nul;
+use base::text::{printable, until_nul};
 use bstr::BString;
 
+use super::sample_size::SampleSizes;
 use super::{Problem, Remarks};
 use crate::features::{self, Feature};
-use crate::{Cursor, Event, EventAttr, Events, Features, Record, RecordKind, event_name};
+use crate::format::{NAME_UPDATE, PIPE_HEADER_SIZE};
+use crate::{
+    Chunk, Cursor, Event, EventAttr, Events, Features, Record, RecordKind, Words, event_name,
+};
 
-pub(crate) const FILE_HEADER_SIZE: u64 = 104;
-const FEATURE_BITMAP_OFFSET: u64 = 72;
-/// The kind of EVENT_UPDATE that gives a name.
-pub(crate) const NAME_UPDATE: u64 = 2;
-const MAX_EVENTS: usize = 1 << 16;
-/// For all event ids together, and for all feature sections together.
-const MAX_TABLE_BYTES: u64 = 1 << 30;
+pub(super) const MAX_EVENTS: usize = 1 << 16;
+/// Where a file's header has the size of its table of events.
+const EVENT_TABLE_SIZE_AT: u64 = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Form {
-    /// `data` is where the header places the records.
-    File {
-        data_offset: u64,
-        data_size: u64,
-    },
+    /// With where the header places the records.
+    File { data_offset: u64, data_size: u64 },
     Pipe,
 }
 
@@ -42,188 +38,43 @@ pub struct Header {
 
 /// A header that records can still add to.
 pub(super) struct Draft {
-    pub form: Form,
+    form: Form,
     pub features: Features,
     events: Vec<Event>,
     attr_size: usize,
-    /// From EVENT_UPDATE records, each with an id of its event.
-    names: Vec<(u64, BString)>,
+    name_updates: Vec<NameUpdate>,
 }
 
-struct Sections<'a> {
-    file: &'a File,
-    len: u64,
-    budget: u64,
+struct NameUpdate {
+    /// Any id of the event.
+    id: u64,
+    name: BString,
 }
 
-impl Sections<'_> {
-    fn read(&mut self, offset: u64, size: u64, what: &str) -> Result<Vec<u8>, Problem> {
-        if offset.checked_add(size).is_none_or(|end| end > self.len) {
-            let cause = format!(
-                "{what} ({size} bytes) reaches past the end of the file, at {}",
-                self.len
-            );
-            return Err(Problem::malformed(offset, cause));
-        }
-        let over_limit = || {
-            Problem::malformed(
-                offset,
-                format!("{what} takes the header over 1 GiB, or twice the file's size"),
-            )
-        };
-        self.budget = self.budget.checked_sub(size).ok_or_else(over_limit)?;
-        let mut bytes = vec![0; size as usize];
-        self.file.read_exact_at(&mut bytes, offset)?;
-        Ok(bytes)
-    }
+/// An entry of the section EVENT_DESC.
+struct Description {
+    event: usize,
+    attr: EventAttr,
+    name: BString,
 }
 
 impl Draft {
-    pub fn of_pipe(endian: Endian) -> Draft {
+    pub fn new(form: Form, endian: Endian) -> Draft {
         Draft {
-            form: Form::Pipe,
+            form,
             features: Features::new(endian),
             events: Vec::new(),
             attr_size: 0,
-            names: Vec::new(),
+            name_updates: Vec::new(),
         }
     }
 
-    /// Also gives the part of the file that holds records.
-    pub fn of_file(
-        file: &File,
-        len: u64,
-        endian: Endian,
-        remarks: &mut Remarks,
-    ) -> Result<(Draft, Range<u64>), Problem> {
-        // Sections do not overlap, but one with a damaged size should not cost the others.
-        let mut sections = Sections {
-            file,
-            len,
-            budget: MAX_TABLE_BYTES.min(len.saturating_mul(2)),
-        };
-        let fixed = sections.read(0, FEATURE_BITMAP_OFFSET, "the header")?;
-        let [
-            _,
-            size,
-            entry_size,
-            table_offset,
-            table_size,
-            data_offset,
-            data_size,
-        ] = std::array::from_fn(|index| endian.u64_at(&fixed, index * 8).unwrap_or(0));
-        if entry_size < EventAttr::SMALLEST_SIZE as u64 + 16 || entry_size > 4096 {
-            return Err(Problem::malformed(
-                16,
-                format!("an event cannot take {entry_size} bytes"),
-            ));
-        }
-        if table_size / entry_size > MAX_EVENTS as u64 {
-            return Err(too_many_events(32));
-        }
-        let mut draft = Draft {
-            form: Form::File {
-                data_offset,
-                data_size,
-            },
-            ..Draft::of_pipe(endian)
-        };
-        for entry in sections
-            .read(table_offset, table_size, "the table of events")?
-            .chunks_exact(entry_size as usize)
-        {
-            let (attr, place) = entry.split_at(entry.len() - 16);
-            let [offset, size] = [0, 8].map(|at| endian.u64_at(place, at).unwrap_or(0));
-            draft.add_event(
-                attr,
-                &sections.read(offset, size, "an event's list of ids")?,
-            );
-        }
-        if data_offset > len || data_offset < FEATURE_BITMAP_OFFSET {
-            return Err(Problem::malformed(
-                40,
-                format!("its records cannot start at {data_offset}, in {len} bytes"),
-            ));
-        }
-        let data_end = data_offset.saturating_add(data_size);
-        let present = match size {
-            FILE_HEADER_SIZE.. => feature_bits(
-                &sections.read(FEATURE_BITMAP_OFFSET, 32, "the header")?,
-                endian,
-            ),
-            _ => Vec::new(),
-        };
-        if data_size == 0 && !draft.has_feature_table(&mut sections, data_end, present.len()) {
-            remarks.add_damage(
-                len,
-                "the recorder did not finish this file, so its end and its feature sections are missing",
-            );
-            return Ok((draft, data_offset..len));
-        }
-        if data_end > len {
-            let cause = format!(
-                "the file ends {} before its records do, and has lost its feature sections",
-                base::text::counted(data_end - len, "byte")
-            );
-            remarks.add_damage(len, cause);
-            return Ok((draft, data_offset..len));
-        }
-        draft.read_features(&mut sections, data_end, &present, remarks)?;
-        Ok((draft, data_offset..data_end))
-    }
-
-    /// Tells a finished recording without records from one whose recorder was killed.
-    fn has_feature_table(&self, sections: &mut Sections, offset: u64, count: usize) -> bool {
-        let first = sections
-            .read(offset, 8, "")
-            .ok()
-            .and_then(|entry| self.features.endian().u64_at(&entry, 0));
-        first.is_some_and(|first| (offset + 16 * count as u64..=sections.len).contains(&first))
-    }
-
-    fn read_features(
-        &mut self,
-        sections: &mut Sections,
-        table: u64,
-        present: &[Feature],
-        remarks: &mut Remarks,
-    ) -> Result<(), Problem> {
-        let (mut lost, mut first_lost) = (Vec::new(), None);
-        for (&feature, entry) in present.iter().zip((table..).step_by(16)) {
-            let section = sections.read(entry, 16, "").and_then(|entry| {
-                let [offset, size] =
-                    [0, 8].map(|at| self.features.endian().u64_at(&entry, at).unwrap_or(0));
-                sections.read(offset, size, "")
-            });
-            match section {
-                Ok(bytes) => self.features.set(feature, bytes),
-                Err(Problem::Malformed { offset, .. }) => {
-                    first_lost.get_or_insert(offset.min(sections.len));
-                    lost.push(
-                        feature
-                            .name()
-                            .map_or_else(|| feature.0.to_string(), str::to_owned),
-                    );
-                }
-                Err(other) => return Err(other),
-            }
-        }
-        if let Some(offset) = first_lost {
-            remarks.add_damage(
-                offset,
-                format!("these feature sections are cut off: {}", lost.join(", ")),
-            );
-        }
-        Ok(())
-    }
-
-    fn add_event(&mut self, attr: &[u8], ids: &[u8]) {
+    pub fn add_event(&mut self, attr: &[u8], ids: &[u8]) {
         let endian = self.features.endian();
         self.attr_size = attr.len();
-        let ids = crate::Words::new(ids, endian).iter().collect();
         self.events.push(Event {
             attr: EventAttr::parse(attr, endian),
-            ids,
+            ids: Words::new(ids, endian).iter().collect(),
             ..Event::default()
         });
     }
@@ -233,141 +84,166 @@ impl Draft {
         let mut cursor = Cursor::new(record.payload(), record.endian);
         match record.kind {
             RecordKind::ATTR if self.form == Form::Pipe && self.events.len() <= MAX_EVENTS => {
-                let size = record
-                    .endian
-                    .u32_at(cursor.rest, 4)?
-                    .max(EventAttr::SMALLEST_SIZE as u32);
-                let attr = cursor.bytes(size.into())?;
+                let size = record.endian.u32_at(cursor.rest, 4)?;
+                let attr = cursor.bytes(size.max(EventAttr::SMALLEST_SIZE as u32).into())?;
                 self.add_event(attr, cursor.rest);
             }
             RecordKind::FEATURE => {
                 let feature = Feature(u8::try_from(cursor.u64()?).ok()?);
-                // An empty section of a number that ferf does not know marks the end of the features.
+                // An empty section of a number that ferf does not know ends the features.
                 if feature.name().is_some() || !cursor.rest.is_empty() {
                     self.features.set(feature, cursor.rest.to_vec());
                 }
             }
             RecordKind::EVENT_UPDATE => {
-                let (what, id) = (cursor.u64()?, cursor.u64()?);
-                self.names
-                    .extend((what == NAME_UPDATE).then(|| (id, until_nul(cursor.rest).into())));
+                let subject = cursor.u64()?;
+                let id = cursor.u64()?;
+                if subject == NAME_UPDATE {
+                    let name = until_nul(cursor.rest).into();
+                    self.name_updates.push(NameUpdate { id, name });
+                }
             }
             _ => {}
         }
         Some(())
     }
 
-    pub fn finish(mut self) -> Result<Header, Problem> {
+    /// `first_chunks` hold the first samples, if there are any.
+    pub fn finish(
+        mut self,
+        first_chunks: &VecDeque<Chunk>,
+        remarks: &mut Remarks,
+    ) -> Result<Header, Problem> {
         if self.events.is_empty() {
-            return Err(Problem::malformed(
-                if self.form == Form::Pipe { 16 } else { 32 },
-                "it describes no event",
-            ));
+            let offset = match self.form {
+                Form::Pipe => PIPE_HEADER_SIZE,
+                Form::File { .. } => EVENT_TABLE_SIZE_AT,
+            };
+            return Err(Problem::malformed(offset, "it describes no event"));
         }
         if self.events.len() > MAX_EVENTS {
-            return Err(too_many_events(16));
+            return Err(too_many_events());
         }
+
         let by_id = Events::new(self.events.clone());
-        for (id, name) in std::mem::take(&mut self.names) {
-            if let Some(index) = by_id.index_of_id(id) {
-                self.events[index].name = name;
-            }
-        }
-        self.apply_descriptions(&by_id);
+        let mut descriptions = Vec::new();
+        self.read_descriptions(&by_id, &mut descriptions);
+        self.name_events(&by_id, &descriptions);
         self.apply_groups();
-        for event in self.events.iter_mut().filter(|event| event.name.is_empty()) {
-            event.name = event_name::from_attr(&event.attr).into();
+        // `perf inject` can change a pipe's events and pass their old descriptions on.
+        if self.form != Form::Pipe {
+            self.compare_sample_types(&descriptions, first_chunks, remarks);
         }
-        let Draft {
-            form,
-            features,
-            events,
-            attr_size,
-            ..
-        } = self;
+
         Ok(Header {
-            endian: features.endian(),
-            form,
-            events: Events::new(events),
-            attr_size,
-            features,
+            endian: self.features.endian(),
+            form: self.form,
+            events: Events::new(self.events),
+            attr_size: self.attr_size,
+            features: self.features,
         })
     }
 
-    fn apply_descriptions(&mut self, by_id: &Events) -> Option<()> {
+    /// Adds the entries up to the first that is malformed.
+    fn read_descriptions(&self, by_id: &Events, found: &mut Vec<Description>) -> Option<()> {
         let mut cursor = self.features.cursor(features::EVENT_DESC)?;
-        let (count, attr_size) = (cursor.u32()?, cursor.u32()?);
-        for position in 0..count as usize {
-            cursor.bytes(attr_size.into())?;
-            let (id_count, name) = (cursor.u32()?, cursor.string()?);
+        let count = cursor.u32()? as usize;
+        let attr_size = cursor.u32()?;
+        for position in 0..count.min(MAX_EVENTS) {
+            let attr = EventAttr::parse(cursor.bytes(attr_size.into())?, cursor.endian);
+            let id_count = cursor.u32()?;
+            let name = cursor.string()?.into();
             let first_id = cursor.words(id_count.into())?.get(0);
-            let event = self.events.get_mut(
-                first_id
-                    .and_then(|id| by_id.index_of_id(id))
-                    .unwrap_or(position),
-            )?;
-            if event.name.is_empty() {
-                event.name = name.into();
+
+            let event = first_id.and_then(|id| by_id.index_of_id(id));
+            let event = event.unwrap_or(position);
+            self.events.get(event)?;
+            found.push(Description { event, attr, name });
+        }
+        Some(())
+    }
+
+    /// The last update wins, then the description. Without either, the attribute gives a name.
+    fn name_events(&mut self, by_id: &Events, descriptions: &[Description]) {
+        for update in std::mem::take(&mut self.name_updates) {
+            if let Some(index) = by_id.index_of_id(update.id) {
+                self.events[index].name = update.name;
             }
         }
-        Some(())
+        for description in descriptions {
+            let event = &mut self.events[description.event];
+            if event.name.is_empty() {
+                event.name = description.name.clone();
+            }
+        }
+        for event in &mut self.events {
+            if event.name.is_empty() {
+                event.name = event_name::from_attr(&event.attr).into();
+            }
+        }
     }
 
+    /// Applies the groups up to the first that is malformed.
     fn apply_groups(&mut self) -> Option<()> {
-        let groups = self
-            .features
-            .cursor(features::GROUP_DESC)?
-            .list(|c| Some((c.string()?, c.u32()?, c.u32()?)))?;
-        let mut free_from = 0;
-        for (name, leader, size) in groups {
-            let (leader, size) = (leader as usize, size as usize);
-            let end = leader.checked_add(size).filter(|_| leader >= free_from)?;
-            self.events.get_mut(leader..end)?.first_mut()?.group = Some((name.into(), size));
-            free_from = end;
+        let mut cursor = self.features.cursor(features::GROUP_DESC)?;
+        let mut first_free = 0;
+        for _ in 0..cursor.u32()? {
+            let name = cursor.string()?;
+            let leader = cursor.u32()? as usize;
+            let size = cursor.u32()? as usize;
+            if leader < first_free {
+                return None;
+            }
+            first_free = leader.checked_add(size)?;
+            let members = self.events.get_mut(leader..first_free)?;
+            members.first_mut()?.group = Some((name.into(), size));
         }
         Some(())
     }
-}
 
-fn too_many_events(offset: u64) -> Problem {
-    Problem::malformed(offset, format!("it has over {MAX_EVENTS} events"))
-}
+    /// A file has each attribute twice, so a damaged `sample_type` shows even where it gives samples
+    /// of the right size. The copy that fits more of the first samples is used.
+    fn compare_sample_types(
+        &mut self,
+        descriptions: &[Description],
+        first_chunks: &VecDeque<Chunk>,
+        remarks: &mut Remarks,
+    ) {
+        let mut as_described = self.events.clone();
+        for description in descriptions {
+            as_described[description.event].attr.sample_type = description.attr.sample_type;
+        }
+        let mut pairs = self.events.iter().zip(&as_described);
+        let Some((stored, described)) = pairs.find(|(stored, described)| stored != described) else {
+            return;
+        };
 
-/// The bitmap is an array of the writer's `long`s, and nothing says how wide those are. That matters only in
-/// big-endian order, where every writer sets a bit among the first 32.
-fn feature_bits(bitmap: &[u8], endian: Endian) -> Vec<Feature> {
-    let narrow = endian
-        .u64_at(bitmap, 0)
-        .is_some_and(|first| first as u32 == 0);
-    let width = if narrow { 4 } else { 8 };
-    let is_set = |bit: usize| {
-        endian
-            .word_at(bitmap, bit / (8 * width) * width, width)
-            .unwrap_or(0)
-            >> (bit % (8 * width))
-            & 1
-            == 1
-    };
-    (1..=u8::MAX)
-        .filter(|&bit| is_set(bit.into()))
-        .map(Feature)
-        .collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn big_endian_bitmaps_of_either_word_size() {
-        let (mut wide, mut narrow) = ([0; 32], [0; 32]);
-        (wide[7], wide[30]) = (1 << 3, 1);
-        (narrow[3], narrow[26]) = (1 << 3, 1);
-        for bitmap in [wide, narrow] {
-            assert_eq!(
-                feature_bits(&bitmap, Endian::Big),
-                [features::HOSTNAME, features::FERF]
-            );
+        let stored_misfits = count_misfits(&self.events, first_chunks);
+        let described_misfits = count_misfits(&as_described, first_chunks);
+        let choice = match stored_misfits.cmp(&described_misfits) {
+            std::cmp::Ordering::Less => "the first fits its samples, and is used",
+            std::cmp::Ordering::Equal => "the first is used, so its samples may be misread",
+            std::cmp::Ordering::Greater => "the second fits its samples, and is used",
+        };
+        let cause = format!(
+            "the sample_type of {} is {:#x} in the table of events, but {:#x} in its description; \
+             {choice}",
+            printable(&stored.name),
+            stored.attr.sample_type.bits(),
+            described.attr.sample_type.bits(),
+        );
+        remarks.add_damage(EVENT_TABLE_SIZE_AT, cause);
+        if described_misfits < stored_misfits {
+            self.events = as_described;
         }
     }
+}
+
+fn count_misfits(events: &[Event], chunks: &VecDeque<Chunk>) -> usize {
+    let sizes = SampleSizes::new(Events::new(events.to_vec()));
+    chunks.iter().map(|chunk| sizes.count_misfits(chunk)).sum()
+}
+
+pub(super) fn too_many_events() -> Problem {
+    Problem::Limit(format!("it has over {MAX_EVENTS} events"))
 }

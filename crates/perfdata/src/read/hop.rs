@@ -1,74 +1,79 @@
 //! Reading only the start of each large sample of a file, for a view that needs no more.
 //!
-//! Copying the stacks of `--call-graph dwarf` out of the page cache would be most of such a view's time.
+//! Copying the stacks of `--call-graph dwarf` out of the page cache would be most of such a view's
+//! time.
 
 use std::fs::File;
 use std::num::NonZero;
 use std::os::unix::fs::FileExt;
-use std::sync::Arc;
 
+use base::Endian;
 use rustix::fs::{Advice, fadvise};
 
-use crate::record::parse_header;
-use crate::{Header, Record, RecordKind};
+use super::sample_size::SampleSizes;
+use crate::record::RecordHeader;
+use crate::{Record, RecordKind};
 
 /// Below this, one more system call costs more than the copy.
 pub(super) const LARGE: usize = 4096;
+/// What is read of a sample: enough to reach the length of its stack copy, after the registers and
+/// a usual kernel call chain.
+const START: usize = 640;
 const SAMPLES_IN_A_CHUNK: usize = 256;
-/// The kernel reads ahead only for a reader that leaves no gaps, so it is told to. It may take no more in one call.
+/// The kernel reads ahead only for a reader that leaves no gaps, so it is told to. It may take no
+/// more than this in one call.
 const ADVICE: u64 = 128 << 10;
 const ADVISED_AHEAD: u64 = 4 << 20;
 
+/// Hops from sample to sample in one file.
+#[derive(Default)]
 pub(super) struct Hopper {
-    header: Arc<Header>,
     advised_to: u64,
 }
 
 impl Hopper {
-    pub fn new(header: Arc<Header>) -> Hopper {
-        Hopper {
-            header,
-            advised_to: 0,
-        }
-    }
-
-    /// The shortened samples that start at `offset`, which is moved behind them. It stops at anything else, and leaves
-    /// errors to the plain read that follows.
-    pub fn hop(&mut self, file: &File, offset: &mut u64, end: u64) -> Vec<u8> {
-        let Header { endian, events, .. } = &*self.header;
-        let (mut start, mut shortened) = ([0; Record::FIXED_SIZE], Vec::new());
+    /// The shortened samples that start at `offset`, which is moved past them. It stops at anything
+    /// else, and leaves errors and doubts to the plain read that follows.
+    pub fn hop(
+        &mut self,
+        file: &File,
+        offset: &mut u64,
+        end: u64,
+        endian: Endian,
+        sizes: &SampleSizes,
+    ) -> Vec<u8> {
+        let mut start = [0; START];
+        let mut shortened = Vec::new();
         for _ in 0..SAMPLES_IN_A_CHUNK {
-            if end.saturating_sub(*offset) < LARGE as u64
-                || file.read_exact_at(&mut start, *offset).is_err()
+            let left = end.saturating_sub(*offset);
+            if left < LARGE as u64 || file.read_exact_at(&mut start, *offset).is_err() {
+                break;
+            }
+            let Some(header) = RecordHeader::parse(&start, endian) else {
+                break;
+            };
+            if header.kind != RecordKind::SAMPLE || header.size < LARGE || header.size as u64 > left
             {
                 break;
             }
-            let Some((RecordKind::SAMPLE, misc, size @ LARGE..)) = parse_header(&start, *endian)
-            else {
-                break;
-            };
-            let record = Record {
-                kind: RecordKind::SAMPLE,
-                misc,
-                bytes: &start,
-                endian: *endian,
-            };
-            if size as u64 > end - *offset || events.index_of(&record).is_none() {
+            let sample = Record::new(header, &start, endian);
+            if !sizes.confirms(&sample, header.size) {
                 break;
             }
-            record.append_fixed_part(&mut shortened);
-            *offset += size as u64;
-            self.advised_to = self.advised_to.max(*offset);
-            while self.advised_to < end.min(*offset + ADVISED_AHEAD) {
-                _ = fadvise(
-                    file,
-                    self.advised_to,
-                    NonZero::new(ADVICE),
-                    Advice::WillNeed,
-                );
-                self.advised_to += ADVICE;
-            }
+
+            sample.append_fixed_part(&mut shortened);
+            *offset += header.size as u64;
+            self.advise(file, *offset, end);
         }
         shortened
+    }
+
+    fn advise(&mut self, file: &File, offset: u64, end: u64) {
+        self.advised_to = self.advised_to.max(offset);
+        while self.advised_to < end.min(offset + ADVISED_AHEAD) {
+            let len = NonZero::new(ADVICE);
+            _ = fadvise(file, self.advised_to, len, Advice::WillNeed);
+            self.advised_to += ADVICE;
+        }
     }
 }

@@ -8,9 +8,8 @@ use base::Endian;
 use base::decompress::{Decompressed, Fault};
 
 use super::{Problem, Remarks};
+use crate::format::{MAGIC, PIPE_HEADER_SIZE};
 
-pub(crate) const MAGIC: u64 = u64::from_le_bytes(*b"PERFILE2");
-pub(crate) const PIPE_HEADER_SIZE: u64 = 16;
 const MAX_UNPACKED_BYTES: u64 = 1 << 38;
 
 pub(super) enum Input {
@@ -24,59 +23,67 @@ pub(super) enum Input {
     Stream(Box<dyn Read + Send>),
 }
 
-pub(super) enum Identity {
+pub(super) enum Content {
     Recording(Input, Endian),
     Tar(Decompressed),
 }
 
-pub(super) fn identify(file: File, remarks: &mut Remarks) -> Result<Identity, Problem> {
+pub(super) fn identify(file: File, remarks: &mut Remarks) -> Result<Content, Problem> {
     let metadata = file.metadata()?;
     let file = Arc::new(file);
-    let mut stream =
-        Decompressed::new(file.clone()).map_err(|error| match error.raw_os_error() {
-            Some(_) => error.into(),
-            None if error.kind() == io::ErrorKind::OutOfMemory => Problem::Greedy(error),
-            None => Problem::malformed(0, format!("its compression cannot be undone ({error})")),
-        })?;
+    let mut stream = Decompressed::new(file.clone()).map_err(cannot_decompress)?;
+
     let start = stream.start(PIPE_HEADER_SIZE as usize).to_vec();
-    let is_order = |endian: &Endian| endian.u64_at(&start, 0) == Some(MAGIC);
-    let Some(endian) = [Endian::Little, Endian::Big].into_iter().find(is_order) else {
-        return if stream.is_tar() {
-            Ok(Identity::Tar(stream))
-        } else {
-            Err(foreign(&start))
-        };
+    let Some(endian) = byte_order(&start) else {
+        if stream.is_tar() {
+            return Ok(Content::Tar(stream));
+        }
+        return Err(foreign(&start));
     };
+
     let piped = endian.u64_at(&start, 8) == Some(PIPE_HEADER_SIZE);
-    let input = match (stream.layers == 0 && metadata.is_file(), piped) {
-        (true, _) => Input::Seekable {
+    let input = if stream.layers == 0 && metadata.is_file() {
+        Input::Seekable {
             file,
             len: metadata.len(),
             piped,
-        },
-        (false, true) => {
-            stream.read_exact(&mut [0; PIPE_HEADER_SIZE as usize])?;
-            Input::Stream(Box::new(stream))
         }
-        (false, false) => spool(stream, remarks)?,
+    } else if piped {
+        stream.read_exact(&mut [0; PIPE_HEADER_SIZE as usize])?;
+        Input::Stream(Box::new(stream))
+    } else {
+        spool(stream, remarks)?
     };
-    Ok(Identity::Recording(input, endian))
+    Ok(Content::Recording(input, endian))
+}
+
+fn byte_order(start: &[u8]) -> Option<Endian> {
+    [Endian::Little, Endian::Big]
+        .into_iter()
+        .find(|endian| endian.u64_at(start, 0) == Some(MAGIC))
+}
+
+fn cannot_decompress(error: io::Error) -> Problem {
+    match Fault::of(&error) {
+        Fault::Unreadable(_) => Problem::Io(error),
+        Fault::Memory(_) => Problem::Greedy(error),
+        fault if fault.is_limit() => Problem::Limit(fault.to_string()),
+        _ => Problem::malformed(0, format!("its compression cannot be undone ({error})")),
+    }
 }
 
 /// The file form keeps its feature sections at the end, and they are needed first.
 fn spool(mut stream: Decompressed, remarks: &mut Remarks) -> Result<Input, Problem> {
     let mut file = tempfile::tempfile().map_err(Problem::Spool)?;
-    let (mut buffer, mut len) = (vec![0; 1 << 16], 0);
+    let mut buffer = vec![0; 1 << 16];
+    let mut len = 0;
     loop {
         match stream.read(&mut buffer) {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-            Err(error) => break remarks.add_damage(len, Fault::of(&error).to_string()),
+            Err(error) => break remarks.add_fault(len, &Fault::of(&error)),
             Ok(0) => break,
             Ok(_) if len > MAX_UNPACKED_BYTES => {
-                return Err(Problem::Foreign {
-                    found: "unpacks to over 256 GiB",
-                    remedy: "unpack it to a file first",
-                });
+                return Err(Problem::Limit("unless you unpack it first, it takes over 256 GiB of TMPDIR".into()));
             }
             Ok(count) => {
                 file.write_all(&buffer[..count]).map_err(Problem::Spool)?;

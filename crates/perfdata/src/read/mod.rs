@@ -1,12 +1,14 @@
 //! Opening a recording in any of its forms.
 
 mod error;
+mod file_header;
 mod folder;
 mod framing;
-pub(crate) mod header;
+mod header;
 mod hop;
 mod inflate;
-pub(crate) mod input;
+mod input;
+mod sample_size;
 mod stream;
 
 use std::collections::VecDeque;
@@ -21,21 +23,27 @@ use base::decompress::Decompressed;
 pub use error::{Damage, Error, Problem, Remarks};
 use header::Draft;
 pub use header::{Form, Header};
-use input::{Identity, Input, PIPE_HEADER_SIZE};
-use stream::{Bytes, Stream};
+use hop::Hopper;
+use input::{Content, Input};
+use sample_size::SampleSizes;
+use stream::{Source, Stream};
 
 use crate::chunk::Pool;
+use crate::format::PIPE_HEADER_SIZE;
 use crate::{Chunk, ChunkSource, RecordKind, features};
 
 /// How much is read ahead, at most, in search of records that describe the recording.
 const MAX_PRELUDE: usize = 32 << 20;
 
+/// An open recording: its [`Header`], and its records as a [`ChunkSource`].
+///
+/// Damage does not end the reading. It is passed over, and listed in [`ChunkSource::remarks`].
 pub struct Reader {
     path: PathBuf,
     header: Arc<Header>,
+    /// What was read in search of the header, and is handed on first.
     read_ahead: VecDeque<Chunk>,
     stream: Stream,
-    pool: Pool,
     /// The files `data.N` of a folder, and how many of them have been started.
     parts: Vec<PathBuf>,
     parts_started: usize,
@@ -54,68 +62,55 @@ pub enum Opened {
 impl Opened {
     /// Opens a file, a FIFO, the folder of a threaded recording, or `-` for standard input.
     pub fn at(path: &Path) -> Result<Opened, Error> {
-        let in_file = |path: &Path, error: io::Error| Error {
-            path: path.into(),
-            problem: error.into(),
-        };
         if path == Path::new("-") {
             let name = Path::new("standard input");
-            let input = io::stdin()
-                .as_fd()
-                .try_clone_to_owned()
-                .map_err(|error| in_file(name, error))?;
+            let input = io::stdin().as_fd().try_clone_to_owned();
+            let input = input.map_err(|error| Error::new(name, error))?;
             return Opened::from_file(input.into(), name);
         }
+
         let main = if path.is_dir() {
             folder::main_file(path)?
         } else {
             path.into()
         };
-        let mut opened = Opened::from_file(
-            File::open(&main).map_err(|error| in_file(&main, error))?,
-            &main,
-        )?;
+        let file = File::open(&main).map_err(|error| Error::new(&main, error))?;
+        let mut opened = Opened::from_file(file, &main)?;
         if let Opened::Recording(reader) = &mut opened
             && main.ends_with("data")
         {
-            let is_split = reader.header.features.get(features::DIR_FORMAT).is_some();
-            // A killed recorder has not written that it made a folder.
-            if is_split || path.is_dir() && reader.remarks.damaged_places > 0 {
-                reader.parts = folder::parts(&main, is_split, &mut reader.remarks)
-                    .map_err(|error| in_file(path, error))?;
-                let sizes = reader
-                    .parts
-                    .iter()
-                    .filter_map(|part| part.metadata().ok())
-                    .map(|metadata| metadata.len());
-                reader.total_bytes = reader.total_bytes.map(|main| main + sizes.sum::<u64>());
-            }
+            reader
+                .find_parts(path.is_dir())
+                .map_err(|error| Error::new(path, error))?;
         }
         Ok(opened)
     }
 
     fn from_file(file: File, path: &Path) -> Result<Opened, Error> {
+        Opened::identify(file, path).map_err(|problem| Error::new(path, problem))
+    }
+
+    fn identify(file: File, path: &Path) -> Result<Opened, Problem> {
         let mut remarks = Remarks::default();
-        let opened = input::identify(file, &mut remarks).and_then(|identity| match identity {
-            Identity::Recording(input, endian) => Ok(Opened::Recording(
-                Reader::start(input, endian, remarks, path)?.into(),
-            )),
-            Identity::Tar(stream) => Ok(Opened::Tar(stream)),
-        });
-        opened.map_err(|problem| Error {
-            path: path.into(),
-            problem,
-        })
+        match input::identify(file, &mut remarks)? {
+            Content::Tar(stream) => Ok(Opened::Tar(stream)),
+            Content::Recording(input, endian) => {
+                let reader = Reader::start(input, endian, remarks, path)?;
+                Ok(Opened::Recording(Box::new(reader)))
+            }
+        }
     }
 
     fn into_reader(self, path: &Path) -> Result<Reader, Error> {
-        let (found, remedy) = ("is a tar archive", "unpack it first");
         match self {
             Opened::Recording(reader) => Ok(*reader),
-            Opened::Tar(_) => Err(Error {
-                path: path.into(),
-                problem: Problem::Foreign { found, remedy },
-            }),
+            Opened::Tar(_) => {
+                let problem = Problem::Foreign {
+                    found: "is a tar archive",
+                    remedy: "unpack it first",
+                };
+                Err(Error::new(path, problem))
+            }
         }
     }
 }
@@ -142,59 +137,65 @@ impl Reader {
         mut remarks: Remarks,
         path: &Path,
     ) -> Result<Reader, Problem> {
-        let (mut draft, source, start) = match input {
-            Input::Stream(stream) => (
-                Draft::of_pipe(endian),
-                Bytes::Stream(stream),
-                PIPE_HEADER_SIZE,
-            ),
-            Input::Seekable {
-                file,
-                len,
-                piped: true,
-            } => (
-                Draft::of_pipe(endian),
-                Bytes::File { file, end: len },
-                PIPE_HEADER_SIZE,
-            ),
-            Input::Seekable {
-                file,
-                len,
-                piped: false,
-            } => {
-                let (draft, data) = Draft::of_file(&file, len, endian, &mut remarks)?;
-                (
-                    draft,
-                    Bytes::File {
-                        file,
-                        end: data.end,
-                    },
-                    data.start,
-                )
+        let mut draft = Draft::new(Form::Pipe, endian);
+        let mut start = PIPE_HEADER_SIZE;
+        let mut total_bytes = None;
+        let source = match input {
+            Input::Stream(stream) => Source::Pipe(stream),
+            Input::Seekable { file, len, piped } => {
+                let mut records = start..len;
+                if !piped {
+                    (draft, records) = file_header::read(&file, len, endian, &mut remarks)?;
+                }
+                start = records.start;
+                total_bytes = Some(records.end);
+                Source::File {
+                    file,
+                    end: records.end,
+                }
             }
         };
-        let total_bytes = if let Bytes::File { end, .. } = source {
-            Some(end)
-        } else {
-            None
-        };
-        let pool = Pool::default();
-        let mut stream = Stream::new(source, start, endian, pool.clone());
-        let read_ahead = read_prelude(&mut stream, &mut draft)?;
-        let header = Arc::new(draft.finish()?);
-        let (path, parts) = (path.into(), Vec::new());
+
+        let mut stream = Stream::new(source, start, endian, Pool::default());
+        let prelude = read_prelude(&mut stream, &mut draft)?;
+        let header = Arc::new(draft.finish(&prelude, &mut remarks)?);
+
+        // Only now can samples be held to their events.
+        let sizes = SampleSizes::new(header.events.clone());
+        let mut read_ahead = VecDeque::new();
+        for chunk in prelude {
+            read_ahead.push_back(sizes.sift(chunk, &mut stream.remarks));
+        }
+        stream.sizes = Some(Arc::new(sizes));
+
         Ok(Reader {
-            path,
+            path: path.into(),
             header,
             read_ahead,
             stream,
-            pool,
-            parts,
+            parts: Vec::new(),
             parts_started: 0,
             remarks,
             finished_bytes: 0,
             total_bytes,
         })
+    }
+
+    /// For the file `data`, which may be the main one of a folder.
+    fn find_parts(&mut self, folder_was_named: bool) -> io::Result<()> {
+        let is_split = self.header.features.get(features::DIR_FORMAT).is_some();
+        // A killed recorder has not written that it made a folder.
+        let may_be_split = folder_was_named && self.remarks.damaged_places > 0;
+        if !is_split && !may_be_split {
+            return Ok(());
+        }
+        self.parts = folder::parts(&self.path, is_split, &mut self.remarks)?;
+        if let Some(total) = &mut self.total_bytes {
+            for part in &self.parts {
+                *total += part.metadata().map_or(0, |metadata| metadata.len());
+            }
+        }
+        Ok(())
     }
 
     pub fn header(&self) -> &Arc<Header> {
@@ -215,38 +216,35 @@ impl Reader {
             if chunk.is_some() || self.parts_started == self.parts.len() {
                 return Ok(chunk);
             }
-            self.remarks = self.remarks();
-            self.finished_bytes += self.stream.offset;
-            self.parts_started += 1;
-            let file = base::file::open_stored(&self.parts[self.parts_started - 1])?;
-            let source = Bytes::File {
-                end: file.metadata()?.len(),
-                file: Arc::new(file),
-            };
-            let hopper = self
-                .stream
-                .hopper
-                .is_some()
-                .then(|| hop::Hopper::new(self.header.clone()));
-            self.stream = Stream::new(source, 0, self.header.endian, self.pool.clone());
-            self.stream.hopper = hopper;
+            self.start_next_part()?;
         }
+    }
+
+    fn start_next_part(&mut self) -> io::Result<()> {
+        self.remarks = self.remarks();
+        self.finished_bytes += self.stream.offset;
+        self.parts_started += 1;
+
+        let file = base::file::open_stored(&self.parts[self.parts_started - 1])?;
+        self.stream = self.stream.successor(Source::File {
+            end: file.metadata()?.len(),
+            file: Arc::new(file),
+        });
+        Ok(())
     }
 }
 
 impl ChunkSource for Reader {
     fn next_chunk(&mut self) -> Result<Option<Chunk>, Error> {
-        match self.read_ahead.pop_front() {
-            Some(chunk) => Ok(Some(chunk)),
-            None => self.advance().map_err(|problem| Error {
-                path: self.current_part().unwrap_or(&self.path).clone(),
-                problem,
-            }),
+        if let Some(chunk) = self.read_ahead.pop_front() {
+            return Ok(Some(chunk));
         }
+        self.advance()
+            .map_err(|problem| Error::new(self.current_part().unwrap_or(&self.path), problem))
     }
 
     fn allow_short_samples(&mut self) {
-        self.stream.hopper = Some(hop::Hopper::new(self.header.clone()));
+        self.stream.hopper = Some(Hopper::default());
     }
 
     fn has_rounds(&self) -> bool {
@@ -262,35 +260,35 @@ impl ChunkSource for Reader {
     }
 
     fn remarks(&self) -> Remarks {
-        let (mut all, mut current) = (self.remarks.clone(), self.stream.remarks.clone());
-        current.damage.iter_mut().for_each(|damage| {
-            damage.file = self
-                .current_part()
-                .and_then(|part| part.file_name())
-                .map(PathBuf::from)
-        });
+        let mut current = self.stream.remarks.clone();
+        let part = self.current_part().and_then(|part| part.file_name());
+        for damage in &mut current.damage {
+            damage.file = part.map(PathBuf::from);
+        }
+        let mut all = self.remarks.clone();
         all.merge(current);
         all
     }
 }
 
-/// Reads up to the first sample, for the records that stand in for a header. The chunks are handed on later.
+/// Reads up to the first sample, for the records that stand in for a header.
 fn read_prelude(stream: &mut Stream, draft: &mut Draft) -> Result<VecDeque<Chunk>, Problem> {
-    let (mut chunks, mut held, mut started) = (VecDeque::new(), 0, false);
-    while !started && held < MAX_PRELUDE {
+    let mut chunks = VecDeque::new();
+    let mut held_bytes = 0;
+    let mut has_ended = false;
+    while !has_ended && held_bytes < MAX_PRELUDE {
         let Some(chunk) = stream.next_chunk()? else {
             break;
         };
         for (offset, record) in chunk.records() {
-            started |= matches!(record.kind, RecordKind::SAMPLE | RecordKind::FINISHED_INIT);
+            has_ended |= matches!(record.kind, RecordKind::SAMPLE | RecordKind::FINISHED_INIT);
             if draft.absorb(&record).is_none() {
-                stream.remarks.add_damage(
-                    chunk.offset + offset as u64,
-                    "a record of the header is too short",
-                );
+                let offset = chunk.offset + offset as u64;
+                let cause = "a record of the header is too short";
+                stream.remarks.add_damage(offset, cause);
             }
         }
-        held += chunk.footprint() + size_of::<Chunk>();
+        held_bytes += chunk.footprint() + size_of::<Chunk>();
         chunks.push_back(chunk);
     }
     if let Some(formats) = stream.tracing_data.take() {

@@ -7,33 +7,40 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use base::Endian;
+use base::decompress::Fault;
 use base::text::counted;
 
 use super::framing::{Stop, ordinary_run, resynchronize};
 use super::hop::{self, Hopper};
 use super::inflate::Inflater;
+use super::sample_size::SampleSizes;
 use super::{Problem, Remarks};
 use crate::chunk::Pool;
-use crate::record::HEADER_SIZE;
-use crate::{Chunk, RecordKind};
+use crate::record::{HEADER_SIZE, RecordHeader};
+use crate::{Chunk, Record, RecordKind};
 
 const MAX_TRACING_DATA: u64 = 1 << 28;
 
-pub(super) enum Bytes {
+pub(super) enum Source {
+    /// Its records reach up to `end`.
     File { file: Arc<File>, end: u64 },
-    Stream(Box<dyn Read + Send>),
+    Pipe(Box<dyn Read + Send>),
 }
 
 pub(super) struct Stream {
-    source: Bytes,
+    source: Source,
     endian: Endian,
     pool: Pool,
     buffer: Vec<u8>,
-    /// The part of `buffer` that is read but not yet handed on, and the offset of its start.
+    /// The part of `buffer` that is read but not yet handed on.
     unread: Range<usize>,
+    /// Where in the source `unread` starts.
     pub offset: u64,
     at_end: bool,
     inflater: Option<Inflater>,
+    /// `None` until the events are known.
+    pub sizes: Option<Arc<SampleSizes>>,
+    /// Present where large samples may be shortened.
     pub hopper: Option<Hopper>,
     /// While it hops: how much the next plain read takes.
     stride: usize,
@@ -42,43 +49,57 @@ pub(super) struct Stream {
 }
 
 impl Stream {
-    pub fn new(source: Bytes, offset: u64, endian: Endian, pool: Pool) -> Stream {
-        let (buffer, remarks) = (pool.take(), Remarks::default());
+    pub fn new(source: Source, offset: u64, endian: Endian, pool: Pool) -> Stream {
         Stream {
             source,
             endian,
+            buffer: pool.take(),
             pool,
-            buffer,
             unread: 0..0,
             offset,
             at_end: false,
             inflater: None,
+            sizes: None,
             hopper: None,
             stride: hop::LARGE,
             tracing_data: None,
-            remarks,
+            remarks: Remarks::default(),
         }
     }
 
+    /// A stream for the next file of the same recording.
+    pub fn successor(&self, source: Source) -> Stream {
+        let mut next = Stream::new(source, 0, self.endian, self.pool.clone());
+        next.sizes = self.sizes.clone();
+        if self.hopper.is_some() {
+            next.hopper = Some(Hopper::default());
+        }
+        next
+    }
+
     pub fn is_live(&self) -> bool {
-        matches!(self.source, Bytes::Stream(_))
+        matches!(self.source, Source::Pipe(_))
     }
 
     pub fn next_chunk(&mut self) -> Result<Option<Chunk>, Problem> {
         loop {
-            if let Some(chunk) = self
-                .inflater
-                .as_mut()
-                .and_then(|inflater| inflater.next_chunk(&mut self.remarks))
+            let sizes = self.sizes.as_deref();
+            if let Some(inflater) = &mut self.inflater
+                && let Some(chunk) = inflater.next_chunk(sizes, &mut self.remarks)
             {
                 return Ok(Some(chunk));
             }
-            let (len, stop) =
-                ordinary_run(&self.buffer[self.unread.clone()], self.endian, self.at_end);
-            if len > 0 {
-                return Ok(Some(self.hand_over(len)));
+
+            let run = ordinary_run(self.unread_bytes(), self.endian, self.at_end, sizes);
+            if run.len > 0 {
+                let mut chunk = self.hand_over(run.len);
+                if run.has_misfit && let Some(sizes) = &self.sizes {
+                    chunk = sizes.sift(chunk, &mut self.remarks);
+                }
+                return Ok(Some(chunk));
             }
-            match stop {
+
+            match run.stop {
                 Stop::NeedMore if self.at_end => {
                     self.finish();
                     return Ok(None);
@@ -87,25 +108,15 @@ impl Stream {
                     Some(chunk) => return Ok(Some(chunk)),
                     None => self.refill()?,
                 },
-                Stop::Special(RecordKind::COMPRESSED | RecordKind::COMPRESSED2, size) => {
-                    self.inflate(size)?
-                }
-                Stop::Special(kind, size) => return self.record_with_data(kind, size).map(Some),
-                Stop::Garbage(kind, size) => self.skip_garbage(kind, size)?,
+                Stop::Compressed(header) => self.inflate(header)?,
+                Stop::WithData(header) => return self.record_with_data(header).map(Some),
+                Stop::Garbage(header) => self.skip_garbage(header)?,
             }
         }
     }
 
-    fn hop(&mut self) -> Option<Chunk> {
-        let Bytes::File { file, end } = &self.source else {
-            return None;
-        };
-        let start = self.offset;
-        let shortened = self.hopper.as_mut()?.hop(file, &mut self.offset, *end);
-        (self.offset > start).then(|| {
-            (self.unread, self.stride) = (0..0, hop::LARGE);
-            Chunk::new(shortened, self.endian, start)
-        })
+    fn unread_bytes(&self) -> &[u8] {
+        &self.buffer[self.unread.clone()]
     }
 
     fn advance(&mut self, len: usize) {
@@ -113,7 +124,25 @@ impl Stream {
         self.offset += len as u64;
     }
 
-    /// A long run takes its buffer along; a short one is copied, so that it holds no more memory than it needs.
+    fn hop(&mut self) -> Option<Chunk> {
+        let Source::File { file, end } = &self.source else {
+            return None;
+        };
+        let hopper = self.hopper.as_mut()?;
+        let sizes = self.sizes.as_ref()?;
+
+        let start = self.offset;
+        let shortened = hopper.hop(file, &mut self.offset, *end, self.endian, sizes);
+        if shortened.is_empty() {
+            return None;
+        }
+        self.unread = 0..0;
+        self.stride = hop::LARGE;
+        Some(Chunk::new(shortened, self.endian, start))
+    }
+
+    /// A long run takes its buffer along. A short one is copied, so that it holds no more memory
+    /// than it needs.
     fn hand_over(&mut self, len: usize) -> Chunk {
         let range = self.unread.start..self.unread.start + len;
         let mut chunk = if len < Pool::BUFFER_SIZE / 2 {
@@ -133,7 +162,7 @@ impl Stream {
                 pool: Some(self.pool.clone()),
             }
         };
-        if let Bytes::File { file, .. } = &self.source {
+        if let Source::File { file, .. } = &self.source {
             chunk.file = Some(file.clone());
         }
         self.offset += len as u64;
@@ -143,38 +172,16 @@ impl Stream {
     fn refill(&mut self) -> Result<(), Problem> {
         self.buffer.copy_within(self.unread.clone(), 0);
         self.unread = 0..self.unread.len();
+
         let next = self.offset + self.unread.len() as u64;
-        let room = &mut self.buffer[self.unread.end..];
-        let result = match &mut self.source {
-            Bytes::File { file, end } => {
-                // Between large samples there are mostly a few small records. More than that are read ever faster.
-                let most = if self.hopper.is_some() {
-                    room.len().min(self.stride)
-                } else {
-                    room.len()
-                };
-                self.stride = self.stride.saturating_mul(2);
-                let len = end.saturating_sub(next).min(most as u64) as usize;
-                file.read_exact_at(&mut room[..len], next)
-                    .map(|()| len)
-                    .map_err(|error| match error.kind() {
-                        io::ErrorKind::UnexpectedEof => {
-                            io::Error::other("the file shrank while it was read")
-                        }
-                        _ => error,
-                    })
-            }
-            Bytes::Stream(stream) => stream.read(room),
-        };
-        match result {
+        match self.read_more(next) {
             Ok(count) => {
                 self.unread.end += count;
                 self.at_end = count == 0;
             }
             Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
             Err(error) if self.is_live() => {
-                self.remarks
-                    .add_damage(next, base::decompress::Fault::of(&error).to_string());
+                self.remarks.add_fault(next, &Fault::of(&error));
                 self.at_end = true;
             }
             Err(error) => return Err(error.into()),
@@ -182,15 +189,36 @@ impl Stream {
         Ok(())
     }
 
+    /// Reads what lies at `offset` into the free end of the buffer.
+    fn read_more(&mut self, offset: u64) -> io::Result<usize> {
+        let room = &mut self.buffer[self.unread.end..];
+        let (file, end) = match &mut self.source {
+            Source::Pipe(pipe) => return pipe.read(room),
+            Source::File { file, end } => (file, *end),
+        };
+
+        let mut len = end.saturating_sub(offset).min(room.len() as u64) as usize;
+        if self.hopper.is_some() {
+            // Between large samples there are mostly a few small records. More than that are read
+            // ever faster.
+            len = len.min(self.stride);
+        }
+        self.stride = self.stride.saturating_mul(2);
+
+        match file.read_exact_at(&mut room[..len], offset) {
+            Ok(()) => Ok(len),
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
+                Err(io::Error::other("the file shrank while it was read"))
+            }
+            Err(error) => Err(error),
+        }
+    }
+
     fn finish(&mut self) {
         if !self.unread.is_empty() {
-            self.remarks.add_damage(
-                self.offset,
-                format!(
-                    "the last record is cut off after {}",
-                    counted(self.unread.len() as u64, "byte")
-                ),
-            );
+            let left = counted(self.unread.len() as u64, "byte");
+            let cause = format!("the last record is cut off after {left}");
+            self.remarks.add_damage(self.offset, cause);
             self.advance(self.unread.len());
         }
         if let Some(inflater) = self.inflater.take() {
@@ -198,73 +226,79 @@ impl Stream {
         }
     }
 
-    fn inflate(&mut self, size: usize) -> Result<(), Problem> {
+    fn inflate(&mut self, header: RecordHeader) -> Result<(), Problem> {
         let inflater = match &mut self.inflater {
             Some(inflater) => inflater,
             none => none.insert(Inflater::new(self.endian)?),
         };
-        inflater.feed(
-            &self.buffer[self.unread.start..][..size],
-            self.offset,
-            &mut self.remarks,
-        );
-        self.advance(size);
+        let bytes = &self.buffer[self.unread.start..][..header.size];
+        let record = Record::new(header, bytes, self.endian);
+        inflater.feed(&record, self.offset, &mut self.remarks);
+        self.advance(header.size);
         Ok(())
     }
 
-    /// Hands on the record alone. The hardware trace or tracepoint formats behind it are not counted in its size.
-    fn record_with_data(&mut self, kind: RecordKind, size: usize) -> Result<Chunk, Problem> {
-        let chunk = self.hand_over(size);
-        let is_trace = kind == RecordKind::AUXTRACE;
-        let announced = self
-            .endian
-            .word_at(chunk.bytes(), HEADER_SIZE, if is_trace { 8 } else { 4 })
-            .unwrap_or(0);
-        let mut kept = (!is_trace && announced <= MAX_TRACING_DATA).then(Vec::new);
-        let mut left = announced;
-        loop {
-            let len = left.min(self.unread.len() as u64) as usize;
-            kept.iter_mut()
-                .for_each(|kept| kept.extend_from_slice(&self.buffer[self.unread.start..][..len]));
-            self.advance(len);
-            left -= len as u64;
-            if left == 0 || self.at_end {
-                break;
+    /// Hands on the record alone, without the hardware trace or tracepoint formats that follow it.
+    fn record_with_data(&mut self, header: RecordHeader) -> Result<Chunk, Problem> {
+        let chunk = self.hand_over(header.size);
+        let is_trace = header.kind == RecordKind::AUXTRACE;
+        let width = if is_trace { 8 } else { 4 };
+        let announced = self.endian.word_at(chunk.bytes(), HEADER_SIZE, width);
+        let announced = announced.unwrap_or(0);
+
+        let is_kept = !is_trace && announced <= MAX_TRACING_DATA;
+        let mut formats = Vec::new();
+        let missing = self.consume(announced, |bytes| {
+            if is_kept {
+                formats.extend_from_slice(bytes);
             }
-            self.refill()?;
-        }
-        if left > 0 {
-            self.remarks.add_damage(
-                chunk.offset,
-                format!("{left} of the {announced} bytes behind this record are missing"),
-            );
+        })?;
+
+        if missing > 0 {
+            let cause = format!("{missing} of the {announced} bytes behind this record are missing");
+            self.remarks.add_damage(chunk.offset, cause);
         } else if is_trace {
             self.remarks.hardware_trace_bytes += announced;
-        } else if kept.is_none() {
-            self.remarks.add_damage(
-                chunk.offset,
-                "the tracepoint formats are over the limit of 256 MiB",
-            );
+        } else if is_kept {
+            self.tracing_data = Some(formats);
         } else {
-            self.tracing_data = kept;
+            let cause = "the tracepoint formats are over the limit of 256 MiB";
+            self.remarks.add_limit(chunk.offset, cause);
         }
         Ok(chunk)
     }
 
-    fn skip_garbage(&mut self, kind: RecordKind, size: usize) -> Result<(), Problem> {
+    /// Passes the next `len` bytes to `take`, and returns how many of them are missing.
+    fn consume(&mut self, len: u64, mut take: impl FnMut(&[u8])) -> Result<u64, Problem> {
+        let mut left = len;
+        loop {
+            let present = left.min(self.unread.len() as u64) as usize;
+            take(&self.unread_bytes()[..present]);
+            self.advance(present);
+            left -= present as u64;
+            if left == 0 || self.at_end {
+                return Ok(left);
+            }
+            self.refill()?;
+        }
+    }
+
+    fn skip_garbage(&mut self, header: RecordHeader) -> Result<(), Problem> {
         let start = self.offset;
         self.advance(1);
         loop {
-            let found = resynchronize(&self.buffer[self.unread.clone()], self.endian, self.at_end);
-            self.advance(found.unwrap_or_else(|passed| passed));
-            if found.is_ok() || self.at_end {
+            let search = resynchronize(self.unread_bytes(), self.endian, self.at_end);
+            self.advance(search.garbage);
+            if search.found || self.at_end {
                 break;
             }
             self.refill()?;
         }
+
         let cause = format!(
-            "no record has type {} and size {size}, so {} bytes were skipped",
-            kind.0,
+            "no record has type {} and size {}, so {} bytes were skipped",
+            header.kind.0,
+            header.size,
             self.offset - start
         );
         self.remarks.add_damage(start, cause);

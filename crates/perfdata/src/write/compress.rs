@@ -43,36 +43,42 @@ impl Compressor {
         self.unpacked += records.len() as u64;
         let start = output.len();
         while !records.is_empty() {
-            let mut ends =
-                Records::new(records, endian).map(|(offset, record)| offset + record.bytes.len());
-            let first = ends
-                .next()
-                .ok_or_else(|| io::Error::other("only whole records can be compressed"))?;
-            let len = ends
-                .take_while(|&end| end <= self.input_limit)
-                .last()
-                .unwrap_or(first);
-            self.zstd
-                .compress_to_buffer(&records[..len], &mut self.frame)?;
-            let room = MAX_SIZE - HEADER_SIZE;
-            self.input_limit = (len as u64 * (room as u64 * 3 / 4) / self.frame.len() as u64)
-                .min(FRAME_INPUT as u64) as usize;
-            if self.frame.len() <= room {
-                record::append(
-                    &mut Sink::new(output, endian),
-                    RecordKind::COMPRESSED,
-                    0,
-                    |sink| _ = sink.bytes(&self.frame),
-                );
-            } else if len == first {
-                output.extend_from_slice(&records[..len]);
-            } else {
-                continue;
-            }
+            let len = self.pack_some(records, endian, output)?;
             records = &records[len..];
         }
         self.packed += (output.len() - start) as u64;
         Ok(())
+    }
+
+    /// Appends one record to `output`, and returns how much of `records` it holds. That is nothing
+    /// where the guess at what fits was too high; the next one is lower.
+    fn pack_some(&mut self, records: &[u8], endian: Endian, output: &mut Vec<u8>) -> io::Result<usize> {
+        const ROOM: usize = MAX_SIZE - HEADER_SIZE;
+        let mut ends =
+            Records::new(records, endian).map(|(offset, record)| offset + record.bytes.len());
+        let Some(first_end) = ends.next() else {
+            return Err(io::Error::other("only whole records can be compressed"));
+        };
+        let last_end = ends.take_while(|&end| end <= self.input_limit).last();
+        let input = &records[..last_end.unwrap_or(first_end)];
+        self.zstd.compress_to_buffer(input, &mut self.frame)?;
+
+        // Aim the next frame at three quarters of the room.
+        let aim = input.len() as u64 * (ROOM as u64 * 3 / 4) / self.frame.len() as u64;
+        self.input_limit = aim.min(FRAME_INPUT as u64) as usize;
+
+        if self.frame.len() <= ROOM {
+            let sink = &mut Sink::new(output, endian);
+            record::append(sink, RecordKind::COMPRESSED, 0, |sink| {
+                sink.bytes(&self.frame);
+            });
+        } else if input.len() == first_end {
+            // One record that grows when it is compressed stays as it is.
+            output.extend_from_slice(input);
+        } else {
+            return Ok(0);
+        }
+        Ok(input.len())
     }
 
     pub fn describe(&self, features: &mut Features) {

@@ -2,8 +2,7 @@
 
 use std::io;
 
-use crate::read::header::{FILE_HEADER_SIZE, NAME_UPDATE};
-use crate::read::input::{MAGIC, PIPE_HEADER_SIZE};
+use crate::format::{FILE_HEADER_SIZE, MAGIC, NAME_UPDATE, PIPE_HEADER_SIZE, SECTION_SIZE};
 use crate::record::append;
 use crate::{Event, EventAttr, Features, RecordKind, Sink, features};
 
@@ -40,11 +39,8 @@ pub(super) fn describe_events(events: &[Event], features: &mut Features) {
         features.build(features::GROUP_DESC, |sink| {
             sink.u32(groups.len() as u32);
             for (leader, (name, size)) in groups {
-                sink.string(if name.is_empty() {
-                    b"{anon_group}"
-                } else {
-                    name
-                })
+                let name: &[u8] = if name.is_empty() { b"{anon_group}" } else { name };
+                sink.string(name)
                 .u32(leader as u32)
                 .u32(*size as u32);
             }
@@ -54,18 +50,18 @@ pub(super) fn describe_events(events: &[Event], features: &mut Features) {
 
 /// Everything before the records. Its length does not depend on `data_size` or `features`.
 pub(super) fn file_start(events: &[Event], data_size: u64, features: &Features) -> Vec<u8> {
-    let (endian, size) = (features.endian(), attr_size(events));
-    let entry_size = size as u64 + 16;
-    let table_offset = FILE_HEADER_SIZE
-        + events
-            .iter()
-            .map(|event| 8 * event.ids.len() as u64)
-            .sum::<u64>();
+    let endian = features.endian();
+    let size = attr_size(events);
+    let entry_size = size as u64 + SECTION_SIZE;
+    let id_count: usize = events.iter().map(|event| event.ids.len()).sum();
+    let table_offset = FILE_HEADER_SIZE + 8 * id_count as u64;
     let table_size = entry_size * events.len() as u64;
+
     let mut bitmap = [0u64; 4];
-    features
-        .iter()
-        .for_each(|(feature, _)| bitmap[usize::from(feature.0 / 64)] |= 1 << (feature.0 % 64));
+    for (feature, _) in features.iter() {
+        bitmap[usize::from(feature.0 / 64)] |= 1 << (feature.0 % 64);
+    }
+
     let mut bytes = Vec::new();
     let mut sink = Sink::new(&mut bytes, endian);
     sink.words([
@@ -95,63 +91,77 @@ pub(super) fn file_start(events: &[Event], data_size: u64, features: &Features) 
 pub(super) fn file_end(offset: u64, features: &Features) -> Vec<u8> {
     let mut bytes = Vec::new();
     let mut sink = Sink::new(&mut bytes, features.endian());
-    let mut section_offset = offset + 16 * features.iter().count() as u64;
+    let mut section_offset = offset + SECTION_SIZE * features.iter().count() as u64;
     for (_, section) in features.iter() {
         sink.words([section_offset, section.len() as u64]);
         section_offset += section.len() as u64;
     }
-    features
-        .iter()
-        .for_each(|(_, section)| _ = sink.bytes(section));
+for (_, section) in features.iter() {
+sink.bytes(section);
+}
     bytes
 }
 
+/// Everything before the records of the pipe form.
 pub(super) fn pipe_start(events: &[Event], features: &Features) -> io::Result<Vec<u8>> {
-    // One past the last section that perf 6.1 knows. perf ends the features with an empty section of that number, but
-    // a later perf takes that for a damaged one, and none needs it.
-    const END_OF_FEATURES: u64 = 32;
-    let endian = features.endian();
     let mut bytes = Vec::new();
-    let sink = &mut Sink::new(&mut bytes, endian);
+    let sink = &mut Sink::new(&mut bytes, features.endian());
     sink.words([MAGIC, PIPE_HEADER_SIZE]);
+    append_attrs(sink, events)?;
+    append_features(sink, features);
+
     for event in events {
-        let attr = event.attr.encode(attr_size(events), endian);
-        if !append(sink, RecordKind::ATTR, 0, |sink| {
-            _ = sink.bytes(&attr).words(event.ids.iter().copied())
-        }) {
-            let (name, count) = (&event.name, event.ids.len());
+        if let Some(&id) = event.ids.first() {
+            append(sink, RecordKind::EVENT_UPDATE, 0, |sink| {
+                sink.u64(NAME_UPDATE).u64(id).padded(&event.name, 8);
+            });
+        }
+    }
+    for entry in features.build_ids() {
+        entry.encode(sink);
+    }
+    Ok(bytes)
+}
+
+fn append_attrs(sink: &mut Sink, events: &[Event]) -> io::Result<()> {
+    let size = attr_size(events);
+    for event in events {
+        let attr = event.attr.encode(size, sink.endian);
+        let fits = append(sink, RecordKind::ATTR, 0, |sink| {
+            sink.bytes(&attr).words(event.ids.iter().copied());
+        });
+        if !fits {
             return Err(io::Error::other(format!(
-                "{name} is open {count} times, too many for a pipe; write to a file"
+                "{} is open {} times, too many for a pipe; write to a file",
+                event.name,
+                event.ids.len()
             )));
         }
     }
-    // The newest perf aborts on a section that it does not know. One over 64 KiB is left out, as perf leaves it out.
-    let own_records = [features::TRACING_DATA, features::BUILD_ID];
-    for (feature, section) in features.iter().filter(|(feature, _)| {
-        u64::from(feature.0) < END_OF_FEATURES && !own_records.contains(feature)
-    }) {
-        append(sink, RecordKind::FEATURE, 0, |sink| {
-            aligned(sink.u64(feature.0.into()), section)
-        });
+    Ok(())
+}
+
+fn append_features(sink: &mut Sink, features: &Features) {
+    // The last section that perf 6.1 knows. The newest perf aborts on one that it does not know.
+    // perf ends the features with an empty section of the next number, but a later perf takes that
+    // for a damaged one, and none needs it.
+    const LAST: features::Feature = features::PMU_CAPS;
+    const WITH_OWN_RECORDS: [features::Feature; 2] = [features::TRACING_DATA, features::BUILD_ID];
+    for (feature, section) in features.iter() {
+        if feature <= LAST && !WITH_OWN_RECORDS.contains(&feature) {
+            // One over 64 KiB is left out, as perf leaves it out.
+            append(sink, RecordKind::FEATURE, 0, |sink| {
+                aligned(sink.u64(feature.0.into()), section);
+            });
+        }
     }
+
     if let Some(formats) = features.get(features::TRACING_DATA) {
         append(sink, RecordKind::TRACING_DATA, 0, |sink| {
-            _ = sink.u32(formats.len().next_multiple_of(8) as u32).u32(0)
+            sink.u32(formats.len().next_multiple_of(8) as u32).u32(0);
         });
         aligned(sink, formats);
     }
-    for (event, &id) in events
-        .iter()
-        .filter_map(|event| Some((event, event.ids.first()?)))
-    {
-        append(sink, RecordKind::EVENT_UPDATE, 0, |sink| {
-            _ = sink.words([NAME_UPDATE, id]).padded(&event.name, 8)
-        });
-    }
-    features
-        .build_ids()
-        .for_each(|entry| _ = entry.encode(sink));
-    Ok(bytes)
 }
 
 fn aligned(sink: &mut Sink, bytes: &[u8]) {

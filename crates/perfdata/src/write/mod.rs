@@ -29,6 +29,7 @@ enum Output {
     Pipe(Box<dyn Write + Send>),
 }
 
+/// Writes one recording. Records are buffered, so nothing is safe before [`Writer::flush`].
 pub struct Writer {
     output: Output,
     endian: Endian,
@@ -111,10 +112,9 @@ impl Writer {
             self.ready.extend_from_slice(records);
         }
         if self.ready.len() >= BATCH {
-            self.send_ready()
-        } else {
-            Ok(())
-        }
+self.send_ready()?;
+}
+Ok(())
     }
 
     /// Takes whole records that are never compressed, because readers look for them before they decompress.
@@ -141,10 +141,9 @@ impl Writer {
         self.pack(self.unpacked.len())?;
         self.send_ready()?;
         if let Output::Pipe(pipe) = &mut self.output {
-            pipe.flush()
-        } else {
-            Ok(())
-        }
+pipe.flush()?;
+}
+Ok(())
     }
 
     /// Completes a file with its features; a pipe is only flushed. A later call replaces them.
@@ -153,13 +152,14 @@ impl Writer {
         let Output::File { file, data_offset } = &self.output else {
             return Ok(());
         };
-        let (features, data_end) = (self.completed(features), data_offset + self.data_size);
+        let features = self.completed(features);
+let data_end = data_offset + self.data_size;
         let end = header::file_end(data_end, &features);
         if let Err(error) = file.write_all_at(&end, data_end) {
             // Half a section would be taken for damaged records.
-            _ = file.set_len(data_end).and_then(|()| {
-                file.write_all_at(&header::file_start(&self.events, 0, &features), 0)
-            });
+if file.set_len(data_end).is_ok() {
+_ = file.write_all_at(&header::file_start(&self.events, 0, &features), 0);
+}
             return Err(error);
         }
         if file.metadata()?.is_file() {
@@ -188,9 +188,9 @@ impl Writer {
         header::describe_events(&self.events, &mut features);
         features.remove(features::DIR_FORMAT);
         features.remove(features::COMPRESSED);
-        self.compressor
-            .iter()
-            .for_each(|compressor| compressor.describe(&mut features));
+if let Some(compressor) = &self.compressor {
+compressor.describe(&mut features);
+}
         features
     }
 
