@@ -8,8 +8,8 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         return;
     };
     for id in 0..256 {
-        _ = btf
-            .get(TypeId(id))
-            .map(|(name, _)| btf.functions(name).count());
+        if let Ok((name, _)) = btf.get(TypeId(id)) {
+            _ = btf.functions(name).count();
+        }
     }
 });

@@ -5,11 +5,7 @@ use tracefmt::{Format, NoNames, Tracepoints, TracingData};
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     _ = TracingData::parse(data);
-    let (text, event) = data.split_at(
-        data.iter()
-            .position(|&byte| byte == 0)
-            .unwrap_or(data.len()),
-    );
+    let (text, event) = data.split_at(base::text::until_nul(data).len());
     let Ok(format) = Format::parse(text) else {
         return;
     };
@@ -18,7 +14,8 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     if let Some(tracepoint) = Tracepoints::new(&stored).get(format.id) {
         let mut out = Vec::new();
         tracepoint.print(event, &mut NoNames, &mut out);
-        (0..format.fields.len())
-            .for_each(|field| tracepoint.print_field(field, event, &mut NoNames, &mut out));
+        for field in 0..format.fields.len() {
+            tracepoint.print_field(field, event, &mut NoNames, &mut out);
+        }
     }
 });

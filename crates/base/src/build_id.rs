@@ -18,7 +18,10 @@ impl BuildId {
         let id = &id[..id.len().min(Self::MAX_LEN)];
         let mut bytes = [0; Self::MAX_LEN];
         bytes[..id.len()].copy_from_slice(id);
-        (bytes != [0; Self::MAX_LEN]).then_some(BuildId {
+        if bytes == [0; Self::MAX_LEN] {
+            return None;
+        }
+        Some(BuildId {
             bytes,
             len: id.len() as u8,
         })
@@ -33,7 +36,8 @@ impl BuildId {
         self.bytes
     }
 
-    /// Whether both name the same build. perf before 5.11 stored no length, so padding does not count.
+    /// Whether both name the same build. perf before 5.11 stored no length, so padding does not
+    /// count.
     pub fn matches(&self, other: &BuildId) -> bool {
         self.bytes == other.bytes
     }
@@ -41,13 +45,8 @@ impl BuildId {
 
 impl fmt::Display for BuildId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(
-            &self
-                .as_bytes()
-                .iter()
-                .map(|byte| format!("{byte:02x}"))
-                .collect::<String>(),
-        )
+        let digits = self.as_bytes().iter().map(|byte| format!("{byte:02x}"));
+        f.pad(&digits.collect::<String>())
     }
 }
 
@@ -61,17 +60,21 @@ impl FromStr for BuildId {
     type Err = String;
 
     fn from_str(text: &str) -> Result<BuildId, String> {
-        let digit = |byte: &u8| char::from(*byte).to_digit(16);
-        let bytes: Option<Vec<u8>> = text
-            .as_bytes()
-            .chunks(2)
-            .map(|pair| Some((digit(&pair[0])? << 4 | digit(pair.get(1)?)?) as u8))
-            .collect();
+        let bytes: Option<Vec<u8>> = text.as_bytes().chunks(2).map(parse_byte).collect();
         bytes
             .as_deref()
             .and_then(BuildId::new)
             .ok_or_else(|| format!("`{text}` is not a build id (pairs of hex digits)"))
     }
+}
+
+fn parse_byte(digits: &[u8]) -> Option<u8> {
+    let &[high, low] = digits else {
+        return None;
+    };
+    let high = char::from(high).to_digit(16)?;
+    let low = char::from(low).to_digit(16)?;
+    Some((16 * high + low) as u8)
 }
 
 #[cfg(test)]

@@ -8,40 +8,39 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::sync::{Arc, Once, OnceLock};
 
-/// Opens a regular file. A FIFO or a device is refused unopened, since opening one can block or act.
+/// Opens a regular file. A FIFO or a device is refused unopened, since opening one can block or
+/// act.
 pub fn open_regular(path: &Path) -> io::Result<File> {
-    let check = |is_file| {
-        if is_file {
-            Ok(())
-        } else {
-            Err(io::Error::other("not a regular file"))
-        }
-    };
-    check(path.metadata()?.is_file())?;
+    refuse_unless(path.metadata()?.is_file())?;
     let file = File::options()
         .read(true)
         .custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY)
         .open(path)?;
-    check(file.metadata()?.is_file())?;
+    refuse_unless(file.metadata()?.is_file())?;
     Ok(file)
 }
 
-/// As [`open_regular`], for a path out of a recording or a binary. The kernel's own files pass for regular ones, but
-/// reading one can empty a log or a trace, and mapping one can reach a device.
+/// As [`open_regular`], for a path out of a recording or a binary. The kernel's own files pass for
+/// regular ones, but reading one can empty a log or a trace, and mapping one can reach a device.
 pub fn open_stored(path: &Path) -> io::Result<File> {
-    // procfs, sysfs, debugfs, tracefs and securityfs.
-    const KERNEL_FILE_SYSTEMS: [u32; 5] =
-        [0x9fa0, 0x6265_6572, 0x6462_6720, 0x7472_6163, 0x7363_6673];
-    let check = |found: rustix::io::Result<rustix::fs::StatFs>| match found {
-        Ok(found) if KERNEL_FILE_SYSTEMS.contains(&(found.f_type as u32)) => {
-            Err(io::Error::other("not a regular file"))
-        }
-        _ => Ok(()),
-    };
-    check(rustix::fs::statfs(path))?;
+    refuse_unless(!is_kernels_own(rustix::fs::statfs(path)))?;
     let file = open_regular(path)?;
-    check(rustix::fs::fstatfs(&file))?;
+    refuse_unless(!is_kernels_own(rustix::fs::fstatfs(&file)))?;
     Ok(file)
+}
+
+fn is_kernels_own(file_system: rustix::io::Result<rustix::fs::StatFs>) -> bool {
+    // procfs, sysfs, debugfs, tracefs and securityfs.
+    const MAGICS: [u32; 5] = [0x9fa0, 0x6265_6572, 0x6462_6720, 0x7472_6163, 0x7363_6673];
+    file_system.is_ok_and(|found| MAGICS.contains(&(found.f_type as u32)))
+}
+
+fn refuse_unless(is_regular: bool) -> io::Result<()> {
+    if is_regular {
+        Ok(())
+    } else {
+        Err(io::Error::other("not a regular file"))
+    }
 }
 
 /// Immutable bytes, mapped or owned, that are cheap to clone and to slice.
@@ -57,11 +56,13 @@ enum Backing {
 }
 
 impl Bytes {
-    /// Maps a whole file. If it shrinks later, the process ends with an error at the first read past its end.
+    /// Maps a whole file. If it shrinks later, the process ends with an error at the first read
+    /// past its end.
     pub fn map(file: &File) -> io::Result<Bytes> {
         report_shrunken_files();
-        // SAFETY: the map is read-only. Another process can still change the file; every parser checks its bounds
-        // against the map's fixed length, and a read past a new end reaches the handler below.
+        // SAFETY: the map is read-only. Another process can still change the file; every parser
+        // checks its bounds against the map's fixed length, and a read past a new end reaches the
+        // handler below.
         let map = unsafe { memmap2::Mmap::map(file)? };
         Ok(Bytes {
             range: 0..map.len(),
@@ -118,34 +119,34 @@ impl std::fmt::Debug for Bytes {
     }
 }
 
-static LAST_DUTY: OnceLock<fn()> = OnceLock::new();
+static CLEANUP: OnceLock<fn()> = OnceLock::new();
 
-/// Has `duty` run before a file that shrank ends the process. It interrupts only code that reads a mapped file.
-pub fn before_sudden_end(duty: fn()) {
-    _ = LAST_DUTY.set(duty);
+/// Has `cleanup` run before a file that shrank ends the process. It interrupts only code that reads
+/// a mapped file.
+pub fn before_sudden_end(cleanup: fn()) {
+    _ = CLEANUP.set(cleanup);
 }
 
 fn report_shrunken_files() {
-    extern "C" fn on_bus_error(_: libc::c_int) {
-        const MESSAGE: &[u8] =
-            b"ferf: error: a binary or debug file shrank or became unreadable while it was read; run the command again\n";
-        LAST_DUTY.get().inspect(|duty| duty());
-        // SAFETY: both calls are async-signal-safe, and the buffer is a constant.
-        unsafe {
-            libc::write(libc::STDERR_FILENO, MESSAGE.as_ptr().cast(), MESSAGE.len());
-            libc::_exit(1);
-        }
-    }
     static INSTALL: Once = Once::new();
-    // SAFETY: the handler has the signature that `signal` expects, and never returns.
     INSTALL.call_once(|| {
-        _ = unsafe {
-            libc::signal(
-                libc::SIGBUS,
-                on_bus_error as *const () as libc::sighandler_t,
-            )
-        }
+        let handler = on_bus_error as *const () as libc::sighandler_t;
+        // SAFETY: the handler has the signature that `signal` expects, and never returns.
+        unsafe { libc::signal(libc::SIGBUS, handler) };
     });
+}
+
+extern "C" fn on_bus_error(_: libc::c_int) {
+    const MESSAGE: &[u8] = b"ferf: error: a binary or debug file shrank or became unreadable \
+                             while it was read; run the command again\n";
+    if let Some(cleanup) = CLEANUP.get() {
+        cleanup();
+    }
+    // SAFETY: both calls are async-signal-safe, and the buffer is a constant.
+    unsafe {
+        libc::write(libc::STDERR_FILENO, MESSAGE.as_ptr().cast(), MESSAGE.len());
+        libc::_exit(1);
+    }
 }
 
 #[cfg(test)]

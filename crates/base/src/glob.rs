@@ -4,20 +4,32 @@ pub fn is_pattern(text: &[u8]) -> bool {
     text.iter().any(|byte| b"*?[".contains(byte))
 }
 
-pub fn matches(mut pattern: &[u8], mut text: &[u8]) -> bool {
+/// The pattern after the last star, and the text from where that star stops for now.
+#[derive(Clone, Copy)]
+struct Retry<'a> {
+    pattern: &'a [u8],
+    text: &'a [u8],
+}
+
+pub fn matches<'a>(mut pattern: &'a [u8], mut text: &'a [u8]) -> bool {
     // Only the last star has to be tried again, which keeps the time within length times length.
-    let mut after_star = None;
+    let mut retry = None;
     loop {
         if let [b'*', rest @ ..] = pattern {
             pattern = rest;
-            after_star = Some((pattern, text));
+            retry = Some(Retry { pattern, text });
         } else if pattern.is_empty() && text.is_empty() {
             return true;
         } else if let Some(rest) = text.first().and_then(|byte| match_one(pattern, *byte)) {
-            (pattern, text) = (rest, &text[1..]);
-        } else if let Some((retry, [_, rest @ ..])) = after_star {
-            (pattern, text) = (retry, rest);
-            after_star = Some((pattern, text));
+            pattern = rest;
+            text = &text[1..];
+        } else if let Some(last) = retry
+            && !last.text.is_empty()
+        {
+            // The star takes one more byte.
+            pattern = last.pattern;
+            text = &last.text[1..];
+            retry = Some(Retry { pattern, text });
         } else {
             return false;
         }
@@ -26,37 +38,68 @@ pub fn matches(mut pattern: &[u8], mut text: &[u8]) -> bool {
 
 /// The rest of `pattern`, if its first element accepts `byte`.
 fn match_one(pattern: &[u8], byte: u8) -> Option<&[u8]> {
+    // The first member of a class may be `]`. A `[` that is never closed means itself.
+    if let [b'[', _, after_first @ ..] = pattern
+        && let Some(distance) = after_first.iter().position(|member| *member == b']')
+    {
+        let end = 2 + distance;
+        if !class_accepts(&pattern[1..end], byte) {
+            return None;
+        }
+        return Some(&pattern[end + 1..]);
+    }
     match pattern {
         [b'?', rest @ ..] => Some(rest),
-        [b'[', class @ ..] if class.iter().skip(1).any(|member| *member == b']') => {
-            let end = class.iter().skip(1).position(|member| *member == b']')?;
-            let negated = matches!(class[0], b'!' | b'^');
-            let members = &class[usize::from(negated)..=end];
-            let in_range = members
-                .windows(3)
-                .any(|range| range[1] == b'-' && (range[0]..=range[2]).contains(&byte));
-            let is_dash_of_range =
-                |at: usize| members[at] == b'-' && at > 0 && at + 1 < members.len();
-            let listed = (0..members.len()).any(|at| members[at] == byte && !is_dash_of_range(at));
-            ((in_range || listed) != negated).then_some(&class[end + 2..])
+        [b'\\', literal, rest @ ..] if *literal == byte => Some(rest),
+        [b'\\', _, ..] => None,
+        [literal, rest @ ..] if *literal == byte => Some(rest),
+        _ => None,
+    }
+}
+
+/// `class` is what stands between the brackets.
+fn class_accepts(class: &[u8], byte: u8) -> bool {
+    match class {
+        [b'!' | b'^', members @ ..] => !is_member(members, byte),
+        members => is_member(members, byte),
+    }
+}
+
+fn is_member(mut members: &[u8], byte: u8) -> bool {
+    loop {
+        let range;
+        match members {
+            [] => return false,
+            [first, b'-', last, rest @ ..] => {
+                range = *first..=*last;
+                members = rest;
+            }
+            [only, rest @ ..] => {
+                range = *only..=*only;
+                members = rest;
+            }
         }
-        [b'\\', literal, rest @ ..] | [literal, rest @ ..] => (*literal == byte).then_some(rest),
-        [] => None,
+        if range.contains(&byte) {
+            return true;
+        }
     }
 }
 
 #[cfg(test)]
 mod tests {
+    fn matches(pattern: &str, text: &str) -> bool {
+        super::matches(pattern.as_bytes(), text.as_bytes())
+    }
+
     #[test]
     fn patterns() {
-        let matches =
-            |pattern: &str, text: &str| super::matches(pattern.as_bytes(), text.as_bytes());
         for (pattern, text) in [
             ("*", ""),
             ("a*b*c", "abbxbc"),
             ("?[a-c][!x]", "zby"),
             ("\\*[", "*["),
             ("[a-]", "-"),
+            ("[]a]", "]"),
         ] {
             assert!(matches(pattern, text), "{pattern}");
         }

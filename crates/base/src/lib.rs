@@ -1,4 +1,8 @@
-//! Address types, build ids, the table of architectures and diagnostics.
+//! What every other crate shares: address types, build ids, the table of architectures and
+//! diagnostics, and the one way each to map, decompress, read and write bytes, and show text.
+//!
+//! It imports no crate of ferf, and knows no file format beyond compression. All input is taken
+//! to be hostile.
 
 mod address;
 mod arch;

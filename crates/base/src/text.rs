@@ -3,13 +3,16 @@
 use std::borrow::Cow;
 use std::fmt::Write;
 
-/// `bytes` as one line of valid UTF-8. Anything that could steer a terminal or forge a row is escaped.
+/// `bytes` as one line of valid UTF-8. Anything that could steer a terminal or forge a row is
+/// escaped.
 pub fn printable(bytes: &[u8]) -> Cow<'_, str> {
-    if let Ok(text) = str::from_utf8(bytes)
-        && (bytes.iter().all(|byte| matches!(byte, b' '..=b'~')) || !text.contains(steers_output))
-    {
-        return Cow::Borrowed(text);
+    if let Ok(text) = str::from_utf8(bytes) {
+        let is_plain_ascii = bytes.iter().all(|byte| matches!(byte, b' '..=b'~'));
+        if is_plain_ascii || !text.contains(steers_output) {
+            return Cow::Borrowed(text);
+        }
     }
+
     let mut text = String::with_capacity(bytes.len() + 8);
     for chunk in bytes.utf8_chunks() {
         for character in chunk.valid().chars() {
@@ -33,10 +36,10 @@ fn steers_output(character: char) -> bool {
 
 /// The bytes before the first NUL.
 pub fn until_nul(bytes: &[u8]) -> &[u8] {
-    &bytes[..bytes
-        .iter()
-        .position(|&byte| byte == 0)
-        .unwrap_or(bytes.len())]
+    match bytes.iter().position(|&byte| byte == 0) {
+        Some(end) => &bytes[..end],
+        None => bytes,
+    }
 }
 
 /// Up to `most` candidates that `typed` could be a misspelling of, the nearest first.
@@ -47,18 +50,19 @@ pub fn near_matches<S: AsRef<str>>(
 ) -> Vec<String> {
     let typed = typed.to_lowercase();
     let allowed = (typed.len() / 3).clamp(1, 4);
-    let mut near: Vec<(usize, String)> = candidates
-        .into_iter()
-        .filter(|candidate| candidate.as_ref().len().abs_diff(typed.len()) <= allowed)
-        .map(|candidate| {
-            (
-                strsim::osa_distance(&typed, &candidate.as_ref().to_lowercase()),
-                candidate,
-            )
-        })
-        .filter(|(distance, _)| *distance <= allowed)
-        .map(|(distance, candidate)| (distance, candidate.as_ref().to_owned()))
-        .collect();
+
+    let mut near = Vec::new();
+    for candidate in candidates {
+        let candidate = candidate.as_ref();
+        if candidate.len().abs_diff(typed.len()) > allowed {
+            continue;
+        }
+        let distance = strsim::osa_distance(&typed, &candidate.to_lowercase());
+        if distance <= allowed {
+            near.push((distance, candidate.to_owned()));
+        }
+    }
+
     near.sort();
     near.dedup();
     near.into_iter()

@@ -55,7 +55,8 @@ impl Subject {
         let mut notes = Vec::new();
         for damage in &summary.remarks.damage {
             notes.push(Diagnostic::warning(format!(
-                "the recording is damaged {damage}"
+                "the recording {} {damage}",
+                damage.verdict()
             )));
         }
         notes.extend(summary.diagnostics());

@@ -37,7 +37,7 @@ pub fn tell_damage(path: &Path, remarks: &Remarks) -> Outcome {
     }
     let name = path.display();
     for damage in &remarks.damage {
-        console::error(&format!("{name} is damaged {damage}"));
+        console::error(&format!("{name} {} {damage}", damage.verdict()));
     }
 
     let unlisted = remarks.damaged_places - remarks.damage.len() as u64;

@@ -46,19 +46,22 @@ fn allowed_imports(name: &str) -> BTreeSet<&'static str> {
 }
 
 fn rust_files(folder: &Path) -> Vec<PathBuf> {
-    let paths = fs::read_dir(folder)
-        .unwrap()
-        .map(|entry| entry.unwrap().path());
-    let files = paths.flat_map(|path| {
+    let mut files = Vec::new();
+    for entry in fs::read_dir(folder).unwrap() {
+        let path = entry.unwrap().path();
         if path.is_dir() {
-            rust_files(&path)
-        } else {
-            vec![path]
+            files.extend(rust_files(&path));
+        } else if path.extension() == Some("rs".as_ref()) {
+            files.push(path);
         }
-    });
+    }
     files
-        .filter(|file| file.extension() == Some("rs".as_ref()))
-        .collect()
+}
+
+fn may_be_unsafe(path: &Path) -> bool {
+    UNSAFE_PLACES
+        .iter()
+        .any(|place| path.starts_with(crates().join(place)))
 }
 
 #[test]
@@ -100,11 +103,6 @@ fn unsafe_code_stays_in_its_two_places() {
     let lint = ["unsafe", "code"].join("_");
     let manifest = fs::read_to_string(crates().join("../Cargo.toml")).unwrap();
     assert!(manifest.contains(&format!("{lint} = \"deny\"")));
-    let may_be_unsafe = |path: &Path| {
-        UNSAFE_PLACES
-            .iter()
-            .any(|place| path.starts_with(crates().join(place)))
-    };
     let folders = fs::read_dir(crates())
         .unwrap()
         .map(|entry| entry.unwrap().path());

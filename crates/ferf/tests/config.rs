@@ -36,20 +36,25 @@ fn settings_are_written_read_and_listed() {
     assert!(sandbox.fails(2, "config children").contains("SECTION.NAME"));
 }
 
+fn tidy_lines(sandbox: &Sandbox, line: &str) -> Vec<String> {
+    let text = sandbox.ok(line);
+    text.lines()
+        .map(|line| line.split_whitespace().collect::<Vec<_>>().join(" "))
+        .filter(|it| !it.is_empty())
+        .collect()
+}
+
 #[test]
 fn a_report_follows_the_file_unless_a_flag_says_otherwise() {
     let sandbox = sandbox();
-    let settings = "[report]\nchildren = false\npercent-limit = 30\nsort_order = comm\n[call-graph]\nprint-type = folded\n";
+    let settings = "[report]\nchildren = false\npercent-limit = 30\nsort_order = comm\n\
+                    [call-graph]\nprint-type = folded\n";
     sandbox.write(".perfconfig", settings);
-    let lines = |line| -> Vec<String> {
-        let text = sandbox.ok(line);
-        text.lines()
-            .map(|line| line.split_whitespace().collect::<Vec<_>>().join(" "))
-            .filter(|it| !it.is_empty())
-            .collect()
-    };
-    assert_eq!(lines("report -q"), ["75.00% often", "75.00% 0x1000;0x2000"]);
-    let overridden = lines("report -q --children --percent-limit 0 -g none");
+    assert_eq!(
+        tidy_lines(&sandbox, "report -q"),
+        ["75.00% often", "75.00% 0x1000;0x2000"]
+    );
+    let overridden = tidy_lines(&sandbox, "report -q --children --percent-limit 0 -g none");
     assert_eq!(overridden, ["75.00% 75.00% often", "25.00% 25.00% seldom"]);
 }
 
@@ -87,4 +92,21 @@ fn what_ferf_lacks_is_refused_by_name() {
             .split_whitespace()
             .any(|name| name == "top")
     );
+}
+
+#[test]
+fn a_file_reads_the_same_however_it_was_saved() {
+    let sandbox = Sandbox::new(env!("CARGO_BIN_EXE_ferf"));
+    let marked = "\u{feff}[report]\r\n\tchildren = false\r\n";
+    let utf16: Vec<u8> = marked.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let latin1 = b"# r\xe9glages\n[report]\n\tchildren = false\n";
+    for saved in [marked.as_bytes(), &utf16, latin1] {
+        sandbox.write(".perfconfig", saved);
+        let ran = sandbox.run("config report.children");
+        assert_eq!(ran.stdout + &ran.stderr, "report.children=false\n");
+    }
+
+    sandbox.ok("config report.children=true");
+    let changed = std::fs::read(sandbox.root().join(".perfconfig")).unwrap();
+    assert_eq!(changed, b"# r\xe9glages\n[report]\n\tchildren = true\n");
 }

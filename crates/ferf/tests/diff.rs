@@ -1,4 +1,5 @@
-//! `ferf diff` on made-up recordings. Real ones, and perf's own answers, are in crates/xtask/tests/system/diff.rs.
+//! `ferf diff` on made-up recordings. Real ones, and perf's own answers, are in
+//! crates/xtask/tests/system/diff.rs.
 
 use perfdata::Compression;
 use testkit::{Recording, Sandbox};
@@ -10,7 +11,9 @@ fn recording(seed: u64, functions: &[(&str, usize)]) -> Recording {
     for (&(name, samples), index) in functions.iter().zip(0..) {
         let address = 0xffff_ffff_c000_0000 + (seed << 20) + (index << 8);
         recording.ksymbol(address, 0x100, name);
-        (0..samples).for_each(|_| _ = recording.sample(7, 7, &[address + 8], &[]));
+        for _ in 0..samples {
+            recording.sample(7, 7, &[address + 8], &[]);
+        }
     }
     recording
 }

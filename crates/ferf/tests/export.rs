@@ -1,4 +1,5 @@
-//! `ferf export` on made-up recordings. Browsers and other readers are in crates/xtask/tests/system/export.rs.
+//! `ferf export` on made-up recordings. Browsers and other readers are in
+//! crates/xtask/tests/system/export.rs.
 
 use std::fs::{self, File};
 use std::io::Read;
@@ -229,7 +230,8 @@ fn names_stay_text() {
         b"</script><!--&]]>\x1b[2J 12",
         "\u{ffff}<b>".as_bytes(),
     ]);
-    let (comm, parse) = (r#"a;\x0a"'\xff"#, r"</script><!--&]]>\x1b[2J 12");
+    let comm = r#"a;\x0a"'\xff"#;
+    let parse = r"</script><!--&]]>\x1b[2J 12";
     let folded = export(&sandbox, "--format folded");
     assert_eq!(
         folded.lines().next().unwrap(),

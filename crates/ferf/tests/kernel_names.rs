@@ -11,15 +11,14 @@ const NAMES: &str = "fn7 fn3 engine::Wheel::spin fn9 fn3 bpf_prog_1_x fn3";
 
 /// `perf.data`, and its machine's files under `root`. The module `idle` is never hit.
 fn recorded() -> (Sandbox, MadeUpKernel, MadeUpModule) {
-    let (sandbox, kernel) = (
-        Sandbox::new(env!("CARGO_BIN_EXE_ferf")),
-        MadeUpKernel::new(Arch::X86_64),
-    );
+    let sandbox = Sandbox::new(env!("CARGO_BIN_EXE_ferf"));
+    let kernel = MadeUpKernel::new(Arch::X86_64);
     let module = MadeUpModule {
         name: "wheel",
         id: build_id(3),
     };
-    let (text, path) = (kernel.text + SLIDE, module.path());
+    let text = kernel.text + SLIDE;
+    let path = module.path();
     let inside = |name| kernel.address(name) + SLIDE + 5;
     let mut recording = Recording::with_chains();
     recording
@@ -36,7 +35,8 @@ fn recorded() -> (Sandbox, MadeUpKernel, MadeUpModule) {
         (module.id, path.as_str()),
         (build_id(4), "/idle.ko"),
     ];
-    let (mode, machine) = (CpuMode::Kernel, MachineId::HOST);
+    let mode = CpuMode::Kernel;
+    let machine = MachineId::HOST;
     recording
         .features
         .set_build_ids(rows.map(|(id, path)| BuildIdEntry {
@@ -211,7 +211,8 @@ fn symbols_are_looked_up_and_a_vmlinux_is_tested() {
     sandbox.write("kallsyms", kernel.kallsyms(SLIDE) + &module.kallsyms(BASE));
     assert_eq!(
         sandbox.ok("kallsyms --kallsyms kallsyms fn1 engine::Wheel::spin"),
-        "fn1: [kernel] [kernel.kallsyms] 0xffffffff9f000040-0xffffffff9f000080 (0xffffffff9f000040-0xffffffff9f000080)\n\
+        "fn1: [kernel] [kernel.kallsyms] 0xffffffff9f000040-0xffffffff9f000080 \
+         (0xffffffff9f000040-0xffffffff9f000080)\n\
          engine::Wheel::spin: [wheel] [wheel] 0xffffffffc0400040-0xffffffffc0400140 (0x40-0x140)\n"
     );
     assert!(
@@ -231,7 +232,8 @@ fn symbols_are_looked_up_and_a_vmlinux_is_tested() {
     other.functions[2].1 = "renamed".into();
     sandbox.write("other", other.vmlinux());
     let ran = sandbox.run("test vmlinux -k other --kallsyms kallsyms");
-    let listed = "0xffffffff81000048 fn1: kallsyms has it at 0xffffffff81000040\n0xffffffff81000080 fn2: not in vmlinux\n";
+    let listed = "0xffffffff81000048 fn1: kallsyms has it at 0xffffffff81000040\n\
+                  0xffffffff81000080 fn2: not in vmlinux\n";
     assert!(
         ran.status == Some(1) && ran.stdout.contains("FAILED!") && ran.stdout.ends_with(listed),
         "{}",

@@ -33,7 +33,8 @@ fn with_functions(mut recording: Recording) -> Recording {
     recording
 }
 
-/// Of ten samples, six are in main > work > leaf, two in main > work, one in main > leaf and one in main.
+/// Of ten samples, six are in main > work > leaf, two in main > work, one in main > leaf and one in
+/// main.
 fn ten_samples() -> Recording {
     let mut recording = with_functions(Recording::with_chains());
     let stacks: [(usize, i32, &[u64]); 4] = [
@@ -44,7 +45,9 @@ fn ten_samples() -> Recording {
     ];
     for (index, (count, tid, stack)) in stacks.into_iter().enumerate() {
         recording.at((2 + index as u64) * 1_000_000_000);
-        (0..count).for_each(|_| _ = recording.sample(10, tid, stack, &[]));
+        for _ in 0..count {
+            recording.sample(10, tid, stack, &[]);
+        }
     }
     recording
         .features
@@ -52,16 +55,17 @@ fn ten_samples() -> Recording {
     recording
 }
 
+fn tidy(text: &str) -> String {
+    text.lines()
+        .map(str::trim_end)
+        .filter(|line| !line.is_empty())
+        .collect::<Vec<_>>()
+        .join("\n")
+}
+
 /// Compares without blank lines and the spaces at the ends of lines.
 #[track_caller]
 fn check(sandbox: &Sandbox, line: &str, expected: &str) {
-    let tidy = |text: &str| {
-        text.lines()
-            .map(str::trim_end)
-            .filter(|line| !line.is_empty())
-            .collect::<Vec<_>>()
-            .join("\n")
-    };
     let found = tidy(&sandbox.ok(line));
     assert!(found == tidy(expected), "ferf {line}:\n{found}");
 }
@@ -176,7 +180,12 @@ fn keys_and_filters() {
     );
     report(
         "-s comm,sym -H --percent-limit 15",
-        "    80.00%     app\n       60.00%     [k] leaf\n       20.00%     [k] work\n    20.00%     helper\n     no entry >= 15.00%",
+        "
+    80.00%     app
+       60.00%     [k] leaf
+       20.00%     [k] work
+    20.00%     helper
+     no entry >= 15.00%",
     );
     assert!(
         sandbox
@@ -196,7 +205,9 @@ fn keys_and_filters() {
 #[test]
 fn script_layouts() {
     let sandbox = sandbox(&ten_samples());
-    let expected = "helper    11     4.000000:       1000 cpu-clock: \n\t        ffff300c leaf+0xc (leaf)\n\t        ffff1004 main+0x4 (main)\n\n";
+    let expected = "helper    11     4.000000:       1000 cpu-clock: \n\
+        \t        ffff300c leaf+0xc (leaf)\n\
+        \t        ffff1004 main+0x4 (main)\n\n";
     assert_eq!(sandbox.ok("script --time 4,4.5"), expected);
     check(
         &sandbox,
@@ -213,7 +224,10 @@ fn script_layouts() {
         "script -F time --tid 11 --reltime",
         "    0.000000:\n    1.000000:",
     );
-    let tasks = "             app PERF_RECORD_COMM: app:10/10\n             app PERF_RECORD_FORK(10:11):(10:10)\n          helper PERF_RECORD_COMM: helper:10/11";
+    let tasks = "
+             app PERF_RECORD_COMM: app:10/10
+             app PERF_RECORD_FORK(10:11):(10:10)
+          helper PERF_RECORD_COMM: helper:10/11";
     check(
         &sandbox,
         "script -F comm --show-task-events --pid 99",
@@ -282,7 +296,9 @@ fn branches_in_either_byte_order() {
             "script -F pid,brstack",
             "   10  0xffff2008/0xffff300c/M/-/-/7/  0xffff1004/0xffff2008/-/-/-/0/",
         );
-        let rows = "    50.00%  [k] main       [k] work       N/A\n    50.00%  [k] work       [k] leaf       Y";
+        let rows = "
+    50.00%  [k] main       [k] work       N/A
+    50.00%  [k] work       [k] leaf       Y";
         check(
             &sandbox,
             "report -q -s symbol_from,symbol_to,mispredict",
@@ -361,7 +377,8 @@ fn what_is_passed_over_or_lost_is_said_once() {
 
 #[test]
 fn a_cut_file_gives_its_whole_samples_and_status_3() {
-    let (recording, sandbox) = (ten_samples(), sandbox(&ten_samples()));
+    let recording = ten_samples();
+    let sandbox = sandbox(&ten_samples());
     let bytes = recording.file_bytes(Compression::None);
     let data_end = bytes
         .windows(recording.records.len())
@@ -391,7 +408,8 @@ fn a_cut_file_gives_its_whole_samples_and_status_3() {
 
 #[test]
 fn standard_input_takes_either_form() {
-    let (recording, sandbox) = (ten_samples(), sandbox(&ten_samples()));
+    let recording = ten_samples();
+    let sandbox = sandbox(&ten_samples());
     let expected = sandbox.ok("script");
     for bytes in [
         recording.pipe_bytes(Compression::Zstd { level: 1 }),
@@ -423,10 +441,11 @@ fn noise(mut state: u64) -> impl FnMut() -> u64 {
 
 #[test]
 fn output_does_not_depend_on_the_number_of_workers() {
-    let (mut recording, mut next) = (Recording::with_chains(), noise(1));
-    (0..40).for_each(|index| {
+    let mut recording = Recording::with_chains();
+    let mut next = noise(1);
+    for index in 0..40 {
         _ = recording.ksymbol(0xffff_0000 + index * 64, 64, format!("f{}", index % 30))
-    });
+    }
     for index in 0..30_000 {
         let stack: Vec<u64> = (0..1 + next() % 4)
             .map(|_| 0xffff_0000 + next() % (42 * 64))
@@ -448,7 +467,8 @@ fn output_does_not_depend_on_the_number_of_workers() {
 
 #[test]
 fn no_mutation_of_a_recording_crashes_a_command() {
-    let (mut recording, mut next) = (ten_samples(), noise(2));
+    let mut recording = ten_samples();
+    let mut next = noise(2);
     recording
         .mmap(
             -1,
@@ -478,16 +498,12 @@ fn no_mutation_of_a_recording_crashes_a_command() {
     for round in 0..300 {
         let mut bytes = originals[round % originals.len()].clone();
         for _ in 0..1 + next() % 6 {
-            let (at, len) = (
-                next() as usize % bytes.len(),
-                [1, 1, 2, 8][next() as usize % 4],
-            );
+            let at = next() as usize % bytes.len();
+            let len = [1, 1, 2, 8][next() as usize % 4];
             let value = [0, 0xff, 0x7f, next() as u8][next() as usize % 4];
-            bytes
-                .iter_mut()
-                .skip(at)
-                .take(len)
-                .for_each(|byte| *byte = value);
+            for byte in bytes.iter_mut().skip(at).take(len) {
+                *byte = value;
+            }
         }
         sandbox.write("perf.data", bytes);
         let ran = sandbox.run(lines[round % lines.len()]);
@@ -502,10 +518,8 @@ fn no_mutation_of_a_recording_crashes_a_command() {
 
 #[test]
 fn kvm_says_when_no_sample_is_a_guests() {
-    let (sandbox, mut recording) = (
-        testkit::Sandbox::new(env!("CARGO_BIN_EXE_ferf")),
-        Recording::with_chains(),
-    );
+    let sandbox = testkit::Sandbox::new(env!("CARGO_BIN_EXE_ferf"));
+    let mut recording = Recording::with_chains();
     recording
         .exec(7, "program")
         .sample(7, 7, &[], &[0x1000])
@@ -524,6 +538,14 @@ fn kvm_says_when_no_sample_is_a_guests() {
     );
 }
 
+fn switch(out: bool) -> Body<'static> {
+    Body::Switch(perfdata::Switch {
+        out,
+        preempted: false,
+        other: None,
+    })
+}
+
 /// `work` has six samples on two threads at once, and then `leaf` two on one.
 #[test]
 fn latency_is_the_share_of_the_time_on_the_clock() {
@@ -537,20 +559,12 @@ fn latency_is_the_share_of_the_time_on_the_clock() {
     recording
         .features
         .set_command_line(&["ferf", "record", "--latency"]);
-    let switch = |out| {
-        Body::Switch(perfdata::Switch {
-            out,
-            preempted: false,
-            other: None,
-        })
-    };
     recording
         .body(10, 10, &switch(false))
         .body(10, 11, &switch(false));
-    [10, 11]
-        .repeat(3)
-        .into_iter()
-        .for_each(|tid| _ = recording.sample(10, tid, &[WORK, MAIN], &[]));
+    for tid in [10, 11].repeat(3) {
+        recording.sample(10, tid, &[WORK, MAIN], &[]);
+    }
     recording
         .body(10, 11, &switch(true))
         .body(10, 11, &switch(false))

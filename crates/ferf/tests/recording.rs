@@ -1,4 +1,5 @@
-//! `record`, `stat`, `profile` and `list` on this machine's kernel, with workloads whose page faults are known.
+//! `record`, `stat`, `profile` and `list` on this machine's kernel, with workloads whose page
+//! faults are known.
 
 #[path = "recording/record.rs"]
 mod record;
@@ -21,7 +22,8 @@ fn with_events(test: impl FnOnce(&Sandbox)) {
         return;
     }
     sandbox.write("work.c", include_str!("recording/work.c"));
-    let script = "cc -Wall -Wextra -Werror -O1 -fno-omit-frame-pointer -pthread -Wl,--build-id work.c -o work; mkfifo ctl ack";
+    let script = "cc -Wall -Wextra -Werror -O1 -fno-omit-frame-pointer -pthread \
+                  -Wl,--build-id work.c -o work; mkfifo ctl ack";
     assert!(
         Command::new("sh")
             .args(["-ec", script])

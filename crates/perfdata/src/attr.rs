@@ -192,7 +192,8 @@ impl EventAttr {
         }
     }
 
-    /// The smallest size that holds the fields in use. Old kernels and old perf refuse a size that they do not know.
+    /// The smallest size that holds the fields in use. Old kernels and old perf refuse a size that
+    /// they do not know.
     pub fn size(&self) -> usize {
         let bytes = self.encode(LARGEST, Endian::Little);
         SIZES
@@ -201,7 +202,8 @@ impl EventAttr {
             .unwrap_or(LARGEST)
     }
 
-    /// The structure in `size` bytes, which is at least `self.size()`. The kernel takes it in native byte order.
+    /// The structure in `size` bytes, which is at least `self.size()`. The kernel takes it in
+    /// native byte order.
     pub fn encode(&self, size: usize, endian: Endian) -> Vec<u8> {
         let bits = mirror_bit_fields(
             self.flags.bits() | u64::from(self.precise_ip & 3) << PRECISE_SHIFT,
@@ -251,7 +253,8 @@ impl EventAttr {
     }
 }
 
-/// Big-endian compilers fill a bit field from the top, though the two bits of `precise_ip` keep their order.
+/// Big-endian compilers fill a bit field from the top, though the two bits of `precise_ip` keep
+/// their order.
 fn mirror_bit_fields(bits: u64, endian: Endian) -> u64 {
     if endian == Endian::Little {
         return bits;

@@ -154,7 +154,9 @@ impl<'a> Body<'a> {
                     throttled,
                 }
             }
-            RecordKind::SWITCH | RecordKind::SWITCH_CPU_WIDE => Body::Switch(Switch::parse(record)?),
+            RecordKind::SWITCH | RecordKind::SWITCH_CPU_WIDE => {
+                Body::Switch(Switch::parse(record)?)
+            }
             RecordKind::KSYMBOL => Body::Ksymbol(Ksymbol {
                 start: c.u64()?,
                 len: c.u32()?,
@@ -174,7 +176,7 @@ impl<'a> Body<'a> {
             },
             RecordKind::CALLCHAIN_DEFERRED => {
                 let cookie = c.u64()?;
-let count = c.u64()?;
+                let count = c.u64()?;
                 Body::DeferredChain {
                     cookie,
                     addresses: c.words(count)?,
@@ -185,7 +187,8 @@ let count = c.u64()?;
         })
     }
 
-    /// Appends the record, ending with `id` laid out for `attr`. `false` for `Other` and for one over 64 KiB.
+    /// Appends the record, ending with `id` laid out for `attr`. `false` for `Other` and for one
+    /// over 64 KiB.
     pub fn encode(&self, sink: &mut Sink, attr: &EventAttr, id: &SampleId) -> bool {
         if let Body::BuildId(entry) = self {
             // It is not the kernel's, so it ends with no id.
@@ -257,7 +260,12 @@ let count = c.u64()?;
             Body::LostSamples { count } => {
                 sink.u64(*count);
             }
-            Body::Throttle { time, id, stream_id, .. } => {
+            Body::Throttle {
+                time,
+                id,
+                stream_id,
+                ..
+            } => {
                 sink.u64(*time).u64(*id).u64(*stream_id);
             }
             Body::Switch(switch) => {
@@ -269,7 +277,12 @@ let count = c.u64()?;
                 sink.u64(symbol.start).u32(symbol.len).u16(symbol.kind);
                 sink.u16(symbol.unregister.into()).padded(symbol.name, 8);
             }
-            Body::BpfEvent { kind, flags, id, tag } => {
+            Body::BpfEvent {
+                kind,
+                flags,
+                id,
+                tag,
+            } => {
                 sink.u16(*kind).u16(*flags).u32(*id).bytes(tag);
             }
             Body::Cgroup { id, path } => {
@@ -395,7 +408,7 @@ impl<'a> BuildIdEntry<'a> {
     pub(crate) fn parse(record: &Record<'a>) -> Option<BuildIdEntry<'a>> {
         let mut c = Cursor::new(record.payload(), record.endian);
         let machine = MachineId(c.i32()?);
-let field = c.bytes(24)?;
+        let field = c.bytes(24)?;
         let has_size = record.misc & misc::BUILD_ID_SIZE != 0;
         let len = if has_size {
             usize::from(field[20]).min(BuildId::MAX_LEN)

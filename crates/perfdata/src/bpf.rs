@@ -1,4 +1,5 @@
-//! The BPF programs that perf keeps in a recording, with the instructions that the kernel compiled them to.
+//! The BPF programs that perf keeps in a recording, with the instructions that the kernel compiled
+//! them to.
 
 use base::Endian;
 
@@ -13,10 +14,26 @@ struct ArrayField {
     item_size: u64,
 }
 
-const CODE: ArrayField = ArrayField { count_at: 16, address_at: 24, item_size: 1 };
-const FUNCTION_STARTS: ArrayField = ArrayField { count_at: 104, address_at: 112, item_size: 8 };
-const FUNCTION_LENGTHS: ArrayField = ArrayField { count_at: 108, address_at: 120, item_size: 4 };
-const FUNCTION_TAGS: ArrayField = ArrayField { count_at: 180, address_at: 184, item_size: 8 };
+const CODE: ArrayField = ArrayField {
+    count_at: 16,
+    address_at: 24,
+    item_size: 1,
+};
+const FUNCTION_STARTS: ArrayField = ArrayField {
+    count_at: 104,
+    address_at: 112,
+    item_size: 8,
+};
+const FUNCTION_LENGTHS: ArrayField = ArrayField {
+    count_at: 108,
+    address_at: 120,
+    item_size: 4,
+};
+const FUNCTION_TAGS: ArrayField = ArrayField {
+    count_at: 180,
+    address_at: 184,
+    item_size: 8,
+};
 
 /// A program, or one of its subprograms.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,7 +51,11 @@ impl Features {
             return Vec::new();
         };
         let programs = cursor.list(Program::read).unwrap_or_default();
-        programs.iter().filter_map(Program::functions).flatten().collect()
+        programs
+            .iter()
+            .filter_map(Program::functions)
+            .flatten()
+            .collect()
     }
 }
 

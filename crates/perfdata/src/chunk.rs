@@ -21,7 +21,8 @@ pub trait ChunkSource: Send {
     /// From now on a sample may come without what follows its fixed fields.
     fn allow_short_samples(&mut self) {}
 
-    /// Whether a FINISHED_ROUND record speaks for all the data. It does not where that is spread over files.
+    /// Whether a FINISHED_ROUND record speaks for all the data. It does not where that is spread
+    /// over files.
     fn has_rounds(&self) -> bool {
         true
     }
@@ -170,7 +171,8 @@ impl Spool {
 pub(crate) struct Pool(Arc<Mutex<Vec<Vec<u8>>>>);
 
 impl Pool {
-    /// Small enough to stay in the processor's cache while it is scanned, and room for six of the largest records.
+    /// Small enough to stay in the processor's cache while it is scanned, and room for six of the
+    /// largest records.
     pub(crate) const BUFFER_SIZE: usize = 384 << 10;
 
     pub(crate) fn take(&self) -> Vec<u8> {

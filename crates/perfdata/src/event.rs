@@ -11,11 +11,13 @@ pub struct Event {
     /// The kernel's ids for this event: one for each CPU or thread that it was opened on.
     pub ids: Vec<u64>,
     pub name: BString,
-    /// On the leader of a group: its name, and its size with the leader. The members follow the leader.
+    /// On the leader of a group: its name, and its size with the leader. The members follow the
+    /// leader.
     pub group: Option<(BString, usize)>,
 }
 
-/// The fields that end every record of the kernel but a sample. Absent ones are as in [`crate::Sample`].
+/// The fields that end every record of the kernel but a sample. Absent ones are as in
+/// [`crate::Sample`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct SampleId {
     pub pid: i32,

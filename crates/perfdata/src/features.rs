@@ -60,7 +60,8 @@ features! {
     FERF = 200,
 }
 
-/// The sections as bytes, so that unknown ones survive a copy. A getter gives `None` for a malformed one.
+/// The sections as bytes, so that unknown ones survive a copy. A getter gives `None` for a
+/// malformed one.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Features {
     endian: Endian,
@@ -177,8 +178,8 @@ impl Features {
     pub fn set_build_ids<'a>(&mut self, entries: impl IntoIterator<Item = BuildIdEntry<'a>>) {
         self.build(BUILD_ID, |sink| {
             for entry in entries {
-entry.encode(sink);
-}
+                entry.encode(sink);
+            }
         });
     }
 }

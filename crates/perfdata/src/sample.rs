@@ -21,7 +21,8 @@ pub mod marker {
     pub const LOWEST: u64 = -4095i64 as u64;
 }
 
-/// A decoded sample. A field that its event does not carry is zero or empty; pid, tid and cpu are -1.
+/// A decoded sample. A field that its event does not carry is zero or empty; pid, tid and cpu are
+/// -1.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Sample<'a> {
     pub mode: CpuMode,
@@ -251,7 +252,8 @@ impl SamplePlan {
         Some(sample)
     }
 
-    /// Overwrites the fields of this plan, and no others. `None` where the record is too short for them.
+    /// Overwrites the fields of this plan, and no others. `None` where the record is too short for
+    /// them.
     #[inline(always)]
     pub fn decode_into<'a>(&self, record: &Record<'a>, sample: &mut Sample<'a>) -> Option<()> {
         let c = &mut Cursor::new(record.payload(), record.endian);

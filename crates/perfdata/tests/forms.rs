@@ -1,4 +1,5 @@
-//! Every form of a recording gives back the records that went into it, and damage costs only what it hit.
+//! Every form of a recording gives back the records that went into it, and damage costs only what
+//! it hit.
 
 use std::io::Write;
 
@@ -24,10 +25,11 @@ fn open(bytes: &[u8]) -> Result<Reader, perfdata::Error> {
 fn read_all(mut reader: Reader) -> (Vec<u8>, Remarks) {
     let mut records = Vec::new();
     while let Some(chunk) = reader.next_chunk().unwrap() {
-        chunk
-            .records()
-            .filter(|(_, record)| record.kind.is_from_kernel())
-            .for_each(|(_, record)| records.extend(record.bytes));
+        for (_, record) in chunk.records() {
+            if record.kind.is_from_kernel() {
+                records.extend(record.bytes);
+            }
+        }
     }
     (records, reader.remarks())
 }
@@ -152,9 +154,11 @@ fn hardware_trace_and_unknown_records_are_passed_over() {
 
 #[test]
 fn a_folder_gives_the_records_of_all_its_files() {
-    let (folder, recording) = (tempfile::tempdir().unwrap(), samples(Endian::Little, 3));
+    let folder = tempfile::tempdir().unwrap();
+    let recording = samples(Endian::Little, 3);
     let mut main = samples(Endian::Little, 0).file_bytes(Compression::None);
-    // The writer never makes a folder, so the bit of GROUP_DESC, the last section, becomes that of DIR_FORMAT.
+    // The writer never makes a folder, so the bit of GROUP_DESC, the last section, becomes that of
+    // DIR_FORMAT.
     main[72 + 2] &= !(1 << 1);
     main[72 + 3] |= 1;
     std::fs::write(folder.path().join("data"), main).unwrap();
@@ -227,7 +231,7 @@ fn a_killed_recorder_leaves_all_that_it_wrote() {
 #[test]
 fn reading_goes_on_after_a_hole() {
     let recording = samples(Endian::Little, 20_000);
-    for (filler, lost) in [(0, 3), (0xff, 3), (0x41, 9000)] {
+    for (filler, lost) in [(0, 3), (0xff, 3), (0x41, 9000), (b' ', 9000)] {
         let mut bytes = recording.file_bytes(Compression::None);
         let hole = data_offset(&bytes) + 10 * SAMPLE_SIZE;
         bytes[hole..hole + lost * SAMPLE_SIZE - 5].fill(filler);
@@ -278,39 +282,108 @@ fn other_files_are_named_for_what_they_are() {
     }
 }
 
+fn attr_with(bits: u64, with_branch_index: bool) -> EventAttr {
+    let mut sample_type = SampleType::from_bits_retain(bits);
+    if sample_type.contains(SampleType::WEIGHT_STRUCT) {
+        sample_type.remove(SampleType::WEIGHT);
+    }
+    let branch_sample_type = if with_branch_index {
+        BranchSampleType::HW_INDEX | BranchSampleType::COUNTERS
+    } else {
+        BranchSampleType::ANY
+    };
+    EventAttr {
+        sample_type,
+        read_format: ReadFormat::ID | ReadFormat::LOST,
+        branch_sample_type,
+        sample_regs_user: 0b10101,
+        sample_regs_intr: 0b111,
+        ..EventAttr::default()
+    }
+}
+
+/// A sample with every field, for an attribute of [`attr_with`].
+fn full_sample(numbers: [u32; 8], bytes: &[u8; 28], endian: Endian) -> Sample<'_> {
+    let words = Words::new(bytes, endian);
+    let large = numbers.map(|number| u64::from(number) << 20);
+    Sample {
+        mode: CpuMode::User,
+        exact_ip: true,
+        ip: large[0],
+        pid: numbers[1] as i32,
+        tid: numbers[2] as i32,
+        time: large[3],
+        addr: large[4],
+        id: 5,
+        stream_id: 6,
+        cpu: 7,
+        period: 8,
+        read: words,
+        callchain: words,
+        raw: bytes,
+        branches: Branches {
+            hardware_index: 1,
+            entries: words,
+        },
+        user_registers: Registers {
+            abi: 2,
+            mask: 0b10101,
+            values: words,
+        },
+        user_stack: &bytes[..13],
+        weight: large[5],
+        data_source: large[6],
+        transaction: 9,
+        interrupt_registers: Registers {
+            abi: 1,
+            mask: 0b111,
+            values: words,
+        },
+        physical_addr: large[7],
+        cgroup: 10,
+        data_page_size: 11,
+        code_page_size: 12,
+        aux: &bytes[..8],
+    }
+}
+
+fn encoded(sample: &Sample, attr: &EventAttr, endian: Endian) -> Vec<u8> {
+    let mut record = Vec::new();
+    assert!(sample.encode(&mut Sink::new(&mut record, endian), attr));
+    record
+}
+
 proptest! {
     #![proptest_config(testkit::seeded(300))]
 
     #[test]
-    fn every_combination_of_sample_fields(bits in 0u64..1 << 25, big: bool, indexed: bool, n: [u32; 8], bytes: [u8; 28]) {
+    fn every_combination_of_sample_fields(
+        bits in 0u64..1 << 25,
+        big: bool,
+        with_branch_index: bool,
+        numbers: [u32; 8],
+        bytes: [u8; 28],
+    ) {
         let endian = if big { Endian::Big } else { Endian::Little };
-        let mut sample_type = SampleType::from_bits_retain(bits);
-        sample_type.set(SampleType::WEIGHT, bits & 1 << 24 == 0 && sample_type.contains(SampleType::WEIGHT));
-        let branch_sample_type = if indexed { BranchSampleType::HW_INDEX | BranchSampleType::COUNTERS } else { BranchSampleType::ANY };
-        let read_format = ReadFormat::ID | ReadFormat::LOST;
-        let attr = EventAttr { sample_type, read_format, branch_sample_type, sample_regs_user: 0b10101, sample_regs_intr: 0b111, ..EventAttr::default() };
-        let words = Words::new(&bytes, endian);
-        let number = |index: usize| u64::from(n[index]) << 20;
-        let full = Sample {
-            mode: CpuMode::User, exact_ip: true, ip: number(0), pid: n[1] as i32, tid: n[2] as i32, time: number(3), addr: number(4),
-            id: 5, stream_id: 6, cpu: 7, period: 8, read: words, callchain: words, raw: &bytes,
-            branches: Branches { hardware_index: indexed.into(), entries: words },
-            user_registers: Registers { abi: 2, mask: 0b10101, values: words }, user_stack: &bytes[..13], weight: number(5),
-            data_source: number(6), transaction: 9, interrupt_registers: Registers { abi: 1, mask: 0b111, values: words },
-            physical_addr: number(7), cgroup: 10, data_page_size: 11, code_page_size: 12, aux: &bytes[..8],
-        };
-        let encoded = |sample: &Sample| {
-            let mut record = Vec::new();
-            assert!(sample.encode(&mut Sink::new(&mut record, endian), &attr));
-            record
-        };
-        let (record, plan) = (encoded(&full), SamplePlan::new(&attr, SampleType::all()));
-        let decoded = plan.decode(&Record::first_of(&record, endian).unwrap()).unwrap();
-        prop_assert_eq!(&encoded(&decoded), &record);
-        if record.len() > 8 {
-            let cut = Record { bytes: &record[..record.len() - 1], ..Record::first_of(&record, endian).unwrap() };
+        let attr = attr_with(bits, with_branch_index);
+        let bytes = encoded(&full_sample(numbers, &bytes, endian), &attr, endian);
+        let record = Record::first_of(&bytes, endian).unwrap();
+
+        let plan = SamplePlan::new(&attr, SampleType::all());
+        prop_assert_eq!(&encoded(&plan.decode(&record).unwrap(), &attr, endian), &bytes);
+        if bytes.len() > 8 {
+            let cut = Record { bytes: &bytes[..bytes.len() - 1], ..record };
             prop_assert_eq!(plan.decode(&cut), None);
         }
+
+        // The reader knows the size of such a sample, and so finds the one that it swallowed.
+        let mut recording = Recording::new(endian, vec![event("a", 5, SampleType::empty())]);
+        recording.events[0].attr = attr;
+        recording.records = bytes.repeat(3);
+        set_size(&mut recording, 0, 2 * bytes.len());
+        let (records, remarks) = read_all(open(&recording.pipe_bytes(Compression::None)).unwrap());
+        prop_assert_eq!(records, bytes.repeat(2));
+        prop_assert_eq!(remarks.damaged_places, 1);
     }
 }
 
@@ -339,28 +412,194 @@ fn the_last_update_names_an_event_of_a_pipe() {
     );
 }
 
+/// `records` as a reader that shortens every sample would give them.
+fn shortened(records: &[u8], endian: Endian) -> Vec<u8> {
+    let mut shortened = Vec::new();
+    for (_, record) in perfdata::Records::new(records, endian) {
+        if record.kind == RecordKind::SAMPLE {
+            record.append_fixed_part(&mut shortened);
+        } else {
+            shortened.extend(record.bytes);
+        }
+    }
+    shortened
+}
+
+fn read_short(bytes: &[u8]) -> (Vec<u8>, Remarks) {
+    let mut reader = open(bytes).unwrap();
+    reader.allow_short_samples();
+    read_all(reader)
+}
+
 proptest! {
     #![proptest_config(testkit::seeded(24))]
 
     #[test]
-    fn shortened_samples_lose_nothing_else(lengths in prop::collection::vec(2..1500usize, 100..300), cut in 0..30_000usize) {
+    fn shortened_samples_lose_nothing_else(
+        lengths in prop::collection::vec(2..1500usize, 100..300),
+        cut in 0..30_000usize,
+    ) {
         let mut recording = samples(Endian::Big, 1);
         for &length in &lengths {
             recording.sample(7, 7, &[], &vec![length as u64; length]);
-            (0..length % 3).for_each(|_| _ = recording.comm(7, 7, "between"));
+            for _ in 0..length % 3 {
+                recording.comm(7, 7, "between");
+            }
         }
         let bytes = recording.pipe_bytes(Compression::None);
-        let [(whole_size, whole), (short_size, short)] = [false, true].map(|shortens| {
-            let mut reader = open(&bytes[..bytes.len() - cut]).unwrap();
-            if shortens {
-                reader.allow_short_samples();
-            }
-            let ((records, remarks), mut fixed) = (read_all(reader), Vec::new());
-            for (_, record) in perfdata::Records::new(&records, Endian::Big) {
-                if record.kind == RecordKind::SAMPLE { record.append_fixed_part(&mut fixed) } else { fixed.extend(record.bytes) }
-            }
-            (records.len(), (fixed, remarks.damage))
-        });
-        prop_assert!(whole == short && short_size < whole_size);
+        let bytes = &bytes[..bytes.len() - cut];
+
+        let (whole, whole_remarks) = read_all(open(bytes).unwrap());
+        let (short, short_remarks) = read_short(bytes);
+        prop_assert!(short.len() < whole.len());
+        prop_assert!(shortened(&short, Endian::Big) == shortened(&whole, Endian::Big));
+        prop_assert_eq!(short_remarks.damage, whole_remarks.damage);
     }
+}
+
+/// Overwrites the size of the record at `offset`.
+fn set_size(recording: &mut Recording, offset: usize, size: usize) {
+    let size = recording
+        .features
+        .endian()
+        .u16_bytes(size.try_into().unwrap());
+    recording.records[offset + 6..][..2].copy_from_slice(&size);
+}
+
+fn every_form(recording: &Recording) -> [Vec<u8>; 3] {
+    [
+        recording.file_bytes(Compression::None),
+        recording.file_bytes(ZSTD),
+        recording.pipe_bytes(Compression::None),
+    ]
+}
+
+#[test]
+fn runs_of_unknown_records_are_no_damage() {
+    let plain = samples(Endian::Little, 3);
+    for (kind, len) in [
+        (32775, 64),
+        (32769, 13),
+        (32773, 65_000),
+        (1000, 4),
+        (0xdead_0001, 40),
+    ] {
+        for count in [1, 2, 3, 9] {
+            let mut mixed = samples(Endian::Little, 0);
+            for sample in plain.records.chunks(SAMPLE_SIZE) {
+                mixed.records.extend(sample);
+                for _ in 0..count {
+                    mixed.raw(RecordKind(kind), &vec![0; len]);
+                }
+            }
+            for bytes in every_form(&mixed) {
+                assert_whole(&bytes, &plain);
+            }
+        }
+    }
+}
+
+#[test]
+fn reading_goes_on_after_a_hole_among_simpleperfs_records() {
+    let plain = samples(Endian::Little, 20);
+    let mut mixed = samples(Endian::Little, 0);
+    for sample in plain.records.chunks(SAMPLE_SIZE) {
+        mixed.records.extend(sample);
+        mixed.raw(RecordKind(32775), &[0; 64]);
+    }
+    mixed.records[..SAMPLE_SIZE].fill(0);
+
+    let (records, remarks) = read_all(open(&mixed.file_bytes(Compression::None)).unwrap());
+    assert!(records == plain.records[SAMPLE_SIZE..]);
+    assert_eq!(remarks.damaged_places, 1);
+}
+
+#[test]
+fn a_sample_that_swallows_others_costs_only_itself() {
+    let sound = samples(Endian::Little, 12_000);
+    for index in [0, 10, 11_000] {
+        let at = index * SAMPLE_SIZE;
+        let mut damaged = sound.clone();
+        set_size(&mut damaged, at, 100 * SAMPLE_SIZE);
+        let others = [&sound.records[..at], &sound.records[at + SAMPLE_SIZE..]].concat();
+
+        for bytes in every_form(&damaged) {
+            for (records, remarks) in [read_all(open(&bytes).unwrap()), read_short(&bytes)] {
+                assert!(records == others, "sample {index}");
+                assert_eq!(remarks.damaged_places, 1);
+                let cause = "a sample has 8000 bytes, but its event's fields take 80";
+                assert_eq!(remarks.damage[0].cause, cause);
+            }
+        }
+    }
+}
+
+#[test]
+fn a_large_sample_that_swallows_others_is_not_hopped_over() {
+    let mut recording = Recording::with_chains();
+    for _ in 0..200 {
+        recording.sample(7, 7, &[], &[0x1000; 1000]);
+    }
+    let size = recording.records.len() / 200;
+    set_size(&mut recording, 150 * size, 3 * size);
+
+    let (records, remarks) = read_short(&recording.file_bytes(Compression::None));
+    assert_eq!(
+        perfdata::Records::new(&records, Endian::Little).count(),
+        199
+    );
+    assert_eq!(remarks.damaged_places, 1);
+}
+
+/// Flips one bit of the first event's `sample_type`, in its first copy.
+fn flip_sample_type(bytes: &mut [u8], recording: &Recording, bit: usize) {
+    let sample_type = recording.events[0].attr.sample_type.bits().to_le_bytes();
+    let at = bytes.windows(8).position(|word| word == sample_type);
+    bytes[at.unwrap() + bit / 8] ^= 1 << (bit % 8);
+}
+
+#[test]
+fn every_damaged_bit_of_a_sample_type_is_noticed() {
+    let recording = samples(Endian::Little, 50);
+    for bit in 0..25 {
+        for compression in [Compression::None, ZSTD] {
+            let mut bytes = recording.file_bytes(compression);
+            flip_sample_type(&mut bytes, &recording, bit);
+            let (records, remarks) = read_all(open(&bytes).unwrap());
+            assert!(
+                remarks.damage[0].cause.contains("the sample_type of a is"),
+                "bit {bit}"
+            );
+            assert!(records == recording.records, "bit {bit}");
+        }
+
+        let mut bytes = recording.pipe_bytes(Compression::None);
+        flip_sample_type(&mut bytes, &recording, bit);
+        let (_, remarks) = read_all(open(&bytes).unwrap());
+        assert_eq!(remarks.damaged_places, 50, "bit {bit}");
+    }
+}
+
+#[test]
+fn a_sample_may_be_longer_where_a_kernel_makes_it_so() {
+    let with_newer_field = event("a", 1, SampleType::from_bits_retain(1 << 40));
+    let mut without_raw_data = event("a", 1, SampleType::empty());
+    without_raw_data.attr.kind = perfdata::attr::TYPE_TRACEPOINT;
+
+    for event in [with_newer_field, without_raw_data] {
+        let mut recording = Recording::new(Endian::Little, vec![event]);
+        // The room after its fields holds what looks like another record.
+        recording.sample(7, 7, &[], &[0x1000]).comm(7, 7, "stale");
+        let size = recording.records.len();
+        set_size(&mut recording, 0, size);
+        assert_whole(&recording.file_bytes(Compression::None), &recording);
+    }
+}
+
+#[test]
+fn a_window_over_the_limit_is_not_called_damage() {
+    let mut recording = samples(Endian::Little, 1);
+    recording.raw(RecordKind::COMPRESSED, b"\x28\xb5\x2f\xfd\x00\xa8\x08\0\0x");
+    let (_, remarks) = read_all(open(&recording.file_bytes(Compression::None)).unwrap());
+    assert_eq!(remarks.damage[0].verdict(), "cannot be read whole");
 }

@@ -1,6 +1,7 @@
 //! Made-up BTF.
 
 use base::Endian;
+use base::bytes::Sink;
 
 pub struct BtfBuilder {
     endian: Endian,
@@ -82,16 +83,14 @@ impl BtfBuilder {
     pub fn bytes(&self) -> Vec<u8> {
         let types_len = 4 * self.types.len() as u32;
         let header = [24, 0, types_len, types_len, self.strings.len() as u32];
-        let words = header
-            .iter()
-            .chain(&self.types)
-            .flat_map(|word| self.endian.u32_bytes(*word));
-        self.endian
-            .u16_bytes(0xeb9f)
-            .into_iter()
-            .chain([1, 0])
-            .chain(words)
-            .chain(self.strings.clone())
-            .collect()
+
+        let mut bytes = Vec::new();
+        let mut sink = Sink::new(&mut bytes, self.endian);
+        sink.u16(0xeb9f).u8(1).u8(0);
+        for &word in header.iter().chain(&self.types) {
+            sink.u32(word);
+        }
+        sink.bytes(&self.strings);
+        bytes
     }
 }

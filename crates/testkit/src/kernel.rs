@@ -1,5 +1,6 @@
 //! Made-up kernels and modules, in each form that real ones come in.
 
+use base::bytes::Sink;
 use base::{Arch, BuildId, Endian};
 use objfile::Binding;
 use objfile::elf::write::{ElfWriter, NewSection};
@@ -18,12 +19,14 @@ pub fn build_id(seed: u8) -> BuildId {
 
 /// As /sys/kernel/notes has it.
 pub fn notes(id: BuildId, endian: Endian) -> Vec<u8> {
-    [
-        &[4, 20, 3].map(|word| endian.u32_bytes(word)).concat()[..],
-        b"GNU\0",
-        id.as_bytes(),
-    ]
-    .concat()
+    let mut note = Vec::new();
+    let mut sink = Sink::new(&mut note, endian);
+    sink.u32(4)
+        .u32(20)
+        .u32(3)
+        .bytes(b"GNU\0")
+        .bytes(id.as_bytes());
+    note
 }
 
 /// The layouts of the symbol table that is built into a kernel.
@@ -68,16 +71,17 @@ impl MadeUpKernel {
         }
     }
 
-    /// The next build of the series: its code is as long, but every function after the first has moved a little.
+    /// The next build of the series: its code is as long, but every function after the first has
+    /// moved a little.
     pub fn next_build(&self) -> MadeUpKernel {
-        let moved = |(offset, name): &(u64, String)| {
-            (if *offset == 0 { 0 } else { offset + 0x30 }, name.clone())
-        };
-        MadeUpKernel {
-            id: build_id(2),
-            functions: self.functions.iter().map(moved).collect(),
-            ..self.clone()
+        let mut next = self.clone();
+        next.id = build_id(2);
+        for (offset, _) in &mut next.functions {
+            if *offset > 0 {
+                *offset += 0x30;
+            }
         }
+        next
     }
 
     pub fn endian(&self) -> Endian {
@@ -90,13 +94,9 @@ impl MadeUpKernel {
 
     /// The link address of a function.
     pub fn address(&self, name: &str) -> u64 {
-        self.text
-            + self
-                .functions
-                .iter()
-                .find(|(_, own)| own == name)
-                .expect("a function of this kernel")
-                .0
+        let function = self.functions.iter().find(|(_, own)| own == name);
+        let (offset, _) = function.expect("a function of this kernel");
+        self.text + offset
     }
 
     fn symbols(&self) -> Vec<(u64, &str)> {
@@ -154,7 +154,8 @@ impl MadeUpKernel {
         elf.finish()
     }
 
-    /// The kernel's memory, with a page at each of `modules`. Its code is patched: it starts with 0x90.
+    /// The kernel's memory, with a page at each of `modules`. Its code is patched: it starts with
+    /// 0x90.
     pub fn kcore(&self, slide: u64, modules: &[u64]) -> Vec<u8> {
         let mut elf = ElfWriter::new(ET_CORE, self.arch, self.endian());
         elf.section(NewSection::data(
@@ -162,18 +163,19 @@ impl MadeUpKernel {
             format!("\nKERNELOFFSET={slide:x}\n").into_bytes(),
         ));
         let mut code = self.code();
-        self.functions
-            .iter()
-            .for_each(|(offset, _)| code[*offset as usize] = 0x90);
+        for (offset, _) in &self.functions {
+            code[*offset as usize] = 0x90;
+        }
         code.resize(1 << 20, 0);
         elf.section(NewSection::code(".text", self.text + slide, code));
-        modules
-            .iter()
-            .for_each(|&start| _ = elf.section(NewSection::code(".text", start, vec![0xcc; 4096])));
+        for &start in modules {
+            elf.section(NewSection::code(".text", start, vec![0xcc; 4096]));
+        }
         elf.finish()
     }
 
-    /// The unpacked kernel of a boot image: a stripped ELF file on x86 and ppc64, else a copy of memory.
+    /// The unpacked kernel of a boot image: a stripped ELF file on x86 and ppc64, else a copy of
+    /// memory.
     pub fn payload(&self, layout: TableLayout) -> Vec<u8> {
         let mut image = self.code();
         match self.arch {
@@ -181,7 +183,7 @@ impl MadeUpKernel {
             Arch::Riscv64 => image[56..60].copy_from_slice(b"RSC\x05"),
             _ => {}
         }
-        self.append_table(&mut image, layout);
+        TableWriter::new(self, layout, &mut image).write();
         image.extend([notes(self.id, self.endian()), Self::banner()].concat());
         match self.arch {
             Arch::X86_64 | Arch::I386 | Arch::Ppc64 => {
@@ -195,78 +197,111 @@ impl MadeUpKernel {
             _ => image,
         }
     }
+}
 
-    /// Token N stands for the byte N, and token 0 for "fn".
-    fn append_table(&self, image: &mut Vec<u8>, layout: TableLayout) {
-        let (endian, word) = (self.endian(), self.arch.traits().word_size);
-        let align = if layout == TableLayout::Linux7 {
-            4
-        } else {
-            word
-        };
-        let mut symbols = self.symbols();
+/// Appends the symbol table that is built into a kernel to its image.
+struct TableWriter<'a> {
+    sink: Sink<'a>,
+    layout: TableLayout,
+    /// What each part of the table is padded to.
+    alignment: usize,
+    text: u64,
+    symbols: Vec<(u64, &'a str)>,
+}
+
+impl<'a> TableWriter<'a> {
+    fn new(kernel: &'a MadeUpKernel, layout: TableLayout, image: &'a mut Vec<u8>) -> Self {
+        let word_size = kernel.arch.traits().word_size;
+        let mut symbols = kernel.symbols();
         if layout == TableLayout::Linux5_10PerCpu {
             symbols.insert(0, (0x40, "per_cpu_variable"));
         }
-        let numbers = |numbers: &mut dyn Iterator<Item = u32>| {
-            numbers
-                .flat_map(|it| endian.u32_bytes(it))
-                .collect::<Vec<u8>>()
-        };
-        let (mut names, mut markers) = (Vec::new(), Vec::new());
-        for (index, (_, name)) in symbols.iter().enumerate() {
-            markers.extend((index % 256 == 0).then_some(names.len() as u32));
-            let packed = format!("T{name}").replace("fn", "\0");
-            match packed.len() {
-                len @ ..0x80 => names.push(len as u8),
-                len => names.extend([len as u8 | 0x80, (len >> 7) as u8]),
-            }
-            names.extend(packed.bytes());
+        TableWriter {
+            sink: Sink::new(image, kernel.endian()).with_word_size(word_size),
+            layout,
+            alignment: if layout == TableLayout::Linux7 {
+                4
+            } else {
+                word_size
+            },
+            text: kernel.text,
+            symbols,
         }
-        let tokens: Vec<u8> = b"fn\0"
-            .iter()
-            .copied()
-            .chain((1..=255).flat_map(|byte| [byte, 0]))
-            .collect();
-        let index = (0..256)
-            .flat_map(|token| endian.u16_bytes(if token == 0 { 0 } else { 2 * token + 1 }))
-            .collect();
-        let mut middle = vec![
-            numbers(&mut [symbols.len() as u32].into_iter()),
-            names,
-            numbers(&mut markers.into_iter()),
-        ];
-        middle.extend((layout == TableLayout::Linux6_2).then(|| vec![1; 3 * symbols.len()]));
-        middle.extend([tokens, index]);
-        let append = |image: &mut Vec<u8>, part: &[u8]| {
-            image.extend(part);
-            image.resize(image.len().next_multiple_of(align), 0);
-        };
-        let offsets = |image: &mut Vec<u8>| {
-            let at = image.len() as u64;
-            let encode = |(index, (address, _)): (usize, &(u64, &str))| match (
-                layout,
-                address.checked_sub(self.text),
-            ) {
-                (_, None) => *address as u32,
-                (TableLayout::Linux5_10PerCpu, Some(offset)) => !(offset as u32),
-                (TableLayout::Linux7, _) if word == 4 => *address as u32,
-                (TableLayout::Linux7, Some(offset)) => {
-                    offset.wrapping_sub(at + 4 * index as u64) as u32
-                }
-                (_, Some(offset)) => offset as u32,
+    }
+
+    fn write(mut self) {
+        let addresses_come_last =
+            matches!(self.layout, TableLayout::Linux6_4 | TableLayout::Linux7);
+        if !addresses_come_last {
+            self.write_addresses();
+        }
+        self.write_names();
+        if self.layout == TableLayout::Linux6_2 {
+            let order_by_name = vec![1; 3 * self.symbols.len()];
+            self.sink.bytes(&order_by_name).pad_to(self.alignment);
+        }
+        self.write_tokens();
+        if addresses_come_last {
+            self.write_addresses();
+        }
+    }
+
+    fn write_addresses(&mut self) {
+        for &(address, _) in &self.symbols {
+            let here = self.sink.buffer.len() as u64;
+            let stored = match (self.layout, address.checked_sub(self.text)) {
+                (_, None) => address,
+                (TableLayout::Linux5_10PerCpu, Some(offset)) => !offset,
+                (TableLayout::Linux7, _) if self.sink.word_size == 4 => address,
+                (TableLayout::Linux7, Some(offset)) => offset.wrapping_sub(here),
+                (_, Some(offset)) => offset,
             };
-            append(image, &numbers(&mut symbols.iter().enumerate().map(encode)));
-            match (layout, word) {
-                (TableLayout::Linux7, _) => {}
-                (_, 4) => append(image, &endian.u32_bytes(self.text as u32)),
-                _ => append(image, &endian.u64_bytes(self.text)),
+            self.sink.u32(stored as u32);
+        }
+        self.sink.pad_to(self.alignment);
+        if self.layout != TableLayout::Linux7 {
+            self.sink.word(self.text).pad_to(self.alignment);
+        }
+    }
+
+    /// Their number, the names as tokens, and the offset of every 256th.
+    fn write_names(&mut self) {
+        self.sink
+            .u32(self.symbols.len() as u32)
+            .pad_to(self.alignment);
+
+        let start = self.sink.buffer.len();
+        let mut markers = Vec::new();
+        for (index, (_, name)) in self.symbols.iter().enumerate() {
+            if index % 256 == 0 {
+                markers.push(self.sink.buffer.len() - start);
             }
-        };
-        let offsets_last = matches!(layout, TableLayout::Linux6_4 | TableLayout::Linux7);
-        (!offsets_last).then(|| offsets(image));
-        middle.iter().for_each(|part| append(image, part));
-        offsets_last.then(|| offsets(image));
+            let tokens = format!("T{name}").replace("fn", "\0");
+            match tokens.len() {
+                len @ ..0x80 => self.sink.u8(len as u8),
+                len => self.sink.u8(len as u8 | 0x80).u8((len >> 7) as u8),
+            };
+            self.sink.bytes(tokens.as_bytes());
+        }
+        self.sink.pad_to(self.alignment);
+
+        for marker in markers {
+            self.sink.u32(marker as u32);
+        }
+        self.sink.pad_to(self.alignment);
+    }
+
+    /// The tokens and their index. Token N stands for the byte N, and token 0 for "fn".
+    fn write_tokens(&mut self) {
+        self.sink.bytes(b"fn\0");
+        for byte in 1..=255 {
+            self.sink.u8(byte).u8(0);
+        }
+        self.sink.pad_to(self.alignment).u16(0);
+        for token in 1..=255 {
+            self.sink.u16(2 * token + 1);
+        }
+        self.sink.pad_to(self.alignment);
     }
 }
 

@@ -1,4 +1,7 @@
-//! For tests: made-up recordings, kernels and BTF, a fake host, a naive resolver, and a sandbox for the executable.
+//! For tests: made-up recordings, kernels and BTF, a fake host, a naive resolver, and a sandbox for
+//! the executable.
+//!
+//! Only tests import it, so it panics wherever something goes wrong.
 
 pub mod btf;
 mod host;

@@ -4,7 +4,9 @@ use std::collections::HashMap;
 
 use base::Endian;
 use perfdata::sample::marker;
-use perfdata::{Body, CpuMode, Events, Record, RecordKind, Records, SamplePlan, SampleType};
+use perfdata::{
+    Body, CpuMode, Events, Record, RecordKind, Records, Sample, SamplePlan, SampleType, Task,
+};
 
 /// An object's path and a position in it.
 pub type Place = Option<(String, u64)>;
@@ -21,8 +23,8 @@ pub struct Resolved {
 #[derive(Clone)]
 struct Map {
     range: std::ops::Range<u64>,
-    /// The path, and the position of the first address. `None` for unloaded code.
-    content: Option<(String, u64)>,
+    /// Of its first address. `None` for unloaded code.
+    place: Place,
 }
 
 #[derive(Clone, Default)]
@@ -31,110 +33,122 @@ struct Process {
     before_exec: Vec<Map>,
 }
 
-fn find<'a>(maps: impl DoubleEndedIterator<Item = &'a Map>, address: u64) -> Place {
-    let map = maps.rev().find(|map| map.range.contains(&address))?;
-    map.content
-        .clone()
-        .map(|(path, first)| (path, first + address - map.range.start))
+/// The recorded machine at one moment.
+#[derive(Default)]
+struct Machine {
+    comms: HashMap<i32, String>,
+    processes: HashMap<i32, Process>,
+    kernel: Vec<Map>,
 }
 
 /// The samples in time order. The kernel has only what KSYMBOL records give it.
 pub fn resolve(records: &[u8], endian: Endian, events: &Events) -> Vec<Resolved> {
-    let is_sample = |record: &Record| record.kind == RecordKind::SAMPLE;
     let mut sorted: Vec<Record> = Records::new(records, endian)
         .map(|(_, record)| record)
         .collect();
-    sorted.sort_by_key(|record| {
-        if is_sample(record) {
-            events.sample_time(record)
-        } else {
-            events.sample_id(record).time
-        }
+    sorted.sort_by_key(|record| match record.kind {
+        RecordKind::SAMPLE => events.sample_time(record),
+        _ => events.sample_id(record).time,
     });
-    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-    let mut comms = HashMap::from([(0, "swapper".to_owned())]);
-    let (mut processes, mut kernel, mut resolved) =
-        (HashMap::<i32, Process>::new(), Vec::new(), Vec::new());
+
+    let mut machine = Machine::default();
+    machine.comms.insert(0, "swapper".into());
+    let mut resolved = Vec::new();
     for record in &sorted {
-        match Body::parse(record).unwrap() {
-            Body::Mmap(map) => {
-                let new = Map {
-                    range: map.start..map.start + map.len,
-                    content: Some((text(map.path), map.offset)),
-                };
-                processes.entry(map.pid).or_default().maps.push(new);
-            }
-            Body::Ksymbol(symbol) => {
-                let content = (!symbol.unregister).then(|| (text(symbol.name), symbol.start));
-                kernel.push(Map {
-                    range: symbol.start..symbol.start + u64::from(symbol.len),
-                    content,
-                });
-            }
-            Body::Comm(comm) => {
-                comms.insert(comm.tid, text(comm.name));
-                if comm.exec {
-                    let process = processes.entry(comm.pid).or_default();
-                    process.before_exec = std::mem::take(&mut process.maps);
-                }
-            }
-            Body::Fork(task) => {
-                match comms.get(&task.parent_tid).cloned() {
-                    Some(comm) => comms.insert(task.tid, comm),
-                    None => comms.remove(&task.tid),
-                };
-                if task.pid == task.tid && task.pid != task.parent_pid {
-                    let maps = processes
-                        .get(&task.parent_pid)
-                        .map(|parent| parent.maps.clone())
-                        .unwrap_or_default();
-                    processes.insert(
-                        task.pid,
-                        Process {
-                            maps,
-                            before_exec: Vec::new(),
-                        },
-                    );
-                }
-            }
-            _ if is_sample(record) => {
-                let plan = SamplePlan::new(
-                    &events[events.index_of(record).unwrap()].attr,
-                    SampleType::all(),
-                );
-                let sample = plan.decode(record).unwrap();
-                let process = processes.entry(sample.pid).or_default();
-                let old_program = if sample.mode == CpuMode::Kernel {
-                    &process.before_exec[..]
-                } else {
-                    &[]
-                };
-                let place = |in_kernel, address| match in_kernel {
-                    true => find(kernel.iter(), address),
-                    false => find(old_program.iter().chain(&process.maps), address),
-                };
-                let (mut in_kernel, mut stack) = (false, Vec::new());
-                for address in sample.callchain.iter() {
-                    match address {
-                        marker::KERNEL | marker::USER => in_kernel = address == marker::KERNEL,
-                        _ => stack.push(place(in_kernel, address)),
-                    }
-                }
-                let comm = comms
-                    .get(&sample.tid)
-                    .cloned()
-                    .unwrap_or_else(|| format!(":{}", sample.tid));
-                let leaf = place(sample.mode == CpuMode::Kernel, sample.ip);
-                resolved.push(Resolved {
-                    time: sample.time,
-                    tid: sample.tid,
-                    comm,
-                    leaf,
-                    stack,
-                });
-            }
-            _ => {}
+        if record.kind == RecordKind::SAMPLE {
+            let event = &events[events.index_of(record).unwrap()];
+            let plan = SamplePlan::new(&event.attr, SampleType::all());
+            resolved.push(machine.resolve(&plan.decode(record).unwrap()));
+        } else {
+            machine.apply(Body::parse(record).unwrap());
         }
     }
     resolved
+}
+
+impl Machine {
+    fn apply(&mut self, body: Body) {
+        match body {
+            Body::Mmap(map) => self.processes.entry(map.pid).or_default().maps.push(Map {
+                range: map.start..map.start + map.len,
+                place: Some((text(map.path), map.offset)),
+            }),
+            Body::Ksymbol(symbol) => {
+                let range = symbol.start..symbol.start + u64::from(symbol.len);
+                let mut place = None;
+                if !symbol.unregister {
+                    place = Some((text(symbol.name), symbol.start));
+                }
+                self.kernel.push(Map { range, place });
+            }
+            Body::Comm(comm) => {
+                self.comms.insert(comm.tid, text(comm.name));
+                if comm.exec {
+                    let process = self.processes.entry(comm.pid).or_default();
+                    process.before_exec = std::mem::take(&mut process.maps);
+                }
+            }
+            Body::Fork(task) => self.fork(task),
+            _ => {}
+        }
+    }
+
+    fn fork(&mut self, task: Task) {
+        match self.comms.get(&task.parent_tid).cloned() {
+            Some(comm) => self.comms.insert(task.tid, comm),
+            None => self.comms.remove(&task.tid),
+        };
+        let is_new_process = task.pid == task.tid && task.pid != task.parent_pid;
+        if is_new_process {
+            let mut child = Process::default();
+            if let Some(parent) = self.processes.get(&task.parent_pid) {
+                child.maps = parent.maps.clone();
+            }
+            self.processes.insert(task.pid, child);
+        }
+    }
+
+    fn resolve(&self, sample: &Sample) -> Resolved {
+        let mut in_kernel = false;
+        let mut stack = Vec::new();
+        for address in sample.callchain.iter() {
+            match address {
+                marker::KERNEL => in_kernel = true,
+                marker::USER => in_kernel = false,
+                _ => stack.push(self.place(sample, in_kernel, address)),
+            }
+        }
+        let comm = self.comms.get(&sample.tid).cloned();
+        Resolved {
+            time: sample.time,
+            tid: sample.tid,
+            comm: comm.unwrap_or_else(|| format!(":{}", sample.tid)),
+            leaf: self.place(sample, sample.mode == CpuMode::Kernel, sample.ip),
+            stack,
+        }
+    }
+
+    fn place(&self, sample: &Sample, in_kernel: bool, address: u64) -> Place {
+        if in_kernel {
+            return find(&self.kernel, address);
+        }
+        let process = self.processes.get(&sample.pid)?;
+        let place = find(&process.maps, address);
+        // While the kernel runs an exec, the user stack is still the old program's.
+        if place.is_none() && sample.mode == CpuMode::Kernel {
+            return find(&process.before_exec, address);
+        }
+        place
+    }
+}
+
+/// The newest map wins.
+fn find(maps: &[Map], address: u64) -> Place {
+    let map = maps.iter().rfind(|map| map.range.contains(&address))?;
+    let (path, first) = map.place.clone()?;
+    Some((path, first + address - map.range.start))
+}
+
+fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).into_owned()
 }

@@ -11,7 +11,8 @@ use perfdata::{
     Writer, attr, features, record,
 };
 
-/// Each record is made one microsecond after the one before, unless [`Recording::at`] says otherwise.
+/// Each record is made one microsecond after the one before, unless [`Recording::at`] says
+/// otherwise.
 #[derive(Clone)]
 pub struct Recording {
     pub events: Vec<Event>,
@@ -29,12 +30,11 @@ pub fn event(name: &str, id: u64, more: SampleType) -> Event {
         | SampleType::TID
         | SampleType::TIME
         | SampleType::PERIOD;
-    let (kind, flags) = (attr::TYPE_SOFTWARE, AttrFlags::SAMPLE_ID_ALL);
     let attr = EventAttr {
-        kind,
+        kind: attr::TYPE_SOFTWARE,
         sample_period: PERIOD,
         sample_type: usual | more,
-        flags,
+        flags: AttrFlags::SAMPLE_ID_ALL,
         ..EventAttr::default()
     };
     Event {
@@ -173,21 +173,17 @@ impl Recording {
         offset: u64,
         path: impl AsRef<[u8]>,
     ) -> &mut Self {
-        let (mode, path) = (
-            if pid == -1 {
-                CpuMode::Kernel
-            } else {
-                CpuMode::User
-            },
-            path.as_ref(),
-        );
-        let identity = Some(FileIdentity::Inode {
-            major: 0,
-            minor: 0,
-            inode: 0,
-            generation: 0,
-        })
-        .filter(|_| pid != -1);
+        let mut mode = CpuMode::Kernel;
+        let mut identity = None;
+        if pid != -1 {
+            mode = CpuMode::User;
+            identity = Some(FileIdentity::Inode {
+                major: 0,
+                minor: 0,
+                inode: 0,
+                generation: 0,
+            });
+        }
         let map = Mmap {
             mode,
             pid,
@@ -199,7 +195,7 @@ impl Recording {
             executable: true,
             protection: 5,
             flags: 2,
-            path,
+            path: path.as_ref(),
         };
         self.body(pid, pid, &Body::Mmap(map))
     }
@@ -236,17 +232,17 @@ impl Recording {
 
     /// A sample of the first event, with the two parts of its stack from the leaf outward.
     pub fn sample(&mut self, pid: i32, tid: i32, kernel: &[u64], user: &[u64]) -> &mut Self {
-        let part = |marker, addresses: &[u64]| {
-            if addresses.is_empty() {
-                Vec::new()
-            } else {
-                [&[marker], addresses].concat()
+        let mut chain = Vec::new();
+        for (marker, addresses) in [(marker::KERNEL, kernel), (marker::USER, user)] {
+            if !addresses.is_empty() {
+                chain.extend(word_bytes(&[marker]));
+                chain.extend(word_bytes(addresses));
             }
+        }
+        let (mode, ip) = match kernel.first() {
+            Some(&ip) => (CpuMode::Kernel, ip),
+            None => (CpuMode::User, user[0]),
         };
-        let chain = word_bytes(&[part(marker::KERNEL, kernel), part(marker::USER, user)].concat());
-        let (mode, ip) = kernel
-            .first()
-            .map_or_else(|| (CpuMode::User, user[0]), |&ip| (CpuMode::Kernel, ip));
         let callchain = Words::new(&chain, Endian::NATIVE);
         self.sample_of(
             0,
@@ -270,13 +266,12 @@ impl Recording {
             .map(|event| event.attr.size())
             .max()
             .unwrap_or(0);
-        let (events, features) = (Events::new(self.events.clone()), self.features.clone());
         Header {
-            endian: features.endian(),
+            endian: self.features.endian(),
             form: Form::Pipe,
-            events,
+            events: Events::new(self.events.clone()),
             attr_size,
-            features,
+            features: self.features.clone(),
         }
     }
 
@@ -305,13 +300,14 @@ impl Recording {
     }
 
     fn written(&self, start: impl FnOnce(std::fs::File) -> Writer) -> Vec<u8> {
-        let (mut file, mut bytes) = (tempfile::tempfile().unwrap(), Vec::new());
+        let mut file = tempfile::tempfile().unwrap();
         let mut writer = start(file.try_clone().unwrap());
         writer.write(&self.records).unwrap();
         writer.finish(&self.features).unwrap();
-        file.rewind()
-            .and_then(|()| file.read_to_end(&mut bytes))
-            .unwrap();
+
+        let mut bytes = Vec::new();
+        file.rewind().unwrap();
+        file.read_to_end(&mut bytes).unwrap();
         bytes
     }
 

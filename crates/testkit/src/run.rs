@@ -75,12 +75,10 @@ impl Ran {
     /// Both outputs have to be UTF-8.
     pub fn of(command: &mut Command) -> Ran {
         let output = command.output().unwrap();
-        let [stdout, stderr] =
-            [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
         Ran {
             status: output.status.code(),
-            stdout,
-            stderr,
+            stdout: String::from_utf8(output.stdout).unwrap(),
+            stderr: String::from_utf8(output.stderr).unwrap(),
         }
     }
 }

@@ -24,7 +24,8 @@ impl Stack {
             .all(|part| frames.any(|frame| frame.function.contains(part)))
     }
 
-    /// Whether it reaches the program's own `main`, which the C library's `__libc_start_main` is not.
+    /// Whether it reaches the program's own `main`, which the C library's `__libc_start_main` is
+    /// not.
     pub fn reaches_main(&self) -> bool {
         self.0.iter().any(|frame| frame.function == "main")
     }
@@ -36,10 +37,9 @@ pub fn parse(script: &str) -> Vec<Stack> {
         match (stacks.last_mut(), line.strip_prefix('\t').and_then(frame)) {
             (Some(stack), Some(frame)) => stack.0.push(frame),
             (Some(Stack(frames)), None) if line.starts_with("  ") => {
-                frames
-                    .last_mut()
-                    .into_iter()
-                    .for_each(|frame| frame.line = Some(line.trim().into()));
+                if let Some(frame) = frames.last_mut() {
+                    frame.line = Some(line.trim().into());
+                }
             }
             _ => stacks.push(Stack::default()),
         }
@@ -49,23 +49,13 @@ pub fn parse(script: &str) -> Vec<Stack> {
 
 fn frame(line: &str) -> Option<Frame> {
     let (address, rest) = line.trim().split_once(' ')?;
-    let is_deleted = rest.ends_with(" (deleted))");
-    let (function, object) = rest
-        .trim_end_matches(" (deleted))")
-        .rsplit_once(" (")
-        .unwrap_or((rest, ""));
+    let without_deleted = rest.trim_end_matches(" (deleted))");
+    let (symbol, object) = without_deleted.rsplit_once(" (").unwrap_or((rest, ""));
+    let function = symbol.rsplit_once("+0x").map_or(symbol, |(name, _)| name);
     Some(Frame {
         address: u64::from_str_radix(address, 16).ok()?,
-        function: function
-            .rsplit_once("+0x")
-            .map_or(function, |(name, _)| name)
-            .into(),
-        object: if is_deleted {
-            object
-        } else {
-            object.trim_end_matches(')')
-        }
-        .into(),
+        function: function.into(),
+        object: object.trim_end_matches(')').into(),
         line: None,
     })
 }

@@ -165,7 +165,8 @@ impl<R: BufRead> Read for Xz<R> {
     }
 }
 
-/// Blocks after their packed size. The format has no end mark: a block that is not full is the last.
+/// Blocks after their packed size. The format has no end mark: a block that is not full is the
+/// last.
 pub(super) struct Lz4Legacy<R> {
     packed: R,
     block: io::Cursor<Vec<u8>>,

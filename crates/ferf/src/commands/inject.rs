@@ -209,13 +209,13 @@ fn conclude(input: &Path, remarks: &Remarks) -> Outcome {
     remarks
         .damage
         .iter()
-        .for_each(|damage| console::error(&format!("{name} is damaged {damage}")));
+        .for_each(|damage| console::error(&format!("{name} {} {damage}", damage.verdict())));
     if remarks.damaged_places == 0 {
         return Outcome::Complete;
     }
     let places = counted(remarks.damaged_places, "place");
     console::line(&format!(
-        "ferf: {name} is damaged in {places}; the output has every whole record"
+        "ferf: {name} is incomplete in {places}; the output has every whole record"
     ));
     Outcome::Partial
 }

@@ -50,9 +50,9 @@ fn module() -> Vec<u8> {
         b"\xe8\0\0\0\0\xe9\0\0\0\0".into(),
     ));
     elf.symbol(text, 0, 10, Binding::Global, b"submit");
-    ["copy", "elsewhere"]
-        .iter()
-        .for_each(|name| elf.symbol(0, 0, 0, Binding::Global, name.as_bytes()));
+    for name in ["copy", "elsewhere"].iter() {
+        elf.symbol(0, 0, 0, Binding::Global, name.as_bytes());
+    }
     let entries = [1, 2 << 32 | 4, -4, 6, 3 << 32 | 4, -4]
         .map(i64::to_le_bytes)
         .concat();
@@ -86,9 +86,9 @@ fn recording() -> Recording {
 
 fn with_samples(mut recording: Recording, addresses: &[u64]) -> Sandbox {
     let sandbox = sandbox();
-    addresses
-        .iter()
-        .for_each(|address| _ = recording.sample(PID, PID, &[*address], &[]));
+    for address in addresses.iter() {
+        recording.sample(PID, PID, &[*address], &[]);
+    }
     recording.save(sandbox.root());
     sandbox.write("any.name", vmlinux(1));
     sandbox
@@ -144,7 +144,9 @@ fn one_message_explains_missing_code() {
             "/boot/vmlinuz-0.0.0-made-up",
             "with -k",
         ];
-        parts.iter().for_each(|part| assert_has(&error, part));
+        for part in parts.iter() {
+            assert_has(&error, part);
+        }
         assert_eq!(error.matches("ferf: ").count(), 1, "{error}");
     }
 }
@@ -167,7 +169,8 @@ fn a_modules_relocations_name_its_calls() {
 
 #[test]
 fn a_bpf_program_that_perf_kept_names_its_helpers() {
-    let (start, mut recording) = (MODULE + 0x2000, recording());
+    let start = MODULE + 0x2000;
+    let mut recording = recording();
     let code = [
         &[0xe8][..],
         &((LOADED + 22).wrapping_sub(start + 5) as u32).to_le_bytes(),
@@ -176,7 +179,7 @@ fn a_bpf_program_that_perf_kept_names_its_helpers() {
     .concat();
     let mut info = [0; 232];
     // The lengths and places of the code, and of one address, length and tag.
-    [
+    let fields = [
         (16, 6),
         (24, 0),
         (104, 1),
@@ -185,9 +188,10 @@ fn a_bpf_program_that_perf_kept_names_its_helpers() {
         (120, 14),
         (180, 1),
         (184, 18),
-    ]
-    .iter()
-    .for_each(|(at, it)| info[*at] = *it);
+    ];
+    for (at, value) in fields {
+        info[at] = value;
+    }
     recording.features.build(features::BPF_PROG_INFO, |sink| {
         sink.u32(1)
             .u32(232)

@@ -61,21 +61,23 @@ fn load(
 
 /// A sandbox with one sample at each of `addresses`.
 fn sampled(program: Vec<u8>, addresses: &[u64]) -> Sandbox {
-    let (sandbox, mut recording) = (sandbox(), Recording::with_chains());
+    let sandbox = sandbox();
+    let mut recording = Recording::with_chains();
     let runtime = load(&sandbox, &mut recording, program);
-    addresses
-        .iter()
-        .for_each(|address| _ = recording.sample(PID, PID, &[], &[runtime(*address)]));
+    for address in addresses.iter() {
+        recording.sample(PID, PID, &[], &[runtime(*address)]);
+    }
     recording.save(sandbox.root());
     sandbox
 }
 
+fn has_figures(line: &&str) -> bool {
+    line.split_once(" : ")
+        .is_some_and(|(figures, _)| !figures.trim().is_empty())
+}
+
 /// The rows that have figures, with single spaces.
 fn rows(text: &str) -> Vec<String> {
-    let has_figures = |line: &&str| {
-        line.split_once(" : ")
-            .is_some_and(|(figures, _)| !figures.trim().is_empty())
-    };
     text.lines()
         .filter(has_figures)
         .map(|line| line.split_whitespace().collect::<Vec<_>>().join(" "))
@@ -227,7 +229,8 @@ Percent
 #[test]
 fn percentages_groups_and_limits() {
     let events = [("one", 1), ("two", 2)].map(|(name, id)| event(name, id, SampleType::empty()));
-    let (sandbox, mut recording) = (sandbox(), Recording::new(Endian::Little, events.into()));
+    let sandbox = sandbox();
+    let mut recording = Recording::new(Endian::Little, events.into());
     let runtime = load(
         &sandbox,
         &mut recording,
@@ -240,7 +243,8 @@ fn percentages_groups_and_limits() {
         (0, 0x1040, 5),
         (1, 0x1003, 1),
     ] {
-        let (mode, ip) = (CpuMode::User, runtime(address));
+        let mode = CpuMode::User;
+        let ip = runtime(address);
         recording.sample_of(
             event,
             Sample {
@@ -347,38 +351,43 @@ fn functions_are_found_by_what_people_call_them() {
 
     std::fs::remove_file(sandbox.root().join("program")).unwrap();
     let error = sandbox.fails(1, "annotate twin");
-    ["found no names for", "/program: missing", "to fix it: "]
+    for part in ["found no names for", "/program: missing", "to fix it: "].iter() {
+        assert_has(&error, part);
+    }
+}
+
+fn words(words: &[u32]) -> Vec<u8> {
+    words
         .iter()
-        .for_each(|part| assert_has(&error, part));
+        .flat_map(|word| word.to_le_bytes())
+        .collect::<Vec<_>>()
+}
+
+/// A jitdump's record of code that is loaded.
+fn code_load(start: u32, name: &str, code: &[u8]) -> Vec<u8> {
+    let len = code.len() as u32;
+    let size = (57 + name.len() + code.len()) as u32;
+    [
+        &words(&[0, size, 1, 0, 7, 7, start, 0, start, 0, len, 0, start, 0]),
+        name.as_bytes(),
+        b"\0",
+        code,
+    ]
+    .concat()
 }
 
 #[test]
 fn jitted_code_comes_from_its_dump() {
-    let words = |words: &[u32]| {
-        words
-            .iter()
-            .flat_map(|word| word.to_le_bytes())
-            .collect::<Vec<_>>()
-    };
-    let load = |start: u32, name: &str, code: &[u8]| {
-        let (len, size) = (code.len() as u32, (57 + name.len() + code.len()) as u32);
-        [
-            &words(&[0, size, 1, 0, 7, 7, start, 0, start, 0, len, 0, start, 0]),
-            name.as_bytes(),
-            b"\0",
-            code,
-        ]
-        .concat()
-    };
     let header = words(&[0x4a69_5444, 1, 40, 62, 0, 7, 0, 0, 0, 0]);
-    let (sandbox, mut recording) = (sandbox(), Recording::with_chains());
+    let sandbox = sandbox();
+    let mut recording = Recording::with_chains();
     let calls = b"\xe8\xfb\0\0\0\xc3";
     let dump = sandbox.write(
         "jit-7.dump",
         [
             header,
-            load(0x9000, "fib", calls),
-            load(0x9100, "add", SMALL),
+            code_load(0x9000, "fib", calls),
+            code_load(0x9100, "add", SMALL),
         ]
         .concat(),
     );

@@ -22,7 +22,8 @@ long work(volatile long *x)
 }
 ";
 
-/// Compiles `file` to a library, and samples the first instruction of `work`. The source stays in the first sandbox.
+/// Compiles `file` to a library, and samples the first instruction of `work`. The source stays in
+/// the first sandbox.
 fn built(file: &str, text: &str, flags: &str) -> (Sandbox, Sandbox) {
     let build = sandbox();
     build.write(file, text);
@@ -86,9 +87,9 @@ fn calls_through_the_offset_table_are_named() {
         "int far(void);\nint near(void) { return 1; }\nint work(void) { return far() + near(); }\n";
     let (_build, sandbox) = built("work.c", text, "-O0 -fPIC -fno-plt");
     let listing = sandbox.ok("annotate work");
-    ["<far@got>\n", "<near@got>\n"]
-        .iter()
-        .for_each(|part| assert_has(&listing, part));
+    for part in ["<far@got>\n", "<near@got>\n"].iter() {
+        assert_has(&listing, part);
+    }
 }
 
 #[test]

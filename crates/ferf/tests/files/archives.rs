@@ -29,7 +29,8 @@ fn with_module() -> Vec<u8> {
     recording
         .mmap(-1, 0x1000, MadeUpModule::SIZE, 0, "[wheel]")
         .sample(10, 10, &[0x1000], &[]);
-    let (mode, machine) = (CpuMode::Kernel, MachineId::HOST);
+    let mode = CpuMode::Kernel;
+    let machine = MachineId::HOST;
     recording.features.set_build_ids([BuildIdEntry {
         mode,
         machine,
@@ -45,9 +46,11 @@ fn with_module() -> Vec<u8> {
 
 #[test]
 fn a_cut_archive_gives_the_samples_before_the_cut() {
-    let (sandbox, bytes) = (sandbox(), recording().file_bytes(Compression::None));
+    let sandbox = sandbox();
+    let bytes = recording().file_bytes(Compression::None);
     let whole = tar(&[("perf.data", &bytes)]);
-    let (cut, all) = (512 + bytes.len() / 2, sandbox.ok("script -G -F ip"));
+    let cut = 512 + bytes.len() / 2;
+    let all = sandbox.ok("script -G -F ip");
     for archive in [whole[..cut].to_vec(), gzip(&whole[..cut])] {
         sandbox.write("in", archive);
         for line in READERS {
@@ -68,7 +71,8 @@ fn a_cut_archive_gives_the_samples_before_the_cut() {
 
 #[test]
 fn a_cut_binary_is_neither_used_nor_cached() {
-    let (sandbox, whole) = (sandbox(), with_module());
+    let sandbox = sandbox();
+    let whole = with_module();
     sandbox.write("in", &whole);
     assert!(sandbox.ok("script -i in").contains("early"));
     sandbox.write("in", &whole[..whole.len() - 4096]);
@@ -87,7 +91,8 @@ fn a_cut_binary_is_neither_used_nor_cached() {
 
 #[test]
 fn a_wrong_checksum_keeps_the_samples_and_no_binary() {
-    let (sandbox, mut packed) = (sandbox(), gzip(&with_module()));
+    let sandbox = sandbox();
+    let mut packed = gzip(&with_module());
     let checksum = packed.len() - 8;
     packed[checksum] ^= 1;
     sandbox.write("in", packed);
@@ -111,10 +116,8 @@ fn a_wrong_checksum_keeps_the_samples_and_no_binary() {
 #[test]
 fn a_recording_is_found_in_a_tar_of_any_folder() {
     let sandbox = sandbox();
-    let (bytes, expected) = (
-        fs::read(sandbox.root().join("perf.data")).unwrap(),
-        sandbox.ok("script"),
-    );
+    let bytes = fs::read(sandbox.root().join("perf.data")).unwrap();
+    let expected = sandbox.ok("script");
     let other = testkit::Recording::with_chains().file_bytes(Compression::None);
     for (members, said) in [
         (&[("case/perf.data", &bytes[..])][..], ""),
@@ -150,7 +153,8 @@ fn a_recording_is_found_in_a_tar_of_any_folder() {
 
 #[test]
 fn a_damaged_header_costs_only_its_own_file() {
-    let (sandbox, bytes) = (sandbox(), recording().file_bytes(Compression::None));
+    let sandbox = sandbox();
+    let bytes = recording().file_bytes(Compression::None);
     let mut archive = tar(&[
         ("first", b""),
         ("notes", &[b'x'; 70_000]),

@@ -11,17 +11,17 @@ const SAMPLE_SIZE: usize = 80;
 /// The file, and where its records end.
 fn whole() -> (Vec<u8>, usize) {
     let mut recording = recording();
-    let (mode, machine, id) = (CpuMode::User, MachineId::HOST, BuildId::new(&[1; 20]));
+    let mode = CpuMode::User;
+    let machine = MachineId::HOST;
+    let id = BuildId::new(&[1; 20]);
     recording.features.set_build_ids([BuildIdEntry {
         mode,
         machine,
         id,
         path: b"/no/such/app",
     }]);
-    let (bytes, len) = (
-        recording.file_bytes(Compression::None),
-        recording.records.len(),
-    );
+    let bytes = recording.file_bytes(Compression::None);
+    let len = recording.records.len();
     let start = bytes
         .windows(len)
         .position(|window| window == recording.records)
@@ -32,7 +32,8 @@ fn whole() -> (Vec<u8>, usize) {
 /// Each with the offset of the damage, and the number of whole samples.
 fn damaged() -> [(Vec<u8>, usize, usize); 3] {
     let (bytes, end) = whole();
-    let (mut killed, mut overwritten) = (bytes[..end - 1].to_vec(), bytes.clone());
+    let mut killed = bytes[..end - 1].to_vec();
+    let mut overwritten = bytes.clone();
     // The size of the data, and the bitmap of features, are written last.
     killed[48..56].fill(0);
     killed[72..104].fill(0);
@@ -63,7 +64,8 @@ fn every_reader_gives_the_offset_and_status_3() {
 
 #[test]
 fn the_loss_of_one_byte_is_seen_from_the_header_alone() {
-    let (sandbox, (bytes, _)) = (sandbox(), whole());
+    let sandbox = sandbox();
+    let (bytes, _) = whole();
     sandbox.write("in", &bytes[..bytes.len() - 1]);
     for line in READERS.iter().chain(&[
         "evlist -i in",

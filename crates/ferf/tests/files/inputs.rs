@@ -15,21 +15,23 @@ pub fn gzip(bytes: &[u8]) -> Vec<u8> {
         .unwrap()
 }
 
+fn crc(part: &[u8]) -> [u8; 4] {
+    let mut crc = flate2::Crc::new();
+    crc.update(part);
+    crc.sum().to_le_bytes()
+}
+
+fn varint(size: usize) -> [u8; 3] {
+    [
+        size as u8 | 0x80,
+        (size >> 7) as u8 | 0x80,
+        (size >> 14) as u8,
+    ]
+}
+
 /// One stored chunk, since ferf is built without an encoder.
 fn xz(bytes: &[u8]) -> Vec<u8> {
-    let crc = |part: &[u8]| {
-        let mut crc = flate2::Crc::new();
-        crc.update(part);
-        crc.sum().to_le_bytes()
-    };
     let checked = |part: &[u8]| [part, &crc(part)].concat();
-    let size = |size: usize| {
-        [
-            size as u8 | 0x80,
-            (size >> 7) as u8 | 0x80,
-            (size >> 14) as u8,
-        ]
-    };
     assert!((1 << 14..1 << 16).contains(&bytes.len()));
     let chunk = [
         &[1][..],
@@ -39,7 +41,7 @@ fn xz(bytes: &[u8]) -> Vec<u8> {
     ]
     .concat();
     let mut block = [checked(&[2, 0, 0x21, 1, 16, 0, 0, 0]), chunk].concat();
-    let index = checked(&[&[0, 1][..], &size(block.len()), &size(bytes.len())].concat());
+    let index = checked(&[&[0, 1][..], &varint(block.len()), &varint(bytes.len())].concat());
     block.resize(block.len().next_multiple_of(4), 0);
     let footer = [2, 0, 0, 0, 0, 0];
     [
@@ -56,16 +58,15 @@ fn xz(bytes: &[u8]) -> Vec<u8> {
 
 #[test]
 fn every_wrapper_comes_in_every_way() {
-    let (sandbox, recording) = (sandbox(), recording());
+    let sandbox = sandbox();
+    let recording = recording();
     let expected = sandbox.ok("script");
     for bytes in [
         recording.file_bytes(Compression::None),
         recording.pipe_bytes(Compression::None),
     ] {
-        let (zstd, (head, tail)) = (
-            |part| zstd::encode_all(part, 1).unwrap(),
-            bytes.split_at(999),
-        );
+        let zstd = |part| zstd::encode_all(part, 1).unwrap();
+        let (head, tail) = bytes.split_at(999);
         let padded = [gzip(head), gzip(tail), vec![0; 513]].concat();
         let parallel = [
             b"\x50\x2a\x4d\x18\x01\0\0\0x".to_vec(),
@@ -106,7 +107,8 @@ fn every_wrapper_comes_in_every_way() {
 
 #[test]
 fn a_wrapper_that_is_cut_or_fails_its_checksum_gives_what_it_has() {
-    let (sandbox, recording) = (sandbox(), recording());
+    let sandbox = sandbox();
+    let recording = recording();
     let all = sandbox.ok("script -G -F ip");
     for bytes in [
         recording.file_bytes(Compression::None),
@@ -135,20 +137,26 @@ fn a_wrapper_that_is_cut_or_fails_its_checksum_gives_what_it_has() {
     }
 }
 
+fn run_every_reader(sandbox: &testkit::Sandbox) {
+    for line in READERS {
+        sandbox.ok(line);
+    }
+}
+
 #[test]
 fn every_reader_takes_a_wrapper_a_folder_and_an_archive() {
     let sandbox = sandbox();
-    let (input, plain) = (sandbox.root().join("in"), sandbox.root().join("perf.data"));
-    let read_all = || READERS.iter().for_each(|line| _ = sandbox.ok(line));
+    let input = sandbox.root().join("in");
+    let plain = sandbox.root().join("perf.data");
     sandbox.write("in", gzip(&fs::read(&plain).unwrap()));
-    read_all();
+    run_every_reader(&sandbox);
     sandbox.ok("archive -o in");
-    read_all();
+    run_every_reader(&sandbox);
     fs::remove_file(&input)
         .and_then(|()| fs::create_dir(&input))
         .unwrap();
     fs::copy(plain, input.join("perf.data")).unwrap();
-    read_all();
+    run_every_reader(&sandbox);
 }
 
 #[test]

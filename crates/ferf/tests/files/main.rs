@@ -1,4 +1,5 @@
-//! What holds for every command: damaged and wrapped inputs, failed writes, and paths that come from a recording.
+//! What holds for every command: damaged and wrapped inputs, failed writes, and paths that come
+//! from a recording.
 
 mod archives;
 mod damage;
@@ -38,8 +39,9 @@ fn recording() -> Recording {
     recording
         .exec(7, "app")
         .mmap(7, 0x1000, 0x1000, 0, "/no/such/app");
-    (0..SAMPLES as u64)
-        .for_each(|index| _ = recording.sample(7, 7, &[], &[0x1000 + index, 0x1800]));
+    for index in 0..SAMPLES as u64 {
+        recording.sample(7, 7, &[], &[0x1000 + index, 0x1800]);
+    }
     recording
 }
 
@@ -52,7 +54,8 @@ fn sandbox() -> Sandbox {
 
 /// Runs `script`, in which `$0` is ferf.
 fn shell(sandbox: &Sandbox, script: &str) -> Ran {
-    let (mut command, root) = (Command::new("sh"), sandbox.root());
+    let mut command = Command::new("sh");
+    let root = sandbox.root();
     Ran::of(
         command
             .args(["-c", script, env!("CARGO_BIN_EXE_ferf")])

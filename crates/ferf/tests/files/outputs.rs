@@ -113,7 +113,8 @@ fn a_failed_write_leaves_the_old_file_and_nothing_else() {
 
 #[test]
 fn counts_that_do_not_fit_leave_whole_tables_or_no_file() {
-    let (sandbox, old) = (sandbox(), "x".repeat(400));
+    let sandbox = sandbox();
+    let old = "x".repeat(400);
     let log = sandbox.write("log", &old);
     for flags in ["-o log --append", "-o new"] {
         let ran = shell(
@@ -137,10 +138,8 @@ fn counts_that_do_not_fit_leave_whole_tables_or_no_file() {
 #[test]
 fn a_killed_writer_leaves_the_old_file() {
     let sandbox = sandbox();
-    let (old, bytes) = (
-        sandbox.write("out", "old"),
-        recording().pipe_bytes(Compression::None),
-    );
+    let old = sandbox.write("out", "old");
+    let bytes = recording().pipe_bytes(Compression::None);
     for line in ["export -i - --format json -o out", "inject -o out"] {
         let mut child = sandbox.command(line).stdin(Stdio::piped()).spawn().unwrap();
         let input = child.stdin.as_mut().unwrap();
@@ -189,7 +188,9 @@ fn no_output_replaces_the_recording_that_is_read() {
         );
     }
     assert_eq!(fs::read(sandbox.root().join("perf.data")).unwrap(), before);
-    (0..2).for_each(|_| _ = sandbox.ok("export -i . -o picture.svg"));
+    for _ in 0..2 {
+        sandbox.ok("export -i . -o picture.svg");
+    }
 }
 
 #[test]
@@ -208,9 +209,9 @@ fn processes_that_fill_one_cache_together_leave_one_whole_entry() {
                 .unwrap()
         })
         .collect();
-    children
-        .into_iter()
-        .for_each(|mut child| assert!(child.wait().unwrap().success()));
+    for mut child in children {
+        assert!(child.wait().unwrap().success());
+    }
     let id = module.id.to_string();
     let entry = sandbox
         .root()

@@ -9,19 +9,19 @@ use testkit::Recording;
 
 use super::{READERS, names_in, sandbox, shell};
 
+fn words(words: &[u32]) -> Vec<u8> {
+    words
+        .iter()
+        .flat_map(|word| word.to_le_bytes())
+        .collect::<Vec<_>>()
+}
+
 #[test]
 fn inject_writes_generated_code_only_into_the_cache() {
-    let words = |words: &[u32]| {
-        words
-            .iter()
-            .flat_map(|word| word.to_le_bytes())
-            .collect::<Vec<_>>()
-    };
-    let (header, load) = (
-        [0x4a69_5444, 1, 40, 62, 0, 7, 0, 0, 0, 0],
-        [0, 61, 1, 0, 7, 7, 0x9000, 0, 0x9000, 0, 1, 0, 5, 0],
-    );
-    let (sandbox, mut recording) = (sandbox(), Recording::with_chains());
+    let header = [0x4a69_5444, 1, 40, 62, 0, 7, 0, 0, 0, 0];
+    let load = [0, 61, 1, 0, 7, 7, 0x9000, 0, 0x9000, 0, 1, 0, 5, 0];
+    let sandbox = sandbox();
+    let mut recording = Recording::with_chains();
     let folder = sandbox.root().join("theirs");
     fs::create_dir(&folder).unwrap();
     let dump = sandbox.write(
@@ -51,7 +51,8 @@ fn inject_writes_generated_code_only_into_the_cache() {
 
 #[test]
 fn a_path_that_climbs_stays_in_the_cache() {
-    let (sandbox, mut recording) = (sandbox(), Recording::with_chains());
+    let sandbox = sandbox();
+    let mut recording = Recording::with_chains();
     let binary = fs::read("/bin/sh").unwrap();
     fs::create_dir(sandbox.root().join("a")).unwrap();
     sandbox.write("app", binary);
@@ -80,7 +81,8 @@ fn a_path_that_climbs_stays_in_the_cache() {
 
 #[test]
 fn no_reader_waits_for_a_fifo_or_reads_a_device() {
-    let (sandbox, mut recording) = (sandbox(), Recording::with_chains());
+    let sandbox = sandbox();
+    let mut recording = Recording::with_chains();
     assert_eq!(
         shell(&sandbox, "mkfifo app jit-7.dump disk.ko").status,
         Some(0)
@@ -102,21 +104,22 @@ fn no_reader_waits_for_a_fifo_or_reads_a_device() {
             .sample(7, 7, &[], &[start]);
     }
     sandbox.write("in", recording.file_bytes(Compression::None));
-    READERS
+    for line in READERS
         .iter()
         .chain(&["inject -j -i in -o out.data", "archive in"])
-        .for_each(|line| _ = sandbox.ok(line));
+    {
+        sandbox.ok(line);
+    }
     assert!(sandbox.ok("doctor -i in").contains("not a regular file"));
 }
 
 #[test]
 fn no_command_lets_a_name_steer_the_terminal_or_forge_a_line() {
     const NAME: &str = "a\x1b[2J\r\x07\u{9b}\u{202e}\nforged";
-    let (sandbox, mut recording) = (sandbox(), Recording::with_chains());
-    let (missing, present) = (
-        format!("/missing/{NAME}"),
-        sandbox.write(NAME, fs::read("/bin/sh").unwrap()),
-    );
+    let sandbox = sandbox();
+    let mut recording = Recording::with_chains();
+    let missing = format!("/missing/{NAME}");
+    let present = sandbox.write(NAME, fs::read("/bin/sh").unwrap());
     recording.exec(7, NAME).ksymbol(0xffff_1000, 64, NAME).mmap(
         -1,
         0xffff_2000,
@@ -149,7 +152,9 @@ fn no_command_lets_a_name_steer_the_terminal_or_forge_a_line() {
         recording.features.set_string(feature, NAME.as_bytes());
     }
     recording.features.set_command_line(&[NAME]);
-    let (mode, machine, id) = (CpuMode::User, MachineId::HOST, BuildId::new(&[1; 20]));
+    let mode = CpuMode::User;
+    let machine = MachineId::HOST;
+    let id = BuildId::new(&[1; 20]);
     recording.features.set_build_ids([BuildIdEntry {
         mode,
         machine,

@@ -9,9 +9,11 @@ use testkit::Ran;
 use super::{CODE, SMALL, capped, sampled_in, with_recording, words};
 
 const REFUSAL: &str = "repeats itself far beyond its size";
-/// A unit with an address, a size, a folder and a line table; a function and an inlined call, each with a range list.
-const ABBREVIATIONS: &[u8] =
-    b"\x01\x11\x01\x11\x01\x12\x0b\x1b\x0e\x10\x17\0\0\x02\x2e\x01\x55\x17\0\0\x03\x1d\x01\x55\x17\x03\x08\0\0\0";
+/// A unit with an address, a size, a folder and a line table; a function and an inlined call, each
+/// with a range list.
+const ABBREVIATIONS: &[u8] = b"\x01\x11\x01\x11\x01\x12\x0b\x1b\x0e\x10\x17\0\0\
+      \x02\x2e\x01\x55\x17\0\0\
+      \x03\x1d\x01\x55\x17\x03\x08\0\0\0";
 const FUNCTION: &[u8] = b"\x02\0\0\0\0";
 const CALL: &[u8] = b"\x03\0\0\0\0g\0";
 
@@ -58,10 +60,9 @@ fn script(sections: &[(&str, Vec<u8>)]) -> Ran {
     let absent = plain
         .iter()
         .filter(|(name, _)| sections.iter().all(|(given, _)| given != name));
-    sections
-        .iter()
-        .chain(absent)
-        .for_each(|(name, bytes)| _ = elf.section(NewSection::data(name, bytes.clone())));
+    for (name, bytes) in sections.iter().chain(absent) {
+        elf.section(NewSection::data(name, bytes.clone()));
+    }
     let bytes = elf.finish();
     let offset = objfile::elf::Elf::parse(bytes.clone().into())
         .unwrap()
@@ -81,14 +82,15 @@ fn is_refused(sections: &[(&str, Vec<u8>)]) {
     );
 }
 
+fn nested(depth: usize) -> [(&'static str, Vec<u8>); 1] {
+    [(
+        ".debug_info",
+        unit(0, &[FUNCTION, &CALL.repeat(depth)].concat()),
+    )]
+}
+
 #[test]
 fn inlined_calls_nest_up_to_the_limit() {
-    let nested = |depth| {
-        [(
-            ".debug_info",
-            unit(0, &[FUNCTION, &CALL.repeat(depth)].concat()),
-        )]
-    };
     assert_eq!(script(&nested(1024)).stdout.matches(" g").count(), 1024);
     is_refused(&nested(1025));
 }
@@ -105,19 +107,21 @@ fn functions_that_share_a_long_range_list() {
     ]);
 }
 
+/// An abbreviation for a variable without attributes.
+fn filler(code: u32) -> [u8; 7] {
+    [
+        code as u8 | 0x80,
+        (code >> 7) as u8 | 0x80,
+        (code >> 14) as u8,
+        0x34,
+        0,
+        0,
+        0,
+    ]
+}
+
 #[test]
 fn units_that_share_parts_of_a_long_table_of_abbreviations() {
-    let filler = |code: u32| {
-        [
-            code as u8 | 0x80,
-            (code >> 7) as u8 | 0x80,
-            (code >> 14) as u8,
-            0x34,
-            0,
-            0,
-            0,
-        ]
-    };
     let table = (1 << 14..1 << 17)
         .flat_map(filler)
         .chain(ABBREVIATIONS.iter().copied())

@@ -1,4 +1,5 @@
-//! Input past the limits of docs/formats.md is refused quickly and in little memory, and paths in it do no harm.
+//! Input past the limits of docs/formats.md is refused quickly and in little memory, and paths in
+//! it do no harm.
 
 mod dwarf;
 
@@ -22,7 +23,8 @@ const SMALL: u64 = 512;
 const LARGE: u64 = 3072;
 const CODE: u64 = 0x1000;
 
-/// Runs ferf with 30 seconds of processor time, two minutes in all, and files of 32 MiB. `tmp` is its `TMPDIR`.
+/// Runs ferf with 30 seconds of processor time, two minutes in all, and files of 32 MiB. `tmp` is
+/// its `TMPDIR`.
 fn capped(sandbox: &Sandbox, memory: u64, line: &str) -> Ran {
     fs::create_dir_all(sandbox.root().join("tmp")).unwrap();
     let limits = format!(
@@ -70,26 +72,35 @@ fn with_recording(recording: &Recording) -> Sandbox {
     with_data(recording.file_bytes(Compression::None))
 }
 
-/// A zstd frame that unpacks to `start` and then about `len` times `filler`, at four bytes for each 128 KiB.
+/// A zstd frame that unpacks to `start` and then about `len` times `filler`, at four bytes for each
+/// 128 KiB.
 fn zstd(start: &[u8], filler: u8, len: u64) -> Vec<u8> {
     const BLOCK: usize = 128 << 10;
-    let header = |size: usize, kind: u32| {
-        ((size as u32) << 3 | kind)
-            .to_le_bytes()
-            .into_iter()
-            .take(3)
-    };
-    let plain = start
-        .chunks(BLOCK)
-        .flat_map(|block| header(block.len(), 0).chain(block.iter().copied()));
-    let repeated = (0..len / BLOCK as u64).flat_map(|_| header(BLOCK, 2).chain([filler]));
-    b"\x28\xb5\x2f\xfd\0\x38"
-        .iter()
-        .copied()
-        .chain(plain)
-        .chain(repeated)
-        .chain(header(0, 1))
-        .collect()
+    const RAW: u32 = 0;
+    const LAST: u32 = 1;
+    const REPEATED: u32 = 2;
+    let mut frame = b"\x28\xb5\x2f\xfd\0\x38".to_vec();
+    for block in start.chunks(BLOCK) {
+        frame.extend(zstd_block_header(block.len(), RAW));
+        frame.extend(block);
+    }
+    for _ in 0..len / BLOCK as u64 {
+        frame.extend(zstd_block_header(BLOCK, REPEATED));
+        frame.push(filler);
+    }
+    frame.extend(zstd_block_header(0, LAST));
+    frame
+}
+
+fn zstd_block_header(size: usize, flags: u32) -> [u8; 3] {
+    let [header @ .., _] = ((size as u32) << 3 | flags).to_le_bytes();
+    header
+}
+
+fn with_crc(bytes: &[u8]) -> Vec<u8> {
+    let mut crc = flate2::Crc::new();
+    crc.update(bytes);
+    [bytes, &crc.sum().to_le_bytes()].concat()
 }
 
 fn words(words: &[u64]) -> Vec<u8> {
@@ -157,7 +168,7 @@ fn compression_around_a_recording() {
         SMALL,
         "evlist",
         1,
-        "compressed more than four times over",
+        "perf.data: it is compressed more than four times over",
     );
 
     let bomb = with_data(zstd(&plain, 0, 8 * GIB));
@@ -171,15 +182,10 @@ fn compression_around_a_recording() {
     assert_eq!(bomb.root().join("tmp").read_dir().unwrap().count(), 0);
 
     // The headers of an xz stream and of a block with a dictionary of 4 GiB.
-    let checksum = |bytes: &[u8]| {
-        let mut crc = flate2::Crc::new();
-        crc.update(bytes);
-        [bytes, &crc.sum().to_le_bytes()].concat()
-    };
     let greedy = [
         b"\xfd7zXZ\0",
-        &checksum(&[0, 1])[..],
-        &checksum(&[2, 0, 0x21, 1, 40, 0, 0, 0]),
+        &with_crc(&[0, 1])[..],
+        &with_crc(&[2, 0, 0x21, 1, 40, 0, 0, 0]),
         &[1; 64],
     ]
     .concat();
@@ -215,7 +221,7 @@ fn counts_and_sizes_in_a_header() {
         SMALL,
         "report",
         1,
-        "over 65536 events",
+        "reaches past the end of the file",
     );
     let word = |at| Endian::Little.u64_at(&plain, at).unwrap() as usize;
     says(
@@ -227,7 +233,8 @@ fn counts_and_sizes_in_a_header() {
     );
 
     // Each of 2,000 events claims the whole file as its list of ids.
-    let (attr, len) = (EventAttr::default().encode(64, Endian::Little), 1 << 20);
+    let attr = EventAttr::default().encode(64, Endian::Little);
+    let len = 1 << 20;
     let mut shared = words(&[
         word(0) as u64,
         104,
@@ -254,13 +261,15 @@ fn counts_and_sizes_in_a_header() {
     );
 
     let mut pipe = Recording::with_chains();
-    (0..1 << 16).for_each(|_| _ = pipe.raw(RecordKind::ATTR, &attr));
+    for _ in 0..1 << 16 {
+        pipe.raw(RecordKind::ATTR, &attr);
+    }
     says(
         &with_data(pipe.pipe_bytes(Compression::None)),
         SMALL,
         "report",
         1,
-        "over 65536 events",
+        "perf.data: it has over 65536 events, which is past ferf's limit",
     );
 
     let mut pipe = Recording::with_chains();
@@ -271,7 +280,7 @@ fn counts_and_sizes_in_a_header() {
         SMALL,
         "report",
         3,
-        "over the limit of 256 MiB",
+        "cannot be read whole",
     );
 }
 
@@ -279,8 +288,9 @@ fn counts_and_sizes_in_a_header() {
 fn many_small_parts_take_no_quadratic_time() {
     let mut recording = Recording::with_chains();
     recording.events[0].ids = (1..500_000).collect();
-    (0..200_000)
-        .for_each(|_| _ = recording.raw(RecordKind::EVENT_UPDATE, &words(&[2, 0, b'x'.into()])));
+    for _ in 0..200_000 {
+        recording.raw(RecordKind::EVENT_UPDATE, &words(&[2, 0, b'x'.into()]));
+    }
     assert_eq!(
         capped(&with_recording(&recording), SMALL, "evlist").stdout,
         "cpu-clock\n"
@@ -337,7 +347,8 @@ fn compressed_kernel_files_and_binaries() {
 
 #[test]
 fn a_jit_file_that_a_recording_keeps() {
-    let (mut recording, packed) = (sampled_in("//anon", 0), zstd(&[], b'\n', GIB));
+    let mut recording = sampled_in("//anon", 0);
+    let packed = zstd(&[], b'\n', GIB);
     let kept = [&[1, 2][..], &words(&[10, 0, packed.len() as u64]), &packed]
         .concat()
         .repeat(8);
@@ -511,13 +522,11 @@ fn sizes_in_an_archive() {
 
 #[test]
 fn an_archive_writes_only_into_its_own_folder() {
-    let (sandbox, module) = (
-        Sandbox::new(FERF),
-        MadeUpModule {
-            name: "wheel",
-            id: build_id(3),
-        },
-    );
+    let sandbox = Sandbox::new(FERF);
+    let module = MadeUpModule {
+        name: "wheel",
+        id: build_id(3),
+    };
     let outside = sandbox.root().join("outside");
     fs::create_dir(&outside).unwrap();
     let link = |name, kind| member(name, kind, 0, outside.to_str().unwrap(), &[]);
@@ -554,30 +563,66 @@ fn an_archive_writes_only_into_its_own_folder() {
     );
 }
 
-proptest! {
-#![proptest_config(testkit::seeded(60))]
-
-#[test]
-fn no_mutation_of_an_archive_crashes_a_command(changes in prop::collection::vec((any::<usize>(), any::<u8>()), 1..12)) {
-    let (kernel, module) = (MadeUpKernel::new(Arch::X86_64), MadeUpModule { name: "wheel", id: build_id(3) });
+/// The files of an archive whose recording has a sample in a kernel and its module.
+fn archived_files() -> [(String, Vec<u8>); 4] {
+    let kernel = MadeUpKernel::new(Arch::X86_64);
+    let module = MadeUpModule {
+        name: "wheel",
+        id: build_id(3),
+    };
     let mut recording = Recording::with_chains();
-    recording.mmap(-1, kernel.text, kernel.size(), kernel.text, "[kernel.kallsyms]_text");
-    recording.mmap(-1, CODE, MadeUpModule::SIZE, 0, "[wheel]").sample(10, 10, &[CODE, kernel.text + 5], &[]);
-    let rows = [(kernel.id, &b"[kernel.kallsyms]"[..]), (module.id, b"[wheel]")];
-    let (mode, machine) = (CpuMode::Kernel, base::MachineId::HOST);
-    recording.features.set_build_ids(rows.map(|(id, path)| perfdata::BuildIdEntry { mode, machine, id: Some(id), path }));
-    let mut contents =
-        [recording.file_bytes(Compression::None), module.file(), kernel.kallsyms(0).into_bytes(), kernel.vmlinux()];
-    // The headers of each lie at its start.
-    for (at, byte) in changes {
-        let content = &mut contents[at % 4];
-        let at = at / 4 % content.len().min(1500);
-        content[at] = byte;
-    }
-    let in_cache = |id, name| format!("k/{id}/{name}");
-    let names = ["perf.data".into(), in_cache(module.id, "elf"), in_cache(kernel.id, "kallsyms"), in_cache(kernel.id, "elf")];
-    let archive: Vec<u8> = names.iter().zip(&contents).flat_map(|(name, content)| file_member(name, content)).collect();
-    let ran = capped(&with_data(archive), SMALL, "annotate --stdio");
-    prop_assert!(matches!(ran.status, Some(0 | 1 | 3)), "{:?} {}", ran.status, ran.stderr);
+    recording.mmap(
+        -1,
+        kernel.text,
+        kernel.size(),
+        kernel.text,
+        "[kernel.kallsyms]_text",
+    );
+    recording
+        .mmap(-1, CODE, MadeUpModule::SIZE, 0, "[wheel]")
+        .sample(10, 10, &[CODE, kernel.text + 5], &[]);
+    let rows = [
+        (kernel.id, &b"[kernel.kallsyms]"[..]),
+        (module.id, b"[wheel]"),
+    ];
+    recording
+        .features
+        .set_build_ids(rows.map(|(id, path)| perfdata::BuildIdEntry {
+            mode: CpuMode::Kernel,
+            machine: base::MachineId::HOST,
+            id: Some(id),
+            path,
+        }));
+    [
+        ("perf.data".into(), recording.file_bytes(Compression::None)),
+        (format!("k/{}/elf", module.id), module.file()),
+        (
+            format!("k/{}/kallsyms", kernel.id),
+            kernel.kallsyms(0).into_bytes(),
+        ),
+        (format!("k/{}/elf", kernel.id), kernel.vmlinux()),
+    ]
 }
+
+proptest! {
+    #![proptest_config(testkit::seeded(60))]
+
+    #[test]
+    fn no_mutation_of_an_archive_crashes_a_command(
+        changes in prop::collection::vec((any::<usize>(), any::<u8>()), 1..12),
+    ) {
+        let mut files = archived_files();
+        for (at, byte) in changes {
+            let (_, content) = &mut files[at % 4];
+            // The headers of each lie at its start.
+            let at = at / 4 % content.len().min(1500);
+            content[at] = byte;
+        }
+        let mut archive = Vec::new();
+        for (name, content) in &files {
+            archive.extend(file_member(name, content));
+        }
+        let ran = capped(&with_data(archive), SMALL, "annotate --stdio");
+        prop_assert!(matches!(ran.status, Some(0 | 1 | 3)), "{:?} {}", ran.status, ran.stderr);
+    }
 }

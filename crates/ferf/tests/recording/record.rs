@@ -202,6 +202,13 @@ fn control_commands_gate_the_samples() {
     });
 }
 
+fn touches_by_file(sandbox: &Sandbox, prefix: &str) -> Vec<usize> {
+    files_starting(sandbox, prefix)
+        .iter()
+        .map(|file| touches(sandbox, file))
+        .collect::<Vec<_>>()
+}
+
 #[test]
 fn each_switched_file_is_whole_and_has_its_names() {
     with_events(|sandbox| {
@@ -216,14 +223,11 @@ fn each_switched_file_is_whole_and_has_its_names() {
         ));
         fs::remove_file(sandbox.root().join("work")).unwrap();
         fs::remove_dir_all(sandbox.root().join(".debug")).unwrap();
-        let counts = |prefix| {
-            files_starting(sandbox, prefix)
-                .iter()
-                .map(|file| touches(sandbox, file))
-                .collect::<Vec<_>>()
-        };
         assert_eq!(
-            [counts("a."), counts("b.")],
+            [
+                touches_by_file(sandbox, "a."),
+                touches_by_file(sandbox, "b.")
+            ],
             [vec![100, 200, 300], vec![200, 300]]
         );
     });
@@ -233,7 +237,10 @@ fn each_switched_file_is_whole_and_has_its_names() {
 fn losses_are_counted_to_the_last() {
     with_events(|sandbox| {
         let message = sandbox
-            .run(&format!("{RECORD} -m 1 ./work signal-parent 19 touch 5000 signal-parent 18 sleep 200 touch 1"))
+            .run(&format!(
+                "{RECORD} -m 1 ./work signal-parent 19 touch 5000 \
+                 signal-parent 18 sleep 200 touch 1"
+            ))
             .stderr;
         let lost: usize = message
             .split("lost ")

@@ -55,8 +55,10 @@ fn control_commands_gate_the_counts() {
     with_events(|sandbox| {
         let steps =
             "./work touch 1000 control ping control enable touch 300 control disable touch 1000";
-        sandbox
-            .ok(&format!("stat --control=fifo:ctl,ack --delay=-1 --event=faults --no-big-num -j --output=out {steps}"));
+        sandbox.ok(&format!(
+            "stat --control=fifo:ctl,ack --delay=-1 --event=faults --no-big-num \
+             -j --output=out {steps}"
+        ));
         let row: serde_json::Value = fs::read_to_string(sandbox.root().join("out"))
             .unwrap()
             .parse()
@@ -138,16 +140,19 @@ fn threads_of_a_running_process_get_rows() {
     });
 }
 
+/// How many runs the file `out` has after one more.
+fn runs_logged(sandbox: &Sandbox, flags: &str) -> usize {
+    sandbox.ok(&format!("stat -ddd -o out {flags} true"));
+    let text = fs::read_to_string(sandbox.root().join("out")).unwrap();
+    assert!(!text.contains("NaN") && !text.contains("inf"), "{text}");
+    text.matches("# started on").count()
+}
+
 #[test]
 fn a_file_is_replaced_or_added_to() {
     with_events(|sandbox| {
-        let headings = |flags: &str| {
-            sandbox.ok(&format!("stat -ddd -o out {flags} true"));
-            let text = fs::read_to_string(sandbox.root().join("out")).unwrap();
-            assert!(!text.contains("NaN") && !text.contains("inf"), "{text}");
-            text.matches("# started on").count()
-        };
-        assert_eq!(["", "--append", ""].map(headings), [1, 2, 1]);
+        let runs = ["", "--append", ""].map(|flags| runs_logged(sandbox, flags));
+        assert_eq!(runs, [1, 2, 1]);
         assert!(
             sandbox
                 .fails(1, "stat -o /dev/full true")

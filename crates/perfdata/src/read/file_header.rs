@@ -67,7 +67,10 @@ pub(super) fn read(
     sections.read_events(&fixed, &mut draft)?;
 
     if !(FEATURE_BITMAP_OFFSET..=len).contains(&data.offset) {
-        let cause = format!("its records cannot start at {}, in {len} bytes", data.offset);
+        let cause = format!(
+            "its records cannot start at {}, in {len} bytes",
+            data.offset
+        );
         return Err(Problem::malformed(DATA_AT as u64, cause));
     }
     let mut present = Vec::new();
@@ -123,7 +126,9 @@ impl Sections<'_> {
             return Err(Problem::malformed(section.offset, cause));
         }
         if total > MAX_TABLE_BYTES {
-            return Err(Problem::Limit(format!("{what} takes its header over 1 GiB")));
+            return Err(Problem::Limit(format!(
+                "{what} takes its header over 1 GiB"
+            )));
         }
         self.total = total;
 

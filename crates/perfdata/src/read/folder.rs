@@ -52,7 +52,9 @@ pub(super) fn parts(
         }
     }
 
-    let gap = (0..).take_while(|number| parts.contains_key(number)).count();
+    let gap = (0..)
+        .take_while(|number| parts.contains_key(number))
+        .count();
     let has_gap = match parts.keys().chain(&packed).max() {
         Some(&last) => gap <= last,
         None => is_split,

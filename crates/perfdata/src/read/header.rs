@@ -22,7 +22,10 @@ const EVENT_TABLE_SIZE_AT: u64 = 32;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Form {
     /// With where the header places the records.
-    File { data_offset: u64, data_size: u64 },
+    File {
+        data_offset: u64,
+        data_size: u64,
+    },
     Pipe,
 }
 
@@ -38,7 +41,7 @@ pub struct Header {
 
 /// A header that records can still add to.
 pub(super) struct Draft {
-    form: Form,
+    pub form: Form,
     pub features: Features,
     events: Vec<Event>,
     attr_size: usize,
@@ -201,8 +204,8 @@ impl Draft {
         Some(())
     }
 
-    /// A file has each attribute twice, so a damaged `sample_type` shows even where it gives samples
-    /// of the right size. The copy that fits more of the first samples is used.
+    /// A file has each attribute twice, so a damaged `sample_type` shows even where it gives
+    /// samples of the right size. The copy that fits more of the first samples is used.
     fn compare_sample_types(
         &mut self,
         descriptions: &[Description],
@@ -214,7 +217,8 @@ impl Draft {
             as_described[description.event].attr.sample_type = description.attr.sample_type;
         }
         let mut pairs = self.events.iter().zip(&as_described);
-        let Some((stored, described)) = pairs.find(|(stored, described)| stored != described) else {
+        let Some((stored, described)) = pairs.find(|(stored, described)| stored != described)
+        else {
             return;
         };
 

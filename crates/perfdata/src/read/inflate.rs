@@ -85,7 +85,9 @@ impl Inflater {
             let mut chunk = Chunk::new(self.output[..run.len].to_vec(), self.endian, self.offset);
             self.output.copy_within(run.len..self.filled, 0);
             self.filled -= run.len;
-            if run.has_misfit && let Some(sizes) = sizes {
+            if run.has_misfit
+                && let Some(sizes) = sizes
+            {
                 chunk = sizes.sift(chunk, remarks);
             }
 

@@ -1,4 +1,5 @@
-//! Finding the recording in what the user named: a file, a stream, or either with compression around it.
+//! Finding the recording in what the user named: a file, a stream, or either with compression
+//! around it.
 
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -83,7 +84,9 @@ fn spool(mut stream: Decompressed, remarks: &mut Remarks) -> Result<Input, Probl
             Err(error) => break remarks.add_fault(len, &Fault::of(&error)),
             Ok(0) => break,
             Ok(_) if len > MAX_UNPACKED_BYTES => {
-                return Err(Problem::Limit("unless you unpack it first, it takes over 256 GiB of TMPDIR".into()));
+                return Err(Problem::Limit(
+                    "unless you unpack it first, it takes over 256 GiB of TMPDIR".into(),
+                ));
             }
             Ok(count) => {
                 file.write_all(&buffer[..count]).map_err(Problem::Spool)?;

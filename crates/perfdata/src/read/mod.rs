@@ -281,7 +281,9 @@ fn read_prelude(stream: &mut Stream, draft: &mut Draft) -> Result<VecDeque<Chunk
             break;
         };
         for (offset, record) in chunk.records() {
-            has_ended |= matches!(record.kind, RecordKind::SAMPLE | RecordKind::FINISHED_INIT);
+            has_ended |= record.kind == RecordKind::SAMPLE;
+            // A pipe may stay silent from there on.
+            has_ended |= record.kind == RecordKind::FINISHED_INIT && draft.form == Form::Pipe;
             if draft.absorb(&record).is_none() {
                 let offset = chunk.offset + offset as u64;
                 let cause = "a record of the header is too short";

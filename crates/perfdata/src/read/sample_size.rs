@@ -197,7 +197,10 @@ impl SampleSizes {
 
     /// Whether `start`, the first bytes of a sample, prove that it is `size` long and of an event.
     pub fn confirms(&self, start: &Record, size: usize) -> bool {
-        let layout = self.events.index_of(start).map(|event| &self.layouts[event]);
+        let layout = self
+            .events
+            .index_of(start)
+            .map(|event| &self.layouts[event]);
         matches!(layout, Some(Some(layout)) if layout.size_of(start) == Some(size))
     }
 
@@ -232,7 +235,8 @@ impl SampleSizes {
             has_sample |= is_sample;
             swallowed += inner.bytes.len();
         }
-        // Room that the kernel left holds old bytes of its ring buffer, which can look like records.
+        // Room that the kernel left holds old bytes of its ring buffer, which can look like
+        // records.
         if layout.may_be_longer && !(has_sample && swallowed == excess.len()) {
             return None;
         }

@@ -23,7 +23,10 @@ const MAX_TRACING_DATA: u64 = 1 << 28;
 
 pub(super) enum Source {
     /// Its records reach up to `end`.
-    File { file: Arc<File>, end: u64 },
+    File {
+        file: Arc<File>,
+        end: u64,
+    },
     Pipe(Box<dyn Read + Send>),
 }
 
@@ -93,7 +96,9 @@ impl Stream {
             let run = ordinary_run(self.unread_bytes(), self.endian, self.at_end, sizes);
             if run.len > 0 {
                 let mut chunk = self.hand_over(run.len);
-                if run.has_misfit && let Some(sizes) = &self.sizes {
+                if run.has_misfit
+                    && let Some(sizes) = &self.sizes
+                {
                     chunk = sizes.sift(chunk, &mut self.remarks);
                 }
                 return Ok(Some(chunk));
@@ -255,7 +260,8 @@ impl Stream {
         })?;
 
         if missing > 0 {
-            let cause = format!("{missing} of the {announced} bytes behind this record are missing");
+            let cause =
+                format!("{missing} of the {announced} bytes behind this record are missing");
             self.remarks.add_damage(chunk.offset, cause);
         } else if is_trace {
             self.remarks.hardware_trace_bytes += announced;

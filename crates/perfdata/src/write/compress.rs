@@ -52,7 +52,12 @@ impl Compressor {
 
     /// Appends one record to `output`, and returns how much of `records` it holds. That is nothing
     /// where the guess at what fits was too high; the next one is lower.
-    fn pack_some(&mut self, records: &[u8], endian: Endian, output: &mut Vec<u8>) -> io::Result<usize> {
+    fn pack_some(
+        &mut self,
+        records: &[u8],
+        endian: Endian,
+        output: &mut Vec<u8>,
+    ) -> io::Result<usize> {
         const ROOM: usize = MAX_SIZE - HEADER_SIZE;
         let mut ends =
             Records::new(records, endian).map(|(offset, record)| offset + record.bytes.len());

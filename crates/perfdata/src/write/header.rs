@@ -39,10 +39,12 @@ pub(super) fn describe_events(events: &[Event], features: &mut Features) {
         features.build(features::GROUP_DESC, |sink| {
             sink.u32(groups.len() as u32);
             for (leader, (name, size)) in groups {
-                let name: &[u8] = if name.is_empty() { b"{anon_group}" } else { name };
-                sink.string(name)
-                .u32(leader as u32)
-                .u32(*size as u32);
+                let name: &[u8] = if name.is_empty() {
+                    b"{anon_group}"
+                } else {
+                    name
+                };
+                sink.string(name).u32(leader as u32).u32(*size as u32);
             }
         });
     }
@@ -96,9 +98,9 @@ pub(super) fn file_end(offset: u64, features: &Features) -> Vec<u8> {
         sink.words([section_offset, section.len() as u64]);
         section_offset += section.len() as u64;
     }
-for (_, section) in features.iter() {
-sink.bytes(section);
-}
+    for (_, section) in features.iter() {
+        sink.bytes(section);
+    }
     bytes
 }
 

@@ -43,7 +43,8 @@ pub struct Writer {
 }
 
 impl Writer {
-    /// Starts the file form in an empty file. Until [`Writer::finish`], readers see a recording that was cut off.
+    /// Starts the file form in an empty file. Until [`Writer::finish`], readers see a recording
+    /// that was cut off.
     pub fn to_file(
         file: File,
         endian: Endian,
@@ -97,7 +98,8 @@ impl Writer {
         })
     }
 
-    /// Takes records. One may be split over two calls, as where a ring buffer wraps, but not over any other method.
+    /// Takes records. One may be split over two calls, as where a ring buffer wraps, but not over
+    /// any other method.
     pub fn write(&mut self, records: &[u8]) -> io::Result<()> {
         if self.compressor.is_some() {
             self.unpacked.extend_from_slice(records);
@@ -112,12 +114,13 @@ impl Writer {
             self.ready.extend_from_slice(records);
         }
         if self.ready.len() >= BATCH {
-self.send_ready()?;
-}
-Ok(())
+            self.send_ready()?;
+        }
+        Ok(())
     }
 
-    /// Takes whole records that are never compressed, because readers look for them before they decompress.
+    /// Takes whole records that are never compressed, because readers look for them before they
+    /// decompress.
     pub fn write_plain(&mut self, records: &[u8]) -> io::Result<()> {
         self.pack(self.unpacked.len())?;
         self.ready.extend_from_slice(records);
@@ -141,9 +144,9 @@ Ok(())
         self.pack(self.unpacked.len())?;
         self.send_ready()?;
         if let Output::Pipe(pipe) = &mut self.output {
-pipe.flush()?;
-}
-Ok(())
+            pipe.flush()?;
+        }
+        Ok(())
     }
 
     /// Completes a file with its features; a pipe is only flushed. A later call replaces them.
@@ -153,13 +156,13 @@ Ok(())
             return Ok(());
         };
         let features = self.completed(features);
-let data_end = data_offset + self.data_size;
+        let data_end = data_offset + self.data_size;
         let end = header::file_end(data_end, &features);
         if let Err(error) = file.write_all_at(&end, data_end) {
             // Half a section would be taken for damaged records.
-if file.set_len(data_end).is_ok() {
-_ = file.write_all_at(&header::file_start(&self.events, 0, &features), 0);
-}
+            if file.set_len(data_end).is_ok() {
+                _ = file.write_all_at(&header::file_start(&self.events, 0, &features), 0);
+            }
             return Err(error);
         }
         if file.metadata()?.is_file() {
@@ -188,9 +191,9 @@ _ = file.write_all_at(&header::file_start(&self.events, 0, &features), 0);
         header::describe_events(&self.events, &mut features);
         features.remove(features::DIR_FORMAT);
         features.remove(features::COMPRESSED);
-if let Some(compressor) = &self.compressor {
-compressor.describe(&mut features);
-}
+        if let Some(compressor) = &self.compressor {
+            compressor.describe(&mut features);
+        }
         features
     }
 

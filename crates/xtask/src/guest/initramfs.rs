@@ -21,25 +21,30 @@ enum Content {
     CopyOf(PathBuf),
 }
 
+struct Entry {
+    mode: u32,
+    content: Content,
+}
+
 /// Sorted by path, which puts a folder before what it holds.
 #[derive(Default)]
 pub struct Initramfs {
-    files: BTreeMap<PathBuf, (u32, Content)>,
+    files: BTreeMap<PathBuf, Entry>,
 }
 
 impl Initramfs {
     fn insert(&mut self, path: &Path, mode: u32, content: Content) {
         let path = path.strip_prefix("/").unwrap_or(path);
-        for parent in path
-            .ancestors()
-            .skip(1)
-            .filter(|parent| !parent.as_os_str().is_empty())
-        {
-            self.files
-                .entry(parent.into())
-                .or_insert((FOLDER | 0o755, Content::Bytes(Vec::new())));
+        for parent in path.ancestors().skip(1) {
+            if !parent.as_os_str().is_empty() {
+                let folder = Entry {
+                    mode: FOLDER | 0o755,
+                    content: Content::Bytes(Vec::new()),
+                };
+                self.files.entry(parent.into()).or_insert(folder);
+            }
         }
-        self.files.insert(path.into(), (mode, content));
+        self.files.insert(path.into(), Entry { mode, content });
     }
 
     pub fn folder(&mut self, path: &str, mode: u32) {
@@ -50,7 +55,8 @@ impl Initramfs {
         self.insert(path.as_ref(), FILE | mode, Content::Bytes(text.into()));
     }
 
-    /// Copies a file or a whole folder. A link is followed where it is `source` itself, and kept further down.
+    /// Copies a file or a whole folder. A link is followed where it is `source` itself, and kept
+    /// further down.
     pub fn copy(&mut self, source: &Path, path: &Path) -> Result {
         let source = source
             .canonicalize()
@@ -98,9 +104,11 @@ impl Initramfs {
         Ok(())
     }
 
-    /// Copies the modules called `names` with those that they need. A name that is built in needs nothing.
+    /// Copies the modules called `names` with those that they need. A name that is built in needs
+    /// nothing.
     pub fn modules<'a>(&mut self, kernel: &Kernel, names: impl Iterator<Item = &'a str>) -> Result {
-        let (source, folder) = (kernel.modules(), format!("lib/modules/{}", kernel.release));
+        let source = kernel.modules();
+        let folder = format!("lib/modules/{}", kernel.release);
         let table = fs::read_to_string(source.join("modules.dep"))?;
         let built_in = fs::read_to_string(source.join("modules.builtin"))?;
         let rows: BTreeMap<String, &str> =
@@ -128,7 +136,7 @@ impl Initramfs {
 
     pub fn write(&self, archive: &Path) -> Result {
         let mut out = BufWriter::new(File::create(archive)?);
-        for (path, (mode, content)) in &self.files {
+        for (path, Entry { mode, content }) in &self.files {
             let name = path.as_os_str().as_bytes();
             match content {
                 Content::Bytes(bytes) => write_entry(&mut out, name, *mode, 0, bytes)?,
@@ -150,7 +158,8 @@ impl Initramfs {
     }
 }
 
-/// The "newc" format: thirteen hexadecimal fields, then the name and the data, each padded to four bytes.
+/// The "newc" format: thirteen hexadecimal fields, then the name and the data, each padded to four
+/// bytes.
 fn write_entry(out: &mut impl Write, name: &[u8], mode: u32, time: u32, data: &[u8]) -> Result {
     let fields = [
         0,
@@ -192,8 +201,13 @@ fn dynamic_entries(program: &Path, label: &str) -> Result<Vec<String>> {
         .words("--wide --dynamic --segments")
         .arg(program)
         .run()?;
-    let entry = |line: &str| Some(line.split_once(label)?.1.trim_end_matches(']').to_owned());
-    Ok(listing.stdout.lines().filter_map(entry).collect())
+    let mut values = Vec::new();
+    for line in listing.stdout.lines() {
+        if let Some((_, value)) = line.split_once(label) {
+            values.push(value.trim_end_matches(']').to_owned());
+        }
+    }
+    Ok(values)
 }
 
 fn find_library(root: &Path, name: &str) -> Result<PathBuf> {

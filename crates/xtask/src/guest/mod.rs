@@ -1,9 +1,10 @@
 //! Booting a stock kernel under QEMU's software emulation to run a shell script.
 //!
-//! The script runs as root under `sh -e` in `/out`, with busybox and without a network. `/out` and `/root` are
-//! brought back. Besides busybox it has two commands:
+//! The script runs as root under `sh -e` in `/out`, with busybox and without a network. `/out` and
+//! `/root` are brought back. Besides busybox it has two commands:
 //!
-//! - `step NAME COMMAND...` keeps the command's output and status for [`Boot::step`], and never fails itself.
+//! - `step NAME COMMAND...` keeps the command's output and status for [`Boot::step`], and never
+//!   fails itself.
 //! - `as_user COMMAND...` runs the command as `user`, whose home is `/home/user`.
 
 mod initramfs;
@@ -54,14 +55,35 @@ const AS_USER: &str = r#"#!/bin/sh
 exec su user -c 'PATH=/usr/bin:/bin; exec "$0" "$@"' -- "$@"
 "#;
 
-/// Without `no_timer_check`, x86 panics at boot when a busy host delays the first timer interrupts. Page-table
-/// isolation makes the emulator drop its translations at each system call.
+/// Without `no_timer_check`, x86 panics at boot when a busy host delays the first timer interrupts.
+/// Page-table isolation makes the emulator drop its translations at each system call.
 const KERNEL_ARGUMENTS: &str =
     "quiet panic=-1 softlockup_panic=1 no_timer_check nopti cryptomgr.notests init_on_alloc=0";
 
-/// Now and then an emulated CPU still runs the breakpoint with which x86 patched its code, or stops answering the
-/// other one. Such a boot is repeated.
+/// Now and then an emulated CPU still runs the breakpoint with which x86 patched its code, or stops
+/// answering the other one. Such a boot is repeated.
 const EMULATOR_FAULTS: [&str; 2] = [" int3: 0000 ", "BUG: soft lockup"];
+
+/// A boot whose console shows one of [`EMULATOR_FAULTS`].
+#[derive(Debug)]
+struct EmulatorFault {
+    console: String,
+}
+
+impl std::fmt::Display for EmulatorFault {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(
+            f,
+            "the guest's kernel oopsed; its console:\n{}",
+            self.console
+        )
+    }
+}
+
+impl std::error::Error for EmulatorFault {}
+
+/// The exit status of `timeout`.
+const TIMED_OUT: i32 = 124;
 
 const SHARE_HOST: &str =
     "-virtfs local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap";
@@ -187,12 +209,8 @@ impl Guest {
     pub fn boot(&self, script: &str) -> Result<Boot> {
         for _ in 0..2 {
             match self.boot_once(script) {
-                Err(error)
-                    if EMULATOR_FAULTS
-                        .iter()
-                        .any(|sign| error.to_string().contains(sign)) =>
-                {
-                    eprintln!("the emulator erred; booting again")
+                Err(error) if error.is::<EmulatorFault>() => {
+                    eprintln!("the emulator erred; booting again");
                 }
                 result => return result,
             }
@@ -206,39 +224,18 @@ impl Guest {
         self.file_system(&kernel, script)?
             .write(&scratch.path("initramfs"))?;
         File::create(scratch.path("disk"))?.set_len(u64::from(self.megabytes) << 20)?;
-        let Flavour {
-            qemu,
-            console,
-            disk,
-            ..
-        } = self.flavour;
-        let emulation = scratch
-            .command("timeout")
-            .words(&format!(
-                "--foreground {} {qemu} -accel tcg -m {} -smp {}",
-                self.seconds, self.megabytes, self.cpus
-            ))
-            .words("-nodefaults -display none -serial stdio -no-reboot -initrd initramfs")
-            .words(&format!(
-                "-drive file=disk,format=raw,if=none,id=disk,cache=unsafe -device {disk},drive=disk"
-            ))
-            .words(if self.host_files { SHARE_HOST } else { "" })
-            .args([
-                "-append",
-                &format!(
-                    "console={console} {KERNEL_ARGUMENTS} {}",
-                    self.kernel_arguments
-                ),
-            ])
-            .arg("-kernel")
-            .arg(kernel.image()?)
-            .run()?;
+
+        let emulation = self.emulate(&kernel, &scratch)?;
         let console = emulation.stdout.replace('\r', "") + &emulation.stderr;
+        if EMULATOR_FAULTS.iter().any(|sign| console.contains(sign)) {
+            return Err(EmulatorFault { console }.into());
+        }
         ensure!(
-            emulation.status != 124,
+            emulation.status != TIMED_OUT,
             "the guest still ran after {} s; its console:\n{console}",
             self.seconds
         );
+
         Command::new("tar")
             .words("--extract --no-same-owner --file disk")
             .current_dir(scratch.root())
@@ -254,16 +251,37 @@ impl Guest {
             "the guest's script ended with status {}; its console:\n{console}",
             status.trim()
         );
-        ensure!(
-            !EMULATOR_FAULTS.iter().any(|sign| console.contains(sign)),
-            "the guest's kernel oopsed; its console:\n{console}"
-        );
-        let out = scratch.inside("out");
         Ok(Boot {
-            out,
+            out: scratch.inside("out"),
             kernel,
             console,
         })
+    }
+
+    /// Runs QEMU on the files `initramfs` and `disk` of `scratch`.
+    fn emulate(&self, kernel: &Kernel, scratch: &Scratch) -> Result<Ran> {
+        let Flavour {
+            qemu,
+            console,
+            disk,
+            ..
+        } = self.flavour;
+        let mut command = scratch.command("timeout");
+        command
+            .words(&format!("--foreground {} {qemu} -accel tcg", self.seconds))
+            .words(&format!("-m {} -smp {}", self.megabytes, self.cpus))
+            .words("-nodefaults -display none -serial stdio -no-reboot -initrd initramfs")
+            .words("-drive file=disk,format=raw,if=none,id=disk,cache=unsafe")
+            .words(&format!("-device {disk},drive=disk"));
+        if self.host_files {
+            command.words(SHARE_HOST);
+        }
+        let arguments = format!(
+            "console={console} {KERNEL_ARGUMENTS} {}",
+            self.kernel_arguments
+        );
+        command.args(["-append", &arguments]);
+        command.arg("-kernel").arg(kernel.image()?).run()
     }
 
     /// Like [`Guest::boot`], with `/out` and `/root` as `earlier` left them, now all owned by root.
@@ -319,6 +337,16 @@ impl Guest {
         Ok(files)
     }
 
+    /// The root of the system that programs take their libraries from.
+    fn system(&self) -> Result<PathBuf> {
+        let suite = self.flavour.suite;
+        match suite.arch {
+            "amd64" => Ok(PathBuf::from("/")),
+            _ if self.perf => suite.packages(&["linux-perf", "libgcc-s1"], Dependencies::With),
+            _ => suite.packages(&["libgcc-s1"], Dependencies::With),
+        }
+    }
+
     fn add_programs(&self, files: &mut Initramfs) -> Result {
         let suite = self.flavour.suite;
         let busybox = suite.packages(&["busybox-static"], Dependencies::Without)?;
@@ -331,11 +359,6 @@ impl Guest {
             "bin/busybox".as_ref(),
         )?;
 
-        let system = || match suite.arch {
-            "amd64" => Ok(PathBuf::from("/")),
-            _ if self.perf => suite.packages(&["linux-perf", "libgcc-s1"], Dependencies::With),
-            _ => suite.packages(&["libgcc-s1"], Dependencies::With),
-        };
         if self.ferf {
             let ferf = match suite.arch {
                 "amd64" => programs::ferf()?,
@@ -344,17 +367,18 @@ impl Guest {
                     "ferf is not built for {other}: record with perf there, and read here"
                 ),
             };
-            files.program(&ferf, "usr/bin/ferf".as_ref(), &system()?)?;
+            files.program(&ferf, "usr/bin/ferf".as_ref(), &self.system()?)?;
         }
         if self.perf {
             files.program(
-                &system()?.join("usr/bin/perf"),
+                &self.system()?.join("usr/bin/perf"),
                 "usr/bin/perf".as_ref(),
-                &system()?,
+                &self.system()?,
             )?;
         }
         if self.newest_perf {
-            let (root, folder) = (programs::newest_perf_root()?, Path::new("opt/perf"));
+            let root = programs::newest_perf_root()?;
+            let folder = Path::new("opt/perf");
             files.copy(&root.join("usr/bin/perf"), &folder.join("perf"))?;
             files.libraries(&root.join("usr/bin/perf"), folder, &root)?;
             let launcher = programs::launcher("/opt/perf".as_ref(), "/opt/perf/perf".as_ref());
@@ -362,13 +386,14 @@ impl Guest {
         }
         for program in &self.programs {
             let name = program.file_name().context("a program without a name")?;
-            files.program(program, &Path::new("usr/bin").join(name), &system()?)?;
+            files.program(program, &Path::new("usr/bin").join(name), &self.system()?)?;
         }
         Ok(())
     }
 }
 
-/// What a guest left behind. As a [`Scratch`] it is the guest's `/out`, where this machine's programs can go on.
+/// What a guest left behind. As a [`Scratch`] it is the guest's `/out`, where this machine's
+/// programs can go on.
 pub struct Boot {
     out: Scratch,
     pub kernel: Kernel,
@@ -378,16 +403,16 @@ pub struct Boot {
 impl Boot {
     /// What the script's `step NAME ...` ran.
     pub fn step(&self, name: &str) -> Result<Ran> {
-        let part = |part: &str| self.text(&format!("{name}.{part}"));
+        let command = self.text(&format!("{name}.command"))?;
         Ok(Ran {
             command: format!(
                 "`{}` (step {name}, Linux {})",
-                part("command")?.trim(),
+                command.trim(),
                 self.kernel.release
             ),
-            status: part("status")?.trim().parse()?,
-            stdout: part("stdout")?,
-            stderr: part("stderr")?,
+            status: self.text(&format!("{name}.status"))?.trim().parse()?,
+            stdout: self.text(&format!("{name}.stdout"))?,
+            stderr: self.text(&format!("{name}.stderr"))?,
         })
     }
 

@@ -20,12 +20,13 @@ pub struct Arguments {
 impl Arguments {
     pub fn run(self) -> Result {
         let mut cargo = programs::cargo();
-        // With --workspace the dependencies get the features that `cargo test --workspace` built them with.
+        // With --workspace the dependencies get the features that `cargo test --workspace` built
+        // them with.
         cargo.words("test --workspace --features xtask/system --test system --");
-        cargo
-            .args(&self.filter)
-            .args(self.all.then_some("--include-ignored"))
-            .args(&self.rest);
+        cargo.args(&self.filter).args(&self.rest);
+        if self.all {
+            cargo.arg("--include-ignored");
+        }
         // A harness error names its cause, which a backtrace would bury; panics keep theirs.
         cargo.env("RUST_LIB_BACKTRACE", "0");
         // A copy, since a build during the run would replace the program under the tests.

@@ -1,4 +1,5 @@
-//! perf's own shell tests, with ferf linked as `perf`. They come from Debian's package, and stay outside the project.
+//! perf's own shell tests, with ferf linked as `perf`. They come from Debian's package, and stay
+//! outside the project.
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -7,12 +8,12 @@ use xtask::debian::Dependencies;
 use xtask::{Boot, Flavour, Guest, Result, Run, cache, programs};
 
 /// docs/perf.md says why the others do not pass.
-const PASSING: &str =
-    "annotate buildid data_file_offset_diagnostics data_validation diff evlist header inject-callchain
-    jitdump-python kallsyms list perf-report-hierarchy pipe_test record
-    record+probe_libc_inet_pton record+zstd_comp_decomp record_sideband stat+csv_output stat+csv_summary
-    stat+event_uniquifying stat+json_output stat+shadow_stat stat_all_pmu test_dwarf_unwind_multithreaded
-    test_uprobe_from_different_cu top";
+const PASSING: &str = "
+    annotate buildid data_file_offset_diagnostics data_validation diff evlist header
+    inject-callchain jitdump-python kallsyms list perf-report-hierarchy pipe_test record
+    record+probe_libc_inet_pton record+zstd_comp_decomp record_sideband stat+csv_output
+    stat+csv_summary stat+event_uniquifying stat+json_output stat+shadow_stat stat_all_pmu
+    test_dwarf_unwind_multithreaded test_uprobe_from_different_cu top";
 const PASSING_WITH_SOURCE: &str = "probe_vfs_getname record+script_probe_vfs_getname";
 
 /// The scripts want bash, GNU's tools, gcc and Python, so they run on this machine's files.
@@ -26,8 +27,8 @@ mount -t tmpfs tmpfs /host/tmp
 cp /usr/bin/ferf /host/run/bin
 ln -s ferf /host/run/bin/perf
 for name in $NAMES; do
-    step $name chroot /host /usr/bin/env -C /tmp HOME=/run/home PATH=/run/bin:/usr/bin:/usr/sbin PYTHON=$PYTHON \
-        timeout 900 bash /run/suite/$name.sh
+    step $name chroot /host /usr/bin/env -C /tmp HOME=/run/home PYTHON=$PYTHON \
+        PATH=/run/bin:/usr/bin:/usr/sbin timeout 900 bash /run/suite/$name.sh
 done
 "#;
 
@@ -46,13 +47,15 @@ fn check(boot: &Boot, names: &str) -> Result {
     let mut failures = Vec::new();
     for name in names.split_whitespace() {
         let ran = boot.step(name)?;
-        println!(
-            "{name}: {}",
-            ["passed", "failed", "skipped"]
-                .get(ran.status as usize)
-                .unwrap_or(&"failed")
-        );
-        failures.extend((ran.status != 0).then(|| ran.to_string()));
+        let outcome = match ran.status {
+            0 => "passed",
+            2 => "skipped",
+            _ => "failed",
+        };
+        println!("{name}: {outcome}");
+        if ran.status != 0 {
+            failures.push(ran.to_string());
+        }
     }
     assert!(failures.is_empty(), "{}", failures.join("\n"));
     Ok(())
@@ -60,7 +63,8 @@ fn check(boot: &Boot, names: &str) -> Result {
 
 #[test]
 fn the_scripts_pass() -> Result {
-    let (suite, python) = (suite()?, programs::conda(&["python=3.13"])?.join("python3"));
+    let suite = suite()?;
+    let python = programs::conda(&["python=3.13"])?.join("python3");
     let chosen = std::env::var("PERF_SCRIPTS").unwrap_or(PASSING.into());
     let guest = Guest::new(Flavour::X86_64_NEWEST_FULL)
         .ferf()
@@ -77,7 +81,8 @@ fn the_scripts_pass() -> Result {
 
 #[test]
 fn the_scripts_that_probe_a_line_pass() -> Result {
-    let (flavour, suite) = (Flavour::X86_64, suite()?);
+    let flavour = Flavour::X86_64;
+    let suite = suite()?;
     let source = cache::once("namei-6.1", |folder| {
         flavour.suite.download(&["linux-source-6.1"], Dependencies::Without, |package| {
             let line = r#"dpkg-deb --fsys-tarfile "$0" | tar -xO ./usr/src/linux-source-6.1.tar.xz |

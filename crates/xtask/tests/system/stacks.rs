@@ -4,8 +4,9 @@ use anyhow::ensure;
 use xtask::stacks::{self, Stack};
 use xtask::{Flavour, Guest, Ran, Result, Run, Scratch, programs};
 
-/// C and C++ alike. Its time goes to every kind of frame: a signal handler, a callback from the C library, the vDSO,
-/// a PLT stub, a realigned stack and a system call. Each gets as much, whatever it costs on the machine.
+/// C and C++ alike. Its time goes to every kind of frame: a signal handler, a callback from the C
+/// library, the vDSO, a PLT stub, a realigned stack and a system call. Each gets as much, whatever
+/// it costs on the machine.
 const WORKLOAD: &str = r#"
 #include <alloca.h>
 #include <signal.h>
@@ -13,7 +14,8 @@ const WORKLOAD: &str = r#"
 #include <time.h>
 #include <unistd.h>
 #define FUNCTION static __attribute__((noinline, noclone))
-#define AWHILE for (clock_t end = clock() + atoi(words[1]) * (CLOCKS_PER_SEC / 1000) / 60; clock() < end;)
+#define AWHILE \
+    for (clock_t end = clock() + atoi(words[1]) * (CLOCKS_PER_SEC / 1000) / 60; clock() < end;)
 static volatile unsigned long sink;
 static volatile int done;
 static inline __attribute__((always_inline)) void inlined_mix(int i) { sink = sink * 31 + i; }
@@ -21,8 +23,15 @@ FUNCTION void leaf(int n) { for (int i = 0; i < n; i++) inlined_mix(i); }
 FUNCTION void handler(int number) { leaf(200000); done = number; }
 FUNCTION void interrupted(void) { done = 0; ualarm(100, 0); while (!done) sink = 1; }
 FUNCTION int compare(const void *a, const void *b) { leaf(20000); return a < b; }
-FUNCTION void through_library(void) { int items[6] = { 0 }; qsort(items, 6, sizeof *items, compare); sink = items[0]; }
-FUNCTION void in_vdso(void) { struct timespec t; for (int i = 0; i < 5000; i++) clock_gettime(CLOCK_MONOTONIC, &t); }
+FUNCTION void through_library(void) {
+    int items[6] = { 0 };
+    qsort(items, 6, sizeof *items, compare);
+    sink = items[0];
+}
+FUNCTION void in_vdso(void) {
+    struct timespec t;
+    for (int i = 0; i < 5000; i++) clock_gettime(CLOCK_MONOTONIC, &t);
+}
 FUNCTION void through_stub(void) { for (int i = 0; i < 200000; i++) sink = abs(i); }
 FUNCTION void in_kernel(void) { for (int i = 0; i < 1000; i++) sink = getppid(); }
 FUNCTION void realigned(int n) {
@@ -32,7 +41,12 @@ FUNCTION void realigned(int n) {
     leaf(100000 * block[0]);
     sink = more[0];
 }
-FUNCTION void deep(int n) { volatile char room[512]; room[0] = 1; if (n) deep(n - 1); else leaf(50000000); sink = room[0]; }
+FUNCTION void deep(int n) {
+    volatile char room[512];
+    room[0] = 1;
+    if (n) deep(n - 1); else leaf(50000000);
+    sink = room[0];
+}
 int main(int count, char **words) {
     if (count > 2) deep(atoi(words[2]));
     signal(SIGALRM, handler);
@@ -54,7 +68,8 @@ use std::hint::black_box;
 fn inlined_mix(sum: u64, item: u64) -> u64 { black_box(sum.wrapping_mul(31) ^ item) }
 #[inline(never)]
 fn sorted(count: u64) -> Vec<String> {
-    let mut items: Vec<_> = (0..count).map(|item| format!(\"{}\", (0..99).fold(item, inlined_mix))).collect();
+    let mut items: Vec<_> =
+        (0..count).map(|item| format!(\"{}\", (0..99).fold(item, inlined_mix))).collect();
     items.sort();
     items
 }
@@ -63,7 +78,8 @@ fn main() { (0..40).for_each(|_| drop(black_box(sorted(20_000)))) }
 
 const RECORD: &str = "record -o perf.data -e cpu-clock -F 4000 --call-graph dwarf";
 
-/// Without the start and the end of the process, which take many samples under emulation or with a cold page cache.
+/// Without the start and the end of the process, which take many samples under emulation or with a
+/// cold page cache.
 fn during_main(stacks: &[Stack]) -> &[Stack] {
     let ends = stacks
         .iter()
@@ -74,15 +90,13 @@ fn during_main(stacks: &[Stack]) -> &[Stack] {
 
 /// The percentage of stacks that the warnings count as broken.
 fn ended_early(ran: &Ran) -> f64 {
-    let share = |line: &str| {
-        line.split_once("%) ended early")?
-            .0
-            .rsplit_once('(')?
-            .1
-            .parse::<f64>()
-            .ok()
-    };
-    ran.stderr.lines().filter_map(share).sum()
+    ran.stderr.lines().filter_map(share_ended_early).sum()
+}
+
+fn share_ended_early(warning: &str) -> Option<f64> {
+    let (before, _) = warning.split_once("%) ended early")?;
+    let (_, share) = before.rsplit_once('(')?;
+    share.parse().ok()
 }
 
 /// At least 97% reach `main` while it runs.
@@ -140,7 +154,8 @@ fn c_and_cpp_with_each_linker() -> Result {
             );
             scratch.compile_with(compiler, "work", WORKLOAD, &flags)?;
             scratch.ferf(&format!("{RECORD} ./work 300"))?;
-            let (what, script) = (format!("{compiler} {flags}"), scratch.ferf("script")?);
+            let what = format!("{compiler} {flags}");
+            let script = scratch.ferf("script")?;
             let stacks = stacks::parse(&script.stdout);
             ensure_whole(&what, &stacks)?;
             ensure_seen(&what, &stacks, &EVERY_KIND)?;
@@ -203,26 +218,26 @@ fn tables_in_other_places() -> Result {
     Ok(())
 }
 
+/// The address and function of each frame in the workload itself.
+fn own_frames(stack: &Stack) -> Vec<(u64, &str)> {
+    let mut own = Vec::new();
+    for frame in &stack.0 {
+        // perf takes an instruction that a signal interrupted for a return address.
+        if frame.object.ends_with("/work") && frame.function != "interrupted" {
+            own.push((frame.address, &*frame.function));
+        }
+    }
+    own
+}
+
 #[test]
 fn the_same_addresses_as_perf() -> Result {
     let scratch = Scratch::new()?;
     scratch.compile("work", WORKLOAD, "-O2 -g -fno-builtin")?;
     scratch.perf(&format!("{RECORD} ./work 200"))?;
     let line = "script --no-inline -F comm,ip,sym,dso";
-    let (ours, perfs) = (
-        stacks::parse(&scratch.ferf(line)?.stdout),
-        stacks::parse(&scratch.perf(line)?.stdout),
-    );
-    let own = |stack: &Stack| {
-        // perf takes an instruction that a signal interrupted for a return address.
-        let frames = stack
-            .0
-            .iter()
-            .filter(|frame| frame.object.ends_with("/work") && frame.function != "interrupted");
-        frames
-            .map(|frame| (frame.address, frame.function.clone()))
-            .collect::<Vec<_>>()
-    };
+    let ours = stacks::parse(&scratch.ferf(line)?.stdout);
+    let perfs = stacks::parse(&scratch.perf(line)?.stdout);
     let both: Vec<_> = ours
         .iter()
         .zip(&perfs)
@@ -234,8 +249,11 @@ fn the_same_addresses_as_perf() -> Result {
         both.len(),
         ours.len()
     );
-    // While the kernel enters or leaves a signal handler the registers are half set, and no answer is right.
-    let pairs = both.iter().map(|(ours, perfs)| (own(ours), own(perfs)));
+    // While the kernel enters or leaves a signal handler the registers are half set, and no answer
+    // is right.
+    let pairs = both
+        .iter()
+        .map(|(ours, perfs)| (own_frames(ours), own_frames(perfs)));
     let different: Vec<_> = pairs.filter(|(ours, perfs)| ours != perfs).collect();
     ensure!(
         100 * different.len() <= both.len(),
@@ -245,26 +263,30 @@ fn the_same_addresses_as_perf() -> Result {
     Ok(())
 }
 
+fn report_rows(scratch: &Scratch, flags: &str) -> Result<Vec<String>> {
+    let report = scratch.ferf(&format!(
+        "report --stdio -q -n --no-children -s comm,tid,dso,sym {flags}"
+    ))?;
+    let is_row = |line: &&str| line.contains(" [.] ") || line.contains(" [k] ");
+    Ok(report
+        .stdout
+        .lines()
+        .filter(is_row)
+        .map(str::to_owned)
+        .collect())
+}
+
 #[test]
 fn a_flat_report_counts_the_same_without_reading_the_stacks() -> Result {
     let scratch = Scratch::new()?;
     scratch.ferf(
         "record -e cpu-clock --call-graph dwarf -- dd if=/dev/zero of=/dev/null count=300000",
     )?;
-    let rows = |flags: &str| -> Result<Vec<String>> {
-        let report = scratch.ferf(&format!(
-            "report --stdio -q -n --no-children -s comm,tid,dso,sym {flags}"
-        ))?;
-        let is_row = |line: &&str| line.contains(" [.] ") || line.contains(" [k] ");
-        Ok(report
-            .stdout
-            .lines()
-            .filter(is_row)
-            .map(str::to_owned)
-            .collect())
-    };
-    assert!(rows("-g none")?.len() > 3);
-    assert_eq!(rows("-g none")?, rows("-g graph")?);
+    assert!(report_rows(&scratch, "-g none")?.len() > 3);
+    assert_eq!(
+        report_rows(&scratch, "-g none")?,
+        report_rows(&scratch, "-g graph")?
+    );
     Ok(())
 }
 
@@ -318,16 +340,18 @@ fn stacks_that_end_early_say_why() -> Result {
     Ok(())
 }
 
-/// Records a build for each of `flags` with the guest's perf, and reads that here. The workload's own functions must
-/// never end a stack; `lacking` names a part of the system that has no unwind table, and the chains that do without it.
+/// Records a build for each of `flags` with the guest's perf, and reads that here. The workload's
+/// own functions must never end a stack; `lacking` names a part of the system that has no unwind
+/// table, and the chains that do without it.
 fn in_guest(
     flavour: Flavour,
     compiler: &str,
     builds: &[&str],
     lacking: Option<(&str, &[&[&str]])>,
 ) -> Result {
-    let (scratch, mut guest, mut script) =
-        (Scratch::new()?, Guest::new(flavour).perf(), String::new());
+    let scratch = Scratch::new()?;
+    let mut guest = Guest::new(flavour).perf();
+    let mut script = String::new();
     for (index, flags) in builds.iter().enumerate() {
         let name = format!("work{index}");
         guest = guest.file(
@@ -335,7 +359,8 @@ fn in_guest(
             format!("/usr/bin/{name}"),
         );
         script += &format!(
-            "perf --buildid-dir /out/cache record -e cpu-clock -F 400 --call-graph dwarf -o {name}.data {name} 1500\n"
+            "perf --buildid-dir /out/cache record -e cpu-clock -F 400 --call-graph dwarf \
+             -o {name}.data {name} 1500\n"
         );
     }
     let boot = guest.boot(&script)?;
@@ -441,10 +466,8 @@ fn riscv64() -> Result {
 #[test]
 #[ignore = "builds cargo flamegraph and inferno"]
 fn cargo_flamegraph_and_inferno() -> Result {
-    let (flamegraph, inferno) = (
-        programs::cargo_install("flamegraph", "--debug")?,
-        programs::cargo_install("inferno", "--debug")?,
-    );
+    let flamegraph = programs::cargo_install("flamegraph", "--debug")?;
+    let inferno = programs::cargo_install("inferno", "--debug")?;
     let scratch = Scratch::new()?;
     std::fs::create_dir(scratch.path("src"))?;
     scratch.write("src/main.rs", RUST_WORKLOAD)?;
@@ -475,12 +498,6 @@ fn cargo_flamegraph_and_inferno() -> Result {
         .arg("script.txt")
         .ok()?;
     ensure!(folded.stderr.is_empty(), "{}", folded.stderr);
-    let weight = |line: &str| {
-        line.rsplit(' ')
-            .next()
-            .and_then(|weight| weight.parse::<u64>().ok())
-            .unwrap_or(0)
-    };
     let in_main: u64 = folded
         .stdout
         .lines()
@@ -489,4 +506,10 @@ fn cargo_flamegraph_and_inferno() -> Result {
         .sum();
     ensure!(100 * in_main >= 97 * folded.stdout.lines().map(weight).sum::<u64>() && in_main > 0);
     Ok(())
+}
+
+/// Of a line of folded stacks.
+fn weight(line: &str) -> u64 {
+    let (_, weight) = line.rsplit_once(' ').unwrap();
+    weight.parse().unwrap()
 }
