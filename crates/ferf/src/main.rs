@@ -6,7 +6,6 @@ mod config;
 mod console;
 mod debuginfod;
 mod exit;
-mod feed;
 mod flags;
 mod open;
 mod output;

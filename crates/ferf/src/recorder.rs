@@ -1,6 +1,7 @@
 //! What the commands that open events share: the `record` crate's notices, errors and endings.
 
 use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
 
 use base::Diagnostic;
 use record::{Ending, Notice};
@@ -22,21 +23,25 @@ pub fn show(command: &str, notice: Notice) {
         Notice::Diagnostic(diagnostic) => console::tell(&diagnostic),
         Notice::Status(line) => console::line(&line),
         Notice::Progress(line) => {
-            // Scripts look for perf's lines, where ferf is linked as perf.
-            let program = std::env::args_os()
-                .next()
-                .map(std::path::PathBuf::from)
-                .unwrap_or_default();
-            console::line(&format!(
-                "[ {} {command}: {line} ]",
-                if program.ends_with("perf") {
-                    "perf"
-                } else {
-                    "ferf"
-                }
-            ));
+            console::line(&format!("[ {} {command}: {line} ]", program_name()));
         }
     }
+}
+
+/// Scripts look for perf's lines, where ferf is linked as perf.
+fn program_name() -> &'static str {
+    let program = std::env::args_os().next().unwrap_or_default();
+    if Path::new(&program).ends_with("perf") {
+        "perf"
+    } else {
+        "ferf"
+    }
+}
+
+/// Pids or tids, as `-p` and `-t` take them.
+pub fn id_list(ids: &[i32]) -> String {
+    let ids: Vec<String> = ids.iter().map(i32::to_string).collect();
+    ids.join(",")
 }
 
 /// In the layout of `perf record -vv`.
@@ -57,18 +62,18 @@ pub fn workload_outcome(ending: Ending, quiet: bool) -> Outcome {
             "the command was ended by {status}"
         )));
     }
-    Outcome::Status(
-        status
-            .code()
-            .or(status.signal().map(|signal| 128 + signal))
-            .unwrap_or(1) as u8,
-    )
+    let code = match status.signal() {
+        Some(signal) => 128 + signal,
+        None => status.code().unwrap_or(1),
+    };
+    Outcome::Status(code as u8)
 }
 
-/// Like perf, ferf dies of the signal that stopped it once its work is done; callers take that for a clean end.
+/// Like perf, ferf dies of the signal that stopped it once its work is done; callers take that for
+/// a clean end.
 pub fn conclude(ending: Ending, quiet: bool) -> Outcome {
-    ending.signal.map_or_else(
-        || workload_outcome(ending, quiet),
-        |signal| sys::die_by(signal),
-    )
+    match ending.signal {
+        Some(signal) => sys::die_by(signal),
+        None => workload_outcome(ending, quiet),
+    }
 }

@@ -15,14 +15,16 @@ const IMPORTS: &[(&str, &[&str])] = &[
     ("objfile", &["base"]),
     ("symbols", &["objfile"]),
     ("sys", &["base"]),
-    ("record", &["sys", "perfdata", "symbols", "tracefmt"]),
+    ("counts", &["perfdata"]),
+    ("record", &["sys", "counts", "symbols", "tracefmt"]),
     ("profile", &["perfdata", "symbols", "tracefmt"]),
     ("analysis", &["profile"]),
     ("annotate", &["symbols"]),
     ("probe", &["symbols", "sys"]),
-    ("views", &["analysis", "annotate"]),
+    ("views", &["counts", "analysis", "annotate"]),
     ("browser", &["views", "sys"]),
-    ("ferf", &["record", "probe", "browser"]),
+    ("live", &["record", "views"]),
+    ("ferf", &["live", "probe", "browser"]),
 ];
 
 /// These may import anything, and the others may import them only for their tests.

@@ -20,24 +20,14 @@ pub struct Control {
 impl Control {
     /// `fd:COMMANDS[,ACKS]` or `fifo:COMMANDS[,ACKS]`.
     pub fn open(spec: &str) -> Result<Control> {
-        let malformed = || {
-            Error::Usage(format!(
-                "`--control {spec}` is neither fd:CTL[,ACK] nor fifo:CTL[,ACK]"
-            ))
-        };
-        let (kind, names) = spec.split_once(':').ok_or_else(malformed)?;
-        let open = |name: &str| match kind {
-            "fd" => sys::process::inherited_file(name.parse().map_err(|_| malformed())?)
-                .context(|| format!("cannot use descriptor {name} for --control")),
-            "fifo" => open_fifo(name).context(|| format!("cannot use {name} for --control")),
-            _ => Err(malformed()),
-        };
+        let (kind, names) = spec.split_once(':').ok_or_else(|| malformed(spec))?;
         let (commands, acknowledgements) = names.split_once(',').unwrap_or((names, ""));
-        let acknowledgements = (!acknowledgements.is_empty())
-            .then(|| open(acknowledgements))
-            .transpose()?;
+        let acknowledgements = match acknowledgements {
+            "" => None,
+            name => Some(open_channel(kind, name, spec)?),
+        };
         Ok(Control {
-            commands: Some(open(commands)?),
+            commands: Some(open_channel(kind, commands, spec)?),
             acknowledgements,
         })
     }
@@ -48,12 +38,11 @@ impl Control {
 
     /// Call it when the descriptor is readable. As in perf, the last command needs no newline.
     pub(crate) fn read_commands(&mut self) -> Vec<String> {
+        let Some(file) = &mut self.commands else {
+            return Vec::new();
+        };
         let mut bytes = vec![0; 1 << 16];
-        let len = self
-            .commands
-            .as_mut()
-            .and_then(|file| file.read(&mut bytes).ok())
-            .unwrap_or(0);
+        let len = file.read(&mut bytes).unwrap_or(0);
         if len == 0 {
             self.commands = None;
         }
@@ -66,17 +55,35 @@ impl Control {
     }
 
     pub(crate) fn acknowledge(&mut self) {
-        if self
-            .acknowledgements
-            .as_mut()
-            .is_some_and(|file| file.write_all(ACKNOWLEDGEMENT).is_err())
-        {
+        let Some(file) = &mut self.acknowledgements else {
+            return;
+        };
+        if file.write_all(ACKNOWLEDGEMENT).is_err() {
             self.acknowledgements = None;
         }
     }
 }
 
-/// For both directions, so that opening does not wait for the other side, and that side may come and go.
+fn malformed(spec: &str) -> Error {
+    Error::Usage(format!(
+        "`--control {spec}` is neither fd:CTL[,ACK] nor fifo:CTL[,ACK]"
+    ))
+}
+
+fn open_channel(kind: &str, name: &str, spec: &str) -> Result<File> {
+    match kind {
+        "fd" => {
+            let fd = name.parse().map_err(|_| malformed(spec))?;
+            sys::process::inherited_file(fd)
+                .context(|| format!("cannot use descriptor {name} for --control"))
+        }
+        "fifo" => open_fifo(name).context(|| format!("cannot use {name} for --control")),
+        _ => Err(malformed(spec)),
+    }
+}
+
+/// Opens it for both directions, so that opening does not wait for the other side, and that side
+/// may come and go.
 fn open_fifo(path: &str) -> std::io::Result<File> {
     if !std::fs::metadata(path)?.file_type().is_fifo() {
         return Err(std::io::Error::other("not a FIFO; make one with mkfifo"));

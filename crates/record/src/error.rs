@@ -1,4 +1,5 @@
-//! Why events could not be recorded or counted. Each message holds its cause and, where there is one, the remedy.
+//! Why events could not be recorded or counted. Each message holds its cause and, where there is
+//! one, the remedy.
 
 use std::io;
 
@@ -46,5 +47,8 @@ pub(crate) fn suggestion<S: AsRef<str>>(
     candidates: impl IntoIterator<Item = S>,
 ) -> Option<String> {
     let near = base::text::near_matches(typed, candidates, 3);
-    (!near.is_empty()).then(|| format!("did you mean `{}`?", near.join("` or `")))
+    if near.is_empty() {
+        return None;
+    }
+    Some(format!("did you mean `{}`?", near.join("` or `")))
 }

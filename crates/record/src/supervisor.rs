@@ -3,7 +3,6 @@
 use std::collections::VecDeque;
 use std::ffi::OsString;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::str::FromStr;
 use std::time::{Duration, Instant};
 
 use base::Diagnostic;
@@ -11,6 +10,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use sys::workload::{Ended, Workload};
 use sys::{Signal, Signals};
 
+use crate::delay::{Delay, Switch};
 use crate::error::IoContext;
 use crate::open::OpenEvent;
 use crate::{Control, Result, Target};
@@ -18,49 +18,12 @@ use crate::{Control, Result, Target};
 /// What `record` and `stat` are asked to watch, and when.
 #[derive(Default)]
 pub struct Plan {
-    /// Empty for none. Where the target is not the workload, the command only sets how long the measurement lasts.
+    /// Empty for none. Where the target is not the workload, the command only sets how long the
+    /// measurement lasts.
     pub command: Vec<OsString>,
     pub target: Target,
     pub delay: Delay,
     pub control: Option<Control>,
-}
-
-/// The times after the start at which events are switched on and off, in turn. `None`: they are on from the start.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Delay(Option<Vec<Duration>>);
-
-impl Delay {
-    pub(crate) fn starts_enabled(&self) -> bool {
-        self.0.is_none()
-    }
-}
-
-impl FromStr for Delay {
-    type Err = String;
-
-    fn from_str(text: &str) -> std::result::Result<Delay, String> {
-        match text.parse::<i64>() {
-            Ok(0) => return Ok(Delay(None)),
-            Ok(..0) => return Ok(Delay(Some(Vec::new()))),
-            Ok(ms) => return Ok(Delay(Some(vec![Duration::from_millis(ms as u64)]))),
-            Err(_) => {}
-        }
-        let time = |ms: &str| ms.trim().parse().ok().map(Duration::from_millis);
-        let range = |range: &str| {
-            range
-                .split_once('-')
-                .and_then(|(on, off)| Some([time(on)?, time(off)?]))
-        };
-        let times = text
-            .split(',')
-            .map(range)
-            .collect::<Option<Vec<_>>>()
-            .map(|ranges| ranges.concat());
-        let times = times.filter(|times| times.is_sorted_by(|a, b| a < b));
-        times
-            .map(|times| Delay(Some(times)))
-            .ok_or("give milliseconds, -1, or rising ranges such as 10-20,30-40".into())
-    }
 }
 
 /// What a running measurement has to say.
@@ -82,12 +45,14 @@ pub struct Ending {
     pub workload: Option<Ended>,
 }
 
+/// Runs the workload and watches all that can pause or end a measurement. Its user calls `release`
+/// once the events are open, then `wait` and `attend` in turn, and `finish`.
 pub(crate) struct Supervisor<'a> {
     plan: &'a mut Plan,
     workload: Option<Workload>,
     signals: Signals,
     started: Instant,
-    switches: VecDeque<(Duration, bool)>,
+    switches: VecDeque<Switch>,
     control_is_ready: bool,
     ending: Option<Ending>,
     /// SIGUSR2 came, and nobody has acted on it.
@@ -95,40 +60,27 @@ pub(crate) struct Supervisor<'a> {
 }
 
 impl<'a> Supervisor<'a> {
-    /// Makes the workload's process, which waits for `release`. `also` are further signals to catch.
+    /// Makes the workload's process, which waits for `release`. `also` are further signals to
+    /// catch.
     pub fn new(
         plan: &'a mut Plan,
         stdout_is_taken: bool,
         also: &[Signal],
     ) -> Result<Supervisor<'a>> {
-        let workload =
-            (!plan.command.is_empty()).then(|| Workload::prepare(&plan.command, stdout_is_taken));
-        let workload = workload
-            .transpose()
-            .context(|| "cannot make a process for the command".into())?;
-        let signals = Signals::catch(
-            &[
-                &[Signal::INT, Signal::TERM, Signal::HUP, Signal::CHILD],
-                also,
-            ]
-            .concat(),
-        );
-        let signals = signals.context(|| "cannot catch signals".into())?;
-        let switches = plan
-            .delay
-            .0
-            .iter()
-            .flatten()
-            .copied()
-            .zip([true, false].into_iter().cycle())
-            .collect();
-        let started = Instant::now();
+        let mut workload = None;
+        if !plan.command.is_empty() {
+            let prepared = Workload::prepare(&plan.command, stdout_is_taken);
+            workload = Some(prepared.context(|| "cannot make a process for the command".into())?);
+        }
+
+        let mut caught = vec![Signal::INT, Signal::TERM, Signal::HUP, Signal::CHILD];
+        caught.extend(also);
         Ok(Supervisor {
+            signals: Signals::catch(&caught).context(|| "cannot catch signals".into())?,
+            switches: plan.delay.switches().collect(),
             plan,
             workload,
-            signals,
-            started,
-            switches,
+            started: Instant::now(),
             control_is_ready: false,
             ending: None,
             wants_new_file: false,
@@ -149,55 +101,51 @@ impl<'a> Supervisor<'a> {
             tell(Notice::Status("Events disabled".into()));
         }
         self.started = Instant::now();
-        let released = self.workload.as_mut().map_or(Ok(()), Workload::release);
-        released.context(|| format!("cannot run {}", self.plan.command[0].display()))
+        if let Some(workload) = &mut self.workload {
+            let released = workload.release();
+            released.context(|| format!("cannot run {}", self.plan.command[0].display()))?;
+        }
+        Ok(())
     }
 
-    /// How long `--delay` keeps the events off at the start.
+    /// How long `--delay` kept the events off at the start.
     pub fn time_before_enabled(&self) -> Duration {
-        let first = self.plan.delay.0.iter().flatten().next().copied();
-        first
-            .filter(|&delay| delay <= self.started.elapsed())
-            .unwrap_or_default()
+        match self.plan.delay.switches().next() {
+            Some(first) if first.time <= self.started.elapsed() => first.time,
+            _ => Duration::ZERO,
+        }
     }
 
-    /// Sleeps for at most `most`, until there is something to attend to or one of `others` is readable.
-    /// Returns what `poll` says of each of the others.
-    pub fn wait(&mut self, others: &[BorrowedFd], most: Duration) -> Vec<PollFlags> {
-        let until_switch = self.switches.front().map_or(most, |(time, _)| {
-            time.saturating_sub(self.started.elapsed())
-        });
-        let control = self.plan.control.as_ref().and_then(Control::fd);
-        let all: Vec<BorrowedFd> = others
-            .iter()
-            .copied()
-            .chain([self.signals.as_fd()])
-            .chain(control)
-            .collect();
-        let mut states = wait_for(&all, most.min(until_switch));
-        self.control_is_ready = states
-            .get(others.len() + 1)
-            .is_some_and(|state| !state.is_empty());
+    /// Sleeps for at most `most`, until there is something to attend to or one of `others` is
+    /// readable. Returns what `poll` says of each of the others.
+    pub fn wait(&mut self, others: &[BorrowedFd], mut most: Duration) -> Vec<PollFlags> {
+        if let Some(next) = self.switches.front() {
+            most = most.min(next.time.saturating_sub(self.started.elapsed()));
+        }
+        let mut fds = others.to_vec();
+        fds.push(self.signals.as_fd());
+        fds.extend(self.plan.control.as_ref().and_then(Control::fd));
+
+        let mut states = wait_for(&fds, most);
+        let control_state = states.get(others.len() + 1);
+        self.control_is_ready = control_state.is_some_and(|state| !state.is_empty());
         states.truncate(others.len());
         states
     }
 
     /// Acts on signals, commands and due switches. Returns whether the measurement goes on.
     pub fn attend(&mut self, events: &[OpenEvent], tell: &mut dyn FnMut(Notice)) -> Result<bool> {
-        while let Some(&(_, enabled)) = self
-            .switches
-            .front()
-            .filter(|(time, _)| *time <= self.started.elapsed())
+        while let Some(&next) = self.switches.front()
+            && next.time <= self.started.elapsed()
         {
             self.switches.pop_front();
-            switch(events, enabled, None, tell)?;
+            switch_all(events, next.enables, tell)?;
         }
-        if let Some(control) = self
-            .plan
-            .control
-            .as_mut()
-            .filter(|_| std::mem::take(&mut self.control_is_ready))
+
+        if self.control_is_ready
+            && let Some(control) = &mut self.plan.control
         {
+            self.control_is_ready = false;
             for command in control.read_commands() {
                 if !obey(&command, events, tell)? {
                     self.ending.get_or_insert_default();
@@ -205,6 +153,7 @@ impl<'a> Supervisor<'a> {
                 control.acknowledge();
             }
         }
+
         for signal in self.signals.take() {
             match signal {
                 Signal::USR2 => self.wants_new_file = true,
@@ -224,10 +173,10 @@ impl<'a> Supervisor<'a> {
     pub fn finish(&mut self) -> Ending {
         if let Some(workload) = &mut self.workload {
             workload.signal(Signal::TERM);
-            let is_impatient = |signal| matches!(signal, Signal::INT | Signal::TERM);
             while workload.try_wait().is_none() {
                 wait_for(&[self.signals.as_fd()], Duration::from_secs(1));
-                if self.signals.take().any(is_impatient) {
+                let mut signals = self.signals.take();
+                if signals.any(|signal| matches!(signal, Signal::INT | Signal::TERM)) {
                     break;
                 }
             }
@@ -248,14 +197,15 @@ pub(crate) fn wait_for(fds: &[BorrowedFd], most: Duration) -> Vec<PollFlags> {
 
 /// Returns whether the measurement goes on.
 fn obey(command: &str, events: &[OpenEvent], tell: &mut dyn FnMut(Notice)) -> Result<bool> {
-    let (verb, name) = command
-        .split_once(' ')
-        .map_or((command, None), |(verb, name)| (verb, Some(name.trim())));
+    let (verb, name) = command.split_once(' ').unwrap_or((command, ""));
     match verb {
-        "enable" | "disable" => switch(events, verb == "enable", name, tell)?,
-        "evlist" => events
-            .iter()
-            .for_each(|open| tell(Notice::Status(open.event.name.clone()))),
+        "enable" | "disable" if name.is_empty() => switch_all(events, verb == "enable", tell)?,
+        "enable" | "disable" => switch_named(events, name.trim(), verb == "enable", tell)?,
+        "evlist" => {
+            for open in events {
+                tell(Notice::Status(open.event.name.clone()));
+            }
+        }
         "ping" => {}
         "stop" => return Ok(false),
         _ => tell(Notice::Diagnostic(
@@ -266,47 +216,34 @@ fn obey(command: &str, events: &[OpenEvent], tell: &mut dyn FnMut(Notice)) -> Re
     Ok(true)
 }
 
-fn switch(
+fn switch_all(events: &[OpenEvent], enabled: bool, tell: &mut dyn FnMut(Notice)) -> Result<()> {
+    // Maps and tasks are tracked throughout, or later samples would have no names.
+    for open in events.iter().filter(|open| !open.event.attr.is_dummy()) {
+        open.set_enabled(enabled)?;
+    }
+    tell(Notice::Status(format!("Events {}", state(enabled))));
+    Ok(())
+}
+
+fn switch_named(
     events: &[OpenEvent],
+    name: &str,
     enabled: bool,
-    name: Option<&str>,
     tell: &mut dyn FnMut(Notice),
 ) -> Result<()> {
-    // Maps and tasks are tracked throughout, or later samples would have no names.
-    let is_meant = |open: &&OpenEvent| {
-        name.map_or(!open.event.attr.is_dummy(), |name| open.event.name == name)
-    };
-    events
-        .iter()
-        .filter(is_meant)
-        .try_for_each(|open| open.set_enabled(enabled))?;
-    let state = if enabled { "enabled" } else { "disabled" };
-    tell(match name {
-        None => Notice::Status(format!("Events {state}")),
-        Some(name) if events.iter().any(|open| is_meant(&open)) => {
-            Notice::Status(format!("Event {name} {state}"))
-        }
-        Some(name) => {
-            Notice::Diagnostic(Diagnostic::warning(format!("no event is called `{name}`")))
-        }
+    let mut is_known = false;
+    for open in events.iter().filter(|open| open.event.name == name) {
+        open.set_enabled(enabled)?;
+        is_known = true;
+    }
+    tell(if is_known {
+        Notice::Status(format!("Event {name} {}", state(enabled)))
+    } else {
+        Notice::Diagnostic(Diagnostic::warning(format!("no event is called `{name}`")))
     });
     Ok(())
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn delays() {
-        let times = |text: &str| {
-            text.parse::<Delay>()
-                .map(|delay| Some(delay.0?.iter().map(Duration::as_millis).collect()))
-        };
-        assert_eq!(times("0"), Ok(None));
-        assert_eq!(times("-1"), Ok(Some(vec![])));
-        assert_eq!(times("25"), Ok(Some(vec![25])));
-        assert_eq!(times("0-20,30-40"), Ok(Some(vec![0, 20, 30, 40])));
-        assert!(times("20-10").is_err() && times("1-5,3-9").is_err() && times("soon").is_err());
-    }
+fn state(enabled: bool) -> &'static str {
+    if enabled { "enabled" } else { "disabled" }
 }

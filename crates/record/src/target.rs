@@ -110,6 +110,14 @@ impl Tasks {
 }
 
 impl Scope {
+    /// `None` for all.
+    pub fn processes(&self) -> Option<Vec<i32>> {
+        let threads = self.threads.as_ref()?;
+        let mut pids: Vec<i32> = threads.iter().map(|thread| thread.pid).collect();
+        pids.dedup();
+        Some(pids)
+    }
+
     /// Every thread of the machine, each on its own.
     pub fn all_threads() -> Scope {
         let threads = procfs::processes()

@@ -52,7 +52,8 @@ struct Info {
 const _: () = assert!(size_of::<Info>() == 192);
 
 /// # Safety
-/// `attr` must be laid out as `command` expects, and the addresses in it must be of writable memory of the stated size.
+/// `attr` must be laid out as `command` expects, and the addresses in it must be of writable memory
+/// of the stated size.
 unsafe fn bpf<T>(command: libc::c_int, attr: &mut T) -> io::Result<libc::c_int> {
     // SAFETY: the size is that of `attr`; the caller answers for its content.
     match unsafe {
@@ -70,18 +71,19 @@ unsafe fn bpf<T>(command: libc::c_int, attr: &mut T) -> io::Result<libc::c_int> 
 
 /// None for a process without `CAP_SYS_ADMIN`.
 pub fn program_ids() -> impl Iterator<Item = u32> {
-    let after = |id: &u32| {
-        let mut attr = [*id, 0, 0];
-        // SAFETY: the command takes an id, room for the next, and flags.
-        unsafe { bpf(PROG_GET_NEXT_ID, &mut attr) }
-            .ok()
-            .map(|_| attr[1])
-    };
-    std::iter::successors(after(&0), after)
+    std::iter::successors(next_id(0), |&id| next_id(id))
+}
+
+fn next_id(after: u32) -> Option<u32> {
+    let mut attr = [after, 0, 0];
+    // SAFETY: the command takes an id, room for the next, and flags.
+    unsafe { bpf(PROG_GET_NEXT_ID, &mut attr) }.ok()?;
+    Some(attr[1])
 }
 
 pub fn program(id: u32) -> io::Result<Program> {
-    // SAFETY: the command takes an id, an unused word and flags, and returns a descriptor that nothing else owns.
+    // SAFETY: the command takes an id, an unused word and flags, and returns a descriptor that
+    // nothing else owns.
     let fd = unsafe { OwnedFd::from_raw_fd(bpf(PROG_GET_FD_BY_ID, &mut [id, 0, 0])?) };
     let mut sizes = Info::default();
     // SAFETY: all lengths are zero, so the kernel only reports the real ones.
@@ -129,18 +131,17 @@ pub fn program(id: u32) -> io::Result<Program> {
 /// The addresses in `info` must be of writable arrays of the lengths that it states.
 unsafe fn fill(program: &OwnedFd, info: &mut Info) -> io::Result<()> {
     #[repr(C, align(8))]
-    struct Attr(u32, u32, u64);
-    let address = std::ptr::from_mut(info).expose_provenance() as u64;
-    // SAFETY: the command takes a descriptor, and the size and address of the structure to fill.
-    unsafe {
-        bpf(
-            OBJ_GET_INFO_BY_FD,
-            &mut Attr(
-                program.as_raw_fd() as u32,
-                size_of::<Info>() as u32,
-                address,
-            ),
-        )
+    struct Attr {
+        fd: u32,
+        size: u32,
+        address: u64,
     }
-    .map(drop)
+    let mut attr = Attr {
+        fd: program.as_raw_fd() as u32,
+        size: size_of::<Info>() as u32,
+        address: std::ptr::from_mut(info).expose_provenance() as u64,
+    };
+    // SAFETY: the command takes a descriptor, and the size and address of the structure to fill.
+    unsafe { bpf(OBJ_GET_INFO_BY_FD, &mut attr) }?;
+    Ok(())
 }

@@ -1,6 +1,7 @@
 //! Sets of CPUs, in the kernel's list syntax.
 
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::str::FromStr;
 
 /// Far above any kernel's `NR_CPUS`; it keeps a typing mistake from filling the memory.
@@ -29,12 +30,10 @@ impl CpuSet {
 
 impl FromIterator<u32> for CpuSet {
     fn from_iter<I: IntoIterator<Item = u32>>(cpus: I) -> CpuSet {
-        CpuSet(
-            cpus.into_iter()
-                .collect::<std::collections::BTreeSet<u32>>()
-                .into_iter()
-                .collect(),
-        )
+        let mut cpus = Vec::from_iter(cpus);
+        cpus.sort_unstable();
+        cpus.dedup();
+        CpuSet(cpus)
     }
 }
 
@@ -42,16 +41,21 @@ impl FromStr for CpuSet {
     type Err = String;
 
     fn from_str(text: &str) -> Result<CpuSet, String> {
-        let range = |part: &str| {
-            let (first, last) = part.split_once('-').unwrap_or((part, part));
-            let (first, last): (u32, u32) = (first.trim().parse().ok()?, last.trim().parse().ok()?);
-            (first <= last && last < LIMIT).then_some(first..=last)
-        };
-        let ranges: Option<Vec<_>> = text.split(',').map(range).collect();
+        let ranges: Option<Vec<_>> = text.split(',').map(parse_range).collect();
         let ranges =
             ranges.ok_or_else(|| format!("`{text}` is not a list of CPUs such as 0,2-3"))?;
         Ok(ranges.into_iter().flatten().collect())
     }
+}
+
+fn parse_range(text: &str) -> Option<RangeInclusive<u32>> {
+    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    let first = first.trim().parse().ok()?;
+    let last = last.trim().parse().ok()?;
+    if first > last || last >= LIMIT {
+        return None;
+    }
+    Some(first..=last)
 }
 
 impl fmt::Display for CpuSet {

@@ -1,4 +1,7 @@
 //! System calls, ring buffers, procfs, sysfs and tracefs. It knows no policy.
+//!
+//! Nearly all of ferf's `unsafe` code is here, behind safe functions. `record`, `live` and `probe`
+//! call it to learn about the machine that ferf runs on; code that reads a recording never does.
 
 pub mod bpf;
 mod cpu_set;

@@ -30,7 +30,8 @@ pub enum Subject<'a> {
 pub struct EventFd(OwnedFd);
 
 impl EventFd {
-    /// `attr` is a `struct perf_event_attr` in native byte order. Without a CPU, the event follows its thread.
+    /// `attr` is a `struct perf_event_attr` in native byte order. Without a CPU, the event follows
+    /// its thread.
     pub fn open(
         attr: &[u8],
         subject: Subject,
@@ -94,8 +95,8 @@ impl EventFd {
         Ok(id)
     }
 
-    /// The words that the attribute's `read_format` asks for; `most` is an upper bound on their number.
-    /// There are none for a pinned event that lost its counter.
+    /// The words that the attribute's `read_format` asks for; `most` is an upper bound on their
+    /// number. There are none for a pinned event that lost its counter.
     pub fn read(&self, most: usize) -> io::Result<Vec<u64>> {
         let mut bytes = vec![0; most * 8];
         let len = rustix::io::retry_on_intr(|| rustix::io::read(&self.0, &mut bytes[..]))?;

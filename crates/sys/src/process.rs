@@ -1,7 +1,7 @@
 //! This process's privileges, limits and clocks.
 #![allow(unsafe_code)]
 
-use std::ffi::CString;
+use std::ffi::{CStr, CString};
 use std::fs::File;
 use std::io;
 use std::os::fd::{FromRawFd, RawFd};
@@ -88,24 +88,35 @@ pub fn user_id(name: &str) -> Option<u32> {
     (!found.is_null()).then_some(entry.pw_uid)
 }
 
-/// The time and the resolution of a POSIX clock.
-pub fn read_clock(clock: i32) -> io::Result<(Duration, Duration)> {
+pub struct ClockReading {
+    pub now: Duration,
+    pub resolution: Duration,
+}
+
+/// Reads a POSIX clock.
+pub fn read_clock(clock: i32) -> io::Result<ClockReading> {
     // SAFETY: all zeros is a valid `timespec`, and each call writes one.
     unsafe {
-        let (mut now, mut resolution): (libc::timespec, libc::timespec) = std::mem::zeroed();
+        let mut now: libc::timespec = std::mem::zeroed();
+        let mut resolution: libc::timespec = std::mem::zeroed();
         if libc::clock_gettime(clock, &mut now) != 0
             || libc::clock_getres(clock, &mut resolution) != 0
         {
             return Err(io::Error::last_os_error());
         }
-        let duration =
-            |time: libc::timespec| Duration::new(time.tv_sec as u64, time.tv_nsec as u32);
-        Ok((duration(now), duration(resolution)))
+        Ok(ClockReading {
+            now: duration_of(now),
+            resolution: duration_of(resolution),
+        })
     }
 }
 
+fn duration_of(time: libc::timespec) -> Duration {
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
 /// A time since 1970 in the local zone, laid out by `strftime`.
-pub fn format_local_time(since_epoch: Duration, format: &std::ffi::CStr) -> String {
+pub fn format_local_time(since_epoch: Duration, format: &CStr) -> String {
     let mut text = [0u8; 128];
     // SAFETY: all zeros is a valid `tm`, and the buffer is as long as the call is told.
     let len = unsafe {
@@ -121,21 +132,26 @@ pub fn format_local_time(since_epoch: Duration, format: &std::ffi::CStr) -> Stri
     String::from_utf8_lossy(&text[..len]).into_owned()
 }
 
-/// How the user's locale writes numbers: the thousands separator, which may be empty, and the decimal point.
-pub fn number_punctuation() -> (String, String) {
+/// How the user's locale writes numbers.
+pub struct NumberPunctuation {
+    /// Empty where digits are not grouped.
+    pub thousands: String,
+    pub point: String,
+}
+
+/// `None` for a locale that is not installed.
+pub fn number_punctuation() -> Option<NumberPunctuation> {
     // SAFETY: the locale is private to this call, and its strings are copied before it is freed.
     unsafe {
         let locale = libc::newlocale(libc::LC_NUMERIC_MASK, c"".as_ptr(), std::ptr::null_mut());
         if locale.is_null() {
-            return (String::new(), ".".to_owned());
+            return None;
         }
-        let item = |item| {
-            std::ffi::CStr::from_ptr(libc::nl_langinfo_l(item, locale))
-                .to_string_lossy()
-                .into_owned()
-        };
-        let punctuation = (item(libc::THOUSEP), item(libc::RADIXCHAR));
+        let thousands = CStr::from_ptr(libc::nl_langinfo_l(libc::THOUSEP, locale));
+        let thousands = thousands.to_string_lossy().into_owned();
+        let point = CStr::from_ptr(libc::nl_langinfo_l(libc::RADIXCHAR, locale));
+        let point = point.to_string_lossy().into_owned();
         libc::freelocale(locale);
-        punctuation
+        Some(NumberPunctuation { thousands, point })
     }
 }

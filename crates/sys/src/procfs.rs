@@ -1,8 +1,10 @@
-//! What procfs says about tasks, modules and the kernel's settings. A task that has gone gives `None` or nothing.
+//! What procfs says about tasks, modules and the kernel's settings. A task that has gone gives
+//! `None` or nothing.
 
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::str::FromStr;
 
 use bstr::{BString, ByteSlice};
 
@@ -87,27 +89,30 @@ pub fn is_running(tid: i32) -> bool {
 
 /// The value of the first line of the form `key: value`.
 fn field<'a>(text: &'a [u8], key: &str) -> Option<&'a [u8]> {
-    let value = |line: &'a [u8]| {
+    let value = text.lines().find_map(|line| {
         line.strip_prefix(key.as_bytes())?
             .trim_ascii_start()
             .strip_prefix(b":")
-    };
-    text.lines()
-        .find_map(value)
-        .map(|value| value.strip_prefix(b"\t").unwrap_or(value.trim_ascii()))
+    })?;
+    Some(value.strip_prefix(b"\t").unwrap_or(value.trim_ascii()))
+}
+
+/// The numbers on the line of `key`.
+fn numbers<T: FromStr>(text: &[u8], key: &str) -> impl Iterator<Item = T> {
+    let words = field(text, key)
+        .unwrap_or_default()
+        .fields_with(char::is_whitespace);
+    words.filter_map(|word| word.to_str().ok()?.parse().ok())
 }
 
 fn parse_status(text: &[u8]) -> Option<TaskStatus> {
-    let words = |key| Some(field(text, key)?.to_str().ok()?.split_whitespace());
-    let pid = words("Tgid")?.next()?.parse().ok()?;
+    let pid = numbers(text, "Tgid").next()?;
     Some(TaskStatus {
         name: field(text, "Name")?.into(),
         pid,
-        parent: words("PPid")?.next()?.parse().ok()?,
-        uid: words("Uid")?.nth(1)?.parse().ok()?,
-        inner_pid: words("NStgid")
-            .and_then(|mut pids| pids.next_back()?.parse().ok())
-            .unwrap_or(pid),
+        parent: numbers(text, "PPid").next()?,
+        uid: numbers(text, "Uid").nth(1)?,
+        inner_pid: numbers(text, "NStgid").last().unwrap_or(pid),
     })
 }
 
@@ -126,17 +131,18 @@ pub fn mappings(pid: i32) -> io::Result<Vec<Mapping>> {
 
 fn parse_mapping(line: &[u8]) -> Option<Mapping> {
     let mut fields = line.splitn(6, |&byte| byte == b' ');
-    let mut word = || fields.next()?.to_str().ok();
-    let hex = |text| u64::from_str_radix(text, 16).ok();
-    let ((start, end), access, offset) = (word()?.split_once('-')?, word()?, word()?);
-    let ((major, minor), inode) = (word()?.split_once(':')?, word()?);
+    let (start, end) = fields.next()?.split_once_str("-")?;
+    let access = fields.next()?;
+    let offset = fields.next()?;
+    let (major, minor) = fields.next()?.split_once_str(":")?;
+    let inode = fields.next()?.to_str().ok()?;
     Some(Mapping {
         start: hex(start)?,
         end: hex(end)?,
-        readable: access.contains('r'),
-        writable: access.contains('w'),
-        executable: access.contains('x'),
-        shared: access.contains('s'),
+        readable: access.contains(&b'r'),
+        writable: access.contains(&b'w'),
+        executable: access.contains(&b'x'),
+        shared: access.contains(&b's'),
         offset: hex(offset)?,
         major: hex(major)? as u32,
         minor: hex(minor)? as u32,
@@ -145,22 +151,29 @@ fn parse_mapping(line: &[u8]) -> Option<Mapping> {
     })
 }
 
+fn hex(digits: &[u8]) -> Option<u64> {
+    u64::from_str_radix(digits.to_str().ok()?, 16).ok()
+}
+
 /// None on a kernel without module support.
 pub fn modules() -> Option<Vec<Module>> {
     Some(parse_modules(&fs::read("/proc/modules").ok()?))
 }
 
 pub fn parse_modules(text: &[u8]) -> Vec<Module> {
-    let module = |line: &[u8]| {
-        let words: Vec<&str> = line.to_str().ok()?.split_whitespace().collect();
-        let address = u64::from_str_radix(words.get(5)?.strip_prefix("0x")?, 16).ok()?;
-        Some(Module {
-            name: words[0].to_owned(),
-            address,
-            size: words[1].parse().ok()?,
-        })
+    text.lines().filter_map(parse_module).collect()
+}
+
+fn parse_module(line: &[u8]) -> Option<Module> {
+    let words: Vec<&str> = line.to_str().ok()?.split_whitespace().collect();
+    let [name, size, _, _, _, address, ..] = words[..] else {
+        return None;
     };
-    text.lines().filter_map(module).collect()
+    Some(Module {
+        name: name.to_owned(),
+        address: hex(address.strip_prefix("0x")?.as_bytes())?,
+        size: size.parse().ok()?,
+    })
 }
 
 /// The address and the name on each line of a `/proc/kallsyms`.
@@ -196,20 +209,39 @@ pub fn cgroup_mount() -> Option<PathBuf> {
 
 /// A version 1 hierarchy that has the controller takes it away from version 2.
 fn parse_cgroup_mount(mounts: &str) -> Option<PathBuf> {
-    let mounts: Vec<Vec<&str>> = mounts
-        .lines()
-        .map(|line| line.split(' ').collect())
-        .collect();
-    let of_kind = |kind: &'static str| {
-        mounts
-            .iter()
-            .filter(move |fields| fields.len() > 3 && fields[2] == kind)
-    };
-    let version_1 =
-        of_kind("cgroup").find(|fields| fields[3].split(',').any(|option| option == "perf_event"));
-    version_1
-        .or_else(|| of_kind("cgroup2").next())
-        .map(|fields| fields[1].replace("\\040", " ").into())
+    let mounts = parse_mounts(mounts);
+    let version_1 = mounts.iter().find(|mount| {
+        mount.kind == "cgroup"
+            && mount
+                .options
+                .split(',')
+                .any(|option| option == "perf_event")
+    });
+    let version_2 = mounts.iter().find(|mount| mount.kind == "cgroup2");
+    Some(version_1.or(version_2)?.place.clone())
+}
+
+/// One line of `/proc/mounts`.
+pub(crate) struct Mount<'a> {
+    pub place: PathBuf,
+    pub kind: &'a str,
+    options: &'a str,
+}
+
+pub(crate) fn parse_mounts(text: &str) -> Vec<Mount<'_>> {
+    let mut mounts = Vec::new();
+    for line in text.lines() {
+        let fields: Vec<&str> = line.split(' ').collect();
+        if let [_, place, kind, options, ..] = fields[..] {
+            let place = place.replace("\\040", " ").into();
+            mounts.push(Mount {
+                place,
+                kind,
+                options,
+            });
+        }
+    }
+    mounts
 }
 
 #[cfg(test)]

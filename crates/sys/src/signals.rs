@@ -9,20 +9,21 @@ use rustix::event::{EventfdFlags, eventfd};
 pub use rustix::process::Signal;
 
 static PENDING: AtomicU64 = AtomicU64::new(0);
-static BELL: AtomicI32 = AtomicI32::new(-1);
+static WAKER: AtomicI32 = AtomicI32::new(-1);
 
-/// Catches signals for as long as it lives, and is readable when one has come. A process has one at a time.
+/// Catches signals for as long as it lives, and is readable when one has come. A process has one at
+/// a time.
 pub struct Signals {
-    bell: OwnedFd,
+    waker: OwnedFd,
     previous: Vec<(libc::c_int, libc::sigaction)>,
 }
 
 extern "C" fn on_signal(number: libc::c_int) {
     PENDING.fetch_or(1 << number, SeqCst);
-    // SAFETY: `write` is async-signal-safe, and errno is put back for the code that was interrupted.
+    // SAFETY: `write` is async-signal-safe, and errno is put back for the interrupted code.
     unsafe {
         let errno = *libc::__errno_location();
-        libc::write(BELL.load(SeqCst), 1u64.to_ne_bytes().as_ptr().cast(), 8);
+        libc::write(WAKER.load(SeqCst), 1u64.to_ne_bytes().as_ptr().cast(), 8);
         *libc::__errno_location() = errno;
     }
 }
@@ -30,16 +31,17 @@ extern "C" fn on_signal(number: libc::c_int) {
 impl Signals {
     pub fn catch(signals: &[Signal]) -> io::Result<Signals> {
         let mut caught = Signals {
-            bell: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
+            waker: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
             previous: vec![],
         };
         PENDING.store(0, SeqCst);
-        BELL.store(caught.bell.as_raw_fd(), SeqCst);
+        WAKER.store(caught.waker.as_raw_fd(), SeqCst);
         for &signal in signals {
-            // SAFETY: all zeros is a valid `sigaction`, and the handler has the signature that these flags imply.
+            // SAFETY: all zeros is a valid `sigaction`, and the handler has the signature that
+            // these flags imply.
             unsafe {
-                let (mut action, mut previous): (libc::sigaction, libc::sigaction) =
-                    std::mem::zeroed();
+                let mut action: libc::sigaction = std::mem::zeroed();
+                let mut previous: libc::sigaction = std::mem::zeroed();
                 action.sa_sigaction = on_signal as *const () as libc::sighandler_t;
                 action.sa_flags = libc::SA_RESTART | libc::SA_NOCLDSTOP;
                 if libc::sigaction(signal.as_raw(), &action, &mut previous) != 0 {
@@ -57,7 +59,7 @@ impl Signals {
 
     /// The signals that came since the last call.
     pub fn take(&self) -> impl Iterator<Item = Signal> + use<> {
-        _ = rustix::io::read(&self.bell, &mut [0; 8]);
+        _ = rustix::io::read(&self.waker, &mut [0; 8]);
         let pending = PENDING.swap(0, SeqCst);
         (1..64)
             .filter(move |number| pending & 1 << number != 0)
@@ -67,7 +69,7 @@ impl Signals {
 
 impl AsFd for Signals {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.bell.as_fd()
+        self.waker.as_fd()
     }
 }
 
@@ -77,14 +79,16 @@ impl Drop for Signals {
             // SAFETY: the action is the one that the kernel reported for this signal.
             unsafe { libc::sigaction(*number, action, std::ptr::null_mut()) };
         }
-        BELL.store(-1, SeqCst);
+        WAKER.store(-1, SeqCst);
     }
 }
 
-/// Makes a write past the limit on file size fail, as one to a full disk does, instead of ending the process.
+/// Makes a write past the limit on file size fail, as one to a full disk does, instead of ending
+/// the process.
 pub fn survive_file_size_limit() {
     extern "C" fn do_nothing(_: libc::c_int) {}
-    // SAFETY: the handler has the signature that `signal` expects. Unlike ignoring, it does not pass to a command.
+    // SAFETY: the handler has the signature that `signal` expects. Unlike ignoring, it does not
+    // pass to a command.
     unsafe {
         if libc::signal(libc::SIGXFSZ, do_nothing as *const () as libc::sighandler_t)
             == libc::SIG_IGN
@@ -94,7 +98,8 @@ pub fn survive_file_size_limit() {
     }
 }
 
-/// Ends this process the way `signal` does, which is how a shell learns that a program was interrupted.
+/// Ends this process the way `signal` does, which is how a shell learns that a program was
+/// interrupted.
 pub fn die_by(signal: Signal) -> ! {
     // SAFETY: the default action is valid for every signal.
     unsafe {

@@ -42,6 +42,12 @@ pub struct CpuPlace {
     pub core: u32,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct CpuCache {
+    pub level: u32,
+    pub id: u32,
+}
+
 impl Sysfs {
     /// This machine's, or the tree that `SYSFS_PATH` names, as in perf.
     pub fn local() -> Sysfs {
@@ -55,22 +61,9 @@ impl Sysfs {
     /// Sorted by name.
     pub fn pmus(&self) -> Vec<Pmu> {
         let devices = self.root.join("bus/event_source/devices");
-        let describe = |name: String| {
-            let folder = devices.join(&name);
-            let kind = value(&folder.join("type"))?;
-            let (core_cpus, uncore_cpus) =
-                (value(&folder.join("cpus")), value(&folder.join("cpumask")));
-            Some(Pmu {
-                name,
-                kind,
-                core_cpus,
-                uncore_cpus,
-                folder,
-            })
-        };
         names_in(&devices)
             .into_iter()
-            .filter_map(describe)
+            .filter_map(|name| Pmu::read(devices.join(&name), name))
             .collect()
     }
 
@@ -93,40 +86,27 @@ impl Sysfs {
     /// A level that the machine does not have is 0.
     pub fn cpu_place(&self, cpu: u32) -> CpuPlace {
         let folder = self.cpu_folder(cpu);
-        let id = |name| value(&folder.join("topology").join(name)).unwrap_or(0);
+        let topology = folder.join("topology");
         let node = names_in(&folder)
             .iter()
             .find_map(|name| name.strip_prefix("node")?.parse().ok())
             .unwrap_or(0);
         CpuPlace {
             node,
-            socket: id("physical_package_id"),
-            die: id("die_id"),
-            cluster: id("cluster_id"),
-            core: id("core_id"),
+            socket: value(&topology.join("physical_package_id")).unwrap_or(0),
+            die: value(&topology.join("die_id")).unwrap_or(0),
+            cluster: value(&topology.join("cluster_id")).unwrap_or(0),
+            core: value(&topology.join("core_id")).unwrap_or(0),
         }
     }
 
-    /// The level and the id of a CPU's cache of this level, or of its last one.
-    pub fn cache_of(&self, cpu: u32, level: Option<u32>) -> Option<(u32, u32)> {
+    /// A CPU's cache of this level, or its last one.
+    pub fn cache_of(&self, cpu: u32, level: Option<u32>) -> Option<CpuCache> {
         let caches = self.cpu_folder(cpu).join("cache");
-        let describe = |name: String| {
-            let folder = caches.join(name);
-            // Where firmware gives no id, the first CPU that shares the cache stands for it.
-            let first_cpu = || {
-                value::<String>(&folder.join("shared_cpu_list"))?
-                    .split([',', '-'])
-                    .next()?
-                    .parse()
-                    .ok()
-            };
-            Some((
-                value(&folder.join("level"))?,
-                value(&folder.join("id")).or_else(first_cpu)?,
-            ))
-        };
-        let all = names_in(&caches).into_iter().filter_map(describe);
-        all.filter(|(found, _)| level.is_none_or(|level| level == *found))
+        names_in(&caches)
+            .into_iter()
+            .filter_map(|name| CpuCache::read(&caches.join(name)))
+            .filter(|cache| level.is_none_or(|level| level == cache.level))
             .max()
     }
 
@@ -161,7 +141,31 @@ impl Sysfs {
     }
 }
 
+impl CpuCache {
+    fn read(folder: &Path) -> Option<CpuCache> {
+        // Where firmware gives no id, the first CPU that shares the cache stands for it.
+        let id = match value(&folder.join("id")) {
+            Some(id) => id,
+            None => value::<CpuSet>(&folder.join("shared_cpu_list"))?
+                .iter()
+                .next()?,
+        };
+        let level = value(&folder.join("level"))?;
+        Some(CpuCache { level, id })
+    }
+}
+
 impl Pmu {
+    fn read(folder: PathBuf, name: String) -> Option<Pmu> {
+        Some(Pmu {
+            name,
+            kind: value(&folder.join("type"))?,
+            core_cpus: value(&folder.join("cpus")),
+            uncore_cpus: value(&folder.join("cpumask")),
+            folder,
+        })
+    }
+
     pub fn is_core(&self) -> bool {
         self.name == "cpu" || self.core_cpus.is_some()
     }
@@ -176,15 +180,10 @@ impl Pmu {
     }
 
     pub fn alias_names(&self) -> Vec<String> {
-        let describes_another = |name: &String| {
-            [".unit", ".scale", ".per-pkg", ".snapshot"]
-                .iter()
-                .any(|suffix| name.ends_with(suffix))
-        };
-        names_in(&self.folder.join("events"))
-            .into_iter()
-            .filter(|name| !describes_another(name))
-            .collect()
+        const PROPERTIES: [&str; 4] = [".unit", ".scale", ".per-pkg", ".snapshot"];
+        let mut names = names_in(&self.folder.join("events"));
+        names.retain(|name| !PROPERTIES.iter().any(|suffix| name.ends_with(suffix)));
+        names
     }
 
     /// Case does not matter.
@@ -193,11 +192,11 @@ impl Pmu {
             .alias_names()
             .into_iter()
             .find(|known| known.eq_ignore_ascii_case(name))?;
-        let file = |suffix| self.folder.join(format!("events/{name}{suffix}"));
+        let events = self.folder.join("events");
         Some(Alias {
-            terms: value(&file(""))?,
-            unit: value(&file(".unit")),
-            scale: value(&file(".scale")),
+            terms: value(&events.join(&name))?,
+            unit: value(&events.join(format!("{name}.unit"))),
+            scale: value(&events.join(format!("{name}.scale"))),
         })
     }
 }
@@ -237,6 +236,13 @@ mod tests {
                 .unwrap();
         }
         let found = [None, Some(1), Some(3)].map(|level| Sysfs::at(root.path()).cache_of(5, level));
-        assert_eq!(found, [Some((2, 4)), Some((1, 5)), None]);
+        assert_eq!(
+            found,
+            [
+                Some(CpuCache { level: 2, id: 4 }),
+                Some(CpuCache { level: 1, id: 5 }),
+                None
+            ]
+        );
     }
 }

@@ -22,7 +22,10 @@ pub enum Error {
     #[error("cannot use {path}: {cause}")]
     Io { path: PathBuf, cause: io::Error },
     /// `explanation` is the kernel's own, from `error_log`.
-    #[error("the kernel refused `{command}`: {}", explanation.clone().unwrap_or_else(|| cause.to_string()))]
+    #[error(
+        "the kernel refused `{command}`: {}",
+        explanation.clone().unwrap_or_else(|| cause.to_string())
+    )]
     Refused {
         command: String,
         cause: io::Error,
@@ -39,8 +42,12 @@ impl Error {
         }
     }
 
-    fn is_not_found(&self) -> bool {
-        matches!(self, Error::Io { cause, .. } if cause.kind() == io::ErrorKind::NotFound)
+    /// For the list of one kind of probes, which a kernel without them lacks.
+    fn of_probes(kind: ProbeKind, path: PathBuf, cause: io::Error) -> Error {
+        if cause.kind() == io::ErrorKind::NotFound {
+            return Error::Unsupported(kind.config_option());
+        }
+        Error::io(path, cause)
     }
 }
 
@@ -64,19 +71,17 @@ pub enum ProbeKind {
 
 impl ProbeKind {
     fn file(self) -> &'static str {
-        if self == ProbeKind::Kernel {
-            "kprobe_events"
-        } else {
-            "uprobe_events"
+        match self {
+            ProbeKind::Kernel => "kprobe_events",
+            ProbeKind::User => "uprobe_events",
         }
     }
 
-    fn unsupported(self) -> Error {
-        Error::Unsupported(if self == ProbeKind::Kernel {
-            "CONFIG_KPROBE_EVENTS"
-        } else {
-            "CONFIG_UPROBE_EVENTS"
-        })
+    fn config_option(self) -> &'static str {
+        match self {
+            ProbeKind::Kernel => "CONFIG_KPROBE_EVENTS",
+            ProbeKind::User => "CONFIG_UPROBE_EVENTS",
+        }
     }
 }
 
@@ -120,17 +125,17 @@ impl Tracefs {
 
     /// The events whose subsystem and name match these patterns, sorted.
     pub fn events(&self, system: &str, name: &str) -> Result<Vec<EventName>, Error> {
-        let (root, mut events) = (self.root.join("events"), Vec::new());
+        let root = self.root.join("events");
+        let mut events = Vec::new();
         for system in folders_in(&root, system)? {
             let folder = root.join(&system);
-            // Most events of `ftrace` have no id, and cannot be recorded.
-            let can_record =
-                |name: &String| system != "ftrace" || folder.join(name).join("id").exists();
-            let names = folders_in(&folder, name)?.into_iter().filter(can_record);
-            events.extend(names.map(|name| EventName {
-                system: system.clone(),
-                name,
-            }));
+            for name in folders_in(&folder, name)? {
+                // Most events of `ftrace` have no id, and cannot be recorded.
+                if system != "ftrace" || folder.join(&name).join("id").exists() {
+                    let system = system.clone();
+                    events.push(EventName { system, name });
+                }
+            }
         }
         events.sort();
         Ok(events)
@@ -143,26 +148,16 @@ impl Tracefs {
 
     /// The installed probes, one definition a line.
     pub fn probes(&self, kind: ProbeKind) -> Result<Vec<u8>, Error> {
-        self.read(kind.file()).map_err(|error| {
-            if error.is_not_found() {
-                kind.unsupported()
-            } else {
-                error
-            }
-        })
+        let path = self.root.join(kind.file());
+        fs::read(&path).map_err(|cause| Error::of_probes(kind, path, cause))
     }
 
     /// Adds a probe, or removes one with `-:GROUP/EVENT`.
     pub fn change_probes(&self, kind: ProbeKind, command: &str) -> Result<(), Error> {
         let path = self.root.join(kind.file());
         // Truncating this file would remove every probe.
-        let mut file =
-            File::options().append(true).open(&path).map_err(|cause| {
-                match Error::io(path, cause) {
-                    error if error.is_not_found() => kind.unsupported(),
-                    error => error,
-                }
-            })?;
+        let file = File::options().append(true).open(&path);
+        let mut file = file.map_err(|cause| Error::of_probes(kind, path, cause))?;
         file.write_all(format!("{command}\n").as_bytes())
             .map_err(|cause| {
                 let log = self.read("error_log").unwrap_or_default();
@@ -175,12 +170,17 @@ impl Tracefs {
     }
 }
 
-/// The log's last entry, if it is about `command`: a message, the command, and a line with a caret.
+/// The log's last entry, if it is about `command`: a message, the command, and a line with a
+/// caret.
 fn explanation(log: &[u8], command: &str) -> Option<String> {
     let log = String::from_utf8_lossy(log);
     let [message, logged, _] = *log.lines().collect::<Vec<_>>().last_chunk()?;
-    (logged.split_once("Command: ")?.1.trim() == command)
-        .then_some(message.split_once("error: ")?.1.into())
+    let (_, logged) = logged.split_once("Command: ")?;
+    if logged.trim() != command {
+        return None;
+    }
+    let (_, message) = message.split_once("error: ")?;
+    Some(message.into())
 }
 
 fn folders_in(folder: &Path, pattern: &str) -> Result<Vec<String>, Error> {
@@ -196,13 +196,10 @@ fn folders_in(folder: &Path, pattern: &str) -> Result<Vec<String>, Error> {
 
 fn mount_points() -> Vec<PathBuf> {
     let mounts = fs::read("/proc/mounts").unwrap_or_default();
-    let place = |line: &str| match line.split(' ').collect::<Vec<_>>()[..] {
-        [_, place, "tracefs", ..] => Some(place.replace("\\040", " ").into()),
-        _ => None,
-    };
-    String::from_utf8_lossy(&mounts)
-        .lines()
-        .filter_map(place)
+    crate::procfs::parse_mounts(&String::from_utf8_lossy(&mounts))
+        .into_iter()
+        .filter(|mount| mount.kind == "tracefs")
+        .map(|mount| mount.place)
         .collect()
 }
 
@@ -247,7 +244,8 @@ mod tests {
 
     #[test]
     fn only_the_log_entry_for_this_command_explains_it() {
-        let log = b"[ 1.5] trace_kprobe: error: Invalid register name\n  Command: p f %zz\n             ^\n";
+        let log = b"[ 1.5] trace_kprobe: error: Invalid register name\n  \
+                    Command: p f %zz\n             ^\n";
         assert_eq!(
             explanation(log, "p f %zz").as_deref(),
             Some("Invalid register name")

@@ -30,7 +30,8 @@ pub struct Workload {
 }
 
 impl Workload {
-    /// `stdout_to_stderr` keeps the command's output out of a recording that goes to standard output.
+    /// `stdout_to_stderr` keeps the command's output out of a recording that goes to standard
+    /// output.
     pub fn prepare(command: &[OsString], stdout_to_stderr: bool) -> io::Result<Workload> {
         let words = command
             .iter()
@@ -45,10 +46,12 @@ impl Workload {
             .chain([std::ptr::null()])
             .collect();
         let (gate, childs_end) = UnixStream::pair()?;
-        // SAFETY: the child calls only async-signal-safe functions, on memory prepared above, and never returns.
+        // SAFETY: the child calls only async-signal-safe functions, on memory prepared above, and
+        // never returns.
         match unsafe { libc::fork() } {
             -1 => Err(io::Error::last_os_error()),
-            // SAFETY: this is the child, and `argv` holds at least one C string and ends with a null pointer.
+            // SAFETY: this is the child, and `argv` holds at least one C string and ends with a
+            // null pointer.
             0 => unsafe {
                 wait_and_exec(
                     gate.as_raw_fd(),
@@ -94,31 +97,33 @@ impl Workload {
 
     pub fn signal(&self, signal: Signal) {
         if self.ended.is_none() {
-            // SAFETY: the call takes no pointers. The pid is still the child's, which has not been reaped.
+            // SAFETY: the call takes no pointers. The pid is still the child's, which has not been
+            // reaped.
             unsafe { libc::kill(self.pid, signal.as_raw()) };
         }
     }
 
     fn reap(&mut self, options: libc::c_int) -> Option<Ended> {
-        if self.ended.is_none() {
-            let mut status = 0;
-            // SAFETY: all zeros is a valid `rusage`.
-            let mut usage: libc::rusage = unsafe { std::mem::zeroed() };
-            // SAFETY: both pointers are to live values of the right types.
-            if unsafe { libc::wait4(self.pid, &mut status, options, &mut usage) } == self.pid {
-                let duration = |time: libc::timeval| {
-                    Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000)
-                };
-                let (user_time, system_time) = (duration(usage.ru_utime), duration(usage.ru_stime));
-                self.ended = Some(Ended {
-                    status: ExitStatus::from_raw(status),
-                    user_time,
-                    system_time,
-                });
-            }
+        if self.ended.is_some() {
+            return self.ended;
+        }
+        let mut status = 0;
+        // SAFETY: all zeros is a valid `rusage`.
+        let mut usage: libc::rusage = unsafe { std::mem::zeroed() };
+        // SAFETY: both pointers are to live values of the right types.
+        if unsafe { libc::wait4(self.pid, &mut status, options, &mut usage) } == self.pid {
+            self.ended = Some(Ended {
+                status: ExitStatus::from_raw(status),
+                user_time: duration_of(usage.ru_utime),
+                system_time: duration_of(usage.ru_stime),
+            });
         }
         self.ended
     }
+}
+
+fn duration_of(time: libc::timeval) -> Duration {
+    Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000)
 }
 
 impl Drop for Workload {
@@ -139,7 +144,8 @@ unsafe fn wait_and_exec(
     argv: &[*const libc::c_char],
     stdout_to_stderr: bool,
 ) -> ! {
-    // SAFETY: none of these calls allocates or locks, and each buffer is as long as its call is told.
+    // SAFETY: none of these calls allocates or locks, and each buffer is as long as its call is
+    // told.
     unsafe {
         libc::close(parents_end);
         // Rust ignores SIGPIPE, and a command would inherit that.

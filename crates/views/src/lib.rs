@@ -23,4 +23,5 @@ pub mod report;
 mod sample_text;
 pub mod script;
 pub mod task_tree;
+pub mod stat;
 pub mod trace_text;

@@ -16,7 +16,7 @@ pub struct Args {
     /// hw, sw, cache, pmu, tracepoint, a part of a name, or a pattern such as 'sched:*'
     #[arg(value_name = "WHICH")]
     patterns: Vec<String>,
-    /// Show what each PMU's event stands for
+    /// Show the encoding of each PMU event
     #[arg(long)]
     details: bool,
     /// Print only the names, on one line
@@ -59,8 +59,22 @@ fn label(family: Family) -> &'static str {
     }
 }
 
-/// The families that a word selects, and the pattern that their events must match.
-fn selection(word: &str) -> Result<(&'static [Family], String), UsageError> {
+/// What one word of the command line selects.
+struct Selection {
+    families: &'static [Family],
+    /// In lower case.
+    pattern: String,
+}
+
+impl Selection {
+    fn matches(&self, event: &Listed) -> bool {
+        let mut names = event.spellings.iter().map(|name| name.to_lowercase());
+        names.any(|name| glob::matches(self.pattern.as_bytes(), name.as_bytes()))
+    }
+}
+
+fn selection(word: &str) -> Result<Selection, UsageError> {
+    let mut pattern = "*".to_owned();
     let families: &[Family] = match word {
         "hw" | "hardware" => &[Family::Hardware],
         "sw" | "software" => &[Family::Software, Family::Tool],
@@ -77,10 +91,16 @@ fn selection(word: &str) -> Result<(&'static [Family], String), UsageError> {
                 "ferf does not support `list sdt`: add markers with `ferf probe -x FILE`".into(),
             ));
         }
-        _ if word.contains(':') => return Ok((&[Family::Tracepoint], word.to_lowercase())),
-        _ => return Ok((&Family::ALL, format!("*{}*", word.to_lowercase()))),
+        _ if word.contains(':') => {
+            pattern = word.to_lowercase();
+            &[Family::Tracepoint]
+        }
+        _ => {
+            pattern = format!("*{}*", word.to_lowercase());
+            &Family::ALL
+        }
     };
-    Ok((families, "*".into()))
+    Ok(Selection { families, pattern })
 }
 
 fn json(event: &Listed, family: Family) -> serde_json::Value {
@@ -102,50 +122,67 @@ impl Args {
         Ok(Outcome::Complete)
     }
 
+    fn is_for_people(&self) -> bool {
+        !self.raw_dump && !self.json
+    }
+
     fn write(&self, out: &mut dyn Write) -> anyhow::Result<()> {
-        let (catalog, is_for_people, mut objects) =
-            (Catalog::local(), !self.raw_dump && !self.json, Vec::new());
-        if is_for_people && self.output == Path::new("-") && io::stdout().is_terminal() {
+        if self.is_for_people() && self.output == Path::new("-") && io::stdout().is_terminal() {
             writeln!(out, "\nList of pre-defined events (to be used in -e):\n")?;
         }
-        let everything = [String::new()];
-        for word in if self.patterns.is_empty() {
-            &everything
-        } else {
-            &self.patterns[..]
-        } {
-            let (families, pattern) = selection(word)?;
-            let matches =
-                |name: &String| glob::matches(pattern.as_bytes(), name.to_lowercase().as_bytes());
-            let mut is_answered = false;
-            for &family in families {
-                if family == Family::Tracepoint && word.is_empty() && is_for_people {
-                    RAW_FORMS
-                        .iter()
-                        .try_for_each(|(form, label)| writeln!(out, "  {form:<50} [{label}]"))?;
-                }
-                let events = catalog.list(family).inspect_err(console::tell);
-                is_answered |= events.is_err() && families.len() == 1;
-                for event in events
-                    .iter()
-                    .flatten()
-                    .filter(|event| event.spellings.iter().any(matches))
-                {
-                    match self.json {
-                        true => objects.push(json(event, family)),
-                        false => self.print(out, event, family)?,
-                    }
-                    is_answered = true;
-                }
-            }
-            if !is_answered {
-                console::tell(&Diagnostic::note(format!(
-                    "this machine has no event for `{word}`"
-                )));
-            }
+
+        let catalog = Catalog::local();
+        let mut objects = Vec::new();
+        if self.patterns.is_empty() {
+            self.list(out, &catalog, "", &mut objects)?;
+        }
+        for word in &self.patterns {
+            self.list(out, &catalog, word, &mut objects)?;
         }
         if self.json {
             writeln!(out, "{:#}", serde_json::Value::Array(objects))?;
+        }
+        Ok(())
+    }
+
+    /// Prints the events that `word` selects, or with `--json` adds them to `objects`.
+    fn list(
+        &self,
+        out: &mut dyn Write,
+        catalog: &Catalog,
+        word: &str,
+        objects: &mut Vec<serde_json::Value>,
+    ) -> anyhow::Result<()> {
+        let selection = selection(word)?;
+        let mut is_answered = false;
+        for &family in selection.families {
+            if family == Family::Tracepoint && word.is_empty() && self.is_for_people() {
+                for (form, label) in RAW_FORMS {
+                    writeln!(out, "  {form:<50} [{label}]")?;
+                }
+            }
+            let events = match catalog.list(family) {
+                Ok(events) => events,
+                Err(reason) => {
+                    console::tell(&reason);
+                    is_answered |= selection.families.len() == 1;
+                    continue;
+                }
+            };
+            for event in events.iter().filter(|event| selection.matches(event)) {
+                if self.json {
+                    objects.push(json(event, family));
+                } else {
+                    self.print(out, event, family)?;
+                }
+                is_answered = true;
+            }
+        }
+
+        if !is_answered {
+            console::tell(&Diagnostic::note(format!(
+                "this machine has no event for `{word}`"
+            )));
         }
         Ok(())
     }
@@ -160,10 +197,11 @@ impl Args {
             event.spellings.join(" OR "),
             label(family)
         )?;
-        event
-            .encoding
-            .iter()
-            .filter(|_| self.details)
-            .try_for_each(|encoding| writeln!(out, "        {encoding}"))
+        if self.details
+            && let Some(encoding) = &event.encoding
+        {
+            writeln!(out, "        {encoding}")?;
+        }
+        Ok(())
     }
 }

@@ -21,7 +21,7 @@ pub struct Args {
     /// Print the report as text
     #[arg(long)]
     stdio: bool,
-    /// Write a page instead of the report, with call chains
+    /// Write an HTML page instead of the report; implies -g
     #[arg(long, value_name = "FILE", conflicts_with = "stdio")]
     html: Option<PathBuf>,
     #[command(flatten)]
@@ -37,55 +37,54 @@ enum Viewer {
 
 impl Args {
     pub fn run(mut self) -> anyhow::Result<Outcome> {
-        self.record.sampling.call_chains |= self.html.is_some();
-        let (output, target) = (&self.record.output, &self.record.target);
+        self.check_usage()?;
+        if let Some(page) = &self.html {
+            crate::output::check_path(page)?;
+            self.record.sampling.call_chains = true;
+        }
+        if self.demo {
+            return self.demonstrate();
+        }
+
+        let Some(summary) = self.record.record()? else {
+            return Ok(Outcome::Complete);
+        };
+        let Some(path) = summary.written.path else {
+            return Err(UsageError("`profile` cannot read a pipe or a device back".into()).into());
+        };
+        let reported = self.report(&path, &[])?;
+
+        // Ctrl-C is how one asks for the report.
+        if summary.ending.signal.is_some() {
+            return Ok(reported);
+        }
+        match crate::recorder::workload_outcome(summary.ending, self.record.output.quiet) {
+            Outcome::Status(0) | Outcome::Complete => Ok(reported),
+            failed => Ok(failed),
+        }
+    }
+
+    fn check_usage(&self) -> Result<(), UsageError> {
+        let record::Args {
+            output,
+            target,
+            events,
+            command,
+            ..
+        } = &self.record;
         if output.output.as_deref() == Some(Path::new("-")) || output.switch_output.is_some() {
             return Err(UsageError(
                 "`profile` reads one file back, so it takes neither `-o -` nor --switch-output"
                     .into(),
-            )
-            .into());
+            ));
         }
-        let has_target = target.all_cpus
-            || target.cpu.is_some()
-            || target.uid.is_some()
-            || self.record.events.has_cgroups();
-        if !self.demo
-            && !has_target
-            && self.record.command.is_empty()
-            && target.pid.is_empty()
-            && target.tid.is_empty()
-        {
+        let has_target = target.names_cpus() || target.names_tasks() || events.has_cgroups();
+        if !self.demo && !has_target && command.is_empty() {
             return Err(UsageError(
                 "give a command to profile, a target such as -p or -a, or --demo".into(),
-            )
-            .into());
+            ));
         }
-        self.html
-            .as_deref()
-            .map(crate::output::check_path)
-            .transpose()?;
-        if self.demo {
-            return self.demonstrate();
-        }
-        let Some(summary) = self.record.record()? else {
-            return Ok(Outcome::Complete);
-        };
-        let path = summary
-            .written
-            .path
-            .ok_or_else(|| UsageError("`profile` cannot read a pipe or a device back".into()))?;
-        let reported = self.report(&path, &[])?;
-        // Ctrl-C is how one asks for the report.
-        Ok(
-            match summary.ending.signal.map_or_else(
-                || crate::recorder::workload_outcome(summary.ending, output.quiet),
-                |_| reported,
-            ) {
-                Outcome::Status(0) | Outcome::Complete => reported,
-                failed => failed,
-            },
-        )
+        Ok(())
     }
 
     fn demonstrate(mut self) -> anyhow::Result<Outcome> {
@@ -95,46 +94,55 @@ impl Args {
         self.record.command = vec![std::env::current_exe()?.into(), "demo-workload".into()];
         self.record.output.no_buildid_cache = true;
         self.record.output.output.get_or_insert(scratch.clone());
-        match self.record.record() {
-            Ok(summary) => summary
-                .and_then(|done| done.written.path)
-                .map_or(Ok(Outcome::Complete), |path| self.report(&path, &BRIEFLY)),
-            Err(error) => match error.downcast_ref() {
-                Some(::record::Error::Forbidden(reason)) => {
-                    console::tell(&Diagnostic::warning(reason));
-                    console::tell(&Diagnostic::note(
-                        "showing a recording of the same workload from another machine",
-                    ));
-                    std::fs::write(&scratch, demo::RECORDING)?;
-                    self.report(&scratch, &BRIEFLY)
-                }
-                _ => Err(error),
-            },
+
+        let path = match self.record.record() {
+            Ok(summary) => summary.and_then(|summary| summary.written.path),
+            Err(error) => {
+                let Some(::record::Error::Forbidden(reason)) = error.downcast_ref() else {
+                    return Err(error);
+                };
+                console::tell(&Diagnostic::warning(reason));
+                console::tell(&Diagnostic::note(
+                    "showing a recording of the same workload from another machine",
+                ));
+                std::fs::write(&scratch, demo::RECORDING)?;
+                Some(scratch)
+            }
+        };
+        match path {
+            Some(path) => self.report(&path, &BRIEFLY),
+            None => Ok(Outcome::Complete),
         }
     }
 
+    /// `flags` are for the report, not for a page.
     fn report(&self, path: &Path, flags: &[&str]) -> anyhow::Result<Outcome> {
-        let (command, flags) = if self.html.is_some() {
-            ("export", &["--format=html"][..])
+        let mut line: Vec<OsString> = vec!["ferf".into()];
+        if let Some(page) = &self.html {
+            line.extend([
+                "export".into(),
+                "--format=html".into(),
+                path_flag("--output", page),
+            ]);
         } else {
-            ("report", flags)
-        };
-        let mut line: Vec<OsString> = ["ferf", command]
-            .iter()
-            .chain(flags)
-            .map(Into::into)
-            .collect();
-        line.extend(self.stdio.then(|| "--stdio".into()));
-        for (flag, value) in [
-            ("--input=", Some(path)),
-            ("--output=", self.html.as_deref()),
-            ("--buildid-dir=", self.record.output.buildid_dir.as_deref()),
-        ] {
-            line.extend(value.map(|value| OsString::from_iter([flag.as_ref(), value.as_os_str()])));
+            line.push("report".into());
+            line.extend(flags.iter().map(Into::into));
         }
+        if self.stdio {
+            line.push("--stdio".into());
+        }
+        line.push(path_flag("--input", path));
+        if let Some(cache) = &self.record.output.buildid_dir {
+            line.push(path_flag("--buildid-dir", cache));
+        }
+
         match Viewer::try_parse_from(line)? {
             Viewer::Report(report) => report.run(),
             Viewer::Export(export) => export.run(),
         }
     }
+}
+
+fn path_flag(flag: &str, path: &Path) -> OsString {
+    OsString::from_iter([flag.as_ref(), "=".as_ref(), path.as_os_str()])
 }

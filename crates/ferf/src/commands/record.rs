@@ -1,24 +1,21 @@
 //! `ferf record`
 
-mod carry;
-
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use crate::flags::sampling::SamplingFlags;
 use base::text::counted;
 use perfdata::Compression;
 use record::event::{Catalog, Sides};
 use record::recording::{Destination, Evidence, Options, Rotation, Summary, Trigger};
 use record::{Ending, GuestKernel, Notice};
 
-use crate::console;
 use crate::exit::{Outcome, UsageError};
-use crate::flags::units::scaled;
+use crate::flags::sampling::SamplingFlags;
 use crate::flags::{EventFlags, TargetFlags, TimingFlags, refused};
 use crate::flags::{SymbolFlags, cache_dir};
 use crate::progress::with_labelled_progress;
+use crate::{console, recorder};
 
 #[derive(clap::Args, Clone, Debug, Default)]
 #[command(args(lacking()))]
@@ -51,11 +48,12 @@ pub struct Args {
 #[derive(clap::Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Output")]
 pub struct OutputFlags {
-    /// Where to write, or - for standard output; a previous file becomes FILE.old [default: perf.data]
+    /// Output file, or - for stdout; an existing file becomes FILE.old [default: perf.data]
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
     /// Compress with zstd, at level 1 (the default) to 22
-    #[arg(short = 'z', long, value_name = "LEVEL", num_args = 0..=1, require_equals = true, default_missing_value = "1")]
+    #[arg(short = 'z', long, value_name = "LEVEL", num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = "1")]
     #[arg(value_parser = clap::value_parser!(i32).range(0..=22))]
     pub compression_level: Option<i32>,
     /// Store no build ids and no names
@@ -77,24 +75,26 @@ pub struct OutputFlags {
     /// The running kernel's vmlinux, to take names from
     #[arg(long, value_name = "FILE")]
     pub vmlinux: Option<PathBuf>,
-    /// Make the recording a folder that also holds the kernel's code
+    /// Write a directory that also holds a copy of /proc/kcore
     #[arg(long)]
     pub kcore: bool,
     /// Start a new file on SIGUSR2 (`signal`), at a size (10M) or after a time (30s, 5m, 1h, 1d)
-    #[arg(long, value_name = "WHEN", num_args = 0..=1, require_equals = true, default_missing_value = "signal")]
-    #[arg(value_parser = parse_trigger)]
+    #[arg(long, value_name = "WHEN", num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = "signal", value_parser = parse_trigger)]
     pub switch_output: Option<Trigger>,
     /// Keep only the last N of those files
-    #[arg(long, value_name = "N", requires = "switch_output", value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, value_name = "N", requires = "switch_output")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
     pub switch_max_files: Option<u32>,
-    /// Add the time to the file's name
+    /// Append a timestamp to the file name
     #[arg(long)]
     pub timestamp_filename: bool,
     /// Stop when the recording has this size, such as 500M
     #[arg(long, value_name = "SIZE", value_parser = base::size::parse_with_unit)]
     pub max_size: Option<u64>,
     /// Drain the ring buffers with this real-time priority
-    #[arg(short, long, value_name = "PRIORITY", value_parser = clap::value_parser!(i32).range(0..=99))]
+    #[arg(short, long, value_name = "PRIORITY")]
+    #[arg(value_parser = clap::value_parser!(i32).range(0..=99))]
     pub realtime: Option<i32>,
     /// Print no notes, warnings or summary
     #[arg(short, long)]
@@ -111,32 +111,33 @@ pub struct OutputFlags {
 #[derive(Clone, Debug, Default)]
 struct TuningFlags;
 
+fn ignored(name: &'static str) -> clap::Arg {
+    clap::Arg::new(name)
+        .long(name)
+        .help("Has no effect")
+        .help_heading("Accepted for compatibility with perf")
+}
+
 impl clap::Args for TuningFlags {
     fn augment_args(command: clap::Command) -> clap::Command {
-        let flag = |name: &'static str| {
-            clap::Arg::new(name)
-                .long(name)
-                .help("Has no effect")
-                .help_heading("Accepted for perf's sake")
-        };
-        let optional = |name| {
-            flag(name)
-                .value_name("N")
-                .num_args(0..=1)
-                .require_equals(true)
-        };
-        command
-            .args(["aio", "threads"].map(optional))
-            .args(
-                [
-                    "affinity",
-                    "mmap-flush",
-                    "num-thread-synthesize",
-                    "proc-map-timeout",
-                ]
-                .map(|name| flag(name).value_name("VALUE")),
-            )
-            .arg(flag("timestamp-boundary").action(clap::ArgAction::SetTrue))
+        let mut flags = vec![ignored("timestamp-boundary").action(clap::ArgAction::SetTrue)];
+        for name in ["aio", "threads"] {
+            flags.push(
+                ignored(name)
+                    .value_name("N")
+                    .num_args(0..=1)
+                    .require_equals(true),
+            );
+        }
+        for name in [
+            "affinity",
+            "mmap-flush",
+            "num-thread-synthesize",
+            "proc-map-timeout",
+        ] {
+            flags.push(ignored(name).value_name("VALUE"));
+        }
+        command.args(flags)
     }
 
     fn augment_args_for_update(command: clap::Command) -> clap::Command {
@@ -188,63 +189,85 @@ fn lacking() -> [clap::Arg; 10] {
     ]
 }
 
-fn parse_trigger(text: &str) -> Result<Trigger, String> {
-    let seconds = scaled(text, &[('s', 1), ('m', 60), ('h', 3600), ('d', 86400)]);
-    let time = seconds.map(|seconds| Trigger::Time(Duration::from_secs(seconds)));
-    let trigger = (text == "signal")
-        .then_some(Trigger::Signal)
-        .or(time)
-        .or(base::size::parse_with_unit(text).ok().map(Trigger::Size));
-    trigger.ok_or_else(|| {
-        "give `signal`, a size with B, K, M or G, or a time with s, m, h or d".into()
-    })
+fn parse_trigger(text: &str) -> Result<Trigger, &'static str> {
+    if text == "signal" {
+        return Ok(Trigger::Signal);
+    }
+    // Times come first, since `5m` is minutes here.
+    if let Some(time) = parse_time(text) {
+        return Ok(Trigger::Time(time));
+    }
+    match base::size::parse_with_unit(text) {
+        Ok(size) => Ok(Trigger::Size(size)),
+        Err(_) => Err("give `signal`, a size with B, K, M or G, or a time with s, m, h or d"),
+    }
+}
+
+fn parse_time(text: &str) -> Option<Duration> {
+    for (suffix, unit) in [('s', 1), ('m', 60), ('h', 3600), ('d', 86400)] {
+        if let Some(number) = text.strip_suffix(suffix)
+            && let Ok(count @ 1..) = number.parse::<u64>()
+        {
+            return Some(Duration::from_secs(count.checked_mul(unit)?));
+        }
+    }
+    None
 }
 
 impl OutputFlags {
     fn options(&self) -> Result<Options, UsageError> {
-        let destination = match &self.output {
-            Some(path) if path == Path::new("-") => Destination::StandardOutput,
-            path => Destination::Path(path.clone().unwrap_or_else(|| "perf.data".into())),
-        };
-        if self
-            .output
-            .as_deref()
-            .is_some_and(crate::output::is_terminal)
-        {
-            return Err(UsageError(
-                "a recording is not for a terminal; pipe it into a command, or name a file".into(),
-            ));
-        }
-        let rotation = Rotation {
-            trigger: self.switch_output,
-            most_files: self.switch_max_files.map(|n| n as usize),
-        };
         let settings = crate::config::get();
         let names = !self.no_buildid && (self.buildid || !settings.skip_build_ids);
         let caches = !self.no_buildid_cache && (self.buildid_cache || !settings.skip_cache);
         Ok(Options {
-            destination,
+            destination: self.destination()?,
             compression: match self.compression_level {
                 Some(level @ 1..) => Compression::Zstd { level },
                 _ => Compression::None,
             },
             names,
             all_build_ids: self.buildid_all,
-            cache: cache_dir(self.buildid_dir.as_ref()).filter(|_| names && caches),
+            cache: if names && caches {
+                cache_dir(self.buildid_dir.as_ref())
+            } else {
+                None
+            },
             kcore: self.kcore,
-            rotation: (self.switch_output.is_some() || self.timestamp_filename).then_some(rotation),
+            rotation: self.rotation(),
             max_size: self.max_size,
             realtime_priority: self.realtime.filter(|&priority| priority > 0),
+        })
+    }
+
+    fn destination(&self) -> Result<Destination, UsageError> {
+        match &self.output {
+            None => Ok(Destination::Path("perf.data".into())),
+            Some(path) if crate::output::is_terminal(path) => Err(UsageError(
+                "a recording is not for a terminal; pipe it into a command, or name a file".into(),
+            )),
+            Some(path) if path == Path::new("-") => Ok(Destination::StandardOutput),
+            Some(path) => Ok(Destination::Path(path.clone())),
+        }
+    }
+
+    fn rotation(&self) -> Option<Rotation> {
+        if self.switch_output.is_none() && !self.timestamp_filename {
+            return None;
+        }
+        Some(Rotation {
+            trigger: self.switch_output,
+            max_files: self.switch_max_files.map(|count| count as usize),
         })
     }
 }
 
 impl Args {
     pub fn run(self) -> anyhow::Result<Outcome> {
-        let ending = self
-            .record()?
-            .map_or(Ending::default(), |summary| summary.ending);
-        Ok(crate::recorder::conclude(ending, self.output.quiet))
+        let ending = match self.record()? {
+            Some(summary) => summary.ending,
+            None => Ending::default(),
+        };
+        Ok(recorder::conclude(ending, self.output.quiet))
     }
 
     /// `None` for a dry run.
@@ -255,16 +278,17 @@ impl Args {
         let mut sampling = self.sampling.sampling(&self.target, &target);
         sampling.guests.clone_from(&self.guests);
         let options = self.output.options()?;
-        if self.output.verbose > 0 || self.output.dry_run {
-            let configured = record::sampling::attributes(events.clone(), &sampling, &target)?;
-            configured
-                .iter()
-                .filter(|_| self.output.verbose > 0)
-                .for_each(crate::recorder::show_attributes);
+
+        if self.output.verbose > 0 {
+            for event in record::sampling::attributes(events.clone(), &sampling, &target)? {
+                recorder::show_attributes(&event);
+            }
         }
         if self.output.dry_run {
+            record::sampling::attributes(events, &sampling, &target)?;
             return Ok(None);
         }
+
         let mut plan = self.timing.plan(&self.command, target)?;
         let sources = symbols::Options {
             vmlinux: self.output.vmlinux.clone(),
@@ -273,37 +297,51 @@ impl Args {
             debuginfod: None,
             ..self.symbols.options()
         };
-        let namer = |path: &Path, evidence: Evidence, is_last: bool| {
-            let carry = with_labelled_progress(
-                "Storing names",
-                is_last && !self.output.quiet,
-                |progress| {
-                    carry::carry_names(path, evidence, &sources, self.output.verbose > 0, progress)
-                },
-            );
-            carry.map_err(|error| format!("{error:#}"))
-        };
-        let mut tell = |notice| {
-            if !self.output.quiet {
-                crate::recorder::show("record", notice);
-            }
-        };
-        let summary =
-            record::recording::record(events, &sampling, &mut plan, &options, &namer, &mut tell)?;
+        let summary = record::recording::record(
+            events,
+            &sampling,
+            &mut plan,
+            &options,
+            &|path, evidence, is_last| self.find_names(path, evidence, &sources, is_last),
+            &mut |notice| self.tell(notice),
+        )?;
+
         if !self.output.quiet {
-            summary.tally.diagnostics().iter().for_each(console::tell);
+            for diagnostic in summary.tally.diagnostics() {
+                console::tell(&diagnostic);
+            }
         }
-        tell(Notice::Progress(format!(
-            "Woken up {} times to write data",
-            summary.wakeups
+        let wakeups = summary.tally.wakeups;
+        self.tell(Notice::Progress(format!(
+            "Woken up {wakeups} times to write data"
         )));
-        tell(Notice::Progress(captured(&summary, &options)));
+        self.tell(Notice::Progress(captured(&summary, &options)));
         Ok(Some(summary))
+    }
+
+    fn find_names(
+        &self,
+        path: &Path,
+        evidence: Evidence,
+        sources: &symbols::Options,
+        is_last: bool,
+    ) -> Result<symbols::Embedding, String> {
+        let shows_progress = is_last && !self.output.quiet;
+        let names = with_labelled_progress("Storing names", shows_progress, |progress| {
+            live::find_names(path, evidence, sources, self.output.verbose > 0, progress)
+        });
+        names.map_err(|error| format!("{:#}", anyhow::Error::from(error)))
+    }
+
+    fn tell(&self, notice: Notice) {
+        if !self.output.quiet {
+            recorder::show("record", notice);
+        }
     }
 }
 
+/// perf's last line.
 fn captured(summary: &Summary, options: &Options) -> String {
-    let megabytes = |bytes: u64| bytes as f64 / f64::from(1 << 20);
     let name = match &options.destination {
         Destination::StandardOutput => "-".to_owned(),
         Destination::Path(path) if options.rotation.is_some() => {
@@ -311,23 +349,18 @@ fn captured(summary: &Summary, options: &Options) -> String {
         }
         Destination::Path(path) => path.display().to_string(),
     };
-    let compression = summary
-        .written
-        .compressed
-        .filter(|&(_, packed)| packed > 0)
-        .map(|(unpacked, packed)| {
-            format!(
-                ", compressed (original {:.3} MB, ratio is {:.3})",
-                megabytes(unpacked),
-                unpacked as f64 / packed as f64
-            )
-        });
-    let (size, samples) = (
-        megabytes(summary.written.size),
-        counted(summary.tally.samples, "sample"),
-    );
-    format!(
-        "Captured and wrote {size:.3} MB {name} ({samples}){}",
-        compression.unwrap_or_default()
-    )
+    let size = megabytes(summary.written.size);
+    let samples = counted(summary.tally.samples, "sample");
+    let mut line = format!("Captured and wrote {size:.3} MB {name} ({samples})");
+
+    if let Some((original, compressed @ 1..)) = summary.written.compressed {
+        let ratio = original as f64 / compressed as f64;
+        let original = megabytes(original);
+        line += &format!(", compressed (original {original:.3} MB, ratio is {ratio:.3})");
+    }
+    line
+}
+
+fn megabytes(bytes: u64) -> f64 {
+    bytes as f64 / f64::from(1 << 20)
 }

@@ -1,37 +1,39 @@
 //! `ferf stat`
 
-mod figures_only;
-mod layout;
 mod log;
-mod numbers;
 mod output;
 
 use std::ffi::OsString;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use layout::Printer;
-use output::OutputFlags;
-use record::counting::{Counting, Grain, Metric, Run, Table, Value};
+use base::Diagnostic;
+use counts::{Aggregation, Metric, Table, Value};
+use record::counting::{Counting, Run};
 use record::event::{Catalog, Event, Family, Grouping};
-use record::{Notice, Plan, Tasks};
+use record::{Ending, Notice, Plan, Tasks};
+use views::stat::{CpuTimes, Printer};
 
+use self::output::OutputFlags;
 use crate::exit::{Outcome, UsageError};
 use crate::flags::{EventFlags, TargetFlags, TimingFlags, refused};
+use crate::{console, recorder};
 
 #[derive(clap::Args, Debug)]
-#[command(args(lacking()), group = clap::ArgGroup::new("grain").args(["no_aggr", "per_core", "per_cache", "per_cluster", "per_die", "per_socket", "per_node", "per_thread"]))]
+#[command(args(lacking()), group = aggregation_flags())]
 pub struct Args {
     #[command(flatten)]
     events: EventFlags,
     /// Add cache events; more with -dd and -ddd
     #[arg(short, long, action = clap::ArgAction::Count, help_heading = "Events")]
     detailed: u8,
-    /// Count the events that these figures need, such as insn_per_cycle
-    #[arg(short = 'M', long, value_name = "NAMES", value_delimiter = ',', value_parser = Metric::named, help_heading = "Events")]
+    /// Count the events that these metrics need, such as insn_per_cycle
+    #[arg(short = 'M', long, value_name = "NAMES", value_delimiter = ',')]
+    #[arg(value_parser = Metric::named, help_heading = "Events")]
     metrics: Vec<&'static Metric>,
     /// Count no events, only the time
-    #[arg(short, long, help_heading = "Events", conflicts_with_all = ["event", "detailed", "metrics"])]
+    #[arg(short, long, help_heading = "Events")]
+    #[arg(conflicts_with_all = ["event", "detailed", "metrics"])]
     null: bool,
     /// Put all events into one group
     #[arg(short, long, help_heading = "Events")]
@@ -49,7 +51,7 @@ pub struct Args {
     target: TargetFlags,
     #[command(flatten)]
     timing: TimingFlags,
-    /// Run the command N times, or until interrupted (0), and show means with their spread
+    /// Run the command N times, or until interrupted (0), and show means with their standard error
     #[arg(
         short,
         long,
@@ -59,10 +61,12 @@ pub struct Args {
     )]
     repeat: u32,
     /// Print the counts every MS milliseconds
-    #[arg(short = 'I', long, value_name = "MS", value_parser = clap::value_parser!(u64).range(1..=u32::MAX.into()))]
+    #[arg(short = 'I', long, value_name = "MS")]
+    #[arg(value_parser = clap::value_parser!(u64).range(1..=u32::MAX.into()))]
     interval_print: Option<u64>,
     /// Stop after N intervals
-    #[arg(long, value_name = "N", requires = "interval_print", value_parser = clap::value_parser!(u64).range(1..))]
+    #[arg(long, value_name = "N", requires = "interval_print")]
+    #[arg(value_parser = clap::value_parser!(u64).range(1..))]
     interval_count: Option<u64>,
     /// Stop after MS milliseconds
     #[arg(long, value_name = "MS", conflicts_with = "interval_print")]
@@ -81,6 +85,19 @@ pub struct Args {
     /// The command to run, with its arguments
     #[arg(trailing_var_arg = true, help_heading = None::<&str>)]
     command: Vec<OsString>,
+}
+
+fn aggregation_flags() -> clap::ArgGroup {
+    clap::ArgGroup::new("aggregation").args([
+        "no_aggr",
+        "per_core",
+        "per_cache",
+        "per_cluster",
+        "per_die",
+        "per_socket",
+        "per_node",
+        "per_thread",
+    ])
 }
 
 fn lacking() -> [clap::Arg; 7] {
@@ -103,16 +120,15 @@ fn lacking() -> [clap::Arg; 7] {
 /// What each `-d` adds.
 const DETAILS: [&str; 3] = [
     "L1-dcache-loads,L1-dcache-load-misses,LLC-loads,LLC-load-misses",
-    "L1-icache-loads,L1-icache-load-misses,dTLB-loads,dTLB-load-misses,iTLB-loads,iTLB-load-misses",
+    "L1-icache-loads,L1-icache-load-misses,dTLB-loads,dTLB-load-misses,iTLB-loads,\
+     iTLB-load-misses",
     "L1-dcache-prefetches,L1-dcache-prefetch-misses",
 ];
 
 impl Args {
     pub fn run(self) -> anyhow::Result<Outcome> {
-        if let Some(word) = self
-            .command
-            .first()
-            .filter(|word| *word == "record" || *word == "report")
+        if let Some(word) = self.command.first()
+            && (word == "record" || word == "report")
         {
             let message = format!(
                 "ferf does not support perf's `stat {}`; keep counts with -o and -j",
@@ -122,93 +138,110 @@ impl Args {
         }
         let events = self.events()?;
         let target = self.target.target(!self.command.is_empty(), &events)?;
-        let counting = self.counting(&target.tasks)?;
-        events
-            .iter()
-            .filter(|_| self.output.verbose > 1)
-            .for_each(crate::recorder::show_attributes);
-        let mut plan = self.timing.plan(&self.command, target)?;
-        let mut printer = self.output.printer(counting.grain, &self.metrics)?;
-
-        let (mut tables, mut said) = (Vec::new(), Vec::new());
-        let ending = loop {
-            let run = self.run_once(&events, &counting, &mut plan, &mut printer, &mut said)?;
-            // A run that was cut short would spoil the mean.
-            if run.ending.signal.is_none() || tables.is_empty() {
-                tables.push(run.table);
-            }
-            if self.repeat == 0 && counting.interval.is_none() {
-                tables.drain(..).try_for_each(|table| {
-                    printer.totals(&self.subject(&plan), &table, &[], run.ending.workload)
-                })?;
-            }
-            if run.ending.signal.is_some()
-                || self.repeat > 0 && tables.len() >= self.repeat as usize
-            {
-                break run.ending;
-            }
-        };
-        let runs: Vec<Duration> = tables
-            .iter()
-            .map(|table| table.elapsed)
-            .filter(|_| self.repeat > 1)
-            .collect();
-        let totals = if self.repeat > 1 {
-            Table::mean_of(&tables)
-        } else {
-            tables.pop()
-        };
-        if let Some(totals) = totals.filter(|_| counting.interval.is_none() || self.output.summary)
-        {
-            let usage = ending.workload.filter(|_| plan.target.is_workload());
-            printer
-                .totals(&self.subject(&plan), &totals, &runs, usage)
-                .context("cannot write the counts")?;
-            self.advise(&totals);
+        if let Some(problem) = self.usage_problem(&target.tasks) {
+            return Err(UsageError(problem.into()).into());
         }
-        Ok(crate::recorder::conclude(ending, self.output.quiet))
+        if self.output.verbose > 1 {
+            for event in &events {
+                recorder::show_attributes(event);
+            }
+        }
+        let mut plan = self.timing.plan(&self.command, target)?;
+        let mut printer = self.output.printer(&self.metrics)?;
+
+        let mut tables = Vec::new();
+        let mut said = Vec::new();
+        let ending = loop {
+            let Run { table, ending } =
+                self.run_once(&events, &mut plan, &mut printer, &mut said)?;
+            let is_interrupted = ending.signal.is_some();
+            if self.repeat == 0 && self.interval_print.is_none() {
+                printer.totals(&self.subject(&plan), &table, &[], cpu_times(ending))?;
+            } else if !is_interrupted || tables.is_empty() {
+                // A run that was cut short would spoil the mean.
+                tables.push(table);
+            }
+            if is_interrupted || self.repeat > 0 && tables.len() >= self.repeat as usize {
+                break ending;
+            }
+        };
+
+        if self.interval_print.is_none() || self.output.summary {
+            self.print_totals(tables, ending, &plan, &mut printer)?;
+        }
+        Ok(recorder::conclude(ending, self.output.quiet))
     }
 
     /// `said` keeps a note from being repeated in every run.
     fn run_once(
         &self,
         events: &[Event],
-        counting: &Counting,
         plan: &mut Plan,
         printer: &mut Printer,
-        said: &mut Vec<base::Diagnostic>,
+        said: &mut Vec<Diagnostic>,
     ) -> anyhow::Result<Run> {
-        let hook = |flag: &str, script: &Option<OsString>| {
-            let Some(script) = script else { return Ok(()) };
-            let status = std::process::Command::new("sh")
-                .arg("-c")
-                .arg(script)
-                .status()
-                .context("cannot run sh")?;
-            ensure!(
-                status.success(),
-                "the command of {flag} failed with {status}"
-            );
-            Ok(())
-        };
-        let mut tell = |notice| match notice {
-            _ if self.output.quiet => {}
-            Notice::Diagnostic(note) if said.contains(&note) => {}
-            Notice::Diagnostic(note) => {
-                crate::console::tell(&note);
-                said.push(note);
-            }
-            other => crate::recorder::show("stat", other),
-        };
-        hook("--pre", &self.pre)?;
+        if let Some(script) = &self.pre {
+            run_hook("--pre", script)?;
+        }
         if self.sync {
             rustix::fs::sync();
         }
-        let mut interval = |time, table| printer.interval(time, &table);
-        let run =
-            record::counting::count(events.to_vec(), counting, plan, &mut interval, &mut tell)?;
-        hook("--post", &self.post)?;
+        let run = record::counting::count(
+            events.to_vec(),
+            &self.counting(),
+            plan,
+            &mut |time, table| printer.interval(time, &table),
+            &mut |notice| self.tell(notice, said),
+        )?;
+        if let Some(script) = &self.post {
+            run_hook("--post", script)?;
+        }
         Ok(run)
+    }
+
+    fn tell(&self, notice: Notice, said: &mut Vec<Diagnostic>) {
+        if self.output.quiet {
+            return;
+        }
+        if let Notice::Diagnostic(note) = &notice {
+            if said.contains(note) {
+                return;
+            }
+            said.push(note.clone());
+        }
+        recorder::show("stat", notice);
+    }
+
+    fn print_totals(
+        &self,
+        mut tables: Vec<Table>,
+        ending: Ending,
+        plan: &Plan,
+        printer: &mut Printer,
+    ) -> anyhow::Result<()> {
+        let mut runs = Vec::new();
+        let totals = if self.repeat > 1 {
+            runs.extend(tables.iter().map(|table| table.elapsed));
+            Table::mean_of(&tables)
+        } else {
+            tables.pop()
+        };
+        let Some(totals) = totals else {
+            return Ok(());
+        };
+
+        let cpu_times = if plan.target.is_workload() {
+            cpu_times(ending)
+        } else {
+            None
+        };
+        printer
+            .totals(&self.subject(plan), &totals, &runs, cpu_times)
+            .context("cannot write the counts")?;
+        if !self.output.quiet {
+            advise_on_multiplexing(&totals);
+        }
+        Ok(())
     }
 
     fn events(&self) -> record::Result<Vec<Event>> {
@@ -220,117 +253,104 @@ impl Args {
             events.extend(catalog.parse(details)?);
         }
         for name in self.metrics.iter().flat_map(|metric| metric.events) {
-            let is_new = |new: &Event| events.iter().all(|event| event.name != new.name);
-            events.extend(
-                catalog
-                    .parse(name)?
-                    .into_iter()
-                    .filter(is_new)
-                    .collect::<Vec<_>>(),
-            );
+            for needed in catalog.parse(name)? {
+                if events.iter().all(|event| event.name != needed.name) {
+                    events.push(needed);
+                }
+            }
         }
-        for (index, event) in events.iter_mut().enumerate().filter(|_| self.group) {
-            event.grouping = if index == 0 {
-                Grouping::Leader(String::new())
-            } else {
-                Grouping::Member
-            };
+
+        if self.group
+            && let [leader, members @ ..] = &mut events[..]
+        {
+            leader.grouping = Grouping::Leader(String::new());
+            for member in members {
+                member.grouping = Grouping::Member;
+            }
         }
-        let in_cgroup = |name: &String| -> Vec<Event> {
-            events
-                .iter()
-                .map(|event| Event {
-                    cgroup: Some(name.clone()),
-                    ..event.clone()
-                })
-                .collect()
-        };
-        Ok(if self.for_each_cgroup.is_empty() {
-            events
-        } else {
-            self.for_each_cgroup.iter().flat_map(in_cgroup).collect()
-        })
+        if self.for_each_cgroup.is_empty() {
+            return Ok(events);
+        }
+
+        let mut in_cgroups = Vec::new();
+        for name in &self.for_each_cgroup {
+            in_cgroups.extend(events.iter().map(|event| Event {
+                cgroup: Some(name.clone()),
+                ..event.clone()
+            }));
+        }
+        Ok(in_cgroups)
+    }
+
+    fn has_cgroups(&self) -> bool {
+        self.events.has_cgroups() || !self.for_each_cgroup.is_empty()
     }
 
     fn default_events(&self, catalog: &Catalog) -> record::Result<Vec<Event>> {
         if self.null || !self.metrics.is_empty() {
             return Ok(Vec::new());
         }
-        let flags = &self.target;
-        let has_tasks = !flags.pid.is_empty() || !flags.tid.is_empty() || flags.uid.is_some();
-        let has_cgroups = self.events.has_cgroups() || !self.for_each_cgroup.is_empty();
-        let whole_cpus = !has_tasks
-            && (flags.all_cpus || flags.cpu.is_some() || has_cgroups || self.command.is_empty());
-        let clock = if whole_cpus {
+        let is_system_wide = !self.target.names_tasks()
+            && (self.target.names_cpus() || self.has_cgroups() || self.command.is_empty());
+        let clock = if is_system_wide {
             "cpu-clock"
         } else {
             "task-clock"
         };
+
         let hardware = catalog.list(Family::Hardware).unwrap_or_default();
-        let stalls = hardware
-            .iter()
-            .map(|event| &event.spellings[0])
-            .filter(|name| name.starts_with("stalled-"));
-        let stalls: String = stalls.rev().map(|name| format!("{name},")).collect();
-        catalog.parse(&format!(
-            "{clock},context-switches,cpu-migrations,page-faults,cycles,{stalls}instructions,branches,branch-misses"
-        ))
+        let hardware = hardware.iter().map(|event| event.spellings[0].as_str());
+        let mut names = vec![
+            clock,
+            "context-switches",
+            "cpu-migrations",
+            "page-faults",
+            "cycles",
+        ];
+        names.extend(hardware.filter(|name| name.starts_with("stalled-")).rev());
+        names.extend(["instructions", "branches", "branch-misses"]);
+        catalog.parse(&names.join(","))
     }
 
-    fn counting(&self, tasks: &Tasks) -> Result<Counting, UsageError> {
-        let flags = &self.output;
-        let grains = [
-            (flags.no_aggr, Grain::Cpu),
-            (flags.per_core, Grain::Core),
-            (
-                flags.per_cache.is_some(),
-                Grain::Cache(flags.per_cache.flatten()),
-            ),
-            (flags.per_cluster, Grain::Cluster),
-            (flags.per_die, Grain::Die),
-            (flags.per_socket, Grain::Socket),
-            (flags.per_node, Grain::Node),
-            (flags.per_thread, Grain::Thread),
-        ];
-        let grain = grains
-            .into_iter()
-            .find(|(on, _)| *on)
-            .map_or(Grain::Whole, |(_, grain)| grain);
-        let has_cgroups = self.events.has_cgroups() || !self.for_each_cgroup.is_empty();
-        let problem = match grain {
-            _ if self.repeat != 1 && self.command.is_empty() => {
-                Some("-r needs a command to repeat")
-            }
-            _ if flags.table && self.repeat < 2 => Some("--table needs -r"),
-            Grain::Whole => None,
-            Grain::Thread if *tasks == Tasks::Workload => {
+    fn usage_problem(&self, tasks: &Tasks) -> Option<&'static str> {
+        if self.repeat != 1 && self.command.is_empty() {
+            return Some("-r needs a command to repeat");
+        }
+        if self.output.table && self.repeat < 2 {
+            return Some("--table needs -r");
+        }
+        match self.output.aggregation() {
+            Aggregation::Thread if *tasks == Tasks::Workload => {
                 Some("--per-thread needs -p, -t, -u or -a")
             }
-            Grain::Thread => (has_cgroups || self.target.cpu.is_some())
-                .then_some("--per-thread excludes -C and -G"),
-            _ => (*tasks != Tasks::All)
-                .then_some("rows for CPUs, or for sets of them, need -a or -C"),
-        };
-        problem.map_or(Ok(()), |problem| Err(UsageError(problem.into())))?;
-        Ok(Counting {
-            grain,
+            Aggregation::Thread if self.has_cgroups() || self.target.cpu.is_some() => {
+                Some("--per-thread excludes -C and -G")
+            }
+            Aggregation::Whole | Aggregation::Thread => None,
+            _ if *tasks == Tasks::All => None,
+            _ => Some("rows for CPUs, or for sets of them, need -a or -C"),
+        }
+    }
+
+    fn counting(&self) -> Counting {
+        Counting {
+            aggregation: self.output.aggregation(),
             inherit: !self.target.no_inherit,
             level: self.target.level(),
-            scale: !flags.no_scale,
+            scale: !self.output.no_scale,
             interval: self.interval_print.map(Duration::from_millis),
-            most_intervals: self.interval_count,
+            max_intervals: self.interval_count,
             timeout: self.timeout.filter(|&ms| ms > 0).map(Duration::from_millis),
-        })
+        }
     }
 
     /// What the heading says that the counts are for.
     fn subject(&self, plan: &Plan) -> String {
-        let list = |ids: &[i32]| ids.iter().map(i32::to_string).collect::<Vec<_>>().join(",");
         match (&plan.target.tasks, &plan.target.cpus) {
             (Tasks::All, Some(cpus)) => format!("'CPU(s) {cpus}'"),
             (Tasks::All, None) => "'system wide'".into(),
-            (Tasks::Processes(pids), _) => format!("process id '{}'", list(pids)),
-            (Tasks::Threads(tids), _) => format!("thread id '{}'", list(tids)),
+            (Tasks::Processes(pids), _) => format!("process id '{}'", recorder::id_list(pids)),
+            (Tasks::Threads(tids), _) => format!("thread id '{}'", recorder::id_list(tids)),
             (Tasks::User(uid), _) => format!("user id '{uid}'"),
             (Tasks::Workload, _) => {
                 format!(
@@ -340,27 +360,42 @@ impl Args {
             }
         }
     }
+}
 
-    fn advise(&self, totals: &Table) {
-        let waited_in_vain =
-            |row: &&record::counting::Row| row.value == Value::NotCounted && row.enabled > 0;
-        if let Some(row) = totals
-            .rows
-            .iter()
-            .find(waited_in_vain)
-            .filter(|_| !self.output.quiet)
-        {
-            let watchdog = sys::procfs::kernel_setting("nmi_watchdog") == Some(1);
-            let remedy = if watchdog {
-                "count fewer at once, or free one with `sysctl kernel.nmi_watchdog=0`"
-            } else {
-                "count fewer at once"
-            };
-            let message = format!(
-                "{} never got a hardware counter",
-                totals.events[row.event].name
-            );
-            crate::console::tell(&base::Diagnostic::note(message).with_remedy(remedy));
-        }
-    }
+fn run_hook(flag: &str, script: &OsString) -> anyhow::Result<()> {
+    let status = std::process::Command::new("sh")
+        .arg("-c")
+        .arg(script)
+        .status();
+    let status = status.context("cannot run sh")?;
+    ensure!(
+        status.success(),
+        "the command of {flag} failed with {status}"
+    );
+    Ok(())
+}
+
+fn cpu_times(ending: Ending) -> Option<CpuTimes> {
+    let workload = ending.workload?;
+    Some(CpuTimes {
+        user: workload.user_time,
+        system: workload.system_time,
+    })
+}
+
+fn advise_on_multiplexing(totals: &Table) {
+    let mut rows = totals.rows.iter();
+    let Some(starved) = rows.find(|row| row.value == Value::NotCounted && row.enabled > 0) else {
+        return;
+    };
+    let remedy = if sys::procfs::kernel_setting("nmi_watchdog") == Some(1) {
+        "count fewer at once, or free one with `sysctl kernel.nmi_watchdog=0`"
+    } else {
+        "count fewer at once"
+    };
+    let message = format!(
+        "{} never got a hardware counter",
+        totals.events[starved.event].name
+    );
+    console::tell(&Diagnostic::note(message).with_remedy(remedy));
 }

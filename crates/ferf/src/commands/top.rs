@@ -6,6 +6,8 @@ mod text;
 use std::time::Duration;
 
 use anyhow::Context;
+use browser::{Browser, Screen, Subject};
+use live::Feed;
 use perfdata::BranchSampleType;
 use record::event::{Catalog, Sides};
 use record::sampling::{CallGraph, Rate, Sampler, parse_branch_filter};
@@ -14,7 +16,6 @@ use views::report::{Key, Layout, lists_key};
 use views::trace_text::TraceText;
 
 use crate::exit::{Outcome, UsageError};
-use crate::feed::{self, Feed};
 use crate::flags::DisplayFlags;
 use crate::flags::SymbolFlags;
 use crate::flags::guests::{guest_kernels, hidden_modes};
@@ -22,7 +23,6 @@ use crate::flags::sampling::{SamplingFlags, parse_pages};
 use crate::flags::{CodeFlags, FilterFlags, FrameFlags, StackFlags, TableFlags};
 use crate::flags::{EventFlags, TargetFlags, refused};
 use crate::{config, console};
-use browser::{Browser, Screen, Subject};
 
 #[derive(clap::Args, Clone, Debug)]
 #[command(args(lacking()))]
@@ -33,7 +33,7 @@ pub struct Top {
     /// Show at most this many rows
     #[arg(short = 'E', long, value_name = "N")]
     entries: Option<usize>,
-    /// Start from zero at each refresh; otherwise old counts fade
+    /// Start from zero at each refresh; otherwise old counts decay
     #[arg(short, long)]
     zero: bool,
     /// Leave out the kernel's samples
@@ -72,13 +72,14 @@ pub struct Top {
 #[derive(clap::Args, Clone, Debug)]
 #[command(next_help_heading = "Samples")]
 struct SampleFlags {
-    /// Samples a second, or `max` [default: 4000]
+    /// Sampling frequency, or `max` [default: 4000]
     #[arg(short = 'F', long, value_name = "HZ", value_parser = Rate::parse_frequency)]
     freq: Option<Rate>,
     /// Take a sample every N events
-    #[arg(short, long, value_name = "N", conflicts_with = "freq", value_parser = clap::value_parser!(u64).range(1..1 << 63))]
+    #[arg(short, long, value_name = "N", conflicts_with = "freq")]
+    #[arg(value_parser = clap::value_parser!(u64).range(1..1 << 63))]
     count: Option<u64>,
-    /// Take call chains and show them
+    /// Record and show call graphs
     #[arg(short = 'g')]
     call_chains: bool,
     /// The same, by fp, dwarf[,BYTES] or lbr, followed by the words of report's -g
@@ -94,7 +95,8 @@ struct SampleFlags {
     #[arg(short, long, value_name = "SIZE", value_parser = parse_pages)]
     mmap_pages: Option<usize>,
     /// Run with this real-time priority
-    #[arg(short, long, value_name = "PRIORITY", value_parser = clap::value_parser!(i32).range(0..=99))]
+    #[arg(short, long, value_name = "PRIORITY")]
+    #[arg(value_parser = clap::value_parser!(i32).range(0..=99))]
     realtime: Option<i32>,
     /// Do not describe the BPF programs that are loaded already
     #[arg(long)]
@@ -110,7 +112,7 @@ struct SampleFlags {
 #[derive(clap::Args, Clone, Debug)]
 #[command(next_help_heading = "Tables")]
 struct RowFlags {
-    /// The keys that make a row, as in report [default: dso,sym]
+    /// Sort keys, as in report [default: dso,sym]
     #[arg(short, long, value_name = "KEYS")]
     sort: Option<String>,
     /// The columns, as in report's -F
@@ -122,10 +124,10 @@ struct RowFlags {
     /// Add a column with the sum of the periods
     #[arg(long)]
     show_total_period: bool,
-    /// Count what a function calls towards it too (the default with call chains)
+    /// Add the Children column (the default with call graphs)
     #[arg(long, overrides_with = "no_children")]
     children: bool,
-    /// Count only a function's own samples
+    /// Show only self overhead
     #[arg(long)]
     no_children: bool,
     /// Nest the rows, one key in another
@@ -137,7 +139,7 @@ struct RowFlags {
     /// Whether percentages are of all samples, or of those that pass the filters
     #[arg(long, value_name = "WHICH")]
     percentage: Option<crate::flags::Percentage>,
-    /// Show tracepoints as fields, not by their templates
+    /// Show tracepoint fields raw, without their print format
     #[arg(long)]
     raw_trace: bool,
     /// The widths of the columns; 0 leaves one as it is
@@ -152,10 +154,10 @@ struct RowFlags {
     /// Only these commands
     #[arg(long, value_name = "LIST")]
     comms: Option<String>,
-    /// Only these objects
+    /// Only these DSOs
     #[arg(long, value_name = "LIST")]
     dsos: Option<String>,
-    /// Only these functions
+    /// Only these symbols
     #[arg(long, value_name = "LIST")]
     symbols: Option<String>,
 }
@@ -196,13 +198,10 @@ fn lacking() -> [clap::Arg; 13] {
 }
 
 fn parse_delay(text: &str) -> Result<Duration, &'static str> {
-    let seconds = text
-        .parse::<f64>()
-        .ok()
-        .filter(|seconds| (0.0..=1e6).contains(seconds));
-    seconds
-        .map(|seconds| Duration::from_secs_f64(seconds.max(0.1)))
-        .ok_or("give a number of seconds")
+    match text.parse::<f64>() {
+        Ok(seconds @ 0.0..=1e6) => Ok(Duration::from_secs_f64(seconds.max(0.1))),
+        _ => Err("give a number of seconds"),
+    }
 }
 
 /// The part of `--call-graph` that says how to take the chains, and the rest.
@@ -221,22 +220,18 @@ fn split_call_graph(text: &str) -> Result<(Option<CallGraph>, String), UsageErro
 
 impl Top {
     pub fn run(self) -> anyhow::Result<Outcome> {
-        let graph = self
-            .samples
-            .call_graph
-            .as_deref()
-            .map(split_call_graph)
-            .transpose()?;
-        let (mode, graph_words) = graph.unzip();
+        let graph = self.samples.call_graph.as_deref().unwrap_or_default();
+        let (mode, graph_words) = split_call_graph(graph)?;
         let mut notes = Vec::new();
         let (sampler, target) = self.open(mode, &mut notes)?;
-        let header = feed::header(&sampler)?;
+        let header = live::header(&sampler)?;
         let traces = TraceText::new(&header);
         notes.extend(traces.diagnostics.iter().cloned());
         let (spec, layout) =
             self.table(graph_words)
                 .resolve(&header, &traces, self.filters().selection()?)?;
-        if let Some(priority) = self.samples.realtime.filter(|priority| *priority > 0) {
+
+        if let Some(priority @ 1..) = self.samples.realtime {
             sys::process::set_realtime_priority(priority)
                 .context("cannot take real-time priority")?;
         }
@@ -249,7 +244,10 @@ impl Top {
             &mut notes,
         )?;
         feed.zeroes = self.zero;
-        notes.iter().for_each(console::tell);
+        for note in &notes {
+            console::tell(note);
+        }
+
         let mut subject = Subject {
             session: feed.session(),
             gathered: Gathered::default(),
@@ -281,23 +279,21 @@ impl Top {
                 self.sides.is_some_and(|sides| sides.guest),
             )?;
         }
+
         let usage = subject.gathered.usage(&subject.session.catalog());
         let names = subject
             .session
             .symbolizer
             .diagnostics(&usage, self.verbose > 0);
-        feed.pulse
-            .tally
-            .diagnostics()
-            .iter()
-            .chain(&names)
-            .for_each(console::tell);
+        for diagnostic in feed.activity.tally.diagnostics().iter().chain(&names) {
+            console::tell(diagnostic);
+        }
         Ok(Outcome::Complete)
     }
 
     fn open(
         &self,
-        call_graph: Option<Option<CallGraph>>,
+        call_graph: Option<CallGraph>,
         notes: &mut Vec<base::Diagnostic>,
     ) -> anyhow::Result<(Sampler, record::Target)> {
         let catalog = Catalog::local().with_sides(self.sides.unwrap_or_default());
@@ -315,8 +311,8 @@ impl Top {
         } = self.samples;
         let keys = [&self.rows.sort, &self.rows.fields];
         let flags = SamplingFlags {
-            call_chains: call_chains || call_graph.is_some(),
-            call_graph: call_graph.flatten(),
+            call_chains: call_chains || self.samples.call_graph.is_some(),
+            call_graph,
             sample_cpu: keys
                 .into_iter()
                 .flatten()
@@ -334,7 +330,7 @@ impl Top {
         Ok((Sampler::open(events, &sampling, &target, notes)?, target))
     }
 
-    fn table(&self, graph_words: Option<String>) -> TableFlags {
+    fn table(&self, graph_words: String) -> TableFlags {
         let rows = self.rows.clone();
         let frames = FrameFlags {
             max_stack: rows.max_stack,
@@ -349,10 +345,11 @@ impl Top {
             show_total_period: rows.show_total_period,
             children: rows.children,
             no_children: rows.no_children,
-            call_graph: graph_words
-                .into_iter()
-                .filter(|words| !words.is_empty())
-                .collect(),
+            call_graph: if graph_words.is_empty() {
+                Vec::new()
+            } else {
+                vec![graph_words]
+            },
             hierarchy: rows.hierarchy,
             percent_limit: rows.percent_limit,
             percentage: rows.percentage,

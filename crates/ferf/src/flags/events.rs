@@ -1,5 +1,6 @@
 //! The flags that all commands that open events share.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 
 use clap::{Arg, ArgAction, ArgMatches};
@@ -11,27 +12,29 @@ use sys::CpuSet;
 use crate::exit::UsageError;
 
 #[derive(clap::Args, Clone, Debug, Default)]
-#[command(next_help_heading = "What to watch")]
+#[command(next_help_heading = "Target")]
 pub struct TargetFlags {
-    /// Everything on all CPUs; the default without a command
+    /// System-wide, on all CPUs; the default without a command
     #[arg(short, long)]
     pub all_cpus: bool,
-    /// Everything on these CPUs, such as 0,2-3
+    /// System-wide, on these CPUs, such as 0,2-3
     #[arg(short = 'C', long, value_name = "CPUS")]
     pub cpu: Option<CpuSet>,
     /// These running processes
-    #[arg(short, long, value_name = "PIDS", value_delimiter = ',', value_parser = clap::value_parser!(i32).range(1..))]
+    #[arg(short, long, value_name = "PIDS", value_delimiter = ',')]
+    #[arg(value_parser = clap::value_parser!(i32).range(1..))]
     pub pid: Vec<i32>,
     /// These running threads
-    #[arg(short, long, value_name = "TIDS", value_delimiter = ',', value_parser = clap::value_parser!(i32).range(1..))]
+    #[arg(short, long, value_name = "TIDS", value_delimiter = ',')]
+    #[arg(value_parser = clap::value_parser!(i32).range(1..))]
     pub tid: Vec<i32>,
     /// The running processes of this user
     #[arg(short, long, value_name = "USER", value_parser = parse_user)]
     pub uid: Option<u32>,
-    /// Leave out the threads and processes that are started later
+    /// Do not follow child threads and processes
     #[arg(short = 'i', long, overrides_with = "inherit")]
     pub no_inherit: bool,
-    /// Include them even with -t
+    /// Follow children even with -t
     #[arg(long)]
     pub inherit: bool,
     /// Only user code, whatever the events' modifiers say
@@ -53,43 +56,59 @@ impl TargetFlags {
     /// As in perf, tasks that are named override CPUs.
     pub fn target(&self, has_command: bool, events: &[Event]) -> Result<Target, UsageError> {
         let has_cgroups = events.iter().any(|event| event.cgroup.is_some());
-        let named = [
-            (!self.pid.is_empty()).then(|| Tasks::Processes(self.pid.clone())),
-            (!self.tid.is_empty()).then(|| Tasks::Threads(self.tid.clone())),
-            self.uid.map(Tasks::User),
-        ];
-        let mut named = named.into_iter().flatten();
-        let whole_cpus = self.all_cpus || self.cpu.is_some() || has_cgroups;
-        match (named.next(), named.next()) {
-            (Some(_), Some(_)) => Err(UsageError("give only one of -p, -t and -u".into())),
-            (Some(_), None) if has_cgroups => Err(UsageError(
-                "-G watches whole CPUs, so it excludes -p, -t and -u".into(),
-            )),
-            (Some(tasks), None) => {
-                if whole_cpus {
-                    crate::console::tell(&base::Diagnostic::note(
-                        "-p, -t and -u override -a and -C, as in perf",
-                    ));
-                }
-                Ok(Target { tasks, cpus: None })
+        let Some(tasks) = self.named_tasks()? else {
+            if has_command && !self.names_cpus() && !has_cgroups {
+                return Ok(Target::default());
             }
-            (None, _) if whole_cpus || !has_command => Ok(Target {
+            return Ok(Target {
                 tasks: Tasks::All,
                 cpus: self.cpu.clone(),
-            }),
-            (None, _) => Ok(Target::default()),
+            });
+        };
+
+        if has_cgroups {
+            return Err(UsageError(
+                "-G watches whole CPUs, so it excludes -p, -t and -u".into(),
+            ));
+        }
+        if self.names_cpus() {
+            let note = base::Diagnostic::note("-p, -t and -u override -a and -C, as in perf");
+            crate::console::tell(&note);
+        }
+        Ok(Target { tasks, cpus: None })
+    }
+
+    pub fn names_cpus(&self) -> bool {
+        self.all_cpus || self.cpu.is_some()
+    }
+
+    pub fn names_tasks(&self) -> bool {
+        !self.pid.is_empty() || !self.tid.is_empty() || self.uid.is_some()
+    }
+
+    fn named_tasks(&self) -> Result<Option<Tasks>, UsageError> {
+        match (&self.pid[..], &self.tid[..], self.uid) {
+            ([], [], None) => Ok(None),
+            (pids, [], None) => Ok(Some(Tasks::Processes(pids.into()))),
+            ([], tids, None) => Ok(Some(Tasks::Threads(tids.into()))),
+            ([], [], Some(uid)) => Ok(Some(Tasks::User(uid))),
+            _ => Err(UsageError("give only one of -p, -t and -u".into())),
         }
     }
 
     pub fn level(&self) -> Option<Level> {
-        self.all_user
-            .then_some(Level::User)
-            .or(self.all_kernel.then_some(Level::Kernel))
+        if self.all_user {
+            Some(Level::User)
+        } else if self.all_kernel {
+            Some(Level::Kernel)
+        } else {
+            None
+        }
     }
 }
 
 #[derive(clap::Args, Clone, Debug, Default)]
-#[command(next_help_heading = "When to watch")]
+#[command(next_help_heading = "Timing")]
 pub struct TimingFlags {
     /// Start the events after MS milliseconds, never (-1), or for ranges such as 10-20,30-40
     #[arg(short = 'D', long, value_name = "MS", allow_negative_numbers = true)]
@@ -122,27 +141,28 @@ enum EventFlag {
 #[derive(Clone, Debug, Default)]
 pub struct EventFlags(Vec<EventFlag>);
 
+fn event_flag(name: &'static str) -> Arg {
+    Arg::new(name)
+        .long(name)
+        .action(ArgAction::Append)
+        .help_heading("Events")
+}
+
 impl clap::Args for EventFlags {
     fn augment_args(command: clap::Command) -> clap::Command {
-        let flag = |name: &'static str| {
-            Arg::new(name)
-                .long(name)
-                .action(ArgAction::Append)
-                .help_heading("Events")
-        };
         command.args([
-            flag("event")
+            event_flag("event")
                 .short('e')
                 .value_name("EVENTS")
                 .help("Events, separated by commas; `ferf list` shows them"),
-            flag("filter")
+            event_flag("filter")
                 .value_name("FILTER")
                 .help("A condition on the fields of the tracepoints in the last -e"),
-            flag("exclude-perf")
+            event_flag("exclude-perf")
                 .num_args(0)
                 .default_missing_value("")
                 .help("Leave ferf itself out of the tracepoints in the last -e"),
-            flag("cgroup")
+            event_flag("cgroup")
                 .short('G')
                 .value_name("NAMES")
                 .help("A cgroup for each event before it, or one for them all"),
@@ -156,31 +176,34 @@ impl clap::Args for EventFlags {
 
 impl clap::FromArgMatches for EventFlags {
     fn from_arg_matches(matches: &ArgMatches) -> Result<EventFlags, clap::Error> {
-        let typed = |name, flag: fn(String) -> EventFlag| {
-            let values = matches
-                .get_many::<String>(name)
-                .into_iter()
-                .flatten()
-                .cloned()
-                .map(flag);
-            matches.indices_of(name).into_iter().flatten().zip(values)
-        };
-        let mut flags: Vec<(usize, EventFlag)> = typed("event", EventFlag::Events)
-            .chain(typed("filter", EventFlag::Filter))
-            .chain(typed("exclude-perf", |_| {
-                EventFlag::Filter(format!("common_pid != {}", std::process::id()))
-            }))
-            .chain(typed("cgroup", EventFlag::Cgroups))
-            .collect();
-        flags.sort_by_key(|(index, _)| *index);
-        Ok(EventFlags(
-            flags.into_iter().map(|(_, flag)| flag).collect(),
-        ))
+        let mut by_position = BTreeMap::new();
+        for (position, text) in occurrences(matches, "event") {
+            by_position.insert(position, EventFlag::Events(text));
+        }
+        for (position, text) in occurrences(matches, "filter") {
+            by_position.insert(position, EventFlag::Filter(text));
+        }
+        for (position, _) in occurrences(matches, "exclude-perf") {
+            let filter = format!("common_pid != {}", std::process::id());
+            by_position.insert(position, EventFlag::Filter(filter));
+        }
+        for (position, text) in occurrences(matches, "cgroup") {
+            by_position.insert(position, EventFlag::Cgroups(text));
+        }
+        Ok(EventFlags(by_position.into_values().collect()))
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
-        Self::from_arg_matches(matches).map(|flags| *self = flags)
+        *self = Self::from_arg_matches(matches)?;
+        Ok(())
     }
+}
+
+/// Each value of a flag, with its position on the command line.
+fn occurrences(matches: &ArgMatches, name: &str) -> impl Iterator<Item = (usize, String)> {
+    let positions = matches.indices_of(name).into_iter().flatten();
+    let values = matches.get_many::<String>(name).into_iter().flatten();
+    positions.zip(values.cloned())
 }
 
 impl EventFlags {
@@ -190,16 +213,15 @@ impl EventFlags {
         catalog: &Catalog,
         default: impl FnOnce() -> record::Result<Vec<Event>>,
     ) -> record::Result<Vec<Event>> {
-        let mut events = if self
+        let has_events = self
             .0
             .iter()
-            .any(|flag| matches!(flag, EventFlag::Events(_)))
-        {
-            vec![]
-        } else {
-            default()?
-        };
-        let (mut last, mut without_cgroup) = (0, 0);
+            .any(|flag| matches!(flag, EventFlag::Events(_)));
+        let mut events = if has_events { Vec::new() } else { default()? };
+
+        // Where the events of the last -e start, and those that no -G has reached.
+        let mut last = 0;
+        let mut without_cgroup = 0;
         for flag in &self.0 {
             match flag {
                 EventFlag::Events(text) => {
@@ -234,9 +256,10 @@ fn add_filter(events: &mut [Event], filter: &str) -> record::Result<()> {
         ));
     }
     for event in events {
-        event.filter = Some(event.filter.as_ref().map_or(filter.into(), |earlier| {
-            format!("({earlier}) && ({filter})")
-        }));
+        event.filter = Some(match &event.filter {
+            Some(earlier) => format!("({earlier}) && ({filter})"),
+            None => filter.into(),
+        });
     }
     Ok(())
 }
@@ -253,7 +276,9 @@ fn assign_cgroups(events: &mut [Event], names: &str) -> record::Result<usize> {
         names.resize(events.len(), only);
     }
     for (event, name) in events.iter_mut().zip(&names) {
-        event.cgroup = (!name.is_empty()).then(|| name.to_string());
+        if !name.is_empty() {
+            event.cgroup = Some(name.to_string());
+        }
     }
     Ok(names.len())
 }

@@ -10,7 +10,6 @@ mod refused;
 pub mod sampling;
 mod symbols;
 mod table;
-pub mod units;
 
 pub use self::code::CodeFlags;
 pub use self::display::DisplayFlags;

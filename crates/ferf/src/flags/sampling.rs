@@ -11,11 +11,12 @@ use crate::flags::TargetFlags;
 #[derive(clap::Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Samples")]
 pub struct SamplingFlags {
-    /// Samples a second, or `max` [default: 4000]
+    /// Sampling frequency, or `max` [default: 4000]
     #[arg(short = 'F', long, value_name = "HZ", value_parser = Rate::parse_frequency)]
     pub freq: Option<Rate>,
     /// Take a sample every N events
-    #[arg(short, long, value_name = "N", conflicts_with = "freq", value_parser = clap::value_parser!(u64).range(1..1 << 63))]
+    #[arg(short, long, value_name = "N", conflicts_with = "freq")]
+    #[arg(value_parser = clap::value_parser!(u64).range(1..1 << 63))]
     pub count: Option<u64>,
     /// Fail if the kernel does not allow the frequency, instead of lowering it
     #[arg(long)]
@@ -32,7 +33,7 @@ pub struct SamplingFlags {
     /// Only the kernel part of call chains
     #[arg(long)]
     pub kernel_callchains: bool,
-    /// Record the last branches taken
+    /// Record the last taken branches (LBR)
     #[arg(short, long, conflicts_with = "branch_filter")]
     pub branch_any: bool,
     /// Record the last branches of these kinds, such as any_call,u
@@ -56,10 +57,10 @@ pub struct SamplingFlags {
     /// Record the transaction flags, of events that have them
     #[arg(long)]
     pub transaction: bool,
-    /// Record the time (the default)
+    /// Record timestamps (the default)
     #[arg(short = 'T', long, overrides_with = "no_timestamp")]
     pub timestamp: bool,
-    /// Do not record the time
+    /// Do not record timestamps
     #[arg(long)]
     pub no_timestamp: bool,
     /// Record the period, even with -c
@@ -91,10 +92,10 @@ pub struct SamplingFlags {
     /// Record each thread's counts when it ends
     #[arg(short, long)]
     pub stat: bool,
-    /// The clock of the times: monotonic, monotonic_raw, realtime, boottime or tai
+    /// The clock for timestamps: monotonic, monotonic_raw, realtime, boottime or tai
     #[arg(short = 'k', long, value_name = "CLOCK", value_parser = parse_clock)]
     pub clockid: Option<i32>,
-    /// Record context switches; as --latency, `report` then shows each row's share of the time on the clock
+    /// Record context switches, from which `report --latency` computes wall-clock time
     #[arg(long, visible_alias = "latency", overrides_with = "no_switch_events")]
     pub switch_events: bool,
     #[arg(long, hide = true)]
@@ -107,14 +108,15 @@ pub struct SamplingFlags {
     pub no_bpf_event: bool,
     #[arg(long, hide = true)]
     pub bpf_event: bool,
-    /// Put build ids into map records (the default)
+    /// Put build ids into mmap records (the default)
     #[arg(long, overrides_with = "no_buildid_mmap")]
     pub buildid_mmap: bool,
-    /// Put inode numbers into map records instead
+    /// Put inode numbers into mmap records instead
     #[arg(long)]
     pub no_buildid_mmap: bool,
-    /// What to describe of the tasks that exist already
-    #[arg(long, value_name = "WHAT", value_delimiter = ',', value_parser = ["all", "mmap", "task", "cgroup", "no"])]
+    /// Which records to synthesize for tasks that are already running
+    #[arg(long, value_name = "WHAT", value_delimiter = ',')]
+    #[arg(value_parser = ["all", "mmap", "task", "cgroup", "no"])]
     pub synth: Vec<String>,
     /// The size of each ring buffer: pages, or bytes with K, M or G
     #[arg(short, long, value_name = "SIZE", value_parser = parse_pages)]
@@ -127,7 +129,8 @@ pub struct SamplingFlags {
     pub no_buffering: bool,
 }
 
-/// Rounded up to a power of two. What follows a comma is for hardware trace, which ferf does not record.
+/// Rounded up to a power of two. What follows a comma is for hardware trace, which ferf does not
+/// record.
 pub fn parse_pages(text: &str) -> Result<usize, String> {
     let pages = match text.parse::<u64>() {
         Ok(pages) => pages,
@@ -139,31 +142,42 @@ pub fn parse_pages(text: &str) -> Result<usize, String> {
             .div_ceil(sys::process::page_size() as u64),
     };
     let most = (1 << 30) / sys::process::page_size() as u64;
-    (1..=most)
-        .contains(&pages)
-        .then(|| pages.next_power_of_two() as usize)
-        .ok_or("give one page to 1G".into())
+    if !(1..=most).contains(&pages) {
+        return Err("give one page to 1G".into());
+    }
+    Ok(pages.next_power_of_two() as usize)
 }
 
+/// The union of the bits whose flag is set.
 fn chosen<T: FromIterator<T>, const N: usize>(choices: [(bool, T); N]) -> T {
     choices
         .into_iter()
-        .filter_map(|(on, bits)| on.then_some(bits))
+        .filter(|(is_set, _)| *is_set)
+        .map(|(_, bits)| bits)
         .collect()
 }
 
 impl SamplingFlags {
+    fn call_graph(&self) -> CallGraph {
+        match self.call_graph {
+            Some(mode) => mode,
+            None if self.call_chains => crate::config::get().record_mode(),
+            None => CallGraph::None,
+        }
+    }
+
+    /// Whether `--synth` is absent, or names one of `kinds`.
+    fn synthesizes(&self, kinds: &[&str]) -> bool {
+        self.synth.is_empty() || self.synth.iter().any(|kind| kinds.contains(&kind.as_str()))
+    }
+
     pub fn sampling(&self, flags: &TargetFlags, target: &Target) -> Sampling {
-        let configured = self.call_chains.then(|| crate::config::get().record_mode());
         let inherits =
             flags.inherit || !flags.no_inherit && !matches!(target.tasks, Tasks::Threads(_));
-        let describes = |kinds: &[&str]| {
-            self.synth.is_empty() || self.synth.iter().any(|kind| kinds.contains(&&**kind))
-        };
         Sampling {
             rate: self.count.map(Rate::Period).or(self.freq),
             strict_frequency: self.strict_freq,
-            call_graph: self.call_graph.or(configured).unwrap_or(CallGraph::None),
+            call_graph: self.call_graph(),
             branches: self
                 .branch_filter
                 .unwrap_or(chosen([(self.branch_any, BranchSampleType::ANY)])),
@@ -205,8 +219,8 @@ impl SamplingFlags {
             wake_on_every_sample: self.no_buffering,
             per_thread: self.per_thread && target.tasks != Tasks::All,
             ring_pages: self.mmap_pages,
-            existing_tasks: describes(&["all", "mmap", "task"]),
-            existing_maps: describes(&["all", "mmap"]),
+            existing_tasks: self.synthesizes(&["all", "mmap", "task"]),
+            existing_maps: self.synthesizes(&["all", "mmap"]),
             guests: Vec::new(),
         }
     }

@@ -1,18 +1,16 @@
 //! The counting loop of `stat`.
 
-mod derived;
-mod metric;
-mod table;
+mod rows;
 
+use std::io;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
+use counts::{Aggregation, Count, Table};
 use perfdata::{AttrFlags, ReadFormat};
 use sys::procfs;
 
-pub use derived::{Figure, Style};
-pub use metric::Metric;
-use table::{Count, Layout};
-pub use table::{Grain, Place, Row, Spread, Table, Value};
+use rows::{Reading, Rows};
 
 use crate::error::IoContext;
 use crate::event::Event;
@@ -20,21 +18,22 @@ use crate::open::{OpenEvent, Purpose, open_all};
 use crate::sampling::Level;
 use crate::supervisor::Supervisor;
 use crate::target::Scope;
-use crate::{Ending, Notice, Plan, Result, Tasks};
+use crate::{Ending, Notice, Plan, Result, Tasks, Thread};
 
 /// How often it is checked whether watched tasks still run.
-const PATIENCE: Duration = Duration::from_millis(100);
+const TASK_CHECK: Duration = Duration::from_millis(100);
+const LONGEST_WAIT: Duration = Duration::from_secs(3600);
 
 #[derive(Clone, Debug)]
 pub struct Counting {
-    pub grain: Grain,
+    pub aggregation: Aggregation,
     pub inherit: bool,
     pub level: Option<Level>,
     /// Estimate what an event would have counted had it not shared its counter.
     pub scale: bool,
     pub interval: Option<Duration>,
     /// Stop after this many intervals.
-    pub most_intervals: Option<u64>,
+    pub max_intervals: Option<u64>,
     pub timeout: Option<Duration>,
 }
 
@@ -43,122 +42,192 @@ pub struct Run {
     pub ending: Ending,
 }
 
-/// One run. `interval` gets the time since the start and the counts since its last call.
+/// Gets the time since the start, and the counts since its last call.
+pub type OnInterval<'a> = dyn FnMut(Duration, Table) -> io::Result<()> + 'a;
+
+/// One run.
 pub fn count(
-    mut events: Vec<Event>,
+    events: Vec<Event>,
     counting: &Counting,
     plan: &mut Plan,
-    interval: &mut dyn FnMut(Duration, Table) -> std::io::Result<()>,
+    on_interval: &mut OnInterval,
     tell: &mut dyn FnMut(Notice),
 ) -> Result<Run> {
-    let starts_enabled = plan.delay.starts_enabled();
-    for attr in events.iter_mut().map(|event| &mut event.attr) {
-        attr.read_format = ReadFormat::TOTAL_TIME_ENABLED | ReadFormat::TOTAL_TIME_RUNNING;
-        attr.flags.set(AttrFlags::INHERIT, counting.inherit);
-        attr.flags.set(
-            AttrFlags::ENABLE_ON_EXEC,
-            starts_enabled && plan.target.is_workload(),
-        );
-        counting
-            .level
-            .iter()
-            .for_each(|level| level.impose(&mut attr.flags));
-    }
     let mut supervisor = Supervisor::new(plan, false, &[])?;
-    let target = supervisor.plan().target.clone();
-    let scope = match (&target.tasks, counting.grain) {
-        (Tasks::All, Grain::Thread) => Scope::all_threads(),
-        _ => target.scope(supervisor.workload_pid(), false)?,
-    };
-    sys::process::allow_many_files();
-    let mut notes = Vec::new();
-    let opened = open_all(events, &scope, Purpose::Counting, &mut notes)?;
-    notes
-        .into_iter()
-        .for_each(|note| tell(Notice::Diagnostic(note)));
-    let mut layout = Layout::new(&opened, counting, scope.skips_forbidden);
-    if let (Some(pid), Some(program)) =
-        (supervisor.workload_pid(), supervisor.plan().command.first())
-    {
-        layout.rename(
-            pid,
-            std::path::Path::new(program)
-                .file_name()
-                .unwrap_or_default()
-                .as_encoded_bytes(),
-        );
-    }
-    let watched = scope
-        .threads
-        .filter(|_| !target.is_workload() && target.tasks != Tasks::All);
+    let counters = Counters::open(events, counting, &supervisor, tell)?;
 
     let started = Instant::now();
-    opened
-        .iter()
-        .filter(|open| starts_enabled && !open.starts_itself())
-        .try_for_each(|open| open.set_enabled(true))?;
+    if supervisor.plan().delay.starts_enabled() {
+        for open in counters.opened.iter().filter(|open| !open.starts_itself()) {
+            open.set_enabled(true)?;
+        }
+    }
     supervisor.release(tell)?;
-    let (mut last, mut last_time, mut intervals) = (None, Duration::ZERO, 0);
-    let elapsed = loop {
-        let next_interval = counting.interval.map(|period| period * (intervals + 1));
-        let deadline = next_interval
-            .into_iter()
-            .chain(counting.timeout)
-            .min()
-            .unwrap_or(Duration::MAX);
-        let patience = if watched.is_some() {
-            PATIENCE
-        } else {
-            Duration::from_secs(3600)
-        };
-        supervisor.wait(
-            &[],
-            deadline.saturating_sub(started.elapsed()).min(patience),
-        );
-        let now = started.elapsed();
-        let goes_on = supervisor.attend(&opened, tell)?
-            && counting.timeout.is_none_or(|timeout| now < timeout)
-            && watched
-                .as_ref()
-                .is_none_or(|threads| threads.iter().any(|thread| procfs::is_running(thread.tid)));
-        if !goes_on {
-            opened.iter().try_for_each(|open| open.set_enabled(false))?;
-        }
-        if next_interval.is_some_and(|due| now >= due || !goes_on) {
-            let counts = read(&opened)?;
-            let table = layout.table(&opened, &counts, last.as_deref(), now - last_time, None);
-            interval(now, table).context(|| "cannot write the counts".into())?;
-            (last, last_time, intervals) = (Some(counts), now, intervals + 1);
-        }
-        if !goes_on || counting.most_intervals == Some(intervals.into()) {
-            break now;
-        }
-    };
-    let counts = read(&opened)?;
+    let elapsed = counters.watch(started, &mut supervisor, on_interval, tell)?;
+
+    let reading = counters.read()?;
     let elapsed = elapsed.saturating_sub(supervisor.time_before_enabled());
     let ending = supervisor.finish();
     Ok(Run {
-        table: layout.table(&opened, &counts, None, elapsed, ending.workload),
+        table: counters
+            .rows
+            .table(&counters.opened, &reading, elapsed, ending.workload),
         ending,
     })
 }
 
-/// For each event, what each of its counters holds.
-fn read(opened: &[OpenEvent]) -> Result<Vec<Vec<Count>>> {
-    let read_event = |open: &OpenEvent| {
-        let counts = open.counters.iter().map(|counter| {
-            Ok(match counter.fd.read(3)?[..] {
-                [value, enabled, running] => Count {
-                    value,
-                    enabled,
-                    running,
-                },
-                _ => Count::default(),
-            })
+struct Counters<'a> {
+    counting: &'a Counting,
+    opened: Vec<OpenEvent>,
+    rows: Rows,
+    /// Threads that are not ferf's children, and with whose end the run ends.
+    attached: Option<Vec<Thread>>,
+}
+
+impl<'a> Counters<'a> {
+    fn open(
+        mut events: Vec<Event>,
+        counting: &'a Counting,
+        supervisor: &Supervisor,
+        tell: &mut dyn FnMut(Notice),
+    ) -> Result<Counters<'a>> {
+        let Plan {
+            target,
+            delay,
+            command,
+            ..
+        } = supervisor.plan();
+        let starts_at_exec = delay.starts_enabled() && target.is_workload();
+        for Event { attr, .. } in &mut events {
+            attr.read_format = ReadFormat::TOTAL_TIME_ENABLED | ReadFormat::TOTAL_TIME_RUNNING;
+            attr.flags.set(AttrFlags::INHERIT, counting.inherit);
+            attr.flags.set(AttrFlags::ENABLE_ON_EXEC, starts_at_exec);
+            if let Some(level) = counting.level {
+                level.impose(&mut attr.flags);
+            }
+        }
+
+        let scope = match (&target.tasks, counting.aggregation) {
+            (Tasks::All, Aggregation::Thread) => Scope::all_threads(),
+            _ => target.scope(supervisor.workload_pid(), false)?,
+        };
+        sys::process::allow_many_files();
+        let mut notes = Vec::new();
+        let opened = open_all(events, &scope, Purpose::Counting, &mut notes)?;
+        for note in notes {
+            tell(Notice::Diagnostic(note));
+        }
+
+        let mut rows = Rows::new(&opened, counting, scope.skips_forbidden);
+        if let Some(pid) = supervisor.workload_pid() {
+            let program = Path::new(&command[0]).file_name().unwrap_or_default();
+            rows.rename(pid, program.as_encoded_bytes());
+        }
+        Ok(Counters {
+            counting,
+            opened,
+            rows,
+            attached: match target.tasks {
+                Tasks::Workload | Tasks::All => None,
+                _ => scope.threads,
+            },
+        })
+    }
+
+    /// Reports the intervals until the run ends, and returns how long it took.
+    fn watch(
+        &self,
+        started: Instant,
+        supervisor: &mut Supervisor,
+        on_interval: &mut OnInterval,
+        tell: &mut dyn FnMut(Notice),
+    ) -> Result<Duration> {
+        let timeout = self.counting.timeout.unwrap_or(Duration::MAX);
+        let longest_wait = if self.attached.is_some() {
+            TASK_CHECK
+        } else {
+            LONGEST_WAIT
+        };
+        let mut last_reading = Reading::new();
+        let mut last_time = Duration::ZERO;
+        let mut intervals = 0;
+        loop {
+            let next_interval = self
+                .counting
+                .interval
+                .map(|period| period * (intervals + 1));
+            let deadline = next_interval.unwrap_or(Duration::MAX).min(timeout);
+            supervisor.wait(
+                &[],
+                deadline.saturating_sub(started.elapsed()).min(longest_wait),
+            );
+
+            let now = started.elapsed();
+            let is_stopped = !supervisor.attend(&self.opened, tell)?;
+            let is_over = is_stopped || now >= timeout || self.attached_tasks_ended();
+            if is_over {
+                for open in &self.opened {
+                    open.set_enabled(false)?;
+                }
+            }
+
+            if next_interval.is_some_and(|due| now >= due || is_over) {
+                let reading = self.read()?;
+                let counts = difference(&reading, &last_reading);
+                let table = self
+                    .rows
+                    .table(&self.opened, &counts, now - last_time, None);
+                on_interval(now, table).context(|| "cannot write the counts".into())?;
+                last_reading = reading;
+                last_time = now;
+                intervals += 1;
+            }
+            if is_over || self.counting.max_intervals == Some(intervals.into()) {
+                return Ok(now);
+            }
+        }
+    }
+
+    fn attached_tasks_ended(&self) -> bool {
+        let Some(threads) = &self.attached else {
+            return false;
+        };
+        !threads.iter().any(|thread| procfs::is_running(thread.tid))
+    }
+
+    fn read(&self) -> Result<Reading> {
+        self.opened.iter().map(read_event).collect()
+    }
+}
+
+fn read_event(open: &OpenEvent) -> Result<Vec<Count>> {
+    let mut counts = Vec::new();
+    for counter in &open.counters {
+        let words = counter
+            .fd
+            .read(3)
+            .context(|| format!("cannot read {}", open.event.name))?;
+        counts.push(match words[..] {
+            [value, enabled, running] => Count {
+                value,
+                enabled,
+                running,
+            },
+            _ => Count::default(),
         });
-        counts
-            .collect::<std::io::Result<_>>()
-            .context(|| format!("cannot read {}", open.event.name))
-    };
-    opened.iter().map(read_event).collect()
+    }
+    Ok(counts)
+}
+
+/// `earlier` is empty before the first interval.
+fn difference(later: &Reading, earlier: &Reading) -> Reading {
+    let mut difference = later.clone();
+    for (count, &earlier) in difference
+        .iter_mut()
+        .flatten()
+        .zip(earlier.iter().flatten())
+    {
+        *count = count.since(earlier);
+    }
+    difference
 }

@@ -10,27 +10,13 @@ use perfdata::attr::{
 use sys::sysfs::{Pmu, Sysfs};
 use sys::tracefs::{self, EventName, Tracefs};
 
+use super::modifiers::Sides;
 use super::syntax::{self, Item, Spec, Term};
-use super::{Cpus, Event, Grouping, generic, modifiers, parse_number, terms};
+use super::{Cpus, Event, Grouping, Tool, generic, modifiers, parse_number, terms};
 use crate::error::suggestion;
 use crate::{Error, Result};
 
-/// Which side of a virtual machine an event sees when no modifier says so.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Sides {
-    pub host: bool,
-    pub guest: bool,
-}
-
-impl Default for Sides {
-    fn default() -> Sides {
-        Sides {
-            host: true,
-            guest: false,
-        }
-    }
-}
-
+/// The PMUs and tracepoints of one machine.
 pub struct Catalog {
     pub(super) pmus: Vec<Pmu>,
     tracefs: OnceCell<Tracefs>,
@@ -56,6 +42,29 @@ impl From<tracefs::Error> for Problem {
 }
 
 type Resolved = std::result::Result<Vec<Event>, Problem>;
+
+/// A core type or an uncore unit, which has counters of its own.
+#[derive(Default, PartialEq)]
+struct Unit {
+    cpus: Cpus,
+    /// The PMU's type, which tells uncore units apart that are read through the same CPUs.
+    uncore: Option<u32>,
+}
+
+impl Unit {
+    /// `None` for an event that can join any group.
+    fn of(event: &Event) -> Option<Unit> {
+        let uncore = match event.cpus {
+            Cpus::Any => return None,
+            Cpus::Only(_) => None,
+            Cpus::Whole(_) => Some(event.attr.kind),
+        };
+        Some(Unit {
+            cpus: event.cpus.clone(),
+            uncore,
+        })
+    }
+}
 
 impl Catalog {
     pub fn local() -> Catalog {
@@ -104,13 +113,8 @@ impl Catalog {
     }
 
     fn resolve_list(&self, text: &str) -> Resolved {
-        let is_event = |name: &str| {
-            generic::lookup(name).is_some()
-                || generic::TOOLS.iter().any(|(tool, _)| *tool == name)
-                || self.pmus.iter().any(|pmu| pmu.alias(name).is_some())
-        };
         let mut events = Vec::new();
-        for item in syntax::parse(text, &is_event)? {
+        for item in syntax::parse(text, &|name| self.is_event(name))? {
             events.extend(match item {
                 Item::Single(spec) => self.resolve(&spec, "", true)?,
                 Item::Group {
@@ -123,41 +127,44 @@ impl Catalog {
         Ok(events)
     }
 
-    /// A group cannot span PMUs, so there is one for each core type or uncore unit that its members have.
+    fn is_event(&self, name: &str) -> bool {
+        generic::lookup(name).is_some()
+            || generic::tool(name).is_some()
+            || self.pmus.iter().any(|pmu| pmu.alias(name).is_some())
+    }
+
+    /// A group cannot span PMUs, so there is one for each core type or uncore unit that its members
+    /// have.
     fn resolve_group(&self, name: &str, members: &[Spec], modifiers: &str) -> Resolved {
         modifiers::check(modifiers)?;
         let mut events = Vec::new();
         for (index, member) in members.iter().enumerate() {
             events.extend(self.resolve(member, modifiers, index == 0)?);
         }
-        let home = |event: &Event| match event.cpus {
-            Cpus::Any => None,
-            Cpus::Only(_) => Some((event.cpus.clone(), 0)),
-            Cpus::Whole(_) => Some((event.cpus.clone(), event.attr.kind)),
-        };
-        let mut homes = Vec::new();
-        for home in events.iter().filter_map(home) {
-            if !homes.contains(&home) {
-                homes.push(home);
+
+        let mut units = Vec::new();
+        for unit in events.iter().filter_map(Unit::of) {
+            if !units.contains(&unit) {
+                units.push(unit);
             }
         }
-        if homes.is_empty() {
-            homes.push((Cpus::Any, 0));
+        if units.is_empty() {
+            units.push(Unit::default());
         }
+
         let mut groups = Vec::new();
-        for here in homes {
-            let members = events
-                .iter()
-                .filter(|event| home(event).is_none_or(|home| home == here));
-            groups.extend(members.enumerate().map(|(index, event)| Event {
-                grouping: if index == 0 {
-                    Grouping::Leader(name.to_owned())
-                } else {
-                    Grouping::Member
-                },
-                cpus: here.0.clone(),
-                ..event.clone()
-            }));
+        for unit in units {
+            let mut grouping = Grouping::Leader(name.to_owned());
+            for event in &events {
+                if Unit::of(event).is_none_or(|own| own == unit) {
+                    groups.push(Event {
+                        grouping,
+                        cpus: unit.cpus.clone(),
+                        ..event.clone()
+                    });
+                    grouping = Grouping::Member;
+                }
+            }
         }
         Ok(groups)
     }
@@ -177,59 +184,50 @@ impl Catalog {
     }
 
     fn resolve_head(&self, spec: &Spec) -> Resolved {
-        let terms = spec.terms.as_deref().unwrap_or_default();
-        let with_terms = |mut events: Vec<Event>| {
-            events
-                .iter_mut()
-                .try_for_each(|event| terms::apply(event, None, terms))?;
-            Ok(events)
-        };
-        let pmus: Vec<&Pmu> = self
-            .pmus
-            .iter()
-            .filter(|pmu| spec.terms.is_some() && is_named(pmu, spec.head))
-            .collect();
-        if !pmus.is_empty() {
-            let name = |pmu: &Pmu| {
-                format!(
-                    "{}{}",
-                    if pmus.len() > 1 { &pmu.name } else { spec.head },
-                    spec.tail()
-                )
-            };
-            return pmus
-                .iter()
-                .map(|pmu| self.pmu_event(pmu, name(pmu), terms))
-                .collect();
+        if let Some(terms) = &spec.terms
+            && self.pmus.iter().any(|pmu| is_named(pmu, spec.head))
+        {
+            return self.events_of_pmus(spec, terms);
         }
-        if let Some(place) = spec.head.strip_prefix("mem:") {
-            return with_terms(vec![Event {
+
+        let mut events = if let Some(place) = spec.head.strip_prefix("mem:") {
+            vec![Event {
                 name: spec.text.into(),
                 attr: breakpoint(place)?,
                 ..Event::default()
-            }]);
+            }]
+        } else if let Some((system, name)) = spec.head.split_once(':') {
+            self.tracepoints(system, name, spec)?
+        } else if let Some(tool) = generic::tool(spec.head) {
+            vec![tool_event(tool, spec.text)]
+        } else if let Some((kind, config)) = generic::lookup(spec.head) {
+            self.generic_events(kind, config, spec)
+        } else {
+            return self.events_of_alias(spec);
+        };
+        for event in &mut events {
+            terms::apply(event, None, spec.terms.as_deref().unwrap_or_default())?;
         }
-        if let Some((system, name)) = spec.head.split_once(':') {
-            return with_terms(self.tracepoints(system, name, spec)?);
+        Ok(events)
+    }
+
+    /// `PMU/TERMS/`, on every PMU of that name.
+    fn events_of_pmus(&self, spec: &Spec, terms: &[Term]) -> Resolved {
+        let pmus: Vec<&Pmu> = self
+            .pmus
+            .iter()
+            .filter(|pmu| is_named(pmu, spec.head))
+            .collect();
+        let mut events = Vec::new();
+        for pmu in &pmus {
+            let head = if pmus.len() > 1 { &pmu.name } else { spec.head };
+            events.push(self.pmu_event(pmu, format!("{head}{}", spec.tail()), terms)?);
         }
-        if let Some(&(_, tool)) = generic::TOOLS.iter().find(|(name, _)| *name == spec.head) {
-            let attr = EventAttr {
-                kind: TYPE_SOFTWARE,
-                config: perfdata::attr::SW_DUMMY,
-                ..EventAttr::default()
-            };
-            let tool = Event {
-                name: spec.text.into(),
-                attr,
-                tool: Some(tool),
-                unit: "ns".into(),
-                ..Event::default()
-            };
-            return with_terms(vec![tool]);
-        }
-        if let Some((kind, config)) = generic::lookup(spec.head) {
-            return with_terms(self.generic_events(kind, config, spec));
-        }
+        Ok(events)
+    }
+
+    /// An event that sysfs names, on every PMU that has it.
+    fn events_of_alias(&self, spec: &Spec) -> Resolved {
         let owners: Vec<&Pmu> = self
             .pmus
             .iter()
@@ -238,25 +236,22 @@ impl Catalog {
         if owners.is_empty() {
             return Err(self.unknown(spec).into());
         }
-        let terms = [
-            &[Term {
-                name: spec.head,
-                value: None,
-            }],
-            terms,
-        ]
-        .concat();
-        let name = |pmu| {
-            if owners.len() > 1 {
+
+        let mut terms = vec![Term {
+            name: spec.head,
+            value: None,
+        }];
+        terms.extend(spec.terms.iter().flatten());
+        let mut events = Vec::new();
+        for pmu in &owners {
+            let name = if owners.len() > 1 {
                 spec.name_on(pmu)
             } else {
                 spec.text.to_owned()
-            }
-        };
-        owners
-            .iter()
-            .map(|pmu| self.pmu_event(pmu, name(pmu), &terms))
-            .collect()
+            };
+            events.push(self.pmu_event(pmu, name, &terms)?);
+        }
+        Ok(events)
     }
 
     /// The core types of a hybrid CPU; none on any other.
@@ -281,19 +276,22 @@ impl Catalog {
             ..Event::default()
         };
         if event.is_clock() {
-            (event.unit, event.scale) = ("msec".into(), Some(1e-6));
+            event.unit = "msec".into();
+            event.scale = Some(1e-6);
         }
         let cores = self.core_types();
         if kind == TYPE_SOFTWARE || cores.is_empty() {
             return vec![event];
         }
-        let on = |pmu: &Pmu| Event {
-            name: spec.name_on(pmu),
-            attr: on_core_type(kind, config, pmu),
-            cpus: cpus_of(pmu),
-            ..Event::default()
-        };
-        cores.into_iter().map(on).collect()
+        cores
+            .into_iter()
+            .map(|pmu| Event {
+                name: spec.name_on(pmu),
+                attr: on_core_type(kind, config, pmu),
+                cpus: cpus_of(pmu),
+                ..Event::default()
+            })
+            .collect()
     }
 
     fn pmu_event(
@@ -318,16 +316,15 @@ impl Catalog {
             cpus,
             ..Event::default()
         };
-        let mut terms = terms.to_vec();
+
         // `cpu/cycles/` is the generic event, unless the PMU has its own of that name.
-        let generic = terms
-            .first()
-            .filter(|term| term.value.is_none() && pmu.alias(term.name).is_none());
-        if let Some((kind @ (TYPE_HARDWARE | TYPE_HW_CACHE), config)) =
-            generic.and_then(|term| generic::lookup(term.name))
-            && pmu.is_core()
+        let mut terms = terms;
+        if pmu.is_core()
+            && let [Term { name, value: None }, others @ ..] = terms
+            && pmu.alias(name).is_none()
+            && let Some((kind @ (TYPE_HARDWARE | TYPE_HW_CACHE), config)) = generic::lookup(name)
         {
-            terms.remove(0);
+            terms = others;
             event.attr = if is_hybrid {
                 on_core_type(kind, config, pmu)
             } else {
@@ -338,60 +335,59 @@ impl Catalog {
                 }
             };
         }
-        terms::apply(&mut event, Some(pmu), &terms)?;
+        terms::apply(&mut event, Some(pmu), terms)?;
         Ok(event)
     }
 
     fn tracepoints(&self, system: &str, name: &str, spec: &Spec) -> Resolved {
-        let mistyped = || {
-            modifiers::check(name)
-                .is_ok()
-                .then(|| suggestion(system, self.plain_names()))
-                .flatten()
-        };
-        let names = match self
+        let found = self
             .tracefs()
-            .and_then(|tracefs| tracefs.events(system, name))
+            .and_then(|tracefs| tracefs.events(system, name));
+        if let Ok(names) = &found
+            && !names.is_empty()
         {
-            Ok(names) if !names.is_empty() => names,
-            found => {
-                // `cylces:u` has the shape of a tracepoint.
-                if let Some(advice) = mistyped() {
-                    return Err(format!("there is no event `{system}`; {advice}").into());
-                }
-                found?;
-                let all = self.tracefs()?.events("*", "*")?;
-                let advice = suggestion(spec.head, all.iter().map(EventName::to_string));
-                let advice =
-                    advice.unwrap_or_else(|| "`ferf list tracepoint` shows them all".into());
-                return Err(format!("there is no tracepoint `{}`; {advice}", spec.head).into());
-            }
+            return names
+                .iter()
+                .map(|name| self.tracepoint(name, spec))
+                .collect();
+        }
+
+        // `cylces:u` has the shape of a tracepoint.
+        if modifiers::check(name).is_ok()
+            && let Some(advice) = suggestion(system, self.plain_names())
+        {
+            return Err(format!("there is no event `{system}`; {advice}").into());
+        }
+        found?;
+        let all = self.tracefs()?.events("*", "*")?;
+        let advice = suggestion(spec.head, all.iter().map(EventName::to_string))
+            .unwrap_or_else(|| "`ferf list tracepoint` shows them all".into());
+        Err(format!("there is no tracepoint `{}`; {advice}", spec.head).into())
+    }
+
+    fn tracepoint(&self, name: &EventName, spec: &Spec) -> std::result::Result<Event, Problem> {
+        let id = self
+            .tracefs()?
+            .read(format!("events/{}/{}/id", name.system, name.name))?;
+        let config = str::from_utf8(id.trim_ascii()).ok().and_then(parse_number);
+        let attr = EventAttr {
+            kind: TYPE_TRACEPOINT,
+            config: config.ok_or_else(|| format!("tracefs gives `{name}` no id"))?,
+            ..EventAttr::default()
         };
-        let event = |name: EventName| {
-            let id = self
-                .tracefs()?
-                .read(format!("events/{}/{}/id", name.system, name.name))?;
-            let config = str::from_utf8(id.trim_ascii()).ok().and_then(parse_number);
-            let config = config.ok_or_else(|| format!("tracefs gives `{name}` no id"))?;
-            let attr = EventAttr {
-                kind: TYPE_TRACEPOINT,
-                config,
-                ..EventAttr::default()
-            };
-            // Scripts match the name of a tracepoint, so its terms are left out.
-            let tail = if spec.tail().starts_with('/') {
-                ""
-            } else {
-                spec.tail()
-            };
-            Ok(Event {
-                name: format!("{name}{tail}"),
-                attr,
-                tracepoint: Some(name),
-                ..Event::default()
-            })
+
+        // Scripts match the name of a tracepoint, so its terms are left out.
+        let tail = if spec.tail().starts_with('/') {
+            ""
+        } else {
+            spec.tail()
         };
-        names.into_iter().map(event).collect()
+        Ok(Event {
+            name: format!("{name}{tail}"),
+            attr,
+            tracepoint: Some(name.clone()),
+            ..Event::default()
+        })
     }
 
     fn plain_names(&self) -> impl Iterator<Item = String> {
@@ -399,33 +395,22 @@ impl Catalog {
     }
 
     fn unknown(&self, spec: &Spec) -> String {
-        let pmus = self
-            .pmus
-            .iter()
-            .map(|pmu| pmu.name.clone())
-            .filter(|_| spec.terms.is_some());
-        let tracepoint = || {
-            Some(
-                self.tracefs()
-                    .ok()?
-                    .events("*", spec.head)
-                    .ok()?
-                    .first()?
-                    .to_string(),
-            )
-        };
-        let advice = suggestion(spec.head, self.plain_names().chain(pmus))
-            .or_else(|| Some(format!("did you mean `{}`?", tracepoint()?)))
+        let mut what = "event";
+        let mut candidates: Vec<String> = self.plain_names().collect();
+        if spec.terms.is_some() {
+            what = "PMU or event";
+            candidates.extend(self.pmus.iter().map(|pmu| pmu.name.clone()));
+        }
+        let advice = suggestion(spec.head, candidates)
+            .or_else(|| self.suggest_tracepoint(spec.head))
             .unwrap_or_else(|| "`ferf list` shows what this machine has".into());
-        format!(
-            "there is no {} `{}`; {advice}",
-            if spec.terms.is_some() {
-                "PMU or event"
-            } else {
-                "event"
-            },
-            spec.head
-        )
+        format!("there is no {what} `{}`; {advice}", spec.head)
+    }
+
+    /// For a tracepoint that was typed without its subsystem.
+    fn suggest_tracepoint(&self, name: &str) -> Option<String> {
+        let found = self.tracefs().ok()?.events("*", name).ok()?;
+        Some(format!("did you mean `{}`?", found.first()?))
     }
 }
 
@@ -446,18 +431,33 @@ fn is_named(pmu: &Pmu, pattern: &str) -> bool {
         Some((stem, number)) if number.bytes().all(|digit| digit.is_ascii_digit()) => stem,
         _ => &pmu.name,
     };
-    let names = [&pmu.name, unnumbered]
+    [&pmu.name, unnumbered]
         .into_iter()
-        .flat_map(|name| [name, name.trim_start_matches("uncore_")]);
-    names
-        .into_iter()
+        .flat_map(|name| [name, name.trim_start_matches("uncore_")])
         .any(|name| glob::matches(pattern.as_bytes(), name.as_bytes()))
 }
 
 fn cpus_of(pmu: &Pmu) -> Cpus {
-    let only = pmu.core_cpus.clone().map(Cpus::Only);
-    only.or_else(|| pmu.uncore_cpus.clone().map(Cpus::Whole))
-        .unwrap_or_default()
+    match (&pmu.core_cpus, &pmu.uncore_cpus) {
+        (Some(cpus), _) => Cpus::Only(cpus.clone()),
+        (None, Some(cpus)) => Cpus::Whole(cpus.clone()),
+        (None, None) => Cpus::Any,
+    }
+}
+
+fn tool_event(tool: Tool, name: &str) -> Event {
+    let attr = EventAttr {
+        kind: TYPE_SOFTWARE,
+        config: perfdata::attr::SW_DUMMY,
+        ..EventAttr::default()
+    };
+    Event {
+        name: name.into(),
+        attr,
+        tool: Some(tool),
+        unit: "ns".into(),
+        ..Event::default()
+    }
 }
 
 /// A generic event names its PMU in the upper half of its config; a raw one takes the PMU's type.
@@ -477,20 +477,20 @@ fn on_core_type(kind: u32, config: u64, pmu: &Pmu) -> EventAttr {
 /// `ADDRESS[/LENGTH][:ACCESS]`
 fn breakpoint(text: &str) -> std::result::Result<EventAttr, String> {
     const EXECUTE: u32 = 4;
-    let malformed = || "a breakpoint is written mem:ADDRESS[/LENGTH][:rwx]".to_owned();
+    const MALFORMED: &str = "a breakpoint is written mem:ADDRESS[/LENGTH][:rwx]";
     let (place, access) = text.split_once(':').unwrap_or((text, "rw"));
-    let bit = |letter| Some(1u32 << "rwx".find(letter)?);
-    let bp_type = access
-        .chars()
-        .try_fold(0, |bits, letter| Some(bits | bit(letter)?))
-        .ok_or_else(malformed)?;
+    let mut bp_type = 0;
+    for letter in access.chars() {
+        bp_type |= 1 << "rwx".find(letter).ok_or(MALFORMED)?;
+    }
+
     let (address, len) = match place.split_once('/') {
-        Some((address, len)) => (address, parse_number(len).ok_or_else(malformed)?),
+        Some((address, len)) => (address, parse_number(len).ok_or(MALFORMED)?),
         // x86 wants the size of a word for an instruction, whatever its length.
         None if bp_type == EXECUTE && cfg!(target_arch = "x86_64") => (place, 8),
         None => (place, 4),
     };
-    let config1 = parse_number(address).ok_or_else(malformed)?;
+    let config1 = parse_number(address).ok_or(MALFORMED)?;
     Ok(EventAttr {
         kind: TYPE_BREAKPOINT,
         bp_type,

@@ -52,77 +52,104 @@ pub(super) fn lookup(name: &str) -> Option<(u32, u64)> {
         .iter()
         .find(|(synonym, _)| *synonym == name)
         .map_or(name, |(_, usual)| usual);
-    let find =
-        |kind, names: &[&str]| Some((kind, names.iter().position(|known| *known == usual)? as u64));
-    find(TYPE_HARDWARE, &HARDWARE)
-        .or_else(|| find(TYPE_SOFTWARE, &SOFTWARE))
-        .or_else(|| Some((TYPE_HW_CACHE, cache_config(name)?)))
-        .or_else(|| Some((TYPE_RAW, raw_config(name)?)))
+    for (kind, names) in [
+        (TYPE_HARDWARE, &HARDWARE[..]),
+        (TYPE_SOFTWARE, &SOFTWARE[..]),
+    ] {
+        if let Some(config) = names.iter().position(|known| *known == usual) {
+            return Some((kind, config as u64));
+        }
+    }
+    if let Some(config) = cache_config(name) {
+        return Some((TYPE_HW_CACHE, config));
+    }
+    Some((TYPE_RAW, raw_config(name)?))
+}
+
+pub(super) fn tool(name: &str) -> Option<Tool> {
+    let (_, tool) = TOOLS.iter().find(|(known, _)| *known == name)?;
+    Some(*tool)
 }
 
 pub(super) fn raw_config(name: &str) -> Option<u64> {
     let digits = name
         .strip_prefix("r0x")
         .or_else(|| name.strip_prefix('r'))?;
-    u64::from_str_radix(digits, 16)
-        .ok()
-        .filter(|_| !digits.starts_with('+'))
+    if digits.starts_with('+') {
+        return None;
+    }
+    u64::from_str_radix(digits, 16).ok()
 }
 
 /// `CACHE[-OPERATION][-RESULT]`, the last two in either order.
 fn cache_config(name: &str) -> Option<u64> {
-    let spellings = |cache: usize| {
-        CACHE_DETAILS[cache]
-            .0
-            .iter()
-            .copied()
-            .chain([CACHES[cache]])
-    };
-    let (cache, mut rest) =
-        (0..CACHES.len()).find_map(|cache| Some((cache, after_word(name, spellings(cache))?)))?;
-    let (mut operation, mut result) = (None, None);
+    let (cache, mut rest) = find_cache(name)?;
+    let mut operation = None;
+    let mut result = None;
     while !rest.is_empty() {
         let words = rest.strip_prefix('-')?;
-        let find = |choices: &[&[&str]]| {
-            choices
-                .iter()
-                .enumerate()
-                .find_map(|(index, one)| Some((index, after_word(words, one.iter().copied())?)))
-        };
-        let (slot, (index, after)) = match find(&OPERATIONS) {
+        let (slot, (index, after)) = match find_choice(words, &OPERATIONS) {
             Some(found) => (&mut operation, found),
-            None => (&mut result, find(&RESULTS)?),
+            None => (&mut result, find_choice(words, &RESULTS)?),
         };
-        if slot.replace(index as u64).is_some() {
+        if slot.is_some() {
             return None;
         }
+        *slot = Some(index);
         rest = after;
     }
+
     let operation = operation.unwrap_or(0);
-    (CACHE_DETAILS[cache].1 & 1 << operation != 0)
-        .then_some(cache as u64 | operation << 8 | result.unwrap_or(0) << 16)
+    let (_, operations) = CACHE_DETAILS[cache];
+    if operations & 1 << operation == 0 {
+        return None;
+    }
+    Some(cache as u64 | operation << 8 | result.unwrap_or(0) << 16)
+}
+
+/// The number of the cache that `text` starts with, and what follows its name.
+fn find_cache(text: &str) -> Option<(usize, &str)> {
+    for (cache, (synonyms, _)) in CACHE_DETAILS.iter().enumerate() {
+        let rest = after_word(text, synonyms).or_else(|| after_word(text, &[CACHES[cache]]));
+        if let Some(rest) = rest {
+            return Some((cache, rest));
+        }
+    }
+    None
+}
+
+/// The same for an operation or a result, each of which has several spellings.
+fn find_choice<'a>(text: &'a str, choices: &[&[&str]]) -> Option<(u64, &'a str)> {
+    (0..)
+        .zip(choices)
+        .find_map(|(index, spellings)| Some((index, after_word(text, spellings)?)))
 }
 
 /// What follows the first of `words` that `text` starts with, as a whole word.
-fn after_word<'a, 'w>(text: &'a str, mut words: impl Iterator<Item = &'w str>) -> Option<&'a str> {
-    words.find_map(|word| {
-        let (start, rest) = text.split_at_checked(word.len())?;
-        (start.eq_ignore_ascii_case(word) && (rest.is_empty() || rest.starts_with('-')))
-            .then_some(rest)
-    })
+fn after_word<'a>(text: &'a str, words: &[&str]) -> Option<&'a str> {
+    for word in words {
+        if let Some((start, rest)) = text.split_at_checked(word.len())
+            && start.eq_ignore_ascii_case(word)
+            && (rest.is_empty() || rest.starts_with('-'))
+        {
+            return Some(rest);
+        }
+    }
+    None
 }
 
 /// The usual spelling of every cache event.
 pub(super) fn cache_names() -> impl Iterator<Item = String> {
-    let endings = OPERATIONS
-        .iter()
-        .flat_map(|words| [words[1].to_owned(), format!("{}-misses", words[0])]);
-    let all = CACHES.iter().flat_map(move |cache| {
-        endings
-            .clone()
-            .map(move |ending| format!("{cache}-{ending}"))
-    });
-    all.filter(|name| cache_config(name).is_some())
+    let mut names = Vec::new();
+    for cache in CACHES {
+        for spellings in OPERATIONS {
+            names.push(format!("{cache}-{}", spellings[1]));
+            names.push(format!("{cache}-{}-misses", spellings[0]));
+        }
+    }
+    names
+        .into_iter()
+        .filter(|name| cache_config(name).is_some())
 }
 
 pub(super) fn all_names() -> impl Iterator<Item = String> {

@@ -38,56 +38,54 @@ pub struct Listed {
 impl Catalog {
     /// Sorted. A hardware or cache event is there only if the kernel accepts it.
     pub fn list(&self, family: Family) -> Result<Vec<Listed>, Diagnostic> {
-        let plain = |name: String| Listed {
-            spellings: vec![name],
-            encoding: None,
-        };
-        let with_synonyms = |usual: &str| {
-            let synonyms = generic::SYNONYMS
-                .iter()
-                .filter(|(_, of)| *of == usual)
-                .map(|(synonym, _)| *synonym);
-            let mut spellings: Vec<String> = [usual]
-                .into_iter()
-                .chain(synonyms)
-                .map(str::to_owned)
-                .collect();
-            spellings.sort_by_key(|name| std::cmp::Reverse(name.len()));
-            Listed {
-                spellings,
-                encoding: None,
-            }
-        };
-        let works = |listed: &Listed| {
-            self.parse(&listed.spellings[0])
-                .is_ok_and(|all| all.iter().any(is_supported))
-        };
         let mut listed: Vec<Listed> = match family {
-            Family::Hardware => HARDWARE
-                .into_iter()
-                .map(with_synonyms)
-                .filter(works)
-                .collect(),
+            Family::Hardware => HARDWARE.into_iter().map(with_synonyms).collect(),
             Family::Software => SOFTWARE.into_iter().map(with_synonyms).collect(),
             Family::Tool => {
-                return Ok(generic::TOOLS
-                    .iter()
-                    .map(|(name, _)| plain(name.to_string()))
-                    .collect());
+                return Ok(generic::TOOLS.iter().map(|(name, _)| plain(name)).collect());
             }
-            Family::Cache => generic::cache_names().map(plain).filter(works).collect(),
+            Family::Cache => generic::cache_names().map(plain).collect(),
             Family::Pmu => self.pmus.iter().flat_map(pmu_events).collect(),
             Family::Tracepoint => {
                 let names = self.tracefs().and_then(|tracefs| tracefs.events("*", "*"));
                 let names = names.map_err(|error| {
                     Diagnostic::note(format!("tracepoints are not listed: {error}"))
                 })?;
-                names.iter().map(|name| plain(name.to_string())).collect()
+                names.iter().map(plain).collect()
             }
         };
+        if matches!(family, Family::Hardware | Family::Cache) {
+            listed.retain(|listed| self.kernel_accepts(&listed.spellings[0]));
+        }
         listed.sort();
         Ok(listed)
     }
+
+    fn kernel_accepts(&self, name: &str) -> bool {
+        self.parse(name)
+            .is_ok_and(|events| events.iter().any(is_supported))
+    }
+}
+
+fn plain(name: impl ToString) -> Listed {
+    Listed {
+        spellings: vec![name.to_string()],
+        encoding: None,
+    }
+}
+
+/// The longest spelling comes first.
+fn with_synonyms(usual: &str) -> Listed {
+    let mut listed = plain(usual);
+    for (synonym, of) in generic::SYNONYMS {
+        if of == usual {
+            listed.spellings.push(synonym.into());
+        }
+    }
+    listed
+        .spellings
+        .sort_by_key(|name| std::cmp::Reverse(name.len()));
+    listed
 }
 
 fn pmu_events(pmu: &sys::sysfs::Pmu) -> impl Iterator<Item = Listed> {

@@ -1,4 +1,5 @@
-//! Events as perf spells them: `cycles:u`, `cpu/event=0x3c/`, `sched:sched_*`, `{cycles,instructions}:S`.
+//! Events as perf spells them: `cycles:u`, `cpu/event=0x3c/`, `sched:sched_*`,
+//! `{cycles,instructions}:S`.
 
 mod catalog;
 mod generic;
@@ -14,10 +15,11 @@ use perfdata::{BranchSampleType, EventAttr};
 use sys::CpuSet;
 use sys::tracefs::EventName;
 
-pub use catalog::{Catalog, Sides};
+pub use catalog::Catalog;
 pub use listing::{Family, Listed};
+pub use modifiers::Sides;
 
-use crate::sampling::CallGraph;
+use crate::sample_options::CallGraph;
 
 /// One event of one PMU. A name on the command line may stand for several.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -27,7 +29,7 @@ pub struct Event {
     pub attr: EventAttr,
     pub grouping: Grouping,
     pub cpus: Cpus,
-    pub wishes: Wishes,
+    pub settings: Settings,
     pub tracepoint: Option<EventName>,
     /// For a tracepoint, a condition on its fields.
     pub filter: Option<String>,
@@ -61,9 +63,11 @@ pub enum Cpus {
 
 /// What modifiers and terms ask for that has no place in the attribute, or that overrides a flag.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Wishes {
+pub struct Settings {
     /// The privilege levels were named, so none may be dropped to get permission.
     pub exact_levels: bool,
+    /// `:H` or `:G`
+    pub exact_sides: bool,
     /// `:P`
     pub most_precise: bool,
     /// `:S`
@@ -94,17 +98,19 @@ impl Event {
 
     /// Adds a modifier to the name alone.
     pub(crate) fn mark(&mut self, letters: &str) {
-        let base = self
+        let tracepoint = self
             .tracepoint
             .as_ref()
             .map(EventName::to_string)
             .unwrap_or_default();
         let has_modifiers = self
             .name
-            .strip_prefix(&base)
+            .strip_prefix(&tracepoint)
             .unwrap_or(&self.name)
             .contains([':', '/']);
-        self.name += if has_modifiers { "" } else { ":" };
+        if !has_modifiers {
+            self.name += ":";
+        }
         self.name += letters;
     }
 }

@@ -2,7 +2,23 @@
 
 use perfdata::AttrFlags;
 
-use super::{Event, Sides};
+use super::Event;
+
+/// Which side of a virtual machine an event sees when no modifier says so.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sides {
+    pub host: bool,
+    pub guest: bool,
+}
+
+impl Default for Sides {
+    fn default() -> Sides {
+        Sides {
+            host: true,
+            guest: false,
+        }
+    }
+}
 
 const KNOWN: &str = "ukhIGHpPSDWe";
 const LEVELS: [(char, AttrFlags); 3] = [
@@ -27,36 +43,41 @@ pub(super) fn check(letters: &str) -> Result<(), String> {
     }
 }
 
-/// `letters` are the event's own together with its group's. Only a leader can be pinned or exclusive.
+/// `letters` are the event's own together with its group's. Only a leader can be pinned or
+/// exclusive.
 pub(super) fn apply(event: &mut Event, letters: &str, leads: bool, sides: Sides) {
-    let has = |letter| letters.contains(letter);
     let flags = &mut event.attr.flags;
-    // Naming one choice of a kind leaves out the others.
-    let mut choose = |choices: &[(char, AttrFlags)]| {
-        let any = choices.iter().any(|(letter, _)| has(*letter));
-        choices
-            .iter()
-            .filter(|_| any)
-            .for_each(|(letter, excluded)| flags.set(*excluded, !has(*letter)));
-        any
-    };
-    event.wishes.exact_levels = choose(&LEVELS);
-    if !choose(&SIDES) {
-        // As in perf, a modifier brings guests back in, unless it is `u` or asks for precision, which Intel's
-        // hardware cannot give inside a guest.
-        let host_only = letters.is_empty() || has('u') || has('p') || has('P');
+    let settings = &mut event.settings;
+    settings.exact_levels = choose(&LEVELS, letters, flags);
+    settings.exact_sides = choose(&SIDES, letters, flags);
+    if !settings.exact_sides {
+        // As in perf, a modifier brings guests back in, unless it is `u` or asks for precision,
+        // which Intel's hardware cannot give inside a guest.
+        let host_only = letters.is_empty() || letters.contains(['u', 'p', 'P']);
         flags.set(AttrFlags::EXCLUDE_GUEST, !sides.guest && host_only);
         flags.set(AttrFlags::EXCLUDE_HOST, !sides.host);
     }
-    flags.set(AttrFlags::EXCLUDE_IDLE, has('I'));
-    flags.set(AttrFlags::PINNED, leads && has('D'));
-    flags.set(AttrFlags::EXCLUSIVE, leads && has('e'));
-    event.attr.precise_ip = if has('P') {
+    flags.set(AttrFlags::EXCLUDE_IDLE, letters.contains('I'));
+    flags.set(AttrFlags::PINNED, leads && letters.contains('D'));
+    flags.set(AttrFlags::EXCLUSIVE, leads && letters.contains('e'));
+
+    settings.most_precise = letters.contains('P');
+    settings.read_in_samples = letters.contains('S');
+    settings.weak_group = letters.contains('W');
+    event.attr.precise_ip = if settings.most_precise {
         3
     } else {
         letters.matches('p').count().min(3) as u8
     };
-    event.wishes.most_precise = has('P');
-    event.wishes.read_in_samples = has('S');
-    event.wishes.weak_group = has('W');
+}
+
+/// Naming one of `choices` leaves out the others. Returns whether any is named.
+fn choose(choices: &[(char, AttrFlags)], letters: &str, flags: &mut AttrFlags) -> bool {
+    if !choices.iter().any(|&(letter, _)| letters.contains(letter)) {
+        return false;
+    }
+    for &(letter, excluded) in choices {
+        flags.set(excluded, !letters.contains(letter));
+    }
+    true
 }

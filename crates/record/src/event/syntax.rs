@@ -26,65 +26,82 @@ pub(super) struct Term<'a> {
     pub value: Option<&'a str>,
 }
 
-/// `is_event` tells `cycles:u`, an event with a modifier, from the tracepoint `u` of a subsystem `cycles`.
+/// `is_event` tells `cycles:u`, an event with a modifier, from the tracepoint `u` of a subsystem
+/// `cycles`.
 pub(super) fn parse<'a>(
     text: &'a str,
     is_event: &dyn Fn(&str) -> bool,
 ) -> Result<Vec<Item<'a>>, String> {
-    let item = |text: &'a str| {
-        let Some((name, rest)) = text.split_once('{').filter(|(name, _)| !name.contains('/'))
-        else {
-            return Ok(Item::Single(spec(text, is_event)?));
-        };
-        let (inside, after) = rest.rsplit_once('}').ok_or("a `}` is missing")?;
-        let modifiers = after.strip_prefix(':').or(after.is_empty().then_some(""));
-        let modifiers = modifiers
-            .ok_or_else(|| format!("`{after}` follows a group; modifiers start with `:`"))?;
-        let members = split_list(inside)?
-            .into_iter()
-            .map(|member| spec(member, is_event));
-        Ok(Item::Group {
-            name,
-            members: members.collect::<Result<_, _>>()?,
-            modifiers,
-        })
+    split_list(text)?
+        .into_iter()
+        .map(|text| item(text, is_event))
+        .collect()
+}
+
+fn item<'a>(text: &'a str, is_event: &dyn Fn(&str) -> bool) -> Result<Item<'a>, String> {
+    let (name, rest) = match text.split_once('{') {
+        Some((name, rest)) if !name.contains('/') => (name, rest),
+        _ => return Ok(Item::Single(spec(text, is_event)?)),
     };
-    split_list(text)?.into_iter().map(item).collect()
+    let (inside, after) = rest.rsplit_once('}').ok_or("a `}` is missing")?;
+    let modifiers = match after.strip_prefix(':') {
+        Some(letters) => letters,
+        None if after.is_empty() => "",
+        None => {
+            return Err(format!(
+                "`{after}` follows a group; modifiers start with `:`"
+            ));
+        }
+    };
+
+    let mut members = Vec::new();
+    for member in split_list(inside)? {
+        members.push(spec(member, is_event)?);
+    }
+    Ok(Item::Group {
+        name,
+        members,
+        modifiers,
+    })
 }
 
 /// Splits at the commas that lie outside braces, slashes and quotes.
 fn split_list(text: &str) -> Result<Vec<&str>, String> {
-    let (mut parts, mut start) = (Vec::new(), 0);
-    let (mut in_group, mut in_terms, mut in_quotes) = (false, false, false);
+    let mut parts = Vec::new();
+    let mut start = 0;
+    let mut in_group = false;
+    let mut in_terms = false;
+    let mut in_quotes = false;
     for (index, character) in text.char_indices() {
         match character {
             '\'' => in_quotes = !in_quotes,
             _ if in_quotes => {}
-            '/' if in_terms || !is_breakpoint_length(&text[..index], &text[index + 1..]) => {
-                in_terms = !in_terms
-            }
+            '/' if in_terms || !is_breakpoint_length(text, index) => in_terms = !in_terms,
             _ if in_terms => {}
             '{' if in_group => return Err("groups do not nest".into()),
             '}' if !in_group => return Err("a `{` is missing".into()),
             '{' | '}' => in_group = !in_group,
             ',' if !in_group => {
-                parts.push(text[std::mem::replace(&mut start, index + 1)..index].trim())
+                parts.push(text[start..index].trim());
+                start = index + 1;
             }
             _ => {}
         }
     }
     parts.push(text[start..].trim());
-    match [(in_quotes, '\''), (in_terms, '/'), (in_group, '}')]
-        .into_iter()
-        .find(|(open, _)| *open)
-    {
-        Some((_, closer)) => Err(format!("a `{closer}` is missing")),
-        None => Ok(parts),
+
+    for (is_open, closer) in [(in_quotes, '\''), (in_terms, '/'), (in_group, '}')] {
+        if is_open {
+            return Err(format!("a `{closer}` is missing"));
+        }
     }
+    Ok(parts)
 }
 
-/// Whether the slash between these is that of `mem:ADDRESS/LENGTH`.
-fn is_breakpoint_length(before: &str, after: &str) -> bool {
+/// Whether the slash at this index is that of `mem:ADDRESS/LENGTH`.
+fn is_breakpoint_length(text: &str, slash: usize) -> bool {
+    let before = &text[..slash];
+    let after = &text[slash + 1..];
     let event = before.rsplit([',', '{']).next().unwrap_or_default();
     event.trim_start().starts_with("mem:") && after.starts_with(|next: char| next.is_ascii_digit())
 }
@@ -93,9 +110,8 @@ fn spec<'a>(text: &'a str, is_event: &dyn Fn(&str) -> bool) -> Result<Spec<'a>, 
     if text.is_empty() {
         return Err("an event's name is missing".into());
     }
-    let opens_terms =
-        |(index, _): &(usize, &str)| !is_breakpoint_length(&text[..*index], &text[index + 1..]);
-    if let Some((slash, _)) = text.match_indices('/').find(opens_terms) {
+    let mut slashes = text.match_indices('/').map(|(index, _)| index);
+    if let Some(slash) = slashes.find(|&slash| !is_breakpoint_length(text, slash)) {
         let (inside, after) = text[slash + 1..]
             .rsplit_once('/')
             .ok_or("a `/` is missing")?;
@@ -129,25 +145,35 @@ fn spec<'a>(text: &'a str, is_event: &dyn Fn(&str) -> bool) -> Result<Spec<'a>, 
     })
 }
 
+/// Splits at the commas that lie outside quotes.
 pub(super) fn parse_terms(text: &str) -> Vec<Term<'_>> {
+    let mut terms = Vec::new();
+    let mut start = 0;
     let mut in_quotes = false;
-    let separates = |character| {
-        in_quotes ^= character == '\'';
-        character == ',' && !in_quotes
-    };
-    let terms = text
-        .split(separates)
-        .map(str::trim)
-        .filter(|term| !term.is_empty());
-    let terms = terms.map(|term| match term.split_once('=') {
-        Some((name, value)) => Term {
+    for (index, character) in text.char_indices() {
+        if character == '\'' {
+            in_quotes = !in_quotes;
+        } else if character == ',' && !in_quotes {
+            terms.extend(term(&text[start..index]));
+            start = index + 1;
+        }
+    }
+    terms.extend(term(&text[start..]));
+    terms
+}
+
+/// `None` for an empty one.
+fn term(text: &str) -> Option<Term<'_>> {
+    let text = text.trim();
+    match text.split_once('=') {
+        Some((name, value)) => Some(Term {
             name: name.trim(),
             value: Some(value.trim().trim_matches('\'')),
-        },
-        None => Term {
-            name: term,
+        }),
+        None if text.is_empty() => None,
+        None => Some(Term {
+            name: text,
             value: None,
-        },
-    });
-    terms.collect()
+        }),
+    }
 }

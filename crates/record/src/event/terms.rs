@@ -1,12 +1,13 @@
-//! The settings between slashes: those that every event takes, and those that a PMU describes in sysfs.
+//! The settings between slashes: those that every event takes, and those that a PMU describes in
+//! sysfs.
 
 use perfdata::{BranchSampleType, EventAttr};
-use sys::sysfs::Pmu;
+use sys::sysfs::{Alias, Pmu};
 
 use super::syntax::{Term, parse_terms};
 use super::{Event, generic, parse_number};
 use crate::error::suggestion;
-use crate::sampling::{parse_branch_filter, parse_stack_size};
+use crate::sample_options::{parse_branch_filter, parse_stack_size};
 
 const COMMON: [&str; 15] = [
     "config",
@@ -30,18 +31,7 @@ pub(super) fn apply(event: &mut Event, pmu: Option<&Pmu>, terms: &[Term]) -> Res
     // A named event goes first, so that the terms beside it can change its settings.
     let mut others = Vec::new();
     for term in terms {
-        let name = match *term {
-            Term { name, value: None }
-            | Term {
-                name: "event",
-                value: Some(name),
-            } => name,
-            _ => "",
-        };
-        let alias = pmu
-            .filter(|pmu| !name.is_empty() && pmu.format(name).is_none())
-            .and_then(|pmu| pmu.alias(name));
-        let Some(alias) = alias else {
+        let Some((name, alias)) = alias_of(term, pmu) else {
             others.push(term);
             continue;
         };
@@ -57,55 +47,87 @@ pub(super) fn apply(event: &mut Event, pmu: Option<&Pmu>, terms: &[Term]) -> Res
                 _ => apply_one(event, pmu, &part)?,
             }
         }
-        (event.unit, event.scale) = (alias.unit.unwrap_or_default(), alias.scale);
+        event.unit = alias.unit.unwrap_or_default();
+        event.scale = alias.scale;
     }
-    others
-        .into_iter()
-        .try_for_each(|term| apply_one(event, pmu, term))
+
+    for term in others {
+        apply_one(event, pmu, term)?;
+    }
+    Ok(())
 }
 
-fn apply_one(
-    event: &mut Event,
-    pmu: Option<&Pmu>,
-    &Term { name, value }: &Term,
-) -> Result<(), String> {
-    let text = || value.ok_or_else(|| format!("the term `{name}` needs a value"));
-    let number = || {
-        value
-            .map_or(Some(1), parse_number)
-            .ok_or_else(|| format!("the term `{name}` needs a number"))
+/// The PMU's event that `NAME` or `event=NAME` stands for, with that name.
+fn alias_of<'a>(term: &Term<'a>, pmu: Option<&Pmu>) -> Option<(&'a str, Alias)> {
+    let pmu = pmu?;
+    let name = match term.value {
+        None => term.name,
+        Some(name) if term.name == "event" => name,
+        Some(_) => return None,
     };
-    let wishes = &mut event.wishes;
-    match name {
-        "name" => event.name = text()?.to_owned(),
-        "period" => (wishes.period, wishes.frequency) = (Some(number()?), None),
-        "freq" => (wishes.period, wishes.frequency) = (None, Some(number()?)),
-        "time" => wishes.time = Some(number()? != 0),
-        "inherit" => wishes.inherit = Some(number()? != 0),
-        "no-inherit" => wishes.inherit = Some(number()? == 0),
-        "call-graph" => wishes.call_graph = Some(text()?.parse()?),
-        "stack-size" => wishes.stack_size = Some(parse_stack_size(text()?)?),
+    if name.is_empty() || pmu.format(name).is_some() {
+        return None;
+    }
+    Some((name, pmu.alias(name)?))
+}
+
+impl<'a> Term<'a> {
+    fn text(&self) -> Result<&'a str, String> {
+        self.value
+            .ok_or_else(|| format!("the term `{}` needs a value", self.name))
+    }
+
+    /// Without a value, it is 1.
+    fn number(&self) -> Result<u64, String> {
+        parse_number(self.value.unwrap_or("1"))
+            .ok_or_else(|| format!("the term `{}` needs a number", self.name))
+    }
+}
+
+fn apply_one(event: &mut Event, pmu: Option<&Pmu>, term: &Term) -> Result<(), String> {
+    let settings = &mut event.settings;
+    match term.name {
+        "name" => event.name = term.text()?.to_owned(),
+        "period" => {
+            settings.period = Some(term.number()?);
+            settings.frequency = None;
+        }
+        "freq" => {
+            settings.frequency = Some(term.number()?);
+            settings.period = None;
+        }
+        "time" => settings.time = Some(term.number()? != 0),
+        "inherit" => settings.inherit = Some(term.number()? != 0),
+        "no-inherit" => settings.inherit = Some(term.number()? == 0),
+        "call-graph" => settings.call_graph = Some(term.text()?.parse()?),
+        "stack-size" => settings.stack_size = Some(parse_stack_size(term.text()?)?),
         "max-stack" => {
-            wishes.max_stack = Some(
-                number()?
-                    .try_into()
-                    .map_err(|_| "`max-stack` is at most 65535")?,
-            )
+            let frames = u16::try_from(term.number()?);
+            settings.max_stack = Some(frames.map_err(|_| "`max-stack` is at most 65535")?);
         }
-        "branch_type" if value == Some("no") => wishes.branches = Some(BranchSampleType::empty()),
-        "branch_type" => wishes.branches = Some(parse_branch_filter(text()?)?),
-        _ => {
-            if let Some(field) = config_field(&mut event.attr, name) {
-                *field = number()?;
-            } else if let Some(format) = pmu.and_then(|pmu| pmu.format(name)) {
-                place_bits(&mut event.attr, &format, number()?)
-                    .map_err(|problem| format!("`{name}` {problem}"))?;
-            } else if let (Some(config), Some(_), None) = (generic::raw_config(name), pmu, value) {
-                event.attr.config = config;
-            } else {
-                return Err(unknown_term(name, pmu));
-            }
+        "branch_type" if term.value == Some("no") => {
+            settings.branches = Some(BranchSampleType::empty())
         }
+        "branch_type" => settings.branches = Some(parse_branch_filter(term.text()?)?),
+        _ => apply_to_config(&mut event.attr, pmu, term)?,
+    }
+    Ok(())
+}
+
+fn apply_to_config(attr: &mut EventAttr, pmu: Option<&Pmu>, term: &Term) -> Result<(), String> {
+    let name = term.name;
+    if let Some(field) = config_field(attr, name) {
+        *field = term.number()?;
+    } else if let Some(format) = pmu.and_then(|pmu| pmu.format(name)) {
+        place_bits(attr, &format, term.number()?)
+            .map_err(|problem| format!("`{name}` {problem}"))?;
+    } else if pmu.is_some()
+        && term.value.is_none()
+        && let Some(config) = generic::raw_config(name)
+    {
+        attr.config = config;
+    } else {
+        return Err(unknown_term(name, pmu));
     }
     Ok(())
 }
@@ -121,17 +143,24 @@ fn config_field<'a>(attr: &'a mut EventAttr, name: &str) -> Option<&'a mut u64> 
     })
 }
 
-/// Spreads `value` over the bits that a format such as `config:0-7,32-35` lists, the lowest first.
-fn place_bits(attr: &mut EventAttr, format: &str, value: u64) -> Result<(), String> {
-    let unreadable = || format!("has the format `{format}` in sysfs, which ferf cannot read");
-    let (field, bits) = format.split_once(':').ok_or_else(unreadable)?;
-    let field = config_field(attr, field).ok_or_else(unreadable)?;
+/// The field and the bits that a format such as `config:0-7,32-35` lists.
+fn parse_format<'a>(attr: &'a mut EventAttr, format: &str) -> Option<(&'a mut u64, sys::CpuSet)> {
+    let (field, bits) = format.split_once(':')?;
     // Bits are listed as CPUs are.
-    let bits = bits
-        .parse::<sys::CpuSet>()
-        .ok()
-        .filter(|bits| bits.iter().all(|bit| bit < 64))
-        .ok_or_else(unreadable)?;
+    let bits: sys::CpuSet = bits.parse().ok()?;
+    if bits.iter().any(|bit| bit >= 64) {
+        return None;
+    }
+    Some((config_field(attr, field)?, bits))
+}
+
+/// Spreads `value` over the bits of a format, the lowest first.
+fn place_bits(attr: &mut EventAttr, format: &str, value: u64) -> Result<(), String> {
+    let Some((field, bits)) = parse_format(attr, format) else {
+        return Err(format!(
+            "has the format `{format}` in sysfs, which ferf cannot read"
+        ));
+    };
     let most = u64::MAX >> (64 - bits.len());
     if value > most {
         return Err(format!("is at most {most:#x}"));

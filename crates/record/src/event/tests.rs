@@ -115,7 +115,7 @@ fn terms_are_placed_as_sysfs_says() {
     assert_eq!(machine.parse("MEM-LOADS:pp")[0].attr.config1, 3);
     assert_eq!(machine.parse("cpu/ldlat=48,mem-loads/")[0].attr.config1, 48);
     assert_eq!(
-        machine.parse("cycles/period=0x10/k")[0].wishes.period,
+        machine.parse("cycles/period=0x10/k")[0].settings.period,
         Some(16)
     );
 }
@@ -155,7 +155,7 @@ fn a_groups_modifiers_join_its_members() {
         events[1].attr.flags,
         F::EXCLUDE_HV | F::EXCLUDE_GUEST | F::EXCLUDE_KERNEL
     );
-    assert!(events[0].attr.precise_ip == 1 && events[1].wishes.read_in_samples);
+    assert!(events[0].attr.precise_ip == 1 && events[1].settings.read_in_samples);
 }
 
 #[test]

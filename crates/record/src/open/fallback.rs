@@ -5,106 +5,120 @@ use perfdata::attr::{SW_CPU_CLOCK, TYPE_HARDWARE, TYPE_HW_CACHE, TYPE_SOFTWARE};
 use perfdata::{AttrFlags, BranchSampleType, SampleType};
 use rustix::io::Errno;
 
-use super::refusal::paranoid_limit;
+use super::refusal::ParanoidLimit;
 use super::{Purpose, USER_ONLY, means_unsupported};
 use crate::event::{Event, Grouping};
 
-pub(super) struct Concession {
-    /// `None` where the user asked for no more than the machine can do.
-    pub note: Option<Diagnostic>,
+pub(super) enum Fallback {
+    /// What was given up, the user had not asked for.
+    Silent,
+    Noted(Diagnostic),
+    /// Nothing is left to give up.
+    Exhausted,
 }
 
-/// Changes `event` so that another try makes sense. `None` where nothing is left to give up.
-pub(super) fn concede(event: &mut Event, errno: Errno, purpose: Purpose) -> Option<Concession> {
-    let silent = Some(Concession { note: None });
-    let noted = |note| Some(Concession { note: Some(note) });
-    let attr = &mut event.attr;
+/// Changes `event` so that another try makes sense.
+pub(super) fn fall_back(event: &mut Event, errno: Errno, purpose: Purpose) -> Fallback {
     if matches!(errno, Errno::ACCESS | Errno::PERM) {
-        return leave_out_the_kernel(event, purpose).and_then(noted);
+        return leave_out_the_kernel(event, purpose);
     }
     if !means_unsupported(errno) && errno != Errno::NOSPC {
-        return None;
+        return Fallback::Exhausted;
     }
-    if event.wishes.most_precise && attr.precise_ip > 0 {
+
+    let attr = &mut event.attr;
+    if event.settings.most_precise && attr.precise_ip > 0 {
         attr.precise_ip -= 1;
-        return silent;
+        return Fallback::Silent;
     }
     if errno == Errno::INVAL && attr.branch_sample_type.contains(BranchSampleType::HW_INDEX) {
         attr.branch_sample_type -= BranchSampleType::HW_INDEX;
-        return silent;
+        return Fallback::Silent;
     }
     // Some PMUs cannot tell guests from the host. Leaving guests out was a default, not a request.
-    let was_asked = event
-        .name
-        .rsplit([':', '/'])
-        .next()
-        .is_some_and(|modifiers| modifiers.contains('H'));
     if matches!(errno, Errno::INVAL | Errno::OPNOTSUPP)
         && attr.flags.contains(AttrFlags::EXCLUDE_GUEST)
-        && !was_asked
+        && !event.settings.exact_sides
     {
         attr.flags -= AttrFlags::EXCLUDE_GUEST;
-        return silent;
+        return Fallback::Silent;
     }
-    if event.wishes.weak_group && event.grouping == Grouping::Member && errno != Errno::NOENT {
+    if event.settings.weak_group && event.grouping == Grouping::Member && errno != Errno::NOENT {
         event.grouping = Grouping::Alone;
-        return noted(Diagnostic::note(format!(
+        let message = format!(
             "{} does not fit into its group, and runs outside it",
             event.name
-        )));
+        );
+        return Fallback::Noted(Diagnostic::note(message));
     }
-    // Before Linux 6.6, Arm's PMUs cannot be named in the config, but the event's CPU picks the right one.
+    if purpose != Purpose::Sampling {
+        return Fallback::Exhausted;
+    }
+
+    // Before Linux 6.6, Arm's PMUs cannot be named in the config, but the event's CPU picks the
+    // right one.
     let is_arm = cfg!(any(target_arch = "aarch64", target_arch = "arm"));
     let names_a_pmu = matches!(attr.kind, TYPE_HARDWARE | TYPE_HW_CACHE) && attr.config >> 32 != 0;
-    if is_arm && names_a_pmu && errno == Errno::NOENT && purpose == Purpose::Sampling {
+    if is_arm && names_a_pmu && errno == Errno::NOENT {
         attr.config &= u64::from(u32::MAX);
-        return silent;
+        return Fallback::Silent;
     }
+
     let is_cycles = attr.kind == TYPE_HARDWARE && attr.config as u32 == 0;
     // Branch records need the hardware, so a clock would only fail in a more confusing way.
     let wants_hardware = attr.sample_type.contains(SampleType::BRANCH_STACK);
     let has_no_counter =
         errno != Errno::INVAL && (errno != Errno::OPNOTSUPP || attr.precise_ip == 0);
-    if purpose == Purpose::Sampling && is_cycles && has_no_counter && !wants_hardware {
-        (attr.kind, attr.config, attr.precise_ip) = (TYPE_SOFTWARE, SW_CPU_CLOCK, 0);
-        let modifiers = event
-            .name
-            .rsplit_once([':', '/'])
-            .map_or("", |(_, letters)| letters)
-            .replace(['p', 'P'], "");
-        if event.name.contains("cycles") {
-            event.name = format!(
-                "cpu-clock{}{modifiers}",
-                if modifiers.is_empty() { "" } else { ":" }
-            );
-        }
-        return noted(Diagnostic::note(
-            "this machine has no counter that can sample cycles, so cpu-clock is used",
-        ));
+    if is_cycles && has_no_counter && !wants_hardware {
+        return use_cpu_clock(event);
     }
-    None
+    Fallback::Exhausted
 }
 
-fn leave_out_the_kernel(event: &mut Event, purpose: Purpose) -> Option<Diagnostic> {
+fn use_cpu_clock(event: &mut Event) -> Fallback {
+    event.attr.kind = TYPE_SOFTWARE;
+    event.attr.config = SW_CPU_CLOCK;
+    event.attr.precise_ip = 0;
+
+    // A name that the user gave with `name=` stays.
+    if event.name.contains("cycles") {
+        let (_, modifiers) = event.name.rsplit_once([':', '/']).unwrap_or_default();
+        let modifiers = modifiers.replace(['p', 'P'], "");
+        event.name = "cpu-clock".into();
+        if !modifiers.is_empty() {
+            event.mark(&modifiers);
+        }
+    }
+    Fallback::Noted(Diagnostic::note(
+        "this machine has no counter that can sample cycles, so cpu-clock is used",
+    ))
+}
+
+fn leave_out_the_kernel(event: &mut Event, purpose: Purpose) -> Fallback {
     let flags = &mut event.attr.flags;
-    if event.wishes.exact_levels
+    if event.settings.exact_levels
         || flags.intersects(AttrFlags::EXCLUDE_KERNEL | AttrFlags::EXCLUDE_USER)
     {
-        return None;
+        return Fallback::Exhausted;
     }
-    let (cause, remedy) = paranoid_limit(1)?;
+    let Some(limit) = ParanoidLimit::above(1) else {
+        return Fallback::Exhausted;
+    };
+
     *flags |= USER_ONLY;
     let has_chains = event.attr.sample_type.contains(SampleType::CALLCHAIN);
     if has_chains {
         *flags |= AttrFlags::EXCLUDE_CALLCHAIN_KERNEL;
     }
     event.mark("u");
+
     let left_out = match purpose {
         Purpose::Counting => "only user code is counted",
         Purpose::Sampling if has_chains => "kernel samples and kernel call chains are left out",
         Purpose::Sampling => "kernel samples are left out",
     };
-    Some(Diagnostic::note(format!("{left_out}, because {cause}")).with_remedy(remedy))
+    let message = format!("{left_out}, because {}", limit.cause);
+    Fallback::Noted(Diagnostic::note(message).with_remedy(limit.remedy))
 }
 
 #[cfg(test)]
@@ -112,17 +126,22 @@ mod tests {
     use super::*;
     use crate::event::Catalog;
 
-    /// The event after the kernel has answered `errno` for as long as anything could be given up, and the notes.
+    /// The event after the kernel has answered `errno` for as long as anything could be given up,
+    /// and the number of notes.
     fn exhaust(text: &str, errno: Errno, purpose: Purpose) -> (Event, usize) {
         let mut event = Catalog::new(&sys::sysfs::Sysfs::at("/nowhere"), None)
             .parse(text)
             .unwrap()
             .pop()
             .unwrap();
-        let notes = std::iter::from_fn(|| concede(&mut event, errno, purpose))
-            .filter_map(|step| step.note)
-            .count();
-        (event, notes)
+        let mut notes = 0;
+        loop {
+            match fall_back(&mut event, errno, purpose) {
+                Fallback::Silent => {}
+                Fallback::Noted(_) => notes += 1,
+                Fallback::Exhausted => return (event, notes),
+            }
+        }
     }
 
     #[test]

@@ -4,7 +4,6 @@ mod fallback;
 mod refusal;
 
 use std::fs::File;
-use std::io;
 use std::os::fd::AsFd;
 
 use base::text::counted;
@@ -14,6 +13,7 @@ use perfdata::{AttrFlags, EventAttr};
 use rustix::io::Errno;
 use sys::{EventFd, Subject};
 
+use self::fallback::Fallback;
 use crate::error::IoContext;
 use crate::event::{Cpus, Event, Grouping};
 use crate::target::{Scope, Thread};
@@ -51,18 +51,15 @@ pub(crate) struct OpenEvent {
 impl OpenEvent {
     /// Members follow their leader.
     pub fn set_enabled(&self, enabled: bool) -> Result<()> {
-        let mut counters = self
-            .counters
-            .iter()
-            .filter(|_| self.event.grouping != Grouping::Member);
-        let switched = counters.try_for_each(|counter| counter.fd.set_enabled(enabled));
-        switched.context(|| {
-            format!(
-                "cannot {} {}",
-                if enabled { "enable" } else { "disable" },
-                self.event.name
-            )
-        })
+        if self.event.grouping == Grouping::Member {
+            return Ok(());
+        }
+        let verb = if enabled { "enable" } else { "disable" };
+        for counter in &self.counters {
+            let switched = counter.fd.set_enabled(enabled);
+            switched.context(|| format!("cannot {verb} {}", self.event.name))?;
+        }
+        Ok(())
     }
 
     pub fn starts_itself(&self) -> bool {
@@ -118,6 +115,12 @@ struct Opening<'a> {
     notes: &'a mut Vec<Diagnostic>,
 }
 
+/// The kernel's answer for one counter.
+struct Refused {
+    errno: Errno,
+    place: Place,
+}
+
 impl Opening<'_> {
     fn open(&mut self, mut event: Event) -> Result<OpenEvent> {
         let places = places_of(&event, self.scope);
@@ -125,51 +128,16 @@ impl Opening<'_> {
             event.attr.flags -= AttrFlags::ENABLE_ON_EXEC;
         }
         let cgroup = event.cgroup.as_deref().map(open_cgroup).transpose()?;
-        let (mut counters, mut forbidden, mut last_refusal) = (Vec::new(), 0, None);
-        for &place in places
-            .iter()
-            .filter(|_| event.tool.is_none())
-            .collect::<Vec<_>>()
-        {
-            // All counters of an event must be alike, so only the first may change it.
-            match self.open_counter(&mut event, place, cgroup.as_ref(), counters.is_empty()) {
-                Ok(fd) => counters.push(Counter { fd, place }),
-                Err(Errno::SRCH) => last_refusal = last_refusal.or(Some((Errno::SRCH, place))),
-                Err(errno @ (Errno::ACCESS | Errno::PERM)) if self.scope.skips_forbidden => {
-                    forbidden += u64::from(place.cpu == places[0].cpu);
-                    last_refusal = Some((errno, place));
-                }
-                Err(Errno::NOENT)
-                    if cgroup
-                        .as_ref()
-                        .is_some_and(|folder| lacks_controller(folder, place)) =>
-                {
-                    return Err(refusal::explain_cgroup(
-                        event.cgroup.as_deref().unwrap_or_default(),
-                    ));
-                }
-                Err(errno) if self.purpose == Purpose::Counting && means_unsupported(errno) => {
-                    last_refusal = None;
-                    break;
-                }
-                Err(errno) => return Err(refusal::explain(&event, place, errno, self.purpose)),
-            }
-        }
-        if let (Some((errno, place)), true) = (last_refusal, counters.is_empty()) {
-            return Err(refusal::explain(&event, place, errno, self.purpose));
-        }
-        if forbidden > 0 {
-            let message = format!(
-                "{} left out, which this user may not watch",
-                counted(forbidden, "thread")
-            );
-            self.note(Diagnostic::warning(message).with_remedy("run ferf as root to include them"));
-        }
+        let counters = match event.tool {
+            Some(_) => Vec::new(),
+            None => self.open_counters(&mut event, &places, cgroup.as_ref())?,
+        };
+
         if let Some(filter) = &event.filter {
-            let filtered = counters
-                .iter()
-                .try_for_each(|counter| counter.fd.set_filter(filter));
-            filtered.map_err(|cause| refusal::explain_filter(&event, filter, cause))?;
+            for counter in &counters {
+                let filtered = counter.fd.set_filter(filter);
+                filtered.map_err(|cause| refusal::explain_filter(&event, filter, cause))?;
+            }
         }
         Ok(OpenEvent {
             event,
@@ -178,6 +146,61 @@ impl Opening<'_> {
         })
     }
 
+    /// Threads that have ended are passed over, unless that leaves none.
+    fn open_counters(
+        &mut self,
+        event: &mut Event,
+        places: &[Place],
+        cgroup: Option<&File>,
+    ) -> Result<Vec<Counter>> {
+        let mut counters = Vec::new();
+        let mut forbidden_threads = 0;
+        let mut passed_over = None;
+        for &place in places {
+            // All counters of an event must be alike, so only the first may change it.
+            let may_change = counters.is_empty();
+            let errno = match self.open_counter(event, place, cgroup, may_change) {
+                Ok(fd) => {
+                    counters.push(Counter { fd, place });
+                    continue;
+                }
+                Err(errno) => errno,
+            };
+            match errno {
+                Errno::SRCH => {
+                    passed_over.get_or_insert(Refused { errno, place });
+                }
+                Errno::ACCESS | Errno::PERM if self.scope.skips_forbidden => {
+                    forbidden_threads += u64::from(place.cpu == places[0].cpu);
+                    passed_over = Some(Refused { errno, place });
+                }
+                Errno::NOENT if cgroup.is_some_and(|folder| lacks_controller(folder, place)) => {
+                    let name = event.cgroup.as_deref().unwrap_or_default();
+                    return Err(refusal::explain_cgroup(name));
+                }
+                _ if self.purpose == Purpose::Counting && means_unsupported(errno) => {
+                    passed_over = None;
+                    break;
+                }
+                _ => return Err(refusal::explain(event, place, errno, self.purpose)),
+            }
+        }
+
+        if counters.is_empty()
+            && let Some(Refused { errno, place }) = passed_over
+        {
+            return Err(refusal::explain(event, place, errno, self.purpose));
+        }
+        if forbidden_threads > 0 {
+            let threads = counted(forbidden_threads, "thread");
+            let message = format!("{threads} left out, which this user may not watch");
+            self.note(Diagnostic::warning(message).with_remedy("run ferf as root to include them"));
+        }
+        Ok(counters)
+    }
+
+    /// Tries again with less for as long as something can be given up. `event` is changed only if
+    /// that succeeds.
     fn open_counter(
         &mut self,
         event: &mut Event,
@@ -190,45 +213,49 @@ impl Opening<'_> {
             (None, Some(thread)) => Subject::Thread(thread.tid),
             (None, None) => Subject::Everything,
         };
-        let (mut trial, mut concessions) = (event.clone(), Vec::new());
+        let mut trial = event.clone();
+        let mut notes = Vec::new();
         let mut previous = None;
         loop {
-            let leader = match self.leader.filter(|_| trial.grouping == Grouping::Member) {
-                Some(leader) => Some(&leader.counter_at(place).ok_or(Errno::SRCH)?.fd),
-                None => None,
+            let leader = match self.leader {
+                Some(leader) if trial.grouping == Grouping::Member => {
+                    Some(&leader.counter_at(place).ok_or(Errno::SRCH)?.fd)
+                }
+                _ => None,
             };
+            // A member starts and stops with its leader.
             trial.attr.flags.set(AttrFlags::DISABLED, leader.is_none());
             let mut attr = trial.attr.clone();
-            attr.flags.set(
-                AttrFlags::ENABLE_ON_EXEC,
-                leader.is_none() && attr.flags.contains(AttrFlags::ENABLE_ON_EXEC),
-            );
-            let errno = match open_fd(&attr, subject, place.cpu, leader) {
+            if leader.is_some() {
+                attr.flags -= AttrFlags::ENABLE_ON_EXEC;
+            }
+
+            let mut errno = match open_fd(&attr, subject, place.cpu, leader) {
                 Ok(fd) => {
                     *event = Event { attr, ..trial };
-                    concessions
-                        .into_iter()
-                        .flatten()
-                        .for_each(|note| self.note(note));
+                    for note in notes {
+                        self.note(note);
+                    }
                     return Ok(fd);
                 }
                 Err(errno) => errno,
             };
-            // A PMU that cannot tell the kernel from the user refuses to try, which is a matter of permission still.
-            let errno = match previous {
-                Some(denied @ (Errno::ACCESS | Errno::PERM))
-                    if errno == Errno::INVAL && !is_generic(&trial) =>
-                {
-                    denied
-                }
-                _ => errno,
-            };
-            match may_change
-                .then(|| fallback::concede(&mut trial, errno, self.purpose))
-                .flatten()
+            // A PMU that cannot tell the kernel from the user refuses to try, which is a matter of
+            // permission still.
+            if let Some(denied @ (Errno::ACCESS | Errno::PERM)) = previous
+                && errno == Errno::INVAL
+                && !is_generic(&trial)
             {
-                Some(concession) => concessions.push(concession.note),
-                None => return Err(errno),
+                errno = denied;
+            }
+
+            if !may_change {
+                return Err(errno);
+            }
+            match fallback::fall_back(&mut trial, errno, self.purpose) {
+                Fallback::Silent => {}
+                Fallback::Noted(note) => notes.push(note),
+                Fallback::Exhausted => return Err(errno),
             }
             previous = Some(errno);
         }
@@ -241,7 +268,8 @@ impl Opening<'_> {
     }
 }
 
-/// Whether the event is one of the kernel's fixed types or a core's, all of which tell privilege levels apart.
+/// Whether the event is one of the kernel's fixed types or a core's, all of which tell privilege
+/// levels apart.
 fn is_generic(event: &Event) -> bool {
     event.attr.kind <= perfdata::attr::TYPE_BREAKPOINT || matches!(event.cpus, Cpus::Only(_))
 }
@@ -265,13 +293,18 @@ fn places_of(event: &Event, scope: &Scope) -> Vec<Place> {
         (Cpus::Any, Some(cpus)) => cpus.iter().map(Some).collect(),
         (_, None) => vec![None],
     };
-    let threads: Vec<Option<Thread>> = scope
-        .threads
-        .as_ref()
-        .map_or(vec![None], |all| all.iter().copied().map(Some).collect());
-    cpus.into_iter()
-        .flat_map(|cpu| threads.iter().map(move |&thread| Place { cpu, thread }))
-        .collect()
+    let threads: Vec<Option<Thread>> = match &scope.threads {
+        Some(threads) => threads.iter().copied().map(Some).collect(),
+        None => vec![None],
+    };
+
+    let mut places = Vec::new();
+    for cpu in cpus {
+        for &thread in &threads {
+            places.push(Place { cpu, thread });
+        }
+    }
+    places
 }
 
 fn open_cgroup(name: &str) -> Result<File> {
@@ -292,14 +325,9 @@ fn open_fd(
     cpu: Option<u32>,
     leader: Option<&EventFd>,
 ) -> rustix::io::Result<EventFd> {
-    let to_errno = |error: io::Error| Errno::from_io_error(&error).unwrap_or(Errno::INVAL);
-    EventFd::open(
-        &attr.encode(attr.size(), Endian::NATIVE),
-        subject,
-        cpu,
-        leader,
-    )
-    .map_err(to_errno)
+    let encoded = attr.encode(attr.size(), Endian::NATIVE);
+    EventFd::open(&encoded, subject, cpu, leader)
+        .map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::INVAL))
 }
 
 fn means_unsupported(errno: Errno) -> bool {

@@ -52,54 +52,61 @@ enum Unstarted {
 impl Output {
     /// `as_folder` makes room for a copy of kcore.
     pub fn open(destination: &Destination, as_folder: bool) -> io::Result<Output> {
-        let unnamed = |file, form| match as_folder {
-            true => Err(io::Error::other(
-                "--kcore makes a folder, which a pipe or a device cannot hold",
-            )),
-            false => Ok(Output {
-                file,
-                form,
-                place: None,
-                unstarted: None,
-            }),
+        let Destination::Path(path) = destination else {
+            let stdout = io::stdout().as_fd().try_clone_to_owned()?;
+            return Output::unnamed(stdout.into(), Form::Pipe, as_folder);
         };
-        let path = match destination {
-            Destination::StandardOutput => {
-                return unnamed(
-                    io::stdout().as_fd().try_clone_to_owned()?.into(),
-                    Form::Pipe,
-                );
-            }
-            Destination::Path(path) => path,
-        };
-        let existing = || File::options().write(true).open(path);
         // A link stays, and what it leads to is replaced.
         let target = if path.is_symlink() {
             path.canonicalize().unwrap_or_else(|_| path.clone())
         } else {
             path.clone()
         };
+
         match path.metadata() {
-            Ok(found) if found.file_type().is_fifo() => return unnamed(existing()?, Form::Pipe),
+            Ok(found) if found.file_type().is_fifo() => {
+                Output::unnamed(open_existing(path)?, Form::Pipe, as_folder)
+            }
             Ok(found) if found.is_dir() && !is_recording_folder(path) => {
-                return Err(io::ErrorKind::IsADirectory.into());
+                Err(io::ErrorKind::IsADirectory.into())
             }
             Ok(found) if !found.is_dir() && !found.is_file() => {
-                return unnamed(existing()?, Form::Device);
+                Output::unnamed(open_existing(path)?, Form::Device, as_folder)
             }
             // Whoever made an empty file for the recording may hold it open.
             Ok(found) if found.len() == 0 && found.is_file() && !as_folder => {
-                let file = existing()?;
-                file.set_permissions(Permissions::from_mode(0o600))?;
-                return Ok(Output {
-                    file,
-                    form: Form::File,
-                    place: Some(target),
-                    unstarted: Some(Unstarted::InPlace),
-                });
+                Output::in_place(open_existing(path)?, target)
             }
-            _ => {}
+            _ => Output::beside(target, as_folder),
         }
+    }
+
+    fn unnamed(file: File, form: Form, as_folder: bool) -> io::Result<Output> {
+        if as_folder {
+            return Err(io::Error::other(
+                "--kcore makes a folder, which a pipe or a device cannot hold",
+            ));
+        }
+        Ok(Output {
+            file,
+            form,
+            place: None,
+            unstarted: None,
+        })
+    }
+
+    fn in_place(file: File, target: PathBuf) -> io::Result<Output> {
+        file.set_permissions(Permissions::from_mode(0o600))?;
+        Ok(Output {
+            file,
+            form: Form::File,
+            place: Some(target),
+            unstarted: Some(Unstarted::InPlace),
+        })
+    }
+
+    /// Makes the recording under a hidden name, which it keeps until `start`.
+    fn beside(target: PathBuf, as_folder: bool) -> io::Result<Output> {
         let old = with_suffix(&target, ".old");
         if target.exists()
             && old.symlink_metadata().is_ok_and(|found| found.is_dir())
@@ -110,6 +117,7 @@ impl Output {
                 old.display()
             )));
         }
+
         let mut name = OsString::from(".");
         name.push(target.file_name().ok_or(io::ErrorKind::InvalidFilename)?);
         name.push(format!(
@@ -118,24 +126,22 @@ impl Output {
             since_epoch().subsec_nanos()
         ));
         let hidden = target.with_file_name(name);
-        if as_folder {
+
+        let data = if as_folder {
             DirBuilder::new()
                 .mode(0o700)
                 .recursive(true)
                 .create(hidden.join(KCORE_DIR))?;
-        }
-        let data = if as_folder {
             hidden.join(DATA)
         } else {
             hidden.clone()
         };
-        let file = File::options()
-            .write(true)
-            .create_new(true)
-            .mode(0o600)
-            .open(data)?;
         Ok(Output {
-            file,
+            file: File::options()
+                .write(true)
+                .create_new(true)
+                .mode(0o600)
+                .open(data)?,
             form: Form::File,
             place: Some(hidden),
             unstarted: Some(Unstarted::Beside(target)),
@@ -153,7 +159,8 @@ impl Output {
     /// Takes the final name. What had it becomes `NAME.old`.
     pub fn start(&mut self) -> io::Result<()> {
         if let Some(Unstarted::Beside(target)) = &self.unstarted {
-            let (target, old) = (target.clone(), with_suffix(target, ".old"));
+            let target = target.clone();
+            let old = with_suffix(&target, ".old");
             if target.exists() {
                 if is_recording_folder(&old) || target.is_dir() && old.is_file() {
                     remove(&old)?;
@@ -194,19 +201,27 @@ pub(super) fn remove(path: &Path) -> io::Result<()> {
         let entry = entry?;
         let name = entry.file_name().to_string_lossy().into_owned();
         if name.starts_with(KCORE_DIR) && entry.file_type()?.is_dir() {
-            ["kcore", "kallsyms", "modules"]
-                .iter()
-                .for_each(|file| _ = fs::remove_file(entry.path().join(file)));
+            for file in ["kcore", "kallsyms", "modules"] {
+                _ = fs::remove_file(entry.path().join(file));
+            }
             fs::remove_dir(entry.path())?;
-        } else if name == DATA
-            || name
-                .strip_prefix("data.")
-                .is_some_and(|number| number.parse::<u32>().is_ok())
-        {
+        } else if is_data_file(&name) {
             fs::remove_file(entry.path())?;
         }
     }
     fs::remove_dir(path)
+}
+
+/// `data`, or one of the `data.N` that perf's `--threads` writes.
+fn is_data_file(name: &str) -> bool {
+    match name.strip_prefix("data.") {
+        Some(number) => number.parse::<u32>().is_ok(),
+        None => name == DATA,
+    }
+}
+
+fn open_existing(path: &Path) -> io::Result<File> {
+    File::options().write(true).open(path)
 }
 
 fn is_recording_folder(path: &Path) -> bool {

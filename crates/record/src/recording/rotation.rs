@@ -6,26 +6,13 @@ use std::path::{Path, PathBuf};
 use std::thread::{Scope, ScopedJoinHandle};
 use std::time::{Duration, Instant};
 
+use super::options::{Options, Trigger};
 use super::output::{self, with_suffix};
-use super::segment::{Segment, Written};
-use super::{Namer, Options};
+use super::segment::{Namer, Segment, Written};
 use crate::Notice;
 
-/// Without a trigger, there is one file, named with the time at its end.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Rotation {
-    pub trigger: Option<Trigger>,
-    /// Older files of this recording are removed.
-    pub most_files: Option<usize>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Trigger {
-    /// SIGUSR2.
-    Signal,
-    Size(u64),
-    Time(Duration),
-}
+/// Files that come faster than they can be named would use up the memory.
+const MAX_COMPLETING: usize = 4;
 
 pub(super) struct Rotator<'scope, 'env> {
     scope: &'scope Scope<'scope, 'env>,
@@ -46,7 +33,6 @@ impl<'scope, 'env> Rotator<'scope, 'env> {
         options: &'env Options,
         namer: &'env Namer<'env>,
     ) -> Self {
-        let (completing, kept) = Default::default();
         Rotator {
             scope,
             options,
@@ -54,8 +40,8 @@ impl<'scope, 'env> Rotator<'scope, 'env> {
             started: Instant::now(),
             last_stamp: 0,
             earlier_size: 0,
-            completing,
-            kept,
+            completing: VecDeque::new(),
+            kept: VecDeque::new(),
         }
     }
 
@@ -95,32 +81,38 @@ impl<'scope, 'env> Rotator<'scope, 'env> {
 
     /// Moves a closed file out of the way. It gets its final name only when it is complete.
     pub fn retire(&mut self, mut segment: Segment, now: u64) -> io::Result<()> {
-        (self.started, self.earlier_size) = (Instant::now(), self.earlier_size + segment.size());
+        self.started = Instant::now();
+        self.earlier_size += segment.size();
+
         let name = self.stamped(segment.output.place().ok_or(io::ErrorKind::Unsupported)?);
         let mut hidden = std::ffi::OsString::from(".");
         hidden.push(name.file_name().unwrap_or_default());
         segment.output.rename(name.with_file_name(hidden))?;
-        let (options, namer) = (self.options, self.namer);
-        let namer = move |path: &Path, evidence| namer(path, evidence, false);
-        self.completing.push_back(
-            self.scope
-                .spawn(move || segment.complete(now, options, namer, Some(name))),
-        );
+
+        let options = self.options;
+        let namer = self.namer;
+        let job = self
+            .scope
+            .spawn(move || segment.complete(now, options, namer, false, Some(name)));
+        self.completing.push_back(job);
         Ok(())
     }
 
-    /// Announces the files that have become complete.
-    pub fn report(&mut self, wait: bool, tell: &mut dyn FnMut(Notice)) -> io::Result<()> {
-        // Files that come faster than they can be named would use up the memory.
-        const MOST_AT_ONCE: usize = 4;
-        while self
-            .completing
-            .front()
-            .is_some_and(|job| wait || job.is_finished() || self.completing.len() > MOST_AT_ONCE)
+    /// Announces the files that have become complete. It waits only if too many have not.
+    pub fn announce_complete(&mut self, tell: &mut dyn FnMut(Notice)) -> io::Result<()> {
+        while let Some(oldest) = self.completing.front()
+            && (oldest.is_finished() || self.completing.len() > MAX_COMPLETING)
         {
-            if let Some(Ok(written)) = self.completing.pop_front().map(ScopedJoinHandle::join) {
-                self.announce(&mut written?, tell)?;
-            }
+            self.wait_for_oldest(tell)?;
+        }
+        Ok(())
+    }
+
+    fn wait_for_oldest(&mut self, tell: &mut dyn FnMut(Notice)) -> io::Result<()> {
+        if let Some(job) = self.completing.pop_front()
+            && let Ok(written) = job.join()
+        {
+            self.announce(&mut written?, tell)?;
         }
         Ok(())
     }
@@ -131,37 +123,38 @@ impl<'scope, 'env> Rotator<'scope, 'env> {
         now: u64,
         tell: &mut dyn FnMut(Notice),
     ) -> io::Result<Written> {
-        self.report(true, tell)?;
-        let name = segment
-            .output
-            .place()
-            .filter(|_| self.options.rotation.is_some())
-            .map(|name| self.stamped(name));
-        let namer = |path: &Path, evidence| (self.namer)(path, evidence, true);
-        let mut written = segment.complete(now, self.options, namer, name)?;
+        while !self.completing.is_empty() {
+            self.wait_for_oldest(tell)?;
+        }
+
+        let name = match segment.output.place() {
+            Some(name) if self.options.rotation.is_some() => Some(self.stamped(name)),
+            _ => None,
+        };
+        let mut written = segment.complete(now, self.options, self.namer, true, name)?;
         self.announce(&mut written, tell)?;
         written.size += self.earlier_size;
         Ok(written)
     }
 
     fn announce(&mut self, written: &mut Written, tell: &mut dyn FnMut(Notice)) -> io::Result<()> {
-        written
-            .diagnostics
-            .drain(..)
-            .for_each(|note| tell(Notice::Diagnostic(note)));
+        for note in written.diagnostics.drain(..) {
+            tell(Notice::Diagnostic(note));
+        }
         let (Some(rotation), Some(path)) = (&self.options.rotation, &written.path) else {
             return Ok(());
         };
         tell(Notice::Progress(format!("Dump {}", path.display())));
+
         self.kept.push_back(path.clone());
-        let surplus = self
-            .kept
-            .len()
-            .saturating_sub(rotation.most_files.unwrap_or(usize::MAX));
-        // Whoever collects the files may have moved one already.
-        self.kept
-            .drain(..surplus)
-            .filter(|old| old.exists())
-            .try_for_each(|old| output::remove(&old))
+        let max_files = rotation.max_files.unwrap_or(usize::MAX);
+        let surplus = self.kept.len().saturating_sub(max_files);
+        for old in self.kept.drain(..surplus) {
+            // Whoever collects the files may have moved one already.
+            if old.exists() {
+                output::remove(&old)?;
+            }
+        }
+        Ok(())
     }
 }

@@ -1,22 +1,28 @@
-//! One file of a recording, from its header to the names at its end. `--switch-output` makes several.
+//! One file of a recording, from its header to the names at its end. `--switch-output` makes
+//! several.
 
 use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
 use base::text::printable;
-use base::{Diagnostic, Endian, MachineId};
+use base::{BuildId, Diagnostic, Endian, MachineId};
 use perfdata::{
     Body, BuildIdEntry, CpuMode, Events, Features, Record, RecordKind, Writer, features,
 };
 use symbols::cache::{Cache, EntryKind};
 use symbols::{CapturedFile, Embedding, ListedBuildId};
 
-use super::Options;
 use super::capture::{Capture, Evidence};
+use super::options::Options;
 use super::output::{Form, Output};
 use crate::mapped_file::path_of;
-use crate::sampling::{Consumer, Tally};
+use crate::sampling::Tally;
+
+/// Finds the names that the finished recording at a path is to embed; only the engine knows what
+/// its samples hit. The flag is set for the last file, which the user waits for; the others are
+/// named while the recording goes on.
+pub type Namer<'a> = dyn Fn(&Path, Evidence, bool) -> Result<Embedding, String> + Sync + 'a;
 
 pub(super) struct Segment {
     pub output: Output,
@@ -27,7 +33,8 @@ pub(super) struct Segment {
     capture: Option<Capture>,
     /// The processes that the records have shown, and that may still run.
     pub processes: BTreeSet<i32>,
-    /// A reader holds a round's records back until the next round ends, so a round with records is followed by one more.
+    /// A reader holds a round's records back until the next round ends, so a round with records is
+    /// followed by one more.
     rounds_owed: u8,
 }
 
@@ -43,27 +50,6 @@ pub struct Written {
     pub diagnostics: Vec<Diagnostic>,
 }
 
-impl Consumer for Segment {
-    fn records(&mut self, run: &[u8]) -> io::Result<()> {
-        self.rounds_owed = 2;
-        self.writer.write(run)
-    }
-
-    fn side_band(&mut self, record: &Record) {
-        if matches!(
-            record.kind,
-            RecordKind::SWITCH | RecordKind::SWITCH_CPU_WIDE
-        ) {
-            return;
-        }
-        match (Body::parse(record), &mut self.capture) {
-            (Some(Body::Fork(task)), _) => _ = self.processes.insert(task.pid),
-            (Some(body), Some(capture)) => capture.see(record, &body, &self.events),
-            _ => {}
-        }
-    }
-}
-
 impl Segment {
     pub fn new(
         output: Output,
@@ -72,7 +58,8 @@ impl Segment {
         options: &Options,
         capture: Option<Capture>,
     ) -> io::Result<Segment> {
-        let (file, list) = (output.file.try_clone()?, events.to_vec());
+        let file = output.file.try_clone()?;
+        let list = events.to_vec();
         let writer = match output.form {
             Form::Pipe => Writer::to_pipe(Box::new(file), list, &features, options.compression)?,
             Form::File | Form::Device => {
@@ -92,18 +79,44 @@ impl Segment {
 
     /// Writes records that describe what exists already. They stay uncompressed, as perf's do.
     pub fn begin_with(&mut self, records: &[u8]) -> io::Result<()> {
-        perfdata::Records::new(records, Endian::NATIVE)
-            .for_each(|(_, record)| self.side_band(&record));
+        for (_, record) in perfdata::Records::new(records, Endian::NATIVE) {
+            self.see(&record);
+        }
         self.writer.write_plain(records)?;
         self.announce()?;
         self.writer.flush()
     }
 
+    /// Takes note of a record that is not a sample.
+    pub fn see(&mut self, record: &Record) {
+        // There may be very many of these, and they are not worth parsing.
+        if matches!(
+            record.kind,
+            RecordKind::SWITCH | RecordKind::SWITCH_CPU_WIDE
+        ) {
+            return;
+        }
+        let Some(body) = Body::parse(record) else {
+            return;
+        };
+        if let Body::Fork(task) = &body {
+            self.processes.insert(task.pid);
+        }
+        if let Some(capture) = &mut self.capture {
+            capture.see(record, &body, &self.events);
+        }
+    }
+
+    pub fn write(&mut self, records: &[u8]) -> io::Result<()> {
+        self.rounds_owed = 2;
+        self.writer.write(records)
+    }
+
     /// Hands the round to the kernel, where it survives the death of this process.
     pub fn end_round(&mut self, now: u64) -> io::Result<()> {
-        self.capture
-            .iter_mut()
-            .for_each(|capture| capture.end_round(now));
+        if let Some(capture) = &mut self.capture {
+            capture.end_round(now);
+        }
         if self.rounds_owed == 0 {
             return Ok(());
         }
@@ -133,19 +146,19 @@ impl Segment {
         self.writer.finish(&self.features)
     }
 
-    /// Adds names and build ids to a closed file. Where that fails, the file stays whole without them.
+    /// Adds names and build ids to a closed file, and renames it to `name`. Where the first fails,
+    /// the file stays whole without them.
     pub fn complete(
         mut self,
         now: u64,
         options: &Options,
-        namer: impl FnOnce(&Path, Evidence) -> Result<Embedding, String>,
+        namer: &Namer,
+        is_last: bool,
         name: Option<PathBuf>,
     ) -> io::Result<Written> {
         let mut diagnostics = Vec::new();
-        if let Some(mut capture) = self
-            .capture
-            .take()
-            .filter(|_| self.output.form == Form::File)
+        if self.output.form == Form::File
+            && let Some(mut capture) = self.capture.take()
         {
             let evidence = capture.evidence(now, &mut diagnostics);
             let mapped = if options.all_build_ids {
@@ -153,31 +166,13 @@ impl Segment {
             } else {
                 Vec::new()
             };
-            let embedded = namer(&path_of(&self.output.file), evidence).and_then(|mut carry| {
-                diagnostics.append(&mut carry.diagnostics);
-                // Tools take the kernel's build id from the table, even where it has no samples.
-                if let Some(id) = capture
-                    .kernel_build_id()
-                    .filter(|id| carry.build_ids.iter().all(|it| it.id != *id))
-                {
-                    let path = symbols::kernel::KERNEL_NAME.into();
-                    carry.build_ids.insert(
-                        0,
-                        ListedBuildId {
-                            machine: MachineId::HOST,
-                            path,
-                            id,
-                            in_kernel: true,
-                        },
-                    );
-                }
-                add_mapped(
-                    &mapped,
-                    &mut carry.build_ids,
-                    options.cache.as_deref(),
-                    &mut diagnostics,
-                );
-                self.embed(carry.section, &carry.build_ids)
+            let names = namer(&path_of(&self.output.file), evidence, is_last);
+            let embedded = names.and_then(|mut names| {
+                diagnostics.append(&mut names.diagnostics);
+                list_kernel(capture.kernel_build_id(), &mut names.build_ids);
+                let cache = options.cache.as_deref();
+                list_mapped(&mapped, &mut names.build_ids, cache, &mut diagnostics);
+                self.embed(names.section, &names.build_ids)
                     .map_err(|error| error.to_string())
             });
             if let Err(cause) = embedded {
@@ -187,14 +182,14 @@ impl Segment {
                 )));
             }
         }
+
         if let Some(name) = name {
             self.output.rename(name)?;
         }
-        let (size, compressed) = (self.size(), self.writer.compressed_sizes());
         Ok(Written {
             path: self.output.place().map(Path::to_owned),
-            size,
-            compressed,
+            size: self.size(),
+            compressed: self.writer.compressed_sizes(),
             diagnostics,
         })
     }
@@ -202,33 +197,51 @@ impl Segment {
     fn embed(&mut self, section: Vec<u8>, build_ids: &[ListedBuildId]) -> io::Result<()> {
         let mut features = self.features.clone();
         features.set(features::FERF, section);
-        features.set_build_ids(build_ids.iter().map(|listed| {
-            let mode = match (listed.machine == MachineId::HOST, listed.in_kernel) {
-                (true, true) => CpuMode::Kernel,
-                (true, false) => CpuMode::User,
-                (false, true) => CpuMode::GuestKernel,
-                (false, false) => CpuMode::GuestUser,
-            };
-            BuildIdEntry {
-                mode,
-                machine: listed.machine,
-                id: Some(listed.id),
-                path: &listed.path,
-            }
-        }));
+        features.set_build_ids(build_ids.iter().map(table_entry));
         self.writer.finish(&features)
     }
 }
 
+fn table_entry(listed: &ListedBuildId) -> BuildIdEntry<'_> {
+    let mode = match (listed.machine == MachineId::HOST, listed.in_kernel) {
+        (true, true) => CpuMode::Kernel,
+        (true, false) => CpuMode::User,
+        (false, true) => CpuMode::GuestKernel,
+        (false, false) => CpuMode::GuestUser,
+    };
+    BuildIdEntry {
+        mode,
+        machine: listed.machine,
+        id: Some(listed.id),
+        path: &listed.path,
+    }
+}
+
+/// Tools take the kernel's build id from the table, even where it has no samples.
+fn list_kernel(id: Option<BuildId>, listed: &mut Vec<ListedBuildId>) {
+    let Some(id) = id else { return };
+    if listed.iter().any(|known| known.id == id) {
+        return;
+    }
+    let kernel = ListedBuildId {
+        machine: MachineId::HOST,
+        path: symbols::kernel::KERNEL_NAME.into(),
+        id,
+        in_kernel: true,
+    };
+    listed.insert(0, kernel);
+}
+
 /// Lists and caches the binaries that no sample is known to have hit.
-fn add_mapped(
+fn list_mapped(
     files: &[CapturedFile],
     listed: &mut Vec<ListedBuildId>,
     cache: Option<&Path>,
     notes: &mut Vec<Diagnostic>,
 ) {
     let mut cache = cache.map(|root| Cache::new(root.into()));
-    for (file, id) in files.iter().filter_map(|file| Some((file, file.build_id?))) {
+    for file in files {
+        let Some(id) = file.build_id else { continue };
         if listed
             .iter()
             .any(|known| known.id == id && known.path == file.path)
@@ -241,15 +254,11 @@ fn add_mapped(
             id,
             in_kernel: false,
         });
-        let store = |cache: &Cache| {
-            cache.add_file(
-                &file.path,
-                &id,
-                EntryKind::Elf,
-                &std::fs::File::open(&file.local)?,
-            )
-        };
-        if let Some(Err(error)) = cache.as_ref().map(store) {
+
+        let Some(usable) = &cache else { continue };
+        let stored = std::fs::File::open(&file.local)
+            .and_then(|local| usable.add_file(&file.path, &id, EntryKind::Elf, &local));
+        if let Err(error) = stored {
             let path = printable(&file.path);
             notes.push(Diagnostic::warning(format!(
                 "cannot put {path} into the build-id cache: {error}"

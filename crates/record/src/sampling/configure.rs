@@ -5,9 +5,10 @@ use perfdata::attr::{SW_DUMMY, TYPE_BREAKPOINT, TYPE_SOFTWARE, TYPE_TRACEPOINT};
 use perfdata::{AttrFlags, BranchSampleType, EventAttr, ReadFormat, SampleType};
 use sys::sysfs::Sysfs;
 
-use super::options::{CallGraph, Rate, Sampling, local_arch, register_mask};
+use super::options::{Rate, Sampling, local_arch, register_mask};
 use crate::event::{Cpus, Event, Grouping};
 use crate::open::kernel_knows;
+use crate::sample_options::CallGraph;
 use crate::{Error, Result, Target, Tasks};
 
 const DEFAULT_FREQUENCY: u64 = 4000;
@@ -28,7 +29,7 @@ pub(crate) struct Timing {
     pub pausable: bool,
 }
 
-/// Returns the events to open: those given, and perhaps one more that only tracks maps and tasks.
+/// Returns the events to open: those given, and perhaps one that only tracks maps and tasks.
 pub(super) fn configure(
     mut events: Vec<Event>,
     sampling: &Sampling,
@@ -45,12 +46,13 @@ pub(super) fn configure(
     if events.is_empty() {
         return Err(Error::Usage("there is no event to sample".into()));
     }
+
     let mut leader_reads = false;
     for event in &mut events {
         set_fields(event, sampling, target)?;
         set_rate(event, sampling, notes)?;
         if event.grouping != Grouping::Member {
-            leader_reads = event.wishes.read_in_samples;
+            leader_reads = event.settings.read_in_samples;
         } else if leader_reads {
             // The leader's samples carry this event's value, so it takes none of its own.
             event.attr.sample_period = 0;
@@ -62,53 +64,58 @@ pub(super) fn configure(
         );
     }
     add_tracking(&mut events, sampling, target, timing);
+    unify_formats(&mut events);
+    Ok(events)
+}
 
+/// perf refuses a file whose events differ in their read format, or in where their id lies.
+fn unify_formats(events: &mut [Event]) {
     let counts_losses = kernel_knows(|attr| attr.read_format = ReadFormat::LOST);
     let reads_groups = events
         .iter()
         .any(|event| event.attr.read_format.contains(ReadFormat::GROUP));
     let are_several = events.len() > 1;
-    for EventAttr {
-        sample_type,
-        read_format,
-        ..
-    } in events.iter_mut().map(|event| &mut event.attr)
-    {
+    for Event { attr, .. } in events {
         if are_several {
-            *sample_type |= SampleType::IDENTIFIER;
+            attr.sample_type |= SampleType::IDENTIFIER;
         }
-        // perf refuses a file whose events differ in their read format.
-        read_format.set(ReadFormat::GROUP, reads_groups);
-        read_format.set(ReadFormat::LOST, counts_losses);
+        attr.read_format.set(ReadFormat::GROUP, reads_groups);
+        attr.read_format.set(ReadFormat::LOST, counts_losses);
     }
-    Ok(events)
+}
+
+/// The event's own terms come first, then the flags, then the default for its type.
+fn chosen_rate(event: &Event, sampling: &Sampling) -> Rate {
+    if let Some(period) = event.settings.period {
+        return Rate::Period(period);
+    }
+    if let Some(hertz) = event.settings.frequency {
+        return Rate::Frequency(hertz);
+    }
+    let samples_every_hit =
+        matches!(event.attr.kind, TYPE_TRACEPOINT | TYPE_BREAKPOINT) || event.attr.is_dummy();
+    match sampling.rate {
+        Some(rate) => rate,
+        None if samples_every_hit => Rate::Period(1),
+        None => Rate::Frequency(DEFAULT_FREQUENCY),
+    }
+}
+
+fn max_sample_rate() -> u64 {
+    sys::procfs::kernel_setting("perf_event_max_sample_rate").unwrap_or(100_000) as u64
 }
 
 fn set_rate(event: &mut Event, sampling: &Sampling, notes: &mut Vec<Diagnostic>) -> Result<()> {
-    let every_hit =
-        matches!(event.attr.kind, TYPE_TRACEPOINT | TYPE_BREAKPOINT) || event.attr.is_dummy();
-    let own = event
-        .wishes
-        .period
-        .map(Rate::Period)
-        .or(event.wishes.frequency.map(Rate::Frequency));
-    let rate = own
-        .or(sampling.rate)
-        .or(every_hit.then_some(Rate::Period(1)));
-    let limit = || {
-        sys::procfs::kernel_setting("perf_event_max_sample_rate")
-            .map_or(100_000, |limit| limit as u64)
-    };
-    let wanted = match rate {
-        Some(Rate::Period(period)) => {
+    let wanted = match chosen_rate(event, sampling) {
+        Rate::Period(period) => {
             event.attr.sample_period = period;
             return Ok(());
         }
-        Some(Rate::Frequency(hertz)) => hertz,
-        Some(Rate::Fastest) => limit(),
-        None => DEFAULT_FREQUENCY,
+        Rate::Frequency(hertz) => hertz,
+        Rate::Fastest => max_sample_rate(),
     };
-    let limit = limit();
+
+    let limit = max_sample_rate();
     if wanted > limit {
         let cause =
             format!("{wanted} Hz is above kernel.perf_event_max_sample_rate, which is {limit}");
@@ -128,7 +135,7 @@ fn set_rate(event: &mut Event, sampling: &Sampling, notes: &mut Vec<Diagnostic>)
 }
 
 fn set_fields(event: &mut Event, sampling: &Sampling, target: &Target) -> Result<()> {
-    let Event { attr, wishes, .. } = event;
+    let Event { attr, settings, .. } = event;
     attr.sample_type = SampleType::IP | SampleType::TID | SampleType::TIME | sampling.fields;
     attr.read_format = ReadFormat::ID;
     attr.flags |= AttrFlags::SAMPLE_ID_ALL | sampling.flags;
@@ -139,25 +146,26 @@ fn set_fields(event: &mut Event, sampling: &Sampling, target: &Target) -> Result
         attr.sample_type |= SampleType::RAW | SampleType::CPU | SampleType::PERIOD;
     }
     attr.sample_type -= sampling.omitted_fields;
-    if let Some(time) = wishes.time {
+    if let Some(time) = settings.time {
         attr.sample_type.set(SampleType::TIME, time);
     }
-    if attr.sample_type.contains(SampleType::WEIGHT)
-        && cfg!(any(target_arch = "x86_64", target_arch = "powerpc64"))
+    // These architectures split the weight into several latencies.
+    if cfg!(any(target_arch = "x86_64", target_arch = "powerpc64"))
+        && attr.sample_type.contains(SampleType::WEIGHT)
+        && kernel_knows(|attr| attr.sample_type = SampleType::WEIGHT_STRUCT)
     {
-        // These split the weight into several latencies.
-        if kernel_knows(|attr| attr.sample_type = SampleType::WEIGHT_STRUCT) {
-            attr.sample_type ^= SampleType::WEIGHT | SampleType::WEIGHT_STRUCT;
-        }
+        attr.sample_type -= SampleType::WEIGHT;
+        attr.sample_type |= SampleType::WEIGHT_STRUCT;
     }
-    if let Some(inherit) = wishes.inherit {
+
+    if let Some(inherit) = settings.inherit {
         attr.flags.set(AttrFlags::INHERIT, inherit);
     }
     // A ring of one thread cannot take its children's records, nor a sample hold their counts.
-    if sampling.per_thread || wishes.read_in_samples {
+    if sampling.per_thread || settings.read_in_samples {
         attr.flags -= AttrFlags::INHERIT;
     }
-    if wishes.read_in_samples {
+    if settings.read_in_samples {
         attr.sample_type |= SampleType::READ | SampleType::ID;
         attr.read_format
             .set(ReadFormat::GROUP, event.grouping != Grouping::Alone);
@@ -165,6 +173,7 @@ fn set_fields(event: &mut Event, sampling: &Sampling, target: &Target) -> Result
     if sampling.running_times || attr.flags.contains(AttrFlags::INHERIT_STAT) {
         attr.read_format |= ReadFormat::TOTAL_TIME_ENABLED | ReadFormat::TOTAL_TIME_RUNNING;
     }
+
     if let Some(level) = sampling.level {
         level.impose(&mut attr.flags);
     }
@@ -173,10 +182,11 @@ fn set_fields(event: &mut Event, sampling: &Sampling, target: &Target) -> Result
         attr.clockid = clock;
     }
     attr.wakeup_events = sampling.wake_on_every_sample.into();
-    attr.branch_sample_type = wishes.branches.unwrap_or(sampling.branches);
-    (attr.sample_regs_user, attr.sample_regs_intr) =
-        (sampling.user_registers, sampling.interrupt_registers);
+    attr.branch_sample_type = settings.branches.unwrap_or(sampling.branches);
+    attr.sample_regs_user = sampling.user_registers;
+    attr.sample_regs_intr = sampling.interrupt_registers;
     set_call_graph(event, sampling)?;
+
     let attr = &mut event.attr;
     attr.sample_type.set(
         SampleType::BRANCH_STACK,
@@ -189,8 +199,8 @@ fn set_fields(event: &mut Event, sampling: &Sampling, target: &Target) -> Result
     Ok(())
 }
 
-fn set_call_graph(Event { attr, wishes, .. }: &mut Event, sampling: &Sampling) -> Result<()> {
-    match wishes.call_graph.unwrap_or(sampling.call_graph) {
+fn set_call_graph(Event { attr, settings, .. }: &mut Event, sampling: &Sampling) -> Result<()> {
+    match settings.call_graph.unwrap_or(sampling.call_graph) {
         CallGraph::None => {
             attr.flags -= AttrFlags::EXCLUDE_CALLCHAIN_KERNEL | AttrFlags::EXCLUDE_CALLCHAIN_USER;
             return Ok(());
@@ -203,13 +213,13 @@ fn set_call_graph(Event { attr, wishes, .. }: &mut Event, sampling: &Sampling) -
             }
         }
         CallGraph::Dwarf { stack_size } => {
-            let unknown = || {
-                Error::Unsupported(
+            let Some(arch) = local_arch() else {
+                return Err(Error::Unsupported(
                     "ferf cannot unwind this architecture; use `--call-graph fp`".into(),
-                )
+                ));
             };
-            attr.sample_regs_user |= register_mask(local_arch().ok_or_else(unknown)?);
-            attr.sample_stack_user = wishes.stack_size.unwrap_or(stack_size);
+            attr.sample_regs_user |= register_mask(arch);
+            attr.sample_stack_user = settings.stack_size.unwrap_or(stack_size);
             attr.sample_type |= SampleType::STACK_USER;
             attr.flags |= AttrFlags::EXCLUDE_CALLCHAIN_USER;
         }
@@ -224,7 +234,7 @@ fn set_call_graph(Event { attr, wishes, .. }: &mut Event, sampling: &Sampling) -
                 B::USER | B::CALL_STACK | B::NO_FLAGS | B::NO_CYCLES | B::HW_INDEX;
         }
     }
-    attr.sample_max_stack = wishes.max_stack.unwrap_or(attr.sample_max_stack);
+    attr.sample_max_stack = settings.max_stack.unwrap_or(attr.sample_max_stack);
     attr.sample_type |= SampleType::CALLCHAIN;
     Ok(())
 }
@@ -233,12 +243,11 @@ fn set_call_graph(Event { attr, wishes, .. }: &mut Event, sampling: &Sampling) -
 fn add_tracking(events: &mut Vec<Event>, sampling: &Sampling, target: &Target, timing: Timing) {
     let mut flags = TRACKING | sampling.tracking;
     // Unwind tables lie in maps that are not executable, and perf finds them only there.
-    if events.iter().any(|event| {
-        event
-            .attr
-            .sample_type
-            .intersects(SampleType::ADDR | SampleType::STACK_USER)
-    }) {
+    let needs_data_maps = SampleType::ADDR | SampleType::STACK_USER;
+    if events
+        .iter()
+        .any(|event| event.attr.sample_type.intersects(needs_data_maps))
+    {
         flags |= AttrFlags::MMAP_DATA;
     }
     if flags.contains(AttrFlags::BUILD_ID)
@@ -246,6 +255,7 @@ fn add_tracking(events: &mut Vec<Event>, sampling: &Sampling, target: &Target, t
     {
         flags -= AttrFlags::BUILD_ID;
     }
+
     let inherits = events
         .iter()
         .any(|event| event.attr.flags.contains(AttrFlags::INHERIT));
@@ -261,6 +271,7 @@ fn add_tracking(events: &mut Vec<Event>, sampling: &Sampling, target: &Target, t
         first.attr.flags |= flags;
         return;
     }
+
     flags |= first.attr.flags & (AttrFlags::SAMPLE_ID_ALL | AttrFlags::USE_CLOCKID);
     flags.set(AttrFlags::INHERIT, inherits);
     flags.set(AttrFlags::ENABLE_ON_EXEC, target.is_workload());

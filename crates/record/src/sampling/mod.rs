@@ -3,48 +3,40 @@
 mod configure;
 mod options;
 mod rings;
+mod sink;
 mod tally;
 
 use std::io;
-use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
-use base::Diagnostic;
-use perfdata::{AttrFlags, Body, BranchSampleType, Events, ReadFormat, Record, SampleId};
-use rustix::event::PollFlags;
+use base::{Diagnostic, Endian};
+use perfdata::{AttrFlags, Body, BranchSampleType, Events, ReadFormat, Records, SampleId};
 use symbols::kernel::Running;
 
 pub(crate) use configure::Timing;
-pub(crate) use options::parse_stack_size;
-pub use options::{
-    CallGraph, Level, Rate, Sampling, parse_branch_filter, parse_clock, parse_registers,
-};
+pub use options::{Level, Rate, Sampling, parse_clock, parse_registers};
 use rings::Rings;
+pub use sink::{PollFlags, RecordSink};
 pub use tally::Tally;
 
 use crate::error::IoContext;
 use crate::event::{Event, Grouping};
 use crate::open::{OpenEvent, Purpose, open_all};
+pub use crate::sample_options::{CallGraph, parse_branch_filter};
 use crate::synthesize::{self, Modules, Stream};
 use crate::{Error, Result, Target};
 
-/// Takes what a round brings.
-pub trait Consumer {
-    /// One or more whole records.
-    fn records(&mut self, run: &[u8]) -> io::Result<()>;
+/// The rings are drained at least this often, which bounds what the death of ferf can cost.
+const LONGEST_ROUND: Duration = Duration::from_millis(100);
+/// Rounds start this short, and grow, so that the files of a short-lived process are still there
+/// to be captured.
+const SHORTEST_ROUND: Duration = Duration::from_millis(5);
 
-    /// Each record that is not a sample, before the run that holds it.
-    fn side_band(&mut self, _record: &Record) {}
-}
-
-impl Consumer for Vec<u8> {
-    fn records(&mut self, run: &[u8]) -> io::Result<()> {
-        self.extend_from_slice(run);
-        Ok(())
-    }
-}
-
-/// A live view calls `open`, `describe` and `enable`, and then `wait` and `drain` in turn.
+/// Sampling events with their ring buffers.
+///
+/// Its user calls `open`, has what exists already described, and calls `enable`. Then `run` drains
+/// the rings into a sink until that says stop, and may be called again with another. `finish` gives
+/// the last records.
 pub struct Sampler {
     rings: Rings,
     opened: Vec<OpenEvent>,
@@ -55,6 +47,8 @@ pub struct Sampler {
     /// `None` where the kernel is not sampled.
     modules: Option<Modules>,
     tally: Tally,
+    /// The longest that the next round waits for a ring to fill.
+    round: Duration,
 }
 
 /// The attributes as they would be passed to the kernel at the first try.
@@ -95,29 +89,27 @@ impl Sampler {
         }
         opened.retain(|open| !open.counters.is_empty());
         let rings = Rings::map(&opened, sampling.ring_pages, notes)?;
-        // Tracking starts before the tasks are described, so that no change falls between the two.
-        for open in opened
-            .iter()
-            .filter(|open| open.event.attr.flags.contains(AttrFlags::MMAP) && !open.starts_itself())
-        {
-            open.set_enabled(true)?;
+
+        // Tracking starts before the tasks are described, so no change falls between the two.
+        for open in &opened {
+            if open.event.attr.flags.contains(AttrFlags::MMAP) && !open.starts_itself() {
+                open.set_enabled(true)?;
+            }
         }
+
         let sees_kernel = opened.iter().map(|open| &open.event.attr).any(|attr| {
             !attr.flags.contains(AttrFlags::EXCLUDE_KERNEL)
                 || attr.branch_sample_type.contains(BranchSampleType::KERNEL)
         });
-        let mut processes: Option<Vec<i32>> = scope
-            .threads
-            .map(|threads| threads.iter().map(|thread| thread.pid).collect());
-        processes.iter_mut().for_each(Vec::dedup);
         Ok(Sampler {
             rings,
             events: describe_events(&opened)?,
             opened,
             sampling: sampling.clone(),
-            processes,
+            processes: scope.processes(),
             modules: sees_kernel.then(Modules::default),
             tally: Tally::default(),
+            round: SHORTEST_ROUND,
         })
     }
 
@@ -128,32 +120,22 @@ impl Sampler {
     /// What the header of a recording would say.
     pub fn features(&self) -> Result<perfdata::Features> {
         let events: Vec<&Event> = self.opened.iter().map(|open| &open.event).collect();
-        crate::recording::features::describe(&events, self.sampling.clock)
+        crate::features::describe(&events, self.sampling.clock)
     }
 
     pub fn sees_kernel(&self) -> bool {
         self.modules.is_some()
     }
 
-    /// Records for what exists already: the kernel, its modules and BPF programs, guests, threads and their maps.
-    pub fn describe(&mut self, kernel: &Running, notes: &mut Vec<Diagnostic>) -> Vec<u8> {
-        [
-            self.describe_kernel(kernel, notes),
-            self.describe_tasks(notes),
-        ]
-        .concat()
-    }
-
+    /// Records for the watched threads that exist already, and their maps.
     pub fn describe_tasks(&self, notes: &mut Vec<Diagnostic>) -> Vec<u8> {
-        self.describe_processes(
-            &self
-                .processes
-                .clone()
-                .unwrap_or_else(sys::procfs::processes),
-            notes,
-        )
+        match &self.processes {
+            Some(named) => self.describe_processes(named, notes),
+            None => self.describe_processes(&sys::procfs::processes(), notes),
+        }
     }
 
+    /// Records for the kernel, its modules and BPF programs, guests and cgroups.
     pub fn describe_kernel(&mut self, kernel: &Running, notes: &mut Vec<Diagnostic>) -> Vec<u8> {
         let tracking = self.tracking();
         let mut stream = Stream::new(&self.events[0].attr, tracking);
@@ -165,10 +147,9 @@ impl Sampler {
                 synthesize::bpf_programs(&mut stream);
             }
         }
-        self.sampling
-            .guests
-            .iter()
-            .for_each(|guest| guest.describe(&mut stream));
+        for guest in &self.sampling.guests {
+            guest.describe(&mut stream);
+        }
         if tracking.contains(AttrFlags::CGROUP) {
             synthesize::cgroups(&mut stream);
         }
@@ -194,26 +175,19 @@ impl Sampler {
 
     /// Starts the events that do not wait for the workload's `exec`.
     pub fn enable(&self) -> Result<()> {
-        self.opened
-            .iter()
-            .filter(|open| !open.starts_itself())
-            .try_for_each(|open| open.set_enabled(true))
+        for open in &self.opened {
+            if !open.starts_itself() {
+                open.set_enabled(true)?;
+            }
+        }
+        Ok(())
     }
 
-    pub fn disable(&self) -> Result<()> {
-        self.opened
-            .iter()
-            .try_for_each(|open| open.set_enabled(false))
-    }
-
-    /// Sleeps until a ring is half full, a signal comes, or `most` has passed.
-    pub fn wait(&mut self, most: Duration) {
-        self.wait_with(|fds| crate::supervisor::wait_for(fds, most));
-    }
-
-    pub(crate) fn wait_with(&mut self, poll: impl FnOnce(&[BorrowedFd]) -> Vec<PollFlags>) {
-        let states = poll(&self.rings.fds(&self.opened));
-        self.rings.note_hangups(&states);
+    pub(crate) fn disable(&self) -> Result<()> {
+        for open in &self.opened {
+            open.set_enabled(false)?;
+        }
+        Ok(())
     }
 
     /// Whether every watched task, and every child that inherited the events, has ended.
@@ -221,69 +195,82 @@ impl Sampler {
         self.rings.all_tasks_ended()
     }
 
-    /// One round: what every ring holds, and the modules that came or went. The caller marks the round's end.
-    pub fn drain(&mut self, consumer: &mut impl Consumer) -> io::Result<()> {
-        let Sampler {
-            rings,
-            events,
-            tally,
-            ..
-        } = self;
-        let before = tally.newest;
-        rings.drain(|run| {
-            tally.add(run, events, |record| consumer.side_band(record));
-            consumer.records(run)
+    /// Drains the rings into `sink`, round after round, until it says stop. The events stay on.
+    pub fn run(&mut self, sink: &mut impl RecordSink) -> Result<()> {
+        loop {
+            self.wait(sink);
+            if sink.begin_round(self)?.is_break() {
+                return Ok(());
+            }
+            self.drain(sink)?;
+            if sink.end_round(self)?.is_break() {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Stops the events, and gives `sink` the last records. It does not end their round.
+    pub fn finish(&mut self, sink: &mut impl RecordSink) -> Result<()> {
+        self.disable()?;
+        self.drain(sink)?;
+        let losses = self.describe_last_losses()?;
+        pass_on(&losses, sink)
+    }
+
+    fn wait(&mut self, sink: &mut impl RecordSink) {
+        let states = sink.wait(&self.rings.fds(&self.opened), self.round);
+        self.rings.note_hangups(&states);
+        self.tally.wakeups += 1;
+
+        // Short rounds date modules better.
+        self.round = if self.modules.as_ref().is_some_and(Modules::are_changing) {
+            SHORTEST_ROUND
+        } else {
+            LONGEST_ROUND.min(self.round + self.round / 2)
+        };
+    }
+
+    /// Passes on what every ring holds, and the modules that came or went.
+    fn drain(&mut self, sink: &mut impl RecordSink) -> Result<()> {
+        let before = self.tally.newest;
+        self.rings.drain(|run| {
+            self.tally
+                .add(run, &self.events, |record| sink.side_band(record));
+            sink.records(run)
         })?;
+
         let mut stream = Stream::new(&self.events[0].attr, self.tracking());
         if let Some(modules) = &mut self.modules {
             modules.describe_changes(&mut stream, before, self.tally.newest);
         }
-        pass_on(&stream.records, consumer)
+        pass_on(&stream.records, sink)
     }
 
-    /// The last round, after `disable`. The kernel reports a loss with its next record, which now never comes.
-    pub fn drain_last(&mut self, consumer: &mut impl Consumer) -> io::Result<()> {
-        self.drain(consumer)?;
-        let counters = self
-            .opened
-            .iter()
-            .filter(|open| open.event.attr.read_format.contains(ReadFormat::LOST));
-        let mut lost = 0;
-        for open in counters {
-            let format = open.event.attr.read_format;
-            if format.contains(ReadFormat::GROUP) && open.event.grouping == Grouping::Member {
-                continue;
-            }
-            for counter in &open.counters {
-                lost += lost_records(&counter.fd.read(3 + 3 * self.opened.len())?, format);
-            }
+    /// The kernel reports a loss with its next record, which after `disable` never comes.
+    fn describe_last_losses(&mut self) -> Result<Vec<u8>> {
+        let all = count_lost(&self.opened).context(|| "cannot read the events' losses".into())?;
+        let count = all.saturating_sub(self.tally.lost);
+        if count == 0 {
+            return Ok(Vec::new());
         }
+        let id = self.events[0].ids[0];
+
+        // At high rates a kernel may count samples as lost though the ring had room for them.
+        let body = if self.rings.were_full {
+            self.tally.lost += count;
+            Body::Lost { id, count }
+        } else {
+            self.tally.dropped += count;
+            Body::LostSamples { count }
+        };
+        let sample_id = SampleId {
+            time: self.tally.newest,
+            id,
+            ..SampleId::default()
+        };
         let mut stream = Stream::new(&self.events[0].attr, AttrFlags::empty());
-        if let (Some(count @ 1..), Some(&id)) = (
-            lost.checked_sub(self.tally.lost),
-            self.events[0].ids.first(),
-        ) {
-            // At high rates a kernel may count samples as lost though the ring had room for them.
-            let (body, total) = match self.rings.were_full {
-                true => (Body::Lost { id, count }, &mut self.tally.lost),
-                false => (Body::LostSamples { count }, &mut self.tally.dropped),
-            };
-            *total += count;
-            stream.push_with(
-                &body,
-                SampleId {
-                    time: self.tally.newest,
-                    id,
-                    ..SampleId::default()
-                },
-            );
-        }
-        pass_on(&stream.records, consumer)
-    }
-
-    /// Whether shorter rounds would date modules better just now.
-    pub fn modules_are_changing(&self) -> bool {
-        self.modules.as_ref().is_some_and(Modules::are_changing)
+        stream.push_with(&body, sample_id);
+        Ok(stream.records)
     }
 
     pub fn tally(&self) -> Tally {
@@ -300,14 +287,31 @@ impl Sampler {
 }
 
 /// Hands over records that ferf made, in the way of the kernel's.
-fn pass_on(records: &[u8], consumer: &mut impl Consumer) -> io::Result<()> {
-    perfdata::Records::new(records, base::Endian::NATIVE)
-        .for_each(|(_, record)| consumer.side_band(&record));
+fn pass_on(records: &[u8], sink: &mut impl RecordSink) -> Result<()> {
     if records.is_empty() {
-        Ok(())
-    } else {
-        consumer.records(records)
+        return Ok(());
     }
+    for (_, record) in Records::new(records, Endian::NATIVE) {
+        sink.side_band(&record);
+    }
+    sink.records(records)
+}
+
+/// All the records that the kernel has counted as lost, where it keeps such a count.
+fn count_lost(opened: &[OpenEvent]) -> io::Result<u64> {
+    let mut lost = 0;
+    for open in opened {
+        let format = open.event.attr.read_format;
+        let is_read_with_leader =
+            format.contains(ReadFormat::GROUP) && open.event.grouping == Grouping::Member;
+        if !format.contains(ReadFormat::LOST) || is_read_with_leader {
+            continue;
+        }
+        for counter in &open.counters {
+            lost += lost_records(&counter.fd.read(3 + 3 * opened.len())?, format);
+        }
+    }
+    Ok(lost)
 }
 
 /// Each value that `read` gives is followed by its id and its losses.
@@ -323,17 +327,18 @@ fn lost_records(words: &[u64], format: ReadFormat) -> u64 {
 }
 
 fn describe_events(opened: &[OpenEvent]) -> Result<Events> {
-    let describe = |(index, open): (usize, &OpenEvent)| {
-        let ids = open
+    let mut events = Vec::new();
+    for (index, open) in opened.iter().enumerate() {
+        let ids: io::Result<_> = open
             .counters
             .iter()
             .map(|counter| counter.fd.id())
-            .collect::<io::Result<_>>();
+            .collect();
         let members = opened[index + 1..]
             .iter()
             .take_while(|next| next.event.grouping == Grouping::Member)
             .count();
-        Ok(perfdata::Event {
+        events.push(perfdata::Event {
             attr: open.event.attr.clone(),
             ids: ids.context(|| format!("cannot read the id of {}", open.event.name))?,
             name: open.event.name.as_str().into(),
@@ -341,12 +346,7 @@ fn describe_events(opened: &[OpenEvent]) -> Result<Events> {
                 Grouping::Leader(name) if members > 0 => Some((name.as_str().into(), 1 + members)),
                 _ => None,
             },
-        })
-    };
-    opened
-        .iter()
-        .enumerate()
-        .map(describe)
-        .collect::<Result<_>>()
-        .map(Events::new)
+        });
+    }
+    Ok(Events::new(events))
 }

@@ -11,103 +11,75 @@ use rustix::io::Errno;
 use sys::{EventFd, Ring, process, procfs};
 
 use crate::error::IoContext;
-use crate::open::OpenEvent;
+use crate::open::{OpenEvent, Place};
 use crate::{Error, Result};
 
 /// What the kernel lets any user lock for each CPU.
 const USUAL_SIZE: usize = 512 << 10;
 /// Copies of the stack fill the usual size in a few milliseconds.
 const SIZE_FOR_STACKS: usize = 4 << 20;
-const MOST_FOR_ALL: usize = 128 << 20;
+const MAX_FOR_ALL: usize = 128 << 20;
+const RAISE_THE_LIMIT: &str = "raise either, or end this user's other recordings";
 
-/// An event, and one of its counters.
-type CounterIndex = (usize, usize);
+/// One counter of one of the open events.
+#[derive(Clone, Copy)]
+struct CounterIndex {
+    event: usize,
+    counter: usize,
+}
+
+impl CounterIndex {
+    fn fd(self, events: &[OpenEvent]) -> &EventFd {
+        &events[self.event].counters[self.counter].fd
+    }
+}
 
 pub(super) struct Rings {
     rings: Vec<Ring>,
-    /// For each ring, the counters that feed it and whose tasks have not ended. Any of them signals new data.
-    feeders: Vec<Vec<CounterIndex>>,
+    /// For each ring, the counters that write to it and whose tasks have not ended. Any of them
+    /// signals new data.
+    writers: Vec<Vec<CounterIndex>>,
     /// Some ring was found nearly full.
     pub were_full: bool,
 }
 
-fn fd_of(events: &[OpenEvent], (event, counter): CounterIndex) -> &EventFd {
-    &events[event].counters[counter].fd
-}
-
 impl Rings {
+    /// The rings are made smaller than `pages` if the limit on locked memory demands it.
     pub fn map(
         events: &[OpenEvent],
         pages: Option<usize>,
         notes: &mut Vec<Diagnostic>,
     ) -> Result<Rings> {
-        let mut feeders: BTreeMap<_, Vec<CounterIndex>> = BTreeMap::new();
-        for (event, open) in events.iter().enumerate() {
-            for (index, counter) in open.counters.iter().enumerate() {
-                feeders
-                    .entry(counter.place.cpu.ok_or(counter.place.thread))
-                    .or_default()
-                    .push((event, index));
-            }
-        }
-        let feeders: Vec<Vec<CounterIndex>> = feeders.into_values().collect();
+        let writers = writers_by_ring(events);
         let page_size = process::page_size();
-        let copies_stacks = events
-            .iter()
-            .any(|open| open.event.attr.sample_type.contains(SampleType::STACK_USER));
-        let roomy = SIZE_FOR_STACKS
-            .min(MOST_FOR_ALL / feeders.len().next_power_of_two())
-            .max(USUAL_SIZE);
-        let wanted =
-            pages.unwrap_or((if copies_stacks { roomy } else { USUAL_SIZE } / page_size).max(1));
+        let wanted = pages.unwrap_or((default_size(events, writers.len()) / page_size).max(1));
+        let rings = map_largest(events, &writers, wanted)?;
 
-        let mut tried = wanted;
-        let rings = loop {
-            match feeders
-                .iter()
-                .map(|feeders| Ring::map(fd_of(events, feeders[0]), tried))
-                .collect()
-            {
-                Ok(rings) => break rings,
-                Err(error) if is_over_a_limit(&error) && tried > 1 => tried /= 2,
-                Err(error) if is_over_a_limit(&error) => {
-                    let (cause, remedy) = locked_memory_limit();
-                    return Err(Error::Forbidden(format!(
-                        "there is no room for the ring buffers, {cause}; {remedy}"
-                    )));
-                }
-                Err(cause) => {
-                    return Err(Error::Io {
-                        what: "cannot map a ring buffer".into(),
-                        cause,
-                    });
-                }
-            }
-        };
-        if tried < pages.unwrap_or(USUAL_SIZE / page_size) {
-            let (cause, remedy) = locked_memory_limit();
-            let (got, wanted) = (
-                tried * page_size / 1024,
+        let size = rings.first().map_or(0, Ring::capacity);
+        if size / page_size < pages.unwrap_or(USUAL_SIZE / page_size) {
+            let message = format!(
+                "each ring buffer has {} KiB instead of {}, {}",
+                size / 1024,
                 wanted as u64 * page_size as u64 / 1024,
+                locked_memory_limit()
             );
-            let message = format!("each ring buffer has {got} KiB instead of {wanted}, {cause}");
-            notes.push(Diagnostic::note(message).with_remedy(remedy));
+            notes.push(Diagnostic::note(message).with_remedy(RAISE_THE_LIMIT));
         }
-        for feeders in &feeders {
-            let redirect = |&feeder| fd_of(events, feeder).redirect_to(fd_of(events, feeders[0]));
-            feeders[1..]
-                .iter()
-                .try_for_each(redirect)
-                .context(|| "cannot share a ring buffer between events".into())?;
+
+        for writers in &writers {
+            for writer in &writers[1..] {
+                let shared = writer.fd(events).redirect_to(writers[0].fd(events));
+                shared.context(|| "cannot share a ring buffer between events".into())?;
+            }
         }
         Ok(Rings {
             rings,
-            feeders,
+            writers,
             were_full: false,
         })
     }
 
-    pub fn drain(&mut self, mut sink: impl FnMut(&[u8]) -> io::Result<()>) -> io::Result<()> {
+    pub fn drain(&mut self, mut sink: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
         for ring in &mut self.rings {
             let mut len = 0;
             ring.drain(|run| {
@@ -119,29 +91,81 @@ impl Rings {
         Ok(())
     }
 
+    /// A descriptor to poll for each ring that can still get records.
     pub fn fds<'a>(&self, events: &'a [OpenEvent]) -> Vec<BorrowedFd<'a>> {
-        self.feeders
+        self.writers
             .iter()
-            .filter_map(|feeders| Some(fd_of(events, *feeders.last()?).as_fd()))
+            .filter_map(|writers| Some(writers.last()?.fd(events).as_fd()))
             .collect()
     }
 
     /// Takes what `poll` said of `fds`. A counter whose task has ended would be ready for ever.
     pub fn note_hangups(&mut self, states: &[PollFlags]) {
-        for (feeders, state) in self
-            .feeders
+        let polled = self
+            .writers
             .iter_mut()
-            .filter(|feeders| !feeders.is_empty())
-            .zip(states)
-        {
+            .filter(|writers| !writers.is_empty());
+        for (writers, state) in polled.zip(states) {
             if state.intersects(PollFlags::HUP | PollFlags::ERR) {
-                feeders.pop();
+                writers.pop();
             }
         }
     }
 
     pub fn all_tasks_ended(&self) -> bool {
-        self.feeders.iter().all(Vec::is_empty)
+        self.writers.iter().all(Vec::is_empty)
+    }
+}
+
+/// The counters on one CPU share a ring, whichever thread they watch.
+fn writers_by_ring(events: &[OpenEvent]) -> Vec<Vec<CounterIndex>> {
+    let mut by_ring: BTreeMap<Place, Vec<CounterIndex>> = BTreeMap::new();
+    for (event, open) in events.iter().enumerate() {
+        for (counter, opened) in open.counters.iter().enumerate() {
+            let mut ring = opened.place;
+            if ring.cpu.is_some() {
+                ring.thread = None;
+            }
+            by_ring
+                .entry(ring)
+                .or_default()
+                .push(CounterIndex { event, counter });
+        }
+    }
+    by_ring.into_values().collect()
+}
+
+fn default_size(events: &[OpenEvent], rings: usize) -> usize {
+    let copies_stacks = events
+        .iter()
+        .any(|open| open.event.attr.sample_type.contains(SampleType::STACK_USER));
+    if !copies_stacks {
+        return USUAL_SIZE;
+    }
+    (MAX_FOR_ALL / rings.next_power_of_two()).clamp(USUAL_SIZE, SIZE_FOR_STACKS)
+}
+
+/// Halves the size until the kernel grants it for every ring.
+fn map_largest(
+    events: &[OpenEvent],
+    writers: &[Vec<CounterIndex>],
+    mut pages: usize,
+) -> Result<Vec<Ring>> {
+    loop {
+        let rings: io::Result<Vec<Ring>> = writers
+            .iter()
+            .map(|writers| Ring::map(writers[0].fd(events), pages))
+            .collect();
+        match rings {
+            Err(error) if is_over_a_limit(&error) && pages > 1 => pages /= 2,
+            Err(error) if is_over_a_limit(&error) => {
+                return Err(Error::Forbidden(format!(
+                    "there is no room for the ring buffers, {}; {RAISE_THE_LIMIT}",
+                    locked_memory_limit()
+                )));
+            }
+            other => return other.context(|| "cannot map a ring buffer".into()),
+        }
     }
 }
 
@@ -152,14 +176,14 @@ fn is_over_a_limit(error: &io::Error) -> bool {
     )
 }
 
-fn locked_memory_limit() -> (String, &'static str) {
+fn locked_memory_limit() -> String {
     let per_cpu = procfs::kernel_setting("perf_event_mlock_kb").unwrap_or(0);
-    let own = process::locked_memory_limit()
-        .map_or("unlimited".into(), |bytes| format!("{} KiB", bytes / 1024));
-    (
-        format!(
-            "because locked memory is limited (kernel.perf_event_mlock_kb is {per_cpu}, `ulimit -l` is {own})"
-        ),
-        "raise either, or end this user's other recordings",
+    let own = match process::locked_memory_limit() {
+        Some(bytes) => format!("{} KiB", bytes / 1024),
+        None => "unlimited".into(),
+    };
+    format!(
+        "because locked memory is limited (kernel.perf_event_mlock_kb is {per_cpu}, `ulimit -l` is \
+         {own})"
     )
 }

@@ -15,18 +15,23 @@ pub struct Tally {
     pub throttled: u64,
     /// The times of the first and the last sample.
     pub sample_times: Option<(u64, u64)>,
-    /// The time of the newest record. User space cannot read the events' default clock, so this serves as "now".
+    /// The time of the newest record. User space cannot read the events' default clock, so this
+    /// serves as "now".
     pub newest: u64,
+    /// How often the draining thread woke up.
+    pub wakeups: u64,
 }
 
 impl Tally {
     /// Counts a run of whole records from one ring, and passes on those that are not samples.
     pub(super) fn add(&mut self, run: &[u8], events: &Events, mut other: impl FnMut(&Record)) {
-        let mut ends: Option<(Record, Record)> = None;
+        let mut first_sample = None;
+        let mut last_sample = None;
         for (_, record) in perfdata::Records::new(run, base::Endian::NATIVE) {
             if record.kind == RecordKind::SAMPLE {
                 self.samples += 1;
-                ends = Some((ends.map_or(record, |(first, _)| first), record));
+                first_sample.get_or_insert(record);
+                last_sample = Some(record);
                 continue;
             }
             match Body::parse(&record) {
@@ -40,40 +45,52 @@ impl Tally {
             self.newest = self.newest.max(events.sample_id(&record).time);
             other(&record);
         }
-        let times = ends
-            .into_iter()
-            .flat_map(|(first, last)| [first, last])
-            .map(|sample| events.sample_time(&sample));
-        for time in times.filter(|&time| time != 0) {
-            let (first, last) = self.sample_times.unwrap_or((time, time));
-            self.sample_times = Some((first.min(time), last.max(time)));
-            self.newest = self.newest.max(time);
+
+        for sample in first_sample.iter().chain(&last_sample) {
+            let time = events.sample_time(sample);
+            if time != 0 {
+                let (first, last) = self.sample_times.unwrap_or((time, time));
+                self.sample_times = Some((first.min(time), last.max(time)));
+                self.newest = self.newest.max(time);
+            }
         }
     }
 
+    /// For whatever reason.
+    pub fn all_lost(&self) -> u64 {
+        self.lost + self.dropped
+    }
+
     pub fn diagnostics(&self) -> Vec<Diagnostic> {
-        let share = |count: u64| {
-            let percent = 100.0 * count as f64 / (self.samples + self.lost + self.dropped) as f64;
-            format!("lost {} ({percent:.2}%)", counted(count, "sample"))
-        };
-        let lost = (self.lost > 0).then(|| {
-            Diagnostic::warning(format!("{} because the ring buffers were full", share(self.lost)))
-                .with_remedy("enlarge them (-m), sample less often (-F), or write less (-z, a smaller dwarf size)")
-        });
-        let dropped = (self.dropped > 0).then(|| {
-            Diagnostic::warning(format!(
-                "the kernel {} before they reached the ring buffers",
-                share(self.dropped)
-            ))
-            .with_remedy("sample less often (-F, -c)")
-        });
-        let throttled = (self.throttled > 0).then(|| {
+        const SAMPLE_LESS: &str = "sample less often (-F, -c)";
+        let mut all = Vec::new();
+        if self.lost > 0 {
+            let message = format!(
+                "{} because the ring buffers were full",
+                self.loss(self.lost)
+            );
+            all.push(Diagnostic::warning(message).with_remedy(
+                "enlarge them (-m), sample less often (-F), or write less (-z, a smaller dwarf \
+                 size)",
+            ));
+        }
+        if self.dropped > 0 {
+            let loss = self.loss(self.dropped);
+            let message = format!("the kernel {loss} before they reached the ring buffers");
+            all.push(Diagnostic::warning(message).with_remedy(SAMPLE_LESS));
+        }
+        if self.throttled > 0 {
             let times = counted(self.throttled, "time");
-            Diagnostic::note(format!(
+            let message = format!(
                 "the kernel paused sampling {times}, to keep to kernel.perf_event_max_sample_rate"
-            ))
-            .with_remedy("sample less often (-F, -c)")
-        });
-        [lost, dropped, throttled].into_iter().flatten().collect()
+            );
+            all.push(Diagnostic::note(message).with_remedy(SAMPLE_LESS));
+        }
+        all
+    }
+
+    fn loss(&self, count: u64) -> String {
+        let percent = 100.0 * count as f64 / (self.samples + self.all_lost()) as f64;
+        format!("lost {} ({percent:.2}%)", counted(count, "sample"))
     }
 }

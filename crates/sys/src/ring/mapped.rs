@@ -55,7 +55,8 @@ impl Ring {
 
 impl Mapped {
     fn control_word(&self, offset: usize) -> &AtomicU64 {
-        // SAFETY: both offsets are aligned and inside the control page, which lives as long as `self`.
+        // SAFETY: both offsets are aligned and inside the control page, which lives as long as
+        // `self`.
         unsafe { AtomicU64::from_ptr(self.control.add(offset).cast()) }
     }
 }
@@ -75,8 +76,8 @@ impl Memory for Mapped {
 
     fn with_bytes<R>(&self, range: Range<usize>, read: impl FnOnce(&[u8]) -> R) -> R {
         assert!(range.start <= range.end && range.end <= self.capacity);
-        // SAFETY: the range is inside the mapping. Only `Ring` can reach a `Mapped`, and it asks for bytes between the
-        // tail and the head, which the kernel leaves alone.
+        // SAFETY: the range is inside the mapping. Only `Ring` can reach a `Mapped`, and it asks
+        // for bytes between the tail and the head, which the kernel leaves alone.
         read(unsafe {
             std::slice::from_raw_parts(
                 self.control.add(self.data_offset + range.start),

@@ -1,7 +1,8 @@
 //! The ring buffer through which the kernel hands over records.
 //!
-//! The kernel writes records and then publishes `head`; the reader uses them and then publishes `tail`. The protocol is
-//! written against `Memory`, so that the model checker runs the very code that runs on the kernel's pages.
+//! The kernel writes records and then publishes `head`; the reader uses them and then publishes
+//! `tail`. The protocol is written against `Memory`, so that the model checker runs the very code
+//! that runs on the kernel's pages.
 
 mod mapped;
 #[cfg(test)]
@@ -87,10 +88,12 @@ impl<M: Memory> Ring<M> {
             let missing = record_len(joined).map_or(0, |len| len.saturating_sub(joined.len()));
             let (remainder, whole) = bytes.split_at(missing.min(bytes.len()));
             joined.extend_from_slice(remainder);
-            [&joined[..], whole]
-                .into_iter()
-                .filter(|run| !run.is_empty())
-                .try_for_each(sink)
+            for run in [&joined[..], whole] {
+                if !run.is_empty() {
+                    sink(run)?;
+                }
+            }
+            Ok(())
         })
     }
 }

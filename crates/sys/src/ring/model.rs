@@ -1,5 +1,5 @@
-//! The ring against a model of the kernel's writer, under every ordering that a weakly ordered CPU allows.
-//! An x86 machine, real or emulating another, cannot show a missing barrier; loom can.
+//! The ring against a model of the kernel's writer, under every ordering that a weakly ordered CPU
+//! allows. An x86 machine, real or emulating another, cannot show a missing barrier; loom can.
 
 use std::convert::Infallible;
 use std::ops::Range;
@@ -16,7 +16,8 @@ const WORDS: usize = 4;
 struct Pages {
     head: AtomicU64,
     tail: AtomicU64,
-    /// Loom checks each access to a cell for a race; the value itself lies beside it, which needs no `unsafe`.
+    /// Loom checks each access to a cell for a race; the value itself lies beside it, which needs
+    /// no `unsafe`.
     words: [(UnsafeCell<()>, std::sync::atomic::AtomicU64); WORDS],
 }
 
@@ -24,7 +25,8 @@ impl Pages {
     /// What `perf_output_begin` and `perf_output_end` do: a record that does not fit is dropped.
     fn write(&self, own_head: &mut u64, record: &[u8]) -> bool {
         let head = *own_head;
-        // The kernel has a control dependency here, which the language can only express as an acquire.
+        // The kernel has a control dependency here, which the language can only express as an
+        // acquire.
         if head + record.len() as u64 - self.tail.load(Acquire) > 8 * WORDS as u64 {
             return false;
         }
@@ -46,7 +48,10 @@ enum Weakened {
     TailStore,
 }
 
-struct Model(Rc<Pages>, Weakened);
+struct Model {
+    pages: Rc<Pages>,
+    weakened: Weakened,
+}
 
 impl Memory for Model {
     fn capacity(&self) -> usize {
@@ -54,17 +59,19 @@ impl Memory for Model {
     }
 
     fn load_head(&self, order: Ordering) -> u64 {
-        self.0.head.load(if self.1 == Weakened::HeadLoad {
-            Relaxed
-        } else {
-            order
-        })
+        self.pages
+            .head
+            .load(if self.weakened == Weakened::HeadLoad {
+                Relaxed
+            } else {
+                order
+            })
     }
 
     fn store_tail(&self, tail: u64, order: Ordering) {
-        self.0.tail.store(
+        self.pages.tail.store(
             tail,
-            if self.1 == Weakened::TailStore {
+            if self.weakened == Weakened::TailStore {
                 Relaxed
             } else {
                 order
@@ -73,7 +80,7 @@ impl Memory for Model {
     }
 
     fn with_bytes<R>(&self, range: Range<usize>, read: impl FnOnce(&[u8]) -> R) -> R {
-        let words = self.0.words[range.start / 8..range.end / 8].iter();
+        let words = self.pages.words[range.start / 8..range.end / 8].iter();
         read(
             &words
                 .flat_map(|(cell, value)| cell.with(|_| value.load(Relaxed)).to_ne_bytes())
@@ -88,6 +95,17 @@ fn record(fill: u8, len: u16) -> Vec<u8> {
     record
 }
 
+fn drain(ring: &mut Ring<Model>) -> Vec<u8> {
+    let mut received = Vec::new();
+    let Ok(()) = ring.drain(|run| {
+        let is_whole = record_len(run).is_some() && whole_records_len(run) == run.len();
+        assert!(is_whole, "a record was cut");
+        received.extend_from_slice(run);
+        Ok::<(), Infallible>(())
+    });
+    received
+}
+
 fn check(weakened: Weakened) {
     loom::model(move || {
         let pages = Rc::new(Pages {
@@ -95,32 +113,26 @@ fn check(weakened: Weakened) {
             tail: AtomicU64::new(0),
             words: Default::default(),
         });
-        let mut ring = Ring::new(Model(pages.clone(), weakened));
+        let mut ring = Ring::new(Model {
+            pages: pages.clone(),
+            weakened,
+        });
         // The second record runs over the end of the ring, onto bytes of the first.
         let records = [record(1, 24), record(2, 16), record(3, 8)];
         let kernel = loom::thread::spawn(move || {
             let mut head = 0;
-            records
-                .into_iter()
-                .filter(|record| pages.write(&mut head, record))
-                .flatten()
-                .collect::<Vec<u8>>()
+            let mut written = Vec::new();
+            for record in records {
+                if pages.write(&mut head, &record) {
+                    written.extend(record);
+                }
+            }
+            written
         });
-        let mut received = Vec::new();
-        let mut drain = || {
-            let Ok(()) = ring.drain(|run| {
-                assert!(
-                    record_len(run).is_some() && whole_records_len(run) == run.len(),
-                    "a record was cut"
-                );
-                received.extend_from_slice(run);
-                Ok::<(), Infallible>(())
-            });
-        };
-        drain();
-        drain();
+        let mut received = drain(&mut ring);
+        received.extend(drain(&mut ring));
         let written = kernel.join().unwrap();
-        drain();
+        received.extend(drain(&mut ring));
         assert_eq!(received, written);
     });
 }

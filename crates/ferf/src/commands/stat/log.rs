@@ -1,4 +1,5 @@
-//! The file of `-o`. People follow it live and append to it, so it is written in place, a whole table at a time.
+//! The file of `-o`. People follow it live and append to it, so it is written in place, a whole
+//! table at a time.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -24,16 +25,24 @@ impl Log {
             file,
             path: path.into(),
         };
-        log.add(heading.as_bytes()).map(|()| log)
+        log.add(heading.as_bytes())?;
+        Ok(log)
     }
 
     fn add(&mut self, text: &[u8]) -> io::Result<()> {
-        self.file.write_all(text).inspect_err(|_| {
-            // A pipe or a device has no length, and a link is left alone.
-            if self.file.set_len(self.whole).is_ok() && self.whole == 0 && !self.path.is_symlink() {
-                _ = fs::remove_file(&self.path);
-            }
-        })
+        let written = self.file.write_all(text);
+        if written.is_err() {
+            self.undo_partial_write();
+        }
+        written
+    }
+
+    fn undo_partial_write(&self) {
+        // A pipe or a device has no length, and a link is left alone.
+        let truncated = self.file.set_len(self.whole);
+        if truncated.is_ok() && self.whole == 0 && !self.path.is_symlink() {
+            _ = fs::remove_file(&self.path);
+        }
     }
 }
 

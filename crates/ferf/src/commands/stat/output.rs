@@ -5,40 +5,40 @@ use std::path::PathBuf;
 use std::time::SystemTime;
 
 use anyhow::Context;
-use record::counting::{Grain, Metric};
+use counts::{Aggregation, Metric};
+use views::stat::{Numbers, Printer, Syntax};
 
-use super::layout::{Printer, Syntax};
 use super::log::Log;
-use super::numbers::Numbers;
 
 #[derive(clap::Args, Debug)]
 #[command(next_help_heading = "Output")]
 pub struct OutputFlags {
     /// A row for each CPU
     #[arg(short = 'A', long)]
-    pub no_aggr: bool,
+    no_aggr: bool,
     /// A row for each core
     #[arg(long)]
-    pub per_core: bool,
+    per_core: bool,
     /// A row for each cache of the last level, or of L1, L2 or L3
-    #[arg(long, value_name = "LEVEL", num_args = 0..=1, require_equals = true, value_parser = cache_level)]
-    pub per_cache: Option<Option<u32>>,
+    #[arg(long, value_name = "LEVEL", num_args = 0..=1, require_equals = true)]
+    #[arg(value_parser = cache_level)]
+    per_cache: Option<Option<u32>>,
     /// A row for each cluster of cores
     #[arg(long)]
-    pub per_cluster: bool,
+    per_cluster: bool,
     /// A row for each die
     #[arg(long)]
-    pub per_die: bool,
+    per_die: bool,
     /// A row for each socket
     #[arg(long)]
-    pub per_socket: bool,
+    per_socket: bool,
     /// A row for each NUMA node
     #[arg(long)]
-    pub per_node: bool,
+    per_node: bool,
     /// A row for each thread, with -p, -t, -u or -a
     #[arg(long)]
-    pub per_thread: bool,
-    /// Print fields with this separator between them
+    per_thread: bool,
+    /// Print CSV with this separator
     #[arg(
         short = 'x',
         long,
@@ -49,7 +49,7 @@ pub struct OutputFlags {
     /// Print a JSON object for each row
     #[arg(short, long, conflicts_with = "field_separator")]
     json_output: bool,
-    /// Print only the derived figures, side by side
+    /// Print only the metrics, one line for all
     #[arg(long)]
     metric_only: bool,
     /// Write to this file instead of standard error
@@ -67,10 +67,10 @@ pub struct OutputFlags {
     /// Do not group digits
     #[arg(long)]
     no_big_num: bool,
-    /// Estimate the full count of an event that shared its counter (the default)
+    /// Scale the counts of multiplexed events (the default)
     #[arg(long, overrides_with = "no_scale")]
     scale: bool,
-    /// Show only what it counted while it had the counter
+    /// Do not scale them
     #[arg(long)]
     pub no_scale: bool,
     /// Accepted: the events of several PMUs always have rows of their own
@@ -106,59 +106,82 @@ fn cache_level(text: &str) -> Result<u32, &'static str> {
 }
 
 impl OutputFlags {
-    pub fn printer(&self, grain: Grain, metrics: &[&'static Metric]) -> anyhow::Result<Printer> {
+    pub fn aggregation(&self) -> Aggregation {
+        match self.per_cache {
+            Some(level) => Aggregation::Cache(level),
+            None if self.no_aggr => Aggregation::Cpu,
+            None if self.per_core => Aggregation::Core,
+            None if self.per_cluster => Aggregation::Cluster,
+            None if self.per_die => Aggregation::Die,
+            None if self.per_socket => Aggregation::Socket,
+            None if self.per_node => Aggregation::Node,
+            None if self.per_thread => Aggregation::Thread,
+            None => Aggregation::Whole,
+        }
+    }
+
+    pub fn printer(&self, metrics: &[&'static Metric]) -> anyhow::Result<Printer> {
         let syntax = match &self.field_separator {
             Some(separator) => Syntax::Separated(separator.replace("\\t", "\t")),
             None if self.json_output => Syntax::Json,
             None => Syntax::Text,
         };
-        let out: Box<dyn Write> = match (&self.output, self.log_fd) {
-            _ if self.quiet => Box::new(io::sink()),
-            (Some(path), _) if path.as_os_str() != "-" => {
-                let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-                let heading = format!(
-                    "# started on {}\n\n",
-                    sys::process::format_local_time(now, c"%a %b %e %T %Y")
-                );
-                // The newest perf leaves this line out of JSON too, which it would break.
-                let log = Log::open(
-                    path,
-                    self.append,
-                    if syntax == Syntax::Json { "" } else { &heading },
-                );
-                Box::new(log.with_context(|| format!("cannot create {}", path.display()))?)
-            }
-            (_, Some(fd)) => Box::new(
-                sys::process::inherited_file(fd)
-                    .with_context(|| format!("cannot use --log-fd {fd}"))?,
-            ),
-            _ => Box::new(io::stderr()),
-        };
-        // Output for programs is the same in every locale.
-        let (thousands, point) = if syntax == Syntax::Text {
-            sys::process::number_punctuation()
-        } else {
-            (String::new(), ".".into())
-        };
-        let numbers = Numbers {
-            thousands: if self.no_big_num {
-                String::new()
-            } else {
-                thousands
-            },
-            point,
-        };
         Ok(Printer {
-            out,
+            out: self.open(&syntax)?,
+            numbers: self.numbers(&syntax),
             syntax,
-            numbers,
-            grain,
+            aggregation: self.aggregation(),
             marks_summary: self.summary && !self.no_csv_summary,
             clears_screen: self.interval_clear,
             lists_runs: self.table,
             shows_raw: self.verbose > 0,
-            only_figures: self.metric_only.then(|| metrics.to_vec()),
+            metric_only: self.metric_only.then(|| metrics.to_vec()),
             intervals: 0,
         })
     }
+
+    fn open(&self, syntax: &Syntax) -> anyhow::Result<Box<dyn Write>> {
+        if self.quiet {
+            return Ok(Box::new(io::sink()));
+        }
+        if let Some(path) = &self.output
+            && path.as_os_str() != "-"
+        {
+            let log = Log::open(path, self.append, &log_heading(syntax));
+            return Ok(Box::new(
+                log.with_context(|| format!("cannot create {}", path.display()))?,
+            ));
+        }
+        if let Some(fd) = self.log_fd {
+            let file = sys::process::inherited_file(fd);
+            return Ok(Box::new(
+                file.with_context(|| format!("cannot use --log-fd {fd}"))?,
+            ));
+        }
+        Ok(Box::new(io::stderr()))
+    }
+
+    fn numbers(&self, syntax: &Syntax) -> Numbers {
+        let mut numbers = Numbers::default();
+        // Output for programs is the same in every locale.
+        if *syntax == Syntax::Text
+            && let Some(locale) = sys::process::number_punctuation()
+        {
+            numbers.point = locale.point;
+            if !self.no_big_num {
+                numbers.thousands = locale.thousands;
+            }
+        }
+        numbers
+    }
+}
+
+fn log_heading(syntax: &Syntax) -> String {
+    // The newest perf leaves this line out of JSON too, which it would break.
+    if *syntax == Syntax::Json {
+        return String::new();
+    }
+    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    let date = sys::process::format_local_time(now, c"%a %b %e %T %Y");
+    format!("# started on {date}\n\n")
 }

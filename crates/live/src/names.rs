@@ -1,4 +1,5 @@
-//! The last step of a recording: the engine finds what its samples hit, and those names go into the file.
+//! The last step of a recording: the engine finds what its samples hit, and those names go into the
+//! file.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -7,16 +8,18 @@ use profile::Input;
 use record::recording::Evidence;
 use symbols::{Embedding, LocalHost, Options};
 
-use crate::progress::Progress;
+use crate::Error;
 
+/// The names that the finished recording at `path` is to embed.
+///
 /// `explain` adds where each object's names came from, and which samples have none.
-pub fn carry_names(
+pub fn find_names(
     path: &Path,
     evidence: Evidence,
     sources: &Options,
     explain: bool,
-    progress: Progress,
-) -> anyhow::Result<Embedding> {
+    progress: &(dyn Fn(u64, Option<u64>) + Sync),
+) -> Result<Embedding, Error> {
     let options = Options {
         captured: evidence.files,
         loaded_modules: evidence.modules,
@@ -26,14 +29,14 @@ pub fn carry_names(
     input.is_live = true;
     let session = input.into_session()?;
     let (hits, summary) = profile::hits(&session, progress)?;
-    let mut carry = session.symbolizer.embed(
+    let mut names = session.symbolizer.embed(
         hits.iter().map(|hit| (&hit.object, hit.position, hit.time)),
         evidence.bpf_code,
     );
     if explain {
-        carry
+        names
             .diagnostics
             .extend(session.symbolizer.diagnostics(&summary.usage, true));
     }
-    Ok(carry)
+    Ok(names)
 }

@@ -1,17 +1,45 @@
 //! Numbers as the user's locale writes them.
 
+use counts::Style;
+
 pub struct Numbers {
     /// Empty where digits are not grouped.
     pub thousands: String,
     pub point: String,
 }
 
+/// As programs read them.
+impl Default for Numbers {
+    fn default() -> Numbers {
+        Numbers {
+            thousands: String::new(),
+            point: ".".into(),
+        }
+    }
+}
+
+pub(super) fn decimals(style: Style) -> usize {
+    match style {
+        Style::Rate | Style::FinePercent => 3,
+        Style::Ratio | Style::Percent => 2,
+    }
+}
+
 impl Numbers {
-    pub fn plain(&self, value: f64, decimals: usize) -> String {
+    /// The standard error of a mean, unless it is zero.
+    pub(super) fn spread(&self, percent: f64) -> String {
+        if percent > 0.0 {
+            format!("  ( +-{:>6}% )", self.plain(percent, 2))
+        } else {
+            String::new()
+        }
+    }
+
+    pub(super) fn plain(&self, value: f64, decimals: usize) -> String {
         format!("{value:.decimals$}").replace('.', &self.point)
     }
 
-    pub fn grouped(&self, value: f64, decimals: usize) -> String {
+    pub(super) fn grouped(&self, value: f64, decimals: usize) -> String {
         let text = self.plain(value, decimals);
         let (whole, rest) = text.split_at(text.bytes().take_while(u8::is_ascii_digit).count());
         let groups: Vec<_> = whole

@@ -30,34 +30,39 @@ static ALL: [Metric; 15] = [
 
 impl Metric {
     pub fn named(name: &str) -> Result<&'static Metric, String> {
-        ALL.iter()
+        if let Some(metric) = ALL
+            .iter()
             .find(|metric| metric.name.eq_ignore_ascii_case(name))
-            .ok_or_else(|| {
-                let names = || ALL.iter().map(|metric| metric.name);
-                match near_matches(name, names(), 1).first() {
-                    Some(near) => format!("did you mean `{near}`?"),
-                    None => {
-                        format!(
-                            "ferf has no vendors' tables of metrics, only {}",
-                            names().collect::<Vec<_>>().join(", ")
-                        )
-                    }
-                }
-            })
+        {
+            return Ok(metric);
+        }
+        let names: Vec<&str> = ALL.iter().map(|metric| metric.name).collect();
+        Err(match near_matches(name, &names, 1).first() {
+            Some(near) => format!("did you mean `{near}`?"),
+            None => format!(
+                "ferf has no vendors' tables of metrics, only {}",
+                names.join(", ")
+            ),
+        })
     }
 
     /// The one whose figure stands in this event's row, whatever its PMU and modifiers.
     pub fn of_event(name: &str) -> Option<&'static Metric> {
-        let words = || {
-            name.split(['/', ':']).map(|word| {
+        let words: Vec<&str> = name
+            .split(['/', ':'])
+            .map(|word| {
                 if word == "cpu-clock" {
                     "task-clock"
                 } else {
                     word
                 }
             })
-        };
-        ALL.iter()
-            .find(|metric| words().any(|word| metric.events.last() == Some(&word)))
+            .collect();
+        ALL.iter().find(|metric| {
+            metric
+                .events
+                .last()
+                .is_some_and(|last| words.contains(last))
+        })
     }
 }

@@ -1,4 +1,5 @@
-//! Starting before the kernel is described. On a slow or busy machine it takes seconds to format its list of symbols.
+//! Starting before the kernel is described. On a slow or busy machine it takes seconds to format
+//! its list of symbols.
 
 use std::io;
 use std::sync::{Arc, mpsc};
@@ -8,21 +9,23 @@ use base::Endian;
 use perfdata::{RecordKind, Records};
 use symbols::kernel::Running;
 
-const PATIENCE: Duration = Duration::from_millis(400);
+const QUICK: Duration = Duration::from_millis(400);
 
 /// Hangs up when the list has been read.
-pub struct LateKernel(mpsc::Receiver<()>);
+pub(super) struct LateKernel(mpsc::Receiver<()>);
 
 impl LateKernel {
     /// Has the list read, and kept in the cache for the engine. `None` where that is done at once.
     pub fn unless_quick(kernel: &Arc<Running>) -> io::Result<Option<LateKernel>> {
-        let (kernel, (busy, reader)) = (kernel.clone(), mpsc::channel());
+        let kernel = kernel.clone();
+        let (busy, reader) = mpsc::channel();
         std::thread::Builder::new().spawn(move || {
+            kernel.placement();
             // Without a cache, the engine reads the list again.
-            _ = (kernel.placement(), kernel.remember());
+            _ = kernel.remember();
             drop(busy);
         })?;
-        let is_slow = reader.recv_timeout(PATIENCE) == Err(mpsc::RecvTimeoutError::Timeout);
+        let is_slow = reader.recv_timeout(QUICK) == Err(mpsc::RecvTimeoutError::Timeout);
         Ok(is_slow.then_some(LateKernel(reader)))
     }
 
@@ -31,12 +34,16 @@ impl LateKernel {
     }
 }
 
-/// They are not kept for later: the engine would take their commands and callers from the processes as they are then.
-pub fn without_kernel_samples(records: &[u8]) -> Vec<u8> {
-    let records = Records::new(records, Endian::NATIVE).map(|(_, record)| record);
-    let kept =
-        records.filter(|record| record.kind != RecordKind::SAMPLE || !record.mode().is_kernel());
-    kept.map(|record| record.bytes).collect::<Vec<_>>().concat()
+/// They are not kept for later: the engine would take their commands and callers from the
+/// processes as they are then.
+pub(super) fn without_kernel_samples(records: &[u8]) -> Vec<u8> {
+    let mut kept = Vec::new();
+    for (_, record) in Records::new(records, Endian::NATIVE) {
+        if record.kind != RecordKind::SAMPLE || !record.mode().is_kernel() {
+            kept.extend_from_slice(record.bytes);
+        }
+    }
+    kept
 }
 
 #[cfg(test)]

@@ -1,0 +1,41 @@
+//! Where the records of a [`super::Sampler`] go.
+
+use std::ops::ControlFlow;
+use std::os::fd::BorrowedFd;
+use std::time::Duration;
+
+use perfdata::Record;
+pub use rustix::event::PollFlags;
+
+use super::Sampler;
+use crate::Result;
+use crate::supervisor::wait_for;
+
+/// Takes what the ring buffers bring: a file, or the engine.
+///
+/// [`Sampler::run`] works in rounds. In each it calls `wait`, `begin_round`, then `side_band` and
+/// `records` any number of times, and `end_round`. A round holds what every ring had, one ring
+/// after the other, so it is not in time order; but no record is older than those of the round
+/// before the last.
+///
+/// All calls come on the draining thread. While one lasts the rings fill up, and once they are full
+/// the kernel counts samples as lost, so slow work belongs on another thread.
+pub trait RecordSink {
+    /// Sleeps until one of `rings` is readable, or for at most `most`, and returns what `poll` said
+    /// of each. A sink that has descriptors of its own watches them here too.
+    fn wait(&mut self, rings: &[BorrowedFd], most: Duration) -> Vec<PollFlags> {
+        wait_for(rings, most)
+    }
+
+    /// `Break` ends the run before anything is drained.
+    fn begin_round(&mut self, sampler: &Sampler) -> Result<ControlFlow<()>>;
+
+    /// Each record that is not a sample, as soon as it is drained. `records` gets it too, later.
+    fn side_band(&mut self, _record: &Record) {}
+
+    /// One or more whole records, in the layout of [`Sampler::events`].
+    fn records(&mut self, run: &[u8]) -> Result<()>;
+
+    /// `Break` ends the run.
+    fn end_round(&mut self, sampler: &mut Sampler) -> Result<ControlFlow<()>>;
+}
