@@ -5,6 +5,7 @@ use std::ffi::{CStr, CString};
 use std::fs::File;
 use std::io;
 use std::os::fd::{FromRawFd, RawFd};
+use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -12,10 +13,28 @@ use rustix::thread::CapabilitySet;
 
 pub use rustix::param::page_size;
 
-/// Whether `perf_event_paranoid` does not apply to this process.
+/// Whether the kernel honours this process's `CAP_SYS_ADMIN` for perf events.
+pub fn is_administrator() -> bool {
+    has_any_capability(CapabilitySet::SYS_ADMIN)
+}
+
+/// Whether `perf_event_paranoid` does not apply to this process, up to a value of 2.
 pub fn may_monitor_everything() -> bool {
-    let enough = CapabilitySet::PERFMON | CapabilitySet::SYS_ADMIN;
-    rustix::thread::capabilities(None).is_ok_and(|sets| sets.effective.intersects(enough))
+    has_any_capability(CapabilitySet::PERFMON | CapabilitySet::SYS_ADMIN)
+}
+
+/// Capabilities inside a user namespace count only for what that namespace owns, and perf events
+/// belong to the whole machine.
+fn has_any_capability(wanted: CapabilitySet) -> bool {
+    !is_in_user_namespace()
+        && rustix::thread::capabilities(None).is_ok_and(|sets| sets.effective.intersects(wanted))
+}
+
+/// As in a rootless container.
+pub fn is_in_user_namespace() -> bool {
+    /// The kernel's `PROC_USER_INIT_INO`.
+    const INITIAL: u64 = 0xefff_fffd;
+    std::fs::metadata("/proc/self/ns/user").is_ok_and(|namespace| namespace.ino() != INITIAL)
 }
 
 pub fn has_seccomp_filter() -> bool {

@@ -22,6 +22,6 @@ mod record_text;
 pub mod report;
 mod sample_text;
 pub mod script;
-pub mod task_tree;
 pub mod stat;
+pub mod task_tree;
 pub mod trace_text;

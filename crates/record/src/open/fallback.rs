@@ -96,17 +96,21 @@ fn use_cpu_clock(event: &mut Event) -> Fallback {
 
 fn leave_out_the_kernel(event: &mut Event, purpose: Purpose) -> Fallback {
     let flags = &mut event.attr.flags;
-    if event.settings.exact_levels
-        || flags.intersects(AttrFlags::EXCLUDE_KERNEL | AttrFlags::EXCLUDE_USER)
-    {
+    let has_chains = event.attr.sample_type.contains(SampleType::CALLCHAIN);
+    if flags.contains(AttrFlags::EXCLUDE_KERNEL) {
+        // The samples of such an event have no kernel frames, but recent kernels want permission
+        // for them unless they are declined too.
+        if !has_chains || flags.contains(AttrFlags::EXCLUDE_CALLCHAIN_KERNEL) {
+            return Fallback::Exhausted;
+        }
+        *flags |= AttrFlags::EXCLUDE_CALLCHAIN_KERNEL;
+        return Fallback::Silent;
+    }
+    if event.settings.exact_levels || flags.contains(AttrFlags::EXCLUDE_USER) {
         return Fallback::Exhausted;
     }
-    let Some(limit) = ParanoidLimit::above(1) else {
-        return Fallback::Exhausted;
-    };
 
     *flags |= USER_ONLY;
-    let has_chains = event.attr.sample_type.contains(SampleType::CALLCHAIN);
     if has_chains {
         *flags |= AttrFlags::EXCLUDE_CALLCHAIN_KERNEL;
     }
@@ -117,8 +121,14 @@ fn leave_out_the_kernel(event: &mut Event, purpose: Purpose) -> Fallback {
         Purpose::Sampling if has_chains => "kernel samples and kernel call chains are left out",
         Purpose::Sampling => "kernel samples are left out",
     };
-    let message = format!("{left_out}, because {}", limit.cause);
-    Fallback::Noted(Diagnostic::note(message).with_remedy(limit.remedy))
+    Fallback::Noted(match ParanoidLimit::above(1) {
+        Some(ParanoidLimit { cause, remedy }) => {
+            Diagnostic::note(format!("{left_out}, because {cause}")).with_remedy(remedy)
+        }
+        None => Diagnostic::note(format!(
+            "{left_out}, because the kernel denies more; a security module may be the cause"
+        )),
+    })
 }
 
 #[cfg(test)]
@@ -162,6 +172,32 @@ mod tests {
                 .0
                 .is_clock()
         );
+    }
+
+    #[test]
+    fn a_user_only_event_declines_kernel_frames_without_a_note() {
+        let mut event = Event::default();
+        event.attr.sample_type = SampleType::CALLCHAIN;
+        event.attr.flags = USER_ONLY;
+        event.settings.exact_levels = true;
+        let first = fall_back(&mut event, Errno::ACCESS, Purpose::Sampling);
+        assert!(matches!(first, Fallback::Silent));
+        assert_eq!(
+            event.attr.flags,
+            USER_ONLY | AttrFlags::EXCLUDE_CALLCHAIN_KERNEL
+        );
+        let second = fall_back(&mut event, Errno::ACCESS, Purpose::Sampling);
+        assert!(matches!(second, Fallback::Exhausted));
+    }
+
+    #[test]
+    fn a_denied_event_gives_up_the_kernel_unless_it_asked_for_it() {
+        let (event, notes) = exhaust("cpu-clock", Errno::ACCESS, Purpose::Counting);
+        assert_eq!((&*event.name, notes), ("cpu-clock:u", 1));
+        for name in ["cpu-clock:k", "cpu-clock:uk"] {
+            let (event, notes) = exhaust(name, Errno::ACCESS, Purpose::Counting);
+            assert_eq!((&*event.name, notes), (name, 0));
+        }
     }
 
     #[test]

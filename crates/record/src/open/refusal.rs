@@ -21,14 +21,25 @@ impl ParanoidLimit {
     /// `None` if the setting is at most `needed`, or does not apply to this process.
     pub fn above(needed: i64) -> Option<ParanoidLimit> {
         let level = procfs::kernel_setting("perf_event_paranoid")?;
-        if level <= needed || process::may_monitor_everything() {
+        // Debian's kernels have a level 3, at which CAP_PERFMON is not enough.
+        let (is_exempt, capability) = if level > 2 {
+            (process::is_administrator(), "CAP_SYS_ADMIN")
+        } else {
+            (process::may_monitor_everything(), "CAP_PERFMON")
+        };
+        if level <= needed || is_exempt {
             return None;
         }
+
+        let sysctl = format!("run `sysctl kernel.perf_event_paranoid={needed}`");
+        let remedy = if process::is_in_user_namespace() {
+            format!("as root outside this user namespace, whose own root does not count, {sysctl}")
+        } else {
+            format!("as root {sysctl}, or give ferf {capability}")
+        };
         Some(ParanoidLimit {
             cause: format!("kernel.perf_event_paranoid is {level}"),
-            remedy: format!(
-                "as root run `sysctl kernel.perf_event_paranoid={needed}`, or give ferf CAP_PERFMON"
-            ),
+            remedy,
         })
     }
 }
