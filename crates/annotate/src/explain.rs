@@ -1,37 +1,14 @@
-//! Why a function has no annotation, in one message.
-
-use std::fmt;
+//! Messages about files that were not found.
 
 use base::Diagnostic;
 use base::text::printable;
 use hashbrown::HashSet;
 use symbols::{Candidate, Need, Object, ObjectKind};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Error {
-    /// Demangled.
-    pub function: String,
-    /// What was looked for, each candidate with its verdict, and the remedy, on lines of their own. It is the same for
-    /// all functions of an object that fail for one cause.
-    pub reason: String,
-}
-
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "cannot annotate {}: {}", self.function, self.reason)
-    }
-}
-
-impl std::error::Error for Error {}
-
 /// One note that names the first `most` of these source files.
 pub fn missing_sources_note(paths: &[String], most: usize) -> Option<Diagnostic> {
-    let mut seen = HashSet::new();
-    let paths: Vec<&str> = paths
-        .iter()
-        .map(String::as_str)
-        .filter(|path| seen.insert(*path))
-        .collect();
+    let paths: Vec<&str> = paths.iter().map(String::as_str).collect();
+    let paths = without_repeats(paths);
     let message = match paths.split_at(most.min(paths.len())) {
         ([], _) => return None,
         ([only], []) => format!("source file {only} is missing"),
@@ -52,7 +29,8 @@ pub(crate) fn why_no_code(object: &Object) -> String {
     explain(object, Need::Code)
 }
 
-/// What was tried for an object in which no function is known, in the form of [`Error::reason`].
+/// What was tried for an object in which no function is known, in the form of
+/// [`crate::Reason::NoCode`].
 pub fn why_no_names(object: &Object) -> String {
     explain(object, Need::Names)
 }
@@ -68,51 +46,71 @@ fn explain(object: &Object, need: Need) -> String {
         need.name(),
         printable(object.path())
     )];
-    let is_missing = |candidate: &Candidate| {
-        candidate
-            .refusal()
-            .is_some_and(|refusal| refusal.reason == "missing")
-    };
+
     let candidates: Vec<&Candidate> = trail.of(need).collect();
-    for alike in candidates
-        .chunk_by(|one, next| one.source == next.source && is_missing(one) && is_missing(next))
-    {
-        let others: String = alike[1..]
-            .iter()
-            .map(|other| format!(", {}", other.path.display()))
-            .collect();
-        let reason = alike[0]
-            .refusal()
-            .map_or("it does not hold this function", |refusal| &refusal.reason);
-        lines.push(format!("{}{others}: {reason}", alike[0].title()));
-    }
-    let specific = trail
+    let groups = candidates
+        .chunk_by(|one, next| one.source == next.source && is_missing(one) && is_missing(next));
+    lines.extend(groups.map(describe));
+
+    let own_remedy = trail
         .main_refusal(need)
         .and_then(|(_, refusal)| refusal.remedy.as_deref());
     lines.push(format!(
         "to fix it: {}",
-        specific.unwrap_or(usual_remedy(object.kind()))
+        own_remedy.unwrap_or(usual_remedy(object.kind()))
     ));
-    let mut shown = Vec::new();
-    for line in lines.iter().map(|line| printable(line.as_bytes())) {
-        if !shown.contains(&line) {
-            shown.push(line);
+
+    let shown: Vec<_> = lines
+        .iter()
+        .map(|line| printable(line.as_bytes()))
+        .collect();
+    without_repeats(shown).join("\n  ")
+}
+
+fn is_missing(candidate: &Candidate) -> bool {
+    candidate
+        .refusal()
+        .is_some_and(|refusal| refusal.reason == "missing")
+}
+
+/// One line for candidates that were refused alike.
+fn describe(candidates: &[&Candidate]) -> String {
+    let mut line = candidates[0].title();
+    for other in &candidates[1..] {
+        line += &format!(", {}", other.path.display());
+    }
+    match candidates[0].refusal() {
+        Some(refusal) => format!("{line}: {}", refusal.reason),
+        None => format!("{line}: it does not hold this function"),
+    }
+}
+
+/// Keeps the first of each.
+fn without_repeats<T: Clone + Eq + std::hash::Hash>(items: Vec<T>) -> Vec<T> {
+    let mut seen = HashSet::new();
+    let mut kept = Vec::new();
+    for item in items {
+        let is_new = seen.insert(item.clone());
+        if is_new {
+            kept.push(item);
         }
     }
-    shown.join("\n  ")
+    kept
 }
 
 fn usual_remedy(kind: ObjectKind) -> &'static str {
     match kind {
         ObjectKind::Kernel => {
-            "install the recorded kernel's package (linux-image, kernel-core), pass its files with --symfs, \
-             or pass its vmlinux or boot image with -k"
+            "install the recorded kernel's package (linux-image, kernel-core), pass its files with \
+             --symfs, or pass its vmlinux or boot image with -k"
         }
         ObjectKind::Module => {
-            "install the package with the recorded kernel's modules, pass its files with --symfs, or record with --kcore"
+            "install the package with the recorded kernel's modules, pass its files with --symfs, \
+             or record with --kcore"
         }
         ObjectKind::Bpf => {
-            "record with `ferf record` as root and without --no-bpf-event, which keeps BPF programs"
+            "record with `ferf record` as root and without --no-bpf-event, which keeps BPF \
+             programs"
         }
         ObjectKind::Trampoline => "record with --kcore",
         ObjectKind::Jit | ObjectKind::Anonymous => {

@@ -50,7 +50,9 @@ impl AddAssign for Count {
 impl Sum for Count {
     fn sum<I: Iterator<Item = Count>>(counts: I) -> Count {
         let mut sum = Count::default();
-        counts.for_each(|count| sum += count);
+        for count in counts {
+            sum += count;
+        }
         sum
     }
 }
@@ -88,6 +90,7 @@ impl Hits {
     }
 }
 
+/// Where control goes after an instruction, or why a row is no instruction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Flow {
     Next,
@@ -99,7 +102,8 @@ pub enum Flow {
     Data,
     /// Bytes that the disassembler does not know.
     Unknown,
-    /// A sampled address at which the bytes have no instruction, mostly because the kernel has patched them.
+    /// A sampled address at which the bytes have no instruction, mostly because the kernel has
+    /// patched them.
     Unseen,
 }
 
@@ -150,7 +154,8 @@ pub struct Instruction {
     pub flow: Flow,
     /// The last operand of a direct branch.
     pub target: Option<Target>,
-    /// What the instruction reaches in another way: data, or a function that it calls through a table.
+    /// What the instruction reaches in another way: data, or a function that it calls through a
+    /// table.
     pub reference: Option<Target>,
     /// A branch of this function leads here.
     pub is_jump_target: bool,
@@ -166,9 +171,11 @@ impl Instruction {
 
     /// The other function that it calls or jumps to.
     pub fn callee(&self) -> Option<&Routine> {
+        if !matches!(self.flow, Flow::Call | Flow::Jump) {
+            return None;
+        }
         let mut both = self.target.iter().chain(&self.reference);
         both.find_map(|target| target.routine.as_ref())
-            .filter(|_| matches!(self.flow, Flow::Call | Flow::Jump))
     }
 
     /// The index of the instruction of this function that it branches to.
@@ -185,16 +192,18 @@ impl fmt::Display for Instruction {
             None if self.operands.is_empty() => f.write_str(&self.mnemonic)?,
             None => write!(f, "{:6} {}", self.mnemonic, self.operands)?,
         }
-        self.reference
-            .iter()
-            .try_for_each(|reference| write!(f, "        # {reference}"))
+        if let Some(reference) = &self.reference {
+            write!(f, "        # {reference}")?;
+        }
+        Ok(())
     }
 }
 
 /// One line of a listing.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Row {
-    /// The code below comes from another function or file than that above. `call` is where it was inlined.
+    /// The code below comes from another function or file than that above. `call` is where it was
+    /// inlined.
     Scope { place: Frame, call: Option<Frame> },
     /// `text` is indented with spaces, and `None` where the file is missing or too short.
     Source {
@@ -222,11 +231,10 @@ impl fmt::Display for Origin {
             "" => f.write_str("Code from the recording")?,
             path => write!(f, "Code from {} {path}", self.source.name())?,
         }
-        f.write_str(if self.may_be_patched {
-            "; the running kernel may have patched these bytes"
-        } else {
-            ""
-        })
+        if self.may_be_patched {
+            f.write_str("; the running kernel may have patched these bytes")?;
+        }
+        Ok(())
     }
 }
 
@@ -244,6 +252,7 @@ impl HotLine {
     }
 }
 
+/// One function, ready to be drawn.
 #[derive(Clone, Debug)]
 pub struct Annotation {
     pub routine: Routine,
@@ -255,7 +264,8 @@ pub struct Annotation {
     pub instructions: Vec<Instruction>,
     /// The instructions, with the source between them where that was asked for.
     pub rows: Vec<Row>,
-    /// Source files that have changed or cannot be read, and sampled bytes that could not be decoded.
+    /// Source files that have changed or cannot be read, and sampled bytes that could not be
+    /// decoded.
     pub diagnostics: Vec<Diagnostic>,
     /// Where source files were looked for in vain; see [`crate::missing_sources_note`].
     pub missing_sources: Vec<String>,
@@ -273,11 +283,8 @@ impl Annotation {
     pub fn hot_lines(&self) -> Vec<HotLine> {
         let mut lines = BTreeMap::<_, Vec<Count>>::new();
         for instruction in &self.instructions {
-            if let Some(Frame {
-                file: Some(file),
-                line: Some(line),
-                ..
-            }) = instruction.frames.first()
+            if let Some(frame) = instruction.frames.first()
+                && let (Some(file), Some(line)) = (&frame.file, &frame.line)
             {
                 for (event, count) in instruction.counts.iter().enumerate() {
                     add_count(lines.entry((file, *line)).or_default(), event, *count);
@@ -296,17 +303,18 @@ impl Annotation {
 
     /// An instruction's encoding in hex, grouped as objdump does it for the architecture.
     pub fn encoding(&self, instruction: &Instruction) -> String {
-        let hex = |word: &[u8]| {
-            word.iter()
-                .rev()
-                .map(|byte| format!("{byte:02x}"))
-                .collect::<String>()
-        };
-        instruction
+        let words: Vec<String> = instruction
             .bytes
             .chunks(self.word_size)
-            .map(hex)
-            .collect::<Vec<_>>()
-            .join(" ")
+            .map(little_endian_hex)
+            .collect();
+        words.join(" ")
     }
+}
+
+fn little_endian_hex(word: &[u8]) -> String {
+    word.iter()
+        .rev()
+        .map(|byte| format!("{byte:02x}"))
+        .collect()
 }

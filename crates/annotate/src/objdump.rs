@@ -1,6 +1,6 @@
 //! `--objdump`: another program's text for the same bytes, wherever they came from.
 
-use std::io::Write;
+use std::io::{self, Write};
 use std::path::Path;
 use std::process::{Command, Stdio};
 
@@ -9,11 +9,13 @@ use base::text::printable;
 use objfile::Binding;
 use objfile::elf::ET_EXEC;
 use objfile::elf::write::{ElfWriter, NewSection};
+use tempfile::NamedTempFile;
 
 use crate::decode::{Decoded, Machine};
-use crate::{Flow, Syntax};
+use crate::{Flow, Reason, Syntax};
 
-/// `own` is ferf's reading of `bytes`. It supplies the targets wherever both find the same instruction.
+/// `own` is ferf's reading of `bytes`. It supplies the targets wherever both find the same
+/// instruction.
 pub(crate) fn disassemble(
     program: &Path,
     machine: Machine,
@@ -21,47 +23,50 @@ pub(crate) fn disassemble(
     bytes: &[u8],
     address: u64,
     own: &[Decoded],
-) -> Result<Vec<Decoded>, String> {
-    let name = program.display();
-    let write = || {
-        let mut file = tempfile::NamedTempFile::new()?;
-        file.write_all(&wrap(machine, bytes, address, own))
-            .map(|()| file)
-    };
-    let file =
-        write().map_err(|error| format!("cannot write a temporary file for {name}: {error}"))?;
+) -> Result<Vec<Decoded>, Reason> {
+    let file = temporary_file(&wrap(machine, bytes, address, own)).map_err(|error| {
+        Reason::NoTemporaryFile {
+            program: program.into(),
+            cause: error.to_string(),
+        }
+    })?;
+
     let mut command = Command::new(program);
     command.args(["-d", "-z", "--no-show-raw-insn"]);
     if syntax == Syntax::Intel && matches!(machine.arch, Arch::X86_64 | Arch::I386) {
         command.args(["-M", "intel"]);
     }
-    let output = command.arg(file.path()).stdin(Stdio::null()).output();
-    let output = output.map_err(|error| format!("cannot run {name}: {error}"))?;
-    let listed = parse(
-        &String::from_utf8_lossy(&output.stdout),
-        address,
-        bytes.len(),
-    );
+    command.arg(file.path()).stdin(Stdio::null());
+    let output = command.output().map_err(|error| Reason::CannotRun {
+        program: program.into(),
+        cause: error.to_string(),
+    })?;
+
+    let listing = String::from_utf8_lossy(&output.stdout);
+    let listed = parse(&listing, address, bytes.len());
     if !output.status.success() || listed.first().is_none_or(|first| first.offset != 0) {
-        let said = printable(
-            output
-                .stderr
-                .trim_ascii()
-                .split(|byte| *byte == b'\n')
-                .next()
-                .unwrap_or_default(),
-        );
-        return Err(format!(
-            "{name} gave no instructions for {} ({}) {said}",
-            machine.arch, output.status
-        )
-        .trim()
-        .into());
+        let first_line = output
+            .stderr
+            .trim_ascii()
+            .split(|byte| *byte == b'\n')
+            .next();
+        return Err(Reason::NoListing {
+            program: program.into(),
+            arch: machine.arch,
+            status: output.status,
+            complaint: printable(first_line.unwrap_or_default()).into_owned(),
+        });
     }
     Ok(listed
         .into_iter()
         .map(|theirs| with_targets(theirs, own))
         .collect())
+}
+
+fn temporary_file(content: &[u8]) -> io::Result<NamedTempFile> {
+    let mut file = NamedTempFile::new()?;
+    file.write_all(content)?;
+    Ok(file)
 }
 
 /// An ELF file that holds nothing but the function.
@@ -104,43 +109,45 @@ fn parse(listing: &str, address: u64, len: usize) -> Vec<Decoded> {
         if offset >= len || all.last().is_some_and(|last| last.offset >= offset) {
             continue;
         }
-        all.last_mut()
-            .into_iter()
-            .for_each(|last| last.len = offset - last.offset);
-        // Its comments and names describe the temporary file.
-        let words = text
+        if let Some(last) = all.last_mut() {
+            last.len = offset - last.offset;
+        }
+
+        let mut words = text
             .split_whitespace()
-            .take_while(|it| !["#", "//", "@", ";"].contains(it) && !it.starts_with("<f"));
-        let mut words = words.map(|word| printable(word.as_bytes()).into_owned());
+            .take_while(|word| !starts_remark(word))
+            .map(|word| printable(word.as_bytes()).into_owned());
         let mnemonic = words.next().unwrap_or_default();
-        all.push(Decoded::plain(
-            offset,
-            len - offset,
-            &mnemonic,
-            words.collect::<Vec<_>>().join(" "),
-        ));
+        let operands = words.collect::<Vec<_>>().join(" ");
+        all.push(Decoded::plain(offset, len - offset, &mnemonic, operands));
     }
     all
 }
 
+/// objdump's comments and names describe the temporary file, so they are left out.
+fn starts_remark(word: &str) -> bool {
+    ["#", "//", "@", ";"].contains(&word) || word.starts_with("<f")
+}
+
 fn with_targets(mut theirs: Decoded, own: &[Decoded]) -> Decoded {
-    let same = own
-        .binary_search_by_key(&theirs.offset, |it| it.offset)
-        .ok()
-        .map(|index| &own[index]);
-    if let Some(own) = same.filter(|own| own.len == theirs.len && own.flow != Flow::Unknown) {
-        (theirs.flow, theirs.reference) = (own.flow, own.reference);
-        if let Some(target) = own.target {
-            // After a prefix, as in `cs call 1030`, the mnemonic is among the operands.
-            if let Some((mnemonic, _)) = theirs
-                .operands
-                .rsplit_once(' ')
-                .filter(|_| !theirs.operands.contains(','))
-            {
-                theirs.mnemonic = format!("{} {mnemonic}", theirs.mnemonic);
-            }
-            theirs.branch_to(target);
+    let Ok(index) = own.binary_search_by_key(&theirs.offset, |decoded| decoded.offset) else {
+        return theirs;
+    };
+    let own = &own[index];
+    if own.len != theirs.len || own.flow == Flow::Unknown {
+        return theirs;
+    }
+
+    theirs.flow = own.flow;
+    theirs.reference = own.reference;
+    if let Some(target) = own.target {
+        // After a prefix, as in `cs call 1030`, the mnemonic is among the operands.
+        if !theirs.operands.contains(',')
+            && let Some((mnemonic, _)) = theirs.operands.rsplit_once(' ')
+        {
+            theirs.mnemonic = format!("{} {mnemonic}", theirs.mnemonic);
         }
+        theirs.branch_to(target);
     }
     theirs
 }

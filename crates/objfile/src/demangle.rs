@@ -9,7 +9,8 @@ use cpp_demangle::{DemangleOptions, ParseOptions, Symbol};
 const MAX_DEMANGLED: usize = 64 << 10;
 const MAX_NESTING: u32 = 256;
 
-/// The name as perf shows it: no parameters, return type or hash. Anything else comes back unchanged.
+/// The name as perf shows it: no parameters, return type or hash. Anything else comes back
+/// unchanged.
 pub fn demangle(name: &[u8]) -> Cow<'_, [u8]> {
     demangle_as(name, DemangleOptions::new().no_params())
 }

@@ -3,9 +3,10 @@
 use base::text_file;
 use bstr::{BString, ByteSlice};
 
-use crate::kernel_symbols::{KernelSymbols, KernelSymbolsBuilder, binding_of};
+use crate::kernel_symbols::{KernelSymbols, KernelSymbolsBuilder, binding_of, is_landmark};
 use crate::{Binding, Error, Result};
 
+/// One line of a list.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Entry<'a> {
     pub address: u64,
@@ -26,25 +27,23 @@ impl Entry<'_> {
         Entry::parse_usual(line).or_else(|| Entry::parse_any(line))
     }
 
-    /// A line of a 64-bit kernel proper, as the kernel prints it. No branch depends on its digits.
+    /// Absolute, undefined and debugging symbols have no place in the kernel. `_text` is absolute
+    /// in some.
+    fn has_place(&self) -> bool {
+        !matches!(self.kind, b'a' | b'A' | b'U' | b'N' | b'n') || self.name == b"_text"
+    }
+
+    /// A line of a 64-bit core kernel, as the kernel prints it.
     #[inline]
     fn parse_usual(line: &[u8]) -> Option<Entry<'_>> {
         let (digits, [b' ', kind, b' ', name @ ..]) = line.split_first_chunk::<16>()? else {
             return None;
         };
-        let (address, faults) = digits.iter().fold((0, false), |(address, faults), &digit| {
-            let is_digit = digit.is_ascii_digit() | (digit.wrapping_sub(b'a') < 6);
-            (
-                address << 4 | u64::from((digit & 15) + 9 * (digit >> 6)),
-                faults | !is_digit,
-            )
-        });
-        let is_plain = |byte: &u8| byte.is_ascii_graphic() && *byte != b']';
-        let is_usual = !faults
-            && kind.is_ascii_alphabetic()
-            && is_plain(name.first()?)
-            && is_plain(name.last()?);
-        is_usual.then_some(Entry {
+        let address = parse_16_digits(digits)?;
+        if !kind.is_ascii_alphabetic() || !is_plain(*name.first()?) || !is_plain(*name.last()?) {
+            return None;
+        }
+        Some(Entry {
             address,
             kind: *kind,
             name,
@@ -53,44 +52,79 @@ impl Entry<'_> {
     }
 
     fn parse_any(line: &[u8]) -> Option<Entry<'_>> {
-        let line = line.trim_ascii();
-        let mut address = 0u64;
-        let digits = line.strip_prefix(b"0x").unwrap_or(line);
-        let mut len = 0;
-        while let Some(digit) = digits
-            .get(len)
-            .and_then(|&byte| char::from(byte).to_digit(16))
-        {
-            address = address << 4 | u64::from(digit);
-            len += 1;
-        }
-        // Linux 4.15 printed a hidden address as "(null)".
-        let rest = if (1..=16).contains(&len) {
-            &digits[len..]
-        } else {
-            line.strip_prefix(b"(null)")?
-        };
+        let (address, rest) = split_address(line.trim_ascii())?;
         let [b' ' | b'\t', ..] = rest else {
             return None;
         };
         let [kind, b' ' | b'\t', rest @ ..] = rest.trim_ascii_start() else {
             return None;
         };
-        let (name, module) = match rest
-            .strip_suffix(b"]")
-            .and_then(|rest| rest.rsplit_once_str("["))
-        {
-            Some((name @ [.., b' ' | b'\t'], module)) => (name, Some(module)),
-            _ => (rest, None),
+        let kind = match *kind {
+            b'a'..=b'z' | b'A'..=b'Z' => *kind,
+            // Linux 5.19-rc on arm64 printed a NUL for a symbol that it had no letter for.
+            b'?' | 0 => b'?',
+            _ => return None,
         };
+
+        let (name, module) = split_module(rest);
         let name = name.trim_ascii();
-        let well_formed = (kind.is_ascii_alphabetic() || *kind == b'?') && !name.is_empty();
-        well_formed.then_some(Entry {
+        if name.is_empty() {
+            return None;
+        }
+        Some(Entry {
             address,
-            kind: *kind,
+            kind,
             name,
             module,
         })
+    }
+}
+
+/// Lower-case hexadecimal. No branch depends on the digits, which a CPU could not predict.
+#[inline]
+fn parse_16_digits(digits: &[u8; 16]) -> Option<u64> {
+    let mut value = 0;
+    let mut all_are_digits = true;
+    for &digit in digits {
+        all_are_digits &= digit.is_ascii_digit() | (digit.wrapping_sub(b'a') < 6);
+        // Letters have bit 6 set, and count from 1 in their low four bits.
+        value = value << 4 | u64::from((digit & 15) + 9 * (digit >> 6));
+    }
+    all_are_digits.then_some(value)
+}
+
+/// Whether a name that starts and ends with such bytes needs no trimming, and has no module.
+#[inline]
+fn is_plain(byte: u8) -> bool {
+    byte.is_ascii_graphic() && byte != b']'
+}
+
+fn split_address(line: &[u8]) -> Option<(u64, &[u8])> {
+    // Linux 4.15 printed a hidden address so.
+    if let Some(rest) = line.strip_prefix(b"(null)") {
+        return Some((0, rest));
+    }
+    let digits = line.strip_prefix(b"0x").unwrap_or(line);
+    let mut address = 0u64;
+    let mut len = 0;
+    for digit in digits
+        .iter()
+        .map_while(|&byte| char::from(byte).to_digit(16))
+    {
+        address = address << 4 | u64::from(digit);
+        len += 1;
+    }
+    (1..=16).contains(&len).then_some((address, &digits[len..]))
+}
+
+/// Takes `name [module]` apart.
+fn split_module(text: &[u8]) -> (&[u8], Option<&[u8]>) {
+    let parts = text
+        .strip_suffix(b"]")
+        .and_then(|rest| rest.rsplit_once_str("["));
+    match parts {
+        Some((name @ [.., b' ' | b'\t'], module)) => (name, Some(module)),
+        _ => (text, None),
     }
 }
 
@@ -163,61 +197,89 @@ impl Kallsyms<()> {
     /// As [`Kallsyms::parse`], but builds no table of the core kernel's symbols: they go to
     /// `push_core`, in the order of the text.
     pub fn scan(file: &[u8], mut push_core: impl FnMut(&Entry)) -> Result<Kallsyms<()>> {
-        let mut modules = Modules::default();
-        let (mut count, mut zeros, mut previous, mut in_order) = (0, 0, 0, true);
-        let (mut pending_bad_line, mut first_bad_line) = (None, None);
+        let mut scan = Scan::default();
         let mut blocks = text_file::Blocks::new(file);
-        let mut block_offset = 0;
-        let mut cut = false;
         while let Some(block) = blocks.next_block() {
-            let text;
-            (text, cut) = split_cut_line(block);
-            for line in lines(text) {
-                let Some(entry) = Entry::parse(line) else {
-                    if count > 0 && !is_harmless(line) {
-                        let in_block = line.as_ptr().addr() - text.as_ptr().addr();
-                        pending_bad_line.get_or_insert(block_offset + in_block);
-                    }
-                    continue;
-                };
-                first_bad_line = first_bad_line.or(pending_bad_line);
-                count += 1;
-                zeros += usize::from(entry.address == 0);
-                match entry.module {
-                    _ if matches!(entry.kind, b'a' | b'A' | b'U' | b'N' | b'n')
-                        && entry.name != b"_text" => {}
-                    Some(module) => modules.push(module, &entry),
-                    None => {
-                        in_order &= previous <= entry.address && modules.all.is_empty();
-                        previous = entry.address;
-                        push_core(&entry);
-                    }
-                }
+            scan.read_block(block, &mut push_core);
+        }
+        scan.finish(file)
+    }
+}
+
+/// What has been seen of a list so far. Offsets are in its decoded text.
+#[derive(Default)]
+struct Scan {
+    /// Of the next block.
+    offset: usize,
+    symbol_count: usize,
+    zero_count: usize,
+    last_core_address: u64,
+    is_out_of_order: bool,
+    ends_in_mid_line: bool,
+    /// The offset of the first line after a symbol that is none. Unless a symbol follows it, it is
+    /// only a shell's prompt.
+    odd_line: Option<usize>,
+    bad_line: Option<usize>,
+    modules: Modules,
+}
+
+impl Scan {
+    fn read_block(&mut self, block: &[u8], push_core: &mut impl FnMut(&Entry)) {
+        let text = without_cut_line(block);
+        self.ends_in_mid_line = text.len() < block.len();
+        for line in lines(text) {
+            if let Some(entry) = Entry::parse(line) {
+                self.read_entry(&entry, push_core);
+            } else if self.symbol_count > 0 && !is_harmless(line) {
+                let in_block = line.as_ptr().addr() - text.as_ptr().addr();
+                self.odd_line.get_or_insert(self.offset + in_block);
             }
-            block_offset += text.len();
         }
-        if count == 0 {
-            let cause = if block_offset == 0 {
-                "it is empty"
-            } else {
-                "no line of it reads as `ADDRESS TYPE NAME`"
-            };
-            return Err(Error::new(cause));
+        self.offset += text.len();
+    }
+
+    #[inline]
+    fn read_entry(&mut self, entry: &Entry, push_core: &mut impl FnMut(&Entry)) {
+        self.bad_line = self.odd_line;
+        self.symbol_count += 1;
+        self.zero_count += usize::from(entry.address == 0);
+        if !entry.has_place() {
+            return;
         }
-        modules
-            .all
-            .iter_mut()
-            .for_each(|module| module.symbols.sort_by_key(|symbol| symbol.address));
-        let number = |offset| 1 + text_file::decode(file)[..offset].find_iter("\n").count();
+        if let Some(module) = entry.module {
+            return self.modules.push(module, entry);
+        }
+        if entry.address < self.last_core_address || !self.modules.all.is_empty() {
+            self.is_out_of_order = true;
+        }
+        self.last_core_address = entry.address;
+        push_core(entry);
+    }
+
+    fn finish(self, file: &[u8]) -> Result<Kallsyms<()>> {
+        if self.offset == 0 {
+            return Err(Error::EmptyList);
+        }
+        if self.symbol_count == 0 {
+            return Err(Error::NotSymbolList);
+        }
+        let mut modules = self.modules.all;
+        for module in &mut modules {
+            module.symbols.sort_by_key(|symbol| symbol.address);
+        }
         Ok(Kallsyms {
             core: (),
-            modules: modules.all,
-            zeroed: zeros * 2 > count,
-            in_order,
-            ends_in_mid_line: cut,
-            first_bad_line: first_bad_line.map(number),
+            modules,
+            zeroed: self.zero_count * 2 > self.symbol_count,
+            in_order: !self.is_out_of_order,
+            ends_in_mid_line: self.ends_in_mid_line,
+            first_bad_line: self.bad_line.map(|offset| line_number(file, offset)),
         })
     }
+}
+
+fn line_number(file: &[u8], offset: usize) -> usize {
+    1 + text_file::decode(file)[..offset].find_iter("\n").count()
 }
 
 impl Kallsyms {
@@ -257,13 +319,11 @@ impl Modules {
             self.all.len() - 1
         });
         if !crate::is_mapping_symbol(entry.name) {
-            let (address, binding, name) =
-                (entry.address, binding_of(entry.kind), entry.name.into());
             self.all[index].symbols.push(ModuleSymbol {
-                address,
-                binding,
+                address: entry.address,
+                binding: binding_of(entry.kind),
                 is_code: entry.is_code(),
-                name,
+                name: entry.name.into(),
             });
         }
     }
@@ -277,16 +337,18 @@ fn is_harmless(line: &[u8]) -> bool {
     )
 }
 
-/// Removes a last line that has no end, unless it is plainly whole: its name could be any part of the real one.
-fn split_cut_line(text: &[u8]) -> (&[u8], bool) {
-    let (lines, last) = text.split_at(text.rfind_byteset(b"\r\n").map_or(0, |end| end + 1));
-    let whole =
-        |entry: Entry<'_>| entry.module.is_some() || crate::kernel_symbols::is_landmark(entry.name);
+/// Removes a last line that has no end, unless it is plainly whole: its name could be any part of
+/// the real one.
+fn without_cut_line(text: &[u8]) -> &[u8] {
+    let last_start = text.rfind_byteset(b"\r\n").map_or(0, |end| end + 1);
+    let (whole_lines, last) = text.split_at(last_start);
     let starts_as_symbol = last.iter().take(8).all(u8::is_ascii_hexdigit);
-    if last.is_empty() || !starts_as_symbol || Entry::parse(last).is_some_and(whole) {
-        (text, false)
+    let is_whole =
+        Entry::parse(last).is_some_and(|entry| entry.module.is_some() || is_landmark(entry.name));
+    if starts_as_symbol && !is_whole {
+        whole_lines
     } else {
-        (lines, true)
+        text
     }
 }
 
@@ -299,19 +361,25 @@ pub struct ModuleLine {
     pub address: u64,
 }
 
-pub fn module_lines(text: &[u8]) -> Vec<ModuleLine> {
-    let parse = |line: &[u8]| {
+impl ModuleLine {
+    fn parse(line: &[u8]) -> Option<ModuleLine> {
         let mut fields = str::from_utf8(line).ok()?.split_ascii_whitespace();
-        let (name, size) = (fields.next()?.into(), fields.next()?.parse().ok()?);
-        let address =
-            u64::from_str_radix(fields.find_map(|field| field.strip_prefix("0x"))?, 16).ok()?;
+        let name = fields.next()?.into();
+        let size = fields.next()?.parse().ok()?;
+        let digits = fields.find_map(|field| field.strip_prefix("0x"))?;
+        let address = u64::from_str_radix(digits, 16).ok()?;
         Some(ModuleLine {
             name,
             size,
             address,
         })
-    };
-    lines(&text_file::decode(text)).filter_map(parse).collect()
+    }
+}
+
+pub fn module_lines(file: &[u8]) -> Vec<ModuleLine> {
+    lines(&text_file::decode(file))
+        .filter_map(ModuleLine::parse)
+        .collect()
 }
 
 #[cfg(test)]
@@ -338,6 +406,7 @@ mod tests {
             LIST.replace('\t', "   ").replace(" t ", "\tt\t"),
             LIST.replace("ffff", "0xFFFF"),
             format!("\u{feff}{}", LIST.trim_end()),
+            LIST.replace("first\n", "first\nffff0014 \0 $x\n"),
             format!("$ cat /proc/kallsyms\n{LIST}$ \n"),
         ];
         for text in texts.map(String::into_bytes).into_iter().chain([utf16]) {
@@ -371,11 +440,12 @@ mod tests {
             Entry::parse_usual(usual).map(|entry| entry.address),
             Some(0xffff_ffff_81a9_f0c0)
         );
-        for (at, byte) in (0..usual.len()).flat_map(|at| (0..=u8::MAX).map(move |byte| (at, byte)))
-        {
-            let mut line = *usual;
-            line[at] = byte;
-            assert_eq!(Entry::parse(&line), Entry::parse_any(&line));
+        for at in 0..usual.len() {
+            for byte in 0..=u8::MAX {
+                let mut line = *usual;
+                line[at] = byte;
+                assert_eq!(Entry::parse(&line), Entry::parse_any(&line));
+            }
         }
     }
 

@@ -24,7 +24,7 @@ impl Kcore {
         if headers.kind == elf::ET_CORE {
             Ok(Kcore { headers })
         } else {
-            Err(Error::new("not a core file"))
+            Err(Error::NotCore)
         }
     }
 
@@ -36,21 +36,29 @@ impl Kcore {
         self.headers.endian
     }
 
-    /// A value of the kernel's VMCOREINFO note.
-    fn info(&self, key: &str) -> Option<&str> {
-        let notes = self
+    /// The notes, among which is VMCOREINFO, as far as they lie in the headers.
+    fn notes(&self) -> Option<&[u8]> {
+        let segment = self
             .headers
             .segments
             .iter()
             .find(|segment| segment.kind == elf::PT_NOTE);
-        let notes = notes.map(|segment| (segment.offset, segment.file_size));
-        // In a compact copy it is the first section, whose name lies beyond the headers.
-        let (offset, len) =
-            notes.or_else(|| self.headers.sections.get(1).map(|it| (it.offset, it.size)))?;
-        let notes = self.headers.bytes().get(usize::try_from(offset).ok()?..)?;
-        let notes = &notes[..notes.len().min(usize::try_from(len).ok()?)];
-        let (_, value) = notes.split_once_str(&format!("\n{key}="))?;
-        value.lines().next()?.to_str().ok()
+        let (offset, len) = match segment {
+            Some(segment) => (segment.offset, segment.file_size),
+            // In a compact copy it is the first section, whose name lies beyond the headers.
+            None => {
+                let section = self.headers.sections.get(1)?;
+                (section.offset, section.size)
+            }
+        };
+        let rest = self.headers.bytes().get(usize::try_from(offset).ok()?..)?;
+        Some(&rest[..rest.len().min(usize::try_from(len).ok()?)])
+    }
+
+    /// A value of the kernel's VMCOREINFO note.
+    fn info(&self, key: &str) -> Option<&str> {
+        let (_, rest) = self.notes()?.split_once_str(&format!("\n{key}="))?;
+        rest.lines().next()?.to_str().ok()
     }
 
     /// Since Linux 5.14.
@@ -65,9 +73,7 @@ impl Kcore {
 
     /// A copy that holds only `pieces`, each some bytes and their address.
     pub fn compact(&self, pieces: Vec<(u64, Vec<u8>)>) -> Result<Vec<u8>> {
-        let arch = self
-            .arch()
-            .ok_or_else(|| Error::new("its architecture is unknown"))?;
+        let arch = self.arch().ok_or(Error::UnknownArchitecture)?;
         let mut writer = ElfWriter::new(elf::ET_CORE, arch, self.endian());
         let kept = ["BUILD-ID", "KERNELOFFSET"]
             .iter()
@@ -84,17 +90,14 @@ impl Kcore {
 
     /// Where the memory at `addresses` lies in the file, if all of it does.
     pub fn offset_of(&self, addresses: &Range<u64>) -> Option<u64> {
-        let mut loads = self
-            .headers
-            .segments
-            .iter()
-            .filter(|segment| segment.kind == elf::PT_LOAD);
-        loads.find_map(|segment| {
-            let inside = addresses.end.checked_sub(segment.address)? <= segment.file_size;
-            segment
-                .offset
-                .checked_add(addresses.start.checked_sub(segment.address)?)
-                .filter(|_| inside)
-        })
+        for segment in self.headers.loads() {
+            if let Some(start) = addresses.start.checked_sub(segment.address)
+                && let Some(end) = addresses.end.checked_sub(segment.address)
+                && end <= segment.file_size
+            {
+                return segment.offset.checked_add(start);
+            }
+        }
+        None
     }
 }

@@ -1,8 +1,9 @@
-//! The symbols of a kernel proper. One set of rules makes the names the same whatever file they came from.
+//! The symbols of the core kernel. One set of rules makes the names the same whatever file they
+//! came from.
 
 use bstr::ByteSlice;
 
-use crate::elf::{Elf, SymbolSection};
+use crate::elf::{Elf, Section, SymbolSection};
 use crate::{Binding, Symbol, SymbolTable, SymbolTableBuilder};
 
 /// The symbols that say where the kernel's parts begin and end.
@@ -27,10 +28,17 @@ const ENDS: [&str; 6] = [
     "__init_end",
 ];
 
-pub(crate) fn is_landmark(name: &[u8]) -> bool {
-    LANDMARKS.iter().any(|landmark| landmark.as_bytes() == name)
+fn landmark_index(name: &[u8]) -> Option<usize> {
+    LANDMARKS
+        .iter()
+        .position(|landmark| landmark.as_bytes() == name)
 }
 
+pub(crate) fn is_landmark(name: &[u8]) -> bool {
+    landmark_index(name).is_some()
+}
+
+/// From the type letter that `nm` and kallsyms give a symbol.
 pub(crate) fn binding_of(letter: u8) -> Binding {
     match letter {
         b'w' | b'W' | b'v' | b'V' => Binding::Weak,
@@ -39,16 +47,17 @@ pub(crate) fn binding_of(letter: u8) -> Binding {
     }
 }
 
-/// The linker script's name for a place, such as `__sched_text_start`, which a function there should win over.
+/// The linker script's name for a place, such as `__sched_text_start`, which a function there
+/// should win over.
 fn is_marker(name: &[u8]) -> bool {
-    name.starts_with(b"_")
-        && (is_landmark(name)
-            || [&b"__start_"[..], b"__stop_", b"__end_"]
-                .iter()
-                .any(|prefix| name.starts_with(prefix))
-            || [&b"_start"[..], b"_end", b"_begin"]
-                .iter()
-                .any(|suffix| name.ends_with(suffix)))
+    const PREFIXES: [&[u8]; 3] = [b"__start_", b"__stop_", b"__end_"];
+    const SUFFIXES: [&[u8]; 3] = [b"_start", b"_end", b"_begin"];
+    if !name.starts_with(b"_") {
+        return false;
+    }
+    is_landmark(name)
+        || PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+        || SUFFIXES.iter().any(|suffix| name.ends_with(suffix))
 }
 
 /// Linker stubs and labels, which the kernel leaves out of its own table too.
@@ -68,6 +77,8 @@ fn is_unlisted(name: &[u8]) -> bool {
             .any(|prefix| name.starts_with(prefix.as_bytes()))
 }
 
+/// The table of the core kernel, from a vmlinux, a boot image or a list. Its addresses are those of
+/// its source.
 pub struct KernelSymbols {
     table: SymbolTable,
     landmarks: [Option<u64>; LANDMARKS.len()],
@@ -81,28 +92,27 @@ impl KernelSymbols {
         };
         for symbol in symbols.iter().filter(|symbol| symbol.is_code_or_data()) {
             let name = symbols.name(&symbol);
-            let loaded = symbol
-                .section_index()
-                .and_then(|index| elf.sections.get(index))
-                .is_some_and(|it| it.is_loaded());
-            if (loaded && !name.is_empty() && !is_unlisted(name)) || is_landmark(name) {
-                let address = elf.symbol_address(&symbol);
-                if let Some(binding) = builder.classify(address, symbol.binding(), name) {
-                    builder.table.push_from_strings(
-                        address,
-                        symbol.size,
-                        u64::MAX,
-                        binding,
-                        symbol.name_offset,
-                    );
-                }
+            let is_loaded = elf.section_of(&symbol).is_some_and(Section::is_loaded);
+            let is_listed = is_loaded && !name.is_empty() && !is_unlisted(name);
+            if !is_listed && !is_landmark(name) {
+                continue;
+            }
+            let address = elf.symbol_address(&symbol);
+            if let Some(binding) = builder.classify(address, symbol.binding(), name) {
+                builder.table.push_from_strings(
+                    address,
+                    symbol.size,
+                    u64::MAX,
+                    binding,
+                    symbol.name_offset,
+                );
             }
         }
         builder.finish()
     }
 
-    /// The symbol that the kernel itself would name: the last one at or before `address`. Padding, and code that
-    /// was moved out of line, therefore count for the function before them.
+    /// The symbol that the kernel itself would name: the last one at or before `address`. Padding,
+    /// and code that was moved out of line, therefore count for the function before them.
     pub fn find(&self, address: u64) -> Option<Symbol<'_>> {
         self.table
             .at_or_before(address)
@@ -110,10 +120,7 @@ impl KernelSymbols {
     }
 
     pub fn address_of(&self, name: &[u8]) -> Option<u64> {
-        match LANDMARKS
-            .iter()
-            .position(|landmark| landmark.as_bytes() == name)
-        {
+        match landmark_index(name) {
             Some(index) => self.landmarks[index],
             None => self.table.named(name).map(|symbol| symbol.start),
         }
@@ -149,20 +156,19 @@ impl KernelSymbolsBuilder {
         }
     }
 
-    /// Notes a landmark, and gives the symbol's rank among aliases. `None` for one that is left out.
+    /// Notes a landmark, and gives the symbol's rank among aliases. `None` for one that is left
+    /// out.
     fn classify(&mut self, address: u64, binding: Binding, name: &[u8]) -> Option<Binding> {
         if crate::is_mapping_symbol(name) {
             return None;
         }
-        let marker = is_marker(name);
-        if marker
-            && let Some(index) = LANDMARKS
-                .iter()
-                .position(|landmark| landmark.as_bytes() == name)
-        {
+        if !is_marker(name) {
+            return Some(binding);
+        }
+        if let Some(index) = landmark_index(name) {
             self.landmarks[index].get_or_insert(address);
         }
-        Some(if marker { Binding::Marker } else { binding })
+        Some(Binding::Marker)
     }
 
     pub fn finish(self) -> KernelSymbols {

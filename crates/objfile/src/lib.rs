@@ -1,4 +1,11 @@
 //! Parses the files that describe code: ELF, DWARF, kallsyms, boot images, kcore, BTF and JIT maps.
+//!
+//! It is given bytes and opens nothing. `symbols` finds the files and decides whether one is the
+//! recorded one; `annotate` and `probe` then read more of the files that it accepted.
+//!
+//! A parser assumes nothing about its bytes. Every count and size is checked, work and memory are
+//! bounded by stated limits, and byte order and word size come from the file. Damage gives an
+//! [`Error`] or costs only the answers that depend on it.
 
 pub mod boot;
 pub mod btf;
@@ -15,6 +22,6 @@ pub mod plt;
 mod table;
 pub mod unwind;
 
-pub use error::{Error, Result};
+pub use error::{Error, Result, SectionFault};
 pub use kernel_symbols::KernelSymbols;
 pub use table::{Binding, Symbol, SymbolTable, SymbolTableBuilder, is_mapping_symbol};

@@ -5,23 +5,61 @@ use bstr::BString;
 use hashbrown::HashMap;
 
 use crate::SymbolTable;
-use crate::elf::{Elf, Relocation, SHT_REL, SHT_RELA, Section};
+use crate::elf::{Elf, Relocation, Section, SymbolSection};
 
 const SECTION_NAMES: [&str; 4] = [".plt", ".plt.sec", ".plt.got", ".iplt"];
-
-/// The sizes of the head and of one entry that linkers use, where entries follow the order of their slots.
-const LAYOUTS: [(Arch, u64, u64); 7] = [
-    (Arch::Arm64, 32, 16),
-    (Arch::Arm64, 32, 24),
-    (Arch::Arm, 20, 12),
-    (Arch::Arm, 32, 16),
-    (Arch::S390x, 32, 32),
-    (Arch::S390x, 48, 16),
-    (Arch::Riscv64, 32, 16),
-];
 const R_AARCH64_TLSDESC: u32 = 1031;
+/// arm64's thread-local descriptors share one stub at the end of the table.
+const TLSDESC_STUB_SIZE: u64 = 32;
 /// For all stubs together, each of which could have a copy of the longest name.
 const MAX_NAME_BYTES: usize = 64 << 20;
+
+/// The sizes in a table whose entries follow the order of their slots.
+struct Layout {
+    header: u64,
+    entry: u64,
+}
+
+/// Those that linkers use.
+fn layouts(arch: Arch) -> &'static [Layout] {
+    match arch {
+        Arch::Arm64 => &[
+            Layout {
+                header: 32,
+                entry: 16,
+            },
+            Layout {
+                header: 32,
+                entry: 24,
+            },
+        ],
+        Arch::Arm => &[
+            Layout {
+                header: 20,
+                entry: 12,
+            },
+            Layout {
+                header: 32,
+                entry: 16,
+            },
+        ],
+        Arch::S390x => &[
+            Layout {
+                header: 32,
+                entry: 32,
+            },
+            Layout {
+                header: 48,
+                entry: 16,
+            },
+        ],
+        Arch::Riscv64 => &[Layout {
+            header: 32,
+            entry: 16,
+        }],
+        Arch::X86_64 | Arch::I386 | Arch::Ppc64 => &[],
+    }
+}
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Stub {
@@ -29,6 +67,14 @@ pub struct Stub {
     pub size: u64,
     /// `NAME@plt`.
     pub name: BString,
+}
+
+/// A stub before it has a name.
+struct Entry {
+    start: u64,
+    size: u64,
+    /// The address of the slot of the global offset table that it jumps through.
+    slot: u64,
 }
 
 pub(crate) fn sections(elf: &Elf) -> impl Iterator<Item = &Section> {
@@ -40,130 +86,167 @@ pub(crate) fn sections(elf: &Elf) -> impl Iterator<Item = &Section> {
 
 /// `own` names the functions of the file itself, to which the stubs of indirect functions lead.
 pub fn stubs(elf: &Elf, own: &SymbolTable) -> Vec<Stub> {
-    let relocations = |section| elf.relocations_in(section).unwrap_or_default();
-    let lazy = elf
-        .section(".rela.plt")
-        .or(elf.section(".rel.plt"))
-        .map(relocations)
-        .unwrap_or_default();
-    let found = match elf.arch() {
+    let lazy = match elf.section(".rela.plt").or(elf.section(".rel.plt")) {
+        Some(section) => elf.relocations_in(section).unwrap_or_default(),
+        None => Vec::new(),
+    };
+    let entries = match elf.arch() {
         Some(Arch::X86_64 | Arch::I386) => decode_x86(elf, &lazy),
-        _ => count_off(elf, lazy).unwrap_or_default(),
+        _ => entries_in_order(elf, &lazy).unwrap_or_default(),
     };
+    let relocations = relocations_by_slot(elf, &entries, &lazy);
     let imports = elf.dynsym().ok().flatten();
-    let name = |relocation: Relocation| match relocation.symbol {
-        0 => own
-            .find(relocation.addend? as u64)
-            .filter(|it| Some(it.start as i64) == relocation.addend)
-            .map(|it| it.name),
-        index => imports
-            .as_ref()
-            .and_then(|imports| Some(imports.name(&imports.get(index as usize)?))),
-    };
-    let stub = |(start, size, relocation)| {
-        Some(Stub {
-            start,
-            size,
-            name: [name(relocation)?, b"@plt"].concat().into(),
-        })
-    };
-    let mut total = 0;
-    let is_within_limit = |stub: &Stub| {
-        total += stub.name.len();
-        total <= MAX_NAME_BYTES
-    };
-    found
-        .into_iter()
-        .filter_map(stub)
-        .take_while(is_within_limit)
-        .collect()
+
+    let mut stubs = Vec::new();
+    let mut name_bytes = 0;
+    for Entry { start, size, slot } in entries {
+        let Some(Some(relocation)) = relocations.get(&slot) else {
+            continue;
+        };
+        let Some(target) = target_name(relocation, own, imports.as_ref()) else {
+            continue;
+        };
+        let name = BString::from([target, b"@plt"].concat());
+        name_bytes += name.len();
+        if name_bytes > MAX_NAME_BYTES {
+            break;
+        }
+        stubs.push(Stub { start, size, name });
+    }
+    stubs
 }
 
-fn count_off(elf: &Elf, mut lazy: Vec<Relocation>) -> Option<Vec<(u64, u64, Relocation)>> {
-    let (arch, table) = (elf.arch()?, elf.section(".plt")?);
-    let all = lazy.len();
-    lazy.retain(|relocation| arch != Arch::Arm64 || relocation.kind != R_AARCH64_TLSDESC);
-    lazy.sort_by_key(|relocation| relocation.offset);
-    // Thread-local descriptors share one stub at the end.
-    let tail = if lazy.len() < all { 32 } else { 0 };
-    let fits = |head, entry| {
-        [0, tail].contains(&table.size.wrapping_sub(head + entry * lazy.len() as u64))
-    };
-    let (_, head, entry) = *LAYOUTS
-        .iter()
-        .find(|(known, head, entry)| *known == arch && fits(*head, *entry))?;
-    let start = |index| table.address.wrapping_add(head + index * entry);
-    Some(
-        (0..)
-            .zip(lazy)
-            .map(|(index, relocation)| (start(index), entry, relocation))
-            .collect(),
-    )
+fn target_name<'a>(
+    relocation: &Relocation,
+    own: &'a SymbolTable,
+    imports: Option<&'a SymbolSection>,
+) -> Option<&'a [u8]> {
+    if relocation.symbol == 0 {
+        let address = relocation.addend? as u64;
+        let function = own.find(address)?;
+        return (function.start == address).then_some(function.name);
+    }
+    let imports = imports?;
+    Some(imports.name(&imports.get(relocation.symbol as usize)?))
 }
 
-/// The three linkers have many layouts between them, so each entry is asked which slot it jumps through.
-fn decode_x86(elf: &Elf, lazy: &[Relocation]) -> Vec<(u64, u64, Relocation)> {
-    let table_base = elf
-        .section(".got.plt")
-        .or(elf.section(".got"))
-        .map_or(0, |section| section.address);
-    let (mut found, mut by_slot) = (Vec::new(), HashMap::new());
+/// The other relocations of a large library are many, so they are read only if a slot is not among
+/// the `lazy` ones.
+fn relocations_by_slot(
+    elf: &Elf,
+    entries: &[Entry],
+    lazy: &[Relocation],
+) -> HashMap<u64, Option<Relocation>> {
+    let mut by_slot: HashMap<_, _> = entries.iter().map(|entry| (entry.slot, None)).collect();
+    for relocation in lazy {
+        by_slot.insert(relocation.offset, Some(*relocation));
+    }
+    if by_slot.values().any(Option::is_none) {
+        for relocation in elf.dynamic_relocations() {
+            if let Some(known) = by_slot.get_mut(&relocation.offset) {
+                *known = Some(relocation);
+            }
+        }
+    }
+    by_slot
+}
+
+/// `None` unless a known layout accounts for the exact size of the table.
+fn entries_in_order(elf: &Elf, lazy: &[Relocation]) -> Option<Vec<Entry>> {
+    let arch = elf.arch()?;
+    let table = elf.section(".plt")?;
+    let mut slots = Vec::new();
+    let mut tail = 0;
+    for relocation in lazy {
+        if arch == Arch::Arm64 && relocation.kind == R_AARCH64_TLSDESC {
+            tail = TLSDESC_STUB_SIZE;
+        } else {
+            slots.push(relocation.offset);
+        }
+    }
+    slots.sort_unstable();
+
+    let layout = layouts(arch).iter().find(|layout| {
+        let size = layout.header + layout.entry * slots.len() as u64;
+        table.size == size || table.size == size + tail
+    })?;
+    let entries = (0..).zip(slots).map(|(index, slot)| Entry {
+        start: table
+            .address
+            .wrapping_add(layout.header + index * layout.entry),
+        size: layout.entry,
+        slot,
+    });
+    Some(entries.collect())
+}
+
+/// The three linkers have many layouts between them, so each entry is asked which slot it jumps
+/// through.
+fn decode_x86(elf: &Elf, lazy: &[Relocation]) -> Vec<Entry> {
+    let got = elf.section(".got.plt").or(elf.section(".got"));
+    let got_address = got.map_or(0, |section| section.address);
+
+    let mut entries = Vec::new();
     for section in sections(elf) {
         let code = elf.data(section).unwrap_or_default();
-        // Entries that cannot be bound lazily are one jump and two bytes of padding, unless they start with `endbr`.
+        // Entries that cannot be bound lazily are one jump and two bytes of padding, unless they
+        // start with `endbr`.
         let is_short = matches!(*code, [0xff, 0x25 | 0xa3, _, _, _, _, 0x66 | 0xcc, ..]);
         let size = if is_short { 8 } else { 16 };
         for (index, entry) in code.chunks_exact(size).enumerate() {
             let start = section.address.wrapping_add((index * size) as u64);
-            let mut rest = entry;
-            let slot = loop {
-                let operand = |at| Endian::Little.u32_at(rest, at).unwrap_or_default();
-                let end = start.wrapping_add((size - rest.len() + 6) as u64);
-                match rest {
-                    [0xf3, 0x0f, 0x1e, _, tail @ ..] | [0xf2, tail @ ..] => rest = tail,
-                    [0x41, 0xbb, _, _, _, _, tail @ ..] | [0xb9, _, _, _, _, tail @ ..] => {
-                        rest = tail
-                    }
-                    [0xff, 0x25, ..] if elf.machine == Arch::I386.traits().elf_machine => {
-                        break Some(operand(2).into());
-                    }
-                    [0xff, 0x25, ..] => {
-                        break Some(end.wrapping_add_signed((operand(2) as i32).into()));
-                    }
-                    [0xff, 0xa3, ..] => {
-                        break Some(table_base.wrapping_add_signed((operand(2) as i32).into()));
-                    }
-                    [0x68, ..] => {
-                        break lazy
-                            .get(operand(1) as usize / if elf.word_size == 4 { 8 } else { 1 })
-                            .map(|it| it.offset);
-                    }
-                    _ => break None,
-                }
-            };
-            if let Some(slot) = slot {
-                found.push((start, size as u64, slot));
-                by_slot.insert(slot, None);
+            if let Some(slot) = x86_slot(elf, entry, start, got_address, lazy) {
+                entries.push(Entry {
+                    start,
+                    size: size as u64,
+                    slot,
+                });
             }
         }
     }
-    by_slot.extend(
-        lazy.iter()
-            .map(|relocation| (relocation.offset, Some(*relocation))),
-    );
-    if by_slot.values().any(Option::is_none) {
-        let tables = elf
-            .sections
-            .iter()
-            .filter(|it| matches!(it.kind, SHT_REL | SHT_RELA) && it.is_loaded());
-        for relocation in tables.flat_map(|table| elf.relocations_in(table).unwrap_or_default()) {
-            by_slot
-                .entry(relocation.offset)
-                .and_modify(|known| *known = Some(relocation));
+    entries
+}
+
+fn x86_slot(elf: &Elf, entry: &[u8], start: u64, got: u64, lazy: &[Relocation]) -> Option<u64> {
+    const JUMP_SIZE: usize = 6;
+    let code = skip_x86_preamble(entry);
+    match code {
+        // jmp *address, or jmp *offset(%rip)
+        [0xff, 0x25, operand @ ..] => {
+            let operand = Endian::Little.u32_at(operand, 0)?;
+            if elf.arch() == Some(Arch::I386) {
+                return Some(operand.into());
+            }
+            let next = start.wrapping_add((entry.len() - code.len() + JUMP_SIZE) as u64);
+            Some(next.wrapping_add_signed((operand as i32).into()))
         }
+        // jmp *offset(%ebx)
+        [0xff, 0xa3, operand @ ..] => {
+            let offset = Endian::Little.u32_at(operand, 0)? as i32;
+            Some(got.wrapping_add_signed(offset.into()))
+        }
+        // push $relocation, which is an offset in 32-bit code and an index in 64-bit code
+        [0x68, operand @ ..] => {
+            let operand = Endian::Little.u32_at(operand, 0)? as usize;
+            let index = if elf.word_size == 4 {
+                operand / 8
+            } else {
+                operand
+            };
+            Some(lazy.get(index)?.offset)
+        }
+        _ => None,
     }
-    found
-        .into_iter()
-        .filter_map(|(start, size, slot)| Some((start, size, by_slot[&slot]?)))
-        .collect()
+}
+
+/// Passes over `endbr`, the `bnd` prefix, and the move of the entry's number into a register.
+fn skip_x86_preamble(mut code: &[u8]) -> &[u8] {
+    while let [0xf3, 0x0f, 0x1e, _, rest @ ..]
+    | [0xf2, rest @ ..]
+    | [0x41, 0xbb, _, _, _, _, rest @ ..]
+    | [0xb9, _, _, _, _, rest @ ..] = code
+    {
+        code = rest;
+    }
+    code
 }

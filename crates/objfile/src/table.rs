@@ -29,7 +29,8 @@ pub fn is_mapping_symbol(name: &[u8]) -> bool {
     )
 }
 
-/// Names may overlap in a string table, so without a limit each could cost as much as the whole table.
+/// Names may overlap in a string table, so without a limit each could cost as much as the whole
+/// table.
 const MAX_NAME_LEN: usize = 64 << 10;
 
 /// The NUL-terminated name that `strings` starts with.
@@ -51,6 +52,7 @@ struct Entry {
     /// The nearest earlier entry that reaches past this one's start.
     parent: u32,
     binding: Binding,
+    /// The size was given, and is not just the distance to what follows.
     sized: bool,
 }
 
@@ -69,13 +71,16 @@ struct Names {
 
 impl Names {
     fn at(&self, offset: u32) -> &[u8] {
-        first_name(match (offset as usize).checked_sub(self.file.len()) {
-            None => &self.file[offset as usize..],
+        let offset = offset as usize;
+        let strings = match offset.checked_sub(self.file.len()) {
+            None => &self.file[offset..],
             Some(offset) => self.own.get(offset..).unwrap_or_default(),
-        })
+        };
+        first_name(strings)
     }
 }
 
+/// Symbols may nest, and several may share an address. Made by a [`SymbolTableBuilder`].
 #[derive(Default)]
 pub struct SymbolTable {
     /// By address; among aliases the preferred one comes last.
@@ -86,23 +91,20 @@ pub struct SymbolTable {
 impl SymbolTable {
     /// The innermost symbol that covers `address`.
     pub fn find(&self, address: u64) -> Option<Symbol<'_>> {
-        let mut entry = &self.entries[self
-            .entries
-            .partition_point(|entry| entry.start <= address)
-            .checked_sub(1)?];
+        let (before, _) = self.split_after(address);
+        let mut entry = before.last()?;
         while !entry.covers(address) {
             entry = self.entries.get(entry.parent as usize)?;
         }
         Some(self.symbol(entry))
     }
 
-    /// The last symbol at or before `address`, if another follows it. One that ends too early is made to reach
-    /// the next.
+    /// The last symbol at or before `address`, if another follows it. One that ends too early is
+    /// made to reach the next.
     pub fn at_or_before(&self, address: u64) -> Option<Symbol<'_>> {
-        let (before, after) = self
-            .entries
-            .split_at(self.entries.partition_point(|entry| entry.start <= address));
-        let (entry, next) = (before.last()?, after.first());
+        let (before, after) = self.split_after(address);
+        let entry = before.last()?;
+        let next = after.first();
         let symbol = self.symbol(entry);
         if entry.covers(address) && (entry.sized || next.is_some()) {
             return Some(symbol);
@@ -113,7 +115,7 @@ impl SymbolTable {
 
     /// Whether a symbol that was given a size starts at `address`.
     pub fn is_sized_at(&self, address: u64) -> bool {
-        let before = &self.entries[..self.entries.partition_point(|entry| entry.start <= address)];
+        let (before, _) = self.split_after(address);
         before
             .last()
             .is_some_and(|entry| entry.start == address && entry.sized)
@@ -134,6 +136,12 @@ impl SymbolTable {
 
     pub fn is_empty(&self) -> bool {
         self.entries.is_empty()
+    }
+
+    /// The entries that start at or before `address`, and the rest.
+    fn split_after(&self, address: u64) -> (&[Entry], &[Entry]) {
+        let count = self.entries.partition_point(|entry| entry.start <= address);
+        self.entries.split_at(count)
     }
 
     fn symbol(&self, entry: &Entry) -> Symbol<'_> {
@@ -234,9 +242,9 @@ impl SymbolTableBuilder {
     }
 }
 
-/// The one rule for aliases. It is perf's as far as that goes, and then the alphabet, so that the order of the
-/// source never matters. On x86-64, a system call without arguments is one function for both kinds of program, and
-/// most programs are 64-bit.
+/// The one rule for aliases. It is perf's as far as that goes, and then the alphabet, so that the
+/// order of the source never matters. On x86-64, a system call without arguments is one function
+/// for both kinds of program, and most programs are 64-bit.
 fn preference<'a>(entry: &Entry, name: &'a [u8]) -> impl Ord + use<'a> {
     let underscores = name.iter().take_while(|&&byte| byte == b'_').count();
     let is_usual = !name.starts_with(b"__ia32_");
@@ -254,9 +262,8 @@ fn link_parents(entries: &mut [Entry]) {
     for index in 1..entries.len() {
         let start = entries[index].start;
         let mut parent = index as u32 - 1;
-        while let Some(earlier) = entries
-            .get(parent as usize)
-            .filter(|earlier| !earlier.covers(start))
+        while let Some(earlier) = entries.get(parent as usize)
+            && !earlier.covers(start)
         {
             parent = earlier.parent;
         }

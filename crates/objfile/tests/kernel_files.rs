@@ -8,7 +8,7 @@ use objfile::elf::{ET_REL, Elf, SHT_RELA};
 use objfile::kallsyms::Kallsyms;
 use objfile::kcore::Kcore;
 use objfile::module::{Loader, PlacedModule};
-use objfile::{Binding, KernelSymbols, boot};
+use objfile::{Binding, Error, KernelSymbols, boot};
 use proptest::prelude::*;
 use testkit::kernel::{MadeUpKernel, MadeUpModule, RELEASE, TableLayout, build_id};
 
@@ -55,10 +55,9 @@ fn every_layout_on_every_architecture() {
     for arch in ARCHES {
         let mut kernel = MadeUpKernel::new(arch);
         // Evenly spaced functions would fit a raw image at many offsets.
-        kernel
-            .functions
-            .iter_mut()
-            .for_each(|(offset, _)| *offset += 4 * (offset.pow(2) % 97 % 8));
+        for (offset, _) in &mut kernel.functions {
+            *offset += 4 * (offset.pow(2) % 97 % 8);
+        }
         kernel.functions[300].1 = "a_long_rust_name_".repeat(10);
         let per_cpu = (arch == Arch::X86_64).then_some(Linux5_10PerCpu);
         for layout in [Linux5_10, Linux6_2, Linux6_4, Linux7]
@@ -107,28 +106,24 @@ fn every_compression_behind_any_header() {
     }
 }
 
+fn error_of(image: &[u8]) -> Error {
+    boot::to_vmlinux(image.to_vec().into()).unwrap_err()
+}
+
 #[test]
 fn what_is_no_kernel_says_so() {
-    let error = |bytes: Vec<u8>| boot::to_vmlinux(bytes.into()).unwrap_err().to_string();
-    assert!(error(vec![7; 5000]).contains("no kernel"));
-    assert!(
-        error(zstd::encode_all(&b"Linux version 6.1.0 (me)"[..], 1).unwrap())
-            .contains("CONFIG_KALLSYMS")
-    );
+    assert_eq!(error_of(&[7; 5000]), Error::NoKernelInImage);
+    let banner = zstd::encode_all(&b"Linux version 6.1.0 (me)"[..], 1).unwrap();
+    assert_eq!(error_of(&banner), Error::KernelWithoutKallsyms);
 }
 
 #[test]
 fn a_boot_image_that_is_cut_off_or_in_another_compression_says_so() {
-    let error = |bytes: &[u8]| {
-        boot::to_vmlinux(bytes.to_vec().into())
-            .unwrap_err()
-            .to_string()
-    };
     let stream = zstd::encode_all(&vec![7; 2 << 20][..], 1).unwrap();
-    assert!(
-        error(&stream[..stream.len() - 2]).starts_with("its zstd stream is damaged or cut off")
-    );
-    assert!(error(b"MZ \x89LZO\0").contains("does not unpack lzma or lzo"));
+    let cut = error_of(&stream[..stream.len() - 2]).to_string();
+    assert!(cut.starts_with("its zstd stream is damaged or cut off"));
+    let lzo = error_of(b"MZ \x89LZO\0").to_string();
+    assert!(lzo.contains("does not unpack lzma or lzo"));
 }
 
 #[test]
@@ -147,10 +142,8 @@ fn a_name_is_cut_at_64_kib_and_sections_may_not_all_overlap() {
         64 << 10
     );
 
-    let (table, whole) = (
-        Endian::Little.u64_at(&bytes, 40).unwrap() as usize,
-        bytes.len() as u64,
-    );
+    let table = Endian::Little.u64_at(&bytes, 40).unwrap() as usize;
+    let whole = bytes.len() as u64;
     for (section, is_read) in [(2, true), (1, false)] {
         bytes[table + 64 * section + 24..][..16]
             .copy_from_slice(&[0, whole].map(u64::to_le_bytes).concat());
@@ -158,7 +151,8 @@ fn a_name_is_cut_at_64_kib_and_sections_may_not_all_overlap() {
     }
 }
 
-/// `.plt` and the ftrace stub come first. `.text` calls two functions outside, one of them twice, and has an ADRP.
+/// `.plt` and the ftrace stub come first. `.text` calls two functions outside, one of them twice,
+/// and has an ADRP.
 fn arm64_module() -> Elf {
     let mut elf = ElfWriter::new(ET_REL, Arch::Arm64, Endian::Little);
     elf.section(NewSection::code(".plt", 0, vec![0]));
@@ -188,9 +182,8 @@ fn arm64_module() -> Elf {
         b"vermagic=6.12.0 SMP mod_unload\0".into(),
     ));
     elf.symbol(text, 0, 0x100, Binding::Local, b"own");
-    [b"kmalloc", b"printk_"]
-        .iter()
-        .for_each(|name| elf.symbol(0, 0, 0, Binding::Global, *name));
+    elf.symbol(0, 0, 0, Binding::Global, b"kmalloc");
+    elf.symbol(0, 0, 0, Binding::Global, b"printk_");
     Elf::parse(elf.finish().into()).unwrap()
 }
 
@@ -216,13 +209,44 @@ fn code_after_the_stubs_of_arm64_is_placed_unless_the_cpu_decides() {
     assert_eq!(placed(false).find(0x1100), None);
 }
 
+/// Runs every parser of kernel files on `bytes`.
+fn read_all_of(bytes: Vec<u8>, text: u64, is_boot_image: bool) {
+    _ = Kallsyms::parse(&bytes);
+    if let Ok(kcore) = Kcore::parse(bytes.clone()) {
+        kcore.kernel_offset();
+        kcore.offset_of(&(0..9));
+    }
+    if is_boot_image {
+        _ = boot::to_vmlinux(bytes.clone().into());
+    }
+    let Ok(elf) = Elf::parse(bytes.into()) else {
+        return;
+    };
+    elf.build_id();
+    _ = elf.symbol_table();
+    elf.bytes_at(LinkAddress(text), 8);
+    boot::release_of(&elf);
+    if let Ok(module) = PlacedModule::new(elf, u64::MAX - 0xfff, Loader::default()) {
+        let range = u64::MAX - 0xfb0..u64::MAX;
+        module.find(range.start);
+        module.code(range.clone());
+        _ = module.references(range);
+    }
+}
+
+/// Whether to count from the end, how far, and the byte to put there.
+fn change() -> impl Strategy<Value = (bool, usize, u8)> {
+    let byte = prop_oneof![Just(0xff), Just(0), any::<u8>()];
+    (any::<bool>(), 0..3000usize, byte)
+}
+
 proptest! {
     #![proptest_config(testkit::seeded(200))]
 
     #[test]
     fn damaged_files_are_errors_and_never_panics(
         which in 0..6usize,
-        changes in prop::collection::vec((any::<bool>(), 0..3000usize, prop_oneof![Just(0xffu8), Just(0), any::<u8>()]), 1..40),
+        changes in prop::collection::vec(change(), 1..40),
     ) {
         let kernel = MadeUpKernel::new(Arch::X86_64);
         let mut bytes = match which {
@@ -238,15 +262,6 @@ proptest! {
             let at = if from_end { bytes.len() - 1 - at } else { at };
             bytes[at] = byte;
         }
-        _ = Kallsyms::parse(&bytes);
-        _ = Kcore::parse(bytes.clone()).map(|kcore| (kcore.kernel_offset(), kcore.offset_of(&(0..9))));
-        _ = (which < 2).then(|| boot::to_vmlinux(bytes.clone().into()));
-        if let Ok(elf) = Elf::parse(bytes.into()) {
-            _ = (elf.build_id(), elf.symbol_table(), elf.bytes_at(LinkAddress(kernel.text), 8), boot::release_of(&elf));
-            if let Ok(module) = PlacedModule::new(elf, u64::MAX - 0xfff, Loader::default()) {
-                let range = u64::MAX - 0xfb0..u64::MAX;
-                _ = (module.find(range.start), module.code(range.clone()), module.references(range));
-            }
-        }
+        read_all_of(bytes, kernel.text, which < 2);
     }
 }

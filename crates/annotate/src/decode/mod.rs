@@ -9,8 +9,9 @@ mod x86;
 
 use base::{Arch, Endian};
 
-use crate::{Flow, Syntax};
+use crate::{Flow, Reason, Syntax};
 
+/// An instruction set, and the byte order of its instructions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Machine {
     pub arch: Arch,
@@ -79,10 +80,10 @@ impl Decoded {
         }
     }
 
-    fn raw(offset: usize, bytes: &[u8], flow: Flow) -> Decoded {
+    fn unknown(offset: usize, bytes: &[u8]) -> Decoded {
         let listed: Vec<_> = bytes.iter().map(|byte| format!("{byte:#04x}")).collect();
         Decoded {
-            flow,
+            flow: Flow::Unknown,
             ..Decoded::plain(offset, bytes.len(), ".byte", listed.join(","))
         }
     }
@@ -105,10 +106,9 @@ pub(crate) fn decode(
     syntax: Syntax,
     bytes: &[u8],
     address: u64,
-) -> Result<Vec<Decoded>, String> {
+) -> Result<Vec<Decoded>, Reason> {
     match machine.arch {
         Arch::X86_64 | Arch::I386 => Ok(x86::decode(machine, syntax, bytes, address)),
-        _ => words::decode(machine, bytes, address)
-            .map_err(|error| format!("the disassembler failed: {error}")),
+        _ => words::decode(machine, bytes, address).map_err(Reason::Disassembler),
     }
 }

@@ -16,29 +16,25 @@ fn bytes(hex: &str) -> Vec<u8> {
         .collect()
 }
 
+/// Its length and its text.
+fn show(decoded: &Decoded) -> (usize, String) {
+    let mut text = format!(
+        "{:?} {} {}",
+        decoded.flow, decoded.mnemonic, decoded.operands
+    );
+    if let Some(target) = decoded.target {
+        text += &format!("<{target:x}>");
+    }
+    if let Some(reference) = decoded.reference {
+        text += &format!(" # {reference:x}");
+    }
+    (decoded.len, text.trim().to_owned())
+}
+
 /// Each row has bytes in memory order, and what they are when the rows follow one another.
 #[track_caller]
 fn check(machine: Machine, syntax: Syntax, rows: &[(&str, &str)]) {
     let code: Vec<u8> = rows.iter().flat_map(|(hex, _)| bytes(hex)).collect();
-    let show = |it: &Decoded| {
-        let target = it
-            .target
-            .map(|target| format!("<{target:x}>"))
-            .unwrap_or_default();
-        let reference = it
-            .reference
-            .map(|reference| format!(" # {reference:x}"))
-            .unwrap_or_default();
-        (
-            it.len,
-            format!(
-                "{:?} {} {}{target}{reference}",
-                it.flow, it.mnemonic, it.operands
-            )
-            .trim()
-            .to_owned(),
-        )
-    };
     let found: Vec<_> = decode(machine, syntax, &code, ADDRESS)
         .unwrap()
         .iter()
@@ -217,16 +213,14 @@ fn any_bytes_are_covered_once() {
             (4_003, u64::MAX - 2_000),
         ] {
             let code: Vec<u8> = (0..len).map(|_| random()).collect();
-            let end = decode(machine, Syntax::Att, &code, address)
-                .unwrap()
-                .iter()
-                .fold(0, |end, decoded| {
-                    assert!(
-                        decoded.offset == end && decoded.len > 0,
-                        "{machine:?}: {decoded:?} follows {end}"
-                    );
-                    end + decoded.len
-                });
+            let mut end = 0;
+            for decoded in decode(machine, Syntax::Att, &code, address).unwrap() {
+                assert!(
+                    decoded.offset == end && decoded.len > 0,
+                    "{machine:?}: {decoded:?} follows {end}"
+                );
+                end += decoded.len;
+            }
             assert_eq!(end, len, "{machine:?}");
         }
     }

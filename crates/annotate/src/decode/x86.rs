@@ -10,23 +10,19 @@ use crate::{Flow, Syntax};
 
 pub(super) fn decode(machine: Machine, syntax: Syntax, bytes: &[u8], address: u64) -> Vec<Decoded> {
     let mut formatter = formatter(syntax);
-    let (mut all, mut offset) = (Vec::new(), 0);
+    let bitness = 8 * machine.arch.traits().word_size as u32;
+    // Kernels pad with prefixes that a CPU ignores but a strict decoder refuses.
+    let options = DecoderOptions::NO_INVALID_CHECK;
+
+    let mut all = Vec::new();
+    let mut offset = 0;
     while offset < bytes.len() {
-        let (bitness, ip) = (
-            8 * machine.arch.traits().word_size as u32,
-            address.wrapping_add(offset as u64),
-        );
-        // Kernels pad with prefixes that a CPU ignores but a strict decoder refuses.
-        let instruction = Decoder::with_ip(
-            bitness,
-            &bytes[offset..],
-            ip,
-            DecoderOptions::NO_INVALID_CHECK,
-        )
-        .decode();
-        let decoded = match instruction.is_invalid() {
-            true => Decoded::raw(offset, &bytes[offset..=offset], Flow::Unknown),
-            false => describe(&mut *formatter, &instruction, offset),
+        let ip = address.wrapping_add(offset as u64);
+        let instruction = Decoder::with_ip(bitness, &bytes[offset..], ip, options).decode();
+        let decoded = if instruction.is_invalid() {
+            Decoded::unknown(offset, &bytes[offset..=offset])
+        } else {
+            describe(&mut *formatter, &instruction, offset)
         };
         offset += decoded.len;
         all.push(decoded);
@@ -81,8 +77,8 @@ fn describe(formatter: &mut dyn Formatter, instruction: &Instruction, offset: us
     if is_direct {
         decoded.branch_to(instruction.near_branch_target());
     }
-    decoded.reference = instruction
-        .is_ip_rel_memory_operand()
-        .then(|| instruction.ip_rel_memory_address());
+    if instruction.is_ip_rel_memory_operand() {
+        decoded.reference = Some(instruction.ip_rel_memory_address());
+    }
     decoded
 }

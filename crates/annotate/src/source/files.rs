@@ -16,7 +16,8 @@ use crate::{Options, Routine};
 
 /// Several times SQLite's amalgamation.
 const MAX_FILE_SIZE: u64 = 64 << 20;
-/// For all files together, with their lists of lines: debug information can name one file in countless ways.
+/// For all files together, with their lists of lines: debug information can name one file in
+/// countless ways.
 const MAX_HELD: usize = 1 << 30;
 /// Generated code can have a whole program on one line.
 const MAX_LINE_LENGTH: usize = 1000;
@@ -24,7 +25,19 @@ const TAB_WIDTH: usize = 4;
 /// A package gives all its files nearly the same time, in no order.
 const CLOCK_SLACK: Duration = Duration::from_secs(1);
 
+/// A sign that a file is no longer the one that was compiled.
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+pub(super) enum Change {
+    #[error("has changed since the build (its checksum differs)")]
+    Checksum,
+    #[error("has changed since the build (its size differs)")]
+    Size,
+    #[error("is newer than the binary, and may have changed since the build")]
+    Newer,
+}
+
 /// What the build left behind about its sources.
+#[derive(Default)]
 pub(super) struct Evidence {
     files: Vec<SourceFile>,
     /// When the file with the line table was written.
@@ -33,151 +46,160 @@ pub(super) struct Evidence {
 
 impl Evidence {
     pub fn of(routine: &Routine) -> Evidence {
-        let (object, trail) = (&routine.object, routine.object.trail());
-        // A download is as old as the day on which it was fetched, which proves nothing.
-        let holder = trail
-            .accepted(Need::Lines)
-            .filter(|holder| holder.source != Source::Debuginfod);
-        let built = holder.and_then(|holder| holder.path.metadata().ok()?.modified().ok());
+        let trail = routine.object.trail();
+        let built = match trail.accepted(Need::Lines) {
+            // A download is as old as the day on which it was fetched, which proves nothing.
+            Some(holder) if holder.source != Source::Debuginfod => holder
+                .path
+                .metadata()
+                .and_then(|metadata| metadata.modified())
+                .ok(),
+            _ => None,
+        };
         Evidence {
-            files: object.source_files(routine.start),
+            files: routine.object.source_files(routine.start),
             built,
         }
     }
 
-    fn change(
-        &self,
-        recorded: &[u8],
-        bytes: &[u8],
-        modified: Option<SystemTime>,
-    ) -> Option<&'static str> {
-        let known = self.files.iter().find(|file| file.path == recorded);
-        if let Some(md5) = known.and_then(|file| file.md5) {
-            // GNU as takes the checksum for a number, and so writes it backwards on a little-endian machine.
-            let actual = md5::compute(bytes).0;
-            let is_same = actual == md5 || actual.iter().rev().eq(&md5);
-            return (!is_same).then_some("has changed since the build (its checksum differs)");
+    fn change(&self, recorded_path: &[u8], content: &Content) -> Option<Change> {
+        let mut compiled_at = self.built;
+        if let Some(known) = self.files.iter().find(|file| file.path == recorded_path) {
+            if let Some(md5) = known.md5 {
+                // GNU as takes the checksum for a number, and so writes it backwards on a
+                // little-endian machine.
+                let actual = md5::compute(&content.bytes).0;
+                if actual == md5 || actual.iter().rev().eq(&md5) {
+                    return None;
+                }
+                return Some(Change::Checksum);
+            }
+            if known
+                .size
+                .is_some_and(|size| size != content.bytes.len() as u64)
+            {
+                return Some(Change::Size);
+            }
+            if let Some(seconds) = known.modified {
+                compiled_at = SystemTime::UNIX_EPOCH
+                    .checked_add(Duration::from_secs(seconds))
+                    .or(self.built);
+            }
         }
-        if known
-            .and_then(|file| file.size)
-            .is_some_and(|size| size != bytes.len() as u64)
-        {
-            return Some("has changed since the build (its size differs)");
-        }
-        let stamped = known.and_then(|file| {
-            SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(file.modified?))
-        });
-        let later = modified?.duration_since(stamped.or(self.built)?).ok()?;
-        (later > CLOCK_SLACK)
-            .then_some("is newer than the binary, and may have changed since the build")
+        let later = content.modified?.duration_since(compiled_at?).ok()?;
+        (later > CLOCK_SLACK).then_some(Change::Newer)
     }
 }
 
+/// Paths are safe to print.
+#[derive(Debug, thiserror::Error)]
 pub(super) enum Failure {
-    /// The path.
-    Missing(String),
-    /// The message.
-    Unreadable(String),
+    #[error("source file {path} is missing")]
+    Missing { path: String },
+    #[error("cannot read source file {path}: {cause}")]
+    Unreadable { path: String, cause: io::Error },
+    #[error("cannot read source file {path}: the others take over 1 GiB")]
+    OverLimit { path: String },
 }
 
 pub(super) struct SourceText {
+    /// Where it was found, safe to print.
+    pub path: String,
     bytes: Vec<u8>,
     line_starts: Vec<usize>,
-    /// Why it may not be what was compiled.
-    pub change: Option<String>,
+    pub change: Option<Change>,
 }
 
 impl SourceText {
     /// `held` is the memory that the files before it take.
     pub fn read(
-        recorded: &[u8],
+        recorded_path: &[u8],
         options: &Options,
         evidence: &Evidence,
         held: &mut usize,
     ) -> Result<SourceText, Failure> {
         if *held > MAX_HELD {
-            let shown = printable(recorded);
-            return Err(Failure::Unreadable(format!(
-                "cannot read source file {shown}: the others take over 1 GiB"
-            )));
+            return Err(Failure::OverLimit {
+                path: printable(recorded_path).into(),
+            });
         }
-        let mut failure = Failure::Missing(printable(recorded).into());
-        for path in places(Path::new(OsStr::from_bytes(recorded)), options) {
-            let shown = printable(path.as_os_str().as_bytes());
-            match read_limited(&path) {
-                Ok((bytes, modified)) => {
-                    let change = evidence
-                        .change(recorded, &bytes, modified)
-                        .map(|it| format!("source file {shown} {it}"));
-                    let line_starts: Vec<_> = [0]
-                        .into_iter()
-                        .chain(bytes.find_iter("\n").map(|end| end + 1))
-                        .collect();
-                    *held += bytes.len() + size_of_val(&line_starts[..]);
-                    return Ok(SourceText {
-                        bytes,
-                        line_starts,
-                        change,
-                    });
-                }
-                Err(_) if matches!(failure, Failure::Unreadable(_)) => {}
-                Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                    failure = Failure::Missing(shown.into())
-                }
-                Err(error) => {
-                    failure =
-                        Failure::Unreadable(format!("cannot read source file {shown}: {error}"))
-                }
-            }
-        }
-        Err(failure)
+        let (path, content) = read_first(recorded_path, options)?;
+        let change = evidence.change(recorded_path, &content);
+
+        let bytes = content.bytes;
+        let mut line_starts = vec![0];
+        line_starts.extend(bytes.find_iter("\n").map(|end| end + 1));
+        *held += bytes.len() + size_of_val(&line_starts[..]);
+        Ok(SourceText {
+            path,
+            bytes,
+            line_starts,
+            change,
+        })
     }
 
-    /// Lines count from 1.
+    /// Lines count from 1. Tabs become spaces.
     pub fn line(&self, number: u32) -> Option<String> {
         let start = *self.line_starts.get((number as usize).checked_sub(1)?)?;
         let line = self.bytes[start..].lines().next()?.trim_ascii_end();
+        let line = &line[..line.len().min(MAX_LINE_LENGTH)];
+
         let mut text = String::new();
-        for (index, part) in line[..line.len().min(MAX_LINE_LENGTH)]
-            .split_str("\t")
-            .enumerate()
-        {
-            let spaces = if index == 0 {
-                0
-            } else {
-                TAB_WIDTH - text.chars().count() % TAB_WIDTH
-            };
-            text.extend(std::iter::repeat_n(' ', spaces));
+        for (index, part) in line.split_str("\t").enumerate() {
+            if index > 0 {
+                let spaces = TAB_WIDTH - text.chars().count() % TAB_WIDTH;
+                text.extend(std::iter::repeat_n(' ', spaces));
+            }
             text.push_str(&printable(part));
         }
         Some(text)
     }
 }
 
+struct Content {
+    bytes: Vec<u8>,
+    modified: Option<SystemTime>,
+}
+
+/// The first of the places that can be read, with its path. One that is there but unreadable is the
+/// failure to report.
+fn read_first(recorded_path: &[u8], options: &Options) -> Result<(String, Content), Failure> {
+    let mut missing = printable(recorded_path).into_owned();
+    let mut unreadable = None;
+    for place in places(Path::new(OsStr::from_bytes(recorded_path)), options) {
+        let path = printable(place.as_os_str().as_bytes()).into_owned();
+        match read_limited(&place) {
+            Ok(content) => return Ok((path, content)),
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => missing = path,
+            Err(cause) => {
+                unreadable.get_or_insert(Failure::Unreadable { path, cause });
+            }
+        }
+    }
+    Err(unreadable.unwrap_or(Failure::Missing { path: missing }))
+}
+
 /// Where to look, in order. The last is the one to name when all are missing.
 fn places(recorded: &Path, options: &Options) -> Vec<PathBuf> {
     // Only names count as parts: `..` has to stay, and a leading `/` or `./` is none.
-    let parts = || {
-        recorded
-            .components()
-            .filter(|part| !matches!(part, Component::RootDir | Component::CurDir))
-    };
-    match &options.prefix {
-        Some(prefix) => {
-            let stripped = options.prefix_strip.min(parts().count().saturating_sub(1));
-            vec![prefix.join(parts().skip(stripped).collect::<PathBuf>())]
-        }
-        None => {
-            let under_symfs = options
-                .symfs
-                .iter()
-                .map(|root| root.join(parts().collect::<PathBuf>()));
-            under_symfs.chain([recorded.to_owned()]).collect()
-        }
+    let parts: Vec<Component> = recorded
+        .components()
+        .filter(|part| !matches!(part, Component::RootDir | Component::CurDir))
+        .collect();
+    if let Some(prefix) = &options.prefix {
+        let stripped = options.prefix_strip.min(parts.len().saturating_sub(1));
+        return vec![prefix.join(PathBuf::from_iter(&parts[stripped..]))];
     }
+
+    let mut places = Vec::new();
+    if let Some(symfs) = &options.symfs {
+        places.push(symfs.join(PathBuf::from_iter(&parts)));
+    }
+    places.push(recorded.to_owned());
+    places
 }
 
-fn read_limited(path: &Path) -> io::Result<(Vec<u8>, Option<SystemTime>)> {
+fn read_limited(path: &Path) -> io::Result<Content> {
     let file = open_stored(path)?;
     let metadata = file.metadata()?;
     if metadata.len() > MAX_FILE_SIZE {
@@ -188,7 +210,10 @@ fn read_limited(path: &Path) -> io::Result<(Vec<u8>, Option<SystemTime>)> {
     }
     let mut bytes = Vec::new();
     file.take(metadata.len()).read_to_end(&mut bytes)?;
-    Ok((bytes, metadata.modified().ok()))
+    Ok(Content {
+        bytes,
+        modified: metadata.modified().ok(),
+    })
 }
 
 #[cfg(test)]
@@ -199,27 +224,14 @@ mod tests {
     fn no_file_is_read_once_the_others_take_too_much() {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, "int a;").unwrap();
-        let (evidence, mut held) = (
-            Evidence {
-                files: Vec::new(),
-                built: None,
-            },
-            MAX_HELD,
-        );
-        let mut read = || {
-            SourceText::read(
-                file.path().as_os_str().as_bytes(),
-                &Options::default(),
-                &evidence,
-                &mut held,
-            )
-        };
-        assert_eq!(
-            read().ok().and_then(|text| text.line(1)).as_deref(),
-            Some("int a;")
-        );
-        assert!(
-            matches!(read(), Err(Failure::Unreadable(message)) if message.ends_with("over 1 GiB"))
-        );
+        let path = file.path().as_os_str().as_bytes();
+        let options = Options::default();
+        let evidence = Evidence::default();
+        let mut held = MAX_HELD;
+
+        let first = SourceText::read(path, &options, &evidence, &mut held).unwrap();
+        assert_eq!(first.line(1).as_deref(), Some("int a;"));
+        let second = SourceText::read(path, &options, &evidence, &mut held);
+        assert!(matches!(second, Err(Failure::OverLimit { .. })));
     }
 }

@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use base::Arch;
+use base::{Arch, Endian};
 
-use super::table::{BuiltIn, Origin};
+use super::table::{BuiltInTable, Origin};
 
 const PAGE: u64 = 4096;
 /// arm aligns `_stext` to 1 or 2 MiB, after the head that starts the image.
@@ -20,65 +20,62 @@ pub(super) fn arch_in_header(image: &[u8]) -> Option<Arch> {
 }
 
 /// Where in the image the code at `text` lies.
-pub(super) fn offset_of_text(
-    image: &[u8],
-    table: &BuiltIn,
-    text: Range<u64>,
-    starts_at_text: bool,
-) -> Option<u64> {
-    match table.origin {
-        Origin::Image { .. } => Some(text.start),
-        _ => offset_by_prologues(image, table, text).or(starts_at_text.then_some(0)),
+pub(super) fn offset_of_text(image: &[u8], table: &BuiltInTable, text: Range<u64>) -> Option<u64> {
+    if let Origin::Image { .. } = table.origin {
+        return Some(text.start);
     }
+    if let Some(offset) = offset_by_prologues(image, table, text) {
+        return Some(offset);
+    }
+    // Where there is a `_text`, the code counts from it, and it starts the image.
+    table.value_of("_text").map(|_| 0)
 }
 
-/// Functions start alike on every architecture, so at the right offset one word is far more common at their starts
-/// than any is at a wrong one.
-fn offset_by_prologues(image: &[u8], table: &BuiltIn, text: Range<u64>) -> Option<u64> {
-    let functions = table
+/// Functions start alike on every architecture, so at the right offset one word is far more common
+/// at their starts than any is at a wrong one.
+fn offset_by_prologues(image: &[u8], table: &BuiltInTable, text: Range<u64>) -> Option<u64> {
+    let mut functions: Vec<u64> = table
         .symbols
         .iter()
-        .map(|symbol| symbol.0)
-        .filter(|value| text.contains(value));
-    let mut functions: Vec<u64> = functions.map(|value| value - text.start).collect();
-    functions.dedup();
-    let probes: Vec<u64> = functions
-        .iter()
-        .copied()
-        .step_by(functions.len() / PROBES + 1)
+        .filter(|symbol| text.contains(&symbol.value))
+        .map(|symbol| symbol.value - text.start)
         .collect();
-    let likeness = |offset: u64| {
-        let word = |function: &u64| {
-            table
-                .endian
-                .u32_at(image, usize::try_from(offset.checked_add(*function)?).ok()?)
-        };
-        let mut words: Vec<u32> = probes
-            .iter()
-            .filter_map(word)
-            .filter(|&word| word != 0)
-            .collect();
-        words.sort_unstable();
-        words
-            .chunk_by(|a, b| a == b)
-            .map(<[u32]>::len)
-            .max()
-            .unwrap_or(0)
-    };
-    let offsets = (text.start % PAGE..MAX_HEAD).step_by(PAGE as usize);
-    let mut ranked: Vec<(usize, u64)> = offsets.map(|offset| (likeness(offset), offset)).collect();
+    functions.dedup();
+    let step = functions.len() / PROBES + 1;
+    let probes: Vec<u64> = functions.into_iter().step_by(step).collect();
+
+    let mut ranked = Vec::new();
+    for offset in (text.start % PAGE..MAX_HEAD).step_by(PAGE as usize) {
+        let code = image.get(offset as usize..).unwrap_or_default();
+        ranked.push((count_of_commonest_word(code, table.endian, &probes), offset));
+    }
     ranked.sort_unstable();
-    let [.., (second, _), (best, offset)] = ranked[..] else {
+    let [.., (second_count, _), (best_count, offset)] = ranked[..] else {
         return None;
     };
-    (best > 2 * second).then_some(offset)
+    (best_count > 2 * second_count).then_some(offset)
 }
 
-/// What to add to a symbol's value to get its link address. Names do not depend on this; only the addresses
-/// shown beside instructions do.
+/// Among the words at `offsets` that are not zero.
+fn count_of_commonest_word(code: &[u8], endian: Endian, offsets: &[u64]) -> usize {
+    let mut words: Vec<u32> = offsets
+        .iter()
+        .filter_map(|offset| endian.u32_at(code, usize::try_from(*offset).ok()?))
+        .filter(|word| *word != 0)
+        .collect();
+    words.sort_unstable();
+    words
+        .chunk_by(|a, b| a == b)
+        .map(<[u32]>::len)
+        .max()
+        .unwrap_or(0)
+}
+
+/// What to add to a symbol's value to get its link address. Names do not depend on this; only the
+/// addresses shown beside instructions do.
 pub(super) fn shift(
     image: &[u8],
-    table: &BuiltIn,
+    table: &BuiltInTable,
     arch: Arch,
     text_start: u64,
     text_offset: Option<u64>,
@@ -95,7 +92,8 @@ pub(super) fn shift(
 }
 
 /// The value that the kernel will store, `distance` above that value, when it relocates itself.
-fn relocated_base(image: &[u8], table: &BuiltIn, arch: Arch, distance: u64) -> Option<u64> {
+fn relocated_base(image: &[u8], table: &BuiltInTable, arch: Arch, distance: u64) -> Option<u64> {
+    // The kind of relocation that adds the kernel's address.
     let relative = match arch {
         Arch::Arm64 => 1027,
         Arch::Riscv64 => 3,

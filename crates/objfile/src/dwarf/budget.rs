@@ -1,6 +1,7 @@
 //! A bound on the work and memory that one file's DWARF may ask for.
 //!
-//! Entries share lists, tables and strings by offset, so a small crafted file can have the same bytes read for each.
+//! Entries share lists, tables and strings by offset, so a small crafted file can have the same
+//! bytes read for each.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -17,6 +18,7 @@ const BATCH: usize = 16 << 10;
 /// gimli has no error for this; [`Budget::is_spent`] tells it from the real one.
 const SPENT: gimli::Error = gimli::Error::TooManyIterations;
 
+/// Shared by all threads that read the file.
 #[derive(Default)]
 pub(super) struct Budget {
     /// Grows as more sections are unpacked.
@@ -25,7 +27,8 @@ pub(super) struct Budget {
 }
 
 impl Budget {
-    pub fn tab(&self, dwarf: &Dwarf) -> Tab<'_> {
+    /// Starts to count the cost of one parse.
+    pub fn meter(&self, dwarf: &Dwarf) -> Meter<'_> {
         let sections = [
             dwarf.debug_info.reader(),
             dwarf.debug_abbrev.reader(),
@@ -36,9 +39,9 @@ impl Budget {
             size.saturating_mul(FOR_EACH_BYTE).saturating_add(AT_LEAST),
             Relaxed,
         );
-        Tab {
+        Meter {
             budget: self,
-            owed: 0,
+            unreported: 0,
         }
     }
 
@@ -48,21 +51,21 @@ impl Budget {
 }
 
 /// What one parse has cost so far.
-pub(super) struct Tab<'a> {
+pub(super) struct Meter<'a> {
     budget: &'a Budget,
-    owed: usize,
+    unreported: usize,
 }
 
-impl Tab<'_> {
+impl Meter<'_> {
     #[inline]
     pub fn spend(&mut self, cost: usize) -> gimli::Result<()> {
-        self.owed += cost;
-        if self.owed < BATCH {
+        self.unreported += cost;
+        if self.unreported < BATCH {
             return Ok(());
         }
         self.budget
             .spent
-            .fetch_add(std::mem::take(&mut self.owed), Relaxed);
+            .fetch_add(std::mem::take(&mut self.unreported), Relaxed);
         if self.budget.is_spent() {
             Err(SPENT)
         } else {
@@ -70,14 +73,15 @@ impl Tab<'_> {
         }
     }
 
+    /// Spends all that is left, so that nothing more of the file is read.
     pub fn exhaust(&self) -> gimli::Error {
         self.budget.spent.store(usize::MAX / 2, Relaxed);
         SPENT
     }
 }
 
-impl Drop for Tab<'_> {
+impl Drop for Meter<'_> {
     fn drop(&mut self) {
-        self.budget.spent.fetch_add(self.owed, Relaxed);
+        self.budget.spent.fetch_add(self.unreported, Relaxed);
     }
 }

@@ -1,117 +1,106 @@
 //! The functions of one unit, and the calls that were inlined into each.
 
-use std::ops::Range;
 use std::sync::OnceLock;
 
-use gimli::{Abbreviation, AttributeValue, EntriesRaw, Reader, UnitOffset};
+use gimli::{Abbreviation, Reader, UnitOffset};
 
-use super::budget::Tab;
+use super::UnitRef;
+use super::budget::Meter;
+use super::extent::Extent;
+use super::lines::Place;
 use super::ranges::RangeIndex;
-use super::{Slice, UnitRef};
 
-/// Where an entry is, seen from the unit that refers to it.
-#[derive(Clone, Copy, Debug)]
-pub(super) enum Reference {
-    Unit(usize),
-    File(usize),
-    /// In the file that dwz made of what several debug files share.
-    Supplement(usize),
-}
-
-impl Reference {
-    pub fn from_value(value: AttributeValue<Slice>) -> Option<Reference> {
-        match value {
-            AttributeValue::UnitRef(offset) => Some(Reference::Unit(offset.0)),
-            AttributeValue::DebugInfoRef(offset) => Some(Reference::File(offset.0)),
-            AttributeValue::DebugInfoRefSup(offset) => Some(Reference::Supplement(offset.0)),
-            _ => None,
-        }
-    }
-}
+/// Compilers give the lowest codes to the abbreviations that they use most.
+const REMEMBERED_CODES: usize = 512;
+/// Each inlined call is a frame of every sample in it.
+const MAX_INLINE_DEPTH: usize = 1024;
 
 /// One contiguous piece of an inlined call.
-pub(super) struct Inlined {
+pub(super) struct InlinedCall {
     start: u64,
     end: u64,
     /// How many inlined calls enclose this one.
     depth: u32,
-    /// Its own entry, which leads to the name.
+    /// The offset in the unit of its own entry, which leads to the name.
     pub entry: usize,
-    pub call_file: u32,
-    pub call_line: u32,
+    pub call_site: Place,
 }
 
 pub(super) struct Function {
+    /// The offset in the unit of its entry.
     pub entry: usize,
     /// By depth, then by address.
-    inlined: OnceLock<Box<[Inlined]>>,
+    inlined: OnceLock<Box<[InlinedCall]>>,
 }
 
 #[derive(Default)]
 pub(super) struct Functions {
     functions: Vec<Function>,
+    /// Indexes into `functions`.
     ranges: RangeIndex<usize>,
 }
 
-const REMEMBERED_CODES: usize = 512;
-/// Of inlined calls. Each is a frame of every sample in it.
-const DEEPEST: usize = 1024;
-
 /// The size of the attributes of the entries with one abbreviation code.
 #[derive(Clone, Copy)]
-enum Shape {
+enum EntrySize {
     Unknown,
     Fixed(usize),
     Varying,
 }
 
+impl EntrySize {
+    fn of(abbreviation: &Abbreviation, unit: UnitRef) -> EntrySize {
+        let fields = abbreviation.attributes().iter();
+        let size: Option<usize> = fields.map(|field| field.size(&unit.header)).sum();
+        size.map_or(EntrySize::Varying, EntrySize::Fixed)
+    }
+}
+
 impl Functions {
-    pub fn parse(unit: UnitRef, mut tab: Tab) -> gimli::Result<Functions> {
-        let (mut functions, mut ranges) = (Vec::new(), Vec::new());
-        // Every entry has to be passed. Most are of no interest and have a size that follows from their code alone.
-        let mut shapes = vec![Shape::Unknown; REMEMBERED_CODES];
-        let (mut offset, end) = (
-            unit.header.root_offset().0,
-            unit.header.length_including_self(),
-        );
-        let (all, root) = (unit.header.range_from(UnitOffset(offset)..)?, offset);
+    /// Every entry has to be passed. Most are of no interest and have a size that follows from
+    /// their code alone, so they are stepped over without gimli.
+    pub fn parse(unit: UnitRef, mut meter: Meter) -> gimli::Result<Functions> {
+        let root = unit.header.root_offset().0;
+        let end = unit.header.length_including_self();
+        let all_entries = unit.header.range_from(UnitOffset(root)..)?;
+
+        let mut functions = Vec::new();
+        let mut ranges = Vec::new();
+        let mut sizes = vec![EntrySize::Unknown; REMEMBERED_CODES];
+        let mut offset = root;
         while offset < end {
-            let mut input = all.range_from(offset - root..);
+            let mut input = all_entries.range_from(offset - root..);
             let code = usize::try_from(input.read_uleb128()?).unwrap_or(usize::MAX);
+            let after_code = end - input.len();
             if code == 0 {
-                offset = end - input.len();
-            } else if let Some(Shape::Fixed(size)) = shapes.get(code) {
-                offset = (end - input.len()).saturating_add(*size);
-            } else {
-                let mut entries = unit.entries_raw(Some(UnitOffset(offset)))?;
-                let Some(abbreviation) = entries.read_abbreviation()? else {
-                    break;
-                };
-                tab.spend(abbreviation.attributes().len())?;
-                if abbreviation.tag() == gimli::DW_TAG_subprogram && has_code(abbreviation) {
-                    let index = functions.len();
-                    Extent::read(unit, &mut entries, abbreviation)?.each_range(
-                        unit,
-                        &mut tab,
-                        |range| ranges.push((range, index)),
-                    )?;
-                    functions.push(Function {
-                        entry: offset,
-                        inlined: OnceLock::new(),
-                    });
-                } else {
-                    entries.skip_attributes(abbreviation.attributes())?;
-                    if let Some(shape @ Shape::Unknown) = shapes.get_mut(code) {
-                        let size: Option<usize> = abbreviation
-                            .attributes()
-                            .iter()
-                            .map(|field| field.size(&unit.header))
-                            .sum();
-                        *shape = size.map_or(Shape::Varying, Shape::Fixed);
-                    }
-                }
-                offset = entries.next_offset().0;
+                offset = after_code;
+                continue;
             }
+            if let Some(EntrySize::Fixed(size)) = sizes.get(code) {
+                offset = after_code.saturating_add(*size);
+                continue;
+            }
+
+            let mut entries = unit.entries_raw(Some(UnitOffset(offset)))?;
+            let Some(abbreviation) = entries.read_abbreviation()? else {
+                break;
+            };
+            meter.spend(abbreviation.attributes().len())?;
+            if abbreviation.tag() == gimli::DW_TAG_subprogram && Extent::is_in(abbreviation) {
+                let extent = Extent::read(unit, &mut entries, abbreviation)?;
+                let index = functions.len();
+                extent.each_range(unit, &mut meter, |range| ranges.push((range, index)))?;
+                functions.push(Function {
+                    entry: offset,
+                    inlined: OnceLock::new(),
+                });
+            } else {
+                entries.skip_attributes(abbreviation.attributes())?;
+                if let Some(size @ EntrySize::Unknown) = sizes.get_mut(code) {
+                    *size = EntrySize::of(abbreviation, unit);
+                }
+            }
+            offset = entries.next_offset().0;
         }
         Ok(Functions {
             functions,
@@ -120,164 +109,86 @@ impl Functions {
     }
 
     pub fn find(&self, address: u64) -> Option<&Function> {
-        self.ranges
-            .containing(address)
-            .next()
-            .map(|(_, index)| &self.functions[*index])
+        let (_, index) = self.ranges.containing(address).next()?;
+        Some(&self.functions[*index])
     }
 }
 
 impl Function {
-    /// The inlined calls that hold `address`, outermost first. `parse` is asked once, for [`Function::parse_inlined`].
+    /// The inlined calls that hold `address`, outermost first. `parse` is asked once, for
+    /// [`Function::parse_inlined`].
     pub fn inlined_at(
         &self,
         address: u64,
-        parse: impl FnOnce() -> Box<[Inlined]>,
-    ) -> impl Iterator<Item = &Inlined> {
-        let all = self.inlined.get_or_init(parse);
-        (0..).map_while(move |depth| {
-            let call = all
-                [..all.partition_point(|call| (call.depth, call.start) <= (depth, address))]
-                .last()?;
-            (call.depth == depth && address < call.end).then_some(call)
-        })
+        parse: impl FnOnce() -> Box<[InlinedCall]>,
+    ) -> impl Iterator<Item = &InlinedCall> {
+        let calls = self.inlined.get_or_init(parse);
+        (0..).map_while(move |depth| call_at(calls, depth, address))
     }
 
-    pub fn parse_inlined(&self, unit: UnitRef, mut tab: Tab) -> gimli::Result<Box<[Inlined]>> {
-        let mut all = Vec::new();
-        // The depths in the tree of the enclosing inlined calls, and of a nested function that is being passed over.
-        let (mut enclosing, mut nested) = (Vec::new(), None);
+    pub fn parse_inlined(
+        &self,
+        unit: UnitRef,
+        mut meter: Meter,
+    ) -> gimli::Result<Box<[InlinedCall]>> {
+        let mut calls = Vec::new();
+        // Levels in the tree of entries: of the enclosing inlined calls, and of a nested function
+        // that is being passed over.
+        let mut enclosing_calls = Vec::new();
+        let mut nested_function = None;
+
         let mut entries = unit.entries_raw(Some(UnitOffset(self.entry)))?;
         while !entries.is_empty() {
-            let (entry, level) = (entries.next_offset().0, entries.next_depth());
+            let entry = entries.next_offset().0;
+            let level = entries.next_depth();
             if level <= 0 && entry != self.entry {
                 break;
             }
             let Some(abbreviation) = entries.read_abbreviation()? else {
                 continue;
             };
-            tab.spend(1 + abbreviation.attributes().len())?;
-            nested = nested.filter(|nested| level > *nested);
-            while enclosing.last().is_some_and(|outer| *outer >= level) {
-                enclosing.pop();
+            meter.spend(1 + abbreviation.attributes().len())?;
+
+            if nested_function.is_some_and(|nested| nested >= level) {
+                nested_function = None;
             }
-            if abbreviation.tag() == gimli::DW_TAG_inlined_subroutine && nested.is_none() {
-                let extent = Extent::read(unit, &mut entries, abbreviation)?;
-                let (
-                    depth,
-                    Extent {
-                        call_file,
-                        call_line,
-                        ..
-                    },
-                ) = (enclosing.len() as u32, extent);
-                extent.each_range(unit, &mut tab, |Range { start, end }| {
-                    all.push(Inlined {
-                        start,
-                        end,
-                        depth,
-                        entry,
-                        call_file,
-                        call_line,
-                    });
-                })?;
-                enclosing.push(level);
-                if enclosing.len() > DEEPEST {
-                    return Err(tab.exhaust());
-                }
-            } else {
-                if abbreviation.tag() == gimli::DW_TAG_subprogram && level > 0 {
-                    nested = nested.or(Some(level));
-                }
+            while enclosing_calls.last().is_some_and(|outer| *outer >= level) {
+                enclosing_calls.pop();
+            }
+            let tag = abbreviation.tag();
+            if tag == gimli::DW_TAG_subprogram && level > 0 && nested_function.is_none() {
+                nested_function = Some(level);
+            }
+            if tag != gimli::DW_TAG_inlined_subroutine || nested_function.is_some() {
                 entries.skip_attributes(abbreviation.attributes())?;
+                continue;
+            }
+
+            let extent = Extent::read(unit, &mut entries, abbreviation)?;
+            extent.each_range(unit, &mut meter, |range| {
+                calls.push(InlinedCall {
+                    start: range.start,
+                    end: range.end,
+                    depth: enclosing_calls.len() as u32,
+                    entry,
+                    call_site: Place {
+                        file: extent.call_file,
+                        line: extent.call_line,
+                    },
+                });
+            })?;
+            enclosing_calls.push(level);
+            if enclosing_calls.len() > MAX_INLINE_DEPTH {
+                return Err(meter.exhaust());
             }
         }
-        all.sort_by_key(|call| (call.depth, call.start));
-        Ok(all.into())
+        calls.sort_by_key(|call| (call.depth, call.start));
+        Ok(calls.into())
     }
 }
 
-pub(super) fn root_ranges(
-    unit: UnitRef,
-    tab: &mut Tab,
-    visit: impl FnMut(Range<u64>),
-) -> gimli::Result<()> {
-    let mut entries = unit.entries_raw(None)?;
-    let Some(abbreviation) = entries.read_abbreviation()? else {
-        return Ok(());
-    };
-    Extent::read(unit, &mut entries, abbreviation)?.each_range(unit, tab, visit)
-}
-
-fn has_code(abbreviation: &Abbreviation) -> bool {
-    abbreviation
-        .attributes()
-        .iter()
-        .any(|field| matches!(field.name(), gimli::DW_AT_low_pc | gimli::DW_AT_ranges))
-}
-
-/// The attributes that say where an entry's code is, and where it was called.
-#[derive(Clone, Copy, Default)]
-struct Extent {
-    start: Option<u64>,
-    end: Option<u64>,
-    size: Option<u64>,
-    list: Option<gimli::RangeListsOffset>,
-    call_file: u32,
-    call_line: u32,
-}
-
-impl Extent {
-    fn read<'a>(
-        unit: UnitRef<'_, 'a>,
-        entries: &mut EntriesRaw<Slice<'a>>,
-        abbreviation: &Abbreviation,
-    ) -> gimli::Result<Extent> {
-        let mut extent = Extent::default();
-        for field in abbreviation.attributes() {
-            let attribute = entries.read_attribute_inline(*field)?;
-            match field.name() {
-                gimli::DW_AT_low_pc => extent.start = unit.attr_address(attribute.value())?,
-                gimli::DW_AT_high_pc => match attribute.value() {
-                    AttributeValue::Udata(size) => extent.size = Some(size),
-                    value => extent.end = unit.attr_address(value)?,
-                },
-                gimli::DW_AT_ranges => extent.list = unit.attr_ranges_offset(attribute.value())?,
-                gimli::DW_AT_call_file => {
-                    extent.call_file = attribute.udata_value().unwrap_or(0) as u32
-                }
-                gimli::DW_AT_call_line => {
-                    extent.call_line = attribute.udata_value().unwrap_or(0) as u32
-                }
-                _ => {}
-            }
-        }
-        Ok(extent)
-    }
-
-    fn each_range(
-        self,
-        unit: UnitRef,
-        tab: &mut Tab,
-        mut visit: impl FnMut(Range<u64>),
-    ) -> gimli::Result<()> {
-        if let Some(list) = self.list {
-            let mut ranges = unit.ranges(list)?;
-            while let Some(raw) = ranges.next_raw()? {
-                tab.spend(size_of::<Inlined>())?;
-                if let Some(range) = ranges
-                    .convert_raw(raw)?
-                    .filter(|range| range.begin < range.end)
-                {
-                    visit(range.begin..range.end);
-                }
-            }
-        } else if let Some(start) = self.start
-            && let Some(end) = self.end.or_else(|| start.checked_add(self.size?))
-            && start < end
-        {
-            visit(start..end);
-        }
-        Ok(())
-    }
+fn call_at(calls: &[InlinedCall], depth: u32, address: u64) -> Option<&InlinedCall> {
+    let after = calls.partition_point(|call| (call.depth, call.start) <= (depth, address));
+    let call = calls[..after].last()?;
+    (call.depth == depth && address < call.end).then_some(call)
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use bstr::BString;
 
-use super::budget::Tab;
+use super::budget::Meter;
 use super::ranges::RangeIndex;
 use super::{Slice, UnitRef};
 
@@ -18,11 +18,19 @@ pub struct SourceFile {
     pub size: Option<u64>,
 }
 
+/// A line of a source file, as a unit refers to it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Place {
+    /// An index into the unit's table of files.
+    pub file: u32,
+    /// 0 for code that belongs to none.
+    pub line: u32,
+}
+
 struct Row {
     /// From the start of the sequence.
     offset: u32,
-    file: u32,
-    line: u32,
+    place: Place,
 }
 
 #[derive(Default)]
@@ -30,70 +38,53 @@ pub(super) struct LineTable {
     /// By their index in the table, which starts at 0 or at 1.
     files: Vec<Option<SourceFile>>,
     rows: Vec<Row>,
+    /// Each run of contiguous code, with its part of `rows`.
     sequences: RangeIndex<Range<usize>>,
 }
 
 impl LineTable {
     /// `unit` is as gimli parsed it, with its line program.
-    pub fn parse(unit: UnitRef, mut tab: Tab) -> gimli::Result<LineTable> {
+    pub fn parse(unit: UnitRef, mut meter: Meter) -> gimli::Result<LineTable> {
         let Some(program) = unit.line_program.clone() else {
             return Ok(LineTable::default());
         };
-        let (mut rows, mut sequences) = (Vec::<Row>::new(), Vec::new());
-        let (mut start, mut first_row) = (None, 0);
-        tab.spend(program.header().unit_length().saturating_mul(2))?;
+        meter.spend(program.header().unit_length().saturating_mul(2))?;
+
+        let mut rows = Vec::new();
+        let mut sequences = Vec::new();
+        let mut sequence_start = None;
+        let mut first_row = 0;
         let mut program = program.rows();
         while let Some((_, row)) = program.next_row()? {
-            let sequence_start = *start.get_or_insert(row.address());
+            let start = *sequence_start.get_or_insert(row.address());
             if row.end_sequence() {
-                sequences.push((sequence_start..row.address(), first_row..rows.len()));
-                (start, first_row) = (None, rows.len());
-            } else if let Ok(offset) = u32::try_from(row.address().wrapping_sub(sequence_start))
-                && sequence_start != 0
+                sequences.push((start..row.address(), first_row..rows.len()));
+                sequence_start = None;
+                first_row = rows.len();
+            } else if start != 0
+                && let Ok(offset) = u32::try_from(row.address().wrapping_sub(start))
             {
-                let (file, line) = (
-                    row.file_index() as u32,
-                    row.line().map_or(0, |line| line.get() as u32),
-                );
-                // The last row of an address holds, and most rows change only the column.
-                if rows[first_row..]
-                    .last()
-                    .is_some_and(|last| last.offset == offset)
-                {
-                    rows.pop();
-                }
-                if rows[first_row..]
-                    .last()
-                    .is_none_or(|last| (last.file, last.line) != (file, line))
-                {
-                    rows.push(Row { offset, file, line });
-                }
+                let place = Place {
+                    file: row.file_index() as u32,
+                    line: row.line().map_or(0, |line| line.get() as u32),
+                };
+                push_row(&mut rows, first_row, Row { offset, place });
             }
         }
         rows.shrink_to_fit();
-        let header = program.header();
-        let mut files = Vec::new();
-        for index in 0..=header.file_names().len() as u64 {
-            let file = header
-                .file(index)
-                .and_then(|file| describe(unit, header, file));
-            tab.spend(size_of_val(&file) + file.as_ref().map_or(0, |file| file.path.capacity()))?;
-            files.push(file);
-        }
+
         Ok(LineTable {
-            files,
+            files: read_files(unit, program.header(), &mut meter)?,
             rows,
             sequences: RangeIndex::new(sequences),
         })
     }
 
-    /// The file's index and the line, which is 0 for code that belongs to none.
-    pub fn find(&self, address: u64) -> Option<(u32, u32)> {
+    pub fn find(&self, address: u64) -> Option<Place> {
         let (start, rows) = self.sequences.containing(address).next()?;
         let rows = &self.rows[rows.clone()];
-        let row =
-            rows[..rows.partition_point(|row| u64::from(row.offset) <= address - start)].last()?;
-        Some((row.file, row.line))
+        let after = rows.partition_point(|row| u64::from(row.offset) <= address - start);
+        Some(rows[..after].last()?.place)
     }
 
     pub fn file(&self, index: u32) -> Option<&SourceFile> {
@@ -105,26 +96,62 @@ impl LineTable {
     }
 }
 
+/// Adds to the sequence that starts at `first_row`. The last row of an address holds, and most rows
+/// change only the column.
+fn push_row(rows: &mut Vec<Row>, first_row: usize, row: Row) {
+    if rows[first_row..]
+        .last()
+        .is_some_and(|last| last.offset == row.offset)
+    {
+        rows.pop();
+    }
+    if rows[first_row..]
+        .last()
+        .is_none_or(|last| last.place != row.place)
+    {
+        rows.push(row);
+    }
+}
+
+fn read_files<'a>(
+    unit: UnitRef<'_, 'a>,
+    header: &gimli::LineProgramHeader<Slice<'a>>,
+    meter: &mut Meter,
+) -> gimli::Result<Vec<Option<SourceFile>>> {
+    let mut files = Vec::new();
+    for index in 0..=header.file_names().len() as u64 {
+        let file = header
+            .file(index)
+            .and_then(|file| describe(unit, header, file));
+        meter.spend(size_of_val(&file) + file.as_ref().map_or(0, |file| file.path.capacity()))?;
+        files.push(file);
+    }
+    Ok(files)
+}
+
 fn describe<'a>(
     unit: UnitRef<'_, 'a>,
     header: &gimli::LineProgramHeader<Slice<'a>>,
     file: &gimli::FileEntry<Slice<'a>>,
 ) -> Option<SourceFile> {
-    let folder = file
-        .directory(header)
-        .filter(|_| file.directory_index() != 0);
-    let folder = folder.and_then(|folder| unit.attr_string(folder).ok());
-    let parts = [
-        unit.comp_dir,
-        folder,
-        Some(unit.attr_string(file.path_name()).ok()?),
-    ];
+    let name = unit.attr_string(file.path_name()).ok()?;
+    // Directory 0 is that of the compilation.
+    let directory = match file.directory(header) {
+        Some(directory) if file.directory_index() != 0 => unit.attr_string(directory).ok(),
+        _ => None,
+    };
+    let parts = [unit.comp_dir, directory, Some(name)];
     Some(SourceFile {
         path: join(parts.iter().flatten().map(Slice::slice)),
-        md5: Some(*file.md5()).filter(|md5| *md5 != [0; 16]),
-        modified: Some(file.timestamp()).filter(|time| *time != 0),
-        size: Some(file.size()).filter(|size| *size != 0),
+        md5: unless_zero(*file.md5()),
+        modified: unless_zero(file.timestamp()),
+        size: unless_zero(file.size()),
     })
+}
+
+/// A line table gives zero for what it does not know.
+fn unless_zero<T: Default + PartialEq>(value: T) -> Option<T> {
+    (value != T::default()).then_some(value)
 }
 
 /// An absolute part replaces those before it.

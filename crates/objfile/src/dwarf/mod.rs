@@ -1,10 +1,12 @@
 //! Source lines and inlined frames.
 //!
-//! Only what an address leads to is read: its unit's line table and list of functions, and one function's inlined
-//! calls. What is kept holds offsets, not references, so gimli's view of the file is rebuilt for each question.
+//! Only what an address leads to is read: its unit's line table and list of functions, and one
+//! function's inlined calls. What is kept holds offsets, not references, so gimli's view of the
+//! file is rebuilt for each question.
 
 mod abbreviations;
 mod budget;
+mod extent;
 mod functions;
 mod lines;
 mod names;
@@ -25,10 +27,12 @@ pub use gimli;
 pub use lines::{SourceFile, join as join_path};
 pub use split::{Skeleton, SplitFile};
 
+use crate::Error;
 use crate::elf::Elf;
+use budget::Budget;
 use functions::Functions;
-use lines::LineTable;
-use names::{Scope, function_name};
+use lines::{LineTable, Place};
+use names::NameReader;
 use sections::{Kind, Sections, Wanted};
 use split::SplitUnit;
 use units::{Unit, Units};
@@ -38,6 +42,7 @@ pub type Dwarf<'a> = gimli::Dwarf<Slice<'a>>;
 type UnitRef<'u, 'a> = gimli::UnitRef<'u, Slice<'a>>;
 type FindSplitFile = dyn Fn(&Skeleton) -> Option<SplitFile> + Send + Sync;
 
+/// A function, inlined or not, and the line of it that is running.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SourceFrame {
     /// Still mangled.
@@ -46,6 +51,10 @@ pub struct SourceFrame {
     pub line: Option<u32>,
 }
 
+/// The DWARF of one file. Any number of threads may ask at once.
+///
+/// A question never fails: damage costs the answers that depend on it, and [`DebugInfo::damage`]
+/// reports it afterwards.
 pub struct DebugInfo {
     sections: Sections,
     units: Units,
@@ -61,13 +70,17 @@ impl DebugInfo {
         DebugInfo::of_kind(elf, Kind::Linked)
     }
 
-    /// For a relocatable file, given the address of each section by its index. Code at address 0 counts as discarded.
+    /// For a relocatable file, given the address of each section by its index. Code at address 0
+    /// counts as discarded.
     pub fn relocated(elf: Elf, section_addresses: Vec<u64>) -> Option<DebugInfo> {
         DebugInfo::of_kind(elf, Kind::Relocatable(section_addresses))
     }
 
     fn of_kind(elf: Elf, kind: Kind) -> Option<DebugInfo> {
-        elf.has_dwarf().then(|| DebugInfo {
+        if !elf.has_dwarf() {
+            return None;
+        }
+        Some(DebugInfo {
             sections: Sections::new(elf, kind),
             units: Units::default(),
             supplement: None,
@@ -83,15 +96,14 @@ impl DebugInfo {
 
     /// The path and the id of the file into which dwz moved what this one shares with others.
     pub fn supplement_link(&self) -> Option<(Bytes, Option<BuildId>)> {
-        let section = |name| self.elf().data_of(name).ok().flatten();
-        let (link, start, id_gap) = section(".gnu_debugaltlink")
-            .map(|link| (link, 0, 1))
-            .or(section(".debug_sup").map(|link| (link, 3, 2)))?;
-        let end = start + memchr::memchr(0, link.get(start..)?)?;
-        Some((
-            link.slice(start..end)?,
-            BuildId::new(link.get(end + id_gap..)?),
-        ))
+        // DWARF 5 has a version and a flag before the path, and the id's length after it.
+        let (link, path_start, before_id) = match self.elf().data_of(".gnu_debugaltlink") {
+            Ok(Some(link)) => (link, 0, 0),
+            _ => (self.elf().data_of(".debug_sup").ok()??, 3, 1),
+        };
+        let path_end = path_start + memchr::memchr(0, link.get(path_start..)?)?;
+        let id = link.get(path_end + 1 + before_id..)?;
+        Some((link.slice(path_start..path_end)?, BuildId::new(id)))
     }
 
     pub fn with_supplement(self, elf: Elf) -> DebugInfo {
@@ -101,7 +113,8 @@ impl DebugInfo {
         }
     }
 
-    /// `find` is asked once for each split unit that is hit. Without its file, a unit has lines but no functions.
+    /// `find` is asked once for each split unit that is hit. Without its file, a unit has lines but
+    /// no functions.
     pub fn with_split_files(
         self,
         find: impl Fn(&Skeleton) -> Option<SplitFile> + Send + Sync + 'static,
@@ -135,23 +148,19 @@ impl DebugInfo {
     }
 
     /// The first fault that a question ran into.
-    pub fn damage(&self) -> Option<String> {
+    pub fn damage(&self) -> Option<Error> {
         if self.units.budget.is_spent() || self.supplement_units.budget.is_spent() {
-            return Some(
-                "DWARF that nests over 1,024 inlined calls, or repeats itself far beyond its size"
-                    .into(),
-            );
+            return Some(Error::DwarfTooComplex);
         }
-        let in_sections = self
-            .sections
-            .damage()
-            .or_else(|| self.supplement.as_ref()?.damage());
-        in_sections
-            .map(ToString::to_string)
-            .or_else(|| Some(format!("damaged DWARF ({})", self.damage.get()?)))
+        let mut files = [&self.sections].into_iter().chain(&self.supplement);
+        if let Some(error) = files.find_map(Sections::damage) {
+            return Some(error.clone());
+        }
+        self.damage.get().copied().map(Error::DamagedDwarf)
     }
 
-    /// Innermost first; the last is the function that was really called. Empty for code without debug information.
+    /// Innermost first; the last is the function that was really called. Empty for code without
+    /// debug information.
     pub fn frames(&self, address: LinkAddress) -> Vec<SourceFrame> {
         self.find_frames(address, Wanted::Lines)
     }
@@ -166,20 +175,27 @@ impl DebugInfo {
             return Vec::new();
         }
         let dwarf = self.dwarf(wanted);
-        let mut found = self.units.at_address(&dwarf, address).filter_map(|offset| {
-            let unit = self.note(self.units.containing(&dwarf, offset))?;
-            self.note(self.frames_in(&dwarf, &unit, address, wanted))
-        });
-        found.find(|frames| !frames.is_empty()).unwrap_or_default()
+        for offset in self.units.at_address(&dwarf, address) {
+            if let Some(unit) = self.note(self.units.containing(&dwarf, offset))
+                && let Some(frames) = self.note(self.frames_in(&dwarf, &unit, address, wanted))
+                && !frames.is_empty()
+            {
+                return frames;
+            }
+        }
+        Vec::new()
     }
 
     /// The files that the code around `address` was compiled from.
     pub fn source_files(&self, LinkAddress(address): LinkAddress) -> Vec<SourceFile> {
         let dwarf = self.dwarf(Wanted::Lines);
-        let offset = self.units.at_address(&dwarf, address).next();
-        let unit = offset.and_then(|offset| self.note(self.units.containing(&dwarf, offset)));
-        unit.map(|unit| self.lines(&dwarf, &unit).files().cloned().collect())
-            .unwrap_or_default()
+        let Some(offset) = self.units.at_address(&dwarf, address).next() else {
+            return Vec::new();
+        };
+        let Some(unit) = self.note(self.units.containing(&dwarf, offset)) else {
+            return Vec::new();
+        };
+        self.lines(&dwarf, &unit).files().cloned().collect()
     }
 
     fn dwarf(&self, wanted: Wanted) -> Dwarf<'_> {
@@ -190,29 +206,65 @@ impl DebugInfo {
         dwarf
     }
 
+    /// Keeps the first error for [`DebugInfo::damage`].
     fn note<T>(&self, result: gimli::Result<T>) -> Option<T> {
-        result.map_err(|error| self.damage.set(error)).ok()
+        if let Err(error) = result {
+            self.damage.get_or_init(|| error);
+        }
+        result.ok()
     }
 
     fn lines<'u>(&self, dwarf: &Dwarf, unit: &'u Unit) -> &'u LineTable {
-        let parse = || {
-            LineTable::parse(
-                parse_whole(dwarf, unit)?.unit_ref(dwarf),
-                self.units.budget.tab(dwarf),
-            )
-        };
         unit.lines
-            .get_or_init(|| self.note(parse()).unwrap_or_default())
+            .get_or_init(|| self.note(self.parse_lines(dwarf, unit)).unwrap_or_default())
     }
 
+    fn parse_lines(&self, dwarf: &Dwarf, unit: &Unit) -> gimli::Result<LineTable> {
+        let whole = parse_whole(dwarf, unit)?;
+        LineTable::parse(whole.unit_ref(dwarf), self.units.budget.meter(dwarf))
+    }
+
+    /// `None` unless `unit` is a skeleton whose file is found.
     fn split<'u>(&self, unit: &'u Unit) -> Option<&'u SplitUnit> {
         unit.root.dwo_id?;
-        let load = || {
-            let dwarf = &self.dwarf(Wanted::Lines);
-            let skeleton = self.note(parse_whole(dwarf, unit))?;
-            SplitUnit::new(self.split_file(dwarf, &skeleton)?, dwarf, &skeleton)
+        unit.split.get_or_init(|| self.load_split(unit)).as_ref()
+    }
+
+    fn load_split(&self, unit: &Unit) -> Option<SplitUnit> {
+        let dwarf = &self.dwarf(Wanted::Lines);
+        let skeleton = self.note(parse_whole(dwarf, unit))?;
+        SplitUnit::new(self.split_file(dwarf, &skeleton)?, dwarf, &skeleton)
+    }
+
+    /// Calls `read` with the entries of `unit`, from whichever file holds them.
+    fn with_entries<T>(
+        &self,
+        dwarf: &Dwarf,
+        unit: &Unit,
+        read: impl FnOnce(&Entries) -> T,
+    ) -> gimli::Result<T> {
+        let split = self.split(unit);
+        let split_dwarf = split.and_then(|split| split.dwarf(dwarf));
+        let (dwarf, root, budget, siblings) = match (split, &split_dwarf) {
+            (Some(split), Some(dwarf)) => (dwarf, &split.root, &split.budget, None),
+            _ => (dwarf, &unit.root, &self.units.budget, Some(&self.units)),
         };
-        unit.split.get_or_init(load).as_ref()
+        let entries = root.to_unit(dwarf)?;
+        let entries = entries.unit_ref(dwarf);
+        let functions = unit.functions.get_or_init(|| {
+            let parsed = Functions::parse(entries, budget.meter(dwarf));
+            self.note(parsed).unwrap_or_default()
+        });
+        let names = NameReader {
+            unit: entries,
+            siblings,
+            supplement: &self.supplement_units,
+        };
+        Ok(read(&Entries {
+            names,
+            functions,
+            budget,
+        }))
     }
 
     fn frames_in(
@@ -222,56 +274,81 @@ impl DebugInfo {
         address: u64,
         wanted: Wanted,
     ) -> gimli::Result<Vec<SourceFrame>> {
-        let lines = (wanted == Wanted::Lines).then(|| self.lines(dwarf, unit));
-        let split = self
-            .split(unit)
-            .and_then(|split| Some((split.dwarf(dwarf)?, split)));
-        let (dwarf, root, budget) = match &split {
-            Some((dwarf, split)) => (dwarf, &split.root, &split.budget),
-            None => (dwarf, &unit.root, &self.units.budget),
+        let lines = match wanted {
+            Wanted::Lines => Some(self.lines(dwarf, unit)),
+            _ => None,
         };
-        let scope = Scope {
-            own: split.is_none().then_some(&self.units),
-            supplement: &self.supplement_units,
-        };
-        let entries = root.revive(dwarf)?;
-        let entries = entries.unit_ref(dwarf);
-        let frame = |entry: Option<usize>, place: Option<(u32, u32)>| SourceFrame {
-            function: entry
-                .and_then(|entry| self.note(function_name(scope, entries, entry))?)
-                .map(BString::from),
-            file: place
-                .and_then(|(file, _)| lines?.file(file))
-                .map(|file| file.path.clone()),
-            line: place
-                .map(|(_, line)| line)
-                .filter(|line| *line != 0 && lines.is_some()),
-        };
+        self.with_entries(dwarf, unit, |entries| {
+            self.frames_at(entries, lines, address)
+        })
+    }
 
+    fn frames_at(
+        &self,
+        entries: &Entries,
+        lines: Option<&LineTable>,
+        address: u64,
+    ) -> Vec<SourceFrame> {
         let place = lines.and_then(|lines| lines.find(address));
-        let functions = unit.functions.get_or_init(|| {
-            self.note(Functions::parse(entries, budget.tab(dwarf)))
-                .unwrap_or_default()
+        let Some(function) = entries.functions.find(address) else {
+            return match place {
+                Some(_) => vec![SourceFrame::new(None, lines, place)],
+                None => Vec::new(),
+            };
+        };
+        let unit = entries.names.unit;
+        let calls = function.inlined_at(address, || {
+            let parsed = function.parse_inlined(unit, entries.budget.meter(unit.dwarf));
+            self.note(parsed).unwrap_or_default()
         });
-        let Some(function) = functions.find(address) else {
-            return Ok(place
-                .map(|place| frame(None, Some(place)))
-                .into_iter()
-                .collect());
-        };
+
         // Each function is at the line of the call that it makes.
-        let (mut frames, mut entry) = (Vec::new(), function.entry);
-        let parse = || {
-            self.note(function.parse_inlined(entries, budget.tab(dwarf)))
-                .unwrap_or_default()
-        };
-        for call in function.inlined_at(address, parse) {
-            frames.push(frame(Some(entry), Some((call.call_file, call.call_line))));
+        let mut frames = Vec::new();
+        let mut entry = function.entry;
+        for call in calls {
+            frames.push(SourceFrame::new(
+                self.name(entries, entry),
+                lines,
+                Some(call.call_site),
+            ));
             entry = call.entry;
         }
-        frames.push(frame(Some(entry), place));
+        frames.push(SourceFrame::new(self.name(entries, entry), lines, place));
         frames.reverse();
-        Ok(frames)
+        frames
+    }
+
+    fn name(&self, entries: &Entries, entry: usize) -> Option<BString> {
+        self.note(entries.names.function_name(entry))?
+            .map(BString::from)
+    }
+}
+
+/// The entries of one unit, for the time of one question.
+struct Entries<'s, 'a> {
+    names: NameReader<'s, 'a>,
+    functions: &'s Functions,
+    budget: &'s Budget,
+}
+
+impl SourceFrame {
+    fn new(
+        function: Option<BString>,
+        lines: Option<&LineTable>,
+        place: Option<Place>,
+    ) -> SourceFrame {
+        let (Some(lines), Some(place)) = (lines, place) else {
+            return SourceFrame {
+                function,
+                file: None,
+                line: None,
+            };
+        };
+        SourceFrame {
+            function,
+            file: lines.file(place.file).map(|file| file.path.clone()),
+            line: (place.line != 0).then_some(place.line),
+        }
     }
 }
 

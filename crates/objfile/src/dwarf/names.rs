@@ -1,96 +1,115 @@
-//! The name of a function, which its entry often leaves to another entry, in another unit or another file.
+//! The name of a function, which its entry often leaves to another entry, in another unit or
+//! another file.
 
-use gimli::{UnitOffset, UnitSectionOffset};
+use gimli::{AttributeValue, UnitOffset, UnitSectionOffset};
 
-use super::functions::Reference;
 use super::units::Units;
-use super::{Dwarf, UnitRef};
+use super::{Slice, UnitRef};
 
 /// A call leads to the function, and that to its declaration. More than a few steps is a loop.
-const MOST_STEPS: u32 = 8;
+const MAX_STEPS: u32 = 8;
 
-/// The units to which references from one file lead.
+/// Where an entry is, seen from the unit that refers to it.
+#[derive(Clone, Copy, Debug)]
+enum Reference {
+    Unit(usize),
+    File(usize),
+    /// In the file that dwz made of what several debug files share.
+    Supplement(usize),
+}
+
+impl Reference {
+    fn from_value(value: AttributeValue<Slice>) -> Option<Reference> {
+        match value {
+            AttributeValue::UnitRef(offset) => Some(Reference::Unit(offset.0)),
+            AttributeValue::DebugInfoRef(offset) => Some(Reference::File(offset.0)),
+            AttributeValue::DebugInfoRefSup(offset) => Some(Reference::Supplement(offset.0)),
+            _ => None,
+        }
+    }
+}
+
+/// A unit, and the units to which its references may lead.
 #[derive(Clone, Copy)]
-pub(super) struct Scope<'s> {
-    /// `None` in a split unit, which stands alone.
-    pub own: Option<&'s Units>,
+pub(super) struct NameReader<'s, 'a> {
+    pub unit: UnitRef<'s, 'a>,
+    /// Those of the same file. `None` in a split unit, which stands alone.
+    pub siblings: Option<&'s Units>,
     pub supplement: &'s Units,
 }
 
-#[derive(Default)]
-struct Names<'a> {
-    linked: Option<&'a [u8]>,
-    plain: Option<&'a [u8]>,
-}
+impl<'a> NameReader<'_, 'a> {
+    /// The mangled name where there is one.
+    pub fn function_name(self, entry: usize) -> gimli::Result<Option<&'a [u8]>> {
+        self.name_of(entry, None, MAX_STEPS)
+    }
 
-/// The mangled name where there is one.
-pub(super) fn function_name<'a>(
-    scope: Scope,
-    unit: UnitRef<'_, 'a>,
-    entry: usize,
-) -> gimli::Result<Option<&'a [u8]>> {
-    let mut names = Names::default();
-    collect(scope, unit, entry, MOST_STEPS, &mut names)?;
-    Ok(names.linked.or(names.plain))
-}
-
-fn collect<'a>(
-    scope: Scope,
-    unit: UnitRef<'_, 'a>,
-    entry: usize,
-    steps: u32,
-    names: &mut Names<'a>,
-) -> gimli::Result<()> {
-    let mut entries = unit.entries_raw(Some(UnitOffset(entry)))?;
-    let Some(abbreviation) = entries.read_abbreviation()? else {
-        return Ok(());
-    };
-    let (mut plain, mut next) = (None, None);
-    for field in abbreviation.attributes() {
-        let attribute = entries.read_attribute(*field)?;
-        match field.name() {
-            gimli::DW_AT_linkage_name | gimli::DW_AT_MIPS_linkage_name => {
-                names.linked = Some(unit.attr_string(attribute.value())?.slice());
-                return Ok(());
+    /// `plain` is the name of an entry that led here.
+    fn name_of(
+        self,
+        entry: usize,
+        mut plain: Option<&'a [u8]>,
+        steps_left: u32,
+    ) -> gimli::Result<Option<&'a [u8]>> {
+        let mut entries = self.unit.entries_raw(Some(UnitOffset(entry)))?;
+        let Some(abbreviation) = entries.read_abbreviation()? else {
+            return Ok(plain);
+        };
+        let mut own_name = None;
+        let mut origin = None;
+        for field in abbreviation.attributes() {
+            let value = entries.read_attribute(*field)?.value();
+            match field.name() {
+                gimli::DW_AT_linkage_name | gimli::DW_AT_MIPS_linkage_name => {
+                    return Ok(Some(self.unit.attr_string(value)?.slice()));
+                }
+                gimli::DW_AT_name => own_name = Some(value),
+                gimli::DW_AT_abstract_origin | gimli::DW_AT_specification => {
+                    origin = Reference::from_value(value);
+                }
+                _ => {}
             }
-            gimli::DW_AT_name => plain = Some(attribute.value()),
-            gimli::DW_AT_abstract_origin | gimli::DW_AT_specification => {
-                next = Reference::from_value(attribute.value())
-            }
-            _ => {}
+        }
+        if plain.is_none()
+            && let Some(name) = own_name
+        {
+            plain = Some(self.unit.attr_string(name)?.slice());
+        }
+        match origin {
+            Some(origin) if steps_left > 0 => self.follow(origin, |reader, entry| {
+                reader.name_of(entry, plain, steps_left - 1)
+            }),
+            _ => Ok(plain),
         }
     }
-    if let Some(plain) = plain.filter(|_| names.plain.is_none()) {
-        names.plain = Some(unit.attr_string(plain)?.slice());
-    }
-    let (Some(next), Some(steps)) = (next, steps.checked_sub(1)) else {
-        return Ok(());
-    };
-    let mut elsewhere = |units: Option<&Units>, dwarf: Option<&Dwarf<'a>>, offset: usize| {
-        let (units, dwarf) = units
-            .zip(dwarf)
-            .ok_or(gimli::Error::NoEntryAtGivenOffset(offset as u64))?;
+
+    /// Calls `read` with the unit that `reference` leads into, and the entry's offset in it.
+    fn follow<T>(
+        self,
+        reference: Reference,
+        read: impl FnOnce(NameReader<'_, 'a>, usize) -> gimli::Result<T>,
+    ) -> gimli::Result<T> {
+        let (units, dwarf, offset) = match reference {
+            Reference::Unit(entry) => return read(self, entry),
+            Reference::File(offset) => {
+                if let Some(entry) = UnitSectionOffset(offset).to_unit_offset(&self.unit.header) {
+                    return read(self, entry.0);
+                }
+                (self.siblings, Some(self.unit.dwarf), offset)
+            }
+            Reference::Supplement(offset) => (Some(self.supplement), self.unit.dwarf.sup(), offset),
+        };
+        let (Some(units), Some(dwarf)) = (units, dwarf) else {
+            return Err(gimli::Error::NoEntryAtGivenOffset(offset as u64));
+        };
+
         let other = units.containing(dwarf, offset)?;
-        let unit = other.root.revive(dwarf)?;
-        collect(
-            Scope {
-                own: Some(units),
-                ..scope
-            },
-            unit.unit_ref(dwarf),
-            offset - other.root.extent.start,
-            steps,
-            names,
-        )
-    };
-    match next {
-        Reference::Unit(entry) => collect(scope, unit, entry, steps, names),
-        Reference::File(offset) => match UnitSectionOffset(offset).to_unit_offset(&unit.header) {
-            Some(entry) => collect(scope, unit, entry.0, steps, names),
-            None => elsewhere(scope.own, Some(unit.dwarf), offset),
-        },
-        Reference::Supplement(offset) => {
-            elsewhere(Some(scope.supplement), unit.dwarf.sup(), offset)
-        }
+        let unit = other.root.to_unit(dwarf)?;
+        let reader = NameReader {
+            unit: unit.unit_ref(dwarf),
+            siblings: Some(units),
+            supplement: self.supplement,
+        };
+        read(reader, offset - other.root.extent.start)
     }
 }

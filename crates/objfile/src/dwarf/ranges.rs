@@ -10,7 +10,8 @@ struct Entry<T> {
     value: T,
 }
 
-/// The blocks are those of a Fenwick tree, so that many short ranges inside a long one are passed in few steps.
+/// The blocks are those of a Fenwick tree, so that many short ranges inside a long one are passed
+/// in few steps.
 fn block_start(last: usize) -> usize {
     last & (last + 1)
 }
@@ -34,7 +35,8 @@ impl<T> RangeIndex<T> {
         entries.reverse();
         entries.sort_by_key(|entry| entry.start);
         for last in 0..entries.len() {
-            let (mut reach, mut rest) = (entries[last].end, last);
+            let mut reach = entries[last].end;
+            let mut rest = last;
             while rest > block_start(last) {
                 reach = reach.max(entries[rest - 1].reach);
                 rest = block_start(rest - 1);
@@ -80,13 +82,17 @@ mod tests {
         #![proptest_config(testkit::seeded(64))]
 
         #[test]
-        fn all_ranges_around_an_address_are_found(spans in prop::collection::vec((1..200u64, 1..60u64), 0..70)) {
-            let index = RangeIndex::new(spans.iter().map(|&(start, len)| (start..start + len, len)).collect());
+        fn all_ranges_around_an_address_are_found(
+            spans in prop::collection::vec((1..200u64, 1..60u64), 0..70),
+        ) {
+            let ranges = spans.iter().map(|&(start, len)| (start..start + len, len));
+            let index = RangeIndex::new(ranges.collect());
             for address in 0..260 {
                 let mut expected = spans.clone();
                 expected.retain(|&(start, len)| (start..start + len).contains(&address));
                 expected.sort_by_key(|&(start, _)| std::cmp::Reverse(start));
-                prop_assert_eq!(index.containing(address).map(|(start, len)| (start, *len)).collect::<Vec<_>>(), expected);
+                let found = index.containing(address).map(|(start, len)| (start, *len));
+                prop_assert_eq!(found.collect::<Vec<_>>(), expected);
             }
         }
     }

@@ -3,7 +3,7 @@
 use base::file::Bytes;
 use base::{Arch, Endian};
 
-use crate::elf::{Elf, Section};
+use crate::elf::{Elf, RawSymbol, Section};
 use crate::{Error, Result};
 
 enum Operation {
@@ -40,6 +40,7 @@ fn meaning(arch: Arch, kind: u32) -> Option<(Operation, Field)> {
     })
 }
 
+/// `bytes` are those of `section`. `addresses` has the address of each section, by its index.
 pub(super) fn apply(
     elf: &Elf,
     section: &Section,
@@ -47,70 +48,94 @@ pub(super) fn apply(
     addresses: &[u64],
 ) -> Result<Bytes> {
     let relocations = elf.relocations_for(section)?;
-    let (Some(arch), Some(symbols), false) = (elf.arch(), elf.symtab()?, relocations.is_empty())
-    else {
+    let (Some(arch), Some(symbols)) = (elf.arch(), elf.symtab()?) else {
         return Ok(bytes);
     };
+    if relocations.is_empty() {
+        return Ok(bytes);
+    }
+
     let mut bytes = bytes.to_vec();
     for relocation in relocations {
         let Some((operation, field)) = meaning(arch, relocation.kind) else {
             continue;
         };
-        let mut patch = || {
-            let symbol = symbols.get(relocation.symbol as usize)?;
-            let home = symbol
-                .section_index()
-                .filter(|index| elf.sections.get(*index).is_some_and(Section::is_loaded));
-            let value = symbol.value.wrapping_add(
-                home.and_then(|index| addresses.get(index))
-                    .map_or(0, |at| *at),
-            );
-            let place = bytes.get_mut(usize::try_from(relocation.offset).ok()?..)?;
-            update(place, &field, elf.endian, |old| {
-                let value =
-                    value.wrapping_add(relocation.addend.map_or(old, |addend| addend as u64));
-                match operation {
-                    Operation::Set => value,
-                    Operation::Add => old.wrapping_add(value),
-                    Operation::Subtract => old.wrapping_sub(value),
-                }
-            })
+        let symbol = symbols.get(relocation.symbol as usize);
+        let place = Place::new(&mut bytes, relocation.offset, field, elf.endian);
+        let (Some(symbol), Some(mut place)) = (symbol, place) else {
+            return Err(Error::RelocationOutOfBounds);
         };
-        patch().ok_or_else(|| {
-            Error::new("a relocation of its debug information points outside the file")
-        })?;
+
+        let old = place.read();
+        let addend = relocation.addend.map_or(old, |addend| addend as u64);
+        let value = symbol_value(elf, &symbol, addresses).wrapping_add(addend);
+        place.write(match operation {
+            Operation::Set => value,
+            Operation::Add => old.wrapping_add(value),
+            Operation::Subtract => old.wrapping_sub(value),
+        });
     }
     Ok(bytes.into())
 }
 
-fn update(
-    place: &mut [u8],
-    field: &Field,
-    endian: Endian,
-    change: impl FnOnce(u64) -> u64,
-) -> Option<()> {
-    let (len, bits) = match field {
-        Field::Bytes(len) => (*len, 8),
-        Field::LowSixBits => (1, 6),
-        Field::Leb128 => (place.iter().take(9).position(|byte| *byte < 0x80)? + 1, 7),
-    };
-    let (place, mask) = (place.get_mut(..len)?, (0xffu16 >> (8 - bits)) as u8);
-    let shift = |index: usize| {
-        bits * if endian == Endian::Big {
-            len - 1 - index
-        } else {
-            index
-        }
-    };
-    let new = change(
-        place
-            .iter()
-            .enumerate()
-            .map(|(index, byte)| u64::from(byte & mask) << shift(index))
-            .sum(),
-    );
-    for (index, byte) in place.iter_mut().enumerate() {
-        *byte = *byte & !mask | (new >> shift(index)) as u8 & mask;
+/// An address for a symbol of a loaded section, and an offset for one of a debug section.
+fn symbol_value(elf: &Elf, symbol: &RawSymbol, addresses: &[u64]) -> u64 {
+    if let Some(section) = elf.section_of(symbol)
+        && section.is_loaded()
+        && let Some(address) = addresses.get(section.index)
+    {
+        return symbol.value.wrapping_add(*address);
     }
-    Some(())
+    symbol.value
+}
+
+/// The bytes that one relocation changes. Each holds some bits of a number, in its low end.
+struct Place<'a> {
+    bytes: &'a mut [u8],
+    bits_per_byte: usize,
+    endian: Endian,
+}
+
+impl Place<'_> {
+    fn new(section: &mut [u8], offset: u64, field: Field, endian: Endian) -> Option<Place<'_>> {
+        let rest = section.get_mut(usize::try_from(offset).ok()?..)?;
+        let (len, bits_per_byte) = match field {
+            Field::Bytes(len) => (len, 8),
+            Field::LowSixBits => (1, 6),
+            Field::Leb128 => (rest.iter().take(9).position(|byte| *byte < 0x80)? + 1, 7),
+        };
+        Some(Place {
+            bytes: rest.get_mut(..len)?,
+            bits_per_byte,
+            endian,
+        })
+    }
+
+    fn mask(&self) -> u8 {
+        u8::MAX >> (8 - self.bits_per_byte)
+    }
+
+    /// Where in the number the bits of the byte at `index` belong.
+    fn shift(&self, index: usize) -> usize {
+        match self.endian {
+            Endian::Little => self.bits_per_byte * index,
+            Endian::Big => self.bits_per_byte * (self.bytes.len() - 1 - index),
+        }
+    }
+
+    fn read(&self) -> u64 {
+        let mut value = 0;
+        for (index, byte) in self.bytes.iter().enumerate() {
+            value |= u64::from(byte & self.mask()) << self.shift(index);
+        }
+        value
+    }
+
+    fn write(&mut self, value: u64) {
+        let mask = self.mask();
+        for index in 0..self.bytes.len() {
+            let bits = (value >> self.shift(index)) as u8 & mask;
+            self.bytes[index] = (self.bytes[index] & !mask) | bits;
+        }
+    }
 }

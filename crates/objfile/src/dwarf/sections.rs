@@ -63,14 +63,12 @@ impl Sections {
 
     /// Empty for a section that is absent, damaged or not wanted.
     pub fn get(&self, id: SectionId, wanted: Wanted) -> Slice<'_> {
-        let index = ALL[..wanted as usize].iter().position(|known| *known == id);
-        let bytes = index.and_then(|index| {
-            self.loaded[index]
-                .get_or_init(|| self.load(id))
-                .as_deref()
-                .ok()
-        });
-        EndianSlice::new(bytes.unwrap_or_default(), byte_order(self.elf.endian))
+        let order = byte_order(self.elf.endian);
+        let Some(index) = ALL[..wanted as usize].iter().position(|known| *known == id) else {
+            return EndianSlice::new(&[], order);
+        };
+        let loaded = self.loaded[index].get_or_init(|| self.load(id));
+        EndianSlice::new(loaded.as_deref().unwrap_or_default(), order)
     }
 
     pub fn dwarf(&self, wanted: Wanted) -> Dwarf<'_> {

@@ -50,7 +50,8 @@ impl SplitFile {
             .is_some_and(|dwarf| find_unit(&dwarf, DwoId(id)).is_some())
     }
 
-    /// The unit that `skeleton`, a unit of `parent`, stands for, with the sections that it is read from.
+    /// The unit that `skeleton`, a unit of `parent`, stands for, with the sections that it is read
+    /// from.
     pub fn unit<'a>(
         &'a self,
         parent: &Dwarf<'a>,
@@ -63,17 +64,20 @@ impl SplitFile {
     }
 
     fn dwarf<'a>(&'a self, id: DwoId, parent: &Dwarf<'a>) -> Option<Dwarf<'a>> {
-        let section = |id| self.0.get(id, Wanted::Everything);
-        if section(SectionId::DebugCuIndex).is_empty() {
+        if self.section(SectionId::DebugCuIndex).is_empty() {
             let mut dwarf = self.0.dwarf(Wanted::Everything);
             dwarf.make_dwo(parent);
             return Some(dwarf);
         }
-        let load = |id| Ok::<_, gimli::Error>(section(id));
-        DwarfPackage::load(load, section(SectionId::DebugTuIndex))
-            .ok()?
-            .find_cu(id, parent)
-            .ok()?
+        let package = DwarfPackage::load(
+            |id| Ok::<_, gimli::Error>(self.section(id)),
+            self.section(SectionId::DebugTuIndex),
+        );
+        package.ok()?.find_cu(id, parent).ok()?
+    }
+
+    fn section(&self, id: SectionId) -> Slice<'_> {
+        self.0.get(id, Wanted::Everything)
     }
 }
 
@@ -85,6 +89,7 @@ fn find_unit<'a>(dwarf: &Dwarf<'a>, id: DwoId) -> Option<gimli::Unit<Slice<'a>>>
     units.find(|unit| unit.dwo_id == Some(id))
 }
 
+/// The real unit behind a skeleton. It has a budget of its own, as its file has a size of its own.
 pub(super) struct SplitUnit {
     file: SplitFile,
     id: DwoId,
@@ -98,7 +103,8 @@ impl SplitUnit {
         parent: &Dwarf,
         skeleton: &gimli::Unit<Slice>,
     ) -> Option<SplitUnit> {
-        let root = UnitRoot::new(&file.unit(parent, skeleton)?.1);
+        let (_, unit) = file.unit(parent, skeleton)?;
+        let root = UnitRoot::new(&unit);
         Some(SplitUnit {
             file,
             id: skeleton.dwo_id?,

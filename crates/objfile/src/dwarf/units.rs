@@ -1,4 +1,5 @@
-//! Finding and keeping the units of a file, each parsed only when an address or a reference leads into it.
+//! Finding and keeping the units of a file, each parsed only when an address or a reference leads
+//! into it.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -6,16 +7,17 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use gimli::{AttributeValue, DebugInfoOffset, UnitHeader, UnitType};
 
-use super::abbreviations::{Tables, may_have_code};
-use super::budget::Budget;
-use super::functions::{Functions, root_ranges};
+use super::abbreviations::{AbbreviationCache, may_have_code};
+use super::budget::{Budget, Meter};
+use super::extent::Extent;
+use super::functions::Functions;
 use super::lines::LineTable;
 use super::ranges::RangeIndex;
 use super::split::SplitUnit;
 use super::{Dwarf, Slice};
 
 /// Of the units that claim one address, as those of folded functions do, no more are asked.
-const MOST_CLAIMS: usize = 64;
+const MAX_CLAIMS: usize = 64;
 
 /// What gimli reads from the root of a unit, less the parts that borrow from the file.
 pub(super) struct UnitRoot {
@@ -51,11 +53,13 @@ impl UnitRoot {
         header: UnitHeader<Slice<'a>>,
         units: &Units,
     ) -> gimli::Result<UnitRoot> {
-        let mut tab = units.budget.tab(dwarf);
-        let (start, encoding, file) = (header.offset().0, header.encoding(), dwarf.file_type);
+        let mut meter = units.budget.meter(dwarf);
+        let start = header.offset().0;
+        let encoding = header.encoding();
+        let file = dwarf.file_type;
         let mut root = UnitRoot {
             extent: start..start + header.length_including_self(),
-            abbreviations: units.abbreviations.of(dwarf, &header, &mut tab)?,
+            abbreviations: units.abbreviations.of(dwarf, &header, &mut meter)?,
             low_pc: 0,
             str_offsets_base: gimli::DebugStrOffsetsBase::default_for_encoding_and_file(
                 encoding, file,
@@ -63,14 +67,13 @@ impl UnitRoot {
             addr_base: gimli::DebugAddrBase(0),
             loclists_base: gimli::DebugLocListsBase::default_for_encoding_and_file(encoding, file),
             rnglists_base: gimli::DebugRngListsBase::default_for_encoding_and_file(encoding, file),
-            dwo_id: if let UnitType::Skeleton(id) = header.type_() {
-                Some(id)
-            } else {
-                None
+            dwo_id: match header.type_() {
+                UnitType::Skeleton(id) => Some(id),
+                _ => None,
             },
         };
         let entry = header.entry(&root.abbreviations, header.root_offset())?;
-        tab.spend(size_of_val(entry.attrs()))?;
+        meter.spend(size_of_val(entry.attrs()))?;
         for attribute in entry.attrs() {
             match attribute.value() {
                 AttributeValue::DebugStrOffsetsBase(base) => root.str_offsets_base = base,
@@ -83,14 +86,14 @@ impl UnitRoot {
         }
         if let Some(low_pc) = entry.attr_value(gimli::DW_AT_low_pc) {
             root.low_pc = dwarf
-                .attr_address(&root.revive(dwarf)?, low_pc)?
+                .attr_address(&root.to_unit(dwarf)?, low_pc)?
                 .unwrap_or(0);
         }
         Ok(root)
     }
 
     /// The unit again, without its names and line program, at the cost of reading its header.
-    pub fn revive<'a>(&self, dwarf: &Dwarf<'a>) -> gimli::Result<gimli::Unit<Slice<'a>>> {
+    pub fn to_unit<'a>(&self, dwarf: &Dwarf<'a>) -> gimli::Result<gimli::Unit<Slice<'a>>> {
         Ok(gimli::Unit {
             header: dwarf.unit_header(DebugInfoOffset(self.extent.start))?,
             abbreviations: self.abbreviations.clone(),
@@ -107,6 +110,7 @@ impl UnitRoot {
     }
 }
 
+/// A unit with the parts of it that questions have needed so far.
 pub(super) struct Unit {
     pub root: UnitRoot,
     pub lines: OnceLock<LineTable>,
@@ -114,14 +118,21 @@ pub(super) struct Unit {
     pub split: OnceLock<Option<SplitUnit>>,
 }
 
+/// What `.debug_aranges` says.
+struct Listed {
+    /// The offsets of units, by address.
+    ranges: RangeIndex<usize>,
+    /// The offsets of all units that it lists, ascending.
+    offsets: Vec<usize>,
+}
+
 #[derive(Default)]
 pub(super) struct Units {
     /// Every offset at which a unit is known to start, with the unit once it is parsed.
     known: Mutex<BTreeMap<usize, Option<Arc<Unit>>>>,
-    /// From `.debug_aranges`, with the offsets of the units that it lists.
-    listed: OnceLock<(RangeIndex<usize>, Vec<usize>)>,
+    listed: OnceLock<Listed>,
     unlisted: OnceLock<RangeIndex<usize>>,
-    abbreviations: Tables,
+    abbreviations: AbbreviationCache,
     pub budget: Budget,
 }
 
@@ -132,17 +143,17 @@ impl Units {
         dwarf: &Dwarf,
         address: u64,
     ) -> impl Iterator<Item = usize> + use<'s> {
-        let (index, listed) = self.listed.get_or_init(|| self.read_listed(dwarf));
-        let mut index = index;
+        let listed = self.listed.get_or_init(|| self.read_listed(dwarf));
+        let mut index = &listed.ranges;
         if index.containing(address).next().is_none() {
             index = self
                 .unlisted
-                .get_or_init(|| self.read_unlisted(dwarf, listed));
+                .get_or_init(|| self.read_unlisted(dwarf, &listed.offsets));
         }
         index
             .containing(address)
             .map(|(_, offset)| *offset)
-            .take(MOST_CLAIMS)
+            .take(MAX_CLAIMS)
     }
 
     /// The unit that holds `offset` of `.debug_info`.
@@ -173,49 +184,64 @@ impl Units {
         Ok(unit)
     }
 
-    fn read_listed(&self, dwarf: &Dwarf) -> (RangeIndex<usize>, Vec<usize>) {
-        let (mut ranges, mut offsets) = (Vec::new(), Vec::new());
+    fn read_listed(&self, dwarf: &Dwarf) -> Listed {
+        let mut ranges = Vec::new();
+        let mut offsets = Vec::new();
         for header in dwarf.debug_aranges.headers().map_while(Result::ok) {
             let offset = header.debug_info_offset().0;
             offsets.push(offset);
-            ranges.extend(
-                header
-                    .entries()
-                    .flatten()
-                    .map(|entry| (entry.range().begin..entry.range().end, offset)),
-            );
+            for entry in header.entries().flatten() {
+                ranges.push((entry.range().begin..entry.range().end, offset));
+            }
         }
         offsets.sort_unstable();
+
         let mut known = self.known.lock().unwrap_or_else(PoisonError::into_inner);
-        offsets
-            .iter()
-            .for_each(|offset| _ = known.entry(*offset).or_default());
-        (RangeIndex::new(ranges), offsets)
+        for offset in &offsets {
+            known.entry(*offset).or_default();
+        }
+        Listed {
+            ranges: RangeIndex::new(ranges),
+            offsets,
+        }
     }
 
     /// clang writes no `.debug_aranges` unless asked, so a file may list only some of its units.
     fn read_unlisted(&self, dwarf: &Dwarf, listed: &[usize]) -> RangeIndex<usize> {
-        let (mut ranges, mut tab) = (Vec::new(), self.budget.tab(dwarf));
-        for header in dwarf
-            .units()
-            .map_while(Result::ok)
-            .take_while(|_| !self.budget.is_spent())
-        {
+        let mut ranges = Vec::new();
+        let mut meter = self.budget.meter(dwarf);
+        for header in dwarf.units().map_while(Result::ok) {
+            if self.budget.is_spent() {
+                break;
+            }
             let offset = header.offset().0;
-            if matches!(
+            let is_compiled = matches!(
                 header.type_(),
                 UnitType::Compilation | UnitType::Skeleton(_)
-            ) && listed.binary_search(&offset).is_err()
-                && may_have_code(dwarf, &header, &mut tab) == Ok(true)
-                && let Ok(unit) =
-                    UnitRoot::parse(dwarf, header, self).and_then(|root| root.revive(dwarf))
-            {
+            );
+            if is_compiled && listed.binary_search(&offset).is_err() {
                 // One damaged unit costs no other.
-                _ = root_ranges(unit.unit_ref(dwarf), &mut tab, |range| {
+                _ = self.each_range(dwarf, header, &mut meter, |range| {
                     ranges.push((range, offset))
                 });
             }
         }
         RangeIndex::new(ranges)
+    }
+
+    /// Visits the addresses that the root of a unit claims.
+    fn each_range<'a>(
+        &self,
+        dwarf: &Dwarf<'a>,
+        header: UnitHeader<Slice<'a>>,
+        meter: &mut Meter,
+        visit: impl FnMut(Range<u64>),
+    ) -> gimli::Result<()> {
+        if !may_have_code(dwarf, &header, meter)? {
+            return Ok(());
+        }
+        let unit = UnitRoot::parse(dwarf, header, self)?.to_unit(dwarf)?;
+        let unit = unit.unit_ref(dwarf);
+        Extent::of_unit(unit)?.each_range(unit, meter, visit)
     }
 }

@@ -1,10 +1,12 @@
 //! ELF files of either word size and byte order, as plain values.
 
+pub(crate) mod encode;
 mod notes;
 mod relocations;
 mod symbols;
 pub mod write;
 
+use base::decompress::{self, Format};
 use base::file::Bytes;
 use base::{Arch, BuildId, Endian, FileOffset, LinkAddress};
 use object::Endianness;
@@ -15,8 +17,7 @@ pub use notes::{Note, build_id_in_notes, notes};
 pub use relocations::Relocation;
 pub use symbols::{RawSymbol, SymbolSection};
 
-use crate::{Error, Result};
-use base::decompress::{self, Format};
+use crate::{Error, Result, SectionFault};
 
 pub const MAGIC: &[u8] = b"\x7fELF";
 
@@ -26,6 +27,7 @@ pub const ET_DYN: u16 = 3;
 pub const ET_CORE: u16 = 4;
 pub const PT_LOAD: u32 = 1;
 pub const PT_NOTE: u32 = 4;
+const SHT_NULL: u32 = 0;
 pub(crate) const SHT_PROGBITS: u32 = 1;
 pub const SHT_SYMTAB: u32 = 2;
 pub(crate) const SHT_STRTAB: u32 = 3;
@@ -37,9 +39,15 @@ pub const SHT_DYNSYM: u32 = 11;
 pub const SHF_ALLOC: u64 = 2;
 pub const SHF_EXECINSTR: u64 = 4;
 const SHF_COMPRESSED: u64 = 0x800;
-const PF_X: u32 = 1;
+pub(crate) const PF_X: u32 = 1;
+pub(crate) const PF_R: u32 = 4;
+pub(crate) const NT_GNU_BUILD_ID: u32 = 3;
+const ELFCOMPRESS_ZLIB: u32 = 1;
+const ELFCOMPRESS_ZSTD: u32 = 2;
 /// Linkers make one for each alignment. Unlike sections, segments may overlap.
 const MAX_NOTE_SEGMENTS: usize = 16;
+/// What a compressed section may unpack to: just under 2 GiB.
+const MAX_SECTION_SIZE: u64 = 2 * decompress::MAX_UNPACKED as u64 - 1;
 
 #[derive(Clone, Debug)]
 pub struct Section {
@@ -57,6 +65,10 @@ pub struct Section {
 }
 
 impl Section {
+    pub fn is_named(&self, name: &str) -> bool {
+        *self.name == *name.as_bytes()
+    }
+
     pub fn is_loaded(&self) -> bool {
         self.flags & SHF_ALLOC != 0
     }
@@ -68,6 +80,10 @@ impl Section {
     /// False for `.bss`, and for the code of a file that holds only debug information.
     pub fn has_bytes(&self) -> bool {
         self.kind != SHT_NOBITS
+    }
+
+    pub fn contains(&self, address: u64) -> bool {
+        (self.address..self.end()).contains(&address)
     }
 
     pub fn end(&self) -> u64 {
@@ -92,6 +108,7 @@ impl Segment {
     }
 }
 
+/// The headers of a file, and its bytes. A clone shares the bytes.
 #[derive(Clone, Debug)]
 pub struct Elf {
     bytes: Bytes,
@@ -106,13 +123,14 @@ pub struct Elf {
 }
 
 impl Elf {
-    /// Reads the headers. A file that is compressed as a whole, such as `.ko.xz`, is unpacked first.
+    /// Reads the headers. A file that is compressed as a whole, such as `.ko.xz`, is unpacked
+    /// first.
     pub fn parse(bytes: Bytes) -> Result<Elf> {
         let bytes = decompress::unpack_file(bytes)?;
         match bytes.strip_prefix(MAGIC) {
             Some([1, ..]) => Self::parse_as::<FileHeader32<Endianness>>(&bytes),
             Some([2, ..]) => Self::parse_as::<FileHeader64<Endianness>>(&bytes),
-            _ => Err(Error::new("not an ELF file")),
+            _ => Err(Error::NotElf),
         }
     }
 
@@ -132,19 +150,15 @@ impl Elf {
                 memory_size: segment.p_memsz(order).into(),
                 align: segment.p_align(order).into(),
             });
+
         let table = header.section_headers(order, data)?;
-        let names = header
-            .shstrndx(order, data)
-            .ok()
-            .and_then(|index| table.get(index as usize));
-        let names = names.and_then(|names| {
-            slice(
-                bytes,
-                names.sh_offset(order).into(),
-                names.sh_size(order).into(),
-            )
-        });
-        let names = names.unwrap_or_default();
+        let mut names = Bytes::default();
+        if let Ok(index) = header.shstrndx(order, data)
+            && let Some(strings) = table.get(index as usize)
+        {
+            let offset = strings.sh_offset(order).into();
+            names = slice(bytes, offset, strings.sh_size(order).into()).unwrap_or_default();
+        }
         let sections = table.iter().enumerate().map(|(index, section)| Section {
             index,
             name: string_at(&names, section.sh_name(order) as usize).unwrap_or_default(),
@@ -185,76 +199,70 @@ impl Elf {
     }
 
     pub fn section(&self, name: &str) -> Option<&Section> {
-        self.sections
-            .iter()
-            .find(|section| *section.name == *name.as_bytes())
+        self.sections.iter().find(|section| section.is_named(name))
     }
 
     /// The content of the section `name`, or of its `.zdebug` twin. `None` where the file has none.
     pub fn data_of(&self, name: &str) -> Result<Option<Bytes>> {
-        let twin = || self.section(&format!(".zdebug{}", name.strip_prefix(".debug")?));
-        self.section(name)
-            .or_else(twin)
-            .filter(|found| found.has_bytes())
-            .map(|found| self.data(found))
-            .transpose()
+        let section = self.section(name).or_else(|| {
+            let suffix = name.strip_prefix(".debug")?;
+            self.section(&format!(".zdebug{suffix}"))
+        });
+        match section {
+            Some(section) if section.has_bytes() => self.data(section).map(Some),
+            _ => Ok(None),
+        }
     }
 
-    /// The content of a section, unpacked if it is compressed. Empty for one that has no bytes in the file.
+    /// The content of a section, unpacked if it is compressed. Empty for one that has no bytes in
+    /// the file.
     pub fn data(&self, section: &Section) -> Result<Bytes> {
+        self.read_section(section).map_err(|fault| Error::Section {
+            name: base::text::printable(&section.name).into_owned(),
+            fault,
+        })
+    }
+
+    fn read_section(&self, section: &Section) -> std::result::Result<Bytes, SectionFault> {
         if !section.has_bytes() {
             return Ok(Bytes::default());
         }
-        let fault = |cause: &str| {
-            Error::new(format!(
-                "section {}: {cause}",
-                base::text::printable(&section.name)
-            ))
-        };
-        let stored = slice(&self.bytes, section.offset, section.size)
-            .ok_or_else(|| fault("the file is cut off"))?;
-        let (format, size, header_size) = if section.flags & SHF_COMPRESSED != 0 {
+        let stored =
+            slice(&self.bytes, section.offset, section.size).ok_or(SectionFault::Truncated)?;
+        if section.flags & SHF_COMPRESSED != 0 {
             let format = match self.endian.u32_at(&stored, 0) {
-                Some(1) => Format::Zlib,
-                Some(2) => Format::Zstd,
-                _ => return Err(fault("unknown compression")),
+                Some(ELFCOMPRESS_ZLIB) => Format::Zlib,
+                Some(ELFCOMPRESS_ZSTD) => Format::Zstd,
+                _ => return Err(SectionFault::UnknownCompression),
             };
-            (
-                format,
-                self.endian.word_at(&stored, self.word_size, self.word_size),
-                3 * self.word_size,
-            )
-        } else if section.name.starts_with(b".zdebug") && stored.starts_with(b"ZLIB") {
-            (Format::Zlib, Endian::Big.u64_at(&stored, 4), 12)
-        } else {
-            return Ok(stored);
-        };
-        let (size, packed) = size
-            .zip(stored.get(header_size..))
-            .ok_or_else(|| fault("its header is cut off"))?;
-        let limit = size.min(2 * decompress::MAX_UNPACKED as u64 - 1) as usize;
-        Ok(format
-            .unpack(packed, limit)
-            .map_err(|cause| fault(&cause.to_string()))?
-            .into())
+            let size = self.endian.word_at(&stored, self.word_size, self.word_size);
+            return unpack_section(format, size, stored.get(3 * self.word_size..));
+        }
+        if section.name.starts_with(b".zdebug") && stored.starts_with(b"ZLIB") {
+            return unpack_section(
+                Format::Zlib,
+                Endian::Big.u64_at(&stored, 4),
+                stored.get(12..),
+            );
+        }
+        Ok(stored)
     }
 
     pub fn build_id(&self) -> Option<BuildId> {
-        let sections = self
+        let in_sections = self
             .sections
             .iter()
-            .filter(|section| section.kind == SHT_NOTE);
-        let segments = self
+            .filter(|section| section.kind == SHT_NOTE)
+            .filter_map(|section| slice(&self.bytes, section.offset, section.size));
+        let in_segments = self
             .segments
             .iter()
             .filter(|segment| segment.kind == PT_NOTE)
-            .take(MAX_NOTE_SEGMENTS);
-        sections
-            .map(|section| (section.offset, section.size))
-            .chain(segments.map(|segment| (segment.offset, segment.file_size)))
-            .find_map(|(offset, size)| {
-                build_id_in_notes(&slice(&self.bytes, offset, size)?, self.endian)
-            })
+            .take(MAX_NOTE_SEGMENTS)
+            .filter_map(|segment| slice(&self.bytes, segment.offset, segment.file_size));
+        in_sections
+            .chain(in_segments)
+            .find_map(|notes| build_id_in_notes(&notes, self.endian))
     }
 
     /// The file name and CRC-32 in `.gnu_debuglink`.
@@ -273,60 +281,83 @@ impl Elf {
             .any(|name| self.section(name).is_some_and(Section::has_bytes))
     }
 
-    fn loads(&self) -> impl Iterator<Item = &Segment> {
+    pub(crate) fn loads(&self) -> impl Iterator<Item = &Segment> {
         self.segments
             .iter()
             .filter(|segment| segment.kind == PT_LOAD)
+    }
+
+    /// The loaded segment whose bytes in the file include those of `address`.
+    pub(crate) fn segment_at(&self, LinkAddress(address): LinkAddress) -> Option<&Segment> {
+        self.loads()
+            .find(|segment| address.wrapping_sub(segment.address) < segment.file_size)
     }
 
     pub fn address_of(&self, FileOffset(offset): FileOffset) -> Option<LinkAddress> {
         let segment = self
             .loads()
             .find(|segment| offset.wrapping_sub(segment.offset) < segment.file_size)?;
-        Some(LinkAddress(
-            segment
-                .address
-                .wrapping_add(offset.wrapping_sub(segment.offset)),
-        ))
+        let distance = offset.wrapping_sub(segment.offset);
+        Some(LinkAddress(segment.address.wrapping_add(distance)))
     }
 
-    pub fn offset_of(&self, LinkAddress(address): LinkAddress) -> Option<FileOffset> {
-        let segment = self
-            .loads()
-            .find(|segment| address.wrapping_sub(segment.address) < segment.file_size)?;
-        Some(FileOffset(
-            segment
-                .offset
-                .wrapping_add(address.wrapping_sub(segment.address)),
-        ))
+    pub fn offset_of(&self, address: LinkAddress) -> Option<FileOffset> {
+        let segment = self.segment_at(address)?;
+        let distance = address.0.wrapping_sub(segment.address);
+        Some(FileOffset(segment.offset.wrapping_add(distance)))
+    }
+
+    /// A linked file's image from `address` to the end of its segment.
+    pub(crate) fn bytes_from(&self, address: LinkAddress) -> Option<Bytes> {
+        let segment = self.segment_at(address)?;
+        let distance = address.0.wrapping_sub(segment.address);
+        self.bytes_at(address, segment.file_size - distance)
     }
 
     /// `len` bytes of a linked file's image. `None` where the file does not hold all of them.
     pub fn bytes_at(&self, address: LinkAddress, len: u64) -> Option<Bytes> {
         let offset = self.offset_of(address)?;
-        self.offset_of(LinkAddress(address.0.checked_add(len.saturating_sub(1))?))?;
+        let last_byte = address.0.checked_add(len.saturating_sub(1))?;
+        self.segment_at(LinkAddress(last_byte))?;
         slice(&self.bytes, offset.0, len)
     }
 }
 
-/// Work that is done for each section would be quadratic if all could claim the same bytes. One with a damaged size
-/// does not cost the file.
+/// Work that is done for each section would be quadratic if all could claim the same bytes. One
+/// with a damaged size does not cost the file.
 fn check_overlap(sections: &[Section], file_size: u64) -> Result<()> {
-    let stored = sections
-        .iter()
-        .filter(|it| it.has_bytes() && it.offset.saturating_add(it.size) <= file_size);
-    let total = stored.fold(0, |total, section| section.size.saturating_add(total));
-    if total / 2 > file_size {
-        Err(Error::new("damaged ELF file (its sections overlap)"))
-    } else {
-        Ok(())
+    let mut total = 0u64;
+    for section in sections {
+        if section.has_bytes() && section.offset.saturating_add(section.size) <= file_size {
+            total = total.saturating_add(section.size);
+        }
     }
+    if total / 2 > file_size {
+        return Err(Error::SectionsOverlap);
+    }
+    Ok(())
+}
+
+/// `size` is the one that the section's header states, and `packed` is what follows the header.
+fn unpack_section(
+    format: Format,
+    size: Option<u64>,
+    packed: Option<&[u8]>,
+) -> std::result::Result<Bytes, SectionFault> {
+    let (Some(size), Some(packed)) = (size, packed) else {
+        return Err(SectionFault::TruncatedHeader);
+    };
+    let limit = size.min(MAX_SECTION_SIZE) as usize;
+    Ok(format.unpack(packed, limit)?.into())
 }
 
 pub(crate) fn slice(bytes: &Bytes, offset: u64, len: u64) -> Option<Bytes> {
-    bytes.slice(usize::try_from(offset).ok()?..usize::try_from(offset.checked_add(len)?).ok()?)
+    let start = usize::try_from(offset).ok()?;
+    let end = start.checked_add(usize::try_from(len).ok()?)?;
+    bytes.slice(start..end)
 }
 
 fn string_at(strings: &Bytes, offset: usize) -> Option<Bytes> {
-    strings.slice(offset..offset + crate::table::first_name(strings.get(offset..)?).len())
+    let len = crate::table::first_name(strings.get(offset..)?).len();
+    strings.slice(offset..offset + len)
 }

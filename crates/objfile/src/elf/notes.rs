@@ -3,7 +3,7 @@
 use base::text::until_nul;
 use base::{BuildId, Endian};
 
-const NT_GNU_BUILD_ID: u32 = 3;
+use super::NT_GNU_BUILD_ID;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Note<'a> {
@@ -15,10 +15,8 @@ pub struct Note<'a> {
 /// The notes up to the first damaged one.
 pub fn notes(mut bytes: &[u8], endian: Endian) -> impl Iterator<Item = Note<'_>> {
     std::iter::from_fn(move || {
-        let (owner_len, content_len) = (
-            endian.u32_at(bytes, 0)? as usize,
-            endian.u32_at(bytes, 4)? as usize,
-        );
+        let owner_len = endian.u32_at(bytes, 0)? as usize;
+        let content_len = endian.u32_at(bytes, 4)? as usize;
         let kind = endian.u32_at(bytes, 8)?;
         let (owner, rest) = bytes[12..].split_at_checked(owner_len.checked_next_multiple_of(4)?)?;
         let content = rest.get(..content_len)?;
@@ -34,9 +32,7 @@ pub fn notes(mut bytes: &[u8], endian: Endian) -> impl Iterator<Item = Note<'_>>
 }
 
 pub fn build_id_in_notes(bytes: &[u8], endian: Endian) -> Option<BuildId> {
-    BuildId::new(
-        notes(bytes, endian)
-            .find(|note| note.owner == b"GNU" && note.kind == NT_GNU_BUILD_ID)?
-            .content,
-    )
+    let note =
+        notes(bytes, endian).find(|note| note.owner == b"GNU" && note.kind == NT_GNU_BUILD_ID)?;
+    BuildId::new(note.content)
 }

@@ -14,55 +14,61 @@ pub struct Relocation {
     pub addend: Option<i64>,
 }
 
+impl Section {
+    fn holds_relocations(&self) -> bool {
+        matches!(self.kind, SHT_REL | SHT_RELA)
+    }
+}
+
 impl Elf {
     /// The entries of one `SHT_REL` or `SHT_RELA` section.
     pub fn relocations_in(&self, section: &Section) -> Result<Vec<Relocation>> {
-        let (endian, word) = (self.endian, self.word_size);
-        let entry_size = if section.kind == SHT_RELA {
-            3 * word
-        } else {
-            2 * word
-        };
-        let decode = |entry: &[u8]| {
-            let info = endian.word_at(entry, word, word)?;
-            let (symbol, kind) = if word == 8 {
-                (info >> 32, info as u32)
-            } else {
-                (info >> 8, info as u32 & 0xff)
-            };
-            let signed = |addend: u64| {
-                if word == 8 {
-                    addend as i64
-                } else {
-                    i64::from(addend as i32)
-                }
-            };
-            let addend = endian.word_at(entry, 2 * word, word).map(signed);
-            Some(Relocation {
-                offset: endian.word_at(entry, 0, word)?,
-                kind,
-                symbol: symbol as u32,
-                addend,
-            })
-        };
-        Ok(self
-            .data(section)?
-            .chunks_exact(entry_size)
-            .filter_map(decode)
+        let words = if section.kind == SHT_RELA { 3 } else { 2 };
+        let bytes = self.data(section)?;
+        let entries = bytes.chunks_exact(words * self.word_size);
+        Ok(entries
+            .filter_map(|entry| self.decode_relocation(entry))
             .collect())
     }
 
     /// The entries that apply to `target`, in a relocatable file such as a module.
     pub fn relocations_for(&self, target: &Section) -> Result<Vec<Relocation>> {
-        let applies = |table: &&Section| {
-            matches!(table.kind, SHT_REL | SHT_RELA) && table.info as usize == target.index
-        };
-        let tables: Result<Vec<_>> = self
-            .sections
+        let mut relocations = Vec::new();
+        for section in &self.sections {
+            if section.holds_relocations() && section.info as usize == target.index {
+                relocations.extend(self.relocations_in(section)?);
+            }
+        }
+        Ok(relocations)
+    }
+
+    /// The entries that the dynamic linker applies. A damaged section costs only its own.
+    pub fn dynamic_relocations(&self) -> impl Iterator<Item = Relocation> {
+        self.sections
             .iter()
-            .filter(applies)
-            .map(|it| self.relocations_in(it))
-            .collect();
-        Ok(tables?.concat())
+            .filter(|section| section.holds_relocations() && section.is_loaded())
+            .flat_map(|section| self.relocations_in(section).unwrap_or_default())
+    }
+
+    fn decode_relocation(&self, entry: &[u8]) -> Option<Relocation> {
+        let word = self.word_size;
+        let offset = self.endian.word_at(entry, 0, word)?;
+        let info = self.endian.word_at(entry, word, word)?;
+        let addend = self.endian.word_at(entry, 2 * word, word);
+        Some(if word == 8 {
+            Relocation {
+                offset,
+                kind: info as u32,
+                symbol: (info >> 32) as u32,
+                addend: addend.map(|addend| addend as i64),
+            }
+        } else {
+            Relocation {
+                offset,
+                kind: info as u32 & 0xff,
+                symbol: (info >> 8) as u32,
+                addend: addend.map(|addend| i64::from(addend as i32)),
+            }
+        })
     }
 }

@@ -1,18 +1,19 @@
 //! `.symtab` and `.dynsym`.
 
-use base::Endian;
 use base::file::Bytes;
+use base::{Arch, Endian};
 
-use super::{Elf, SHT_DYNSYM, SHT_SYMTAB, Section};
+use super::{ET_REL, Elf, SHT_DYNSYM, SHT_SYMTAB, Section};
 use crate::{Binding, Error, Result, SymbolTable, SymbolTableBuilder};
 
-const STT_NOTYPE: u8 = 0;
+pub(super) const STT_NOTYPE: u8 = 0;
 const STT_OBJECT: u8 = 1;
-const STT_FUNC: u8 = 2;
+pub(super) const STT_FUNC: u8 = 2;
 const STT_GNU_IFUNC: u8 = 10;
 const SHN_LORESERVE: u16 = 0xff00;
 
-#[derive(Clone, Copy, Debug)]
+/// One entry of a symbol table, with the fields that ELF gives it.
+#[derive(Clone, Copy, Debug, Default)]
 pub struct RawSymbol {
     pub name_offset: u32,
     pub value: u64,
@@ -63,7 +64,7 @@ pub struct SymbolSection {
 
 impl SymbolSection {
     fn entry_size(&self) -> usize {
-        8 + 2 * self.word_size
+        super::encode::symbol_size(self.word_size)
     }
 
     /// A builder whose symbols can take their names from this section's strings.
@@ -89,8 +90,18 @@ impl SymbolSection {
         )
     }
 
+    /// Whether `symbol` is a function, a variable or a label that someone wrote.
+    fn names_a_place(&self, symbol: &RawSymbol) -> bool {
+        match symbol.kind() {
+            _ if symbol.name_offset == 0 => false,
+            STT_NOTYPE => !crate::is_mapping_symbol(self.name(symbol)),
+            _ => symbol.is_code_or_data(),
+        }
+    }
+
     fn decode(&self, entry: &[u8]) -> Option<RawSymbol> {
-        let (endian, word) = (self.endian, self.word_size);
+        let endian = self.endian;
+        let word = self.word_size;
         let (value_at, info_at) = if word == 8 { (8, 4) } else { (4, 12) };
         Some(RawSymbol {
             name_offset: endian.u32_at(entry, 0)?,
@@ -121,9 +132,11 @@ impl Elf {
     }
 
     pub fn symbols_in(&self, section: &Section) -> Result<SymbolSection> {
-        let strings = self.sections.get(section.link as usize);
-        let strings =
-            self.data(strings.ok_or_else(|| Error::new("its symbol table has no string table"))?)?;
+        let strings = self
+            .sections
+            .get(section.link as usize)
+            .ok_or(Error::NoStringTable)?;
+        let strings = self.data(strings)?;
         Ok(SymbolSection {
             entries: self.data(section)?,
             strings,
@@ -143,31 +156,21 @@ impl Elf {
             .unwrap_or_default())
     }
 
-    /// A table of `symbols`, to which more can be added. `shift` says what to add to the addresses of a section,
-    /// or leaves the section out.
+    /// A table of `symbols`, to which more can be added. `shift` says what to add to the addresses
+    /// of a section, or leaves the section out.
     pub fn table_builder(
         &self,
         symbols: &SymbolSection,
         shift: impl Fn(&Section) -> Option<u64>,
     ) -> SymbolTableBuilder {
-        let shifts: Vec<_> = self
-            .sections
-            .iter()
-            .map(|it| it.is_loaded().then(|| shift(it)).flatten())
-            .collect();
+        let shifts: Vec<Option<u64>> = self.sections.iter().map(shift).collect();
         let mut builder = symbols.builder();
-        for symbol in symbols.iter().filter(|symbol| symbol.name_offset != 0) {
-            let Some(section) = symbol
-                .section_index()
-                .and_then(|index| self.sections.get(index))
-            else {
-                continue;
-            };
-            let wanted = match symbol.kind() {
-                STT_NOTYPE => !crate::is_mapping_symbol(symbols.name(&symbol)),
-                _ => symbol.is_code_or_data(),
-            };
-            if let Some(shift) = shifts[section.index].filter(|_| wanted) {
+        for symbol in symbols.iter() {
+            if let Some(section) = self.section_of(&symbol)
+                && section.is_loaded()
+                && let Some(shift) = shifts[section.index]
+                && symbols.names_a_place(&symbol)
+            {
                 let start = self.symbol_address(&symbol).wrapping_add(shift);
                 let region_end = section.end().wrapping_add(shift);
                 builder.push_from_strings(
@@ -182,41 +185,47 @@ impl Elf {
         builder
     }
 
-    /// Whether an arm kernel or module is built of Thumb code, which it is wholly or not at all. Its functions then
-    /// have the Thumb bit, or in a table that has lost it, are aligned to two bytes only.
+    /// Whether an arm kernel or module is built of Thumb code, which it is wholly or not at all.
+    /// Its functions then have the Thumb bit, or in a table that has lost it, are aligned to two
+    /// bytes only.
     pub fn is_thumb_kernel(&self) -> bool {
-        let symbols = self
-            .symtab()
-            .ok()
-            .flatten()
-            .filter(|_| self.arch() == Some(base::Arch::Arm));
-        let in_code = |symbol: &RawSymbol| {
-            let section = symbol
-                .section_index()
-                .and_then(|index| self.sections.get(index));
-            section.is_some_and(|it| {
-                it.is_code()
-                    && (symbol.is_function() || (it.address..it.end()).contains(&symbol.value))
-            })
+        if self.arch() != Some(Arch::Arm) {
+            return false;
+        }
+        let Ok(Some(symbols)) = self.symtab() else {
+            return false;
         };
-        let values: Vec<u64> = symbols
-            .iter()
-            .flat_map(SymbolSection::iter)
-            .filter(in_code)
-            .map(|it| it.value)
-            .collect();
-        values.iter().filter(|value| *value % 4 != 0).count() * 20 > values.len()
+        let mut in_code = 0;
+        let mut unaligned = 0;
+        for symbol in symbols.iter() {
+            if let Some(section) = self.section_of(&symbol)
+                && section.is_code()
+                && (symbol.is_function() || section.contains(symbol.value))
+            {
+                in_code += 1;
+                unaligned += usize::from(symbol.value % 4 != 0);
+            }
+        }
+        unaligned * 20 > in_code
     }
 
-    /// A symbol's link address: without the Thumb bit, and in a relocatable file with its section's address.
+    /// `None` for an undefined, absolute or common symbol.
+    pub fn section_of(&self, symbol: &RawSymbol) -> Option<&Section> {
+        self.sections.get(symbol.section_index()?)
+    }
+
+    /// A symbol's link address: without the Thumb bit, and in a relocatable file with its section's
+    /// address.
     pub fn symbol_address(&self, symbol: &RawSymbol) -> u64 {
-        let thumb = symbol.is_function() && self.arch().is_some_and(|arch| arch.traits().thumb_bit);
-        let section = symbol
-            .section_index()
-            .filter(|_| self.kind == super::ET_REL);
-        let base = section
-            .and_then(|index| self.sections.get(index))
-            .map_or(0, |section| section.address);
-        (symbol.value & !u64::from(thumb)).wrapping_add(base)
+        let mut address = symbol.value;
+        if symbol.is_function() && self.arch().is_some_and(|arch| arch.traits().thumb_bit) {
+            address &= !1;
+        }
+        if self.kind == ET_REL
+            && let Some(section) = self.section_of(symbol)
+        {
+            address = address.wrapping_add(section.address);
+        }
+        address
     }
 }

@@ -3,11 +3,15 @@
 use base::bytes::Sink;
 use base::{Arch, BuildId, Endian};
 
+use super::encode::{self, FileHeader, SectionHeader};
+use super::symbols::{STT_FUNC, STT_NOTYPE};
 use super::{
-    ET_REL, PT_LOAD, SHF_ALLOC, SHF_EXECINSTR, SHT_NOBITS, SHT_NOTE, SHT_PROGBITS, SHT_STRTAB,
-    SHT_SYMTAB,
+    ET_REL, PF_R, PF_X, PT_LOAD, RawSymbol, SHF_ALLOC, SHF_EXECINSTR, SHT_NOBITS, SHT_NOTE,
+    SHT_NULL, SHT_PROGBITS, SHT_STRTAB, SHT_SYMTAB, Segment,
 };
 use crate::Binding;
+
+const CONTENT_ALIGNMENT: usize = 16;
 
 #[derive(Clone, Debug, Default)]
 pub struct NewSection {
@@ -40,6 +44,47 @@ impl NewSection {
             ..NewSection::data(name, bytes)
         }
     }
+
+    /// The bytes that take room in the file.
+    fn stored(&self) -> &[u8] {
+        if self.kind == SHT_NOBITS {
+            &[]
+        } else {
+            &self.bytes
+        }
+    }
+
+    fn segment(&self, offset: u64) -> Segment {
+        let is_code = self.flags & SHF_EXECINSTR != 0;
+        Segment {
+            kind: PT_LOAD,
+            flags: if is_code { PF_R | PF_X } else { PF_R },
+            offset,
+            address: self.address,
+            file_size: self.stored().len() as u64,
+            memory_size: self.bytes.len() as u64,
+            align: 1,
+        }
+    }
+
+    fn header(&self, name_offset: u32, offset: u64, word_size: usize) -> SectionHeader {
+        let entry_size = match self.kind {
+            SHT_SYMTAB => encode::symbol_size(word_size),
+            _ => 0,
+        };
+        SectionHeader {
+            name_offset,
+            kind: self.kind,
+            flags: self.flags,
+            address: self.address,
+            offset,
+            size: self.bytes.len() as u64,
+            link: self.link,
+            info: self.info,
+            align: self.align,
+            entry_size: entry_size as u64,
+        }
+    }
 }
 
 /// Every loaded section of a linked file gets a segment of its own.
@@ -62,7 +107,7 @@ impl ElfWriter {
             arch,
             endian,
             sections: vec![NewSection::default()],
-            locals: vec![0; either(word_size, 24, 16)],
+            locals: vec![0; encode::symbol_size(word_size)],
             globals: Vec::new(),
             strings: vec![0],
         }
@@ -75,14 +120,7 @@ impl ElfWriter {
     }
 
     pub fn build_id(&mut self, id: BuildId) {
-        let mut note = Vec::new();
-        Sink::new(&mut note, self.endian)
-            .u32(4)
-            .u32(id.as_bytes().len() as u32)
-            .u32(3)
-            .bytes(b"GNU\0")
-            .bytes(id.as_bytes())
-            .pad_to(4);
+        let note = encode::build_id_note(id.as_bytes(), self.endian);
         self.section(NewSection {
             kind: SHT_NOTE,
             align: 4,
@@ -92,175 +130,121 @@ impl ElfWriter {
 
     /// A function if it has a size, else a label.
     pub fn symbol(&mut self, section: u16, value: u64, size: u64, binding: Binding, name: &[u8]) {
-        let binding = match binding {
-            Binding::Local => 0,
-            Binding::Global | Binding::Marker => 1,
-            Binding::Weak => 2,
+        let (table, binding) = match binding {
+            Binding::Local => (&mut self.locals, 0),
+            Binding::Global | Binding::Marker => (&mut self.globals, 1),
+            Binding::Weak => (&mut self.globals, 2),
         };
-        let info = [binding << 4 | if size > 0 { 2 } else { 0 }, 0];
-        let table = if binding == 0 {
-            &mut self.locals
-        } else {
-            &mut self.globals
+        let kind = if size > 0 { STT_FUNC } else { STT_NOTYPE };
+        let symbol = RawSymbol {
+            name_offset: self.strings.len() as u32,
+            value,
+            size,
+            info: binding << 4 | kind,
+            other: 0,
+            section,
         };
-        let mut entry = Sink::new(table, self.endian).with_word_size(self.arch.traits().word_size);
-        entry.u32(self.strings.len() as u32);
-        if entry.word_size == 8 {
-            entry.bytes(&info).u16(section).word(value).word(size);
-        } else {
-            entry.word(value).word(size).bytes(&info).u16(section);
-        }
-        self.strings.extend(name.iter().chain(&[0]));
+        let word_size = self.arch.traits().word_size;
+        symbol.write(&mut Sink::new(table, self.endian).with_word_size(word_size));
+        self.strings.extend_from_slice(name);
+        self.strings.push(0);
     }
 
-    pub fn finish(self) -> Vec<u8> {
-        let ElfWriter {
-            kind,
-            arch,
-            endian,
-            mut sections,
-            locals,
-            globals,
-            strings,
-        } = self;
-        let word_size = arch.traits().word_size;
-        let mut file = Vec::new();
-        let mut sink = Sink::new(&mut file, endian).with_word_size(word_size);
-        if strings.len() > 1 {
-            let (link, info) = (
-                sections.len() as u32 + 1,
-                (locals.len() / either(word_size, 24, 16)) as u32,
-            );
-            let symbols = NewSection::data(".symtab", [locals, globals].concat());
-            sections.push(NewSection {
-                kind: SHT_SYMTAB,
-                link,
-                info,
-                ..symbols
-            });
-            sections.push(NewSection {
-                kind: SHT_STRTAB,
-                ..NewSection::data(".strtab", strings)
-            });
-        }
-        sections.push(NewSection {
-            kind: SHT_STRTAB,
-            ..NewSection::data(".shstrtab", Vec::new())
-        });
-        let names: Vec<u8> = sections
-            .iter()
-            .flat_map(|section| section.name.bytes().chain([0]))
-            .collect();
-        let last = sections.len() - 1;
-        sections[last].bytes = names;
+    /// The file has its headers first, and then the content of each section.
+    pub fn finish(mut self) -> Vec<u8> {
+        self.add_symbol_table();
+        self.add_section_names();
 
-        let in_segment = |section: &NewSection| kind != ET_REL && section.flags & SHF_ALLOC != 0;
+        let word_size = self.arch.traits().word_size;
+        let sections = &self.sections;
         let segment_count = sections
             .iter()
-            .filter(|section| in_segment(section))
+            .filter(|section| self.has_segment(section))
             .count();
-        let (header_size, segment_size, section_size) = (
-            either(word_size, 64, 52),
-            either(word_size, 56, 32),
-            either(word_size, 64, 40),
-        );
-        let section_table = header_size + segment_count * segment_size;
-        let mut end = section_table + sections.len() * section_size;
-        let mut place = |section: &NewSection| {
-            let start = end.next_multiple_of(16);
-            end = start + stored(section).len();
-            if section.kind == 0 { 0 } else { start as u64 }
-        };
-        let offsets: Vec<u64> = sections.iter().map(&mut place).collect();
+        let section_table = encode::file_header_size(word_size)
+            + segment_count * encode::program_header_size(word_size);
+        let offsets =
+            self.offsets(section_table + sections.len() * encode::section_header_size(word_size));
 
-        let identity = [
-            either(word_size, 2, 1) as u8,
-            if sink.endian == Endian::Big { 2 } else { 1 },
-            1,
-        ];
-        sink.bytes(super::MAGIC)
-            .bytes(&identity)
-            .pad_to(16)
-            .u16(kind)
-            .u16(arch.traits().elf_machine)
-            .u32(1)
-            .word(0);
-        sink.word(if segment_count == 0 {
-            0
-        } else {
-            header_size as u64
-        })
-        .word(section_table as u64)
-        .u32(0);
-        for field in [
-            header_size,
-            segment_size,
+        let mut file = Vec::new();
+        let mut out = Sink::new(&mut file, self.endian).with_word_size(word_size);
+        let header = FileHeader {
+            kind: self.kind,
+            machine: self.arch.traits().elf_machine,
             segment_count,
-            section_size,
-            sections.len(),
-            last,
-        ] {
-            sink.u16(field as u16);
-        }
-        for (section, &offset) in sections
-            .iter()
-            .zip(&offsets)
-            .filter(|(section, _)| in_segment(section))
-        {
-            write_segment(&mut sink, section, offset);
-        }
-        let mut name = 0;
+            section_table,
+            section_count: sections.len(),
+        };
+        header.write(&mut out);
         for (section, &offset) in sections.iter().zip(&offsets) {
-            let entry_size = if section.kind == SHT_SYMTAB {
-                either(word_size, 24, 16)
-            } else {
-                0
-            };
-            sink.u32(name)
-                .u32(section.kind)
-                .word(section.flags)
-                .word(section.address)
-                .word(offset);
-            sink.word(section.bytes.len() as u64)
-                .u32(section.link)
-                .u32(section.info)
-                .word(section.align);
-            sink.word(entry_size as u64);
-            name += section.name.len() as u32 + 1;
+            if self.has_segment(section) {
+                section.segment(offset).write(&mut out);
+            }
         }
-        for section in &sections {
-            sink.pad_to(16).bytes(stored(section));
+        let mut name_offset = 0;
+        for (section, &offset) in sections.iter().zip(&offsets) {
+            section
+                .header(name_offset, offset, word_size)
+                .write(&mut out);
+            name_offset += section.name.len() as u32 + 1;
+        }
+        for section in sections {
+            out.pad_to(CONTENT_ALIGNMENT).bytes(section.stored());
         }
         file
     }
-}
 
-fn stored(section: &NewSection) -> &[u8] {
-    if section.kind == SHT_NOBITS {
-        &[]
-    } else {
-        &section.bytes
+    fn has_segment(&self, section: &NewSection) -> bool {
+        self.kind != ET_REL && section.flags & SHF_ALLOC != 0
     }
-}
 
-/// The first in a 64-bit file, the second in a 32-bit one.
-fn either(word_size: usize, wide: usize, narrow: usize) -> usize {
-    if word_size == 8 { wide } else { narrow }
-}
+    fn add_symbol_table(&mut self) {
+        let has_symbols = self.strings.len() > 1;
+        if !has_symbols {
+            return;
+        }
+        let local_count = self.locals.len() / encode::symbol_size(self.arch.traits().word_size);
+        let entries = [&self.locals[..], &self.globals].concat();
+        let strings = std::mem::take(&mut self.strings);
+        self.section(NewSection {
+            kind: SHT_SYMTAB,
+            link: self.sections.len() as u32 + 1,
+            info: local_count as u32,
+            ..NewSection::data(".symtab", entries)
+        });
+        self.section(NewSection {
+            kind: SHT_STRTAB,
+            ..NewSection::data(".strtab", strings)
+        });
+    }
 
-fn write_segment(sink: &mut Sink, section: &NewSection, offset: u64) {
-    let flags = 4 | u32::from(section.flags & SHF_EXECINSTR != 0);
-    sink.u32(PT_LOAD);
-    if sink.word_size == 8 {
-        sink.u32(flags);
+    fn add_section_names(&mut self) {
+        const OWN_NAME: &str = ".shstrtab";
+        let names = self
+            .sections
+            .iter()
+            .map(|section| section.name.as_str())
+            .chain([OWN_NAME]);
+        let strings = names.flat_map(|name| name.bytes().chain([0])).collect();
+        self.section(NewSection {
+            kind: SHT_STRTAB,
+            ..NewSection::data(OWN_NAME, strings)
+        });
     }
-    sink.word(offset)
-        .word(section.address)
-        .word(section.address);
-    sink.word(stored(section).len() as u64)
-        .word(section.bytes.len() as u64);
-    if sink.word_size == 4 {
-        sink.u32(flags);
+
+    /// Where the content of each section will lie.
+    fn offsets(&self, headers_end: usize) -> Vec<u64> {
+        let mut offsets = Vec::new();
+        let mut end = headers_end;
+        for section in &self.sections {
+            let start = end.next_multiple_of(CONTENT_ALIGNMENT);
+            end = start + section.stored().len();
+            offsets.push(if section.kind == SHT_NULL {
+                0
+            } else {
+                start as u64
+            });
+        }
+        offsets
     }
-    sink.word(1);
 }

@@ -1,15 +1,17 @@
 //! One function of a jitdump as an ELF file, for tools that read no jitdump.
 
 use base::bytes::Sink;
-use base::{Arch, BuildId, Endian};
+use base::{Arch, BuildId};
 use sha2::{Digest, Sha256};
 
-use super::{JitCode, JitFunction, JitLine};
+use super::{JitCode, JitFunction, dwarf};
+use crate::elf::encode::{self, FileHeader, SectionHeader};
 use crate::elf::{
-    ET_DYN, MAGIC, PT_LOAD, SHF_ALLOC, SHF_EXECINSTR, SHT_NOTE, SHT_PROGBITS, SHT_STRTAB,
-    SHT_SYMTAB,
+    ET_DYN, PF_R, PF_X, PT_LOAD, RawSymbol, SHF_ALLOC, SHF_EXECINSTR, SHT_NOTE, SHT_PROGBITS,
+    SHT_STRTAB, SHT_SYMTAB, Segment,
 };
 
+const BUILD_ID_SIZE: usize = 20;
 /// Indexes of sections.
 const TEXT: u16 = 1;
 const STRINGS: u32 = 2;
@@ -17,7 +19,8 @@ const STRINGS: u32 = 2;
 pub struct JitElf {
     pub bytes: Vec<u8>,
     pub build_id: Option<BuildId>,
-    /// How much to map from [`JitElf::CODE_OFFSET`]: the code, and its unwind table if the compiler left room for it.
+    /// How much to map from [`JitElf::CODE_OFFSET`]: the code, and its unwind table if the compiler
+    /// left room for it.
     pub mapped_size: u64,
 }
 
@@ -34,6 +37,53 @@ struct Section {
     content: Vec<u8>,
 }
 
+impl Section {
+    fn new(name: &'static str, kind: u32, content: Vec<u8>) -> Section {
+        Section {
+            name,
+            kind,
+            flags: 0,
+            align: 1,
+            content,
+        }
+    }
+
+    fn loaded(name: &'static str, content: Vec<u8>) -> Section {
+        Section {
+            flags: SHF_ALLOC,
+            ..Section::new(name, SHT_PROGBITS, content)
+        }
+    }
+
+    fn aligned(self, align: usize) -> Section {
+        Section { align, ..self }
+    }
+
+    fn is_loaded(&self) -> bool {
+        self.flags & SHF_ALLOC != 0
+    }
+
+    /// A loaded section's address is its offset.
+    fn header(&self, name_offset: u32, offset: u64, word_size: usize) -> SectionHeader {
+        let mut header = SectionHeader {
+            name_offset,
+            kind: self.kind,
+            flags: self.flags,
+            address: if self.is_loaded() { offset } else { 0 },
+            offset,
+            size: self.content.len() as u64,
+            align: self.align as u64,
+            ..SectionHeader::default()
+        };
+        if self.kind == SHT_SYMTAB {
+            header.link = STRINGS;
+            header.info = 1;
+            header.entry_size = encode::symbol_size(word_size) as u64;
+        }
+        header
+    }
+}
+
 impl JitCode {
     /// `None` for a function of a perf map file, which has no code.
     pub fn to_elf(&self, function: &JitFunction) -> Option<JitElf> {
@@ -42,256 +92,145 @@ impl JitCode {
             Arch::from_elf_machine(header.machine).map_or(8, |arch| arch.traits().word_size);
         let mut bytes = Vec::new();
         let out = Sink::new(&mut bytes, header.endian).with_word_size(word_size);
-        let (name, size, lines) = (self.name(function), function.size, self.lines(function));
-        let section = |name, kind, flags, align, content| Section {
-            name,
-            kind,
-            flags,
-            align,
-            content,
-        };
-        let mut sections = vec![
-            section(
-                ".text",
-                SHT_PROGBITS,
-                SHF_ALLOC | SHF_EXECINSTR,
-                16,
-                self.code(function).to_vec(),
-            ),
-            section(".strtab", SHT_STRTAB, 0, 1, [b"\0", name, b"\0"].concat()),
-            section(".symtab", SHT_SYMTAB, 0, word_size, symbols(&out, size)),
-        ];
-        if let Some((table, search_table)) = self.eh_frame(function) {
-            sections.push(section(
-                ".eh_frame",
-                SHT_PROGBITS,
-                SHF_ALLOC,
-                8,
-                table.to_vec(),
-            ));
-            sections.push(section(
-                ".eh_frame_hdr",
-                SHT_PROGBITS,
-                SHF_ALLOC,
-                1,
-                search_table.to_vec(),
-            ));
-        }
-        if !lines.is_empty() {
-            let names = [".debug_abbrev", ".debug_info", ".debug_line"];
-            let contents = [
-                ABBREVIATIONS.to_vec(),
-                entries(&out, name, size),
-                line_program(&out, &lines, size),
-            ];
-            sections.extend(
-                names
-                    .into_iter()
-                    .zip(contents)
-                    .map(|(name, content)| section(name, SHT_PROGBITS, 0, 1, content)),
-            );
-        }
-        let hash = sections
-            .iter()
-            .fold(Sha256::new(), |hash, section| {
-                hash.chain_update(&section.content)
-            })
-            .finalize();
-        let note = out.part(|out| _ = out.u32(4).u32(20).u32(3).bytes(b"GNU\0").bytes(&hash[..20]));
-        sections.push(section(".note.gnu.build-id", SHT_NOTE, 0, 4, note));
 
-        let loaded_size = assemble(out, header.machine, sections);
-        let room = self
-            .endian()
-            .u64_at(&self.bytes[function.unwinding.clone()], 16)
-            .unwrap_or(0);
+        let mut sections = self.sections(function, &out);
+        let mut hash = Sha256::new();
+        for section in &sections {
+            hash.update(&section.content);
+        }
+        let hash = hash.finalize();
+        let note = encode::build_id_note(&hash[..BUILD_ID_SIZE], header.endian);
+        sections.push(Section::new(".note.gnu.build-id", SHT_NOTE, note).aligned(4));
+        sections.push(section_names(&sections));
+        let loaded_size = assemble(out, header.machine, &sections);
+
+        let unwinding = &self.bytes[function.unwinding.clone()];
+        let has_room_for_table = header
+            .endian
+            .u64_at(unwinding, 16)
+            .is_some_and(|mapped| mapped > 0);
         Some(JitElf {
             bytes,
             build_id: BuildId::new(&hash),
-            mapped_size: if room > 0 { loaded_size } else { size },
+            mapped_size: if has_room_for_table {
+                loaded_size
+            } else {
+                function.size
+            },
         })
+    }
+
+    /// Those that describe the function, in the byte order and word size of `out`.
+    fn sections(&self, function: &JitFunction, out: &Sink) -> Vec<Section> {
+        let name = self.name(function);
+        let mut text = Section::loaded(".text", self.code(function).to_vec()).aligned(16);
+        text.flags |= SHF_EXECINSTR;
+        let symbols = out.part(|out| write_symbols(out, function.size));
+        let mut sections = vec![
+            text,
+            Section::new(".strtab", SHT_STRTAB, [b"\0", name, b"\0"].concat()),
+            Section::new(".symtab", SHT_SYMTAB, symbols).aligned(out.word_size),
+        ];
+
+        if let Some((table, search_table)) = self.eh_frame(function) {
+            sections.push(Section::loaded(".eh_frame", table.to_vec()).aligned(8));
+            sections.push(Section::loaded(".eh_frame_hdr", search_table.to_vec()));
+        }
+
+        let lines = self.lines(function);
+        if !lines.is_empty() {
+            let code = JitElf::CODE_OFFSET..JitElf::CODE_OFFSET + function.size;
+            let info = out.part(|out| dwarf::write_info(out, name, code.clone()));
+            let lines = out.part(|out| dwarf::write_lines(out, &lines, code));
+            sections.extend([
+                Section::new(".debug_abbrev", SHT_PROGBITS, dwarf::ABBREVIATIONS.to_vec()),
+                Section::new(".debug_info", SHT_PROGBITS, info),
+                Section::new(".debug_line", SHT_PROGBITS, lines),
+            ]);
+        }
+        sections
     }
 }
 
-fn symbols(out: &Sink, size: u64) -> Vec<u8> {
-    const GLOBAL_FUNCTION: [u8; 2] = [0x12, 0];
-    out.part(|out| {
-        out.bytes(&[0; 24][..8 + 2 * out.word_size]).u32(1);
-        match out.word_size {
-            4 => out
-                .word(JitElf::CODE_OFFSET)
-                .word(size)
-                .bytes(&GLOBAL_FUNCTION)
-                .u16(TEXT),
-            _ => out
-                .bytes(&GLOBAL_FUNCTION)
-                .u16(TEXT)
-                .word(JitElf::CODE_OFFSET)
-                .word(size),
-        };
-    })
+fn write_symbols(out: &mut Sink, size: u64) {
+    const GLOBAL_FUNCTION: u8 = 0x12;
+    let function = RawSymbol {
+        name_offset: 1,
+        value: JitElf::CODE_OFFSET,
+        size,
+        info: GLOBAL_FUNCTION,
+        other: 0,
+        section: TEXT,
+    };
+    RawSymbol::default().write(out);
+    function.write(out);
 }
 
-/// A unit with `stmt_list`, `low_pc` and `high_pc`, and a function with `name`, `low_pc` and `high_pc`.
-const ABBREVIATIONS: &[u8] =
-    b"\x01\x11\x01\x10\x06\x11\x01\x12\x01\0\0\x02\x2e\0\x03\x08\x11\x01\x12\x01\0\0\0";
-
-fn entries(out: &Sink, name: &[u8], size: u64) -> Vec<u8> {
-    let (start, end) = (JitElf::CODE_OFFSET, JitElf::CODE_OFFSET + size);
-    out.part(|out| {
-        out.with_length(|out| {
-            let address_size = out.word_size as u8;
-            out.u16(2)
-                .u32(0)
-                .bytes(&[address_size, 1])
-                .u32(0)
-                .word(start)
-                .word(end);
-            out.bytes(&[2])
-                .bytes(name)
-                .bytes(&[0])
-                .word(start)
-                .word(end)
-                .bytes(&[0]);
-        });
-    })
-}
-
-fn line_program(out: &Sink, lines: &[JitLine], size: u64) -> Vec<u8> {
-    use gimli::{
-        DW_LNE_end_sequence, DW_LNE_set_address, DW_LNS_advance_line, DW_LNS_advance_pc,
-        DW_LNS_copy, DW_LNS_set_file,
-    };
-    /// One byte for an instruction, no use of special opcodes, the operands of the nine standard ones, no folders.
-    const ENCODING: &[u8] = &[1, 1, 0, 1, 10, 0, 1, 1, 1, 1, 0, 0, 0, 1, 0];
-    let mut files: Vec<&[u8]> = lines.iter().map(|line| line.file).collect();
-    files.sort_unstable();
-    files.dedup();
-    let program = |out: &mut Sink| {
-        out.u16(2).with_length(|out| {
-            out.bytes(ENCODING);
-            files.iter().for_each(|file| {
-                _ = out
-                    .bytes(if file.is_empty() { b"?" } else { file })
-                    .bytes(&[0; 4])
-            });
-            out.bytes(&[0]);
-        });
-        let length = 1 + out.word_size as u8;
-        out.bytes(&[0, length, DW_LNE_set_address.0])
-            .word(JitElf::CODE_OFFSET);
-        let (mut offset, mut number) = (0, 1);
-        for (index, line) in lines.iter().enumerate() {
-            // The first line also stands for the prologue.
-            let next = if index == 0 { 0 } else { line.offset.min(size) };
-            out.bytes(&[DW_LNS_set_file.0])
-                .leb128(files.partition_point(|file| *file < line.file) as i64 + 1);
-            out.bytes(&[DW_LNS_advance_pc.0])
-                .leb128((next - offset) as i64);
-            out.bytes(&[DW_LNS_advance_line.0])
-                .leb128(i64::from(line.line) - number)
-                .bytes(&[DW_LNS_copy.0]);
-            (offset, number) = (next, line.line.into());
-        }
-        out.bytes(&[DW_LNS_advance_pc.0])
-            .leb128((size - offset) as i64)
-            .bytes(&[0, 1, DW_LNE_end_sequence.0]);
-    };
-    out.part(|out| _ = out.with_length(program))
+fn section_names(sections: &[Section]) -> Section {
+    const OWN_NAME: &str = ".shstrtab";
+    let mut strings = vec![0];
+    for name in sections
+        .iter()
+        .map(|section| section.name)
+        .chain([OWN_NAME])
+    {
+        strings.extend_from_slice(name.as_bytes());
+        strings.push(0);
+    }
+    Section::new(OWN_NAME, SHT_STRTAB, strings)
 }
 
 /// Writes the file, and returns the size of what is loaded from the code on.
-fn assemble(mut out: Sink, machine: u16, mut sections: Vec<Section>) -> u64 {
-    let word = out.word_size as u16;
-    let all_names = [""]
-        .into_iter()
-        .chain(sections.iter().map(|section| section.name))
-        .chain([".shstrtab"]);
-    let content = all_names.flat_map(|name| name.bytes().chain([0])).collect();
-    sections.push(Section {
-        name: ".shstrtab",
-        kind: SHT_STRTAB,
-        flags: 0,
-        align: 1,
-        content,
-    });
-
+///
+/// The loaded sections follow each other in one segment, as they did in memory: the unwind table
+/// counts on that.
+fn assemble(mut out: Sink, machine: u16, sections: &[Section]) -> u64 {
+    let mut offsets = vec![0; sections.len()];
     out.buffer.resize(JitElf::CODE_OFFSET as usize, 0);
-    let (mut offsets, mut loaded_end) = (vec![0; sections.len()], 0);
-    for loaded in [true, false] {
-        for (section, offset) in sections
-            .iter()
-            .zip(&mut offsets)
-            .filter(|(it, _)| (it.flags & SHF_ALLOC != 0) == loaded)
-        {
-            out.pad_to(section.align);
-            *offset = out.buffer.len() as u64;
-            out.bytes(&section.content);
-        }
-        loaded_end = if loaded {
-            out.buffer.len() as u64
-        } else {
-            loaded_end
-        };
-    }
-    out.pad_to(8);
-    let (table, entry_size, mut name) = (out.buffer.len() as u64, 16 + 6 * word, 1);
-    out.bytes(&[0; 64][..entry_size.into()]);
+    write_contents(&mut out, sections, true, &mut offsets);
+    let loaded_end = out.buffer.len() as u64;
+    write_contents(&mut out, sections, false, &mut offsets);
+
+    let section_table = out.pad_to(8).buffer.len();
+    SectionHeader::default().write(&mut out);
+    let mut name_offset = 1;
     for (section, offset) in sections.iter().zip(offsets) {
-        let address = if section.flags & SHF_ALLOC != 0 {
-            offset
-        } else {
-            0
-        };
-        let (link, info, size) = if section.kind == SHT_SYMTAB {
-            (STRINGS, 1, 8 + 2 * word)
-        } else {
-            (0, 0, 0)
-        };
-        out.u32(name)
-            .u32(section.kind)
-            .word(section.flags)
-            .word(address)
-            .word(offset);
-        out.word(section.content.len() as u64)
-            .u32(link)
-            .u32(info)
-            .word(section.align as u64)
-            .word(size.into());
-        name += section.name.len() as u32 + 1;
+        section
+            .header(name_offset, offset, out.word_size)
+            .write(&mut out);
+        name_offset += section.name.len() as u32 + 1;
     }
 
+    let header = FileHeader {
+        kind: ET_DYN,
+        machine,
+        segment_count: 1,
+        section_table,
+        section_count: 1 + sections.len(),
+    };
+    let segment = Segment {
+        kind: PT_LOAD,
+        flags: PF_R | PF_X,
+        offset: 0,
+        address: 0,
+        file_size: loaded_end,
+        memory_size: loaded_end,
+        align: 8,
+    };
     let head = out.part(|out| {
-        const READ_AND_RUN: u32 = 5;
-        let (size, count, order) = (
-            40 + 3 * word,
-            sections.len() as u16,
-            if out.endian == Endian::Big { 2 } else { 1 },
-        );
-        out.bytes(MAGIC)
-            .bytes(&[word as u8 / 4, order, 1])
-            .bytes(&[0; 9])
-            .u16(ET_DYN)
-            .u16(machine)
-            .u32(1);
-        out.word(0).word(size.into()).word(table).u32(0);
-        out.u16(size)
-            .u16(8 + 6 * word)
-            .u16(1)
-            .u16(entry_size)
-            .u16(count + 1)
-            .u16(count);
-        // The flags lie in another place in 32-bit files.
-        out.u32(PT_LOAD);
-        (word == 8).then(|| out.u32(READ_AND_RUN));
-        out.word(0)
-            .word(0)
-            .word(0)
-            .word(loaded_end)
-            .word(loaded_end);
-        (word == 4).then(|| out.u32(READ_AND_RUN));
-        out.word(8);
+        header.write(out);
+        segment.write(out);
     });
     out.buffer[..head.len()].copy_from_slice(&head);
     loaded_end - JitElf::CODE_OFFSET
+}
+
+/// Writes the sections that are loaded, or the others, and notes their offsets.
+fn write_contents(out: &mut Sink, sections: &[Section], loaded: bool, offsets: &mut [u64]) {
+    for (section, offset) in sections.iter().zip(offsets) {
+        if section.is_loaded() == loaded {
+            *offset = out.pad_to(section.align).buffer.len() as u64;
+            out.bytes(&section.content);
+        }
+    }
 }

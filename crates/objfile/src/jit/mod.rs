@@ -1,6 +1,7 @@
 //! What just-in-time compilers say of their code: perf map files and jitdump.
 
 mod dump;
+mod dwarf;
 mod elf;
 mod index;
 mod lines;
@@ -11,6 +12,7 @@ mod tests;
 use std::ops::Range;
 
 use base::file::Bytes;
+use base::text::counted;
 use base::{Arch, Endian, RuntimeAddress};
 
 pub use dump::{DumpError, DumpHeader};
@@ -21,9 +23,21 @@ use crate::unwind::UnwindTables;
 use index::AddressIndex;
 
 /// Far above the largest programs, and small enough for 32-bit indexes.
-const MOST_FUNCTIONS: usize = 1 << 25;
+const MAX_FUNCTIONS: usize = 1 << 25;
 
-/// One function at one address. Its name, code and lines are read from the [`JitCode`] that lists it.
+/// The part of a file that could not be read. The rest of it is still used.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum JitDamage {
+    /// Of a jitdump. Nothing after it is read.
+    #[error("the record at offset {offset:#x} is cut off or damaged")]
+    Record { offset: usize },
+    /// Of a perf map file.
+    #[error("{} could not be read", counted(*.count, "line"))]
+    Lines { count: u64 },
+}
+
+/// One function at one address. Its name, code and lines are read from the [`JitCode`] that lists
+/// it.
 #[derive(Clone, Debug, Default)]
 pub struct JitFunction {
     pub start: RuntimeAddress,
@@ -48,7 +62,7 @@ pub struct JitCode {
     functions: Vec<JitFunction>,
     index: AddressIndex,
     read_up_to: usize,
-    damage: Option<String>,
+    damage: Option<JitDamage>,
 }
 
 impl JitCode {
@@ -56,7 +70,7 @@ impl JitCode {
         bytes: Bytes,
         header: Option<DumpHeader>,
         functions: Vec<JitFunction>,
-        damage: Option<String>,
+        damage: Option<JitDamage>,
     ) -> JitCode {
         JitCode {
             index: AddressIndex::new(&functions),
@@ -74,11 +88,9 @@ impl JitCode {
 
     /// Some runtimes, such as Python 3.13.0, leave the machine in their header at 0.
     pub fn or_for(mut self, arch: Option<Arch>) -> JitCode {
-        if let Some((header, arch)) = self
-            .header
-            .as_mut()
-            .filter(|header| header.machine == 0)
-            .zip(arch)
+        if let Some(arch) = arch
+            && let Some(header) = &mut self.header
+            && header.machine == 0
         {
             header.machine = arch.traits().elf_machine;
         }
@@ -96,8 +108,8 @@ impl JitCode {
     }
 
     /// What part of the file could not be read.
-    pub fn damage(&self) -> Option<&str> {
-        self.damage.as_deref()
+    pub fn damage(&self) -> Option<JitDamage> {
+        self.damage
     }
 
     pub fn functions(&self) -> &[JitFunction] {
@@ -106,23 +118,30 @@ impl JitCode {
 
     /// The index of the function that held `address` at `time`.
     pub fn at(&self, address: RuntimeAddress, time: u64) -> Option<usize> {
-        let holders = || self.index.holders(address.0);
-        // Each list is in the order of time.
-        let before = |list: &[u32]| {
-            list.partition_point(|index| self.functions[*index as usize].since <= time)
-        };
-        let key = |index: &u32| (self.functions[*index as usize].since, *index);
-        let latest = holders()
-            .filter_map(|list| list[..before(list)].last().copied())
-            .max_by_key(key);
+        let mut found = self
+            .index
+            .holders(address.0)
+            .filter_map(|list| self.latest_in(list, time))
+            .max_by_key(|index| (self.since(*index), *index));
         // A line of a map file can sit in a buffer while its code already runs.
-        let next = || {
-            holders()
+        if found.is_none() && self.header.is_none() {
+            found = self
+                .index
+                .holders(address.0)
                 .filter_map(|list| list.first().copied())
-                .min_by_key(key)
-                .filter(|_| self.header.is_none())
-        };
-        latest.or_else(next).map(|index| index as usize)
+                .min_by_key(|index| (self.since(*index), *index));
+        }
+        found.map(|index| index as usize)
+    }
+
+    /// The last function of `list`, which is in the order of time, that was there at `time`.
+    fn latest_in(&self, list: &[u32], time: u64) -> Option<u32> {
+        let count = list.partition_point(|index| self.since(*index) <= time);
+        list[..count].last().copied()
+    }
+
+    fn since(&self, index: u32) -> u64 {
+        self.functions[index as usize].since
     }
 
     /// Whether functions of different names ever held `address`.
@@ -150,10 +169,8 @@ impl JitCode {
     pub fn unwind_tables(&self, function: &JitFunction) -> Option<UnwindTables> {
         let header = self.header.as_ref()?;
         let (eh_frame, _) = self.eh_frame(function)?;
-        let address = function
-            .start
-            .0
-            .checked_add(function.size.checked_next_multiple_of(8)?)?;
+        let padded_size = function.size.checked_next_multiple_of(8)?;
+        let address = function.start.0.checked_add(padded_size)?;
         Some(UnwindTables::from_eh_frame(
             Arch::from_elf_machine(header.machine)?,
             header.endian,

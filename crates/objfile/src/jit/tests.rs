@@ -160,7 +160,7 @@ fn a_cut_dump_keeps_its_whole_records_and_can_be_continued() {
     let cut = JitCode::parse_dump(dump.1[..dump.1.len() - 1].to_vec().into(), 0).unwrap();
     assert_eq!(
         (cut.functions().len(), cut.damage()),
-        (1, Some("the record at offset 0x6e is cut off or damaged"))
+        (1, Some(JitDamage::Record { offset: 0x6e }))
     );
     let rest = JitCode::parse_dump(dump.1.into(), cut.read_up_to()).unwrap();
     assert_eq!(
@@ -181,7 +181,7 @@ fn a_map_is_dated_by_its_growth() {
         [0x1000, 0x1010].map(|at| name_at(&undated, at, 0)),
         [Some("second"), Some("JS:*first a.js:1")]
     );
-    assert_eq!(undated.damage(), Some("1 line could not be read"));
+    assert_eq!(undated.damage(), Some(JitDamage::Lines { count: 1 }));
     let second = 1_000_000_000;
     let dated = JitCode::parse_map(text.to_vec().into(), &[(second, 26), (5 * second, 60)]);
     let names = [0, 4 * second, 5 * second].map(|time| name_at(&dated, 0x1000, time).unwrap());
@@ -197,17 +197,23 @@ proptest! {
         time in 0..50u64,
     ) {
         let mut dump = Dump::new(Endian::Little);
-        loads.iter().for_each(|(since, start, size)| _ = dump.load(*since, *start, &vec![0; *size], 0, "f"));
+        for (since, start, size) in &loads {
+            dump.load(*since, *start, &vec![0; *size], 0, "f");
+        }
         let code = dump.parse();
         for address in 0..90 {
-            let holds = |(since, start, size): (u64, u64, usize)| since <= time && (start..start + size as u64).contains(&address);
-            let expected = (0..loads.len()).filter(|index| holds(loads[*index])).max_by_key(|index| loads[*index].0);
+            let holders = loads.iter().enumerate().filter(|&(_, &(since, start, size))| {
+                since <= time && (start..start + size as u64).contains(&address)
+            });
+            let expected = holders.max_by_key(|(_, (since, ..))| since).map(|(index, _)| index);
             prop_assert_eq!(code.at(RuntimeAddress(address), time), expected);
         }
     }
 
     #[test]
-    fn any_records_are_read_without_a_panic(records in prop::collection::vec((0..5u32, any::<[u8; 7]>(), any::<u64>()), 0..8)) {
+    fn any_records_are_read_without_a_panic(
+        records in prop::collection::vec((0..5u32, any::<[u8; 7]>(), any::<u64>()), 0..8),
+    ) {
         let mut dump = Dump::new(Endian::Little);
         for (kind, small, large) in records {
             let fields = small.map(|field| if field < 40 { large } else { u64::from(field % 32) });
@@ -217,7 +223,9 @@ proptest! {
         for function in code.functions() {
             prop_assert_eq!(code.code(function).len() as u64, function.size);
             prop_assert!(code.lines(function).is_sorted_by_key(|line| line.offset));
-            code.unwind_tables(function).and_then(|tables| tables.exact_rule_at(base::LinkAddress(function.start.0)));
+            if let Some(tables) = code.unwind_tables(function) {
+                tables.exact_rule_at(base::LinkAddress(function.start.0));
+            }
         }
     }
 }

@@ -28,34 +28,32 @@ pub struct PlacedModule {
 /// A value of the module's `.modinfo`.
 pub fn modinfo(elf: &Elf, key: &str) -> Option<BString> {
     let info = elf.data_of(".modinfo").ok()??;
-    info.split_str("\0").find_map(|entry| {
-        Some(
-            entry
-                .strip_prefix(key.as_bytes())?
-                .strip_prefix(b"=")?
-                .into(),
-        )
-    })
+    let prefix = format!("{key}=");
+    let value = info
+        .split_str("\0")
+        .find_map(|entry| entry.strip_prefix(prefix.as_bytes()))?;
+    Some(value.into())
 }
 
 impl PlacedModule {
-    /// `start` is where the module's map starts: its base, but on s390x its `.text`, which follows a GOT and a PLT.
+    /// `start` is where the module's map starts: its base, but on s390x its `.text`, which follows
+    /// a GOT and a PLT.
     pub fn new(elf: Elf, start: u64, loader: Loader) -> Result<PlacedModule> {
         if elf.kind != elf::ET_REL {
-            return Err(Error::new("not a kernel module"));
+            return Err(Error::NotModule);
         }
         if elf.sections.len() > MAX_SECTIONS {
-            return Err(Error::new(format!("it has over {MAX_SECTIONS} sections")));
+            return Err(Error::TooManySections {
+                limit: MAX_SECTIONS,
+            });
         }
-        let layout = layout::lay_out(&elf, start, loader)
-            .ok_or_else(|| Error::new("its sections are damaged, and cannot be laid out"))?;
-        let shift = |section: &Section| {
-            Some(layout.addresses[section.index]?.wrapping_sub(section.address))
+        let layout = layout::lay_out(&elf, start, loader).ok_or(Error::DamagedModule)?;
+        let table = match elf.symtab()? {
+            Some(symbols) => elf
+                .table_builder(&symbols, |section| layout.shift(section))
+                .finish(),
+            None => SymbolTable::default(),
         };
-        let table = elf
-            .symtab()?
-            .map(|symbols| elf.table_builder(&symbols, shift).finish())
-            .unwrap_or_default();
         Ok(PlacedModule { elf, layout, table })
     }
 
@@ -86,13 +84,14 @@ impl PlacedModule {
         &self.table
     }
 
-    /// Whether the addresses rest on counting the loader's stubs, so that the kernel's own list is surer.
+    /// Whether the addresses rest on counting the loader's stubs, so that the kernel's own list is
+    /// surer.
     pub fn is_estimated(&self) -> bool {
         self.layout.is_estimated
     }
 
-    /// As the kernel would: what follows a function, up to the next one, counts for it. That includes the stubs
-    /// after the last.
+    /// As the kernel would: what follows a function, up to the next one, counts for it. That
+    /// includes the stubs after the last.
     pub fn find(&self, address: u64) -> Option<Symbol<'_>> {
         if self.locate(address).is_some()
             && let Some(symbol) = self
@@ -102,13 +101,17 @@ impl PlacedModule {
         {
             return Some(symbol);
         }
-        let end = self.end()?.saturating_add(if self.layout.ends_in_stubs {
+        let stubs = if self.layout.ends_in_stubs {
             STUBS_REACH
         } else {
             0
-        });
+        };
+        let end = self.end()?.saturating_add(stubs);
         let last = self.table.find(self.table.iter().next_back()?.start)?;
-        (last.start..end).contains(&address).then(|| Symbol {
+        if !(last.start..end).contains(&address) {
+            return None;
+        }
+        Some(Symbol {
             size: end - last.start,
             ..last
         })
@@ -139,29 +142,27 @@ impl PlacedModule {
         elf::slice(&self.elf.data(section).ok()?, offset, len)
     }
 
-    /// The fields in `range` that the loader fills in, by link address, each with the name of what it refers to.
+    /// The fields in `range` that the loader fills in, by link address, each with the name of what
+    /// it refers to.
     pub fn references(&self, range: Range<u64>) -> Result<Vec<(LinkAddress, BString)>> {
-        let (Some((section, offset)), Some(symbols)) =
-            (self.locate(range.start), self.elf.symtab()?)
-        else {
+        let Some(symbols) = self.elf.symtab()? else {
             return Ok(Vec::new());
         };
-        let (code, len) = (
-            self.elf.data(section)?,
-            range.end.saturating_sub(range.start),
-        );
-        let inside = |relocation: &&Relocation| relocation.offset.wrapping_sub(offset) < len;
-        let named = |relocation: &Relocation| {
-            let place = LinkAddress(section.address.wrapping_add(relocation.offset));
-            Some((place, self.target_name(relocation, &symbols, &code)?))
+        let Some((section, offset)) = self.locate(range.start) else {
+            return Ok(Vec::new());
         };
-        let mut references: Vec<_> = self
-            .elf
-            .relocations_for(section)?
-            .iter()
-            .filter(inside)
-            .filter_map(named)
-            .collect();
+        let code = self.elf.data(section)?;
+        let len = range.end.saturating_sub(range.start);
+
+        let mut references = Vec::new();
+        for relocation in self.elf.relocations_for(section)? {
+            if relocation.offset.wrapping_sub(offset) < len
+                && let Some(name) = self.target_name(&relocation, &symbols, &code)
+            {
+                let place = LinkAddress(section.address.wrapping_add(relocation.offset));
+                references.push((place, name));
+            }
+        }
         references.sort_by_key(|(place, _)| *place);
         Ok(references)
     }
@@ -177,42 +178,49 @@ impl PlacedModule {
         if !name.is_empty() && !crate::is_mapping_symbol(name) {
             return Some(name.into());
         }
+
         // A local target is given as a section or a label, and an offset.
-        let section = self.elf.sections.get(symbol.section_index()?)?;
-        let offset = self
-            .distance(relocation, code)
-            .map(|distance| symbol.value.wrapping_add_signed(distance));
-        let address = self.layout.addresses[section.index]
-            .zip(offset)
-            .map(|(start, offset)| start.wrapping_add(offset));
-        let (name, offset) =
-            match address.and_then(|address| Some((self.table.find(address)?, address))) {
-                Some((function, address)) => (function.name, address - function.start),
-                None => (&section.name[..], offset.unwrap_or(0)),
-            };
-        Some(if offset == 0 {
-            name.into()
-        } else {
-            [name, format!("+{offset:#x}").as_bytes()].concat().into()
-        })
+        let section = self.elf.section_of(&symbol)?;
+        let Some(distance) = self.distance(relocation, code) else {
+            return Some(name_plus_offset(&section.name, 0));
+        };
+        let offset = symbol.value.wrapping_add_signed(distance);
+        if let Some(start) = self.layout.addresses[section.index] {
+            let address = start.wrapping_add(offset);
+            if let Some(function) = self.table.find(address) {
+                return Some(name_plus_offset(function.name, address - function.start));
+            }
+        }
+        Some(name_plus_offset(&section.name, offset))
     }
 
     /// How far the target lies from the relocation's symbol.
     fn distance(&self, relocation: &Relocation, code: &[u8]) -> Option<i64> {
-        let stored = || {
-            self.elf
-                .endian
-                .u32_at(code, usize::try_from(relocation.offset).ok()?)
-                .map(|word| word as i32)
-        };
+        // 32-bit files keep the addend in the instruction.
+        let stored = usize::try_from(relocation.offset)
+            .ok()
+            .and_then(|offset| self.elf.endian.u32_at(code, offset))
+            .map(|word| word as i32);
         // The addend of a relative branch also makes up for where the CPU counts from.
         match (self.elf.arch()?, relocation.kind) {
+            // PC32 and PLT32
             (Arch::X86_64, 2 | 4) => relocation.addend?.checked_add(4),
-            (Arch::I386, 2 | 4) => Some(i64::from(stored()?) + 4),
-            (Arch::I386, 1) | (Arch::Arm, 2) => Some(stored()?.into()),
-            (Arch::Arm, 1 | 28 | 29) => Some(i64::from(stored()? << 8 >> 6) + 8),
+            (Arch::I386, 2 | 4) => Some(i64::from(stored?) + 4),
+            // An absolute address
+            (Arch::I386, 1) | (Arch::Arm, 2) => Some(stored?.into()),
+            // PC24, CALL and JUMP24: a signed number of words in 24 bits
+            (Arch::Arm, 1 | 28 | 29) => Some(i64::from(stored? << 8 >> 6) + 8),
+            // PC16DBL to PLT32DBL
             (Arch::S390x, 17..=20) => relocation.addend?.checked_sub(2),
             _ => relocation.addend,
         }
     }
+}
+
+fn name_plus_offset(name: &[u8], offset: u64) -> BString {
+    let mut text = BString::from(name);
+    if offset != 0 {
+        text.extend_from_slice(format!("+{offset:#x}").as_bytes());
+    }
+    text
 }

@@ -7,12 +7,13 @@ use std::sync::OnceLock;
 use base::{Arch, Endian};
 use gimli::{
     BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, EndianSlice,
-    FrameDescriptionEntry, RegisterRule, UnwindContext, UnwindExpression, UnwindSection, Vendor,
+    FrameDescriptionEntry, Register, RegisterRule, UnwindContext, UnwindExpression, UnwindSection,
+    Vendor,
 };
 
 use super::Table;
 use super::expression::Expression;
-use super::registers::{Abi, slot_of};
+use super::registers::{Abi, Slot, slot_of};
 use super::rule::{Cfa, FrameKind, Rule, Saved};
 use crate::dwarf::{Slice, byte_order};
 
@@ -27,8 +28,14 @@ pub(super) struct Cfi {
     format: Format,
     table: Table,
     bases: BaseAddresses,
-    /// Each entry's first address and offset, for a table that comes without a search table.
-    index: OnceLock<Vec<(u64, usize)>>,
+    /// For a table that comes without a search table. By address.
+    index: OnceLock<Vec<IndexEntry>>,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct IndexEntry {
+    first_address: u64,
+    offset: usize,
 }
 
 thread_local! {
@@ -91,7 +98,8 @@ impl Cfi {
     }
 
     pub fn function_at(&self, address: u64) -> Option<Range<u64>> {
-        with_section!(self, section => self.entry(&section, address).map(|fde| fde.initial_address()..fde.end_address()))
+        let fde = with_section!(self, section => self.entry(&section, address))?;
+        Some(fde.initial_address()..fde.end_address())
     }
 
     pub fn rule_at(&self, address: u64) -> Option<Rule> {
@@ -106,14 +114,9 @@ impl Cfi {
     where
         S: UnwindSection<Slice<'a>>,
     {
-        let offset = self.search_header(address).or_else(|| {
-            let index = self.index.get_or_init(|| self.list_entries(section));
-            Some(
-                index[..index.partition_point(|(start, _)| *start <= address)]
-                    .last()?
-                    .1,
-            )
-        })?;
+        let offset = self
+            .search_header(address)
+            .or_else(|| self.search_index(section, address))?;
         let fde = section
             .fde_from_offset(&self.bases, offset.into(), S::cie_from_offset)
             .ok()?;
@@ -127,41 +130,52 @@ impl Cfi {
         else {
             return None;
         };
-        if let Some(entry) = self.search_usual_header(header, address) {
-            return usize::try_from(entry.checked_sub(self.table.address)?).ok();
-        }
-        let header = EhFrameHdr::from(self.slice(header))
-            .parse(&self.bases, self.arch.traits().word_size as u8)
-            .ok()?;
-        let entry = header
-            .table()?
-            .lookup(address, &self.bases)
-            .ok()?
-            .direct()
-            .ok()?;
+        let entry = self
+            .search_usual_header(header, address)
+            .or_else(|| self.search_any_header(header, address))?;
         usize::try_from(entry.checked_sub(self.table.address)?).ok()
     }
 
-    /// Every linker writes pairs of 32-bit offsets from the header. gimli's search, for any encoding, is far slower.
+    /// Every linker writes pairs of 32-bit offsets from the header. gimli's search, for any
+    /// encoding, is far slower.
     fn search_usual_header(&self, header: &Table, address: u64) -> Option<u64> {
-        const START: [u8; 4] = [1, 0x1b, 0x03, 0x3b];
-        let count = self.endian.u32_at(header.bytes.strip_prefix(&START)?, 4)?;
-        let pairs = header.bytes[12..]
-            .as_chunks::<8>()
-            .0
-            .get(..count as usize)?;
-        let offset =
-            |pair: &[u8; 8], at| i64::from(self.endian.u32_at(pair, at).unwrap_or(0) as i32);
+        const VERSION_AND_ENCODINGS: [u8; 4] = [1, 0x1b, 0x03, 0x3b];
+        let rest = header.bytes.strip_prefix(&VERSION_AND_ENCODINGS)?;
+        let count = self.endian.u32_at(rest, 4)? as usize;
+        let (words, _) = rest[8..].as_chunks::<4>();
+        let (pairs, _) = words.as_chunks::<2>();
+        let pairs = pairs.get(..count)?;
+
         let wanted = address.wrapping_sub(header.address) as i64;
-        let pair = pairs.get(
-            pairs
-                .partition_point(|pair| offset(pair, 0) <= wanted)
-                .saturating_sub(1),
-        )?;
-        Some(header.address.wrapping_add_signed(offset(pair, 4)))
+        let after = pairs.partition_point(|[code, _]| self.signed(*code) <= wanted);
+        let [_, entry] = pairs.get(after.saturating_sub(1))?;
+        Some(header.address.wrapping_add_signed(self.signed(*entry)))
     }
 
-    fn list_entries<'a, S: UnwindSection<Slice<'a>>>(&self, section: &S) -> Vec<(u64, usize)> {
+    fn signed(&self, word: [u8; 4]) -> i64 {
+        i64::from(self.endian.u32(word) as i32)
+    }
+
+    fn search_any_header(&self, header: &Table, address: u64) -> Option<u64> {
+        let address_size = self.arch.traits().word_size as u8;
+        let header = EhFrameHdr::from(self.slice(header))
+            .parse(&self.bases, address_size)
+            .ok()?;
+        let entry = header.table()?.lookup(address, &self.bases).ok()?;
+        entry.direct().ok()
+    }
+
+    fn search_index<'a>(
+        &self,
+        section: &impl UnwindSection<Slice<'a>>,
+        address: u64,
+    ) -> Option<usize> {
+        let index = self.index.get_or_init(|| self.list_entries(section));
+        let after = index.partition_point(|entry| entry.first_address <= address);
+        Some(index[..after].last()?.offset)
+    }
+
+    fn list_entries<'a, S: UnwindSection<Slice<'a>>>(&self, section: &S) -> Vec<IndexEntry> {
         let mut index = Vec::new();
         let mut entries = section.entries(&self.bases);
         while let Ok(Some(entry)) = entries.next() {
@@ -171,70 +185,98 @@ impl Cfi {
                 && fde.initial_address() != 0
                 && fde.len() != 0
             {
-                index.push((fde.initial_address(), fde.offset()));
+                index.push(IndexEntry {
+                    first_address: fde.initial_address(),
+                    offset: fde.offset(),
+                });
             }
         }
         index.sort_unstable();
         index
     }
 
-    fn rule<'a, S: UnwindSection<Slice<'a>>>(&self, section: &S, address: u64) -> Option<Rule> {
-        let (arch, abi) = (self.arch, Abi::of(self.arch));
+    fn rule<'a>(&self, section: &impl UnwindSection<Slice<'a>>, address: u64) -> Option<Rule> {
         let fde = self.entry(section, address)?;
-        let expression = |code: &UnwindExpression<usize>| {
-            Some(Expression {
-                arch,
-                bytes: code.get(section).ok()?.0.slice().into(),
-            })
+        let kind = if fde.is_signal_trampoline() {
+            FrameKind::Signal
+        } else {
+            FrameKind::Call
         };
-        let saved = |rule: &RegisterRule<usize>, register| {
-            Some(match rule {
-                RegisterRule::Undefined => Saved::Nowhere,
-                RegisterRule::SameValue => Saved::In(slot_of(arch, register)?),
-                RegisterRule::Offset(offset) => Saved::At(*offset),
-                RegisterRule::ValOffset(offset) => Saved::Is(*offset),
-                RegisterRule::Register(other) => Saved::In(slot_of(arch, *other)?),
-                RegisterRule::Expression(code) => Saved::AtExpression(expression(code)?),
-                RegisterRule::ValExpression(code) => Saved::IsExpression(expression(code)?),
-                _ => return None,
-            })
+        let column = fde.cie().return_address_register();
+        let translator = Translator {
+            arch: self.arch,
+            section,
         };
+
         CONTEXT.with_borrow_mut(|context| {
             let row = fde
                 .unwind_info_for_address(section, &self.bases, context, address)
                 .ok()?;
-            let cfa = match row.cfa() {
-                CfaRule::RegisterAndOffset { register, offset } => {
-                    Cfa::Register(slot_of(arch, *register)?, *offset)
-                }
-                CfaRule::Expression(code) => Cfa::Expression(expression(code)?),
-            };
-            let column = fde.cie().return_address_register();
-            let return_address = saved(
-                &row.register(column).unwrap_or(RegisterRule::SameValue),
-                column,
-            )?;
-            let registers = row.registers().filter_map(|(register, rule)| {
-                let slot = slot_of(arch, *register).filter(|slot| Some(*slot) != abi.pc)?;
-                // s390x parks these in floating-point registers, whose sampled values date from the last task switch.
-                // Both follow from the CFA, as its frame pointer equals its stack pointer except after `alloca`.
-                let is_pointer = [abi.stack_pointer, abi.frame_pointer].contains(&slot);
-                if arch == Arch::S390x && is_pointer && matches!(rule, RegisterRule::Register(_)) {
-                    return Some((slot, Saved::Is(-(abi.cfa_above_stack_pointer as i64))));
-                }
-                Some((slot, saved(rule, *register).unwrap_or(Saved::Nowhere)))
-            });
-            let kind = if fde.is_signal_trampoline() {
-                FrameKind::Signal
-            } else {
-                FrameKind::Call
-            };
+            let return_address = row.register(column).unwrap_or(RegisterRule::SameValue);
+            let registers = row
+                .registers()
+                .filter_map(|(register, rule)| translator.register(*register, rule));
             Some(Rule {
-                cfa,
-                return_address,
+                cfa: translator.cfa(row.cfa())?,
+                return_address: translator.saved(column, &return_address)?,
                 registers: registers.collect(),
                 kind,
             })
+        })
+    }
+}
+
+/// Turns gimli's rules, which point into `section`, into ones that stand alone.
+struct Translator<'s, S> {
+    arch: Arch,
+    section: &'s S,
+}
+
+impl<'a, S: UnwindSection<Slice<'a>>> Translator<'_, S> {
+    fn cfa(&self, rule: &CfaRule<usize>) -> Option<Cfa> {
+        Some(match rule {
+            CfaRule::RegisterAndOffset { register, offset } => {
+                Cfa::Register(slot_of(self.arch, *register)?, *offset)
+            }
+            CfaRule::Expression(code) => Cfa::Expression(self.expression(code)?),
+        })
+    }
+
+    /// `None` for a register that unwinding does not follow.
+    fn register(&self, register: Register, rule: &RegisterRule<usize>) -> Option<(Slot, Saved)> {
+        let abi = Abi::of(self.arch);
+        let slot = slot_of(self.arch, register)?;
+        if Some(slot) == abi.pc {
+            return None;
+        }
+        // s390x parks these in floating-point registers, whose sampled values date from the last
+        // task switch. Both follow from the CFA, as its frame pointer equals its stack pointer
+        // except after `alloca`.
+        let is_pointer = slot == abi.stack_pointer || slot == abi.frame_pointer;
+        if self.arch == Arch::S390x && is_pointer && matches!(rule, RegisterRule::Register(_)) {
+            return Some((slot, Saved::Is(-(abi.cfa_above_stack_pointer as i64))));
+        }
+        Some((slot, self.saved(register, rule).unwrap_or(Saved::Nowhere)))
+    }
+
+    fn saved(&self, register: Register, rule: &RegisterRule<usize>) -> Option<Saved> {
+        Some(match rule {
+            RegisterRule::Undefined => Saved::Nowhere,
+            RegisterRule::SameValue => Saved::In(slot_of(self.arch, register)?),
+            RegisterRule::Offset(offset) => Saved::At(*offset),
+            RegisterRule::ValOffset(offset) => Saved::Is(*offset),
+            RegisterRule::Register(other) => Saved::In(slot_of(self.arch, *other)?),
+            RegisterRule::Expression(code) => Saved::AtExpression(self.expression(code)?),
+            RegisterRule::ValExpression(code) => Saved::IsExpression(self.expression(code)?),
+            _ => return None,
+        })
+    }
+
+    fn expression(&self, code: &UnwindExpression<usize>) -> Option<Expression> {
+        let gimli::Expression(bytes) = code.get(self.section).ok()?;
+        Some(Expression {
+            arch: self.arch,
+            bytes: bytes.slice().into(),
         })
     }
 }

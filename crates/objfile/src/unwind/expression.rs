@@ -3,11 +3,10 @@
 use base::Arch;
 use gimli::{EndianSlice, Evaluation, EvaluationResult, Location, Piece, Reader, Value};
 
-use super::registers::{Registers, Stack, slot_of};
-use super::rule::{StepError, read, register};
+use super::registers::{Registers, Stack, StepError, slot_of};
 use crate::dwarf::byte_order;
 
-const MOST_OPERATIONS: u32 = 1000;
+const MAX_OPERATIONS: u32 = 1000;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Expression {
@@ -37,7 +36,7 @@ impl Expression {
         };
         let code = EndianSlice::new(&self.bytes, byte_order(stack.endian));
         let mut evaluation = Evaluation::<_, WithoutAllocation>::new_in(code, encoding);
-        evaluation.set_max_iterations(MOST_OPERATIONS);
+        evaluation.set_max_iterations(MAX_OPERATIONS);
         if let Some(cfa) = cfa {
             evaluation.set_initial_value(cfa);
         }
@@ -49,16 +48,14 @@ impl Expression {
                     address,
                     size: size @ (4 | 8),
                     ..
-                } => evaluation.resume_with_memory(Value::Generic(read(
-                    stack,
-                    address,
-                    size.into(),
-                )?)),
+                } => {
+                    evaluation.resume_with_memory(Value::Generic(stack.read(address, size.into())?))
+                }
                 EvaluationResult::RequiresRegister {
                     register: number, ..
                 } => {
                     let slot = slot_of(self.arch, number).ok_or(StepError::Inconsistent)?;
-                    evaluation.resume_with_register(Value::Generic(register(registers, slot)?))
+                    evaluation.resume_with_register(Value::Generic(registers.read(slot)?))
                 }
                 _ => return Err(StepError::Inconsistent),
             };

@@ -1,6 +1,7 @@
 //! Unwind tables: for each instruction, how to find the frame of its caller.
 //!
-//! Every kind of table is turned into one compact [`Rule`], which is applied to [`Registers`] and a copied [`Stack`].
+//! Every kind of table is turned into one compact [`Rule`], which is applied to [`Registers`] and a
+//! copied [`Stack`].
 
 mod cfi;
 mod exidx;
@@ -12,8 +13,8 @@ mod tables;
 #[cfg(test)]
 mod tests;
 
-pub use registers::{Registers, Stack};
-pub use rule::{Caller, Rule, StepError};
+pub use registers::{Registers, Stack, StepError};
+pub use rule::{Caller, Rule};
 pub use tables::UnwindTables;
 
 use base::file::Bytes;

@@ -1,4 +1,5 @@
-//! The state of a thread that unwinding needs: its registers, by DWARF number, and the top of its stack.
+//! The state of a thread that unwinding needs: its registers, by DWARF number, and the top of its
+//! stack.
 
 use base::{Arch, Endian, RuntimeAddress};
 
@@ -8,9 +9,10 @@ pub(super) type Slot = u8;
 const SLOTS: usize = 33;
 const PPC64_LINK: Slot = 32;
 const PPC64_LINK_IN_DWARF: u16 = 65;
-/// In a table of [`Abi::sampled`]: the program counter, and a register that unwinding has no use for.
+/// In a table of [`Abi::sampled`]: the program counter, and a register that unwinding has no use
+/// for.
 const PC: Slot = 0xfe;
-const NO: Slot = 0xff;
+const UNUSED: Slot = 0xff;
 
 /// What an architecture's calling convention says about registers.
 #[derive(Debug)]
@@ -27,58 +29,103 @@ pub(super) struct Abi {
     sampled: &'static [Slot],
 }
 
-#[rustfmt::skip]
 impl Abi {
     pub fn of(arch: Arch) -> &'static Abi {
-        const X86_64: Abi = Abi {
-            stack_pointer: 7, frame_pointer: 6, link: None, pc: Some(16), cfa_above_stack_pointer: 0,
-            sampled: &[0, 3, 2, 1, 4, 5, 6, 7, PC, NO, NO, NO, NO, NO, NO, NO, 8, 9, 10, 11, 12, 13, 14, 15],
-        };
         match arch {
             Arch::X86_64 => &X86_64,
-            Arch::I386 => &Abi {
-                stack_pointer: 4, frame_pointer: 5, pc: Some(8), sampled: &[0, 3, 1, 2, 6, 7, 5, 4, PC], ..X86_64
-            },
-            Arch::Arm64 => &Abi {
-                stack_pointer: 31, frame_pointer: 29, link: Some(30), pc: None, cfa_above_stack_pointer: 0,
-                sampled: &[
-                    0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26,
-                    27, 28, 29, 30, 31, PC,
-                ],
-            },
-            // An arm64 kernel gives the program counter of a 32-bit thread in bit 32 as well as in bit 15.
-            Arch::Arm => &Abi {
-                stack_pointer: 13, frame_pointer: 11, link: Some(14), pc: Some(15), cfa_above_stack_pointer: 0,
-                sampled: &[
-                    0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, PC, NO, NO, NO, NO, NO, NO, NO, NO, NO, NO, NO,
-                    NO, NO, NO, NO, NO, PC,
-                ],
-            },
-            Arch::Ppc64 => &Abi {
-                stack_pointer: 1, frame_pointer: 31, link: Some(PPC64_LINK), pc: None, cfa_above_stack_pointer: 0,
-                sampled: &[
-                    0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26,
-                    27, 28, 29, 30, 31, PC, NO, NO, NO, PPC64_LINK,
-                ],
-            },
-            // Leaf functions park general registers in floating-point ones, which DWARF numbers out of order.
-            Arch::S390x => &Abi {
-                stack_pointer: 15, frame_pointer: 11, link: Some(14), pc: None, cfa_above_stack_pointer: 160,
-                sampled: &[
-                    0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 20, 17, 21, 18, 22, 19, 23, 24, 28, 25,
-                    29, 26, 30, 27, 31, NO, PC,
-                ],
-            },
-            Arch::Riscv64 => &Abi {
-                stack_pointer: 2, frame_pointer: 8, link: Some(1), pc: None, cfa_above_stack_pointer: 0,
-                sampled: &[
-                    PC, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26,
-                    27, 28, 29, 30, 31,
-                ],
-            },
+            Arch::I386 => &I386,
+            Arch::Arm64 => &ARM64,
+            Arch::Arm => &ARM,
+            Arch::Ppc64 => &PPC64,
+            Arch::S390x => &S390X,
+            Arch::Riscv64 => &RISCV64,
         }
     }
 }
+
+const X86_64: Abi = Abi {
+    stack_pointer: 7,
+    frame_pointer: 6,
+    link: None,
+    pc: Some(16),
+    cfa_above_stack_pointer: 0,
+    sampled: &[
+        0, 3, 2, 1, 4, 5, 6, 7, PC, UNUSED, UNUSED, UNUSED, UNUSED, UNUSED, UNUSED, UNUSED, 8, 9,
+        10, 11, 12, 13, 14, 15,
+    ],
+};
+
+const I386: Abi = Abi {
+    stack_pointer: 4,
+    frame_pointer: 5,
+    link: None,
+    pc: Some(8),
+    cfa_above_stack_pointer: 0,
+    sampled: &[0, 3, 1, 2, 6, 7, 5, 4, PC],
+};
+
+const ARM64: Abi = Abi {
+    stack_pointer: 31,
+    frame_pointer: 29,
+    link: Some(30),
+    pc: None,
+    cfa_above_stack_pointer: 0,
+    sampled: &[
+        0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24,
+        25, 26, 27, 28, 29, 30, 31, PC,
+    ],
+};
+
+/// An arm64 kernel gives the program counter of a 32-bit thread in bit 32 as well as in bit 15.
+const ARM: Abi = Abi {
+    stack_pointer: 13,
+    frame_pointer: 11,
+    link: Some(14),
+    pc: Some(15),
+    cfa_above_stack_pointer: 0,
+    sampled: &[
+        0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, PC, UNUSED, UNUSED, UNUSED, UNUSED,
+        UNUSED, UNUSED, UNUSED, UNUSED, UNUSED, UNUSED, UNUSED, UNUSED, UNUSED, UNUSED, UNUSED,
+        UNUSED, PC,
+    ],
+};
+
+const PPC64: Abi = Abi {
+    stack_pointer: 1,
+    frame_pointer: 31,
+    link: Some(PPC64_LINK),
+    pc: None,
+    cfa_above_stack_pointer: 0,
+    sampled: &[
+        0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24,
+        25, 26, 27, 28, 29, 30, 31, PC, UNUSED, UNUSED, UNUSED, PPC64_LINK,
+    ],
+};
+
+/// Leaf functions park general registers in floating-point ones, which DWARF numbers out of order.
+const S390X: Abi = Abi {
+    stack_pointer: 15,
+    frame_pointer: 11,
+    link: Some(14),
+    pc: None,
+    cfa_above_stack_pointer: 160,
+    sampled: &[
+        0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 20, 17, 21, 18, 22, 19, 23, 24,
+        28, 25, 29, 26, 30, 27, 31, UNUSED, PC,
+    ],
+};
+
+const RISCV64: Abi = Abi {
+    stack_pointer: 2,
+    frame_pointer: 8,
+    link: Some(1),
+    pc: None,
+    cfa_above_stack_pointer: 0,
+    sampled: &[
+        PC, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24,
+        25, 26, 27, 28, 29, 30, 31,
+    ],
+};
 
 /// `None` for a register that no return address depends on.
 pub(super) fn slot_of(arch: Arch, register: gimli::Register) -> Option<Slot> {
@@ -89,11 +136,25 @@ pub(super) fn slot_of(arch: Arch, register: gimli::Register) -> Option<Slot> {
     }
 }
 
+/// Why a step from a frame to its caller found none.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StepError {
+    /// The frame has no caller.
+    Outermost,
+    /// The frame reaches past the end of the copied stack.
+    StackExhausted,
+    /// The rule does not fit the registers and the stack.
+    Inconsistent,
+}
+
+/// The registers of one frame. They start as those of a sample, and each step makes them the
+/// caller's.
 #[derive(Clone, Debug)]
 pub struct Registers {
     pub(super) abi: &'static Abi,
     pub(super) pc: u64,
     values: [u64; SLOTS],
+    /// A bit for each slot that has a value.
     known: u64,
     /// Registers whose saved value lay past the end of the stack copy.
     pub(super) cut_off: u64,
@@ -105,13 +166,15 @@ pub struct Registers {
 }
 
 impl Registers {
-    /// From a sample's register mask and one value per set bit. `None` without a program counter and a stack pointer.
+    /// From a sample's register mask and one value per set bit. `None` without a program counter
+    /// and a stack pointer.
     pub fn from_sample(
         arch: Arch,
         mask: u64,
         values: impl IntoIterator<Item = u64>,
     ) -> Option<Registers> {
-        let (abi, traits) = (Abi::of(arch), arch.traits());
+        let abi = Abi::of(arch);
+        let traits = arch.traits();
         let mut registers = Registers {
             abi,
             pc: 0,
@@ -123,21 +186,17 @@ impl Registers {
             stack_pointer_is_estimate: false,
         };
         let mut pc = None;
-        for (bit, value) in (0..u64::BITS as usize)
-            .filter(|bit| mask >> bit & 1 == 1)
-            .zip(values)
-        {
+        let set_bits = (0..u64::BITS as usize).filter(|bit| mask >> bit & 1 == 1);
+        for (bit, value) in set_bits.zip(values) {
             match abi.sampled.get(bit) {
-                None | Some(&NO) => {}
+                None | Some(&UNUSED) => {}
                 Some(&PC) => pc = Some(value),
                 Some(&slot) => registers.set(slot, value),
             }
         }
         registers.set_pc(pc?);
-        registers
-            .get(abi.stack_pointer)
-            .is_some()
-            .then_some(registers)
+        registers.read(abi.stack_pointer).ok()?;
+        Some(registers)
     }
 
     pub fn pc(&self) -> RuntimeAddress {
@@ -149,8 +208,14 @@ impl Registers {
     }
 
     #[inline]
-    pub(super) fn get(&self, slot: Slot) -> Option<u64> {
-        (self.known >> slot & 1 == 1).then(|| self.values[usize::from(slot)])
+    pub(super) fn read(&self, slot: Slot) -> Result<u64, StepError> {
+        if self.known >> slot & 1 == 1 {
+            Ok(self.values[usize::from(slot)])
+        } else if self.cut_off >> slot & 1 == 1 {
+            Err(StepError::StackExhausted)
+        } else {
+            Err(StepError::Inconsistent)
+        }
     }
 
     #[inline]
@@ -194,11 +259,13 @@ pub struct Stack<'a> {
 impl Stack<'_> {
     /// `size` is 4 or 8.
     #[inline]
-    pub(super) fn read(&self, address: u64, size: usize) -> Option<u64> {
-        self.endian.word_at(
-            self.bytes,
-            usize::try_from(address.checked_sub(self.start)?).ok()?,
-            size,
-        )
+    pub(super) fn read(&self, address: u64, size: usize) -> Result<u64, StepError> {
+        let offset = address
+            .checked_sub(self.start)
+            .ok_or(StepError::Inconsistent)?;
+        let offset = usize::try_from(offset).map_err(|_| StepError::StackExhausted)?;
+        self.endian
+            .word_at(self.bytes, offset, size)
+            .ok_or(StepError::StackExhausted)
     }
 }

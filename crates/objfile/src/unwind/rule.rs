@@ -3,9 +3,10 @@
 use base::{Arch, RuntimeAddress};
 
 use super::expression::Expression;
-use super::registers::{Abi, Registers, Slot, Stack};
+use super::registers::{Abi, Registers, Slot, Stack, StepError};
 
-/// No thread's frame is this large, so a frame address further up came from a register that holds something else.
+/// No thread's frame is this large, so a frame address further up came from a register that holds
+/// something else.
 const LARGEST_FRAME: u64 = 8 << 20;
 
 /// How to compute the canonical frame address (CFA), from which saved registers are found.
@@ -21,8 +22,11 @@ pub(super) enum Cfa {
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Saved {
     Nowhere,
+    /// In memory, at this offset from the CFA.
     At(i64),
+    /// It is the CFA plus this offset.
     Is(i64),
+    /// In a register of the callee.
     In(Slot),
     AtExpression(Expression),
     IsExpression(Expression),
@@ -37,6 +41,8 @@ pub(super) enum FrameKind {
     Unsized,
 }
 
+/// How to get from a frame at one instruction to its caller. It borrows from no file, so it can be
+/// cached.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Rule {
     pub(super) cfa: Cfa,
@@ -51,16 +57,6 @@ pub struct Caller {
     pub address: RuntimeAddress,
     /// The address is that of an interrupted instruction, not the one after a call.
     pub exact: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum StepError {
-    /// The frame has no caller.
-    Outermost,
-    /// The frame reaches past the end of the copied stack.
-    StackExhausted,
-    /// The rule does not fit the registers and the stack.
-    Inconsistent,
 }
 
 impl Rule {
@@ -82,30 +78,35 @@ impl Rule {
         Rule::new(Cfa::BackChain, Saved::Nowhere, [])
     }
 
-    /// The rule of code that keeps a frame pointer. `None` where compilers have no one way of keeping it.
+    /// The rule of code that keeps a frame pointer. `None` where compilers have no one way of
+    /// keeping it.
     pub fn frame_pointer(arch: Arch) -> Option<Rule> {
-        let pointer = Abi::of(arch).frame_pointer;
         let word = arch.traits().word_size as i64;
-        let pair = |above| {
-            Rule::new(
-                Cfa::Register(pointer, above),
-                Saved::At(-word),
-                [(pointer, Saved::At(-2 * word))],
-            )
-        };
         match arch {
-            Arch::X86_64 | Arch::I386 => Some(pair(2 * word)),
+            Arch::X86_64 | Arch::I386 => Some(Rule::frame_record(arch, 2 * word)),
             Arch::Arm64 => Some(Rule {
                 kind: FrameKind::Unsized,
-                ..pair(2 * word)
+                ..Rule::frame_record(arch, 2 * word)
             }),
-            Arch::Riscv64 => Some(pair(0)),
+            Arch::Riscv64 => Some(Rule::frame_record(arch, 0)),
             Arch::Ppc64 => Some(Rule::new(Cfa::BackChain, Saved::At(16), [])),
             Arch::Arm | Arch::S390x => None,
         }
     }
 
-    /// The rule of a function that has not saved its return address. `None` where a call itself saves that.
+    /// The caller's frame pointer and the return address end `above` the frame pointer.
+    fn frame_record(arch: Arch, above: i64) -> Rule {
+        let pointer = Abi::of(arch).frame_pointer;
+        let word = arch.traits().word_size as i64;
+        Rule::new(
+            Cfa::Register(pointer, above),
+            Saved::At(-word),
+            [(pointer, Saved::At(-2 * word))],
+        )
+    }
+
+    /// The rule of a function that has not saved its return address. `None` where a call itself
+    /// saves that.
     pub fn link_register(arch: Arch) -> Option<Rule> {
         let abi = Abi::of(arch);
         let cfa = Cfa::Register(abi.stack_pointer, abi.cfa_above_stack_pointer as i64);
@@ -121,7 +122,8 @@ impl Rule {
         })
     }
 
-    /// The rule at i386's `__kernel_vsyscall` during a system call. It has pushed three registers, the last being ebp.
+    /// The rule at i386's `__kernel_vsyscall` during a system call. It has pushed three registers,
+    /// the last being ebp.
     pub fn i386_system_call() -> Rule {
         let Abi {
             stack_pointer,
@@ -144,12 +146,14 @@ impl Rule {
         if self.return_address == Saved::Nowhere {
             return Err(StepError::Outermost);
         }
-        let (callee, abi) = (registers.clone(), registers.abi);
+        let callee = registers.clone();
+        let abi = callee.abi;
         let cfa = callee.word(self.frame_address(&callee, stack)?);
         let is_signal = self.is_signal_return();
         if !is_signal && cfa.wrapping_sub(callee.stack_pointer()) > LARGEST_FRAME {
             return Err(StepError::Inconsistent);
         }
+
         let return_address = recover(&self.return_address, abi.link, cfa, &callee, stack)?;
         registers.set(
             abi.stack_pointer,
@@ -161,16 +165,19 @@ impl Rule {
                 Err(error) if *slot == abi.stack_pointer => return Err(error),
                 Err(error) => {
                     registers.forget(*slot);
-                    registers.cut_off |= u64::from(error == StepError::StackExhausted) << slot;
+                    if error == StepError::StackExhausted {
+                        registers.cut_off |= 1 << slot;
+                    }
                 }
             }
         }
         // The call overwrote the caller's link register.
-        if let Some(link) = abi.link.filter(|_| !is_signal) {
+        if !is_signal && let Some(link) = abi.link {
             registers.forget(link);
         }
         registers.stack_pointer_is_estimate = self.kind == FrameKind::Unsized;
         registers.set_pc(return_address);
+
         if registers.pc == 0 {
             return Err(StepError::Outermost);
         }
@@ -184,34 +191,32 @@ impl Rule {
     }
 
     fn frame_address(&self, registers: &Registers, stack: &Stack) -> Result<u64, StepError> {
-        let Abi {
-            stack_pointer,
-            frame_pointer,
-            ..
-        } = *registers.abi;
         match self.cfa {
-            Cfa::Register(slot, _)
-                if slot == stack_pointer && registers.stack_pointer_is_estimate =>
-            {
-                // On arm64 the frame pointer still points at where this frame saved its predecessor.
-                let is_arm64 = frame_pointer == Abi::of(Arch::Arm64).frame_pointer;
-                match self
-                    .registers
-                    .iter()
-                    .find(|(slot, _)| is_arm64 && *slot == frame_pointer)
-                {
-                    Some((_, Saved::At(offset))) => {
-                        Ok(register(registers, frame_pointer)?.wrapping_sub(*offset as u64))
-                    }
-                    _ => Err(StepError::Inconsistent),
-                }
-            }
             Cfa::Register(slot, offset) => {
-                Ok(register(registers, slot)?.wrapping_add_signed(offset))
+                if slot == registers.abi.stack_pointer && registers.stack_pointer_is_estimate {
+                    return self.frame_address_from_frame_record(registers);
+                }
+                Ok(registers.read(slot)?.wrapping_add_signed(offset))
             }
-            Cfa::BackChain => read(stack, registers.stack_pointer(), registers.word_size),
+            Cfa::BackChain => stack.read(registers.stack_pointer(), registers.word_size),
             Cfa::Expression(ref expression) => expression.evaluate(None, registers, stack),
         }
+    }
+
+    /// On arm64 the frame pointer still points at where this frame saved its predecessor.
+    fn frame_address_from_frame_record(&self, registers: &Registers) -> Result<u64, StepError> {
+        let frame_pointer = registers.abi.frame_pointer;
+        if frame_pointer != Abi::of(Arch::Arm64).frame_pointer {
+            return Err(StepError::Inconsistent);
+        }
+        let saved = self
+            .registers
+            .iter()
+            .find(|(slot, _)| *slot == frame_pointer);
+        let Some((_, Saved::At(offset))) = saved else {
+            return Err(StepError::Inconsistent);
+        };
+        Ok(registers.read(frame_pointer)?.wrapping_sub(*offset as u64))
     }
 }
 
@@ -227,34 +232,15 @@ fn recover(
     let address = match saved {
         Saved::Nowhere => return Err(StepError::Inconsistent),
         Saved::Is(offset) => return Ok(cfa.wrapping_add_signed(*offset)),
-        Saved::In(other) => return register(callee, *other),
+        Saved::In(other) => return callee.read(*other),
         Saved::IsExpression(expression) => return expression.evaluate(Some(cfa), callee, stack),
         Saved::At(offset) => callee.word(cfa.wrapping_add_signed(*offset)),
         Saved::AtExpression(expression) => expression.evaluate(Some(cfa), callee, stack)?,
     };
     match slot {
-        // Compilers leave a popped register described as saved. Its place is then below the copy, and it holds the value.
-        Some(slot) if address < stack.start => register(callee, slot),
-        _ => read(stack, address, callee.word_size),
+        // Compilers leave a popped register described as saved. Its place is then below the copy,
+        // and it holds the value.
+        Some(slot) if address < stack.start => callee.read(slot),
+        _ => stack.read(address, callee.word_size),
     }
-}
-
-#[inline]
-pub(super) fn register(registers: &Registers, slot: Slot) -> Result<u64, StepError> {
-    let cut_off = registers.cut_off >> slot & 1 == 1;
-    registers.get(slot).ok_or(if cut_off {
-        StepError::StackExhausted
-    } else {
-        StepError::Inconsistent
-    })
-}
-
-#[inline]
-pub(super) fn read(stack: &Stack, address: u64, size: usize) -> Result<u64, StepError> {
-    let error = if address >= stack.start {
-        StepError::StackExhausted
-    } else {
-        StepError::Inconsistent
-    };
-    stack.read(address, size).ok_or(error)
 }

@@ -8,7 +8,8 @@ const SP: u64 = 0x7000_0000;
 
 /// An `.eh_frame` with one function at [`CODE`], whose rules are all in `instructions`.
 fn tables(arch: Arch, return_column: u8, instructions: &[u8]) -> UnwindTables {
-    let (endian, word) = (arch.traits().usual_endian, arch.traits().word_size);
+    let endian = arch.traits().usual_endian;
+    let word = arch.traits().word_size;
     let entry = |id: u32, body: &[u8]| {
         [
             &endian.u32_bytes(4 + body.len() as u32),
@@ -89,7 +90,8 @@ fn rule(arch: Arch, return_column: u8, instructions: &[u8]) -> Rule {
 
 #[test]
 fn each_architecture_finds_a_saved_return_address() {
-    // The stack pointer's name and number, the program counter's name, and the return address column.
+    // The stack pointer's name and number, the program counter's name, and the return address
+    // column.
     for (arch, sp_name, sp, pc_name, column) in [
         (Arch::X86_64, "SP", 7, "IP", 16),
         (Arch::I386, "SP", 4, "IP", 8),
@@ -141,7 +143,7 @@ fn s390x_finds_registers_in_floating_point_ones_but_not_its_stack_and_frame_poin
         &[("R15", SP), ("PC", CODE), ("FP0", 1), ("FP2", 0x4444)],
     );
     assert_eq!(step(arch, &rule, &mut state, &[]), Ok((0x4444, SP + 160)));
-    assert_eq!(state.get(11), Some(SP + 160));
+    assert_eq!(state.read(11), Ok(SP + 160));
 }
 
 #[test]
@@ -193,10 +195,8 @@ fn the_expression_of_a_plt_depends_on_the_program_counter() {
 fn a_popped_frame_pointer_keeps_its_value() {
     let arch = Arch::X86_64;
     let at_return = rule(arch, 16, &[0x0c, 7, 8, 0x90, 1, 0x86, 2]);
-    let (mut state, words) = (
-        registers(arch, &[("SP", SP), ("IP", CODE), ("BP", SP + 8)]),
-        [0x4444, 0, 0x5555],
-    );
+    let mut state = registers(arch, &[("SP", SP), ("IP", CODE), ("BP", SP + 8)]);
+    let words = [0x4444, 0, 0x5555];
     assert_eq!(
         step(arch, &at_return, &mut state, &words),
         Ok((0x4444, SP + 8))
@@ -281,7 +281,8 @@ fn the_exception_index_of_arm() {
             .into(),
     };
     let back = |distance: u32| distance.wrapping_neg() & 0x7fff_ffff;
-    // At 0x1000: add sp, 8; pop {r4, lr}. At 0x1100, a long entry: mov sp, r7; vpop {d8}; pop {r7, lr}. Then none.
+    // At 0x1000: add sp, 8; pop {r4, lr}. At 0x1100, a long entry: mov sp, r7; vpop {d8}; pop {r7,
+    // lr}. Then none.
     let index = table(
         0x2000,
         &[

@@ -92,7 +92,7 @@ impl<'a> Program<'a> {
     pub fn new(info: &'a DebugInfo) -> Result<Program<'a>> {
         let dwarf = Arc::new(info.gimli());
         if let Some(damage) = info.damage() {
-            return Err(crate::Error(damage));
+            return Err(damage.into());
         }
         let supplement = dwarf
             .sup
