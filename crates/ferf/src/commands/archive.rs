@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, bail};
 use base::decompress::Decompressed;
 use base::text::counted;
-use symbols::LocalHost;
 use symbols::archive::{self, Packing};
 use symbols::cache::Cache;
+use symbols::{LocalHost, Options};
 
 use crate::console;
 use crate::exit::{Outcome, UsageError};
@@ -39,60 +39,50 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
-    let (file, options) = (
-        arguments.file.or(arguments.input),
-        arguments.symbols.options(),
-    );
-    if arguments.unpack {
-        let usual = ["perf.data.tar.zst", "perf.data.tar.bz2"]
-            .map(PathBuf::from)
-            .into_iter()
-            .find(|it| it.exists());
-        let file = file
-            .or(usual)
-            .ok_or_else(|| UsageError("name the archive to unpack".into()))?;
-        let root = options
-            .buildid_dir
-            .context("there is no cache to fill; set HOME, or pass --buildid-dir")?;
-        return unpack(&file, &Cache::new(root));
+    let file = arguments.file.or(arguments.input);
+    let options = arguments.symbols.options();
+    if !arguments.unpack {
+        let recording = file.unwrap_or_else(|| "perf.data".into());
+        return pack(&recording, arguments.output, options);
     }
-    let file = file.unwrap_or_else(|| "perf.data".into());
-    anyhow::ensure!(
-        file != Path::new("-"),
-        "standard input cannot be packed; name a recording that is saved in a file"
-    );
-    let kind = file
-        .metadata()
-        .with_context(|| format!("cannot read {}", file.display()))?
-        .file_type();
-    if archive::is_archive(&file) || !(kind.is_file() || kind.is_dir()) {
-        bail!(
-            "{} is an archive or a pipe; name a recording that is saved in a file",
-            file.display()
-        );
-    }
-    let output = arguments.output.unwrap_or_else(|| {
-        file.components()
-            .collect::<PathBuf>()
-            .with_added_extension("tar.zst")
+
+    let usual = ["perf.data.tar.zst", "perf.data.tar.bz2"].map(PathBuf::from);
+    let Some(file) = file.or_else(|| usual.into_iter().find(|it| it.exists())) else {
+        bail!(UsageError("name the archive to unpack".into()));
+    };
+    let Some(root) = options.buildid_dir else {
+        bail!("there is no cache to fill; set HOME, or pass --buildid-dir");
+    };
+    unpack(&file, &Cache::new(root))
+}
+
+fn pack(recording: &Path, output: Option<PathBuf>, options: Options) -> anyhow::Result<Outcome> {
+    check_is_saved(recording)?;
+    // Collecting the parts drops a directory's last slash.
+    let output = output.unwrap_or_else(|| {
+        PathBuf::from_iter(recording.components()).with_added_extension("tar.zst")
     });
     if output::is_terminal(&output) {
-        return Err(
-            UsageError("an archive is not for a terminal; name a file with -o".into()).into(),
-        );
+        bail!(UsageError(
+            "an archive is not for a terminal; name a file with -o".into()
+        ));
     }
-    output::refuse_to_replace(&[&file], &output)?;
-    let session = open_session(&file, options)?;
+    output::refuse_to_replace(&[recording], &output)?;
+
+    let session = open_session(recording, options)?;
     let (mut hits, summary) = with_progress(true, |progress| profile::hits(&session, progress))?;
     hits.dedup_by_key(|hit| hit.object.id());
     let packing = Packing::of(
         &LocalHost,
         hits.iter().map(|hit| (&hit.object, hit.position)),
     );
-    packing.diagnostics.iter().for_each(console::tell);
+    for diagnostic in &packing.diagnostics {
+        console::tell(diagnostic);
+    }
+
     Output::open(&output, Readers::Owner)?.fill(|out| {
         packing
-            .write(&file, out)
+            .write(recording, out)
             .context("cannot write the archive")
     })?;
     let builds = counted(packing.build_count() as u64, "build");
@@ -103,53 +93,60 @@ pub fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
     Ok(conclude(&session, &summary))
 }
 
+/// A recording is read twice: for its samples, and to be copied.
+fn check_is_saved(recording: &Path) -> anyhow::Result<()> {
+    let remedy = "name a recording that is saved in a file";
+    if recording == Path::new("-") {
+        bail!("standard input cannot be packed; {remedy}");
+    }
+    let name = recording.display();
+    let metadata = recording
+        .metadata()
+        .with_context(|| format!("cannot read {name}"))?;
+    if archive::is_archive(recording) || !(metadata.is_file() || metadata.is_dir()) {
+        bail!("{name} is an archive or a pipe; {remedy}");
+    }
+    Ok(())
+}
+
 fn unpack(file: &Path, cache: &Cache) -> anyhow::Result<Outcome> {
-    let failed = || {
-        format!(
-            "cannot unpack {} into {}",
-            file.display(),
-            cache.root().display()
-        )
-    };
-    let open = || {
-        base::file::open_regular(file)
-            .and_then(Decompressed::new)
-            .with_context(failed)
-    };
-    let mut trial = open()?;
+    let name = file.display();
+    let root = cache.root().display();
+    let failed = format!("cannot unpack {name} into {root}");
+    let trial = open_archive(file).context(failed.clone())?;
     if !archive::is_archive(file) {
         bail!(
-            "{} is no archive of ferf or perf (tar, plain or in zstd, bzip2, xz, lz4 or gzip)",
-            file.display()
+            "{name} is no archive of ferf or perf (tar, plain or in zstd, bzip2, xz, lz4 or gzip)"
         );
     }
-    // The checksum comes last, and an altered symbol table in the cache would give plausible wrong names.
-    if let Err(error) = io::copy(
-        &mut trial.by_ref().take(archive::MAX_UNPACKED),
-        &mut io::sink(),
-    ) && error.kind() != io::ErrorKind::UnexpectedEof
+    // The checksum comes last, and an altered symbol table in the cache would give plausible wrong
+    // names.
+    if let Err(error) = io::copy(&mut trial.take(archive::MAX_UNPACKED), &mut io::sink())
+        && error.kind() != io::ErrorKind::UnexpectedEof
     {
-        bail!(
-            "{}: its compression is damaged ({error}); copy it again",
-            failed()
-        );
+        bail!("{failed}: its compression is damaged ({error}); copy it again");
     }
-    let unpacked = archive::unpack(open()?, cache, None).with_context(failed)?;
-    unpacked.diagnostics.iter().for_each(console::tell);
-    unpacked
-        .broken
-        .iter()
-        .for_each(|broken| console::error(&format!("{} is damaged: {broken}", file.display())));
+
+    let unpacked = open_archive(file)
+        .and_then(|stream| archive::unpack(stream, cache, None))
+        .context(failed)?;
+    for diagnostic in &unpacked.diagnostics {
+        console::tell(diagnostic);
+    }
+    if let Some(broken) = &unpacked.broken {
+        console::error(&format!("{name} is damaged: {broken}"));
+    }
     console::line(&format!(
-        "ferf: {} of it now in {}",
-        counted(unpacked.files as u64, "file"),
-        cache.root().display()
+        "ferf: {} of it now in {root}",
+        counted(unpacked.files as u64, "file")
     ));
-    Ok(
-        if unpacked.diagnostics.is_empty() && unpacked.broken.is_none() {
-            Outcome::Complete
-        } else {
-            Outcome::Partial
-        },
-    )
+    if unpacked.diagnostics.is_empty() && unpacked.broken.is_none() {
+        Ok(Outcome::Complete)
+    } else {
+        Ok(Outcome::Partial)
+    }
+}
+
+fn open_archive(file: &Path) -> io::Result<Decompressed> {
+    Decompressed::new(base::file::open_regular(file)?)
 }

@@ -5,12 +5,12 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use base::file::{Bytes, open_regular};
 use base::text::printable;
 use base::{BuildId, Diagnostic};
 use objfile::elf::Elf;
-use symbols::cache::{Cache, Entry, EntryKind, debug_file_by_id};
+use symbols::cache::{Cache, Entry, EntryKind, build_id_of, debug_file_by_id};
 use symbols::kernel::{KERNEL_NAME, Running, SavedKcore};
 use symbols::{LocalHost, Options};
 
@@ -65,8 +65,9 @@ pub struct Arguments {
     /// List the build ids of a recording that the cache lacks
     #[arg(short = 'M', long, value_name = "RECORDING", group = "action")]
     missing: Option<PathBuf>,
-    /// Keep the running kernel's code, once for each placement; FILE is /proc/kcore
-    #[arg(short, long, value_name = "FILE", num_args = 0..=1, default_missing_value = "/proc/kcore", group = "action")]
+    /// Save the running kernel's code, once for each layout; FILE is /proc/kcore
+    #[arg(short, long, value_name = "FILE", num_args = 0..=1, group = "action")]
+    #[arg(default_missing_value = "/proc/kcore")]
     kcore: Option<PathBuf>,
     /// Remove the entries used longest ago until the rest fits (suffixes: K, M, G, T)
     #[arg(long, value_name = "SIZE", value_parser = base::size::parse, group = "action")]
@@ -82,7 +83,8 @@ pub struct Arguments {
     buildid_dir: Option<PathBuf>,
 }
 
-struct Keeper {
+/// Changes the cache, and says so if asked to.
+struct Editor {
     cache: Cache,
     verbose: bool,
 }
@@ -90,65 +92,52 @@ struct Keeper {
 pub fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
     let root = crate::flags::cache_dir(arguments.buildid_dir.as_ref())
         .context("there is no cache; set HOME, or pass --buildid-dir")?;
-    let keeper = Keeper {
+    let editor = Editor {
         cache: Cache::new(root),
         verbose: arguments.verbose > 0,
     };
-    let mut outcome = Outcome::Complete;
-    type Action = fn(&Keeper, &Path) -> anyhow::Result<()>;
-    let actions: [(&str, &[PathBuf], Action); 4] = [
-        ("add", &arguments.add, Keeper::add),
-        ("remove", &arguments.remove, Keeper::remove),
-        ("purge", &arguments.purge, Keeper::purge),
-        ("update", &arguments.update, Keeper::update),
-    ];
-    for (verb, paths, action) in actions {
-        for path in paths {
-            if let Err(error) = action(&keeper, path) {
-                console::error(&format!("cannot {verb} {}: {error:#}", path.display()));
-                outcome = Outcome::Status(1);
-            }
-        }
-    }
-    let cache = &keeper.cache;
+    let cache = &editor.cache;
+    let root = cache.root().display();
+
+    let mut outcome = editor.edit_files(&arguments);
     if arguments.purge_all {
-        keeper
+        editor
             .remove_all(cache.entries())
-            .with_context(|| format!("cannot empty {}", cache.root().display()))?;
+            .with_context(|| format!("cannot empty {root}"))?;
     }
     if let Some(kcore) = &arguments.kcore {
-        keeper.add_kcore(kcore, arguments.force)?;
+        editor
+            .add_kcore(kcore, arguments.force)
+            .with_context(|| format!("cannot add {}", kcore.display()))?;
     }
     if let Some(size) = arguments.max_size {
-        let removed = cache
+        for entry in cache
             .trim(size)
-            .with_context(|| format!("cannot trim {}", cache.root().display()))?;
-        removed
-            .iter()
-            .for_each(|entry| keeper.say("removed", &entry.id, &entry.origin));
+            .with_context(|| format!("cannot trim {root}"))?
+        {
+            editor.say("removed", &entry.id, &entry.origin);
+        }
     }
+
     let mut out = io::stdout().lock();
     if let Some(recording) = &arguments.missing {
-        let (ids, read) = super::buildid_list::build_ids(recording, false)?;
-        let mut missing = ids.iter().filter(|(id, _)| !cache.has(id));
-        missing.try_for_each(|(id, path)| writeln!(out, "{id} {}", printable(path)))?;
-        outcome = if outcome == Outcome::Complete {
-            read
-        } else {
-            outcome
-        };
+        let (rows, reading) = super::buildid_list::build_ids(recording, false)?;
+        for row in rows.iter().filter(|row| !cache.has(&row.id)) {
+            writeln!(out, "{row}")?;
+        }
+        if outcome == Outcome::Complete {
+            outcome = reading;
+        }
     }
-    for entry in if arguments.list {
-        cache.entries()
-    } else {
-        Vec::new()
-    } {
-        writeln!(
-            out,
-            "{} {}",
-            entry.id,
-            printable(entry.origin.as_os_str().as_bytes())
-        )?;
+    if arguments.list {
+        for entry in cache.entries() {
+            writeln!(
+                out,
+                "{} {}",
+                entry.id,
+                printable(entry.origin.as_os_str().as_bytes())
+            )?;
+        }
     }
     Ok(outcome)
 }
@@ -163,29 +152,15 @@ struct Incoming {
 impl Incoming {
     fn read(path: &Path) -> anyhow::Result<Incoming> {
         let bytes = Bytes::map(&open_regular(path)?)?;
-        let plain = Elf::parse(bytes.clone());
-        let is_stripped_kernel = |elf: &Elf| {
-            let in_upper_half = |address: u64| address >> (8 * elf.word_size - 1) != 0;
-            elf.section(".symtab").is_none()
-                && elf
-                    .segments
-                    .iter()
-                    .any(|it| it.is_code() && in_upper_half(it.address))
-        };
-        let (elf, kind) = match plain {
+        let (elf, kind) = match Elf::parse(bytes.clone()) {
             Ok(elf) if !is_stripped_kernel(&elf) && !elf.sections.is_empty() => {
-                let has_code = elf
-                    .sections
-                    .iter()
-                    .any(|section| section.is_code() && section.has_bytes());
-                (
-                    elf,
-                    if has_code {
-                        EntryKind::Elf
-                    } else {
-                        EntryKind::Debug
-                    },
-                )
+                let has_code = elf.sections.iter().any(|it| it.is_code() && it.has_bytes());
+                let kind = if has_code {
+                    EntryKind::Elf
+                } else {
+                    EntryKind::Debug
+                };
+                (elf, kind)
             }
             plain => match objfile::boot::to_vmlinux(bytes) {
                 Ok(vmlinux) => (Elf::parse(vmlinux.into())?, EntryKind::Image),
@@ -199,7 +174,37 @@ impl Incoming {
     }
 }
 
-impl Keeper {
+fn is_stripped_kernel(elf: &Elf) -> bool {
+    let top_bit = 8 * elf.word_size - 1;
+    let in_upper_half = elf
+        .segments
+        .iter()
+        .any(|it| it.is_code() && it.address >> top_bit != 0);
+    in_upper_half && elf.section(".symtab").is_none()
+}
+
+impl Editor {
+    /// One file's failure does not stop the others.
+    fn edit_files(&self, arguments: &Arguments) -> Outcome {
+        type Action = fn(&Editor, &Path) -> anyhow::Result<()>;
+        let actions: [(&str, &[PathBuf], Action); 4] = [
+            ("add", &arguments.add, Editor::add),
+            ("remove", &arguments.remove, Editor::remove),
+            ("purge", &arguments.purge, Editor::purge),
+            ("update", &arguments.update, Editor::update),
+        ];
+        let mut outcome = Outcome::Complete;
+        for (verb, paths, action) in actions {
+            for path in paths {
+                if let Err(error) = action(self, path) {
+                    console::error(&format!("cannot {verb} {}: {error:#}", path.display()));
+                    outcome = Outcome::Status(1);
+                }
+            }
+        }
+        outcome
+    }
+
     fn say(&self, done: &str, id: &BuildId, path: &Path) {
         if self.verbose {
             console::line(&format!(
@@ -212,44 +217,36 @@ impl Keeper {
     fn add(&self, path: &Path) -> anyhow::Result<()> {
         let Incoming { id, kind, elf } = Incoming::read(path)?;
         let origin = path.canonicalize()?;
-        let store = |kind, file: &Path| {
-            self.cache.add_file(
-                origin.as_os_str().as_bytes(),
-                &id,
-                kind,
-                &open_regular(file)?,
-            )
-        };
-        match kind {
-            EntryKind::Image => {
-                self.cache
-                    .add_bytes(KERNEL_NAME.as_bytes(), &id, kind, elf.bytes())?
-            }
-            // The cache may hold a stripped copy of this build.
-            _ if elf.section(".symtab").is_some() && self.lacks_what(&elf, &id) => {
-                store(EntryKind::Debug, path)?
-            }
-            _ => store(kind, path)?,
-        };
+        let recorded = origin.as_os_str().as_bytes();
+        if kind == EntryKind::Image {
+            self.cache
+                .add_bytes(KERNEL_NAME.as_bytes(), &id, kind, elf.bytes())?;
+        } else if self.has_stripped_copy(&elf, &id) {
+            self.cache
+                .add_file(recorded, &id, EntryKind::Debug, &open_regular(path)?)?;
+        } else {
+            self.cache
+                .add_file(recorded, &id, kind, &open_regular(path)?)?;
+        }
+
         let debug_file = PathBuf::from(debug_file_by_id(&id));
-        if kind == EntryKind::Elf
-            && symbols::cache::build_id_of(&debug_file).is_ok_and(|own| own == id)
-        {
-            store(EntryKind::Debug, &debug_file)?;
+        if kind == EntryKind::Elf && build_id_of(&debug_file).is_ok_and(|own| own == id) {
+            self.cache
+                .add_file(recorded, &id, EntryKind::Debug, &open_regular(&debug_file)?)?;
         }
         self.say("added", &id, &origin);
         Ok(())
     }
 
-    /// Whether the cache has this build, with less in it than `elf` has.
-    fn lacks_what(&self, elf: &Elf, id: &BuildId) -> bool {
-        let cached = self
-            .cache
-            .find_valid(id, EntryKind::Elf)
-            .and_then(|path| Incoming::read(&path).ok());
-        cached.is_some_and(|it| {
-            it.elf.section(".symtab").is_none() || (elf.has_dwarf() && !it.elf.has_dwarf())
-        })
+    /// Whether the cache has this build, without symbols or DWARF that `elf` has.
+    fn has_stripped_copy(&self, elf: &Elf, id: &BuildId) -> bool {
+        if elf.section(".symtab").is_some()
+            && let Some(path) = self.cache.find_valid(id, EntryKind::Elf)
+            && let Ok(Incoming { elf: cached, .. }) = Incoming::read(&path)
+        {
+            return cached.section(".symtab").is_none() || (elf.has_dwarf() && !cached.has_dwarf());
+        }
+        false
     }
 
     fn entries_with(&self, id: &BuildId) -> Vec<Entry> {
@@ -261,11 +258,11 @@ impl Keeper {
     }
 
     fn remove_all(&self, entries: Vec<Entry>) -> io::Result<()> {
-        entries.iter().try_for_each(|entry| {
-            self.cache
-                .remove(entry)
-                .map(|()| self.say("removed", &entry.id, &entry.origin))
-        })
+        for entry in entries {
+            self.cache.remove(&entry)?;
+            self.say("removed", &entry.id, &entry.origin);
+        }
+        Ok(())
     }
 
     fn remove(&self, path: &Path) -> anyhow::Result<()> {
@@ -292,38 +289,33 @@ impl Keeper {
             std::path::absolute(path).ok(),
             Some(path.to_owned()),
         ];
-        let found = spellings
-            .into_iter()
-            .flatten()
-            .map(|path| self.cache.entries_of(&path))
-            .find(|it| !it.is_empty());
-        Ok(self
-            .remove_all(found.with_context(|| {
-                format!("no build of it is in {}", self.cache.root().display())
-            })?)?)
+        for spelling in spellings.into_iter().flatten() {
+            let entries = self.cache.entries_of(&spelling);
+            if !entries.is_empty() {
+                return Ok(self.remove_all(entries)?);
+            }
+        }
+        bail!("no build of it is in {}", self.cache.root().display())
     }
 
     fn add_kcore(&self, kcore: &Path, force: bool) -> anyhow::Result<()> {
-        let failed = || format!("cannot add {}", kcore.display());
         ensure!(
             kcore.ends_with("kcore"),
-            "{}: it has to be /proc/kcore, or the kcore of a mounted /proc",
-            failed()
+            "it has to be /proc/kcore, or the kcore of a mounted /proc"
         );
         let options = Options {
             buildid_dir: Some(self.cache.root().to_owned()),
             ..Options::default()
         };
-        let running = Running::new(Arc::new(LocalHost), options)
-            .with_proc(kcore.parent().unwrap_or(Path::new("")));
-        console::tell(&Diagnostic::note(
-            match running.cache_kcore(force).with_context(failed)? {
-                SavedKcore::New(folder) => format!("kcore added to {}", folder.display()),
-                SavedKcore::Present(folder) => {
-                    format!("the same kcore is in {} already", folder.display())
-                }
-            },
-        ));
+        let proc = kcore.parent().unwrap_or(Path::new(""));
+        let running = Running::new(Arc::new(LocalHost), options).with_proc(proc);
+        let message = match running.cache_kcore(force)? {
+            SavedKcore::New(folder) => format!("kcore added to {}", folder.display()),
+            SavedKcore::Present(folder) => {
+                format!("the same kcore is in {} already", folder.display())
+            }
+        };
+        console::tell(&Diagnostic::note(message));
         Ok(())
     }
 }

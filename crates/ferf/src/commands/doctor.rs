@@ -13,7 +13,7 @@ const VERSION: u32 = 1;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Say where each object of this recording gets its names, and not what limits this machine
+    /// Say where each DSO of this recording gets its symbols, and not what limits this machine
     #[arg(short, long, value_name = "FILE")]
     input: Option<PathBuf>,
     /// Print JSON

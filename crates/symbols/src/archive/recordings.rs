@@ -1,10 +1,9 @@
-//! Telling the recordings in an archive from its other files. It may be anybody's tar of a folder.
+//! Telling the recordings in an archive from its other files. It may be any tar of a folder.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use super::RECORDING;
-use super::unpack::joined;
+use super::{RECORDING, joined};
 
 pub(super) const MAGIC_SIZE: usize = 8;
 const USUAL_NAME: &str = "perf.data";
@@ -19,7 +18,7 @@ pub(super) enum Role {
 /// `parts` are those of a file's name, and `start` is that of its content.
 pub(super) fn role(parts: &[&[u8]], start: &[u8]) -> Option<Role> {
     let is_recording = matches!(start, b"PERFILE2" | b"2ELIFREP");
-    let is_number = |digits: &[u8]| !digits.is_empty() && digits.iter().all(u8::is_ascii_digit);
+
     match parts {
         [top, _, ..] if *top == RECORDING.as_bytes() => Some(Role::Main(joined(&parts[..2]))),
         [folder @ .., b"data"] if is_recording => Some(Role::Main(joined(folder))),
@@ -28,6 +27,10 @@ pub(super) fn role(parts: &[&[u8]], start: &[u8]) -> Option<Role> {
         [.., b"kcore_dir", _] => Some(Role::Part),
         _ => None,
     }
+}
+
+fn is_number(digits: &[u8]) -> bool {
+    !digits.is_empty() && digits.iter().all(u8::is_ascii_digit)
 }
 
 fn has_usual_name(name: &[u8]) -> bool {
@@ -45,13 +48,13 @@ pub(super) fn is_inner_archive(name: &[u8]) -> bool {
 
 /// The recordings that an archive has held so far.
 #[derive(Default)]
-pub(super) struct Found {
+pub(super) struct Recordings {
     pub paths: BTreeSet<PathBuf>,
     /// The name that a link called `perf.data` leads to.
     linked: Option<PathBuf>,
 }
 
-impl Found {
+impl Recordings {
     pub fn note_link(&mut self, name: &Path, target: &Path) {
         if name.ends_with(USUAL_NAME) {
             self.linked = target.file_name().map(PathBuf::from);

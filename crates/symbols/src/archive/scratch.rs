@@ -1,7 +1,7 @@
 //! The folder that an archive is unpacked into for one run.
 //!
-//! A process that is killed cannot remove it. So its owner holds a lock in it, and the next run removes those whose
-//! lock is free.
+//! A process that is killed cannot remove it. So its owner holds a lock in it, and the next run
+//! removes those whose lock is free.
 
 use std::fs::{self, File, Permissions};
 use std::io;
@@ -27,21 +27,14 @@ impl Scratch {
             .prefix(PREFIX)
             .permissions(Permissions::from_mode(0o700))
             .tempdir_in(parent)?;
-        // It gets its name only once it is held. Where the file system has no locks, no other run removes the folder.
-        let lock = NamedTempFile::new_in(&folder)?;
-        let lock = lock
-            .as_file()
-            .try_lock()
-            .is_ok()
-            .then(|| lock.persist(folder.path().join(LOCK)))
-            .transpose()?;
+        let lock = lock_in(folder.path())?;
+
         let user = folder.path().metadata()?.uid();
-        for other in children(parent)
-            .iter()
-            .filter(|other| *other != folder.path() && is_abandoned(other, user))
-        {
-            // Another run may be removing it too.
-            _ = fs::remove_dir_all(other);
+        for other in children(parent) {
+            if other != folder.path() && is_abandoned(&other, user) {
+                // Another run may be removing it too.
+                _ = fs::remove_dir_all(other);
+            }
         }
         Ok(Scratch {
             folder,
@@ -54,17 +47,33 @@ impl Scratch {
     }
 }
 
+/// The lock gets its name only once it is held. Where the file system has no locks there is none,
+/// and no other run removes the folder.
+fn lock_in(folder: &Path) -> io::Result<Option<File>> {
+    let lock = NamedTempFile::new_in(folder)?;
+    if lock.as_file().try_lock().is_err() {
+        return Ok(None);
+    }
+    Ok(Some(lock.persist(folder.join(LOCK))?))
+}
+
 fn is_abandoned(path: &Path, user: u32) -> bool {
-    path.file_name()
-        .is_some_and(|name| name.as_bytes().starts_with(PREFIX.as_bytes()))
-        && path
+    let is_scratch = path
+        .file_name()
+        .unwrap_or_default()
+        .as_bytes()
+        .starts_with(PREFIX.as_bytes());
+    if !is_scratch
+        || !path
             .symlink_metadata()
-            .is_ok_and(|found| found.is_dir() && found.uid() == user)
-        && File::options()
-            .read(true)
-            .write(true)
-            .open(path.join(LOCK))
-            .is_ok_and(|lock| lock.try_lock().is_ok())
+            .is_ok_and(|it| it.is_dir() && it.uid() == user)
+    {
+        return false;
+    }
+    match File::options().read(true).write(true).open(path.join(LOCK)) {
+        Ok(lock) => lock.try_lock().is_ok(),
+        Err(_) => false,
+    }
 }
 
 #[cfg(test)]
@@ -74,14 +83,13 @@ mod tests {
     #[test]
     fn only_a_folder_whose_run_has_died_is_removed() {
         let parent = tempfile::tempdir().unwrap();
-        let [
-            running,
-            Scratch {
-                folder,
-                _lock: lock,
-            },
-        ] = [(); 2].map(|()| Scratch::new_in(parent.path()).unwrap());
-        let (dead, foreign) = (folder.keep(), parent.path().join("ferf-archive-notes"));
+        let running = Scratch::new_in(parent.path()).unwrap();
+        let Scratch {
+            folder,
+            _lock: lock,
+        } = Scratch::new_in(parent.path()).unwrap();
+        let dead = folder.keep();
+        let foreign = parent.path().join("ferf-archive-notes");
         drop(lock);
         fs::create_dir(&foreign).unwrap();
         drop(Scratch::new_in(parent.path()).unwrap());

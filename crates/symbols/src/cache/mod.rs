@@ -15,8 +15,8 @@ use std::time::SystemTime;
 use base::BuildId;
 use base::file::{Bytes, open_regular};
 use objfile::elf::Elf;
-pub use upkeep::Entry;
 pub(crate) use upkeep::children;
+pub use upkeep::{Entry, Usage};
 
 /// The kernel's name in recordings and in the cache.
 pub const KERNEL_NAME: &str = "[kernel.kallsyms]";

@@ -8,7 +8,7 @@ use std::time::SystemTime;
 
 use base::BuildId;
 
-use super::{Cache, KCORES, LINKS, UNFINISHED};
+use super::{Cache, EntryKind, KCORES, LINKS, UNFINISHED};
 
 /// Deeper than any path that a program is installed at.
 const MAX_DEPTH: usize = 64;
@@ -21,61 +21,78 @@ pub struct Entry {
     folder: PathBuf,
 }
 
+/// What files take up.
+#[derive(Clone, Copy, Debug)]
+pub struct Usage {
+    pub bytes: u64,
+    /// When one of them was last read or written.
+    pub last_used: SystemTime,
+}
+
 impl Entry {
-    /// Its size in bytes, and when it was last read or written.
-    pub fn usage(&self) -> (u64, SystemTime) {
-        usage(&self.folder, 2)
+    pub fn usage(&self) -> Usage {
+        let mut usage = Usage {
+            bytes: 0,
+            last_used: SystemTime::UNIX_EPOCH,
+        };
+        // A saved kcore has a folder of its own in the entry's.
+        usage.add(&self.folder, 2);
+        usage
     }
 }
 
-fn usage(path: &Path, depth: usize) -> (u64, SystemTime) {
-    let never = (0, SystemTime::UNIX_EPOCH);
-    match path.symlink_metadata() {
-        Ok(found) if found.is_file() => (
-            found.len(),
-            found
-                .accessed()
-                .ok()
-                .max(found.modified().ok())
-                .unwrap_or(never.1),
-        ),
-        Ok(found) if found.is_dir() && depth > 0 => children(path)
-            .iter()
-            .map(|child| usage(child, depth - 1))
-            .fold(never, |a, b| (a.0 + b.0, a.1.max(b.1))),
-        _ => never,
+impl Usage {
+    fn add(&mut self, path: &Path, depth: usize) {
+        let Ok(found) = path.symlink_metadata() else {
+            return;
+        };
+        if found.is_file() {
+            self.bytes += found.len();
+            for time in [found.accessed(), found.modified()].into_iter().flatten() {
+                self.last_used = self.last_used.max(time);
+            }
+        } else if found.is_dir() && depth > 0 {
+            for child in children(path) {
+                self.add(&child, depth - 1);
+            }
+        }
     }
 }
 
 /// Sorted, without what is still being written.
 pub(crate) fn children(folder: &Path) -> Vec<PathBuf> {
-    let entries = folder.read_dir().into_iter().flatten().flatten();
-    let finished = entries.filter(|entry| {
-        !entry
+    let Ok(entries) = folder.read_dir() else {
+        return Vec::new();
+    };
+    let mut paths = Vec::new();
+    for entry in entries.flatten() {
+        if !entry
             .file_name()
             .as_bytes()
             .starts_with(UNFINISHED.as_bytes())
-    });
-    let mut paths: Vec<PathBuf> = finished.map(|entry| entry.path()).collect();
+        {
+            paths.push(entry.path());
+        }
+    }
     paths.sort();
     paths
 }
 
 impl Cache {
-    /// Every entry, by path. The cache's folder may be shared with other files, so an entry is only what a link leads
-    /// to, or has a link's build id for its name, or is the kernel's.
+    /// Every entry, by path. The cache's folder may be shared with other files, so an entry is only
+    /// what has a link's build id for its name, or is the kernel's.
     pub fn entries(&self) -> Vec<Entry> {
         let mut entries = Vec::new();
         let mut folders = vec![(self.root.clone(), 0)];
         while let Some((folder, depth)) = folders.pop() {
-            for path in children(&folder)
-                .into_iter()
-                .filter(|path| !path.is_symlink() && !path.ends_with(LINKS))
-            {
-                match self.entry_at(&path) {
-                    Some(entry) => entries.push(entry),
-                    None if depth < MAX_DEPTH => folders.push((path, depth + 1)),
-                    None => {}
+            for path in children(&folder) {
+                if path.is_symlink() || path.ends_with(LINKS) {
+                    continue;
+                }
+                if let Some(entry) = self.entry_at(&path) {
+                    entries.push(entry);
+                } else if depth < MAX_DEPTH {
+                    folders.push((path, depth + 1));
                 }
             }
         }
@@ -85,25 +102,27 @@ impl Cache {
 
     fn entry_at(&self, folder: &Path) -> Option<Entry> {
         let id: BuildId = folder.file_name()?.to_str()?.parse().ok()?;
-        let origin = folder.parent()?.strip_prefix(&self.root).ok()?;
-        let is_pseudo = origin.as_os_str().as_bytes().starts_with(b"[");
-        let origin = if is_pseudo {
-            origin.to_owned()
+        let relative = folder.parent()?.strip_prefix(&self.root).ok()?;
+        let origin = if relative.as_os_str().as_bytes().starts_with(b"[") {
+            relative.to_owned()
+        } else if self.holds_build(folder, &id) {
+            Path::new("/").join(relative)
         } else {
-            Path::new("/").join(origin)
+            return None;
         };
-        // A folder of the recorded path may be named like an entry, as in Nix's and Bazel's stores.
-        let holds_files = || {
-            super::EntryKind::ALL
-                .iter()
-                .any(|kind| folder.join(kind.file_name()).is_file())
-        };
-        let is_linked = self.link(&id).is_symlink();
-        (is_pseudo || (is_linked && (folder.is_file() || holds_files()))).then(|| Entry {
+        Some(Entry {
             id,
             origin,
             folder: folder.to_owned(),
         })
+    }
+
+    /// A folder of the recorded path may be named like an entry, as in Nix's and Bazel's stores.
+    fn holds_build(&self, folder: &Path, id: &BuildId) -> bool {
+        let has_files = EntryKind::ALL
+            .iter()
+            .any(|kind| folder.join(kind.file_name()).is_file());
+        self.link(id).is_symlink() && (has_files || folder.is_file())
     }
 
     /// The entries of the file that the recorded machine had at `path`, whatever their build.
@@ -116,42 +135,46 @@ impl Cache {
     }
 
     pub fn remove(&self, entry: &Entry) -> io::Result<()> {
-        let link = self.link(&entry.id);
         if entry.folder.is_dir() {
-            fs::remove_dir_all(&entry.folder)
+            fs::remove_dir_all(&entry.folder)?;
         } else {
-            fs::remove_file(&entry.folder)
-        }?;
+            fs::remove_file(&entry.folder)?;
+        }
+        let link = self.link(&entry.id);
         if link.is_symlink() && !link.exists() && entry.origin != Path::new(KCORES) {
             fs::remove_file(&link)?;
         }
-        for emptied in [&entry.folder, &link] {
-            // Removing a folder that still holds something fails, which ends the climb.
-            _ = emptied
-                .ancestors()
-                .skip(1)
-                .take_while(|folder| *folder != self.root)
-                .try_for_each(fs::remove_dir);
-        }
+        self.remove_empty_parents(&entry.folder);
+        self.remove_empty_parents(&link);
         Ok(())
     }
 
-    /// Removes the entries that were used longest ago until the rest fits into `size` bytes, and returns them.
+    fn remove_empty_parents(&self, path: &Path) {
+        for folder in path.ancestors().skip(1) {
+            // Removing a folder that still holds something fails.
+            if folder == self.root || fs::remove_dir(folder).is_err() {
+                break;
+            }
+        }
+    }
+
+    /// Removes the entries that were used longest ago until the rest fits into `size` bytes, and
+    /// returns them.
     pub fn trim(&self, size: u64) -> io::Result<Vec<Entry>> {
         let mut entries: Vec<_> = self
             .entries()
             .into_iter()
-            .map(|entry| (entry.usage(), entry))
+            .map(|it| (it.usage(), it))
             .collect();
-        entries.sort_by_key(|((_, used), _)| *used);
-        let mut total: u64 = entries.iter().map(|((len, _), _)| len).sum();
+        entries.sort_by_key(|(usage, _)| usage.last_used);
+        let mut total: u64 = entries.iter().map(|(usage, _)| usage.bytes).sum();
         let mut removed = Vec::new();
-        for ((len, _), entry) in entries {
+        for (usage, entry) in entries {
             if total <= size {
                 break;
             }
             self.remove(&entry)?;
-            total -= len;
+            total -= usage.bytes;
             removed.push(entry);
         }
         Ok(removed)

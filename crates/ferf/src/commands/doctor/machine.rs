@@ -1,4 +1,5 @@
-//! What limits sampling and names on this machine. Where a setting and a trial could disagree, the trial counts.
+//! What limits sampling and names on this machine. Where a setting and a trial could disagree, the
+//! trial counts.
 
 use std::io::{self, Write};
 use std::sync::Arc;
@@ -9,7 +10,7 @@ use perfdata::{AttrFlags, EventAttr, attr};
 use serde_json::{Value, json};
 use symbols::cache::Cache;
 use symbols::kernel::Running;
-use symbols::{Fault, LocalHost, Need, Options, Source};
+use symbols::{Fault, LocalHost, Need, Options, Refusal, Source};
 use sys::procfs::kernel_setting;
 use sys::{EventFd, Subject};
 
@@ -39,97 +40,105 @@ impl Finding {
             remedy: Some(remedy.into()),
         }
     }
+
+    fn as_json(&self) -> Value {
+        json!({
+            "topic": self.topic,
+            "state": self.state,
+            "limit": self.remedy.is_some(),
+            "remedy": self.remedy,
+        })
+    }
+
+    fn write(&self, out: &mut impl Write) -> io::Result<()> {
+        let mark = if self.remedy.is_some() { "limit" } else { "ok" };
+        writeln!(
+            out,
+            "  {mark:<7}{:<20}{}",
+            self.topic,
+            printable(self.state.as_bytes())
+        )?;
+        if let Some(remedy) = &self.remedy {
+            writeln!(out, "{:29}fix: {}", "", printable(remedy.as_bytes()))?;
+        }
+        Ok(())
+    }
 }
 
 pub(super) fn run(arguments: &Arguments) -> anyhow::Result<Outcome> {
     let options = arguments.symbols.options();
     let running = Running::new(Arc::new(LocalHost), options.clone());
-    let parts = [
-        ("Sampling", sampling()),
-        ("Names", names(&running, &options, arguments.verbose > 0)),
-    ];
-    let (release, id) = (
-        running.release(),
-        running.build_id().map(|id| id.to_string()),
-    );
+    let sampling = sampling();
+    let mut names = vec![kallsyms(&running)];
+    names.extend(kernel_image(&running, arguments.verbose > 0));
+    names.extend([kcore(&running), cache(&options), debuginfod(&options)]);
+    let id = running.build_id().map(|id| id.to_string());
+
     let mut out = io::stdout().lock();
     if arguments.json {
-        let as_json = |it: &Finding| json!({"topic": it.topic, "state": it.state, "limit": it.remedy.is_some(), "remedy": it.remedy});
-        let [sampling, names] =
-            parts.map(|(_, findings)| findings.iter().map(as_json).collect::<Value>());
-        let report = json!({"version": VERSION, "release": release, "build_id": id, "sampling": sampling, "names": names});
+        let report = json!({
+            "version": VERSION,
+            "release": running.release(),
+            "build_id": id,
+            "sampling": sampling.iter().map(Finding::as_json).collect::<Value>(),
+            "names": names.iter().map(Finding::as_json).collect::<Value>(),
+        });
         writeln!(out, "{report:#}")?;
         return Ok(Outcome::Complete);
     }
+
+    let release = running.release().unwrap_or("of an unknown release");
     writeln!(
         out,
-        "Linux {}, build id {}",
-        release.unwrap_or("of an unknown release"),
+        "Linux {release}, build id {}",
         id.as_deref().unwrap_or("unknown")
     )?;
-    for (heading, findings) in parts {
+    for (heading, findings) in [("Sampling", sampling), ("Names", names)] {
         writeln!(out, "\n{heading}")?;
-        for Finding {
-            topic,
-            state,
-            remedy,
-        } in findings
-        {
-            let mark = if remedy.is_some() { "limit" } else { "ok" };
-            writeln!(out, "  {mark:<7}{topic:<20}{}", printable(state.as_bytes()))?;
-            remedy.iter().try_for_each(|remedy| {
-                writeln!(out, "{:29}fix: {}", "", printable(remedy.as_bytes()))
-            })?;
+        for finding in findings {
+            finding.write(&mut out)?;
         }
     }
     Ok(Outcome::Complete)
 }
 
 fn setting(name: &str) -> String {
-    format!(
-        "kernel.{name} is {}",
-        kernel_setting(name).map_or("absent".into(), |value| value.to_string())
-    )
+    match kernel_setting(name) {
+        Some(value) => format!("kernel.{name} is {value}"),
+        None => format!("kernel.{name} is absent"),
+    }
 }
 
+const USER_ONLY: AttrFlags = AttrFlags::EXCLUDE_KERNEL.union(AttrFlags::EXCLUDE_HV);
+
 /// Opens an event on this thread, and closes it without ever having enabled it.
-fn try_event(kind: u32, in_kernel: bool) -> io::Result<()> {
-    let outside = AttrFlags::EXCLUDE_KERNEL | AttrFlags::EXCLUDE_HV;
-    let flags = AttrFlags::DISABLED
-        | if in_kernel {
-            AttrFlags::empty()
-        } else {
-            outside
-        };
+fn try_event(kind: u32, flags: AttrFlags) -> io::Result<()> {
     let event = EventAttr {
         kind,
-        flags,
+        flags: flags | AttrFlags::DISABLED,
         sample_period: 1_000_000,
         ..EventAttr::default()
     };
-    EventFd::open(
-        &event.encode(event.size(), Endian::NATIVE),
-        Subject::ThisThread,
-        None,
-        None,
-    )
-    .map(drop)
+    let encoded = event.encode(event.size(), Endian::NATIVE);
+    EventFd::open(&encoded, Subject::ThisThread, None, None).map(drop)
+}
+
+fn lower_paranoid_to(level: i64) -> String {
+    format!("run as root, or `sysctl kernel.perf_event_paranoid={level}`")
 }
 
 fn sampling() -> Vec<Finding> {
     let paranoid = kernel_setting("perf_event_paranoid");
     let privileged = sys::process::may_monitor_everything();
-    let why = setting("perf_event_paranoid")
-        + if privileged {
-            ", and this process has CAP_PERFMON"
-        } else {
-            ""
-        };
-    let allow = |level: i64| format!("run as root, or `sysctl kernel.perf_event_paranoid={level}`");
-    if let Err(error) = try_event(attr::TYPE_SOFTWARE, false) {
+    let mut why = setting("perf_event_paranoid");
+    if privileged {
+        why += ", and this process has CAP_PERFMON";
+    }
+
+    if let Err(error) = try_event(attr::TYPE_SOFTWARE, USER_ONLY) {
         let remedy = match paranoid {
             None => "use a kernel with CONFIG_PERF_EVENTS".into(),
-            Some(3..) if !privileged => allow(2),
+            Some(3..) if !privileged => lower_paranoid_to(2),
             _ if sys::process::has_seccomp_filter() => {
                 "allow perf_event_open in the seccomp filter (docker: --cap-add PERFMON)".into()
             }
@@ -141,158 +150,167 @@ fn sampling() -> Vec<Finding> {
             remedy,
         )];
     }
-    let mut findings = vec![Finding::fine("own programs", format!("allowed: {why}"))];
-    findings.push(match try_event(attr::TYPE_SOFTWARE, true) {
+
+    let kernel = match try_event(attr::TYPE_SOFTWARE, AttrFlags::empty()) {
         Ok(()) => Finding::fine("the kernel", "allowed"),
-        Err(_) => Finding::limit("the kernel", format!("refused: {why}"), allow(1)),
-    });
-    findings.push(
-        match privileged || paranoid.is_some_and(|level| level <= 0) {
-            true => Finding::fine("all CPUs (-a)", "allowed"),
-            false => Finding::limit("all CPUs (-a)", format!("refused: {why}"), allow(0)),
-        },
-    );
-    let has_core_pmu = || {
-        sys::sysfs::Sysfs::local()
+        Err(_) => Finding::limit(
+            "the kernel",
+            format!("refused: {why}"),
+            lower_paranoid_to(1),
+        ),
+    };
+    let all_cpus = if privileged || matches!(paranoid, Some(..=0)) {
+        Finding::fine("all CPUs (-a)", "allowed")
+    } else {
+        Finding::limit(
+            "all CPUs (-a)",
+            format!("refused: {why}"),
+            lower_paranoid_to(0),
+        )
+    };
+    vec![
+        Finding::fine("own programs", format!("allowed: {why}")),
+        kernel,
+        all_cpus,
+        hardware_counters(),
+        tracepoints(),
+        rate(),
+        Finding::fine("call chains", setting("perf_event_max_stack")),
+        ring_buffers(),
+    ]
+}
+
+fn hardware_counters() -> Finding {
+    let topic = "hardware counters";
+    if try_event(attr::TYPE_HARDWARE, USER_ONLY).is_ok()
+        || sys::sysfs::Sysfs::local()
             .pmus()
             .iter()
             .any(|pmu| pmu.core_cpus.is_some())
-    };
-    findings.push(match try_event(attr::TYPE_HARDWARE, false).is_ok() || has_core_pmu() {
-        true => Finding::fine("hardware counters", "present"),
-        false => Finding::limit(
-            "hardware counters",
-            "none: `cycles` falls back to a clock, which misses code that runs with interrupts off",
-            "in a virtual machine, turn on its virtual PMU",
-        ),
-    });
-    findings.push(match sys::tracefs::Tracefs::find() {
-        Ok(_) => Finding::fine("tracepoints", "tracefs is readable"),
-        Err(error) => Finding::limit(
-            "tracepoints",
-            error.to_string(),
-            "run as root, with tracefs at /sys/kernel/tracing",
-        ),
-    });
-    let rate = setting("perf_event_max_sample_rate");
-    findings.push(match kernel_setting("perf_event_max_sample_rate") {
-        Some(..4000) => Finding::limit(
-            "rate",
-            rate + ", below the default of -F 4000",
-            "raise it with sysctl",
-        ),
-        _ => Finding::fine("rate", rate),
-    });
-    findings.push(Finding::fine(
-        "call chains",
-        setting("perf_event_max_stack"),
-    ));
-    let locked = sys::process::locked_memory_limit()
-        .map_or("unlimited".into(), |bytes| format!("{} KiB", bytes >> 10));
-    findings.push(Finding::fine(
-        "ring buffers",
-        format!(
-            "{}, and `ulimit -l` {locked}",
-            setting("perf_event_mlock_kb")
-        ),
-    ));
-    findings
+    {
+        return Finding::fine(topic, "present");
+    }
+    Finding::limit(
+        topic,
+        "none: `cycles` falls back to a clock, which misses code that runs with interrupts off",
+        "in a virtual machine, turn on its virtual PMU",
+    )
 }
 
-fn names(running: &Running, options: &Options, verbose: bool) -> Vec<Finding> {
-    let mut findings = Vec::new();
+fn tracepoints() -> Finding {
+    match sys::tracefs::Tracefs::find() {
+        Ok(_) => Finding::fine("tracepoints", "tracefs is readable"),
+        Err(error) => {
+            let remedy = "run as root, with tracefs at /sys/kernel/tracing";
+            Finding::limit("tracepoints", error.to_string(), remedy)
+        }
+    }
+}
+
+fn rate() -> Finding {
+    let state = setting("perf_event_max_sample_rate");
+    if let Some(..4000) = kernel_setting("perf_event_max_sample_rate") {
+        let state = format!("{state}, below the default of -F 4000");
+        return Finding::limit("rate", state, "raise it with sysctl");
+    }
+    Finding::fine("rate", state)
+}
+
+fn ring_buffers() -> Finding {
+    let locked = match sys::process::locked_memory_limit() {
+        Some(bytes) => format!("{} KiB", bytes >> 10),
+        None => "unlimited".into(),
+    };
+    let state = format!(
+        "{}, and `ulimit -l` {locked}",
+        setting("perf_event_mlock_kb")
+    );
+    Finding::fine("ring buffers", state)
+}
+
+fn kallsyms(running: &Running) -> Finding {
     let (path, list) = running.kallsyms();
+    let path = path.display();
     let restrict = setting("kptr_restrict");
-    findings.push(match list {
+    match list {
         Ok(list) => {
             let count = counted(list.core.table().len() as u64, "symbol");
-            Finding::fine(
+            Finding::fine("kallsyms", format!("{path} has {count}; {restrict}"))
+        }
+        Err(refusal) => {
+            let usual = "mount /proc, and use a kernel with CONFIG_KALLSYMS";
+            let remedy = refusal.remedy.as_deref().unwrap_or(usual);
+            Finding::limit(
                 "kallsyms",
-                format!("{} has {count}; {restrict}", path.display()),
+                format!("{path}: {}; {restrict}", refusal.reason),
+                remedy,
             )
         }
-        Err(refusal) => Finding::limit(
-            "kallsyms",
-            format!("{}: {}; {restrict}", path.display(), refusal.reason),
-            refusal
-                .remedy
-                .unwrap_or_else(|| "mount /proc, and use a kernel with CONFIG_KALLSYMS".into()),
-        ),
-    });
+    }
+}
+
+/// The image that is used, then those whose refusal may be a surprise.
+fn kernel_image(running: &Running, verbose: bool) -> Vec<Finding> {
+    let topic = "kernel image";
+    let remedy = "install the kernel's debug package, or pass -k with its vmlinux";
     let (found, trail) = running.vmlinux(true);
-    let debug_package = "install the kernel's debug package, or pass -k with its vmlinux";
-    let title = trail
-        .of(Need::Names)
-        .find(|it| found.as_ref().is_some_and(|(path, _)| *path == it.path))
-        .map(|it| it.title());
-    findings.push(match (&found, title) {
-        (Some((_, elf)), Some(title)) if elf.has_dwarf() => {
-            Finding::fine("kernel image", title + " has names, code and lines")
-        }
-        (_, Some(title)) => Finding::limit(
-            "kernel image",
-            title + " has names and code, but no source lines",
-            debug_package,
-        ),
-        _ => Finding::limit(
-            "kernel image",
-            "no vmlinux or boot image of this build, for code and source lines",
-            debug_package,
-        ),
-    });
+    let mut findings = Vec::new();
+
+    if let Some((path, elf)) = &found
+        && let Some(used) = trail.of(Need::Names).find(|it| it.path == *path)
+    {
+        findings.push(if elf.has_dwarf() {
+            Finding::fine(topic, used.title() + " has names, code and lines")
+        } else {
+            Finding::limit(
+                topic,
+                used.title() + " has names and code, but no source lines",
+                remedy,
+            )
+        });
+    } else {
+        let state = "no vmlinux or boot image of this build, for code and source lines";
+        findings.push(Finding::limit(topic, state, remedy));
+    }
+
     for candidate in trail.of(Need::Names) {
-        let is_telling = |fault| {
-            verbose
-                || (fault != Fault::Missing
-                    && (found.is_none() || candidate.source == Source::Vmlinux))
+        let Some(refusal) = candidate.refusal() else {
+            continue;
         };
-        if candidate
-            .refusal()
-            .is_some_and(|refusal| is_telling(refusal.fault))
-        {
+        let would_have_helped = found.is_none() || candidate.source == Source::Vmlinux;
+        if verbose || (refusal.fault != Fault::Missing && would_have_helped) {
             findings.push(Finding::fine("  not used", candidate.to_string()));
         }
     }
-    findings.push(match running.check_kcore() {
-        Ok(()) => Finding::fine("kcore", "/proc/kcore is readable"),
-        Err(refusal) => Finding::limit(
-            "kcore",
-            format!(
-                "/proc/kcore: {}; kernel code is shown as built, not as patched",
-                refusal.reason
-            ),
-            "run as root, on a kernel with CONFIG_PROC_KCORE and without lockdown",
-        ),
-    });
-    findings.push(cache(options));
-    let servers = options
-        .debuginfod
-        .as_ref()
-        .map(|it| it.servers.join(" "))
-        .filter(|servers| !servers.is_empty());
-    findings.push(Finding::fine(
-        "debuginfod",
-        servers.unwrap_or_else(|| "off: DEBUGINFOD_URLS is not set".into()),
-    ));
     findings
 }
 
+fn kcore(running: &Running) -> Finding {
+    let Err(Refusal { reason, .. }) = running.check_kcore() else {
+        return Finding::fine("kcore", "/proc/kcore is readable");
+    };
+    Finding::limit(
+        "kcore",
+        format!("/proc/kcore: {reason}; kernel code is shown as built, not as patched"),
+        "run as root, on a kernel with CONFIG_PROC_KCORE and without lockdown",
+    )
+}
+
 fn cache(options: &Options) -> Finding {
-    let (topic, elsewhere) = (
-        "build-id cache",
-        "pass --buildid-dir with a folder that you can write to",
-    );
+    let topic = "build-id cache";
+    let remedy = "pass --buildid-dir with a directory that you can write to";
     let Some(root) = &options.buildid_dir else {
-        return Finding::limit(topic, "none: HOME is not set", elsewhere);
+        return Finding::limit(topic, "none: HOME is not set", remedy);
     };
     let entries = Cache::new(root.clone()).entries();
-    let size: u64 = entries.iter().map(|entry| entry.usage().0).sum();
+    let builds = counted(entries.len() as u64, "build");
+    let bytes: u64 = entries.iter().map(|entry| entry.usage().bytes).sum();
     let state = format!(
-        "{} holds {}, {:.1} MiB",
+        "{} holds {builds}, {:.1} MiB",
         root.display(),
-        counted(entries.len() as u64, "build"),
-        size as f64 / 1048576.0
+        bytes as f64 / 1048576.0
     );
+
     let existing = root
         .ancestors()
         .find(|folder| folder.exists())
@@ -302,7 +320,14 @@ fn cache(options: &Options) -> Finding {
         Err(error) => Finding::limit(
             topic,
             format!("{state}, and cannot be written: {error}"),
-            elsewhere,
+            remedy,
         ),
+    }
+}
+
+fn debuginfod(options: &Options) -> Finding {
+    match &options.debuginfod {
+        Some(debuginfod) => Finding::fine("debuginfod", debuginfod.servers.join(" ")),
+        None => Finding::fine("debuginfod", "off: DEBUGINFOD_URLS is not set"),
     }
 }

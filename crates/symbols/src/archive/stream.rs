@@ -1,4 +1,5 @@
-//! The stream under a tar reader, which would take any end for a proper one and any header into memory.
+//! The stream under a tar reader, which would take any end for a proper one, and any header into
+//! memory.
 
 use std::cell::{Cell, OnceCell};
 use std::fmt;
@@ -9,7 +10,7 @@ use base::decompress::{self, Decompressed, Fault};
 /// For the long name and whatever else describes one file.
 const MAX_HEADER: u64 = 64 << 10;
 const BLOCK: usize = 512;
-/// Zeros up to a whole record follow the last file, and only behind them the checksum of the compression.
+/// Zeros up to a whole record follow the last file. The checksum of the compression is behind them.
 const MAX_PADDING: u64 = 16 << 20;
 
 /// Where an archive could not be read on.
@@ -32,18 +33,22 @@ impl fmt::Display for Break {
     }
 }
 
+/// How far the stream was read, and what was wrong with it. The tar reader owns the stream, so the
+/// unpacker shares this with it.
 #[derive(Default)]
-pub(super) struct Gauge {
+pub(super) struct Progress {
     offset: Cell<u64>,
     /// Where the next file's content is due at the latest, less the room for its header.
     content_end: Cell<u64>,
-    /// Where the stream ended early, and the first header that was passed over.
+    /// Where the stream ended early.
     broken: OnceCell<Break>,
+    /// The first header that was passed over.
     bad_header: OnceCell<Break>,
 }
 
-impl Gauge {
-    pub fn allow(&self, size: u64) {
+impl Progress {
+    /// A file's content of this size is next.
+    pub fn expect_content(&self, size: u64) {
         self.content_end.set(self.offset.get() + size);
     }
 
@@ -55,19 +60,15 @@ impl Gauge {
         self.bad_header.get().or(self.broken.get()).cloned()
     }
 
-    /// For a fault that the tar reader found, unless that is the overrun of a header.
-    pub fn blame(&self, error: io::Error) -> io::Result<()> {
+    /// Notes a fault that the tar reader found. A header that is too large stays an error.
+    pub fn note_bad_header(&self, error: io::Error) -> io::Result<()> {
         if self.is_overrun() {
             return Err(error);
         }
         if !self.has_ended() {
-            let (offset, cause) = (
-                self.offset.get().saturating_sub(BLOCK as u64),
-                format!("a file is lost with its header ({error})"),
-            );
-            _ = self.bad_header.set(Break {
-                offset,
-                cause,
+            self.bad_header.get_or_init(|| Break {
+                offset: self.offset.get().saturating_sub(BLOCK as u64),
+                cause: format!("a file is lost with its header ({error})"),
                 is_cut: false,
             });
         }
@@ -95,27 +96,27 @@ impl Gauge {
     }
 }
 
-pub(super) struct Source<'a> {
+pub(super) struct TarStream<'a> {
     /// A header that was looked for, and is to be read again.
     found: Cursor<Vec<u8>>,
     stream: Decompressed,
-    gauge: &'a Gauge,
+    progress: &'a Progress,
 }
 
-impl<'a> Source<'a> {
-    pub fn new(stream: Decompressed, gauge: &'a Gauge) -> Source<'a> {
-        Source {
+impl<'a> TarStream<'a> {
+    pub fn new(stream: Decompressed, progress: &'a Progress) -> TarStream<'a> {
+        TarStream {
             found: Cursor::default(),
             stream,
-            gauge,
+            progress,
         }
     }
 
     /// Goes on to the next block that looks like a header.
     pub fn find_header(&mut self) -> bool {
         let mut block = [0; BLOCK];
-        while self.gauge.offset.get() < super::MAX_UNPACKED {
-            self.gauge.allow(0);
+        while self.progress.offset.get() < super::MAX_UNPACKED {
+            self.progress.expect_content(0);
             if self.read_exact(&mut block).is_err() {
                 break;
             }
@@ -130,32 +131,32 @@ impl<'a> Source<'a> {
     /// Reads on to the checksum.
     pub fn finish(self) {
         if let Err(error) = io::copy(&mut self.stream.take(MAX_PADDING), &mut io::sink()) {
-            self.gauge.fail_by(&error);
+            self.progress.fail_by(&error);
         }
     }
 }
 
-impl Read for Source<'_> {
+impl Read for TarStream<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if let len @ 1.. = self.found.read(buffer)? {
             return Ok(len);
         }
-        if let Some(broken) = self.gauge.broken.get() {
+        if let Some(broken) = self.progress.broken.get() {
             return Err(io::Error::other(broken.cause.clone()));
         }
         match self.stream.read(buffer) {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => Err(error),
-            Err(error) => Err(self.gauge.fail_by(&error)),
+            Err(error) => Err(self.progress.fail_by(&error)),
             // The tar reader stops at the mark behind the last file.
-            Ok(0) if !buffer.is_empty() => Err(self.gauge.fail("it is cut off".into(), true)),
+            Ok(0) if !buffer.is_empty() => Err(self.progress.fail("it is cut off".into(), true)),
             Ok(len) => {
-                self.gauge.offset.update(|offset| offset + len as u64);
-                match self.gauge.is_overrun() {
-                    true => Err(io::Error::other(
+                self.progress.offset.update(|offset| offset + len as u64);
+                if self.progress.is_overrun() {
+                    return Err(io::Error::other(
                         "the header of a file in it takes over 64 KiB",
-                    )),
-                    false => Ok(len),
+                    ));
                 }
+                Ok(len)
             }
         }
     }
