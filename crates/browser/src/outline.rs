@@ -5,7 +5,6 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::ops::Range;
 
 use profile::{FrameId, Weight};
-use views::number::percent;
 use views::report::{
     CallGraphs, CallNode, GraphKind, Level, RowId, Table, Threshold, Totals, hierarchy,
 };
@@ -182,12 +181,8 @@ impl Branch {
     }
 }
 
-fn share(table: &Table, numbers: &[Totals]) -> f64 {
-    percent(numbers[0].with_children, table.totals[0].period)
-}
-
 fn is_shown(state: &BrowserState, table: &Table, numbers: &[Totals]) -> bool {
-    share(table, numbers) >= state.subject.layout.percent_limit
+    table.share(numbers) >= state.subject.layout.percent_limit
 }
 
 /// Where the lines under an open line go.
@@ -283,7 +278,7 @@ impl Walk<'_> {
         let has_graph = self.state.spec.stack_depth > 0
             && style.kind != GraphKind::None
             && !self.state.spec.branches;
-        let is_heavy = share(self.table, self.table.numbers(row)) >= style.min_percent;
+        let is_heavy = self.table.share(self.table.numbers(row)) >= style.min_percent;
         let usually_open = has_graph.then_some(place.is_deep && is_heavy);
         let Some(below) = self.push(self.id_of(row, keys, place), row, kind, usually_open, place)
         else {

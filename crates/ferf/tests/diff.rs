@@ -258,3 +258,41 @@ fn wrong_usage_is_named() {
     }
     assert!(sandbox.fails(1, "diff").contains("perf.data.old"));
 }
+
+/// Two runs of two JVMs, which share no function, and whose lambdas have new names each time.
+#[test]
+fn jit_code_is_paired_across_runs() {
+    let sandbox = Sandbox::new(env!("CARGO_BIN_EXE_ferf"));
+    std::fs::create_dir(sandbox.root().join("tmp")).unwrap();
+    for (name, first_pid) in [("a", 100), ("b", 200)] {
+        let mut recording = Recording::with_chains();
+        for (pid, class, samples) in [(first_pid, "Server", 300), (first_pid + 1, "Client", 100)] {
+            let lambda = format!("{class}$$Lambda${pid}/0x00007f{pid}0000a00.run()");
+            sandbox.write(
+                &format!("tmp/perf-{pid}.map"),
+                format!("1000 10 {lambda}\n"),
+            );
+            recording.comm(pid, pid, "java");
+            recording.mmap(pid, 0x1000, 0x1000, 0, "//anon");
+            for _ in 0..samples {
+                recording.sample(pid, pid, &[], &[0x1008]);
+            }
+        }
+        sandbox.write(name, recording.file_bytes(Compression::None));
+    }
+
+    let expected = [
+        "75.00% +0.00% [JIT] [.] Server$$Lambda.run()",
+        "25.00% +0.00% [JIT] [.] Client$$Lambda.run()",
+    ];
+    assert_eq!(
+        rows(&sandbox, "a b --symfs . -s dso,sym --fail-above 0"),
+        expected
+    );
+    assert_eq!(rows(&sandbox, "a b --symfs . -d [JIT]").len(), 2);
+    let svg = sandbox.ok("diff a b --symfs . --svg -");
+    assert!(
+        svg.contains("Server$$Lambda.run() (300 samples, 300 before"),
+        "{svg}"
+    );
+}

@@ -593,3 +593,34 @@ fn latency_is_the_share_of_the_time_on_the_clock() {
         );
     }
 }
+
+#[test]
+fn an_empty_list_selects_nothing() {
+    let sandbox = sandbox(&ten_samples());
+    sandbox.write("empty", "");
+    sandbox.write("blank", "\u{feff}\r\n  \n");
+    for flag in ["--symbols", "--dsos", "--comms"] {
+        for list in ["file://empty", "file://blank", ","] {
+            for command in [
+                "report -q",
+                "script",
+                "export --format folded",
+                "export --format json",
+            ] {
+                check(&sandbox, &format!("{command} {flag} {list}"), "");
+            }
+            check(
+                &sandbox,
+                &format!("diff -q perf.data perf.data {flag} {list}"),
+                "",
+            );
+        }
+    }
+    let said = sandbox.fails(0, "report -S file://empty");
+    assert!(
+        said.contains("no sample of perf.data passes the filters"),
+        "{said}"
+    );
+    let with_one_more = "report -q -s sym -g none --no-children -S file://empty,leaf";
+    check(&sandbox, with_one_more, "    70.00%  [k] leaf");
+}

@@ -1,5 +1,6 @@
 //! The browser and `top`, driven through a real terminal.
 
+mod agreement;
 mod tmux;
 
 use std::process::Child;
