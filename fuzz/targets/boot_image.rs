@@ -5,7 +5,7 @@ use objfile::boot;
 use objfile::elf::Elf;
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
-    boot::release_in_header(data);
+    boot::release_in_header(&data.to_vec().into());
     let Ok(vmlinux) = boot::to_vmlinux(data.to_vec().into()) else {
         return;
     };

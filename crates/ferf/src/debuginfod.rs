@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::{Read, Write};
 use std::path::PathBuf;
 use std::sync::mpsc::{self, SyncSender};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError};
 use std::time::{Duration, Instant};
 
 use base::Diagnostic;
@@ -22,7 +22,10 @@ const LARGEST_FILE: u64 = 8 << 30;
 
 /// `None` unless `DEBUGINFOD_URLS` names a server.
 pub fn from_environment() -> Option<Debuginfod> {
-    let urls = variable("DEBUGINFOD_URLS")?;
+    let servers = Servers::parse(&variable("DEBUGINFOD_URLS")?);
+    if servers.urls.is_empty() {
+        return None;
+    }
     let Some(cache) = cache_directory() else {
         let message = "debuginfod is not used, since there is no directory for its files";
         console::tell(
@@ -35,12 +38,41 @@ pub fn from_environment() -> Option<Debuginfod> {
         total: time_limit("DEBUGINFOD_MAXTIME", TOTAL_SECONDS),
         largest: limit("DEBUGINFOD_MAXSIZE", LARGEST_FILE),
         failed: Mutex::default(),
+        enforcing: servers.enforcing,
+        signature_note: Once::new(),
     };
     Some(Debuginfod {
-        servers: urls.split_whitespace().map(str::to_owned).collect(),
+        servers: servers.urls,
         cache,
         client: Arc::new(client),
     })
+}
+
+/// What `DEBUGINFOD_URLS` says.
+#[derive(Default)]
+struct Servers {
+    urls: Vec<String>,
+    /// Those whose files elfutils would take only with a valid IMA signature.
+    enforcing: Vec<String>,
+}
+
+impl Servers {
+    /// A word such as `ima:enforcing` sets the policy for the URLs after it.
+    fn parse(text: &str) -> Servers {
+        let mut servers = Servers::default();
+        let mut is_enforcing = false;
+        for word in text.split_whitespace() {
+            if let Some(policy) = word.strip_prefix("ima:") {
+                is_enforcing = policy == "enforcing";
+                continue;
+            }
+            servers.urls.push(word.to_owned());
+            if is_enforcing {
+                servers.enforcing.push(word.to_owned());
+            }
+        }
+        servers
+    }
 }
 
 /// A blank one counts as unset.
@@ -89,6 +121,9 @@ struct Client {
     largest: u64,
     /// Servers that are not asked again, so that a dead one costs its time limit once.
     failed: Mutex<HashMap<String, Refusal>>,
+    /// See [`Servers::enforcing`].
+    enforcing: Vec<String>,
+    signature_note: Once,
 }
 
 enum Arrival {
@@ -124,6 +159,17 @@ impl Client {
         Ok(arrivals)
     }
 
+    fn note_unchecked_signature(&self, server: &str) {
+        if self.enforcing.iter().any(|url| url == server) {
+            self.signature_note.call_once(|| {
+                console::tell(&Diagnostic::note(
+                    "DEBUGINFOD_URLS asks for IMA signatures, which ferf does not check; it checks \
+                     each file's build id",
+                ));
+            });
+        }
+    }
+
     fn check_size(&self, size: u64) -> Result<(), Refusal> {
         if size <= self.largest {
             return Ok(());
@@ -146,6 +192,7 @@ impl Download for Client {
             let left = deadline.saturating_duration_since(Instant::now());
             match arrivals.recv_timeout(self.silence.min(left)) {
                 Ok(Arrival::Start(length)) => {
+                    self.note_unchecked_signature(server);
                     progress = show_progress(url, length);
                     self.check_size(length.unwrap_or(0))?;
                 }

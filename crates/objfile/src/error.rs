@@ -73,6 +73,23 @@ pub enum Error {
     MissingBtfType { id: u32 },
 }
 
+impl Error {
+    /// Whether the file may well be sound, but is over a limit or needs more memory than there is.
+    pub fn is_limit(&self) -> bool {
+        match self {
+            Error::Decompress(error)
+            | Error::Section {
+                fault: SectionFault::Decompress(error),
+                ..
+            } => error.fault.is_limit(),
+            Error::DwarfTooComplex | Error::TooManySections { .. } | Error::NamesTooLong { .. } => {
+                true
+            }
+            _ => false,
+        }
+    }
+}
+
 /// Why the content of an ELF section cannot be had.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum SectionFault {

@@ -111,6 +111,32 @@ fn error_of(image: &[u8]) -> Error {
 }
 
 #[test]
+fn a_unified_image_gives_its_kernel_whatever_comes_first() {
+    for arch in [Arch::X86_64, Arch::Arm64] {
+        let kernel = MadeUpKernel::new(arch);
+        let payload = kernel.payload(TableLayout::Linux6_4);
+        let packed = zstd::encode_all(&payload[..], 1).unwrap();
+        // More streams than are tried, such as modules, and then a kernel for kexec.
+        let modules = zstd::encode_all(&b"module"[..], 1).unwrap().repeat(100);
+        let other = kernel.next_build().payload(TableLayout::Linux6_4);
+        let other = zstd::encode_all(&other[..], 1).unwrap();
+
+        for linux in [&packed, &payload] {
+            for initrd in [&modules, &other] {
+                let image = testkit::kernel::efi_program(&[
+                    (".uname", b"6.1.0-made-up\n"),
+                    (".initrd", initrd),
+                    (".linux", linux),
+                ]);
+                let release = boot::release_in_header(&image.clone().into());
+                assert_eq!(release.unwrap(), b"6.1.0-made-up");
+                check(&kernel, image, "unified");
+            }
+        }
+    }
+}
+
+#[test]
 fn what_is_no_kernel_says_so() {
     assert_eq!(error_of(&[7; 5000]), Error::NoKernelInImage);
     let banner = zstd::encode_all(&b"Linux version 6.1.0 (me)"[..], 1).unwrap();

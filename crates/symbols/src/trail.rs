@@ -90,6 +90,8 @@ pub enum Fault {
     /// The right code, but nothing says where it lay, or it lay elsewhere.
     Unplaced,
     Damaged,
+    /// It may well be sound, but is over one of ferf's limits or needs more memory than there is.
+    OverLimit,
     Zeroed,
 }
 
@@ -102,6 +104,7 @@ impl Fault {
             Fault::Mismatch => "mismatch",
             Fault::Unplaced => "unplaced",
             Fault::Damaged => "damaged",
+            Fault::OverLimit => "over a limit",
             Fault::Zeroed => "zeroed",
         }
     }
@@ -174,7 +177,12 @@ impl From<base::decompress::Error> for Refusal {
 
 impl From<objfile::Error> for Refusal {
     fn from(error: objfile::Error) -> Refusal {
-        Refusal::new(Fault::Damaged, error.to_string())
+        let fault = if error.is_limit() {
+            Fault::OverLimit
+        } else {
+            Fault::Damaged
+        };
+        Refusal::new(fault, error.to_string())
     }
 }
 

@@ -29,6 +29,33 @@ pub fn notes(id: BuildId, endian: Endian) -> Vec<u8> {
     note
 }
 
+/// A PE file of these sections in this order, as a unified kernel image is.
+pub fn efi_program(sections: &[(&str, &[u8])]) -> Vec<u8> {
+    const ALIGNMENT: usize = 512;
+    let mut file = Vec::new();
+    let mut sink = Sink::new(&mut file, Endian::Little);
+    sink.bytes(b"MZ").pad_to(0x3c).u32(0x40);
+    sink.bytes(b"PE\0\0")
+        .u16(0x8664)
+        .u16(sections.len() as u16)
+        .bytes(&[0; 12]);
+    sink.u16(240).u16(0).bytes(&[0; 240]);
+
+    let mut offset = (sink.buffer.len() + 40 * sections.len()).next_multiple_of(ALIGNMENT);
+    for (name, content) in sections {
+        let padded = content.len().next_multiple_of(ALIGNMENT);
+        sink.bytes(format!("{name:\0<8}").as_bytes());
+        sink.u32(content.len() as u32).u32(offset as u32);
+        sink.u32(padded as u32).u32(offset as u32).bytes(&[0; 16]);
+        offset += padded;
+    }
+    for (_, content) in sections {
+        sink.pad_to(ALIGNMENT).bytes(content);
+    }
+    sink.pad_to(ALIGNMENT);
+    file
+}
+
 /// The layouts of the symbol table that is built into a kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TableLayout {

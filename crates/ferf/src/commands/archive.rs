@@ -124,6 +124,10 @@ fn unpack(file: &Path, cache: &Cache) -> anyhow::Result<Outcome> {
     if let Err(error) = io::copy(&mut trial.take(archive::MAX_UNPACKED), &mut io::sink())
         && error.kind() != io::ErrorKind::UnexpectedEof
     {
+        let fault = base::decompress::Fault::of(&error);
+        if fault.is_limit() {
+            bail!("{failed}: {fault}; take its compression off first");
+        }
         bail!("{failed}: its compression is damaged ({error}); copy it again");
     }
 
@@ -134,7 +138,7 @@ fn unpack(file: &Path, cache: &Cache) -> anyhow::Result<Outcome> {
         console::tell(diagnostic);
     }
     if let Some(broken) = &unpacked.broken {
-        console::error(&format!("{name} is damaged: {broken}"));
+        console::error(&format!("{name} {}: {broken}", broken.verdict()));
     }
     console::line(&format!(
         "ferf: {} of it now in {root}",

@@ -199,6 +199,29 @@ fn compression_around_a_recording() {
 }
 
 #[test]
+fn a_limit_in_the_middle_of_a_stream_is_not_called_damage() {
+    let two_gib_window = b"\x28\xb5\x2f\xfd\x00\xa8\x09\0\0x";
+    let recording = sampled_in("/absent", 0);
+    let file = recording.file_bytes(Compression::None);
+    let pipe = recording.pipe_bytes(Compression::None);
+    let archive = file_member("perf.data", &file);
+    for (start, line, status) in [
+        (&file, "report", 3),
+        (&pipe, "report", 3),
+        (&archive, "report", 3),
+        (&archive, "archive --unpack perf.data", 1),
+    ] {
+        let sandbox = with_data([&zstd(start, 0, 0), &two_gib_window[..]].concat());
+        let ran = capped(&sandbox, SMALL, line);
+        assert_eq!(ran.status, Some(status), "{ran:?}");
+        assert!(
+            ran.stderr.contains("more memory") && !ran.stderr.contains("damaged"),
+            "{ran:?}"
+        );
+    }
+}
+
+#[test]
 fn a_compressed_record_that_unpacks_to_no_records() {
     let mut recording = sampled_in("/absent", 0);
     recording.raw(RecordKind::COMPRESSED, &zstd(&[], 0, GIB));
@@ -329,6 +352,11 @@ fn compressed_kernel_files_and_binaries() {
         "report --kallsyms bomb",
         0,
         "unpacks to more than 1073741824 bytes",
+    );
+    let said = capped(&sandbox, SMALL, "report --kallsyms bomb").stderr;
+    assert!(
+        said.contains("more memory") && !said.contains("damaged"),
+        "{said}"
     );
     // Each level of a boot image is searched for streams.
     let bombs = zstd(&[], 0, GIB).repeat(32);

@@ -1,4 +1,4 @@
-//! Boot images: bzImage, zImage, Image, EFI zboot, s390's, and stripped ELF.
+//! Boot images: bzImage, zImage, Image, EFI zboot, s390's, stripped ELF, and unified images.
 //!
 //! Each is a kernel, or wraps a compressed one somewhere. So they are not told apart by their
 //! headers: a file either holds the kernel's symbol table, or a stream that does.
@@ -6,6 +6,7 @@
 mod raw;
 mod search;
 mod table;
+mod unified;
 
 use std::ops::Range;
 
@@ -14,8 +15,8 @@ use base::file::Bytes;
 use base::{Arch, FileOffset, LinkAddress};
 use memchr::memmem;
 
-pub use self::search::release_in_header;
 use self::table::{BuiltInTable, Origin};
+pub use self::unified::kernel_in_unified_image;
 use crate::elf::write::{ElfWriter, NewSection};
 use crate::elf::{self, Elf};
 use crate::kernel_symbols::binding_of;
@@ -30,8 +31,19 @@ const RELEASE_SECTION: &str = ".ferf.release";
 
 /// Makes a vmlinux of a boot image: its code, symbols, BTF, build id and release.
 pub fn to_vmlinux(image: Bytes) -> Result<Vec<u8>> {
+    // An initrd is full of streams, and may even hold another kernel.
+    let image = kernel_in_unified_image(&image).unwrap_or(image);
     let mut budget = MAX_UNPACKED / 2;
     extract(&image, MAX_NESTING, &mut budget)
+}
+
+/// The release that a bzImage or a unified image states, which costs no unpacking.
+pub fn release_in_header(image: &Bytes) -> Option<Vec<u8>> {
+    let kernel = kernel_in_unified_image(image);
+    match search::release_in_header(kernel.as_ref().unwrap_or(image)) {
+        Some(release) => Some(release.to_vec()),
+        None => unified::release(image),
+    }
 }
 
 /// Whether [`to_vmlinux`] made this file.

@@ -49,7 +49,10 @@ pub(super) fn open(
 
     // An archive that is cut short is sound as far as it goes. In a damaged one, an altered symbol
     // table would give plausible wrong names.
-    let is_trusted = unpacked.broken.as_ref().is_none_or(|broken| broken.is_cut);
+    let is_trusted = unpacked
+        .broken
+        .as_ref()
+        .is_none_or(|broken| broken.kind != archive::BreakKind::Damage);
     if is_trusted {
         options.other_caches.push(cache.root().to_owned());
     }
@@ -59,7 +62,11 @@ pub(super) fn open(
         } else {
             "none of its binaries is used"
         };
-        reader.add_damage(broken.offset, format!("{}; {loss}", broken.cause));
+        let cause = format!("{}; {loss}", broken.cause);
+        match broken.kind {
+            archive::BreakKind::Limit => reader.add_limit(broken.offset, cause),
+            _ => reader.add_damage(broken.offset, cause),
+        }
     }
 
     Ok(Input {

@@ -12,7 +12,7 @@ mod unpack;
 
 pub use pack::Packing;
 pub use scratch::Scratch;
-pub use stream::Break;
+pub use stream::{Break, BreakKind};
 pub use unpack::{Unpacked, is_archive, unpack};
 
 /// For all files together; a small stream can claim any size.

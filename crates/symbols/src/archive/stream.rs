@@ -19,8 +19,26 @@ pub struct Break {
     /// In the archive without its compression.
     pub offset: u64,
     pub cause: String,
-    /// If not, it is damaged, and the files before the break may be too.
-    pub is_cut: bool,
+    pub kind: BreakKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BreakKind {
+    Cut,
+    /// The files before the break may be damaged too.
+    Damage,
+    /// The rest may well be sound, but unpacking it is over a limit or needs too much memory.
+    Limit,
+}
+
+impl Break {
+    /// What to say between the archive's name and the break.
+    pub fn verdict(&self) -> &'static str {
+        match self.kind {
+            BreakKind::Cut | BreakKind::Damage => "is damaged",
+            BreakKind::Limit => "cannot be read whole",
+        }
+    }
 }
 
 impl fmt::Display for Break {
@@ -69,7 +87,7 @@ impl Progress {
             self.bad_header.get_or_init(|| Break {
                 offset: self.offset.get().saturating_sub(BLOCK as u64),
                 cause: format!("a file is lost with its header ({error})"),
-                is_cut: false,
+                kind: BreakKind::Damage,
             });
         }
         Ok(())
@@ -79,20 +97,23 @@ impl Progress {
         self.offset.get() > self.content_end.get() + MAX_HEADER
     }
 
-    fn fail(&self, cause: String, is_cut: bool) -> io::Error {
+    fn fail(&self, cause: String, kind: BreakKind) -> io::Error {
         let first = self.broken.get_or_init(|| Break {
             offset: self.offset.get(),
             cause,
-            is_cut,
+            kind,
         });
         io::Error::other(first.cause.clone())
     }
 
     fn fail_by(&self, error: &io::Error) -> io::Error {
-        self.fail(
-            Fault::of(error).to_string(),
-            error.kind() == io::ErrorKind::UnexpectedEof,
-        )
+        let fault = Fault::of(error);
+        let kind = match fault {
+            Fault::CutOff => BreakKind::Cut,
+            _ if fault.is_limit() => BreakKind::Limit,
+            _ => BreakKind::Damage,
+        };
+        self.fail(fault.to_string(), kind)
     }
 }
 
@@ -148,7 +169,9 @@ impl Read for TarStream<'_> {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => Err(error),
             Err(error) => Err(self.progress.fail_by(&error)),
             // The tar reader stops at the mark behind the last file.
-            Ok(0) if !buffer.is_empty() => Err(self.progress.fail("it is cut off".into(), true)),
+            Ok(0) if !buffer.is_empty() => {
+                Err(self.progress.fail("it is cut off".into(), BreakKind::Cut))
+            }
             Ok(len) => {
                 self.progress.offset.update(|offset| offset + len as u64);
                 if self.progress.is_overrun() {

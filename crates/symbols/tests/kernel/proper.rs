@@ -166,6 +166,35 @@ fn a_boot_image_is_enough_and_is_unpacked_once() {
 }
 
 #[test]
+fn a_unified_image_is_found_wherever_it_is_installed() {
+    for place in [
+        format!("/boot/EFI/Linux/0123abcd-{RELEASE}.efi"),
+        "/efi/EFI/Linux/arch-linux.efi".into(),
+        "/boot/efi/EFI/BOOT/BOOTX64.EFI".into(),
+        format!("/lib/modules/{RELEASE}/vmlinuz-virt.efi"),
+    ] {
+        let scene = Scene::new();
+        let linux = zstd::encode_all(&scene.kernel.payload(TableLayout::Linux6_4)[..], 1).unwrap();
+        let initrd = zstd::encode_all(&b"module"[..], 1).unwrap().repeat(100);
+        let image = testkit::kernel::efi_program(&[(".initrd", &initrd), (".linux", &linux)]);
+        scene.host.write(&place, image);
+
+        let loader = testkit::kernel::efi_program(&[(".text", b"code")]);
+        scene.host.write("/boot/EFI/debian/grubx64.efi", loader);
+        let older = testkit::kernel::efi_program(&[(".uname", b"5.10.0"), (".linux", b"old")]);
+        scene.host.write("/boot/EFI/Linux/older.efi", older);
+
+        let opened = scene.open();
+        opened.names(scene.inside("fn7"), "fn7", Source::BootImage, Verified);
+        let trail = format!("{:?}", opened.object.trail());
+        assert!(
+            !trail.contains("grubx64") && !trail.contains("older"),
+            "{trail}"
+        );
+    }
+}
+
+#[test]
 fn a_list_without_a_build_id_is_used_with_one_line_of_doubt() {
     let mut scene = Scene::new();
     scene.host.write(

@@ -11,6 +11,10 @@ use crate::cache::{EntryKind, debug_file_by_id};
 /// How the names of boot images begin.
 const IMAGE_NAMES: [&str; 6] = ["vmlinu", "Image", "zImage", "bzImage", "kernel", "image"];
 
+/// Where the EFI system partition, or the extended one, is mounted. Each has a folder `EFI`.
+const EFI_PARTITIONS: [&str; 3] = ["/boot", "/efi", "/boot/efi"];
+const MODULE_ROOTS: [&str; 2] = ["/usr/lib/modules", "/lib/modules"];
+
 impl Kernel {
     /// A path may come twice.
     pub(super) fn vmlinux_paths(&self) -> Vec<PathBuf> {
@@ -76,14 +80,38 @@ impl Kernel {
             let name = path.file_name().unwrap_or_default().as_encoded_bytes();
             IMAGE_NAMES.iter().any(|start| name.starts_with_str(start))
         });
-        for modules in ["/usr/lib/modules", "/lib/modules"] {
+        for modules in MODULE_ROOTS {
             paths.extend(
                 self.list_folder(modules)
                     .iter()
                     .map(|folder| folder.join("vmlinuz")),
             );
         }
+        paths.extend(self.unified_images());
         paths
+    }
+
+    /// They are told from boot loaders by content, since their names and folders vary.
+    fn unified_images(&self) -> Vec<PathBuf> {
+        let mut folders = Vec::from_iter(self.rooted("/boot"));
+        for partition in EFI_PARTITIONS {
+            folders.extend(self.list_folder(&format!("{partition}/EFI")));
+        }
+        for modules in MODULE_ROOTS {
+            folders.extend(self.list_folder(modules));
+        }
+
+        let mut images = Vec::new();
+        for path in folders.iter().flat_map(|folder| self.host().list(folder)) {
+            let extension = path.extension().unwrap_or_default();
+            if extension.eq_ignore_ascii_case("efi")
+                && let Ok(bytes) = self.host().bytes(&path)
+                && boot::kernel_in_unified_image(&bytes).is_some()
+            {
+                images.push(path);
+            }
+        }
+        images
     }
 
     fn list_folder(&self, folder: &str) -> Vec<PathBuf> {

@@ -12,13 +12,22 @@ impl FileObject {
         let remedy = match (self.kind, self.names.get()) {
             (ObjectKind::Anonymous, _) => return None,
             (_, Some(Some(names))) if !names.stripped => return None,
-            (_, Some(Some(_))) => {
-                "it is stripped: install its debug package, or set DEBUGINFOD_URLS"
-            }
+            (_, Some(Some(_))) => self.remedy_when_stripped(),
             (ObjectKind::Vdso, _) => "run `ferf archive` on the recorded machine",
             _ => "pass the recorded machine's files with --symfs, or run `ferf archive` there",
         };
         Some(remedy.into())
+    }
+
+    fn remedy_when_stripped(&self) -> &'static str {
+        if self.context.options.debuginfod.is_none() {
+            return "it is stripped: install its debug package, or set DEBUGINFOD_URLS";
+        }
+        if self.id_of_debug_file().is_none() {
+            return "it is stripped, and has no build id to ask debuginfod for: install its debug \
+                    package";
+        }
+        "it is stripped, and no debuginfod server gave its debug file: install its debug package"
     }
 
     /// A debug file that is there but is not used is a surprise, unless another one served.

@@ -1,11 +1,14 @@
 //! Binaries and debug files from debuginfod servers, by build id. The caller supplies the network.
 
+mod miss;
+
 use std::fmt::Debug;
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use miss::Miss;
 use objfile::elf::Elf;
 
 use crate::gate::{Found, Gate, Offer};
@@ -60,16 +63,18 @@ impl Debuginfod {
         let id = gate.build_id?;
         let path = self.cache.join(id.to_string()).join(artifact.name());
 
-        // elfutils notes a miss as an empty file.
-        if gate
-            .host
-            .metadata(&path)
-            .is_ok_and(|metadata| metadata.len() > 0)
-            && let Some(elf) = gate.admit(source, &path, artifact.open(gate, &path))
-        {
+        let is_stored = gate.host.metadata(&path).is_ok_and(|file| file.len() > 0);
+        if is_stored && let Some(elf) = gate.admit(source, &path, artifact.open(gate, &path)) {
             return Some(Found { elf, source, path });
         }
 
+        let miss = Miss::new(&self.cache, &path);
+        if let Some(refusal) = miss.recall(&self.servers) {
+            gate.refuse(source, &path, refusal);
+            return None;
+        }
+
+        let mut all_lack_it = !self.servers.is_empty();
         for server in &self.servers {
             let url = format!(
                 "{}/buildid/{id}/{}",
@@ -77,9 +82,15 @@ impl Debuginfod {
                 artifact.name()
             );
             let offer = self.download(gate, artifact, server, &url, &path);
+            all_lack_it &= matches!(&offer, Err(refusal) if refusal.fault == Fault::Missing);
             if let Some(elf) = gate.admit(source, Path::new(&url), offer) {
+                miss.forget();
                 return Some(Found { elf, source, path });
             }
+        }
+        if all_lack_it && !is_stored {
+            // Failing to note it only means asking again.
+            _ = miss.remember(&self.servers);
         }
         None
     }
