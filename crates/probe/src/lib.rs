@@ -1,7 +1,12 @@
-//! Turns a probe's description into its definitions, and installs them.
+//! Turns a probe's description, such as `vfs_read:3 file->f_flags`, into lines for the kernel's
+//! `kprobe_events` or `uprobe_events`, and installs them.
 //!
-//! `syntax` reads the description, `sites` finds its addresses in an `image`, `arguments` says how to fetch each
-//! value there, `plan` puts the definitions together, and `install` hands them to the kernel.
+//! `ferf probe` is the only caller. It parses a [`Description`], opens a [`Target`], asks that for
+//! a [`Target::plan`], and hands the plan to [`add`]. Only [`add`] and [`remove`] change the
+//! machine. Nothing is printed: warnings are pushed onto the caller's list of diagnostics.
+//!
+//! Inside, `syntax` reads the description, `sites` finds its addresses in an `image`, `arguments`
+//! says how to fetch each `value` there, and `plan` puts the definitions together.
 
 mod arguments;
 mod definition;
@@ -10,6 +15,7 @@ mod error;
 mod features;
 mod image;
 mod install;
+mod listing;
 mod markers;
 mod name;
 mod plan;
@@ -17,14 +23,18 @@ mod queries;
 mod registers;
 mod sites;
 mod source;
+mod summary;
 mod syntax;
 mod target;
+mod value;
 
 pub use arguments::Visible;
 pub use definition::{Definition, Fetch};
-pub use error::{Error, Result};
+pub use error::{Error, FetchError, Result, SyntaxError};
 pub use install::{add, installed, remove};
+pub use listing::{ListedLine, Listing};
 pub use plan::Probe;
-pub use queries::{Listing, VisibleAt};
+pub use queries::VisibleAt;
+pub use summary::summarize;
 pub use syntax::{Description, Filter, LineRange};
 pub use target::{Settings, Subject, Target};

@@ -1,16 +1,16 @@
 //! SDT markers: the probe points that a program declares in its notes.
 
-use base::text::until_nul;
 use base::{Arch, glob};
 use bstr::ByteSlice;
 use objfile::elf::{self, Elf};
 
-use crate::arguments::place::Sum;
+use crate::arguments::Fetched;
 use crate::definition::Fetch;
-use crate::error::{Result, fail};
+use crate::error::{FetchError, Result};
 use crate::image::Image;
 use crate::registers::Registers;
 use crate::syntax::parse_number;
+use crate::value::Sum;
 
 const NT_STAPSDT: u32 = 3;
 
@@ -24,147 +24,162 @@ pub(crate) struct Marker {
     operands: Vec<String>,
 }
 
+/// Finds the address of a symbol.
+type FindSymbol<'a> = &'a dyn Fn(&str) -> Option<Sum>;
+
 pub(crate) fn all(elf: &Elf) -> Result<Vec<Marker>> {
-    let (data, word) = (
-        elf.data_of(".note.stapsdt")?.unwrap_or_default(),
-        elf.word_size,
-    );
-    let parse = |content: &[u8]| {
-        let address = |index| elf.endian.word_at(content, index * word, word);
-        // prelink moves the sections, and leaves the notes as they were.
-        let shift = elf
-            .section(".stapsdt.base")
-            .map_or(Some(0), |base| Some(base.address.wrapping_sub(address(1)?)))?;
-        let mut texts = content
-            .get(3 * word..)?
-            .split_str("\0")
-            .map(|text| until_nul(text).to_str_lossy().into_owned());
-        Some(Marker {
-            provider: texts.next()?,
-            name: texts.next()?,
-            address: address(0)?.wrapping_add(shift),
-            semaphore: address(2)
-                .filter(|address| *address != 0)
-                .map(|address| address.wrapping_add(shift)),
-            operands: texts
-                .next()?
-                .replace(", ", ",")
-                .split_whitespace()
-                .map(Into::into)
-                .collect(),
-        })
-    };
-    let notes = elf::notes(&data, elf.endian)
-        .filter(|note| note.owner == b"stapsdt" && note.kind == NT_STAPSDT);
-    Ok(notes.filter_map(|note| parse(note.content)).collect())
+    let data = elf.data_of(".note.stapsdt")?.unwrap_or_default();
+    let mut markers = Vec::new();
+    for note in elf::notes(&data, elf.endian) {
+        if note.owner == b"stapsdt" && note.kind == NT_STAPSDT {
+            markers.extend(Marker::parse(elf, note.content));
+        }
+    }
+    Ok(markers)
 }
 
 impl Marker {
+    /// A note is three addresses and three strings.
+    fn parse(elf: &Elf, note: &[u8]) -> Option<Marker> {
+        let word = elf.word_size;
+        let address = elf.endian.word_at(note, 0, word)?;
+        let linked_base = elf.endian.word_at(note, word, word)?;
+        let semaphore = elf.endian.word_at(note, 2 * word, word)?;
+        let mut texts = note.get(3 * word..)?.split_str("\0");
+        let provider = texts.next()?.to_str_lossy().into_owned();
+        let name = texts.next()?.to_str_lossy().into_owned();
+        let operands = texts.next()?.to_str_lossy().replace(", ", ",");
+
+        // prelink moves the sections, and leaves the notes as they were.
+        let shift = match elf.section(".stapsdt.base") {
+            Some(base) => base.address.wrapping_sub(linked_base),
+            None => 0,
+        };
+        Some(Marker {
+            provider,
+            name,
+            address: address.wrapping_add(shift),
+            semaphore: match semaphore {
+                0 => None,
+                address => Some(address.wrapping_add(shift)),
+            },
+            operands: operands.split_whitespace().map(String::from).collect(),
+        })
+    }
+
     pub fn matches(&self, provider: &str, name: &str) -> bool {
         glob::matches(provider.as_bytes(), self.provider.as_bytes())
             && glob::matches(name.as_bytes(), self.name.as_bytes())
     }
 
     /// The operands, called `arg1`, `arg2` and so on.
-    pub fn fetches(&self, image: &Image) -> impl Iterator<Item = (String, Result<Fetch>)> {
-        self.operands.iter().enumerate().map(move |(index, whole)| {
-            let (size, operand) = whole.split_once('@').unwrap_or(("", whole));
-            let bytes = parse_number(size.trim_start_matches('-').trim_end_matches('f'))
-                .filter(|it| matches!(it, 1 | 2 | 4 | 8));
-            let type_name = format!(
-                "{}{}",
-                if size.starts_with('-') { 's' } else { 'u' },
-                8 * bytes.unwrap_or(image.machine.word_size)
-            );
-            let symbol = |name: &str| image.external(name.as_bytes(), self.address).ok();
-            let name = format!("arg{}", index + 1);
-            let fetch = match source(operand, image.machine.arch, &symbol) {
-                Some(source) => Ok(Fetch {
-                    name: Some(name.clone()),
-                    source,
-                    type_name: Some(type_name),
-                }),
-                None => fail!("the kernel cannot fetch `{operand}`"),
-            };
-            (name, fetch)
+    pub fn arguments(&self, image: &Image) -> Vec<Fetched> {
+        let mut arguments = Vec::new();
+        for (operand, number) in self.operands.iter().zip(1..) {
+            let name = format!("arg{number}");
+            arguments.push(Fetched {
+                result: self.fetch(&name, operand, image),
+                text: name,
+                optional: true,
+            });
+        }
+        arguments
+    }
+
+    fn fetch(&self, name: &str, operand: &str, image: &Image) -> Result<Fetch> {
+        let (size, operand) = operand.split_once('@').unwrap_or(("", operand));
+        let style = if size.starts_with('-') { 's' } else { 'u' };
+        let size = match parse_number(size.trim_start_matches('-').trim_end_matches('f')) {
+            Some(size @ (1 | 2 | 4 | 8)) => size,
+            _ => image.machine.word_size,
+        };
+        let source = source(operand, image.machine.arch, &|symbol| {
+            image.external(symbol.as_bytes(), self.address).ok()
+        });
+        Ok(Fetch {
+            name: Some(name.into()),
+            source: source.ok_or_else(|| FetchError::MarkerOperand(operand.into()))?,
+            type_name: Some(format!("{style}{}", 8 * size)),
         })
     }
 }
 
-fn signed(text: &str) -> Option<i64> {
+fn parse_signed(text: &str) -> Option<i64> {
     let value = parse_number(text.trim_start_matches(['-', '+']))? as i64;
-    Some(if text.starts_with('-') {
-        value.wrapping_neg()
-    } else {
-        value
-    })
+    if text.starts_with('-') {
+        return Some(value.wrapping_neg());
+    }
+    Some(value)
 }
 
-fn source(operand: &str, arch: Arch, symbol: &dyn Fn(&str) -> Option<Sum>) -> Option<String> {
-    if let Some(inside) = operand
-        .strip_prefix('[')
-        .and_then(|open| open.strip_suffix(']'))
+/// The fetch argument for an operand.
+fn source(operand: &str, arch: Arch, find_symbol: FindSymbol) -> Option<String> {
+    // Arm's `[BASE,OFFSET]`.
+    if let Some(inside) = operand.strip_prefix('[')
+        && let Some(inside) = inside.strip_suffix(']')
     {
-        let (base, offset) = inside.split_once(',').unwrap_or((inside, "0"));
-        return Some(
-            Sum::of(register(base, arch)?)
-                .plus(signed(offset.trim_start_matches('#'))?)
-                .memory(false),
-        );
+        let (base, offset) = inside.split_once(',').unwrap_or((inside, ""));
+        return register_relative(base, offset.trim_start_matches('#'), arch);
     }
-    if let Some((offset, base)) = operand
-        .strip_suffix(')')
-        .and_then(|open| open.split_once('('))
+    // Everyone else's `OFFSET(BASE)`.
+    if let Some(open) = operand.strip_suffix(')')
+        && let Some((offset, base)) = open.split_once('(')
     {
-        if base == "%rip" {
-            let (numbers, names): (Vec<&str>, Vec<&str>) =
-                offset.split('+').partition(|term| signed(term).is_some());
-            let [name] = names[..] else { return None };
-            return Some(
-                numbers
-                    .into_iter()
-                    .filter_map(signed)
-                    .fold(symbol(name)?, Sum::plus)
-                    .memory(false),
-            );
+        return match base {
+            "%rip" => symbol_relative(offset, find_symbol),
+            _ => register_relative(base, offset, arch),
+        };
+    }
+    if let Some(register) = register(operand, arch) {
+        return Some(register);
+    }
+    let constant = parse_signed(operand.trim_start_matches(['$', '#', 'i']))?;
+    Some(format!("\\{constant}"))
+}
+
+fn register_relative(base: &str, offset: &str, arch: Arch) -> Option<String> {
+    let offset = match offset {
+        "" => 0,
+        digits => parse_signed(digits)?,
+    };
+    Some(Sum::of(register(base, arch)?).plus(offset).memory(false))
+}
+
+/// For a sum of one symbol and any numbers, such as `4+total`.
+fn symbol_relative(sum: &str, find_symbol: FindSymbol) -> Option<String> {
+    let mut names = Vec::new();
+    let mut offset = 0_i64;
+    for term in sum.split('+') {
+        match parse_signed(term) {
+            Some(number) => offset = offset.wrapping_add(number),
+            None => names.push(term),
         }
-        return Some(
-            Sum::of(register(base, arch)?)
-                .plus(if offset.is_empty() {
-                    0
-                } else {
-                    signed(offset)?
-                })
-                .memory(false),
-        );
     }
-    let constant =
-        || signed(operand.trim_start_matches(['$', '#', 'i'])).map(|value| format!("\\{value}"));
-    register(operand, arch).or_else(constant)
+    let [name] = names[..] else {
+        return None;
+    };
+    Some(find_symbol(name)?.plus(offset).memory(false))
 }
 
 fn register(name: &str, arch: Arch) -> Option<String> {
-    let (registers, name) = (Registers::of(arch), name.trim_start_matches('%'));
+    let registers = Registers::of(arch);
+    let name = name.trim_start_matches('%');
     match arch {
-        Arch::X86_64 | Arch::I386 => {
-            let spellings = match name
-                .strip_prefix('r')
-                .filter(|rest| rest.starts_with(|it: char| it.is_ascii_digit()))
-            {
-                Some(_) => vec![name.trim_end_matches(['d', 'w', 'b']).to_owned()],
-                None => vec![
-                    name.trim_start_matches(['r', 'e'])
-                        .trim_end_matches('l')
-                        .into(),
-                    name.replace('l', "x"),
-                ],
-            };
-            spellings.iter().find_map(|name| registers.by_name(name))
-        }
+        Arch::X86_64 | Arch::I386 => x86_register(name, &registers),
         Arch::Ppc64 => registers.by_number(name.trim_start_matches('r').parse().ok()?),
         Arch::Arm64 if name.starts_with(['w', 'x']) => registers.by_number(name[1..].parse().ok()?),
         _ => registers.by_name(name),
     }
+}
+
+/// The kernel has one name for all sizes of a register: `r9d` is `r9`, `sil` is `si`, and `rax`,
+/// `eax` and `al` are `ax`.
+fn x86_register(name: &str, registers: &Registers) -> Option<String> {
+    if matches!(name.as_bytes(), [b'r', b'0'..=b'9', ..]) {
+        return registers.by_name(name.trim_end_matches(['d', 'w', 'b']));
+    }
+    let stem = name.trim_start_matches(['r', 'e']).trim_end_matches('l');
+    registers.by_name(stem).or_else(|| registers.by_name(&name.replace('l', "x")))
 }
 
 #[cfg(test)]
@@ -173,7 +188,6 @@ mod tests {
 
     #[test]
     fn operands_of_each_assembler() {
-        let symbol = |_: &str| Some(Sum::of("%ip").plus(64));
         for (arch, operand, expected) in [
             (Arch::X86_64, "%edi", Some("%di")),
             (Arch::X86_64, "%r9d", Some("%r9")),
@@ -196,7 +210,7 @@ mod tests {
             (Arch::Riscv64, "-20(s0)", Some("-20(%s0)")),
         ] {
             assert_eq!(
-                source(operand, arch, &symbol).as_deref(),
+                source(operand, arch, &|_| Some(Sum::of("%ip").plus(64))).as_deref(),
                 expected,
                 "{operand}"
             );

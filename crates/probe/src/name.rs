@@ -14,6 +14,7 @@ pub(crate) enum Fit {
     LastParts,
 }
 
+/// What part of its function a symbol is, by the suffix that the compiler gave it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Role {
     Entry,
@@ -23,36 +24,53 @@ pub(crate) enum Role {
     NoEntry,
 }
 
-/// A symbol without its version and without what the compiler appended, and what that suffix makes it.
-pub(crate) fn source_name(symbol: &[u8]) -> (&[u8], Role) {
-    let symbol = symbol.split_str("@").next().unwrap_or(symbol);
-    let parts = || symbol.split_str(".");
-    let is_suffix = |part: &[u8]| {
-        let known = "cold part isra constprop llvm lto_priv localalias __uniq specialized cfi";
-        known.split(' ').any(|known| known.as_bytes() == part)
-            || (!part.is_empty() && part.iter().all(u8::is_ascii_digit))
-    };
-    let kept = parts().skip(1).take_while(|part| !is_suffix(part)).count();
-    let name = &symbol[..parts()
-        .take(1 + kept)
-        .map(|part| part.len() + 1)
-        .sum::<usize>()
-        .saturating_sub(1)];
-    let has = |suffix: &[u8]| parts().skip(1 + kept).any(|part| part == suffix);
-    let role = if has(b"cold") || name.starts_with(b"__pfx_") || name.starts_with(b"__cfi_") {
-        Role::NoEntry
-    } else if has(b"part") {
-        Role::Remainder
-    } else {
-        Role::Entry
-    };
-    (name, role)
+impl Role {
+    pub fn of(symbol: &[u8]) -> Role {
+        let name = source_name(symbol);
+        let suffixes = &without_version(symbol)[name.len()..];
+        let is_padding = name.starts_with(b"__pfx_") || name.starts_with(b"__cfi_");
+        if is_padding || has_part(suffixes, b"cold") {
+            Role::NoEntry
+        } else if has_part(suffixes, b"part") {
+            Role::Remainder
+        } else {
+            Role::Entry
+        }
+    }
 }
 
+fn has_part(suffixes: &[u8], wanted: &[u8]) -> bool {
+    suffixes.split(|byte| *byte == b'.').any(|part| part == wanted)
+}
+
+pub(crate) fn without_version(symbol: &[u8]) -> &[u8] {
+    &symbol[..symbol.find_byte(b'@').unwrap_or(symbol.len())]
+}
+
+/// A symbol without its version and without what the compiler appended. Go's names have dots of
+/// their own.
+pub(crate) fn source_name(symbol: &[u8]) -> &[u8] {
+    let symbol = without_version(symbol);
+    let mut parts = symbol.split(|byte| *byte == b'.');
+    let mut len = parts.next().map_or(0, <[u8]>::len);
+    for part in parts.take_while(|part| !is_compiler_suffix(part)) {
+        len += 1 + part.len();
+    }
+    &symbol[..len]
+}
+
+fn is_compiler_suffix(part: &[u8]) -> bool {
+    const KNOWN: &str = "cold part isra constprop llvm lto_priv localalias __uniq specialized cfi";
+    let is_number = !part.is_empty() && part.iter().all(u8::is_ascii_digit);
+    is_number || KNOWN.split(' ').any(|known| known.as_bytes() == part)
+}
+
+/// A function's name or a pattern, as it was typed.
 pub(crate) struct Name<'a> {
     pub typed: &'a str,
     pub is_pattern: bool,
-    /// The last part of the path, as DWARF names the function. `None` where any function could match.
+    /// The last part of the path, as DWARF names the function. `None` where any function could
+    /// match.
     pub last_part: Option<String>,
     with_parameters: bool,
 }
@@ -60,21 +78,19 @@ pub(crate) struct Name<'a> {
 impl<'a> Name<'a> {
     pub fn new(typed: &'a str) -> Name<'a> {
         let stem = typed.strip_suffix(" const").unwrap_or(typed);
-        let with_parameters = stem.ends_with(')') && !stem.ends_with("operator()");
-        let plain = String::from_utf8_lossy(&demangle(typed.as_bytes())).into_owned();
-        let path = without_generics(&plain);
+        let path = without_generics(&demangle(typed.as_bytes()).to_str_lossy());
         let is_operator = path.contains("operator") && !path.ends_with(is_identifier_character);
         let is_pattern = !is_operator && glob::is_pattern(path.as_bytes());
-        let last_part = path
-            .rsplit("::")
-            .next()
-            .filter(|_| !is_pattern && !is_operator)
-            .map(String::from);
+        let last_part = if is_pattern || is_operator {
+            None
+        } else {
+            path.rsplit("::").next().map(String::from)
+        };
         Name {
             typed,
             is_pattern,
             last_part,
-            with_parameters,
+            with_parameters: stem.ends_with(')') && !stem.ends_with("operator()"),
         }
     }
 
@@ -88,57 +104,77 @@ impl<'a> Name<'a> {
         } else {
             demangle(name)
         };
-        let matches = |text: &[u8]| match () {
-            () if self.is_pattern => glob::matches(self.typed.as_bytes(), text),
-            () => text.iter().filter(|byte| **byte != b' ').eq(self
-                .typed
-                .as_bytes()
-                .iter()
-                .filter(|byte| **byte != b' ')),
-        };
-        let matches_end = |text: &[u8]| text.find_iter("::").any(|at| matches(&text[at + 2..]));
-        if matches(&plain) {
+        if self.matches(&plain) {
             return Some(Fit::Whole);
         }
+        // A name of C has no other spellings.
         plain.find_byteset(b":<")?;
+
+        let plain = plain.to_str_lossy();
         let path = if self.with_parameters {
-            plain.to_str_lossy().into_owned()
+            plain.to_string()
         } else {
-            without_generics(&plain.to_str_lossy())
+            without_generics(&plain)
         };
-        if matches(path.as_bytes()) {
-            return Some(Fit::WithoutGenerics);
+        if self.matches(path.as_bytes()) {
+            Some(Fit::WithoutGenerics)
+        } else if self.matches_last_parts(&path)
+            || self.matches_last_parts(&plain)
+            || self.matches(without_modules(&plain).as_bytes())
+        {
+            Some(Fit::LastParts)
+        } else {
+            None
         }
-        let short_paths = || without_modules(&plain.to_str_lossy());
-        (matches_end(path.as_bytes()) || matches_end(&plain) || matches(short_paths().as_bytes()))
-            .then_some(Fit::LastParts)
     }
+
+    fn matches(&self, text: &[u8]) -> bool {
+        if self.is_pattern {
+            return glob::matches(self.typed.as_bytes(), text);
+        }
+        without_spaces(text).eq(without_spaces(self.typed.as_bytes()))
+    }
+
+    fn matches_last_parts(&self, path: &str) -> bool {
+        let path = path.as_bytes();
+        path.find_iter("::").any(|at| self.matches(&path[at + 2..]))
+    }
+}
+
+fn without_spaces(text: &[u8]) -> impl Iterator<Item = &u8> {
+    text.iter().filter(|byte| **byte != b' ')
 }
 
 /// `a::B<T>::f(int)` and `<a::B<T> as c::D>::f` both become `a::B::f`.
 pub(crate) fn without_generics(name: &str) -> String {
-    let (name, operator) = name.split_at(
-        name.find("::operator")
-            .or(name.starts_with("operator").then_some(0))
-            .unwrap_or(name.len()),
-    );
+    // The brackets in an operator's name need not pair up.
+    let operator_start = match name.find("::operator") {
+        Some(start) => start,
+        None if name.starts_with("operator") => 0,
+        None => name.len(),
+    };
+    let (name, operator) = name.split_at(operator_start);
     let name = name
         .replace("(anonymous namespace)::", "")
         .replace("->", "")
         .replace("::<", "<");
-    let kept_depth = usize::from(name.starts_with('<'));
-    let (mut path, mut depth, mut in_head, mut in_trait) =
-        (String::new(), 0_usize, kept_depth == 1, false);
+
+    let mut path = String::new();
+    let mut depth = 0_usize;
+    // Whether this is the `TYPE` of a leading `<TYPE as TRAIT>`, which is kept.
+    let mut in_self_type = name.starts_with('<');
     for (at, character) in name.char_indices() {
-        match character {
-            '<' | '(' | '[' if character != '[' || name[at..].starts_with("[abi:") => depth += 1,
-            '>' | ')' | ']' if depth > 0 && (character != ']' || !path.contains('[')) => {
-                depth -= 1;
-                in_head &= depth > 0;
-            }
-            ' ' if in_head && depth == 1 && name[at..].starts_with(" as ") => in_trait = true,
-            _ if depth == 0 || (in_head && depth == 1 && !in_trait) => path.push(character),
-            _ => {}
+        let opens = matches!(character, '<' | '(') || name[at..].starts_with("[abi:");
+        let closes = matches!(character, '>' | ')') || (character == ']' && !path.contains('['));
+        if opens {
+            depth += 1;
+        } else if closes && depth > 0 {
+            depth -= 1;
+            in_self_type &= depth > 0;
+        } else if in_self_type && depth == 1 && name[at..].starts_with(" as ") {
+            in_self_type = false;
+        } else if depth == 0 || (in_self_type && depth == 1) {
+            path.push(character);
         }
     }
     path.trim_end_matches(" const").to_owned() + operator
@@ -161,9 +197,10 @@ fn without_modules(name: &str) -> String {
 
 /// A name that the kernel accepts for an event, with room for `reserved` more characters.
 pub(crate) fn event_name(function: &str, reserved: usize) -> String {
-    let function = function
-        .strip_prefix("0x")
-        .map_or(function.into(), |digits| format!("abs_{digits}"));
+    let function = match function.strip_prefix("0x") {
+        Some(digits) => format!("abs_{digits}"),
+        None => function.to_owned(),
+    };
     let path = without_generics(&demangle(function.as_bytes()).to_str_lossy());
     let words: Vec<&str> = path
         .split(|character| !is_identifier_character(character))
@@ -195,16 +232,16 @@ mod tests {
             ("__pfx_f", "__pfx_f", Role::NoEntry),
             ("", "", Role::Entry),
         ] {
-            assert_eq!(source_name(symbol.as_bytes()), (name.as_bytes(), role));
+            assert_eq!(source_name(symbol.as_bytes()), name.as_bytes());
+assert_eq!(Role::of(symbol.as_bytes()), role);
         }
     }
 
     #[test]
     fn cpp_and_rust_names() {
-        let (spin, rust) = (
-            "_ZN6engine5WheelIiE4spinEm",
-            "_ZN50_$LT$app..Wheel$LT$T$GT$$u20$as$u20$app..Round$GT$4turn17h0123456789abcdefE",
-        );
+let spin = "_ZN6engine5WheelIiE4spinEm";
+        let rust = "_ZN50_$LT$app..Wheel$LT$T$GT$$u20$as$u20$app..Round$GT$\
+                    4turn17h0123456789abcdefE";
         for (typed, symbol, fit) in [
             ("engine::Wheel<int>::spin", spin, Some(Fit::Whole)),
             (

@@ -4,44 +4,40 @@ use std::path::{Path, PathBuf};
 
 use symbols::Host;
 
-use crate::error::{Result, fail};
+use crate::error::{Error, Result};
 
-/// Under `folder`, the longest end of the recorded path that exists there; without one, the path itself.
-pub(crate) fn read(
-    host: &dyn Host,
-    recorded: &str,
-    folder: Option<&Path>,
-) -> Result<(PathBuf, Vec<String>)> {
-    let ends = recorded
-        .match_indices('/')
-        .map(|(at, _)| &recorded[at + 1..]);
-    let candidates: Vec<PathBuf> = match folder {
-        Some(folder) => [recorded.trim_start_matches('/')]
-            .into_iter()
-            .chain(ends)
-            .map(|end| folder.join(end))
-            .collect(),
-        None => vec![recorded.into()],
-    };
-    match (
-        candidates
-            .into_iter()
-            .find_map(|path| Some((host.stored_bytes(&path).ok()?, path))),
-        folder,
-    ) {
-        (Some((text, path)), _) => Ok((
-            path,
-            String::from_utf8_lossy(&text)
-                .lines()
-                .map(Into::into)
-                .collect(),
-        )),
-        (None, Some(folder)) => fail!(
-            "cannot find the source file {recorded} under {}",
-            folder.display()
-        ),
-        (None, None) => fail!(
-            "cannot read the source file {recorded}; give the folder that holds the source with -s"
-        ),
+pub(crate) struct SourceFile {
+    pub path: PathBuf,
+    pub lines: Vec<String>,
+}
+
+impl SourceFile {
+    /// Under `folder`, the longest end of the recorded path that exists there; without one, the
+    /// path itself.
+    pub fn find(host: &dyn Host, recorded: &str, folder: Option<&Path>) -> Result<SourceFile> {
+        let Some(folder) = folder else {
+            let file = SourceFile::read(host, recorded.into());
+            return file.ok_or_else(|| Error::NoSource(recorded.into()));
+        };
+        let mut end = recorded.trim_start_matches('/');
+        loop {
+            if let Some(file) = SourceFile::read(host, folder.join(end)) {
+                return Ok(file);
+            }
+            let Some((_, shorter)) = end.split_once('/') else {
+                return Err(Error::NoSourceInFolder {
+                    file: recorded.into(),
+                    folder: folder.into(),
+                });
+            };
+            end = shorter;
+        }
+    }
+
+    fn read(host: &dyn Host, path: PathBuf) -> Option<SourceFile> {
+        let bytes = host.stored_bytes(&path).ok()?;
+        let text = String::from_utf8_lossy(&bytes);
+        let lines = text.lines().map(String::from).collect();
+        Some(SourceFile { path, lines })
     }
 }

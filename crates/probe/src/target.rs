@@ -1,18 +1,16 @@
 //! What the command line aims at: the kernel with its modules, one module, or a program.
 
 use std::path::PathBuf;
-use std::rc::Rc;
 use std::sync::Arc;
 
 use base::Diagnostic;
-use base::text::near_matches;
 use bstr::ByteSlice;
+use objfile::demangle::demangle;
 use symbols::Host;
 use sys::tracefs::Tracefs;
 
-use crate::arguments::suggestion;
 use crate::dwarf::Program;
-use crate::error::{Error, Result, fail};
+use crate::error::{Error, Result, Suggestion};
 use crate::features::Features;
 use crate::image::{Image, Kernel};
 use crate::name::{Name, source_name};
@@ -38,108 +36,106 @@ pub struct Settings {
     pub with_inlined: bool,
 }
 
+/// An opened [`Subject`]. It answers questions and makes plans, and changes nothing.
 pub struct Target {
     pub(crate) settings: Settings,
     pub(crate) image: Image,
-    pub(crate) kernel: Option<Rc<Kernel>>,
-    /// `None` where the kernel that will take the probes cannot be asked.
-    pub(crate) features: Option<Features>,
+    /// Those of the kernel that will take the probes.
+    pub(crate) features: Features,
 }
 
 impl Target {
     pub fn open(subject: &Subject, settings: Settings) -> Result<Target> {
-        let kernel = || Kernel::new(&settings.host, &settings.symbols);
-        let (image, kernel) = match subject {
-            Subject::Kernel => kernel().and_then(|kernel| Ok((kernel.core()?, Some(kernel))))?,
-            Subject::Module(module) => {
-                kernel().and_then(|kernel| Ok((kernel.module(module)?, Some(kernel))))?
-            }
-            Subject::Program(path) => (
-                Image::of_program(&settings.host, &settings.symbols, path)?,
-                None,
-            ),
+        let host = &settings.host;
+        let options = &settings.symbols;
+        let image = match subject {
+            Subject::Kernel => Kernel::new(host, options)?.core()?,
+            Subject::Module(module) => Kernel::new(host, options)?.module(module)?,
+            Subject::Program(path) => Image::of_program(host, options, path)?,
         };
-        let is_running = kernel
-            .as_ref()
-            .is_none_or(|kernel| kernel.foreign_file().is_none());
-        let readme = settings
-            .tracefs
-            .as_ref()
-            .filter(|_| is_running)
-            .and_then(|tracefs| tracefs.read("README").ok());
-        Ok(Target {
+        let mut target = Target {
             settings,
             image,
-            kernel,
-            features: readme.as_deref().map(Features::from_readme),
-        })
+            features: Features::ASSUMED,
+        };
+        if target.is_running()
+            && let Some(tracefs) = &target.settings.tracefs
+            && let Ok(readme) = tracefs.read("README")
+        {
+            target.features = Features::from_readme(&readme);
+        }
+        Ok(target)
     }
 
     /// Fails if the probes are for another kernel than the running one.
     pub fn check_running(&self) -> Result<()> {
-        match self
-            .kernel
-            .as_ref()
-            .and_then(|kernel| kernel.foreign_file())
-        {
-            Some(path) => fail!(
-                "{} does not have the build id of the running kernel, so its probes would land elsewhere; \
-                 -D prints their definitions",
-                path.display()
-            ),
+        match self.image.kernel().and_then(|kernel| kernel.foreign_file()) {
+            Some(path) => Err(Error::NotRunning(path.into())),
             None => Ok(()),
         }
     }
 
-    pub(crate) fn features(&self) -> Features {
-        self.features.unwrap_or(Features::ASSUMED)
+    pub(crate) fn is_running(&self) -> bool {
+        self.check_running().is_ok()
     }
 
-    /// Runs `work` on the target's own image and, for the whole kernel, on each loaded module that has the function.
-    /// An image that fails is only a warning if another one yields something.
+    /// Where the whole kernel is probed, the loaded modules that have such a function.
+    fn modules_with(&self, name: &Name) -> Result<Vec<Image>> {
+        let mut modules = Vec::new();
+        if let Some(kernel) = self.image.kernel()
+            && self.image.module().is_none()
+        {
+            for module in kernel.loaded_modules() {
+                let symbols = &module.symbols;
+                let mut names = symbols.functions().map(|symbol| symbols.name(symbol));
+                if names.any(|it| it == name.typed.as_bytes() || name.fit(source_name(it)).is_some())
+                {
+                    modules.push(kernel.module(module.name.as_ref())?);
+                }
+            }
+        }
+        Ok(modules)
+    }
+
+    /// Runs `work` on the target's own image and on each loaded module that has the function. An
+    /// image that fails is only a warning if another one yields something.
     pub(crate) fn in_images<T>(
         &self,
         function: Option<&Name>,
         notes: &mut Vec<Diagnostic>,
         mut work: impl for<'a> FnMut(&Finder<'a>, &mut Vec<Diagnostic>) -> Result<Vec<T>>,
     ) -> Result<Vec<T>> {
-        let mut modules = Vec::new();
-        if let (Some(kernel), Some(name), None) = (&self.kernel, function, self.image.module()) {
-            for (module, symbols) in kernel.loaded_modules() {
-                let fits = |symbol: &[u8]| {
-                    symbol == name.typed.as_bytes() || name.fit(source_name(symbol).0).is_some()
-                };
-                if symbols.functions().any(|symbol| fits(symbols.name(symbol))) {
-                    modules.push(kernel.module(module.as_ref())?);
-                }
-            }
-        }
-        let (mut found, mut errors) = (Vec::new(), Vec::new());
+        let modules = match function {
+            Some(name) => self.modules_with(name)?,
+            None => Vec::new(),
+        };
+        let mut found = Vec::new();
+        let mut failures = Vec::new();
         for image in std::iter::once(&self.image).chain(&modules) {
-            let program = image.debug_info().map(Program::new).transpose();
-            let program = program.map_err(|cause| Error(format!("{}: {cause}", image.title())))?;
-            match work(
-                &Finder {
-                    image,
-                    program: program.as_ref(),
-                    with_inlined: self.settings.with_inlined,
-                },
-                notes,
-            ) {
+            let program = Program::of(image)?;
+            let finder = Finder {
+                image,
+                program: program.as_ref(),
+                with_inlined: self.settings.with_inlined,
+            };
+            match work(&finder, notes) {
                 Ok(more) => found.extend(more),
-                Err(error) => errors.push((image.title(), error)),
+                Err(error) => failures.push((image.title(), error)),
             }
         }
+
         if !found.is_empty() {
-            notes.extend(errors.iter().map(|(title, error)| {
-                Diagnostic::warning(format!("{title} is left out: {error}"))
-            }));
+            for (title, error) in failures {
+                notes.push(Diagnostic::warning(format!("{title} is left out: {error}")));
+            }
             return Ok(found);
         }
-        match (errors.into_iter().next(), function) {
-            (Some((_, error)), _) => Err(error),
-            (None, Some(name)) => Err(self.no_such_function(name)),
-            (None, None) => fail!("that line has only inlined code, which --no-inlines leaves out"),
+        if let Some((_, error)) = failures.into_iter().next() {
+            return Err(error);
+        }
+        match function {
+            Some(name) => Err(self.no_such_function(name)),
+            None => Err(Error::OnlyInlinedLine),
         }
     }
 
@@ -154,46 +150,38 @@ impl Target {
             Point::Function { name, file, within } => {
                 let name = Name::new(name);
                 let found = self.in_images(Some(&name), notes, |finder, notes| {
-                    work(
-                        finder,
-                        finder.function(&name, file.as_deref(), *within, notes)?,
-                        notes,
-                    )
+                    let sites = finder.function(&name, file.as_deref(), *within, notes)?;
+                    work(finder, sites, notes)
                 });
-                found.map_err(|error| match file {
-                    Some(file) if error == self.no_such_function(&name) => Error(format!(
-                        "no file called {file} in {} defines `{}`",
-                        self.image.title(),
-                        name.typed
-                    )),
-                    _ => error,
-                })
+                match (found, file) {
+                    (Err(Error::NoFunction { image, name, .. }), Some(file)) => {
+                        let file = file.clone();
+                        Err(Error::NoFunctionInFile { image, name, file })
+                    }
+                    (found, _) => found,
+                }
             }
             Point::Line { file, line } => self.in_images(None, notes, |finder, notes| {
                 work(finder, finder.line(file, *line)?, notes)
             }),
-            Point::Marker { .. } => fail!("a marker has arguments of its own, which -D shows"),
+            Point::Marker { .. } => Err(Error::MarkerHasNoVariables),
         }
     }
 
     fn no_such_function(&self, name: &Name) -> Error {
         let symbols = &self.image.symbols;
-        let plain = |symbol| {
-            objfile::demangle::demangle(source_name(symbols.name(symbol)).0)
-                .to_str_lossy()
-                .into_owned()
-        };
-        let mut hint = suggestion(&near_matches(name.typed, symbols.functions().map(plain), 3));
-        if self.image.debug_info().is_none() {
-            hint = format!(
-                " (it may be inlined: {}){hint}",
-                self.image.lacks_debug_information()
-            );
+        let names = symbols.functions().map(|symbol| {
+            let plain = demangle(source_name(symbols.name(symbol)));
+            plain.to_str_lossy().into_owned()
+        });
+        Error::NoFunction {
+            image: self.image.title(),
+            name: name.typed.into(),
+            missing: match self.image.debug_info() {
+                Some(_) => None,
+                None => Some(self.image.missing_dwarf().into()),
+            },
+            suggestion: Suggestion::new(name.typed, names),
         }
-        Error(format!(
-            "{} has no function `{}`{hint}",
-            self.image.title(),
-            name.typed
-        ))
     }
 }

@@ -9,26 +9,28 @@ use common::{define, refuses};
 use objfile::Binding;
 use objfile::elf::write::{ElfWriter, NewSection};
 use objfile::elf::{ET_EXEC, ET_REL, Elf};
-use probe::{Definition, Settings, Subject, Target};
+use probe::{Definition, Error, Settings, Subject, Target};
 use sys::tracefs::{ProbeKind, Tracefs};
 use testkit::FakeHost;
 use testkit::btf::BtfBuilder;
 use testkit::kernel::{MadeUpKernel, TableLayout};
 
 const KALLSYMS: &str = "\
-1000 T _stext\n1000 T _text\n10f0 T __pfx_unique\n1100 T unique\n1200 t twin\n1300 t twin\n1400 t store
-1500 t renamed.isra.0\n1580 t lto.llvm.123\n1600 t unique.cold\n1700 T trap\n1800 T _etext
-2000 T _sinittext\n2010 t boot\n2100 T _einittext
-9000 t first\t[zip]\n9040 t store\t[zip]\n9080 t reset\t[zip]\n90c0 t reset\t[zip]\n9100 t first\t[zip]\n";
-const NEW_README: &str = "kprobe_events - Create/append/remove/show\nplace (kretprobe): [<module>:]<symbol>[+<offset>]\n";
+1000 T _stext\n1000 T _text\n10f0 T __pfx_unique\n1100 T unique\n1200 t twin\n1300 t twin
+1400 t store\n1500 t renamed.isra.0\n1580 t lto.llvm.123\n1600 t unique.cold\n1700 T trap
+1800 T _etext\n2000 T _sinittext\n2010 t boot\n2100 T _einittext
+9000 t first\t[zip]\n9040 t store\t[zip]\n9080 t reset\t[zip]\n90c0 t reset\t[zip]
+9100 t first\t[zip]\n";
+const NEW_README: &str = "kprobe_events - Create/append/remove/show\n\
+                          place (kretprobe): [<module>:]<symbol>[+<offset>]\n";
 const OLD_README: &str =
     "kprobe_events - Add/remove/show\n place: [<module>:]<symbol>[+<offset>]|<memaddr>\n";
 
 fn machine(files: &[(&str, &[u8])]) -> Settings {
     let host = FakeHost::empty();
-    files
-        .iter()
-        .for_each(|(path, content)| _ = host.write(path, content));
+for (path, content) in files {
+host.write(path, content);
+}
     Settings {
         tracefs: Some(Tracefs::at(host.root().join("tracing"))),
         host: Arc::new(host),
@@ -163,10 +165,8 @@ fn hidden_addresses_are_never_used() {
 #[test]
 fn events_are_named_apart_listed_and_removed_by_name() {
     let settings = running(KALLSYMS, NEW_README);
-    let (tracefs, target) = (
-        settings.tracefs.clone().unwrap(),
-        Target::open(&Subject::Kernel, settings.clone()).unwrap(),
-    );
+let tracefs = settings.tracefs.clone().unwrap();
+let target = Target::open(&Subject::Kernel, settings.clone()).unwrap();
     let taken = ["probe:twin".into(), "probe:twin_1".into()];
     let plan = |force| {
         target.plan(
@@ -176,12 +176,7 @@ fn events_are_named_apart_listed_and_removed_by_name() {
             &mut Vec::new(),
         )
     };
-    assert!(
-        plan(false)
-            .unwrap_err()
-            .to_string()
-            .starts_with("probe:twin already exists")
-    );
+assert_eq!(plan(false).unwrap_err(), Error::EventExists("probe:twin".into()));
     probe::add(&tracefs, plan(true).unwrap(), &mut Vec::new()).unwrap();
 
     let installed = probe::installed(&tracefs).unwrap();
@@ -190,7 +185,7 @@ fn events_are_named_apart_listed_and_removed_by_name() {
         ["probe:twin_2"; 2]
     );
     assert_eq!(
-        Target::summarize(&installed, &settings),
+        probe::summarize(&installed, &settings),
         ["twin+4 with a"; 2]
     );
     probe::remove(&tracefs, &installed[0]).unwrap();
@@ -217,8 +212,9 @@ fn vmlinux(arch: Arch, text: u64, functions: &[(&str, u8)], btf: Option<Vec<u8>>
     }
     writer.symbol(section, text, 0, Binding::Global, b"_text");
     writer.symbol(section, 0x1000, 0, Binding::Global, b"_stext");
-    btf.into_iter()
-        .for_each(|btf| _ = writer.section(NewSection::data(".BTF", btf)));
+if let Some(btf) = btf {
+writer.section(NewSection::data(".BTF", btf));
+}
     let mut bytes = writer.finish();
     let table = Elf::parse(bytes.clone().into())
         .unwrap()
@@ -284,9 +280,9 @@ fn a_duplicate_in_a_module_is_anchored_in_its_own_section() {
         (".init.text", ["setup", "more"]),
     ] {
         let section = writer.section(NewSection::code(section, 0, vec![0; 0x20]));
-        (0..).step_by(0x10).zip(names).for_each(|(at, name)| {
-            writer.symbol(section, at, 0x10, Binding::Local, name.as_bytes())
-        });
+for (at, name) in [0, 0x10].into_iter().zip(names) {
+writer.symbol(section, at, 0x10, Binding::Local, name.as_bytes());
+}
     }
     let settings = machine(&[
         ("proc/kallsyms", KALLSYMS.as_bytes()),
@@ -303,8 +299,11 @@ fn a_duplicate_in_a_module_is_anchored_in_its_own_section() {
 
 fn with_btf(arch: Arch) -> Target {
     let mut btf = BtfBuilder::new(arch.traits().usual_endian);
-    let (int, char) = (btf.integer("int", 4, true), btf.integer("char", 1, false));
-    let (text, name, pair) = (btf.pointer(char), btf.array(char, 8), btf.array(int, 2));
+let int = btf.integer("int", 4, true);
+let char = btf.integer("char", 1, false);
+let text = btf.pointer(char);
+let name = btf.array(char, 8);
+let pair = btf.array(int, 2);
     let inner = btf.structure("", 16, &[("pair", pair, 0, 0), ("text", text, 64, 0)]);
     let file = btf.structure(
         "file",
@@ -316,7 +315,8 @@ fn with_btf(arch: Arch) -> Target {
             ("", inner, 128, 0),
         ],
     );
-    let (pointer, count) = (btf.pointer(file), btf.typedef("count_t", int));
+    let pointer = btf.pointer(file);
+let count = btf.typedef("count_t", int);
     let many = ["c", "d", "e", "f", "g"].map(|name| (name, int));
     btf.function(
         "write",
@@ -325,9 +325,8 @@ fn with_btf(arch: Arch) -> Target {
     );
     btf.function("forged", 0, &[("a=%ax\n-:probe/other\n", int)]);
     btf.function("copy", 0, &[("whole", file), ("after", int)]);
-    ["twin", "changed"]
-        .into_iter()
-        .for_each(|name| _ = btf.function(name, 0, &[("n", int)]));
+btf.function("twin", 0, &[("n", int)]);
+btf.function("changed", 0, &[("n", int)]);
     let functions =
         ["write", "copy", "twin", "twin", "changed.isra.0", "forged"].map(|name| (name, 0));
     vmlinux(arch, 0x1000, &functions, Some(btf.bytes()))

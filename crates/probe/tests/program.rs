@@ -5,10 +5,11 @@ mod common;
 use std::process::Command;
 
 use common::{define, refuses};
-use probe::{Subject, Target};
+use probe::{ListedLine, Subject, Target};
 use tempfile::TempDir;
 
-const SOURCE: &str = r#"struct item { int id; unsigned bits : 3; short grid[2][3]; const char *label; };
+const SOURCE: &str = "\
+struct item { int id; unsigned bits : 3; short grid[2][3]; const char *label; };
 volatile int total;
 static inline __attribute__((always_inline)) void add(int amount) {
     total += amount;
@@ -25,7 +26,7 @@ int main(int count, char **words) {
     struct item item = { .id = count, .label = words[0] };
     return visit(&item, count);
 }
-"#;
+";
 
 fn build(flags: &str) -> (TempDir, Target) {
     let folder = tempfile::tempdir().unwrap();
@@ -135,7 +136,7 @@ fn lines_and_variables_are_listed() {
         lines(text, None).unwrap()[0]
             .lines
             .iter()
-            .map(|line| u8::from(line.0))
+            .map(|line| u8::from(line.takes_probe))
             .collect::<Vec<_>>()
     };
     assert_eq!(takes_probe("visit"), [1, 1, 0, 1, 1, 1, 1, 1]);
@@ -151,7 +152,7 @@ fn lines_and_variables_are_listed() {
     );
     assert_eq!(
         lines("visit:2-2", Some(&moved)).unwrap()[0].lines,
-        [(false, "    /* no code */".into())]
+        [ListedLine { text: "    /* no code */".into(), takes_probe: false }]
     );
 }
 
@@ -167,7 +168,8 @@ fn without_dwarf_only_symbols_are_known() {
 #[test]
 fn damaged_debug_information_never_panics() {
     let (folder, _) = build("-O1 -g");
-    let (path, mut refused) = (folder.path().join("damaged"), 0);
+    let path = folder.path().join("damaged");
+let mut refused = 0;
     let whole = std::fs::read(folder.path().join("demo.bin")).unwrap();
     let elf = objfile::elf::Elf::parse(whole.clone().into()).unwrap();
     let sections = elf
@@ -206,7 +208,8 @@ fn a_stripped_program_is_probed_by_address() {
         let defined = define(&build("-O0 -g -fasynchronous-unwind-tables").1, point);
         u64::from_str_radix(defined.rsplit_once(":0x").unwrap().1, 16).unwrap()
     };
-    let (entry, line) = (offset("visit"), offset("visit:1"));
+let entry = offset("visit");
+let line = offset("visit:1");
     let (_folder, stripped) = build("-O0 -s -fasynchronous-unwind-tables");
     let defined = define(&stripped, &format!("{line:#x}"));
     assert!(

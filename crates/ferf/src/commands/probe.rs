@@ -1,6 +1,6 @@
 //! `ferf probe`
 
-use std::collections::HashSet;
+use std::borrow::Cow;
 use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -9,8 +9,8 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 use base::Diagnostic;
 use base::text::printable;
-use probe::{Description, Filter, Listing, Settings, Subject, Target};
-use sys::tracefs::Tracefs;
+use probe::{Definition, Description, Filter, LineRange, Listing, Probe, Settings, Subject, SyntaxError, Target, Visible};
+use sys::tracefs::{ProbeKind, Tracefs};
 
 use crate::console;
 use crate::exit::{Outcome, UsageError};
@@ -24,7 +24,8 @@ const QUERIES: [&str; 5] = ["definition", "list", "line", "vars", "funcs"];
     group = clap::ArgGroup::new("query").args(QUERIES).conflicts_with_all(["add", "del"]),
     after_help = "PROBE is [GROUP:][EVENT=]POINT [[NAME=]ARGUMENT[:TYPE]]...\n\
                   POINT is FUNC[@FILE][+OFFSET|:LINE|%return], FILE:LINE, or %PROVIDER:MARKER\n\
-                  ARGUMENT is a variable, a->b.c[0], $retval, $params, $vars, or a register such as %di"
+                  ARGUMENT is a variable, a->b.c[0], $retval, $params, $vars, or a register such \
+                  as %di"
 )]
 pub struct Args {
     /// A probe to add, perhaps after the path of its program or module
@@ -92,69 +93,76 @@ pub struct Args {
     symbols: SymbolFlags,
 }
 
-fn parse<T: FromStr<Err = probe::Error>>(texts: &[String]) -> Result<Vec<T>> {
-    texts
-        .iter()
-        .map(|text| {
-            text.parse()
-                .map_err(|error: probe::Error| UsageError(error.to_string()).into())
-        })
-        .collect()
+fn parse<T: FromStr<Err = SyntaxError>>(texts: &[String]) -> Result<Vec<T>> {
+    let parsed: Result<Vec<T>, SyntaxError> = texts.iter().map(|text| text.parse()).collect();
+    Ok(parsed.map_err(|error| UsageError(error.to_string()))?)
 }
 
-fn shown(text: &str) -> std::borrow::Cow<'_, str> {
+fn shown(text: &str) -> Cow<'_, str> {
     printable(text.as_bytes())
 }
 
 impl Args {
     pub fn run(mut self) -> Result<Outcome> {
-        self.take_words()?;
-        let (mut out, mut notes) = (BufWriter::new(io::stdout().lock()), Vec::new());
-        let result = self
-            .dispatch(&mut out, &mut notes)
-            .and_then(|()| Ok(out.flush()?));
-        notes.iter().filter(|_| !self.quiet).for_each(console::tell);
-        result.map(|()| Outcome::Complete)
+        self.take_leading_path();
+        self.check_usage()?;
+        // As in perf, the words that follow the flags are one probe.
+        if !self.words.is_empty() {
+            self.add.push(self.words.join(" "));
+        }
+
+        let mut out = BufWriter::new(io::stdout().lock());
+        let mut notes = Vec::new();
+        let result = self.dispatch(&mut out, &mut notes);
+        let flushed = out.flush();
+        if !self.quiet {
+            for note in &notes {
+                console::tell(note);
+            }
+        }
+        result?;
+        flushed?;
+        Ok(Outcome::Complete)
     }
 
-    /// As in perf, the words that follow the flags are one probe, and a leading path says what is probed.
-    fn take_words(&mut self) -> Result<()> {
-        let is_path = |first: &&String| first.starts_with('/') && !first.contains(':');
-        if let Some(path) = self.words.first().filter(is_path).cloned() {
-            if path.contains(".ko") {
-                &mut self.module
-            } else {
-                &mut self.exec
-            }
-            .push(path.into());
-            self.words.remove(0);
+    /// As in perf, a path before the probe stands for `-x` or `-m`.
+    fn take_leading_path(&mut self) {
+        let Some(first) = self.words.first() else {
+            return;
+        };
+        if !first.starts_with('/') || first.contains(':') {
+            return;
         }
-        let is_query = self.list.is_some()
+        let path = self.words.remove(0);
+        if path.contains(".ko") {
+            self.module.push(path.into());
+        } else {
+            self.exec.push(path.into());
+        }
+    }
+
+    fn is_query(&self) -> bool {
+        self.list.is_some()
             || self.line.is_some()
             || self.funcs.is_some()
-            || !self.vars.is_empty();
-        let problem = match (
-            self.words.is_empty(),
-            is_query || !self.definition.is_empty(),
-        ) {
-            _ if self.exec.len() + self.module.len() > 1 => {
-                "one command probes one program or module".into()
+            || !self.vars.is_empty()
+            || !self.definition.is_empty()
+    }
+
+    fn check_usage(&self) -> Result<(), UsageError> {
+        if self.exec.len() + self.module.len() > 1 {
+            return Err(UsageError("one command probes one program or module".into()));
+        }
+        if self.is_query() {
+            if let Some(word) = self.words.first() {
+                return Err(UsageError(format!(
+                    "`{word}` belongs to no flag; put a probe with its arguments in quotes"
+                )));
             }
-            (false, true) => {
-                format!(
-                    "`{}` belongs to no flag; put a probe with its arguments in quotes",
-                    self.words[0]
-                )
-            }
-            (true, false) if self.add.is_empty() && self.del.is_empty() => {
-                "name a probe to add, or use -d, -l, -D, -F, -L or -V".into()
-            }
-            (is_empty, _) => {
-                self.add.extend((!is_empty).then(|| self.words.join(" ")));
-                return Ok(());
-            }
-        };
-        Err(UsageError(problem).into())
+        } else if self.words.is_empty() && self.add.is_empty() && self.del.is_empty() {
+            return Err(UsageError("name a probe to add, or use -d, -l, -D, -F, -L or -V".into()));
+        }
+        Ok(())
     }
 
     fn settings(&self) -> Settings {
@@ -168,10 +176,12 @@ impl Args {
     }
 
     fn target(&self) -> Result<Target> {
-        let subject = match (self.exec.first(), self.module.first()) {
-            (Some(program), _) => Subject::Program(program.clone()),
-            (_, Some(module)) => Subject::Module(module.clone()),
-            _ => Subject::Kernel,
+        let subject = if let Some(program) = self.exec.first() {
+            Subject::Program(program.clone())
+        } else if let Some(module) = self.module.first() {
+            Subject::Module(module.clone())
+        } else {
+            Subject::Kernel
         };
         Ok(Target::open(&subject, self.settings())?)
     }
@@ -179,51 +189,25 @@ impl Args {
     /// Any of `own` and of `--filter`, or else `default`.
     fn filter(&self, own: &[String], default: &str) -> Result<Filter> {
         let texts = [own, &self.filter].concat();
-        Ok(if texts.is_empty() {
-            default.parse()?
-        } else {
-            Filter::Any(parse(&texts)?)
-        })
+        if texts.is_empty() {
+            return Ok(default.parse()?);
+        }
+        Ok(Filter::Any(parse(&texts)?))
     }
 
     fn dispatch(&self, out: &mut impl Write, notes: &mut Vec<Diagnostic>) -> Result<()> {
         if let Some(patterns) = &self.list {
-            return self.list(&self.filter(patterns, "*")?, out);
-        }
-        if let Some(patterns) = &self.funcs {
-            let filter = self.filter(patterns, "!_*")?;
-            return Ok(self
-                .target()?
-                .functions(&filter)
-                .iter()
-                .try_for_each(|name| writeln!(out, "{}", shown(name)))?);
-        }
-        if let Some(range) = parse(self.line.as_slice())?.first() {
-            let listings = self.target()?.lines(range, self.source.as_deref(), notes)?;
-            return Ok(listings
-                .iter()
-                .try_for_each(|listing| print_listing(listing, out))?);
-        }
-        if !self.vars.is_empty() {
-            return self.variables(&parse(&self.vars)?, out, notes);
-        }
-        if !self.definition.is_empty() {
-            let descriptions = parse(&self.definition)?;
-            let probes = self.target()?.plan(&descriptions, &[], true, notes)?;
-            return Ok(probes.iter().try_for_each(|probe| {
-                writeln!(out, "{}", shown(&probe.definition.to_string()))
-            })?);
-        }
-        let descriptions = parse(&self.add)?;
-        let removed = if self.del.is_empty() {
-            Vec::new()
+            self.print_installed(patterns, out)
+        } else if let Some(patterns) = &self.funcs {
+            self.print_functions(patterns, out)
+        } else if let Some(range) = parse(self.line.as_slice())?.first() {
+            self.print_lines(range, out, notes)
+        } else if !self.vars.is_empty() {
+            self.print_variables(out, notes)
+        } else if !self.definition.is_empty() {
+            self.print_definitions(out, notes)
         } else {
-            self.remove(&self.filter(&self.del, "*")?, notes)?
-        };
-        if descriptions.is_empty() {
-            Ok(())
-        } else {
-            self.add(&descriptions, &removed, notes)
+            self.change_probes(notes)
         }
     }
 
@@ -233,53 +217,54 @@ impl Args {
         }
     }
 
-    fn list(&self, filter: &Filter, out: &mut impl Write) -> Result<()> {
+    fn print_installed(&self, patterns: &[String], out: &mut impl Write) -> Result<()> {
+        let filter = self.filter(patterns, "*")?;
         let mut definitions = probe::installed(&Tracefs::find()?)?;
         definitions.retain(|definition| filter.accepts_event(&definition.group, &definition.event));
-        definitions.sort_by_key(|definition| {
-            (
-                definition.kind == sys::tracefs::ProbeKind::User,
-                definition.name(),
-            )
-        });
-        for (definition, summary) in definitions
-            .iter()
-            .zip(Target::summarize(&definitions, &self.settings()))
-        {
-            writeln!(
-                out,
-                "  {:20} (on {})",
-                shown(&definition.name()),
-                shown(&summary)
-            )?;
+        definitions.sort_by_key(|it| (it.kind == ProbeKind::User, it.name()));
+
+        let summaries = probe::summarize(&definitions, &self.settings());
+        for (definition, summary) in definitions.iter().zip(summaries) {
+            writeln!(out, "{}", event_line(definition, &summary))?;
         }
         Ok(())
     }
 
-    fn variables(
+    fn print_functions(&self, patterns: &[String], out: &mut impl Write) -> Result<()> {
+        let filter = self.filter(patterns, "!_*")?;
+        for name in self.target()?.functions(&filter) {
+            writeln!(out, "{}", shown(&name))?;
+        }
+        Ok(())
+    }
+
+    fn print_lines(
         &self,
-        points: &[Description],
+        range: &LineRange,
         out: &mut impl Write,
         notes: &mut Vec<Diagnostic>,
     ) -> Result<()> {
+        for listing in self.target()?.lines(range, self.source.as_deref(), notes)? {
+            print_listing(&listing, out)?;
+        }
+        Ok(())
+    }
+
+    fn print_variables(&self, out: &mut impl Write, notes: &mut Vec<Diagnostic>) -> Result<()> {
+        let points: Vec<Description> = parse(&self.vars)?;
         if points.iter().any(|point| !point.arguments.is_empty()) {
             bail!(UsageError("-V takes a point without arguments".into()));
         }
-        let (filter, target) = (self.filter(&[], "!__k???tab_* & !__crc_*")?, self.target()?);
-        for point in points {
+        let filter = self.filter(&[], "!__k???tab_* & !__crc_*")?;
+        let target = self.target()?;
+        for point in &points {
             let sites = target.variables(point, self.externs, notes)?;
             writeln!(out, "Available variables at {}", shown(&point.point_text))?;
             for mut site in sites {
                 writeln!(out, "\t@<{}>", shown(&site.site))?;
-                site.variables
-                    .retain(|variable| filter.accepts(&variable.name));
-                for variable in &site.variables {
-                    writeln!(
-                        out,
-                        "\t\t{}\t{}",
-                        shown(&variable.type_name),
-                        shown(&variable.name)
-                    )?;
+                site.variables.retain(|it| filter.accepts(&it.name));
+                for Visible { type_name, name } in &site.variables {
+                    writeln!(out, "\t\t{}\t{}", shown(type_name), shown(name))?;
                 }
                 if site.variables.is_empty() {
                     writeln!(out, "\t\t(No matched variables)")?;
@@ -289,43 +274,70 @@ impl Args {
         Ok(())
     }
 
+    fn print_definitions(&self, out: &mut impl Write, notes: &mut Vec<Diagnostic>) -> Result<()> {
+        let descriptions = parse(&self.definition)?;
+        for probe in self.target()?.plan(&descriptions, &[], true, notes)? {
+            writeln!(out, "{}", shown(&probe.definition.to_string()))?;
+        }
+        Ok(())
+    }
+
+    /// Removes first, so that one command can replace an event.
+    fn change_probes(&self, notes: &mut Vec<Diagnostic>) -> Result<()> {
+        let descriptions = parse(&self.add)?;
+        let mut removed = Vec::new();
+        if !self.del.is_empty() {
+            removed = self.remove(notes)?;
+        }
+        if !descriptions.is_empty() {
+            self.add(&descriptions, &removed, notes)?;
+        }
+        Ok(())
+    }
+
     /// Returns the names of the events that are gone.
-    fn remove(&self, filter: &Filter, notes: &mut Vec<Diagnostic>) -> Result<Vec<String>> {
+    fn remove(&self, notes: &mut Vec<Diagnostic>) -> Result<Vec<String>> {
+        let filter = self.filter(&self.del, "*")?;
         let tracefs = Tracefs::find()?;
-        let (mut events, mut seen) = (probe::installed(&tracefs)?, HashSet::new());
-        events.retain(|event| {
-            filter.accepts_event(&event.group, &event.event) && seen.insert(event.name())
-        });
-        if events.is_empty() {
+        let mut names = Vec::new();
+        let mut failures = Vec::new();
+        for definition in probe::installed(&tracefs)? {
+            let name = definition.name();
+            if !filter.accepts_event(&definition.group, &definition.event) || names.contains(&name) {
+                continue;
+            }
+            if self.dry_run {
+                self.say(&format!("Would remove event: {name}"));
+            } else if let Err(error) = probe::remove(&tracefs, &definition) {
+                failures.push(error.to_string());
+            } else {
+                self.say(&format!("Removed event: {name}"));
+            }
+            names.push(name);
+        }
+
+        if !failures.is_empty() {
+            bail!("{}", failures.join("; "));
+        }
+        if names.is_empty() {
             let message = format!("no probe matches `{}`", self.del.join("` or `"));
             if self.add.is_empty() {
                 bail!("{message}; -l lists them");
             }
             notes.push(Diagnostic::note(message));
         }
-        let mut failures = Vec::new();
-        for event in &events {
-            match if self.dry_run {
-                Ok(())
-            } else {
-                probe::remove(&tracefs, event)
-            } {
-                Ok(()) => self.say(&format!(
-                    "{} event: {}",
-                    if self.dry_run {
-                        "Would remove"
-                    } else {
-                        "Removed"
-                    },
-                    event.name()
-                )),
-                Err(error) => failures.push(error.to_string()),
-            }
-        }
-        if failures.is_empty() {
-            Ok(seen.into_iter().collect())
-        } else {
-            bail!("{}", failures.join("; "))
+        Ok(names)
+    }
+
+    /// Empty without tracefs, whose lack matters only when something is added.
+    fn installed_names(&self) -> Result<Vec<String>> {
+        let Ok(tracefs) = Tracefs::find() else {
+            return Ok(Vec::new());
+        };
+        match probe::installed(&tracefs) {
+            Ok(installed) => Ok(installed.iter().map(Definition::name).collect()),
+            Err(_) if self.dry_run => Ok(Vec::new()),
+            Err(error) => Err(error.into()),
         }
     }
 
@@ -336,72 +348,57 @@ impl Args {
         notes: &mut Vec<Diagnostic>,
     ) -> Result<()> {
         let target = self.target()?;
-        let tracefs = Tracefs::find();
-        let installed = tracefs.as_ref().ok().map(probe::installed).transpose();
-        let installed = if self.dry_run {
-            installed.unwrap_or_default()
-        } else {
-            installed?
-        };
-        let taken = installed
-            .iter()
-            .flatten()
-            .map(|event| event.name())
-            .filter(|name| !removed.contains(name));
-        let mut probes =
-            target.plan(descriptions, &taken.collect::<Vec<_>>(), self.force, notes)?;
-        if !self.dry_run {
-            target.check_running()?;
-            probes = probe::add(&tracefs?, probes, notes)?;
+        let mut taken = self.installed_names()?;
+        taken.retain(|name| !removed.contains(name));
+        let planned = target.plan(descriptions, &taken, self.force, notes)?;
+        if self.dry_run {
+            self.announce("Would add", &planned);
+            return Ok(());
         }
-        let verb = if self.dry_run { "Would add" } else { "Added" };
-        self.say(&format!(
-            "{verb} new event{}:",
-            if probes.len() == 1 { "" } else { "s" }
-        ));
-        for probe in &probes {
-            self.say(&format!(
-                "  {:20} (on {})",
-                probe.definition.name(),
-                shown(&probe.summary)
-            ));
+
+        target.check_running()?;
+        let added = probe::add(&Tracefs::find()?, planned, notes)?;
+        self.announce("Added", &added);
+        if let Some(last) = added.last() {
+            let event = last.definition.name();
+            self.say(&format!("\nTo record it:\n\n    ferf record -e {event} -aR sleep 1\n\n"));
+        }
+        Ok(())
+    }
+
+    fn announce(&self, verb: &str, probes: &[Probe]) {
+        let noun = if probes.len() == 1 { "event" } else { "events" };
+        self.say(&format!("{verb} new {noun}:"));
+        for probe in probes {
+            self.say(&event_line(&probe.definition, &probe.summary));
             if self.verbose > 0 {
                 self.say(&format!("    {}", probe.definition));
             }
         }
-        if let Some(last) = probes.last().filter(|_| !self.dry_run) {
-            self.say(&format!(
-                "\nTo record it:\n\n    ferf record -e {} -aR sleep 1\n\n",
-                last.definition.name()
-            ));
-        }
-        Ok(())
     }
 }
 
+fn event_line(definition: &Definition, summary: &str) -> String {
+    format!("  {:20} (on {})", shown(&definition.name()), shown(summary))
+}
+
 fn print_listing(listing: &Listing, out: &mut impl Write) -> io::Result<()> {
-    let function = listing
-        .function
-        .as_ref()
-        .map(|function| format!("{function}@"))
-        .unwrap_or_default();
-    writeln!(
-        out,
-        "<{}:{}>",
-        shown(&format!("{function}{}", listing.path.display())),
-        listing.first
-    )?;
-    for ((takes_probe, text), number) in listing.lines.iter().zip(listing.first..) {
-        let number = if *takes_probe {
-            number.to_string()
+    let path = listing.path.display();
+    let title = match &listing.function {
+        Some(function) => format!("{function}@{path}"),
+        None => path.to_string(),
+    };
+    writeln!(out, "<{}:{}>", shown(&title), listing.first)?;
+
+    for (line, number) in listing.lines.iter().zip(listing.first..) {
+        // Tabs are the only control characters that are kept.
+        let parts: Vec<_> = line.text.split('\t').map(shown).collect();
+        let text = parts.join("\t");
+        if line.takes_probe {
+            writeln!(out, "{number:>7}  {text}")?;
         } else {
-            String::new()
-        };
-        writeln!(
-            out,
-            "{number:>7}  {}",
-            text.split('\t').map(shown).collect::<Vec<_>>().join("\t")
-        )?;
+            writeln!(out, "{:7}  {text}", "")?;
+        }
     }
     Ok(())
 }

@@ -1,14 +1,13 @@
-//! Parameters by BTF, which gives their types, and the calling convention, which gives their places on entry.
+//! Parameters without DWARF: BTF gives their types, and the calling convention their places on
+//! entry.
 
 use bstr::ByteSlice;
 use objfile::btf::{Btf, Kind, TypeId};
 
-use super::place::{Place, Sum};
-use super::types::{MAX_TYPE_DEPTH, Member, Shape, Type};
-use super::{Frame, Variable};
-use crate::error::{Result, fail};
+use crate::error::{Error, FetchError, Result};
 use crate::image::Machine;
 use crate::registers::Registers;
+use crate::value::{Frame, MAX_TYPE_DEPTH, Member, Piece, Place, Shape, Sum, Type, Variable};
 
 #[derive(Clone, Copy)]
 pub(super) struct BtfType<'a> {
@@ -21,15 +20,24 @@ impl<'a> BtfType<'a> {
         BtfType { id, ..self }
     }
 
+    fn other_unless_void(self, id: TypeId) -> Option<BtfType<'a>> {
+        if id.0 == 0 {
+            return None;
+        }
+        Some(self.other(id))
+    }
+
+    /// With typedefs and qualifiers looked through.
     fn kind(self) -> Result<Kind<'a>> {
         let mut id = self.id;
         for _ in 0..MAX_TYPE_DEPTH {
-            match self.btf.get(id)?.1 {
+            let (_, kind) = self.btf.get(id)?;
+            match kind {
                 Kind::Typedef(inner) | Kind::Qualified(inner) | Kind::Function(inner) => id = inner,
                 kind => return Ok(kind),
             }
         }
-        fail!("its BTF has a type that contains itself")
+        Err(Error::BtfTypeCycle)
     }
 }
 
@@ -44,7 +52,7 @@ impl Type for BtfType<'_> {
                 size: size.into(),
                 signed: false,
             },
-            Kind::Pointer(target) => Shape::Pointer((target.0 != 0).then(|| self.other(target))),
+            Kind::Pointer(target) => Shape::Pointer(self.other_unless_void(target)),
             Kind::Array { element, len } => Shape::Array {
                 element: self.other(element),
                 len: Some(len.into()),
@@ -58,141 +66,144 @@ impl Type for BtfType<'_> {
         let Kind::Record { members, .. } = self.kind()? else {
             return Ok(Vec::new());
         };
-        let member = |member: objfile::btf::Member| Member {
+        let members = members.into_iter().map(|member| Member {
             name: member.name.to_str_lossy().into(),
             of: self.other(member.of),
             bit_offset: member.bit_offset.into(),
-            bit_size: (member.bit_size != 0).then_some(member.bit_size.into()),
-        };
-        Ok(members.into_iter().map(member).collect())
+            bit_size: match member.bit_size {
+                0 => None,
+                bits => Some(bits.into()),
+            },
+        });
+        Ok(members.collect())
     }
 
     fn name(&self) -> String {
-        let (mut id, mut suffix) = (self.id, String::new());
+        let mut id = self.id;
+        let mut suffix = String::new();
         for _ in 0..MAX_TYPE_DEPTH {
             let Ok((name, kind)) = self.btf.get(id) else {
                 break;
             };
-            let keyword = match kind {
-                Kind::Pointer(inner)
-                | Kind::Array { element: inner, .. }
-                | Kind::Qualified(inner) => {
-                    suffix.insert_str(
-                        0,
-                        match kind {
-                            Kind::Pointer(_) => "*",
-                            Kind::Array { .. } => "[]",
-                            _ => "",
-                        },
-                    );
-                    id = inner;
-                    continue;
+            match kind {
+                Kind::Pointer(target) => {
+                    suffix.insert(0, '*');
+                    id = target;
                 }
-                Kind::Record { is_union: true, .. } => "union ",
-                Kind::Record { .. } | Kind::Forward => "struct ",
-                Kind::Enum { .. } => "enum ",
-                Kind::Prototype { .. } => "(function_type)",
-                _ => "",
-            };
-            return format!("{keyword}{}{suffix}", name.as_bstr());
+                Kind::Array { element, .. } => {
+                    suffix.insert_str(0, "[]");
+                    id = element;
+                }
+                Kind::Qualified(inner) => id = inner,
+                _ => return format!("{}{}{suffix}", keyword(&kind), name.as_bstr()),
+            }
         }
         "(unknown_type)".into()
     }
 }
 
+fn keyword(kind: &Kind) -> &'static str {
+    match kind {
+        Kind::Record { is_union: true, .. } => "union ",
+        Kind::Record { .. } | Kind::Forward => "struct ",
+        Kind::Enum { .. } => "enum ",
+        Kind::Prototype { .. } => "(function_type)",
+        _ => "",
+    }
+}
+
+/// What `function` has on entry.
 pub(super) fn frame<'a>(
     btf: &'a Btf,
     function: &[u8],
     machine: Machine,
 ) -> Result<Frame<BtfType<'a>>> {
-    let name = function.as_bstr();
-    let Some(found) = btf.functions(function).next().map(|id| BtfType { btf, id }) else {
-        return fail!("BTF does not describe `{name}`");
+    let Some(id) = btf.functions(function).next() else {
+        return Err(Error::NotInBtf(function.as_bstr().to_string()));
     };
+    let found = BtfType { btf, id };
     let Kind::Prototype {
         returns,
         parameters,
     } = found.kind()?
     else {
-        return fail!("its BTF is damaged at `{name}`");
+        return Err(Error::DamagedBtfFunction(function.as_bstr().to_string()));
     };
-    let mut slots = Slots {
-        registers: Registers::of(machine.arch),
+
+    let mut slots = ParameterSlots {
         machine,
         used: Some(0),
     };
-    let variable = |(name, id): (&[u8], TypeId)| {
-        let of = found.other(id);
-        Variable {
+    let mut variables = Vec::new();
+    for (name, id) in parameters {
+        // A variable list of arguments ends with a parameter of type void.
+        let Some(of) = found.other_unless_void(id) else {
+            continue;
+        };
+        variables.push(Variable {
             name: name.to_str_lossy().into(),
             is_parameter: true,
             place: slots.next(of),
             of,
-        }
-    };
-    // A variable list of arguments ends with a parameter of type void.
-    let variables = parameters
-        .into_iter()
-        .filter(|(_, id)| id.0 != 0)
-        .map(variable)
-        .collect();
+        });
+    }
     Ok(Frame {
         variables,
-        returns: (returns.0 != 0).then(|| found.other(returns)),
+        returns: found.other_unless_void(returns),
     })
 }
 
-struct Slots {
-    registers: Registers,
+/// Hands out the registers of the calling convention, and then the words on the stack.
+struct ParameterSlots {
     machine: Machine,
     /// `None` after a parameter whose place is not certain.
     used: Option<usize>,
 }
 
-impl Slots {
+impl ParameterSlots {
     fn next(&mut self, of: BtfType) -> Result<Place> {
-        let (word, registers) = (self.machine.word_size, self.registers.parameters());
+        let convention = Registers::of(self.machine.arch);
+        let registers = convention.parameters();
+        let word = self.machine.word_size;
+
         let used = self.used.take();
         let size = of.size(word)?;
-        let register = |at: usize| Place::Value(Sum::of(&registers[at]));
-        let (place, taken) = match used {
-            Some(used) if size <= word && size > 0 && used < registers.len() => {
-                (register(used), used + 1)
-            }
-            Some(used) if size <= word && size > 0 => {
-                let padding = if self.machine.is_little_endian() {
-                    0
-                } else {
-                    word - size
-                };
-                let offset = self.registers.stack_parameters
-                    + ((used - registers.len()) as u64 * word + padding) as i64;
-                (
-                    Place::Memory(Sum::of(self.registers.stack_pointer).plus(offset)),
-                    used + 1,
-                )
-            }
-            Some(used)
-                if size > word
-                    && size <= 2 * word
-                    && self.registers.plain_pairs
-                    && used + 2 <= registers.len() =>
-            {
-                (
-                    Place::Pieces(vec![
-                        (word, Some(register(used))),
-                        (size - word, Some(register(used + 1))),
-                    ]),
-                    used + 2,
-                )
-            }
-            _ => {
-                return fail!(
-                    "BTF does not say where it lies, since the function takes a large value by copy"
-                );
-            }
+        let used = used.ok_or(FetchError::AfterLargeParameter)?;
+
+        if (1..=word).contains(&size) {
+            self.used = Some(used + 1);
+            return Ok(match registers.get(used) {
+                Some(register) => Place::register(register),
+                None => self.on_stack(used - registers.len(), size),
+            });
+        }
+        if (word + 1..=2 * word).contains(&size)
+            && convention.plain_pairs
+            && let Some([first, second]) = registers.get(used..used + 2)
+        {
+            self.used = Some(used + 2);
+            let first = Piece {
+                size: word,
+                place: Some(Place::register(first)),
+            };
+            let second = Piece {
+                size: size - word,
+                place: Some(Place::register(second)),
+            };
+            return Ok(Place::Pieces(vec![first, second]));
+        }
+        Err(FetchError::AfterLargeParameter.into())
+    }
+
+    fn on_stack(&self, index: usize, size: u64) -> Place {
+        let convention = Registers::of(self.machine.arch);
+        let word = self.machine.word_size;
+        let padding = if self.machine.is_little_endian() {
+            0
+        } else {
+            word - size
         };
-        self.used = Some(taken);
-        Ok(place)
+        let offset = convention.stack_parameters + (index as u64 * word + padding) as i64;
+        Place::Memory(Sum::of(convention.stack_pointer).plus(offset))
     }
 }

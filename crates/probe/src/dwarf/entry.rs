@@ -1,10 +1,13 @@
 //! One entry, and the references between entries.
 
-use gimli::{AttributeValue, DebuggingInformationEntry, DwAt, DwTag, UnitOffset, UnitType};
+use gimli::{
+    AttributeValue, DebugTypeSignature, DebuggingInformationEntry, DwAt, DwTag, UnitOffset,
+    UnitType,
+};
 use objfile::dwarf::Slice;
 
 use super::{Unit, Units};
-use crate::error::{Result, fail};
+use crate::error::{Error, Result};
 
 /// A copy leads to its abstract function and that to its declaration, so real chains are short.
 const MAX_ORIGINS: usize = 8;
@@ -19,7 +22,7 @@ pub(crate) struct Entry<'a> {
 
 impl PartialEq for Entry<'_> {
     fn eq(&self, other: &Self) -> bool {
-        std::ptr::eq(self.unit, other.unit) && self.offset() == other.offset()
+        self.is_in_unit_of(other) && self.offset() == other.offset()
     }
 }
 
@@ -35,8 +38,16 @@ impl<'a> Entry<'a> {
         self.inner.offset()
     }
 
+    pub fn is_in_unit_of(&self, other: &Entry<'a>) -> bool {
+        std::ptr::eq(self.unit, other.unit)
+    }
+
     pub fn tag(&self) -> DwTag {
         self.inner.tag()
+    }
+
+    pub(super) fn has(&self, name: DwAt) -> bool {
+        self.inner.has_attr(name)
     }
 
     pub(super) fn value(&self, name: DwAt) -> Option<Value<'a>> {
@@ -50,77 +61,78 @@ impl<'a> Entry<'a> {
         }
     }
 
-    pub(super) fn text(&self, name: DwAt) -> Option<&'a [u8]> {
-        Some(
-            self.unit
-                .gimli()
-                .attr_string(self.value(name)?)
-                .ok()?
-                .slice(),
-        )
+    pub(super) fn address(&self, name: DwAt) -> Option<u64> {
+        self.unit.gimli().attr_address(self.value(name)?).ok()?
     }
 
+    pub(super) fn text(&self, name: DwAt) -> Option<&'a [u8]> {
+        let text = self.unit.gimli().attr_string(self.value(name)?).ok()?;
+        Some(text.slice())
+    }
+
+    /// The entry that an attribute refers to.
     pub(super) fn follow(&self, name: DwAt) -> Result<Option<Entry<'a>>> {
-        let (unit, program) = (self.unit, self.unit.program);
-        let in_file = |home: &'a Units<'a>, offset: usize| {
-            let Some(slot) = home.containing(offset) else {
-                return Ok(None);
-            };
-            Entry::at(
-                program.unit(home, slot)?,
-                UnitOffset(offset - slot.header.offset().0),
-            )
-            .map(Some)
-        };
-        match (self.value(name), &program.supplement) {
-            (Some(AttributeValue::UnitRef(offset)), _) => Entry::at(unit, offset).map(Some),
-            (Some(AttributeValue::DebugInfoRef(offset)), _) => in_file(unit.home, offset.0),
-            (Some(AttributeValue::DebugInfoRefSup(offset)), Some(supplement)) => {
-                in_file(supplement, offset.0)
+        match self.value(name) {
+            Some(AttributeValue::UnitRef(offset)) => Entry::at(self.unit, offset).map(Some),
+            Some(AttributeValue::DebugInfoRef(offset)) => {
+                self.in_section(self.unit.section, offset.0)
             }
-            (Some(AttributeValue::DebugInfoRefSup(_)), None) => {
-                fail!(
-                    "a part of the debug information lies in the file that .gnu_debugaltlink names, which is missing"
-                )
+            Some(AttributeValue::DebugInfoRefSup(offset)) => {
+                let supplement = self.unit.program.supplement.as_ref();
+                self.in_section(supplement.ok_or(Error::NoSupplement)?, offset.0)
             }
-            (Some(AttributeValue::DebugTypesRef(wanted)), _) => {
-                for home in [&program.main, &program.types] {
-                    for slot in &home.slots {
-                        if let UnitType::Type {
-                            type_signature,
-                            type_offset,
-                        } = slot.header.type_()
-                            && type_signature == wanted
-                        {
-                            return Entry::at(program.unit(home, slot)?, type_offset).map(Some);
-                        }
-                    }
-                }
-                Ok(None)
-            }
+            Some(AttributeValue::DebugTypesRef(signature)) => self.with_signature(signature),
             _ => Ok(None),
         }
     }
 
+    fn in_section(&self, section: &'a Units<'a>, offset: usize) -> Result<Option<Entry<'a>>> {
+        let Some(lazy) = section.containing(offset) else {
+            return Ok(None);
+        };
+        let unit = self.unit.program.unit(section, lazy)?;
+        Entry::at(unit, UnitOffset(offset - lazy.offset())).map(Some)
+    }
+
+    fn with_signature(&self, wanted: DebugTypeSignature) -> Result<Option<Entry<'a>>> {
+        let program = self.unit.program;
+        for section in [&program.main, &program.types] {
+            for lazy in &section.units {
+                if let UnitType::Type {
+                    type_signature,
+                    type_offset,
+                } = lazy.header.type_()
+                    && type_signature == wanted
+                {
+                    return Entry::at(program.unit(section, lazy)?, type_offset).map(Some);
+                }
+            }
+        }
+        Ok(None)
+    }
+
     /// The entry that this one is a copy or the definition of.
-    pub(super) fn origin(&self) -> Result<Option<Entry<'a>>> {
-        let copied = self.follow(gimli::DW_AT_abstract_origin)?;
-        if copied.is_some() {
-            Ok(copied)
-        } else {
-            self.follow(gimli::DW_AT_specification)
+    fn origin(&self) -> Result<Option<Entry<'a>>> {
+        match self.follow(gimli::DW_AT_abstract_origin)? {
+            Some(origin) => Ok(Some(origin)),
+            None => self.follow(gimli::DW_AT_specification),
         }
     }
 
-    /// This entry and its origins.
-    pub(super) fn lineage(&self) -> impl Iterator<Item = Entry<'a>> + use<'a> {
+    /// This entry, its origin, and so on.
+    pub(super) fn with_origins(&self) -> impl Iterator<Item = Entry<'a>> + use<'a> {
         std::iter::successors(Some(self.clone()), |entry| entry.origin().ok().flatten())
             .take(MAX_ORIGINS)
     }
 
-    /// The first of the lineage that has this attribute.
+    /// The last of the origins, which all copies share.
+    pub(super) fn declaration(&self) -> Entry<'a> {
+        self.with_origins().last().unwrap_or_else(|| self.clone())
+    }
+
+    /// This entry or the first of its origins that has the attribute.
     pub(super) fn owner_of(&self, name: DwAt) -> Option<Entry<'a>> {
-        self.lineage().find(|entry| entry.inner.has_attr(name))
+        self.with_origins().find(|entry| entry.has(name))
     }
 
     pub fn own_name(&self) -> Option<&'a [u8]> {
@@ -128,13 +140,15 @@ impl<'a> Entry<'a> {
     }
 
     pub(super) fn type_of(&self) -> Result<Option<Entry<'a>>> {
-        self.owner_of(gimli::DW_AT_type)
-            .map_or(Ok(None), |owner| owner.follow(gimli::DW_AT_type))
+        match self.owner_of(gimli::DW_AT_type) {
+            Some(owner) => owner.follow(gimli::DW_AT_type),
+            None => Ok(None),
+        }
     }
 
     pub fn declared_line(&self) -> Option<u64> {
-        self.owner_of(gimli::DW_AT_decl_line)?
-            .number(gimli::DW_AT_decl_line)
+        let owner = self.owner_of(gimli::DW_AT_decl_line)?;
+        owner.number(gimli::DW_AT_decl_line)
     }
 
     pub fn declared_file(&self) -> Option<String> {
@@ -144,7 +158,8 @@ impl<'a> Entry<'a> {
 
     pub(super) fn children(&self) -> Result<Vec<Entry<'a>>> {
         let mut tree = self.unit.inner.entries_tree(Some(self.offset()))?;
-        let (mut nodes, mut children) = (tree.root()?.children(), Vec::new());
+        let mut nodes = tree.root()?.children();
+        let mut children = Vec::new();
         while let Some(node) = nodes.next()? {
             children.push(Entry {
                 unit: self.unit,

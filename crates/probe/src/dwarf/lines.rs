@@ -1,11 +1,12 @@
 //! From source lines to the places where their statements begin.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ops::RangeInclusive;
 
-use gimli::{ColumnType, LineRow};
+use gimli::{ColumnType, LineRow, UnitOffset};
 
-use super::{Instance, Nest, Program, Unit};
+use super::paths::path_ends_with;
+use super::{Instance, Program, ScopeChain, Unit};
 use crate::error::Result;
 
 /// One place where the code of a line begins. It is passed once each time that the line runs.
@@ -14,109 +15,45 @@ pub(crate) struct Statement<'a> {
     pub file: String,
     pub line: u64,
     /// Its innermost function is the one that holds the line.
-    pub nest: Nest<'a>,
+    pub scopes: ScopeChain<'a>,
 }
 
-/// Whether `typed` is the whole of `path`, or its last parts.
-pub(crate) fn path_ends_with(path: &str, typed: &str) -> bool {
-    let typed = normalized(typed);
-    path.strip_suffix(&typed)
-        .is_some_and(|before| before.is_empty() || before.ends_with('/'))
-        || (!path.starts_with('/')
-            && typed
-                .strip_suffix(path)
-                .is_some_and(|before| before.ends_with('/')))
-}
+/// The paths of some files, by their index in a unit's line table.
+type Files = BTreeMap<u64, String>;
 
-fn normalized(path: &str) -> String {
-    let mut parts = Vec::new();
-    for part in path.split('/').filter(|part| !matches!(*part, "" | ".")) {
-        if part != ".." || parts.pop_if(|last| *last != "..").is_none() {
-            parts.push(part);
-        }
-    }
-    format!(
-        "{}{}",
-        if path.starts_with('/') { "/" } else { "" },
-        parts.join("/")
-    )
+/// A source line in one copy of its function.
+#[derive(PartialEq, Eq, Hash)]
+struct LineOfCopy<'f> {
+    file: &'f str,
+    line: u64,
+    function: UnitOffset,
 }
 
 impl<'a> Unit<'a> {
-    pub(super) fn file_path(&self, index: u64) -> Option<String> {
-        let header = self.inner.line_program.as_ref()?.header();
-        let file = header.file(index)?;
-        let text = |value| self.home.dwarf.attr_string(&self.inner, value).ok();
-        let folder = file
-            .directory(header)
-            .filter(|_| file.directory_index() != 0)
-            .and_then(text);
-        let parts = [self.inner.comp_dir, folder, text(file.path_name())];
-        Some(normalized(
-            &objfile::dwarf::join_path(parts.iter().flatten().map(|part| part.slice())).to_string(),
-        ))
-    }
-
-    /// The file that was compiled.
-    pub fn source_name(&self) -> Option<String> {
-        Some(normalized(&self.inner.name?.to_string_lossy()))
-    }
-
-    /// Without the folders that `path` shares with the one in which the compiler ran.
-    pub fn short_path(&self, path: &str) -> String {
-        let folder = normalized(
-            &self
-                .inner
-                .comp_dir
-                .map(|folder| folder.to_string_lossy())
-                .unwrap_or_default(),
-        );
-        let shared = path
-            .split('/')
-            .zip(folder.split('/'))
-            .take_while(|(a, b)| a == b)
-            .count();
-        path.split('/')
-            .skip(if shared > 1 { shared } else { 0 })
-            .collect::<Vec<_>>()
-            .join("/")
-    }
-
     fn rows(&self) -> Result<Vec<LineRow>> {
+        let Some(program) = self.inner.line_program.clone() else {
+            return Ok(Vec::new());
+        };
+        let mut rows = program.rows();
         let mut all = Vec::new();
-        if let Some(mut rows) = self
-            .inner
-            .line_program
-            .clone()
-            .map(|program| program.rows())
-        {
-            while let Some((_, row)) = rows.next_row()? {
-                all.push(*row);
-            }
+        while let Some((_, row)) = rows.next_row()? {
+            all.push(*row);
         }
         Ok(all)
     }
 
     /// The first address at which an unoptimized function has stored its parameters.
     pub fn prologue_end(&self, function: &Instance) -> Result<Option<u64>> {
-        let (Some(entry), rows) = (function.entry_address(), self.rows()?) else {
+        let mut rows = self.rows()?;
+        let Some(entry) = function.entry_address() else {
             return Ok(None);
         };
-        let is_inside = |row: &&LineRow| {
-            function
-                .ranges()
-                .iter()
-                .any(|range| range.contains(&row.address()))
-        };
-        let later = || {
-            rows.iter()
-                .filter(is_inside)
-                .filter(|row| row.address() > entry && !row.end_sequence())
-        };
-        Ok(later()
-            .find(|row| row.prologue_end())
-            .or(later().find(|row| row.is_stmt()))
-            .map(LineRow::address))
+        rows.retain(|row| {
+            row.address() > entry && !row.end_sequence() && function.contains(row.address())
+        });
+        let marked = rows.iter().find(|row| row.prologue_end());
+        let first_statement = rows.iter().find(|row| row.is_stmt());
+        Ok(marked.or(first_statement).map(LineRow::address))
     }
 
     /// The statements on these lines of each file that `is_wanted`, in the order of lines.
@@ -125,69 +62,88 @@ impl<'a> Unit<'a> {
         is_wanted: impl Fn(&str) -> bool,
         lines: &RangeInclusive<u64>,
     ) -> Result<Vec<Statement<'a>>> {
-        let file_count = self
-            .inner
-            .line_program
-            .as_ref()
-            .map_or(0, |program| program.header().file_names().len());
-        let files =
-            (0..=file_count as u64).filter_map(|index| Some((index, self.file_path(index)?)));
-        let files: BTreeMap<u64, String> = files.filter(|(_, path)| is_wanted(path)).collect();
+        let files = self.files(is_wanted);
         if files.is_empty() {
             return Ok(Vec::new());
         }
-        let rows = self.rows()?;
-        // Optimizing gcc marks only true starts of statements, so a second mark is a second copy of the code.
-        // Other compilers mark every return to a line.
-        let producer = self.root()?.text(gimli::DW_AT_producer).unwrap_or_default();
-        let marks_are_exact = producer.starts_with(b"GNU") && rows.iter().any(|row| !row.is_stmt());
+        let mut found = self.statements_in_table(&files, lines)?;
+        found.sort_by_key(|statement| (statement.line, statement.address));
+        found.dedup_by(|a, b| a.line == b.line && a.address == b.address && a.file == b.file);
 
-        let mut first_columns = BTreeMap::<_, ColumnType>::new();
-        let (mut found, mut previous) = (Vec::<Statement>::new(), None);
-        for row in rows
-            .iter()
-            .filter(|row| row.is_stmt() || row.end_sequence())
-        {
-            let place = row
-                .line()
-                .filter(|_| !row.end_sequence())
-                .map(|line| (row.file_index(), line.get()));
-            let repeats = previous.replace((place, row.address(), row.column()))
-                == Some((place, row.address(), row.column()));
-            let Some((file, line)) = place.and_then(|(file, line)| Some((files.get(&file)?, line)))
-            else {
-                continue;
-            };
-            if repeats || !lines.contains(&line) {
-                continue;
-            }
-            let Some(nest) = self.nest_at(row.address())? else {
-                continue;
-            };
-            let nest = nest.around_line(file, line);
-            let key = (file, line, nest.innermost()[0].entry.offset());
-            let is_copy = |column: &ColumnType| {
-                marks_are_exact && *column == row.column() && *column != ColumnType::LeftEdge
-            };
-            // gcc marks a function's opening line twice: at its entry, and after its prologue.
-            let opens_function =
-                nest.innermost()[0].entry.declared_line() >= Some(line.saturating_sub(1));
-            if first_columns
-                .get(&key)
-                .is_none_or(|column| is_copy(column) && !opens_function)
+        self.add_inlined_calls(&mut found, &files, lines)?;
+        found.sort_by_key(|statement| statement.line);
+        Ok(found)
+    }
+
+    fn files(&self, is_wanted: impl Fn(&str) -> bool) -> Files {
+        let mut files = Files::new();
+        let Some(program) = &self.inner.line_program else {
+            return files;
+        };
+        // DWARF 5 counts files from 0, and older versions from 1.
+        for index in 0..=program.header().file_names().len() as u64 {
+            if let Some(path) = self.file_path(index)
+                && is_wanted(&path)
             {
-                first_columns.entry(key).or_insert(row.column());
-                found.push(Statement {
-                    address: row.address(),
-                    file: file.clone(),
-                    line,
-                    nest,
-                });
+                files.insert(index, path);
             }
         }
-        found.sort_by_key(|statement| (statement.line, statement.address));
-        found.dedup_by(|a, b| (a.line, a.address, &a.file) == (b.line, b.address, &b.file));
-        self.add_inlined_calls(&mut found, &files, lines)?;
+        files
+    }
+
+    fn statements_in_table(
+        &'a self,
+        files: &Files,
+        lines: &RangeInclusive<u64>,
+    ) -> Result<Vec<Statement<'a>>> {
+        let mut rows = self.rows()?;
+        // Optimizing gcc marks only true starts of statements, so a second mark is a second copy
+        // of the code. Other compilers mark every return to a line.
+        let producer = self.root()?.text(gimli::DW_AT_producer).unwrap_or_default();
+        let marks_are_exact = producer.starts_with(b"GNU") && rows.iter().any(|row| !row.is_stmt());
+        rows.retain(|row| row.is_stmt() || row.end_sequence());
+        rows.dedup_by(|row, previous| is_repeat(row, previous));
+
+        let mut first_columns = HashMap::new();
+        let mut found = Vec::new();
+        for row in rows.iter().filter(|row| !row.end_sequence()) {
+            let line = row.line().map_or(0, |line| line.get());
+            if line == 0 || !lines.contains(&line) {
+                continue;
+            }
+            let Some(file) = files.get(&row.file_index()) else {
+                continue;
+            };
+            let Some(scopes) = self.scopes_at(row.address())? else {
+                continue;
+            };
+            let scopes = scopes.around_line(file, line);
+            let function = &scopes.innermost_function().entry;
+
+            let key = LineOfCopy {
+                file,
+                line,
+                function: function.offset(),
+            };
+            if let Some(&first_column) = first_columns.get(&key) {
+                let is_copy = marks_are_exact
+                    && row.column() == first_column
+                    && first_column != ColumnType::LeftEdge;
+                // gcc marks a function's opening line twice: at its entry, and after its prologue.
+                let opens_function = function.declared_line() >= Some(line - 1);
+                if !is_copy || opens_function {
+                    continue;
+                }
+            } else {
+                first_columns.insert(key, row.column());
+            }
+            found.push(Statement {
+                address: row.address(),
+                file: file.clone(),
+                line,
+                scopes,
+            });
+        }
         Ok(found)
     }
 
@@ -195,58 +151,69 @@ impl<'a> Unit<'a> {
     fn add_inlined_calls(
         &'a self,
         found: &mut Vec<Statement<'a>>,
-        files: &BTreeMap<u64, String>,
+        files: &Files,
         lines: &RangeInclusive<u64>,
     ) -> Result<()> {
         for (index, _) in self.functions()? {
             let call = self.instance(index)?;
-            let file = call
-                .entry
-                .number(gimli::DW_AT_call_file)
-                .and_then(|file| files.get(&file));
-            let line = call
-                .entry
-                .number(gimli::DW_AT_call_line)
-                .filter(|line| lines.contains(line));
-            let (Some(file), Some(line), Some(address)) = (file, line, call.entry_address()) else {
+            let Some(line) = call.entry.number(gimli::DW_AT_call_line) else {
                 continue;
             };
-            let mut nest = call.nest()?;
-            nest.0.pop();
-            let Some(caller) = nest.functions().next_back() else {
+            let file = call.entry.number(gimli::DW_AT_call_file);
+            let Some(file) = file.and_then(|index| files.get(&index)) else {
                 continue;
             };
-            if !found
-                .iter()
-                .any(|it| it.line == line && it.nest.innermost()[0].entry == caller.entry)
-                && !call.is_second_half()?
-            {
+            if !lines.contains(&line) {
+                continue;
+            }
+            let Some(address) = call.entry_address() else {
+                continue;
+            };
+            let Some(scopes) = call.chain()?.without_innermost_scope() else {
+                continue;
+            };
+
+            let caller = &scopes.innermost_function().entry;
+            let has_row = found.iter().any(|statement| {
+                statement.line == line && statement.scopes.innermost_function().entry == *caller
+            });
+            if !has_row && !call.is_second_half()? {
                 found.push(Statement {
                     address,
                     file: file.clone(),
                     line,
-                    nest,
+                    scopes,
                 });
             }
         }
-        found.sort_by_key(|statement| statement.line);
         Ok(())
     }
 }
 
-impl<'a> Nest<'a> {
-    /// A statement may begin at the same address as a function that it calls and that is inlined.
-    fn around_line(&self, file: &str, line: u64) -> Nest<'a> {
-        let start = |function: &Instance| {
-            function.entry.declared_line().filter(|start| {
-                *start <= line && function.entry.declared_file().as_deref() == Some(file)
-            })
-        };
-        let holder = self
-            .functions()
-            .filter(|function| start(function).is_some())
-            .max_by_key(|function| start(function));
-        self.up_to(holder.unwrap_or(&self.0[0]))
+fn is_repeat(row: &LineRow, previous: &LineRow) -> bool {
+    row.address() == previous.address()
+        && row.line() == previous.line()
+        && row.column() == previous.column()
+        && row.file_index() == previous.file_index()
+        && row.end_sequence() == previous.end_sequence()
+}
+
+impl<'a> ScopeChain<'a> {
+    /// Cuts the chain at the function that holds a line. A statement may begin at the same address
+    /// as a function that it calls and that is inlined.
+    fn around_line(&self, file: &str, line: u64) -> ScopeChain<'a> {
+        let mut holder = self.outermost();
+        let mut holder_start = 0;
+        for function in self.functions() {
+            if let Some(start) = function.entry.declared_line()
+                && (holder_start..=line).contains(&start)
+                && function.entry.declared_file().as_deref() == Some(file)
+            {
+                holder = function;
+                holder_start = start;
+            }
+        }
+        self.up_to(holder)
     }
 }
 
@@ -260,21 +227,5 @@ impl<'a> Program<'a> {
         self.search_units(None, |unit| {
             unit.statements(|path| path_ends_with(path, file), lines)
         })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn files_match_by_whole_parts() {
-        assert_eq!(normalized("/a/./b/../c//d.c"), "/a/c/d.c");
-        let typed = ["d.c", "./c/d.c", "/a/c/d.c", "/c/d.c", ".c", "b/d.c"];
-        assert_eq!(
-            typed.map(|typed| path_ends_with("/a/c/d.c", typed)),
-            [true, true, true, false, false, false]
-        );
-        assert!(path_ends_with("c/d.c", "/source/c/d.c"));
     }
 }

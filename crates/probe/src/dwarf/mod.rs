@@ -1,8 +1,14 @@
-//! What probes need of DWARF: the copies of a function, the code of a line, and variables with their types.
+//! What probes need of DWARF: the copies of a function, the code of a line, and variables with
+//! their types.
+//!
+//! `objfile` loads the sections and says which unit holds an address. It keeps no entries, which
+//! is what is added here.
 
 mod entry;
 mod lines;
 mod location;
+mod names;
+mod paths;
 mod scopes;
 mod search;
 mod types;
@@ -10,63 +16,67 @@ mod variables;
 
 use std::sync::{Arc, OnceLock};
 
+use base::LinkAddress;
 use gimli::UnitHeader;
 use objfile::dwarf::{DebugInfo, Dwarf, Slice, SplitFile};
 
 pub(crate) use self::entry::Entry;
-pub(crate) use self::lines::{Statement, path_ends_with};
-use self::scopes::Scopes;
-pub(crate) use self::scopes::{Instance, Nest};
-pub(crate) use self::variables::Viewpoint;
-use crate::error::Result;
+pub(crate) use self::lines::Statement;
+pub(crate) use self::location::Viewpoint;
+pub(crate) use self::paths::path_ends_with;
+use self::scopes::ScopeTable;
+pub(crate) use self::scopes::{Instance, ScopeChain};
+use crate::error::{Error, Result};
+use crate::image::Image;
 
 /// A unit that is parsed when it is first needed.
-struct Slot<'a> {
+struct LazyUnit<'a> {
     header: UnitHeader<Slice<'a>>,
     split_file: OnceLock<Option<SplitFile>>,
     unit: OnceLock<Result<Box<Unit<'a>>>>,
 }
 
+impl LazyUnit<'_> {
+    fn offset(&self) -> usize {
+        self.header.offset().0
+    }
+}
+
 /// The units of one section of one file.
 struct Units<'a> {
     dwarf: Arc<Dwarf<'a>>,
-    slots: Vec<Slot<'a>>,
+    units: Vec<LazyUnit<'a>>,
 }
 
 impl<'a> Units<'a> {
     fn new(
         dwarf: Arc<Dwarf<'a>>,
         headers: impl Iterator<Item = gimli::Result<UnitHeader<Slice<'a>>>>,
-    ) -> Result<Self> {
-        let slot = |header| Slot {
-            header,
-            split_file: OnceLock::new(),
-            unit: OnceLock::new(),
-        };
-        Ok(Units {
-            dwarf,
-            slots: headers
-                .map(|header| header.map(slot))
-                .collect::<gimli::Result<_>>()?,
-        })
+    ) -> gimli::Result<Self> {
+        let mut units = Vec::new();
+        for header in headers {
+            units.push(LazyUnit {
+                header: header?,
+                split_file: OnceLock::new(),
+                unit: OnceLock::new(),
+            });
+        }
+        Ok(Units { dwarf, units })
     }
 
-    fn containing(&self, offset: usize) -> Option<&Slot<'a>> {
-        self.slots.get(
-            self.slots
-                .partition_point(|slot| slot.header.offset().0 <= offset)
-                .checked_sub(1)?,
-        )
+    fn containing(&self, offset: usize) -> Option<&LazyUnit<'a>> {
+        let after = self.units.partition_point(|unit| unit.offset() <= offset);
+        self.units[..after].last()
     }
 }
 
 pub(crate) struct Unit<'a> {
     program: &'a Program<'a>,
-    home: &'a Units<'a>,
-    /// That of `home`, unless the entries lie in a split file.
+    section: &'a Units<'a>,
+    /// That of `section`, unless the entries lie in a split file.
     dwarf: Arc<Dwarf<'a>>,
     inner: gimli::Unit<Slice<'a>>,
-    scopes: OnceLock<Result<Scopes>>,
+    scopes: OnceLock<Result<ScopeTable>>,
 }
 
 impl<'a> Unit<'a> {
@@ -79,6 +89,7 @@ impl<'a> Unit<'a> {
     }
 }
 
+/// The DWARF of one image. Threads may share it.
 pub(crate) struct Program<'a> {
     info: &'a DebugInfo,
     main: Units<'a>,
@@ -89,95 +100,81 @@ pub(crate) struct Program<'a> {
 }
 
 impl<'a> Program<'a> {
-    pub fn new(info: &'a DebugInfo) -> Result<Program<'a>> {
-        let dwarf = Arc::new(info.gimli());
-        if let Some(damage) = info.damage() {
-            return Err(damage.into());
-        }
-        let supplement = dwarf
-            .sup
-            .clone()
-            .map(|other| Units::new(other.clone(), other.units()))
-            .transpose()?;
-        let types = Units::new(dwarf.clone(), dwarf.type_units())?;
-        Ok(Program {
-            info,
-            main: Units::new(dwarf.clone(), dwarf.units())?,
-            types,
-            supplement,
+    /// `None` for an image without DWARF.
+    pub fn of(image: &'a Image) -> Result<Option<Program<'a>>> {
+        let Some(info) = image.debug_info() else {
+            return Ok(None);
+        };
+        let program = Program::read_headers(info);
+        // Sections are unpacked when they are first read, so their damage shows only now.
+        let cause = match (info.damage(), program) {
+            (None, Ok(program)) => return Ok(Some(program)),
+            (None, Err(cause)) => Error::Dwarf(cause).to_string(),
+            (Some(damage), _) => damage.to_string(),
+        };
+        Err(Error::DamagedDebugInfo {
+            image: image.title(),
+            cause,
         })
     }
 
-    fn unit(&'a self, home: &'a Units<'a>, slot: &'a Slot<'a>) -> Result<&'a Unit<'a>> {
-        let parse = || {
-            let (mut dwarf, mut inner) = (home.dwarf.clone(), home.dwarf.unit(slot.header)?);
-            let file = slot
-                .split_file
-                .get_or_init(|| self.info.split_file(&dwarf, &inner));
-            if let Some((split_dwarf, split)) =
-                file.as_ref().and_then(|file| file.unit(&dwarf, &inner))
-            {
-                inner = gimli::Unit {
-                    line_program: inner.line_program,
-                    comp_dir: inner.comp_dir,
-                    ..split
-                };
-                dwarf = split_dwarf.into();
-            }
-            Ok(Box::new(Unit {
-                program: self,
-                home,
-                dwarf,
-                inner,
-                scopes: OnceLock::new(),
-            }))
+    fn read_headers(info: &'a DebugInfo) -> gimli::Result<Program<'a>> {
+        let dwarf = Arc::new(info.gimli());
+        let supplement = match &dwarf.sup {
+            Some(other) => Some(Units::new(other.clone(), other.units())?),
+            None => None,
         };
-        slot.unit
-            .get_or_init(parse)
-            .as_deref()
-            .map_err(Clone::clone)
+        Ok(Program {
+            info,
+            supplement,
+            types: Units::new(dwarf.clone(), dwarf.type_units())?,
+            main: Units::new(dwarf.clone(), dwarf.units())?,
+        })
+    }
+
+    fn unit(&'a self, section: &'a Units<'a>, lazy: &'a LazyUnit<'a>) -> Result<&'a Unit<'a>> {
+        let unit = lazy.unit.get_or_init(|| self.parse_unit(section, lazy));
+        unit.as_deref().map_err(Clone::clone)
+    }
+
+    fn parse_unit(
+        &'a self,
+        section: &'a Units<'a>,
+        lazy: &'a LazyUnit<'a>,
+    ) -> Result<Box<Unit<'a>>> {
+        let mut dwarf = section.dwarf.clone();
+        let mut inner = dwarf.unit(lazy.header)?;
+
+        let split_file = lazy
+            .split_file
+            .get_or_init(|| self.info.split_file(&dwarf, &inner));
+        if let Some(file) = split_file
+            && let Some((split_dwarf, split_unit)) = file.unit(&dwarf, &inner)
+        {
+            // The line table stays with the skeleton.
+            inner = gimli::Unit {
+                line_program: inner.line_program,
+                comp_dir: inner.comp_dir,
+                ..split_unit
+            };
+            dwarf = split_dwarf.into();
+        }
+        Ok(Box::new(Unit {
+            program: self,
+            section,
+            dwarf,
+            inner,
+            scopes: OnceLock::new(),
+        }))
     }
 
     /// The functions and blocks around an address. `None` for code that DWARF does not describe.
-    pub fn nest_at(&'a self, address: u64) -> Result<Option<Nest<'a>>> {
-        let dwarf = &self.main.dwarf;
-        let mut listed = Vec::new();
-        for header in dwarf
-            .debug_aranges
-            .headers()
-            .map_while(std::result::Result::ok)
-        {
-            let offset = header.debug_info_offset().0;
-            let mut ranges = header
-                .entries()
-                .map_while(std::result::Result::ok)
-                .map(|entry| entry.range());
-            if ranges.any(|range| (range.begin..range.end).contains(&address))
-                && let Some(slot) = self.main.containing(offset)
+    pub fn scopes_at(&'a self, address: u64) -> Result<Option<ScopeChain<'a>>> {
+        for offset in self.info.units_at(LinkAddress(address)) {
+            if let Some(lazy) = self.main.containing(offset)
+                && let Some(scopes) = self.unit(&self.main, lazy)?.scopes_at(address)?
             {
-                return self.unit(&self.main, slot)?.nest_at(address);
-            }
-            listed.push(offset);
-        }
-        listed.sort_unstable();
-        for slot in self
-            .main
-            .slots
-            .iter()
-            .filter(|slot| listed.binary_search(&slot.header.offset().0).is_err())
-        {
-            let unit = self.unit(&self.main, slot)?;
-            let claimed = unit
-                .gimli()
-                .unit_ranges()?
-                .collect::<gimli::Result<Vec<_>>>()?;
-            if (unit.inner.dwo_id.is_some()
-                || claimed
-                    .iter()
-                    .any(|range| (range.begin..range.end).contains(&address)))
-                && let Some(nest) = unit.nest_at(address)?
-            {
-                return Ok(Some(nest));
+                return Ok(Some(scopes));
             }
         }
         Ok(None)

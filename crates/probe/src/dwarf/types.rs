@@ -3,8 +3,8 @@
 use gimli::{AttributeValue, Endianity, Operation, Reader, Section};
 
 use super::Entry;
-use crate::arguments::types::{MAX_TYPE_DEPTH, Member, Shape, Type};
-use crate::error::{Result, fail};
+use crate::error::{Error, Result};
+use crate::value::{MAX_TYPE_DEPTH, Member, Shape, Type};
 
 impl<'a> Entry<'a> {
     /// Without typedefs and qualifiers, and with its members if any unit has them. `None` for void.
@@ -17,60 +17,68 @@ impl<'a> Entry<'a> {
                 | gimli::DW_TAG_volatile_type
                 | gimli::DW_TAG_restrict_type
                 | gimli::DW_TAG_atomic_type => of.type_of()?,
-                gimli::DW_TAG_enumeration_type if of.value(gimli::DW_AT_type).is_some() => {
-                    of.type_of()?
-                }
-                _ if of.value(gimli::DW_AT_signature).is_some() => {
-                    of.follow(gimli::DW_AT_signature)?
-                }
-                _ if of.value(gimli::DW_AT_declaration).is_some() => {
-                    return of.unit.program.definition_of(&of);
-                }
+                gimli::DW_TAG_enumeration_type if of.has(gimli::DW_AT_type) => of.type_of()?,
+                _ if of.has(gimli::DW_AT_signature) => of.follow(gimli::DW_AT_signature)?,
+                _ if of.has(gimli::DW_AT_declaration) => return of.unit.program.definition_of(&of),
                 _ => return Ok(Some(of)),
             };
-            let Some(next) = next else { return Ok(None) };
+            let Some(next) = next else {
+                return Ok(None);
+            };
             of = next;
         }
-        fail!("the debug information has a type that contains itself")
+        Err(Error::DwarfTypeCycle)
     }
 
+    /// In bytes.
     fn member_offset(&self) -> Option<u64> {
-        match self.value(gimli::DW_AT_data_member_location) {
-            None => Some(0),
-            Some(AttributeValue::Exprloc(expression)) => {
-                match expression
-                    .operations(self.unit.inner.encoding())
-                    .collect::<Vec<_>>()[..]
-                {
-                    [Ok(Operation::PlusConstant { value })] => Some(value),
-                    _ => None,
-                }
-            }
-            Some(_) => self.number(gimli::DW_AT_data_member_location),
+        let expression = match self.value(gimli::DW_AT_data_member_location) {
+            None => return Some(0),
+            Some(AttributeValue::Exprloc(expression)) => expression,
+            Some(_) => return self.number(gimli::DW_AT_data_member_location),
+        };
+        let operations: Vec<_> = expression.operations(self.unit.inner.encoding()).collect();
+        match operations[..] {
+            [Ok(Operation::PlusConstant { value })] => Some(value),
+            _ => None,
         }
     }
 
+    /// How far a bit field lies into its unit, where that is given as before DWARF 4: counted from
+    /// the unit's most significant bit.
+    fn old_bit_offset(&self, of: &DwarfType, width: u64) -> Option<u64> {
+        let Some(from_top) = self.value(gimli::DW_AT_bit_offset) else {
+            return Some(0);
+        };
+        let from_top = match from_top.udata_value() {
+            Some(positive) => positive,
+            None => from_top.sdata_value()? as u64,
+        };
+        let unit_size = match self.number(gimli::DW_AT_byte_size) {
+            Some(size) => size,
+            None => of.size(8).ok()?,
+        };
+        if self.unit.dwarf.debug_info.reader().endian().is_big_endian() {
+            return Some(from_top);
+        }
+        let unit_bits = unit_size.checked_mul(8)?;
+        Some(unit_bits.wrapping_sub(from_top).wrapping_sub(width))
+    }
+
+    /// `None` for a child of a record that takes no room in it, or whose place is not fixed.
     fn as_member(&self) -> Option<Member<DwarfType<'a>>> {
+        let is_member = matches!(self.tag(), gimli::DW_TAG_member | gimli::DW_TAG_inheritance);
+        if !is_member || self.has(gimli::DW_AT_declaration) {
+            return None;
+        }
         let of = DwarfType::new(self.type_of().ok()??);
         let bit_size = self.number(gimli::DW_AT_bit_size);
-        let mut bit_offset = self
-            .number(gimli::DW_AT_data_bit_offset)
-            .or(self.member_offset()?.checked_mul(8))?;
-        // Before DWARF 4, bits were counted from the most significant one of the member's unit.
-        if let (Some(from_top), Some(width)) = (self.value(gimli::DW_AT_bit_offset), bit_size) {
-            let from_top = from_top
-                .udata_value()
-                .or(from_top.sdata_value().map(|negative| negative as u64))?;
-            let unit = self
-                .number(gimli::DW_AT_byte_size)
-                .or_else(|| of.size(8).ok())?
-                .checked_mul(8)?;
-            let is_big_endian = self.unit.dwarf.debug_info.reader().endian().is_big_endian();
-            bit_offset = bit_offset.wrapping_add(if is_big_endian {
-                from_top
-            } else {
-                unit.wrapping_sub(from_top).wrapping_sub(width)
-            });
+        let mut bit_offset = match self.number(gimli::DW_AT_data_bit_offset) {
+            Some(bits) => bits,
+            None => self.member_offset()?.checked_mul(8)?,
+        };
+        if let Some(width) = bit_size {
+            bit_offset = bit_offset.wrapping_add(self.old_bit_offset(&of, width)?);
         }
         Some(Member {
             name: String::from_utf8_lossy(self.own_name().unwrap_or_default()).into(),
@@ -78,6 +86,21 @@ impl<'a> Entry<'a> {
             bit_offset,
             bit_size,
         })
+    }
+
+    fn is_signed(&self) -> bool {
+        let Some(AttributeValue::Encoding(encoding)) = self.value(gimli::DW_AT_encoding) else {
+            return false;
+        };
+        matches!(encoding, gimli::DW_ATE_signed | gimli::DW_ATE_signed_char)
+    }
+
+    /// For one dimension of an array.
+    fn element_count(&self) -> Option<u64> {
+        match self.number(gimli::DW_AT_count) {
+            Some(count) => Some(count),
+            None => self.number(gimli::DW_AT_upper_bound)?.checked_add(1),
+        }
     }
 }
 
@@ -92,6 +115,24 @@ impl<'a> DwarfType<'a> {
     pub(super) fn new(entry: Entry<'a>) -> DwarfType<'a> {
         DwarfType { entry, indexed: 0 }
     }
+
+    fn array_shape(&self, array: Entry<'a>) -> Result<Shape<Self>> {
+        let dimensions = array.children()?;
+        let Some(innermost) = array.type_of()? else {
+            return Ok(Shape::Opaque);
+        };
+        let len = dimensions.get(self.indexed).and_then(Entry::element_count);
+        let indexed = self.indexed + 1;
+        let element = if indexed < dimensions.len() {
+            DwarfType {
+                entry: array,
+                indexed,
+            }
+        } else {
+            DwarfType::new(innermost)
+        };
+        Ok(Shape::Array { element, len })
+    }
 }
 
 impl<'a> Type for DwarfType<'a> {
@@ -99,74 +140,37 @@ impl<'a> Type for DwarfType<'a> {
         let Some(of) = self.entry.underlying()? else {
             return Ok(Shape::Opaque);
         };
-        Ok(match (of.tag(), of.number(gimli::DW_AT_byte_size)) {
-            (
-                gimli::DW_TAG_pointer_type
-                | gimli::DW_TAG_reference_type
-                | gimli::DW_TAG_rvalue_reference_type,
-                _,
-            ) => Shape::Pointer(of.type_of()?.map(DwarfType::new)),
-            (gimli::DW_TAG_array_type, _) => {
-                let (dimensions, Some(element)) = (of.children()?, of.type_of()?) else {
-                    return Ok(Shape::Opaque);
-                };
-                let len = dimensions.get(self.indexed).and_then(|dimension| {
-                    dimension
-                        .number(gimli::DW_AT_count)
-                        .or_else(|| dimension.number(gimli::DW_AT_upper_bound)?.checked_add(1))
-                });
-                let indexed = self.indexed + 1;
-                let element = if indexed < dimensions.len() {
-                    DwarfType { entry: of, indexed }
-                } else {
-                    DwarfType::new(element)
-                };
-                Shape::Array { element, len }
+        let size = of.number(gimli::DW_AT_byte_size);
+        Ok(match of.tag() {
+            gimli::DW_TAG_pointer_type
+            | gimli::DW_TAG_reference_type
+            | gimli::DW_TAG_rvalue_reference_type => {
+                Shape::Pointer(of.type_of()?.map(DwarfType::new))
             }
-            (gimli::DW_TAG_base_type | gimli::DW_TAG_enumeration_type, Some(size)) => {
-                let encoding = of.value(gimli::DW_AT_encoding);
-                let signed = matches!(
-                    encoding,
-                    Some(AttributeValue::Encoding(
-                        gimli::DW_ATE_signed | gimli::DW_ATE_signed_char
-                    ))
-                );
-                Shape::Integer { size, signed }
+            gimli::DW_TAG_array_type => self.array_shape(of)?,
+            gimli::DW_TAG_base_type | gimli::DW_TAG_enumeration_type => {
+                let signed = of.is_signed();
+                size.map_or(Shape::Opaque, |size| Shape::Integer { size, signed })
             }
-            (
-                gimli::DW_TAG_structure_type | gimli::DW_TAG_class_type | gimli::DW_TAG_union_type,
-                Some(size),
-            ) => Shape::Record { size },
+            gimli::DW_TAG_structure_type | gimli::DW_TAG_class_type | gimli::DW_TAG_union_type => {
+                size.map_or(Shape::Opaque, |size| Shape::Record { size })
+            }
             _ => Shape::Opaque,
         })
     }
 
     fn members(&self) -> Result<Vec<Member<Self>>> {
-        let children = self
-            .entry
-            .underlying()?
-            .map(|record| record.children())
-            .transpose()?
-            .unwrap_or_default();
-        let is_stored = |child: &&Entry| {
-            matches!(
-                child.tag(),
-                gimli::DW_TAG_member | gimli::DW_TAG_inheritance
-            ) && child.value(gimli::DW_AT_declaration).is_none()
+        let Some(record) = self.entry.underlying()? else {
+            return Ok(Vec::new());
         };
-        Ok(children
-            .iter()
-            .filter(is_stored)
-            .filter_map(Entry::as_member)
-            .collect())
+        let children = record.children()?;
+        Ok(children.iter().filter_map(Entry::as_member).collect())
     }
 
     fn name(&self) -> String {
-        let (mut of, mut suffix) = (Some(self.entry.clone()), String::new());
+        let mut entry = self.entry.clone();
+        let mut suffix = String::new();
         for _ in 0..MAX_TYPE_DEPTH {
-            let Some(entry) = of else {
-                return format!("void{suffix}");
-            };
             let keyword = match entry.tag() {
                 gimli::DW_TAG_structure_type => "struct ",
                 gimli::DW_TAG_union_type => "union ",
@@ -174,22 +178,23 @@ impl<'a> Type for DwarfType<'a> {
                 gimli::DW_TAG_subroutine_type => "(function_type)",
                 _ => "",
             };
-            if !keyword.is_empty() || entry.own_name().is_some() {
-                return format!(
-                    "{keyword}{}{suffix}",
-                    String::from_utf8_lossy(entry.own_name().unwrap_or_default())
-                );
+            let name = entry.own_name();
+            if !keyword.is_empty() || name.is_some() {
+                let name = String::from_utf8_lossy(name.unwrap_or_default());
+                return format!("{keyword}{name}{suffix}");
             }
-            suffix.insert_str(
-                0,
-                match entry.tag() {
-                    gimli::DW_TAG_pointer_type => "*",
-                    gimli::DW_TAG_reference_type => "&",
-                    gimli::DW_TAG_array_type => "[]",
-                    _ => "",
-                },
-            );
-            of = entry.type_of().ok().flatten();
+
+            let modifier = match entry.tag() {
+                gimli::DW_TAG_pointer_type => "*",
+                gimli::DW_TAG_reference_type => "&",
+                gimli::DW_TAG_array_type => "[]",
+                _ => "",
+            };
+            suffix.insert_str(0, modifier);
+            let Ok(Some(inner)) = entry.type_of() else {
+                return format!("void{suffix}");
+            };
+            entry = inner;
         }
         "(unknown_type)".into()
     }

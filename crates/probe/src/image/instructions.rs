@@ -1,12 +1,14 @@
-//! Where instructions begin. A breakpoint within one corrupts it, and the kernel does not check that for programs.
+//! Where instructions begin. A breakpoint within one corrupts it, and the kernel does not check
+//! that for programs.
 
-use ::symbols::Position;
-use base::text::counted;
-use base::{Arch, Diagnostic, FileOffset, LinkAddress};
+use std::ops::Range;
+
+use base::{Arch, Diagnostic, LinkAddress};
 use iced_x86::{Decoder, DecoderOptions};
 
-use super::{Home, Image};
-use crate::error::{Result, fail};
+use super::Image;
+use super::symbols::Symbol;
+use crate::error::{Error, Result};
 
 const LONGEST_INSTRUCTION: u64 = 15;
 
@@ -23,9 +25,12 @@ fn length(arch: Arch, code: &[u8]) -> Option<u64> {
     match arch {
         Arch::X86_64 | Arch::I386 => {
             let bitness = 8 * arch.traits().word_size as u32;
-            let instruction =
-                Decoder::new(bitness, code, DecoderOptions::NO_INVALID_CHECK).decode();
-            (!instruction.is_invalid()).then(|| instruction.len() as u64)
+            let mut decoder = Decoder::new(bitness, code, DecoderOptions::NO_INVALID_CHECK);
+            let instruction = decoder.decode();
+            if instruction.is_invalid() {
+                return None;
+            }
+            Some(instruction.len() as u64)
         }
         Arch::S390x => Some([2, 4, 4, 6][usize::from(code.first()? >> 6)]),
         Arch::Riscv64 => Some(if code.first()? & 3 == 3 { 4 } else { 2 }),
@@ -35,7 +40,8 @@ fn length(arch: Arch, code: &[u8]) -> Option<u64> {
 }
 
 impl Image {
-    /// Fails if `address`, which was typed as `point`, lies within an instruction of the function at `start`.
+    /// Fails if `address`, which was typed as `point`, lies within an instruction of the function
+    /// at `start`.
     pub fn check_boundary(
         &self,
         point: &str,
@@ -43,30 +49,30 @@ impl Image {
         address: u64,
         notes: &mut Vec<Diagnostic>,
     ) -> Result<()> {
-        let (arch, unit) = (self.machine.arch, alignment(self.machine.arch));
+        let arch = self.machine.arch;
+        let alignment = alignment(arch);
         // The addresses given to a module's sections, or to hidden symbols, are made up.
-        if !(address - start.unwrap_or(0)).is_multiple_of(unit) {
-            return fail!(
-                "`{point}` is inside an instruction: on {arch} they begin at multiples of {unit}"
-            );
+        if !(address - start.unwrap_or(0)).is_multiple_of(alignment) {
+            return Err(Error::Misaligned {
+                point: point.into(),
+                arch,
+                alignment,
+            });
         }
-        if unit == 4 || (arch == Arch::Arm && !self.is_user()) {
+        if alignment == 4 || (arch == Arch::Arm && !self.is_user()) {
             return Ok(());
         }
+
         match start.and_then(|start| self.instruction_around(start, address)) {
-            Some((first, next)) if first != address => fail!(
-                "`{point}` is inside an instruction, which a probe would corrupt; the nearest begin at {} before it \
-                 and {} after it",
-                counted(address - first, "byte"),
-                counted(next - address, "byte")
-            ),
+            Some(instruction) if instruction.start != address => Err(Error::InsideInstruction {
+                point: point.into(),
+                before: address - instruction.start,
+                after: instruction.end - address,
+            }),
             None if self.is_user() => {
-                let doubt = Diagnostic::warning(format!(
-                    "cannot tell whether an instruction begins at `{point}`"
-                ));
-                notes.push(doubt.with_remedy(
-                    "check it in a disassembly: a probe inside one corrupts the program",
-                ));
+                let doubt = format!("cannot tell whether an instruction begins at `{point}`");
+                let remedy = "check it in a disassembly: a probe inside one corrupts the program";
+                notes.push(Diagnostic::warning(doubt).with_remedy(remedy));
                 Ok(())
             }
             // The kernel checks its own code when the probe is added.
@@ -74,51 +80,56 @@ impl Image {
         }
     }
 
-    /// Where the instruction that holds `address` begins, and where the next does.
-    fn instruction_around(&self, start: u64, address: u64) -> Option<(u64, u64)> {
-        let (elf, distance) = (self.linked_file()?, address - start);
-        let with_tail = |tail: u64| elf.bytes_at(LinkAddress(start), distance.checked_add(tail)?);
-        let code = (1..=LONGEST_INSTRUCTION).rev().find_map(with_tail)?;
+    /// The instruction that holds `address`, found by decoding from `start`.
+    fn instruction_around(&self, start: u64, address: u64) -> Option<Range<u64>> {
+        let elf = self.linked_file()?;
+        let distance = address - start;
+        // Near the end of the segment there are fewer bytes than the longest instruction has.
+        let code = (1..=LONGEST_INSTRUCTION)
+            .rev()
+            .find_map(|tail| elf.bytes_at(LinkAddress(start), distance.checked_add(tail)?))?;
         let mut at = 0;
         loop {
             let next = at + length(self.machine.arch, code.get(at as usize..)?)?;
             if next > distance {
-                return Some((start + at, start.checked_add(next)?));
+                return Some(start + at..start.checked_add(next)?);
             }
             at = next;
         }
     }
 
-    /// The address of the code at this offset in a program's file, and the start of its function if that is known.
-    pub fn code_at_offset(&self, offset: u64) -> Result<(u64, Option<u64>)> {
-        let (Home::User { object, .. }, Some(elf)) = (&self.home, &self.file) else {
-            return fail!(
-                "an address is supported only in a program, with -x; in the kernel, write FUNC+OFFSET"
-            );
+    /// The address that every call of a function passes. On ppc64 that is the local entry.
+    pub fn entry_of(&self, function: &Symbol) -> Result<u64> {
+        let distance = match function.local_entry {
+            Some(distance) => distance,
+            None if !self.machine.arch.traits().local_entry => 0,
+            None => self.local_entry_by_code(function)?,
         };
-        let address_of = |offset: u64| elf.address_of(FileOffset(offset)).map(|address| address.0);
-        let is_code = |address: &u64| match &elf.sections[..] {
-            [] => elf
-                .segments
-                .iter()
-                .any(|it| it.is_code() && offset.wrapping_sub(it.offset) < it.file_size),
-            sections => sections
-                .iter()
-                .any(|it| it.is_code() && (it.address..it.end()).contains(address)),
+        Ok(function.address.wrapping_add(distance.into()))
+    }
+
+    /// A global entry is two instructions that set the table pointer, the first of which writes r2.
+    fn local_entry_by_code(&self, function: &Symbol) -> Result<u8> {
+        const ADDIS_R2_R12: u32 = 0x3c4c;
+        const LIS_R2: u32 = 0x3c40;
+        const LD_R2_R12: u32 = 0xe84c;
+
+        let code = if let Some(elf) = self.linked_file() {
+            let bytes = elf.bytes_at(LinkAddress(function.address), 4);
+            bytes.map(|bytes| bytes.to_vec())
+        } else if let Some(kernel) = self.kernel()
+            && self.file.is_none()
+        {
+            kernel.memory(function.address, 4)
+        } else {
+            return Ok(0);
         };
-        let Some(address) = address_of(offset).filter(is_code) else {
-            return fail!(
-                "{} has no code at {offset:#x}, which is taken as an offset in the file",
-                self.title()
-            );
-        };
-        let named = self
-            .symbols
-            .function_at(address)
-            .filter(|symbol| symbol.size > 0)
-            .map(|symbol| symbol.address);
-        let start =
-            named.or_else(|| address_of(object.unnamed_function_at(Position(offset))?.start.0));
-        Ok((address, start.filter(|start| *start <= address)))
+        match code.and_then(|code| self.machine.endian.u32_at(&code, 0)) {
+            Some(first) if matches!(first >> 16, ADDIS_R2_R12 | LIS_R2 | LD_R2_R12) => Ok(8),
+            Some(_) => Ok(0),
+            // The kernel finds the local entry itself when it is given a bare name.
+            None if self.has_unique_name(function) => Ok(0),
+            None => Err(Error::UnknownLocalEntry(self.missing_dwarf())),
+        }
     }
 }

@@ -1,29 +1,30 @@
-//! What is probed: the kernel proper, a module or a program, each with addresses of its own.
+//! What is probed: the core kernel, a module or a program, each with addresses of its own.
 
-mod anchor;
-mod barred;
+mod blacklist;
 mod instructions;
 mod kernel;
-pub(crate) mod symbols;
+mod loaded;
+mod place;
+mod symbols;
 mod user;
 
 use std::cell::OnceCell;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use ::symbols::Object;
+use ::symbols::{Host, Object};
 use base::{Arch, Endian};
 use objfile::btf::Btf;
 use objfile::dwarf::DebugInfo;
 use objfile::elf::Elf;
 use sys::tracefs::ProbeKind;
 
-pub(crate) use self::barred::Bar;
-use self::barred::Barred;
+use self::blacklist::UnprobeableCode;
 pub(crate) use self::kernel::Kernel;
-use self::symbols::{Symbol, Symbols};
-use crate::error::{Result, fail};
+pub(crate) use self::symbols::{Symbol, Symbols};
+use crate::error::{Error, MissingDwarf, Result};
+use crate::syntax::{MAX_EVENT_NAME, is_identifier_character};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Machine {
@@ -35,7 +36,7 @@ pub(crate) struct Machine {
 impl Machine {
     fn of(elf: &Elf) -> Result<Machine> {
         let Some(arch) = elf.arch() else {
-            return fail!("probes for ELF machine {} are not supported", elf.machine);
+            return Err(Error::UnsupportedElfMachine(elf.machine));
         };
         Ok(Machine {
             arch,
@@ -44,15 +45,28 @@ impl Machine {
         })
     }
 
+    fn running() -> Result<Machine> {
+        let uname = rustix::system::uname();
+        let name = uname.machine();
+        let Some(arch) = Arch::from_uname(name.to_bytes()) else {
+            return Err(Error::UnsupportedHost(name.to_string_lossy().into()));
+        };
+        Ok(Machine {
+            arch,
+            endian: Endian::NATIVE,
+            word_size: arch.traits().word_size as u64,
+        })
+    }
+
     pub fn is_little_endian(self) -> bool {
         self.endian == Endian::Little
     }
 }
 
-enum Home {
-    /// `module` is `None` for the kernel proper.
+enum ImageKind {
     Kernel {
         kernel: Rc<Kernel>,
+        /// `None` for the core kernel.
         module: Option<String>,
         debug: Option<Box<DebugInfo>>,
     },
@@ -63,158 +77,128 @@ enum Home {
 }
 
 pub(crate) struct Image {
-    home: Home,
+    kind: ImageKind,
     /// Without a file, the addresses are those of the running kernel.
     file: Option<Elf>,
     pub machine: Machine,
     pub symbols: Rc<Symbols>,
-    /// What to do about missing debug information.
-    debug_advice: String,
     btf: OnceCell<Result<Arc<Btf>>>,
-    barred: OnceCell<Vec<Barred>>,
+    unprobeable: OnceCell<UnprobeableCode>,
+}
+
+/// An error names the file as it was `typed`.
+fn open_elf(host: &dyn Host, path: &Path, typed: &Path) -> Result<Elf> {
+    let bytes = host.bytes(path);
+    let bytes = bytes.map_err(|cause| Error::unreadable(typed, cause))?;
+    Elf::parse(bytes).map_err(|cause| Error::unreadable(typed, cause))
 }
 
 impl Image {
-    fn new(
-        home: Home,
-        file: Option<Elf>,
-        machine: Machine,
-        symbols: Rc<Symbols>,
-        debug_advice: String,
-    ) -> Image {
-        Image {
-            home,
+    fn new(kind: ImageKind, file: Option<Elf>, symbols: Rc<Symbols>) -> Result<Image> {
+        let machine = match &file {
+            Some(elf) => Machine::of(elf)?,
+            None => Machine::running()?,
+        };
+        Ok(Image {
+            kind,
             file,
             machine,
             symbols,
-            debug_advice,
             btf: OnceCell::new(),
-            barred: OnceCell::new(),
-        }
+            unprobeable: OnceCell::new(),
+        })
     }
 
     pub fn is_user(&self) -> bool {
-        matches!(self.home, Home::User { .. })
+        matches!(self.kind, ImageKind::User { .. })
     }
 
-    pub fn kind(&self) -> ProbeKind {
-        if self.is_user() {
-            ProbeKind::User
-        } else {
-            ProbeKind::Kernel
+    pub fn probe_kind(&self) -> ProbeKind {
+        match self.kind {
+            ImageKind::Kernel { .. } => ProbeKind::Kernel,
+            ImageKind::User { .. } => ProbeKind::User,
+        }
+    }
+
+    pub fn kernel(&self) -> Option<&Rc<Kernel>> {
+        match &self.kind {
+            ImageKind::Kernel { kernel, .. } => Some(kernel),
+            ImageKind::User { .. } => None,
         }
     }
 
     pub fn module(&self) -> Option<&str> {
-        if let Home::Kernel { module, .. } = &self.home {
-            module.as_deref()
-        } else {
-            None
+        match &self.kind {
+            ImageKind::Kernel { module, .. } => module.as_deref(),
+            ImageKind::User { .. } => None,
         }
     }
 
     /// The module's name or the program's path, which perf prints after `in`.
     pub fn qualifier(&self) -> Option<String> {
-        match &self.home {
-            Home::Kernel { module, .. } => module.clone(),
-            Home::User { path, .. } => Some(path.display().to_string()),
+        match &self.kind {
+            ImageKind::Kernel { module, .. } => module.clone(),
+            ImageKind::User { path, .. } => Some(path.display().to_string()),
         }
     }
 
+    /// What messages call it.
     pub fn title(&self) -> String {
         self.qualifier().unwrap_or_else(|| "the kernel".into())
     }
 
     pub fn default_group(&self) -> String {
-        let Home::User { path, .. } = &self.home else {
+        let ImageKind::User { path, .. } = &self.kind else {
             return "probe".into();
         };
         let name = path.file_name().unwrap_or_default().to_string_lossy();
-        let stem = name
-            .chars()
-            .take_while(|character| crate::syntax::is_identifier_character(*character));
-        "probe_"
-            .chars()
-            .chain(stem)
-            .take(crate::syntax::MAX_EVENT_NAME)
-            .collect()
+        let mut group = String::from("probe_");
+        group.extend(name.chars().take_while(|it| is_identifier_character(*it)));
+        group.truncate(MAX_EVENT_NAME);
+        group
     }
 
     pub fn debug_info(&self) -> Option<&DebugInfo> {
-        match &self.home {
-            Home::Kernel { debug, .. } => debug.as_deref(),
-            Home::User { object, .. } => object.debug_info(),
+        match &self.kind {
+            ImageKind::Kernel { debug, .. } => debug.as_deref(),
+            ImageKind::User { object, .. } => object.debug_info(),
         }
     }
 
-    /// The end of a sentence about what only DWARF could tell.
-    pub fn lacks_debug_information(&self) -> String {
-        match self.debug_info() {
-            Some(_) => format!(
-                "the debug information of {} does not cover this code",
-                self.title()
-            ),
-            None => format!(
-                "{} has no debug information; {}",
-                self.title(),
-                self.debug_advice
-            ),
+    /// What to tell someone who asked what only DWARF could answer.
+    pub fn missing_dwarf(&self) -> MissingDwarf {
+        let image = self.title();
+        if self.debug_info().is_some() {
+            return MissingDwarf::NotCovered { image };
         }
+        let remedy = if self.is_user() {
+            "build it with -g, or install its debug package"
+        } else if self.module().is_some() {
+            "install the kernel's debug package, or give -m the path of a file that has it"
+        } else {
+            "install the kernel's debug package, or give a vmlinux that has it with -k"
+        };
+        MissingDwarf::Absent { image, remedy }
     }
 
     pub fn btf(&self) -> Result<&Btf> {
-        let load = || match &self.home {
-            Home::Kernel { kernel, module, .. } => {
-                kernel.btf(module.as_deref(), self.file.as_ref())
-            }
-            Home::User { .. } => fail!("variables are known only from DWARF"),
-        };
-        self.btf.get_or_init(load).as_deref().map_err(Clone::clone)
+        let kernel = self.kernel().ok_or(Error::ProgramHasNoBtf)?;
+        let file = self.file.as_ref();
+        let btf = self.btf.get_or_init(|| kernel.btf(self.module(), file));
+        btf.as_deref().map_err(Clone::clone)
     }
 
     /// The file, unless its sections still have to be relocated.
     pub fn linked_file(&self) -> Option<&Elf> {
-        self.file.as_ref().filter(|_| self.module().is_none())
-    }
-
-    /// The address that every call of a function passes. On ppc64 that is the local entry.
-    pub fn entry_of(&self, function: &Symbol) -> Result<u64> {
-        let distance = match function.local_entry {
-            Some(distance) => distance,
-            None if !self.machine.arch.traits().local_entry => 0,
-            None => self.local_entry_by_code(function)?,
-        };
-        Ok(function.address.wrapping_add(distance.into()))
-    }
-
-    /// A global entry is two instructions that set the table pointer, the first of which writes r2.
-    fn local_entry_by_code(&self, function: &Symbol) -> Result<u8> {
-        const ADDIS_R2_R12: u32 = 0x3c4c;
-        const LIS_R2: u32 = 0x3c40;
-        const LD_R2_R12: u32 = 0xe84c;
-        let code = match (&self.home, self.linked_file()) {
-            (_, Some(elf)) => elf
-                .bytes_at(base::LinkAddress(function.address), 4)
-                .map(|bytes| bytes.to_vec()),
-            (Home::Kernel { kernel, .. }, None) if self.file.is_none() => {
-                kernel.memory(function.address, 4)
-            }
-            _ => return Ok(0),
-        };
-        match code.and_then(|code| self.machine.endian.u32_at(&code, 0)) {
-            Some(first) => Ok(
-                if matches!(first >> 16, ADDIS_R2_R12 | LIS_R2 | LD_R2_R12) {
-                    8
-                } else {
-                    0
-                },
-            ),
-            // The kernel finds the local entry itself when it is given a bare name.
-            None if self.has_own_name(function) => Ok(0),
-            None => fail!(
-                "the local entry of the function is unknown without /proc/kcore, and {}",
-                self.lacks_debug_information()
-            ),
+        match self.module() {
+            Some(_) => None,
+            None => self.file.as_ref(),
         }
+    }
+
+    /// Empty without a file.
+    fn section_name(&self, symbol: &Symbol) -> &[u8] {
+        let section = self.file.as_ref().and_then(|elf| elf.sections.get(symbol.section));
+        section.map_or(&[], |section| &section.name)
     }
 }

@@ -2,8 +2,8 @@
 
 use std::str::FromStr;
 
-use super::{is_identifier, is_identifier_character, parse_number};
-use crate::error::{Error, Result, fail};
+use super::{Result, is_identifier, is_identifier_character, parse_number};
+use crate::error::SyntaxError;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Root {
@@ -59,13 +59,19 @@ impl Argument {
         }
     }
 
+    /// Whether the kernel takes it as it is, with no help from DWARF or BTF.
+    pub(crate) fn is_raw(&self) -> bool {
+ matches!(self.root, Root::Raw(_))
+}
+
     /// The name of its field in the event. The kernel numbers those that have none.
     pub(crate) fn field_name(&self) -> Option<&str> {
         let member = self.steps.iter().rev().find_map(|step| match step {
             Step::Member(name) | Step::PointedMember(name) if is_identifier(name) => Some(name),
             _ => None,
         });
-        // `$vars` takes its names from the file, where one could hold a line for the kernel's list of probes.
+        // `$vars` takes its names from the file, where one could hold a line for the kernel's list
+        // of probes.
         let variable = match &self.root {
             Root::Variable(name) if is_identifier(name) => Some(name),
             _ => None,
@@ -79,113 +85,121 @@ impl Argument {
 }
 
 impl FromStr for Argument {
-    type Err = Error;
+    type Err = SyntaxError;
 
     fn from_str(text: &str) -> Result<Argument> {
-        let (name, rest) = match text
-            .split_once('=')
-            .filter(|(name, _)| !name.starts_with('\\'))
+        let mut path = text;
+        let mut name = None;
+        // A constant string, `\"a=b"`, may hold `=` and `:`.
+        if let Some((before, after)) = path.split_once('=')
+            && !before.starts_with('\\')
         {
-            Some((name, rest)) if is_identifier(name) => (Some(name.to_owned()), rest),
-            Some((name, _)) => {
-                return fail!("`{name}` cannot name an argument: use letters, digits and `_`");
+            if !is_identifier(before) {
+                return Err(SyntaxError::ArgumentName(before.into()));
             }
-            None => (None, text),
-        };
-        let (rest, in_user_memory) = rest
-            .strip_suffix("@user")
-            .map_or((rest, false), |rest| (rest, true));
-        let (path, cast) = match rest.rsplit_once(':').filter(|_| !rest.ends_with('"')) {
-            Some((path, cast)) => (path, Some(parse_cast(cast)?)),
-            None => (rest, None),
-        };
-        let (first, steps) = path
-            .strip_prefix("$retval")
-            .map_or_else(|| word(path), |steps| ("$retval", steps));
-        let (root, steps) = match path {
-            "$params" | "$vars" if text != path => {
-                return fail!("`{path}` takes no name and no type");
-            }
-            "$params" => (Root::Parameters, ""),
-            "$vars" => (Root::Variables, ""),
-            _ if first == "$retval"
-                && (!steps.is_empty() || matches!(cast, Some(Cast::Style(_)))) =>
-            {
-                (Root::ReturnValue, steps)
-            }
-            _ if path.starts_with(['%', '$', '@', '+', '-', '\\']) => (Root::Raw(path.into()), ""),
-            _ if is_identifier(first) => (Root::Variable(first.into()), steps),
-            _ => return fail!("`{text}` is neither a variable nor a register"),
-        };
-        match parse_steps(steps) {
-            Some(steps) => Ok(Argument {
-                name,
-                root,
-                steps,
-                cast,
-                in_user_memory,
-                text: text.into(),
-            }),
-            None => {
-                fail!("in `{text}`, only ->MEMBER, .MEMBER and [INDEX] may follow the variable")
-            }
+            name = Some(before.to_owned());
+            path = after;
         }
+        let in_user_memory = path.ends_with("@user");
+        path = path.strip_suffix("@user").unwrap_or(path);
+        let mut cast = None;
+        if let Some((before, after)) = path.rsplit_once(':')
+            && !path.ends_with('"')
+        {
+            cast = Some(parse_cast(after)?);
+            path = before;
+        }
+
+        if matches!(path, "$params" | "$vars") && text != path {
+            return Err(SyntaxError::DecoratedList(path.into()));
+        }
+        let Some((root, steps)) = split_root(path, cast.as_ref()) else {
+            return Err(SyntaxError::Argument(text.into()));
+        };
+        Ok(Argument {
+            name,
+            root,
+            steps: parse_steps(steps).ok_or_else(|| SyntaxError::Steps(text.into()))?,
+            cast,
+            in_user_memory,
+            text: text.into(),
+        })
     }
 }
 
-fn word(text: &str) -> (&str, &str) {
-    text.split_at(
-        text.find(|character| !is_identifier_character(character))
-            .unwrap_or(text.len()),
-    )
+/// The root, and the text of the steps that follow it.
+fn split_root<'a>(path: &'a str, cast: Option<&Cast>) -> Option<(Root, &'a str)> {
+    // A bare `$retval` needs no type, and so is left to the kernel.
+    if let Some(steps) = path.strip_prefix("$retval")
+        && (!steps.is_empty() || matches!(cast, Some(Cast::Style(_))))
+    {
+        return Some((Root::ReturnValue, steps));
+    }
+    let (first, steps) = split_word(path);
+    match path {
+        "$params" => Some((Root::Parameters, "")),
+        "$vars" => Some((Root::Variables, "")),
+        _ if path.starts_with(['%', '$', '@', '+', '-', '\\']) => Some((Root::Raw(path.into()), "")),
+        _ if is_identifier(first) => Some((Root::Variable(first.into()), steps)),
+        _ => None,
+    }
+}
+
+fn split_word(text: &str) -> (&str, &str) {
+    let rest = text.trim_start_matches(is_identifier_character);
+    text.split_at(text.len() - rest.len())
 }
 
 fn parse_steps(mut rest: &str) -> Option<Vec<Step>> {
     let mut steps = Vec::new();
     while !rest.is_empty() {
-        let (step, after) = if let Some(index) = rest.strip_prefix('[') {
-            let (index, after) = index.split_once(']')?;
-            (
-                Step::Index(
-                    index
-                        .parse()
-                        .ok()
-                        .or_else(|| parse_number(index)?.try_into().ok())?,
-                ),
-                after,
-            )
+        if let Some(after) = rest.strip_prefix('[') {
+            let (index, after) = after.split_once(']')?;
+            steps.push(Step::Index(parse_index(index)?));
+            rest = after;
+        } else if let Some(after) = rest.strip_prefix("->") {
+            rest = after;
+            steps.push(Step::PointedMember(take_member(&mut rest)?));
         } else {
-            let (name, after) = Some(word(rest.strip_prefix("->").or(rest.strip_prefix('.'))?))
-                .filter(|it| !it.0.is_empty())?;
-            (
-                if rest.starts_with('.') {
-                    Step::Member(name.into())
-                } else {
-                    Step::PointedMember(name.into())
-                },
-                after,
-            )
-        };
-        steps.push(step);
-        rest = after;
+            rest = rest.strip_prefix('.')?;
+            steps.push(Step::Member(take_member(&mut rest)?));
+        }
     }
     Some(steps)
 }
 
+/// It may be negative, or in hex.
+fn parse_index(text: &str) -> Option<i64> {
+    match text.parse() {
+        Ok(index) => Some(index),
+        Err(_) => parse_number(text)?.try_into().ok(),
+    }
+}
+
+fn take_member(rest: &mut &str) -> Option<String> {
+    let (name, after) = split_word(rest);
+    if name.is_empty() {
+        return None;
+    }
+    *rest = after;
+    Some(name.into())
+}
+
 fn parse_cast(text: &str) -> Result<Cast> {
-    let (element, len) = text.split_at(text.find('[').unwrap_or(text.len()));
-    let is_sized = element
-        .strip_prefix(['s', 'u', 'x'])
-        .is_some_and(|bits| ["8", "16", "32", "64"].contains(&bits));
-    let is_bit_field = element.starts_with('b') && element.contains('@');
-    let is_value =
-        is_sized || is_bit_field || ["char", "symbol", "symstr", "%pd", "%pD"].contains(&element);
-    match (element, len) {
-        ("s" | "u" | "x", "") => Ok(Cast::Style(char::from(element.as_bytes()[0]))),
-        (_, "") if is_value => Ok(Cast::Value(text.into())),
-        _ if is_value || ["string", "ustring"].contains(&element) => Ok(Cast::Pointed(text.into())),
-        _ => fail!(
-            "`{text}` is not a type: use string, ustring, symbol, or s, u or x with 8, 16, 32 or 64"
-        ),
+    if let [style @ (b's' | b'u' | b'x')] = text.as_bytes() {
+        return Ok(Cast::Style(char::from(*style)));
+    }
+    let element = text.split('[').next().unwrap_or(text);
+    let is_array = element != text;
+    let bits = element.strip_prefix(['s', 'u', 'x']);
+    let is_value = matches!(bits, Some("8" | "16" | "32" | "64"))
+        || (element.starts_with('b') && element.contains('@'))
+        || matches!(element, "char" | "symbol" | "symstr" | "%pd" | "%pD");
+    if is_value && !is_array {
+        Ok(Cast::Value(text.into()))
+    } else if is_value || matches!(element, "string" | "ustring") {
+        Ok(Cast::Pointed(text.into()))
+    } else {
+        Err(SyntaxError::Type(text.into()))
     }
 }

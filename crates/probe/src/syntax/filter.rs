@@ -4,7 +4,8 @@ use std::str::FromStr;
 
 use base::glob;
 
-use crate::error::{Error, Result, fail};
+use super::Result;
+use crate::error::SyntaxError;
 
 const MAX_NESTING: usize = 32;
 
@@ -45,26 +46,29 @@ impl Filter {
 }
 
 impl FromStr for Filter {
-    type Err = Error;
+    type Err = SyntaxError;
 
     fn from_str(text: &str) -> Result<Filter> {
         let mut rest = text;
         match alternatives(&mut rest, 0) {
             Some(filter) if rest.is_empty() => Ok(filter),
-            _ => {
-                fail!("`{text}` is not a filter: join patterns with `!`, `&`, `|` and parentheses")
-            }
+            _ => Err(SyntaxError::Filter(text.into())),
         }
     }
 }
 
 fn eat(rest: &mut &str, mark: char) -> bool {
     *rest = rest.trim_start();
-    rest.strip_prefix(mark).map(|after| *rest = after).is_some()
+    let Some(after) = rest.strip_prefix(mark) else {
+return false;
+};
+*rest = after;
+true
 }
 
 fn alternatives(rest: &mut &str, depth: usize) -> Option<Filter> {
-    let (mut any, mut all) = (Vec::new(), Vec::new());
+    let mut any = Vec::new();
+let mut all = Vec::new();
     loop {
         all.push(operand(rest, depth)?);
         if !eat(rest, '&') {
@@ -84,11 +88,19 @@ fn operand(rest: &mut &str, depth: usize) -> Option<Filter> {
         return Some(Filter::Not(operand(rest, depth + 1)?.into()));
     }
     if eat(rest, '(') {
-        return alternatives(rest, depth + 1).filter(|_| eat(rest, ')'));
+        let inner = alternatives(rest, depth + 1)?;
+if !eat(rest, ')') {
+return None;
+}
+return Some(inner);
     }
-    let pattern;
-    (pattern, *rest) = rest.split_at(rest.find(['&', '|', '(', ')']).unwrap_or(rest.len()));
-    (!pattern.is_empty()).then(|| Filter::Pattern(pattern.trim_end().into()))
+let end = rest.find(['&', '|', '(', ')']).unwrap_or(rest.len());
+let (pattern, after) = rest.split_at(end);
+if pattern.is_empty() {
+return None;
+}
+*rest = after;
+Some(Filter::Pattern(pattern.trim_end().into()))
 }
 
 #[cfg(test)]

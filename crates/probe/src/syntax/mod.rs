@@ -10,11 +10,16 @@ use std::str::FromStr;
 pub use self::argument::{Argument, Cast, Root, Step};
 pub use self::filter::Filter;
 use self::text::Text;
-use crate::error::{Error, Result, fail};
+use crate::error::SyntaxError;
 
+type Result<T> = std::result::Result<T, SyntaxError>;
+
+/// What starts each of `@FILE`, `+OFFSET`, `:LINE` and `%return`.
+const SUFFIX_MARKS: &str = "@+:%";
 /// The kernel's limit for the name of an event or a group.
 pub(crate) const MAX_EVENT_NAME: usize = 63;
 
+/// Where in a function a probe goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Within {
     Entry,
@@ -42,6 +47,20 @@ pub enum Point {
     },
 }
 
+impl Point {
+    pub(crate) fn within(&self) -> Within {
+        match self {
+            Point::Function { within, .. } => *within,
+            Point::Line { .. } | Point::Marker { .. } => Within::Entry,
+        }
+    }
+
+    /// Whether a probe may go after a function's prologue in place of its first instruction.
+    pub(crate) fn may_skip_prologue(&self) -> bool {
+        !matches!(self.within(), Within::Offset(_) | Within::Return)
+    }
+}
+
 /// `[GROUP:][EVENT=]POINT [ARGUMENT]...`
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Description {
@@ -53,51 +72,61 @@ pub struct Description {
     pub arguments: Vec<Argument>,
 }
 
+impl Description {
+    /// Whether an argument needs DWARF or BTF.
+    pub(crate) fn has_variables(&self) -> bool {
+        !self.arguments.iter().all(Argument::is_raw)
+    }
+}
+
 impl FromStr for Description {
-    type Err = Error;
+    type Err = SyntaxError;
 
     fn from_str(whole: &str) -> Result<Description> {
-        let (first, rest) = first_word(whole)?;
-        let (mut group, mut event, mut point) = (None, None, first.clone());
-        if let Some((names, _, after)) = first.split_at_any("=") {
+        let (mut point, rest) = first_word(whole)?;
+        let mut group = None;
+        let mut event = None;
+        if let Some((mut names, _, after)) = point.split_at_any("=") {
+            if let Some((before, _, after)) = names.split_at_any(":") {
+                group = Some(event_name(&before)?);
+                names = after;
+            }
+            event = Some(event_name(&names)?);
             point = after;
-            (group, event) = match names.split_at_any(":") {
-                Some((group, _, event)) => (Some(event_name(&group)?), Some(event_name(&event)?)),
-                None => (None, Some(event_name(&names)?)),
-            };
-        } else if let Some((before, ':', after)) = first.split_at_any(":@+%")
-            && !before.is_empty()
-            && !before.to_string().starts_with("sdt_")
-            && after
-                .to_string()
-                .starts_with(|first: char| !first.is_ascii_digit())
-            && is_identifier(&before.to_string())
+        } else if let Some((before, ':', after)) = point.split_at_any(SUFFIX_MARKS)
+            && is_group(&before.to_string(), &after.to_string())
         {
-            (group, point) = (Some(event_name(&before)?), after);
+            group = Some(event_name(&before)?);
+            point = after;
         }
-        let arguments = rest
-            .split_whitespace()
-            .map(str::parse)
-            .collect::<Result<_>>()?;
+
+        let arguments = rest.split_whitespace().map(str::parse);
         Ok(Description {
             group,
             event,
+            arguments: arguments.collect::<Result<_>>()?,
             point: parse_point(&point)?,
             point_text: point.to_string(),
-            arguments,
         })
     }
 }
 
-/// A pattern may hold any punctuation, so it is refused before that is read.
+/// Whether `before:after` is `GROUP:POINT`, and neither `FUNC:LINE` nor `sdt_PROVIDER:MARKER`.
+fn is_group(before: &str, after: &str) -> bool {
+    is_identifier(before)
+        && !before.starts_with("sdt_")
+        && after.starts_with(|first: char| !first.is_ascii_digit())
+}
+
+/// A lazy pattern may hold any punctuation, so it is refused before that is read.
 fn first_word(whole: &str) -> Result<(Text, &str)> {
     let word = Text::first_word(whole.trim());
-    if word.as_ref().map_or(whole.contains(';'), |(word, _)| {
-        word.split_at_any(";").is_some()
-    }) {
-        return fail!(
-            "`FUNC;PATTERN` and `FILE;PATTERN` are not supported; `ferf probe -L FUNC` shows line numbers"
-        );
+    let has_pattern = match &word {
+        Ok((word, _)) => word.has_any(";"),
+        Err(_) => whole.contains(';'),
+    };
+    if has_pattern {
+        return Err(SyntaxError::LazyPattern);
     }
     word
 }
@@ -112,12 +141,12 @@ pub(crate) fn is_identifier_character(character: char) -> bool {
 }
 
 fn event_name(text: &Text) -> Result<String> {
-    match text.to_string() {
-        name if is_identifier(&name) && name.len() <= MAX_EVENT_NAME => Ok(name),
-        name => fail!(
-            "`{name}` cannot name an event or a group: use up to {MAX_EVENT_NAME} letters, digits and `_`"
-        ),
+    let name = text.to_string();
+    if !is_identifier(&name) || name.len() > MAX_EVENT_NAME {
+        let limit = MAX_EVENT_NAME;
+        return Err(SyntaxError::EventName { name, limit });
     }
+    Ok(name)
 }
 
 pub(crate) fn parse_number(text: &str) -> Option<u64> {
@@ -127,8 +156,12 @@ pub(crate) fn parse_number(text: &str) -> Option<u64> {
     }
 }
 
-fn number(text: &str, meaning: &str) -> Result<u64> {
-    parse_number(text).map_or_else(|| fail!("`{text}` is not {meaning}"), Ok)
+fn parse_line(text: &str) -> Result<u64> {
+    parse_number(text).ok_or_else(|| SyntaxError::LineNumber(text.into()))
+}
+
+fn parse_offset(text: &str) -> Result<u64> {
+    parse_number(text).ok_or_else(|| SyntaxError::Offset(text.into()))
 }
 
 /// `read.c` is a file, but `read.isra.0` and `main.main` are functions.
@@ -143,10 +176,7 @@ fn is_file_name(name: &Text) -> bool {
 
 fn parse_point(text: &Text) -> Result<Point> {
     let whole = text.to_string();
-    let is_marker = |(_, name): (&str, &str)| {
-        whole.starts_with("sdt_") && !name.starts_with(|it| matches!(it, '0'..=':'))
-    };
-    if whole.starts_with('%') || whole.split_once(':').is_some_and(is_marker) {
+    if is_marker(&whole) {
         let marker = whole.trim_start_matches('%');
         let (provider, name) = marker.split_once(':').unwrap_or(("*", marker));
         return Ok(Point::Marker {
@@ -154,50 +184,82 @@ fn parse_point(text: &Text) -> Result<Point> {
             name: name.into(),
         });
     }
-    if let Some((file, _, line)) = text
-        .split_at_any(":")
-        .filter(|(it, ..)| is_file_name(it) && it.split_at_any("@").is_none())
+    if let Some((file, _, line)) = text.split_at_any(":")
+        && is_file_name(&file)
+        && !file.has_any("@")
     {
         return Ok(Point::Line {
             file: file.to_string(),
-            line: number(&line.to_string(), "a line number")?,
+            line: parse_line(&line.to_string())?,
         });
     }
-    let (name, mut rest) = text.until_any("@+:%");
-    let (mut file, mut within) = (None, None);
-    while let Some((_, mark, after)) = rest.split_at_any("@+:%") {
-        let value;
-        (value, rest) = after.until_any("@+:%");
-        let repeated = match (mark, value.to_string()) {
-            ('@', value) if !value.is_empty() => file.replace(value).is_some(),
-            ('+', value) => within
-                .replace(Within::Offset(number(&value, "an offset")?))
-                .is_some(),
-            (':', value) => within
-                .replace(Within::Line(number(&value, "a line number")?))
-                .is_some(),
-            ('%', value) if value == "return" => within.replace(Within::Return).is_some(),
-            (_, value) => {
-                return fail!("`{mark}{value}` is none of @FILE, +OFFSET, :LINE and %return");
-            }
+
+    let (name, suffixes) = text.until_any(SUFFIX_MARKS);
+    let Suffixes { file, within } = Suffixes::parse(suffixes, &whole)?;
+    let within = match within {
+        None | Some(Within::Offset(0) | Within::Line(0)) => Within::Entry,
+        Some(within) => within,
+    };
+    if name.is_empty() {
+        return match (file, within) {
+            (Some(file), Within::Line(line)) => Ok(Point::Line { file, line }),
+            _ => Err(SyntaxError::NoFunction(whole)),
         };
-        if repeated {
-            return fail!("`{whole}` may have one @FILE, and one of +OFFSET, :LINE and %return");
+    }
+    if is_file_name(&name) {
+        return Err(SyntaxError::FileWithoutLine(name.to_string()));
+    }
+    let name = name.to_string();
+    Ok(Point::Function { name, file, within })
+}
+
+/// `%MARKER` or `sdt_PROVIDER:MARKER`, but not `sdt_init:2` or `sdt_a::b`.
+fn is_marker(point: &str) -> bool {
+    if point.starts_with('%') {
+        return true;
+    }
+    let Some((provider, name)) = point.split_once(':') else {
+        return false;
+    };
+    provider.starts_with("sdt_") && !name.starts_with(|it: char| it.is_ascii_digit() || it == ':')
+}
+
+/// What follows a function's name, in any order.
+#[derive(Default)]
+struct Suffixes {
+    file: Option<String>,
+    within: Option<Within>,
+}
+
+impl Suffixes {
+    fn parse(mut rest: Text, point: &str) -> Result<Suffixes> {
+        let mut found = Suffixes::default();
+        while let Some((_, mark, after)) = rest.split_at_any(SUFFIX_MARKS) {
+            let (value, next) = after.until_any(SUFFIX_MARKS);
+            rest = next;
+            let value = value.to_string();
+            let within = match mark {
+                '@' if !value.is_empty() => {
+                    set_once(&mut found.file, value, point)?;
+                    continue;
+                }
+                '+' => Within::Offset(parse_offset(&value)?),
+                ':' => Within::Line(parse_line(&value)?),
+                '%' if value == "return" => Within::Return,
+                _ => return Err(SyntaxError::UnknownSuffix(format!("{mark}{value}"))),
+            };
+            set_once(&mut found.within, within, point)?;
         }
+        Ok(found)
     }
-    let within = within
-        .filter(|within| !matches!(within, Within::Offset(0) | Within::Line(0)))
-        .unwrap_or(Within::Entry);
-    match (name.is_empty(), file, within) {
-        (true, Some(file), Within::Line(line)) => Ok(Point::Line { file, line }),
-        (true, ..) => fail!("`{whole}` names no function"),
-        _ if is_file_name(&name) => fail!("`{name}` is a file, and needs a line: {name}:LINE"),
-        (_, file, within) => Ok(Point::Function {
-            name: name.to_string(),
-            file,
-            within,
-        }),
+}
+
+fn set_once<T>(suffix: &mut Option<T>, value: T, point: &str) -> Result<()> {
+    if suffix.is_some() {
+        return Err(SyntaxError::RepeatedSuffix(point.into()));
     }
+    *suffix = Some(value);
+    Ok(())
 }
 
 /// `FUNC[@FILE][:FIRST[+COUNT|-LAST]]` or `FILE[:FIRST[+COUNT|-LAST]]`
@@ -210,45 +272,49 @@ pub struct LineRange {
 }
 
 impl FromStr for LineRange {
-    type Err = Error;
+    type Err = SyntaxError;
 
     fn from_str(whole: &str) -> Result<LineRange> {
         let (text, _) = first_word(whole)?;
         let (subject, range) = text.until_any(":");
-        let range = range.to_string();
-        let line = |text| number(text, "a line number");
-        let lines = match range
-            .strip_prefix(':')
-            .map(|range| range.split_at(range.find(['+', '-']).unwrap_or(range.len())))
-        {
+        let lines = match range.to_string().strip_prefix(':') {
+            Some(range) => parse_lines(range)?,
             None => 0..=u64::MAX,
-            Some((first, "")) => line(first)?..=u64::MAX,
-            Some((first, last)) if last.starts_with('-') => line(first)?..=line(&last[1..])?,
-            Some((first, count)) => {
-                line(first)?
-                    ..=line(first)?
-                        .saturating_add(line(&count[1..])?)
-                        .saturating_sub(1)
-            }
-        };
-        let (function, file) = match subject.split_at_any("@") {
-            Some((function, _, file)) => (
-                Some(function.to_string()).filter(|it| !it.is_empty()),
-                Some(file.to_string()),
-            ),
-            None if is_file_name(&subject) => (None, Some(subject.to_string())),
-            None => (Some(subject.to_string()), None),
         };
         if lines.is_empty() {
-            fail!("`{whole}` ends before it starts")
-        } else {
-            Ok(LineRange {
-                function,
-                file,
-                lines,
-            })
+            return Err(SyntaxError::EmptyRange(whole.into()));
         }
+
+        let mut range = LineRange {
+            function: None,
+            file: None,
+            lines,
+        };
+        if let Some((function, _, file)) = subject.split_at_any("@") {
+            if !function.is_empty() {
+                range.function = Some(function.to_string());
+            }
+            range.file = Some(file.to_string());
+        } else if is_file_name(&subject) {
+            range.file = Some(subject.to_string());
+        } else {
+            range.function = Some(subject.to_string());
+        }
+        Ok(range)
     }
+}
+
+/// `FIRST[+COUNT|-LAST]`
+fn parse_lines(text: &str) -> Result<RangeInclusive<u64>> {
+    let (first, rest) = text.split_at(text.find(['+', '-']).unwrap_or(text.len()));
+    let first = parse_line(first)?;
+    if let Some(last) = rest.strip_prefix('-') {
+        return Ok(first..=parse_line(last)?);
+    }
+    if let Some(count) = rest.strip_prefix('+') {
+        return Ok(first..=first.saturating_add(parse_line(count)?).saturating_sub(1));
+    }
+    Ok(first..=u64::MAX)
 }
 
 #[cfg(test)]
@@ -347,20 +413,8 @@ mod tests {
     #[test]
     fn patterns_are_refused_by_name() {
         for text in ["f;rq=*", "e=f;rq=*", "a.c;g(*", "f@a.c;x"] {
-            assert!(
-                text.parse::<Description>()
-                    .unwrap_err()
-                    .0
-                    .contains("FUNC;PATTERN"),
-                "{text}"
-            );
-            assert!(
-                text.parse::<LineRange>()
-                    .unwrap_err()
-                    .0
-                    .contains("FUNC;PATTERN"),
-                "{text}"
-            );
+assert_eq!(text.parse::<Description>(), Err(SyntaxError::LazyPattern));
+assert_eq!(text.parse::<LineRange>(), Err(SyntaxError::LazyPattern));
         }
     }
 

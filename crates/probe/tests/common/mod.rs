@@ -17,20 +17,18 @@ pub fn settings() -> Settings {
 
 /// One line for each definition and then for each warning, or the error.
 pub fn define(target: &Target, text: &str) -> String {
+    let description = match text.parse() {
+        Ok(description) => description,
+        Err(error) => return format!("error: {error}"),
+    };
     let mut notes = Vec::new();
-    match text
-        .parse()
-        .and_then(|description| target.plan(&[description], &[], false, &mut notes))
-    {
-        Ok(probes) => {
-            let definitions = probes.iter().map(|probe| probe.definition.to_string());
-            definitions
-                .chain(notes.iter().map(|note| format!("warning: {note}")))
-                .collect::<Vec<_>>()
-                .join("\n")
-        }
-        Err(error) => format!("error: {error}"),
-    }
+    let probes = match target.plan(&[description], &[], false, &mut notes) {
+        Ok(probes) => probes,
+        Err(error) => return format!("error: {error}"),
+    };
+    let mut lines: Vec<String> = probes.iter().map(|it| it.definition.to_string()).collect();
+    lines.extend(notes.iter().map(|note| format!("warning: {note}")));
+    lines.join("\n")
 }
 
 #[track_caller]

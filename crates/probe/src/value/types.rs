@@ -1,8 +1,8 @@
 //! Types, as far as DWARF and BTF describe them alike.
 
-use crate::error::{Result, fail};
+use crate::error::{FetchError, Result};
 
-/// Bounds chains of typedefs, pointers and anonymous members, which a damaged file can make endless.
+/// Bounds chains of typedefs and pointers, which a damaged file can make endless.
 pub(crate) const MAX_TYPE_DEPTH: usize = 64;
 const MAX_MEMBERS: usize = 100_000;
 
@@ -33,6 +33,8 @@ pub(crate) struct Member<T> {
     pub bit_size: Option<u64>,
 }
 
+/// A type in DWARF or BTF, through which `arguments` follows members and elements. It is a cheap
+/// handle into a file that may be damaged, so chains of types need not end.
 pub(crate) trait Type: Clone {
     /// With typedefs and qualifiers looked through.
     fn shape(&self) -> Result<Shape<Self>>;
@@ -43,7 +45,8 @@ pub(crate) trait Type: Clone {
     fn name(&self) -> String;
 
     fn size(&self, word_size: u64) -> Result<u64> {
-        let (mut of, mut count) = (self.clone(), 1_u64);
+        let mut of = self.clone();
+let mut count = 1_u64;
         for _ in 0..MAX_TYPE_DEPTH {
             match of.shape()? {
                 Shape::Integer { size, .. } | Shape::Record { size } => {
@@ -51,24 +54,26 @@ pub(crate) trait Type: Clone {
                 }
                 Shape::Pointer(_) => return Ok(count.saturating_mul(word_size)),
                 Shape::Array { element, len } => {
-                    (of, count) = (element, count.saturating_mul(len.unwrap_or(0)))
+                    of = element;
+count = count.saturating_mul(len.unwrap_or(0));
                 }
                 Shape::Opaque => break,
             }
         }
-        fail!("the size of `{}` is not known", self.name())
+        Err(FetchError::UnknownSize(self.name()).into())
     }
 
     /// Those of anonymous members and base classes too, the outermost first.
     fn named_members(&self) -> Result<Vec<Member<Self>>> {
-        let (mut members, mut next) = (self.members()?, 0);
+        let mut members = self.members()?;
+let mut next = 0;
         while next < members.len() && members.len() < MAX_MEMBERS {
             if members[next].name.is_empty() {
-                let (inner, start) = (members[next].of.members()?, members[next].bit_offset);
-                members.extend(inner.into_iter().map(|it| Member {
-                    bit_offset: it.bit_offset.wrapping_add(start),
-                    ..it
-                }));
+let start = members[next].bit_offset;
+for mut inner in members[next].of.members()? {
+inner.bit_offset = inner.bit_offset.wrapping_add(start);
+members.push(inner);
+}
             }
             next += 1;
         }
