@@ -36,7 +36,8 @@ impl SourceFile {
 
     fn read(host: &dyn Host, path: PathBuf) -> Option<SourceFile> {
         let bytes = host.stored_bytes(&path).ok()?;
-        let text = String::from_utf8_lossy(&bytes);
+        let text = base::text_file::decode(&bytes);
+        let text = String::from_utf8_lossy(&text);
         let lines = text.lines().map(String::from).collect();
         Some(SourceFile { path, lines })
     }

@@ -5,7 +5,7 @@ use std::io::Write;
 use base::text::until_nul;
 use bstr::{BString, ByteSlice};
 
-use crate::Layout;
+use crate::integer::{IntType, Layout};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Shape {
@@ -35,52 +35,41 @@ impl Field {
     /// From a line such as `field:char comm[16]; offset:8; size:16; signed:1;`.
     pub(crate) fn parse(line: &[u8]) -> Option<Field> {
         let mut parts = line.split_str(";").map(|part| part.trim_ascii());
-        let declaration = parts
-            .next()?
-            .strip_prefix(b"field")?
-            .split_once_str(":")?
-            .1
-            .trim_ascii();
-        let mut number = |key: &[u8]| {
-            parts
-                .next()?
-                .strip_prefix(key)?
-                .trim_ascii()
-                .to_str()
-                .ok()?
-                .parse::<u16>()
-                .ok()
-        };
-        let (offset, size) = (number(b"offset:")?.into(), number(b"size:")?.into());
-        let signed = number(b"signed:") == Some(1);
+        let (_, declaration) = parts.next()?.strip_prefix(b"field")?.split_once_str(":")?;
+        let offset = number_after(b"offset:", parts.next()?)?;
+        let size = number_after(b"size:", parts.next()?)?;
+        let signed = parts.next().and_then(|it| number_after(b"signed:", it)) == Some(1);
 
-        let (mut shape, mut declared_len, mut rest) = (Shape::Scalar, None, declaration);
-        if let Some(located) = declaration.strip_prefix(b"__data_loc ") {
-            (shape, rest) = (Shape::Located, located);
-        } else if let Some(located) = declaration.strip_prefix(b"__rel_loc ") {
-            (shape, rest) = (Shape::RelativelyLocated, located);
-        } else if let Some((before, len)) = declaration
-            .strip_suffix(b"]")
-            .and_then(|open| open.split_once_str("["))
+        let mut declaration = declaration.trim_ascii();
+        let mut declared_len = None;
+        let shape = if let Some(rest) = declaration.strip_prefix(b"__data_loc ") {
+            declaration = rest;
+            Shape::Located
+        } else if let Some(rest) = declaration.strip_prefix(b"__rel_loc ") {
+            declaration = rest;
+            Shape::RelativelyLocated
+        } else if let Some(open) = declaration.strip_suffix(b"]")
+            && let Some((rest, len)) = open.split_once_str("[")
         {
-            (shape, rest, declared_len) = (
-                Shape::Array,
-                before,
-                len.to_str().ok().and_then(|len| len.parse().ok()),
-            );
+            declaration = rest;
+            declared_len = len.to_str_lossy().parse().ok();
+            Shape::Array
         } else if size == 0 {
-            shape = Shape::Array;
+            Shape::Array
+        } else {
+            Shape::Scalar
+        };
+
+        let mut bytes = declaration.iter();
+        let type_end = bytes.rposition(|byte| !byte.is_ascii_alphanumeric() && *byte != b'_')?;
+        let (type_name, name) = declaration.split_at(type_end + 1);
+        if name.is_empty() {
+            return None;
         }
-        let name_start = rest
-            .iter()
-            .rposition(|byte| !byte.is_ascii_alphanumeric() && *byte != b'_')?
-            + 1;
-        let (type_name, name) = rest.split_at(name_start);
         let type_name = type_name.trim_ascii();
-        let type_name = type_name.strip_suffix(b"[]").unwrap_or(type_name).into();
-        (!name.is_empty()).then(|| Field {
+        Some(Field {
             name: name.into(),
-            type_name,
+            type_name: type_name.strip_suffix(b"[]").unwrap_or(type_name).into(),
             offset,
             size,
             signed,
@@ -113,53 +102,76 @@ impl Field {
     /// The value of an integer or pointer, with its sign extended where it has one.
     #[inline]
     pub fn integer(&self, record: &[u8], layout: Layout) -> Option<u64> {
-        let bytes = self
-            .bytes(record, layout)
-            .filter(|_| self.shape == Shape::Scalar)?;
-        Some(extend(layout.integer(bytes)?, self.size, self.signed))
+        if self.shape != Shape::Scalar {
+            return None;
+        }
+        let value = layout.integer(self.bytes(record, layout)?)?;
+        Some(self.int_type().convert(value))
     }
 
-    pub(crate) fn element_size(&self, layout: Layout) -> usize {
-        match self.declared_len {
-            Some(len @ 1..) if self.size >= len => self.size / len,
-            _ => crate::template::IntType::named(&self.type_name, layout)
-                .map_or(1, |element| element.size),
+    /// For a scalar.
+    #[inline]
+    pub(crate) fn int_type(&self) -> IntType {
+        IntType {
+            size: self.size,
+            signed: self.signed,
         }
+    }
+
+    /// For an array.
+    pub(crate) fn element_type(&self, layout: Layout) -> IntType {
+        let size = match self.declared_len {
+            Some(len @ 1..) if self.size >= len => self.size / len,
+            _ => IntType::named(&self.type_name, layout).map_or(1, |element| element.size),
+        };
+        IntType {
+            size,
+            signed: self.signed,
+        }
+    }
+
+    fn may_be_address(&self) -> bool {
+        self.type_name.contains(&b'*') || (!self.signed && self.type_name.contains_str("long"))
     }
 
     /// The value as `field=value` shows it.
     pub(crate) fn print_plain(&self, record: &[u8], layout: Layout, out: &mut Vec<u8>) {
         let Some(bytes) = self.bytes(record, layout) else {
-            return out.extend(b"[missing]");
+            out.extend(b"[missing]");
+            return;
         };
-        let is_address = || {
-            self.type_name.contains(&b'*') || (!self.signed && self.type_name.contains_str("long"))
-        };
-        let text = until_nul(bytes);
-        let is_text = || {
-            self.type_name.contains_str("char")
-                && text.iter().all(|byte| matches!(byte, b' '..=b'~'))
-        };
-        _ = match self.integer(record, layout) {
-            Some(value) if is_address() => write!(out, "{:#x}", extend(value, self.size, false)),
-            Some(value) if self.signed => write!(out, "{}", value as i64),
-            Some(value) => write!(out, "{value}"),
-            None if is_text() => out.write_all(text),
-            None => {
-                let bytes: Vec<String> = bytes.iter().map(|byte| format!("{byte:02x}")).collect();
-                write!(out, "ARRAY[{}]", bytes.join(", "))
+        match self.integer(record, layout) {
+            Some(value) if self.may_be_address() => {
+                _ = write!(out, "{:#x}", IntType::unsigned(self.size).convert(value));
             }
-        };
+            Some(value) if self.signed => _ = write!(out, "{}", value as i64),
+            Some(value) => _ = write!(out, "{value}"),
+            None => self.print_array(bytes, out),
+        }
+    }
+
+    fn print_array(&self, bytes: &[u8], out: &mut Vec<u8>) {
+        let text = until_nul(bytes);
+        if self.type_name.contains_str("char") && text.iter().all(|it| matches!(it, b' '..=b'~')) {
+            out.extend_from_slice(text);
+            return;
+        }
+        out.extend(b"ARRAY[");
+        print_hex(bytes, ", ", out);
+        out.push(b']');
     }
 }
 
-/// The low `size` bytes of `value`, widened as C would.
-#[inline]
-pub(crate) fn extend(value: u64, size: usize, signed: bool) -> u64 {
-    let unused = 64 - 8 * size.clamp(1, 8) as u32;
-    if signed {
-        ((value << unused) as i64 >> unused) as u64
-    } else {
-        value << unused >> unused
+fn number_after(key: &[u8], part: &[u8]) -> Option<usize> {
+    let digits = part.strip_prefix(key)?.trim_ascii().to_str().ok()?;
+    digits.parse::<u16>().ok().map(usize::from)
+}
+
+pub(crate) fn print_hex(bytes: &[u8], separator: &str, out: &mut Vec<u8>) {
+    for (index, byte) in bytes.iter().enumerate() {
+        if index > 0 {
+            out.extend_from_slice(separator.as_bytes());
+        }
+        _ = write!(out, "{byte:02x}");
     }
 }

@@ -2,7 +2,8 @@
 
 use bstr::{BString, ByteSlice};
 
-use crate::{Error, Field};
+use crate::error::{Error, FormatFault};
+use crate::field::Field;
 
 /// Real events have fewer than a hundred.
 const MAX_FIELDS: usize = 1024;
@@ -22,40 +23,25 @@ impl Format {
     pub fn parse(text: &[u8]) -> Result<Format, Error> {
         // A template can hold line breaks, so it is not read as a line.
         let (head, template) = text.split_once_str("\nprint fmt:").unwrap_or((text, b""));
-        let (mut name, mut id, mut fields) = (None, None, Vec::new());
-        for (index, line) in head.lines().map(<[u8]>::trim_ascii).enumerate() {
-            let error = |cause| Error::Format {
-                line: index + 1,
-                cause,
-            };
+        let mut name = None;
+        let mut id = None;
+        let mut fields = Vec::new();
+        for (line, number) in head.lines().map(<[u8]>::trim_ascii).zip(1..) {
             if let Some(value) = line.strip_prefix(b"name:") {
                 name = Some(value.trim_ascii().into());
             } else if let Some(value) = line.strip_prefix(b"ID:") {
-                id = Some(
-                    value
-                        .to_str_lossy()
-                        .trim()
-                        .parse()
-                        .map_err(|_| error("the id is not a number"))?,
-                );
+                let parsed = value.to_str_lossy().trim().parse();
+                id = Some(parsed.map_err(|_| FormatFault::BadId.at(number))?);
             } else if line.starts_with(b"field") {
                 if fields.len() == MAX_FIELDS {
-                    return Err(error("it has over 1024 fields"));
+                    return Err(FormatFault::TooManyFields(MAX_FIELDS).at(number));
                 }
-                fields.push(
-                    Field::parse(line).ok_or(error("a field lacks its name, offset or size"))?,
-                );
+                fields.push(Field::parse(line).ok_or(FormatFault::BadField.at(number))?);
             }
         }
         Ok(Format {
-            name: name.ok_or(Error::Format {
-                line: 1,
-                cause: "the name is missing",
-            })?,
-            id: id.ok_or(Error::Format {
-                line: 2,
-                cause: "the id is missing",
-            })?,
+            name: name.ok_or(FormatFault::NoName.at(1))?,
+            id: id.ok_or(FormatFault::NoId.at(2))?,
             fields,
             template: template.trim_ascii().into(),
         })

@@ -1,20 +1,22 @@
 //! Tracepoint formats and their print templates.
+//!
+//! `record` copies tracefs's format files into a [`TracingData`]. Readers turn that into
+//! [`Tracepoints`], each of which reads and prints the raw data of its samples. The crate opens no
+//! file, and trusts neither the formats nor the samples: what cannot be read prints as missing.
 
+mod error;
 mod field;
 mod format;
+mod integer;
+mod names;
 mod template;
 mod tracepoint;
 mod tracing_data;
 
+pub use error::{Error, FormatFault, TemplateError, TracingDataFault};
 pub use field::{Field, Shape};
 pub use format::Format;
-pub use tracepoint::{KernelNames, NoNames, Tracepoint, Tracepoints};
-pub use tracing_data::{Layout, TracingData};
-
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Error {
-    #[error("the tracepoint formats are damaged at their byte {offset}: {cause}")]
-    TracingData { offset: usize, cause: &'static str },
-    #[error("line {line} of a tracepoint's format: {cause}")]
-    Format { line: usize, cause: &'static str },
-}
+pub use integer::Layout;
+pub use names::{KernelNames, NoNames};
+pub use tracepoint::{Tracepoint, Tracepoints};
+pub use tracing_data::TracingData;

@@ -6,29 +6,12 @@ use std::sync::{Arc, OnceLock};
 use base::Diagnostic;
 use bstr::{BString, ByteSlice};
 
+use crate::error::TemplateError;
+use crate::format::Format;
+use crate::integer::Layout;
+use crate::names::KernelNames;
 use crate::template::{MAX_OUTPUT_BYTES, Record, Template};
-use crate::{Format, Layout, TracingData};
-
-/// Names kernel addresses for `%pS` and `%ps`.
-pub trait KernelNames {
-    /// Appends the name of the function at `address` and returns the offset into it, or does nothing.
-    fn append_name(&mut self, address: u64, out: &mut Vec<u8>) -> Option<u64>;
-}
-
-impl<F: FnMut(u64, &mut Vec<u8>) -> Option<u64>> KernelNames for F {
-    fn append_name(&mut self, address: u64, out: &mut Vec<u8>) -> Option<u64> {
-        self(address, out)
-    }
-}
-
-/// Leaves every address a number.
-pub struct NoNames;
-
-impl KernelNames for NoNames {
-    fn append_name(&mut self, _: u64, _: &mut Vec<u8>) -> Option<u64> {
-        None
-    }
-}
+use crate::tracing_data::TracingData;
 
 #[derive(Debug, Default)]
 pub struct Tracepoints {
@@ -38,35 +21,29 @@ pub struct Tracepoints {
 
 impl Tracepoints {
     pub fn new(data: &TracingData) -> Tracepoints {
-        let strings = Arc::new(
-            data.printk_formats
-                .lines()
-                .filter_map(constant_string)
-                .collect::<HashMap<_, _>>(),
-        );
+        let strings = data.printk_formats.lines().filter_map(constant_string);
+        let strings: Arc<HashMap<u64, BString>> = Arc::new(strings.collect());
         let layout = data.kernel_layout();
+
         let mut all = Tracepoints::default();
         for (system, texts) in &data.systems {
             for text in texts {
-                match Format::parse(text) {
-                    Ok(format) => {
-                        let (system, strings, template) =
-                            (system.clone(), strings.clone(), OnceLock::new());
-                        all.by_id.insert(
-                            format.id,
-                            Arc::new(Tracepoint {
-                                system,
-                                format,
-                                layout,
-                                strings,
-                                template,
-                            }),
-                        );
+                let format = match Format::parse(text) {
+                    Ok(format) => format,
+                    Err(error) => {
+                        let message = format!("an event of {system} has no fields: {error}");
+                        all.diagnostics.push(Diagnostic::warning(message));
+                        continue;
                     }
-                    Err(error) => all.diagnostics.push(Diagnostic::warning(format!(
-                        "an event of {system} has no fields: {error}"
-                    ))),
-                }
+                };
+                let tracepoint = Tracepoint {
+                    system: system.clone(),
+                    format,
+                    layout,
+                    strings: strings.clone(),
+                    template: OnceLock::new(),
+                };
+                all.by_id.insert(tracepoint.format.id, Arc::new(tracepoint));
             }
         }
         all
@@ -94,7 +71,8 @@ fn constant_string(line: &[u8]) -> Option<(u64, BString)> {
     ))
 }
 
-/// What it prints comes from the recording, and has to pass `base::text::printable` before it is shown.
+/// One event's format. What it prints comes from the recording, and has to pass
+/// `base::text::printable` before it is shown.
 #[derive(Debug)]
 pub struct Tracepoint {
     pub system: BString,
@@ -102,7 +80,7 @@ pub struct Tracepoint {
     pub layout: Layout,
     strings: Arc<HashMap<u64, BString>>,
     /// Compiled on first use: `-e 'syscalls:*'` stores hundreds of formats.
-    template: OnceLock<Result<Template, String>>,
+    template: OnceLock<Result<Template, TemplateError>>,
 }
 
 impl Tracepoint {
@@ -111,7 +89,7 @@ impl Tracepoint {
         format!("{}:{}", self.system, self.format.name)
     }
 
-    fn template(&self) -> &Result<Template, String> {
+    fn template(&self) -> &Result<Template, TemplateError> {
         self.template
             .get_or_init(|| Template::compile(&self.format, self.layout))
     }
@@ -126,42 +104,40 @@ impl Tracepoint {
     }
 
     /// Why `print` can only give `field=value` for this event.
-    pub fn template_problem(&self) -> Option<&str> {
-        self.template().as_ref().err().map(String::as_str)
+    pub fn template_problem(&self) -> Option<&TemplateError> {
+        self.template().as_ref().err()
     }
 
-    /// Appends a sample's raw data as the print template lays it out, or as `field=value` where that fails.
+    /// Appends a sample's raw data as the print template lays it out, or as `field=value` where
+    /// that fails.
     pub fn print(&self, raw: &[u8], names: &mut dyn KernelNames, out: &mut Vec<u8>) {
         let start = out.len();
-        if self
-            .template()
-            .as_ref()
-            .ok()
-            .and_then(|template| template.print(&self.record(raw), names, out))
-            .is_none()
-        {
-            out.truncate(start);
-            self.print_fields(raw, out);
+        if let Ok(template) = self.template() {
+            let printed = template.print(&self.record(raw), names, out);
+            if printed.is_some() {
+                return;
+            }
         }
+        out.truncate(start);
+        self.print_fields(raw, out);
     }
 
     /// Appends `field=value` for each of the event's own fields.
     pub fn print_fields(&self, raw: &[u8], out: &mut Vec<u8>) {
         // Fields may overlap, so the size of the record does not bound their text.
         let limit = out.len() + MAX_OUTPUT_BYTES;
-        for (index, field) in self
-            .format
-            .fields
-            .iter()
-            .filter(|field| !field.is_common())
-            .enumerate()
+        let own = self.format.fields.iter().filter(|field| !field.is_common());
+        for (index, field) in own.enumerate()
         {
-            out.extend((index > 0).then_some(b' '));
+if index > 0 {
+out.push(b' ');
+}
             out.extend(field.name.iter().chain(b"="));
             field.print_plain(raw, self.layout, out);
             if out.len() > limit {
                 out.truncate(limit);
-                return out.extend(b" [cut off]");
+                out.extend(b" [cut off]");
+return;
             }
         }
     }
@@ -171,7 +147,8 @@ impl Tracepoint {
         self.format.fields[index].print_plain(raw, self.layout, out);
     }
 
-    /// Appends the value of `format.fields[index]` as the template shows it, or plainly where it does not.
+    /// Appends the value of `format.fields[index]` as the template shows it, or plainly where it
+    /// does not.
     pub fn print_field(
         &self,
         index: usize,
@@ -180,13 +157,13 @@ impl Tracepoint {
         out: &mut Vec<u8>,
     ) {
         let start = out.len();
-        let template = self.template().as_ref().ok();
-        if template
-            .and_then(|template| template.print_field(index, &self.record(raw), names, out))
-            .is_none()
-        {
-            out.truncate(start);
-            self.print_plain_field(index, raw, out);
+        if let Ok(template) = self.template() {
+            let printed = template.print_field(index, &self.record(raw), names, out);
+            if printed.is_some() {
+                return;
+            }
         }
+        out.truncate(start);
+        self.print_plain_field(index, raw, out);
     }
 }

@@ -4,41 +4,17 @@ use base::Endian;
 use base::bytes::{Cursor, Sink};
 use bstr::{BString, ByteSlice};
 
-use crate::{Error, Field};
+use crate::error::{Error, TracingDataFault as Fault};
+use crate::field::Field;
+use crate::integer::Layout;
 
 const MAGIC: &[u8] = b"\x17\x08\x44tracing";
 /// The last version without `saved_cmdlines` was 0.5.
 const VERSION: &[u8] = b"0.6";
 /// The events of this subsystem have a list of their own.
 const FTRACE: &[u8] = b"ftrace";
-/// A subsystem is a folder of tracefs. Each of its events gets a copy of the name.
+/// A subsystem is a directory of tracefs. Each of its events gets a copy of the name.
 const MAX_NAME_LEN: usize = 255;
-const CUT_OFF: &str = "they end too early";
-
-/// How the recorded kernel lays out integers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Layout {
-    pub endian: Endian,
-    pub long_size: usize,
-}
-
-impl Layout {
-    pub const NATIVE: Layout = Layout {
-        endian: Endian::NATIVE,
-        long_size: size_of::<usize>(),
-    };
-
-    /// The unsigned integer that fills `bytes`; `None` unless they are 1, 2, 4 or 8.
-    #[inline]
-    pub(crate) fn integer(self, bytes: &[u8]) -> Option<u64> {
-        match bytes.len() {
-            1 => Some(bytes[0].into()),
-            2 => self.endian.u16_at(bytes, 0).map(u64::from),
-            4 | 8 => self.endian.word_at(bytes, 0, bytes.len()),
-            _ => None,
-        }
-    }
-}
 
 /// Every text is a file of tracefs, unchanged.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -83,7 +59,8 @@ impl TracingData {
         }
     }
 
-    /// A 32-bit program can record a 64-bit kernel, whose word is the size of the page header's `commit`.
+    /// A 32-bit program can record a 64-bit kernel, whose word is the size of the page header's
+    /// `commit`.
     pub fn kernel_layout(&self) -> Layout {
         let commit = self
             .header_page
@@ -108,33 +85,33 @@ impl TracingData {
         })
     }
 
-    fn read(cursor: &mut Cursor) -> Result<TracingData, &'static str> {
+    fn read(cursor: &mut Cursor) -> Result<TracingData, Fault> {
         expect(
             cursor,
             MAGIC,
-            "they do not start with the tracing signature",
+            Fault::NoSignature,
         )?;
         let _version = read_name(cursor)?;
-        if cursor.u8().ok_or(CUT_OFF)? != 0 {
+        if cursor.u8().ok_or(Fault::CutOff)? != 0 {
             cursor.endian = Endian::Big;
         }
         let layout = Layout {
             endian: cursor.endian,
-            long_size: cursor.u8().ok_or(CUT_OFF)?.into(),
+            long_size: cursor.u8().ok_or(Fault::CutOff)?.into(),
         };
         if !matches!(layout.long_size, 4 | 8) {
-            return Err("the word size is neither 4 nor 8");
+            return Err(Fault::WordSize);
         }
-        let page_size = cursor.u32().ok_or(CUT_OFF)?;
+        let page_size = cursor.u32().ok_or(Fault::CutOff)?;
 
-        expect(cursor, b"header_page\0", "`header_page` is missing")?;
-        let header_page = cursor.counted().ok_or(CUT_OFF)?.to_vec();
-        expect(cursor, b"header_event\0", "`header_event` is missing")?;
-        let header_event = cursor.counted().ok_or(CUT_OFF)?.to_vec();
+        expect(cursor, b"header_page\0", Fault::MissingFile("header_page"))?;
+        let header_page = cursor.counted().ok_or(Fault::CutOff)?.to_vec();
+        expect(cursor, b"header_event\0", Fault::MissingFile("header_event"))?;
+        let header_event = cursor.counted().ok_or(Fault::CutOff)?.to_vec();
 
         let mut systems = vec![(FTRACE.into(), read_formats(cursor)?)];
         systems.retain(|(_, formats)| !formats.is_empty());
-        for _ in 0..cursor.u32().ok_or(CUT_OFF)? {
+        for _ in 0..cursor.u32().ok_or(Fault::CutOff)? {
             systems.push((read_name(cursor)?.into(), read_formats(cursor)?));
         }
 
@@ -182,28 +159,28 @@ impl TracingData {
     }
 }
 
-fn expect(cursor: &mut Cursor, text: &[u8], cause: &'static str) -> Result<(), &'static str> {
+fn expect(cursor: &mut Cursor, text: &[u8], cause: Fault) -> Result<(), Fault> {
     cursor.rest = cursor.rest.strip_prefix(text).ok_or(cause)?;
     Ok(())
 }
 
-fn read_name<'a>(cursor: &mut Cursor<'a>) -> Result<&'a [u8], &'static str> {
-    let name = cursor.terminated().ok_or(CUT_OFF)?;
+fn read_name<'a>(cursor: &mut Cursor<'a>) -> Result<&'a [u8], Fault> {
+    let name = cursor.terminated().ok_or(Fault::CutOff)?;
     if name.len() > MAX_NAME_LEN {
-        return Err("a name is longer than that of any file");
+        return Err(Fault::LongName);
     }
     Ok(name)
 }
 
 /// kallsyms or `printk_formats`, whose length has only 32 bits.
-fn read_table<'a>(cursor: &mut Cursor<'a>) -> Result<&'a [u8], &'static str> {
-    let len = cursor.u32().ok_or(CUT_OFF)?;
-    cursor.bytes(len.into()).ok_or(CUT_OFF)
+fn read_table<'a>(cursor: &mut Cursor<'a>) -> Result<&'a [u8], Fault> {
+    let len = cursor.u32().ok_or(Fault::CutOff)?;
+    cursor.bytes(len.into()).ok_or(Fault::CutOff)
 }
 
-fn read_formats(cursor: &mut Cursor) -> Result<Vec<Vec<u8>>, &'static str> {
+fn read_formats(cursor: &mut Cursor) -> Result<Vec<Vec<u8>>, Fault> {
     let formats = cursor.list(|cursor| Some(cursor.counted()?.to_vec()));
-    formats.ok_or(CUT_OFF)
+    formats.ok_or(Fault::CutOff)
 }
 
 fn write_formats(sink: &mut Sink, formats: &[Vec<u8>]) {

@@ -3,7 +3,7 @@
 use base::Endian;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
-use tracefmt::{Layout, NoNames, Tracepoint, Tracepoints, TracingData};
+use tracefmt::{Layout, NoNames, TemplateError, Tracepoint, Tracepoints, TracingData};
 
 const FIELDS: &str = "name: demo\nID: 7\nformat:
 \tfield:unsigned short common_type;\toffset:0;\tsize:2;\tsigned:0;
@@ -70,7 +70,8 @@ fn check(template: &str, expected: &str) {
 #[test]
 fn integers() {
     check(
-        r#""%d %u %hhx %ld %03d|%-4u|%4x|%#x %#o %.3d 100%%", REC->small, REC->small, REC->small, REC->small,
+        r#""%d %u %hhx %ld %03d|%-4u|%4x|%#x %#o %.3d 100%%", REC->small, REC->small,
+        REC->small, REC->small,
         REC->small, REC->bits, REC->bits, REC->bits, REC->bits, (REC)->bits"#,
         "-2 4294967294 fe -2 -02|21  |  15|0x15 025 021 100%",
     );
@@ -105,7 +106,8 @@ fn operators_follow_c() {
 #[test]
 fn strings_and_arrays() {
     check(
-        r#""%s|%.2s|%6s|%s|%s\n", REC->tag, REC->tag, __get_str(path), REC->site, REC->bits ? "y" "es" : "no""#,
+        r#""%s|%.2s|%6s|%s|%s\n", REC->tag, REC->tag, __get_str(path), REC->site,
+        REC->bits ? "y" "es" : "no""#,
         "abcd|ab|  /tmp|constant|yes",
     );
     check(
@@ -165,29 +167,29 @@ fn what_cannot_be_evaluated_prints_its_fields() {
     for (template, problem) in [
         (
             r#""%s", decode(REC->bits)"#.into(),
-            Some("it calls the kernel's `decode`"),
+            Some(TemplateError::KernelFunction("decode".into())),
         ),
         (
             r#""%lu", jiffies - REC->bits"#.into(),
-            Some("it needs the kernel's `jiffies`"),
+            Some(TemplateError::KernelName("jiffies".into())),
         ),
         (
             r#""%d", ({ int a = 1; a; })"#.into(),
-            Some("it holds statements"),
+            Some(TemplateError::Statements),
         ),
-        (r#""%d %d", 1"#.into(), Some("it ends too early")),
+        (r#""%d %d", 1"#.into(), Some(TemplateError::CutOff)),
         (r#""%d", 1 / (REC->bits - 21)"#.into(), None),
         (r#""%d", REC->peer[16]"#.into(), None),
-        (deep("(", ")"), Some("it nests too deeply")),
-        (deep("1|1^1&1<1+(", ")"), Some("it nests too deeply")),
-        (deep("~", ""), Some("it nests too deeply")),
-        (deep("(int)", ""), Some("it nests too deeply")),
-        (deep("", "+1"), Some("it nests too deeply")),
-        (deep("1?1:", ""), Some("it nests too deeply")),
-        (deep("__print_symbolic(", ")"), Some("it nests too deeply")),
+        (deep("(", ")"), Some(TemplateError::TooDeep)),
+        (deep("1|1^1&1<1+(", ")"), Some(TemplateError::TooDeep)),
+        (deep("~", ""), Some(TemplateError::TooDeep)),
+        (deep("(int)", ""), Some(TemplateError::TooDeep)),
+        (deep("", "+1"), Some(TemplateError::TooDeep)),
+        (deep("1?1:", ""), Some(TemplateError::TooDeep)),
+        (deep("__print_symbolic(", ")"), Some(TemplateError::TooDeep)),
     ] {
         let tracepoint = tracepoint(&template, Endian::Little, 8);
-        assert_eq!(tracepoint.template_problem(), problem);
+        assert_eq!(tracepoint.template_problem(), problem.as_ref());
         assert!(
             text(|out| tracepoint.print(&record(Endian::Little), &mut NoNames, out))
                 .starts_with(PLAIN)
@@ -236,14 +238,19 @@ fn fields_are_bounded_in_number_and_in_text() {
 }
 
 proptest! {
-    #![proptest_config(Config { rng_seed: RngSeed::Fixed(6), failure_persistence: None, ..Config::default() })]
+    #![proptest_config(Config {
+        rng_seed: RngSeed::Fixed(6),
+        failure_persistence: None,
+        ..Config::default()
+    })]
 
     #[test]
     fn no_template_or_record_panics(
         format in "(%[-0#]?[0-9*]?(\\.[0-9*])?l?(d|x|s|c|p|pS|pI4|pISpc|pU|ph|pa) ){1,3}",
         words in prop::collection::vec(prop::sample::select(vec![
-            ",", ",", "REC->small", "REC->peer", "REC->site", "__get_str(path)", "(", ")", "[", "]", "?", ":", "<<", "/",
-            "-", "*", "0", "64", "\"s\"", "(u8)", "sizeof", "__print_array(", "__print_flags(", "{", "}",
+            ",", ",", "REC->small", "REC->peer", "REC->site", "__get_str(path)", "(", ")", "[",
+            "]", "?", ":", "<<", "/", "-", "*", "0", "64", "\"s\"", "(u8)", "sizeof",
+            "__print_array(", "__print_flags(", "{", "}",
         ]), 0..8),
         raw in prop::collection::vec(any::<u8>(), 0..60),
     ) {

@@ -4,8 +4,9 @@ use std::io::Write;
 
 use base::text::until_nul;
 
-use super::{IntType, MAX_OUTPUT_BYTES, Record};
-use crate::Shape;
+use super::{MAX_OUTPUT_BYTES, Record};
+use crate::field::{Shape, print_hex};
+use crate::integer::{IntType, Layout};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Operator {
@@ -31,26 +32,22 @@ impl Operator {
     /// `None` for a division by zero.
     pub fn apply(self, operands: IntType, left: u64, right: u64) -> Option<u64> {
         let shift = right.min(64) as u32;
-        let (left, right) = (operands.convert(left), operands.convert(right));
-        let wide = |value: u64| {
-            if operands.signed {
-                i128::from(value as i64)
-            } else {
-                i128::from(value)
-            }
-        };
+let left = operands.convert(left);
+let right = operands.convert(right);
+let wide_left = operands.widen(left);
+let wide_right = operands.widen(right);
         Some(operands.convert(match self {
             Operator::Multiply => left.wrapping_mul(right),
-            Operator::Divide => wide(left).checked_div(wide(right))? as u64,
-            Operator::Remainder => wide(left).checked_rem(wide(right))? as u64,
+            Operator::Divide => wide_left.checked_div(wide_right)? as u64,
+            Operator::Remainder => wide_left.checked_rem(wide_right)? as u64,
             Operator::Add => left.wrapping_add(right),
             Operator::Subtract => left.wrapping_sub(right),
             Operator::ShiftLeft => left.unbounded_shl(shift),
-            Operator::ShiftRight => (wide(left) >> shift) as u64,
-            Operator::Less => (wide(left) < wide(right)).into(),
-            Operator::LessOrEqual => (wide(left) <= wide(right)).into(),
-            Operator::Greater => (wide(left) > wide(right)).into(),
-            Operator::GreaterOrEqual => (wide(left) >= wide(right)).into(),
+            Operator::ShiftRight => (wide_left >> shift) as u64,
+            Operator::Less => (wide_left < wide_right).into(),
+            Operator::LessOrEqual => (wide_left <= wide_right).into(),
+            Operator::Greater => (wide_left > wide_right).into(),
+            Operator::GreaterOrEqual => (wide_left >= wide_right).into(),
             Operator::Equal => (left == right).into(),
             Operator::Unequal => (left != right).into(),
             Operator::And => left & right,
@@ -107,17 +104,13 @@ impl Expression {
         match self {
             Expression::Constant(value) => Some(*value),
             Expression::Field(field) => record.fields[*field].integer(record.bytes, record.layout),
-            Expression::Length(field) => Some(
-                record.fields[*field]
-                    .bytes(record.bytes, record.layout)?
-                    .len() as u64,
-            ),
+Expression::Length(field) => Some(record.field_bytes(*field)?.len() as u64),
             Expression::Element {
                 field,
                 element,
                 index,
             } => {
-                let bytes = record.fields[*field].bytes(record.bytes, record.layout)?;
+                let bytes = record.field_bytes(*field)?;
                 let bytes = bytes
                     .chunks_exact(element.size)
                     .nth(index.integer(record)?.try_into().ok()?)?;
@@ -148,11 +141,16 @@ impl Expression {
         })
     }
 
+    /// The value as a number of things to print.
+    fn count(&self, record: &Record) -> Option<usize> {
+Some(self.integer(record)?.min(MAX_OUTPUT_BYTES as u64) as usize)
+}
+
     /// What the expression points to, for conversions that read memory.
     pub fn bytes<'a>(&'a self, record: &Record<'a>) -> Option<&'a [u8]> {
         match self {
             Expression::Literal(text) => Some(text),
-            Expression::Field(field) => record.fields[*field].bytes(record.bytes, record.layout),
+            Expression::Field(field) => record.field_bytes(*field),
             Expression::Choice(parts) => Self::chosen(parts, record)?.bytes(record),
             _ => None,
         }
@@ -160,9 +158,7 @@ impl Expression {
 
     /// The value under `%s`.
     pub fn print_text(&self, record: &Record, out: &mut Vec<u8>) -> Option<()> {
-        let at_most =
-            |count: &Expression| Some(count.integer(record)?.min(MAX_OUTPUT_BYTES as u64) as usize);
-        match self {
+                match self {
             Expression::Literal(text) => out.extend_from_slice(until_nul(text)),
             Expression::Field(field) if record.fields[*field].shape != Shape::Scalar => {
                 let text = until_nul(self.bytes(record)?);
@@ -187,7 +183,7 @@ impl Expression {
                 separator,
             } => {
                 let data = data.bytes(record)?;
-                print_hex(&data[..at_most(len)?.min(data.len())], separator, out);
+                print_hex(&data[..len.count(record)?.min(data.len())], separator, out);
             }
             Expression::Array {
                 data,
@@ -196,27 +192,15 @@ impl Expression {
             } => {
                 let elements = data
                     .bytes(record)?
-                    .chunks_exact(at_most(element_size)?.max(1));
-                for (index, element) in elements.take(at_most(count)?).enumerate() {
-                    out.extend((index > 0).then_some(b' '));
+                    .chunks_exact(element_size.count(record)?.max(1));
+                for (index, element) in elements.take(count.count(record)?).enumerate() {
+                    if index > 0 {
+out.push(b' ');
+}
                     _ = write!(out, "{}", record.layout.integer(element)?);
                 }
             }
-            Expression::Bitmask(field) => {
-                let words = record.fields[*field].bytes(record.bytes, record.layout)?;
-                for (index, word) in words
-                    .chunks_exact(record.layout.long_size)
-                    .rev()
-                    .enumerate()
-                {
-                    let word = record.layout.integer(word)?;
-                    out.extend((index > 0).then_some(b','));
-                    if record.layout.long_size == 8 {
-                        _ = write!(out, "{:08x},", word >> 32);
-                    }
-                    _ = write!(out, "{:08x}", word as u32);
-                }
-            }
+Expression::Bitmask(field) => print_bitmask(record.field_bytes(*field)?, record.layout, out)?,
             _ => {
                 let address = IntType::pointer(record.layout).convert(self.integer(record)?);
                 _ = match record.strings.get(&address) {
@@ -232,26 +216,39 @@ impl Expression {
 /// Bits without a name follow the named ones as a number.
 fn print_flags(mut left: u64, delimiter: &[u8], table: &Table, out: &mut Vec<u8>) -> Option<()> {
     let start = out.len();
-    let mut before: &[u8] = b"";
+    let mut separator: &[u8] = b"";
     for (mask, name) in table {
         if left == 0 {
             break;
         }
         if *mask != 0 && left & mask == *mask {
-            out.extend_from_slice(std::mem::replace(&mut before, delimiter));
-            out.extend_from_slice(name);
+            out.extend_from_slice(separator);
+out.extend_from_slice(name);
+separator = delimiter;
             left &= !mask;
         }
     }
     if left != 0 {
-        out.extend_from_slice(before);
+        out.extend_from_slice(separator);
         _ = write!(out, "{left:#x}");
     }
-    (out.len() - start <= MAX_OUTPUT_BYTES).then_some(())
+    if out.len() - start > MAX_OUTPUT_BYTES {
+        return None;
+    }
+    Some(())
 }
 
-pub(super) fn print_hex(bytes: &[u8], separator: &str, out: &mut Vec<u8>) {
-    for (index, byte) in bytes.iter().enumerate() {
-        _ = write!(out, "{}{byte:02x}", if index > 0 { separator } else { "" });
+/// In groups of 32 bits, the highest first.
+fn print_bitmask(words: &[u8], layout: Layout, out: &mut Vec<u8>) -> Option<()> {
+    for (index, word) in words.chunks_exact(layout.long_size).rev().enumerate() {
+        let word = layout.integer(word)?;
+        if index > 0 {
+            out.push(b',');
+        }
+        if layout.long_size == 8 {
+            _ = write!(out, "{:08x},", word >> 32);
+        }
+        _ = write!(out, "{:08x}", word as u32);
     }
+    Some(())
 }

@@ -2,15 +2,14 @@
 
 use bstr::ByteSlice;
 
+use super::Result;
+use crate::error::TemplateError;
+use crate::integer::Literal;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Token<'a> {
     Word(&'a str),
-    Number {
-        value: u64,
-        decimal: bool,
-        unsigned: bool,
-        longs: usize,
-    },
+    Number(Literal),
     Text(Vec<u8>),
     Mark(&'a str),
 }
@@ -23,59 +22,70 @@ pub(super) fn is_word_byte(byte: u8) -> bool {
     byte.is_ascii_alphanumeric() || byte == b'_'
 }
 
-pub(super) fn tokens(mut rest: &[u8]) -> Result<Vec<Token<'_>>, String> {
+pub(super) fn tokens(template: &[u8]) -> Result<Vec<Token<'_>>> {
     let mut tokens = Vec::new();
-    loop {
+    let mut rest = template.trim_ascii_start();
+    while !rest.is_empty() {
+        tokens.push(take_token(&mut rest)?);
         rest = rest.trim_ascii_start();
-        let Some(&first) = rest.first() else {
-            return Ok(tokens);
-        };
-        if first == b'"' || first == b'\'' {
-            let text = quoted(&mut rest).ok_or("a quotation has no end")?;
-            tokens.push(match text[..] {
-                [byte] if first == b'\'' => Token::Number {
-                    value: byte.into(),
-                    decimal: true,
-                    unsigned: false,
-                    longs: 0,
-                },
-                _ => Token::Text(text),
-            });
-            continue;
-        }
-        let len = match rest.iter().take_while(|byte| is_word_byte(**byte)).count() {
-            0 => 1 + usize::from(LONG_MARKS.iter().any(|mark| rest.starts_with(mark))),
-            len => len,
-        };
-        let text = rest[..len].to_str().map_err(|_| "it is not C")?;
-        rest = &rest[len..];
-        tokens.push(match first {
-            b'0'..=b'9' => number(text).ok_or_else(|| format!("`{text}` is not a number"))?,
-            _ if is_word_byte(first) => Token::Word(text),
-            _ => Token::Mark(text),
+    }
+    Ok(tokens)
+}
+
+fn take_token<'a>(rest: &mut &'a [u8]) -> Result<Token<'a>> {
+    let first = rest[0];
+    if first == b'"' || first == b'\'' {
+        let text = take_quoted(rest).ok_or(TemplateError::OpenQuotation)?;
+        return Ok(match text[..] {
+            [character] if first == b'\'' => Token::Number(Literal {
+                value: character.into(),
+                is_decimal: true,
+                is_unsigned: false,
+                longs: 0,
+            }),
+            _ => Token::Text(text),
         });
+    }
+
+    let len = if is_word_byte(first) {
+        rest.iter().take_while(|byte| is_word_byte(**byte)).count()
+    } else if LONG_MARKS.iter().any(|mark| rest.starts_with(mark)) {
+        2
+    } else {
+        1
+    };
+    let (text, after) = rest.split_at(len);
+    *rest = after;
+    let text = text.to_str().map_err(|_| TemplateError::NotC)?;
+    if first.is_ascii_digit() {
+        let literal = parse_number(text).ok_or_else(|| TemplateError::Number(text.into()))?;
+        Ok(Token::Number(literal))
+    } else if is_word_byte(first) {
+        Ok(Token::Word(text))
+    } else {
+        Ok(Token::Mark(text))
     }
 }
 
-fn number(text: &str) -> Option<Token<'static>> {
+fn parse_number(text: &str) -> Option<Literal> {
     let text = text.to_ascii_lowercase();
-    let digits = text.trim_end_matches(['u', 'l']);
-    let suffix = &text[digits.len()..];
-    let (digits, radix) = match (digits.strip_prefix("0x"), digits.strip_prefix("0b")) {
-        (Some(digits), _) => (digits, 16),
-        (_, Some(digits)) => (digits, 2),
-        _ => (digits, if digits.starts_with('0') { 8 } else { 10 }),
+    let number = text.trim_end_matches(['u', 'l']);
+    let suffix = &text[number.len()..];
+    let (digits, radix) = match number.as_bytes() {
+        [b'0', b'x', ..] => (&number[2..], 16),
+        [b'0', b'b', ..] => (&number[2..], 2),
+        [b'0', ..] => (number, 8),
+        _ => (number, 10),
     };
-    let value = u64::from_str_radix(digits, radix).ok()?;
-    Some(Token::Number {
-        value,
-        decimal: radix == 10,
-        unsigned: suffix.contains('u'),
+    Some(Literal {
+        value: u64::from_str_radix(digits, radix).ok()?,
+        is_decimal: radix == 10,
+        is_unsigned: suffix.contains('u'),
         longs: suffix.matches('l').count(),
     })
 }
 
-fn quoted(rest: &mut &[u8]) -> Option<Vec<u8>> {
+fn take_quoted(rest: &mut &[u8]) -> Option<Vec<u8>> {
     let quote = *rest.split_off_first()?;
     let mut text = Vec::new();
     loop {

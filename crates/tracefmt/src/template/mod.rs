@@ -1,11 +1,15 @@
-//! Print templates: a C format string with C expressions as arguments, compiled once for each event.
+//! Print templates: a C format string with C expressions as arguments, compiled once for each
+//! event.
+//!
+//! A function that prints returns `None` where the record lacks something that it reads, and may
+//! then have appended a part of its text.
 
 mod conversion;
 mod expression;
 mod lexer;
+mod node;
 mod parser;
 mod pointer;
-mod types;
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -14,8 +18,13 @@ use bstr::{BString, ByteSlice};
 
 use self::conversion::Conversion;
 use self::parser::Parser;
-pub(crate) use self::types::IntType;
-use crate::{Field, Format, KernelNames, Layout};
+use crate::error::TemplateError;
+use crate::field::Field;
+use crate::format::Format;
+use crate::integer::Layout;
+use crate::names::KernelNames;
+
+type Result<T> = std::result::Result<T, TemplateError>;
 
 /// The longest in Linux 7 has about 5,000.
 const MAX_TEMPLATE_BYTES: usize = 1 << 20;
@@ -28,6 +37,13 @@ pub(crate) struct Record<'a> {
     pub fields: &'a [Field],
     pub layout: Layout,
     pub strings: &'a HashMap<u64, BString>,
+}
+
+impl<'a> Record<'a> {
+#[inline]
+fn field_bytes(&self, index: usize) -> Option<&'a [u8]> {
+self.fields[index].bytes(self.bytes, self.layout)
+}
 }
 
 #[derive(Debug)]
@@ -44,20 +60,16 @@ pub(crate) struct Template {
 }
 
 impl Template {
-    /// The error says what only the kernel could evaluate.
-    pub fn compile(format: &Format, layout: Layout) -> Result<Template, String> {
+    pub fn compile(format: &Format, layout: Layout) -> Result<Template> {
         if format.template.len() > MAX_TEMPLATE_BYTES {
-            return Err("it is too long".into());
+            return Err(TemplateError::TooLong);
         }
         let mut parser = Parser::new(lexer::tokens(&format.template)?, format, layout);
-        // One record is one line, whatever its template says.
-        let mut text = parser.format_string()?;
-        text.truncate(text.trim_end_with(|character| character == '\n').len());
-        text.iter_mut()
-            .filter(|byte| matches!(byte, b'\n' | b'\t'))
-            .for_each(|byte| *byte = b' ');
+        let text = on_one_line(parser.format_string()?);
 
-        let (mut pieces, mut literal, mut rest) = (Vec::new(), Vec::new(), &text[..]);
+        let mut pieces = Vec::new();
+        let mut literal = Vec::new();
+        let mut rest = &text[..];
         while let Some((before, after)) = rest.split_once_str("%") {
             literal.extend(before);
             rest = after;
@@ -66,23 +78,21 @@ impl Template {
                 rest = after;
                 continue;
             }
-            pieces.extend((!literal.is_empty()).then(|| Piece::Text(std::mem::take(&mut literal))));
-            pieces.push(Piece::Value(Box::new(Conversion::parse(
-                &mut rest,
-                &mut parser,
-                layout,
-            )?)));
+            if !literal.is_empty() {
+                pieces.push(Piece::Text(std::mem::take(&mut literal)));
+            }
+            let conversion = Conversion::parse(&mut rest, &mut parser, layout)?;
+            pieces.push(Piece::Value(Box::new(conversion)));
         }
         literal.extend(rest);
         pieces.push(Piece::Text(literal));
-        let field_pieces = field_pieces(&pieces, format);
+
         Ok(Template {
+            field_pieces: field_pieces(&pieces, format),
             pieces,
-            field_pieces,
         })
     }
 
-    /// `None` where the record lacks something that the template reads.
     pub fn print(
         &self,
         record: &Record,
@@ -92,20 +102,35 @@ impl Template {
         print_pieces(&self.pieces, record, names, out)
     }
 
+    /// `None` also for a field that the template does not show.
     pub fn print_field(
         &self,
-        at: usize,
+        index: usize,
         record: &Record,
         names: &mut dyn KernelNames,
         out: &mut Vec<u8>,
     ) -> Option<()> {
-        let pieces = self.field_pieces[at].clone()?;
-        if matches!(&self.pieces[..pieces.start], [.., Piece::Text(before)] if before.ends_with(b"0x"))
+        let pieces = self.field_pieces[index].clone()?;
+        if let Some(Piece::Text(before)) = self.pieces[..pieces.start].last()
+            && before.ends_with(b"0x")
         {
             out.extend(b"0x");
         }
         print_pieces(&self.pieces[pieces], record, names, out)
     }
+}
+
+/// One record is one line, whatever its template says.
+fn on_one_line(mut text: Vec<u8>) -> Vec<u8> {
+    while text.ends_with(b"\n") {
+        text.pop();
+    }
+    for byte in &mut text {
+        if matches!(byte, b'\n' | b'\t') {
+            *byte = b' ';
+        }
+    }
+    text
 }
 
 fn print_pieces(
@@ -115,45 +140,52 @@ fn print_pieces(
     out: &mut Vec<u8>,
 ) -> Option<()> {
     let limit = out.len() + MAX_OUTPUT_BYTES;
-    pieces.iter().try_for_each(|piece| {
+    for piece in pieces {
         match piece {
             Piece::Text(text) => out.extend_from_slice(text),
             Piece::Value(conversion) => conversion.print(record, names, out)?,
         }
-        (out.len() <= limit).then_some(())
-    })
+        if out.len() > limit {
+            return None;
+        }
+    }
+    Some(())
 }
 
-/// A field is shown by the values that follow `NAME=`, or else by the first value that is the field itself.
+/// A field is shown by the values that follow `NAME=`, or else by the first value that is the
+/// field itself.
 fn field_pieces(pieces: &[Piece], format: &Format) -> Vec<Option<Range<usize>>> {
-    let mut labelled = HashMap::new();
     let mut shown = vec![None; format.fields.len()];
-    for (at, piece) in pieces.iter().enumerate().rev() {
+    let mut labelled = HashMap::new();
+    for (at, piece) in pieces.iter().enumerate() {
         match piece {
-            Piece::Value(conversion) => conversion
-                .field()
-                .into_iter()
-                .for_each(|field| shown[field] = Some(at..at + 1)),
+            Piece::Value(conversion) => {
+                if let Some(field) = conversion.field() {
+                    shown[field].get_or_insert(at..at + 1);
+                }
+            }
             Piece::Text(text) => {
-                let values = pieces[at + 1..]
-                    .iter()
-                    .take_while(|piece| matches!(piece, Piece::Value(_)))
-                    .count();
-                let label = text
-                    .strip_suffix(b"0x")
-                    .unwrap_or(text)
-                    .strip_suffix(b"=")
-                    .filter(|_| values > 0);
-                let name =
-                    label.and_then(|label| label.rsplit(|byte| !lexer::is_word_byte(*byte)).next());
-                labelled.extend(name.map(|name| (name, at + 1..at + 1 + values)));
+                let following = pieces[at + 1..].iter();
+                let values = following.take_while(|it| matches!(it, Piece::Value(_))).count();
+                if let Some(label) = label_at_end(text)
+                    && values > 0
+                {
+                    labelled.entry(label).or_insert(at + 1..at + 1 + values);
+                }
             }
         }
     }
-    format
-        .fields
-        .iter()
-        .zip(shown)
-        .map(|(field, shown)| labelled.get(&field.name[..]).cloned().or(shown))
-        .collect()
+
+    for (field, shown) in format.fields.iter().zip(&mut shown) {
+        if let Some(pieces) = labelled.get(&field.name[..]) {
+            *shown = Some(pieces.clone());
+        }
+    }
+    shown
+}
+
+/// The `NAME` of a text that ends in `NAME=` or `NAME=0x`.
+fn label_at_end(text: &[u8]) -> Option<&[u8]> {
+    let text = text.strip_suffix(b"0x").unwrap_or(text).strip_suffix(b"=")?;
+    text.rsplit(|byte| !lexer::is_word_byte(*byte)).next()
 }
