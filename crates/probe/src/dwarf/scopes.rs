@@ -35,10 +35,10 @@ impl ScopeTable {
         &self.ranges[scope.ranges.clone()]
     }
 
-    fn push(
+    fn push<'a>(
         &mut self,
-        unit: &Unit,
-        entry: &DebuggingInformationEntry<Slice>,
+        unit: &Unit<'a>,
+        entry: &DebuggingInformationEntry<Slice<'a>>,
         parent: Option<usize>,
     ) -> Result<()> {
         let first_range = self.ranges.len();

@@ -3,7 +3,7 @@
 mod place;
 mod types;
 
-pub(crate) use self::place::{Base, Piece, Place, Sum};
+pub(crate) use self::place::{Piece, Place, Sum};
 pub(crate) use self::types::{MAX_TYPE_DEPTH, Member, Shape, Type};
 use crate::error::Result;
 
