@@ -91,7 +91,9 @@ fn is_unexplained(error: &tracefs::Error) -> bool {
         return false;
     };
     cause.kind() == ErrorKind::InvalidInput
-        && explanation.as_ref().is_none_or(|text| text.contains("register probe"))
+        && explanation
+            .as_ref()
+            .is_none_or(|text| text.contains("register probe"))
 }
 
 /// ftrace's list, which is slow to read.

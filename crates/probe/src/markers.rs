@@ -179,7 +179,9 @@ fn x86_register(name: &str, registers: &Registers) -> Option<String> {
         return registers.by_name(name.trim_end_matches(['d', 'w', 'b']));
     }
     let stem = name.trim_start_matches(['r', 'e']).trim_end_matches('l');
-    registers.by_name(stem).or_else(|| registers.by_name(&name.replace('l', "x")))
+    registers
+        .by_name(stem)
+        .or_else(|| registers.by_name(&name.replace('l', "x")))
 }
 
 #[cfg(test)]

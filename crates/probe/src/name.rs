@@ -40,7 +40,9 @@ impl Role {
 }
 
 fn has_part(suffixes: &[u8], wanted: &[u8]) -> bool {
-    suffixes.split(|byte| *byte == b'.').any(|part| part == wanted)
+    suffixes
+        .split(|byte| *byte == b'.')
+        .any(|part| part == wanted)
 }
 
 pub(crate) fn without_version(symbol: &[u8]) -> &[u8] {
@@ -233,13 +235,13 @@ mod tests {
             ("", "", Role::Entry),
         ] {
             assert_eq!(source_name(symbol.as_bytes()), name.as_bytes());
-assert_eq!(Role::of(symbol.as_bytes()), role);
+            assert_eq!(Role::of(symbol.as_bytes()), role);
         }
     }
 
     #[test]
     fn cpp_and_rust_names() {
-let spin = "_ZN6engine5WheelIiE4spinEm";
+        let spin = "_ZN6engine5WheelIiE4spinEm";
         let rust = "_ZN50_$LT$app..Wheel$LT$T$GT$$u20$as$u20$app..Round$GT$\
                     4turn17h0123456789abcdefE";
         for (typed, symbol, fit) in [

@@ -49,7 +49,11 @@ pub fn summarize(definitions: &[Definition], settings: &Settings) -> Vec<String>
 
         let fetches = definition.fetches.iter();
         let arguments = fetches.map(|fetch| fetch.name.as_deref().unwrap_or(&fetch.source));
-        summaries.push(summary(&point.text(definition.on_return), qualifier, arguments));
+        summaries.push(summary(
+            &point.text(definition.on_return),
+            qualifier,
+            arguments,
+        ));
     }
     summaries
 }
@@ -91,7 +95,11 @@ impl Position {
         }
         Some(Position {
             function: demangle(image.symbols.name(symbol)).as_bstr().to_string(),
-            distance: if is_entry { 0 } else { address - symbol.address },
+            distance: if is_entry {
+                0
+            } else {
+                address - symbol.address
+            },
             file: None,
         })
     }
@@ -144,5 +152,8 @@ fn address_of(image: &Image, place: &str) -> Option<u64> {
         return Some(image.linked_file()?.address_of(FileOffset(offset))?.0);
     }
     let (symbol, offset) = place.split_once('+').unwrap_or((place, "0"));
-    image.symbols.address_of(symbol)?.checked_add(parse_number(offset)?)
+    image
+        .symbols
+        .address_of(symbol)?
+        .checked_add(parse_number(offset)?)
 }

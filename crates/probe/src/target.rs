@@ -17,6 +17,8 @@ use crate::name::{Name, source_name};
 use crate::sites::{Finder, Site};
 use crate::syntax::Point;
 
+type Notes = Vec<Diagnostic>;
+
 #[derive(Clone, Debug)]
 pub enum Subject {
     Kernel,
@@ -88,7 +90,8 @@ impl Target {
             for module in kernel.loaded_modules() {
                 let symbols = &module.symbols;
                 let mut names = symbols.functions().map(|symbol| symbols.name(symbol));
-                if names.any(|it| it == name.typed.as_bytes() || name.fit(source_name(it)).is_some())
+                if names
+                    .any(|it| it == name.typed.as_bytes() || name.fit(source_name(it)).is_some())
                 {
                     modules.push(kernel.module(module.name.as_ref())?);
                 }
@@ -102,8 +105,8 @@ impl Target {
     pub(crate) fn in_images<T>(
         &self,
         function: Option<&Name>,
-        notes: &mut Vec<Diagnostic>,
-        mut work: impl for<'a> FnMut(&Finder<'a>, &mut Vec<Diagnostic>) -> Result<Vec<T>>,
+        notes: &mut Notes,
+        mut work: impl for<'a> FnMut(&Finder<'a>, &mut Notes) -> Result<Vec<T>>,
     ) -> Result<Vec<T>> {
         let modules = match function {
             Some(name) => self.modules_with(name)?,
@@ -143,8 +146,8 @@ impl Target {
     pub(crate) fn at_sites<T>(
         &self,
         point: &Point,
-        notes: &mut Vec<Diagnostic>,
-        mut work: impl for<'a> FnMut(&Finder<'a>, Vec<Site<'a>>, &mut Vec<Diagnostic>) -> Result<Vec<T>>,
+        notes: &mut Notes,
+        mut work: impl for<'a> FnMut(&Finder<'a>, Vec<Site<'a>>, &mut Notes) -> Result<Vec<T>>,
     ) -> Result<Vec<T>> {
         match point {
             Point::Function { name, file, within } => {

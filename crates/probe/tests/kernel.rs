@@ -28,9 +28,9 @@ const OLD_README: &str =
 
 fn machine(files: &[(&str, &[u8])]) -> Settings {
     let host = FakeHost::empty();
-for (path, content) in files {
-host.write(path, content);
-}
+    for (path, content) in files {
+        host.write(path, content);
+    }
     Settings {
         tracefs: Some(Tracefs::at(host.root().join("tracing"))),
         host: Arc::new(host),
@@ -165,8 +165,8 @@ fn hidden_addresses_are_never_used() {
 #[test]
 fn events_are_named_apart_listed_and_removed_by_name() {
     let settings = running(KALLSYMS, NEW_README);
-let tracefs = settings.tracefs.clone().unwrap();
-let target = Target::open(&Subject::Kernel, settings.clone()).unwrap();
+    let tracefs = settings.tracefs.clone().unwrap();
+    let target = Target::open(&Subject::Kernel, settings.clone()).unwrap();
     let taken = ["probe:twin".into(), "probe:twin_1".into()];
     let plan = |force| {
         target.plan(
@@ -176,7 +176,10 @@ let target = Target::open(&Subject::Kernel, settings.clone()).unwrap();
             &mut Vec::new(),
         )
     };
-assert_eq!(plan(false).unwrap_err(), Error::EventExists("probe:twin".into()));
+    assert_eq!(
+        plan(false).unwrap_err(),
+        Error::EventExists("probe:twin".into())
+    );
     probe::add(&tracefs, plan(true).unwrap(), &mut Vec::new()).unwrap();
 
     let installed = probe::installed(&tracefs).unwrap();
@@ -212,9 +215,9 @@ fn vmlinux(arch: Arch, text: u64, functions: &[(&str, u8)], btf: Option<Vec<u8>>
     }
     writer.symbol(section, text, 0, Binding::Global, b"_text");
     writer.symbol(section, 0x1000, 0, Binding::Global, b"_stext");
-if let Some(btf) = btf {
-writer.section(NewSection::data(".BTF", btf));
-}
+    if let Some(btf) = btf {
+        writer.section(NewSection::data(".BTF", btf));
+    }
     let mut bytes = writer.finish();
     let table = Elf::parse(bytes.clone().into())
         .unwrap()
@@ -280,9 +283,9 @@ fn a_duplicate_in_a_module_is_anchored_in_its_own_section() {
         (".init.text", ["setup", "more"]),
     ] {
         let section = writer.section(NewSection::code(section, 0, vec![0; 0x20]));
-for (at, name) in [0, 0x10].into_iter().zip(names) {
-writer.symbol(section, at, 0x10, Binding::Local, name.as_bytes());
-}
+        for (at, name) in [0, 0x10].into_iter().zip(names) {
+            writer.symbol(section, at, 0x10, Binding::Local, name.as_bytes());
+        }
     }
     let settings = machine(&[
         ("proc/kallsyms", KALLSYMS.as_bytes()),
@@ -299,11 +302,11 @@ writer.symbol(section, at, 0x10, Binding::Local, name.as_bytes());
 
 fn with_btf(arch: Arch) -> Target {
     let mut btf = BtfBuilder::new(arch.traits().usual_endian);
-let int = btf.integer("int", 4, true);
-let char = btf.integer("char", 1, false);
-let text = btf.pointer(char);
-let name = btf.array(char, 8);
-let pair = btf.array(int, 2);
+    let int = btf.integer("int", 4, true);
+    let char = btf.integer("char", 1, false);
+    let text = btf.pointer(char);
+    let name = btf.array(char, 8);
+    let pair = btf.array(int, 2);
     let inner = btf.structure("", 16, &[("pair", pair, 0, 0), ("text", text, 64, 0)]);
     let file = btf.structure(
         "file",
@@ -316,7 +319,7 @@ let pair = btf.array(int, 2);
         ],
     );
     let pointer = btf.pointer(file);
-let count = btf.typedef("count_t", int);
+    let count = btf.typedef("count_t", int);
     let many = ["c", "d", "e", "f", "g"].map(|name| (name, int));
     btf.function(
         "write",
@@ -325,8 +328,8 @@ let count = btf.typedef("count_t", int);
     );
     btf.function("forged", 0, &[("a=%ax\n-:probe/other\n", int)]);
     btf.function("copy", 0, &[("whole", file), ("after", int)]);
-btf.function("twin", 0, &[("n", int)]);
-btf.function("changed", 0, &[("n", int)]);
+    btf.function("twin", 0, &[("n", int)]);
+    btf.function("changed", 0, &[("n", int)]);
     let functions =
         ["write", "copy", "twin", "twin", "changed.isra.0", "forged"].map(|name| (name, 0));
     vmlinux(arch, 0x1000, &functions, Some(btf.bytes()))

@@ -1,4 +1,5 @@
-//! A program that the C compiler builds for this machine. Guests check that the fetched values are right.
+//! A program that the C compiler builds for this machine. Guests check that the fetched values are
+//! right.
 
 mod common;
 
@@ -152,7 +153,10 @@ fn lines_and_variables_are_listed() {
     );
     assert_eq!(
         lines("visit:2-2", Some(&moved)).unwrap()[0].lines,
-        [ListedLine { text: "    /* no code */".into(), takes_probe: false }]
+        [ListedLine {
+            text: "    /* no code */".into(),
+            takes_probe: false
+        }]
     );
 }
 
@@ -169,7 +173,7 @@ fn without_dwarf_only_symbols_are_known() {
 fn damaged_debug_information_never_panics() {
     let (folder, _) = build("-O1 -g");
     let path = folder.path().join("damaged");
-let mut refused = 0;
+    let mut refused = 0;
     let whole = std::fs::read(folder.path().join("demo.bin")).unwrap();
     let elf = objfile::elf::Elf::parse(whole.clone().into()).unwrap();
     let sections = elf
@@ -208,8 +212,8 @@ fn a_stripped_program_is_probed_by_address() {
         let defined = define(&build("-O0 -g -fasynchronous-unwind-tables").1, point);
         u64::from_str_radix(defined.rsplit_once(":0x").unwrap().1, 16).unwrap()
     };
-let entry = offset("visit");
-let line = offset("visit:1");
+    let entry = offset("visit");
+    let line = offset("visit:1");
     let (_folder, stripped) = build("-O0 -s -fasynchronous-unwind-tables");
     let defined = define(&stripped, &format!("{line:#x}"));
     assert!(

@@ -3,7 +3,8 @@
 /// Names kernel addresses for `%pS` and `%ps`. A view implements it, and is asked once for each
 /// such conversion in each record that it prints. The address may be any number.
 pub trait KernelNames {
-    /// Appends the name of the function at `address` and returns the offset into it, or does nothing.
+    /// Appends the name of the function at `address` and returns the offset into it, or does
+    /// nothing.
     fn append_name(&mut self, address: u64, out: &mut Vec<u8>) -> Option<u64>;
 }
 

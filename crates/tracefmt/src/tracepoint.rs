@@ -127,17 +127,16 @@ impl Tracepoint {
         // Fields may overlap, so the size of the record does not bound their text.
         let limit = out.len() + MAX_OUTPUT_BYTES;
         let own = self.format.fields.iter().filter(|field| !field.is_common());
-        for (index, field) in own.enumerate()
-        {
-if index > 0 {
-out.push(b' ');
-}
+        for (index, field) in own.enumerate() {
+            if index > 0 {
+                out.push(b' ');
+            }
             out.extend(field.name.iter().chain(b"="));
             field.print_plain(raw, self.layout, out);
             if out.len() > limit {
                 out.truncate(limit);
                 out.extend(b" [cut off]");
-return;
+                return;
             }
         }
     }

@@ -86,11 +86,7 @@ impl TracingData {
     }
 
     fn read(cursor: &mut Cursor) -> Result<TracingData, Fault> {
-        expect(
-            cursor,
-            MAGIC,
-            Fault::NoSignature,
-        )?;
+        expect(cursor, MAGIC, Fault::NoSignature)?;
         let _version = read_name(cursor)?;
         if cursor.u8().ok_or(Fault::CutOff)? != 0 {
             cursor.endian = Endian::Big;
@@ -106,7 +102,11 @@ impl TracingData {
 
         expect(cursor, b"header_page\0", Fault::MissingFile("header_page"))?;
         let header_page = cursor.counted().ok_or(Fault::CutOff)?.to_vec();
-        expect(cursor, b"header_event\0", Fault::MissingFile("header_event"))?;
+        expect(
+            cursor,
+            b"header_event\0",
+            Fault::MissingFile("header_event"),
+        )?;
         let header_event = cursor.counted().ok_or(Fault::CutOff)?.to_vec();
 
         let mut systems = vec![(FTRACE.into(), read_formats(cursor)?)];

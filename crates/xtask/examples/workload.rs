@@ -1,6 +1,8 @@
-//! What the benchmarks record: two threads that read, parse, index and sort text until they are stopped.
+//! What the benchmarks record: two threads that read, parse, index and sort text until they are
+//! stopped.
 //!
-//! It has what makes real programs costly to report: generics, inlining, allocation and time in the kernel.
+//! It has what makes real programs costly to report: generics, inlining, allocation and time in the
+//! kernel.
 
 use std::collections::{BTreeMap, BinaryHeap, HashMap, HashSet, VecDeque};
 use std::fmt::Write;
@@ -69,13 +71,15 @@ fn commonest_pairs(lines: &[Vec<Token>]) -> Vec<(usize, Vec<Token>)> {
 fn render(mut lines: Vec<Vec<Token>>) -> VecDeque<String> {
     lines.sort();
     lines.dedup();
-    let row = |line: &Vec<Token>| {
-        line.iter().fold(String::new(), |mut row, token| {
-            _ = write!(row, "{token:>12?} {:.3}", (row.len() as f64).sqrt());
-            row
-        })
-    };
-    lines.iter().map(row).collect()
+    lines.iter().map(|line| render_line(line)).collect()
+}
+
+fn render_line(line: &[Token]) -> String {
+    let mut row = String::new();
+    for token in line {
+        _ = write!(row, "{token:>12?} {:.3}", (row.len() as f64).sqrt());
+    }
+    row
 }
 
 fn work() -> io::Result<()> {

@@ -8,13 +8,17 @@ use anyhow::Context;
 
 use crate::Result;
 
-/// `$XTASK_CACHE`, else `ferf-xtask` in the user's cache folder. Any entry may be deleted between runs.
+/// `$XTASK_CACHE`, else `ferf-xtask` in the user's cache folder. Any entry may be deleted between
+/// runs.
 pub fn root() -> Result<PathBuf> {
-    let root = var_os("XTASK_CACHE")
-        .map(PathBuf::from)
-        .or_else(|| Some(Path::new(&var_os("XDG_CACHE_HOME")?).join("ferf-xtask")))
-        .or_else(|| Some(Path::new(&var_os("HOME")?).join(".cache/ferf-xtask")))
-        .context("no place for the cache: set XTASK_CACHE or HOME")?;
+    let root = if let Some(root) = var_os("XTASK_CACHE") {
+        PathBuf::from(root)
+    } else if let Some(caches) = var_os("XDG_CACHE_HOME") {
+        Path::new(&caches).join("ferf-xtask")
+    } else {
+        let home = var_os("HOME").context("no place for the cache: set XTASK_CACHE or HOME")?;
+        Path::new(&home).join(".cache/ferf-xtask")
+    };
     fs::create_dir_all(root.join("locks"))
         .with_context(|| format!("cannot create {}", root.display()))?;
     Ok(root.canonicalize()?)
@@ -27,7 +31,8 @@ pub fn lock(name: &str) -> Result<File> {
     Ok(file)
 }
 
-/// The folder called `name`. The first caller's `fill` gets it empty; a filling that was cut short is done again.
+/// The folder called `name`. The first caller's `fill` gets it empty; a filling that was cut short
+/// is done again.
 pub fn once(name: &str, fill: impl FnOnce(&Path) -> Result) -> Result<PathBuf> {
     let folder = root()?.join(name);
     // Filled in place, not renamed, because installers write absolute paths into what they install.

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use crate::debian::{Dependencies, Suite};
-use crate::{Result, Run, cache, programs, target_dir};
+use crate::{Result, Run, cache, entries, programs, target_dir};
 
 const ARM64: &str = "aarch64-unknown-linux-gnu";
 const ARM: &str = "armv7-unknown-linux-gnueabihf";
@@ -24,13 +24,21 @@ pub fn arm64_rustc() -> Result<PathBuf> {
 /// Debian's newest Rust, with the standard library for 32-bit arm, which conda-forge lacks.
 pub fn arm_rustc() -> Result<PathBuf> {
     let folder = cache::once("rust-web-arm", |root| {
-        let suite = |arch| Suite::new("bookworm-security", arch);
-        suite("amd64").unpack(&["rustc-web"], Dependencies::With, root)?;
-        suite("armhf").unpack(&["libstd-rust-web-dev"], Dependencies::Without, root)?;
-        // Only these are missing from a machine of the same suite; its own C library must stay in charge.
+        Suite::new("bookworm-security", "amd64").unpack(
+            &["rustc-web"],
+            Dependencies::With,
+            root,
+        )?;
+        Suite::new("bookworm-security", "armhf").unpack(
+            &["libstd-rust-web-dev"],
+            Dependencies::Without,
+            root,
+        )?;
+        // Only these are missing from a machine of the same suite; its own C library must stay in
+        // charge.
         fs::create_dir(root.join("libraries"))?;
         for folder in ["usr/lib", "usr/lib/x86_64-linux-gnu"] {
-            for library in crate::entries(&root.join(folder))? {
+            for library in entries(&root.join(folder))? {
                 let name = library.file_name().unwrap_or_default();
                 if library.is_file() && !Path::new("/lib/x86_64-linux-gnu").join(name).exists() {
                     symlink(&library, root.join("libraries").join(name))?;
@@ -76,7 +84,8 @@ fn cargo(verb: &str, target: &str, rustc: &Path) -> Command {
     cargo
 }
 
-/// Apart from the usual one, since another compiler would rebuild the macros and build scripts there.
+/// Apart from the usual one, since another compiler would rebuild the macros and build scripts
+/// there.
 fn build_folder(target: &str) -> PathBuf {
     target_dir().join("cross").join(target)
 }

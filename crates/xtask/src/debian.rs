@@ -76,38 +76,24 @@ impl Suite {
             .args(packages)
             .current_dir(&downloads)
             .ok()?;
-        let files = entries(downloads.path())?;
-        files
-            .iter()
-            .filter(|file| file.extension() == Some("deb".as_ref()))
-            .try_for_each(|package| take(package))
+        for file in entries(downloads.path())? {
+            if file.extension() == Some("deb".as_ref()) {
+                take(&file)?;
+            }
+        }
+        Ok(())
     }
 
     /// The names of the suite's packages that start with `prefix`.
     pub fn names(self, prefix: &str) -> Result<Vec<String>> {
-        Ok(self
-            .apt("apt-cache")?
-            .args(["pkgnames", prefix])
-            .ok()?
-            .stdout
-            .lines()
-            .map(String::from)
-            .collect())
+        let listing = self.apt("apt-cache")?.args(["pkgnames", prefix]).ok()?;
+        Ok(listing.stdout.lines().map(String::from).collect())
     }
 
     /// One of apt's programs, with lists of its own and a belief that nothing is installed.
     fn apt(self, program: &str) -> Result<Command> {
         let name = format!("apt-{}-{}", self.name, self.arch);
         let state = cache::root()?.join(&name);
-        let command = |program: &str| {
-            let mut command = Command::new(program);
-            command.env("APT_CONFIG", state.join("apt.conf"));
-            // Given as options because files in apt.conf.d, such as those of container images, override APT_CONFIG.
-            command.words(
-                "-o Dir::Cache::pkgcache=pkgcache.bin -o Dir::Cache::srcpkgcache=srcpkgcache.bin",
-            );
-            command
-        };
         let _lock = cache::lock(&name)?;
         let updated = state.join("updated");
         let age = updated
@@ -116,10 +102,22 @@ impl Suite {
             .and_then(|file| file.modified().ok()?.elapsed().ok());
         if age.is_none_or(|age| age > LISTS_LAST) {
             self.configure(&state)?;
-            command("apt-get").words("update --error-on=any").ok()?;
+            apt_command("apt-get", &state)
+                .words("update --error-on=any")
+                .ok()?;
             File::create(updated)?;
         }
-        Ok(command(program))
+        Ok(apt_command(program, &state))
+    }
+
+    /// A line of sources.list.
+    fn source(self, suite: &str) -> Result<String> {
+        const KEYS: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
+        let mirror = mirror(suite)?;
+        Ok(format!(
+            "deb [arch={} signed-by={KEYS}] {mirror} {suite} main\n",
+            self.arch
+        ))
     }
 
     fn configure(self, state: &Path) -> Result {
@@ -127,29 +125,19 @@ impl Suite {
             fs::create_dir_all(state.join(folder))?;
         }
         File::create(state.join("status"))?;
-        let (arch, home) = (self.arch, state.display());
-        let keys = "/usr/share/keyrings/debian-archive-keyring.gpg";
-        let source = |suite| {
-            Ok(format!(
-                "deb [arch={arch} signed-by={keys}] {} {suite} main\n",
-                mirror(suite)?
-            ))
-        };
+
+        let mut sources = self.source(self.name)?;
         // Backports and security updates depend on the suite that they add to.
-        let suites = [
-            Some(self.name),
-            self.name.split_once('-').map(|(base, _)| base),
-        ];
-        fs::write(
-            state.join("sources.list"),
-            suites
-                .into_iter()
-                .flatten()
-                .map(source)
-                .collect::<Result<String>>()?,
-        )?;
+        if let Some((base, _)) = self.name.split_once('-') {
+            sources += &self.source(base)?;
+        }
+        fs::write(state.join("sources.list"), sources)?;
+
+        let arch = self.arch;
+        let home = state.display();
         let settings = format!(
-            r#"APT {{ Architecture "{arch}"; Architectures {{ "{arch}"; }}; Install-Recommends "false"; }};
+            r#"APT {{ Architecture "{arch}"; Architectures {{ "{arch}"; }}; }};
+APT::Install-Recommends "false";
 APT::Sandbox::User "root";
 Acquire {{ Languages "none"; Retries "3"; }};
 Dir::Cache "{home}";
@@ -161,11 +149,22 @@ Dir::Etc {{ sourcelist "{home}/sources.list"; sourceparts "{home}/empty"; }};
     }
 }
 
+fn apt_command(program: &str, state: &Path) -> Command {
+    let mut command = Command::new(program);
+    command.env("APT_CONFIG", state.join("apt.conf"));
+    // Given as options because files in apt.conf.d, such as those of container images, override
+    // APT_CONFIG.
+    command
+        .words("-o Dir::Cache::pkgcache=pkgcache.bin -o Dir::Cache::srcpkgcache=srcpkgcache.bin");
+    command
+}
+
 /// The mirror that a variable names, else the one that this machine's apt uses.
 fn mirror(suite: &str) -> Result<String> {
-    let (variable, label) = match suite.ends_with("-security") {
-        true => ("DEBIAN_SECURITY_MIRROR", "Label: Debian-Security"),
-        false => ("DEBIAN_MIRROR", "Label: Debian"),
+    let (variable, label) = if suite.ends_with("-security") {
+        ("DEBIAN_SECURITY_MIRROR", "Label: Debian-Security")
+    } else {
+        ("DEBIAN_MIRROR", "Label: Debian")
     };
     if let Ok(mirror) = std::env::var(variable) {
         return Ok(mirror);

@@ -46,7 +46,8 @@ pub fn pack(program: &Path, out: &Path) -> Result<Packages> {
 fn static_ferf() -> Result<PathBuf> {
     let mut cargo = programs::cargo();
     cargo
-        .words("rustc --quiet --locked --release --package ferf --bin ferf -- -C target-feature=+crt-static")
+        .words("rustc --quiet --locked --release --package ferf --bin ferf")
+        .words("-- -C target-feature=+crt-static")
         .shown()?;
     Ok(target_dir().join("release/ferf"))
 }
@@ -59,13 +60,10 @@ fn add_help(tree: &Scratch, ferf: &Path) -> Result {
         .args(entries(&pages)?)
         .ok()?;
     for (shell, path) in COMPLETIONS {
-        tree.write(
-            path,
-            Command::new(ferf)
-                .args(["generate", "completions", shell])
-                .ok()?
-                .stdout,
-        )?;
+        let script = Command::new(ferf)
+            .args(["generate", "completions", shell])
+            .ok()?;
+        tree.write(path, script.stdout)?;
     }
     Ok(())
 }
@@ -87,7 +85,8 @@ fn add_documents(tree: &Scratch) -> Result {
         .collect();
     let copyright = format!(
         "ferf is licensed under {}; see LICENSE-MIT and LICENSE-APACHE.\n\n\
-         The program is linked with the GNU C library (LGPL-2.1-or-later) and these crates:\n\n{crates}",
+         The program is linked with the GNU C library (LGPL-2.1-or-later) and these \
+         crates:\n\n{crates}",
         env!("CARGO_PKG_LICENSE")
     );
     tree.write("usr/share/doc/ferf/copyright", copyright)?;

@@ -1,4 +1,8 @@
-//! The harness of the system tests and benchmarks: Debian's packages, guests, and the programs under test.
+//! The harness of the system tests and benchmarks: Debian's packages, guests, and the programs
+//! under test.
+//!
+//! `cargo xtask` and `tests/system` call it. It assumes Debian 12 on x86-64, installs nothing, and
+//! keeps what it downloads in [`cache`].
 
 pub mod cache;
 pub mod cross;
@@ -13,9 +17,11 @@ pub mod stacks;
 
 use std::path::{Path, PathBuf};
 
+use anyhow::Context;
+
 pub use guest::{Boot, Guest};
 pub use kernel::{Flavour, Kernel};
-pub use process::{Ran, Run};
+pub use process::{Background, Ran, Run};
 pub use scratch::Scratch;
 
 pub type Result<T = ()> = anyhow::Result<T>;
@@ -35,9 +41,9 @@ pub fn target_dir() -> PathBuf {
 
 /// The entries of a folder, sorted.
 pub fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
-    let listing = anyhow::Context::with_context(folder.read_dir(), || {
-        format!("cannot list {}", folder.display())
-    })?;
+    let listing = folder
+        .read_dir()
+        .with_context(|| format!("cannot list {}", folder.display()))?;
     let mut paths = listing
         .map(|entry| Ok(entry?.path()))
         .collect::<Result<Vec<_>>>()?;

@@ -5,7 +5,7 @@ mod tasks;
 use std::process::ExitCode;
 
 use clap::Parser;
-use xtask::{cross, dist};
+use xtask::{Result, cross, dist};
 
 #[derive(Parser)]
 #[command(name = "cargo xtask", bin_name = "cargo xtask")]
@@ -22,18 +22,31 @@ enum Task {
     Dist,
 }
 
+impl Task {
+    fn run(self) -> Result {
+        match self {
+            Task::Test(arguments) => arguments.run(),
+            Task::Guest(arguments) => arguments.run(),
+            Task::Fuzz(arguments) => arguments.run(),
+            Task::Bench(arguments) => arguments.run(),
+            Task::Fetch => tasks::fetch::run(),
+            Task::Cross => {
+                cross::build_arm64()?;
+                cross::check_arm()
+            }
+            Task::Dist => {
+                let built = dist::build()?;
+                println!("{}\n{}", built.tarball.display(), built.deb.display());
+                Ok(())
+            }
+        }
+    }
+}
+
 fn main() -> ExitCode {
-    let result = match Task::parse() {
-        Task::Test(arguments) => arguments.run(),
-        Task::Guest(arguments) => arguments.run(),
-        Task::Fuzz(arguments) => arguments.run(),
-        Task::Bench(arguments) => arguments.run(),
-        Task::Dist => dist::build()
-            .map(|built| println!("{}\n{}", built.tarball.display(), built.deb.display())),
-        Task::Fetch => tasks::fetch::run(),
-        Task::Cross => cross::build_arm64().and_then(|_| cross::check_arm()),
-    };
-    result
-        .inspect_err(|error| eprintln!("xtask: {error:#}"))
-        .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+    if let Err(error) = Task::parse().run() {
+        eprintln!("xtask: {error:#}");
+        return ExitCode::FAILURE;
+    }
+    ExitCode::SUCCESS
 }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::os::unix::process::ExitStatusExt;
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 
 use anyhow::{Context, ensure};
 
@@ -64,7 +64,23 @@ impl fmt::Display for Ran {
     }
 }
 
-/// Ways to run a [`Command`] to its end.
+/// A program that runs until this is dropped.
+pub struct Background(Child);
+
+impl Background {
+    pub fn id(&self) -> u32 {
+        self.0.id()
+    }
+}
+
+impl Drop for Background {
+    fn drop(&mut self) {
+        _ = self.0.kill();
+        _ = self.0.wait();
+    }
+}
+
+/// Ways to run a [`Command`].
 pub trait Run {
     /// Adds the words of `line`, which are separated by blanks and know no quoting.
     fn words(&mut self, line: &str) -> &mut Self;
@@ -79,6 +95,9 @@ pub trait Run {
 
     /// Lets the output through, and fails unless the status is 0.
     fn shown(&mut self) -> Result;
+
+    /// Does not wait for it.
+    fn start(&mut self) -> Result<Background>;
 }
 
 impl Run for Command {
@@ -107,19 +126,17 @@ impl Run for Command {
         ensure!(status.success(), "{} failed ({status})", describe(self));
         Ok(())
     }
+
+    fn start(&mut self) -> Result<Background> {
+        let child = self.spawn().with_context(|| cannot_start(self))?;
+        Ok(Background(child))
+    }
 }
 
 fn describe(command: &Command) -> String {
-    let words = [command.get_program()]
-        .into_iter()
-        .chain(command.get_args());
-    format!(
-        "`{}`",
-        words
-            .map(|word| word.to_string_lossy())
-            .collect::<Vec<_>>()
-            .join(" ")
-    )
+    let mut words = vec![command.get_program().to_string_lossy()];
+    words.extend(command.get_args().map(|word| word.to_string_lossy()));
+    format!("`{}`", words.join(" "))
 }
 
 fn cannot_start(command: &Command) -> String {

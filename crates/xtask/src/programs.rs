@@ -73,12 +73,14 @@ pub fn cargo_install(name: &str, flags: &str) -> Result<PathBuf> {
     Ok(folder.join("bin"))
 }
 
-/// A script that runs an x86-64 `program` with the loader and libraries in `libraries`. The programs that it starts
-/// in turn get the machine's own, which `LD_LIBRARY_PATH` would not allow.
+/// A script that runs an x86-64 `program` with the loader and libraries in `libraries`. The
+/// programs that it starts in turn get the machine's own, which `LD_LIBRARY_PATH` would not allow.
 pub fn launcher(libraries: &Path, program: &Path) -> String {
-    let (libraries, program) = (libraries.display(), program.display());
+    let libraries = libraries.display();
+    let program = program.display();
     format!(
-        "#!/bin/sh\nexec '{libraries}/ld-linux-x86-64.so.2' --library-path '{libraries}' '{program}' \"$@\"\n"
+        "#!/bin/sh\nexec '{libraries}/ld-linux-x86-64.so.2' --library-path '{libraries}' \
+         '{program}' \"$@\"\n"
     )
 }
 
@@ -93,13 +95,13 @@ pub fn write_script(path: &Path, script: &str) -> Result {
 /// The cargo that started this program, in the workspace.
 pub fn cargo() -> Command {
     let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
-    // Build scripts watch what `cargo run` sets for its child, and would run again each time that it changes.
-    let of_this_crate =
-        |name: &str| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
-    for (name, _) in
-        std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(of_this_crate))
-    {
-        cargo.env_remove(name);
+    // Build scripts watch what `cargo run` sets for its child, and would run again each time that
+    // it changes.
+    for (name, _) in std::env::vars_os() {
+        let text = name.to_string_lossy();
+        if text.starts_with("CARGO_PKG_") || text.starts_with("CARGO_MANIFEST_") {
+            cargo.env_remove(&name);
+        }
     }
     cargo.current_dir(workspace());
     cargo

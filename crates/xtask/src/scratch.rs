@@ -60,7 +60,8 @@ impl Scratch {
         Ok(String::from_utf8_lossy(&bytes).into_owned())
     }
 
-    /// `program` with this folder as its working and home folder, and so with an empty build-id cache.
+    /// `program` with this folder as its working and home folder, and so with an empty build-id
+    /// cache.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
         command
@@ -91,6 +92,16 @@ impl Scratch {
     /// Like [`Scratch::ferf`], for the newest perf.
     pub fn newest_perf(&self, line: &str) -> Result<Ran> {
         self.command(programs::newest_perf()?).words(line).ok()
+    }
+
+    /// Runs a shell script in which `$FERF` and `$PERF` are those programs, and fails unless it
+    /// succeeds.
+    pub fn sh(&self, script: &str) -> Result<Ran> {
+        self.command("sh")
+            .args(["-ec", script])
+            .env("FERF", programs::ferf()?)
+            .env("PERF", programs::perf()?)
+            .ok()
     }
 
     /// Builds the C program `name` from `source`, which is kept as `name.c`. Warnings are errors.

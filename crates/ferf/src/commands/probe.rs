@@ -9,7 +9,10 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 use base::Diagnostic;
 use base::text::printable;
-use probe::{Definition, Description, Filter, LineRange, Listing, Probe, Settings, Subject, SyntaxError, Target, Visible};
+use probe::{
+    Definition, Description, Filter, LineRange, Listing, Probe, Settings, Subject, SyntaxError,
+    Target, Visible,
+};
 use sys::tracefs::{ProbeKind, Tracefs};
 
 use crate::console;
@@ -151,7 +154,9 @@ impl Args {
 
     fn check_usage(&self) -> Result<(), UsageError> {
         if self.exec.len() + self.module.len() > 1 {
-            return Err(UsageError("one command probes one program or module".into()));
+            return Err(UsageError(
+                "one command probes one program or module".into(),
+            ));
         }
         if self.is_query() {
             if let Some(word) = self.words.first() {
@@ -160,7 +165,9 @@ impl Args {
                 )));
             }
         } else if self.words.is_empty() && self.add.is_empty() && self.del.is_empty() {
-            return Err(UsageError("name a probe to add, or use -d, -l, -D, -F, -L or -V".into()));
+            return Err(UsageError(
+                "name a probe to add, or use -d, -l, -D, -F, -L or -V".into(),
+            ));
         }
         Ok(())
     }
@@ -303,7 +310,8 @@ impl Args {
         let mut failures = Vec::new();
         for definition in probe::installed(&tracefs)? {
             let name = definition.name();
-            if !filter.accepts_event(&definition.group, &definition.event) || names.contains(&name) {
+            if !filter.accepts_event(&definition.group, &definition.event) || names.contains(&name)
+            {
                 continue;
             }
             if self.dry_run {
@@ -361,7 +369,9 @@ impl Args {
         self.announce("Added", &added);
         if let Some(last) = added.last() {
             let event = last.definition.name();
-            self.say(&format!("\nTo record it:\n\n    ferf record -e {event} -aR sleep 1\n\n"));
+            self.say(&format!(
+                "\nTo record it:\n\n    ferf record -e {event} -aR sleep 1\n\n"
+            ));
         }
         Ok(())
     }

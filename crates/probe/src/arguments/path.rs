@@ -168,7 +168,8 @@ impl<T: Type> Cursor<T> {
     }
 
     fn check_is_address(&self, shape: &Shape<T>, cast: &str, argument: &Argument) -> Result<()> {
-        let is_word = matches!(shape, Shape::Integer { size, .. } if *size == self.machine.word_size);
+        let is_word =
+            matches!(shape, Shape::Integer { size, .. } if *size == self.machine.word_size);
         let error = match shape {
             Shape::Array { .. } | Shape::Pointer(_) => return Ok(()),
             _ if is_word && self.bit_field.is_none() => FetchError::CastOfWord {

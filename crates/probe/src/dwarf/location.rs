@@ -116,7 +116,10 @@ impl<'a> Viewpoint<'a> {
                 after_tracer.get_or_insert(found.data);
             }
         }
-        Ok(after_tracer.filter(|expression| self.is_kernel_parameter_as_passed(owner, *expression)))
+        Ok(
+            after_tracer
+                .filter(|expression| self.is_kernel_parameter_as_passed(owner, *expression)),
+        )
     }
 
     fn is_kernel_parameter_as_passed(&self, owner: &Entry<'a>, expression: Expression<'a>) -> bool {

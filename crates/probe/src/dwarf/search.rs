@@ -110,7 +110,10 @@ impl<'a> Program<'a> {
         };
         // Two files of C may each have their own structure of this name.
         let size = first.number(gimli::DW_AT_byte_size);
-        if found.iter().any(|it| it.number(gimli::DW_AT_byte_size) != size) {
+        if found
+            .iter()
+            .any(|it| it.number(gimli::DW_AT_byte_size) != size)
+        {
             return Ok(None);
         }
         Ok(Some(first.clone()))

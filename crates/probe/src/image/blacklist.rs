@@ -10,7 +10,8 @@ use super::{Image, Kernel};
 use crate::error::Unprobeable;
 
 /// The symbols between which code is freed after booting.
-const FREED_BETWEEN: [[&str; 2]; 2] = [["_sinittext", "_einittext"], ["__init_begin", "__init_end"]];
+const FREED_BETWEEN: [[&str; 2]; 2] =
+    [["_sinittext", "_einittext"], ["__init_begin", "__init_end"]];
 const BLACKLISTED_BETWEEN: [[&str; 2]; 3] = [
     ["__kprobes_text_start", "__kprobes_text_end"],
     ["__noinstr_text_start", "__noinstr_text_end"],
@@ -64,7 +65,9 @@ impl Image {
     }
 
     fn ranges_between(&self, bounds: &[[&str; 2]]) -> Vec<Range<u64>> {
-        let ranges = bounds.iter().map(|[start, end]| self.symbols.between(start, end));
+        let ranges = bounds
+            .iter()
+            .map(|[start, end]| self.symbols.between(start, end));
         ranges.flatten().collect()
     }
 
@@ -103,7 +106,10 @@ impl Image {
         let table = self
             .symbols
             .between("__start_kprobe_blacklist", "__stop_kprobe_blacklist")?;
-        let bytes = elf.bytes_at(LinkAddress(table.start), table.end.checked_sub(table.start)?)?;
+        let bytes = elf.bytes_at(
+            LinkAddress(table.start),
+            table.end.checked_sub(table.start)?,
+        )?;
         let listed: Vec<u64> = bytes
             .chunks_exact(elf.word_size)
             .filter_map(|word| elf.endian.word_at(word, 0, elf.word_size))

@@ -127,7 +127,11 @@ impl Kernel {
             return Image::new(kind, Some(elf.clone()), symbols.clone());
         }
         let symbols = self.loaded().map(|loaded| loaded.core.clone());
-        Image::new(self.image_kind(None, None), None, symbols.unwrap_or_default())
+        Image::new(
+            self.image_kind(None, None),
+            None,
+            symbols.unwrap_or_default(),
+        )
     }
 
     /// By its name, or by the path of its file.

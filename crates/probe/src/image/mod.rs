@@ -198,7 +198,10 @@ impl Image {
 
     /// Empty without a file.
     fn section_name(&self, symbol: &Symbol) -> &[u8] {
-        let section = self.file.as_ref().and_then(|elf| elf.sections.get(symbol.section));
+        let section = self
+            .file
+            .as_ref()
+            .and_then(|elf| elf.sections.get(symbol.section));
         section.map_or(&[], |section| &section.name)
     }
 }

@@ -137,7 +137,10 @@ impl Image {
             let is_also_elsewhere =
                 self.module().is_some() && kernel.count_named(name, self.module()) > 0;
             if self.has_unique_name(symbol) && !is_also_elsewhere {
-                return Ok(Sum::at_symbol(name.to_str_lossy(), address - symbol.address));
+                return Ok(Sum::at_symbol(
+                    name.to_str_lossy(),
+                    address - symbol.address,
+                ));
             }
         }
         if self.module().is_some() {

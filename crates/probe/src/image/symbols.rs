@@ -176,7 +176,8 @@ impl Symbols {
     }
 
     fn index_after(&self, address: u64) -> usize {
-        self.list.partition_point(|symbol| symbol.address <= address)
+        self.list
+            .partition_point(|symbol| symbol.address <= address)
     }
 
     /// The symbols at or before `address`, the nearest first.
@@ -215,6 +216,12 @@ impl Symbols {
         let is_label = symbol.size == 0;
         let is_fragment = Role::of(name) != Role::Entry;
         let underscores = name.iter().take_while(|byte| **byte == b'_').count();
-        (is_label, is_fragment, underscores, name.contains(&b'.'), name)
+        (
+            is_label,
+            is_fragment,
+            underscores,
+            name.contains(&b'.'),
+            name,
+        )
     }
 }

@@ -44,7 +44,11 @@ impl Image {
         {
             symbols.add_elf(debug_file, None)?;
         }
-        Image::new(ImageKind::User { path, object }, Some(elf), Rc::new(symbols))
+        Image::new(
+            ImageKind::User { path, object },
+            Some(elf),
+            Rc::new(symbols),
+        )
     }
 
     pub fn code_at_offset(&self, offset: u64) -> Result<CodeAtOffset> {

@@ -38,7 +38,10 @@ impl Target {
                 finder.prepare_variables(site, description.point.may_skip_prologue())?;
             }
             let probe = self.probe_at(description, image, site, notes)?;
-            if drafts.iter().any(|it| it.probe.definition == probe.definition) {
+            if drafts
+                .iter()
+                .any(|it| it.probe.definition == probe.definition)
+            {
                 continue;
             }
             let fetcher = Fetcher {
@@ -181,7 +184,11 @@ impl Target {
                 "{outcome} {places}: {first} lies in a `{function}` that {reason}"
             )));
         }
-        sites.retain(|site| image.unprobeable_at(site.address).is_none_or(|it| self.keeps(it)));
+        sites.retain(|site| {
+            image
+                .unprobeable_at(site.address)
+                .is_none_or(|it| self.keeps(it))
+        });
         Ok(())
     }
 
@@ -263,7 +270,9 @@ fn default_event_name(function: &str, within: Within) -> String {
     match within {
         Within::Line(line) => format!("{}_L{line}", event_name(function, SUFFIX_ROOM)),
         Within::Return => event_name(function, SUFFIX_ROOM),
-        Within::Entry | Within::Offset(_) => event_name(function, SUFFIX_ROOM - RETURN_SUFFIX.len()),
+        Within::Entry | Within::Offset(_) => {
+            event_name(function, SUFFIX_ROOM - RETURN_SUFFIX.len())
+        }
     }
 }
 

@@ -93,7 +93,9 @@ impl Draft {
 
 /// A constant with the name and type that the argument has at another site of the event.
 fn filler(drafts: &[Draft], event: &str, argument: &str, features: Features) -> Option<Fetch> {
-    let mut of_event = drafts.iter().filter(|it| it.probe.definition.event == event);
+    let mut of_event = drafts
+        .iter()
+        .filter(|it| it.probe.definition.event == event);
     let model = of_event.find_map(|draft| draft.fetch_of(argument))?;
     if !features.constants || !model.is_number() {
         return None;

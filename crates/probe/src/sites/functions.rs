@@ -187,8 +187,12 @@ impl<'a> Finder<'a> {
         image.check_boundary(&name, code.function_start, code.address, notes)?;
 
         let site = Site::at(code.address, image);
-        let is_entry = site.symbol.is_some_and(|it| image.entry_of(it) == Ok(code.address));
-        let is_inside = code.function_start.is_some_and(|start| start != code.address);
+        let is_entry = site
+            .symbol
+            .is_some_and(|it| image.entry_of(it) == Ok(code.address));
+        let is_inside = code
+            .function_start
+            .is_some_and(|start| start != code.address);
         if within == Within::Return && is_inside && !is_entry {
             return Err(Error::ReturnNeedsEntry(name));
         }
@@ -225,7 +229,8 @@ impl<'a> Finder<'a> {
         site.address = start + offset;
         site.kind = SiteKind::Inside;
         let point = format!("{function}+{offset}");
-        self.image.check_boundary(&point, Some(start), site.address, notes)?;
+        self.image
+            .check_boundary(&point, Some(start), site.address, notes)?;
         Ok(site)
     }
 }

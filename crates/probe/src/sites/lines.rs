@@ -53,7 +53,10 @@ impl<'a> Finder<'a> {
         let mut statements = entry.unit.statements(|path| path == file, &lines)?;
         statements.retain(|statement| {
             self.is_code(statement.address)
-                && statement.scopes.innermost_function().same_function(function)
+                && statement
+                    .scopes
+                    .innermost_function()
+                    .same_function(function)
         });
         Ok(statements)
     }

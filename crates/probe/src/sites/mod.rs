@@ -104,7 +104,9 @@ impl<'a> Finder<'a> {
         }
 
         let symbol_fits = symbols.iter().map(|(fit, _)| *fit);
-        let best = symbol_fits.chain(instances.iter().map(|(fit, _)| *fit)).min();
+        let best = symbol_fits
+            .chain(instances.iter().map(|(fit, _)| *fit))
+            .min();
         Ok(Matches {
             symbols: with_fit(symbols, best),
             instances: with_fit(instances, best),
@@ -165,10 +167,15 @@ impl<'a> Finder<'a> {
 fn is_in_file(function: &Instance, file: &str) -> bool {
     let entry = &function.entry;
     let paths = [entry.declared_file(), entry.unit.source_name()];
-    paths.iter().flatten().any(|path| path_ends_with(path, file))
+    paths
+        .iter()
+        .flatten()
+        .any(|path| path_ends_with(path, file))
 }
 
 fn with_fit<T>(candidates: Vec<(Fit, T)>, wanted: Option<Fit>) -> Vec<T> {
-    let fitting = candidates.into_iter().filter(|(fit, _)| Some(*fit) == wanted);
+    let fitting = candidates
+        .into_iter()
+        .filter(|(fit, _)| Some(*fit) == wanted);
     fitting.map(|(_, candidate)| candidate).collect()
 }

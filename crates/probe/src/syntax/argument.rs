@@ -61,8 +61,8 @@ impl Argument {
 
     /// Whether the kernel takes it as it is, with no help from DWARF or BTF.
     pub(crate) fn is_raw(&self) -> bool {
- matches!(self.root, Root::Raw(_))
-}
+        matches!(self.root, Root::Raw(_))
+    }
 
     /// The name of its field in the event. The kernel numbers those that have none.
     pub(crate) fn field_name(&self) -> Option<&str> {
@@ -139,7 +139,9 @@ fn split_root<'a>(path: &'a str, cast: Option<&Cast>) -> Option<(Root, &'a str)>
     match path {
         "$params" => Some((Root::Parameters, "")),
         "$vars" => Some((Root::Variables, "")),
-        _ if path.starts_with(['%', '$', '@', '+', '-', '\\']) => Some((Root::Raw(path.into()), "")),
+        _ if path.starts_with(['%', '$', '@', '+', '-', '\\']) => {
+            Some((Root::Raw(path.into()), ""))
+        }
         _ if is_identifier(first) => Some((Root::Variable(first.into()), steps)),
         _ => None,
     }

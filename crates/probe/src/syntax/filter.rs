@@ -60,15 +60,15 @@ impl FromStr for Filter {
 fn eat(rest: &mut &str, mark: char) -> bool {
     *rest = rest.trim_start();
     let Some(after) = rest.strip_prefix(mark) else {
-return false;
-};
-*rest = after;
-true
+        return false;
+    };
+    *rest = after;
+    true
 }
 
 fn alternatives(rest: &mut &str, depth: usize) -> Option<Filter> {
     let mut any = Vec::new();
-let mut all = Vec::new();
+    let mut all = Vec::new();
     loop {
         all.push(operand(rest, depth)?);
         if !eat(rest, '&') {
@@ -89,18 +89,18 @@ fn operand(rest: &mut &str, depth: usize) -> Option<Filter> {
     }
     if eat(rest, '(') {
         let inner = alternatives(rest, depth + 1)?;
-if !eat(rest, ')') {
-return None;
-}
-return Some(inner);
+        if !eat(rest, ')') {
+            return None;
+        }
+        return Some(inner);
     }
-let end = rest.find(['&', '|', '(', ')']).unwrap_or(rest.len());
-let (pattern, after) = rest.split_at(end);
-if pattern.is_empty() {
-return None;
-}
-*rest = after;
-Some(Filter::Pattern(pattern.trim_end().into()))
+    let end = rest.find(['&', '|', '(', ')']).unwrap_or(rest.len());
+    let (pattern, after) = rest.split_at(end);
+    if pattern.is_empty() {
+        return None;
+    }
+    *rest = after;
+    Some(Filter::Pattern(pattern.trim_end().into()))
 }
 
 #[cfg(test)]

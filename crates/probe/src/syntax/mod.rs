@@ -413,8 +413,8 @@ mod tests {
     #[test]
     fn patterns_are_refused_by_name() {
         for text in ["f;rq=*", "e=f;rq=*", "a.c;g(*", "f@a.c;x"] {
-assert_eq!(text.parse::<Description>(), Err(SyntaxError::LazyPattern));
-assert_eq!(text.parse::<LineRange>(), Err(SyntaxError::LazyPattern));
+            assert_eq!(text.parse::<Description>(), Err(SyntaxError::LazyPattern));
+            assert_eq!(text.parse::<LineRange>(), Err(SyntaxError::LazyPattern));
         }
     }
 

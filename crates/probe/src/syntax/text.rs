@@ -122,7 +122,10 @@ fn continuation_of_name(before: &str, rest: &str) -> Option<&'static str> {
     } else {
         &["::", "->"]
     };
-    pieces.iter().copied().find(|piece| starts_with_token(rest, piece))
+    pieces
+        .iter()
+        .copied()
+        .find(|piece| starts_with_token(rest, piece))
 }
 
 /// `newer` does not start with the token `new`.

@@ -121,7 +121,12 @@ impl Place {
     }
 }
 
-fn part_of_pieces(pieces: Vec<Piece>, offset: u64, size: u64, little_endian: bool) -> Result<Place> {
+fn part_of_pieces(
+    pieces: Vec<Piece>,
+    offset: u64,
+    size: u64,
+    little_endian: bool,
+) -> Result<Place> {
     let mut to_skip = offset;
     let mut covered = Vec::new();
     for piece in pieces {

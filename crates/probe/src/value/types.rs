@@ -46,7 +46,7 @@ pub(crate) trait Type: Clone {
 
     fn size(&self, word_size: u64) -> Result<u64> {
         let mut of = self.clone();
-let mut count = 1_u64;
+        let mut count = 1_u64;
         for _ in 0..MAX_TYPE_DEPTH {
             match of.shape()? {
                 Shape::Integer { size, .. } | Shape::Record { size } => {
@@ -55,7 +55,7 @@ let mut count = 1_u64;
                 Shape::Pointer(_) => return Ok(count.saturating_mul(word_size)),
                 Shape::Array { element, len } => {
                     of = element;
-count = count.saturating_mul(len.unwrap_or(0));
+                    count = count.saturating_mul(len.unwrap_or(0));
                 }
                 Shape::Opaque => break,
             }
@@ -66,14 +66,14 @@ count = count.saturating_mul(len.unwrap_or(0));
     /// Those of anonymous members and base classes too, the outermost first.
     fn named_members(&self) -> Result<Vec<Member<Self>>> {
         let mut members = self.members()?;
-let mut next = 0;
+        let mut next = 0;
         while next < members.len() && members.len() < MAX_MEMBERS {
             if members[next].name.is_empty() {
-let start = members[next].bit_offset;
-for mut inner in members[next].of.members()? {
-inner.bit_offset = inner.bit_offset.wrapping_add(start);
-members.push(inner);
-}
+                let start = members[next].bit_offset;
+                for mut inner in members[next].of.members()? {
+                    inner.bit_offset = inner.bit_offset.wrapping_add(start);
+                    members.push(inner);
+                }
             }
             next += 1;
         }

@@ -35,7 +35,9 @@ impl Kind {
             b"l" | b"z" | b"Z" | b"t" => layout.long_size,
             _ => 8,
         };
-        let letter = *rest.split_off_first().ok_or(TemplateError::TrailingPercent)?;
+        let letter = *rest
+            .split_off_first()
+            .ok_or(TemplateError::TrailingPercent)?;
         let radix = match letter {
             b'd' | b'i' | b'u' => 10,
             b'o' => 8,
@@ -194,7 +196,11 @@ impl Conversion {
 
         let start = out.len();
         out.extend_from_slice(prefix);
-        let magnitude = if negative { value.wrapping_neg() } else { value };
+        let magnitude = if negative {
+            value.wrapping_neg()
+        } else {
+            value
+        };
         print_digits(magnitude, radix, least_digits, out);
         if integer.upper_case {
             out[start..].make_ascii_uppercase();

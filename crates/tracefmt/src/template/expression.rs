@@ -32,10 +32,10 @@ impl Operator {
     /// `None` for a division by zero.
     pub fn apply(self, operands: IntType, left: u64, right: u64) -> Option<u64> {
         let shift = right.min(64) as u32;
-let left = operands.convert(left);
-let right = operands.convert(right);
-let wide_left = operands.widen(left);
-let wide_right = operands.widen(right);
+        let left = operands.convert(left);
+        let right = operands.convert(right);
+        let wide_left = operands.widen(left);
+        let wide_right = operands.widen(right);
         Some(operands.convert(match self {
             Operator::Multiply => left.wrapping_mul(right),
             Operator::Divide => wide_left.checked_div(wide_right)? as u64,
@@ -104,7 +104,7 @@ impl Expression {
         match self {
             Expression::Constant(value) => Some(*value),
             Expression::Field(field) => record.fields[*field].integer(record.bytes, record.layout),
-Expression::Length(field) => Some(record.field_bytes(*field)?.len() as u64),
+            Expression::Length(field) => Some(record.field_bytes(*field)?.len() as u64),
             Expression::Element {
                 field,
                 element,
@@ -143,8 +143,8 @@ Expression::Length(field) => Some(record.field_bytes(*field)?.len() as u64),
 
     /// The value as a number of things to print.
     fn count(&self, record: &Record) -> Option<usize> {
-Some(self.integer(record)?.min(MAX_OUTPUT_BYTES as u64) as usize)
-}
+        Some(self.integer(record)?.min(MAX_OUTPUT_BYTES as u64) as usize)
+    }
 
     /// What the expression points to, for conversions that read memory.
     pub fn bytes<'a>(&'a self, record: &Record<'a>) -> Option<&'a [u8]> {
@@ -158,7 +158,7 @@ Some(self.integer(record)?.min(MAX_OUTPUT_BYTES as u64) as usize)
 
     /// The value under `%s`.
     pub fn print_text(&self, record: &Record, out: &mut Vec<u8>) -> Option<()> {
-                match self {
+        match self {
             Expression::Literal(text) => out.extend_from_slice(until_nul(text)),
             Expression::Field(field) if record.fields[*field].shape != Shape::Scalar => {
                 let text = until_nul(self.bytes(record)?);
@@ -195,12 +195,14 @@ Some(self.integer(record)?.min(MAX_OUTPUT_BYTES as u64) as usize)
                     .chunks_exact(element_size.count(record)?.max(1));
                 for (index, element) in elements.take(count.count(record)?).enumerate() {
                     if index > 0 {
-out.push(b' ');
-}
+                        out.push(b' ');
+                    }
                     _ = write!(out, "{}", record.layout.integer(element)?);
                 }
             }
-Expression::Bitmask(field) => print_bitmask(record.field_bytes(*field)?, record.layout, out)?,
+            Expression::Bitmask(field) => {
+                print_bitmask(record.field_bytes(*field)?, record.layout, out)?
+            }
             _ => {
                 let address = IntType::pointer(record.layout).convert(self.integer(record)?);
                 _ = match record.strings.get(&address) {
@@ -223,8 +225,8 @@ fn print_flags(mut left: u64, delimiter: &[u8], table: &Table, out: &mut Vec<u8>
         }
         if *mask != 0 && left & mask == *mask {
             out.extend_from_slice(separator);
-out.extend_from_slice(name);
-separator = delimiter;
+            out.extend_from_slice(name);
+            separator = delimiter;
             left &= !mask;
         }
     }

@@ -40,10 +40,10 @@ pub(crate) struct Record<'a> {
 }
 
 impl<'a> Record<'a> {
-#[inline]
-fn field_bytes(&self, index: usize) -> Option<&'a [u8]> {
-self.fields[index].bytes(self.bytes, self.layout)
-}
+    #[inline]
+    fn field_bytes(&self, index: usize) -> Option<&'a [u8]> {
+        self.fields[index].bytes(self.bytes, self.layout)
+    }
 }
 
 #[derive(Debug)]
@@ -166,7 +166,9 @@ fn field_pieces(pieces: &[Piece], format: &Format) -> Vec<Option<Range<usize>>> 
             }
             Piece::Text(text) => {
                 let following = pieces[at + 1..].iter();
-                let values = following.take_while(|it| matches!(it, Piece::Value(_))).count();
+                let values = following
+                    .take_while(|it| matches!(it, Piece::Value(_)))
+                    .count();
                 if let Some(label) = label_at_end(text)
                     && values > 0
                 {
@@ -186,6 +188,9 @@ fn field_pieces(pieces: &[Piece], format: &Format) -> Vec<Option<Range<usize>>> 
 
 /// The `NAME` of a text that ends in `NAME=` or `NAME=0x`.
 fn label_at_end(text: &[u8]) -> Option<&[u8]> {
-    let text = text.strip_suffix(b"0x").unwrap_or(text).strip_suffix(b"=")?;
+    let text = text
+        .strip_suffix(b"0x")
+        .unwrap_or(text)
+        .strip_suffix(b"=")?;
     text.rsplit(|byte| !lexer::is_word_byte(*byte)).next()
 }

@@ -30,8 +30,8 @@ impl Node {
     }
 
     pub fn int(value: u64) -> Node {
-Node::constant(value, IntType::INT)
-}
+        Node::constant(value, IntType::INT)
+    }
 
     /// A node over `children`.
     pub fn over<const N: usize>(
@@ -44,14 +44,14 @@ Node::constant(value, IntType::INT)
             .map(|child| child.height + 1)
             .max()
             .unwrap_or(0);
-if height > MAX_DEPTH {
-return Err(TemplateError::TooDeep);
-}
-Ok(Node {
-expression: build(children.map(|child| child.expression)),
-integer,
-height,
-})
+        if height > MAX_DEPTH {
+            return Err(TemplateError::TooDeep);
+        }
+        Ok(Node {
+            expression: build(children.map(|child| child.expression)),
+            integer,
+            height,
+        })
     }
 
     pub fn integer(&self) -> Result<IntType> {
@@ -100,10 +100,10 @@ height,
 
     pub fn choose(self, mut yes: Node, mut no: Node) -> Result<Node> {
         let integer = yes.integer.zip(no.integer).map(|(yes, no)| yes.common(no));
-if let Some(to) = integer {
-yes = yes.cast(to)?;
-no = no.cast(to)?;
-}
+        if let Some(to) = integer {
+            yes = yes.cast(to)?;
+            no = no.cast(to)?;
+        }
         let condition = self.truth()?;
         match condition.expression {
             Expression::Constant(value) => Ok(if value != 0 { yes } else { no }),
@@ -113,4 +113,3 @@ no = no.cast(to)?;
         }
     }
 }
-

@@ -112,7 +112,9 @@ impl<'a> Parser<'a> {
     fn unexpected(&self) -> TemplateError {
         match self.peek() {
             Some(Token::Mark("{")) => TemplateError::Statements,
-            Some(&Token::Word(text) | &Token::Mark(text)) => TemplateError::UnexpectedToken(text.into()),
+            Some(&Token::Word(text) | &Token::Mark(text)) => {
+                TemplateError::UnexpectedToken(text.into())
+            }
             Some(_) => TemplateError::UnexpectedLiteral,
             None => TemplateError::CutOff,
         }
@@ -270,7 +272,9 @@ impl<'a> Parser<'a> {
                 self.next += 4;
                 self.field()
             }
-            [Token::Text(_), ..] => Ok(Node::leaf(Expression::Literal(self.format_string()?), None)),
+            [Token::Text(_), ..] => {
+                Ok(Node::leaf(Expression::Literal(self.format_string()?), None))
+            }
             [Token::Number(literal), ..] => {
                 self.next += 1;
                 let of = IntType::of_literal(literal, self.layout);
@@ -417,17 +421,21 @@ impl<'a> Parser<'a> {
     /// Reads the size of an element, which is the last argument.
     fn array(&mut self, data: Node, count: Node) -> Result<Node> {
         let size = self.after_comma()?;
-        Node::over([data, count, size], None, |[data, count, size]| Expression::Array {
-            data: data.into(),
-            count: count.into(),
-            element_size: size.into(),
+        Node::over([data, count, size], None, |[data, count, size]| {
+            Expression::Array {
+                data: data.into(),
+                count: count.into(),
+                element_size: size.into(),
+            }
         })
     }
 
     fn swap_bytes(&mut self, size: usize) -> Result<Node> {
         let of = IntType::unsigned(size);
         let value = self.expression()?;
-        Node::over([value], Some(of), |[value]| Expression::SwapBytes(of, value.into()))
+        Node::over([value], Some(of), |[value]| {
+            Expression::SwapBytes(of, value.into())
+        })
     }
 
     /// Reads `, { VALUE, "NAME" }` as often as it comes. A row whose value is an unexpanded
@@ -448,7 +456,9 @@ impl<'a> Parser<'a> {
                 continue;
             }
             match (value.expression, name.expression) {
-                (Expression::Constant(value), Expression::Literal(name)) => table.push((value, name)),
+                (Expression::Constant(value), Expression::Literal(name)) => {
+                    table.push((value, name))
+                }
                 (_, Expression::Constant(0)) => ended = true,
                 _ => {}
             }

@@ -52,7 +52,11 @@ impl Pointer {
     pub fn parse(suffix: &[u8]) -> Result<Pointer> {
         let modifiers = suffix.get(1..).unwrap_or_default();
         // An upper-case letter asks for the usual punctuation.
-        let colon = if matches!(suffix, [b'M' | b'I', ..]) { ":" } else { "" };
+        let colon = if matches!(suffix, [b'M' | b'I', ..]) {
+            ":"
+        } else {
+            ""
+        };
         Ok(match suffix {
             [] | [b'K' | b'x'] => Pointer::Plain,
             [b'S' | b'F' | b'B', ..] => Pointer::Symbol { with_offset: true },
@@ -82,7 +86,11 @@ impl Pointer {
                 order: little_endian_if(modifiers.contains(&b'l') || modifiers.contains(&b'L')),
                 upper_case: modifiers.contains(&b'B') || modifiers.contains(&b'L'),
             },
-            _ => return Err(TemplateError::PointerConversion(suffix.escape_ascii().to_string())),
+            _ => {
+                return Err(TemplateError::PointerConversion(
+                    suffix.escape_ascii().to_string(),
+                ));
+            }
         })
     }
 
@@ -154,7 +162,11 @@ impl Pointer {
 }
 
 fn little_endian_if(is_little: bool) -> Endian {
-    if is_little { Endian::Little } else { Endian::Big }
+    if is_little {
+        Endian::Little
+    } else {
+        Endian::Big
+    }
 }
 
 fn address(value: &Expression, record: &Record) -> Option<u64> {

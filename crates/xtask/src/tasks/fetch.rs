@@ -1,3 +1,5 @@
+//! `cargo xtask fetch`: all downloads at once.
+
 use std::thread;
 
 use xtask::{Flavour, Result, cross, programs};

@@ -1,3 +1,5 @@
+//! `cargo xtask fuzz`
+
 use std::fs;
 use std::path::Path;
 
@@ -18,7 +20,8 @@ perf record -q -e sched:sched_process_exec -o perf_data/tracepoint true
 ferf record -q -e cpu-clock:u -o /tmp/small.data sample
 ferf archive /tmp/small.data -o archive/ferf
 tar cf archive/perf -C /root/.debug .build-id usr/bin/sample
-(head -n 60 /proc/kallsyms; grep -w _etext /proc/kallsyms; tail -n 30 /proc/kallsyms) > kallsyms/kallsyms
+(head -n 60 /proc/kallsyms; grep -w _etext /proc/kallsyms; tail -n 30 /proc/kallsyms) \
+    > kallsyms/kallsyms
 cat /proc/modules > kallsyms/modules
 cp /usr/bin/sample $(find /lib/modules -name 'dummy.ko*') elf
 head -c 16384 /proc/kcore > elf/kcore
@@ -26,13 +29,17 @@ head -c 32768 /boot/vmlinuz-* > boot_image/start
 gzip < /usr/bin/sample > boot_image/gzip
 cp /tmp/types btf
 for packer in gzip bzip2; do $packer < /proc/modules > decompress/$packer; done
-for event in sched/sched_switch kmem/kmalloc block/block_rq_issue irq/softirq_entry raw_syscalls/sys_enter; do
-    (cat /sys/kernel/tracing/events/$event/format; head -c 1 /dev/zero; head -c 127 /dev/urandom) > template/${event#*/}
+for event in sched/sched_switch kmem/kmalloc block/block_rq_issue irq/softirq_entry \
+    raw_syscalls/sys_enter; do
+    (cat /sys/kernel/tracing/events/$event/format; head -c 1 /dev/zero; head -c 127 /dev/urandom) \
+        > template/${event#*/}
 done
 printf '7f0000 40 LazyCompile:*work a.js:1\n7f0040 8 stub\n' > jit/map
 zeros() { head -c $1 /dev/zero; }
-(printf 'DTiJ\1\0\0\0\50\0\0\0\76\0\0\0'; zeros 28; printf '\100\0\0\0'; zeros 40; printf '\4'; zeros 15; printf 'jit\0code') > jit/dump
-printf '{cycles:upp,cpu-clock/period=9,name=a/}:S,L1-dcache-load-misses,r1a8,mem:0x10/8:rw,sched:*' > event_syntax/all
+(printf 'DTiJ\1\0\0\0\50\0\0\0\76\0\0\0'; zeros 28; printf '\100\0\0\0'; zeros 40
+ printf '\4'; zeros 15; printf 'jit\0code') > jit/dump
+printf '{cycles:upp,cpu-clock/period=9,name=a/}:S,L1-dcache-load-misses,r1a8,%s' \
+    'mem:0x10/8:rw,sched:*' > event_syntax/all
 printf 'g:e=f@a.c+4 x=a->b.c[2]:u64 %%ax $params' > probe_syntax/entry
 printf 'f%%return $retval' > probe_syntax/return
 printf 'a.c:10-20' > probe_syntax/lines
@@ -77,7 +84,8 @@ impl Arguments {
             let corpus = workspace().join("fuzz/corpus").join(target);
             fs::create_dir_all(&corpus)?;
             let mut cargo = programs::cargo();
-            // The parsers are safe Rust, so a sanitizer would only cost time and a nightly compiler.
+            // The parsers are safe Rust, so a sanitizer would only cost time and a nightly
+            // compiler.
             cargo
                 .words("fuzz run --sanitizer none --codegen-units 16 --features engine")
                 .arg(target)
@@ -87,7 +95,9 @@ impl Arguments {
                 "-- -max_total_time={} -timeout=10 -rss_limit_mb=4096",
                 self.seconds
             ));
-            failed.extend(cargo.shown().is_err().then_some(target));
+            if cargo.shown().is_err() {
+                failed.push(target);
+            }
         }
         ensure!(
             failed.is_empty(),
@@ -121,25 +131,20 @@ fn make_seeds(folder: &Path, ferf: &Path) -> Result {
         .map(drop)
 }
 
+fn words(words: &[u32]) -> Vec<u8> {
+    words.iter().flat_map(|word| word.to_le_bytes()).collect()
+}
+
 /// A 32-bit kernel's built-in symbol table. A real one is too large to mutate well.
 fn small_boot_image() -> Vec<u8> {
     const COUNT: u32 = 260;
-    let words = |words: &[u32]| {
-        words
-            .iter()
-            .flat_map(|word| word.to_le_bytes())
-            .collect::<Vec<u8>>()
-    };
-    let name = |index| {
-        if index == 0 {
-            "\x07T_stext".into()
-        } else {
-            format!("\x07tf{index:05}")
-        }
-    };
+    let mut names = String::from("\x07T_stext");
+    for index in 1..COUNT {
+        names += &format!("\x07tf{index:05}");
+    }
     [
         words(&[COUNT]),
-        (0..COUNT).map(name).collect::<String>().into_bytes(),
+        names.into_bytes(),
         words(&[0, 256 * 8]),
         // Each token stands for the letter of its own number.
         (0..=u8::MAX).flat_map(|token| [token.max(1), 0]).collect(),

@@ -1,3 +1,5 @@
+//! `cargo xtask guest`
+
 use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
@@ -43,14 +45,17 @@ impl Arguments {
         let script = fs::read_to_string(&self.script)
             .with_context(|| format!("cannot read {}", self.script.display()))?;
         let modules: Vec<&str> = self.modules.iter().map(String::as_str).collect();
-        let guest = Guest::new(self.kernel)
+        let mut guest = Guest::new(self.kernel)
             .boot_image()
             .modules(&modules)
             .kernel_arguments(&self.append);
-        let guest = self
-            .add
-            .iter()
-            .fold(if self.perf { guest.perf() } else { guest }, Guest::program);
+        if self.perf {
+            guest = guest.perf();
+        }
+        for program in &self.add {
+            guest = guest.program(program);
+        }
+
         let boot = guest.boot(&script)?;
         print!("{}", boot.console);
         Command::new("cp")

@@ -3,8 +3,6 @@
 mod agreement;
 mod tmux;
 
-use std::process::Child;
-
 use anyhow::ensure;
 use tmux::Terminal;
 use xtask::{Result, Run, Scratch};
@@ -215,22 +213,17 @@ fn the_terminal_is_used_only_when_wanted_and_always_given_back() -> Result {
     terminal.press("q")?.is_given_back(0)
 }
 
-struct Running(Child);
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        _ = self.0.kill();
-        _ = self.0.wait();
-    }
+/// Whether the workload's hot function has about its three quarters.
+fn has_settled(screen: &str) -> bool {
+    share(screen, "Ledger<").is_some_and(|share| (60.0..90.0).contains(&share))
 }
 
 #[test]
 fn top_is_live_and_forgets() -> Result {
     let folder = with_workload()?;
-    let work = Running(folder.command(folder.path("work")).arg("0").spawn()?);
-    let (terminal, pid) = (Terminal::open(&folder)?, work.0.id());
-    let has_settled =
-        |screen: &str| share(screen, "Ledger<").is_some_and(|share| (60.0..90.0).contains(&share));
+    let work = folder.command(folder.path("work")).arg("0").start()?;
+    let terminal = Terminal::open(&folder)?;
+    let pid = work.id();
 
     terminal
         .run(&format!(

@@ -2,13 +2,15 @@
 
 use xtask::{Result, Run, Scratch, programs};
 
-/// Each function faults a set number of pages in, so that neither a busy machine nor chance changes its count.
+/// Each function faults a set number of pages in, so that neither a busy machine nor chance changes
+/// its count.
 const WORKLOAD: &str = r#"
 #include <sys/mman.h>
 #include <unistd.h>
 static volatile char *next;
 static long page;
-#define TOUCH(name) __attribute__((noipa)) void name(int pages) { for (; pages--; next += page) *next = 1; }
+#define TOUCH(name) \
+    __attribute__((noipa)) void name(int pages) { for (; pages--; next += page) *next = 1; }
 TOUCH(parse) TOUCH(solve) TOUCH(draw)
 int main(void) {
     page = sysconf(_SC_PAGESIZE);
@@ -67,18 +69,20 @@ fn the_slower_function_is_flagged_and_no_other() -> Result {
     Ok(())
 }
 
+/// perf sizes its last columns by rows that a filter hides.
+fn unpadded(table: &str) -> Vec<&str> {
+    table
+        .lines()
+        .map(|line| line.trim_end_matches([' ', '.']))
+        .collect()
+}
+
 #[test]
 fn tables_equal_perfs() -> Result {
     let scratch = Scratch::new()?;
     for (file, pages) in [("a", 12), ("b", 80), ("c", 24)] {
         record(&scratch, "engine", &format!("-DSOLVE={pages}"), file)?;
     }
-    // perf sizes its last columns by rows that a filter hides.
-    let words = |text: &str| {
-        text.lines()
-            .map(|line| line.trim_end_matches([' ', '.']).to_owned())
-            .collect::<Vec<_>>()
-    };
     for flags in [
         "",
         "-c delta",
@@ -92,8 +96,8 @@ fn tables_equal_perfs() -> Result {
     ] {
         let line = format!("diff a b -s sym -S parse,solve,draw {flags}");
         assert_eq!(
-            words(&scratch.ferf(&line)?.stdout),
-            words(&scratch.perf(&line)?.stdout),
+            unpadded(&scratch.ferf(&line)?.stdout),
+            unpadded(&scratch.perf(&line)?.stdout),
             "{line}"
         );
     }

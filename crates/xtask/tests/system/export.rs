@@ -1,6 +1,6 @@
 //! Each export, read back by the program that it is made for.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -8,7 +8,8 @@ use xtask::{Result, Run, Scratch, cache, programs, workspace};
 
 use crate::pacing::TIMED;
 
-/// Two phases beside a second thread, with an inlined call, recursion, time in the kernel and a hostile name.
+/// Two phases beside a second thread, with an inlined call, recursion, time in the kernel and a
+/// hostile name.
 const WORKLOAD: &str = r#"
 #include <fcntl.h>
 #include <pthread.h>
@@ -16,15 +17,20 @@ const WORKLOAD: &str = r#"
 #include <unistd.h>
 #define APART __attribute__((noipa))
 static volatile long sink;
-static inline __attribute__((always_inline)) void mix(long n) { while (n--) sink ^= n; /* the hot line */ }
+static inline __attribute__((always_inline))
+void mix(long n) { while (n--) sink ^= n; /* the hot line */ }
 APART void early(long n) { mix(n); }
 APART void late(long n) { while (n--) sink += n; }
-APART void descend(int depth, long n) { if (depth) descend(depth - 1, n); else late(n); sink++; }
+APART void descend(int depth, long n) {
+    if (depth) descend(depth - 1, n); else late(n);
+    sink++;
+}
 APART void *reader(void *unused) {
     static char buffer[1 << 16];
     int file = open("/dev/zero", O_RDONLY);
     prctl(PR_SET_NAME, "</script>\"\n;\033\377");
-    FOR_MILLISECONDS(60) for (int i = 0; i < 100 && read(file, buffer, sizeof buffer) > 0; i++) sink++;
+    FOR_MILLISECONDS(60)
+        for (int i = 0; i < 100 && read(file, buffer, sizeof buffer) > 0; i++) sink++;
     FOR_MILLISECONDS(20) for (int i = 0; i < 100000; i++) sink++;
     return unused;
 }
@@ -109,7 +115,8 @@ fn documented_query() -> Result<String> {
 fn the_page_and_the_json_formats_in_a_browser() -> Result {
     let (scratch, _) = recorded()?;
     scratch.ferf(
-        "profile -q -e cpu-clock -F 4000 --call-graph dwarf,1024 -o slower.data --html profiled.html -- ./work x",
+        "profile -q -e cpu-clock -F 4000 --call-graph dwarf,1024 -o slower.data \
+         --html profiled.html -- ./work x",
     )?;
     let web = workspace().join("crates/views/web");
     if !web.join("node_modules").exists() {
@@ -193,8 +200,8 @@ fn duckdb_finds_the_same_totals() -> Result {
 #[test]
 #[ignore = "builds inferno"]
 fn inferno_finds_the_same_totals() -> Result {
-    let ((scratch, expected), inferno) =
-        (recorded()?, programs::cargo_install("inferno", "--debug")?);
+    let (scratch, expected) = recorded()?;
+    let inferno = programs::cargo_install("inferno", "--debug")?;
     scratch.ferf("export --no-inline -o out.folded")?;
     let drawn = scratch
         .command(inferno.join("inferno-flamegraph"))
@@ -224,16 +231,14 @@ fn inferno_finds_the_same_totals() -> Result {
     let ours = scratch
         .ferf("export --no-inline -c work --format folded --weight period")?
         .stdout;
-    let hot = |text: &str| {
-        text.lines()
-            .filter(|line| line.contains(";main;") && !line.contains('['))
-            .map(String::from)
-            .collect::<Vec<_>>()
-    };
-    assert!(hot(&ours).len() >= 2);
-    assert_eq!(
-        std::collections::BTreeSet::from_iter(hot(&ours)),
-        hot(&theirs).into_iter().collect()
-    );
+    assert!(named_stacks_in_main(&ours).len() >= 2);
+    assert_eq!(named_stacks_in_main(&ours), named_stacks_in_main(&theirs));
     Ok(())
+}
+
+fn named_stacks_in_main(folded: &str) -> BTreeSet<&str> {
+    folded
+        .lines()
+        .filter(|line| line.contains(";main;") && !line.contains('['))
+        .collect()
 }

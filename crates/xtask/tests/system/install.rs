@@ -37,7 +37,8 @@ fn check_deb(deb: &Path) -> Result {
             .ok()?;
         assert_eq!(shown.prints(&format!("--{flag}"))?.stderr, "");
     }
-    let complete = ". usr/share/bash-completion/completions/ferf; COMP_WORDS=(ferf report --kalls); COMP_CWORD=2
+    let complete = ". usr/share/bash-completion/completions/ferf
+                    COMP_WORDS=(ferf report --kalls); COMP_CWORD=2
                     _ferf ferf --kalls report; echo \"${COMPREPLY[@]}\"";
     assert_eq!(
         machine.command("bash").args(["-c", complete]).ok()?.stdout,

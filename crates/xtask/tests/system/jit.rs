@@ -6,13 +6,18 @@ use xtask::{Ran, Result, Run, Scratch, programs};
 
 use crate::pacing::{TIMED, catch_up};
 
-/// This and [`PYTHON`] run several times as long as their start took, which is long with a cold page cache.
+/// This and [`PYTHON`] run several times as long as their start took, which is long with a cold
+/// page cache.
 const JAVASCRIPT: &str = "function hotLeaf(n) {
   let sum = 0;
   for (let i = 0; i < n; i++) sum = (sum * 31 + i) | 0;
   return sum;
 }
-function hotCaller() { let sum = 0; for (let i = 0; i < 300; i++) sum += hotLeaf(100000); return sum; }
+function hotCaller() {
+  let sum = 0;
+  for (let i = 0; i < 300; i++) sum += hotLeaf(100000);
+  return sum;
+}
 const used = () => process.cpuUsage().user + process.cpuUsage().system;
 for (let rounds = 10, end = 5 * used(); rounds-- > 0 || used() < end; ) hotCaller();
 ";
@@ -30,9 +35,9 @@ def hot_caller() -> None:
 hot_caller()
 ";
 
-/// A compiler that puts one function after another at the same address, after many that never run. Its arguments
-/// are the choice between a perf map file and a jitdump, the number of those, and optionally a word that makes it
-/// wait for the recorder after each function.
+/// A compiler that puts one function after another at the same address, after many that never run.
+/// Its arguments are the choice between a perf map file and a jitdump, the number of those, and
+/// optionally a word that makes it wait for the recorder after each function.
 const COMPILER: &str = r#"
 #include <fcntl.h>
 #include <stdint.h>
@@ -48,11 +53,18 @@ static int is_dump;
 static void describe(unsigned char *code, const char *name, uint64_t index) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
-    struct { uint32_t kind, size; uint64_t time; uint32_t pid, tid; uint64_t address, code, length, index; } load = {
-        0, sizeof load + strlen(name) + 1 + sizeof loop, now.tv_sec * 1000000000ull + now.tv_nsec, getpid(), getpid(),
-        (uintptr_t)code, (uintptr_t)code, sizeof loop, index };
+    struct {
+        uint32_t kind, size;
+        uint64_t time;
+        uint32_t pid, tid;
+        uint64_t address, code, length, index;
+    } load = {
+        0, sizeof load + strlen(name) + 1 + sizeof loop, now.tv_sec * 1000000000ull + now.tv_nsec,
+        getpid(), getpid(), (uintptr_t)code, (uintptr_t)code, sizeof loop, index };
     if (!is_dump) { fprintf(out, "%lx %zx %s\n", (unsigned long)code, sizeof loop, name); return; }
-    fwrite(&load, sizeof load, 1, out); fwrite(name, strlen(name) + 1, 1, out); fwrite(loop, sizeof loop, 1, out);
+    fwrite(&load, sizeof load, 1, out);
+    fwrite(name, strlen(name) + 1, 1, out);
+    fwrite(loop, sizeof loop, 1, out);
 }
 int main(int count, char **words) {
     char name[64];
@@ -61,9 +73,16 @@ int main(int count, char **words) {
     snprintf(name, sizeof name, is_dump ? "jit-%d.dump" : "/tmp/perf-%d.map", getpid());
     out = fopen(name, "w+");
     uint32_t header[10] = { 0x4a695444, 1, 40, 62, 0, getpid() };
-    if (is_dump) { fwrite(header, sizeof header, 1, out); mmap(0, 4096, PROT_READ | PROT_EXEC, MAP_PRIVATE, fileno(out), 0); }
-    unsigned char *code = mmap(0, 16 * (idle + 1), PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    for (int i = 1; i <= idle; i++) { snprintf(name, sizeof name, "idle_%d", i); describe(code + 16 * i, name, i + 2); }
+    if (is_dump) {
+        fwrite(header, sizeof header, 1, out);
+        mmap(0, 4096, PROT_READ | PROT_EXEC, MAP_PRIVATE, fileno(out), 0);
+    }
+    unsigned char *code = mmap(0, 16 * (idle + 1), PROT_READ | PROT_WRITE | PROT_EXEC,
+                               MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    for (int i = 1; i <= idle; i++) {
+        snprintf(name, sizeof name, "idle_%d", i);
+        describe(code + 16 * i, name, i + 2);
+    }
     memcpy(code, loop, sizeof loop);
     for (int i = 0; i < 3; i++) {
         describe(code, i == 1 ? "second_tenant" : "first_tenant", i);
@@ -76,23 +95,13 @@ int main(int count, char **words) {
 }
 "#;
 
-fn sh(scratch: &Scratch, script: &str) -> Result<Ran> {
-    scratch
-        .command("sh")
-        .args(["-ec", script])
-        .env("FERF", programs::ferf()?)
-        .env("PERF", programs::perf()?)
-        .ok()
-}
-
-/// Runs `command` in a new pid namespace, with a /tmp of its own. The scratch is still its working folder.
+/// Runs `command` in a new pid namespace, with a /tmp of its own. The scratch is still its working
+/// folder.
 fn record_contained(scratch: &Scratch, flags: &str, command: &str) -> Result<Ran> {
-    sh(
-        scratch,
-        &format!(
-            "$FERF record -e cpu-clock -F 2000 {flags} unshare -rmpf sh -c 'mount -c -t tmpfs none /tmp; exec {command}'"
-        ),
-    )
+    scratch.sh(&format!(
+        "$FERF record -e cpu-clock -F 2000 {flags} \
+             unshare -rmpf sh -c 'mount -c -t tmpfs none /tmp; exec {command}'"
+    ))
 }
 
 fn ensure_mostly(stacks: &[Stack], chain: &[&str]) -> Result {
@@ -126,7 +135,7 @@ fn a_reused_address_is_named_by_time() -> Result {
     let flags = format!("-k mono {}", catch_up(&scratch)?);
     for kind in ["map", "dump"] {
         record_contained(&scratch, &flags, &format!("./compiler {kind} 10 wait"))?;
-        sh(&scratch, "rm -rf jit-*.dump .debug")?;
+        scratch.sh("rm -rf jit-*.dump .debug")?;
         assert_eq!(
             tenants(&scratch.ferf("script -F ip,sym")?),
             TENANTS,
@@ -148,7 +157,7 @@ fn two_hundred_thousand_functions_are_injected() -> Result {
     scratch.perf("record -o perf.data -N -e cpu-clock -k 1 ./compiler dump 200000")?;
     assert_eq!(tenants(&scratch.ferf("script -F ip,sym")?), TENANTS);
     scratch.ferf("inject --jit -i perf.data -o jitted.data")?;
-    sh(&scratch, "rm jit-*.dump; ls .debug/?jit?/*/jitted-*-1.so")?;
+    scratch.sh("rm jit-*.dump; ls .debug/?jit?/*/jitted-*-1.so")?;
     let line = "script -i jitted.data -F ip,sym";
     for script in [
         scratch.ferf(line)?,
@@ -177,9 +186,10 @@ fn node() -> Result {
     ensure_mostly(&script("")?, &["hotLeaf", "hotCaller", "node::Start"])?;
 
     scratch.ferf(&format!(
-        "record -e cpu-clock -F 1000 -k 1 --call-graph dwarf,32768 node {NODE_FLAGS} --perf-prof hot.js"
+        "record -e cpu-clock -F 1000 -k 1 --call-graph dwarf,32768 \
+         node {NODE_FLAGS} --perf-prof hot.js"
     ))?;
-    sh(&scratch, "rm jit-*.dump")?;
+    scratch.sh("rm jit-*.dump")?;
     ensure_mostly(&script("")?, &["hotLeaf", "hotCaller", "node::Start"])?;
     let lines = scratch
         .ferf("report --stdio -q --no-children -g none -s srcline")?
@@ -211,14 +221,10 @@ fn node() -> Result {
 
 #[test]
 fn python() -> Result {
-    let (scratch, python) = (
-        Scratch::new()?,
-        programs::conda(&["python=3.13"])?.join("python3"),
-    );
-    let (python, chain) = (
-        python.display(),
-        ["py::hot_leaf", "py::hot_caller", "Py_RunMain"],
-    );
+    let scratch = Scratch::new()?;
+    let python = programs::conda(&["python=3.13"])?.join("python3");
+    let python = python.display();
+    let chain = ["py::hot_leaf", "py::hot_caller", "Py_RunMain"];
     scratch.write("hot.py", PYTHON)?;
     record_contained(
         &scratch,
@@ -236,12 +242,13 @@ fn python() -> Result {
     ensure_mostly(&stacks::parse(&scratch.ferf("script")?.stdout), &chain)?;
 
     // The recipe of Python's manual.
-    let flags = "--no-buildid --no-buildid-cache -e cpu-clock -g --call-graph=dwarf,65528 -F99 -k1 -o perf.data";
-    let pid = sh(
-        &scratch,
-        &format!("$FERF record {flags} -- sh -c 'echo $$; exec {python} -X perf_jit hot.py'"),
-    )?
-    .stdout;
+    let flags = "--no-buildid --no-buildid-cache -e cpu-clock -g --call-graph=dwarf,65528 \
+                 -F99 -k1 -o perf.data";
+    let pid = scratch
+        .sh(&format!(
+            "$FERF record {flags} -- sh -c 'echo $$; exec {python} -X perf_jit hot.py'"
+        ))?
+        .stdout;
     let check = || {
         scratch.ferf("inject --jit -i perf.data -o jitted.data")?;
         let line = "script --no-inline -i jitted.data";
@@ -249,14 +256,15 @@ fn python() -> Result {
         ensure_mostly(&stacks::parse(&scratch.perf(line)?.stdout), &chain)
     };
     let result = check();
-    sh(&scratch, &format!("rm -f /tmp/jit-{}.dump", pid.trim()))?;
+    scratch.sh(&format!("rm -f /tmp/jit-{}.dump", pid.trim()))?;
     result
 }
 
 #[test]
 fn inject_turns_stack_copies_into_chains_that_perf_shows() -> Result {
     let scratch = Scratch::new()?;
-    let source = "__attribute__((noinline)) void spin(void) { for (volatile int i = 0; i < 500000; i = i + 1) {} }
+    let source = "__attribute__((noinline)) void spin(void)
+                  { for (volatile int i = 0; i < 500000; i = i + 1) {} }
                   int main(void) { FOR_MILLISECONDS(150) spin(); return 0; }";
     scratch.compile(
         "spin",
@@ -288,7 +296,9 @@ fn inject_turns_stack_copies_into_chains_that_perf_shows() -> Result {
 fn inject_copies_mends_and_adds_build_ids() -> Result {
     let scratch = Scratch::new()?;
     let id = "0123456789abcdef0123456789abcdef01234567";
-    let spin = "int main(void) { FOR_MILLISECONDS(150) for (volatile int i = 0; i < 500000; i = i + 1) {} return 0; }";
+    let spin = "int main(void) {
+                    FOR_MILLISECONDS(150) for (volatile int i = 0; i < 500000; i = i + 1) {}
+                }";
     // Without the usual constructors, in which a sample could land.
     let idle = scratch.compile(
         "libidle.so",
@@ -298,21 +308,18 @@ fn inject_copies_mends_and_adds_build_ids() -> Result {
     let flags = format!("-Wl,--build-id=0x{id},--no-as-needed {}", idle.display());
     scratch.compile("spin", &[TIMED, spin].concat(), &flags)?;
     scratch.perf("record -o perf.data -B -N -z -e cpu-clock -g ./spin")?;
-    let (samples, ids) = ("script -F pid,time,ip,sym --no-inline -G", |file| {
-        scratch.perf(&format!("buildid-list -i {file}"))
-    });
+    let samples = "script -F pid,time,ip,sym --no-inline -G";
+    let ids = |file| scratch.perf(&format!("buildid-list -i {file}"));
     let expected = scratch.perf(samples)?.stdout;
     for (flags, has_unused) in [
         ("", None),
         ("-b", Some(false)),
         ("--buildid-all", Some(true)),
     ] {
-        sh(
-            &scratch,
-            &format!(
-                "$FERF inject {flags} -i perf.data -o file.data; $FERF inject {flags} -i perf.data | $FERF inject > pipe.data"
-            ),
-        )?;
+        scratch.sh(&format!(
+            "$FERF inject {flags} -i perf.data -o file.data
+                 $FERF inject {flags} -i perf.data | $FERF inject > pipe.data"
+        ))?;
         for file in ["file.data", "pipe.data"] {
             assert_eq!(
                 scratch.perf(&format!("{samples} -i {file}"))?.stdout,
@@ -347,22 +354,15 @@ fn inject_copies_mends_and_adds_build_ids() -> Result {
             "{flags}"
         );
     }
-    sh(
-        &scratch,
-        "$PERF record -e cpu-clock -o - ./spin | $FERF inject -b -o piped.data",
-    )?;
+    scratch.sh("$PERF record -e cpu-clock -o - ./spin | $FERF inject -b -o piped.data")?;
     ids("piped.data")?.prints(id)?;
 
     // With a ring for each CPU, the maps can come after the cut.
     scratch.perf("record -e cpu-clock --per-thread -o whole.data ./spin")?;
     let whole = std::fs::read(scratch.path("whole.data"))?;
-    let data_end = [40, 48].map(|at| {
-        whole[at..at + 8]
-            .iter()
-            .rev()
-            .fold(0, |sum, byte| sum << 8 | usize::from(*byte))
-    });
-    scratch.write("cut.data", &whole[..data_end[0] + data_end[1] * 3 / 4 + 3])?;
+    let data_start = u64::from_le_bytes(whole[40..48].try_into()?) as usize;
+    let data_size = u64::from_le_bytes(whole[48..56].try_into()?) as usize;
+    scratch.write("cut.data", &whole[..data_start + data_size * 3 / 4 + 3])?;
     scratch
         .command(programs::ferf()?)
         .words("inject -i cut.data -o mended.data")

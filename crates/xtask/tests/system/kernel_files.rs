@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 use objfile::elf::Elf;
 use objfile::module::{Loader, PlacedModule};
-use xtask::{Flavour, Guest, Result};
+use xtask::{Boot, Flavour, Guest, Result};
 
 /// Those that a kernel has, and that load without hardware.
-const MODULES: &str = "zram brd loop dummy lz4 fuse overlay tun veth bridge xfs nbd squashfs isofs vxlan sctp nf_tables";
+const MODULES: &str = "zram brd loop dummy lz4 fuse overlay tun veth \
+                       bridge xfs nbd squashfs isofs vxlan sctp nf_tables";
 
 const SCRIPT: &str = "
     for module in $MODULES; do modprobe $module || true; done
@@ -29,7 +30,8 @@ fn module_files(folder: &Path, found: &mut HashMap<String, PathBuf>) -> Result {
 }
 
 fn check(flavour: Flavour) -> Result {
-    let (kernel, mut files) = (flavour.kernel()?, HashMap::new());
+    let kernel = flavour.kernel()?;
+    let mut files = HashMap::new();
     module_files(&kernel.modules(), &mut files)?;
     let wanted: Vec<&str> = MODULES
         .split(' ')
@@ -46,6 +48,11 @@ fn check(flavour: Flavour) -> Result {
     .ok()?
     .prints(" 0 do not")?;
 
+    check_placement(flavour, &boot, &files)
+}
+
+/// Each module's sections lie where the kernel's loader put them.
+fn check_placement(flavour: Flavour, boot: &Boot, files: &HashMap<String, PathBuf>) -> Result {
     let sections = boot.text("sections")?;
     let address_of = |module: &str, section: &str| {
         let line = sections.lines().find_map(|line| {
@@ -64,10 +71,10 @@ fn check(flavour: Flavour) -> Result {
         let elf = Elf::parse(
             std::fs::read(files.get(&name).context("a module without a file")?)?.into(),
         )?;
-        let is_s390x = elf.arch() == Some(base::Arch::S390x);
-        let start = address_of(&name, ".text")
-            .filter(|_| is_s390x)
-            .unwrap_or(line.address);
+        let start = match address_of(&name, ".text") {
+            Some(text) if elf.arch() == Some(base::Arch::S390x) => text,
+            _ => line.address,
+        };
         let module = PlacedModule::new(
             elf,
             start,
@@ -77,8 +84,8 @@ fn check(flavour: Flavour) -> Result {
         )?;
         for (section, placed) in module.elf.sections.iter().zip(module.section_addresses()) {
             let section = String::from_utf8_lossy(&section.name);
-            if let Some(real) =
-                address_of(&name, &section).filter(|_| placed != 0 || section == ".text")
+            if (placed != 0 || section == ".text")
+                && let Some(real) = address_of(&name, &section)
             {
                 ensure!(
                     placed == real,

@@ -1,4 +1,5 @@
-//! Kernel names on real kernels, with ferf inside the guest and that boot's own kallsyms as the truth.
+//! Kernel names on real kernels, with ferf inside the guest and that boot's own kallsyms as the
+//! truth.
 
 mod limits;
 mod reboot;
@@ -18,12 +19,14 @@ CODE='annotate --stdio -d [kernel.kallsyms] --percent-limit 1'
 mount -t bpf bpf /sys/fs/bpf
 sysctl -qw kernel.kptr_restrict=0 net.core.bpf_jit_enable=1 net.core.bpf_jit_kallsyms=1
 program() { printf '#!/bin/sh -e\n%s\n' "$2" > /usr/bin/$1; chmod +x /usr/bin/$1; }
-program zram 'modprobe lz4; modprobe zram; cd /sys/block/zram0; echo lz4 > comp_algorithm; echo 16M > disksize'
+program zram 'modprobe lz4; modprobe zram; cd /sys/block/zram0
+    echo lz4 > comp_algorithm; echo 16M > disksize'
 # Runs a command with an empty build-id cache.
 program homeless 'rm -rf /tmp/home; mkdir /tmp/home; HOME=/tmp/home exec "$@"'
 "#;
 
-/// Two boots of one machine. The second's script writes `second.truth`, and its folder has the files of both.
+/// Two boots of one machine. The second's script writes `second.truth`, and its folder has the
+/// files of both.
 struct Boots {
     second: Boot,
 }
@@ -81,8 +84,9 @@ struct Checks {
 
 impl Checks {
     fn run<T>(&mut self, what: &str, check: impl FnOnce() -> Result<T>) {
-        self.failures
-            .extend(check().err().map(|error| format!("* {what}: {error:#}")));
+        if let Err(error) = check() {
+            self.failures.push(format!("* {what}: {error:#}"));
+        }
     }
 
     fn finish(self) -> Result {

@@ -1,15 +1,16 @@
 //! `kvm` on real virtual machines, and `top` on a whole machine, both inside an emulated guest.
 
 use anyhow::{Context, ensure};
-use xtask::{Flavour, Guest, Ran, Result, Scratch};
+use xtask::{Boot, Flavour, Guest, Ran, Result, Scratch};
 
-/// `watch NAME COMMAND...` starts a top, and waits for a refresh that has the kernel too. `end PATTERN` waits up to a
-/// minute for a row, since reading symbols can take long here, and then for two more refreshes.
+/// `watch NAME COMMAND...` starts a top, and waits for a refresh that has the kernel too. `end
+/// PATTERN` waits up to a minute for a row, since reading symbols can take long here, and then for
+/// two more refreshes.
 const WATCHING: &str = r#"
     watch() {
         name=$1; shift
         rm -f /tmp/keys; mkfifo /tmp/keys; : > $name.stdout
-        # Opened both ways it does not block, so the end of another child cannot interrupt the shell.
+        # Opened both ways it does not block, so another child's end cannot interrupt the shell.
         exec 3<> /tmp/keys
         step $name "$@" --stdio -d 1 -E 5000 < /tmp/keys 3>&- &
         top=$!
@@ -17,7 +18,9 @@ const WATCHING: &str = r#"
     }
     refreshes() {
         wanted=$(($(grep -c 'PerfTop.*)$' $name.stdout || true) + $1))
-        until [ $(grep -c 'PerfTop.*)$' $name.stdout) -ge $wanted ] || [ -e $name.status ]; do sleep 0.5; done
+        until [ $(grep -c 'PerfTop.*)$' $name.stdout) -ge $wanted ] || [ -e $name.status ]; do
+            sleep 0.5
+        done
     }
     end() {
         for try in $(seq 60); do grep -q "$1" $name.stdout && break; refreshes 1; done
@@ -25,13 +28,15 @@ const WATCHING: &str = r#"
     }
 "#;
 
-/// Two guests lie at different addresses under different names. A third lies where this kernel's functions do.
+/// Two guests lie at different addresses under different names. A third lies where this kernel's
+/// functions do.
 const GUESTS: &str = r#"
     modprobe kvm-amd
     guest() {
         vm $1100 $1200 0 1000000 &
         mkdir -p mount/$!/proc
-        printf '%s T %s\n' $1000 _text $1100 $2 $1200 $3 $1300 _etext > mount/$!/proc/kallsyms
+        printf '%s T %s\n' $1000 _text $1100 $2 $1200 $3 $1300 _etext \
+            > mount/$!/proc/kallsyms
     }
     guest ffffffff81000 _ZN5north4spinEv _ZN5north4restEv; north=$!
     guest ffffffff9a400 _ZN5south4spinEv _ZN5south4restEv; south=$!
@@ -44,10 +49,11 @@ const GUESTS: &str = r#"
 
     cp /proc/kallsyms real.kallsyms
     address() { grep " T $1\$" real.kallsyms | cut -d' ' -f1; }
-    step real ferf kvm --host --guest --guestkallsyms real.kallsyms record -B -e cpu-clock -F 500 \
-        -- vm $(address vfs_read) $(address vfs_write) 300 1000000
+    step real ferf kvm --host --guest --guestkallsyms real.kallsyms record -B \
+        -e cpu-clock -F 500 -- vm $(address vfs_read) $(address vfs_write) 300 1000000
 
-    step exits ferf kvm -o exits.data stat record -- vm ffffffff81000100 ffffffff81000200 300 10
+    step exits ferf kvm -o exits.data stat record \
+        -- vm ffffffff81000100 ffffffff81000200 300 10
 "#;
 
 /// The rows of a table by their last word, with their percentages.
@@ -94,8 +100,13 @@ fn virtual_machines_are_profiled_from_their_host() -> Result {
     for step in ["two", "real", "exits"] {
         boot.step(step)?.ok()?;
     }
+    check_two_guests(&boot)?;
+    check_guest_beside_host(&boot)?;
+    check_exits(&boot)
+}
 
-    // The recording carries the names, so the folder is not needed again.
+fn check_two_guests(boot: &Boot) -> Result {
+    // The names are embedded in the recording, so the directory is not needed again.
     for flags in ["--guestmount mount", ""] {
         let table = boot
             .ferf(&format!("kvm {flags} report --stdio -s dso,sym"))?
@@ -137,8 +148,10 @@ fn virtual_machines_are_profiled_from_their_host() -> Result {
     );
 
     let top = boot.step("top")?.ok()?.prints("guest kernel:")?;
-    is_three_to_one(&top.stdout, "north::spin", "north::rest")?;
+    is_three_to_one(&top.stdout, "north::spin", "north::rest")
+}
 
+fn check_guest_beside_host(boot: &Boot) -> Result {
     let image = boot.kernel.image()?;
     let relocated = boot.ferf(&format!(
         "kvm --guestvmlinux {} report -i perf.data.kvm --stdio",
@@ -152,7 +165,10 @@ fn virtual_machines_are_profiled_from_their_host() -> Result {
         !nameless.stdout.contains("vfs_"),
         "the guest has the names of its host: {nameless}"
     );
+    Ok(())
+}
 
+fn check_exits(boot: &Boot) -> Result {
     for (event, counted) in [
         ("vmexit", &["io"][..]),
         ("ioport", &["0x42:POUT"]),
@@ -188,6 +204,13 @@ const MACHINE: &str = r#"
     watch traced ferf top -a -e syscalls:sys_enter_read -c 50 -s comm,count; end theirs
 "#;
 
+fn has_row(ran: &Ran, parts: &[&str]) -> Result {
+    let mut rows = ran.stdout.lines();
+    let is_there = rows.any(|row| parts.iter().all(|part| row.contains(part)));
+    ensure!(is_there, "no row with {parts:?}: {ran}");
+    Ok(())
+}
+
 #[test]
 #[ignore = "takes a minute under emulation"]
 fn top_watches_a_whole_machine_and_names_what_is_new() -> Result {
@@ -198,15 +221,6 @@ fn top_watches_a_whole_machine_and_names_what_is_new() -> Result {
         .program(work)
         .modules(&["brd"])
         .boot(&[WATCHING, MACHINE].concat())?;
-    let has_row = |ran: &Ran, parts: &[&str]| {
-        let is_there = ran
-            .stdout
-            .lines()
-            .any(|row| parts.iter().all(|part| row.contains(part)));
-        is_there
-            .then_some(())
-            .with_context(|| format!("no row with {parts:?}: {ran}"))
-    };
 
     let all = boot
         .step("all")?

@@ -1,4 +1,5 @@
-//! `report` and `script` give what real perf gives for the same file, whichever of the two recorded it.
+//! `report` and `script` give what real perf gives for the same file, whichever of the two recorded
+//! it.
 
 use std::collections::BTreeSet;
 
@@ -33,33 +34,62 @@ fn words(line: &str) -> String {
 
 const FUNCTIONS: [&str; 5] = ["main", "outer", "recurse", "mixed", "spin"];
 
-/// The workload's own rows, each with the lines of its graph. Rows and branches of equal weight have no set order,
-/// and perf has its own choice among the C library's aliases, so those are left out.
-fn rows(report: &str) -> BTreeSet<(String, Vec<String>)> {
-    let is_ours = |line: &str| {
-        FUNCTIONS
-            .iter()
-            .any(|name| line.split([' ', '-', ';']).any(|word| word == *name))
-    };
-    let mut rows: Vec<(String, Vec<String>)> = Vec::new();
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Row {
+    text: String,
+    graph: Vec<String>,
+}
+
+/// The workload's own rows, each with the lines of its graph. Rows and branches of equal weight
+/// have no set order, and perf has its own choice among the C library's aliases, so those are left
+/// out.
+fn rows(report: &str) -> BTreeSet<Row> {
+    let mut rows = Vec::<Row>::new();
     for line in report.lines().filter(|line| !line.starts_with('#')) {
         match rows.last_mut() {
-            Some((_, graph)) if !line.contains("] ") => {
-                // Beyond the C library's start-up, the frame pointer leads into data.
-                let line = match line
-                    .split_once(' ')
-                    .zip(line.split_once("__libc_start_call_main;"))
-                {
-                    Some(((count, _), (_, real))) => format!("{count} {real}"),
-                    None => line.replace('|', " "),
-                };
-                graph.extend(is_ours(&line).then(|| words(&line)))
+            Some(row) if !line.contains("] ") => {
+                let line = graph_line(line);
+                if is_ours(&line) {
+                    row.graph.push(line);
+                }
             }
-            _ => rows.push((words(line), Vec::new())),
+            _ => rows.push(Row {
+                text: words(line),
+                graph: Vec::new(),
+            }),
         }
     }
-    rows.iter_mut().for_each(|(_, graph)| graph.sort());
-    rows.into_iter().filter(|(row, _)| is_ours(row)).collect()
+    for row in &mut rows {
+        row.graph.sort();
+    }
+    rows.into_iter().filter(|row| is_ours(&row.text)).collect()
+}
+
+fn is_ours(line: &str) -> bool {
+    line.split([' ', '-', ';'])
+        .any(|word| FUNCTIONS.contains(&word))
+}
+
+fn graph_line(line: &str) -> String {
+    // Beyond the C library's start-up, the frame pointer leads into data.
+    if let Some((count, _)) = line.split_once(' ')
+        && let Some((_, real)) = line.split_once("__libc_start_call_main;")
+    {
+        return words(&format!("{count} {real}"));
+    }
+    words(&line.replace('|', " "))
+}
+
+/// Without what differs between versions of perf.
+fn comparable(text: &str) -> Vec<String> {
+    // perf speaks of a leader in the plural even where it stands alone.
+    let text = text.replace("events 'cpu-clock:u'", "event 'cpu-clock:u'");
+    // Only newer perfs show this zero.
+    let text = text.replace(", config: 0,", ",");
+    let lines = text
+        .lines()
+        .filter(|line| *line != "#" && !line.contains("(Tip"));
+    lines.map(String::from).collect()
 }
 
 #[test]
@@ -88,10 +118,8 @@ fn the_same_samples_rows_and_graphs() -> Result {
             "-s pid,cpu,sym -g none",
         ] {
             let line = format!("report --stdio --no-inline -i {file} {flags}");
-            let (ours, theirs) = (
-                rows(&scratch.ferf(&line)?.stdout),
-                rows(&perf(&line)?.stdout),
-            );
+            let ours = rows(&scratch.ferf(&line)?.stdout);
+            let theirs = rows(&perf(&line)?.stdout);
             assert!(ours.len() >= 2, "{line}: {ours:?}");
             assert_eq!(ours, theirs, "{line}");
         }
@@ -123,20 +151,10 @@ fn the_same_text_to_the_letter() -> Result {
         "evlist -v".into(),
         "evlist -g".into(),
     ] {
-        let body = |text: String| {
-            // perf speaks of a leader in the plural even where it stands alone.
-            let text = text.replace("events 'cpu-clock:u'", "event 'cpu-clock:u'");
-            // Only newer perfs show this zero.
-            let text = text.replace(", config: 0,", ",");
-            text.lines()
-                .filter(|line| *line != "#" && !line.contains("(Tip"))
-                .map(str::to_owned)
-                .collect::<Vec<_>>()
-        };
         let line = format!("{line} -i perf.data");
         assert_eq!(
-            body(scratch.ferf(&line)?.stdout),
-            body(scratch.perf(&line)?.stdout),
+            comparable(&scratch.ferf(&line)?.stdout),
+            comparable(&scratch.perf(&line)?.stdout),
             "{line}"
         );
     }

@@ -1,4 +1,5 @@
-//! The tests that need perf, QEMU or downloads. As one program, they share the cores until the last has ended.
+//! The tests that need perf, QEMU or downloads. As one program, they share the cores until the last
+//! has ended.
 
 mod annotate;
 mod browser;

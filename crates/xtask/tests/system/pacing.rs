@@ -2,8 +2,9 @@
 
 use xtask::{Result, Run, Scratch};
 
-/// `FOR_MILLISECONDS(n) statement` repeats the statement for that much of the thread's CPU time. It does so in ten
-/// parts, since a host that stalls the machine uses up one of them and leaves no samples.
+/// `FOR_MILLISECONDS(n) statement` repeats the statement for that much of the thread's CPU time. It
+/// does so in ten parts, since a host that stalls the machine uses up one of them and leaves no
+/// samples.
 pub const TIMED: &str = "#include <time.h>
 static long microseconds(void) {
     struct timespec now;
@@ -11,10 +12,12 @@ static long microseconds(void) {
     return now.tv_sec * 1000000 + now.tv_nsec / 1000;
 }
 #define FOR_MILLISECONDS(n) \\
-    for (int part = 0; part < 10; part++) for (long end = microseconds() + (n) * 100; microseconds() < end;)
+    for (int part = 0; part < 10; part++) \\
+        for (long end = microseconds() + (n) * 100; microseconds() < end;)
 ";
 
-/// Makes the script `catch-up`, which ends once a recorder with the returned flag has read all that came before.
+/// Makes the script `catch-up`, which ends once a recorder with the returned flag has read all that
+/// came before.
 pub fn catch_up(scratch: &Scratch) -> Result<&'static str> {
     scratch.command("mkfifo").words("ctl ack").ok()?;
     // The second answer shows that the round of the first is over.

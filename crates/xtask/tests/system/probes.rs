@@ -1,4 +1,5 @@
-//! Probes in real kernels: a workload makes a known number of calls, and each must come back with its values.
+//! Probes in real kernels: a workload makes a known number of calls, and each must come back with
+//! its values.
 
 use std::path::PathBuf;
 
@@ -17,9 +18,10 @@ __attribute__((noipa)) int serve(struct order *order, int turn) {
     int twice = 2 * turn;
     add(twice);
     if (armed)
-        __asm__ volatile("990: nop\n.pushsection .note.stapsdt,\"?\",\"note\"\n.balign 4\n.4byte 8, 992f-991f, 3\n"
-                         ".asciz \"stapsdt\"\n991: .8byte 990b, 0, armed\n.asciz \"shop\", \"served\", \"-4@%0 8@%1\"\n"
-                         "992: .balign 4\n.popsection" :: "r"(-turn), "m"(order->id));
+        __asm__ volatile("990: nop\n.pushsection .note.stapsdt,\"?\",\"note\"\n.balign 4\n"
+            ".4byte 8, 992f-991f, 3\n.asciz \"stapsdt\"\n991: .8byte 990b, 0, armed\n"
+            ".asciz \"shop\", \"served\", \"-4@%0 8@%1\"\n992: .balign 4\n.popsection"
+            :: "r"(-turn), "m"(order->id));
     return twice + order->id;
 }
 static void writes(const char *path, const char *text, int len, int count) {
@@ -46,7 +48,10 @@ template <class T> struct Till : Base {
     __attribute__((noipa)) int charge(const char *name) { return name[0]; }
 };
 }
-int main() { shop::Till<long> till; return till.charge(5L) + till.charge(6L) + till.charge(\"x\") == 0; }
+int main() {
+    shop::Till<long> till;
+    return till.charge(5L) + till.charge(6L) + till.charge(\"x\") == 0;
+}
 ";
 
 const RUST_PROGRAM: &str = "mod shop {
@@ -54,23 +59,28 @@ const RUST_PROGRAM: &str = "mod shop {
     pub struct Door { pub width: u32 }
     impl Open for Door { #[inline(never)] fn open(&self, hour: u32) -> u32 { self.width + hour } }
 }
-fn main() { for hour in [8, 9] { std::hint::black_box(shop::Open::open(&shop::Door { width: 90 }, hour)); } }
+fn main() {
+    for hour in [8, 9] { std::hint::black_box(shop::Open::open(&shop::Door { width: 90 }, hour)); }
+}
 ";
 
 const ADD_AND_RECORD: &str = r#"
 T=/sys/kernel/tracing
-step kernel ferf probe -a 'vfs_write count file->f_flags buf:ustring' -a 'vfs_write%return $retval:s64' \
-    -a compact_store -a 'finish_task_switch' -a vp_reset -a del_vq
+step kernel ferf probe -a 'vfs_write count file->f_flags buf:ustring' \
+    -a 'vfs_write%return $retval:s64' -a compact_store -a 'finish_task_switch' -a vp_reset -a del_vq
 step module ferf probe -m zram 'in_module=compact_store len'
-step c ferf probe -x /usr/bin/calls -a 'serve turn order->id:u64 order->high order->sizes[1] order->label:string total' \
+step c ferf probe -x /usr/bin/calls \
+    -a 'serve turn order->id:u64 order->high order->sizes[1] order->label:string total' \
     -a 'serve%return $retval:s32' -a 'serve:2 twice' -a 'add amount' -a %shop:served
 step plain ferf probe -x /usr/bin/plain -a 'serve $params' -a 'serve_line=plain.c:11 twice'
-step cpp ferf probe -x /usr/bin/till -a 'shop::Till::charge' -a 'long=shop::Till<long>::charge(long) cents this->rate'
+step cpp ferf probe -x /usr/bin/till -a 'shop::Till::charge' \
+    -a 'long=shop::Till<long>::charge(long) cents this->rate'
 step rust ferf probe -x /usr/bin/door 'Door::open hour self->width'
 step list ferf probe -l
-cat /sys/kernel/debug/kprobes/list > armed; grep -E ' (vp_reset|del_vq)([^._a-z]|$)' /proc/kallsyms > resets
-ferf record -q -R -e 'probe:*write*' -e 'probe:*compact*' -e probe:in_module -e 'probe_*:*' -e 'sdt_shop:*' \
-    -- sh -c 'calls; plain; till; door'
+cat /sys/kernel/debug/kprobes/list > armed
+grep -E ' (vp_reset|del_vq)([^._a-z]|$)' /proc/kallsyms > resets
+ferf record -q -R -e 'probe:*write*' -e 'probe:*compact*' -e probe:in_module \
+    -e 'probe_*:*' -e 'sdt_shop:*' -- sh -c 'calls; plain; till; door'
 ferf record -q -o filtered.data -e probe:vfs_write --filter 'count == 2' calls
 step events ferf script -F comm,event,trace
 step tracepoints ferf list 'probe:*'
@@ -110,37 +120,34 @@ fn guest(flavour: Flavour, scratch: &Scratch) -> Result<Guest> {
 
 /// The fields of each `event` that `comm` raised, without the probe's address.
 fn fields(script: &str, comm: &str, event: &str) -> Vec<String> {
-    let of_event = |line: &str| {
-        let (before, after) = line.split_once(&format!(" {event}: "))?;
-        (before.trim() == comm).then(|| {
-            after
-                .split_once(')')
-                .map_or(after, |(_, fields)| fields)
-                .trim()
-                .to_owned()
-        })
-    };
-    script.lines().filter_map(of_event).collect()
+    let mut all = Vec::new();
+    for line in script.lines() {
+        if let Some((before, after)) = line.split_once(&format!(" {event}: "))
+            && before.trim() == comm
+        {
+            let fields = after.split_once(')').map_or(after, |(_, fields)| fields);
+            all.push(fields.trim().to_owned());
+        }
+    }
+    all
+}
+
+/// A value for each of the workload's writes, given one for each of its three files.
+fn each_write(values: [&str; 3]) -> Vec<&str> {
+    [vec![values[0]; 5], vec![values[1]; 4], vec![values[2]; 2]].concat()
 }
 
 fn check_kernel_events(boot: &Boot, script: &str) -> Result {
-    let each = |values: [&str; 3]| {
-        [5, 4, 2]
-            .into_iter()
-            .zip(values)
-            .flat_map(|(count, it)| vec![it.to_owned(); count])
-            .collect::<Vec<_>>()
-    };
     // O_WRONLY | O_LARGEFILE
     let writes = [("0x6", "hello"), ("0x2", "12"), ("0x1", "1")]
         .map(|(count, text)| format!("count={count} f_flags=0x8001 buf=\"{text}\""));
     assert_eq!(
         fields(script, "calls", "probe:vfs_write"),
-        each([&writes[0], &writes[1], &writes[2]])
+        each_write([&writes[0], &writes[1], &writes[2]])
     );
     assert_eq!(
         fields(script, "calls", "probe:vfs_write__return"),
-        each(["arg1=6", "arg1=-22", "arg1=1"])
+        each_write(["arg1=6", "arg1=-22", "arg1=1"])
     );
     assert_eq!(fields(script, "calls", "probe:compact_store").len(), 4 + 2);
     assert_eq!(fields(script, "calls", "probe:in_module"), ["len=0x2"; 4]);
@@ -149,7 +156,8 @@ fn check_kernel_events(boot: &Boot, script: &str) -> Result {
         4
     );
 
-    let (armed, resets) = (boot.text("armed")?, boot.text("resets")?);
+    let armed = boot.text("armed")?;
+    let resets = boot.text("resets")?;
     assert_eq!(resets.lines().count(), 4);
     // The kernel moves a probe past a function's `endbr64`, which changes only the last digit.
     for address in resets.lines().map(|line| &line[..15]) {
@@ -247,7 +255,8 @@ fn check_management(boot: &Boot) -> Result {
 /// Returns what `script` printed.
 fn check(guest: Guest, before: &str) -> Result<String> {
     let boot = guest.boot(&format!(
-        "modprobe zram; grep -q vp_reset /proc/kallsyms || modprobe virtio_pci\n{before}\n{ADD_AND_RECORD}"
+        "modprobe zram; grep -q vp_reset /proc/kallsyms || modprobe virtio_pci
+         {before}\n{ADD_AND_RECORD}"
     ))?;
     for step in [
         "kernel",
@@ -283,9 +292,11 @@ fn debug_module(flavour: Flavour) -> Result<PathBuf> {
     Ok(modules.join("kernel/drivers/block/zram/zram.ko"))
 }
 
-/// A vmlinux is too large to boot with, so its probes are defined outside, as for any machine without one.
+/// A vmlinux is too large to boot with, so its probes are defined outside, as for any machine
+/// without one.
 fn check_with_debug_package(flavour: Flavour) -> Result {
-    let (scratch, vmlinux) = (Scratch::new()?, flavour.kernel()?.debug_vmlinux()?);
+    let scratch = Scratch::new()?;
+    let vmlinux = flavour.kernel()?.debug_vmlinux()?;
     let define = |probe: &str| {
         scratch
             .command(xtask::programs::ferf()?)
@@ -307,14 +318,10 @@ fn check_with_debug_package(flavour: Flavour) -> Result {
     let guest = guest(flavour, &scratch)?
         .file(debug_module(flavour)?, "/zram.ko")
         .file(scratch.write("lines", definitions)?, "/lines");
-    let before = "cat /lines >> /sys/kernel/tracing/kprobe_events; ferf probe -m /zram.ko 'compact_line=compact_store:5 len'";
+    let before = "cat /lines >> /sys/kernel/tracing/kprobe_events
+                  ferf probe -m /zram.ko 'compact_line=compact_store:5 len'";
     let script = check(guest, before)?;
-    let counts = [
-        vec!["count=0x6"; 5],
-        vec!["count=0x2"; 4],
-        vec!["count=0x1"; 2],
-    ]
-    .concat();
+    let counts = each_write(["count=0x6", "count=0x2", "count=0x1"]);
     assert_eq!(fields(&script, "calls", "probe:write_line"), counts);
     assert_eq!(
         fields(&script, "calls", "probe:write_inlined").len(),
@@ -346,7 +353,8 @@ fn kernel_lines_are_counted_on_the_newest_linux() -> Result {
 #[test]
 #[ignore = "downloads another debug kernel"]
 fn a_ppc64le_vmlinux_gets_local_entries_and_both_duplicates() -> Result {
-    let (scratch, vmlinux) = (Scratch::new()?, Flavour::PPC64LE.kernel()?.debug_vmlinux()?);
+    let scratch = Scratch::new()?;
+    let vmlinux = Flavour::PPC64LE.kernel()?.debug_vmlinux()?;
     let symbols = scratch
         .command("readelf")
         .arg("-sW")

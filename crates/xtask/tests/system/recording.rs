@@ -122,7 +122,8 @@ fn the_command_lines_of_other_tools() -> Result {
     };
     for line in [
         "-F 997 --call-graph dwarf,64000 -g -o out",
-        "-o out --call-graph dwarf,8192 --event cpu-clock,faults --aio -z --sample-cpu --switch-events",
+        "-o out --call-graph dwarf,8192 --event cpu-clock,faults \
+         --aio -z --sample-cpu --switch-events",
         &format!("--call-graph=dwarf --output=out --freq=299 --event={rustc_perf}"),
         "--no-buildid --no-buildid-cache -g --call-graph=dwarf,65528 -F99 -k1 -o out --",
     ] {
@@ -133,8 +134,9 @@ fn the_command_lines_of_other_tools() -> Result {
             .prints(" spin\n")?
             .prints(" main\n")?;
     }
-    let codspeed = "record --quiet --timestamp -k CLOCK_MONOTONIC --user-callchains --freq=999 --switch-output \
-                    --control=fifo:ctl,ack --delay=-1 -g --call-graph=fp --output=cod -- ./work control enable spin 50 \
+    let codspeed = "record --quiet --timestamp -k CLOCK_MONOTONIC --user-callchains --freq=999 \
+                    --switch-output --control=fifo:ctl,ack --delay=-1 -g --call-graph=fp \
+                    --output=cod -- ./work control enable spin 50 \
                     control disable signal-parent 12 control ping control enable spin 50";
     ensure!(scratch.ferf(codspeed)?.stderr.is_empty());
     let files = scratch.command("sh").args(["-c", "ls cod*"]).ok()?.stdout;
@@ -145,19 +147,22 @@ fn the_command_lines_of_other_tools() -> Result {
             .eq(["cod.YYYYMMDDhhmmssCC".len(); 2]),
         "{files}"
     );
-    files.lines().try_for_each(|file| {
+    for file in files.lines() {
         scratch
             .perf(&format!("script -i {file} -F ip,sym"))?
-            .prints(" spin\n")
-            .map(drop)
-    })
+            .prints(" spin\n")?;
+    }
+    Ok(())
+}
+
+fn is_number(character: char) -> bool {
+    character.is_ascii_digit() || character == '.'
 }
 
 /// The text with each number, and the spaces that align it, made alike.
 fn shape(text: &str) -> String {
     let mut shape = String::new();
     for line in text.lines().filter(|line| !line.starts_with("# started")) {
-        let is_number = |character: char| character.is_ascii_digit() || character == '.';
         for piece in line.split_inclusive(|character| !is_number(character)) {
             let number = piece.trim_end_matches(|character| !is_number(character));
             if !number.is_empty() {
@@ -189,6 +194,16 @@ fn ensure_same_shape(ferf: &Ran, perf: &Ran) -> Result {
     Ok(())
 }
 
+/// The figure that is near the workload's 10,000 faults.
+fn faults(stat: Ran) -> Option<i64> {
+    let words = stat
+        .stderr
+        .split(|character: char| !character.is_ascii_digit());
+    words
+        .filter_map(|word| word.parse().ok())
+        .find(|number| (10_000..10_500).contains(number))
+}
+
 #[test]
 fn stat_prints_and_counts_as_perf_does() -> Result {
     let scratch = workshop()?;
@@ -196,18 +211,10 @@ fn stat_prints_and_counts_as_perf_does() -> Result {
     for syntax in ["", "-x;", "-j"] {
         for flags in [events, "-e faults -I 600000", "-e faults -D -1"] {
             let line = format!("stat {syntax} {flags} ./work touch 7000 thread 3000");
-            let (ferf, perf) = (scratch.ferf(&line)?, scratch.perf(&line)?);
+            let ferf = scratch.ferf(&line)?;
+            let perf = scratch.perf(&line)?;
             ensure_same_shape(&ferf, &perf)?;
         }
-        let faults = |ran: Ran| {
-            let numbers = ran
-                .stderr
-                .split(|character: char| !character.is_ascii_digit())
-                .filter_map(|n| n.parse().ok());
-            numbers
-                .into_iter()
-                .find(|number: &i64| (10_000..10_500).contains(number))
-        };
         let line = format!("stat {syntax} -e faults:u ./work touch 7000 thread 3000");
         let counts = [faults(scratch.ferf(&line)?), faults(scratch.perf(&line)?)];
         ensure!(

@@ -1,10 +1,10 @@
 //! `top`'s memory under a storm of short processes.
 
-use std::process::{Child, Stdio};
+use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use xtask::{Result, Run, Scratch, programs};
+use xtask::{Background, Result, Run, Scratch, programs};
 
 /// Each round starts four processes, one of them a program under a path that was never seen before.
 const STORM: &str = "cp /bin/true true
@@ -12,16 +12,7 @@ const STORM: &str = "cp /bin/true true
 const MINUTES: usize = 10;
 const LOOKS_A_MINUTE: usize = 12;
 
-struct Running(Child);
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        _ = self.0.kill();
-        _ = self.0.wait();
-    }
-}
-
-fn resident_kilobytes(process: &Child) -> Result<u64> {
+fn resident_kilobytes(process: &Background) -> Result<u64> {
     let status = std::fs::read_to_string(format!("/proc/{}/status", process.id()))?;
     let value = status.lines().find_map(|line| {
         line.strip_prefix("VmRSS:")?
@@ -37,24 +28,20 @@ fn resident_kilobytes(process: &Child) -> Result<u64> {
 #[ignore = "it takes ten minutes"]
 fn memory_stays_flat() -> Result {
     let folder = Scratch::new()?;
-    let storm = Running(folder.command("sh").args(["-c", STORM]).spawn()?);
+    let storm = folder.command("sh").args(["-c", STORM]).start()?;
     let mut top = folder.command(programs::ferf()?);
     top.words(&format!(
         "top --stdio -g -E 300 -e cpu-clock -s comm,dso,sym -p {}",
-        storm.0.id()
+        storm.id()
     ));
-    let top = Running(
-        top.stdin(Stdio::null())
-            .stdout(std::fs::File::create(folder.path("tables"))?)
-            .spawn()?,
-    );
-    let look = |_| {
+    let tables = std::fs::File::create(folder.path("tables"))?;
+    let top = top.stdin(Stdio::null()).stdout(tables).start()?;
+
+    let mut looks = Vec::new();
+    for _ in 0..MINUTES * LOOKS_A_MINUTE {
         std::thread::sleep(Duration::from_secs(60) / LOOKS_A_MINUTE as u32);
-        resident_kilobytes(&top.0)
-    };
-    let looks = (0..MINUTES * LOOKS_A_MINUTE)
-        .map(look)
-        .collect::<Result<Vec<u64>>>()?;
+        looks.push(resident_kilobytes(&top)?);
+    }
     let peaks: Vec<u64> = looks
         .chunks(LOOKS_A_MINUTE)
         .filter_map(|minute| minute.iter().copied().max())

@@ -2,35 +2,28 @@
 
 use std::net::TcpListener;
 use std::path::Path;
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use base::LinkAddress;
 use base::file::{Bytes, open_regular};
 use objfile::dwarf::DebugInfo;
 use objfile::elf::Elf;
-use xtask::{Flavour, Ran, Result, Run, Scratch, programs, stacks};
+use xtask::{Background, Flavour, Ran, Result, Run, Scratch, programs, stacks};
 
 use crate::pacing::catch_up;
 
-const WORKLOAD: &str = "#include <stdlib.h>
+const WORKLOAD: &str = "#define INLINE static inline __attribute__((always_inline))
 struct state { volatile unsigned long sum; long steps[8]; struct state *next; } state;
-static inline __attribute__((always_inline)) void inner(int i) { state.sum = state.sum * 31 + i; }
-static inline __attribute__((always_inline)) void outer(int n) { for (int i = 0; i < n; i++) inner(i); }
+INLINE void inner(int i) { state.sum = state.sum * 31 + i; }
+INLINE void outer(int n) { for (int i = 0; i < n; i++) inner(i); }
 static __attribute__((noinline, noclone)) void hidden(int n) { outer(n); }
+int system(const char *);
 int main(int count, char **words) { hidden(100000000); return count > 1 && system(words[1]); }
 ";
 /// Without the cache and the embedded names, which would hide where names come from.
 const RECORD: &str = "record -o perf.data -N -e cpu-clock -F 2000 --call-graph dwarf";
-
-fn sh(scratch: &Scratch, script: &str) -> Result<Ran> {
-    scratch
-        .command("sh")
-        .args(["-ec", script])
-        .env("FERF", programs::ferf()?)
-        .ok()
-}
 
 fn ensure_inlined(script: &Ran) -> Result {
     let stacks = stacks::parse(&script.stdout);
@@ -70,13 +63,15 @@ fn debug_information_in_every_packing() -> Result {
         (
             "",
             format!(
-                "objcopy --only-keep-debug --compress-debug-sections=zlib-gnu work work.debug; {link}"
+                "objcopy --only-keep-debug --compress-debug-sections=zlib-gnu work work.debug
+                 {link}"
             ),
         ),
         (
             "",
             format!(
-                "objcopy --only-keep-debug work work.debug; cp work.debug twin; dwz -r -m shared work.debug twin; {link}"
+                "objcopy --only-keep-debug work work.debug; cp work.debug twin
+                 dwz -r -m shared work.debug twin; {link}"
             ),
         ),
         (
@@ -88,7 +83,7 @@ fn debug_information_in_every_packing() -> Result {
     ] {
         let scratch = Scratch::new()?;
         scratch.compile("work", WORKLOAD, &format!("-O2 -g {flags}"))?;
-        sh(&scratch, &packing)?;
+        scratch.sh(&packing)?;
         scratch.perf(&format!("{RECORD} ./work"))?;
         ensure_inlined(&scratch.ferf("script -F +srcline")?)
             .with_context(|| format!("{flags} {packing}"))?;
@@ -96,7 +91,7 @@ fn debug_information_in_every_packing() -> Result {
             .ferf("report --stdio --no-children -g none -s srcline")?
             .prints("work.c:3")?;
         if packing.contains("dwz") {
-            sh(&scratch, "rm shared")?;
+            scratch.sh("rm shared")?;
             scratch.ferf("script")?.says("shared was not found")?;
         }
     }
@@ -107,10 +102,7 @@ fn debug_information_in_every_packing() -> Result {
 fn stripped_binaries() -> Result {
     let scratch = Scratch::new()?;
     scratch.compile("work", WORKLOAD, "-O0")?;
-    sh(
-        &scratch,
-        "objcopy --only-keep-debug work mini; xz mini; strip work",
-    )?;
+    scratch.sh("objcopy --only-keep-debug work mini; xz mini; strip work")?;
     scratch.perf("record -o perf.data -N -e cpu-clock -F 2000 ./work")?;
     // The limit hides a stray sample in another function.
     let report = scratch
@@ -128,10 +120,7 @@ fn stripped_binaries() -> Result {
     );
     ensure!(scratch.ferf("script")?.stdout.contains("[unknown]"));
 
-    sh(
-        &scratch,
-        "objcopy --add-section .gnu_debugdata=mini.xz work",
-    )?;
+    scratch.sh("objcopy --add-section .gnu_debugdata=mini.xz work")?;
     scratch
         .ferf("report --stdio -v")?
         .prints("hidden")?
@@ -153,9 +142,9 @@ fn binaries_that_vanish_while_they_run() -> Result {
             format!("{record} ./work '. ./catch-up; cp /bin/true new; mv new work'"),
             format!("mkdir -p box; {record} unshare -rm sh -c '{in_box}'"),
         ] {
-            sh(&scratch, "rm -rf .debug")?;
+            scratch.sh("rm -rf .debug")?;
             scratch.compile("work", WORKLOAD, &format!("-O2 -g {flags}"))?;
-            sh(&scratch, &recording)?;
+            scratch.sh(&recording)?;
             scratch
                 .ferf("report --stdio --no-children -g none")?
                 .prints("hidden")
@@ -185,7 +174,7 @@ fn a_binary_without_a_build_id_that_changed() -> Result {
         &WORKLOAD.replace("hidden", "impostor"),
         "-O2 -g -Wl,--build-id=none",
     )?;
-    sh(&scratch, "cat other > work")?;
+    scratch.sh("cat other > work")?;
     let report = scratch
         .ferf("report --stdio -i perfs.data")?
         .says("changed after recording")?;
@@ -196,17 +185,11 @@ fn a_binary_without_a_build_id_that_changed() -> Result {
 
 const URL: &str = "http://127.0.0.1:8002";
 
-struct Server(Child);
-
-impl Drop for Server {
-    fn drop(&mut self) {
-        _ = self.0.kill().and_then(|()| self.0.wait());
-    }
-}
+struct Server(Background);
 
 impl Server {
-    /// elfutils' server for the files in `served`, once it has found them. It cannot be told which address to
-    /// listen on, so it gets a network of its own that has only a loopback.
+    /// elfutils' server for the files in `served`, once it has found them. It cannot be told which
+    /// address to listen on, so it gets a network of its own that has only a loopback.
     fn start(scratch: &Scratch, build_id: &str) -> Result<Server> {
         let mut command = scratch.command("unshare");
         command.args([
@@ -219,24 +202,27 @@ impl Server {
             command
                 .stdout(Stdio::null())
                 .stderr(Stdio::null())
-                .spawn()?,
+                .start()?,
         );
-        let is_ready = |attempt| {
+        for attempt in 0..600 {
             std::thread::sleep(Duration::from_millis(100));
-            ["debuginfo", "executable"].into_iter().all(|kind| {
-                let mut find = server.client(scratch, "debuginfod-find".as_ref());
-                find.env(
-                    "DEBUGINFOD_CACHE_PATH",
-                    scratch.path(&format!("attempt{attempt}")),
-                );
-                find.args([kind, build_id]).ok().is_ok()
-            })
-        };
-        ensure!(
-            (0..600).any(is_ready),
-            "debuginfod did not start, or found nothing"
-        );
-        Ok(server)
+            // A client's cache remembers a miss.
+            let cache = scratch.path(&format!("attempt{attempt}"));
+            if ["debuginfo", "executable"]
+                .iter()
+                .all(|kind| server.serves(scratch, &cache, kind, build_id))
+            {
+                return Ok(server);
+            }
+        }
+        bail!("debuginfod did not start, or found nothing")
+    }
+
+    fn serves(&self, scratch: &Scratch, cache: &Path, kind: &str, build_id: &str) -> bool {
+        let mut find = self.client(scratch, "debuginfod-find".as_ref());
+        find.env("DEBUGINFOD_CACHE_PATH", cache)
+            .args([kind, build_id]);
+        find.ok().is_ok()
     }
 
     /// `program` on the server's network. Until the server has that network, entering it fails.
@@ -258,9 +244,9 @@ fn debuginfod() -> Result {
     let scratch = Scratch::new()?;
     let id = "0123456789abcdef0123456789abcdef01234567";
     scratch.compile("work", WORKLOAD, &format!("-O2 -g -Wl,--build-id=0x{id}"))?;
-    sh(
-        &scratch,
-        "mkdir served; objcopy --only-keep-debug work served/work.debug; strip work; cp work served",
+    scratch.sh(
+        "mkdir served; objcopy --only-keep-debug work served/work.debug
+         strip work; cp work served",
     )?;
     scratch.perf(&format!("{RECORD} ./work"))?;
     let script = |urls: &str| {
@@ -282,7 +268,7 @@ fn debuginfod() -> Result {
 
     let server = Server::start(&scratch, id)?;
     ensure!(!scratch.ferf("script")?.stdout.contains("hidden"));
-    sh(&scratch, "rm work")?;
+    scratch.sh("rm work")?;
     let served = server
         .client(&scratch, &programs::ferf()?)
         .arg("script")
@@ -298,7 +284,54 @@ fn debuginfod() -> Result {
     Ok(())
 }
 
-/// Compares every inlined frame's function, file and line at `count` addresses spread over the code.
+#[derive(Debug, PartialEq)]
+struct Frame {
+    function: String,
+    /// `FILE:LINE`
+    place: String,
+}
+
+fn llvm_frames(answer: &str) -> Vec<Frame> {
+    let lines: Vec<&str> = answer.lines().collect();
+    let frames = lines.chunks_exact(2).map(|pair| Frame {
+        function: pair[0].into(),
+        place: pair[1]
+            .rsplit_once(':')
+            .map_or(pair[1], |(place, _column)| place)
+            .into(),
+    });
+    comparable(frames.collect())
+}
+
+fn own_frames(info: &DebugInfo, address: u64) -> Vec<Frame> {
+    let frames = info
+        .frames(LinkAddress(address))
+        .into_iter()
+        .map(|frame| Frame {
+            function: frame.function.unwrap_or("??".into()).to_string(),
+            place: format!(
+                "{}:{}",
+                frame.file.unwrap_or("??".into()),
+                frame.line.unwrap_or(0)
+            ),
+        });
+    comparable(frames.collect())
+}
+
+/// Both tools name the outermost function from the symbol table, and llvm takes a file from there
+/// too.
+fn comparable(mut frames: Vec<Frame>) -> Vec<Frame> {
+    if let Some(outermost) = frames.last_mut() {
+        outermost.function.clear();
+    }
+    if matches!(&frames[..], [only] if only.place.ends_with(":0")) {
+        frames.clear();
+    }
+    frames
+}
+
+/// Compares every inlined frame's function, file and line at `count` addresses spread over the
+/// code.
 fn agrees_with_llvm(path: &Path, count: u64) -> Result {
     let elf = Elf::parse(Bytes::map(&open_regular(path)?)?)?;
     let text = elf.section(".text").context("no .text")?.clone();
@@ -321,40 +354,11 @@ fn agrees_with_llvm(path: &Path, count: u64) -> Result {
         .ok()?
         .stdout;
     let info = DebugInfo::new(elf).context("no DWARF")?;
-    let (mut differences, mut inlined) = (Vec::new(), 0);
+    let mut differences = Vec::new();
+    let mut inlined = 0;
     for (address, answer) in addresses.iter().zip(answers.split("\n\n")) {
-        let lines: Vec<&str> = answer.lines().collect();
-        let place = |text: &str| {
-            text.rsplit_once(':')
-                .map_or(text, |(place, _column)| place)
-                .to_owned()
-        };
-        let mut theirs: Vec<_> = lines
-            .chunks_exact(2)
-            .map(|frame| (frame[0].to_owned(), place(frame[1])))
-            .collect();
-        let frame = |frame: objfile::dwarf::SourceFrame| {
-            let file = frame.file.unwrap_or("??".into());
-            (
-                frame.function.unwrap_or("??".into()).to_string(),
-                format!("{file}:{}", frame.line.unwrap_or(0)),
-            )
-        };
-        let mut ours: Vec<_> = info
-            .frames(LinkAddress(*address))
-            .into_iter()
-            .map(frame)
-            .collect();
-        // Both tools name the outermost function from the symbol table, and llvm takes a file from there too.
-        for frames in [&mut ours, &mut theirs] {
-            frames
-                .last_mut()
-                .into_iter()
-                .for_each(|(function, _)| function.clear());
-            if matches!(&frames[..], [(_, place)] if place.ends_with(":0")) {
-                frames.clear();
-            }
-        }
+        let theirs = llvm_frames(answer);
+        let ours = own_frames(&info, *address);
         inlined += u64::from(ours.len() > 1);
         if ours != theirs {
             differences.push(format!("{address:#x}\n  ferf {ours:?}\n  llvm {theirs:?}"));
@@ -378,7 +382,8 @@ fn lines_of_a_rust_program_agree_with_llvm() -> Result {
     let scratch = Scratch::new()?;
     scratch.write(
         "sort.rs",
-        "fn main() { let mut words: Vec<_> = std::env::args().collect(); words.sort(); dbg!(words); }",
+        "fn main() { let mut words: Vec<_> = std::env::args().collect(); words.sort();
+         dbg!(words); }",
     )?;
     Command::new("rustc")
         .current_dir(scratch.root())

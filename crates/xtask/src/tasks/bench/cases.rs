@@ -7,7 +7,8 @@ pub struct Case {
     pub inputs: &'static [Input],
     /// A shell line in which `$PERF` is the program that is measured.
     pub line: &'static str,
-    /// A run counts only if its output has all of these, so that nothing wins by leaving the work undone.
+    /// A run counts only if its output has all of these, so that nothing wins by leaving the work
+    /// undone.
     pub must_print: &'static [&'static str],
     pub goal: Goal,
 }
@@ -19,7 +20,8 @@ pub enum Goal {
     Replaces { line: &'static str, faster: f64 },
     /// The line reads `stacks.data`, and is held against itself on `tenth.data`.
     Scales,
-    /// No more CPU time than either perf, and no more lost samples in the recording that the line leaves, if any.
+    /// No more CPU time than either perf, and no more lost samples in the recording that the line
+    /// leaves, if any.
     CostsNoMore { recording: Option<&'static str> },
 }
 
@@ -123,7 +125,8 @@ pub const CASES: &[Case] = &[
     Case {
         name: "record-cost",
         inputs: &[Running],
-        line: "$PERF record --no-bpf-event -e cpu-clock -F 20000 -g -p $TARGET -o output -- sleep $DURATION",
+        line: "$PERF record --no-bpf-event -e cpu-clock -F 20000 -g -p $TARGET \
+               -o output -- sleep $DURATION",
         must_print: &["PERFILE2", "workload"],
         goal: Goal::CostsNoMore {
             recording: Some("output"),
@@ -132,7 +135,8 @@ pub const CASES: &[Case] = &[
     Case {
         name: "record-cost-dwarf",
         inputs: &[Running],
-        line: "$PERF record --no-bpf-event -e cpu-clock -F 4000 --call-graph dwarf -p $TARGET -o output -- sleep $DURATION",
+        line: "$PERF record --no-bpf-event -e cpu-clock -F 4000 --call-graph dwarf -p $TARGET \
+               -o output -- sleep $DURATION",
         must_print: &["PERFILE2", "workload"],
         goal: Goal::CostsNoMore {
             recording: Some("output"),
@@ -141,14 +145,16 @@ pub const CASES: &[Case] = &[
     Case {
         name: "top",
         inputs: &[Running],
-        line: "sleep 8 | timeout --foreground 7 $PERF top --stdio --no-bpf-event -d 1 -e cpu-clock -F 4000 -p $TARGET || true",
+        line: "sleep 8 | timeout --foreground 7 $PERF top --stdio --no-bpf-event -d 1 \
+               -e cpu-clock -F 4000 -p $TARGET || true",
         must_print: &["PerfTop", "workload::"],
         goal: Goal::CostsNoMore { recording: None },
     },
     Case {
         name: "top-graph",
         inputs: &[Running],
-        line: "sleep 8 | timeout --foreground 7 $PERF top --stdio --no-bpf-event -d 1 -e cpu-clock -F 4000 -g -E 40 -p $TARGET || true",
+        line: "sleep 8 | timeout --foreground 7 $PERF top --stdio --no-bpf-event -d 1 \
+               -e cpu-clock -F 4000 -g -E 40 -p $TARGET || true",
         must_print: &["PerfTop", "workload::"],
         goal: Goal::CostsNoMore { recording: None },
     },
@@ -172,7 +178,8 @@ pub const CASES: &[Case] = &[
         line: "$PERF export -i stacks.data --no-inline --format svg",
         must_print: &["<svg", "workload::"],
         goal: Goal::Replaces {
-            line: "$PERF script -i stacks.data --no-inline | inferno-collapse-perf | inferno-flamegraph",
+            line: "$PERF script -i stacks.data --no-inline | inferno-collapse-perf \
+                   | inferno-flamegraph",
             faster: 10.0,
         },
     },

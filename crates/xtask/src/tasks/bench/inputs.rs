@@ -3,9 +3,9 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::Path;
-use std::process::{Child, Command};
+use std::process::Command;
 
-use xtask::{Flavour, Guest, Result, Run, Scratch, entries, programs, workspace};
+use xtask::{Background, Flavour, Guest, Result, Run, Scratch, entries, programs, workspace};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Input {
@@ -27,7 +27,8 @@ pub enum Input {
     Addr2line,
     /// inferno's programs, optimized.
     Inferno,
-    /// The workload runs as process `$TARGET` during the case, and is to be watched for `$DURATION` seconds.
+    /// The workload runs as process `$TARGET` during the case, and is to be watched for `$DURATION`
+    /// seconds.
     Running,
 }
 
@@ -40,7 +41,7 @@ pub struct Inputs {
     pub folder: Scratch,
     size: f64,
     made: Vec<Input>,
-    target: Option<Child>,
+    target: Option<Background>,
 }
 
 impl Inputs {
@@ -65,7 +66,7 @@ impl Inputs {
 
     /// Makes what is missing of `inputs`, and stops what ran for the case before.
     pub fn provide(&mut self, inputs: &[Input]) -> Result {
-        self.stop_target();
+        self.target = None;
         for &input in inputs {
             if input == Input::Running || !self.made.contains(&input) {
                 self.make(input)?;
@@ -87,17 +88,14 @@ impl Inputs {
             ),
         );
         command.env("DURATION", format!("{:.1}", (3.0 * self.size).max(0.5)));
-        command.envs(
-            self.target
-                .as_ref()
-                .map(|target| ("TARGET", target.id().to_string())),
-        );
+        if let Some(target) = &self.target {
+            command.env("TARGET", target.id().to_string());
+        }
         Ok(command)
     }
 
     fn make(&mut self, input: Input) -> Result {
         const STACKS: &str = "-F 20000 -g -m 2048";
-        let workload = |seconds: f64| format!("timeout {seconds} ./workload");
         match input {
             Input::Stacks => self.record("stacks.data", STACKS, &workload(15.0 * self.size)),
             Input::Tenth => self.record("tenth.data", STACKS, &workload(1.5 * self.size)),
@@ -118,7 +116,8 @@ impl Inputs {
                 )
             }
             Input::GuestKernel => {
-                let script = "perf record -q -e cpu-clock -F 997 -- dd if=/dev/zero of=/dev/null count=200000";
+                let script = "perf record -q -e cpu-clock -F 997 -- \
+                              dd if=/dev/zero of=/dev/null count=200000";
                 let boot = Guest::new(Flavour::X86_64).perf().boot(script)?;
                 self.folder
                     .write("kernel.data", fs::read(boot.path("perf.data"))?)
@@ -133,7 +132,7 @@ impl Inputs {
             }
             Input::Inferno => self.put_on_path(&programs::cargo_install("inferno@^0.12", "")?),
             Input::Running => {
-                self.target = Some(self.folder.command(self.folder.path("workload")).spawn()?);
+                self.target = Some(self.folder.command(self.folder.path("workload")).start()?);
                 Ok(())
             }
         }
@@ -159,16 +158,9 @@ impl Inputs {
         }
         Ok(())
     }
-
-    fn stop_target(&mut self) {
-        if let Some(mut target) = self.target.take() {
-            _ = target.kill().and_then(|()| target.wait());
-        }
-    }
 }
 
-impl Drop for Inputs {
-    fn drop(&mut self) {
-        self.stop_target();
-    }
+/// A shell line that runs the workload for so long.
+fn workload(seconds: f64) -> String {
+    format!("timeout {seconds} ./workload")
 }

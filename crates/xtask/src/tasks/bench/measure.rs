@@ -6,7 +6,7 @@ use std::io::Read;
 use std::path::PathBuf;
 use std::time::Instant;
 
-use anyhow::{Context, ensure};
+use anyhow::{bail, ensure};
 use xtask::{Result, Run};
 
 use super::cases::Case;
@@ -14,7 +14,8 @@ use super::inputs::Inputs;
 
 /// For one run, in seconds.
 pub const TIME_LIMIT: u32 = 40;
-/// A program that has run for this many seconds is not run again: noise no longer matters to its ratio.
+/// A program that has run for this many seconds is not run again: noise no longer matters to its
+/// ratio.
 const LONG_ENOUGH: f64 = 8.0;
 const BYTES_CHECKED: u64 = 4 << 20;
 
@@ -72,36 +73,52 @@ pub fn race(
     contenders: &[Contender],
     runs: u32,
 ) -> Result<Vec<Outcome>> {
-    let mut results: Vec<(Vec<Figures>, Option<Outcome>)> =
-        contenders.iter().map(|_| Default::default()).collect();
+    let mut histories: Vec<History> = contenders.iter().map(|_| History::default()).collect();
     for _ in 0..runs {
-        for (contender, (done, stopped)) in contenders.iter().zip(&mut results) {
-            if stopped.is_none() && done.iter().map(|run| run.seconds).sum::<f64>() < LONG_ENOUGH {
-                match run_once(inputs, case, contender)? {
-                    Outcome::Done(figures) => done.push(figures),
-                    other => *stopped = Some(other),
-                }
+        for (contender, history) in contenders.iter().zip(&mut histories) {
+            if !history.wants_another_run() {
+                continue;
+            }
+            match run_once(inputs, case, contender)? {
+                Outcome::Done(figures) => history.done.push(figures),
+                other => history.stopped = Some(other),
             }
         }
     }
-    Ok(results
-        .into_iter()
-        .map(|(done, stopped)| stopped.unwrap_or_else(|| Outcome::Done(medians(&done))))
-        .collect())
+    Ok(histories.into_iter().map(History::outcome).collect())
 }
 
-fn medians(runs: &[Figures]) -> Figures {
-    let median = |figure: fn(&Figures) -> f64| {
-        let mut values: Vec<f64> = runs.iter().map(figure).collect();
+/// One contender's runs so far.
+#[derive(Default)]
+struct History {
+    done: Vec<Figures>,
+    /// A run that failed or was too slow.
+    stopped: Option<Outcome>,
+}
+
+impl History {
+    fn wants_another_run(&self) -> bool {
+        let seconds: f64 = self.done.iter().map(|run| run.seconds).sum();
+        self.stopped.is_none() && seconds < LONG_ENOUGH
+    }
+
+    fn median(&self, figure: fn(&Figures) -> f64) -> f64 {
+        let mut values: Vec<f64> = self.done.iter().map(figure).collect();
         values.sort_by(f64::total_cmp);
         values[(values.len() - 1) / 2].midpoint(values[values.len() / 2])
-    };
-    Figures {
-        seconds: median(|run| run.seconds),
-        cpu_seconds: median(|run| run.cpu_seconds),
-        megabytes: median(|run| run.megabytes),
-        samples: median(|run| run.samples),
-        lost_samples: median(|run| run.lost_samples),
+    }
+
+    fn outcome(self) -> Outcome {
+        if let Some(stopped) = self.stopped {
+            return stopped;
+        }
+        Outcome::Done(Figures {
+            seconds: self.median(|run| run.seconds),
+            cpu_seconds: self.median(|run| run.cpu_seconds),
+            megabytes: self.median(|run| run.megabytes),
+            samples: self.median(|run| run.samples),
+            lost_samples: self.median(|run| run.lost_samples),
+        })
     }
 }
 
@@ -123,6 +140,7 @@ fn run_once(inputs: &Inputs, case: &Case, contender: &Contender) -> Result<Outco
         .env("HOME", home)
         .env("PERF", &contender.program)
         .stdout(File::create(folder.path("output"))?);
+
     let start = Instant::now();
     let ran = command.run()?;
     let seconds = start.elapsed().as_secs_f64();
@@ -133,6 +151,7 @@ fn run_once(inputs: &Inputs, case: &Case, contender: &Contender) -> Result<Outco
         let reason = ran.stderr.lines().next().unwrap_or_default();
         return Ok(Outcome::Failed(format!("status {}: {reason}", ran.status)));
     }
+
     let mut output = Vec::new();
     File::open(folder.path("output"))?
         .take(BYTES_CHECKED)
@@ -141,40 +160,34 @@ fn run_once(inputs: &Inputs, case: &Case, contender: &Contender) -> Result<Outco
     if let Some(missing) = case.must_print.iter().find(|text| !output.contains(**text)) {
         return Ok(Outcome::Failed(format!("printed no {missing:?}")));
     }
-    let usage = folder
-        .text("usage")?
-        .trim()
-        .split(',')
-        .map(str::parse)
-        .collect::<std::result::Result<Vec<f64>, _>>()?;
-    let [user, system, kilobytes] = usage[..]
-        .try_into()
-        .context("unexpected output of /usr/bin/time")?;
-    let (samples, lost_samples) = contender
-        .recording
-        .map_or(Ok((0.0, 0.0)), |file| count_samples(inputs, file))?;
-    let (cpu_seconds, megabytes) = (user + system, kilobytes / 1024.0);
-    Ok(Outcome::Done(Figures {
+
+    let usage = folder.text("usage")?;
+    let usage = usage.trim().split(',').map(|figure| Ok(figure.parse()?));
+    let [user, system, kilobytes] = usage.collect::<Result<Vec<f64>>>()?[..] else {
+        bail!("unexpected output of /usr/bin/time");
+    };
+    let mut figures = Figures {
         seconds,
-        cpu_seconds,
-        megabytes,
-        samples,
-        lost_samples,
-    }))
+        cpu_seconds: user + system,
+        megabytes: kilobytes / 1024.0,
+        samples: 0.0,
+        lost_samples: 0.0,
+    };
+    if let Some(file) = contender.recording {
+        count_samples(inputs, file, &mut figures)?;
+    }
+    Ok(Outcome::Done(figures))
 }
 
-/// Those kept and those lost. The newest perf counts, since it reads the files of all three programs.
-fn count_samples(inputs: &Inputs, file: &str) -> Result<(f64, f64)> {
-    let script = inputs
-        .folder
-        .newest_perf(&format!("script -i {file} -G -F tid --show-lost-events"))?;
-    let (mut kept, mut lost) = (0.0, 0.0);
-    for line in script.stdout.lines() {
+/// The newest perf counts, since it reads the files of all three programs.
+fn count_samples(inputs: &Inputs, file: &str, figures: &mut Figures) -> Result {
+    let line = format!("script -i {file} -G -F tid --show-lost-events");
+    for line in inputs.folder.newest_perf(&line)?.stdout.lines() {
         match line.split_once("PERF_RECORD_LOST lost ") {
-            Some((_, count)) => lost += count.trim().parse::<f64>()?,
-            None => kept += 1.0,
+            Some((_, count)) => figures.lost_samples += count.trim().parse::<f64>()?,
+            None => figures.samples += 1.0,
         }
     }
-    ensure!(kept > 0.0, "{file} has no samples");
-    Ok((kept, lost))
+    ensure!(figures.samples > 0.0, "{file} has no samples");
+    Ok(())
 }

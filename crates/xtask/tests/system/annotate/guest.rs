@@ -1,9 +1,11 @@
-//! Every source of kernel code, on a kernel that has moved. The truth is the boot's kallsyms and the raw addresses.
+//! Every source of kernel code, on a kernel that has moved. The truth is the boot's kallsyms and
+//! the raw addresses.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::process::Command;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use xtask::{Boot, Flavour, Guest, Ran, Result, Run, Scratch};
 
 use super::Listing;
@@ -19,7 +21,10 @@ work work /sys/fs/bpf/burn /sys/fs/bpf/burn /sys/fs/bpf/burn
 END
 ferf record -N -F 997 -o perf.data -- sh -e /tmp/work
 sort /proc/kallsyms > kallsyms
-annotate() { name=$1; shift; rm -rf /root/.debug; step $name ferf annotate -i perf.data --stdio -n "$@"; }
+annotate() {
+    name=$1; shift; rm -rf /root/.debug
+    step $name ferf annotate -i perf.data --stdio -n "$@"
+}
 hide() { mkdir -p /tmp/empty; mount --bind /tmp/empty $1; }
 
 annotate bpf $(grep -o 'bpf_prog_.*_burn' kallsyms)
@@ -40,37 +45,42 @@ struct Truth {
     addresses: Vec<u64>,
 }
 
+fn parse_hex(word: &str) -> Option<u64> {
+    u64::from_str_radix(word, 16).ok()
+}
+
+fn parse_symbol(line: &str) -> Option<(u64, String)> {
+    let words: Vec<&str> = line.split_whitespace().collect();
+    Some((parse_hex(words.first()?)?, words.get(2)?.to_string()))
+}
+
 impl Truth {
     fn of(boot: &Boot) -> Result<Truth> {
-        let hex = |word: &str| u64::from_str_radix(word, 16).ok();
-        let symbol = |line: &str| {
-            let words: Vec<&str> = line.split_whitespace().collect();
-            Some((hex(words.first()?)?, words.get(2)?.to_string()))
-        };
+        let script = boot.perf("script -i perf.data -F ip")?.stdout;
         Ok(Truth {
-            symbols: boot.text("kallsyms")?.lines().filter_map(symbol).collect(),
-            addresses: boot
-                .perf("script -i perf.data -F ip")?
-                .stdout
-                .split_whitespace()
-                .filter_map(hex)
+            symbols: boot
+                .text("kallsyms")?
+                .lines()
+                .filter_map(parse_symbol)
                 .collect(),
+            addresses: script.split_whitespace().filter_map(parse_hex).collect(),
         })
     }
 
-    fn start(&self, suffix: &str) -> Result<u64> {
-        let is_it =
-            |name: &str| name == suffix || name.starts_with("bpf_prog_") && name.ends_with(suffix);
-        self.symbols
-            .iter()
-            .find(|(_, name)| is_it(name))
-            .map(|(start, _)| *start)
-            .context("no such symbol")
+    /// A BPF program is known by the end of its name.
+    fn start(&self, function: &str) -> Result<u64> {
+        for (start, name) in &self.symbols {
+            if name == function || (name.starts_with("bpf_prog_") && name.ends_with(function)) {
+                return Ok(*start);
+            }
+        }
+        bail!("kallsyms has no {function}")
     }
 
     /// Fails unless `ran` shows exactly the function's samples.
     fn check(&self, ran: Ran, function: &str) -> Result<(Ran, Listing)> {
-        let (ran, start) = (ran.ok()?, self.start(function)?);
+        let ran = ran.ok()?;
+        let start = self.start(function)?;
         let next = self
             .symbols
             .iter()
@@ -110,10 +120,17 @@ fn kernel_code_comes_from_every_source() -> Result {
         .program(work)
         .modules(&["brd"])
         .boot(SCRIPT)?;
-    let (truth, vmlinux) = (Truth::of(&boot)?, boot.kernel.debug_vmlinux()?);
+    let truth = Truth::of(&boot)?;
+    let vmlinux = boot.kernel.debug_vmlinux()?;
+    check_core_kernel(&boot, &truth, &vmlinux)?;
+    check_without_source(&boot)?;
+    check_module_and_bpf(&boot, &truth)
+}
+
+fn check_core_kernel(boot: &Boot, truth: &Truth, vmlinux: &Path) -> Result {
     let symbols = Command::new("nm")
         .arg("--no-sort")
-        .arg(&vmlinux)
+        .arg(vmlinux)
         .ok()?
         .stdout;
     let linked = symbols
@@ -148,7 +165,7 @@ fn kernel_code_comes_from_every_source() -> Result {
         "Disassembly of vmlinuz-",
         true,
     )?;
-    std::os::unix::fs::symlink(&vmlinux, boot.path("any.name"))?;
+    std::os::unix::fs::symlink(vmlinux, boot.path("any.name"))?;
     let ran = check_kernel(
         boot.ferf("annotate -n -l vfs_read -k any.name")?,
         "Disassembly of any.name",
@@ -157,7 +174,10 @@ fn kernel_code_comes_from_every_source() -> Result {
     ran.prints(", inlined at read_write.c:")?
         .prints(" // read_write.c:")?
         .says("fs/read_write.c")?;
+    Ok(())
+}
 
+fn check_without_source(boot: &Boot) -> Result {
     let failed = boot
         .step("nothing")?
         .exits(1)?
@@ -173,32 +193,31 @@ fn kernel_code_comes_from_every_source() -> Result {
         failed.stderr
     );
     failed.says("with -k")?;
+    Ok(())
+}
 
+fn check_module_and_bpf(boot: &Boot, truth: &Truth) -> Result {
     for (step, heading) in [
         ("module", "Code from module file"),
         ("module-kcore", "Code from kcore"),
     ] {
         let (ran, listing) = truth.check(boot.step(step)?, "brd_do_bvec")?;
-        let calls = listing
-            .0
-            .values()
-            .map(|(_, text)| text)
-            .filter(|text| text.starts_with("call") && !text.contains('*'));
-        ensure!(
-            calls
-                .into_iter()
-                .all(|call| call.ends_with('>') && !call.contains("<brd_do_bvec+")),
-            "{}",
-            ran.stdout
-        );
+        for text in listing.instructions() {
+            if text.starts_with("call") && !text.contains('*') {
+                ensure!(
+                    text.ends_with('>') && !text.contains("<brd_do_bvec+"),
+                    "{}",
+                    ran.stdout
+                );
+            }
+        }
         ran.prints(heading)?.prints("<__rcu_read_lock>")?;
     }
 
     let (ran, listing) = truth.check(boot.step("bpf")?, "_burn")?;
     let multiplications = listing
-        .0
-        .values()
-        .filter(|(_, text)| text.starts_with("imul"))
+        .instructions()
+        .filter(|text| text.starts_with("imul"))
         .count();
     ensure!(
         multiplications == 499,

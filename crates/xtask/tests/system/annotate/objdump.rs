@@ -1,4 +1,5 @@
-//! Instruction boundaries and branch targets agree with objdump's, on Debian's kernels and on Thumb code.
+//! Instruction boundaries and branch targets agree with objdump's, on Debian's kernels and on Thumb
+//! code.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -55,36 +56,29 @@ struct Tally {
 
 impl Tally {
     fn add(&mut self, name: &str, ours: &[Instruction], listing: &BTreeMap<u64, String>) {
-        let (first, last) = (&ours[0], &ours[ours.len() - 1]);
-        let mut theirs = listing.range(first.address.0..last.address.0 + last.bytes.len() as u64);
         self.functions += 1;
         for instruction in ours
             .iter()
             .filter(|instruction| instruction.flow != Flow::Data)
         {
-            let found = theirs.find(|(address, _)| **address >= instruction.address.0);
-            let Some((_, text)) = found.filter(|(address, _)| **address == instruction.address.0)
-            else {
-                return self.differences.push(format!(
-                    "{name}: objdump has nothing at {:x}",
-                    instruction.address
-                ));
+            let start = instruction.address.0;
+            let Some(text) = listing.get(&start) else {
+                self.differences
+                    .push(format!("{name}: objdump has nothing at {start:x}"));
+                return;
             };
-            let end = instruction.address.0 + instruction.bytes.len() as u64;
-            let longer = listing
-                .range(instruction.address.0 + 1..end)
-                .next()
-                .is_some();
+            let end = start + instruction.bytes.len() as u64;
+            let is_longer = listing.range(start + 1..end).next().is_some();
             let target = instruction
                 .target
                 .as_ref()
                 .and_then(|target| target.address);
-            if longer || target.is_some_and(|target| !text.contains(&format!("{target:x}"))) {
-                return self.differences.push(format!(
-                    "{name} at {:x}: `{instruction}`, `{text}`",
-                    instruction.address
-                ));
+            if is_longer || target.is_some_and(|target| !text.contains(&format!("{target:x}"))) {
+                self.differences
+                    .push(format!("{name} at {start:x}: `{instruction}`, `{text}`"));
+                return;
             }
+
             let mnemonic = text.split_whitespace().next().unwrap_or_default();
             if !mnemonic.starts_with(['.', '(', '@']) {
                 self.instructions += 1;
@@ -104,7 +98,8 @@ impl Tally {
         let mut unknown: Vec<_> = self.unknown.iter().collect();
         unknown.sort_by_key(|(_, count)| std::cmp::Reverse(**count));
         println!(
-            "{title}: {} functions, {} that differ; {} instructions, {:.4}% unknown, mostly {:?}\n{:#?}",
+            "{title}: {} functions, {} that differ; {} instructions, {:.4}% unknown, \
+             mostly {:?}\n{:#?}",
             self.functions,
             self.differences.len(),
             self.instructions,
@@ -119,18 +114,20 @@ fn objdump(file: &Path, from: u64, to: u64) -> Result<BTreeMap<u64, String>> {
     let range =
         format!("-d -z --no-show-raw-insn --start-address={from:#x} --stop-address={to:#x}");
     let listing = Command::new("objdump").words(&range).arg(file).ok()?.stdout;
-    let parse = |line: &str| {
-        let (address, text) = line.split_once(":\t")?;
-        Some((
-            u64::from_str_radix(address.trim(), 16).ok()?,
-            text.trim().to_owned(),
-        ))
-    };
-    Ok(listing.lines().filter_map(parse).collect())
+    let mut instructions = BTreeMap::new();
+    for line in listing.lines() {
+        if let Some((address, text)) = line.split_once(":\t")
+            && let Ok(address) = u64::from_str_radix(address.trim(), 16)
+        {
+            instructions.insert(address, text.trim().to_owned());
+        }
+    }
+    Ok(instructions)
 }
 
 fn map(path: &[u8], start: u64, len: u64, offset: u64) -> MapInfo<'_> {
-    let (machine, start) = (MachineId::HOST, RuntimeAddress(start));
+    let machine = MachineId::HOST;
+    let start = RuntimeAddress(start);
     MapInfo {
         machine,
         pid: 1,
@@ -150,7 +147,7 @@ fn compare(file: &Path, is_kernel: bool, runs: usize, length: usize) -> Result<T
     let elf = Elf::parse(Bytes::map(&File::open(file)?)?)?;
     let text = elf.section(".text").context("no .text")?;
     let options = Options {
-        vmlinux: is_kernel.then(|| file.into()),
+        vmlinux: if is_kernel { Some(file.into()) } else { None },
         ..Options::default()
     };
     let symbolizer = Symbolizer::new(

@@ -39,34 +39,31 @@ fn figures_and_instructions_are_perfs() -> Result {
         "--no-source",
     ] {
         let line = format!("annotate --stdio {flags} hot");
-        let (theirs, ours) = (scratch.perf(&line)?.stdout, scratch.ferf(&line)?.stdout);
+        let theirs = scratch.perf(&line)?.stdout;
+        let ours = scratch.ferf(&line)?.stdout;
         assert_eq!(
             ours.lines().take(2).collect::<Vec<_>>(),
             theirs.lines().take(2).collect::<Vec<_>>(),
             "{line}"
         );
-        let (theirs, ours) = (Listing::parse(&theirs).0, Listing::parse(&ours).0);
+        let theirs = Listing::parse(&theirs);
+        let ours = Listing::parse(&ours);
         ensure!(
-            ours.len() > 10 && ours.keys().eq(theirs.keys()),
+            ours.0.len() > 10 && ours.addresses().eq(theirs.addresses()),
             "{line}: {ours:x?}\nperf: {theirs:x?}"
         );
-        for ((our_figures, our_text), (their_figures, their_text)) in
-            ours.values().zip(theirs.values())
-        {
-            assert_eq!(our_figures, their_figures, "{line}");
+        for (ours, theirs) in ours.0.values().zip(theirs.0.values()) {
+            assert_eq!(ours.figures, theirs.figures, "{line}");
             // The two spell the longest nops differently.
-            assert!(
-                our_text == their_text || our_text.contains("nop"),
-                "{line}: `{our_text}`, perf: `{their_text}`"
-            );
+            if !ours.text.contains("nop") {
+                assert_eq!(ours.text, theirs.text, "{line}");
+            }
         }
     }
 
     let ours = Listing::parse(&scratch.ferf("annotate --stdio hot")?.stdout);
-    let (intel, external) = (
-        "annotate --stdio hot -M intel",
-        "annotate --stdio hot -M intel --objdump objdump",
-    );
+    let intel = "annotate --stdio hot -M intel";
+    let external = "annotate --stdio hot -M intel --objdump objdump";
     for line in [intel, external] {
         let ran = scratch
             .ferf(line)?
@@ -74,7 +71,7 @@ fn figures_and_instructions_are_perfs() -> Result {
             .prints(" <other>")?
             .prints(" <clock_gettime@plt>")?;
         ensure!(
-            Listing::parse(&ran.stdout).0.keys().eq(ours.0.keys()),
+            Listing::parse(&ran.stdout).addresses().eq(ours.addresses()),
             "{line}:\n{}",
             ran.stdout
         );

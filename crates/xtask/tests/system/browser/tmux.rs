@@ -59,15 +59,12 @@ impl<'a> Terminal<'a> {
         self.press("Enter")
     }
 
-    /// tmux's names for keys, parted by spaces. Any other word is typed.
+    /// tmux's names for keys, separated by spaces. Any other word is typed.
     pub fn press(&self, keys: &str) -> Result<&Self> {
-        self.tmux(
-            &["send-keys", "--"]
-                .into_iter()
-                .chain(keys.split(' '))
-                .collect::<Vec<_>>(),
-        )
-        .map(|_| self)
+        let mut arguments = vec!["send-keys", "--"];
+        arguments.extend(keys.split(' '));
+        self.tmux(&arguments)?;
+        Ok(self)
     }
 
     pub fn resize(&self, columns: u32, lines: u32) -> Result<&Self> {
@@ -104,22 +101,21 @@ impl<'a> Terminal<'a> {
 
     /// Waits for all of the texts. One that starts with `!` must be absent.
     pub fn shows(&self, texts: &[&str]) -> Result<String> {
-        let holds = |screen: &str, text: &str| {
-            text.strip_prefix('!')
-                .map_or(screen.contains(text), |it| !screen.contains(it))
-        };
         self.until(&format!("{texts:?}"), |screen| {
-            texts.iter().all(|text| holds(screen, text))
+            texts.iter().all(|text| match text.strip_prefix('!') {
+                Some(absent) => !screen.contains(absent),
+                None => screen.contains(text),
+            })
         })
     }
 
     /// Waits until the line under the cursor, which is the reversed one, has `text`.
     pub fn selects(&self, text: &str) -> Result {
-        let is_it = |line: &str| {
-            ["[7m", ";7m"].iter().any(|reverse| line.contains(reverse)) && line.contains(text)
-        };
         self.until(&format!("the cursor on {text:?}"), |_| {
-            self.styled().is_ok_and(|it| it.lines().any(is_it))
+            self.styled().is_ok_and(|it| {
+                it.lines()
+                    .any(|line| is_reversed(line) && line.contains(text))
+            })
         })
         .map(drop)
     }
@@ -140,6 +136,10 @@ impl<'a> Terminal<'a> {
         self.shows(&[&format!("status {status}. icanon echo")])
             .map(drop)
     }
+}
+
+fn is_reversed(line: &str) -> bool {
+    line.contains("[7m") || line.contains(";7m")
 }
 
 impl Drop for Terminal<'_> {

@@ -34,14 +34,20 @@ perf record -q -N -F 997 -g -e cpu-clock -o perf.data -- $ALL
 step perfs homeless ferf $NAMES -i perf.data
 
 step record-kcore homeless ferf record --kcore -F 997 -g -o kcore.data -- $ALL
-save_kcore() { step $1 ferf buildid-cache --kcore /proc/kcore; find /root/.debug -name kcore -type f > $1.copies; }
+save_kcore() {
+    step $1 ferf buildid-cache --kcore /proc/kcore
+    find /root/.debug -name kcore -type f > $1.copies
+}
 save_kcore kcore-first
 save_kcore kcore-again
 step live-kcore homeless ferf $CODE -i perf.data
 
 # A module as small as brd takes the hole that it left, where a larger one did not.
 echo 'brd_at() { grep ^brd /proc/modules | cut -d" " -f6; }
-brd_away_from() { modprobe brd; [ $(brd_at) != $1 ] || { rmmod brd; modprobe dummy; modprobe brd; rmmod dummy; }; }' > /tmp/brd
+brd_away_from() {
+    modprobe brd
+    [ $(brd_at) != $1 ] || { rmmod brd; modprobe dummy; modprobe brd; rmmod dummy; }
+}' > /tmp/brd
 . /tmp/brd
 first=$(brd_at); rmmod brd; modprobe loop; brd_away_from $first
 cat /proc/kallsyms > moved.truth
@@ -53,7 +59,8 @@ rmmod brd loop zram
 cat > /tmp/reloads <<'END'
 . /tmp/brd
 modprobe brd; work one /dev/ram0; cat /proc/kallsyms > one.truth; first=$(brd_at); rmmod brd
-zram; brd_away_from $first; work two /dev/ram0 /dev/zram0; cat /proc/kallsyms > two.truth; rmmod brd
+zram; brd_away_from $first
+work two /dev/ram0 /dev/zram0; cat /proc/kallsyms > two.truth; rmmod brd
 END
 step record-reloads ferf record -F 997 -g -o reloads.data -- sh -e /tmp/reloads
 step reloads ferf $NAMES -i reloads.data
@@ -176,7 +183,8 @@ fn other_recordings(flavour: Flavour, boots: &Boots, checks: &mut Checks) -> Res
         || {
             let recorded = boots.step("record-all")?.ok()?;
             if flavour.suite.arch == "arm64" {
-                // QEMU emulates this one's cycle counter, whose interrupts also arrive in user space.
+                // QEMU emulates this one's cycle counter, whose interrupts also arrive in user
+                // space.
                 boots
                     .second
                     .ferf("evlist -v -f -i all.data")?
@@ -229,9 +237,10 @@ fn other_recordings(flavour: Flavour, boots: &Boots, checks: &mut Checks) -> Res
 }
 
 fn modules(boots: &Boots, checks: &mut Checks) -> Result {
-    let [truth, moved, one, two] =
-        ["truth", "moved.truth", "one.truth", "two.truth"].map(|file| boots.truth(file));
-    let (truth, moved, one, two) = (truth?, moved?, one?, two?);
+    let truth = boots.truth("truth")?;
+    let moved = boots.truth("moved.truth")?;
+    let one = boots.truth("one.truth")?;
+    let two = boots.truth("two.truth")?;
     checks.run("a module that was loaded again elsewhere", || {
         ensure!(
             truth.address_of("brd_submit_bio")? != moved.address_of("brd_submit_bio")?,

@@ -1,6 +1,6 @@
 //! Holds what `script` printed against what a boot said of itself in /proc/kallsyms.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, ensure};
 use xtask::{Ran, Result};
@@ -66,13 +66,25 @@ impl Kallsyms {
 
     /// arm64's loader may put its stubs, which have no names, before a module's first function.
     fn is_among_stubs(&self, address: u64) -> bool {
-        let (before, after) = (self.at(address), self.0.range(address + 1..).next());
-        before.zip(after).is_some_and(|(before, (start, after))| {
-            before.owner != after.owner
-                && !["", "bpf"].contains(&&*after.owner)
-                && start >> 12 == address >> 12
-        })
+        let Some(before) = self.at(address) else {
+            return false;
+        };
+        let Some((start, after)) = self.0.range(address + 1..).next() else {
+            return false;
+        };
+        let is_module = !matches!(after.owner.as_str(), "" | "bpf");
+        is_module && before.owner != after.owner && start >> 12 == address >> 12
     }
+
+    fn is_called(&self, address: u64, name: &str) -> bool {
+        self.at(address)
+            .is_some_and(|symbol| symbol.aliases.iter().any(|alias| alias == name))
+    }
+}
+
+fn parse_frame(line: &str) -> Option<(u64, &str)> {
+    let (address, name) = line.trim().split_once(' ')?;
+    Some((u64::from_str_radix(address, 16).ok()?, name))
 }
 
 /// The frames of a `script -F comm,ip,sym`, by how they were named.
@@ -81,75 +93,69 @@ pub struct Tally {
     /// Counts by owner.
     right: BTreeMap<String, usize>,
     unnamed: BTreeMap<String, usize>,
+    wrong: BTreeSet<String>,
     user_names: Vec<String>,
 }
 
 impl Tally {
     /// Fails on any wrong name. With a `comm`, only the samples of that command count.
     pub fn of(script: Ran, truth: &Kallsyms, comm: Option<&str>) -> Result<Tally> {
-        let script = script.ok()?;
-        let (mut right, mut unnamed, mut wrong) =
-            (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
-        let mut user_names = Vec::new();
-        for sample in script.stdout.split_terminator("\n\n") {
-            let mut lines = sample.lines();
-            if lines
-                .next()
-                .is_some_and(|heading| comm.is_some_and(|comm| heading.trim() != comm))
-            {
-                continue;
-            }
-            // A chain of frame pointers can end in any number, but never leads back into the kernel.
-            let mut in_kernel = true;
-            for (depth, frame) in lines
-                .filter(|frame| !frame.ends_with("(inlined)"))
-                .enumerate()
-            {
-                let (address, name) = frame
-                    .trim()
-                    .split_once(' ')
-                    .with_context(|| format!("no frame: {frame:?}"))?;
-                let address = u64::from_str_radix(address, 16)
-                    .with_context(|| format!("no frame: {frame:?}"))?;
-                in_kernel &= address >= FIRST_KERNEL_ADDRESS;
-                let Some(symbol) = truth.at(address).filter(|_| in_kernel) else {
-                    user_names.push(name.to_owned());
-                    continue;
-                };
-                // A call that never returns can be a function's last instruction, so either name fits a caller.
-                let caller = truth.at(address - 1).filter(|_| depth > 0);
-                let fits = [Some(symbol), caller]
-                    .into_iter()
-                    .flatten()
-                    .any(|it| it.aliases.iter().any(|it| it == name));
-                let (counts, key) = match name {
-                    _ if fits => (&mut right, symbol.owner.clone()),
-                    UNKNOWN if truth.is_among_stubs(address) => continue,
-                    UNKNOWN => (&mut unnamed, symbol.owner.clone()),
-                    _ => (
-                        &mut wrong,
-                        format!(
-                            "{address:x} is {} [{}], not {name}",
-                            symbol.aliases[0], symbol.owner
-                        ),
-                    ),
-                };
-                *counts.entry(key).or_insert(0) += 1;
+        let mut script = script.ok()?;
+        let text = std::mem::take(&mut script.stdout);
+        let mut tally = Tally {
+            script,
+            right: BTreeMap::new(),
+            unnamed: BTreeMap::new(),
+            wrong: BTreeSet::new(),
+            user_names: Vec::new(),
+        };
+        for sample in text.split_terminator("\n\n") {
+            let (heading, frames) = sample.split_once('\n').unwrap_or((sample, ""));
+            if comm.is_none_or(|comm| heading.trim() == comm) {
+                tally.add_stack(frames, truth)?;
             }
         }
-        let examples: Vec<_> = wrong.keys().take(4).collect();
+
+        let examples: Vec<_> = tally.wrong.iter().take(4).collect();
         ensure!(
-            wrong.is_empty(),
+            tally.wrong.is_empty(),
             "{} wrong names from {}, such as {examples:#?}",
-            wrong.len(),
-            script.command
+            tally.wrong.len(),
+            tally.script.command
         );
-        Ok(Tally {
-            script,
-            right,
-            unnamed,
-            user_names,
-        })
+        Ok(tally)
+    }
+
+    fn add_stack(&mut self, frames: &str, truth: &Kallsyms) -> Result {
+        // A chain of frame pointers can end in any number, but never leads back into the kernel.
+        let mut in_kernel = true;
+        let frames = frames.lines().filter(|frame| !frame.ends_with("(inlined)"));
+        for (depth, frame) in frames.enumerate() {
+            let (address, name) =
+                parse_frame(frame).with_context(|| format!("no frame: {frame:?}"))?;
+            in_kernel &= address >= FIRST_KERNEL_ADDRESS;
+            let Symbol { aliases, owner } = match truth.at(address) {
+                Some(symbol) if in_kernel => symbol,
+                _ => {
+                    self.user_names.push(name.to_owned());
+                    continue;
+                }
+            };
+
+            // A call that never returns can be a function's last instruction, so either name fits a
+            // caller.
+            if truth.is_called(address, name) || (depth > 0 && truth.is_called(address - 1, name)) {
+                *self.right.entry(owner.clone()).or_default() += 1;
+            } else if name != UNKNOWN {
+                self.wrong.insert(format!(
+                    "{address:x} is {} [{owner}], not {name}",
+                    aliases[0]
+                ));
+            } else if !truth.is_among_stubs(address) {
+                *self.unnamed.entry(owner.clone()).or_default() += 1;
+            }
+        }
+        Ok(())
     }
 
     fn expect(self, holds: bool, what: &str) -> Result<Tally> {

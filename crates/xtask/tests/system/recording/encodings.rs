@@ -37,23 +37,21 @@ fn first_attribute(log: &str) -> BTreeSet<String> {
 #[test]
 fn attributes_are_perfs() -> Result {
     let scratch = Scratch::new()?;
-    let pmus = SYSFS.map(|(path, text)| (format!("sys/bus/event_source/devices/{path}"), text));
-    for (path, text) in pmus
-        .into_iter()
-        .chain([("sys/devices/system/cpu/online".into(), "0")])
-    {
-        scratch
-            .command("mkdir")
-            .arg("-p")
-            .args(scratch.path(&path).parent())
-            .ok()?;
-        scratch.write(&path, format!("{text}\n"))?;
+    for (path, text) in SYSFS {
+        scratch.write(
+            &format!("sys/bus/event_source/devices/{path}"),
+            format!("{text}\n"),
+        )?;
     }
-    let events = "cycles instructions:u cache-references:k cache-misses:h branches:pp branch-misses:G bus-cycles:uH \
-                  idle-cycles-frontend:D stalled-cycles-backend:I ref-cycles:ukp L1-dcache-load-misses l1i-prefetch LLC-stores \
-                  dTLB-store-miss iTLB-loads branch-load-misses node-prefetch-misses r1a8:u cs cpu-clock:e slow_reads:uP \
-                  cpu/event=0x1c2,umask=3,inv/k cpu/slow_reads,ldlat=31,period=7/ cpu/config=5,config1=6,freq=9/ other/both/ \
-                  cycles/call-graph=fp,max-stack=9/ mem:0x1000/2:w mem:0x1000:x";
+    scratch.write("sys/devices/system/cpu/online", "0\n")?;
+
+    let events = "cycles instructions:u cache-references:k cache-misses:h branches:pp \
+                  branch-misses:G bus-cycles:uH idle-cycles-frontend:D stalled-cycles-backend:I \
+                  ref-cycles:ukp L1-dcache-load-misses l1i-prefetch LLC-stores dTLB-store-miss \
+                  iTLB-loads branch-load-misses node-prefetch-misses r1a8:u cs cpu-clock:e \
+                  slow_reads:uP cpu/event=0x1c2,umask=3,inv/k cpu/slow_reads,ldlat=31,period=7/ \
+                  cpu/config=5,config1=6,freq=9/ other/both/ cycles/call-graph=fp,max-stack=9/ \
+                  mem:0x1000/2:w mem:0x1000:x";
     let flags = [
         "-F 99",
         "-c 5000",
@@ -84,10 +82,8 @@ fn attributes_are_perfs() -> Result {
                     .stderr,
             ))
         };
-        let (ferf, perf) = (
-            attribute(programs::ferf()?, "--dry-run")?,
-            attribute(programs::perf()?, "")?,
-        );
+        let ferf = attribute(programs::ferf()?, "--dry-run")?;
+        let perf = attribute(programs::perf()?, "")?;
         if perf.is_empty() || ferf != perf {
             differences.push(format!(
                 "{words}: ferf {:?}, perf {:?}",

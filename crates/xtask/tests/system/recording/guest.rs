@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::ensure;
-use xtask::{Boot, Flavour, Guest, Result};
+use xtask::{Boot, Flavour, Guest, Result, Run};
 
 use super::{ensure_same_shape, ensure_touches, workshop};
 
@@ -18,13 +18,16 @@ END
 step all $R -a -o all.data sh /tmp/both
 step cpu $R -C 1 -o cpu.data sh /tmp/both
 step cgroup $R -a -G a -o cgroup.data sh /tmp/both
-step tracepoint ferf record -N -e 'syscalls:sys_e*_getppid' --filter 'comm == "work"' -o tracepoint.data work getppid 25
+step tracepoint ferf record -N -e 'syscalls:sys_e*_getppid' --filter 'comm == "work"' \
+    -o tracepoint.data work getppid 25
 step bad-filter ferf record -e sched:sched_switch --filter 'nonsense > 1' -o none.data true
 
 as_user work forever users &
 work forever roots &
 roots=$!
-until [ "$(cat /proc/[0-9]*/comm 2> /dev/null | grep -c 'users\|roots')" = 2 ]; do sleep 0.1; done
+until [ "$(cat /proc/[0-9]*/comm 2> /dev/null | grep -c 'users\|roots')" = 2 ]; do
+    sleep 0.1
+done
 step user $R -u user -o user.data sleep 0.5
 step foreign as_user ferf record -p $roots -o /tmp/foreign.data true
 step per-thread ferf stat -a --per-thread -x, -e faults sleep 0.5
@@ -80,6 +83,11 @@ fn boot(flavour: Flavour, more: &str) -> Result<Boot> {
 }
 
 fn check(boot: &Boot) -> Result {
+    check_targets(boot)?;
+    check_limits(boot)
+}
+
+fn check_targets(boot: &Boot) -> Result {
     for (name, expected) in [("all", 800), ("cpu", 500), ("cgroup", 300), ("locked", 200)] {
         boot.step(name)?.ok()?;
         ensure_touches(
@@ -129,7 +137,10 @@ fn check(boot: &Boot) -> Result {
         .says("30,,syscalls:sys_enter_getppid,a,")?
         .says("50,,syscalls:sys_enter_getppid,b,")?;
     ensure!(boot.step("on-cpu")?.ok()?.stderr.starts_with("50,"));
+    Ok(())
+}
 
+fn check_limits(boot: &Boot) -> Result {
     boot.step("locked")?
         .says("perf_event_mlock_kb is 36")?
         .says("kernel call chains are left out")?;
@@ -153,7 +164,9 @@ fn check(boot: &Boot) -> Result {
 
     boot.step("full")?.exits(1)?.says("No space left")?;
     let mut script = boot.command(xtask::programs::ferf()?);
-    xtask::Run::run(script.args("script -f -F ip,sym --symfs root -i full.data".split(' ')))?
+    script
+        .words("script -f -F ip,sym --symfs root -i full.data")
+        .run()?
         .exits(3)?
         .prints(" touch")?;
     Ok(())
@@ -161,15 +174,12 @@ fn check(boot: &Boot) -> Result {
 
 #[test]
 fn targets_and_limits_on_linux_6_1() -> Result {
-    let compare = |(index, flags)| {
-        format!(
-            "step ferf-{index} ferf stat {flags} sleep 0.1; step perf-{index} perf stat {flags} sleep 0.1\n"
-        )
-    };
-    let boot = boot(
-        Flavour::X86_64,
-        &LAYOUTS.iter().enumerate().map(compare).collect::<String>(),
-    )?;
+    let mut steps = String::new();
+    for (index, flags) in LAYOUTS.iter().enumerate() {
+        steps += &format!("step ferf-{index} ferf stat {flags} sleep 0.1\n");
+        steps += &format!("step perf-{index} perf stat {flags} sleep 0.1\n");
+    }
+    let boot = boot(Flavour::X86_64, &steps)?;
     for index in 0..LAYOUTS.len() {
         ensure_same_shape(
             &boot.step(&format!("ferf-{index}"))?,
