@@ -21,6 +21,7 @@ pub mod module;
 pub mod plt;
 mod table;
 pub mod unwind;
+pub mod zip;
 
 pub use error::{Error, Result, SectionFault};
 pub use kernel_symbols::KernelSymbols;

@@ -331,6 +331,15 @@ impl Switch {
 }
 
 impl FileIdentity {
+    /// With this, ferf's recorder repeats a map of anonymous memory that took the place of a file's
+    /// code, and that it found to hold other code. Other readers see the same map again.
+    pub const NOT_A_COPY: FileIdentity = FileIdentity::Inode {
+        major: 0,
+        minor: 0,
+        inode: 0,
+        generation: u64::MAX,
+    };
+
     fn parse(c: &mut Cursor, misc: u16) -> Option<FileIdentity> {
         if misc & misc::MMAP_BUILD_ID != 0 {
             // A length, three reserved bytes, and the id.

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
+use base::file::Bytes;
 use base::{Arch, BuildId};
 use objfile::elf::Elf;
 
@@ -104,7 +105,12 @@ impl Gate<'_> {
 
     /// Opens an ELF file, unless its build id or architecture rules it out. Nothing is noted.
     pub fn open_elf(&self, path: &Path) -> Result<Offer<Elf>, Refusal> {
-        let elf = Elf::parse(self.host.stored_bytes(path)?)?;
+        self.check_elf(self.host.stored_bytes(path)?)
+    }
+
+    /// As [`Gate::open_elf`], for a file that has been read.
+    pub fn check_elf(&self, bytes: Bytes) -> Result<Offer<Elf>, Refusal> {
+        let elf = Elf::parse(bytes)?;
         self.check_arch(elf.arch())?;
         let evidence = self.check_build_id(elf.build_id())?;
         Ok(Offer {

@@ -41,4 +41,4 @@ pub use objfile::dwarf::SourceFrame;
 pub use options::{EntryChains, Options, Recorded};
 pub use symbolizer::{Embedding, Error, ListedBuildId, Symbolizer};
 pub use trail::{Candidate, Fault, Need, Refusal, Source, Trail, Verdict};
-pub use user::{COMPAT_VDSO, is_jit_memory, is_jitdump, own_vdso, read_vdso};
+pub use user::{COMPAT_VDSO, is_jit_memory, is_jitdump, may_hold_moved_text, own_vdso, read_vdso};

@@ -75,6 +75,18 @@ pub(crate) trait Contents: Send + Sync {
         None
     }
 
+    /// For a zip file, the ELF file in it that holds a position. That is then asked in its place,
+    /// with the same positions.
+    fn member_at(&self, _: Position) -> Option<&dyn Contents> {
+        None
+    }
+
+    fn note_assumed_copy(&self) {}
+
+    fn is_data_at(&self, _: Position) -> bool {
+        false
+    }
+
     /// Whether the user named a file for it, which is then asked before the embedded names.
     fn overrides_embedded_names(&self) -> bool {
         false
@@ -194,16 +206,30 @@ impl Object {
         self.kind == ObjectKind::Jit
     }
 
+    /// Has the user told that a sample in other memory was taken to be in a copy of this object.
+    pub fn note_assumed_copy(&self) {
+        self.contents.note_assumed_copy();
+    }
+
+    /// Whether a user binary has data at `position`, and no code.
+    pub fn is_data_at(&self, position: Position) -> bool {
+        self.contents_at(position).is_data_at(position)
+    }
+
+    fn contents_at(&self, position: Position) -> &dyn Contents {
+        self.contents.member_at(position).unwrap_or(&*self.contents)
+    }
+
     pub fn function_at(&self, position: Position, time: u64) -> Option<Function<'_>> {
         let Some(embedded) = &self.embedded else {
-            return self.contents.function_at(position, time);
+            return self.contents_at(position).function_at(position, time);
         };
         if self.contents.overrides_embedded_names() {
-            let found = self.contents.function_at(position, time);
+            let found = self.contents_at(position).function_at(position, time);
             found.or_else(|| embedded.function_at(position))
         } else {
             let found = embedded.function_at(position);
-            found.or_else(|| self.contents.function_at(position, time))
+            found.or_else(|| self.contents_at(position).function_at(position, time))
         }
     }
 
@@ -222,32 +248,33 @@ impl Object {
 
     /// The extent of a function that has no symbol, from the unwind table of its binary.
     pub fn unnamed_function_at(&self, position: Position) -> Option<Range<Position>> {
-        self.contents.unnamed_function_at(position)
+        self.contents_at(position).unnamed_function_at(position)
     }
 
     /// Tells apart the functions that held `position` at different times. 0 for code that does not
     /// change.
     pub fn generation(&self, position: Position, time: u64) -> u64 {
-        self.contents.generation(position, time)
+        self.contents_at(position).generation(position, time)
     }
 
     pub fn link_address(&self, position: Position) -> Option<LinkAddress> {
-        self.contents.link_address(position)
+        self.contents_at(position).link_address(position)
     }
 
     /// Innermost first; the last is the real function. Empty without DWARF.
     pub fn source_frames(&self, position: Position) -> Vec<SourceFrame> {
-        self.contents.source_frames(position, None)
+        self.contents_at(position).source_frames(position, None)
     }
 
     /// As [`Object::source_frames`], also where one position held different functions in turn.
     pub fn source_frames_at(&self, position: Position, time: u64) -> Vec<SourceFrame> {
-        self.contents.source_frames(position, Some(time))
+        self.contents_at(position)
+            .source_frames(position, Some(time))
     }
 
     /// As [`Object::source_frames`] for a caller that wants only the functions, which is cheaper.
     pub fn inlined_calls(&self, position: Position) -> Vec<SourceFrame> {
-        match self.contents.lines_at(position) {
+        match self.contents_at(position).lines_at(position) {
             Some((lines, address)) => lines.inlined_calls(address),
             None => Vec::new(),
         }
@@ -255,7 +282,7 @@ impl Object {
 
     /// The source files of the unit of compilation that holds `position`.
     pub fn source_files(&self, position: Position) -> Vec<SourceFile> {
-        match self.contents.lines_at(position) {
+        match self.contents_at(position).lines_at(position) {
             Some((lines, address)) => lines.source_files(address),
             None => Vec::new(),
         }
@@ -263,12 +290,12 @@ impl Object {
 
     /// The instructions in `range`. Where there are none, the trail says why, under [`Need::Code`].
     pub fn code(&self, range: Range<Position>, time: u64) -> Option<Code> {
-        self.contents.code(range, time)
+        self.contents_at(range.start).code(range, time)
     }
 
     /// For a return address, ask for the byte before it.
     pub fn unwind_rule(&self, position: Position, time: u64) -> Result<Rule, NoRule> {
-        self.contents.unwind_rule(position, time)
+        self.contents_at(position).unwind_rule(position, time)
     }
 
     /// A user binary, if the right one is found.

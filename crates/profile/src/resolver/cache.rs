@@ -1,30 +1,37 @@
 //! What one worker remembers from one batch to the next, so that it seldom takes a lock.
 
+use std::sync::Arc;
+
 use hashbrown::HashMap;
 use objfile::unwind::Caller;
 use perfdata::{CpuMode, Header};
-use symbols::{Function, Position};
+use symbols::{Function, Object, Position};
 
 use crate::catalog::{Catalog, Detail, FrameId};
 use crate::describe::{Description, OwnedPlace, Place, Role, add_unmapped};
 use crate::session::Session;
+use crate::timeline::Epoch;
 use crate::unwind::{ChainEnds, Endings, Unwinder};
 
 /// 128 KiB of slots. A larger table hits more often, but falls out of the processor's cache.
 const SLOT_BITS: u32 = 13;
 
-/// A frame id, whose top bits say that its address lies in no map, or in an inlined call.
+/// A frame id, whose top bits say that its address lies in no map, in an inlined call, or in no
+/// function.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Answer(u32);
 
 impl Answer {
     const UNMAPPED: u32 = 1 << 31;
     const INLINED: u32 = 1 << 30;
+    const UNNAMED: u32 = 1 << 29;
 
     fn of(description: &Description, session: &Session) -> Answer {
         let frame = description.add_frames(session);
         if description.is_inlined() {
             Answer(frame.0 | Answer::INLINED)
+        } else if description.function.is_none() {
+            Answer(frame.0 | Answer::UNNAMED)
         } else {
             Answer(frame.0)
         }
@@ -32,12 +39,17 @@ impl Answer {
 
     #[inline]
     pub fn frame(self) -> FrameId {
-        FrameId(self.0 & !(Self::UNMAPPED | Self::INLINED))
+        FrameId(self.0 & !(Self::UNMAPPED | Self::INLINED | Self::UNNAMED))
     }
 
     #[inline]
     pub fn is_mapped(self) -> bool {
         self.0 & Self::UNMAPPED == 0
+    }
+
+    /// Of an address in a map.
+    pub fn is_named(self) -> bool {
+        self.0 & Self::UNNAMED == 0
     }
 
     #[inline]
@@ -104,6 +116,8 @@ pub(crate) struct ResolverCache {
     pub survey: Option<Vec<OwnedPlace>>,
     /// By frame id: the samples that fell there.
     pub leaf_counts: Vec<u64>,
+    /// By pid and state of its address space: the JIT code that a process describes.
+    pub(super) jit_objects: HashMap<(i32, Epoch), Option<Arc<Object>>>,
     pub(super) unwinder: Unwinder,
     /// Kept only to save an allocation.
     pub(super) callers: Vec<Caller>,
@@ -123,6 +137,7 @@ impl ResolverCache {
             unmapped: [None; 8],
             survey: None,
             leaf_counts: Vec::new(),
+            jit_objects: HashMap::new(),
             unwinder: Unwinder::new(header.features.arch(), header.endian),
             callers: Vec::new(),
             chain_ends: ChainEnds::default(),

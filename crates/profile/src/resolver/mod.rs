@@ -1,6 +1,7 @@
 //! The hot path: from a sample's addresses to frame ids, through caches that belong to one worker.
 
 mod cache;
+mod perf_map;
 mod stack;
 
 use std::cell::Cell;
@@ -53,6 +54,8 @@ impl<'a> Resolver<'a> {
         timeline: &'a Timeline,
         cache: &'a mut ResolverCache,
     ) -> Resolver<'a> {
+        // A perf map may have appeared since the last batch.
+        cache.jit_objects.clear();
         Resolver {
             session,
             timeline,
@@ -129,10 +132,11 @@ impl<'a> Resolver<'a> {
     }
 
     /// Where in its object the sampled instruction lies, however little the frames tell apart.
-    pub fn position(&self, sample: &Sample) -> Position {
-        match self.mapped(&self.scope(sample.mode), sample.ip) {
-            Some((_, position)) => position,
-            None => Position(sample.ip),
+    pub fn position(&mut self, sample: &Sample) -> Position {
+        let scope = self.scope(sample.mode);
+        match self.mapped(&scope, sample.ip) {
+            Some((_, position)) if !self.is_in_perf_map(&scope, sample.ip) => position,
+            _ => Position(sample.ip),
         }
     }
 
@@ -211,21 +215,19 @@ impl<'a> Resolver<'a> {
         let session = self.session;
         let between_maps;
         let found = match self.locate(scope, address) {
+            Located::In(object, position) => Some((object, position)),
             Located::Nowhere if scope.mode.is_kernel() => {
                 let symbolizer = &session.symbolizer;
                 between_maps = symbolizer.kernel_gap(scope.machine, RuntimeAddress(address));
                 let object = between_maps.as_ref();
                 object.map(|object| (object, Position(address)))
             }
-            located => located.mapped(),
+            Located::InCopy(..) | Located::Unloaded | Located::Nowhere => None,
+        };
+        let Some((object, position)) = found else {
+            return self.lookup_without_name(scope, address, role);
         };
 
-        let tag = scope.tag | role as u32;
-        let Some((object, position)) = found else {
-            let answer = self.cache.unmapped(session, scope.mode, address);
-            self.cache.remember_address(address, tag, answer);
-            return answer;
-        };
         let place = Place {
             object,
             position,
@@ -234,9 +236,16 @@ impl<'a> Resolver<'a> {
             time: self.time,
         };
         let answer = self.cache.place(session, place);
-        if !object.changes_with_time() {
-            self.cache.remember_address(address, tag, answer);
+        if object.changes_with_time() {
+            return answer;
         }
+        if scope.mode == CpuMode::User
+            && (!answer.is_named() || self.is_jit_code_in_data(scope, address, object, position))
+        {
+            return self.lookup_without_name(scope, address, role);
+        }
+        self.cache
+            .remember_address(address, scope.tag | role as u32, answer);
         answer
     }
 }

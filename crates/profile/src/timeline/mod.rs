@@ -4,6 +4,7 @@
 //! order.
 
 mod history;
+mod program;
 mod queries;
 mod space;
 mod threads;
@@ -19,8 +20,8 @@ use symbols::{MapInfo, Placed, Symbolizer};
 
 use history::History;
 pub(crate) use history::Moment;
-pub(crate) use space::Located;
-use space::{Content, Epoch, Origin, Space, SpaceId};
+use space::{Content, Origin, Space, SpaceId};
+pub(crate) use space::{Epoch, Located};
 use threads::Threads;
 pub use threads::{CommId, ThreadInfo};
 
@@ -115,7 +116,7 @@ impl Timeline {
                 Some(space) => space,
                 None => self.start_process(machine, map.pid, None, moment),
             };
-            self.place(space, symbolizer.user_map(&info), moment);
+            self.place_user_map(space, map, symbolizer.user_map(&info), moment);
         } else if let Some(placed) = symbolizer.kernel_map(&info) {
             let space = self.kernel_space(machine);
             self.place(space, placed, moment);
@@ -184,7 +185,14 @@ impl Timeline {
 
     fn new_space(&mut self, origin: Option<Origin>) -> SpaceId {
         let id = self.next_epoch();
-        self.spaces.insert(id, Space::new(origin, id));
+        let mut space = Space::new(origin, id);
+        if let Some(origin) = origin
+            && !origin.by_exec
+            && let Some(parent) = self.spaces.get(&origin.space)
+        {
+            space.program = parent.program.clone();
+        }
+        self.spaces.insert(id, space);
         id
     }
 
@@ -218,8 +226,28 @@ impl Timeline {
         let content = Content {
             object: placed.object,
             bias: placed.bias,
+            is_copy: false,
         };
         self.cover(space, placed.start.0..placed.end.0, Some(content), moment);
+    }
+
+    fn place_user_map(&mut self, id: SpaceId, map: &Mmap, placed: Placed, moment: Moment) {
+        let mut copies = Vec::new();
+        if map.executable
+            && let Some(space) = self.spaces.get_mut(&id)
+        {
+            copies = space.program.copies_in(map);
+            space.program.see(&placed);
+        }
+        self.place(id, placed, moment);
+        for copy in copies {
+            let content = Content {
+                object: copy.object,
+                bias: copy.bias,
+                is_copy: true,
+            };
+            self.cover(id, copy.start.0..copy.end.0, Some(content), moment);
+        }
     }
 
     fn cover(&mut self, id: SpaceId, range: Range<u64>, content: Option<Content>, moment: Moment) {

@@ -9,6 +9,7 @@ use base::RuntimeAddress;
 use symbols::{Object, Position};
 
 use super::history::{History, Moment};
+use super::program::ProgramText;
 
 /// Stands for one state of one space: under it, an address always means the same.
 pub(crate) type Epoch = u32;
@@ -19,6 +20,8 @@ pub(super) struct Content {
     pub object: Arc<Object>,
     /// An address, less its position in the object.
     pub bias: u64,
+    /// The memory is no map of the object, and is only taken to hold a copy of it.
+    pub is_copy: bool,
 }
 
 /// A range of addresses in which one layer shows.
@@ -49,6 +52,7 @@ pub(super) struct Origin {
 
 pub(super) struct Space {
     pub origin: Option<Origin>,
+    pub program: ProgramText,
     first_epoch: Epoch,
     later_epochs: History<Epoch>,
     layers: Vec<Layer>,
@@ -58,6 +62,8 @@ pub(super) struct Space {
 
 pub(crate) enum Located<'a> {
     In(&'a Arc<Object>, Position),
+    /// See [`Content::is_copy`].
+    InCopy(&'a Arc<Object>, Position),
     Unloaded,
     Nowhere,
 }
@@ -65,7 +71,9 @@ pub(crate) enum Located<'a> {
 impl<'a> Located<'a> {
     pub fn mapped(self) -> Option<(&'a Arc<Object>, Position)> {
         match self {
-            Located::In(object, position) => Some((object, position)),
+            Located::In(object, position) | Located::InCopy(object, position) => {
+                Some((object, position))
+            }
             Located::Unloaded | Located::Nowhere => None,
         }
     }
@@ -75,6 +83,7 @@ impl Space {
     pub fn new(origin: Option<Origin>, epoch: Epoch) -> Space {
         Space {
             origin,
+            program: ProgramText::default(),
             first_epoch: epoch,
             later_epochs: History::default(),
             layers: Vec::new(),
@@ -149,10 +158,14 @@ impl Space {
         {
             let layer = &self.layers[segment.layer as usize];
             if layer.since <= moment {
-                let Some(Content { object, bias }) = &layer.content else {
+                let Some(content) = &layer.content else {
                     return Located::Unloaded;
                 };
-                return Located::In(object, Position(address.wrapping_sub(*bias)));
+                let position = Position(address.wrapping_sub(content.bias));
+                if content.is_copy {
+                    return Located::InCopy(&content.object, position);
+                }
+                return Located::In(&content.object, position);
             }
             let below = layer.hidden.partition_point(|old| old.start <= address);
             candidate = layer.hidden[..below].last();

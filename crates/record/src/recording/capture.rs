@@ -16,9 +16,12 @@ use symbols::{CapturedFile, KernelCode};
 use super::background::BackgroundQueue;
 use super::binaries::Binaries;
 use super::jit_maps::JitMaps;
+use super::moved_text::MovedText;
 use super::vdso::Vdsos;
 use crate::synthesize::{PROGRAM_LOADED, Stream};
 
+const PROT_WRITE: u32 = 2;
+const MAP_SHARED: u32 = 1;
 const MAX_BPF_CODE: usize = 64 << 20;
 const JIT_MAP_INTERVAL: Duration = Duration::from_millis(10);
 
@@ -35,6 +38,7 @@ pub(super) struct Capture {
     background: BackgroundQueue,
     binaries: Binaries,
     jit_maps: JitMaps,
+    moved_text: MovedText,
     vdsos: Vdsos,
     last_poll: Instant,
     modules: Arc<Mutex<Vec<LoadedModule>>>,
@@ -44,7 +48,7 @@ pub(super) struct Capture {
     bpf_code_len: usize,
     /// The build id that the stream has given for a path whose maps carry none.
     announced: HashMap<BString, BuildId>,
-    /// Records that give build ids, and are yet to be written.
+    /// Records that give build ids or moved text, and are yet to be written.
     pub announcements: Vec<u8>,
 }
 
@@ -55,6 +59,7 @@ impl Capture {
             background: BackgroundQueue::default(),
             binaries: Binaries::new(),
             jit_maps: JitMaps::default(),
+            moved_text: MovedText::default(),
             vdsos: Vdsos::default(),
             last_poll: Instant::now(),
             modules: Arc::default(),
@@ -70,6 +75,7 @@ impl Capture {
     pub fn see(&mut self, record: &Record, body: &Body, events: &Events) {
         match body {
             Body::Mmap(map) if map.mode == CpuMode::User && map.executable => {
+                self.moved_text.see(map, events.sample_id(record));
                 if let Some(id) = self.capture_user_code(map) {
                     self.announce(map, id, record, events);
                 }
@@ -80,6 +86,7 @@ impl Capture {
             {
                 self.capture_module(map);
             }
+            Body::Exit(task) if task.pid == task.tid => self.moved_text.process_ended(task.pid),
             Body::Ksymbol(symbol) if symbol.kind == Ksymbol::BPF && !symbol.unregister => {
                 self.bpf_names.insert(symbol.start, symbol.name.into());
             }
@@ -100,6 +107,10 @@ impl Capture {
         }
         if map.path == b"[vdso]" {
             return self.vdsos.capture(map);
+        }
+        if map.protection & PROT_WRITE != 0 || map.flags & MAP_SHARED != 0 {
+            // No loader maps code so. It may be a compiler's file, or its buffer in `.data`.
+            self.jit_maps.expect(map.pid);
         }
         let id = self.binaries.capture(map, &mut self.background);
         if map.build_id().is_some() {
@@ -183,7 +194,11 @@ impl Capture {
     }
 
     /// `now` is the time of the newest record.
-    pub fn end_round(&mut self, now: u64) {
+    pub fn end_round(&mut self, now: u64, events: &Events) {
+        let mut stream = Stream::new(&events[0].attr, Default::default());
+        self.moved_text.end_round(&mut stream);
+        self.announcements.extend(stream.records);
+
         if self.last_poll.elapsed() >= JIT_MAP_INTERVAL {
             self.last_poll = Instant::now();
             self.jit_maps.poll(now);

@@ -4,6 +4,7 @@ mod background;
 mod binaries;
 mod capture;
 mod jit_maps;
+mod moved_text;
 mod options;
 mod output;
 mod rotation;

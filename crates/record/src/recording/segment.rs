@@ -115,7 +115,7 @@ impl Segment {
     /// Hands the round to the kernel, where it survives the death of this process.
     pub fn end_round(&mut self, now: u64) -> io::Result<()> {
         if let Some(capture) = &mut self.capture {
-            capture.end_round(now);
+            capture.end_round(now, &self.events);
         }
         if self.rounds_owed == 0 {
             return Ok(());

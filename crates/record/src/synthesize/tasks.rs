@@ -92,7 +92,7 @@ fn map(stream: &mut Stream, pid: i32, mapping: &Mapping, build_ids: &mut BuildId
     if !mapping.executable && !is_wanted_data {
         return;
     }
-    let mut map = as_record(pid, mapping);
+    let mut map = map_record(pid, mapping);
 
     // perf takes maps for parts of one file only if they identify it alike, so the data maps of a
     // binary get its id too. Of other data files, only those that are mapped from their start
@@ -118,7 +118,7 @@ fn map(stream: &mut Stream, pid: i32, mapping: &Mapping, build_ids: &mut BuildId
     stream.push(&Body::Mmap(map));
 }
 
-fn as_record(pid: i32, mapping: &Mapping) -> Mmap<'_> {
+pub(crate) fn map_record(pid: i32, mapping: &Mapping) -> Mmap<'_> {
     let is_anonymous = mapping.path.is_empty() || mapping.path.starts_with(b"[anon:");
     Mmap {
         mode: CpuMode::User,

@@ -88,6 +88,17 @@ impl Symbolizer {
         self.user.jit_object(machine, pid)
     }
 
+    /// The generated code of a process of the host, if anything may describe it. The process need
+    /// not have mapped anonymous memory.
+    pub fn described_jit(&self, pid: i32) -> Option<Arc<Object>> {
+        self.user.described_jit(pid)
+    }
+
+    /// Whether the recording is still being made, so that files may yet appear.
+    pub fn is_live(&self) -> bool {
+        self.context.recorded.live
+    }
+
     /// The core kernel, a module or an entry trampoline. `None` for a record that maps nothing.
     pub fn kernel_map(&self, map: &MapInfo<'_>) -> Option<Placed> {
         self.kernels.map(map)

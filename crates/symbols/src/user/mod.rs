@@ -11,8 +11,8 @@ use base::{BuildId, MachineId};
 use bstr::BString;
 use file::FileObject;
 use hashbrown::HashMap;
-use jit::JitObject;
-pub use jit::{is_jit_memory, is_jitdump};
+use jit::{JitObject, PerfMapIndex};
+pub use jit::{is_jit_memory, is_jitdump, may_hold_moved_text};
 pub use vdso::{COMPAT_VDSO, own_vdso, read_vdso};
 
 use crate::context::Context;
@@ -47,6 +47,7 @@ struct Objects {
 pub(crate) struct UserObjects {
     context: Arc<Context>,
     objects: Mutex<Objects>,
+    perf_maps: PerfMapIndex,
 }
 
 impl UserObjects {
@@ -54,6 +55,7 @@ impl UserObjects {
         UserObjects {
             context,
             objects: Mutex::default(),
+            perf_maps: PerfMapIndex::default(),
         }
     }
 
@@ -140,6 +142,14 @@ impl UserObjects {
 
     pub fn jit_object(&self, machine: MachineId, pid: i32) -> Arc<Object> {
         self.jit(machine, pid).object
+    }
+
+    pub fn described_jit(&self, pid: i32) -> Option<Arc<Object>> {
+        let is_known = self.objects().jits.contains_key(&(MachineId::HOST, pid));
+        if !is_known && !self.perf_maps.has(&self.context, pid) {
+            return None;
+        }
+        Some(self.jit_object(MachineId::HOST, pid))
     }
 
     fn jit(&self, machine: MachineId, pid: i32) -> Entry<JitObject> {

@@ -10,7 +10,7 @@ use super::Subject;
 
 /// Real files for the fuzzer to start from, made in a guest, in a folder for each target.
 const SEEDS: &str = r#"
-mkdir archive boot_image btf decompress elf event_syntax jit kallsyms perf_data probe_syntax template
+mkdir archive boot_image btf decompress elf event_syntax jit kallsyms perf_data probe_syntax template zip
 modprobe dummy
 work='dd if=/dev/zero of=/dev/null count=5000'
 ferf record -q -g -F 500 -o perf_data/embedded $work
@@ -28,6 +28,7 @@ head -c 16384 /proc/kcore > elf/kcore
 head -c 32768 /boot/vmlinuz-* > boot_image/start
 gzip < /usr/bin/sample > boot_image/gzip
 cp /tmp/types btf
+(printf 'PK\5\6'; head -c 18 /dev/zero) > zip/empty
 for packer in gzip bzip2; do $packer < /proc/modules > decompress/$packer; done
 for event in sched/sched_switch kmem/kmalloc block/block_rq_issue irq/softirq_entry \
     raw_syscalls/sys_enter; do

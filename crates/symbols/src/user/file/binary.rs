@@ -95,6 +95,20 @@ impl FileObject {
         Ok(offer)
     }
 
+    /// A zip file has no build id.
+    pub(super) fn check_zip(&self, path: &Path) -> Result<Evidence, Refusal> {
+        if self
+            .context
+            .options
+            .captured
+            .iter()
+            .any(|file| file.local == path)
+        {
+            return Ok(Evidence::OpenedWhileRunning);
+        }
+        self.check_without_build_id(path)
+    }
+
     fn check_without_build_id(&self, path: &Path) -> Result<Evidence, Refusal> {
         let context = &self.context;
         if let Some(recorded) = context.embedded.user_files.checksum(&self.path, self.inode) {
@@ -160,7 +174,10 @@ impl FileObject {
 }
 
 fn open_binary(gate: Gate, path: &Path) -> Result<Offer<Elf>, Refusal> {
-    let offer = gate.open_elf(path)?;
+    let offer = match super::zip::member_named(gate.host, path) {
+        Some(member) => gate.check_elf(member)?,
+        None => gate.open_elf(path)?,
+    };
     if offer
         .value
         .section(".text")

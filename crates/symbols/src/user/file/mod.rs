@@ -6,9 +6,11 @@ mod debug_file;
 mod names;
 mod notes;
 mod split_dwarf;
+mod zip;
 
 use std::collections::BTreeSet;
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use base::{BuildId, Diagnostic, FileOffset, LinkAddress, MachineId, RuntimeAddress};
@@ -16,7 +18,7 @@ use bstr::BString;
 use names::{Names, is_thumb};
 use objfile::Symbol;
 use objfile::dwarf::DebugInfo;
-use objfile::elf::Elf;
+use objfile::elf::{Elf, SHF_ALLOC, SHF_EXECINSTR};
 use objfile::unwind::{Rule, UnwindTables};
 
 use crate::code::{Code, Function, Position};
@@ -63,9 +65,13 @@ pub(super) struct FileObject {
     mapped: Range<RuntimeAddress>,
     /// The offset of that map, if it was of code.
     code_offset: Option<u64>,
+    /// Where it starts in the mapped file: 0, unless that is a zip file.
+    member_offset: u64,
+    is_assumed_copied: AtomicBool,
     log: Arc<FileLog>,
 
     binary: OnceLock<Search>,
+    members: OnceLock<Vec<zip::Member>>,
     local_debug_file: OnceLock<Search>,
     downloaded_debug_file: OnceLock<Search>,
     names: OnceLock<Option<Names>>,
@@ -91,7 +97,10 @@ impl FileObject {
             pid: map.pid,
             mapped: map.start..map.end(),
             code_offset: map.executable.then_some(offset),
+            member_offset: 0,
+            is_assumed_copied: AtomicBool::new(false),
             log: Arc::default(),
+            members: OnceLock::new(),
             binary: OnceLock::new(),
             local_debug_file: OnceLock::new(),
             downloaded_debug_file: OnceLock::new(),
@@ -238,7 +247,11 @@ impl FileObject {
 
     fn function<'a>(&self, symbol: Symbol<'a>) -> Option<Function<'a>> {
         let start = match self.binary() {
-            Some(binary) => binary.elf.offset_of(LinkAddress(symbol.start))?.0,
+            Some(binary) => binary
+                .elf
+                .offset_of(LinkAddress(symbol.start))?
+                .0
+                .wrapping_add(self.member_offset),
             None => symbol.start.wrapping_sub(self.shift_without_binary()?),
         };
         Some(Function {
@@ -249,7 +262,7 @@ impl FileObject {
     }
 }
 
-fn has_code_at(elf: &Elf, Position(offset): Position) -> bool {
+fn has_code_at(elf: &Elf, offset: u64) -> bool {
     let mut code = elf.segments.iter().filter(|segment| segment.is_code());
     code.any(|segment| offset.wrapping_sub(segment.offset) < segment.file_size)
 }
@@ -264,13 +277,36 @@ impl Contents for FileObject {
             .or_else(|| self.context.listed_build_id(self.machine, &self.path))
     }
 
+    fn member_at(&self, position: Position) -> Option<&dyn Contents> {
+        Some(self.zip_member_at(position)?)
+    }
+
+    fn is_data_at(&self, position: Position) -> bool {
+        let Some(binary) = self.binary() else {
+            return false;
+        };
+        let Some(LinkAddress(address)) = self.link_address(position) else {
+            return false;
+        };
+        let mut sections = binary.elf.sections.iter();
+        sections.any(|section| {
+            section.flags & (SHF_ALLOC | SHF_EXECINSTR) == SHF_ALLOC
+                && section.has_bytes()
+                && address.wrapping_sub(section.address) < section.size
+        })
+    }
+
+    fn note_assumed_copy(&self) {
+        self.is_assumed_copied.store(true, Ordering::Relaxed);
+    }
+
     fn function_at(&self, position: Position, _: u64) -> Option<Function<'_>> {
         self.function(self.names()?.find(self.link_address(position)?.0)?)
     }
 
     fn functions(&self) -> Vec<Function<'_>> {
         let Some(names) = self.names() else {
-            return Vec::new();
+            return self.functions_of_zip_members();
         };
         names
             .iter()
@@ -288,7 +324,9 @@ impl Contents for FileObject {
 
     fn link_address(&self, Position(offset): Position) -> Option<LinkAddress> {
         match self.binary() {
-            Some(binary) => binary.elf.address_of(FileOffset(offset)),
+            Some(binary) => binary
+                .elf
+                .address_of(FileOffset(offset.wrapping_sub(self.member_offset))),
             None => Some(LinkAddress(
                 offset.wrapping_add(self.shift_without_binary()?),
             )),
@@ -320,7 +358,11 @@ impl Contents for FileObject {
             return Err(NoRule::NotCode);
         }
         match self.binary() {
-            Some(binary) if !has_code_at(&binary.elf, position) => Err(NoRule::NotCode),
+            Some(binary)
+                if !has_code_at(&binary.elf, position.0.wrapping_sub(self.member_offset)) =>
+            {
+                Err(NoRule::NotCode)
+            }
             Some(_) => self.rule_at(position).ok_or(NoRule::NoTable),
             None => self.rule_at(position).ok_or(NoRule::NoBinary),
         }
@@ -343,6 +385,10 @@ impl Contents for FileObject {
     fn side_notes(&self, name: &str, trail: &Trail) -> Vec<Diagnostic> {
         let mut notes = self.unused_debug_files(name, trail);
         notes.extend(self.lost_lines(name));
+        notes.extend(self.assumed_copy(name));
+        for member in self.opened_zip_members() {
+            notes.extend(member.lost_lines(name));
+        }
         notes
     }
 }

@@ -1,5 +1,7 @@
 //! What the user is told about a binary, beyond the verdicts on its candidates.
 
+use std::sync::atomic::Ordering;
+
 use base::Diagnostic;
 
 use super::FileObject;
@@ -9,6 +11,9 @@ use crate::trail::{Candidate, Fault, Need, Source, Trail};
 impl FileObject {
     /// What to do about samples without a name.
     pub(super) fn remedy(&self) -> Option<String> {
+        if self.opened_zip_members().next().is_some() {
+            return self.opened_zip_members().find_map(FileObject::remedy);
+        }
         let remedy = match (self.kind, self.names.get()) {
             (ObjectKind::Anonymous, _) => return None,
             (_, Some(Some(names))) if !names.stripped => return None,
@@ -62,6 +67,17 @@ impl FileObject {
             Need::Lines => matches!(self.debug_info.get(), Some(None)),
             Need::Code | Need::Unwinding => false,
         }
+    }
+
+    pub(super) fn assumed_copy(&self, name: &str) -> Option<Diagnostic> {
+        if !self.is_assumed_copied.load(Ordering::Relaxed) {
+            return None;
+        }
+        let message = format!(
+            "other memory took the place of code in {name}, and is taken for a copy of it, as \
+             huge-page loaders make"
+        );
+        Some(Diagnostic::note(message).with_remedy("if it held other code, its names are wrong"))
     }
 
     pub(super) fn lost_lines(&self, name: &str) -> Option<Diagnostic> {

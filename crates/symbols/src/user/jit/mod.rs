@@ -1,6 +1,7 @@
 //! The generated code of one process. A position in it is a runtime address.
 
 mod files;
+mod index;
 mod parts;
 
 use std::ops::Range;
@@ -10,6 +11,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use base::{Arch, Diagnostic, LinkAddress, MachineId, RuntimeAddress};
 use bstr::{BString, ByteSlice};
 use files::Search;
+pub(super) use index::PerfMapIndex;
 use objfile::dwarf::SourceFrame;
 use objfile::jit::{JitCode, JitFunction};
 use objfile::unwind::Rule;
@@ -42,6 +44,14 @@ pub fn is_jit_memory(path: &[u8]) -> bool {
         Some(name) => TWICE_MAPPED.iter().any(|part| name.contains_str(part)),
         None => ANONYMOUS.iter().any(|prefix| path.starts_with_str(prefix)),
     }
+}
+
+/// Whether a map's path stands for memory that a huge-page loader may have copied a file's code to.
+pub fn may_hold_moved_text(path: &[u8]) -> bool {
+    is_jit_memory(path)
+        || path.starts_with(b"/memfd:")
+        || path.starts_with(b"/dev/hugepages/")
+        || base_name(path).starts_with(b"libhugetlbfs.tmp")
 }
 
 /// Whether a path is that of a jitdump, which a compiler maps to get its name into the recording.
