@@ -110,3 +110,24 @@ fn a_file_reads_the_same_however_it_was_saved() {
     let changed = std::fs::read(sandbox.root().join(".perfconfig")).unwrap();
     assert_eq!(changed, b"# r\xe9glages\n[report]\n\tchildren = true\n");
 }
+
+#[test]
+fn a_list_reads_the_same_however_it_was_saved() {
+    let sandbox = Sandbox::new(env!("CARGO_BIN_EXE_ferf"));
+    let mut recording = testkit::Recording::with_chains();
+    for (pid, name) in [(1, &b"app"[..]), (2, b"caf\xe9"), (3, b"other")] {
+        recording.comm(pid, pid, name).sample(pid, pid, &[], &[0x1000]);
+    }
+    recording.save(sandbox.root());
+
+    let utf16 = "\u{feff}app\r\n".encode_utf16().flat_map(u16::to_be_bytes);
+    for (saved, expected) in [
+        (utf16.collect(), "1"),
+        (b"\xef\xbb\xbfapp".to_vec(), "1"),
+        (b"caf\xe9\r\napp\r\n".to_vec(), "1 2"),
+    ] {
+        sandbox.write("list", saved);
+        let pids = sandbox.ok("script -F pid --comms file://list");
+        assert_eq!(pids.split_whitespace().collect::<Vec<_>>().join(" "), expected);
+    }
+}

@@ -80,9 +80,18 @@ impl Entry<'_> {
     }
 }
 
-/// Lower-case hexadecimal. No branch depends on the digits, which a CPU could not predict.
 #[inline]
 fn parse_16_digits(digits: &[u8; 16]) -> Option<u64> {
+    // On x86-64 and riscv64, every address of the core kernel starts so.
+    match digits.strip_prefix(b"ffffffff") {
+        Some(low_half) => Some(0xffff_ffff_0000_0000 | parse_digits(low_half)?),
+        None => parse_digits(digits),
+    }
+}
+
+/// Lower-case hexadecimal. No branch depends on the digits, which a CPU could not predict.
+#[inline]
+fn parse_digits(digits: &[u8]) -> Option<u64> {
     let mut value = 0;
     let mut all_are_digits = true;
     for &digit in digits {

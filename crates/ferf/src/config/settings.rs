@@ -57,6 +57,14 @@ fn number<T: FromStr + PartialOrd + Default>(value: &str) -> Result<T, String> {
         .ok_or_else(|| format!("`{value}` is not a number from 0"))
 }
 
+/// A byte that is not UTF-8 has been replaced by now, which would lead to another file.
+fn path(value: &str) -> Result<PathBuf, String> {
+    if value.contains(char::REPLACEMENT_CHARACTER) {
+        return Err("the path is not UTF-8".into());
+    }
+    Ok(value.into())
+}
+
 fn one_of<'a>(value: &'a str, words: &[&str]) -> Result<&'a str, String> {
     if !words.contains(&value) {
         return Err(format!("`{value}` is none of {}", words.join(", ")));
@@ -126,7 +134,7 @@ impl Settings {
             "annotate.disassembler_style" => {
                 annotate.intel_syntax = one_of(value, &["att", "intel"])? == "intel"
             }
-            "annotate.objdump" => annotate.objdump = Some(value.into()),
+            "annotate.objdump" => annotate.objdump = Some(path(value)?),
             _ => return Ok(false),
         }
         Ok(true)
@@ -149,8 +157,8 @@ impl Settings {
 /// perf's own manual writes `~/.debug`, so the tilde is understood.
 fn folder(value: &str) -> Result<PathBuf, String> {
     match value.strip_prefix("~/").zip(super::variable("HOME")) {
-        Some((rest, home)) => Ok(home.join(rest)),
+        Some((rest, home)) => Ok(home.join(path(rest)?)),
         None if value.is_empty() => Err("it names no folder".into()),
-        None => Ok(value.into()),
+        None => path(value),
     }
 }

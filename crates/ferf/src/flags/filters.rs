@@ -96,8 +96,9 @@ fn list(text: Option<&str>) -> anyhow::Result<Option<Vec<String>>> {
             continue;
         };
         let file = std::fs::read(path).with_context(|| format!("cannot read the list {path}"))?;
-        for line in String::from_utf8_lossy(&base::text_file::decode(&file)).lines() {
-            names.push(line.trim().to_owned());
+        for line in base::text_file::decode(&file).split(|byte| *byte == b'\n') {
+            // Names are compared as they are shown, with an escape for a byte that is not UTF-8.
+            names.push(base::text::printable(line.trim_ascii()).trim().to_owned());
         }
     }
     names.retain(|name| !name.is_empty());

@@ -39,8 +39,8 @@ pub enum Problem {
     #[error("cannot keep data in a temporary file: {0}; point TMPDIR at a folder with more room")]
     Spool(io::Error),
     #[error(
-        "its compression needs more memory than ferf allows ({0}); unpack it first, as with \
-         `zstd -d --long=31`"
+        "its compression needs more memory than ferf allows or than is free ({0}); unpack it \
+         first, as with `zstd -d --long=31`"
     )]
     Greedy(io::Error),
     /// The recording may well be sound.
