@@ -59,7 +59,7 @@ impl Subject {
                 damage.verdict()
             )));
         }
-        notes.extend(summary.diagnostics());
+        notes.extend(summary.diagnostics(false));
         notes.extend(summary.stack_diagnostics(false));
         notes.extend(traces.diagnostics);
 

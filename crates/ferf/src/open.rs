@@ -25,7 +25,7 @@ pub fn open_session(path: &Path, options: Options) -> anyhow::Result<Session> {
 
 /// Says what was wrong with the file.
 pub fn conclude(session: &Session, summary: &Summary) -> Outcome {
-    for diagnostic in &summary.diagnostics() {
+    for diagnostic in &summary.diagnostics(false) {
         console::tell(diagnostic);
     }
     tell_damage(&session.path, &summary.remarks)

@@ -28,7 +28,7 @@ impl Visitor for ResolveAll<'_> {
     fn sample(&mut self, visit: &Visit, resolver: &mut Resolver) {
         let sample = visit.sample;
         resolver.leaf(sample);
-        resolver.stack(sample, usize::MAX, |_, _| ());
+        resolver.recorded_stack(sample, usize::MAX, |_, _| ());
         for branch in sample.branches.iter() {
             resolver.frame_in_any_space(branch.from);
             resolver.frame_in_any_space(branch.to);

@@ -291,7 +291,7 @@ fn a_deferred_chain_joins_its_samples_rounds_later() {
         [joined.clone(), joined, vec![0xffff_0000], vec![]]
     );
     assert!(
-        summary.diagnostics()[0]
+        summary.diagnostics(false)[0]
             .message
             .starts_with("no user stack for 1 sample")
     );

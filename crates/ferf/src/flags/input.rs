@@ -106,7 +106,7 @@ impl ReadFlags {
     pub fn conclude(&self, session: &Session, summary: &Summary) -> Outcome {
         if !self.quiet {
             let verbose = self.verbose > 0;
-            self.tell(&summary.diagnostics());
+            self.tell(&summary.diagnostics(verbose));
             self.tell(&summary.stack_diagnostics(verbose));
             self.tell(&session.symbolizer.diagnostics(&summary.usage, verbose));
         }

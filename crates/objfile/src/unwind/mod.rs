@@ -6,6 +6,7 @@
 mod cfi;
 mod exidx;
 mod expression;
+mod linkage;
 mod registers;
 mod rule;
 mod stubs;
@@ -13,6 +14,7 @@ mod tables;
 #[cfg(test)]
 mod tests;
 
+pub use linkage::{Linkage, ReturnAddress};
 pub use registers::{Registers, Stack, StepError};
 pub use rule::{Caller, Rule};
 pub use tables::UnwindTables;

@@ -39,7 +39,7 @@ impl Visitor for Surveyor {
         self.samples += 1;
         if self.stack_depth > 0 {
             resolver.leaf_of_stack(visit.sample);
-            resolver.stack(visit.sample, self.stack_depth, |_, _| ());
+            resolver.recorded_stack(visit.sample, self.stack_depth, |_, _| ());
         } else {
             resolver.leaf(visit.sample);
         }

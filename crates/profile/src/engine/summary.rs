@@ -16,6 +16,8 @@ use crate::unwind::Endings;
 
 /// A note names this many unknown types of record.
 const UNKNOWN_TYPES_LISTED: usize = 8;
+/// What concerns fewer than one sample in this many (0.5%) is told only with `-v`.
+const QUIET_BELOW_ONE_IN: u64 = 200;
 
 #[derive(Debug, Default)]
 pub struct Summary {
@@ -72,20 +74,32 @@ impl Summary {
         self.remarks.damaged_places > 0
     }
 
-    /// How many user stacks ended early, and why. Without `verbose`, rare causes are left out.
-    pub fn stack_diagnostics(&self, verbose: bool) -> Vec<Diagnostic> {
-        self.endings.diagnostics(verbose)
+    /// Everything but damage, which is an error, missing names, which the symbolizer explains, and
+    /// broken stacks. Without `verbose`, what concerns few samples is left out.
+    pub fn diagnostics(&self, verbose: bool) -> Vec<Diagnostic> {
+        let fewest = if verbose { 1 } else { self.fewest_worth_telling() };
+        let mut lines = Vec::from_iter(self.passed_over_note());
+        if self.lost() >= fewest {
+            lines.push(self.loss_warning());
+        }
+        if let Some(without_lines) = &self.without_lines
+            && without_lines.samples >= fewest
+        {
+            lines.push(without_lines.note());
+        }
+        if self.missing_user_chains >= fewest {
+            lines.push(self.missing_chains_note());
+        }
+        lines
     }
 
-    /// Everything but damage, which is an error, and missing names, which the symbolizer explains.
-    pub fn diagnostics(&self) -> Vec<Diagnostic> {
-        let all = [
-            self.passed_over_note(),
-            self.loss_warning(),
-            self.missing_lines_note(),
-            self.missing_chains_note(),
-        ];
-        all.into_iter().flatten().collect()
+    /// How many user stacks ended early, and why. Without `verbose`, rare causes are left out.
+    pub fn stack_diagnostics(&self, verbose: bool) -> Vec<Diagnostic> {
+        self.endings.diagnostics(verbose, self.fewest_worth_telling())
+    }
+
+    fn fewest_worth_telling(&self) -> u64 {
+        self.samples().div_ceil(QUIET_BELOW_ONE_IN).max(1)
     }
 
     fn samples(&self) -> u64 {
@@ -122,38 +136,33 @@ impl Summary {
         Some(Diagnostic::note(message))
     }
 
-    fn loss_warning(&self) -> Option<Diagnostic> {
+    fn loss_warning(&self) -> Diagnostic {
         let lost = self.lost();
-        if lost == 0 {
-            return None;
-        }
         let percent = 100.0 * lost as f64 / (self.samples() as f64 + lost as f64);
         let samples = counted(lost, "sample");
-        let warning = Diagnostic::warning(format!("the recording lost {samples} ({percent:.2}%)"));
-        Some(warning.with_remedy("record with larger buffers (-m) or a lower rate (-F)"))
+        Diagnostic::warning(format!("the recording lost {samples} ({percent:.2}%)"))
+            .with_remedy("record with larger buffers (-m) or a lower rate (-F)")
     }
 
-    fn missing_lines_note(&self) -> Option<Diagnostic> {
-        let WithoutLines { samples, worst } = self.without_lines.as_ref()?;
+    fn missing_chains_note(&self) -> Diagnostic {
+        let samples = counted(self.missing_user_chains, "sample");
+        Diagnostic::note(format!(
+            "no user stack for {samples}: the recording ended before the thread left the kernel"
+        ))
+    }
+}
+
+impl WithoutLines {
+    fn note(&self) -> Diagnostic {
         let mut message = format!(
             "no source line for {}, most of them in {}",
-            counted(*samples, "sample"),
-            printable(worst.short_name())
+            counted(self.samples, "sample"),
+            printable(self.worst.short_name())
         );
-        if let Some((candidate, _)) = worst.trail().main_refusal(Need::Lines) {
+        if let Some((candidate, _)) = self.worst.trail().main_refusal(Need::Lines) {
             message += &format!(" ({candidate})");
         }
-        Some(Diagnostic::note(message).with_remedy("build with -g, or install the debug package"))
-    }
-
-    fn missing_chains_note(&self) -> Option<Diagnostic> {
-        if self.missing_user_chains == 0 {
-            return None;
-        }
-        let samples = counted(self.missing_user_chains, "sample");
-        Some(Diagnostic::note(format!(
-            "no user stack for {samples}: the recording ended before the thread left the kernel"
-        )))
+        Diagnostic::note(message).with_remedy("build with -g, or install the debug package")
     }
 }
 

@@ -2,16 +2,18 @@
 
 use std::sync::Arc;
 
+use base::Arch;
 use hashbrown::HashMap;
 use objfile::unwind::Caller;
 use perfdata::{CpuMode, Header};
 use symbols::{Function, Object, Position};
 
+use super::skid_cache::SkidCache;
 use crate::catalog::{Catalog, Detail, FrameId};
 use crate::describe::{Description, OwnedPlace, Place, Role, add_unmapped};
 use crate::session::Session;
 use crate::timeline::Epoch;
-use crate::unwind::{ChainEnds, Endings, Unwinder};
+use crate::unwind::{ChainEnds, CodeInspector, Endings, Unwinder};
 
 /// 128 KiB of slots. A larger table hits more often, but falls out of the processor's cache.
 const SLOT_BITS: u32 = 13;
@@ -119,8 +121,13 @@ pub(crate) struct ResolverCache {
     /// By pid and state of its address space: the JIT code that a process describes.
     pub(super) jit_objects: HashMap<(i32, Epoch), Option<Arc<Object>>>,
     pub(super) unwinder: Unwinder,
-    /// Kept only to save an allocation.
+    pub(super) inspector: CodeInspector,
+    pub(super) skid: SkidCache,
+    /// That of the recorded kernel.
+    pub(super) arch: Option<Arch>,
+    /// These two are kept only to save allocations.
     pub(super) callers: Vec<Caller>,
+    pub(super) mended_chain: Vec<u64>,
     pub(super) chain_ends: ChainEnds,
 }
 
@@ -139,7 +146,11 @@ impl ResolverCache {
             leaf_counts: Vec::new(),
             jit_objects: HashMap::new(),
             unwinder: Unwinder::new(header.features.arch(), header.endian),
-            callers: Vec::new(),
+inspector: CodeInspector::default(),
+skid: SkidCache::default(),
+arch: header.features.arch(),
+callers: Vec::new(),
+mended_chain: Vec::new(),
             chain_ends: ChainEnds::default(),
         }
     }

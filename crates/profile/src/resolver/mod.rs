@@ -2,19 +2,21 @@
 
 mod cache;
 mod perf_map;
+mod skid;
+mod skid_cache;
 mod stack;
 
 use std::cell::Cell;
-use std::sync::Arc;
 
 use base::{MachineId, RuntimeAddress};
 use perfdata::{CpuMode, EventAttr, Sample, Words};
-use symbols::{Object, Position};
+use symbols::Position;
 
 use crate::catalog::FrameId;
 use crate::describe::{Place, Role};
 use crate::session::Session;
 use crate::timeline::{CommId, Located, Moment, SpaceView, Timeline};
+use crate::unwind::{CodeAddress, Locate};
 use cache::Answer;
 pub(crate) use cache::ResolverCache;
 
@@ -134,8 +136,8 @@ impl<'a> Resolver<'a> {
     /// Where in its object the sampled instruction lies, however little the frames tell apart.
     pub fn position(&mut self, sample: &Sample) -> Position {
         let scope = self.scope(sample.mode);
-        match self.mapped(&scope, sample.ip) {
-            Some((_, position)) if !self.is_in_perf_map(&scope, sample.ip) => position,
+        match self.code_at(&scope, sample.ip) {
+ Some(code) if !self.is_in_perf_map(&scope, sample.ip) => code.position,
             _ => Position(sample.ip),
         }
     }
@@ -150,7 +152,7 @@ impl<'a> Resolver<'a> {
         };
         let mode = modes
             .into_iter()
-            .find(|&mode| self.mapped(&self.scope(mode), address).is_some());
+            .find(|&mode| self.code_at(&self.scope(mode), address).is_some());
         self.frame(mode.unwrap_or(CpuMode::Unknown), address)
     }
 
@@ -198,8 +200,22 @@ impl<'a> Resolver<'a> {
             .find(scope.view, address, self.moment, scope.sees_old_program)
     }
 
-    fn mapped(&self, scope: &Scope, address: u64) -> Option<(&'a Arc<Object>, Position)> {
-        self.locate(scope, address).mapped()
+    fn code_at(&self, scope: &Scope, address: u64) -> Option<CodeAddress<'a>> {
+        self.locator(*scope)(address)
+    }
+
+    /// It does not borrow the resolver, whose cache is in use while a stack is unwound.
+    #[inline]
+    fn locator(&self, scope: Scope) -> impl Locate<'a> + use<'a> {
+        let timeline = self.timeline;
+        let moment = self.moment;
+        let time = self.time;
+        move |address| {
+            let address = RuntimeAddress(address);
+            let located = timeline.find(scope.view, address, moment, scope.sees_old_program);
+            let (object, position) = located.mapped()?;
+            Some(CodeAddress { object, position, time })
+        }
     }
 
     #[inline(always)]

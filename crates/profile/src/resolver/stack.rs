@@ -1,6 +1,6 @@
 //! A sample's stack, joined from the kernel's chain and whichever source has the user part.
 
-use base::RuntimeAddress;
+use base::Arch;
 use objfile::unwind::Caller;
 use perfdata::sample::marker;
 use perfdata::{BranchSampleType, CpuMode, Sample, SampleType, Words};
@@ -8,10 +8,14 @@ use perfdata::{BranchSampleType, CpuMode, Sample, SampleType, Words};
 use super::{Resolver, Scope};
 use crate::catalog::FrameId;
 use crate::describe::Role;
-use crate::unwind::ChainEnd;
+use crate::unwind::{ChainEnd, add_arm64_caller, drop_stale_power_frames};
 
 /// The usual value of `kernel.perf_event_max_stack`.
 const DEFAULT_MAX_STACK: usize = 127;
+/// The bit of arm64's link register in a sample's mask.
+const ARM64_LINK_REGISTER: u32 = 30;
+/// The `abi` of the registers of a 64-bit thread.
+const ABI_64_BIT: u64 = 2;
 
 /// Where the user part of a stack comes from.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -54,17 +58,35 @@ impl Resolver<'_> {
         .union(SampleType::REGS_USER)
         .union(SampleType::STACK_USER);
 
-    /// Gives each address of the stack with its innermost frame, from the leaf outward, at most
-    /// `limit` of them.
+    /// Gives each address of the stack with its innermost frame, from the sampled instruction
+    /// outward, at most `limit` of them.
     #[inline]
     pub fn stack(&mut self, sample: &Sample, limit: usize, each: impl FnMut(u64, FrameId)) {
+        if limit > 0 && self.may_have_skidded(sample) {
+            self.stack_without_skid(sample, limit, each);
+        } else {
+            self.recorded_stack(sample, limit, each);
+        }
+    }
+
+    /// The same as of the interrupt. For a precise event that is later than the sampled
+    /// instruction, so this stack may start in another function.
+    #[inline]
+    pub fn recorded_stack(&mut self, sample: &Sample, limit: usize, each: impl FnMut(u64, FrameId)) {
         let mut output = Output {
             each,
             room: limit,
             user_end: ChainEnd::EMPTY,
         };
         let user_part = self.user_part(sample);
-        self.push_chain(sample.callchain, user_part, &mut output);
+        if matches!(self.cache.arch, Some(Arch::Arm64 | Arch::Ppc64)) {
+            let chain = self.mended_chain(sample, user_part);
+            self.push_chain(chain.iter().copied(), user_part, &mut output);
+            self.cache.mended_chain = chain;
+        } else {
+            self.push_chain(sample.callchain.iter(), user_part, &mut output);
+        }
+
         match user_part {
             UserPart::StackCopy => self.push_unwound(sample, &mut output),
             UserPart::Branches => self.push_branches(sample, &mut output),
@@ -74,8 +96,7 @@ impl Resolver<'_> {
                 }
                 // The end of a stack that was cut here says nothing about the chain's.
                 if output.room > 0 {
-                    let is_at_limit = self.is_at_kernel_limit(sample);
-                    self.cache.chain_ends.count(output.user_end, is_at_limit);
+self.count_chain_end(sample, output.user_end);
                 }
             }
         }
@@ -109,16 +130,41 @@ impl Resolver<'_> {
         }
     }
 
+    /// The sample's chain, with the right first caller. The list is the cache's, and goes back.
+    #[inline(never)]
+    fn mended_chain(&mut self, sample: &Sample, user_part: UserPart) -> Vec<u64> {
+        let mut chain = std::mem::take(&mut self.cache.mended_chain);
+        chain.clear();
+        chain.extend(sample.callchain.iter());
+        let in_user = self.locator(self.scope(CpuMode::User));
+
+        if self.cache.arch == Some(Arch::Ppc64) {
+            let in_kernel = self.locator(self.scope(CpuMode::Kernel));
+            drop_stale_power_frames(&mut chain, &mut self.cache.inspector, |mode, address| {
+                match mode {
+                    CpuMode::Kernel => in_kernel(address),
+                    _ => in_user(address),
+                }
+            });
+        } else if user_part == UserPart::Chain
+            && sample.user_registers.abi == ABI_64_BIT
+            && let Some(link) = sample.user_registers.get(ARM64_LINK_REGISTER)
+        {
+            add_arm64_caller(&mut chain, link, &mut self.cache.inspector, in_user);
+        }
+        chain
+    }
+
     #[inline]
     fn push_chain(
         &mut self,
-        chain: Words,
+        chain: impl Iterator<Item = u64>,
         user_part: UserPart,
         output: &mut Output<impl FnMut(u64, FrameId)>,
     ) {
         let mut scope = None;
         let mut role = Role::Interrupted;
-        for word in chain.iter() {
+        for word in chain {
             if word < marker::LOWEST {
                 let scope = scope.get_or_insert_with(|| self.scope(CpuMode::User));
                 output.push(self, scope, word, role);
@@ -174,17 +220,59 @@ impl Resolver<'_> {
     #[inline(never)]
     fn unwind(&mut self, sample: &Sample, scope: &Scope) {
         let requested = self.attr().sample_stack_user as usize;
-        let timeline = self.timeline;
-        let moment = self.moment;
-        let locate = |address: RuntimeAddress| {
-            let located = timeline.find(scope.view, address, moment, scope.sees_old_program);
-            located.mapped()
-        };
+let locate = self.locator(*scope);
         let cache = &mut *self.cache;
         cache.callers.clear();
         cache
             .unwinder
             .unwind(sample, requested, locate, &mut cache.callers);
+    }
+
+    #[inline]
+    fn count_chain_end(&mut self, sample: &Sample, end: ChainEnd) {
+        if !self.is_at_kernel_limit(sample) {
+            return self.cache.chain_ends.count(end, false);
+        }
+        match self.end_before_loop(sample) {
+            Some(end) => self.cache.chain_ends.count(end, false),
+            None => self.cache.chain_ends.count(end, true),
+        }
+    }
+
+    /// In code without frame pointers the register holds data, and a list that leads in a circle
+    /// fills the chain just as deep recursion does. Such a chain ends in what are no return
+    /// addresses; this gives its end without them.
+    #[inline(never)]
+    fn end_before_loop(&mut self, sample: &Sample) -> Option<ChainEnd> {
+        let chain = self.deferred_chain.unwrap_or(sample.callchain);
+        let scope = self.scope(CpuMode::User);
+        if self.may_be_return_address(&scope, chain.get(chain.len().checked_sub(1)?)?) {
+            return None;
+        }
+
+        let mut addresses: Vec<u64> = chain.iter().collect();
+        if let Some(user) = addresses.iter().position(|&word| word == marker::USER) {
+            addresses.drain(..=user);
+        }
+        while let [_, .., last] = addresses[..]
+            && !self.may_be_return_address(&scope, last)
+        {
+            addresses.pop();
+        }
+
+        let mut end = ChainEnd::EMPTY;
+        let mut role = Role::Interrupted;
+        for address in addresses {
+            let answer = self.lookup(&scope, address, role);
+            end.push(answer.frame(), answer.is_mapped());
+            role = Role::Return;
+        }
+        Some(end)
+    }
+
+    fn may_be_return_address(&mut self, scope: &Scope, address: u64) -> bool {
+        let code = self.code_at(scope, address);
+        self.cache.inspector.may_be_return_address(code)
     }
 
     /// Whether the chain is as long as the kernel makes them.

@@ -1,5 +1,6 @@
 //! How many user stacks ended before the start of their thread, why, and what would mend them.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -9,28 +10,42 @@ use hashbrown::HashMap;
 use symbols::user::NoRule;
 use symbols::{Need, Object};
 
-use super::ALWAYS_GRANTED;
-
-/// A few stacks always break, in the first and last instructions of a process. Those are left to `-v`.
+/// A few stacks always break, in the first and last instructions of a process. Those are left to
+/// `-v`.
 const PERCENT_WORTH_A_WARNING: u64 = 2;
 const LARGEST_COPY: usize = 65528;
+/// A record is at most 64 KiB, so the kernel shortens the largest copies to make room for the other
+/// fields.
+pub(super) const ALWAYS_GRANTED: usize = 56 << 10;
+/// A message names this many objects.
+const CULPRITS_NAMED: usize = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Ending {
+pub(super) enum Ending {
+    /// It reached the start of its thread, goroutine or fiber.
     Whole,
     /// It reached its start, but only by following frame pointers through a binary that is missing.
     Bridged,
+
     CopyTooSmall,
+    /// The kernel copied nothing.
     CopyFailed,
+    /// The kernel stopped copying at a page that was not in memory.
+    CopyCutShort,
+    /// The copy is of an alternate signal stack, and the interrupted code ran on another.
+    SignalStack,
     NoBinary,
     NoTable,
+    NoGoTable,
     /// Generated code with neither a table nor a frame pointer.
     NoJitTable,
     Inconsistent,
     Unmapped,
     NoRegisters,
-    /// The last two are of chains that the kernel followed.
+
+    // These are of chains that the kernel followed.
     NoFramePointer,
+    NoJitFramePointer,
     TooDeep,
 }
 
@@ -45,171 +60,181 @@ impl From<NoRule> for Ending {
     }
 }
 
-/// Whether nothing calls a function of this name.
-pub(super) fn starts_thread(name: &[u8]) -> bool {
-    let name = name.strip_prefix(b"__GI_").unwrap_or(name);
-    let bare = &name[name.iter().take_while(|byte| **byte == b'_').count()..];
-    matches!(
-        name,
-        b"_start" | b"_dl_start_user" | b"runtime.goexit" | b"runtime.goexit.abi0"
-    ) || name.starts_with(b"_")
-        && matches!(
-            bare,
-            b"clone" | b"clone3" | b"thread_start" | b"start_context"
-        )
-        || matches!(name, b"clone" | b"clone3")
+/// The stacks that ended in one way because of one object.
+#[derive(Debug)]
+struct Blame {
+    culprit: Option<Arc<Object>>,
+    stacks: u64,
 }
 
-/// An object, and the stacks that ended because of it.
-type Blame = (Option<Arc<Object>>, u64);
+/// All stacks that ended in one way.
+#[derive(Default)]
+struct Cause<'a> {
+    stacks: u64,
+    /// With the stacks of each.
+    culprits: Vec<(&'a Object, u64)>,
+}
 
 #[derive(Debug, Default)]
-pub struct Endings {
+pub(crate) struct Endings {
     /// By the id of the object to blame.
     counts: HashMap<(Ending, Option<u32>), Blame>,
+    /// The largest that an event asked for.
     pub(super) copy_size: usize,
 }
 
-/// The stacks with one ending: in all, and by the object to blame.
-type Tally<'a> = (u64, Vec<(u64, &'a Arc<Object>)>);
-
 impl Endings {
-    pub(crate) fn count(&mut self, ending: Ending, culprit: Option<&Arc<Object>>, stacks: u64) {
+    pub(super) fn count(&mut self, ending: Ending, culprit: Option<&Arc<Object>>, stacks: u64) {
         let key = (ending, culprit.map(|object| object.id()));
-        self.counts
-            .entry(key)
-            .or_insert_with(|| (culprit.cloned(), 0))
-            .1 += stacks;
+        let blame = self.counts.entry(key).or_insert_with(|| Blame {
+            culprit: culprit.cloned(),
+            stacks: 0,
+        });
+        blame.stacks += stacks;
     }
 
-    pub(crate) fn merge(&mut self, other: &Endings) {
-        other
-            .counts
-            .iter()
-            .for_each(|((ending, _), (culprit, stacks))| {
-                self.count(*ending, culprit.as_ref(), *stacks)
-            });
+    pub fn merge(&mut self, other: &Endings) {
+        for (&(ending, _), blame) in &other.counts {
+            self.count(ending, blame.culprit.as_ref(), blame.stacks);
+        }
         self.copy_size = self.copy_size.max(other.copy_size);
     }
 
-    /// One line for each cause, the commonest first.
-    pub fn diagnostics(&self, verbose: bool) -> Vec<Diagnostic> {
-        let total: u64 = self.counts.values().map(|(_, stacks)| stacks).sum();
-        let mut causes = BTreeMap::<Ending, Tally>::new();
-        for ((ending, _), (culprit, stacks)) in self
-            .counts
-            .iter()
-            .filter(|((ending, _), _)| *ending != Ending::Whole)
-        {
-            let (sum, culprits) = causes.entry(*ending).or_default();
-            *sum += stacks;
-            culprits.extend(culprit.iter().map(|object| (*stacks, object)));
-        }
-        let mut causes = Vec::from_iter(causes);
-        causes
-            .retain(|(_, (stacks, _))| verbose || stacks * 100 >= total * PERCENT_WORTH_A_WARNING);
-        causes.sort_by_key(|(_, (stacks, _))| std::cmp::Reverse(*stacks));
-        let line = |(ending, (stacks, mut culprits)): (Ending, Tally)| {
-            culprits
-                .sort_by_key(|(stacks, object)| (std::cmp::Reverse(*stacks), object.short_name()));
-            let (cause, remedy) = self.explain(
-                ending,
-                &culprits
-                    .iter()
-                    .map(|(_, object)| &***object)
-                    .collect::<Vec<_>>(),
-            );
-            let effect = if ending == Ending::Bridged {
-                "may lack callers"
-            } else {
-                "ended early"
-            };
-            let share = 100.0 * stacks as f64 / total as f64;
-            let message =
-                format!("{stacks} of {total} user stacks ({share:.1}%) {effect}: {cause}");
-            Diagnostic {
-                remedy,
-                ..Diagnostic::warning(message)
+    /// One line for each cause, the commonest first. Without `verbose`, a cause has to be common
+    /// among the user stacks, and to have broken at least `fewest` of them.
+    pub fn diagnostics(&self, verbose: bool, fewest: u64) -> Vec<Diagnostic> {
+        let total: u64 = self.counts.values().map(|blame| blame.stacks).sum();
+        let mut lines = Vec::new();
+        for (ending, Cause { stacks, culprits }) in self.causes() {
+            let is_common = stacks >= fewest && stacks * 100 >= total * PERCENT_WORTH_A_WARNING;
+            if !verbose && !is_common {
+                continue;
             }
-        };
-        causes.into_iter().map(line).collect()
+            let effect = match ending {
+                Ending::Bridged => "may lack callers",
+                _ => "ended early",
+            };
+            let percent = 100.0 * stacks as f64 / total as f64;
+            let cause = self.explain(ending, &culprits);
+            let message =
+                format!("{stacks} of {total} user stacks ({percent:.1}%) {effect}: {cause}");
+            lines.push(Diagnostic {
+                remedy: self.remedy(ending),
+                ..Diagnostic::warning(message)
+            });
+        }
+        lines
     }
 
-    fn explain(&self, ending: Ending, culprits: &[&Object]) -> (String, Option<String>) {
-        let mut names: Vec<_> = culprits
-            .iter()
-            .take(3)
-            .map(|object| printable(object.short_name()).into_owned())
-            .collect();
-        names.extend((culprits.len() > 3).then(|| format!("and {} more", culprits.len() - 3)));
-        let place = if names.is_empty() {
-            "code that no map covers".to_owned()
-        } else {
-            names.join(", ")
-        };
-        let (cause, remedy) = match ending {
+    /// The commonest first, and so are the culprits of each.
+    fn causes(&self) -> Vec<(Ending, Cause<'_>)> {
+        let mut causes = BTreeMap::<Ending, Cause>::new();
+        for (&(ending, _), blame) in &self.counts {
+            if ending == Ending::Whole {
+                continue;
+            }
+            let cause = causes.entry(ending).or_default();
+            cause.stacks += blame.stacks;
+            if let Some(culprit) = &blame.culprit {
+                cause.culprits.push((culprit, blame.stacks));
+            }
+        }
+        for cause in causes.values_mut() {
+            let culprits = &mut cause.culprits;
+            culprits.sort_by_key(|&(object, stacks)| (Reverse(stacks), object.short_name()));
+        }
+
+        let mut causes = Vec::from_iter(causes);
+        causes.sort_by_key(|(_, cause)| Reverse(cause.stacks));
+        causes
+    }
+
+    fn explain(&self, ending: Ending, culprits: &[(&Object, u64)]) -> String {
+        let place = names_of(culprits);
+        match ending {
             Ending::CopyTooSmall => {
-                let remedy = match (4 * self.copy_size).clamp(16 << 10, LARGEST_COPY) {
-                    _ if self.copy_size >= ALWAYS_GRANTED => {
-                        "build with frame pointers and record with --call-graph fp".into()
-                    }
-                    size => format!("record with --call-graph dwarf,{size}"),
-                };
-                return (
-                    format!("the stack copy of {} bytes is too small", self.copy_size),
-                    Some(remedy),
-                );
+                format!("the stack copy of {} bytes is too small", self.copy_size)
+            }
+            Ending::CopyFailed => {
+                "the kernel could not copy the stack, as during exec or while it grows".into()
+            }
+            Ending::CopyCutShort => "the stack copy stops at a page that is not in memory, as at \
+                                     the base of a fiber's stack or in an unused buffer"
+                .into(),
+            Ending::SignalStack => "a signal handler ran on an alternate stack, and the copy does \
+                                    not hold the stack that it interrupted"
+                .into(),
+            Ending::NoBinary | Ending::Bridged => {
+                let trail = culprits.first().map(|(object, _)| object.trail());
+                match trail.unwrap_or_default().main_refusal(Need::Unwinding) {
+                    Some((candidate, _)) => format!("missing binary for {place} ({candidate})"),
+                    None => format!("missing binary for {place}"),
+                }
+            }
+            Ending::NoTable => format!("no unwind table in {place}"),
+            Ending::NoGoTable => format!("no unwind table in the stripped Go program {place}"),
+            Ending::NoJitTable => format!("no frame pointers and no unwind table in {place}"),
+            Ending::Inconsistent | Ending::Whole => format!(
+                "the unwind table of {place} does not fit the stack, as where code switches stacks"
+            ),
+            Ending::Unmapped => "the sampled address lies in no recorded map of code".into(),
+            Ending::NoRegisters => {
+                "the samples lack the registers of an architecture that ferf can unwind".into()
+            }
+            Ending::NoFramePointer | Ending::NoJitFramePointer => {
+                format!("no frame pointers in {place}")
+            }
+            Ending::TooDeep => "they are deeper than the kernel follows".into(),
+        }
+    }
+
+    /// A system test tries each of these.
+    fn remedy(&self, ending: Ending) -> Option<String> {
+        let remedy = match ending {
+            Ending::CopyTooSmall if self.copy_size < ALWAYS_GRANTED => {
+                let size = (4 * self.copy_size).clamp(16 << 10, LARGEST_COPY);
+                return Some(format!("record with --call-graph dwarf,{size}"));
+            }
+            Ending::CopyTooSmall | Ending::CopyCutShort | Ending::SignalStack => {
+                "build with -fno-omit-frame-pointer and record with --call-graph fp"
             }
             Ending::NoBinary | Ending::Bridged => {
-                let trail = culprits
-                    .first()
-                    .map(|object| object.trail())
-                    .unwrap_or_default();
-                let why = trail
-                    .main_refusal(Need::Unwinding)
-                    .map(|(candidate, _)| format!(" ({candidate})"));
-                (
-                    format!("missing binary for {place}{}", why.unwrap_or_default()),
-                    Some(
-                        "pass the recorded machine's files with --symfs, or run `ferf archive` there",
-                    ),
-                )
+                "pass the recorded machine's files with --symfs, or run `ferf archive` there"
             }
-            Ending::NoTable => (
-                format!("no unwind table in {place}"),
-                Some("build with -fasynchronous-unwind-tables, or install the debug package"),
-            ),
-            Ending::NoJitTable => (
-                format!("no frame pointers and no unwind table in {place}"),
-                Some(
-                    "use a jitdump with unwind tables (python -X perf_jit) or frame pointers (java -XX:+PreserveFramePointer)",
-                ),
-            ),
-            Ending::NoFramePointer => (
-                format!("no frame pointers in {place}"),
-                Some("record with --call-graph dwarf, or build with -fno-omit-frame-pointer"),
-            ),
-            Ending::TooDeep => (
-                "they are deeper than the kernel follows".into(),
-                Some("raise the sysctl kernel.perf_event_max_stack"),
-            ),
-            Ending::NoRegisters => (
-                "the samples lack the registers of an architecture that ferf can unwind".into(),
-                Some("record with --call-graph dwarf and without --user-regs"),
-            ),
-            Ending::CopyFailed => (
-                "the kernel could not copy the stack, as during exec or while it grows".into(),
-                None,
-            ),
-            Ending::Unmapped => (
-                "the sampled address lies in no recorded map of code".into(),
-                None,
-            ),
-            Ending::Inconsistent | Ending::Whole => (
-                format!("the unwind table of {place} does not fit the stack"),
-                None,
-            ),
+            Ending::NoTable => {
+                "build with -fasynchronous-unwind-tables, or install the debug package"
+            }
+            Ending::NoGoTable => "record with --call-graph fp",
+            Ending::NoJitTable | Ending::NoJitFramePointer => {
+                "make the runtime keep frame pointers (java -XX:+PreserveFramePointer), or write \
+                 unwind tables for --call-graph dwarf (python -X perf_jit)"
+            }
+            Ending::NoRegisters => "record with --call-graph dwarf and without --user-regs",
+            Ending::NoFramePointer => {
+                "record with --call-graph dwarf, or build with -fno-omit-frame-pointer"
+            }
+            Ending::TooDeep => {
+                "record with --call-graph dwarf,65528, or raise the sysctl \
+                 kernel.perf_event_max_stack"
+            }
+            Ending::Whole | Ending::CopyFailed | Ending::Inconsistent | Ending::Unmapped => {
+                return None;
+            }
         };
-        (cause, remedy.map(str::to_owned))
+        Some(remedy.into())
     }
+}
+
+fn names_of(culprits: &[(&Object, u64)]) -> String {
+    if culprits.is_empty() {
+        return "code that no map covers".into();
+    }
+    let mut names = Vec::new();
+    for (object, _) in culprits.iter().take(CULPRITS_NAMED) {
+        names.push(printable(object.short_name()).into_owned());
+    }
+    if culprits.len() > CULPRITS_NAMED {
+        names.push(format!("and {} more", culprits.len() - CULPRITS_NAMED));
+    }
+    names.join(", ")
 }

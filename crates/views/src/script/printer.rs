@@ -192,7 +192,7 @@ impl<'a, 'w> Printer<'a, 'w> {
 
         if style.has_chain {
             out.push(b'\n');
-            resolver.stack(visit.sample, self.script.stack_depth, |address, frame| {
+            resolver.recorded_stack(visit.sample, self.script.stack_depth, |address, frame| {
                 lines.write_in_chain(out, self.session, address, frame)
             });
         } else if style.fields.contains(Fields::IP) {

@@ -12,6 +12,7 @@ mod kernel_files;
 mod kernels;
 mod kvm;
 mod like_perf;
+mod link_register;
 mod pacing;
 mod perf_suite;
 mod probes;

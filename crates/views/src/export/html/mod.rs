@@ -203,7 +203,7 @@ pub fn warnings(session: &Session, summary: &Summary) -> Vec<String> {
     if summary.is_partial() {
         warnings.push("a part of the recording is damaged or missing".to_owned());
     }
-    let mut diagnostics = summary.diagnostics();
+    let mut diagnostics = summary.diagnostics(false);
     diagnostics.extend(session.symbolizer.diagnostics(&summary.usage, false));
     diagnostics.extend(summary.stack_diagnostics(false));
     warnings.extend(diagnostics.iter().map(remark));
