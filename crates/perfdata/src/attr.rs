@@ -247,6 +247,13 @@ impl EventAttr {
         bytes
     }
 
+    /// Whether the user part of the call chains was unwound while recording. ferf marks that by
+    /// leaving the size of the stack copy in an attribute whose samples hold no copy.
+    #[inline]
+    pub fn has_unwound_chains(&self) -> bool {
+        self.sample_stack_user != 0 && !self.sample_type.contains(SampleType::STACK_USER)
+    }
+
     /// The event that only carries mmap, comm and similar records.
     pub fn is_dummy(&self) -> bool {
         self.kind == TYPE_SOFTWARE && self.config == SW_DUMMY

@@ -6,6 +6,9 @@ use perfdata::BranchSampleType;
 
 use crate::error::suggestion;
 
+/// The most of a stack that the kernel copies.
+pub(crate) const MAX_STACK_SIZE: u32 = 65528;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CallGraph {
     None,
@@ -17,6 +20,8 @@ pub enum CallGraph {
         stack_size: u32,
     },
     Lbr,
+    /// The stack is copied as for `Dwarf`, and unwound while recording.
+    Auto,
 }
 
 impl FromStr for CallGraph {
@@ -29,6 +34,7 @@ impl FromStr for CallGraph {
         };
         match (mode, size) {
             ("no" | "none", None) => Ok(CallGraph::None),
+            ("auto", None) => Ok(CallGraph::Auto),
             ("lbr", None) => Ok(CallGraph::Lbr),
             ("dwarf", _) => Ok(CallGraph::Dwarf {
                 stack_size: size.map_or(Ok(8192), parse_stack_size)?,
@@ -38,7 +44,7 @@ impl FromStr for CallGraph {
                 Err(_) => Err("`fp,` takes a number of frames".into()),
             },
             _ => Err(format!(
-                "`{text}` is none of fp[,FRAMES], dwarf[,BYTES] and lbr"
+                "`{text}` is none of auto, fp[,FRAMES], dwarf[,BYTES] and lbr"
             )),
         }
     }
@@ -46,9 +52,9 @@ impl FromStr for CallGraph {
 
 pub(crate) fn parse_stack_size(text: &str) -> Result<u32, String> {
     match text.parse::<u32>() {
-        Ok(size @ 1..=65528) => Ok(size.next_multiple_of(8)),
+        Ok(size @ 1..=MAX_STACK_SIZE) => Ok(size.next_multiple_of(8)),
         _ => Err(format!(
-            "the stack size `{text}` is not between 1 and 65528 bytes"
+            "the stack size `{text}` is not between 1 and {MAX_STACK_SIZE} bytes"
         )),
     }
 }

@@ -27,6 +27,7 @@ mod object;
 mod options;
 mod symbolizer;
 mod trail;
+mod truncated;
 pub mod user;
 
 pub use captured::CapturedFile;

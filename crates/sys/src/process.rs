@@ -37,6 +37,11 @@ pub fn is_in_user_namespace() -> bool {
     std::fs::metadata("/proc/self/ns/user").is_ok_and(|namespace| namespace.ino() != INITIAL)
 }
 
+/// As `uname -m` prints it.
+pub fn machine_name() -> Vec<u8> {
+    rustix::system::uname().machine().to_bytes().into()
+}
+
 pub fn has_seccomp_filter() -> bool {
     std::fs::read_to_string("/proc/self/status").is_ok_and(|status| status.contains("Seccomp:\t2"))
 }

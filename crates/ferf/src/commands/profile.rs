@@ -3,8 +3,10 @@
 pub mod demo;
 
 use std::ffi::OsString;
+use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 
+use ::record::sampling::CallGraph;
 use base::Diagnostic;
 use clap::Parser;
 
@@ -40,7 +42,10 @@ impl Args {
         self.check_usage()?;
         if let Some(page) = &self.html {
             crate::output::check_path(page)?;
-            self.record.sampling.call_chains = true;
+        }
+        self.record.is_reported_next = true;
+        if self.wants_whole_stacks() {
+            self.record.sampling.call_graph.get_or_insert(CallGraph::Auto);
         }
         if self.demo {
             return self.demonstrate();
@@ -62,6 +67,15 @@ impl Args {
             Outcome::Status(0) | Outcome::Complete => Ok(reported),
             failed => Ok(failed),
         }
+    }
+
+    /// A page and the browser are made for exploring, which takes stacks. Branch records have views
+    /// of their own.
+    fn wants_whole_stacks(&self) -> bool {
+        let sampling = &self.record.sampling;
+        let records_branches = sampling.branch_any || sampling.branch_filter.is_some();
+        let is_browsed = !self.stdio && io::stdout().is_terminal() && !records_branches;
+        sampling.call_chains || self.html.is_some() || is_browsed
     }
 
     fn check_usage(&self) -> Result<(), UsageError> {

@@ -7,7 +7,8 @@ use std::time::Duration;
 use base::text::counted;
 use perfdata::Compression;
 use record::event::{Catalog, Sides};
-use record::recording::{Destination, Evidence, Options, Rotation, Summary, Trigger};
+use record::recording::{Analyses, Destination, Evidence, Options, Rotation, Summary, Trigger};
+use record::sampling::CallGraph;
 use record::{Ending, GuestKernel, Notice};
 
 use crate::exit::{Outcome, UsageError};
@@ -15,7 +16,7 @@ use crate::flags::sampling::SamplingFlags;
 use crate::flags::{EventFlags, TargetFlags, TimingFlags, refused};
 use crate::flags::{SymbolFlags, cache_dir};
 use crate::progress::with_labelled_progress;
-use crate::{console, recorder};
+use crate::recorder;
 
 #[derive(clap::Args, Clone, Debug, Default)]
 #[command(args(lacking()))]
@@ -43,6 +44,9 @@ pub struct Args {
     /// Where names are looked for at the end.
     #[arg(skip)]
     pub symbols: SymbolFlags,
+    /// A report follows, which will say how many stacks were cut.
+    #[arg(skip)]
+    pub is_reported_next: bool,
 }
 
 #[derive(clap::Args, Clone, Debug, Default)]
@@ -51,7 +55,7 @@ pub struct OutputFlags {
     /// Output file, or - for stdout; an existing file becomes FILE.old [default: perf.data]
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
-    /// Compress with zstd, at level 1 (the default) to 22
+    /// Compress with zstd, at level 1 (the default) to 22, or not (0); on with --call-graph auto
     #[arg(short = 'z', long, value_name = "LEVEL", num_args = 0..=1, require_equals = true)]
     #[arg(default_missing_value = "1")]
     #[arg(value_parser = clap::value_parser!(i32).range(0..=22))]
@@ -215,7 +219,7 @@ fn parse_time(text: &str) -> Option<Duration> {
 }
 
 impl OutputFlags {
-    fn options(&self) -> Result<Options, UsageError> {
+    fn options(&self, call_graph: CallGraph) -> Result<Options, UsageError> {
         let settings = crate::config::get();
         let names = !self.no_buildid && (self.buildid || !settings.skip_build_ids);
         let caches = !self.no_buildid_cache && (self.buildid_cache || !settings.skip_cache);
@@ -223,6 +227,8 @@ impl OutputFlags {
             destination: self.destination()?,
             compression: match self.compression_level {
                 Some(level @ 1..) => Compression::Zstd { level },
+                // Whole stacks are long, and much alike.
+                None if call_graph == CallGraph::Auto => Compression::Zstd { level: 1 },
                 _ => Compression::None,
             },
             names,
@@ -277,7 +283,7 @@ impl Args {
         let target = self.target.target(!self.command.is_empty(), &events)?;
         let mut sampling = self.sampling.sampling(&self.target, &target);
         sampling.guests.clone_from(&self.guests);
-        let options = self.output.options()?;
+        let options = self.output.options(sampling.call_graph)?;
 
         if self.output.verbose > 0 {
             for event in record::sampling::attributes(events.clone(), &sampling, &target)? {
@@ -297,19 +303,27 @@ impl Args {
             debuginfod: None,
             ..self.symbols.options()
         };
+        let unwinding = live::Unwinding::new(sources.clone());
+        let analyses = Analyses {
+            namer: &|path, evidence, is_last| self.find_names(path, evidence, &sources, is_last),
+            start_unwinder: &|layouts| unwinding.start(layouts),
+            judge_chains: if self.output.quiet { None } else { Some(&live::judge_chains) },
+        };
         let summary = record::recording::record(
             events,
             &sampling,
             &mut plan,
             &options,
-            &|path, evidence, is_last| self.find_names(path, evidence, &sources, is_last),
+            &analyses,
             &mut |notice| self.tell(notice),
         )?;
 
-        if !self.output.quiet {
-            for diagnostic in summary.tally.diagnostics() {
-                console::tell(&diagnostic);
-            }
+        let mut diagnostics = summary.tally.diagnostics();
+        if !self.is_reported_next {
+            diagnostics.extend(unwinding.diagnostics(self.output.verbose > 0));
+        }
+        for diagnostic in diagnostics {
+            self.tell(Notice::Diagnostic(diagnostic));
         }
         let wakeups = summary.tally.wakeups;
         self.tell(Notice::Progress(format!(

@@ -82,7 +82,7 @@ struct SampleFlags {
     /// Record and show call graphs
     #[arg(short = 'g')]
     call_chains: bool,
-    /// The same, by fp, dwarf[,BYTES] or lbr, followed by the words of report's -g
+    /// The same, by auto, fp, dwarf[,BYTES] or lbr, followed by the words of report's -g
     #[arg(long, value_name = "MODE[,WORDS]")]
     call_graph: Option<String>,
     /// Count the last branches taken
@@ -209,7 +209,7 @@ fn split_call_graph(text: &str) -> Result<(Option<CallGraph>, String), UsageErro
     let words: Vec<&str> = text.split(',').collect();
     let count = match words[..] {
         ["dwarf", size, ..] if size.parse::<u32>().is_ok() => 2,
-        ["fp" | "dwarf" | "lbr" | "no", ..] => 1,
+        ["auto" | "fp" | "dwarf" | "lbr" | "no", ..] => 1,
         _ => return Ok((None, text.into())),
     };
     Ok((
@@ -223,7 +223,8 @@ impl Top {
         let graph = self.samples.call_graph.as_deref().unwrap_or_default();
         let (mode, graph_words) = split_call_graph(graph)?;
         let mut notes = Vec::new();
-        let (sampler, target) = self.open(mode, &mut notes)?;
+        let unwinding = live::Unwinding::new(self.names.options());
+        let (sampler, target) = self.open(mode, &unwinding, &mut notes)?;
         let header = live::header(&sampler)?;
         let traces = TraceText::new(&header);
         notes.extend(traces.diagnostics.iter().cloned());
@@ -285,8 +286,9 @@ impl Top {
             .session
             .symbolizer
             .diagnostics(&usage, self.verbose > 0);
-        for diagnostic in feed.activity.tally.diagnostics().iter().chain(&names) {
-            console::tell(diagnostic);
+        let stacks = unwinding.diagnostics(self.verbose > 0);
+        for diagnostic in [feed.activity.tally.diagnostics(), stacks, names].concat() {
+            console::tell(&diagnostic);
         }
         Ok(Outcome::Complete)
     }
@@ -294,6 +296,7 @@ impl Top {
     fn open(
         &self,
         call_graph: Option<CallGraph>,
+        unwinding: &live::Unwinding,
         notes: &mut Vec<base::Diagnostic>,
     ) -> anyhow::Result<(Sampler, record::Target)> {
         let catalog = Catalog::local().with_sides(self.sides.unwrap_or_default());
@@ -327,7 +330,9 @@ impl Top {
         };
         let mut sampling = flags.sampling(&self.target, &target);
         sampling.guests = guest_kernels(&self.names, notes)?;
-        Ok((Sampler::open(events, &sampling, &target, notes)?, target))
+        let sampler =
+            Sampler::open(events, &sampling, &target, &|layouts| unwinding.start(layouts), notes)?;
+        Ok((sampler, target))
     }
 
     fn table(&self, graph_words: String) -> TableFlags {

@@ -24,7 +24,7 @@ pub struct SamplingFlags {
     /// Record call chains, by frame pointers unless --call-graph says otherwise
     #[arg(short = 'g')]
     pub call_chains: bool,
-    /// Record call chains by fp[,FRAMES], dwarf[,BYTES] or lbr
+    /// Record call chains by auto (unwinds while recording), fp[,FRAMES], dwarf[,BYTES] or lbr
     #[arg(long, value_name = "MODE")]
     pub call_graph: Option<CallGraph>,
     /// Only the user part of call chains

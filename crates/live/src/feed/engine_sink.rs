@@ -13,13 +13,12 @@ use perfdata::{Chunk, ChunkSource, Header, RecordKind, Records, Sink};
 use profile::Session;
 use record::sampling::{RecordSink, Sampler};
 use symbols::kernel::Running;
-use symbols::{LocalHost, Recorded, Symbolizer};
 use views::explore::Gathered;
 use views::report::Spec;
 
 use super::late_kernel::{LateKernel, without_kernel_samples};
 use super::shared::{Generation, Shared, lock};
-use crate::Error;
+use crate::{Error, this_machine};
 
 /// While the engine reads a large symbol table, so many rounds wait for it. After that the kernel
 /// counts losses.
@@ -54,11 +53,7 @@ pub(super) struct Feeder {
 impl Feeder {
     /// A session, and the queue from which it reads.
     pub fn new_generation(&self) -> Result<(Generation, SyncSender<Vec<u8>>), Error> {
-        let recorded = Recorded {
-            live: true,
-            ..profile::recorded(&self.header)
-        };
-        let symbolizer = Symbolizer::new(Arc::new(LocalHost), self.names.clone(), recorded)?;
+        let symbolizer = this_machine::symbolizer(&self.header, self.names.clone())?;
         let (queue, rounds) = mpsc::sync_channel(WAITING_ROUNDS);
         let session = Session::new(
             "the live samples".into(),
@@ -158,6 +153,7 @@ impl EngineSink<'_> {
             return Ok(End::Over);
         }
         if !sampler.all_tasks_ended() && self.is_too_large() {
+            self.send_round(sampler);
             return Ok(End::SessionTooLarge);
         }
         sampler.finish(&mut self)?;

@@ -12,7 +12,7 @@ use symbols::{Need, Object, ObjectUsage};
 
 use crate::catalog::{Catalog, Detail, Frame};
 use crate::resolver::ResolverCache;
-use crate::unwind::Endings;
+use crate::unwind::{Endings, FramePointerStacks};
 
 /// A note names this many unknown types of record.
 const UNKNOWN_TYPES_LISTED: usize = 8;
@@ -96,6 +96,10 @@ impl Summary {
     /// How many user stacks ended early, and why. Without `verbose`, rare causes are left out.
     pub fn stack_diagnostics(&self, verbose: bool) -> Vec<Diagnostic> {
         self.endings.diagnostics(verbose, self.fewest_worth_telling())
+    }
+
+    pub fn frame_pointer_stacks(&self) -> FramePointerStacks {
+        self.endings.frame_pointer_stacks()
     }
 
     fn fewest_worth_telling(&self) -> u64 {

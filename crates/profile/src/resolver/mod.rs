@@ -16,7 +16,7 @@ use crate::catalog::FrameId;
 use crate::describe::{Place, Role};
 use crate::session::Session;
 use crate::timeline::{CommId, Located, Moment, SpaceView, Timeline};
-use crate::unwind::{CodeAddress, Locate};
+use crate::unwind::{Ending, CodeAddress, Locate};
 use cache::Answer;
 pub(crate) use cache::ResolverCache;
 
@@ -237,6 +237,9 @@ impl<'a> Resolver<'a> {
                 between_maps = symbolizer.kernel_gap(scope.machine, RuntimeAddress(address));
                 let object = between_maps.as_ref();
                 object.map(|object| (object, Position(address)))
+            }
+            Located::Nowhere if Ending::of_mark(address).is_some() => {
+                Some((session.symbolizer.truncated(), Position(1)))
             }
             Located::InCopy(..) | Located::Unloaded | Located::Nowhere => None,
         };

@@ -8,7 +8,7 @@ use perfdata::{BranchSampleType, CpuMode, Sample, SampleType, Words};
 use super::{Resolver, Scope};
 use crate::catalog::FrameId;
 use crate::describe::Role;
-use crate::unwind::{ChainEnd, add_arm64_caller, drop_stale_power_frames};
+use crate::unwind::{Ending, ChainEnd, add_arm64_caller, drop_stale_power_frames};
 
 /// The usual value of `kernel.perf_event_max_stack`.
 const DEFAULT_MAX_STACK: usize = 127;
@@ -22,6 +22,8 @@ const ABI_64_BIT: u64 = 2;
 enum UserPart {
     /// The kernel followed frame pointers.
     Chain,
+    /// The chain too, but the recorder unwound it.
+    UnwoundChain,
     /// A copy of the stack, which is unwound here.
     StackCopy,
     /// The processor's own stack of calls (LBR).
@@ -90,6 +92,7 @@ impl Resolver<'_> {
         match user_part {
             UserPart::StackCopy => self.push_unwound(sample, &mut output),
             UserPart::Branches => self.push_branches(sample, &mut output),
+            UserPart::UnwoundChain => self.count_unwound_end(sample.callchain),
             UserPart::Chain => {
                 if let Some(chain) = self.deferred_chain {
                     self.push_deferred(chain, &mut output);
@@ -123,6 +126,8 @@ self.count_chain_end(sample, output.user_end);
             .contains(BranchSampleType::CALL_STACK);
         if has_copy && !self.mode.is_guest() {
             UserPart::StackCopy
+        } else if attr.has_unwound_chains() {
+            UserPart::UnwoundChain
         } else if records_calls && !sample.branches.is_empty() && self.deferred_chain.is_none() {
             UserPart::Branches
         } else {
@@ -139,6 +144,12 @@ self.count_chain_end(sample, output.user_end);
         let in_user = self.locator(self.scope(CpuMode::User));
 
         if self.cache.arch == Some(Arch::Ppc64) {
+            // The recorder's own unwinding has no guesses in it.
+            let user_start = chain.iter().position(|&word| word == marker::USER);
+            let unwound = match user_start {
+                Some(start) if user_part == UserPart::UnwoundChain => chain.split_off(start),
+                _ => Vec::new(),
+            };
             let in_kernel = self.locator(self.scope(CpuMode::Kernel));
             drop_stale_power_frames(&mut chain, &mut self.cache.inspector, |mode, address| {
                 match mode {
@@ -146,6 +157,7 @@ self.count_chain_end(sample, output.user_end);
                     _ => in_user(address),
                 }
             });
+            chain.extend(unwound);
         } else if user_part == UserPart::Chain
             && sample.user_registers.abi == ABI_64_BIT
             && let Some(link) = sample.user_registers.get(ARM64_LINK_REGISTER)
@@ -173,7 +185,7 @@ self.count_chain_end(sample, output.user_end);
             }
             let mode = match word {
                 marker::KERNEL => CpuMode::Kernel,
-                marker::USER if user_part == UserPart::Chain => CpuMode::User,
+                marker::USER if matches!(user_part, UserPart::Chain | UserPart::UnwoundChain) => CpuMode::User,
                 marker::HYPERVISOR => CpuMode::Hypervisor,
                 marker::GUEST_KERNEL | marker::GUEST => CpuMode::GuestKernel,
                 marker::GUEST_USER => CpuMode::GuestUser,
@@ -226,6 +238,20 @@ let locate = self.locator(*scope);
         cache
             .unwinder
             .unwind(sample, requested, locate, &mut cache.callers);
+    }
+
+    /// The recorder has judged the chain already, and marked it if it is cut.
+    fn count_unwound_end(&mut self, chain: Words) {
+        let mut inward = chain.iter().rev();
+        let copy_size = self.attr().sample_stack_user as usize;
+        if let Some(ending) = inward.next().and_then(Ending::of_mark) {
+            let outermost = inward.next().unwrap_or(0);
+            let culprit = self.code_at(&self.scope(CpuMode::User), outermost);
+            let culprit = culprit.map(|code| code.object);
+            self.cache.unwinder.endings.count_unwound(ending, culprit, copy_size);
+        } else if chain.iter().any(|word| word == marker::USER) {
+            self.cache.unwinder.endings.count_unwound(Ending::Whole, None, copy_size);
+        }
     }
 
     #[inline]

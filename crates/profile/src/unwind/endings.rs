@@ -21,7 +21,7 @@ pub(super) const ALWAYS_GRANTED: usize = 56 << 10;
 const CULPRITS_NAMED: usize = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) enum Ending {
+pub(crate) enum Ending {
     /// It reached the start of its thread, goroutine or fiber.
     Whole,
     /// It reached its start, but only by following frame pointers through a binary that is missing.
@@ -42,11 +42,61 @@ pub(super) enum Ending {
     Inconsistent,
     Unmapped,
     NoRegisters,
+    /// The recorder dropped the copy, because too many were waiting to be unwound.
+    FellBehind,
 
     // These are of chains that the kernel followed.
     NoFramePointer,
     NoJitFramePointer,
     TooDeep,
+}
+
+/// A chain that was cut while recording ends in this address plus the index of its ending in
+/// [`MARKED`]. No user code can lie there, and it is below the kernel's context markers, so other
+/// tools show one unknown frame.
+const FIRST_MARK: u64 = 0xffff_ffff_ffff_e000;
+/// Marks that a later version may add.
+const MARKS: u64 = 0x100;
+/// Recordings depend on this order; add to its end only.
+const MARKED: [Ending; 12] = [
+    Ending::Inconsistent,
+    Ending::CopyTooSmall,
+    Ending::CopyFailed,
+    Ending::CopyCutShort,
+    Ending::SignalStack,
+    Ending::NoBinary,
+    Ending::NoTable,
+    Ending::NoGoTable,
+    Ending::NoJitTable,
+    Ending::Unmapped,
+    Ending::NoRegisters,
+    Ending::FellBehind,
+];
+
+impl Ending {
+    /// The last address of a chain that ended so. A whole one has none.
+    pub fn mark(self) -> Option<u64> {
+        let index = MARKED.iter().position(|&marked| marked == self)?;
+        Some(FIRST_MARK + index as u64)
+    }
+
+    #[inline]
+    pub fn of_mark(address: u64) -> Option<Ending> {
+        let index = address.wrapping_sub(FIRST_MARK);
+        if index >= MARKS {
+            return None;
+        }
+        Some(*MARKED.get(index as usize).unwrap_or(&Ending::Inconsistent))
+    }
+}
+
+/// How the user chains that the kernel followed have ended.
+pub struct FramePointerStacks {
+    pub all: u64,
+    /// Those that ended in native code without frame pointers.
+    pub broken: u64,
+    /// The names of the objects most to blame, for a message.
+    pub culprits: String,
 }
 
 impl From<NoRule> for Ending {
@@ -80,7 +130,7 @@ pub(crate) struct Endings {
     /// By the id of the object to blame.
     counts: HashMap<(Ending, Option<u32>), Blame>,
     /// The largest that an event asked for.
-    pub(super) copy_size: usize,
+    copy_size: usize,
 }
 
 impl Endings {
@@ -91,6 +141,23 @@ impl Endings {
             stacks: 0,
         });
         blame.stacks += stacks;
+    }
+
+    /// One stack, which was unwound in a copy of at most `copy_size` bytes.
+    pub fn count_unwound(&mut self, ending: Ending, culprit: Option<&Arc<Object>>, copy_size: usize) {
+        self.count(ending, culprit, 1);
+        self.copy_size = self.copy_size.max(copy_size);
+    }
+
+    pub fn frame_pointer_stacks(&self) -> FramePointerStacks {
+        let mut causes = self.causes().into_iter();
+        let found = causes.find(|(ending, _)| *ending == Ending::NoFramePointer);
+        let cause = found.map(|(_, cause)| cause).unwrap_or_default();
+        FramePointerStacks {
+            all: self.counts.values().map(|blame| blame.stacks).sum(),
+            broken: cause.stacks,
+            culprits: names_of(&cause.culprits),
+        }
     }
 
     pub fn merge(&mut self, other: &Endings) {
@@ -184,6 +251,7 @@ impl Endings {
             Ending::NoFramePointer | Ending::NoJitFramePointer => {
                 format!("no frame pointers in {place}")
             }
+            Ending::FellBehind => "unwinding fell behind the samples".into(),
             Ending::TooDeep => "they are deeper than the kernel follows".into(),
         }
     }
@@ -204,6 +272,7 @@ impl Endings {
             Ending::NoTable => {
                 "build with -fasynchronous-unwind-tables, or install the debug package"
             }
+            Ending::FellBehind => "sample less often (-F, -c)",
             Ending::NoGoTable => "record with --call-graph fp",
             Ending::NoJitTable | Ending::NoJitFramePointer => {
                 "make the runtime keep frame pointers (java -XX:+PreserveFramePointer), or write \

@@ -35,6 +35,24 @@ pub(crate) struct Unwinder {
     pub endings: Endings,
 }
 
+/// Takes the frames of one stack, from the interrupted instruction outward.
+pub(crate) trait Chain {
+    /// `registers` are as they were in that frame.
+    fn add(&mut self, caller: Caller, registers: &Registers);
+    fn frames(&self) -> usize;
+}
+
+impl Chain for Vec<Caller> {
+    #[inline]
+    fn add(&mut self, caller: Caller, _: &Registers) {
+        self.push(caller);
+    }
+
+    fn frames(&self) -> usize {
+        self.len()
+    }
+}
+
 struct KnownRule {
     rule: Result<Rule, NoRule>,
     /// A return address just after this byte was not left by a call: whoever made a fiber put it
@@ -106,13 +124,13 @@ impl Guesses {
 
 /// How a stack ended, and the object to blame.
 #[derive(Clone, Copy)]
-struct Verdict<'o> {
-    ending: Ending,
-    culprit: Option<&'o Arc<Object>>,
+pub(crate) struct Verdict<'o> {
+    pub ending: Ending,
+    pub culprit: Option<&'o Arc<Object>>,
 }
 
 impl<'o> Verdict<'o> {
-    fn of(ending: Ending) -> Verdict<'o> {
+    pub fn of(ending: Ending) -> Verdict<'o> {
         Verdict {
             ending,
             culprit: None,
@@ -146,11 +164,23 @@ impl Unwinder {
         sample: &Sample,
         requested: usize,
         locate: impl Locate<'o>,
-        chain: &mut Vec<Caller>,
+        chain: &mut impl Chain,
     ) {
-        // A kernel thread has no user part.
+        if let Some(verdict) = self.walk(sample, requested, locate, chain) {
+            self.endings.count_unwound(verdict.ending, verdict.culprit, requested);
+        }
+    }
+
+    /// The same, but the verdict is not counted. A kernel thread has no user part, and gets none.
+    pub fn walk<'o>(
+        &mut self,
+        sample: &Sample,
+        requested: usize,
+        locate: impl Locate<'o>,
+        chain: &mut impl Chain,
+    ) -> Option<Verdict<'o>> {
         if sample.user_registers.abi == ABI_NONE {
-            return;
+            return None;
         }
         let mut verdict = self.follow(sample, locate, chain);
         if verdict.ending == Ending::CopyTooSmall {
@@ -160,15 +190,20 @@ impl Unwinder {
                 verdict.ending = Ending::CopyCutShort;
             }
         }
-        self.endings.count(verdict.ending, verdict.culprit, 1);
-        self.endings.copy_size = self.endings.copy_size.max(requested);
+        Some(verdict)
+    }
+
+    pub fn forget_rules_above(&mut self, most: usize) {
+        if self.rules.len() > most {
+            self.rules.clear();
+        }
     }
 
     fn follow<'o>(
         &mut self,
         sample: &Sample,
         locate: impl Locate<'o>,
-        chain: &mut Vec<Caller>,
+        chain: &mut impl Chain,
     ) -> Verdict<'o> {
         let sampled = sample.user_registers;
         let (arch, guesses) = if sampled.abi == ABI_32_BIT {
@@ -234,7 +269,7 @@ struct Walk<'w, 'o, L> {
 impl<'o, L: Locate<'o>> Walk<'_, 'o, L> {
     /// Adds the current frame to the chain, and moves on to its caller.
     #[inline]
-    fn step(&mut self, chain: &mut Vec<Caller>) -> ControlFlow<Verdict<'o>> {
+    fn step(&mut self, chain: &mut impl Chain) -> ControlFlow<Verdict<'o>> {
         let Some(code) = self.locate_frame() else {
             return Break(self.left_code(chain));
         };
@@ -249,11 +284,12 @@ impl<'o, L: Locate<'o>> Walk<'_, 'o, L> {
         // After a guess, an address that no call left is more likely some function pointer.
         let is_base = known.precedes_planted_address && !self.frame.exact && self.suspect.is_none();
         let is_signal_return = known.rule.as_ref().is_ok_and(Rule::is_signal_return);
-        chain.push(Caller {
+        let caller = Caller {
             // Nothing called the code to which a fiber or a signal handler returns.
             exact: self.frame.exact || is_base || is_signal_return,
             ..self.frame
-        });
+        };
+        chain.add(caller, &self.registers);
         self.outermost = Some(code);
         if is_base {
             return Break(Verdict::of(Ending::Whole));
@@ -262,7 +298,7 @@ impl<'o, L: Locate<'o>> Walk<'_, 'o, L> {
         let stack_pointer = self.registers.stack_pointer();
         let stepped = match known.rule {
             Ok(ref rule) => rule.step(&mut self.registers, &self.stack),
-            Err(lack) => self.guess(code.object, lack, chain.len() == 1),
+            Err(lack) => self.guess(code.object, lack, chain.frames() == 1),
         };
         if is_signal_return {
             let distance = self.registers.stack_pointer().wrapping_sub(stack_pointer);
@@ -289,11 +325,11 @@ impl<'o, L: Locate<'o>> Walk<'_, 'o, L> {
     }
 
     /// The current frame's address lies in no code. Only the sampled one is shown all the same.
-    fn left_code(&self, chain: &mut Vec<Caller>) -> Verdict<'o> {
-        if !chain.is_empty() {
+    fn left_code(&self, chain: &mut impl Chain) -> Verdict<'o> {
+        if chain.frames() > 0 {
             return self.went_astray();
         }
-        chain.push(self.frame);
+        chain.add(self.frame, &self.registers);
         Verdict::of(Ending::Unmapped)
     }
 

@@ -96,6 +96,11 @@ impl Event {
         self.attr.kind == TYPE_SOFTWARE && matches!(self.attr.config, SW_CPU_CLOCK | SW_TASK_CLOCK)
     }
 
+    /// Whether its stack copies become call chains while recording. Known once it is configured.
+    pub(crate) fn is_unwound_live(&self) -> bool {
+        self.settings.call_graph == Some(CallGraph::Auto)
+    }
+
     /// Adds a modifier to the name alone.
     pub(crate) fn mark(&mut self, letters: &str) {
         let tracepoint = self

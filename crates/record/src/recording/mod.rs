@@ -3,6 +3,7 @@
 mod background;
 mod binaries;
 mod capture;
+mod early_check;
 mod jit_maps;
 mod moved_text;
 mod options;
@@ -24,6 +25,8 @@ use sys::Signal;
 
 use capture::Capture;
 pub use capture::Evidence;
+use early_check::EarlyCheck;
+pub use early_check::{ChainVerdict, JudgeChains};
 pub use options::{Options, Rotation, Trigger};
 pub use output::Destination;
 use output::{Form, Output};
@@ -33,10 +36,18 @@ pub use segment::{Namer, Written};
 
 use crate::error::IoContext;
 use crate::event::Event;
-use crate::sampling::{PollFlags, RecordSink, Sampler, Sampling, Tally, Timing};
+use crate::sampling::{PollFlags, RecordSink, Sampler, Sampling, StartUnwinder, Tally, Timing};
 use crate::supervisor::Supervisor;
 use crate::synthesize::Stream;
 use crate::{Ending, Error, Notice, Plan, Result};
+
+/// The steps of a recording that need the engine, which this crate does not know.
+pub struct Analyses<'a> {
+    pub namer: &'a Namer<'a>,
+    pub start_unwinder: &'a StartUnwinder<'a>,
+    /// `None` where nobody would read the warning.
+    pub judge_chains: Option<&'a JudgeChains<'a>>,
+}
 
 pub struct Summary {
     pub ending: Ending,
@@ -51,7 +62,7 @@ pub fn record(
     sampling: &Sampling,
     plan: &mut Plan,
     options: &Options,
-    namer: &Namer,
+    analyses: &Analyses,
     tell: &mut dyn FnMut(Notice),
 ) -> Result<Summary> {
     let output = Output::open(&options.destination, options.kcore)
@@ -75,14 +86,15 @@ pub fn record(
     let mut notes = Vec::new();
     let target = &supervisor.plan().target;
     let workload = supervisor.workload_pid();
-    let sampler = Sampler::open_with(events, &sampling, target, workload, timing, &mut notes)?;
+    let sampler = Sampler::open_with(events, &sampling, target, workload, timing, analyses.start_unwinder, &mut notes)?;
 
     let existing = match workload {
         Some(pid) if target.is_workload() => Existing::BeforeExec(pid),
         _ => Existing::Target,
     };
     let mut recorder = Recorder::new(sampler, options)?;
-    let mut segment = recorder.begin(output, existing, &mut notes)?;
+    let existing = recorder.describe(existing, &output, &mut notes)?;
+    let mut segment = recorder.begin(output, &existing)?;
     for note in notes {
         tell(Notice::Diagnostic(note));
     }
@@ -99,8 +111,10 @@ pub fn record(
     started.map_err(|cause| options.cannot("replace", cause))?;
 
     std::thread::scope(|scope| {
-        let mut rotator = Rotator::new(scope, options, namer);
-        let result = recorder.write_files(segment, &mut supervisor, &mut rotator, tell);
+        let mut rotator = Rotator::new(scope, options, analyses.namer);
+        let events = recorder.sampler.events();
+        let check = EarlyCheck::new(scope, analyses.judge_chains, events, existing);
+        let result = recorder.write_files(segment, &mut supervisor, &mut rotator, check, tell);
         if result.is_err() {
             _ = recorder.sampler.disable();
             supervisor.finish();
@@ -140,17 +154,21 @@ impl<'a> Recorder<'a> {
         })
     }
 
-    /// Starts a file with its header and the records for what exists already.
-    fn begin(
+    /// The records for what exists already.
+    fn describe(
         &mut self,
-        output: Output,
         existing: Existing,
+        output: &Output,
         notes: &mut Vec<Diagnostic>,
-    ) -> Result<Segment> {
-        self.save_kernel(&output, notes)?;
+    ) -> Result<Vec<u8>> {
+        self.save_kernel(output, notes)?;
         let mut records = self.sampler.describe_kernel(&self.kernel, notes);
         records.extend(self.describe_tasks(existing, notes));
+        Ok(records)
+    }
 
+    /// Starts a file with its header and the records of `describe`.
+    fn begin(&mut self, output: Output, existing: &[u8]) -> Result<Segment> {
         let options = self.options;
         let capture = options.names.then(|| Capture::new(self.kernel.clone()));
         let events = self.sampler.events();
@@ -160,7 +178,7 @@ impl<'a> Recorder<'a> {
             .processes
             .extend(self.sampler.processes().unwrap_or_default());
         segment
-            .begin_with(&records)
+            .begin_with(existing)
             .map_err(|cause| options.cannot("write to", cause))?;
         Ok(segment)
     }
@@ -187,7 +205,7 @@ impl<'a> Recorder<'a> {
         Ok(())
     }
 
-    fn describe_tasks(&self, existing: Existing, notes: &mut Vec<Diagnostic>) -> Vec<u8> {
+    fn describe_tasks(&mut self, existing: Existing, notes: &mut Vec<Diagnostic>) -> Vec<u8> {
         match existing {
             Existing::BeforeExec(pid) => {
                 let mut stream = Stream::new(&self.sampler.events()[0].attr, AttrFlags::empty());
@@ -207,11 +225,12 @@ impl<'a> Recorder<'a> {
     }
 
     /// Fills `segment`, and the files that `--switch-output` starts after it.
-    fn write_files(
+    fn write_files<'scope, 'env>(
         &mut self,
         mut segment: Segment,
         supervisor: &mut Supervisor,
-        rotator: &mut Rotator,
+        rotator: &mut Rotator<'scope, 'env>,
+        mut early_check: EarlyCheck<'scope, 'env>,
         tell: &mut dyn FnMut(Notice),
     ) -> Result<Summary> {
         let options = self.options;
@@ -220,6 +239,7 @@ impl<'a> Recorder<'a> {
                 segment: &mut segment,
                 supervisor,
                 rotator,
+                early_check: &mut early_check,
                 options,
                 tell,
                 wants_next_file: false,
@@ -234,9 +254,12 @@ impl<'a> Recorder<'a> {
 
         let tally = self.sampler.tally();
         segment
-            .end_round(tally.newest)
+            .end_round(tally)
             .and_then(|()| segment.close(tally))
             .map_err(|cause| options.stopped(cause))?;
+        if let Some(warning) = early_check.finish() {
+            tell(Notice::Diagnostic(warning));
+        }
         // A runtime may write its names as it ends, so they are read after that.
         let ending = supervisor.finish();
         let written = rotator
@@ -263,7 +286,8 @@ impl<'a> Recorder<'a> {
             .map_err(|cause| options.stopped(cause))?;
         output.start().map_err(|cause| options.stopped(cause))?;
         // Whatever there is to say was said for the first file.
-        self.begin(output, processes, &mut Vec::new())
+        let existing = self.describe(processes, &output, &mut Vec::new())?;
+        self.begin(output, &existing)
     }
 }
 
@@ -272,6 +296,7 @@ struct FileSink<'a, 'plan, 'scope, 'env> {
     segment: &'a mut Segment,
     supervisor: &'a mut Supervisor<'plan>,
     rotator: &'a mut Rotator<'scope, 'env>,
+    early_check: &'a mut EarlyCheck<'scope, 'env>,
     options: &'a Options,
     tell: &'a mut dyn FnMut(Notice),
     wants_next_file: bool,
@@ -299,15 +324,20 @@ impl RecordSink for FileSink<'_, '_, '_, '_> {
     }
 
     fn records(&mut self, run: &[u8]) -> Result<()> {
+        self.early_check.add(run);
         let written = self.segment.write(run);
         written.map_err(|cause| self.options.stopped(cause))
     }
 
     fn end_round(&mut self, sampler: &mut Sampler) -> Result<ControlFlow<()>> {
         self.segment
-            .end_round(sampler.tally().newest)
+            .end_round(sampler.tally())
             .and_then(|()| self.rotator.announce_complete(self.tell))
             .map_err(|cause| self.options.stopped(cause))?;
+
+        if let Some(warning) = self.early_check.poll(sampler.tally().samples) {
+            (self.tell)(Notice::Diagnostic(warning));
+        }
 
         let size = self.segment.size();
         if let Some(limit) = self.options.max_size

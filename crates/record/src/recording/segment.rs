@@ -83,7 +83,7 @@ impl Segment {
             self.see(&record);
         }
         self.writer.write_plain(records)?;
-        self.announce()?;
+        self.announce(0)?;
         self.writer.flush()
     }
 
@@ -113,25 +113,34 @@ impl Segment {
     }
 
     /// Hands the round to the kernel, where it survives the death of this process.
-    pub fn end_round(&mut self, now: u64) -> io::Result<()> {
+    pub fn end_round(&mut self, tally: Tally) -> io::Result<()> {
         if let Some(capture) = &mut self.capture {
-            capture.end_round(now, &self.events);
+            capture.end_round(tally.newest, &self.events);
         }
         if self.rounds_owed == 0 {
             return Ok(());
         }
         self.rounds_owed -= 1;
-        self.announce()?;
+        self.announce(tally.newest_delivered)?;
         self.writer.finish_round()
     }
 
-    fn announce(&mut self) -> io::Result<()> {
-        match &mut self.capture {
-            Some(capture) => self
-                .writer
-                .write_plain(&std::mem::take(&mut capture.announcements)),
-            None => Ok(()),
+    /// Writes the records that the capture has made. One that corrects a map has that map's time,
+    /// and waits until the map itself has passed the unwinder.
+    fn announce(&mut self, until: u64) -> io::Result<()> {
+        let Some(capture) = &mut self.capture else {
+            return Ok(());
+        };
+        let all = std::mem::take(&mut capture.announcements);
+        let mut due = Vec::new();
+        for (_, record) in perfdata::Records::new(&all, Endian::NATIVE) {
+            if self.events.sample_id(&record).time <= until {
+                due.extend_from_slice(record.bytes);
+            } else {
+                capture.announcements.extend_from_slice(record.bytes);
+            }
         }
+        self.writer.write_plain(&due)
     }
 
     pub fn size(&self) -> u64 {
@@ -140,6 +149,7 @@ impl Segment {
 
     /// Makes the file whole, though without names yet.
     pub fn close(&mut self, tally: Tally) -> io::Result<()> {
+        self.announce(u64::MAX)?;
         if let Some((first, last)) = tally.sample_times {
             self.features.set_sample_times(first, last);
         }

@@ -8,7 +8,7 @@ use sys::sysfs::Sysfs;
 use super::options::{Rate, Sampling, local_arch, register_mask};
 use crate::event::{Cpus, Event, Grouping};
 use crate::open::kernel_knows;
-use crate::sample_options::CallGraph;
+use crate::sample_options::{CallGraph, MAX_STACK_SIZE};
 use crate::{Error, Result, Target, Tasks};
 
 const DEFAULT_FREQUENCY: u64 = 4000;
@@ -200,7 +200,13 @@ fn set_fields(event: &mut Event, sampling: &Sampling, target: &Target) -> Result
 }
 
 fn set_call_graph(Event { attr, settings, .. }: &mut Event, sampling: &Sampling) -> Result<()> {
-    match settings.call_graph.unwrap_or(sampling.call_graph) {
+    let mut mode = settings.call_graph.unwrap_or(sampling.call_graph);
+    if mode == CallGraph::Auto && attr.flags.contains(AttrFlags::EXCLUDE_CALLCHAIN_USER) {
+        mode = CallGraph::FramePointer { max_stack: 0 };
+    }
+    settings.call_graph = Some(mode);
+
+    match mode {
         CallGraph::None => {
             attr.flags -= AttrFlags::EXCLUDE_CALLCHAIN_KERNEL | AttrFlags::EXCLUDE_CALLCHAIN_USER;
             return Ok(());
@@ -213,15 +219,13 @@ fn set_call_graph(Event { attr, settings, .. }: &mut Event, sampling: &Sampling)
             }
         }
         CallGraph::Dwarf { stack_size } => {
-            let Some(arch) = local_arch() else {
-                return Err(Error::Unsupported(
-                    "ferf cannot unwind this architecture; use `--call-graph fp`".into(),
-                ));
-            };
-            attr.sample_regs_user |= register_mask(arch);
-            attr.sample_stack_user = settings.stack_size.unwrap_or(stack_size);
-            attr.sample_type |= SampleType::STACK_USER;
-            attr.flags |= AttrFlags::EXCLUDE_CALLCHAIN_USER;
+            copy_stack(attr, settings.stack_size.unwrap_or(stack_size))?;
+        }
+        CallGraph::Auto => {
+            copy_stack(attr, settings.stack_size.unwrap_or(MAX_STACK_SIZE))?;
+            // Unwinding may have to follow a sample at once. `Unwinding::pause` saves the wakeups
+            // where it need not.
+            attr.wakeup_events = 1;
         }
         CallGraph::Lbr if !attr.branch_sample_type.is_empty() => {
             return Err(Error::Usage(
@@ -239,15 +243,31 @@ fn set_call_graph(Event { attr, settings, .. }: &mut Event, sampling: &Sampling)
     Ok(())
 }
 
+fn copy_stack(attr: &mut EventAttr, size: u32) -> Result<()> {
+    let Some(arch) = local_arch() else {
+        return Err(Error::Unsupported(
+            "ferf cannot unwind this architecture; use `--call-graph fp`".into(),
+        ));
+    };
+    attr.sample_regs_user |= register_mask(arch);
+    attr.sample_stack_user = size;
+    attr.sample_type |= SampleType::STACK_USER;
+    attr.flags |= AttrFlags::EXCLUDE_CALLCHAIN_USER;
+    Ok(())
+}
+
+/// Whether a reader of the event's samples has to know the maps that are not executable.
+fn needs_data_maps(event: &Event) -> bool {
+    let fields = event.attr.sample_type;
+    // Unwind tables lie in such maps, and perf finds them only there.
+    let is_unwound_later = fields.contains(SampleType::STACK_USER) && !event.is_unwound_live();
+    fields.contains(SampleType::ADDR) || is_unwound_later
+}
+
 /// The first event also reports maps and tasks, if it is on wherever and whenever they change.
 fn add_tracking(events: &mut Vec<Event>, sampling: &Sampling, target: &Target, timing: Timing) {
     let mut flags = TRACKING | sampling.tracking;
-    // Unwind tables lie in maps that are not executable, and perf finds them only there.
-    let needs_data_maps = SampleType::ADDR | SampleType::STACK_USER;
-    if events
-        .iter()
-        .any(|event| event.attr.sample_type.intersects(needs_data_maps))
-    {
+    if events.iter().any(needs_data_maps) {
         flags |= AttrFlags::MMAP_DATA;
     }
     if flags.contains(AttrFlags::BUILD_ID)
@@ -294,10 +314,12 @@ fn add_tracking(events: &mut Vec<Event>, sampling: &Sampling, target: &Target, t
     } else {
         Cpus::Any
     };
-    events.push(Event {
+    let mut tracking = Event {
         name: "dummy:u".into(),
         attr,
         cpus,
         ..Event::default()
-    });
+    };
+    tracking.settings.call_graph = first.settings.call_graph;
+    events.push(tracking);
 }

@@ -5,12 +5,13 @@ mod options;
 mod rings;
 mod sink;
 mod tally;
+mod unwinding;
 
 use std::io;
 use std::time::Duration;
 
 use base::{Diagnostic, Endian};
-use perfdata::{AttrFlags, Body, BranchSampleType, Events, ReadFormat, Records, SampleId};
+use perfdata::{RecordKind, AttrFlags, Body, BranchSampleType, Events, ReadFormat, Records, SampleId};
 use symbols::kernel::Running;
 
 pub(crate) use configure::Timing;
@@ -18,6 +19,8 @@ pub use options::{Level, Rate, Sampling, parse_clock, parse_registers};
 use rings::Rings;
 pub use sink::{PollFlags, RecordSink};
 pub use tally::Tally;
+use unwinding::Unwinding;
+pub use unwinding::{Layouts, StartUnwinder, Unwinder};
 
 use crate::error::IoContext;
 use crate::event::{Event, Grouping};
@@ -40,7 +43,9 @@ const SHORTEST_ROUND: Duration = Duration::from_millis(5);
 pub struct Sampler {
     rings: Rings,
     opened: Vec<OpenEvent>,
+    /// As the sink gets their records.
     events: Events,
+    unwinding: Option<Unwinding>,
     sampling: Sampling,
     /// The processes that were named; `None` for all.
     processes: Option<Vec<i32>>,
@@ -62,9 +67,11 @@ impl Sampler {
         events: Vec<Event>,
         sampling: &Sampling,
         target: &Target,
+        start_unwinder: &StartUnwinder,
         notes: &mut Vec<Diagnostic>,
     ) -> Result<Sampler> {
-        Sampler::open_with(events, sampling, target, None, Timing::default(), notes)
+        let timing = Timing::default();
+        Sampler::open_with(events, sampling, target, None, timing, start_unwinder, notes)
     }
 
     /// `workload` is the pid of a process that has yet to `exec`.
@@ -74,6 +81,7 @@ impl Sampler {
         target: &Target,
         workload: Option<i32>,
         timing: Timing,
+        start_unwinder: &StartUnwinder,
         notes: &mut Vec<Diagnostic>,
     ) -> Result<Sampler> {
         let scope = target.scope(workload, !sampling.per_thread)?;
@@ -101,9 +109,16 @@ impl Sampler {
             !attr.flags.contains(AttrFlags::EXCLUDE_KERNEL)
                 || attr.branch_sample_type.contains(BranchSampleType::KERNEL)
         });
+        let layouts = describe_layouts(&opened, sampling)?;
+        let mut unwinding = None;
+        if opened.iter().any(|open| open.event.is_unwound_live()) {
+            let pause = unwinding::safe_pause(&opened, rings.size());
+            unwinding = Some(Unwinding::new(start_unwinder(layouts.clone())?, pause));
+        }
         Ok(Sampler {
             rings,
-            events: describe_events(&opened)?,
+            events: layouts.delivered,
+            unwinding,
             opened,
             sampling: sampling.clone(),
             processes: scope.processes(),
@@ -128,11 +143,9 @@ impl Sampler {
     }
 
     /// Records for the watched threads that exist already, and their maps.
-    pub fn describe_tasks(&self, notes: &mut Vec<Diagnostic>) -> Vec<u8> {
-        match &self.processes {
-            Some(named) => self.describe_processes(named, notes),
-            None => self.describe_processes(&sys::procfs::processes(), notes),
-        }
+    pub fn describe_tasks(&mut self, notes: &mut Vec<Diagnostic>) -> Vec<u8> {
+        let processes = self.processes.clone().unwrap_or_else(sys::procfs::processes);
+        self.describe_processes(&processes, notes)
     }
 
     /// Records for the kernel, its modules and BPF programs, guests and cgroups.
@@ -156,10 +169,13 @@ impl Sampler {
         stream.records
     }
 
-    pub fn describe_processes(&self, processes: &[i32], notes: &mut Vec<Diagnostic>) -> Vec<u8> {
+    pub fn describe_processes(&mut self, processes: &[i32], notes: &mut Vec<Diagnostic>) -> Vec<u8> {
         let mut stream = Stream::new(&self.events[0].attr, self.tracking());
         if self.sampling.existing_tasks {
             synthesize::processes(&mut stream, processes, self.sampling.existing_maps, notes);
+        }
+        if let Some(unwinding) = &mut self.unwinding {
+            unwinding.unwinder.describe(&stream.records);
         }
         stream.records
     }
@@ -198,15 +214,22 @@ impl Sampler {
     /// Drains the rings into `sink`, round after round, until it says stop. The events stay on.
     pub fn run(&mut self, sink: &mut impl RecordSink) -> Result<()> {
         loop {
-            self.wait(sink);
+            let rings_were_idle = self.wait(sink);
             if sink.begin_round(self)?.is_break() {
-                return Ok(());
+                break;
             }
             self.drain(sink)?;
+            if let Some(unwinding) = &mut self.unwinding {
+                let Some(records) = unwinding.next_round(rings_were_idle) else {
+                    continue;
+                };
+                self.deliver(&records, sink)?;
+            }
             if sink.end_round(self)?.is_break() {
-                return Ok(());
+                break;
             }
         }
+        self.flush(sink)
     }
 
     /// Stops the events, and gives `sink` the last records. It does not end their round.
@@ -214,11 +237,21 @@ impl Sampler {
         self.disable()?;
         self.drain(sink)?;
         let losses = self.describe_last_losses()?;
-        pass_on(&losses, sink)
+        self.pass_on(&losses, sink)?;
+        self.flush(sink)
     }
 
-    fn wait(&mut self, sink: &mut impl RecordSink) {
-        let states = sink.wait(&self.rings.fds(&self.opened), self.round);
+    /// Returns whether the wait ended without a signal from any ring.
+    fn wait(&mut self, sink: &mut impl RecordSink) -> bool {
+        let mut time_left = self.round;
+        if let Some(unwinding) = &self.unwinding {
+            let pause = unwinding.pause().min(time_left);
+            if !pause.is_zero() {
+                sink.wait(&[], pause);
+                time_left -= pause;
+            }
+        }
+        let states = sink.wait(&self.rings.fds(&self.opened), time_left);
         self.rings.note_hangups(&states);
         self.tally.wakeups += 1;
 
@@ -228,22 +261,71 @@ impl Sampler {
         } else {
             LONGEST_ROUND.min(self.round + self.round / 2)
         };
+        states.iter().all(PollFlags::is_empty)
     }
 
     /// Passes on what every ring holds, and the modules that came or went.
     fn drain(&mut self, sink: &mut impl RecordSink) -> Result<()> {
-        let before = self.tally.newest;
-        self.rings.drain(|run| {
-            self.tally
-                .add(run, &self.events, |record| sink.side_band(record));
-            sink.records(run)
+        let fullest = self.rings.drain(|run| {
+            self.tally.add(run, &self.events, |record| sink.side_band(record));
+            forward(run, &mut self.unwinding, sink)
         })?;
+        let changes = self.describe_module_changes();
+        self.pass_on(&changes, sink)?;
 
+        match &mut self.unwinding {
+            Some(unwinding) => {
+                if fullest > self.rings.size() / 2 {
+                    unwinding.shorten_pause();
+                }
+                unwinding.unwinder.submit();
+            }
+            None => self.tally.newest_delivered = self.tally.newest,
+        }
+        Ok(())
+    }
+
+    fn describe_module_changes(&mut self) -> Vec<u8> {
         let mut stream = Stream::new(&self.events[0].attr, self.tracking());
         if let Some(modules) = &mut self.modules {
-            modules.describe_changes(&mut stream, before, self.tally.newest);
+            modules.describe_changes(&mut stream, self.tally.newest);
         }
-        pass_on(&stream.records, sink)
+        stream.records
+    }
+
+    /// Hands over records that ferf made, in the way of the kernel's.
+    fn pass_on(&mut self, records: &[u8], sink: &mut impl RecordSink) -> Result<()> {
+        if records.is_empty() {
+            return Ok(());
+        }
+        for (_, record) in Records::new(records, Endian::NATIVE) {
+            sink.side_band(&record);
+        }
+        forward(records, &mut self.unwinding, sink)
+    }
+
+    /// Gives `sink` all that the unwinder still has.
+    fn flush(&mut self, sink: &mut impl RecordSink) -> Result<()> {
+        let Some(Unwinding { unwinder, .. }) = &mut self.unwinding else {
+            return Ok(());
+        };
+        unwinder.submit();
+        unwinder.flush();
+        let records = unwinder.take();
+        self.deliver(&records, sink)
+    }
+
+    /// Gives `sink` records that have passed the unwinder, which puts each batch in time order.
+    fn deliver(&mut self, records: &[u8], sink: &mut impl RecordSink) -> Result<()> {
+        let Some((_, last)) = Records::new(records, Endian::NATIVE).last() else {
+            return Ok(());
+        };
+        let time = match last.kind {
+            RecordKind::SAMPLE => self.events.sample_time(&last),
+            _ => self.events.sample_id(&last).time,
+        };
+        self.tally.newest_delivered = self.tally.newest_delivered.max(time);
+        sink.records(records)
     }
 
     /// The kernel reports a loss with its next record, which after `disable` never comes.
@@ -286,15 +368,18 @@ impl Sampler {
     }
 }
 
-/// Hands over records that ferf made, in the way of the kernel's.
-fn pass_on(records: &[u8], sink: &mut impl RecordSink) -> Result<()> {
-    if records.is_empty() {
-        return Ok(());
+fn forward(
+    records: &[u8],
+    unwinding: &mut Option<Unwinding>,
+    sink: &mut impl RecordSink,
+) -> Result<()> {
+    match unwinding {
+        Some(unwinding) => {
+            unwinding.unwinder.push(records);
+            Ok(())
+        }
+        None => sink.records(records),
     }
-    for (_, record) in Records::new(records, Endian::NATIVE) {
-        sink.side_band(&record);
-    }
-    sink.records(records)
 }
 
 /// All the records that the kernel has counted as lost, where it keeps such a count.
@@ -324,6 +409,20 @@ fn lost_records(words: &[u64], format: ReadFormat) -> u64 {
         .take(words.first().copied().unwrap_or(0) as usize)
         .map(|value| value[2])
         .sum()
+}
+
+fn describe_layouts(opened: &[OpenEvent], sampling: &Sampling) -> Result<Layouts> {
+    let sampled = describe_events(opened)?;
+    let mut delivered = sampled.to_vec();
+    for (event, open) in delivered.iter_mut().zip(opened) {
+        if open.event.is_unwound_live() {
+            event.attr = unwinding::as_delivered(event.attr.clone(), sampling);
+        }
+    }
+    Ok(Layouts {
+        sampled,
+        delivered: Events::new(delivered),
+    })
 }
 
 fn describe_events(opened: &[OpenEvent]) -> Result<Events> {

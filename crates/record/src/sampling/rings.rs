@@ -18,6 +18,8 @@ use crate::{Error, Result};
 const USUAL_SIZE: usize = 512 << 10;
 /// Copies of the stack fill the usual size in a few milliseconds.
 const SIZE_FOR_STACKS: usize = 4 << 20;
+/// Each sample takes 64 KiB of the ring, however little of it the stack fills.
+const SIZE_FOR_WHOLE_STACKS: usize = 8 << 20;
 const MAX_FOR_ALL: usize = 128 << 20;
 const RAISE_THE_LIMIT: &str = "raise either, or end this user's other recordings";
 
@@ -79,16 +81,24 @@ impl Rings {
         })
     }
 
-    pub fn drain(&mut self, mut sink: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+    /// Returns the most bytes that one ring held.
+    pub fn drain(&mut self, mut sink: impl FnMut(&[u8]) -> Result<()>) -> Result<usize> {
+        let mut fullest = 0;
         for ring in &mut self.rings {
             let mut len = 0;
             ring.drain(|run| {
                 len += run.len();
                 sink(run)
             })?;
-            self.were_full |= len > ring.capacity() / 4 * 3;
+            fullest = fullest.max(len);
         }
-        Ok(())
+        self.were_full |= fullest > self.size() / 4 * 3;
+        Ok(fullest)
+    }
+
+    /// In bytes. They are all alike.
+    pub fn size(&self) -> usize {
+        self.rings.first().map_or(0, Ring::capacity)
     }
 
     /// A descriptor to poll for each ring that can still get records.
@@ -139,10 +149,14 @@ fn default_size(events: &[OpenEvent], rings: usize) -> usize {
     let copies_stacks = events
         .iter()
         .any(|open| open.event.attr.sample_type.contains(SampleType::STACK_USER));
-    if !copies_stacks {
-        return USUAL_SIZE;
-    }
-    (MAX_FOR_ALL / rings.next_power_of_two()).clamp(USUAL_SIZE, SIZE_FOR_STACKS)
+    let wanted = if events.iter().any(|open| open.event.is_unwound_live()) {
+        SIZE_FOR_WHOLE_STACKS
+    } else if copies_stacks {
+        SIZE_FOR_STACKS
+    } else {
+        USUAL_SIZE
+    };
+    (MAX_FOR_ALL / rings.next_power_of_two()).clamp(USUAL_SIZE, wanted)
 }
 
 /// Halves the size until the kernel grants it for every ring.

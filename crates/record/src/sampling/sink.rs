@@ -18,6 +18,9 @@ use crate::supervisor::wait_for;
 /// after the other, so it is not in time order; but no record is older than those of the round
 /// before the last.
 ///
+/// With `--call-graph auto`, records pass an [`super::Unwinder`] between `side_band` and `records`,
+/// and `wait` and `begin_round` may come several times for one `end_round`.
+///
 /// All calls come on the draining thread. While one lasts the rings fill up, and once they are full
 /// the kernel counts samples as lost, so slow work belongs on another thread.
 pub trait RecordSink {

@@ -18,6 +18,8 @@ pub struct Tally {
     /// The time of the newest record. User space cannot read the events' default clock, so this
     /// serves as "now".
     pub newest: u64,
+    /// The same, of the records that have passed the unwinder, if there is one.
+    pub newest_delivered: u64,
     /// How often the draining thread woke up.
     pub wakeups: u64,
 }

@@ -2,6 +2,7 @@
 //! every round.
 
 use std::cell::OnceCell;
+use std::time::{Duration, Instant};
 
 use base::{Endian, MachineId};
 use hashbrown::HashMap;
@@ -15,6 +16,8 @@ use super::kernel_map::KernelMap;
 /// The kernel counts a module's removal a little before it takes it off the list, so the list is
 /// read for this many rounds after the count has changed.
 const ROUNDS_AFTER_A_CHANGE: u32 = 8;
+/// While nothing changes, rounds that come faster than this are passed over.
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(4);
 
 #[derive(Default)]
 pub(crate) struct Modules {
@@ -23,6 +26,9 @@ pub(crate) struct Modules {
     hotplug_count: Option<u64>,
     /// Rounds for which the list is still read whatever the count says.
     rounds_to_check: u32,
+    last_check: Option<Instant>,
+    /// The time of the newest record at the last check.
+    checked_until: u64,
     paths: OnceCell<HashMap<String, String>>,
 }
 
@@ -36,9 +42,16 @@ impl Modules {
         }
     }
 
-    /// The change happened after the records of the last round, the newest of which had the time
-    /// `before`, and perhaps after those of this round, up to `now`.
-    pub fn describe_changes(&mut self, stream: &mut Stream, before: u64, now: u64) {
+    /// A change happened after the records that were there at the last check, and perhaps after the
+    /// later ones, up to `now`.
+    pub fn describe_changes(&mut self, stream: &mut Stream, now: u64) {
+        let was_just_checked = self.last_check.is_some_and(|last| last.elapsed() < SHORTEST_INTERVAL);
+        if was_just_checked && !self.are_changing() {
+            return;
+        }
+        self.last_check = Some(Instant::now());
+        let before = std::mem::replace(&mut self.checked_until, now);
+
         let Some(old) = &self.loaded else { return };
         let count = Sysfs::local().hotplug_count();
         if count == self.hotplug_count {

@@ -5,7 +5,7 @@ mod embed;
 use std::borrow::Cow;
 use std::io;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use base::{BuildId, Diagnostic, MachineId, RuntimeAddress};
 pub use embed::{Embedding, ListedBuildId};
@@ -34,6 +34,7 @@ pub struct Symbolizer {
     context: Arc<Context>,
     user: UserObjects,
     kernels: Kernels,
+    truncated: OnceLock<Arc<Object>>,
 }
 
 impl Symbolizer {
@@ -66,6 +67,7 @@ impl Symbolizer {
         Ok(Symbolizer {
             user: UserObjects::new(context.clone()),
             kernels: Kernels::new(context.clone()),
+            truncated: OnceLock::new(),
             context,
         })
     }
@@ -119,6 +121,16 @@ impl Symbolizer {
     /// The object of a kernel address that lies in no map. Its position is the address.
     pub fn kernel_gap(&self, machine: MachineId, address: RuntimeAddress) -> Option<Arc<Object>> {
         Some(self.kernels.gap(machine, address))
+    }
+
+    /// An object of one function, `[truncated]`, for the callers that a cut stack lacks.
+    pub fn truncated(&self) -> &Arc<Object> {
+        self.truncated.get_or_init(|| crate::truncated::object(self.context.next_object_id()).into())
+    }
+
+    /// Frees the user objects that nothing else refers to. A later map of one makes a new object.
+    pub fn forget_unused(&self) {
+        self.user.forget_unused();
     }
 
     /// A function's name as it is shown.

@@ -1,0 +1,80 @@
+//! From a sample's user stack to its call chain, by the processes as they are at that moment.
+
+use std::time::{Duration, Instant};
+
+use base::Diagnostic;
+use perfdata::{Body, CpuMode, Mmap, Sample};
+use profile::{LiveUnwinder, UserStack};
+
+/// How often what belongs to ended processes is freed.
+const CLEANUP_INTERVAL: Duration = Duration::from_secs(2);
+
+/// Lives on the unwinding thread, and gets every record in time order.
+pub(super) struct Stacks {
+    unwinder: LiveUnwinder,
+    last_cleanup: Instant,
+    /// Kept only to save an allocation.
+    stack: UserStack,
+}
+
+impl Stacks {
+    pub fn new(unwinder: LiveUnwinder) -> Stacks {
+        Stacks {
+            unwinder,
+            last_cleanup: Instant::now(),
+            stack: UserStack::default(),
+        }
+    }
+
+    /// Takes a record that is not a sample.
+    pub fn apply(&mut self, body: &Body, time: u64) {
+        self.unwinder.apply(body, time);
+        if let Body::Mmap(map) = body
+            && map.mode == CpuMode::User
+            && map.executable
+        {
+            self.open_binary(map);
+        }
+    }
+
+    /// The file may be deleted, or its container gone, before the first sample needs its tables.
+    fn open_binary(&mut self, map: &Mmap) {
+        let Some((object, _)) = self.unwinder.locate(map.pid, map.start) else {
+            return;
+        };
+        object.elf();
+    }
+
+    /// Fills the empty `chain` with the user part of the sample's call chain, innermost first.
+    ///
+    /// `sample` has the pid, the tid, the registers and the bytes of the stack, of which the event
+    /// asked for `copy_size`. It was taken a few microseconds ago if `is_urgent` holds and nothing
+    /// is behind, and otherwise up to 50 ms ago.
+    pub fn user_chain(&mut self, sample: &Sample, copy_size: usize, chain: &mut Vec<u64>) {
+        self.unwinder.unwind(sample, copy_size, &mut self.stack);
+        chain.extend(self.stack.chain());
+    }
+
+    /// The same for a sample whose stack copy was dropped.
+    pub fn skip(&mut self, sample: &Sample, chain: &mut Vec<u64>) {
+        self.unwinder.skip(sample, &mut self.stack);
+        chain.extend(self.stack.chain());
+    }
+
+    pub fn end_batch(&mut self) {
+        if self.last_cleanup.elapsed() >= CLEANUP_INTERVAL {
+            self.last_cleanup = Instant::now();
+            self.unwinder.forget_ended();
+        }
+    }
+
+    /// Whether samples should come as soon as they are taken. Native stacks are all in the copy, so
+    /// they can wait.
+    pub fn is_urgent(&self) -> bool {
+        false
+    }
+
+    pub fn diagnostics(&self, verbose: bool) -> Vec<Diagnostic> {
+        self.unwinder.diagnostics(verbose)
+    }
+}

@@ -1,0 +1,103 @@
+//! The unwinding thread: puts a batch in time order, and writes its samples with their chains.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use base::Endian;
+use perfdata::sample::marker;
+use perfdata::{Body, Events, Record, RecordKind, Sample, SamplePlan, Sink, Words};
+use record::sampling::Layouts;
+
+use super::batch::{Batch, Entry, plans};
+use super::stacks::Stacks;
+
+pub(super) struct Worker {
+    /// As they are written.
+    events: Events,
+    /// By event; `None` for one whose samples pass unchanged.
+    plans: Vec<Option<SamplePlan>>,
+    stacks: Arc<Mutex<Stacks>>,
+    /// Both are kept only to save allocations.
+    user_chain: Vec<u64>,
+    encoded_chain: Vec<u8>,
+}
+
+impl Worker {
+    pub fn new(layouts: Layouts, stacks: Arc<Mutex<Stacks>>) -> Worker {
+        Worker {
+            plans: plans(&layouts),
+            events: layouts.delivered,
+            stacks,
+            user_chain: Vec::new(),
+            encoded_chain: Vec::new(),
+        }
+    }
+
+    pub fn convert(&mut self, batch: &mut Batch) {
+        let stacks = self.stacks.clone();
+        let stacks = &mut *stacks.lock().unwrap_or_else(PoisonError::into_inner);
+
+        // A library may be mapped on one CPU and run on another, whose ring was drained first.
+        batch.entries.sort_by_key(|entry| entry.time);
+        for &entry in &batch.entries {
+            if let Some(record) = Record::first_of(&batch.input[entry.offset..], Endian::NATIVE) {
+                self.convert_record(&record, entry, stacks, &mut batch.output);
+            }
+        }
+        if batch.is_description {
+            batch.output.clear();
+        }
+
+        stacks.end_batch();
+        batch.is_urgent = stacks.is_urgent();
+    }
+
+    fn convert_record(
+        &mut self,
+        record: &Record,
+        entry: Entry,
+        stacks: &mut Stacks,
+        output: &mut Vec<u8>,
+    ) {
+        if record.kind != RecordKind::SAMPLE {
+            if let Some(body) = Body::parse(record) {
+                stacks.apply(&body, entry.time);
+            }
+            output.extend_from_slice(record.bytes);
+        } else if let Some(event) = self.events.index_of(record)
+            && let Some(plan) = &self.plans[event]
+            && let Some(sample) = plan.decode(record)
+        {
+            self.user_chain.clear();
+            if entry.lacks_stack {
+                stacks.skip(&sample, &mut self.user_chain);
+            } else {
+                let copy_size = self.events[event].attr.sample_stack_user as usize;
+                stacks.user_chain(&sample, copy_size, &mut self.user_chain);
+            }
+            self.write_sample(sample, event, output);
+        } else {
+            output.extend_from_slice(record.bytes);
+        }
+    }
+
+    /// Writes it with `user_chain` after the kernel's frames.
+    fn write_sample(&mut self, sample: Sample, event: usize, output: &mut Vec<u8>) {
+        self.encoded_chain.clear();
+        let mut chain = Sink::new(&mut self.encoded_chain, Endian::NATIVE);
+        chain.words(sample.callchain.iter());
+        if !self.user_chain.is_empty() {
+            chain.u64(marker::USER).words(self.user_chain.iter().copied());
+        }
+
+        let attr = &self.events[event].attr;
+        let mut sink = Sink::new(output, Endian::NATIVE);
+        let with_chain = Sample {
+            callchain: Words::new(&self.encoded_chain, Endian::NATIVE),
+            ..sample.clone()
+        };
+        // Only a sample with very much raw data has no room for its chain.
+        if !with_chain.encode(&mut sink, attr) {
+            sample.encode(&mut sink, attr);
+        }
+    }
+}
