@@ -1,6 +1,8 @@
 //! `record`, `stat`, `profile` and `list` on this machine's kernel, with workloads whose page
 //! faults are known.
 
+#[path = "recording/auto.rs"]
+mod auto;
 #[path = "recording/moved.rs"]
 mod moved;
 #[path = "recording/record.rs"]

@@ -169,3 +169,60 @@ impl Unwinder for Queue {
         self.is_urgent
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use perfdata::{Event, EventAttr, Sample, SampleType};
+
+    use super::*;
+
+    const STACK_SIZE: usize = 60_000;
+
+    fn layouts() -> Layouts {
+        let mut event = Event {
+            attr: EventAttr {
+                sample_type: SampleType::TIME | SampleType::STACK_USER,
+                sample_stack_user: STACK_SIZE as u32,
+                ..EventAttr::default()
+            },
+            ..Event::default()
+        };
+        let sampled = Events::new(vec![event.clone()]);
+        event.attr.sample_type -= SampleType::STACK_USER;
+        let delivered = Events::new(vec![event]);
+        Layouts { sampled, delivered }
+    }
+
+    #[test]
+    fn behind_a_stalled_worker_samples_lose_their_stacks_but_are_all_kept() {
+        let layouts = layouts();
+        let mut record = Vec::new();
+        let sample = Sample {
+            user_stack: &[7; STACK_SIZE],
+            ..Sample::default()
+        };
+        sample.encode(&mut Sink::new(&mut record, Endian::NATIVE), &layouts.sampled[0].attr);
+        let (to_worker, inbox) = mpsc::channel();
+        let (outbox, from_worker) = mpsc::channel();
+        let mut queue = Queue::new(layouts, to_worker, from_worker);
+
+        for _ in 0..1000 {
+            queue.push(&record);
+            queue.submit();
+        }
+        let batches: Vec<Batch> = inbox.try_iter().collect();
+        let held: usize = batches.iter().map(|batch| batch.input.len()).sum();
+        let with_stacks = batches.iter().filter(|batch| !batch.entries[0].lacks_stack);
+        assert_eq!(batches.len(), 1000);
+        assert_eq!(with_stacks.count(), MAX_WAITING_STACKS.div_ceil(record.len()));
+        assert!(held < MAX_WAITING);
+
+        // Once the worker has caught up, stacks are kept again.
+        for batch in batches {
+            outbox.send(batch).unwrap();
+        }
+        queue.push(&record);
+        queue.submit();
+        assert!(!inbox.recv().unwrap().entries[0].lacks_stack);
+    }
+}

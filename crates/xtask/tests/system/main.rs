@@ -2,6 +2,7 @@
 //! has ended.
 
 mod annotate;
+mod auto_stacks;
 mod browser;
 mod diff;
 mod export;

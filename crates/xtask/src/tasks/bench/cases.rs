@@ -23,6 +23,9 @@ pub enum Goal {
     /// No more CPU time than either perf, and no more lost samples in the recording that the line
     /// leaves, if any.
     CostsNoMore { recording: Option<&'static str> },
+    /// For ferf alone: the line records into `output`, loses nothing, and takes less than this much
+    /// of one core and of memory.
+    Budget { percent_cpu: f64, megabytes: f64 },
 }
 
 const fn faster(times: f64) -> Goal {
@@ -141,6 +144,24 @@ pub const CASES: &[Case] = &[
         goal: Goal::CostsNoMore {
             recording: Some("output"),
         },
+    },
+    Case {
+        name: "record-auto-999hz",
+        inputs: &[Running],
+        // The workload's first thread is always busy.
+        line: "$PERF record --no-bpf-event -e cpu-clock -F 999 --call-graph auto -t $TARGET \
+               -o output -- sleep 20",
+        must_print: &["PERFILE2", "workload"],
+        goal: Goal::Budget { percent_cpu: 3.0, megabytes: 100.0 },
+    },
+    Case {
+        name: "record-auto-99hz",
+        inputs: &[Running],
+        // The workload's first thread is always busy.
+        line: "$PERF record --no-bpf-event -e cpu-clock -F 99 --call-graph auto -t $TARGET \
+               -o output -- sleep 20",
+        must_print: &["PERFILE2", "workload"],
+        goal: Goal::Budget { percent_cpu: 1.0, megabytes: 100.0 },
     },
     Case {
         name: "top",

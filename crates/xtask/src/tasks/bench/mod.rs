@@ -113,6 +113,10 @@ fn contenders(case: &Case, ferf: &Path) -> Result<Vec<Contender>> {
         Goal::Beats { .. } => {}
         Goal::Replaces { line, .. } => perfs_line = line,
         Goal::CostsNoMore { recording } => ours.recording = recording,
+        Goal::Budget { .. } => {
+            ours.recording = Some("output");
+            return Ok(vec![ours]);
+        }
         Goal::Scales => {
             ours.recording = Some("stacks.data");
             let on_tenth = Contender {

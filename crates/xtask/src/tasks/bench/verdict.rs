@@ -22,6 +22,7 @@ pub fn judge(goal: &Goal, outcomes: &[Outcome]) -> Option<Verdict> {
         Goal::Replaces { faster, .. } => beats(ours, others, faster, None),
         Goal::Scales => Some(scales(ours, others.first()?.figures()?)),
         Goal::CostsNoMore { recording } => costs_no_more(ours, others, recording.is_some()),
+        Goal::Budget { percent_cpu, megabytes } => Some(fits(ours, percent_cpu, megabytes)),
     }
 }
 
@@ -65,6 +66,18 @@ fn scales(whole: Figures, tenth: Figures) -> Verdict {
         reason: format!(
             "{samples:.1}x the samples: {time:.1}x the time (at most {most_time:.1}), \
              {memory:.2}x the memory (at most {MOST_MEMORY_GROWTH})"
+        ),
+    }
+}
+
+fn fits(ours: Figures, percent_cpu: f64, megabytes: f64) -> Verdict {
+    let percent = 100.0 * ours.cpu_seconds / ours.seconds;
+    Verdict {
+        is_met: percent < percent_cpu && ours.megabytes < megabytes && ours.lost_samples == 0.0,
+        reason: format!(
+            "{percent:.2}% of a core (under {percent_cpu}), {:.0} MB (under {megabytes}), lost {} \
+             samples, kept {}",
+            ours.megabytes, ours.lost_samples, ours.samples
         ),
     }
 }
