@@ -57,10 +57,16 @@ fn user_side(events: &Events, records: &[u8]) -> Vec<u8> {
         };
 
         chain.clear();
-        let user_part = sample.callchain.iter().skip_while(|&word| word != marker::USER);
+        let user_part = sample
+            .callchain
+            .iter()
+            .skip_while(|&word| word != marker::USER);
         Sink::new(&mut chain, Endian::NATIVE).words(user_part);
         sample.callchain = Words::new(&chain, Endian::NATIVE);
-        sample.encode(&mut Sink::new(&mut kept, Endian::NATIVE), &events[event].attr);
+        sample.encode(
+            &mut Sink::new(&mut kept, Endian::NATIVE),
+            &events[event].attr,
+        );
     }
     kept
 }
@@ -69,7 +75,12 @@ fn follow_stacks(events: &Events, records: Vec<u8>) -> Result<Summary, Error> {
     let header = this_machine::bare_header(events);
     let symbolizer = this_machine::symbolizer(&header, symbols::Options::default())?;
     let source = Box::new(OneChunk(Some(records)));
-    let session = Session::new("the first samples".into(), header.into(), source, symbolizer);
+    let session = Session::new(
+        "the first samples".into(),
+        header.into(),
+        source,
+        symbolizer,
+    );
     let request = Request {
         fields: Resolver::STACK_FIELDS,
         workers: Some(std::num::NonZero::<usize>::MIN),
@@ -83,7 +94,10 @@ struct OneChunk(Option<Vec<u8>>);
 
 impl ChunkSource for OneChunk {
     fn next_chunk(&mut self) -> Result<Option<Chunk>, perfdata::Error> {
-        Ok(self.0.take().map(|records| Chunk::new(records, Endian::NATIVE, 0)))
+        Ok(self
+            .0
+            .take()
+            .map(|records| Chunk::new(records, Endian::NATIVE, 0)))
     }
 }
 

@@ -64,7 +64,11 @@ impl UserStack {
             // Readers take every address but the first for a return address, and look just before
             // it. The instruction that a signal interrupted may be the first of its function.
             let is_interrupted_caller = index > 0 && frame.caller.exact;
-            frame.caller.address.0.wrapping_add(is_interrupted_caller.into())
+            frame
+                .caller
+                .address
+                .0
+                .wrapping_add(is_interrupted_caller.into())
         });
         addresses.chain(self.cut_mark)
     }
@@ -101,13 +105,22 @@ impl LiveUnwinder {
     /// What a process has at an address now.
     pub fn locate(&self, pid: i32, address: u64) -> Option<(&Arc<Object>, Position)> {
         let view = self.timeline.user_view(MachineId::HOST, pid, self.now);
-        let located = self.timeline.find(view, RuntimeAddress(address), self.now, false);
+        let located = self
+            .timeline
+            .find(view, RuntimeAddress(address), self.now, false);
         located.mapped()
     }
 
     /// Fills `stack`, and counts how it ended. `copy_size` is what the event asked for.
     pub fn unwind(&mut self, sample: &Sample, copy_size: usize, stack: &mut UserStack) {
-        let Some(mut verdict) = Self::follow(&mut self.unwinder, &self.timeline, self.now, sample, copy_size, stack) else {
+        let Some(mut verdict) = Self::follow(
+            &mut self.unwinder,
+            &self.timeline,
+            self.now,
+            sample,
+            copy_size,
+            stack,
+        ) else {
             return;
         };
         if stack.frames.len() > MAX_FRAMES {
@@ -115,14 +128,27 @@ impl LiveUnwinder {
             verdict = Verdict::of(Ending::CopyTooSmall);
         }
         stack.cut_mark = verdict.ending.mark();
-        self.unwinder.endings.count_unwound(verdict.ending, verdict.culprit, copy_size);
+        self.unwinder
+            .endings
+            .count_unwound(verdict.ending, verdict.culprit, copy_size);
     }
 
     /// As `unwind`, for a sample whose stack copy was dropped for lack of time.
     pub fn skip(&mut self, sample: &Sample, stack: &mut UserStack) {
-        if Self::follow(&mut self.unwinder, &self.timeline, self.now, sample, 0, stack).is_some() {
+        if Self::follow(
+            &mut self.unwinder,
+            &self.timeline,
+            self.now,
+            sample,
+            0,
+            stack,
+        )
+        .is_some()
+        {
             stack.cut_mark = Ending::FellBehind.mark();
-            self.unwinder.endings.count_unwound(Ending::FellBehind, None, 0);
+            self.unwinder
+                .endings
+                .count_unwound(Ending::FellBehind, None, 0);
         }
     }
 
@@ -147,20 +173,27 @@ impl LiveUnwinder {
         let locate = |address| {
             let located = timeline.find(view, RuntimeAddress(address), now, sees_old_program);
             let (object, position) = located.mapped()?;
-            Some(CodeAddress { object, position, time: sample.time })
+            Some(CodeAddress {
+                object,
+                position,
+                time: sample.time,
+            })
         };
         unwinder.walk(sample, copy_size, locate, &mut stack.frames)
     }
 
     /// Frees what only ended processes used.
     pub fn forget_ended(&mut self) {
-        self.timeline.forget_exited(self.now.time.saturating_sub(AFTER_EXIT));
+        self.timeline
+            .forget_exited(self.now.time.saturating_sub(AFTER_EXIT));
         self.symbolizer.forget_unused();
         self.unwinder.forget_rules_above(MAX_RULES);
     }
 
     /// How many stacks ended early, and why. Without `verbose`, rare causes are left out.
     pub fn diagnostics(&self, verbose: bool) -> Vec<Diagnostic> {
-        self.unwinder.endings.diagnostics(verbose, FEWEST_WORTH_TELLING)
+        self.unwinder
+            .endings
+            .diagnostics(verbose, FEWEST_WORTH_TELLING)
     }
 }

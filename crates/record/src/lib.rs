@@ -25,6 +25,7 @@ mod target;
 pub use control::Control;
 pub use delay::Delay;
 pub use error::{Error, Result};
+pub use open::why_perf_events_are_forbidden;
 pub use supervisor::{Ending, Notice, Plan};
 pub use synthesize::GuestKernel;
 pub use target::{Target, Tasks, Thread};

@@ -4,13 +4,16 @@
 //! call it to learn about the machine that ferf runs on; code that reads a recording never does.
 
 pub mod bpf;
+mod child;
 mod cpu_set;
 mod perf_event;
 pub mod process;
 pub mod procfs;
+pub mod ptrace;
 mod ring;
 mod signals;
 pub mod sysfs;
+pub mod thread_stat;
 pub mod tracefs;
 pub mod workload;
 

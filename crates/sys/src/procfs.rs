@@ -22,7 +22,7 @@ pub struct TaskStatus {
 }
 
 /// One line of `/proc/PID/maps`.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Mapping {
     pub start: u64,
     pub end: u64,
@@ -79,6 +79,18 @@ pub fn status(tid: i32) -> Option<TaskStatus> {
 pub fn thread_name(tid: i32) -> Option<BString> {
     let line = fs::read(format!("/proc/{tid}/comm")).ok()?;
     Some(line.strip_suffix(b"\n").unwrap_or(&line).into())
+}
+
+/// The thread that traces `tid`, if one does.
+pub fn tracer(tid: i32) -> Option<i32> {
+    let status = fs::read(format!("/proc/{tid}/status")).ok()?;
+    numbers(&status, "TracerPid").find(|&tracer| tracer != 0)
+}
+
+/// The id that was last given to a process or thread.
+pub fn newest_pid() -> Option<i32> {
+    let text = fs::read_to_string("/proc/loadavg").ok()?;
+    text.split_whitespace().last()?.parse().ok()
 }
 
 /// False for a zombie too.

@@ -10,7 +10,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::Duration;
 
-use crate::Signal;
+use crate::{Signal, child};
 
 /// The name of the child until it runs its command.
 pub const NAME_BEFORE_EXEC: &std::ffi::CStr = c"perf-exec";
@@ -106,6 +106,13 @@ impl Workload {
     fn reap(&mut self, options: libc::c_int) -> Option<Ended> {
         if self.ended.is_some() {
             return self.ended;
+        }
+        // The child's ptrace stops are reported here too, and belong to the thread that traces it.
+        while !child::peek(Some(self.pid), libc::WEXITED | options)?.has_ended {
+            if options & libc::WNOHANG != 0 {
+                return None;
+            }
+            std::thread::yield_now();
         }
         let mut status = 0;
         // SAFETY: all zeros is a valid `rusage`.

@@ -45,8 +45,12 @@ impl Args {
         }
         self.record.is_reported_next = true;
         if self.wants_whole_stacks() {
-            self.record.sampling.call_graph.get_or_insert(CallGraph::Auto);
+            self.record
+                .sampling
+                .call_graph
+                .get_or_insert(CallGraph::Auto);
         }
+        self.record.falls_back_to_ptrace = true;
         if self.demo {
             return self.demonstrate();
         }

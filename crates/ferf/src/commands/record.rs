@@ -4,12 +4,13 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use base::Diagnostic;
 use base::text::counted;
 use perfdata::Compression;
-use record::event::{Catalog, Sides};
+use record::event::{Catalog, Event, Sides};
 use record::recording::{Analyses, Destination, Evidence, Options, Rotation, Summary, Trigger};
-use record::sampling::CallGraph;
-use record::{Ending, GuestKernel, Notice};
+use record::sampling::{CallGraph, Method, Sampling};
+use record::{Ending, GuestKernel, Notice, Target};
 
 use crate::exit::{Outcome, UsageError};
 use crate::flags::sampling::SamplingFlags;
@@ -29,6 +30,9 @@ pub struct Args {
     pub timing: TimingFlags,
     #[command(flatten)]
     pub sampling: SamplingFlags,
+    /// What takes the samples: `perf` events, or `ptrace` where those are forbidden
+    #[arg(long, value_name = "KIND", value_parser = Method::parse, help_heading = "Samples")]
+    pub sampler: Option<Method>,
     #[command(flatten)]
     pub output: OutputFlags,
     #[command(flatten)]
@@ -41,6 +45,9 @@ pub struct Args {
     pub sides: Sides,
     #[arg(skip)]
     pub guests: Vec<GuestKernel>,
+    /// Without `--sampler`, ptrace is used where perf events are forbidden.
+    #[arg(skip)]
+    pub falls_back_to_ptrace: bool,
     /// Where names are looked for at the end.
     #[arg(skip)]
     pub symbols: SymbolFlags,
@@ -279,10 +286,14 @@ impl Args {
     /// `None` for a dry run.
     pub fn record(&self) -> anyhow::Result<Option<Summary>> {
         let catalog = Catalog::local().with_sides(self.sides);
-        let events = self.events.events(&catalog, || catalog.default_event())?;
+        let mut events = self.events.events(&catalog, || catalog.default_event())?;
         let target = self.target.target(!self.command.is_empty(), &events)?;
         let mut sampling = self.sampling.sampling(&self.target, &target);
         sampling.guests.clone_from(&self.guests);
+        sampling.method = self.choose_sampler(&catalog, &sampling, &target)?;
+        if sampling.method == Method::Ptrace {
+            events = self.events_for_ptrace(&catalog)?;
+        }
         let options = self.output.options(sampling.call_graph)?;
 
         if self.output.verbose > 0 {
@@ -307,7 +318,11 @@ impl Args {
         let analyses = Analyses {
             namer: &|path, evidence, is_last| self.find_names(path, evidence, &sources, is_last),
             start_unwinder: &|layouts| unwinding.start(layouts),
-            judge_chains: if self.output.quiet { None } else { Some(&live::judge_chains) },
+            judge_chains: if self.output.quiet {
+                None
+            } else {
+                Some(&live::judge_chains)
+            },
         };
         let summary = record::recording::record(
             events,
@@ -331,6 +346,50 @@ impl Args {
         )));
         self.tell(Notice::Progress(captured(&summary, &options)));
         Ok(Some(summary))
+    }
+
+    fn events_for_ptrace(&self, catalog: &Catalog) -> anyhow::Result<Vec<Event>> {
+        self.events.events(catalog, || catalog.parse("cpu-clock"))
+    }
+
+    fn choose_sampler(
+        &self,
+        catalog: &Catalog,
+        sampling: &Sampling,
+        target: &Target,
+    ) -> anyhow::Result<Method> {
+        if let Some(method) = self.sampler {
+            return Ok(method);
+        }
+        if self.output.dry_run {
+            return Ok(Method::PerfEvents);
+        }
+        let Some(reason) = record::why_perf_events_are_forbidden() else {
+            return Ok(Method::PerfEvents);
+        };
+        let by_ptrace = Sampling {
+            method: Method::Ptrace,
+            ..sampling.clone()
+        };
+        let events = self.events_for_ptrace(catalog)?;
+        if record::sampling::attributes(events, &by_ptrace, target).is_err() {
+            // Opening the events will say what stands in their way.
+            return Ok(Method::PerfEvents);
+        }
+
+        if !self.falls_back_to_ptrace {
+            let message = format!(
+                "cannot open perf events: {reason}; or sample user code with `--sampler ptrace`"
+            );
+            return Err(record::Error::Forbidden(message).into());
+        }
+        let costs = "sampling with ptrace, since perf events are forbidden: there are no kernel \
+                     frames, the default rate is 99 Hz, and a sampled system call may fail with \
+                     EINTR";
+        self.tell(Notice::Diagnostic(
+            Diagnostic::warning(costs).with_remedy(reason),
+        ));
+        Ok(Method::Ptrace)
     }
 
     fn find_names(

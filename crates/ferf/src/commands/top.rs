@@ -330,8 +330,13 @@ impl Top {
         };
         let mut sampling = flags.sampling(&self.target, &target);
         sampling.guests = guest_kernels(&self.names, notes)?;
-        let sampler =
-            Sampler::open(events, &sampling, &target, &|layouts| unwinding.start(layouts), notes)?;
+        let sampler = Sampler::open(
+            events,
+            &sampling,
+            &target,
+            &|layouts| unwinding.start(layouts),
+            notes,
+        )?;
         Ok((sampler, target))
     }
 

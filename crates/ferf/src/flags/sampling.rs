@@ -2,7 +2,7 @@
 
 use perfdata::{AttrFlags, BranchSampleType, SampleType};
 use record::sampling::{
-    CallGraph, Rate, Sampling, parse_branch_filter, parse_clock, parse_registers,
+    CallGraph, Method, Rate, Sampling, parse_branch_filter, parse_clock, parse_registers,
 };
 use record::{Target, Tasks};
 
@@ -175,6 +175,7 @@ impl SamplingFlags {
         let inherits =
             flags.inherit || !flags.no_inherit && !matches!(target.tasks, Tasks::Threads(_));
         Sampling {
+            method: Method::PerfEvents,
             rate: self.count.map(Rate::Period).or(self.freq),
             strict_frequency: self.strict_freq,
             call_graph: self.call_graph(),

@@ -48,7 +48,9 @@ impl Unwinding {
         let header = this_machine::bare_header(&layouts.sampled);
         let symbolizer = this_machine::symbolizer(&header, self.names.clone())
             .map_err(|error| record::Error::Failed(error.to_string()))?;
-        let stacks = Arc::new(Mutex::new(Stacks::new(LiveUnwinder::new(&header, symbolizer))));
+        let stacks = Arc::new(Mutex::new(Stacks::new(LiveUnwinder::new(
+            &header, symbolizer,
+        ))));
         _ = self.stacks.set(stacks.clone());
 
         let worker = Worker::new(layouts.clone(), stacks);

@@ -40,14 +40,16 @@ impl Queue {
     pub fn start(layouts: Layouts, mut worker: Worker) -> io::Result<Queue> {
         let (to_worker, inbox) = mpsc::channel::<Batch>();
         let (outbox, from_worker) = mpsc::channel();
-        std::thread::Builder::new().name("unwind".into()).spawn(move || {
-            for mut batch in inbox {
-                worker.convert(&mut batch);
-                if outbox.send(batch).is_err() {
-                    break;
+        std::thread::Builder::new()
+            .name("unwind".into())
+            .spawn(move || {
+                for mut batch in inbox {
+                    worker.convert(&mut batch);
+                    if outbox.send(batch).is_err() {
+                        break;
+                    }
                 }
-            }
-        })?;
+            })?;
         Ok(Queue::new(layouts, to_worker, from_worker))
     }
 

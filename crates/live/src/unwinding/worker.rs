@@ -86,7 +86,9 @@ impl Worker {
         let mut chain = Sink::new(&mut self.encoded_chain, Endian::NATIVE);
         chain.words(sample.callchain.iter());
         if !self.user_chain.is_empty() {
-            chain.u64(marker::USER).words(self.user_chain.iter().copied());
+            chain
+                .u64(marker::USER)
+                .words(self.user_chain.iter().copied());
         }
 
         let attr = &self.events[event].attr;

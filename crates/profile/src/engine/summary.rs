@@ -77,7 +77,11 @@ impl Summary {
     /// Everything but damage, which is an error, missing names, which the symbolizer explains, and
     /// broken stacks. Without `verbose`, what concerns few samples is left out.
     pub fn diagnostics(&self, verbose: bool) -> Vec<Diagnostic> {
-        let fewest = if verbose { 1 } else { self.fewest_worth_telling() };
+        let fewest = if verbose {
+            1
+        } else {
+            self.fewest_worth_telling()
+        };
         let mut lines = Vec::from_iter(self.passed_over_note());
         if self.lost() >= fewest {
             lines.push(self.loss_warning());
@@ -95,7 +99,8 @@ impl Summary {
 
     /// How many user stacks ended early, and why. Without `verbose`, rare causes are left out.
     pub fn stack_diagnostics(&self, verbose: bool) -> Vec<Diagnostic> {
-        self.endings.diagnostics(verbose, self.fewest_worth_telling())
+        self.endings
+            .diagnostics(verbose, self.fewest_worth_telling())
     }
 
     pub fn frame_pointer_stacks(&self) -> FramePointerStacks {

@@ -146,11 +146,11 @@ impl ResolverCache {
             leaf_counts: Vec::new(),
             jit_objects: HashMap::new(),
             unwinder: Unwinder::new(header.features.arch(), header.endian),
-inspector: CodeInspector::default(),
-skid: SkidCache::default(),
-arch: header.features.arch(),
-callers: Vec::new(),
-mended_chain: Vec::new(),
+            inspector: CodeInspector::default(),
+            skid: SkidCache::default(),
+            arch: header.features.arch(),
+            callers: Vec::new(),
+            mended_chain: Vec::new(),
             chain_ends: ChainEnds::default(),
         }
     }

@@ -16,7 +16,7 @@ use crate::catalog::FrameId;
 use crate::describe::{Place, Role};
 use crate::session::Session;
 use crate::timeline::{CommId, Located, Moment, SpaceView, Timeline};
-use crate::unwind::{Ending, CodeAddress, Locate};
+use crate::unwind::{CodeAddress, Ending, Locate};
 use cache::Answer;
 pub(crate) use cache::ResolverCache;
 
@@ -214,7 +214,11 @@ impl<'a> Resolver<'a> {
             let address = RuntimeAddress(address);
             let located = timeline.find(scope.view, address, moment, scope.sees_old_program);
             let (object, position) = located.mapped()?;
-            Some(CodeAddress { object, position, time })
+            Some(CodeAddress {
+                object,
+                position,
+                time,
+            })
         }
     }
 

@@ -40,7 +40,10 @@ impl Resolver<'_> {
         self.recorded_stack(sample, usize::MAX, |address, frame| {
             chain.push(Entry { address, frame });
         });
-        if chain.first().is_some_and(|first| first.address != sample.ip) {
+        if chain
+            .first()
+            .is_some_and(|first| first.address != sample.ip)
+        {
             self.rewind(sample, &mut chain);
         }
         for entry in chain.iter().take(limit) {
@@ -117,7 +120,11 @@ impl Resolver<'_> {
         };
         let after_call = self.cache.inspector.find_call(start, callee.start?)?;
         let distance = after_call.0.wrapping_sub(inside.position.0);
-        Some(self.entry(caller.mode, entry.address.wrapping_add(distance), Role::Return))
+        Some(self.entry(
+            caller.mode,
+            entry.address.wrapping_add(distance),
+            Role::Return,
+        ))
     }
 
     fn entry(&mut self, mode: CpuMode, address: u64, role: Role) -> Entry {

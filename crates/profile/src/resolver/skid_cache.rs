@@ -45,7 +45,12 @@ impl SkidCache {
         *self.functions[index].get_or_insert_with(|| function_of(&session.catalog(), frame))
     }
 
-    pub fn unknown_caller(&mut self, session: &Session, object: ObjectId, mode: CpuMode) -> FrameId {
+    pub fn unknown_caller(
+        &mut self,
+        session: &Session,
+        object: ObjectId,
+        mode: CpuMode,
+    ) -> FrameId {
         *self.unknown_callers.entry(object).or_insert_with(|| {
             let function = Function {
                 start: Position(0),
@@ -81,4 +86,3 @@ fn function_of(catalog: &Catalog, innermost: FrameId) -> FunctionKey {
         start,
     }
 }
-

@@ -8,7 +8,7 @@ use perfdata::{BranchSampleType, CpuMode, Sample, SampleType, Words};
 use super::{Resolver, Scope};
 use crate::catalog::FrameId;
 use crate::describe::Role;
-use crate::unwind::{Ending, ChainEnd, add_arm64_caller, drop_stale_power_frames};
+use crate::unwind::{ChainEnd, Ending, add_arm64_caller, drop_stale_power_frames};
 
 /// The usual value of `kernel.perf_event_max_stack`.
 const DEFAULT_MAX_STACK: usize = 127;
@@ -74,7 +74,12 @@ impl Resolver<'_> {
     /// The same as of the interrupt. For a precise event that is later than the sampled
     /// instruction, so this stack may start in another function.
     #[inline]
-    pub fn recorded_stack(&mut self, sample: &Sample, limit: usize, each: impl FnMut(u64, FrameId)) {
+    pub fn recorded_stack(
+        &mut self,
+        sample: &Sample,
+        limit: usize,
+        each: impl FnMut(u64, FrameId),
+    ) {
         let mut output = Output {
             each,
             room: limit,
@@ -99,7 +104,7 @@ impl Resolver<'_> {
                 }
                 // The end of a stack that was cut here says nothing about the chain's.
                 if output.room > 0 {
-self.count_chain_end(sample, output.user_end);
+                    self.count_chain_end(sample, output.user_end);
                 }
             }
         }
@@ -185,7 +190,9 @@ self.count_chain_end(sample, output.user_end);
             }
             let mode = match word {
                 marker::KERNEL => CpuMode::Kernel,
-                marker::USER if matches!(user_part, UserPart::Chain | UserPart::UnwoundChain) => CpuMode::User,
+                marker::USER if matches!(user_part, UserPart::Chain | UserPart::UnwoundChain) => {
+                    CpuMode::User
+                }
                 marker::HYPERVISOR => CpuMode::Hypervisor,
                 marker::GUEST_KERNEL | marker::GUEST => CpuMode::GuestKernel,
                 marker::GUEST_USER => CpuMode::GuestUser,
@@ -232,7 +239,7 @@ self.count_chain_end(sample, output.user_end);
     #[inline(never)]
     fn unwind(&mut self, sample: &Sample, scope: &Scope) {
         let requested = self.attr().sample_stack_user as usize;
-let locate = self.locator(*scope);
+        let locate = self.locator(*scope);
         let cache = &mut *self.cache;
         cache.callers.clear();
         cache
@@ -248,9 +255,15 @@ let locate = self.locator(*scope);
             let outermost = inward.next().unwrap_or(0);
             let culprit = self.code_at(&self.scope(CpuMode::User), outermost);
             let culprit = culprit.map(|code| code.object);
-            self.cache.unwinder.endings.count_unwound(ending, culprit, copy_size);
+            self.cache
+                .unwinder
+                .endings
+                .count_unwound(ending, culprit, copy_size);
         } else if chain.iter().any(|word| word == marker::USER) {
-            self.cache.unwinder.endings.count_unwound(Ending::Whole, None, copy_size);
+            self.cache
+                .unwinder
+                .endings
+                .count_unwound(Ending::Whole, None, copy_size);
         }
     }
 

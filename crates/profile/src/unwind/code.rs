@@ -87,7 +87,9 @@ impl CodeAddress<'_> {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Instruction {
-    DirectCall { target: Position },
+    DirectCall {
+        target: Position,
+    },
     IndirectCall,
     NoCall,
     /// The code is not there, or is of an architecture whose calls are not recognised.

@@ -144,7 +144,12 @@ impl Endings {
     }
 
     /// One stack, which was unwound in a copy of at most `copy_size` bytes.
-    pub fn count_unwound(&mut self, ending: Ending, culprit: Option<&Arc<Object>>, copy_size: usize) {
+    pub fn count_unwound(
+        &mut self,
+        ending: Ending,
+        culprit: Option<&Arc<Object>>,
+        copy_size: usize,
+    ) {
         self.count(ending, culprit, 1);
         self.copy_size = self.copy_size.max(copy_size);
     }

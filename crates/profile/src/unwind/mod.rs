@@ -8,8 +8,8 @@ mod thread_starts;
 mod unwinder;
 
 pub(crate) use code::{CodeAddress, CodeInspector, Locate};
-pub(crate) use endings::{Ending, Endings};
 pub use endings::FramePointerStacks;
+pub(crate) use endings::{Ending, Endings};
 pub(crate) use frame_pointers::{ChainEnd, ChainEnds};
 pub(crate) use link_register::{add_arm64_caller, drop_stale_power_frames};
 pub(crate) use unwinder::{Chain, Unwinder, Verdict};

@@ -167,7 +167,8 @@ impl Unwinder {
         chain: &mut impl Chain,
     ) {
         if let Some(verdict) = self.walk(sample, requested, locate, chain) {
-            self.endings.count_unwound(verdict.ending, verdict.culprit, requested);
+            self.endings
+                .count_unwound(verdict.ending, verdict.culprit, requested);
         }
     }
 
@@ -389,7 +390,9 @@ impl<'o, L: Locate<'o>> Walk<'_, 'o, L> {
     }
 
     fn return_address_by(&self, rule: &Option<Rule>) -> Option<u64> {
-        let caller = rule.as_ref()?.step(&mut self.registers.clone(), &self.stack);
+        let caller = rule
+            .as_ref()?
+            .step(&mut self.registers.clone(), &self.stack);
         Some(caller.ok()?.address.0)
     }
 

@@ -5,6 +5,8 @@ mod refusal;
 
 use std::fs::File;
 use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use base::text::counted;
 use base::{Diagnostic, Endian};
@@ -46,6 +48,8 @@ pub(crate) struct OpenEvent {
     pub places: Vec<Place>,
     /// In the order of `places`.
     pub counters: Vec<Counter>,
+    /// For an event that ferf samples itself, and that has no counters: whether it is on.
+    pub switch: Option<Arc<AtomicBool>>,
 }
 
 impl OpenEvent {
@@ -53,6 +57,9 @@ impl OpenEvent {
     pub fn set_enabled(&self, enabled: bool) -> Result<()> {
         if self.event.grouping == Grouping::Member {
             return Ok(());
+        }
+        if let Some(switch) = &self.switch {
+            switch.store(enabled, Ordering::Relaxed);
         }
         let verb = if enabled { "enable" } else { "disable" };
         for counter in &self.counters {
@@ -143,6 +150,7 @@ impl Opening<'_> {
             event,
             places,
             counters,
+            switch: None,
         })
     }
 
@@ -344,6 +352,21 @@ pub(crate) fn is_supported(event: &Event) -> bool {
         ..event.attr.clone()
     };
     open_fd(&attr, Subject::ThisThread, None, None).is_ok()
+}
+
+/// Why this process may open no perf event at all, and the remedy. `None` where it may.
+pub fn why_perf_events_are_forbidden() -> Option<String> {
+    let errno = open_fd(&dummy(), Subject::ThisThread, None, None).err()?;
+    let pid = std::process::id() as i32;
+    let place = Place {
+        cpu: None,
+        thread: Some(Thread { pid, tid: pid }),
+    };
+    let event = Event {
+        attr: dummy(),
+        ..Event::default()
+    };
+    refusal::forbidden(&event, place, errno)
 }
 
 /// An event that every kernel has.

@@ -50,14 +50,10 @@ pub(super) fn explain(event: &Event, place: Place, errno: Errno, purpose: Purpos
         Purpose::Counting => "count",
     };
     let what = format!("cannot {verb} {}", event.name.trim_end_matches(":P"));
+    if let Some(reason) = forbidden(event, place, errno) {
+        return Error::Forbidden(format!("{what}: {reason}"));
+    }
     match errno {
-        Errno::ACCESS | Errno::PERM => {
-            Error::Forbidden(format!("{what}: {}", why_forbidden(event, place)))
-        }
-        Errno::NOSYS => Error::Forbidden(format!(
-            "{what}: perf_event_open does not exist here; the kernel lacks CONFIG_PERF_EVENTS, or \
-             a sandbox hides the call"
-        )),
         Errno::SRCH => Error::Failed(format!("{what}: the target has ended")),
         Errno::MFILE => Error::Failed(format!(
             "{what}: it takes a descriptor for each event, CPU and thread, and the limit on open \
@@ -86,6 +82,19 @@ pub(super) fn explain(event: &Event, place: Place, errno: Errno, purpose: Purpos
             what: format!("{what}: perf_event_open failed"),
             cause: errno.into(),
         },
+    }
+}
+
+/// The cause and the remedy, if `errno` is a matter of permission.
+pub(super) fn forbidden(event: &Event, place: Place, errno: Errno) -> Option<String> {
+    match errno {
+        Errno::ACCESS | Errno::PERM => Some(why_forbidden(event, place)),
+        Errno::NOSYS => Some(
+            "perf_event_open does not exist here; the kernel lacks CONFIG_PERF_EVENTS, or a \
+             sandbox hides the call"
+                .into(),
+        ),
+        _ => None,
     }
 }
 

@@ -69,9 +69,14 @@ impl<'scope, 'env> EarlyCheck<'scope, 'env> {
     pub fn poll(&mut self, samples: u64) -> Option<Diagnostic> {
         let judge = self.judge?;
         if let Some(running) = &self.running {
-            return if running.is_finished() { self.finish() } else { None };
+            return if running.is_finished() {
+                self.finish()
+            } else {
+                None
+            };
         }
-        if samples == 0 || self.first_sample.get_or_insert_with(Instant::now).elapsed() < FIRST_CHECK
+        if samples == 0
+            || self.first_sample.get_or_insert_with(Instant::now).elapsed() < FIRST_CHECK
         {
             return None;
         }

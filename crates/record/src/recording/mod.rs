@@ -86,7 +86,15 @@ pub fn record(
     let mut notes = Vec::new();
     let target = &supervisor.plan().target;
     let workload = supervisor.workload_pid();
-    let sampler = Sampler::open_with(events, &sampling, target, workload, timing, analyses.start_unwinder, &mut notes)?;
+    let sampler = Sampler::open_with(
+        events,
+        &sampling,
+        target,
+        workload,
+        timing,
+        analyses.start_unwinder,
+        &mut notes,
+    )?;
 
     let existing = match workload {
         Some(pid) if target.is_workload() => Existing::BeforeExec(pid),

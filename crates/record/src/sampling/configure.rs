@@ -5,7 +5,8 @@ use perfdata::attr::{SW_DUMMY, TYPE_BREAKPOINT, TYPE_SOFTWARE, TYPE_TRACEPOINT};
 use perfdata::{AttrFlags, BranchSampleType, EventAttr, ReadFormat, SampleType};
 use sys::sysfs::Sysfs;
 
-use super::options::{Rate, Sampling, local_arch, register_mask};
+use super::options::{Method, Rate, Sampling, local_arch, register_mask};
+use super::ptrace;
 use crate::event::{Cpus, Event, Grouping};
 use crate::open::kernel_knows;
 use crate::sample_options::{CallGraph, MAX_STACK_SIZE};
@@ -45,6 +46,18 @@ pub(super) fn configure(
     }
     if events.is_empty() {
         return Err(Error::Usage("there is no event to sample".into()));
+    }
+
+    if sampling.method == Method::Ptrace {
+        for event in &mut events {
+            set_fields(event, sampling, target)?;
+            let starts_itself = target.is_workload() && !timing.delayed;
+            event
+                .attr
+                .flags
+                .set(AttrFlags::ENABLE_ON_EXEC, starts_itself);
+        }
+        return ptrace::complete_event(events, sampling, target, notes);
     }
 
     let mut leader_reads = false;

@@ -2,8 +2,10 @@
 
 mod configure;
 mod options;
+mod ptrace;
 mod rings;
 mod sink;
+mod source;
 mod tally;
 mod unwinding;
 
@@ -11,23 +13,25 @@ use std::io;
 use std::time::Duration;
 
 use base::{Diagnostic, Endian};
-use perfdata::{RecordKind, AttrFlags, Body, BranchSampleType, Events, ReadFormat, Records, SampleId};
+use perfdata::{
+    AttrFlags, Body, BranchSampleType, Events, ReadFormat, RecordKind, Records, SampleId,
+};
 use symbols::kernel::Running;
 
 pub(crate) use configure::Timing;
-pub use options::{Level, Rate, Sampling, parse_clock, parse_registers};
-use rings::Rings;
+pub use options::{Level, Method, Rate, Sampling, parse_clock, parse_registers};
 pub use sink::{PollFlags, RecordSink};
+use source::Source;
 pub use tally::Tally;
 use unwinding::Unwinding;
 pub use unwinding::{Layouts, StartUnwinder, Unwinder};
 
 use crate::error::IoContext;
 use crate::event::{Event, Grouping};
-use crate::open::{OpenEvent, Purpose, open_all};
+use crate::open::OpenEvent;
 pub use crate::sample_options::{CallGraph, parse_branch_filter};
 use crate::synthesize::{self, Modules, Stream};
-use crate::{Error, Result, Target};
+use crate::{Result, Target};
 
 /// The rings are drained at least this often, which bounds what the death of ferf can cost.
 const LONGEST_ROUND: Duration = Duration::from_millis(100);
@@ -41,7 +45,7 @@ const SHORTEST_ROUND: Duration = Duration::from_millis(5);
 /// the rings into a sink until that says stop, and may be called again with another. `finish` gives
 /// the last records.
 pub struct Sampler {
-    rings: Rings,
+    source: Source,
     opened: Vec<OpenEvent>,
     /// As the sink gets their records.
     events: Events,
@@ -71,7 +75,15 @@ impl Sampler {
         notes: &mut Vec<Diagnostic>,
     ) -> Result<Sampler> {
         let timing = Timing::default();
-        Sampler::open_with(events, sampling, target, None, timing, start_unwinder, notes)
+        Sampler::open_with(
+            events,
+            sampling,
+            target,
+            None,
+            timing,
+            start_unwinder,
+            notes,
+        )
     }
 
     /// `workload` is the pid of a process that has yet to `exec`.
@@ -86,24 +98,12 @@ impl Sampler {
     ) -> Result<Sampler> {
         let scope = target.scope(workload, !sampling.per_thread)?;
         let asked = events.len();
-        let events = configure::configure(events, sampling, target, timing, notes)?;
+        let mut events = configure::configure(events, sampling, target, timing, notes)?;
         sys::process::allow_many_files();
-        let mut opened = open_all(events, &scope, Purpose::Sampling, notes)?;
-        // The chosen CPUs may lack an event's core type.
-        if opened[..asked].iter().all(|open| open.counters.is_empty()) {
-            return Err(Error::Usage(
-                "none of the chosen CPUs has these events".into(),
-            ));
-        }
-        opened.retain(|open| !open.counters.is_empty());
-        let rings = Rings::map(&opened, sampling.ring_pages, notes)?;
-
-        // Tracking starts before the tasks are described, so no change falls between the two.
-        for open in &opened {
-            if open.event.attr.flags.contains(AttrFlags::MMAP) && !open.starts_itself() {
-                open.set_enabled(true)?;
-            }
-        }
+        let (source, opened) = match sampling.method {
+            Method::PerfEvents => Source::open_perf_events(events, asked, sampling, &scope, notes)?,
+            Method::Ptrace => Source::open_ptrace(events.remove(0), target, &scope, workload)?,
+        };
 
         let sees_kernel = opened.iter().map(|open| &open.event.attr).any(|attr| {
             !attr.flags.contains(AttrFlags::EXCLUDE_KERNEL)
@@ -112,11 +112,11 @@ impl Sampler {
         let layouts = describe_layouts(&opened, sampling)?;
         let mut unwinding = None;
         if opened.iter().any(|open| open.event.is_unwound_live()) {
-            let pause = unwinding::safe_pause(&opened, rings.size());
+            let pause = unwinding::safe_pause(&opened, source.size());
             unwinding = Some(Unwinding::new(start_unwinder(layouts.clone())?, pause));
         }
         Ok(Sampler {
-            rings,
+            source,
             events: layouts.delivered,
             unwinding,
             opened,
@@ -135,7 +135,12 @@ impl Sampler {
     /// What the header of a recording would say.
     pub fn features(&self) -> Result<perfdata::Features> {
         let events: Vec<&Event> = self.opened.iter().map(|open| &open.event).collect();
-        crate::features::describe(&events, self.sampling.clock)
+        let first = &events[0].attr;
+        let clock = first
+            .flags
+            .contains(AttrFlags::USE_CLOCKID)
+            .then_some(first.clockid);
+        crate::features::describe(&events, clock)
     }
 
     pub fn sees_kernel(&self) -> bool {
@@ -144,7 +149,10 @@ impl Sampler {
 
     /// Records for the watched threads that exist already, and their maps.
     pub fn describe_tasks(&mut self, notes: &mut Vec<Diagnostic>) -> Vec<u8> {
-        let processes = self.processes.clone().unwrap_or_else(sys::procfs::processes);
+        let processes = self
+            .processes
+            .clone()
+            .unwrap_or_else(sys::procfs::processes);
         self.describe_processes(&processes, notes)
     }
 
@@ -169,7 +177,11 @@ impl Sampler {
         stream.records
     }
 
-    pub fn describe_processes(&mut self, processes: &[i32], notes: &mut Vec<Diagnostic>) -> Vec<u8> {
+    pub fn describe_processes(
+        &mut self,
+        processes: &[i32],
+        notes: &mut Vec<Diagnostic>,
+    ) -> Vec<u8> {
         let mut stream = Stream::new(&self.events[0].attr, self.tracking());
         if self.sampling.existing_tasks {
             synthesize::processes(&mut stream, processes, self.sampling.existing_maps, notes);
@@ -208,11 +220,12 @@ impl Sampler {
 
     /// Whether every watched task, and every child that inherited the events, has ended.
     pub fn all_tasks_ended(&self) -> bool {
-        self.rings.all_tasks_ended()
+        self.source.all_tasks_ended()
     }
 
     /// Drains the rings into `sink`, round after round, until it says stop. The events stay on.
     pub fn run(&mut self, sink: &mut impl RecordSink) -> Result<()> {
+        self.source.start()?;
         loop {
             let rings_were_idle = self.wait(sink);
             if sink.begin_round(self)?.is_break() {
@@ -235,6 +248,7 @@ impl Sampler {
     /// Stops the events, and gives `sink` the last records. It does not end their round.
     pub fn finish(&mut self, sink: &mut impl RecordSink) -> Result<()> {
         self.disable()?;
+        self.source.stop(&mut self.tally);
         self.drain(sink)?;
         let losses = self.describe_last_losses()?;
         self.pass_on(&losses, sink)?;
@@ -251,8 +265,8 @@ impl Sampler {
                 time_left -= pause;
             }
         }
-        let states = sink.wait(&self.rings.fds(&self.opened), time_left);
-        self.rings.note_hangups(&states);
+        let states = sink.wait(&self.source.fds(&self.opened), time_left);
+        self.source.note_hangups(&states);
         self.tally.wakeups += 1;
 
         // Short rounds date modules better.
@@ -266,8 +280,9 @@ impl Sampler {
 
     /// Passes on what every ring holds, and the modules that came or went.
     fn drain(&mut self, sink: &mut impl RecordSink) -> Result<()> {
-        let fullest = self.rings.drain(|run| {
-            self.tally.add(run, &self.events, |record| sink.side_band(record));
+        let fullest = self.source.drain(|run| {
+            self.tally
+                .add(run, &self.events, |record| sink.side_band(record));
             forward(run, &mut self.unwinding, sink)
         })?;
         let changes = self.describe_module_changes();
@@ -275,7 +290,7 @@ impl Sampler {
 
         match &mut self.unwinding {
             Some(unwinding) => {
-                if fullest > self.rings.size() / 2 {
+                if fullest > self.source.size() / 2 {
                     unwinding.shorten_pause();
                 }
                 unwinding.unwinder.submit();
@@ -338,7 +353,7 @@ impl Sampler {
         let id = self.events[0].ids[0];
 
         // At high rates a kernel may count samples as lost though the ring had room for them.
-        let body = if self.rings.were_full {
+        let body = if self.source.was_full() {
             self.tally.lost += count;
             Body::Lost { id, count }
         } else {

@@ -8,6 +8,7 @@ use crate::sample_options::{CallGraph, look_up};
 
 #[derive(Clone, Debug)]
 pub struct Sampling {
+    pub method: Method,
     /// `None`: 4000 Hz, or every hit of a tracepoint or breakpoint.
     pub rate: Option<Rate>,
     /// A frequency above the kernel's limit is an error, instead of being lowered.
@@ -36,6 +37,24 @@ pub struct Sampling {
     pub existing_tasks: bool,
     pub existing_maps: bool,
     pub guests: Vec<GuestKernel>,
+}
+
+/// What takes the samples.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Method {
+    PerfEvents,
+    Ptrace,
+}
+
+impl Method {
+    /// The value of `--sampler`.
+    pub fn parse(text: &str) -> Result<Method, String> {
+        look_up(
+            text,
+            "sampler",
+            &[("perf", Method::PerfEvents), ("ptrace", Method::Ptrace)],
+        )
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -11,6 +11,10 @@ pub struct Tally {
     pub lost: u64,
     /// Samples that the hardware or the kernel dropped for another reason.
     pub dropped: u64,
+    /// Samples for which ptrace was refused.
+    pub untraceable: u64,
+    /// Samples that CPU time called for, in threads that ptrace did not find running in time.
+    pub unobserved: u64,
     /// How often the kernel paused an event that fired too often.
     pub throttled: u64,
     /// The times of the first and the last sample.
@@ -87,6 +91,29 @@ impl Tally {
                 "the kernel paused sampling {times}, to keep to kernel.perf_event_max_sample_rate"
             );
             all.push(Diagnostic::note(message).with_remedy(SAMPLE_LESS));
+        }
+        all.extend(self.ptrace_diagnostics());
+        all
+    }
+
+    fn ptrace_diagnostics(&self) -> Vec<Diagnostic> {
+        let mut all = Vec::new();
+        if self.untraceable > 0 {
+            let message = format!(
+                "ptrace could not take {}: a thread had another tracer, more privileges than \
+                 ferf, or 32-bit Arm code",
+                counted(self.untraceable, "sample")
+            );
+            let remedy = "end its debugger, or give ferf CAP_SYS_PTRACE";
+            all.push(Diagnostic::warning(message).with_remedy(remedy));
+        }
+        // A few are chance.
+        if self.unobserved > self.samples / 10 {
+            let percent = 100 * self.unobserved / (self.samples + self.unobserved);
+            let message = format!(
+                "at least {percent}% of the CPU time has no samples, since ptrace could not keep up"
+            );
+            all.push(Diagnostic::warning(message).with_remedy("sample less often (-F)"));
         }
         all
     }

@@ -45,7 +45,9 @@ impl Modules {
     /// A change happened after the records that were there at the last check, and perhaps after the
     /// later ones, up to `now`.
     pub fn describe_changes(&mut self, stream: &mut Stream, now: u64) {
-        let was_just_checked = self.last_check.is_some_and(|last| last.elapsed() < SHORTEST_INTERVAL);
+        let was_just_checked = self
+            .last_check
+            .is_some_and(|last| last.elapsed() < SHORTEST_INTERVAL);
         if was_just_checked && !self.are_changing() {
             return;
         }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use base::{BuildId, Diagnostic};
 use hashbrown::HashMap;
-use perfdata::{AttrFlags, Body, Comm, CpuMode, FileIdentity, Mmap, Task};
+use perfdata::{AttrFlags, Body, Comm, CpuMode, FileIdentity, Mmap, SampleId, Task};
 use sys::procfs::{self, Mapping};
 
 use super::Stream;
@@ -17,14 +17,14 @@ const MAP_SHARED: u32 = 1;
 const MAP_PRIVATE: u32 = 2;
 
 #[derive(PartialEq, Eq, Hash)]
-struct Inode {
+pub(crate) struct Inode {
     major: u32,
     minor: u32,
     number: u64,
 }
 
 /// The files that were looked into already.
-type BuildIds = HashMap<Inode, Option<BuildId>>;
+pub(crate) type BuildIds = HashMap<Inode, Option<BuildId>>;
 
 pub(crate) fn processes(
     stream: &mut Stream,
@@ -53,7 +53,7 @@ pub(crate) fn processes(
         match procfs::mappings(pid) {
             Ok(mappings) => {
                 for mapping in &mappings {
-                    map(stream, pid, mapping, &mut build_ids);
+                    map(stream, pid, mapping, SampleId::default(), &mut build_ids);
                 }
             }
             Err(error) if error.kind() == ErrorKind::PermissionDenied => hidden += 1,
@@ -87,7 +87,13 @@ fn thread(stream: &mut Stream, pid: i32, tid: i32, parent: i32, name: &[u8]) {
     }));
 }
 
-fn map(stream: &mut Stream, pid: i32, mapping: &Mapping, build_ids: &mut BuildIds) {
+pub(crate) fn map(
+    stream: &mut Stream,
+    pid: i32,
+    mapping: &Mapping,
+    id: SampleId,
+    build_ids: &mut BuildIds,
+) {
     let is_wanted_data = mapping.readable && stream.tracking.contains(AttrFlags::MMAP_DATA);
     if !mapping.executable && !is_wanted_data {
         return;
@@ -115,7 +121,7 @@ fn map(stream: &mut Stream, pid: i32, mapping: &Mapping, build_ids: &mut BuildId
             map.identity = Some(FileIdentity::BuildId(build_id));
         }
     }
-    stream.push(&Body::Mmap(map));
+    stream.push_with(&Body::Mmap(map), id);
 }
 
 pub(crate) fn map_record(pid: i32, mapping: &Mapping) -> Mmap<'_> {

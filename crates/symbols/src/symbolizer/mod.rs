@@ -125,7 +125,8 @@ impl Symbolizer {
 
     /// An object of one function, `[truncated]`, for the callers that a cut stack lacks.
     pub fn truncated(&self) -> &Arc<Object> {
-        self.truncated.get_or_init(|| crate::truncated::object(self.context.next_object_id()).into())
+        self.truncated
+            .get_or_init(|| crate::truncated::object(self.context.next_object_id()).into())
     }
 
     /// Frees the user objects that nothing else refers to. A later map of one makes a new object.

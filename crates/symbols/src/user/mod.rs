@@ -142,8 +142,12 @@ impl UserObjects {
 
     pub fn forget_unused(&self) {
         let mut objects = self.objects();
-        objects.files.retain(|_, entry| Arc::strong_count(&entry.object) > 1);
-        objects.jits.retain(|_, entry| Arc::strong_count(&entry.object) > 1);
+        objects
+            .files
+            .retain(|_, entry| Arc::strong_count(&entry.object) > 1);
+        objects
+            .jits
+            .retain(|_, entry| Arc::strong_count(&entry.object) > 1);
     }
 
     pub fn jit_object(&self, machine: MachineId, pid: i32) -> Arc<Object> {

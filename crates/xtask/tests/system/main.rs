@@ -18,6 +18,7 @@ mod pacing;
 mod perf_suite;
 mod probes;
 mod recording;
+mod remedies;
 mod stacks;
 mod storm;
 mod tracepoints;

@@ -159,8 +159,8 @@ fn check_limits(boot: &Boot) -> Result {
     boot.step("demo")?
         .ok()?
         .says("perf_event_paranoid is 3")?
-        .prints("count_primes")?
-        .prints("[k] ")?;
+        .says("sampling with ptrace")?
+        .prints("count_primes")?;
 
     boot.step("full")?.exits(1)?.says("No space left")?;
     let mut script = boot.command(xtask::programs::ferf()?);
