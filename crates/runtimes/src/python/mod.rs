@@ -1,0 +1,320 @@
+//! CPython's frames, put in the place of the interpreter's own.
+//!
+//! Python's frames are on the heap, so a sample's copy of the stack lacks them, and by the time
+//! that they are read the thread has moved on. Two things keep the result true:
+//!
+//! - The sample names the innermost function and its frame: see [`evidence`].
+//! - Its callers are those of the latest read that found the same function, with its frame at the
+//!   same address, under the same calls of the evaluation function. That is mostly the read made
+//!   for this sample. Without such a read, the sample gets no Python frames.
+
+mod code;
+mod evidence;
+mod layout;
+mod lines;
+mod sightings;
+mod walk;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use hashbrown::{HashMap, HashSet};
+
+use crate::memory::is_unchanged;
+use crate::{AttachError, Exports, Frame, Memory, StackCopy};
+use code::Codes;
+use evidence::{Evidence, InstructionPlace};
+use layout::Layout;
+use sightings::{Sighting, Sightings};
+use walk::PythonFrame;
+
+/// The reads for one sample. A function in a loop soon comes round again.
+const MOST_READS: usize = 8;
+/// As many as any architecture has.
+pub const SAVED_REGISTERS: usize = 12;
+
+const EVALUATION_FUNCTION: &str = "_PyEval_EvalFrameDefault";
+const RUNTIME: &str = "_PyRuntime";
+
+/// A frame of the unwound native stack.
+#[derive(Clone, Debug)]
+pub struct NativeFrame {
+    pub pc: u64,
+    /// From its stack pointer to its caller's. The last frame's is empty.
+    pub stack: Range<u64>,
+    /// The registers that calls preserve, always in one order, and zero where not known.
+    pub saved_registers: [u64; SAVED_REGISTERS],
+    /// Whether its code is in the program or library that holds the interpreter.
+    pub in_interpreter: bool,
+}
+
+pub struct Sample<'a> {
+    pub tid: i32,
+    /// In nanoseconds.
+    pub time: u64,
+    /// From the innermost on.
+    pub frames: &'a [NativeFrame],
+    pub stack: StackCopy<'a>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum MergedFrame {
+    /// An index into the sample's frames.
+    Native(usize),
+    Python(Frame),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    /// The thread was not running Python code.
+    Native,
+    /// The whole stack, from the innermost frame on.
+    Merged(Vec<MergedFrame>),
+    /// No read fits the sample.
+    Raced,
+}
+
+/// Whether a program or library holds the interpreter.
+pub fn is_interpreter(exports: &dyn Exports) -> bool {
+    exports.find(EVALUATION_FUNCTION).is_some()
+}
+
+/// The interpreter of one process, from one `exec` to the next.
+pub struct Interpreter {
+    layout: Layout,
+    runtime: u64,
+    evaluation_function: Range<u64>,
+    codes: Codes,
+    instruction_place: InstructionPlace,
+    threads: HashMap<i32, Thread>,
+}
+
+#[derive(Default)]
+struct Thread {
+    /// The address of its `PyThreadState`.
+    state: Option<u64>,
+    sightings: Sightings,
+}
+
+impl Interpreter {
+    pub fn attach(memory: &dyn Memory, exports: &dyn Exports) -> Result<Interpreter, AttachError> {
+        let Some(runtime) = exports.find(RUNTIME) else {
+            return Err(AttachError::PythonVersion("3.6 or older".into()));
+        };
+        let layout = Layout::find(memory, exports, runtime.start)?;
+        let code_type = exports.find("PyCode_Type");
+        let code_type = code_type.ok_or(AttachError::Undescribed("its code objects"))?;
+        let evaluation_function = exports.find(EVALUATION_FUNCTION);
+        Ok(Interpreter {
+            layout,
+            runtime: runtime.start,
+            evaluation_function: evaluation_function
+                .ok_or(AttachError::Undescribed("its evaluation function"))?,
+            codes: Codes::new(code_type.start),
+            instruction_place: InstructionPlace::default(),
+            threads: HashMap::new(),
+        })
+    }
+
+    pub fn forget_thread(&mut self, tid: i32) {
+        self.threads.remove(&tid);
+    }
+
+    pub fn merge(&mut self, memory: &dyn Memory, sample: &Sample) -> Outcome {
+        let mut thread = self.threads.remove(&sample.tid).unwrap_or_default();
+        let outcome = self.merge_thread(memory, sample, &mut thread);
+        self.threads.insert(sample.tid, thread);
+        outcome
+    }
+
+    fn merge_thread(&mut self, memory: &dyn Memory, sample: &Sample, thread: &mut Thread) -> Outcome {
+        if !sample.frames.iter().any(|frame| self.evaluation_function.contains(&frame.pc)) {
+            return Outcome::Native;
+        }
+        for attempt in 0..MOST_READS {
+            let latest = self.read(memory, sample, thread);
+            let Some(evaluation) = self.innermost_evaluation(sample, latest.as_ref()) else {
+                break;
+            };
+            let callee = &sample.frames[evaluation.saturating_sub(1)];
+            let evidence = Evidence::new(&sample.frames[evaluation], callee, &sample.stack);
+            if let Some(latest) = &latest {
+                thread.sightings.add(latest);
+                if attempt == 0 {
+                    self.instruction_place.learn(&evidence, &latest.frame().code.bytecode);
+                }
+            }
+
+            let moment = Moment { sample, evaluation, evidence };
+            let Some(found) = self.choose(&moment, &thread.sightings, latest.as_ref()) else {
+                continue;
+            };
+            if self.forget_replaced_code(memory, found.sighting.chain()) {
+                thread.sightings = Sightings::default();
+                continue;
+            }
+            return Outcome::Merged(interleave(sample, &found));
+        }
+        Outcome::Raced
+    }
+
+    /// The chain of calls that the thread is in now.
+    fn read(&mut self, memory: &dyn Memory, sample: &Sample, thread: &mut Thread) -> Option<Sighting> {
+        if let Some(state) = thread.state {
+            let stack = walk::read_stack(memory, &self.layout, &mut self.codes, state)?;
+            if is_on_stack(&stack, sample) {
+                return Sighting::of_innermost(stack.into(), sample.time);
+            }
+        }
+        // A state holds its thread's id only from 3.11 on, and in a container it is another one.
+        let mut in_sample: HashSet<u64> = sample.stack.words().collect();
+        for frame in sample.frames {
+            in_sample.extend(frame.saved_registers);
+        }
+        for state in walk::thread_states(memory, &self.layout, self.runtime) {
+            if in_sample.contains(&state)
+                && let Some(stack) = walk::read_stack(memory, &self.layout, &mut self.codes, state)
+                && is_on_stack(&stack, sample)
+            {
+                thread.state = Some(state);
+                return Sighting::of_innermost(stack.into(), sample.time);
+            }
+        }
+        None
+    }
+
+    /// Compilers move the cold parts of the evaluation function away from its symbol, so an anchor
+    /// counts as well.
+    fn innermost_evaluation(&self, sample: &Sample, latest: Option<&Sighting>) -> Option<usize> {
+        let chain = latest.map_or(&[][..], Sighting::chain);
+        let in_symbol = sample.frames.iter().position(|frame| self.evaluation_function.contains(&frame.pc))?;
+        let size = length(&sample.frames[in_symbol].stack);
+        for (index, native) in sample.frames[..in_symbol].iter().enumerate() {
+            if native.in_interpreter
+                && length(&native.stack) == size
+                && chain.iter().any(|frame| native.stack.contains(&frame.anchor))
+            {
+                return Some(index);
+            }
+        }
+        Some(in_symbol)
+    }
+
+    fn choose(&self, moment: &Moment, sightings: &Sightings, latest: Option<&Sighting>) -> Option<Found> {
+        if let Some(next) = self.instruction_place.next_instruction(&moment.evidence)
+            && let Some(code) = self.codes.containing(next)
+        {
+            let sighting = sightings
+                .of(code)
+                .find(|sighting| Arc::ptr_eq(&sighting.frame().code, code) && moment.fits(sighting))?;
+            let line = moment.line(sighting.frame(), next - code.bytecode.start);
+            return Some(Found { sighting: sighting.clone(), line });
+        }
+        // Some instructions keep the pointer elsewhere for a while.
+        let latest = latest?;
+        let frame = latest.frame();
+        if !moment.fits(latest) || !moment.evidence.points_into(&frame.code.bytecode) {
+            return None;
+        }
+        Some(Found { sighting: latest.clone(), line: frame.code.lines.line_at(frame.offset) })
+    }
+
+    /// Says whether any of the chain's code objects has been freed and replaced.
+    fn forget_replaced_code(&mut self, memory: &dyn Memory, chain: &[PythonFrame]) -> bool {
+        let mut codes: Vec<_> = chain.iter().map(|frame| &frame.code).collect();
+        codes.sort_by_key(|code| code.address);
+        codes.dedup_by_key(|code| code.address);
+        let identities: Vec<_> = codes.iter().flat_map(|code| &code.identity).collect();
+        if is_unchanged(memory, &identities) {
+            return false;
+        }
+        for code in codes {
+            self.codes.forget(code);
+        }
+        true
+    }
+}
+
+/// A sample, with its innermost call of the evaluation function.
+struct Moment<'a> {
+    sample: &'a Sample<'a>,
+    /// An index into the sample's frames.
+    evaluation: usize,
+    evidence: Evidence,
+}
+
+impl Moment<'_> {
+    /// Whether the sighting is of the frame that the sample was in.
+    fn fits(&self, sighting: &Sighting) -> bool {
+        let innermost = sighting.frame();
+        let natives = &self.sample.frames[self.evaluation..];
+        if !sighting.is_recent(self.sample.time)
+            || !natives[0].stack.contains(&innermost.anchor)
+            || !self.evidence.values.contains(&innermost.address)
+        {
+            return false;
+        }
+        // An anchor past the last native frame lies beyond the copy of the stack.
+        let mut natives = natives.iter().peekable();
+        for frame in sighting.chain().iter().rev() {
+            while natives.next_if(|native| native.stack.end <= frame.anchor).is_some() {}
+            if natives.peek().is_some_and(|native| !native.in_interpreter) {
+                return false;
+            }
+        }
+        true
+    }
+
+    /// The line of the innermost frame, whose next instruction was at the offset `next`.
+    fn line(&self, seen: &PythonFrame, next: u64) -> Option<u32> {
+        let lines = &seen.code.lines;
+        let before = lines.line_at(next.saturating_sub(2));
+        // Between two instructions, the one before `next` may be one that a jump has passed over.
+        if self.evaluation > 0 || before == lines.line_at(next) {
+            before
+        } else {
+            lines.line_at(seen.offset)
+        }
+    }
+}
+
+struct Found {
+    sighting: Sighting,
+    /// Of the innermost frame.
+    line: Option<u32>,
+}
+
+fn length(range: &Range<u64>) -> u64 {
+    range.end.saturating_sub(range.start)
+}
+
+/// Whether a chain is of the sampled thread.
+fn is_on_stack(chain: &[PythonFrame], sample: &Sample) -> bool {
+    let end = sample.frames.last().map_or(0, |outermost| outermost.stack.end);
+    chain.iter().any(|frame| (sample.stack.start..end).contains(&frame.anchor))
+}
+
+/// Puts each Python frame in the place of the call that runs it, and leaves the interpreter's
+/// frames out. The outermost frame stays in any case, since it shows that the stack is whole.
+fn interleave(sample: &Sample, found: &Found) -> Vec<MergedFrame> {
+    let mut merged = Vec::new();
+    let mut python = found.sighting.chain().iter().rev().enumerate().peekable();
+    for (index, native) in sample.frames.iter().enumerate() {
+        let is_last = index + 1 == sample.frames.len();
+        while let Some((depth, frame)) =
+            python.next_if(|(_, frame)| is_last || frame.anchor < native.stack.end)
+        {
+            if frame.code.is_hidden() {
+                continue;
+            }
+            let line = if depth == 0 { found.line } else { frame.code.lines.line_at(frame.offset) };
+            merged.push(MergedFrame::Python(Frame { function: frame.code.function.clone(), line }));
+        }
+        let outermost_anchor = found.sighting.chain()[0].anchor;
+        let is_outermost = is_last && native.stack.start > outermost_anchor;
+        if is_outermost || !native.in_interpreter && !is_last {
+            merged.push(MergedFrame::Native(index));
+        }
+    }
+    merged
+}
