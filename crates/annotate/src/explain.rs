@@ -113,6 +113,9 @@ fn usual_remedy(kind: ObjectKind) -> &'static str {
              programs"
         }
         ObjectKind::Trampoline => "record with --kcore",
+        ObjectKind::Runtime => {
+            "a Python or Java function has only lines: see them with `ferf report --sort sym,srcline`"
+        }
         ObjectKind::Jit | ObjectKind::Anonymous => {
             "make the program write a jitdump (node --perf-prof, python -X perf_jit)"
         }

@@ -30,6 +30,8 @@ pub enum ObjectKind {
     Vdso,
     /// Executable memory without a file.
     Jit,
+    /// Python or Java functions that `record` has named. They have lines, but no instructions.
+    Runtime,
     /// The heap, a stack, or other memory that has no names.
     Anonymous,
 }

@@ -199,7 +199,7 @@ impl HitObject<'_> {
         match object.kind() {
             ObjectKind::File | ObjectKind::Vdso => true,
             // The files of JIT code are embedded whole.
-            ObjectKind::Jit | ObjectKind::Anonymous => false,
+            ObjectKind::Jit | ObjectKind::Runtime | ObjectKind::Anonymous => false,
             // A record of such code names it.
             ObjectKind::Bpf | ObjectKind::Trampoline => !object.first_map.is_recorded(),
             // Names that nothing vouches for would come back as verified.

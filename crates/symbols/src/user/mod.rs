@@ -3,6 +3,7 @@
 mod file;
 mod jit;
 mod proc_maps;
+mod runtime;
 mod vdso;
 
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -13,6 +14,8 @@ use file::FileObject;
 use hashbrown::HashMap;
 use jit::{JitObject, PerfMapIndex};
 pub use jit::{is_jit_memory, is_jitdump, may_hold_moved_text};
+use runtime::RuntimeObject;
+pub use runtime::{Language, RuntimeFunction};
 pub use vdso::{COMPAT_VDSO, own_vdso, read_vdso};
 
 use crate::context::Context;
@@ -42,6 +45,8 @@ struct Objects {
     files: HashMap<FileKey, Entry<FileObject>>,
     /// By pid.
     jits: HashMap<(MachineId, i32), Entry<JitObject>>,
+    /// By the path that is shown.
+    runtimes: HashMap<BString, Entry<RuntimeObject>>,
 }
 
 pub(crate) struct UserObjects {
@@ -64,6 +69,9 @@ impl UserObjects {
     }
 
     pub fn map(&self, map: &MapInfo<'_>) -> Placed {
+        if let Some(function) = RuntimeFunction::of_map(map) {
+            return self.place_runtime_function(map, &function);
+        }
         if is_jitdump(map.path) {
             self.jit(map.machine, map.pid).contents.announce_dump(map);
         }
@@ -92,6 +100,31 @@ impl UserObjects {
             start: map.start,
             end: map.end(),
             bias,
+        }
+    }
+
+    fn place_runtime_function(&self, map: &MapInfo<'_>, function: &RuntimeFunction) -> Placed {
+        let path = function.object_path();
+        let mut objects = self.objects();
+        let entry = objects.runtimes.entry(path.into()).or_insert_with(|| {
+            let contents = Arc::new(RuntimeObject::default());
+            let object = Arc::new(Object {
+                id: self.context.next_object_id(),
+                machine: map.machine,
+                kind: ObjectKind::Runtime,
+                path: path.into(),
+                short_name: base_name(path).into(),
+                first_map: FirstMap::of(map),
+                embedded: None,
+                contents: contents.clone(),
+            });
+            Entry { object, contents }
+        });
+        Placed {
+            object: entry.object.clone(),
+            start: map.start,
+            end: map.end(),
+            bias: map.start.0.wrapping_sub(entry.contents.add(function).0),
         }
     }
 

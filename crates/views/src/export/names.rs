@@ -236,7 +236,7 @@ impl<'a> Namer<'a> {
         });
         let kind = match frame.object.map(|id| catalog.object(id).object.kind()) {
             _ if frame.mode.is_kernel() => Kind::Kernel,
-            Some(ObjectKind::Jit) => Kind::Jit,
+            Some(ObjectKind::Jit | ObjectKind::Runtime) => Kind::Jit,
             // What `inject --jit` makes of each function.
             Some(ObjectKind::File) if catalog.short_name_of(frame).starts_with("jitted-") => {
                 Kind::Jit

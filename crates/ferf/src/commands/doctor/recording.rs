@@ -236,6 +236,7 @@ fn kind_name(kind: ObjectKind) -> &'static str {
         ObjectKind::File => "file",
         ObjectKind::Vdso => "vdso",
         ObjectKind::Jit => "jit",
+        ObjectKind::Runtime => "runtime",
         ObjectKind::Anonymous => "anonymous",
     }
 }
