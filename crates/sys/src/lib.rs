@@ -8,6 +8,7 @@ mod child;
 mod cpu_set;
 mod perf_event;
 pub mod process;
+pub mod process_memory;
 pub mod procfs;
 pub mod ptrace;
 mod ring;
