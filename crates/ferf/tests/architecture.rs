@@ -14,6 +14,7 @@ const IMPORTS: &[(&str, &[&str])] = &[
     ("tracefmt", &["base"]),
     ("objfile", &["base"]),
     ("symbols", &["objfile"]),
+    ("runtimes", &[]),
     ("sys", &["base"]),
     ("counts", &["perfdata"]),
     ("record", &["sys", "counts", "symbols", "tracefmt"]),
@@ -23,7 +24,7 @@ const IMPORTS: &[(&str, &[&str])] = &[
     ("probe", &["symbols", "sys"]),
     ("views", &["counts", "analysis", "annotate"]),
     ("browser", &["views", "sys"]),
-    ("live", &["record", "views"]),
+    ("live", &["runtimes", "record", "views"]),
     ("ferf", &["live", "probe", "browser"]),
 ];
 

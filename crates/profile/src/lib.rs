@@ -37,8 +37,8 @@ pub use engine::{
 pub use filter::{Selection, Window};
 pub use hits::{Hit, hits};
 pub use input::{ArchiveError, Input, OpenError, recorded, tracepoints};
-pub use live_unwinder::{LiveUnwinder, UserFrame, UserStack};
 pub use query::{Dimensions, Labeler, Query};
+pub use live_unwinder::{GeneratedCode, LiveUnwinder, UserFrame, UserStack};
 pub use resolver::Resolver;
 pub use session::Session;
 pub use stacks::{StackId, StackTable, Weight};

@@ -3,15 +3,13 @@
 use std::sync::Arc;
 
 use base::{Diagnostic, MachineId, RuntimeAddress};
-use objfile::unwind::{Caller, Registers};
+use objfile::unwind::{Caller, Registers, Stack, StepError};
 use perfdata::{Body, CpuMode, Header, Sample};
 use symbols::{Object, Position, Symbolizer};
 
 use crate::timeline::{Moment, Timeline};
 use crate::unwind::{Chain, CodeAddress, Ending, Unwinder, Verdict};
 
-/// With this many frames, a chain still fits into a record.
-const MAX_FRAMES: usize = 7000;
 /// A rule takes a few hundred bytes. Past this many, they are all found again as they are needed.
 const MAX_RULES: usize = 50_000;
 /// A few stacks break as any process starts and ends.
@@ -46,14 +44,40 @@ pub struct UserFrame {
     pub registers: Registers,
 }
 
-impl Chain for Vec<UserFrame> {
+/// Knows the frames of a runtime's code, which has no unwind tables.
+///
+/// The unwinder asks it about each frame in generated code, from the innermost on.
+pub trait GeneratedCode {
+    /// Turns `registers` into those of the caller of `frame`, which has this `index` in its stack.
+    /// `None`, with the registers unchanged, where the code is not the runtime's.
+    fn step(&mut self, index: usize, frame: Caller, registers: &mut Registers, stack: &Stack) -> Option<Result<Caller, StepError>>;
+}
+
+/// For a process without such a runtime.
+impl GeneratedCode for () {
+    fn step(&mut self, _: usize, _: Caller, _: &mut Registers, _: &Stack) -> Option<Result<Caller, StepError>> {
+        None
+    }
+}
+
+struct LiveChain<'a> {
+    frames: &'a mut Vec<UserFrame>,
+    generated: &'a mut dyn GeneratedCode,
+}
+
+impl Chain for LiveChain<'_> {
     fn add(&mut self, caller: Caller, registers: &Registers) {
         let registers = registers.clone();
-        self.push(UserFrame { caller, registers });
+        self.frames.push(UserFrame { caller, registers });
     }
 
     fn frames(&self) -> usize {
-        self.len()
+        self.frames.len()
+    }
+
+    fn step_generated(&mut self, registers: &mut Registers, stack: &Stack) -> Option<Result<Caller, StepError>> {
+        let frame = self.frames.last()?.caller;
+        self.generated.step(self.frames.len() - 1, frame, registers, stack)
     }
 }
 
@@ -75,6 +99,9 @@ impl UserStack {
 }
 
 impl LiveUnwinder {
+    /// With this many frames, a chain still fits into a record.
+    pub const MAX_FRAMES: usize = 7000;
+
     pub fn new(header: &Header, symbolizer: Symbolizer) -> LiveUnwinder {
         LiveUnwinder {
             symbolizer,
@@ -112,19 +139,12 @@ impl LiveUnwinder {
     }
 
     /// Fills `stack`, and counts how it ended. `copy_size` is what the event asked for.
-    pub fn unwind(&mut self, sample: &Sample, copy_size: usize, stack: &mut UserStack) {
-        let Some(mut verdict) = Self::follow(
-            &mut self.unwinder,
-            &self.timeline,
-            self.now,
-            sample,
-            copy_size,
-            stack,
-        ) else {
+    pub fn unwind(&mut self, sample: &Sample, copy_size: usize, generated: &mut dyn GeneratedCode, stack: &mut UserStack) {
+        let Some(mut verdict) = Self::follow(&mut self.unwinder, &self.timeline, self.now, sample, copy_size, generated, stack) else {
             return;
         };
-        if stack.frames.len() > MAX_FRAMES {
-            stack.frames.truncate(MAX_FRAMES);
+        if stack.frames.len() > Self::MAX_FRAMES {
+            stack.frames.truncate(Self::MAX_FRAMES);
             verdict = Verdict::of(Ending::CopyTooSmall);
         }
         stack.cut_mark = verdict.ending.mark();
@@ -135,16 +155,7 @@ impl LiveUnwinder {
 
     /// As `unwind`, for a sample whose stack copy was dropped for lack of time.
     pub fn skip(&mut self, sample: &Sample, stack: &mut UserStack) {
-        if Self::follow(
-            &mut self.unwinder,
-            &self.timeline,
-            self.now,
-            sample,
-            0,
-            stack,
-        )
-        .is_some()
-        {
+        if Self::follow(&mut self.unwinder, &self.timeline, self.now, sample, 0, &mut (), stack).is_some() {
             stack.cut_mark = Ending::FellBehind.mark();
             self.unwinder
                 .endings
@@ -159,6 +170,7 @@ impl LiveUnwinder {
         now: Moment,
         sample: &Sample,
         copy_size: usize,
+        generated: &mut dyn GeneratedCode,
         stack: &mut UserStack,
     ) -> Option<Verdict<'t>> {
         stack.frames.clear();
@@ -179,7 +191,7 @@ impl LiveUnwinder {
                 time: sample.time,
             })
         };
-        unwinder.walk(sample, copy_size, locate, &mut stack.frames)
+        unwinder.walk(sample, copy_size, locate, &mut LiveChain { frames: &mut stack.frames, generated })
     }
 
     /// Frees what only ended processes used.

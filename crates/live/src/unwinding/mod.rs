@@ -8,6 +8,7 @@
 
 mod batch;
 mod queue;
+mod runtimes;
 mod stacks;
 mod worker;
 

@@ -6,12 +6,15 @@ use base::Diagnostic;
 use perfdata::{Body, CpuMode, Mmap, Sample};
 use profile::{LiveUnwinder, UserStack};
 
+use super::runtimes::Runtimes;
+
 /// How often what belongs to ended processes is freed.
 const CLEANUP_INTERVAL: Duration = Duration::from_secs(2);
 
 /// Lives on the unwinding thread, and gets every record in time order.
 pub(super) struct Stacks {
     unwinder: LiveUnwinder,
+    pub runtimes: Runtimes,
     last_cleanup: Instant,
     /// Kept only to save an allocation.
     stack: UserStack,
@@ -21,6 +24,7 @@ impl Stacks {
     pub fn new(unwinder: LiveUnwinder) -> Stacks {
         Stacks {
             unwinder,
+            runtimes: Runtimes::default(),
             last_cleanup: Instant::now(),
             stack: UserStack::default(),
         }
@@ -29,11 +33,17 @@ impl Stacks {
     /// Takes a record that is not a sample.
     pub fn apply(&mut self, body: &Body, time: u64) {
         self.unwinder.apply(body, time);
+        self.runtimes.apply(body);
         if let Body::Mmap(map) = body
             && map.mode == CpuMode::User
             && map.executable
         {
             self.open_binary(map);
+            if let Some((object, position)) = self.unwinder.locate(map.pid, map.start)
+                && object.kind() == symbols::ObjectKind::File
+            {
+                self.runtimes.note_binary(map.pid, object, position, map.start);
+            }
         }
     }
 
@@ -51,8 +61,7 @@ impl Stacks {
     /// asked for `copy_size`. It was taken a few microseconds ago if `is_urgent` holds and nothing
     /// is behind, and otherwise up to 50 ms ago.
     pub fn user_chain(&mut self, sample: &Sample, copy_size: usize, chain: &mut Vec<u64>) {
-        self.unwinder.unwind(sample, copy_size, &mut self.stack);
-        chain.extend(self.stack.chain());
+        self.runtimes.unwind(&mut self.unwinder, sample, copy_size, &mut self.stack, chain);
     }
 
     /// The same for a sample whose stack copy was dropped.
@@ -71,10 +80,12 @@ impl Stacks {
     /// Whether samples should come as soon as they are taken. Native stacks are all in the copy, so
     /// they can wait.
     pub fn is_urgent(&self) -> bool {
-        false
+        self.runtimes.is_urgent()
     }
 
     pub fn diagnostics(&self, verbose: bool) -> Vec<Diagnostic> {
-        self.unwinder.diagnostics(verbose)
+        let mut lines = self.unwinder.diagnostics(verbose);
+        lines.extend(self.runtimes.diagnostics(verbose));
+        lines
     }
 }

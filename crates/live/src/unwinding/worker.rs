@@ -4,9 +4,11 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use base::Endian;
 use perfdata::sample::marker;
-use perfdata::{Body, Events, Record, RecordKind, Sample, SamplePlan, Sink, Words};
+use perfdata::{Body, CpuMode, Mmap, SampleId, Events, Record, RecordKind, Sample, SamplePlan, Sink, Words};
 use record::sampling::Layouts;
+use symbols::user::RuntimeFunction;
 
+use super::runtimes::NewFunction;
 use super::batch::{Batch, Entry, plans};
 use super::stacks::Stacks;
 
@@ -45,6 +47,7 @@ impl Worker {
         }
         if batch.is_description {
             batch.output.clear();
+            stacks.runtimes.start_new_file();
         }
 
         stacks.end_batch();
@@ -74,14 +77,50 @@ impl Worker {
                 let copy_size = self.events[event].attr.sample_stack_user as usize;
                 stacks.user_chain(&sample, copy_size, &mut self.user_chain);
             }
+            for function in stacks.runtimes.take_new_functions() {
+                self.write_function(&function, &sample, event, output);
+            }
             self.write_sample(sample, event, output);
         } else {
             output.extend_from_slice(record.bytes);
         }
     }
 
+    /// Writes the record that names a Python or Java function, as of the sample that needs it.
+    fn write_function(&self, function: &NewFunction, sample: &Sample, event: usize, output: &mut Vec<u8>) {
+        let map = Body::Mmap(Mmap {
+            mode: CpuMode::User,
+            pid: sample.pid,
+            tid: sample.tid,
+            start: function.start,
+            len: RuntimeFunction::MAP_LENGTH,
+            offset: RuntimeFunction::MAP_OFFSET,
+            identity: None,
+            executable: true,
+            protection: 0,
+            flags: 0,
+            path: &function.path,
+        });
+        let id = SampleId {
+            pid: sample.pid,
+            tid: sample.tid,
+            time: sample.time,
+            id: sample.id,
+            stream_id: sample.stream_id,
+            cpu: sample.cpu,
+        };
+        map.encode(&mut Sink::new(output, Endian::NATIVE), &self.events[event].attr, &id);
+    }
+
     /// Writes it with `user_chain` after the kernel's frames.
-    fn write_sample(&mut self, sample: Sample, event: usize, output: &mut Vec<u8>) {
+    fn write_sample(&mut self, mut sample: Sample, event: usize, output: &mut Vec<u8>) {
+        // A Python or Java function has taken the place of the sampled instruction.
+        if sample.mode == CpuMode::User
+            && let Some(&innermost) = self.user_chain.first()
+            && RuntimeFunction::has_address(innermost)
+        {
+            sample.ip = innermost;
+        }
         self.encoded_chain.clear();
         let mut chain = Sink::new(&mut self.encoded_chain, Endian::NATIVE);
         chain.words(sample.callchain.iter());

@@ -207,6 +207,22 @@ impl Registers {
         self.values[usize::from(self.abi.stack_pointer)]
     }
 
+    /// By DWARF's number. `None` where its value in this frame is not known.
+    pub fn get(&self, number: u8) -> Option<u64> {
+        if usize::from(number) < SLOTS { self.read(number).ok() } else { None }
+    }
+
+    /// A step that was made without a rule, through code that preserves no other register.
+    pub fn return_to(&mut self, pc: u64, stack_pointer: u64, frame_pointer: u64) -> RuntimeAddress {
+        self.known = 0;
+        self.cut_off = 0;
+        self.stack_pointer_is_estimate = false;
+        self.set(self.abi.stack_pointer, stack_pointer);
+        self.set(self.abi.frame_pointer, frame_pointer);
+        self.set_pc(pc);
+        self.pc()
+    }
+
     #[inline]
     pub(super) fn read(&self, slot: Slot) -> Result<u64, StepError> {
         if self.known >> slot & 1 == 1 {

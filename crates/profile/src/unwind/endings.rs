@@ -39,6 +39,7 @@ pub(crate) enum Ending {
     NoGoTable,
     /// Generated code with neither a table nor a frame pointer.
     NoJitTable,
+    UnreadableJavaFrame,
     Inconsistent,
     Unmapped,
     NoRegisters,
@@ -58,7 +59,7 @@ const FIRST_MARK: u64 = 0xffff_ffff_ffff_e000;
 /// Marks that a later version may add.
 const MARKS: u64 = 0x100;
 /// Recordings depend on this order; add to its end only.
-const MARKED: [Ending; 12] = [
+const MARKED: [Ending; 13] = [
     Ending::Inconsistent,
     Ending::CopyTooSmall,
     Ending::CopyFailed,
@@ -71,6 +72,7 @@ const MARKED: [Ending; 12] = [
     Ending::Unmapped,
     Ending::NoRegisters,
     Ending::FellBehind,
+    Ending::UnreadableJavaFrame,
 ];
 
 impl Ending {
@@ -245,6 +247,7 @@ impl Endings {
             }
             Ending::NoTable => format!("no unwind table in {place}"),
             Ending::NoGoTable => format!("no unwind table in the stripped Go program {place}"),
+            Ending::UnreadableJavaFrame => "a Java frame was half built, or its code had been freed".into(),
             Ending::NoJitTable => format!("no frame pointers and no unwind table in {place}"),
             Ending::Inconsistent | Ending::Whole => format!(
                 "the unwind table of {place} does not fit the stack, as where code switches stacks"
@@ -291,7 +294,7 @@ impl Endings {
                 "record with --call-graph dwarf,65528, or raise the sysctl \
                  kernel.perf_event_max_stack"
             }
-            Ending::Whole | Ending::CopyFailed | Ending::Inconsistent | Ending::Unmapped => {
+            Ending::Whole | Ending::CopyFailed | Ending::UnreadableJavaFrame | Ending::Inconsistent | Ending::Unmapped => {
                 return None;
             }
         };

@@ -40,6 +40,12 @@ pub(crate) trait Chain {
     /// `registers` are as they were in that frame.
     fn add(&mut self, caller: Caller, registers: &Registers);
     fn frames(&self) -> usize;
+
+    /// Leaves the last frame, whose code has no rule, if a runtime can say how.
+    #[inline]
+    fn step_generated(&mut self, _: &mut Registers, _: &Stack) -> Option<Result<Caller, StepError>> {
+        None
+    }
 }
 
 impl Chain for Vec<Caller> {
@@ -299,6 +305,7 @@ impl<'o, L: Locate<'o>> Walk<'_, 'o, L> {
         let stack_pointer = self.registers.stack_pointer();
         let stepped = match known.rule {
             Ok(ref rule) => rule.step(&mut self.registers, &self.stack),
+            Err(NoRule::Generated) => self.step_generated(code.object, chain),
             Err(lack) => self.guess(code.object, lack, chain.frames() == 1),
         };
         if is_signal_return {
@@ -339,6 +346,16 @@ impl<'o, L: Locate<'o>> Walk<'_, 'o, L> {
             ending: Ending::Inconsistent,
             culprit: self.outermost.map(|code| code.object),
         })
+    }
+
+    fn step_generated(&mut self, object: &'o Arc<Object>, chain: &mut impl Chain) -> Result<Caller, StepError> {
+        let Some(stepped) = chain.step_generated(&mut self.registers, &self.stack) else {
+            return self.guess(object, NoRule::Generated, chain.frames() == 1);
+        };
+        if stepped.is_err() {
+            self.suspect = Some(Verdict::of(Ending::UnreadableJavaFrame));
+        }
+        stepped
     }
 
     /// Leaves a frame that has no rule.

@@ -70,6 +70,10 @@ impl<'a> RuntimeFunction<'a> {
         RuntimeFunction::map_start(number) + if offset < SPAN { offset } else { 1 }
     }
 
+    pub fn has_address(address: u64) -> bool {
+        (FIRST_ADDRESS..FIRST_ADDRESS + (SPAN << u32::BITS)).contains(&address)
+    }
+
     pub(super) fn of_map(map: &MapInfo<'a>) -> Option<RuntimeFunction<'a>> {
         if map.start.0 < FIRST_ADDRESS || map.len != SPAN || map.offset != VERSION {
             return None;
@@ -144,7 +148,6 @@ impl Contents for RuntimeObject {
                 function: Some(known.name.clone()),
                 file: Some(known.file.clone()),
                 line: Some(line),
-                ..SourceFrame::default()
             }],
             _ => Vec::new(),
         }
