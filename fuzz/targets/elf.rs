@@ -2,6 +2,7 @@
 #![no_main]
 
 use base::LinkAddress;
+use objfile::BinarySymbols;
 use objfile::dwarf::DebugInfo;
 use objfile::elf::Elf;
 use objfile::kcore::Kcore;
@@ -35,6 +36,13 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
             _ = tables.function_at(address);
         }
         _ = dwarf.as_ref().map(|dwarf| dwarf.frames(address));
+    }
+
+    let mut tables = vec![table];
+    tables.extend(dwarf.map(|dwarf| dwarf.symbol_table()));
+    let symbols = BinarySymbols::new(&elf, tables);
+    for symbol in symbols.all(|| unwinding.as_ref().ok()).iter().take(64) {
+        symbols.find(symbol.start, || unwinding.as_ref().ok());
     }
 });
 

@@ -3,7 +3,7 @@
 use base::Diagnostic;
 use base::text::printable;
 use hashbrown::HashSet;
-use symbols::{Candidate, Need, Object, ObjectKind};
+use symbols::{Candidate, Fault, Need, Object, ObjectKind};
 
 /// One note that names the first `most` of these source files.
 pub fn missing_sources_note(paths: &[String], most: usize) -> Option<Diagnostic> {
@@ -48,8 +48,7 @@ fn explain(object: &Object, need: Need) -> String {
     )];
 
     let candidates: Vec<&Candidate> = trail.of(need).collect();
-    let groups = candidates
-        .chunk_by(|one, next| one.source == next.source && is_missing(one) && is_missing(next));
+    let groups = candidates.chunk_by(|one, next| are_missing_alike(one, next));
     lines.extend(groups.map(describe));
 
     let own_remedy = trail
@@ -67,10 +66,11 @@ fn explain(object: &Object, need: Need) -> String {
     without_repeats(shown).join("\n  ")
 }
 
-fn is_missing(candidate: &Candidate) -> bool {
-    candidate
+fn are_missing_alike(one: &Candidate, other: &Candidate) -> bool {
+    let is_missing = one
         .refusal()
-        .is_some_and(|refusal| refusal.reason == "missing")
+        .is_some_and(|refusal| refusal.fault == Fault::Missing);
+    is_missing && one.source == other.source && one.refusal() == other.refusal()
 }
 
 /// One line for candidates that were refused alike.

@@ -34,6 +34,13 @@ pub enum Error {
     #[error("a relocation of its debug information points outside the file")]
     RelocationOutOfBounds,
 
+    #[error("its table of Go functions has an unknown version; ferf reads those from Go 1.18 on")]
+    UnknownGoVersion,
+    #[error("its table of Go functions is damaged")]
+    DamagedGoTable,
+    #[error("nothing says where the code in its table of Go functions lies")]
+    UnplacedGoTable,
+
     #[error("it is empty")]
     EmptyList,
     #[error("no line of it reads as `ADDRESS TYPE NAME`")]

@@ -104,6 +104,7 @@ impl KernelSymbols {
                     symbol.size,
                     u64::MAX,
                     binding,
+                    symbol.reach(),
                     symbol.name_offset,
                 );
             }

@@ -21,6 +21,42 @@ pub struct Symbol<'a> {
     pub name: &'a [u8],
 }
 
+/// One of the names of an address.
+#[derive(Clone, Copy)]
+pub(crate) struct Alias<'a> {
+    pub name: &'a [u8],
+    pub binding: Binding,
+}
+
+/// What a symbol's size rests on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Reach {
+    /// It was stated, for a function.
+    Function,
+    /// It was stated, for anything else.
+    Data,
+    /// It is only the distance to what follows.
+    Unsized,
+    /// As `Unsized`, for a local symbol without a type. Assemblers make these of the targets of
+    /// jumps.
+    Label,
+}
+
+impl Reach {
+    pub fn is_stated(self) -> bool {
+        matches!(self, Reach::Function | Reach::Data)
+    }
+
+    /// For a source that knows only functions.
+    pub fn of_size(size: u64) -> Reach {
+        if size == 0 {
+            Reach::Unsized
+        } else {
+            Reach::Function
+        }
+    }
+}
+
 /// Whether a symbol only marks a kind of code (`$x`, `$d`) or is the assembler's own label.
 pub fn is_mapping_symbol(name: &[u8]) -> bool {
     matches!(
@@ -31,7 +67,7 @@ pub fn is_mapping_symbol(name: &[u8]) -> bool {
 
 /// Names may overlap in a string table, so without a limit each could cost as much as the whole
 /// table.
-const MAX_NAME_LEN: usize = 64 << 10;
+pub(crate) const MAX_NAME_LEN: usize = 64 << 10;
 
 /// The NUL-terminated name that `strings` starts with.
 #[inline]
@@ -52,8 +88,7 @@ struct Entry {
     /// The nearest earlier entry that reaches past this one's start.
     parent: u32,
     binding: Binding,
-    /// The size was given, and is not just the distance to what follows.
-    sized: bool,
+    reach: Reach,
 }
 
 impl Entry {
@@ -91,12 +126,76 @@ pub struct SymbolTable {
 impl SymbolTable {
     /// The innermost symbol that covers `address`.
     pub fn find(&self, address: u64) -> Option<Symbol<'_>> {
-        let (before, _) = self.split_after(address);
-        let mut entry = before.last()?;
-        while !entry.covers(address) {
-            entry = self.entries.get(entry.parent as usize)?;
+        Some(self.symbol(self.innermost(address)?))
+    }
+
+    /// As [`SymbolTable::find`], but a symbol without a size that starts within a function is part
+    /// of that, and ends with it.
+    pub(crate) fn owner_of(&self, address: u64) -> Option<(Symbol<'_>, Reach)> {
+        let innermost = self.innermost(address)?;
+        let mut owner = innermost;
+        if !innermost.reach.is_stated()
+            && let Some(function) = self.function_around(innermost.start)
+        {
+            owner = if function.covers(address) {
+                function
+            } else {
+                self.function_around(address)?
+            };
         }
-        Some(self.symbol(entry))
+        Some((self.symbol(owner), owner.reach))
+    }
+
+    fn innermost(&self, address: u64) -> Option<&Entry> {
+        self.covering(address).next()
+    }
+
+    fn function_around(&self, address: u64) -> Option<&Entry> {
+        self.covering(address)
+            .find(|entry| entry.reach == Reach::Function)
+    }
+
+    /// From the inside out.
+    fn covering(&self, address: u64) -> impl Iterator<Item = &Entry> {
+        let (before, _) = self.split_after(address);
+        std::iter::successors(before.last(), |entry| {
+            self.entries.get(entry.parent as usize)
+        })
+        .filter(move |entry| entry.covers(address))
+    }
+
+    pub(crate) fn starts_after(&self, address: u64) -> impl Iterator<Item = (u64, Reach)> {
+        let (_, after) = self.split_after(address);
+        after.iter().map(|entry| (entry.start, entry.reach))
+    }
+
+    /// The functions with the same start and size as `symbol`, the preferred one first.
+    pub(crate) fn aliases_of(&self, symbol: Symbol) -> impl Iterator<Item = Alias<'_>> {
+        let Symbol { start, size, .. } = symbol;
+        let (before, _) = self.split_after(start);
+        before
+            .iter()
+            .rev()
+            .take_while(move |entry| entry.start == start)
+            .filter(move |entry| entry.reach == Reach::Function && u64::from(entry.size) == size)
+            .map(|entry| Alias {
+                name: self.names.at(entry.name),
+                binding: entry.binding,
+            })
+    }
+
+    /// The addresses at which several symbols start, in order.
+    pub(crate) fn shared_starts(&self) -> impl Iterator<Item = u64> {
+        self.entries
+            .chunk_by(|a, b| a.start == b.start)
+            .filter(|aliases| aliases.len() > 1)
+            .map(|aliases| aliases[0].start)
+    }
+
+    pub(crate) fn iter_with_reach(&self) -> impl Iterator<Item = (Symbol<'_>, Reach)> {
+        self.entries
+            .iter()
+            .map(|entry| (self.symbol(entry), entry.reach))
     }
 
     /// The last symbol at or before `address`, if another follows it. One that ends too early is
@@ -106,7 +205,7 @@ impl SymbolTable {
         let entry = before.last()?;
         let next = after.first();
         let symbol = self.symbol(entry);
-        if entry.covers(address) && (entry.sized || next.is_some()) {
+        if entry.covers(address) && (entry.reach.is_stated() || next.is_some()) {
             return Some(symbol);
         }
         let size = next?.start - entry.start;
@@ -118,7 +217,7 @@ impl SymbolTable {
         let (before, _) = self.split_after(address);
         before
             .last()
-            .is_some_and(|entry| entry.start == address && entry.sized)
+            .is_some_and(|entry| entry.start == address && entry.reach.is_stated())
     }
 
     /// Every symbol in the order of addresses, aliases included.
@@ -187,39 +286,55 @@ impl SymbolTableBuilder {
         if let Ok(offset) = u32::try_from(self.names.file.len() + self.names.own.len()) {
             self.names.own.extend_from_slice(name);
             self.names.own.push(0);
-            self.push_entry(start, size, region_end, binding, offset);
+            self.push_entry(
+                start,
+                size,
+                region_end,
+                binding,
+                Reach::of_size(size),
+                offset,
+            );
         }
     }
 
     /// As `push`, for a name at `offset` in the string table.
-    pub fn push_from_strings(
+    pub(crate) fn push_from_strings(
         &mut self,
         start: u64,
         size: u64,
         region_end: u64,
         binding: Binding,
+        reach: Reach,
         offset: u32,
     ) {
         if (offset as usize) < self.names.file.len() {
-            self.push_entry(start, size, region_end, binding, offset);
+            self.push_entry(start, size, region_end, binding, reach, offset);
         }
     }
 
-    fn push_entry(&mut self, start: u64, size: u64, region_end: u64, binding: Binding, name: u32) {
-        let reach = if size == 0 {
+    fn push_entry(
+        &mut self,
+        start: u64,
+        size: u64,
+        region_end: u64,
+        binding: Binding,
+        reach: Reach,
+        name: u32,
+    ) {
+        let size = if size == 0 {
             region_end.saturating_sub(start)
         } else {
             size
         };
-        if reach > 0 {
-            let reach = u32::try_from(reach).unwrap_or(u32::MAX);
+        if size > 0 {
+            let size = u32::try_from(size).unwrap_or(u32::MAX);
             self.entries.push(Entry {
                 start,
-                size: reach,
+                size,
                 name,
                 parent: NO_PARENT,
                 binding,
-                sized: size != 0,
+                reach,
             });
         }
     }
@@ -229,7 +344,7 @@ impl SymbolTableBuilder {
         entries.sort_by_key(|entry| entry.start);
         let mut next_start = u64::MAX;
         for aliases in entries.chunk_by_mut(|a, b| a.start == b.start).rev() {
-            for entry in aliases.iter_mut().filter(|entry| !entry.sized) {
+            for entry in aliases.iter_mut().filter(|entry| !entry.reach.is_stated()) {
                 entry.size = u64::from(entry.size).min(next_start - entry.start) as u32;
             }
             next_start = aliases[0].start;
@@ -249,7 +364,7 @@ fn preference<'a>(entry: &Entry, name: &'a [u8]) -> impl Ord + use<'a> {
     let underscores = name.iter().take_while(|&&byte| byte == b'_').count();
     let is_usual = !name.starts_with(b"__ia32_");
     (
-        entry.sized,
+        entry.reach.is_stated(),
         entry.binding,
         Reverse(underscores),
         is_usual,

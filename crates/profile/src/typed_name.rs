@@ -2,9 +2,16 @@
 
 use bstr::ByteSlice;
 use objfile::demangle::{demangle, demangle_with_parameters};
+use objfile::folded;
 
 /// `name` is what `raw` is shown as. Typed parameters pick one C++ overload.
+/// Folded code answers to its whole name, and to that of each function in it.
 pub fn answers_to(raw: &[u8], name: &str, typed: &str) -> bool {
+    let names = folded::split(name.as_bytes()).filter_map(|name| name.to_str().ok());
+    name == typed || folded::split(raw).zip(names).any(|(raw, name)| one_answers_to(raw, name, typed))
+}
+
+fn one_answers_to(raw: &[u8], name: &str, typed: &str) -> bool {
     if raw
         .split_str("@@")
         .take(1)
@@ -25,8 +32,8 @@ pub fn answers_to(raw: &[u8], name: &str, typed: &str) -> bool {
     is_called(name, typed)
 }
 
-/// Whether `typed` is this function's full name, or its plain one: without parameters, template arguments or
-/// leading parts of its path.
+/// Whether `typed` is this function's full name, or its plain one: without parameters, template
+/// arguments or leading parts of its path.
 pub fn is_called(name: &str, typed: &str) -> bool {
     let ends_with = |name: &str, typed: &str| {
         name.strip_suffix(typed)

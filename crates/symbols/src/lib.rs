@@ -38,7 +38,7 @@ pub use explain::ObjectUsage;
 pub use host::{Host, LocalHost};
 pub use map::MapInfo;
 pub use object::{Object, ObjectKind, Placed};
-pub use objfile::dwarf::SourceFrame;
+pub use objfile::{Declaration, SourceFrame};
 pub use options::{EntryChains, Options, Recorded};
 pub use symbolizer::{Embedding, Error, ListedBuildId, Symbolizer};
 pub use trail::{Candidate, Fault, Need, Refusal, Source, Trail, Verdict};

@@ -8,7 +8,8 @@ use std::sync::Arc;
 use base::text::printable;
 use base::{BuildId, Diagnostic, LinkAddress, MachineId, RuntimeAddress};
 use bstr::{BStr, BString};
-use objfile::dwarf::{DebugInfo, SourceFile, SourceFrame};
+use objfile::dwarf::{DebugInfo, SourceFile};
+use objfile::SourceFrame;
 use objfile::elf::Elf;
 use objfile::jit::{JitCode, JitFunction};
 use objfile::unwind::Rule;
@@ -122,6 +123,13 @@ pub(crate) trait Contents: Send + Sync {
     fn source_frames(&self, position: Position, _time: Option<u64>) -> Vec<SourceFrame> {
         match self.lines_at(position) {
             Some((lines, address)) => lines.frames(address),
+            None => Vec::new(),
+        }
+    }
+
+    fn inlined_calls(&self, position: Position) -> Vec<SourceFrame> {
+        match self.lines_at(position) {
+            Some((lines, address)) => lines.inlined_calls(address),
             None => Vec::new(),
         }
     }
@@ -263,7 +271,7 @@ impl Object {
         self.contents_at(position).link_address(position)
     }
 
-    /// Innermost first; the last is the real function. Empty without DWARF.
+    /// Innermost first; the last is the real function. Empty without debug information.
     pub fn source_frames(&self, position: Position) -> Vec<SourceFrame> {
         self.contents_at(position).source_frames(position, None)
     }
@@ -276,10 +284,7 @@ impl Object {
 
     /// As [`Object::source_frames`] for a caller that wants only the functions, which is cheaper.
     pub fn inlined_calls(&self, position: Position) -> Vec<SourceFrame> {
-        match self.contents_at(position).lines_at(position) {
-            Some((lines, address)) => lines.inlined_calls(address),
-            None => Vec::new(),
-        }
+        self.contents_at(position).inlined_calls(position)
     }
 
     /// The source files of the unit of compilation that holds `position`.

@@ -5,6 +5,7 @@
 
 pub mod btf;
 mod host;
+pub mod go;
 pub mod kernel;
 pub mod naive;
 mod permission;

@@ -1,5 +1,6 @@
 //! The functions of one unit, and the calls that were inlined into each.
 
+use std::ops::Range;
 use std::sync::OnceLock;
 
 use gimli::{Abbreviation, Reader, UnitOffset};
@@ -106,6 +107,13 @@ impl Functions {
             functions,
             ranges: RangeIndex::new(ranges),
         })
+    }
+
+    /// Each contiguous piece of code, with its function.
+    pub fn pieces(&self) -> impl Iterator<Item = (Range<u64>, &Function)> {
+        self.ranges
+            .iter()
+            .map(|(range, index)| (range, &self.functions[*index]))
     }
 
     pub fn find(&self, address: u64) -> Option<&Function> {

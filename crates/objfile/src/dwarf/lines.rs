@@ -1,8 +1,9 @@
 //! The line table of one unit.
 
 use std::ops::Range;
+use std::sync::Arc;
 
-use bstr::BString;
+use bstr::{BString, ByteSlice};
 
 use super::budget::Meter;
 use super::ranges::RangeIndex;
@@ -94,6 +95,35 @@ impl LineTable {
     pub fn files(&self) -> impl Iterator<Item = &SourceFile> {
         self.files.iter().flatten()
     }
+}
+
+/// The paths of a unit's files, by their index, as [`crate::Declaration`] has them. No rows are
+/// read.
+pub(super) fn declaration_paths(
+    unit: UnitRef,
+    mut meter: Meter,
+) -> gimli::Result<Vec<Option<Arc<[u8]>>>> {
+    let Some(program) = &unit.line_program else {
+        return Ok(Vec::new());
+    };
+    let files = read_files(unit, program.header(), &mut meter)?;
+    Ok(files
+        .iter()
+        .map(|file| Some(normalize(&file.as_ref()?.path)))
+        .collect())
+}
+
+/// Units in different folders reach one header by different ways.
+fn normalize(path: &[u8]) -> Arc<[u8]> {
+    let mut parts: Vec<&[u8]> = Vec::new();
+    for part in path.split_str("/") {
+        match (part, parts.last()) {
+            (b".", _) | (b"", Some(_)) => {}
+            (b"..", Some(&last)) if !matches!(last, b"" | b"..") => _ = parts.pop(),
+            _ => parts.push(part),
+        }
+    }
+    bstr::join("/", parts).into()
 }
 
 /// Adds to the sequence that starts at `first_row`. The last row of an address holds, and most rows

@@ -10,45 +10,44 @@ mod extent;
 mod functions;
 mod lines;
 mod names;
+mod parents;
 mod ranges;
 mod relocate;
 mod sections;
 mod split;
 mod units;
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use base::file::Bytes;
 use base::{BuildId, Endian, LinkAddress};
-use bstr::BString;
+
 use gimli::{DebugInfoOffset, RunTimeEndian};
 
 pub use gimli;
 pub use lines::{SourceFile, join as join_path};
 pub use split::{Skeleton, SplitFile};
 
-use crate::Error;
 use crate::elf::Elf;
-use budget::Budget;
+use crate::{Binding, Error, SourceFrame, SymbolTable, SymbolTableBuilder};
 use functions::Functions;
 use lines::{LineTable, Place};
 use names::NameReader;
 use sections::{Kind, Sections, Wanted};
-use split::SplitUnit;
-use units::{Unit, Units};
+use units::{SplitUnit, Unit, Units};
 
 pub type Slice<'a> = gimli::EndianSlice<'a, RunTimeEndian>;
 pub type Dwarf<'a> = gimli::Dwarf<Slice<'a>>;
 type UnitRef<'u, 'a> = gimli::UnitRef<'u, Slice<'a>>;
 type FindSplitFile = dyn Fn(&Skeleton) -> Option<SplitFile> + Send + Sync;
 
-/// A function, inlined or not, and the line of it that is running.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct SourceFrame {
-    /// Still mangled.
-    pub function: Option<BString>,
-    pub file: Option<BString>,
-    pub line: Option<u32>,
+/// The file that holds the entries of a unit.
+#[derive(Clone, Copy)]
+enum Holder {
+    Main,
+    /// The one that dwz made of what several debug files share.
+    Supplement,
+    Split,
 }
 
 /// The DWARF of one file. Any number of threads may ask at once.
@@ -165,7 +164,7 @@ impl DebugInfo {
         self.find_frames(address, Wanted::Lines)
     }
 
-    /// As [`DebugInfo::frames`] without files and lines, whose tables are then not even unpacked.
+    /// As [`DebugInfo::frames`] without files and lines, whose rows are then not even read.
     pub fn inlined_calls(&self, address: LinkAddress) -> Vec<SourceFrame> {
         self.find_frames(address, Wanted::Calls)
     }
@@ -196,6 +195,78 @@ impl DebugInfo {
             return Vec::new();
         };
         self.lines(&dwarf, &unit).files().cloned().collect()
+    }
+
+    /// The functions of all units, for a file that has lost its symbols. This reads every entry.
+    pub fn symbol_table(&self) -> SymbolTable {
+        let dwarf = self.dwarf(Wanted::Calls);
+        let mut builder = SymbolTableBuilder::default();
+        for header in dwarf.units().map_while(Result::ok) {
+            if self.units.budget.is_spent() {
+                break;
+            }
+            if let Some(unit) = self.note(self.units.containing(&dwarf, header.offset().0)) {
+                let added = self.with_entries(&dwarf, &unit, |entries| {
+                    self.add_functions(entries, &mut builder)
+                });
+                self.note(added);
+            }
+        }
+        builder.finish()
+    }
+
+    fn add_functions(&self, entries: &Entries, builder: &mut SymbolTableBuilder) {
+        let mut meter = entries.names.budget.meter(entries.names.entries.dwarf);
+        for (range, function) in entries.functions.pieces() {
+            let Some(Some(name)) = self.note(entries.names.function_name(function.entry)) else {
+                continue;
+            };
+            if meter.spend(name.text.len()).is_err() {
+                return;
+            }
+            builder.push(
+                range.start,
+                range.end - range.start,
+                u64::MAX,
+                Binding::Global,
+                &name.text,
+            );
+        }
+    }
+
+    /// `None` for a split unit, which stands alone.
+    fn units_of(&self, holder: Holder) -> Option<&Units> {
+        match holder {
+            Holder::Main => Some(&self.units),
+            Holder::Supplement => Some(&self.supplement_units),
+            Holder::Split => None,
+        }
+    }
+
+    /// The file with this `index` in the line table of `unit`. A split unit has that of its
+    /// skeleton.
+    fn declaration_path(&self, holder: Holder, unit: &Unit, index: u64) -> Option<Arc<[u8]>> {
+        let paths = unit.declaration_paths.get_or_init(|| {
+            self.note(self.read_declaration_paths(holder, unit))
+                .unwrap_or_default()
+        });
+        paths.get(usize::try_from(index).ok()?)?.clone()
+    }
+
+    fn read_declaration_paths(
+        &self,
+        holder: Holder,
+        unit: &Unit,
+    ) -> gimli::Result<Vec<Option<Arc<[u8]>>>> {
+        let main = self.dwarf(Wanted::Lines);
+        let (dwarf, units) = match (holder, main.sup()) {
+            (Holder::Supplement, Some(supplement)) => (supplement, &self.supplement_units),
+            _ => (&main, &self.units),
+        };
+        lines::declaration_paths(
+            parse_whole(dwarf, unit)?.unit_ref(dwarf),
+            units.budget.meter(dwarf),
+        )
     }
 
     fn dwarf(&self, wanted: Wanted) -> Dwarf<'_> {
@@ -245,9 +316,9 @@ impl DebugInfo {
     ) -> gimli::Result<T> {
         let split = self.split(unit);
         let split_dwarf = split.and_then(|split| split.dwarf(dwarf));
-        let (dwarf, root, budget, siblings) = match (split, &split_dwarf) {
-            (Some(split), Some(dwarf)) => (dwarf, &split.root, &split.budget, None),
-            _ => (dwarf, &unit.root, &self.units.budget, Some(&self.units)),
+        let (dwarf, root, budget, holder) = match (split, &split_dwarf) {
+            (Some(split), Some(dwarf)) => (dwarf, &split.root, &split.budget, Holder::Split),
+            _ => (dwarf, &unit.root, &self.units.budget, Holder::Main),
         };
         let entries = root.to_unit(dwarf)?;
         let entries = entries.unit_ref(dwarf);
@@ -256,15 +327,14 @@ impl DebugInfo {
             self.note(parsed).unwrap_or_default()
         });
         let names = NameReader {
-            unit: entries,
-            siblings,
-            supplement: &self.supplement_units,
-        };
-        Ok(read(&Entries {
-            names,
-            functions,
+            info: self,
+            holder,
+            unit,
+            entries,
             budget,
-        }))
+            wants_declaration: false,
+        };
+        Ok(read(&Entries { names, functions }))
     }
 
     fn frames_in(
@@ -292,13 +362,14 @@ impl DebugInfo {
         let place = lines.and_then(|lines| lines.find(address));
         let Some(function) = entries.functions.find(address) else {
             return match place {
-                Some(_) => vec![SourceFrame::new(None, lines, place)],
+                Some(_) => vec![at_place(SourceFrame::default(), lines, place)],
                 None => Vec::new(),
             };
         };
-        let unit = entries.names.unit;
+        let mut names = entries.names;
+        let unit = names.entries;
         let calls = function.inlined_at(address, || {
-            let parsed = function.parse_inlined(unit, entries.budget.meter(unit.dwarf));
+            let parsed = function.parse_inlined(unit, entries.names.budget.meter(unit.dwarf));
             self.note(parsed).unwrap_or_default()
         });
 
@@ -306,21 +377,30 @@ impl DebugInfo {
         let mut frames = Vec::new();
         let mut entry = function.entry;
         for call in calls {
-            frames.push(SourceFrame::new(
-                self.name(entries, entry),
+            frames.push(at_place(
+                self.frame_of(names, entry),
                 lines,
                 Some(call.call_site),
             ));
             entry = call.entry;
+            // The real function is told from its namesakes by its address; inlined ones are not.
+            names.wants_declaration = true;
         }
-        frames.push(SourceFrame::new(self.name(entries, entry), lines, place));
+        frames.push(at_place(self.frame_of(names, entry), lines, place));
         frames.reverse();
         frames
     }
 
-    fn name(&self, entries: &Entries, entry: usize) -> Option<BString> {
-        self.note(entries.names.function_name(entry))?
-            .map(BString::from)
+    /// Without its place.
+    fn frame_of(&self, names: NameReader, entry: usize) -> SourceFrame {
+        match self.note(names.function_name(entry)).flatten() {
+            Some(name) => SourceFrame {
+                function: Some(name.text),
+                declared: name.declared,
+                ..SourceFrame::default()
+            },
+            None => SourceFrame::default(),
+        }
     }
 }
 
@@ -328,28 +408,18 @@ impl DebugInfo {
 struct Entries<'s, 'a> {
     names: NameReader<'s, 'a>,
     functions: &'s Functions,
-    budget: &'s Budget,
 }
 
-impl SourceFrame {
-    fn new(
-        function: Option<BString>,
-        lines: Option<&LineTable>,
-        place: Option<Place>,
-    ) -> SourceFrame {
-        let (Some(lines), Some(place)) = (lines, place) else {
-            return SourceFrame {
-                function,
-                file: None,
-                line: None,
-            };
-        };
-        SourceFrame {
-            function,
-            file: lines.file(place.file).map(|file| file.path.clone()),
-            line: (place.line != 0).then_some(place.line),
-        }
+fn at_place(
+    mut frame: SourceFrame,
+    lines: Option<&LineTable>,
+    place: Option<Place>,
+) -> SourceFrame {
+    if let (Some(lines), Some(place)) = (lines, place) {
+        frame.file = lines.file(place.file).map(|file| file.path.clone());
+        frame.line = (place.line != 0).then_some(place.line);
     }
+    frame
 }
 
 /// The unit with its names and the header of its line program.

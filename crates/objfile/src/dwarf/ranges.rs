@@ -46,6 +46,12 @@ impl<T> RangeIndex<T> {
         RangeIndex(entries.into())
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = (Range<u64>, &T)> {
+        self.0
+            .iter()
+            .map(|entry| (entry.start..entry.end, &entry.value))
+    }
+
     /// The start and the value of each range that holds `address`, the nearest start first.
     pub fn containing(&self, address: u64) -> impl Iterator<Item = (u64, &T)> {
         let mut rest = self.0.partition_point(|entry| entry.start <= address);

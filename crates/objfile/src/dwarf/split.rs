@@ -5,9 +5,8 @@ use std::sync::Arc;
 use bstr::BString;
 use gimli::{DwarfPackage, DwoId, SectionId};
 
-use super::budget::Budget;
 use super::sections::{Kind, Sections, Wanted};
-use super::units::UnitRoot;
+
 use super::{Dwarf, Slice, lines};
 use crate::elf::Elf;
 
@@ -63,7 +62,7 @@ impl SplitFile {
         Some((dwarf, unit))
     }
 
-    fn dwarf<'a>(&'a self, id: DwoId, parent: &Dwarf<'a>) -> Option<Dwarf<'a>> {
+    pub(super) fn dwarf<'a>(&'a self, id: DwoId, parent: &Dwarf<'a>) -> Option<Dwarf<'a>> {
         if self.section(SectionId::DebugCuIndex).is_empty() {
             let mut dwarf = self.0.dwarf(Wanted::Everything);
             dwarf.make_dwo(parent);
@@ -87,33 +86,4 @@ fn find_unit<'a>(dwarf: &Dwarf<'a>, id: DwoId) -> Option<gimli::Unit<Slice<'a>>>
         .map_while(Result::ok)
         .filter_map(|header| dwarf.unit(header).ok());
     units.find(|unit| unit.dwo_id == Some(id))
-}
-
-/// The real unit behind a skeleton. It has a budget of its own, as its file has a size of its own.
-pub(super) struct SplitUnit {
-    file: SplitFile,
-    id: DwoId,
-    pub root: UnitRoot,
-    pub budget: Budget,
-}
-
-impl SplitUnit {
-    pub fn new(
-        file: SplitFile,
-        parent: &Dwarf,
-        skeleton: &gimli::Unit<Slice>,
-    ) -> Option<SplitUnit> {
-        let (_, unit) = file.unit(parent, skeleton)?;
-        let root = UnitRoot::new(&unit);
-        Some(SplitUnit {
-            file,
-            id: skeleton.dwo_id?,
-            root,
-            budget: Budget::default(),
-        })
-    }
-
-    pub fn dwarf<'a>(&'a self, parent: &Dwarf<'a>) -> Option<Dwarf<'a>> {
-        self.file.dwarf(self.id, parent)
-    }
 }

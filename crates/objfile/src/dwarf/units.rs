@@ -12,8 +12,9 @@ use super::budget::{Budget, Meter};
 use super::extent::Extent;
 use super::functions::Functions;
 use super::lines::LineTable;
+use super::parents::Parents;
 use super::ranges::RangeIndex;
-use super::split::SplitUnit;
+use super::split::SplitFile;
 use super::{Dwarf, Slice};
 
 /// Of the units that claim one address, as those of folded functions do, no more are asked.
@@ -30,6 +31,8 @@ pub(super) struct UnitRoot {
     loclists_base: gimli::DebugLocListsBase,
     rnglists_base: gimli::DebugRngListsBase,
     pub dwo_id: Option<gimli::DwoId>,
+    /// Also true for a unit that names no language, as those of dwz and skeletons do.
+    pub may_be_cpp: bool,
 }
 
 impl UnitRoot {
@@ -44,6 +47,7 @@ impl UnitRoot {
             loclists_base: unit.loclists_base,
             rnglists_base: unit.rnglists_base,
             dwo_id: unit.dwo_id,
+            may_be_cpp: true,
         }
     }
 
@@ -71,6 +75,7 @@ impl UnitRoot {
                 UnitType::Skeleton(id) => Some(id),
                 _ => None,
             },
+            may_be_cpp: true,
         };
         let entry = header.entry(&root.abbreviations, header.root_offset())?;
         meter.spend(size_of_val(entry.attrs()))?;
@@ -81,6 +86,7 @@ impl UnitRoot {
                 AttributeValue::DebugLocListsBase(base) => root.loclists_base = base,
                 AttributeValue::DebugRngListsBase(base) => root.rnglists_base = base,
                 AttributeValue::DwoId(id) => root.dwo_id = Some(id),
+                AttributeValue::Language(language) => root.may_be_cpp = is_cpp(language),
                 _ => {}
             }
         }
@@ -110,12 +116,55 @@ impl UnitRoot {
     }
 }
 
+fn is_cpp(language: gimli::DwLang) -> bool {
+    matches!(
+        language,
+        gimli::DW_LANG_C_plus_plus
+            | gimli::DW_LANG_C_plus_plus_03
+            | gimli::DW_LANG_C_plus_plus_11
+            | gimli::DW_LANG_C_plus_plus_14
+            | gimli::DW_LANG_C_plus_plus_17
+            | gimli::DW_LANG_C_plus_plus_20
+    )
+}
+
 /// A unit with the parts of it that questions have needed so far.
 pub(super) struct Unit {
     pub root: UnitRoot,
     pub lines: OnceLock<LineTable>,
     pub functions: OnceLock<Functions>,
+    pub declaration_paths: OnceLock<Vec<Option<Arc<[u8]>>>>,
+    pub parents: Parents,
     pub split: OnceLock<Option<SplitUnit>>,
+}
+
+/// The real unit behind a skeleton. It has a budget of its own, as its file has a size of its own.
+pub(super) struct SplitUnit {
+    file: SplitFile,
+    id: gimli::DwoId,
+    pub root: UnitRoot,
+    pub budget: Budget,
+}
+
+impl SplitUnit {
+    pub fn new(
+        file: SplitFile,
+        parent: &Dwarf,
+        skeleton: &gimli::Unit<Slice>,
+    ) -> Option<SplitUnit> {
+        let (_, unit) = file.unit(parent, skeleton)?;
+        let root = UnitRoot::new(&unit);
+        Some(SplitUnit {
+            file,
+            id: skeleton.dwo_id?,
+            root,
+            budget: Budget::default(),
+        })
+    }
+
+    pub fn dwarf<'a>(&'a self, parent: &Dwarf<'a>) -> Option<Dwarf<'a>> {
+        self.file.dwarf(self.id, parent)
+    }
 }
 
 /// What `.debug_aranges` says.
@@ -178,6 +227,8 @@ impl Units {
             root,
             lines: OnceLock::new(),
             functions: OnceLock::new(),
+            declaration_paths: OnceLock::new(),
+            parents: Parents::default(),
             split: OnceLock::new(),
         });
         known.insert(start, Some(unit.clone()));

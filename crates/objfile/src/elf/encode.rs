@@ -17,10 +17,6 @@ pub(crate) fn section_header_size(word_size: usize) -> usize {
     16 + 6 * word_size
 }
 
-pub(crate) fn symbol_size(word_size: usize) -> usize {
-    8 + 2 * word_size
-}
-
 /// Of a file whose program headers follow this one, and whose last section holds the sections'
 /// names.
 pub(crate) struct FileHeader {

@@ -1,5 +1,6 @@
 //! ELF files of either word size and byte order, as plain values.
 
+mod dynamic;
 pub(crate) mod encode;
 mod notes;
 mod relocations;
@@ -36,6 +37,7 @@ pub const SHT_NOTE: u32 = 7;
 pub const SHT_NOBITS: u32 = 8;
 pub const SHT_REL: u32 = 9;
 pub const SHT_DYNSYM: u32 = 11;
+pub const SHF_WRITE: u64 = 1;
 pub const SHF_ALLOC: u64 = 2;
 pub const SHF_EXECINSTR: u64 = 4;
 const SHF_COMPRESSED: u64 = 0x800;
@@ -198,6 +200,11 @@ impl Elf {
         Arch::from_elf_machine(self.machine)
     }
 
+    /// False after `sstrip` or `strip --strip-section-headers`, and for an image taken from memory.
+    fn has_sections(&self) -> bool {
+        self.sections.iter().any(Section::is_loaded)
+    }
+
     pub fn section(&self, name: &str) -> Option<&Section> {
         self.sections.iter().find(|section| section.is_named(name))
     }
@@ -349,6 +356,11 @@ fn unpack_section(
     };
     let limit = size.min(MAX_SECTION_SIZE) as usize;
     Ok(format.unpack(packed, limit)?.into())
+}
+
+/// The size of an entry of a symbol table.
+pub(crate) fn symbol_size(word_size: usize) -> usize {
+    8 + 2 * word_size
 }
 
 pub(crate) fn slice(bytes: &Bytes, offset: u64, len: u64) -> Option<Bytes> {

@@ -1,10 +1,11 @@
 //! `.symtab` and `.dynsym`.
 
 use base::file::Bytes;
-use base::{Arch, Endian};
+use base::{Arch, Endian, LinkAddress};
 
-use super::{ET_REL, Elf, SHT_DYNSYM, SHT_SYMTAB, Section};
-use crate::{Binding, Error, Result, SymbolTable, SymbolTableBuilder};
+use super::dynamic::DynamicSymbols;
+use super::{ET_REL, Elf, SHT_DYNSYM, SHT_SYMTAB, Section, symbol_size};
+use crate::{Binding, Error, Reach, Result, SymbolTable, SymbolTableBuilder};
 
 pub(super) const STT_NOTYPE: u8 = 0;
 const STT_OBJECT: u8 = 1;
@@ -45,6 +46,16 @@ impl RawSymbol {
         }
     }
 
+    pub(crate) fn reach(&self) -> Reach {
+        match self.size {
+            0 if self.kind() == STT_NOTYPE && self.binding() == Binding::Local => Reach::Label,
+            0 => Reach::Unsized,
+            // Assembly often gives a function a size and no type.
+            _ if self.kind() == STT_OBJECT => Reach::Data,
+            _ => Reach::Function,
+        }
+    }
+
     /// `None` for an undefined, absolute or common symbol.
     pub fn section_index(&self) -> Option<usize> {
         (1..SHN_LORESERVE)
@@ -64,7 +75,7 @@ pub struct SymbolSection {
 
 impl SymbolSection {
     fn entry_size(&self) -> usize {
-        super::encode::symbol_size(self.word_size)
+        symbol_size(self.word_size)
     }
 
     /// A builder whose symbols can take their names from this section's strings.
@@ -119,8 +130,30 @@ impl Elf {
         self.symbols_of_kind(SHT_SYMTAB)
     }
 
+    /// A file without section headers still has these, for the dynamic linker.
     pub fn dynsym(&self) -> Result<Option<SymbolSection>> {
-        self.symbols_of_kind(SHT_DYNSYM)
+        if self.has_sections() {
+            return self.symbols_of_kind(SHT_DYNSYM);
+        }
+        let symbols = self
+            .dynamic_symbols()
+            .map(|DynamicSymbols { entries, strings }| SymbolSection {
+                entries,
+                strings,
+                endian: self.endian,
+                word_size: self.word_size,
+            });
+        Ok(symbols)
+    }
+
+    /// False for a file that was stripped, even if only of its local symbols.
+    pub fn has_local_functions(&self) -> bool {
+        let Ok(Some(symbols)) = self.symtab() else {
+            return false;
+        };
+        symbols
+            .iter()
+            .any(|symbol| symbol.is_function() && symbol.binding() == Binding::Local)
     }
 
     fn symbols_of_kind(&self, kind: u32) -> Result<Option<SymbolSection>> {
@@ -151,9 +184,37 @@ impl Elf {
             Some(symbols) => Some(symbols),
             None => self.dynsym()?,
         };
-        Ok(symbols
-            .map(|symbols| self.table_builder(&symbols, |_| Some(0)).finish())
-            .unwrap_or_default())
+        Ok(match symbols {
+            Some(symbols) if self.has_sections() => {
+                self.table_builder(&symbols, |_| Some(0)).finish()
+            }
+            Some(symbols) => self.table_by_segments(&symbols),
+            None => SymbolTable::default(),
+        })
+    }
+
+    /// For a file without section headers. A symbol without a size ends with its segment at the
+    /// latest.
+    fn table_by_segments(&self, symbols: &SymbolSection) -> SymbolTable {
+        let mut builder = symbols.builder();
+        for symbol in symbols.iter() {
+            let start = self.symbol_address(&symbol);
+            if symbol.section_index().is_some()
+                && symbols.names_a_place(&symbol)
+                && let Some(segment) = self.segment_at(LinkAddress(start))
+            {
+                let region_end = segment.address.saturating_add(segment.file_size);
+                builder.push_from_strings(
+                    start,
+                    symbol.size,
+                    region_end,
+                    symbol.binding(),
+                    symbol.reach(),
+                    symbol.name_offset,
+                );
+            }
+        }
+        builder.finish()
     }
 
     /// A table of `symbols`, to which more can be added. `shift` says what to add to the addresses
@@ -178,6 +239,7 @@ impl Elf {
                     symbol.size,
                     region_end,
                     symbol.binding(),
+                    symbol.reach(),
                     symbol.name_offset,
                 );
             }

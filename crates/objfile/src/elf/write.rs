@@ -7,7 +7,7 @@ use super::encode::{self, FileHeader, SectionHeader};
 use super::symbols::{STT_FUNC, STT_NOTYPE};
 use super::{
     ET_REL, PF_R, PF_X, PT_LOAD, RawSymbol, SHF_ALLOC, SHF_EXECINSTR, SHT_NOBITS, SHT_NOTE,
-    SHT_NULL, SHT_PROGBITS, SHT_STRTAB, SHT_SYMTAB, Segment,
+    SHT_NULL, SHT_PROGBITS, SHT_STRTAB, SHT_SYMTAB, Segment, symbol_size,
 };
 use crate::Binding;
 
@@ -69,7 +69,7 @@ impl NewSection {
 
     fn header(&self, name_offset: u32, offset: u64, word_size: usize) -> SectionHeader {
         let entry_size = match self.kind {
-            SHT_SYMTAB => encode::symbol_size(word_size),
+            SHT_SYMTAB => symbol_size(word_size),
             _ => 0,
         };
         SectionHeader {
@@ -107,7 +107,7 @@ impl ElfWriter {
             arch,
             endian,
             sections: vec![NewSection::default()],
-            locals: vec![0; encode::symbol_size(word_size)],
+            locals: vec![0; symbol_size(word_size)],
             globals: Vec::new(),
             strings: vec![0],
         }
@@ -203,7 +203,7 @@ impl ElfWriter {
         if !has_symbols {
             return;
         }
-        let local_count = self.locals.len() / encode::symbol_size(self.arch.traits().word_size);
+        let local_count = self.locals.len() / symbol_size(self.arch.traits().word_size);
         let entries = [&self.locals[..], &self.globals].concat();
         let strings = std::mem::take(&mut self.strings);
         self.section(NewSection {

@@ -8,7 +8,7 @@ use super::{JitCode, JitFunction, dwarf};
 use crate::elf::encode::{self, FileHeader, SectionHeader};
 use crate::elf::{
     ET_DYN, PF_R, PF_X, PT_LOAD, RawSymbol, SHF_ALLOC, SHF_EXECINSTR, SHT_NOTE, SHT_PROGBITS,
-    SHT_STRTAB, SHT_SYMTAB, Segment,
+    SHT_STRTAB, SHT_SYMTAB, Segment, symbol_size,
 };
 
 const BUILD_ID_SIZE: usize = 20;
@@ -78,7 +78,7 @@ impl Section {
         if self.kind == SHT_SYMTAB {
             header.link = STRINGS;
             header.info = 1;
-            header.entry_size = encode::symbol_size(word_size) as u64;
+            header.entry_size = symbol_size(word_size) as u64;
         }
         header
     }

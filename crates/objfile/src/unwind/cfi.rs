@@ -38,6 +38,9 @@ struct IndexEntry {
     offset: usize,
 }
 
+/// In a search table: where a function starts, and where its entry is.
+type Pair = [[u8; 4]; 2];
+
 thread_local! {
     /// Setting one up costs more than evaluating a typical entry.
     static CONTEXT: RefCell<UnwindContext<usize>> = RefCell::new(UnwindContext::new());
@@ -102,6 +105,22 @@ impl Cfi {
         Some(fde.initial_address()..fde.end_address())
     }
 
+    /// The first address of the entry after `address`.
+    pub fn next_start(&self, address: u64) -> Option<u64> {
+        if let Format::EhFrame {
+            header: Some(header),
+        } = &self.format
+            && let Some((_, after)) = self.split_usual_header(header, address)
+        {
+            let [code, _] = after.first()?;
+            return Some(header.address.wrapping_add_signed(self.signed(*code)));
+        }
+        let index =
+            with_section!(self, section => self.index.get_or_init(|| self.list_entries(&section)));
+        let after = index.partition_point(|entry| entry.first_address <= address);
+        Some(index.get(after)?.first_address)
+    }
+
     pub fn rule_at(&self, address: u64) -> Option<Rule> {
         with_section!(self, section => self.rule(&section, address))
     }
@@ -139,6 +158,17 @@ impl Cfi {
     /// Every linker writes pairs of 32-bit offsets from the header. gimli's search, for any
     /// encoding, is far slower.
     fn search_usual_header(&self, header: &Table, address: u64) -> Option<u64> {
+        let (before, after) = self.split_usual_header(header, address)?;
+        let [_, entry] = before.last().or(after.first())?;
+        Some(header.address.wrapping_add_signed(self.signed(*entry)))
+    }
+
+    /// The pairs for code at or before `address`, and the rest.
+    fn split_usual_header<'a>(
+        &self,
+        header: &'a Table,
+        address: u64,
+    ) -> Option<(&'a [Pair], &'a [Pair])> {
         const VERSION_AND_ENCODINGS: [u8; 4] = [1, 0x1b, 0x03, 0x3b];
         let rest = header.bytes.strip_prefix(&VERSION_AND_ENCODINGS)?;
         let count = self.endian.u32_at(rest, 4)? as usize;
@@ -147,9 +177,7 @@ impl Cfi {
         let pairs = pairs.get(..count)?;
 
         let wanted = address.wrapping_sub(header.address) as i64;
-        let after = pairs.partition_point(|[code, _]| self.signed(*code) <= wanted);
-        let [_, entry] = pairs.get(after.saturating_sub(1))?;
-        Some(header.address.wrapping_add_signed(self.signed(*entry)))
+        Some(pairs.split_at(pairs.partition_point(|[code, _]| self.signed(*code) <= wanted)))
     }
 
     fn signed(&self, word: [u8; 4]) -> i64 {

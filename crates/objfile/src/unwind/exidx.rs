@@ -35,6 +35,10 @@ impl Exidx {
         Some(self.start(entry)?..self.start(entry + 1)?)
     }
 
+    pub fn next_start(&self, address: u64) -> Option<u64> {
+        self.start(self.entry_at(address).map_or(0, |entry| entry + 1))
+    }
+
     pub fn rule_at(&self, address: u64) -> Option<Rule> {
         interpret(&self.instructions(self.entry_at(address)?)?)
     }

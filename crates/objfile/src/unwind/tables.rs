@@ -84,10 +84,36 @@ impl UnwindTables {
 
     /// The extent of the function at `address`, which the tables know even where symbols were
     /// stripped.
-    pub fn function_at(&self, LinkAddress(address): LinkAddress) -> Option<Range<LinkAddress>> {
-        let from_cfi = self.cfi.iter().find_map(|cfi| cfi.function_at(address));
-        let range = from_cfi.or_else(|| self.exidx.as_ref()?.function_at(address))?;
+    pub fn function_at(&self, address: LinkAddress) -> Option<Range<LinkAddress>> {
+        self.exact_function_at(address).or_else(|| {
+            let range = self.exidx.as_ref()?.function_at(address.0)?;
+            Some(LinkAddress(range.start)..LinkAddress(range.end))
+        })
+    }
+
+    /// As [`UnwindTables::function_at`] without ARM's exception index, whose entries may span
+    /// several functions.
+    pub(crate) fn exact_function_at(
+        &self,
+        LinkAddress(address): LinkAddress,
+    ) -> Option<Range<LinkAddress>> {
+        let range = self.cfi.iter().find_map(|cfi| cfi.function_at(address))?;
         Some(LinkAddress(range.start)..LinkAddress(range.end))
+    }
+
+    /// The nearest start of an entry above `address`.
+    pub(crate) fn next_function_after(
+        &self,
+        LinkAddress(address): LinkAddress,
+    ) -> Option<LinkAddress> {
+        let in_cfi = self.cfi.iter().filter_map(|cfi| cfi.next_start(address));
+        let in_exidx = self
+            .exidx
+            .as_ref()
+            .and_then(|exidx| exidx.next_start(address));
+        // A damaged table is not in order.
+        let starts = in_cfi.chain(in_exidx).filter(|start| *start > address);
+        starts.min().map(LinkAddress)
     }
 
     /// The file from `address` on.

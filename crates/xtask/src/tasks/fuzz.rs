@@ -10,7 +10,7 @@ use super::Subject;
 
 /// Real files for the fuzzer to start from, made in a guest, in a folder for each target.
 const SEEDS: &str = r#"
-mkdir archive boot_image btf decompress elf event_syntax jit kallsyms perf_data probe_syntax template zip
+mkdir archive boot_image btf decompress demangle elf event_syntax go_table jit kallsyms perf_data probe_syntax template zip
 modprobe dummy
 work='dd if=/dev/zero of=/dev/null count=5000'
 ferf record -q -g -F 500 -o perf_data/embedded $work
@@ -28,6 +28,10 @@ head -c 16384 /proc/kcore > elf/kcore
 head -c 32768 /boot/vmlinuz-* > boot_image/start
 gzip < /usr/bin/sample > boot_image/gzip
 cp /tmp/types btf
+head -c 2048 /dev/zero > go_table/unchanged
+printf '_ZZ1fvENKUlTyTniRAT0__T_E_clIcLi3EEEDaS1_' > demangle/lambda
+printf '_Z1fIJRicEEDTcl1gspfp_EEDpOT_M1AKFivE' > demangle/expression
+printf '_RNvNtCs1234_6engine5wheel4turn | camlStdlib__$5e_139' > demangle/folded
 (printf 'PK\5\6'; head -c 18 /dev/zero) > zip/empty
 for packer in gzip bzip2; do $packer < /proc/modules > decompress/$packer; done
 for event in sched/sched_switch kmem/kmalloc block/block_rq_issue irq/softirq_entry \

@@ -6,6 +6,7 @@ mod auto_stacks;
 mod browser;
 mod diff;
 mod export;
+mod function_names;
 mod harness;
 mod install;
 mod jit;

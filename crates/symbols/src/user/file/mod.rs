@@ -3,6 +3,7 @@
 
 mod binary;
 mod debug_file;
+mod go;
 mod names;
 mod notes;
 mod split_dwarf;
@@ -16,7 +17,8 @@ use std::sync::{Arc, Mutex, OnceLock};
 use base::{BuildId, Diagnostic, FileOffset, LinkAddress, MachineId, RuntimeAddress};
 use bstr::BString;
 use names::{Names, is_thumb};
-use objfile::Symbol;
+use objfile::{SourceFrame, Symbol};
+use objfile::go::GoTable;
 use objfile::dwarf::DebugInfo;
 use objfile::elf::{Elf, SHF_ALLOC, SHF_EXECINSTR};
 use objfile::unwind::{Rule, UnwindTables};
@@ -75,6 +77,7 @@ pub(super) struct FileObject {
     local_debug_file: OnceLock<Search>,
     downloaded_debug_file: OnceLock<Search>,
     names: OnceLock<Option<Names>>,
+go_table: OnceLock<Option<GoTable>>,
     debug_info: OnceLock<Option<DebugInfo>>,
     own_tables: OnceLock<Option<UnwindTables>>,
     debug_tables: OnceLock<Option<UnwindTables>>,
@@ -105,6 +108,7 @@ impl FileObject {
             local_debug_file: OnceLock::new(),
             downloaded_debug_file: OnceLock::new(),
             names: OnceLock::new(),
+go_table: OnceLock::new(),
             debug_info: OnceLock::new(),
             own_tables: OnceLock::new(),
             debug_tables: OnceLock::new(),
@@ -301,16 +305,16 @@ impl Contents for FileObject {
     }
 
     fn function_at(&self, position: Position, _: u64) -> Option<Function<'_>> {
-        self.function(self.names()?.find(self.link_address(position)?.0)?)
+        let symbols = &self.names()?.symbols;
+let LinkAddress(address) = self.link_address(position)?;
+self.function(symbols.find(address, || self.own_tables())?)
     }
 
     fn functions(&self) -> Vec<Function<'_>> {
         let Some(names) = self.names() else {
             return self.functions_of_zip_members();
         };
-        names
-            .iter()
-            .filter_map(|symbol| self.function(symbol))
+        names.symbols.all(|| self.own_tables()).into_iter().filter_map(|symbol| self.function(symbol))
             .collect()
     }
 
@@ -335,6 +339,14 @@ impl Contents for FileObject {
 
     fn lines_at(&self, position: Position) -> Option<(&DebugInfo, LinkAddress)> {
         Some((self.debug_info()?, self.link_address(position)?))
+    }
+
+    fn source_frames(&self, position: Position, _: Option<u64>) -> Vec<SourceFrame> {
+        self.frames_from_dwarf_or_go(position, DebugInfo::frames)
+    }
+
+    fn inlined_calls(&self, position: Position) -> Vec<SourceFrame> {
+        self.frames_from_dwarf_or_go(position, DebugInfo::inlined_calls)
     }
 
     fn code(&self, range: Range<Position>, _: u64) -> Option<Code> {

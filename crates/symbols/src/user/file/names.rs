@@ -2,37 +2,28 @@
 
 use base::file::Bytes;
 use objfile::elf::Elf;
-use objfile::{Binding, Symbol, SymbolTable, SymbolTableBuilder, plt};
+use objfile::{BinarySymbols, Binding, SymbolTable, SymbolTableBuilder, plt};
 
 use super::FileObject;
 use crate::evidence::Evidence;
 use crate::gate::{Found, Offer};
+use crate::object::Contents;
 use crate::trail::{Need, Refusal, Source};
 
 pub(super) struct Names {
-    /// The first that covers an address names it.
-    tables: Vec<SymbolTable>,
+    pub symbols: BinarySymbols,
     /// The file whose symbol table was read: the binary, or its debug file.
     pub elf: Elf,
     /// There is no full table, so most local functions have no name.
     pub stripped: bool,
 }
 
-impl Names {
-    pub fn find(&self, address: u64) -> Option<Symbol<'_>> {
-        self.tables.iter().find_map(|table| table.find(address))
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = Symbol<'_>> {
-        self.tables.iter().flat_map(SymbolTable::iter)
-    }
-}
 
 impl FileObject {
     pub(super) fn load_names(&self) -> Option<Names> {
         let binary = self.binary_for(Need::Names);
         let full = self.find_full_table(binary);
-        let main = full.or(binary)?;
+        let main = full.or(binary).or_else(|| self.local_debug_file_for(Need::Names))?;
         let mut tables = Vec::from_iter(self.read_table(main));
         let mut stripped = full.is_none();
 
@@ -41,13 +32,24 @@ impl FileObject {
                 tables.push(locals);
                 stripped = false;
             }
-            // These come first, since mold has symbols of its own for them, such as `read$plt`.
-            if let Some(symbols) = tables.first() {
-                tables.insert(0, plt_stubs(&binary.elf, symbols));
+            if stripped && let Some(go) = self.go_table() {
+                tables.push(go.symbol_table());
             }
         }
+        if !main.elf.has_local_functions()
+            && let Some(functions) = self.functions_in_dwarf(main)
+        {
+            tables.push(functions);
+            stripped = false;
+        }
+        // These come first, since mold has symbols of its own for them, such as `read$plt`.
+        if let Some(binary) = binary
+            && let Some(symbols) = tables.first()
+        {
+            tables.insert(0, plt_stubs(&binary.elf, symbols));
+        }
         Some(Names {
-            tables,
+            symbols: BinarySymbols::new(&main.elf, tables),
             elf: main.elf.clone(),
             stripped,
         })
@@ -67,6 +69,18 @@ impl FileObject {
                 self.downloaded_debug_file_for(Need::Names)
                     .filter(has_symtab)
             })
+    }
+
+    /// `main` is the file with the best symbols. A debug file counts if the search for those has
+    /// found one.
+    fn functions_in_dwarf(&self, main: &Found) -> Option<SymbolTable> {
+        let searches = [&self.local_debug_file, &self.downloaded_debug_file];
+        let debug_files = searches.into_iter().filter_map(|search| search.get()?.found.as_ref());
+        if !debug_files.chain([main]).any(|found| found.elf.has_dwarf()) {
+            return None;
+        }
+        let functions = self.debug_info()?.symbol_table();
+        (!functions.is_empty()).then_some(functions)
     }
 
     fn read_table(&self, found: &Found) -> Option<SymbolTable> {

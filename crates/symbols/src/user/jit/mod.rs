@@ -12,7 +12,7 @@ use base::{Arch, Diagnostic, LinkAddress, MachineId, RuntimeAddress};
 use bstr::{BString, ByteSlice};
 use files::Search;
 pub(super) use index::PerfMapIndex;
-use objfile::dwarf::SourceFrame;
+use objfile::SourceFrame;
 use objfile::jit::{JitCode, JitFunction};
 use objfile::unwind::Rule;
 use parts::{Part, Parts};
@@ -148,7 +148,7 @@ impl JitObject {
         let line = lines.get(passed.saturating_sub(1))?;
         Some(SourceFrame {
             function: Some(part.code.name(function).into()),
-            file: Some(line.file.into()),
+            declared: None, file: Some(line.file.into()),
             line: Some(line.line).filter(|line| *line != 0),
         })
     }
