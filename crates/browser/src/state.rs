@@ -115,7 +115,7 @@ impl BrowserState {
         let frame = catalog.frame(frame);
         let mut text = String::new();
         if let Some(symbol) = catalog.symbol_of(frame) {
-            text += &format!("{}\n\n", views::frame_text::name_and_mark(symbol));
+            text += &format!("{}\n\n", views::frame_text::name_and_mark(&catalog, symbol));
             if *symbol.raw_name != *symbol.name.as_bytes() {
                 text += &format!("Symbol: {}\n", printable(&symbol.raw_name));
             }

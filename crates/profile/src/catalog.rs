@@ -2,14 +2,18 @@
 //!
 //! Ids depend on which worker came first, so no output may be ordered by them.
 
+use std::borrow::Cow;
 use std::hash::BuildHasher;
-use std::sync::Arc;
+use std::num::NonZero;
+use std::sync::{Arc, OnceLock};
 
 use base::text::printable;
 use hashbrown::{DefaultHashBuilder, HashMap, HashTable};
+use objfile::demangle::demangle_with_parameters;
 use perfdata::CpuMode;
 use symbols::{Function, Object, ObjectKind, Position, Symbolizer};
 
+use crate::namesakes::{Declaration, FullName, Namesakes};
 use crate::stacks::spread;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -46,6 +50,27 @@ pub struct Frame {
     /// The same address, one inlined call further out.
     pub inlined_into: Option<FrameId>,
     pub line: Option<SourceLine>,
+    /// See [`Frame::stripped_function`]. In this form it takes only what would be padding.
+    pub(crate) stripped_offset_plus_one: Option<NonZero<u32>>,
+}
+
+impl Frame {
+    /// The start of the frame's function, if that has no symbol but an entry in the unwind table.
+    /// Every view knows such a function by this position.
+    pub fn stripped_function(&self) -> Option<Position> {
+        let offset = self.stripped_offset_plus_one?.get() - 1;
+        Some(Position(self.position.0 - u64::from(offset)))
+    }
+}
+
+/// Equal for frames of the same function, also where its module or program was loaded twice.
+#[derive(PartialEq, Eq, Hash)]
+pub struct FunctionKey<'a> {
+    object_name: &'a str,
+    raw_name: Option<&'a [u8]>,
+    declared: Option<&'a Declaration>,
+    /// Tells apart the functions of one object that have the same name, or none.
+    pub place: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -66,15 +91,39 @@ pub struct Symbol {
     pub inlined: bool,
     /// A time at which it lay at `start`; that matters for JIT code.
     pub time: u64,
+    /// Only for an inlined function.
+    pub declared: Option<Declaration>,
+    /// Few views ask for it, and it costs demangling a second time.
+    signature: OnceLock<Option<Box<str>>>,
 }
 
 impl Symbol {
+    pub fn full_name(&self) -> FullName<'_> {
+        let signature = self.signature.get_or_init(|| {
+            let is_demangled = *self.raw_name != *self.name.as_bytes();
+            if !is_demangled {
+                return None;
+            }
+            let signature = printable(&demangle_with_parameters(&self.raw_name)).into_owned();
+            if *signature == *self.name {
+                return None;
+            }
+            Some(signature.into())
+        });
+        FullName {
+            name: &self.name,
+            signature: signature.as_deref(),
+            declared: self.declared.as_ref(),
+        }
+    }
+
     fn key(&self) -> SymbolKey<'_> {
         SymbolKey {
             object: self.object,
             start: self.start,
             inlined: self.inlined,
             raw_name: &self.raw_name,
+            declared: self.declared.as_ref(),
         }
     }
 }
@@ -86,6 +135,7 @@ struct SymbolKey<'a> {
     start: Position,
     inlined: bool,
     raw_name: &'a [u8],
+    declared: Option<&'a Declaration>,
 }
 
 pub struct ObjectEntry {
@@ -108,7 +158,9 @@ pub struct Catalog {
     symbol_ids: HashTable<SymbolId>,
     objects: Vec<ObjectEntry>,
     object_ids: HashMap<u32, ObjectId>,
-    files: HashMap<Box<[u8]>, Arc<str>>,
+    files: HashMap<Vec<u8>, Arc<str>>,
+    /// Made when it is asked for, and dropped when a symbol is added.
+    namesakes: OnceLock<Namesakes>,
     hasher: DefaultHashBuilder,
 }
 
@@ -169,18 +221,48 @@ impl Catalog {
         frame.object.map_or(UNKNOWN, |id| &self.object(id).path)
     }
 
-    /// Equal for frames of the same function, also where its module or program was loaded twice.
-    pub fn function_key(&self, frame: &Frame) -> (&str, Option<&[u8]>, u64) {
-        let object_name = self.short_name_of(frame);
-        let Some(symbol) = self.symbol_of(frame) else {
-            return (object_name, None, frame.position.0);
+    pub fn function_key(&self, frame: &Frame) -> FunctionKey<'_> {
+        let symbol = self.symbol_of(frame);
+        let place = match symbol {
+            None => frame.stripped_function().unwrap_or(frame.position).0,
+            Some(symbol) => match self.object(symbol.object).object.kind() {
+                ObjectKind::File | ObjectKind::Kernel => symbol.start.0,
+                // Other code may lie elsewhere the second time.
+                _ => symbol.size,
+            },
         };
-        // Other code may lie elsewhere the second time, so its size has to tell namesakes apart.
-        let distinction = match self.object(symbol.object).object.kind() {
-            ObjectKind::File | ObjectKind::Kernel => symbol.start.0,
-            _ => symbol.size,
-        };
-        (object_name, Some(&symbol.raw_name), distinction)
+        FunctionKey {
+            object_name: self.short_name_of(frame),
+            raw_name: symbol.map(|symbol| &*symbol.raw_name),
+            declared: symbol.and_then(|symbol| symbol.declared.as_ref()),
+            place,
+        }
+    }
+
+    /// Among all symbols so far. This is for after a pass: each new symbol starts the work anew.
+    pub fn namesakes(&self) -> &Namesakes {
+        self.namesakes.get_or_init(|| {
+            let mut counts = HashMap::<&str, u32>::new();
+            for symbol in &self.symbols {
+                *counts.entry(&symbol.name).or_default() += 1;
+            }
+            let mut namesakes = Namesakes::default();
+            for symbol in &self.symbols {
+                if counts[&*symbol.name] > 1 {
+                    namesakes.add(symbol.full_name());
+                }
+            }
+            namesakes
+        })
+    }
+
+    /// The symbol's name, with what tells it from its [`Catalog::namesakes`].
+    pub fn distinct_name<'a>(&self, symbol: &'a Symbol) -> Cow<'a, str> {
+        let namesakes = self.namesakes();
+        if !namesakes.has(&symbol.name) {
+            return Cow::Borrowed(&symbol.name);
+        }
+        namesakes.distinct_name(symbol.full_name())
     }
 
     pub(crate) fn add_frame(&mut self, frame: Frame) -> FrameId {
@@ -221,6 +303,7 @@ impl Catalog {
         object: ObjectId,
         function: Function,
         inlined: bool,
+        declared: Option<Declaration>,
         time: u64,
         names: &Symbolizer,
     ) -> SymbolId {
@@ -229,6 +312,7 @@ impl Catalog {
             start: function.start,
             inlined,
             raw_name: function.name,
+            declared: declared.as_ref(),
         };
         let hash = self.hasher.hash_one(&key);
         let known = self
@@ -247,7 +331,10 @@ impl Catalog {
             size: function.size,
             inlined,
             time,
+            declared,
+            signature: OnceLock::new(),
         });
+        self.namesakes.take();
         self.symbol_ids.insert_unique(hash, id, |id| {
             self.hasher.hash_one(self.symbols[id.0 as usize].key())
         });
@@ -255,14 +342,22 @@ impl Catalog {
     }
 
     pub(crate) fn add_line(&mut self, path: &[u8], number: u32) -> SourceLine {
-        let file = match self.files.get(path) {
-            Some(file) => file.clone(),
-            None => {
-                let file = Arc::<str>::from(printable(path));
-                self.files.insert(path.into(), file.clone());
-                file
-            }
-        };
-        SourceLine { file, number }
+        SourceLine {
+            file: self.add_file(path),
+            number,
+        }
+    }
+
+    pub(crate) fn add_declaration(&mut self, path: &[u8], line: u32) -> Declaration {
+        let name = path.rsplit(|&byte| byte == b'/').next().unwrap_or(path);
+        Declaration {
+            file_name: self.add_file(name),
+            line,
+        }
+    }
+
+    fn add_file(&mut self, path: &[u8]) -> Arc<str> {
+        let known = self.files.entry_ref(path);
+        known.or_insert_with(|| printable(path).into()).clone()
     }
 }

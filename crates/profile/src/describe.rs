@@ -1,12 +1,13 @@
 //! From a place in an object to its frames. This is the slow path, taken once for each distinct
 //! address.
 
+use std::num::NonZero;
 use std::sync::Arc;
 
 use perfdata::CpuMode;
 use symbols::{Function, Object, Position, SourceFrame};
 
-use crate::catalog::{Catalog, Detail, Frame, FrameId, ObjectId, SourceLine};
+use crate::catalog::{Catalog, Detail, Frame, FrameId, ObjectId, SourceLine, SymbolId};
 use crate::session::Session;
 
 /// What an address is to its sample.
@@ -105,22 +106,33 @@ impl<'a> Place<'a> {
             source.truncate(1);
         }
 
-        let position = if detail.addresses || detail.lines {
-            self.position
-        } else if let Some(function) = function {
-            function.start
-        } else if let Some(unnamed) = self.object.unnamed_function_at(instruction) {
-            unnamed.start
-        } else {
-            self.position
+        let stripped = match function {
+            Some(_) => None,
+            None => self.stripped_function(instruction),
+        };
+        let start = function.map(|function| function.start).or(stripped);
+        let position = match start {
+            Some(start) if !detail.addresses && !detail.lines => start,
+            _ => self.position,
         };
         Description {
             place: self,
             function,
+            stripped,
             position,
             source,
             wants_lines: detail.lines,
         }
+    }
+
+    /// The start of the unwind table's entry. As with symbols, a return address that follows no
+    /// function may be the start of one.
+    fn stripped_function(&self, instruction: Position) -> Option<Position> {
+        let mut found = self.object.unnamed_function_at(instruction);
+        if found.is_none() && instruction != self.position {
+            found = self.object.unnamed_function_at(self.position);
+        }
+        Some(found?.start)
     }
 }
 
@@ -128,6 +140,8 @@ impl<'a> Place<'a> {
 pub(crate) struct Description<'a> {
     place: Place<'a>,
     pub function: Option<Function<'a>>,
+    /// The start of the function, where only the unwind table knows it.
+    stripped: Option<Position>,
     /// That of its frames.
     pub position: Position,
     /// From the innermost inlined call out to the real function. Empty without debug information.
@@ -145,8 +159,13 @@ impl Description<'_> {
         let catalog = &mut *session.catalog_mut();
         let object = catalog.add_object(self.place.object);
         let mut outward_in = self.source.iter().rev();
+        let time = self.place.time;
+        let names = &session.symbolizer;
 
-        let mut frame = self.frame(catalog, session, object, self.function, None);
+        let symbol = self
+            .function
+            .map(|function| catalog.add_symbol(object, function, false, None, time, names));
+        let mut frame = self.frame(object, symbol, None);
         frame.line = self.line(catalog, outward_in.next());
         let mut innermost = catalog.add_frame(frame);
 
@@ -159,7 +178,10 @@ impl Description<'_> {
                 size: 0,
                 name,
             };
-            let mut frame = self.frame(catalog, session, object, Some(function), Some(innermost));
+            let declared = source.declared.as_ref();
+            let declared = declared.map(|it| catalog.add_declaration(&it.file, it.line));
+            let symbol = catalog.add_symbol(object, function, true, declared, time, names);
+            let mut frame = self.frame(object, Some(symbol), Some(innermost));
             frame.line = self.line(catalog, Some(source));
             innermost = catalog.add_frame(frame);
         }
@@ -169,24 +191,24 @@ impl Description<'_> {
     /// Without its line.
     fn frame(
         &self,
-        catalog: &mut Catalog,
-        session: &Session,
         object: ObjectId,
-        function: Option<Function>,
+        symbol: Option<SymbolId>,
         inlined_into: Option<FrameId>,
     ) -> Frame {
-        let is_inlined = inlined_into.is_some();
-        let time = self.place.time;
         Frame {
             object: Some(object),
             mode: self.place.mode,
             position: self.position,
-            symbol: function.map(|function| {
-                catalog.add_symbol(object, function, is_inlined, time, &session.symbolizer)
-            }),
+            symbol,
             inlined_into,
             line: None,
+            stripped_offset_plus_one: self.stripped_offset_plus_one(),
         }
+    }
+
+    fn stripped_offset_plus_one(&self) -> Option<NonZero<u32>> {
+        let offset = self.position.0.checked_sub(self.stripped?.0)?;
+        NonZero::new(u32::try_from(offset).ok()?.checked_add(1)?)
     }
 
     fn line(&self, catalog: &mut Catalog, source: Option<&SourceFrame>) -> Option<SourceLine> {
@@ -207,5 +229,6 @@ pub(crate) fn add_unmapped(session: &Session, mode: CpuMode, address: u64) -> Fr
         symbol: None,
         inlined_into: None,
         line: None,
+        stripped_offset_plus_one: None,
     })
 }

@@ -3,6 +3,7 @@
 use std::ops::{Range, RangeInclusive};
 
 use perfdata::{CpuMode, Sample};
+use symbols::Position;
 
 use crate::catalog::{Catalog, Frame};
 use crate::resolver::Resolver;
@@ -111,10 +112,10 @@ fn is_symbol(catalog: &Catalog, frame: &Frame, typed: &str) -> bool {
     if let Some(symbol) = catalog.symbol_of(frame) {
         return answers_to(&symbol.raw_name, &symbol.name, typed);
     }
-    match typed.strip_prefix("0x") {
-        Some(digits) => u64::from_str_radix(digits, 16) == Ok(frame.position.0),
-        None => false,
-    }
+    let Some(Ok(address)) = typed.strip_prefix("0x").map(|it| u64::from_str_radix(it, 16)) else {
+        return false;
+    };
+    address == frame.position.0 || frame.stripped_function() == Some(Position(address))
 }
 
 /// A list such as `0,2-5`.

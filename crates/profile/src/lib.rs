@@ -19,6 +19,7 @@ mod hits;
 pub mod inject;
 mod input;
 mod live_unwinder;
+mod namesakes;
 mod query;
 mod resolver;
 mod session;
@@ -29,7 +30,7 @@ mod unwind;
 
 pub use aggregate::{Collector, Context, Profile, Stack};
 pub use catalog::{
-    Catalog, Detail, Frame, FrameId, ObjectEntry, ObjectId, SourceLine, Symbol, SymbolId, UNKNOWN,
+    Catalog, Detail, Frame, FrameId, FunctionKey, ObjectEntry, ObjectId, SourceLine, Symbol, SymbolId, UNKNOWN,
 };
 pub use engine::{
     Batch, Error, Extractor, Order, OrderedAnalysis, Progress, Request, Summary, Visit, Visitor,
@@ -37,6 +38,7 @@ pub use engine::{
 pub use filter::{Selection, Window};
 pub use hits::{Hit, hits};
 pub use input::{ArchiveError, Input, OpenError, recorded, tracepoints};
+pub use namesakes::{Declaration, FullName, Namesakes};
 pub use query::{Dimensions, Labeler, Query};
 pub use live_unwinder::{GeneratedCode, LiveUnwinder, UserFrame, UserStack};
 pub use resolver::Resolver;

@@ -26,6 +26,8 @@ pub struct Options {
     /// More caches, which are only read: that of an opened archive.
     pub other_caches: Vec<PathBuf>,
     pub demangle: bool,
+    /// Demangled C++ names keep their parameters.
+    pub parameters: bool,
     pub debuginfod: Option<Debuginfod>,
     pub captured: Vec<CapturedFile>,
     /// Modules that came and went while `record` ran.
@@ -47,6 +49,7 @@ impl Default for Options {
             buildid_dir: None,
             other_caches: Vec::new(),
             demangle: true,
+            parameters: false,
             debuginfod: None,
             captured: Vec::new(),
             loaded_modules: Vec::new(),

@@ -1,7 +1,7 @@
 //! The ways in which a frame is written.
 
 use profile::{Catalog, Frame, ObjectEntry, SourceLine, Symbol, UNKNOWN};
-use symbols::ObjectKind;
+use symbols::{ObjectKind, Position};
 
 pub const INLINED: &str = " (inlined)";
 
@@ -10,8 +10,19 @@ pub fn mark(symbol: &Symbol) -> &'static str {
     if symbol.inlined { INLINED } else { "" }
 }
 
-pub fn name_and_mark(symbol: &Symbol) -> String {
-    [&symbol.name, mark(symbol)].concat()
+/// For the views that add samples up: no two functions have the same text.
+pub fn name_and_mark(catalog: &Catalog, symbol: &Symbol) -> String {
+    catalog.distinct_name(symbol).into_owned() + mark(symbol)
+}
+
+/// What pictures call code without a name: `[libz.so+0x4a10]` for a function of a stripped binary,
+/// by the position that tables show, and `[libz.so]` for the rest of that binary.
+pub fn unnamed_label(object_name: &str, stripped_function: Option<Position>) -> String {
+    match (stripped_function, object_name.strip_prefix('[')) {
+        (None, Some(_)) => object_name.into(),
+        (None, None) => format!("[{object_name}]"),
+        (Some(start), _) => format!("[{}+{:#x}]", object_name.trim_matches(['[', ']']), start.0),
+    }
 }
 
 /// How far a frame's address is into its real function.
@@ -58,7 +69,7 @@ pub fn file_name(line: &SourceLine, full_path: bool) -> &str {
 pub fn source_line(catalog: &Catalog, frame: &Frame, full_path: bool) -> String {
     match (&frame.line, catalog.symbol_of(frame)) {
         (Some(line), _) => format!("{}:{}", file_name(line, full_path), line.number),
-        (None, Some(symbol)) => format!("{}+{}", symbol.name, offset(catalog, frame)),
+        (None, Some(symbol)) => format!("{}+{}", catalog.distinct_name(symbol), offset(catalog, frame)),
         (None, None) if frame.object.is_some() => object_and_address(catalog, frame),
         (None, None) => "??:0".into(),
     }

@@ -67,7 +67,9 @@ pub struct Script {
 }
 
 impl Script {
-    pub fn run(self) -> anyhow::Result<Outcome> {
+    pub fn run(mut self) -> anyhow::Result<Outcome> {
+        // As in perf.
+        self.read.symbols.show_parameters |= self.read.verbose > 0;
         let choice = FieldChoice::parse(&self.fields).map_err(UsageError)?;
         let session = self.read.open(self.input.path())?;
         let script = self.options(&session, &choice)?;

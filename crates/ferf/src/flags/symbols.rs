@@ -41,6 +41,9 @@ pub struct SymbolFlags {
     /// Show C++ and Rust names as the linker has them
     #[arg(long)]
     pub no_demangle: bool,
+    /// Show every C++ function with its parameters, and not only overloads that would look alike
+    #[arg(long, conflicts_with = "no_demangle")]
+    pub show_parameters: bool,
     /// Accepted: kernel names are demangled like all others
     #[arg(long, hide = true)]
     pub demangle_kernel: bool,
@@ -74,6 +77,7 @@ impl SymbolFlags {
             captured: Vec::new(),
             loaded_modules: Vec::new(),
             demangle: !self.no_demangle,
+            parameters: self.show_parameters,
             guest_kallsyms: self.guestkallsyms.clone(),
             guest_modules: self.guestmodules.clone(),
             guest_vmlinux: self.guestvmlinux.clone(),

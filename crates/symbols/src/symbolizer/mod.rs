@@ -136,7 +136,9 @@ impl Symbolizer {
 
     /// A function's name as it is shown.
     pub fn display_name<'a>(&self, raw: &'a [u8]) -> Cow<'a, [u8]> {
-        if self.context.options.demangle {
+        if self.context.options.parameters {
+            self.signature(raw)
+        } else if self.context.options.demangle {
             objfile::demangle::demangle(raw)
         } else {
             Cow::Borrowed(raw)

@@ -5,12 +5,14 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use base::{BuildId, Diagnostic};
-use profile::{Catalog, Frame, Selection, UNKNOWN};
-use symbols::ObjectKind;
+use profile::{Catalog, Frame, FullName, Namesakes, Selection, UNKNOWN};
+use symbols::{ObjectKind, Position};
 
 use super::Recording;
 use super::stable_name::stable_name;
+use super::stripped::unchanged_binaries;
 use crate::frame_text::is_jit;
+use crate::number;
 use crate::report::cells::CommonNames;
 
 /// The kernel keeps this much of a command's name.
@@ -30,13 +32,20 @@ type Renames = BTreeMap<String, String>;
 pub struct Matching {
     objects: Renames,
     comms: Renames,
+    /// One for each recording. Only within one are two signatures of a name two functions: from
+    /// one build to the next, they are a function whose parameters changed.
+    namesakes: Vec<Namesakes>,
+    /// By their common names: those whose stripped functions are compared by position.
+    unchanged_binaries: BTreeSet<String>,
 }
 
 impl Matching {
     pub fn find(recordings: &[Recording], diagnostics: &mut Vec<Diagnostic>) -> Matching {
         let mut matching = Matching::default();
         for recording in recordings {
-            for entry in recording.session.catalog().objects() {
+            let catalog = recording.session.catalog();
+            matching.namesakes.push(catalog.namesakes().clone());
+            for entry in catalog.objects() {
                 if is_jit(entry) {
                     let name = entry.short_name.to_string();
                     matching.objects.insert(name, ALL_JIT_CODE.into());
@@ -53,7 +62,28 @@ impl Matching {
                 diagnostics.push(Diagnostic::note(note));
             }
         }
+
+        matching.unchanged_binaries =
+            unchanged_binaries(recordings, |name| matching.object(name).into(), diagnostics);
         matching
+    }
+
+    /// The same in every recording, and different for namesakes in any of them.
+    pub fn function_name<'a>(&self, function: FullName<'a>) -> Cow<'a, str> {
+        let names = self.namesakes.iter().map(|it| it.distinct_name(function));
+        match names.max_by_key(|name| name.len()) {
+            Some(Cow::Owned(name)) => stable_name(&name).into_owned().into(),
+            Some(Cow::Borrowed(name)) => stable_name(name),
+            None => stable_name(function.name),
+        }
+    }
+
+    /// `start`, if that position is the same stripped function in every recording.
+    pub fn stripped_function(&self, object: &str, start: Option<Position>) -> Option<Position> {
+        if !self.unchanged_binaries.contains(self.object(object)) {
+            return None;
+        }
+        start
     }
 
     fn rename(&mut self, new: &Binary, old: &Binary) {
@@ -88,8 +118,11 @@ impl CommonNames for Matching {
     }
 
     fn function<'a>(&self, catalog: &'a Catalog, frame: &Frame) -> Cow<'a, str> {
-        match catalog.symbol_of(frame) {
-            Some(symbol) => stable_name(&symbol.name),
+        if let Some(symbol) = catalog.symbol_of(frame) {
+            return self.function_name(symbol.full_name());
+        }
+        match self.stripped_function(catalog.short_name_of(frame), frame.stripped_function()) {
+            Some(start) => number::full_address(start.0).into_string().into(),
             None => UNKNOWN.into(),
         }
     }

@@ -8,6 +8,7 @@ mod matching;
 mod noise;
 mod picture;
 mod stable_name;
+mod stripped;
 mod table;
 mod text;
 

@@ -7,12 +7,12 @@ use std::io;
 use base::text::counted;
 use profile::Weight;
 use serde_json::{Value, json};
+use symbols::Position;
 
 use super::noise::Noise;
-use super::stable_name::stable_name;
 use super::{Comparison, Recording};
 use crate::export::html::document::{Cell, Document};
-use crate::export::names::{Binary, Function, Kind, Named};
+use crate::export::names::{Binary, Kind, Named};
 use crate::export::stacks::{Sorted, Stacks, Track};
 use crate::export::svg::{Colour, Flame, Label, blend};
 use crate::export::{EventLabel, Output, html};
@@ -36,22 +36,30 @@ struct CommonFunction<'a> {
     object: Option<&'a str>,
     kind: Kind,
     inlined: bool,
+    stripped: Option<Position>,
 }
 
 impl<'a> CommonFunction<'a> {
+    fn binary(&self) -> Option<Binary> {
+        self.object.map(all_builds)
+    }
+
+    /// `binary` is [`CommonFunction::binary`].
+    fn named<'b>(&'b self, binary: Option<&'b Binary>) -> Named<'b> {
+        Named {
+            name: self.name.as_deref(),
+            binary,
+            kind: self.kind,
+            inlined: self.inlined,
+            stripped: self.stripped,
+            full_name: None,
+        }
+    }
+
     fn into_label(self) -> Label<'a> {
-        let text = self.name.unwrap_or_else(|| {
-            let binary = self.object.map(all_builds);
-            let unnamed = Named {
-                name: None,
-                binary: binary.as_ref(),
-                kind: self.kind,
-                inlined: self.inlined,
-            };
-            unnamed.label().into_owned().into()
-        });
+        let text = self.named(self.binary().as_ref()).label().into_owned();
         Label {
-            text,
+            text: text.into(),
             kind: self.kind,
             inlined: self.inlined,
         }
@@ -169,16 +177,18 @@ impl Comparison<'_> {
     }
 
     fn identify<'a>(&'a self, function: Named<'a>) -> CommonFunction<'a> {
-        let name = function.name.map(|name| match function.kind {
-            Kind::Thread => self.matching.comm(name).into(),
-            _ => stable_name(name),
+        let matching = &self.matching;
+        let name = function.full_name.map(|name| match function.kind {
+            Kind::Thread => matching.comm(name.name).into(),
+            _ => matching.function_name(name),
         });
         let object = function.binary.map(|binary| &*binary.short_name);
         CommonFunction {
             name,
-            object: object.map(|name| self.matching.object(name)),
+            object: object.map(|name| matching.object(name)),
             kind: function.kind,
             inlined: function.inlined,
+            stripped: object.and_then(|name| matching.stripped_function(name, function.stripped)),
         }
     }
 
@@ -240,12 +250,8 @@ impl Comparison<'_> {
         let mut object_names = Numbered::default();
         let mut functions = Vec::new();
         for function in &sorted.labels {
-            functions.push(html::function(&Function {
-                name: function.name.as_deref().map(Into::into),
-                binary: function.object.map(|name| object_names.number(name)),
-                kind: function.kind,
-                inlined: function.inlined,
-            }));
+            let object = function.object.map(|name| object_names.number(name));
+            functions.push(html::function(function.named(function.binary().as_ref()), object));
         }
         let objects: Value = object_names
             .iter()

@@ -9,8 +9,8 @@ use profile::Weight;
 use super::events::Pairing;
 use super::noise::Noise;
 use super::{Comparison, Recording};
-use crate::report::Cell;
-use crate::report::cells::Cells;
+use crate::report::cells::{Cells, CommonNames};
+use crate::report::{Cell, Key};
 
 pub(super) struct Row {
     /// One for each key.
@@ -38,9 +38,17 @@ pub struct Regression {
     pub growth: f64,
 }
 
-/// The weights of one recording's rows, by their cells.
+/// What makes a row the same in every recording.
+#[derive(PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct RowKey {
+    cells: Vec<String>,
+    /// For a function that is known by its position: its binary, which may have no column.
+    binary: Option<String>,
+}
+
+/// The weights of one recording's rows.
 struct Weighed {
-    rows: HashMap<Vec<String>, Weight>,
+    rows: HashMap<RowKey, Weight>,
     total: Weight,
 }
 
@@ -63,16 +71,29 @@ fn weigh(comparison: &Comparison, recording: &Recording, event: usize) -> Weighe
     let mut cells = Cells::new(&catalog, &timeline);
     cells.common_names = Some(&comparison.matching);
 
+    let keys = &comparison.spec.columns.keys;
+    let shows_functions = keys.iter().any(Key::names_one_function);
+    let matching = &comparison.matching;
     let mut rows = HashMap::<_, Weight>::new();
     let mut total = Weight::default();
     for ((context, leaf), weight) in by_context_and_leaf {
         let frame = catalog.frame(leaf);
         let is_shown = is_admitted[context] && comparison.selection.admits_frame(&catalog, frame);
         if is_shown {
-            let keys = comparison.spec.columns.keys.iter();
-            let row = keys.map(|key| key.cell(&cells, &contexts[context], frame));
-            let texts = row.map(|cell| cell_text(cell.unwrap_or_default()));
-            *rows.entry(texts.collect()).or_default() += weight;
+            let mut row = RowKey {
+                cells: Vec::new(),
+                binary: None,
+            };
+            for key in keys {
+                let cell = key.cell(&cells, &contexts[context], frame);
+                row.cells.push(cell_text(cell.unwrap_or_default()));
+            }
+            let binary = catalog.short_name_of(frame);
+            let position = matching.stripped_function(binary, frame.stripped_function());
+            if shows_functions && position.is_some() {
+                row.binary = Some(matching.object(binary).into());
+            }
+            *rows.entry(row).or_default() += weight;
         }
         if is_shown || !comparison.spec.relative {
             total += weight;
@@ -99,9 +120,9 @@ impl Table {
             };
             let weighed = weigh(comparison, recording, event);
             totals[number] = Some(weighed.total);
-            for (cells, weight) in weighed.rows {
+            for (key, weight) in weighed.rows {
                 let empty = vec![Weight::default(); pairing.len()];
-                rows.entry(cells).or_insert(empty)[number] = weight;
+                rows.entry(key).or_insert(empty)[number] = weight;
             }
         }
 
@@ -112,7 +133,7 @@ impl Table {
             noise: Noise::new(rows.len(), comparison.spec.noise_floor),
             rows: rows
                 .into_iter()
-                .map(|(cells, weights)| Row { cells, weights })
+                .map(|(key, weights)| Row { cells: key.cells, weights })
                 .collect(),
             totals,
         }

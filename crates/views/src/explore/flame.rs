@@ -160,10 +160,10 @@ impl<'a> Builder<'a> {
         *self.descriptions[id.0 as usize].get_or_insert_with(|| {
             let frame = self.catalog.frame(id);
             let name = match self.catalog.symbol_of(frame) {
-                Some(symbol) => frame_text::name_and_mark(symbol),
+                Some(symbol) => frame_text::name_and_mark(self.catalog, symbol),
                 None => {
                     let object = self.catalog.short_name_of(frame);
-                    format!("[{}]", object.trim_matches(['[', ']']))
+                    frame_text::unnamed_label(object, frame.stripped_function())
                 }
             };
             Description {

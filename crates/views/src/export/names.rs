@@ -1,4 +1,5 @@
-//! Functions by name, across recordings. They hold no addresses, so no export can leak one.
+//! Functions by name, across recordings. They hold no address, only offsets in stripped files, so
+//! no export can leak where something lay in memory.
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -6,10 +7,11 @@ use std::ops::Range;
 use base::BuildId;
 use hashbrown::HashMap;
 use profile::{
-    Catalog, CommId, Frame, FrameId, ObjectEntry, ObjectId, Selection, Session, UNKNOWN,
+    Catalog, CommId, Declaration, Frame, FrameId, FullName, Namesakes, ObjectEntry, ObjectId, Selection, Session, UNKNOWN,
 };
-use symbols::ObjectKind;
+use symbols::Position;
 
+use crate::frame_text::{is_jit, unnamed_label};
 use crate::numbered::Numbered;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -51,26 +53,48 @@ impl Binary {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Function {
-    /// `None` stands for all of a binary's code that has no name.
+    /// `None` for a function of a stripped binary, and for all the rest of a binary's unnamed code.
     pub name: Option<Box<str>>,
+    signature: Option<Box<str>>,
+    declared: Option<Declaration>,
+    /// Where a function of a stripped binary starts.
+    stripped: Option<Position>,
     pub binary: Option<u32>,
-    pub kind: Kind,
-    pub inlined: bool,
+    kind: Kind,
+    inlined: bool,
+}
+
+impl Function {
+    fn full_name(&self) -> Option<FullName<'_>> {
+        Some(FullName {
+            name: self.name.as_deref()?,
+            signature: self.signature.as_deref(),
+            declared: self.declared.as_ref(),
+        })
+    }
 }
 
 #[derive(Default)]
 pub struct Names {
     pub functions: Numbered<Function>,
     pub binaries: Numbered<Binary>,
+    namesakes: Namesakes,
+    /// By function, for those whose plain name is not enough.
+    distinct_names: HashMap<u32, Box<str>>,
 }
 
 /// A function with its binary, ordered by what it says and not by its number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Named<'a> {
+    /// With what tells it from its namesakes.
     pub name: Option<&'a str>,
     pub binary: Option<&'a Binary>,
     pub kind: Kind,
     pub inlined: bool,
+    /// Where a function of a stripped binary starts.
+    pub stripped: Option<Position>,
+    /// What `name` was made from.
+    pub full_name: Option<FullName<'a>>,
 }
 
 impl<'a> Named<'a> {
@@ -78,10 +102,7 @@ impl<'a> Named<'a> {
     pub fn label(&self) -> Cow<'a, str> {
         match (self.name, self.binary) {
             (Some(name), _) => name.into(),
-            (None, Some(binary)) if binary.short_name.starts_with('[') => {
-                (*binary.short_name).into()
-            }
-            (None, Some(binary)) => format!("[{}]", binary.short_name).into(),
+            (None, Some(binary)) => unnamed_label(&binary.short_name, self.stripped).into(),
             (None, None) => UNKNOWN.into(),
         }
     }
@@ -96,19 +117,45 @@ impl<'a> Named<'a> {
 }
 
 impl Names {
-    pub fn get(&self, function: u32) -> Named<'_> {
-        let Function {
-            name,
-            binary,
-            kind,
-            inlined,
-        } = &self.functions[function as usize];
-        let binary = binary.map(|binary| &self.binaries[binary as usize]);
+    /// A function that comes after a namesake is told from it at once. The earlier one keeps its
+    /// name, which a format may have written already, until [`Names::tell_all_apart`].
+    fn number(&mut self, function: Function) -> u32 {
+        let count = self.functions.len();
+        let number = self.functions.number(function);
+        let is_new = self.functions.len() > count;
+        if is_new && let Some(name) = self.functions[number as usize].full_name() {
+            self.namesakes.add(name);
+            self.tell_apart(number);
+        }
+        number
+    }
+
+    fn tell_apart(&mut self, number: u32) {
+        if let Some(name) = self.functions[number as usize].full_name() {
+            let distinct = self.namesakes.distinct_name(name);
+            if distinct != name.name {
+                self.distinct_names.insert(number, distinct.into());
+            }
+        }
+    }
+
+    /// For the formats that write their names after the last sample.
+    pub fn tell_all_apart(&mut self) {
+        for number in 0..self.functions.len() as u32 {
+            self.tell_apart(number);
+        }
+    }
+
+    pub fn get(&self, number: u32) -> Named<'_> {
+        let function = &self.functions[number as usize];
+        let name = self.distinct_names.get(&number).or(function.name.as_ref());
         Named {
-            name: name.as_deref(),
-            binary,
-            kind: *kind,
-            inlined: *inlined,
+            name: name.map(|name| &**name),
+            binary: function.binary.map(|it| &self.binaries[it as usize]),
+            kind: function.kind,
+            inlined: function.inlined,
+            stripped: function.stripped,
+            full_name: function.full_name(),
         }
     }
 
@@ -150,8 +197,11 @@ impl<'a> Namer<'a> {
     pub fn thread(&mut self, names: &mut Names, comm: CommId) -> u32 {
         *self.threads.entry(comm).or_insert_with(|| {
             let name = Some(self.session.timeline().comm_name(comm).into());
-            names.functions.number(Function {
+            names.number(Function {
                 name,
+                signature: None,
+                declared: None,
+                stripped: None,
                 binary: None,
                 kind: Kind::Thread,
                 inlined: false,
@@ -215,7 +265,7 @@ impl<'a> Namer<'a> {
         let start = self.inline_chains.len() as u32;
         for outer in catalog.outward(frame) {
             let function = self.function(names, &catalog, catalog.frame(outer));
-            self.inline_chains.push(names.functions.number(function));
+            self.inline_chains.push(names.number(function));
         }
         let selected = self.selection.admits_frame(&catalog, catalog.frame(frame));
         let known = Known {
@@ -234,22 +284,23 @@ impl<'a> Namer<'a> {
                 .entry(id)
                 .or_insert_with(|| names.binaries.number(Binary::of(catalog.object(id))))
         });
-        let kind = match frame.object.map(|id| catalog.object(id).object.kind()) {
-            _ if frame.mode.is_kernel() => Kind::Kernel,
-            Some(ObjectKind::Jit | ObjectKind::Runtime) => Kind::Jit,
-            // What `inject --jit` makes of each function.
-            Some(ObjectKind::File) if catalog.short_name_of(frame).starts_with("jitted-") => {
-                Kind::Jit
-            }
-            _ => Kind::User,
+        let kind = if frame.mode.is_kernel() {
+            Kind::Kernel
+        } else if frame.object.is_some_and(|id| is_jit(catalog.object(id))) {
+            Kind::Jit
+        } else {
+            Kind::User
         };
         let symbol = catalog.symbol_of(frame);
-        let inlined = symbol.is_some_and(|symbol| symbol.inlined);
+        let name = symbol.map(|symbol| symbol.full_name());
         Function {
-            name: symbol.map(|symbol| symbol.name.clone()),
+            name: name.map(|it| it.name.into()),
+            signature: name.and_then(|it| it.signature).map(Into::into),
+            declared: name.and_then(|it| it.declared).cloned(),
+            stripped: frame.stripped_function(),
             binary,
             kind,
-            inlined,
+            inlined: symbol.is_some_and(|symbol| symbol.inlined),
         }
     }
 }

@@ -151,6 +151,7 @@ impl Stacks {
     pub fn sorted<'a, K: Ord>(&'a mut self, key: impl FnMut(Named<'a>) -> K) -> Sorted<K> {
         let nodes = std::mem::take(&mut self.tree).into_nodes();
         let mut entries = std::mem::take(&mut self.entries);
+        self.names.tell_all_apart();
         let (labels, label_ranks) = ranked(self.names.iter().map(key));
         let (tracks, track_ranks) = ranked(self.tracks.iter().cloned());
         let (tree, moved) = SortedTree::new(&nodes, |function| label_ranks[function as usize]);

@@ -7,7 +7,7 @@
 use compact_str::{CompactString, format_compact};
 use hashbrown::HashMap;
 use perfdata::CpuMode;
-use profile::{Catalog, Frame, FrameId, Profile, Weight};
+use profile::{Catalog, Frame, FrameId, FunctionKey, Profile, Weight};
 
 use super::row_index::RowId;
 use super::table::{Table, expand};
@@ -72,8 +72,6 @@ struct StepFinder<'a> {
     by_function_and_line: HashMap<(FunctionKey<'a>, Option<String>), u32>,
 }
 
-type FunctionKey<'a> = (&'a str, Option<&'a [u8]>, u64);
-
 impl StepFinder<'_> {
     #[inline]
     fn step_of(&mut self, id: FrameId) -> u32 {
@@ -115,11 +113,12 @@ impl StepFinder<'_> {
 fn step_name(catalog: &Catalog, frame: &Frame, line: Option<String>) -> CompactString {
     match (catalog.symbol_of(frame), line) {
         (Some(symbol), Some(line)) => {
-            format_compact!("{} {line}{}", symbol.name, frame_text::mark(symbol))
+            let name = catalog.distinct_name(symbol);
+            format_compact!("{name} {line}{}", frame_text::mark(symbol))
         }
-        (Some(symbol), None) => frame_text::name_and_mark(symbol).into(),
+        (Some(symbol), None) => frame_text::name_and_mark(catalog, symbol).into(),
         (None, _) if frame.position.0 == 0 => "0".into(),
-        (None, _) => format_compact!("{:#x}", frame_text::link_address(catalog, frame)),
+        (None, _) => format_compact!("{:#x}", catalog.function_key(frame).place),
     }
 }
 

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use compact_str::CompactString;
 use profile::{Catalog, CommId, Context, Frame, Timeline, UNKNOWN};
+use symbols::Position;
 
 use crate::{frame_text, number};
 
@@ -117,12 +118,12 @@ impl<'a> Cells<'a> {
     /// A cell that stands for a frame's function, or for a place in it.
     fn code(&self, frame: &Frame, text: CompactString) -> Cell {
         let is_address = frame.symbol.is_none();
-        let (_, _, in_object) = self.catalog.function_key(frame);
+        let in_object = self.catalog.function_key(frame).place;
         let object_rank = frame.object.map(|id| self.object_ranks[id.0 as usize]);
         Cell {
             order: Order {
                 is_address,
-                number: if is_address { frame.position.0 } else { 0 },
+                number: if is_address { in_object } else { 0 },
             },
             text,
             place: Place {
@@ -133,8 +134,8 @@ impl<'a> Cells<'a> {
         }
     }
 
-    fn unnamed_code(&self, frame: &Frame) -> Cell {
-        let text = match frame.position.0 {
+    fn unnamed_code(&self, frame: &Frame, position: Position) -> Cell {
+        let text = match position.0 {
             0 => "0000000000000000".into(),
             position => number::full_address(position),
         };
@@ -216,8 +217,11 @@ pub(super) fn symbol(cells: &Cells, frame: &Frame) -> Cell {
         return cells.code(frame, common.function(cells.catalog, frame).into());
     }
     match cells.catalog.symbol_of(frame) {
-        Some(symbol) => cells.code(frame, frame_text::name_and_mark(symbol).into()),
-        None => cells.unnamed_code(frame),
+        Some(symbol) => {
+            let name = frame_text::name_and_mark(cells.catalog, symbol);
+            cells.code(frame, name.into())
+        }
+        None => cells.unnamed_code(frame, frame.stripped_function().unwrap_or(frame.position)),
     }
 }
 
@@ -226,11 +230,12 @@ pub(super) fn same_symbol(frame: &Frame) -> Option<u64> {
 }
 
 pub(super) fn address(cells: &Cells, frame: &Frame) -> Cell {
-    if frame.symbol.is_none() {
-        return cells.unnamed_code(frame);
-    }
-    let text = frame_text::name_and_offset(cells.catalog, frame);
-    cells.code(frame, text.into())
+    let Some(symbol) = cells.catalog.symbol_of(frame) else {
+        return cells.unnamed_code(frame, frame.position);
+    };
+    let name = cells.catalog.distinct_name(symbol);
+    let offset = frame_text::offset(cells.catalog, frame);
+    cells.code(frame, format!("{name}+{offset:#x}").into())
 }
 
 pub(super) fn symbol_size(cells: &Cells, frame: &Frame) -> Cell {

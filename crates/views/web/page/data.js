@@ -16,7 +16,7 @@ export const [THREAD, USER, KERNEL, JIT] = [0, 1, 2, 3];
  * @property {{input: number, event: number, pid: number, tid: number, comm: number}[]} tracks
  * @property {[input: number, start: string, width: number][]} slices
  * @property {{name: string, path: string, buildId: string | null, trail: Verdict[]}[]} objects
- * @property {[name: string | null, object: number | null, kind: number, inlined: number][]} functions
+ * @property {[name: string | null, object: number | null, kind: number, inlined: number, label?: string][]} functions A function of a stripped binary has a label.
  * @property {Listing[]} listings
  * @property {{absolute: boolean, deviations: number, floor: number}} [comparison] Input 0 is then the baseline.
  *
@@ -104,10 +104,10 @@ export async function load() {
   const tables = JSON.parse(part("#table-data").textContent ?? "");
   if (tables.version !== VERSION) throw new Error(`its data has version ${tables.version}`);
   /** @type {Routine[]} */
-  const routines = tables.functions.map(([name, object, kind, inlined]) => {
+  const routines = tables.functions.map(([name, object, kind, inlined, label]) => {
     const objectName = object === null ? "" : tables.objects[object].name;
     const fallback = objectName.startsWith("[") ? objectName : `[${objectName || "unknown"}]`;
-    return { name: name ?? fallback, named: name !== null, object, objectName, kind, inlined: inlined === 1 };
+    return { name: name ?? label ?? fallback, named: name !== null, object, objectName, kind, inlined: inlined === 1 };
   });
   const [cellData, treeData] = await Promise.all([unpack("#cell-data"), unpack("#tree-data")]);
   return { ...tables, routines, cells: readCells(tables.cells, cellData), tree: readTree(tables.nodes, treeData, routines) };

@@ -16,7 +16,7 @@ use profile::{Request, Session, Summary};
 use serde_json::{Value, json};
 use symbols::{Need, Object};
 
-use super::names::{Binary, Function, Kind};
+use super::names::{Binary, Kind, Named};
 use super::stream::Streamed;
 use super::{EventLabel, Exporter, Measure, Options, Output, host_of};
 use cells::Cells;
@@ -90,7 +90,8 @@ impl Exporter for Page<'_> {
     fn finish(mut self: Box<Self>) -> io::Result<Vec<Diagnostic>> {
         self.samples.sink.close_slice()?;
         let warnings = self.samples.warnings();
-        let legend = self.samples.legend;
+        let mut legend = self.samples.legend;
+        legend.names.tell_all_apart();
         let cells = self.samples.sink;
 
         let mut tracks = Vec::new();
@@ -113,6 +114,10 @@ impl Exporter for Page<'_> {
             let trail = self.trails.remove(&number).unwrap_or_default();
             objects.push(object(binary, &trail));
         }
+        let mut functions = Vec::new();
+        for (named, numbered) in legend.names.iter().zip(legend.names.functions.iter()) {
+            functions.push(function(named, numbered.binary));
+        }
         let measure = match self.options.measure {
             Some(Measure::Samples) => "samples",
             Some(Measure::Period) | None => "period",
@@ -126,7 +131,7 @@ impl Exporter for Page<'_> {
             "tracks": tracks,
             "slices": slices,
             "objects": objects,
-            "functions": legend.names.functions.iter().map(function).collect::<Value>(),
+            "functions": functions,
             "listings": self.listings,
         });
         cells.document.finish(&cells.tree.into_nodes(), tables)?;
@@ -156,19 +161,19 @@ pub fn object(binary: &Binary, trail: &[Value]) -> Value {
     json!({ "name": binary.short_name, "path": binary.path, "buildId": build_id, "trail": trail })
 }
 
-pub fn function(function: &Function) -> Value {
+/// `object` is an index into the page's objects.
+pub fn function(function: Named, object: Option<u32>) -> Value {
     let kind = match function.kind {
         Kind::Thread => 0,
         Kind::User => 1,
         Kind::Kernel => 2,
         Kind::Jit => 3,
     };
-    json!([
-        function.name,
-        function.binary,
-        kind,
-        u8::from(function.inlined)
-    ])
+    let mut row = vec![json!(function.name), json!(object), json!(kind), json!(u8::from(function.inlined))];
+    if function.stripped.is_some() {
+        row.push(json!(function.label()));
+    }
+    Value::Array(row)
 }
 
 /// What the head of the page says of a recording.
