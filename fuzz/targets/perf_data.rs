@@ -27,6 +27,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         return;
     };
 
+    _ = session.header.features.process_command_lines();
     let detail = Detail {
         inlines: true,
         ..Detail::default()

@@ -624,3 +624,36 @@ fn an_empty_list_selects_nothing() {
     let with_one_more = "report -q -s sym -g none --no-children -S file://empty,leaf";
     check(&sandbox, with_one_more, "    70.00%  [k] leaf");
 }
+
+#[test]
+fn command_lines_tell_processes_of_one_name_apart() {
+    let mut recording = with_functions(Recording::with_chains());
+    let said = sandbox(&recording).fails(1, "report -s cmdline");
+    assert!(said.contains("`cmdline` needs command lines"), "{said}");
+
+    // Process 20 runs two programs, and 21 ended before its command line was read.
+    for (second, pid, samples) in [(2, 20, 5), (3, 20, 3), (4, 21, 2)] {
+        recording.at(second * 1_000_000_000).exec(pid, "cc1");
+        for _ in 0..samples {
+            recording.sample(pid, pid, &[MAIN], &[]);
+        }
+    }
+    let line = |during, arguments: &[u8]| perfdata::CommandLine {
+        pid: 20,
+        during,
+        arguments: arguments.to_vec(),
+    };
+    recording.features.set_process_command_lines(&[
+        line(2_000_000_000..3_000_000_000, b"cc1\0a.c\0"),
+        line(3_000_000_000..u64::MAX, b"cc1\0b\n.c\0\0\0"),
+    ]);
+
+    let sandbox = sandbox(&recording);
+    check(
+        &sandbox,
+        "report -q -g none --no-children -s cmdline",
+        "    50.00%  cc1 a.c\n    30.00%  cc1 b\\x0a.c\n    20.00%  [cc1]",
+    );
+    let tasks = sandbox.ok("report --tasks");
+    assert!(tasks.contains("|cc1  cc1 b\\x0a.c\n") && tasks.contains("|cc1\n"), "{tasks}");
+}

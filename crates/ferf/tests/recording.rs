@@ -9,6 +9,8 @@ mod moved;
 mod record;
 #[path = "recording/stat.rs"]
 mod stat;
+#[path = "recording/targets.rs"]
+mod targets;
 
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};

@@ -3,6 +3,7 @@
 use sys::sysfs::Sysfs;
 use sys::{CpuSet, procfs};
 
+use crate::process_tree::{self, UnwatchedChildren};
 use crate::{Error, Result};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -11,6 +12,8 @@ pub enum Tasks {
     #[default]
     Workload,
     Processes(Vec<i32>),
+    /// Processes that ferf looked for, so some may have ended since, or be another user's.
+    Found(Vec<i32>),
     Threads(Vec<i32>),
     /// The processes that a user has at the start.
     User(u32),
@@ -65,12 +68,41 @@ impl Target {
         Ok(Scope {
             cpus,
             threads,
-            skips_forbidden: matches!(self.tasks, Tasks::User(_)),
+            skips_forbidden: matches!(self.tasks, Tasks::User(_) | Tasks::Found(_)),
         })
     }
 }
 
 impl Tasks {
+    /// The processes `pids` and those with one of `names`, and with `tree` all their descendants.
+    pub fn find(pids: &[i32], names: &[String], tree: bool) -> Result<Tasks> {
+        let mut found = Vec::new();
+        for &pid in pids {
+            found.push(process_of("process", pid)?);
+        }
+        for name in names {
+            let named = process_tree::named(name);
+            if named.is_empty() {
+                return Err(Error::Failed(format!("no process is called {name}")));
+            }
+            found.extend(named);
+        }
+        if tree {
+            found.extend(process_tree::descendants(&found));
+        }
+        found.sort_unstable();
+        found.dedup();
+        Ok(Tasks::Found(found))
+    }
+
+    /// Call this before the workload starts.
+    pub fn unwatched_children(&self) -> UnwatchedChildren {
+        match self {
+            Tasks::Processes(pids) | Tasks::Found(pids) => UnwatchedChildren::of(pids),
+            _ => UnwatchedChildren::of(&[]),
+        }
+    }
+
     /// Sorted; `None` for all.
     fn threads(&self, workload: Option<i32>) -> Result<Option<Vec<Thread>>> {
         let mut threads = Vec::new();
@@ -84,6 +116,12 @@ impl Tasks {
             Tasks::Processes(pids) => {
                 for &pid in pids {
                     threads.extend(threads_of(process_of("process", pid)?));
+                }
+            }
+            Tasks::Found(pids) => {
+                threads.extend(pids.iter().copied().flat_map(threads_of));
+                if threads.is_empty() {
+                    return Err(Error::Failed("the processes have all ended".into()));
                 }
             }
             Tasks::Threads(tids) => {

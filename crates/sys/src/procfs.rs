@@ -93,6 +93,26 @@ pub fn newest_pid() -> Option<i32> {
     text.split_whitespace().last()?.parse().ok()
 }
 
+/// At most `limit` bytes of a process's arguments, each followed by a NUL. Empty for a kernel
+/// thread, for a zombie, and in the middle of an `exec`.
+pub fn command_line(pid: i32, limit: u64) -> Option<Vec<u8>> {
+    let file = fs::File::open(format!("/proc/{pid}/cmdline")).ok()?;
+    let mut arguments = Vec::new();
+    io::Read::read_to_end(&mut io::Read::take(file, limit), &mut arguments).ok()?;
+    Some(arguments)
+}
+
+/// The CPU time of all of a process's threads so far, in clock ticks.
+pub fn cpu_ticks(pid: i32) -> Option<u64> {
+    let line = fs::read(format!("/proc/{pid}/stat")).ok()?;
+    // The name before these fields may hold anything, also brackets.
+    let (_, from_state) = line.rsplit_once_str(")")?;
+    let mut times = from_state.to_str().ok()?.split_whitespace().skip(11);
+    let user: u64 = times.next()?.parse().ok()?;
+    let system: u64 = times.next()?.parse().ok()?;
+    Some(user + system)
+}
+
 /// False for a zombie too.
 pub fn is_running(tid: i32) -> bool {
     let status = fs::read(format!("/proc/{tid}/status")).unwrap_or_default();

@@ -5,7 +5,7 @@
 use std::io::{self, Write};
 use std::time::SystemTime;
 
-use base::text::printable;
+use base::text::{counted, printable};
 use perfdata::features::{self, Feature};
 use perfdata::{Cursor, Event, Form, Header};
 
@@ -94,6 +94,10 @@ fn describe(header: &Header, feature: Feature, full: bool) -> Option<Vec<String>
         features::COMPRESSED => compression(section)?,
         features::CPU_PMU_CAPS => format!("cpu pmu capabilities: {}", capabilities(section)?),
         features::FERF => "contains ferf's names of the sampled functions".into(),
+        features::FERF_COMMAND_LINES => {
+            let count = header.features.process_command_lines()?.len() as u64;
+            format!("contains {} of processes", counted(count, "command line"))
+        }
         features::CPU_TOPOLOGY
         | features::NUMA_TOPOLOGY
         | features::CACHE

@@ -6,6 +6,7 @@
 //! prints nothing by itself: what the user should know comes back as diagnostics.
 
 pub mod annotation;
+mod command_lines;
 pub mod diff;
 pub mod dump;
 pub mod event_text;

@@ -3,11 +3,16 @@
 use std::io::{self, Write};
 
 use hashbrown::{HashMap, HashSet};
-use profile::{ThreadInfo, Timeline};
+use profile::{Session, ThreadInfo};
+
+use crate::command_lines::CommandLines;
 
 const DEEPEST_INDENT: usize = 200;
 
-pub fn write(out: &mut dyn Write, timeline: &Timeline) -> io::Result<()> {
+/// After a pass over the session.
+pub fn write(out: &mut dyn Write, session: &Session) -> io::Result<()> {
+    let timeline = session.timeline();
+    let command_lines = CommandLines::of(&session.header);
     writeln!(out, "# {:>8} {:>8} {:>8}  comm", "pid", "tid", "ppid")?;
     let threads = timeline.threads();
     for (thread, depth) in in_tree_order(&threads) {
@@ -19,11 +24,13 @@ pub fn write(out: &mut dyn Write, timeline: &Timeline) -> io::Result<()> {
         } = thread;
         let comm = timeline.comm_name(thread.comm);
         let indent = depth.min(DEEPEST_INDENT);
-        writeln!(
-            out,
-            "  {pid:8} {tid:8} {parent_tid:8} |{:indent$}{comm}",
-            ""
-        )?;
+        write!(out, "  {pid:8} {tid:8} {parent_tid:8} |{:indent$}{comm}", "")?;
+        if pid == tid
+            && let Some(line) = command_lines.last(*pid)
+        {
+            write!(out, "  {line}")?;
+        }
+        writeln!(out)?;
     }
     Ok(())
 }

@@ -1,56 +1,85 @@
+//! Spellings that clap cannot parse, and that are rewritten before it sees them.
+//!
 //! perf lets an optional value follow a short flag directly, as in `-z3`, and takes `-z CMD` as
-//! having none. clap can do the second only by demanding `-z=3`, so the first is rewritten.
+//! having none; clap can do the second only by demanding `-z=3`. And `-p $(pidof nginx)` is several
+//! words, of which clap would take all but the first for the command.
 
 use std::ffi::OsString;
 
 use clap::{Arg, Args};
 
-/// Rewrites the spellings of perf that clap cannot parse.
+use crate::commands::{profile, stat, top};
+
 pub fn normalize(mut arguments: Vec<OsString>) -> Vec<OsString> {
-    if let Some(index) = find_record(&arguments) {
-        attach_optional_values(&mut arguments[index + 1..]);
+    if let Some((index, command)) = find_command_with_target(&arguments) {
+        let own = arguments.split_off(index + 1);
+        arguments.extend(rewrite(&command, own));
     }
     arguments
 }
 
-/// The index of the word after which the flags of `record` follow.
-fn find_record(arguments: &[OsString]) -> Option<usize> {
-    let subcommand = (1..arguments.len()).find(|&index| {
+/// The index of the word after which the flags of a command that opens events follow, and those
+/// flags.
+fn find_command_with_target(arguments: &[OsString]) -> Option<(usize, clap::Command)> {
+    let mut index = (1..arguments.len()).find(|&index| {
         let is_flag = arguments[index].as_encoded_bytes().starts_with(b"-");
         !is_flag && arguments[index - 1] != "--buildid-dir"
     })?;
-    match arguments[subcommand].to_str()? {
-        "record" | "profile" => Some(subcommand),
-        "kvm" => (subcommand..arguments.len()).find(|&index| arguments[index] == "record"),
-        _ => None,
+    if arguments[index] == "kvm" {
+        index = (index..arguments.len()).find(|&index| arguments[index] == "record")?;
     }
+
+    let command = clap::Command::new("ferf");
+    let command = match arguments[index].to_str()? {
+        "record" | "profile" => profile::Args::augment_args(command),
+        "stat" => stat::Args::augment_args(command),
+        "top" => top::Top::augment_args(command),
+        _ => return None,
+    };
+    Some((index, command))
 }
 
-fn attach_optional_values(arguments: &mut [OsString]) {
-    let command = crate::commands::profile::Args::augment_args(clap::Command::new("profile"));
-    let mut arguments = arguments.iter_mut();
-    while let Some(argument) = arguments.next() {
+fn rewrite(command: &clap::Command, arguments: Vec<OsString>) -> Vec<OsString> {
+    let mut rewritten = Vec::new();
+    let mut arguments = arguments.into_iter().peekable();
+    // What follows the flags is the workload's own.
+    while let Some(mut argument) = arguments.next_if(is_flag) {
         let text = argument.to_string_lossy().into_owned();
-        if text == "--" || !text.starts_with('-') {
-            // The rest is the workload's own.
-            return;
-        }
-
+        let mut flag_before_value = None;
         if let Some(name) = text.strip_prefix("--") {
-            if long_flag(&command, name).is_some_and(takes_next_word) {
-                arguments.next();
-            }
-        } else if let Some((end, flag)) = first_with_value(&command, &text) {
+            flag_before_value = long_flag(command, name);
+        } else if let Some((end, flag)) = first_with_value(command, &text) {
             let (letters, value) = text.split_at(end);
             if value.is_empty() {
-                if takes_next_word(flag) {
-                    arguments.next();
-                }
+                flag_before_value = Some(flag);
             } else if flag.is_require_equals_set() && !value.starts_with('=') {
-                *argument = format!("{letters}={value}").into();
+                argument = format!("{letters}={value}").into();
             }
         }
+        rewritten.push(argument);
+
+        if let Some(flag) = flag_before_value
+            && takes_next_word(flag)
+            && let Some(mut value) = arguments.next()
+        {
+            let takes_ids = flag.get_id() == "pid" || flag.get_id() == "tid";
+            while takes_ids && let Some(id) = arguments.next_if(is_number) {
+                value.push(",");
+                value.push(id);
+            }
+            rewritten.push(value);
+        }
     }
+    rewritten.extend(arguments);
+    rewritten
+}
+
+fn is_flag(argument: &OsString) -> bool {
+    argument != "--" && argument.as_encoded_bytes().starts_with(b"-")
+}
+
+fn is_number(argument: &OsString) -> bool {
+    argument.to_str().is_some_and(|it| it.parse::<u32>().is_ok())
 }
 
 fn takes_value(flag: &Arg) -> bool {
@@ -112,5 +141,13 @@ mod tests {
             "ferf kvm --guest record -z=3",
         );
         check("ferf stat record -z3", "ferf stat record -z3");
+    }
+
+    #[test]
+    fn numbers_after_a_pid_are_more_pids() {
+        check("ferf record -gp 1 2 3 sleep 4", "ferf record -gp 1,2,3 sleep 4");
+        check("ferf stat --tid 1 2 -- 3", "ferf stat --tid 1,2 -- 3");
+        check("ferf top -p 1 2 -F 99", "ferf top -p 1,2 -F 99");
+        check("ferf record ./app -p 1 2", "ferf record ./app -p 1 2");
     }
 }

@@ -72,6 +72,9 @@ pub struct OutputFlags {
     pub no_buildid: bool,
     #[arg(long, hide = true)]
     pub buildid: bool,
+    /// Do not store the command lines of the recorded processes
+    #[arg(long)]
+    pub no_command_lines: bool,
     /// Do not copy binaries into the build-id cache
     #[arg(short = 'N', long, overrides_with = "buildid_cache")]
     pub no_buildid_cache: bool,
@@ -232,6 +235,7 @@ impl OutputFlags {
         let caches = !self.no_buildid_cache && (self.buildid_cache || !settings.skip_cache);
         Ok(Options {
             destination: self.destination()?,
+            command_lines: !self.no_command_lines,
             compression: match self.compression_level {
                 Some(level @ 1..) => Compression::Zstd { level },
                 // Whole stacks are long, and much alike.
@@ -306,6 +310,7 @@ impl Args {
             return Ok(None);
         }
 
+        let unwatched = target.tasks.unwatched_children();
         let mut plan = self.timing.plan(&self.command, target)?;
         let sources = symbols::Options {
             vmlinux: self.output.vmlinux.clone(),
@@ -337,6 +342,7 @@ impl Args {
         if !self.is_reported_next {
             diagnostics.extend(unwinding.diagnostics(self.output.verbose > 0));
         }
+        diagnostics.extend(unwatched.hint(summary.tally.samples));
         for diagnostic in diagnostics {
             self.tell(Notice::Diagnostic(diagnostic));
         }

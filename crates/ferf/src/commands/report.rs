@@ -207,7 +207,7 @@ impl Report {
         };
 
         if self.tasks {
-            task_tree::write(out, &session.timeline())?;
+            task_tree::write(out, session)?;
         } else {
             record_counts::write(out, &session.header.events, &samples, &summary)?;
         }

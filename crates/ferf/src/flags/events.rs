@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 
+use clap::builder::NonEmptyStringValueParser;
 use clap::{Arg, ArgAction, ArgMatches};
 use record::event::{Catalog, Event};
 use record::sampling::Level;
@@ -20,14 +21,18 @@ pub struct TargetFlags {
     /// System-wide, on these CPUs, such as 0,2-3
     #[arg(short = 'C', long, value_name = "CPUS")]
     pub cpu: Option<CpuSet>,
-    /// These running processes
-    #[arg(short, long, value_name = "PIDS", value_delimiter = ',')]
-    #[arg(value_parser = clap::value_parser!(i32).range(1..))]
-    pub pid: Vec<i32>,
+    /// These running processes, separated by commas, spaces or newlines
+    #[arg(short, long, value_name = "PIDS", value_parser = IdList::parse)]
+    pid: Vec<IdList>,
+    /// The running processes of this name; may be repeated
+    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    name: Vec<String>,
+    /// With -p or --name, also the descendants that those processes have now
+    #[arg(long)]
+    tree: bool,
     /// These running threads
-    #[arg(short, long, value_name = "TIDS", value_delimiter = ',')]
-    #[arg(value_parser = clap::value_parser!(i32).range(1..))]
-    pub tid: Vec<i32>,
+    #[arg(short, long, value_name = "TIDS", value_parser = IdList::parse)]
+    tid: Vec<IdList>,
     /// The running processes of this user
     #[arg(short, long, value_name = "USER", value_parser = parse_user)]
     pub uid: Option<u32>,
@@ -45,6 +50,31 @@ pub struct TargetFlags {
     pub all_kernel: bool,
 }
 
+/// Pids or tids, as people type them and as `pidof` and `pgrep` print them.
+#[derive(Clone, Debug)]
+struct IdList(Vec<i32>);
+
+impl IdList {
+    fn parse(text: &str) -> Result<IdList, String> {
+        let mut ids = Vec::new();
+        for word in text.replace(',', " ").split_whitespace() {
+            match word.parse() {
+                Ok(id @ 1..) => ids.push(id),
+                _ => return Err(format!("`{word}` is not the id of a process or thread")),
+            }
+        }
+        // It would mean the whole machine, or the command.
+        if ids.is_empty() {
+            return Err("the list is empty".into());
+        }
+        Ok(IdList(ids))
+    }
+
+    fn join(lists: &[IdList]) -> Vec<i32> {
+        lists.iter().flat_map(|list| list.0.clone()).collect()
+    }
+}
+
 fn parse_user(name: &str) -> Result<u32, String> {
     name.parse()
         .ok()
@@ -54,7 +84,7 @@ fn parse_user(name: &str) -> Result<u32, String> {
 
 impl TargetFlags {
     /// As in perf, tasks that are named override CPUs.
-    pub fn target(&self, has_command: bool, events: &[Event]) -> Result<Target, UsageError> {
+    pub fn target(&self, has_command: bool, events: &[Event]) -> anyhow::Result<Target> {
         let has_cgroups = events.iter().any(|event| event.cgroup.is_some());
         let Some(tasks) = self.named_tasks()? else {
             if has_command && !self.names_cpus() && !has_cgroups {
@@ -67,9 +97,8 @@ impl TargetFlags {
         };
 
         if has_cgroups {
-            return Err(UsageError(
-                "-G watches whole CPUs, so it excludes -p, -t and -u".into(),
-            ));
+            let message = "-G watches whole CPUs, so it excludes -p, -t, -u and --name";
+            return Err(UsageError(message.into()).into());
         }
         if self.names_cpus() {
             let note = base::Diagnostic::note("-p, -t and -u override -a and -C, as in perf");
@@ -83,17 +112,30 @@ impl TargetFlags {
     }
 
     pub fn names_tasks(&self) -> bool {
-        !self.pid.is_empty() || !self.tid.is_empty() || self.uid.is_some()
+        self.names_processes() || !self.tid.is_empty() || self.uid.is_some()
     }
 
-    fn named_tasks(&self) -> Result<Option<Tasks>, UsageError> {
-        match (&self.pid[..], &self.tid[..], self.uid) {
-            ([], [], None) => Ok(None),
-            (pids, [], None) => Ok(Some(Tasks::Processes(pids.into()))),
-            ([], tids, None) => Ok(Some(Tasks::Threads(tids.into()))),
-            ([], [], Some(uid)) => Ok(Some(Tasks::User(uid))),
-            _ => Err(UsageError("give only one of -p, -t and -u".into())),
+    fn names_processes(&self) -> bool {
+        !self.pid.is_empty() || !self.name.is_empty()
+    }
+
+    fn named_tasks(&self) -> anyhow::Result<Option<Tasks>> {
+        if self.tree && !self.names_processes() {
+            return Err(UsageError("--tree goes with -p or --name".into()).into());
         }
+        let pids = IdList::join(&self.pid);
+        let tasks = match (self.names_processes(), &self.tid[..], self.uid) {
+            (false, [], None) => return Ok(None),
+            (true, [], None) if self.name.is_empty() && !self.tree => Tasks::Processes(pids),
+            (true, [], None) => Tasks::find(&pids, &self.name, self.tree)?,
+            (false, tids, None) => Tasks::Threads(IdList::join(tids)),
+            (false, [], Some(uid)) => Tasks::User(uid),
+            _ => {
+                let message = "give only one of -p, -t and -u; --name counts as -p";
+                return Err(UsageError(message.into()).into());
+            }
+        };
+        Ok(Some(tasks))
     }
 
     pub fn level(&self) -> Option<Level> {

@@ -243,6 +243,9 @@ impl TableFlags {
         );
         let graph = self.graph_style(&contents)?;
         let columns = self.columns(&contents, traces)?;
+        for key in &columns.keys {
+            key.check_recorded(header).map_err(anyhow::Error::msg)?;
+        }
         let layout = self.layout(graph, &columns);
         selection.parallelism = self.parallelism_ranges()?;
 

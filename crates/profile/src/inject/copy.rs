@@ -111,6 +111,8 @@ pub fn copy(
         }),
         (is_pipe && header.features.get(features::FERF).is_some())
             .then(|| "the names that the recording carries, since a pipe cannot".into()),
+        (is_pipe && header.features.get(features::FERF_COMMAND_LINES).is_some())
+            .then(|| "the processes' command lines, since a pipe cannot carry them".into()),
     ];
     Ok((
         remarks,

@@ -4,6 +4,7 @@ mod background;
 mod binaries;
 mod capture;
 mod early_check;
+mod command_lines;
 mod jit_maps;
 mod moved_text;
 mod options;

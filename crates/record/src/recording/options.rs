@@ -14,6 +14,8 @@ pub struct Options {
     pub compression: Compression,
     /// Whether build ids and names go into the recording.
     pub names: bool,
+    /// The command line of each process is kept.
+    pub command_lines: bool,
     /// List every mapped binary, and not only those with samples.
     pub all_build_ids: bool,
     /// The build-id cache to fill.

@@ -14,6 +14,7 @@ use symbols::cache::{Cache, EntryKind};
 use symbols::{CapturedFile, Embedding, ListedBuildId};
 
 use super::capture::{Capture, Evidence};
+use super::command_lines::CommandLines;
 use super::options::Options;
 use super::output::{Form, Output};
 use crate::mapped_file::path_of;
@@ -31,6 +32,8 @@ pub(super) struct Segment {
     events: Events,
     /// `None` where no build ids are wanted.
     capture: Option<Capture>,
+    /// `None` where they are not wanted, and for a pipe, which cannot carry them.
+    command_lines: Option<CommandLines>,
     /// The processes that the records have shown, and that may still run.
     pub processes: BTreeSet<i32>,
     /// A reader holds a round's records back until the next round ends, so a round with records is
@@ -66,7 +69,12 @@ impl Segment {
                 Writer::to_file(file, Endian::NATIVE, list, options.compression)?
             }
         };
+        let mut command_lines = None;
+        if output.form == Form::File && options.command_lines {
+            command_lines = Some(CommandLines::default());
+        }
         Ok(Segment {
+            command_lines,
             output,
             writer,
             features,
@@ -102,6 +110,9 @@ impl Segment {
         if let Body::Fork(task) = &body {
             self.processes.insert(task.pid);
         }
+        if let Some(lines) = &mut self.command_lines {
+            lines.see(record, &body, &self.events);
+        }
         if let Some(capture) = &mut self.capture {
             capture.see(record, &body, &self.events);
         }
@@ -116,6 +127,9 @@ impl Segment {
     pub fn end_round(&mut self, tally: Tally) -> io::Result<()> {
         if let Some(capture) = &mut self.capture {
             capture.end_round(tally.newest, &self.events);
+        }
+        if let Some(lines) = &mut self.command_lines {
+            lines.end_round();
         }
         if self.rounds_owed == 0 {
             return Ok(());
@@ -153,6 +167,9 @@ impl Segment {
         if let Some((first, last)) = tally.sample_times {
             self.features.set_sample_times(first, last);
         }
+        if let Some(lines) = &mut self.command_lines {
+            self.features.set_process_command_lines(&lines.take());
+        }
         self.writer.finish(&self.features)
     }
 
@@ -167,6 +184,7 @@ impl Segment {
         name: Option<PathBuf>,
     ) -> io::Result<Written> {
         let mut diagnostics = Vec::new();
+        diagnostics.extend(self.command_lines.as_ref().and_then(CommandLines::warning));
         if self.output.form == Form::File
             && let Some(mut capture) = self.capture.take()
         {

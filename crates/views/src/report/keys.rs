@@ -4,6 +4,7 @@
 
 use std::sync::Arc;
 
+use perfdata::Header;
 use profile::{Context, Frame, Query};
 
 use super::Spec;
@@ -37,6 +38,10 @@ pub(super) static KEYS: &[Key] = &[
     ADDRESS,
     Key::of_context("parallelism", "Parallelism", cells::parallelism)
         .needs(|query, _| query.dimensions.parallelism = true),
+    Key::of_sample("cmdline", "Command line", |_, _, _| labels::command_line())
+        .requires(labels::check_command_lines)
+        .holds(Content::Text)
+        .unpadded(),
     Key::OBJECT.at(End::BranchSource, "dso_from", "Source Shared Object"),
     Key::OBJECT.at(End::BranchTarget, "dso_to", "Target Shared Object"),
     Key::SYMBOL
@@ -107,6 +112,8 @@ pub struct Key {
     pub(super) source: Source,
     /// Asks the engine for what the cells are made from.
     pub(super) needs: fn(&mut Query, &Spec),
+    /// Its error says what the recording lacks for this key.
+    requires: fn(&Header) -> Result<(), &'static str>,
     /// For a key of frames: which of a sample's frames it looks at.
     pub(super) end: End,
     /// For a key of frames: those with the same number have the same cell, which is made once.
@@ -161,6 +168,7 @@ impl Key {
             heading,
             source,
             needs: |_, _| {},
+            requires: |_| Ok(()),
             end: End::Sampled,
             sharing: |_| None,
             content: Content::Short,
@@ -226,6 +234,11 @@ impl Key {
         self
     }
 
+    const fn requires(mut self, check: fn(&Header) -> Result<(), &'static str>) -> Key {
+        self.requires = check;
+        self
+    }
+
     const fn shared_by(mut self, sharing: fn(&Frame) -> Option<u64>) -> Key {
         self.sharing = sharing;
         self
@@ -273,6 +286,11 @@ impl Key {
             Some(name) => name.rsplit('.').next().unwrap_or(name),
             None => self.heading,
         }
+    }
+
+    /// Fails where the recording lacks what the cells are made from.
+    pub fn check_recorded(&self, header: &Header) -> Result<(), String> {
+        (self.requires)(header).map_err(|what| format!("the key `{}` needs {what}", self.name))
     }
 
     /// Whether it needs a recording that was made with `-b`.

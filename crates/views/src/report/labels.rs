@@ -3,11 +3,14 @@
 //! The engine's workers write the texts of all such keys into one label, which is part of the
 //! sample's context. The table splits it again.
 
-use std::sync::Arc;
+use std::io::Write;
+use std::sync::{Arc, OnceLock};
 
+use perfdata::{Header, SampleType};
 use profile::{Context, Labeler, Resolver, Visit};
 use tracefmt::Tracepoint;
 
+use crate::command_lines::CommandLines;
 use crate::trace_text::{TraceText, kernel_names};
 
 /// Appends one key's text for a sample.
@@ -40,6 +43,29 @@ pub(super) fn text_of(context: &Context, writer: usize) -> &[u8] {
     let label = context.label.as_deref().unwrap_or_default();
     let mut texts = label.split(|&byte| byte == SEPARATOR);
     texts.nth(writer).unwrap_or_default()
+}
+
+/// A process whose command line was not caught goes by its thread's name in brackets, as in `ps`.
+pub(super) fn command_line() -> SampleWriter {
+    let lines = OnceLock::new();
+    Box::new(move |visit, resolver, out| {
+        let lines = lines.get_or_init(|| CommandLines::of(&resolver.session.header));
+        match lines.at(visit.sample.pid, visit.sample.time) {
+            Some(line) => out.extend_from_slice(line.as_bytes()),
+            None => _ = write!(out, "[{}]", resolver.timeline.comm_name(resolver.comm())),
+        }
+    })
+}
+
+pub(super) fn check_command_lines(header: &Header) -> Result<(), &'static str> {
+    if header.features.process_command_lines().is_none() {
+        return Err("command lines, which only a file of `ferf record` has");
+    }
+    let mut fields = header.events.iter().map(|event| event.attr.sample_type);
+    if !fields.any(|it| it.contains(SampleType::TIME)) {
+        return Err("the times of samples; record with -T");
+    }
+    Ok(())
 }
 
 /// With `raw`, fields are shown as they are, and not by the tracepoint's template.

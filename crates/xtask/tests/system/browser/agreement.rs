@@ -7,7 +7,7 @@ use anyhow::{Context, ensure};
 use base::Endian;
 use base64::Engine;
 use perfdata::sample::{Branches, marker};
-use perfdata::{AttrFlags, Body, BranchSampleType, CpuMode, Sample, SampleType, Switch, Words};
+use perfdata::{AttrFlags, Body, BranchSampleType, CommandLine, CpuMode, Sample, SampleType, Switch, Words};
 use serde_json::Value;
 use testkit::Recording;
 use testkit::recording::{event, word_bytes};
@@ -87,6 +87,12 @@ fn recorded() -> Result<Scratch> {
     recording
         .features
         .set_sample_times(1_001_000_000, 1_297_000_000);
+
+    recording.features.set_process_command_lines(&[CommandLine {
+        pid: 10,
+        during: 0..1_200_000_000,
+        arguments: b"./app\0input\0".to_vec(),
+    }]);
 
     let folder = Scratch::new()?;
     recording.save(folder.root());
