@@ -657,3 +657,84 @@ fn command_lines_tell_processes_of_one_name_apart() {
     let tasks = sandbox.ok("report --tasks");
     assert!(tasks.contains("|cc1  cc1 b\\x0a.c\n") && tasks.contains("|cc1\n"), "{tasks}");
 }
+
+#[test]
+fn parents_and_ignored_callees() {
+    let sandbox = sandbox(&ten_samples());
+    for (flags, expected) in [
+        ("-s parent -p ^(work|leaf) --no-children", "70.00% leaf 20.00% work 10.00% [other]"),
+        ("-F overhead,parent -p ^(work|leaf)", "80.00% work 10.00% leaf 10.00% [other]"),
+        ("-s sym -p ork -x --no-children", "60.00% [k] leaf work 20.00% [k] work work"),
+        ("-s sym -p ork -x -S main", "80.00% 0.00% [k] main work"),
+        ("-s parent --no-children", "100.00% [other]"),
+        (
+            "-s sym --ignore-callees work",
+            "100.00% 10.00% [k] main 80.00% 80.00% [k] work 10.00% 10.00% [k] leaf",
+        ),
+        (
+            "-s sym --ignore-callees work|main --no-children -g folded,count",
+            "100.00% [k] main 10 main",
+        ),
+    ] {
+        let table = sandbox.ok(&format!("report -q -g none {flags}"));
+        let words: Vec<&str> = table.split_whitespace().collect();
+        assert_eq!(words.join(" "), expected, "{flags}");
+    }
+    assert!(sandbox.fails(2, "report -p (").contains("--parent"));
+
+    let flat = Recording::new(Endian::Little, vec![event("e", 1, SampleType::empty())]);
+    flat.save(sandbox.root());
+    assert!(sandbox.fails(1, "report -x").contains("record with -g"));
+}
+
+#[test]
+fn unresolved_samples_and_frames_can_be_left_out() {
+    const STRAY: u64 = 0xffff_9000;
+    let mut recording = with_functions(Recording::with_chains());
+    recording.sample(10, 10, &[LEAF, STRAY, MAIN], &[]);
+    recording.sample(10, 10, &[STRAY, MAIN], &[]);
+    check(
+        &sandbox(&recording),
+        "report -q -U -s sym --no-children -g folded,count",
+        "   100.00%  [k] leaf\n1 leaf;main",
+    );
+}
+
+#[test]
+fn maps_are_inherited_covered_and_dropped_by_exec() {
+    let mut recording = Recording::with_chains();
+    recording.comm(10, 10, "app");
+    recording.mmap(10, 0x1000, 0x3000, 0, "/wide");
+    recording.fork(10, 20, 20).fork(10, 30, 30).exec(30, "new");
+    recording.mmap(10, 0x2000, 0x1000, 0x500, "/narrow");
+
+    let text = sandbox(&recording).ok("report --mmaps");
+    let lines: Vec<&str> = text.lines().skip(2).map(str::trim).collect();
+    assert_eq!(
+        lines,
+        [
+            "10       10       -1 |app",
+            "1000-2000 r-xp 00000000 0 /wide",
+            "2000-3000 r-xp 00000500 0 /narrow",
+            "3000-4000 r-xp 00002000 0 /wide",
+            "20       20       10 | app",
+            "1000-4000 r-xp 00000000 0 /wide",
+            "30       30       10 | new",
+        ]
+    );
+}
+
+#[test]
+fn the_one_script_of_perf_that_ferf_has() {
+    let sandbox = sandbox(&ten_samples());
+    let page = sandbox.ok("export --format html");
+    for (line, file) in [
+        ("script report flamegraph", "flamegraph.html"),
+        ("script report flamegraph -i perf.data -- -o other", "other"),
+    ] {
+        sandbox.ok(line);
+        assert!(std::fs::read_to_string(sandbox.root().join(file)).unwrap() == page);
+    }
+    assert!(sandbox.fails(2, "script report syscall-counts").contains("ferf export"));
+    assert!(sandbox.fails(2, "script -s x.py").contains("perf's --script (-s)"));
+}

@@ -179,6 +179,11 @@ impl Catalog {
         &self.objects[id.0 as usize]
     }
 
+    /// In the order of their ids.
+    pub(crate) fn symbols(&self) -> &[Symbol] {
+        &self.symbols
+    }
+
     pub fn objects(&self) -> &[ObjectEntry] {
         &self.objects
     }

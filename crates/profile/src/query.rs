@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use perfdata::SampleType;
+pub use regex_lite::Regex;
 
 use crate::catalog::Detail;
 use crate::engine::{Request, Visit};
@@ -21,6 +22,39 @@ pub struct Query {
     pub detail: Detail,
     pub dimensions: Dimensions,
     pub labeler: Option<Labeler>,
+    pub rules: StackRules,
+}
+
+/// What a [`crate::Profile`] does to its stacks once their functions are known. The patterns are
+/// searched for in the names of real functions, and not of inlined ones.
+#[derive(Clone, Debug, Default)]
+pub struct StackRules {
+    /// Samples and frames without a symbol are left out, also of the total.
+    pub hide_unresolved: bool,
+    /// A stack starts at the outermost function that matches, which gets the samples of all that
+    /// it calls.
+    pub ignore_callees: Option<Regex>,
+    pub parent: Option<ParentRule>,
+}
+
+/// Fills in [`crate::Context::parent`].
+#[derive(Clone, Debug)]
+pub struct ParentRule {
+    pub pattern: Regex,
+    /// Of several functions that match, the outermost is taken, and not the innermost.
+    pub outermost: bool,
+    /// A sample without a parent counts only towards the total.
+    pub hides_others: bool,
+}
+
+impl StackRules {
+    pub fn need_chains(&self) -> bool {
+        self.ignore_callees.is_some() || self.parent.is_some()
+    }
+
+    pub(crate) fn are_empty(&self) -> bool {
+        !self.hide_unresolved && !self.need_chains()
+    }
 }
 
 /// Appends text that tells samples apart, such as the fields of a tracepoint. Each worker calls it

@@ -47,7 +47,7 @@ pub fn name_and_offset(catalog: &Catalog, frame: &Frame) -> String {
 /// Code that a runtime made, also as the files that `inject --jit` makes of each function.
 pub fn is_jit(entry: &ObjectEntry) -> bool {
     match entry.object.kind() {
-        ObjectKind::Jit => true,
+        ObjectKind::Jit | ObjectKind::Runtime => true,
         ObjectKind::File => entry.short_name.starts_with("jitted-"),
         _ => false,
     }

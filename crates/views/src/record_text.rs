@@ -94,11 +94,19 @@ fn describe_map(map: &Mmap) -> String {
     )
 }
 
-/// As in `/proc/PID/maps`. The older kind of record says only whether a map is executable.
 fn access(map: &Mmap) -> String {
+    match map.identity {
+        Some(_) => permissions(map),
+        None if map.executable => "x".into(),
+        None => "r".into(),
+    }
+}
+
+/// As in `/proc/PID/maps`. The older kind of record says only whether a map is executable.
+pub(crate) fn permissions(map: &Mmap) -> String {
     const MAP_SHARED: u32 = 1;
     if map.identity.is_none() {
-        return if map.executable { "x" } else { "r" }.into();
+        return if map.executable { "r-xp" } else { "r--p" }.into();
     }
 
     let mut letters = String::new();

@@ -6,11 +6,13 @@ use hashbrown::{HashMap, HashSet};
 use profile::{Session, ThreadInfo};
 
 use crate::command_lines::CommandLines;
+use crate::memory_maps::MemoryMaps;
 
+const MAPS_INDENT: usize = 32;
 const DEEPEST_INDENT: usize = 200;
 
-/// After a pass over the session.
-pub fn write(out: &mut dyn Write, session: &Session) -> io::Result<()> {
+/// After a pass over the session. Each thread is followed by its process's `maps`.
+pub fn write(out: &mut dyn Write, session: &Session, maps: &MemoryMaps) -> io::Result<()> {
     let timeline = session.timeline();
     let command_lines = CommandLines::of(&session.header);
     writeln!(out, "# {:>8} {:>8} {:>8}  comm", "pid", "tid", "ppid")?;
@@ -31,6 +33,7 @@ pub fn write(out: &mut dyn Write, session: &Session) -> io::Result<()> {
             write!(out, "  {line}")?;
         }
         writeln!(out)?;
+        maps.write(out, *pid, MAPS_INDENT)?;
     }
     Ok(())
 }

@@ -49,14 +49,10 @@ const COMMANDS: &[(&str, &str)] = &[
 
 /// Flags of perf's subcommands for which ferf has no advice. They are no typing mistakes.
 const FLAGS: &str = "
-    Latency addr-range all-cpus aslr bootconfig branch-history cache clang-opt clang-path cputype
-    cycles-hist debug-mode debuginfod disable-order dlarg dlfilter dump-raw-trace
-    dump-unsorted-raw-trace exclude-other gen-script graph-function group-sort-idx gtk guest-code
-    guest-data hide-unresolved ignore-callees insn-trace itrace mem-mode mmaps modules parent
-    per-event-dump percent-type percore-show-thread pretty range samples sched-stat script
-    show-kernel-path show-namespace-events show-on-off-events show-ref-call-graph
-    show-round-events show-text-poke-events skip-empty socket-filter stitch-lbr stop-bt stream
-    strip switch-off switch-on target-ns threads total-cycles vm-time-correlation xed";
+    all-cpus aslr bootconfig cache clang-opt clang-path cputype cycles-hist debuginfod
+    dump-raw-trace group-sort-idx gtk guest-code guest-data ignore-callees itrace modules
+    percent-type percore-show-thread range samples sched-stat show-on-off-events skip-empty
+    stitch-lbr stream strip switch-off switch-on target-ns threads vm-time-correlation";
 
 /// Rewords clap's error where what was typed is perf's.
 pub fn explain(error: clap::Error) -> clap::Error {

@@ -5,6 +5,8 @@ use std::io::Write;
 use base::Diagnostic;
 use perfdata::CpuMode;
 use profile::{Profile, Request, Session, Summary};
+use views::memory_maps::MemoryMaps;
+use views::thread_counts::ThreadCounts;
 use views::record_counts::SampleCounts;
 use views::report::Layout;
 use views::trace_text::TraceText;
@@ -14,10 +16,12 @@ use crate::exit::Outcome;
 use crate::flags::{
     CodeFlags, DisplayFlags, FilterFlags, HeaderFlags, InputFlags, ReadFlags, TableFlags,
 };
+use crate::flags::{lacking_in_report_and_script, refused};
 use crate::{console, output};
 use browser::{Browser, Ending, Screen, Subject};
 
 #[derive(clap::Args, Clone, Debug, Default)]
+#[command(args(lacking()))]
 pub struct Report {
     #[command(flatten)]
     pub input: InputFlags,
@@ -35,6 +39,18 @@ pub struct Report {
     /// List the threads
     #[arg(long)]
     pub tasks: bool,
+    /// List the threads with their memory maps
+    #[arg(long, conflicts_with_all = ["stats", "dump_raw_trace"])]
+    pub mmaps: bool,
+    /// End with each thread's event counts; needs `record -s`
+    #[arg(short = 'T', long, conflicts_with_all = ["stats", "tasks", "mmaps", "dump_raw_trace"])]
+    pub threads: bool,
+    /// Accepted: the names of modules are always loaded
+    #[arg(short, long, hide = true)]
+    modules: bool,
+    /// Accepted: events without samples are always left out
+    #[arg(long, hide = true)]
+    skip_empty: bool,
     /// Show every record
     #[arg(short = 'D', long)]
     pub dump_raw_trace: bool,
@@ -51,6 +67,25 @@ pub struct Report {
     pub symbol_part: Option<String>,
 }
 
+#[rustfmt::skip]
+fn lacking() -> Vec<clap::Arg> {
+    let mut flags = vec![
+        refused("branch-history", None, "use -b, or `ferf script -F +brstacksym`"),
+        refused("total-cycles", None, "use -b -s cycles,symbol_from,symbol_to"),
+        refused("mem-mode", None, "use `ferf script -F ip,sym,addr,data_src,weight`"),
+        refused("group-sort-idx", None, "record the event to sort by first in its group"),
+        refused("percent-type", None, "give it to `ferf annotate`"),
+        refused("pretty", None, "-T has one layout"),
+        refused("samples", None, "use `ferf script -S FUNCTION`"),
+        refused("socket-filter", None, "give -C the socket's CPUs, which --header -I lists"),
+        refused("show-ref-call-graph", None, "record every event with call chains"),
+        refused("disable-order", None, "-D gives each record's offset in the file"),
+        refused("gtk", None, "`ferf export -o profile.html` makes a page"),
+    ];
+    flags.extend(lacking_in_report_and_script());
+    flags
+}
+
 impl Report {
     pub fn run(mut self) -> anyhow::Result<Outcome> {
         if self.symbol_part.is_some() {
@@ -59,9 +94,9 @@ impl Report {
         self.table.configure_report();
         let session = self.read.open(self.input.path())?;
 
-        let shows_tables = !self.dump_raw_trace && !self.stats && !self.tasks;
+        let shows_tables = !self.dump_raw_trace && !self.stats && !self.tasks && !self.mmaps;
         let shows_header = self.header.header || self.header.header_only;
-        if shows_tables && !shows_header && self.display.wants_browser("report") {
+        if shows_tables && !shows_header && !self.threads && self.display.wants_browser("report") {
             return self.browse(session);
         }
 
@@ -132,8 +167,8 @@ impl Report {
         }
 
         let path = session.path.display();
-        let has_window = self.filters.time.is_some() || self.filters.cpu.is_some();
-        let which = if has_window {
+        let filters = &self.filters;
+        let which = if filters.time.is_some() || filters.cpu.is_some() || self.table.hide_unresolved {
             " that pass the filters"
         } else {
             ""
@@ -164,8 +199,12 @@ impl Report {
         let selection = self.filters.selection()?;
         let (spec, layout) = self.table.resolve(&session.header, &traces, selection)?;
         let query = spec.query(&traces);
-        let (profile, summary) = self.read.with_progress(request, |request| {
-            Profile::collect(session, &query, request)
+        let request = Request {
+            other_records: self.threads,
+            ..request
+        };
+        let (profile, counts, summary) = self.read.with_progress(request, |request| {
+            Profile::collect_with(session, &query, request, ThreadCounts::default)
         })?;
 
         let quiet = self.read.quiet;
@@ -189,16 +228,43 @@ impl Report {
 
         let layout = Layout { quiet, ..layout };
         views::report::write(out, session, &profile, &spec, &layout, summary.lost())?;
+        if self.threads {
+            self.write_thread_counts(out, session, &ThreadCounts::sum(counts))?;
+        }
         Ok(summary)
     }
 
-    /// `-D`, `--stats` and `--tasks`, which show the records and not where the samples fell.
+    fn write_thread_counts(
+        &self,
+        out: &mut dyn Write,
+        session: &Session,
+        counts: &ThreadCounts,
+    ) -> std::io::Result<()> {
+        if counts.is_empty() {
+            let path = session.path.display();
+            let warning = Diagnostic::warning(format!("{path} has no counts of threads"));
+            let remedy = "record with -s, which counts the threads that start and end during \
+                          the recording; or use -s tid --show-total-period";
+            self.read.tell(&[warning.with_remedy(remedy)]);
+        }
+        counts.write(out, &session.header.events)
+    }
+
+    /// The flags that show the records, and not where the samples fell.
     fn write_contents(
         &self,
         out: &mut (dyn Write + Send),
         session: &Session,
         request: Request,
     ) -> anyhow::Result<Summary> {
+        if self.mmaps {
+            let (maps, summary) = self
+                .read
+                .with_progress(request, |request| MemoryMaps::read(session, request))?;
+            task_tree::write(out, session, &maps)?;
+            return Ok(summary);
+        }
+
         let (samples, summary) = if self.dump_raw_trace {
             dump::write(out, session, request)?
         } else {
@@ -207,7 +273,7 @@ impl Report {
         };
 
         if self.tasks {
-            task_tree::write(out, session)?;
+            task_tree::write(out, session, &MemoryMaps::default())?;
         } else {
             record_counts::write(out, &session.header.events, &samples, &summary)?;
         }

@@ -2,18 +2,22 @@
 
 use std::io::{IsTerminal, Write};
 
+use base::Diagnostic;
 use perfdata::RecordKind;
 use profile::{Request, Session, Summary};
+use views::export::Format;
 use views::script::{Clock, FieldChoice};
 use views::trace_text::TraceText;
 
+use super::export::{Export, PictureFlags};
+use crate::flags::{lacking_in_report_and_script, refused};
 use crate::exit::{Outcome, UsageError};
 use crate::flags::{FilterFlags, HeaderFlags, InputFlags, ReadFlags, StackFlags};
 use crate::output;
 
 #[derive(clap::Args, Clone, Debug, Default)]
 // In perf, `script -d` is a debugging mode.
-#[command(mut_arg("dsos", |arg| arg.short(None)))]
+#[command(mut_arg("dsos", |arg| arg.short(None)), args(lacking()))]
 pub struct Script {
     #[command(flatten)]
     input: InputFlags,
@@ -55,6 +59,9 @@ pub struct Script {
     /// Accepted: ferf has one unwinder
     #[arg(long, value_name = "STYLE", hide = true)]
     unwind_style: Option<String>,
+    /// Accepted: a call chain that came in a record of its own is always joined to its sample
+    #[arg(long, hide = true)]
+    merge_callchains: bool,
     /// Show every record
     #[arg(short = 'D', long)]
     dump_raw_trace: bool,
@@ -64,10 +71,52 @@ pub struct Script {
     read: ReadFlags,
     #[command(flatten)]
     filters: FilterFlags,
+    /// `report flamegraph [-- -o FILE]` writes flamegraph.html, as `ferf export` would
+    #[arg(value_name = "SCRIPT")]
+    script_words: Vec<String>,
+}
+
+const NO_SCRIPTS: &str = "`ferf export --format json` gives every sample to a program of yours";
+
+#[rustfmt::skip]
+fn lacking() -> Vec<clap::Arg> {
+    const NO_TRACE: &str = "it decodes no hardware trace; `-F +brstacksym` shows recorded branches";
+    const DUMP: &str = "-D shows every record";
+    let mut flags = vec![
+        refused("script", Some('s'), NO_SCRIPTS),
+        refused("gen-script", Some('g'), NO_SCRIPTS),
+        refused("list", Some('l'), "its one script is `ferf script report flamegraph`"),
+        refused("dlfilter", None, NO_SCRIPTS),
+        refused("dlarg", None, NO_SCRIPTS),
+        refused("list-dlfilters", None, NO_SCRIPTS),
+        refused("all-cpus", Some('a'), "use `ferf record -a -o - | ferf script`"),
+        refused("debug-mode", Some('d'), "use --show-lost-events, or `ferf report --stats`"),
+        refused("Latency", Some('L'), "use `ferf report -s common_flags,common_preempt_count`"),
+        refused("dump-unsorted-raw-trace", None, "-D gives each record's offset in the file"),
+        refused("per-event-dump", None, "use `ferf export -e EVENT --format json`"),
+        refused("addr-range", None, "use -S with the function's name"),
+        refused("show-kernel-path", None, "-v says where the kernel's names come from"),
+        refused("show-namespace-events", None, DUMP),
+        refused("show-round-events", None, DUMP),
+        refused("show-text-poke-events", None, DUMP),
+        refused("guest-code", None, "use --guestvmlinux or --guestkallsyms"),
+        refused("stop-bt", None, "use --max-stack"),
+        refused("insn-trace", None, NO_TRACE),
+        refused("call-trace", None, NO_TRACE),
+        refused("call-ret-trace", None, NO_TRACE),
+        refused("graph-function", None, NO_TRACE),
+        refused("max-blocks", None, NO_TRACE),
+        refused("xed", None, NO_TRACE),
+    ];
+    flags.extend(lacking_in_report_and_script());
+    flags
 }
 
 impl Script {
     pub fn run(mut self) -> anyhow::Result<Outcome> {
+        if !self.script_words.is_empty() {
+            return self.run_script();
+        }
         // As in perf.
         self.read.symbols.show_parameters |= self.read.verbose > 0;
         let choice = FieldChoice::parse(&self.fields).map_err(UsageError)?;
@@ -91,6 +140,45 @@ impl Script {
             })
         })?;
         Ok(self.read.conclude(&session, &summary))
+    }
+
+    /// Of the scripts that come with perf, ferf has the one that people use.
+    fn run_script(self) -> anyhow::Result<Outcome> {
+        let words: Vec<&str> = self.script_words.iter().map(String::as_str).collect();
+        let output = match words[..] {
+            ["report", "flamegraph"] => "flamegraph.html",
+            ["report", "flamegraph", "-o" | "--output", file] => file,
+            ["report", "flamegraph", ..] => {
+                let message = "flamegraph takes only -o FILE here; `ferf export` has more choices";
+                return Err(UsageError(message.into()).into());
+            }
+            ["flamegraph", ..] | ["record", "flamegraph", ..] => {
+                let message = "to record a flame graph, use `ferf profile -g --html FILE`";
+                return Err(UsageError(message.into()).into());
+            }
+            _ => {
+                let message = format!("ferf does not run perf's scripts: {NO_SCRIPTS}");
+                return Err(UsageError(message).into());
+            }
+        };
+
+        let export = Export {
+            input: vec![self.input.path().into()],
+            output: Some(output.into()),
+            format: Some(Format::Html),
+            picture: PictureFlags {
+                title: None,
+                frames: self.stacks.frames,
+            },
+            read: self.read.clone(),
+            filters: self.filters,
+            ..Export::default()
+        };
+        let outcome = export.run()?;
+        if output != "-" {
+            self.read.tell(&[Diagnostic::note(format!("wrote {output}"))]);
+        }
+        Ok(outcome)
     }
 
     fn write(

@@ -16,6 +16,6 @@ pub use self::display::DisplayFlags;
 pub use self::events::{EventFlags, TargetFlags, TimingFlags};
 pub use self::filters::FilterFlags;
 pub use self::input::{HeaderFlags, InputFlags, ReadFlags};
-pub use self::refused::refused;
+pub use self::refused::{lacking_in_report_and_script, refused};
 pub use self::symbols::{SymbolFlags, cache_dir, set_default_cache_dir};
 pub use self::table::{FrameFlags, Percentage, StackFlags, TableFlags};

@@ -14,6 +14,20 @@ pub fn refused(long: &'static str, short: Option<char>, advice: &'static str) ->
         .value_parser(Refusal { long, advice })
 }
 
+/// Those that `perf report` and `perf script` both have.
+#[rustfmt::skip]
+pub fn lacking_in_report_and_script() -> [Arg; 6] {
+    const SWITCHING: &str = "find the moments with `ferf script`, and give them to --time";
+    [
+        refused("itrace", None, "decode the trace with `perf inject --itrace`, and read that"),
+        refused("addr2line", None, "it reads debug information by itself, so leave this out"),
+        refused("stitch-lbr", None, "record with --call-graph fp or dwarf for deep stacks"),
+        refused("switch-on", None, SWITCHING),
+        refused("switch-off", None, SWITCHING),
+        refused("show-on-off-events", None, SWITCHING),
+    ]
+}
+
 #[derive(Clone)]
 struct Refusal {
     long: &'static str,

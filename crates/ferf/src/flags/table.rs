@@ -3,8 +3,8 @@
 use std::ops::RangeInclusive;
 
 use perfdata::{AttrFlags, BranchSampleType, Header, SampleType, attr};
-use profile::Selection;
 use profile::filter::parse_cpus;
+use profile::{ParentRule, Regex, Selection, StackRules};
 use views::report::{
     CallOrder, Choice, Columns, GraphKind, GraphStyle, Grouping, Key, Latency, Layout, Measure,
     Spec, key_names,
@@ -13,6 +13,9 @@ use views::trace_text::TraceText;
 
 use crate::config;
 use crate::exit::UsageError;
+
+/// perf's, which names the entries of system calls and page faults in older kernels.
+const USUAL_PARENTS: &str = "^sys_|^do_page_fault";
 
 /// Which frames a call chain has.
 #[derive(clap::Args, Clone, Debug, Default)]
@@ -108,6 +111,18 @@ pub struct TableFlags {
     /// The same as -g caller
     #[arg(short = 'G', long)]
     pub inverted: bool,
+    /// Add the column `parent`: the caller that matches this [default: ^sys_|^do_page_fault]
+    #[arg(short, long, value_name = "REGEX", value_parser = Regex::new)]
+    pub parent: Option<Regex>,
+    /// Only samples that have such a parent
+    #[arg(short = 'x', long)]
+    pub exclude_other: bool,
+    /// Give the functions that match this the samples of all that they call
+    #[arg(long, value_name = "REGEX", value_parser = Regex::new)]
+    pub ignore_callees: Option<Regex>,
+    /// Leave out samples and frames that have no symbol
+    #[arg(short = 'U', long)]
+    pub hide_unresolved: bool,
     /// Nest the rows, one key in another
     #[arg(short = 'H', long)]
     pub hierarchy: bool,
@@ -266,6 +281,11 @@ impl TableFlags {
             spec.stack_depth = self.stacks.frames.depth();
             spec.graph_lines = graph.lines;
         }
+        spec.rules = self.stack_rules(&spec)?;
+        anyhow::ensure!(
+            self.uses_chains(&contents) || !spec.rules.need_chains(),
+            "parents and --ignore-callees need call chains; record with -g, and without -b"
+        );
         if let Some(quantum) = self.time_quantum {
             spec.time_slice = quantum;
         }
@@ -275,6 +295,23 @@ impl TableFlags {
             "latency and parallelism need context switches; record with --latency"
         );
         Ok((spec, layout))
+    }
+
+    fn stack_rules(&self, spec: &Spec) -> anyhow::Result<StackRules> {
+        let mut parent = None;
+        if spec.columns.keys.contains(&Key::PARENT) {
+            parent = Some(ParentRule {
+                pattern: self.parent.clone().unwrap_or(Regex::new(USUAL_PARENTS)?),
+                // As in perf, it is the first in the order of the call graph.
+                outermost: spec.call_order == CallOrder::Caller,
+                hides_others: self.exclude_other,
+            });
+        }
+        Ok(StackRules {
+            hide_unresolved: self.hide_unresolved,
+            ignore_callees: self.ignore_callees.clone(),
+            parent,
+        })
     }
 
     fn counts_branches(&self, contents: &Contents) -> bool {
@@ -350,6 +387,10 @@ impl TableFlags {
             Latency::Hidden
         };
         let without_children = self.no_children || self.no_call_graph || self.hierarchy;
+        let mut extra_keys = Vec::new();
+        if self.parent.is_some() || self.exclude_other {
+            extra_keys.push(Key::PARENT);
+        }
         let choice = Choice {
             sort: self.sort.as_deref(),
             fields: self.fields.as_deref(),
@@ -357,6 +398,7 @@ impl TableFlags {
             children: self.uses_chains(contents) && !without_children,
             latency,
             extra: self.extra_measures(),
+            extra_keys,
         };
 
         let columns =

@@ -136,3 +136,21 @@ fn each_process_keeps_its_command_line() {
         assert!(sandbox.fails(1, "report -s cmdline").contains("needs command lines"));
     });
 }
+
+#[test]
+fn a_thread_that_ends_leaves_its_count() {
+    with_events(|sandbox| {
+        sandbox.ok("record -s -e page-faults:u -c 100 ./work thread 1000");
+        let text = sandbox.ok("report -q -T");
+        let (_, table) = text.split_once("page-faults:u\n").unwrap();
+        let words: Vec<&str> = table.split_whitespace().collect();
+        let [pid, tid, count] = words[..] else {
+            panic!("{text}");
+        };
+        assert_ne!(pid, tid);
+        assert!((1000..1020).contains(&count.parse().unwrap()), "{text}");
+
+        sandbox.ok("record -e page-faults:u -c 100 ./work thread 1000");
+        assert!(sandbox.fails(0, "report -T").contains("record with -s"));
+    });
+}

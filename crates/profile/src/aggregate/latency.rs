@@ -47,7 +47,8 @@ impl<V: Visitor> Extractor for Worker<'_, V> {
         visitor.sample(visit, resolver);
     }
 
-    fn other_record(&mut self, visit: &Visit, _: &mut Resolver, batch: &mut Batch<Item>) {
+    fn other_record(&mut self, visit: &Visit, resolver: &mut Resolver, batch: &mut Batch<Item>) {
+        self.inner.other_record(visit, resolver);
         let tid = visit.sample.tid;
         batch.push(match Body::parse(visit.record) {
             Some(Body::Switch(switch)) if switch.out => Item::Stops { tid },

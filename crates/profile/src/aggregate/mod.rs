@@ -2,12 +2,13 @@
 
 mod collector;
 mod latency;
+mod rules;
 
 use hashbrown::HashMap;
 use perfdata::CpuMode;
 use perfdata::sample::Branch;
 
-use crate::catalog::{Catalog, FrameId};
+use crate::catalog::{Catalog, FrameId, SymbolId};
 use crate::engine::{Error, Request, Summary, Visit, Visitor};
 use crate::filter::Selection;
 use crate::query::Query;
@@ -31,6 +32,8 @@ pub struct Context {
     /// How many threads were running.
     pub parallelism: u32,
     pub time: u64,
+    /// The caller that the query's [`crate::ParentRule`] found.
+    pub parent: Option<SymbolId>,
     /// Without its addresses.
     pub branch: Option<Branch>,
     /// Not just empty where it is not wanted: with AVX-512, comparing two empty vectors takes a
@@ -81,9 +84,22 @@ impl Profile {
         Ok((profile, summary))
     }
 
-    /// The same, while each worker also shows its samples to a visitor of the caller's. Only that
-    /// visitor's `sample` is called.
+    /// The same, while each worker also shows its records to a visitor of the caller's. That
+    /// visitor's `end_batch` is not called.
     pub fn collect_with<V: Visitor>(
+        session: &Session,
+        query: &Query,
+        request: Request,
+        new_visitor: impl Fn() -> V + Sync,
+    ) -> Result<(Profile, Vec<V>, Summary), Error> {
+        let (mut profile, visitors, summary) = Profile::fold(session, query, request, new_visitor)?;
+        if !query.rules.are_empty() {
+            profile = rules::apply(&query.rules, &profile, &session.catalog());
+        }
+        Ok((profile, visitors, summary))
+    }
+
+    fn fold<V: Visitor>(
         session: &Session,
         query: &Query,
         request: Request,
@@ -184,5 +200,9 @@ impl<V: Visitor> Visitor for CollectorAnd<'_, V> {
     fn sample(&mut self, visit: &Visit, resolver: &mut Resolver) {
         self.collector.sample(visit, resolver);
         self.visitor.sample(visit, resolver);
+    }
+
+    fn other_record(&mut self, visit: &Visit, resolver: &mut Resolver) {
+        self.visitor.other_record(visit, resolver);
     }
 }

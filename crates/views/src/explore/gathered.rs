@@ -66,7 +66,8 @@ impl Gathered {
         Ok((gathered, summary))
     }
 
-    /// Reads a session that has no end in sight, and adds to `fresh` as the samples come.
+    /// Reads a session that has no end in sight, and adds to `fresh` as the samples come. `spec`
+    /// has no stack rules.
     pub fn follow(
         session: &Session,
         spec: &Spec,

@@ -170,6 +170,13 @@ pub(super) fn parallelism(_: &Cells, context: &Context) -> Cell {
     Cell::ordered_by(threads.into(), format!("{threads:11}"))
 }
 
+pub(super) fn parent(cells: &Cells, context: &Context) -> Cell {
+    match context.parent {
+        Some(id) => Cell::plain(cells.catalog.distinct_name(cells.catalog.symbol(id))),
+        None => Cell::ordered_by(1, "[other]"),
+    }
+}
+
 pub(super) fn time(cells: &Cells, context: &Context) -> Cell {
     let text = number::seconds(context.time, cells.nanoseconds);
     Cell::ordered_by(context.time, text)

@@ -131,6 +131,8 @@ pub struct Choice<'a> {
     pub latency: Latency,
     /// From flags such as `-n`.
     pub extra: Vec<Measure>,
+    /// From flags such as `-p`. They come after the others, unless those name them.
+    pub extra_keys: Vec<Key>,
 }
 
 impl Choice<'_> {
@@ -204,6 +206,7 @@ impl Columns {
         }
         add_new(&mut shown, fields);
         add_new(&mut shown, sort.clone());
+        add_new(&mut shown, choice.extra_keys.iter().cloned().map(Column::Key));
         if shown.is_empty() {
             return Err("-F names no column".into());
         }

@@ -38,6 +38,7 @@ pub(super) static KEYS: &[Key] = &[
     ADDRESS,
     Key::of_context("parallelism", "Parallelism", cells::parallelism)
         .needs(|query, _| query.dimensions.parallelism = true),
+    Key::PARENT,
     Key::of_sample("cmdline", "Command line", |_, _, _| labels::command_line())
         .requires(labels::check_command_lines)
         .holds(Content::Text)
@@ -79,6 +80,8 @@ impl Key {
         .needs(|query, _| query.dimensions.cpu = true)
         .fixed_width(|_| 3)
         .comparable();
+    /// Its cells come from [`profile::StackRules::parent`].
+    pub const PARENT: Key = Key::of_context("parent", "Parent symbol", cells::parent);
     pub const OBJECT: Key = Key::of_frame("dso", "Shared Object", cells::object)
         .shared_by(cells::same_object)
         .padded()

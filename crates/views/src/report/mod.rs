@@ -20,7 +20,7 @@ mod text;
 mod totals;
 
 use perfdata::Events;
-use profile::{Profile, Query, Selection, Session};
+use profile::{Profile, Query, Selection, Session, StackRules};
 
 use crate::trace_text::TraceText;
 pub use call_tree::{CallGraphs, CallNode, Threshold};
@@ -56,6 +56,7 @@ pub enum Grouping {
 pub struct Spec {
     pub columns: Columns,
     pub selection: Selection,
+    pub rules: StackRules,
     /// Percentages are of the samples that the selection admits.
     pub relative: bool,
     pub grouping: Grouping,
@@ -81,6 +82,7 @@ impl Spec {
         Spec {
             columns,
             selection: Selection::default(),
+            rules: StackRules::default(),
             relative: false,
             grouping: Grouping::default(),
             branches: false,
@@ -101,6 +103,10 @@ impl Spec {
         query.detail.inlines = self.inlines && self.stack_depth > 0;
         query.detail.lines = self.graph_lines;
         query.dimensions.stack_depth = self.stack_depth;
+        if self.stack_depth == 0 && self.rules.need_chains() {
+            query.dimensions.stack_depth = usize::MAX;
+        }
+        query.rules = self.rules.clone();
         query.dimensions.branches = self.branches;
         query.dimensions.parallelism = self.columns.has_latency();
 

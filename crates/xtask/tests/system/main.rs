@@ -18,6 +18,7 @@ mod link_register;
 mod pacing;
 mod perf_suite;
 mod probes;
+mod reading_flags;
 mod recording;
 mod remedies;
 mod stacks;
