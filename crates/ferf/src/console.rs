@@ -17,6 +17,12 @@ pub fn tell(diagnostic: &Diagnostic) {
     labelled(label, &diagnostic.to_string());
 }
 
+pub fn tell_all(diagnostics: &[Diagnostic]) {
+    for diagnostic in diagnostics {
+        tell(diagnostic);
+    }
+}
+
 /// Further lines are indented, so that a line break in a quoted path cannot start a message of its
 /// own.
 fn labelled(label: &str, message: &str) {

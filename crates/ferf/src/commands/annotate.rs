@@ -8,27 +8,26 @@ use annotate::{Annotator, Count};
 use anyhow::bail;
 use base::Diagnostic;
 use base::text::{counted, printable};
+use browser::{Browser, CodeStyle, MISSING_SOURCES_NAMED, Screen, Subject, has_colour};
 use clap::ColorChoice;
 use clap::builder::NonEmptyStringValueParser;
-use perfdata::AttrFlags;
-use profile::{Request, Session};
+use perfdata::{AttrFlags, Event};
+use profile::{Request, Selection, Session};
 use views::annotation::{
     Columns, Figure, Layout, Page, PercentType, Sampled, Samples, Spaces, Style, find, overloaded,
 };
 use views::trace_text::TraceText;
 
 use crate::exit::Outcome;
-use crate::flags::DisplayFlags;
-use crate::flags::{CodeFlags, FilterFlags, InputFlags, ReadFlags, TableFlags};
+use crate::flags::{CodeFlags, DisplayFlags, FilterFlags, InputFlags, ReadFlags, TableFlags};
 use crate::open::tell_damage;
-use crate::progress::with_progress;
-use crate::{console, output};
-use browser::{Browser, CodeStyle, MISSING_SOURCES_NAMED, Screen, Subject, has_colour};
+use crate::output;
 
 #[derive(clap::Args)]
 pub struct Annotate {
     /// The function, by its full or plain name [default: all that have samples]
-    #[arg(id = "function", value_name = "SYMBOL", conflicts_with = "symbol", value_parser = NonEmptyStringValueParser::new())]
+    #[arg(id = "function", value_name = "SYMBOL", conflicts_with = "symbol")]
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
     function: Option<String>,
     /// The same, as a flag
     #[arg(short, long, value_parser = NonEmptyStringValueParser::new())]
@@ -41,7 +40,8 @@ pub struct Annotate {
     #[arg(long)]
     stdio2: bool,
     /// Colour the figures of hot instructions
-    #[arg(long, value_name = "WHEN", default_value = "auto", default_missing_value = "always", num_args = 0..=1)]
+    #[arg(long, value_name = "WHEN", default_value = "auto")]
+    #[arg(default_missing_value = "always", num_args = 0..=1)]
     stdio_color: ColorChoice,
     /// Show numbers of samples in place of percentages
     #[arg(short = 'n', long)]
@@ -93,49 +93,88 @@ struct Remarks {
     shown: usize,
     diagnostics: BTreeSet<Diagnostic>,
     missing_sources: Vec<String>,
-    /// The hottest function that failed for each reason, and how many more did.
-    failures: Vec<(annotate::Error, u64)>,
+    /// One for each reason.
+    failures: Vec<Failure>,
+}
+
+struct Failure {
+    /// Of the hottest function that failed for this reason.
+    error: annotate::Error,
+    other_functions: u64,
+}
+
+impl Remarks {
+    fn add_failure(&mut self, error: annotate::Error) {
+        let mut known = self.failures.iter_mut();
+        match known.find(|it| it.error.reason == error.reason) {
+            Some(first) if first.error.function == error.function => {}
+            Some(first) => first.other_functions += 1,
+            None => self.failures.push(Failure {
+                error,
+                other_functions: 0,
+            }),
+        }
+    }
+}
+
+impl Failure {
+    fn into_message(mut self) -> String {
+        if self.other_functions > 0 {
+            let others = counted(self.other_functions, "other function");
+            self.error.function += &format!(" and {others}");
+        }
+        self.error.to_string()
+    }
+}
+
+/// Whether a function has at least `percent` of one of the columns' `totals`.
+fn has_share(function: &Sampled, columns: &Columns, totals: &[Count], percent: f64) -> bool {
+    columns.events.iter().zip(totals).any(|(&event, total)| {
+        let own = function.hits.total(event);
+        own.samples > 0 && 100.0 * own.period as f64 / total.period.max(1) as f64 >= percent
+    })
+}
+
+/// `None` for an event that was sampled by period.
+fn frequency_of(event: &Event) -> Option<u64> {
+    let attr = &event.attr;
+    attr.flags
+        .contains(AttrFlags::FREQ)
+        .then_some(attr.sample_period)
 }
 
 impl Annotate {
     pub fn run(self) -> anyhow::Result<Outcome> {
         let session = self.read.open(self.input.path())?;
-        let (selection, window) = (
-            self.filters.selection()?,
-            self.filters.window(&session.header)?,
-        );
-        let request = Request {
-            window,
-            workers: self.read.workers,
-            ..Request::default()
-        };
+        let selection = self.filters.selection()?;
+        let request = self.read.request(&session, &self.filters)?;
         if !self.stdio2 && self.display.wants_browser("annotate") {
-            return self.browse(session, request);
+            return self.browse(session, request, selection);
         }
-        let (samples, summary) = with_progress(!self.read.quiet, |progress| {
-            Samples::collect(
-                &session,
-                &Request {
-                    progress: Some(progress),
-                    ..request
-                },
-                &selection,
-            )
+
+        let (samples, summary) = self.read.with_progress(request, |request| {
+            Samples::collect(&session, &request, &selection)
         })?;
-        let show = || {
-            let found = self
-                .typed()
-                .map(|typed| find(&session, &samples, &selection, typed))
-                .transpose()?;
-            let functions = found.as_deref().unwrap_or(samples.functions());
-            self.tell(
-                &session,
-                output::to_stdout(|out| self.write(out, &session, &samples, functions))?,
-            )
-        };
-        // An error carries its own explanation, which warnings about other objects would bury.
-        show().inspect_err(|_| _ = tell_damage(&session.path, &summary.remarks))?;
+        if let Err(error) = self.print(&session, &samples, &selection) {
+            // An error carries its own explanation, which warnings about other objects would bury.
+            tell_damage(&session.path, &summary.remarks);
+            return Err(error);
+        }
         Ok(self.read.conclude(&session, &summary))
+    }
+
+    fn print(
+        &self,
+        session: &Session,
+        samples: &Samples,
+        selection: &Selection,
+    ) -> anyhow::Result<()> {
+        let functions = match self.typed() {
+            Some(typed) => &find(session, samples, selection, typed)?,
+            None => samples.functions(),
+        };
+        let remarks = output::to_stdout(|out| self.write(out, session, samples, functions))?;
+        self.tell(session, remarks)
     }
 
     fn typed(&self) -> Option<&str> {
@@ -146,42 +185,38 @@ impl Annotate {
         let mut style = self.code.style(self.read.symbols.symfs.clone());
         style.figure =
             Figure::chosen(self.show_total_period, self.show_nr_samples).unwrap_or(style.figure);
-        (style.options.lines, style.percent_type) = (self.print_line, self.percent_type);
+        style.options.lines = self.print_line;
+        style.percent_type = self.percent_type;
         style
     }
 
-    fn browse(&self, session: Session, request: Request) -> anyhow::Result<Outcome> {
-        let (group, no_group, percent_limit) =
-            (self.group, self.no_group, Some(self.percent_limit));
-        let sort = Some("dso,symbol".into());
+    fn browse(
+        &self,
+        session: Session,
+        request: Request,
+        selection: Selection,
+    ) -> anyhow::Result<Outcome> {
         let flags = TableFlags {
-            sort,
-            group,
-            no_group,
-            percent_limit,
-            ..TableFlags::default()
-        };
-        let flags = TableFlags {
+            sort: Some("dso,symbol".into()),
+            group: self.group,
+            no_group: self.no_group,
+            percent_limit: Some(self.percent_limit),
             no_call_graph: true,
             no_branch_stack: true,
-            ..flags
+            ..TableFlags::default()
         };
-        let table = flags.resolve(
-            &session.header,
-            &TraceText::new(&session.header),
-            self.filters.selection()?,
-        )?;
+        let table = flags.resolve(&session.header, &TraceText::new(&session.header), selection)?;
         let mut screen = Screen::open()?;
         let (subject, summary) =
             Subject::load(&mut screen, session, request, table, self.code_style())?;
-        let (session, selection) = (subject.session.clone(), &subject.spec.selection);
-        let found = self.typed().map(|typed| {
-            let samples =
-                Samples::from_profile(&session.catalog(), &subject.gathered.profile, selection);
-            find(&session, &samples, selection, typed)
-        });
-        let browser = match found.transpose()? {
-            Some(mut found) => {
+        let session = subject.session.clone();
+
+        let browser = match self.typed() {
+            Some(typed) => {
+                let selection = &subject.spec.selection;
+                let profile = &subject.gathered.profile;
+                let samples = Samples::from_profile(&session.catalog(), profile, selection);
+                let mut found = find(&session, &samples, selection, typed)?;
                 found.sort_by_cached_key(|function| function.rank(&[0]));
                 Browser::new(&mut screen, subject).starting_in(found)?
             }
@@ -215,18 +250,34 @@ impl Annotate {
     }
 
     fn columns(&self, session: &Session, samples: &Samples) -> Vec<Columns> {
-        let mut all = Columns::of(
-            &session.header.events,
-            (self.group || self.no_group).then_some(self.group),
-        );
-        let has_samples = |event: &usize| samples.total(*event).samples > 0;
-        for columns in all
-            .iter_mut()
-            .filter(|it| self.skip_empty && it.events.iter().any(has_samples))
-        {
-            columns.events.retain(has_samples);
+        let group = if self.group || self.no_group {
+            Some(self.group)
+        } else {
+            None
+        };
+        let mut all = Columns::of(&session.header.events, group);
+        if self.skip_empty {
+            for columns in &mut all {
+                let mut sampled = columns.events.clone();
+                sampled.retain(|&event| samples.total(event).samples > 0);
+                if !sampled.is_empty() {
+                    columns.events = sampled;
+                }
+            }
         }
         all
+    }
+
+    /// By column: what `--percent-limit` is a share of.
+    fn totals(&self, samples: &Samples, functions: &[Sampled], columns: &Columns) -> Vec<Count> {
+        let mut totals = Vec::new();
+        for &event in &columns.events {
+            totals.push(match self.typed() {
+                Some(_) => functions.iter().map(|it| it.hits.total(event)).sum(),
+                None => samples.total(event),
+            });
+        }
+        totals
     }
 
     fn write(
@@ -236,88 +287,66 @@ impl Annotate {
         samples: &Samples,
         functions: &[Sampled],
     ) -> anyhow::Result<Remarks> {
-        let (mut annotator, style) = (
-            Annotator::new(&session.symbolizer, self.code_style().options),
-            self.style(),
-        );
-        let (mut remarks, mut columns) = (Remarks::default(), self.columns(session, samples));
+        let symbolizer = &session.symbolizer;
+        let mut annotator = Annotator::new(symbolizer, self.code_style().options);
+        let overloaded = overloaded(symbolizer, samples.functions().iter().chain(functions));
+        let style = self.style();
+        let mut remarks = Remarks::default();
+
+        let mut columns = self.columns(session, samples);
         let is_idle = functions
             .iter()
-            .all(|function| samples.get(&function.routine).is_none());
+            .all(|it| samples.get(&it.routine).is_none());
         if is_idle {
             // Its instructions are shown all the same, but once.
             columns.truncate(1);
-            remarks.diagnostics.extend(
-                self.typed()
-                    .map(|typed| Diagnostic::note(format!("{typed} has no samples"))),
-            );
+            if let Some(typed) = self.typed() {
+                remarks
+                    .diagnostics
+                    .insert(Diagnostic::note(format!("{typed} has no samples")));
+            }
         }
-        let overloaded = overloaded(
-            &session.symbolizer,
-            samples.functions().iter().chain(functions),
-        );
+
         for columns in &columns {
-            let total = |event: usize| match self.typed() {
-                Some(_) => functions
-                    .iter()
-                    .map(|function| function.hits.total(event))
-                    .sum(),
-                None => samples.total(event),
-            };
-            let totals: Vec<Count> = columns.events.iter().map(|event| total(*event)).collect();
-            let passes = |function: &&Sampled| {
-                let mut counts = columns
-                    .events
-                    .iter()
-                    .map(|event| function.hits.total(*event))
-                    .zip(&totals);
-                let share =
-                    |own: Count, all: &Count| 100.0 * own.period as f64 / all.period.max(1) as f64;
-                is_idle
-                    || counts
-                        .any(|(own, all)| own.samples > 0 && share(own, all) >= self.percent_limit)
-            };
-            let mut chosen: Vec<&Sampled> = functions.iter().filter(passes).collect();
-            chosen.sort_by_cached_key(|function| function.rank(&columns.events));
+            let totals = self.totals(samples, functions, columns);
             let overall = Count {
                 samples: totals.iter().copied().sum::<Count>().samples,
                 period: totals[0].period,
             };
-            let attr = &session.header.events[columns.events[0]].attr;
-            let frequency = attr
-                .flags
-                .contains(AttrFlags::FREQ)
-                .then_some(attr.sample_period);
-            for function in chosen {
-                match annotator.annotate(&function.routine, &function.hits, &Spaces(session)) {
-                    Ok(annotation) => {
-                        let signature = overloaded.contains(function.name.as_str()).then(|| {
-                            printable(&session.symbolizer.signature(&function.routine.name))
-                                .into_owned()
-                        });
-                        Page {
-                            annotation: &annotation,
-                            signature: signature.as_deref(),
-                            samples,
-                            columns,
-                            overall,
-                            frequency,
-                            style,
-                        }
-                        .write(&mut out)?;
-                        remarks.shown += 1;
-                        remarks.diagnostics.extend(annotation.diagnostics);
-                        remarks.missing_sources.extend(annotation.missing_sources);
+            let mut chosen: Vec<&Sampled> = functions.iter().collect();
+            chosen.retain(|it| is_idle || has_share(it, columns, &totals, self.percent_limit));
+            chosen.sort_by_cached_key(|function| function.rank(&columns.events));
+
+            for Sampled {
+                routine,
+                name,
+                hits,
+            } in chosen
+            {
+                let annotation = match annotator.annotate(routine, hits, &Spaces(session)) {
+                    Ok(annotation) => annotation,
+                    Err(error) => {
+                        remarks.add_failure(error);
+                        continue;
                     }
-                    Err(error) => match remarks
-                        .failures
-                        .iter_mut()
-                        .find(|(first, _)| first.reason == error.reason)
-                    {
-                        Some((first, more)) => *more += u64::from(first.function != error.function),
-                        None => remarks.failures.push((error, 0)),
-                    },
+                };
+                let mut signature = None;
+                if overloaded.contains(name.as_str()) {
+                    signature = Some(printable(&symbolizer.signature(&routine.name)).into_owned());
                 }
+                let page = Page {
+                    annotation: &annotation,
+                    signature: signature.as_deref(),
+                    samples,
+                    columns,
+                    overall,
+                    frequency: frequency_of(&session.header.events[columns.events[0]]),
+                    style,
+                };
+                page.write(&mut out)?;
+                remarks.shown += 1;
+                remarks.diagnostics.extend(annotation.diagnostics);
+                remarks.missing_sources.extend(annotation.missing_sources);
             }
         }
         Ok(remarks)
@@ -325,46 +354,40 @@ impl Annotate {
 
     /// Fails if nothing could be shown.
     fn tell(&self, session: &Session, remarks: Remarks) -> anyhow::Result<()> {
-        let describe = |(mut error, more): (annotate::Error, u64)| {
-            if more > 0 {
-                error.function =
-                    format!("{} and {}", error.function, counted(more, "other function"));
-            }
-            error.to_string()
-        };
-        let failures: Vec<String> = remarks.failures.into_iter().map(describe).collect();
+        let failures: Vec<String> = remarks
+            .failures
+            .into_iter()
+            .map(Failure::into_message)
+            .collect();
         if remarks.shown == 0 && !failures.is_empty() {
             bail!(failures.join("\n"));
         }
-        let nothing = (remarks.shown == 0).then(|| {
-            let which = if self.percent_limit > 0.0 {
-                "enough samples for --percent-limit"
-            } else {
-                "samples"
-            };
-            Diagnostic::warning(format!(
-                "no named function in {} has {which}",
-                session.path.display()
-            ))
-        });
+
+        let mut all = Vec::from_iter(remarks.diagnostics);
         let most = if self.read.verbose > 0 {
             usize::MAX
         } else {
             MISSING_SOURCES_NAMED
         };
-        let missing = annotate::missing_sources_note(&remarks.missing_sources, most);
-        let failures = failures
-            .into_iter()
-            .filter(|_| !self.skip_missing)
-            .map(Diagnostic::warning);
-        let all = remarks
-            .diagnostics
-            .into_iter()
-            .chain(missing)
-            .chain(failures)
-            .chain(nothing);
-        all.filter(|_| !self.read.quiet)
-            .for_each(|diagnostic| console::tell(&diagnostic));
+        all.extend(annotate::missing_sources_note(
+            &remarks.missing_sources,
+            most,
+        ));
+        if !self.skip_missing {
+            all.extend(failures.into_iter().map(Diagnostic::warning));
+        }
+        if remarks.shown == 0 {
+            let which = if self.percent_limit > 0.0 {
+                "enough samples for --percent-limit"
+            } else {
+                "samples"
+            };
+            let path = session.path.display();
+            all.push(Diagnostic::warning(format!(
+                "no named function in {path} has {which}"
+            )));
+        }
+        self.read.tell(&all);
         Ok(())
     }
 }

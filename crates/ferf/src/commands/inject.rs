@@ -26,7 +26,8 @@ pub struct Inject {
     /// The new recording, or - for standard output
     #[arg(short, long, value_name = "FILE", default_value = "-")]
     output: PathBuf,
-    /// Put each sampled function of a jitdump into the build-id cache as an ELF file, and map those
+    /// Put each sampled function of a jitdump into the build-id cache as an ELF file, and map
+    /// those
     #[arg(short, long)]
     jit: bool,
     /// Unwind the stack copies of `--call-graph dwarf`, and keep call chains in their place
@@ -38,14 +39,16 @@ pub struct Inject {
     /// List the build ids of all mapped files
     #[arg(long)]
     buildid_all: bool,
-    /// Put build ids into the maps of the files that samples touched, and drop the maps of other files
+    /// Put build ids into the maps of the files that samples touched, and drop the maps of other
+    /// files
     #[arg(short = 'B', long)]
     mmap2_buildids: bool,
     /// Put build ids into the maps of all files
     #[arg(long)]
     mmap2_buildid_all: bool,
     /// The build ids to use for these paths
-    #[arg(long, value_name = "ID PATH,...", value_delimiter = ',', value_parser = known_build_id)]
+    #[arg(long, value_name = "ID PATH,...", value_delimiter = ',')]
+    #[arg(value_parser = known_build_id)]
     known_build_ids: Vec<(BString, BuildId)>,
     /// Name each file that got a build id
     #[arg(short, long, action = clap::ArgAction::Count)]
@@ -61,7 +64,7 @@ fn known_build_id(text: &str) -> Result<(BString, BuildId), String> {
     let (id, path) = text
         .trim()
         .split_once(' ')
-        .ok_or("expected a build id, a blank and a path")?;
+        .ok_or("expected a build id, a space and a path")?;
     Ok((path.trim_start().into(), id.parse()?))
 }
 
@@ -113,39 +116,39 @@ impl Inject {
     }
 
     fn changes(&self, options: &Options) -> anyhow::Result<Changes> {
-        let (all, in_maps) = (
-            self.buildid_all || self.mmap2_buildid_all,
-            self.mmap2_buildids || self.mmap2_buildid_all,
-        );
-        let build_ids = (self.build_ids || all || in_maps).then_some(BuildIds { all, in_maps });
+        let all = self.buildid_all || self.mmap2_buildid_all;
+        let in_maps = self.mmap2_buildids || self.mmap2_buildid_all;
+        let mut build_ids = None;
+        if self.build_ids || all || in_maps {
+            build_ids = Some(BuildIds { all, in_maps });
+        }
         if build_ids.is_none() && !self.known_build_ids.is_empty() {
             return Err(UsageError(
                 "--known-build-ids needs -b, -B, --buildid-all or --mmap2-buildid-all".into(),
             )
             .into());
         }
-        // Without HOME, this is where perf has its cache.
-        let cache = || {
-            std::path::absolute(
-                options
-                    .buildid_dir
-                    .as_deref()
-                    .unwrap_or(Path::new(".debug")),
-            )
-        };
+
+        let mut jit = None;
+        if self.jit {
+            // Without HOME, this is where perf has its cache.
+            let cache = options
+                .buildid_dir
+                .as_deref()
+                .unwrap_or(Path::new(".debug"));
+            jit = Some(std::path::absolute(cache)?);
+        }
         Ok(Changes {
             build_ids,
             known_build_ids: self.known_build_ids.clone(),
-            jit: self.jit.then(cache).transpose()?,
+            jit,
         })
     }
 
     fn unwind(&self, input: Input, changes: &Changes) -> anyhow::Result<Remarks> {
-        let (options, session, name) = (
-            input.options.clone(),
-            input.into_session()?,
-            self.input.display(),
-        );
+        let options = input.options.clone();
+        let session = input.into_session()?;
+        let name = self.input.display();
         let has_copies = session.header.events.iter().any(inject::has_stack_copies);
         anyhow::ensure!(
             has_copies,
@@ -153,10 +156,7 @@ impl Inject {
         );
         let spool = tempfile::NamedTempFile::new().context("cannot create a temporary file")?;
         let mut summary = inject::unwind_into(&session, spool.as_file().try_clone()?)?;
-        summary
-            .stack_diagnostics(self.verbose > 0)
-            .iter()
-            .for_each(console::tell);
+        console::tell_all(&summary.stack_diagnostics(self.verbose > 0));
         let plan = if changes.is_empty() {
             Plan::default()
         } else {
@@ -171,9 +171,11 @@ impl Inject {
     fn plan(&self, recording: &Path, options: Options, changes: &Changes) -> anyhow::Result<Plan> {
         let session = open_session(recording, options)?;
         let plan = Plan::new(&session, Reader::open(recording)?, &LocalHost, changes)?;
-        plan.diagnostics.iter().for_each(console::tell);
-        for (path, id) in plan.build_ids().filter(|_| self.verbose > 0) {
-            console::line(&format!("{id} {}", printable(path)));
+        console::tell_all(&plan.diagnostics);
+        if self.verbose > 0 {
+            for (path, id) in plan.build_ids() {
+                console::line(&format!("{id} {}", printable(path)));
+            }
         }
         // As with `record`, a file's build ids come with copies in the cache, and a pipe's do not.
         if self.output != Path::new("-") && !plan.identified.is_empty() {
@@ -181,12 +183,8 @@ impl Inject {
                 .identified
                 .iter()
                 .map(|object| (object, Position(0), 0));
-            session
-                .symbolizer
-                .embed(files, Vec::new())
-                .diagnostics
-                .iter()
-                .for_each(console::tell);
+            let embedded = session.symbolizer.embed(files, Vec::new());
+            console::tell_all(&embedded.diagnostics);
         }
         Ok(plan)
     }
@@ -200,16 +198,16 @@ impl Inject {
             Destination::Pipe(Box::new(file))
         };
         let remarks = copy(reader, plan, destination, &output.name)?;
-        output.finish().map(|()| remarks)
+        output.finish()?;
+        Ok(remarks)
     }
 }
 
 fn conclude(input: &Path, remarks: &Remarks) -> Outcome {
     let name = input.display();
-    remarks
-        .damage
-        .iter()
-        .for_each(|damage| console::error(&format!("{name} {} {damage}", damage.verdict())));
+    for damage in &remarks.damage {
+        console::error(&format!("{name} {} {damage}", damage.verdict()));
+    }
     if remarks.damaged_places == 0 {
         return Outcome::Complete;
     }
@@ -234,6 +232,6 @@ fn copy(
             }
             other => other.into(),
         })?;
-    losses.iter().for_each(console::tell);
+    console::tell_all(&losses);
     Ok(remarks)
 }
