@@ -4,8 +4,12 @@
 //! and a [`profile::OrderedAnalysis`], which applies them. A command calls it with a session that
 //! has not been read, and hands the figures to `views`: nothing here knows how they are printed.
 
+mod distribution;
 mod durations;
 pub mod exits;
+pub mod follow;
+pub mod sched;
 pub mod tracepoints;
 
+pub use distribution::Distribution;
 pub use durations::Durations;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use perfdata::{Header, attr};
+use perfdata::{Header, SampleType, attr};
 use tracefmt::{Field, Layout, Tracepoint};
 
 /// By index of event: its tracepoint, if it is one and the recording has its format.
@@ -18,6 +18,25 @@ pub fn by_event(header: &Header) -> Vec<Option<Arc<Tracepoint>>> {
         });
     }
     tracepoints
+}
+
+/// Like [`by_event`], but only for the events whose samples have the `needed` fields.
+pub fn usable(header: &Header, needed: SampleType) -> Vec<Option<Arc<Tracepoint>>> {
+    let mut tracepoints = by_event(header);
+    for (tracepoint, event) in tracepoints.iter_mut().zip(header.events.iter()) {
+        if !event.attr.sample_type.contains(needed) {
+            *tracepoint = None;
+        }
+    }
+    tracepoints
+}
+
+/// `name` is such as `sched:sched_switch`.
+pub fn has(tracepoints: &[Option<Arc<Tracepoint>>], name: &str) -> bool {
+    tracepoints
+        .iter()
+        .flatten()
+        .any(|tracepoint| tracepoint.name() == name)
 }
 
 /// Reads one field from the raw data of a tracepoint's samples.
@@ -37,6 +56,12 @@ impl FieldReader {
             field: index.map(|index| format.fields[index].clone()),
             layout: tracepoint.layout,
         }
+    }
+
+    /// Of an array or a string.
+    #[inline]
+    pub fn bytes<'a>(&self, raw: &'a [u8]) -> Option<&'a [u8]> {
+        self.field.as_ref()?.bytes(raw, self.layout)
     }
 
     /// With its sign extended, where it has one.

@@ -10,8 +10,8 @@ use clap::{CommandFactory, Parser};
 
 use crate::commands::{
     annotate, archive, buildid_cache, buildid_list, check, config, diff, doctor, evlist, export,
-    generate, inject, kallsyms, kvm, list, probe, profile, record, report, script, stat, test, top,
-    version,
+    generate, inject, kallsyms, kvm, list, probe, profile, record, report, sched, script, stat,
+    test, top, version,
 };
 use crate::exit::{self, Outcome};
 use crate::{output, recorder};
@@ -70,6 +70,8 @@ pub enum Command {
     Inject(Box<inject::Inject>),
     /// Show where the time is going right now
     Top(Box<top::Top>),
+    /// Record and analyse the scheduler: who waits for a CPU, and for how long
+    Sched(Box<sched::Sched>),
     /// Profile virtual machines from their host
     Kvm(Box<kvm::Kvm>),
     /// Pack a recording with its binaries and debug files, or unpack such an archive
@@ -116,6 +118,7 @@ impl Command {
             Command::Profile(command) => command.run(),
             Command::Record(command) => command.run(),
             Command::Report(command) => command.run(),
+            Command::Sched(command) => command.run(),
             Command::Script(command) => command.run(),
             Command::Stat(command) => command.run(),
             Command::Test(command) => command.run(),

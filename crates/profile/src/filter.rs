@@ -22,7 +22,17 @@ impl Window {
     #[inline]
     pub fn admits(&self, sample: &Sample) -> bool {
         let has_time = sample.time != 0;
-        (!has_time || in_ranges(&self.times, sample.time)) && in_ranges(&self.cpus, sample.cpu)
+        (!has_time || self.admits_time(sample.time)) && self.admits_cpu(sample.cpu)
+    }
+
+    #[inline]
+    pub fn admits_time(&self, time: u64) -> bool {
+        in_ranges(&self.times, time)
+    }
+
+    #[inline]
+    pub fn admits_cpu(&self, cpu: i32) -> bool {
+        in_ranges(&self.cpus, cpu)
     }
 }
 

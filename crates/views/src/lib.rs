@@ -8,6 +8,7 @@
 pub mod annotation;
 mod command_lines;
 pub mod diff;
+pub mod distribution_text;
 pub mod dump;
 pub mod event_text;
 pub mod exits;
@@ -23,6 +24,7 @@ pub mod record_counts;
 mod record_text;
 pub mod report;
 mod sample_text;
+pub mod sched;
 pub mod script;
 pub mod stat;
 pub mod task_tree;

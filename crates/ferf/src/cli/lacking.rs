@@ -36,7 +36,6 @@ const COMMANDS: &[(&str, &str)] = &[
     ("kwork", "try `ferf record -e 'irq:*,workqueue:*'`"),
     ("lock", "try `ferf record -g -e 'lock:*'`"),
     ("mem", "try `ferf record -d -W` with a memory event"),
-    ("sched", "try `ferf record -e 'sched:*'` and `ferf script`"),
     (
         "timechart",
         "`ferf export` writes timelines for other viewers",

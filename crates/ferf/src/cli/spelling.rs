@@ -25,7 +25,7 @@ fn find_command_with_target(arguments: &[OsString]) -> Option<(usize, clap::Comm
         let is_flag = arguments[index].as_encoded_bytes().starts_with(b"-");
         !is_flag && arguments[index - 1] != "--buildid-dir"
     })?;
-    if arguments[index] == "kvm" {
+    if arguments[index] == "kvm" || arguments[index] == "sched" {
         index = (index..arguments.len()).find(|&index| arguments[index] == "record")?;
     }
 

@@ -19,6 +19,7 @@ pub mod probe;
 pub mod profile;
 pub mod record;
 pub mod report;
+pub mod sched;
 pub mod script;
 pub mod stat;
 pub mod test;

@@ -19,6 +19,9 @@ use crate::flags::{SymbolFlags, cache_dir};
 use crate::progress::with_labelled_progress;
 use crate::recorder;
 
+/// Tracepoints can fire a million times a second. perf asks for as much.
+const TRACING_PAGES: usize = 1024;
+
 #[derive(clap::Args, Clone, Debug, Default)]
 #[command(args(lacking()))]
 pub struct Args {
@@ -285,6 +288,12 @@ impl Args {
             None => Ending::default(),
         };
         Ok(recorder::conclude(ending, self.output.quiet))
+    }
+
+    /// For the commands that record a fixed set of tracepoints, each of whose events is needed.
+    pub fn add_tracepoints(&mut self, events: &str) {
+        self.events.add(events);
+        self.sampling.mmap_pages.get_or_insert(TRACING_PAGES);
     }
 
     /// `None` for a dry run.

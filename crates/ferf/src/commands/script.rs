@@ -20,7 +20,7 @@ use crate::output;
 #[command(mut_arg("dsos", |arg| arg.short(None)), args(lacking()))]
 pub struct Script {
     #[command(flatten)]
-    input: InputFlags,
+    pub input: InputFlags,
     /// The fields, or +FIELD and -FIELD to change the usual ones; `hw:`, `sw:`, `trace:` or `raw:`
     /// in front limits them to those events. comm, tid, pid, time, cpu, event, period, trace, ip,
     /// sym, symoff, dso, dsoff, srcline, addr, brstack, brstacksym, brstackoff, iregs, uregs,
@@ -68,7 +68,7 @@ pub struct Script {
     #[command(flatten)]
     header: HeaderFlags,
     #[command(flatten)]
-    read: ReadFlags,
+    pub read: ReadFlags,
     #[command(flatten)]
     filters: FilterFlags,
     /// `report flamegraph [-- -o FILE]` writes flamegraph.html, as `ferf export` would

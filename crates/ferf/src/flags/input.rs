@@ -83,6 +83,14 @@ impl ReadFlags {
         })
     }
 
+    /// For an analysis that has to see every event, whatever it shows.
+    pub fn whole(&self) -> Request<'static> {
+        Request {
+            workers: self.workers,
+            ..Request::default()
+        }
+    }
+
     /// Runs a pass, with its progress on the terminal unless `-q` was given.
     pub fn with_progress<T>(&self, request: Request, pass: impl FnOnce(Request) -> T) -> T {
         with_progress(!self.quiet, |progress| {

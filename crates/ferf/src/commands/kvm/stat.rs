@@ -13,9 +13,6 @@ use crate::flags::ReadFlags;
 use crate::output;
 use crate::progress::with_progress;
 
-/// A guest can leave a million times a second. perf asks for as much.
-const RING_PAGES: usize = 1024;
-
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Record each time that a guest is left and entered
@@ -89,15 +86,14 @@ impl Command {
 }
 
 fn record_exits(mut record: recording::Args, file: PathBuf) -> anyhow::Result<Outcome> {
-    record.events.add("kvm:kvm_entry,kvm:kvm_exit");
+    record.add_tracepoints("kvm:kvm_entry,kvm:kvm_exit");
     // Only x86 has ports.
     let catalog = Catalog::local();
     for event in ["kvm:kvm_mmio", "kvm:kvm_pio"] {
         if catalog.parse(event).is_ok() {
-            record.events.add(event);
+            record.add_tracepoints(event);
         }
     }
-    record.sampling.mmap_pages.get_or_insert(RING_PAGES);
     record.output.output.get_or_insert(file);
     record.run()
 }
