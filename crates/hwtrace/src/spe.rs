@@ -191,6 +191,16 @@ pub fn records(trace: &[u8]) -> impl Iterator<Item = Result<Record, Damaged>> {
     std::iter::from_fn(move || next_record(&mut packets))
 }
 
+/// The first offset, from `from` on, at which a record starts. One does at `start`.
+pub fn next_part(trace: &[u8], start: usize, from: usize) -> Option<usize> {
+    let mut packets = Packets::new(trace);
+    packets.input.offset = start;
+    while packets.input.offset < from {
+        _ = next_record(&mut packets)?;
+    }
+    Some(packets.input.offset)
+}
+
 fn next_record(packets: &mut Packets) -> Option<Result<Record, Damaged>> {
     let mut record = Record::default();
     let mut damaged = None;

@@ -53,6 +53,8 @@ pub struct Chunk {
     /// Where these very bytes can be read again.
     pub(crate) file: Option<Arc<File>>,
     pub(crate) pool: Option<Pool>,
+    /// Where its only record is an AUXTRACE: the hardware trace that follows that.
+    pub trace: Option<Stored>,
 }
 
 impl Chunk {
@@ -65,6 +67,7 @@ impl Chunk {
             offset,
             file: None,
             pool: None,
+            trace: None,
         }
     }
 
@@ -138,7 +141,36 @@ impl ParkedChunk {
             offset: self.offset,
             file: None,
             pool: self.pool,
+            trace: None,
         })
+    }
+}
+
+/// Bytes that lie in a file, and take no memory.
+#[derive(Clone, Debug)]
+pub struct Stored {
+    pub(crate) file: Arc<File>,
+    pub(crate) range: std::ops::Range<u64>,
+}
+
+impl Stored {
+    pub fn size(&self) -> u64 {
+        self.range.end - self.range.start
+    }
+
+    /// As much of `range`, which counts from its start, as it has.
+    pub fn part(&self, range: std::ops::Range<u64>) -> Stored {
+        let end = range.end.min(self.size());
+        let start = range.start.min(end);
+        Stored { file: self.file.clone(), range: self.range.start + start..self.range.start + end }
+    }
+
+    pub fn append_to(&self, bytes: &mut Vec<u8>) -> io::Result<()> {
+        let start = bytes.len();
+        let size = usize::try_from(self.size()).map_err(io::Error::other)?;
+        bytes.try_reserve(size)?;
+        bytes.resize(start + size, 0);
+        self.file.read_exact_at(&mut bytes[start..], self.range.start)
     }
 }
 
@@ -150,6 +182,12 @@ pub struct Spool {
 }
 
 impl Spool {
+    /// What is stored while an earlier result is kept lies straight behind that.
+    pub fn store(&mut self, bytes: &[u8]) -> io::Result<Stored> {
+        let (file, at) = self.append(bytes)?;
+        Ok(Stored { file, range: at..at + bytes.len() as u64 })
+    }
+
     fn append(&mut self, bytes: &[u8]) -> io::Result<(Arc<File>, u64)> {
         let file = match &self.file {
             Some(file) => file.clone(),

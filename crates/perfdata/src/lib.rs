@@ -22,7 +22,7 @@ pub use attr::{AttrFlags, BranchSampleType, EventAttr, ReadFormat, SampleType};
 pub use base::bytes::{Cursor, Sink, Words};
 pub use body::{Body, BuildIdEntry, Comm, FileIdentity, Ksymbol, Mmap, Switch, Task};
 pub use bpf::BpfFunction;
-pub use chunk::{Chunk, ChunkSource, ParkedChunk, Spool};
+pub use chunk::{Chunk, ChunkSource, ParkedChunk, Spool, Stored};
 pub use command_lines::CommandLine;
 pub use event::{Event, Events, SampleId};
 pub use features::Features;

@@ -25,6 +25,7 @@ mod resolver;
 mod session;
 mod stacks;
 mod timeline;
+pub mod trace;
 pub mod typed_name;
 mod unwind;
 

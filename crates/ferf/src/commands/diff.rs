@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use base::{Diagnostic, Severity};
+use profile::trace::Itrace;
 use views::diff::{
     Comparison, Compute, DEFAULT_FLOOR, Layout, Recording, Regression, Spec, Table, key_names,
     parse_keys,
@@ -10,7 +11,7 @@ use views::diff::{
 
 use super::export::{PictureFlags, file_name};
 use crate::exit::{Outcome, UsageError};
-use crate::flags::{FilterFlags, Percentage, ReadFlags};
+use crate::flags::{ItraceFlags, FilterFlags, Percentage, ReadFlags};
 use crate::{console, output};
 
 const REGRESSED: Outcome = Outcome::Status(4);
@@ -67,6 +68,8 @@ pub struct Diff {
     pub modules: bool,
     #[command(flatten)]
     pub picture: PictureFlags,
+    #[command(flatten)]
+    pub itrace: ItraceFlags,
     #[command(flatten)]
     pub read: ReadFlags,
     #[command(flatten)]
@@ -248,7 +251,7 @@ impl Diff {
     }
 
     fn read_recording(&self, spec: &Spec, number: usize) -> anyhow::Result<Recording> {
-        let session = self.read.open(&self.files[number])?;
+        let session = self.read.open_decoding(&self.files[number], self.itrace.choice(Itrace::ForTotals))?;
         let filters = self.filters.of_recording(number);
         let request = self.read.request(&session, &filters)?;
         let recording = self

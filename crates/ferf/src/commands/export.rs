@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 use base::text::printable;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use perfdata::Header;
+use profile::trace::Itrace;
 use views::export::{Exporter, Format, Measure, Options, exporter, is_event};
 
 use crate::exit::{Outcome, UsageError};
-use crate::flags::{FilterFlags, FrameFlags, InputFlags, ReadFlags};
+use crate::flags::{ItraceFlags, FilterFlags, FrameFlags, InputFlags, ReadFlags};
 use crate::output;
 
 #[derive(clap::Args, Clone, Debug, Default)]
@@ -33,6 +34,8 @@ pub struct Export {
     pub event: Vec<String>,
     #[command(flatten)]
     pub picture: PictureFlags,
+    #[command(flatten)]
+    pub itrace: ItraceFlags,
     #[command(flatten)]
     pub read: ReadFlags,
     #[command(flatten)]
@@ -129,7 +132,7 @@ impl Export {
     }
 
     fn add_recording(&self, exporter: &mut dyn Exporter, path: &Path) -> anyhow::Result<Outcome> {
-        let session = self.read.open(path)?;
+        let session = self.read.open_decoding(path, self.itrace.choice(Itrace::ForTotals))?;
         self.check_events(path, &session.header)?;
         let request = self.read.request(&session, &self.filters)?;
         let summary = self

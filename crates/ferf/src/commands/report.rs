@@ -7,13 +7,14 @@ use perfdata::CpuMode;
 use profile::{Profile, Request, Session, Summary};
 use views::memory_maps::MemoryMaps;
 use views::thread_counts::ThreadCounts;
+use profile::trace::Itrace;
 use views::record_counts::SampleCounts;
 use views::report::Layout;
 use views::trace_text::TraceText;
 use views::{dump, record_counts, task_tree};
 
 use crate::exit::Outcome;
-use crate::flags::{
+use crate::flags::{ItraceFlags, 
     CodeFlags, DisplayFlags, FilterFlags, HeaderFlags, InputFlags, ReadFlags, TableFlags,
 };
 use crate::flags::{lacking_in_report_and_script, refused};
@@ -55,6 +56,8 @@ pub struct Report {
     #[arg(short = 'D', long)]
     pub dump_raw_trace: bool,
     #[command(flatten)]
+    pub itrace: ItraceFlags,
+    #[command(flatten)]
     pub read: ReadFlags,
     #[command(flatten)]
     pub table: TableFlags,
@@ -92,7 +95,7 @@ impl Report {
             self.filters.symbol_filter = self.symbol_part.take();
         }
         self.table.configure_report();
-        let session = self.read.open(self.input.path())?;
+        let session = self.read.open_decoding(self.input.path(), self.itrace.choice(Itrace::ForTotals))?;
 
         let shows_tables = !self.dump_raw_trace && !self.stats && !self.tasks && !self.mmaps;
         let shows_header = self.header.header || self.header.header_only;
@@ -144,7 +147,7 @@ impl Report {
             if why_empty.is_none() {
                 let (ending, _) = Browser::new(&mut screen, subject).run()?;
                 if let Ending::Switch(path) = ending {
-                    session = self.read.open(&path)?;
+                    session = self.read.open_decoding(&path, self.itrace.choice(Itrace::ForTotals))?;
                     continue;
                 }
             }

@@ -6,13 +6,14 @@ use base::Diagnostic;
 use perfdata::RecordKind;
 use profile::{Request, Session, Summary};
 use views::export::Format;
+use profile::trace::Itrace;
 use views::script::{Clock, FieldChoice};
 use views::trace_text::TraceText;
 
 use super::export::{Export, PictureFlags};
 use crate::flags::{lacking_in_report_and_script, refused};
 use crate::exit::{Outcome, UsageError};
-use crate::flags::{FilterFlags, HeaderFlags, InputFlags, ReadFlags, StackFlags};
+use crate::flags::{ItraceFlags, FilterFlags, HeaderFlags, InputFlags, ReadFlags, StackFlags};
 use crate::output;
 
 #[derive(clap::Args, Clone, Debug, Default)]
@@ -68,6 +69,8 @@ pub struct Script {
     #[command(flatten)]
     header: HeaderFlags,
     #[command(flatten)]
+    itrace: ItraceFlags,
+    #[command(flatten)]
     pub read: ReadFlags,
     #[command(flatten)]
     filters: FilterFlags,
@@ -101,9 +104,6 @@ fn lacking() -> Vec<clap::Arg> {
         refused("show-text-poke-events", None, DUMP),
         refused("guest-code", None, "use --guestvmlinux or --guestkallsyms"),
         refused("stop-bt", None, "use --max-stack"),
-        refused("insn-trace", None, NO_TRACE),
-        refused("call-trace", None, NO_TRACE),
-        refused("call-ret-trace", None, NO_TRACE),
         refused("graph-function", None, NO_TRACE),
         refused("max-blocks", None, NO_TRACE),
         refused("xed", None, NO_TRACE),
@@ -120,7 +120,7 @@ impl Script {
         // As in perf.
         self.read.symbols.show_parameters |= self.read.verbose > 0;
         let choice = FieldChoice::parse(&self.fields).map_err(UsageError)?;
-        let session = self.read.open(self.input.path())?;
+        let session = self.read.open_decoding(self.input.path(), self.itrace.choice(Itrace::ForListing))?;
         let script = self.options(&session, &choice)?;
         let request = self.read.request(&session, &self.filters)?;
         let traces = TraceText::new(&session.header);

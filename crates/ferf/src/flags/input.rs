@@ -5,12 +5,13 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use base::Diagnostic;
+use profile::trace::Itrace;
 use profile::{Request, Session, Summary};
 
 use crate::console;
 use crate::exit::Outcome;
 use crate::flags::{FilterFlags, SymbolFlags};
-use crate::open::{open_session, tell_damage};
+use crate::open::{open_input, open_session, tell_damage};
 use crate::progress::with_progress;
 
 /// Which recording.
@@ -68,6 +69,14 @@ pub struct ReadFlags {
 impl ReadFlags {
     pub fn open(&self, path: &Path) -> anyhow::Result<Session> {
         open_session(path, self.symbols.options())
+    }
+
+    /// The same, where hardware trace is decoded unless `itrace` is `None`.
+    pub fn open_decoding(&self, path: &Path, itrace: Option<Itrace>) -> anyhow::Result<Session> {
+        match itrace {
+            Some(itrace) => Ok(open_input(path, self.symbols.options())?.into_session_decoding(&itrace)?),
+            None => self.open(path),
+        }
     }
 
     /// Which part of a recording is read, and by how many threads. A view's query adds the rest.

@@ -48,9 +48,6 @@ pub struct StackFlags {
     /// Show times in nanoseconds
     #[arg(long)]
     pub ns: bool,
-    /// Accepted: ferf does not decode hardware trace
-    #[arg(long)]
-    pub no_itrace: bool,
 }
 
 // What `--percentage` takes. Comments on the variants would show up in the help.

@@ -17,7 +17,7 @@ use super::sample_size::SampleSizes;
 use super::{Problem, Remarks};
 use crate::chunk::Pool;
 use crate::record::{HEADER_SIZE, RecordHeader};
-use crate::{Chunk, Record, RecordKind};
+use crate::{Chunk, Record, RecordKind, Spool, Stored};
 
 const MAX_TRACING_DATA: u64 = 1 << 28;
 
@@ -48,6 +48,8 @@ pub(super) struct Stream {
     /// While it hops: how much the next plain read takes.
     stride: usize,
     pub tracing_data: Option<Vec<u8>>,
+    /// For the hardware trace in a pipe.
+    spool: Spool,
     pub remarks: Remarks,
 }
 
@@ -66,6 +68,7 @@ impl Stream {
             hopper: None,
             stride: hop::LARGE,
             tracing_data: None,
+            spool: Spool::default(),
             remarks: Remarks::default(),
         }
     }
@@ -163,6 +166,7 @@ impl Stream {
                 range,
                 endian: self.endian,
                 offset: self.offset,
+                trace: None,
                 file: None,
                 pool: Some(self.pool.clone()),
             }
@@ -245,33 +249,57 @@ impl Stream {
 
     /// Hands on the record alone, without the hardware trace or tracepoint formats that follow it.
     fn record_with_data(&mut self, header: RecordHeader) -> Result<Chunk, Problem> {
-        let chunk = self.hand_over(header.size);
+        let mut chunk = self.hand_over(header.size);
         let is_trace = header.kind == RecordKind::AUXTRACE;
         let width = if is_trace { 8 } else { 4 };
         let announced = self.endian.word_at(chunk.bytes(), HEADER_SIZE, width);
         let announced = announced.unwrap_or(0);
 
-        let is_kept = !is_trace && announced <= MAX_TRACING_DATA;
-        let mut formats = Vec::new();
-        let missing = self.consume(announced, |bytes| {
-            if is_kept {
-                formats.extend_from_slice(bytes);
+        let start = self.offset;
+        if is_trace {
+            chunk.trace = self.pass_trace(announced)?;
+            self.remarks.hardware_trace_bytes += self.offset - start;
+        } else if announced <= MAX_TRACING_DATA {
+            let mut formats = Vec::new();
+            if self.consume(announced, |bytes| formats.extend_from_slice(bytes))? == 0 {
+                self.tracing_data = Some(formats);
             }
-        })?;
+        } else if self.consume(announced, |_| {})? == 0 {
+            let cause = "the tracepoint formats are over the limit of 256 MiB";
+            self.remarks.add_limit(chunk.offset, cause);
+        }
 
+        let missing = announced - (self.offset - start);
         if missing > 0 {
             let cause =
                 format!("{missing} of the {announced} bytes behind this record are missing");
             self.remarks.add_damage(chunk.offset, cause);
-        } else if is_trace {
-            self.remarks.hardware_trace_bytes += announced;
-        } else if is_kept {
-            self.tracing_data = Some(formats);
-        } else {
-            let cause = "the tracepoint formats are over the limit of 256 MiB";
-            self.remarks.add_limit(chunk.offset, cause);
         }
         Ok(chunk)
+    }
+
+    /// Moves past `len` bytes of hardware trace, and says where they can be read later.
+    fn pass_trace(&mut self, len: u64) -> Result<Option<Stored>, Problem> {
+        if let Source::File { file, .. } = &self.source {
+            let file = file.clone();
+            let start = self.offset;
+            self.consume(len, |_| {})?;
+            return Ok(Some(Stored { file, range: start..self.offset }));
+        }
+
+        let mut spool = std::mem::take(&mut self.spool);
+        let mut whole: Option<Stored> = None;
+        let mut failure = None;
+        self.consume(len, |bytes| match (spool.store(bytes), &mut whole) {
+            (Ok(part), Some(whole)) => whole.range.end = part.range.end,
+            (Ok(part), None) => whole = Some(part),
+            (Err(error), _) => failure = Some(error),
+        })?;
+        self.spool = spool;
+        match failure {
+            Some(error) => Err(Problem::Spool(error)),
+            None => Ok(whole),
+        }
     }
 
     /// Passes the next `len` bytes to `take`, and returns how many of them are missing.

@@ -7,6 +7,7 @@ use super::extras::{ChainKey, ExtrasTracker, SampleExtras};
 use super::{Request, Summary};
 use crate::session::Session;
 use crate::timeline::Moment;
+use crate::trace::Synthesized;
 
 /// A thread still runs in the kernel for a while after its exit record, so it is kept this long.
 const EXIT_GRACE: u64 = 5_000_000_000;
@@ -106,6 +107,20 @@ impl<'a> Scanner<'a> {
             last_forgetting: 0,
             extras: ExtrasTracker::if_needed(events),
             summary: Summary::default(),
+        }
+    }
+
+    /// For a chunk of samples that were made of hardware trace, and are in time order. They come
+    /// after the timeline is complete, and keep their own times.
+    pub fn scan_synthesized(&mut self, made: &Synthesized) -> Scan {
+        let clock = ChunkClock { floor: 0, ..self.clock };
+        self.clock.order += made.chunk.bytes().len() as u64;
+        self.summary.count(RecordKind::SAMPLE, made.samples);
+        Scan {
+            clock,
+            first: clock.moment(made.times.start, 0),
+            last: clock.moment(made.times.end, made.chunk.bytes().len() - 1),
+            extras: SampleExtras::default(),
         }
     }
 

@@ -12,6 +12,7 @@ use super::backlog::{Backlog, Job};
 use super::scanner::Scanner;
 use super::{Error, Order, Request, Summary, stack_copies};
 use crate::session::Session;
+use crate::trace::TraceReader;
 
 /// Changing the timeline makes every worker pause, so a turn scans this much before it does.
 const TURN_BYTES: usize = 2 << 20;
@@ -30,6 +31,8 @@ struct Reading<'a> {
     scanner: Scanner<'a>,
     backlog: Backlog,
     at_end: bool,
+    /// Hardware trace is decoded after all else is read, when the timeline is complete.
+    trace: Option<TraceReader<'a>>,
     jobs_made: u64,
 }
 
@@ -66,7 +69,8 @@ impl<'a> Scheduler<'a> {
         } else {
             8 * workers
         };
-        let scanner = Scanner::new(session, request, source.has_rounds());
+        let trace = session.trace.as_ref().map(|plan| TraceReader::new(session, plan, workers));
+        let scanner = Scanner::new(session, request, source.has_rounds() && trace.is_none());
         let drops_stack_copies =
             stack_copies::are_unused(&session.header, request) && scanner.extras.is_none();
         if drops_stack_copies {
@@ -80,6 +84,7 @@ impl<'a> Scheduler<'a> {
                 scanner,
                 backlog: Backlog::default(),
                 at_end: false,
+                trace,
                 jobs_made: 0,
             }),
             queue: Mutex::default(),
@@ -146,6 +151,7 @@ impl<'a> Scheduler<'a> {
             .unwrap_or_else(PoisonError::into_inner);
         let mut summary = reading.scanner.summary;
         summary.remarks.merge(reading.source.remarks());
+        summary.trace = reading.trace.map(TraceReader::into_losses);
         summary
     }
 
@@ -175,8 +181,7 @@ impl<'a> Scheduler<'a> {
             return Ok(());
         }
         if reading.at_end {
-            self.exhausted.store(true, Ordering::Release);
-            return Ok(());
+            return self.decode_trace(reading);
         }
 
         self.read_chunks(reading)?;
@@ -186,6 +191,25 @@ impl<'a> Scheduler<'a> {
         if let Some(report) = self.request.progress {
             let (done, total) = reading.source.progress();
             report(done, total);
+        }
+        self.queue_jobs(reading)?;
+        Ok(())
+    }
+
+    /// The turns after the last chunk has been read.
+    fn decode_trace(&self, reading: &mut Reading) -> Result<(), Error> {
+        let Some(trace) = reading.trace.as_mut().filter(|trace| !trace.has_ended()) else {
+            self.exhausted.store(true, Ordering::Release);
+            return Ok(());
+        };
+        for made in trace.next_chunks().map_err(|error| self.error(error.into()))? {
+            let scan = reading.scanner.scan_synthesized(&made);
+            let added = reading.backlog.add(made.chunk, scan);
+            added.map_err(|error| self.error(Problem::Spool(error)))?;
+        }
+        if let Some(report) = self.request.progress {
+            let (done, total) = trace.progress();
+            report(done, Some(total));
         }
         self.queue_jobs(reading)?;
         Ok(())
@@ -204,6 +228,9 @@ impl<'a> Scheduler<'a> {
                 break;
             };
             scanned += chunk.bytes().len().max(1);
+            if let Some(trace) = &mut reading.trace {
+                trace.note(&chunk);
+            }
             if self.drops_stack_copies {
                 chunk = stack_copies::drop_from(chunk, &self.session.header);
             }
@@ -233,7 +260,12 @@ impl<'a> Scheduler<'a> {
 
     /// Gives the number of jobs that it queued.
     fn queue_jobs(&self, reading: &mut Reading) -> Result<usize, Error> {
-        let watermark = reading.scanner.watermark;
+        let mut watermark = reading.scanner.watermark;
+        if let Some(trace) = &reading.trace
+            && self.request.order == Order::Time
+        {
+            watermark = watermark.min(trace.watermark());
+        }
         let events = &self.session.header.events;
         let mut queued = 0;
         while queued < 2 * self.low_water {

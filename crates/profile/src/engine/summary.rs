@@ -12,6 +12,7 @@ use symbols::{Need, Object, ObjectUsage};
 
 use crate::catalog::{Catalog, Detail, Frame};
 use crate::resolver::ResolverCache;
+use crate::trace::Losses;
 use crate::unwind::{Endings, FramePointerStacks};
 
 /// A note names this many unknown types of record.
@@ -27,6 +28,8 @@ pub struct Summary {
     pub(super) missing_user_chains: u64,
     pub(super) endings: Endings,
     pub remarks: Remarks,
+    /// Present where hardware trace was decoded.
+    pub(super) trace: Option<Losses>,
     /// The objects that samples fell into, the busiest first.
     pub usage: Vec<ObjectUsage>,
     /// Only where lines were asked for.
@@ -94,6 +97,9 @@ impl Summary {
         if self.missing_user_chains >= fewest {
             lines.push(self.missing_chains_note());
         }
+        if let Some(losses) = &self.trace {
+            lines.extend(losses.diagnostics());
+        }
         lines
     }
 
@@ -132,10 +138,10 @@ impl Summary {
             let types = unknown_types.join(", ");
             parts.push(format!("{records} of unknown type ({types})"));
         }
-        if self.remarks.hardware_trace_bytes > 0 {
+        if self.remarks.hardware_trace_bytes > 0 && self.trace.is_none() {
             let bytes = counted(self.remarks.hardware_trace_bytes, "byte");
             parts.push(format!(
-                "{bytes} of hardware trace, which ferf does not decode"
+                "{bytes} of hardware trace"
             ));
         }
         if parts.is_empty() {

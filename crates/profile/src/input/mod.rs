@@ -14,6 +14,7 @@ use symbols::archive::Break;
 use symbols::{EntryChains, Host, Options, Recorded, Symbolizer};
 
 use crate::session::Session;
+use crate::trace::{self, Itrace};
 pub use header::{recorded, tracepoints};
 
 #[derive(Debug, thiserror::Error)]
@@ -86,6 +87,18 @@ impl Input {
                 })
             }
         }
+    }
+
+    /// As [`Input::into_session`], where hardware trace is decoded. The session's header has the
+    /// events that `itrace` asks for, behind the recording's own.
+    pub fn into_session_decoding(self, itrace: &Itrace) -> Result<Session, OpenError> {
+        let plan = trace::Plan::new(&self.reader, itrace);
+        let mut session = self.into_session()?;
+        if let Some(plan) = &plan {
+            session.header = Arc::new(plan.extend(&session.header));
+        }
+        session.trace = plan;
+        Ok(session)
     }
 
     pub fn into_session(self) -> Result<Session, OpenError> {

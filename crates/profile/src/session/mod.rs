@@ -11,6 +11,7 @@ use symbols::Symbolizer;
 
 use crate::catalog::Catalog;
 use crate::timeline::Timeline;
+use crate::trace;
 use shared::Shared;
 
 /// A recording that is being read. It is read once: a second pass panics.
@@ -22,6 +23,8 @@ pub struct Session {
     source: Mutex<Option<Box<dyn ChunkSource>>>,
     pub(crate) timeline: Shared<Timeline>,
     catalog: RwLock<Catalog>,
+    /// Present where hardware trace is to be decoded.
+    pub trace: Option<trace::Plan>,
 }
 
 impl Session {
@@ -39,6 +42,7 @@ impl Session {
             source: Mutex::new(Some(source)),
             timeline: Shared::default(),
             catalog: RwLock::default(),
+            trace: None,
         };
         for entry in session.header.features.build_ids() {
             session.add_build_id(&entry);

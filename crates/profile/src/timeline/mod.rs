@@ -325,6 +325,10 @@ impl Timeline {
         Located::Nowhere
     }
 
+    pub(crate) fn process_of(&self, tid: i32) -> Option<i32> {
+        self.threads.process_of(tid)
+    }
+
     pub fn comm_name(&self, comm: CommId) -> Cow<'_, str> {
         self.threads.name(comm)
     }

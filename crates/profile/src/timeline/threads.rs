@@ -110,6 +110,10 @@ impl Threads {
         }
     }
 
+    pub fn process_of(&self, tid: i32) -> Option<i32> {
+        self.by_tid.get(&tid).map(|thread| thread.pid)
+    }
+
     pub fn name_count(&self) -> usize {
         self.names.len()
     }

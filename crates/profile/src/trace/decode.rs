@@ -1,0 +1,298 @@
+//! Decodes one piece of trace into steps. Pieces need nothing of each other, so this is parallel.
+
+use hwtrace::{BlockCache, Branch, BranchKind, Context, Event, Gap, GapCause, Listener, Run, etm, pt, spe};
+use perfdata::CpuMode;
+
+use super::plan::Plan;
+use super::code::{Memory, mode_of};
+use super::format::{Format, TraceClock};
+use super::losses::Losses;
+use super::side_band::{SideBand, Thread};
+use super::stretches::{Origin, Piece};
+use crate::timeline::Timeline;
+
+/// For one piece. Real trace makes fewer than ten for each byte.
+const MOST_STEPS: usize = 8 << 20;
+/// A TSC packet has this many bits of the counter.
+const TSC_BITS: u32 = 56;
+
+/// One thing that happened. It takes 24 bytes.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Step {
+    /// The instructions' lengths are the next `count` of [`Decoded::lengths`].
+    Run { start: u64, size: u16, count: u16 },
+    /// 0 stands for an address that is not known.
+    Branch { kind: BranchKind, from: u64, to: u64 },
+    Time(u64),
+    Thread(Thread),
+    Cycles(u64),
+    /// An index into [`Decoded::events`].
+    Event(usize),
+    /// An index into [`Decoded::operations`].
+    Operation(usize),
+}
+
+#[derive(Default)]
+pub(super) struct Decoded {
+    pub cpu: i32,
+    /// Whether it starts a stretch, so that what ran before it is not known.
+    pub follows_break: bool,
+    pub steps: Vec<Step>,
+    pub lengths: Vec<u8>,
+    pub events: Vec<Event>,
+    pub operations: Vec<spe::Record>,
+    pub losses: Losses,
+}
+
+/// What all pieces are decoded with.
+#[derive(Clone, Copy)]
+pub(super) struct Surroundings<'a> {
+    pub plan: &'a Plan,
+    pub side_band: &'a SideBand,
+    pub timeline: &'a Timeline,
+}
+
+pub(super) fn decode(piece: &Piece, surroundings: Surroundings, blocks: &mut BlockCache) -> Decoded {
+    let plan = surroundings.plan;
+    let mut recorder = Recorder::new(piece, surroundings);
+    match &plan.info.format {
+        Format::IntelPt(info) => {
+            let depth = match plan.synthesis.quickness {
+                0 => pt::Depth::Full,
+                1 => pt::Depth::Addresses,
+                _ => pt::Depth::Synchronization,
+            };
+            let config = pt::Config { ratios: info.ratios, depth };
+            recorder.begin(None);
+            pt::decode(&piece.bytes, piece.part.clone(), &config, blocks, &mut recorder);
+        }
+        Format::CoreSight(_) => {
+            if let Some(config) = piece.origin.unit.and_then(|unit| unit.config) {
+                recorder.begin(first_timestamp(piece, config));
+                etm::decode(&piece.bytes, piece.part.clone(), &config, blocks, &mut recorder);
+            }
+        }
+        Format::Spe => {
+            recorder.begin(None);
+            for record in spe::records(&piece.bytes[piece.part.clone()]) {
+                recorder.operation(record);
+            }
+        }
+        Format::Unsupported(_) => {}
+    }
+    recorder.decoded.losses.has_used_unpatched_code = recorder.memory.has_used_unpatched_code;
+    recorder.decoded
+}
+
+/// CoreSight dates what has already run, so the start of a piece goes by its first timestamp.
+fn first_timestamp(piece: &Piece, config: etm::Config) -> Option<u64> {
+    if !piece.origin.unit?.has_kernel_clock {
+        return None;
+    }
+    etm::Packets::new(&piece.bytes, piece.part.start, config).find_map(|(_, packet)| match packet {
+        etm::Packet::Timestamp { value, .. } => Some(value),
+        _ => None,
+    })
+}
+
+/// Writes down what a decoder tells, and follows the time and the thread to give it their code.
+struct Recorder<'a> {
+    surroundings: Surroundings<'a>,
+    origin: Origin,
+    /// Of the piece, in its stretch.
+    offset: u64,
+    /// `None` where the trace's timestamps cannot be related to the recording's.
+    clock: Option<TraceClock>,
+    time: Option<u64>,
+    thread: Thread,
+    /// The trace itself has named the thread.
+    has_context_id: bool,
+    keeps_branches: bool,
+    memory: Memory<'a>,
+    decoded: Decoded,
+}
+
+impl<'a> Recorder<'a> {
+    fn new(piece: &Piece, surroundings: Surroundings<'a>) -> Recorder<'a> {
+        let Surroundings { plan, side_band, timeline } = surroundings;
+        let clock = match &plan.info.format {
+            Format::IntelPt(info) => Some(info.clock),
+            Format::CoreSight(_) if !piece.origin.unit.is_some_and(|unit| unit.has_kernel_clock) => None,
+            _ => Some(side_band.clock),
+        };
+        let synthesis = &plan.synthesis;
+        Recorder {
+            surroundings,
+            origin: piece.origin,
+            offset: piece.offset,
+            clock: clock.filter(|clock| clock.is_known() && plan.is_timed()),
+            time: None,
+            thread: Thread::UNKNOWN,
+            has_context_id: false,
+            keeps_branches: synthesis.has_branches() || synthesis.chain_depth + synthesis.branch_stack > 0,
+            memory: Memory::new(timeline, &side_band.pokes),
+            decoded: Decoded { cpu: piece.origin.cpu, follows_break: piece.part.start == 0, ..Decoded::default() },
+        }
+    }
+
+    fn begin(&mut self, ticks: Option<u64>) {
+        if let Some(ticks) = ticks {
+            self.set_ticks(ticks);
+        }
+        if self.time.is_none() && self.origin.time != 0 {
+            self.time = Some(self.origin.time);
+            // With a clock, the trace will give its own time, which is earlier.
+            if self.clock.is_none() {
+                self.push(Step::Time(self.origin.time));
+            }
+        }
+        self.thread = self.thread_by_records();
+        self.push(Step::Thread(self.thread));
+        self.memory.move_to(self.thread.pid, self.time);
+    }
+
+    #[inline]
+    fn push(&mut self, step: Step) {
+        if self.decoded.steps.len() < MOST_STEPS {
+            self.decoded.steps.push(step);
+        } else {
+            self.decoded.losses.has_met_limit = true;
+        }
+    }
+
+    fn thread_by_records(&self) -> Thread {
+        if self.origin.is_per_cpu
+            && let Some(time) = self.time
+            && let Some(thread) = self.surroundings.side_band.thread_on(self.origin.cpu, time)
+        {
+            return thread;
+        }
+        self.thread_with_id(self.origin.tid)
+    }
+
+    fn thread_with_id(&self, tid: i32) -> Thread {
+        Thread { pid: self.surroundings.timeline.process_of(tid).unwrap_or(tid), tid }
+    }
+
+    fn set_thread(&mut self, thread: Thread) {
+        if thread != self.thread {
+            self.thread = thread;
+            self.push(Step::Thread(thread));
+        }
+        self.memory.move_to(thread.pid, self.time);
+    }
+
+    fn set_ticks(&mut self, mut ticks: u64) {
+        let Some(clock) = self.clock else {
+            return;
+        };
+        if matches!(self.surroundings.plan.info.format, Format::IntelPt(_)) && self.origin.reference != 0 {
+            // The value with these low bits that is nearest to the reference.
+            let ahead = (ticks.wrapping_sub(self.origin.reference) << (64 - TSC_BITS)) as i64;
+            ticks = self.origin.reference.wrapping_add_signed(ahead >> (64 - TSC_BITS));
+        }
+        let time = clock.time(ticks);
+        self.time = Some(time);
+        self.push(Step::Time(time));
+        self.set_thread(if self.has_context_id { self.thread } else { self.thread_by_records() });
+    }
+
+    fn set_context_id(&mut self, id: Option<u32>) {
+        if let Some(id) = id {
+            self.has_context_id = true;
+            self.set_thread(self.thread_with_id(id as i32));
+        }
+    }
+
+    fn set_context(&mut self, context: Context) {
+        /// Of TRCCONFIGR: the kernel runs at level 2, and its thread's id is traced as the VM's.
+        const THREAD_IN_VM_ID: u32 = 1 << 15 | 1 << 7;
+        const THREAD_IN_CONTEXT_ID: u32 = 1 << 6;
+        let config = self.origin.unit.and_then(|unit| unit.config).map_or(0, |config| config.trcconfigr);
+        if !self.origin.is_per_cpu {
+            return;
+        }
+        if config & THREAD_IN_VM_ID == THREAD_IN_VM_ID {
+            self.set_context_id(context.vm_id);
+        } else if config & THREAD_IN_CONTEXT_ID != 0 {
+            self.set_context_id(context.context_id);
+        }
+    }
+
+    fn operation(&mut self, record: Result<spe::Record, spe::Damaged>) {
+        let Ok(record) = record else {
+            return self.decoded.losses.add_gap(GapCause::Damage, None);
+        };
+        self.has_context_id = record.context_id.is_some();
+        if let Some(ticks) = record.timestamp {
+            self.set_ticks(ticks);
+        }
+        self.set_context_id(record.context_id);
+        self.push(Step::Operation(self.decoded.operations.len()));
+        self.decoded.operations.push(record);
+    }
+
+    fn add_gap(&mut self, cause: GapCause, address: Option<u64>) {
+        let is_about_code = matches!(cause, GapCause::NoCode | GapCause::Mismatch);
+        let Some(address) = address.filter(|_| is_about_code) else {
+            return self.decoded.losses.add_gap(cause, None);
+        };
+        match self.memory.locate(address) {
+            Some((object, _)) => self.decoded.losses.add_gap(cause, Some(object)),
+            None if cause == GapCause::NoCode => {
+                self.decoded.losses.add_unmapped(mode_of(address) == CpuMode::Kernel);
+            }
+            None => self.decoded.losses.add_gap(cause, None),
+        }
+    }
+
+    fn keep(&mut self, event: Event) {
+        if !self.decoded.losses.has_met_limit {
+            self.push(Step::Event(self.decoded.events.len()));
+            self.decoded.events.push(event);
+        }
+    }
+}
+
+impl Listener for Recorder<'_> {
+    #[inline]
+    fn space(&mut self, address: u64) -> u64 {
+        self.memory.state(address)
+    }
+
+    fn code(&mut self, address: u64, buffer: &mut [u8]) -> usize {
+        self.memory.read(address, buffer)
+    }
+
+    #[inline]
+    fn ran(&mut self, run: &Run) {
+        let count = run.lengths.len();
+        self.push(Step::Run { start: run.start, size: run.end.wrapping_sub(run.start) as u16, count: count as u16 });
+        if !self.decoded.losses.has_met_limit {
+            self.decoded.lengths.extend_from_slice(run.lengths);
+            self.decoded.losses.instructions += count as u64;
+        }
+    }
+
+    #[inline]
+    fn branched(&mut self, branch: Branch) {
+        if self.keeps_branches {
+            self.push(Step::Branch { kind: branch.kind, from: branch.from.unwrap_or(0), to: branch.to.unwrap_or(0) });
+        }
+    }
+
+    fn event(&mut self, event: Event) {
+        match event {
+            Event::Timestamp(ticks) => self.set_ticks(ticks),
+            Event::Cycles(cycles) => self.push(Step::Cycles(cycles)),
+            Event::Context(context) => self.set_context(context),
+            Event::Contradiction(address) => self.add_gap(GapCause::Mismatch, Some(address)),
+            Event::Gap(Gap { cause, address, .. }) => {
+                self.add_gap(cause, address);
+                self.keep(event);
+            }
+            Event::Synchronization(offset) => self.keep(Event::Synchronization(offset + self.offset as usize)),
+            _ => self.keep(event),
+        }
+    }
+}
