@@ -13,6 +13,7 @@ mod explain;
 mod model;
 mod objdump;
 mod options;
+mod single;
 mod source;
 mod targets;
 
@@ -23,4 +24,5 @@ pub use model::{
     Annotation, Count, Flow, Frame, Hits, HotLine, Instruction, Origin, Routine, Row, Target,
 };
 pub use options::{Options, Syntax};
+pub use single::{SingleInstruction, instruction_at};
 pub use targets::Neighbours;

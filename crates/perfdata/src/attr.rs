@@ -9,6 +9,8 @@ pub const TYPE_TRACEPOINT: u32 = 2;
 pub const TYPE_HW_CACHE: u32 = 3;
 pub const TYPE_RAW: u32 = 4;
 pub const TYPE_BREAKPOINT: u32 = 5;
+/// Not the kernel's: perf gives it to events of hardware trace that have a payload and no counter.
+pub const TYPE_SYNTHESIZED: u32 = 1 << 31;
 
 pub const SW_CPU_CLOCK: u64 = 0;
 pub const SW_TASK_CLOCK: u64 = 1;

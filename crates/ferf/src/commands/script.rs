@@ -25,7 +25,8 @@ pub struct Script {
     /// The fields, or +FIELD and -FIELD to change the usual ones; `hw:`, `sw:`, `trace:` or `raw:`
     /// in front limits them to those events. comm, tid, pid, time, cpu, event, period, trace, ip,
     /// sym, symoff, dso, dsoff, srcline, addr, brstack, brstacksym, brstackoff, iregs, uregs,
-    /// data_src, weight, ins_lat, phys_addr, misc, cgroup
+    /// data_src, weight, ins_lat, phys_addr, misc, cgroup, insn, insnlen, disasm; for hardware
+    /// trace also flags, callindent, ipc, synth
     #[arg(short = 'F', long, value_name = "LIST", allow_hyphen_values = true)]
     fields: Vec<String>,
     /// Leave out call chains
@@ -33,6 +34,15 @@ pub struct Script {
     hide_call_graph: bool,
     #[command(flatten)]
     stacks: StackFlags,
+    /// Show the calls in a hardware trace, indented by their depth
+    #[arg(long, conflicts_with_all = ["call_ret_trace", "insn_trace"])]
+    call_trace: bool,
+    /// Show the calls and the returns
+    #[arg(long, conflicts_with = "insn_trace")]
+    call_ret_trace: bool,
+    /// Show every instruction of a hardware trace, as its bytes or as text
+    #[arg(long, value_name = "FORM", num_args = 0..=1, require_equals = true, default_missing_value = "raw")]
+    insn_trace: Option<InstructionForm>,
     /// Count time from the first line
     #[arg(long, conflicts_with = "deltatime")]
     reltime: bool,
@@ -112,13 +122,35 @@ fn lacking() -> Vec<clap::Arg> {
     flags
 }
 
+#[derive(clap::ValueEnum, Clone, Copy, Debug)]
+enum InstructionForm {
+    Raw,
+    Disasm,
+}
+
 impl Script {
+    /// `--call-trace` and its kin stand for some fields and some letters of `--itrace`.
+    fn expand_trace_flags(&mut self) -> anyhow::Result<()> {
+        let (fields, letters) = match self.insn_trace {
+            Some(InstructionForm::Raw) => ("+insn,-event,-period", "i0ns"),
+            Some(InstructionForm::Disasm) => ("+disasm,-event,-period", "i0ns"),
+            None if self.call_trace => ("-ip,-addr,-event,-period,+callindent", "cewp"),
+            None if self.call_ret_trace => ("-ip,-addr,-event,-period,+callindent,+flags", "crewp"),
+            None => return Ok(()),
+        };
+        self.fields.insert(0, fields.into());
+        self.itrace.itrace.get_or_insert(Some(letters.parse()?));
+        self.stacks.ns = true;
+        Ok(())
+    }
+
     pub fn run(mut self) -> anyhow::Result<Outcome> {
         if !self.script_words.is_empty() {
             return self.run_script();
         }
         // As in perf.
         self.read.symbols.show_parameters |= self.read.verbose > 0;
+        self.expand_trace_flags()?;
         let choice = FieldChoice::parse(&self.fields).map_err(UsageError)?;
         let session = self.read.open_decoding(self.input.path(), self.itrace.choice(Itrace::ForListing))?;
         let script = self.options(&session, &choice)?;

@@ -7,8 +7,6 @@ use perfdata::{AttrFlags, BranchSampleType, Cursor, Event, EventAttr, SampleType
 use super::format::{Format, TraceInfo};
 use super::options::{Period, Synthesis};
 
-/// perf's type for events that have a payload and no counter.
-const TYPE_SYNTHESIZED: u32 = 1 << 31;
 /// perf numbers them from here too, far from the kernel's ids.
 const FIRST_ID: u64 = 1_000_000_000;
 
@@ -98,7 +96,7 @@ impl TraceEvent {
         let inherited = SampleType::TID | SampleType::TIME | SampleType::CPU;
         let exclusions = AttrFlags::EXCLUDE_USER | AttrFlags::EXCLUDE_KERNEL | AttrFlags::EXCLUDE_HV;
         let mut attr = EventAttr {
-            kind: TYPE_SYNTHESIZED,
+            kind: perfdata::attr::TYPE_SYNTHESIZED,
             config: self.perf_number(),
             sample_period: 1,
             sample_type: info.attr.sample_type & inherited
@@ -114,10 +112,10 @@ impl TraceEvent {
         let mut name = self.name().to_owned();
 
         if matches!(info.format, Format::Spe) {
-            attr.kind = EventAttr::TYPE_HARDWARE;
+            attr.kind = perfdata::attr::TYPE_HARDWARE;
             attr.sample_type |= SampleType::DATA_SRC | SampleType::WEIGHT | SampleType::PHYS_ADDR;
         } else if matches!(self, TraceEvent::Branches | TraceEvent::Instructions) {
-            attr.kind = EventAttr::TYPE_HARDWARE;
+            attr.kind = perfdata::attr::TYPE_HARDWARE;
             if attr.flags.contains(AttrFlags::EXCLUDE_KERNEL) {
                 name += ":u";
             } else if attr.flags.contains(AttrFlags::EXCLUDE_USER) {

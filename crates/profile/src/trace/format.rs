@@ -106,7 +106,7 @@ impl TraceInfo {
             _ => *words.first()?,
         };
         let traced = events.iter().find(|event| u64::from(event.attr.kind) == pmu);
-        let attr = traced.or(events.first())?.attr;
+        let attr = traced.or(events.first())?.attr.clone();
         let format = match kind {
             INTEL_PT => Format::IntelPt(pt_info(&words, &attr)?),
             CORESIGHT => Format::CoreSight(trace_units(&words)?),

@@ -188,7 +188,8 @@ impl Synthesizer {
             branches: Branches { entries: Words::new(branches, endian), ..Branches::default() },
             ..self.sample(ip)
         };
-        let details = details_since(&mut self.at_instruction_sample, self.done, self.state_flags(), self.calls.depth());
+        let flags = self.state_flags();
+        let details = details_since(&mut self.at_instruction_sample, self.done, flags, self.calls.depth());
         shared.output.add(TraceEvent::Instructions, &sample, details);
     }
 

@@ -6,8 +6,8 @@ use perfdata::{Event, SampleType, attr};
 
 bitflags! {
     /// Their names in lower case are those of `-F`.
-    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-    pub struct Fields: u32 {
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+    pub struct Fields: u64 {
         const COMM = 1 << 0;
         const TID = 1 << 1;
         const PID = 1 << 2;
@@ -36,10 +36,20 @@ bitflags! {
         const CODE_PAGE_SIZE = 1 << 25;
         const MISC = 1 << 26;
         const CGROUP = 1 << 27;
+        const FLAGS = 1 << 32;
+        const CALLINDENT = 1 << 33;
+        const INSN = 1 << 34;
+        const INSNLEN = 1 << 35;
+        const DISASM = 1 << 36;
+        const IPC = 1 << 37;
+        const SYNTH = 1 << 38;
     }
 }
 
 impl Fields {
+    /// The three ways to show the sampled instruction.
+    pub(super) const INSTRUCTION: Fields = Fields::INSN.union(Fields::INSNLEN).union(Fields::DISASM);
+
     /// The three ways to show a branch stack.
     pub(super) const BRANCHES: Fields = Fields::BRSTACK
         .union(Fields::BRSTACKSYM)
@@ -54,14 +64,17 @@ enum EventKind {
     Tracepoint,
     Raw,
     Breakpoint,
+    /// Of hardware trace, with a payload.
+    Synthesized,
 }
 
-const KINDS: [(&str, EventKind); 5] = [
+const KINDS: [(&str, EventKind); 6] = [
     ("hw", EventKind::Hardware),
     ("sw", EventKind::Software),
     ("trace", EventKind::Tracepoint),
     ("raw", EventKind::Raw),
     ("break", EventKind::Breakpoint),
+    ("synth", EventKind::Synthesized),
 ];
 
 impl EventKind {
@@ -71,6 +84,7 @@ impl EventKind {
             attr::TYPE_SOFTWARE => EventKind::Software,
             attr::TYPE_TRACEPOINT => EventKind::Tracepoint,
             attr::TYPE_BREAKPOINT => EventKind::Breakpoint,
+            attr::TYPE_SYNTHESIZED => EventKind::Synthesized,
             _ => EventKind::Raw,
         }
     }
@@ -204,7 +218,7 @@ impl FieldChoice {
             ));
         }
         let describing = Fields::SYM | Fields::DSO | Fields::SRCLINE;
-        let addresses = Fields::IP | Fields::ADDR | Fields::BRANCHES;
+        let addresses = Fields::IP | Fields::ADDR | Fields::BRANCHES | Fields::CALLINDENT;
         if asked.intersects(describing) && !granted.intersects(addresses) {
             let message = "sym, dso and srcline describe an address; add `ip` or `addr` to -F";
             return Err(message.into());
@@ -231,6 +245,17 @@ fn parse_field(word: &str) -> Result<Fields, String> {
     ))
 }
 
+/// Whether each sample is one branch, whose target is its data address.
+pub(super) fn is_branch_listing(event: &Event) -> bool {
+    const BRANCH_INSTRUCTIONS: u64 = 4;
+    let attr = &event.attr;
+    attr.kind == attr::TYPE_HARDWARE
+        && attr.config == BRANCH_INSTRUCTIONS
+        && attr.sample_period == 1
+        && attr.sample_type.contains(SampleType::ADDR)
+        && !attr.sample_type.contains(SampleType::DATA_SRC)
+}
+
 fn default_fields(event: &Event, chains: bool) -> Fields {
     let head = Fields::COMM | Fields::TID | Fields::CPU | Fields::TIME | Fields::EVENT;
     let place = Fields::IP | Fields::SYM | Fields::SYMOFF | Fields::DSO;
@@ -246,6 +271,8 @@ fn default_fields(event: &Event, chains: bool) -> Fields {
     match EventKind::of(event) {
         EventKind::Tracepoint if shows_chain => head | Fields::TRACE | place,
         EventKind::Tracepoint => head | Fields::TRACE,
+        EventKind::Synthesized => head | Fields::SYNTH | place,
+        EventKind::Hardware if is_branch_listing(event) => head | Fields::PERIOD | place | Fields::ADDR,
         EventKind::Raw => head | Fields::PERIOD | place | memory,
         EventKind::Hardware | EventKind::Software | EventKind::Breakpoint => {
             head | Fields::PERIOD | place

@@ -3,6 +3,8 @@
 mod branches;
 mod fields;
 mod frame_lines;
+mod hardware_trace;
+mod instructions;
 mod printer;
 
 use std::io::Write;

@@ -9,11 +9,13 @@ use hashbrown::HashMap;
 use perfdata::record::misc;
 use perfdata::sample::Registers;
 use perfdata::{Body, CpuMode, EventAttr, RecordKind, Sample, SampleType, attr};
+use profile::trace::{BranchFlags, TraceDetails, TraceEvent};
 use profile::{CommId, FrameId, Resolver, Session, Visit, Visitor};
 
-use super::fields::Fields;
+use super::fields::{Fields, is_branch_listing};
+use super::instructions::Instructions;
 use super::frame_lines::FrameLines;
-use super::{Clock, Script, branches};
+use super::{Clock, Script, branches, hardware_trace};
 use crate::sample_text::{DataSource, named_registers, page_size};
 use crate::trace_text::{TraceText, kernel_names};
 use crate::{number, record_text};
@@ -28,6 +30,9 @@ struct EventStyle {
     /// Padded, with its colon.
     name: String,
     has_chain: bool,
+    is_branch_listing: bool,
+    /// Present for an event that was made of hardware trace.
+    traced: Option<TraceEvent>,
     /// An index into the printer's `lines`.
     lines: usize,
 }
@@ -49,6 +54,7 @@ pub(super) struct Printer<'a, 'w> {
     time_origin: Option<u64>,
     /// A tracepoint's text before it is made safe to print.
     raw_trace: Vec<u8>,
+    instructions: Instructions,
 }
 
 impl<'a, 'w> Printer<'a, 'w> {
@@ -75,6 +81,8 @@ impl<'a, 'w> Printer<'a, 'w> {
                 has_chain: script.stack_depth > 0
                     && fields.contains(Fields::IP)
                     && event.attr.sample_type.contains(SampleType::CALLCHAIN),
+                is_branch_listing: is_branch_listing(event),
+                traced: session.trace.as_ref().and_then(|plan| plan.event(styles.len())),
                 lines: known.unwrap_or(lines.len() - 1),
             });
         }
@@ -91,6 +99,7 @@ impl<'a, 'w> Printer<'a, 'w> {
             admitted_frames: HashMap::new(),
             time_origin: None,
             raw_trace: Vec::new(),
+            instructions: Instructions::default(),
         }
     }
 
@@ -142,7 +151,7 @@ impl<'a, 'w> Printer<'a, 'w> {
     }
 
     /// What happened: the fields between the head and the instruction.
-    fn write_event(&mut self, visit: &Visit, resolver: &mut Resolver) {
+    fn write_event(&mut self, visit: &Visit, details: &TraceDetails, resolver: &mut Resolver) {
         let out = &mut self.text;
         let sample = visit.sample;
         let style = &self.styles[visit.event];
@@ -163,7 +172,13 @@ impl<'a, 'w> Printer<'a, 'w> {
             tracepoint.print(sample.raw, &mut kernel_names(resolver), &mut self.raw_trace);
             out.extend_from_slice(printable(&self.raw_trace).as_bytes());
         }
-        if fields.contains(Fields::ADDR) {
+        if fields.contains(Fields::FLAGS) {
+            hardware_trace::write_flags(out, details.flags);
+        }
+        if fields.contains(Fields::SYNTH) && let Some(event) = style.traced && let Some(plan) = &self.session.trace {
+            hardware_trace::write_payload(out, event, details.payload, plan);
+        }
+        if fields.contains(Fields::ADDR) && !style.is_branch_listing {
             number::hex(out, sample.addr, 16);
             if counts_page_faults(attr) {
                 let frame = resolver.frame_in_any_space(sample.addr);
@@ -204,6 +219,46 @@ impl<'a, 'w> Printer<'a, 'w> {
         }
     }
 
+    /// The function that a branch calls or returns from, indented by its depth.
+    fn write_call(&mut self, visit: &Visit, details: &TraceDetails, resolver: &mut Resolver) {
+        const INDENT: usize = 4;
+        const OBJECT_WIDTH: usize = 50;
+        const NAME_WIDTH: usize = 32;
+        let sample = visit.sample;
+        let fields = self.styles[visit.event].fields;
+        let source = resolver.frame(sample.mode, sample.ip);
+        let function = if details.flags.intersects(BranchFlags::CALL | BranchFlags::TRACE_BEGIN) {
+            Some(resolver.frame_in_any_space(sample.addr))
+        } else if details.flags.intersects(BranchFlags::RETURN | BranchFlags::TRACE_END) {
+            Some(source)
+        } else {
+            None
+        };
+
+        let catalog = self.session.catalog();
+        if fields.contains(Fields::DSO) && !fields.intersects(Fields::IP | Fields::ADDR) {
+            _ = write!(self.text, "({:OBJECT_WIDTH$})\t", catalog.path_of(catalog.frame(source)));
+        }
+        let start = self.text.len();
+        if let Some(function) = function {
+            let symbol = catalog.symbol_of(catalog.frame(function));
+            number::pad(&mut self.text, INDENT * details.depth as usize);
+            let name = symbol.map_or(profile::UNKNOWN, |symbol| &symbol.name);
+            self.text.extend_from_slice(name.as_bytes());
+        }
+        let length = self.text.len() - start;
+        number::pad(&mut self.text, NAME_WIDTH.saturating_sub(length));
+    }
+
+    #[inline]
+    fn write_target(&mut self, visit: &Visit, resolver: &mut Resolver) {
+        let style = &self.styles[visit.event];
+        self.text.extend_from_slice(b" => ");
+        number::hex(&mut self.text, visit.sample.addr, 16);
+        let frame = resolver.frame_in_any_space(visit.sample.addr);
+        self.lines[style.lines].write_alone(&mut self.text, self.session, frame);
+    }
+
     /// The fields after the instruction.
     fn write_tail(&mut self, visit: &Visit, resolver: &mut Resolver) {
         let out = &mut self.text;
@@ -238,8 +293,8 @@ impl<'a, 'w> Printer<'a, 'w> {
 impl Visitor for Printer<'_, '_> {
     fn sample(&mut self, visit: &Visit, resolver: &mut Resolver) {
         let selection = &self.script.selection;
-        let fields = self.styles[visit.event].fields;
-        let naming = Fields::SYM | Fields::DSO | Fields::DSOFF | Fields::SRCLINE;
+        let EventStyle { fields, is_branch_listing, traced, .. } = self.styles[visit.event];
+        let naming = Fields::SYM | Fields::DSO | Fields::DSOFF | Fields::SRCLINE | Fields::INSTRUCTION;
         let mut leaf = None;
         if fields.intersects(naming) || selection.looks_at_frames() {
             leaf = Some(resolver.leaf(visit.sample));
@@ -253,10 +308,26 @@ impl Visitor for Printer<'_, '_> {
             return;
         }
 
+        let mut details = TraceDetails::default();
+        if traced.is_some() {
+            details = TraceDetails::parse(visit.sample.raw, visit.record.endian).unwrap_or_default();
+        }
         self.write_head(visit, resolver.comm(), resolver);
-        self.write_event(visit, resolver);
+        self.write_event(visit, &details, resolver);
+        if is_branch_listing && fields.contains(Fields::CALLINDENT) {
+            self.write_call(visit, &details, resolver);
+        }
         self.write_code(visit, leaf, resolver);
+        if is_branch_listing && fields.contains(Fields::ADDR) {
+            self.write_target(visit, resolver);
+        }
         self.write_tail(visit, resolver);
+        if fields.contains(Fields::IPC) && matches!(traced, Some(TraceEvent::Branches | TraceEvent::Instructions)) {
+            hardware_trace::write_ipc(&mut self.text, &details);
+        }
+        if fields.intersects(Fields::INSTRUCTION) && let Some(leaf) = leaf {
+            self.instructions.write(&mut self.text, self.session, leaf, fields, visit.sample.time);
+        }
         self.text.push(b'\n');
     }
 
