@@ -16,7 +16,12 @@ impl Memory for Process<'_> {
             if start.checked_add(read.buffer.len())? > self.0.len().next_multiple_of(4096) {
                 return None;
             }
-            let bytes = self.0.iter().skip(start).copied().chain(std::iter::repeat(0));
+            let bytes = self
+                .0
+                .iter()
+                .skip(start)
+                .copied()
+                .chain(std::iter::repeat(0));
             for (slot, byte) in read.buffer.iter_mut().zip(bytes) {
                 *slot = byte;
             }
@@ -41,13 +46,23 @@ fn merge_python(process: &Process, stack: StackCopy) {
         return;
     };
     let frames = [NativeFrame {
-        pc: process.find("_PyEval_EvalFrameDefault").map_or(0, |code| code.start),
+        pc: process
+            .find("_PyEval_EvalFrameDefault")
+            .map_or(0, |code| code.start),
         stack: 0..stack.bytes.len() as u64,
         saved_registers: Default::default(),
         in_interpreter: true,
     }];
     for time in 0..2 {
-        interpreter.merge(process, &python::Sample { tid: 1, time, frames: &frames, stack });
+        interpreter.merge(
+            process,
+            &python::Sample {
+                tid: 1,
+                time,
+                frames: &frames,
+                stack,
+            },
+        );
     }
 }
 
@@ -55,10 +70,23 @@ fn unwind_java(process: &Process, stack: StackCopy) {
     let Ok(mut vm) = hotspot::Vm::attach(process, process) else {
         return;
     };
-    let sample = hotspot::Sample { memory: process, stack, time: 0 };
+    let sample = hotspot::Sample {
+        memory: process,
+        stack,
+        time: 0,
+    };
     for address in (0..stack.bytes.len() as u64).step_by(64) {
-        let scratch = Some(hotspot::Scratch { rax: address, rbx: address, r13: address });
-        let frame = hotspot::Registers { pc: address, sp: 0, fp: address, scratch };
+        let scratch = Some(hotspot::Scratch {
+            rax: address,
+            rbx: address,
+            r13: address,
+        });
+        let frame = hotspot::Registers {
+            pc: address,
+            sp: 0,
+            fp: address,
+            scratch,
+        };
         if let Ok(caller) = vm.step(&sample, &frame, &mut Vec::new()) {
             _ = vm.step(&sample, &caller, &mut Vec::new());
         }
@@ -66,7 +94,10 @@ fn unwind_java(process: &Process, stack: StackCopy) {
 }
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
-    let stack = StackCopy { start: 0, bytes: data };
+    let stack = StackCopy {
+        start: 0,
+        bytes: data,
+    };
     merge_python(&Process(data), stack);
     unwind_java(&Process(data), stack);
 });

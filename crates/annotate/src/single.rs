@@ -16,9 +16,9 @@ pub struct SingleInstruction {
 /// `None` where there is no code.
 pub fn instruction_at(object: &Object, position: Position, time: u64) -> Option<SingleInstruction> {
     // The code may end before the longest instruction would.
-    let code = (1..=LONGEST_INSTRUCTION)
-        .rev()
-        .find_map(|length| object.code(position..Position(position.0.checked_add(length)?), time))?;
+    let code = (1..=LONGEST_INSTRUCTION).rev().find_map(|length| {
+        object.code(position..Position(position.0.checked_add(length)?), time)
+    })?;
     let machine = Machine::new(code.arch?, code.endian, code.thumb);
     let decoded = decode(machine, Syntax::default(), &code.bytes, code.address.0).ok()?;
     let first = decoded.first()?;
@@ -27,5 +27,8 @@ pub fn instruction_at(object: &Object, position: Position, time: u64) -> Option<
     if let Some(target) = first.target {
         text += &format!("{target:#x}");
     }
-    Some(SingleInstruction { bytes: code.bytes[..first.len].to_vec(), text: text.trim_end().into() })
+    Some(SingleInstruction {
+        bytes: code.bytes[..first.len].to_vec(),
+        text: text.trim_end().into(),
+    })
 }

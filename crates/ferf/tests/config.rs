@@ -116,7 +116,9 @@ fn a_list_reads_the_same_however_it_was_saved() {
     let sandbox = Sandbox::new(env!("CARGO_BIN_EXE_ferf"));
     let mut recording = testkit::Recording::with_chains();
     for (pid, name) in [(1, &b"app"[..]), (2, b"caf\xe9"), (3, b"other")] {
-        recording.comm(pid, pid, name).sample(pid, pid, &[], &[0x1000]);
+        recording
+            .comm(pid, pid, name)
+            .sample(pid, pid, &[], &[0x1000]);
     }
     recording.save(sandbox.root());
 
@@ -128,6 +130,9 @@ fn a_list_reads_the_same_however_it_was_saved() {
     ] {
         sandbox.write("list", saved);
         let pids = sandbox.ok("script -F pid --comms file://list");
-        assert_eq!(pids.split_whitespace().collect::<Vec<_>>().join(" "), expected);
+        assert_eq!(
+            pids.split_whitespace().collect::<Vec<_>>().join(" "),
+            expected
+        );
     }
 }

@@ -54,7 +54,10 @@ fn overloads_are_told_apart_in_every_view() {
     save_functions(&sandbox, "perf.data", &functions);
 
     assert_eq!(
-        lines(&sandbox, "report -q --no-children -F sample,sym -g folded,count"),
+        lines(
+            &sandbox,
+            "report -q --no-children -F sample,sym -g folded,count"
+        ),
         [
             "5 [k] ns::hot(int)",
             "5 ns::hot(int)",
@@ -66,7 +69,11 @@ fn overloads_are_told_apart_in_every_view() {
     );
     assert_eq!(
         lines(&sandbox, "export --format folded"),
-        ["app;ns::alone 2", "app;ns::hot(double) 3", "app;ns::hot(int) 5"]
+        [
+            "app;ns::alone 2",
+            "app;ns::hot(double) 3",
+            "app;ns::hot(int) 5"
+        ]
     );
     let both = ["ns::hot(int)", "ns::hot(double)"];
     for command in [
@@ -112,7 +119,10 @@ fn overloads_stay_apart_across_recordings() {
     );
     assert_eq!(
         lines(&sandbox, "diff -q -s sym both int"),
-        ["25.00% +75.00% [k] ns::hot(int)", "75.00% [k] ns::hot(double)"]
+        [
+            "25.00% +75.00% [k] ns::hot(int)",
+            "75.00% [k] ns::hot(double)"
+        ]
     );
     // From one build to the next, this is a function whose parameters changed.
     assert_eq!(
@@ -236,7 +246,10 @@ fn a_stripped_function_is_the_same_in_tables_pictures_and_diff() {
         save_leaves(&sandbox, "swapped", &program, [100, 300]);
 
         assert_eq!(
-            lines(&sandbox, "report -q --no-children -F sample,sym -g folded,count"),
+            lines(
+                &sandbox,
+                "report -q --no-children -F sample,sym -g folded,count"
+            ),
             [
                 format!("300 [.] {first:#018x}"),
                 format!("300 {first:#x}"),
@@ -248,12 +261,18 @@ fn a_stripped_function_is_the_same_in_tables_pictures_and_diff() {
         let rows = lines(&sandbox, &by_place);
         let row_start = format!("150 [.] {first:#018x} ");
         assert_eq!(rows.len(), 2);
-        assert!(rows.iter().all(|row| row.starts_with(&row_start)), "{rows:?}");
+        assert!(
+            rows.iter().all(|row| row.starts_with(&row_start)),
+            "{rows:?}"
+        );
 
         let labels = [first, second].map(|start| format!("[app+{start:#x}]"));
         assert_eq!(
             lines(&sandbox, "export --format folded"),
-            [format!("app;{} 300", labels[0]), format!("app;{} 100", labels[1])]
+            [
+                format!("app;{} 300", labels[0]),
+                format!("app;{} 100", labels[1])
+            ]
         );
         for command in [
             "export --format svg",
@@ -265,10 +284,16 @@ fn a_stripped_function_is_the_same_in_tables_pictures_and_diff() {
         ] {
             check_shows(&sandbox, command, &[&labels[0], &labels[1]]);
         }
-        assert_eq!(sandbox.ok("export --format html").matches("[app+").count(), 2);
+        assert_eq!(
+            sandbox.ok("export --format html").matches("[app+").count(),
+            2
+        );
 
         let said = sandbox.fails(4, "diff perf.data swapped --fail-above 10");
-        assert!(said.contains(&format!("{second:#018x} grew by 50.00%")), "{said}");
+        assert!(
+            said.contains(&format!("{second:#018x} grew by 50.00%")),
+            "{said}"
+        );
     }
 }
 
@@ -290,6 +315,9 @@ fn positions_are_not_compared_between_different_builds() {
             ["100.00% +0.00% app [.] [unknown]"]
         );
         let said = sandbox.fails(0, "diff a b");
-        assert!(said.contains("app differs between the recordings"), "{said}");
+        assert!(
+            said.contains("app differs between the recordings"),
+            "{said}"
+        );
     }
 }

@@ -655,16 +655,28 @@ fn command_lines_tell_processes_of_one_name_apart() {
         "    50.00%  cc1 a.c\n    30.00%  cc1 b\\x0a.c\n    20.00%  [cc1]",
     );
     let tasks = sandbox.ok("report --tasks");
-    assert!(tasks.contains("|cc1  cc1 b\\x0a.c\n") && tasks.contains("|cc1\n"), "{tasks}");
+    assert!(
+        tasks.contains("|cc1  cc1 b\\x0a.c\n") && tasks.contains("|cc1\n"),
+        "{tasks}"
+    );
 }
 
 #[test]
 fn parents_and_ignored_callees() {
     let sandbox = sandbox(&ten_samples());
     for (flags, expected) in [
-        ("-s parent -p ^(work|leaf) --no-children", "70.00% leaf 20.00% work 10.00% [other]"),
-        ("-F overhead,parent -p ^(work|leaf)", "80.00% work 10.00% leaf 10.00% [other]"),
-        ("-s sym -p ork -x --no-children", "60.00% [k] leaf work 20.00% [k] work work"),
+        (
+            "-s parent -p ^(work|leaf) --no-children",
+            "70.00% leaf 20.00% work 10.00% [other]",
+        ),
+        (
+            "-F overhead,parent -p ^(work|leaf)",
+            "80.00% work 10.00% leaf 10.00% [other]",
+        ),
+        (
+            "-s sym -p ork -x --no-children",
+            "60.00% [k] leaf work 20.00% [k] work work",
+        ),
         ("-s sym -p ork -x -S main", "80.00% 0.00% [k] main work"),
         ("-s parent --no-children", "100.00% [other]"),
         (
@@ -735,6 +747,14 @@ fn the_one_script_of_perf_that_ferf_has() {
         sandbox.ok(line);
         assert!(std::fs::read_to_string(sandbox.root().join(file)).unwrap() == page);
     }
-    assert!(sandbox.fails(2, "script report syscall-counts").contains("ferf export"));
-    assert!(sandbox.fails(2, "script -s x.py").contains("perf's --script (-s)"));
+    assert!(
+        sandbox
+            .fails(2, "script report syscall-counts")
+            .contains("ferf export")
+    );
+    assert!(
+        sandbox
+            .fails(2, "script -s x.py")
+            .contains("perf's --script (-s)")
+    );
 }

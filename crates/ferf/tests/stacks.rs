@@ -3,7 +3,9 @@
 use std::os::unix::ffi::OsStrExt;
 
 use base::{Arch, Endian, LinkAddress};
-use objfile::Binding; use objfile::elf::write::{ElfWriter, NewSection}; use objfile::elf::{ET_DYN, Elf}; 
+use objfile::Binding;
+use objfile::elf::write::{ElfWriter, NewSection};
+use objfile::elf::{ET_DYN, Elf};
 use perfdata::sample::{Registers, marker};
 use perfdata::{Body, CpuMode, Sample, SampleType, Words, features};
 use testkit::recording::{event, word_bytes};
@@ -135,7 +137,10 @@ impl Case {
 
     /// The one stack, from the outermost caller inward.
     fn folded(&self) -> String {
-        let text = self.run("export --format folded").stdout.replace("_[k]", "");
+        let text = self
+            .run("export --format folded")
+            .stdout
+            .replace("_[k]", "");
         let stack = text.strip_prefix("app;").unwrap().strip_suffix(" 1\n");
         stack.unwrap().to_owned()
     }
@@ -145,17 +150,41 @@ impl Case {
 fn a_precise_sample_gets_the_stack_that_it_had_before_the_skid() {
     for (ip, chain, expected) in [
         // Nothing but the address has changed.
-        ("first+4", "user first+8 parent+10 main+10", "main;parent;first"),
+        (
+            "first+4",
+            "user first+8 parent+10 main+10",
+            "main;parent;first",
+        ),
         // It has made calls since.
         ("main+4", "user first+8 parent+10 main+10", "main"),
-        ("parent+4", "kernel system_call+4 user first+8 parent+10 main+10", "main;parent"),
+        (
+            "parent+4",
+            "kernel system_call+4 user first+8 parent+10 main+10",
+            "main;parent",
+        ),
         // It has returned, and then its caller may have called another.
         ("first+3f", "user parent+12 main+10", "main;parent;first"),
-        ("first+3f", "user second+4 parent+20 main+10", "main;parent;first"),
-        ("first+3f", "kernel system_call+4 user parent+12 main+10", "main;parent;first"),
+        (
+            "first+3f",
+            "user second+4 parent+20 main+10",
+            "main;parent;first",
+        ),
+        (
+            "first+3f",
+            "kernel system_call+4 user parent+12 main+10",
+            "main;parent;first",
+        ),
         // No function on the chain calls it directly.
-        ("callback+4", "user by_pointer+8 main+20", "main;[unknown caller];callback"),
-        ("system_call+4", "user parent+8 main+10", "main;parent;[unknown caller];system_call"),
+        (
+            "callback+4",
+            "user by_pointer+8 main+20",
+            "main;[unknown caller];callback",
+        ),
+        (
+            "system_call+4",
+            "user parent+8 main+10",
+            "main;parent;[unknown caller];system_call",
+        ),
     ] {
         let mut case = Case::new(Arch::X86_64);
         case.sample(ip, true, "0", chain);
@@ -170,7 +199,10 @@ fn every_view_but_script_leaves_out_what_was_called_during_the_skid() {
     case.sample("parent+4", false, "0", "user second+8 parent+20 main+10");
     for line in ["report --stdio", "export --format json"] {
         let text = case.run(line).stdout;
-        assert!(text.contains("parent") && !text.contains("second"), "{text}");
+        assert!(
+            text.contains("parent") && !text.contains("second"),
+            "{text}"
+        );
     }
     assert!(case.run("script").stdout.contains("second"));
 }
@@ -180,7 +212,11 @@ fn arm64s_link_register_counts_only_where_it_is_sure_to_hold_the_caller() {
     for (link, chain, expected) in [
         ("parent+10", "user first+8 main+10", "main;parent;first"),
         // The function has made its frame record.
-        ("parent+10", "user first+8 parent+10 main+10", "main;parent;first"),
+        (
+            "parent+10",
+            "user first+8 parent+10 main+10",
+            "main;parent;first",
+        ),
         // It is left over from a call that has returned.
         ("parent+10", "user parent+14 main+10", "main;parent"),
         ("second+10", "user second+14 parent+20", "parent;second"),
@@ -198,9 +234,15 @@ fn arm64s_link_register_counts_only_where_it_is_sure_to_hold_the_caller() {
 fn of_powers_two_guesses_the_wrong_one_is_dropped() {
     for (chain, expected) in [
         ("user first+8 parent+10 main+10", "main;parent;first"),
-        ("user first+8 parent+10 parent+10 main+10", "main;parent;first"),
+        (
+            "user first+8 parent+10 parent+10 main+10",
+            "main;parent;first",
+        ),
         ("user first+8 parent+10 5 main+10", "main;parent;first"),
-        ("user first+8 parent+10 ffffffffffffffff main+10", "main;parent;first"),
+        (
+            "user first+8 parent+10 ffffffffffffffff main+10",
+            "main;parent;first",
+        ),
         ("user parent+14 parent+10 main+10", "main;parent"),
         (
             "kernel system_call+4 0 user parent+14 parent+10 main+10",

@@ -162,7 +162,10 @@ impl Stored {
     pub fn part(&self, range: std::ops::Range<u64>) -> Stored {
         let end = range.end.min(self.size());
         let start = range.start.min(end);
-        Stored { file: self.file.clone(), range: self.range.start + start..self.range.start + end }
+        Stored {
+            file: self.file.clone(),
+            range: self.range.start + start..self.range.start + end,
+        }
     }
 
     pub fn append_to(&self, bytes: &mut Vec<u8>) -> io::Result<()> {
@@ -170,7 +173,8 @@ impl Stored {
         let size = usize::try_from(self.size()).map_err(io::Error::other)?;
         bytes.try_reserve(size)?;
         bytes.resize(start + size, 0);
-        self.file.read_exact_at(&mut bytes[start..], self.range.start)
+        self.file
+            .read_exact_at(&mut bytes[start..], self.range.start)
     }
 }
 
@@ -185,7 +189,10 @@ impl Spool {
     /// What is stored while an earlier result is kept lies straight behind that.
     pub fn store(&mut self, bytes: &[u8]) -> io::Result<Stored> {
         let (file, at) = self.append(bytes)?;
-        Ok(Stored { file, range: at..at + bytes.len() as u64 })
+        Ok(Stored {
+            file,
+            range: at..at + bytes.len() as u64,
+        })
     }
 
     fn append(&mut self, bytes: &[u8]) -> io::Result<(Arc<File>, u64)> {

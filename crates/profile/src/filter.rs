@@ -122,7 +122,10 @@ fn is_symbol(catalog: &Catalog, frame: &Frame, typed: &str) -> bool {
     if let Some(symbol) = catalog.symbol_of(frame) {
         return answers_to(&symbol.raw_name, &symbol.name, typed);
     }
-    let Some(Ok(address)) = typed.strip_prefix("0x").map(|it| u64::from_str_radix(it, 16)) else {
+    let Some(Ok(address)) = typed
+        .strip_prefix("0x")
+        .map(|it| u64::from_str_radix(it, 16))
+    else {
         return false;
     };
     address == frame.position.0 || frame.stripped_function() == Some(Position(address))

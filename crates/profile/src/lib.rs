@@ -31,7 +31,8 @@ mod unwind;
 
 pub use aggregate::{Collector, Context, Profile, Stack};
 pub use catalog::{
-    Catalog, Detail, Frame, FrameId, FunctionKey, ObjectEntry, ObjectId, SourceLine, Symbol, SymbolId, UNKNOWN,
+    Catalog, Detail, Frame, FrameId, FunctionKey, ObjectEntry, ObjectId, SourceLine, Symbol,
+    SymbolId, UNKNOWN,
 };
 pub use engine::{
     Batch, Error, Extractor, Order, OrderedAnalysis, Progress, Request, Summary, Visit, Visitor,
@@ -39,8 +40,8 @@ pub use engine::{
 pub use filter::{Selection, Window};
 pub use hits::{Hit, hits};
 pub use input::{ArchiveError, Input, OpenError, recorded, tracepoints};
-pub use namesakes::{Declaration, FullName, Namesakes};
 pub use live_unwinder::{GeneratedCode, LiveUnwinder, UserFrame, UserStack};
+pub use namesakes::{Declaration, FullName, Namesakes};
 pub use query::{Dimensions, Labeler, ParentRule, Query, Regex, StackRules};
 pub use resolver::Resolver;
 pub use session::Session;

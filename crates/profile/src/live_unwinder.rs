@@ -50,12 +50,24 @@ pub struct UserFrame {
 pub trait GeneratedCode {
     /// Turns `registers` into those of the caller of `frame`, which has this `index` in its stack.
     /// `None`, with the registers unchanged, where the code is not the runtime's.
-    fn step(&mut self, index: usize, frame: Caller, registers: &mut Registers, stack: &Stack) -> Option<Result<Caller, StepError>>;
+    fn step(
+        &mut self,
+        index: usize,
+        frame: Caller,
+        registers: &mut Registers,
+        stack: &Stack,
+    ) -> Option<Result<Caller, StepError>>;
 }
 
 /// For a process without such a runtime.
 impl GeneratedCode for () {
-    fn step(&mut self, _: usize, _: Caller, _: &mut Registers, _: &Stack) -> Option<Result<Caller, StepError>> {
+    fn step(
+        &mut self,
+        _: usize,
+        _: Caller,
+        _: &mut Registers,
+        _: &Stack,
+    ) -> Option<Result<Caller, StepError>> {
         None
     }
 }
@@ -75,9 +87,14 @@ impl Chain for LiveChain<'_> {
         self.frames.len()
     }
 
-    fn step_generated(&mut self, registers: &mut Registers, stack: &Stack) -> Option<Result<Caller, StepError>> {
+    fn step_generated(
+        &mut self,
+        registers: &mut Registers,
+        stack: &Stack,
+    ) -> Option<Result<Caller, StepError>> {
         let frame = self.frames.last()?.caller;
-        self.generated.step(self.frames.len() - 1, frame, registers, stack)
+        self.generated
+            .step(self.frames.len() - 1, frame, registers, stack)
     }
 }
 
@@ -139,8 +156,22 @@ impl LiveUnwinder {
     }
 
     /// Fills `stack`, and counts how it ended. `copy_size` is what the event asked for.
-    pub fn unwind(&mut self, sample: &Sample, copy_size: usize, generated: &mut dyn GeneratedCode, stack: &mut UserStack) {
-        let Some(mut verdict) = Self::follow(&mut self.unwinder, &self.timeline, self.now, sample, copy_size, generated, stack) else {
+    pub fn unwind(
+        &mut self,
+        sample: &Sample,
+        copy_size: usize,
+        generated: &mut dyn GeneratedCode,
+        stack: &mut UserStack,
+    ) {
+        let Some(mut verdict) = Self::follow(
+            &mut self.unwinder,
+            &self.timeline,
+            self.now,
+            sample,
+            copy_size,
+            generated,
+            stack,
+        ) else {
             return;
         };
         if stack.frames.len() > Self::MAX_FRAMES {
@@ -155,7 +186,17 @@ impl LiveUnwinder {
 
     /// As `unwind`, for a sample whose stack copy was dropped for lack of time.
     pub fn skip(&mut self, sample: &Sample, stack: &mut UserStack) {
-        if Self::follow(&mut self.unwinder, &self.timeline, self.now, sample, 0, &mut (), stack).is_some() {
+        if Self::follow(
+            &mut self.unwinder,
+            &self.timeline,
+            self.now,
+            sample,
+            0,
+            &mut (),
+            stack,
+        )
+        .is_some()
+        {
             stack.cut_mark = Ending::FellBehind.mark();
             self.unwinder
                 .endings
@@ -191,7 +232,15 @@ impl LiveUnwinder {
                 time: sample.time,
             })
         };
-        unwinder.walk(sample, copy_size, locate, &mut LiveChain { frames: &mut stack.frames, generated })
+        unwinder.walk(
+            sample,
+            copy_size,
+            locate,
+            &mut LiveChain {
+                frames: &mut stack.frames,
+                generated,
+            },
+        )
     }
 
     /// Frees what only ended processes used.

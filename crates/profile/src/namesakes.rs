@@ -114,22 +114,41 @@ mod tests {
             namesakes.add(function);
             names.push(function);
         }
-        let shown: Vec<_> = names.iter().map(|it| namesakes.distinct_name(*it)).collect();
+        let shown: Vec<_> = names
+            .iter()
+            .map(|it| namesakes.distinct_name(*it))
+            .collect();
         assert_eq!(shown, expected);
     }
 
     #[test]
     fn one_function_keeps_its_plain_name() {
-        check(&[(Some("f(int)"), None), (Some("f(int)"), Some(3))], &["f", "f"]);
-        check(&[(None, None), (None, Some(3)), (None, Some(3))], &["f", "f", "f"]);
+        check(
+            &[(Some("f(int)"), None), (Some("f(int)"), Some(3))],
+            &["f", "f"],
+        );
+        check(
+            &[(None, None), (None, Some(3)), (None, Some(3))],
+            &["f", "f", "f"],
+        );
     }
 
     #[test]
     fn namesakes_get_only_what_tells_them_apart() {
-        check(&[(Some("f(int)"), Some(3)), (Some("f()"), Some(9))], &["f(int)", "f()"]);
-        check(&[(None, Some(3)), (None, Some(9))], &["f [a.c:3]", "f [a.c:9]"]);
         check(
-            &[(Some("f()"), Some(3)), (Some("f()"), Some(9)), (Some("f(int)"), Some(5))],
+            &[(Some("f(int)"), Some(3)), (Some("f()"), Some(9))],
+            &["f(int)", "f()"],
+        );
+        check(
+            &[(None, Some(3)), (None, Some(9))],
+            &["f [a.c:3]", "f [a.c:9]"],
+        );
+        check(
+            &[
+                (Some("f()"), Some(3)),
+                (Some("f()"), Some(9)),
+                (Some("f(int)"), Some(5)),
+            ],
             &["f() [a.c:3]", "f() [a.c:9]", "f(int)"],
         );
     }

@@ -8,7 +8,10 @@ use objfile::folded;
 /// Folded code answers to its whole name, and to that of each function in it.
 pub fn answers_to(raw: &[u8], name: &str, typed: &str) -> bool {
     let names = folded::split(name.as_bytes()).filter_map(|name| name.to_str().ok());
-    name == typed || folded::split(raw).zip(names).any(|(raw, name)| one_answers_to(raw, name, typed))
+    name == typed
+        || folded::split(raw)
+            .zip(names)
+            .any(|(raw, name)| one_answers_to(raw, name, typed))
 }
 
 fn one_answers_to(raw: &[u8], name: &str, typed: &str) -> bool {

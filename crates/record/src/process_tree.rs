@@ -148,7 +148,15 @@ mod tests {
         assert!(!has_name(b"vim", b"vim\0nginx\0", b"nginx"));
 
         let script = b"/bin/sh\0./a-rather-long-name.sh\0";
-        assert!(has_name(b"a-rather-long-n", script, b"a-rather-long-name.sh"));
-        assert!(!has_name(b"a-rather-long-n", script, b"a-rather-long-novel"));
+        assert!(has_name(
+            b"a-rather-long-n",
+            script,
+            b"a-rather-long-name.sh"
+        ));
+        assert!(!has_name(
+            b"a-rather-long-n",
+            script,
+            b"a-rather-long-novel"
+        ));
     }
 }

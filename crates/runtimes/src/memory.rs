@@ -22,7 +22,10 @@ pub trait Memory {
 impl dyn Memory + '_ {
     pub(crate) fn bytes(&self, address: u64, length: usize) -> Option<Vec<u8>> {
         let mut bytes = vec![0; length];
-        self.read_all(&mut [Read { address, buffer: &mut bytes }])?;
+        self.read_all(&mut [Read {
+            address,
+            buffer: &mut bytes,
+        }])?;
         Some(bytes)
     }
 
@@ -73,13 +76,22 @@ impl Structure {
 
     /// A copy of one field.
     pub fn part(&self, offset: u64, length: usize) -> Option<Structure> {
-        let bytes = self.bytes.get(usize::try_from(offset).ok()?..)?.get(..length)?;
-        Some(Structure { address: self.address_of(offset), bytes: bytes.to_vec() })
+        let bytes = self
+            .bytes
+            .get(usize::try_from(offset).ok()?..)?
+            .get(..length)?;
+        Some(Structure {
+            address: self.address_of(offset),
+            bytes: bytes.to_vec(),
+        })
     }
 }
 
 fn array<const N: usize>(bytes: &[u8], offset: u64) -> Option<[u8; N]> {
-    bytes.get(usize::try_from(offset).ok()?..)?.first_chunk().copied()
+    bytes
+        .get(usize::try_from(offset).ok()?..)?
+        .first_chunk()
+        .copied()
 }
 
 /// Whether memory still holds all of these copies. What was learned from an address is used again
@@ -90,13 +102,19 @@ pub(crate) fn is_unchanged(memory: &dyn Memory, copies: &[&Structure]) -> bool {
     let mut rest = now.as_mut_slice();
     for copy in copies {
         let (buffer, after) = rest.split_at_mut(copy.bytes.len());
-        reads.push(Read { address: copy.address, buffer });
+        reads.push(Read {
+            address: copy.address,
+            buffer,
+        });
         rest = after;
     }
     if memory.read_all(&mut reads).is_none() {
         return false;
     }
-    reads.iter().zip(copies).all(|(read, copy)| *read.buffer == copy.bytes)
+    reads
+        .iter()
+        .zip(copies)
+        .all(|(read, copy)| *read.buffer == copy.bytes)
 }
 
 /// Reads each page once, so that neighbouring values are of one moment and cost one system call.
@@ -107,7 +125,10 @@ pub(crate) struct Pages<'a> {
 
 impl<'a> Pages<'a> {
     pub fn new(memory: &'a dyn Memory) -> Pages<'a> {
-        Pages { memory, pages: HashMap::new() }
+        Pages {
+            memory,
+            pages: HashMap::new(),
+        }
     }
 
     /// A field that is aligned, and so lies in one page.
@@ -115,7 +136,8 @@ impl<'a> Pages<'a> {
         let address = address.checked_add(offset)?;
         let start = address - address % PAGE_SIZE;
         if !self.pages.contains_key(&start) {
-            self.pages.insert(start, self.memory.bytes(start, PAGE_SIZE as usize)?);
+            self.pages
+                .insert(start, self.memory.bytes(start, PAGE_SIZE as usize)?);
         }
         array(&self.pages[&start], address - start)
     }

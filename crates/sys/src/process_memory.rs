@@ -12,14 +12,22 @@ pub fn read<'a>(pid: i32, parts: impl Iterator<Item = (u64, &'a mut [u8])>) -> i
     let mut remote = Vec::new();
     for (address, buffer) in parts {
         let iov_len = buffer.len();
-        local.push(libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len });
-        remote.push(libc::iovec { iov_base: address as usize as *mut libc::c_void, iov_len });
+        local.push(libc::iovec {
+            iov_base: buffer.as_mut_ptr().cast(),
+            iov_len,
+        });
+        remote.push(libc::iovec {
+            iov_base: address as usize as *mut libc::c_void,
+            iov_len,
+        });
     }
     for (local, remote) in local.chunks(MOST_PARTS).zip(remote.chunks(MOST_PARTS)) {
         let count = local.len() as libc::c_ulong;
         // SAFETY: each local part is a buffer that is borrowed exclusively for all of `'a`. The
         // remote ones are only read, and the kernel checks them.
-        let length = unsafe { libc::process_vm_readv(pid, local.as_ptr(), count, remote.as_ptr(), count, 0) };
+        let length = unsafe {
+            libc::process_vm_readv(pid, local.as_ptr(), count, remote.as_ptr(), count, 0)
+        };
         if length < 0 {
             return Err(io::Error::last_os_error());
         }

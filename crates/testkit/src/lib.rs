@@ -4,8 +4,8 @@
 //! Only tests import it, so it panics wherever something goes wrong.
 
 pub mod btf;
-mod host;
 pub mod go;
+mod host;
 pub mod kernel;
 pub mod naive;
 mod permission;

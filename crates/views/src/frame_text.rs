@@ -69,7 +69,11 @@ pub fn file_name(line: &SourceLine, full_path: bool) -> &str {
 pub fn source_line(catalog: &Catalog, frame: &Frame, full_path: bool) -> String {
     match (&frame.line, catalog.symbol_of(frame)) {
         (Some(line), _) => format!("{}:{}", file_name(line, full_path), line.number),
-        (None, Some(symbol)) => format!("{}+{}", catalog.distinct_name(symbol), offset(catalog, frame)),
+        (None, Some(symbol)) => format!(
+            "{}+{}",
+            catalog.distinct_name(symbol),
+            offset(catalog, frame)
+        ),
         (None, None) if frame.object.is_some() => object_and_address(catalog, frame),
         (None, None) => "??:0".into(),
     }

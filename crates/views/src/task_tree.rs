@@ -26,7 +26,11 @@ pub fn write(out: &mut dyn Write, session: &Session, maps: &MemoryMaps) -> io::R
         } = thread;
         let comm = timeline.comm_name(thread.comm);
         let indent = depth.min(DEEPEST_INDENT);
-        write!(out, "  {pid:8} {tid:8} {parent_tid:8} |{:indent$}{comm}", "")?;
+        write!(
+            out,
+            "  {pid:8} {tid:8} {parent_tid:8} |{:indent$}{comm}",
+            ""
+        )?;
         if pid == tid
             && let Some(line) = command_lines.last(*pid)
         {

@@ -74,7 +74,11 @@ impl ThreadCounts {
         let mut lines = vec![headings];
         for (thread, counts) in &self.threads {
             let mut line = vec![thread.pid.to_string(), thread.tid.to_string()];
-            line.extend(counted.iter().map(|it| counts.get(it).unwrap_or(&0).to_string()));
+            line.extend(
+                counted
+                    .iter()
+                    .map(|it| counts.get(it).unwrap_or(&0).to_string()),
+            );
             lines.push(line);
         }
 

@@ -79,7 +79,9 @@ fn is_flag(argument: &OsString) -> bool {
 }
 
 fn is_number(argument: &OsString) -> bool {
-    argument.to_str().is_some_and(|it| it.parse::<u32>().is_ok())
+    argument
+        .to_str()
+        .is_some_and(|it| it.parse::<u32>().is_ok())
 }
 
 fn takes_value(flag: &Arg) -> bool {
@@ -145,7 +147,10 @@ mod tests {
 
     #[test]
     fn numbers_after_a_pid_are_more_pids() {
-        check("ferf record -gp 1 2 3 sleep 4", "ferf record -gp 1,2,3 sleep 4");
+        check(
+            "ferf record -gp 1 2 3 sleep 4",
+            "ferf record -gp 1,2,3 sleep 4",
+        );
         check("ferf stat --tid 1 2 -- 3", "ferf stat --tid 1,2 -- 3");
         check("ferf top -p 1 2 -F 99", "ferf top -p 1,2 -F 99");
         check("ferf record ./app -p 1 2", "ferf record ./app -p 1 2");

@@ -12,15 +12,17 @@ use browser::{Browser, CodeStyle, MISSING_SOURCES_NAMED, Screen, Subject, has_co
 use clap::ColorChoice;
 use clap::builder::NonEmptyStringValueParser;
 use perfdata::{AttrFlags, Event};
-use profile::{Request, Selection, Session};
 use profile::trace::Itrace;
+use profile::{Request, Selection, Session};
 use views::annotation::{
     Columns, Figure, Layout, Page, PercentType, Sampled, Samples, Spaces, Style, find, overloaded,
 };
 use views::trace_text::TraceText;
 
 use crate::exit::Outcome;
-use crate::flags::{CodeFlags, ItraceFlags, DisplayFlags, FilterFlags, InputFlags, ReadFlags, TableFlags};
+use crate::flags::{
+    CodeFlags, DisplayFlags, FilterFlags, InputFlags, ItraceFlags, ReadFlags, TableFlags,
+};
 use crate::open::tell_damage;
 use crate::output;
 
@@ -148,7 +150,9 @@ fn frequency_of(event: &Event) -> Option<u64> {
 
 impl Annotate {
     pub fn run(self) -> anyhow::Result<Outcome> {
-        let session = self.read.open_decoding(self.input.path(), self.itrace.choice(Itrace::ForTotals))?;
+        let session = self
+            .read
+            .open_decoding(self.input.path(), self.itrace.choice(Itrace::ForTotals))?;
         let selection = self.filters.selection()?;
         let request = self.read.request(&session, &self.filters)?;
         if !self.stdio2 && self.display.wants_browser("annotate") {

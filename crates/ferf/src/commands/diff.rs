@@ -11,7 +11,7 @@ use views::diff::{
 
 use super::export::{PictureFlags, file_name};
 use crate::exit::{Outcome, UsageError};
-use crate::flags::{ItraceFlags, FilterFlags, Percentage, ReadFlags};
+use crate::flags::{FilterFlags, ItraceFlags, Percentage, ReadFlags};
 use crate::{console, output};
 
 const REGRESSED: Outcome = Outcome::Status(4);
@@ -251,7 +251,9 @@ impl Diff {
     }
 
     fn read_recording(&self, spec: &Spec, number: usize) -> anyhow::Result<Recording> {
-        let session = self.read.open_decoding(&self.files[number], self.itrace.choice(Itrace::ForTotals))?;
+        let session = self
+            .read
+            .open_decoding(&self.files[number], self.itrace.choice(Itrace::ForTotals))?;
         let filters = self.filters.of_recording(number);
         let request = self.read.request(&session, &filters)?;
         let recording = self

@@ -9,7 +9,7 @@ use profile::trace::Itrace;
 use views::export::{Exporter, Format, Measure, Options, exporter, is_event};
 
 use crate::exit::{Outcome, UsageError};
-use crate::flags::{ItraceFlags, FilterFlags, FrameFlags, InputFlags, ReadFlags};
+use crate::flags::{FilterFlags, FrameFlags, InputFlags, ItraceFlags, ReadFlags};
 use crate::output;
 
 #[derive(clap::Args, Clone, Debug, Default)]
@@ -132,7 +132,9 @@ impl Export {
     }
 
     fn add_recording(&self, exporter: &mut dyn Exporter, path: &Path) -> anyhow::Result<Outcome> {
-        let session = self.read.open_decoding(path, self.itrace.choice(Itrace::ForTotals))?;
+        let session = self
+            .read
+            .open_decoding(path, self.itrace.choice(Itrace::ForTotals))?;
         self.check_events(path, &session.header)?;
         let request = self.read.request(&session, &self.filters)?;
         let summary = self

@@ -364,7 +364,7 @@ impl Args {
     }
 
     fn events_for_ptrace(&self, catalog: &Catalog) -> anyhow::Result<Vec<Event>> {
-        self.events.events(catalog, || catalog.parse("cpu-clock"))
+        Ok(self.events.events(catalog, || catalog.parse("cpu-clock"))?)
     }
 
     fn choose_sampler(

@@ -4,18 +4,19 @@ use std::io::Write;
 
 use base::Diagnostic;
 use perfdata::CpuMode;
+use profile::trace::Itrace;
 use profile::{Profile, Request, Session, Summary};
 use views::memory_maps::MemoryMaps;
-use views::thread_counts::ThreadCounts;
-use profile::trace::Itrace;
 use views::record_counts::SampleCounts;
 use views::report::Layout;
+use views::thread_counts::ThreadCounts;
 use views::trace_text::TraceText;
 use views::{dump, record_counts, task_tree};
 
 use crate::exit::Outcome;
-use crate::flags::{ItraceFlags, 
-    CodeFlags, DisplayFlags, FilterFlags, HeaderFlags, InputFlags, ReadFlags, TableFlags,
+use crate::flags::{
+    CodeFlags, DisplayFlags, FilterFlags, HeaderFlags, InputFlags, ItraceFlags, ReadFlags,
+    TableFlags,
 };
 use crate::flags::{lacking_in_report_and_script, refused};
 use crate::{console, output};
@@ -95,7 +96,9 @@ impl Report {
             self.filters.symbol_filter = self.symbol_part.take();
         }
         self.table.configure_report();
-        let session = self.read.open_decoding(self.input.path(), self.itrace.choice(Itrace::ForTotals))?;
+        let session = self
+            .read
+            .open_decoding(self.input.path(), self.itrace.choice(Itrace::ForTotals))?;
 
         let shows_tables = !self.dump_raw_trace && !self.stats && !self.tasks && !self.mmaps;
         let shows_header = self.header.header || self.header.header_only;
@@ -147,7 +150,9 @@ impl Report {
             if why_empty.is_none() {
                 let (ending, _) = Browser::new(&mut screen, subject).run()?;
                 if let Ending::Switch(path) = ending {
-                    session = self.read.open_decoding(&path, self.itrace.choice(Itrace::ForTotals))?;
+                    session = self
+                        .read
+                        .open_decoding(&path, self.itrace.choice(Itrace::ForTotals))?;
                     continue;
                 }
             }
@@ -171,7 +176,8 @@ impl Report {
 
         let path = session.path.display();
         let filters = &self.filters;
-        let which = if filters.time.is_some() || filters.cpu.is_some() || self.table.hide_unresolved {
+        let which = if filters.time.is_some() || filters.cpu.is_some() || self.table.hide_unresolved
+        {
             " that pass the filters"
         } else {
             ""

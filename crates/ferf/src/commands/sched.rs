@@ -97,7 +97,7 @@ fn record_scheduler(mut record: recording::Args) -> anyhow::Result<Outcome> {
     }
     // A thread is switched to and woken in the context of others.
     let target = &mut record.target;
-    if target.pid.is_empty() && target.tid.is_empty() && target.uid.is_none() {
+    if !target.names_tasks() {
         target.all_cpus = true;
     }
     record.run()

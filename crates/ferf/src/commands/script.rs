@@ -4,16 +4,16 @@ use std::io::{IsTerminal, Write};
 
 use base::Diagnostic;
 use perfdata::RecordKind;
+use profile::trace::Itrace;
 use profile::{Request, Session, Summary};
 use views::export::Format;
-use profile::trace::Itrace;
 use views::script::{Clock, FieldChoice};
 use views::trace_text::TraceText;
 
 use super::export::{Export, PictureFlags};
-use crate::flags::{lacking_in_report_and_script, refused};
 use crate::exit::{Outcome, UsageError};
-use crate::flags::{ItraceFlags, FilterFlags, HeaderFlags, InputFlags, ReadFlags, StackFlags};
+use crate::flags::{FilterFlags, HeaderFlags, InputFlags, ItraceFlags, ReadFlags, StackFlags};
+use crate::flags::{lacking_in_report_and_script, refused};
 use crate::output;
 
 #[derive(clap::Args, Clone, Debug, Default)]
@@ -152,7 +152,9 @@ impl Script {
         self.read.symbols.show_parameters |= self.read.verbose > 0;
         self.expand_trace_flags()?;
         let choice = FieldChoice::parse(&self.fields).map_err(UsageError)?;
-        let session = self.read.open_decoding(self.input.path(), self.itrace.choice(Itrace::ForListing))?;
+        let session = self
+            .read
+            .open_decoding(self.input.path(), self.itrace.choice(Itrace::ForListing))?;
         let script = self.options(&session, &choice)?;
         let request = self.read.request(&session, &self.filters)?;
         let traces = TraceText::new(&session.header);
@@ -208,7 +210,8 @@ impl Script {
         };
         let outcome = export.run()?;
         if output != "-" {
-            self.read.tell(&[Diagnostic::note(format!("wrote {output}"))]);
+            self.read
+                .tell(&[Diagnostic::note(format!("wrote {output}"))]);
         }
         Ok(outcome)
     }

@@ -349,7 +349,9 @@ impl Args {
         match (&plan.target.tasks, &plan.target.cpus) {
             (Tasks::All, Some(cpus)) => format!("'CPU(s) {cpus}'"),
             (Tasks::All, None) => "'system wide'".into(),
-            (Tasks::Processes(pids) | Tasks::Found(pids), _) => format!("process id '{}'", recorder::id_list(pids)),
+            (Tasks::Processes(pids) | Tasks::Found(pids), _) => {
+                format!("process id '{}'", recorder::id_list(pids))
+            }
             (Tasks::Threads(tids), _) => format!("thread id '{}'", recorder::id_list(tids)),
             (Tasks::User(uid), _) => format!("user id '{uid}'"),
             (Tasks::Workload, _) => {

@@ -74,7 +74,9 @@ impl ReadFlags {
     /// The same, where hardware trace is decoded unless `itrace` is `None`.
     pub fn open_decoding(&self, path: &Path, itrace: Option<Itrace>) -> anyhow::Result<Session> {
         match itrace {
-            Some(itrace) => Ok(open_input(path, self.symbols.options())?.into_session_decoding(&itrace)?),
+            Some(itrace) => {
+                Ok(open_input(path, self.symbols.options())?.into_session_decoding(&itrace)?)
+            }
             None => self.open(path),
         }
     }

@@ -24,7 +24,11 @@ fn every_sample_has_its_whole_chain_and_no_stack_copy() {
     with_events(|sandbox| {
         for flags in ["", "-z", "-D 1", "-e cs:u", "--user-regs=sp", "-B"] {
             sandbox.ok(&format!("{RECORD} {flags} ./work sleep 300 touch 40"));
-            assert_eq!(whole_stacks_in_touch(&script(sandbox, "perf.data")), 40, "{flags}");
+            assert_eq!(
+                whole_stacks_in_touch(&script(sandbox, "perf.data")),
+                40,
+                "{flags}"
+            );
             assert!(!sandbox.ok("evlist -v").contains("STACK_USER"), "{flags}");
         }
     });
@@ -37,7 +41,10 @@ fn a_cut_stack_is_marked_and_counted() {
         let recorded = sandbox.run(&format!("{small} ./work touch 40"));
         let read = sandbox.run("script -F ip,sym");
         for said in [&recorded.stderr, &read.stderr] {
-            assert!(said.contains("the stack copy of 8 bytes is too small"), "{said}");
+            assert!(
+                said.contains("the stack copy of 8 bytes is too small"),
+                "{said}"
+            );
         }
 
         let stacks = read.stdout.split("\n\n");
@@ -51,7 +58,9 @@ fn a_cut_stack_is_marked_and_counted() {
 fn each_switched_file_has_its_own_samples() {
     with_events(|sandbox| {
         let steps = "touch 30 signal-parent 12 control ping control ping touch 20";
-        sandbox.ok(&format!("{RECORD} --switch-output --control fifo:ctl,ack ./work {steps}"));
+        sandbox.ok(&format!(
+            "{RECORD} --switch-output --control fifo:ctl,ack ./work {steps}"
+        ));
 
         let entries = sandbox.root().read_dir().unwrap();
         let mut files: Vec<String> = entries
@@ -59,7 +68,9 @@ fn each_switched_file_has_its_own_samples() {
             .filter(|name| name.starts_with("perf.data."))
             .collect();
         files.sort();
-        let counts = files.iter().map(|file| whole_stacks_in_touch(&script(sandbox, file)));
+        let counts = files
+            .iter()
+            .map(|file| whole_stacks_in_touch(&script(sandbox, file)));
         assert_eq!(counts.collect::<Vec<_>>(), [30, 20]);
     });
 }
@@ -68,7 +79,9 @@ fn each_switched_file_has_its_own_samples() {
 fn a_killed_recorder_leaves_the_samples_from_before() {
     with_events(|sandbox| {
         // Far longer than ferf needs, since the machine may be busy.
-        let killed = sandbox.run(&format!("{RECORD} ./work touch 40 sleep 3000 signal-parent 9"));
+        let killed = sandbox.run(&format!(
+            "{RECORD} ./work touch 40 sleep 3000 signal-parent 9"
+        ));
         assert_eq!(killed.status, None);
         let script = sandbox.run("script -F ip,sym");
         assert_eq!(script.status, Some(3));
@@ -81,7 +94,11 @@ fn profile_unwinds_where_record_follows_frame_pointers() {
     with_events(|sandbox| {
         for (command, is_unwound) in [("profile -g", true), ("record -g", false)] {
             let attributes = sandbox.run(&format!("{command} -v --dry-run true")).stderr;
-            assert_eq!(attributes.contains("STACK_USER"), is_unwound, "{attributes}");
+            assert_eq!(
+                attributes.contains("STACK_USER"),
+                is_unwound,
+                "{attributes}"
+            );
         }
     });
 }

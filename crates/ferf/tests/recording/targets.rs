@@ -20,7 +20,9 @@ impl Server {
     /// The child is called `name`.
     fn start(sandbox: &Sandbox, name: &str) -> Server {
         std::os::unix::fs::symlink("work", sandbox.root().join(name)).unwrap();
-        let script = format!("./{name} say $$ background {name} sleep 600000 & echo $!; read _; kill $!; wait");
+        let script = format!(
+            "./{name} say $$ background {name} sleep 600000 & echo $!; read _; kill $!; wait"
+        );
         let mut parent = Command::new("sh")
             .args(["-c", &script])
             .current_dir(sandbox.root())
@@ -30,7 +32,9 @@ impl Server {
             .unwrap();
 
         // Each of the two prints the other's pid, so both are there after two lines.
-        let lines = BufReader::new(parent.stdout.take().unwrap()).lines().take(2);
+        let lines = BufReader::new(parent.stdout.take().unwrap())
+            .lines()
+            .take(2);
         let mut pids: Vec<u32> = lines.map(|line| line.unwrap().parse().unwrap()).collect();
         pids.retain(|&pid| pid != parent.id());
         Server {
@@ -49,7 +53,9 @@ impl Drop for Server {
 
 fn sampled_pids(sandbox: &Sandbox) -> BTreeSet<u32> {
     let pids = sandbox.ok("script -F pid");
-    pids.lines().map(|pid| pid.trim().parse().unwrap()).collect()
+    pids.lines()
+        .map(|pid| pid.trim().parse().unwrap())
+        .collect()
 }
 
 #[test]
@@ -70,7 +76,10 @@ fn pids_are_separated_by_commas_spaces_or_newlines() {
         }
 
         let ran = Ran::of(sandbox.command("record -p").args(["", "true"]));
-        assert!(ran.status == Some(2) && ran.stderr.contains("empty"), "{ran:?}");
+        assert!(
+            ran.status == Some(2) && ran.stderr.contains("empty"),
+            "{ran:?}"
+        );
         assert!(sandbox.fails(2, "record -p 1,x true").contains("`x`"));
     });
 }
@@ -82,17 +91,27 @@ fn an_idle_parent_points_to_its_tree() {
         let parent = server.parent.id();
         // Until then it is still faulting its own pages in.
         let status = format!("/proc/{parent}/status");
-        while !std::fs::read_to_string(&status).unwrap().contains("State:\tS") {
+        while !std::fs::read_to_string(&status)
+            .unwrap()
+            .contains("State:\tS")
+        {
             std::thread::yield_now();
         }
 
         let said = sandbox.fails(0, &format!("{RECORD} -p {parent} sleep 0.2"));
-        assert!(said.contains("1 descendant") && said.contains("--tree"), "{said}");
+        assert!(
+            said.contains("1 descendant") && said.contains("--tree"),
+            "{said}"
+        );
 
         let said = sandbox.fails(0, &format!("{RECORD} -p {parent} --tree sleep 0.5"));
         assert!(!said.contains("--tree"), "{said}");
         assert_eq!(sampled_pids(sandbox), [server.worker].into());
-        assert!(sandbox.fails(2, "record --tree true").contains("-p or --name"));
+        assert!(
+            sandbox
+                .fails(2, "record --tree true")
+                .contains("-p or --name")
+        );
     });
 }
 
@@ -110,7 +129,10 @@ fn processes_are_found_by_name() {
         assert!(sandbox.ok("report -q -s cmdline").contains(&line));
 
         let counted = sandbox.fails(0, &format!("stat -e page-faults:u --name {name} true"));
-        assert!(counted.contains(&format!("process id '{}'", server.worker)), "{counted}");
+        assert!(
+            counted.contains(&format!("process id '{}'", server.worker)),
+            "{counted}"
+        );
         let said = sandbox.fails(1, &format!("record --name {name}-less true"));
         assert!(said.contains("no process is called"), "{said}");
     });
@@ -132,8 +154,14 @@ fn each_process_keeps_its_command_line() {
             assert!(tasks.contains(&format!("work  {line}\n")), "{tasks}");
         }
 
-        sandbox.ok(&format!("{RECORD} --no-command-lines ./work touch 1 sleep 300"));
-        assert!(sandbox.fails(1, "report -s cmdline").contains("needs command lines"));
+        sandbox.ok(&format!(
+            "{RECORD} --no-command-lines ./work touch 1 sleep 300"
+        ));
+        assert!(
+            sandbox
+                .fails(1, "report -s cmdline")
+                .contains("needs command lines")
+        );
     });
 }
 

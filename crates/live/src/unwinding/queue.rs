@@ -203,7 +203,10 @@ mod tests {
             user_stack: &[7; STACK_SIZE],
             ..Sample::default()
         };
-        sample.encode(&mut Sink::new(&mut record, Endian::NATIVE), &layouts.sampled[0].attr);
+        sample.encode(
+            &mut Sink::new(&mut record, Endian::NATIVE),
+            &layouts.sampled[0].attr,
+        );
         let (to_worker, inbox) = mpsc::channel();
         let (outbox, from_worker) = mpsc::channel();
         let mut queue = Queue::new(layouts, to_worker, from_worker);
@@ -216,7 +219,10 @@ mod tests {
         let held: usize = batches.iter().map(|batch| batch.input.len()).sum();
         let with_stacks = batches.iter().filter(|batch| !batch.entries[0].lacks_stack);
         assert_eq!(batches.len(), 1000);
-        assert_eq!(with_stacks.count(), MAX_WAITING_STACKS.div_ceil(record.len()));
+        assert_eq!(
+            with_stacks.count(),
+            MAX_WAITING_STACKS.div_ceil(record.len())
+        );
         assert!(held < MAX_WAITING);
 
         // Once the worker has caught up, stacks are kept again.

@@ -42,7 +42,8 @@ impl Stacks {
             if let Some((object, position)) = self.unwinder.locate(map.pid, map.start)
                 && object.kind() == symbols::ObjectKind::File
             {
-                self.runtimes.note_binary(map.pid, object, position, map.start);
+                self.runtimes
+                    .note_binary(map.pid, object, position, map.start);
             }
         }
     }
@@ -61,7 +62,13 @@ impl Stacks {
     /// asked for `copy_size`. It was taken a few microseconds ago if `is_urgent` holds and nothing
     /// is behind, and otherwise up to 50 ms ago.
     pub fn user_chain(&mut self, sample: &Sample, copy_size: usize, chain: &mut Vec<u64>) {
-        self.runtimes.unwind(&mut self.unwinder, sample, copy_size, &mut self.stack, chain);
+        self.runtimes.unwind(
+            &mut self.unwinder,
+            sample,
+            copy_size,
+            &mut self.stack,
+            chain,
+        );
     }
 
     /// The same for a sample whose stack copy was dropped.

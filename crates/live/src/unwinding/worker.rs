@@ -4,12 +4,14 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use base::Endian;
 use perfdata::sample::marker;
-use perfdata::{Body, CpuMode, Mmap, SampleId, Events, Record, RecordKind, Sample, SamplePlan, Sink, Words};
+use perfdata::{
+    Body, CpuMode, Events, Mmap, Record, RecordKind, Sample, SampleId, SamplePlan, Sink, Words,
+};
 use record::sampling::Layouts;
 use symbols::user::RuntimeFunction;
 
-use super::runtimes::NewFunction;
 use super::batch::{Batch, Entry, plans};
+use super::runtimes::NewFunction;
 use super::stacks::Stacks;
 
 pub(super) struct Worker {
@@ -87,7 +89,13 @@ impl Worker {
     }
 
     /// Writes the record that names a Python or Java function, as of the sample that needs it.
-    fn write_function(&self, function: &NewFunction, sample: &Sample, event: usize, output: &mut Vec<u8>) {
+    fn write_function(
+        &self,
+        function: &NewFunction,
+        sample: &Sample,
+        event: usize,
+        output: &mut Vec<u8>,
+    ) {
         let map = Body::Mmap(Mmap {
             mode: CpuMode::User,
             pid: sample.pid,
@@ -109,7 +117,11 @@ impl Worker {
             stream_id: sample.stream_id,
             cpu: sample.cpu,
         };
-        map.encode(&mut Sink::new(output, Endian::NATIVE), &self.events[event].attr, &id);
+        map.encode(
+            &mut Sink::new(output, Endian::NATIVE),
+            &self.events[event].attr,
+            &id,
+        );
     }
 
     /// Writes it with `user_chain` after the kernel's frames.

@@ -209,7 +209,11 @@ impl Registers {
 
     /// By DWARF's number. `None` where its value in this frame is not known.
     pub fn get(&self, number: u8) -> Option<u64> {
-        if usize::from(number) < SLOTS { self.read(number).ok() } else { None }
+        if usize::from(number) < SLOTS {
+            self.read(number).ok()
+        } else {
+            None
+        }
     }
 
     /// A step that was made without a rule, through code that preserves no other register.

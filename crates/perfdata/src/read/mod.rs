@@ -209,7 +209,9 @@ impl Reader {
 
     /// The records before the first sample, which have been read with the header.
     pub fn first_records(&self) -> impl Iterator<Item = crate::Record<'_>> {
-        self.read_ahead.iter().flat_map(|chunk| chunk.records().map(|(_, record)| record))
+        self.read_ahead
+            .iter()
+            .flat_map(|chunk| chunk.records().map(|(_, record)| record))
     }
 
     pub fn path(&self) -> &Path {

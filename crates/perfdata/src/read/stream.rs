@@ -284,7 +284,10 @@ impl Stream {
             let file = file.clone();
             let start = self.offset;
             self.consume(len, |_| {})?;
-            return Ok(Some(Stored { file, range: start..self.offset }));
+            return Ok(Some(Stored {
+                file,
+                range: start..self.offset,
+            }));
         }
 
         let mut spool = std::mem::take(&mut self.spool);

@@ -113,7 +113,10 @@ impl<'a> Scanner<'a> {
     /// For a chunk of samples that were made of hardware trace, and are in time order. They come
     /// after the timeline is complete, and keep their own times.
     pub fn scan_synthesized(&mut self, made: &Synthesized) -> Scan {
-        let clock = ChunkClock { floor: 0, ..self.clock };
+        let clock = ChunkClock {
+            floor: 0,
+            ..self.clock
+        };
         self.clock.order += made.chunk.bytes().len() as u64;
         self.summary.count(RecordKind::SAMPLE, made.samples);
         Scan {

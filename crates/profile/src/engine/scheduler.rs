@@ -69,7 +69,10 @@ impl<'a> Scheduler<'a> {
         } else {
             8 * workers
         };
-        let trace = session.trace.as_ref().map(|plan| TraceReader::new(session, plan, workers));
+        let trace = session
+            .trace
+            .as_ref()
+            .map(|plan| TraceReader::new(session, plan, workers));
         let scanner = Scanner::new(session, request, source.has_rounds() && trace.is_none());
         let drops_stack_copies =
             stack_copies::are_unused(&session.header, request) && scanner.extras.is_none();
@@ -202,7 +205,10 @@ impl<'a> Scheduler<'a> {
             self.exhausted.store(true, Ordering::Release);
             return Ok(());
         };
-        for made in trace.next_chunks().map_err(|error| self.error(error.into()))? {
+        for made in trace
+            .next_chunks()
+            .map_err(|error| self.error(error.into()))?
+        {
             let scan = reading.scanner.scan_synthesized(&made);
             let added = reading.backlog.add(made.chunk, scan);
             added.map_err(|error| self.error(Problem::Spool(error)))?;

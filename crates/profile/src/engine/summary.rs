@@ -140,9 +140,7 @@ impl Summary {
         }
         if self.remarks.hardware_trace_bytes > 0 && self.trace.is_none() {
             let bytes = counted(self.remarks.hardware_trace_bytes, "byte");
-            parts.push(format!(
-                "{bytes} of hardware trace"
-            ));
+            parts.push(format!("{bytes} of hardware trace"));
         }
         if parts.is_empty() {
             return None;

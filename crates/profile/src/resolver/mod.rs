@@ -137,7 +137,7 @@ impl<'a> Resolver<'a> {
     pub fn position(&mut self, sample: &Sample) -> Position {
         let scope = self.scope(sample.mode);
         match self.code_at(&scope, sample.ip) {
- Some(code) if !self.is_in_perf_map(&scope, sample.ip) => code.position,
+            Some(code) if !self.is_in_perf_map(&scope, sample.ip) => code.position,
             _ => Position(sample.ip),
         }
     }

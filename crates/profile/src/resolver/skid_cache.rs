@@ -58,7 +58,7 @@ impl SkidCache {
                 name: UNKNOWN_CALLER,
             };
             let mut catalog = session.catalog_mut();
-            let symbol = catalog.add_symbol(object, function, false, 0, &session.symbolizer);
+            let symbol = catalog.add_symbol(object, function, false, None, 0, &session.symbolizer);
             catalog.add_frame(Frame {
                 object: Some(object),
                 mode,
@@ -66,6 +66,7 @@ impl SkidCache {
                 symbol: Some(symbol),
                 inlined_into: None,
                 line: None,
+                stripped_offset_plus_one: None,
             })
         })
     }

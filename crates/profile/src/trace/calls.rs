@@ -34,9 +34,13 @@ impl CallStack {
             _ if to == 0 && kind != BranchKind::Return => {}
             // A call of the next instruction only fetches its address.
             BranchKind::Call if to == next => {}
-            BranchKind::Call | BranchKind::SystemCall | BranchKind::SoftwareInterrupt => self.push(next),
+            BranchKind::Call | BranchKind::SystemCall | BranchKind::SoftwareInterrupt => {
+                self.push(next)
+            }
             BranchKind::Interrupt => self.push(from),
-            BranchKind::Return | BranchKind::SystemReturn | BranchKind::InterruptReturn => self.return_to(kind, to),
+            BranchKind::Return | BranchKind::SystemReturn | BranchKind::InterruptReturn => {
+                self.return_to(kind, to)
+            }
             _ => {}
         }
     }
@@ -50,7 +54,12 @@ impl CallStack {
 
     fn return_to(&mut self, kind: BranchKind, to: u64) {
         let addresses = &mut self.return_addresses;
-        if let Some(above) = addresses.iter().rev().take(MOST_LEFT).position(|address| *address == to) {
+        if let Some(above) = addresses
+            .iter()
+            .rev()
+            .take(MOST_LEFT)
+            .position(|address| *address == to)
+        {
             return addresses.truncate(addresses.len() - above - 1);
         }
         // A return that goes elsewhere, as a retpoline's does, still ends its call.
@@ -65,10 +74,17 @@ impl CallStack {
     /// Writes a call chain as the kernel does, from `ip` outward.
     pub fn write_chain(&self, ip: u64, most: usize, chain: &mut Sink) {
         let mut mode = CpuMode::Unknown;
-        for address in std::iter::once(ip).chain(self.return_addresses.iter().rev().copied()).take(most) {
+        for address in std::iter::once(ip)
+            .chain(self.return_addresses.iter().rev().copied())
+            .take(most)
+        {
             if mode != mode_of(address) {
                 mode = mode_of(address);
-                chain.u64(if mode == CpuMode::Kernel { marker::KERNEL } else { marker::USER });
+                chain.u64(if mode == CpuMode::Kernel {
+                    marker::KERNEL
+                } else {
+                    marker::USER
+                });
             }
             chain.u64(address);
         }

@@ -13,7 +13,11 @@ use crate::timeline::{Moment, SpaceView, Timeline};
 /// Modules and BPF programs lie there too, on arm64 below `_stext`.
 #[inline]
 pub(super) fn mode_of(address: u64) -> CpuMode {
-    if address >> 63 == 1 { CpuMode::Kernel } else { CpuMode::User }
+    if address >> 63 == 1 {
+        CpuMode::Kernel
+    } else {
+        CpuMode::User
+    }
 }
 
 /// The address spaces of one thread at one moment.
@@ -47,10 +51,15 @@ impl<'a> Memory<'a> {
 
     /// Without a time, the maps are those at the end of the recording.
     pub fn move_to(&mut self, pid: i32, time: Option<u64>) {
-        self.moment = Moment { time: time.unwrap_or(u64::MAX), order: u64::MAX };
+        self.moment = Moment {
+            time: time.unwrap_or(u64::MAX),
+            order: u64::MAX,
+        };
         self.kernel = self.timeline.kernel_view(MachineId::HOST, self.moment);
         self.user = self.timeline.user_view(MachineId::HOST, pid, self.moment);
-        self.pokes_passed = self.pokes.partition_point(|poke| poke.time <= self.moment.time);
+        self.pokes_passed = self
+            .pokes
+            .partition_point(|poke| poke.time <= self.moment.time);
     }
 
     /// A number that changes whenever the code at `address` may have.
@@ -64,8 +73,14 @@ impl<'a> Memory<'a> {
     }
 
     pub fn locate(&self, address: u64) -> Option<(&'a Arc<Object>, Position)> {
-        let view = if mode_of(address) == CpuMode::Kernel { self.kernel } else { self.user };
-        self.timeline.find(view, RuntimeAddress(address), self.moment, false).mapped()
+        let view = if mode_of(address) == CpuMode::Kernel {
+            self.kernel
+        } else {
+            self.user
+        };
+        self.timeline
+            .find(view, RuntimeAddress(address), self.moment, false)
+            .mapped()
     }
 
     /// Fills as much of `buffer` as there is code for.
@@ -75,7 +90,10 @@ impl<'a> Memory<'a> {
         // An object gives all of a range or nothing, so its end is found by halving.
         while wanted > 0 && filled < buffer.len() {
             wanted = wanted.min(buffer.len() - filled);
-            if self.read_exactly(address.wrapping_add(filled as u64), &mut buffer[filled..filled + wanted]) {
+            if self.read_exactly(
+                address.wrapping_add(filled as u64),
+                &mut buffer[filled..filled + wanted],
+            ) {
                 filled += wanted;
             } else {
                 wanted /= 2;
@@ -91,10 +109,15 @@ impl<'a> Memory<'a> {
         };
         let end = Position(start.0.wrapping_add(length));
         let last = self.locate(address.wrapping_add(length - 1));
-        if !last.is_some_and(|(other, position)| other.id() == object.id() && position.0.wrapping_add(1) == end.0) {
+        if !last.is_some_and(|(other, position)| {
+            other.id() == object.id() && position.0.wrapping_add(1) == end.0
+        }) {
             return false;
         }
-        let Some(code) = object.code(start..end, self.moment.time).filter(|code| code.bytes.len() == buffer.len()) else {
+        let Some(code) = object
+            .code(start..end, self.moment.time)
+            .filter(|code| code.bytes.len() == buffer.len())
+        else {
             return false;
         };
         self.has_met_jit_code |= object.changes_with_time();

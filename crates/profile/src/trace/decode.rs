@@ -1,12 +1,14 @@
 //! Decodes one piece of trace into steps. Pieces need nothing of each other, so this is parallel.
 
-use hwtrace::{BlockCache, Branch, BranchKind, Context, Event, Gap, GapCause, Listener, Run, etm, pt, spe};
+use hwtrace::{
+    BlockCache, Branch, BranchKind, Context, Event, Gap, GapCause, Listener, Run, etm, pt, spe,
+};
 use perfdata::CpuMode;
 
-use super::plan::Plan;
 use super::code::{Memory, mode_of};
 use super::format::{Format, TraceClock};
 use super::losses::Losses;
+use super::plan::Plan;
 use super::side_band::{SideBand, Thread};
 use super::stretches::{Origin, Piece};
 use crate::timeline::Timeline;
@@ -20,9 +22,17 @@ const TSC_BITS: u32 = 56;
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Step {
     /// The instructions' lengths are the next `count` of [`Decoded::lengths`].
-    Run { start: u64, size: u16, count: u16 },
+    Run {
+        start: u64,
+        size: u16,
+        count: u16,
+    },
     /// 0 stands for an address that is not known.
-    Branch { kind: BranchKind, from: u64, to: u64 },
+    Branch {
+        kind: BranchKind,
+        from: u64,
+        to: u64,
+    },
     Time(u64),
     Thread(Thread),
     Cycles(u64),
@@ -52,7 +62,11 @@ pub(super) struct Surroundings<'a> {
     pub timeline: &'a Timeline,
 }
 
-pub(super) fn decode(piece: &Piece, surroundings: Surroundings, blocks: &mut BlockCache) -> Decoded {
+pub(super) fn decode(
+    piece: &Piece,
+    surroundings: Surroundings,
+    blocks: &mut BlockCache,
+) -> Decoded {
     let plan = surroundings.plan;
     let mut recorder = Recorder::new(piece, surroundings);
     match &plan.info.format {
@@ -62,14 +76,29 @@ pub(super) fn decode(piece: &Piece, surroundings: Surroundings, blocks: &mut Blo
                 1 => pt::Depth::Addresses,
                 _ => pt::Depth::Synchronization,
             };
-            let config = pt::Config { ratios: info.ratios, depth };
+            let config = pt::Config {
+                ratios: info.ratios,
+                depth,
+            };
             recorder.begin(None);
-            pt::decode(&piece.bytes, piece.part.clone(), &config, blocks, &mut recorder);
+            pt::decode(
+                &piece.bytes,
+                piece.part.clone(),
+                &config,
+                blocks,
+                &mut recorder,
+            );
         }
         Format::CoreSight(_) => {
             if let Some(config) = piece.origin.unit.and_then(|unit| unit.config) {
                 recorder.begin(first_timestamp(piece, config));
-                etm::decode(&piece.bytes, piece.part.clone(), &config, blocks, &mut recorder);
+                etm::decode(
+                    &piece.bytes,
+                    piece.part.clone(),
+                    &config,
+                    blocks,
+                    &mut recorder,
+                );
             }
         }
         Format::Spe => {
@@ -114,10 +143,18 @@ struct Recorder<'a> {
 
 impl<'a> Recorder<'a> {
     fn new(piece: &Piece, surroundings: Surroundings<'a>) -> Recorder<'a> {
-        let Surroundings { plan, side_band, timeline } = surroundings;
+        let Surroundings {
+            plan,
+            side_band,
+            timeline,
+        } = surroundings;
         let clock = match &plan.info.format {
             Format::IntelPt(info) => Some(info.clock),
-            Format::CoreSight(_) if !piece.origin.unit.is_some_and(|unit| unit.has_kernel_clock) => None,
+            Format::CoreSight(_)
+                if !piece.origin.unit.is_some_and(|unit| unit.has_kernel_clock) =>
+            {
+                None
+            }
             _ => Some(side_band.clock),
         };
         let synthesis = &plan.synthesis;
@@ -129,9 +166,14 @@ impl<'a> Recorder<'a> {
             time: None,
             thread: Thread::UNKNOWN,
             has_context_id: false,
-            keeps_branches: synthesis.has_branches() || synthesis.chain_depth + synthesis.branch_stack > 0,
+            keeps_branches: synthesis.has_branches()
+                || synthesis.chain_depth + synthesis.branch_stack > 0,
             memory: Memory::new(timeline, &side_band.pokes),
-            decoded: Decoded { cpu: piece.origin.cpu, follows_break: piece.part.start == 0, ..Decoded::default() },
+            decoded: Decoded {
+                cpu: piece.origin.cpu,
+                follows_break: piece.part.start == 0,
+                ..Decoded::default()
+            },
         }
     }
 
@@ -171,7 +213,10 @@ impl<'a> Recorder<'a> {
     }
 
     fn thread_with_id(&self, tid: i32) -> Thread {
-        Thread { pid: self.surroundings.timeline.process_of(tid).unwrap_or(tid), tid }
+        Thread {
+            pid: self.surroundings.timeline.process_of(tid).unwrap_or(tid),
+            tid,
+        }
     }
 
     fn set_thread(&mut self, thread: Thread) {
@@ -186,15 +231,24 @@ impl<'a> Recorder<'a> {
         let Some(clock) = self.clock else {
             return;
         };
-        if matches!(self.surroundings.plan.info.format, Format::IntelPt(_)) && self.origin.reference != 0 {
+        if matches!(self.surroundings.plan.info.format, Format::IntelPt(_))
+            && self.origin.reference != 0
+        {
             // The value with these low bits that is nearest to the reference.
             let ahead = (ticks.wrapping_sub(self.origin.reference) << (64 - TSC_BITS)) as i64;
-            ticks = self.origin.reference.wrapping_add_signed(ahead >> (64 - TSC_BITS));
+            ticks = self
+                .origin
+                .reference
+                .wrapping_add_signed(ahead >> (64 - TSC_BITS));
         }
         let time = clock.time(ticks);
         self.time = Some(time);
         self.push(Step::Time(time));
-        self.set_thread(if self.has_context_id { self.thread } else { self.thread_by_records() });
+        self.set_thread(if self.has_context_id {
+            self.thread
+        } else {
+            self.thread_by_records()
+        });
     }
 
     fn set_context_id(&mut self, id: Option<u32>) {
@@ -208,7 +262,11 @@ impl<'a> Recorder<'a> {
         /// Of TRCCONFIGR: the kernel runs at level 2, and its thread's id is traced as the VM's.
         const THREAD_IN_VM_ID: u32 = 1 << 15 | 1 << 7;
         const THREAD_IN_CONTEXT_ID: u32 = 1 << 6;
-        let config = self.origin.unit.and_then(|unit| unit.config).map_or(0, |config| config.trcconfigr);
+        let config = self
+            .origin
+            .unit
+            .and_then(|unit| unit.config)
+            .map_or(0, |config| config.trcconfigr);
         if !self.origin.is_per_cpu {
             return;
         }
@@ -240,7 +298,9 @@ impl<'a> Recorder<'a> {
         match self.memory.locate(address) {
             Some((object, _)) => self.decoded.losses.add_gap(cause, Some(object)),
             None if cause == GapCause::NoCode => {
-                self.decoded.losses.add_unmapped(mode_of(address) == CpuMode::Kernel);
+                self.decoded
+                    .losses
+                    .add_unmapped(mode_of(address) == CpuMode::Kernel);
             }
             None => self.decoded.losses.add_gap(cause, None),
         }
@@ -267,7 +327,11 @@ impl Listener for Recorder<'_> {
     #[inline]
     fn ran(&mut self, run: &Run) {
         let count = run.lengths.len();
-        self.push(Step::Run { start: run.start, size: run.end.wrapping_sub(run.start) as u16, count: count as u16 });
+        self.push(Step::Run {
+            start: run.start,
+            size: run.end.wrapping_sub(run.start) as u16,
+            count: count as u16,
+        });
         if !self.decoded.losses.has_met_limit {
             self.decoded.lengths.extend_from_slice(run.lengths);
             self.decoded.losses.instructions += count as u64;
@@ -277,7 +341,11 @@ impl Listener for Recorder<'_> {
     #[inline]
     fn branched(&mut self, branch: Branch) {
         if self.keeps_branches {
-            self.push(Step::Branch { kind: branch.kind, from: branch.from.unwrap_or(0), to: branch.to.unwrap_or(0) });
+            self.push(Step::Branch {
+                kind: branch.kind,
+                from: branch.from.unwrap_or(0),
+                to: branch.to.unwrap_or(0),
+            });
         }
     }
 
@@ -291,7 +359,9 @@ impl Listener for Recorder<'_> {
                 self.add_gap(cause, address);
                 self.keep(event);
             }
-            Event::Synchronization(offset) => self.keep(Event::Synchronization(offset + self.offset as usize)),
+            Event::Synchronization(offset) => {
+                self.keep(Event::Synchronization(offset + self.offset as usize))
+            }
             _ => self.keep(event),
         }
     }

@@ -73,12 +73,28 @@ impl TraceEvent {
                 (synthesis.has_branches(), &[Branches]),
                 (has_instructions, &[Instructions]),
                 (synthesis.ptwrites && is_pt, &[Ptwrite]),
-                (synthesis.power && is_pt, &[BusRatio, Synchronization, Mwait, PowerEntry, ExecutionStop, PowerExit]),
+                (
+                    synthesis.power && is_pt,
+                    &[
+                        BusRatio,
+                        Synchronization,
+                        Mwait,
+                        PowerEntry,
+                        ExecutionStop,
+                        PowerExit,
+                    ],
+                ),
                 (synthesis.errors, &[Error]),
             ],
             Format::Spe => &[
-                (synthesis.first_level_cache, &[FirstLevelMiss, FirstLevelAccess]),
-                (synthesis.last_level_cache, &[LastLevelMiss, LastLevelAccess]),
+                (
+                    synthesis.first_level_cache,
+                    &[FirstLevelMiss, FirstLevelAccess],
+                ),
+                (
+                    synthesis.last_level_cache,
+                    &[LastLevelMiss, LastLevelAccess],
+                ),
                 (synthesis.tlb, &[TlbMiss, TlbAccess]),
                 (synthesis.all_branches, &[SampledBranch]),
                 (synthesis.remote_accesses, &[RemoteAccess]),
@@ -88,13 +104,21 @@ impl TraceEvent {
             Format::Unsupported(_) => &[],
         };
         let chosen = choices.iter().filter(|(is_wanted, _)| *is_wanted);
-        chosen.flat_map(|(_, events)| events.iter().copied()).collect()
+        chosen
+            .flat_map(|(_, events)| events.iter().copied())
+            .collect()
     }
 
     /// `highest_id` is that of the recording's own events.
-    pub(super) fn describe(self, info: &TraceInfo, synthesis: &Synthesis, highest_id: u64) -> Event {
+    pub(super) fn describe(
+        self,
+        info: &TraceInfo,
+        synthesis: &Synthesis,
+        highest_id: u64,
+    ) -> Event {
         let inherited = SampleType::TID | SampleType::TIME | SampleType::CPU;
-        let exclusions = AttrFlags::EXCLUDE_USER | AttrFlags::EXCLUDE_KERNEL | AttrFlags::EXCLUDE_HV;
+        let exclusions =
+            AttrFlags::EXCLUDE_USER | AttrFlags::EXCLUDE_KERNEL | AttrFlags::EXCLUDE_HV;
         let mut attr = EventAttr {
             kind: perfdata::attr::TYPE_SYNTHESIZED,
             config: self.perf_number(),
@@ -126,7 +150,8 @@ impl TraceEvent {
             if let Some(Period::Instructions(count)) = synthesis.instructions {
                 attr.sample_period = count;
             }
-            attr.sample_type.set(SampleType::CALLCHAIN, synthesis.chain_depth > 0);
+            attr.sample_type
+                .set(SampleType::CALLCHAIN, synthesis.chain_depth > 0);
             if synthesis.branch_stack > 0 {
                 attr.sample_type |= SampleType::BRANCH_STACK;
                 attr.branch_sample_type = BranchSampleType::ANY;
@@ -224,6 +249,9 @@ impl TraceDetails {
     }
 
     pub(super) fn encode(&self, sink: &mut Sink) {
-        sink.u32(self.flags.bits()).u32(self.depth).u32(self.instructions).u64(self.payload);
+        sink.u32(self.flags.bits())
+            .u32(self.depth)
+            .u32(self.instructions)
+            .u64(self.payload);
     }
 }

@@ -61,7 +61,9 @@ impl TraceClock {
             zero: fields.u64()?,
             short: None,
         };
-        if let (Some(cycles), Some(mask), Some(&[_, 1])) = (fields.u64(), fields.u64(), fields.bytes(2)) {
+        if let (Some(cycles), Some(mask), Some(&[_, 1])) =
+            (fields.u64(), fields.u64(), fields.bytes(2))
+        {
             clock.short = Some((cycles, mask));
         }
         Some(clock)
@@ -105,7 +107,9 @@ impl TraceInfo {
             (ARM_SPE, [_, _, third, _, ..]) => *third,
             _ => *words.first()?,
         };
-        let traced = events.iter().find(|event| u64::from(event.attr.kind) == pmu);
+        let traced = events
+            .iter()
+            .find(|event| u64::from(event.attr.kind) == pmu);
         let attr = traced.or(events.first())?.attr.clone();
         let format = match kind {
             INTEL_PT => Format::IntelPt(pt_info(&words, &attr)?),
@@ -159,14 +163,16 @@ fn trace_units(words: &[u64]) -> Option<Vec<TraceUnit>> {
 
         let config = match (magic, registers) {
             (ETM_V3, _) => None,
-            (ETM_V4 | ETE, &[trcconfigr, _, trcidr0, trcidr1, trcidr2, trcidr8, ..]) => Some(etm::Config {
-                is_ete: magic == ETE,
-                trcconfigr: trcconfigr as u32,
-                trcidr0: trcidr0 as u32,
-                trcidr1: trcidr1 as u32,
-                trcidr2: trcidr2 as u32,
-                trcidr8: trcidr8 as u32,
-            }),
+            (ETM_V4 | ETE, &[trcconfigr, _, trcidr0, trcidr1, trcidr2, trcidr8, ..]) => {
+                Some(etm::Config {
+                    is_ete: magic == ETE,
+                    trcconfigr: trcconfigr as u32,
+                    trcidr0: trcidr0 as u32,
+                    trcidr1: trcidr1 as u32,
+                    trcidr2: trcidr2 as u32,
+                    trcidr8: trcidr8 as u32,
+                })
+            }
             _ => return None,
         };
         const VIRTUAL_CLOCK: u64 = 1;

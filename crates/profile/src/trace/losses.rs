@@ -16,9 +16,18 @@ const OBJECTS_NAMED: usize = 5;
 pub const GAP_CAUSES: [(GapCause, &str); 7] = [
     (GapCause::NoCode, "the code is missing"),
     (GapCause::Mismatch, "the code is not what ran"),
-    (GapCause::UnknownReturn, "a function returned whose call was in an earlier gap"),
-    (GapCause::Uncounted, "the trace gives only the number of instructions"),
-    (GapCause::Overflow, "the processor made trace faster than it could store it"),
+    (
+        GapCause::UnknownReturn,
+        "a function returned whose call was in an earlier gap",
+    ),
+    (
+        GapCause::Uncounted,
+        "the trace gives only the number of instructions",
+    ),
+    (
+        GapCause::Overflow,
+        "the processor made trace faster than it could store it",
+    ),
     (GapCause::Damage, "the trace is damaged"),
     (GapCause::Arm32, "ferf does not decode 32-bit Arm code"),
 ];
@@ -52,7 +61,13 @@ impl Losses {
 
     fn add_gaps(&mut self, cause: GapCause, object: Option<&Arc<Object>>, count: u64) {
         let key = (cause, object.map(|object| object.id()));
-        self.gaps.entry(key).or_insert_with(|| Gaps { count: 0, object: object.cloned() }).count += count;
+        self.gaps
+            .entry(key)
+            .or_insert_with(|| Gaps {
+                count: 0,
+                object: object.cloned(),
+            })
+            .count += count;
     }
 
     pub(super) fn add_unmapped(&mut self, in_kernel: bool) {
@@ -83,12 +98,19 @@ impl Losses {
         let mut lines = Vec::new();
         for (format, bytes) in &self.passed_over {
             let bytes = counted(*bytes, "byte");
-            lines.push(Diagnostic::warning(format!("passed over {bytes} of hardware trace: ferf does not decode {format}")));
+            lines.push(Diagnostic::warning(format!(
+                "passed over {bytes} of hardware trace: ferf does not decode {format}"
+            )));
         }
         if self.truncations > 0 {
             let times = counted(self.truncations, "time");
-            let warning = Diagnostic::warning(format!("the buffer for hardware trace was full {times}, and trace was lost"));
-            lines.push(warning.with_remedy("record with a larger one (-m ,64M), or trace less with --filter"));
+            let warning = Diagnostic::warning(format!(
+                "the buffer for hardware trace was full {times}, and trace was lost"
+            ));
+            lines
+                .push(warning.with_remedy(
+                    "record with a larger one (-m ,64M), or trace less with --filter",
+                ));
         }
         lines.extend(self.gap_diagnostics());
         if self.has_used_unpatched_code {
@@ -109,10 +131,19 @@ impl Losses {
             return Vec::new();
         }
         let decoded = counted(self.instructions, "instruction");
-        let mut lines = vec![Diagnostic::warning(format!("the hardware trace gave {decoded}, and its path was lost {}", counted(total, "time")))];
+        let mut lines = vec![Diagnostic::warning(format!(
+            "the hardware trace gave {decoded}, and its path was lost {}",
+            counted(total, "time")
+        ))];
 
         let mut gaps: Vec<_> = self.gaps.iter().collect();
-        gaps.sort_by_cached_key(|((cause, _), gaps)| (Reverse(gaps.count), *cause, gaps.object.as_ref().map(|object| object.path().to_vec())));
+        gaps.sort_by_cached_key(|((cause, _), gaps)| {
+            (
+                Reverse(gaps.count),
+                *cause,
+                gaps.object.as_ref().map(|object| object.path().to_vec()),
+            )
+        });
         let mut named = 0;
         let mut in_other_objects = 0;
         for (&(cause, _), gaps) in gaps {
@@ -124,12 +155,20 @@ impl Losses {
             lines.push(explain(cause, gaps));
         }
         if in_other_objects > 0 {
-            lines.push(Diagnostic::note(format!("{} in other objects, whose code is missing or wrong", counted(in_other_objects, "time"))));
+            lines.push(Diagnostic::note(format!(
+                "{} in other objects, whose code is missing or wrong",
+                counted(in_other_objects, "time")
+            )));
         }
-        for (count, space) in [(self.unmapped_in_kernel, "the kernel"), (self.unmapped_in_user_space, "user space")] {
+        for (count, space) in [
+            (self.unmapped_in_kernel, "the kernel"),
+            (self.unmapped_in_user_space, "user space"),
+        ] {
             if count > 0 {
                 let times = counted(count, "time");
-                lines.push(Diagnostic::note(format!("{times} in {space}: the recording has no map for the address")));
+                lines.push(Diagnostic::note(format!(
+                    "{times} in {space}: the recording has no map for the address"
+                )));
             }
         }
         lines
@@ -138,23 +177,33 @@ impl Losses {
 
 fn explain(cause: GapCause, gaps: &Gaps) -> Diagnostic {
     let times = counted(gaps.count, "time");
-    let meaning = GAP_CAUSES.iter().find(|(known, _)| *known == cause).map_or("", |(_, meaning)| meaning);
+    let meaning = GAP_CAUSES
+        .iter()
+        .find(|(known, _)| *known == cause)
+        .map_or("", |(_, meaning)| meaning);
     let Some(object) = &gaps.object else {
         let note = Diagnostic::note(format!("{times}: {meaning}"));
         return match cause {
-            GapCause::Overflow => note.with_remedy("trace less: user space alone (u), a --filter, or no cycle counts"),
+            GapCause::Overflow => {
+                note.with_remedy("trace less: user space alone (u), a --filter, or no cycle counts")
+            }
             _ => note,
         };
     };
 
     let mut message = format!("{times} in {}: {meaning}", printable(object.short_name()));
     let trail = object.trail();
-    if cause == GapCause::NoCode && trail.accepted(Need::Code).is_none() && let Some((candidate, _)) = trail.main_refusal(Need::Code) {
+    if cause == GapCause::NoCode
+        && trail.accepted(Need::Code).is_none()
+        && let Some((candidate, _)) = trail.main_refusal(Need::Code)
+    {
         message += &format!(" ({candidate})");
     }
     let remedy = match object.kind() {
         kind if kind.in_kernel() => "record with --kcore, which keeps the kernel's code as it ran",
-        ObjectKind::File | ObjectKind::Vdso => "pass the recorded machine's files with --symfs, or run `ferf archive` there",
+        ObjectKind::File | ObjectKind::Vdso => {
+            "pass the recorded machine's files with --symfs, or run `ferf archive` there"
+        }
         _ => "make the program write a jitdump",
     };
     Diagnostic::note(message).with_remedy(remedy)

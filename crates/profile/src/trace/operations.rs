@@ -49,7 +49,8 @@ pub(super) struct Operations {
 impl Operations {
     pub fn new(header: &Header, synthesis: &Synthesis) -> Operations {
         const ARM: u64 = 0x41;
-        let cpu_id = String::from_utf8_lossy(header.features.string(features::CPUID).unwrap_or_default());
+        let cpu_id =
+            String::from_utf8_lossy(header.features.string(features::CPUID).unwrap_or_default());
         let midr = u64::from_str_radix(cpu_id.trim_start_matches("0x"), 16);
         Operations {
             has_arm_sources: midr.is_ok_and(|midr| midr >> 24 & 0xff == ARM),
@@ -67,19 +68,35 @@ impl Operations {
             return;
         };
         let mut sample = Sample {
-            mode: if pc.exception_level == 0 { CpuMode::User } else { CpuMode::Kernel },
+            mode: if pc.exception_level == 0 {
+                CpuMode::User
+            } else {
+                CpuMode::Kernel
+            },
             ip: pc.address(),
-            addr: record.virtual_address.or(record.target.map(|target| target.address())).unwrap_or(0),
+            addr: record
+                .virtual_address
+                .or(record.target.map(|target| target.address()))
+                .unwrap_or(0),
             physical_addr: record.physical_address.unwrap_or(0),
             weight: record.total_latency.into(),
             data_source: self.data_source(record),
             ..sample
         };
-        let details = TraceDetails { flags: branch_flags(record), ..TraceDetails::default() };
-        let accesses_memory = matches!(record.operation, Some(Operation::Load(_) | Operation::Store(_)));
+        let details = TraceDetails {
+            flags: branch_flags(record),
+            ..TraceDetails::default()
+        };
+        let accesses_memory = matches!(
+            record.operation,
+            Some(Operation::Load(_) | Operation::Store(_))
+        );
         let events = [
             (TraceEvent::FirstLevelMiss, record.events & L1D_REFILL != 0),
-            (TraceEvent::FirstLevelAccess, record.events & L1D_ACCESS != 0),
+            (
+                TraceEvent::FirstLevelAccess,
+                record.events & L1D_ACCESS != 0,
+            ),
             (TraceEvent::LastLevelMiss, record.events & LLC_MISS != 0),
             (TraceEvent::LastLevelAccess, record.events & LLC_ACCESS != 0),
             (TraceEvent::TlbMiss, record.events & TLB_WALK != 0),

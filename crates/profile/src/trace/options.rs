@@ -67,11 +67,17 @@ impl Synthesis {
     }
 
     pub(super) fn every_period() -> Synthesis {
-        Synthesis { instructions: Some(Period::Nanoseconds(DEFAULT_PERIOD)), ..Synthesis::default() }
+        Synthesis {
+            instructions: Some(Period::Nanoseconds(DEFAULT_PERIOD)),
+            ..Synthesis::default()
+        }
     }
 
     pub(super) fn with_call_chains(self) -> Synthesis {
-        Synthesis { chain_depth: DEFAULT_CHAIN, ..self }
+        Synthesis {
+            chain_depth: DEFAULT_CHAIN,
+            ..self
+        }
     }
 }
 
@@ -123,7 +129,11 @@ fn number(rest: &mut &str) -> Option<u64> {
     let after = rest.trim_start_matches(|character: char| character.is_ascii_digit());
     let digits = &rest[..rest.len() - after.len()];
     *rest = after;
-    if digits.is_empty() { None } else { Some(digits.parse().unwrap_or(u64::MAX)) }
+    if digits.is_empty() {
+        None
+    } else {
+        Some(digits.parse().unwrap_or(u64::MAX))
+    }
 }
 
 fn length(rest: &mut &str, letter: char, default: usize) -> Result<usize, ItraceError> {
@@ -153,7 +163,11 @@ fn period(rest: &mut &str) -> Result<Period, ItraceError> {
         return Err(ItraceError::Period);
     }
     // perf's way to ask for every instruction is `i0ns`.
-    Ok(if count == 0 { Period::Instructions(1) } else { period })
+    Ok(if count == 0 {
+        Period::Instructions(1)
+    } else {
+        period
+    })
 }
 
 #[cfg(test)]
@@ -178,7 +192,11 @@ mod tests {
             ("i7t", Period::Ticks(7)),
             ("i0ns", Period::Instructions(1)),
         ] {
-            assert_eq!(text.parse::<Synthesis>().unwrap().instructions, Some(period), "{text}");
+            assert_eq!(
+                text.parse::<Synthesis>().unwrap().instructions,
+                Some(period),
+                "{text}"
+            );
         }
         assert_eq!("i5u".parse::<Synthesis>(), Err(ItraceError::Period));
         assert_eq!("g2000".parse::<Synthesis>(), Err(ItraceError::Length('g')));

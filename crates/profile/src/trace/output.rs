@@ -5,8 +5,8 @@ use std::ops::Range;
 use base::Endian;
 use perfdata::{Chunk, Event, Sample, Sink};
 
-use super::plan::Plan;
 use super::events::{TraceDetails, TraceEvent};
+use super::plan::Plan;
 
 /// Small enough to stay in the processor's cache until a worker reads it.
 const CHUNK_SIZE: usize = 96 << 10;
@@ -73,7 +73,11 @@ impl<'a> Output<'a> {
 
         self.details.clear();
         details.encode(&mut Sink::new(&mut self.details, self.endian));
-        let sample = Sample { id: event.ids[0], raw: &self.details, ..sample.clone() };
+        let sample = Sample {
+            id: event.ids[0],
+            raw: &self.details,
+            ..sample.clone()
+        };
         sample.encode(&mut Sink::new(&mut self.records, self.endian), &event.attr);
         if self.records.len() >= CHUNK_SIZE {
             self.finish_chunk();

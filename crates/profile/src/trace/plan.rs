@@ -19,31 +19,52 @@ impl Plan {
     /// `None` where the recording has no hardware trace.
     pub(crate) fn new(reader: &Reader, itrace: &Itrace) -> Option<Plan> {
         let own = &reader.header().events;
-        let record = reader.first_records().find(|record| record.kind == RecordKind::AUXTRACE_INFO)?;
+        let record = reader
+            .first_records()
+            .find(|record| record.kind == RecordKind::AUXTRACE_INFO)?;
         let mut info = TraceInfo::parse(&record, own).unwrap_or_else(|| TraceInfo {
             format: Format::Unsupported("this format, or its description is damaged"),
             attr: Default::default(),
         });
-        if !own.first()?.attr.sample_type.contains(SampleType::IDENTIFIER) {
-            info.format = Format::Unsupported("trace in a recording whose records have no identifiers");
+        if !own
+            .first()?
+            .attr
+            .sample_type
+            .contains(SampleType::IDENTIFIER)
+        {
+            info.format =
+                Format::Unsupported("trace in a recording whose records have no identifiers");
         }
 
         let synthesis = match itrace {
             Itrace::Chosen(synthesis) => synthesis.clone(),
             _ => default_synthesis(&info.format, *itrace == Itrace::ForListing),
         };
-        let highest_id = own.iter().flat_map(|event| &event.ids).copied().max().unwrap_or(0);
+        let highest_id = own
+            .iter()
+            .flat_map(|event| &event.ids)
+            .copied()
+            .max()
+            .unwrap_or(0);
         let mut events = Vec::new();
         for kind in TraceEvent::wanted(&info.format, &synthesis) {
             events.push((kind, kind.describe(&info, &synthesis, highest_id)));
         }
-        Some(Plan { info, synthesis, events, first_event: own.len() })
+        Some(Plan {
+            info,
+            synthesis,
+            events,
+            first_event: own.len(),
+        })
     }
 
     /// The recording's header, with the events that are made of its trace.
     pub(crate) fn extend(&self, header: &Header) -> Header {
         let made = self.events.iter().map(|(_, event)| event);
-        Header { events: Events::new(header.events.iter().chain(made).cloned().collect()), ..header.clone() }
+        Header {
+            events: Events::new(header.events.iter().chain(made).cloned().collect()),
+            ..header.clone()
+        }
     }
 
     /// What an event of the session's header is, if it is made of the trace. Its samples' raw data
@@ -65,8 +86,12 @@ impl Plan {
             _ => None,
         };
         Some(match (period, clock) {
-            (Period::Ticks(ticks), Some(clock)) => Period::Nanoseconds(clock.duration(ticks).max(1)),
-            (Period::Ticks(count) | Period::Nanoseconds(count), None) => Period::Instructions(count),
+            (Period::Ticks(ticks), Some(clock)) => {
+                Period::Nanoseconds(clock.duration(ticks).max(1))
+            }
+            (Period::Ticks(count) | Period::Nanoseconds(count), None) => {
+                Period::Instructions(count)
+            }
             _ => period,
         })
     }
@@ -85,11 +110,26 @@ fn default_synthesis(format: &Format, is_for_listing: bool) -> Synthesis {
             memory: true,
             ..Synthesis::default()
         },
-        Format::IntelPt(_) if is_for_listing => {
-            Synthesis { calls: true, errors: true, power: true, ptwrites: true, ..Synthesis::default() }
-        }
-        Format::IntelPt(_) => Synthesis { power: true, ptwrites: true, ..Synthesis::every_period().with_call_chains() },
-        _ if is_for_listing => Synthesis { all_branches: true, errors: true, ..Synthesis::default() },
-        _ => Synthesis { all_branches: true, ..Synthesis::every_period() },
+        Format::IntelPt(_) if is_for_listing => Synthesis {
+            calls: true,
+            errors: true,
+            power: true,
+            ptwrites: true,
+            ..Synthesis::default()
+        },
+        Format::IntelPt(_) => Synthesis {
+            power: true,
+            ptwrites: true,
+            ..Synthesis::every_period().with_call_chains()
+        },
+        _ if is_for_listing => Synthesis {
+            all_branches: true,
+            errors: true,
+            ..Synthesis::default()
+        },
+        _ => Synthesis {
+            all_branches: true,
+            ..Synthesis::every_period()
+        },
     }
 }

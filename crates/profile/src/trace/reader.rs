@@ -9,12 +9,12 @@ use hashbrown::HashMap;
 use hwtrace::BlockCache;
 use perfdata::Chunk;
 
-use super::plan::Plan;
 use super::decode::{Decoded, Step, Surroundings, decode};
 use super::format::Format;
 use super::losses::Losses;
 use super::operations::Operations;
 use super::output::{Output, Synthesized};
+use super::plan::Plan;
 use super::side_band::SideBand;
 use super::stretches::{self, Piece, Stretch};
 use super::synthesize::{Shared, Synthesizer};
@@ -72,7 +72,9 @@ impl<'a> TraceReader<'a> {
                 stacks: HashMap::new(),
                 scratch: Vec::new(),
             },
-            caches: std::iter::repeat_with(BlockCache::default).take(workers).collect(),
+            caches: std::iter::repeat_with(BlockCache::default)
+                .take(workers)
+                .collect(),
             losses: Losses::default(),
             bytes_done: 0,
             bytes_in_all: 0,
@@ -90,7 +92,10 @@ impl<'a> TraceReader<'a> {
     /// No sample that is yet to come is earlier.
     pub fn watermark(&self) -> Moment {
         match self.waiting.peek() {
-            Some(&Reverse((time, _))) => Moment { time, order: u64::MAX },
+            Some(&Reverse((time, _))) => Moment {
+                time,
+                order: u64::MAX,
+            },
             None if self.is_started => Moment::END,
             None => Moment::default(),
         }
@@ -118,7 +123,10 @@ impl<'a> TraceReader<'a> {
                 self.decode_ahead(index)?;
                 batches += 1;
             }
-            let limit = self.waiting.peek().map_or(u64::MAX, |Reverse((time, _))| *time);
+            let limit = self
+                .waiting
+                .peek()
+                .map_or(u64::MAX, |Reverse((time, _))| *time);
             let source = &mut self.sources[index];
             source.synthesize_until(limit, &mut self.shared);
             if !source.decoded.is_empty() || !source.stretches.is_empty() {
@@ -132,14 +140,21 @@ impl<'a> TraceReader<'a> {
     fn start(&mut self) -> io::Result<()> {
         self.is_started = true;
         if let Format::Unsupported(name) = self.plan.info.format {
-            let bytes = self.side_band.buffers.iter().map(|buffer| buffer.bytes.size()).sum();
+            let bytes = self
+                .side_band
+                .buffers
+                .iter()
+                .map(|buffer| buffer.bytes.size())
+                .sum();
             self.losses.pass_over(name, bytes);
         }
         if self.plan.events.is_empty() {
             return Ok(());
         }
         self.side_band.sort();
-        for stretches in stretches::gather(&self.side_band, &self.plan.info.format, &mut self.losses)? {
+        for stretches in
+            stretches::gather(&self.side_band, &self.plan.info.format, &mut self.losses)?
+        {
             self.bytes_in_all += stretches.iter().map(Stretch::size).sum::<u64>();
             self.waiting.push(Reverse((0, self.sources.len())));
             self.sources.push(Source {
@@ -164,7 +179,9 @@ impl<'a> TraceReader<'a> {
         for index in order {
             let source = &mut self.sources[index];
             for _ in source.decoded.len()..share {
-                if pieces.len() < most && let Some(piece) = source.next_piece(&self.plan.info.format)? {
+                if pieces.len() < most
+                    && let Some(piece) = source.next_piece(&self.plan.info.format)?
+                {
                     self.bytes_done += piece.part.len() as u64;
                     pieces.push((index, piece));
                 }
@@ -172,8 +189,16 @@ impl<'a> TraceReader<'a> {
         }
 
         let timeline = self.session.timeline();
-        let surroundings = Surroundings { plan: self.plan, side_band: &self.side_band, timeline: &timeline };
-        let all = decode_in_parallel(pieces.iter().map(|(_, piece)| piece).collect(), surroundings, &mut self.caches);
+        let surroundings = Surroundings {
+            plan: self.plan,
+            side_band: &self.side_band,
+            timeline: &timeline,
+        };
+        let all = decode_in_parallel(
+            pieces.iter().map(|(_, piece)| piece).collect(),
+            surroundings,
+            &mut self.caches,
+        );
         for ((index, _), decoded) in pieces.iter().zip(all) {
             self.losses.merge(&decoded.losses);
             self.sources[*index].decoded.push_back(decoded);
@@ -183,7 +208,11 @@ impl<'a> TraceReader<'a> {
 }
 
 /// Where the system refuses more threads, fewer do the work.
-fn decode_in_parallel(pieces: Vec<&Piece>, surroundings: Surroundings, caches: &mut [BlockCache]) -> Vec<Decoded> {
+fn decode_in_parallel(
+    pieces: Vec<&Piece>,
+    surroundings: Surroundings,
+    caches: &mut [BlockCache],
+) -> Vec<Decoded> {
     let mut results: Vec<Decoded> = pieces.iter().map(|_| Decoded::default()).collect();
     let jobs = Mutex::new(pieces.iter().zip(&mut results));
     let work = |blocks: &mut BlockCache| {
@@ -229,7 +258,9 @@ impl Source {
         for &step in &piece.steps[self.next_step..] {
             self.synthesizer.apply(step, piece, &mut lengths, shared);
             self.next_step += 1;
-            if matches!(step, Step::Time(_)) && self.synthesizer.time > limit || shared.output.finished.len() >= TURN_CHUNKS {
+            if matches!(step, Step::Time(_)) && self.synthesizer.time > limit
+                || shared.output.finished.len() >= TURN_CHUNKS
+            {
                 self.next_length = piece.lengths.len() - lengths.len();
                 return;
             }

@@ -98,7 +98,11 @@ impl SideBand {
                 let size = fields.u64()?;
                 let flags = fields.u64()?;
                 // In a ring that is overwritten, the offset is that of the end.
-                let start = if flags & OVERWRITTEN != 0 { offset.saturating_sub(size) } else { offset };
+                let start = if flags & OVERWRITTEN != 0 {
+                    offset.saturating_sub(size)
+                } else {
+                    offset
+                };
                 self.fragments.push(Fragment {
                     range: start..start.checked_add(size)?,
                     is_truncated: flags & TRUNCATED != 0,
@@ -109,10 +113,17 @@ impl SideBand {
             RecordKind::AUX_OUTPUT_HW_ID => {
                 let id = fields.u64()?;
                 let cpu = events.sample_id(record).cpu;
-                self.assigned_ids.push(AssignedId { cpu, trace_id: id as u8, sink: (id >> 8) as u32 });
+                self.assigned_ids.push(AssignedId {
+                    cpu,
+                    trace_id: id as u8,
+                    sink: (id >> 8) as u32,
+                });
             }
             RecordKind::ITRACE_START => {
-                let thread = Thread { pid: fields.i32()?, tid: fields.i32()? };
+                let thread = Thread {
+                    pid: fields.i32()?,
+                    tid: fields.i32()?,
+                };
                 self.switch(&events.sample_id(record), thread);
             }
             RecordKind::SWITCH | RecordKind::SWITCH_CPU_WIDE => {
@@ -121,7 +132,11 @@ impl SideBand {
                 };
                 let id = events.sample_id(record);
                 // After a traced thread has left, nothing is traced until the next one has come.
-                let (pid, tid) = if switch.out { switch.other? } else { (id.pid, id.tid) };
+                let (pid, tid) = if switch.out {
+                    switch.other?
+                } else {
+                    (id.pid, id.tid)
+                };
                 self.switch(&id, Thread { pid, tid });
             }
             RecordKind::TEXT_POKE => {
@@ -142,7 +157,10 @@ impl SideBand {
     }
 
     fn switch(&mut self, id: &SampleId, thread: Thread) {
-        self.switches.entry(id.cpu).or_default().push((id.time, thread));
+        self.switches
+            .entry(id.cpu)
+            .or_default()
+            .push((id.time, thread));
     }
 
     /// After the last record.

@@ -55,7 +55,12 @@ pub(super) struct Piece {
 
 impl Stretch {
     fn new(origin: Origin, bytes: Stored) -> Stretch {
-        Stretch { origin, parts: [bytes].into(), window: Vec::new(), offset: 0 }
+        Stretch {
+            origin,
+            parts: [bytes].into(),
+            window: Vec::new(),
+            offset: 0,
+        }
     }
 
     pub fn size(&self) -> u64 {
@@ -86,7 +91,12 @@ impl Stretch {
 
         let end = cut.unwrap_or(self.window.len());
         let bytes = self.window[..self.window.len().min(end + OVERLAP)].into();
-        let piece = Piece { origin: self.origin, bytes, part: start..end, offset: self.offset };
+        let piece = Piece {
+            origin: self.origin,
+            bytes,
+            part: start..end,
+            offset: self.offset,
+        };
         let used = if cut.is_some() { end - 1 } else { end };
         self.window.drain(..used);
         self.offset += used as u64;
@@ -94,7 +104,9 @@ impl Stretch {
     }
 
     fn fill(&mut self, wanted: usize) -> io::Result<()> {
-        while self.window.len() < wanted && let Some(part) = self.parts.pop_front() {
+        while self.window.len() < wanted
+            && let Some(part) = self.parts.pop_front()
+        {
             let missing = (wanted - self.window.len()) as u64;
             part.part(0..missing).append_to(&mut self.window)?;
             if part.size() > missing {
@@ -107,8 +119,12 @@ impl Stretch {
     fn find_cut(&self, format: &Format) -> Option<usize> {
         match format {
             Format::IntelPt(_) => pt::next_part(&self.window, PIECE_SIZE),
-            Format::CoreSight(_) => etm::next_part(&self.window, PIECE_SIZE, &self.origin.unit?.config?),
-            Format::Spe => hwtrace::spe::next_part(&self.window, usize::from(self.offset > 0), PIECE_SIZE),
+            Format::CoreSight(_) => {
+                etm::next_part(&self.window, PIECE_SIZE, &self.origin.unit?.config?)
+            }
+            Format::Spe => {
+                hwtrace::spe::next_part(&self.window, usize::from(self.offset > 0), PIECE_SIZE)
+            }
             Format::Unsupported(_) => None,
         }
     }
@@ -122,13 +138,26 @@ enum Source {
 }
 
 /// The stretches of each source, in order.
-pub(super) fn gather(side_band: &SideBand, format: &Format, losses: &mut Losses) -> io::Result<Vec<VecDeque<Stretch>>> {
-    let mut gatherer = Gatherer { losses, sources: BTreeMap::new(), ends: BTreeMap::new(), spool: Spool::default() };
+pub(super) fn gather(
+    side_band: &SideBand,
+    format: &Format,
+    losses: &mut Losses,
+) -> io::Result<Vec<VecDeque<Stretch>>> {
+    let mut gatherer = Gatherer {
+        losses,
+        sources: BTreeMap::new(),
+        ends: BTreeMap::new(),
+        spool: Spool::default(),
+    };
     let mut by_writer: BTreeMap<(i32, i32), Vec<&Fragment>> = BTreeMap::new();
     let is_per_cpu = side_band.buffers.iter().any(|buffer| buffer.cpu >= 0);
     for fragment in &side_band.fragments {
         gatherer.losses.truncations += u64::from(fragment.is_truncated);
-        let writer = if is_per_cpu { (fragment.writer.cpu, -1) } else { (-1, fragment.writer.tid) };
+        let writer = if is_per_cpu {
+            (fragment.writer.cpu, -1)
+        } else {
+            (-1, fragment.writer.tid)
+        };
         by_writer.entry(writer).or_default().push(fragment);
     }
     for fragments in by_writer.values_mut() {
@@ -140,8 +169,14 @@ pub(super) fn gather(side_band: &SideBand, format: &Format, losses: &mut Losses)
         _ => Vec::new(),
     };
     for buffer in &side_band.buffers {
-        let writer = if is_per_cpu { (buffer.cpu, -1) } else { (-1, buffer.tid) };
-        let fragments = by_writer.get(&writer).map_or(&[][..], |all| overlapping(all, buffer));
+        let writer = if is_per_cpu {
+            (buffer.cpu, -1)
+        } else {
+            (-1, buffer.tid)
+        };
+        let fragments = by_writer
+            .get(&writer)
+            .map_or(&[][..], |all| overlapping(all, buffer));
         match format {
             Format::CoreSight(_) => gatherer.add_coresight(buffer, fragments, &units)?,
             _ => gatherer.add_continuous(buffer, fragments),
@@ -203,7 +238,9 @@ impl Gatherer<'_> {
         let previous = self.ends.get(&buffer.ring).copied();
         let mut start = buffer.offset;
         let mut continues = false;
-        if let Some(end) = previous && (buffer.offset..=end_of(buffer)).contains(&end.offset) {
+        if let Some(end) = previous
+            && (buffer.offset..=end_of(buffer)).contains(&end.offset)
+        {
             continues = !end.is_truncated;
             // Two snapshots overlap if little was traced between them.
             if end.offset - buffer.offset >= PADDING {
@@ -213,14 +250,25 @@ impl Gatherer<'_> {
 
         let mut ends = Vec::new();
         for fragment in fragments.iter().filter(|fragment| fragment.is_truncated) {
-            ends.push(End { offset: fragment.range.end, is_truncated: true });
+            ends.push(End {
+                offset: fragment.range.end,
+                is_truncated: true,
+            });
         }
-        if ends.last().is_none_or(|last| last.offset.saturating_add(PADDING) <= end_of(buffer)) {
-            ends.push(End { offset: end_of(buffer), is_truncated: false });
+        if ends
+            .last()
+            .is_none_or(|last| last.offset.saturating_add(PADDING) <= end_of(buffer))
+        {
+            ends.push(End {
+                offset: end_of(buffer),
+                is_truncated: false,
+            });
         }
         let stretches = self.sources.entry(Source::Ring(buffer.ring)).or_default();
         for end in ends {
-            let bytes = buffer.bytes.part(start - buffer.offset..end.offset.saturating_sub(buffer.offset));
+            let bytes = buffer
+                .bytes
+                .part(start - buffer.offset..end.offset.saturating_sub(buffer.offset));
             match stretches.back_mut() {
                 Some(stretch) if continues => stretch.parts.push_back(bytes),
                 _ => stretches.push_back(Stretch::new(origin, bytes)),
@@ -232,7 +280,12 @@ impl Gatherer<'_> {
     }
 
     /// A trace unit starts anew for each fragment, and one buffer may hold several units' trace.
-    fn add_coresight(&mut self, buffer: &Buffer, fragments: &[&Fragment], units: &[TraceUnit]) -> io::Result<()> {
+    fn add_coresight(
+        &mut self,
+        buffer: &Buffer,
+        fragments: &[&Fragment],
+        units: &[TraceUnit],
+    ) -> io::Result<()> {
         if fragments.is_empty() {
             return self.add_fragment(buffer, &buffer.bytes, None, units);
         }
@@ -245,12 +298,24 @@ impl Gatherer<'_> {
             let bytes = buffer.bytes.part(start..fragment.range.end - buffer.offset);
             self.add_fragment(buffer, &bytes, Some(fragment), units)?;
             let offset = fragment.range.end.min(end_of(buffer));
-            self.ends.insert(buffer.ring, End { offset, is_truncated: false });
+            self.ends.insert(
+                buffer.ring,
+                End {
+                    offset,
+                    is_truncated: false,
+                },
+            );
         }
         Ok(())
     }
 
-    fn add_fragment(&mut self, buffer: &Buffer, bytes: &Stored, fragment: Option<&Fragment>, units: &[TraceUnit]) -> io::Result<()> {
+    fn add_fragment(
+        &mut self,
+        buffer: &Buffer,
+        bytes: &Stored,
+        fragment: Option<&Fragment>,
+        units: &[TraceUnit],
+    ) -> io::Result<()> {
         let origin = origin_of(buffer, fragment);
         let writer = fragment.map_or(buffer.cpu, |fragment| fragment.writer.cpu);
         let own = units.iter().find(|unit| unit.cpu == writer);
@@ -271,15 +336,35 @@ impl Gatherer<'_> {
         Ok(())
     }
 
-    fn add_stream(&mut self, buffer: &Buffer, origin: Origin, unit: Option<&TraceUnit>, bytes: Stored) {
+    fn add_stream(
+        &mut self,
+        buffer: &Buffer,
+        origin: Origin,
+        unit: Option<&TraceUnit>,
+        bytes: Stored,
+    ) {
         let Some(&unit) = unit else {
-            return self.losses.pass_over("a source that the recording does not describe", bytes.size());
+            return self.losses.pass_over(
+                "a source that the recording does not describe",
+                bytes.size(),
+            );
         };
         if unit.config.is_none() {
             return self.losses.pass_over("ETMv3 or PTM", bytes.size());
         }
-        let source = if origin.is_per_cpu { Source::Cpu(unit.cpu) } else { Source::Ring(buffer.ring) };
-        let origin = Origin { cpu: unit.cpu, unit: Some(unit), ..origin };
-        self.sources.entry(source).or_default().push_back(Stretch::new(origin, bytes));
+        let source = if origin.is_per_cpu {
+            Source::Cpu(unit.cpu)
+        } else {
+            Source::Ring(buffer.ring)
+        };
+        let origin = Origin {
+            cpu: unit.cpu,
+            unit: Some(unit),
+            ..origin
+        };
+        self.sources
+            .entry(source)
+            .or_default()
+            .push_back(Stretch::new(origin, bytes));
     }
 }

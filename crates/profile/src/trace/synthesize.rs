@@ -99,7 +99,9 @@ impl Synthesizer {
             Step::Cycles(cycles) => self.done.cycles = self.done.cycles.wrapping_add(cycles),
             Step::Event(index) => self.event(piece.events[index], shared),
             Step::Operation(index) => {
-                shared.operations.add(&piece.operations[index], self.sample(0), &mut shared.output);
+                shared
+                    .operations
+                    .add(&piece.operations[index], self.sample(0), &mut shared.output);
             }
         }
     }
@@ -159,7 +161,9 @@ impl Synthesizer {
     fn is_due(&self, period: Option<Period>) -> bool {
         match period {
             Some(Period::Instructions(count)) => self.unsampled >= count,
-            Some(Period::Nanoseconds(length) | Period::Ticks(length)) => self.sampled_period != Some(self.time / length),
+            Some(Period::Nanoseconds(length) | Period::Ticks(length)) => {
+                self.sampled_period != Some(self.time / length)
+            }
             None => false,
         }
     }
@@ -176,7 +180,11 @@ impl Synthesizer {
 
         let endian = shared.output.endian();
         shared.scratch.clear();
-        self.calls.write_chain(ip, shared.synthesis.chain_depth, &mut Sink::new(&mut shared.scratch, endian));
+        self.calls.write_chain(
+            ip,
+            shared.synthesis.chain_depth,
+            &mut Sink::new(&mut shared.scratch, endian),
+        );
         let chain_size = shared.scratch.len();
         for &(from, to) in self.branches.iter().rev() {
             Sink::new(&mut shared.scratch, endian).words([from, to, 0]);
@@ -185,16 +193,30 @@ impl Synthesizer {
         let sample = Sample {
             period: std::mem::take(&mut self.unsampled),
             callchain: Words::new(chain, endian),
-            branches: Branches { entries: Words::new(branches, endian), ..Branches::default() },
+            branches: Branches {
+                entries: Words::new(branches, endian),
+                ..Branches::default()
+            },
             ..self.sample(ip)
         };
         let flags = self.state_flags();
-        let details = details_since(&mut self.at_instruction_sample, self.done, flags, self.calls.depth());
-        shared.output.add(TraceEvent::Instructions, &sample, details);
+        let details = details_since(
+            &mut self.at_instruction_sample,
+            self.done,
+            flags,
+            self.calls.depth(),
+        );
+        shared
+            .output
+            .add(TraceEvent::Instructions, &sample, details);
     }
 
     fn state_flags(&self) -> BranchFlags {
-        if self.in_transaction { BranchFlags::IN_TRANSACTION } else { BranchFlags::empty() }
+        if self.in_transaction {
+            BranchFlags::IN_TRANSACTION
+        } else {
+            BranchFlags::empty()
+        }
     }
 
     #[inline]
@@ -209,17 +231,31 @@ impl Synthesizer {
             self.branches.push_back((from, to));
         }
 
-        let branch = Branch { kind, from: Some(from).filter(|from| *from != 0), to: Some(to).filter(|to| *to != 0) };
+        let branch = Branch {
+            kind,
+            from: Some(from).filter(|from| *from != 0),
+            to: Some(to).filter(|to| *to != 0),
+        };
         let flags = BranchFlags::of(&branch) | self.state_flags();
         // As in perf, the end of a trace counts as a call, and its start as a return.
         let is_wanted = synthesis.all_branches
             || synthesis.calls && flags.intersects(BranchFlags::CALL | BranchFlags::TRACE_END)
-            || synthesis.returns && flags.intersects(BranchFlags::RETURN | BranchFlags::TRACE_BEGIN);
+            || synthesis.returns
+                && flags.intersects(BranchFlags::RETURN | BranchFlags::TRACE_BEGIN);
         if !is_wanted {
             return;
         }
-        let sample = Sample { addr: to, mode: mode_of(branch.from.unwrap_or(to)), ..self.sample(from) };
-        let details = details_since(&mut self.at_branch_sample, self.done, flags, depth_before.max(self.calls.depth()));
+        let sample = Sample {
+            addr: to,
+            mode: mode_of(branch.from.unwrap_or(to)),
+            ..self.sample(from)
+        };
+        let details = details_since(
+            &mut self.at_branch_sample,
+            self.done,
+            flags,
+            depth_before.max(self.calls.depth()),
+        );
         shared.output.add(TraceEvent::Branches, &sample, details);
     }
 
@@ -242,18 +278,34 @@ impl Synthesizer {
             Event::Power(Power::CoreBusRatio(ratio)) => (TraceEvent::BusRatio, ratio.into()),
             Event::Power(Power::Mwait(payload)) => (TraceEvent::Mwait, payload),
             Event::Power(Power::Entry(payload)) => (TraceEvent::PowerEntry, payload),
-            Event::Power(Power::ExecutionStopped { is_exact }) => (TraceEvent::ExecutionStop, is_exact.into()),
+            Event::Power(Power::ExecutionStopped { is_exact }) => {
+                (TraceEvent::ExecutionStop, is_exact.into())
+            }
             Event::Power(Power::Exit(payload)) => (TraceEvent::PowerExit, payload),
-            Event::Timestamp(_) | Event::Cycles(_) | Event::Context(_) | Event::Contradiction(_) => return,
+            Event::Timestamp(_)
+            | Event::Cycles(_)
+            | Event::Context(_)
+            | Event::Contradiction(_) => return,
         };
-        shared.output.add(kind, &self.sample(ip), TraceDetails { payload, ..TraceDetails::default() });
+        shared.output.add(
+            kind,
+            &self.sample(ip),
+            TraceDetails {
+                payload,
+                ..TraceDetails::default()
+            },
+        );
     }
 }
 
 /// With the work since `last`, if cycles have been counted since.
 #[inline]
 fn details_since(last: &mut Work, now: Work, flags: BranchFlags, depth: u32) -> TraceDetails {
-    let mut details = TraceDetails { flags, depth, ..TraceDetails::default() };
+    let mut details = TraceDetails {
+        flags,
+        depth,
+        ..TraceDetails::default()
+    };
     if now.cycles != last.cycles {
         details.instructions = (now.instructions - last.instructions) as u32;
         details.payload = now.cycles.wrapping_sub(last.cycles);

@@ -247,7 +247,9 @@ impl Endings {
             }
             Ending::NoTable => format!("no unwind table in {place}"),
             Ending::NoGoTable => format!("no unwind table in the stripped Go program {place}"),
-            Ending::UnreadableJavaFrame => "a Java frame was half built, or its code had been freed".into(),
+            Ending::UnreadableJavaFrame => {
+                "a Java frame was half built, or its code had been freed".into()
+            }
             Ending::NoJitTable => format!("no frame pointers and no unwind table in {place}"),
             Ending::Inconsistent | Ending::Whole => format!(
                 "the unwind table of {place} does not fit the stack, as where code switches stacks"
@@ -294,7 +296,11 @@ impl Endings {
                 "record with --call-graph dwarf,65528, or raise the sysctl \
                  kernel.perf_event_max_stack"
             }
-            Ending::Whole | Ending::CopyFailed | Ending::UnreadableJavaFrame | Ending::Inconsistent | Ending::Unmapped => {
+            Ending::Whole
+            | Ending::CopyFailed
+            | Ending::UnreadableJavaFrame
+            | Ending::Inconsistent
+            | Ending::Unmapped => {
                 return None;
             }
         };

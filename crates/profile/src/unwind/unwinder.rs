@@ -43,7 +43,11 @@ pub(crate) trait Chain {
 
     /// Leaves the last frame, whose code has no rule, if a runtime can say how.
     #[inline]
-    fn step_generated(&mut self, _: &mut Registers, _: &Stack) -> Option<Result<Caller, StepError>> {
+    fn step_generated(
+        &mut self,
+        _: &mut Registers,
+        _: &Stack,
+    ) -> Option<Result<Caller, StepError>> {
         None
     }
 }
@@ -348,7 +352,11 @@ impl<'o, L: Locate<'o>> Walk<'_, 'o, L> {
         })
     }
 
-    fn step_generated(&mut self, object: &'o Arc<Object>, chain: &mut impl Chain) -> Result<Caller, StepError> {
+    fn step_generated(
+        &mut self,
+        object: &'o Arc<Object>,
+        chain: &mut impl Chain,
+    ) -> Result<Caller, StepError> {
         let Some(stepped) = chain.step_generated(&mut self.registers, &self.stack) else {
             return self.guess(object, NoRule::Generated, chain.frames() == 1);
         };

@@ -21,9 +21,14 @@ struct Program {
 
 #[derive(Clone, Copy)]
 enum State {
-    Unread { attempts: u8 },
+    Unread {
+        attempts: u8,
+    },
     /// `line` is an index into [`CommandLines::lines`].
-    Read { round: u64, line: usize },
+    Read {
+        round: u64,
+        line: usize,
+    },
 }
 
 #[derive(Default)]

@@ -3,8 +3,8 @@
 mod background;
 mod binaries;
 mod capture;
-mod early_check;
 mod command_lines;
+mod early_check;
 mod jit_maps;
 mod moved_text;
 mod options;

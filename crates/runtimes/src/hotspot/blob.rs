@@ -74,7 +74,10 @@ impl Blob {
             identity.push(header.part(fields.compile_id, 4)?);
             BlobKind::Compiled(Compiled::read(memory, fields, &header)?)
         } else {
-            BlobKind::Stub(Arc::new(Function { name, file: String::new() }))
+            BlobKind::Stub(Arc::new(Function {
+                name,
+                file: String::new(),
+            }))
         };
         let frame_words = header.u32(fields.frame_size)? as i32;
         Some(Blob {
@@ -95,15 +98,31 @@ impl Parts {
     fn find(fields: &BlobLayout, header: &Structure) -> Option<Parts> {
         let start = header.address;
         match fields.parts {
-            BlobParts::Together { code_begin, verified_entry, deopt_handler, scopes_begin, pcs_end_offset, metadata_offset } => Some(Parts {
+            BlobParts::Together {
+                code_begin,
+                verified_entry,
+                deopt_handler,
+                scopes_begin,
+                pcs_end_offset,
+                metadata_offset,
+            } => Some(Parts {
                 code: header.word(code_begin)?,
                 verified_entry: header.word(verified_entry)?,
                 deopt_handler: header.word(deopt_handler)?,
-                places: relative(start, header, fields.pcs_offset)?..relative(start, header, pcs_end_offset)?,
+                places: relative(start, header, fields.pcs_offset)?
+                    ..relative(start, header, pcs_end_offset)?,
                 scopes: header.word(scopes_begin)?,
                 metadata: relative(start, header, metadata_offset)?,
             }),
-            BlobParts::Apart { code_offset, verified_entry_offset, deopt_handler_offset, immutable_data, scopes_offset, mutable_data, relocation_size } => {
+            BlobParts::Apart {
+                code_offset,
+                verified_entry_offset,
+                deopt_handler_offset,
+                immutable_data,
+                scopes_offset,
+                mutable_data,
+                relocation_size,
+            } => {
                 let code = relative(start, header, code_offset)?;
                 let immutable = header.word(immutable_data)?;
                 let scopes = relative(immutable, header, scopes_offset)?;
@@ -133,7 +152,10 @@ impl Compiled {
         };
         let mut places = Vec::new();
         for entry in (0..length).step_by(fields.pc_size as usize) {
-            let place = DescribedPlace { offset: table.u32(entry)?, scope: table.u32(entry + 4)? };
+            let place = DescribedPlace {
+                offset: table.u32(entry)?,
+                scope: table.u32(entry + 4)?,
+            };
             // The table starts and ends with entries that describe nothing.
             if place.scope != 0 && place.offset < i32::MAX as u32 {
                 places.push(place);
@@ -152,7 +174,10 @@ impl Compiled {
     /// The scope that is kept for exactly this return address.
     pub fn scope_of_call(&self, return_address: u64) -> Option<u32> {
         let offset = u32::try_from(return_address.checked_sub(self.parts.code)?).ok()?;
-        let index = self.places.binary_search_by_key(&offset, |place| place.offset).ok()?;
+        let index = self
+            .places
+            .binary_search_by_key(&offset, |place| place.offset)
+            .ok()?;
         Some(self.places[index].scope)
     }
 
@@ -165,14 +190,20 @@ impl Compiled {
     }
 
     /// The chain of inlined calls, from the innermost to this method itself.
-    pub fn scopes(&self, memory: &dyn Memory, mut scope: u32, avoid_zero: bool) -> Option<Vec<Scope>> {
+    pub fn scopes(
+        &self,
+        memory: &dyn Memory,
+        mut scope: u32,
+        avoid_zero: bool,
+    ) -> Option<Vec<Scope>> {
         let mut pages = Pages::new(memory);
         let mut scopes = Vec::new();
         while scope != 0 && scopes.len() < DEEPEST_INLINING {
             // Three numbers of up to five bytes. The last page that can be read may end earlier.
             let start = u64::from(scope);
-            let bytes: Vec<u8> =
-                (start..start + 15).map_while(|offset| pages.byte(self.parts.scopes, offset)).collect();
+            let bytes: Vec<u8> = (start..start + 15)
+                .map_while(|offset| pages.byte(self.parts.scopes, offset))
+                .collect();
             let mut numbers = Numbers::new(&bytes, avoid_zero);
             scope = numbers.unsigned()?;
             let method_number = u64::from(numbers.unsigned()?.checked_sub(1)?);

@@ -32,7 +32,9 @@ impl Heap {
         Some(Heap {
             range: memory.word(space, fields.space_start)?..memory.word(space, fields.space_end)?,
             segment_map: memory.word(segment_map, fields.space_start)?,
-            segment_shift: memory.u32(address, fields.segment_shift).filter(|shift| *shift < 16)?,
+            segment_shift: memory
+                .u32(address, fields.segment_shift)
+                .filter(|shift| *shift < 16)?,
         })
     }
 
@@ -77,14 +79,23 @@ impl CodeCache {
             let address = memory.word(data, 8 * u64::from(index))?;
             heaps.push(Heap::read(memory, fields, address)?);
         }
-        Some(CodeCache { heaps, blobs: BTreeMap::new() })
+        Some(CodeCache {
+            heaps,
+            blobs: BTreeMap::new(),
+        })
     }
 
     pub fn contains(&self, address: u64) -> bool {
         self.heaps.iter().any(|heap| heap.range.contains(&address))
     }
 
-    pub fn blob(&mut self, memory: &dyn Memory, layout: &Layout, address: u64, time: u64) -> Option<Arc<Blob>> {
+    pub fn blob(
+        &mut self,
+        memory: &dyn Memory,
+        layout: &Layout,
+        address: u64,
+        time: u64,
+    ) -> Option<Arc<Blob>> {
         if let Some((&start, known)) = self.blobs.range_mut(..=address).next_back()
             && known.blob.range.contains(&address)
         {
@@ -93,7 +104,10 @@ impl CodeCache {
             }
             // A freed blob keeps its header until something is written there, and so may one that
             // now lies inside another.
-            let heap = self.heaps.iter().find(|heap| heap.range.contains(&address))?;
+            let heap = self
+                .heaps
+                .iter()
+                .find(|heap| heap.range.contains(&address))?;
             if heap.find(memory, &layout.heaps, address) == Some(start)
                 && is_unchanged(memory, &Vec::from_iter(&known.blob.identity))
             {
@@ -103,7 +117,10 @@ impl CodeCache {
             self.blobs.remove(&start);
         }
 
-        let heap = self.heaps.iter().find(|heap| heap.range.contains(&address))?;
+        let heap = self
+            .heaps
+            .iter()
+            .find(|heap| heap.range.contains(&address))?;
         let start = heap.find(memory, &layout.heaps, address)?;
         let blob = Arc::new(Blob::read(memory, &layout.blob, start)?);
         if !blob.range.contains(&address) {
@@ -115,7 +132,13 @@ impl CodeCache {
         while let Some((&freed, _)) = self.blobs.range(blob.range.clone()).next() {
             self.blobs.remove(&freed);
         }
-        self.blobs.insert(start, Known { blob: blob.clone(), checked: time });
+        self.blobs.insert(
+            start,
+            Known {
+                blob: blob.clone(),
+                checked: time,
+            },
+        );
         Some(blob)
     }
 }

@@ -148,7 +148,11 @@ impl Tables {
             }
             let field_name = pages.word(entry, field_name)?;
             let name = format!("{}::{}", pages.text(type_name)?, pages.text(field_name)?);
-            let place = if pages.i32(entry, is_static)? != 0 { address } else { offset };
+            let place = if pages.i32(entry, is_static)? != 0 {
+                address
+            } else {
+                offset
+            };
             entries.insert(name, pages.word(entry, place)?);
         }
 
@@ -165,11 +169,18 @@ impl Tables {
             entries.insert(pages.text(type_name)?, pages.word(entry, size)?);
         }
         // The library's constructors fill the tables, and may not have run yet.
-        if entries.is_empty() { None } else { Some(Tables(entries)) }
+        if entries.is_empty() {
+            None
+        } else {
+            Some(Tables(entries))
+        }
     }
 
     fn get(&self, name: &'static str) -> Result<u64, AttachError> {
-        self.0.get(name).copied().ok_or(AttachError::Undescribed(name))
+        self.0
+            .get(name)
+            .copied()
+            .ok_or(AttachError::Undescribed(name))
     }
 
     fn heap_layout(&self) -> Result<HeapLayout, AttachError> {
@@ -209,7 +220,11 @@ impl Tables {
                 relocation_size: self.get("CodeBlob::_relocation_size")?,
             }
         };
-        let method = if is_together { "CompiledMethod::_method" } else { "nmethod::_method" };
+        let method = if is_together {
+            "CompiledMethod::_method"
+        } else {
+            "nmethod::_method"
+        };
         Ok(BlobLayout {
             name: self.get("CodeBlob::_name")?,
             size: self.get("CodeBlob::_size")?,
@@ -226,7 +241,11 @@ impl Tables {
     }
 
     fn method_layout(&self, version: u32) -> Result<MethodLayout, AttachError> {
-        let flags = if version < 21 { "ConstMethod::_flags" } else { "ConstMethod::_flags._flags" };
+        let flags = if version < 21 {
+            "ConstMethod::_flags"
+        } else {
+            "ConstMethod::_flags._flags"
+        };
         Ok(MethodLayout {
             const_method: self.get("Method::_constMethod")?,
             const_method_size: self.get("ConstMethod")?,

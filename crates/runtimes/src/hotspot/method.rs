@@ -37,7 +37,10 @@ struct Line {
 impl Method {
     /// `index` is an offset in its bytecode.
     pub fn frame(&self, index: Option<u32>) -> Frame {
-        Frame { function: self.function.clone(), line: index.and_then(|index| self.line_at(index)) }
+        Frame {
+            function: self.function.clone(),
+            line: index.and_then(|index| self.line_at(index)),
+        }
     }
 
     fn line_at(&self, index: u32) -> Option<u32> {
@@ -75,7 +78,12 @@ impl Method {
         }
         let indexes = constant.part(fields.name_index, 4)?;
         let identity = vec![pointer, indexes, class_pointer, class_name, name];
-        Some(Method { function: Arc::new(function), bytecode, lines, identity })
+        Some(Method {
+            function: Arc::new(function),
+            bytecode,
+            lines,
+            identity,
+        })
     }
 }
 
@@ -90,7 +98,13 @@ struct Known {
 }
 
 impl Methods {
-    pub fn get(&mut self, memory: &dyn Memory, layout: &Layout, address: u64, time: u64) -> Option<Arc<Method>> {
+    pub fn get(
+        &mut self,
+        memory: &dyn Memory,
+        layout: &Layout,
+        address: u64,
+        time: u64,
+    ) -> Option<Arc<Method>> {
         if let Some(known) = self.known.get_mut(&address) {
             if known.checked.abs_diff(time) < RECHECK_AFTER {
                 return Some(known.method.clone());
@@ -104,12 +118,23 @@ impl Methods {
             self.known.clear();
         }
         let method = Arc::new(Method::read(memory, layout, address)?);
-        self.known.insert(address, Known { method: method.clone(), checked: time });
+        self.known.insert(
+            address,
+            Known {
+                method: method.clone(),
+                checked: time,
+            },
+        );
         Some(method)
     }
 }
 
-fn pool_symbol(memory: &dyn Memory, fields: &MethodLayout, pool: &Structure, index: u16) -> Option<Structure> {
+fn pool_symbol(
+    memory: &dyn Memory,
+    fields: &MethodLayout,
+    pool: &Structure,
+    index: u16,
+) -> Option<Structure> {
     let address = memory.word(pool.address_of(fields.pool_size), 8 * u64::from(index))?;
     symbol(memory, fields, address)
 }

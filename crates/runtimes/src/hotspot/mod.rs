@@ -107,7 +107,10 @@ impl Vm {
             methods: Methods::default(),
             interpreter: start..start.checked_add(length.into())?,
             call_stub_return: memory.word(fields.call_stub_return_address, 0)?,
-            call_stub: Arc::new(Function { name: "call_stub".into(), file: String::new() }),
+            call_stub: Arc::new(Function {
+                name: "call_stub".into(),
+                file: String::new(),
+            }),
             sites: HashMap::new(),
             layout,
         })
@@ -120,10 +123,20 @@ impl Vm {
 
     /// Appends the methods of one frame, the innermost first, and gives its caller's registers.
     /// The methods may be known although the caller is not.
-    pub fn step(&mut self, sample: &Sample, frame: &Registers, frames: &mut Vec<Frame>) -> Result<Registers, StepError> {
+    pub fn step(
+        &mut self,
+        sample: &Sample,
+        frame: &Registers,
+        frames: &mut Vec<Frame>,
+    ) -> Result<Registers, StepError> {
         if frame.pc == self.call_stub_return {
-            frames.push(Frame { function: self.call_stub.clone(), line: None });
-            return Shape::FramePointer.caller(frame, &sample.stack).ok_or(StepError::StackExhausted);
+            frames.push(Frame {
+                function: self.call_stub.clone(),
+                line: None,
+            });
+            return Shape::FramePointer
+                .caller(frame, &sample.stack)
+                .ok_or(StepError::StackExhausted);
         }
         let caller = if self.interpreter.contains(&frame.pc) {
             self.step_interpreted(sample, frame, frames)
@@ -133,12 +146,19 @@ impl Vm {
         match caller {
             Some(caller) => Ok(caller),
             // The copy of a whole stack also holds the frames that started the thread.
-            None if sample.stack.end().saturating_sub(frame.sp) < 512 => Err(StepError::StackExhausted),
+            None if sample.stack.end().saturating_sub(frame.sp) < 512 => {
+                Err(StepError::StackExhausted)
+            }
             None => Err(StepError::Unreadable),
         }
     }
 
-    fn step_interpreted(&mut self, sample: &Sample, frame: &Registers, frames: &mut Vec<Frame>) -> Option<Registers> {
+    fn step_interpreted(
+        &mut self,
+        sample: &Sample,
+        frame: &Registers,
+        frames: &mut Vec<Frame>,
+    ) -> Option<Registers> {
         let stack = &sample.stack;
         if let Some(scratch) = frame.scratch
             && !is_interpreted_frame_built(frame, stack)
@@ -146,7 +166,9 @@ impl Vm {
             return self.step_entering(sample, frame, scratch, frames);
         }
         let method = stack.word(frame.fp.checked_sub(x86::METHOD)?)?;
-        let method = self.methods.get(sample.memory, &self.layout, method, sample.time)?;
+        let method = self
+            .methods
+            .get(sample.memory, &self.layout, method, sample.time)?;
         // The frame's copy of the bytecode pointer is up to date only during a call.
         let pointer = match frame.scratch {
             Some(scratch) if method.bytecode.contains(&scratch.r13) => scratch.r13,
@@ -161,23 +183,49 @@ impl Vm {
 
         // The interpreter extends its caller's frame, and notes where that had ended.
         let sp = stack.word(frame.fp - x86::SENDER_SP)?;
-        let caller = Registers { sp, ..Shape::FramePointer.caller(frame, stack)? };
+        let caller = Registers {
+            sp,
+            ..Shape::FramePointer.caller(frame, stack)?
+        };
         self.checked(sample, frame, caller)
     }
 
     /// A step from the instructions that build an interpreted frame.
-    fn step_entering(&mut self, sample: &Sample, frame: &Registers, scratch: Scratch, frames: &mut Vec<Frame>) -> Option<Registers> {
-        if let Some(method) = self.methods.get(sample.memory, &self.layout, scratch.rbx, sample.time) {
+    fn step_entering(
+        &mut self,
+        sample: &Sample,
+        frame: &Registers,
+        scratch: Scratch,
+        frames: &mut Vec<Frame>,
+    ) -> Option<Registers> {
+        if let Some(method) =
+            self.methods
+                .get(sample.memory, &self.layout, scratch.rbx, sample.time)
+        {
             frames.push(method.frame(Some(0)));
         }
         let stack = &sample.stack;
         if frame.fp.wrapping_sub(frame.sp) < x86::BYTECODE_POINTER {
-            let sp = stack.word(frame.fp.checked_sub(x86::SENDER_SP)?).unwrap_or(scratch.r13);
-            let caller = Registers { sp, ..Shape::FramePointer.caller(frame, stack)? };
+            let sp = stack
+                .word(frame.fp.checked_sub(x86::SENDER_SP)?)
+                .unwrap_or(scratch.r13);
+            let caller = Registers {
+                sp,
+                ..Shape::FramePointer.caller(frame, stack)?
+            };
             return self.checked(sample, frame, caller);
         }
-        for pc in [stack.word(frame.sp)?, scratch.rax, stack.word(frame.sp.checked_add(8)?)?] {
-            let caller = Registers { pc, sp: scratch.r13, fp: frame.fp, scratch: None };
+        for pc in [
+            stack.word(frame.sp)?,
+            scratch.rax,
+            stack.word(frame.sp.checked_add(8)?)?,
+        ] {
+            let caller = Registers {
+                pc,
+                sp: scratch.r13,
+                fp: frame.fp,
+                scratch: None,
+            };
             if caller.sp < stack.end() && self.checked(sample, frame, caller).is_some() {
                 return Some(caller);
             }
@@ -185,7 +233,12 @@ impl Vm {
         None
     }
 
-    fn step_blob(&mut self, sample: &Sample, frame: &Registers, frames: &mut Vec<Frame>) -> Option<Registers> {
+    fn step_blob(
+        &mut self,
+        sample: &Sample,
+        frame: &Registers,
+        frames: &mut Vec<Frame>,
+    ) -> Option<Registers> {
         let site = self.site(sample, frame.pc)?;
         let instructions = site.instructions;
         let blob = site.blob.clone();
@@ -196,7 +249,9 @@ impl Vm {
             BlobKind::Compiled(compiled) => {
                 let mut pc = frame.pc;
                 if pc == compiled.deopt_handler && !is_interrupted {
-                    pc = sample.stack.word(frame.sp.checked_add(compiled.original_pc_offset)?)?;
+                    pc = sample
+                        .stack
+                        .word(frame.sp.checked_add(compiled.original_pc_offset)?)?;
                 }
                 self.push_compiled(sample, compiled, pc, is_interrupted, frames)?;
                 if !is_interrupted {
@@ -208,7 +263,10 @@ impl Vm {
                 }
             }
             BlobKind::Stub(function) => {
-                frames.push(Frame { function: function.clone(), line: None });
+                frames.push(Frame {
+                    function: function.clone(),
+                    line: None,
+                });
                 match (is_interrupted, blob.frame_size) {
                     (true, 0) => &[Shape::Bare, Shape::Pushed, Shape::FramePointer],
                     (true, _) => &[Shape::Bare, sized, Shape::FramePointer],
@@ -228,7 +286,14 @@ impl Vm {
     }
 
     /// Appends the methods that are inlined at `pc`, and then the compiled one.
-    fn push_compiled(&mut self, sample: &Sample, compiled: &Compiled, pc: u64, is_interrupted: bool, frames: &mut Vec<Frame>) -> Option<()> {
+    fn push_compiled(
+        &mut self,
+        sample: &Sample,
+        compiled: &Compiled,
+        pc: u64,
+        is_interrupted: bool,
+        frames: &mut Vec<Frame>,
+    ) -> Option<()> {
         let slot = usize::from(is_interrupted);
         let site = self.site(sample, pc)?;
         if let Some(known) = &site.frames[slot] {
@@ -237,7 +302,9 @@ impl Vm {
         }
         let is_outside_frame = !matches!(site.instructions.interrupted_shape(0), Shape::Sized(_));
         let scope = if !is_interrupted {
-            compiled.scope_of_call(pc).or_else(|| compiled.scope_after(pc))
+            compiled
+                .scope_of_call(pc)
+                .or_else(|| compiled.scope_after(pc))
         } else if compiled.body.contains(&pc) && !is_outside_frame {
             compiled.scope_after(pc)
         } else {
@@ -245,11 +312,16 @@ impl Vm {
         };
         let scopes = match scope {
             Some(scope) => compiled.scopes(sample.memory, scope, self.layout.numbers_avoid_zero)?,
-            None => vec![blob::Scope { method: compiled.method, index: None }],
+            None => vec![blob::Scope {
+                method: compiled.method,
+                index: None,
+            }],
         };
         let mut found = Vec::new();
         for scope in scopes {
-            let method = self.methods.get(sample.memory, &self.layout, scope.method, sample.time)?;
+            let method =
+                self.methods
+                    .get(sample.memory, &self.layout, scope.method, sample.time)?;
             found.push(method.frame(scope.index));
         }
         frames.extend_from_slice(&found);
@@ -258,7 +330,12 @@ impl Vm {
     }
 
     /// `caller`, if it can be the caller of `frame`. Only Java code and the call stub call Java code.
-    fn checked(&mut self, sample: &Sample, frame: &Registers, caller: Registers) -> Option<Registers> {
+    fn checked(
+        &mut self,
+        sample: &Sample,
+        frame: &Registers,
+        caller: Registers,
+    ) -> Option<Registers> {
         if caller.sp < frame.sp || caller.sp == frame.sp && frame.scratch.is_none() {
             return None;
         }
@@ -272,18 +349,38 @@ impl Vm {
             }
             BlobKind::Stub(_) => false,
         };
-        if is_described || site.instructions.follow_a_call() { Some(caller) } else { None }
+        if is_described || site.instructions.follow_a_call() {
+            Some(caller)
+        } else {
+            None
+        }
     }
 
     fn site(&mut self, sample: &Sample, pc: u64) -> Option<&Site> {
-        let blob = self.code_cache.blob(sample.memory, &self.layout, pc, sample.time)?;
-        if self.sites.get(&pc).is_none_or(|site| !Arc::ptr_eq(&site.blob, &blob)) {
+        let blob = self
+            .code_cache
+            .blob(sample.memory, &self.layout, pc, sample.time)?;
+        if self
+            .sites
+            .get(&pc)
+            .is_none_or(|site| !Arc::ptr_eq(&site.blob, &blob))
+        {
             let bytes = sample.memory.bytes(pc.checked_sub(8)?, 16)?;
-            let instructions = Instructions { before: *bytes.first_chunk()?, after: *bytes.last_chunk()? };
+            let instructions = Instructions {
+                before: *bytes.first_chunk()?,
+                after: *bytes.last_chunk()?,
+            };
             if self.sites.len() >= MOST_SITES {
                 self.sites.clear();
             }
-            self.sites.insert(pc, Site { blob, instructions, frames: [None, None] });
+            self.sites.insert(
+                pc,
+                Site {
+                    blob,
+                    instructions,
+                    frames: [None, None],
+                },
+            );
         }
         self.sites.get(&pc)
     }

@@ -8,7 +8,10 @@ pub(super) struct Numbers<'a> {
 
 impl<'a> Numbers<'a> {
     pub fn new(bytes: &'a [u8], avoid_zero: bool) -> Numbers<'a> {
-        Numbers { bytes: bytes.iter(), lowest_byte: avoid_zero.into() }
+        Numbers {
+            bytes: bytes.iter(),
+            lowest_byte: avoid_zero.into(),
+        }
     }
 
     pub fn byte(&mut self) -> Option<u8> {
@@ -43,10 +46,16 @@ mod tests {
     #[test]
     fn both_codings_are_read() {
         let mut old = Numbers::new(&[0, 191, 192, 0, 232, 12, 3], false);
-        assert_eq!([(); 4].map(|()| old.unsigned()), [0, 191, 192, 1000].map(Some));
+        assert_eq!(
+            [(); 4].map(|()| old.unsigned()),
+            [0, 191, 192, 1000].map(Some)
+        );
         assert_eq!(old.signed(), Some(-2));
 
         let mut new = Numbers::new(&[1, 191, 192, 1, 0], true);
-        assert_eq!([(); 4].map(|()| new.unsigned()), [Some(0), Some(190), Some(191), None]);
+        assert_eq!(
+            [(); 4].map(|()| new.unsigned()),
+            [Some(0), Some(190), Some(191), None]
+        );
     }
 }

@@ -30,7 +30,9 @@ impl Shape {
         let sp = match self {
             Shape::Bare => frame.sp.checked_add(8)?,
             Shape::Pushed => frame.sp.checked_add(16)?,
-            Shape::Sized(size) | Shape::SizedWithoutRbp(size) => frame.sp.checked_add(size.max(16))?,
+            Shape::Sized(size) | Shape::SizedWithoutRbp(size) => {
+                frame.sp.checked_add(size.max(16))?
+            }
             Shape::FramePointer if frame.fp < frame.sp => return None,
             Shape::FramePointer => frame.fp.checked_add(16)?,
         };
@@ -38,7 +40,12 @@ impl Shape {
             Shape::Bare | Shape::SizedWithoutRbp(_) => frame.fp,
             _ => stack.word(sp - 16)?,
         };
-        Some(Registers { pc: stack.word(sp - 8)?, sp, fp, scratch: None })
+        Some(Registers {
+            pc: stack.word(sp - 8)?,
+            sp,
+            fp,
+            scratch: None,
+        })
     }
 }
 
@@ -110,14 +117,28 @@ mod tests {
     #[test]
     fn each_instruction_of_a_prologue_and_an_epilogue_has_its_shape() {
         use Shape::*;
-        let probing = [0x89, 0x84, 0x24, 0, 0xc0, 0xfe, 0xff, 0x55, 0x48, 0x83, 0xec, 0x20];
-        assert_eq!(shapes(&probing, &[0, 7, 8, 12]), [Bare, Bare, Pushed, Sized(48)]);
+        let probing = [
+            0x89, 0x84, 0x24, 0, 0xc0, 0xfe, 0xff, 0x55, 0x48, 0x83, 0xec, 0x20,
+        ];
+        assert_eq!(
+            shapes(&probing, &[0, 7, 8, 12]),
+            [Bare, Bare, Pushed, Sized(48)]
+        );
 
-        let small = [0x48, 0x81, 0xec, 0x28, 0, 0, 0, 0x48, 0x89, 0x6c, 0x24, 0x20];
-        assert_eq!(shapes(&small, &[0, 7, 12]), [Bare, SizedWithoutRbp(48), Sized(48)]);
+        let small = [
+            0x48, 0x81, 0xec, 0x28, 0, 0, 0, 0x48, 0x89, 0x6c, 0x24, 0x20,
+        ];
+        assert_eq!(
+            shapes(&small, &[0, 7, 12]),
+            [Bare, SizedWithoutRbp(48), Sized(48)]
+        );
 
-        let leaving =
-            [0x48, 0x83, 0xc4, 0x20, 0x5d, 0x49, 0x3b, 0x67, 0x28, 0x0f, 0x87, 1, 0, 0, 0, 0xc3];
-        assert_eq!(shapes(&leaving, &[0, 4, 5, 9, 15]), [Sized(48), Pushed, Bare, Bare, Bare]);
+        let leaving = [
+            0x48, 0x83, 0xc4, 0x20, 0x5d, 0x49, 0x3b, 0x67, 0x28, 0x0f, 0x87, 1, 0, 0, 0, 0xc3,
+        ];
+        assert_eq!(
+            shapes(&leaving, &[0, 4, 5, 9, 15]),
+            [Sized(48), Pushed, Bare, Bare, Bare]
+        );
     }
 }

@@ -50,7 +50,12 @@ pub(super) struct Codes {
 
 impl Codes {
     pub fn new(code_type: u64) -> Codes {
-        Codes { code_type, by_address: HashMap::new(), by_bytecode: BTreeMap::new(), bytes_read: 0 }
+        Codes {
+            code_type,
+            by_address: HashMap::new(),
+            by_bytecode: BTreeMap::new(),
+            bytes_read: 0,
+        }
     }
 
     pub fn get(&mut self, memory: &dyn Memory, layout: &Layout, address: u64) -> Option<Arc<Code>> {
@@ -75,7 +80,11 @@ impl Codes {
     /// The known code whose bytecode holds `address`, or ends there.
     pub fn containing(&self, address: u64) -> Option<&Arc<Code>> {
         let (_, code) = self.by_bytecode.range(..=address).next_back()?;
-        if address <= code.bytecode.end { Some(code) } else { None }
+        if address <= code.bytecode.end {
+            Some(code)
+        } else {
+            None
+        }
     }
 
     pub fn forget(&mut self, code: &Code) {
@@ -120,7 +129,10 @@ impl Codes {
         self.bytes_read += 512 + name.text.len() + file.text.len() + table.bytes.len();
         Some(Code {
             address,
-            function: Arc::new(Function { name: name.text, file: file.text }),
+            function: Arc::new(Function {
+                name: name.text,
+                file: file.text,
+            }),
             bytecode: bytecode.address..bytecode.address.checked_add(bytecode.bytes.len() as u64)?,
             lines,
             returns,
@@ -133,7 +145,10 @@ fn limited(memory: &dyn Memory, address: u64, length: u64) -> Option<Structure> 
     if length > LARGEST_CODE {
         return None;
     }
-    Some(Structure { address, bytes: memory.bytes(address, length as usize)? })
+    Some(Structure {
+        address,
+        bytes: memory.bytes(address, length as usize)?,
+    })
 }
 
 fn bytes_object(memory: &dyn Memory, address: u64) -> Option<Structure> {
@@ -158,7 +173,11 @@ impl Text {
         if state & COMPACT == 0 || ![1, 2, 4].contains(&width) {
             return None;
         }
-        let header = if state & ASCII != 0 { layout.ascii_header } else { layout.unicode_header };
+        let header = if state & ASCII != 0 {
+            layout.ascii_header
+        } else {
+            layout.unicode_header
+        };
         let length = object.word(OBJECT_LENGTH)?.min(LONGEST_STRING);
         let copy = memory.structure(object.address_of(header), (length + 1) * width as u64)?;
 

@@ -54,7 +54,10 @@ impl InstructionPlace {
                 continue;
             }
             self.agreements[place] += 1;
-            if self.best.is_none_or(|best| self.agreements[place] > self.agreements[best]) {
+            if self
+                .best
+                .is_none_or(|best| self.agreements[place] > self.agreements[best])
+            {
                 self.best = Some(place);
             }
         }

@@ -46,7 +46,11 @@ pub(super) enum TopFrame {
 pub(super) enum Entries {
     /// A list of `CFrame`s, from the thread's state on. Without `is_entry`, which marks the first
     /// frame of a call, each frame has a call of its own.
-    CFrames { first: u64, previous: u64, is_entry: Option<u64> },
+    CFrames {
+        first: u64,
+        previous: u64,
+        is_entry: Option<u64>,
+    },
     /// A frame without a function, in the list of frames.
     ShimFrames { owner: u64 },
 }
@@ -65,7 +69,11 @@ const PYTHON_3_10: Layout = Layout {
     first_thread: 8,
     next_thread: 8,
     top_frame: TopFrame::InThread(24),
-    entries: Entries::CFrames { first: 48, previous: 8, is_entry: None },
+    entries: Entries::CFrames {
+        first: 48,
+        previous: 8,
+        is_entry: None,
+    },
     frame_previous: 24,
     frame_code: 32,
     frame_instruction: 96,
@@ -83,8 +91,15 @@ const PYTHON_3_10: Layout = Layout {
 const PYTHON_3_11: Layout = Layout {
     first_interpreter: 40,
     first_thread: 16,
-    top_frame: TopFrame::InCFrame { c_frame: 56, frame: 8 },
-    entries: Entries::CFrames { first: 56, previous: 16, is_entry: Some(68) },
+    top_frame: TopFrame::InCFrame {
+        c_frame: 56,
+        frame: 8,
+    },
+    entries: Entries::CFrames {
+        first: 56,
+        previous: 16,
+        is_entry: Some(68),
+    },
     frame_previous: 48,
     frame_instruction: 56,
     code_file: 112,
@@ -98,7 +113,10 @@ const PYTHON_3_11: Layout = Layout {
 
 const PYTHON_3_12: Layout = Layout {
     first_thread: 72,
-    top_frame: TopFrame::InCFrame { c_frame: 56, frame: 0 },
+    top_frame: TopFrame::InCFrame {
+        c_frame: 56,
+        frame: 0,
+    },
     entries: Entries::ShimFrames { owner: 70 },
     frame_previous: 8,
     frame_code: 0,
@@ -119,10 +137,18 @@ struct PublishedTable {
     return_opcodes: &'static [u8],
 }
 
-const TABLE_3_13: PublishedTable =
-    PublishedTable { thread: 152, frame: 224, code: 272, return_opcodes: &[35, 36, 103] };
-const TABLE_3_14: PublishedTable =
-    PublishedTable { thread: 176, frame: 248, code: 312, return_opcodes: &[34, 35] };
+const TABLE_3_13: PublishedTable = PublishedTable {
+    thread: 152,
+    frame: 224,
+    code: 272,
+    return_opcodes: &[35, 36, 103],
+};
+const TABLE_3_14: PublishedTable = PublishedTable {
+    thread: 176,
+    frame: 248,
+    code: 312,
+    return_opcodes: &[34, 35],
+};
 
 impl Layout {
     /// `runtime` is the address of `_PyRuntime`.
@@ -138,11 +164,15 @@ impl Layout {
                 None => Err(AttachError::PythonVersion("3.9 or older".into())),
             };
         };
-        let version = memory.u32(version.start, 0).ok_or(AttachError::Unreadable)?;
+        let version = memory
+            .u32(version.start, 0)
+            .ok_or(AttachError::Unreadable)?;
         let [major, minor, _, release] = version.to_be_bytes();
         const FIRST_CANDIDATE: u8 = 0xc0;
         if release < FIRST_CANDIDATE {
-            return Err(AttachError::PythonVersion(format!("a preview of {major}.{minor}")));
+            return Err(AttachError::PythonVersion(format!(
+                "a preview of {major}.{minor}"
+            )));
         }
         match (major, minor) {
             (3, 11) => Ok(PYTHON_3_11),
@@ -157,7 +187,9 @@ impl Layout {
 impl PublishedTable {
     fn read(&self, memory: &dyn Memory, runtime: u64) -> Result<Layout, AttachError> {
         const FREE_THREADED: u64 = 16;
-        let table = memory.structure(runtime, 512).ok_or(AttachError::Unreadable)?;
+        let table = memory
+            .structure(runtime, 512)
+            .ok_or(AttachError::Unreadable)?;
         if !table.bytes.starts_with(b"xdebugpy") {
             return Err(AttachError::Undescribed("its offsets"));
         }
@@ -174,7 +206,9 @@ impl PublishedTable {
             first_thread: table.word(72)?,
             next_thread: table.word(self.thread + 16)?,
             top_frame: TopFrame::InThread(table.word(self.thread + 32)?),
-            entries: Entries::ShimFrames { owner: table.word(self.frame + 40)? },
+            entries: Entries::ShimFrames {
+                owner: table.word(self.frame + 40)?,
+            },
             frame_previous: table.word(self.frame + 8)?,
             frame_code: table.word(self.frame + 16)?,
             frame_instruction: table.word(self.frame + 24)?,

@@ -90,7 +90,10 @@ mod tests {
     #[test]
     fn pairs_go_back_and_leave_instructions_without_a_line() {
         let table = LineTable::from_pairs(&[4, 1, 0, 127, 2, 3, 2, 0x80, 2, 0xfe], 10);
-        assert_eq!(lines(&table, 6), [Some(11), Some(11), Some(141), None, Some(139), None]);
+        assert_eq!(
+            lines(&table, 6),
+            [Some(11), Some(11), Some(141), None, Some(139), None]
+        );
     }
 
     #[test]
@@ -102,6 +105,9 @@ mod tests {
         let two_back = [0x80 | 14 << 3, 5, 0, 1, 1];
         let bytes = [&short[..], &next_line, &hundred_on, &none, &two_back].concat();
         let table = LineTable::from_locations(&bytes, 7);
-        assert_eq!(lines(&table, 6), [Some(7), Some(8), Some(8), Some(108), None, Some(106)]);
+        assert_eq!(
+            lines(&table, 6),
+            [Some(7), Some(8), Some(8), Some(108), None, Some(106)]
+        );
     }
 }

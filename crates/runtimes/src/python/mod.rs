@@ -127,8 +127,17 @@ impl Interpreter {
         outcome
     }
 
-    fn merge_thread(&mut self, memory: &dyn Memory, sample: &Sample, thread: &mut Thread) -> Outcome {
-        if !sample.frames.iter().any(|frame| self.evaluation_function.contains(&frame.pc)) {
+    fn merge_thread(
+        &mut self,
+        memory: &dyn Memory,
+        sample: &Sample,
+        thread: &mut Thread,
+    ) -> Outcome {
+        if !sample
+            .frames
+            .iter()
+            .any(|frame| self.evaluation_function.contains(&frame.pc))
+        {
             return Outcome::Native;
         }
         for attempt in 0..MOST_READS {
@@ -141,11 +150,16 @@ impl Interpreter {
             if let Some(latest) = &latest {
                 thread.sightings.add(latest);
                 if attempt == 0 {
-                    self.instruction_place.learn(&evidence, &latest.frame().code.bytecode);
+                    self.instruction_place
+                        .learn(&evidence, &latest.frame().code.bytecode);
                 }
             }
 
-            let moment = Moment { sample, evaluation, evidence };
+            let moment = Moment {
+                sample,
+                evaluation,
+                evidence,
+            };
             let Some(found) = self.choose(&moment, &thread.sightings, latest.as_ref()) else {
                 continue;
             };
@@ -159,7 +173,12 @@ impl Interpreter {
     }
 
     /// The chain of calls that the thread is in now.
-    fn read(&mut self, memory: &dyn Memory, sample: &Sample, thread: &mut Thread) -> Option<Sighting> {
+    fn read(
+        &mut self,
+        memory: &dyn Memory,
+        sample: &Sample,
+        thread: &mut Thread,
+    ) -> Option<Sighting> {
         if let Some(state) = thread.state {
             let stack = walk::read_stack(memory, &self.layout, &mut self.codes, state)?;
             if is_on_stack(&stack, sample) {
@@ -187,12 +206,17 @@ impl Interpreter {
     /// counts as well.
     fn innermost_evaluation(&self, sample: &Sample, latest: Option<&Sighting>) -> Option<usize> {
         let chain = latest.map_or(&[][..], Sighting::chain);
-        let in_symbol = sample.frames.iter().position(|frame| self.evaluation_function.contains(&frame.pc))?;
+        let in_symbol = sample
+            .frames
+            .iter()
+            .position(|frame| self.evaluation_function.contains(&frame.pc))?;
         let size = length(&sample.frames[in_symbol].stack);
         for (index, native) in sample.frames[..in_symbol].iter().enumerate() {
             if native.in_interpreter
                 && length(&native.stack) == size
-                && chain.iter().any(|frame| native.stack.contains(&frame.anchor))
+                && chain
+                    .iter()
+                    .any(|frame| native.stack.contains(&frame.anchor))
             {
                 return Some(index);
             }
@@ -200,15 +224,23 @@ impl Interpreter {
         Some(in_symbol)
     }
 
-    fn choose(&self, moment: &Moment, sightings: &Sightings, latest: Option<&Sighting>) -> Option<Found> {
+    fn choose(
+        &self,
+        moment: &Moment,
+        sightings: &Sightings,
+        latest: Option<&Sighting>,
+    ) -> Option<Found> {
         if let Some(next) = self.instruction_place.next_instruction(&moment.evidence)
             && let Some(code) = self.codes.containing(next)
         {
-            let sighting = sightings
-                .of(code)
-                .find(|sighting| Arc::ptr_eq(&sighting.frame().code, code) && moment.fits(sighting))?;
+            let sighting = sightings.of(code).find(|sighting| {
+                Arc::ptr_eq(&sighting.frame().code, code) && moment.fits(sighting)
+            })?;
             let line = moment.line(sighting.frame(), next - code.bytecode.start);
-            return Some(Found { sighting: sighting.clone(), line });
+            return Some(Found {
+                sighting: sighting.clone(),
+                line,
+            });
         }
         // Some instructions keep the pointer elsewhere for a while.
         let latest = latest?;
@@ -216,7 +248,10 @@ impl Interpreter {
         if !moment.fits(latest) || !moment.evidence.points_into(&frame.code.bytecode) {
             return None;
         }
-        Some(Found { sighting: latest.clone(), line: frame.code.lines.line_at(frame.offset) })
+        Some(Found {
+            sighting: latest.clone(),
+            line: frame.code.lines.line_at(frame.offset),
+        })
     }
 
     /// Says whether any of the chain's code objects has been freed and replaced.
@@ -257,7 +292,10 @@ impl Moment<'_> {
         // An anchor past the last native frame lies beyond the copy of the stack.
         let mut natives = natives.iter().peekable();
         for frame in sighting.chain().iter().rev() {
-            while natives.next_if(|native| native.stack.end <= frame.anchor).is_some() {}
+            while natives
+                .next_if(|native| native.stack.end <= frame.anchor)
+                .is_some()
+            {}
             if natives.peek().is_some_and(|native| !native.in_interpreter) {
                 return false;
             }
@@ -290,8 +328,13 @@ fn length(range: &Range<u64>) -> u64 {
 
 /// Whether a chain is of the sampled thread.
 fn is_on_stack(chain: &[PythonFrame], sample: &Sample) -> bool {
-    let end = sample.frames.last().map_or(0, |outermost| outermost.stack.end);
-    chain.iter().any(|frame| (sample.stack.start..end).contains(&frame.anchor))
+    let end = sample
+        .frames
+        .last()
+        .map_or(0, |outermost| outermost.stack.end);
+    chain
+        .iter()
+        .any(|frame| (sample.stack.start..end).contains(&frame.anchor))
 }
 
 /// Puts each Python frame in the place of the call that runs it, and leaves the interpreter's
@@ -307,8 +350,15 @@ fn interleave(sample: &Sample, found: &Found) -> Vec<MergedFrame> {
             if frame.code.is_hidden() {
                 continue;
             }
-            let line = if depth == 0 { found.line } else { frame.code.lines.line_at(frame.offset) };
-            merged.push(MergedFrame::Python(Frame { function: frame.code.function.clone(), line }));
+            let line = if depth == 0 {
+                found.line
+            } else {
+                frame.code.lines.line_at(frame.offset)
+            };
+            merged.push(MergedFrame::Python(Frame {
+                function: frame.code.function.clone(),
+                line,
+            }));
         }
         let outermost_anchor = found.sighting.chain()[0].anchor;
         let is_outermost = is_last && native.stack.start > outermost_anchor;

@@ -57,7 +57,10 @@ impl Sightings {
             self.sweep(innermost.time);
         }
         for depth in innermost.depth.saturating_sub(ENTERED_FRAMES)..=innermost.depth {
-            let sighting = Sighting { depth, ..innermost.clone() };
+            let sighting = Sighting {
+                depth,
+                ..innermost.clone()
+            };
             let frame = sighting.frame();
             let known = self.by_code.entry(frame.code.address).or_default();
             known.retain(|earlier| earlier.frame().address != frame.address);

@@ -41,7 +41,9 @@ pub(super) fn thread_states(memory: &dyn Memory, layout: &Layout, runtime: u64) 
             states.push(state);
             state = memory.word(state, layout.next_thread).unwrap_or(0);
         }
-        interpreter = memory.word(interpreter, layout.next_interpreter).unwrap_or(0);
+        interpreter = memory
+            .word(interpreter, layout.next_interpreter)
+            .unwrap_or(0);
     }
     states
 }
@@ -74,7 +76,12 @@ pub(super) fn read_stack(
         if code.returns_at(offset) || offset_again.is_none_or(|offset| code.returns_at(offset)) {
             break;
         }
-        frames.push(PythonFrame { address: frame.address, code, offset, anchor: frame.anchor });
+        frames.push(PythonFrame {
+            address: frame.address,
+            code,
+            offset,
+            anchor: frame.anchor,
+        });
         // A frame that has moved on was not waiting for the frames above it.
         if frame.instruction != again.instruction {
             break;
@@ -90,7 +97,11 @@ fn offset_in(code: &Code, layout: &Layout, instruction: u64) -> Option<u64> {
         Bytecode::Inline(_) if instruction.wrapping_add(2) == code.bytecode.start => 0,
         Bytecode::Inline(_) => instruction.checked_sub(code.bytecode.start)?,
     };
-    if offset < code.bytecode.end - code.bytecode.start { Some(offset) } else { None }
+    if offset < code.bytecode.end - code.bytecode.start {
+        Some(offset)
+    } else {
+        None
+    }
 }
 
 /// One pass over the list. The outermost frame comes first.
@@ -113,7 +124,9 @@ fn walk(memory: &dyn Memory, layout: &Layout, thread_state: u64) -> Option<Vec<R
     }
 
     let mut c_frames = match layout.entries {
-        Entries::CFrames { first, previous, .. } => {
+        Entries::CFrames {
+            first, previous, ..
+        } => {
             let first = pages.word(thread_state, first)?;
             c_frames(&mut pages, first, previous)?
         }
@@ -129,7 +142,10 @@ fn walk(memory: &dyn Memory, layout: &Layout, thread_state: u64) -> Option<Vec<R
                     continue;
                 }
             }
-            Entries::CFrames { is_entry: Some(flag), .. } => {
+            Entries::CFrames {
+                is_entry: Some(flag),
+                ..
+            } => {
                 if pages.byte(address, flag)? != 0 {
                     anchor = c_frames.pop();
                 }
@@ -145,7 +161,12 @@ fn walk(memory: &dyn Memory, layout: &Layout, thread_state: u64) -> Option<Vec<R
         };
         // From 3.14 on, the low bits of a reference are flags.
         let code = pages.word(address, layout.frame_code)? & !3;
-        frames.push(RawFrame { address, code, instruction, anchor });
+        frames.push(RawFrame {
+            address,
+            code,
+            instruction,
+            anchor,
+        });
     }
     Some(frames)
 }

@@ -8,7 +8,7 @@ use std::sync::Mutex;
 
 use bstr::{BString, ByteSlice};
 use hashbrown::HashMap;
-use objfile::dwarf::SourceFrame;
+use objfile::SourceFrame;
 
 use crate::code::{Function, Position};
 use crate::map::MapInfo;
@@ -61,7 +61,9 @@ impl<'a> RuntimeFunction<'a> {
         let name = self.name.replace(SEPARATOR, " at ");
         let prefix = self.language.prefix().as_bytes();
         // A zero would end the path.
-        [prefix, &name, SEPARATOR.as_bytes(), self.file].concat().replace("\0", " ")
+        [prefix, &name, SEPARATOR.as_bytes(), self.file]
+            .concat()
+            .replace("\0", " ")
     }
 
     /// The address of a line. The byte before it, which a caller is looked up by, has the same line.
@@ -81,7 +83,11 @@ impl<'a> RuntimeFunction<'a> {
         for language in [Language::Python, Language::Java] {
             if let Some(rest) = map.path.strip_prefix(language.prefix().as_bytes()) {
                 let (name, file) = rest.split_once_str(SEPARATOR)?;
-                return Some(RuntimeFunction { language, name, file });
+                return Some(RuntimeFunction {
+                    language,
+                    name,
+                    file,
+                });
             }
         }
         None
@@ -112,9 +118,14 @@ pub(super) struct RuntimeObject {
 impl RuntimeObject {
     /// The position at which the function starts.
     pub fn add(&self, function: &RuntimeFunction) -> Position {
-        let known = Known { name: function.name.into(), file: function.file.into() };
+        let known = Known {
+            name: function.name.into(),
+            file: function.file.into(),
+        };
         let mut indexes = self.indexes.lock().expect("no panic under the lock");
-        let index = indexes.entry(known).or_insert_with_key(|known| self.functions.push(known.clone()));
+        let index = indexes
+            .entry(known)
+            .or_insert_with_key(|known| self.functions.push(known.clone()));
         Position(*index as u64 * SPAN)
     }
 
@@ -137,8 +148,13 @@ impl Contents for RuntimeObject {
     }
 
     fn functions(&self) -> Vec<Function<'_>> {
-        let starts = self.functions.iter().map(|(index, _)| Position(index as u64 * SPAN));
-        starts.filter_map(|start| self.function_at(start, 0)).collect()
+        let starts = self
+            .functions
+            .iter()
+            .map(|(index, _)| Position(index as u64 * SPAN));
+        starts
+            .filter_map(|start| self.function_at(start, 0))
+            .collect()
     }
 
     fn source_frames(&self, position: Position, _time: Option<u64>) -> Vec<SourceFrame> {
@@ -146,6 +162,7 @@ impl Contents for RuntimeObject {
         match self.known_at(position) {
             Some(known) if line > 0 && !known.file.is_empty() => vec![SourceFrame {
                 function: Some(known.name.clone()),
+                declared: None,
                 file: Some(known.file.clone()),
                 line: Some(line),
             }],

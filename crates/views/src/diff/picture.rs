@@ -251,7 +251,10 @@ impl Comparison<'_> {
         let mut functions = Vec::new();
         for function in &sorted.labels {
             let object = function.object.map(|name| object_names.number(name));
-            functions.push(html::function(function.named(function.binary().as_ref()), object));
+            functions.push(html::function(
+                function.named(function.binary().as_ref()),
+                object,
+            ));
         }
         let objects: Value = object_names
             .iter()

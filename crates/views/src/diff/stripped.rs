@@ -82,7 +82,9 @@ pub fn unchanged_binaries(
             let builds = by_name.entry(common_name(&entry.short_name)).or_default();
             builds.objects.push(entry.object.clone());
             builds.functions.extend(&functions[index]);
-            builds.share = builds.share.max(samples[index] as f64 / total.max(1) as f64);
+            builds.share = builds
+                .share
+                .max(samples[index] as f64 / total.max(1) as f64);
         }
     }
 

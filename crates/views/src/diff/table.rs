@@ -133,7 +133,10 @@ impl Table {
             noise: Noise::new(rows.len(), comparison.spec.noise_floor),
             rows: rows
                 .into_iter()
-                .map(|(key, weights)| Row { cells: key.cells, weights })
+                .map(|(key, weights)| Row {
+                    cells: key.cells,
+                    weights,
+                })
                 .collect(),
             totals,
         }

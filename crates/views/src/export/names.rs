@@ -7,7 +7,8 @@ use std::ops::Range;
 use base::BuildId;
 use hashbrown::HashMap;
 use profile::{
-    Catalog, CommId, Declaration, Frame, FrameId, FullName, Namesakes, ObjectEntry, ObjectId, Selection, Session, UNKNOWN,
+    Catalog, CommId, Declaration, Frame, FrameId, FullName, Namesakes, ObjectEntry, ObjectId,
+    Selection, Session, UNKNOWN,
 };
 use symbols::Position;
 

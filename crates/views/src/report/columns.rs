@@ -206,7 +206,10 @@ impl Columns {
         }
         add_new(&mut shown, fields);
         add_new(&mut shown, sort.clone());
-        add_new(&mut shown, choice.extra_keys.iter().cloned().map(Column::Key));
+        add_new(
+            &mut shown,
+            choice.extra_keys.iter().cloned().map(Column::Key),
+        );
         if shown.is_empty() {
             return Err("-F names no column".into());
         }

@@ -48,7 +48,8 @@ bitflags! {
 
 impl Fields {
     /// The three ways to show the sampled instruction.
-    pub(super) const INSTRUCTION: Fields = Fields::INSN.union(Fields::INSNLEN).union(Fields::DISASM);
+    pub(super) const INSTRUCTION: Fields =
+        Fields::INSN.union(Fields::INSNLEN).union(Fields::DISASM);
 
     /// The three ways to show a branch stack.
     pub(super) const BRANCHES: Fields = Fields::BRSTACK
@@ -272,7 +273,9 @@ fn default_fields(event: &Event, chains: bool) -> Fields {
         EventKind::Tracepoint if shows_chain => head | Fields::TRACE | place,
         EventKind::Tracepoint => head | Fields::TRACE,
         EventKind::Synthesized => head | Fields::SYNTH | place,
-        EventKind::Hardware if is_branch_listing(event) => head | Fields::PERIOD | place | Fields::ADDR,
+        EventKind::Hardware if is_branch_listing(event) => {
+            head | Fields::PERIOD | place | Fields::ADDR
+        }
         EventKind::Raw => head | Fields::PERIOD | place | memory,
         EventKind::Hardware | EventKind::Software | EventKind::Breakpoint => {
             head | Fields::PERIOD | place

@@ -46,7 +46,9 @@ pub(super) fn write_flags(out: &mut Vec<u8>, flags: BranchFlags) {
     for (state, _) in STATES {
         kind -= state;
     }
-    if flags.contains(BranchFlags::BRANCH) && let Some((_, name)) = KINDS.iter().find(|(known, _)| *known == kind) {
+    if flags.contains(BranchFlags::BRANCH)
+        && let Some((_, name)) = KINDS.iter().find(|(known, _)| *known == kind)
+    {
         out.extend_from_slice(name.as_bytes());
     }
     for (state, name) in STATES {
@@ -63,7 +65,12 @@ pub(super) fn write_ipc(out: &mut Vec<u8>, details: &TraceDetails) {
     let cycles = details.payload;
     if cycles > 0 && instructions > 0 {
         let hundredths = instructions * 100 / cycles;
-        _ = write!(out, " \t IPC: {}.{:02} ({instructions}/{cycles}) ", hundredths / 100, hundredths % 100);
+        _ = write!(
+            out,
+            " \t IPC: {}.{:02} ({instructions}/{cycles}) ",
+            hundredths / 100,
+            hundredths % 100
+        );
     }
 }
 
@@ -72,14 +79,25 @@ pub(super) fn write_payload(out: &mut Vec<u8>, event: TraceEvent, payload: u64, 
     const WIDTH: usize = 34;
     let text = match event {
         TraceEvent::Ptwrite => format!("payload: {payload:#x}"),
-        TraceEvent::Mwait => format!("hints: {:#x} extensions: {:#x}", payload & 0xff, payload >> 32 & 3),
+        TraceEvent::Mwait => format!(
+            "hints: {:#x} extensions: {:#x}",
+            payload & 0xff,
+            payload >> 32 & 3
+        ),
         TraceEvent::PowerEntry => {
-            format!("hw: {} cstate: {} sub-cstate: {}", payload >> 7 & 1, payload >> 12 & 15, payload >> 8 & 15)
+            format!(
+                "hw: {} cstate: {} sub-cstate: {}",
+                payload >> 7 & 1,
+                payload >> 12 & 15,
+                payload >> 8 & 15
+            )
         }
         TraceEvent::ExecutionStop => format!("IP: {payload}"),
         TraceEvent::PowerExit => format!(
             "deepest cstate: {} last cstate: {} wake reason: {:#x}",
-            payload & 15, payload >> 4 & 15, payload >> 8 & 15
+            payload & 15,
+            payload >> 4 & 15,
+            payload >> 8 & 15
         ),
         TraceEvent::BusRatio => bus_ratio(payload, plan),
         TraceEvent::Synchronization if payload == 0 => "psb offs: 0".into(),
@@ -95,11 +113,17 @@ pub(super) fn write_payload(out: &mut Vec<u8>, event: TraceEvent, payload: u64, 
 
 fn bus_ratio(ratio: u64, plan: &Plan) -> String {
     let mut text = format!("cbr: {ratio:2}");
-    if let Format::IntelPt(info) = &plan.info.format && info.ratios.nominal_bus_ratio > 0 {
+    if let Format::IntelPt(info) = &plan.info.format
+        && info.ratios.nominal_bus_ratio > 0
+    {
         const TICKS: u64 = 1 << 30;
         let share = ratio as f64 / f64::from(info.ratios.nominal_bus_ratio);
         let nominal_mhz = 1000.0 * TICKS as f64 / info.clock.duration(TICKS).max(1) as f64;
-        text += &format!(" freq: {:4.0} MHz ({:3.0}%)", nominal_mhz * share, 100.0 * share);
+        text += &format!(
+            " freq: {:4.0} MHz ({:3.0}%)",
+            nominal_mhz * share,
+            100.0 * share
+        );
     }
     text
 }

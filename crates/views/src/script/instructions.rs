@@ -15,9 +15,18 @@ pub(super) struct Instructions {
 
 impl Instructions {
     /// Writes nothing where the code is missing.
-    pub fn write(&mut self, out: &mut Vec<u8>, session: &Session, frame: FrameId, fields: Fields, time: u64) {
+    pub fn write(
+        &mut self,
+        out: &mut Vec<u8>,
+        session: &Session,
+        frame: FrameId,
+        fields: Fields,
+        time: u64,
+    ) {
         let text = self.known.entry((frame, fields));
-        out.extend_from_slice(text.or_insert_with(|| describe(session, frame, fields, time).unwrap_or_default()));
+        out.extend_from_slice(
+            text.or_insert_with(|| describe(session, frame, fields, time).unwrap_or_default()),
+        );
     }
 }
 

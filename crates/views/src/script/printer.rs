@@ -13,8 +13,8 @@ use profile::trace::{BranchFlags, TraceDetails, TraceEvent};
 use profile::{CommId, FrameId, Resolver, Session, Visit, Visitor};
 
 use super::fields::{Fields, is_branch_listing};
-use super::instructions::Instructions;
 use super::frame_lines::FrameLines;
+use super::instructions::Instructions;
 use super::{Clock, Script, branches, hardware_trace};
 use crate::sample_text::{DataSource, named_registers, page_size};
 use crate::trace_text::{TraceText, kernel_names};
@@ -82,7 +82,10 @@ impl<'a, 'w> Printer<'a, 'w> {
                     && fields.contains(Fields::IP)
                     && event.attr.sample_type.contains(SampleType::CALLCHAIN),
                 is_branch_listing: is_branch_listing(event),
-                traced: session.trace.as_ref().and_then(|plan| plan.event(styles.len())),
+                traced: session
+                    .trace
+                    .as_ref()
+                    .and_then(|plan| plan.event(styles.len())),
                 lines: known.unwrap_or(lines.len() - 1),
             });
         }
@@ -175,7 +178,10 @@ impl<'a, 'w> Printer<'a, 'w> {
         if fields.contains(Fields::FLAGS) {
             hardware_trace::write_flags(out, details.flags);
         }
-        if fields.contains(Fields::SYNTH) && let Some(event) = style.traced && let Some(plan) = &self.session.trace {
+        if fields.contains(Fields::SYNTH)
+            && let Some(event) = style.traced
+            && let Some(plan) = &self.session.trace
+        {
             hardware_trace::write_payload(out, event, details.payload, plan);
         }
         if fields.contains(Fields::ADDR) && !style.is_branch_listing {
@@ -227,9 +233,15 @@ impl<'a, 'w> Printer<'a, 'w> {
         let sample = visit.sample;
         let fields = self.styles[visit.event].fields;
         let source = resolver.frame(sample.mode, sample.ip);
-        let function = if details.flags.intersects(BranchFlags::CALL | BranchFlags::TRACE_BEGIN) {
+        let function = if details
+            .flags
+            .intersects(BranchFlags::CALL | BranchFlags::TRACE_BEGIN)
+        {
             Some(resolver.frame_in_any_space(sample.addr))
-        } else if details.flags.intersects(BranchFlags::RETURN | BranchFlags::TRACE_END) {
+        } else if details
+            .flags
+            .intersects(BranchFlags::RETURN | BranchFlags::TRACE_END)
+        {
             Some(source)
         } else {
             None
@@ -237,7 +249,11 @@ impl<'a, 'w> Printer<'a, 'w> {
 
         let catalog = self.session.catalog();
         if fields.contains(Fields::DSO) && !fields.intersects(Fields::IP | Fields::ADDR) {
-            _ = write!(self.text, "({:OBJECT_WIDTH$})\t", catalog.path_of(catalog.frame(source)));
+            _ = write!(
+                self.text,
+                "({:OBJECT_WIDTH$})\t",
+                catalog.path_of(catalog.frame(source))
+            );
         }
         let start = self.text.len();
         if let Some(function) = function {
@@ -293,8 +309,14 @@ impl<'a, 'w> Printer<'a, 'w> {
 impl Visitor for Printer<'_, '_> {
     fn sample(&mut self, visit: &Visit, resolver: &mut Resolver) {
         let selection = &self.script.selection;
-        let EventStyle { fields, is_branch_listing, traced, .. } = self.styles[visit.event];
-        let naming = Fields::SYM | Fields::DSO | Fields::DSOFF | Fields::SRCLINE | Fields::INSTRUCTION;
+        let EventStyle {
+            fields,
+            is_branch_listing,
+            traced,
+            ..
+        } = self.styles[visit.event];
+        let naming =
+            Fields::SYM | Fields::DSO | Fields::DSOFF | Fields::SRCLINE | Fields::INSTRUCTION;
         let mut leaf = None;
         if fields.intersects(naming) || selection.looks_at_frames() {
             leaf = Some(resolver.leaf(visit.sample));
@@ -310,7 +332,8 @@ impl Visitor for Printer<'_, '_> {
 
         let mut details = TraceDetails::default();
         if traced.is_some() {
-            details = TraceDetails::parse(visit.sample.raw, visit.record.endian).unwrap_or_default();
+            details =
+                TraceDetails::parse(visit.sample.raw, visit.record.endian).unwrap_or_default();
         }
         self.write_head(visit, resolver.comm(), resolver);
         self.write_event(visit, &details, resolver);
@@ -322,11 +345,24 @@ impl Visitor for Printer<'_, '_> {
             self.write_target(visit, resolver);
         }
         self.write_tail(visit, resolver);
-        if fields.contains(Fields::IPC) && matches!(traced, Some(TraceEvent::Branches | TraceEvent::Instructions)) {
+        if fields.contains(Fields::IPC)
+            && matches!(
+                traced,
+                Some(TraceEvent::Branches | TraceEvent::Instructions)
+            )
+        {
             hardware_trace::write_ipc(&mut self.text, &details);
         }
-        if fields.intersects(Fields::INSTRUCTION) && let Some(leaf) = leaf {
-            self.instructions.write(&mut self.text, self.session, leaf, fields, visit.sample.time);
+        if fields.intersects(Fields::INSTRUCTION)
+            && let Some(leaf) = leaf
+        {
+            self.instructions.write(
+                &mut self.text,
+                self.session,
+                leaf,
+                fields,
+                visit.sample.time,
+            );
         }
         self.text.push(b'\n');
     }

@@ -117,7 +117,10 @@ fn reaches_start(stack: &Stack) -> bool {
 }
 
 fn ensure_seen(stacks: &[Stack], chain: &[&str]) -> Result {
-    ensure!(stacks.iter().any(|stack| stack.has(chain)), "no stack has {chain:?}");
+    ensure!(
+        stacks.iter().any(|stack| stack.has(chain)),
+        "no stack has {chain:?}"
+    );
     Ok(())
 }
 
@@ -126,18 +129,30 @@ fn ensure_small(here: &Scratch) -> Result {
     let samples = here.ferf("script -G -F tid")?.stdout.lines().count() as u64;
     let size = here.path("perf.data").metadata()?.len();
     println!("{} bytes a sample", size / samples);
-    ensure!(size <= MOST_BYTES_A_SAMPLE * samples, "{size} bytes for {samples} samples");
+    ensure!(
+        size <= MOST_BYTES_A_SAMPLE * samples,
+        "{size} bytes for {samples} samples"
+    );
     Ok(())
 }
 
 #[test]
 fn cpp_without_frame_pointers_as_ferf_and_both_perfs_read_it() -> Result {
     let here = Scratch::new()?;
-    here.compile_with("g++", "work", &[TIMED, CPP].concat(), "-O2 -fomit-frame-pointer")?;
+    here.compile_with(
+        "g++",
+        "work",
+        &[TIMED, CPP].concat(),
+        "-O2 -fomit-frame-pointer",
+    )?;
     here.ferf(&format!("{RECORD} ./work"))?;
     ensure_small(&here)?;
 
-    for script in [here.ferf("script")?, here.perf("script")?, here.newest_perf("script")?] {
+    for script in [
+        here.ferf("script")?,
+        here.perf("script")?,
+        here.newest_perf("script")?,
+    ] {
         ensure!(!script.stderr.contains("out of order"), "{}", script.stderr);
         let stacks = ensure_whole(&script.stdout, reaches_start)?;
         ensure_seen(&stacks, &["fill_map", "main"])?;
@@ -153,24 +168,42 @@ fn rust_40_kb_deep_is_whole_and_100_kb_deep_is_marked() -> Result {
     here.write("work.rs", RUST)?;
     // The rustc that cargo would use, which rustup finds through the real home folder.
     let mut rustc = std::process::Command::new("rustc");
-    rustc.words("-O -C force-frame-pointers=no").arg(here.path("work.rs"));
-    rustc.arg("-o").arg(here.path("work")).current_dir(xtask::workspace()).ok()?;
+    rustc
+        .words("-O -C force-frame-pointers=no")
+        .arg(here.path("work.rs"));
+    rustc
+        .arg("-o")
+        .arg(here.path("work"))
+        .current_dir(xtask::workspace())
+        .ok()?;
 
     here.ferf(&format!("{RECORD} ./work 205"))?;
     ensure_small(&here)?;
     for script in [here.ferf("script")?, here.perf("script --max-stack 1000")?] {
         for stack in ensure_whole(&script.stdout, reaches_start)? {
-            let depth = stack.0.iter().filter(|it| it.function.contains("descend")).count();
-            ensure!(depth == 205 || !stack.has(&["work::hot"]), "{depth} frames of descend");
+            let depth = stack
+                .0
+                .iter()
+                .filter(|it| it.function.contains("descend"))
+                .count();
+            ensure!(
+                depth == 205 || !stack.has(&["work::hot"]),
+                "{depth} frames of descend"
+            );
         }
     }
 
     let too_small = "the stack copy of 65528 bytes is too small";
-    here.ferf(&format!("{RECORD} ./work 500"))?.says(too_small)?;
+    here.ferf(&format!("{RECORD} ./work 500"))?
+        .says(too_small)?;
     let script = here.ferf("script")?.says(too_small)?;
-    ensure_whole(&script.stdout, |stack| stack.has(&["hot", "descend", "[truncated]"]))?;
+    ensure_whole(&script.stdout, |stack| {
+        stack.has(&["hot", "descend", "[truncated]"])
+    })?;
     let perfs = here.perf("script --max-stack 1000")?;
-    ensure_whole(&perfs.stdout, |stack| stack.has(&["hot", "descend", "[unknown]"]))?;
+    ensure_whole(&perfs.stdout, |stack| {
+        stack.has(&["hot", "descend", "[unknown]"])
+    })?;
     Ok(())
 }
 
@@ -179,7 +212,11 @@ fn code_that_is_loaded_and_deleted_in_a_container() -> Result {
     let here = Scratch::new()?;
     let flags = "-O2 -fomit-frame-pointer";
     here.compile("host", HOST, flags)?;
-    here.compile("plugin", &[TIMED, PLUGIN].concat(), &format!("{flags} -shared -fPIC"))?;
+    here.compile(
+        "plugin",
+        &[TIMED, PLUGIN].concat(),
+        &format!("{flags} -shared -fPIC"),
+    )?;
     let inside = "mkdir box; mount -t tmpfs none box; mv host plugin box; exec box/host box/plugin";
     here.write("inside.sh", inside)?;
     here.ferf(&format!("{RECORD} -N unshare -rmpf sh -e inside.sh"))?;
@@ -195,7 +232,9 @@ fn debians_redis_under_load() -> Result {
     // The program is a server when it has that name.
     std::os::unix::fs::symlink("/usr/bin/redis-check-rdb", here.path("redis-server"))?;
     let mut server = here.command(here.path("redis-server"));
-    server.words("--port 0 --unixsocket socket --logfile log --save").arg("");
+    server
+        .words("--port 0 --unixsocket socket --logfile log --save")
+        .arg("");
     let server = server.start()?;
     here.sh("for try in $(seq 300); do [ -S socket ] && break; sleep 0.1; done")?;
 
@@ -203,7 +242,10 @@ fn debians_redis_under_load() -> Result {
     here.ferf(&format!("{RECORD} -p {} -- {load}", server.id()))?;
     ensure_small(&here)?;
     let stacks = ensure_whole(&here.ferf("script")?.stdout, Stack::reaches_main)?;
-    ensure_seen(&stacks, &["processCommand", "readQueryFromClient", "aeMain", "main"])?;
+    ensure_seen(
+        &stacks,
+        &["processCommand", "readQueryFromClient", "aeMain", "main"],
+    )?;
 
     // What -g makes of the same server, and what it says while the load still runs.
     let load = format!("{load} -l");
@@ -220,16 +262,22 @@ fn debians_redis_under_load() -> Result {
 
 #[test]
 fn debians_postgresql_under_load() -> Result {
-    let root = Suite::new("bookworm", "amd64").packages(&["postgresql-15"], Dependencies::Without)?;
+    let root =
+        Suite::new("bookworm", "amd64").packages(&["postgresql-15"], Dependencies::Without)?;
     let here = Scratch::new()?;
     here.write("load.sh", postgresql_script(&root)?)?;
     // The server refuses to run as root. In a user namespace, whoever runs the test is not.
-    here.ferf(&format!("{RECORD} -- unshare --map-user 1000 --map-group 1000 sh -e load.sh"))?;
+    here.ferf(&format!(
+        "{RECORD} -- unshare --map-user 1000 --map-group 1000 sh -e load.sh"
+    ))?;
     ensure_small(&here)?;
 
     let script = here.ferf("script --comms postgres")?;
     let stacks = ensure_whole(&script.stdout, reaches_start)?;
-    ensure_seen(&stacks, &["ExecutorRun", "PostgresMain", "PostmasterMain", "main"])
+    ensure_seen(
+        &stacks,
+        &["ExecutorRun", "PostgresMain", "PostmasterMain", "main"],
+    )
 }
 
 fn postgresql_script(root: &Path) -> Result<String> {
@@ -251,7 +299,9 @@ fn arm64_guest() -> Result {
     let source = [TIMED, FOR_GUEST].concat();
     let flags = "-O2 -static -fomit-frame-pointer -mbranch-protection=standard";
     let work = here.compile_with("aarch64-linux-gnu-gcc", "work", &source, flags)?;
-    let guest = Guest::new(Flavour::ARM64).ferf().file(work, "/usr/bin/work");
+    let guest = Guest::new(Flavour::ARM64)
+        .ferf()
+        .file(work, "/usr/bin/work");
     let boot = guest.boot("ferf record -e cpu-clock -F 99 --call-graph auto work")?;
 
     let stacks = ensure_whole(&boot.ferf("script")?.stdout, |stack| stack.has(&["_start"]))?;
@@ -283,7 +333,11 @@ fn ordinary_users_get_call_chains_also_in_a_user_namespace() -> Result {
         boot.step(&index.to_string())?.ok()?.says("Captured")?;
     }
     boot.step("stat")?.ok()?.says("faults:u")?;
-    boot.step("record")?.ok()?.says("kernel call chains are left out")?;
-    boot.step("kernel")?.exits(1)?.says("outside this user namespace")?;
+    boot.step("record")?
+        .ok()?
+        .says("kernel call chains are left out")?;
+    boot.step("kernel")?
+        .exits(1)?
+        .says("outside this user namespace")?;
     Ok(())
 }

@@ -161,7 +161,9 @@ fn describe_event(event: &perfdata::Event) -> String {
 
 fn describe_target(target: &Target) -> String {
     match (&target.tasks, &target.cpus) {
-        (Tasks::Processes(pids) | Tasks::Found(pids), _) => format!("target_pid: {}", id_list(pids)),
+        (Tasks::Processes(pids) | Tasks::Found(pids), _) => {
+            format!("target_pid: {}", id_list(pids))
+        }
         (Tasks::Threads(tids), _) => format!("target_tid: {}", id_list(tids)),
         (Tasks::User(uid), _) => format!("uid: {uid}"),
         (_, Some(cpus)) if cpus.len() > 1 => format!("all, CPUs: {cpus}"),

@@ -23,7 +23,13 @@ pub(super) struct JavaWalk<'a> {
 }
 
 impl GeneratedCode for JavaWalk<'_> {
-    fn step(&mut self, index: usize, frame: Caller, registers: &mut Registers, stack: &Stack) -> Option<Result<Caller, StepError>> {
+    fn step(
+        &mut self,
+        index: usize,
+        frame: Caller,
+        registers: &mut Registers,
+        stack: &Stack,
+    ) -> Option<Result<Caller, StepError>> {
         let vm = self.vm.attach(self.memory, self.time, Vm::attach)?;
         if !vm.owns(frame.address.0) {
             return None;
@@ -39,13 +45,24 @@ impl GeneratedCode for JavaWalk<'_> {
             own.scratch = Some(Scratch { rax, rbx, r13 });
         }
 
-        let stack = StackCopy { start: stack.start, bytes: stack.bytes };
-        let sample = hotspot::Sample { memory: self.memory, stack, time: self.time };
+        let stack = StackCopy {
+            start: stack.start,
+            bytes: stack.bytes,
+        };
+        let sample = hotspot::Sample {
+            memory: self.memory,
+            stack,
+            time: self.time,
+        };
         let mut methods = Vec::new();
         let stepped = vm.step(&sample, &own, &mut methods);
-        self.methods.extend(methods.into_iter().map(|method| (index, method)));
+        self.methods
+            .extend(methods.into_iter().map(|method| (index, method)));
         Some(match stepped {
-            Ok(caller) => Ok(Caller { address: registers.return_to(caller.pc, caller.sp, caller.fp), exact: false }),
+            Ok(caller) => Ok(Caller {
+                address: registers.return_to(caller.pc, caller.sp, caller.fp),
+                exact: false,
+            }),
             Err(hotspot::StepError::StackExhausted) => Err(StepError::StackExhausted),
             Err(hotspot::StepError::Unreadable) => Err(StepError::Inconsistent),
         })

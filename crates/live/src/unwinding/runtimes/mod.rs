@@ -23,8 +23,8 @@ use symbols::user::Language;
 use symbols::{Object, Position};
 
 use java::JavaWalk;
-pub use names::NewFunction;
 use names::Names;
+pub use names::NewFunction;
 use process::{Image, Obstacle, ProcessMemory, Runtime};
 use tally::Tally;
 
@@ -43,14 +43,24 @@ struct Process {
 
 impl Process {
     fn new(pid: i32) -> Process {
-        Process { memory: ProcessMemory::new(pid), python: None, java: None }
+        Process {
+            memory: ProcessMemory::new(pid),
+            python: None,
+            java: None,
+        }
     }
 
     /// A fork has its parent's runtimes in the same places.
     fn fork(&self, pid: i32) -> Process {
         let mut child = Process::new(pid);
-        child.python = self.python.as_ref().map(|python| Runtime::new(python.image.clone()));
-        child.java = self.java.as_ref().map(|java| Runtime::new(java.image.clone()));
+        child.python = self
+            .python
+            .as_ref()
+            .map(|python| Runtime::new(python.image.clone()));
+        child.java = self
+            .java
+            .as_ref()
+            .map(|java| Runtime::new(java.image.clone()));
         child
     }
 }
@@ -72,7 +82,10 @@ impl Runtimes {
             Body::Comm(comm) if comm.exec => self.forget_process(comm.pid),
             Body::Exit(task) if task.pid == task.tid => self.forget_process(task.pid),
             Body::Exit(task) => {
-                let python = self.processes.get_mut(&task.pid).and_then(|process| process.python.as_mut());
+                let python = self
+                    .processes
+                    .get_mut(&task.pid)
+                    .and_then(|process| process.python.as_mut());
                 if let Some(interpreter) = python.and_then(Runtime::attached) {
                     interpreter.forget_thread(task.tid);
                 }
@@ -93,13 +106,22 @@ impl Runtimes {
     }
 
     /// The process has mapped code of `object`, with `position` at `address`.
-    pub fn note_binary(&mut self, pid: i32, object: &Arc<Object>, position: Position, address: u64) {
+    pub fn note_binary(
+        &mut self,
+        pid: i32,
+        object: &Arc<Object>,
+        position: Position,
+        address: u64,
+    ) {
         let is_java = object.short_name().starts_with(hotspot::LIBRARY);
         if self.interpreters.len() >= MOST_OBJECTS {
             self.interpreters.clear();
         }
         let is_python = *self.interpreters.entry(object.id()).or_insert_with(|| {
-            is_interpreter(&Image { object: object.clone(), bias: 0 })
+            is_interpreter(&Image {
+                object: object.clone(),
+                bias: 0,
+            })
         });
         if !is_java && !is_python {
             return;
@@ -108,7 +130,10 @@ impl Runtimes {
             return;
         };
 
-        let process = self.processes.entry(pid).or_insert_with(|| Process::new(pid));
+        let process = self
+            .processes
+            .entry(pid)
+            .or_insert_with(|| Process::new(pid));
         if is_python {
             process.python.get_or_insert_with(|| Runtime::new(image));
             self.last_python = Some(Instant::now());
@@ -119,7 +144,14 @@ impl Runtimes {
 
     /// Unwinds the sample into `stack`, and fills the empty `chain`. Functions that are new to the
     /// process are then in [`Runtimes::take_new_functions`].
-    pub fn unwind(&mut self, unwinder: &mut LiveUnwinder, sample: &Sample, copy_size: usize, stack: &mut UserStack, chain: &mut Vec<u64>) {
+    pub fn unwind(
+        &mut self,
+        unwinder: &mut LiveUnwinder,
+        sample: &Sample,
+        copy_size: usize,
+        stack: &mut UserStack,
+        chain: &mut Vec<u64>,
+    ) {
         let Some(process) = self.processes.get_mut(&sample.pid) else {
             unwinder.unwind(sample, copy_size, &mut (), stack);
             return chain.extend(stack.chain());
@@ -150,7 +182,14 @@ impl Runtimes {
         self.write_chain(sample.pid, stack, &frames, &methods, chain);
     }
 
-    fn write_chain(&mut self, pid: i32, stack: &UserStack, frames: &[MergedFrame], methods: &[(usize, Frame)], chain: &mut Vec<u64>) {
+    fn write_chain(
+        &mut self,
+        pid: i32,
+        stack: &UserStack,
+        frames: &[MergedFrame],
+        methods: &[(usize, Frame)],
+        chain: &mut Vec<u64>,
+    ) {
         let native: Vec<u64> = stack.chain().collect();
         for frame in frames {
             let index = match frame {
@@ -184,7 +223,8 @@ impl Runtimes {
 
     /// Python's frames are not in the sample, and have to be read soon after it.
     pub fn is_urgent(&self) -> bool {
-        self.last_python.is_some_and(|last| last.elapsed() < URGENCY)
+        self.last_python
+            .is_some_and(|last| last.elapsed() < URGENCY)
     }
 
     pub fn diagnostics(&self, verbose: bool) -> Vec<Diagnostic> {
@@ -195,9 +235,17 @@ impl Runtimes {
 /// A map may start before the segment of code does, at the start of its page.
 fn place(object: &Arc<Object>, position: Position, address: u64) -> Option<Image> {
     let segments = &object.elf()?.segments;
-    let segment = segments.iter().find(|segment| segment.is_code() && position.0 < segment.offset.saturating_add(segment.file_size))?;
-    let link_address = segment.address.wrapping_sub(segment.offset).wrapping_add(position.0);
-    Some(Image { object: object.clone(), bias: address.wrapping_sub(link_address) })
+    let segment = segments.iter().find(|segment| {
+        segment.is_code() && position.0 < segment.offset.saturating_add(segment.file_size)
+    })?;
+    let link_address = segment
+        .address
+        .wrapping_sub(segment.offset)
+        .wrapping_add(position.0);
+    Some(Image {
+        object: object.clone(),
+        bias: address.wrapping_sub(link_address),
+    })
 }
 
 fn arch_of(image: &Image) -> Option<Arch> {
@@ -205,7 +253,13 @@ fn arch_of(image: &Image) -> Option<Arch> {
 }
 
 /// Gives the Java methods, each with the index of the frame that it stands for.
-fn unwind_with_java(process: &mut Process, unwinder: &mut LiveUnwinder, sample: &Sample, copy_size: usize, stack: &mut UserStack) -> Vec<(usize, Frame)> {
+fn unwind_with_java(
+    process: &mut Process,
+    unwinder: &mut LiveUnwinder,
+    sample: &Sample,
+    copy_size: usize,
+    stack: &mut UserStack,
+) -> Vec<(usize, Frame)> {
     let Some(vm) = &mut process.java else {
         unwinder.unwind(sample, copy_size, &mut (), stack);
         return Vec::new();
@@ -213,12 +267,22 @@ fn unwind_with_java(process: &mut Process, unwinder: &mut LiveUnwinder, sample: 
     if arch_of(&vm.image) != Some(Arch::X86_64) {
         vm.refuse(Obstacle::Architecture);
     }
-    let mut walk = JavaWalk { vm, memory: &process.memory, time: sample.time, methods: Vec::new() };
+    let mut walk = JavaWalk {
+        vm,
+        memory: &process.memory,
+        time: sample.time,
+        methods: Vec::new(),
+    };
     unwinder.unwind(sample, copy_size, &mut walk, stack);
     walk.methods
 }
 
-fn merge_python(process: &mut Process, unwinder: &LiveUnwinder, sample: &Sample, stack: &UserStack) -> Outcome {
+fn merge_python(
+    process: &mut Process,
+    unwinder: &LiveUnwinder,
+    sample: &Sample,
+    stack: &UserStack,
+) -> Outcome {
     let (Some(python), Some(innermost)) = (&mut process.python, stack.frames.first()) else {
         return Outcome::Native;
     };
@@ -226,7 +290,8 @@ fn merge_python(process: &mut Process, unwinder: &LiveUnwinder, sample: &Sample,
         python.refuse(Obstacle::Architecture);
         return Outcome::Native;
     };
-    let frames = python::native_frames(stack, preserved, sample.pid, &python.image.object, unwinder);
+    let frames =
+        python::native_frames(stack, preserved, sample.pid, &python.image.object, unwinder);
     // Until the interpreter runs, its library may not be relocated yet.
     if !frames.iter().any(|frame| frame.in_interpreter) {
         return Outcome::Native;
@@ -234,7 +299,15 @@ fn merge_python(process: &mut Process, unwinder: &LiveUnwinder, sample: &Sample,
     let Some(interpreter) = python.attach(&process.memory, sample.time, Interpreter::attach) else {
         return Outcome::Native;
     };
-    let stack = StackCopy { start: innermost.registers.stack_pointer(), bytes: sample.user_stack };
-    let sample = runtimes::python::Sample { tid: sample.tid, time: sample.time, frames: &frames, stack };
+    let stack = StackCopy {
+        start: innermost.registers.stack_pointer(),
+        bytes: sample.user_stack,
+    };
+    let sample = runtimes::python::Sample {
+        tid: sample.tid,
+        time: sample.time,
+        frames: &frames,
+        stack,
+    };
     interpreter.merge(&process.memory, &sample)
 }

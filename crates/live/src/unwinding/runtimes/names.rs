@@ -31,13 +31,23 @@ impl Names {
             self.mapped.clear();
         }
         let function = &frame.function;
-        let number = *self.numbers.entry((language, function.clone())).or_insert_with(|| {
-            self.next_number = self.next_number.wrapping_add(1);
-            self.next_number
-        });
+        let number = *self
+            .numbers
+            .entry((language, function.clone()))
+            .or_insert_with(|| {
+                self.next_number = self.next_number.wrapping_add(1);
+                self.next_number
+            });
         if self.mapped.entry(pid).or_default().insert(number) {
-            let described = RuntimeFunction { language, name: function.name.as_bytes(), file: function.file.as_bytes() };
-            self.new.push(NewFunction { start: RuntimeFunction::map_start(number), path: described.map_path() });
+            let described = RuntimeFunction {
+                language,
+                name: function.name.as_bytes(),
+                file: function.file.as_bytes(),
+            };
+            self.new.push(NewFunction {
+                start: RuntimeFunction::map_start(number),
+                path: described.map_path(),
+            });
         }
         RuntimeFunction::address(number, frame.line)
     }

@@ -16,15 +16,23 @@ pub(super) struct ProcessMemory {
 
 impl ProcessMemory {
     pub fn new(pid: i32) -> ProcessMemory {
-        ProcessMemory { pid, is_forbidden: Cell::new(false) }
+        ProcessMemory {
+            pid,
+            is_forbidden: Cell::new(false),
+        }
     }
 }
 
 impl Memory for ProcessMemory {
     fn read_all(&self, reads: &mut [Read]) -> Option<()> {
-        let parts = reads.iter_mut().map(|read| (read.address, &mut *read.buffer));
+        let parts = reads
+            .iter_mut()
+            .map(|read| (read.address, &mut *read.buffer));
         let result = sys::process_memory::read(self.pid, parts);
-        if result.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied) {
+        if result
+            .as_ref()
+            .is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied)
+        {
             self.is_forbidden.set(true);
         }
         result.ok()
@@ -42,9 +50,9 @@ pub(super) struct Image {
 impl Exports for Image {
     fn find(&self, name: &str) -> Option<Range<u64>> {
         let symbols = self.object.elf()?.dynsym().ok()??;
-        let symbol = symbols
-            .iter()
-            .find(|symbol| symbol.section_index().is_some() && symbols.name(symbol) == name.as_bytes())?;
+        let symbol = symbols.iter().find(|symbol| {
+            symbol.section_index().is_some() && symbols.name(symbol) == name.as_bytes()
+        })?;
         let start = symbol.value.wrapping_add(self.bias);
         Some(start..start.checked_add(symbol.size)?)
     }
@@ -74,7 +82,10 @@ enum State<T> {
 
 impl<T> Runtime<T> {
     pub fn new(image: Image) -> Runtime<T> {
-        Runtime { image, state: State::Waiting(None) }
+        Runtime {
+            image,
+            state: State::Waiting(None),
+        }
     }
 
     pub fn refuse(&mut self, obstacle: Obstacle) {

@@ -14,7 +14,13 @@ pub(super) fn preserved_registers(arch: Arch) -> Option<&'static [u8]> {
     }
 }
 
-pub(super) fn native_frames(stack: &UserStack, preserved: &[u8], pid: i32, interpreter: &Object, unwinder: &LiveUnwinder) -> Vec<NativeFrame> {
+pub(super) fn native_frames(
+    stack: &UserStack,
+    preserved: &[u8],
+    pid: i32,
+    interpreter: &Object,
+    unwinder: &LiveUnwinder,
+) -> Vec<NativeFrame> {
     let mut frames = Vec::with_capacity(stack.frames.len());
     for (index, frame) in stack.frames.iter().enumerate() {
         let mut saved_registers = [0; SAVED_REGISTERS];
@@ -28,7 +34,9 @@ pub(super) fn native_frames(stack: &UserStack, preserved: &[u8], pid: i32, inter
             pc,
             stack: start..caller.map_or(start, |caller| caller.registers.stack_pointer()),
             saved_registers,
-            in_interpreter: unwinder.locate(pid, pc).is_some_and(|(object, _)| object.id() == interpreter.id()),
+            in_interpreter: unwinder
+                .locate(pid, pc)
+                .is_some_and(|(object, _)| object.id() == interpreter.id()),
         });
     }
     frames

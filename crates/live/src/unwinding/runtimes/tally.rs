@@ -21,7 +21,10 @@ pub(super) struct Tally {
 
 impl Tally {
     pub fn refuse(&mut self, language: Language, obstacle: &Obstacle) {
-        *self.refused.entry((language, obstacle.clone())).or_default() += 1;
+        *self
+            .refused
+            .entry((language, obstacle.clone()))
+            .or_default() += 1;
     }
 
     pub fn diagnostics(&self, verbose: bool) -> Vec<Diagnostic> {
@@ -32,7 +35,8 @@ impl Tally {
         lines.sort_by(|one, other| one.message.cmp(&other.message));
 
         let all = self.merged + self.raced;
-        let is_common = self.raced >= FEWEST_WORTH_A_WARNING && 100 * self.raced >= PERCENT_WORTH_A_WARNING * all;
+        let is_common = self.raced >= FEWEST_WORTH_A_WARNING
+            && 100 * self.raced >= PERCENT_WORTH_A_WARNING * all;
         if is_common || verbose && self.raced > 0 {
             let percent = 100.0 * self.raced as f64 / all as f64;
             lines.push(Diagnostic::warning(format!(
@@ -52,7 +56,9 @@ fn explain(language: Language, obstacle: &Obstacle, samples: u64) -> Diagnostic 
         Obstacle::Architecture => "ferf does not read this runtime on this architecture".into(),
     };
     let samples = counted(samples, "sample");
-    let warning = Diagnostic::warning(format!("{language:?} frames are missing from {samples}, which keep their native ones: {cause}"));
+    let warning = Diagnostic::warning(format!(
+        "{language:?} frames are missing from {samples}, which keep their native ones: {cause}"
+    ));
     match (obstacle, language) {
         (Obstacle::Forbidden, _) => warning.with_remedy("let ferf start the program, run it as root, or set kernel.yama.ptrace_scope to 0"),
         (_, Language::Python) => warning.with_remedy("from 3.12 on, `python -X perf` names its functions itself"),

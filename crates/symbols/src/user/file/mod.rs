@@ -17,11 +17,11 @@ use std::sync::{Arc, Mutex, OnceLock};
 use base::{BuildId, Diagnostic, FileOffset, LinkAddress, MachineId, RuntimeAddress};
 use bstr::BString;
 use names::{Names, is_thumb};
-use objfile::{SourceFrame, Symbol};
-use objfile::go::GoTable;
 use objfile::dwarf::DebugInfo;
 use objfile::elf::{Elf, SHF_ALLOC, SHF_EXECINSTR};
+use objfile::go::GoTable;
 use objfile::unwind::{Rule, UnwindTables};
+use objfile::{SourceFrame, Symbol};
 
 use crate::code::{Code, Function, Position};
 use crate::context::Context;
@@ -77,7 +77,7 @@ pub(super) struct FileObject {
     local_debug_file: OnceLock<Search>,
     downloaded_debug_file: OnceLock<Search>,
     names: OnceLock<Option<Names>>,
-go_table: OnceLock<Option<GoTable>>,
+    go_table: OnceLock<Option<GoTable>>,
     debug_info: OnceLock<Option<DebugInfo>>,
     own_tables: OnceLock<Option<UnwindTables>>,
     debug_tables: OnceLock<Option<UnwindTables>>,
@@ -108,7 +108,7 @@ impl FileObject {
             local_debug_file: OnceLock::new(),
             downloaded_debug_file: OnceLock::new(),
             names: OnceLock::new(),
-go_table: OnceLock::new(),
+            go_table: OnceLock::new(),
             debug_info: OnceLock::new(),
             own_tables: OnceLock::new(),
             debug_tables: OnceLock::new(),
@@ -306,15 +306,19 @@ impl Contents for FileObject {
 
     fn function_at(&self, position: Position, _: u64) -> Option<Function<'_>> {
         let symbols = &self.names()?.symbols;
-let LinkAddress(address) = self.link_address(position)?;
-self.function(symbols.find(address, || self.own_tables())?)
+        let LinkAddress(address) = self.link_address(position)?;
+        self.function(symbols.find(address, || self.own_tables())?)
     }
 
     fn functions(&self) -> Vec<Function<'_>> {
         let Some(names) = self.names() else {
             return self.functions_of_zip_members();
         };
-        names.symbols.all(|| self.own_tables()).into_iter().filter_map(|symbol| self.function(symbol))
+        names
+            .symbols
+            .all(|| self.own_tables())
+            .into_iter()
+            .filter_map(|symbol| self.function(symbol))
             .collect()
     }
 

@@ -18,12 +18,13 @@ pub(super) struct Names {
     pub stripped: bool,
 }
 
-
 impl FileObject {
     pub(super) fn load_names(&self) -> Option<Names> {
         let binary = self.binary_for(Need::Names);
         let full = self.find_full_table(binary);
-        let main = full.or(binary).or_else(|| self.local_debug_file_for(Need::Names))?;
+        let main = full
+            .or(binary)
+            .or_else(|| self.local_debug_file_for(Need::Names))?;
         let mut tables = Vec::from_iter(self.read_table(main));
         let mut stripped = full.is_none();
 
@@ -75,7 +76,9 @@ impl FileObject {
     /// found one.
     fn functions_in_dwarf(&self, main: &Found) -> Option<SymbolTable> {
         let searches = [&self.local_debug_file, &self.downloaded_debug_file];
-        let debug_files = searches.into_iter().filter_map(|search| search.get()?.found.as_ref());
+        let debug_files = searches
+            .into_iter()
+            .filter_map(|search| search.get()?.found.as_ref());
         if !debug_files.chain([main]).any(|found| found.elf.has_dwarf()) {
             return None;
         }

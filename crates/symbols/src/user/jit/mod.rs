@@ -148,7 +148,8 @@ impl JitObject {
         let line = lines.get(passed.saturating_sub(1))?;
         Some(SourceFrame {
             function: Some(part.code.name(function).into()),
-            declared: None, file: Some(line.file.into()),
+            declared: None,
+            file: Some(line.file.into()),
             line: Some(line.line).filter(|line| *line != 0),
         })
     }

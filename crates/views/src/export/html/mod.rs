@@ -169,7 +169,12 @@ pub fn function(function: Named, object: Option<u32>) -> Value {
         Kind::Kernel => 2,
         Kind::Jit => 3,
     };
-    let mut row = vec![json!(function.name), json!(object), json!(kind), json!(u8::from(function.inlined))];
+    let mut row = vec![
+        json!(function.name),
+        json!(object),
+        json!(kind),
+        json!(u8::from(function.inlined)),
+    ];
     if function.stripped.is_some() {
         row.push(json!(function.label()));
     }

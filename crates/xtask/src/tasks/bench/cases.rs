@@ -152,7 +152,10 @@ pub const CASES: &[Case] = &[
         line: "$PERF record --no-bpf-event -e cpu-clock -F 999 --call-graph auto -t $TARGET \
                -o output -- sleep 20",
         must_print: &["PERFILE2", "workload"],
-        goal: Goal::Budget { percent_cpu: 3.0, megabytes: 100.0 },
+        goal: Goal::Budget {
+            percent_cpu: 3.0,
+            megabytes: 100.0,
+        },
     },
     Case {
         name: "record-auto-99hz",
@@ -161,7 +164,10 @@ pub const CASES: &[Case] = &[
         line: "$PERF record --no-bpf-event -e cpu-clock -F 99 --call-graph auto -t $TARGET \
                -o output -- sleep 20",
         must_print: &["PERFILE2", "workload"],
-        goal: Goal::Budget { percent_cpu: 1.0, megabytes: 100.0 },
+        goal: Goal::Budget {
+            percent_cpu: 1.0,
+            megabytes: 100.0,
+        },
     },
     Case {
         name: "top",

@@ -22,7 +22,10 @@ pub fn judge(goal: &Goal, outcomes: &[Outcome]) -> Option<Verdict> {
         Goal::Replaces { faster, .. } => beats(ours, others, faster, None),
         Goal::Scales => Some(scales(ours, others.first()?.figures()?)),
         Goal::CostsNoMore { recording } => costs_no_more(ours, others, recording.is_some()),
-        Goal::Budget { percent_cpu, megabytes } => Some(fits(ours, percent_cpu, megabytes)),
+        Goal::Budget {
+            percent_cpu,
+            megabytes,
+        } => Some(fits(ours, percent_cpu, megabytes)),
     }
 }
 

@@ -7,7 +7,9 @@ use anyhow::{Context, ensure};
 use base::Endian;
 use base64::Engine;
 use perfdata::sample::{Branches, marker};
-use perfdata::{AttrFlags, Body, BranchSampleType, CommandLine, CpuMode, Sample, SampleType, Switch, Words};
+use perfdata::{
+    AttrFlags, Body, BranchSampleType, CommandLine, CpuMode, Sample, SampleType, Switch, Words,
+};
 use serde_json::Value;
 use testkit::Recording;
 use testkit::recording::{event, word_bytes};
