@@ -52,7 +52,7 @@ pub fn write(
 
     if header.form != Form::Pipe {
         write!(out, "# missing features: ")?;
-        for feature in LISTED_FEATURES.map(|number| Feature(number.into())) {
+        for feature in LISTED_FEATURES.map(Feature) {
             if header.features.get(feature).is_none()
                 && let Some(name) = feature.name()
             {

@@ -173,10 +173,12 @@ fn origin_of(visit: &Visit) -> Origin {
     }
 }
 
+type ItemWithStack<E> = (Item<E>, Box<[FrameId]>);
+
 struct Stage<'a, F: Follower> {
     follower: &'a mut F,
     world: World,
-    lookahead: Lookahead<(Item<F::Event>, Box<[FrameId]>)>,
+    lookahead: Lookahead<ItemWithStack<F::Event>>,
 }
 
 impl<F: Follower> Stage<'_, F> {

@@ -93,7 +93,6 @@ const NO_SCRIPTS: &str = "`ferf export --format json` gives every sample to a pr
 
 #[rustfmt::skip]
 fn lacking() -> Vec<clap::Arg> {
-    const NO_TRACE: &str = "it decodes no hardware trace; `-F +brstacksym` shows recorded branches";
     const DUMP: &str = "-D shows every record";
     let mut flags = vec![
         refused("script", Some('s'), NO_SCRIPTS),
@@ -114,9 +113,9 @@ fn lacking() -> Vec<clap::Arg> {
         refused("show-text-poke-events", None, DUMP),
         refused("guest-code", None, "use --guestvmlinux or --guestkallsyms"),
         refused("stop-bt", None, "use --max-stack"),
-        refused("graph-function", None, NO_TRACE),
-        refused("max-blocks", None, NO_TRACE),
-        refused("xed", None, NO_TRACE),
+        refused("graph-function", None, "use --call-trace with --time, or with -S"),
+        refused("max-blocks", None, "`-F +brstacksym` shows recorded branches"),
+        refused("xed", None, "use --insn-trace=disasm, or -F +disasm"),
     ];
     flags.extend(lacking_in_report_and_script());
     flags

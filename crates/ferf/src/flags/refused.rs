@@ -16,10 +16,9 @@ pub fn refused(long: &'static str, short: Option<char>, advice: &'static str) ->
 
 /// Those that `perf report` and `perf script` both have.
 #[rustfmt::skip]
-pub fn lacking_in_report_and_script() -> [Arg; 6] {
+pub fn lacking_in_report_and_script() -> [Arg; 5] {
     const SWITCHING: &str = "find the moments with `ferf script`, and give them to --time";
     [
-        refused("itrace", None, "decode the trace with `perf inject --itrace`, and read that"),
         refused("addr2line", None, "it reads debug information by itself, so leave this out"),
         refused("stitch-lbr", None, "record with --call-graph fp or dwarf for deep stacks"),
         refused("switch-on", None, SWITCHING),

@@ -25,7 +25,10 @@ impl Resolver<'_> {
         }
         // A chain that leaves out the sample's side on purpose is not expected to start there.
         let lacks_kernel = attr.flags.contains(AttrFlags::EXCLUDE_CALLCHAIN_KERNEL);
-        !(sample.mode.is_kernel() && lacks_kernel) && !sample.mode.is_guest()
+        if sample.mode.is_kernel() && lacks_kernel {
+            return false;
+        }
+        !sample.mode.is_guest()
     }
 
     /// As [`Resolver::stack`], for a sample that [`Resolver::may_have_skidded`].
