@@ -14,6 +14,7 @@ mod endian;
 pub mod file;
 pub mod glob;
 pub mod size;
+pub mod syscall;
 pub mod text;
 pub mod text_file;
 
