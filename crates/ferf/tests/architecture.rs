@@ -16,6 +16,7 @@ const IMPORTS: &[(&str, &[&str])] = &[
     ("symbols", &["objfile"]),
     ("runtimes", &[]),
     ("sys", &["base"]),
+    ("simulator", &["sys", "perfdata"]),
     ("counts", &["perfdata"]),
     ("record", &["sys", "counts", "symbols", "tracefmt"]),
     ("hwtrace", &[]),
@@ -26,7 +27,7 @@ const IMPORTS: &[(&str, &[&str])] = &[
     ("views", &["counts", "analysis", "annotate"]),
     ("browser", &["views", "sys"]),
     ("live", &["runtimes", "record", "views"]),
-    ("ferf", &["live", "probe", "browser"]),
+    ("ferf", &["live", "probe", "browser", "simulator"]),
 ];
 
 /// These may import anything, and the others may import them only for their tests.

@@ -6,12 +6,14 @@
 pub mod bpf;
 mod child;
 mod cpu_set;
+pub mod machine;
 mod perf_event;
 pub mod process;
 pub mod process_memory;
 pub mod procfs;
 pub mod ptrace;
 mod ring;
+pub mod seam;
 mod signals;
 pub mod sysfs;
 pub mod thread_stat;
@@ -19,6 +21,7 @@ pub mod tracefs;
 pub mod workload;
 
 pub use cpu_set::CpuSet;
-pub use perf_event::{EventFd, Subject};
+pub use perf_event::EventFd;
 pub use ring::Ring;
+pub use seam::Subject;
 pub use signals::{Signal, Signals, die_by, survive_file_size_limit};

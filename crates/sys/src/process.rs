@@ -6,6 +6,7 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{FromRawFd, RawFd};
 use std::os::unix::fs::MetadataExt;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -26,6 +27,9 @@ pub fn may_monitor_everything() -> bool {
 /// Capabilities inside a user namespace count only for what that namespace owns, and perf events
 /// belong to the whole machine.
 fn has_any_capability(wanted: CapabilitySet) -> bool {
+    if let Some(simulation) = crate::seam::simulation() {
+        return simulation.capabilities().intersects(wanted);
+    }
     !is_in_user_namespace()
         && rustix::thread::capabilities(None).is_ok_and(|sets| sets.effective.intersects(wanted))
 }
@@ -46,9 +50,14 @@ pub fn has_seccomp_filter() -> bool {
     std::fs::read_to_string("/proc/self/status").is_ok_and(|status| status.contains("Seccomp:\t2"))
 }
 
+/// The limit on open files that this process started with, once it has been raised.
+static FIRST_FILE_LIMIT: OnceLock<Rlimit> = OnceLock::new();
+
 /// Raises the limit on open files as far as it goes.
 pub fn allow_many_files() {
-    let maximum = getrlimit(Resource::Nofile).maximum;
+    let maximum = FIRST_FILE_LIMIT
+        .get_or_init(|| getrlimit(Resource::Nofile))
+        .maximum;
     _ = setrlimit(
         Resource::Nofile,
         Rlimit {
@@ -56,6 +65,14 @@ pub fn allow_many_files() {
             maximum,
         },
     );
+}
+
+/// Undoes [`allow_many_files`]. A child would inherit the raised limit, and programs that use
+/// `select` or close every descriptor suffer from it.
+pub fn restore_file_limit() {
+    if let Some(&first) = FIRST_FILE_LIMIT.get() {
+        _ = setrlimit(Resource::Nofile, first);
+    }
 }
 
 /// `None` for no limit.

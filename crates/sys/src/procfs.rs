@@ -8,6 +8,7 @@ use std::str::FromStr;
 
 use bstr::{BString, ByteSlice};
 
+use crate::seam;
 use crate::sysfs::{names_in, value};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -47,7 +48,7 @@ pub struct Module {
 
 /// A setting under `/proc/sys/kernel`.
 pub fn kernel_setting(name: &str) -> Option<i64> {
-    value(&Path::new("/proc/sys/kernel").join(name))
+    value(&seam::path(format!("proc/sys/kernel/{name}")))
 }
 
 pub fn processes() -> Vec<i32> {
@@ -222,8 +223,8 @@ pub struct CpuInfo(Vec<u8>);
 impl CpuInfo {
     /// Only the start is read, since the kernel asks every CPU that it lists for its frequency.
     pub fn read() -> CpuInfo {
-        let mut text = vec![0; 1024];
-        let len = fs::File::open("/proc/cpuinfo")
+        let mut text = vec![0; 2048];
+        let len = fs::File::open(seam::path("proc/cpuinfo"))
             .and_then(|mut file| io::Read::read(&mut file, &mut text));
         text.truncate(len.unwrap_or(0));
         CpuInfo(text)

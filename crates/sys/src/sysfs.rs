@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::CpuSet;
+use crate::{CpuSet, seam};
 
 #[derive(Clone, Debug)]
 pub struct Sysfs {
@@ -30,6 +30,8 @@ pub struct Alias {
     pub terms: String,
     pub unit: Option<String>,
     pub scale: Option<f64>,
+    /// It reads as a present state, such as the bytes in a cache, and not as a sum.
+    pub is_snapshot: bool,
 }
 
 /// Where a CPU lies in the machine.
@@ -51,7 +53,10 @@ pub struct CpuCache {
 impl Sysfs {
     /// This machine's, or the tree that `SYSFS_PATH` names, as in perf.
     pub fn local() -> Sysfs {
-        Sysfs::at(std::env::var_os("SYSFS_PATH").unwrap_or_else(|| "/sys".into()))
+        match std::env::var_os("SYSFS_PATH") {
+            Some(root) => Sysfs::at(root),
+            None => Sysfs::at(seam::path("sys")),
+        }
     }
 
     pub fn at(root: impl Into<PathBuf>) -> Sysfs {
@@ -76,6 +81,11 @@ impl Sysfs {
                 .map(|cpu| cpu as u32)
                 .collect()
         })
+    }
+
+    /// Whether any core runs more than one thread.
+    pub fn smt_is_active(&self) -> bool {
+        value(&self.root.join("devices/system/cpu/smt/active")) == Some(1)
     }
 
     /// Online or not.
@@ -167,7 +177,22 @@ impl Pmu {
     }
 
     pub fn is_core(&self) -> bool {
-        self.name == "cpu" || self.core_cpus.is_some()
+        matches!(self.name.as_str(), "cpu" | "cpum_cf") || self.core_cpus.is_some()
+    }
+
+    /// A file of its `caps`, such as `max_precise`.
+    pub fn capability(&self, name: &str) -> Option<String> {
+        self.attribute(&format!("caps/{name}"))
+    }
+
+    /// Any file of its folder, such as `nr_addr_filters`.
+    pub fn attribute(&self, name: &str) -> Option<String> {
+        value(&self.folder.join(name))
+    }
+
+    /// What one of its subfolders holds, sorted.
+    pub fn names_in(&self, folder: &str) -> Vec<String> {
+        names_in(&self.folder.join(folder))
     }
 
     /// Where a term goes, such as `config:0-7,32-35`.
@@ -197,6 +222,7 @@ impl Pmu {
             terms: value(&events.join(&name))?,
             unit: value(&events.join(format!("{name}.unit"))),
             scale: value(&events.join(format!("{name}.scale"))),
+            is_snapshot: events.join(format!("{name}.snapshot")).exists(),
         })
     }
 }

@@ -7,6 +7,7 @@ pub mod btf;
 pub mod go;
 mod host;
 pub mod kernel;
+pub mod machine;
 pub mod naive;
 mod permission;
 pub mod recording;
@@ -14,6 +15,7 @@ mod run;
 mod seeded;
 
 pub use host::FakeHost;
+pub use machine::Machine;
 pub use permission::may_record;
 pub use recording::Recording;
 pub use run::{Ran, Sandbox};

@@ -1,12 +1,16 @@
 //! Driving the executable in a folder of its own.
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+
+use crate::Machine;
 
 /// A folder that is the working and the home folder of each run.
 pub struct Sandbox {
     program: &'static str,
     folder: tempfile::TempDir,
+    environment: Vec<(&'static str, OsString)>,
 }
 
 #[derive(Debug)]
@@ -23,6 +27,15 @@ impl Sandbox {
         Sandbox {
             program,
             folder: tempfile::tempdir().unwrap(),
+            environment: Vec::new(),
+        }
+    }
+
+    /// Every run is then on that machine, which has to outlive them.
+    pub fn on(self, machine: &Machine) -> Sandbox {
+        Sandbox {
+            environment: machine.environment(),
+            ..self
         }
     }
 
@@ -46,6 +59,7 @@ impl Sandbox {
         command
             .env_clear()
             .env("HOME", self.root())
+            .envs(self.environment.iter().cloned())
             .envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
         command
     }

@@ -276,7 +276,7 @@ impl EventFlags {
                 }
             }
         }
-        Ok(events)
+        Ok(catalog.add_leaders(events))
     }
 
     /// Like one more `-e`.

@@ -68,6 +68,8 @@ pub fn count(
     let reading = counters.read()?;
     let elapsed = elapsed.saturating_sub(supervisor.time_before_enabled());
     let ending = supervisor.finish();
+    // The next run's command, and the hooks around it, start with the user's own limit.
+    sys::process::restore_file_limit();
     Ok(Run {
         table: counters
             .rows
@@ -173,7 +175,7 @@ impl<'a> Counters<'a> {
 
             if next_interval.is_some_and(|due| now >= due || is_over) {
                 let reading = self.read()?;
-                let counts = difference(&reading, &last_reading);
+                let counts = self.difference(&reading, &last_reading);
                 let table = self
                     .rows
                     .table(&self.opened, &counts, now - last_time, None);
@@ -198,6 +200,21 @@ impl<'a> Counters<'a> {
     fn read(&self) -> Result<Reading> {
         self.opened.iter().map(read_event).collect()
     }
+
+    /// `earlier` is empty before the first interval.
+    fn difference(&self, later: &Reading, earlier: &Reading) -> Reading {
+        let mut difference = later.clone();
+        for ((counts, earlier), open) in difference.iter_mut().zip(earlier).zip(&self.opened) {
+            for (count, &earlier) in counts.iter_mut().zip(earlier) {
+                let present = count.value;
+                *count = count.since(earlier);
+                if open.event.is_snapshot {
+                    count.value = present;
+                }
+            }
+        }
+        difference
+    }
 }
 
 fn read_event(open: &OpenEvent) -> Result<Vec<Count>> {
@@ -217,17 +234,4 @@ fn read_event(open: &OpenEvent) -> Result<Vec<Count>> {
         });
     }
     Ok(counts)
-}
-
-/// `earlier` is empty before the first interval.
-fn difference(later: &Reading, earlier: &Reading) -> Reading {
-    let mut difference = later.clone();
-    for (count, &earlier) in difference
-        .iter_mut()
-        .flatten()
-        .zip(earlier.iter().flatten())
-    {
-        *count = count.since(earlier);
-    }
-    difference
 }

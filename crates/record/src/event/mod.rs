@@ -3,6 +3,7 @@
 
 mod catalog;
 mod generic;
+mod leaders;
 mod listing;
 mod modifiers;
 mod syntax;
@@ -39,6 +40,8 @@ pub struct Event {
     pub unit: String,
     /// What turns a count into `unit`.
     pub scale: Option<f64>,
+    /// It reads as a present state, so an interval shows the reading and not a difference.
+    pub is_snapshot: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -66,7 +69,7 @@ pub enum Cpus {
 pub struct Settings {
     /// The privilege levels were named, so none may be dropped to get permission.
     pub exact_levels: bool,
-    /// `:H` or `:G`
+    /// `:H`, `:G`, or guests were asked for in another way.
     pub exact_sides: bool,
     /// `:P`
     pub most_precise: bool,

@@ -56,6 +56,7 @@ pub(super) fn apply(event: &mut Event, letters: &str, leads: bool, sides: Sides)
         let host_only = letters.is_empty() || letters.contains(['u', 'p', 'P']);
         flags.set(AttrFlags::EXCLUDE_GUEST, !sides.guest && host_only);
         flags.set(AttrFlags::EXCLUDE_HOST, !sides.host);
+        settings.exact_sides = sides.guest;
     }
     flags.set(AttrFlags::EXCLUDE_IDLE, letters.contains('I'));
     flags.set(AttrFlags::PINNED, leads && letters.contains('D'));

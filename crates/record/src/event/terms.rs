@@ -49,6 +49,7 @@ pub(super) fn apply(event: &mut Event, pmu: Option<&Pmu>, terms: &[Term]) -> Res
         }
         event.unit = alias.unit.unwrap_or_default();
         event.scale = alias.scale;
+        event.is_snapshot = alias.is_snapshot;
     }
 
     for term in others {

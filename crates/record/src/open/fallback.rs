@@ -1,7 +1,7 @@
 //! What an event gives up, one step at a time, when the kernel refuses it.
 
 use base::Diagnostic;
-use perfdata::attr::{SW_CPU_CLOCK, TYPE_HARDWARE, TYPE_HW_CACHE, TYPE_SOFTWARE};
+use perfdata::attr::{SW_CPU_CLOCK, TYPE_HARDWARE, TYPE_SOFTWARE};
 use perfdata::{AttrFlags, BranchSampleType, SampleType};
 use rustix::io::Errno;
 
@@ -35,14 +35,6 @@ pub(super) fn fall_back(event: &mut Event, errno: Errno, purpose: Purpose) -> Fa
         attr.branch_sample_type -= BranchSampleType::HW_INDEX;
         return Fallback::Silent;
     }
-    // Some PMUs cannot tell guests from the host. Leaving guests out was a default, not a request.
-    if matches!(errno, Errno::INVAL | Errno::OPNOTSUPP)
-        && attr.flags.contains(AttrFlags::EXCLUDE_GUEST)
-        && !event.settings.exact_sides
-    {
-        attr.flags -= AttrFlags::EXCLUDE_GUEST;
-        return Fallback::Silent;
-    }
     if event.settings.weak_group && event.grouping == Grouping::Member && errno != Errno::NOENT {
         event.grouping = Grouping::Alone;
         let message = format!(
@@ -53,15 +45,6 @@ pub(super) fn fall_back(event: &mut Event, errno: Errno, purpose: Purpose) -> Fa
     }
     if purpose != Purpose::Sampling {
         return Fallback::Exhausted;
-    }
-
-    // Before Linux 6.6, Arm's PMUs cannot be named in the config, but the event's CPU picks the
-    // right one.
-    let is_arm = cfg!(any(target_arch = "aarch64", target_arch = "arm"));
-    let names_a_pmu = matches!(attr.kind, TYPE_HARDWARE | TYPE_HW_CACHE) && attr.config >> 32 != 0;
-    if is_arm && names_a_pmu && errno == Errno::NOENT {
-        attr.config &= u64::from(u32::MAX);
-        return Fallback::Silent;
     }
 
     let is_cycles = attr.kind == TYPE_HARDWARE && attr.config as u32 == 0;
@@ -80,6 +63,14 @@ fn use_cpu_clock(event: &mut Event) -> Fallback {
     event.attr.config = SW_CPU_CLOCK;
     event.attr.precise_ip = 0;
 
+    let what = if event.attr.sample_type.contains(SampleType::CALLCHAIN)
+        && sys::machine::arch() == Some(base::Arch::S390x)
+    {
+        "cycles with call chains"
+    } else {
+        "cycles"
+    };
+
     // A name that the user gave with `name=` stays.
     if event.name.contains("cycles") {
         let (_, modifiers) = event.name.rsplit_once([':', '/']).unwrap_or_default();
@@ -89,9 +80,9 @@ fn use_cpu_clock(event: &mut Event) -> Fallback {
             event.mark(&modifiers);
         }
     }
-    Fallback::Noted(Diagnostic::note(
-        "this machine has no counter that can sample cycles, so cpu-clock is used",
-    ))
+    Fallback::Noted(Diagnostic::note(format!(
+        "this machine has no counter that can sample {what}, so cpu-clock is used"
+    )))
 }
 
 fn leave_out_the_kernel(event: &mut Event, purpose: Purpose) -> Fallback {

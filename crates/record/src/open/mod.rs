@@ -1,21 +1,25 @@
 //! Opening events on their CPUs and threads.
 
+mod core_type;
 mod fallback;
+mod places;
 mod refusal;
 
 use std::fs::File;
 use std::os::fd::AsFd;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use base::text::counted;
 use base::{Diagnostic, Endian};
 use perfdata::attr::{SW_DUMMY, TYPE_SOFTWARE};
 use perfdata::{AttrFlags, EventAttr};
 use rustix::io::Errno;
+use sys::sysfs::Sysfs;
 use sys::{EventFd, Subject};
 
 use self::fallback::Fallback;
+pub(crate) use self::places::Place;
 use crate::error::IoContext;
 use crate::event::{Cpus, Event, Grouping};
 use crate::target::{Scope, Thread};
@@ -28,12 +32,6 @@ pub(crate) enum Purpose {
     Sampling,
     /// An event that the machine lacks is no error; it is left without counters.
     Counting,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Place {
-    pub cpu: Option<u32>,
-    pub thread: Option<Thread>,
 }
 
 pub(crate) struct Counter {
@@ -130,7 +128,10 @@ struct Refused {
 
 impl Opening<'_> {
     fn open(&mut self, mut event: Event) -> Result<OpenEvent> {
-        let places = places_of(&event, self.scope);
+        let (places, warning) = places::of(&event, self.scope);
+        if let Some(warning) = warning {
+            self.note(warning);
+        }
         if matches!(event.cpus, Cpus::Whole(_)) {
             event.attr.flags -= AttrFlags::ENABLE_ON_EXEC;
         }
@@ -238,7 +239,9 @@ impl Opening<'_> {
                 attr.flags -= AttrFlags::ENABLE_ON_EXEC;
             }
 
-            let mut errno = match open_fd(&attr, subject, place.cpu, leader) {
+            let may_choose_sides = may_change && !trial.settings.exact_sides;
+            let open = |attr: &EventAttr| open_spelt_out(attr, subject, place.cpu, leader);
+            let mut errno = match open_with_either_side(&mut attr, may_choose_sides, open) {
                 Ok(fd) => {
                     *event = Event { attr, ..trial };
                     for note in notes {
@@ -251,8 +254,8 @@ impl Opening<'_> {
             // A PMU that cannot tell the kernel from the user refuses to try, which is a matter of
             // permission still.
             if let Some(denied @ (Errno::ACCESS | Errno::PERM)) = previous
-                && errno == Errno::INVAL
-                && !is_generic(&trial)
+                && matches!(errno, Errno::INVAL | Errno::OPNOTSUPP)
+                && !tells_levels_apart(&trial)
             {
                 errno = denied;
             }
@@ -276,43 +279,67 @@ impl Opening<'_> {
     }
 }
 
-/// Whether the event is one of the kernel's fixed types or a core's, all of which tell privilege
-/// levels apart.
-fn is_generic(event: &Event) -> bool {
-    event.attr.kind <= perfdata::attr::TYPE_BREAKPOINT || matches!(event.cpus, Cpus::Only(_))
+/// Whether the event is one of the kernel's fixed types or a core's, which can count user code
+/// alone.
+fn tells_levels_apart(event: &Event) -> bool {
+    if event.attr.kind <= perfdata::attr::TYPE_BREAKPOINT {
+        return true;
+    }
+    let pmus = Sysfs::local().pmus();
+    let pmu = pmus.iter().find(|pmu| pmu.kind == event.attr.kind);
+    // s390 has other events for user code.
+    pmu.is_some_and(|pmu| pmu.is_core() && pmu.name != "cpum_cf")
 }
 
-fn places_of(event: &Event, scope: &Scope) -> Vec<Place> {
-    let cpus: Vec<Option<u32>> = match (&event.cpus, &scope.cpus) {
-        (Cpus::Whole(cpus), _) => {
-            return cpus
-                .iter()
-                .map(|cpu| Place {
-                    cpu: Some(cpu),
-                    thread: None,
-                })
-                .collect();
-        }
-        (Cpus::Only(own), Some(cpus)) => cpus
-            .iter()
-            .filter(|&cpu| own.contains(cpu))
-            .map(Some)
-            .collect(),
-        (Cpus::Any, Some(cpus)) => cpus.iter().map(Some).collect(),
-        (_, None) => vec![None],
+/// Some PMUs cannot leave guests out, such as AMD's IBS, and Apple's cannot take them in. Unless
+/// the user has chosen, either will do. `attr` becomes what was accepted.
+fn open_with_either_side(
+    attr: &mut EventAttr,
+    may_choose: bool,
+    open: impl Fn(&EventAttr) -> rustix::io::Result<EventFd>,
+) -> rustix::io::Result<EventFd> {
+    let refusal = match open(attr) {
+        Err(errno @ (Errno::INVAL | Errno::OPNOTSUPP)) if may_choose => errno,
+        answer => return answer,
     };
-    let threads: Vec<Option<Thread>> = match &scope.threads {
-        Some(threads) => threads.iter().copied().map(Some).collect(),
-        None => vec![None],
-    };
-
-    let mut places = Vec::new();
-    for cpu in cpus {
-        for &thread in &threads {
-            places.push(Place { cpu, thread });
+    let mut other = attr.clone();
+    other.flags.toggle(AttrFlags::EXCLUDE_GUEST);
+    match open(&other) {
+        Ok(fd) => {
+            *attr = other;
+            Ok(fd)
         }
+        Err(errno) if means_unsupported(errno) => Err(refusal),
+        Err(errno) => Err(errno),
     }
-    places
+}
+
+/// As `open_fd`, also where the kernel is too old to be told a generic event's core type.
+fn open_spelt_out(
+    attr: &EventAttr,
+    subject: Subject,
+    cpu: Option<u32>,
+    leader: Option<&EventFd>,
+) -> rustix::io::Result<EventFd> {
+    static KNOWS_CORE_TYPES: OnceLock<bool> = OnceLock::new();
+    let Some(pmu) = core_type::named_by(attr) else {
+        return open_fd(attr, subject, cpu, leader);
+    };
+    // An old kernel takes some such events for the first core type's, so cycles are tried.
+    let knows_core_types = KNOWS_CORE_TYPES.get_or_init(|| {
+        let cycles = EventAttr {
+            config: u64::from(pmu) << 32,
+            flags: USER_ONLY | AttrFlags::EXCLUDE_GUEST | AttrFlags::DISABLED,
+            ..EventAttr::default()
+        };
+        let answer = open_fd(&cycles, Subject::ThisThread, None, None);
+        !matches!(answer, Err(Errno::NOENT | Errno::INVAL))
+    });
+    if *knows_core_types {
+        return open_fd(attr, subject, cpu, leader);
+    }
+    let respelt = core_type::respell(attr, pmu, cpu).ok_or(Errno::NOENT)?;
+    open_fd(&respelt, subject, cpu, leader)
 }
 
 fn open_cgroup(name: &str) -> Result<File> {
@@ -347,11 +374,12 @@ fn means_unsupported(errno: Errno) -> bool {
 
 /// Whether the kernel accepts the event for this thread's own user code.
 pub(crate) fn is_supported(event: &Event) -> bool {
-    let attr = EventAttr {
+    let mut attr = EventAttr {
         flags: USER_ONLY | AttrFlags::DISABLED,
         ..event.attr.clone()
     };
-    open_fd(&attr, Subject::ThisThread, None, None).is_ok()
+    let open = |attr: &EventAttr| open_spelt_out(attr, Subject::ThisThread, None, None);
+    open_with_either_side(&mut attr, true, open).is_ok()
 }
 
 /// Why this process may open no perf event at all, and the remedy. `None` where it may.

@@ -1,7 +1,7 @@
 //! Turns the kernel's one-word answer into the cause and the remedy.
 
 use perfdata::attr::{TYPE_BREAKPOINT, TYPE_TRACEPOINT};
-use perfdata::{AttrFlags, SampleType};
+use perfdata::{AttrFlags, EventAttr, SampleType};
 use rustix::io::Errno;
 use sys::sysfs::{Pmu, Sysfs};
 use sys::tracefs::Tracefs;
@@ -21,8 +21,10 @@ impl ParanoidLimit {
     /// `None` if the setting is at most `needed`, or does not apply to this process.
     pub fn above(needed: i64) -> Option<ParanoidLimit> {
         let level = procfs::kernel_setting("perf_event_paranoid")?;
-        // Debian's kernels have a level 3, at which CAP_PERFMON is not enough.
-        let (is_exempt, capability) = if level > 2 {
+        // Debian's kernels have a level 3, at which CAP_PERFMON is not enough. Before 5.8 there
+        // is none.
+        let lacks_perfmon = sys::machine::kernel_version().is_some_and(|it| it < (5, 8));
+        let (is_exempt, capability) = if level > 2 || lacks_perfmon {
             (process::is_administrator(), "CAP_SYS_ADMIN")
         } else {
             (process::may_monitor_everything(), "CAP_PERFMON")
@@ -52,6 +54,11 @@ pub(super) fn explain(event: &Event, place: Place, errno: Errno, purpose: Purpos
     let what = format!("cannot {verb} {}", event.name.trim_end_matches(":P"));
     if let Some(reason) = forbidden(event, place, errno) {
         return Error::Forbidden(format!("{what}: {reason}"));
+    }
+    if errno == Errno::INVAL
+        && let Some(feature) = too_new(&event.attr)
+    {
+        return Error::Unsupported(format!("{what}: this kernel cannot record {feature}"));
     }
     match errno {
         Errno::SRCH => Error::Failed(format!("{what}: the target has ended")),
@@ -83,6 +90,40 @@ pub(super) fn explain(event: &Event, place: Place, errno: Errno, purpose: Purpos
             cause: errno.into(),
         },
     }
+}
+
+/// What the event asks for that the kernel does not know.
+fn too_new(attr: &EventAttr) -> Option<&'static str> {
+    const FLAGS: [(AttrFlags, &str); 2] = [
+        (AttrFlags::CGROUP, "cgroups, which needs Linux 5.7"),
+        (
+            AttrFlags::TEXT_POKE,
+            "its own patches, which needs Linux 5.9",
+        ),
+    ];
+    const FIELDS: [(SampleType, &str); 3] = [
+        (SampleType::CGROUP, "cgroups, which needs Linux 5.7"),
+        (
+            SampleType::DATA_PAGE_SIZE,
+            "page sizes, which needs Linux 5.11",
+        ),
+        (
+            SampleType::CODE_PAGE_SIZE,
+            "page sizes, which needs Linux 5.11",
+        ),
+    ];
+    for (flag, feature) in FLAGS {
+        if attr.flags.contains(flag) && !super::kernel_knows(|attr| attr.flags |= flag) {
+            return Some(feature);
+        }
+    }
+    for (field, feature) in FIELDS {
+        if attr.sample_type.contains(field) && !super::kernel_knows(|attr| attr.sample_type = field)
+        {
+            return Some(feature);
+        }
+    }
+    None
 }
 
 /// The cause and the remedy, if `errno` is a matter of permission.
@@ -138,7 +179,7 @@ fn privileges_needed(event: &Event, place: Place) -> Vec<Privilege> {
     let attr = &event.attr;
     let cannot_leave_kernel_out = event.settings.exact_levels
         || attr.flags.contains(AttrFlags::EXCLUDE_USER)
-        || !super::is_generic(event);
+        || !super::tells_levels_apart(event);
 
     let mut needed = Vec::new();
     if attr.kind == TYPE_TRACEPOINT && attr.sample_type.contains(SampleType::RAW) {
@@ -213,20 +254,39 @@ fn why_unsupported(event: &Event, place: Place, errno: Errno) -> &'static str {
     } else if needs_core && !Sysfs::local().pmus().iter().any(Pmu::is_core) {
         "this machine has no hardware counters, as is usual in a virtual machine; try \
          `-e cpu-clock`"
+    } else if attr.precise_ip > 0 && has_ibs() {
+        "AMD samples precisely through IBS, which takes only cycles, at most `pp`, and no `u` or \
+         `k`; before Linux 6.2 it also needs -a. `:P` gets the most that is possible"
     } else if errno == Errno::NOENT {
         "this CPU or kernel lacks the event; `ferf list` shows what there is"
     } else if attr.precise_ip > 0 && !event.settings.most_precise {
         "the hardware is not that precise; use fewer `p`, or `:P` for the most that it can do"
+    } else if is_topdown_fraction(attr) {
+        "top-down events cannot be sampled themselves; count them with `ferf stat`, or read them \
+         in another event's samples with `{slots,cycles,topdown-retiring}:S`"
     } else if event.grouping == Grouping::Member {
         "it does not fit into its group; make the group smaller, or add `:W`"
     } else if attr.kind == TYPE_BREAKPOINT {
         "the hardware has no breakpoint of that length, alignment or access"
-    } else if errno == Errno::OPNOTSUPP || !super::is_generic(event) && place.thread.is_none() {
+    } else if errno == Errno::OPNOTSUPP
+        || !super::tells_levels_apart(event) && place.thread.is_none()
+    {
         "its PMU cannot sample in this way; `ferf stat` may be able to count it"
-    } else if !super::is_generic(event) {
+    } else if !super::tells_levels_apart(event) {
         "its PMU refuses these settings; it may count only whole CPUs (-a), or not sample at all \
          (`ferf stat`)"
     } else {
         "the kernel refuses these settings; -vv shows them"
     }
+}
+
+fn has_ibs() -> bool {
+    Sysfs::local().pmus().iter().any(|pmu| pmu.name == "ibs_op")
+}
+
+fn is_topdown_fraction(attr: &EventAttr) -> bool {
+    let has_slots = |pmu: &Pmu| pmu.kind == attr.kind && pmu.alias("slots").is_some();
+    attr.sample_period != 0
+        && attr.config & 0xf8ff == 0x8000
+        && Sysfs::local().pmus().iter().any(has_slots)
 }

@@ -3,7 +3,7 @@
 use base::{Arch, Diagnostic};
 use perfdata::attr::{SW_DUMMY, TYPE_BREAKPOINT, TYPE_SOFTWARE, TYPE_TRACEPOINT};
 use perfdata::{AttrFlags, BranchSampleType, EventAttr, ReadFormat, SampleType};
-use sys::sysfs::Sysfs;
+use sys::sysfs::{Pmu, Sysfs};
 
 use super::options::{Method, Rate, Sampling, local_arch, register_mask};
 use super::ptrace;
@@ -61,13 +61,19 @@ pub(super) fn configure(
     }
 
     let mut leader_reads = false;
+    let mut has_sampler = false;
     for event in &mut events {
         set_fields(event, sampling, target)?;
         set_rate(event, sampling, notes)?;
-        if event.grouping != Grouping::Member {
+        let takes_samples = if event.grouping != Grouping::Member {
             leader_reads = event.settings.read_in_samples;
-        } else if leader_reads {
-            // The leader's samples carry this event's value, so it takes none of its own.
+            has_sampler = !(leader_reads && leads_topdown(event));
+            has_sampler
+        } else {
+            !leader_reads || !std::mem::replace(&mut has_sampler, true)
+        };
+        if !takes_samples {
+            // Another's samples carry this event's value, so it takes none of its own.
             event.attr.sample_period = 0;
             event.attr.flags -= AttrFlags::FREQ;
         }
@@ -79,6 +85,14 @@ pub(super) fn configure(
     add_tracking(&mut events, sampling, target, timing);
     unify_formats(&mut events);
     Ok(events)
+}
+
+/// Intel's `slots` may not sample where top-down events follow it, so the next member does.
+fn leads_topdown(event: &Event) -> bool {
+    let has_slots = |pmu: &Pmu| pmu.kind == event.attr.kind && pmu.alias("slots").is_some();
+    event.grouping != Grouping::Alone
+        && event.attr.config == 0x0400
+        && Sysfs::local().pmus().iter().any(has_slots)
 }
 
 /// perf refuses a file whose events differ in their read format, or in where their id lies.
@@ -163,7 +177,7 @@ fn set_fields(event: &mut Event, sampling: &Sampling, target: &Target) -> Result
         attr.sample_type.set(SampleType::TIME, time);
     }
     // These architectures split the weight into several latencies.
-    if cfg!(any(target_arch = "x86_64", target_arch = "powerpc64"))
+    if matches!(sys::machine::arch(), Some(Arch::X86_64 | Arch::Ppc64))
         && attr.sample_type.contains(SampleType::WEIGHT)
         && kernel_knows(|attr| attr.sample_type = SampleType::WEIGHT_STRUCT)
     {
@@ -283,10 +297,15 @@ fn add_tracking(events: &mut Vec<Event>, sampling: &Sampling, target: &Target, t
     if events.iter().any(needs_data_maps) {
         flags |= AttrFlags::MMAP_DATA;
     }
-    if flags.contains(AttrFlags::BUILD_ID)
-        && !kernel_knows(|attr| attr.flags |= AttrFlags::BUILD_ID)
-    {
-        flags -= AttrFlags::BUILD_ID;
+    // An older kernel does without these, and names then come from /proc and from the files.
+    for flag in [
+        AttrFlags::BUILD_ID,
+        AttrFlags::KSYMBOL,
+        AttrFlags::BPF_EVENT,
+    ] {
+        if flags.contains(flag) && !kernel_knows(|attr| attr.flags |= flag) {
+            flags -= flag;
+        }
     }
 
     let inherits = events
@@ -307,6 +326,11 @@ fn add_tracking(events: &mut Vec<Event>, sampling: &Sampling, target: &Target, t
 
     flags |= first.attr.flags & (AttrFlags::SAMPLE_ID_ALL | AttrFlags::USE_CLOCKID);
     flags.set(AttrFlags::INHERIT, inherits);
+    // It takes no samples, but a kernel wants permission for the chains that it might have had.
+    flags.set(
+        AttrFlags::EXCLUDE_CALLCHAIN_KERNEL,
+        first.attr.sample_type.contains(SampleType::CALLCHAIN),
+    );
     flags.set(AttrFlags::ENABLE_ON_EXEC, target.is_workload());
     let hardware_only = SampleType::BRANCH_STACK | SampleType::PHYS_ADDR | SampleType::REGS_INTR;
     let attr = EventAttr {
