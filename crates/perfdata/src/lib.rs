@@ -9,6 +9,7 @@ mod body;
 mod bpf;
 mod chunk;
 mod command_lines;
+pub mod core_types;
 mod event;
 pub mod event_name;
 pub mod features;

@@ -87,6 +87,8 @@ pub struct Recorded {
     pub live: bool,
     /// The events use CLOCK_MONOTONIC, as jitdump does.
     pub monotonic_clock: bool,
+    /// No event was to sample the kernel.
+    pub is_user_only: bool,
     /// When the recording was last written to.
     pub written: Option<SystemTime>,
     /// The BPF programs that perf kept. Their names end after the tag.

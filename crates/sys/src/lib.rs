@@ -6,6 +6,7 @@
 pub mod bpf;
 mod child;
 mod cpu_set;
+pub mod known_work;
 pub mod machine;
 mod perf_event;
 pub mod process;

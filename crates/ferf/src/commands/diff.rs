@@ -11,7 +11,7 @@ use views::diff::{
 
 use super::export::{PictureFlags, file_name};
 use crate::exit::{Outcome, UsageError};
-use crate::flags::{FilterFlags, ItraceFlags, Percentage, ReadFlags};
+use crate::flags::{CoreTypeFlags, FilterFlags, ItraceFlags, Percentage, ReadFlags};
 use crate::{console, output};
 
 const REGRESSED: Outcome = Outcome::Status(4);
@@ -70,6 +70,8 @@ pub struct Diff {
     pub picture: PictureFlags,
     #[command(flatten)]
     pub itrace: ItraceFlags,
+    #[command(flatten)]
+    pub core_types: CoreTypeFlags,
     #[command(flatten)]
     pub read: ReadFlags,
     #[command(flatten)]
@@ -254,6 +256,7 @@ impl Diff {
         let session = self
             .read
             .open_decoding(&self.files[number], self.itrace.choice(Itrace::ForTotals))?;
+        let session = self.core_types.apply(session, true);
         let filters = self.filters.of_recording(number);
         let request = self.read.request(&session, &filters)?;
         let recording = self

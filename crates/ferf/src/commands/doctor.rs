@@ -2,6 +2,7 @@
 
 mod machine;
 mod recording;
+mod self_test;
 
 use std::path::PathBuf;
 
@@ -16,6 +17,9 @@ pub struct Arguments {
     /// Say where each DSO of this recording gets its symbols, and not what limits this machine
     #[arg(short, long, value_name = "FILE")]
     input: Option<PathBuf>,
+    /// Run a loop of known length on this machine's counters, and check what they say
+    #[arg(long, conflicts_with = "input")]
+    self_test: bool,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -32,6 +36,7 @@ pub struct Arguments {
 pub fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
     match &arguments.input {
         Some(input) => recording::run(input, &arguments),
+        None if arguments.self_test => self_test::run(&arguments),
         None => machine::run(&arguments),
     }
 }

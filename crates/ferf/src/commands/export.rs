@@ -9,7 +9,7 @@ use profile::trace::Itrace;
 use views::export::{Exporter, Format, Measure, Options, exporter, is_event};
 
 use crate::exit::{Outcome, UsageError};
-use crate::flags::{FilterFlags, FrameFlags, InputFlags, ItraceFlags, ReadFlags};
+use crate::flags::{CoreTypeFlags, FilterFlags, FrameFlags, InputFlags, ItraceFlags, ReadFlags};
 use crate::output;
 
 #[derive(clap::Args, Clone, Debug, Default)]
@@ -36,6 +36,8 @@ pub struct Export {
     pub picture: PictureFlags,
     #[command(flatten)]
     pub itrace: ItraceFlags,
+    #[command(flatten)]
+    pub core_types: CoreTypeFlags,
     #[command(flatten)]
     pub read: ReadFlags,
     #[command(flatten)]
@@ -135,12 +137,21 @@ impl Export {
         let session = self
             .read
             .open_decoding(path, self.itrace.choice(Itrace::ForTotals))?;
+        let session = self.core_types.apply(session, self.joins_core_types());
         self.check_events(path, &session.header)?;
         let request = self.read.request(&session, &self.filters)?;
         let summary = self
             .read
             .with_progress(request, |request| exporter.read(&session, &request))?;
         Ok(self.read.conclude(&session, &summary))
+    }
+
+    /// Not where `-e` names one, or where each sample is a row that names its own event.
+    fn joins_core_types(&self) -> bool {
+        let output = self.output.as_deref().unwrap_or(Path::new("-"));
+        let names_one = |typed: &String| perfdata::core_types::pmu_of(typed).is_some();
+        !matches!(self.format(output), Ok(Format::Json | Format::Parquet))
+            && !self.event.iter().any(names_one)
     }
 
     fn check_events(&self, path: &Path, header: &Header) -> anyhow::Result<()> {

@@ -15,8 +15,8 @@ use views::{dump, record_counts, task_tree};
 
 use crate::exit::Outcome;
 use crate::flags::{
-    CodeFlags, DisplayFlags, FilterFlags, HeaderFlags, InputFlags, ItraceFlags, ReadFlags,
-    TableFlags,
+    CodeFlags, CoreTypeFlags, DisplayFlags, FilterFlags, HeaderFlags, InputFlags, ItraceFlags,
+    ReadFlags, TableFlags,
 };
 use crate::flags::{lacking_in_report_and_script, refused};
 use crate::{console, output};
@@ -58,6 +58,8 @@ pub struct Report {
     pub dump_raw_trace: bool,
     #[command(flatten)]
     pub itrace: ItraceFlags,
+    #[command(flatten)]
+    pub core_types: CoreTypeFlags,
     #[command(flatten)]
     pub read: ReadFlags,
     #[command(flatten)]
@@ -106,6 +108,7 @@ impl Report {
             return self.browse(session);
         }
 
+        let session = self.core_types.apply(session, false);
         let request = self.read.request(&session, &self.filters)?;
         let summary = output::to_stdout(|out| {
             self.header.write(out, &session)?;
@@ -138,6 +141,7 @@ impl Report {
     fn browse(&self, mut session: Session) -> anyhow::Result<Outcome> {
         let mut screen = Screen::open()?;
         loop {
+            session = self.core_types.apply(session, true);
             let traces = TraceText::new(&session.header);
             let selection = self.filters.selection()?;
             let table = self.table.resolve(&session.header, &traces, selection)?;

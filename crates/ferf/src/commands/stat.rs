@@ -1,5 +1,6 @@
 //! `ferf stat`
 
+mod core_types;
 mod log;
 mod output;
 
@@ -14,6 +15,7 @@ use record::event::{Catalog, Event, Family, Grouping};
 use record::{Ending, Notice, Plan, Tasks};
 use views::stat::{CpuTimes, Printer};
 
+use self::core_types::CoreTypeFlags;
 use self::output::OutputFlags;
 use crate::exit::{Outcome, UsageError};
 use crate::flags::{EventFlags, TargetFlags, TimingFlags, refused};
@@ -47,6 +49,8 @@ pub struct Args {
         help_heading = "Events"
     )]
     for_each_cgroup: Vec<String>,
+    #[command(flatten)]
+    core_types: CoreTypeFlags,
     #[command(flatten)]
     target: TargetFlags,
     #[command(flatten)]
@@ -100,19 +104,13 @@ fn aggregation_flags() -> clap::ArgGroup {
     ])
 }
 
-fn lacking() -> [clap::Arg; 7] {
+fn lacking() -> [clap::Arg; 5] {
     const NO_TABLES: &str = "it has no vendors' tables of metrics; name the events with -e";
     [
         refused("topdown", None, NO_TABLES),
         refused("transaction", Some('T'), NO_TABLES),
         refused("smi-cost", None, NO_TABLES),
         refused("iostat", None, NO_TABLES),
-        refused("hybrid-merge", None, "each core type has a row of its own"),
-        refused(
-            "cputype",
-            None,
-            "name the core type in the event, as in cpu_core/cycles/",
-        ),
         refused("bpf-counters", None, "it counts without BPF"),
     ]
 }
@@ -136,7 +134,7 @@ impl Args {
             );
             return Err(UsageError(message).into());
         }
-        let events = self.events()?;
+        let events = self.core_types.narrow(self.events()?)?;
         let target = self.target.target(!self.command.is_empty(), &events)?;
         if let Some(problem) = self.usage_problem(&target.tasks) {
             return Err(UsageError(problem.into()).into());
@@ -240,6 +238,9 @@ impl Args {
             .context("cannot write the counts")?;
         if !self.output.quiet {
             advise_on_multiplexing(&totals);
+            if plan.target.tasks != Tasks::All && !self.output.no_scale {
+                console::tell_all(core_types::note_on_scaling(&totals).as_slice());
+            }
         }
         Ok(())
     }
@@ -338,6 +339,7 @@ impl Args {
             inherit: !self.target.no_inherit,
             level: self.target.level(),
             scale: !self.output.no_scale,
+            joins_core_types: self.core_types.hybrid_merge,
             interval: self.interval_print.map(Duration::from_millis),
             max_intervals: self.interval_count,
             timeout: self.timeout.filter(|&ms| ms > 0).map(Duration::from_millis),
@@ -386,7 +388,10 @@ fn cpu_times(ending: Ending) -> Option<CpuTimes> {
 }
 
 fn advise_on_multiplexing(totals: &Table) {
-    let mut rows = totals.rows.iter();
+    let mut rows = totals
+        .rows
+        .iter()
+        .filter(|row| row.running == 0 && !core_types::is_of_unused_core_type(totals, row));
     let Some(starved) = rows.find(|row| row.value == Value::NotCounted && row.enabled > 0) else {
         return;
     };

@@ -20,7 +20,7 @@ use crate::flags::DisplayFlags;
 use crate::flags::SymbolFlags;
 use crate::flags::guests::{guest_kernels, hidden_modes};
 use crate::flags::sampling::{SamplingFlags, parse_pages};
-use crate::flags::{CodeFlags, FilterFlags, FrameFlags, StackFlags, TableFlags};
+use crate::flags::{CodeFlags, CoreTypeFlags, FilterFlags, FrameFlags, StackFlags, TableFlags};
 use crate::flags::{EventFlags, TargetFlags, refused};
 use crate::{config, console};
 
@@ -61,6 +61,8 @@ pub struct Top {
     rows: RowFlags,
     #[command(flatten)]
     code: CodeFlags,
+    #[command(flatten)]
+    core_types: CoreTypeFlags,
     #[command(flatten)]
     pub names: SymbolFlags,
     /// What `kvm top` adds.
@@ -225,7 +227,7 @@ impl Top {
         let mut notes = Vec::new();
         let unwinding = live::Unwinding::new(self.names.options());
         let (sampler, target) = self.open(mode, &unwinding, &mut notes)?;
-        let header = live::header(&sampler)?;
+        let header = self.core_types.header(live::header(&sampler)?, true);
         let traces = TraceText::new(&header);
         notes.extend(traces.diagnostics.iter().cloned());
         let (spec, layout) =

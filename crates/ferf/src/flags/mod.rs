@@ -1,6 +1,7 @@
 //! Groups of flags that several commands share. Each turns itself into a library's options.
 
 mod code;
+mod core_types;
 mod display;
 mod events;
 mod filters;
@@ -13,6 +14,7 @@ mod symbols;
 mod table;
 
 pub use self::code::CodeFlags;
+pub use self::core_types::CoreTypeFlags;
 pub use self::display::DisplayFlags;
 pub use self::events::{EventFlags, TargetFlags, TimingFlags};
 pub use self::filters::FilterFlags;

@@ -39,6 +39,17 @@ pub struct Header {
     pub features: Features,
 }
 
+impl Header {
+    /// The header by which each event of several core types is read as one. `None` if there is no
+    /// such event.
+    pub fn with_core_types_joined(&self) -> Option<Header> {
+        Some(Header {
+            events: crate::core_types::join(&self.events)?,
+            ..self.clone()
+        })
+    }
+}
+
 /// A header that records can still add to.
 pub(super) struct Draft {
     pub form: Form,

@@ -16,6 +16,7 @@ pub fn recorded(header: &Header) -> Recorded {
         embedded: sections.get(features::FERF).map(Into::into),
         kernel_code: sections.bpf_functions().iter().map(bpf_code).collect(),
         monotonic_clock: header.events.iter().any(uses_monotonic_clock),
+        is_user_only: header.events.iter().all(leaves_the_kernel_out),
         ..Recorded::default()
     }
 }
@@ -44,4 +45,12 @@ fn bpf_code(function: &BpfFunction) -> KernelCode {
 
 fn uses_monotonic_clock(event: &Event) -> bool {
     event.attr.flags.contains(AttrFlags::USE_CLOCKID) && event.attr.clockid == CLOCK_MONOTONIC
+}
+
+fn leaves_the_kernel_out(event: &Event) -> bool {
+    event.attr.flags.contains(AttrFlags::EXCLUDE_KERNEL)
+        && !event
+            .attr
+            .branch_sample_type
+            .contains(perfdata::BranchSampleType::KERNEL)
 }

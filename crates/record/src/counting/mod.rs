@@ -18,7 +18,7 @@ use crate::open::{OpenEvent, Purpose, open_all};
 use crate::sampling::Level;
 use crate::supervisor::Supervisor;
 use crate::target::Scope;
-use crate::{Ending, Notice, Plan, Result, Tasks, Thread};
+use crate::{Ending, Notice, Plan, Result, Target, Tasks, Thread};
 
 /// How often it is checked whether watched tasks still run.
 const TASK_CHECK: Duration = Duration::from_millis(100);
@@ -31,6 +31,8 @@ pub struct Counting {
     pub level: Option<Level>,
     /// Estimate what an event would have counted had it not shared its counter.
     pub scale: bool,
+    /// An event of several core types is one event.
+    pub joins_core_types: bool,
     pub interval: Option<Duration>,
     /// Stop after this many intervals.
     pub max_intervals: Option<u64>,
@@ -76,6 +78,36 @@ pub fn count(
             .table(&counters.opened, &reading, elapsed, ending.workload),
         ending,
     })
+}
+
+/// Counts what the calling thread does in `work`.
+pub fn count_here(mut events: Vec<Event>, work: impl FnOnce()) -> Result<Table> {
+    for event in &mut events {
+        event.attr.read_format = ReadFormat::TOTAL_TIME_ENABLED | ReadFormat::TOTAL_TIME_RUNNING;
+    }
+    let this_thread = Target {
+        tasks: Tasks::Threads(vec![rustix::thread::gettid().as_raw_pid()]),
+        cpus: None,
+    };
+    let scope = this_thread.scope(None, false)?;
+    let opened = open_all(events, &scope, Purpose::Counting, &mut Vec::new())?;
+    let counting = Counting {
+        aggregation: Aggregation::Whole,
+        inherit: false,
+        level: None,
+        scale: true,
+        joins_core_types: false,
+        interval: None,
+        max_intervals: None,
+        timeout: None,
+    };
+
+    let started = Instant::now();
+    opened.iter().try_for_each(|open| open.set_enabled(true))?;
+    work();
+    opened.iter().try_for_each(|open| open.set_enabled(false))?;
+    let reading = opened.iter().map(read_event).collect::<Result<_>>()?;
+    Ok(Rows::new(&opened, &counting, false).table(&opened, &reading, started.elapsed(), None))
 }
 
 struct Counters<'a> {

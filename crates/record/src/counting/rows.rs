@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use counts::{Aggregation, Count, Place, Row, Table, Value};
 use hashbrown::HashMap;
+use perfdata::core_types;
 use sys::sysfs::{CpuPlace, Sysfs};
 use sys::workload::Ended;
 
@@ -19,6 +20,8 @@ pub(super) struct Rows {
     places: HashMap<open::Place, Place>,
     aggregation: Aggregation,
     scale: bool,
+    /// For each event of the table, the open events that it stands for.
+    sets: Vec<Vec<usize>>,
     omits_idle_threads: bool,
 }
 
@@ -35,6 +38,7 @@ impl Rows {
             places,
             aggregation: counting.aggregation,
             scale: counting.scale,
+            sets: sets_of(opened, counting),
             omits_idle_threads,
         }
     }
@@ -58,13 +62,14 @@ impl Rows {
         workload: Option<Ended>,
     ) -> Table {
         let mut all = Vec::new();
-        for (event, open) in opened.iter().enumerate() {
+        for (event, set) in self.sets.iter().enumerate() {
+            let open = &opened[set[0]];
             let mut rows = match open.event.tool {
                 Some(tool) => {
                     let time = measure(tool, elapsed, workload);
                     Vec::from_iter(self.tool_row(event, open, time, elapsed))
                 }
-                None => self.counter_rows(event, open, &reading[event]),
+                None => self.counter_rows(event, opened, reading),
             };
             if self.aggregation == Aggregation::Thread {
                 if self.omits_idle_threads {
@@ -87,26 +92,44 @@ impl Rows {
             all.sort_by(|a, b| a.place.cmp(&b.place));
         }
         Table {
-            events: opened.iter().map(|open| as_counted(&open.event)).collect(),
+            events: self.sets.iter().map(|set| describe(set, opened)).collect(),
             rows: all,
             elapsed,
         }
     }
 
-    fn counter_rows(&self, event: usize, open: &OpenEvent, counts: &[Count]) -> Vec<Row> {
+    fn counter_rows(&self, event: usize, opened: &[OpenEvent], reading: &Reading) -> Vec<Row> {
+        let set = &self.sets[event];
+        let mut by_place: BTreeMap<open::Place, Count> = BTreeMap::new();
+        for &index in set {
+            by_place.extend(
+                opened[index]
+                    .places
+                    .iter()
+                    .map(|&place| (place, Count::default())),
+            );
+        }
+        // A thread's counters on the core types are on together, and take turns to run.
+        for &index in set {
+            for (counter, count) in opened[index].counters.iter().zip(&reading[index]) {
+                let sum = by_place.entry(counter.place).or_default();
+                sum.value = sum.value.saturating_add(count.value);
+                sum.running += count.running;
+                sum.enabled = sum.enabled.max(count.enabled).max(sum.running);
+            }
+        }
+
+        let is_supported = set.iter().any(|&index| !opened[index].counters.is_empty());
         let mut rows: BTreeMap<&Place, Row> = BTreeMap::new();
-        for place in open.places.iter().map(|place| &self.places[place]) {
+        for (place, count) in by_place {
+            let place = &self.places[&place];
             let row = rows
                 .entry(place)
                 .or_insert_with(|| Row::new(event, place.clone()));
             row.cpus += 1;
-            if open.counters.is_empty() {
+            row.add(count, self.scale);
+            if !is_supported {
                 row.value = Value::NotSupported;
-            }
-        }
-        for (counter, &count) in open.counters.iter().zip(counts) {
-            if let Some(row) = rows.get_mut(&self.places[&counter.place]) {
-                row.add(count, self.scale);
             }
         }
         rows.into_values().collect()
@@ -132,6 +155,28 @@ impl Rows {
         }
         Some(row)
     }
+}
+
+fn sets_of(opened: &[OpenEvent], counting: &Counting) -> Vec<Vec<usize>> {
+    let names: Vec<&str> = opened.iter().map(|open| open.event.name.as_str()).collect();
+    // A sum over only some of the core types would pass for the whole.
+    let is_refused = |open: &OpenEvent| open.counters.is_empty() && !open.places.is_empty();
+    core_types::sibling_sets(&names, |a, b| {
+        counting.joins_core_types
+            && opened[a].event.cgroup == opened[b].event.cgroup
+            && is_refused(&opened[a]) == is_refused(&opened[b])
+    })
+}
+
+fn describe(set: &[usize], opened: &[OpenEvent]) -> counts::Event {
+    let mut event = as_counted(&opened[set[0]].event);
+    if set.len() > 1
+        && let Some(name) = core_types::plain_name(&event.name)
+    {
+        event.name = name;
+        event.attr = core_types::without_core_type(&event.attr);
+    }
+    event
 }
 
 fn measure(tool: Tool, elapsed: Duration, workload: Option<Ended>) -> Option<Duration> {

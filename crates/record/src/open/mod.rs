@@ -20,6 +20,7 @@ use sys::{EventFd, Subject};
 
 use self::fallback::Fallback;
 pub(crate) use self::places::Place;
+pub use self::refusal::exempting_capability;
 use crate::error::IoContext;
 use crate::event::{Cpus, Event, Grouping};
 use crate::target::{Scope, Thread};

@@ -11,6 +11,16 @@ use super::{Place, Purpose};
 use crate::Error;
 use crate::event::{Event, Grouping};
 
+/// The capability that lifts `perf_event_paranoid` here, and whether this process has it.
+pub fn exempting_capability() -> (&'static str, bool) {
+    // Debian's kernels have a level 3, at which CAP_PERFMON is not enough. Before 5.8 there is none.
+    let is_debians_level = procfs::kernel_setting("perf_event_paranoid") > Some(2);
+    if is_debians_level || sys::machine::kernel_version().is_some_and(|it| it < (5, 8)) {
+        return ("CAP_SYS_ADMIN", process::is_administrator());
+    }
+    ("CAP_PERFMON", process::may_monitor_everything())
+}
+
 /// `perf_event_paranoid`, where it stands in this process's way.
 pub(super) struct ParanoidLimit {
     pub cause: String,
@@ -21,14 +31,7 @@ impl ParanoidLimit {
     /// `None` if the setting is at most `needed`, or does not apply to this process.
     pub fn above(needed: i64) -> Option<ParanoidLimit> {
         let level = procfs::kernel_setting("perf_event_paranoid")?;
-        // Debian's kernels have a level 3, at which CAP_PERFMON is not enough. Before 5.8 there
-        // is none.
-        let lacks_perfmon = sys::machine::kernel_version().is_some_and(|it| it < (5, 8));
-        let (is_exempt, capability) = if level > 2 || lacks_perfmon {
-            (process::is_administrator(), "CAP_SYS_ADMIN")
-        } else {
-            (process::may_monitor_everything(), "CAP_PERFMON")
-        };
+        let (capability, is_exempt) = exempting_capability();
         if level <= needed || is_exempt {
             return None;
         }

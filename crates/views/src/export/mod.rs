@@ -214,10 +214,12 @@ impl EventLabel {
 
 /// Whether `typed` names this event, with or without its modifiers.
 pub fn is_event(event: &Event, typed: &str) -> bool {
-    event
-        .name
-        .strip_prefix(typed.as_bytes())
-        .is_some_and(|rest| rest.is_empty() || rest.starts_with(b":"))
+    let name = event.name.to_string();
+    let plain = perfdata::core_types::plain_name(&name);
+    [Some(name), plain].into_iter().flatten().any(|name| {
+        name.strip_prefix(typed)
+            .is_some_and(|rest| rest.is_empty() || rest.starts_with(':') || typed.ends_with('/'))
+    })
 }
 
 impl Options {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use base::Endian;
 use base::text::{counted, printable};
 use perfdata::{AttrFlags, EventAttr, attr};
+use record::event::{Catalog, Family};
 use serde_json::{Value, json};
 use symbols::cache::Cache;
 use symbols::kernel::Running;
@@ -129,16 +130,18 @@ fn lower_paranoid_to(level: i64) -> String {
 
 fn sampling() -> Vec<Finding> {
     let paranoid = kernel_setting("perf_event_paranoid");
-    let privileged = sys::process::may_monitor_everything();
+    let (capability, privileged) = record::exempting_capability();
     let mut why = setting("perf_event_paranoid");
     if privileged {
-        why += ", and this process has CAP_PERFMON";
+        why += &format!(", and this process has {capability}");
     }
 
     if let Err(error) = try_event(attr::TYPE_SOFTWARE, USER_ONLY) {
         let remedy = match paranoid {
             None => "use a kernel with CONFIG_PERF_EVENTS".into(),
-            Some(3..) if !privileged => lower_paranoid_to(2),
+            Some(3..) if !privileged => {
+                format!("{}, or give ferf {capability}", lower_paranoid_to(2))
+            }
             _ if sys::process::has_seccomp_filter() => {
                 "allow perf_event_open in the seccomp filter (docker: --cap-add PERFMON)".into()
             }
@@ -182,13 +185,19 @@ fn sampling() -> Vec<Finding> {
 
 fn hardware_counters() -> Finding {
     let topic = "hardware counters";
-    if try_event(attr::TYPE_HARDWARE, USER_ONLY).is_ok()
-        || sys::sysfs::Sysfs::local()
-            .pmus()
+    let hardware = Catalog::local().list(Family::Hardware);
+    if hardware.is_ok_and(|events| !events.is_empty()) {
+        let mut pmus = sys::sysfs::Sysfs::local().pmus();
+        pmus.retain(|pmu| pmu.is_core());
+        let names: Vec<String> = pmus
             .iter()
-            .any(|pmu| pmu.core_cpus.is_some())
-    {
-        return Finding::fine(topic, "present");
+            .map(|pmu| match &pmu.core_cpus {
+                Some(cpus) => format!("{} on CPU {cpus}", pmu.name),
+                None => pmu.name.clone(),
+            })
+            .collect();
+        let state = format!("present: {}; `--self-test` checks them", names.join(", "));
+        return Finding::fine(topic, state);
     }
     Finding::limit(
         topic,

@@ -51,6 +51,13 @@ impl Kernel {
             let reason = format!("the recording moves the kernel {MAX_MOVES} times or more");
             return Refusal::new(Fault::Unplaced, reason);
         }
+        if self.context.recorded.is_user_only {
+            let reason = "the events leave the kernel out, and these samples skidded into it: a \
+                          counter's interrupt comes a few instructions late";
+            return Refusal::new(Fault::Unplaced, reason).with_remedy(
+                "a precise event (`:P`) avoids that, on a CPU that has one; or record the kernel too",
+            );
+        }
         let reason =
             "the recording does not say where the kernel lay (kptr_restrict hid its addresses)";
         Refusal::new(Fault::Unplaced, reason).with_remedy(format!(

@@ -1,0 +1,97 @@
+//! ferf on the simulated machines of `crates/testkit/machines`.
+
+mod everywhere;
+mod hybrid;
+mod rules;
+
+use std::ops::Deref;
+
+use testkit::machine::Call;
+use testkit::{Machine, Ran, Sandbox};
+
+const FERF: &str = env!("CARGO_BIN_EXE_ferf");
+
+/// A sandbox on a machine, with the program `./work`.
+struct Bench {
+    machine: Machine,
+    sandbox: Sandbox,
+}
+
+impl Bench {
+    /// `None` where the real kernel forbids the events that stand behind the simulated ones.
+    #[track_caller]
+    fn new(name: &str) -> Option<Bench> {
+        if !testkit::may_record(&Sandbox::new(FERF)) {
+            return None;
+        }
+        let machine = Machine::named(name);
+        let sandbox = Sandbox::new(FERF).on(&machine);
+        let source = sandbox.write("work.c", include_str!("work.c"));
+        let mut cc = std::process::Command::new("cc");
+        cc.args(["-O1", "-fno-omit-frame-pointer", "-Wl,--build-id", "-o"]);
+        assert!(
+            cc.arg(sandbox.root().join("work"))
+                .arg(source)
+                .status()
+                .unwrap()
+                .success()
+        );
+        Some(Bench { machine, sandbox })
+    }
+
+    /// Of a run that has to succeed.
+    #[track_caller]
+    fn ran(&self, line: &str) -> Ran {
+        let ran = self.run(line);
+        assert_eq!(ran.status, Some(0), "ferf {line}: {}", ran.stderr);
+        ran
+    }
+
+    /// Each event's name and count, as `stat` prints them.
+    #[track_caller]
+    fn counts(&self, flags: &str) -> Vec<(String, String)> {
+        self.ran(&format!("stat -x; -o counts {flags} true"));
+        let text = std::fs::read_to_string(self.root().join("counts")).unwrap();
+        let mut counts = Vec::new();
+        for line in text.lines() {
+            if let [count, _, name, ..] = line.split(';').collect::<Vec<_>>()[..]
+                && !name.is_empty()
+            {
+                counts.push((name.to_owned(), count.to_owned()));
+            }
+        }
+        counts
+    }
+
+    #[track_caller]
+    fn assert_counts(&self, flags: &str, expected: &[(&str, &str)]) {
+        let counts = self.counts(flags);
+        let counts: Vec<(&str, &str)> = counts.iter().map(|(a, b)| (&**a, &**b)).collect();
+        assert_eq!(counts, expected, "{flags}");
+    }
+
+    /// The sampling events that hardware has accepted since the last time that this was asked.
+    fn samplers(&self) -> Vec<Call> {
+        let mut calls = self.machine.calls();
+        calls.retain(|call| call.errno == 0 && call.pmu.is_some() && call.attr.sample_period != 0);
+        calls
+    }
+}
+
+impl Deref for Bench {
+    type Target = Sandbox;
+
+    fn deref(&self) -> &Sandbox {
+        &self.sandbox
+    }
+}
+
+#[track_caller]
+fn assert_has(text: &str, part: &str) {
+    assert!(text.contains(part), "no `{part}` in:\n{text}");
+}
+
+#[track_caller]
+fn assert_lacks(text: &str, part: &str) {
+    assert!(!text.contains(part), "`{part}` in:\n{text}");
+}
