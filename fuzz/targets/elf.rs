@@ -2,12 +2,13 @@
 #![no_main]
 
 use base::LinkAddress;
-use objfile::BinarySymbols;
 use objfile::dwarf::DebugInfo;
 use objfile::elf::Elf;
 use objfile::kcore::Kcore;
 use objfile::module::{Loader, PlacedModule};
+use objfile::patches::PatchSites;
 use objfile::unwind::UnwindTables;
+use objfile::{BinarySymbols, KernelSymbols};
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     if let Ok(kcore) = Kcore::parse(data.to_vec()) {
@@ -20,6 +21,13 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let base = 0xffff_ffff_c000_0000;
     if let Ok(module) = PlacedModule::new(parse(data).unwrap(), base, Loader::default()) {
         _ = module.references(0..u64::MAX);
+        _ = module.link(|name| Some(base - name.len() as u64));
+    }
+    if let Ok(Some(symbols)) = elf.symtab()
+        && let Some(sites) = PatchSites::of_kernel(&elf, &KernelSymbols::from_elf(&elf, &symbols))
+        && let Some(arch) = elf.arch()
+    {
+        sites.apply(arch, elf.entry, &mut [0; 256]);
     }
 
     let Ok(table) = elf.symbol_table() else {

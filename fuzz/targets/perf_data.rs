@@ -5,6 +5,7 @@ use std::num::NonZero;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use profile::trace::Itrace;
 use profile::{Detail, Dimensions, Input, Profile, Query, Request};
 
 /// Keeps the paths in a recording away from this machine's files.
@@ -23,7 +24,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         return;
     };
     _ = profile::tracepoints(input.reader.header());
-    let Ok(session) = input.into_session() else {
+    let Ok(session) = input.into_session_decoding(&Itrace::ForTotals) else {
         return;
     };
 

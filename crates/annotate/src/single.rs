@@ -17,7 +17,11 @@ pub struct SingleInstruction {
 pub fn instruction_at(object: &Object, position: Position, time: u64) -> Option<SingleInstruction> {
     // The code may end before the longest instruction would.
     let code = (1..=LONGEST_INSTRUCTION).rev().find_map(|length| {
-        object.code(position..Position(position.0.checked_add(length)?), time)
+        let range = position..Position(position.0.checked_add(length)?);
+        match object.running_code(range.clone(), time) {
+            Some(running) => Some(running.code),
+            None => object.code(range, time),
+        }
     })?;
     let machine = Machine::new(code.arch?, code.endian, code.thumb);
     let decoded = decode(machine, Syntax::default(), &code.bytes, code.address.0).ok()?;

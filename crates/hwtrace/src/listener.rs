@@ -85,8 +85,11 @@ pub enum Event {
     /// The trace says that the branch at this address was not taken, and in the code it has no
     /// condition. Decoding goes by the trace, but the code is not what ran, and users must be told.
     Contradiction(u64),
-    /// A point from which the trace can be decoded, by its offset.
-    Synchronization(usize),
+    /// A point from which the trace can be decoded, with the next instruction if it gives that.
+    Synchronization {
+        offset: usize,
+        address: Option<u64>,
+    },
     /// An address from a packet, in a quick decoding that follows no code.
     Reached(u64),
     Transaction {
@@ -139,6 +142,9 @@ pub struct Gap {
 pub enum GapCause {
     /// The listener had no code for the address.
     NoCode,
+    /// The listener had only a file's code for an address that the kernel patches. Decoders say
+    /// [`GapCause::NoCode`], since only the listener can tell.
+    Patched,
     /// The code is not what ran.
     Mismatch,
     /// The trace leaves out a return address, and the call was not seen.

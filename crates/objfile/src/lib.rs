@@ -22,6 +22,7 @@ pub mod kallsyms;
 pub mod kcore;
 mod kernel_symbols;
 pub mod module;
+pub mod patches;
 pub mod plt;
 mod source;
 mod table;

@@ -225,6 +225,14 @@ impl SymbolTable {
         self.entries.iter().map(|entry| self.symbol(entry))
     }
 
+    /// Those that other files can link to.
+    pub fn globals(&self) -> impl Iterator<Item = Symbol<'_>> {
+        let entries = self.entries.iter();
+        entries
+            .filter(|entry| matches!(entry.binding, Binding::Global | Binding::Weak))
+            .map(|entry| self.symbol(entry))
+    }
+
     pub fn named(&self, name: &[u8]) -> Option<Symbol<'_>> {
         self.iter().find(|symbol| symbol.name == name)
     }

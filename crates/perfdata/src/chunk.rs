@@ -105,6 +105,7 @@ impl Chunk {
             endian: self.endian,
             offset: self.offset,
             pool: self.pool.clone(),
+            trace: self.trace.clone(),
         })
     }
 }
@@ -125,6 +126,7 @@ pub struct ParkedChunk {
     endian: Endian,
     offset: u64,
     pool: Option<Pool>,
+    trace: Option<Stored>,
 }
 
 impl ParkedChunk {
@@ -141,7 +143,7 @@ impl ParkedChunk {
             offset: self.offset,
             file: None,
             pool: self.pool,
-            trace: None,
+            trace: self.trace,
         })
     }
 }

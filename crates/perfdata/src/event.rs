@@ -3,6 +3,7 @@
 use bstr::BString;
 use hashbrown::HashMap;
 
+use crate::record::misc;
 use crate::{AttrFlags, Cursor, EventAttr, Record, RecordKind, SampleType, Sink};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -51,6 +52,11 @@ impl SampleId {
         } else {
             SampleType::empty()
         }
+    }
+
+    /// What it takes at the end of each record.
+    pub fn size(attr: &EventAttr) -> usize {
+        size_of_fields(Self::fields(attr))
     }
 
     pub fn parse(record: &Record, attr: &EventAttr) -> Option<SampleId> {
@@ -167,6 +173,7 @@ pub struct Events {
     id_place: Option<IdPlace>,
     /// By event: where its samples have their time.
     time_offsets: Vec<Option<usize>>,
+    has_synthesized: bool,
 }
 
 impl Events {
@@ -184,6 +191,17 @@ impl Events {
             id_place,
             time_offsets: list.iter().map(time_offset).collect(),
             list,
+            has_synthesized: false,
+        }
+    }
+
+    /// Adds events whose samples a reader makes. Those carry [`misc::SYNTHESIZED`] and start with
+    /// their id, wherever the recording's own records have theirs.
+    pub fn with_synthesized(&self, made: impl IntoIterator<Item = Event>) -> Events {
+        Events {
+            id_place: self.id_place,
+            has_synthesized: true,
+            ..Events::new(self.list.iter().cloned().chain(made).collect())
         }
     }
 
@@ -196,6 +214,7 @@ impl Events {
     pub fn index_of(&self, record: &Record) -> Option<usize> {
         let payload = record.payload();
         let offset = match self.id_place {
+            _ if self.has_synthesized && record.misc & misc::SYNTHESIZED != 0 => 0,
             Some(place) if record.kind == RecordKind::SAMPLE => place.in_sample,
             Some(IdPlace {
                 from_end: Some(from_end),

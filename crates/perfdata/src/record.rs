@@ -10,6 +10,8 @@ pub const MAX_SIZE: usize = u16::MAX as usize;
 
 /// Bits of a header's `misc`. One bit means different things in different kinds of record.
 pub mod misc {
+    /// ferf's own, and in no file: a sample of one of [`crate::Events::with_synthesized`].
+    pub const SYNTHESIZED: u16 = 1 << 11;
     pub const MMAP_DATA: u16 = 1 << 13;
     pub const COMM_EXEC: u16 = 1 << 13;
     /// A synthesized fork, whose child gets its maps from the records that follow.

@@ -382,7 +382,13 @@ impl Sample<'_> {
 
     /// Appends the fields that `attr` names. `false` where they take over 64 KiB.
     pub fn encode(&self, sink: &mut Sink, attr: &EventAttr) -> bool {
-        let misc = self.mode as u16 | if self.exact_ip { misc::EXACT_IP } else { 0 };
+        self.encode_marked(sink, attr, 0)
+    }
+
+    /// The same, with more bits in the header's `misc`.
+    #[inline]
+    pub fn encode_marked(&self, sink: &mut Sink, attr: &EventAttr, bits: u16) -> bool {
+        let misc = bits | self.mode as u16 | if self.exact_ip { misc::EXACT_IP } else { 0 };
         record::append(sink, RecordKind::SAMPLE, misc, |sink| {
             for field in FIELDS {
                 if attr.sample_type.contains(field) {

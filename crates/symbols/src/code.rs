@@ -1,10 +1,12 @@
 //! Places in an object, and what lies there.
 
+use std::ops::Range;
 use std::path::PathBuf;
 
 use base::file::Bytes;
 use base::{Arch, Endian, LinkAddress};
 use bstr::BString;
+use objfile::patches::PatchSites;
 
 use crate::trail::Source;
 
@@ -37,6 +39,36 @@ pub struct Code {
     /// In code that is not linked yet: the addresses of the fields that refer to a symbol, in
     /// order, with its name.
     pub references: Vec<(LinkAddress, BString)>,
+}
+
+/// Instructions as they lay in memory, as far as that is known.
+#[derive(Clone, Debug)]
+pub struct RunningCode {
+    pub code: Code,
+    /// The bytes, by offset, that the kernel may have replaced with others that lead elsewhere.
+    pub uncertain: Vec<Range<usize>>,
+}
+
+impl RunningCode {
+    pub(crate) fn certain(code: Code) -> RunningCode {
+        RunningCode {
+            code,
+            uncertain: Vec::new(),
+        }
+    }
+
+    /// `address` is that of the code's first byte, as `sites` count.
+    pub(crate) fn patched(code: Code, sites: &PatchSites, address: u64) -> Option<RunningCode> {
+        let mut bytes = code.bytes.to_vec();
+        let uncertain = sites.apply(code.arch?, address, &mut bytes);
+        Some(RunningCode {
+            code: Code {
+                bytes: bytes.into(),
+                ..code
+            },
+            uncertain,
+        })
+    }
 }
 
 /// The instructions of a BPF program, which exist in no file.

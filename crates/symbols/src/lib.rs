@@ -31,7 +31,7 @@ mod truncated;
 pub mod user;
 
 pub use captured::CapturedFile;
-pub use code::{Code, Function, KernelCode, Position};
+pub use code::{Code, Function, KernelCode, Position, RunningCode};
 pub use embedded::Placement;
 pub use evidence::{Confidence, Evidence};
 pub use explain::ObjectUsage;

@@ -14,7 +14,7 @@ use objfile::elf::Elf;
 use objfile::jit::{JitCode, JitFunction};
 use objfile::unwind::Rule;
 
-use crate::code::{Code, Function, Position};
+use crate::code::{Code, Function, Position, RunningCode};
 use crate::embedded::{EmbeddedFunction, EmbeddedObject, FirstMap};
 use crate::evidence::Evidence;
 use crate::trail::{Candidate, Need, Source, Trail, Verdict};
@@ -136,6 +136,10 @@ pub(crate) trait Contents: Send + Sync {
 
     fn code(&self, _: Range<Position>, _time: u64) -> Option<Code> {
         None
+    }
+
+    fn running_code(&self, range: Range<Position>, time: u64) -> Option<RunningCode> {
+        self.code(range, time).map(RunningCode::certain)
     }
 
     fn unwind_rule(&self, _: Position, _time: u64) -> Result<Rule, NoRule> {
@@ -298,6 +302,11 @@ impl Object {
     /// The instructions in `range`. Where there are none, the trail says why, under [`Need::Code`].
     pub fn code(&self, range: Range<Position>, time: u64) -> Option<Code> {
         self.contents_at(range.start).code(range, time)
+    }
+
+    /// As [`Object::code`], for a caller that needs what ran rather than what reads best.
+    pub fn running_code(&self, range: Range<Position>, time: u64) -> Option<RunningCode> {
+        self.contents_at(range.start).running_code(range, time)
     }
 
     /// For a return address, ask for the byte before it.

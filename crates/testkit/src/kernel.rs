@@ -75,6 +75,8 @@ pub struct MadeUpKernel {
     pub text: u64,
     /// By offset from `_text`.
     pub functions: Vec<(u64, String)>,
+    /// Real instructions in place of the filler, by link address.
+    pub programs: Vec<(u64, Vec<u8>)>,
 }
 
 impl MadeUpKernel {
@@ -95,6 +97,7 @@ impl MadeUpKernel {
             id: build_id(1),
             text,
             functions,
+            programs: Vec::new(),
         }
     }
 
@@ -149,6 +152,9 @@ impl MadeUpKernel {
         for (index, (offset, _)) in self.functions.iter().enumerate() {
             code[*offset as usize..][..8]
                 .copy_from_slice(&[PROLOGUE, (index as u32).to_le_bytes()].concat());
+        }
+        for (address, bytes) in &self.programs {
+            code[(address - self.text) as usize..][..bytes.len()].copy_from_slice(bytes);
         }
         code
     }

@@ -6,7 +6,8 @@ use std::sync::{Mutex, PoisonError};
 use base::Arch;
 use base::text::printable;
 use perfdata::sample::{Branch, Registers, read_values};
-use perfdata::{Body, EventAttr, Sample, SampleType};
+use perfdata::{Body, Cursor, EventAttr, Record, RecordKind, Sample, SampleType, Stored};
+use profile::trace::{Format, list_packets};
 use profile::{Detail, Order, Request, Resolver, Session, Summary, Visit, Visitor};
 
 use crate::number;
@@ -36,6 +37,8 @@ pub fn write(
     let (dumpers, summary) = session.run(&request, || Dumper {
         out: &out,
         text: Vec::new(),
+        format: session.trace.as_ref().map(|plan| &plan.info.format),
+        traces: Vec::new(),
         samples: SampleCounts::new(session),
     })?;
 
@@ -50,6 +53,9 @@ pub fn write(
 struct Dumper<'a, 'w> {
     out: &'a Mutex<&'w mut (dyn Write + Send)>,
     text: Vec<u8>,
+    format: Option<&'a Format>,
+    /// Each with its place in the text. Their packets are too many to wait there.
+    traces: Vec<(usize, Stored)>,
     samples: SampleCounts,
 }
 
@@ -64,13 +70,59 @@ impl Visitor for Dumper<'_, '_> {
     fn other_record(&mut self, visit: &Visit, resolver: &mut Resolver) {
         let body = Body::parse(visit.record).unwrap_or(Body::Other);
         _ = write_head(&mut self.text, visit, resolver.session);
-        _ = writeln!(self.text, "{}", describe(visit.record, &body));
+        _ = write!(self.text, "{}", describe(visit.record, &body));
+        if self.format.is_some() {
+            _ = write!(
+                self.text,
+                "{}",
+                trace_fields(visit.record).unwrap_or_default()
+            );
+        }
+        self.text.push(b'\n');
+        if let Some(trace) = visit.trace {
+            self.traces.push((self.text.len(), trace.clone()));
+        }
     }
 
     fn end_batch(&mut self) -> io::Result<()> {
         let mut out = self.out.lock().unwrap_or_else(PoisonError::into_inner);
-        out.write_all(&std::mem::take(&mut self.text))
+        let text = std::mem::take(&mut self.text);
+        let mut written = 0;
+        for (place, trace) in self.traces.drain(..) {
+            out.write_all(&text[written..place])?;
+            written = place;
+            if let Some(format) = self.format {
+                let mut buffered = io::BufWriter::new(&mut **out);
+                list_packets(&mut buffered, format, &trace)?;
+                buffered.flush()?;
+            }
+        }
+        out.write_all(&text[written..])
     }
+}
+
+/// Those of a record that accompanies hardware trace.
+fn trace_fields(record: &Record) -> Option<String> {
+    let mut fields = Cursor::new(record.payload(), record.endian);
+    Some(match record.kind {
+        RecordKind::AUXTRACE => format!(
+            " size: {}  offset: {}  ref: {}  idx: {}  tid: {}  cpu: {}",
+            hex(fields.u64()?),
+            hex(fields.u64()?),
+            hex(fields.u64()?),
+            fields.u32()?,
+            fields.i32()?,
+            fields.i32()?
+        ),
+        RecordKind::AUX => format!(
+            " offset: {} size: {} flags: {}",
+            hex(fields.u64()?),
+            hex(fields.u64()?),
+            hex(fields.u64()?)
+        ),
+        RecordKind::ITRACE_START => format!(" pid: {} tid: {}", fields.i32()?, fields.i32()?),
+        _ => return None,
+    })
 }
 
 /// Where a record lies, its bytes, and the start of its line of text.

@@ -49,9 +49,9 @@ const COMMANDS: &[(&str, &str)] = &[
 /// Flags of perf's subcommands for which ferf has no advice. They are no typing mistakes.
 const FLAGS: &str = "
     all-cpus aslr bootconfig cache clang-opt clang-path cputype cycles-hist debuginfod
-    dump-raw-trace group-sort-idx gtk guest-code guest-data ignore-callees itrace modules
+    dump-raw-trace group-sort-idx gtk guest-code guest-data ignore-callees modules
     percent-type percore-show-thread range samples sched-stat show-on-off-events skip-empty
-    stitch-lbr stream strip switch-off switch-on target-ns threads vm-time-correlation";
+    stitch-lbr stream switch-off switch-on target-ns threads vm-time-correlation";
 
 /// Rewords clap's error where what was typed is perf's.
 pub fn explain(error: clap::Error) -> clap::Error {

@@ -4,12 +4,13 @@ use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
-use base::BuildId;
 use base::text::{counted, printable};
+use base::{BuildId, Diagnostic};
 use bstr::BString;
 use perfdata::{Reader, Remarks};
-use profile::Input;
 use profile::inject::{self, BuildIds, Changes, Destination, Plan};
+use profile::trace::{Itrace, Synthesis};
+use profile::{Input, Summary};
 use symbols::{LocalHost, Options, Position};
 
 use crate::console;
@@ -33,6 +34,13 @@ pub struct Inject {
     /// Unwind the stack copies of `--call-graph dwarf`, and keep call chains in their place
     #[arg(long)]
     convert_callchain: bool,
+    /// Replace hardware trace by these samples of it; the letters are those of `script --itrace`
+    #[arg(long, value_name = "LETTERS", num_args = 0..=1, require_equals = true)]
+    #[arg(conflicts_with = "convert_callchain")]
+    itrace: Option<Option<Synthesis>>,
+    /// With --itrace, keep only the new samples and the records that name them
+    #[arg(long, requires = "itrace")]
+    strip: bool,
     /// List the build ids of the files that samples touched
     #[arg(short, long)]
     build_ids: bool,
@@ -88,6 +96,11 @@ impl Inject {
                 &input.name.clone(),
                 &self.unwind(input, &changes)?,
             ));
+        }
+        if let Some(letters) = &self.itrace {
+            let itrace = letters.clone().map_or(Itrace::ForTotals, Itrace::Chosen);
+            let name = input.name.clone();
+            return Ok(conclude(&name, &self.decode(input, &itrace, &changes)?));
         }
         let Input {
             reader,
@@ -155,16 +168,49 @@ impl Inject {
             "{name} has no stack copies to unwind; record with --call-graph dwarf"
         );
         let spool = tempfile::NamedTempFile::new().context("cannot create a temporary file")?;
-        let mut summary = inject::unwind_into(&session, spool.as_file().try_clone()?)?;
+        let summary = inject::unwind_into(&session, spool.as_file().try_clone()?)?;
         console::tell_all(&summary.stack_diagnostics(self.verbose > 0));
+        self.write_converted(spool.path(), summary, options, changes)
+    }
+
+    fn decode(&self, input: Input, itrace: &Itrace, changes: &Changes) -> anyhow::Result<Remarks> {
+        let options = input.options.clone();
+        let kcore_dir = input.path.join("kcore_dir");
+        let session = input.into_session_decoding(itrace)?;
+        let Some(plan) = &session.trace else {
+            let name = self.input.display();
+            anyhow::bail!(
+                "{name} has no hardware trace; record with -e intel_pt//, cs_etm// or arm_spe//"
+            );
+        };
+        let spool = tempfile::NamedTempFile::new().context("cannot create a temporary file")?;
+        let file = spool.as_file().try_clone()?;
+        let summary = inject::synthesize_into(&session, plan, self.strip, file)?;
+        console::tell_all(&summary.diagnostics(self.verbose > 0));
+        if kcore_dir.is_dir() {
+            let note = Diagnostic::note("the output does not hold the copy of the kernel");
+            let remedy = format!("read it with --kallsyms {}/kallsyms", kcore_dir.display());
+            console::tell(&note.with_remedy(remedy));
+        }
+        self.write_converted(spool.path(), summary, options, changes)
+    }
+
+    /// Makes the other changes to a recording whose samples have been converted.
+    fn write_converted(
+        &self,
+        converted: &Path,
+        mut summary: Summary,
+        options: Options,
+        changes: &Changes,
+    ) -> anyhow::Result<Remarks> {
         let plan = if changes.is_empty() {
             Plan::default()
         } else {
-            self.plan(spool.path(), options, changes)?
+            self.plan(converted, options, changes)?
         };
         summary
             .remarks
-            .merge(self.write(Reader::open(spool.path())?, &plan)?);
+            .merge(self.write(Reader::open(converted)?, &plan)?);
         Ok(summary.remarks)
     }
 

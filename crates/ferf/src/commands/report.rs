@@ -98,6 +98,11 @@ impl Report {
             self.filters.symbol_filter = self.symbol_part.take();
         }
         self.table.configure_report();
+        if self.dump_raw_trace {
+            self.itrace.packets_only();
+        } else if (self.stats || self.tasks || self.mmaps) && self.itrace.itrace.is_none() {
+            self.itrace.no_itrace = true;
+        }
         let session = self
             .read
             .open_decoding(self.input.path(), self.itrace.choice(Itrace::ForTotals))?;

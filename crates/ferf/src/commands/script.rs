@@ -150,6 +150,9 @@ impl Script {
         // As in perf.
         self.read.symbols.show_parameters |= self.read.verbose > 0;
         self.expand_trace_flags()?;
+        if self.dump_raw_trace {
+            self.itrace.packets_only();
+        }
         let choice = FieldChoice::parse(&self.fields).map_err(UsageError)?;
         let session = self
             .read

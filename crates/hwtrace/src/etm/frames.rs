@@ -6,37 +6,50 @@ const FRAME_SYNC: [u8; 4] = [0xff, 0xff, 0xff, 0x7f];
 /// The others are padding, or reserved.
 const SOURCE_IDS: std::ops::Range<u8> = 1..0x70;
 
-/// An unbroken piece of one source's trace.
+/// Some of a stream, which is an unbroken piece of one source's trace.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Stream {
+pub struct StreamPart {
+    /// Streams count from 0, in the order in which they start.
+    pub number: usize,
     pub trace_id: u8,
     pub bytes: Vec<u8>,
 }
 
-/// Parts formatted trace by source. Streams of one source are in order.
-pub fn split_frames(formatted: &[u8]) -> Vec<Stream> {
-    let mut splitter = Splitter::default();
-    let (frames, _) = formatted.as_chunks::<FRAME_SIZE>();
-    for frame in frames {
-        if frame.starts_with(&FRAME_SYNC) {
-            splitter.first_open = splitter.streams.len();
-            splitter.current = None;
-        } else {
-            splitter.add_frame(frame);
-        }
-    }
-    splitter.streams
-}
-
+/// Parts formatted trace by source.
 #[derive(Default)]
-struct Splitter {
-    streams: Vec<Stream>,
+pub struct Splitter {
+    streams: Vec<StreamPart>,
     /// The streams before this one have ended.
     first_open: usize,
     current: Option<usize>,
+    started: usize,
 }
 
 impl Splitter {
+    /// Goes on with the next whole frames, and gives what they add to each stream.
+    pub fn split(&mut self, formatted: &[u8]) -> Vec<StreamPart> {
+        let (frames, _) = formatted.as_chunks::<FRAME_SIZE>();
+        for frame in frames {
+            if frame.starts_with(&FRAME_SYNC) {
+                self.first_open = self.streams.len();
+                self.current = None;
+            } else {
+                self.add_frame(frame);
+            }
+        }
+
+        let mut parts: Vec<StreamPart> = self.streams.drain(..self.first_open).collect();
+        self.current = self.current.map(|index| index - self.first_open);
+        self.first_open = 0;
+        for open in &mut self.streams {
+            parts.push(StreamPart {
+                bytes: std::mem::take(&mut open.bytes),
+                ..*open
+            });
+        }
+        parts
+    }
+
     /// A byte at an even place is an id if its lowest bit is set. The last byte has one more bit
     /// for each: the lowest bit of data, or that the id takes effect one byte later.
     fn add_frame(&mut self, frame: &[u8; FRAME_SIZE]) {
@@ -72,10 +85,12 @@ impl Splitter {
         self.current = match open.iter().position(|stream| stream.trace_id == trace_id) {
             Some(index) => Some(self.first_open + index),
             None => {
-                self.streams.push(Stream {
+                self.streams.push(StreamPart {
+                    number: self.started,
                     trace_id,
                     bytes: Vec::new(),
                 });
+                self.started += 1;
                 Some(self.streams.len() - 1)
             }
         };
@@ -107,17 +122,25 @@ mod tests {
             0b1000_0110,
         ];
         let formatted = [&frame[..], &FRAME_SYNC.repeat(4), &frame].concat();
-        let first = Stream {
-            trace_id: 0x10,
-            bytes: vec![1, 3, 3, 4, 5, 9],
+        let part = |number, trace_id, bytes: &[u8]| StreamPart {
+            number,
+            trace_id,
+            bytes: bytes.to_vec(),
         };
-        let second = Stream {
-            trace_id: 0x11,
-            bytes: vec![6, 7],
-        };
+        let first = [1, 3, 3, 4, 5, 9];
+        let mut splitter = Splitter::default();
         assert_eq!(
-            split_frames(&formatted),
-            [first.clone(), second.clone(), first, second]
+            splitter.split(&formatted),
+            [
+                part(0, 0x10, &first),
+                part(1, 0x11, &[6, 7]),
+                part(2, 0x10, &first),
+                part(3, 0x11, &[6, 7])
+            ]
+        );
+        assert_eq!(
+            splitter.split(&[2; 16])[0],
+            part(2, 0x10, &[2, 2, 3, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2])
         );
     }
 }

@@ -12,13 +12,13 @@ mod speculation;
 use std::ops::Range;
 
 pub use config::Config;
-pub use frames::{Stream, split_frames};
-pub use packet::{Atoms, Packet, Packets};
+pub use frames::{Splitter, StreamPart};
+pub use packet::{ALIGNMENT_SYNC, Atoms, Packet, Packets};
 
 use crate::blocks::BlockCache;
 use crate::listener::{Event, GapCause, Listener};
 use follow::Follower;
-use packet::{ALIGNMENT_SYNC, PROCESSOR_RESET, TRANSACTION_FAILURE};
+use packet::{PROCESSOR_RESET, TRANSACTION_FAILURE};
 use speculation::{Element, Exception, Speculation};
 
 /// The first offset, from `from` on, at which a part can start. A trace with speculation has to be
@@ -54,10 +54,10 @@ pub fn decode(
             return;
         }
         if packet == Packet::AlignmentSync && !is_past_end {
-            decoder
-                .follower
-                .listener
-                .event(Event::Synchronization(offset));
+            decoder.follower.listener.event(Event::Synchronization {
+                offset,
+                address: None,
+            });
         }
         decoder.follower.offset = offset;
         let completes = is_past_end && handover.is_completed_by(&packet);

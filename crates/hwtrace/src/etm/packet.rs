@@ -6,7 +6,7 @@ use super::config::Config;
 use crate::input::{Input, replace_low_bits};
 use crate::listener::Context;
 
-pub(super) const ALIGNMENT_SYNC: [u8; 12] = [0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0x80];
+pub const ALIGNMENT_SYNC: [u8; 12] = [0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0x80];
 pub(super) const PROCESSOR_RESET: u16 = 0;
 pub(super) const TRANSACTION_FAILURE: u16 = 0x18;
 

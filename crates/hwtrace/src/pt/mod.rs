@@ -256,7 +256,10 @@ impl<L: Listener> Decoder<'_, L> {
                 self.follower.begin(address);
             }
         }
-        self.tell(Event::Synchronization(status.offset));
+        self.tell(Event::Synchronization {
+            offset: status.offset,
+            address: status.address,
+        });
         if let Some(ratio) = status.bus_ratio {
             // The part before has told this one.
             if self.continues {
@@ -277,6 +280,7 @@ impl<L: Listener> Decoder<'_, L> {
             return;
         };
         match meaning {
+            Fup::Asynchronous(_) if self.depth != Depth::Full => self.begin(address),
             Fup::Asynchronous(kind) => self.interrupted = Some((kind, address)),
             Fup::Resumption => {
                 self.switch_set();

@@ -20,6 +20,7 @@ pub use self::unified::kernel_in_unified_image;
 use crate::elf::write::{ElfWriter, NewSection};
 use crate::elf::{self, Elf};
 use crate::kernel_symbols::binding_of;
+use crate::patches::{self, Patch, PatchSites, Region};
 use crate::{Error, Result};
 
 /// A compressed zboot image is the deepest in use.
@@ -29,7 +30,8 @@ const MAX_STREAMS_TRIED: usize = 32;
 const FALSE_START: usize = 1 << 20;
 const RELEASE_SECTION: &str = ".ferf.release";
 
-/// Makes a vmlinux of a boot image: its code, symbols, BTF, build id and release.
+/// Makes a vmlinux of a boot image: its code, symbols, BTF, build id and release, and where it
+/// patches itself.
 pub fn to_vmlinux(image: Bytes) -> Result<Vec<u8>> {
     // An initrd is full of streams, and may even hold another kernel.
     let image = kernel_in_unified_image(&image).unwrap_or(image);
@@ -141,6 +143,8 @@ struct Text {
     shift: u64,
     /// `None` where it cannot be told where in the image they lie.
     bytes: Option<Bytes>,
+    /// Of the code, in a plain copy of memory.
+    offset: u64,
 }
 
 impl Kernel<'_> {
@@ -183,11 +187,15 @@ impl Kernel<'_> {
         let (Some(start), Some(end)) = (start, self.table.value_of("_etext")) else {
             return Err(Error::NoTextBounds);
         };
-        let Text { shift, bytes: code } = self.text(start..end)?;
+        let Text {
+            shift,
+            bytes: code,
+            offset,
+        } = self.text(start..end)?;
 
         let mut writer = ElfWriter::new(elf::ET_EXEC, self.arch, endian);
         let mut text = NewSection::code(".text", start.wrapping_add(shift), Vec::new());
-        match code {
+        match &code {
             Some(code) => text.bytes = code.to_vec(),
             None => text.kind = elf::SHT_NOBITS,
         }
@@ -206,7 +214,40 @@ impl Kernel<'_> {
         }
         let release = search::release_in_banner(self.bytes).unwrap_or_default();
         writer.section(NewSection::data(RELEASE_SECTION, release.to_vec()));
+        if let Some(code) = &code {
+            let text = Region {
+                address: start.wrapping_add(shift),
+                bytes: code,
+            };
+            let sites = self.patch_sites(text, shift, offset);
+            writer.section(NewSection::data(patches::SECTION, sites.encode()));
+        }
         Ok(writer.finish())
+    }
+
+    fn patch_sites(&self, text: Region, shift: u64, text_offset: u64) -> PatchSites {
+        let regions = match &self.elf {
+            Some(elf) => patches::regions_of(elf),
+            None => vec![Region {
+                address: text.address.wrapping_sub(text_offset),
+                bytes: self.bytes,
+            }],
+        };
+        let mut patched_targets = Vec::new();
+        for symbol in &self.table.symbols {
+            if let Some(patch) = Patch::of_branch_to(&symbol.name) {
+                patched_targets.push((symbol.value.wrapping_add(shift), patch));
+            }
+        }
+        patched_targets.sort_unstable();
+        let image = patches::Image {
+            arch: self.arch,
+            text,
+            regions,
+            patched_targets,
+            elf: self.elf.as_ref(),
+        };
+        image.sites()
     }
 
     /// `values` are those of the symbols at the start and the end of the code.
@@ -216,12 +257,17 @@ impl Kernel<'_> {
         if let Some(elf) = &self.elf {
             let shift = shift_in_elf(elf, self.table.origin, start).ok_or(Error::NoCodeSegment)?;
             let bytes = elf.bytes_at(LinkAddress(start.wrapping_add(shift)), len);
-            return Ok(Text { shift, bytes });
+            return Ok(Text {
+                shift,
+                bytes,
+                offset: 0,
+            });
         }
         let offset = raw::offset_of_text(self.bytes, &self.table, values);
         Ok(Text {
             shift: raw::shift(self.bytes, &self.table, self.arch, start, offset),
             bytes: offset.and_then(|offset| elf::slice(self.bytes, offset, len)),
+            offset: offset.unwrap_or(0),
         })
     }
 }

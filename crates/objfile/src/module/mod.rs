@@ -1,6 +1,7 @@
 //! A module's file, with its code at the addresses of one load.
 
 mod layout;
+mod link;
 
 use std::ops::Range;
 
@@ -10,6 +11,7 @@ use bstr::{BString, ByteSlice};
 
 use self::layout::Layout;
 pub use self::layout::Loader;
+pub use self::link::LinkedModule;
 use crate::elf::{self, Elf, Relocation, Section, SymbolSection};
 use crate::{Error, Result, Symbol, SymbolTable};
 

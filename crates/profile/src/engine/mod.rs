@@ -90,6 +90,8 @@ pub struct Visit<'a> {
     pub sample: &'a Sample<'a>,
     pub record: &'a Record<'a>,
     pub file_offset: u64,
+    /// For an AUXTRACE record: the hardware trace that follows it.
+    pub trace: Option<&'a perfdata::Stored>,
 }
 
 /// What a view does with samples that are independent of each other.

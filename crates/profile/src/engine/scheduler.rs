@@ -74,8 +74,9 @@ impl<'a> Scheduler<'a> {
             .as_ref()
             .map(|plan| TraceReader::new(session, plan, workers));
         let scanner = Scanner::new(session, request, source.has_rounds() && trace.is_none());
-        let drops_stack_copies =
-            stack_copies::are_unused(&session.header, request) && scanner.extras.is_none();
+        let drops_stack_copies = stack_copies::are_unused(&session.header, request)
+            && scanner.extras.is_none()
+            && trace.is_none();
         if drops_stack_copies {
             source.allow_short_samples();
         }
@@ -235,7 +236,8 @@ impl<'a> Scheduler<'a> {
             };
             scanned += chunk.bytes().len().max(1);
             if let Some(trace) = &mut reading.trace {
-                trace.note(&chunk);
+                let noted = trace.note(&chunk);
+                noted.map_err(|error| self.error(Problem::Spool(error)))?;
             }
             if self.drops_stack_copies {
                 chunk = stack_copies::drop_from(chunk, &self.session.header);

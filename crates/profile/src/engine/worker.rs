@@ -48,6 +48,7 @@ impl<'j> JobRecord<'j> {
             sample,
             record: &self.record,
             file_offset: self.file_offset(),
+            trace: self.loaded.chunk.trace.as_ref(),
         }
     }
 }

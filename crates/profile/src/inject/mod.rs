@@ -6,6 +6,7 @@ mod build_ids;
 mod chains;
 mod copy;
 mod jit;
+mod trace;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -18,6 +19,7 @@ use symbols::{Host, MapInfo, Object};
 
 pub use chains::{has_stack_copies, unwind_into};
 pub use copy::{Destination, copy};
+pub use trace::synthesize_into;
 
 use crate::{Session, hits};
 

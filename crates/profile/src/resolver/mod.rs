@@ -111,7 +111,10 @@ impl<'a> Resolver<'a> {
     #[inline]
     pub fn leaf(&mut self, sample: &Sample) -> FrameId {
         let frame = self.frame(sample.mode, sample.ip);
-        self.cache.count_leaf(frame);
+        // What happens while nothing is traced has no address, and lacks no name.
+        if sample.ip != 0 || self.session.trace.is_none() {
+            self.cache.count_leaf(frame);
+        }
         frame
     }
 

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use base::{MachineId, RuntimeAddress};
 use perfdata::CpuMode;
-use symbols::{Object, Position};
+use symbols::{Object, Position, RunningCode};
 
-use super::side_band::Poke;
+use super::pokes::Pokes;
 use crate::timeline::{Moment, SpaceView, Timeline};
 
 /// On x86-64 and arm64 the processor itself keeps the upper half of the addresses for the kernel.
@@ -20,23 +20,31 @@ pub(super) fn mode_of(address: u64) -> CpuMode {
     }
 }
 
+/// What is known of one byte of code.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Knowledge {
+    Missing,
+    /// A file has it, but the kernel may have put another in its place.
+    Uncertain,
+    Certain,
+}
+
 /// The address spaces of one thread at one moment.
 pub(super) struct Memory<'a> {
     timeline: &'a Timeline,
-    /// By time.
-    pokes: &'a [Poke],
+    pokes: &'a Pokes,
     moment: Moment,
     kernel: SpaceView,
     user: SpaceView,
     pokes_passed: usize,
     /// Generated code changes with no record to say so.
     has_met_jit_code: bool,
-    /// Kernel code has come from a file, and the kernel patches its code when it boots.
+    /// Kernel code has come from a file, which lacks the probes that were set before the recording.
     pub has_used_unpatched_code: bool,
 }
 
 impl<'a> Memory<'a> {
-    pub fn new(timeline: &'a Timeline, pokes: &'a [Poke]) -> Memory<'a> {
+    pub fn new(timeline: &'a Timeline, pokes: &'a Pokes) -> Memory<'a> {
         Memory {
             timeline,
             pokes,
@@ -57,9 +65,7 @@ impl<'a> Memory<'a> {
         };
         self.kernel = self.timeline.kernel_view(MachineId::HOST, self.moment);
         self.user = self.timeline.user_view(MachineId::HOST, pid, self.moment);
-        self.pokes_passed = self
-            .pokes
-            .partition_point(|poke| poke.time <= self.moment.time);
+        self.pokes_passed = self.pokes.count_until(self.moment.time);
     }
 
     /// A number that changes whenever the code at `address` may have.
@@ -83,64 +89,58 @@ impl<'a> Memory<'a> {
             .mapped()
     }
 
-    /// Fills as much of `buffer` as there is code for.
+    /// Fills `buffer` as far as the code is certain, and gives the number of bytes.
     pub fn read(&mut self, address: u64, buffer: &mut [u8]) -> usize {
+        let knowledge = self.look_up(address, buffer);
+        let first_doubt = knowledge.iter().position(|it| *it != Knowledge::Certain);
+        first_doubt.unwrap_or(buffer.len())
+    }
+
+    /// Whether the instruction at `address` is not given because the kernel patches it.
+    pub fn is_patched(&mut self, address: u64) -> bool {
+        const LONGEST_INSTRUCTION: usize = 15;
+        let knowledge = self.look_up(address, &mut [0; LONGEST_INSTRUCTION]);
+        knowledge.into_iter().find(|it| *it != Knowledge::Certain) == Some(Knowledge::Uncertain)
+    }
+
+    fn look_up(&mut self, address: u64, buffer: &mut [u8]) -> Vec<Knowledge> {
+        let mut knowledge = vec![Knowledge::Missing; buffer.len()];
         let mut filled = 0;
         let mut wanted = buffer.len();
         // An object gives all of a range or nothing, so its end is found by halving.
         while wanted > 0 && filled < buffer.len() {
             wanted = wanted.min(buffer.len() - filled);
-            if self.read_exactly(
-                address.wrapping_add(filled as u64),
-                &mut buffer[filled..filled + wanted],
-            ) {
-                filled += wanted;
-            } else {
+            let Some(running) = self.exactly(address.wrapping_add(filled as u64), wanted) else {
                 wanted /= 2;
+                continue;
+            };
+            buffer[filled..filled + wanted].copy_from_slice(&running.code.bytes);
+            knowledge[filled..filled + wanted].fill(Knowledge::Certain);
+            for part in running.uncertain {
+                knowledge[filled..][part].fill(Knowledge::Uncertain);
             }
+            filled += wanted;
         }
-        self.apply_pokes(address, buffer, filled)
+        // Some code, such as a trampoline's, exists only in these records.
+        for part in self.pokes.apply(address, self.moment.time, buffer) {
+            knowledge[part].fill(Knowledge::Certain);
+        }
+        knowledge
     }
 
-    fn read_exactly(&mut self, address: u64, buffer: &mut [u8]) -> bool {
-        let length = buffer.len() as u64;
-        let Some((object, start)) = self.locate(address) else {
-            return false;
-        };
-        let end = Position(start.0.wrapping_add(length));
-        let last = self.locate(address.wrapping_add(length - 1));
-        if !last.is_some_and(|(other, position)| {
-            other.id() == object.id() && position.0.wrapping_add(1) == end.0
-        }) {
-            return false;
+    fn exactly(&mut self, address: u64, length: usize) -> Option<RunningCode> {
+        let (object, start) = self.locate(address)?;
+        let end = Position(start.0.wrapping_add(length as u64));
+        let (last_object, last) = self.locate(address.wrapping_add(length as u64 - 1))?;
+        if last_object.id() != object.id() || last.0.wrapping_add(1) != end.0 {
+            return None;
         }
-        let Some(code) = object
-            .code(start..end, self.moment.time)
-            .filter(|code| code.bytes.len() == buffer.len())
-        else {
-            return false;
-        };
+        let running = object.running_code(start..end, self.moment.time)?;
+        if running.code.bytes.len() != length {
+            return None;
+        }
         self.has_met_jit_code |= object.changes_with_time();
-        self.has_used_unpatched_code |= code.may_be_patched;
-        buffer.copy_from_slice(&code.bytes);
-        true
-    }
-
-    /// A byte is what the last change before now wrote, or else what the first one after it found.
-    /// Code that exists only in such records, as a trampoline does, adds to the `filled` bytes.
-    fn apply_pokes(&self, address: u64, buffer: &mut [u8], mut filled: usize) -> usize {
-        let (passed, coming) = self.pokes.split_at(self.pokes_passed);
-        let found = coming.iter().rev().map(|poke| (poke.address, &poke.old));
-        let written = passed.iter().map(|poke| (poke.address, &poke.new));
-        for (start, bytes) in found.chain(written) {
-            let skipped = address.saturating_sub(start).min(bytes.len() as u64) as usize;
-            let offset = start.saturating_sub(address).min(buffer.len() as u64) as usize;
-            let length = (bytes.len() - skipped).min(buffer.len() - offset);
-            buffer[offset..offset + length].copy_from_slice(&bytes[skipped..skipped + length]);
-            if offset <= filled {
-                filled = filled.max(offset + length);
-            }
-        }
-        filled
+        self.has_used_unpatched_code |= running.code.may_be_patched;
+        Some(running)
     }
 }

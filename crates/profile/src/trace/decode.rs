@@ -1,7 +1,7 @@
 //! Decodes one piece of trace into steps. Pieces need nothing of each other, so this is parallel.
 
 use hwtrace::{
-    BlockCache, Branch, BranchKind, Context, Event, Gap, GapCause, Listener, Run, etm, pt, spe,
+    BlockCache, Branch, BranchKind, Context, Event, GapCause, Listener, Run, etm, pt, spe,
 };
 use perfdata::CpuMode;
 
@@ -109,6 +109,7 @@ pub(super) fn decode(
         }
         Format::Unsupported(_) => {}
     }
+    recorder.push_beginning();
     recorder.decoded.losses.has_used_unpatched_code = recorder.memory.has_used_unpatched_code;
     recorder.decoded
 }
@@ -137,6 +138,8 @@ struct Recorder<'a> {
     /// The trace itself has named the thread.
     has_context_id: bool,
     keeps_branches: bool,
+    /// Where the path has resumed. That is no branch if it is lost again before anything runs.
+    beginning: Option<u64>,
     memory: Memory<'a>,
     decoded: Decoded,
 }
@@ -168,6 +171,7 @@ impl<'a> Recorder<'a> {
             has_context_id: false,
             keeps_branches: synthesis.has_branches()
                 || synthesis.chain_depth + synthesis.branch_stack > 0,
+            beginning: None,
             memory: Memory::new(timeline, &side_band.pokes),
             decoded: Decoded {
                 cpu: piece.origin.cpu,
@@ -188,6 +192,10 @@ impl<'a> Recorder<'a> {
                 self.push(Step::Time(self.origin.time));
             }
         }
+        // Trace of no known time is decoded by the last maps, and has to be named by them too.
+        if self.time.is_none() && self.clock.is_none() {
+            self.push(Step::Time(self.surroundings.side_band.last_time));
+        }
         self.thread = self.thread_by_records();
         self.push(Step::Thread(self.thread));
         self.memory.move_to(self.thread.pid, self.time);
@@ -199,6 +207,18 @@ impl<'a> Recorder<'a> {
             self.decoded.steps.push(step);
         } else {
             self.decoded.losses.has_met_limit = true;
+        }
+    }
+
+    #[inline]
+    fn push_beginning(&mut self) {
+        if let Some(to) = self.beginning {
+            self.beginning = None;
+            self.push(Step::Branch {
+                kind: BranchKind::Tracing,
+                from: 0,
+                to,
+            });
         }
     }
 
@@ -291,7 +311,10 @@ impl<'a> Recorder<'a> {
     }
 
     fn add_gap(&mut self, cause: GapCause, address: Option<u64>) {
-        let is_about_code = matches!(cause, GapCause::NoCode | GapCause::Mismatch);
+        let is_about_code = matches!(
+            cause,
+            GapCause::NoCode | GapCause::Patched | GapCause::Mismatch
+        );
         let Some(address) = address.filter(|_| is_about_code) else {
             return self.decoded.losses.add_gap(cause, None);
         };
@@ -326,6 +349,7 @@ impl Listener for Recorder<'_> {
 
     #[inline]
     fn ran(&mut self, run: &Run) {
+        self.push_beginning();
         let count = run.lengths.len();
         self.push(Step::Run {
             start: run.start,
@@ -340,12 +364,17 @@ impl Listener for Recorder<'_> {
 
     #[inline]
     fn branched(&mut self, branch: Branch) {
-        if self.keeps_branches {
-            self.push(Step::Branch {
+        if !self.keeps_branches {
+            return;
+        }
+        self.push_beginning();
+        match branch.from {
+            Some(from) => self.push(Step::Branch {
                 kind: branch.kind,
-                from: branch.from.unwrap_or(0),
+                from,
                 to: branch.to.unwrap_or(0),
-            });
+            }),
+            None => self.beginning = branch.to,
         }
     }
 
@@ -355,13 +384,22 @@ impl Listener for Recorder<'_> {
             Event::Cycles(cycles) => self.push(Step::Cycles(cycles)),
             Event::Context(context) => self.set_context(context),
             Event::Contradiction(address) => self.add_gap(GapCause::Mismatch, Some(address)),
-            Event::Gap(Gap { cause, address, .. }) => {
-                self.add_gap(cause, address);
-                self.keep(event);
+            Event::Gap(mut gap) => {
+                self.beginning = None;
+                if gap.cause == GapCause::NoCode
+                    && let Some(address) = gap.address
+                    && mode_of(address) == CpuMode::Kernel
+                    && self.memory.is_patched(address)
+                {
+                    gap.cause = GapCause::Patched;
+                }
+                self.add_gap(gap.cause, gap.address);
+                self.keep(Event::Gap(gap));
             }
-            Event::Synchronization(offset) => {
-                self.keep(Event::Synchronization(offset + self.offset as usize))
-            }
+            Event::Synchronization { offset, address } => self.keep(Event::Synchronization {
+                offset: offset + self.offset as usize,
+                address,
+            }),
             _ => self.keep(event),
         }
     }

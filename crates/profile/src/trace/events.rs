@@ -2,7 +2,9 @@
 
 use base::Endian;
 use hwtrace::{Branch, BranchKind};
-use perfdata::{AttrFlags, BranchSampleType, Cursor, Event, EventAttr, SampleType, Sink};
+use perfdata::{
+    AttrFlags, BranchSampleType, Cursor, Event, EventAttr, SampleType, Sink, event_name,
+};
 
 use super::format::{Format, TraceInfo};
 use super::options::{Period, Synthesis};
@@ -14,8 +16,10 @@ const FIRST_ID: u64 = 1_000_000_000;
 pub enum TraceEvent {
     Branches,
     Instructions,
-    /// The path was lost. The payload is the index of the cause in [`super::GAP_CAUSES`].
+    /// The path was lost. The payload is the index of the cause in [`super::GAP_REASONS`].
     Error,
+    /// One begins, is committed or is aborted.
+    Transactions,
     Ptwrite,
     Mwait,
     PowerEntry,
@@ -44,6 +48,7 @@ impl TraceEvent {
             TraceEvent::Branches => "branches",
             TraceEvent::Instructions | TraceEvent::SampledInstruction => "instructions",
             TraceEvent::Error => "trace-error",
+            TraceEvent::Transactions => "transactions",
             TraceEvent::Ptwrite => "ptwrite",
             TraceEvent::Mwait => "mwait",
             TraceEvent::PowerEntry => "pwre",
@@ -72,6 +77,7 @@ impl TraceEvent {
             Format::IntelPt(_) | Format::CoreSight(_) => &[
                 (synthesis.has_branches(), &[Branches]),
                 (has_instructions, &[Instructions]),
+                (synthesis.transactions, &[Transactions]),
                 (synthesis.ptwrites && is_pt, &[Ptwrite]),
                 (
                     synthesis.power && is_pt,
@@ -117,8 +123,11 @@ impl TraceEvent {
         highest_id: u64,
     ) -> Event {
         let inherited = SampleType::TID | SampleType::TIME | SampleType::CPU;
-        let exclusions =
-            AttrFlags::EXCLUDE_USER | AttrFlags::EXCLUDE_KERNEL | AttrFlags::EXCLUDE_HV;
+        let exclusions = AttrFlags::EXCLUDE_USER
+            | AttrFlags::EXCLUDE_KERNEL
+            | AttrFlags::EXCLUDE_HV
+            | AttrFlags::EXCLUDE_HOST
+            | AttrFlags::EXCLUDE_GUEST;
         let mut attr = EventAttr {
             kind: perfdata::attr::TYPE_SYNTHESIZED,
             config: self.perf_number(),
@@ -140,18 +149,19 @@ impl TraceEvent {
             attr.sample_type |= SampleType::DATA_SRC | SampleType::WEIGHT | SampleType::PHYS_ADDR;
         } else if matches!(self, TraceEvent::Branches | TraceEvent::Instructions) {
             attr.kind = perfdata::attr::TYPE_HARDWARE;
-            if attr.flags.contains(AttrFlags::EXCLUDE_KERNEL) {
-                name += ":u";
-            } else if attr.flags.contains(AttrFlags::EXCLUDE_USER) {
-                name += ":k";
-            }
+            name = event_name::from_attr(&attr);
+        } else if self == TraceEvent::Transactions {
+            attr.kind = perfdata::attr::TYPE_HARDWARE;
         }
         if self == TraceEvent::Instructions {
             if let Some(Period::Instructions(count)) = synthesis.instructions {
                 attr.sample_period = count;
             }
-            attr.sample_type
-                .set(SampleType::CALLCHAIN, synthesis.chain_depth > 0);
+            if synthesis.chain_depth > 0 {
+                attr.sample_type |= SampleType::CALLCHAIN;
+                // As `has_unwound_chains` reads it: no frame pointer is to blame for a short chain.
+                attr.sample_stack_user = 8;
+            }
             if synthesis.branch_stack > 0 {
                 attr.sample_type |= SampleType::BRANCH_STACK;
                 attr.branch_sample_type = BranchSampleType::ANY;
@@ -165,11 +175,38 @@ impl TraceEvent {
         }
     }
 
+    /// Whether it stands for a packet of Intel PT, with which perf's samples have raw data.
+    pub(crate) fn has_payload(self) -> bool {
+        use TraceEvent::*;
+        matches!(
+            self,
+            Ptwrite | Mwait | PowerEntry | ExecutionStop | PowerExit | BusRatio | Synchronization
+        )
+    }
+
+    /// That raw data.
+    pub(crate) fn write_perf_payload(self, payload: u64, format: &Format, raw: &mut Sink) {
+        match (self, format) {
+            (TraceEvent::ExecutionStop, _) => raw.u32(payload as u32),
+            (TraceEvent::BusRatio, Format::IntelPt(info)) => {
+                let nominal = u32::from(info.ratios.nominal_bus_ratio);
+                let kilohertz = 1000.0 * info.megahertz(payload);
+                raw.u32(payload as u32 | nominal << 8)
+                    .u32(kilohertz as u32)
+                    .u32(0)
+            }
+            _ => raw.u32(0).u64(payload),
+        };
+    }
+
     /// perf's `config` for it.
     fn perf_number(self) -> u64 {
         match self {
             TraceEvent::Ptwrite => 0,
-            TraceEvent::Instructions | TraceEvent::SampledInstruction | TraceEvent::Mwait => 1,
+            TraceEvent::Instructions
+            | TraceEvent::SampledInstruction
+            | TraceEvent::Transactions
+            | TraceEvent::Mwait => 1,
             TraceEvent::PowerEntry => 2,
             TraceEvent::ExecutionStop => 3,
             TraceEvent::Branches | TraceEvent::SampledBranch | TraceEvent::PowerExit => 4,

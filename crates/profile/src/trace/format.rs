@@ -28,6 +28,19 @@ pub struct PtInfo {
     pub clock: TraceClock,
 }
 
+impl PtInfo {
+    /// The core's clock at this ratio to the bus's. 0 where the recording does not say.
+    pub fn megahertz(&self, bus_ratio: u64) -> f64 {
+        const TICKS: u64 = 1 << 30;
+        let nominal_ratio = self.ratios.nominal_bus_ratio;
+        if nominal_ratio == 0 || !self.clock.is_known() {
+            return 0.0;
+        }
+        let nominal = 1000.0 * TICKS as f64 / self.clock.duration(TICKS).max(1) as f64;
+        nominal * bus_ratio as f64 / f64::from(nominal_ratio)
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct TraceUnit {
     pub cpu: i32,
@@ -76,6 +89,12 @@ impl TraceClock {
     /// A number of ticks, in nanoseconds.
     pub fn duration(&self, ticks: u64) -> u64 {
         ((u128::from(ticks) * u128::from(self.multiplier)) >> (self.shift & 63)) as u64
+    }
+
+    /// About the inverse of [`TraceClock::time`]. 0 where the clock is not known.
+    pub(super) fn ticks(&self, time: u64) -> u64 {
+        let scaled = u128::from(time.wrapping_sub(self.zero)) << (self.shift & 63);
+        scaled.checked_div(self.multiplier.into()).unwrap_or(0) as u64
     }
 
     pub(super) fn time(&self, mut ticks: u64) -> u64 {

@@ -12,24 +12,39 @@ use symbols::{Need, Object, ObjectKind};
 /// The objects that get a line of their own.
 const OBJECTS_NAMED: usize = 5;
 
-/// Each cause of a gap, with what it means.
-pub const GAP_CAUSES: [(GapCause, &str); 7] = [
-    (GapCause::NoCode, "the code is missing"),
-    (GapCause::Mismatch, "the code is not what ran"),
-    (
-        GapCause::UnknownReturn,
-        "a function returned whose call was in an earlier gap",
-    ),
-    (
-        GapCause::Uncounted,
-        "the trace gives only the number of instructions",
-    ),
-    (
-        GapCause::Overflow,
-        "the processor made trace faster than it could store it",
-    ),
-    (GapCause::Damage, "the trace is damaged"),
-    (GapCause::Arm32, "ferf does not decode 32-bit Arm code"),
+pub struct GapReason {
+    cause: GapCause,
+    /// perf's number for the nearest of its errors.
+    pub code: u8,
+    pub meaning: &'static str,
+}
+
+impl GapReason {
+    const fn new(cause: GapCause, code: u8, meaning: &'static str) -> GapReason {
+        GapReason {
+            cause,
+            code,
+            meaning,
+        }
+    }
+
+    /// Into [`GAP_REASONS`].
+    pub(super) fn index_of(cause: GapCause) -> usize {
+        let found = GAP_REASONS.iter().position(|reason| reason.cause == cause);
+        found.expect("every cause has its reason")
+    }
+}
+
+#[rustfmt::skip]
+pub const GAP_REASONS: [GapReason; 8] = [
+    GapReason::new(GapCause::NoCode, 5, "the code is missing"),
+    GapReason::new(GapCause::Patched, 5, "the kernel patches the code there"),
+    GapReason::new(GapCause::Mismatch, 6, "the code is not what ran"),
+    GapReason::new(GapCause::UnknownReturn, 6, "a function returned whose call was in a gap"),
+    GapReason::new(GapCause::Uncounted, 9, "the trace gives only the number of instructions"),
+    GapReason::new(GapCause::Overflow, 7, "the processor made trace faster than it could store it"),
+    GapReason::new(GapCause::Damage, 3, "the trace is damaged"),
+    GapReason::new(GapCause::Arm32, 9, "ferf does not decode 32-bit Arm code"),
 ];
 
 #[derive(Debug)]
@@ -48,6 +63,8 @@ pub(crate) struct Losses {
     unmapped_in_kernel: u64,
     /// How often a ring buffer was full.
     pub(super) truncations: u64,
+    /// Written by the kernel, and not in the recording.
+    pub(super) missing_bytes: u64,
     /// Bytes, by the name of their format.
     passed_over: BTreeMap<&'static str, u64>,
     pub(super) has_used_unpatched_code: bool,
@@ -112,13 +129,21 @@ impl Losses {
                     "record with a larger one (-m ,64M), or trace less with --filter",
                 ));
         }
+        if self.missing_bytes > 0 {
+            let bytes = counted(self.missing_bytes, "byte");
+            lines.push(Diagnostic::warning(format!(
+                "the recording lacks {bytes} of the hardware trace that the kernel wrote"
+            )));
+        }
         lines.extend(self.gap_diagnostics());
         if self.has_used_unpatched_code {
-            let message = "the trace was followed through kernel code from a file, and the kernel patches its code: the path may be wrong there";
+            let message = "the kernel's code came from files, which do not show probes, tracers \
+                           or live patches that were attached before the recording";
             lines.push(Diagnostic::warning(message).with_remedy("record with --kcore"));
         }
         if self.has_met_limit {
-            let message = "part of the trace was left out: it has over 8 million branches between two points of synchronization";
+            let message = "part of the trace was left out: it has over 8 million branches between \
+                           two points of synchronization";
             lines.push(Diagnostic::warning(message));
         }
         lines
@@ -177,10 +202,7 @@ impl Losses {
 
 fn explain(cause: GapCause, gaps: &Gaps) -> Diagnostic {
     let times = counted(gaps.count, "time");
-    let meaning = GAP_CAUSES
-        .iter()
-        .find(|(known, _)| *known == cause)
-        .map_or("", |(_, meaning)| meaning);
+    let meaning = GAP_REASONS[GapReason::index_of(cause)].meaning;
     let Some(object) = &gaps.object else {
         let note = Diagnostic::note(format!("{times}: {meaning}"));
         return match cause {

@@ -8,16 +8,19 @@
 //!
 //! The recording is read first, so that the timeline knows every map when decoding starts.
 
+mod buffers;
 mod calls;
 mod code;
 mod decode;
 mod events;
 mod format;
+mod listing;
 mod losses;
 mod operations;
 mod options;
 mod output;
 mod plan;
+mod pokes;
 mod reader;
 mod side_band;
 mod stretches;
@@ -25,8 +28,9 @@ mod synthesize;
 
 pub use events::{BranchFlags, TraceDetails, TraceEvent};
 pub use format::{Format, PtInfo, TraceClock, TraceInfo, TraceUnit};
-pub use losses::GAP_CAUSES;
+pub use listing::list_packets;
 pub(crate) use losses::Losses;
+pub use losses::{GAP_REASONS, GapReason};
 pub use options::{Itrace, ItraceError, Period, Synthesis};
 pub(crate) use output::Synthesized;
 pub use plan::Plan;

@@ -37,6 +37,12 @@ pub struct Synthesis {
     pub returns: bool,
     /// `e`
     pub errors: bool,
+    /// `e-o`
+    pub hides_overflows: bool,
+    /// `x`
+    pub transactions: bool,
+    /// `T`: CoreSight's timestamps count the kernel's clock, though the recording does not say so.
+    pub trusts_timestamps: bool,
     /// `p`
     pub power: bool,
     /// `w`
@@ -83,7 +89,7 @@ impl Synthesis {
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ItraceError {
-    #[error("ferf does not support the letter {0}; it has i b c r e p w g l q s f m t a M")]
+    #[error("ferf does not support the letter {0}; it has i b c r e x p w g l q s f m t a M A T Z")]
     Letter(char),
     #[error("a period is a number with one of the units i, t, ns, us and ms, as in i100us")]
     Period,
@@ -104,7 +110,19 @@ impl FromStr for Synthesis {
                 'b' => synthesis.all_branches = true,
                 'c' => synthesis.calls = true,
                 'r' => synthesis.returns = true,
-                'e' => synthesis.errors = true,
+                'e' => {
+                    synthesis.errors = true;
+                    // Lost data makes no samples, so there is nothing for `-l` to hide.
+                    while let Some(flag) = ["-o", "-l"].iter().find(|it| rest.starts_with(*it)) {
+                        synthesis.hides_overflows |= *flag == "-o";
+                        rest = &rest[flag.len()..];
+                    }
+                }
+                'x' => synthesis.transactions = true,
+                'T' => synthesis.trusts_timestamps = true,
+                // perf needs to be told to do without timestamps, and to give the IPC at each count
+                // of cycles. ferf does both by itself.
+                'Z' | 'A' => {}
                 'p' => synthesis.power = true,
                 'w' => synthesis.ptwrites = true,
                 'g' => synthesis.chain_depth = length(&mut rest, letter, DEFAULT_CHAIN)?,

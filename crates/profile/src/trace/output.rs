@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use base::Endian;
+use perfdata::record::misc;
 use perfdata::{Chunk, Event, Sample, Sink};
 
 use super::events::{TraceDetails, TraceEvent};
@@ -78,7 +79,8 @@ impl<'a> Output<'a> {
             raw: &self.details,
             ..sample.clone()
         };
-        sample.encode(&mut Sink::new(&mut self.records, self.endian), &event.attr);
+        let mut sink = Sink::new(&mut self.records, self.endian);
+        sample.encode_marked(&mut sink, &event.attr, misc::SYNTHESIZED);
         if self.records.len() >= CHUNK_SIZE {
             self.finish_chunk();
         }

@@ -1,6 +1,6 @@
 //! What is to be made of a recording's hardware trace. It is known before the recording is read.
 
-use perfdata::{Event, Events, Header, Reader, RecordKind, SampleType};
+use perfdata::{Event, Header, Reader, RecordKind, SampleType};
 
 use super::events::TraceEvent;
 use super::format::{Format, TraceInfo};
@@ -26,20 +26,17 @@ impl Plan {
             format: Format::Unsupported("this format, or its description is damaged"),
             attr: Default::default(),
         });
-        if !own
-            .first()?
-            .attr
-            .sample_type
-            .contains(SampleType::IDENTIFIER)
-        {
-            info.format =
-                Format::Unsupported("trace in a recording whose records have no identifiers");
-        }
-
         let synthesis = match itrace {
             Itrace::Chosen(synthesis) => synthesis.clone(),
             _ => default_synthesis(&info.format, *itrace == Itrace::ForListing),
         };
+        if synthesis.trusts_timestamps
+            && let Format::CoreSight(units) = &mut info.format
+        {
+            for unit in units {
+                unit.has_kernel_clock = true;
+            }
+        }
         let highest_id = own
             .iter()
             .flat_map(|event| &event.ids)
@@ -60,9 +57,9 @@ impl Plan {
 
     /// The recording's header, with the events that are made of its trace.
     pub(crate) fn extend(&self, header: &Header) -> Header {
-        let made = self.events.iter().map(|(_, event)| event);
+        let made = self.events.iter().map(|(_, event)| event.clone());
         Header {
-            events: Events::new(header.events.iter().chain(made).cloned().collect()),
+            events: header.events.with_synthesized(made),
             ..header.clone()
         }
     }

@@ -9,6 +9,7 @@ use hashbrown::HashMap;
 use hwtrace::BlockCache;
 use perfdata::Chunk;
 
+use super::buffers;
 use super::decode::{Decoded, Step, Surroundings, decode};
 use super::format::Format;
 use super::losses::Losses;
@@ -16,7 +17,7 @@ use super::operations::Operations;
 use super::output::{Output, Synthesized};
 use super::plan::Plan;
 use super::side_band::SideBand;
-use super::stretches::{self, Piece, Stretch};
+use super::stretches::{Piece, Stretch};
 use super::synthesize::{Shared, Synthesizer};
 use crate::session::Session;
 use crate::timeline::Moment;
@@ -81,8 +82,8 @@ impl<'a> TraceReader<'a> {
         }
     }
 
-    pub fn note(&mut self, chunk: &Chunk) {
-        self.side_band.note(chunk, &self.session.header.events);
+    pub fn note(&mut self, chunk: &Chunk) -> io::Result<()> {
+        self.side_band.note(chunk, &self.session.header.events)
     }
 
     pub fn has_ended(&self) -> bool {
@@ -152,8 +153,7 @@ impl<'a> TraceReader<'a> {
             return Ok(());
         }
         self.side_band.sort();
-        for stretches in
-            stretches::gather(&self.side_band, &self.plan.info.format, &mut self.losses)?
+        for stretches in buffers::gather(&self.side_band, &self.plan.info.format, &mut self.losses)?
         {
             self.bytes_in_all += stretches.iter().map(Stretch::size).sum::<u64>();
             self.waiting.push(Reverse((0, self.sources.len())));

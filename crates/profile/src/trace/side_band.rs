@@ -1,11 +1,16 @@
 //! The records that a trace is read by: where its bytes lie, who ran when, and what was patched.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::ops::Range;
 
-use perfdata::{Body, Chunk, Cursor, Events, Record, RecordKind, SampleId, Stored};
+use perfdata::{
+    Body, Chunk, Cursor, Events, Record, RecordKind, Sample, SampleId, SamplePlan, SampleType,
+    Spool, Stored,
+};
 
 use super::format::TraceClock;
+use super::pokes::{Poke, Pokes};
 
 /// Flags of an AUX record.
 const TRUNCATED: u64 = 1;
@@ -40,16 +45,18 @@ pub(super) struct Fragment {
     pub range: Range<u64>,
     /// The ring was full, and trace after it is lost.
     pub is_truncated: bool,
+    /// The ring was one for snapshots, so most of what went into it was never copied out.
+    pub is_overwritten: bool,
     pub is_formatted: bool,
     pub writer: SampleId,
 }
 
-/// The kernel has changed its code.
-pub(super) struct Poke {
+/// The trace that led up to a sample, from `record --aux-sample`.
+pub(super) struct Excerpt {
+    pub bytes: Stored,
+    pub thread: Thread,
+    pub cpu: i32,
     pub time: u64,
-    pub address: u64,
-    pub old: Vec<u8>,
-    pub new: Vec<u8>,
 }
 
 /// The id that the kernel gave a CPU's trace unit for this recording.
@@ -65,18 +72,53 @@ pub(super) struct SideBand {
     pub fragments: Vec<Fragment>,
     pub assigned_ids: Vec<AssignedId>,
     pub clock: TraceClock,
-    /// By time, once sorted.
-    pub pokes: Vec<Poke>,
+    pub excerpts: Vec<Excerpt>,
+    pub pokes: Pokes,
+    /// Of the latest record.
+    pub last_time: u64,
+    spool: Spool,
     /// For each CPU, who ran from which time on.
     switches: BTreeMap<i32, Vec<(u64, Thread)>>,
 }
 
 impl SideBand {
-    pub fn note(&mut self, chunk: &Chunk, events: &Events) {
+    pub fn note(&mut self, chunk: &Chunk, events: &Events) -> io::Result<()> {
         for (_, record) in chunk.records() {
+            if record.kind == RecordKind::SAMPLE {
+                self.note_sample(&record, events)?;
+                continue;
+            }
+            let time = events.sample_id(&record).time;
+            if time != u64::MAX {
+                self.last_time = self.last_time.max(time);
+            }
             // A record that is too short leaves its trace out, or without a thread.
             self.note_record(&record, chunk, events);
         }
+        Ok(())
+    }
+
+    fn note_sample(&mut self, record: &Record, events: &Events) -> io::Result<()> {
+        let Some(attr) = events.index_of(record).map(|event| &events[event].attr) else {
+            return Ok(());
+        };
+        if !attr.sample_type.contains(SampleType::AUX) {
+            return Ok(());
+        }
+        let mut sample = Sample::default();
+        let decoded = SamplePlan::new(attr, SampleType::all()).decode_into(record, &mut sample);
+        if decoded.is_some() && !sample.aux.is_empty() {
+            self.excerpts.push(Excerpt {
+                bytes: self.spool.store(sample.aux)?,
+                thread: Thread {
+                    pid: sample.pid,
+                    tid: sample.tid,
+                },
+                cpu: sample.cpu,
+                time: sample.time,
+            });
+        }
+        Ok(())
     }
 
     fn note_record(&mut self, record: &Record, chunk: &Chunk, events: &Events) -> Option<()> {
@@ -106,6 +148,7 @@ impl SideBand {
                 self.fragments.push(Fragment {
                     range: start..start.checked_add(size)?,
                     is_truncated: flags & TRUNCATED != 0,
+                    is_overwritten: flags & OVERWRITTEN != 0,
                     is_formatted: flags & UNFORMATTED == 0,
                     writer: events.sample_id(record),
                 });
@@ -143,7 +186,7 @@ impl SideBand {
                 let address = fields.u64()?;
                 let old_length = fields.u16()?;
                 let new_length = fields.u16()?;
-                self.pokes.push(Poke {
+                self.pokes.add(Poke {
                     time: events.sample_id(record).time,
                     address,
                     old: fields.bytes(old_length.into())?.to_vec(),
@@ -165,7 +208,8 @@ impl SideBand {
 
     /// After the last record.
     pub fn sort(&mut self) {
-        self.pokes.sort_by_key(|poke| poke.time);
+        self.pokes.sort();
+        self.excerpts.sort_by_key(|excerpt| excerpt.time);
         for switches in self.switches.values_mut() {
             switches.sort_by_key(|(time, _)| *time);
         }

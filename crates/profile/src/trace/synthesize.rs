@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use hashbrown::HashMap;
-use hwtrace::{Branch, BranchKind, Event, Power};
+use hwtrace::{Branch, BranchKind, Event, GapCause, Power};
 use perfdata::sample::Branches;
 use perfdata::{Sample, Sink, Words};
 
@@ -11,7 +11,7 @@ use super::calls::CallStack;
 use super::code::mode_of;
 use super::decode::{Decoded, Step};
 use super::events::{BranchFlags, TraceDetails, TraceEvent};
-use super::losses::GAP_CAUSES;
+use super::losses::GapReason;
 use super::operations::Operations;
 use super::options::{Period, Synthesis};
 use super::output::Output;
@@ -266,14 +266,23 @@ impl Synthesizer {
                 self.next = address;
                 return self.instruction(address, shared);
             }
-            Event::Transaction { is_active } => return self.in_transaction = is_active,
+            Event::Transaction { is_active } => {
+                self.in_transaction = is_active;
+                (TraceEvent::Transactions, 0)
+            }
             Event::Gap(gap) => {
                 self.forget_path();
+                if gap.cause == GapCause::Overflow && shared.synthesis.hides_overflows {
+                    return;
+                }
                 ip = gap.address.unwrap_or(0);
-                let cause = GAP_CAUSES.iter().position(|(cause, _)| *cause == gap.cause);
-                (TraceEvent::Error, cause.unwrap_or(0) as u64)
+                (TraceEvent::Error, GapReason::index_of(gap.cause) as u64)
             }
-            Event::Synchronization(offset) => (TraceEvent::Synchronization, offset as u64),
+            Event::Synchronization { offset, address } => {
+                ip = address.unwrap_or(ip);
+                self.next = ip;
+                (TraceEvent::Synchronization, offset as u64)
+            }
             Event::Ptwrite { payload, .. } => (TraceEvent::Ptwrite, payload),
             Event::Power(Power::CoreBusRatio(ratio)) => (TraceEvent::BusRatio, ratio.into()),
             Event::Power(Power::Mwait(payload)) => (TraceEvent::Mwait, payload),
@@ -292,6 +301,7 @@ impl Synthesizer {
             &self.sample(ip),
             TraceDetails {
                 payload,
+                flags: self.state_flags(),
                 ..TraceDetails::default()
             },
         );

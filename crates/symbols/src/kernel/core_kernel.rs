@@ -4,13 +4,15 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use base::{Arch, BuildId, LinkAddress};
+use hashbrown::HashMap;
 use objfile::KernelSymbols;
 use objfile::dwarf::DebugInfo;
+use objfile::patches::PatchSites;
 
 use super::facts::PAGE;
 use super::list::Extent;
 use super::machine::{Flags, ImageSlot, Kernel};
-use crate::code::{Code, Function, Position};
+use crate::code::{Code, Function, Position, RunningCode};
 use crate::gate::Log;
 use crate::object::Contents;
 use crate::trail::{Need, Refusal, Source, Trail};
@@ -218,6 +220,33 @@ impl CoreKernel {
         })
     }
 
+    fn running_code_in_image(&self, slot: &ImageSlot, range: &Range<u64>) -> Option<RunningCode> {
+        let image = self.kernel.image(slot).map(|offer| &offer.value);
+        let sites = image.ok().and_then(|image| {
+            let find = || PatchSites::of_kernel(&image.elf, &image.symbols);
+            image.patch_sites.get_or_init(find).as_ref()
+        });
+        if sites.is_none() {
+            let gate = self.kernel.gate(&self.log, Need::Code);
+            let lack = Refusal::lacking("it does not say where the kernel patches its code");
+            return slot.admit(gate, self.kernel.image(slot), |_| Err(lack));
+        }
+        let code = self.code_in_image(slot, range)?;
+        let address = code.address.0;
+        RunningCode::patched(code, sites?, address)
+    }
+
+    /// The recorded addresses of the functions that modules can call.
+    pub fn exported(&self) -> HashMap<&[u8], u64> {
+        let mut addresses = HashMap::new();
+        for names in self.names() {
+            for symbol in names.symbols.table().globals() {
+                addresses.insert(symbol.name, symbol.start.wrapping_add(names.slide));
+            }
+        }
+        addresses
+    }
+
     fn code_in_images(&self, source: Source, range: &Range<u64>) -> Option<Code> {
         self.images(source)
             .find_map(|slot| self.code_in_image(slot, range))
@@ -309,5 +338,14 @@ impl Contents for CoreKernel {
         self.code_in_images(Source::Vmlinux, &addresses)
             .or_else(|| self.code_in_kcore(&addresses))
             .or_else(|| self.code_in_images(Source::BootImage, &addresses))
+    }
+
+    fn running_code(&self, range: Range<Position>, _: u64) -> Option<RunningCode> {
+        let addresses = range.start.0..range.end.0;
+        if let Some(code) = self.code_in_kcore(&addresses) {
+            return Some(RunningCode::certain(code));
+        }
+        let mut images = self.kernel.images().iter();
+        images.find_map(|slot| self.running_code_in_image(slot, &addresses))
     }
 }

@@ -2,9 +2,11 @@
 
 use std::io::Write;
 
-use profile::trace::{BranchFlags, Format, GAP_CAUSES, Plan, TraceDetails, TraceEvent};
+use perfdata::Sample;
+use profile::trace::{BranchFlags, Format, GAP_REASONS, GapReason, Plan, TraceDetails, TraceEvent};
 
 use crate::number;
+use crate::record_text::hex;
 
 const FLAGS_WIDTH: usize = 24;
 
@@ -74,6 +76,25 @@ pub(super) fn write_ipc(out: &mut Vec<u8>, details: &TraceDetails) {
     }
 }
 
+/// A whole line, whatever the fields. Programs that read perf's output know it by this form.
+pub(super) fn write_error(out: &mut Vec<u8>, sample: &Sample, cause_index: u64) {
+    let Some(GapReason { code, meaning, .. }) = GAP_REASONS.get(cause_index as usize) else {
+        return;
+    };
+    out.extend_from_slice(b" instruction trace error type 1 ");
+    if sample.time != 0 {
+        out.extend_from_slice(b"time ");
+        number::time(out, sample.time, 0, true);
+        out.push(b' ');
+    }
+    let Sample { cpu, pid, tid, .. } = sample;
+    let ip = hex(sample.ip);
+    _ = writeln!(
+        out,
+        "cpu {cpu} pid {pid} tid {tid} ip {ip} code {code}: {meaning}"
+    );
+}
+
 /// What an event that is no branch and no instruction says.
 pub(super) fn write_payload(out: &mut Vec<u8>, event: TraceEvent, payload: u64, plan: &Plan) {
     const WIDTH: usize = 34;
@@ -102,10 +123,6 @@ pub(super) fn write_payload(out: &mut Vec<u8>, event: TraceEvent, payload: u64, 
         TraceEvent::BusRatio => bus_ratio(payload, plan),
         TraceEvent::Synchronization if payload == 0 => "psb offs: 0".into(),
         TraceEvent::Synchronization => format!("psb offs: {payload:#x}"),
-        TraceEvent::Error => match GAP_CAUSES.get(payload as usize) {
-            Some((_, meaning)) => format!("instruction trace error: {meaning}"),
-            None => return,
-        },
         _ => return,
     };
     _ = write!(out, " {:WIDTH$}", text + " ");
@@ -116,12 +133,10 @@ fn bus_ratio(ratio: u64, plan: &Plan) -> String {
     if let Format::IntelPt(info) = &plan.info.format
         && info.ratios.nominal_bus_ratio > 0
     {
-        const TICKS: u64 = 1 << 30;
         let share = ratio as f64 / f64::from(info.ratios.nominal_bus_ratio);
-        let nominal_mhz = 1000.0 * TICKS as f64 / info.clock.duration(TICKS).max(1) as f64;
         text += &format!(
             " freq: {:4.0} MHz ({:3.0}%)",
-            nominal_mhz * share,
+            info.megahertz(ratio),
             100.0 * share
         );
     }

@@ -335,6 +335,9 @@ impl Visitor for Printer<'_, '_> {
             details =
                 TraceDetails::parse(visit.sample.raw, visit.record.endian).unwrap_or_default();
         }
+        if traced == Some(TraceEvent::Error) {
+            return hardware_trace::write_error(&mut self.text, visit.sample, details.payload);
+        }
         self.write_head(visit, resolver.comm(), resolver);
         self.write_event(visit, &details, resolver);
         if is_branch_listing && fields.contains(Fields::CALLINDENT) {

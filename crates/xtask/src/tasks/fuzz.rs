@@ -39,6 +39,8 @@ for event in sched/sched_switch kmem/kmalloc block/block_rq_issue irq/softirq_en
     (cat /sys/kernel/tracing/events/$event/format; head -c 1 /dev/zero; head -c 127 /dev/urandom) \
         > template/${event#*/}
 done
+mkdir hardware_trace
+for format in 0 1 2 3; do (printf "\\$format"; head -c 511 /usr/bin/sample) > hardware_trace/$format; done
 printf '7f0000 40 LazyCompile:*work a.js:1\n7f0040 8 stub\n' > jit/map
 zeros() { head -c $1 /dev/zero; }
 (printf 'DTiJ\1\0\0\0\50\0\0\0\76\0\0\0'; zeros 28; printf '\100\0\0\0'; zeros 40

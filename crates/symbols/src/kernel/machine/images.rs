@@ -76,6 +76,7 @@ impl Kernel {
                 elf,
                 symbols,
                 slide,
+                patch_sites: Default::default(),
             },
             evidence,
         })

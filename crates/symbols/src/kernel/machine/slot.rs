@@ -9,6 +9,7 @@ use base::file::Bytes;
 use bstr::ByteSlice;
 use objfile::KernelSymbols;
 use objfile::elf::Elf;
+use objfile::patches::PatchSites;
 
 use crate::cache::BUILD_IDS_FILE;
 use crate::gate::{Gate, Offer};
@@ -41,6 +42,7 @@ pub(in crate::kernel) struct Image {
     pub symbols: KernelSymbols,
     /// Recorded address minus link address.
     pub slide: u64,
+    pub patch_sites: OnceLock<Option<PatchSites>>,
 }
 
 pub(in crate::kernel) type ListSlot = Slot<List>;

@@ -6,15 +6,17 @@ mod lists;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
+use base::file::Bytes;
 use base::{Arch, BuildId, LinkAddress};
 use files::ModuleFile;
 use objfile::dwarf::DebugInfo;
-use objfile::module::PlacedModule;
+use objfile::module::{LinkedModule, PlacedModule};
 use objfile::{Symbol, SymbolTable};
 
+use super::core_kernel::CoreKernel;
 use super::facts::ModuleMap;
 use super::machine::{Flags, Kernel};
-use crate::code::{Code, Function, Position};
+use crate::code::{Code, Function, Position, RunningCode};
 use crate::gate::{Gate, Log};
 use crate::object::Contents;
 use crate::trail::{Need, Source, Trail};
@@ -26,6 +28,7 @@ pub(super) struct Module {
     listed: OnceLock<Option<SymbolTable>>,
     named_file: OnceLock<Option<ModuleFile>>,
     code_file: OnceLock<Option<ModuleFile>>,
+    linked: OnceLock<Option<LinkedModule>>,
     lines: OnceLock<Option<DebugInfo>>,
 }
 
@@ -38,6 +41,7 @@ impl Module {
             listed: OnceLock::new(),
             named_file: OnceLock::new(),
             code_file: OnceLock::new(),
+            linked: OnceLock::new(),
             lines: OnceLock::new(),
         }
     }
@@ -68,21 +72,47 @@ impl Module {
         DebugInfo::relocated(module.elf.clone(), module.section_addresses())
     }
 
-    fn code_in_file(&self, range: Range<u64>) -> Option<Code> {
+    fn code_file(&self) -> Option<&ModuleFile> {
         let file = self.code_file.get_or_init(|| self.find_file(Need::Code));
-        let ModuleFile { path, module } = file.as_ref()?;
+        file.as_ref()
+    }
+
+    fn code_in_file(&self, range: Range<u64>) -> Option<Code> {
+        let file = self.code_file()?;
         Some(Code {
-            bytes: module.code(range.clone())?,
-            address: module.link_address(range.start)?,
-            arch: module.elf.arch(),
-            endian: module.elf.endian,
-            thumb: module.elf.is_thumb_kernel(),
-            source: Source::ModuleFile,
-            path: path.clone(),
-            may_be_patched: true,
-            references: module.references(range).ok()?,
+            references: file.module.references(range.clone()).ok()?,
+            ..code_of(file, range.start, file.module.code(range)?)?
         })
     }
+
+    fn link(&self) -> Option<LinkedModule> {
+        let module = &self.code_file()?.module;
+        let core = CoreKernel::new(self.kernel.clone());
+        let exported = core.exported();
+        module.link(|name| exported.get(name).copied()).ok()?
+    }
+
+    fn linked_code(&self, range: Range<u64>) -> Option<RunningCode> {
+        let linked = self.linked.get_or_init(|| self.link()).as_ref()?;
+        let bytes = linked.code(range.clone())?.to_vec();
+        let code = code_of(self.code_file()?, range.start, bytes.into())?;
+        RunningCode::patched(code, &linked.sites, range.start)
+    }
+}
+
+fn code_of(file: &ModuleFile, address: u64, bytes: Bytes) -> Option<Code> {
+    let ModuleFile { path, module } = file;
+    Some(Code {
+        bytes,
+        address: module.link_address(address)?,
+        arch: module.elf.arch(),
+        endian: module.elf.endian,
+        thumb: module.elf.is_thumb_kernel(),
+        source: Source::ModuleFile,
+        path: path.clone(),
+        may_be_patched: true,
+        references: Vec::new(),
+    })
 }
 
 fn function(symbol: Symbol<'_>) -> Function<'_> {
@@ -155,5 +185,13 @@ impl Contents for Module {
         let range = range.start.0..range.end.0;
         self.code_in_file(range.clone())
             .or_else(|| self.kernel.code_in_kcore(&self.log, &range))
+    }
+
+    fn running_code(&self, range: Range<Position>, _: u64) -> Option<RunningCode> {
+        let range = range.start.0..range.end.0;
+        match self.kernel.code_in_kcore(&self.log, &range) {
+            Some(code) => Some(RunningCode::certain(code)),
+            None => self.linked_code(range),
+        }
     }
 }

@@ -6,6 +6,7 @@ mod debug_file;
 mod go;
 mod names;
 mod notes;
+mod plain;
 mod split_dwarf;
 mod zip;
 
@@ -74,6 +75,7 @@ pub(super) struct FileObject {
 
     binary: OnceLock<Search>,
     members: OnceLock<Vec<zip::Member>>,
+    plain: OnceLock<Option<plain::PlainFile>>,
     local_debug_file: OnceLock<Search>,
     downloaded_debug_file: OnceLock<Search>,
     names: OnceLock<Option<Names>>,
@@ -104,6 +106,7 @@ impl FileObject {
             is_assumed_copied: AtomicBool::new(false),
             log: Arc::default(),
             members: OnceLock::new(),
+            plain: OnceLock::new(),
             binary: OnceLock::new(),
             local_debug_file: OnceLock::new(),
             downloaded_debug_file: OnceLock::new(),
@@ -354,6 +357,9 @@ impl Contents for FileObject {
     }
 
     fn code(&self, range: Range<Position>, _: u64) -> Option<Code> {
+        if let Some(plain) = self.plain_file() {
+            return plain.code(range, self.context.recorded.arch);
+        }
         let Found { elf, source, path } = self.binary_for(Need::Code)?;
         let address = self.link_address(range.start)?;
         Some(Code {
