@@ -33,6 +33,11 @@ pub fn all(arch: Arch) -> impl Iterator<Item = (u64, &'static str)> {
     (0..TABLE_SIZE).filter_map(move |number| Some((number, name(arch, number)?)))
 }
 
+pub fn number(arch: Arch, name: &str) -> Option<u64> {
+    let (number, _) = all(arch).find(|(_, known)| *known == name)?;
+    Some(number)
+}
+
 /// The error that a system call's return value stands for, if it is one.
 pub fn error_number(returned: i64) -> Option<i32> {
     if (-4095..0).contains(&returned) {

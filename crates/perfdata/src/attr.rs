@@ -14,6 +14,7 @@ pub const TYPE_SYNTHESIZED: u32 = 1 << 31;
 
 pub const SW_CPU_CLOCK: u64 = 0;
 pub const SW_TASK_CLOCK: u64 = 1;
+pub const SW_CONTEXT_SWITCHES: u64 = 3;
 pub const SW_DUMMY: u64 = 9;
 pub const SW_BPF_OUTPUT: u64 = 10;
 
@@ -254,6 +255,19 @@ impl EventAttr {
     #[inline]
     pub fn has_unwound_chains(&self) -> bool {
         self.sample_stack_user != 0 && !self.sample_type.contains(SampleType::STACK_USER)
+    }
+
+    /// For a clock that samples only user code: the nanoseconds between its samples.
+    pub fn user_clock_period(&self) -> Option<u64> {
+        let is_clock =
+            self.kind == TYPE_SOFTWARE && matches!(self.config, SW_CPU_CLOCK | SW_TASK_CLOCK);
+        if !is_clock || !self.flags.contains(AttrFlags::EXCLUDE_KERNEL) {
+            return None;
+        }
+        if self.flags.contains(AttrFlags::FREQ) {
+            return 1_000_000_000u64.checked_div(self.sample_period);
+        }
+        Some(self.sample_period)
     }
 
     /// The event that only carries mmap, comm and similar records.

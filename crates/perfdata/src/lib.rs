@@ -17,6 +17,7 @@ mod format;
 mod read;
 pub mod record;
 pub mod sample;
+pub mod wall;
 mod write;
 
 pub use attr::{AttrFlags, BranchSampleType, EventAttr, ReadFormat, SampleType};

@@ -4,8 +4,8 @@ use base::Endian;
 
 use crate::record::{self, misc};
 use crate::{
-    BranchSampleType, CpuMode, Cursor, EventAttr, ReadFormat, Record, RecordKind, SampleType, Sink,
-    Words,
+    BranchSampleType, CpuMode, Cursor, EventAttr, ReadFormat, Record, RecordKind, SampleId,
+    SampleType, Sink, Words,
 };
 
 /// Entries of a call chain that are not addresses, but say whose addresses follow.
@@ -370,6 +370,18 @@ fn decode_registers<'a>(c: &mut Cursor<'a>, mask: u64) -> Option<Registers<'a>> 
 }
 
 impl Sample<'_> {
+    /// The fields that it shares with the records that are not samples.
+    pub fn sample_id(&self) -> SampleId {
+        SampleId {
+            pid: self.pid,
+            tid: self.tid,
+            time: self.time,
+            id: self.id,
+            stream_id: self.stream_id,
+            cpu: self.cpu,
+        }
+    }
+
     /// The cookie, where the user part of the call chain comes in a later record.
     pub fn deferred_cookie(&self) -> Option<u64> {
         let mut from_end = self.callchain.iter().rev();

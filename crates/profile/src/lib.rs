@@ -23,11 +23,13 @@ mod namesakes;
 mod query;
 mod resolver;
 mod session;
+mod sleeping_thread;
 mod stacks;
 mod timeline;
 pub mod trace;
 pub mod typed_name;
 mod unwind;
+pub mod wall;
 
 pub use aggregate::{Collector, Context, Profile, Stack};
 pub use catalog::{
@@ -45,6 +47,7 @@ pub use namesakes::{Declaration, FullName, Namesakes};
 pub use query::{Dimensions, Labeler, ParentRule, Query, Regex, StackRules};
 pub use resolver::Resolver;
 pub use session::Session;
+pub use sleeping_thread::{Footing, SleepingThread};
 pub use stacks::{StackId, StackTable, Weight};
 pub use timeline::{CommId, ThreadInfo, Timeline};
 pub use unwind::FramePointerStacks;

@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
-use base::{Diagnostic, MachineId, RuntimeAddress};
+use base::{Arch, Diagnostic, MachineId, RuntimeAddress};
 use objfile::unwind::{Caller, Registers, Stack, StepError};
 use perfdata::{Body, CpuMode, Header, Sample};
 use symbols::{Object, Position, Symbolizer};
 
+use crate::sleeping_thread::{Footing, SleepingThread};
 use crate::timeline::{Moment, Timeline};
+use crate::unwind::lost_registers::{StackPart, find_frame_pointer, find_record_of_caller};
 use crate::unwind::{Chain, CodeAddress, Ending, Unwinder, Verdict};
 
 /// A rule takes a few hundred bytes. Past this many, they are all found again as they are needed.
@@ -182,6 +184,75 @@ impl LiveUnwinder {
         self.unwinder
             .endings
             .count_unwound(verdict.ending, verdict.culprit, copy_size);
+    }
+
+    /// Finds the registers that the thread's stack needs besides the two that are known.
+    pub fn find_footing<'t>(
+        &mut self,
+        mut thread: SleepingThread<'t>,
+        stack: &mut UserStack,
+    ) -> Footing<'t> {
+        let arch = self.unwinder.kernel_arch;
+        let plain = Footing::new(thread, None, arch);
+        let (timeline, now) = (&self.timeline, self.now);
+        let mut is_whole = |footing: &Footing, stack: &mut UserStack| {
+            let sample = footing.sample();
+            let verdict = Self::follow(
+                &mut self.unwinder,
+                timeline,
+                now,
+                &sample,
+                0,
+                &mut (),
+                stack,
+            );
+            verdict.is_some_and(|verdict| verdict.ending == Ending::Whole)
+        };
+        if thread.is_32_bit || is_whole(&plain, stack) {
+            return plain;
+        }
+
+        let view = timeline.user_view(MachineId::HOST, thread.pid, now);
+        let time = thread.time;
+        let locate = |address| {
+            let located = timeline.find(view, RuntimeAddress(address), now, false);
+            let (object, position) = located.mapped()?;
+            Some(CodeAddress {
+                object,
+                position,
+                time,
+            })
+        };
+        let Some(UserFrame { caller, registers }) = stack.frames.last() else {
+            return plain;
+        };
+        let whole = StackPart {
+            start: thread.stack_pointer,
+            bytes: thread.stack,
+        };
+        let part = whole.above(registers.stack_pointer());
+        if let Some(code) = locate(caller.address.0.wrapping_sub(u64::from(!caller.exact)))
+            && let Some(pointer) = find_frame_pointer(code, registers, part, locate)
+        {
+            return Footing::new(thread, Some(pointer), arch);
+        }
+
+        if arch == Some(Arch::Arm64)
+            && stack.frames.len() == 1
+            && let Some((pointer, address)) = find_record_of_caller(whole, locate)
+        {
+            let leaf = std::mem::replace(&mut thread.instruction_pointer, address);
+            thread.stack_pointer = pointer;
+            thread.stack = whole.above(pointer).bytes;
+            let mut bridged = Footing::new(thread, Some(pointer), arch);
+            if is_whole(&bridged, stack) {
+                // The mark stands for the one caller that is missing.
+                bridged.inner_chain.push(leaf);
+                bridged.inner_chain.extend(Ending::NoRegisters.mark());
+                return bridged;
+            }
+        }
+        plain
     }
 
     /// As `unwind`, for a sample whose stack copy was dropped for lack of time.

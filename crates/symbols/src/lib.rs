@@ -42,4 +42,5 @@ pub use objfile::{Declaration, SourceFrame};
 pub use options::{EntryChains, Options, Recorded};
 pub use symbolizer::{Embedding, Error, ListedBuildId, Symbolizer};
 pub use trail::{Candidate, Fault, Need, Refusal, Source, Trail, Verdict};
+pub use truncated::NO_STACK;
 pub use user::{COMPAT_VDSO, is_jit_memory, is_jitdump, may_hold_moved_text, own_vdso, read_vdso};

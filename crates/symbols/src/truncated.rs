@@ -1,4 +1,5 @@
-//! What stands for the missing callers of a stack that was cut while it was recorded.
+//! What stands for the missing callers of a stack that was cut while it was recorded, and for a
+//! stack that was never taken.
 
 use base::MachineId;
 
@@ -8,6 +9,8 @@ use crate::object::{Contents, Object, ObjectKind};
 use crate::trail::Trail;
 
 const NAME: &[u8] = b"[truncated]";
+/// Where the object has its other function, `[no stack]`.
+pub const NO_STACK: Position = Position(2);
 
 struct Truncated;
 
@@ -16,7 +19,14 @@ impl Contents for Truncated {
         Trail::default()
     }
 
-    fn function_at(&self, _: Position, _time: u64) -> Option<Function<'_>> {
+    fn function_at(&self, position: Position, _time: u64) -> Option<Function<'_>> {
+        if position == NO_STACK {
+            return Some(Function {
+                start: NO_STACK,
+                size: 1,
+                name: b"[no stack]",
+            });
+        }
         Some(Function {
             start: Position(0),
             size: 2,

@@ -3,6 +3,7 @@
 //! Nearly all of ferf's `unsafe` code is here, behind safe functions. `record`, `live` and `probe`
 //! call it to learn about the machine that ferf runs on; code that reads a recording never does.
 
+pub mod blocked;
 pub mod bpf;
 mod child;
 mod cpu_set;

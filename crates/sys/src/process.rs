@@ -152,6 +152,17 @@ pub fn read_clock(clock: i32) -> io::Result<ClockReading> {
     }
 }
 
+/// The time by a clock that perf events accept; 0 for any other.
+pub fn nanoseconds(clock: i32) -> u64 {
+    // SAFETY: all zeros is a valid `timespec`, and the call writes one.
+    let now = unsafe {
+        let mut now: libc::timespec = std::mem::zeroed();
+        libc::clock_gettime(clock, &mut now);
+        now
+    };
+    duration_of(now).as_nanos() as u64
+}
+
 fn duration_of(time: libc::timespec) -> Duration {
     Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }

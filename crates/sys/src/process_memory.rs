@@ -37,3 +37,18 @@ pub fn read<'a>(pid: i32, parts: impl Iterator<Item = (u64, &'a mut [u8])>) -> i
     }
     Ok(())
 }
+
+/// Fills as much of the buffer as is mapped, and gives that length.
+pub fn read_some(pid: i32, address: u64, buffer: &mut [u8]) -> io::Result<usize> {
+    let local = libc::iovec {
+        iov_base: buffer.as_mut_ptr().cast(),
+        iov_len: buffer.len(),
+    };
+    let remote = libc::iovec {
+        iov_base: address as usize as *mut libc::c_void,
+        iov_len: buffer.len(),
+    };
+    // SAFETY: as in `read`.
+    let length = unsafe { libc::process_vm_readv(pid, &local, 1, &remote, 1, 0) };
+    usize::try_from(length).map_err(|_| io::Error::last_os_error())
+}

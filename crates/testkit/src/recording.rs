@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use base::Endian;
 use perfdata::sample::marker;
+use perfdata::wall::{Activity, Role};
 use perfdata::{
     AttrFlags, Body, Comm, Compression, CpuMode, Event, EventAttr, Events, Features, FileIdentity,
     Form, Header, Ksymbol, Mmap, RecordKind, Sample, SampleId, SampleType, Sink, Task, Words,
@@ -57,6 +58,33 @@ impl Recording {
             Endian::Little,
             vec![event("cpu-clock", 1, SampleType::CALLCHAIN)],
         )
+    }
+
+    /// A wall-clock profile on x86-64, with wakeups.
+    pub fn wall() -> Recording {
+        let like = event("", 0, SampleType::CALLCHAIN | SampleType::CPU).attr;
+        let events = vec![
+            Role::WallClock.event(&like, vec![1]),
+            Role::Wakeups.event(&like, vec![2]),
+        ];
+        Recording::new(Endian::Little, events)
+    }
+
+    /// For [`Recording::wall`]: a span that ends now, with a stack of kernel addresses. It is a
+    /// wakeup if the activity has a woken thread.
+    pub fn spent(&mut self, tid: i32, length: u64, activity: Activity, stack: &[u64]) -> &mut Self {
+        let chain = word_bytes(&[&[marker::KERNEL], stack].concat());
+        let sample = Sample {
+            mode: CpuMode::Kernel,
+            ip: stack[0],
+            pid: tid,
+            tid,
+            period: length,
+            callchain: Words::new(&chain, Endian::NATIVE),
+            transaction: activity.word(),
+            ..Sample::default()
+        };
+        self.sample_of(activity.woken.is_some().into(), sample)
     }
 
     pub fn new(endian: Endian, events: Vec<Event>) -> Recording {

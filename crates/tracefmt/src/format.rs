@@ -47,6 +47,11 @@ impl Format {
         })
     }
 
+    /// The value of a field in one record. It is looked up each time.
+    pub fn integer_field(&self, name: &str, raw: &[u8], layout: crate::Layout) -> Option<u64> {
+        self.fields[self.field_index(name.as_bytes())?].integer(raw, layout)
+    }
+
     /// The index of a field in `fields`.
     pub fn field_index(&self, name: &[u8]) -> Option<usize> {
         self.fields.iter().position(|field| field.name == name)

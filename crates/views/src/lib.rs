@@ -30,3 +30,4 @@ pub mod stat;
 pub mod task_tree;
 pub mod thread_counts;
 pub mod trace_text;
+pub mod wall;

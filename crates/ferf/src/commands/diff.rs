@@ -11,7 +11,7 @@ use views::diff::{
 
 use super::export::{PictureFlags, file_name};
 use crate::exit::{Outcome, UsageError};
-use crate::flags::{CoreTypeFlags, FilterFlags, ItraceFlags, Percentage, ReadFlags};
+use crate::flags::{CoreTypeFlags, FilterFlags, ItraceFlags, Percentage, ReadFlags, WallFlags};
 use crate::{console, output};
 
 const REGRESSED: Outcome = Outcome::Status(4);
@@ -72,6 +72,8 @@ pub struct Diff {
     pub itrace: ItraceFlags,
     #[command(flatten)]
     pub core_types: CoreTypeFlags,
+    #[command(flatten)]
+    pub wall: WallFlags,
     #[command(flatten)]
     pub read: ReadFlags,
     #[command(flatten)]
@@ -253,9 +255,16 @@ impl Diff {
     }
 
     fn read_recording(&self, spec: &Spec, number: usize) -> anyhow::Result<Recording> {
-        let session = self
-            .read
-            .open_decoding(&self.files[number], self.itrace.choice(Itrace::ForTotals))?;
+        let session = self.wall.open(
+            &self.read,
+            &self.files[number],
+            self.itrace.choice(Itrace::ForTotals),
+        )?;
+        for key in &spec.columns.keys {
+            let path = session.path.display();
+            key.check_recorded(&session.header)
+                .map_err(|lack| anyhow::anyhow!("{path}: {lack}"))?;
+        }
         let session = self.core_types.apply(session, true);
         let filters = self.filters.of_recording(number);
         let request = self.read.request(&session, &filters)?;

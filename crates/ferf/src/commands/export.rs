@@ -9,7 +9,9 @@ use profile::trace::Itrace;
 use views::export::{Exporter, Format, Measure, Options, exporter, is_event};
 
 use crate::exit::{Outcome, UsageError};
-use crate::flags::{CoreTypeFlags, FilterFlags, FrameFlags, InputFlags, ItraceFlags, ReadFlags};
+use crate::flags::{
+    CoreTypeFlags, FilterFlags, FrameFlags, InputFlags, ItraceFlags, ReadFlags, WallFlags,
+};
 use crate::output;
 
 #[derive(clap::Args, Clone, Debug, Default)]
@@ -38,6 +40,8 @@ pub struct Export {
     pub itrace: ItraceFlags,
     #[command(flatten)]
     pub core_types: CoreTypeFlags,
+    #[command(flatten)]
+    pub wall: WallFlags,
     #[command(flatten)]
     pub read: ReadFlags,
     #[command(flatten)]
@@ -135,8 +139,8 @@ impl Export {
 
     fn add_recording(&self, exporter: &mut dyn Exporter, path: &Path) -> anyhow::Result<Outcome> {
         let session = self
-            .read
-            .open_decoding(path, self.itrace.choice(Itrace::ForTotals))?;
+            .wall
+            .open(&self.read, path, self.itrace.choice(Itrace::ForTotals))?;
         let session = self.core_types.apply(session, self.joins_core_types());
         self.check_events(path, &session.header)?;
         let request = self.read.request(&session, &self.filters)?;

@@ -15,7 +15,7 @@ use record::{Ending, GuestKernel, Notice, Target};
 use crate::exit::{Outcome, UsageError};
 use crate::flags::sampling::SamplingFlags;
 use crate::flags::{EventFlags, TargetFlags, TimingFlags, refused};
-use crate::flags::{SymbolFlags, cache_dir};
+use crate::flags::{SymbolFlags, WaitFlags, cache_dir};
 use crate::progress::with_labelled_progress;
 use crate::recorder;
 
@@ -36,6 +36,8 @@ pub struct Args {
     /// What takes the samples: `perf` events, or `ptrace` where those are forbidden
     #[arg(long, value_name = "KIND", value_parser = Method::parse, help_heading = "Samples")]
     pub sampler: Option<Method>,
+    #[command(flatten)]
+    pub waits: WaitFlags,
     #[command(flatten)]
     pub output: OutputFlags,
     #[command(flatten)]
@@ -172,7 +174,7 @@ impl clap::FromArgMatches for TuningFlags {
     }
 }
 
-fn lacking() -> [clap::Arg; 10] {
+fn lacking() -> [clap::Arg; 9] {
     const NO_TRACE: &str = "it records no hardware trace";
     const ROTATE: &str =
         "to keep only the latest samples, use --switch-output with --switch-max-files";
@@ -185,11 +187,6 @@ fn lacking() -> [clap::Arg; 10] {
             "switch-output-event",
             None,
             "use --switch-output with a signal, a size or a time",
-        ),
-        refused(
-            "off-cpu",
-            None,
-            "use `-e sched:sched_switch -g`, or --switch-events",
         ),
         refused(
             "namespaces",
@@ -299,10 +296,13 @@ impl Args {
     /// `None` for a dry run.
     pub fn record(&self) -> anyhow::Result<Option<Summary>> {
         let catalog = Catalog::local().with_sides(self.sides);
-        let mut events = self.events.events(&catalog, || catalog.default_event())?;
+        let mut events = self.waits.events(&self.events, &catalog)?;
         let target = self.target.target(!self.command.is_empty(), &events)?;
         let mut sampling = self.sampling.sampling(&self.target, &target);
         sampling.guests.clone_from(&self.guests);
+        for note in self.waits.apply(&mut sampling, &catalog)? {
+            self.tell(Notice::Diagnostic(note));
+        }
         sampling.method = self.choose_sampler(&catalog, &sampling, &target)?;
         if sampling.method == Method::Ptrace {
             events = self.events_for_ptrace(&catalog)?;
@@ -351,6 +351,7 @@ impl Args {
         if !self.is_reported_next {
             diagnostics.extend(unwinding.diagnostics(self.output.verbose > 0));
         }
+        diagnostics.extend(unwinding.warning_about_sleepers());
         diagnostics.extend(unwatched.hint(summary.tally.samples));
         for diagnostic in diagnostics {
             self.tell(Notice::Diagnostic(diagnostic));

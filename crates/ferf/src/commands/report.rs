@@ -11,12 +11,13 @@ use views::record_counts::SampleCounts;
 use views::report::Layout;
 use views::thread_counts::ThreadCounts;
 use views::trace_text::TraceText;
+use views::wall::Split;
 use views::{dump, record_counts, task_tree};
 
 use crate::exit::Outcome;
 use crate::flags::{
     CodeFlags, CoreTypeFlags, DisplayFlags, FilterFlags, HeaderFlags, InputFlags, ItraceFlags,
-    ReadFlags, TableFlags,
+    ReadFlags, TableFlags, WallFlags,
 };
 use crate::flags::{lacking_in_report_and_script, refused};
 use crate::{console, output};
@@ -61,6 +62,8 @@ pub struct Report {
     #[command(flatten)]
     pub core_types: CoreTypeFlags,
     #[command(flatten)]
+    pub wall: WallFlags,
+    #[command(flatten)]
     pub read: ReadFlags,
     #[command(flatten)]
     pub table: TableFlags,
@@ -103,9 +106,11 @@ impl Report {
         } else if (self.stats || self.tasks || self.mmaps) && self.itrace.itrace.is_none() {
             self.itrace.no_itrace = true;
         }
-        let session = self
-            .read
-            .open_decoding(self.input.path(), self.itrace.choice(Itrace::ForTotals))?;
+        let session = self.wall.open(
+            &self.read,
+            self.input.path(),
+            self.itrace.choice(Itrace::ForTotals),
+        )?;
 
         let shows_tables = !self.dump_raw_trace && !self.stats && !self.tasks && !self.mmaps;
         let shows_header = self.header.header || self.header.header_only;
@@ -159,9 +164,9 @@ impl Report {
             if why_empty.is_none() {
                 let (ending, _) = Browser::new(&mut screen, subject).run()?;
                 if let Ending::Switch(path) = ending {
-                    session = self
-                        .read
-                        .open_decoding(&path, self.itrace.choice(Itrace::ForTotals))?;
+                    session =
+                        self.wall
+                            .open(&self.read, &path, self.itrace.choice(Itrace::ForTotals))?;
                     continue;
                 }
             }
@@ -221,9 +226,17 @@ impl Report {
             other_records: self.threads,
             ..request
         };
-        let (profile, counts, summary) = self.read.with_progress(request, |request| {
-            Profile::collect_with(session, &query, request, ThreadCounts::default)
+        let (profile, visitors, summary) = self.read.with_progress(request, |request| {
+            Profile::collect_with(session, &query, request, || {
+                (ThreadCounts::default(), Split::new(&query.selection))
+            })
         })?;
+        let mut counts = Vec::new();
+        let mut split = Split::new(&query.selection);
+        for (count, part) in visitors {
+            counts.push(count);
+            split.merge(&part);
+        }
 
         let quiet = self.read.quiet;
         if !quiet {
@@ -242,6 +255,12 @@ impl Report {
                 "# To display the perf.data header info, \
                  please use --header/--header-only options.\n#"
             )?;
+        }
+
+        if !quiet {
+            for line in split.lines(session) {
+                writeln!(out, "# {line}")?;
+            }
         }
 
         let layout = Layout { quiet, ..layout };

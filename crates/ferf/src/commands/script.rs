@@ -12,7 +12,9 @@ use views::trace_text::TraceText;
 
 use super::export::{Export, PictureFlags};
 use crate::exit::{Outcome, UsageError};
-use crate::flags::{FilterFlags, HeaderFlags, InputFlags, ItraceFlags, ReadFlags, StackFlags};
+use crate::flags::{
+    FilterFlags, HeaderFlags, InputFlags, ItraceFlags, ReadFlags, StackFlags, WallFlags,
+};
 use crate::flags::{lacking_in_report_and_script, refused};
 use crate::output;
 
@@ -80,6 +82,8 @@ pub struct Script {
     header: HeaderFlags,
     #[command(flatten)]
     itrace: ItraceFlags,
+    #[command(flatten)]
+    wall: WallFlags,
     #[command(flatten)]
     pub read: ReadFlags,
     #[command(flatten)]
@@ -154,9 +158,11 @@ impl Script {
             self.itrace.packets_only();
         }
         let choice = FieldChoice::parse(&self.fields).map_err(UsageError)?;
-        let session = self
-            .read
-            .open_decoding(self.input.path(), self.itrace.choice(Itrace::ForListing))?;
+        let session = self.wall.open(
+            &self.read,
+            self.input.path(),
+            self.itrace.choice(Itrace::ForListing),
+        )?;
         let script = self.options(&session, &choice)?;
         let request = self.read.request(&session, &self.filters)?;
         let traces = TraceText::new(&session.header);

@@ -12,6 +12,8 @@ mod refused;
 pub mod sampling;
 mod symbols;
 mod table;
+mod waits;
+mod wall;
 
 pub use self::code::CodeFlags;
 pub use self::core_types::CoreTypeFlags;
@@ -22,4 +24,6 @@ pub use self::input::{HeaderFlags, InputFlags, ReadFlags};
 pub use self::refused::{lacking_in_report_and_script, refused};
 pub use self::symbols::{SymbolFlags, cache_dir, set_default_cache_dir};
 pub use self::table::{FrameFlags, Percentage, StackFlags, TableFlags};
+pub use self::waits::WaitFlags;
+pub use self::wall::WallFlags;
 pub use itrace::ItraceFlags;

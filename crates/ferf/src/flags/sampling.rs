@@ -223,6 +223,7 @@ impl SamplingFlags {
             existing_tasks: self.synthesizes(&["all", "mmap", "task"]),
             existing_maps: self.synthesizes(&["all", "mmap"]),
             guests: Vec::new(),
+            wall: None,
         }
     }
 }

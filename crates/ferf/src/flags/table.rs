@@ -2,6 +2,7 @@
 
 use std::ops::RangeInclusive;
 
+use perfdata::wall::Role;
 use perfdata::{AttrFlags, BranchSampleType, Header, SampleType, attr};
 use profile::filter::parse_cpus;
 use profile::{ParentRule, Regex, Selection, StackRules};
@@ -192,6 +193,7 @@ struct Contents {
     context_switches: bool,
     only_tracepoints: bool,
     recorded_with_latency: bool,
+    wall_clock: bool,
 }
 
 impl Contents {
@@ -212,6 +214,7 @@ impl Contents {
                     && !it.branch_sample_type.contains(BranchSampleType::CALL_STACK)
             }),
             context_switches,
+            wall_clock: profile::wall::has(header, Role::WallClock),
             only_tracepoints: !sampled.is_empty()
                 && sampled.iter().all(|it| it.kind == attr::TYPE_TRACEPOINT),
             recorded_with_latency: context_switches && command_line.contains(&&b"--latency"[..]),
@@ -267,7 +270,7 @@ impl TableFlags {
             relative: self.percentage == Some(Percentage::Relative),
             grouping: self.grouping(),
             branches: self.counts_branches(&contents),
-            call_order: graph.order.unwrap_or(self.usual_call_order()),
+            call_order: graph.order.unwrap_or(self.usual_call_order(&contents)),
             inlines: !self.stacks.frames.no_inline,
             full_paths: self.stacks.full_source_path,
             nanoseconds: self.stacks.ns,
@@ -319,8 +322,13 @@ impl TableFlags {
         contents.chains && !self.counts_branches(contents)
     }
 
-    fn usual_call_order(&self) -> CallOrder {
-        if self.no_children && !self.inverted {
+    /// With children, a wall-clock profile's first rows would be `main` in each of its states.
+    fn omits_children(&self, contents: &Contents) -> bool {
+        self.no_children || contents.wall_clock && !self.children
+    }
+
+    fn usual_call_order(&self, contents: &Contents) -> CallOrder {
+        if self.omits_children(contents) && !self.inverted {
             CallOrder::Callee
         } else {
             CallOrder::Caller
@@ -371,6 +379,8 @@ impl TableFlags {
         let branches = self.counts_branches(contents);
         let default_sort = if branches {
             Columns::BRANCH_SORT
+        } else if contents.wall_clock {
+            Columns::WALL_SORT
         } else if contents.only_tracepoints {
             "trace"
         } else {
@@ -383,7 +393,8 @@ impl TableFlags {
         } else {
             Latency::Hidden
         };
-        let without_children = self.no_children || self.no_call_graph || self.hierarchy;
+        let without_children =
+            self.omits_children(contents) || self.no_call_graph || self.hierarchy;
         let mut extra_keys = Vec::new();
         if self.parent.is_some() || self.exclude_other {
             extra_keys.push(Key::PARENT);

@@ -1,7 +1,7 @@
 //! The records of one pass over the rings, on their way to the unwinding thread and back.
 
 use perfdata::{SamplePlan, SampleType};
-use record::sampling::Layouts;
+use record::sampling::{Layouts, Pulse};
 
 /// Its buffers are used again, since fresh ones would cost a page fault for every 4 KiB of stack.
 #[derive(Default)]
@@ -15,6 +15,7 @@ pub(super) struct Batch {
     pub output: Vec<u8>,
     /// Set by the unwinding thread; see `Unwinder::is_urgent`.
     pub is_urgent: bool,
+    pub pulse: Option<Pulse>,
 }
 
 /// One record of the input.
@@ -32,6 +33,7 @@ impl Batch {
         self.entries.clear();
         self.output.clear();
         self.is_description = false;
+        self.pulse = None;
     }
 }
 

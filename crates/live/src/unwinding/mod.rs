@@ -10,6 +10,7 @@ mod batch;
 mod queue;
 mod runtimes;
 mod stacks;
+mod wall;
 mod worker;
 
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
@@ -54,7 +55,7 @@ impl Unwinding {
         ))));
         _ = self.stacks.set(stacks.clone());
 
-        let worker = Worker::new(layouts.clone(), stacks);
+        let worker = Worker::new(layouts.clone(), stacks, header.features.arch());
         match Queue::start(layouts, worker) {
             Ok(queue) => Ok(Box::new(queue)),
             Err(cause) => Err(record::Error::Io {
@@ -62,6 +63,19 @@ impl Unwinding {
                 cause,
             }),
         }
+    }
+
+    /// For a recording of waits whose threads could not all be read.
+    pub fn warning_about_sleepers(&self) -> Option<Diagnostic> {
+        let stacks = self.stacks.get()?;
+        let stacks = stacks.lock().unwrap_or_else(PoisonError::into_inner);
+        if stacks.forbidden_looks == 0 {
+            return None;
+        }
+        let warning = "some waits have no stack, since this user may not read their threads";
+        let remedy = "start the program under ferf, run ferf as root, or set \
+                      kernel.yama.ptrace_scope to 0";
+        Some(Diagnostic::warning(warning).with_remedy(remedy))
     }
 
     /// How many stacks ended early so far, and why. Without `verbose`, rare causes are left out.

@@ -6,7 +6,7 @@ use std::sync::mpsc::{self, Receiver, Sender};
 
 use base::Endian;
 use perfdata::{Events, Record, RecordKind, Records, SamplePlan, Sink};
-use record::sampling::{Layouts, Unwinder};
+use record::sampling::{Layouts, Pulse, Unwinder};
 
 use super::batch::{Batch, Entry, plans};
 use super::worker::Worker;
@@ -135,9 +135,13 @@ impl Unwinder for Queue {
         }
     }
 
+    fn pulse(&mut self, pulse: Pulse) {
+        self.current.pulse = Some(pulse);
+    }
+
     fn submit(&mut self) {
         self.collect_finished();
-        if self.current.entries.is_empty() {
+        if self.current.entries.is_empty() && self.current.pulse.is_none() {
             return;
         }
         let next = self.spares.pop().unwrap_or_default();
@@ -192,7 +196,11 @@ mod tests {
         let sampled = Events::new(vec![event.clone()]);
         event.attr.sample_type -= SampleType::STACK_USER;
         let delivered = Events::new(vec![event]);
-        Layouts { sampled, delivered }
+        Layouts {
+            sampled,
+            delivered,
+            wall: None,
+        }
     }
 
     #[test]

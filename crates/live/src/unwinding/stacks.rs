@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use base::Diagnostic;
 use perfdata::{Body, CpuMode, Mmap, Sample};
-use profile::{LiveUnwinder, UserStack};
+use profile::{LiveUnwinder, SleepingThread, UserStack};
 
 use super::runtimes::Runtimes;
 
@@ -15,6 +15,8 @@ const CLEANUP_INTERVAL: Duration = Duration::from_secs(2);
 pub(super) struct Stacks {
     unwinder: LiveUnwinder,
     pub runtimes: Runtimes,
+    /// How often a sleeping thread might not be read.
+    pub forbidden_looks: u64,
     last_cleanup: Instant,
     /// Kept only to save an allocation.
     stack: UserStack,
@@ -25,6 +27,7 @@ impl Stacks {
         Stacks {
             unwinder,
             runtimes: Runtimes::default(),
+            forbidden_looks: 0,
             last_cleanup: Instant::now(),
             stack: UserStack::default(),
         }
@@ -71,7 +74,24 @@ impl Stacks {
         );
     }
 
-    /// The same for a sample whose stack copy was dropped.
+    /// Adds the call chain of a thread that was read while it slept.
+    pub fn chain_of_sleeper(
+        &mut self,
+        thread: &SleepingThread,
+        copy_size: usize,
+        chain: &mut Vec<u64>,
+    ) {
+        let footing = self.unwinder.find_footing(*thread, &mut self.stack);
+        let mut outer = Vec::new();
+        self.user_chain(&footing.sample(), copy_size, &mut outer);
+        chain.extend(footing.inner_chain.iter().chain(&outer));
+    }
+
+    pub fn unwinder(&self) -> &LiveUnwinder {
+        &self.unwinder
+    }
+
+    /// As `user_chain`, for a sample whose stack copy was dropped.
     pub fn skip(&mut self, sample: &Sample, chain: &mut Vec<u64>) {
         self.unwinder.skip(sample, &mut self.stack);
         chain.extend(self.stack.chain());

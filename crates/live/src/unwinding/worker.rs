@@ -2,17 +2,15 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use base::Endian;
+use base::{Arch, Endian};
 use perfdata::sample::marker;
-use perfdata::{
-    Body, CpuMode, Events, Mmap, Record, RecordKind, Sample, SampleId, SamplePlan, Sink, Words,
-};
+use perfdata::{Body, CpuMode, Events, Record, RecordKind, Sample, SamplePlan, Sink, Words};
 use record::sampling::Layouts;
 use symbols::user::RuntimeFunction;
 
 use super::batch::{Batch, Entry, plans};
-use super::runtimes::NewFunction;
 use super::stacks::Stacks;
+use super::wall::Accounting;
 
 pub(super) struct Worker {
     /// As they are written.
@@ -20,15 +18,20 @@ pub(super) struct Worker {
     /// By event; `None` for one whose samples pass unchanged.
     plans: Vec<Option<SamplePlan>>,
     stacks: Arc<Mutex<Stacks>>,
+    /// Where waits are recorded.
+    accounting: Option<Accounting>,
     /// Both are kept only to save allocations.
     user_chain: Vec<u64>,
     encoded_chain: Vec<u8>,
 }
 
 impl Worker {
-    pub fn new(layouts: Layouts, stacks: Arc<Mutex<Stacks>>) -> Worker {
+    pub fn new(layouts: Layouts, stacks: Arc<Mutex<Stacks>>, arch: Option<Arch>) -> Worker {
         Worker {
             plans: plans(&layouts),
+            accounting: layouts
+                .wall
+                .map(|wall| Accounting::new(wall, layouts.delivered.clone(), arch)),
             events: layouts.delivered,
             stacks,
             user_chain: Vec::new(),
@@ -50,6 +53,12 @@ impl Worker {
         if batch.is_description {
             batch.output.clear();
             stacks.runtimes.start_new_file();
+        }
+
+        match &mut self.accounting {
+            Some(accounting) if batch.is_description => accounting.start_new_file(),
+            Some(accounting) => accounting.convert(&mut batch.output, batch.pulse, stacks),
+            None => {}
         }
 
         stacks.end_batch();
@@ -80,48 +89,12 @@ impl Worker {
                 stacks.user_chain(&sample, copy_size, &mut self.user_chain);
             }
             for function in stacks.runtimes.take_new_functions() {
-                self.write_function(&function, &sample, event, output);
+                function.write(&self.events[event].attr, &sample.sample_id(), output);
             }
             self.write_sample(sample, event, output);
         } else {
             output.extend_from_slice(record.bytes);
         }
-    }
-
-    /// Writes the record that names a Python or Java function, as of the sample that needs it.
-    fn write_function(
-        &self,
-        function: &NewFunction,
-        sample: &Sample,
-        event: usize,
-        output: &mut Vec<u8>,
-    ) {
-        let map = Body::Mmap(Mmap {
-            mode: CpuMode::User,
-            pid: sample.pid,
-            tid: sample.tid,
-            start: function.start,
-            len: RuntimeFunction::MAP_LENGTH,
-            offset: RuntimeFunction::MAP_OFFSET,
-            identity: None,
-            executable: true,
-            protection: 0,
-            flags: 0,
-            path: &function.path,
-        });
-        let id = SampleId {
-            pid: sample.pid,
-            tid: sample.tid,
-            time: sample.time,
-            id: sample.id,
-            stream_id: sample.stream_id,
-            cpu: sample.cpu,
-        };
-        map.encode(
-            &mut Sink::new(output, Endian::NATIVE),
-            &self.events[event].attr,
-            &id,
-        );
     }
 
     /// Writes it with `user_chain` after the kernel's frames.

@@ -141,6 +141,24 @@ impl Rule {
         self.kind == FrameKind::Signal
     }
 
+    /// Where the frame is addressed by a frame pointer that `registers` lack: the bytes that saved
+    /// registers take just below it.
+    pub fn pushed_below_unknown_frame_pointer(&self, registers: &Registers) -> Option<usize> {
+        let Cfa::Register(slot, above) = self.cfa else {
+            return None;
+        };
+        if slot != registers.abi.frame_pointer || registers.read(slot).is_ok() {
+            return None;
+        }
+        let mut pushed = 0;
+        for (_, saved) in &self.registers {
+            if let Saved::At(offset) = saved {
+                pushed = pushed.max(offset.checked_add(above)?.checked_neg()?);
+            }
+        }
+        pushed.try_into().ok()
+    }
+
     /// Turns `registers` into those of the caller.
     pub fn step(&self, registers: &mut Registers, stack: &Stack) -> Result<Caller, StepError> {
         if self.return_address == Saved::Nowhere {

@@ -131,6 +131,11 @@ impl Reader {
         self.remarks.add_damage(offset, cause);
     }
 
+    /// For what was passed over in the recording that this one was made of.
+    pub fn add_remarks(&mut self, remarks: Remarks) {
+        self.remarks.merge(remarks);
+    }
+
     /// For a part of what the recording came in that is left out though it may be sound.
     pub fn add_limit(&mut self, offset: u64, cause: String) {
         self.remarks.add_limit(offset, cause);

@@ -9,6 +9,9 @@ use crate::query::Query;
 use crate::resolver::Resolver;
 use crate::stacks::{StackId, StackTable, Weight};
 
+/// A span is spread over at most this many slices of time, of which the earliest gets the rest.
+const MOST_SLICES: usize = 10_000;
+
 /// The visitor that makes a profile. It sees samples in no order, so it leaves the parallelism of
 /// each context at 0; [`Profile::collect`] fills that in.
 pub struct Collector<'a> {
@@ -42,6 +45,11 @@ impl<'a> Collector<'a> {
     ) {
         let sample = visit.sample;
         self.fill_context(visit, resolver);
+        if self.context.activity.is_some()
+            && let Some(slice) = self.query.dimensions.time_slice
+        {
+            return self.intern_across_slices(sample, slice.max(1), resolver, weigh);
+        }
         if !self.query.dimensions.branches {
             let stack = self.intern_stack(sample, resolver);
             let weight = Weight::of_sample(sample.period);
@@ -56,6 +64,34 @@ impl<'a> Collector<'a> {
         }
     }
 
+    /// Gives each slice of time its part of a span, from the last backward.
+    #[cold]
+    fn intern_across_slices(
+        &mut self,
+        sample: &Sample,
+        slice: u64,
+        resolver: &mut Resolver,
+        mut weigh: impl FnMut(&mut StackTable, StackId, Weight),
+    ) {
+        let mut end = sample.time;
+        let mut left = sample.period;
+        for number in 1..=MOST_SLICES {
+            let last = end.saturating_sub(1);
+            self.context.time = last - last % slice;
+            let mut period = left.min(end - self.context.time);
+            if number == MOST_SLICES || self.context.time == 0 {
+                period = left;
+            }
+            let stack = self.intern_stack(sample, resolver);
+            weigh(&mut self.profile.table, stack, Weight::of_sample(period));
+            left -= period;
+            end = self.context.time;
+            if left == 0 {
+                break;
+            }
+        }
+    }
+
     #[inline]
     fn fill_context(&mut self, visit: &Visit, resolver: &mut Resolver) {
         let sample = visit.sample;
@@ -64,6 +100,7 @@ impl<'a> Collector<'a> {
 
         context.event = visit.event;
         context.mode = sample.mode;
+        context.activity = resolver.activity(sample);
         context.hidden = !self.query.selection.admits_sample(sample, resolver);
         if wanted.comm {
             context.comm = Some(resolver.comm());

@@ -7,6 +7,7 @@ mod rules;
 use hashbrown::HashMap;
 use perfdata::CpuMode;
 use perfdata::sample::Branch;
+use perfdata::wall::Activity;
 
 use crate::catalog::{Catalog, FrameId, SymbolId};
 use crate::engine::{Error, Request, Summary, Visit, Visitor};
@@ -36,6 +37,8 @@ pub struct Context {
     pub parent: Option<SymbolId>,
     /// Without its addresses.
     pub branch: Option<Branch>,
+    /// Of a wall-clock profile, whatever the dimensions.
+    pub activity: Option<Activity>,
     /// Not just empty where it is not wanted: with AVX-512, comparing two empty vectors takes a
     /// hundred nanoseconds.
     pub label: Option<Vec<u8>>,

@@ -122,6 +122,25 @@ impl Visitor for () {
     fn sample(&mut self, _: &Visit, _: &mut Resolver) {}
 }
 
+/// Two visitors that see the same records.
+impl<A: Visitor, B: Visitor> Visitor for (A, B) {
+    #[inline]
+    fn sample(&mut self, visit: &Visit, resolver: &mut Resolver) {
+        self.0.sample(visit, resolver);
+        self.1.sample(visit, resolver);
+    }
+
+    fn other_record(&mut self, visit: &Visit, resolver: &mut Resolver) {
+        self.0.other_record(visit, resolver);
+        self.1.other_record(visit, resolver);
+    }
+
+    fn end_batch(&mut self) -> io::Result<()> {
+        self.0.end_batch()?;
+        self.1.end_batch()
+    }
+}
+
 impl Session {
     /// In place of a pass, for a view of the header alone: what is known to be damaged without one.
     pub fn skip(&self) -> Summary {

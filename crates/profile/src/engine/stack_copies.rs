@@ -13,7 +13,7 @@ pub(super) fn are_unused(header: &Header, request: &Request) -> bool {
         .events
         .iter()
         .any(|event| event.attr.sample_type.contains(SampleType::STACK_USER));
-    has_copies && request.fields.is_empty()
+    has_copies && request.fields.is_empty() && !crate::wall::has_states(header)
 }
 
 /// A damaged chunk stays as it is, so that the offsets in messages are those of the file.

@@ -1,5 +1,6 @@
 //! One thread's loop: take a job, decode its samples, and show them to a visitor.
 
+use perfdata::wall::{Activity, Role};
 use perfdata::{Record, RecordKind, Remarks, Sample, SamplePlan, Words};
 
 use super::backlog::{Job, Loaded};
@@ -81,7 +82,10 @@ impl<'a, V: Visitor> Worker<'a, V> {
             session,
             request,
             plans: events
-                .map(|event| SamplePlan::new(&event.attr, request.fields))
+                .map(|event| match Role::of(&event.attr) {
+                    Some(_) => SamplePlan::new(&event.attr, request.fields | Role::FIELD),
+                    None => SamplePlan::new(&event.attr, request.fields),
+                })
                 .collect(),
             visitor,
             remarks: Remarks::default(),
@@ -207,12 +211,19 @@ impl<'a, V: Visitor> Worker<'a, V> {
             let cause = "a sample is too short for its fields";
             return self.remarks.add_damage(at.file_offset(), cause);
         }
-        if !self.request.window.admits(sample) {
+        let scan = &at.loaded.scan;
+        let moment = scan.clock.moment(sample.time, at.offset);
+        let is_admitted = match Activity::of(&events[event].attr, sample) {
+            Some(activity) => {
+                self.session.wall_filter.admits(sample, &activity)
+                    && crate::wall::clip(sample, &self.request.window)
+            }
+            None => self.request.window.admits(sample),
+        };
+        if !is_admitted {
             return;
         }
 
-        let scan = &at.loaded.scan;
-        let moment = scan.clock.moment(sample.time, at.offset);
         let deferred_chain = scan.extras.chain(at.offset);
         let deferred_chain = deferred_chain.map(|chain| Words::new(chain, at.record.endian));
         resolver.move_to(moment, event, sample, deferred_chain);

@@ -110,7 +110,7 @@ impl Input {
     }
 
     /// What the header says of the recorded machine, and what the file itself adds to that.
-    fn recorded(&self) -> Recorded {
+    pub(crate) fn recorded(&self) -> Recorded {
         let file = self.reader.path();
         let mut recorded = recorded(self.reader.header());
         recorded.live = self.is_live;

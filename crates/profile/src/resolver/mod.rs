@@ -9,6 +9,7 @@ mod stack;
 use std::cell::Cell;
 
 use base::{MachineId, RuntimeAddress};
+use perfdata::wall::Activity;
 use perfdata::{CpuMode, EventAttr, Sample, Words};
 use symbols::Position;
 
@@ -16,7 +17,7 @@ use crate::catalog::FrameId;
 use crate::describe::{Place, Role};
 use crate::session::Session;
 use crate::timeline::{CommId, Located, Moment, SpaceView, Timeline};
-use crate::unwind::{CodeAddress, Ending, Locate};
+use crate::unwind::{CodeAddress, Ending, Locate, NO_STACK};
 use cache::Answer;
 pub(crate) use cache::ResolverCache;
 
@@ -100,6 +101,12 @@ impl<'a> Resolver<'a> {
     #[inline]
     pub fn comm_of(&self, tid: i32) -> CommId {
         self.timeline.comm_at(tid, self.moment)
+    }
+
+    /// What the thread did, if the visited sample is a span of a wall-clock profile.
+    #[inline]
+    pub fn activity(&self, sample: &Sample) -> Option<Activity> {
+        Activity::of(self.attr(), sample)
     }
 
     #[inline]
@@ -244,6 +251,9 @@ impl<'a> Resolver<'a> {
                 between_maps = symbolizer.kernel_gap(scope.machine, RuntimeAddress(address));
                 let object = between_maps.as_ref();
                 object.map(|object| (object, Position(address)))
+            }
+            Located::Nowhere if address == NO_STACK => {
+                Some((session.symbolizer.truncated(), symbols::NO_STACK))
             }
             Located::Nowhere if Ending::of_mark(address).is_some() => {
                 Some((session.symbolizer.truncated(), Position(1)))

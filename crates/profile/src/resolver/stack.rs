@@ -8,7 +8,7 @@ use perfdata::{BranchSampleType, CpuMode, Sample, SampleType, Words};
 use super::{Resolver, Scope};
 use crate::catalog::FrameId;
 use crate::describe::Role;
-use crate::unwind::{ChainEnd, Ending, add_arm64_caller, drop_stale_power_frames};
+use crate::unwind::{ChainEnd, Ending, NO_STACK, add_arm64_caller, drop_stale_power_frames};
 
 /// The usual value of `kernel.perf_event_max_stack`.
 const DEFAULT_MAX_STACK: usize = 127;
@@ -249,6 +249,9 @@ impl Resolver<'_> {
 
     /// The recorder has judged the chain already, and marked it if it is cut.
     fn count_unwound_end(&mut self, chain: Words) {
+        if chain.iter().next_back() == Some(NO_STACK) {
+            return;
+        }
         let mut inward = chain.iter().rev();
         let copy_size = self.attr().sample_stack_user as usize;
         if let Some(ending) = inward.next().and_then(Ending::of_mark) {

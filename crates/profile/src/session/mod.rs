@@ -25,6 +25,7 @@ pub struct Session {
     catalog: RwLock<Catalog>,
     /// Present where hardware trace is to be decoded.
     pub trace: Option<trace::Plan>,
+    pub wall_filter: crate::wall::Filter,
 }
 
 impl Session {
@@ -43,6 +44,7 @@ impl Session {
             timeline: Shared::default(),
             catalog: RwLock::default(),
             trace: None,
+            wall_filter: crate::wall::Filter::default(),
         };
         for entry in session.header.features.build_ids() {
             session.add_build_id(&entry);

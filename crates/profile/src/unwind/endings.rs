@@ -58,6 +58,8 @@ pub(crate) enum Ending {
 const FIRST_MARK: u64 = 0xffff_ffff_ffff_e000;
 /// Marks that a later version may add.
 const MARKS: u64 = 0x100;
+/// The address of a span of time in which no stack was taken. It is the last of the marks.
+pub(crate) const NO_STACK: u64 = FIRST_MARK + MARKS - 1;
 /// Recordings depend on this order; add to its end only.
 const MARKED: [Ending; 13] = [
     Ending::Inconsistent,

@@ -4,12 +4,13 @@ mod code;
 mod endings;
 mod frame_pointers;
 mod link_register;
+pub(crate) mod lost_registers;
 mod thread_starts;
 mod unwinder;
 
 pub(crate) use code::{CodeAddress, CodeInspector, Locate};
 pub use endings::FramePointerStacks;
-pub(crate) use endings::{Ending, Endings};
+pub(crate) use endings::{Ending, Endings, NO_STACK};
 pub(crate) use frame_pointers::{ChainEnd, ChainEnds};
 pub(crate) use link_register::{add_arm64_caller, drop_stale_power_frames};
 pub(crate) use unwinder::{Chain, Unwinder, Verdict};

@@ -25,7 +25,7 @@ const LARGEST_SIGNAL_FRAME: u64 = 32 << 10;
 
 /// Unwinds the samples of one worker, and counts how their stacks ended.
 pub(crate) struct Unwinder {
-    kernel_arch: Option<Arch>,
+    pub kernel_arch: Option<Arch>,
     endian: Endian,
     /// By the instruction, which for a caller is the last byte of its call.
     rules: HashMap<CodeKey, KnownRule>,

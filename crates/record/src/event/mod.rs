@@ -85,6 +85,34 @@ pub struct Settings {
     pub stack_size: Option<u32>,
     pub max_stack: Option<u16>,
     pub branches: Option<BranchSampleType>,
+    pub wall_part: Option<WallPart>,
+}
+
+/// What an event does for `--wall` or `--off-cpu`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WallPart {
+    /// Its samples are the stacks of running threads.
+    Running,
+    /// It carries the switch records.
+    Switches,
+    SwitchStacks,
+    /// Every wakeup on the machine, without a stack.
+    Wakeups,
+    /// The wakeups that the target's threads cause.
+    WakerStacks,
+    /// It reports maps and tasks.
+    Tracking,
+}
+
+impl WallPart {
+    /// Such events may fill their ring at any time, and lose nothing but stacks by that. The
+    /// others have a ring apart.
+    pub fn copies_stacks(self) -> bool {
+        matches!(
+            self,
+            WallPart::Running | WallPart::SwitchStacks | WallPart::WakerStacks
+        )
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

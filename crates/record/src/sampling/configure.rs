@@ -270,7 +270,7 @@ fn set_call_graph(Event { attr, settings, .. }: &mut Event, sampling: &Sampling)
     Ok(())
 }
 
-fn copy_stack(attr: &mut EventAttr, size: u32) -> Result<()> {
+pub(super) fn copy_stack(attr: &mut EventAttr, size: u32) -> Result<()> {
     let Some(arch) = local_arch() else {
         return Err(Error::Unsupported(
             "ferf cannot unwind this architecture; use `--call-graph fp`".into(),

@@ -8,6 +8,7 @@ mod sink;
 mod source;
 mod tally;
 mod unwinding;
+mod wall;
 
 use std::io;
 use std::time::Duration;
@@ -15,19 +16,22 @@ use std::time::Duration;
 use base::{Diagnostic, Endian};
 use perfdata::{
     AttrFlags, Body, BranchSampleType, Events, ReadFormat, RecordKind, Records, SampleId,
+    SampleType,
 };
 use symbols::kernel::Running;
 
 pub(crate) use configure::Timing;
-pub use options::{Level, Method, Rate, Sampling, parse_clock, parse_registers};
+pub use options::{Level, Method, Rate, Sampling, Wall, WallLevel, parse_clock, parse_registers};
 pub use sink::{PollFlags, RecordSink};
 use source::Source;
 pub use tally::Tally;
 use unwinding::Unwinding;
 pub use unwinding::{Layouts, StartUnwinder, Unwinder};
+use wall::Pace;
+pub use wall::{Pulse, WallEvents};
 
 use crate::error::IoContext;
-use crate::event::{Event, Grouping};
+use crate::event::{Event, Grouping, WallPart};
 use crate::open::OpenEvent;
 pub use crate::sample_options::{CallGraph, parse_branch_filter};
 use crate::synthesize::{self, Modules, Stream};
@@ -50,6 +54,8 @@ pub struct Sampler {
     /// As the sink gets their records.
     events: Events,
     unwinding: Option<Unwinding>,
+    /// Where waits are recorded.
+    pace: Option<Pace>,
     sampling: Sampling,
     /// The processes that were named; `None` for all.
     processes: Option<Vec<i32>>,
@@ -62,7 +68,25 @@ pub struct Sampler {
 
 /// The attributes as they would be passed to the kernel at the first try.
 pub fn attributes(events: Vec<Event>, sampling: &Sampling, target: &Target) -> Result<Vec<Event>> {
-    configure::configure(events, sampling, target, Timing::default(), &mut Vec::new())
+    configure_all(events, sampling, target, Timing::default(), &mut Vec::new())
+}
+
+/// With the events that waits need, if those are recorded.
+fn configure_all(
+    events: Vec<Event>,
+    sampling: &Sampling,
+    target: &Target,
+    mut timing: Timing,
+    notes: &mut Vec<Diagnostic>,
+) -> Result<Vec<Event>> {
+    let Some(wall) = sampling.wall else {
+        return configure::configure(events, sampling, target, timing, notes);
+    };
+    let mut sampling = sampling.clone();
+    wall::adjust(&mut sampling, &mut timing, &events, target)?;
+    let mut events = configure::configure(events, &sampling, target, timing, notes)?;
+    wall::add_events(&mut events, wall)?;
+    Ok(events)
 }
 
 impl Sampler {
@@ -98,9 +122,9 @@ impl Sampler {
     ) -> Result<Sampler> {
         let scope = target.scope(workload, !sampling.per_thread)?;
         let asked = events.len();
-        let mut events = configure::configure(events, sampling, target, timing, notes)?;
+        let mut events = configure_all(events, sampling, target, timing, notes)?;
         sys::process::allow_many_files();
-        let (source, opened) = match sampling.method {
+        let (source, mut opened) = match sampling.method {
             Method::PerfEvents => Source::open_perf_events(events, asked, sampling, &scope, notes)?,
             Method::Ptrace => Source::open_ptrace(events.remove(0), target, &scope, workload)?,
         };
@@ -109,16 +133,26 @@ impl Sampler {
             !attr.flags.contains(AttrFlags::EXCLUDE_KERNEL)
                 || attr.branch_sample_type.contains(BranchSampleType::KERNEL)
         });
-        let layouts = describe_layouts(&opened, sampling)?;
+        let mut layouts = describe_layouts(&opened, sampling)?;
+        let mut pace = None;
+        if let Some(wall) = sampling.wall {
+            let events = wall::describe(wall, &opened, &layouts.delivered, &scope, target)?;
+            pace = Some(Pace::new(wall.level, events.clock, &mut opened));
+            layouts.wall = Some(events);
+        }
         let mut unwinding = None;
-        if opened.iter().any(|open| open.event.is_unwound_live()) {
-            let pause = unwinding::safe_pause(&opened, source.size());
+        if pace.is_some() || opened.iter().any(|open| open.event.is_unwound_live()) {
+            let pause = match pace {
+                Some(_) => Duration::MAX,
+                None => unwinding::safe_pause(&opened, source.size()),
+            };
             unwinding = Some(Unwinding::new(start_unwinder(layouts.clone())?, pause));
         }
         Ok(Sampler {
             source,
-            events: layouts.delivered,
+            events: layouts.wall.map_or(layouts.delivered, |wall| wall.written),
             unwinding,
+            pace,
             opened,
             sampling: sampling.clone(),
             processes: scope.processes(),
@@ -134,7 +168,8 @@ impl Sampler {
 
     /// What the header of a recording would say.
     pub fn features(&self) -> Result<perfdata::Features> {
-        let events: Vec<&Event> = self.opened.iter().map(|open| &open.event).collect();
+        let mut events: Vec<&Event> = self.opened.iter().map(|open| &open.event).collect();
+        events.retain(|event| event.settings.wall_part.is_none() || event.tracepoint.is_none());
         let first = &events[0].attr;
         let clock = first
             .flags
@@ -226,6 +261,10 @@ impl Sampler {
     /// Drains the rings into `sink`, round after round, until it says stop. The events stay on.
     pub fn run(&mut self, sink: &mut impl RecordSink) -> Result<()> {
         self.source.start()?;
+        if self.pace.is_some() {
+            // This marks the moment from which the threads that exist already are accounted for.
+            self.drain_waits(sink, false)?;
+        }
         loop {
             let rings_were_idle = self.wait(sink);
             if sink.begin_round(self)?.is_break() {
@@ -250,14 +289,16 @@ impl Sampler {
         self.disable()?;
         self.source.stop(&mut self.tally);
         self.drain(sink)?;
-        let losses = self.describe_last_losses()?;
-        self.pass_on(&losses, sink)?;
+        if self.pace.is_none() {
+            let losses = self.describe_last_losses()?;
+            self.pass_on(&losses, sink)?;
+        }
         self.flush(sink)
     }
 
     /// Returns whether the wait ended without a signal from any ring.
     fn wait(&mut self, sink: &mut impl RecordSink) -> bool {
-        let mut time_left = self.round;
+        let mut time_left = self.pace.as_mut().map_or(self.round, Pace::interval);
         if let Some(unwinding) = &self.unwinding {
             let pause = unwinding.pause().min(time_left);
             if !pause.is_zero() {
@@ -275,11 +316,14 @@ impl Sampler {
         } else {
             LONGEST_ROUND.min(self.round + self.round / 2)
         };
-        states.iter().all(PollFlags::is_empty)
+        self.pace.is_none() && states.iter().all(PollFlags::is_empty)
     }
 
     /// Passes on what every ring holds, and the modules that came or went.
     fn drain(&mut self, sink: &mut impl RecordSink) -> Result<()> {
+        if self.pace.is_some() {
+            return self.drain_waits(sink, false);
+        }
         let fullest = self.source.drain(|run| {
             self.tally
                 .add(run, &self.events, |record| sink.side_band(record));
@@ -298,6 +342,39 @@ impl Sampler {
             None => self.tally.newest_delivered = self.tally.newest,
         }
         Ok(())
+    }
+
+    /// The same where waits are recorded. Samples and losses are counted when they are delivered,
+    /// since the sink gets others than the rings had.
+    fn drain_waits(&mut self, sink: &mut impl RecordSink, settles: bool) -> Result<()> {
+        let changes = self.describe_module_changes();
+        self.pass_on(&changes, sink)?;
+        let (Some(pace), Some(unwinding)) = (&mut self.pace, &mut self.unwinding) else {
+            return Ok(());
+        };
+
+        let start = pace.now();
+        let mut in_rings = Tally::default();
+        let mut switch_records = 0;
+        self.source.drain(|run| {
+            in_rings.add(run, &self.events, |record| match record.kind {
+                RecordKind::SWITCH | RecordKind::SWITCH_CPU_WIDE => switch_records += 1,
+                _ => sink.side_band(record),
+            });
+            unwinding.unwinder.push(run);
+            Ok(())
+        })?;
+        self.tally.newest = self.tally.newest.max(in_rings.newest);
+
+        unwinding.unwinder.pulse(Pulse {
+            start,
+            end: pace.now(),
+            is_enabled: pace.is_enabled(),
+            may_have_lost: self.source.may_have_lost_switches(),
+            settles,
+        });
+        unwinding.unwinder.submit();
+        pace.thin(f64::from(switch_records) / 2.0, &self.opened)
     }
 
     fn describe_module_changes(&mut self) -> Vec<u8> {
@@ -321,6 +398,9 @@ impl Sampler {
 
     /// Gives `sink` all that the unwinder still has.
     fn flush(&mut self, sink: &mut impl RecordSink) -> Result<()> {
+        if self.pace.is_some() {
+            self.drain_waits(sink, true)?;
+        }
         let Some(Unwinding { unwinder, .. }) = &mut self.unwinding else {
             return Ok(());
         };
@@ -340,6 +420,10 @@ impl Sampler {
             _ => self.events.sample_id(&last).time,
         };
         self.tally.newest_delivered = self.tally.newest_delivered.max(time);
+        if self.pace.is_some() {
+            self.tally.add(records, &self.events, |_| ());
+            self.tally.add_starts_of_spans(records, &self.events);
+        }
         sink.records(records)
     }
 
@@ -433,10 +517,16 @@ fn describe_layouts(opened: &[OpenEvent], sampling: &Sampling) -> Result<Layouts
         if open.event.is_unwound_live() {
             event.attr = unwinding::as_delivered(event.attr.clone(), sampling);
         }
+        // They hold the arguments of the system call.
+        if open.event.settings.wall_part == Some(WallPart::SwitchStacks) {
+            event.attr.sample_type |= SampleType::REGS_USER;
+            event.attr.sample_regs_user = open.event.attr.sample_regs_user;
+        }
     }
     Ok(Layouts {
         sampled,
         delivered: Events::new(delivered),
+        wall: None,
     })
 }
 

@@ -1,6 +1,7 @@
 //! How events are sampled, and the spellings of those choices.
 
 use base::Arch;
+use perfdata::wall::Role;
 use perfdata::{AttrFlags, BranchSampleType, SampleType};
 
 use crate::GuestKernel;
@@ -37,6 +38,26 @@ pub struct Sampling {
     pub existing_tasks: bool,
     pub existing_maps: bool,
     pub guests: Vec<GuestKernel>,
+    pub wall: Option<Wall>,
+}
+
+/// `--wall` or `--off-cpu`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Wall {
+    /// [`Role::WallClock`] takes the place of the sampled event, and [`Role::OffCpu`] is added.
+    pub role: Role,
+    pub level: WallLevel,
+}
+
+/// Each includes those before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum WallLevel {
+    /// Switch records, and stacks that are read from sleeping threads.
+    Switches,
+    /// The kernel takes a stack at each switch.
+    Stacks,
+    /// The wakeups of the whole machine are traced.
+    Wakers,
 }
 
 /// What takes the samples.

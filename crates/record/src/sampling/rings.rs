@@ -11,6 +11,7 @@ use rustix::io::Errno;
 use sys::{EventFd, Ring, process, procfs};
 
 use crate::error::IoContext;
+use crate::event::WallPart;
 use crate::open::{OpenEvent, Place};
 use crate::{Error, Result};
 
@@ -43,6 +44,40 @@ pub(super) struct Rings {
     writers: Vec<Vec<CounterIndex>>,
     /// Some ring was found nearly full.
     pub were_full: bool,
+    /// How many rings, at the end of the list, are of [`Content::Switches`].
+    switch_rings: usize,
+    /// The last `drain` found one of those nearly full.
+    pub may_have_lost_switches: bool,
+}
+
+/// Where waits are recorded, stacks come in bursts, and must not crowd out anything else.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Content {
+    Any,
+    Stacks,
+    Switches,
+}
+
+impl Content {
+    fn of(open: &OpenEvent) -> Content {
+        match open.event.settings.wall_part {
+            None => Content::Any,
+            Some(part) if part.copies_stacks() => Content::Stacks,
+            Some(_) => Content::Switches,
+        }
+    }
+
+    fn of_ring(events: &[OpenEvent], writers: &[CounterIndex]) -> Content {
+        Content::of(&events[writers[0].event])
+    }
+
+    /// Where the others have `pages`.
+    fn pages(self, pages: usize) -> usize {
+        match self {
+            Content::Any | Content::Stacks => pages,
+            Content::Switches => (pages / 4).max(pages.min(USUAL_SIZE / process::page_size())),
+        }
+    }
 }
 
 impl Rings {
@@ -52,7 +87,7 @@ impl Rings {
         pages: Option<usize>,
         notes: &mut Vec<Diagnostic>,
     ) -> Result<Rings> {
-        let writers = writers_by_ring(events);
+        let mut writers = writers_by_ring(events);
         let page_size = process::page_size();
         let wanted = pages.unwrap_or((default_size(events, writers.len()) / page_size).max(1));
         let rings = map_largest(events, &writers, wanted)?;
@@ -74,29 +109,42 @@ impl Rings {
                 shared.context(|| "cannot share a ring buffer between events".into())?;
             }
         }
+        let contents = writers.iter().map(|it| Content::of_ring(events, it));
+        let switch_rings = contents.filter(|&it| it == Content::Switches).count();
+        // The machine's wakeups go on when the target has ended.
+        for writers in &mut writers {
+            writers
+                .retain(|it| events[it.event].event.settings.wall_part != Some(WallPart::Wakeups));
+        }
         Ok(Rings {
             rings,
             writers,
             were_full: false,
+            switch_rings,
+            may_have_lost_switches: false,
         })
     }
 
     /// Returns the most bytes that one ring held.
     pub fn drain(&mut self, mut sink: impl FnMut(&[u8]) -> Result<()>) -> Result<usize> {
         let mut fullest = 0;
-        for ring in &mut self.rings {
+        let first_of_switches = self.rings.len() - self.switch_rings;
+        self.may_have_lost_switches = false;
+        for (index, ring) in self.rings.iter_mut().enumerate() {
             let mut len = 0;
             ring.drain(|run| {
                 len += run.len();
                 sink(run)
             })?;
             fullest = fullest.max(len);
+            let is_full = len > ring.capacity() / 16 * 15;
+            self.may_have_lost_switches |= is_full && index >= first_of_switches;
         }
         self.were_full |= fullest > self.size() / 4 * 3;
         Ok(fullest)
     }
 
-    /// In bytes. They are all alike.
+    /// In bytes. They are all alike, but for those of switch records.
     pub fn size(&self) -> usize {
         self.rings.first().map_or(0, Ring::capacity)
     }
@@ -129,7 +177,7 @@ impl Rings {
 
 /// The counters on one CPU share a ring, whichever thread they watch.
 fn writers_by_ring(events: &[OpenEvent]) -> Vec<Vec<CounterIndex>> {
-    let mut by_ring: BTreeMap<Place, Vec<CounterIndex>> = BTreeMap::new();
+    let mut by_ring: BTreeMap<(Content, Place), Vec<CounterIndex>> = BTreeMap::new();
     for (event, open) in events.iter().enumerate() {
         for (counter, opened) in open.counters.iter().enumerate() {
             let mut ring = opened.place;
@@ -137,7 +185,7 @@ fn writers_by_ring(events: &[OpenEvent]) -> Vec<Vec<CounterIndex>> {
                 ring.thread = None;
             }
             by_ring
-                .entry(ring)
+                .entry((Content::of(open), ring))
                 .or_default()
                 .push(CounterIndex { event, counter });
         }
@@ -168,7 +216,10 @@ fn map_largest(
     loop {
         let rings: io::Result<Vec<Ring>> = writers
             .iter()
-            .map(|writers| Ring::map(writers[0].fd(events), pages))
+            .map(|writers| {
+                let pages = Content::of_ring(events, writers).pages(pages);
+                Ring::map(writers[0].fd(events), pages)
+            })
             .collect();
         match rings {
             Err(error) if is_over_a_limit(&error) && pages > 1 => pages /= 2,

@@ -105,6 +105,11 @@ impl Source {
         matches!(self, Source::Rings(rings) if rings.were_full)
     }
 
+    /// As of the last `drain`.
+    pub fn may_have_lost_switches(&self) -> bool {
+        matches!(self, Source::Rings(rings) if rings.may_have_lost_switches)
+    }
+
     /// What becomes readable when a round is due early.
     pub fn fds<'a>(&self, events: &'a [OpenEvent]) -> Vec<BorrowedFd<'a>> {
         match self {

@@ -2,7 +2,8 @@
 
 use base::Diagnostic;
 use base::text::counted;
-use perfdata::{Body, Events, Record, RecordKind};
+use perfdata::wall::Role;
+use perfdata::{Body, Events, Record, RecordKind, SamplePlan, SampleType};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Tally {
@@ -58,6 +59,22 @@ impl Tally {
                 let (first, last) = self.sample_times.unwrap_or((time, time));
                 self.sample_times = Some((first.min(time), last.max(time)));
                 self.newest = self.newest.max(time);
+            }
+        }
+    }
+
+    /// A sample of a wall-clock profile has the time of its span's end.
+    pub(super) fn add_starts_of_spans(&mut self, run: &[u8], events: &Events) {
+        let Some((first, _)) = &mut self.sample_times else {
+            return;
+        };
+        for (_, record) in perfdata::Records::new(run, base::Endian::NATIVE) {
+            if record.kind == RecordKind::SAMPLE
+                && let Some(attr) = events.index_of(&record).map(|index| &events[index].attr)
+                && Role::of(attr).is_some()
+                && let Some(sample) = SamplePlan::new(attr, SampleType::empty()).decode(&record)
+            {
+                *first = sample.time.saturating_sub(sample.period).min(*first);
             }
         }
     }

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use perfdata::{AttrFlags, EventAttr, Events, SampleType};
 
 use super::options::Sampling;
+use super::wall::{Pulse, WallEvents};
 use crate::Result;
 use crate::open::OpenEvent;
 
@@ -25,6 +26,9 @@ pub trait Unwinder: Send {
 
     /// Adds whole records to the batch. They are copied, since the kernel wants the ring back.
     fn push(&mut self, records: &[u8]);
+
+    /// Goes with the batch, which then counts even if it is empty. Only where waits are recorded.
+    fn pulse(&mut self, pulse: Pulse);
 
     /// Ends the batch. It waits only if the memory for batches is used up.
     fn submit(&mut self);
@@ -50,6 +54,8 @@ pub struct Layouts {
     pub sampled: Events,
     /// As the sink gets them. Those to unwind have [`EventAttr::has_unwound_chains`].
     pub delivered: Events,
+    /// Where waits are recorded, there is one more step, and the sink gets other events.
+    pub wall: Option<WallEvents>,
 }
 
 /// Called only if some event needs one.

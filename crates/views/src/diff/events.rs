@@ -2,6 +2,7 @@
 
 use base::Diagnostic;
 use base::text::printable;
+use perfdata::wall::Role;
 use perfdata::{AttrFlags, Event, attr};
 
 use super::Recording;
@@ -80,6 +81,9 @@ fn candidates(recording: &Recording) -> Vec<usize> {
 fn is_same(a: &Event, b: &Event) -> bool {
     let modes = AttrFlags::EXCLUDE_USER | AttrFlags::EXCLUDE_KERNEL;
     if a.attr.flags & modes != b.attr.flags & modes {
+        return false;
+    }
+    if Role::of(&a.attr) != Role::of(&b.attr) {
         return false;
     }
     match a.attr.kind {

@@ -69,6 +69,7 @@ fn weigh(comparison: &Comparison, recording: &Recording, event: usize) -> Weighe
     let timeline = recording.session.timeline();
     let catalog = recording.session.catalog();
     let mut cells = Cells::new(&catalog, &timeline);
+    cells.arch = recording.session.header.features.arch();
     cells.common_names = Some(&comparison.matching);
 
     let keys = &comparison.spec.columns.keys;

@@ -42,7 +42,7 @@ impl Cell {
         Cell::ordered_by(0, text)
     }
 
-    fn ordered_by(number: u64, text: impl Into<CompactString>) -> Cell {
+    pub(super) fn ordered_by(number: u64, text: impl Into<CompactString>) -> Cell {
         Cell {
             order: Order {
                 is_address: false,
@@ -75,7 +75,9 @@ pub(crate) trait CommonNames {
 /// All that a cell may be made from, besides its context or frame.
 pub(crate) struct Cells<'a> {
     catalog: &'a Catalog,
-    timeline: &'a Timeline,
+    pub(super) timeline: &'a Timeline,
+    /// It gives system calls their names.
+    pub arch: Option<base::Arch>,
     /// By object id. Objects of one name have one rank.
     object_ranks: Vec<u32>,
     pub full_paths: bool,
@@ -95,6 +97,7 @@ impl<'a> Cells<'a> {
         Cells {
             catalog,
             timeline,
+            arch: None,
             object_ranks,
             full_paths: false,
             nanoseconds: false,
@@ -102,7 +105,7 @@ impl<'a> Cells<'a> {
         }
     }
 
-    fn comm_name(&self, comm: CommId) -> CompactString {
+    pub(super) fn comm_name(&self, comm: CommId) -> CompactString {
         let name = self.timeline.comm_name(comm);
         match self.common_names {
             Some(common) => common.comm(&name).into(),

@@ -10,6 +10,7 @@ use profile::{Context, Frame, Query};
 use super::Spec;
 use super::cells::{self, Cell, Cells};
 use super::labels::{self, SampleWriter};
+use super::waits;
 use crate::trace_text::TraceText;
 
 /// The user may cut a name short. The first key that starts with it is meant.
@@ -59,6 +60,18 @@ pub(super) static KEYS: &[Key] = &[
     Key::of_context("abort", "Transaction abort", cells::aborted).of_branches(),
     Key::of_context("in_tx", "Branch in transaction", cells::in_transaction).of_branches(),
     Key::of_context("cycles", "Basic Block Cycles", cells::cycles).of_branches(),
+    Key::of_context("state", "State", waits::state)
+        .requires(waits::check_states)
+        .comparable(),
+    Key::of_context("reason", "Reason", waits::reason)
+        .requires(waits::check_states)
+        .comparable(),
+    Key::of_context("waker", "Waker", waits::waker)
+        .requires(waits::check_wakers)
+        .comparable(),
+    Key::of_context("woken", "Woken", waits::woken)
+        .requires(waits::check_wakers)
+        .comparable(),
 ];
 
 /// The rows that other code asks for by name.

@@ -18,6 +18,7 @@ mod row_index;
 mod table;
 mod text;
 mod totals;
+mod waits;
 
 use perfdata::Events;
 use profile::{Profile, Query, Selection, Session, StackRules};

@@ -65,6 +65,7 @@ impl Table {
         let timeline = session.timeline();
         let catalog = session.catalog();
         let mut cells = Cells::new(&catalog, &timeline);
+        cells.arch = session.header.features.arch();
         cells.full_paths = spec.full_paths;
         cells.nanoseconds = spec.nanoseconds;
         let keys = key_cells(&spec.columns.keys, &cells, profile, &catalog);

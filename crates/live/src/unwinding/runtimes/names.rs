@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
+use base::Endian;
 use hashbrown::{HashMap, HashSet};
+use perfdata::{Body, CpuMode, EventAttr, Mmap, SampleId, Sink};
 use runtimes::{Frame, Function};
 use symbols::user::{Language, RuntimeFunction};
 
@@ -13,6 +15,26 @@ const MOST_FUNCTIONS: usize = 64 << 10;
 pub struct NewFunction {
     pub start: u64,
     pub path: Vec<u8>,
+}
+
+impl NewFunction {
+    /// Appends the record that names it. `id` is that of the sample that needs it.
+    pub fn write(&self, attr: &EventAttr, id: &SampleId, output: &mut Vec<u8>) {
+        let map = Body::Mmap(Mmap {
+            mode: CpuMode::User,
+            pid: id.pid,
+            tid: id.tid,
+            start: self.start,
+            len: RuntimeFunction::MAP_LENGTH,
+            offset: RuntimeFunction::MAP_OFFSET,
+            identity: None,
+            executable: true,
+            protection: 0,
+            flags: 0,
+            path: &self.path,
+        });
+        map.encode(&mut Sink::new(output, Endian::NATIVE), attr, id);
+    }
 }
 
 #[derive(Default)]

@@ -1,0 +1,78 @@
+//! The flags for reading wall-clock profiles.
+
+use std::path::Path;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use perfdata::wall::{Role, State};
+use profile::Session;
+use profile::trace::Itrace;
+use profile::wall::{self, Converted};
+
+use crate::flags::ReadFlags;
+use crate::open::open_input;
+
+#[derive(clap::Args, Clone, Debug, Default)]
+pub struct WallFlags {
+    /// Weigh stacks by wall-clock time, in any recording that has context switches (the default
+    /// after `record --wall`)
+    #[arg(long)]
+    pub wall: bool,
+    /// Leave out the threads that only wait for work
+    #[arg(long)]
+    pub hide_idle: bool,
+    /// Only the time in these states
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = state_parser())]
+    pub state: Vec<State>,
+}
+
+fn state_parser() -> impl TypedValueParser<Value = State> {
+    PossibleValuesParser::new(State::ALL.map(State::name)).try_map(|name| {
+        let mut states = State::ALL.into_iter();
+        states.find(|state| state.name() == name).ok_or("unknown")
+    })
+}
+
+impl WallFlags {
+    /// As [`ReadFlags::open_decoding`], with these flags applied to the session.
+    pub fn open(
+        &self,
+        read: &ReadFlags,
+        path: &Path,
+        itrace: Option<Itrace>,
+    ) -> anyhow::Result<Session> {
+        if !self.wall && !self.hide_idle && self.state.is_empty() {
+            return read.open_decoding(path, itrace);
+        }
+
+        let input = open_input(path, read.symbols.options())?;
+        let header = input.reader.header();
+        let is_ready = if self.wall || self.hide_idle {
+            wall::has(header, Role::WallClock)
+        } else {
+            wall::has_states(header)
+        };
+        let mut converted = None;
+        let mut session = if is_ready {
+            input.into_session()?
+        } else {
+            let made =
+                read.with_progress(read.whole(), |request| Converted::new(input, &request))?;
+            converted.insert(made).session()?
+        };
+
+        if self.hide_idle {
+            anyhow::ensure!(
+                converted.is_some() || path.is_file() || path.is_dir(),
+                "--hide-idle reads the recording twice, so it takes no pipe; save it to a file"
+            );
+            let idle = wall::idle_threads(&session, &read.whole())?;
+            session = match &converted {
+                Some(converted) => converted.session()?,
+                None => read.open(path)?,
+            };
+            session.wall_filter.hidden_threads = idle;
+        }
+        session.wall_filter.states.clone_from(&self.state);
+        Ok(session)
+    }
+}
