@@ -73,9 +73,13 @@ impl<'a> Annotator<'a> {
                 .add_frames(self.symbolizer, routine, &mut instructions);
         }
         let rows = if self.options.source {
-            missing_sources =
-                self.sources
-                    .load(&self.options, routine, &instructions, &mut diagnostics);
+            missing_sources = self.sources.load(
+                self.symbolizer,
+                &self.options,
+                routine,
+                &instructions,
+                &mut diagnostics,
+            );
             self.sources.interleave(routine, &instructions)
         } else {
             (0..instructions.len()).map(Row::Instruction).collect()

@@ -25,4 +25,5 @@ pub use model::{
 };
 pub use options::{Options, Syntax};
 pub use single::{SingleInstruction, instruction_at};
+pub use source::find_source;
 pub use targets::Neighbours;

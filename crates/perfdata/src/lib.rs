@@ -14,6 +14,7 @@ mod event;
 pub mod event_name;
 pub mod features;
 mod format;
+mod programs;
 mod read;
 pub mod record;
 pub mod sample;

@@ -17,17 +17,25 @@ pub struct Hit {
     /// The start of the function, where that is known.
     pub position: Position,
     pub time: u64,
+    /// Those that were taken there, and not in something that it called.
+    pub samples: u64,
 }
 
 /// Resolves every address of a sample, which leaves its frame in the catalog.
 struct ResolveAll<'a> {
     tracepoints: Option<&'a Tracepoints>,
+    /// By frame id.
+    samples: Vec<u64>,
 }
 
 impl Visitor for ResolveAll<'_> {
     fn sample(&mut self, visit: &Visit, resolver: &mut Resolver) {
         let sample = visit.sample;
-        resolver.leaf(sample);
+        let leaf = resolver.leaf(sample).0 as usize;
+        if self.samples.len() <= leaf {
+            self.samples.resize(leaf + 1, 0);
+        }
+        self.samples[leaf] += 1;
         resolver.recorded_stack(sample, usize::MAX, |_, _| ());
         for branch in sample.branches.iter() {
             resolver.frame_in_any_space(branch.from);
@@ -61,18 +69,20 @@ pub fn hits(session: &Session, progress: Progress) -> Result<(Vec<Hit>, Summary)
         ..Request::default()
     };
     let tracepoints = tracepoints(&session.header).ok().flatten();
-    let (_, summary) = session.run(&request, || ResolveAll {
+    let (visitors, summary) = session.run(&request, || ResolveAll {
         tracepoints: tracepoints.as_ref(),
+        samples: Vec::new(),
     })?;
 
     let catalog = session.catalog();
     let mut hits = Vec::new();
-    for frame in catalog.frames() {
+    for (id, frame) in catalog.frames().iter().enumerate() {
         if let Some(object) = catalog.object_of(frame) {
             hits.push(Hit {
                 object: object.clone(),
                 position: frame.position,
                 time: catalog.symbol_of(frame).map_or(0, |symbol| symbol.time),
+                samples: visitors.iter().filter_map(|it| it.samples.get(id)).sum(),
             });
         }
     }

@@ -12,6 +12,8 @@ use base::file::{Bytes, open_regular};
 use objfile::elf::Elf;
 use perfdata::{FileIdentity, Mmap};
 
+const RESERVED_DESCRIPTORS: u64 = 64;
+
 pub(crate) struct MappedFile {
     pub file: File,
     pub inode: u64,
@@ -73,4 +75,12 @@ fn build_id_of(file: &File) -> Option<BuildId> {
 /// A path that leads to the file for as long as it is open, even if it has no name.
 pub(crate) fn path_of(file: &File) -> PathBuf {
     format!("/proc/self/fd/{}", file.as_raw_fd()).into()
+}
+
+/// Whether a file that was just opened may stay open. Whatever else the recorder does needs
+/// descriptors too, and a new one has the lowest free number.
+pub(crate) fn may_hold(file: &File) -> bool {
+    let limit = sys::process::open_files_limit().unwrap_or(u64::MAX);
+    let reserve = (limit / 4).max(RESERVED_DESCRIPTORS).min(limit / 2);
+    (file.as_raw_fd() as u64) < limit - reserve
 }

@@ -1,8 +1,9 @@
 //! Telling the content of a file where no build id does.
 
+use std::fmt;
 use std::io::{self, Read};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Checksum {
     pub size: u64,
     /// CRC-32, as in a debug link.
@@ -10,6 +11,15 @@ pub(crate) struct Checksum {
 }
 
 impl Checksum {
+    pub fn of_bytes(bytes: &[u8]) -> Checksum {
+        let mut crc = flate2::Crc::new();
+        crc.update(bytes);
+        Checksum {
+            size: bytes.len() as u64,
+            crc: crc.sum(),
+        }
+    }
+
     /// Reads the file in pieces, since a mapped one would stay in memory.
     pub fn of(mut file: impl Read) -> io::Result<Checksum> {
         let mut crc = flate2::Crc::new();
@@ -23,5 +33,12 @@ impl Checksum {
             size,
             crc: crc.sum(),
         })
+    }
+}
+
+/// As it stands in the names of files.
+impl fmt::Display for Checksum {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{:08x}", self.size, self.crc)
     }
 }

@@ -1,16 +1,20 @@
 //! What all objects of one recording share.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Arc, RwLock};
+use std::sync::{Arc, OnceLock, RwLock};
 
-use base::{BuildId, MachineId};
+use base::bytes::Cursor;
+use base::{BuildId, Endian, MachineId};
 use bstr::BString;
 use hashbrown::HashMap;
 
+use crate::archived::{ARCHIVED_FILES, ArchivedFile};
 use crate::cache::{Cache, EntryKind};
-use crate::embedded::{Embedded, EmbeddedError};
+use crate::captured::CapturedFiles;
+use crate::embedded::{Embedded, EmbeddedError, UserFiles};
 use crate::gate::{Gate, Log};
+use crate::history::{Clock, History};
 use crate::host::Host;
 use crate::map::as_relative_path;
 use crate::options::{Options, Recorded};
@@ -23,17 +27,23 @@ pub(crate) struct Context {
     pub embedded: Embedded,
     /// Why the recording's own names could not be read.
     pub embedded_error: Option<EmbeddedError>,
+    pub captured: CapturedFiles,
+    history: OnceLock<History>,
+    clock: OnceLock<Clock>,
     build_ids: RwLock<HashMap<(MachineId, BString), BuildId>>,
     next_id: AtomicU32,
 }
 
 impl Context {
-    pub fn new(host: Arc<dyn Host>, options: Options, mut recorded: Recorded) -> Context {
+    pub fn new(host: Arc<dyn Host>, mut options: Options, mut recorded: Recorded) -> Context {
         let decoded = match recorded.embedded.take() {
             Some(section) => Embedded::decode(&section),
             None => Ok(Embedded::default()),
         };
-        Context {
+        let mut context = Context {
+            captured: CapturedFiles::new(std::mem::take(&mut options.captured)),
+            history: OnceLock::new(),
+            clock: OnceLock::new(),
             host,
             options,
             recorded,
@@ -41,7 +51,47 @@ impl Context {
             embedded: decoded.unwrap_or_default(),
             build_ids: RwLock::default(),
             next_id: AtomicU32::new(0),
+        };
+        if let Some(path) = context.archived(ArchivedFile::Index)
+            && let Ok(index) = context.host.bytes(&path)
+        {
+            let later = UserFiles::decode(Cursor::new(&index, Endian::Little));
+            context.embedded.user_files.update(later);
         }
+        context
+    }
+
+    /// The first call reads the whole recording.
+    pub fn history(&self) -> Option<&History> {
+        let read = self.recorded.history.as_ref()?;
+        Some(self.history.get_or_init(|| read.0()))
+    }
+
+    pub fn clock(&self) -> &Clock {
+        self.clock.get_or_init(|| {
+            let recorded = &self.recorded;
+            let release = self.host.release().map(BString::from);
+            let may_be_this_boot =
+                recorded.live || (release.is_some() && release == recorded.release);
+            let booted = self.host.exact_boot_time().filter(|_| may_be_this_boot);
+            let times = self.history().and_then(History::times);
+            Clock::new(times, recorded.created, recorded.written, booted)
+        })
+    }
+
+    /// Whether samples come while they are named, as in `top`.
+    pub fn is_streaming(&self) -> bool {
+        self.recorded.live && self.recorded.history.is_none()
+    }
+
+    /// Where the recording's archive has a file.
+    pub fn archived(&self, file: ArchivedFile) -> Option<PathBuf> {
+        self.in_archive(&Path::new(ARCHIVED_FILES).join(file.to_string()))
+    }
+
+    pub fn in_archive(&self, name: &Path) -> Option<PathBuf> {
+        let mut paths = self.options.other_caches.iter().map(|root| root.join(name));
+        paths.find(|path| self.host.exists(path))
     }
 
     pub fn next_object_id(&self) -> u32 {

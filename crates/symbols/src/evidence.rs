@@ -35,6 +35,12 @@ pub enum Evidence {
     // User code.
     OpenedWhileRunning,
     Checksum(u32),
+    PackedWithRecording,
+    /// Its symbols or its size are not the recorded file's, as after `strip`.
+    BuildIdOfAlteredFile(BuildId),
+    BuildIdOfNewerFile(BuildId),
+    /// A cache has it from a file of another name.
+    BuildIdOfOtherFile(BuildId),
     UnchangedInode,
     RunningRelease,
     DebugLinkCrc(u32),
@@ -75,6 +81,7 @@ impl Evidence {
             | Evidence::EmbeddedInRecording
             | Evidence::OpenedWhileRunning
             | Evidence::Checksum(_)
+            | Evidence::PackedWithRecording
             | Evidence::DebugLinkCrc(_)
             | Evidence::UnitId
             | Evidence::PartOfBinary
@@ -83,6 +90,9 @@ impl Evidence {
             | Evidence::ReadWhileLoaded => Confidence::Verified,
 
             Evidence::UnchangedInode
+            | Evidence::BuildIdOfAlteredFile(_)
+            | Evidence::BuildIdOfNewerFile(_)
+            | Evidence::BuildIdOfOtherFile(_)
             | Evidence::RunningRelease
             | Evidence::NamedAfterProcess
             | Evidence::AgreesWith(_)
@@ -115,6 +125,16 @@ impl fmt::Display for Evidence {
             Evidence::EmbeddedInRecording => "kept in the recording",
             Evidence::OpenedWhileRunning => "opened while its process ran",
             Evidence::Checksum(crc) => &format!("checksum {crc:08x}"),
+            Evidence::PackedWithRecording => "packed with the recording",
+            Evidence::BuildIdOfAlteredFile(id) => {
+                &format!("build id {id}, though it is not the very file that ran")
+            }
+            Evidence::BuildIdOfNewerFile(id) => {
+                &format!("build id {id}, though it was written after the recording")
+            }
+            Evidence::BuildIdOfOtherFile(id) => {
+                &format!("build id {id}, though it was cached under another name")
+            }
             Evidence::UnchangedInode => "the recorded inode, not changed since",
             Evidence::RunningRelease => "the recorded release of the kernel is running",
             Evidence::DebugLinkCrc(crc) => &format!("the debug link's CRC {crc:08x}"),

@@ -12,6 +12,18 @@ use crate::evidence::{Confidence, Evidence};
 use crate::object::{Object, ObjectKind, UNKNOWN_NAME};
 use crate::trail::{Candidate, Need, Trail};
 
+/// What concerns fewer than one sample in this many (0.5%) is told only with `-v`.
+const QUIET_BELOW_ONE_IN: u64 = 200;
+
+/// How many of `total` samples a warning has to concern.
+pub fn fewest_worth_telling(total: u64, verbose: bool) -> u64 {
+    if verbose {
+        1
+    } else {
+        total.div_ceil(QUIET_BELOW_ONE_IN).max(1)
+    }
+}
+
 /// How much of a recording fell into an object.
 #[derive(Clone, Debug)]
 pub struct ObjectUsage {
@@ -58,6 +70,7 @@ pub(crate) fn diagnostics(
     let mut explainer = Explainer {
         context,
         total: usage.iter().map(|usage| usage.samples).sum(),
+        verbose,
         lines: Vec::new(),
         blamed: Vec::new(),
     };
@@ -72,6 +85,7 @@ struct Explainer<'a> {
     context: &'a Context,
     /// The number of samples.
     total: u64,
+    verbose: bool,
     lines: Vec<Diagnostic>,
     /// The refused candidates that a line has named already.
     blamed: Vec<&'a Candidate>,
@@ -105,6 +119,10 @@ impl<'a> Explainer<'a> {
         }
     }
 
+    fn is_worth_telling(&self, samples: u64) -> bool {
+        samples >= fewest_worth_telling(self.total, self.verbose)
+    }
+
     /// "3 samples (1.5%) have".
     fn share(&self, count: u64) -> String {
         let percent = 100.0 * count as f64 / self.total.max(count) as f64;
@@ -122,7 +140,12 @@ impl<'a> Explainer<'a> {
             return;
         };
 
-        let lost = self.share(losers.iter().map(|used| used.unnamed).sum());
+        let unnamed = losers.iter().map(|used| used.unnamed).sum();
+        if !self.is_worth_telling(unnamed) {
+            return;
+        }
+
+        let lost = self.share(unnamed);
         let place = match main.object.path() {
             UNKNOWN_NAME => "the kernel".into(),
             _ => printable(main.object.short_name()),
@@ -183,7 +206,7 @@ impl<'a> Explainer<'a> {
     }
 
     fn unmapped_samples(&mut self, used: &[Used], count: u64) {
-        if count == 0 {
+        if !self.is_worth_telling(count) {
             return;
         }
         let lost = self.share(count);

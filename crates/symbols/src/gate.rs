@@ -83,6 +83,14 @@ impl Gate<'_> {
         self.note(source, path, Verdict::Refused(refusal));
     }
 
+    /// Refuses a candidate that was admitted, once more is known of it.
+    pub fn retract(&self, source: Source, path: &Path, refusal: Refusal) {
+        let mut candidates = self.log.0.lock().expect("no panic under the lock");
+        candidates.retain(|it| it.path != path || it.need != self.need);
+        drop(candidates);
+        self.refuse(source, path, refusal);
+    }
+
     fn note(&self, source: Source, path: &Path, verdict: Verdict) {
         self.log.push(Candidate {
             need: self.need,

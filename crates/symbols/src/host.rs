@@ -68,6 +68,13 @@ pub trait Host: Send + Sync {
         SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(seconds))
     }
 
+    /// The same to a hundredth of a second, as long as nothing has set the clock since.
+    fn exact_boot_time(&self) -> Option<SystemTime> {
+        let text = self.bytes(Path::new("/proc/uptime")).ok()?;
+        let (seconds, _) = str::from_utf8(&text).ok()?.split_once(' ')?;
+        SystemTime::now().checked_sub(Duration::try_from_secs_f64(seconds.parse().ok()?).ok()?)
+    }
+
     /// The paths in a folder, sorted. Empty if it cannot be read.
     fn list(&self, folder: &Path) -> Vec<PathBuf> {
         let Ok(entries) = self.locate(folder).read_dir() else {

@@ -10,6 +10,7 @@
 //! [`Host`]. It trusts no path, size or file that a recording names.
 
 pub mod archive;
+mod archived;
 pub mod cache;
 mod captured;
 mod checksum;
@@ -20,7 +21,9 @@ mod embedded;
 mod evidence;
 mod explain;
 mod gate;
+mod history;
 mod host;
+mod identity;
 pub mod kernel;
 mod map;
 mod object;
@@ -30,11 +33,12 @@ mod trail;
 mod truncated;
 pub mod user;
 
-pub use captured::CapturedFile;
+pub use captured::{Captured, CapturedFile};
 pub use code::{Code, Function, KernelCode, Position, RunningCode};
 pub use embedded::Placement;
 pub use evidence::{Confidence, Evidence};
-pub use explain::ObjectUsage;
+pub use explain::{ObjectUsage, fewest_worth_telling};
+pub use history::{History, ReadHistory};
 pub use host::{Host, LocalHost};
 pub use map::MapInfo;
 pub use object::{Object, ObjectKind, Placed};

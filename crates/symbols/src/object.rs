@@ -14,9 +14,11 @@ use objfile::elf::Elf;
 use objfile::jit::{JitCode, JitFunction};
 use objfile::unwind::Rule;
 
+use crate::archived::ArchivedFile;
 use crate::code::{Code, Function, Position, RunningCode};
 use crate::embedded::{EmbeddedFunction, EmbeddedObject, FirstMap};
 use crate::evidence::Evidence;
+use crate::identity::Original;
 use crate::trail::{Candidate, Need, Source, Trail, Verdict};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -159,6 +161,16 @@ pub(crate) trait Contents: Send + Sync {
     }
 
     fn dumped_functions(&self) -> Vec<(&JitCode, &JitFunction, bool)> {
+        Vec::new()
+    }
+
+    /// For a user file, the one that was accepted as the mapped one.
+    fn original(&self) -> Option<Original> {
+        None
+    }
+
+    /// The debug files in use that an archive cannot file under a build id.
+    fn debug_files_by_name(&self) -> Vec<(ArchivedFile, PathBuf)> {
         Vec::new()
     }
 

@@ -12,6 +12,7 @@ use bstr::BString;
 use crate::captured::{CapturedFile, LoadedModule};
 use crate::code::KernelCode;
 use crate::debuginfod::Debuginfod;
+use crate::history::ReadHistory;
 
 /// Where names may come from.
 #[derive(Clone, Debug)]
@@ -89,6 +90,8 @@ pub struct Recorded {
     pub monotonic_clock: bool,
     /// No event was to sample the kernel.
     pub is_user_only: bool,
+    /// When the recording's file was made, where its file system says.
+    pub created: Option<SystemTime>,
     /// When the recording was last written to.
     pub written: Option<SystemTime>,
     /// The BPF programs that perf kept. Their names end after the tag.
@@ -96,6 +99,8 @@ pub struct Recorded {
     /// The `kcore_dir` of a recording that is a folder.
     pub kcore_dir: Option<PathBuf>,
     pub entry_chains: Option<EntryChains>,
+    /// `None` for a pipe, which cannot be read twice.
+    pub history: Option<ReadHistory>,
 }
 
 impl Recorded {

@@ -15,7 +15,7 @@ use objfile::elf::Elf;
 use objfile::unwind::UnwindTables;
 use symbols::debuginfod::{Debuginfod, Download};
 use symbols::{
-    CapturedFile, LocalHost, MapInfo, Need, Object, Options, Position, Recorded, Refusal,
+    Captured, CapturedFile, LocalHost, MapInfo, Need, Object, Options, Position, Recorded, Refusal,
     Symbolizer,
 };
 
@@ -326,7 +326,8 @@ fn a_captured_file_stands_in_for_a_deleted_one() {
         path,
         build_id,
         inode: None,
-        local: built.path("held"),
+        content: Captured::Open(built.path("held")),
+        during: CapturedFile::ALWAYS,
         growth: Vec::new(),
     }];
     built.check_whole(

@@ -5,6 +5,7 @@ use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
+use std::time::Duration;
 
 use bstr::{BString, ByteSlice};
 
@@ -112,6 +113,23 @@ pub fn cpu_ticks(pid: i32) -> Option<u64> {
     let user: u64 = times.next()?.parse().ok()?;
     let system: u64 = times.next()?.parse().ok()?;
     Some(user + system)
+}
+
+/// How long ago a process was forked, to a clock tick.
+pub fn age(pid: i32) -> Option<Duration> {
+    let line = fs::read(format!("/proc/{pid}/stat")).ok()?;
+    let (_, from_state) = line.rsplit_once_str(")")?;
+    let ticks: u64 = from_state
+        .to_str()
+        .ok()?
+        .split_whitespace()
+        .nth(19)?
+        .parse()
+        .ok()?;
+    let per_second = rustix::param::clock_ticks_per_second();
+    let since_boot = Duration::from_secs(ticks) / u32::try_from(per_second).ok()?;
+    let now = crate::process::read_clock(libc::CLOCK_BOOTTIME).ok()?.now;
+    now.checked_sub(since_boot)
 }
 
 /// False for a zombie too.

@@ -114,6 +114,7 @@ impl SourceText {
     /// `held` is the memory that the files before it take.
     pub fn read(
         recorded_path: &[u8],
+        archived: Option<PathBuf>,
         options: &Options,
         evidence: &Evidence,
         held: &mut usize,
@@ -123,7 +124,8 @@ impl SourceText {
                 path: printable(recorded_path).into(),
             });
         }
-        let (path, content) = read_first(recorded_path, options)?;
+        let (path, content) = read_first(recorded_path, archived, options)?;
+        let path = printable(path.as_os_str().as_bytes()).into_owned();
         let change = evidence.change(recorded_path, &content);
 
         let bytes = content.bytes;
@@ -163,13 +165,24 @@ struct Content {
 
 /// The first of the places that can be read, with its path. One that is there but unreadable is the
 /// failure to report.
-fn read_first(recorded_path: &[u8], options: &Options) -> Result<(String, Content), Failure> {
+fn read_first(
+    recorded_path: &[u8],
+    archived: Option<PathBuf>,
+    options: &Options,
+) -> Result<(PathBuf, Content), Failure> {
+    let recorded = Path::new(OsStr::from_bytes(recorded_path));
+    if let Some(archived) = archived.filter(|_| options.prefix.is_none())
+        && let Ok(content) = read_limited(&archived)
+    {
+        // Its own path is in a temporary folder.
+        return Ok((recorded.to_owned(), content));
+    }
     let mut missing = printable(recorded_path).into_owned();
     let mut unreadable = None;
-    for place in places(Path::new(OsStr::from_bytes(recorded_path)), options) {
+    for place in places(recorded, options) {
         let path = printable(place.as_os_str().as_bytes()).into_owned();
         match read_limited(&place) {
-            Ok(content) => return Ok((path, content)),
+            Ok(content) => return Ok((place, content)),
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => missing = path,
             Err(cause) => {
                 unreadable.get_or_insert(Failure::Unreadable { path, cause });
@@ -177,6 +190,15 @@ fn read_first(recorded_path: &[u8], options: &Options) -> Result<(String, Conten
         }
     }
     Err(unreadable.unwrap_or(Failure::Missing { path: missing }))
+}
+
+/// Where a listing would read the file that debug information calls `recorded_path`, or why it
+/// would not.
+pub fn find_source(recorded_path: &[u8], options: &Options) -> Result<PathBuf, String> {
+    match read_first(recorded_path, None, options) {
+        Ok((path, _)) => Ok(path),
+        Err(failure) => Err(failure.to_string()),
+    }
 }
 
 /// Where to look, in order. The last is the one to name when all are missing.
@@ -229,9 +251,9 @@ mod tests {
         let evidence = Evidence::default();
         let mut held = MAX_HELD;
 
-        let first = SourceText::read(path, &options, &evidence, &mut held).unwrap();
+        let first = SourceText::read(path, None, &options, &evidence, &mut held).unwrap();
         assert_eq!(first.line(1).as_deref(), Some("int a;"));
-        let second = SourceText::read(path, &options, &evidence, &mut held);
+        let second = SourceText::read(path, None, &options, &evidence, &mut held);
         assert!(matches!(second, Err(Failure::OverLimit { .. })));
     }
 }

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use base::Diagnostic;
 use base::text::printable;
 use bstr::BString;
+pub use files::find_source;
 use files::{Evidence, Failure, SourceText};
 use hashbrown::{HashMap, HashSet};
 use symbols::{Position, Symbolizer};
@@ -89,6 +90,7 @@ impl Sources {
     /// Reads the instructions' files, and returns those that are missing.
     pub fn load(
         &mut self,
+        symbolizer: &Symbolizer,
         options: &Options,
         routine: &Routine,
         instructions: &[Instruction],
@@ -106,6 +108,7 @@ impl Sources {
             let text = self.texts.entry(key).or_insert_with(|| {
                 SourceText::read(
                     &self.recorded_paths[file],
+                    symbolizer.archived_source(&self.recorded_paths[file]),
                     options,
                     &evidence,
                     &mut self.held,

@@ -1,14 +1,16 @@
 //! `ferf archive`
 
+mod sources;
+
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
 use base::decompress::Decompressed;
 use base::text::counted;
+use symbols::Options;
 use symbols::archive::{self, Packing};
 use symbols::cache::Cache;
-use symbols::{LocalHost, Options};
 
 use crate::console;
 use crate::exit::{Outcome, UsageError};
@@ -31,6 +33,15 @@ pub struct Arguments {
     /// Put the files of an archive of ferf or perf into the build-id cache
     #[arg(long)]
     unpack: bool,
+    /// Also pack the source files of the functions that have 0.1% of the samples or more
+    #[arg(long, conflicts_with = "unpack")]
+    sources: bool,
+    /// Look for source files under this directory
+    #[arg(long, value_name = "DIR", requires = "sources")]
+    prefix: Option<PathBuf>,
+    /// Take this many leading components off their paths first
+    #[arg(long, value_name = "N", requires = "prefix")]
+    prefix_strip: Option<usize>,
     /// Accepted: the recording is always packed too
     #[arg(long, hide = true)]
     all: bool,
@@ -43,7 +54,13 @@ pub fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
     let options = arguments.symbols.options();
     if !arguments.unpack {
         let recording = file.unwrap_or_else(|| "perf.data".into());
-        return pack(&recording, arguments.output, options);
+        let sources = arguments.sources.then(|| annotate::Options {
+            prefix: arguments.prefix,
+            prefix_strip: arguments.prefix_strip.unwrap_or(0),
+            symfs: options.symfs.clone(),
+            ..annotate::Options::default()
+        });
+        return pack(&recording, arguments.output, options, sources);
     }
 
     let usual = ["perf.data.tar.zst", "perf.data.tar.bz2"].map(PathBuf::from);
@@ -56,7 +73,13 @@ pub fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
     unpack(&file, &Cache::new(root))
 }
 
-fn pack(recording: &Path, output: Option<PathBuf>, options: Options) -> anyhow::Result<Outcome> {
+/// `sources` says where source files are, if they are wanted.
+fn pack(
+    recording: &Path,
+    output: Option<PathBuf>,
+    options: Options,
+    sources: Option<annotate::Options>,
+) -> anyhow::Result<Outcome> {
     check_is_saved(recording)?;
     // Collecting the parts drops a directory's last slash.
     let output = output.unwrap_or_else(|| {
@@ -70,12 +93,12 @@ fn pack(recording: &Path, output: Option<PathBuf>, options: Options) -> anyhow::
     output::refuse_to_replace(&[recording], &output)?;
 
     let session = open_session(recording, options)?;
-    let (mut hits, summary) = with_progress(true, |progress| profile::hits(&session, progress))?;
-    hits.dedup_by_key(|hit| hit.object.id());
-    let packing = Packing::of(
-        &LocalHost,
-        hits.iter().map(|hit| (&hit.object, hit.position)),
-    );
+    let (hits, summary) = with_progress(true, |progress| profile::hits(&session, progress))?;
+    let places = hits.iter().map(|hit| (&hit.object, hit.position));
+    let mut packing = Packing::of(&session.symbolizer, places);
+    if let Some(options) = &sources {
+        sources::add(&mut packing, &hits, options);
+    }
     for diagnostic in &packing.diagnostics {
         console::tell(diagnostic);
     }
@@ -85,7 +108,13 @@ fn pack(recording: &Path, output: Option<PathBuf>, options: Options) -> anyhow::
             .write(recording, out)
             .context("cannot write the archive")
     })?;
-    let builds = counted(packing.build_count() as u64, "build");
+    let mut builds = counted(packing.build_count() as u64, "build");
+    if sources.is_some() {
+        builds += &format!(
+            " and {}",
+            counted(packing.source_count() as u64, "source file")
+        );
+    }
     console::line(&format!(
         "ferf: wrote {} with the files of {builds}; open it with -i",
         output.display()

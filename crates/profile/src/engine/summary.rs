@@ -17,8 +17,6 @@ use crate::unwind::{Endings, FramePointerStacks};
 
 /// A note names this many unknown types of record.
 const UNKNOWN_TYPES_LISTED: usize = 8;
-/// What concerns fewer than one sample in this many (0.5%) is told only with `-v`.
-const QUIET_BELOW_ONE_IN: u64 = 200;
 
 #[derive(Debug, Default)]
 pub struct Summary {
@@ -80,11 +78,7 @@ impl Summary {
     /// Everything but damage, which is an error, missing names, which the symbolizer explains, and
     /// broken stacks. Without `verbose`, what concerns few samples is left out.
     pub fn diagnostics(&self, verbose: bool) -> Vec<Diagnostic> {
-        let fewest = if verbose {
-            1
-        } else {
-            self.fewest_worth_telling()
-        };
+        let fewest = symbols::fewest_worth_telling(self.samples(), verbose);
         let mut lines = Vec::from_iter(self.passed_over_note());
         if self.lost() >= fewest {
             lines.push(self.loss_warning());
@@ -114,7 +108,7 @@ impl Summary {
     }
 
     fn fewest_worth_telling(&self) -> u64 {
-        self.samples().div_ceil(QUIET_BELOW_ONE_IN).max(1)
+        symbols::fewest_worth_telling(self.samples(), false)
     }
 
     fn samples(&self) -> u64 {

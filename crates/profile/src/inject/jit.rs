@@ -75,7 +75,7 @@ pub(super) fn convert(
         plan.diagnostics.push(note);
     }
     dumps.sort_by_key(|dump| (dump.pid, dump.time));
-    dumps.dedup_by_key(|dump| dump.pid);
+    dumps.dedup_by_key(|dump| dump.object.id());
     // One hit stands for every function that had its name and its address.
     let touched: HashSet<_> = (hits.iter().filter(|hit| hit.object.changes_with_time()))
         .filter_map(|hit| {

@@ -92,7 +92,9 @@ impl Plan {
         each_map(maps, |map, time| {
             files.add(map, &describe(map, time), &mut plan);
             if symbols::is_jitdump(map.path) && map.mode == CpuMode::User {
-                let object = session.symbolizer.jit_object(MachineId::HOST, map.pid);
+                let object = session
+                    .symbolizer
+                    .jit_object(MachineId::HOST, map.pid, time);
                 dumps.push(jit::Dump {
                     object,
                     pid: map.pid,

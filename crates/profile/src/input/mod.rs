@@ -3,6 +3,7 @@
 mod archive;
 mod entry_chains;
 mod header;
+mod history;
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -11,7 +12,7 @@ use std::sync::Arc;
 use base::Diagnostic;
 use perfdata::{Opened, Problem, Reader};
 use symbols::archive::Break;
-use symbols::{EntryChains, Host, Options, Recorded, Symbolizer};
+use symbols::{EntryChains, Host, Options, ReadHistory, Recorded, Symbolizer};
 
 use crate::session::Session;
 use crate::trace::{self, Itrace};
@@ -126,8 +127,11 @@ impl Input {
         };
         let is_unpacked = self.name != file;
         if !is_unpacked {
+            recorded.created = metadata.created().ok();
             recorded.written = metadata.modified().ok();
         }
+        let path = self.path.clone();
+        recorded.history = Some(ReadHistory(Arc::new(move || history::scan(&path))));
         if !self.is_live {
             let file = file.to_owned();
             recorded.entry_chains = Some(EntryChains(Arc::new(move || entry_chains::scan(&file))));

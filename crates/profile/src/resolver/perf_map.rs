@@ -102,7 +102,9 @@ impl Resolver<'_> {
         let symbolizer = &self.session.symbolizer;
         let known = self.cache.jit_objects.entry((self.pid, scope.view.epoch));
         known
-            .or_insert_with(|| symbolizer.described_jit(self.pid))
+            .or_insert_with(|| {
+                symbolizer.described_jit(self.pid, self.timeline.started(scope.view))
+            })
             .clone()
     }
 }

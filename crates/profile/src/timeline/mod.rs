@@ -82,6 +82,12 @@ impl Timeline {
             Body::Cgroup { id, path } => _ = self.cgroup_paths.insert(*id, printable(path).into()),
             _ => {}
         }
+        if let Some(pid) = body.started_program()
+            && let Some(id) = self.current_space(MachineId::HOST, pid)
+            && let Some(space) = self.spaces.get_mut(&id)
+        {
+            space.started = moment.time;
+        }
     }
 
     /// Drops the threads that ended before `time`, and the spaces that only they used.
@@ -116,7 +122,8 @@ impl Timeline {
                 Some(space) => space,
                 None => self.start_process(machine, map.pid, None, moment),
             };
-            self.place_user_map(space, map, symbolizer.user_map(&info), moment);
+            let placed = symbolizer.program_map(&info, self.spaces[&space].started);
+            self.place_user_map(space, map, placed, moment);
         } else if let Some(placed) = symbolizer.kernel_map(&info) {
             let space = self.kernel_space(machine);
             self.place(space, placed, moment);
@@ -295,6 +302,12 @@ impl Timeline {
             space: id,
             epoch: space.map_or(0, |space| space.epoch_at(moment)),
         }
+    }
+
+    /// When the program of a space was forked or executed, or 0.
+    pub(crate) fn started(&self, view: SpaceView) -> u64 {
+        let space = view.space.and_then(|id| self.spaces.get(&id));
+        space.map_or(0, |space| space.started)
     }
 
     /// Looks in the space, and then in those that it was forked from. With `sees_old_program`, it

@@ -53,6 +53,8 @@ pub(super) struct Origin {
 pub(super) struct Space {
     pub origin: Option<Origin>,
     pub program: ProgramText,
+    /// The time of the fork or `exec` that made it, or 0 if the recording lacks that.
+    pub started: u64,
     first_epoch: Epoch,
     later_epochs: History<Epoch>,
     layers: Vec<Layer>,
@@ -84,6 +86,7 @@ impl Space {
         Space {
             origin,
             program: ProgramText::default(),
+            started: 0,
             first_epoch: epoch,
             later_epochs: History::default(),
             layers: Vec::new(),

@@ -1,21 +1,25 @@
 //! Keeps the files that processes run open, so that names can be read after a file was deleted or
-//! replaced, or its container has gone.
+//! replaced, or its container has gone. Where one path holds several in turn, it notes when.
 
+use std::ffi::OsStr;
 use std::fs::{File, Metadata};
+use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use base::{BuildId, Diagnostic};
 use bstr::BString;
 use hashbrown::HashMap;
 use perfdata::{FileIdentity, Mmap};
-use rustix::fs::{MemfdFlags, memfd_create};
-use symbols::{CapturedFile, is_jitdump};
+use symbols::{Captured, CapturedFile};
 
 use super::background::BackgroundQueue;
-use crate::mapped_file::{MappedFile, path_of};
+use super::copies::{Copies, MappedCopies};
+use super::record_clock::RecordClock;
+use crate::mapped_file::{MappedFile, may_hold, path_of};
 
 /// An open descriptor does not keep a file from being overwritten in place. That is likely only for
 /// one that was built recently, and those are copied, up to this many bytes in all.
@@ -26,74 +30,165 @@ const QUICK_TO_COPY: u64 = 1 << 20;
 const MAX_CONTAINER_PIDS: usize = 8;
 
 pub(super) struct Binaries {
-    open: HashMap<Key, Binary>,
+    /// Each in the order in which they were found.
+    versions: HashMap<Key, Vec<Binary>>,
+    /// The keys that have gained a version in this round.
+    undated: Vec<Key>,
     /// Processes that were seen to live in another mount namespace.
     container_pids: Vec<i32>,
+    copies: Arc<Copies>,
     copy_budget: u64,
-    /// Half of the limit on open files is left to the events and the readers.
-    max_open: usize,
+    /// Some file could be neither held nor copied.
     is_full: bool,
 }
 
 /// A file as a map record names it.
-#[derive(PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 struct Key {
     path: BString,
     identity: Identity,
 }
 
-#[derive(PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 enum Identity {
     BuildId(BuildId),
     Inode(u64),
 }
 
-struct Binary {
-    file: Arc<File>,
+/// What changes when a file is replaced or written to.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Stamp {
+    device: u64,
     inode: u64,
+    len: u64,
+    modified: Option<SystemTime>,
+}
+
+/// One version of a file.
+struct Binary {
+    /// `None` where no descriptor could be spared, and once it is overwritten.
+    file: Option<Arc<File>>,
     build_id: Option<BuildId>,
-    as_opened: Metadata,
-    copy: Arc<OnceLock<File>>,
+    as_opened: Stamp,
+    /// What this process found at the path then. In a container that is another file.
+    at_path: Option<Stamp>,
+    copy: Arc<OnceLock<Range<u64>>>,
+    /// The times of the maps that were seen while it was there.
+    seen: Range<u64>,
+    /// When it came to its path, until the end of the round turns that into `since`.
+    arrived: Option<SystemTime>,
+    /// Earlier maps are of another version.
+    since: u64,
+    /// A map was seen that may be of a later version, which could not be opened.
+    is_superseded: bool,
 }
 
 impl Binaries {
     pub fn new() -> Binaries {
-        let limit = sys::process::open_files_limit().unwrap_or(u64::MAX);
         Binaries {
-            open: HashMap::new(),
+            versions: HashMap::new(),
+            undated: Vec::new(),
             container_pids: Vec::new(),
+            copies: Arc::default(),
             copy_budget: COPY_BUDGET,
-            max_open: usize::try_from(limit / 2).unwrap_or(usize::MAX),
             is_full: false,
         }
     }
 
     /// Returns the file's build id.
-    pub fn capture(&mut self, map: &Mmap, background: &mut BackgroundQueue) -> Option<BuildId> {
+    pub fn capture(
+        &mut self,
+        map: &Mmap,
+        time: u64,
+        background: &mut BackgroundQueue,
+    ) -> Option<BuildId> {
         let key = Key::of(map)?;
-        if let Some(binary) = self.open.get(&key) {
-            // The same inode may hold another build by now.
-            if matches!(key.identity, Identity::Inode(_)) && binary.was_overwritten() {
-                return None;
+        let at_path = Stamp::at(map.path);
+        let mut last = self.versions.get_mut(&key).and_then(|all| all.last_mut());
+        if let Some(last) = &mut last {
+            if last.was_overwritten() {
+                last.file = None;
+            } else if last.at_path == at_path
+                && (last.file.is_some() || at_path == Some(last.as_opened))
+            {
+                return last.see(time);
             }
-            return binary.build_id;
         }
-        if self.open.len() >= self.max_open {
-            self.is_full = true;
+
+        let Some(mapped) = MappedFile::open(map, &self.container_pids) else {
+            if let Some(last) = last {
+                // Only a build id vouches for a map whose file has been replaced.
+                last.is_superseded |=
+                    at_path.is_some() && matches!(key.identity, Identity::Inode(_));
+            }
             return None;
-        }
-
-        let binary = Binary::new(MappedFile::open(map, &self.container_pids)?)?;
+        };
+        let metadata = mapped.file.metadata().ok()?;
+        let arrived = match last {
+            Some(last) if last.as_opened == Stamp::of(&metadata) => return last.see(time),
+            // `cp -p` and `mv` keep a file's date, but not that of its inode.
+            Some(_) => date_of_inode(&metadata),
+            // That also changes with each new link to the file.
+            None => metadata.modified().ok(),
+        };
         self.note_container(map.pid);
-        let size = binary.as_opened.len();
-        if binary.is_recent() && !is_jitdump(map.path) && size <= self.copy_budget {
-            self.copy_budget -= size;
-            binary.start_copy(background);
-        }
 
-        let build_id = binary.build_id;
-        self.open.insert(key, binary);
-        build_id
+        let mut binary = Binary {
+            file: None,
+            build_id: mapped.build_id,
+            as_opened: Stamp::of(&metadata),
+            at_path,
+            copy: Arc::default(),
+            seen: time..time.saturating_add(1),
+            arrived,
+            since: 0,
+            is_superseded: false,
+        };
+        if !self.keep(&mut binary, mapped.file, background) {
+            self.is_full = true;
+            if !self.versions.contains_key(&key) {
+                return mapped.build_id;
+            }
+        }
+        self.undated.push(key.clone());
+        self.versions.entry(key).or_default().push(binary);
+        mapped.build_id
+    }
+
+    /// Holds the file, copies it, or both. Returns whether it did either.
+    fn keep(&mut self, binary: &mut Binary, file: File, background: &mut BackgroundQueue) -> bool {
+        let is_held = may_hold(&file);
+        let file = Arc::new(file);
+        binary.file = is_held.then(|| file.clone());
+
+        let stamp = binary.as_opened;
+        let is_quick = stamp.len <= QUICK_TO_COPY;
+        // Without a build id, no cache or server has it either.
+        let is_wanted = if is_held {
+            stamp.is_recent() || binary.build_id.is_none()
+        } else {
+            is_quick
+        };
+        if !is_wanted || stamp.len > self.copy_budget {
+            return is_held;
+        }
+        self.copy_budget -= stamp.len;
+
+        let slot = binary.copy.clone();
+        let copies = self.copies.clone();
+        let copy = move || {
+            if let Ok(copy) = copies.add(&file, 0..stamp.len)
+                && Stamp::of_file(&file) == Some(stamp)
+            {
+                _ = slot.set(copy);
+            }
+        };
+        if is_quick {
+            copy();
+        } else {
+            background.run(copy);
+        }
+        true
     }
 
     fn note_container(&mut self, pid: i32) {
@@ -110,20 +205,48 @@ impl Binaries {
         self.container_pids.push(pid);
     }
 
-    /// The paths are valid for as long as `self` lives. Call it once the background work is done.
+    /// A file is opened some time after it was mapped, and may be a later one by then.
+    pub fn end_round(&mut self, clock: &RecordClock) {
+        for key in self.undated.drain(..) {
+            let mut earlier_end = None;
+            for binary in self.versions.get_mut(&key).into_iter().flatten() {
+                if let Some(arrived) = binary.arrived.take() {
+                    let arrived = clock.time_of(arrived).map_or(0, |time| *time.start());
+                    binary.since = match earlier_end {
+                        Some(end) => arrived.max(binary.seen.start.min(end)),
+                        // A map with time 0 was there before the recording began.
+                        None if binary.seen.start == 0 || arrived <= binary.seen.start => 0,
+                        None => arrived,
+                    };
+                }
+                earlier_end = Some(binary.seen.end);
+            }
+        }
+    }
+
+    /// The paths are valid until the next capture. Call it once the background work is done.
     pub fn files(&self, notes: &mut Vec<Diagnostic>) -> Vec<CapturedFile> {
         if self.is_full {
-            let message = format!(
-                "only the first {} binaries were held open against their deletion",
-                self.max_open
-            );
+            let message = "some binaries could not be held open against their deletion";
             let remedy = "raise the limit on open files (`ulimit -Hn`)";
             notes.push(Diagnostic::note(message).with_remedy(remedy));
         }
-        self.open
-            .iter()
-            .filter_map(|(key, binary)| binary.captured(&key.path))
-            .collect()
+        let copies = self.copies.map();
+        let mut files = Vec::new();
+        for (key, versions) in &self.versions {
+            for (index, binary) in versions.iter().enumerate() {
+                let is_last = index + 1 == versions.len() && !binary.is_superseded;
+                files.push(CapturedFile {
+                    path: key.path.clone(),
+                    build_id: binary.build_id,
+                    inode: Some(binary.as_opened.inode),
+                    content: binary.content(&copies),
+                    during: binary.since..if is_last { u64::MAX } else { binary.seen.end },
+                    growth: Vec::new(),
+                });
+            }
+        }
+        files
     }
 }
 
@@ -142,75 +265,66 @@ impl Key {
     }
 }
 
-impl Binary {
-    fn new(mapped: MappedFile) -> Option<Binary> {
-        Some(Binary {
-            as_opened: mapped.file.metadata().ok()?,
-            file: mapped.file.into(),
-            inode: mapped.inode,
-            build_id: mapped.build_id,
-            copy: Arc::default(),
-        })
+impl Stamp {
+    fn of(metadata: &Metadata) -> Stamp {
+        Stamp {
+            device: metadata.dev(),
+            inode: metadata.ino(),
+            len: metadata.len(),
+            modified: metadata.modified().ok(),
+        }
+    }
+
+    fn of_file(file: &File) -> Option<Stamp> {
+        Some(Stamp::of(&file.metadata().ok()?))
+    }
+
+    fn at(path: &[u8]) -> Option<Stamp> {
+        Some(Stamp::of(
+            &Path::new(OsStr::from_bytes(path)).metadata().ok()?,
+        ))
     }
 
     fn is_recent(&self) -> bool {
-        self.as_opened
-            .modified()
-            .is_ok_and(|time| time.elapsed().unwrap_or_default() < RECENT)
+        self.modified
+            .is_some_and(|time| time.elapsed().unwrap_or_default() < RECENT)
+    }
+}
+
+impl Binary {
+    /// Returns its build id.
+    fn see(&mut self, time: u64) -> Option<BuildId> {
+        self.seen = self.seen.start.min(time)..self.seen.end.max(time.saturating_add(1));
+        self.build_id
     }
 
     fn was_overwritten(&self) -> bool {
-        !is_unchanged(&self.file, &self.as_opened)
+        self.file
+            .as_ref()
+            .is_some_and(|file| Stamp::of_file(file) != Some(self.as_opened))
     }
 
-    fn start_copy(&self, background: &mut BackgroundQueue) {
-        if self.as_opened.len() <= QUICK_TO_COPY {
-            return copy_into(&self.copy, &self.file, &self.as_opened);
+    fn content(&self, copies: &MappedCopies) -> Captured {
+        if let Some(file) = &self.file
+            && !self.was_overwritten()
+        {
+            return Captured::Open(path_of(file));
         }
-        let slot = self.copy.clone();
-        let file = self.file.clone();
-        let as_opened = self.as_opened.clone();
-        background.run(move || copy_into(&slot, &file, &as_opened));
+        match self.copy.get().and_then(|copy| copies.get(copy)) {
+            Some(bytes) => Captured::Copy(bytes),
+            None => Captured::Lost,
+        }
     }
+}
 
-    /// `None` for a file that was overwritten and has no copy.
-    fn captured(&self, path: &BString) -> Option<CapturedFile> {
-        // A jitdump grows all the time.
-        let file = if is_jitdump(path) || !self.was_overwritten() {
-            &self.file
-        } else {
-            self.copy.get()?
-        };
-        Some(CapturedFile {
-            path: path.clone(),
-            build_id: self.build_id,
-            inode: Some(self.inode),
-            local: path_of(file),
-            growth: Vec::new(),
-        })
-    }
+fn date_of_inode(metadata: &Metadata) -> Option<SystemTime> {
+    let seconds = metadata.ctime().try_into().ok()?;
+    SystemTime::UNIX_EPOCH.checked_add(Duration::new(
+        seconds,
+        metadata.ctime_nsec().try_into().ok()?,
+    ))
 }
 
 fn mount_namespace(process: &str) -> Option<PathBuf> {
     std::fs::read_link(format!("/proc/{process}/ns/mnt")).ok()
-}
-
-fn is_unchanged(file: &File, before: &Metadata) -> bool {
-    file.metadata().is_ok_and(|now| {
-        now.len() == before.len()
-            && now.mtime() == before.mtime()
-            && now.mtime_nsec() == before.mtime_nsec()
-    })
-}
-
-/// Leaves `slot` empty if the file changes meanwhile.
-fn copy_into(slot: &OnceLock<File>, mut file: &File, as_opened: &Metadata) {
-    let Ok(copy) = memfd_create("binary", MemfdFlags::CLOEXEC) else {
-        return;
-    };
-    let mut copy = File::from(copy);
-    let copied = std::io::copy(&mut file, &mut copy);
-    if copied.is_ok() && is_unchanged(file, as_opened) {
-        _ = slot.set(copy);
-    }
 }

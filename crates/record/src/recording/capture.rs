@@ -15,13 +15,14 @@ use symbols::{CapturedFile, KernelCode};
 
 use super::background::BackgroundQueue;
 use super::binaries::Binaries;
+use super::jit_dumps::JitDumps;
 use super::jit_maps::JitMaps;
 use super::moved_text::MovedText;
+use super::programs::Programs;
+use super::record_clock::RecordClock;
 use super::vdso::Vdsos;
 use crate::synthesize::{PROGRAM_LOADED, Stream};
 
-const PROT_WRITE: u32 = 2;
-const MAP_SHARED: u32 = 1;
 const MAX_BPF_CODE: usize = 64 << 20;
 const JIT_MAP_INTERVAL: Duration = Duration::from_millis(10);
 
@@ -37,7 +38,10 @@ pub(super) struct Capture {
     kernel: Arc<Running>,
     background: BackgroundQueue,
     binaries: Binaries,
+    clock: RecordClock,
+    programs: Programs,
     jit_maps: JitMaps,
+    jit_dumps: JitDumps,
     moved_text: MovedText,
     vdsos: Vdsos,
     last_poll: Instant,
@@ -58,7 +62,10 @@ impl Capture {
             kernel,
             background: BackgroundQueue::default(),
             binaries: Binaries::new(),
+            clock: RecordClock::new(),
+            programs: Programs::default(),
             jit_maps: JitMaps::default(),
+            jit_dumps: JitDumps::default(),
             moved_text: MovedText::default(),
             vdsos: Vdsos::default(),
             last_poll: Instant::now(),
@@ -73,10 +80,14 @@ impl Capture {
 
     /// Takes each record that is not a sample, as soon as it is drained.
     pub fn see(&mut self, record: &Record, body: &Body, events: &Events) {
+        if let Some(pid) = body.started_program() {
+            self.programs.start(pid, events.sample_id(record).time);
+        }
         match body {
             Body::Mmap(map) if map.mode == CpuMode::User && map.executable => {
-                self.moved_text.see(map, events.sample_id(record));
-                if let Some(id) = self.capture_user_code(map) {
+                let sample_id = events.sample_id(record);
+                self.moved_text.see(map, sample_id);
+                if let Some(id) = self.capture_user_code(map, sample_id.time) {
                     self.announce(map, id, record, events);
                 }
             }
@@ -86,7 +97,10 @@ impl Capture {
             {
                 self.capture_module(map);
             }
-            Body::Exit(task) if task.pid == task.tid => self.moved_text.process_ended(task.pid),
+            Body::Exit(task) if task.pid == task.tid => {
+                self.moved_text.process_ended(task.pid);
+                self.programs.exit(task.pid, events.sample_id(record).time);
+            }
             Body::Ksymbol(symbol) if symbol.kind == Ksymbol::BPF && !symbol.unregister => {
                 self.bpf_names.insert(symbol.start, symbol.name.into());
             }
@@ -100,19 +114,22 @@ impl Capture {
     }
 
     /// Returns the build id, if the file has one that the map lacks.
-    fn capture_user_code(&mut self, map: &Mmap) -> Option<BuildId> {
+    fn capture_user_code(&mut self, map: &Mmap, time: u64) -> Option<BuildId> {
         if symbols::is_jit_memory(map.path) {
-            self.jit_maps.expect(map.pid);
+            self.jit_maps.expect(map.pid, time, &self.programs);
             return None;
         }
         if map.path == b"[vdso]" {
             return self.vdsos.capture(map);
         }
-        if map.protection & PROT_WRITE != 0 || map.flags & MAP_SHARED != 0 {
-            // No loader maps code so. It may be a compiler's file, or its buffer in `.data`.
-            self.jit_maps.expect(map.pid);
+        if symbols::is_jitdump(map.path) {
+            self.jit_dumps.capture(map, time, &self.programs);
+            return None;
         }
-        let id = self.binaries.capture(map, &mut self.background);
+        if map.may_hold_generated_code() {
+            self.jit_maps.expect(map.pid, time, &self.programs);
+        }
+        let id = self.binaries.capture(map, time, &mut self.background);
         if map.build_id().is_some() {
             return None;
         }
@@ -199,18 +216,25 @@ impl Capture {
         self.moved_text.end_round(&mut stream);
         self.announcements.extend(stream.records);
 
+        self.clock.end_round(now);
+        self.binaries.end_round(&self.clock);
         if self.last_poll.elapsed() >= JIT_MAP_INTERVAL {
             self.last_poll = Instant::now();
-            self.jit_maps.poll(now);
+            self.jit_maps.poll(now, &self.clock, false);
+            self.jit_dumps.poll();
         }
+        self.programs
+            .end_round(|pid| self.jit_maps.has(pid) || self.jit_dumps.has(pid));
     }
 
     pub fn evidence(&mut self, now: u64, notes: &mut Vec<Diagnostic>) -> Evidence {
-        self.jit_maps.poll(now);
+        self.binaries.end_round(&self.clock);
+        self.jit_maps.poll(now, &self.clock, true);
         self.background.finish();
 
         let mut files = self.binaries.files(notes);
-        files.extend(self.jit_maps.files());
+        files.extend(self.jit_maps.files(&self.programs));
+        files.extend(self.jit_dumps.files(&self.programs));
         files.extend(self.vdsos.file());
         let mut modules = self.modules.lock().unwrap_or_else(PoisonError::into_inner);
         Evidence {

@@ -11,7 +11,7 @@ use perfdata::{
     Body, BuildIdEntry, CpuMode, Events, Features, Record, RecordKind, Writer, features,
 };
 use symbols::cache::{Cache, EntryKind};
-use symbols::{CapturedFile, Embedding, ListedBuildId};
+use symbols::{Captured, CapturedFile, Embedding, ListedBuildId};
 
 use super::capture::{Capture, Evidence};
 use super::command_lines::CommandLines;
@@ -284,7 +284,11 @@ fn list_mapped(
         });
 
         let Some(usable) = &cache else { continue };
-        let stored = std::fs::File::open(&file.local)
+        if matches!(file.content, Captured::Lost) {
+            continue;
+        }
+        let stored = file
+            .open()
             .and_then(|local| usable.add_file(&file.path, &id, EntryKind::Elf, &local));
         if let Err(error) = stored {
             let path = printable(&file.path);

@@ -1,17 +1,13 @@
 //! The vDSOs of the recorded processes. ferf has one itself, but a 64-bit kernel gives 32-bit
 //! processes another.
 
-use std::fs::File;
-use std::io::Write;
 use std::sync::OnceLock;
 
 use base::BuildId;
+use base::file::Bytes;
 use objfile::elf::Elf;
 use perfdata::Mmap;
-use rustix::fs::{MemfdFlags, memfd_create};
-use symbols::{COMPAT_VDSO, CapturedFile, LocalHost, own_vdso, read_vdso};
-
-use crate::mapped_file::path_of;
+use symbols::{COMPAT_VDSO, Captured, CapturedFile, LocalHost, own_vdso, read_vdso};
 
 #[derive(Default)]
 pub(super) struct Vdsos {
@@ -23,7 +19,7 @@ pub(super) struct Vdsos {
 
 struct CompatVdso {
     build_id: BuildId,
-    copy: File,
+    copy: Bytes,
 }
 
 impl Vdsos {
@@ -47,13 +43,13 @@ impl Vdsos {
             return Some(());
         }
 
-        let mut copy = File::from(memfd_create("vdso", MemfdFlags::CLOEXEC).ok()?);
-        copy.write_all(&bytes).ok()?;
-        self.compat = Some(CompatVdso { build_id, copy });
+        self.compat = Some(CompatVdso {
+            build_id,
+            copy: bytes,
+        });
         Some(())
     }
 
-    /// Its path is valid for as long as `self` lives.
     pub fn file(&self) -> Option<CapturedFile> {
         if self.is_ambiguous {
             return None;
@@ -63,7 +59,8 @@ impl Vdsos {
             path: COMPAT_VDSO.into(),
             build_id: Some(compat.build_id),
             inode: None,
-            local: path_of(&compat.copy),
+            content: Captured::Copy(compat.copy.clone()),
+            during: CapturedFile::ALWAYS,
             growth: Vec::new(),
         })
     }

@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, Read, Seek};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
 use base::decompress::{self, Decompressed};
 use base::file::open_regular;
@@ -15,7 +16,8 @@ use objfile::kallsyms::Kallsyms;
 use super::members::Member;
 use super::recordings::{self, MAGIC_SIZE, Recordings, Role};
 use super::stream::{Break, Progress, TarStream};
-use super::{MAX_UNPACKED, VERSION, VERSION_FILE, joined};
+use super::{MAX_UNPACKED, UNDATED, VERSION, VERSION_FILE, joined};
+use crate::archived::{ARCHIVED_FILES, ARCHIVED_SOURCES};
 use crate::cache::{Cache, EntryKind, KERNEL_NAME, build_id_in, fill_atomically, write_atomically};
 use crate::map::as_path;
 
@@ -54,6 +56,7 @@ pub fn unpack(
         bytes: 0,
         files: 0,
         left_out: 0,
+        date: None,
         takes_list: HashMap::new(),
         recordings: Recordings::default(),
         done: Unpacked::default(),
@@ -83,6 +86,8 @@ struct Unpacker<'a> {
     bytes: u64,
     files: usize,
     left_out: usize,
+    /// That of the current member.
+    date: Option<SystemTime>,
     /// For each kernel, whether its kallsyms is taken from this archive. One that the cache has
     /// already keeps its companions too.
     takes_list: HashMap<BuildId, bool>,
@@ -156,6 +161,7 @@ impl Unpacker<'_> {
             progress.expect_content(size);
 
             if kind.is_file() {
+                self.date = date_of(entry.header());
                 let taken = self.take_file(&name, &mut entry, depth);
                 // The end of the stream is reported as such.
                 if !progress.has_ended() {
@@ -193,6 +199,11 @@ impl Unpacker<'_> {
         if parts == [VERSION_FILE.as_bytes()] {
             return check_version(content);
         }
+        if let [top, _, ..] = parts[..]
+            && (top == ARCHIVED_FILES.as_bytes() || top == ARCHIVED_SOURCES.as_bytes())
+        {
+            return self.take_own_file(name, &parts, content);
+        }
         if depth == Depth::Outer
             && parts
                 .last()
@@ -217,6 +228,39 @@ impl Unpacker<'_> {
                 Ok(())
             }
             result => result,
+        }
+    }
+
+    /// A file that has no build id to be filed under. It is of use only with its recording, and is
+    /// checked when it is used.
+    fn take_own_file(
+        &mut self,
+        name: &Path,
+        parts: &[&[u8]],
+        content: &mut dyn Read,
+    ) -> io::Result<()> {
+        if self.recording_folder.is_some() {
+            if let Err(cause) = self.take_as_it_is(parts, content) {
+                if cause.kind() == io::ErrorKind::StorageFull {
+                    return Err(cause);
+                }
+                self.leave_out(name, &cause.to_string());
+            }
+        } else if name.starts_with(ARCHIVED_FILES) && name.extension().is_some() {
+            self.leave_out(
+                name,
+                "it has no build id of its own; open the archive with -i to use it",
+            );
+        }
+        Ok(())
+    }
+
+    /// In the user's cache, a date says when an entry was last used.
+    fn fill(&self, file: &mut File, content: &mut dyn Read) -> io::Result<()> {
+        io::copy(content, file)?;
+        match self.date {
+            Some(date) if self.recording_folder.is_some() => file.set_modified(date),
+            _ => Ok(()),
         }
     }
 
@@ -281,7 +325,7 @@ impl Unpacker<'_> {
 
     fn take_as_it_is(&self, parts: &[&[u8]], content: &mut dyn Read) -> io::Result<()> {
         let path = self.cache.root().join(joined(parts));
-        fill_atomically(&path, |file| io::copy(content, file).map(drop))
+        fill_atomically(&path, |file| self.fill(file, content))
     }
 
     fn take_elf(
@@ -292,6 +336,14 @@ impl Unpacker<'_> {
         content: &mut dyn Read,
     ) -> io::Result<()> {
         if self.cache.find_valid(&id, kind).is_some() {
+            if kind == EntryKind::Elf {
+                // It may be another file with the same id.
+                let mut copy = tempfile::tempfile()?;
+                self.fill(&mut copy, content)?;
+                if build_id_in(&copy).is_ok_and(|own| own.matches(&id)) {
+                    self.cache.add_file(&origin.join(&b'/'), &id, kind, &copy)?;
+                }
+            }
             return Ok(());
         }
         let origin = if kind.is_filed_under_kernel() {
@@ -300,7 +352,7 @@ impl Unpacker<'_> {
             origin.join(&b'/')
         };
         self.cache.add(&origin, &id, kind, |file| {
-            io::copy(content, file)?;
+            self.fill(file, content)?;
             // An empty file cannot be mapped, which is no fault of the system's.
             let own = build_id_in(file).map_err(|cause| io::Error::other(cause.to_string()))?;
             if !own.matches(&id) {
@@ -345,6 +397,11 @@ impl Unpacker<'_> {
             .join(Cache::folder_name(KERNEL_NAME.as_bytes(), &id));
         write_atomically(&folder.join(as_path(name)), &read_text(content)?)
     }
+}
+
+fn date_of(header: &tar::Header) -> Option<SystemTime> {
+    let seconds = header.mtime().ok().filter(|&seconds| seconds > UNDATED)?;
+    SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(seconds))
 }
 
 /// `None` for a name with `..` in it.

@@ -3,11 +3,12 @@
 //! An entry is the folder `PATH/BUILD-ID`, with a link to it at `.build-id/XX/REST`. Files are copied, never linked,
 //! so overwriting the original changes nothing; they appear whole or not at all; and they are checked when used.
 
+mod copies;
 mod upkeep;
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
-use std::io::{self, Seek, Write};
+use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 use std::time::SystemTime;
@@ -188,31 +189,6 @@ impl Cache {
         EntryKind::ALL.into_iter().any(|kind| match kind {
             EntryKind::Kallsyms => self.find(id, kind).is_some_and(shows_addresses),
             _ => self.find_valid(id, kind).is_some(),
-        })
-    }
-
-    /// Copies an ELF file, which the recorded machine had at `path`, unless a good copy is there.
-    pub fn add_file(
-        &self,
-        path: &[u8],
-        id: &BuildId,
-        kind: EntryKind,
-        mut file: &File,
-    ) -> io::Result<PathBuf> {
-        if let Some(present) = self.find_valid(id, kind) {
-            return Ok(present);
-        }
-        self.add(path, id, kind, |copy| {
-            file.rewind()?;
-            io::copy(&mut file, copy)?;
-            // The original may have been rewritten while it was copied.
-            if !build_id_in(copy)?.matches(id) {
-                return Err(io::Error::other(format!("its build id is no longer {id}")));
-            }
-            use std::os::unix::fs::PermissionsExt;
-            copy.set_permissions(fs::Permissions::from_mode(
-                file.metadata()?.permissions().mode() & 0o755 | 0o600,
-            ))
         })
     }
 

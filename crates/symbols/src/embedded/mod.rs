@@ -12,7 +12,7 @@ use std::sync::Arc;
 use base::bytes::{Cursor, Sink};
 use base::{BuildId, Endian, MachineId};
 use bstr::BString;
-pub(crate) use user_files::UserFiles;
+pub(crate) use user_files::{BinaryKey, EmbeddedBinary, EmbeddedJitFile, UserFiles};
 
 use crate::code::{Function, KernelCode, Position};
 use crate::map::MapInfo;
@@ -184,6 +184,14 @@ impl Embedded {
             .iter()
             .filter(|object| object.machine == machine && object.path == path)
             .find(|object| object.is(id, first_map))
+            .cloned()
+    }
+
+    /// The names of one version of a user file, where the recording tells versions apart.
+    pub fn find_version(&self, path: &[u8], first_map: &FirstMap) -> Option<Arc<EmbeddedObject>> {
+        self.objects
+            .iter()
+            .find(|it| it.machine.is_host() && it.first_map == *first_map && it.path == path)
             .cloned()
     }
 

@@ -14,6 +14,7 @@ use objfile::elf::Elf;
 
 use super::Symbolizer;
 use crate::cache::{self, Cache, EntryKind};
+use crate::captured::temporary_file_of;
 use crate::code::{Function, KernelCode, Position};
 use crate::embedded::{Embedded, EmbeddedFunction, EmbeddedObject};
 use crate::evidence::Confidence;
@@ -112,7 +113,10 @@ impl Symbolizer {
         if let Some(vdso) = self.running_vdso(object) {
             return vdso.build_id();
         }
-        cache::build_id_of(&self.context.host.locate(&original_file(object)?)).ok()
+        if !object.kind().in_kernel() {
+            return object.contents.original()?.build_id;
+        }
+        cache::build_id_of(&self.context.host.locate(&module_file(object)?)).ok()
     }
 
     /// This process's vDSO, if that is what named `object`.
@@ -132,7 +136,13 @@ impl Symbolizer {
             if cache.find_valid(&row.id, kind).is_none() {
                 cache.add_bytes(&row.path, &row.id, kind, vdso.bytes())?;
             }
-        } else if let Some(path) = original_file(object)
+        } else if let Some(original) = object.contents.original() {
+            if original.source == Source::Binary {
+                let file = self.context.host.open(&original.path);
+                let file = file.or_else(|_| temporary_file_of(&original.bytes))?;
+                cache.add_file(&row.path, &row.id, kind, &file)?;
+            }
+        } else if let Some(path) = module_file(object)
             && !path.starts_with(cache.root())
         {
             cache.add_file(&row.path, &row.id, kind, &self.context.host.open(&path)?)?;
@@ -175,8 +185,8 @@ fn whole_function(object: &Object, position: Position, time: u64) -> Option<Func
     Some(function)
 }
 
-/// The binary or module that was accepted for an object.
-fn original_file(object: &Object) -> Option<PathBuf> {
+/// The file that was accepted for a module.
+fn module_file(object: &Object) -> Option<PathBuf> {
     let mut candidates = object.trail().candidates.into_iter();
     let original = candidates.find(|it| it.is_original() && it.evidence().is_some())?;
     Some(original.path)

@@ -4,13 +4,15 @@ mod embed;
 
 use std::borrow::Cow;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use base::{BuildId, Diagnostic, MachineId, RuntimeAddress};
 pub use embed::{Embedding, ListedBuildId};
 
+use crate::archived::{ARCHIVED_SOURCES, source_name};
 use crate::context::Context;
+use crate::embedded::UserFiles;
 use crate::explain::{self, ObjectUsage};
 use crate::host::Host;
 use crate::kernel::Kernels;
@@ -82,18 +84,38 @@ impl Symbolizer {
 
     /// Maps of one file share an object, whatever their process.
     pub fn user_map(&self, map: &MapInfo<'_>) -> Placed {
-        self.user.map(map)
+        self.user.map(map, 0)
     }
 
-    /// The generated code of a process.
-    pub fn jit_object(&self, machine: MachineId, pid: i32) -> Arc<Object> {
-        self.user.jit_object(machine, pid)
+    /// The same, where the recording shows when the program was `started` by a fork or an `exec`.
+    /// Programs that had one pid do not share their generated code.
+    pub fn program_map(&self, map: &MapInfo<'_>, started: u64) -> Placed {
+        self.user.map(map, started)
     }
 
-    /// The generated code of a process of the host, if anything may describe it. The process need
+    /// The generated code of the program that had a pid at `time`, once its maps have been given.
+    pub fn jit_object(&self, machine: MachineId, pid: i32, time: u64) -> Arc<Object> {
+        self.user.jit_object_at(machine, pid, time)
+    }
+
+    /// The generated code of a program of the host, if anything may describe it. The program need
     /// not have mapped anonymous memory.
-    pub fn described_jit(&self, pid: i32) -> Option<Arc<Object>> {
-        self.user.described_jit(pid)
+    pub fn described_jit(&self, pid: i32, started: u64) -> Option<Arc<Object>> {
+        self.user.described_jit(pid, started)
+    }
+
+    /// Where the recording's archive has the source file that debug information calls `recorded`.
+    pub fn archived_source(&self, recorded: &[u8]) -> Option<PathBuf> {
+        self.context
+            .in_archive(&Path::new(ARCHIVED_SOURCES).join(source_name(recorded)))
+    }
+
+    pub(crate) fn host(&self) -> &dyn Host {
+        &*self.context.host
+    }
+
+    pub(crate) fn user_files(&self) -> UserFiles {
+        self.user.files_to_embed()
     }
 
     /// Whether the recording is still being made, so that files may yet appear.

@@ -1,18 +1,21 @@
 //! Objects in user space: binaries, the vDSO, and the code of just-in-time compilers.
 
 mod file;
+mod files;
 mod jit;
 mod proc_maps;
 mod runtime;
 mod vdso;
+mod versions;
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use base::{BuildId, MachineId};
+use base::MachineId;
 use bstr::BString;
-use file::FileObject;
+use files::Files;
 use hashbrown::HashMap;
-use jit::{JitObject, PerfMapIndex};
+use jit::{JitObject, PerfMapIndex, Program};
 pub use jit::{is_jit_memory, is_jitdump, may_hold_moved_text};
 use runtime::RuntimeObject;
 pub use runtime::{Language, RuntimeFunction};
@@ -24,16 +27,6 @@ use crate::map::{MapInfo, base_name};
 pub use crate::object::NoRule;
 use crate::object::{Object, ObjectKind, Placed};
 
-/// What tells one mapped file from another.
-#[derive(PartialEq, Eq, Hash)]
-struct FileKey {
-    machine: MachineId,
-    path: BString,
-    build_id: Option<BuildId>,
-    /// Without a build id, only this tells apart two files that had one path.
-    inode: Option<u64>,
-}
-
 /// An object, and its contents under their own type.
 struct Entry<T> {
     object: Arc<Object>,
@@ -42,9 +35,8 @@ struct Entry<T> {
 
 #[derive(Default)]
 struct Objects {
-    files: HashMap<FileKey, Entry<FileObject>>,
-    /// By pid.
-    jits: HashMap<(MachineId, i32), Entry<JitObject>>,
+    files: Files,
+    jits: BTreeMap<Program, Entry<JitObject>>,
     /// By the path that is shown.
     runtimes: HashMap<BString, Entry<RuntimeObject>>,
 }
@@ -68,16 +60,21 @@ impl UserObjects {
         self.objects.lock().expect("no panic under the lock")
     }
 
-    pub fn map(&self, map: &MapInfo<'_>) -> Placed {
+    pub fn map(&self, map: &MapInfo<'_>, started: u64) -> Placed {
+        let program = Program {
+            machine: map.machine,
+            pid: map.pid,
+            started,
+        };
         if let Some(function) = RuntimeFunction::of_map(map) {
             return self.place_runtime_function(map, &function);
         }
         if is_jitdump(map.path) {
-            self.jit(map.machine, map.pid).contents.announce_dump(map);
+            self.jit(program).contents.announce_dump(map);
         }
 
         let (object, bias) = if map.executable && is_jit_memory(map.path) {
-            let jit = self.jit(map.machine, map.pid);
+            let jit = self.jit(program);
             jit.contents.announce_memory(map.start);
             (jit.object, 0)
         } else if map.path == b"[vdso]" {
@@ -129,76 +126,64 @@ impl UserObjects {
     }
 
     fn file_object(&self, map: &MapInfo<'_>, kind: ObjectKind, path: &[u8]) -> Arc<Object> {
-        let machine = map.machine;
-        let build_id = map
-            .build_id
-            .or_else(|| self.context.listed_build_id(machine, path));
-        let key = FileKey {
-            machine,
-            path: path.into(),
-            build_id,
-            inode: if build_id.is_none() {
-                map.inode_number()
-            } else {
-                None
-            },
-        };
-        let mut objects = self.objects();
-        if let Some(known) = objects.files.get(&key) {
-            return known.object.clone();
-        }
-
-        let contents = Arc::new(FileObject::new(self.context.clone(), kind, path, map));
-        let first_map = FirstMap::of(map);
-        let object = Arc::new(Object {
-            id: self.context.next_object_id(),
-            machine,
-            kind,
-            path: path.into(),
-            short_name: base_name(path).into(),
-            embedded: self
-                .context
-                .embedded
-                .find(machine, path, build_id, &first_map),
-            first_map,
-            contents: contents.clone(),
-        });
-        objects.files.insert(
-            key,
-            Entry {
-                object: object.clone(),
-                contents,
-            },
-        );
-        object
+        self.objects().files.object(&self.context, map, kind, path)
     }
 
     pub fn forget_unused(&self) {
         let mut objects = self.objects();
-        objects
-            .files
-            .retain(|_, entry| Arc::strong_count(&entry.object) > 1);
+        objects.files.forget_unused();
         objects
             .jits
             .retain(|_, entry| Arc::strong_count(&entry.object) > 1);
     }
 
-    pub fn jit_object(&self, machine: MachineId, pid: i32) -> Arc<Object> {
-        self.jit(machine, pid).object
+    pub fn jit_object_at(&self, machine: MachineId, pid: i32, time: u64) -> Arc<Object> {
+        let first = Program {
+            machine,
+            pid,
+            started: 0,
+        };
+        let latest = Program {
+            started: time,
+            ..first
+        };
+        let known = self
+            .objects()
+            .jits
+            .range(first..=latest)
+            .next_back()
+            .map(|(program, _)| *program);
+        self.jit(known.unwrap_or(first)).object
     }
 
-    pub fn described_jit(&self, pid: i32) -> Option<Arc<Object>> {
-        let is_known = self.objects().jits.contains_key(&(MachineId::HOST, pid));
-        if !is_known && !self.perf_maps.has(&self.context, pid) {
+    pub fn described_jit(&self, pid: i32, started: u64) -> Option<Arc<Object>> {
+        let program = Program {
+            machine: MachineId::HOST,
+            pid,
+            started,
+        };
+        let is_known = self.objects().jits.contains_key(&program);
+        if !is_known && !self.perf_maps.has(&self.context, program) {
             return None;
         }
-        Some(self.jit_object(MachineId::HOST, pid))
+        Some(self.jit(program).object)
     }
 
-    fn jit(&self, machine: MachineId, pid: i32) -> Entry<JitObject> {
+    fn jit(&self, program: Program) -> Entry<JitObject> {
         let mut objects = self.objects();
-        let entry = objects.jits.entry((machine, pid));
-        let entry = entry.or_insert_with(|| self.new_jit(machine, pid));
+        if !objects.jits.contains_key(&program) {
+            let first = Program {
+                started: 0,
+                ..program
+            };
+            for (_, earlier) in objects.jits.range(first..program) {
+                earlier.contents.note_successor();
+            }
+        }
+        let entry = objects
+            .jits
+            .entry(program)
+            .or_insert_with(|| self.new_jit(program));
         Entry {
             object: entry.object.clone(),
             contents: entry.contents.clone(),
@@ -206,14 +191,14 @@ impl UserObjects {
     }
 
     /// perf names a process's generated code after its map file, whatever describes it.
-    fn new_jit(&self, machine: MachineId, pid: i32) -> Entry<JitObject> {
-        let contents = Arc::new(JitObject::new(self.context.clone(), machine, pid));
+    fn new_jit(&self, program: Program) -> Entry<JitObject> {
+        let contents = Arc::new(JitObject::new(self.context.clone(), program));
         let object = Arc::new(Object {
             id: self.context.next_object_id(),
-            machine,
+            machine: program.machine,
             kind: ObjectKind::Jit,
-            path: jit::map_path(pid),
-            short_name: format!("[JIT] tid {pid}").into(),
+            path: jit::map_path(program.pid),
+            short_name: format!("[JIT] tid {}", program.pid).into(),
             first_map: FirstMap::unrecorded(0..0),
             embedded: None,
             contents: contents.clone(),
@@ -221,24 +206,17 @@ impl UserObjects {
         Entry { object, contents }
     }
 
-    /// What a recording must embed of its processes' files: those of JIT compilers, and the
-    /// checksums of binaries that have no build id.
+    /// What a recording must embed of its processes' files: which version each binary was, and the
+    /// files of JIT compilers that it lacks so far.
     pub fn files_to_embed(&self) -> UserFiles {
         let objects = self.objects();
         let mut embedded = UserFiles::default();
-        for file in on_host(objects.files.values()) {
-            file.embed_checksum(&mut embedded);
-        }
-        for jit in on_host(objects.jits.values()) {
-            jit.embed_files(&mut embedded);
+        objects.files.embed(&mut embedded);
+        for (program, jit) in &objects.jits {
+            if program.machine.is_host() {
+                jit.contents.embed_files(&mut embedded);
+            }
         }
         embedded
     }
-}
-
-/// The contents of the host's objects, in the order in which they were first mapped.
-fn on_host<'a, T>(entries: impl Iterator<Item = &'a Entry<T>>) -> Vec<&'a T> {
-    let mut entries: Vec<_> = entries.filter(|it| it.object.machine.is_host()).collect();
-    entries.sort_by_key(|entry| entry.object.id);
-    entries.into_iter().map(|entry| &*entry.contents).collect()
 }

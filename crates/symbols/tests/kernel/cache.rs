@@ -7,6 +7,7 @@ use base::decompress::Decompressed;
 use symbols::archive::{self, Packing};
 use symbols::cache::{Cache, EntryKind};
 use symbols::kernel::Running;
+use symbols::{Options, Recorded, Symbolizer};
 
 use super::*;
 
@@ -180,7 +181,9 @@ fn an_archive_takes_the_files_to_another_machine() {
         (&module, Position(BASE)),
         (&lost, Position(BASE)),
     ];
-    let packing = Packing::of(&*scene.host, hits);
+    let symbolizer =
+        Symbolizer::new(scene.host.clone(), Options::default(), Recorded::default()).unwrap();
+    let packing = Packing::of(&symbolizer, hits);
     assert!(
         matches!(&packing.diagnostics[..], [only] if only.message.starts_with("[lost] is not in the archive"))
     );

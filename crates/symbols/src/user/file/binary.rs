@@ -1,76 +1,141 @@
 //! Finding the file that a process ran.
 
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use objfile::elf::Elf;
 
 use super::FileObject;
+use super::identify::{Place, Standing, check_has_code};
+use crate::archived::ArchivedFile;
 use crate::cache::EntryKind;
-use crate::checksum::Checksum;
+use crate::captured::{Captured, CapturedFile};
 use crate::debuginfod::Artifact;
-use crate::embedded::UserFiles;
 use crate::evidence::Evidence;
 use crate::gate::{Found, Gate, Offer};
-use crate::map::without_deleted_mark;
+use crate::identity::{Fingerprint, Version};
+use crate::map::{as_path, without_deleted_mark};
 use crate::object::{Contents, ObjectKind};
 use crate::trail::{Refusal, Source};
 use crate::user::vdso::own_vdso;
 
 impl FileObject {
     pub(super) fn find_binary(&self, gate: Gate) -> Option<Found> {
+        if let Some(captured) = &self.captured
+            && let Some(found) = self.admit_captured(gate, captured)
+        {
+            return Some(found);
+        }
         match self.kind {
-            ObjectKind::Vdso => self
-                .find_captured(gate)
-                .or_else(|| self.find_cached(gate, EntryKind::Vdso))
-                .or_else(|| {
-                    let title = "of the running kernel".into();
-                    gate.admit_file(Source::Vdso, title, self.offer_own_vdso(gate))
-                }),
-            ObjectKind::File => self
-                .find_captured(gate)
-                .or_else(|| self.find_cached(gate, EntryKind::Elf))
-                .or_else(|| self.find_by_path(gate))
-                .or_else(|| {
-                    let debuginfod = self.context.options.debuginfod.as_ref()?;
-                    debuginfod.fetch(gate, Artifact::Executable)
-                }),
+            ObjectKind::Vdso => self.find_vdso(gate),
+            ObjectKind::File => self.find_stored(gate).or_else(|| {
+                let debuginfod = self.context.options.debuginfod.as_ref()?;
+                let found = debuginfod.fetch(gate, Artifact::Executable)?;
+                self.unless_contradicted(gate, found)
+            }),
             _ => None,
         }
     }
 
-    fn find_captured(&self, gate: Gate) -> Option<Found> {
-        if !self.machine.is_host() {
-            return None;
-        }
-        let mut captured = self.context.options.captured.iter();
-        let file = captured.find(|file| match (file.build_id, self.mapped_build_id) {
-            (Some(captured), Some(mapped)) => captured.matches(&mapped),
-            _ => file.is_at(&self.path, self.inode),
-        })?;
-        let mut offer = open_binary(gate, &file.local);
-        if let Ok(offer) = &mut offer
-            && gate.build_id.is_none()
-        {
-            offer.evidence = Evidence::OpenedWhileRunning;
-        }
-        gate.admit_file(Source::Binary, file.local.clone(), offer)
+    fn admit_captured(&self, gate: Gate, file: &CapturedFile) -> Option<Found> {
+        let offer = file.elf().and_then(|elf| {
+            gate.check_arch(elf.arch())?;
+            check_has_code(&elf)?;
+            self.check_layout(&elf)?;
+            let evidence = match gate.check_build_id(elf.build_id())? {
+                Evidence::NoRecordedBuildId => Evidence::OpenedWhileRunning,
+                by_build_id => by_build_id,
+            };
+            Ok(Offer {
+                value: elf,
+                evidence,
+            })
+        });
+        // The trail has the path that people know.
+        let elf = gate.admit(Source::Binary, as_path(&self.path), offer)?;
+        let path = match &file.content {
+            Captured::Open(local) => local.clone(),
+            _ => PathBuf::new(),
+        };
+        Some(Found {
+            elf,
+            source: Source::Binary,
+            path,
+        })
     }
 
-    fn find_cached(&self, gate: Gate, kind: EntryKind) -> Option<Found> {
-        let mut cached = self.context.cached(gate.build_id, kind).into_iter();
-        cached.find_map(|path| self.admit_binary(gate, Source::Cache, path))
+    fn find_stored(&self, gate: Gate) -> Option<Found> {
+        let places = self.places();
+        let reference = self.find_reference(gate, &places);
+        for place in places {
+            let offer = self.offer_binary(gate, &place, reference.as_ref());
+            if let Some(found) = gate.admit_file(place.source(), place.path, offer) {
+                return Some(found);
+            }
+        }
+        None
     }
 
-    fn find_by_path(&self, gate: Gate) -> Option<Found> {
+    pub(super) fn places(&self) -> Vec<Place> {
+        let context = &self.context;
         let path = without_deleted_mark(&self.path);
-        let places = [
-            self.context.rooted(self.machine, path),
+        let mut places = Vec::new();
+
+        if let Version::Known(fingerprint) = self.version
+            && let Some(path) = context.archived(ArchivedFile::Binary(fingerprint.content))
+        {
+            places.push(Place {
+                path,
+                standing: Standing::Archived,
+            });
+        }
+        places.extend(self.cached_places());
+
+        let at_path = [
+            context.rooted(self.machine, path),
             self.still_mapped(),
-            self.context.seen_by(self.machine, self.pid, path),
+            context.seen_by(self.machine, self.pid, path),
         ];
-        let mut places = places.into_iter().flatten();
-        places.find_map(|path| self.admit_binary(gate, Source::Binary, path))
+        for path in at_path.into_iter().flatten() {
+            places.push(Place {
+                path,
+                standing: Standing::AtPath,
+            });
+        }
+        places
+    }
+
+    /// The copies that were made of this path come before those that only share its build id.
+    fn cached_places(&self) -> Vec<Place> {
+        let Some(id) = self.build_id() else {
+            return Vec::new();
+        };
+        let mut own = Vec::new();
+        let mut others = Vec::new();
+        for cache in self.context.caches() {
+            let is_archive = self
+                .context
+                .options
+                .other_caches
+                .iter()
+                .any(|it| it == cache.root());
+            let copies = cache.copies(&self.path, &id, self.context.recorded.written);
+            for path in copies.of_path {
+                let standing = if is_archive {
+                    Standing::Archived
+                } else {
+                    Standing::CachedForPath
+                };
+                own.push(Place { path, standing });
+            }
+            for path in copies.of_other_path {
+                others.push(Place {
+                    path,
+                    standing: Standing::CachedElsewhere,
+                });
+            }
+        }
+        own.extend(others);
+        own
     }
 
     /// While the process runs, root can read even a deleted file through its map.
@@ -82,57 +147,18 @@ impl FileObject {
         is_there.then_some(path)
     }
 
-    fn admit_binary(&self, gate: Gate, source: Source, path: PathBuf) -> Option<Found> {
-        let offer = self.offer_binary(gate, &path);
-        gate.admit_file(source, path, offer)
-    }
-
-    fn offer_binary(&self, gate: Gate, path: &Path) -> Result<Offer<Elf>, Refusal> {
-        let mut offer = open_binary(gate, path)?;
-        if gate.build_id.is_none() {
-            offer.evidence = self.check_without_build_id(path)?;
-        }
-        Ok(offer)
-    }
-
-    /// A zip file has no build id.
-    pub(super) fn check_zip(&self, path: &Path) -> Result<Evidence, Refusal> {
-        if self
-            .context
-            .options
-            .captured
-            .iter()
-            .any(|file| file.local == path)
-        {
-            return Ok(Evidence::OpenedWhileRunning);
-        }
-        self.check_without_build_id(path)
-    }
-
-    fn check_without_build_id(&self, path: &Path) -> Result<Evidence, Refusal> {
-        let context = &self.context;
-        if let Some(recorded) = context.embedded.user_files.checksum(&self.path, self.inode) {
-            if Checksum::of(context.host.open(path)?)? != recorded {
-                return Err(changed("its content changed after recording"));
+    fn find_vdso(&self, gate: Gate) -> Option<Found> {
+        for path in self.context.cached(gate.build_id, EntryKind::Vdso) {
+            let offer = gate.open_elf(&path);
+            if let Some(found) = gate.admit_file(Source::Cache, path, offer) {
+                return Some(found);
             }
-            return Ok(Evidence::Checksum(recorded.crc));
         }
-        if !context.has_original_files(self.machine) {
-            return Ok(Evidence::NoRecordedBuildId);
-        }
-
-        let metadata = context.host.metadata(path)?;
-        if context.recorded.is_older_than(&metadata) {
-            return Err(changed("it changed after recording"));
-        }
-        match self.inode {
-            // overlayfs puts the number of the layer in the high bits of what `stat` reports.
-            Some(inode) if inode as u32 == metadata.ino() as u32 => Ok(Evidence::UnchangedInode),
-            Some(_) => Err(changed(
-                "it was replaced, or is another machine's or container's: its inode changed",
-            )),
-            None => Ok(Evidence::NoRecordedBuildId),
-        }
+        gate.admit_file(
+            Source::Vdso,
+            "of the running kernel".into(),
+            self.offer_own_vdso(gate),
+        )
     }
 
     fn offer_own_vdso(&self, gate: Gate) -> Result<Offer<Elf>, Refusal> {
@@ -160,37 +186,24 @@ impl FileObject {
         })
     }
 
-    /// Notes the content of a binary that has no build id to be known by.
-    pub fn embed_checksum(&self, embedded: &mut UserFiles) {
-        if self.kind == ObjectKind::File
-            && self.code_offset.is_some()
-            && self.build_id().is_none()
-            && let Some(binary) = self.binary()
-            && let Ok(checksum) = self.context.host.open(&binary.path).and_then(Checksum::of)
-        {
-            embedded.add_checksum(self.path.clone(), self.inode, checksum);
+    /// What a later reading needs in order to know the file again.
+    pub fn version_to_embed(&self) -> Version {
+        // A file that has a build id and that nothing hit is not worth reading.
+        let is_wanted = self.binary.get().is_some() || self.build_id().is_none();
+        let is_code = self.kind == ObjectKind::File && self.code_map().is_some();
+        if self.version != Version::Unchecked || !is_code || !is_wanted {
+            return self.version;
+        }
+        if let Some(binary) = self.binary() {
+            return Version::Known(self.fingerprint_of(&binary.elf, &binary.path));
+        }
+        match self.original_zip() {
+            Some(zip) => Version::Known(Fingerprint::of_bytes(zip.bytes)),
+            None => Version::Unchecked,
         }
     }
-}
 
-fn open_binary(gate: Gate, path: &Path) -> Result<Offer<Elf>, Refusal> {
-    let offer = match super::zip::member_named(gate.host, path) {
-        Some(member) => gate.check_elf(member)?,
-        None => gate.open_elf(path)?,
-    };
-    if offer
-        .value
-        .section(".text")
-        .is_some_and(|text| !text.has_bytes())
-    {
-        return Err(Refusal::lacking("it holds debug information, but no code"));
+    pub(super) fn fingerprint_of(&self, elf: &Elf, path: &Path) -> Fingerprint {
+        Fingerprint::of(elf, self.context.host.open(path).ok())
     }
-    Ok(offer)
-}
-
-fn changed(reason: &str) -> Refusal {
-    Refusal::mismatch(format!(
-        "the recording has no build id for it, and {reason}"
-    ))
-    .with_remedy("put the recorded file under a folder and pass that with --symfs, or record again")
 }

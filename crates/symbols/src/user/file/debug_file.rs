@@ -8,6 +8,7 @@ use objfile::elf::Elf;
 
 use super::FileObject;
 use super::split_dwarf::SplitFiles;
+use crate::archived::ArchivedFile;
 use crate::cache::{DEBUG_ROOT, EntryKind, debug_file_by_id};
 use crate::checksum::Checksum;
 use crate::debuginfod::Artifact;
@@ -25,21 +26,34 @@ impl FileObject {
 
     pub(super) fn download_debug_file(&self, gate: Gate) -> Option<Found> {
         let debuginfod = self.context.options.debuginfod.as_ref()?;
-        debuginfod.fetch(gate, Artifact::DebugInfo)
+        let found = debuginfod.fetch(gate, Artifact::DebugInfo)?;
+        if let Err(refusal) = self.check_debug_file(&found.elf) {
+            gate.retract(found.source, &found.path, refusal);
+            return None;
+        }
+        Some(found)
     }
 
     fn rooted(&self, path: &[u8]) -> Option<PathBuf> {
         self.context.rooted(self.machine, path)
     }
 
+    fn admit_debug_file(&self, gate: Gate, source: Source, path: PathBuf) -> Option<Found> {
+        let offer = gate.open_debug_file(&path).and_then(|offer| {
+            self.check_debug_file(&offer.value)?;
+            Ok(offer)
+        });
+        gate.admit_file(source, path, offer)
+    }
+
     fn by_build_id(&self, gate: Gate) -> Option<Found> {
         for path in self.context.cached(gate.build_id, EntryKind::Debug) {
-            if let Some(found) = admit_debug_file(gate, Source::Cache, path) {
+            if let Some(found) = self.admit_debug_file(gate, Source::Cache, path) {
                 return Some(found);
             }
         }
         let installed = self.rooted(debug_file_by_id(&gate.build_id?).as_bytes())?;
-        admit_debug_file(gate, Source::DebugFile, installed)
+        self.admit_debug_file(gate, Source::DebugFile, installed)
     }
 
     fn by_debug_link(&self, gate: Gate) -> Option<Found> {
@@ -51,13 +65,15 @@ impl FileObject {
             [folder, b".debug/", name].concat(),
             [DEBUG_ROOT.as_bytes(), folder, name].concat(),
         ];
-        for place in places {
-            if place == self.path {
-                continue;
-            }
-            let path = self.rooted(&place)?;
+        let mut paths = Vec::from_iter(self.context.archived(ArchivedFile::DebugFile(crc)));
+        for place in places.iter().filter(|place| **place != self.path) {
+            paths.extend(self.rooted(place));
+        }
+        for path in paths {
             let offer = offer_linked_file(gate, &path, crc);
             if let Some(found) = gate.admit_file(Source::DebugFile, path, offer) {
+                self.log
+                    .note_debug_file(ArchivedFile::DebugFile(crc), found.path.clone());
                 return Some(found);
             }
         }
@@ -71,7 +87,7 @@ impl FileObject {
         for suffix in [&b".debug"[..], b""] {
             let path = self.rooted(&[DEBUG_ROOT.as_bytes(), binary, suffix].concat())?;
             if gate.host.exists(&path)
-                && let Some(found) = admit_debug_file(gate, Source::DebugFile, path)
+                && let Some(found) = self.admit_debug_file(gate, Source::DebugFile, path)
             {
                 return Some(found);
             }
@@ -119,11 +135,6 @@ impl FileObject {
         places.extend(self.rooted(&[folder_of(&self.path), link].concat()));
         places
     }
-}
-
-fn admit_debug_file(gate: Gate, source: Source, path: PathBuf) -> Option<Found> {
-    let offer = gate.open_debug_file(&path);
-    gate.admit_file(source, path, offer)
 }
 
 fn offer_linked_file(gate: Gate, path: &Path, crc: u32) -> Result<Offer<Elf>, Refusal> {

@@ -4,14 +4,16 @@
 mod binary;
 mod debug_file;
 mod go;
+mod identify;
 mod names;
 mod notes;
 mod plain;
 mod split_dwarf;
 mod zip;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
@@ -24,14 +26,17 @@ use objfile::go::GoTable;
 use objfile::unwind::{Rule, UnwindTables};
 use objfile::{SourceFrame, Symbol};
 
+use super::versions::MappedVersion;
+use crate::archived::ArchivedFile;
+use crate::captured::CapturedFile;
 use crate::code::{Code, Function, Position};
 use crate::context::Context;
+use crate::embedded::EmbeddedObject;
 use crate::gate::{Found, Gate, Log};
+use crate::identity::{CodeMap, Original, PAGE_SIZES, Version};
 use crate::map::MapInfo;
 use crate::object::{Contents, NoRule, ObjectKind};
 use crate::trail::{Candidate, Need, Trail};
-
-const PAGE_SIZES: [u64; 3] = [4 << 10, 16 << 10, 64 << 10];
 
 /// A search that is made once, and shown in the trail of each need that depends on it.
 struct Search {
@@ -44,9 +49,18 @@ struct FileLog {
     candidates: Log,
     /// Why inlined frames are missing although there are lines.
     losses: Mutex<BTreeSet<String>>,
+    /// The debug files in use that were not found by a build id.
+    by_name: Mutex<BTreeMap<ArchivedFile, PathBuf>>,
 }
 
 impl FileLog {
+    fn note_debug_file(&self, name: ArchivedFile, path: PathBuf) {
+        self.by_name
+            .lock()
+            .expect("no panic under the lock")
+            .insert(name, path);
+    }
+
     fn note_loss(&self, reason: String) {
         self.losses
             .lock()
@@ -66,15 +80,19 @@ pub(super) struct FileObject {
     /// The first process that mapped it, and where.
     pid: i32,
     mapped: Range<RuntimeAddress>,
-    /// The offset of that map, if it was of code.
-    code_offset: Option<u64>,
+    /// The first map of its code.
+    code_map: OnceLock<CodeMap>,
+    version: Version,
+    captured: Option<Arc<CapturedFile>>,
+    /// The names that the recording has for it, which can refute a file.
+    embedded: Option<Arc<EmbeddedObject>>,
     /// Where it starts in the mapped file: 0, unless that is a zip file.
     member_offset: u64,
     is_assumed_copied: AtomicBool,
     log: Arc<FileLog>,
 
     binary: OnceLock<Search>,
-    members: OnceLock<Vec<zip::Member>>,
+    zip: OnceLock<Option<zip::Zip>>,
     plain: OnceLock<Option<plain::PlainFile>>,
     local_debug_file: OnceLock<Search>,
     downloaded_debug_file: OnceLock<Search>,
@@ -87,11 +105,6 @@ pub(super) struct FileObject {
 
 impl FileObject {
     pub fn new(context: Arc<Context>, kind: ObjectKind, path: &[u8], map: &MapInfo) -> FileObject {
-        let offset = if kind == ObjectKind::Vdso {
-            0
-        } else {
-            map.offset
-        };
         FileObject {
             context,
             kind,
@@ -101,11 +114,14 @@ impl FileObject {
             inode: map.inode_number(),
             pid: map.pid,
             mapped: map.start..map.end(),
-            code_offset: map.executable.then_some(offset),
+            code_map: OnceLock::new(),
+            version: Version::Unchecked,
+            captured: None,
+            embedded: None,
             member_offset: 0,
             is_assumed_copied: AtomicBool::new(false),
             log: Arc::default(),
-            members: OnceLock::new(),
+            zip: OnceLock::new(),
             plain: OnceLock::new(),
             binary: OnceLock::new(),
             local_debug_file: OnceLock::new(),
@@ -116,6 +132,39 @@ impl FileObject {
             own_tables: OnceLock::new(),
             debug_tables: OnceLock::new(),
         }
+    }
+
+    pub fn of_version(
+        self,
+        mapped: MappedVersion,
+        embedded: Option<Arc<EmbeddedObject>>,
+    ) -> FileObject {
+        FileObject {
+            version: mapped.version,
+            captured: mapped.captured,
+            embedded,
+            ..self
+        }
+    }
+
+    /// Takes each of its maps.
+    pub fn see_map(&self, map: &MapInfo) {
+        if map.executable {
+            // Old kernels give the vDSO's address as its offset.
+            let offset = if self.kind == ObjectKind::Vdso {
+                0
+            } else {
+                map.offset
+            };
+            self.code_map.get_or_init(|| CodeMap {
+                offset,
+                ..CodeMap::of(map)
+            });
+        }
+    }
+
+    pub fn code_map(&self) -> Option<&CodeMap> {
+        self.code_map.get()
     }
 
     fn gate(&self, need: Need, build_id: Option<BuildId>) -> Gate<'_> {
@@ -242,11 +291,11 @@ impl FileObject {
             return None;
         }
         let end = segment.address.checked_add(segment.memory_size)?;
-        let mapped_len = self.mapped.end.0 - self.mapped.start.0;
+        let map = self.code_map()?;
         for page in PAGE_SIZES {
             let first_page = segment.address & !(page - 1);
-            if end.checked_next_multiple_of(page)? - first_page == mapped_len {
-                return Some(first_page.wrapping_sub(self.code_offset?));
+            if end.checked_next_multiple_of(page)? - first_page == map.len {
+                return Some(first_page.wrapping_sub(map.offset));
             }
         }
         None
@@ -280,8 +329,28 @@ impl Contents for FileObject {
     }
 
     fn build_id(&self) -> Option<BuildId> {
-        self.mapped_build_id
-            .or_else(|| self.context.listed_build_id(self.machine, &self.path))
+        // The table has one id for a path, which is that of its last file.
+        if self.mapped_build_id.is_some() || self.version == Version::Overwritten {
+            return self.mapped_build_id;
+        }
+        self.context.listed_build_id(self.machine, &self.path)
+    }
+
+    fn original(&self) -> Option<Original> {
+        let Some(Found { elf, source, path }) = self.binary() else {
+            return self.original_zip();
+        };
+        Some(Original {
+            bytes: elf.bytes().clone(),
+            path: path.clone(),
+            source: *source,
+            build_id: elf.build_id(),
+        })
+    }
+
+    fn debug_files_by_name(&self) -> Vec<(ArchivedFile, PathBuf)> {
+        let by_name = self.log.by_name.lock().expect("no panic under the lock");
+        Vec::from_iter(by_name.clone())
     }
 
     fn member_at(&self, position: Position) -> Option<&dyn Contents> {

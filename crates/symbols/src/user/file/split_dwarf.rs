@@ -4,11 +4,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
-use base::MachineId;
+use base::{BuildId, MachineId};
 use objfile::dwarf::{Skeleton, SplitFile};
 
 use super::{FileLog, FileObject};
+use crate::archived::ArchivedFile;
 use crate::cache::DEBUG_ROOT;
+use crate::checksum::Checksum;
 use crate::context::Context;
 use crate::evidence::Evidence;
 use crate::gate::{Gate, Offer};
@@ -30,6 +32,7 @@ pub(super) struct SplitFiles {
     /// Where the binary lay when it ran.
     folder: Vec<u8>,
     package_places: Vec<PathBuf>,
+    package_in_archive: ArchivedFile,
     package: OnceLock<Option<Opened>>,
 }
 
@@ -38,7 +41,11 @@ impl SplitFiles {
     pub fn new(object: &FileObject, holder: &Path) -> SplitFiles {
         let context = &object.context;
         let package = [without_deleted_mark(&object.path), b".dwp"].concat();
+        let id = object.id_of_debug_file();
+        let owner = [&object.path[..], id.as_ref().map_or(&[], BuildId::as_bytes)].concat();
+        let package_in_archive = ArchivedFile::SplitPackage(Checksum::of_bytes(&owner).crc);
         let package_places = [
+            context.archived(package_in_archive),
             context.rooted(object.machine, &package),
             Some(as_path(&[holder.as_os_str().as_bytes(), b".dwp"].concat()).to_owned()),
             context.rooted(object.machine, &[DEBUG_ROOT.as_bytes(), &package].concat()),
@@ -49,6 +56,7 @@ impl SplitFiles {
             machine: object.machine,
             folder: folder_of(&object.path).to_vec(),
             package_places: package_places.into_iter().flatten().collect(),
+            package_in_archive,
             package: OnceLock::new(),
         }
     }
@@ -57,13 +65,20 @@ impl SplitFiles {
         if let Some(package) = self.package()
             && let Some(file) = self.admit(package.clone(), skeleton)
         {
+            self.log
+                .note_debug_file(self.package_in_archive, package.path.clone());
             return Some(file);
         }
+        let in_archive = ArchivedFile::SplitUnit(skeleton.id);
         let beside_binary = [&self.folder, base_name(&skeleton.path)].concat();
-        for place in [&skeleton.path[..], &beside_binary] {
-            if let Some(path) = self.context.rooted(self.machine, place)
-                && let Some(file) = self.admit(self.open(path), skeleton)
-            {
+        let places = [
+            self.context.archived(in_archive),
+            self.context.rooted(self.machine, &skeleton.path),
+            self.context.rooted(self.machine, &beside_binary),
+        ];
+        for path in places.into_iter().flatten() {
+            if let Some(file) = self.admit(self.open(path.clone()), skeleton) {
+                self.log.note_debug_file(in_archive, path);
                 return Some(file);
             }
         }

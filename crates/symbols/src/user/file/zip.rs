@@ -11,11 +11,14 @@ use bstr::ByteSlice;
 use objfile::elf::Elf;
 use objfile::zip;
 
+use super::identify::Place;
 use super::{FileObject, Search};
+use crate::checksum::Checksum;
 use crate::code::{Function, Position};
 use crate::evidence::Evidence;
 use crate::gate::{Found, Offer};
 use crate::host::Host;
+use crate::identity::Original;
 use crate::map::{MapInfo, as_path};
 use crate::object::{Contents, ObjectKind};
 use crate::trail::{Need, Refusal, Source};
@@ -23,12 +26,38 @@ use crate::trail::{Need, Refusal, Source};
 /// Between the zip file's path and the member's name, as Android and simpleperf write it.
 const SEPARATOR: &str = "!/";
 
-pub(super) struct Member {
-    stored: zip::Member,
-    /// Where the zip file was found, and what shows that it is the recorded one.
-    zip_path: PathBuf,
+/// A zip file that is the recorded one.
+pub(super) struct Zip {
+    bytes: Bytes,
+    path: PathBuf,
+    source: Source,
     evidence: Evidence,
+    members: Vec<Member>,
+}
+
+struct Member {
+    stored: zip::Member,
     contents: OnceLock<Option<Box<FileObject>>>,
+}
+
+impl Zip {
+    /// `None` for another kind of file.
+    fn new(bytes: Bytes, path: PathBuf, source: Source, evidence: Evidence) -> Option<Zip> {
+        let stored = zip::elf_members(&bytes)?.into_iter();
+        let members = stored
+            .map(|stored| Member {
+                stored,
+                contents: OnceLock::new(),
+            })
+            .collect();
+        Some(Zip {
+            bytes,
+            path,
+            source,
+            evidence,
+            members,
+        })
+    }
 }
 
 impl FileObject {
@@ -50,47 +79,64 @@ impl FileObject {
 
     /// Those that were asked about so far.
     pub(super) fn opened_zip_members(&self) -> impl Iterator<Item = &FileObject> {
-        let members = self.members.get().into_iter().flatten();
+        let members = self.opened_zip().into_iter().flat_map(|zip| &zip.members);
         members.filter_map(|member| member.contents.get()?.as_deref())
+    }
+
+    fn opened_zip(&self) -> Option<&Zip> {
+        self.zip.get()?.as_ref()
+    }
+
+    pub(super) fn original_zip(&self) -> Option<Original> {
+        let zip = self.opened_zip()?;
+        Some(Original {
+            bytes: zip.bytes.clone(),
+            path: zip.path.clone(),
+            source: zip.source,
+            build_id: None,
+        })
     }
 
     /// Empty for any other file.
     fn zip_members(&self) -> &[Member] {
-        self.members.get_or_init(|| {
-            if self.kind != ObjectKind::File || self.binary().is_some() {
-                return Vec::new();
-            }
-            // A zip file lies where the binary was looked for.
-            let mut tried = self.binary_search().tried.iter();
-            tried
-                .find_map(|candidate| match candidate.source {
-                    Source::Binary => self.admit_zip(&candidate.path),
-                    _ => None,
-                })
-                .unwrap_or_default()
-        })
+        match self.zip.get_or_init(|| self.find_zip()) {
+            Some(zip) => &zip.members,
+            None => &[],
+        }
     }
 
-    fn admit_zip(&self, path: &Path) -> Option<Vec<Member>> {
-        if self.build_id().is_some() {
+    fn find_zip(&self) -> Option<Zip> {
+        if self.kind != ObjectKind::File || self.binary().is_some() || self.build_id().is_some() {
             return None;
         }
-        let stored = zip::elf_members(&self.context.host.stored_bytes(path).ok()?)?;
-        let evidence = match self.check_zip(path) {
-            Ok(evidence) => evidence,
+        if let Some(captured) = &self.captured {
+            let path = as_path(&self.path).to_owned();
+            let bytes = captured.bytes().ok()?;
+            return Zip::new(bytes, path, Source::Binary, Evidence::OpenedWhileRunning);
+        }
+        // A zip file lies where a binary would.
+        self.places()
+            .into_iter()
+            .find_map(|place| self.admit_zip(place))
+    }
+
+    fn admit_zip(&self, place: Place) -> Option<Zip> {
+        let bytes = self.context.host.stored_bytes(&place.path).ok()?;
+        let mut zip = Zip::new(
+            bytes,
+            place.path.clone(),
+            place.source(),
+            Evidence::NoRecordedBuildId,
+        )?;
+        match self.check_without_build_id(&place, || Checksum::of_bytes(&zip.bytes)) {
+            Ok(evidence) => zip.evidence = evidence,
             Err(refusal) => {
                 self.gate(Need::Names, None)
-                    .refuse(Source::Binary, path, refusal);
+                    .refuse(zip.source, &zip.path, refusal);
                 return None;
             }
-        };
-        let members = stored.into_iter().map(|stored| Member {
-            stored,
-            zip_path: path.to_owned(),
-            evidence: evidence.clone(),
-            contents: OnceLock::new(),
-        });
-        Some(members.collect())
+        }
+        Some(zip)
     }
 
     fn contents_of<'a>(&self, member: &'a Member) -> Option<&'a FileObject> {
@@ -102,7 +148,8 @@ impl FileObject {
 
     fn open_member(&self, member: &Member) -> Option<Box<FileObject>> {
         let suffix = [SEPARATOR.as_bytes(), &member.stored.name].concat();
-        let mut found_at = member.zip_path.clone().into_os_string();
+        let zip = self.opened_zip()?;
+        let mut found_at = zip.path.clone().into_os_string();
         found_at.push(as_path(&suffix));
 
         let gate = self.gate(Need::Names, None);
@@ -111,10 +158,10 @@ impl FileObject {
             gate.check_arch(elf.arch())?;
             Ok(Offer {
                 value: elf,
-                evidence: member.evidence.clone(),
+                evidence: zip.evidence.clone(),
             })
         });
-        let found = gate.admit_file(Source::Binary, found_at.into(), offer)?;
+        let found = gate.admit_file(zip.source, found_at.into(), offer)?;
         Some(Box::new(self.for_member(member, found, &suffix)))
     }
 
@@ -151,4 +198,16 @@ pub(super) fn member_named(host: &dyn Host, path: &Path) -> Option<Bytes> {
     let members = zip::elf_members(&host.stored_bytes(as_path(zip_path)).ok()?)?;
     let member = members.into_iter().find(|member| member.name == name)?;
     Some(member.bytes)
+}
+
+/// The zip file of such a path. Any other path stays as it is.
+pub(super) fn holder_of(path: &Path) -> &Path {
+    match path
+        .as_os_str()
+        .as_encoded_bytes()
+        .split_once_str(SEPARATOR)
+    {
+        Some((zip_path, _)) if !path.exists() => as_path(zip_path),
+        _ => path,
+    }
 }

@@ -9,8 +9,9 @@ use bstr::{BString, ByteSlice};
 use objfile::jit::JitCode;
 
 use super::parts::Part;
-use super::{JitObject, map_path};
-use crate::embedded::UserFiles;
+use super::{JitObject, map_path, ownership};
+use crate::captured::CapturedFile;
+use crate::embedded::{EmbeddedJitFile, UserFiles};
 use crate::evidence::Evidence;
 use crate::gate::Offer;
 use crate::map::{MapInfo, as_path, base_name, without_deleted_mark};
@@ -115,7 +116,9 @@ impl JitObject {
         let is_live = self.context.recorded.live;
         let is_due = is_live && search.next.is_none_or(|next| next <= Instant::now());
         for wanted in &mut search.wanted {
-            if is_due || matches!(wanted.progress, Progress::Untried) {
+            // What the files gain from now on is the successor's.
+            let may_have_grown = is_due && !self.has_successor.load(Ordering::Relaxed);
+            if may_have_grown || matches!(wanted.progress, Progress::Untried) {
                 self.advance(wanted);
             }
         }
@@ -132,13 +135,12 @@ impl JitObject {
         if !self.machine.is_host() {
             return;
         }
-        for file in self
+        let files = self
             .context
             .embedded
             .user_files
-            .jit_files(self.pid)
-            .take(MAX_FILES)
-        {
+            .jit_files(self.pid, self.started);
+        for file in files.filter(|file| !file.is_stale_map()).take(MAX_FILES) {
             let reading = Reading {
                 source: file.source,
                 path: Path::new(""),
@@ -175,24 +177,37 @@ impl JitObject {
             return Progress::Done;
         }
 
-        let mut captured = self.context.options.captured.iter();
-        if let Some(file) = captured.find(|file| file.is_at(&wanted.recorded_path, wanted.inode)) {
-            self.read(Reading {
+        if let Some(file) = self.captured(&wanted.recorded_path, wanted.inode) {
+            let path = as_path(&file.path);
+            if file.is_lost() {
+                self.refuse(wanted.source, path, ownership::lost(wanted.source));
+                return Progress::Done;
+            }
+            let reading = Reading {
                 source: wanted.source,
-                path: &file.local,
+                path,
                 evidence: Evidence::OpenedWhileRunning,
                 growth: &file.growth,
                 from: 0,
-            });
+            };
+            self.admit(reading, file.bytes().map_err(Refusal::from));
             return Progress::Done;
         }
 
         for path in self.places(wanted) {
-            if let Some(read) = self.read_by_name(wanted.source, &path, 0) {
+            if let Err(refusal) = self.check_owner(wanted.source, &wanted.recorded_path, &path) {
+                self.refuse(wanted.source, &path, refusal);
+            } else if let Some(read) = self.read_by_name(wanted.source, &path, 0) {
                 return Progress::Following { path, read };
             }
         }
         Progress::NotFound
+    }
+
+    fn refuse(&self, source: Source, path: &Path, refusal: Refusal) {
+        self.context
+            .gate(&self.log, Need::Names, None)
+            .refuse(source, path, refusal);
     }
 
     fn places(&self, wanted: &Wanted) -> Vec<PathBuf> {
@@ -235,17 +250,14 @@ impl JitObject {
     }
 
     fn read_by_name(&self, source: Source, path: &Path, from: usize) -> Option<usize> {
-        self.read(Reading {
+        let reading = Reading {
             source,
             path,
             evidence: Evidence::NamedAfterProcess,
             growth: &[],
             from,
-        })
-    }
-
-    fn read(&self, reading: Reading) -> Option<usize> {
-        let bytes = self.context.host.stored_bytes(reading.path);
+        };
+        let bytes = self.context.host.stored_bytes(path);
         self.admit(reading, bytes.map_err(Refusal::from))
     }
 
@@ -307,17 +319,23 @@ impl JitObject {
         })
     }
 
+    /// Adds the files that the recording does not hold yet.
     pub fn embed_files(&self, embedded: &mut UserFiles) {
-        for part in self
-            .parts()
-            .filter(|part| !part.code.functions().is_empty())
+        for part in self.parts() {
+            if part.is_embedded() || part.code.functions().is_empty() {
+                continue;
+            }
+            let growth = part.growth.clone();
+            match EmbeddedJitFile::new(self.started, part.source, growth, part.code.bytes()) {
+                Some(file) => embedded.add_jit_file(self.pid, file),
+                None => embedded.left_out.push(part.source.title(&part.path)),
+            }
+        }
+        if self
+            .captured(&map_path(self.pid), None)
+            .is_some_and(CapturedFile::is_lost)
         {
-            embedded.add_jit_file(
-                self.pid,
-                part.source,
-                part.growth.clone(),
-                part.code.bytes(),
-            );
+            embedded.add_jit_file(self.pid, EmbeddedJitFile::stale_map(self.started));
         }
     }
 }

@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use base::MachineId;
 use hashbrown::HashSet;
 
-use super::map_path;
+use super::{Program, map_path};
 use crate::context::Context;
 
 /// Nearly every process has some address without a name, and few have a perf map. So the folder is
@@ -15,13 +15,21 @@ use crate::context::Context;
 pub(in crate::user) struct PerfMapIndex(OnceLock<HashSet<i32>>);
 
 impl PerfMapIndex {
-    pub fn has(&self, context: &Context, pid: i32) -> bool {
-        if context.recorded.live {
+    pub fn has(&self, context: &Context, Program { pid, started, .. }: Program) -> bool {
+        if context.captured.at(&map_path(pid)).next().is_some() {
+            return true;
+        }
+        if context.is_streaming() {
             let path = context.rooted(MachineId::HOST, &map_path(pid));
             return path.is_some_and(|path| context.host.exists(&path));
         }
         self.0.get_or_init(|| list_pids(context)).contains(&pid)
-            || context.embedded.user_files.jit_files(pid).next().is_some()
+            || context
+                .embedded
+                .user_files
+                .jit_files(pid, started)
+                .next()
+                .is_some()
     }
 }
 
@@ -35,9 +43,6 @@ fn list_pids(context: &Context) -> HashSet<i32> {
                 .iter()
                 .filter_map(|path| pid_of(path)),
         );
-    }
-    for file in &context.options.captured {
-        pids.extend(pid_of(crate::map::as_path(&file.path)));
     }
     pids
 }

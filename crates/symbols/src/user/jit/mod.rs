@@ -2,6 +2,7 @@
 
 mod files;
 mod index;
+mod ownership;
 mod parts;
 
 use std::ops::Range;
@@ -64,10 +65,22 @@ pub(super) fn map_path(pid: i32) -> BString {
     format!("/tmp/perf-{pid}.map").into()
 }
 
+/// A process from one `exec` to the next. Its pid passes to others.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Program {
+    pub machine: MachineId,
+    pub pid: i32,
+    /// The time of its fork or `exec`, or 0 if that was before the recording.
+    pub started: u64,
+}
+
 pub(super) struct JitObject {
     context: Arc<Context>,
     machine: MachineId,
     pid: i32,
+    started: u64,
+    /// A later program with its pid has generated code too.
+    has_successor: AtomicBool,
     /// An address of the process, by which it is told from a later one with its pid.
     memory: OnceLock<RuntimeAddress>,
     log: Log,
@@ -87,11 +100,18 @@ struct Hit<'a> {
 }
 
 impl JitObject {
-    pub fn new(context: Arc<Context>, machine: MachineId, pid: i32) -> JitObject {
+    pub fn new(context: Arc<Context>, program: Program) -> JitObject {
+        let Program {
+            machine,
+            pid,
+            started,
+        } = program;
         JitObject {
             context,
             machine,
             pid,
+            started,
+            has_successor: AtomicBool::new(false),
             memory: OnceLock::new(),
             log: Log::default(),
             parts: Parts::default(),
@@ -103,6 +123,10 @@ impl JitObject {
 
     pub fn announce_memory(&self, start: RuntimeAddress) {
         self.memory.get_or_init(|| start);
+    }
+
+    pub fn note_successor(&self) {
+        self.has_successor.store(true, Ordering::Relaxed);
     }
 
     pub fn announce_dump(&self, map: &MapInfo) {
@@ -273,6 +297,7 @@ impl Contents for JitObject {
         if self.is_ambiguous.load(Ordering::Relaxed) {
             notes.push(self.reused_addresses(name));
         }
+        notes.extend(self.doubt_about_owner(name));
         notes
     }
 }
