@@ -5,6 +5,8 @@
 mod auto;
 #[path = "recording/moved.rs"]
 mod moved;
+#[path = "recording/namesakes.rs"]
+mod namesakes;
 #[path = "recording/record.rs"]
 mod record;
 #[path = "recording/stat.rs"]

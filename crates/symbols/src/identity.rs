@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use base::BuildId;
 use base::file::Bytes;
 use hashbrown::{HashMap, HashSet};
-use objfile::elf::{ET_EXEC, Elf, PT_LOAD, Segment};
+use objfile::elf::{ET_EXEC, Elf, Segment};
 
 use crate::checksum::Checksum;
 use crate::map::MapInfo;
@@ -202,18 +202,14 @@ impl CodeMap {
         elf.kind == ET_EXEC && holders.any(|it| it.address.wrapping_sub(it.offset) != shift)
     }
 
-    /// Whether a loader makes such a map of the file: of a segment or a part of one, or of all of
-    /// them at once, as it does first.
+    /// Whether a loader makes such a map of the file: of a segment of code or a part of one, or of all
+    /// segments at once, as it does first.
     pub fn lies_in_a_segment(&self, elf: &Elf) -> bool {
         let end = self.offset.saturating_add(self.len);
         let page = PAGE_SIZES
             .into_iter()
             .rfind(|page| (self.offset | self.len).is_multiple_of(*page));
-        let loaded = elf
-            .segments
-            .iter()
-            .filter(|segment| segment.kind == PT_LOAD);
-        let mut pages = loaded.map(|segment| pages_of(segment, page.unwrap_or(1)));
+        let mut pages = code_segments(elf).map(|segment| pages_of(segment, page.unwrap_or(1)));
         self.offset == 0 || pages.any(|(first, last)| first <= self.offset && end <= last)
     }
 }

@@ -54,6 +54,8 @@ struct Watch {
     earliest: SystemTime,
     /// This keeps what is written just before the file is deleted.
     file: Option<File>,
+    /// The time of the newest record when it was last looked for.
+    last_look: u64,
 }
 
 impl JitMaps {
@@ -75,14 +77,12 @@ impl JitMaps {
         }
 
         if is_new_program || !self.watches.contains_key(&pid) {
-            let file = self.watches.remove(&pid).and_then(|earlier| earlier.file);
-            self.watches.insert(
-                pid,
-                Watch {
-                    file,
-                    ..Watch::new(pid)
-                },
-            );
+            let mut watch = Watch::new(pid);
+            if let Some(earlier) = self.watches.remove(&pid) {
+                watch.file = earlier.file;
+                watch.last_look = earlier.last_look;
+            }
+            self.watches.insert(pid, watch);
         }
     }
 
@@ -95,6 +95,7 @@ impl JitMaps {
             let has_ended = !Path::new(&format!("/proc/{pid}/root")).exists();
             let look = Look {
                 now,
+                before: std::mem::replace(&mut watch.last_look, now),
                 was_idle,
                 clock,
                 earliest: watch.earliest,
@@ -137,6 +138,7 @@ impl Watch {
                 uid: rustix::process::geteuid().as_raw(),
                 earliest: SystemTime::UNIX_EPOCH,
                 file: None,
+                last_look: 0,
             };
         };
 
@@ -152,6 +154,7 @@ impl Watch {
             uid: status.uid,
             earliest: earliest.unwrap_or(SystemTime::UNIX_EPOCH),
             file: None,
+            last_look: 0,
         }
     }
 

@@ -178,6 +178,7 @@ mod tests {
             file.write_all(text.as_bytes()).unwrap();
             let look = Look {
                 now,
+                before: self.last_look,
                 was_idle: std::mem::replace(&mut self.last_look, now) == now,
                 clock: &RecordClock::new(),
                 earliest: SystemTime::UNIX_EPOCH,

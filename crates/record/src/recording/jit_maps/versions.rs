@@ -20,6 +20,8 @@ const COMPARED: u64 = 4096;
 pub(super) struct Look<'a> {
     /// The time of the newest record.
     pub now: u64,
+    /// The same at the last look for this file, or 0. What is new was written after that.
+    pub before: u64,
     /// No record has come since the last look.
     pub was_idle: bool,
     pub clock: &'a RecordClock,
@@ -115,6 +117,7 @@ impl Version {
             let modified = metadata.modified()?;
             self.modified = Some(modified);
             let written = look.clock.time_of(modified).unwrap_or(look.now..=look.now);
+            let written = look.before.max(*written.start())..=look.before.max(*written.end());
             self.sightings.push(Sighting {
                 now: look.now,
                 was_idle: look.was_idle,
