@@ -101,6 +101,16 @@ impl Chain for LiveChain<'_> {
 }
 
 impl UserStack {
+    /// Marks it as ending in a Python function whose callers are not known.
+    pub fn mark_python_callers_gone(&mut self) {
+        self.cut_mark = Ending::PythonCallersGone.mark();
+    }
+
+    /// Whether the kernel's copy of the stack ended at a page that was not in memory.
+    pub fn met_absent_page(&self) -> bool {
+        self.cut_mark == Ending::CopyCutShort.mark()
+    }
+
     /// The entries of a call chain, as the kernel would have made them.
     pub fn chain(&self) -> impl Iterator<Item = u64> {
         let addresses = self.frames.iter().enumerate().map(|(index, frame)| {

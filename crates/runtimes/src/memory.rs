@@ -1,5 +1,7 @@
 //! Another process's memory, and the ways in which it is read.
 
+use std::ops::Range;
+
 use hashbrown::HashMap;
 
 const PAGE_SIZE: u64 = 4096;
@@ -178,6 +180,15 @@ pub struct StackCopy<'a> {
 impl StackCopy<'_> {
     pub(crate) fn word(&self, address: u64) -> Option<u64> {
         array(self.bytes, address.checked_sub(self.start)?).map(u64::from_le_bytes)
+    }
+
+    pub(crate) fn part(&self, range: Range<u64>) -> Option<Structure> {
+        let start = usize::try_from(range.start.checked_sub(self.start)?).ok()?;
+        let end = usize::try_from(range.end.checked_sub(self.start)?).ok()?;
+        Some(Structure {
+            address: range.start,
+            bytes: self.bytes.get(start..end)?.to_vec(),
+        })
     }
 
     pub(crate) fn end(&self) -> u64 {

@@ -25,6 +25,7 @@ mod history;
 mod host;
 mod identity;
 pub mod kernel;
+mod jit_runtime;
 mod map;
 mod object;
 mod options;

@@ -20,6 +20,7 @@ use crate::embedded::{EmbeddedFunction, EmbeddedObject, FirstMap};
 use crate::evidence::Evidence;
 use crate::identity::Original;
 use crate::trail::{Candidate, Need, Source, Trail, Verdict};
+use crate::jit_runtime::JitRuntime;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum ObjectKind {
@@ -160,6 +161,10 @@ pub(crate) trait Contents: Send + Sync {
         None
     }
 
+    fn jit_runtime(&self) -> Option<JitRuntime> {
+        None
+    }
+
     fn dumped_functions(&self) -> Vec<(&JitCode, &JitFunction, bool)> {
         Vec::new()
     }
@@ -225,6 +230,11 @@ impl Object {
     /// As `report` prints it.
     pub fn short_name(&self) -> &[u8] {
         &self.short_name
+    }
+
+    /// For generated code, the runtime that made it, if that is one that ferf knows.
+    pub fn jit_runtime(&self) -> Option<JitRuntime> {
+        self.contents.jit_runtime()
     }
 
     /// Whether one position may hold different functions at different times.

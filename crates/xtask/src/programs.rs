@@ -58,6 +58,11 @@ pub fn conda(packages: &[&str]) -> Result<PathBuf> {
     Ok(folder.join("prefix/bin"))
 }
 
+/// The profiler that Python stacks are held against.
+pub fn py_spy() -> Result<PathBuf> {
+    Ok(conda(&["py-spy"])?.join("py-spy"))
+}
+
 /// The `bin` folder of a crate's programs, built with `flags` for `cargo install`.
 pub fn cargo_install(name: &str, flags: &str) -> Result<PathBuf> {
     let folder = cache::once(&format!("crate-{name}"), |folder| {

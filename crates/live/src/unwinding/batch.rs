@@ -1,5 +1,7 @@
 //! The records of one pass over the rings, on their way to the unwinding thread and back.
 
+use std::time::Duration;
+
 use perfdata::{SamplePlan, SampleType};
 use record::sampling::{Layouts, Pulse};
 
@@ -13,8 +15,8 @@ pub(super) struct Batch {
     pub is_description: bool,
     /// Filled by the unwinding thread: the same records in time order, with chains for copies.
     pub output: Vec<u8>,
-    /// Set by the unwinding thread; see `Unwinder::is_urgent`.
-    pub is_urgent: bool,
+    /// Set by the unwinding thread; see `Unwinder::patience`.
+    pub patience: Option<Duration>,
     pub pulse: Option<Pulse>,
 }
 

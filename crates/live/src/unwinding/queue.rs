@@ -3,6 +3,7 @@
 
 use std::io;
 use std::sync::mpsc::{self, Receiver, Sender};
+use std::time::Duration;
 
 use base::Endian;
 use perfdata::{Events, Record, RecordKind, Records, SamplePlan, Sink};
@@ -33,7 +34,7 @@ pub(super) struct Queue {
     waiting_batches: usize,
     waiting_bytes: usize,
     finished: Vec<u8>,
-    is_urgent: bool,
+    patience: Option<Duration>,
 }
 
 impl Queue {
@@ -64,7 +65,7 @@ impl Queue {
             waiting_batches: 0,
             waiting_bytes: 0,
             finished: Vec::new(),
-            is_urgent: false,
+            patience: None,
         }
     }
 
@@ -112,7 +113,7 @@ impl Queue {
         self.waiting_batches -= 1;
         self.waiting_bytes -= batch.input.len();
         self.finished.extend_from_slice(&batch.output);
-        self.is_urgent = batch.is_urgent;
+        self.patience = batch.patience;
         if self.spares.len() < MAX_SPARES && batch.input.capacity() <= MAX_SPARE_SIZE {
             batch.clear();
             self.spares.push(batch);
@@ -171,8 +172,8 @@ impl Unwinder for Queue {
         self.waiting_batches > 0
     }
 
-    fn is_urgent(&self) -> bool {
-        self.is_urgent
+    fn patience(&self) -> Option<Duration> {
+        self.patience
     }
 }
 

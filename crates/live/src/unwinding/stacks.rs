@@ -18,6 +18,8 @@ pub(super) struct Stacks {
     /// How often a sleeping thread might not be read.
     pub forbidden_looks: u64,
     last_cleanup: Instant,
+    /// The process and the address at which a copy has last stopped short.
+    last_absent: Option<(i32, u64)>,
     /// Kept only to save an allocation.
     stack: UserStack,
 }
@@ -29,6 +31,7 @@ impl Stacks {
             runtimes: Runtimes::default(),
             forbidden_looks: 0,
             last_cleanup: Instant::now(),
+            last_absent: None,
             stack: UserStack::default(),
         }
     }
@@ -62,7 +65,7 @@ impl Stacks {
     /// Fills the empty `chain` with the user part of the sample's call chain, innermost first.
     ///
     /// `sample` has the pid, the tid, the registers and the bytes of the stack, of which the event
-    /// asked for `copy_size`. It was taken a few microseconds ago if `is_urgent` holds and nothing
+    /// asked for `copy_size`. It was taken a few microseconds ago if `patience` is zero and nothing
     /// is behind, and otherwise up to 50 ms ago.
     pub fn user_chain(&mut self, sample: &Sample, copy_size: usize, chain: &mut Vec<u64>) {
         self.runtimes.unwind(
@@ -72,6 +75,26 @@ impl Stacks {
             &mut self.stack,
             chain,
         );
+        if self.stack.met_absent_page() {
+            self.map_absent_pages(sample, copy_size);
+        }
+    }
+
+    /// The kernel's copy stops at a page that the thread has never touched, as in a large buffer.
+    /// Reading the page maps the shared page of zeros there, so the next copies go on. It costs the
+    /// process no memory, and changes nothing that it can read.
+    fn map_absent_pages(&mut self, sample: &Sample, copy_size: usize) {
+        let Some(innermost) = self.stack.frames.first() else {
+            return;
+        };
+        let start = innermost.registers.stack_pointer();
+        let absent = start.saturating_add(sample.user_stack.len() as u64);
+        if self.last_absent.replace((sample.pid, absent)) == Some((sample.pid, absent)) {
+            return;
+        }
+        let mut rest = vec![0; copy_size.saturating_sub(sample.user_stack.len())];
+        // It fails where the stack ends, after it has read what comes before.
+        _ = sys::process_memory::read(sample.pid, [(absent, &mut rest[..])].into_iter());
     }
 
     /// Adds the call chain of a thread that was read while it slept.
@@ -104,10 +127,9 @@ impl Stacks {
         }
     }
 
-    /// Whether samples should come as soon as they are taken. Native stacks are all in the copy, so
-    /// they can wait.
-    pub fn is_urgent(&self) -> bool {
-        self.runtimes.is_urgent()
+    /// How long samples may wait. Native stacks are all in the copy, so they set no limit.
+    pub fn patience(&self) -> Option<Duration> {
+        self.runtimes.patience()
     }
 
     pub fn diagnostics(&self, verbose: bool) -> Vec<Diagnostic> {

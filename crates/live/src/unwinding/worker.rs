@@ -62,7 +62,7 @@ impl Worker {
         }
 
         stacks.end_batch();
-        batch.is_urgent = stacks.is_urgent();
+        batch.patience = stacks.patience();
     }
 
     fn convert_record(

@@ -40,6 +40,8 @@ pub(crate) enum Ending {
     /// Generated code with neither a table nor a frame pointer.
     NoJitTable,
     UnreadableJavaFrame,
+    /// The sample names a Python function, but no read of the thread found it running.
+    PythonCallersGone,
     Inconsistent,
     Unmapped,
     NoRegisters,
@@ -61,7 +63,7 @@ const MARKS: u64 = 0x100;
 /// The address of a span of time in which no stack was taken. It is the last of the marks.
 pub(crate) const NO_STACK: u64 = FIRST_MARK + MARKS - 1;
 /// Recordings depend on this order; add to its end only.
-const MARKED: [Ending; 13] = [
+const MARKED: [Ending; 14] = [
     Ending::Inconsistent,
     Ending::CopyTooSmall,
     Ending::CopyFailed,
@@ -75,6 +77,7 @@ const MARKED: [Ending; 13] = [
     Ending::NoRegisters,
     Ending::FellBehind,
     Ending::UnreadableJavaFrame,
+    Ending::PythonCallersGone,
 ];
 
 impl Ending {
@@ -195,7 +198,7 @@ impl Endings {
             let message =
                 format!("{stacks} of {total} user stacks ({percent:.1}%) {effect}: {cause}");
             lines.push(Diagnostic {
-                remedy: self.remedy(ending),
+                remedy: self.remedy(ending, &culprits),
                 ..Diagnostic::warning(message)
             });
         }
@@ -252,6 +255,9 @@ impl Endings {
             Ending::UnreadableJavaFrame => {
                 "a Java frame was half built, or its code had been freed".into()
             }
+            Ending::PythonCallersGone => {
+                "a Python function had returned before its callers could be read".into()
+            }
             Ending::NoJitTable => format!("no frame pointers and no unwind table in {place}"),
             Ending::Inconsistent | Ending::Whole => format!(
                 "the unwind table of {place} does not fit the stack, as where code switches stacks"
@@ -269,7 +275,7 @@ impl Endings {
     }
 
     /// A system test tries each of these.
-    fn remedy(&self, ending: Ending) -> Option<String> {
+    fn remedy(&self, ending: Ending, culprits: &[(&Object, u64)]) -> Option<String> {
         let remedy = match ending {
             Ending::CopyTooSmall if self.copy_size < ALWAYS_GRANTED => {
                 let size = (4 * self.copy_size).clamp(16 << 10, LARGEST_COPY);
@@ -287,8 +293,13 @@ impl Endings {
             Ending::FellBehind => "sample less often (-F, -c)",
             Ending::NoGoTable => "record with --call-graph fp",
             Ending::NoJitTable | Ending::NoJitFramePointer => {
-                "make the runtime keep frame pointers (java -XX:+PreserveFramePointer), or write \
-                 unwind tables for --call-graph dwarf (python -X perf_jit)"
+                match culprits.first().and_then(|(code, _)| code.jit_runtime()) {
+                    Some(runtime) => runtime.recipe(),
+                    None => {
+"make the runtime keep frame pointers, or write unwind tables for \
+                         --call-graph dwarf (python -X perf_jit)"
+}
+                }
             }
             Ending::NoRegisters => "record with --call-graph dwarf and without --user-regs",
             Ending::NoFramePointer => {
@@ -301,6 +312,7 @@ impl Endings {
             Ending::Whole
             | Ending::CopyFailed
             | Ending::UnreadableJavaFrame
+            | Ending::PythonCallersGone
             | Ending::Inconsistent
             | Ending::Unmapped => {
                 return None;

@@ -42,9 +42,9 @@ pub trait Unwinder: Send {
     /// Whether some batch is not finished.
     fn is_busy(&self) -> bool;
 
-    /// Whether each sample should be submitted as soon as it is taken, because unwinding it reads
-    /// memory that keeps changing.
-    fn is_urgent(&self) -> bool;
+    /// How soon each sample should be submitted, where unwinding it reads memory that keeps
+    /// changing.
+    fn patience(&self) -> Option<Duration>;
 }
 
 /// The events on either side of an [`Unwinder`]. They have the same order and the same ids.
@@ -91,10 +91,8 @@ impl Unwinding {
     /// How long to leave the rings alone after draining them. The kernel signals each sample, and
     /// waking two threads for each would cost more than unwinding it.
     pub fn pause(&self) -> Duration {
-        if self.unwinder.is_urgent() {
-            return Duration::ZERO;
-        }
-        self.safe_pause
+        let patience = self.unwinder.patience().unwrap_or(Duration::MAX);
+        patience.min(self.safe_pause)
     }
 
     /// For when samples come faster than the events' rates have promised.

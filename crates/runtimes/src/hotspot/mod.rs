@@ -71,6 +71,8 @@ pub struct Vm {
     /// Where Java code returns to when native code has called it.
     call_stub_return: u64,
     call_stub: Arc<Function>,
+    /// Stands for a frame whose method could not be read.
+    unreadable: Arc<Function>,
     sites: HashMap<u64, Site>,
 }
 
@@ -111,6 +113,10 @@ impl Vm {
                 name: "call_stub".into(),
                 file: String::new(),
             }),
+            unreadable: Arc::new(Function {
+                name: "[unreadable Java frame]".into(),
+                file: String::new(),
+            }),
             sites: HashMap::new(),
             layout,
         })
@@ -138,11 +144,18 @@ impl Vm {
                 .caller(frame, &sample.stack)
                 .ok_or(StepError::StackExhausted);
         }
+        let known = frames.len();
         let caller = if self.interpreter.contains(&frame.pc) {
             self.step_interpreted(sample, frame, frames)
         } else {
             self.step_blob(sample, frame, frames)
         };
+        if frames.len() == known {
+            frames.push(Frame {
+                function: self.unreadable.clone(),
+                line: None,
+            });
+        }
         match caller {
             Some(caller) => Ok(caller),
             // The copy of a whole stack also holds the frames that started the thread.
@@ -267,10 +280,13 @@ impl Vm {
                     function: function.clone(),
                     line: None,
                 });
+                if is_interrupted && is_called_by_native_code(&function.name) {
+                    return native_caller(sample, frame);
+                }
                 match (is_interrupted, blob.frame_size) {
-                    (true, 0) => &[Shape::Bare, Shape::Pushed, Shape::FramePointer],
+                    (true, 0) => &[Shape::Bare, Shape::Pushed, Shape::EntryBarrier, Shape::FramePointer],
                     (true, _) => &[Shape::Bare, sized, Shape::FramePointer],
-                    (false, 0) => &[Shape::FramePointer],
+                    (false, 0) => &[Shape::EntryBarrier, Shape::FramePointer],
                     (false, _) => &[sized, Shape::FramePointer],
                 }
             }
@@ -365,11 +381,7 @@ impl Vm {
             .get(&pc)
             .is_none_or(|site| !Arc::ptr_eq(&site.blob, &blob))
         {
-            let bytes = sample.memory.bytes(pc.checked_sub(8)?, 16)?;
-            let instructions = Instructions {
-                before: *bytes.first_chunk()?,
-                after: *bytes.last_chunk()?,
-            };
+            let instructions = Instructions::read(sample.memory, pc)?;
             if self.sites.len() >= MOST_SITES {
                 self.sites.clear();
             }
@@ -384,6 +396,17 @@ impl Vm {
         }
         self.sites.get(&pc)
     }
+}
+
+/// These stubs have no frame.
+fn is_called_by_native_code(stub: &str) -> bool {
+    stub.starts_with("flush_icache") || stub.starts_with("jni_fast_Get")
+}
+
+fn native_caller(sample: &Sample, frame: &Registers) -> Option<Registers> {
+    let caller = Shape::Bare.caller(frame, &sample.stack)?;
+    let instructions = Instructions::read(sample.memory, caller.pc)?;
+    instructions.follow_a_call().then_some(caller)
 }
 
 /// Whether rbp points at the frame of the interpreted method that was interrupted. A frame that is

@@ -1,7 +1,7 @@
 //! The shapes of HotSpot's frames on x86-64.
 
 use super::Registers;
-use crate::StackCopy;
+use crate::{Memory, StackCopy};
 
 /// The slots of an interpreted frame, as distances below its frame pointer.
 pub(super) const SENDER_SP: u64 = 8;
@@ -22,6 +22,8 @@ pub(super) enum Shape {
     SizedWithoutRbp(u64),
     /// rbp points at the caller's.
     FramePointer,
+    /// The same, but the stub that guards a method's entry has pushed a word before it.
+    EntryBarrier,
 }
 
 impl Shape {
@@ -33,11 +35,14 @@ impl Shape {
             Shape::Sized(size) | Shape::SizedWithoutRbp(size) => {
                 frame.sp.checked_add(size.max(16))?
             }
-            Shape::FramePointer if frame.fp < frame.sp => return None,
+            Shape::FramePointer | Shape::EntryBarrier if frame.fp < frame.sp => return None,
+            Shape::EntryBarrier if stack.word(frame.fp.checked_add(8)?)? != u64::MAX => return None,
+            Shape::EntryBarrier => frame.fp.checked_add(24)?,
             Shape::FramePointer => frame.fp.checked_add(16)?,
         };
         let fp = match self {
             Shape::Bare | Shape::SizedWithoutRbp(_) => frame.fp,
+            Shape::EntryBarrier => stack.word(frame.fp)?,
             _ => stack.word(sp - 16)?,
         };
         Some(Registers {
@@ -57,12 +62,20 @@ pub(super) struct Instructions {
 }
 
 impl Instructions {
+    pub fn read(memory: &dyn Memory, address: u64) -> Option<Instructions> {
+        let bytes = memory.bytes(address.checked_sub(8)?, 16)?;
+        Some(Instructions {
+            before: *bytes.first_chunk()?,
+            after: *bytes.last_chunk()?,
+        })
+    }
+
     pub fn follow_a_call(&self) -> bool {
         match self.before {
             // To a relative address, or through a register.
             [.., 0xe8, _, _, _, _] | [.., 0xff, 0xd0..=0xd7] => true,
             // Through memory.
-            [.., 0xff, 0x50..=0x57, _] | [.., 0xff, 0x15 | 0x90..=0x97, _, _, _, _] => true,
+            [.., 0xff, 0x10..=0x13 | 0x16 | 0x17] | [.., 0xff, 0x50..=0x57, _] | [.., 0xff, 0x15 | 0x90..=0x97, _, _, _, _] => true,
             _ => false,
         }
     }

@@ -8,13 +8,15 @@ use hashbrown::HashMap;
 
 use super::layout::{BYTES_DATA, Bytecode, Layout, OBJECT_LENGTH, OBJECT_TYPE, STRING_STATE};
 use super::lines::LineTable;
-use crate::memory::Structure;
+use crate::memory::{Pages, Structure, is_unchanged};
 use crate::{Function, Memory};
 
 /// In characters. A longer name or path is cut.
 const LONGEST_STRING: u64 = 1024;
 /// In bytes, for a function's bytecode and for its line table.
 const LARGEST_CODE: u64 = 4 << 20;
+/// In bytes: how far before an instruction the start of its code object is looked for.
+const FURTHEST_HEADER: u64 = 8 << 10;
 /// In bytes of the objects read, for each process. Past this, all are read anew.
 const CACHE_LIMIT: usize = 8 << 20;
 
@@ -26,7 +28,7 @@ pub(super) struct Code {
     /// The offsets of the instructions that pop the frame, in order.
     returns: Vec<u64>,
     /// What tells this object from a later one at its address.
-    pub identity: Vec<Structure>,
+    identity: Vec<Structure>,
 }
 
 impl Code {
@@ -44,6 +46,7 @@ pub(super) struct Codes {
     /// The address of `PyCode_Type`.
     code_type: u64,
     by_address: HashMap<u64, Arc<Code>>,
+    /// Empty in 3.10, where functions with equal bytecode share it.
     by_bytecode: BTreeMap<u64, Arc<Code>>,
     bytes_read: usize,
 }
@@ -66,6 +69,10 @@ impl Codes {
             *self = Codes::new(self.code_type);
         }
         let code = Arc::new(self.read(memory, layout, address)?);
+        if let Bytecode::Apart(_) = layout.bytecode {
+            self.by_address.insert(address, code.clone());
+            return Some(code);
+        }
         // Whatever lay here before has been freed.
         while let Some((_, old)) = self.by_bytecode.range(..code.bytecode.end).next_back()
             && old.bytecode.end > code.bytecode.start
@@ -87,7 +94,52 @@ impl Codes {
         }
     }
 
-    pub fn forget(&mut self, code: &Code) {
+    /// The same for code that may not be known yet.
+    pub fn find_around(
+        &mut self,
+        memory: &dyn Memory,
+        layout: &Layout,
+        instruction: u64,
+    ) -> Option<Arc<Code>> {
+        if self.containing(instruction).is_none() {
+            let header = self.header_before(memory, instruction)?;
+            self.get(memory, layout, header);
+        }
+        self.containing(instruction).cloned()
+    }
+
+    /// The nearest address at which a code object starts.
+    fn header_before(&self, memory: &dyn Memory, instruction: u64) -> Option<u64> {
+        let mut pages = Pages::new(memory);
+        for distance in (16..FURTHEST_HEADER).step_by(8) {
+            let address = (instruction & !7).checked_sub(distance)?;
+            if pages.word(address, OBJECT_TYPE)? == self.code_type {
+                return Some(address);
+            }
+        }
+        None
+    }
+
+    /// Says whether any of these code objects has been freed and replaced.
+    pub fn forget_replaced<'a>(
+        &mut self,
+        memory: &dyn Memory,
+        codes: impl IntoIterator<Item = &'a Arc<Code>>,
+    ) -> bool {
+        let mut codes = Vec::from_iter(codes);
+        codes.sort_by_key(|code| code.address);
+        codes.dedup_by_key(|code| code.address);
+        let identities: Vec<_> = codes.iter().flat_map(|code| &code.identity).collect();
+        if is_unchanged(memory, &identities) {
+            return false;
+        }
+        for code in codes {
+            self.forget(code);
+        }
+        true
+    }
+
+    fn forget(&mut self, code: &Code) {
         self.by_address.remove(&code.address);
         self.by_bytecode.remove(&code.bytecode.start);
     }

@@ -6,11 +6,12 @@
 
 use std::ops::Range;
 
-use super::NativeFrame;
-use crate::StackCopy;
+use super::{SAVED_REGISTERS, Sample};
 
 /// The words of the evaluation function's native frame that are looked at.
 const MOST_SLOTS: usize = 256;
+/// A place that has been right this often is believed without a read to confirm it.
+const ENOUGH_AGREEMENTS: u64 = 8;
 
 /// The values that a call of the evaluation function held. An index means the same place in every
 /// sample.
@@ -19,16 +20,23 @@ pub(super) struct Evidence {
 }
 
 impl Evidence {
-    /// `callee` is the frame that `evaluation` called. An interpreter built with tail calls keeps
-    /// its state there.
-    pub fn new(evaluation: &NativeFrame, callee: &NativeFrame, stack: &StackCopy) -> Evidence {
+    /// Of the sample's frame at `index`.
+    pub fn at(sample: &Sample, index: usize) -> Evidence {
+        let evaluation = &sample.frames[index];
+        // An interpreter built with tail calls keeps its state there.
+        let callee = &sample.frames[index.saturating_sub(1)];
         let mut values = Vec::new();
         values.extend(evaluation.saved_registers);
         values.extend(callee.saved_registers);
         for address in evaluation.stack.clone().step_by(8).take(MOST_SLOTS) {
-            values.push(stack.word(address).unwrap_or(0));
+            values.push(sample.stack.word(address).unwrap_or(0));
         }
         Evidence { values }
+    }
+
+    /// Unlike a slot, a register holds nothing that an earlier call has left behind.
+    pub fn registers(&self) -> &[u64] {
+        &self.values[..2 * SAVED_REGISTERS]
     }
 
     pub fn points_into(&self, bytecode: &Range<u64>) -> bool {
@@ -36,21 +44,21 @@ impl Evidence {
     }
 }
 
-/// Finds the place of the pointer to the next instruction: it is the one that most often points
-/// into the function in which the thread is found just after the sample.
+/// Finds the place of a pointer: it is the one that most often points into the function in which the
+/// thread is found just after the sample.
 #[derive(Default)]
-pub(super) struct InstructionPlace {
+pub(super) struct Place {
     agreements: Vec<u64>,
     best: Option<usize>,
 }
 
-impl InstructionPlace {
-    pub fn learn(&mut self, evidence: &Evidence, bytecode: &Range<u64>) {
+impl Place {
+    pub fn learn(&mut self, evidence: &Evidence, expected: &Range<u64>) {
         if self.agreements.len() < evidence.values.len() {
             self.agreements.resize(evidence.values.len(), 0);
         }
         for (place, value) in evidence.values.iter().enumerate() {
-            if !bytecode.contains(value) {
+            if !expected.contains(value) {
                 continue;
             }
             self.agreements[place] += 1;
@@ -63,7 +71,12 @@ impl InstructionPlace {
         }
     }
 
-    pub fn next_instruction(&self, evidence: &Evidence) -> Option<u64> {
+    pub fn is_settled(&self) -> bool {
+        self.best
+            .is_some_and(|best| self.agreements[best] >= ENOUGH_AGREEMENTS)
+    }
+
+    pub fn value(&self, evidence: &Evidence) -> Option<u64> {
         evidence.values.get(self.best?).copied()
     }
 }

@@ -151,6 +151,11 @@ const TABLE_3_14: PublishedTable = PublishedTable {
 };
 
 impl Layout {
+    /// Whether each Python frame has a call of the evaluation function to itself.
+    pub fn has_call_for_each_frame(&self) -> bool {
+        matches!(self.entries, Entries::CFrames { is_entry: None, .. })
+    }
+
     /// `runtime` is the address of `_PyRuntime`.
     pub fn find(
         memory: &dyn Memory,

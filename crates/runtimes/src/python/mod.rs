@@ -6,12 +6,13 @@
 //! - The sample names the innermost function and its frame: see [`evidence`].
 //! - Its callers are those of the latest read that found the same function, with its frame at the
 //!   same address, under the same calls of the evaluation function. That is mostly the read made
-//!   for this sample. Without such a read, the sample gets no Python frames.
+//!   for this sample. Without such a read, it gets only what it shows itself: see [`sampled`].
 
 mod code;
 mod evidence;
 mod layout;
 mod lines;
+mod sampled;
 mod sightings;
 mod walk;
 
@@ -22,9 +23,10 @@ use hashbrown::{HashMap, HashSet};
 
 use crate::memory::is_unchanged;
 use crate::{AttachError, Exports, Frame, Memory, StackCopy};
-use code::Codes;
-use evidence::{Evidence, InstructionPlace};
+use code::{Code, Codes};
+use evidence::{Evidence, Place};
 use layout::Layout;
+use sampled::Running;
 use sightings::{Sighting, Sightings};
 use walk::PythonFrame;
 
@@ -54,6 +56,8 @@ pub struct Sample<'a> {
     pub time: u64,
     /// From the innermost on.
     pub frames: &'a [NativeFrame],
+    /// Whether the frames reach the start of the thread.
+    pub is_whole: bool,
     pub stack: StackCopy<'a>,
 }
 
@@ -70,7 +74,9 @@ pub enum Outcome {
     Native,
     /// The whole stack, from the innermost frame on.
     Merged(Vec<MergedFrame>),
-    /// No read fits the sample.
+    /// No read fits the sample. The stack ends with the Python function that was running.
+    WithoutCallers(Vec<MergedFrame>),
+    /// No read fits the sample, and it names no function itself.
     Raced,
 }
 
@@ -85,7 +91,9 @@ pub struct Interpreter {
     runtime: u64,
     evaluation_function: Range<u64>,
     codes: Codes,
-    instruction_place: InstructionPlace,
+    instruction_place: Place,
+    /// Only 3.10 has need of it.
+    code_place: Place,
     threads: HashMap<i32, Thread>,
 }
 
@@ -111,7 +119,8 @@ impl Interpreter {
             evaluation_function: evaluation_function
                 .ok_or(AttachError::Undescribed("its evaluation function"))?,
             codes: Codes::new(code_type.start),
-            instruction_place: InstructionPlace::default(),
+            instruction_place: Place::default(),
+code_place: Place::default(),
             threads: HashMap::new(),
         })
     }
@@ -133,43 +142,53 @@ impl Interpreter {
         sample: &Sample,
         thread: &mut Thread,
     ) -> Outcome {
-        if !sample
-            .frames
-            .iter()
-            .any(|frame| self.evaluation_function.contains(&frame.pc))
-        {
+        let mut frames = sample.frames.iter();
+        let Some(in_symbol) = frames.position(|it| self.evaluation_function.contains(&it.pc))
+        else {
             return Outcome::Native;
+        };
+        let mut latest = self.read(memory, sample, thread);
+        let evaluation = innermost_evaluation(sample, in_symbol, latest.as_ref());
+        let evidence = Evidence::at(sample, evaluation);
+        if let Some(latest) = &latest {
+            self.learn_places(&evidence, &latest.frame().code);
+            thread.sightings.add(latest);
         }
+        let moment = Moment {
+            sample,
+            evaluation,
+            running: self.running(memory, &evidence),
+            evidence,
+        };
+        // A read also has the frames that lie beyond a copy that is cut.
+        if sample.is_whole && let Some(frames) = self.stack_in_sample(memory, &moment) {
+            return Outcome::Merged(frames);
+        }
+
         for attempt in 0..MOST_READS {
-            let latest = self.read(memory, sample, thread);
-            let Some(evaluation) = self.innermost_evaluation(sample, latest.as_ref()) else {
-                break;
-            };
-            let callee = &sample.frames[evaluation.saturating_sub(1)];
-            let evidence = Evidence::new(&sample.frames[evaluation], callee, &sample.stack);
-            if let Some(latest) = &latest {
-                thread.sightings.add(latest);
-                if attempt == 0 {
-                    self.instruction_place
-                        .learn(&evidence, &latest.frame().code.bytecode);
+            if attempt > 0 {
+                latest = self.read(memory, sample, thread);
+                if let Some(latest) = &latest {
+                    thread.sightings.add(latest);
                 }
             }
-
-            let moment = Moment {
-                sample,
-                evaluation,
-                evidence,
-            };
-            let Some(found) = self.choose(&moment, &thread.sightings, latest.as_ref()) else {
+            let Some(found) = moment.choose(memory, &thread.sightings, latest.as_ref()) else {
                 continue;
             };
-            if self.forget_replaced_code(memory, found.sighting.chain()) {
+            let codes = found.sighting.chain().iter().map(|frame| &frame.code);
+            if self.codes.forget_replaced(memory, codes) {
                 thread.sightings = Sightings::default();
                 continue;
             }
             return Outcome::Merged(interleave(sample, &found));
         }
-        Outcome::Raced
+        if !sample.is_whole && let Some(frames) = self.stack_in_sample(memory, &moment) {
+ return Outcome::Merged(frames);
+}
+        match self.innermost_in_sample(memory, &moment) {
+            Some(frames) => Outcome::WithoutCallers(frames),
+            None => Outcome::Raced,
+        }
     }
 
     /// The chain of calls that the thread is in now.
@@ -201,73 +220,22 @@ impl Interpreter {
         }
         None
     }
+}
 
-    /// Compilers move the cold parts of the evaluation function away from its symbol, so an anchor
-    /// counts as well.
-    fn innermost_evaluation(&self, sample: &Sample, latest: Option<&Sighting>) -> Option<usize> {
-        let chain = latest.map_or(&[][..], Sighting::chain);
-        let in_symbol = sample
-            .frames
-            .iter()
-            .position(|frame| self.evaluation_function.contains(&frame.pc))?;
-        let size = length(&sample.frames[in_symbol].stack);
-        for (index, native) in sample.frames[..in_symbol].iter().enumerate() {
-            if native.in_interpreter
-                && length(&native.stack) == size
-                && chain
-                    .iter()
-                    .any(|frame| native.stack.contains(&frame.anchor))
-            {
-                return Some(index);
-            }
-        }
-        Some(in_symbol)
-    }
-
-    fn choose(
-        &self,
-        moment: &Moment,
-        sightings: &Sightings,
-        latest: Option<&Sighting>,
-    ) -> Option<Found> {
-        if let Some(next) = self.instruction_place.next_instruction(&moment.evidence)
-            && let Some(code) = self.codes.containing(next)
+/// `in_symbol` is the innermost frame in the evaluation function's symbol. Compilers move the cold
+/// parts of the function away from that, so an anchor counts as well.
+fn innermost_evaluation(sample: &Sample, in_symbol: usize, latest: Option<&Sighting>) -> usize {
+    let chain = latest.map_or(&[][..], Sighting::chain);
+    let size = length(&sample.frames[in_symbol].stack);
+    for (index, native) in sample.frames[..in_symbol].iter().enumerate() {
+        if native.in_interpreter
+            && length(&native.stack) == size
+            && chain.iter().any(|it| native.stack.contains(&it.anchor))
         {
-            let sighting = sightings.of(code).find(|sighting| {
-                Arc::ptr_eq(&sighting.frame().code, code) && moment.fits(sighting)
-            })?;
-            let line = moment.line(sighting.frame(), next - code.bytecode.start);
-            return Some(Found {
-                sighting: sighting.clone(),
-                line,
-            });
+            return index;
         }
-        // Some instructions keep the pointer elsewhere for a while.
-        let latest = latest?;
-        let frame = latest.frame();
-        if !moment.fits(latest) || !moment.evidence.points_into(&frame.code.bytecode) {
-            return None;
-        }
-        Some(Found {
-            sighting: latest.clone(),
-            line: frame.code.lines.line_at(frame.offset),
-        })
     }
-
-    /// Says whether any of the chain's code objects has been freed and replaced.
-    fn forget_replaced_code(&mut self, memory: &dyn Memory, chain: &[PythonFrame]) -> bool {
-        let mut codes: Vec<_> = chain.iter().map(|frame| &frame.code).collect();
-        codes.sort_by_key(|code| code.address);
-        codes.dedup_by_key(|code| code.address);
-        let identities: Vec<_> = codes.iter().flat_map(|code| &code.identity).collect();
-        if is_unchanged(memory, &identities) {
-            return false;
-        }
-        for code in codes {
-            self.codes.forget(code);
-        }
-        true
-    }
+    in_symbol
 }
 
 /// A sample, with its innermost call of the evaluation function.
@@ -276,9 +244,47 @@ struct Moment<'a> {
     /// An index into the sample's frames.
     evaluation: usize,
     evidence: Evidence,
+    running: Option<Running>,
 }
 
 impl Moment<'_> {
+    fn choose(&self, memory: &dyn Memory, sightings: &Sightings, latest: Option<&Sighting>) -> Option<Found> {
+        if let Some(Running { code, next }) = &self.running {
+            let sighting = sightings
+                .of(code)
+                .find(|it| Arc::ptr_eq(&it.frame().code, code) && self.fits(it))?;
+            return Some(Found {
+                sighting: sighting.clone(),
+                line: self.line(code, *next, sighting.frame().offset),
+            });
+        }
+        // Some instructions keep the pointer elsewhere for a while.
+        let latest = latest?;
+        let frame = latest.frame();
+        if !self.fits(latest) {
+            return None;
+        }
+        if !self.evidence.points_into(&frame.code.bytecode) && !self.is_still_in_call(memory) {
+            return None;
+        }
+        Some(Found {
+            sighting: latest.clone(),
+            line: frame.code.lines.line_at(frame.offset),
+        })
+    }
+
+    /// Whether the evaluation function had made a call that has not returned yet. Any later call
+    /// would have written over the callee's frame.
+    fn is_still_in_call(&self, memory: &dyn Memory) -> bool {
+        if self.evaluation < 2 {
+            return false;
+        }
+        let frames = &self.sample.frames;
+        let range = frames[self.evaluation - 1].stack.start..frames[self.evaluation].stack.end;
+        let copy = self.sample.stack.part(range);
+        copy.is_some_and(|copy| is_unchanged(memory, &[&copy]))
+    }
+
     /// Whether the sighting is of the frame that the sample was in.
     fn fits(&self, sighting: &Sighting) -> bool {
         let innermost = sighting.frame();
@@ -303,15 +309,16 @@ impl Moment<'_> {
         true
     }
 
-    /// The line of the innermost frame, whose next instruction was at the offset `next`.
-    fn line(&self, seen: &PythonFrame, next: u64) -> Option<u32> {
-        let lines = &seen.code.lines;
+    /// The line of the innermost frame, whose next instruction was at the offset `next`. Where
+    /// that leaves doubt, it is the line at the offset `likely`.
+    fn line(&self, code: &Code, next: u64, likely: u64) -> Option<u32> {
+        let lines = &code.lines;
         let before = lines.line_at(next.saturating_sub(2));
         // Between two instructions, the one before `next` may be one that a jump has passed over.
         if self.evaluation > 0 || before == lines.line_at(next) {
             before
         } else {
-            lines.line_at(seen.offset)
+            lines.line_at(likely).or(before)
         }
     }
 }

@@ -10,7 +10,7 @@ use super::walk::PythonFrame;
 /// A sighting older than this, in nanoseconds, says nothing about a sample.
 const LIFETIME: u64 = 1_000_000_000;
 /// For each function: the frames, at different addresses, that are remembered.
-const MOST_FRAMES: usize = 16;
+const MOST_FRAMES: usize = 64;
 /// Of each stack, the innermost frames that are entered. The outer ones change seldom.
 const ENTERED_FRAMES: usize = 32;
 

@@ -23,6 +23,7 @@ pub use vdso::{COMPAT_VDSO, own_vdso, read_vdso};
 
 use crate::context::Context;
 use crate::embedded::{FirstMap, UserFiles};
+pub use crate::jit_runtime::JitRuntime;
 use crate::map::{MapInfo, base_name};
 pub use crate::object::NoRule;
 use crate::object::{Object, ObjectKind, Placed};
@@ -37,6 +38,8 @@ struct Entry<T> {
 struct Objects {
     files: Files,
     jits: BTreeMap<Program, Entry<JitObject>>,
+    /// For programs that have generated no code yet.
+    jit_runtimes: BTreeMap<Program, JitRuntime>,
     /// By the path that is shown.
     runtimes: HashMap<BString, Entry<RuntimeObject>>,
 }
@@ -69,6 +72,9 @@ impl UserObjects {
         if let Some(function) = RuntimeFunction::of_map(map) {
             return self.place_runtime_function(map, &function);
         }
+        if let Some(runtime) = JitRuntime::in_file(map.path) {
+            self.note_jit_runtime(program, runtime);
+        }
         if is_jitdump(map.path) {
             self.jit(program).contents.announce_dump(map);
         }
@@ -97,6 +103,14 @@ impl UserObjects {
             start: map.start,
             end: map.end(),
             bias,
+        }
+    }
+
+    fn note_jit_runtime(&self, program: Program, runtime: JitRuntime) {
+        let mut objects = self.objects();
+        match objects.jits.get(&program) {
+            Some(jit) => jit.contents.announce_runtime(runtime),
+            None => _ = objects.jit_runtimes.insert(program, runtime),
         }
     }
 
@@ -171,6 +185,7 @@ impl UserObjects {
 
     fn jit(&self, program: Program) -> Entry<JitObject> {
         let mut objects = self.objects();
+        let runtime = objects.jit_runtimes.remove(&program);
         if !objects.jits.contains_key(&program) {
             let first = Program {
                 started: 0,
@@ -184,6 +199,9 @@ impl UserObjects {
             .jits
             .entry(program)
             .or_insert_with(|| self.new_jit(program));
+        if let Some(runtime) = runtime {
+            entry.contents.announce_runtime(runtime);
+        }
         Entry {
             object: entry.object.clone(),
             contents: entry.contents.clone(),

@@ -5,9 +5,10 @@ use std::thread;
 use xtask::{Flavour, Result, cross, programs};
 
 pub fn run() -> Result {
-    let downloads: [fn() -> Result; 6] = [
+    let downloads: [fn() -> Result; 7] = [
         || cross::arm64_rustc().map(drop),
         || cross::arm_rustc().map(drop),
+        runtimes,
         || programs::newest_perf().map(drop),
         || Flavour::X86_64.kernel()?.debug_root().map(drop),
         || Flavour::X86_64_NEWEST.kernel().map(drop),
@@ -17,4 +18,13 @@ pub fn run() -> Result {
         .map(thread::spawn)
         .map(|download| download.join().expect("a download panicked"));
     results.into_iter().collect()
+}
+
+fn runtimes() -> Result {
+    for version in ["3.9", "3.10", "3.12", "3.13", "3.14"] {
+        programs::conda(&[&format!("python={version}")])?;
+    }
+    programs::conda(&["openjdk=21"])?;
+    programs::conda(&["openjdk=25"])?;
+    programs::py_spy().map(drop)
 }

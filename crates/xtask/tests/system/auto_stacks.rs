@@ -8,6 +8,7 @@ use xtask::stacks::{self, Stack};
 use xtask::{Flavour, Guest, Result, Run, Scratch};
 
 use crate::pacing::TIMED;
+use crate::runtimes::split;
 
 const RECORD: &str = "record -e cpu-clock -F 999 --call-graph auto";
 const LEAST_PERCENT_WHOLE: usize = 98;
@@ -55,6 +56,13 @@ fn descend(depth: u32) {
 }
 fn main() { descend(std::env::args().nth(1).unwrap().parse().unwrap()) }
 ";
+
+const UNTOUCHED: &str = r#"
+static volatile long sink;
+__attribute__((noipa)) void hot(char *buffer) { for (int i = 0; i < 1000000; i++) sink = !buffer; }
+__attribute__((noipa)) void with_buffer(void) { char buffer[40000]; FOR_MILLISECONDS(700) hot(buffer); }
+int main(void) { with_buffer(); return sink; }
+"#;
 
 const PLUGIN: &str = r#"
 static volatile long sink;
@@ -208,6 +216,17 @@ fn rust_40_kb_deep_is_whole_and_100_kb_deep_is_marked() -> Result {
 }
 
 #[test]
+fn a_buffer_that_is_never_touched_cuts_only_the_first_stacks() -> Result {
+    let here = Scratch::new()?;
+    here.compile("work", &[TIMED, UNTOUCHED].concat(), "-O2")?;
+    here.ferf(&format!("{RECORD} ./work"))?;
+    let stacks = stacks::parse(&here.ferf("script")?.stdout);
+    let whole = split::count(&stacks, &["hot", "with_buffer", "main"]);
+    ensure!(2 * whole > stacks.len(), "{whole} of {}", stacks.len());
+    Ok(())
+}
+
+#[test]
 fn code_that_is_loaded_and_deleted_in_a_container() -> Result {
     let here = Scratch::new()?;
     let flags = "-O2 -fomit-frame-pointer";
@@ -294,15 +313,24 @@ fn postgresql_script(root: &Path) -> Result<String> {
 }
 
 #[test]
-fn arm64_guest() -> Result {
+fn arm64_guest_with_native_code_and_python() -> Result {
     let here = Scratch::new()?;
     let source = [TIMED, FOR_GUEST].concat();
     let flags = "-O2 -static -fomit-frame-pointer -mbranch-protection=standard";
     let work = here.compile_with("aarch64-linux-gnu-gcc", "work", &source, flags)?;
+    let python = Flavour::ARM64.suite.packages(&["python3.11-minimal"], Dependencies::With)?;
     let guest = Guest::new(Flavour::ARM64)
         .ferf()
-        .file(work, "/usr/bin/work");
-    let boot = guest.boot("ferf record -e cpu-clock -F 99 --call-graph auto work")?;
+        .file(work, "/usr/bin/work")
+        .file(python, "/opt/python")
+        .file(here.write("split.py", split::PYTHON)?, "/opt/python/split.py");
+    let boot = guest.boot(
+        "record='ferf record -e cpu-clock -F 99 --call-graph auto'
+         $record work
+         $record -N -o python.data chroot /opt/python python3.11 -S split.py 6 150",
+    )?;
+    let stacks = split::stacks(&boot, "-i python.data")?;
+    split::ensure_split(&stacks, &["repeat", "rounds", "<module>"])?;
 
     let stacks = ensure_whole(&boot.ferf("script")?.stdout, |stack| stack.has(&["_start"]))?;
     ensure_seen(&stacks, &["leaf", "compare", "qsort", "deep", "main"])?;

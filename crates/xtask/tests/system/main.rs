@@ -21,6 +21,7 @@ mod probes;
 mod reading_flags;
 mod recording;
 mod remedies;
+mod runtimes;
 mod stacks;
 mod storm;
 mod tracepoints;

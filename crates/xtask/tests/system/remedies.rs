@@ -73,6 +73,23 @@ const JAVASCRIPT: &str =
 for (let i = 0; i < 400; i++) hot();
 ";
 
+const RUBY: &str = "def hot; i = 0; i += 1 while i < 100000; end
+1000.times { hot }
+";
+
+const C_SHARP: &str = "class Work {
+    static long sink;
+    static void Hot() { for (int i = 0; i < 1000000; i++) sink = sink * 31 + i; }
+    static void Main() { for (int i = 0; i < 300; i++) Hot(); }
+}
+";
+
+const DOTNET_10: &str = r#"{"runtimeOptions": {
+    "framework": {"name": "Microsoft.NETCore.App", "version": "10.0.0"},
+    "configProperties": {"System.Globalization.Invariant": true}}}"#;
+
+const AUTO: &str = "--call-graph auto";
+
 const PYTHON: &str = "def hot() -> int:
     return sum([i * i for i in range(10000)])
 for _ in range(500):
@@ -318,28 +335,34 @@ fn go_is_not_told_to_use_a_c_compilers_flags() -> Result {
     Ok(())
 }
 
-/// The advice that a runtime's unnamed code gets.
+/// The advice that an unknown runtime's unnamed code gets.
 const UNNAMED_CODE: &str = "make the program describe its code";
 
 #[test]
-fn java_gets_names_and_then_callers() -> Result {
+fn java_gets_names_and_callers_in_either_way() -> Result {
     let bench = Bench::new()?;
     bench.0.write("Work.java", JAVA)?;
     bench.0.command("javac").arg("Work.java").ok()?;
     let java = "java -XX:-Inline -Xbatch -cp .";
     let script = bench.profile_runtime("", &format!("{java} Work"))?;
-    let for_names = words_after(advice(&script, UNNAMED_CODE)?, "java ")?;
+    let recipe = advice(&script, "missing; ")?;
 
-    let script = bench.profile_runtime("-g", &format!("{java} {for_names} Work"))?;
-    ensure!(script.stdout.contains("Work.hot"), "{}", script.stderr);
-    let for_stacks = words_after(advice(&script, "make the runtime keep")?, "java ")?;
+    let flags = words_after(recipe, "record with ")?;
+    let script = bench.profile_runtime(flags, &format!("{java} Work"))?;
+    ensure_reached(&script, "Work.hot", "JavaMain")?;
 
-    let command = format!("{java} {for_names} {for_stacks} Work");
-    ensure_reached(
-        &bench.profile_runtime("-g", &command)?,
-        "Work.hot",
-        "JavaMain",
-    )
+    let flags = words_after(recipe, "run java with ")?;
+    let script = bench.profile_runtime("-g", &format!("{java} {flags} Work"))?;
+    ensure_reached(&script, "Work.hot", "JavaMain")
+}
+
+/// What follows `lead` in the advice that a run gets, which may name no other runtime.
+fn recipe(script: &Ran, lead: &str) -> Result<String> {
+    let advice = advice(script, &format!("; {lead}"))?;
+    for other in ["java ", "python ", "node ", "ruby ", ".NET"] {
+        ensure!(lead.contains(other) || !script.stderr.contains(other), "{}", script.stderr);
+    }
+    Ok(words_after(advice, "")?.trim_end_matches(" in its environment").into())
 }
 
 #[test]
@@ -347,9 +370,46 @@ fn node_gets_names() -> Result {
     let bench = Bench::new()?;
     bench.0.write("work.js", JAVASCRIPT)?;
     let script = bench.profile_runtime("-g", "node - < work.js")?;
-    let flags = words_after(advice(&script, UNNAMED_CODE)?, "node ")?;
+    let flags = recipe(&script, "run node with ")?;
     let script = bench.profile_runtime("-g", &format!("node {flags} - < work.js"))?;
     ensure_reached(&script, "hot", "node::Start")
+}
+
+#[test]
+#[ignore = "downloads Ruby"]
+fn ruby_gets_names_and_callers() -> Result {
+    let bench = Bench::new()?;
+    bench.0.write("work.rb", RUBY)?;
+    let ruby = programs::conda(&["ruby"])?.join("ruby");
+    let ruby = ruby.display();
+    let script = bench.profile_runtime(AUTO, &format!("{ruby} --yjit < work.rb"))?;
+    let flags = recipe(&script, "run ruby with ")?;
+    let script = bench.profile_runtime(AUTO, &format!("{ruby} {flags} < work.rb"))?;
+    ensure_reached(&script, "hot@", "ruby_run_node")
+}
+
+#[test]
+#[ignore = "downloads .NET"]
+fn dotnet_gets_names_and_callers() -> Result {
+    let bench = Bench::new()?;
+    bench.0.write("Work.cs", C_SHARP)?;
+    bench.0.write("Work.runtimeconfig.json", DOTNET_10)?;
+    let home = programs::conda(&["dotnet-sdk=10", "dotnet-runtime=10"])?.join("../lib/dotnet");
+    let home = home.display();
+    bench.0.sh(&format!(
+        "core=$(echo {home}/shared/Microsoft.NETCore.App/*/System.Private.CoreLib.dll)
+         DOTNET_SYSTEM_GLOBALIZATION_INVARIANT=1 {home}/dotnet {home}/sdk/*/Roslyn/bincore/csc.dll \
+             -r:$core -out:Work.dll Work.cs"
+    ))?;
+    // It finds its files by their whole paths, so it gets no /tmp of its own.
+    let command = format!("DOTNET_EnableDiagnostics_IPC=0 {home}/dotnet Work.dll");
+    let script = bench.profile(AUTO, &format!("env {command}"))?;
+    let setting = recipe(&script, "run .NET with ")?;
+    let script = bench.profile(AUTO, &format!("env {setting} {command}"))?;
+    let pid = bench.0.ferf("script -G -F pid")?.stdout;
+    let pid = pid.split_whitespace().next().context("no samples")?;
+    bench.0.sh(&format!("rm -f /tmp/perf-{pid}.map /tmp/perfinfo-{pid}.map /tmp/jit-{pid}.dump"))?;
+    ensure_reached(&script, "Work::Hot", "Work::Main")
 }
 
 /// Python has no generated code of its own to provoke the advice with, so another's does that.

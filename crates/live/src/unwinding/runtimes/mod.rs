@@ -28,8 +28,11 @@ pub use names::NewFunction;
 use process::{Image, Obstacle, ProcessMemory, Runtime};
 use tally::Tally;
 
-/// After Python code was last seen, samples are still unwound at once for this long.
+/// After a runtime's code was last seen, samples are still unwound early for this long.
 const URGENCY: Duration = Duration::from_secs(5);
+
+/// Java's frames are in the sample, but its code has to be read before the process ends.
+const JAVA_PATIENCE: Duration = Duration::from_millis(10);
 
 /// Past this, each binary is looked at anew.
 const MOST_OBJECTS: usize = 64 << 10;
@@ -73,6 +76,7 @@ pub(super) struct Runtimes {
     names: Names,
     tally: Tally,
     last_python: Option<Instant>,
+    last_java: Option<Instant>,
 }
 
 impl Runtimes {
@@ -139,6 +143,7 @@ impl Runtimes {
             self.last_python = Some(Instant::now());
         } else {
             process.java.get_or_insert_with(|| Runtime::new(image));
+            self.last_java = Some(Instant::now());
         }
     }
 
@@ -165,6 +170,9 @@ impl Runtimes {
         if let Some(obstacle) = process.python.as_ref().and_then(Runtime::obstacle) {
             self.tally.refuse(Language::Python, obstacle);
         }
+        if !methods.is_empty() {
+ self.last_java = Some(Instant::now());
+}
         if outcome != Outcome::Native {
             self.last_python = Some(Instant::now());
         }
@@ -172,6 +180,11 @@ impl Runtimes {
         let frames = match outcome {
             Outcome::Merged(frames) => {
                 self.tally.merged += 1;
+                frames
+            }
+            Outcome::WithoutCallers(frames) => {
+                self.tally.without_callers += 1;
+                stack.mark_python_callers_gone();
                 frames
             }
             Outcome::Raced | Outcome::Native => {
@@ -221,10 +234,16 @@ impl Runtimes {
         self.names.start_new_file();
     }
 
-    /// Python's frames are not in the sample, and have to be read soon after it.
-    pub fn is_urgent(&self) -> bool {
-        self.last_python
-            .is_some_and(|last| last.elapsed() < URGENCY)
+    /// How long a sample may wait to be unwound, if there is a limit. Python's frames are not in
+    /// the sample, and have to be read soon after it.
+    pub fn patience(&self) -> Option<Duration> {
+        if self.last_python.is_some_and(|at| at.elapsed() < URGENCY) {
+            Some(Duration::ZERO)
+        } else if self.last_java.is_some_and(|at| at.elapsed() < URGENCY) {
+            Some(JAVA_PATIENCE)
+        } else {
+            None
+        }
     }
 
     pub fn diagnostics(&self, verbose: bool) -> Vec<Diagnostic> {
@@ -299,7 +318,7 @@ fn merge_python(
     let Some(interpreter) = python.attach(&process.memory, sample.time, Interpreter::attach) else {
         return Outcome::Native;
     };
-    let stack = StackCopy {
+    let copy = StackCopy {
         start: innermost.registers.stack_pointer(),
         bytes: sample.user_stack,
     };
@@ -307,7 +326,8 @@ fn merge_python(
         tid: sample.tid,
         time: sample.time,
         frames: &frames,
-        stack,
+        is_whole: stack.cut_mark.is_none(),
+        stack: copy,
     };
     interpreter.merge(&process.memory, &sample)
 }

@@ -15,6 +15,7 @@ const FEWEST_WORTH_A_WARNING: u64 = 10;
 pub(super) struct Tally {
     /// Samples in Python code.
     pub merged: u64,
+    pub without_callers: u64,
     pub raced: u64,
     refused: HashMap<(Language, Obstacle), u64>,
 }
@@ -34,16 +35,20 @@ impl Tally {
         }
         lines.sort_by(|one, other| one.message.cmp(&other.message));
 
-        let all = self.merged + self.raced;
-        let is_common = self.raced >= FEWEST_WORTH_A_WARNING
-            && 100 * self.raced >= PERCENT_WORTH_A_WARNING * all;
-        if is_common || verbose && self.raced > 0 {
-            let percent = 100.0 * self.raced as f64 / all as f64;
-            lines.push(Diagnostic::warning(format!(
-                "{} of {all} samples in Python code ({percent:.1}%) have only the interpreter's \
-                 frames: the thread had moved on before its own could be read",
-                self.raced
-            )));
+        let all = self.merged + self.without_callers + self.raced;
+        for (samples, effect) in [
+            (self.without_callers, "have their function but no callers"),
+            (self.raced, "have only the interpreter's frames"),
+        ] {
+            let is_common =
+                samples >= FEWEST_WORTH_A_WARNING && 100 * samples >= PERCENT_WORTH_A_WARNING * all;
+            if is_common || verbose && samples > 0 {
+                let percent = 100.0 * samples as f64 / all as f64;
+                lines.push(Diagnostic::warning(format!(
+                    "{samples} of {all} samples in Python code ({percent:.1}%) {effect}: the \
+                     thread had moved on before its stack could be read"
+                )));
+            }
         }
         lines
     }

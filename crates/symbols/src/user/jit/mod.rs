@@ -21,6 +21,7 @@ use parts::{Part, Parts};
 use crate::code::{Code, Function, Position};
 use crate::context::Context;
 use crate::gate::Log;
+use crate::jit_runtime::JitRuntime;
 use crate::map::{MapInfo, base_name, without_deleted_mark};
 use crate::object::{Contents, NoRule};
 use crate::trail::{Need, Refusal, Source, Trail};
@@ -83,6 +84,8 @@ pub(super) struct JitObject {
     has_successor: AtomicBool,
     /// An address of the process, by which it is told from a later one with its pid.
     memory: OnceLock<RuntimeAddress>,
+    /// What made the code, if its program or library was mapped.
+    runtime: OnceLock<JitRuntime>,
     log: Log,
     /// Grows only under the lock of `search`.
     parts: Parts,
@@ -113,6 +116,7 @@ impl JitObject {
             started,
             has_successor: AtomicBool::new(false),
             memory: OnceLock::new(),
+            runtime: OnceLock::new(),
             log: Log::default(),
             parts: Parts::default(),
             search: Mutex::new(Search::new(pid)),
@@ -127,6 +131,10 @@ impl JitObject {
 
     pub fn note_successor(&self) {
         self.has_successor.store(true, Ordering::Relaxed);
+    }
+
+    pub fn announce_runtime(&self, runtime: JitRuntime) {
+        self.runtime.get_or_init(|| runtime);
     }
 
     pub fn announce_dump(&self, map: &MapInfo) {
@@ -203,9 +211,15 @@ impl Contents for JitObject {
         if self.parts.iter().next().is_some() {
             return self.log.trail(None);
         }
-        let remedy = "make the program describe its code (node --perf-prof, python -X perf, java \
-                      -XX:+DumpPerfMapAtExit)";
+        let remedy = match self.jit_runtime() {
+            Some(runtime) => runtime.recipe(),
+            None => "make the program describe its code in a perf map or a jitdump (python -X perf)",
+        };
         self.log.trail(Some(remedy.into()))
+    }
+
+    fn jit_runtime(&self) -> Option<JitRuntime> {
+        self.runtime.get().copied()
     }
 
     fn function_at(&self, position: Position, time: u64) -> Option<Function<'_>> {

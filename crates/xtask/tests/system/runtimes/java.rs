@@ -1,0 +1,82 @@
+//! HotSpot of each version, with no flag that would help a profiler.
+
+use std::path::Path;
+
+use anyhow::ensure;
+use xtask::stacks::Stack;
+use xtask::{Result, Run, Scratch, programs};
+
+use super::split::{self, RECORD, count, ensure_split};
+
+const CALLERS: [&str; 3] = ["Split.repeat(Runnable, long)", "Split.main", "JavaMain"];
+const LEAST_PERCENT_WHOLE: usize = 95;
+
+fn ensure_whole(stacks: &[Stack]) -> Result {
+    let whole = stacks.len() - count(stacks, &["[truncated]"]);
+    println!("{whole} of {} stacks are whole", stacks.len());
+    ensure!(
+        100 * whole >= LEAST_PERCENT_WHOLE * stacks.len(),
+        "{whole} of {} stacks are whole",
+        stacks.len()
+    );
+    Ok(())
+}
+
+fn ensure_named(stacks: &[Stack]) -> Result {
+    ensure_split(stacks, &CALLERS)?;
+    let in_inlined = count(stacks, &["Split.mix(long, long)", "Split.half()"]);
+    ensure!(10 * in_inlined >= 9 * count(stacks, &["Split.half()"]));
+    Ok(())
+}
+
+/// `tools` is the folder of `java`.
+fn check(tools: &Path) -> Result {
+    let here = Scratch::new()?;
+    here.write("Split.java", include_str!("Split.java"))?;
+    here.command("javac").words("--release 17 Split.java").ok()?;
+    let java = tools.join("java");
+    let java = java.display();
+
+    let inside = format!("mount -t tmpfs none /mnt; exec {java} -XX:-UsePerfData Split 100000");
+    let target = split::start_contained(&here, &inside)?;
+    split::attach(&here, &target, "")?;
+    drop(target);
+    let stacks = split::stacks(&here, "")?;
+    ensure_named(&stacks)?;
+    ensure_whole(&stacks)?;
+    here.ferf("script -F +srcline")?.prints("Split.java:16")?;
+
+    for flag in ["-Xint", "-XX:TieredStopAtLevel=1"] {
+        here.ferf(&format!("{RECORD} {java} {flag} Split 20"))?;
+        ensure_named(&split::stacks(&here, "")?)?;
+    }
+    Ok(())
+}
+
+#[test]
+fn version_17() -> Result {
+    check("/usr/bin".as_ref())
+}
+
+#[test]
+fn version_21() -> Result {
+    check(&programs::conda(&["openjdk=21"])?)
+}
+
+#[test]
+fn version_25() -> Result {
+    check(&programs::conda(&["openjdk=25"])?)
+}
+
+/// It has deep stacks, and compiles and throws away code all the time.
+#[test]
+fn javac() -> Result {
+    let here = Scratch::new()?;
+    here.write("Split.java", include_str!("Split.java"))?;
+    let javac = programs::conda(&["openjdk=21"])?.join("javac");
+    here.ferf(&format!("{RECORD} {} Split.java", javac.display()))?;
+    let stacks = split::stacks(&here, "")?;
+    ensure_whole(&stacks)?;
+    ensure!(count(&stacks, &["Attr.attrib", "javac.Main.main", "JavaMain"]) > 0);
+    Ok(())
+}
