@@ -32,4 +32,4 @@ pub use features::Features;
 pub use read::{Damage, Error, Form, Header, Opened, Problem, Reader, Remarks};
 pub use record::{CpuMode, Record, RecordKind, Records};
 pub use sample::{Sample, SamplePlan};
-pub use write::{Compression, Writer};
+pub use write::{Compression, TracePiece, Writer};

@@ -1,12 +1,14 @@
 //! What each PMU's driver accepts. A comment names the function of Linux 6.12 that has the rule.
 
+use std::path::Path;
+
 use perfdata::attr::{TYPE_HARDWARE, TYPE_HW_CACHE, TYPE_RAW};
 use perfdata::event_name::HARDWARE;
 use perfdata::{AttrFlags, SampleType};
 use rustix::io::{Errno, Result};
 
 use crate::counts::{counters_needed, is_topdown_metric};
-use crate::description::{Driver, Machine, Pmu};
+use crate::description::{Driver, Machine, Pmu, hex};
 use crate::request::Request;
 
 /// `PERF_PMU_CAP_EXTENDED_HW_TYPE`
@@ -242,4 +244,34 @@ fn spe(machine: &Machine, pmu: &Pmu, event: &Request) -> Result<()> {
         machine.allows(1)?;
     }
     Ok(())
+}
+
+/// `perf_event_parse_addr_filter`, `pt_event_addr_filters_validate` and `etm_addr_filters_validate`
+pub fn check_address_filters(pmu: &Pmu, event: &Request, text: &str) -> Result<()> {
+    let words: Vec<&str> = text.split([' ', ',']).filter(|it| !it.is_empty()).collect();
+    let (filters, []) = words.as_chunks::<2>() else {
+        return Err(Errno::INVAL);
+    };
+    let mut ranges = 0;
+    for [action, place] in filters {
+        let (numbers, file) = place.split_once('@').unwrap_or((place, ""));
+        let is_range = numbers.contains('/');
+        let are_numbers = numbers.split('/').all(|it| hex(it).is_some());
+        let is_known = matches!(
+            (*action, is_range),
+            ("filter", true) | ("start" | "stop", _)
+        );
+        refuse_if(!are_numbers || !is_known, Errno::INVAL)?;
+        refuse_if(!file.is_empty() && event.task.is_none(), Errno::OPNOTSUPP)?;
+        refuse_if(!file.is_empty() && !Path::new(file).is_file(), Errno::NOENT)?;
+
+        let is_possible = match pmu.driver {
+            Driver::IntelPt => is_range && *action != "start",
+            Driver::CoreSight => is_range == (*action == "filter"),
+            _ => return Err(Errno::INVAL),
+        };
+        refuse_if(!is_possible, Errno::OPNOTSUPP)?;
+        ranges += usize::from(is_range);
+    }
+    refuse_if(ranges != 0 && ranges != filters.len(), Errno::OPNOTSUPP)
 }

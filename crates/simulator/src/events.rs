@@ -3,7 +3,7 @@
 use std::fmt;
 use std::fs::File;
 use std::io::{self, Write};
-use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -13,9 +13,10 @@ use rustix::thread::CapabilitySet;
 use sys::seam::{Call, SimulatedEvent, Simulation, Subject};
 
 use crate::description::{Machine, Pmu};
+use crate::player::{self, Player};
 use crate::request::Request;
 use crate::stand_in::{self, StandIn};
-use crate::{counts, kernel};
+use crate::{counts, drivers, kernel};
 
 pub struct Simulator(Arc<Shared>);
 
@@ -32,6 +33,7 @@ struct Open {
     request: Request,
     was_enabled: bool,
     readings: u64,
+    player: Option<Player>,
 }
 
 impl Simulator {
@@ -115,6 +117,8 @@ impl Simulation for Simulator {
             Some(pmu) if request.samples() && !pmu.driver.traces() => StandIn::Clock,
             Some(_) => StandIn::Dummy,
         };
+        let traces = pmu.is_some_and(|pmu| pmu.driver.traces());
+        let memory = traces.then(player::new_memory).transpose()?;
         let fd = stand_in::open(stand_in, call, open_real)?;
         open.push(Open {
             fd: fd.as_raw_fd(),
@@ -123,9 +127,11 @@ impl Simulation for Simulator {
                 || request.has(AttrFlags::ENABLE_ON_EXEC),
             request,
             readings: 0,
+            player: None,
         });
         let event = Event {
             shared: shared.clone(),
+            memory,
             fd: fd.as_raw_fd(),
         };
         Ok((fd, Box::new(event)))
@@ -135,6 +141,8 @@ impl Simulation for Simulator {
 struct Event {
     shared: Arc<Shared>,
     fd: RawFd,
+    /// The rings of an event that traces.
+    memory: Option<File>,
 }
 
 impl fmt::Debug for Event {
@@ -146,7 +154,11 @@ impl fmt::Debug for Event {
 impl SimulatedEvent for Event {
     fn set_enabled(&self, enabled: bool) {
         for event in self.shared.open_events().iter_mut() {
-            event.was_enabled |= enabled && event.fd == self.fd;
+            if enabled && event.fd == self.fd {
+                event.was_enabled = true;
+                // Trace that cannot be read is trace that the hardware did not write.
+                _ = event.player.as_mut().map(Player::play);
+            }
         }
     }
 
@@ -181,12 +193,47 @@ impl SimulatedEvent for Event {
         Some(words)
     }
 
-    fn set_filter(&self, _filter: &str) -> Option<io::Result<()>> {
-        None
+    /// An accepted filter is written into the PMU's `simulated/filter`, and changes no trace.
+    fn set_filter(&self, filter: &str) -> Option<io::Result<()>> {
+        let open = self.shared.open_events();
+        let own = open.iter().find(|event| event.fd == self.fd)?;
+        let pmu = self.shared.pmu_of(&own.request)?;
+        Some(
+            match drivers::check_address_filters(pmu, &own.request, filter) {
+                Ok(()) => std::fs::write(pmu.folder.join("filter"), filter),
+                Err(errno) => Err(errno.into()),
+            },
+        )
     }
 
     fn ring_memory(&self) -> Option<BorrowedFd<'_>> {
-        None
+        self.memory.as_ref().map(File::as_fd)
+    }
+
+    fn start_trace(&self, id: u64, overwrites: bool) -> io::Result<()> {
+        let mut open = self.shared.open_events();
+        let own = open.iter_mut().find(|event| event.fd == self.fd);
+        let (Some(own), Some(memory)) = (own, &self.memory) else {
+            return Err(io::ErrorKind::Unsupported.into());
+        };
+        let pmu = self
+            .shared
+            .pmu_of(&own.request)
+            .ok_or(io::ErrorKind::Unsupported)?;
+        let machine = &self.shared.machine;
+        let mut player = Player::new(
+            machine,
+            pmu,
+            &own.request,
+            memory.try_clone()?,
+            id,
+            overwrites,
+        )?;
+        if own.was_enabled {
+            player.play()?;
+        }
+        own.player = Some(player);
+        Ok(())
     }
 }
 

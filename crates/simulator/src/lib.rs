@@ -11,6 +11,7 @@ mod description;
 mod drivers;
 mod events;
 mod kernel;
+mod player;
 mod request;
 mod stand_in;
 

@@ -24,6 +24,6 @@ pub mod workload;
 
 pub use cpu_set::CpuSet;
 pub use perf_event::EventFd;
-pub use ring::Ring;
+pub use ring::{Ring, TimeConversion, TraceRing};
 pub use seam::Subject;
 pub use signals::{Signal, Signals, die_by, survive_file_size_limit};

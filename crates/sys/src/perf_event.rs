@@ -63,6 +63,13 @@ impl EventFd {
 
     /// Sends this event's records to the ring of `owner`.
     pub fn redirect_to(&self, owner: &EventFd) -> io::Result<()> {
+        if self
+            .simulated
+            .as_ref()
+            .is_some_and(|it| it.ring_memory().is_some())
+        {
+            return Ok(());
+        }
         // SAFETY: the request takes a descriptor by value.
         unsafe { self.ioctl(SET_OUTPUT, owner.fd.as_raw_fd() as usize) }
     }
@@ -98,6 +105,19 @@ impl EventFd {
             .iter()
             .map(|word| u64::from_ne_bytes(*word))
             .collect())
+    }
+
+    /// What is mapped to get at the event's rings.
+    pub(crate) fn ring_memory(&self) -> BorrowedFd<'_> {
+        let simulated = self.simulated.as_ref().and_then(|it| it.ring_memory());
+        simulated.unwrap_or(self.fd.as_fd())
+    }
+
+    pub(crate) fn note_trace_ring(&self, overwrites: bool) -> io::Result<()> {
+        match &self.simulated {
+            Some(simulated) => simulated.start_trace(self.id()?, overwrites),
+            None => Ok(()),
+        }
     }
 
     /// # Safety

@@ -56,6 +56,8 @@ pub trait SimulatedEvent: Debug + Send + Sync {
     fn set_filter(&self, filter: &str) -> Option<io::Result<()>>;
     /// A file that is mapped in place of the event's ring buffers.
     fn ring_memory(&self) -> Option<BorrowedFd<'_>>;
+    /// The ring for hardware trace has been mapped. `id` is that of the event's records.
+    fn start_trace(&self, id: u64, overwrites: bool) -> io::Result<()>;
 }
 
 static SIMULATION: OnceLock<Box<dyn Simulation>> = OnceLock::new();

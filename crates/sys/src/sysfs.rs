@@ -11,7 +11,7 @@ pub struct Sysfs {
 }
 
 /// A source of events.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Pmu {
     pub name: String,
     /// The `type` of its events.

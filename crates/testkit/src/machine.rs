@@ -110,6 +110,24 @@ impl Machine {
         self.set(&name, &count.to_string());
     }
 
+    /// The trace that a PMU writes on a CPU. Each burst gets one AUX record. Returns a file that
+    /// appears once the last has been played.
+    pub fn set_trace<'a>(
+        &self,
+        pmu: &str,
+        cpu: u32,
+        bursts: impl IntoIterator<Item = &'a [u8]>,
+    ) -> PathBuf {
+        let folder = format!("sys/devices/{pmu}/simulated/trace/{cpu}");
+        let done = self.root().join(&folder).with_extension("done");
+        _ = fs::remove_dir_all(self.root().join(&folder));
+        _ = fs::remove_file(&done);
+        for (index, burst) in bursts.into_iter().enumerate() {
+            self.write(&format!("{folder}/{index:06}"), burst);
+        }
+        done
+    }
+
     /// The variables that put ferf on this machine. With them perf sees its sysfs and its CPU's
     /// identity, but the real kernel.
     pub fn environment(&self) -> Vec<(&'static str, OsString)> {

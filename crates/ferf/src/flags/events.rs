@@ -199,7 +199,7 @@ impl clap::Args for EventFlags {
                 .help("Events, separated by commas; `ferf list` shows them"),
             event_flag("filter")
                 .value_name("FILTER")
-                .help("A condition on the fields of the tracepoints in the last -e"),
+                .help("A condition on the fields of the tracepoints in the last -e, or the code that it traces"),
             event_flag("exclude-perf")
                 .num_args(0)
                 .default_missing_value("")
@@ -292,9 +292,23 @@ impl EventFlags {
 }
 
 fn add_filter(events: &mut [Event], filter: &str) -> record::Result<()> {
+    if let [
+        Event {
+            trace: Some(_),
+            filter: all,
+            ..
+        },
+    ] = events
+    {
+        *all = Some(
+            all.take()
+                .map_or(filter.into(), |earlier| format!("{earlier},{filter}")),
+        );
+        return Ok(());
+    }
     if events.is_empty() || events.iter().any(|event| event.tracepoint.is_none()) {
         return Err(record::Error::Usage(
-            "--filter and --exclude-perf must follow an -e with only tracepoints".into(),
+            "--filter and --exclude-perf must follow an -e with only tracepoints, or --filter one with hardware trace".into(),
         ));
     }
     for event in events {

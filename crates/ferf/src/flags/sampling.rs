@@ -2,7 +2,8 @@
 
 use perfdata::{AttrFlags, BranchSampleType, SampleType};
 use record::sampling::{
-    CallGraph, Method, Rate, Sampling, parse_branch_filter, parse_clock, parse_registers,
+    CallGraph, Method, Rate, Sampling, Snapshot, TraceOptions, parse_branch_filter, parse_clock,
+    parse_registers,
 };
 use record::{Target, Tasks};
 
@@ -118,9 +119,18 @@ pub struct SamplingFlags {
     #[arg(long, value_name = "WHAT", value_delimiter = ',')]
     #[arg(value_parser = ["all", "mmap", "task", "cgroup", "no"])]
     pub synth: Vec<String>,
-    /// The size of each ring buffer: pages, or bytes with K, M or G
-    #[arg(short, long, value_name = "SIZE", value_parser = parse_pages)]
+    /// The size of each ring buffer, and after a comma of each ring of hardware trace: pages, or
+    /// bytes with K, M or G
+    #[arg(short = 'm', long = "mmap-pages", value_name = "SIZE[,SIZE]")]
+    #[arg(value_parser = RingPages::parse)]
+    pub ring_pages: Option<RingPages>,
+    /// What a command takes where there is no `-m`.
+    #[arg(skip)]
     pub mmap_pages: Option<usize>,
+    /// Keep only the latest hardware trace, and write it on SIGUSR2; with `e` also at the end
+    #[arg(short = 'S', long, value_name = "[e][SIZE]", num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = "", value_parser = parse_snapshot)]
+    pub snapshot: Option<Snapshot>,
     /// A ring buffer for each thread instead of each CPU; later threads are left out
     #[arg(long)]
     pub per_thread: bool,
@@ -129,14 +139,52 @@ pub struct SamplingFlags {
     pub no_buffering: bool,
 }
 
-/// Rounded up to a power of two. What follows a comma is for hardware trace, which ferf does not
-/// record.
+/// The value of `-m`.
+#[derive(Clone, Copy, Debug)]
+pub struct RingPages {
+    records: Option<usize>,
+    trace: Option<usize>,
+}
+
+impl RingPages {
+    fn parse(text: &str) -> Result<RingPages, String> {
+        let (records, trace) = match text.split_once(',') {
+            Some(("", trace)) => (None, Some(trace)),
+            Some((records, trace)) => (Some(records), Some(trace)),
+            None => (Some(text), None),
+        };
+        Ok(RingPages {
+            records: records.map(parse_pages).transpose()?,
+            trace: trace.map(parse_pages).transpose()?,
+        })
+    }
+}
+
+fn parse_snapshot(text: &str) -> Result<Snapshot, String> {
+    let size = text.strip_prefix('e').unwrap_or(text);
+    let bytes = match size.strip_prefix("0x") {
+        _ if size.is_empty() => None,
+        Some(digits) => Some(u64::from_str_radix(digits, 16).unwrap_or(0)),
+        None => Some(
+            size.parse()
+                .or_else(|_| base::size::parse_with_unit(size))
+                .unwrap_or(0),
+        ),
+    };
+    if bytes.is_some_and(|bytes| !(16..=1 << 30).contains(&bytes)) {
+        return Err("give `e`, a size from 16 bytes to 1G, or both, as in -Se1M".into());
+    }
+    Ok(Snapshot {
+        // CoreSight's frames have 16 bytes.
+        size: bytes.map(|bytes| bytes as usize & !15),
+        at_exit: text.starts_with('e'),
+    })
+}
+
+/// Rounded up to a power of two.
 pub fn parse_pages(text: &str) -> Result<usize, String> {
     let pages = match text.parse::<u64>() {
         Ok(pages) => pages,
-        Err(_) if text.contains(',') => {
-            return Err("the second size is for hardware trace, which ferf lacks".into());
-        }
         Err(_) => base::size::parse_with_unit(text)
             .map_err(|error| error.to_string())?
             .div_ceil(sys::process::page_size() as u64),
@@ -219,7 +267,14 @@ impl SamplingFlags {
             running_times: self.running_time,
             wake_on_every_sample: self.no_buffering,
             per_thread: self.per_thread && target.tasks != Tasks::All,
-            ring_pages: self.mmap_pages,
+            ring_pages: self
+                .ring_pages
+                .and_then(|it| it.records)
+                .or(self.mmap_pages),
+            trace: TraceOptions {
+                pages: self.ring_pages.and_then(|it| it.trace),
+                snapshot: self.snapshot,
+            },
             existing_tasks: self.synthesizes(&["all", "mmap", "task"]),
             existing_maps: self.synthesizes(&["all", "mmap"]),
             guests: Vec::new(),

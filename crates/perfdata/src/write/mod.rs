@@ -29,6 +29,21 @@ enum Output {
     Pipe(Box<dyn Write + Send>),
 }
 
+/// What was copied out of one ring for hardware trace at one time.
+#[derive(Clone, Copy, Debug)]
+pub struct TracePiece<'a> {
+    pub bytes: &'a [u8],
+    /// In all that was ever written to the ring.
+    pub offset: u64,
+    /// The trace's own clock at about that time.
+    pub reference: u64,
+    /// The rings are numbered from 0.
+    pub ring: u32,
+    /// -1 where the ring is not tied to one.
+    pub tid: i32,
+    pub cpu: i32,
+}
+
 /// Writes one recording. Records are buffered, so nothing is safe before [`Writer::flush`].
 pub struct Writer {
     output: Output,
@@ -40,6 +55,8 @@ pub struct Writer {
     /// Bytes that are ready for the output.
     ready: Vec<u8>,
     data_size: u64,
+    /// Where in the records each AUXTRACE starts.
+    trace_offsets: Vec<u64>,
 }
 
 impl Writer {
@@ -95,6 +112,7 @@ impl Writer {
             unpacked: Vec::new(),
             ready: Vec::new(),
             data_size: 0,
+            trace_offsets: Vec::new(),
         })
     }
 
@@ -124,6 +142,23 @@ impl Writer {
     pub fn write_plain(&mut self, records: &[u8]) -> io::Result<()> {
         self.pack(self.unpacked.len())?;
         self.ready.extend_from_slice(records);
+        Ok(())
+    }
+
+    /// Takes a piece of hardware trace. It is never compressed, since readers seek to it.
+    pub fn write_trace(&mut self, piece: &TracePiece) -> io::Result<()> {
+        self.pack(self.unpacked.len())?;
+        self.trace_offsets
+            .push(self.data_size + self.ready.len() as u64);
+        let size = piece.bytes.len().next_multiple_of(8);
+        let sink = &mut Sink::new(&mut self.ready, self.endian);
+        record::append(sink, RecordKind::AUXTRACE, 0, |sink| {
+            sink.words([size as u64, piece.offset, piece.reference]);
+            sink.u32(piece.ring).i32(piece.tid).i32(piece.cpu).u32(0);
+        });
+        self.send_ready()?;
+        self.send(piece.bytes)?;
+        self.ready.resize(size - piece.bytes.len(), 0);
         Ok(())
     }
 
@@ -191,6 +226,17 @@ impl Writer {
         header::describe_events(&self.events, &mut features);
         features.remove(features::DIR_FORMAT);
         features.remove(features::COMPRESSED);
+        if let Output::File { data_offset, .. } = self.output
+            && !self.trace_offsets.is_empty()
+        {
+            const RECORD_SIZE: u64 = 48;
+            features.build(features::AUXTRACE, |sink| {
+                sink.u64(self.trace_offsets.len() as u64);
+                for offset in &self.trace_offsets {
+                    sink.words([data_offset + offset, RECORD_SIZE]);
+                }
+            });
+        }
         if let Some(compressor) = &self.compressor {
             compressor.describe(&mut features);
         }

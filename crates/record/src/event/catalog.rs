@@ -12,7 +12,7 @@ use sys::tracefs::{self, EventName, Tracefs};
 
 use super::modifiers::Sides;
 use super::syntax::{self, Item, Spec, Term};
-use super::{Cpus, Event, Grouping, Tool, generic, modifiers, parse_number, terms};
+use super::{Cpus, Event, Grouping, Tool, Trace, generic, modifiers, parse_number, terms};
 use crate::error::suggestion;
 use crate::{Error, Result};
 
@@ -314,8 +314,13 @@ impl Catalog {
             name,
             attr,
             cpus,
+            trace: Trace::of(pmu, terms.iter().map(|term| term.name)),
             ..Event::default()
         };
+        // SPE has a `cpumask`, and still follows tasks.
+        if let (Some(_), Cpus::Whole(cpus)) = (&event.trace, &event.cpus) {
+            event.cpus = Cpus::Only(cpus.clone());
+        }
 
         // `cpu/cycles/` is the generic event, unless the PMU has its own of that name.
         let mut terms = terms;
@@ -395,6 +400,9 @@ impl Catalog {
     }
 
     fn unknown(&self, spec: &Spec) -> String {
+        if let Some(needs) = super::trace::what_it_needs(spec.head) {
+            return format!("this machine has no `{}`, which needs {needs}", spec.head);
+        }
         let mut what = "event";
         let mut candidates: Vec<String> = self.plain_names().collect();
         if spec.terms.is_some() {

@@ -10,6 +10,7 @@ mod syntax;
 mod terms;
 #[cfg(test)]
 mod tests;
+mod trace;
 
 use perfdata::attr::{SW_CPU_CLOCK, SW_TASK_CLOCK, TYPE_SOFTWARE};
 use perfdata::{BranchSampleType, EventAttr};
@@ -19,6 +20,7 @@ use sys::tracefs::EventName;
 pub use catalog::Catalog;
 pub use listing::{Family, Listed};
 pub use modifiers::Sides;
+pub use trace::{Trace, TraceFormat};
 
 use crate::sample_options::CallGraph;
 
@@ -32,7 +34,9 @@ pub struct Event {
     pub cpus: Cpus,
     pub settings: Settings,
     pub tracepoint: Option<EventName>,
-    /// For a tracepoint, a condition on its fields.
+    /// For an event that writes hardware trace.
+    pub trace: Option<Trace>,
+    /// For a tracepoint, a condition on its fields; for hardware trace, the code to trace.
     pub filter: Option<String>,
     pub cgroup: Option<String>,
     /// For a value that ferf measures itself.

@@ -110,9 +110,25 @@ fn apply_one(event: &mut Event, pmu: Option<&Pmu>, term: &Term) -> Result<(), St
             settings.branches = Some(BranchSampleType::empty())
         }
         "branch_type" => settings.branches = Some(parse_branch_filter(term.text()?)?),
+        name if name.starts_with('@') => event.attr.config2 |= sink_id(pmu, &name[1..])?,
         _ => apply_to_config(&mut event.attr, pmu, term)?,
     }
     Ok(())
+}
+
+/// `@NAME` chooses where CoreSight's trace goes.
+fn sink_id(pmu: Option<&Pmu>, name: &str) -> Result<u64, String> {
+    let sinks = pmu.map(|pmu| pmu.names_in("sinks")).unwrap_or_default();
+    let id = pmu
+        .filter(|_| sinks.iter().any(|sink| sink == name))
+        .and_then(|pmu| parse_number(&pmu.attribute(&format!("sinks/{name}"))?));
+    id.ok_or_else(|| match &sinks[..] {
+        [] => format!("there is no sink `{name}`, and this PMU has none"),
+        _ => format!(
+            "there is no sink `{name}`; there are {}, and without a name the kernel picks one",
+            sinks.join(", ")
+        ),
+    })
 }
 
 fn apply_to_config(attr: &mut EventAttr, pmu: Option<&Pmu>, term: &Term) -> Result<(), String> {
@@ -156,7 +172,7 @@ fn parse_format<'a>(attr: &'a mut EventAttr, format: &str) -> Option<(&'a mut u6
 }
 
 /// Spreads `value` over the bits of a format, the lowest first.
-fn place_bits(attr: &mut EventAttr, format: &str, value: u64) -> Result<(), String> {
+pub(super) fn place_bits(attr: &mut EventAttr, format: &str, value: u64) -> Result<(), String> {
     let Some((field, bits)) = parse_format(attr, format) else {
         return Err(format!(
             "has the format `{format}` in sysfs, which ferf cannot read"
@@ -170,6 +186,18 @@ fn place_bits(attr: &mut EventAttr, format: &str, value: u64) -> Result<(), Stri
         *field = *field & !(1 << bit) | (value >> index & 1) << bit;
     }
     Ok(())
+}
+
+/// The reverse of `place_bits`.
+pub(super) fn read_bits(attr: &EventAttr, format: &str) -> Option<u64> {
+    let mut attr = attr.clone();
+    let (field, bits) = parse_format(&mut attr, format)?;
+    let values = bits.iter().enumerate();
+    Some(
+        values
+            .map(|(index, bit)| (*field >> bit & 1) << index)
+            .sum(),
+    )
 }
 
 fn unknown_term(name: &str, pmu: Option<&Pmu>) -> String {

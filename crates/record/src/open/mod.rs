@@ -47,18 +47,19 @@ pub(crate) struct OpenEvent {
     pub places: Vec<Place>,
     /// In the order of `places`.
     pub counters: Vec<Counter>,
-    /// For an event that ferf samples itself, and that has no counters: whether it is on.
+    /// For an event that ferf samples itself, and that has no counters, and for hardware trace:
+    /// whether it is on.
     pub switch: Option<Arc<AtomicBool>>,
 }
 
 impl OpenEvent {
     /// Members follow their leader.
     pub fn set_enabled(&self, enabled: bool) -> Result<()> {
-        if self.event.grouping == Grouping::Member {
-            return Ok(());
-        }
         if let Some(switch) = &self.switch {
             switch.store(enabled, Ordering::Relaxed);
+        }
+        if self.event.grouping == Grouping::Member {
+            return Ok(());
         }
         let verb = if enabled { "enable" } else { "disable" };
         for counter in &self.counters {
@@ -283,7 +284,7 @@ impl Opening<'_> {
 /// Whether the event is one of the kernel's fixed types or a core's, which can count user code
 /// alone.
 fn tells_levels_apart(event: &Event) -> bool {
-    if event.attr.kind <= perfdata::attr::TYPE_BREAKPOINT {
+    if event.attr.kind <= perfdata::attr::TYPE_BREAKPOINT || event.trace.is_some() {
         return true;
     }
     let pmus = Sysfs::local().pmus();

@@ -13,6 +13,16 @@ pub(crate) struct Place {
     pub thread: Option<Thread>,
 }
 
+impl Place {
+    /// The counters on one CPU share a ring, whichever thread they watch.
+    pub fn ring(self) -> Place {
+        Place {
+            thread: self.thread.filter(|_| self.cpu.is_none()),
+            ..self
+        }
+    }
+}
+
 /// Sorted, with a warning where they are not the CPUs that were asked for.
 pub(super) fn of(event: &Event, scope: &Scope) -> (Vec<Place>, Option<Diagnostic>) {
     let Cpus::Whole(mask) = &event.cpus else {

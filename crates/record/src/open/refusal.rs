@@ -143,6 +143,14 @@ pub(super) fn forbidden(event: &Event, place: Place, errno: Errno) -> Option<Str
 }
 
 pub(super) fn explain_filter(event: &Event, filter: &str, cause: std::io::Error) -> Error {
+    if event.trace.is_some() {
+        let what = format!(
+            "the kernel refused the filter `{filter}` for {}; Intel PT takes only `filter` and \
+             `tracestop`, and CoreSight either `filter` or else `start` and `stop`",
+            event.name
+        );
+        return Error::Io { what, cause };
+    }
     let what = format!(
         "the kernel refused the filter `{filter}` for {}, whose fields are {}",
         event.name,
@@ -203,7 +211,11 @@ fn privileges_needed(event: &Event, place: Place) -> Vec<Privilege> {
             level: 1,
         });
     }
-    if attr.sample_type.contains(SampleType::PHYS_ADDR) {
+    let has_physical_time = event
+        .trace
+        .as_ref()
+        .is_some_and(|it| it.term(attr, "pct_enable") != 0);
+    if attr.sample_type.contains(SampleType::PHYS_ADDR) || has_physical_time {
         needed.push(Privilege {
             what: "physical addresses",
             level: 1,

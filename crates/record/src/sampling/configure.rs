@@ -6,7 +6,7 @@ use perfdata::{AttrFlags, BranchSampleType, EventAttr, ReadFormat, SampleType};
 use sys::sysfs::{Pmu, Sysfs};
 
 use super::options::{Method, Rate, Sampling, local_arch, register_mask};
-use super::ptrace;
+use super::{ptrace, trace};
 use crate::event::{Cpus, Event, Grouping};
 use crate::open::kernel_knows;
 use crate::sample_options::{CallGraph, MAX_STACK_SIZE};
@@ -60,6 +60,14 @@ pub(super) fn configure(
         return ptrace::complete_event(events, sampling, target, notes);
     }
 
+    let sampling = &mut sampling.clone();
+    let traces = trace::adjust(&mut events, sampling, target, notes)?;
+    // Maps and tasks then get an event of their own, which stays on while the trace is stopped.
+    let timing = Timing {
+        pausable: timing.pausable || traces,
+        ..timing
+    };
+
     let mut leader_reads = false;
     let mut has_sampler = false;
     for event in &mut events {
@@ -83,6 +91,7 @@ pub(super) fn configure(
         );
     }
     add_tracking(&mut events, sampling, target, timing);
+    trace::complete(&mut events, target);
     unify_formats(&mut events);
     Ok(events)
 }

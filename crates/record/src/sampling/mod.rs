@@ -7,6 +7,7 @@ mod rings;
 mod sink;
 mod source;
 mod tally;
+mod trace;
 mod unwinding;
 mod wall;
 
@@ -21,10 +22,14 @@ use perfdata::{
 use symbols::kernel::Running;
 
 pub(crate) use configure::Timing;
-pub use options::{Level, Method, Rate, Sampling, Wall, WallLevel, parse_clock, parse_registers};
+pub use options::{
+    Level, Method, Rate, Sampling, Snapshot, TraceOptions, Wall, WallLevel, parse_clock, parse_registers,
+};
 pub use sink::{PollFlags, RecordSink};
 use source::Source;
 pub use tally::Tally;
+pub use trace::parse_address_filters;
+use trace::{Delivery, Tracer};
 use unwinding::Unwinding;
 pub use unwinding::{Layouts, StartUnwinder, Unwinder};
 use wall::Pace;
@@ -50,6 +55,8 @@ const SHORTEST_ROUND: Duration = Duration::from_millis(5);
 /// the last records.
 pub struct Sampler {
     source: Source,
+    /// Where an event writes hardware trace.
+    tracer: Option<Tracer>,
     opened: Vec<OpenEvent>,
     /// As the sink gets their records.
     events: Events,
@@ -98,6 +105,13 @@ impl Sampler {
         start_unwinder: &StartUnwinder,
         notes: &mut Vec<Diagnostic>,
     ) -> Result<Sampler> {
+        if let Some(traced) = events.iter().find(|event| event.trace.is_some()) {
+            let message = format!(
+                "{} is hardware trace, which only `ferf record` takes",
+                traced.name
+            );
+            return Err(crate::Error::Usage(message));
+        }
         let timing = Timing::default();
         Sampler::open_with(
             events,
@@ -150,6 +164,7 @@ impl Sampler {
         }
         Ok(Sampler {
             source,
+            tracer: Tracer::map(&mut opened, &sampling.trace, notes)?,
             events: layouts.wall.map_or(layouts.delivered, |wall| wall.written),
             unwinding,
             pace,
@@ -191,10 +206,13 @@ impl Sampler {
         self.describe_processes(&processes, notes)
     }
 
-    /// Records for the kernel, its modules and BPF programs, guests and cgroups.
+    /// Records for hardware trace, the kernel, its modules and BPF programs, guests and cgroups.
     pub fn describe_kernel(&mut self, kernel: &Running, notes: &mut Vec<Diagnostic>) -> Vec<u8> {
         let tracking = self.tracking();
         let mut stream = Stream::new(&self.events[0].attr, tracking);
+        if let Some(tracer) = &self.tracer {
+            stream.records = tracer.describe(&self.opened);
+        }
         if let Some(modules) = &mut self.modules {
             if synthesize::kernel(&mut stream, kernel, notes) {
                 modules.describe(&mut stream);
@@ -289,6 +307,9 @@ impl Sampler {
         self.disable()?;
         self.source.stop(&mut self.tally);
         self.drain(sink)?;
+        if self.snapshots().is_some_and(|it| it.at_exit) {
+            self.take_snapshot(sink)?;
+        }
         if self.pace.is_none() {
             let losses = self.describe_last_losses()?;
             self.pass_on(&losses, sink)?;
@@ -306,8 +327,14 @@ impl Sampler {
                 time_left -= pause;
             }
         }
-        let states = sink.wait(&self.source.fds(&self.opened), time_left);
+        let mut fds = self.source.fds(&self.opened);
+        let ordinary = fds.len();
+        fds.extend(self.tracer.iter().flat_map(|it| it.fds(&self.opened)));
+        let states = sink.wait(&fds, time_left);
         self.source.note_hangups(&states);
+        if let Some(tracer) = &mut self.tracer {
+            tracer.note_hangups(&states[ordinary..]);
+        }
         self.tally.wakeups += 1;
 
         // Short rounds date modules better.
@@ -329,6 +356,9 @@ impl Sampler {
                 .add(run, &self.events, |record| sink.side_band(record));
             forward(run, &mut self.unwinding, sink)
         })?;
+        if let Some((tracer, mut to)) = self.tracer_with(sink) {
+            tracer.drain(&mut to)?;
+        }
         let changes = self.describe_module_changes();
         self.pass_on(&changes, sink)?;
 
@@ -452,6 +482,31 @@ impl Sampler {
         let mut stream = Stream::new(&self.events[0].attr, AttrFlags::empty());
         stream.push_with(&body, sample_id);
         Ok(stream.records)
+    }
+
+    /// Where hardware trace is kept only in snapshots.
+    pub(crate) fn snapshots(&self) -> Option<Snapshot> {
+        self.tracer.as_ref()?.snapshot()
+    }
+
+    pub(crate) fn take_snapshot(&mut self, sink: &mut impl RecordSink) -> Result<()> {
+        match self.tracer_with(sink) {
+            Some((tracer, mut to)) => tracer.take_snapshot(&mut to),
+            None => Ok(()),
+        }
+    }
+
+    fn tracer_with<'a, S>(
+        &'a mut self,
+        sink: &'a mut S,
+    ) -> Option<(&'a mut Tracer, Delivery<'a, S>)> {
+        let to = Delivery {
+            opened: &self.opened,
+            events: &self.events,
+            tally: &mut self.tally,
+            sink,
+        };
+        Some((self.tracer.as_mut()?, to))
     }
 
     pub fn tally(&self) -> Tally {

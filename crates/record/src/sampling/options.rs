@@ -34,6 +34,7 @@ pub struct Sampling {
     /// A ring for each thread, instead of one for each CPU.
     pub per_thread: bool,
     pub ring_pages: Option<usize>,
+    pub trace: TraceOptions,
     /// Whether threads that exist already are described, and whether their maps are.
     pub existing_tasks: bool,
     pub existing_maps: bool,
@@ -58,6 +59,23 @@ pub enum WallLevel {
     Stacks,
     /// The wakeups of the whole machine are traced.
     Wakers,
+}
+
+/// How hardware trace is kept.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct TraceOptions {
+    /// Of each ring.
+    pub pages: Option<usize>,
+    /// The rings are overwritten, and copied only when asked.
+    pub snapshot: Option<Snapshot>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Snapshot {
+    /// The most bytes to take from each ring.
+    pub size: Option<usize>,
+    /// One is also taken when the recording ends.
+    pub at_exit: bool,
 }
 
 /// What takes the samples.

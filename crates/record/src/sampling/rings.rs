@@ -22,7 +22,7 @@ const SIZE_FOR_STACKS: usize = 4 << 20;
 /// Each sample takes 64 KiB of the ring, however little of it the stack fills.
 const SIZE_FOR_WHOLE_STACKS: usize = 8 << 20;
 const MAX_FOR_ALL: usize = 128 << 20;
-const RAISE_THE_LIMIT: &str = "raise either, or end this user's other recordings";
+pub(super) const RAISE_THE_LIMIT: &str = "raise either, or end this user's other recordings";
 
 /// One counter of one of the open events.
 #[derive(Clone, Copy)]
@@ -175,17 +175,16 @@ impl Rings {
     }
 }
 
-/// The counters on one CPU share a ring, whichever thread they watch.
 fn writers_by_ring(events: &[OpenEvent]) -> Vec<Vec<CounterIndex>> {
     let mut by_ring: BTreeMap<(Content, Place), Vec<CounterIndex>> = BTreeMap::new();
     for (event, open) in events.iter().enumerate() {
+        // Hardware trace has rings of its own.
+        if open.event.trace.is_some() {
+            continue;
+        }
         for (counter, opened) in open.counters.iter().enumerate() {
-            let mut ring = opened.place;
-            if ring.cpu.is_some() {
-                ring.thread = None;
-            }
             by_ring
-                .entry((Content::of(open), ring))
+                .entry((Content::of(open), opened.place.ring()))
                 .or_default()
                 .push(CounterIndex { event, counter });
         }
@@ -234,14 +233,14 @@ fn map_largest(
     }
 }
 
-fn is_over_a_limit(error: &io::Error) -> bool {
+pub(super) fn is_over_a_limit(error: &io::Error) -> bool {
     matches!(
         Errno::from_io_error(error),
         Some(Errno::PERM | Errno::NOMEM)
     )
 }
 
-fn locked_memory_limit() -> String {
+pub(super) fn locked_memory_limit() -> String {
     let per_cpu = procfs::kernel_setting("perf_event_mlock_kb").unwrap_or(0);
     let own = match process::locked_memory_limit() {
         Some(bytes) => format!("{} KiB", bytes / 1024),

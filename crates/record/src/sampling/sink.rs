@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
-use perfdata::Record;
+use perfdata::{Record, TracePiece};
 pub use rustix::event::PollFlags;
 
 use super::Sampler;
@@ -38,6 +38,11 @@ pub trait RecordSink {
 
     /// One or more whole records, in the layout of [`Sampler::events`].
     fn records(&mut self, run: &[u8]) -> Result<()>;
+
+    /// A piece of hardware trace.
+    fn trace(&mut self, _piece: &TracePiece) -> Result<()> {
+        Ok(())
+    }
 
     /// `Break` ends the run.
     fn end_round(&mut self, sampler: &mut Sampler) -> Result<ControlFlow<()>>;

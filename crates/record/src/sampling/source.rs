@@ -39,7 +39,10 @@ impl Source {
             ));
         }
         opened.retain(|open| !open.counters.is_empty());
-        let rings = Rings::map(&opened, sampling.ring_pages, notes)?;
+        let pages = sampling
+            .ring_pages
+            .or(super::trace::ordinary_ring_pages(&opened));
+        let rings = Rings::map(&opened, pages, notes)?;
 
         // Tracking starts before the tasks are described, so no change falls between the two.
         for open in &opened {

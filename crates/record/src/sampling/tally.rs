@@ -18,6 +18,12 @@ pub struct Tally {
     pub unobserved: u64,
     /// How often the kernel paused an event that fired too often.
     pub throttled: u64,
+    /// Bytes of hardware trace that were passed on. `None` where there is no event for it.
+    pub trace_bytes: Option<u64>,
+    /// How often a ring of trace was full.
+    pub trace_gaps: u64,
+    /// How often the hardware itself dropped trace, or SPE's samples collided.
+    pub trace_overflows: u64,
     /// The times of the first and the last sample.
     pub sample_times: Option<(u64, u64)>,
     /// The time of the newest record. User space cannot read the events' default clock, so this
@@ -40,6 +46,9 @@ impl Tally {
                 first_sample.get_or_insert(record);
                 last_sample = Some(record);
                 continue;
+            }
+            if record.kind == RecordKind::AUX {
+                self.add_trace_flags(&record);
             }
             match Body::parse(&record) {
                 Some(Body::Lost { count, .. }) => self.lost += count,
@@ -79,6 +88,39 @@ impl Tally {
         }
     }
 
+    fn add_trace_flags(&mut self, record: &Record) {
+        const TRUNCATED: u64 = 1;
+        const PARTIAL_OR_COLLISION: u64 = 4 | 8;
+        let flags = record.endian.u64_at(record.payload(), 16).unwrap_or(0);
+        self.trace_gaps += u64::from(flags & TRUNCATED != 0);
+        self.trace_overflows += u64::from(flags & PARTIAL_OR_COLLISION != 0);
+    }
+
+    fn trace_diagnostics(&self) -> Vec<Diagnostic> {
+        let mut all = Vec::new();
+        if self.trace_gaps > 0 {
+            let times = counted(self.trace_gaps, "time");
+            let message = format!("trace was lost {times} because its ring was full");
+            all.push(Diagnostic::warning(message).with_remedy(
+                "enlarge it (-m ,64M), trace less (--filter, `u`), or keep only snapshots (-S)",
+            ));
+        }
+        if self.trace_overflows > 0 {
+            let times = counted(self.trace_overflows, "time");
+            let message = format!("the hardware dropped trace {times} before it reached its ring");
+            all.push(Diagnostic::warning(message).with_remedy("trace less; for SPE, raise -c"));
+        }
+        if self.trace_bytes == Some(0) {
+            all.push(
+                Diagnostic::warning("the recording holds no hardware trace").with_remedy(
+                    "with -S, send SIGUSR2 for a snapshot, or give -Se for one at the end; with \
+                 --filter, check that the code ran",
+                ),
+            );
+        }
+        all
+    }
+
     /// For whatever reason.
     pub fn all_lost(&self) -> u64 {
         self.lost + self.dropped
@@ -109,6 +151,7 @@ impl Tally {
             );
             all.push(Diagnostic::note(message).with_remedy(SAMPLE_LESS));
         }
+        all.extend(self.trace_diagnostics());
         all.extend(self.ptrace_diagnostics());
         all
     }

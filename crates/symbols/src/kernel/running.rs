@@ -274,7 +274,7 @@ impl Running {
         write_atomically(&folder.join("kcore"), &compact)
     }
 
-    /// The pages of the core kernel and of each module, each piece with its address.
+    /// The pages of the core kernel, of each module and of generated code, each piece with its address.
     fn read_code(&self, kcore: &KcoreFile, list: &Kallsyms) -> io::Result<Vec<(u64, Vec<u8>)>> {
         let start = list
             .core
@@ -296,6 +296,9 @@ impl Running {
                     .or_else(|_| read_pages(kcore, first.address, last.address));
                 pieces.extend(piece);
             }
+        }
+        for run in generated_code(list) {
+            pieces.extend(read_while_mapped(kcore, run));
         }
         Ok(pieces)
     }
@@ -390,6 +393,45 @@ fn end_of_code(placement: &Placement, kallsyms: &[u8]) -> Option<u64> {
 }
 
 /// The pages from the one of `first` to the one of `last`, with their address.
+/// The pages on which BPF programs and trampolines may lie. On arm64 they are far from the modules
+/// and from each other, so one piece for all would take hundreds of megabytes.
+fn generated_code(list: &Kallsyms) -> Vec<Range<u64>> {
+    /// The list gives no sizes. Few programs are longer.
+    const REACH: u64 = 64 << 10;
+    let made_up = list.modules.iter().filter(|module| module.is_made_up());
+    let mut starts: Vec<u64> = made_up
+        .flat_map(|it| it.code())
+        .map(|it| it.address)
+        .collect();
+    starts.sort_unstable();
+
+    let mut runs: Vec<Range<u64>> = Vec::new();
+    for start in starts {
+        let end = page_end(start.saturating_add(REACH));
+        match runs.last_mut() {
+            Some(run) if start < run.end => run.end = end,
+            _ => runs.push(start & !(PAGE - 1)..end),
+        }
+    }
+    runs
+}
+
+/// The parts of `run` that hold anything. kcore gives zeros for pages that are not mapped.
+fn read_while_mapped(kcore: &KcoreFile, run: Range<u64>) -> Vec<(u64, Vec<u8>)> {
+    let mut pieces: Vec<(u64, Vec<u8>)> = Vec::new();
+    for address in run.step_by(PAGE as usize) {
+        let page = read_pages(kcore, address, address).map(|(_, page)| page);
+        let Some(page) = page.ok().filter(|page| page.iter().any(|&byte| byte != 0)) else {
+            continue;
+        };
+        match pieces.last_mut() {
+            Some((start, bytes)) if *start + bytes.len() as u64 == address => bytes.extend(page),
+            _ => pieces.push((address, page)),
+        }
+    }
+    pieces
+}
+
 fn read_pages(kcore: &KcoreFile, first: u64, last: u64) -> io::Result<(u64, Vec<u8>)> {
     let start = first & !(PAGE - 1);
     Ok((start, kcore.read(&(start..page_end(last)))?))

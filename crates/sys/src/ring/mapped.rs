@@ -41,7 +41,7 @@ impl Ring {
                 data_offset + capacity,
                 access,
                 MapFlags::SHARED,
-                event,
+                event.ring_memory(),
                 0,
             )?
         };
@@ -54,8 +54,9 @@ impl Ring {
 }
 
 impl Mapped {
-    fn control_word(&self, offset: usize) -> &AtomicU64 {
-        // SAFETY: both offsets are aligned and inside the control page, which lives as long as
+    pub(super) fn control_word(&self, offset: usize) -> &AtomicU64 {
+        assert!(offset.is_multiple_of(8) && offset < self.data_offset);
+        // SAFETY: the offset is aligned and inside the control page, which lives as long as
         // `self`.
         unsafe { AtomicU64::from_ptr(self.control.add(offset).cast()) }
     }

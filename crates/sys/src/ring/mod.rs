@@ -7,11 +7,13 @@
 mod mapped;
 #[cfg(test)]
 mod model;
+mod trace;
 
 use std::ops::Range;
 use std::sync::atomic::Ordering;
 
 pub use mapped::Mapped;
+pub use trace::{TimeConversion, TraceRing};
 
 const HEADER_LEN: usize = 8;
 
