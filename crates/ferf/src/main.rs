@@ -11,6 +11,7 @@ mod open;
 mod output;
 mod progress;
 mod recorder;
+mod recordings;
 
 use std::path::Path;
 use std::process::ExitCode;

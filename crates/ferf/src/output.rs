@@ -30,6 +30,20 @@ pub fn to_path<T>(
     Output::open(path, Readers::Usual)?.fill(write)
 }
 
+/// Like [`to_path`], where the name must not promise more than the disk has after a power cut.
+pub fn to_path_durably(
+    path: &Path,
+    write: impl FnOnce(&mut (dyn Write + Send)) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
+    let output = Output::open(path, Readers::Usual)?;
+    let file = output.file.try_clone()?;
+    output.fill(|out| {
+        write(out)?;
+        out.flush()?;
+        Ok(file.sync_all()?)
+    })
+}
+
 /// For work that is too long to do before finding out that [`to_path`] would fail.
 pub fn check_path(path: &Path) -> anyhow::Result<()> {
     // Opening a FIFO and closing it again would end its reader.

@@ -142,10 +142,12 @@ fn version_1_of_json_and_parquet_stays_as_it_is() {
     let (sandbox, _) = ordinary();
     let kept = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data");
     let lines = export(&sandbox, "--format json");
-    assert_eq!(
-        lines,
-        fs::read_to_string(kept.join("export-1.json")).unwrap()
-    );
+    // Later columns come after the first ones, which stay as they are.
+    let first_columns = fs::read_to_string(kept.join("export-1.json")).unwrap();
+    assert_eq!(lines.lines().count(), 4);
+    for (line, kept) in lines.lines().zip(first_columns.lines()) {
+        assert!(line.starts_with(kept.strip_suffix('}').unwrap()), "{line}");
+    }
     let last = &json_lines(&lines)[3];
     assert_eq!(
         [&last["host"], &last["comm"], &last["tid"], &last["cpu"]],
@@ -153,10 +155,13 @@ fn version_1_of_json_and_parquet_stays_as_it_is() {
     );
     export(&sandbox, "-o out.parquet");
     let rows = parquet_rows(&sandbox.root().join("out.parquet"));
-    assert_eq!(
-        (rows.len(), &rows),
-        (4, &parquet_rows(&kept.join("export-1.parquet")))
-    );
+    assert_eq!(rows.len(), 4);
+    for (row, kept) in rows
+        .iter()
+        .zip(parquet_rows(&kept.join("export-1.parquet")))
+    {
+        assert!(row.starts_with(kept.strip_suffix('}').unwrap()), "{row}");
+    }
 }
 
 #[test]

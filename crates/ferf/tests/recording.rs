@@ -1,6 +1,8 @@
 //! `record`, `stat`, `profile` and `list` on this machine's kernel, with workloads whose page
 //! faults are known.
 
+#[path = "recording/always_on.rs"]
+mod always_on;
 #[path = "recording/auto.rs"]
 mod auto;
 #[path = "recording/moved.rs"]
@@ -138,8 +140,8 @@ fn wrong_usage_is_named() {
     for (line, expected) in [
         ("record -e cylces true", "did you mean `cycles`?"),
         (
-            "record --overwrite true",
-            "does not support perf's --overwrite",
+            "record --namespaces true",
+            "does not support perf's --namespaces",
         ),
         ("stat -M tma_retiring true", "no vendors' tables of metrics"),
         ("report --parent x", "does not support perf's --parent"),

@@ -26,7 +26,7 @@ pub fn find_names(
         ..sources.clone()
     };
     let mut input = Input::open(path, Arc::new(LocalHost), options)?;
-    input.is_live = true;
+    input.is_live = !evidence.is_from_the_past;
     let session = input.into_session()?;
     let (hits, summary) = profile::hits(&session, progress)?;
     let mut names = session.symbolizer.embed(

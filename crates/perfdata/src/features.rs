@@ -59,6 +59,7 @@ features! {
     // ferf's own data. Its number is far from perf's, and its content starts with a version.
     FERF = 200,
     FERF_COMMAND_LINES = 201,
+    FERF_PROVENANCE = 210,
 }
 
 /// The sections as bytes, so that unknown ones survive a copy. A getter gives `None` for a

@@ -8,6 +8,7 @@ use std::num::NonZero;
 use std::sync::{Arc, OnceLock};
 
 use base::text::printable;
+use base::{BuildId, MachineId};
 use hashbrown::{DefaultHashBuilder, HashMap, HashTable};
 use objfile::demangle::demangle_with_parameters;
 use perfdata::CpuMode;
@@ -145,6 +146,40 @@ pub struct ObjectEntry {
     pub short_name: Box<str>,
 }
 
+/// Equal for the objects of two files of a series if either can stand for both. Each symbol has its
+/// own name, so this matters only for the instructions.
+#[derive(PartialEq, Eq, Hash)]
+struct SameCode {
+    kind: ObjectKind,
+    machine: MachineId,
+    path: Vec<u8>,
+    build_id: Option<BuildId>,
+    /// Kernel code is known by its runtime addresses.
+    placement: Option<u64>,
+}
+
+impl SameCode {
+    fn of(object: &Object) -> Option<SameCode> {
+        let kind = object.kind();
+        let build_id = object.build_id();
+        let may_differ = match kind {
+            ObjectKind::File | ObjectKind::Kernel | ObjectKind::Module => build_id.is_none(),
+            ObjectKind::Jit => object.dumped_functions().next().is_some(),
+            _ => false,
+        };
+        if may_differ {
+            return None;
+        }
+        Some(SameCode {
+            kind,
+            machine: object.machine(),
+            path: object.path().into(),
+            build_id,
+            placement: kind.in_kernel().then(|| object.first_addresses().start),
+        })
+    }
+}
+
 /// Shared by all workers, which add to it the first time that they meet a function or an address.
 #[derive(Default)]
 pub struct Catalog {
@@ -158,6 +193,10 @@ pub struct Catalog {
     symbol_ids: HashTable<SymbolId>,
     objects: Vec<ObjectEntry>,
     object_ids: HashMap<u32, ObjectId>,
+    /// Only in a series: the objects of earlier files that a later one may have again.
+    earlier_objects: HashMap<SameCode, ObjectId>,
+    /// How many objects have been looked at for that.
+    earlier_count: usize,
     files: HashMap<Vec<u8>, Arc<str>>,
     /// Made when it is asked for, and dropped when a symbol is added.
     namesakes: OnceLock<Namesakes>,
@@ -230,17 +269,26 @@ impl Catalog {
         let symbol = self.symbol_of(frame);
         let place = match symbol {
             None => frame.stripped_function().unwrap_or(frame.position).0,
-            Some(symbol) => match self.object(symbol.object).object.kind() {
-                ObjectKind::File | ObjectKind::Kernel => symbol.start.0,
-                // Other code may lie elsewhere the second time.
-                _ => symbol.size,
-            },
+            Some(symbol) => self.place_of(symbol),
         };
         FunctionKey {
             object_name: self.short_name_of(frame),
             raw_name: symbol.map(|symbol| &*symbol.raw_name),
             declared: symbol.and_then(|symbol| symbol.declared.as_ref()),
             place,
+        }
+    }
+
+    fn place_of(&self, symbol: &Symbol) -> u64 {
+        let object = &self.object(symbol.object).object;
+        match object.kind() {
+            // A series may span several boots.
+            ObjectKind::Kernel if self.earlier_count > 0 && !symbol.inlined => {
+                symbol.start.0.wrapping_sub(object.first_addresses().start)
+            }
+            ObjectKind::File | ObjectKind::Kernel => symbol.start.0,
+            // Other code may lie elsewhere the second time.
+            _ => symbol.size,
         }
     }
 
@@ -289,8 +337,25 @@ impl Catalog {
         id
     }
 
+    /// Every id keeps its meaning, and memory grows only with what the next file has that is new.
+    pub(crate) fn start_next_file(&mut self) {
+        self.object_ids.clear();
+        for (index, entry) in self.objects.iter().enumerate().skip(self.earlier_count) {
+            if let Some(code) = SameCode::of(&entry.object) {
+                self.earlier_objects.insert(code, ObjectId(index as u32));
+            }
+        }
+        self.earlier_count = self.objects.len();
+    }
+
     pub(crate) fn add_object(&mut self, object: &Arc<Object>) -> ObjectId {
         if let Some(&id) = self.object_ids.get(&object.id()) {
+            return id;
+        }
+        if !self.earlier_objects.is_empty()
+            && let Some(&id) = SameCode::of(object).and_then(|it| self.earlier_objects.get(&it))
+        {
+            self.object_ids.insert(object.id(), id);
             return id;
         }
         let id = ObjectId(self.objects.len() as u32);

@@ -7,6 +7,7 @@ use symbols::Position;
 
 use crate::catalog::{Catalog, Frame};
 use crate::resolver::Resolver;
+use crate::timeline::{Cgroup, Timeline};
 use crate::typed_name::answers_to;
 
 const NANOSECONDS: u64 = 1_000_000_000;
@@ -61,6 +62,28 @@ pub struct Selection {
     pub hidden_modes: Vec<CpuMode>,
     /// Numbers of threads that ran at once. Only a [`crate::Profile`] is filtered by them.
     pub parallelism: Vec<RangeInclusive<i32>>,
+    /// A sample has to pass each.
+    pub cgroups: Vec<CgroupFilter>,
+}
+
+/// Admits the samples whose cgroup answers to one of the names.
+#[derive(Clone, Debug)]
+pub struct CgroupFilter {
+    /// Such as [`Cgroup::is_of_unit`].
+    pub answers_to: fn(&Cgroup, &str) -> bool,
+    pub names: Vec<String>,
+}
+
+impl CgroupFilter {
+    fn admits(&self, sample: &Sample, timeline: &Timeline) -> bool {
+        let Some(id) = timeline.find_cgroup(sample.cgroup) else {
+            return false;
+        };
+        let cgroup = timeline.cgroup(id);
+        self.names
+            .iter()
+            .any(|name| (self.answers_to)(cgroup, name))
+    }
 }
 
 impl Selection {
@@ -74,6 +97,13 @@ impl Selection {
             return false;
         }
         if self.hidden_modes.contains(&sample.mode) {
+            return false;
+        }
+        if !self
+            .cgroups
+            .iter()
+            .all(|it| it.admits(sample, resolver.timeline))
+        {
             return false;
         }
         self.comms.is_none() || self.admits_comm(&resolver.timeline.comm_name(resolver.comm()))

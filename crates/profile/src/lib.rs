@@ -22,6 +22,7 @@ mod live_unwinder;
 mod namesakes;
 mod query;
 mod resolver;
+pub mod series;
 mod session;
 mod sleeping_thread;
 mod stacks;
@@ -39,15 +40,19 @@ pub use catalog::{
 pub use engine::{
     Batch, Error, Extractor, Order, OrderedAnalysis, Progress, Request, Summary, Visit, Visitor,
 };
-pub use filter::{Selection, Window};
+pub use filter::{CgroupFilter, Selection, Window};
 pub use hits::{Hit, hits};
-pub use input::{ArchiveError, Input, OpenError, recorded, tracepoints};
+pub use input::{
+    ArchiveError, FOLDED_OBJECT, FoldedError, Input, OpenError, folded_to_recording, recorded,
+    tracepoints,
+};
 pub use live_unwinder::{GeneratedCode, LiveUnwinder, UserFrame, UserStack};
 pub use namesakes::{Declaration, FullName, Namesakes};
 pub use query::{Dimensions, Labeler, ParentRule, Query, Regex, StackRules};
 pub use resolver::Resolver;
+pub use series::Series;
 pub use session::Session;
 pub use sleeping_thread::{Footing, SleepingThread};
 pub use stacks::{StackId, StackTable, Weight};
-pub use timeline::{CommId, ThreadInfo, Timeline};
+pub use timeline::{Cgroup, CgroupId, CommId, ThreadInfo, Timeline};
 pub use unwind::FramePointerStacks;

@@ -68,6 +68,7 @@ pub struct Dimensions {
     pub pid: bool,
     pub tid: bool,
     pub cpu: bool,
+    pub cgroup: bool,
     /// How many threads were running. This takes a pass in time order.
     pub parallelism: bool,
     /// The width of a slice of time, in nanoseconds.
@@ -101,6 +102,9 @@ impl Query {
         }
         if self.dimensions.branches {
             fields |= SampleType::BRANCH_STACK;
+        }
+        if self.dimensions.cgroup || !self.selection.cgroups.is_empty() {
+            fields |= SampleType::CGROUP;
         }
         if self.labeler.is_some() {
             fields |= SampleType::all();

@@ -18,7 +18,7 @@ impl Weight {
 impl std::ops::AddAssign for Weight {
     #[inline]
     fn add_assign(&mut self, other: Weight) {
-        self.samples += other.samples;
+        self.samples = self.samples.saturating_add(other.samples);
         self.period = self.period.saturating_add(other.period);
     }
 }

@@ -57,6 +57,11 @@ pub(crate) struct Supervisor<'a> {
     ending: Option<Ending>,
     /// SIGUSR2 came, and nobody has acted on it.
     pub wants_new_file: bool,
+    /// Whether `snapshot` is a command here.
+    pub takes_snapshots: bool,
+    /// How many of those have come that nobody has acted on.
+    pub new_snapshots: usize,
+    unanswered_snapshots: usize,
 }
 
 impl<'a> Supervisor<'a> {
@@ -84,6 +89,9 @@ impl<'a> Supervisor<'a> {
             control_is_ready: false,
             ending: None,
             wants_new_file: false,
+            takes_snapshots: false,
+            new_snapshots: 0,
+            unanswered_snapshots: 0,
         })
     }
 
@@ -147,6 +155,11 @@ impl<'a> Supervisor<'a> {
         {
             self.control_is_ready = false;
             for command in control.read_commands() {
+                if command == "snapshot" && self.takes_snapshots {
+                    self.new_snapshots += 1;
+                    self.unanswered_snapshots += 1;
+                    continue;
+                }
                 if !obey(&command, events, tell)? {
                     self.ending.get_or_insert_default();
                 }
@@ -167,6 +180,17 @@ impl<'a> Supervisor<'a> {
             self.ending.get_or_insert_default().workload = Some(ended);
         }
         Ok(self.ending.is_none())
+    }
+
+    /// A `snapshot` is answered only when its file is there. This answers at most `count`.
+    pub fn answer_snapshots(&mut self, count: usize) {
+        let count = count.min(self.unanswered_snapshots);
+        self.unanswered_snapshots -= count;
+        if let Some(control) = &mut self.plan.control {
+            for _ in 0..count {
+                control.acknowledge();
+            }
+        }
     }
 
     /// Ends a workload that still runs, and waits for it unless another signal comes.
@@ -207,10 +231,14 @@ fn obey(command: &str, events: &[OpenEvent], tell: &mut dyn FnMut(Notice)) -> Re
             }
         }
         "ping" => {}
+        "snapshot" => tell(Notice::Diagnostic(
+            Diagnostic::warning("there is nothing to take a snapshot of")
+                .with_remedy("record into a file with --overwrite or --switch-output"),
+        )),
         "stop" => return Ok(false),
         _ => tell(Notice::Diagnostic(
             Diagnostic::warning(format!("`{command}` is not a control command"))
-                .with_remedy("there are enable, disable, evlist, ping and stop"),
+                .with_remedy("there are enable, disable, evlist, ping, snapshot and stop"),
         )),
     }
     Ok(true)

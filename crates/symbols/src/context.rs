@@ -98,6 +98,11 @@ impl Context {
         self.next_id.fetch_add(1, Ordering::Relaxed)
     }
 
+    pub fn continue_ids_of(&self, earlier: &Context) {
+        let next = earlier.next_id.load(Ordering::Relaxed);
+        self.next_id.fetch_max(next, Ordering::Relaxed);
+    }
+
     /// A gate for the candidates of an object with this build id.
     pub fn gate<'a>(&'a self, log: &'a Log, need: Need, build_id: Option<BuildId>) -> Gate<'a> {
         Gate {

@@ -199,7 +199,7 @@ pub struct Object {
 }
 
 impl Object {
-    /// Dense, from 0.
+    /// Dense, from 0 or from where [`crate::Symbolizer::continue_after`] says.
     pub fn id(&self) -> u32 {
         self.id
     }
@@ -235,6 +235,11 @@ impl Object {
     /// For generated code, the runtime that made it, if that is one that ferf knows.
     pub fn jit_runtime(&self) -> Option<JitRuntime> {
         self.contents.jit_runtime()
+    }
+
+    /// The addresses of its first map.
+    pub fn first_addresses(&self) -> Range<u64> {
+        self.first_map.addresses.clone()
     }
 
     /// Whether one position may hold different functions at different times.

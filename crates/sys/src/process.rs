@@ -100,6 +100,23 @@ pub fn set_realtime_priority(priority: i32) -> io::Result<()> {
     }
 }
 
+/// Gives the kernel back what the allocator has kept of freed memory.
+pub fn release_free_memory() {
+    // SAFETY: the call takes no pointers, and touches only memory that is free.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
+/// Whether a thread or a zombie has this id. Unlike `/proc`, this cannot be hidden.
+pub fn thread_exists(tid: i32) -> bool {
+    let Some(tid) = rustix::process::Pid::from_raw(tid.max(0)) else {
+        return false;
+    };
+    rustix::process::test_kill_process(tid) != Err(rustix::io::Errno::SRCH)
+}
+
 /// A copy of a descriptor that the command line names by its number.
 pub fn inherited_file(fd: RawFd) -> io::Result<File> {
     // SAFETY: the call takes no pointers, and fails for a number that is not open.

@@ -47,7 +47,8 @@ pub fn name_and_offset(catalog: &Catalog, frame: &Frame) -> String {
 /// Code that a runtime made, also as the files that `inject --jit` makes of each function.
 pub fn is_jit(entry: &ObjectEntry) -> bool {
     match entry.object.kind() {
-        ObjectKind::Jit | ObjectKind::Runtime => true,
+        ObjectKind::Jit => true,
+        ObjectKind::Runtime => *entry.path != *profile::FOLDED_OBJECT,
         ObjectKind::File => entry.short_name.starts_with("jitted-"),
         _ => false,
     }

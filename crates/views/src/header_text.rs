@@ -112,6 +112,21 @@ fn describe(header: &Header, feature: Feature, full: bool) -> Option<Vec<String>
     Some(vec![line])
 }
 
+fn provenance(header: &Header) -> Vec<String> {
+    let provenance = header.features.provenance();
+    let mut lines = Vec::new();
+    if let Some((first, _)) = header.features.sample_times()
+        && let Some(utc) = provenance.utc(first)
+        && let Ok(time) = jiff::Timestamp::from_nanosecond(utc.into())
+    {
+        lines.push(format!("first sample in UTC : {time:.3}"));
+    }
+    for (key, value) in &provenance.labels {
+        lines.push(format!("label : {key}={value}"));
+    }
+    lines
+}
+
 /// The sections that take several lines, or none.
 fn describe_in_lines(
     header: &Header,
@@ -119,6 +134,7 @@ fn describe_in_lines(
     section: &mut Cursor,
 ) -> Option<Vec<String>> {
     match feature {
+        features::FERF_PROVENANCE => Some(provenance(header)),
         features::NRCPUS => {
             let (available, online) = header.features.cpu_counts()?;
             Some(vec![

@@ -3,7 +3,6 @@
 use std::path::{Path, PathBuf};
 
 use base::{Diagnostic, Severity};
-use profile::trace::Itrace;
 use views::diff::{
     Comparison, Compute, DEFAULT_FLOOR, Layout, Recording, Regression, Spec, Table, key_names,
     parse_keys,
@@ -11,7 +10,9 @@ use views::diff::{
 
 use super::export::{PictureFlags, file_name};
 use crate::exit::{Outcome, UsageError};
-use crate::flags::{CoreTypeFlags, FilterFlags, ItraceFlags, Percentage, ReadFlags, WallFlags};
+use crate::flags::times::When;
+use crate::flags::{CgroupFlags, CoreTypeFlags, FilterFlags, ItraceFlags, Percentage, ReadFlags, WallFlags};
+use crate::recordings::Opener;
 use crate::{console, output};
 
 const REGRESSED: Outcome = Outcome::Status(4);
@@ -110,6 +111,16 @@ pub struct DiffFilters {
     /// Only this time, as in report; with colons between, one span for each recording
     #[arg(long, value_name = "SPAN")]
     time: Option<String>,
+    /// Only from this time on, as in report; repeat it to give each recording its own
+    #[arg(long, value_name = "TIME", value_parser = When::parse)]
+    #[arg(allow_hyphen_values = true, conflicts_with = "time")]
+    since: Vec<When>,
+    /// Only before this time; likewise
+    #[arg(long, value_name = "TIME", value_parser = When::parse)]
+    #[arg(allow_hyphen_values = true, conflicts_with = "time")]
+    until: Vec<When>,
+    #[command(flatten)]
+    cgroups: CgroupFlags,
     /// What `kvm` leaves out.
     #[arg(skip)]
     pub hidden_modes: Vec<perfdata::CpuMode>,
@@ -126,6 +137,9 @@ impl DiffFilters {
             tid,
             cpu,
             time,
+            since,
+            until,
+            cgroups,
             hidden_modes,
         } = self.clone();
         let time = time.and_then(|spans| spans_of_recording(&spans, number));
@@ -138,9 +152,33 @@ impl DiffFilters {
             tid,
             cpu,
             time,
+            since: time_of_recording(&since, number),
+            until: time_of_recording(&until, number),
+            cgroups,
             hidden_modes,
         }
     }
+
+    /// How many periods are given.
+    fn periods(&self) -> usize {
+        self.since.len().max(self.until.len())
+    }
+
+    fn check_periods(&self, recordings: usize) -> Result<(), UsageError> {
+        for count in [self.since.len(), self.until.len()] {
+            if count > 1 && count != recordings {
+                return Err(UsageError(format!(
+                    "give --since and --until once, or once for each of the {recordings} recordings"
+                )));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A single one is for all recordings.
+fn time_of_recording(times: &[When], number: usize) -> Option<When> {
+    times.get(number).or(times.first()).cloned()
 }
 
 /// A text without colons is for all recordings. `None` where this one is read whole.
@@ -169,11 +207,16 @@ fn parse_percent(text: &str) -> Result<f64, &'static str> {
 
 impl Diff {
     pub fn run(mut self) -> anyhow::Result<Outcome> {
+        // One name with several periods is compared with itself.
+        if self.files.len() == 1 && self.filters.periods() > 1 {
+            self.files = vec![self.files[0].clone(); self.filters.periods()];
+        }
         // As in perf, a single name is the newer recording.
         if self.files.len() < 2 {
             let newer = self.files.pop().unwrap_or("perf.data".into());
             self.files = vec!["perf.data.old".into(), newer];
         }
+        self.filters.check_periods(self.files.len())?;
         let layout = self.layout()?;
         let spec = self.spec()?;
         for picture in self.pictures() {
@@ -254,19 +297,21 @@ impl Diff {
         })
     }
 
+    fn opener(&self) -> Opener {
+        let core_types = self.core_types.clone();
+        Opener::new(&self.read, &self.itrace, &self.wall, move |session| {
+            Ok(core_types.apply(session, true))
+        })
+    }
+
     fn read_recording(&self, spec: &Spec, number: usize) -> anyhow::Result<Recording> {
-        let session = self.wall.open(
-            &self.read,
-            &self.files[number],
-            self.itrace.choice(Itrace::ForTotals),
-        )?;
+        let filters = self.filters.of_recording(number);
+        let session = self.opener().open(&self.files[number], &filters)?;
         for key in &spec.columns.keys {
             let path = session.path.display();
             key.check_recorded(&session.header)
                 .map_err(|lack| anyhow::anyhow!("{path}: {lack}"))?;
         }
-        let session = self.core_types.apply(session, true);
-        let filters = self.filters.of_recording(number);
         let request = self.read.request(&session, &filters)?;
         let recording = self
             .read

@@ -1,22 +1,26 @@
 //! `ferf export`
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use base::text::printable;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use perfdata::Header;
-use profile::trace::Itrace;
+use profile::series::Part;
+use profile::{Series, Session, Summary};
 use views::export::{Exporter, Format, Measure, Options, exporter, is_event};
 
 use crate::exit::{Outcome, UsageError};
 use crate::flags::{
     CoreTypeFlags, FilterFlags, FrameFlags, InputFlags, ItraceFlags, ReadFlags, WallFlags,
 };
-use crate::output;
+use crate::open::tell_damage;
+use crate::recordings::Opener;
+use crate::{console, output};
 
 #[derive(clap::Args, Clone, Debug, Default)]
 pub struct Export {
-    /// A recording; repeat it to put several into one export [default: perf.data]
+    /// A recording, the folder of a continuous one, or folded stacks; repeat it to put several into one export [default: perf.data]
     #[arg(short, long, value_name = "FILE")]
     pub input: Vec<PathBuf>,
     /// Accepted: ferf reads a recording whoever owns it
@@ -94,7 +98,7 @@ impl Export {
             let mut outcome = Outcome::Complete;
             // One at a time, so that a fleet's recordings take no more memory than the largest.
             for path in &self.input {
-                if self.add_recording(&mut *exporter, path)? == Outcome::Partial {
+                if self.add_input(&mut *exporter, format, path)? == Outcome::Partial {
                     outcome = Outcome::Partial;
                 }
             }
@@ -137,17 +141,76 @@ impl Export {
         })
     }
 
-    fn add_recording(&self, exporter: &mut dyn Exporter, path: &Path) -> anyhow::Result<Outcome> {
-        let session = self
-            .wall
-            .open(&self.read, path, self.itrace.choice(Itrace::ForTotals))?;
-        let session = self.core_types.apply(session, self.joins_core_types());
-        self.check_events(path, &session.header)?;
-        let request = self.read.request(&session, &self.filters)?;
+    fn add_input(
+        &self,
+        exporter: &mut dyn Exporter,
+        format: Format,
+        path: &Path,
+    ) -> anyhow::Result<Outcome> {
+        let core_types = self.core_types.clone();
+        let joins = self.joins_core_types();
+        let opener = Opener::new(&self.read, &self.itrace, &self.wall, move |session| {
+            Ok(core_types.apply(session, joins))
+        });
+        if format.is_table()
+            && let Some(series) = opener.find_series(path, &self.filters.period()?)?
+        {
+            return self.add_each_file(exporter, &series);
+        }
+        let session = opener.open(path, &self.filters)?;
+        let summary = self.add_recording(exporter, &session)?;
+        Ok(self.read.conclude(&session, &summary))
+    }
+
+    fn add_each_file(
+        &self,
+        exporter: &mut dyn Exporter,
+        series: &Series,
+    ) -> anyhow::Result<Outcome> {
+        if self.filters.time.is_some() {
+            let message = "the files of a folder have clocks of their own; use --since and --until";
+            return Err(UsageError(message.into()).into());
+        }
+        let mut outcome = Outcome::Complete;
+        let mut told = HashSet::new();
+        for member in &series.members {
+            match series.open(member) {
+                Part::Open {
+                    session,
+                    is_unfinished,
+                } => {
+                    let summary = self.add_recording(exporter, &session)?;
+                    let mut diagnostics = self.read.diagnostics(&session, &summary);
+                    // Most files lack the same names, and the messages differ only in their counts.
+                    diagnostics.retain(|it| told.insert(it.message.replace(char::is_numeric, "")));
+                    self.read.tell(&diagnostics);
+                    if !is_unfinished
+                        && tell_damage(&session.path, &summary.remarks) == Outcome::Partial
+                    {
+                        outcome = Outcome::Partial;
+                    }
+                }
+                Part::Unreadable(cause) => {
+                    console::error(&cause);
+                    outcome = Outcome::Partial;
+                }
+                Part::Gone => {}
+            }
+        }
+        Ok(outcome)
+    }
+
+    fn add_recording(
+        &self,
+        exporter: &mut dyn Exporter,
+        session: &Session,
+    ) -> anyhow::Result<Summary> {
+        self.check_events(&session.path, &session.header)?;
+        let request = self.read.request(session, &self.filters)?;
         let summary = self
             .read
-            .with_progress(request, |request| exporter.read(&session, &request))?;
-        Ok(self.read.conclude(&session, &summary))
+            .with_progress(request, |request| exporter.read(session, &request))?;
+        Ok(summary)
     }
 
     /// Not where `-e` names one, or where each sample is a row that names its own event.

@@ -1,5 +1,8 @@
 //! `ferf record`
 
+mod always_on;
+mod parquet;
+
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -12,6 +15,8 @@ use record::recording::{Analyses, Destination, Evidence, Options, Rotation, Summ
 use record::sampling::{CallGraph, Method, Sampling};
 use record::{Ending, GuestKernel, Notice, Target};
 
+use self::always_on::AlwaysOnFlags;
+use self::parquet::ParquetFolder;
 use crate::exit::{Outcome, UsageError};
 use crate::flags::sampling::SamplingFlags;
 use crate::flags::{EventFlags, TargetFlags, TimingFlags, refused};
@@ -41,6 +46,8 @@ pub struct Args {
     #[command(flatten)]
     pub output: OutputFlags,
     #[command(flatten)]
+    pub always_on: AlwaysOnFlags,
+    #[command(flatten)]
     tuning: TuningFlags,
     /// The command to run, with its arguments
     #[arg(trailing_var_arg = true, help_heading = None::<&str>)]
@@ -64,7 +71,8 @@ pub struct Args {
 #[derive(clap::Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Output")]
 pub struct OutputFlags {
-    /// Output file, or - for stdout; an existing file becomes FILE.old [default: perf.data]
+    /// Output file, - for stdout, or with --switch-output a folder; an existing file becomes
+    /// FILE.old [default: perf.data]
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
     /// Compress with zstd, at level 1 (the default) to 22, or not (0); on with --call-graph auto
@@ -102,7 +110,7 @@ pub struct OutputFlags {
     #[arg(default_missing_value = "signal", value_parser = parse_trigger)]
     pub switch_output: Option<Trigger>,
     /// Keep only the last N of those files
-    #[arg(long, value_name = "N", requires = "switch_output")]
+    #[arg(long, value_name = "N")]
     #[arg(value_parser = clap::value_parser!(u32).range(1..))]
     pub switch_max_files: Option<u32>,
     /// Append a timestamp to the file name
@@ -174,20 +182,11 @@ impl clap::FromArgMatches for TuningFlags {
     }
 }
 
-fn lacking() -> [clap::Arg; 9] {
+fn lacking() -> [clap::Arg; 6] {
     const NO_TRACE: &str = "it records no hardware trace";
-    const ROTATE: &str =
-        "to keep only the latest samples, use --switch-output with --switch-max-files";
     [
         refused("snapshot", Some('S'), NO_TRACE),
         refused("aux-sample", None, NO_TRACE),
-        refused("overwrite", None, ROTATE),
-        refused("tail-synthesize", None, ROTATE),
-        refused(
-            "switch-output-event",
-            None,
-            "use --switch-output with a signal, a size or a time",
-        ),
         refused(
             "namespaces",
             None,
@@ -229,7 +228,12 @@ fn parse_time(text: &str) -> Option<Duration> {
 }
 
 impl OutputFlags {
-    fn options(&self, call_graph: CallGraph) -> Result<Options, UsageError> {
+    /// `has_trigger_events` implies `--switch-output`.
+    fn options(
+        &self,
+        call_graph: CallGraph,
+        has_trigger_events: bool,
+    ) -> Result<Options, UsageError> {
         let settings = crate::config::get();
         let names = !self.no_buildid && (self.buildid || !settings.skip_build_ids);
         let caches = !self.no_buildid_cache && (self.buildid_cache || !settings.skip_cache);
@@ -250,9 +254,13 @@ impl OutputFlags {
                 None
             },
             kcore: self.kcore,
-            rotation: self.rotation(),
+            rotation: self.rotation(has_trigger_events)?,
             max_size: self.max_size,
             realtime_priority: self.realtime.filter(|&priority| priority > 0),
+            retention: None,
+            window: None,
+            trigger_events: Vec::new(),
+            labels: Default::default(),
         })
     }
 
@@ -267,14 +275,22 @@ impl OutputFlags {
         }
     }
 
-    fn rotation(&self) -> Option<Rotation> {
-        if self.switch_output.is_none() && !self.timestamp_filename {
-            return None;
+    fn rotation(&self, has_trigger_events: bool) -> Result<Option<Rotation>, UsageError> {
+        let trigger = self
+            .switch_output
+            .or(has_trigger_events.then_some(Trigger::Signal));
+        if trigger.is_none() && self.switch_max_files.is_some() {
+            return Err(UsageError(
+                "--switch-max-files needs --switch-output".into(),
+            ));
         }
-        Some(Rotation {
-            trigger: self.switch_output,
+        if trigger.is_none() && !self.timestamp_filename {
+            return Ok(None);
+        }
+        Ok(Some(Rotation {
+            trigger,
             max_files: self.switch_max_files.map(|count| count as usize),
-        })
+        }))
     }
 }
 
@@ -307,7 +323,7 @@ impl Args {
         if sampling.method == Method::Ptrace {
             events = self.events_for_ptrace(&catalog)?;
         }
-        let options = self.output.options(sampling.call_graph)?;
+        let options = self.options(&catalog, &mut events, &mut sampling)?;
 
         if self.output.verbose > 0 {
             for event in record::sampling::attributes(events.clone(), &sampling, &target)? {
@@ -329,7 +345,21 @@ impl Args {
             ..self.symbols.options()
         };
         let unwinding = live::Unwinding::new(sources.clone());
+        let parquet = self
+            .always_on
+            .parquet_folder(&options)
+            .map(|root| ParquetFolder {
+                root,
+                names: sources.clone(),
+            });
+        let publisher = |path: &Path, start| match &parquet {
+            Some(folder) => folder
+                .publish(path, start)
+                .map_err(|error| format!("no Parquet file for {}: {error:#}", path.display())),
+            None => Ok(()),
+        };
         let analyses = Analyses {
+            publisher: &publisher,
             namer: &|path, evidence, is_last| self.find_names(path, evidence, &sources, is_last),
             start_unwinder: &|layouts| unwinding.start(layouts),
             judge_chains: if self.output.quiet {
@@ -362,6 +392,24 @@ impl Args {
         )));
         self.tell(Notice::Progress(captured(&summary, &options)));
         Ok(Some(summary))
+    }
+
+    fn options(
+        &self,
+        catalog: &Catalog,
+        events: &mut Vec<Event>,
+        sampling: &mut Sampling,
+    ) -> anyhow::Result<Options> {
+        let output = &self.output;
+        let always_on = &self.always_on;
+        let mut options = output.options(sampling.call_graph, always_on.has_trigger_events())?;
+        options.trigger_events = always_on.add_trigger_events(catalog, events)?;
+        let has_own_cache = output.buildid_dir.is_some() || output.no_buildid_cache;
+        always_on.apply(&mut options, sampling, has_own_cache)?;
+        if options.retention.is_some() && output.compression_level.is_none() {
+            options.compression = Compression::Zstd { level: 1 };
+        }
+        Ok(options)
     }
 
     fn events_for_ptrace(&self, catalog: &Catalog) -> anyhow::Result<Vec<Event>> {
@@ -433,13 +481,13 @@ impl Args {
 fn captured(summary: &Summary, options: &Options) -> String {
     let name = match &options.destination {
         Destination::StandardOutput => "-".to_owned(),
-        Destination::Path(path) if options.rotation.is_some() => {
+        Destination::Path(path) if options.rotation.is_some() && options.retention.is_none() => {
             format!("{}.<timestamp>", path.display())
         }
         Destination::Path(path) => path.display().to_string(),
     };
     let size = megabytes(summary.written.size);
-    let samples = counted(summary.tally.samples, "sample");
+    let samples = counted(summary.samples, "sample");
     let mut line = format!("Captured and wrote {size:.3} MB {name} ({samples})");
 
     if let Some((original, compressed @ 1..)) = summary.written.compressed {

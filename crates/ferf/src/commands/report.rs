@@ -4,7 +4,6 @@ use std::io::Write;
 
 use base::Diagnostic;
 use perfdata::CpuMode;
-use profile::trace::Itrace;
 use profile::{Profile, Request, Session, Summary};
 use views::memory_maps::MemoryMaps;
 use views::record_counts::SampleCounts;
@@ -14,12 +13,13 @@ use views::trace_text::TraceText;
 use views::wall::Split;
 use views::{dump, record_counts, task_tree};
 
-use crate::exit::Outcome;
+use crate::exit::{Outcome, UsageError};
 use crate::flags::{
     CodeFlags, CoreTypeFlags, DisplayFlags, FilterFlags, HeaderFlags, InputFlags, ItraceFlags,
     ReadFlags, TableFlags, WallFlags,
 };
 use crate::flags::{lacking_in_report_and_script, refused};
+use crate::recordings::Opener;
 use crate::{console, output};
 use browser::{Browser, Ending, Screen, Subject};
 
@@ -106,19 +106,26 @@ impl Report {
         } else if (self.stats || self.tasks || self.mmaps) && self.itrace.itrace.is_none() {
             self.itrace.no_itrace = true;
         }
-        let session = self.wall.open(
-            &self.read,
-            self.input.path(),
-            self.itrace.choice(Itrace::ForTotals),
-        )?;
-
         let shows_tables = !self.dump_raw_trace && !self.stats && !self.tasks && !self.mmaps;
         let shows_header = self.header.header || self.header.header_only;
-        if shows_tables && !shows_header && !self.threads && self.display.wants_browser("report") {
-            return self.browse(session);
+        let browses =
+            shows_tables && !shows_header && !self.threads && self.display.wants_browser("report");
+        let core_types = self.core_types.clone();
+        let opener = Opener::new(&self.read, &self.itrace, &self.wall, move |session| {
+            Ok(core_types.apply(session, browses))
+        });
+        let session = opener.open(self.input.path(), &self.filters)?;
+        if session.is_series() && (self.dump_raw_trace || self.tasks || self.mmaps || self.threads)
+        {
+            let message =
+                "-D, -T, --tasks and --mmaps are for one recording; name a file of the folder";
+            return Err(UsageError(message.into()).into());
         }
 
-        let session = self.core_types.apply(session, false);
+        if browses {
+            return self.browse(session, &opener);
+        }
+
         let request = self.read.request(&session, &self.filters)?;
         let summary = output::to_stdout(|out| {
             self.header.write(out, &session)?;
@@ -148,10 +155,9 @@ impl Report {
         self.read.conclude(session, &summary)
     }
 
-    fn browse(&self, mut session: Session) -> anyhow::Result<Outcome> {
+    fn browse(&self, mut session: Session, opener: &Opener) -> anyhow::Result<Outcome> {
         let mut screen = Screen::open()?;
         loop {
-            session = self.core_types.apply(session, true);
             let traces = TraceText::new(&session.header);
             let selection = self.filters.selection()?;
             let table = self.table.resolve(&session.header, &traces, selection)?;
@@ -164,9 +170,7 @@ impl Report {
             if why_empty.is_none() {
                 let (ending, _) = Browser::new(&mut screen, subject).run()?;
                 if let Ending::Switch(path) = ending {
-                    session =
-                        self.wall
-                            .open(&self.read, &path, self.itrace.choice(Itrace::ForTotals))?;
+                    session = opener.open(&path, &self.filters)?;
                     continue;
                 }
             }
@@ -190,7 +194,10 @@ impl Report {
 
         let path = session.path.display();
         let filters = &self.filters;
-        let which = if filters.time.is_some() || filters.cpu.is_some() || self.table.hide_unresolved
+        let which = if filters.time.is_some()
+            || filters.has_period()
+            || filters.cpu.is_some()
+            || self.table.hide_unresolved
         {
             " that pass the filters"
         } else {

@@ -155,7 +155,7 @@ pub struct TimingFlags {
     /// Start the events after MS milliseconds, never (-1), or for ranges such as 10-20,30-40
     #[arg(short = 'D', long, value_name = "MS", allow_negative_numbers = true)]
     pub delay: Option<Delay>,
-    /// Take the commands enable, disable, ping and stop from fd:CTL[,ACK] or fifo:CTL[,ACK]
+    /// Take the commands enable, disable, ping, snapshot and stop from fd:CTL[,ACK] or fifo:CTL[,ACK]
     #[arg(long, value_name = "CHANNEL")]
     pub control: Option<String>,
 }

@@ -1,11 +1,16 @@
 //! The flags that choose samples.
 
+use std::sync::LazyLock;
+
 use anyhow::Context;
+use jiff::Zoned;
 use perfdata::{Header, SampleType};
 use profile::filter::{parse_cpus, parse_times};
-use profile::{Selection, Window};
+use profile::series::times_within;
+use profile::{Cgroup, CgroupFilter, Selection, Window};
 
 use crate::exit::UsageError;
+use crate::flags::times::{self, Period, When};
 
 #[derive(clap::Args, Clone, Debug, Default)]
 #[command(
@@ -36,12 +41,73 @@ pub struct FilterFlags {
     /// Only this time: START,STOP in seconds, 10%/2 for the second tenth, or 0%-10%
     #[arg(long, value_name = "SPAN")]
     pub time: Option<String>,
+    /// Only from this time on: 03:10, "2026-12-24 03:10", -15min
+    #[arg(long, value_name = "TIME", value_parser = When::parse)]
+    #[arg(allow_hyphen_values = true, conflicts_with = "time")]
+    pub since: Option<When>,
+    /// Only before this time
+    #[arg(long, value_name = "TIME", value_parser = When::parse)]
+    #[arg(allow_hyphen_values = true, conflicts_with = "time")]
+    pub until: Option<When>,
+    #[command(flatten)]
+    pub cgroups: CgroupFlags,
     /// What `kvm` leaves out.
     #[arg(skip)]
     pub hidden_modes: Vec<perfdata::CpuMode>,
 }
 
+#[derive(clap::Args, Clone, Debug, Default)]
+pub struct CgroupFlags {
+    /// Only these cgroups, and those below them
+    #[arg(long, value_name = "LIST")]
+    cgroup: Option<String>,
+    /// Only these systemd units
+    #[arg(long, value_name = "LIST")]
+    unit: Option<String>,
+    /// Only these containers
+    #[arg(long, value_name = "LIST")]
+    container: Option<String>,
+}
+
+impl CgroupFlags {
+    fn filters(&self) -> anyhow::Result<Vec<CgroupFilter>> {
+        let tests = [
+            Cgroup::is_within,
+            Cgroup::is_of_unit,
+            Cgroup::is_of_container,
+        ];
+        let mut filters = Vec::new();
+        for (flag, answers_to) in [&self.cgroup, &self.unit, &self.container]
+            .iter()
+            .zip(tests)
+        {
+            if let Some(names) = list(flag.as_deref())? {
+                filters.push(CgroupFilter { answers_to, names });
+            }
+        }
+        Ok(filters)
+    }
+
+    pub fn are_given(&self) -> bool {
+        self.cgroup.is_some() || self.unit.is_some() || self.container.is_some()
+    }
+}
+
 impl FilterFlags {
+    pub fn has_period(&self) -> bool {
+        self.since.is_some() || self.until.is_some()
+    }
+
+    /// What `--since` and `--until` leave.
+    pub fn period(&self) -> Result<Period, UsageError> {
+        // Each file of a folder is asked about the same period.
+        static NOW: LazyLock<Zoned> = LazyLock::new(Zoned::now);
+        if !self.has_period() {
+            return Ok(i64::MIN..i64::MAX);
+        }
+        times::period(self.since.as_ref(), self.until.as_ref(), &NOW).map_err(UsageError)
+    }
+
     pub fn selection(&self) -> anyhow::Result<Selection> {
         Ok(Selection {
             pids: self.pid.clone(),
@@ -52,6 +118,7 @@ impl FilterFlags {
             symbol_part: self.symbol_filter.clone(),
             hidden_modes: self.hidden_modes.clone(),
             parallelism: Vec::new(),
+            cgroups: self.cgroups.filters()?,
         })
     }
 
@@ -65,6 +132,18 @@ impl FilterFlags {
             require_field(header, SampleType::TIME, "--time", "-T")?;
             let recorded = header.features.sample_times();
             window.times = parse_times(spans, recorded).map_err(UsageError)?;
+        }
+        if self.has_period() {
+            require_field(header, SampleType::TIME, "--since or --until", "-T")?;
+            let times = times_within(&header.features.provenance(), &self.period()?);
+            window.times = vec![times.context(
+                "the recording does not say when it was made, which --since and --until ask about; \
+                 use --time, or record with ferf into a file, or with `perf record -k monotonic`",
+            )?];
+        }
+        if self.cgroups.are_given() {
+            let flags = "--cgroup, --unit or --container";
+            require_field(header, SampleType::CGROUP, flags, "--all-cgroups")?;
         }
         Ok(window)
     }

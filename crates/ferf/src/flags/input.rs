@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use base::Diagnostic;
 use profile::trace::Itrace;
-use profile::{Request, Session, Summary};
+use profile::{Input, Request, Session, Summary};
 
 use crate::console;
 use crate::exit::Outcome;
@@ -73,11 +73,13 @@ impl ReadFlags {
 
     /// The same, where hardware trace is decoded unless `itrace` is `None`.
     pub fn open_decoding(&self, path: &Path, itrace: Option<Itrace>) -> anyhow::Result<Session> {
+        self.session_of(open_input(path, self.symbols.options())?, itrace)
+    }
+
+    pub fn session_of(&self, input: Input, itrace: Option<Itrace>) -> anyhow::Result<Session> {
         match itrace {
-            Some(itrace) => {
-                Ok(open_input(path, self.symbols.options())?.into_session_decoding(&itrace)?)
-            }
-            None => self.open(path),
+            Some(itrace) => Ok(input.into_session_decoding(&itrace)?),
+            None => Ok(input.into_session()?),
         }
     }
 
@@ -123,13 +125,20 @@ impl ReadFlags {
 
     /// Prints what the user should know, after the result so that it stays in sight.
     pub fn conclude(&self, session: &Session, summary: &Summary) -> Outcome {
-        if !self.quiet {
-            let verbose = self.verbose > 0;
-            self.tell(&summary.diagnostics(verbose));
-            self.tell(&summary.stack_diagnostics(verbose));
-            self.tell(&session.symbolizer.diagnostics(&summary.usage, verbose));
-        }
+        self.tell(&self.diagnostics(session, summary));
         tell_damage(&session.path, &summary.remarks)
+    }
+
+    /// All but damage. There are none with `-q`.
+    pub fn diagnostics(&self, session: &Session, summary: &Summary) -> Vec<Diagnostic> {
+        if self.quiet {
+            return Vec::new();
+        }
+        let verbose = self.verbose > 0;
+        let mut all = summary.diagnostics(verbose);
+        all.extend(summary.stack_diagnostics(verbose));
+        all.extend(session.symbolizer.diagnostics(&summary.usage, verbose));
+        all
     }
 }
 

@@ -14,12 +14,13 @@ mod symbols;
 mod table;
 mod waits;
 mod wall;
+pub mod times;
 
 pub use self::code::CodeFlags;
 pub use self::core_types::CoreTypeFlags;
 pub use self::display::DisplayFlags;
 pub use self::events::{EventFlags, TargetFlags, TimingFlags};
-pub use self::filters::FilterFlags;
+pub use self::filters::{CgroupFlags, FilterFlags};
 pub use self::input::{HeaderFlags, InputFlags, ReadFlags};
 pub use self::refused::{lacking_in_report_and_script, refused};
 pub use self::symbols::{SymbolFlags, cache_dir, set_default_cache_dir};

@@ -33,6 +33,10 @@ fn state_parser() -> impl TypedValueParser<Value = State> {
 }
 
 impl WallFlags {
+    pub fn are_given(&self) -> bool {
+        self.wall || self.hide_idle || !self.state.is_empty()
+    }
+
     /// As [`ReadFlags::open_decoding`], with these flags applied to the session.
     pub fn open(
         &self,
@@ -40,7 +44,7 @@ impl WallFlags {
         path: &Path,
         itrace: Option<Itrace>,
     ) -> anyhow::Result<Session> {
-        if !self.wall && !self.hide_idle && self.state.is_empty() {
+        if !self.are_given() {
             return read.open_decoding(path, itrace);
         }
 

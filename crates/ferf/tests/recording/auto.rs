@@ -57,7 +57,7 @@ fn a_cut_stack_is_marked_and_counted() {
 #[test]
 fn each_switched_file_has_its_own_samples() {
     with_events(|sandbox| {
-        let steps = "touch 30 signal-parent 12 control ping control ping touch 20";
+        let steps = "touch 30 control snapshot touch 20";
         sandbox.ok(&format!(
             "{RECORD} --switch-output --control fifo:ctl,ack ./work {steps}"
         ));

@@ -10,7 +10,7 @@ use testkit::{Ran, Sandbox};
 use super::{Running, with_events};
 
 /// Every page fault is a sample.
-const RECORD: &str = "record -e faults -c 1";
+pub const RECORD: &str = "record -e faults -c 1";
 
 fn samples_in(script: &str, function: &str) -> usize {
     script
@@ -20,7 +20,7 @@ fn samples_in(script: &str, function: &str) -> usize {
 }
 
 /// The samples in `touch`.
-fn touches(sandbox: &Sandbox, file: &str) -> usize {
+pub fn touches(sandbox: &Sandbox, file: &str) -> usize {
     samples_in(
         &sandbox.ok(&format!("script -G -F ip,sym -i {file}")),
         "touch",
@@ -28,7 +28,7 @@ fn touches(sandbox: &Sandbox, file: &str) -> usize {
 }
 
 /// `script` with `$0` for ferf.
-fn shell(sandbox: &Sandbox, script: &str) -> Ran {
+pub fn shell(sandbox: &Sandbox, script: &str) -> Ran {
     let mut command = Command::new("sh");
     Ran::of(
         command
@@ -38,7 +38,7 @@ fn shell(sandbox: &Sandbox, script: &str) -> Ran {
     )
 }
 
-fn files_starting(sandbox: &Sandbox, prefix: &str) -> Vec<String> {
+pub fn files_starting(sandbox: &Sandbox, prefix: &str) -> Vec<String> {
     let names = fs::read_dir(sandbox.root())
         .unwrap()
         .map(|entry| entry.unwrap().file_name().into_string().unwrap());

@@ -5,6 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::{Error, Problem, Remarks};
+use crate::series;
 
 const MAIN_FILES: [&str; 8] = [
     "data",
@@ -20,9 +21,17 @@ const MAIN_FILES: [&str; 8] = [
 pub(super) fn main_file(folder: &Path) -> Result<PathBuf, Error> {
     let mut candidates = MAIN_FILES.iter().map(|name| folder.join(name));
     candidates.find(|main| main.is_file()).ok_or_else(|| {
-        let problem = Problem::Foreign {
-            found: "is a folder with no file `data` or `perf.data`",
-            remedy: "name the recording itself",
+        let is_series = series::list(folder).is_ok_and(|members| !members.is_empty());
+        let problem = if is_series {
+            Problem::Foreign {
+                found: "is the folder of a continuous recording",
+                remedy: "name one of its files, or read it with `report`, `export` or `diff`",
+            }
+        } else {
+            Problem::Foreign {
+                found: "is a folder with no file `data` or `perf.data`",
+                remedy: "name the recording itself",
+            }
         };
         Error::new(folder, problem)
     })

@@ -27,6 +27,7 @@ pub(super) enum Input {
 pub(super) enum Content {
     Recording(Input, Endian),
     Tar(Decompressed),
+    Foreign(Decompressed, Problem),
 }
 
 pub(super) fn identify(file: File, remarks: &mut Remarks) -> Result<Content, Problem> {
@@ -39,7 +40,7 @@ pub(super) fn identify(file: File, remarks: &mut Remarks) -> Result<Content, Pro
         if stream.is_tar() {
             return Ok(Content::Tar(stream));
         }
-        return Err(foreign(&start));
+        return Ok(Content::Foreign(stream, foreign(&start)));
     };
 
     let piped = endian.u64_at(&start, 8) == Some(PIPE_HEADER_SIZE);

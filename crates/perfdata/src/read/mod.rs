@@ -30,6 +30,7 @@ use stream::{Source, Stream};
 
 use crate::chunk::Pool;
 use crate::format::PIPE_HEADER_SIZE;
+use crate::series::Member;
 use crate::{Chunk, ChunkSource, RecordKind, features};
 
 /// How much is read ahead, at most, in search of records that describe the recording.
@@ -53,10 +54,12 @@ pub struct Reader {
     total_bytes: Option<u64>,
 }
 
-/// A pipe can be opened only once, so an archive in one is handed back.
+/// A pipe can be opened only once, so what is no recording is handed back.
 pub enum Opened {
     Recording(Box<Reader>),
     Tar(Decompressed),
+    /// With the error for a caller that has no use for it either.
+    Foreign(Decompressed, Error),
 }
 
 impl Opened {
@@ -83,6 +86,9 @@ impl Opened {
                 .find_parts(path.is_dir())
                 .map_err(|error| Error::new(path, error))?;
         }
+        if let Opened::Recording(reader) = &mut opened {
+            reader.complete_header();
+        }
         Ok(opened)
     }
 
@@ -94,6 +100,9 @@ impl Opened {
         let mut remarks = Remarks::default();
         match input::identify(file, &mut remarks)? {
             Content::Tar(stream) => Ok(Opened::Tar(stream)),
+            Content::Foreign(stream, problem) => {
+                Ok(Opened::Foreign(stream, Error::new(path, problem)))
+            }
             Content::Recording(input, endian) => {
                 let reader = Reader::start(input, endian, remarks, path)?;
                 Ok(Opened::Recording(Box::new(reader)))
@@ -104,6 +113,7 @@ impl Opened {
     fn into_reader(self, path: &Path) -> Result<Reader, Error> {
         match self {
             Opened::Recording(reader) => Ok(*reader),
+            Opened::Foreign(_, error) => Err(error),
             Opened::Tar(_) => {
                 let problem = Problem::Foreign {
                     found: "is a tar archive",
@@ -189,6 +199,20 @@ impl Reader {
             finished_bytes: 0,
             total_bytes,
         })
+    }
+
+    /// A file that a continuous recording has not closed has its header in a file beside it.
+    fn complete_header(&mut self) {
+        if self.header.features.iter().next().is_none()
+            && let Some(member @ Member { end: None, .. }) = Member::at(&self.path)
+            && let Ok(file) = base::file::open_regular(&member.header_path())
+            && let Ok(beside) = Reader::from_file(file, &self.path)
+            && beside.header.events.len() == self.header.events.len()
+        {
+            let header = Arc::make_mut(&mut self.header);
+            header.events = beside.header.events.clone();
+            header.features = beside.header.features.clone();
+        }
     }
 
     /// For the file `data`, which may be the main one of a folder.

@@ -52,7 +52,7 @@ impl<'a> Collector<'a> {
         }
         if !self.query.dimensions.branches {
             let stack = self.intern_stack(sample, resolver);
-            let weight = Weight::of_sample(sample.period);
+            let weight = resolver.session.weight_of(sample.period);
             return weigh(&mut self.profile.table, stack, weight);
         }
 
@@ -110,6 +110,13 @@ impl<'a> Collector<'a> {
         }
         if wanted.tid {
             context.tid = sample.tid;
+        }
+        if resolver.session.shift_to_utc.is_some() {
+            context.process_name = wanted.pid.then(|| resolver.comm_of(sample.pid));
+            context.thread_name = wanted.tid.then(|| resolver.comm());
+        }
+        if wanted.cgroup {
+            context.cgroup = resolver.timeline.find_cgroup(sample.cgroup);
         }
         if wanted.cpu {
             context.cpu = sample.cpu;

@@ -16,7 +16,7 @@ use crate::query::Query;
 use crate::resolver::Resolver;
 use crate::session::Session;
 use crate::stacks::{StackTable, Weight};
-use crate::timeline::CommId;
+use crate::timeline::{CgroupId, CommId};
 pub use collector::Collector;
 
 /// The circumstances of a sample. What the dimensions leave out is at its default.
@@ -29,7 +29,11 @@ pub struct Context {
     pub comm: Option<CommId>,
     pub pid: i32,
     pub tid: i32,
+    /// Only in a series, where an id may be that of several tasks: the names of the two.
+    pub process_name: Option<CommId>,
+    pub thread_name: Option<CommId>,
     pub cpu: i32,
+    pub cgroup: Option<CgroupId>,
     /// How many threads were running.
     pub parallelism: u32,
     pub time: u64,

@@ -156,6 +156,17 @@ impl Session {
         request: &Request,
         new_visitor: impl Fn() -> V + Sync,
     ) -> Result<(Vec<V>, Summary), Error> {
+        match &self.series {
+            Some(series) => series.run(self, request, new_visitor),
+            None => self.run_alone(request, &new_visitor),
+        }
+    }
+
+    pub(crate) fn run_alone<V: Visitor>(
+        &self,
+        request: &Request,
+        new_visitor: &(dyn Fn() -> V + Sync),
+    ) -> Result<(Vec<V>, Summary), Error> {
         let workers = request.worker_count();
         let scheduler = Scheduler::new(self, request, self.take_source(), workers);
         let results = on_threads(workers, || {

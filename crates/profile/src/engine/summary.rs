@@ -32,6 +32,8 @@ pub struct Summary {
     pub usage: Vec<ObjectUsage>,
     /// Only where lines were asked for.
     pub(super) without_lines: Option<WithoutLines>,
+    /// Of a series: which of its files were left out.
+    pub(crate) notes: Vec<Diagnostic>,
 }
 
 /// The samples that have a function and no source line.
@@ -47,6 +49,37 @@ impl Summary {
         if count > 0 {
             *self.records.entry(kind).or_default() += count;
         }
+    }
+
+    /// Adds that of the next file of a series.
+    pub(crate) fn merge(&mut self, next: Summary) {
+        for (kind, count) in next.records {
+            self.count(kind, count);
+        }
+        self.lost_in_rings = self.lost_in_rings.saturating_add(next.lost_in_rings);
+        self.lost_samples = self.lost_samples.saturating_add(next.lost_samples);
+        self.missing_user_chains += next.missing_user_chains;
+        self.endings.merge(&next.endings);
+        self.remarks.merge(next.remarks);
+        self.trace = next.trace.or(self.trace.take());
+        match (&mut self.without_lines, next.without_lines) {
+            (Some(own), Some(more)) => own.samples += more.samples,
+            (own @ None, more) => *own = more,
+            (Some(_), None) => {}
+        }
+
+        let id_of = |used: &ObjectUsage| used.object.as_ref().map(|object| object.id());
+        let places: HashMap<_, usize> = self.usage.iter().map(id_of).zip(0..).collect();
+        for used in next.usage {
+            match places.get(&id_of(&used)) {
+                Some(&place) => {
+                    self.usage[place].samples += used.samples;
+                    self.usage[place].unnamed += used.unnamed;
+                }
+                None => self.usage.push(used),
+            }
+        }
+        self.usage.sort_by_key(|used| Reverse(used.samples));
     }
 
     /// Adds what the workers' resolvers have counted.
@@ -79,7 +112,8 @@ impl Summary {
     /// broken stacks. Without `verbose`, what concerns few samples is left out.
     pub fn diagnostics(&self, verbose: bool) -> Vec<Diagnostic> {
         let fewest = symbols::fewest_worth_telling(self.samples(), verbose);
-        let mut lines = Vec::from_iter(self.passed_over_note());
+        let mut lines = self.notes.clone();
+        lines.extend(self.passed_over_note());
         if self.lost() >= fewest {
             lines.push(self.loss_warning());
         }

@@ -227,6 +227,7 @@ impl<'a, V: Visitor> Worker<'a, V> {
         let deferred_chain = scan.extras.chain(at.offset);
         let deferred_chain = deferred_chain.map(|chain| Words::new(chain, at.record.endian));
         resolver.move_to(moment, event, sample, deferred_chain);
+        self.shift_time(sample);
 
         if self.request.whole_samples || !reads_counters(&events[event].attr) {
             return self.visitor.sample(&at.visit(event, sample), resolver);
@@ -238,11 +239,20 @@ impl<'a, V: Visitor> Worker<'a, V> {
         }
     }
 
+    #[inline]
+    fn shift_time(&self, sample: &mut Sample) {
+        if let Some(offset) = self.session.shift_to_utc
+            && sample.time != 0
+        {
+            sample.time = sample.time.saturating_add_signed(offset);
+        }
+    }
+
     fn visit_other_record(&mut self, at: &JobRecord, resolver: &mut Resolver) {
         let events = &self.session.header.events;
         let event = events.index_of(&at.record).unwrap_or(0);
         let id = events.sample_id(&at.record);
-        let sample = Sample {
+        let mut sample = Sample {
             pid: id.pid,
             tid: id.tid,
             time: id.time,
@@ -253,6 +263,7 @@ impl<'a, V: Visitor> Worker<'a, V> {
         };
         let moment = at.loaded.scan.clock.moment(id.time, at.offset);
         resolver.move_to(moment, event, &sample, None);
+        self.shift_time(&mut sample);
         self.visitor
             .other_record(&at.visit(event, &sample), resolver);
     }

@@ -77,6 +77,7 @@ pub(super) fn open(
         host: Arc::new(HostWithArchive { host, folder }),
         diagnostics: unpacked.diagnostics,
         is_live: false,
+        is_folded: false,
     })
 }
 

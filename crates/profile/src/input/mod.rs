@@ -2,6 +2,7 @@
 
 mod archive;
 mod entry_chains;
+mod folded;
 mod header;
 mod history;
 
@@ -10,12 +11,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use base::Diagnostic;
+use perfdata::series::{self, Member};
 use perfdata::{Opened, Problem, Reader};
 use symbols::archive::Break;
 use symbols::{EntryChains, Host, Options, ReadHistory, Recorded, Symbolizer};
 
 use crate::session::Session;
 use crate::trace::{self, Itrace};
+pub use folded::{FOLDED_OBJECT, FoldedError, folded_to_recording};
 pub use header::{recorded, tracepoints};
 
 #[derive(Debug, thiserror::Error)]
@@ -24,6 +27,8 @@ pub enum OpenError {
     Read(#[from] perfdata::Error),
     #[error("cannot open the archive {}: {cause}", name.display())]
     Archive { name: PathBuf, cause: ArchiveError },
+    #[error("cannot read the folded stacks of {}: {cause}", name.display())]
+    Folded { name: PathBuf, cause: FoldedError },
     /// A source of names that the user gave cannot be used.
     #[error(transparent)]
     Names(#[from] symbols::Error),
@@ -61,12 +66,52 @@ pub struct Input {
     pub diagnostics: Vec<Diagnostic>,
     /// It was made a moment ago, on this machine and in this boot. Only its recorder can say so.
     pub is_live: bool,
+    is_folded: bool,
 }
 
 impl Input {
     /// Opens a file, a FIFO, a folder, an archive, or `-` for standard input.
     pub fn open(path: &Path, host: Arc<dyn Host>, options: Options) -> Result<Input, OpenError> {
-        match Opened::at(path)? {
+        Input::of(Opened::at(path)?, path, host, options)
+    }
+
+    /// The same, or a file of folded stacks.
+    pub fn open_or_fold(
+        path: &Path,
+        host: Arc<dyn Host>,
+        options: Options,
+    ) -> Result<Input, OpenError> {
+        let mut opened = Opened::at(path)?;
+        let Opened::Foreign(text, error) = &mut opened else {
+            return Input::of(opened, path, host, options);
+        };
+        if !folded::is_folded(text.start(folded::SNIFFED)) {
+            return Input::of(opened, path, host, options);
+        }
+        let name = error.path.clone();
+        let file = folded_to_recording(text).map_err(|cause| OpenError::Folded {
+            name: name.clone(),
+            cause,
+        })?;
+        let reader = Reader::from_file(file, &name)?;
+        let mut input = Input::of(Opened::Recording(reader.into()), path, host, options)?;
+        input.is_folded = true;
+        Ok(input)
+    }
+
+    fn of(
+        opened: Opened,
+        path: &Path,
+        host: Arc<dyn Host>,
+        mut options: Options,
+    ) -> Result<Input, OpenError> {
+        if Member::at(path).is_some() {
+            options
+                .other_caches
+                .push(path.with_file_name(series::CACHE));
+        }
+        match opened {
+            Opened::Foreign(_, error) => Err(error.into()),
             Opened::Recording(reader) => Ok(Input {
                 name: reader.path().to_owned(),
                 reader: *reader,
@@ -75,6 +120,7 @@ impl Input {
                 host,
                 diagnostics: Vec::new(),
                 is_live: false,
+                is_folded: false,
             }),
             Opened::Tar(stream) => {
                 let name = if path == Path::new("-") {
@@ -107,7 +153,9 @@ impl Input {
         let symbolizer = Symbolizer::new(self.host, self.options, recorded)?;
         let header = self.reader.header().clone();
         let source = Box::new(self.reader);
-        Ok(Session::new(self.name, header, source, symbolizer))
+        let mut session = Session::new(self.name, header, source, symbolizer);
+        session.is_folded = self.is_folded;
+        Ok(session)
     }
 
     /// What the header says of the recorded machine, and what the file itself adds to that.

@@ -7,11 +7,12 @@ mod skid_cache;
 mod stack;
 
 use std::cell::Cell;
+use std::sync::Arc;
 
 use base::{MachineId, RuntimeAddress};
 use perfdata::wall::Activity;
 use perfdata::{CpuMode, EventAttr, Sample, Words};
-use symbols::Position;
+use symbols::{Object, Position};
 
 use crate::catalog::FrameId;
 use crate::describe::{Place, Role};
@@ -150,6 +151,17 @@ impl<'a> Resolver<'a> {
             Some(code) if !self.is_in_perf_map(&scope, sample.ip) => code.position,
             _ => Position(sample.ip),
         }
+    }
+
+    /// The object that the sampled instruction lies in, and where.
+    pub fn sampled_code(&self, sample: &Sample) -> Option<(&'a Arc<Object>, Position)> {
+        let code = self.code_at(&self.scope(sample.mode), sample.ip)?;
+        Some((code.object, code.position))
+    }
+
+    /// On the clock of the record's own file. In a series, visitors are shown another.
+    pub fn recorded_time(&self) -> u64 {
+        self.time
     }
 
     /// For branches and data addresses, which carry no mode: the frame in whichever space maps the

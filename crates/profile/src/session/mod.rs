@@ -6,10 +6,12 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use base::MachineId;
-use perfdata::{BuildIdEntry, ChunkSource, Header};
+use perfdata::{BuildIdEntry, ChunkSource, Header, Provenance};
 use symbols::Symbolizer;
 
 use crate::catalog::Catalog;
+use crate::series::Series;
+use crate::stacks::Weight;
 use crate::timeline::Timeline;
 use crate::trace;
 use shared::Shared;
@@ -21,11 +23,18 @@ pub struct Session {
     pub header: Arc<Header>,
     pub symbolizer: Symbolizer,
     source: Mutex<Option<Box<dyn ChunkSource>>>,
-    pub(crate) timeline: Shared<Timeline>,
-    catalog: RwLock<Catalog>,
+    pub(crate) timeline: Arc<Shared<Timeline>>,
+    catalog: Arc<RwLock<Catalog>>,
     /// Present where hardware trace is to be decoded.
     pub trace: Option<trace::Plan>,
     pub wall_filter: crate::wall::Filter,
+    pub provenance: Provenance,
+    /// It was made of folded stacks: it has no real thread, and a period is a number of samples.
+    pub is_folded: bool,
+    /// The files that are read in its place.
+    pub(crate) series: Option<Series>,
+    /// For one of those: what is added to the times that visitors see.
+    pub(crate) shift_to_utc: Option<i64>,
 }
 
 impl Session {
@@ -38,11 +47,15 @@ impl Session {
     ) -> Session {
         let session = Session {
             path,
+            provenance: header.features.provenance(),
+            is_folded: false,
+            series: None,
+            shift_to_utc: None,
             header,
             symbolizer,
             source: Mutex::new(Some(source)),
-            timeline: Shared::default(),
-            catalog: RwLock::default(),
+            timeline: Arc::default(),
+            catalog: Arc::default(),
             trace: None,
             wall_filter: crate::wall::Filter::default(),
         };
@@ -50,6 +63,27 @@ impl Session {
             session.add_build_id(&entry);
         }
         session
+    }
+
+    /// Whether it stands for the files of a continuous recording. Its times are then in UTC.
+    pub fn is_series(&self) -> bool {
+        self.series.is_some()
+    }
+
+    /// Makes it the next part of `whole`.
+    pub(crate) fn join(&mut self, whole: &Session, utc_offset: i64) {
+        self.shift_to_utc = Some(utc_offset);
+        self.symbolizer.continue_after(&whole.symbolizer);
+        self.timeline = whole.timeline.clone();
+        self.catalog = whole.catalog.clone();
+        self.timeline.write().start_next_file();
+        self.catalog_mut().start_next_file();
+    }
+
+    #[inline]
+    pub fn weight_of(&self, period: u64) -> Weight {
+        let samples = if self.is_folded { period } else { 1 };
+        Weight { samples, period }
     }
 
     /// A visitor uses its resolver's `timeline` instead: it holds this lock already.

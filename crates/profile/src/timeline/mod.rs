@@ -3,6 +3,7 @@
 //! Records are applied in time order and only ever add to it, so samples can be resolved in any
 //! order.
 
+mod cgroups;
 mod history;
 mod program;
 mod queries;
@@ -11,13 +12,15 @@ mod threads;
 
 use std::borrow::Cow;
 use std::ops::Range;
+use std::sync::Arc;
 
-use base::text::printable;
 use base::{MachineId, RuntimeAddress};
 use hashbrown::{HashMap, HashSet};
 use perfdata::{Body, Comm, CpuMode, FileIdentity, Ksymbol, Mmap, Task};
 use symbols::{MapInfo, Placed, Symbolizer};
 
+use cgroups::Cgroups;
+pub use cgroups::{Cgroup, CgroupId};
 use history::History;
 pub(crate) use history::Moment;
 use space::{Content, Origin, Space, SpaceId};
@@ -39,8 +42,7 @@ pub struct Timeline {
     processes: HashMap<(MachineId, i32), History<SpaceId>>,
     kernels: HashMap<MachineId, SpaceId>,
     threads: Threads,
-    /// The kernel gives no id twice.
-    cgroup_paths: HashMap<u64, Box<str>>,
+    cgroups: Cgroups,
     /// Space ids come from the same counter.
     last_epoch: Epoch,
 }
@@ -79,7 +81,7 @@ impl Timeline {
             Body::Fork(task) => self.fork(task, moment),
             Body::Exit(task) => self.threads.exit(task.tid, moment.time),
             Body::Ksymbol(symbol) => self.kernel_symbol(symbol, moment, symbolizer),
-            Body::Cgroup { id, path } => _ = self.cgroup_paths.insert(*id, printable(path).into()),
+            Body::Cgroup { id, path } => self.cgroups.add(*id, path),
             _ => {}
         }
         if let Some(pid) = body.started_program()
@@ -88,6 +90,18 @@ impl Timeline {
         {
             space.started = moment.time;
         }
+    }
+
+    /// Forgets all but what the ids of names and cgroups mean.
+    pub(crate) fn start_next_file(&mut self) {
+        let mut next = Timeline {
+            threads: std::mem::take(&mut self.threads),
+            cgroups: std::mem::take(&mut self.cgroups),
+            ..Timeline::default()
+        };
+        next.threads.forget_all();
+        next.cgroups.forget_kernel_ids();
+        *self = next;
     }
 
     /// Drops the threads that ended before `time`, and the spaces that only they used.
@@ -347,7 +361,17 @@ impl Timeline {
     }
 
     pub fn cgroup_path(&self, id: u64) -> Option<&str> {
-        self.cgroup_paths.get(&id).map(|path| &**path)
+        Some(&self.cgroup(self.find_cgroup(id)?).path)
+    }
+
+    /// By the id that a sample has.
+    #[inline]
+    pub fn find_cgroup(&self, id: u64) -> Option<CgroupId> {
+        self.cgroups.find(id)
+    }
+
+    pub fn cgroup(&self, id: CgroupId) -> &Arc<Cgroup> {
+        self.cgroups.get(id)
     }
 
     /// How many different names the threads have had.

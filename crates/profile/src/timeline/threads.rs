@@ -52,6 +52,12 @@ impl Default for Threads {
 }
 
 impl Threads {
+    /// Every [`CommId`] keeps its meaning.
+    pub fn forget_all(&mut self) {
+        self.by_tid.clear();
+        self.rename(0, 0, b"swapper", Moment::default());
+    }
+
     /// Notes that a thread exists.
     pub fn mention(&mut self, pid: i32, tid: i32) {
         self.thread(pid, tid);

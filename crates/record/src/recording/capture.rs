@@ -27,11 +27,14 @@ const MAX_BPF_CODE: usize = 64 << 20;
 const JIT_MAP_INTERVAL: Duration = Duration::from_millis(10);
 
 /// What was gathered. Its paths are valid during the call that is given it.
+#[derive(Default)]
 pub struct Evidence {
     pub files: Vec<CapturedFile>,
     /// The modules that were loaded during the recording.
     pub modules: Vec<LoadedModule>,
     pub bpf_code: Vec<KernelCode>,
+    /// The recording is not this recorder's, and may be of an earlier boot.
+    pub is_from_the_past: bool,
 }
 
 pub(super) struct Capture {
@@ -46,6 +49,8 @@ pub(super) struct Capture {
     vdsos: Vdsos,
     last_poll: Instant,
     modules: Arc<Mutex<Vec<LoadedModule>>>,
+    /// Those of the capture before this one, which may still be loaded.
+    earlier_modules: Arc<Mutex<Vec<LoadedModule>>>,
     /// The names of BPF functions by address, until their program's record follows.
     bpf_names: HashMap<u64, BString>,
     bpf_code: Vec<KernelCode>,
@@ -53,7 +58,7 @@ pub(super) struct Capture {
     /// The build id that the stream has given for a path whose maps carry none.
     announced: HashMap<BString, BuildId>,
     /// Records that give build ids or moved text, and are yet to be written.
-    pub announcements: Vec<u8>,
+    announcements: Vec<u8>,
 }
 
 impl Capture {
@@ -70,6 +75,7 @@ impl Capture {
             vdsos: Vdsos::default(),
             last_poll: Instant::now(),
             modules: Arc::default(),
+            earlier_modules: Arc::default(),
             bpf_names: HashMap::new(),
             bpf_code: Vec::new(),
             bpf_code_len: 0,
@@ -206,6 +212,29 @@ impl Capture {
         }
     }
 
+    pub fn modules(&self) -> Arc<Mutex<Vec<LoadedModule>>> {
+        self.modules.clone()
+    }
+
+    pub fn inherit_modules(&mut self, earlier: Arc<Mutex<Vec<LoadedModule>>>) {
+        self.earlier_modules = earlier;
+    }
+
+    /// The records that it has made, up to a time. One that corrects a map has that map's time, and
+    /// has to wait until the map itself has passed the unwinder.
+    pub fn take_announcements(&mut self, until: u64, events: &Events) -> Vec<u8> {
+        let all = std::mem::take(&mut self.announcements);
+        let mut due = Vec::new();
+        for (_, record) in perfdata::Records::new(&all, base::Endian::NATIVE) {
+            if events.sample_id(&record).time <= until {
+                due.extend_from_slice(record.bytes);
+            } else {
+                self.announcements.extend_from_slice(record.bytes);
+            }
+        }
+        due
+    }
+
     pub fn kernel_build_id(&self) -> Option<BuildId> {
         self.kernel.build_id()
     }
@@ -236,11 +265,15 @@ impl Capture {
         files.extend(self.jit_maps.files(&self.programs));
         files.extend(self.jit_dumps.files(&self.programs));
         files.extend(self.vdsos.file());
-        let mut modules = self.modules.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut modules = Vec::new();
+        for list in [&self.modules, &self.earlier_modules] {
+            modules.extend_from_slice(&list.lock().unwrap_or_else(PoisonError::into_inner));
+        }
         Evidence {
             files,
-            modules: std::mem::take(&mut modules),
-            bpf_code: std::mem::take(&mut self.bpf_code),
+            modules,
+            bpf_code: self.bpf_code.clone(),
+            is_from_the_past: false,
         }
     }
 }

@@ -126,6 +126,12 @@ impl CommandLines {
         lines
     }
 
+    /// The same so far, while the reading goes on.
+    pub fn certain(&self) -> Vec<CommandLine> {
+        let lines = self.lines.iter().filter(|line| !line.during.is_empty());
+        lines.cloned().collect()
+    }
+
     pub fn warning(&self) -> Option<Diagnostic> {
         if self.total_bytes < MAX_TOTAL_BYTES {
             return None;

@@ -5,8 +5,13 @@ mod binaries;
 mod capture;
 mod command_lines;
 mod copies;
+mod completion;
 mod early_check;
 mod jit_dumps;
+mod evidence;
+mod flight;
+mod folder;
+mod inventory;
 mod jit_maps;
 mod moved_text;
 mod options;
@@ -15,33 +20,40 @@ mod programs;
 mod record_clock;
 mod rotation;
 mod segment;
+mod sink;
+mod utc;
 mod vdso;
 
-use std::ops::ControlFlow;
-use std::os::fd::BorrowedFd;
 use std::sync::Arc;
-use std::time::Duration;
 
 use base::Diagnostic;
-use perfdata::{AttrFlags, Body, Comm, Features, Record};
+use perfdata::series::Member;
+use perfdata::{AttrFlags, Body, Comm, Features, Header, Provenance};
 use symbols::LocalHost;
 use symbols::kernel::Running;
 use sys::Signal;
 
 use capture::Capture;
 pub use capture::Evidence;
+use completion::Completion;
+pub use completion::Publisher;
 use early_check::EarlyCheck;
 pub use early_check::{ChainVerdict, JudgeChains};
-pub use options::{Options, Rotation, Trigger};
-pub use output::Destination;
+use flight::Flight;
+use folder::Folder;
+use inventory::{Description, Inventory, ThisMachine};
+pub use options::{Options, Retention, Rotation, Trigger, Window};
+pub use output::{Destination, is_recording_folder};
 use output::{Form, Output};
 use rotation::Rotator;
-use segment::Segment;
 pub use segment::{Namer, Written};
+use segment::{Segment, Store};
+use sink::{FileSink, Pause, Surroundings};
+use utc::UtcClock;
 
 use crate::error::IoContext;
 use crate::event::Event;
-use crate::sampling::{PollFlags, RecordSink, Sampler, Sampling, StartUnwinder, Tally, Timing};
+use crate::sampling::{Sampler, Sampling, StartUnwinder, Tally, Timing};
 use crate::supervisor::Supervisor;
 use crate::synthesize::Stream;
 use crate::{Ending, Error, Notice, Plan, Result};
@@ -52,6 +64,8 @@ pub struct Analyses<'a> {
     pub start_unwinder: &'a StartUnwinder<'a>,
     /// `None` where nobody would read the warning.
     pub judge_chains: Option<&'a JudgeChains<'a>>,
+    /// For each file of a folder.
+    pub publisher: &'a Publisher<'a>,
 }
 
 pub struct Summary {
@@ -59,6 +73,8 @@ pub struct Summary {
     /// The last file.
     pub written: Written,
     pub tally: Tally,
+    /// Those in the files. The flight recorder has dropped the rest of the tally's.
+    pub samples: u64,
 }
 
 /// Runs the plan's command, if it has one, and records until that ends or a signal comes.
@@ -70,8 +86,26 @@ pub fn record(
     analyses: &Analyses,
     tell: &mut dyn FnMut(Notice),
 ) -> Result<Summary> {
-    let output = Output::open(&options.destination, options.kcore)
+    let completion = Completion {
+        options,
+        namer: analyses.namer,
+        publisher: analyses.publisher,
+        folder: open_folder(options)?,
+        turn: Default::default(),
+    };
+    let repaired = completion.repair_folder();
+    let mut notes = repaired.map_err(|cause| options.cannot("read", cause))?;
+    let member = completion
+        .folder
+        .as_ref()
+        .map(|it| it.open_member(utc::now()));
+    let output = rotation::open_output(options, member.as_ref())
         .map_err(|cause| options.cannot("create", cause))?;
+    if !options.labels.is_empty() && output.form == Form::Pipe {
+        return Err(Error::Usage(
+            "a pipe cannot carry --label; name a file".into(),
+        ));
+    }
     if options.rotation.is_some() && output.form != Form::File {
         return Err(Error::Usage(
             "--switch-output and --timestamp-filename need a file to write to".into(),
@@ -83,12 +117,12 @@ pub fn record(
     };
     let stdout_is_taken = options.destination == Destination::StandardOutput;
     let mut supervisor = Supervisor::new(plan, stdout_is_taken, &[Signal::USR2])?;
+    supervisor.takes_snapshots = options.may_switch() && output.form == Form::File;
 
     let mut sampling = sampling.clone();
     if !options.names {
         sampling.tracking -= AttrFlags::BUILD_ID;
     }
-    let mut notes = Vec::new();
     let target = &supervisor.plan().target;
     let workload = supervisor.workload_pid();
     let sampler = Sampler::open_with(
@@ -107,7 +141,7 @@ pub fn record(
     };
     let mut recorder = Recorder::new(sampler, options)?;
     let existing = recorder.describe(existing, &output, &mut notes)?;
-    let mut segment = recorder.begin(output, &existing)?;
+    let mut first = recorder.begin_first(output, member.as_ref(), &existing)?;
     for note in notes {
         tell(Notice::Diagnostic(note));
     }
@@ -120,14 +154,25 @@ pub fn record(
         recorder.sampler.enable()?;
     }
     supervisor.release(tell)?;
-    let started = segment.output.start();
-    started.map_err(|cause| options.cannot("replace", cause))?;
+    if let First::File(segment) = &mut first {
+        let started = segment.output.start();
+        started.map_err(|cause| options.cannot("replace", cause))?;
+    }
 
     std::thread::scope(|scope| {
-        let mut rotator = Rotator::new(scope, options, analyses.namer);
         let events = recorder.sampler.events();
-        let check = EarlyCheck::new(scope, analyses.judge_chains, events, existing);
-        let result = recorder.write_files(segment, &mut supervisor, &mut rotator, check, tell);
+        let mut around = Surroundings {
+            supervisor: &mut supervisor,
+            rotator: Rotator::new(scope, &completion, member),
+            early_check: EarlyCheck::new(scope, analyses.judge_chains, events, existing.joined()),
+            clock: UtcClock::of(events),
+            options,
+            tell,
+        };
+        let result = match first {
+            First::File(segment) => recorder.write_files(*segment, &mut around),
+            First::Memory(flight, pipe) => recorder.write_dumps(*flight, pipe, &mut around),
+        };
         if result.is_err() {
             _ = recorder.sampler.disable();
             supervisor.finish();
@@ -136,13 +181,30 @@ pub fn record(
     })
 }
 
-/// The processes that a new file has to describe.
+fn open_folder(options: &Options) -> Result<Option<Folder>> {
+    let (Some(retention), Destination::Path(path)) = (options.retention, &options.destination)
+    else {
+        return Ok(None);
+    };
+    let max_files = options.rotation.as_ref().and_then(|it| it.max_files);
+    match Folder::open(path, retention, max_files, options.cache.clone()) {
+        Ok(folder) => Ok(Some(folder)),
+        Err(cause) => Err(options.cannot("record into", cause)),
+    }
+}
+
+/// The processes that the first file has to describe.
 enum Existing {
     Target,
     /// A workload that will report itself when it calls `exec`.
     BeforeExec(i32),
-    /// The target's processes and the children that they had in the previous file.
-    Descendants(Vec<i32>),
+}
+
+/// Where the first records go.
+enum First<'a> {
+    File(Box<Segment>),
+    /// With the output, if that is no file and so cannot be opened again.
+    Memory(Box<Flight<'a>>, Option<Output>),
 }
 
 /// What stays the same from one file of a recording to the next.
@@ -173,27 +235,76 @@ impl<'a> Recorder<'a> {
         existing: Existing,
         output: &Output,
         notes: &mut Vec<Diagnostic>,
-    ) -> Result<Vec<u8>> {
+    ) -> Result<Description> {
         self.save_kernel(output, notes)?;
-        let mut records = self.sampler.describe_kernel(&self.kernel, notes);
-        records.extend(self.describe_tasks(existing, notes));
-        Ok(records)
+        Ok(Description {
+            kernel: self.sampler.describe_kernel(&self.kernel, notes),
+            tasks: self.describe_tasks(existing, notes),
+        })
     }
 
-    /// Starts a file with its header and the records of `describe`.
-    fn begin(&mut self, output: Output, existing: &[u8]) -> Result<Segment> {
+    fn begin_first(
+        &mut self,
+        output: Output,
+        member: Option<&Member>,
+        existing: &Description,
+    ) -> Result<First<'a>> {
+        let options = self.options;
+        let events = self.sampler.events();
+        if let Some(window) = options.window {
+            let flight = Flight::new(options, window, events, self.kernel.clone(), existing);
+            let pipe = (output.form != Form::File).then_some(output);
+            return Ok(First::Memory(flight.into(), pipe));
+        }
+        let inventory = options
+            .may_switch()
+            .then(|| Inventory::of(existing, events));
+        let segment = self.begin(output, member, existing, inventory, &UtcClock::of(events));
+        let segment = segment.map_err(|cause| options.cannot("write to", cause))?;
+        Ok(First::File(segment.into()))
+    }
+
+    /// Starts a file with its header and the records for what exists already.
+    fn begin(
+        &self,
+        output: Output,
+        member: Option<&Member>,
+        existing: &Description,
+        inventory: Option<Inventory>,
+        clock: &UtcClock,
+    ) -> std::io::Result<Segment> {
         let options = self.options;
         let capture = options.names.then(|| Capture::new(self.kernel.clone()));
-        let events = self.sampler.events();
-        let mut segment = Segment::new(output, events, self.features.clone(), options, capture)
-            .map_err(|cause| options.cannot("write to", cause))?;
-        segment
-            .processes
-            .extend(self.sampler.processes().unwrap_or_default());
-        segment
-            .begin_with(existing)
-            .map_err(|cause| options.cannot("write to", cause))?;
+        let Header {
+            events, features, ..
+        } = self.header(clock);
+        let mut segment = Segment::new(output, &events, features, options, capture)?;
+        if let Some(member) = member {
+            segment.write_header_to(&member.header_path())?;
+        }
+        segment.inventory = inventory;
+        segment.begin_with(existing)?;
         Ok(segment)
+    }
+
+    fn provenance(&self, clock: &UtcClock) -> Provenance {
+        Provenance {
+            utc_offset: clock.offset(),
+            labels: self.options.labels.clone(),
+        }
+    }
+
+    fn header(&self, clock: &UtcClock) -> Header {
+        let events = self.sampler.events();
+        let mut features = self.features.clone();
+        features.set_provenance(&self.provenance(clock));
+        Header {
+            endian: features.endian(),
+            form: perfdata::Form::Pipe,
+            attr_size: events[0].attr.size(),
+            events: events.clone(),
+            features,
+        }
     }
 
     /// This is done first, so that kernel samples have names even if ferf is killed and the machine
@@ -207,6 +318,10 @@ impl<'a> Recorder<'a> {
                 "cannot put the kernel's symbols into the build-id cache: {error}"
             )));
         }
+        self.save_kcore(output)
+    }
+
+    fn save_kcore(&self, output: &Output) -> Result<()> {
         if self.options.kcore
             && let Some(folder) = output.kcore_dir()
             && let Err(error) = self.kernel.save_kcore(&folder)
@@ -230,142 +345,141 @@ impl<'a> Recorder<'a> {
                 }));
                 stream.records
             }
-            Existing::Descendants(all) if self.sampler.processes().is_some() => {
-                self.sampler.describe_processes(&all, notes)
-            }
-            Existing::Descendants(_) | Existing::Target => self.sampler.describe_tasks(notes),
+            Existing::Target => self.sampler.describe_tasks(notes),
         }
     }
 
     /// Fills `segment`, and the files that `--switch-output` starts after it.
-    fn write_files<'scope, 'env>(
-        &mut self,
-        mut segment: Segment,
-        supervisor: &mut Supervisor,
-        rotator: &mut Rotator<'scope, 'env>,
-        mut early_check: EarlyCheck<'scope, 'env>,
-        tell: &mut dyn FnMut(Notice),
-    ) -> Result<Summary> {
+    fn write_files(&mut self, mut segment: Segment, around: &mut Surroundings) -> Result<Summary> {
         let options = self.options;
-        loop {
-            let mut sink = FileSink {
-                segment: &mut segment,
-                supervisor,
-                rotator,
-                early_check: &mut early_check,
-                options,
-                tell,
-                wants_next_file: false,
-            };
-            self.sampler.run(&mut sink)?;
-            if !sink.wants_next_file {
-                self.sampler.finish(&mut sink)?;
-                break;
-            }
-            segment = self.rotate(segment, rotator)?;
+        while let Some(Pause { requests, .. }) = self.run(&mut segment, around)? {
+            segment = self.rotate(segment, requests, around)?;
         }
 
         let tally = self.sampler.tally();
+        segment.set_provenance(&self.provenance(&around.clock));
         segment
-            .end_round(tally)
-            .and_then(|()| segment.close(tally))
+            .close(tally)
             .map_err(|cause| options.stopped(cause))?;
-        if let Some(warning) = early_check.finish() {
-            tell(Notice::Diagnostic(warning));
-        }
-        // A runtime may write its names as it ends, so they are read after that.
-        let ending = supervisor.finish();
-        let written = rotator
-            .complete_last(segment, tally.newest, tell)
-            .map_err(|cause| options.stopped(cause))?;
+        let ending = around.finish_workload();
+        let written = around
+            .rotator
+            .complete_last(segment, tally.newest, around.tell);
+        around.supervisor.answer_snapshots(usize::MAX);
         Ok(Summary {
             ending,
-            written,
+            written: written.map_err(|cause| options.stopped(cause))?,
             tally,
+            samples: tally.samples,
         })
     }
 
-    fn rotate(&mut self, mut segment: Segment, rotator: &mut Rotator) -> Result<Segment> {
+    /// Drains the rings into `store`. `None` once the recording has ended.
+    fn run(&mut self, store: &mut dyn Store, around: &mut Surroundings) -> Result<Option<Pause>> {
+        let mut sink = FileSink::new(store, around, self.sampler.events());
+        self.sampler.run(&mut sink)?;
+        if let Some(pause) = sink.into_pause() {
+            return Ok(Some(pause));
+        }
+        let mut sink = FileSink::new(store, around, self.sampler.events());
+        self.sampler.finish(&mut sink)?;
+        let tally = self.sampler.tally();
+        around.clock.end_round(tally.newest);
+        let ended = store.end_round(tally);
+        ended.map_err(|cause| self.options.stopped(cause))?;
+        Ok(None)
+    }
+
+    fn rotate(
+        &mut self,
+        mut old: Segment,
+        requests: usize,
+        around: &mut Surroundings,
+    ) -> Result<Segment> {
         let options = self.options;
+        let stopped = |cause| options.stopped(cause);
         let tally = self.sampler.tally();
         self.sampler.forget_sample_times();
-        let processes = Existing::Descendants(segment.processes.iter().copied().collect());
-        segment
-            .close(tally)
-            .and_then(|()| rotator.retire(segment, tally.newest))
-            .map_err(|cause| options.stopped(cause))?;
+        old.set_provenance(&self.provenance(&around.clock));
+        old.close(tally).map_err(stopped)?;
+        let mut inventory = old.inventory.take().unwrap_or_default();
+        let modules = old.capture.as_ref().map(Capture::modules);
+        around
+            .rotator
+            .retire(old, tally.newest, requests)
+            .map_err(stopped)?;
 
-        let mut output = Output::open(&options.destination, options.kcore)
-            .map_err(|cause| options.stopped(cause))?;
-        output.start().map_err(|cause| options.stopped(cause))?;
+        around.clock.start_new_file();
+        let (output, member) = around.rotator.next_output().map_err(stopped)?;
+        self.save_kcore(&output)?;
+        self.refresh(&mut inventory);
+        let existing = inventory.describe(self.sampler.events());
+        let next = self.begin(
+            output,
+            member.as_ref(),
+            &existing,
+            Some(inventory),
+            &around.clock,
+        );
+        let mut next = next.map_err(stopped)?;
+        if let (Some(capture), Some(modules)) = (&mut next.capture, modules) {
+            capture.inherit_modules(modules);
+        }
+        Ok(next)
+    }
+
+    /// Holds the inventory against the machine.
+    fn refresh(&mut self, inventory: &mut Inventory) {
+        if !inventory.is_stale() {
+            return inventory.sweep(&ThisMachine::new());
+        }
         // Whatever there is to say was said for the first file.
-        let existing = self.describe(processes, &output, &mut Vec::new())?;
-        self.begin(output, &existing)
-    }
-}
-
-/// Writes the rounds into one file, until the recording ends or the next file is due.
-struct FileSink<'a, 'plan, 'scope, 'env> {
-    segment: &'a mut Segment,
-    supervisor: &'a mut Supervisor<'plan>,
-    rotator: &'a mut Rotator<'scope, 'env>,
-    early_check: &'a mut EarlyCheck<'scope, 'env>,
-    options: &'a Options,
-    tell: &'a mut dyn FnMut(Notice),
-    wants_next_file: bool,
-}
-
-impl RecordSink for FileSink<'_, '_, '_, '_> {
-    fn wait(&mut self, rings: &[BorrowedFd], most: Duration) -> Vec<PollFlags> {
-        self.supervisor
-            .wait(rings, most.min(self.rotator.time_left()))
+        let notes = &mut Vec::new();
+        let kernel = self.sampler.describe_kernel(&self.kernel, notes);
+        let tasks = match self.sampler.processes() {
+            Some(_) => self
+                .sampler
+                .describe_processes(&inventory.processes(), notes),
+            None => self.sampler.describe_tasks(notes),
+        };
+        *inventory = Inventory::of(&Description { kernel, tasks }, self.sampler.events());
     }
 
-    fn begin_round(&mut self, sampler: &Sampler) -> Result<ControlFlow<()>> {
-        if !self.supervisor.attend(sampler.opened(), self.tell)? {
-            return Ok(ControlFlow::Break(()));
-        }
-        // A workload's events end just before it does, and its status is wanted.
-        if sampler.all_tasks_ended() && !self.supervisor.plan().target.is_workload() {
-            return Ok(ControlFlow::Break(()));
-        }
-        Ok(ControlFlow::Continue(()))
-    }
-
-    fn side_band(&mut self, record: &Record) {
-        self.segment.see(record);
-    }
-
-    fn records(&mut self, run: &[u8]) -> Result<()> {
-        self.early_check.add(run);
-        let written = self.segment.write(run);
-        written.map_err(|cause| self.options.stopped(cause))
-    }
-
-    fn end_round(&mut self, sampler: &mut Sampler) -> Result<ControlFlow<()>> {
-        self.segment
-            .end_round(sampler.tally())
-            .and_then(|()| self.rotator.announce_complete(self.tell))
-            .map_err(|cause| self.options.stopped(cause))?;
-
-        if let Some(warning) = self.early_check.poll(sampler.tally().samples) {
-            (self.tell)(Notice::Diagnostic(warning));
+    /// Keeps the latest records in `flight`, and writes them when asked, and at the end.
+    fn write_dumps(
+        &mut self,
+        mut flight: Flight,
+        pipe: Option<Output>,
+        around: &mut Surroundings,
+    ) -> Result<Summary> {
+        let options = self.options;
+        while let Some(pause) = self.run(&mut flight, around)? {
+            let tally = self.sampler.tally();
+            if pause.wants_file {
+                let header = self.header(&around.clock);
+                let started = around
+                    .rotator
+                    .dump(flight.dump(tally), header, pause.requests);
+                started.map_err(|cause| options.stopped(cause))?;
+            }
+            if flight.wants_renewal() {
+                flight.renew(tally, |inventory| self.refresh(inventory));
+            }
+            around.clock.start_new_file();
         }
 
-        let size = self.segment.size();
-        if let Some(limit) = self.options.max_size
-            && self.rotator.earlier_size() + size >= limit
-        {
-            let line = format!("size limit reached ({} KB), stopping session", limit / 1024);
-            (self.tell)(Notice::Progress(line));
-            return Ok(ControlFlow::Break(()));
-        }
-
-        let was_signalled = std::mem::take(&mut self.supervisor.wants_new_file);
-        if self.rotator.is_due(was_signalled, size) {
-            self.wants_next_file = true;
-            return Ok(ControlFlow::Break(()));
-        }
-        Ok(ControlFlow::Continue(()))
+        let tally = self.sampler.tally();
+        let ending = around.finish_workload();
+        let header = self.header(&around.clock);
+        let written = around
+            .rotator
+            .dump_last(flight.dump(tally), &header, pipe, around.tell);
+        around.supervisor.answer_snapshots(usize::MAX);
+        Ok(Summary {
+            ending,
+            written: written.map_err(|cause| options.cannot("write to", cause))?,
+            tally,
+            samples: around.rotator.dumped_samples(),
+        })
     }
 }

@@ -1,5 +1,6 @@
 //! Where a recording goes, and what it holds beside its records.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -25,6 +26,29 @@ pub struct Options {
     /// The recording ends when its records take this many bytes.
     pub max_size: Option<u64>,
     pub realtime_priority: Option<i32>,
+    /// The destination is the folder of a continuous recording, with these bounds.
+    pub retention: Option<Retention>,
+    /// Only so much is kept, in memory, until it is asked for.
+    pub window: Option<Window>,
+    /// The names of the events whose samples ask for the next file.
+    pub trigger_events: Vec<String>,
+    pub labels: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Retention {
+    /// Of the recordings, and the Parquet files in the folder.
+    pub size: u64,
+    /// Of those, and of what the cache has not been asked for.
+    pub age: Duration,
+    pub cache_size: u64,
+}
+
+/// The least that the flight recorder keeps.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Window {
+    Bytes(usize),
+    Time(Duration),
 }
 
 /// Without a trigger, there is one file, named with the time at its end.
@@ -44,6 +68,15 @@ pub enum Trigger {
 }
 
 impl Options {
+    /// Whether there may be more than one file.
+    pub(super) fn may_switch(&self) -> bool {
+        self.window.is_some()
+            || self
+                .rotation
+                .as_ref()
+                .is_some_and(|it| it.trigger.is_some())
+    }
+
     /// The error for a recording that did not start.
     pub(super) fn cannot(&self, verb: &str, cause: io::Error) -> Error {
         Error::Io {

@@ -173,6 +173,11 @@ impl Output {
         Ok(())
     }
 
+    /// It keeps the hidden name that it has before `start`.
+    pub fn keep_hidden(&mut self) {
+        self.unstarted = None;
+    }
+
     pub fn rename(&mut self, to: PathBuf) -> io::Result<()> {
         if let Some(place) = &mut self.place {
             fs::rename(&place, &to)?;
@@ -224,7 +229,7 @@ fn open_existing(path: &Path) -> io::Result<File> {
     File::options().write(true).open(path)
 }
 
-fn is_recording_folder(path: &Path) -> bool {
+pub fn is_recording_folder(path: &Path) -> bool {
     let mut magic = [0; 8];
     let read =
         base::file::open_regular(&path.join(DATA)).and_then(|mut file| file.read_exact(&mut magic));

@@ -1,20 +1,24 @@
 //! One file of a recording, from its header to the names at its end. `--switch-output` makes
 //! several.
 
-use std::collections::BTreeSet;
+use std::fs::File;
 use std::io;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use base::text::printable;
 use base::{BuildId, Diagnostic, Endian, MachineId};
 use perfdata::{
-    Body, BuildIdEntry, CpuMode, Events, Features, Record, RecordKind, Writer, features,
+    Body, BuildIdEntry, Compression, CpuMode, Events, Features, Provenance, Record, RecordKind,
+    Records, Writer, features,
 };
 use symbols::cache::{Cache, EntryKind};
 use symbols::{Captured, CapturedFile, Embedding, ListedBuildId};
 
 use super::capture::{Capture, Evidence};
 use super::command_lines::CommandLines;
+use super::evidence::HeldEvidence;
+use super::inventory::{Description, Inventory};
 use super::options::Options;
 use super::output::{Form, Output};
 use crate::mapped_file::path_of;
@@ -25,17 +29,41 @@ use crate::sampling::Tally;
 /// named while the recording goes on.
 pub type Namer<'a> = dyn Fn(&Path, Evidence, bool) -> Result<Embedding, String> + Sync + 'a;
 
+/// Where the draining loop puts its rounds: a file, or the flight recorder's memory.
+pub(super) trait Store {
+    /// Takes note of a record that is not a sample, as soon as it is drained.
+    fn see(&mut self, record: &Record);
+
+    fn write(&mut self, records: &[u8]) -> io::Result<()>;
+
+    fn end_round(&mut self, tally: Tally) -> io::Result<()>;
+
+    /// The bytes of records in its file.
+    fn size(&self) -> u64;
+
+    /// Whether the loop should pause, though no file is due.
+    fn wants_renewal(&self) -> bool {
+        false
+    }
+}
+
 pub(super) struct Segment {
     pub output: Output,
     writer: Writer,
     features: Features,
     events: Events,
     /// `None` where no build ids are wanted.
-    capture: Option<Capture>,
+    pub capture: Option<Capture>,
     /// `None` where they are not wanted, and for a pipe, which cannot carry them.
     command_lines: Option<CommandLines>,
-    /// The processes that the records have shown, and that may still run.
-    pub processes: BTreeSet<i32>,
+    /// In place of a capture, for a copy.
+    pub held_evidence: Option<HeldEvidence>,
+    /// Only where another file may follow.
+    pub inventory: Option<Inventory>,
+    /// perf leaves those records uncompressed, but they are most of a minute at a low rate.
+    compresses_tasks: bool,
+    copied: Tally,
+    pub diagnostics: Vec<Diagnostic>,
     /// A reader holds a round's records back until the next round ends, so a round with records is
     /// followed by one more.
     rounds_owed: u8,
@@ -51,6 +79,10 @@ pub struct Written {
     /// The bytes that went into compression, and that came out.
     pub compressed: Option<(u64, u64)>,
     pub diagnostics: Vec<Diagnostic>,
+    pub(super) build_ids: Vec<BuildId>,
+    pub(super) has_kernel: bool,
+    /// 0 for a file that was written as the samples came.
+    pub(super) copied_samples: u64,
 }
 
 impl Segment {
@@ -80,85 +112,101 @@ impl Segment {
             features,
             events: events.clone(),
             capture,
-            processes: BTreeSet::new(),
+            held_evidence: None,
+            inventory: None,
+            compresses_tasks: options.retention.is_some(),
+            copied: Tally::default(),
+            diagnostics: Vec::new(),
             rounds_owed: 0,
         })
     }
 
-    /// Writes records that describe what exists already. They stay uncompressed, as perf's do.
-    pub fn begin_with(&mut self, records: &[u8]) -> io::Result<()> {
-        for (_, record) in perfdata::Records::new(records, Endian::NATIVE) {
-            self.see(&record);
+    /// For records that were drained earlier, and come through `copy`.
+    pub fn of_copy(
+        output: Output,
+        events: &Events,
+        features: Features,
+        options: &Options,
+    ) -> io::Result<Segment> {
+        let mut segment = Segment::new(output, events, features, options, None)?;
+        segment.command_lines = None;
+        Ok(segment)
+    }
+
+    /// Writes the header into a file of its own, for those who read this one before it is closed.
+    pub fn write_header_to(&self, path: &Path) -> io::Result<()> {
+        let mut options = File::options();
+        let file = options.write(true).create(true).truncate(true).mode(0o600);
+        let events = self.events.to_vec();
+        Writer::to_file(file.open(path)?, Endian::NATIVE, events, Compression::None)?
+            .finish(&self.features)
+    }
+
+    /// Writes records that describe what exists already.
+    pub fn begin_with(&mut self, existing: &Description) -> io::Result<()> {
+        for part in [&existing.kernel, &existing.tasks] {
+            for (_, record) in Records::new(part, Endian::NATIVE) {
+                self.see(&record);
+            }
         }
-        self.writer.write_plain(records)?;
+        self.writer.write_plain(&existing.kernel)?;
+        if self.compresses_tasks {
+            self.writer.write(&existing.tasks)?;
+        } else {
+            self.writer.write_plain(&existing.tasks)?;
+        }
         self.announce(0)?;
         self.writer.flush()
     }
 
-    /// Takes note of a record that is not a sample.
-    pub fn see(&mut self, record: &Record) {
-        // There may be very many of these, and they are not worth parsing.
-        if matches!(
-            record.kind,
-            RecordKind::SWITCH | RecordKind::SWITCH_CPU_WIDE
-        ) {
-            return;
+    /// Takes whole records, with the ends of their rounds among them.
+    pub fn copy(&mut self, records: &[u8]) -> io::Result<()> {
+        for (_, record) in Records::new(records, Endian::NATIVE) {
+            match record.kind {
+                RecordKind::FINISHED_ROUND => self.writer.finish_round()?,
+                RecordKind::BUILD_ID => self.writer.write_plain(record.bytes)?,
+                RecordKind::MMAP2 | RecordKind::MMAP if record.mode().is_kernel() => {
+                    self.writer.write_plain(record.bytes)?;
+                }
+                RecordKind::SAMPLE => {
+                    self.copied.samples += 1;
+                    let time = self.events.sample_time(&record);
+                    let (first, last) = self.copied.sample_times.unwrap_or((time, time));
+                    self.copied.sample_times = Some((first.min(time), last.max(time)));
+                    self.writer.write(record.bytes)?;
+                }
+                _ => self.writer.write(record.bytes)?,
+            }
         }
-        let Some(body) = Body::parse(record) else {
-            return;
-        };
-        if let Body::Fork(task) = &body {
-            self.processes.insert(task.pid);
-        }
-        if let Some(lines) = &mut self.command_lines {
-            lines.see(record, &body, &self.events);
-        }
-        if let Some(capture) = &mut self.capture {
-            capture.see(record, &body, &self.events);
-        }
+        Ok(())
     }
 
-    pub fn write(&mut self, records: &[u8]) -> io::Result<()> {
-        self.rounds_owed = 2;
-        self.writer.write(records)
+    pub fn copied_times(&self) -> Option<(u64, u64)> {
+        self.copied.sample_times
     }
 
-    /// Hands the round to the kernel, where it survives the death of this process.
-    pub fn end_round(&mut self, tally: Tally) -> io::Result<()> {
-        if let Some(capture) = &mut self.capture {
-            capture.end_round(tally.newest, &self.events);
-        }
-        if let Some(lines) = &mut self.command_lines {
-            lines.end_round();
-        }
-        if self.rounds_owed == 0 {
-            return Ok(());
-        }
-        self.rounds_owed -= 1;
-        self.announce(tally.newest_delivered)?;
-        self.writer.finish_round()
+    pub fn close_copy(&mut self) -> io::Result<()> {
+        self.close(self.copied)
     }
 
-    /// Writes the records that the capture has made. One that corrects a map has that map's time,
-    /// and waits until the map itself has passed the unwinder.
+    /// Writes the records that the capture has made.
     fn announce(&mut self, until: u64) -> io::Result<()> {
         let Some(capture) = &mut self.capture else {
             return Ok(());
         };
-        let all = std::mem::take(&mut capture.announcements);
-        let mut due = Vec::new();
-        for (_, record) in perfdata::Records::new(&all, Endian::NATIVE) {
-            if self.events.sample_id(&record).time <= until {
-                due.extend_from_slice(record.bytes);
-            } else {
-                capture.announcements.extend_from_slice(record.bytes);
-            }
+        let due = capture.take_announcements(until, &self.events);
+        if let Some(inventory) = &mut self.inventory {
+            inventory.add(&due, &self.events);
         }
         self.writer.write_plain(&due)
     }
 
-    pub fn size(&self) -> u64 {
-        self.writer.data_size()
+    pub fn set_provenance(&mut self, provenance: &Provenance) {
+        self.features.set_provenance(provenance);
+    }
+
+    pub fn utc_of(&self, time: u64) -> Option<i64> {
+        self.features.provenance().utc(time)
     }
 
     /// Makes the file whole, though without names yet.
@@ -183,12 +231,13 @@ impl Segment {
         is_last: bool,
         name: Option<PathBuf>,
     ) -> io::Result<Written> {
-        let mut diagnostics = Vec::new();
+        let mut diagnostics = std::mem::take(&mut self.diagnostics);
+        let mut build_ids = Vec::new();
+        let mut has_kernel = false;
         diagnostics.extend(self.command_lines.as_ref().and_then(CommandLines::warning));
         if self.output.form == Form::File
-            && let Some(mut capture) = self.capture.take()
+            && let Some((evidence, kernel_id)) = self.evidence(now, &mut diagnostics)
         {
-            let evidence = capture.evidence(now, &mut diagnostics);
             let mapped = if options.all_build_ids {
                 evidence.files.clone()
             } else {
@@ -197,9 +246,11 @@ impl Segment {
             let names = namer(&path_of(&self.output.file), evidence, is_last);
             let embedded = names.and_then(|mut names| {
                 diagnostics.append(&mut names.diagnostics);
-                list_kernel(capture.kernel_build_id(), &mut names.build_ids);
+                has_kernel = names.build_ids.iter().any(|listed| listed.in_kernel);
+                list_kernel(kernel_id, &mut names.build_ids);
                 let cache = options.cache.as_deref();
                 list_mapped(&mapped, &mut names.build_ids, cache, &mut diagnostics);
+                build_ids.extend(names.build_ids.iter().map(|listed| listed.id));
                 self.embed(names.section, &names.build_ids)
                     .map_err(|error| error.to_string())
             });
@@ -211,6 +262,7 @@ impl Segment {
             }
         }
 
+        self.output.start()?;
         if let Some(name) = name {
             self.output.rename(name)?;
         }
@@ -219,7 +271,23 @@ impl Segment {
             size: self.size(),
             compressed: self.writer.compressed_sizes(),
             diagnostics,
+            build_ids,
+            has_kernel,
+            copied_samples: self.copied.samples,
         })
+    }
+
+    /// With the kernel's build id. Its files stay open for as long as the segment lives.
+    fn evidence(
+        &mut self,
+        now: u64,
+        notes: &mut Vec<Diagnostic>,
+    ) -> Option<(Evidence, Option<BuildId>)> {
+        if let Some(held) = &mut self.held_evidence {
+            return Some((std::mem::take(&mut held.evidence), held.kernel_build_id));
+        }
+        let capture = self.capture.as_mut()?;
+        Some((capture.evidence(now, notes), capture.kernel_build_id()))
     }
 
     fn embed(&mut self, section: Vec<u8>, build_ids: &[ListedBuildId]) -> io::Result<()> {
@@ -227,6 +295,58 @@ impl Segment {
         features.set(features::FERF, section);
         features.set_build_ids(build_ids.iter().map(table_entry));
         self.writer.finish(&features)
+    }
+}
+
+impl Store for Segment {
+    fn see(&mut self, record: &Record) {
+        // There may be very many of these, and they are not worth parsing.
+        if matches!(
+            record.kind,
+            RecordKind::SWITCH | RecordKind::SWITCH_CPU_WIDE
+        ) {
+            return;
+        }
+        let Some(body) = Body::parse(record) else {
+            return;
+        };
+        if let Some(lines) = &mut self.command_lines {
+            lines.see(record, &body, &self.events);
+        }
+        if let Some(capture) = &mut self.capture {
+            capture.see(record, &body, &self.events);
+        }
+    }
+
+    fn write(&mut self, records: &[u8]) -> io::Result<()> {
+        self.rounds_owed = 2;
+        if let Some(inventory) = &mut self.inventory {
+            inventory.add(records, &self.events);
+        }
+        self.writer.write(records)
+    }
+
+    /// Hands the round to the kernel, where it survives the death of this process.
+    fn end_round(&mut self, tally: Tally) -> io::Result<()> {
+        if let Some(capture) = &mut self.capture {
+            capture.end_round(tally.newest, &self.events);
+        }
+        if let Some(lines) = &mut self.command_lines {
+            lines.end_round();
+        }
+        if self.rounds_owed == 0 {
+            return Ok(());
+        }
+        self.rounds_owed -= 1;
+        self.announce(tally.newest_delivered)?;
+        if let Some(inventory) = &mut self.inventory {
+            inventory.end_round();
+        }
+        self.writer.finish_round()
+    }
+
+    fn size(&self) -> u64 {
+        self.writer.data_size()
     }
 }
 

@@ -96,6 +96,11 @@ fn configure_all(
     Ok(events)
 }
 
+/// Linux 5.7 and later can, if it is built to.
+pub fn kernel_samples_cgroups() -> bool {
+    crate::open::kernel_knows(|attr| attr.sample_type = perfdata::SampleType::CGROUP)
+}
+
 impl Sampler {
     /// Only maps and tasks are tracked until `enable`.
     pub fn open(

@@ -74,6 +74,11 @@ impl Symbolizer {
         })
     }
 
+    /// For recordings that are read as one: no later object gets an id that `earlier` has given.
+    pub fn continue_after(&self, earlier: &Symbolizer) {
+        self.context.continue_ids_of(&earlier.context);
+    }
+
     /// An entry of the recording's table of build ids. In a pipe it may come after the map.
     pub fn add_build_id(&self, machine: MachineId, path: &[u8], id: BuildId, in_kernel: bool) {
         if in_kernel {

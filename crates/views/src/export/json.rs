@@ -1,11 +1,13 @@
 //! One JSON object a line for each sample.
 
-use std::io;
+use std::io::{self, Write};
 
+use jiff::Timestamp;
 use profile::UNKNOWN;
 use serde_json::Value;
 
 use super::Output;
+use super::columns::{TEXT_COLUMNS, text_columns};
 use super::names::{Kind, Named};
 use super::stream::{Legend, Row, Sink};
 
@@ -13,8 +15,9 @@ const VERSION: u32 = 1;
 
 pub struct Lines<'a> {
     out: Output<'a>,
-    /// The JSON text of each host, event and function so far.
+    /// The JSON text of each host, set of labels, event and function so far.
     hosts: Vec<String>,
+    labels: Vec<String>,
     events: Vec<String>,
     functions: Vec<String>,
     line: Vec<u8>,
@@ -25,6 +28,7 @@ impl<'a> Lines<'a> {
         Lines {
             out,
             hosts: Vec::new(),
+            labels: Vec::new(),
             events: Vec::new(),
             functions: Vec::new(),
             line: Vec::new(),
@@ -37,6 +41,10 @@ impl<'a> Lines<'a> {
             let host = quoted(host);
             self.hosts
                 .push(format!(r#"{{"version":{VERSION},"host":{host},"time":"#));
+        }
+        for provenance in &legend.provenances[self.labels.len()..] {
+            self.labels
+                .push(Value::from_iter(provenance.labels.clone()).to_string());
         }
         for event in &legend.events[self.events.len()..] {
             self.events.push(quoted(&event.name));
@@ -74,6 +82,7 @@ impl Sink for Lines<'_> {
         let Lines {
             out,
             hosts,
+            labels,
             events,
             functions,
             line,
@@ -99,7 +108,29 @@ impl Sink for Lines<'_> {
                 &functions[function as usize],
             );
         }
-        put(line, "]}", "\n");
+        put(line, r#"],"labels":"#, &labels[labels.len() - 1]);
+
+        let utc = legend.provenances[labels.len() - 1].utc(row.time);
+        match utc.map(|time| Timestamp::from_nanosecond(time.into())) {
+            Some(Ok(time)) => write!(line, r#","utc":"{time:.6}""#)?,
+            _ => put(line, r#","utc":"#, "null"),
+        }
+        for (key, text) in TEXT_COLUMNS.iter().zip(text_columns(row)) {
+            put(line, ",\"", key);
+            line.extend_from_slice(b"\":");
+            serde_json::to_writer(&mut *line, &text)?;
+        }
+        let number = row.whereabouts.line.as_ref().map(|it| it.number);
+        put(
+            line,
+            r#","line":"#,
+            number.map_or("null", |it| digits.format(it)),
+        );
+        put(line, "}", "\n");
         out.write_all(line)
+    }
+
+    fn wants_whereabouts(&self) -> bool {
+        true
     }
 }

@@ -1,5 +1,6 @@
 //! Recordings as pictures, and as files for other programs.
 
+mod columns;
 mod firefox;
 mod folded;
 pub(crate) mod html;
@@ -11,6 +12,7 @@ mod speedscope;
 pub(crate) mod stacks;
 mod stream;
 pub(crate) mod svg;
+mod whereabouts;
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -76,6 +78,11 @@ impl Format {
         matches!(self, Format::Pprof | Format::Parquet)
     }
 
+    /// Each sample has its own file's host, labels and time since boot.
+    pub fn is_table(self) -> bool {
+        matches!(self, Format::Json | Format::Parquet)
+    }
+
     /// The others have one entry for each sample.
     pub fn adds_samples_up(self) -> bool {
         !matches!(self, Format::Firefox | Format::Json | Format::Parquet)
@@ -110,6 +117,21 @@ pub struct Options {
     pub title: String,
     /// Where source files are looked for first.
     pub symfs: Option<PathBuf>,
+}
+
+/// Every sample, with its whole stack.
+impl Default for Options {
+    fn default() -> Options {
+        Options {
+            selection: Selection::default(),
+            events: Vec::new(),
+            measure: None,
+            inlines: true,
+            max_stack: usize::MAX,
+            title: String::new(),
+            symfs: None,
+        }
+    }
 }
 
 /// Takes one recording after another, and makes one file of them.

@@ -3,6 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
+use hashbrown::HashMap;
 use parquet::basic::{Compression, Encoding, ZstdLevel};
 use parquet::data_type::{BoolType, ByteArray, ByteArrayType, DataType, Int32Type, Int64Type};
 use parquet::errors::{ParquetError, Result};
@@ -10,8 +11,10 @@ use parquet::file::metadata::KeyValue;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::file::writer::{SerializedFileWriter, SerializedRowGroupWriter};
 use parquet::schema::parser::parse_message_type;
+use perfdata::Provenance;
 use profile::UNKNOWN;
 
+use super::columns::{TEXT_COLUMNS, text_columns};
 use super::stream::{Legend, Row, Sink};
 use super::{Output, saturating_i64};
 
@@ -35,6 +38,20 @@ const SCHEMA: &str = "message sample {
             }
         }
     }
+    required group labels (MAP) {
+        repeated group key_value {
+            required binary key (STRING);
+            required binary value (STRING);
+        }
+    }
+    optional int64 utc (TIMESTAMP(MICROS, true));
+    optional binary cgroup (STRING);
+    optional binary unit (STRING);
+    optional binary container (STRING);
+    optional binary state (STRING);
+    optional binary reason (STRING);
+    optional binary file (STRING);
+    optional int32 line;
 }";
 
 /// A row group ends when its rows take about this much memory.
@@ -52,6 +69,11 @@ struct PendingRow {
     period: i64,
     /// The pid, tid and CPU, each -1 where it was not recorded.
     ids: [i32; 3],
+    /// In microseconds, which is the finest that Spark reads.
+    utc: Option<i64>,
+    /// By [`TEXT_COLUMNS`]: an index into the group's words.
+    words: [Option<u32>; TEXT_COLUMNS.len()],
+    line: Option<u32>,
 }
 
 /// A function's values, which are cheap to clone.
@@ -68,6 +90,8 @@ pub struct Table<'a> {
     /// The stacks of the rows, one after another.
     frames: Vec<u32>,
     texts: Vec<Texts>,
+    /// The values of this group's [`TEXT_COLUMNS`], each with its index.
+    words: HashMap<String, u32>,
 }
 
 /// A failed write keeps its kind, so that a closed pipe ends quietly.
@@ -89,10 +113,13 @@ impl<'a> Table<'a> {
                 VERSION.to_owned(),
             )]))
             .set_statistics_enabled(EnabledStatistics::None)
-            .set_offset_index_disabled(true)
-            .set_column_dictionary_enabled("time".into(), false)
-            .set_column_encoding("time".into(), Encoding::DELTA_BINARY_PACKED);
-        for column in ["host", "time", "event"] {
+            .set_offset_index_disabled(true);
+        for column in ["time", "utc"] {
+            properties = properties
+                .set_column_dictionary_enabled(column.into(), false)
+                .set_column_encoding(column.into(), Encoding::DELTA_BINARY_PACKED);
+        }
+        for column in ["host", "time", "utc", "event"] {
             properties =
                 properties.set_column_statistics_enabled(column.into(), EnabledStatistics::Chunk);
         }
@@ -104,6 +131,7 @@ impl<'a> Table<'a> {
             rows: Vec::new(),
             frames: Vec::new(),
             texts: Vec::new(),
+            words: HashMap::new(),
         })
     }
 
@@ -145,6 +173,26 @@ impl<'a> Table<'a> {
         group.of_frames::<ByteArrayType>(|function| Some(function.object.clone()))?;
         group.of_frames::<ByteArrayType>(|function| function.build_id.clone())?;
         group.of_frames::<BoolType>(|function| Some(function.inlined))?;
+
+        let mut keys = Vec::new();
+        let mut values = Vec::new();
+        for Provenance { labels, .. } in &legend.provenances {
+            keys.push(labels.keys().map(|key| key.as_str().into()).collect());
+            values.push(labels.values().map(|value| value.as_str().into()).collect());
+        }
+        group.of_labels(&keys)?;
+        group.of_labels(&values)?;
+        group.of_rows::<Int64Type>(|row| row.utc)?;
+
+        let mut words = vec![ByteArray::new(); self.words.len()];
+        for (word, index) in self.words.drain() {
+            words[index as usize] = word.into_bytes().into();
+        }
+        for column in 0..TEXT_COLUMNS.len() {
+            group
+                .of_rows::<ByteArrayType>(|row| Some(words[row.words[column]? as usize].clone()))?;
+        }
+        group.of_rows::<Int32Type>(|row| row.line?.try_into().ok())?;
         group.writer.close().map(drop)
     }
 }
@@ -160,6 +208,14 @@ struct Group<'a, 'b> {
 impl Group<'_, '_> {
     fn of_rows<T: DataType>(&mut self, value: impl Fn(&PendingRow) -> Option<T::T>) -> Result<()> {
         self.column::<T, _>(|row, _| std::iter::once(value(row)))
+    }
+
+    /// An empty map is one entry that is absent.
+    fn of_labels(&mut self, by_recording: &[Vec<ByteArray>]) -> Result<()> {
+        self.column::<ByteArrayType, _>(|row, _| {
+            let texts = &by_recording[row.host as usize];
+            (0..texts.len().max(1)).map(|index| texts.get(index).cloned())
+        })
     }
 
     fn of_frames<T: DataType>(&mut self, value: impl Fn(&Texts) -> Option<T::T>) -> Result<()> {
@@ -208,7 +264,15 @@ impl Group<'_, '_> {
 impl Sink for Table<'_> {
     fn row(&mut self, row: &Row, legend: &Legend) -> io::Result<()> {
         self.frames.extend_from_slice(row.stack);
+        let words = text_columns(row).map(|text| {
+            let next = self.words.len() as u32;
+            Some(*self.words.entry_ref(&*text?).or_insert(next))
+        });
+        let utc = legend.provenances[legend.hosts.len() - 1].utc(row.time);
         self.rows.push(PendingRow {
+            utc: utc.map(|time| time.div_euclid(1000)),
+            words,
+            line: row.whereabouts.line.as_ref().map(|line| line.number),
             host: legend.hosts.len() as u32 - 1,
             event: row.event as u32,
             comm: row.comm,
@@ -223,6 +287,10 @@ impl Sink for Table<'_> {
             self.frames.clear();
         }
         Ok(())
+    }
+
+    fn wants_whereabouts(&self) -> bool {
+        true
     }
 
     fn finish(&mut self, legend: &Legend) -> io::Result<()> {

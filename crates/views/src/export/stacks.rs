@@ -55,6 +55,8 @@ impl Stacks {
         by_thread: bool,
     ) -> Result<Summary, profile::Error> {
         let mut query = options.query();
+        // The formats that have a place for the thread need one.
+        query.dimensions.comm = by_thread || !session.is_folded;
         query.dimensions.pid = by_thread;
         query.dimensions.tid = by_thread;
         let (profile, summary) = Profile::collect(session, &query, request.clone())?;

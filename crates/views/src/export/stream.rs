@@ -3,11 +3,13 @@
 use std::io;
 
 use base::Diagnostic;
+use perfdata::Provenance;
 use profile::{
     Batch, CommId, Extractor, FrameId, OrderedAnalysis, Request, Resolver, Session, Summary, Visit,
 };
 
 use super::names::{Namer, Names};
+use super::whereabouts::{Locator, Whereabouts};
 use super::{EventLabel, Exporter, Options, host_of, index_in, nothing_exported};
 
 /// What the numbers in a [`Row`] stand for.
@@ -17,12 +19,16 @@ pub struct Legend {
     pub events: Vec<EventLabel>,
     /// One for each recording so far. The rows are those of the last.
     pub hosts: Vec<String>,
+    /// Likewise.
+    pub provenances: Vec<Provenance>,
 }
 
 pub struct Row<'a> {
     pub event: usize,
     pub time: u64,
     pub period: u64,
+    /// 1, but for a line of folded stacks.
+    pub samples: u64,
     /// Each is -1 where it was not recorded.
     pub pid: i32,
     pub tid: i32,
@@ -34,12 +40,18 @@ pub struct Row<'a> {
     pub function: u32,
     /// From the leaf outward.
     pub stack: &'a [u32],
+    /// Empty unless the sink wants it.
+    pub whereabouts: Whereabouts,
 }
 
 /// A format that keeps each sample. It is given the rows of each recording in time order, and the
 /// legend has every entry that a row refers to by then.
 pub trait Sink: Send {
     fn row(&mut self, row: &Row, legend: &Legend) -> io::Result<()>;
+
+    fn wants_whereabouts(&self) -> bool {
+        false
+    }
 
     /// After the last row of the last recording.
     fn finish(&mut self, _legend: &Legend) -> io::Result<()> {
@@ -81,18 +93,23 @@ impl<S: Sink> Exporter for Streamed<'_, S> {
             events.push(label.map(|label| index_in(&mut self.legend.events, label)));
         }
         self.legend.hosts.push(host_of(session));
+        self.legend.provenances.push(session.provenance.clone());
+        let wants_whereabouts = self.sink.wants_whereabouts();
 
         let mut query = options.query();
         query.detail.addresses = self.addresses;
+        query.dimensions.cgroup = wants_whereabouts;
         let request = query.request(request.clone());
         let mut writer = RowWriter {
             namer: Namer::new(session, &options.selection),
+            session,
             export: self,
             stack: Vec::new(),
         };
         let (_, summary) = session.run_ordered(&request, &mut writer, || SampleExtractor {
             options,
             events: &events,
+            locator: wants_whereabouts.then(|| Locator::new(options.inlines)),
         })?;
         Ok(summary)
     }
@@ -114,12 +131,14 @@ struct Resolved {
     cpu: i32,
     comm: CommId,
     leaf: FrameId,
+    whereabouts: Whereabouts,
 }
 
 struct SampleExtractor<'a> {
     options: &'a Options,
     /// By the recording's index: the legend's index of each event that is exported.
     events: &'a [Option<usize>],
+    locator: Option<Locator>,
 }
 
 impl Extractor for SampleExtractor<'_> {
@@ -143,6 +162,10 @@ impl Extractor for SampleExtractor<'_> {
             cpu: sample.cpu,
             comm: resolver.comm(),
             leaf: resolver.leaf(sample),
+            whereabouts: match &mut self.locator {
+                Some(locator) => locator.locate(sample, resolver),
+                None => Whereabouts::default(),
+            },
         };
         batch.push_with_stack(resolved, sample, resolver, self.options.max_stack);
     }
@@ -151,6 +174,7 @@ impl Extractor for SampleExtractor<'_> {
 /// Numbers the functions in the order in which they appear, and hands the rows to the sink.
 struct RowWriter<'a, 'b, S> {
     namer: Namer<'a>,
+    session: &'a Session,
     export: &'a mut Streamed<'b, S>,
     /// Kept only to save an allocation.
     stack: Vec<u32>,
@@ -177,6 +201,8 @@ impl<S: Sink> OrderedAnalysis for RowWriter<'_, '_, S> {
             leaf: sample.leaf,
             function: self.namer.functions(names, sample.leaf)[0],
             stack: &self.stack,
+            samples: self.session.weight_of(sample.period).samples,
+            whereabouts: sample.whereabouts,
         };
         self.export.sink.row(&row, &self.export.legend)?;
         self.export.rows += 1;

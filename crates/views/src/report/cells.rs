@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use compact_str::CompactString;
-use profile::{Catalog, CommId, Context, Frame, Timeline, UNKNOWN};
+use profile::{Catalog, Cgroup, CommId, Context, Frame, Timeline, UNKNOWN};
 use symbols::Position;
 
 use crate::{frame_text, number};
@@ -113,9 +113,17 @@ impl<'a> Cells<'a> {
         }
     }
 
-    fn task(&self, id: i32) -> Cell {
-        let comm = self.comm_name(self.timeline.last_comm(id));
+    fn task(&self, id: i32, name: Option<CommId>) -> Cell {
+        let comm = self.comm_name(name.unwrap_or_else(|| self.timeline.last_comm(id)));
         Cell::ordered_by(u64::from(id as u32), format!("{id:7}:{comm}"))
+    }
+
+    fn of_cgroup(&self, context: &Context, part: fn(&Cgroup) -> Option<&str>) -> Cell {
+        match context.cgroup.map(|id| part(self.timeline.cgroup(id))) {
+            Some(Some(text)) => Cell::plain(text),
+            Some(None) => Cell::ordered_by(1, "[none]"),
+            None => Cell::ordered_by(2, UNKNOWN),
+        }
     }
 
     /// A cell that stands for a frame's function, or for a place in it.
@@ -154,11 +162,23 @@ pub(super) fn comm(cells: &Cells, context: &Context) -> Cell {
 }
 
 pub(super) fn thread(cells: &Cells, context: &Context) -> Cell {
-    cells.task(context.tid)
+    cells.task(context.tid, context.thread_name)
 }
 
 pub(super) fn process(cells: &Cells, context: &Context) -> Cell {
-    cells.task(context.pid)
+    cells.task(context.pid, context.process_name)
+}
+
+pub(super) fn cgroup(cells: &Cells, context: &Context) -> Cell {
+    cells.of_cgroup(context, |cgroup| Some(&cgroup.path))
+}
+
+pub(super) fn unit(cells: &Cells, context: &Context) -> Cell {
+    cells.of_cgroup(context, |cgroup| cgroup.unit.as_deref())
+}
+
+pub(super) fn container(cells: &Cells, context: &Context) -> Cell {
+    cells.of_cgroup(context, |cgroup| cgroup.container.as_deref())
 }
 
 pub(super) fn cpu(_: &Cells, context: &Context) -> Cell {

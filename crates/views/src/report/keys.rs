@@ -72,6 +72,10 @@ pub(super) static KEYS: &[Key] = &[
     Key::of_context("woken", "Woken", waits::woken)
         .requires(waits::check_wakers)
         .comparable(),
+    Key::of_cgroup("cgroup", "Cgroup", cells::cgroup),
+    Key::of_cgroup("unit", "Unit", cells::unit),
+    Key::of_cgroup("container", "Container", cells::container),
+    Key::of_sample("label", "Labels", |_, _, _| labels::recorded_labels()),
 ];
 
 /// The rows that other code asks for by name.
@@ -202,6 +206,17 @@ impl Key {
         cell: fn(&Cells, &Context) -> Cell,
     ) -> Key {
         Key::new(name, heading, Source::Context(cell))
+    }
+
+    const fn of_cgroup(
+        name: &'static str,
+        heading: &'static str,
+        cell: fn(&Cells, &Context) -> Cell,
+    ) -> Key {
+        Key::of_context(name, heading, cell)
+            .needs(|query, _| query.dimensions.cgroup = true)
+            .requires(labels::check_cgroups)
+            .comparable()
     }
 
     const fn of_frame(

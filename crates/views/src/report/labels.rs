@@ -4,7 +4,7 @@
 //! sample's context. The table splits it again.
 
 use std::io::Write;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, PoisonError, RwLock};
 
 use perfdata::{Header, SampleType};
 use profile::{Context, Labeler, Resolver, Visit};
@@ -47,14 +47,48 @@ pub(super) fn text_of(context: &Context, writer: usize) -> &[u8] {
 
 /// A process whose command line was not caught goes by its thread's name in brackets, as in `ps`.
 pub(super) fn command_line() -> SampleWriter {
-    let lines = OnceLock::new();
+    // Each file of a series has its own.
+    let known = RwLock::new(None::<(Arc<Header>, CommandLines)>);
     Box::new(move |visit, resolver, out| {
-        let lines = lines.get_or_init(|| CommandLines::of(&resolver.session.header));
-        match lines.at(visit.sample.pid, visit.sample.time) {
+        let header = &resolver.session.header;
+        let mut current = known.read().unwrap_or_else(PoisonError::into_inner);
+        if !current
+            .as_ref()
+            .is_some_and(|(of, _)| Arc::ptr_eq(of, header))
+        {
+            drop(current);
+            let lines = Some((header.clone(), CommandLines::of(header)));
+            *known.write().unwrap_or_else(PoisonError::into_inner) = lines;
+            current = known.read().unwrap_or_else(PoisonError::into_inner);
+        }
+        let lines = current.as_ref().map(|(_, lines)| lines);
+        match lines.and_then(|it| it.at(visit.sample.pid, resolver.recorded_time())) {
             Some(line) => out.extend_from_slice(line.as_bytes()),
             None => _ = write!(out, "[{}]", resolver.timeline.comm_name(resolver.comm())),
         }
     })
+}
+
+/// Those of `record --label`.
+pub(super) fn recorded_labels() -> SampleWriter {
+    Box::new(|_, resolver, out| {
+        let labels = &resolver.session.provenance.labels;
+        if labels.is_empty() {
+            out.extend_from_slice(b"[none]");
+        }
+        for (index, (key, value)) in labels.iter().enumerate() {
+            let separator = if index == 0 { "" } else { "," };
+            _ = write!(out, "{separator}{key}={value}");
+        }
+    })
+}
+
+pub(super) fn check_cgroups(header: &Header) -> Result<(), &'static str> {
+    let mut fields = header.events.iter().map(|event| event.attr.sample_type);
+    if !fields.any(|it| it.contains(SampleType::CGROUP)) {
+        return Err("the cgroups of samples; record with --all-cgroups");
+    }
+    Ok(())
 }
 
 pub(super) fn check_command_lines(header: &Header) -> Result<(), &'static str> {

@@ -10,7 +10,7 @@ use super::Subject;
 
 /// Real files for the fuzzer to start from, made in a guest, in a folder for each target.
 const SEEDS: &str = r#"
-mkdir archive boot_image btf decompress demangle elf event_syntax go_table jit kallsyms perf_data probe_syntax template zip
+mkdir archive boot_image btf decompress demangle elf event_syntax folded go_table jit kallsyms perf_data probe_syntax template zip
 modprobe dummy
 work='dd if=/dev/zero of=/dev/null count=5000'
 ferf record -q -g -F 500 -o perf_data/embedded $work
@@ -49,6 +49,8 @@ printf '{cycles:upp,cpu-clock/period=9,name=a/}:S,L1-dcache-load-misses,r1a8,%s'
     'mem:0x10/8:rw,sched:*' > event_syntax/all
 printf 'g:e=f@a.c+4 x=a->b.c[2]:u64 %%ax $params' > probe_syntax/entry
 printf 'f%%return $retval' > probe_syntax/return
+printf 'stack,count\n"a;b",3\nmain;c 1.5\n' > folded/csv
+printf '20261224T031000.120Z-open.data' > folded/name
 printf 'a.c:10-20' > probe_syntax/lines
 printf '!(a* | b?) & c' > probe_syntax/filter
 "#;

@@ -166,7 +166,7 @@ impl Sink for Cells<'_> {
         );
 
         let weight = Weight {
-            samples: 1,
+            samples: row.samples,
             period: row.period,
         };
         let is_named = legend.names.functions[row.function as usize].name.is_some();
