@@ -1,49 +1,26 @@
 //! The figures after the `#`: one count in relation to another, or to the time.
 
-use hashbrown::HashMap;
-use perfdata::AttrFlags;
-use perfdata::attr::{SW_CPU_CLOCK, SW_TASK_CLOCK, TYPE_HARDWARE, TYPE_HW_CACHE, TYPE_SOFTWARE};
+use std::borrow::Cow;
 
+use hashbrown::HashMap;
+use perfdata::attr::{SW_CPU_CLOCK, SW_TASK_CLOCK, TYPE_SOFTWARE};
+use perfdata::{AttrFlags, event_name};
+use pmu::formula::Name;
+
+use crate::metric::{CLOCK, Metric, PER_SECOND, Style};
 use crate::{Event, Place, Table};
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Figure {
+    /// NaN for a metric that has none.
     pub value: f64,
     pub style: Style,
-    pub unit: &'static str,
+    pub unit: Cow<'static, str>,
+    /// Why the value is missing, or is an estimate.
+    pub caveat: Option<String>,
 }
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Style {
-    /// Three decimals.
-    Rate,
-    /// Two decimals.
-    Ratio,
-    Percent,
-    /// A percentage with three decimals.
-    FinePercent,
-}
-
-const CYCLES: u64 = 0;
-const INSTRUCTIONS: u64 = 1;
-const CACHE_REFERENCES: u64 = 2;
-const CACHE_MISSES: u64 = 3;
-const BRANCHES: u64 = 4;
-const BRANCH_MISSES: u64 = 5;
-const STALLED_FRONTEND: u64 = 7;
-const STALLED_BACKEND: u64 = 8;
-const CACHE_MISS: u64 = 1 << 16;
 
 const RATE_UNITS: [(f64, &str); 3] = [(1e9, "G/sec"), (1e6, "M/sec"), (1e3, "K/sec")];
-
-/// By the cache's number.
-const CACHE_UNITS: [&str; 5] = [
-    "of all L1-dcache accesses",
-    "of all L1-icache accesses",
-    "of all LL-cache accesses",
-    "of all dTLB cache accesses",
-    "of all iTLB cache accesses",
-];
 
 /// Counts are compared only if they agree in these.
 const EXCLUSIONS: AttrFlags = AttrFlags::EXCLUDE_USER
@@ -54,177 +31,123 @@ const EXCLUSIONS: AttrFlags = AttrFlags::EXCLUDE_USER
 
 impl Figure {
     /// A rate's prefix follows its size, and a column needs one unit.
-    pub fn without_prefix(self) -> Figure {
-        match RATE_UNITS.into_iter().find(|(_, unit)| *unit == self.unit) {
-            Some((factor, _)) => Figure::new(self.value * factor, self.style, "/sec"),
-            None => self,
+    pub fn without_prefix(mut self) -> Figure {
+        if let Some((factor, _)) = RATE_UNITS.into_iter().find(|(_, unit)| *unit == self.unit) {
+            self.value *= factor;
+            self.unit = PER_SECOND.into();
         }
+        self
     }
 
-    fn new(value: f64, style: Style, unit: &'static str) -> Figure {
-        Figure { value, style, unit }
+    fn with_prefix(mut self) -> Figure {
+        if self.unit == PER_SECOND
+            && let Some((factor, unit)) = RATE_UNITS.into_iter().find(|row| self.value > row.0)
+        {
+            self.value /= factor;
+            self.unit = unit.into();
+        }
+        self
     }
 }
 
 #[derive(Clone, Copy)]
 struct Counted<'a> {
     event: &'a Event,
+    /// The name by which formulas know it.
+    name: &'a str,
     value: f64,
 }
 
 impl Table {
     /// The figures of each row. A figure whose divisor is missing or zero is left out.
     pub fn figures(&self) -> Vec<Vec<Figure>> {
+        let names: Vec<String> = self.events.iter().map(generic_name).collect();
+        let counted = |row: &crate::Row| {
+            Some(Counted {
+                event: &self.events[row.event],
+                name: &names[row.event],
+                value: row.counted()?,
+            })
+        };
         let mut by_place: HashMap<&Place, Vec<Counted>> = HashMap::new();
         for row in &self.rows {
-            if let Some(value) = row.counted() {
-                let event = &self.events[row.event];
-                by_place
-                    .entry(&row.place)
-                    .or_default()
-                    .push(Counted { event, value });
-            }
+            by_place.entry(&row.place).or_default().extend(counted(row));
         }
 
         let mut all = Vec::new();
         for row in &self.rows {
-            let event = &self.events[row.event];
-            let mut figures = Vec::new();
-            if !event.is_tool
-                && let Some(value) = row.counted()
-            {
-                let comparison = Comparison {
-                    event,
-                    value,
-                    same_place: &by_place[&row.place],
-                    elapsed: self.elapsed.as_nanos() as f64,
-                };
-                figures.extend(comparison.main_figure());
-                figures.extend(comparison.stalls_per_instruction());
-            }
-            all.push(figures);
+            all.push(match counted(row) {
+                Some(own) if !own.event.is_tool => {
+                    let comparison = Comparison {
+                        own,
+                        same_place: &by_place[&row.place],
+                        seconds: self.elapsed.as_secs_f64(),
+                    };
+                    comparison.figures()
+                }
+                _ => Vec::new(),
+            });
         }
         all
     }
 }
 
+/// Whatever the user called it, and whatever its modifiers and core type.
+fn generic_name(Event { attr, .. }: &Event) -> String {
+    if attr.kind == TYPE_SOFTWARE && matches!(attr.config, SW_CPU_CLOCK | SW_TASK_CLOCK) {
+        return CLOCK.into();
+    }
+    let mut name = event_name::from_attr(attr);
+    name.truncate(name.find(':').unwrap_or(name.len()));
+    name
+}
+
 /// One count, and what it can be held against.
 struct Comparison<'a> {
-    event: &'a Event,
-    value: f64,
+    own: Counted<'a>,
     same_place: &'a [Counted<'a>],
-    /// In nanoseconds.
-    elapsed: f64,
+    seconds: f64,
 }
 
 impl Comparison<'_> {
-    fn main_figure(&self) -> Option<Figure> {
-        let value = self.value;
-        if is_clock(self.event) {
-            if self.elapsed == 0.0 {
-                return None;
+    /// Of several formulas for one unit, the first that has a value holds.
+    fn figures(&self) -> Vec<Figure> {
+        let mut figures: Vec<Figure> = Vec::new();
+        for (metric, formula) in Metric::in_row_of(self.own.name) {
+            let value = formula.evaluate(&mut |name| match name {
+                Name::Plain(name) if name == metric.event => self.own.value,
+                Name::Plain(name) if name == "duration_time" => self.seconds,
+                Name::Plain(name) => self.count_of(name).unwrap_or(f64::NAN),
+                _ => f64::NAN,
+            });
+            if !value.is_nan() && figures.iter().all(|known| known.unit != metric.unit) {
+                let figure = Figure {
+                    value,
+                    style: metric.style,
+                    unit: metric.unit.into(),
+                    caveat: None,
+                };
+                figures.push(figure.with_prefix());
             }
-            return Some(Figure::new(
-                value / self.elapsed,
-                Style::Rate,
-                "CPUs utilized",
-            ));
         }
-        match (self.event.attr.kind, self.generic_config()) {
-            (TYPE_HARDWARE, CYCLES) => Some(Figure::new(
-                value / self.find(is_clock)?,
-                Style::Rate,
-                "GHz",
-            )),
-            (TYPE_HARDWARE, INSTRUCTIONS) => Some(Figure::new(
-                value / self.sibling(CYCLES)?,
-                Style::Ratio,
-                "insn per cycle",
-            )),
-            (TYPE_HARDWARE, BRANCH_MISSES) => {
-                self.share_of(BRANCHES, Style::Percent, "of all branches")
-            }
-            (TYPE_HARDWARE, CACHE_MISSES) => {
-                self.share_of(CACHE_REFERENCES, Style::FinePercent, "of all cache refs")
-            }
-            (TYPE_HARDWARE, STALLED_FRONTEND) => {
-                self.share_of(CYCLES, Style::Percent, "frontend cycles idle")
-            }
-            (TYPE_HARDWARE, STALLED_BACKEND) => {
-                self.share_of(CYCLES, Style::Percent, "backend cycles idle")
-            }
-            (TYPE_HW_CACHE, config @ CACHE_MISS..0x1_0005) => {
-                let cache = config - CACHE_MISS;
-                self.share_of(cache, Style::Percent, CACHE_UNITS[cache as usize])
-            }
-            _ => Some(per_second(value / self.find(is_clock)? * 1e9)),
-        }
+        figures
     }
 
-    fn stalls_per_instruction(&self) -> Option<Figure> {
-        let is_instructions =
-            self.event.attr.kind == TYPE_HARDWARE && self.generic_config() == INSTRUCTIONS;
-        if !is_instructions || self.value == 0.0 {
-            return None;
-        }
-        let stalled = [STALLED_FRONTEND, STALLED_BACKEND]
-            .into_iter()
-            .filter_map(|config| self.sibling(config))
-            .reduce(f64::max)?;
-        Some(Figure::new(
-            stalled / self.value,
-            Style::Ratio,
-            "stalled cycles per insn",
-        ))
-    }
-
-    fn share_of(&self, config: u64, style: Style, unit: &'static str) -> Option<Figure> {
-        Some(Figure::new(
-            100.0 * self.value / self.sibling(config)?,
-            style,
-            unit,
-        ))
-    }
-
-    /// The upper half of a config is the core type.
-    fn generic_config(&self) -> u64 {
-        self.event.attr.config & u64::from(u32::MAX)
-    }
-
-    /// The count of another event of the same type, core type and privilege levels.
-    fn sibling(&self, config: u64) -> Option<f64> {
-        let own = &self.event.attr;
-        let core_type = own.config - self.generic_config();
-        self.find(|Event { attr, .. }| {
-            attr.kind == own.kind
-                && attr.config == core_type | config
-                && attr.flags & EXCLUSIONS == own.flags & EXCLUSIONS
-        })
-    }
-
-    /// The count of the first such event in the same cgroup, unless that is zero.
-    fn find(&self, is_wanted: impl Fn(&Event) -> bool) -> Option<f64> {
-        self.same_place
-            .iter()
-            .find(|other| other.event.cgroup == self.event.cgroup && is_wanted(other.event))
-            .map(|other| other.value)
-            .filter(|&value| value > 0.0)
-    }
-}
-
-fn is_clock(Event { attr, .. }: &Event) -> bool {
-    attr.kind == TYPE_SOFTWARE && matches!(attr.config, SW_CPU_CLOCK | SW_TASK_CLOCK)
-}
-
-fn per_second(rate: f64) -> Figure {
-    let (divisor, unit) = RATE_UNITS
-        .into_iter()
-        .find(|(divisor, _)| rate > *divisor)
-        .unwrap_or((1.0, "/sec"));
-    Figure {
-        value: rate / divisor,
-        style: Style::Rate,
-        unit,
+    /// The count of the first such event in the same cgroup, unless that is zero. Any clock will do;
+    /// another event must have the same core type and privilege levels.
+    fn count_of(&self, name: &str) -> Option<f64> {
+        let own = self.own.event;
+        let is_comparable = |Event { attr, .. }: &Event| {
+            // The upper half of a config is the core type.
+            attr.config >> 32 == own.attr.config >> 32
+                && attr.flags & EXCLUSIONS == own.attr.flags & EXCLUSIONS
+        };
+        let found = self.same_place.iter().find(|other| {
+            other.name == name
+                && other.event.cgroup == own.cgroup
+                && (name == CLOCK || is_comparable(other.event))
+        })?;
+        (found.value > 0.0).then_some(found.value)
     }
 }
 
@@ -232,6 +155,7 @@ fn per_second(rate: f64) -> Figure {
 mod tests {
     use std::time::Duration;
 
+    use perfdata::attr::TYPE_HW_CACHE;
     use perfdata::event_name::{HARDWARE, SOFTWARE};
 
     use super::*;
@@ -253,7 +177,7 @@ mod tests {
             attr.config = if name == "LLC-loads" {
                 2
             } else {
-                CACHE_MISS + 2
+                0x1_0002
             };
         }
         event

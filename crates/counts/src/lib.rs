@@ -3,10 +3,14 @@
 //! `record` fills a [`Table`] from the kernel's counters, and `views` prints it. This crate is only
 //! data and arithmetic: it knows neither the machine nor the layout.
 
+mod derived;
 mod figures;
 mod metric;
 mod table;
+mod top_down;
 
-pub use figures::{Figure, Style};
-pub use metric::Metric;
+pub use derived::{Derived, Gap, Operand, Outcome};
+pub use figures::Figure;
+pub use metric::{Metric, Style};
 pub use table::{Aggregation, Count, Event, Place, Row, Spread, Table, Value};
+pub use top_down::{Bottleneck, Share};

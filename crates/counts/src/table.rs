@@ -17,6 +17,8 @@ pub struct Event {
     pub unit: String,
     /// What turns a count into `unit`.
     pub scale: Option<f64>,
+    /// By this, metrics refer to it. The same event of several uncore units has one tag.
+    pub tag: Option<usize>,
 }
 
 /// What one row sums up.

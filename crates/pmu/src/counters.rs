@@ -40,6 +40,12 @@ pub struct Counters {
     has_watchdog: bool,
 }
 
+impl Demand {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
 impl Code {
     /// Intel's `topdown-*` events, which are read from a register and need `slots` as their leader.
     fn is_share_of_slots(self) -> bool {
@@ -67,14 +73,6 @@ impl Counters {
             general: (1 << count) - 1,
             has_watchdog,
         }
-    }
-
-    pub fn needs_slots(&self, code: Code) -> bool {
-        self.vendor == Vendor::Intel && code.is_share_of_slots()
-    }
-
-    pub fn is_slots(&self, code: Code) -> bool {
-        self.vendor == Vendor::Intel && matches!(code, Code::Raw { config: 0x400, .. })
     }
 
     /// `listed` is the event in a vendor's table, if it is in one.

@@ -39,6 +39,15 @@ pub fn cpu_id(cpu: u32) -> Option<String> {
         .or_else(|| s390_id(&info))
 }
 
+/// The ticks per second of x86's time-stamp counter. The kernel derives its BogoMIPS from them.
+pub fn tsc_frequency() -> Option<f64> {
+    let file = std::fs::File::open(seam::path("proc/cpuinfo")).ok()?;
+    let mut lines = std::io::BufRead::lines(std::io::BufReader::new(file)).map_while(Result::ok);
+    let line = lines.find(|line| line.starts_with("bogomips"))?;
+    let bogomips: f64 = line.split_once(':')?.1.trim().parse().ok()?;
+    Some(bogomips / 2.0 * 1e6)
+}
+
 fn x86_id(info: &CpuInfo) -> Option<String> {
     let number = |key| info.get(key)?.parse::<u32>().ok();
     Some(format!(

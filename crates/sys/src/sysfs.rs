@@ -88,6 +88,10 @@ impl Sysfs {
         value(&self.root.join("devices/system/cpu/smt/active")) == Some(1)
     }
 
+    pub fn has_persistent_memory(&self) -> bool {
+        self.root.join("firmware/acpi/tables/NFIT").exists()
+    }
+
     /// Online or not.
     pub fn present_cpus(&self) -> CpuSet {
         value(&self.root.join("devices/system/cpu/present")).unwrap_or_else(|| self.online_cpus())

@@ -199,6 +199,7 @@ fn as_counted(event: &Event) -> counts::Event {
         is_tool: event.tool.is_some(),
         unit: event.unit.clone(),
         scale: event.scale,
+        tag: event.tag,
     }
 }
 

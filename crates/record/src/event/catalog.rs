@@ -1,8 +1,8 @@
 //! Turns event names into attributes, by what this machine offers.
 
 use std::cell::OnceCell;
+use std::path::PathBuf;
 
-use base::glob;
 use perfdata::EventAttr;
 use perfdata::attr::{
     TYPE_BREAKPOINT, TYPE_HARDWARE, TYPE_HW_CACHE, TYPE_RAW, TYPE_SOFTWARE, TYPE_TRACEPOINT,
@@ -11,7 +11,9 @@ use sys::sysfs::{Pmu, Sysfs};
 use sys::tracefs::{self, EventName, Tracefs};
 
 use super::modifiers::Sides;
+use super::pmu_names::is_named;
 use super::syntax::{self, Item, Spec, Term};
+use super::vendor::{CoreTable, Vendor};
 use super::{Cpus, Event, Grouping, Tool, Trace, generic, modifiers, parse_number, terms};
 use crate::error::suggestion;
 use crate::{Error, Result};
@@ -19,6 +21,7 @@ use crate::{Error, Result};
 /// The PMUs and tracepoints of one machine.
 pub struct Catalog {
     pub(super) pmus: Vec<Pmu>,
+    pub(super) vendor: Vendor,
     tracefs: OnceCell<Tracefs>,
     sides: Sides,
 }
@@ -68,13 +71,26 @@ impl Unit {
 
 impl Catalog {
     pub fn local() -> Catalog {
-        Catalog::new(&Sysfs::local(), None)
+        Catalog::local_with(&[])
+    }
+
+    /// `files` have events and metrics of the user's own.
+    pub fn local_with(files: &[PathBuf]) -> Catalog {
+        let mut catalog = Catalog::new(&Sysfs::local(), None);
+        catalog.vendor = Vendor::local(&catalog.pmus, files);
+        catalog
+    }
+
+    /// One for each type of core.
+    pub fn core_tables(&self) -> &[CoreTable] {
+        self.vendor.tables()
     }
 
     /// Without a `tracefs`, the mounted one is looked for when a tracepoint is named.
     pub fn new(sysfs: &Sysfs, tracefs: Option<Tracefs>) -> Catalog {
         Catalog {
             pmus: sysfs.pmus(),
+            vendor: Vendor::default(),
             tracefs: tracefs.map(OnceCell::from).unwrap_or_default(),
             sides: Sides::default(),
         }
@@ -130,7 +146,20 @@ impl Catalog {
     fn is_event(&self, name: &str) -> bool {
         generic::lookup(name).is_some()
             || generic::tool(name).is_some()
-            || self.pmus.iter().any(|pmu| pmu.alias(name).is_some())
+            || !self.owners_of(name).is_empty()
+    }
+
+    /// The PMUs that have an event of this name. The vendors' tables are read only where sysfs does
+    /// not know it.
+    fn owners_of(&self, name: &str) -> Vec<&Pmu> {
+        let is_in_sysfs = |pmu: &Pmu| pmu.alias(name).is_some();
+        let owners: Vec<&Pmu> = self.pmus.iter().filter(|pmu| is_in_sysfs(pmu)).collect();
+        // Of several types of core, the kernel may name it for only some.
+        if !owners.is_empty() && self.core_types().is_empty() {
+            return owners;
+        }
+        let has_it = |pmu: &&Pmu| self.vendor.event(pmu, name).is_some() || is_in_sysfs(pmu);
+        self.pmus.iter().filter(has_it).collect()
     }
 
     /// A group cannot span PMUs, so there is one for each core type or uncore unit that its members
@@ -206,7 +235,7 @@ impl Catalog {
             return self.events_of_alias(spec);
         };
         for event in &mut events {
-            terms::apply(event, None, spec.terms.as_deref().unwrap_or_default())?;
+            terms::apply(event, None, &self.vendor, spec.terms.as_deref().unwrap_or_default())?;
         }
         Ok(events)
     }
@@ -226,13 +255,9 @@ impl Catalog {
         Ok(events)
     }
 
-    /// An event that sysfs names, on every PMU that has it.
+    /// An event that sysfs or a vendor's table names, on every PMU that has it.
     fn events_of_alias(&self, spec: &Spec) -> Resolved {
-        let owners: Vec<&Pmu> = self
-            .pmus
-            .iter()
-            .filter(|pmu| pmu.alias(spec.head).is_some())
-            .collect();
+        let owners = self.owners_of(spec.head);
         if owners.is_empty() {
             return Err(self.unknown(spec).into());
         }
@@ -244,7 +269,11 @@ impl Catalog {
         terms.extend(spec.terms.iter().flatten());
         let mut events = Vec::new();
         for pmu in &owners {
-            let name = if owners.len() > 1 {
+            // The name has to show that the other types of core are not counted.
+            let is_of_one_type = pmu.is_core()
+                && !self.core_types().is_empty()
+                && pmu.alias(spec.head).is_none();
+            let name = if owners.len() > 1 || is_of_one_type {
                 spec.name_on(pmu)
             } else {
                 spec.text.to_owned()
@@ -340,7 +369,7 @@ impl Catalog {
                 }
             };
         }
-        terms::apply(&mut event, Some(pmu), terms)?;
+        terms::apply(&mut event, Some(pmu), &self.vendor, terms)?;
         Ok(event)
     }
 
@@ -359,7 +388,8 @@ impl Catalog {
 
         // `cylces:u` has the shape of a tracepoint.
         if modifiers::check(name).is_ok()
-            && let Some(advice) = suggestion(system, self.plain_names())
+            && let Some(advice) =
+                suggestion(system, self.plain_names()).or_else(|| self.vendor.advice(system, None))
         {
             return Err(format!("there is no event `{system}`; {advice}").into());
         }
@@ -411,6 +441,7 @@ impl Catalog {
         }
         let advice = suggestion(spec.head, candidates)
             .or_else(|| self.suggest_tracepoint(spec.head))
+            .or_else(|| self.vendor.advice(spec.head, None))
             .unwrap_or_else(|| "`ferf list` shows what this machine has".into());
         format!("there is no {what} `{}`; {advice}", spec.head)
     }
@@ -431,24 +462,6 @@ impl Spec<'_> {
     fn name_on(&self, pmu: &Pmu) -> String {
         format!("{}/{}/{}", pmu.name, self.head, self.modifiers)
     }
-}
-
-/// `imc` and `uncore_imc` both name `uncore_imc_0` and `uncore_imc_1`.
-fn is_named(pmu: &Pmu, pattern: &str) -> bool {
-    let unnumbered = match pmu.name.rsplit_once('_') {
-        Some((stem, number)) if is_instance_number(number) => stem,
-        _ => &pmu.name,
-    };
-    [&pmu.name, unnumbered]
-        .into_iter()
-        .flat_map(|name| [name, name.trim_start_matches("uncore_")])
-        .any(|name| glob::matches(pattern.as_bytes(), name.as_bytes()))
-}
-
-/// A count, or an address as in `smmuv3_pmcg_ff88840`. The end of `cpum_cf` is too short for one.
-fn is_instance_number(text: &str) -> bool {
-    text.bytes().all(|digit| digit.is_ascii_digit())
-        || text.len() > 2 && text.bytes().all(|digit| digit.is_ascii_hexdigit())
 }
 
 fn cpus_of(pmu: &Pmu) -> Cpus {

@@ -3,7 +3,7 @@
 use base::Diagnostic;
 use perfdata::event_name::{HARDWARE, SOFTWARE};
 
-use super::{Catalog, generic};
+use super::{Catalog, VendorEvent, generic};
 use crate::open::is_supported;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,6 +59,20 @@ impl Catalog {
         }
         listed.sort();
         Ok(listed)
+    }
+
+    /// Those of the vendors' tables for which this machine has a PMU.
+    pub fn vendor_events(&self) -> Vec<VendorEvent<'_>> {
+        self.vendor.events()
+    }
+
+    /// A warning for each file of events or metrics that cannot be used.
+    pub fn table_warnings(&self) -> Vec<Diagnostic> {
+        let errors = self.core_tables().iter().flat_map(|table| &table.loaded.errors);
+        let mut warnings: Vec<_> = errors.map(|error| Diagnostic::warning(error.to_string())).collect();
+        warnings.sort();
+        warnings.dedup();
+        warnings
     }
 
     fn kernel_accepts(&self, name: &str) -> bool {

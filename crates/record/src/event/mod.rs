@@ -5,12 +5,15 @@ mod catalog;
 mod generic;
 mod leaders;
 mod listing;
+mod metrics;
 mod modifiers;
+mod pmu_names;
 mod syntax;
 mod terms;
 #[cfg(test)]
 mod tests;
 mod trace;
+mod vendor;
 
 use perfdata::attr::{SW_CPU_CLOCK, SW_TASK_CLOCK, TYPE_SOFTWARE};
 use perfdata::{BranchSampleType, EventAttr};
@@ -19,8 +22,10 @@ use sys::tracefs::EventName;
 
 pub use catalog::Catalog;
 pub use listing::{Family, Listed};
+pub use metrics::{MetricPlan, MetricRequest};
 pub use modifiers::Sides;
 pub use trace::{Trace, TraceFormat};
+pub use vendor::{CoreTable, VendorEvent, download_folder};
 
 use crate::sample_options::CallGraph;
 
@@ -46,6 +51,8 @@ pub struct Event {
     pub scale: Option<f64>,
     /// It reads as a present state, so an interval shows the reading and not a difference.
     pub is_snapshot: bool,
+    /// By this, metrics refer to it.
+    pub tag: Option<usize>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -83,6 +90,8 @@ pub struct Settings {
     pub weak_group: bool,
     pub period: Option<u64>,
     pub frequency: Option<u64>,
+    /// From a vendor's table. It holds where neither terms nor flags give a rate.
+    pub usual_period: Option<u64>,
     pub time: Option<bool>,
     pub inherit: Option<bool>,
     pub call_graph: Option<CallGraph>,

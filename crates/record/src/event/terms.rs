@@ -5,6 +5,7 @@ use perfdata::{BranchSampleType, EventAttr};
 use sys::sysfs::{Alias, Pmu};
 
 use super::syntax::{Term, parse_terms};
+use super::vendor::Vendor;
 use super::{Event, generic, parse_number};
 use crate::error::suggestion;
 use crate::sample_options::{parse_branch_filter, parse_stack_size};
@@ -27,11 +28,11 @@ const COMMON: [&str; 15] = [
     "branch_type",
 ];
 
-pub(super) fn apply(event: &mut Event, pmu: Option<&Pmu>, terms: &[Term]) -> Result<(), String> {
+pub(super) fn apply(event: &mut Event, pmu: Option<&Pmu>, vendor: &Vendor, terms: &[Term]) -> Result<(), String> {
     // A named event goes first, so that the terms beside it can change its settings.
     let mut others = Vec::new();
     for term in terms {
-        let Some((name, alias)) = alias_of(term, pmu) else {
+        let Some(Named { name, alias, period }) = named_event(term, pmu, vendor) else {
             others.push(term);
             continue;
         };
@@ -49,27 +50,53 @@ pub(super) fn apply(event: &mut Event, pmu: Option<&Pmu>, terms: &[Term]) -> Res
         }
         event.unit = alias.unit.unwrap_or_default();
         event.scale = alias.scale;
+        event.settings.usual_period = period;
         event.is_snapshot = alias.is_snapshot;
     }
 
     for term in others {
+        if let Some(pmu) = pmu
+            && term.value.is_none()
+            && term.name.contains('.')
+        {
+            let advice = vendor.advice(term.name, Some(pmu));
+            let advice = advice.unwrap_or_else(|| "`ferf list` shows what it has".into());
+            return Err(format!("{} has no event `{}`; {advice}", pmu.name, term.name));
+        }
         apply_one(event, pmu, term)?;
     }
     Ok(())
 }
 
-/// The PMU's event that `NAME` or `event=NAME` stands for, with that name.
-fn alias_of<'a>(term: &Term<'a>, pmu: Option<&Pmu>) -> Option<(&'a str, Alias)> {
+/// An event that sysfs or a vendor's table names.
+struct Named<'a> {
+    name: &'a str,
+    alias: Alias,
+    period: Option<u64>,
+}
+
+/// The PMU's event that `NAME` or `event=NAME` stands for.
+fn named_event<'a>(term: &Term<'a>, pmu: Option<&Pmu>, vendor: &Vendor) -> Option<Named<'a>> {
     let pmu = pmu?;
     let name = match term.value {
         None => term.name,
         Some(name) if term.name == "event" => name,
         Some(_) => return None,
     };
-    if name.is_empty() || pmu.format(name).is_some() {
+    if name.is_empty() || parse_number(name).is_some() || pmu.format(name).is_some() {
         return None;
     }
-    Some((name, pmu.alias(name)?))
+    if let Some(alias) = pmu.alias(name) {
+        return Some(Named { name, alias, period: None });
+    }
+    let listed = vendor.event(pmu, name)?;
+    let alias = Alias {
+        terms: listed.terms.clone(),
+        unit: Some(listed.unit.clone()),
+        scale: listed.scale,
+        is_snapshot: false,
+    };
+    Some(Named { name, alias, period: listed.period })
 }
 
 impl<'a> Term<'a> {

@@ -133,7 +133,10 @@ fn chosen_rate(event: &Event, sampling: &Sampling) -> Rate {
     match sampling.rate {
         Some(rate) => rate,
         None if samples_every_hit => Rate::Period(1),
-        None => Rate::Frequency(DEFAULT_FREQUENCY),
+        None => match event.settings.usual_period {
+            Some(period) => Rate::Period(period),
+            None => Rate::Frequency(DEFAULT_FREQUENCY),
+        },
     }
 }
 
