@@ -114,6 +114,14 @@ impl Metric {
         Metric::all().find(|metric| metric.name.eq_ignore_ascii_case(name))
     }
 
+    pub fn description(&self) -> String {
+        match self.style {
+            Style::Percent => format!("Percent {}", self.unit),
+            _ if self.unit == PER_SECOND => format!("{} per second of CPU time", self.event),
+            _ => self.unit.into(),
+        }
+    }
+
     /// What has to be counted for it, with its own event last.
     pub fn events(&self) -> Vec<String> {
         let mut events = Vec::new();

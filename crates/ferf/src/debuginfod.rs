@@ -2,19 +2,18 @@
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::{Read, Write};
+use std::io::Write;
 use std::path::PathBuf;
-use std::sync::mpsc::{self, SyncSender};
 use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError};
 use std::time::{Duration, Instant};
 
 use base::Diagnostic;
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::ProgressBar;
 use symbols::debuginfod::{Debuginfod, Download};
 use symbols::{Fault, Refusal};
-use ureq::tls::TlsConfig;
 
 use crate::console;
+use crate::http::{Arrival, show_progress, start_request};
 
 const SILENCE_SECONDS: u64 = 30;
 const TOTAL_SECONDS: u64 = 600;
@@ -126,14 +125,6 @@ struct Client {
     signature_note: Once,
 }
 
-enum Arrival {
-    /// With the length, where the server gives it.
-    Start(Option<u64>),
-    Data(Vec<u8>),
-    End,
-    Failure(ureq::Error),
-}
-
 impl Client {
     fn failed(&self) -> MutexGuard<'_, HashMap<String, Refusal>> {
         self.failed.lock().unwrap_or_else(PoisonError::into_inner)
@@ -143,20 +134,6 @@ impl Client {
         let refusal = Refusal::new(Fault::Unreadable, reason).with_remedy(remedy);
         self.failed().insert(server.to_owned(), refusal.clone());
         refusal
-    }
-
-    /// ureq can limit a whole transfer, but not a silence in the middle of one. So the request runs
-    /// in a thread of its own.
-    fn start_request(&self, url: &str) -> std::io::Result<mpsc::Receiver<Arrival>> {
-        let (sender, arrivals) = mpsc::sync_channel(16);
-        let url = url.to_owned();
-        let limit = self.total;
-        std::thread::Builder::new().spawn(move || {
-            if let Err(error) = request(&url, limit, &sender) {
-                _ = sender.send(Arrival::Failure(error));
-            }
-        })?;
-        Ok(arrivals)
     }
 
     fn note_unchecked_signature(&self, server: &str) {
@@ -184,7 +161,7 @@ impl Download for Client {
         if let Some(refusal) = self.failed().get(server) {
             return Err(refusal.clone());
         }
-        let arrivals = self.start_request(url)?;
+        let arrivals = start_request(url, self.total)?;
         let deadline = Instant::now() + self.total;
         let mut progress = ProgressBar::hidden();
         let mut received = 0;
@@ -224,43 +201,4 @@ impl Download for Client {
             }
         }
     }
-}
-
-/// Ends early once nobody listens.
-fn request(url: &str, limit: Duration, sender: &SyncSender<Arrival>) -> Result<(), ureq::Error> {
-    #[expect(
-        deprecated,
-        reason = "ring lacks post-quantum key exchange, but builds much faster than AWS-LC"
-    )]
-    let tls = TlsConfig::builder()
-        .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()));
-    let config = ureq::Agent::config_builder()
-        .tls_config(tls.build())
-        .timeout_global(Some(limit))
-        .user_agent(concat!("ferf/", env!("CARGO_PKG_VERSION")));
-    let body = config.build().new_agent().get(url).call()?.into_body();
-    let mut arrival = Arrival::Start(body.content_length());
-    let mut reader = body.into_reader();
-    let mut buffer = vec![0; 64 << 10];
-    while sender.send(arrival).is_ok() {
-        match reader.read(&mut buffer)? {
-            0 => break,
-            len => arrival = Arrival::Data(buffer[..len].to_vec()),
-        }
-    }
-    _ = sender.send(Arrival::End);
-    Ok(())
-}
-
-/// The bar is drawn only on a terminal; the note tells a log why the command took long.
-fn show_progress(url: &str, length: Option<u64>) -> ProgressBar {
-    let size = length
-        .map(|length| format!(" ({})", indicatif::HumanBytes(length)))
-        .unwrap_or_default();
-    console::tell(&Diagnostic::note(format!("downloading {url}{size}")));
-    let style = ProgressStyle::with_template("{wide_bar} {bytes} {bytes_per_sec}")
-        .expect("the template is valid");
-    length
-        .map_or_else(ProgressBar::no_length, ProgressBar::new)
-        .with_style(style)
 }

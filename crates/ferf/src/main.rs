@@ -7,6 +7,7 @@ mod console;
 mod debuginfod;
 mod exit;
 mod flags;
+mod http;
 mod open;
 mod output;
 mod progress;

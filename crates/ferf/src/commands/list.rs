@@ -1,22 +1,25 @@
 //! `ferf list`
 
+mod download;
+mod tables;
+
 use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
 use base::{Diagnostic, glob};
 use record::event::{Catalog, Family, Listed};
 
+use self::tables::Detail;
 use crate::console;
 use crate::exit::{Outcome, UsageError};
-use crate::flags::refused;
+use crate::flags::MetricFileFlags;
 
 #[derive(clap::Args, Debug)]
-#[command(args([refused("cputype", None, "give the PMU as a pattern, such as 'cpu_atom/*'")]))]
 pub struct Args {
-    /// hw, sw, cache, pmu, tracepoint, a part of a name, or a pattern such as 'sched:*'
+    /// hw, sw, cache, pmu, tracepoint, metric, metricgroup, a part of a name, or a pattern such as 'sched:*'
     #[arg(value_name = "WHICH")]
     patterns: Vec<String>,
-    /// Show the encoding of each PMU event
+    /// Show the encoding of each PMU event, and the formula of each metric
     #[arg(long)]
     details: bool,
     /// Print only the names, on one line
@@ -34,9 +37,27 @@ pub struct Args {
         hide_default_value = true
     )]
     output: PathBuf,
-    /// Accepted: the kernel gives its events no descriptions
-    #[arg(short = 'v', long, short_alias = 'd', aliases = ["desc", "no-desc", "deprecated"])]
+    /// Show the longer descriptions of vendors' events
+    #[arg(short = 'v', long)]
     long_desc: bool,
+    /// Show descriptions (the default)
+    #[arg(short, long, overrides_with = "no_desc")]
+    desc: bool,
+    /// Show no descriptions
+    #[arg(long)]
+    no_desc: bool,
+    /// Include the events that their vendor has deprecated
+    #[arg(long)]
+    deprecated: bool,
+    /// Of the vendors' events, show only those of this PMU or type of core, such as atom
+    #[arg(long, alias = "cputype", value_name = "PMU")]
+    unit: Option<String>,
+    #[command(flatten)]
+    tables: MetricFileFlags,
+    /// Fetch the vendor's tables for this processor, from the vendor or from a mirror
+    #[arg(long, value_name = "URL", num_args = 0..=1, require_equals = true)]
+    #[arg(conflicts_with = "patterns")]
+    download: Option<Option<String>>,
 }
 
 const RAW_FORMS: [(&str, &str); 3] = [
@@ -68,8 +89,11 @@ struct Selection {
 
 impl Selection {
     fn matches(&self, event: &Listed) -> bool {
-        let mut names = event.spellings.iter().map(|name| name.to_lowercase());
-        names.any(|name| glob::matches(self.pattern.as_bytes(), name.as_bytes()))
+        event.spellings.iter().any(|name| self.matches_name(name))
+    }
+
+    fn matches_name(&self, name: &str) -> bool {
+        glob::matches(self.pattern.as_bytes(), name.to_lowercase().as_bytes())
     }
 }
 
@@ -81,10 +105,9 @@ fn selection(word: &str) -> Result<Selection, UsageError> {
         "cache" | "hwcache" => &[Family::Cache],
         "pmu" => &[Family::Pmu],
         "tracepoint" => &[Family::Tracepoint],
-        "metric" | "metrics" | "metricgroup" | "metricgroups" | "pfm" => {
-            return Err(UsageError(format!(
-                "ferf does not support `list {word}`: it has no vendors' tables of events"
-            )));
+        "metric" | "metrics" | "metricgroup" | "metricgroups" => &[],
+        "pfm" => {
+            return Err(UsageError("ferf does not support `list pfm`: it does not use libpfm; see `ferf list pmu`".into()));
         }
         "sdt" => {
             return Err(UsageError(
@@ -118,7 +141,10 @@ fn json(event: &Listed, family: Family) -> serde_json::Value {
 
 impl Args {
     pub fn run(self) -> anyhow::Result<Outcome> {
-        crate::output::to_path(&self.output, |out| self.write(out))?;
+        match &self.download {
+            Some(mirror) => download::run(mirror.as_deref())?,
+            None => crate::output::to_path(&self.output, |out| self.write(out))?,
+        }
         Ok(Outcome::Complete)
     }
 
@@ -131,7 +157,8 @@ impl Args {
             writeln!(out, "\nList of pre-defined events (to be used in -e):\n")?;
         }
 
-        let catalog = Catalog::local();
+        let catalog = self.tables.catalog()?;
+        console::tell_all(&catalog.table_warnings());
         let mut objects = Vec::new();
         if self.patterns.is_empty() {
             self.list(out, &catalog, "", &mut objects)?;
@@ -179,12 +206,84 @@ impl Args {
             }
         }
 
+        if selection.families.contains(&Family::Pmu) {
+            is_answered |= self.list_vendor_events(out, catalog, &selection, objects)?;
+        }
+        // Programs get metrics only where they ask for them.
+        if selection.families.is_empty() || selection.families == Family::ALL && self.is_for_people() {
+            let by_group = word.starts_with("metricgroup");
+            is_answered |= self.list_metrics(out, catalog, &selection, by_group, objects)?;
+        }
+
         if !is_answered {
             console::tell(&Diagnostic::note(format!(
                 "this machine has no event for `{word}`"
             )));
         }
         Ok(())
+    }
+
+    fn detail(&self) -> Detail {
+        Detail {
+            description: !self.no_desc,
+            long_description: self.long_desc,
+            definition: self.details,
+        }
+    }
+
+    /// Returns whether there are any.
+    fn list_vendor_events(
+        &self,
+        out: &mut dyn Write,
+        catalog: &Catalog,
+        selection: &Selection,
+        objects: &mut Vec<serde_json::Value>,
+    ) -> io::Result<bool> {
+        let mut events = catalog.vendor_events();
+        events.retain(|listed| {
+            let qualified = format!("{}/{}/", listed.pmu, listed.event.name);
+            (selection.matches_name(&qualified) || selection.matches_name(&listed.event.topic))
+                && (self.deprecated || !listed.event.is_deprecated)
+                && self.unit.as_ref().is_none_or(|unit| listed.pmu.ends_with(unit))
+        });
+        if self.json {
+            objects.extend(events.iter().map(tables::event_json));
+        } else if self.raw_dump {
+            dump_names(out, events.iter().map(|listed| listed.event.name.as_str()))?;
+        } else {
+            tables::print_events(out, &events, self.detail())?;
+        }
+        Ok(!events.is_empty())
+    }
+
+    /// Returns whether there are any.
+    fn list_metrics(
+        &self,
+        out: &mut dyn Write,
+        catalog: &Catalog,
+        selection: &Selection,
+        by_group: bool,
+        objects: &mut Vec<serde_json::Value>,
+    ) -> io::Result<bool> {
+        let mut metrics = tables::metrics(catalog);
+        metrics.retain(|tables::ListedMetric { metric, .. }| {
+            let mut names = metric.groups.iter().chain([&metric.name]);
+            names.any(|name| selection.matches_name(name)) && !(by_group && metric.groups.is_empty())
+        });
+        if self.json {
+            objects.extend(metrics.iter().map(tables::metric_json));
+        } else if self.raw_dump && by_group {
+            dump_names(out, tables::by_group(&metrics).into_keys())?;
+        } else if self.raw_dump {
+            dump_names(out, metrics.iter().map(|listed| listed.metric.name.as_str()))?;
+        } else if by_group {
+            for (group, members) in tables::by_group(&metrics) {
+                tables::print_metrics(out, group, members, self.detail())?;
+            }
+        } else if !metrics.is_empty() {
+            tables::print_metrics(out, "Metrics (to be used in -M)", &metrics, self.detail())?;
+        }
+        Ok(!metrics.is_empty())
     }
 
     fn print(&self, out: &mut dyn Write, event: &Listed, family: Family) -> io::Result<()> {
@@ -204,4 +303,10 @@ impl Args {
         }
         Ok(())
     }
+}
+
+/// Each once, though several types of core may have it.
+fn dump_names<'a>(out: &mut dyn Write, names: impl Iterator<Item = &'a str>) -> io::Result<()> {
+    let names: std::collections::BTreeSet<&str> = names.collect();
+    names.iter().try_for_each(|name| write!(out, "{name} "))
 }

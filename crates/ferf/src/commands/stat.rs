@@ -2,6 +2,7 @@
 
 mod core_types;
 mod log;
+mod metrics;
 mod output;
 
 use std::ffi::OsString;
@@ -9,13 +10,14 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use base::Diagnostic;
-use counts::{Aggregation, Metric, Table, Value};
+use counts::{Aggregation, Table, Value};
 use record::counting::{Counting, Run};
-use record::event::{Catalog, Event, Family, Grouping};
+use record::event::{Catalog, Event, Family, Grouping, MetricPlan};
 use record::{Ending, Notice, Plan, Tasks};
-use views::stat::{CpuTimes, Printer};
+use views::stat::{CpuTimes, Printer, Syntax};
 
 use self::core_types::CoreTypeFlags;
+use self::metrics::MetricFlags;
 use self::output::OutputFlags;
 use crate::exit::{Outcome, UsageError};
 use crate::flags::{EventFlags, TargetFlags, TimingFlags, refused};
@@ -29,13 +31,9 @@ pub struct Args {
     /// Add cache events; more with -dd and -ddd
     #[arg(short, long, action = clap::ArgAction::Count, help_heading = "Events")]
     detailed: u8,
-    /// Count the events that these metrics need, such as insn_per_cycle
-    #[arg(short = 'M', long, value_name = "NAMES", value_delimiter = ',')]
-    #[arg(value_parser = Metric::named, help_heading = "Events")]
-    metrics: Vec<&'static Metric>,
     /// Count no events, only the time
     #[arg(short, long, help_heading = "Events")]
-    #[arg(conflicts_with_all = ["event", "detailed", "metrics"])]
+    #[arg(conflicts_with_all = ["event", "detailed", "metrics", "topdown"])]
     null: bool,
     /// Put all events into one group
     #[arg(short, long, help_heading = "Events")]
@@ -51,6 +49,8 @@ pub struct Args {
     for_each_cgroup: Vec<String>,
     #[command(flatten)]
     core_types: CoreTypeFlags,
+    #[command(flatten)]
+    metrics: MetricFlags,
     #[command(flatten)]
     target: TargetFlags,
     #[command(flatten)]
@@ -104,13 +104,12 @@ fn aggregation_flags() -> clap::ArgGroup {
     ])
 }
 
-fn lacking() -> [clap::Arg; 5] {
-    const NO_TABLES: &str = "it has no vendors' tables of metrics; name the events with -e";
+fn lacking() -> [clap::Arg; 4] {
+    const USE_METRICS: &str = "write the formulas into a file for --metrics-file";
     [
-        refused("topdown", None, NO_TABLES),
-        refused("transaction", Some('T'), NO_TABLES),
-        refused("smi-cost", None, NO_TABLES),
-        refused("iostat", None, NO_TABLES),
+        refused("transaction", Some('T'), USE_METRICS),
+        refused("smi-cost", None, USE_METRICS),
+        refused("iostat", None, "count the events of the I/O units with -e"),
         refused("bpf-counters", None, "it counts without BPF"),
     ]
 }
@@ -134,7 +133,12 @@ impl Args {
             );
             return Err(UsageError(message).into());
         }
-        let events = self.core_types.narrow(self.events()?)?;
+        let catalog = self.metrics.catalog()?;
+        let metrics = self.metrics.plan(&catalog, self.is_system_wide(), self.target.cpu.clone())?;
+        if !self.output.quiet {
+            console::tell_all(&metrics.notes);
+        }
+        let events = self.core_types.narrow(self.events(&catalog, &metrics)?)?;
         let target = self.target.target(!self.command.is_empty(), &events)?;
         if let Some(problem) = self.usage_problem(&target.tasks) {
             return Err(UsageError(problem.into()).into());
@@ -145,7 +149,15 @@ impl Args {
             }
         }
         let mut plan = self.timing.plan(&self.command, target)?;
-        let mut printer = self.output.printer(&self.metrics)?;
+        let mut printer = self.output.printer(&metrics)?;
+        // Top-down alone is shown without its counts.
+        let is_tagged = |event: &Event| event.tag.is_some();
+        if self.metrics.topdown && self.metrics.metrics.is_empty() && events.iter().all(is_tagged) {
+            printer.draws_tree = printer.metric_only.is_none()
+                && printer.aggregation == Aggregation::Whole
+                && !self.has_cgroups();
+            printer.metric_only = Some(Vec::new());
+        }
 
         let mut tables = Vec::new();
         let mut said = Vec::new();
@@ -164,8 +176,18 @@ impl Args {
             }
         };
 
-        if self.interval_print.is_none() || self.output.summary {
-            self.print_totals(tables, ending, &plan, &mut printer)?;
+        let runs: Vec<Duration> = tables.iter().map(|table| table.elapsed).collect();
+        let totals = if self.repeat > 1 {
+            Table::mean_of(&tables)
+        } else {
+            tables.pop()
+        };
+        if let Some(totals) = totals {
+            if self.interval_print.is_none() || self.output.summary {
+                let runs = if self.repeat > 1 { &runs[..] } else { &[] };
+                self.print_totals(&totals, runs, ending, &plan, &mut printer)?;
+            }
+            self.conclude_metrics(&metrics, &totals, &plan, &mut printer)?;
         }
         Ok(recorder::conclude(ending, self.output.quiet))
     }
@@ -212,54 +234,72 @@ impl Args {
 
     fn print_totals(
         &self,
-        mut tables: Vec<Table>,
+        totals: &Table,
+        runs: &[Duration],
         ending: Ending,
         plan: &Plan,
         printer: &mut Printer,
     ) -> anyhow::Result<()> {
-        let mut runs = Vec::new();
-        let totals = if self.repeat > 1 {
-            runs.extend(tables.iter().map(|table| table.elapsed));
-            Table::mean_of(&tables)
-        } else {
-            tables.pop()
-        };
-        let Some(totals) = totals else {
-            return Ok(());
-        };
-
         let cpu_times = if plan.target.is_workload() {
             cpu_times(ending)
         } else {
             None
         };
         printer
-            .totals(&self.subject(plan), &totals, &runs, cpu_times)
+            .totals(&self.subject(plan), totals, runs, cpu_times)
             .context("cannot write the counts")?;
         if !self.output.quiet {
-            advise_on_multiplexing(&totals);
-            if plan.target.tasks != Tasks::All && !self.output.no_scale {
-                console::tell_all(core_types::note_on_scaling(&totals).as_slice());
+            advise_on_multiplexing(totals);
+            if plan.target.tasks != Tasks::All && !self.output.no_scale && printer.metrics.is_empty() {
+                console::tell_all(core_types::note_on_scaling(totals).as_slice());
             }
         }
         Ok(())
     }
 
-    fn events(&self) -> record::Result<Vec<Event>> {
-        let catalog = Catalog::local();
+    fn conclude_metrics(
+        &self,
+        metrics: &MetricPlan,
+        totals: &Table,
+        plan: &Plan,
+        printer: &mut Printer,
+    ) -> anyhow::Result<()> {
+        if self.output.quiet {
+            return Ok(());
+        }
+        metrics::tell_caveats(&metrics.derived, totals);
+        if !metrics.has_top_down {
+            return Ok(());
+        }
+        let target = metrics::record_words(&plan.target, &self.command);
+        for bottleneck in totals.bottlenecks(&metrics.derived) {
+            let line = views::stat::bottleneck_line(&bottleneck, &target);
+            // Output for programs gets no prose.
+            if printer.syntax == Syntax::Text {
+                let written = printer.out.write_all(format!("{line}\n").as_bytes());
+                written.context("cannot write the counts")?;
+            } else if !self.output.is_to_stderr() {
+                console::line(&line);
+            }
+        }
+        Ok(())
+    }
+
+    fn events(&self, catalog: &Catalog, metrics: &MetricPlan) -> record::Result<Vec<Event>> {
         let mut events = self
             .events
-            .events(&catalog, || self.default_events(&catalog))?;
+            .events(catalog, || self.default_events(catalog))?;
         for details in DETAILS.iter().take(self.detailed.into()) {
             events.extend(catalog.parse(details)?);
         }
-        for name in self.metrics.iter().flat_map(|metric| metric.events) {
-            for needed in catalog.parse(name)? {
+        for name in metrics.figures.iter().flat_map(|figure| figure.events()) {
+            for needed in catalog.parse(&name)? {
                 if events.iter().all(|event| event.name != needed.name) {
                     events.push(needed);
                 }
             }
         }
+        events.extend(metrics.events.iter().cloned());
 
         if self.group
             && let [leader, members @ ..] = &mut events[..]
@@ -287,13 +327,16 @@ impl Args {
         self.events.has_cgroups() || !self.for_each_cgroup.is_empty()
     }
 
+    fn is_system_wide(&self) -> bool {
+        !self.target.names_tasks()
+            && (self.target.names_cpus() || self.has_cgroups() || self.command.is_empty())
+    }
+
     fn default_events(&self, catalog: &Catalog) -> record::Result<Vec<Event>> {
-        if self.null || !self.metrics.is_empty() {
+        if self.null || self.metrics.asks_for_any() {
             return Ok(Vec::new());
         }
-        let is_system_wide = !self.target.names_tasks()
-            && (self.target.names_cpus() || self.has_cgroups() || self.command.is_empty());
-        let clock = if is_system_wide {
+        let clock = if self.is_system_wide() {
             "cpu-clock"
         } else {
             "task-clock"

@@ -15,6 +15,7 @@ mod table;
 mod waits;
 mod wall;
 pub mod times;
+mod metric_files;
 
 pub use self::code::CodeFlags;
 pub use self::core_types::CoreTypeFlags;
@@ -28,3 +29,4 @@ pub use self::table::{FrameFlags, Percentage, StackFlags, TableFlags};
 pub use self::waits::WaitFlags;
 pub use self::wall::WallFlags;
 pub use itrace::ItraceFlags;
+pub use metric_files::MetricFileFlags;

@@ -163,6 +163,8 @@ fn sets_of(opened: &[OpenEvent], counting: &Counting) -> Vec<Vec<usize>> {
     let is_refused = |open: &OpenEvent| open.counters.is_empty() && !open.places.is_empty();
     core_types::sibling_sets(&names, |a, b| {
         counting.joins_core_types
+            // A metric belongs to one type of core.
+            && opened[a].event.tag.or(opened[b].event.tag).is_none()
             && opened[a].event.cgroup == opened[b].event.cgroup
             && is_refused(&opened[a]) == is_refused(&opened[b])
     })

@@ -3,24 +3,25 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use counts::{Figure, Metric, Place, Row, Table};
+use counts::{Derived, Figure, Metric, Place, Row, Table};
 
 use super::labels::{JsonObject, PlaceLabel, timestamp};
-use super::numbers::decimals;
 use super::{Printer, Syntax};
 
 const MIN_WIDTH: usize = 18;
 
+/// The event in whose row a figure stands, and for one from a table, its index among those.
+type Source = (usize, Option<usize>);
+
 struct Column {
-    event: usize,
+    source: Source,
     heading: String,
 }
 
 struct Line<'a> {
     /// Any row of the place.
     row: &'a Row,
-    /// By event.
-    figures: Vec<Option<Figure>>,
+    figures: BTreeMap<Source, Figure>,
 }
 
 struct Cell<'a> {
@@ -34,16 +35,19 @@ pub(super) fn rows(
     table: &Table,
     time: Option<Duration>,
 ) -> String {
-    let columns = columns(asked, table);
+    let mut columns = Vec::new();
+    if !asked.is_empty() || printer.metrics.is_empty() {
+        columns = plain_columns(asked, table);
+    }
+    columns.extend(derived_columns(&printer.metrics, table));
     let is_text_total = time.is_none() && printer.syntax == Syntax::Text;
     let wants_heading = is_text_total || printer.wants_heading();
 
     let mut text = String::new();
-    for line in lines(table) {
+    for line in lines(&printer.metrics, table) {
         let figures = columns.iter().map(|column| Cell {
             heading: &column.heading,
-            value: line.figures[column.event]
-                .map(|figure| printer.numbers.plain(figure.value, decimals(figure.style))),
+            value: line.figures.get(&column.source).map(|figure| number(printer, figure)),
         });
         if printer.syntax == Syntax::Json {
             let mut object = JsonObject::labelled(time, line.row);
@@ -66,14 +70,42 @@ pub(super) fn rows(
     text
 }
 
+/// In text, an estimate is marked.
+fn number(printer: &Printer, figure: &Figure) -> String {
+    let number = printer.numbers.figure(figure);
+    if printer.syntax == Syntax::Text && figure.caveat.is_some() && !figure.value.is_nan() {
+        return format!("~{number}");
+    }
+    number
+}
+
+fn derived_columns(metrics: &[Derived], table: &Table) -> Vec<Column> {
+    let mut columns = Vec::new();
+    for (index, metric) in metrics.iter().enumerate() {
+        let mut cgroups = Vec::new();
+        for (event, anchor) in table.events.iter().enumerate() {
+            if anchor.tag == Some(metric.anchor) && !cgroups.contains(&&anchor.cgroup) {
+                cgroups.push(&anchor.cgroup);
+                let mut words = vec![metric.heading()];
+                words.extend(anchor.cgroup.clone());
+                columns.push(Column {
+                    source: (event, Some(index)),
+                    heading: words.join(" "),
+                });
+            }
+        }
+    }
+    columns
+}
+
 /// They follow from the events alone, so that every interval has the same ones.
-fn columns(asked: &[&'static Metric], table: &Table) -> Vec<Column> {
+fn plain_columns(asked: &[&'static Metric], table: &Table) -> Vec<Column> {
     let mut columns = Vec::new();
     for (index, event) in table.events.iter().enumerate() {
         let Some(metric) = Metric::of_event(&event.name) else {
             continue;
         };
-        if !asked.is_empty() && !asked.contains(&metric) {
+        if event.tag.is_some() || !asked.is_empty() && !asked.contains(&metric) {
             continue;
         }
         let mut words = vec![metric.name];
@@ -82,21 +114,26 @@ fn columns(asked: &[&'static Metric], table: &Table) -> Vec<Column> {
         }
         words.extend(event.cgroup.as_deref());
         columns.push(Column {
-            event: index,
+            source: (index, None),
             heading: words.join(" "),
         });
     }
     columns
 }
 
-fn lines(table: &Table) -> impl Iterator<Item = Line<'_>> {
+fn lines<'a>(metrics: &[Derived], table: &'a Table) -> impl Iterator<Item = Line<'a>> {
     let mut lines: BTreeMap<&Place, Line> = BTreeMap::new();
-    for (row, figures) in table.rows.iter().zip(table.figures()) {
+    for ((row, figures), derived) in table.rows.iter().zip(table.figures()).zip(table.derive(metrics)) {
         let line = lines.entry(&row.place).or_insert_with(|| Line {
             row,
-            figures: vec![None; table.events.len()],
+            figures: BTreeMap::new(),
         });
-        line.figures[row.event] = figures.first().map(|figure| figure.without_prefix());
+        if let Some(figure) = figures.into_iter().next() {
+            line.figures.insert((row.event, None), figure.without_prefix());
+        }
+        for (index, outcome) in derived {
+            line.figures.insert((row.event, Some(index)), metrics[index].figure(&outcome));
+        }
     }
     lines.into_values()
 }

@@ -4,15 +4,17 @@ mod labels;
 mod metric_only;
 mod numbers;
 mod row;
+mod top_down;
 
 use std::fmt::Write as _;
 use std::io::{self, Write};
 use std::time::Duration;
 
-use counts::{Aggregation, Metric, Spread, Table};
+use counts::{Aggregation, Derived, Metric, Spread, Table};
 
 pub use numbers::Numbers;
 use row::Line;
+pub use top_down::bottleneck_line;
 
 const INTERVALS_PER_HEADING: u64 = 25;
 
@@ -36,6 +38,10 @@ pub struct Printer {
     pub shows_raw: bool,
     /// With `--metric-only`: the metrics that were asked for, or none for all.
     pub metric_only: Option<Vec<&'static Metric>>,
+    /// Those from tables.
+    pub metrics: Vec<Derived>,
+    /// The totals, where they are text, are top-down's tree.
+    pub draws_tree: bool,
     /// How many have been printed.
     pub intervals: u64,
 }
@@ -87,7 +93,11 @@ impl Printer {
             _ = write!(text, " ({} runs)", runs.len());
         }
         text += ":\n\n";
-        text += &self.rows(table, None);
+        if self.draws_tree {
+            text += &top_down::tree(&self.numbers, &self.metrics, table);
+        } else {
+            text += &self.rows(table, None);
+        }
         if !table.events.is_empty() {
             text += "\n";
         }
@@ -185,8 +195,15 @@ impl Printer {
         let is_summary = self.marks_summary && self.intervals > 0;
 
         let mut text = String::new();
-        for (row, figures) in table.rows.iter().zip(table.figures()) {
+        let derived = table.derive(&self.metrics);
+        for ((row, mut figures), derived) in table.rows.iter().zip(table.figures()).zip(derived) {
             let event = &table.events[row.event];
+            if event.tag.is_some() {
+                figures.clear();
+            }
+            for (index, outcome) in derived {
+                figures.push(self.metrics[index].figure(&outcome));
+            }
             let line = Line {
                 time,
                 row,
@@ -266,6 +283,8 @@ mod tests {
             lists_runs: false,
             shows_raw: false,
             metric_only,
+            metrics: Vec::new(),
+            draws_tree: false,
             intervals: 0,
         };
         let text = printer.rows(&multiplexed(), None);

@@ -1,6 +1,6 @@
 //! Numbers as the user's locale writes them.
 
-use counts::Style;
+use counts::{Figure, Style};
 
 pub struct Numbers {
     /// Empty where digits are not grouped.
@@ -18,10 +18,11 @@ impl Default for Numbers {
     }
 }
 
-pub(super) fn decimals(style: Style) -> usize {
+fn decimals(style: Style) -> usize {
     match style {
         Style::Rate | Style::FinePercent => 3,
         Style::Ratio | Style::Percent => 2,
+        Style::Metric { decimals } => decimals,
     }
 }
 
@@ -33,6 +34,14 @@ impl Numbers {
         } else {
             String::new()
         }
+    }
+
+    /// One that has no value is `nan`, as in perf.
+    pub(super) fn figure(&self, figure: &Figure) -> String {
+        if figure.value.is_nan() {
+            return "nan".into();
+        }
+        self.plain(figure.value, decimals(figure.style))
     }
 
     pub(super) fn plain(&self, value: f64, decimals: usize) -> String {

@@ -7,7 +7,7 @@ use base::text::printable;
 use counts::{Event, Figure, Place, Row, Style, Value};
 
 use super::labels::{JsonObject, PlaceLabel, timestamp};
-use super::numbers::{Numbers, decimals};
+use super::numbers::Numbers;
 
 /// The width of `# 1.23  insn per cycle`, and of the space where there is no figure.
 const FIGURE_WIDTH: usize = 35;
@@ -137,11 +137,11 @@ impl Line<'_> {
         }
 
         let mut lines = Vec::new();
-        for Figure { value, style, unit } in self.figures {
-            let decimals = decimals(*style);
+        for figure in self.figures {
+            let value = Numbers::default().figure(figure);
             let start = fields.join(separator);
             lines.push(format!(
-                "{start}{separator}{value:.decimals$}{separator}{unit}"
+                "{start}{separator}{value}{separator}{}", figure.unit
             ));
             // A further figure has a line of its own, with the count's fields empty.
             fields[labels..].fill(String::new());
@@ -174,10 +174,13 @@ impl Line<'_> {
 }
 
 fn figure_text(figure: &Figure, numbers: &Numbers) -> String {
-    let number = numbers.plain(figure.value, decimals(figure.style));
-    let unit = figure.unit;
+    let number = numbers.figure(figure);
+    let unit = &figure.unit;
     match figure.style {
-        Style::Rate => format!(" # {number:>8} {unit}"),
+        Style::Rate | Style::Metric { .. } => match &figure.caveat {
+            Some(caveat) => format!(" # {number:>8} {unit} ({caveat})"),
+            None => format!(" # {number:>8} {unit}"),
+        },
         Style::Ratio => format!(" # {number:>7}  {unit}"),
         Style::Percent => format!(" # {number:>7}% {unit}"),
         Style::FinePercent => format!(" # {number:>8} % {unit}"),
@@ -186,7 +189,14 @@ fn figure_text(figure: &Figure, numbers: &Numbers) -> String {
 
 fn finish_with_figure(mut object: JsonObject, figure: Option<&Figure>) -> String {
     let value = figure.map_or(0.0, |figure| figure.value);
-    object.number("metric-value", format!("{value:.6}"));
-    object.string("metric-unit", figure.map_or("", |figure| figure.unit));
+    if value.is_nan() {
+        object.number("metric-value", "null");
+    } else {
+        object.number("metric-value", format!("{value:.6}"));
+    }
+    object.string("metric-unit", figure.map_or("", |figure| &figure.unit));
+    if let Some(caveat) = figure.and_then(|figure| figure.caveat.as_ref()) {
+        object.string("metric-caveat", caveat);
+    }
     object.finish()
 }

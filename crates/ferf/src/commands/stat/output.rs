@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use std::time::SystemTime;
 
 use anyhow::Context;
-use counts::{Aggregation, Metric};
+use counts::Aggregation;
+use record::event::MetricPlan;
 use views::stat::{Numbers, Printer, Syntax};
 
 use super::log::Log;
@@ -120,7 +121,7 @@ impl OutputFlags {
         }
     }
 
-    pub fn printer(&self, metrics: &[&'static Metric]) -> anyhow::Result<Printer> {
+    pub fn printer(&self, metrics: &MetricPlan) -> anyhow::Result<Printer> {
         let syntax = match &self.field_separator {
             Some(separator) => Syntax::Separated(separator.replace("\\t", "\t")),
             None if self.json_output => Syntax::Json,
@@ -135,9 +136,16 @@ impl OutputFlags {
             clears_screen: self.interval_clear,
             lists_runs: self.table,
             shows_raw: self.verbose > 0,
-            metric_only: self.metric_only.then(|| metrics.to_vec()),
+            metric_only: self.metric_only.then(|| metrics.figures.clone()),
+            metrics: metrics.derived.clone(),
+            draws_tree: false,
             intervals: 0,
         })
+    }
+
+    pub fn is_to_stderr(&self) -> bool {
+        let names_file = self.output.as_ref().is_some_and(|path| path.as_os_str() != "-");
+        !names_file && self.log_fd.is_none_or(|fd| fd == 2)
     }
 
     fn open(&self, syntax: &Syntax) -> anyhow::Result<Box<dyn Write>> {
