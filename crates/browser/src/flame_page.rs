@@ -10,6 +10,7 @@ use views::report::CallOrder;
 use crate::page::{Change, Page, Reaction};
 use crate::paint;
 use crate::popup::Popup;
+use crate::reshape;
 use crate::state::{BrowserState, opposite};
 
 const HELP: &str = "\
@@ -18,7 +19,9 @@ Enter   zoom into this frame     Esc     zoom out, then back to the table
 a       annotate                 x       start from the leaves, or the roots
 /       mark names with a text   Tab     next event
 w       the whole name           u       why samples have no name
-g q     back to the table";
+o       focus on the function    H       hide the function
+l       collapse its library     R       collapse recursion; b undoes these
+t       merge or part threads    g q     back to the table";
 
 /// A frame as it was last drawn.
 #[derive(Clone, Copy)]
@@ -33,6 +36,8 @@ struct Tile {
 pub struct FlamePage {
     flames: Flames,
     order: CallOrder,
+    /// `None` leaves it to the number of their names.
+    merges_threads: Option<bool>,
     cursor: u32,
     /// The frames that were zoomed into, the latest last.
     zooms: Vec<u32>,
@@ -44,20 +49,22 @@ pub struct FlamePage {
     width: usize,
 }
 
-fn build(state: &BrowserState, order: CallOrder) -> Flames {
+fn build(state: &BrowserState, order: CallOrder, merges_threads: Option<bool>) -> Flames {
     Flames::new(
         state.session(),
         state.profile(),
         &state.spec,
         state.events()[0],
         order,
+        merges_threads,
     )
 }
 
 impl FlamePage {
     pub fn new(state: &BrowserState) -> FlamePage {
         FlamePage {
-            flames: build(state, CallOrder::Caller),
+            flames: build(state, CallOrder::Caller, None),
+            merges_threads: None,
             order: CallOrder::Caller,
             cursor: ROOT,
             zooms: Vec::new(),
@@ -227,6 +234,9 @@ impl Page for FlamePage {
         if self.order == CallOrder::Callee {
             status += " from the leaves (x)";
         }
+        if self.order == CallOrder::Caller && self.flames.merges_threads() {
+            status += ", threads merged (t)";
+        }
         if !self.zooms.is_empty() {
             status += ", zoomed (Esc)";
         }
@@ -267,10 +277,15 @@ impl Page for FlamePage {
             Esc | Char('g' | 'q') => return Reaction::Back,
             Char('x') => {
                 self.order = opposite(self.order);
-                self.flames = build(state, self.order);
+                self.flames = build(state, self.order, self.merges_threads);
                 self.cursor = ROOT;
                 self.zooms.clear();
             }
+            Char('t') => {
+                self.merges_threads = Some(!self.flames.merges_threads());
+                self.update(state, Change::ByKey);
+            }
+            Char(key) if reshape::KEYS.contains(key) => return reshape::press(state, key, frame),
             Char('a') => {
                 return match frame {
                     Some(frame) => Reaction::annotate(state, frame),
@@ -296,7 +311,8 @@ impl Page for FlamePage {
     }
 
     fn update(&mut self, state: &BrowserState, _: Change) {
-        let old = std::mem::replace(&mut self.flames, build(state, self.order));
+        let new = build(state, self.order, self.merges_threads);
+        let old = std::mem::replace(&mut self.flames, new);
         self.cursor = self.flames.counterpart(&old, self.cursor);
         for node in &mut self.zooms {
             *node = self.flames.counterpart(&old, *node);

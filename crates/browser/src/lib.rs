@@ -14,6 +14,7 @@ mod outline;
 mod page;
 mod paint;
 mod popup;
+mod reshape;
 mod screen;
 mod state;
 mod subject;
@@ -28,6 +29,7 @@ use base::text::printable;
 use ratatui::crossterm::event::KeyCode;
 use ratatui::prelude::{Frame, Line};
 use views::annotation::Sampled;
+use views::explore::Time;
 
 use crate::code_page::CodePage;
 pub use crate::code_page::MISSING_SOURCES_NAMED;
@@ -41,6 +43,9 @@ pub use crate::screen::{Screen, is_available, is_in_background};
 use crate::state::BrowserState;
 pub use crate::subject::{CodeStyle, Subject};
 use crate::table_page::TablePage;
+
+const WALL_HELP: &str = "
+W       time on a CPU, waiting, or both";
 
 const LIVE_HELP: &str = "
 z       fade, or start from zero f       freeze, or go on
@@ -204,6 +209,7 @@ impl<'a> Browser<'a> {
     /// The keys that mean the same on every page.
     fn press_common(&mut self, key: KeyCode) -> Reaction {
         use KeyCode::*;
+        let has_states = self.has_states();
         let zoom = &mut self.state.subject.zoom;
         match (key, &mut self.live) {
             (Char('q' | 'Q'), _) => Reaction::End(Ending::Quit),
@@ -219,6 +225,15 @@ impl<'a> Browser<'a> {
                 self.state.next_event(key == BackTab);
                 self.update_pages(Change::ByKey);
                 Reaction::Done
+            }
+            (Char('W'), _) if !has_states => Reaction::say("No waiting time: it needs --wall"),
+            (Char('W'), _) => {
+                zoom.time = match zoom.time {
+                    Time::All => Time::Running,
+                    Time::Running => Time::Waiting,
+                    Time::Waiting => Time::All,
+                };
+                Reaction::Changed
             }
             (Char('z'), Some(live)) => {
                 live.toggle_zeroing();
@@ -282,8 +297,15 @@ impl<'a> Browser<'a> {
         Ok(())
     }
 
+    fn has_states(&self) -> bool {
+        profile::wall::has_states(&self.state.session().header)
+    }
+
     fn help(&self) -> String {
         let mut help = self.top_page().map_or("", Page::help).to_owned();
+        if self.has_states() {
+            help.push_str(WALL_HELP);
+        }
         if self.live.is_some() {
             help.push_str(LIVE_HELP);
         }
@@ -330,6 +352,13 @@ impl<'a> Browser<'a> {
         if let Some(part) = &zoom.symbol_part {
             parts.push(format!("names with \"{part}\""));
         }
+        match zoom.time {
+            Time::All if self.has_states() => parts.push("CPU and waiting (W)".into()),
+            Time::All => {}
+            Time::Running => parts.push("only CPU (W)".into()),
+            Time::Waiting => parts.push("only waiting (W)".into()),
+        }
+        parts.extend(reshape::status(&zoom.reshaping));
         if zoom.hides_kernel {
             parts.push("no kernel (K)".into());
         }

@@ -2,7 +2,7 @@
 
 use annotate::Routine;
 use base::text::printable;
-use profile::{FrameId, Profile, Session};
+use profile::{FrameId, Profile, Reshaping, Session};
 use symbols::ObjectUsage;
 use views::report::{CallOrder, Spec, Table};
 
@@ -20,6 +20,8 @@ pub struct BrowserState {
     pub event: usize,
     pub order: CallOrder,
     pub usage: Vec<ObjectUsage>,
+    /// What the zoom's reshaping was before each change to it.
+    pub earlier_shapes: Vec<Reshaping>,
 }
 
 impl BrowserState {
@@ -32,6 +34,7 @@ impl BrowserState {
             tables: Vec::new(),
             event: 0,
             usage: Vec::new(),
+            earlier_shapes: Vec::new(),
         };
         state.rebuild();
         state
@@ -47,7 +50,7 @@ impl BrowserState {
             ..
         } = &self.subject;
         self.spec = zoom.spec(spec);
-        self.narrowed = zoom.profile(&gathered.profile, &session.timeline());
+        self.narrowed = zoom.profile(&gathered.profile, session);
         self.usage = gathered.usage(&session.catalog());
         self.tables = self.spec.tables(session, self.profile());
     }

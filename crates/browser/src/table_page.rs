@@ -17,6 +17,7 @@ use crate::outline::{Entry, Fold, Kind, LineId, Outline};
 use crate::page::{Change, Page, Reaction};
 use crate::paint;
 use crate::popup::{Choice, Popup};
+use crate::reshape;
 use crate::state::{BrowserState, opposite};
 use crate::table_text::TableText;
 
@@ -31,6 +32,8 @@ k       zoom into the kernel     /       keep names with some text
 x       callees (top down) or callers (bottom up)
 w       the whole name           u       why samples have no name
 F       percentages of the zoom  L       hide rows under a percentage
+o       focus on its function    H       hide its function
+l       collapse its library     R       collapse recursion; b undoes these
 i       the recording's header   s       another recording in this folder
 q       quit";
 
@@ -184,6 +187,7 @@ impl TablePage {
     fn zoom_out(&mut self, state: &mut BrowserState) -> Reaction {
         match self.zooms.last() {
             Some(&kind) => self.zoom_out_of(state, kind),
+            None if !state.earlier_shapes.is_empty() => reshape::press(state, 'b', None),
             None => Reaction::say("q quits"),
         }
     }
@@ -217,6 +221,11 @@ impl TablePage {
         }
         items.extend(zoom_item('t', zoom.task.clone(), self.task(state)));
         items.extend(zoom_item('d', zoom.object.clone(), self.object(state)));
+        if state.spec.stack_depth > 0 && self.function(state).is_some() {
+            items.push(menu_item('o', "Focus on the function"));
+            items.push(menu_item('H', "Hide the function"));
+            items.push(menu_item('l', "Collapse its library"));
+        }
         items.push(menu_item('g', "Flame graph"));
         if self.entry().is_some() {
             items.push(menu_item('w', "Show the whole name"));
@@ -376,6 +385,10 @@ impl Page for TablePage {
                 Some(frame) => Reaction::annotate(state, frame),
                 None => Reaction::say("This line is not of one function: sort by sym"),
             },
+            Char('l') => reshape::press(state, 'l', self.frame(state, Key::is_of_frames)),
+            Char(key) if reshape::KEYS.contains(key) => {
+                reshape::press(state, key, self.function(state))
+            }
             Char('x') => self.reverse_graphs(state),
             Char('g') => Reaction::Open(Box::new(FlamePage::new(state))),
             Char('w') => match self.whole_names(state) {

@@ -11,7 +11,7 @@ use profile::{Input, Series, Session};
 use symbols::LocalHost;
 
 use crate::flags::times::{self, Period};
-use crate::flags::{FilterFlags, ItraceFlags, ReadFlags, WallFlags};
+use crate::flags::{FilterFlags, ReadFlags, WallFlags};
 
 type Prepare = dyn Fn(Session) -> anyhow::Result<Session> + Send + Sync;
 
@@ -27,13 +27,13 @@ impl Opener {
     /// `prepare` does what flags do to a session before it is read. In a folder, each file has one.
     pub fn new(
         read: &ReadFlags,
-        itrace: &ItraceFlags,
+        itrace: Option<Itrace>,
         wall: &WallFlags,
         prepare: impl Fn(Session) -> anyhow::Result<Session> + Send + Sync + 'static,
     ) -> Opener {
         Opener {
             read: read.clone(),
-            itrace: itrace.choice(Itrace::ForTotals),
+            itrace,
             wall: wall.clone(),
             prepare: Arc::new(prepare),
         }

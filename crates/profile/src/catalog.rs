@@ -74,7 +74,7 @@ pub struct FunctionKey<'a> {
     pub place: u64,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct SourceLine {
     pub file: Arc<str>,
     pub number: u32,
@@ -204,6 +204,16 @@ pub struct Catalog {
 }
 
 pub const UNKNOWN: &str = "[unknown]";
+
+/// What pictures call code without a name: `[libz.so+0x4a10]` for a function of a stripped binary,
+/// by the position that tables show, and `[libz.so]` for the rest of that binary.
+pub fn unnamed_label(object_name: &str, stripped_function: Option<Position>) -> String {
+    match (stripped_function, object_name.strip_prefix('[')) {
+        (None, Some(_)) => object_name.into(),
+        (None, None) => format!("[{object_name}]"),
+        (Some(start), _) => format!("[{}+{:#x}]", object_name.trim_matches(['[', ']']), start.0),
+    }
+}
 
 impl Catalog {
     pub fn frame(&self, id: FrameId) -> &Frame {

@@ -144,11 +144,11 @@ impl Selection {
     }
 }
 
-fn is_object(catalog: &Catalog, frame: &Frame, typed: &str) -> bool {
+pub(crate) fn is_object(catalog: &Catalog, frame: &Frame, typed: &str) -> bool {
     typed == catalog.short_name_of(frame) || typed == catalog.path_of(frame)
 }
 
-fn is_symbol(catalog: &Catalog, frame: &Frame, typed: &str) -> bool {
+pub(crate) fn is_symbol(catalog: &Catalog, frame: &Frame, typed: &str) -> bool {
     if let Some(symbol) = catalog.symbol_of(frame) {
         return answers_to(&symbol.raw_name, &symbol.name, typed);
     }

@@ -21,6 +21,7 @@ mod input;
 mod live_unwinder;
 mod namesakes;
 mod query;
+mod reshape;
 mod resolver;
 pub mod series;
 mod session;
@@ -35,7 +36,7 @@ pub mod wall;
 pub use aggregate::{Collector, Context, Profile, Stack};
 pub use catalog::{
     Catalog, Detail, Frame, FrameId, FunctionKey, ObjectEntry, ObjectId, SourceLine, Symbol,
-    SymbolId, UNKNOWN,
+    SymbolId, UNKNOWN, unnamed_label,
 };
 pub use engine::{
     Batch, Error, Extractor, Order, OrderedAnalysis, Progress, Request, Summary, Visit, Visitor,
@@ -49,6 +50,7 @@ pub use input::{
 pub use live_unwinder::{GeneratedCode, LiveUnwinder, UserFrame, UserStack};
 pub use namesakes::{Declaration, FullName, Namesakes};
 pub use query::{Dimensions, Labeler, ParentRule, Query, Regex, StackRules};
+pub use reshape::{Reshaper, Reshaping};
 pub use resolver::Resolver;
 pub use series::Series;
 pub use session::Session;

@@ -8,6 +8,7 @@ pub use regex_lite::Regex;
 use crate::catalog::Detail;
 use crate::engine::{Request, Visit};
 use crate::filter::Selection;
+use crate::reshape::Reshaping;
 use crate::resolver::Resolver;
 
 /// Which samples a view shows, and how finely it tells them apart.
@@ -35,6 +36,8 @@ pub struct StackRules {
     /// it calls.
     pub ignore_callees: Option<Regex>,
     pub parent: Option<ParentRule>,
+    /// Comes after the other rules. A stack of which nothing remains counts only towards the total.
+    pub reshaping: Reshaping,
 }
 
 /// Fills in [`crate::Context::parent`].
@@ -49,11 +52,11 @@ pub struct ParentRule {
 
 impl StackRules {
     pub fn need_chains(&self) -> bool {
-        self.ignore_callees.is_some() || self.parent.is_some()
+        self.ignore_callees.is_some() || self.parent.is_some() || !self.reshaping.is_empty()
     }
 
-    pub(crate) fn are_empty(&self) -> bool {
-        !self.hide_unresolved && !self.need_chains()
+    pub(crate) fn has_only_reshaping(&self) -> bool {
+        !self.hide_unresolved && self.ignore_callees.is_none() && self.parent.is_none()
     }
 }
 

@@ -7,6 +7,7 @@ use hashbrown::HashMap;
 use perfdata::Header;
 
 /// Empty for a recording that has none.
+#[derive(Default)]
 pub(crate) struct CommandLines {
     /// In the order of time.
     by_pid: HashMap<i32, Vec<Line>>,

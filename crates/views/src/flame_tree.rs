@@ -3,9 +3,20 @@
 //! Stacks go into a [`CallTree`] in any order. A [`SortedTree`] then has an order that depends only
 //! on what the frames say. Nodes are indices, so their owner keeps weights in a plain list.
 
+use profile::Weight;
+
 use crate::numbered::Numbered;
 
 pub const ROOT: u32 = 0;
+
+/// Whether a graph that starts with the names of threads would be mostly slivers: a quarter of its
+/// width is in names that have under 0.5% each. `web/page/view.js` has the same rule.
+pub fn are_too_many_threads(weights_by_name: impl Iterator<Item = Weight>) -> bool {
+    let periods: Vec<f64> = weights_by_name.map(|it| it.period as f64).collect();
+    let total: f64 = periods.iter().sum();
+    let thin: f64 = periods.iter().filter(|it| **it < total / 200.0).sum();
+    thin > total / 4.0
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Node {
@@ -61,6 +72,16 @@ impl CallTree {
             };
         }
         node
+    }
+
+    /// The node for a call from `parent`.
+    #[inline]
+    pub fn child(&mut self, parent: u32, label: u32) -> u32 {
+        self.nodes.number(Node { parent, label })
+    }
+
+    pub fn nodes(&self) -> &[Node] {
+        &self.nodes
     }
 
     /// The root included. A new node gets this number.

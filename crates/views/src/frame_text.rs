@@ -1,7 +1,10 @@
 //! The ways in which a frame is written.
 
+use base::Arch;
+use perfdata::wall::{Activity, Reason, State};
+pub use profile::unnamed_label;
 use profile::{Catalog, Frame, ObjectEntry, SourceLine, Symbol, UNKNOWN};
-use symbols::{ObjectKind, Position};
+use symbols::ObjectKind;
 
 pub const INLINED: &str = " (inlined)";
 
@@ -15,14 +18,20 @@ pub fn name_and_mark(catalog: &Catalog, symbol: &Symbol) -> String {
     catalog.distinct_name(symbol).into_owned() + mark(symbol)
 }
 
-/// What pictures call code without a name: `[libz.so+0x4a10]` for a function of a stripped binary,
-/// by the position that tables show, and `[libz.so]` for the rest of that binary.
-pub fn unnamed_label(object_name: &str, stripped_function: Option<Position>) -> String {
-    match (stripped_function, object_name.strip_prefix('[')) {
-        (None, Some(_)) => object_name.into(),
-        (None, None) => format!("[{object_name}]"),
-        (Some(start), _) => format!("[{}+{:#x}]", object_name.trim_matches(['[', ']']), start.0),
+/// Such as `sleeping, lock: futex`.
+pub fn wait_text(state: State, reason: Reason, arch: Option<Arch>) -> String {
+    match reason.text(arch) {
+        reason if reason.is_empty() => state.name().into(),
+        reason => format!("{}, {reason}", state.name()),
     }
+}
+
+/// The frame that pictures put after the last function of a stack that waits.
+pub fn wait_label(activity: &Activity, arch: Option<Arch>) -> Option<String> {
+    if activity.state == State::Running || activity.woken.is_some() {
+        return None;
+    }
+    Some(format!("[{}]", wait_text(activity.state, activity.reason, arch)))
 }
 
 /// How far a frame's address is into its real function.

@@ -1,5 +1,6 @@
 // Zoom and search in a flame graph that stands alone.
-"use strict";
+import { matchesSearch, shorten } from "./names.js";
+
 {
   const MARGIN = 10;
   const WIDTH = 1180;
@@ -32,20 +33,34 @@
       const text = group.querySelector("text") ?? group.appendChild(document.createElementNS(box.namespaceURI, "text"));
       text.setAttribute("x", String(x + 3));
       text.setAttribute("y", String(top + 11));
-      text.textContent = room < 3 ? "" : name.length <= room ? name : name.slice(0, room - 1) + "…";
+      text.textContent = room < 3 ? "" : shorten(name, room);
     }
   };
 
-  const search = () => {
-    const wanted = (prompt("Functions whose name contains:") ?? "").toLowerCase();
-    let [matched, counted] = [0, 0];
-    // A frame comes before those below it, which it has counted already.
-    for (const { group, name, left, width } of frames) {
-      if (group.classList.toggle("match", wanted !== "" && name.toLowerCase().includes(wanted)) && left + width / 2 > counted) {
-        [matched, counted] = [matched + width, left + width];
-      }
+  /**
+   * The share of the stacks that have a matching frame, drawn or not.
+   * @param {string} wanted
+   */
+  const matchedShare = (wanted) => {
+    /** @type {{names: string[], total: number, nodes: number[]}} */
+    const { names, total, nodes } = JSON.parse(document.querySelector("#stacks")?.textContent ?? "");
+    const matches = names.map((name) => matchesSearch(name, wanted));
+    let matched = 0;
+    // The depth of the matching frame above, which has counted all that it calls.
+    let countedAt = Infinity;
+    for (let at = 0; at < nodes.length; at += 3) {
+      if (nodes[at] > countedAt) continue;
+      const isMatch = matches[nodes[at + 1]];
+      countedAt = isMatch ? nodes[at] : Infinity;
+      if (isMatch) matched += nodes[at + 2];
     }
-    button.textContent = wanted === "" ? "Search" : `Search (matched ${((100 * matched) / WIDTH).toFixed(1)}%)`;
+    return matched / (total || 1);
+  };
+
+  const search = () => {
+    const wanted = prompt("Functions whose name contains:") ?? "";
+    for (const { group, name } of frames.slice(1)) group.classList.toggle("match", matchesSearch(name, wanted));
+    button.textContent = wanted === "" ? "Search" : `Search (matched ${(100 * matchedShare(wanted)).toFixed(2)}%)`;
   };
 
   for (const frame of frames) {

@@ -4,6 +4,7 @@ mod events;
 pub mod latency;
 pub mod map;
 pub mod timehist;
+pub mod transitions;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -1,5 +1,6 @@
 //! `ferf diff`
 
+use std::num::NonZero;
 use std::path::{Path, PathBuf};
 
 use base::{Diagnostic, Severity};
@@ -22,6 +23,12 @@ pub struct Diff {
     /// The baseline, then the recordings to compare with it [default: perf.data.old perf.data]
     #[arg(value_name = "FILE")]
     pub files: Vec<PathBuf>,
+    /// Several runs of the baseline; how much they vary is the noise
+    #[arg(long, value_name = "FILE", num_args = 1.., requires = "after", conflicts_with = "files")]
+    pub before: Vec<PathBuf>,
+    /// The runs to compare with those; implies --absolute
+    #[arg(long, value_name = "FILE", num_args = 1.., requires = "before", conflicts_with = "files")]
+    pub after: Vec<PathBuf>,
     /// delta, delta-abs, ratio or wdiff:W1,W2 [default: delta-abs]
     #[arg(short, long, value_name = "HOW")]
     pub compute: Option<Compute>,
@@ -48,7 +55,8 @@ pub struct Diff {
     /// Compare event counts, not shares, and mark what is within noise
     #[arg(long)]
     pub absolute: bool,
-    /// How much a count may vary from run to run, beyond sampling noise [default: 5]
+    /// How much a count may vary from run to run, beyond sampling noise and what several runs show
+    /// [default: 5, or 0 with several runs]
     #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
     pub noise: Option<f64>,
     /// Exit with status 4 if a count grew beyond noise, and by more than this share of the
@@ -211,6 +219,10 @@ impl Diff {
         if self.files.len() == 1 && self.filters.periods() > 1 {
             self.files = vec![self.files[0].clone(); self.filters.periods()];
         }
+        if !self.before.is_empty() {
+            self.files = [&self.before[..], &self.after[..]].concat();
+            self.absolute = true;
+        }
         // As in perf, a single name is the newer recording.
         if self.files.len() < 2 {
             let newer = self.files.pop().unwrap_or("perf.data".into());
@@ -243,7 +255,7 @@ impl Diff {
         if let Some(limit) = self.fail_above {
             let regressions = find_regressions(&recordings, &comparison, &tables, limit)?;
             for regression in &regressions {
-                self.tell_regression(regression, limit);
+                tell_regression(&comparison, regression, limit);
             }
             if !regressions.is_empty() {
                 return Ok(REGRESSED);
@@ -253,6 +265,14 @@ impl Diff {
         Ok(outcome)
     }
 
+    fn side_count(&self) -> usize {
+        if self.before.is_empty() {
+            self.files.len()
+        } else {
+            2
+        }
+    }
+
     fn pictures(&self) -> Vec<&Path> {
         let paths = self.html.iter().chain(&self.svg);
         paths.map(PathBuf::as_path).collect()
@@ -260,7 +280,7 @@ impl Diff {
 
     fn layout(&self) -> Result<Layout, UsageError> {
         let order = self.order.unwrap_or(1);
-        let last = self.files.len() - 1;
+        let last = self.side_count() - 1;
         if order > last {
             let message = format!("--order is at most {last} with these recordings");
             return Err(UsageError(message));
@@ -286,12 +306,16 @@ impl Diff {
         } else {
             self.picture.frames.depth()
         };
+        let has_several_runs = self.files.len() > self.side_count();
+        let usual_floor = if has_several_runs { 0.0 } else { DEFAULT_FLOOR };
         Ok(Spec {
             columns: parse_keys(self.sort.as_deref()).map_err(UsageError)?,
             selection: self.filters.of_recording(0).selection()?,
             relative: Percentage::is_relative(self.percentage),
             absolute: self.absolute,
-            noise_floor: self.noise.map_or(DEFAULT_FLOOR, |percent| percent / 100.0),
+            noise_floor: self.noise.map_or(usual_floor, |percent| percent / 100.0),
+            baseline_runs: NonZero::new(self.before.len()).map(NonZero::get),
+            merges_threads: self.picture.merges_threads(),
             stack_depth,
             inlines: !self.picture.frames.no_inline,
         })
@@ -299,7 +323,7 @@ impl Diff {
 
     fn opener(&self) -> Opener {
         let core_types = self.core_types.clone();
-        Opener::new(&self.read, &self.itrace, &self.wall, move |session| {
+        Opener::new(&self.read, self.itrace.choice(Itrace::ForTotals), &self.wall, move |session| {
             Ok(core_types.apply(session, true))
         })
     }
@@ -322,7 +346,15 @@ impl Diff {
     fn draw(&self, comparison: &Comparison) -> anyhow::Result<()> {
         let first = file_name(&self.files[0]);
         let last = file_name(&self.files[self.files.len() - 1]);
-        let names = format!("{first} → {last}");
+        let names = match self.after.first() {
+            Some(after) => format!(
+                "{first} → {}, in {} and {} runs",
+                file_name(after),
+                self.before.len(),
+                self.after.len()
+            ),
+            None => format!("{first} → {last}"),
+        };
         let title = self.picture.title.as_ref().unwrap_or(&names);
 
         if let Some(path) = &self.html {
@@ -331,7 +363,7 @@ impl Diff {
         if let Some(path) = &self.svg {
             output::to_path(path, |out| Ok(comparison.write_svg(title, out)?))?;
         }
-        if self.files.len() > 2 && !self.pictures().is_empty() {
+        if self.side_count() > 2 && !self.pictures().is_empty() {
             let note = format!("a picture compares two recordings: {names}");
             self.read.tell(&[Diagnostic::note(note)]);
         }
@@ -353,20 +385,20 @@ impl Diff {
         }
         outcome
     }
+}
 
-    fn tell_regression(&self, regression: &Regression, limit: f64) {
-        let Regression {
-            event,
-            what,
-            recording,
-            growth,
-        } = regression;
-        let path = self.files[*recording].display();
-        console::line(&format!(
-            "ferf: regression in {path}: {what} grew by {growth:.2}% of the baseline's {event} \
-             (limit {limit}%)"
-        ));
-    }
+fn tell_regression(comparison: &Comparison, regression: &Regression, limit: f64) {
+    let Regression {
+        event,
+        what,
+        side,
+        growth,
+    } = regression;
+    let name = comparison.side_name(*side);
+    console::line(&format!(
+        "ferf: regression in {name}: {what} grew by {growth:.2}% of the baseline's {event} \
+         (limit {limit}%)"
+    ));
 }
 
 /// Fails where there is nothing to judge: a check that passes because a recording failed would

@@ -10,9 +10,10 @@ use profile::series::Part;
 use profile::{Series, Session, Summary};
 use views::export::{Exporter, Format, Measure, Options, exporter, is_event};
 
+use super::report::Report;
 use crate::exit::{Outcome, UsageError};
 use crate::flags::{
-    CoreTypeFlags, FilterFlags, FrameFlags, InputFlags, ItraceFlags, ReadFlags, WallFlags,
+    CoreTypeFlags, FilterFlags, FrameFlags, GivenFlags, ReshapeFlags, InputFlags, ItraceFlags, ReadFlags, WallFlags,
 };
 use crate::open::tell_damage;
 use crate::recordings::Opener;
@@ -20,6 +21,8 @@ use crate::{console, output};
 
 #[derive(clap::Args, Clone, Debug, Default)]
 pub struct Export {
+    #[command(flatten)]
+    pub given: GivenFlags,
     /// A recording, the folder of a continuous one, or folded stacks; repeat it to put several into one export [default: perf.data]
     #[arg(short, long, value_name = "FILE")]
     pub input: Vec<PathBuf>,
@@ -50,6 +53,8 @@ pub struct Export {
     pub read: ReadFlags,
     #[command(flatten)]
     pub filters: FilterFlags,
+    #[command(flatten)]
+    pub reshape: ReshapeFlags,
 }
 
 /// What `export` and the pictures of `diff` share.
@@ -60,6 +65,18 @@ pub struct PictureFlags {
     pub title: Option<String>,
     #[command(flatten)]
     pub frames: FrameFlags,
+    /// Do not start stacks with their threads' names [default in a picture with too many names]
+    #[arg(long, overrides_with = "no_merge_threads")]
+    pub merge_threads: bool,
+    /// Start stacks with their threads' names, however many there are
+    #[arg(long)]
+    pub no_merge_threads: bool,
+}
+
+impl PictureFlags {
+    pub fn merges_threads(&self) -> Option<bool> {
+        (self.merge_threads || self.no_merge_threads).then_some(self.merge_threads)
+    }
 }
 
 fn format_names() -> [&'static str; Format::ALL.len()] {
@@ -118,6 +135,10 @@ impl Export {
             let message = "--weight is for formats that add samples up; this one lists each";
             return Err(UsageError(message.into()));
         }
+        if self.picture.merge_threads && !format.can_merge_threads() {
+            let message = "--merge-threads is for html, svg and folded";
+            return Err(UsageError(message.into()));
+        }
         if format.is_binary() && output::is_terminal(output) {
             let message = "this format is not text; give -o FILE, or send it to a pipe";
             return Err(UsageError(message.into()));
@@ -136,6 +157,9 @@ impl Export {
             measure: self.weight,
             inlines: !self.picture.frames.no_inline,
             max_stack: self.picture.frames.depth(),
+            reshaping: self.reshape.reshaping(),
+            merges_threads: self.picture.merges_threads(),
+            report_flags: self.given.shared::<Export, Report>(&["input", "force", "quiet", "verbose", "workers"]),
             title: self.picture.title.clone().unwrap_or(names),
             symfs: self.read.symbols.symfs.clone(),
         })
@@ -149,7 +173,7 @@ impl Export {
     ) -> anyhow::Result<Outcome> {
         let core_types = self.core_types.clone();
         let joins = self.joins_core_types();
-        let opener = Opener::new(&self.read, &self.itrace, &self.wall, move |session| {
+        let opener = Opener::new(&self.read, self.itrace.choice(format.usual_itrace()), &self.wall, move |session| {
             Ok(core_types.apply(session, joins))
         });
         if format.is_table()
@@ -210,6 +234,8 @@ impl Export {
         let summary = self
             .read
             .with_progress(request, |request| exporter.read(session, &request))?;
+        let reshaping = self.reshape.reshaping();
+        self.read.tell(&reshaping.unmatched(&session.catalog()));
         Ok(summary)
     }
 

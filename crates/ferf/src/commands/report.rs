@@ -111,7 +111,7 @@ impl Report {
         let browses =
             shows_tables && !shows_header && !self.threads && self.display.wants_browser("report");
         let core_types = self.core_types.clone();
-        let opener = Opener::new(&self.read, &self.itrace, &self.wall, move |session| {
+        let opener = Opener::new(&self.read, self.itrace.choice(Itrace::ForTotals), &self.wall, move |session| {
             Ok(core_types.apply(session, browses))
         });
         let session = opener.open(self.input.path(), &self.filters)?;
@@ -152,6 +152,8 @@ impl Report {
                 used.unnamed = 0;
             }
         }
+        let reshaping = self.table.reshape.reshaping();
+        self.read.tell(&reshaping.unmatched(&session.catalog()));
         self.read.conclude(session, &summary)
     }
 

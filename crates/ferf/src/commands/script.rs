@@ -209,8 +209,8 @@ impl Script {
             output: Some(output.into()),
             format: Some(Format::Html),
             picture: PictureFlags {
-                title: None,
                 frames: self.stacks.frames,
+                ..PictureFlags::default()
             },
             read: self.read.clone(),
             filters: self.filters,

@@ -14,6 +14,7 @@ use views::trace_text::TraceText;
 
 use crate::config;
 use crate::exit::UsageError;
+use crate::flags::reshape::ReshapeFlags;
 
 /// perf's, which names the entries of system calls and page faults in older kernels.
 const USUAL_PARENTS: &str = "^sys_|^do_page_fault";
@@ -156,6 +157,8 @@ pub struct TableFlags {
     pub column_widths: Vec<u16>,
     #[command(flatten)]
     pub stacks: StackFlags,
+    #[command(flatten)]
+    pub reshape: ReshapeFlags,
     /// The keys where `-s` gives none, or adds to them.
     #[arg(skip)]
     pub usual_sort: Option<String>,
@@ -284,7 +287,8 @@ impl TableFlags {
         spec.rules = self.stack_rules(&spec)?;
         anyhow::ensure!(
             self.uses_chains(&contents) || !spec.rules.need_chains(),
-            "parents and --ignore-callees need call chains; record with -g, and without -b"
+            "--focus, --hide, --collapse, parents and --ignore-callees need call chains; record \
+             with -g, and without -b"
         );
         if let Some(quantum) = self.time_quantum {
             spec.time_slice = quantum;
@@ -311,6 +315,7 @@ impl TableFlags {
             hide_unresolved: self.hide_unresolved,
             ignore_callees: self.ignore_callees.clone(),
             parent,
+            reshaping: self.reshape.reshaping(),
         })
     }
 

@@ -13,6 +13,7 @@ use crate::catalog::{Catalog, FrameId, SymbolId};
 use crate::engine::{Error, Request, Summary, Visit, Visitor};
 use crate::filter::Selection;
 use crate::query::Query;
+use crate::reshape::{Reshaper, Reshaping};
 use crate::resolver::Resolver;
 use crate::session::Session;
 use crate::stacks::{StackTable, Weight};
@@ -100,8 +101,11 @@ impl Profile {
         new_visitor: impl Fn() -> V + Sync,
     ) -> Result<(Profile, Vec<V>, Summary), Error> {
         let (mut profile, visitors, summary) = Profile::fold(session, query, request, new_visitor)?;
-        if !query.rules.are_empty() {
+        if !query.rules.has_only_reshaping() {
             profile = rules::apply(&query.rules, &profile, &session.catalog());
+        }
+        if !query.rules.reshaping.is_empty() {
+            profile = profile.reshaped(&query.rules.reshaping, session);
         }
         Ok((profile, visitors, summary))
     }
@@ -164,6 +168,30 @@ impl Profile {
                 .get_or_insert_with(|| self.context_id(&other.contexts[context]));
             self.table.add(&own_key, weight);
         }
+    }
+
+    /// A stack of which nothing remains gets a hidden context. The caller must not hold the catalog.
+    pub fn reshaped(&self, reshaping: &Reshaping, session: &Session) -> Profile {
+        let mut reshaper = Reshaper::new(session, reshaping);
+        let mut reshaped = Profile::default();
+        let mut chain = Vec::new();
+        let mut key = Vec::new();
+        for stack in self.stacks() {
+            let mut context = self.contexts[stack.context].clone();
+            chain.clear();
+            chain.extend(stack.chain());
+            let leaf = reshaper.apply(stack.leaf, &mut chain);
+            if leaf.is_none() {
+                context.hidden = true;
+                chain.clear();
+            }
+
+            key.clear();
+            key.extend([reshaped.context_id(&context), leaf.unwrap_or(stack.leaf).0]);
+            key.extend(chain.iter().map(|frame| frame.0));
+            reshaped.table.add(&key, stack.weight);
+        }
+        reshaped
     }
 
     /// Whether any frame of any stack passes the filters.

@@ -352,7 +352,7 @@ impl Timeline {
         Located::Nowhere
     }
 
-    pub(crate) fn process_of(&self, tid: i32) -> Option<i32> {
+    pub fn process_of(&self, tid: i32) -> Option<i32> {
         self.threads.process_of(tid)
     }
 

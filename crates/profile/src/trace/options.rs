@@ -14,6 +14,8 @@ pub enum Itrace {
     ForTotals,
     /// The same for `script`.
     ForListing,
+    /// The choice for totals, and besides what it takes to follow every call.
+    ForCalls,
     Chosen(Synthesis),
 }
 

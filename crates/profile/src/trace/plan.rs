@@ -13,6 +13,8 @@ pub struct Plan {
     pub(super) events: Vec<(TraceEvent, Event)>,
     /// The index of the first of them in the session's header.
     first_event: usize,
+    /// Those that only [`Itrace::ForCalls`] asks for.
+    extra: Vec<TraceEvent>,
 }
 
 impl Plan {
@@ -26,7 +28,7 @@ impl Plan {
             format: Format::Unsupported("this format, or its description is damaged"),
             attr: Default::default(),
         });
-        let synthesis = match itrace {
+        let mut synthesis = match itrace {
             Itrace::Chosen(synthesis) => synthesis.clone(),
             _ => default_synthesis(&info.format, *itrace == Itrace::ForListing),
         };
@@ -37,6 +39,14 @@ impl Plan {
                 unit.has_kernel_clock = true;
             }
         }
+        let for_totals = TraceEvent::wanted(&info.format, &synthesis);
+        if *itrace == Itrace::ForCalls {
+            synthesis.all_branches = true;
+            synthesis.errors = true;
+        }
+        let mut extra = TraceEvent::wanted(&info.format, &synthesis);
+        extra.retain(|kind| !for_totals.contains(kind));
+
         let highest_id = own
             .iter()
             .flat_map(|event| &event.ids)
@@ -52,6 +62,7 @@ impl Plan {
             synthesis,
             events,
             first_event: own.len(),
+            extra,
         })
     }
 
@@ -68,6 +79,19 @@ impl Plan {
     /// is a [`super::TraceDetails`].
     pub fn event(&self, index: usize) -> Option<TraceEvent> {
         Some(self.events.get(index.checked_sub(self.first_event)?)?.0)
+    }
+
+    /// Whether the samples show every call and return.
+    pub fn has_calls(&self) -> bool {
+        let synthesis = &self.synthesis;
+        let has_branches = self.events.iter().any(|it| it.0 == TraceEvent::Branches);
+        has_branches && (synthesis.all_branches || synthesis.calls && synthesis.returns)
+    }
+
+    /// Whether an event of the session's header serves only to follow calls, and is not to be
+    /// counted.
+    pub fn is_extra(&self, index: usize) -> bool {
+        self.event(index).is_some_and(|it| self.extra.contains(&it))
     }
 
     pub(super) fn is_timed(&self) -> bool {

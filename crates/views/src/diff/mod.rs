@@ -12,6 +12,8 @@ mod stripped;
 mod table;
 mod text;
 
+use std::ops::Range;
+
 use base::Diagnostic;
 use profile::{Context, Profile, Query, Request, Selection, Session, Summary};
 
@@ -34,6 +36,11 @@ pub struct Spec {
     pub absolute: bool,
     /// The share by which two runs of one program may differ, beyond sampling noise.
     pub noise_floor: f64,
+    /// So many recordings are runs of the baseline, and the rest are runs of the other side. With
+    /// `None`, each recording is a side of its own.
+    pub baseline_runs: Option<usize>,
+    /// For pictures, as in [`crate::export::Options`].
+    pub merges_threads: Option<bool>,
     /// How many addresses of a call chain are kept; only a picture needs any.
     pub stack_depth: usize,
     pub inlines: bool,
@@ -148,6 +155,26 @@ impl<'a> Comparison<'a> {
             .iter()
             .map(|pairing| Table::new(self, pairing))
             .collect()
+    }
+
+    /// The recordings of each side. The baseline comes first.
+    fn sides(&self) -> Vec<Range<usize>> {
+        let count = self.recordings.len();
+        match self.spec.baseline_runs {
+            Some(runs) => vec![0..runs, runs..count],
+            None => (0..count).map(|number| number..number + 1).collect(),
+        }
+    }
+
+    /// Its recording's path, or that of the first of its runs.
+    pub fn side_name(&self, side: usize) -> String {
+        let runs = self.sides().swap_remove(side);
+        let path = &self.recordings[runs.start].session.path;
+        let name = base::text::printable(path.as_os_str().as_encoded_bytes());
+        match runs.len() - 1 {
+            0 => name.into(),
+            more => format!("{name} and {more} more"),
+        }
     }
 
     /// Whether a context passes the filters, now also that of commands.

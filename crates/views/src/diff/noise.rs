@@ -7,12 +7,56 @@ pub const DEFAULT_FLOOR: f64 = 0.05;
 /// How often sampling alone may flag anything at all in a comparison.
 const FALSE_ALARMS: f64 = 0.01;
 
+/// Student's t for 1% on both sides, by degrees of freedom from 1.
+const T_VALUES: [f64; 10] = [63.66, 9.92, 5.84, 4.60, 4.03, 3.71, 3.50, 3.36, 3.25, 3.17];
+
 #[derive(Clone, Copy, Debug)]
 pub struct Noise {
-    /// In standard deviations.
+    /// For sampling, in standard deviations.
     pub deviations: f64,
     /// As a share of the larger count.
     pub floor: f64,
+}
+
+/// What something weighs in one recording.
+#[derive(Clone, Copy)]
+pub struct Run {
+    pub samples: u64,
+    /// Its period, or what makes its share comparable.
+    pub amount: f64,
+}
+
+impl From<Weight> for Run {
+    fn from(weight: Weight) -> Run {
+        Run {
+            samples: weight.samples,
+            amount: weight.period as f64,
+        }
+    }
+}
+
+pub fn mean(runs: &[Run]) -> f64 {
+    runs.iter().map(|run| run.amount).sum::<f64>() / runs.len().max(1) as f64
+}
+
+/// Of the mean. A count of n samples has a variance of n, and each stands for its period.
+fn sampling_variance(runs: &[Run]) -> f64 {
+    let samples: u64 = runs.iter().map(|run| run.samples).sum();
+    mean(runs).powi(2) / samples.max(1) as f64
+}
+
+fn squared_deviations(runs: &[Run]) -> f64 {
+    let mean = mean(runs);
+    runs.iter().map(|run| (run.amount - mean).powi(2)).sum()
+}
+
+/// How many standard errors the means of so many runs, on both sides together, may lie apart.
+pub fn t_value(runs: usize) -> f64 {
+    match runs.saturating_sub(2) {
+        0 => 0.0,
+        freedom @ 1..=10 => T_VALUES[freedom - 1],
+        freedom => 2.576 + 5.9 / freedom as f64,
+    }
 }
 
 impl Noise {
@@ -24,14 +68,22 @@ impl Noise {
         }
     }
 
-    /// `scale` multiplies `after`, which makes shares comparable.
-    pub fn explains(&self, before: Weight, after: Weight, scale: f64) -> bool {
-        let old = before.period as f64;
-        let new = after.period as f64 * scale;
-        // A count of n samples has a variance of n, and each stands for its period.
-        let variance =
-            old.powi(2) / before.samples.max(1) as f64 + new.powi(2) / after.samples.max(1) as f64;
-        (new - old).abs() <= self.deviations * variance.sqrt() + self.floor * old.max(new)
+    /// The largest difference of the means that is still noise.
+    pub fn allowance(&self, before: &[Run], after: &[Run]) -> f64 {
+        let sampling = sampling_variance(before) + sampling_variance(after);
+        let mut squared = self.deviations.powi(2) * sampling;
+
+        let runs = before.len() + after.len();
+        if runs > 2 && !before.is_empty() && !after.is_empty() {
+            let pooled = (squared_deviations(before) + squared_deviations(after)) / (runs - 2) as f64;
+            let measured = pooled * (1.0 / before.len() as f64 + 1.0 / after.len() as f64);
+            squared += t_value(runs).powi(2) * measured;
+        }
+        squared.sqrt() + self.floor * mean(before).max(mean(after))
+    }
+
+    pub fn explains(&self, before: &[Run], after: &[Run]) -> bool {
+        (mean(after) - mean(before)).abs() <= self.allowance(before, after)
     }
 }
 
@@ -39,12 +91,25 @@ impl Noise {
 mod tests {
     use super::*;
 
-    fn explained(rows: usize, before: u64, after: u64) -> bool {
-        let weight = |samples| Weight {
+    fn runs(counts: &[u64]) -> Vec<Run> {
+        let weights = counts.iter().map(|&samples| Weight {
             samples,
             period: samples * 250_000,
-        };
-        Noise::new(rows, DEFAULT_FLOOR).explains(weight(before), weight(after), 1.0)
+        });
+        weights.map(Run::from).collect()
+    }
+
+    fn explained(rows: usize, before: u64, after: u64) -> bool {
+        Noise::new(rows, DEFAULT_FLOOR).explains(&runs(&[before]), &runs(&[after]))
+    }
+
+    #[test]
+    fn runs_that_vary_widen_the_allowance() {
+        let noise = Noise::new(10, 0.0);
+        let steady = runs(&[100_000, 100_100, 99_900]);
+        assert!(!noise.explains(&steady, &runs(&[103_000, 103_100, 102_900])));
+        let unsteady = runs(&[80_000, 100_000, 120_000]);
+        assert!(noise.explains(&unsteady, &runs(&[100_000, 120_000, 140_000])));
     }
 
     #[test]

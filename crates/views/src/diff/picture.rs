@@ -1,4 +1,4 @@
-//! Differential flame graphs: the baseline against the last recording, on the first event that
+//! Differential flame graphs: the baseline against the last side, on the first event that
 //! both have.
 
 use std::borrow::Cow;
@@ -9,12 +9,12 @@ use profile::Weight;
 use serde_json::{Value, json};
 use symbols::Position;
 
-use super::noise::Noise;
+use super::noise::{Noise, Run, mean, t_value};
 use super::{Comparison, Recording};
 use crate::export::html::document::{Cell, Document};
 use crate::export::names::{Binary, Kind, Named};
-use crate::export::stacks::{Sorted, Stacks, Track};
-use crate::export::svg::{Colour, Flame, Label, blend};
+use crate::export::stacks::{Sorted, Stacks, Track, Waits};
+use crate::export::svg::{Colour, Flame, Label, MERGED_THREADS, blend};
 use crate::export::{EventLabel, Output, html};
 use crate::numbered::Numbered;
 use crate::report::cells::CommonNames;
@@ -25,9 +25,12 @@ const RED: Colour = [244, 92, 82];
 const FAINT_BLUE: Colour = [217, 231, 252];
 const BLUE: Colour = [82, 148, 244];
 
-/// The two recordings stand in the place of a track's event.
-const BEFORE: usize = 0;
-const AFTER: usize = 1;
+/// A recording in a picture. Its index among them stands in the place of a track's event.
+struct Drawn<'a> {
+    recording: &'a Recording,
+    event: usize,
+    is_baseline: bool,
+}
 
 /// A function as it is in every recording.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -53,6 +56,7 @@ impl<'a> CommonFunction<'a> {
             inlined: self.inlined,
             stripped: self.stripped,
             full_name: None,
+            line: None,
         }
     }
 
@@ -75,46 +79,67 @@ fn all_builds(name: &str) -> Binary {
     }
 }
 
-/// What each node of a flame graph weighs in the two recordings, with all that it calls.
+/// What each node of a flame graph weighs in each recording, with all that it calls.
 struct Change {
-    before: Vec<Weight>,
-    after: Vec<Weight>,
-    /// Multiplies the later weights, which makes shares comparable.
-    scale: f64,
+    /// By run, then by node.
+    before: Vec<Vec<Weight>>,
+    after: Vec<Vec<Weight>>,
+    absolute: bool,
     noise: Noise,
 }
 
 impl Change {
-    fn new<K>(sorted: &Sorted<K>, noise: Noise, absolute: bool) -> Change {
-        let [before, after] = [BEFORE, AFTER].map(|side| {
-            let mut weights = sorted.own_weights(|track| track.event == side);
-            sorted.tree.accumulate(&mut weights);
-            weights
-        });
-        let scale = if absolute {
-            1.0
-        } else {
-            total(&before) / total(&after)
-        };
-        Change {
-            before,
-            after,
-            scale,
+    fn new<K>(sorted: &Sorted<K>, drawn: &[Drawn], noise: Noise, absolute: bool) -> Change {
+        let mut change = Change {
+            before: Vec::new(),
+            after: Vec::new(),
+            absolute,
             noise,
+        };
+        for (index, run) in drawn.iter().enumerate() {
+            let mut weights = sorted.own_weights(|track| track.event == index);
+            sorted.tree.accumulate(&mut weights);
+            if run.is_baseline {
+                change.before.push(weights);
+            } else {
+                change.after.push(weights);
+            }
         }
+        change
+    }
+
+    /// The root always has counts, since its share cannot change.
+    fn runs(&self, side: &[Vec<Weight>], node: usize) -> Vec<Run> {
+        let mut runs = Vec::new();
+        for weights in side {
+            let mut run = Run::from(weights[node]);
+            if !self.absolute && node != 0 {
+                run.amount /= weights[0].period.max(1) as f64;
+            }
+            runs.push(run);
+        }
+        runs
     }
 
     /// A node's colour, and the figures of its tooltip.
     fn look_of(&self, node: usize) -> (Colour, String) {
-        let before = self.before[node];
-        let after = self.after[node];
-        let old = before.period as f64;
-        let new = after.period as f64 * self.scale;
-        let samples = counted(after.samples, "sample");
-        let growth = 100.0 * (new - old) / total(&self.before);
-        let figures = format!("{samples}, {} before, {growth:+.2}%", before.samples);
+        let before = self.runs(&self.before, node);
+        let after = self.runs(&self.after, node);
+        let old = mean(&before);
+        let new = mean(&after);
+        let total = if self.absolute || node == 0 {
+            mean(&self.runs(&self.before, 0)).max(1.0)
+        } else {
+            1.0
+        };
+        let figures = format!(
+            "{}, {} before, {:+.2}%",
+            counted(sum(&self.after, node).samples, "sample"),
+            sum(&self.before, node).samples,
+            100.0 * (new - old) / total
+        );
 
-        if self.noise.explains(before, after, self.scale) {
+        if self.noise.explains(&before, &after) {
             return (UNCHANGED, figures + ", within noise");
         }
         let strength = (new - old).abs() / old.max(new);
@@ -126,47 +151,58 @@ impl Change {
     }
 }
 
-/// The period of the root, and never 0.
-fn total(weights: &[Weight]) -> f64 {
-    weights[0].period.max(1) as f64
+/// Over the runs of one side.
+fn sum(side: &[Vec<Weight>], node: usize) -> Weight {
+    let mut sum = Weight::default();
+    for weights in side {
+        sum += weights[node];
+    }
+    sum
 }
 
 impl Comparison<'_> {
-    fn sides(&self) -> [&Recording; 2] {
-        let last = self.recordings.len() - 1;
-        [&self.recordings[0], &self.recordings[last]]
-    }
-
-    /// For each side, the index of the first event that both have.
-    fn drawn_events(&self) -> Option<[usize; 2]> {
-        let last = self.recordings.len() - 1;
+    /// The runs of the first and the last side, on the first event that both have.
+    fn drawn(&self) -> Vec<Drawn<'_>> {
+        let sides = self.sides();
+        let baseline = &sides[0];
+        let last = &sides[sides.len() - 1];
         let mut pairings = self.pairings.iter();
-        pairings.find_map(|pairing| Some([pairing[0]?, pairing[last]?]))
-    }
-
-    fn stacks(&self) -> Stacks {
-        let mut stacks = Stacks::default();
-        let Some(events) = self.drawn_events() else {
-            return stacks;
+        let Some(pairing) = pairings.find(|it| it[last.clone()].iter().any(Option::is_some)) else {
+            return Vec::new();
         };
 
-        for (side, recording) in self.sides().into_iter().enumerate() {
+        let mut drawn = Vec::new();
+        for number in baseline.clone().chain(last.clone()) {
+            if let Some(event) = pairing[number] {
+                drawn.push(Drawn {
+                    recording: &self.recordings[number],
+                    event,
+                    is_baseline: baseline.contains(&number),
+                });
+            }
+        }
+        drawn
+    }
+
+    fn stacks(&self, drawn: &[Drawn]) -> Stacks {
+        let mut stacks = Stacks {
+            waits: Waits::InFrames,
+            ..Stacks::default()
+        };
+        for (index, run) in drawn.iter().enumerate() {
             let Recording {
                 session, profile, ..
-            } = recording;
-            let event = events[side];
-            let label = EventLabel::of(&session.header.events[event]);
+            } = run.recording;
+            let label = EventLabel::of(&session.header.events[run.event]);
             stacks.events.push(label);
             let track = stacks.tracks.number(Track {
-                event: side,
-                host: String::new(),
-                pid: 0,
-                tid: 0,
+                event: index,
+                ..Track::default()
             });
 
             let mut tracks = Vec::new();
             for context in profile.contexts() {
-                let is_drawn = context.event == event && self.admits(recording, context);
+                let is_drawn = context.event == run.event && self.admits(run.recording, context);
                 tracks.push(is_drawn.then_some(track));
             }
             stacks.add(session, profile, &self.selection, |stack| {
@@ -198,10 +234,12 @@ impl Comparison<'_> {
 
     /// A frame is as wide as it is after the change. Red ones grew, and blue ones shrank.
     pub fn write_svg(&self, title: &str, out: Output) -> io::Result<()> {
-        let mut stacks = self.stacks();
+        let drawn = self.drawn();
+        let mut stacks = self.stacks(&drawn);
+        let is_merged = stacks.merge_threads(self.spec.merges_threads);
         let event = stacks.events.first().map(|event| event.name.clone());
         let sorted = stacks.sorted(|function| self.identify(function).into_label());
-        let change = Change::new(&sorted, self.noise(&sorted), self.spec.absolute);
+        let change = Change::new(&sorted, &drawn, self.noise(&sorted), self.spec.absolute);
 
         let basis = if self.spec.absolute {
             "event counts"
@@ -211,23 +249,29 @@ impl Comparison<'_> {
         let subtitle = format!(
             "{}: {} before, {} after. Widths are those after; colours compare {basis}.",
             event.unwrap_or_default(),
-            counted(change.before[0].samples, "sample"),
-            change.after[0].samples
+            counted(sum(&change.before, 0).samples, "sample"),
+            sum(&change.after, 0).samples
         );
         let flame = Flame {
             title,
             subtitle: &subtitle,
+            notice: if is_merged && self.spec.merges_threads.is_none() {
+                MERGED_THREADS
+            } else {
+                ""
+            },
             legend: &[("more", RED), ("less", BLUE), ("within noise", UNCHANGED)],
             tree: &sorted.tree,
             labels: &sorted.labels,
-            width_of: &|node| change.after[node].period,
+            width_of: &|node| sum(&change.after, node).period,
             look_of: &|node, _| change.look_of(node),
         };
         flame.draw(out)
     }
 
     pub fn write_html(&self, title: &str, out: Output) -> io::Result<()> {
-        let mut stacks = self.stacks();
+        let drawn = self.drawn();
+        let mut stacks = self.stacks(&drawn);
         let events: Value = stacks.events.iter().take(1).map(html::event).collect();
         let sorted = stacks.sorted(|function| self.identify(function));
 
@@ -242,11 +286,12 @@ impl Comparison<'_> {
         }
         let mut document = Document::start(title, out)?;
         document.add_slice(0, &cells)?;
-        document.finish(&sorted.tree.nodes, self.page_tables(&sorted, events))
+        let tables = self.page_tables(&sorted, &drawn, events);
+        document.finish(&sorted.tree.nodes, Vec::new(), tables)
     }
 
     /// As `web/page/data.js` reads them.
-    fn page_tables(&self, sorted: &Sorted<CommonFunction>, events: Value) -> Value {
+    fn page_tables(&self, sorted: &Sorted<CommonFunction>, drawn: &[Drawn], events: Value) -> Value {
         let mut object_names = Numbered::default();
         let mut functions = Vec::new();
         for function in &sorted.labels {
@@ -266,19 +311,23 @@ impl Comparison<'_> {
             .map(|it| json!({ "input": it.event, "event": 0, "pid": 0, "tid": 0, "comm": 0 }))
             .collect();
         let mut warnings: Vec<String> = self.diagnostics.iter().map(html::remark).collect();
-        for side in self.sides() {
-            warnings.extend(html::warnings(&side.session, &side.summary));
+        let mut inputs = Vec::new();
+        for Drawn { recording, .. } in drawn {
+            warnings.extend(html::warnings(&recording.session, &recording.summary));
+            inputs.push(html::describe(&recording.session));
         }
 
         let noise = self.noise(sorted);
         json!({
             "measure": "period",
             "comparison": {
-                "absolute": self.spec.absolute,
+                "baselineRuns": drawn.iter().filter(|run| run.is_baseline).count(),
+                "t": t_value(drawn.len()),
                 "deviations": noise.deviations,
                 "floor": noise.floor,
             },
-            "inputs": self.sides().map(|side| html::describe(&side.session)),
+            "inputs": inputs,
+            "mergesThreads": self.spec.merges_threads,
             "warnings": warnings,
             "events": events,
             "tracks": tracks,

@@ -7,7 +7,7 @@ use hashbrown::HashMap;
 use profile::Weight;
 
 use super::events::Pairing;
-use super::noise::Noise;
+use super::noise::{Noise, Run};
 use super::{Comparison, Recording};
 use crate::report::cells::{Cells, CommonNames};
 use crate::report::{Cell, Key};
@@ -15,15 +15,42 @@ use crate::report::{Cell, Key};
 pub(super) struct Row {
     /// One for each key.
     pub cells: Vec<String>,
-    /// One for each recording.
+    /// One for each side: the samples of all its runs, and their mean period.
     pub weights: Vec<Weight>,
+    /// By side, for those of its recordings that have the event.
+    pub runs: Vec<Vec<Run>>,
+}
+
+impl Row {
+    /// `weights` is by recording, and `sides` has the recordings of each side.
+    fn new(cells: Vec<String>, weights: &[Weight], sides: &[Vec<usize>]) -> Row {
+        let mut row = Row {
+            cells,
+            weights: Vec::new(),
+            runs: Vec::new(),
+        };
+        for recordings in sides {
+            let mut sum = Weight::default();
+            let mut runs = Vec::new();
+            for &recording in recordings {
+                sum += weights[recording];
+                runs.push(weights[recording].into());
+            }
+            sum.period /= runs.len().max(1) as u64;
+            row.weights.push(sum);
+            row.runs.push(runs);
+        }
+        row
+    }
 }
 
 pub struct Table {
     pub(super) event: String,
     /// In the order of their cells.
     pub(super) rows: Vec<Row>,
-    /// By recording: what percentages are of, or `None` if it lacks the event.
+    /// All rows together.
+    pub(super) sum: Row,
+    /// By side: what percentages are of, or `None` if it lacks the event.
     pub(super) totals: Vec<Option<Weight>>,
     pub(super) noise: Noise,
 }
@@ -32,8 +59,8 @@ pub struct Table {
 pub struct Regression {
     pub event: String,
     pub what: String,
-    /// An index into the recordings.
-    pub recording: usize,
+    /// For [`Comparison::side_name`].
+    pub side: usize,
     /// In percent of the baseline's total.
     pub growth: f64,
 }
@@ -113,20 +140,27 @@ fn cell_text(cell: Cell) -> String {
 
 impl Table {
     pub(super) fn new(comparison: &Comparison, pairing: &Pairing) -> Table {
+        let none = vec![Weight::default(); pairing.len()];
         let mut rows = BTreeMap::new();
-        let mut totals = vec![None; pairing.len()];
+        let mut totals = none.clone();
+        let mut sums = none.clone();
         for (number, recording) in comparison.recordings.iter().enumerate() {
             let Some(event) = pairing[number] else {
                 continue;
             };
             let weighed = weigh(comparison, recording, event);
-            totals[number] = Some(weighed.total);
+            totals[number] = weighed.total;
             for (key, weight) in weighed.rows {
-                let empty = vec![Weight::default(); pairing.len()];
-                rows.entry(key).or_insert(empty)[number] = weight;
+                rows.entry(key).or_insert_with(|| none.clone())[number] = weight;
+                sums[number] += weight;
             }
         }
 
+        let mut sides = Vec::new();
+        for recordings in comparison.sides() {
+            sides.push(Vec::from_iter(recordings.filter(|&it| pairing[it].is_some())));
+        }
+        let totals = Row::new(Vec::new(), &totals, &sides).weights;
         let events = &comparison.recordings[0].session.header.events;
         let event = pairing[0].map(|index| printable(&events[index].name));
         Table {
@@ -134,12 +168,12 @@ impl Table {
             noise: Noise::new(rows.len(), comparison.spec.noise_floor),
             rows: rows
                 .into_iter()
-                .map(|(key, weights)| Row {
-                    cells: key.cells,
-                    weights,
-                })
+                .map(|(key, weights)| Row::new(key.cells, &weights, &sides))
                 .collect(),
-            totals,
+            sum: Row::new(vec!["the total".into()], &sums, &sides),
+            totals: std::iter::zip(totals, &sides)
+                .map(|(total, recordings)| (!recordings.is_empty()).then_some(total))
+                .collect(),
         }
     }
 
@@ -147,7 +181,7 @@ impl Table {
         self.rows.is_empty()
     }
 
-    /// The recordings besides the baseline that have the event.
+    /// The sides besides the baseline that have the event.
     pub(super) fn others(&self) -> impl Iterator<Item = usize> {
         (1..self.totals.len()).filter(|&recording| self.totals[recording].is_some())
     }
@@ -169,51 +203,36 @@ impl Table {
         )
     }
 
-    /// By recording: all rows together.
-    pub(super) fn sums(&self) -> Vec<Weight> {
-        let mut sums = vec![Weight::default(); self.totals.len()];
-        for row in &self.rows {
-            for (sum, weight) in sums.iter_mut().zip(&row.weights) {
-                *sum += *weight;
-            }
-        }
-        sums
+    pub(super) fn is_noise(&self, row: &Row, side: usize) -> bool {
+        self.noise.explains(&row.runs[0], &row.runs[side])
     }
 
     /// The rows whose counts grew by more than `percent` of the baseline's total, the worst first.
     /// Where no single row did, all together may have.
     pub fn regressions(&self, percent: f64) -> Vec<Regression> {
-        let sums = self.sums();
         let mut found = Vec::new();
-        for recording in self.others() {
+        for side in self.others() {
             let before = found.len();
             for row in &self.rows {
-                let what = row.cells.join(" ");
-                found.extend(self.regression(what, &row.weights, recording, percent));
+                found.extend(self.regression(row, side, percent));
             }
             if found.len() == before {
-                found.extend(self.regression("the total".into(), &sums, recording, percent));
+                found.extend(self.regression(&self.sum, side, percent));
             }
         }
         found.sort_by(|a, b| b.growth.total_cmp(&a.growth));
         found
     }
 
-    fn regression(
-        &self,
-        what: String,
-        weights: &[Weight],
-        recording: usize,
-        percent: f64,
-    ) -> Option<Regression> {
-        let growth = self.growth(weights, recording);
-        if growth <= percent || self.noise.explains(weights[0], weights[recording], 1.0) {
+    fn regression(&self, row: &Row, side: usize, percent: f64) -> Option<Regression> {
+        let growth = self.growth(&row.weights, side);
+        if growth <= percent || self.is_noise(row, side) {
             return None;
         }
         Some(Regression {
             event: self.event.clone(),
-            what,
-            recording,
+            what: row.cells.join(" "),
+            side,
             growth,
         })
     }

@@ -1,11 +1,9 @@
 //! A comparison in perf's layout.
 
-use std::borrow::Cow;
 use std::cmp::Ordering;
 use std::io::{self, Write};
 use std::str::FromStr;
 
-use base::text::printable;
 use profile::Weight;
 
 use super::Comparison;
@@ -68,6 +66,8 @@ enum Figure {
     Formula,
     Period,
     Change,
+    /// How large a change would still be noise.
+    Noise,
     Verdict,
 }
 
@@ -75,6 +75,7 @@ struct Printer<'a> {
     table: &'a Table,
     layout: &'a Layout,
     absolute: bool,
+    has_runs: bool,
 }
 
 pub fn write(
@@ -88,6 +89,7 @@ pub fn write(
             table,
             layout,
             absolute: comparison.spec.absolute,
+            has_runs: comparison.spec.baseline_runs.is_some(),
         };
         if !layout.quiet {
             if index > 0 {
@@ -99,11 +101,6 @@ pub fn write(
         printer.write_rows(out, comparison)?;
     }
     Ok(())
-}
-
-fn file_name<'a>(comparison: &'a Comparison, recording: usize) -> Cow<'a, str> {
-    let path = &comparison.recordings[recording].session.path;
-    printable(path.as_os_str().as_encoded_bytes())
 }
 
 /// The indices of the keys that get a column. A filter with one value makes its column say
@@ -143,7 +140,7 @@ fn change(before: Weight, after: Weight) -> String {
 
 impl Printer<'_> {
     fn write_preamble(&self, out: &mut dyn Write, comparison: &Comparison) -> io::Result<()> {
-        let count = comparison.recordings.len();
+        let count = self.table.totals.len();
         if count > 2 {
             writeln!(out, "# Data files:")?;
             for number in 0..count {
@@ -151,24 +148,27 @@ impl Printer<'_> {
                 writeln!(
                     out,
                     "#  [{number}] {} {role}",
-                    file_name(comparison, number)
+                    comparison.side_name(number)
                 )?;
             }
             writeln!(out, "#")?;
         }
 
         if self.absolute {
-            let sums = self.table.sums();
+            let sums = &self.table.sum.weights;
             for number in self.table.others() {
                 writeln!(
                     out,
                     "# Event count: {} in {}, {} in {} ({})",
                     sums[0].period,
-                    file_name(comparison, 0),
+                    comparison.side_name(0),
                     sums[number].period,
-                    file_name(comparison, number),
+                    comparison.side_name(number),
                     change(sums[0], sums[number])
                 )?;
+            }
+            if self.has_runs {
+                writeln!(out, "# Counts are the means of the runs")?;
             }
             writeln!(out, "#")?;
         }
@@ -191,7 +191,11 @@ impl Printer<'_> {
                 figures.push((Figure::Period, number));
             }
             if self.absolute {
-                figures.extend([(Figure::Change, number), (Figure::Verdict, number)]);
+                figures.push((Figure::Change, number));
+                if self.has_runs {
+                    figures.push((Figure::Noise, number));
+                }
+                figures.push((Figure::Verdict, number));
             }
         }
         figures
@@ -208,6 +212,7 @@ impl Printer<'_> {
             (Figure::Formula, _) => ("Formula", 70),
             (Figure::Period, _) => ("Period", 14),
             (Figure::Change, _) => ("Change", 8),
+            (Figure::Noise, _) => ("Noise", 8),
             (Figure::Verdict, _) => ("Verdict", 0),
         };
         if self.table.totals.len() > 2 {
@@ -282,7 +287,12 @@ impl Printer<'_> {
             Figure::Formula => self.formula(row, number),
             Figure::Period => after.period.to_string(),
             Figure::Change => change(before, after),
-            Figure::Verdict if self.table.noise.explains(before, after, 1.0) => "noise".into(),
+            Figure::Noise if before.period == 0 => String::new(),
+            Figure::Noise => {
+                let allowance = self.table.noise.allowance(&row.runs[0], &row.runs[number]);
+                format!("±{:.1}%", 100.0 * allowance / before.period as f64)
+            }
+            Figure::Verdict if self.table.is_noise(row, number) => "noise".into(),
             Figure::Verdict if after.period > before.period => "slower".into(),
             Figure::Verdict => "faster".into(),
         }

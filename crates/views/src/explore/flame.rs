@@ -1,8 +1,9 @@
 //! The browser's flame graph: one event's stacks in a flame tree, with the frames behind its names.
 
+use hashbrown::HashMap;
 use profile::{Catalog, FrameId, Profile, Selection, Session, Stack, Weight};
 
-use crate::flame_tree::{CallTree, ROOT, SortedTree};
+use crate::flame_tree::{CallTree, ROOT, SortedTree, are_too_many_threads};
 use crate::frame_text;
 use crate::numbered::{Numbered, ranked};
 use crate::report::{CallOrder, Spec};
@@ -16,30 +17,40 @@ pub struct Flames {
     weights: Vec<Weight>,
     sizes: Vec<u32>,
     frames: Vec<Option<FrameId>>,
+    merges_threads: bool,
 }
 
 impl Flames {
     /// Of the stacks that have a frame which the selection admits. `Caller` starts from the
-    /// outermost frame.
+    /// outermost frame. Unless `merges_threads` says, [`are_too_many_threads`] decides.
     pub fn new(
         session: &Session,
         profile: &Profile,
         spec: &Spec,
         event: usize,
         order: CallOrder,
+        merges_threads: Option<bool>,
     ) -> Flames {
+        let merges_threads = merges_threads.unwrap_or_else(|| has_too_many_threads(profile, event));
         let timeline = session.timeline();
         let catalog = session.catalog();
         let mut builder = Builder::new(&catalog, &spec.selection);
 
         // Only a graph that starts from the callers has the threads' names, as its first level.
         let mut comms = vec![None; profile.contexts().len()];
-        if order == CallOrder::Caller {
+        if order == CallOrder::Caller && !merges_threads {
             for (label, context) in comms.iter_mut().zip(profile.contexts()) {
                 if let Some(comm) = context.comm {
                     *label = Some(builder.names.number(timeline.comm_name(comm).into_owned()));
                 }
             }
+        }
+
+        let arch = session.header.features.arch();
+        let mut waits = Vec::new();
+        for context in profile.contexts() {
+            let label = context.activity.and_then(|it| frame_text::wait_label(&it, arch));
+            waits.push(label.map(|label| builder.names.number(label)));
         }
 
         let mut chain = Vec::new();
@@ -57,10 +68,16 @@ impl Flames {
             }
             if order == CallOrder::Caller {
                 chain.reverse();
+                builder.add(&stack, comms[stack.context], &chain, waits[stack.context]);
+            } else {
+                builder.add(&stack, waits[stack.context], &chain, None);
             }
-            builder.add(&stack, comms[stack.context], &chain);
         }
-        builder.finish()
+        builder.finish(merges_threads)
+    }
+
+    pub fn merges_threads(&self) -> bool {
+        self.merges_threads
     }
 
     pub fn name(&self, node: u32) -> &str {
@@ -75,7 +92,7 @@ impl Flames {
         self.weights[node as usize]
     }
 
-    /// One of the frames that have the node's name. The root and a thread's name have none.
+    /// One of the frames that have the node's name. The root, a thread's name and a wait have none.
     pub fn frame(&self, node: u32) -> Option<FrameId> {
         self.frames[node as usize]
     }
@@ -119,6 +136,17 @@ impl Flames {
         }
         found
     }
+}
+
+fn has_too_many_threads(profile: &Profile, event: usize) -> bool {
+    let mut by_name = HashMap::<_, Weight>::new();
+    for stack in profile.stacks() {
+        let context = &profile.contexts()[stack.context];
+        if context.event == event && !context.hidden {
+            *by_name.entry(context.comm).or_default() += stack.weight;
+        }
+    }
+    are_too_many_threads(by_name.into_values())
 }
 
 #[derive(Clone, Copy)]
@@ -173,10 +201,11 @@ impl<'a> Builder<'a> {
         })
     }
 
-    /// `chain` starts at the root, after the thread's name if there is one.
-    fn add(&mut self, stack: &Stack, comm: Option<u32>, chain: &[FrameId]) {
+    /// `chain` starts at the root. `first` and `last` are the labels of a thread's name or a wait
+    /// around it.
+    fn add(&mut self, stack: &Stack, first: Option<u32>, chain: &[FrameId], last: Option<u32>) {
         self.labels.clear();
-        self.labels.extend(comm);
+        self.labels.extend(first);
         let mut is_selected = false;
         for &frame in chain {
             let description = self.describe(frame);
@@ -187,19 +216,19 @@ impl<'a> Builder<'a> {
             return;
         }
 
+        self.labels.extend(last);
         let leaf = self.tree.insert(self.labels.iter().copied());
         // The new nodes are the stack's last ones.
         let added = self.tree.node_count() - self.frames.len();
-        if added > chain.len() {
-            self.frames.push(None);
-        }
-        let new_frames = &chain[chain.len().saturating_sub(added)..];
-        self.frames.extend(new_frames.iter().copied().map(Some));
+        let frames = first.map(|_| None).into_iter();
+        let frames = frames.chain(chain.iter().copied().map(Some));
+        let frames = frames.chain(last.map(|_| None));
+        self.frames.extend(frames.skip(self.labels.len() - added));
         self.weights.resize(self.frames.len(), Weight::default());
         self.weights[leaf as usize] += stack.weight;
     }
 
-    fn finish(self) -> Flames {
+    fn finish(self, merges_threads: bool) -> Flames {
         let (names, ranks) = ranked(self.names.into_values().into_iter());
         let (tree, moved) = SortedTree::new(&self.tree.into_nodes(), |label| ranks[label as usize]);
         let mut weights = vec![Weight::default(); tree.nodes.len()];
@@ -217,6 +246,7 @@ impl<'a> Builder<'a> {
             weights,
             sizes,
             frames,
+            merges_threads,
         }
     }
 }

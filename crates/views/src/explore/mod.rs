@@ -11,4 +11,4 @@ pub use decay::Decay;
 pub use flame::Flames;
 pub use gathered::{Gathered, Spot};
 pub use shorten::shorten;
-pub use zoom::{Task, Zoom};
+pub use zoom::{Task, Time, Zoom};

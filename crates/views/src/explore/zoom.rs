@@ -1,7 +1,8 @@
 //! Narrowing a table down to a thread, an object or a part of a name, without reading the
 //! samples again.
 
-use profile::{Context, Profile, Timeline};
+use perfdata::wall::State;
+use profile::{Context, Profile, Reshaping, Session, Timeline};
 
 use crate::report::{Key, RowId, Spec, Table};
 
@@ -49,6 +50,15 @@ impl std::fmt::Display for Task {
     }
 }
 
+/// Which of a wall-clock profile's time is shown.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Time {
+    #[default]
+    All,
+    Running,
+    Waiting,
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Zoom {
     pub task: Option<Task>,
@@ -57,6 +67,9 @@ pub struct Zoom {
     /// With either, percentages are of what remains.
     pub hides_kernel: bool,
     pub hides_user: bool,
+    /// Percentages are of that time.
+    pub time: Time,
+    pub reshaping: Reshaping,
 }
 
 impl Zoom {
@@ -66,22 +79,34 @@ impl Zoom {
             spec.selection.objects = Some(vec![object.clone()]);
         }
         spec.selection.symbol_part = self.symbol_part.clone().or(spec.selection.symbol_part);
-        spec.relative |= self.hides_kernel || self.hides_user;
+        spec.relative |= self.hides_part();
         spec
     }
 
     /// `None` where the whole profile serves.
-    pub fn profile(&self, whole: &Profile, timeline: &Timeline) -> Option<Profile> {
-        if self.task.is_none() && !self.hides_kernel && !self.hides_user {
+    pub fn profile(&self, whole: &Profile, session: &Session) -> Option<Profile> {
+        let mut copy = Profile::default();
+        if !self.reshaping.is_empty() {
+            copy = whole.reshaped(&self.reshaping, session);
+        } else if self.task.is_some() || self.hides_part() {
+            copy.merge(whole, |weight| weight);
+        } else {
             return None;
         }
-        let mut copy = Profile::default();
-        copy.merge(whole, |weight| weight);
-        copy.hide(|context| self.hides(context, timeline));
+        let timeline = session.timeline();
+        copy.hide(|context| self.hides(context, &timeline));
         Some(copy)
     }
 
+    fn hides_part(&self) -> bool {
+        self.hides_kernel || self.hides_user || self.time != Time::All
+    }
+
     fn hides(&self, context: &Context, timeline: &Timeline) -> bool {
+        let is_running = context.activity.is_none_or(|it| it.state == State::Running);
+        if self.time == Time::Running && !is_running || self.time == Time::Waiting && is_running {
+            return true;
+        }
         if let Some(task) = &self.task
             && !task.has(context, timeline)
         {

@@ -2,32 +2,78 @@
 //! in memory.
 
 use std::io;
+use std::ops::Range;
 
 use fxprof_processed_profile::{
     CategoryColor, CategoryHandle, CpuDelta, Frame, FrameFlags, FrameHandle, FrameInfo,
-    ProcessHandle, Profile, ReferenceTimestamp, SamplingInterval, StackHandle, ThreadHandle,
+    MarkerFieldFlags, MarkerFieldFormat, MarkerTiming, ProcessHandle, Profile, ReferenceTimestamp, SamplingInterval, StackHandle, StaticSchemaMarker, StaticSchemaMarkerField, StringHandle, ThreadHandle,
     Timestamp,
 };
 use hashbrown::HashMap;
+use perfdata::wall::State;
 
 use super::names::{Kind, Named, Names};
-use super::stream::{Legend, Row, Sink};
+use super::stream::{Legend, Needs, Row, Sink};
+use super::timed::Thread;
+use super::timed::states::Stretch;
 use super::{Options, Output};
+use crate::frame_text::wait_label;
 
 /// The interval of the profile is the median of this many gaps between a thread's samples.
 const GAPS_MEASURED: usize = 10_000;
+
+/// Weights are whole numbers, so wall-clock time counts in these nanoseconds.
+const WALL_UNIT: u64 = 1_000_000;
+
+/// A wait or a tracepoint.
+struct TextMarker {
+    name: StringHandle,
+    category: CategoryHandle,
+    text: StringHandle,
+}
+
+impl StaticSchemaMarker for TextMarker {
+    const UNIQUE_MARKER_TYPE_NAME: &str = "ferf";
+    const CHART_LABEL: Option<&str> = Some("{marker.data.text}");
+    const TABLE_LABEL: Option<&str> = Some("{marker.data.text}");
+    const FIELDS: &[StaticSchemaMarkerField] = &[StaticSchemaMarkerField {
+        key: "text",
+        label: "Details",
+        format: MarkerFieldFormat::String,
+        flags: MarkerFieldFlags::SEARCHABLE,
+    }];
+
+    fn name(&self, _: &mut Profile) -> StringHandle {
+        self.name
+    }
+
+    fn category(&self, _: &mut Profile) -> CategoryHandle {
+        self.category
+    }
+
+    fn string_field_value(&self, _: u32) -> StringHandle {
+        self.text
+    }
+
+    /// It has no such field.
+    fn number_field_value(&self, _: u32) -> f64 {
+        0.0
+    }
+}
 
 /// One thread's samples of one event.
 struct Track {
     thread: ThreadHandle,
     comm: Option<u32>,
     last_time: u64,
+    /// Wall-clock time that was too short for a sample so far.
+    unweighed: u64,
     frames: HashMap<u32, FrameHandle>,
     /// From the root. The next stack often starts as this one does.
     last_stack: Vec<Call>,
 }
 
-#[derive(PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct TrackKey {
     recording: usize,
     pid: i32,
@@ -80,6 +126,9 @@ struct Categories {
     kernel: CategoryHandle,
     jit: CategoryHandle,
     inlined: CategoryHandle,
+    runnable: CategoryHandle,
+    waiting: CategoryHandle,
+    tracepoint: CategoryHandle,
 }
 
 pub struct Firefox<'a> {
@@ -89,7 +138,7 @@ pub struct Firefox<'a> {
     /// By recording and pid.
     processes: HashMap<(usize, i32), ProcessHandle>,
     tracks: HashMap<TrackKey, Track>,
-    /// The time of each recording's first sample, which is shown as 0.
+    /// By recording: the time that is shown as 0.
     origins: HashMap<usize, u64>,
     gaps: Vec<u64>,
 }
@@ -105,6 +154,9 @@ impl<'a> Firefox<'a> {
             kernel: profile.add_category("Kernel", CategoryColor::Orange),
             jit: profile.add_category("JIT", CategoryColor::Green),
             inlined: profile.add_category("Inlined", CategoryColor::LightBlue),
+            runnable: profile.add_category("Runnable", CategoryColor::Red),
+            waiting: profile.add_category("Waiting", CategoryColor::Blue),
+            tracepoint: profile.add_category("Tracepoint", CategoryColor::Purple),
         };
         Firefox {
             out,
@@ -119,77 +171,170 @@ impl<'a> Firefox<'a> {
 }
 
 impl Categories {
+    fn of_wait(&self, state: State) -> CategoryHandle {
+        match state {
+            State::Runnable => self.runnable,
+            _ => self.waiting,
+        }
+    }
+
     fn of(&self, function: Named) -> CategoryHandle {
         match function.kind {
             Kind::Kernel => self.kernel,
             Kind::Jit => self.jit,
+            Kind::Wait(state) => self.of_wait(state),
             _ if function.inlined => self.inlined,
             Kind::User | Kind::Thread => self.user,
         }
     }
 }
 
-impl Sink for Firefox<'_> {
-    fn row(&mut self, row: &Row, legend: &Legend) -> io::Result<()> {
+impl Firefox<'_> {
+    /// The first time of a recording becomes its origin.
+    fn timestamp(&mut self, time: u64, legend: &Legend) -> Timestamp {
+        let origin = *self.origins.entry(legend.hosts.len()).or_insert(time);
+        Timestamp::from_nanos_since_reference(time.saturating_sub(origin))
+    }
+
+    /// Adds the track if it is new, and gives it its thread's current name.
+    fn track(&mut self, thread: Thread, event: usize, time: u64, legend: &Legend) -> TrackKey {
+        let start = self.timestamp(time, legend);
+        let Thread { pid, tid, .. } = thread;
         let profile = &mut self.profile;
         let recording = legend.hosts.len();
-        let origin = *self.origins.entry(recording).or_insert(row.time);
-        let time = row.time.saturating_sub(origin);
-        let timestamp = Timestamp::from_nanos_since_reference(time);
-        let comm = legend.names.get(row.comm);
+        let comm = legend.names.get(thread.comm);
+        let key = TrackKey {
+            recording,
+            pid,
+            tid,
+            event,
+        };
 
         // A main thread is shown under its process's name, which says nothing of the event.
-        let is_main = row.pid == row.tid && row.event == 0;
+        let is_main = pid == tid && event == 0;
         let process = *self
             .processes
-            .entry((recording, row.pid))
-            .or_insert_with(|| {
-                profile.add_process(&comm.label(), row.pid.max(0) as u32, timestamp)
-            });
-        let track = self
-            .tracks
-            .entry(TrackKey {
-                recording,
-                pid: row.pid,
-                tid: row.tid,
-                event: row.event,
-            })
-            .or_insert_with(|| {
-                let thread = profile.add_thread(process, row.tid.max(0) as u32, timestamp, is_main);
-                Track {
-                    thread,
-                    comm: None,
-                    last_time: time,
-                    frames: HashMap::new(),
-                    last_stack: Vec::new(),
-                }
-            });
+            .entry((recording, pid))
+            .or_insert_with(|| profile.add_process(&comm.label(), pid.max(0) as u32, start));
+        let track = self.tracks.entry(key).or_insert_with(|| Track {
+            thread: profile.add_thread(process, tid.max(0) as u32, start, is_main),
+            comm: None,
+            last_time: time,
+            unweighed: WALL_UNIT / 2,
+            frames: HashMap::new(),
+            last_stack: Vec::new(),
+        });
 
-        if track.comm != Some(row.comm) {
-            track.comm = Some(row.comm);
-            let event = if row.event > 0 {
-                format!(" ({})", legend.events[row.event].name)
-            } else {
-                String::new()
-            };
-            profile.set_thread_name(track.thread, &format!("{}{event}", comm.label()));
-            if row.pid == row.tid {
+        if track.comm != Some(thread.comm) {
+            track.comm = Some(thread.comm);
+            let mut name = comm.label().into_owned();
+            if event > 0 {
+                name += &format!(" ({})", legend.events[event].name);
+            }
+            profile.set_thread_name(track.thread, &name);
+            if pid == tid {
                 profile.set_process_name(process, &comm.label());
             }
         }
-        if time > track.last_time && self.gaps.len() < GAPS_MEASURED {
-            self.gaps.push(time - track.last_time);
-        }
-        track.last_time = time;
+        key
+    }
 
-        let stack = track.intern_stack(profile, &self.categories, &legend.names, row.stack);
-        // The activity graph is as high as the CPU time since the sample before.
-        let cpu = CpuDelta::from_nanos(if legend.events[row.event].is_clock {
-            row.period
+    /// It goes on the track of the thread's first event, where all its markers are together.
+    fn add_marker(
+        &mut self,
+        thread: Thread,
+        during: Range<u64>,
+        marker: TextMarker,
+        stack: &[u32],
+        legend: &Legend,
+    ) {
+        let key = self.track(thread, 0, during.start, legend);
+        let start = self.timestamp(during.start, legend);
+        let timing = if during.is_empty() {
+            MarkerTiming::Instant(start)
         } else {
-            1_000_000
-        });
-        profile.add_sample(track.thread, timestamp, stack, cpu, 1);
+            MarkerTiming::Interval(start, self.timestamp(during.end, legend))
+        };
+        let profile = &mut self.profile;
+        let track = self.tracks.get_mut(&key).expect("it was added");
+        let handle = profile.add_marker(track.thread, timing, marker);
+        if !stack.is_empty() {
+            let stack = track.intern_stack(profile, &self.categories, &legend.names, stack);
+            profile.set_marker_stack(track.thread, handle, stack);
+        }
+    }
+}
+
+impl Sink for Firefox<'_> {
+    const NEEDS: Needs = Needs {
+        calls: false,
+        states: true,
+        tracepoints: true,
+    };
+
+    fn row(&mut self, row: &Row, legend: &Legend) -> io::Result<()> {
+        let spent = row.spent();
+        let start = row.time.saturating_sub(spent.map_or(0, |_| row.period));
+        let key = self.track(row.thread(), row.event, start, legend);
+        let timestamp = self.timestamp(row.time, legend);
+        if let Some(text) = row.tracepoint {
+            let marker = TextMarker {
+                name: self.profile.intern_string(&legend.events[row.event].name),
+                category: self.categories.tracepoint,
+                text: self.profile.intern_string(text),
+            };
+            self.add_marker(row.thread(), row.time..row.time, marker, row.stack, legend);
+        }
+
+        let profile = &mut self.profile;
+        let track = self.tracks.get_mut(&key).expect("it was added");
+        let mut weight = 1;
+        if row.activity.is_some() {
+            let time = track.unweighed.saturating_add(row.period);
+            track.unweighed = time % WALL_UNIT;
+            weight = i32::try_from(time / WALL_UNIT).unwrap_or(i32::MAX);
+        } else if row.time > track.last_time && self.gaps.len() < GAPS_MEASURED {
+            self.gaps.push(row.time - track.last_time);
+        }
+        track.last_time = row.time;
+        if weight == 0 {
+            return Ok(());
+        }
+
+        let mut stack = track.intern_stack(profile, &self.categories, &legend.names, row.stack);
+        // The activity graph is as high as the CPU time since the sample before.
+        let mut cpu = 1_000_000;
+        if let Some(wait) = spent && let Some(name) = wait_label(&wait, legend.arch) {
+            let info = FrameInfo {
+                frame: Frame::Label(profile.intern_string(&name)),
+                category_pair: self.categories.of_wait(wait.state).into(),
+                flags: FrameFlags::empty(),
+            };
+            let frame = profile.intern_frame(track.thread, info);
+            stack = Some(profile.intern_stack(track.thread, stack, frame));
+            cpu = 0;
+        } else if legend.events[row.event].is_clock {
+            cpu = row.period;
+        }
+        profile.add_sample(track.thread, timestamp, stack, CpuDelta::from_nanos(cpu), weight);
+        Ok(())
+    }
+
+    fn stretch(&mut self, stretch: &Stretch, legend: &Legend) -> io::Result<()> {
+        if stretch.state == State::Running {
+            return Ok(());
+        }
+        let mut text = legend.wait_text(stretch.state, stretch.reason);
+        if let Some(waker) = stretch.woken_by {
+            text += &format!(", woken by {}", legend.waker_text(waker));
+        }
+        let marker = TextMarker {
+            name: self.profile.intern_string(stretch.state.name()),
+            category: self.categories.of_wait(stretch.state),
+            text: self.profile.intern_string(&text),
+        };
+        let during = stretch.start..stretch.end;
+        self.add_marker(stretch.thread, during, marker, &stretch.stack, legend);
         Ok(())
     }
 

@@ -18,6 +18,7 @@ struct Ancestor {
 
 pub fn write(mut stacks: Stacks, options: &Options, out: Output) -> io::Result<Vec<Diagnostic>> {
     let note = stacks.keep_one_event(options);
+    stacks.merge_threads(options.merges_threads.or(Some(false)));
     let measure = options.measure.unwrap_or(Measure::Samples);
     let sorted = stacks.sorted(text);
     let weights = sorted.own_weights(|_| true);

@@ -7,12 +7,14 @@ pub(crate) mod html;
 mod json;
 pub(crate) mod names;
 mod parquet;
+mod perfetto;
 mod pprof;
 mod speedscope;
 pub(crate) mod stacks;
 mod stream;
 pub(crate) mod svg;
 mod whereabouts;
+mod timed;
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -20,9 +22,11 @@ use std::path::{Path, PathBuf};
 use base::Diagnostic;
 use base::text::printable;
 use perfdata::{Event, attr, features};
-use profile::{Query, Request, Selection, Session, Summary, Weight};
+use perfdata::wall::Role;
+use profile::trace::Itrace;
+use profile::{Query, Request, Reshaping, Selection, Session, Summary, Weight};
 
-use stacks::Stacks;
+use stacks::{Stacks, Waits};
 use stream::Streamed;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,6 +37,7 @@ pub enum Format {
     Pprof,
     Firefox,
     Speedscope,
+    Perfetto,
     Json,
     Parquet,
 }
@@ -40,7 +45,7 @@ pub enum Format {
 impl Format {
     /// Each with its name and the endings of its files. An ending comes before those that it ends
     /// in.
-    pub const ALL: [(Format, &str, &[&str]); 8] = [
+    pub const ALL: [(Format, &str, &[&str]); 9] = [
         (Format::Html, "html", &[".html", ".htm"]),
         (Format::Svg, "svg", &[".svg"]),
         (Format::Folded, "folded", &[".folded", ".collapsed"]),
@@ -55,6 +60,7 @@ impl Format {
             "speedscope",
             &[".speedscope.json", ".speedscope"],
         ),
+        (Format::Perfetto, "perfetto", &[".pftrace", ".perfetto-trace", ".perfetto"]),
         (Format::Json, "json", &[".json", ".jsonl", ".ndjson"]),
         (Format::Parquet, "parquet", &[".parquet"]),
     ];
@@ -75,7 +81,20 @@ impl Format {
     }
 
     pub fn is_binary(self) -> bool {
-        matches!(self, Format::Pprof | Format::Parquet)
+        matches!(self, Format::Pprof | Format::Parquet | Format::Perfetto)
+    }
+
+    /// What is made of hardware trace unless the user says otherwise.
+    pub fn usual_itrace(self) -> Itrace {
+        match self {
+            Format::Html | Format::Perfetto => Itrace::ForCalls,
+            _ => Itrace::ForTotals,
+        }
+    }
+
+    /// The others keep each thread to itself.
+    pub fn can_merge_threads(self) -> bool {
+        matches!(self, Format::Html | Format::Svg | Format::Folded)
     }
 
     /// Each sample has its own file's host, labels and time since boot.
@@ -85,7 +104,7 @@ impl Format {
 
     /// The others have one entry for each sample.
     pub fn adds_samples_up(self) -> bool {
-        !matches!(self, Format::Firefox | Format::Json | Format::Parquet)
+        !matches!(self, Format::Firefox | Format::Perfetto | Format::Json | Format::Parquet)
     }
 }
 
@@ -114,6 +133,11 @@ pub struct Options {
     pub measure: Option<Measure>,
     pub inlines: bool,
     pub max_stack: usize,
+    pub reshaping: Reshaping,
+    /// Stacks do not start with their threads' names. `None` leaves it to the format.
+    pub merges_threads: Option<bool>,
+    /// The flags with which `report` sees the exported samples, each with its value if it has one.
+    pub report_flags: Option<Vec<Vec<String>>>,
     pub title: String,
     /// Where source files are looked for first.
     pub symfs: Option<PathBuf>,
@@ -155,11 +179,12 @@ pub fn exporter<'a>(
     Ok(match format {
         Format::Html => Box::new(html::Page::new(options, out)?),
         Format::Firefox => Box::new(Streamed::new(options, firefox::Firefox::new(options, out))),
+        Format::Perfetto => Box::new(Streamed::new(options, perfetto::Perfetto::new(out))),
         Format::Json => Box::new(Streamed::new(options, json::Lines::new(out))),
         Format::Parquet => Box::new(Streamed::new(options, parquet::Table::new(out)?)),
-        Format::Svg => Box::new(Summed::new(options, out, svg::write)),
+        Format::Svg => Box::new(Summed::new(options, out, svg::write).with_waits(Waits::InFrames)),
         Format::Folded => Box::new(Summed::new(options, out, folded::write)),
-        Format::Pprof => Box::new(Summed::new(options, out, pprof::write).by_thread()),
+        Format::Pprof => Box::new(Summed::new(options, out, pprof::write).by_thread().by_line().with_waits(Waits::InTracks)),
         Format::Speedscope => Box::new(Summed::new(options, out, speedscope::write).by_thread()),
     })
 }
@@ -189,6 +214,16 @@ impl<'a> Summed<'a> {
     /// Keeps apart the threads that have the same name.
     fn by_thread(mut self) -> Summed<'a> {
         self.by_thread = true;
+        self
+    }
+
+    fn with_waits(mut self, waits: Waits) -> Summed<'a> {
+        self.stacks.waits = waits;
+        self
+    }
+
+    fn by_line(mut self) -> Summed<'a> {
+        self.stacks.names.keeps_lines = true;
         self
     }
 }
@@ -221,15 +256,19 @@ pub(crate) struct EventLabel {
     pub name: String,
     /// Its periods are nanoseconds.
     pub is_clock: bool,
+    /// Its samples stand for spans of running or waiting.
+    pub is_wall: bool,
 }
 
 impl EventLabel {
     pub fn of(event: &Event) -> EventLabel {
         let is_clock = event.attr.kind == attr::TYPE_SOFTWARE
             && [attr::SW_CPU_CLOCK, attr::SW_TASK_CLOCK].contains(&event.attr.config);
+        let is_wall = matches!(Role::of(&event.attr), Some(Role::WallClock | Role::OffCpu));
         EventLabel {
             name: printable(&event.name).into(),
-            is_clock,
+            is_clock: is_clock || is_wall,
+            is_wall,
         }
     }
 }
@@ -252,14 +291,17 @@ impl Options {
         query.detail.merge_unmapped = true;
         query.dimensions.comm = true;
         query.dimensions.stack_depth = self.max_stack;
+        query.rules.reshaping = self.reshaping.clone();
         query
     }
 
     /// By the recording's index of events: the label of each one that is exported.
     fn events_of(&self, session: &Session) -> Vec<Option<EventLabel>> {
         let mut labels = Vec::new();
-        for event in session.header.events.iter() {
-            if self.events.is_empty() || self.events.iter().any(|typed| is_event(event, typed)) {
+        for (index, event) in session.header.events.iter().enumerate() {
+            let is_extra = session.trace.as_ref().is_some_and(|it| it.is_extra(index));
+            let is_named = self.events.iter().any(|typed| is_event(event, typed));
+            if is_named || self.events.is_empty() && !is_extra {
                 labels.push(Some(EventLabel::of(event)));
             } else {
                 labels.push(None);

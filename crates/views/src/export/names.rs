@@ -6,9 +6,10 @@ use std::ops::Range;
 
 use base::BuildId;
 use hashbrown::HashMap;
+use perfdata::wall::State;
 use profile::{
     Catalog, CommId, Declaration, Frame, FrameId, FullName, Namesakes, ObjectEntry, ObjectId,
-    Selection, Session, UNKNOWN,
+    Selection, Session, SourceLine, UNKNOWN,
 };
 use symbols::Position;
 
@@ -22,6 +23,8 @@ pub enum Kind {
     User,
     Kernel,
     Jit,
+    /// Not a function: a wait, after the last function of its stack.
+    Wait(State),
 }
 
 impl Kind {
@@ -31,6 +34,7 @@ impl Kind {
             Kind::User => "user",
             Kind::Kernel => "kernel",
             Kind::Jit => "jit",
+            Kind::Wait(state) => state.name(),
         }
     }
 }
@@ -63,6 +67,7 @@ pub struct Function {
     pub binary: Option<u32>,
     kind: Kind,
     inlined: bool,
+    line: Option<SourceLine>,
 }
 
 impl Function {
@@ -79,6 +84,8 @@ impl Function {
 pub struct Names {
     pub functions: Numbered<Function>,
     pub binaries: Numbered<Binary>,
+    /// Each source line of a function has a number of its own.
+    pub keeps_lines: bool,
     namesakes: Namesakes,
     /// By function, for those whose plain name is not enough.
     distinct_names: HashMap<u32, Box<str>>,
@@ -96,6 +103,8 @@ pub struct Named<'a> {
     pub stripped: Option<Position>,
     /// What `name` was made from.
     pub full_name: Option<FullName<'a>>,
+    /// See [`Names::keeps_lines`].
+    pub line: Option<&'a SourceLine>,
 }
 
 impl<'a> Named<'a> {
@@ -131,6 +140,20 @@ impl Names {
         number
     }
 
+    /// For a frame that is no function.
+    pub fn pseudo(&mut self, name: &str, kind: Kind) -> u32 {
+        self.number(Function {
+            name: Some(name.into()),
+            signature: None,
+            declared: None,
+            stripped: None,
+            binary: None,
+            kind,
+            inlined: false,
+            line: None,
+        })
+    }
+
     fn tell_apart(&mut self, number: u32) {
         if let Some(name) = self.functions[number as usize].full_name() {
             let distinct = self.namesakes.distinct_name(name);
@@ -157,6 +180,7 @@ impl Names {
             inlined: function.inlined,
             stripped: function.stripped,
             full_name: function.full_name(),
+            line: function.line.as_ref(),
         }
     }
 
@@ -197,16 +221,7 @@ impl<'a> Namer<'a> {
 
     pub fn thread(&mut self, names: &mut Names, comm: CommId) -> u32 {
         *self.threads.entry(comm).or_insert_with(|| {
-            let name = Some(self.session.timeline().comm_name(comm).into());
-            names.number(Function {
-                name,
-                signature: None,
-                declared: None,
-                stripped: None,
-                binary: None,
-                kind: Kind::Thread,
-                inlined: false,
-            })
+            names.pseudo(&self.session.timeline().comm_name(comm), Kind::Thread)
         })
     }
 
@@ -294,7 +309,13 @@ impl<'a> Namer<'a> {
         };
         let symbol = catalog.symbol_of(frame);
         let name = symbol.map(|symbol| symbol.full_name());
+        let line = if names.keeps_lines {
+            frame.line.clone()
+        } else {
+            None
+        };
         Function {
+            line,
             name: name.map(|it| it.name.into()),
             signature: name.and_then(|it| it.signature).map(Into::into),
             declared: name.and_then(|it| it.declared).cloned(),

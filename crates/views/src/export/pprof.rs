@@ -68,6 +68,10 @@ struct Mapping {
     /// Keeps pprof from looking for the binary.
     #[prost(bool, tag = "7")]
     has_functions: bool,
+    #[prost(bool, tag = "8")]
+    has_filenames: bool,
+    #[prost(bool, tag = "9")]
+    has_line_numbers: bool,
 }
 
 #[derive(Message)]
@@ -85,6 +89,8 @@ struct Location {
 struct Line {
     #[prost(uint64, tag = "1")]
     function: u64,
+    #[prost(int64, tag = "2")]
+    number: i64,
 }
 
 #[derive(Message)]
@@ -94,6 +100,8 @@ struct Function {
     /// Without a system name beside it, pprof shows this as it is.
     #[prost(int64, tag = "2")]
     name: i64,
+    #[prost(int64, tag = "4")]
+    file: i64,
 }
 
 const SAMPLES_PER_PART: usize = 1024;
@@ -187,6 +195,8 @@ impl Encoder<'_> {
             ("comm", comm),
             ("pid", &track.pid.to_string()),
             ("tid", &track.tid.to_string()),
+            ("state", track.state),
+            ("reason", &track.reason),
         ] {
             if !text.is_empty() {
                 sample.labels.push(Label {
@@ -211,7 +221,6 @@ impl Encoder<'_> {
     fn into_tables(mut self, measure: Option<Measure>) -> Profile {
         let mut profile = Profile::default();
         self.add_locations(&mut profile);
-        self.add_functions(&mut profile);
 
         profile
             .sample_types
@@ -242,7 +251,7 @@ impl Encoder<'_> {
         }
     }
 
-    /// With the mappings that they lie in.
+    /// With their functions, and the mappings that they lie in.
     fn add_locations(&mut self, profile: &mut Profile) {
         // pprof names the profile after its first mapping, so programs come before libraries and
         // the kernel.
@@ -260,33 +269,36 @@ impl Encoder<'_> {
                 file: self.strings.id(path),
                 build_id: self.strings.id(&build_id.unwrap_or_default()),
                 has_functions: true,
+                has_filenames: true,
+                has_line_numbers: true,
             });
         }
+
+        // Each is its name and its file.
+        let mut functions = Numbered::<(i64, i64)>::default();
         for (labels, index) in self.locations.iter().zip(0..) {
-            let lines = labels.iter().map(|&label| Line {
-                function: id_of(label),
-            });
+            let mut lines = Vec::new();
+            for &label in labels {
+                let named = self.sorted.labels[label as usize];
+                let name = self.strings.id(&named.label());
+                let file = self.strings.id(named.line.map_or("", |line| &line.file));
+                lines.push(Line {
+                    function: id_of(functions.number((name, file))),
+                    number: named.line.map_or(0, |line| line.number.into()),
+                });
+            }
             profile.locations.push(Location {
                 id: id_of(index),
                 mapping: id_of(mappings[index as usize]),
-                lines: lines.collect(),
+                lines,
             });
         }
-    }
-
-    /// Only those that a location has.
-    fn add_functions(&mut self, profile: &mut Profile) {
-        let mut is_used = vec![false; self.sorted.labels.len()];
-        for &label in self.locations.iter().flatten() {
-            is_used[label as usize] = true;
-        }
-        for (function, label) in self.sorted.labels.iter().zip(0..) {
-            if is_used[label as usize] {
-                profile.functions.push(Function {
-                    id: id_of(label),
-                    name: self.strings.id(&function.label()),
-                });
-            }
+        for (&(name, file), index) in functions.iter().zip(0..) {
+            profile.functions.push(Function {
+                id: id_of(index),
+                name,
+                file,
+            });
         }
     }
 }

@@ -1,15 +1,17 @@
 //! The distinct stacks of one or more recordings, with their weights.
 
 use base::Diagnostic;
+use hashbrown::HashMap;
 use profile::{Profile, Request, Selection, Session, Stack, Summary, Weight};
 
-use super::names::{Named, Namer, Names};
+use super::names::{Kind, Named, Namer, Names};
 use super::{EventLabel, Options, host_of, index_in};
-use crate::flame_tree::{CallTree, SortedTree};
+use crate::flame_tree::{CallTree, ROOT, SortedTree, are_too_many_threads};
+use crate::frame_text::wait_label;
 use crate::numbered::{Numbered, ranked};
 
 /// Whose samples a stack counts.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Track {
     /// An index into [`Stacks::events`].
     pub event: usize,
@@ -17,6 +19,9 @@ pub struct Track {
     /// Both 0 where threads are not told apart.
     pub pid: i32,
     pub tid: i32,
+    /// See [`Waits::InTracks`]. Empty where there is nothing to say.
+    pub state: &'static str,
+    pub reason: String,
 }
 
 #[derive(Clone, Copy)]
@@ -26,9 +31,20 @@ pub struct Entry {
     pub weight: Weight,
 }
 
+/// How the stacks of a wall-clock profile tell their states apart.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Waits {
+    #[default]
+    NotAtAll,
+    /// A stack that waits ends in a frame that says why.
+    InFrames,
+    InTracks,
+}
+
 /// Each stack starts with its thread's name.
 #[derive(Default)]
 pub struct Stacks {
+    pub waits: Waits,
     pub names: Names,
     pub events: Vec<EventLabel>,
     pub tracks: Numbered<Track>,
@@ -59,6 +75,7 @@ impl Stacks {
         query.dimensions.comm = by_thread || !session.is_folded;
         query.dimensions.pid = by_thread;
         query.dimensions.tid = by_thread;
+        query.detail.lines = self.names.keeps_lines;
         let (profile, summary) = Profile::collect(session, &query, request.clone())?;
 
         let mut events = Vec::new();
@@ -67,13 +84,17 @@ impl Stacks {
         }
         let host = host_of(session);
         let mut tracks = Vec::new();
+        let arch = session.header.features.arch();
         for context in profile.contexts() {
+            let activity = context.activity.filter(|_| self.waits == Waits::InTracks);
             tracks.push(match events[context.event] {
                 Some(event) if !context.hidden => Some(self.tracks.number(Track {
                     event,
                     host: host.clone(),
                     pid: context.pid,
                     tid: context.tid,
+                    state: activity.map_or("", |it| it.state.name()),
+                    reason: activity.unwrap_or_default().reason.text(arch),
                 })),
                 _ => None,
             });
@@ -94,6 +115,17 @@ impl Stacks {
         track_of: impl Fn(&Stack) -> Option<u32>,
     ) {
         let mut namer = Namer::new(session, selection);
+        let arch = session.header.features.arch();
+        let mut waits = vec![None; profile.contexts().len()];
+        for (wait, context) in waits.iter_mut().zip(profile.contexts()) {
+            if self.waits == Waits::InFrames
+                && let Some(activity) = context.activity
+                && let Some(label) = wait_label(&activity, arch)
+            {
+                *wait = Some(self.names.pseudo(&label, Kind::Wait(activity.state)));
+            }
+        }
+
         let mut functions = Vec::new();
         for stack in profile.stacks() {
             let Some(track) = track_of(&stack) else {
@@ -106,7 +138,7 @@ impl Stacks {
             if let Some(comm) = profile.contexts()[stack.context].comm {
                 functions.push(namer.thread(&mut self.names, comm));
             }
-            let node = self.tree.insert(functions.iter().rev().copied());
+            let node = self.tree.insert(functions.iter().rev().copied().chain(waits[stack.context]));
             self.entries.push(Entry {
                 track,
                 node,
@@ -138,6 +170,44 @@ impl Stacks {
             Diagnostic::note(message)
                 .with_remedy("choose with --event, which adds up when it is repeated"),
         )
+    }
+
+    /// Takes the threads' names off the stacks, and says whether it did. Unless `wanted` says,
+    /// that depends on how many names there are.
+    pub fn merge_threads(&mut self, wanted: Option<bool>) -> bool {
+        if !wanted.unwrap_or_else(|| self.has_too_many_threads()) {
+            return false;
+        }
+        let old = std::mem::take(&mut self.tree).into_nodes();
+        let mut moved = vec![ROOT; old.len()];
+        for (index, node) in old.iter().enumerate().skip(1) {
+            if self.names.get(node.label).kind != Kind::Thread {
+                moved[index] = self.tree.child(moved[node.parent as usize], node.label);
+            }
+        }
+        for entry in &mut self.entries {
+            entry.node = moved[entry.node as usize];
+        }
+        true
+    }
+
+    fn has_too_many_threads(&self) -> bool {
+        let nodes = self.tree.nodes();
+        let mut roots = Vec::with_capacity(nodes.len());
+        for node in nodes {
+            roots.push(match node.parent {
+                ROOT => node.label,
+                parent => roots[parent as usize],
+            });
+        }
+        let mut by_name = HashMap::<u32, Weight>::new();
+        for entry in &self.entries {
+            *by_name.entry(roots[entry.node as usize]).or_default() += entry.weight;
+        }
+        let has_threads = by_name
+            .keys()
+            .all(|&root| self.names.get(root).kind == Kind::Thread);
+        has_threads && are_too_many_threads(by_name.into_values())
     }
 
     /// In order.

@@ -7,6 +7,8 @@ use std::io;
 
 use base::Diagnostic;
 use base::text::counted;
+use perfdata::wall::State;
+use profile::Weight;
 
 use super::names::{Kind, Named};
 use super::stacks::Stacks;
@@ -14,7 +16,12 @@ use super::{Measure, Options, Output};
 use crate::explore::shorten;
 use crate::flame_tree::SortedTree;
 
-const SCRIPT: &str = include_str!("../../web/svg.js");
+/// Each after those that it imports.
+const MODULES: [&str; 2] = [
+    include_str!("../../web/names.js"),
+    include_str!("../../web/svg.js"),
+];
+pub const MERGED_THREADS: &str = "Threads are merged: they have too many names to draw.";
 const STYLE: &str = "svg{background:#fff;font:11px 'DejaVu Sans Mono',Menlo,Consolas,monospace}\
     #frames g{cursor:pointer}#frames g:hover rect,#frames g:focus rect{stroke:#000}\
     .inlined{font-style:italic}.match rect{fill:#e879f9}.above{opacity:.55}\
@@ -46,6 +53,9 @@ const THREAD: Colour = [203, 208, 216];
 const USER: Colour = [246, 162, 88];
 const KERNEL: Colour = [122, 172, 238];
 const JIT: Colour = [120, 200, 130];
+const RUNNABLE: Colour = [238, 226, 70];
+const SLEEPING: Colour = [164, 214, 212];
+const UNINTERRUPTIBLE: Colour = [241, 126, 146];
 const WHITE: Colour = [255; 3];
 
 /// `share` is how much of the result is `to`.
@@ -57,6 +67,10 @@ pub fn blend(from: Colour, to: Colour, share: f64) -> Colour {
 fn colour_of(label: &Label) -> Colour {
     let (usual, other) = match label.kind {
         Kind::Thread => return THREAD,
+        Kind::Wait(State::Runnable) => return RUNNABLE,
+        Kind::Wait(State::Sleeping) => return SLEEPING,
+        Kind::Wait(State::Uninterruptible) => return UNINTERRUPTIBLE,
+        Kind::Wait(_) => return THREAD,
         Kind::User => (USER, [244, 200, 92]),
         Kind::Kernel => (KERNEL, [150, 160, 240]),
         Kind::Jit => (JIT, [170, 210, 110]),
@@ -81,6 +95,8 @@ pub fn write(mut stacks: Stacks, options: &Options, out: Output) -> io::Result<V
         .iter()
         .map(|&event| stacks.events[event].name.clone())
         .collect();
+    let is_wall = stacks.sampled_events().iter().any(|&it| stacks.events[it].is_wall);
+    let is_merged = stacks.merge_threads(options.merges_threads);
     let sorted = stacks.sorted(|function: Named| Label {
         text: function.label(),
         kind: function.kind,
@@ -88,19 +104,40 @@ pub fn write(mut stacks: Stacks, options: &Options, out: Output) -> io::Result<V
     });
     let mut weights = sorted.own_weights(|_| true);
     sorted.tree.accumulate(&mut weights);
+    // Samples of wall-clock time differ too much in length to be counted.
+    let amount = |weight: Weight| {
+        if is_wall {
+            format!("{:.3} ms", weight.period as f64 / 1e6)
+        } else {
+            counted(weight.samples, "sample")
+        }
+    };
+    let mut legend = vec![
+        ("user", USER),
+        ("kernel", KERNEL),
+        ("JIT", JIT),
+        ("inlined", blend(USER, WHITE, 0.55)),
+    ];
+    if is_wall {
+        legend.extend([
+            ("runnable", RUNNABLE),
+            ("sleeping", SLEEPING),
+            ("uninterruptible", UNINTERRUPTIBLE),
+        ]);
+    }
     let flame = Flame {
         title: &options.title,
         subtitle: &format!(
             "{} {}",
-            counted(weights[0].samples, "sample"),
+            amount(weights[0]),
             events.join(", ")
         ),
-        legend: &[
-            ("user", USER),
-            ("kernel", KERNEL),
-            ("JIT", JIT),
-            ("inlined", blend(USER, WHITE, 0.55)),
-        ],
+        notice: if is_merged && options.merges_threads.is_none() {
+            MERGED_THREADS
+        } else {
+            ""
+        },
+        legend: &legend,
         tree: &sorted.tree,
         labels: &sorted.labels,
         width_of: &|node| measure.of(weights[node]),
@@ -109,7 +146,7 @@ pub fn write(mut stacks: Stacks, options: &Options, out: Output) -> io::Result<V
                 100.0 * measure.of(weights[node]) as f64 / measure.of(weights[0]).max(1) as f64;
             (
                 colour_of(label),
-                format!("{}, {share:.2}%", counted(weights[node].samples, "sample")),
+                format!("{}, {share:.2}%", amount(weights[node])),
             )
         },
     };
@@ -121,6 +158,8 @@ pub fn write(mut stacks: Stacks, options: &Options, out: Output) -> io::Result<V
 pub struct Flame<'a> {
     pub title: &'a str,
     pub subtitle: &'a str,
+    /// What the reader would not expect, or nothing.
+    pub notice: &'a str,
     pub legend: &'a [(&'a str, Colour)],
     pub tree: &'a SortedTree,
     pub labels: &'a [Label<'a>],
@@ -189,12 +228,55 @@ impl Flame<'_> {
             .max()
             .unwrap_or(1);
         self.draw_head(out, HEADER + rows * ROW + FOOTER)?;
-        self.draw_legend(out)?;
+        self.draw_legend(out, &placed)?;
         writeln!(out, r#"</g><g id="frames">"#)?;
         for frame in placed {
             self.draw_frame(out, frame)?;
         }
-        writeln!(out, "</g><script><![CDATA[\n{SCRIPT}]]></script></svg>")
+        writeln!(out, "</g>")?;
+        self.write_stacks(out)?;
+        writeln!(out, "<script><![CDATA[\n{{")?;
+        write_modules(out, &MODULES)?;
+        writeln!(out, "}}]]></script></svg>")
+    }
+
+    /// The whole tree, so that a search also counts the frames that are too thin to draw. Each
+    /// node is its depth, its name and its width, in depth-first order.
+    fn write_stacks(&self, out: Output) -> io::Result<()> {
+        let nodes = &self.tree.nodes;
+        let unit = (0..nodes.len()).map(self.width_of).fold(0, common_divisor);
+        let unit = unit.max(1);
+        let names: Vec<&str> = self.labels.iter().map(|label| &*label.text).collect();
+        let names = escaped(&serde_json::to_string(&names)?).replace("&quot;", "\"");
+        let total = (self.width_of)(0) / unit;
+        write!(
+            out,
+            r#"<metadata id="stacks">{{"names":{names},"total":{total},"nodes":["#
+        )?;
+
+        let mut depths = vec![0u32; nodes.len()];
+        for (index, node) in nodes.iter().enumerate().skip(1) {
+            depths[index] = depths[node.parent as usize] + 1;
+            let comma = if index > 1 { "," } else { "" };
+            let width = (self.width_of)(index) / unit;
+            write!(out, "{comma}{},{},{width}", depths[index], node.label)?;
+        }
+        writeln!(out, "]}}</metadata>")
+    }
+
+    /// The share of the stacks that have a frame which is not drawn.
+    fn undrawn_share(&self, placed: &[Placed]) -> f64 {
+        let mut is_drawn = vec![false; self.tree.nodes.len()];
+        for frame in placed {
+            is_drawn[frame.node] = true;
+        }
+        let mut undrawn = 0.0;
+        for (index, node) in self.tree.nodes.iter().enumerate() {
+            if !is_drawn[index] && is_drawn[node.parent as usize] {
+                undrawn += (self.width_of)(index) as f64;
+            }
+        }
+        undrawn / (self.width_of)(0).max(1) as f64
     }
 
     fn draw_head(&self, out: Output, height: usize) -> io::Result<()> {
@@ -216,7 +298,7 @@ impl Flame<'_> {
         )
     }
 
-    fn draw_legend(&self, out: Output) -> io::Result<()> {
+    fn draw_legend(&self, out: Output, placed: &[Placed]) -> io::Result<()> {
         let mut left = MARGIN;
         for (name, colour) in self.legend {
             let fill = hex(*colour);
@@ -227,7 +309,17 @@ impl Flame<'_> {
             writeln!(out, r#"<text x="{}" y="58">{name}</text>"#, left + 14.0)?;
             left += (30.0 + CHARACTER * name.len() as f64).round();
         }
-        Ok(())
+
+        let mut notice = self.notice.to_owned();
+        let undrawn = 100.0 * self.undrawn_share(placed);
+        if undrawn >= 1.0 {
+            notice += &format!(" {undrawn:.0}% ends in frames too thin to draw.");
+        }
+        let right = WIDTH - MARGIN;
+        writeln!(
+            out,
+            r#"<text id="notice" x="{right}" y="42" text-anchor="end">{notice}</text>"#
+        )
     }
 
     fn draw_frame(&self, out: Output, frame: Placed) -> io::Result<()> {
@@ -276,6 +368,20 @@ impl Flame<'_> {
         }
         writeln!(out, "</g>")
     }
+}
+
+fn common_divisor(a: u64, b: u64) -> u64 {
+    if b == 0 { a } else { common_divisor(b, a % b) }
+}
+
+/// Joins JavaScript modules into one script.
+pub fn write_modules(out: Output, modules: &[&str]) -> io::Result<()> {
+    for line in modules.iter().flat_map(|module| module.lines()) {
+        if !line.starts_with("import ") {
+            writeln!(out, "{}", line.strip_prefix("export ").unwrap_or(line))?;
+        }
+    }
+    Ok(())
 }
 
 fn hex([red, green, blue]: Colour) -> String {

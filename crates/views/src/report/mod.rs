@@ -101,7 +101,8 @@ impl Spec {
     /// What the engine has to collect for these tables.
     pub fn query(&self, traces: &TraceText) -> Query {
         let mut query = Query::new(self.selection.clone());
-        query.detail.inlines = self.inlines && self.stack_depth > 0;
+        let reshapes = !self.rules.reshaping.is_empty();
+        query.detail.inlines = self.inlines && (self.stack_depth > 0 || reshapes);
         query.detail.lines = self.graph_lines;
         query.dimensions.stack_depth = self.stack_depth;
         if self.stack_depth == 0 && self.rules.need_chains() {

@@ -1,8 +1,8 @@
 // Reading the profile that src/export/html/document.rs wrote into the page.
 import { part } from "./dom.js";
+import { THREAD, WAKER, makeTree } from "./tree.js";
 
-const VERSION = 1;
-export const [THREAD, USER, KERNEL, JIT] = [0, 1, 2, 3];
+const VERSION = 2;
 
 /**
  * @typedef {object} Tables
@@ -10,20 +10,31 @@ export const [THREAD, USER, KERNEL, JIT] = [0, 1, 2, 3];
  * @property {number} nodes
  * @property {number} cells
  * @property {"samples" | "period"} measure
- * @property {{name: string, host: string, system: string, cpu: string, command: string}[]} inputs
+ * @property {Input[]} inputs
+ * @property {[flag: string, value?: string][] | null} [reportFlags] With these, `report` sees the exported samples.
+ * @property {boolean | null} mergesThreads
  * @property {string[]} warnings
- * @property {{name: string, isClock: boolean}[]} events
- * @property {{input: number, event: number, pid: number, tid: number, comm: number}[]} tracks
+ * @property {{name: string, isClock: boolean, isWall: boolean}[]} events
+ * @property {Track[]} tracks
+ * @property {{input: number, pid: number, commands: string[]}[]} [processes] The command with most samples is first.
  * @property {[input: number, start: string, width: number][]} slices
+ * @property {Chart[]} [charts]
+ * @property {number} [grain] The nanoseconds that the times of steps count.
+ * @property {boolean} [isThinned] Steps were left out to keep the page small.
  * @property {{name: string, path: string, buildId: string | null, trail: Verdict[]}[]} objects
- * @property {[name: string | null, object: number | null, kind: number, inlined: number, label?: string][]} functions A function of a stripped binary has a label.
+ * @property {FunctionRow[]} functions
  * @property {Listing[]} listings
- * @property {{absolute: boolean, deviations: number, floor: number}} [comparison] Input 0 is then the baseline.
+ * @property {Comparison} [comparison]
  *
+ * @typedef {{name: string, path: string, host: string, system: string, cpu: string, command: string, times?: [first: string, last: string]}} Input
+ * @typedef {{input: number, event: number, pid: number, tid: number, comm: number}} Track
+ * @typedef {Track & {start: string, steps: number}} Chart One thread's stacks in time order. The event of traced calls is -1.
+ * @typedef {{baselineRuns: number, deviations: number, t: number, floor: number}} Comparison The first inputs are the baseline's runs.
+ * @typedef {[name: string | null, object: number | null, kind: number, inlined: number, extra?: string | number]} FunctionRow
+ *   The extra is the label of a function of a stripped binary, or the tid of a waker.
  * @typedef {{need: string, source: string, confidence: string | null, text: string}} Verdict
- * @typedef {[kind: string, place: string, text: string, spots: number[]]} ListingRow
- * @typedef {{function: number, notes: string[], rows: ListingRow[]}} Listing
- * @typedef {{name: string, named: boolean, object: number | null, objectName: string, kind: number, inlined: boolean}} Routine
+ * @typedef {[kind: string, place: string, text: string, spots: number[], line?: number]} ListingRow
+ * @typedef {{function: number, notes: string[], rows: ListingRow[], lines: number[][]}} Listing Each line is its spots.
  * @typedef {Awaited<ReturnType<typeof load>>} Profile
  */
 
@@ -39,7 +50,8 @@ async function unpack(selector) {
   const bytes = new Uint8Array(await new Response(inflated).arrayBuffer());
   let at = 0;
   return () => {
-    let [number, scale] = [0, 1];
+    let number = 0;
+    let scale = 1;
     for (; bytes[at] >= 0x80; scale *= 0x80) number += (bytes[at++] - 0x80) * scale;
     return number + bytes[at++] * scale;
   };
@@ -52,7 +64,8 @@ async function unpack(selector) {
  */
 function readCells(count, next) {
   const [slice, track, node, spot] = Array.from({ length: 4 }, () => new Uint32Array(count));
-  const [samples, period] = [new Float64Array(count), new Float64Array(count)];
+  const samples = new Float64Array(count);
+  const period = new Float64Array(count);
   for (let start = 0; start < count; ) {
     const [sliceOfRun, trackOfRun, usual, end] = [next(), next(), next(), start + next()];
     slice.fill(sliceOfRun, start, end);
@@ -70,45 +83,90 @@ function readCells(count, next) {
 }
 
 /**
- * The call tree. Node 0 is its root, and a node comes after its parent.
- * @param {number} count
+ * From each step's time to the next, the thread was in the stack of its node. Node 0 is a gap.
+ * @param {Tables} tables
+ * @param {number[]} starts By chart, on the page's axis.
  * @param {() => number} next
- * @param {Routine[]} routines
  */
-function readTree(count, next, routines) {
-  const [parent, routine, firstChild, nextSibling, real] = Array.from({ length: 5 }, () => new Uint32Array(count));
-  for (let node = 1; node < count; node++) parent[node] = node - next();
-  for (let node = 1; node < count; node++) {
-    routine[node] = next();
-    // The node of the function that this one is inlined into, or itself.
-    real[node] = routines[routine[node]].inlined ? real[parent[node]] : node;
-    nextSibling[node] = firstChild[parent[node]];
-    firstChild[parent[node]] = node;
-  }
-  // Marks each node whose function is not also among its callers, so that recursion counts once.
-  const [outermost, open] = [new Uint8Array(count), new Uint32Array(routines.length)];
-  for (let node = firstChild[0]; node !== 0; ) {
-    outermost[node] = Number(open[routine[node]]++ === 0);
-    let following = firstChild[node];
-    for (; following === 0 && node !== 0; node = parent[node]) {
-      open[routine[node]]--;
-      following = nextSibling[node];
+function readSteps({ charts = [], grain = 1 }, starts, next) {
+  return charts.map(({ steps }, chart) => {
+    const times = new Float64Array(steps);
+    const nodes = new Uint32Array(steps);
+    for (let at = 0, time = starts[chart]; at < steps; at++) times[at] = time += next() * grain;
+    for (let at = 0; at < steps; at++) nodes[at] = next();
+    return { times, nodes };
+  });
+}
+
+/**
+ * Lays the recordings end to end, since their clocks may have nothing in common. A place on the axis is in nanoseconds.
+ * @param {Tables} tables
+ */
+function makeAxis({ inputs, slices, charts = [] }) {
+  /** By input: the time on its clock that is 0 on the axis. @type {bigint[]} */
+  const origins = [];
+  /** @type {{input: number, start: number, end: number}[]} */
+  const spans = [];
+  let length = 0;
+  for (const input of inputs.keys()) {
+    const own = slices.filter((slice) => slice[0] === input);
+    const starts = [own[0]?.[1], ...charts.filter((chart) => chart.input === input).map(({ start }) => start)];
+    const known = starts.flatMap((start) => (start === undefined ? [] : [BigInt(start)]));
+    origins.push(known.reduce((a, b) => (a < b ? a : b), known[0] ?? 0n) - BigInt(length));
+    for (const [, time, width] of own) {
+      const start = Number(BigInt(time) - origins[input]);
+      length = start + width;
+      spans.push({ input, start, end: length });
     }
-    node = following;
   }
-  return { count, parent, routine, firstChild, nextSibling, real, outermost };
+  return { origins, spans, length };
+}
+
+/**
+ * @param {Tables} tables
+ * @param {FunctionRow} row
+ */
+function readRoutine({ objects }, [name, object, kind, inlined, extra]) {
+  const objectName = object === null ? "" : objects[object].name;
+  const fallback = objectName.startsWith("[") ? objectName : `[${objectName || "unknown"}]`;
+  return {
+    name: name ?? String(extra ?? fallback),
+    named: name !== null,
+    /** Otherwise it is a thread, a wait, or all the unnamed code of an object. */
+    isOneFunction: kind !== THREAD && (name !== null || extra !== undefined),
+    object,
+    objectName,
+    kind,
+    inlined: inlined === 1,
+    tid: kind === WAKER ? Number(extra ?? -1) : -1,
+  };
 }
 
 export async function load() {
   /** @type {Tables} */
   const tables = JSON.parse(part("#table-data").textContent ?? "");
   if (tables.version !== VERSION) throw new Error(`its data has version ${tables.version}`);
-  /** @type {Routine[]} */
-  const routines = tables.functions.map(([name, object, kind, inlined, label]) => {
-    const objectName = object === null ? "" : tables.objects[object].name;
-    const fallback = objectName.startsWith("[") ? objectName : `[${objectName || "unknown"}]`;
-    return { name: name ?? label ?? fallback, named: name !== null, object, objectName, kind, inlined: inlined === 1 };
-  });
-  const [cellData, treeData] = await Promise.all([unpack("#cell-data"), unpack("#tree-data")]);
-  return { ...tables, routines, cells: readCells(tables.cells, cellData), tree: readTree(tables.nodes, treeData, routines) };
+  const routines = tables.functions.map((row) => readRoutine(tables, row));
+  const [cellData, treeData, stepData] = await Promise.all(["#cell-data", "#tree-data", "#step-data"].map(unpack));
+
+  const parent = new Uint32Array(tables.nodes);
+  const routine = new Uint32Array(tables.nodes);
+  for (let node = 1; node < tables.nodes; node++) parent[node] = node - treeData();
+  for (let node = 1; node < tables.nodes; node++) routine[node] = treeData();
+
+  const axis = makeAxis(tables);
+  const charts = tables.charts ?? [];
+  const starts = charts.map(({ input, start }) => Number(BigInt(start) - axis.origins[input]));
+  /** @type {ReturnType<typeof readSteps> | undefined} */
+  let steps;
+  return {
+    ...tables,
+    routines,
+    axis,
+    charts,
+    cells: readCells(tables.cells, cellData),
+    tree: makeTree(parent, routine, routines),
+    /** They are decoded when the first are wanted. */
+    stepsOf: (/** @type {number} */ chart) => (steps ??= readSteps(tables, starts, stepData))[chart],
+  };
 }

@@ -50,10 +50,14 @@ export const grouped = (count) => String(count).replace(/\B(?=(\d{3})+$)/g, ",")
  */
 export const counted = (count, noun) => `${grouped(count)} ${noun}${count === 1 ? "" : "s"}`;
 
-/** @param {number} nanoseconds */
-export function duration(nanoseconds) {
-  const [size, unit] = nanoseconds >= 1e9 ? [1e9, "s"] : nanoseconds >= 1e6 ? [1e6, "ms"] : [1e3, "µs"];
-  return `${Number((nanoseconds / size).toFixed(2))} ${unit}`;
+/**
+ * @param {number} nanoseconds
+ * @param {number} step It has enough digits to be told from a time that is this much later.
+ */
+export function duration(nanoseconds, step = Infinity) {
+  const [size, unit] = nanoseconds >= 1e9 ? [1e9, "s"] : nanoseconds >= 1e6 ? [1e6, "ms"] : nanoseconds >= 1e3 ? [1e3, "µs"] : [1, "ns"];
+  const digits = Math.min(Math.max(Math.ceil(Math.log10(size / step)), 2), 9);
+  return `${Number((nanoseconds / size).toFixed(digits))} ${unit}`;
 }
 
 /**
@@ -88,21 +92,48 @@ export function blankCanvas(canvas, width, height) {
 }
 
 /**
- * Shortens a C++ or Rust name by its arguments first, then by the start of its path.
- * @param {string} name
- * @param {number} room
+ * @param {HTMLCanvasElement} canvas
+ * @param {number} width
+ * @param {[start: number, end: number]} span In nanoseconds.
  */
-export function fit(name, room) {
-  let text = name;
-  for (let last = ""; text.length > room && text !== last; ) {
-    last = text;
-    text = text.replace(/(?<=\w)(::)?<[^<>]*>/g, "");
+export function drawAxis(canvas, width, [start, end]) {
+  const pen = blankCanvas(canvas, width, 22);
+  pen.font = "11px system-ui, sans-serif";
+  pen.fillStyle = themeColour("--quiet");
+  const least = Math.max(((end - start) * 95) / Math.max(width, 95), 1);
+  const step = [1, 2, 5, 10].map((factor) => factor * 10 ** Math.floor(Math.log10(least))).find((size) => size >= least) ?? least;
+  for (let tick = Math.ceil(start / step), drawn = 0; tick * step < end && drawn < width; tick++, drawn++) {
+    const x = ((tick * step - start) / (end - start)) * width;
+    pen.fillRect(x, 6, 1, 14);
+    pen.fillText(tick ? duration(tick * step, step) : "0", x + 4, 12);
   }
-  if (text.length > room) text = text.replace(/^<([^<>]*?)( as [^<>]*)?>/, "$1");
-  const segments = text.split("::");
-  while (text.length > room && segments.length > (segments.at(-1)?.startsWith("{") ? 2 : 1)) {
-    segments.shift();
-    text = segments.join("::");
-  }
-  return text.length <= room ? text : text.slice(0, room - 1) + "…";
+}
+
+/**
+ * Follows a pointer from its press to its release. Places are parts of the element's width, the smaller first.
+ * @param {PointerEvent} press
+ * @param {HTMLElement} element
+ * @param {{move: (from: number, to: number) => void, end: (how: "click" | "drag" | "cancel") => void}} handlers
+ */
+export function followDrag(press, element, { move, end }) {
+  if (press.button !== 0) return;
+  const { left, width } = element.getBoundingClientRect();
+  const listening = new AbortController();
+  const { signal } = listening;
+  let hasMoved = false;
+  /** @param {PointerEvent} event */
+  const onMove = ({ clientX }) => {
+    hasMoved ||= Math.abs(clientX - press.clientX) > 2;
+    const [a, b] = [press.clientX, clientX].map((x) => Math.min(Math.max((x - left) / width, 0), 1));
+    if (hasMoved) move(Math.min(a, b), Math.max(a, b));
+  };
+  /** @param {PointerEvent} event */
+  const onEnd = ({ type }) => {
+    listening.abort();
+    if (type === "pointercancel") end("cancel");
+    else end(hasMoved ? "drag" : "click");
+  };
+  addEventListener("pointermove", onMove, { signal });
+  addEventListener("pointerup", onEnd, { signal });
+  addEventListener("pointercancel", onEnd, { signal });
 }

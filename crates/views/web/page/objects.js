@@ -1,8 +1,7 @@
 // Each object with its samples, and the files that were tried for its names.
 import { grouped, make, part, shareCell } from "./dom.js";
-import { THREAD } from "./data.js";
-import { SAMPLES, TALLY, addTally, hasSamples, tallyAt } from "./view.js";
-/** @import { App } from "./view.js" */
+import { isCodeKind } from "./tree.js";
+/** @import { App } from "./state.js" */
 
 /** @param {App["profile"]["objects"][number]} object */
 function origin({ path, buildId, trail }) {
@@ -16,21 +15,21 @@ function origin({ path, buildId, trail }) {
 export function showObjects({ profile, view }) {
   const { objects, routines } = profile;
   // The last place is for addresses in no map.
-  const [all, unnamed] = [0, 1].map(() => new Float64Array((objects.length + 1) * TALLY));
+  const [all, unnamed] = [0, 1].map(() => view.tallies(objects.length + 1));
   /** @type {Set<number>} */
   const seen = new Set();
   routines.forEach(({ object, kind, inlined, named }, routine) => {
-    if (kind === THREAD || inlined || !hasSamples(view.inclusive, routine)) return;
+    if (!isCodeKind(kind) || inlined || !view.inclusive.has(routine)) return;
     seen.add(object ?? objects.length);
-    for (const tallies of named ? [all] : [all, unnamed]) addTally(tallies, object ?? objects.length, view.self, routine);
+    for (const tallies of named ? [all] : [all, unnamed]) tallies.add(object ?? objects.length, view.self, routine);
   });
-  const rows = [...seen].sort((a, b) => view.share(tallyAt(all, b)) - view.share(tallyAt(all, a))).map((index) => {
-    const counts = [all, unnamed].map((tallies) => make("td", "number", grouped(tallyAt(tallies, index)[SAMPLES])));
+  const rows = [...seen].sort((a, b) => view.share(all.at(b)) - view.share(all.at(a))).map((index) => {
+    const counts = [all, unnamed].map((tallies) => make("td", "number wide", grouped(view.samples(tallies.at(index)))));
     const source = index < objects.length ? origin(objects[index]) : "addresses that lie in no recorded map";
     const name = make("td", "name", objects[index]?.name ?? "[unknown]");
-    return make("tr", "", shareCell(view.share(tallyAt(all, index))), ...counts, name, make("td", "", source));
+    return make("tr", "", shareCell(view.share(all.at(index))), ...counts, name, make("td", "", source));
   });
-  const figures = ["Self", "Samples", "Unnamed"].map((title) => make("th", "number", title));
+  const figures = [make("th", "number", "Self"), make("th", "number wide", "Samples"), make("th", "number wide", "Unnamed")];
   part("#objects thead").replaceChildren(make("tr", "", ...figures, make("th", "object", "Object"), make("th", "", "Names from")));
   part("#objects tbody").replaceChildren(...rows);
 }

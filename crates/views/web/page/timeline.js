@@ -1,191 +1,207 @@
-// Each thread's samples over time, and the choice of a range and of threads.
-import { blankCanvas, counted, duration, grouped, make, part, themeColour } from "./dom.js";
-import { KERNEL, USER } from "./data.js";
-import { kindColour } from "./flame.js";
-/** @import { App } from "./view.js" */
-/** @typedef {{track: number, all: Float64Array, kernel: Float64Array, canvas: HTMLCanvasElement, button: HTMLElement}} Lane */
+// Processes and threads over time, and the choice of a range and of threads.
+import { kindColour } from "./colours.js";
+import { blankCanvas, drawAxis, duration, find, followDrag, grouped, make, part, themeColour } from "./dom.js";
+import { findProcesses, listLanes, sampleLayers, stateLayers } from "./lanes.js";
+/** @import { Lane, Layer, Process } from "./lanes.js" */
+/** @import { App, Span } from "./state.js" */
+/** @typedef {{lane: Lane, layers: Layer[], canvas: HTMLCanvasElement, button: HTMLElement}} LaneRow */
 
 const LANE_HEIGHT = 24;
 const LANES_AT_ONCE = 40;
-
-/** @param {bigint} time */
-const secondsText = (time) => `${time / 1_000_000_000n}.${String(time % 1_000_000_000n).padStart(9, "0")}`;
+const STATE_BINS = 600;
 
 export class Timeline {
   /** @param {App} app */
   constructor(app) {
     this.app = app;
     this.window = part("#lanes");
+    this.search = find("#lane-search", HTMLInputElement);
     this.axis = make("canvas", "");
-    /** @type {Lane[]} */
-    this.lanes = [];
+    /** @type {Process[]} */
+    this.processes = [];
+    /** @type {LaneRow[]} */
+    this.rows = [];
+    /** What the amounts of a layer are of. @type {{start: number, end: number}[]} */
+    this.bins = [];
     this.laneLimit = LANES_AT_ONCE;
-    /** The range while it is dragged. @type {[number, number] | null} */
+    /** The range while it is dragged. @type {Span | null} */
     this.dragged = null;
-
-    // Recordings lie end to end, since their clocks may have nothing in common.
-    let [origin, end, lastInput] = [0n, 0, -1];
-    this.spans = app.profile.slices.map(([input, start, width]) => {
-      if (input !== lastInput) [origin, lastInput] = [BigInt(start) - BigInt(end), input];
-      end = Number(BigInt(start) - origin) + width;
-      return { start: end - width, end };
-    });
-    this.length = end;
 
     this.window.addEventListener("pointerdown", (event) => this.drag(event));
     this.window.addEventListener("keydown", (event) => this.key(event));
-    part("#clear-range").addEventListener("click", () => app.update({ range: null, tracks: new Set() }));
+    this.search.addEventListener("input", () => this.relist());
+    part("#clear-range").addEventListener("click", () => app.update({ range: null, tracks: [] }));
+  }
+
+  /**
+   * Widens a range to the edges of the slices that it cuts. Between slices there are no samples.
+   * @param {number} from
+   * @param {number} to
+   * @returns {Span}
+   */
+  snap(from, to) {
+    const { spans } = this.app.profile.axis;
+    const start = spans.find((span) => span.start <= from && from < span.end)?.start ?? Math.floor(from);
+    const end = spans.find((span) => span.start < to && to <= span.end)?.end ?? Math.ceil(to);
+    return [start, Math.max(end, start + 1)];
   }
 
   /** @param {PointerEvent} event */
   drag(event) {
-    if (!(event.target instanceof HTMLCanvasElement) || event.button !== 0) return;
-    const { left, width } = event.target.getBoundingClientRect();
-    /** @param {number} x */
-    const sliceAt = (x) => Math.max(this.spans.findLastIndex(({ start }) => start <= ((x - left) / width) * this.length), 0);
-    const listening = new AbortController();
-    /** @type {(name: "pointermove" | "pointerup" | "pointercancel", action: (event: PointerEvent) => void) => void} */
-    const on = (name, action) => addEventListener(name, action, { signal: listening.signal });
-    on("pointermove", ({ clientX }) => {
-      const [from, to] = [sliceAt(event.clientX), sliceAt(clientX)];
-      if (Math.abs(clientX - event.clientX) > 2) this.dragged = [Math.min(from, to), Math.max(from, to)];
-      this.show();
+    if (!(event.target instanceof HTMLCanvasElement)) return;
+    const { length } = this.app.profile.axis;
+    followDrag(event, event.target, {
+      move: (from, to) => {
+        this.dragged = this.snap(from * length, to * length);
+        this.show();
+      },
+      end: (how) => {
+        const range = this.dragged;
+        this.dragged = null;
+        if (how !== "cancel") this.app.update({ range });
+        this.show();
+      },
     });
-    /** @param {[number, number] | null} range */
-    const end = (range) => {
-      listening.abort();
-      this.dragged = null;
-      this.app.update({ range });
-    };
-    on("pointerup", () => end(this.dragged));
-    on("pointercancel", () => end(this.app.state.range));
   }
 
   /** @param {KeyboardEvent} event */
   key(event) {
-    const [count, direction] = [this.spans.length, { ArrowLeft: -1, ArrowRight: 1 }[event.key]];
-    if (event.key === "Escape") this.app.update({ range: null, tracks: new Set() });
-    if (direction === undefined || event.altKey) return;
+    const { state, profile, update } = this.app;
+    if (event.altKey) return;
+    if (event.key === "Escape" && (state.range || state.tracks.length > 0)) {
+      event.preventDefault();
+      return update({ range: null, tracks: [] });
+    }
+    const down = { ArrowUp: -1, ArrowDown: 1 }[event.key];
+    if (down) {
+      event.preventDefault();
+      const buttons = [...this.window.querySelectorAll("button")];
+      return buttons[buttons.findIndex((button) => button === event.target) + down]?.focus();
+    }
+    const right = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
+    if (!right) return;
     event.preventDefault();
-    const stride = Math.ceil(count / 20);
-    const [first, last] = this.app.state.range ?? [0, stride - 1];
-    const step = this.app.state.range ? direction * stride : 0;
-    const moved = Math.max(-first, Math.min(step, count - 1 - last));
-    const resized = Math.max(first, Math.min(last + step, count - 1));
-    this.app.update({ range: event.shiftKey ? [first, resized] : [first + moved, last + moved] });
+    const { length, spans } = profile.axis;
+    // Whole slices, so that a range keeps its length as it moves.
+    const slice = spans[0].end - spans[0].start;
+    const stride = Math.ceil(length / 20 / slice) * slice;
+    if (!state.range) return update({ range: this.snap(0, stride) });
+    const [from, to] = state.range;
+    const moved = Math.max(-from, Math.min(right * stride, length - to));
+    const resized = Math.max(from + 1, Math.min(to + right * stride, length));
+    update({ range: event.shiftKey ? this.snap(from, resized) : this.snap(from + moved, to + moved) }, true);
   }
 
-  /** Makes a lane for all threads together, and one for each of the busiest. */
+  /** For another event. */
   rebuild() {
-    const { profile, state } = this.app;
-    const { cells, tracks, tree, routines } = profile;
-    const totals = new Float64Array(tracks.length);
-    for (let cell = 0; cell < cells.count; cell++) totals[cells.track[cell]] += cells.samples[cell];
-    const busiest = [...tracks.keys()].filter((track) => tracks[track].event === state.event).sort((a, b) => totals[b] - totals[a]);
-    const together = this.lane(-1, "All threads", "", busiest.reduce((sum, track) => sum + totals[track], 0));
-    const each = busiest.slice(0, this.laneLimit).map((track) => {
-      const { input, comm, tid } = tracks[track];
-      const place = profile.inputs.length > 1 ? ` ${profile.inputs[input].name}` : "";
-      return this.lane(track, routines[comm].name, `${tid}${place}`, totals[track]);
-    });
-    const laneOf = new Map(each.map((lane) => [lane.track, lane]));
-    for (let cell = 0; cell < cells.count; cell++) {
-      if (tracks[cells.track[cell]].event !== state.event) continue;
-      const [lane, slice, samples] = [laneOf.get(cells.track[cell]), cells.slice[cell], cells.samples[cell]];
-      const inKernel = routines[tree.routine[cells.node[cell]]].kind === KERNEL ? samples : 0;
-      together.all[slice] += samples;
-      together.kernel[slice] += inKernel;
-      if (!lane) continue;
-      lane.all[slice] += samples;
-      lane.kernel[slice] += inKernel;
-    }
-    this.lanes = each.length > 1 ? [together, ...each] : each;
-    const rows = this.lanes.map(({ button, canvas }) => make("div", "lane", button, canvas));
+    this.processes = findProcesses(this.app.profile, this.app.state.event);
+    this.search.hidden = this.processes.reduce((sum, { tracks }) => sum + tracks.length, 0) < 6;
+    this.relist();
+  }
+
+  relist() {
+    const { profile, view } = this.app;
+    const { lanes, count } = listLanes(this.processes, this.search.value, this.laneLimit);
+    const width = profile.axis.length / STATE_BINS;
+    const equalBins = Array.from({ length: STATE_BINS }, (_, bin) => ({ start: bin * width, end: (bin + 1) * width }));
+    this.bins = view.isWall ? equalBins : profile.axis.spans;
+    const layers = view.isWall ? stateLayers(profile, lanes, STATE_BINS) : sampleLayers(profile, lanes);
+    this.rows = lanes.map((lane, index) => ({ lane, layers: layers[index], canvas: make("canvas", ""), button: this.button(lane) }));
+
+    const rows = this.rows.map(({ lane, button, canvas }) => make("div", `lane ${lane.level}`, button, canvas));
     this.window.replaceChildren(make("div", "lane axis", make("span", ""), this.axis), ...rows);
-    if (busiest.length > each.length) {
-      const more = make("button", "", `More threads (${grouped(busiest.length - each.length)} left)`);
+    if (count === 0) this.window.append(make("p", "quiet", "No thread or command line has this text."));
+    if (count > lanes.length) {
+      const more = make("button", "", `More (${grouped(count - lanes.length)} left)`);
+      more.tabIndex = -1;
       more.addEventListener("click", () => {
         this.laneLimit *= 2;
-        this.rebuild();
-        this.show();
-        this.lanes[each.length + 1].button.focus();
+        this.relist();
+        this.rows[lanes.length]?.button.focus();
       });
       this.window.append(more);
     }
+    this.show();
+  }
+
+  /** @param {Lane} lane */
+  isChosen({ level, tracks }) {
+    const chosen = new Set(this.app.state.tracks);
+    return level !== "all" && tracks.every((track) => chosen.has(track));
+  }
+
+  /** @param {Lane} lane */
+  button(lane) {
+    const amount = this.app.view.isWall ? duration(lane.amount) : grouped(lane.amount);
+    const button = make("button", "", make("span", "", lane.name), make("span", "quiet", lane.id), make("span", "", amount));
+    // The arrow keys lead from lane to lane.
+    button.tabIndex = -1;
+    button.title = [`${lane.name} ${lane.id}`, ...lane.commands].join("\n");
+    button.addEventListener("click", () => {
+      const own = new Set(lane.tracks);
+      const others = this.app.state.tracks.filter((track) => !own.has(track));
+      this.app.update({ tracks: lane.level === "all" || this.isChosen(lane) ? others : [...others, ...own] });
+    });
+    return button;
   }
 
   /**
-   * @param {number} track
-   * @param {string} name
-   * @param {string} detail
-   * @param {number} samples
-   * @returns {Lane}
+   * The most that a bin of a lane holds, for each nanosecond.
+   * @param {LaneRow} row
    */
-  lane(track, name, detail, samples) {
-    const button = make("button", "", make("span", "", name), make("span", "quiet", detail), make("span", "", grouped(samples)));
-    button.title = `${name} ${detail}: ${counted(samples, "sample")}`;
-    button.addEventListener("click", () => {
-      const tracks = new Set(track < 0 ? [] : this.app.state.tracks);
-      if (track >= 0 && !tracks.delete(track)) tracks.add(track);
-      this.app.update({ tracks });
-    });
-    const [all, kernel] = [0, 1].map(() => new Float64Array(this.spans.length));
-    return { track, all, kernel, canvas: make("canvas", ""), button };
+  peak({ layers }) {
+    const rates = this.bins.map(({ start, end }, bin) => layers.reduce((sum, { amounts }) => sum + amounts[bin], 0) / (end - start));
+    return Math.max(...rates);
   }
 
-  /** @param {[number, number] | null} range */
-  describe(range) {
-    if (!range) return `${duration(this.length)}; drag to choose a range, click a name to choose threads`;
-    const [[firstInput, start], [lastInput, lastStart, width]] = range.map((slice) => this.app.profile.slices[slice]);
-    const text = `${duration(this.spans[range[0]].start)} to ${duration(this.spans[range[1]].end)}`;
-    const flag = `--time ${secondsText(BigInt(start))},${secondsText(BigInt(lastStart) + BigInt(width) - 1n)}`;
-    return firstInput === lastInput ? `${text}; for ferf report: ${flag}` : text;
-  }
-
-  /** @param {number} width */
-  drawAxis(width) {
-    const pen = blankCanvas(this.axis, width, LANE_HEIGHT);
-    [pen.font, pen.fillStyle] = ["11px system-ui, sans-serif", themeColour("--quiet")];
-    const least = (this.length * 90) / Math.max(width, 90);
-    const step = [1, 2, 5, 10].map((factor) => factor * 10 ** Math.floor(Math.log10(least))).find((size) => size >= least);
-    for (let time = 0; step && time < this.length; time += step) {
-      pen.fillRect((time / this.length) * width, 7, 1, LANE_HEIGHT - 9);
-      pen.fillText(time ? duration(time) : "0", (time / this.length) * width + 4, LANE_HEIGHT / 2 + 1);
+  /**
+   * @param {LaneRow} row
+   * @param {number} width
+   * @param {number} peak What fills its height.
+   */
+  drawLane({ lane, layers, canvas }, width, peak) {
+    const { profile, state } = this.app;
+    /** @param {number} time */
+    const x = (time) => Math.round((time / profile.axis.length) * width);
+    const pen = blankCanvas(canvas, width, LANE_HEIGHT);
+    const tops = new Float64Array(this.bins.length).fill(LANE_HEIGHT - 1);
+    for (const { kind, amounts } of layers) {
+      pen.fillStyle = kindColour({ kind });
+      this.bins.forEach(({ start, end }, bin) => {
+        if (amounts[bin] === 0) return;
+        const height = ((amounts[bin] / (end - start)) * (LANE_HEIGHT - 3)) / peak;
+        tops[bin] -= height;
+        pen.fillRect(x(start), Math.min(tops[bin], LANE_HEIGHT - 2), Math.max(x(end) - x(start), 1), Math.max(height, 1));
+      });
     }
+
+    pen.fillStyle = themeColour("--shade");
+    const chosen = new Set(state.tracks);
+    if (chosen.size > 0 && !lane.tracks.some((track) => chosen.has(track))) pen.fillRect(0, 0, width, LANE_HEIGHT);
+    const range = this.dragged ?? state.range;
+    if (!range) return;
+    pen.fillRect(0, 0, x(range[0]), LANE_HEIGHT);
+    pen.fillRect(x(range[1]), 0, width, LANE_HEIGHT);
+    pen.fillStyle = themeColour("--accent");
+    for (const edge of [x(range[0]), x(range[1]) - 1]) pen.fillRect(edge, 0, 1, LANE_HEIGHT);
   }
 
   show() {
-    const { state } = this.app;
-    const [range, width] = [this.dragged ?? state.range, this.axis.clientWidth];
-    part("#range").textContent = this.describe(range);
-    part("#clear-range").hidden = !state.range && state.tracks.size === 0;
-    this.drawAxis(width);
-    /** @param {number} time */
-    const x = (time) => Math.round((time / this.length) * width);
-    /** @param {Lane} lane */
-    const peak = ({ all }) => this.spans.reduce((most, { start, end }, slice) => Math.max(most, all[slice] / (end - start)), 0);
-    const threadPeak = Math.max(...this.lanes.filter(({ track }) => track >= 0).map(peak));
-    const [user, kernel] = [USER, KERNEL].map((kind) => kindColour({ name: "", kind, inlined: false }));
-    const [shade, accent] = ["--shade", "--accent"].map(themeColour);
-    for (const lane of this.lanes) {
-      const pen = blankCanvas(lane.canvas, width, LANE_HEIGHT);
-      const scale = (LANE_HEIGHT - 3) / (lane.track < 0 ? peak(lane) : threadPeak);
-      for (const [colour, counts] of /** @type {const} */ ([[user, lane.all], [kernel, lane.kernel]])) {
-        pen.fillStyle = colour;
-        this.spans.forEach(({ start, end }, slice) => {
-          const height = counts[slice] && Math.max((counts[slice] / (end - start)) * scale, 1);
-          if (height) pen.fillRect(x(start), LANE_HEIGHT - 1 - height, Math.max(x(end) - x(start), 1), height);
-        });
-      }
-      lane.button.ariaPressed = String(state.tracks.has(lane.track));
-      pen.fillStyle = shade;
-      if (state.tracks.size > 0 && !state.tracks.has(lane.track)) pen.fillRect(0, 0, width, LANE_HEIGHT);
-      if (!range) continue;
-      const [from, to] = [x(this.spans[range[0]].start), x(this.spans[range[1]].end)];
-      pen.fillRect(0, 0, from, LANE_HEIGHT);
-      pen.fillRect(to, 0, width, LANE_HEIGHT);
-      pen.fillStyle = accent;
-      for (const edge of [from, to - 1]) pen.fillRect(edge, 0, 1, LANE_HEIGHT);
+    const { profile, state } = this.app;
+    const range = this.dragged ?? state.range;
+    const whole = `${duration(profile.axis.length)}; drag to choose a range, click a name to choose threads`;
+    part("#range").textContent = range ? range.map((time) => duration(time, range[1] - range[0])).join(" to ") : whole;
+    part("#clear-range").hidden = !state.range && state.tracks.length === 0;
+    const lines = this.processes.filter(({ tracks }) => tracks.includes(state.tracks[state.tracks.length - 1]));
+    part("#command-line").textContent = lines.flatMap(({ commands }) => commands).join("\n");
+
+    const width = this.axis.clientWidth;
+    drawAxis(this.axis, width, [0, profile.axis.length]);
+    // Single threads share a scale, so that they can be compared.
+    const threadPeak = Math.max(...this.rows.filter(({ lane }) => lane.tracks.length === 1).map((row) => this.peak(row)));
+    for (const row of this.rows) {
+      this.drawLane(row, width, row.lane.tracks.length === 1 ? threadPeak : this.peak(row));
+      row.button.ariaPressed = String(this.isChosen(row.lane));
     }
   }
 }

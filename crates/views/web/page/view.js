@@ -1,113 +1,176 @@
-// The numbers for one choice of event, threads and time.
+// The numbers for one choice of event, threads, time and shape.
+import { counted, duration } from "./dom.js";
+import { reshape } from "./reshape.js";
+import { RUN, SAMPLES, Tallies, WEIGHT } from "./tallies.js";
 /** @import { Profile } from "./data.js" */
+/** @import { Shaped } from "./reshape.js" */
+/** @import { State } from "./state.js" */
 
-/**
- * @typedef {object} State What the reader has chosen.
- * @property {number} event
- * @property {[first: number, last: number] | null} range Of slices.
- * @property {Set<number>} tracks All, if it is empty.
- * @property {boolean} inverted
- * @property {boolean} inlines
- * @property {boolean} before In a comparison, widths are the baseline's.
- * @property {Uint8Array | null} matches By function.
- * @property {number} chosen A function, or -1.
- *
- * @typedef {object} App
- * @property {Profile} profile
- * @property {State} state
- * @property {View} view
- * @property {(changes: Partial<State>) => void} update
- */
+/** The sides of a comparison. Without one, there is only the first. */
+export const [AFTER, BEFORE] = [0, 1];
 
-/** A tally is four numbers: samples and weight, then the same for the baseline of a comparison. */
-export const [SAMPLES, WEIGHT, BASELINE, TALLY] = [0, 1, 2, 4];
+/** @param {number[]} numbers */
+const sumOf = (numbers) => numbers.reduce((sum, number) => sum + number, 0);
 
-/**
- * @param {Float64Array | number[]} tallies
- * @param {number} index
- * @param {Float64Array} source
- * @param {number} sourceIndex
- */
-export function addTally(tallies, index, source, sourceIndex) {
-  for (let field = 0; field < TALLY; field++) tallies[index * TALLY + field] += source[sourceIndex * TALLY + field];
-}
-
-/**
- * @param {Float64Array} tallies
- * @param {number} index
- */
-export const tallyAt = (tallies, index) => tallies.subarray(index * TALLY, (index + 1) * TALLY);
-
-/**
- * @param {Float64Array} tallies
- * @param {number} index
- */
-export const hasSamples = (tallies, index) => tallies[index * TALLY] + tallies[index * TALLY + BASELINE] > 0;
+/** @param {number[]} numbers */
+const meanOf = (numbers) => sumOf(numbers) / (numbers.length || 1);
 
 export class View {
   /**
    * @param {Profile} profile
    * @param {State} state
+   * @param {View} [previous] Its tree is used again where the shape is the same.
    */
-  constructor(profile, state) {
-    const { tree, cells, routines } = profile;
+  constructor(profile, state, previous) {
+    const { cells, routines, comparison, axis } = profile;
     this.profile = profile;
-    this.weights = profile.measure === "samples" ? cells.samples : cells.period;
-    this.range = state.range ?? [0, Infinity];
+    this.isWall = profile.events[state.event]?.isWall ?? false;
+    this.weights = profile.measure === "samples" && !this.isWall ? cells.samples : cells.period;
+    this.runs = comparison ? Math.max(profile.inputs.length, 1) : 1;
+    const runs = Array.from({ length: this.runs }, (_, run) => run);
+    this.sides = [runs.slice(comparison?.baselineRuns ?? 0), runs.slice(0, comparison?.baselineRuns ?? 0)];
+
+    const [from, to] = state.range ?? [-Infinity, Infinity];
+    const chosen = new Set(state.tracks);
+    this.activity = this.isWall ? state.activity : "both";
+    this.shownSlices = Uint8Array.from(axis.spans, ({ start, end }) => Number(start < to && from < end));
     this.shownTracks = Uint8Array.from(profile.tracks, ({ event }, track) =>
-      Number(event === state.event && (state.tracks.size === 0 || state.tracks.has(track))),
+      Number(event === state.event && (chosen.size === 0 || chosen.has(track))),
     );
+    const recorded = this.tallyCells();
+
+    this.merged = state.merged ?? this.hasTooManyThreads(recorded);
+    const { focus, hide, collapse, recursion, inlines } = state;
+    const shape = { focus, hide, collapse, recursion, inlines, merged: this.merged };
+    /** @type {string} */
+    this.shapeKey = JSON.stringify(shape);
+    /** @type {Shaped} */
+    this.shaped = previous?.shapeKey === this.shapeKey ? previous.shaped : reshape(profile, shape);
+    const { tree, moved } = this.shaped;
+    this.tree = tree;
+
     /** By node: the stacks that end there. */
-    const own = (this.own = new Float64Array(tree.count * TALLY));
-    const side = profile.tracks.map(({ input }) => (profile.comparison && input === 0 ? BASELINE : 0));
-    for (let cell = 0; cell < cells.count; cell++) {
-      if (!this.shows(cell)) continue;
-      const at = cells.node[cell] * TALLY + side[cells.track[cell]];
-      own[at + SAMPLES] += cells.samples[cell];
-      own[at + WEIGHT] += this.weights[cell];
+    this.own = this.tallies(tree.count);
+    for (let node = 1; node < moved.length; node++) {
+      if (moved[node] !== 0) this.own.add(moved[node], recorded, node);
     }
     /** By node: the stacks that pass through it. */
-    this.total = own.slice();
+    this.total = this.own.accumulated(tree.parent);
+    this.all = this.total.at(0);
+
     /** By function. As in `ferf report`, a function's own samples include those of the code inlined into it. */
-    this.self = new Float64Array(routines.length * TALLY);
-    this.inclusive = new Float64Array(routines.length * TALLY);
-    for (let node = tree.count - 1; node > 0; node--) {
-      if (!hasSamples(this.total, node)) continue;
-      addTally(this.total, tree.parent[node], this.total, node);
-      if (tree.outermost[node]) addTally(this.inclusive, tree.routine[node], this.total, node);
-      addTally(this.self, tree.routine[node], own, node);
-      if (tree.real[node] !== node) addTally(this.self, tree.routine[tree.real[node]], own, node);
+    this.self = this.tallies(routines.length);
+    this.inclusive = this.tallies(routines.length);
+    for (let node = 1; node < tree.count; node++) {
+      if (!this.total.has(node)) continue;
+      if (tree.outermost[node]) this.inclusive.add(tree.routine[node], this.total, node);
+      this.self.add(tree.routine[tree.code[node]], this.own, node);
+      if (tree.real[node] !== tree.code[node]) this.self.add(tree.routine[tree.real[node]], this.own, node);
     }
-    this.all = tallyAt(this.total, 0);
   }
 
-  /** @param {number} cell */
-  shows(cell) {
-    const { slice, track } = this.profile.cells;
-    return this.shownTracks[track[cell]] === 1 && slice[cell] >= this.range[0] && slice[cell] <= this.range[1];
+  /** @param {number} count */
+  tallies(count) {
+    return new Tallies(count, this.runs);
+  }
+
+  /** By recorded node. */
+  tallyCells() {
+    const { cells, tracks, tree, comparison } = this.profile;
+    const own = this.tallies(tree.count);
+    const offsets = tracks.map(({ input }) => (comparison ? input * RUN : 0));
+    for (let cell = 0; cell < cells.count; cell++) {
+      if (!this.shows(cell)) continue;
+      const at = cells.node[cell] * own.width + offsets[cells.track[cell]];
+      own.numbers[at + SAMPLES] += cells.samples[cell];
+      own.numbers[at + WEIGHT] += this.weights[cell];
+    }
+    return own;
   }
 
   /**
-   * @param {ArrayLike<number>} tally
-   * @param {number} side 0 or BASELINE
+   * The rule of src/flame_tree.rs.
+   * @param {Tallies} recorded
    */
-  share(tally, side = 0) {
-    return tally[side + WEIGHT] / (this.all[side + WEIGHT] || 1);
+  hasTooManyThreads(recorded) {
+    const { parent, firstChild, nextSibling } = this.profile.tree;
+    const total = recorded.accumulated(parent);
+    const whole = this.weight(total.at(0));
+    let thin = 0;
+    for (let node = firstChild[0]; node !== 0; node = nextSibling[node]) {
+      const weight = this.weight(total.at(node));
+      if (weight < whole / 200) thin += weight;
+    }
+    return thin > whole / 4;
+  }
+
+  /**
+   * By its thread, its time and its activity.
+   * @param {number} cell
+   */
+  shows(cell) {
+    const { cells, tree } = this.profile;
+    if (this.shownTracks[cells.track[cell]] === 0 || this.shownSlices[cells.slice[cell]] === 0) return false;
+    return this.activity === "both" || (tree.wait[cells.node[cell]] !== 0) === (this.activity === "waiting");
+  }
+
+  /**
+   * Of all runs of a side.
+   * @param {ArrayLike<number>} tally
+   */
+  samples(tally, side = AFTER) {
+    let sum = 0;
+    for (const run of this.sides[side]) sum += tally[run * RUN + SAMPLES];
+    return sum;
+  }
+
+  /** @param {ArrayLike<number>} tally */
+  weight(tally, side = AFTER) {
+    let sum = 0;
+    for (const run of this.sides[side]) sum += tally[run * RUN + WEIGHT];
+    return sum;
+  }
+
+  /** @param {ArrayLike<number>} tally */
+  share(tally, side = AFTER) {
+    return this.weight(tally, side) / (this.weight(this.all, side) || 1);
+  }
+
+  /**
+   * In words. Samples of wall-clock time differ too much in length to be counted.
+   * @param {ArrayLike<number>} tally
+   */
+  amount(tally, side = AFTER) {
+    if (this.isWall) return duration(this.weight(tally, side) / this.sides[side].length);
+    return counted(this.samples(tally, side), "sample");
   }
 
   /**
    * How a tally differs from its baseline: as a share of the baseline's total, and of the larger of the two. The rule
    * for noise is that of src/diff/noise.rs.
    * @param {ArrayLike<number>} tally
+   * @param {boolean} inShares
    */
-  change(tally) {
-    const { absolute, deviations, floor } = this.profile.comparison ?? { absolute: true, deviations: 0, floor: 0 };
-    const total = this.all[BASELINE + WEIGHT] || 1;
-    const [before, after] = [tally[BASELINE + WEIGHT], absolute ? tally[WEIGHT] : this.share(tally) * total];
-    const variance = before ** 2 / (tally[BASELINE + SAMPLES] || 1) + after ** 2 / (tally[SAMPLES] || 1);
-    const larger = Math.max(before, after, 1);
-    const isNoise = Math.abs(after - before) <= deviations * Math.sqrt(variance) + floor * larger;
-    return { ofTotal: (after - before) / total, ofItself: (after - before) / larger, isNoise };
+  change(tally, inShares) {
+    const { deviations, t, floor } = this.profile.comparison ?? { deviations: 0, t: 0, floor: 0 };
+    const [after, before] = [AFTER, BEFORE].map((side) => {
+      const amounts = this.sides[side].map((run) => tally[run * RUN + WEIGHT] / ((inShares && this.all[run * RUN + WEIGHT]) || 1));
+      const mean = meanOf(amounts);
+      return {
+        mean,
+        runs: amounts.length || 1,
+        sampling: mean ** 2 / (this.samples(tally, side) || 1),
+        squares: sumOf(amounts.map((amount) => (amount - mean) ** 2)),
+      };
+    });
+    const pooled = (before.squares + after.squares) / Math.max(this.runs - 2, 1);
+    const measured = pooled * (1 / before.runs + 1 / after.runs);
+    const larger = Math.max(before.mean, after.mean) || 1;
+    const allowance = Math.sqrt(deviations ** 2 * (before.sampling + after.sampling) + t ** 2 * measured) + floor * larger;
+
+    const growth = after.mean - before.mean;
+    const total = inShares ? 1 : this.weight(this.all, BEFORE) / before.runs || 1;
+    return { ofTotal: growth / total, ofItself: growth / larger, isNoise: Math.abs(growth) <= allowance };
   }
 
   /**
@@ -116,35 +179,31 @@ export class View {
    * @param {(node: number) => void} visit
    */
   eachStackWith(isMarked, visit) {
-    const { count, parent, routine } = this.profile.tree;
+    const { count, parent, routine } = this.tree;
     const holds = new Uint8Array(count);
     for (let node = 1; node < count; node++) {
       holds[node] = Number(holds[parent[node]] === 1 || isMarked(routine[node]));
-      if (holds[node] && hasSamples(this.own, node)) visit(node);
+      if (holds[node] && this.own.has(node)) visit(node);
     }
   }
 
   /**
    * Tallies by function, of those that call `chosen` and of those that it calls. A stack counts once for each.
    * @param {number} chosen
-   * @param {boolean} inlines
    */
-  neighbours(chosen, inlines) {
-    const { tree, routines } = this.profile;
-    const [callers, callees] = [0, 1].map(() => ({
-      tallies: new Float64Array(routines.length * TALLY),
-      lastStack: new Uint32Array(routines.length),
-    }));
+  neighbours(chosen) {
+    const { tree } = this;
+    const { length } = this.profile.routines;
+    const [callers, callees] = [0, 1].map(() => ({ tallies: this.tallies(length), lastStack: new Uint32Array(length) }));
     /** @type {(list: typeof callers, routine: number, stack: number) => void} */
     const count = (list, routine, stack) => {
-      if (list.lastStack[routine] !== stack) addTally(list.tallies, routine, this.own, stack);
+      if (list.lastStack[routine] !== stack) list.tallies.add(routine, this.own, stack);
       list.lastStack[routine] = stack;
     };
     this.eachStackWith(
       (routine) => routine === chosen,
       (stack) => {
         for (let node = stack, inner = -1; node !== 0; node = tree.parent[node]) {
-          if (!inlines && tree.real[node] !== node) continue;
           const routine = tree.routine[node];
           if (inner === chosen) count(callers, routine, stack);
           if (routine === chosen && inner >= 0) count(callees, inner, stack);

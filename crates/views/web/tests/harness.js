@@ -4,6 +4,7 @@ import { execFileSync } from "node:child_process";
 import { existsSync } from "node:fs";
 import { delimiter, join } from "node:path";
 import { after } from "node:test";
+import { pathToFileURL } from "node:url";
 import { chromium } from "playwright-core";
 /** @import { BrowserContextOptions, Page } from "playwright-core" */
 
@@ -13,17 +14,19 @@ export const HOSTILE_NAME = String.raw`</script>"\x0a;\x1b\xff`;
 /** @param {string} line */
 export function ferf(line) {
   const program = process.env.FERF_UNDER_TEST ?? assert.fail("run this through `cargo xtask test export`");
-  return execFileSync(program, line.split(" "), { encoding: "utf8", stdio: "pipe" });
+  return execFileSync(program, line.split(" "), { encoding: "utf8", stdio: "pipe", maxBuffer: 1 << 28 });
 }
 
 /**
  * The rows of `ferf report`, by function.
  * @param {string} flags
  */
-export function report(flags) {
-  const lines = ferf(`report --stdio -q -n -g none --percentage relative -s sym ${flags}`.trim()).split("\n");
-  const rows = lines.flatMap((line) => {
-    const [, total, self, samples, name] = /^ *(\S+%) +(\S+%) +(\d+) +\[.\] (.*?) *$/.exec(line) ?? [];
+export const report = (flags) => parseReport(ferf(`report --stdio -q -n -g none --percentage relative -s sym ${flags}`.trim()));
+
+/** @param {string} printed */
+function parseReport(printed) {
+  const rows = printed.split("\n").flatMap((line) => {
+    const [, total, self, samples, name] = /^ *(\S+%) +(\S+%) +(\d+) .*?\[[.k]\] (.*?) *$/.exec(line) ?? [];
     return name ? [{ name, total, self, samples: Number(samples) }] : [];
   });
   const own = rows.filter(({ name }) => !name.endsWith("(inlined)"));
@@ -55,9 +58,95 @@ export async function visit(url, use, options = {}) {
   const faults = [];
   page.on("pageerror", (error) => faults.push(error.message));
   page.on("console", (message) => message.type() === "error" && faults.push(message.text()));
-  page.on("request", (request) => request.url().startsWith("file:") || faults.push(`it asked for ${request.url()}`));
+  page.on("request", (request) => /^(file|blob):/.test(request.url()) || faults.push(`it asked for ${request.url()}`));
   await page.goto(url);
   await use(page);
   await page.close();
   assert.deepEqual(faults, []);
+}
+
+/**
+ * @param {string} file
+ * @param {(page: Page) => Promise<void>} use
+ * @param {BrowserContextOptions} [options]
+ */
+export function open(file, use, options) {
+  /** @param {Page} page */
+  const whenReady = (page) => page.waitForSelector("body[data-ready]").then(() => use(page));
+  return visit(file.startsWith("file:") ? file : pathToFileURL(file).href, whenReady, options);
+}
+
+/** @type {(page: Page, selector: string) => Promise<string>} */
+export const text = async (page, selector) => (await page.innerText(selector)).replace(/(?<=\d),(?=\d)/g, "").replaceAll("\n", " ");
+
+/** @type {(page: Page, selector: string) => Promise<string[][]>} */
+export const table = (page, selector) =>
+  page.$$eval(`${selector} tbody tr`, (rows) =>
+    rows.map((row) => Array.from(row.children, (cell) => (cell.textContent ?? "").replace(/(?<=\d),(?=\d)/g, ""))),
+  );
+
+/** @type {(page: Page, ...keys: string[]) => Promise<void>} */
+export const press = async (page, ...keys) => {
+  for (const key of keys) await page.keyboard.press(key);
+};
+
+/**
+ * @param {Page} page
+ * @param {ReturnType<typeof report>} expected
+ */
+export async function assertFigures(page, expected) {
+  const totals = await text(page, "#totals");
+  const isWall = totals.includes("wall-clock");
+  if (!isWall) assert.match(totals, new RegExp(`^${expected.samples} sample`));
+  const rows = (await table(page, "#functions")).filter(([, , , name]) => /^\w+$/.test(name ?? ""));
+  assert.ok(rows.length > 0);
+  for (const [self, samples, total, name] of rows) {
+    // report keeps functions of one name apart.
+    if (expected.rows.filter((row) => row.name.replace(" (inlined)", "") === name).length > 1) continue;
+    const wanted = expected.rows.find((row) => row.name === `${name} (inlined)`) ?? expected.of(name);
+    if (!isWall) assert.equal(Number(samples), wanted.samples, name);
+    // The two round a tie in different ways.
+    for (const [ours, theirs] of [[self, wanted.self], [total, wanted.total]]) {
+      assert.ok(Math.abs(parseFloat(ours) - parseFloat(theirs)) < 0.011, `${name}: ${ours} against ${theirs}`);
+    }
+  }
+}
+
+/**
+ * Runs the command that the page offers, through a shell.
+ * @param {Page} page
+ */
+export async function offeredReport(page) {
+  const command = (await page.textContent("#command")) ?? "";
+  assert.match(command, /^ferf report /);
+  const line = `"$FERF_UNDER_TEST" ${command.slice("ferf ".length)} --stdio -q -n -g none`;
+  return parseReport(execFileSync("sh", ["-c", line], { encoding: "utf8", stdio: "pipe" }));
+}
+
+/**
+ * Places are parts of the element's width.
+ * @param {Page} page
+ * @param {string} selector
+ * @param {number} from
+ * @param {number} to
+ */
+export async function drag(page, selector, from, to) {
+  const { x, y, width } = (await page.locator(selector).first().boundingBox()) ?? assert.fail();
+  await page.mouse.move(x + from * width, y + 10);
+  await page.mouse.down();
+  await page.mouse.move(x + to * width, y + 10, { steps: 2 });
+  await page.mouse.up();
+}
+
+/**
+ * What the graph says of the frame at a part of its width.
+ * @param {Page} page
+ * @param {number} depth
+ * @param {number} place
+ * @param {"hover" | "click" | "dblclick"} action
+ */
+export async function frameAt(page, depth, place, action = "hover") {
+  const { width } = (await page.locator("#flame-canvas").boundingBox()) ?? assert.fail();
+  await page[action]("#flame-canvas", { position: { x: place * width, y: 18 * depth + 9 } });
+  return text(page, "#frame");
 }

@@ -3,60 +3,14 @@ import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
 import { test } from "node:test";
 import { pathToFileURL } from "node:url";
-import { HOSTILE_NAME, ferf, report, visit } from "./harness.js";
-/** @import { BrowserContextOptions, Page } from "playwright-core" */
+import { HOSTILE_NAME, assertFigures, drag, ferf, offeredReport, open, press, report, table, text, visit } from "./harness.js";
 
 ferf("export -o page.html");
 const whole = report("--no-inline");
 
-/**
- * @param {string} file
- * @param {(page: Page) => Promise<void>} use
- * @param {BrowserContextOptions} [options]
- */
-function open(file, use, options) {
-  /** @param {Page} page */
-  const whenReady = (page) => page.waitForSelector("body[data-ready]").then(() => use(page));
-  return visit(pathToFileURL(file).href, whenReady, options);
-}
-
-/** @type {(page: Page, selector: string) => Promise<string>} */
-const text = async (page, selector) => (await page.innerText(selector)).replace(/(?<=\d),(?=\d)/g, "").replaceAll("\n", " ");
-
-/** @type {(page: Page, selector: string) => Promise<string[][]>} */
-const table = (page, selector) =>
-  page.$$eval(`${selector} tbody tr`, (rows) =>
-    rows.map((row) => Array.from(row.children, (cell) => (cell.textContent ?? "").replace(/(?<=\d),(?=\d)/g, ""))),
-  );
-
-/** @type {(page: Page, ...keys: string[]) => Promise<void>} */
-const press = async (page, ...keys) => {
-  for (const key of keys) await page.keyboard.press(key);
-};
-
-/**
- * @param {Page} page
- * @param {ReturnType<typeof report>} expected
- */
-async function assertFigures(page, expected) {
-  await page.uncheck("#inlines");
-  assert.match(await text(page, "#totals"), new RegExp(`^${expected.samples} sample`));
-  const rows = (await table(page, "#functions")).filter(([, , , name]) => /^\w+$/.test(name ?? ""));
-  assert.ok(rows.length > 0);
-  for (const [self, samples, total, name] of rows) {
-    // report keeps functions of one name apart.
-    if (expected.rows.filter((row) => row.name === name).length > 1) continue;
-    const wanted = expected.of(name);
-    assert.equal(Number(samples), wanted.samples, name);
-    // The two round a tie in different ways.
-    for (const [ours, theirs] of [[self, wanted.self], [total, wanted.total]]) {
-      assert.ok(Math.abs(parseFloat(ours) - parseFloat(theirs)) < 0.011, `${name}: ${ours} against ${theirs}`);
-    }
-  }
-}
-
 test("the table has report's figures, and sorts", () =>
   open("page.html", async (page) => {
+    await page.uncheck("#inlines");
     await assertFigures(page, whole);
     await page.click("#functions th >> text=Function");
     const names = (await table(page, "#functions")).map(([, , , name]) => name ?? "").filter((name) => /^\w+$/.test(name));
@@ -66,6 +20,7 @@ test("the table has report's figures, and sorts", () =>
 
 test("a search marks functions and counts their stacks once", () =>
   open("page.html", async (page) => {
+    await page.check("#pattern");
     await press(page, "/");
     await page.keyboard.type("^(descend|late)$");
     assert.deepEqual((await table(page, "#functions")).map((row) => row[3]), ["late", "descend"]);
@@ -101,12 +56,9 @@ test("the flame graph inverts and zooms, by keyboard and by mouse", () =>
 
 test("a range of time and a thread filter the rest", () =>
   open("page.html", async (page) => {
-    const chosen = async () => report(`--no-inline ${/--time \S+/.exec(await page.innerText("#range"))?.[0]}`);
-    const { x, y, width } = (await page.locator(".lane canvas").nth(1).boundingBox()) ?? assert.fail();
-    await page.mouse.move(x + 0.1 * width, y + 10);
-    await page.mouse.down();
-    await page.mouse.move(x + 0.6 * width, y + 10, { steps: 2 });
-    await page.mouse.up();
+    const chosen = () => offeredReport(page);
+    await page.uncheck("#inlines");
+    await drag(page, ".lane.process canvas", 0.1, 0.6);
     const part = await chosen();
     assert.ok(part.samples < whole.samples);
     await assertFigures(page, part);
@@ -117,24 +69,48 @@ test("a range of time and a thread filter the rest", () =>
     await assertFigures(page, await chosen());
     await page.focus("#lanes");
     await press(page, "Escape");
-    const tid = await page.locator(".lane button", { hasText: HOSTILE_NAME }).locator(".quiet").innerText();
-    // A sample from before the thread took its name has a lane of its own.
-    const lanes = page.locator(".lane button", { has: page.locator(`.quiet:text-is("${tid}")`) });
-    for (const lane of await lanes.all()) await lane.press("Enter");
-    await assertFigures(page, report(`--no-inline --tid ${tid}`));
+    const lane = page.locator(".lane button", { hasText: HOSTILE_NAME });
+    await lane.press("Enter");
+    await assertFigures(page, report(`--no-inline --tid ${await lane.locator(".quiet").innerText()}`));
+    await assertFigures(page, await chosen());
   }));
 
 test("an annotation has source, code and all of its function's samples", () =>
   open("page.html", async (page) => {
-    await page.fill("#search", "^mix$");
+    await page.fill("#search", "mix");
     await page.click("#functions >> text=mix");
     await press(page, "a");
     assert.equal(await text(page, "#listing-name"), "early");
     const rows = await table(page, "#listing");
-    assert.equal(rows.reduce((sum, row) => sum + Number(row[1]), 0), whole.of("early").samples);
+    const counts = await page.locator("#listing .code td:nth-child(2)").allTextContents();
+    assert.equal(counts.reduce((sum, count) => sum + Number(count.replaceAll(",", "")), 0), whole.of("early").samples);
     assert.ok(rows.some((row) => row[3].includes("the hot line")) && rows.some((row) => row[3].startsWith("ret")));
     await press(page, "n", "Escape");
     assert.equal(await page.isVisible("#listing"), false);
+  }));
+
+test("a listing opens on the hottest source line, which has the total of annotate", () =>
+  open("page.html", async (page) => {
+    await page.click("#functions >> text=/^lines$/");
+    await press(page, "a");
+    const [share, , line, source] = await page.locator("#listing .current td").allTextContents();
+    assert.match(source, /the cheap line/);
+    const printed = new RegExp(String.raw`(\d+\.\d+) +\S*work\.c:${line}\b`).exec(ferf("annotate --stdio -l lines"))?.[1];
+    assert.ok(Math.abs(parseFloat(share) - Number(printed)) < 0.011, `${share} against ${printed}`);
+  }));
+
+test("focus, hide and collapse have report's figures, also with inlined functions and libraries", () =>
+  open("page.html", async (page) => {
+    for (const [name, key] of [["mix", "o"], ["mix", "h"], ["early", "h"], ["main", "l"]]) {
+      await page.fill("#search", name);
+      await page.locator("#functions").getByText(name, { exact: true }).first().click();
+      await press(page, key);
+      const expected = await offeredReport(page);
+      await page.fill("#search", "");
+      assert.equal(await page.locator(".chip").count(), 1);
+      await assertFigures(page, expected);
+      await page.click(".chip");
+    }
   }));
 
 test("the page follows the system's theme, and its own button", () =>
@@ -152,7 +128,10 @@ test("the page holds no address that the kernel ran at", () => {
 });
 
 test("profile --html goes from a command to a page", () =>
-  open("profiled.html", (page) => assertFigures(page, report("--no-inline -i slower.data"))));
+  open("profiled.html", async (page) => {
+    await page.uncheck("#inlines");
+    await assertFigures(page, await offeredReport(page));
+  }));
 
 test("a differential page agrees with diff", () => {
   const lines = ferf("diff perf.data slower.data --absolute --html diff.html -q -s sym -S late,early").split("\n");

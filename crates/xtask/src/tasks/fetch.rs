@@ -10,6 +10,7 @@ pub fn run() -> Result {
         || cross::arm_rustc().map(drop),
         runtimes,
         || programs::newest_perf().map(drop),
+        || programs::trace_processor().map(drop),
         || Flavour::X86_64.kernel()?.debug_root().map(drop),
         || Flavour::X86_64_NEWEST.kernel().map(drop),
         || Flavour::ARM64.kernel().map(drop),

@@ -1,10 +1,11 @@
 //! Each export, read back by the program that it is made for.
 
+mod recordings;
+
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
 use std::process::Command;
 
-use xtask::{Result, Run, Scratch, cache, programs, workspace};
+use xtask::{Result, Run, Scratch, programs, workspace};
 
 use crate::pacing::TIMED;
 
@@ -17,10 +18,17 @@ const WORKLOAD: &str = r#"
 #include <unistd.h>
 #define APART __attribute__((noipa))
 static volatile long sink;
+static long i_squared;
 static inline __attribute__((always_inline))
 void mix(long n) { while (n--) sink ^= n; /* the hot line */ }
 APART void early(long n) { mix(n); }
 APART void late(long n) { while (n--) sink += n; }
+APART void lines(long n) {
+    for (long i = 1; i < n; i++) {
+        asm volatile(".rept 200\n imul %0, %0\n .endr" : "+r"(i_squared)); /* the cheap line */
+        sink = sink / i + 1000000007;
+    }
+}
 APART void descend(int depth, long n) {
     if (depth) descend(depth - 1, n); else late(n);
     sink++;
@@ -39,6 +47,7 @@ int main(int count, char **words) {
     pthread_create(&thread, 0, reader, words);
     FOR_MILLISECONDS(150) early(200000);
     FOR_MILLISECONDS(100 * count * count) descend(3, 200000);
+    FOR_MILLISECONDS(60) lines(2000);
     return pthread_join(thread, 0);
 }
 "#;
@@ -89,17 +98,6 @@ fn parsed(text: &str) -> Totals {
     }))
 }
 
-fn python_packages(package: &str) -> Result<PathBuf> {
-    cache::once(&format!("pypi-{package}"), |folder| {
-        Command::new("python3")
-            .words("-m pip install --quiet --target")
-            .arg(folder)
-            .arg(package)
-            .ok()
-            .map(drop)
-    })
-}
-
 /// The query of docs/export.md, which is there to be copied.
 fn documented_query() -> Result<String> {
     let page = std::fs::read_to_string(workspace().join("docs/export.md"))?;
@@ -118,16 +116,55 @@ fn the_page_and_the_json_formats_in_a_browser() -> Result {
         "profile -q -e cpu-clock -F 4000 --call-graph dwarf,1024 -o slower.data \
          --html profiled.html -- ./work x",
     )?;
+    in_browser(&scratch, &["page", "formats"])
+}
+
+/// Runs these files of `crates/views/web/tests`.
+fn in_browser(scratch: &Scratch, tests: &[&str]) -> Result {
     let web = workspace().join("crates/views/web");
+    // Several tests may come here at once.
+    static INSTALLING: std::sync::Mutex<()> = std::sync::Mutex::new(());
+    let installing = INSTALLING.lock();
     if !web.join("node_modules").exists() {
         Command::new("npm").arg("ci").current_dir(&web).ok()?;
     }
-    let tests = ["page", "formats"].map(|name| web.join(format!("tests/{name}.test.js")));
+    drop(installing);
+
     let mut node = scratch.command("node");
     node.words("--test --test-reporter=spec")
-        .args(tests)
+        .args(tests.iter().map(|it| web.join(format!("tests/{it}.test.js"))))
         .env(programs::FERF_VARIABLE, programs::ferf()?)
+        .env("TRACE_PROCESSOR", programs::trace_processor()?)
         .shown()
+}
+
+#[test]
+fn every_view_and_perfetto_on_made_up_recordings() -> Result {
+    let scratch = Scratch::new()?;
+    recordings::write_all(&scratch)?;
+    in_browser(&scratch, &["views", "time"])
+}
+
+/// It runs through 4 MB of instructions.
+#[test]
+fn a_huge_function_is_listed_in_modest_memory() -> Result {
+    let scratch = Scratch::new()?;
+    let source = r#"
+        __attribute__((noipa)) void huge(void) { asm(".fill 4000000, 1, 0x90"); }
+        int main(void) { FOR_MILLISECONDS(100) huge(); }"#;
+    scratch.compile("huge", &[TIMED, source].concat(), "-O1 -g")?;
+    scratch.ferf("record -q -e cpu-clock:u ./huge")?;
+    let timed = scratch
+        .command("/usr/bin/time")
+        .words("-f %M")
+        .arg(programs::ferf()?)
+        .words("export -q -o page.html")
+        .ok()?;
+    let kilobytes: u64 = timed.stderr.trim().parse()?;
+    assert!(kilobytes < 200_000, "{kilobytes} kB");
+    let page = scratch.text("page.html")?;
+    assert!(page.contains(r#""nop""#) && page.contains("bytes left out"));
+    Ok(())
 }
 
 #[test]
@@ -153,6 +190,11 @@ fn go_tool_pprof_finds_the_same_totals() -> Result {
         .prints("File: work")?
         .prints("Type: cpu-clock")?
         .prints("mix (inline)")?;
+    pprof("-list ^mix$")?.prints("the hot line")?;
+    let lines = pprof("-top -lines -sample_index=samples")?.stdout;
+    let row = lines.lines().find(|row| row.contains(" mix "));
+    let counted = row.and_then(|row| row.split_whitespace().next()?.parse::<u64>().ok());
+    assert!(counted > Some(expected["early"] / 2), "{lines}");
     pprof("-tags")?.prints(r#"</script>"\x0a;\x1b\xff"#)?;
     Ok(())
 }
@@ -165,7 +207,7 @@ fn duckdb_finds_the_same_totals() -> Result {
             "import duckdb, sys\nfor row in duckdb.sql(sys.argv[1]).fetchall(): print(*row)";
         Ok(scratch
             .command("python3")
-            .env("PYTHONPATH", python_packages("duckdb")?)
+            .env("PYTHONPATH", programs::python_package("duckdb", "")?)
             .args(["-c", program, query])
             .ok()?
             .stdout)

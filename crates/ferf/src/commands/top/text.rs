@@ -234,7 +234,7 @@ fn tables(subject: &Subject, room: usize) -> io::Result<String> {
         ..subject.layout.clone()
     };
 
-    let narrowed = zoom.profile(&gathered.profile, &session.timeline());
+    let narrowed = zoom.profile(&gathered.profile, session);
     let profile = narrowed.as_ref().unwrap_or(&gathered.profile);
     let mut text = Vec::new();
     views::report::write(

@@ -2,12 +2,17 @@
 
 use std::io;
 
+use base::Diagnostic;
 use hashbrown::HashMap;
 use profile::{FrameId, Weight};
 
+use super::charts::Charts;
 use super::document::{Cell, Document};
-use crate::export::stream::{Legend, Row, Sink};
-use crate::flame_tree::CallTree;
+use super::processes::Processes;
+use super::waits::Waits;
+use crate::export::stream::{Legend, Needs, Row, Sink};
+use crate::export::timed::Thread;
+use crate::flame_tree::{CallTree, ROOT};
 use crate::numbered::Numbered;
 
 /// A recording of known length has between 200 and this many slices.
@@ -52,12 +57,19 @@ pub struct Cells<'a> {
     /// By track: its thread's last name.
     pub comms: Vec<u32>,
     pub slices: Vec<Slice>,
+    pub charts: Charts,
+    pub waits: Waits,
+    pub processes: Processes,
     /// Of the current recording.
     pub spots: HashMap<FrameId, Spot>,
     spots_of_function: HashMap<u32, u32>,
     /// The current slice.
     open: HashMap<CellKey, Weight>,
-    first_time: Option<u64>,
+    /// Of the current recording's rows.
+    pub first_time: Option<u64>,
+    pub last_time: u64,
+    /// Its charts are of its calls, and not of its samples.
+    is_traced: bool,
     /// How long the current recording says that it is.
     length: u64,
 }
@@ -80,16 +92,26 @@ impl<'a> Cells<'a> {
             tracks: Numbered::default(),
             comms: Vec::new(),
             slices: Vec::new(),
+            charts: Charts::new(false),
+            waits: Waits::default(),
+            processes: Processes::default(),
             spots: HashMap::new(),
             spots_of_function: HashMap::new(),
             open: HashMap::new(),
             first_time: None,
+            last_time: 0,
+            is_traced: false,
             length: 0,
         }
     }
 
-    pub fn start_recording(&mut self, length: u64) {
+    pub fn start_recording(&mut self, length: u64, is_traced: bool) {
+        if self.slices.is_empty() {
+            self.charts = Charts::new(is_traced);
+        }
+        self.is_traced = is_traced;
         self.first_time = None;
+        self.last_time = 0;
         self.length = length;
         self.spots.clear();
     }
@@ -124,6 +146,13 @@ impl<'a> Cells<'a> {
         });
     }
 
+    /// `stack` is from the leaf outward.
+    #[inline]
+    fn insert(&mut self, comm: u32, stack: &[u32]) -> u32 {
+        let inward = stack.iter().rev().copied();
+        self.tree.insert([comm].into_iter().chain(inward))
+    }
+
     /// Adds a sample to its instruction, and returns that one's number within its function.
     fn add_to_spot(&mut self, row: &Row, weight: Weight) -> u32 {
         let spot = self.spots.entry(row.leaf).or_insert_with(|| {
@@ -143,6 +172,30 @@ impl<'a> Cells<'a> {
 }
 
 impl Sink for Cells<'_> {
+    const NEEDS: Needs = Needs {
+        calls: true,
+        states: false,
+        tracepoints: false,
+    };
+
+    fn calls(&mut self, thread: Thread, time: u64, stack: &[u32], legend: &Legend) -> io::Result<()> {
+        let node = match stack {
+            [] => ROOT,
+            _ => self.insert(thread.comm, stack),
+        };
+        let input = legend.hosts.len() - 1;
+        self.charts.add_call(input, thread, time, node);
+        Ok(())
+    }
+
+    fn notes(&self, _: &Legend) -> Vec<Diagnostic> {
+        if !self.is_traced || !self.charts.is_thinned {
+            return Vec::new();
+        }
+        let note = Diagnostic::note("the trace has too many calls for the flame chart to show each");
+        vec![note.with_remedy("export a part with --time or --tid, or use --format perfetto")]
+    }
+
     fn row(&mut self, row: &Row, legend: &Legend) -> io::Result<()> {
         let input = legend.hosts.len() - 1;
         if self.slices.last().is_none_or(|last| {
@@ -159,11 +212,14 @@ impl Sink for Cells<'_> {
         });
         self.comms.resize(self.tracks.len(), row.comm);
         self.comms[track as usize] = row.comm;
-        let node = self.tree.insert(
-            [row.comm]
-                .into_iter()
-                .chain(row.stack.iter().rev().copied()),
-        );
+        let node = self.insert(row.comm, row.stack);
+        let node = self.waits.extend(&mut self.tree, node, row, legend);
+        self.last_time = self.last_time.max(row.time);
+        self.processes.add(input, row, legend);
+        if !self.is_traced && row.time > 0 && row.activity == row.spent() {
+            let is_clock = legend.events[row.event].is_clock;
+            self.charts.add_sample(input, row, is_clock, node);
+        }
 
         let weight = Weight {
             samples: row.samples,

@@ -8,32 +8,70 @@ use base64::engine::general_purpose::STANDARD;
 use base64::write::EncoderWriter;
 use flate2::Compression;
 use flate2::write::ZlibEncoder;
+use perfdata::wall::State;
 use profile::Weight;
 use serde_json::{Value, json};
 
 use crate::export::Output;
-use crate::export::svg::escaped;
+use crate::export::names::Kind;
+use crate::export::svg::{escaped, write_modules};
 use crate::flame_tree::Node;
 
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 const MARKUP: &str = include_str!("../../../web/page/page.html");
 const STYLE: &str = include_str!("../../../web/page/page.css");
 /// Each after those that it imports.
-const MODULES: [&str; 10] = [
+const MODULES: [&str; 22] = [
+    include_str!("../../../web/names.js"),
     include_str!("../../../web/page/dom.js"),
+    include_str!("../../../web/page/tree.js"),
     include_str!("../../../web/page/data.js"),
+    include_str!("../../../web/page/tallies.js"),
+    include_str!("../../../web/page/reshape.js"),
+    include_str!("../../../web/page/state.js"),
     include_str!("../../../web/page/view.js"),
+    include_str!("../../../web/page/colours.js"),
     include_str!("../../../web/page/flame-tree.js"),
     include_str!("../../../web/page/flame.js"),
+    include_str!("../../../web/page/chart.js"),
+    include_str!("../../../web/page/graph.js"),
+    include_str!("../../../web/page/lanes.js"),
     include_str!("../../../web/page/timeline.js"),
     include_str!("../../../web/page/functions.js"),
     include_str!("../../../web/page/listing.js"),
     include_str!("../../../web/page/objects.js"),
+    include_str!("../../../web/page/command.js"),
+    include_str!("../../../web/page/summary.js"),
+    include_str!("../../../web/page/controls.js"),
     include_str!("../../../web/page/main.js"),
 ];
+/// Stands first, so that it is all that shows of a file without its end. The page's script hides
+/// it.
+const UNTIL_READY: &str = r#"<p id="failure" role="alert">Loading the profile…</p><script>
+addEventListener("DOMContentLoaded", () => {
+  if (document.getElementById("end")) return;
+  document.getElementById("failure").textContent = "This file is cut short. Copy or export it again.";
+});
+</script>"#;
 /// The browser itself then refuses to load anything.
 const POLICY: &str =
     "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data:";
+
+/// As `web/page/tree.js` has them.
+pub fn kind_number(kind: Kind) -> u8 {
+    match kind {
+        Kind::Thread => 0,
+        Kind::User => 1,
+        Kind::Kernel => 2,
+        Kind::Jit => 3,
+        Kind::Wait(State::Runnable) => 4,
+        Kind::Wait(State::Sleeping) => 5,
+        Kind::Wait(State::Uninterruptible) => 6,
+        Kind::Wait(State::Running | State::Unknown) => 7,
+    }
+}
+
+pub const WAKER_KIND: u8 = 8;
 
 /// The samples that share a track, a slice of time, a stack and an instruction.
 #[derive(Clone, Copy)]
@@ -93,7 +131,7 @@ impl<'a> Document<'a> {
              <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n\
              <meta http-equiv=\"Content-Security-Policy\" content=\"{POLICY}\">\
              <link rel=\"icon\" href=\"data:,\">\n\
-             <title>{}</title><style>\n{STYLE}</style></head><body>\n{MARKUP}",
+             <title>{}</title></head><body>\n{UNTIL_READY}<style>\n{STYLE}</style>{MARKUP}",
             escaped(title)
         )?;
         Ok(Document {
@@ -133,13 +171,16 @@ impl<'a> Document<'a> {
         Ok(())
     }
 
-    /// The labels of the nodes are indices into the `functions` of `tables`.
-    pub fn finish(self, nodes: &[Node], mut tables: Value) -> io::Result<()> {
+    /// The labels of the nodes are indices into the `functions` of `tables`, and `steps` are the
+    /// numbers of its `charts`.
+    pub fn finish(self, nodes: &[Node], steps: impl IntoIterator<Item = u64>, mut tables: Value) -> io::Result<()> {
         let mut tree = Packed::start(self.cells.end()?, "tree-data")?;
         let numbered = nodes.iter().zip(0u64..).skip(1);
         tree.write(numbered.map(|(node, index)| index - u64::from(node.parent)))?;
         tree.write(nodes.iter().skip(1).map(|node| node.label.into()))?;
-        let out = tree.end()?;
+        let mut charts = Packed::start(tree.end()?, "step-data")?;
+        charts.write(steps)?;
+        let out = charts.end()?;
 
         tables["version"] = json!(VERSION);
         tables["nodes"] = json!(nodes.len());
@@ -151,12 +192,8 @@ impl<'a> Document<'a> {
         )?;
 
         writeln!(out, r#"<script type="module">"#)?;
-        for line in MODULES.iter().flat_map(|module| module.lines()) {
-            if !line.starts_with("import ") {
-                writeln!(out, "{line}")?;
-            }
-        }
-        writeln!(out, "</script></body></html>")
+        write_modules(out, &MODULES)?;
+        writeln!(out, r#"</script><p id="end" hidden></p></body></html>"#)
     }
 }
 

@@ -1,10 +1,13 @@
 //! The annotated source and assembly of the hottest functions.
 
+use std::ops::Range;
+
 use annotate::{Annotation, Annotator, Count, Frame, Hits, Instruction, Routine, Row, Target};
+use base::text::printable;
 use hashbrown::HashMap;
 use profile::{Catalog, FrameId, Session, SymbolId};
 use serde_json::{Value, json};
-use symbols::Source;
+use symbols::{Position, Source};
 
 use super::cells::Spot;
 use super::redact;
@@ -16,6 +19,13 @@ const MOST_FUNCTIONS: usize = 30;
 /// A longer listing shows only the rows near those with samples, and no more than this.
 const MOST_ROWS: usize = 1200;
 const CONTEXT_ROWS: usize = 8;
+/// Of a function with more bytes, only pieces are disassembled. Each starts at one of the hottest
+/// instructions, which is the only way to know where an instruction starts.
+const LARGEST_WHOLE: u64 = 64 << 10;
+const MOST_PIECES: usize = 60;
+const PIECE_SIZE: u64 = 64;
+/// Of any architecture. The last bytes of a piece may be a part of one.
+const LONGEST_INSTRUCTION: u64 = 15;
 
 /// A sampled instruction, at its offset from its function's start.
 struct Sampled<'a> {
@@ -84,47 +94,161 @@ fn hottest<'a>(
         .collect()
 }
 
+/// The offsets of the parts of a function that are disassembled, in order.
+fn pieces(size: u64, sampled: &[Sampled]) -> Vec<Range<u64>> {
+    let mut pieces = Vec::<Range<u64>>::new();
+    if size <= LARGEST_WHOLE {
+        pieces.push(0..u64::MAX);
+        return pieces;
+    }
+    let mut hottest: Vec<&Sampled> = sampled.iter().collect();
+    hottest.sort_by_key(|it| std::cmp::Reverse(it.spot.weight.samples));
+    hottest.truncate(MOST_PIECES);
+    hottest.sort_by_key(|it| it.offset);
+    for Sampled { offset, .. } in hottest {
+        let end = offset.saturating_add(PIECE_SIZE);
+        match pieces.last_mut() {
+            Some(last) if *offset <= last.end => last.end = end,
+            _ => pieces.push(*offset..end),
+        }
+    }
+    pieces
+}
+
+/// The source lines that have samples, whether their instructions are shown or not.
+#[derive(Default)]
+struct Lines {
+    /// By file and number.
+    indices: HashMap<(String, u32), usize>,
+    /// By index: the numbers of its spots.
+    spots: Vec<Vec<u32>>,
+}
+
+impl Lines {
+    fn of(routine: &Routine, sampled: &[Sampled]) -> Lines {
+        let mut lines = Lines::default();
+        for Sampled { offset, spot } in sampled {
+            let position = Position(routine.start.0.wrapping_add(*offset));
+            let frames = routine.object.source_frames_at(position, routine.time);
+            if let Some(innermost) = frames.first()
+                && let (Some(file), Some(number)) = (&innermost.file, innermost.line)
+            {
+                let key = (printable(file).into_owned(), number);
+                let index = *lines.indices.entry(key).or_insert(lines.spots.len());
+                lines.spots.resize(lines.indices.len(), Vec::new());
+                lines.spots[index].push(spot.number);
+            }
+        }
+        lines
+    }
+}
+
 fn listing(
     session: &Session,
     annotator: &mut Annotator,
     routine: &Routine,
     sampled: &[Sampled],
 ) -> Value {
+    let lines = Lines::of(routine, sampled);
+    let mut notes = Vec::new();
+    let mut rows = Vec::new();
+    let mut rest = sampled;
+    let mut shown_until = 0;
+    for piece in pieces(routine.size, sampled) {
+        let (before, from_start) = rest.split_at(rest.partition_point(|it| it.offset < piece.start));
+        let (within, after) = from_start.split_at(from_start.partition_point(|it| it.offset < piece.end));
+        rest = after;
+        let mut new_notes = Vec::new();
+        match annotate_piece(session, annotator, routine, &piece, within) {
+            Ok(annotation) => {
+                new_notes.push(annotation.origin.to_string());
+                new_notes.extend(annotation.diagnostics.iter().map(ToString::to_string));
+                rows.extend(bytes_left_out(shown_until..piece.start, before));
+                rows.extend(rows_of(&annotation, within, &lines));
+                shown_until = piece.end;
+            }
+            Err(error) => new_notes.push(error.to_string()),
+        }
+        new_notes.retain(|note| !notes.contains(note));
+        notes.extend(new_notes);
+    }
+    if !rows.is_empty() {
+        rows.extend(bytes_left_out(shown_until..routine.size, rest));
+    }
+
+    if routine.object.kind().in_kernel() {
+        for note in &mut notes {
+            *note = redact::prose(note);
+        }
+    }
+    let function = sampled[0].spot.function;
+    json!({ "function": function, "notes": notes, "rows": rows, "lines": lines.spots })
+}
+
+/// The offsets of its instructions are from the start of the whole function.
+fn annotate_piece(
+    session: &Session,
+    annotator: &mut Annotator,
+    routine: &Routine,
+    piece: &Range<u64>,
+    sampled: &[Sampled],
+) -> Result<Annotation, annotate::Error> {
     let mut hits = Hits::default();
     for Sampled { offset, spot } in sampled {
         let count = Count {
             samples: spot.weight.samples,
             period: spot.weight.period,
         };
-        hits.add(*offset, spot.event, count);
+        hits.add(offset - piece.start, spot.event, count);
     }
+    let end = piece.end.saturating_add(LONGEST_INSTRUCTION);
+    let part = Routine {
+        start: Position(routine.start.0.wrapping_add(piece.start)),
+        size: end.min(routine.size).saturating_sub(piece.start),
+        ..routine.clone()
+    };
+    let mut annotation = annotator.annotate(&part, &hits, &Spaces(session))?;
 
-    let mut notes = Vec::new();
-    let mut rows = Vec::new();
-    match annotator.annotate(routine, &hits, &Spaces(session)) {
-        Ok(annotation) => {
-            notes.push(annotation.origin.to_string());
-            notes.extend(annotation.diagnostics.iter().map(ToString::to_string));
-            rows = rows_of(&annotation, sampled);
-        }
-        Err(error) => notes.push(error.to_string()),
+    let instructions = &mut annotation.instructions;
+    for instruction in instructions.iter_mut() {
+        instruction.offset += piece.start;
     }
-    if routine.object.kind().in_kernel() {
-        for note in &mut notes {
-            *note = redact::prose(note);
-        }
-    }
-    json!({ "function": sampled[0].spot.function, "notes": notes, "rows": rows })
+    let is_within = |row: &Row| matches!(row, Row::Instruction(it) if instructions[*it].offset < piece.end);
+    let last = annotation.rows.iter().rposition(is_within);
+    annotation.rows.truncate(last.map_or(0, |last| last + 1));
+    Ok(annotation)
 }
 
-/// Each row is its kind, its place, its text and the numbers of its spots.
-fn rows_of(annotation: &Annotation, sampled: &[Sampled]) -> Vec<Value> {
+fn bytes_left_out(offsets: Range<u64>, sampled: &[Sampled]) -> Option<Value> {
+    if offsets.is_empty() {
+        return None;
+    }
+    let text = format!("about {} bytes left out", offsets.end - offsets.start);
+    let numbers: Vec<u32> = sampled.iter().map(|it| it.spot.number).collect();
+    Some(json!(["gap", "", text, numbers]))
+}
+
+/// By row: its samples, and for a source line those of the instructions under it.
+fn heat_by_row(annotation: &Annotation, spots: &[Vec<&Spot>]) -> Vec<u64> {
+    let mut heat = vec![0; spots.len()];
+    let mut source_row = None;
+    for (index, row) in annotation.rows.iter().enumerate() {
+        if let Row::Source { .. } = row {
+            source_row = Some(index);
+        }
+        let samples: u64 = spots[index].iter().map(|spot| spot.weight.samples).sum();
+        for warmed in source_row.into_iter().chain([index]) {
+            heat[warmed] += samples;
+        }
+    }
+    heat
+}
+
+/// Each row is its kind, its place, its text and the numbers of its spots. A source line with
+/// samples also has its index among the `lines`.
+fn rows_of(annotation: &Annotation, sampled: &[Sampled], lines: &Lines) -> Vec<Value> {
     let spots = spots_by_row(annotation, sampled);
-    let samples: Vec<u64> = spots
-        .iter()
-        .map(|here| here.iter().map(|spot| spot.weight.samples).sum())
-        .collect();
-    let shown = shown_rows(&samples);
+    let shown = shown_rows(&heat_by_row(annotation, &spots));
 
     let mut rows = Vec::new();
     let mut first = 0;
@@ -141,7 +265,10 @@ fn rows_of(annotation: &Annotation, sampled: &[Sampled]) -> Vec<Value> {
                 let text = text
                     .clone()
                     .unwrap_or_else(|| format!("{}:{line}", base_name(file)));
-                json!(["source", line.to_string(), text, numbers])
+                match lines.indices.get(&(file.to_string(), *line)) {
+                    Some(index) => json!(["source", line.to_string(), text, numbers, index]),
+                    None => json!(["source", line.to_string(), text, numbers]),
+                }
             }
             Row::Instruction(index) => {
                 let instruction = &annotation.instructions[*index];

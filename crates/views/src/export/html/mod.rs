@@ -1,9 +1,12 @@
 //! One HTML file that shows a profile and loads nothing. Its script lies in `web/page`.
 
 mod cells;
+mod charts;
 pub mod document;
 mod listings;
+mod processes;
 mod redact;
+mod waits;
 
 use std::collections::BTreeMap;
 use std::io;
@@ -16,11 +19,11 @@ use profile::{Request, Session, Summary};
 use serde_json::{Value, json};
 use symbols::{Need, Object};
 
-use super::names::{Binary, Kind, Named};
+use super::names::{Binary, Named};
 use super::stream::Streamed;
 use super::{EventLabel, Exporter, Measure, Options, Output, host_of};
 use cells::Cells;
-use document::Document;
+use document::{Document, kind_number};
 
 pub struct Page<'a> {
     options: &'a Options,
@@ -67,9 +70,10 @@ impl<'a> Page<'a> {
 
 impl Exporter for Page<'_> {
     fn read(&mut self, session: &Session, request: &Request) -> Result<Summary, profile::Error> {
+        let is_traced = session.trace.as_ref().is_some_and(|it| it.has_calls());
         self.samples
             .sink
-            .start_recording(expected_length(session, request));
+            .start_recording(expected_length(session, request), is_traced);
         let summary = self.samples.read(session, request)?;
 
         let source = annotate::Options {
@@ -82,13 +86,18 @@ impl Exporter for Page<'_> {
             source,
         ));
         self.keep_trails(session);
-        self.inputs.push(describe(session));
+        let cells = &self.samples.sink;
+        let mut input = describe(session);
+        let times = [cells.first_time.unwrap_or(0), cells.last_time];
+        input["times"] = json!(times.map(|time| time.to_string()));
+        self.inputs.push(input);
         self.warnings.extend(warnings(session, &summary));
         Ok(summary)
     }
 
     fn finish(mut self: Box<Self>) -> io::Result<Vec<Diagnostic>> {
         self.samples.sink.close_slice()?;
+        self.samples.sink.charts.close();
         let warnings = self.samples.warnings();
         let mut legend = self.samples.legend;
         legend.names.tell_all_apart();
@@ -118,6 +127,8 @@ impl Exporter for Page<'_> {
         for (named, numbered) in legend.names.iter().zip(legend.names.functions.iter()) {
             functions.push(function(named, numbered.binary));
         }
+        let mut nodes = cells.tree.into_nodes();
+        cells.waits.append(&mut functions, &mut nodes);
         let measure = match self.options.measure {
             Some(Measure::Samples) => "samples",
             Some(Measure::Period) | None => "period",
@@ -129,12 +140,18 @@ impl Exporter for Page<'_> {
             "warnings": self.warnings,
             "events": legend.events.iter().map(event).collect::<Value>(),
             "tracks": tracks,
+            "processes": cells.processes.into_table(),
             "slices": slices,
+            "charts": cells.charts.table(),
+            "grain": cells.charts.grain,
+            "isThinned": cells.charts.is_thinned,
+            "reportFlags": self.options.report_flags,
+            "mergesThreads": self.options.merges_threads,
             "objects": objects,
             "functions": functions,
             "listings": self.listings,
         });
-        cells.document.finish(&cells.tree.into_nodes(), tables)?;
+        cells.document.finish(&nodes, cells.charts.numbers(), tables)?;
         Ok(warnings)
     }
 }
@@ -153,7 +170,7 @@ fn expected_length(session: &Session, request: &Request) -> u64 {
 }
 
 pub fn event(event: &EventLabel) -> Value {
-    json!({ "name": redact::prose(&event.name), "isClock": event.is_clock })
+    json!({ "name": redact::prose(&event.name), "isClock": event.is_clock, "isWall": event.is_wall })
 }
 
 pub fn object(binary: &Binary, trail: &[Value]) -> Value {
@@ -163,16 +180,10 @@ pub fn object(binary: &Binary, trail: &[Value]) -> Value {
 
 /// `object` is an index into the page's objects.
 pub fn function(function: Named, object: Option<u32>) -> Value {
-    let kind = match function.kind {
-        Kind::Thread => 0,
-        Kind::User => 1,
-        Kind::Kernel => 2,
-        Kind::Jit => 3,
-    };
     let mut row = vec![
         json!(function.name),
         json!(object),
-        json!(kind),
+        json!(kind_number(function.kind)),
         json!(u8::from(function.inlined)),
     ];
     if function.stripped.is_some() {
@@ -200,6 +211,7 @@ pub fn describe(session: &Session) -> Value {
 
     json!({
         "name": printable(session.path.file_name().unwrap_or_default().as_encoded_bytes()),
+        "path": printable(session.path.as_os_str().as_encoded_bytes()),
         "host": host_of(session),
         "system": format!("{release} {architecture}").trim(),
         "cpu": cpu,
