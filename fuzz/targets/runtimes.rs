@@ -60,7 +60,7 @@ fn merge_python(process: &Process, stack: StackCopy) {
                 tid: 1,
                 time,
                 frames: &frames,
- is_whole: true,
+                is_whole: true,
                 stack,
             },
         );

@@ -174,11 +174,7 @@ mod tests {
             attr.config = config as u64;
         } else {
             attr.kind = TYPE_HW_CACHE;
-            attr.config = if name == "LLC-loads" {
-                2
-            } else {
-                0x1_0002
-            };
+            attr.config = if name == "LLC-loads" { 2 } else { 0x1_0002 };
         }
         event
     }

@@ -15,7 +15,9 @@ pub enum Style {
     /// A percentage with three decimals.
     FinePercent,
     /// That of a metric from a table, whose unit is followed by its name.
-    Metric { decimals: usize },
+    Metric {
+        decimals: usize,
+    },
 }
 
 #[derive(Debug, PartialEq, Eq)]

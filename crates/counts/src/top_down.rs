@@ -58,7 +58,10 @@ fn bottleneck<'a>(shares: &[Share<'a>]) -> Option<Bottleneck<'a>> {
     let mut classes = shares.to_vec();
     classes.retain(|share| share.metric.definition.top_down_level() == Some(1));
     let name_has = |share: &Share, word| share.metric.definition.name.contains(word);
-    let retiring = classes.iter().find(|share| name_has(share, "retiring")).copied();
+    let retiring = classes
+        .iter()
+        .find(|share| name_has(share, "retiring"))
+        .copied();
     // What the other thread of the core takes is not in this program's code.
     classes.retain(|share| !name_has(share, "retiring") && !name_has(share, "smt_contention"));
 
@@ -88,5 +91,8 @@ fn largest<'a>(shares: &[Share<'a>]) -> Option<Share<'a>> {
     if shares.iter().any(|share| share.percent.is_nan()) {
         return None;
     }
-    shares.iter().copied().max_by(|a, b| a.percent.total_cmp(&b.percent))
+    shares
+        .iter()
+        .copied()
+        .max_by(|a, b| a.percent.total_cmp(&b.percent))
 }

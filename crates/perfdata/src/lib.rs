@@ -19,8 +19,8 @@ mod provenance;
 mod read;
 pub mod record;
 pub mod sample;
-pub mod wall;
 pub mod series;
+pub mod wall;
 mod write;
 
 pub use attr::{AttrFlags, BranchSampleType, EventAttr, ReadFormat, SampleType};

@@ -25,7 +25,10 @@ pub enum Code {
     ReferenceCycles,
     /// Another of the kernel's generic events.
     Generic,
-    Raw { config: u64, config1: u64 },
+    Raw {
+        config: u64,
+        config1: u64,
+    },
 }
 
 /// What one event occupies: one of the bits of each element.
@@ -121,7 +124,11 @@ impl Counters {
     }
 
     pub fn fit<'a>(&self, demands: impl IntoIterator<Item = &'a Demand>) -> bool {
-        let mut wanted: Vec<u64> = demands.into_iter().flat_map(|one| &one.0).copied().collect();
+        let mut wanted: Vec<u64> = demands
+            .into_iter()
+            .flat_map(|one| &one.0)
+            .copied()
+            .collect();
         if self.has_watchdog {
             // It is pinned, and so has the first choice.
             let has_own = matches!(self.vendor, Vendor::Intel | Vendor::Arm);
@@ -238,7 +245,10 @@ mod tests {
         let zen = [0x76, 1, 2, 4, 5, 6];
         assert!(fit(counters("AuthenticAMD-25-11-1", false), &zen));
         assert!(!fit(counters("AuthenticAMD-25-11-1", true), &zen));
-        assert!(fit(counters("0x410fd4f0", false), &[1, 2, 3, 4, 5, 6, 0x11]));
+        assert!(fit(
+            counters("0x410fd4f0", false),
+            &[1, 2, 3, 4, 5, 6, 0x11]
+        ));
     }
 
     #[test]

@@ -89,12 +89,20 @@ mod tests {
             ("GenuineIntel-6-8F", "GenuineIntel-6", false),
             ("GenuineIntel-6-55-4", "GenuineIntel-6-55-[01234]", true),
             ("GenuineIntel-6-55-7", "GenuineIntel-6-55-[01234]", false),
-            ("AuthenticAMD-25-11-1", "AuthenticAMD-25-[[:xdigit:]]+", true),
+            (
+                "AuthenticAMD-25-11-1",
+                "AuthenticAMD-25-[[:xdigit:]]+",
+                true,
+            ),
             ("0x00000000413fd0c1", "0x00000000410fd0c0", true),
             ("0x00000000410fd492", "0x410fd493", false),
             ("0x00000000410fd4f0", "0x410fd490", false),
         ] {
-            assert_eq!(CpuId(id.into()).matches(pattern), expected, "{id} {pattern}");
+            assert_eq!(
+                CpuId(id.into()).matches(pattern),
+                expected,
+                "{id} {pattern}"
+            );
         }
     }
 }

@@ -64,7 +64,10 @@ pub fn fetch<E>(
     mirror: Option<&str>,
     get: &mut Get<E>,
 ) -> Result<Vec<File>, Error<E>> {
-    let id = cores.first().map(|core| core.id.clone()).unwrap_or_default();
+    let id = cores
+        .first()
+        .map(|core| core.id.clone())
+        .unwrap_or_default();
     let (folder, address) = match id.vendor() {
         Vendor::Intel => ("intel", INTEL),
         Vendor::Amd => ("amd", AMD),
@@ -144,7 +147,8 @@ impl<E> Fetcher<'_, '_, E> {
         match (self.get)(&url).map_err(Error::Transfer)? {
             Some(content) => {
                 let file = check(path, content, core);
-                self.files.push(file.map_err(|problem| Error::Content { url, problem })?);
+                self.files
+                    .push(file.map_err(|problem| Error::Content { url, problem })?);
                 Ok(())
             }
             None if is_needed => Err(Error::Missing(url)),

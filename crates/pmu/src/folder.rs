@@ -191,12 +191,15 @@ impl Loader<'_> {
             path: path.into(),
             problem,
         };
-        result.map_err(|problem| self.loaded.errors.push(error(problem))).ok()
+        result
+            .map_err(|problem| self.loaded.errors.push(error(problem)))
+            .ok()
     }
 }
 
 fn is_json(path: &Path) -> bool {
-    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"))
+    path.extension()
+        .is_some_and(|extension| extension.eq_ignore_ascii_case("json"))
 }
 
 /// Sorted, and without hidden ones.
@@ -214,7 +217,9 @@ fn entries(folder: &Path) -> Result<Vec<PathBuf>, Problem> {
 
 fn read_file(path: &Path) -> Result<Vec<u8>, Problem> {
     let mut bytes = Vec::new();
-    base::file::open_regular(path)?.take(MAX_FILE_SIZE + 1).read_to_end(&mut bytes)?;
+    base::file::open_regular(path)?
+        .take(MAX_FILE_SIZE + 1)
+        .read_to_end(&mut bytes)?;
     if bytes.len() as u64 > MAX_FILE_SIZE {
         return Err(Problem::TooLarge);
     }

@@ -23,7 +23,10 @@ pub(crate) fn rows_for(file: &[u8], core: &Core) -> Vec<Row> {
     let text = base::text_file::decode(file);
     let mut rows = Vec::new();
     for line in String::from_utf8_lossy(&text).split(['\r', '\n']) {
-        let fields: Vec<&str> = line.split(',').map(|field| field.trim_matches([' ', '"'])).collect();
+        let fields: Vec<&str> = line
+            .split(',')
+            .map(|field| field.trim_matches([' ', '"']))
+            .collect();
         let [pattern, _version, path, kind, ref more @ ..] = fields[..] else {
             continue;
         };

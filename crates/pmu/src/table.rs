@@ -61,7 +61,9 @@ pub(crate) enum Keep {
 
 impl Metric {
     pub fn is_in(&self, group: &str) -> bool {
-        self.groups.iter().any(|own| own.eq_ignore_ascii_case(group))
+        self.groups
+            .iter()
+            .any(|own| own.eq_ignore_ascii_case(group))
     }
 
     /// 1 for the shares of the whole pipeline, 2 for their parts, and so on.
@@ -133,7 +135,11 @@ impl Table {
             }
         }
         for mut metric in other.metrics {
-            if !metric.pmu.take().is_some_and(|pmu| is_core_type(&pmu) && pmu != core_pmu) {
+            if !metric
+                .pmu
+                .take()
+                .is_some_and(|pmu| is_core_type(&pmu) && pmu != core_pmu)
+            {
                 self.add_metric(metric, keep);
             }
         }

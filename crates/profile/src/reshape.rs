@@ -211,7 +211,9 @@ impl<'a> Reshaper<'a> {
             },
             focused: Vec::new(),
             shown: Some(innermost),
-            collapsed: collapsed.iter().position(|it| is_object(&catalog, real, it)),
+            collapsed: collapsed
+                .iter()
+                .position(|it| is_object(&catalog, real, it)),
         };
         for (index, typed) in focused.iter().enumerate() {
             if frames.iter().any(|it| is_function(&catalog, it, typed)) {

@@ -39,9 +39,7 @@ impl JitRuntime {
                 "record with --call-graph auto, or run java with -XX:+UnlockDiagnosticVMOptions \
                  -XX:+DumpPerfMapAtExit -XX:+PreserveFramePointer"
             }
-            JitRuntime::Node => {
-                "run node with --perf-basic-prof --interpreted-frames-native-stack"
-            }
+            JitRuntime::Node => "run node with --perf-basic-prof --interpreted-frames-native-stack",
             JitRuntime::Ruby => "run ruby with --yjit --yjit-perf, which needs Ruby 3.3 or later",
         }
     }

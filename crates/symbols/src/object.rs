@@ -19,8 +19,8 @@ use crate::code::{Code, Function, Position, RunningCode};
 use crate::embedded::{EmbeddedFunction, EmbeddedObject, FirstMap};
 use crate::evidence::Evidence;
 use crate::identity::Original;
-use crate::trail::{Candidate, Need, Source, Trail, Verdict};
 use crate::jit_runtime::JitRuntime;
+use crate::trail::{Candidate, Need, Source, Trail, Verdict};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum ObjectKind {

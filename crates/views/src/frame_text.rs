@@ -31,7 +31,10 @@ pub fn wait_label(activity: &Activity, arch: Option<Arch>) -> Option<String> {
     if activity.state == State::Running || activity.woken.is_some() {
         return None;
     }
-    Some(format!("[{}]", wait_text(activity.state, activity.reason, arch)))
+    Some(format!(
+        "[{}]",
+        wait_text(activity.state, activity.reason, arch)
+    ))
 }
 
 /// How far a frame's address is into its real function.

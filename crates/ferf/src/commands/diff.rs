@@ -12,7 +12,9 @@ use views::diff::{
 use super::export::{PictureFlags, file_name};
 use crate::exit::{Outcome, UsageError};
 use crate::flags::times::When;
-use crate::flags::{CgroupFlags, CoreTypeFlags, FilterFlags, ItraceFlags, Percentage, ReadFlags, WallFlags};
+use crate::flags::{
+    CgroupFlags, CoreTypeFlags, FilterFlags, ItraceFlags, Percentage, ReadFlags, WallFlags,
+};
 use crate::recordings::Opener;
 use crate::{console, output};
 
@@ -323,9 +325,12 @@ impl Diff {
 
     fn opener(&self) -> Opener {
         let core_types = self.core_types.clone();
-        Opener::new(&self.read, self.itrace.choice(Itrace::ForTotals), &self.wall, move |session| {
-            Ok(core_types.apply(session, true))
-        })
+        Opener::new(
+            &self.read,
+            self.itrace.choice(Itrace::ForTotals),
+            &self.wall,
+            move |session| Ok(core_types.apply(session, true)),
+        )
     }
 
     fn read_recording(&self, spec: &Spec, number: usize) -> anyhow::Result<Recording> {

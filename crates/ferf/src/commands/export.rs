@@ -13,7 +13,8 @@ use views::export::{Exporter, Format, Measure, Options, exporter, is_event};
 use super::report::Report;
 use crate::exit::{Outcome, UsageError};
 use crate::flags::{
-    CoreTypeFlags, FilterFlags, FrameFlags, GivenFlags, ReshapeFlags, InputFlags, ItraceFlags, ReadFlags, WallFlags,
+    CoreTypeFlags, FilterFlags, FrameFlags, GivenFlags, InputFlags, ItraceFlags, ReadFlags,
+    ReshapeFlags, WallFlags,
 };
 use crate::open::tell_damage;
 use crate::recordings::Opener;
@@ -159,7 +160,9 @@ impl Export {
             max_stack: self.picture.frames.depth(),
             reshaping: self.reshape.reshaping(),
             merges_threads: self.picture.merges_threads(),
-            report_flags: self.given.shared::<Export, Report>(&["input", "force", "quiet", "verbose", "workers"]),
+            report_flags: self
+                .given
+                .shared::<Export, Report>(&["input", "force", "quiet", "verbose", "workers"]),
             title: self.picture.title.clone().unwrap_or(names),
             symfs: self.read.symbols.symfs.clone(),
         })
@@ -173,9 +176,12 @@ impl Export {
     ) -> anyhow::Result<Outcome> {
         let core_types = self.core_types.clone();
         let joins = self.joins_core_types();
-        let opener = Opener::new(&self.read, self.itrace.choice(format.usual_itrace()), &self.wall, move |session| {
-            Ok(core_types.apply(session, joins))
-        });
+        let opener = Opener::new(
+            &self.read,
+            self.itrace.choice(format.usual_itrace()),
+            &self.wall,
+            move |session| Ok(core_types.apply(session, joins)),
+        );
         if format.is_table()
             && let Some(series) = opener.find_series(path, &self.filters.period()?)?
         {

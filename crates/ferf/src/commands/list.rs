@@ -107,7 +107,10 @@ fn selection(word: &str) -> Result<Selection, UsageError> {
         "tracepoint" => &[Family::Tracepoint],
         "metric" | "metrics" | "metricgroup" | "metricgroups" => &[],
         "pfm" => {
-            return Err(UsageError("ferf does not support `list pfm`: it does not use libpfm; see `ferf list pmu`".into()));
+            return Err(UsageError(
+                "ferf does not support `list pfm`: it does not use libpfm; see `ferf list pmu`"
+                    .into(),
+            ));
         }
         "sdt" => {
             return Err(UsageError(
@@ -210,7 +213,9 @@ impl Args {
             is_answered |= self.list_vendor_events(out, catalog, &selection, objects)?;
         }
         // Programs get metrics only where they ask for them.
-        if selection.families.is_empty() || selection.families == Family::ALL && self.is_for_people() {
+        if selection.families.is_empty()
+            || selection.families == Family::ALL && self.is_for_people()
+        {
             let by_group = word.starts_with("metricgroup");
             is_answered |= self.list_metrics(out, catalog, &selection, by_group, objects)?;
         }
@@ -244,7 +249,10 @@ impl Args {
             let qualified = format!("{}/{}/", listed.pmu, listed.event.name);
             (selection.matches_name(&qualified) || selection.matches_name(&listed.event.topic))
                 && (self.deprecated || !listed.event.is_deprecated)
-                && self.unit.as_ref().is_none_or(|unit| listed.pmu.ends_with(unit))
+                && self
+                    .unit
+                    .as_ref()
+                    .is_none_or(|unit| listed.pmu.ends_with(unit))
         });
         if self.json {
             objects.extend(events.iter().map(tables::event_json));
@@ -268,14 +276,18 @@ impl Args {
         let mut metrics = tables::metrics(catalog);
         metrics.retain(|tables::ListedMetric { metric, .. }| {
             let mut names = metric.groups.iter().chain([&metric.name]);
-            names.any(|name| selection.matches_name(name)) && !(by_group && metric.groups.is_empty())
+            names.any(|name| selection.matches_name(name))
+                && !(by_group && metric.groups.is_empty())
         });
         if self.json {
             objects.extend(metrics.iter().map(tables::metric_json));
         } else if self.raw_dump && by_group {
             dump_names(out, tables::by_group(&metrics).into_keys())?;
         } else if self.raw_dump {
-            dump_names(out, metrics.iter().map(|listed| listed.metric.name.as_str()))?;
+            dump_names(
+                out,
+                metrics.iter().map(|listed| listed.metric.name.as_str()),
+            )?;
         } else if by_group {
             for (group, members) in tables::by_group(&metrics) {
                 tables::print_metrics(out, group, members, self.detail())?;

@@ -111,9 +111,12 @@ impl Report {
         let browses =
             shows_tables && !shows_header && !self.threads && self.display.wants_browser("report");
         let core_types = self.core_types.clone();
-        let opener = Opener::new(&self.read, self.itrace.choice(Itrace::ForTotals), &self.wall, move |session| {
-            Ok(core_types.apply(session, browses))
-        });
+        let opener = Opener::new(
+            &self.read,
+            self.itrace.choice(Itrace::ForTotals),
+            &self.wall,
+            move |session| Ok(core_types.apply(session, browses)),
+        );
         let session = opener.open(self.input.path(), &self.filters)?;
         if session.is_series() && (self.dump_raw_trace || self.tasks || self.mmaps || self.threads)
         {

@@ -134,7 +134,9 @@ impl Args {
             return Err(UsageError(message).into());
         }
         let catalog = self.metrics.catalog()?;
-        let metrics = self.metrics.plan(&catalog, self.is_system_wide(), self.target.cpu.clone())?;
+        let metrics =
+            self.metrics
+                .plan(&catalog, self.is_system_wide(), self.target.cpu.clone())?;
         if !self.output.quiet {
             console::tell_all(&metrics.notes);
         }
@@ -250,7 +252,10 @@ impl Args {
             .context("cannot write the counts")?;
         if !self.output.quiet {
             advise_on_multiplexing(totals);
-            if plan.target.tasks != Tasks::All && !self.output.no_scale && printer.metrics.is_empty() {
+            if plan.target.tasks != Tasks::All
+                && !self.output.no_scale
+                && printer.metrics.is_empty()
+            {
                 console::tell_all(core_types::note_on_scaling(totals).as_slice());
             }
         }

@@ -36,7 +36,10 @@ impl GivenFlags {
                 continue;
             }
             for value in values {
-                flags.push(vec![name.clone(), printable(value.as_encoded_bytes()).into()]);
+                flags.push(vec![
+                    name.clone(),
+                    printable(value.as_encoded_bytes()).into(),
+                ]);
             }
         }
         Some(flags)

@@ -16,7 +16,10 @@ impl MetricFileFlags {
     pub fn catalog(&self) -> anyhow::Result<Catalog> {
         let catalog = Catalog::local_with(&self.metrics_file);
         for file in &self.metrics_file {
-            let mut errors = catalog.core_tables().iter().flat_map(|table| &table.loaded.errors);
+            let mut errors = catalog
+                .core_tables()
+                .iter()
+                .flat_map(|table| &table.loaded.errors);
             if let Some(error) = errors.find(|error| error.path.starts_with(file)) {
                 anyhow::bail!("{error}");
             }

@@ -9,15 +9,15 @@ mod given;
 pub mod guests;
 mod input;
 mod itrace;
+mod metric_files;
 mod refused;
 mod reshape;
 pub mod sampling;
 mod symbols;
 mod table;
+pub mod times;
 mod waits;
 mod wall;
-pub mod times;
-mod metric_files;
 
 pub use self::code::CodeFlags;
 pub use self::core_types::CoreTypeFlags;

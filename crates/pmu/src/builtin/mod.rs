@@ -168,11 +168,18 @@ impl Entry {
         let (scale, unit) = split_scale_unit(scale_unit);
         let mut names = names.split(" in ").map(str::to_owned);
         let formula = self.lines.iter().find(|line| !line.starts_with("find "))?;
-        let locator = self.lines.iter().find_map(|line| line.strip_prefix("find "));
+        let locator = self
+            .lines
+            .iter()
+            .find_map(|line| line.strip_prefix("find "));
         Some(Metric {
             name: names.next()?,
             formula: formula.to_string(),
-            groups: self.section.split_terminator(';').map(str::to_owned).collect(),
+            groups: self
+                .section
+                .split_terminator(';')
+                .map(str::to_owned)
+                .collect(),
             pmu: None,
             scale,
             unit: unit.into(),
@@ -216,9 +223,14 @@ mod tests {
             let is_event = |text: &str| {
                 let mut words = text.split(['/', ',', ':']);
                 // The kernel names the topdown- events.
-                text.starts_with("topdown-") || words.any(|word| !table.events_named(word).is_empty())
+                text.starts_with("topdown-")
+                    || words.any(|word| !table.events_named(word).is_empty())
             };
-            let levels: Vec<u32> = table.metrics().iter().filter_map(Metric::top_down_level).collect();
+            let levels: Vec<u32> = table
+                .metrics()
+                .iter()
+                .filter_map(Metric::top_down_level)
+                .collect();
             assert!(levels.contains(&1), "{core:?}");
             assert!(levels.contains(&2) || model.tags == "n1", "{core:?}");
             for metric in table.metrics() {
@@ -230,8 +242,16 @@ mod tests {
                     _ => Ok(Formula::Leaf(())),
                 });
                 assert_eq!(bound.err(), None, "{} of {}", metric.name, model.tags);
-                assert!(metric.locator.as_deref().is_none_or(is_event), "{metric:?} {core:?}");
-                assert!(metric.parent.iter().all(|name| table.metric(name).is_some()));
+                assert!(
+                    metric.locator.as_deref().is_none_or(is_event),
+                    "{metric:?} {core:?}"
+                );
+                assert!(
+                    metric
+                        .parent
+                        .iter()
+                        .all(|name| table.metric(name).is_some())
+                );
             }
         }
     }

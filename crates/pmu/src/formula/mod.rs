@@ -207,9 +207,15 @@ mod tests {
         assert_eq!(problem("a + * b"), "a value is expected at `* b`");
         assert_eq!(problem("min(a b)"), "`,` is expected at `b)`");
         assert_eq!(problem("a if b"), "`else` is expected at the end");
-        assert_eq!(problem("sqrt(a)"), "a known function is expected at `sqrt(a)`");
+        assert_eq!(
+            problem("sqrt(a)"),
+            "a known function is expected at `sqrt(a)`"
+        );
         for deep in ["(", "-", "a+", "a if b else ", "min(a,"] {
-            assert!(problem(&deep.repeat(100_000)).contains("too deeply"), "{deep}");
+            assert!(
+                problem(&deep.repeat(100_000)).contains("too deeply"),
+                "{deep}"
+            );
         }
     }
 }

@@ -66,7 +66,10 @@ impl Parsed {
 
     fn join(self, operator: Operator, right: Parsed) -> Outcome {
         let depth = 1 + self.depth.max(right.depth);
-        Parsed::new(Formula::binary(operator, self.formula, right.formula), depth)
+        Parsed::new(
+            Formula::binary(operator, self.formula, right.formula),
+            depth,
+        )
     }
 
     fn choose(self, then: Parsed, otherwise: Parsed) -> Outcome {

@@ -27,7 +27,10 @@ pub(super) fn read(root: &Value) -> Result<Table, Problem> {
         let event = Event {
             name: name.to_lowercase(),
             terms: format!("event={code:#x}"),
-            topic: entry.text("component").unwrap_or("core".into()).to_lowercase(),
+            topic: entry
+                .text("component")
+                .unwrap_or("core".into())
+                .to_lowercase(),
             description,
             long_description,
             ..Event::default()
@@ -60,7 +63,9 @@ pub(super) fn read(root: &Value) -> Result<Table, Problem> {
 
 fn named_entries(value: &Value) -> Vec<(String, Entry<'_>)> {
     let Value::Object(by_name) = value else {
-        return Entry::all(value).filter_map(|entry| Some((entry.text("name")?, entry))).collect();
+        return Entry::all(value)
+            .filter_map(|entry| Some((entry.text("name")?, entry)))
+            .collect();
     };
     let mut entries = Vec::new();
     for (name, value) in by_name {
@@ -72,5 +77,10 @@ fn named_entries(value: &Value) -> Vec<(String, Entry<'_>)> {
 
 fn description(entry: Entry) -> (String, String) {
     // This marks the items of a list.
-    short_and_long(entry.text("description").unwrap_or_default().replace("+//0", "-"))
+    short_and_long(
+        entry
+            .text("description")
+            .unwrap_or_default()
+            .replace("+//0", "-"),
+    )
 }

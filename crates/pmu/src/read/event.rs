@@ -44,12 +44,15 @@ pub(super) fn read(entry: Entry, topic: &str) -> Result<Option<Event>, Problem> 
     let scale_unit = scale_unit.as_deref().map(split_scale_unit);
     let long_description = entry.text("PublicDescription").unwrap_or_default();
     let description = entry.text("BriefDescription");
-    let description = description.unwrap_or_else(|| super::short_and_long(long_description.clone()).0);
+    let description =
+        description.unwrap_or_else(|| super::short_and_long(long_description.clone()).0);
     Ok(Some(Event {
         name,
         terms,
         pmu,
-        period: entry.number("SampleAfterValue")?.filter(|&period| period > 0),
+        period: entry
+            .number("SampleAfterValue")?
+            .filter(|&period| period > 0),
         counters: parse_counters(&counter),
         unit: scale_unit.map_or("", |(_, unit)| unit).into(),
         scale: scale_unit.map(|(scale, _)| scale),
@@ -78,7 +81,11 @@ fn terms(entry: Entry) -> Result<Option<String>, Problem> {
         format!("config={config:#x}")
     } else if let Some(id) = entry.number("EventidCode")? {
         format!("eventid={id:#x}")
-    } else if entry.text("EventCode").or_else(|| entry.text("UMask")).is_some() {
+    } else if entry
+        .text("EventCode")
+        .or_else(|| entry.text("UMask"))
+        .is_some()
+    {
         format!("event={:#x}", number("EventCode")? | number("ExtSel")? << 8)
     } else {
         return Err(entry.invalid("EventCode"));

@@ -32,7 +32,9 @@ pub(super) fn read(root: &Value) -> Result<Table, Problem> {
 fn metric(entry: Entry) -> Result<Metric, Problem> {
     let mut name = entry.required("MetricName")?;
     let mut groups = entry.words("MetricGroup");
-    let parent = entry.text("ParentCategory").map(|name| top_down_name(&name));
+    let parent = entry
+        .text("ParentCategory")
+        .map(|name| top_down_name(&name));
     let is_top_down = entry.text("Category").as_deref() == Some("TMA");
     if is_top_down {
         name = top_down_name(&name);
@@ -81,9 +83,15 @@ fn top_down_name(name: &str) -> String {
 /// With events and constants in place of their aliases.
 fn formula(entry: Entry, is_top_down: bool) -> Result<String, Problem> {
     let mut aliases = std::collections::HashMap::new();
-    aliases.insert("DURATIONTIMEINSECONDS".to_owned(), "duration_time".to_owned());
+    aliases.insert(
+        "DURATIONTIMEINSECONDS".to_owned(),
+        "duration_time".to_owned(),
+    );
     for event in entry.list("Events") {
-        aliases.insert(event.required("Alias")?, event_text(&event.required("Name")?));
+        aliases.insert(
+            event.required("Alias")?,
+            event_text(&event.required("Name")?),
+        );
     }
     for constant in entry.list("Constants") {
         let text = constant_text(&constant.required("Name")?, is_top_down);
@@ -144,7 +152,11 @@ fn event_text(text: &str) -> String {
         (true, _) => format!("{name}:{modifier}"),
         (false, _) => format!("{name}@{}@{modifier}", terms.join(",")),
     };
-    if is_one_unit { of_one_unit(&event) } else { event }
+    if is_one_unit {
+        of_one_unit(&event)
+    } else {
+        event
+    }
 }
 
 fn term(suffix: &str) -> String {

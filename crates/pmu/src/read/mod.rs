@@ -146,7 +146,10 @@ impl<'a> Entry<'a> {
     /// A list that is separated by semicolons.
     fn words(self, key: &str) -> Vec<String> {
         let text = self.text(key).unwrap_or_default();
-        let words = text.split(';').map(str::trim).filter(|word| !word.is_empty());
+        let words = text
+            .split(';')
+            .map(str::trim)
+            .filter(|word| !word.is_empty());
         words.map(str::to_owned).collect()
     }
 }

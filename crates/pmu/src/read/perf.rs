@@ -21,7 +21,11 @@ pub(super) fn read(root: &Value, topic: &str, standard: &Standard) -> Result<Tab
 }
 
 fn add(table: &mut Table, entry: Entry, topic: &str) -> Result<(), Problem> {
-    if entry.text("MetricName").or_else(|| entry.text("MetricExpr")).is_some() {
+    if entry
+        .text("MetricName")
+        .or_else(|| entry.text("MetricExpr"))
+        .is_some()
+    {
         table.add_metric(metric(entry)?, Keep::Later);
     } else if entry.text("EventName").is_some()
         && let Some(event) = event::read(entry, topic)?
@@ -36,7 +40,9 @@ fn metric(entry: Entry) -> Result<Metric, Problem> {
     let (scale, unit) = split_scale_unit(&scale_unit);
     let groups = entry.words("MetricGroup");
     // The parts of `tma_retiring` are in `tma_retiring_group`; `tma_L2_group` is a level.
-    let mut parents = groups.iter().filter_map(|group| group.strip_suffix("_group"));
+    let mut parents = groups
+        .iter()
+        .filter_map(|group| group.strip_suffix("_group"));
     let parent = parents.find(|name| !name.starts_with("tma_L"));
     Ok(Metric {
         name: entry.required("MetricName")?,

@@ -296,9 +296,9 @@ impl Endings {
                 match culprits.first().and_then(|(code, _)| code.jit_runtime()) {
                     Some(runtime) => runtime.recipe(),
                     None => {
-"make the runtime keep frame pointers, or write unwind tables for \
+                        "make the runtime keep frame pointers, or write unwind tables for \
                          --call-graph dwarf (python -X perf_jit)"
-}
+                    }
                 }
             }
             Ending::NoRegisters => "record with --call-graph dwarf and without --user-regs",

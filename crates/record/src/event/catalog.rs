@@ -235,7 +235,12 @@ impl Catalog {
             return self.events_of_alias(spec);
         };
         for event in &mut events {
-            terms::apply(event, None, &self.vendor, spec.terms.as_deref().unwrap_or_default())?;
+            terms::apply(
+                event,
+                None,
+                &self.vendor,
+                spec.terms.as_deref().unwrap_or_default(),
+            )?;
         }
         Ok(events)
     }
@@ -270,9 +275,8 @@ impl Catalog {
         let mut events = Vec::new();
         for pmu in &owners {
             // The name has to show that the other types of core are not counted.
-            let is_of_one_type = pmu.is_core()
-                && !self.core_types().is_empty()
-                && pmu.alias(spec.head).is_none();
+            let is_of_one_type =
+                pmu.is_core() && !self.core_types().is_empty() && pmu.alias(spec.head).is_none();
             let name = if owners.len() > 1 || is_of_one_type {
                 spec.name_on(pmu)
             } else {

@@ -68,8 +68,13 @@ impl Catalog {
 
     /// A warning for each file of events or metrics that cannot be used.
     pub fn table_warnings(&self) -> Vec<Diagnostic> {
-        let errors = self.core_tables().iter().flat_map(|table| &table.loaded.errors);
-        let mut warnings: Vec<_> = errors.map(|error| Diagnostic::warning(error.to_string())).collect();
+        let errors = self
+            .core_tables()
+            .iter()
+            .flat_map(|table| &table.loaded.errors);
+        let mut warnings: Vec<_> = errors
+            .map(|error| Diagnostic::warning(error.to_string()))
+            .collect();
         warnings.sort();
         warnings.dedup();
         warnings

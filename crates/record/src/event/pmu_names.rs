@@ -20,4 +20,3 @@ fn is_instance_number(text: &str) -> bool {
     text.bytes().all(|digit| digit.is_ascii_digit())
         || text.len() > 2 && text.bytes().all(|digit| digit.is_ascii_hexdigit())
 }
-

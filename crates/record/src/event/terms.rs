@@ -28,11 +28,21 @@ const COMMON: [&str; 15] = [
     "branch_type",
 ];
 
-pub(super) fn apply(event: &mut Event, pmu: Option<&Pmu>, vendor: &Vendor, terms: &[Term]) -> Result<(), String> {
+pub(super) fn apply(
+    event: &mut Event,
+    pmu: Option<&Pmu>,
+    vendor: &Vendor,
+    terms: &[Term],
+) -> Result<(), String> {
     // A named event goes first, so that the terms beside it can change its settings.
     let mut others = Vec::new();
     for term in terms {
-        let Some(Named { name, alias, period }) = named_event(term, pmu, vendor) else {
+        let Some(Named {
+            name,
+            alias,
+            period,
+        }) = named_event(term, pmu, vendor)
+        else {
             others.push(term);
             continue;
         };
@@ -61,7 +71,10 @@ pub(super) fn apply(event: &mut Event, pmu: Option<&Pmu>, vendor: &Vendor, terms
         {
             let advice = vendor.advice(term.name, Some(pmu));
             let advice = advice.unwrap_or_else(|| "`ferf list` shows what it has".into());
-            return Err(format!("{} has no event `{}`; {advice}", pmu.name, term.name));
+            return Err(format!(
+                "{} has no event `{}`; {advice}",
+                pmu.name, term.name
+            ));
         }
         apply_one(event, pmu, term)?;
     }
@@ -87,7 +100,11 @@ fn named_event<'a>(term: &Term<'a>, pmu: Option<&Pmu>, vendor: &Vendor) -> Optio
         return None;
     }
     if let Some(alias) = pmu.alias(name) {
-        return Some(Named { name, alias, period: None });
+        return Some(Named {
+            name,
+            alias,
+            period: None,
+        });
     }
     let listed = vendor.event(pmu, name)?;
     let alias = Alias {
@@ -96,7 +113,11 @@ fn named_event<'a>(term: &Term<'a>, pmu: Option<&Pmu>, vendor: &Vendor) -> Optio
         scale: listed.scale,
         is_snapshot: false,
     };
-    Some(Named { name, alias, period: listed.period })
+    Some(Named {
+        name,
+        alias,
+        period: listed.period,
+    })
 }
 
 impl<'a> Term<'a> {

@@ -37,12 +37,18 @@ pub(super) struct Vendor {
 
 fn named_places() -> Vec<PathBuf> {
     let list = var_os(VARIABLE).unwrap_or_default();
-    split_paths(&list).filter(|path| !path.as_os_str().is_empty()).collect()
+    split_paths(&list)
+        .filter(|path| !path.as_os_str().is_empty())
+        .collect()
 }
 
 /// The first place in `FERF_EVENTS`, or else a folder in the user's cache.
 pub fn download_folder() -> Option<PathBuf> {
-    let variable = |name| var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    let variable = |name| {
+        var_os(name)
+            .filter(|value| !value.is_empty())
+            .map(PathBuf::from)
+    };
     if let Some(first) = named_places().into_iter().next() {
         return Some(first);
     }
@@ -76,7 +82,10 @@ impl Vendor {
             if cores.is_empty() {
                 return vec![load(None, places)];
             }
-            cores.into_iter().map(|pmu| load(Some(pmu), places)).collect()
+            cores
+                .into_iter()
+                .map(|pmu| load(Some(pmu), places))
+                .collect()
         })
     }
 
@@ -118,7 +127,13 @@ impl Vendor {
             let cause = "the kernel offers no hardware counters here, as in many virtual machines";
             return looks_like_one.then(|| cause.into());
         }
-        if let Some(unit) = first.loaded.table.events_named(name).iter().find_map(|event| event.pmu.as_ref()) {
+        if let Some(unit) = first
+            .loaded
+            .table
+            .events_named(name)
+            .iter()
+            .find_map(|event| event.pmu.as_ref())
+        {
             return Some(format!("it needs the PMU {unit}"));
         }
 
@@ -144,7 +159,8 @@ impl Vendor {
         if let Some(error) = all.iter().flat_map(|table| &table.loaded.errors).next() {
             return Some(error.to_string());
         }
-        let lacks_files = |table: &CoreTable| table.pmu.is_some() && !table.loaded.has_vendor_events;
+        let lacks_files =
+            |table: &CoreTable| table.pmu.is_some() && !table.loaded.has_vendor_events;
         all.iter()
             .any(lacks_files)
             .then(|| "`ferf list --download` fetches the vendor's whole table".into())

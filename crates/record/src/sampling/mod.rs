@@ -23,7 +23,8 @@ use symbols::kernel::Running;
 
 pub(crate) use configure::Timing;
 pub use options::{
-    Level, Method, Rate, Sampling, Snapshot, TraceOptions, Wall, WallLevel, parse_clock, parse_registers,
+    Level, Method, Rate, Sampling, Snapshot, TraceOptions, Wall, WallLevel, parse_clock,
+    parse_registers,
 };
 pub use sink::{PollFlags, RecordSink};
 use source::Source;

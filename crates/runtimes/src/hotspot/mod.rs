@@ -284,7 +284,12 @@ impl Vm {
                     return native_caller(sample, frame);
                 }
                 match (is_interrupted, blob.frame_size) {
-                    (true, 0) => &[Shape::Bare, Shape::Pushed, Shape::EntryBarrier, Shape::FramePointer],
+                    (true, 0) => &[
+                        Shape::Bare,
+                        Shape::Pushed,
+                        Shape::EntryBarrier,
+                        Shape::FramePointer,
+                    ],
                     (true, _) => &[Shape::Bare, sized, Shape::FramePointer],
                     (false, 0) => &[Shape::EntryBarrier, Shape::FramePointer],
                     (false, _) => &[sized, Shape::FramePointer],

@@ -36,7 +36,9 @@ impl Shape {
                 frame.sp.checked_add(size.max(16))?
             }
             Shape::FramePointer | Shape::EntryBarrier if frame.fp < frame.sp => return None,
-            Shape::EntryBarrier if stack.word(frame.fp.checked_add(8)?)? != u64::MAX => return None,
+            Shape::EntryBarrier if stack.word(frame.fp.checked_add(8)?)? != u64::MAX => {
+                return None;
+            }
             Shape::EntryBarrier => frame.fp.checked_add(24)?,
             Shape::FramePointer => frame.fp.checked_add(16)?,
         };
@@ -75,7 +77,9 @@ impl Instructions {
             // To a relative address, or through a register.
             [.., 0xe8, _, _, _, _] | [.., 0xff, 0xd0..=0xd7] => true,
             // Through memory.
-            [.., 0xff, 0x10..=0x13 | 0x16 | 0x17] | [.., 0xff, 0x50..=0x57, _] | [.., 0xff, 0x15 | 0x90..=0x97, _, _, _, _] => true,
+            [.., 0xff, 0x10..=0x13 | 0x16 | 0x17]
+            | [.., 0xff, 0x50..=0x57, _]
+            | [.., 0xff, 0x15 | 0x90..=0x97, _, _, _, _] => true,
             _ => false,
         }
     }

@@ -120,7 +120,7 @@ impl Interpreter {
                 .ok_or(AttachError::Undescribed("its evaluation function"))?,
             codes: Codes::new(code_type.start),
             instruction_place: Place::default(),
-code_place: Place::default(),
+            code_place: Place::default(),
             threads: HashMap::new(),
         })
     }
@@ -161,7 +161,9 @@ code_place: Place::default(),
             evidence,
         };
         // A read also has the frames that lie beyond a copy that is cut.
-        if sample.is_whole && let Some(frames) = self.stack_in_sample(memory, &moment) {
+        if sample.is_whole
+            && let Some(frames) = self.stack_in_sample(memory, &moment)
+        {
             return Outcome::Merged(frames);
         }
 
@@ -182,9 +184,11 @@ code_place: Place::default(),
             }
             return Outcome::Merged(interleave(sample, &found));
         }
-        if !sample.is_whole && let Some(frames) = self.stack_in_sample(memory, &moment) {
- return Outcome::Merged(frames);
-}
+        if !sample.is_whole
+            && let Some(frames) = self.stack_in_sample(memory, &moment)
+        {
+            return Outcome::Merged(frames);
+        }
         match self.innermost_in_sample(memory, &moment) {
             Some(frames) => Outcome::WithoutCallers(frames),
             None => Outcome::Raced,
@@ -248,7 +252,12 @@ struct Moment<'a> {
 }
 
 impl Moment<'_> {
-    fn choose(&self, memory: &dyn Memory, sightings: &Sightings, latest: Option<&Sighting>) -> Option<Found> {
+    fn choose(
+        &self,
+        memory: &dyn Memory,
+        sightings: &Sightings,
+        latest: Option<&Sighting>,
+    ) -> Option<Found> {
         if let Some(Running { code, next }) = &self.running {
             let sighting = sightings
                 .of(code)

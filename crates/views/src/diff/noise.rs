@@ -75,7 +75,8 @@ impl Noise {
 
         let runs = before.len() + after.len();
         if runs > 2 && !before.is_empty() && !after.is_empty() {
-            let pooled = (squared_deviations(before) + squared_deviations(after)) / (runs - 2) as f64;
+            let pooled =
+                (squared_deviations(before) + squared_deviations(after)) / (runs - 2) as f64;
             let measured = pooled * (1.0 / before.len() as f64 + 1.0 / after.len() as f64);
             squared += t_value(runs).powi(2) * measured;
         }

@@ -291,7 +291,12 @@ impl Comparison<'_> {
     }
 
     /// As `web/page/data.js` reads them.
-    fn page_tables(&self, sorted: &Sorted<CommonFunction>, drawn: &[Drawn], events: Value) -> Value {
+    fn page_tables(
+        &self,
+        sorted: &Sorted<CommonFunction>,
+        drawn: &[Drawn],
+        events: Value,
+    ) -> Value {
         let mut object_names = Numbered::default();
         let mut functions = Vec::new();
         for function in &sorted.labels {

@@ -158,7 +158,9 @@ impl Table {
 
         let mut sides = Vec::new();
         for recordings in comparison.sides() {
-            sides.push(Vec::from_iter(recordings.filter(|&it| pairing[it].is_some())));
+            sides.push(Vec::from_iter(
+                recordings.filter(|&it| pairing[it].is_some()),
+            ));
         }
         let totals = Row::new(Vec::new(), &totals, &sides).weights;
         let events = &comparison.recordings[0].session.header.events;

@@ -145,11 +145,7 @@ impl Printer<'_> {
             writeln!(out, "# Data files:")?;
             for number in 0..count {
                 let role = if number == 0 { "(Baseline)" } else { "" };
-                writeln!(
-                    out,
-                    "#  [{number}] {} {role}",
-                    comparison.side_name(number)
-                )?;
+                writeln!(out, "#  [{number}] {} {role}", comparison.side_name(number))?;
             }
             writeln!(out, "#")?;
         }

@@ -49,7 +49,9 @@ impl Flames {
         let arch = session.header.features.arch();
         let mut waits = Vec::new();
         for context in profile.contexts() {
-            let label = context.activity.and_then(|it| frame_text::wait_label(&it, arch));
+            let label = context
+                .activity
+                .and_then(|it| frame_text::wait_label(&it, arch));
             waits.push(label.map(|label| builder.names.number(label)));
         }
 

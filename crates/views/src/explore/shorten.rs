@@ -23,7 +23,15 @@ const BRACKETED_NAMES: [&str; 6] = [
     "<listcomp>",
 ];
 /// What compilers put behind a function's name and a dot.
-const SUFFIXES: [&str; 7] = ["cold", "constprop", "isra", "llvm", "lto_priv", "part", "func"];
+const SUFFIXES: [&str; 7] = [
+    "cold",
+    "constprop",
+    "isra",
+    "llvm",
+    "lto_priv",
+    "part",
+    "func",
+];
 
 /// At most `width` characters. Template arguments and parameters go first, from the inside out;
 /// then the return type; then the path, from its start.
@@ -200,7 +208,10 @@ mod tests {
             assert_eq!(shorten(&name, width), short);
         }
         let inlined = "core::ptr::drop_in_place<alloc::string::String> (inlined)";
-        assert_eq!(shorten(inlined, 40), "core::ptr::drop_in_place<…> (inlined)");
+        assert_eq!(
+            shorten(inlined, 40),
+            "core::ptr::drop_in_place<…> (inlined)"
+        );
         assert_eq!(shorten("core::ptr::read (inlined)", 16), "core::ptr::read");
         assert_eq!(shorten("0x00000000000011d8", 10), "0x11d8");
     }

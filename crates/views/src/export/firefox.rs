@@ -6,8 +6,9 @@ use std::ops::Range;
 
 use fxprof_processed_profile::{
     CategoryColor, CategoryHandle, CpuDelta, Frame, FrameFlags, FrameHandle, FrameInfo,
-    MarkerFieldFlags, MarkerFieldFormat, MarkerTiming, ProcessHandle, Profile, ReferenceTimestamp, SamplingInterval, StackHandle, StaticSchemaMarker, StaticSchemaMarkerField, StringHandle, ThreadHandle,
-    Timestamp,
+    MarkerFieldFlags, MarkerFieldFormat, MarkerTiming, ProcessHandle, Profile, ReferenceTimestamp,
+    SamplingInterval, StackHandle, StaticSchemaMarker, StaticSchemaMarkerField, StringHandle,
+    ThreadHandle, Timestamp,
 };
 use hashbrown::HashMap;
 use perfdata::wall::State;
@@ -304,7 +305,9 @@ impl Sink for Firefox<'_> {
         let mut stack = track.intern_stack(profile, &self.categories, &legend.names, row.stack);
         // The activity graph is as high as the CPU time since the sample before.
         let mut cpu = 1_000_000;
-        if let Some(wait) = spent && let Some(name) = wait_label(&wait, legend.arch) {
+        if let Some(wait) = spent
+            && let Some(name) = wait_label(&wait, legend.arch)
+        {
             let info = FrameInfo {
                 frame: Frame::Label(profile.intern_string(&name)),
                 category_pair: self.categories.of_wait(wait.state).into(),
@@ -316,7 +319,13 @@ impl Sink for Firefox<'_> {
         } else if legend.events[row.event].is_clock {
             cpu = row.period;
         }
-        profile.add_sample(track.thread, timestamp, stack, CpuDelta::from_nanos(cpu), weight);
+        profile.add_sample(
+            track.thread,
+            timestamp,
+            stack,
+            CpuDelta::from_nanos(cpu),
+            weight,
+        );
         Ok(())
     }
 

@@ -13,16 +13,16 @@ mod speedscope;
 pub(crate) mod stacks;
 mod stream;
 pub(crate) mod svg;
-mod whereabouts;
 mod timed;
+mod whereabouts;
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use base::Diagnostic;
 use base::text::printable;
-use perfdata::{Event, attr, features};
 use perfdata::wall::Role;
+use perfdata::{Event, attr, features};
 use profile::trace::Itrace;
 use profile::{Query, Request, Reshaping, Selection, Session, Summary, Weight};
 
@@ -60,7 +60,11 @@ impl Format {
             "speedscope",
             &[".speedscope.json", ".speedscope"],
         ),
-        (Format::Perfetto, "perfetto", &[".pftrace", ".perfetto-trace", ".perfetto"]),
+        (
+            Format::Perfetto,
+            "perfetto",
+            &[".pftrace", ".perfetto-trace", ".perfetto"],
+        ),
         (Format::Json, "json", &[".json", ".jsonl", ".ndjson"]),
         (Format::Parquet, "parquet", &[".parquet"]),
     ];
@@ -104,7 +108,10 @@ impl Format {
 
     /// The others have one entry for each sample.
     pub fn adds_samples_up(self) -> bool {
-        !matches!(self, Format::Firefox | Format::Perfetto | Format::Json | Format::Parquet)
+        !matches!(
+            self,
+            Format::Firefox | Format::Perfetto | Format::Json | Format::Parquet
+        )
     }
 }
 
@@ -184,7 +191,12 @@ pub fn exporter<'a>(
         Format::Parquet => Box::new(Streamed::new(options, parquet::Table::new(out)?)),
         Format::Svg => Box::new(Summed::new(options, out, svg::write).with_waits(Waits::InFrames)),
         Format::Folded => Box::new(Summed::new(options, out, folded::write)),
-        Format::Pprof => Box::new(Summed::new(options, out, pprof::write).by_thread().by_line().with_waits(Waits::InTracks)),
+        Format::Pprof => Box::new(
+            Summed::new(options, out, pprof::write)
+                .by_thread()
+                .by_line()
+                .with_waits(Waits::InTracks),
+        ),
         Format::Speedscope => Box::new(Summed::new(options, out, speedscope::write).by_thread()),
     })
 }

@@ -220,9 +220,10 @@ impl<'a> Namer<'a> {
     }
 
     pub fn thread(&mut self, names: &mut Names, comm: CommId) -> u32 {
-        *self.threads.entry(comm).or_insert_with(|| {
-            names.pseudo(&self.session.timeline().comm_name(comm), Kind::Thread)
-        })
+        *self
+            .threads
+            .entry(comm)
+            .or_insert_with(|| names.pseudo(&self.session.timeline().comm_name(comm), Kind::Thread))
     }
 
     /// Whether the selection takes a sample that fell here.

@@ -138,7 +138,9 @@ impl Stacks {
             if let Some(comm) = profile.contexts()[stack.context].comm {
                 functions.push(namer.thread(&mut self.names, comm));
             }
-            let node = self.tree.insert(functions.iter().rev().copied().chain(waits[stack.context]));
+            let node = self
+                .tree
+                .insert(functions.iter().rev().copied().chain(waits[stack.context]));
             self.entries.push(Entry {
                 track,
                 node,

@@ -4,19 +4,19 @@ use std::io;
 
 use base::text::printable;
 use base::{Arch, Diagnostic};
+use perfdata::Provenance;
 use perfdata::SampleType;
 use perfdata::wall::{Activity, Reason, State};
-use perfdata::Provenance;
 use profile::{
     Batch, CommId, Extractor, FrameId, OrderedAnalysis, Request, Reshaper, Resolver, Session,
     Summary, Visit, Window,
 };
 
 use super::names::{Namer, Names};
-use super::whereabouts::{Locator, Whereabouts};
 use super::timed::calls::{Branch, Calls};
 use super::timed::states::{Change, ChangeSource, States, Stretch, WokenBy};
 use super::timed::{Task, Thread};
+use super::whereabouts::{Locator, Whereabouts};
 use super::{EventLabel, Exporter, Options, host_of, index_in, nothing_exported};
 use crate::command_lines::CommandLines;
 use crate::frame_text::wait_text;
@@ -176,10 +176,12 @@ impl<S: Sink> Exporter for Streamed<'_, S> {
         self.legend.arch = session.header.features.arch();
         self.legend.command_lines = CommandLines::of(&session.header);
 
-        let follows_calls = S::NEEDS.calls && session.trace.as_ref().is_some_and(|it| it.has_calls());
+        let follows_calls =
+            S::NEEDS.calls && session.trace.as_ref().is_some_and(|it| it.has_calls());
         let changes = ChangeSource::of(&session.header).filter(|_| S::NEEDS.states);
         let traces = TraceText::new(&session.header);
-        let prints_tracepoints = S::NEEDS.tracepoints && traces.by_event().iter().any(Option::is_some);
+        let prints_tracepoints =
+            S::NEEDS.tracepoints && traces.by_event().iter().any(Option::is_some);
 
         let mut query = options.query();
         query.detail.addresses = self.addresses || prints_tracepoints;
@@ -292,7 +294,9 @@ impl Extractor for SampleExtractor<'_> {
         if !self.options.selection.admits_sample(sample, resolver) {
             return;
         }
-        if self.follows_calls && let Some(branch) = Branch::of(visit, resolver) {
+        if self.follows_calls
+            && let Some(branch) = Branch::of(visit, resolver)
+        {
             let task = Task {
                 pid: sample.pid,
                 tid: sample.tid,
@@ -323,7 +327,12 @@ impl Extractor for SampleExtractor<'_> {
             woken_by: waker.map(|waker| WokenBy::of(waker, resolver)),
             tracepoint: self.tracepoint_text(visit, resolver),
         };
-        batch.push_with_stack(Item::Sample(resolved), sample, resolver, self.options.max_stack);
+        batch.push_with_stack(
+            Item::Sample(resolved),
+            sample,
+            resolver,
+            self.options.max_stack,
+        );
     }
 }
 
@@ -376,7 +385,11 @@ impl<S: Sink> RowWriter<'_, '_, S> {
     /// Sets `stack` to the functions of the reshaped chain, and returns its leaf. `None` where
     /// nothing remains.
     #[inline]
-    fn name_stack<'c>(&'c mut self, mut leaf: FrameId, mut chain: &'c [FrameId]) -> Option<FrameId> {
+    fn name_stack<'c>(
+        &'c mut self,
+        mut leaf: FrameId,
+        mut chain: &'c [FrameId],
+    ) -> Option<FrameId> {
         if !self.export.options.reshaping.is_empty() {
             chain.clone_into(&mut self.chain);
             leaf = self.reshaper.apply(leaf, &mut self.chain)?;
@@ -417,16 +430,26 @@ impl<S: Sink> RowWriter<'_, '_, S> {
         self.export.sink.row(&row, &self.export.legend)?;
         self.export.rows += 1;
 
-        if S::NEEDS.states && let Some(activity) = row.spent() {
+        if S::NEEDS.states
+            && let Some(activity) = row.spent()
+        {
             let is_running = activity.state == State::Running;
             let stretch = Stretch {
                 thread: row.thread(),
                 start: row.time.saturating_sub(row.period),
                 end: row.time,
                 state: activity.state,
-                reason: if is_running { Reason::default() } else { activity.reason },
+                reason: if is_running {
+                    Reason::default()
+                } else {
+                    activity.reason
+                },
                 woken_by,
-                stack: if is_running { Vec::new() } else { row.stack.into() },
+                stack: if is_running {
+                    Vec::new()
+                } else {
+                    row.stack.into()
+                },
             };
             self.states.sample(stretch, &activity);
         }

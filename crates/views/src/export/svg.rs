@@ -95,7 +95,10 @@ pub fn write(mut stacks: Stacks, options: &Options, out: Output) -> io::Result<V
         .iter()
         .map(|&event| stacks.events[event].name.clone())
         .collect();
-    let is_wall = stacks.sampled_events().iter().any(|&it| stacks.events[it].is_wall);
+    let is_wall = stacks
+        .sampled_events()
+        .iter()
+        .any(|&it| stacks.events[it].is_wall);
     let is_merged = stacks.merge_threads(options.merges_threads);
     let sorted = stacks.sorted(|function: Named| Label {
         text: function.label(),
@@ -127,11 +130,7 @@ pub fn write(mut stacks: Stacks, options: &Options, out: Output) -> io::Result<V
     }
     let flame = Flame {
         title: &options.title,
-        subtitle: &format!(
-            "{} {}",
-            amount(weights[0]),
-            events.join(", ")
-        ),
+        subtitle: &format!("{} {}", amount(weights[0]), events.join(", ")),
         notice: if is_merged && options.merges_threads.is_none() {
             MERGED_THREADS
         } else {

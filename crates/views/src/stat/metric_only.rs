@@ -47,7 +47,10 @@ pub(super) fn rows(
     for line in lines(&printer.metrics, table) {
         let figures = columns.iter().map(|column| Cell {
             heading: &column.heading,
-            value: line.figures.get(&column.source).map(|figure| number(printer, figure)),
+            value: line
+                .figures
+                .get(&column.source)
+                .map(|figure| number(printer, figure)),
         });
         if printer.syntax == Syntax::Json {
             let mut object = JsonObject::labelled(time, line.row);
@@ -123,16 +126,23 @@ fn plain_columns(asked: &[&'static Metric], table: &Table) -> Vec<Column> {
 
 fn lines<'a>(metrics: &[Derived], table: &'a Table) -> impl Iterator<Item = Line<'a>> {
     let mut lines: BTreeMap<&Place, Line> = BTreeMap::new();
-    for ((row, figures), derived) in table.rows.iter().zip(table.figures()).zip(table.derive(metrics)) {
+    for ((row, figures), derived) in table
+        .rows
+        .iter()
+        .zip(table.figures())
+        .zip(table.derive(metrics))
+    {
         let line = lines.entry(&row.place).or_insert_with(|| Line {
             row,
             figures: BTreeMap::new(),
         });
         if let Some(figure) = figures.into_iter().next() {
-            line.figures.insert((row.event, None), figure.without_prefix());
+            line.figures
+                .insert((row.event, None), figure.without_prefix());
         }
         for (index, outcome) in derived {
-            line.figures.insert((row.event, Some(index)), metrics[index].figure(&outcome));
+            line.figures
+                .insert((row.event, Some(index)), metrics[index].figure(&outcome));
         }
     }
     lines.into_values()

@@ -141,7 +141,8 @@ impl Line<'_> {
             let value = Numbers::default().figure(figure);
             let start = fields.join(separator);
             lines.push(format!(
-                "{start}{separator}{value}{separator}{}", figure.unit
+                "{start}{separator}{value}{separator}{}",
+                figure.unit
             ));
             // A further figure has a line of its own, with the count's fields empty.
             fields[labels..].fill(String::new());

@@ -9,7 +9,9 @@ use super::numbers::Numbers;
 pub(super) fn tree(numbers: &Numbers, metrics: &[Derived], table: &Table) -> String {
     let outcomes = table.derive_overall(metrics);
     let all = metrics.iter().zip(&outcomes);
-    let all: Vec<(&Derived, &Outcome)> = all.filter_map(|(metric, outcome)| Some((metric, outcome.as_ref()?))).collect();
+    let all: Vec<(&Derived, &Outcome)> = all
+        .filter_map(|(metric, outcome)| Some((metric, outcome.as_ref()?)))
+        .collect();
 
     let mut parts = Vec::new();
     for own in all.chunk_by(|a, b| a.0.core_type == b.0.core_type) {

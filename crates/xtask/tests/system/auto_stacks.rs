@@ -318,12 +318,17 @@ fn arm64_guest_with_native_code_and_python() -> Result {
     let source = [TIMED, FOR_GUEST].concat();
     let flags = "-O2 -static -fomit-frame-pointer -mbranch-protection=standard";
     let work = here.compile_with("aarch64-linux-gnu-gcc", "work", &source, flags)?;
-    let python = Flavour::ARM64.suite.packages(&["python3.11-minimal"], Dependencies::With)?;
+    let python = Flavour::ARM64
+        .suite
+        .packages(&["python3.11-minimal"], Dependencies::With)?;
     let guest = Guest::new(Flavour::ARM64)
         .ferf()
         .file(work, "/usr/bin/work")
         .file(python, "/opt/python")
-        .file(here.write("split.py", split::PYTHON)?, "/opt/python/split.py");
+        .file(
+            here.write("split.py", split::PYTHON)?,
+            "/opt/python/split.py",
+        );
     let boot = guest.boot(
         "record='ferf record -e cpu-clock -F 99 --call-graph auto'
          $record work

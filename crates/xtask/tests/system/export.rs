@@ -132,7 +132,11 @@ fn in_browser(scratch: &Scratch, tests: &[&str]) -> Result {
 
     let mut node = scratch.command("node");
     node.words("--test --test-reporter=spec")
-        .args(tests.iter().map(|it| web.join(format!("tests/{it}.test.js"))))
+        .args(
+            tests
+                .iter()
+                .map(|it| web.join(format!("tests/{it}.test.js"))),
+        )
         .env(programs::FERF_VARIABLE, programs::ferf()?)
         .env("TRACE_PROCESSOR", programs::trace_processor()?)
         .shown()

@@ -360,9 +360,15 @@ fn java_gets_names_and_callers_in_either_way() -> Result {
 fn recipe(script: &Ran, lead: &str) -> Result<String> {
     let advice = advice(script, &format!("; {lead}"))?;
     for other in ["java ", "python ", "node ", "ruby ", ".NET"] {
-        ensure!(lead.contains(other) || !script.stderr.contains(other), "{}", script.stderr);
+        ensure!(
+            lead.contains(other) || !script.stderr.contains(other),
+            "{}",
+            script.stderr
+        );
     }
-    Ok(words_after(advice, "")?.trim_end_matches(" in its environment").into())
+    Ok(words_after(advice, "")?
+        .trim_end_matches(" in its environment")
+        .into())
 }
 
 #[test]
@@ -408,7 +414,9 @@ fn dotnet_gets_names_and_callers() -> Result {
     let script = bench.profile(AUTO, &format!("env {setting} {command}"))?;
     let pid = bench.0.ferf("script -G -F pid")?.stdout;
     let pid = pid.split_whitespace().next().context("no samples")?;
-    bench.0.sh(&format!("rm -f /tmp/perf-{pid}.map /tmp/perfinfo-{pid}.map /tmp/jit-{pid}.dump"))?;
+    bench.0.sh(&format!(
+        "rm -f /tmp/perf-{pid}.map /tmp/perfinfo-{pid}.map /tmp/jit-{pid}.dump"
+    ))?;
     ensure_reached(&script, "Work::Hot", "Work::Main")
 }
 

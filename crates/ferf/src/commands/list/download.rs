@@ -24,7 +24,11 @@ pub fn run(mirror: Option<&str>) -> anyhow::Result<()> {
         folder.display()
     );
     let catalog = Catalog::local();
-    let cores: Vec<pmu::Core> = catalog.core_tables().iter().map(|table| table.core.clone()).collect();
+    let cores: Vec<pmu::Core> = catalog
+        .core_tables()
+        .iter()
+        .map(|table| table.core.clone())
+        .collect();
     let files = match download::fetch(&cores, mirror, &mut get) {
         Ok(files) => files,
         Err(download::Error::Transfer(error)) => bail!(
@@ -52,7 +56,8 @@ pub fn run(mirror: Option<&str>) -> anyhow::Result<()> {
 fn store(folder: &Path, file: &File) -> anyhow::Result<()> {
     let path = folder.join(&file.path);
     let parent = path.parent().unwrap_or(folder);
-    std::fs::create_dir_all(parent).with_context(|| format!("cannot create {}", parent.display()))?;
+    std::fs::create_dir_all(parent)
+        .with_context(|| format!("cannot create {}", parent.display()))?;
     output::to_path(&path, |out| Ok(out.write_all(&file.content)?))
 }
 
@@ -75,7 +80,10 @@ fn get(url: &str) -> anyhow::Result<Option<Vec<u8>>> {
             Ok(Arrival::End) => return Ok(Some(content)),
             Ok(Arrival::Failure(ureq::Error::StatusCode(404))) => return Ok(None),
             Ok(Arrival::Failure(error)) => bail!("cannot download {url}: {error}"),
-            Err(_) => bail!("nothing came from {url} for {} s", LONGEST_SILENCE.as_secs()),
+            Err(_) => bail!(
+                "nothing came from {url} for {} s",
+                LONGEST_SILENCE.as_secs()
+            ),
         }
     }
 }

@@ -38,7 +38,10 @@ pub fn metrics(catalog: &Catalog) -> Vec<ListedMetric<'_>> {
             description: figure.description(),
             ..pmu::Metric::default()
         };
-        all.push(ListedMetric { metric, core_type: None });
+        all.push(ListedMetric {
+            metric,
+            core_type: None,
+        });
     }
     all.sort_by_cached_key(|listed| listed.metric.name.to_lowercase());
     all
@@ -141,7 +144,9 @@ pub fn print_metrics<'a>(
     Ok(())
 }
 
-pub fn by_group<'a>(metrics: &'a [ListedMetric<'a>]) -> BTreeMap<&'a str, Vec<&'a ListedMetric<'a>>> {
+pub fn by_group<'a>(
+    metrics: &'a [ListedMetric<'a>],
+) -> BTreeMap<&'a str, Vec<&'a ListedMetric<'a>>> {
     let mut groups: BTreeMap<&str, Vec<&ListedMetric>> = BTreeMap::new();
     for listed in metrics {
         for group in &listed.metric.groups {

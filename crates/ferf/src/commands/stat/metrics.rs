@@ -45,7 +45,12 @@ impl MetricFlags {
         self.tables.catalog()
     }
 
-    pub fn plan(&self, catalog: &Catalog, is_system_wide: bool, cpus: Option<sys::CpuSet>) -> record::Result<MetricPlan> {
+    pub fn plan(
+        &self,
+        catalog: &Catalog,
+        is_system_wide: bool,
+        cpus: Option<sys::CpuSet>,
+    ) -> record::Result<MetricPlan> {
         // As in perf, 0 is the default.
         let levels = self.td_level.filter(|&levels| levels > 0).unwrap_or(2);
         let mut plan = catalog.plan_metrics(&MetricRequest {
@@ -60,7 +65,8 @@ impl MetricFlags {
             plan.notes.extend(catalog.table_warnings());
         }
         if self.topdown {
-            plan.notes.extend(note_on_reach(&plan.derived, self.td_level));
+            plan.notes
+                .extend(note_on_reach(&plan.derived, self.td_level));
         }
         Ok(plan)
     }
@@ -74,10 +80,14 @@ fn note_on_reach(metrics: &[Derived], asked: Option<u32>) -> Option<Diagnostic> 
              cycles; they overlap, and leave out bad speculation",
         ));
     }
-    let levels = metrics.iter().filter_map(|metric| metric.definition.top_down_level());
+    let levels = metrics
+        .iter()
+        .filter_map(|metric| metric.definition.top_down_level());
     let deepest = levels.max()?;
     (asked? > deepest).then(|| {
-        Diagnostic::note(format!("the tables for this processor end at level {deepest}"))
+        Diagnostic::note(format!(
+            "the tables for this processor end at level {deepest}"
+        ))
     })
 }
 
@@ -103,12 +113,21 @@ pub fn tell_caveats(metrics: &[Derived], table: &Table) {
     }
 
     for (gap, affected) in gaps {
-        console::tell(&Diagnostic::warning(format!("no value for {}: {gap}", some_of(&affected))));
+        console::tell(&Diagnostic::warning(format!(
+            "no value for {}: {gap}",
+            some_of(&affected)
+        )));
     }
     if let Some(first) = estimates.first() {
         let (cause, remedy) = match first.core_type {
-            Some(_) => ("shared the counters, or the work moved between types of core", "ask for fewer metrics, or pin the work with taskset"),
-            None => ("shared the counters", "ask for fewer metrics at once, as with --td-level 1"),
+            Some(_) => (
+                "shared the counters, or the work moved between types of core",
+                "ask for fewer metrics, or pin the work with taskset",
+            ),
+            None => (
+                "shared the counters",
+                "ask for fewer metrics at once, as with --td-level 1",
+            ),
         };
         let message = format!(
             "estimates for {}: their events {cause}, and some ran only {:.0}% of the time",
@@ -122,7 +141,11 @@ pub fn tell_caveats(metrics: &[Derived], table: &Table) {
 fn some_of(metrics: &[&Derived]) -> String {
     match metrics.len() as u64 - 1 {
         0 => metrics[0].label(),
-        more => format!("{} and {}", metrics[0].label(), counted(more, "other metric")),
+        more => format!(
+            "{} and {}",
+            metrics[0].label(),
+            counted(more, "other metric")
+        ),
     }
 }
 

@@ -144,7 +144,10 @@ impl OutputFlags {
     }
 
     pub fn is_to_stderr(&self) -> bool {
-        let names_file = self.output.as_ref().is_some_and(|path| path.as_os_str() != "-");
+        let names_file = self
+            .output
+            .as_ref()
+            .is_some_and(|path| path.as_os_str() != "-");
         !names_file && self.log_fd.is_none_or(|fd| fd == 2)
     }
 

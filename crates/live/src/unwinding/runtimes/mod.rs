@@ -171,8 +171,8 @@ impl Runtimes {
             self.tally.refuse(Language::Python, obstacle);
         }
         if !methods.is_empty() {
- self.last_java = Some(Instant::now());
-}
+            self.last_java = Some(Instant::now());
+        }
         if outcome != Outcome::Native {
             self.last_python = Some(Instant::now());
         }

@@ -99,14 +99,22 @@ impl<'a> Binder<'a> {
         &self.catalog.core_tables()[walk.table]
     }
 
-    fn write_out(&mut self, name: &'a str, text: &str, walk: &mut Walk<'a>) -> Resolved<Formula<Operand>> {
+    fn write_out(
+        &mut self,
+        name: &'a str,
+        text: &str,
+        walk: &mut Walk<'a>,
+    ) -> Resolved<Formula<Operand>> {
         if walk.path.contains(&name) {
             return Err(format!("`{name}` is defined by way of itself"));
         }
         if walk.path.len() == MAX_REFERENCES {
-            return Err(format!("it is defined by way of over {MAX_REFERENCES} others"));
+            return Err(format!(
+                "it is defined by way of over {MAX_REFERENCES} others"
+            ));
         }
-        let formula = Formula::parse(text).map_err(|error| format!("in the formula of `{name}`, {error}"))?;
+        let formula =
+            Formula::parse(text).map_err(|error| format!("in the formula of `{name}`, {error}"))?;
         walk.path.push(name);
         let bound = formula.bind(&mut |name| self.replace(name, walk))?;
         walk.path.pop();
@@ -116,7 +124,9 @@ impl<'a> Binder<'a> {
     fn replace(&mut self, name: &Name, walk: &mut Walk<'a>) -> Resolved<Formula<Operand>> {
         walk.names_seen += 1;
         if walk.names_seen > MAX_NAMES {
-            return Err(format!("its formula has over {MAX_NAMES} names when it is written out"));
+            return Err(format!(
+                "its formula has over {MAX_NAMES} names when it is written out"
+            ));
         }
         let table = self.table(walk);
         Ok(match name {
@@ -126,8 +136,12 @@ impl<'a> Binder<'a> {
                 let value = known.or_insert_with(|| literals::value(name, table, self.request));
                 Formula::Number(value.ok_or_else(|| format!("ferf has no value for `#{name}`"))?)
             }
-            Name::Query(Query::IsCpu, pattern) => Formula::Number(table.core.id.matches(pattern).into()),
-            Name::Query(Query::HasEvent, name) => Formula::Number(self.has_event(name, walk).into()),
+            Name::Query(Query::IsCpu, pattern) => {
+                Formula::Number(table.core.id.matches(pattern).into())
+            }
+            Name::Query(Query::HasEvent, name) => {
+                Formula::Number(self.has_event(name, walk).into())
+            }
             Name::Query(Query::SourceCount, name) => {
                 let input = self.input(name, walk)?;
                 Formula::Number(self.inputs[input].events.len() as f64)
@@ -140,7 +154,10 @@ impl<'a> Binder<'a> {
 
     fn replace_plain(&mut self, name: &str, walk: &mut Walk<'a>) -> Resolved<Formula<Operand>> {
         // A metric may have the name of the event that it shows.
-        let is_itself = walk.path.last().is_some_and(|own| own.eq_ignore_ascii_case(name));
+        let is_itself = walk
+            .path
+            .last()
+            .is_some_and(|own| own.eq_ignore_ascii_case(name));
         if !is_itself && let Some(other) = self.table(walk).loaded.table.metric(name) {
             return self.write_out(&other.name, &other.formula, walk);
         }
@@ -152,7 +169,11 @@ impl<'a> Binder<'a> {
         }
         let count = Formula::Leaf(Operand::Count(self.use_event(name, walk)?));
         if matches!(name, "user_time" | "system_time") {
-            return Ok(Formula::binary(Operator::Divide, count, Formula::Number(1e9)));
+            return Ok(Formula::binary(
+                Operator::Divide,
+                count,
+                Formula::Number(1e9),
+            ));
         }
         Ok(count)
     }
@@ -163,7 +184,9 @@ impl<'a> Binder<'a> {
         };
         let Input { events, core } = &self.inputs[input];
         // Only a core's event that can stand alone can be tried.
-        if core.as_ref().is_none_or(|(_, demand)| demand.is_empty()) || crate::open::is_supported(&events[0]) {
+        if core.as_ref().is_none_or(|(_, demand)| demand.is_empty())
+            || crate::open::is_supported(&events[0])
+        {
             return true;
         }
         let note = Diagnostic::note(format!(
@@ -177,8 +200,12 @@ impl<'a> Binder<'a> {
 
     fn use_event(&mut self, name: &str, walk: &mut Walk) -> Resolved<usize> {
         let input = self.input(name, walk)?;
-        if !self.request.is_system_wide && matches!(self.inputs[input].events[0].cpus, Cpus::Whole(_)) {
-            return Err(format!("`{name}` counts for the whole machine, so it needs -a"));
+        if !self.request.is_system_wide
+            && matches!(self.inputs[input].events[0].cpus, Cpus::Whole(_))
+        {
+            return Err(format!(
+                "`{name}` counts for the whole machine, so it needs -a"
+            ));
         }
         if !walk.inputs.contains(&input) {
             walk.inputs.push(input);
@@ -191,7 +218,9 @@ impl<'a> Binder<'a> {
         if let Some(known) = self.known_events.get(&key) {
             return known.clone();
         }
-        let found = self.events_named(name, self.table(walk)).map(|events| self.add_input(name, events));
+        let found = self
+            .events_named(name, self.table(walk))
+            .map(|events| self.add_input(name, events));
         self.known_events.insert(key, found.clone());
         found
     }
@@ -202,12 +231,16 @@ impl<'a> Binder<'a> {
             Some(rest) => format!("{}/{rest}", table.core.pmu),
             None => name.to_owned(),
         };
-        let mut events = self.catalog.parse(&text).map_err(|error| explain(name, &error))?;
+        let mut events = self
+            .catalog
+            .parse(&text)
+            .map_err(|error| explain(name, &error))?;
         let head = text.split('/').next().unwrap_or_default();
         let names_pmu = self.catalog.pmus.iter().any(|pmu| pmu.name == head);
         if !names_pmu {
             let own_cpus = table.pmu.as_ref().and_then(|pmu| pmu.core_cpus.as_ref());
-            events.retain(|event| !matches!(&event.cpus, Cpus::Only(cpus) if Some(cpus) != own_cpus));
+            events
+                .retain(|event| !matches!(&event.cpus, Cpus::Only(cpus) if Some(cpus) != own_cpus));
         }
         match &mut events[..] {
             [] => return Err(format!("{} has no event `{name}`", table.core.pmu)),
@@ -222,9 +255,11 @@ impl<'a> Binder<'a> {
 
     /// Two spellings of one event are one input.
     fn add_input(&mut self, name: &str, events: Vec<Event>) -> usize {
-        let is_same = |a: &Event, b: &Event| a.attr == b.attr && a.cpus == b.cpus && a.tool == b.tool;
+        let is_same =
+            |a: &Event, b: &Event| a.attr == b.attr && a.cpus == b.cpus && a.tool == b.tool;
         let known = self.inputs.iter().position(|input| {
-            input.events.len() == events.len() && input.events.iter().zip(&events).all(|(a, b)| is_same(a, b))
+            input.events.len() == events.len()
+                && input.events.iter().zip(&events).all(|(a, b)| is_same(a, b))
         });
         known.unwrap_or_else(|| {
             let core = self.place_on_core(name, &events[0]);
@@ -237,11 +272,13 @@ impl<'a> Binder<'a> {
         let attr = &event.attr;
         let is_generic = matches!(attr.kind, TYPE_HARDWARE | TYPE_HW_CACHE | TYPE_RAW);
         let tables = self.catalog.core_tables();
-        let index = tables.iter().position(|table| match (&table.pmu, &event.cpus) {
-            (Some(pmu), Cpus::Only(cpus)) => pmu.core_cpus.as_ref() == Some(cpus),
-            (Some(pmu), Cpus::Any) => is_generic || attr.kind == pmu.kind,
-            _ => false,
-        })?;
+        let index = tables
+            .iter()
+            .position(|table| match (&table.pmu, &event.cpus) {
+                (Some(pmu), Cpus::Only(cpus)) => pmu.core_cpus.as_ref() == Some(cpus),
+                (Some(pmu), Cpus::Any) => is_generic || attr.kind == pmu.kind,
+                _ => false,
+            })?;
 
         let code = match (attr.kind, attr.config as u32) {
             (TYPE_HARDWARE, 0) => Code::Cycles,

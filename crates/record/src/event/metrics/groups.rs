@@ -55,7 +55,10 @@ pub(super) fn arrange(
 /// `None` unless the CPU is a hybrid, and the metric uses one of its types of core.
 fn core_type(catalog: &Catalog, inputs: &[Input], metric: &Bound) -> Option<String> {
     let tables = catalog.core_tables();
-    let mut used = metric.inputs.iter().filter_map(|&input| inputs[input].table());
+    let mut used = metric
+        .inputs
+        .iter()
+        .filter_map(|&input| inputs[input].table());
     let first = used.next()?;
     (tables.len() > 1 && used.all(|table| table == first)).then(|| tables[first].core.pmu.clone())
 }
@@ -115,7 +118,9 @@ impl Layout<'_> {
         for (metric, one) in bound.iter().enumerate() {
             for &input in &one.inputs {
                 if !self.tags[metric].contains_key(&input) {
-                    let tag = *tags.entry(input).or_insert_with(|| self.add_input(input, Grouping::Alone));
+                    let tag = *tags
+                        .entry(input)
+                        .or_insert_with(|| self.add_input(input, Grouping::Alone));
                     self.tags[metric].insert(input, tag);
                 }
             }

@@ -42,7 +42,10 @@ fn watches_whole_cores(sysfs: &Sysfs, request: &MetricRequest) -> bool {
     let core = |cpu| core_of(sysfs.cpu_place(cpu));
     let cores: BTreeSet<_> = watched.iter().map(core).collect();
     let online = sysfs.online_cpus();
-    request.is_system_wide && online.iter().all(|cpu| watched.contains(cpu) || !cores.contains(&core(cpu)))
+    request.is_system_wide
+        && online
+            .iter()
+            .all(|cpu| watched.contains(cpu) || !cores.contains(&core(cpu)))
 }
 
 /// Old kernels and some hypervisors give no width, or 0.

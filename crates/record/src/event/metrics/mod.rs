@@ -52,7 +52,12 @@ impl Catalog {
             planner.add_named(name)?;
         }
 
-        let Planner { binder, bound, mut plan, .. } = planner;
+        let Planner {
+            binder,
+            bound,
+            mut plan,
+            ..
+        } = planner;
         plan.has_top_down = self.covers_first_level(&bound);
         plan.notes.extend(binder.notes.iter().cloned());
         (plan.events, plan.derived) = groups::arrange(self, &binder.inputs, bound, request);
@@ -62,7 +67,12 @@ impl Catalog {
     fn choose(&self, is_wanted: impl Fn(&pmu::Metric) -> bool) -> Vec<Chosen<'_>> {
         let mut chosen = Vec::new();
         for (table, own) in self.core_tables().iter().enumerate() {
-            let wanted = own.loaded.table.metrics().iter().filter(|metric| is_wanted(metric));
+            let wanted = own
+                .loaded
+                .table
+                .metrics()
+                .iter()
+                .filter(|metric| is_wanted(metric));
             chosen.extend(wanted.map(|metric| Chosen { table, metric }));
         }
         chosen
@@ -70,7 +80,11 @@ impl Catalog {
 
     fn covers_first_level(&self, bound: &[Bound]) -> bool {
         let first_level = self.choose(|metric| metric.top_down_level() == Some(1));
-        let is_bound = |one: &Chosen| bound.iter().any(|known| std::ptr::eq(known.metric, one.metric));
+        let is_bound = |one: &Chosen| {
+            bound
+                .iter()
+                .any(|known| std::ptr::eq(known.metric, one.metric))
+        };
         !first_level.is_empty() && first_level.iter().all(is_bound)
     }
 
@@ -80,11 +94,15 @@ impl Catalog {
             names.push(&metric.name);
             names.extend(metric.groups.iter().map(String::as_str));
         }
-        let mut advice = suggestion(name, names).unwrap_or_else(|| "`ferf list metric` shows those of this machine.".into());
+        let mut advice = suggestion(name, names)
+            .unwrap_or_else(|| "`ferf list metric` shows those of this machine.".into());
         if let Some(more) = self.vendor.how_to_get_more() {
             advice = format!("{advice} Otherwise: {more}");
         }
-        Error::Usage(format!("there is no metric or group `{name}`; {}", advice.trim_end_matches('.')))
+        Error::Usage(format!(
+            "there is no metric or group `{name}`; {}",
+            advice.trim_end_matches('.')
+        ))
     }
 }
 
@@ -97,13 +115,17 @@ struct Planner<'a> {
 
 impl<'a> Planner<'a> {
     fn add_named(&mut self, name: &str) -> Result<()> {
-        let mut chosen = self.catalog.choose(|metric| metric.name.eq_ignore_ascii_case(name));
+        let mut chosen = self
+            .catalog
+            .choose(|metric| metric.name.eq_ignore_ascii_case(name));
         if chosen.is_empty() {
             if let Some(figure) = counts::Metric::named(name) {
                 self.plan.figures.push(figure);
                 return Ok(());
             }
-            chosen = self.catalog.choose(|metric| metric.is_in(name) || name == "all");
+            chosen = self
+                .catalog
+                .choose(|metric| metric.is_in(name) || name == "all");
         }
         if chosen.is_empty() {
             return Err(self.catalog.unknown_metric(name));
@@ -148,7 +170,9 @@ impl<'a> Planner<'a> {
             return Ok(());
         };
         if refused.len() == chosen.len() {
-            return Err(Error::Usage(format!("cannot use the metric {name}: {reason}")));
+            return Err(Error::Usage(format!(
+                "cannot use the metric {name}: {reason}"
+            )));
         }
         let message = match refused.len() as u64 - 1 {
             0 => format!("the metric {name} is left out: {reason}"),

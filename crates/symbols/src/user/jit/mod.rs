@@ -213,7 +213,9 @@ impl Contents for JitObject {
         }
         let remedy = match self.jit_runtime() {
             Some(runtime) => runtime.recipe(),
-            None => "make the program describe its code in a perf map or a jitdump (python -X perf)",
+            None => {
+                "make the program describe its code in a perf map or a jitdump (python -X perf)"
+            }
         };
         self.log.trail(Some(remedy.into()))
     }

@@ -178,7 +178,13 @@ impl Sink for Cells<'_> {
         tracepoints: false,
     };
 
-    fn calls(&mut self, thread: Thread, time: u64, stack: &[u32], legend: &Legend) -> io::Result<()> {
+    fn calls(
+        &mut self,
+        thread: Thread,
+        time: u64,
+        stack: &[u32],
+        legend: &Legend,
+    ) -> io::Result<()> {
         let node = match stack {
             [] => ROOT,
             _ => self.insert(thread.comm, stack),
@@ -192,7 +198,8 @@ impl Sink for Cells<'_> {
         if !self.is_traced || !self.charts.is_thinned {
             return Vec::new();
         }
-        let note = Diagnostic::note("the trace has too many calls for the flame chart to show each");
+        let note =
+            Diagnostic::note("the trace has too many calls for the flame chart to show each");
         vec![note.with_remedy("export a part with --time or --tid, or use --format perfetto")]
     }
 

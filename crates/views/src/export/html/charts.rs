@@ -117,7 +117,10 @@ impl Charts {
         let index = self.index(input, Some(row.event), row.thread());
         let chart = &mut self.charts[index];
         if let Some(activity) = row.activity {
-            for span in chart.wall.add(row.time, row.period, activity.is_pooled, node) {
+            for span in chart
+                .wall
+                .add(row.time, row.period, activity.is_pooled, node)
+            {
                 self.add_span(index, span, 0);
             }
             return;

@@ -173,7 +173,12 @@ impl<'a> Document<'a> {
 
     /// The labels of the nodes are indices into the `functions` of `tables`, and `steps` are the
     /// numbers of its `charts`.
-    pub fn finish(self, nodes: &[Node], steps: impl IntoIterator<Item = u64>, mut tables: Value) -> io::Result<()> {
+    pub fn finish(
+        self,
+        nodes: &[Node],
+        steps: impl IntoIterator<Item = u64>,
+        mut tables: Value,
+    ) -> io::Result<()> {
         let mut tree = Packed::start(self.cells.end()?, "tree-data")?;
         let numbered = nodes.iter().zip(0u64..).skip(1);
         tree.write(numbered.map(|(node, index)| index - u64::from(node.parent)))?;

@@ -155,8 +155,10 @@ fn listing(
     let mut rest = sampled;
     let mut shown_until = 0;
     for piece in pieces(routine.size, sampled) {
-        let (before, from_start) = rest.split_at(rest.partition_point(|it| it.offset < piece.start));
-        let (within, after) = from_start.split_at(from_start.partition_point(|it| it.offset < piece.end));
+        let (before, from_start) =
+            rest.split_at(rest.partition_point(|it| it.offset < piece.start));
+        let (within, after) =
+            from_start.split_at(from_start.partition_point(|it| it.offset < piece.end));
         rest = after;
         let mut new_notes = Vec::new();
         match annotate_piece(session, annotator, routine, &piece, within) {
@@ -213,7 +215,8 @@ fn annotate_piece(
     for instruction in instructions.iter_mut() {
         instruction.offset += piece.start;
     }
-    let is_within = |row: &Row| matches!(row, Row::Instruction(it) if instructions[*it].offset < piece.end);
+    let is_within =
+        |row: &Row| matches!(row, Row::Instruction(it) if instructions[*it].offset < piece.end);
     let last = annotation.rows.iter().rposition(is_within);
     annotation.rows.truncate(last.map_or(0, |last| last + 1));
     Ok(annotation)

@@ -151,7 +151,9 @@ impl Exporter for Page<'_> {
             "functions": functions,
             "listings": self.listings,
         });
-        cells.document.finish(&nodes, cells.charts.numbers(), tables)?;
+        cells
+            .document
+            .finish(&nodes, cells.charts.numbers(), tables)?;
         Ok(warnings)
     }
 }

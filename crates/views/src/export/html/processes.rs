@@ -41,7 +41,11 @@ impl Processes {
             commands.sort_by_key(|command| std::cmp::Reverse(command.samples));
             let mut lines = Vec::new();
             for Command { line, .. } in commands {
-                let cut = if line.len() >= LONGEST_LINE - 3 { "…" } else { "" };
+                let cut = if line.len() >= LONGEST_LINE - 3 {
+                    "…"
+                } else {
+                    ""
+                };
                 lines.push(redact::prose(&line) + cut);
             }
             table.push(json!({ "input": input, "pid": pid, "commands": lines }));

@@ -230,7 +230,12 @@ impl<'a> Perfetto<'a> {
     }
 
     /// An arrow from the waker's track to that of the woken.
-    fn write_wakeup(&mut self, stretch: &Stretch, waker: Thread, legend: &Legend) -> io::Result<()> {
+    fn write_wakeup(
+        &mut self,
+        stretch: &Stretch,
+        waker: Thread,
+        legend: &Legend,
+    ) -> io::Result<()> {
         let flow = self.new_id();
         let woken = legend.waker_text(WokenBy::Thread(stretch.thread));
         let track = self.lanes(waker, stretch.end, legend)?.own;
@@ -295,7 +300,13 @@ impl Sink for Perfetto<'_> {
         Ok(())
     }
 
-    fn calls(&mut self, thread: Thread, time: u64, stack: &[u32], legend: &Legend) -> io::Result<()> {
+    fn calls(
+        &mut self,
+        thread: Thread,
+        time: u64,
+        stack: &[u32],
+        legend: &Legend,
+    ) -> io::Result<()> {
         let lanes = self.lanes(thread, time, legend)?;
         let track = lanes.own;
         let inward = stack.iter().rev();
@@ -320,7 +331,8 @@ impl Sink for Perfetto<'_> {
         if legend.hosts.iter().all(|host| *host == legend.hosts[0]) {
             return Vec::new();
         }
-        let warning = Diagnostic::warning("the trace mixes the clocks and pids of several machines");
+        let warning =
+            Diagnostic::warning("the trace mixes the clocks and pids of several machines");
         vec![warning.with_remedy("export each machine's recordings by themselves")]
     }
 }

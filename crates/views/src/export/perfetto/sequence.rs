@@ -6,7 +6,9 @@ use hashbrown::{HashMap, HashSet};
 use profile::{StackTable, UNKNOWN};
 use prost::Message;
 
-use super::proto::{Frame, Interned, Mapping, NEEDS_STATE, Packet, STATE_CLEARED, Stack, Text, Trace};
+use super::proto::{
+    Frame, Interned, Mapping, NEEDS_STATE, Packet, STATE_CLEARED, Stack, Text, Trace,
+};
 use crate::export::Output;
 use crate::export::names::Names;
 

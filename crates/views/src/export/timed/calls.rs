@@ -37,10 +37,20 @@ impl Call {
 /// A depth is that of [`TraceDetails`].
 #[derive(Clone, Copy)]
 pub enum Branch {
-    Call { from: Call, to: Call, depth: usize },
-    Return { to: Call, depth: usize },
+    Call {
+        from: Call,
+        to: Call,
+        depth: usize,
+    },
+    Return {
+        to: Call,
+        depth: usize,
+    },
     /// Into another function, or from where there was no trace.
-    Jump { to: Call, depth: usize },
+    Jump {
+        to: Call,
+        depth: usize,
+    },
     /// The path was lost.
     Gap,
 }
@@ -109,7 +119,8 @@ impl TracedThread {
                 if let Some(callers) = self.stack.get(..=caller)
                     && callers[caller].is_some()
                 {
-                    let is_target = |it: &Option<Call>| it.is_some_and(|it| it.function == to.function);
+                    let is_target =
+                        |it: &Option<Call>| it.is_some_and(|it| it.function == to.function);
                     caller = callers.iter().rposition(is_target).unwrap_or(caller);
                 }
                 self.set_top(caller, to);
@@ -144,7 +155,13 @@ pub struct Calls {
 
 impl Calls {
     /// A branch reaches `step` once the next timestamp of its thread is known.
-    pub fn add(&mut self, task: Task, time: u64, branch: Branch, step: &mut Step) -> io::Result<()> {
+    pub fn add(
+        &mut self,
+        task: Task,
+        time: u64,
+        branch: Branch,
+        step: &mut Step,
+    ) -> io::Result<()> {
         let thread = self.by_tid.entry(task.tid).or_insert(TracedThread {
             task,
             stack: Vec::new(),

@@ -233,7 +233,12 @@ fn wall_clock() -> Builder {
         ..locked
     };
     let queued = waiting(State::Runnable, Kind::Woken, None, None);
-    let disk = waiting(State::Uninterruptible, Kind::Disk, None, Some(Waker::Interrupt));
+    let disk = waiting(
+        State::Uninterruptible,
+        Kind::Disk,
+        None,
+        Some(Waker::Interrupt),
+    );
     let timer = waiting(State::Sleeping, Kind::Timer, None, None);
 
     for (tid, end, length, stack, activity) in [
@@ -272,7 +277,10 @@ fn switch_records() -> Builder {
                 preempted,
                 other: None,
             });
-            builder.recording.at(at(10, time).time).body(10, 10, &switch);
+            builder
+                .recording
+                .at(at(10, time).time)
+                .body(10, 10, &switch);
         }
         builder.run(10, start + 1, 9, "main;work");
     }
@@ -329,7 +337,9 @@ fn million() -> Builder {
     let mut builder = Builder::clock();
     let mut state = 1u64;
     let mut below = |limit: u64| {
-        state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+        state = state
+            .wrapping_mul(6_364_136_223_846_793_005)
+            .wrapping_add(1);
         (state >> 33) % limit
     };
     let mut chains = Vec::new();

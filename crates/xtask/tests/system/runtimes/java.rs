@@ -33,7 +33,9 @@ fn ensure_named(stacks: &[Stack]) -> Result {
 fn check(tools: &Path) -> Result {
     let here = Scratch::new()?;
     here.write("Split.java", include_str!("Split.java"))?;
-    here.command("javac").words("--release 17 Split.java").ok()?;
+    here.command("javac")
+        .words("--release 17 Split.java")
+        .ok()?;
     let java = tools.join("java");
     let java = java.display();
 

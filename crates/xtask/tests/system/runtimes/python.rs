@@ -108,7 +108,10 @@ impl Python {
             if stack.has(&["[truncated]"]) {
                 ensure!(names.len() == 1, "{names:?}");
             } else {
-                ensure!(chain.get(..names.len()).is_some_and(|it| it == names), "{names:?}");
+                ensure!(
+                    chain.get(..names.len()).is_some_and(|it| it == names),
+                    "{names:?}"
+                );
                 checked += 1;
             }
         }
