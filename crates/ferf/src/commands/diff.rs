@@ -4,6 +4,7 @@ use std::num::NonZero;
 use std::path::{Path, PathBuf};
 
 use base::{Diagnostic, Severity};
+use profile::trace::Itrace;
 use views::diff::{
     Comparison, Compute, DEFAULT_FLOOR, Layout, Recording, Regression, Spec, Table, key_names,
     parse_keys,

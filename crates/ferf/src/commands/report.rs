@@ -4,6 +4,7 @@ use std::io::Write;
 
 use base::Diagnostic;
 use perfdata::CpuMode;
+use profile::trace::Itrace;
 use profile::{Profile, Request, Session, Summary};
 use views::memory_maps::MemoryMaps;
 use views::record_counts::SampleCounts;

@@ -3,7 +3,9 @@
 use std::fs::File;
 
 use base::BuildId;
+use bstr::BString;
 use hashbrown::HashMap;
+use symbols::{Captured, CapturedFile};
 
 use super::capture::Evidence;
 use crate::mapped_file::path_of;
@@ -33,17 +35,47 @@ impl HeldEvidence {
 
         let mut known = HashMap::new();
         for (index, file) in own.files.iter().enumerate() {
-            known.insert((file.path.clone(), file.build_id, file.inode), index);
+            known.insert(VersionKey::of(file), index);
         }
         for mut captured in later.files {
-            let key = (captured.path.clone(), captured.build_id, captured.inode);
-            if let Some(&index) = known.get(&key) {
-                own.files[index].growth.extend(captured.growth);
-            } else if let Ok(file) = File::open(&captured.local) {
-                captured.local = path_of(&file);
-                self.files.push(file);
-                own.files.push(captured);
+            if let Some(&index) = known.get(&VersionKey::of(&captured)) {
+                let held = &mut own.files[index];
+                held.growth.extend(captured.growth);
+                held.during.end = captured.during.end;
+                // A descriptor does not keep a file from being overwritten in place.
+                if !matches!(captured.content, Captured::Open(_)) {
+                    held.content = captured.content;
+                }
+                continue;
             }
+            if let Captured::Open(local) = &captured.content {
+                let Ok(file) = File::open(local) else {
+                    continue;
+                };
+                captured.content = Captured::Open(path_of(&file));
+                self.files.push(file);
+            }
+            own.files.push(captured);
+        }
+    }
+}
+
+/// What is the same each time that one version of a file is captured.
+#[derive(PartialEq, Eq, Hash)]
+struct VersionKey {
+    path: BString,
+    build_id: Option<BuildId>,
+    inode: Option<u64>,
+    since: u64,
+}
+
+impl VersionKey {
+    fn of(file: &CapturedFile) -> VersionKey {
+        VersionKey {
+            path: file.path.clone(),
+            build_id: file.build_id,
+            inode: file.inode,
+            since: file.during.start,
         }
     }
 }

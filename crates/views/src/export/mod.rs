@@ -159,6 +159,9 @@ impl Default for Options {
             measure: None,
             inlines: true,
             max_stack: usize::MAX,
+            reshaping: Reshaping::default(),
+            merges_threads: None,
+            report_flags: None,
             title: String::new(),
             symfs: None,
         }

@@ -5,7 +5,7 @@ use std::thread;
 use xtask::{Flavour, Result, cross, programs};
 
 pub fn run() -> Result {
-    let downloads: [fn() -> Result; 7] = [
+    let downloads: [fn() -> Result; 8] = [
         || cross::arm64_rustc().map(drop),
         || cross::arm_rustc().map(drop),
         runtimes,

@@ -382,7 +382,7 @@ impl Accounting {
             function.write(&self.written.attr, &id, &mut record);
             self.ledger.pass(at.time, &record);
         }
-        if stacks.is_urgent() {
+        if stacks.patience().is_some_and(|limit| limit.is_zero()) {
             at.time = self.now();
         }
 

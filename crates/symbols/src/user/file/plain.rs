@@ -1,12 +1,14 @@
 //! A mapped file that is only code, with no header: a dump of memory, or firmware.
 
 use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use base::file::Bytes;
 use base::{Arch, LinkAddress};
 
 use super::FileObject;
+use super::identify::Place;
+use crate::checksum::Checksum;
 use crate::code::{Code, Position};
 use crate::gate::Offer;
 use crate::object::{Contents, ObjectKind};
@@ -39,28 +41,27 @@ impl FileObject {
     pub(super) fn plain_file(&self) -> Option<&PlainFile> {
         let file = self.plain.get_or_init(|| {
             let may_be_plain = self.kind == ObjectKind::File
-                && self.code_offset.is_some()
+                && self.code_map().is_some()
                 && self.build_id().is_none()
                 && self.binary().is_none();
             if !may_be_plain {
                 return None;
             }
-            // It lies where the binary was looked for.
-            let mut tried = self.binary_search().tried.iter();
-            tried.find_map(|candidate| match candidate.source {
-                Source::Binary => self.admit_plain(&candidate.path),
-                _ => None,
-            })
+            self.places()
+                .iter()
+                .find_map(|place| self.admit_plain(place))
         });
         file.as_ref()
     }
 
-    fn admit_plain(&self, path: &Path) -> Option<PlainFile> {
+    fn admit_plain(&self, place: &Place) -> Option<PlainFile> {
+        let path = &place.path;
         let bytes = self.context.host.stored_bytes(path).ok()?;
         if bytes.starts_with(objfile::elf::MAGIC) {
             return None;
         }
-        let offer = self.check_zip(path).map(|evidence| Offer {
+        let evidence = self.check_without_build_id(place, || Checksum::of_bytes(&bytes));
+        let offer = evidence.map(|evidence| Offer {
             value: PlainFile {
                 path: path.to_owned(),
                 bytes,
@@ -68,6 +69,6 @@ impl FileObject {
             evidence,
         });
         self.gate(Need::Code, None)
-            .admit(Source::Binary, path, offer)
+            .admit(place.source(), path, offer)
     }
 }
