@@ -78,7 +78,7 @@ fn a_bad_line_is_named_and_passed_over() {
 fn what_ferf_lacks_is_refused_by_name() {
     let sandbox = sandbox();
     for (line, name) in [
-        ("sched record", "`sched`"),
+        ("kmem record", "`kmem`"),
         ("--paginate report", "--paginate"),
         ("top --sym-annotate main", "--sym-annotate"),
         ("kvm stat live -d 1", "`kvm stat live`"),

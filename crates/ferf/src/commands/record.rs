@@ -182,11 +182,13 @@ impl clap::FromArgMatches for TuningFlags {
     }
 }
 
-fn lacking() -> [clap::Arg; 6] {
-    const NO_TRACE: &str = "it records no hardware trace";
+fn lacking() -> [clap::Arg; 5] {
     [
-        refused("snapshot", Some('S'), NO_TRACE),
-        refused("aux-sample", None, NO_TRACE),
+        refused(
+            "aux-sample",
+            None,
+            "use -S for the latest trace at a signal",
+        ),
         refused(
             "namespaces",
             None,
