@@ -8,7 +8,10 @@ mod distribution;
 mod durations;
 pub mod exits;
 pub mod follow;
+pub mod locks;
+pub mod pairs;
 pub mod sched;
+pub mod syscalls;
 pub mod tracepoints;
 
 pub use distribution::Distribution;

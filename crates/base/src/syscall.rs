@@ -7,6 +7,11 @@ use crate::Arch;
 /// No table reaches this number.
 pub const TABLE_SIZE: u64 = 1024;
 
+/// The probes of `ferf trace`: one has the `pointer` from which the kernel starts to copy a path,
+/// and the next the `pathname` that it has copied. Recordings hold these names.
+pub const PATH_POINTER_EVENT: &str = "ferf_path_pointer";
+pub const PATH_EVENT: &str = "ferf_path";
+
 /// As the kernel's table spells it, such as `newfstatat`. A 32-bit program on a 64-bit kernel uses
 /// the numbers of [`Arch::compat`].
 pub fn name(arch: Arch, number: u64) -> Option<&'static str> {

@@ -10,8 +10,8 @@ use clap::{CommandFactory, Parser};
 
 use crate::commands::{
     annotate, archive, buildid_cache, buildid_list, check, config, diff, doctor, evlist, export,
-    generate, inject, kallsyms, kvm, list, probe, profile, record, report, sched, script, stat,
-    test, top, version,
+    generate, inject, kallsyms, kvm, list, lock, probe, profile, record, report, sched, script,
+    stat, test, top, trace, version,
 };
 use crate::exit::{self, Outcome};
 use crate::{output, recorder};
@@ -72,6 +72,10 @@ pub enum Command {
     Top(Box<top::Top>),
     /// Record and analyse the scheduler: who waits for a CPU, and for how long
     Sched(Box<sched::Sched>),
+    /// Show the system calls of a command, of running processes or of the whole machine
+    Trace(Box<trace::Trace>),
+    /// Record and analyse the waits for the kernel's locks
+    Lock(Box<lock::Lock>),
     /// Profile virtual machines from their host
     Kvm(Box<kvm::Kvm>),
     /// Pack a recording with its binaries and debug files, or unpack such an archive
@@ -114,6 +118,7 @@ impl Command {
             Command::Kallsyms(arguments) => kallsyms::run(*arguments),
             Command::Kvm(command) => command.run(),
             Command::List(command) => command.run(),
+            Command::Lock(command) => command.run(),
             Command::Probe(command) => command.run(),
             Command::Profile(command) => command.run(),
             Command::Record(command) => command.run(),
@@ -123,6 +128,7 @@ impl Command {
             Command::Stat(command) => command.run(),
             Command::Test(command) => command.run(),
             Command::Top(command) => command.run(),
+            Command::Trace(command) => command.run(),
             Command::Version(command) => command.run(),
         };
         result.map_err(recorder::classify)

@@ -186,6 +186,29 @@ impl Output {
         Ok(Output { file, name, draft })
     }
 
+    /// For the commands whose result perf prints on standard error, which leaves standard output
+    /// to the workload.
+    pub fn log(path: Option<&Path>) -> anyhow::Result<Output> {
+        if let Some(path) = path {
+            return Output::open(path, Readers::Usual);
+        }
+        let file = io::stderr().as_fd().try_clone_to_owned();
+        Ok(Output {
+            file: file.context("cannot use standard error")?.into(),
+            name: "standard error".into(),
+            draft: None,
+        })
+    }
+
+    /// Gives the file its name now, so that it can be followed while it is written.
+    pub fn named_at_once(mut self) -> anyhow::Result<Output> {
+        if let Some(draft) = self.draft.take() {
+            let named = draft.finish(&self.file);
+            named.with_context(|| format!("cannot create {}", self.name))?;
+        }
+        Ok(self)
+    }
+
     /// Whether it is a new regular file.
     pub fn is_file(&self) -> bool {
         self.draft.is_some()

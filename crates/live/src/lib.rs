@@ -9,11 +9,14 @@ mod chain_check;
 mod error;
 mod feed;
 mod names;
+mod rounds;
 mod this_machine;
 mod unwinding;
+mod watch;
 
 pub use chain_check::judge_chains;
 pub use error::Error;
 pub use feed::{Activity, Feed, header};
 pub use names::find_names;
 pub use unwinding::Unwinding;
+pub use watch::{Watch, Watched};

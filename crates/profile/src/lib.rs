@@ -51,7 +51,7 @@ pub use live_unwinder::{GeneratedCode, LiveUnwinder, UserFrame, UserStack};
 pub use namesakes::{Declaration, FullName, Namesakes};
 pub use query::{Dimensions, Labeler, ParentRule, Query, Regex, StackRules};
 pub use reshape::{Reshaper, Reshaping};
-pub use resolver::Resolver;
+pub use resolver::{DataPlace, Resolver, Variable};
 pub use series::Series;
 pub use session::Session;
 pub use sleeping_thread::{Footing, SleepingThread};

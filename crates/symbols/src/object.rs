@@ -102,6 +102,10 @@ pub(crate) trait Contents: Send + Sync {
         None
     }
 
+    fn symbol_at(&self, _: LinkAddress) -> Option<objfile::Symbol<'_>> {
+        None
+    }
+
     fn functions(&self) -> Vec<Function<'_>> {
         Vec::new()
     }
@@ -272,6 +276,12 @@ impl Object {
             let found = embedded.function_at(position);
             found.or_else(|| self.contents_at(position).function_at(position, time))
         }
+    }
+
+    /// The variable or function of a user binary at an address of its image. Unlike a position,
+    /// that reaches `.bss`.
+    pub fn symbol_at(&self, address: LinkAddress) -> Option<objfile::Symbol<'_>> {
+        self.contents.symbol_at(address)
     }
 
     /// Every known function, aliases included.

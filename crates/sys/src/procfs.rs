@@ -69,6 +69,17 @@ fn numbers_in(folder: &str) -> Vec<i32> {
     numbers
 }
 
+/// What each descriptor of a process stands for: a path, or such as `socket:[123]`.
+pub fn open_files(pid: i32) -> std::collections::BTreeMap<u32, Vec<u8>> {
+    let entries = std::fs::read_dir(format!("/proc/{pid}/fd"));
+    let files = entries.into_iter().flatten().flatten().filter_map(|entry| {
+        let number = entry.file_name().to_str()?.parse().ok()?;
+        let target = std::fs::read_link(entry.path()).ok()?;
+        Some((number, target.into_os_string().into_encoded_bytes()))
+    });
+    files.collect()
+}
+
 pub fn status(tid: i32) -> Option<TaskStatus> {
     let mut status = parse_status(&fs::read(format!("/proc/{tid}/status")).ok()?)?;
     // `status` escapes some characters of a name.

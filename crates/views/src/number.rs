@@ -70,6 +70,22 @@ pub fn seconds(value: u64, nanoseconds: bool) -> String {
     out.into_iter().map(char::from).collect()
 }
 
+/// Such as `16.64 ms`. Every unit takes two columns, so that the numbers stand under each other.
+pub fn with_time_unit(nanoseconds: u64) -> String {
+    for (scale, unit) in [
+        (3.6e12, "h "),
+        (6e10, "m "),
+        (1e9, "s "),
+        (1e6, "ms"),
+        (1e3, "us"),
+    ] {
+        if nanoseconds as f64 >= scale {
+            return format!("{:.2} {unit}", nanoseconds as f64 / scale);
+        }
+    }
+    format!("{nanoseconds} ns")
+}
+
 /// `0x` and sixteen digits.
 pub fn full_address(address: u64) -> CompactString {
     let mut text = *b"0x0000000000000000";

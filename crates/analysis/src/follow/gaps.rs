@@ -43,6 +43,8 @@ pub(super) struct Lookahead<T> {
     queue: VecDeque<Waiting<T>>,
     /// How many items have left the queue.
     popped: usize,
+    /// How many had been pushed at [`Lookahead::mark_end`].
+    mark: usize,
     /// By CPU: the number of its last item, counted from the first that was ever pushed.
     last_of_cpu: HashMap<i32, usize>,
 }
@@ -52,6 +54,7 @@ impl<T> Default for Lookahead<T> {
         Lookahead {
             queue: VecDeque::new(),
             popped: 0,
+            mark: 0,
             last_of_cpu: HashMap::new(),
         }
     }
@@ -70,6 +73,14 @@ impl<T> Lookahead<T> {
         let oldest = self.queue.pop_front()?;
         self.popped += 1;
         Some(oldest)
+    }
+
+    pub fn mark_end(&mut self) {
+        self.mark = self.popped + self.queue.len();
+    }
+
+    pub fn has_items_before_mark(&self) -> bool {
+        self.popped < self.mark
     }
 
     pub fn is_full(&self) -> bool {

@@ -34,12 +34,33 @@ impl Origin {
     }
 }
 
+/// Who can wait for one thing at a time. The idle threads of all CPUs have one tid.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Waiter {
+    Thread(ThreadId),
+    Idle { cpu: i32 },
+}
+
+impl Waiter {
+    pub fn of(thread: ThreadId, origin: Origin) -> Waiter {
+        match origin.tid {
+            0 => Waiter::Idle { cpu: origin.cpu },
+            _ => Waiter::Thread(thread),
+        }
+    }
+}
+
 /// Reduces a sample to the little that an analysis needs. Each worker has a clone, which may cache.
 pub(crate) trait Decoder: Clone + Send + Sync {
     type Event: Send;
 
-    /// `event` is an index into the header's events. `None` passes the sample over.
-    fn decode(&mut self, event: usize, raw: &[u8]) -> Option<Self::Event>;
+    /// `None` passes the sample over.
+    fn decode(&mut self, visit: &Visit, resolver: &mut Resolver) -> Option<Self::Event>;
+
+    /// The same for a record that is no sample.
+    fn decode_other(&mut self, _body: &Body) -> Option<Self::Event> {
+        None
+    }
 
     /// How many addresses of its call chain this event is to bring along.
     fn stack_depth(&self, _event: &Self::Event) -> usize {
@@ -63,6 +84,11 @@ pub(crate) trait Follower: Send {
 
     /// The end of a gap in the events of `origin`'s CPU.
     fn lost(&mut self, _world: &World, _origin: Origin, _count: u64) -> io::Result<()> {
+        Ok(())
+    }
+
+    /// Comes some ten times a second among live events, and never in a file.
+    fn pause(&mut self, _world: &World) -> io::Result<()> {
         Ok(())
     }
 }
@@ -117,6 +143,8 @@ enum Content<E> {
     Lost {
         count: u64,
     },
+    /// Of live events. A loss that began before one heartbeat is reported before the next.
+    Heartbeat,
 }
 
 struct Decoding<D>(D);
@@ -125,7 +153,7 @@ impl<D: Decoder> Extractor for Decoding<D> {
     type Item = Item<D::Event>;
 
     fn sample(&mut self, visit: &Visit, resolver: &mut Resolver, batch: &mut Batch<Self::Item>) {
-        let Some(event) = self.0.decode(visit.event, visit.sample.raw) else {
+        let Some(event) = self.0.decode(visit, resolver) else {
             return;
         };
         let depth = self.0.stack_depth(&event);
@@ -141,7 +169,14 @@ impl<D: Decoder> Extractor for Decoding<D> {
     }
 
     fn other_record(&mut self, visit: &Visit, _: &mut Resolver, batch: &mut Batch<Self::Item>) {
-        let content = match Body::parse(visit.record) {
+        let body = Body::parse(visit.record);
+        if let Some(event) = body.as_ref().and_then(|body| self.0.decode_other(body)) {
+            batch.push(Item {
+                origin: origin_of(visit),
+                content: Content::Event(event),
+            });
+        }
+        let content = match body {
             Some(Body::Comm(comm)) => Content::Name {
                 pid: comm.pid,
                 tid: comm.tid,
@@ -154,6 +189,7 @@ impl<D: Decoder> Extractor for Decoding<D> {
                 parent_tid: task.parent_tid,
             },
             Some(Body::Lost { count, .. }) => Content::Lost { count },
+            Some(Body::LostSamples { count: 0 }) => Content::Heartbeat,
             _ => return,
         };
         batch.push(Item {
@@ -205,6 +241,7 @@ impl<F: Follower> Stage<'_, F> {
                 world.gaps.close(origin.time);
                 self.follower.lost(world, origin, count)?;
             }
+            Content::Heartbeat => {}
         }
         if waiting.gap_follows {
             world.gaps.open();
@@ -217,6 +254,14 @@ impl<F: Follower> OrderedAnalysis for Stage<'_, F> {
     type Item = Item<F::Event>;
 
     fn apply(&mut self, item: Self::Item, stack: &[FrameId]) -> io::Result<()> {
+        if matches!(item.content, Content::Heartbeat) {
+            while self.lookahead.has_items_before_mark() {
+                self.advance()?;
+            }
+            self.lookahead.mark_end();
+            return self.follower.pause(&self.world);
+        }
+
         let cpu = item.origin.cpu;
         if matches!(item.content, Content::Lost { .. }) && !self.lookahead.mark_last_of(cpu) {
             self.world.gaps.open();

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use bstr::ByteSlice;
 use hashbrown::HashMap;
 use perfdata::{Header, SampleType};
+use profile::{Resolver, Visit};
 use tracefmt::{NoNames, Tracepoint};
 
 use super::Error;
@@ -203,12 +204,9 @@ impl SchedDecoder {
         }
         self
     }
-}
 
-impl Decoder for SchedDecoder {
-    type Event = Event;
-
-    fn decode(&mut self, event: usize, raw: &[u8]) -> Option<Event> {
+    /// `event` is an index into the header's events, and `raw` is its sample's data.
+    pub fn read(&mut self, event: usize, raw: &[u8]) -> Option<Event> {
         Some(match self.fields[event].as_mut()? {
             Fields::Switch(fields) => Event::Switch(fields.read(raw)?),
             Fields::Wakeup(task) => Event::Wakeup(task.read(raw)?),
@@ -222,6 +220,14 @@ impl Decoder for SchedDecoder {
                 to: to.integer(raw)? as i32,
             },
         })
+    }
+}
+
+impl Decoder for SchedDecoder {
+    type Event = Event;
+
+    fn decode(&mut self, visit: &Visit, _: &mut Resolver) -> Option<Event> {
+        self.read(visit.event, visit.sample.raw)
     }
 
     fn stack_depth(&self, event: &Event) -> usize {

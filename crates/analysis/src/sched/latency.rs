@@ -9,6 +9,10 @@ use super::events::{Event, RUNNABLE, SchedDecoder, Switch};
 use crate::Distribution;
 use crate::follow::{self, ByThread, Follower, Origin, ThreadId, Threads, World};
 
+/// Of the linear histogram, in nanoseconds.
+pub const STEP: u64 = 100_000;
+const STEPS: usize = 22;
+
 #[derive(Default)]
 pub struct Query {
     /// A delay counts where and when it ends.
@@ -57,6 +61,8 @@ pub struct Latencies {
     pub delays: Vec<(ThreadId, Delays)>,
     /// The delays that are left out, since events were lost during them.
     pub unknown: u64,
+    /// How many delays took so many whole [`STEP`]s. The last also has those that took more.
+    pub by_step: [u64; STEPS],
 }
 
 /// Reads the whole recording. `request` gives the workers and the progress.
@@ -70,6 +76,7 @@ pub fn collect(
         query,
         by_thread: ByThread::default(),
         unknown: 0,
+        by_step: [0; STEPS],
     };
     let (world, summary) = follow::run(session, request, &decoder, &mut timer)?;
 
@@ -83,6 +90,7 @@ pub fn collect(
         threads: world.threads,
         delays,
         unknown: timer.unknown,
+        by_step: timer.by_step,
     };
     Ok((latencies, summary))
 }
@@ -108,6 +116,7 @@ struct DelayTimer<'a> {
     query: &'a Query,
     by_thread: ByThread<Timed>,
     unknown: u64,
+    by_step: [u64; STEPS],
 }
 
 impl DelayTimer<'_> {
@@ -139,6 +148,7 @@ impl DelayTimer<'_> {
             return;
         };
 
+        self.by_step[(delay / STEP).min(STEPS as u64 - 1) as usize] += 1;
         let delays = &mut next.delays;
         delays.count += 1;
         delays.total = delays.total.saturating_add(delay);

@@ -4,7 +4,6 @@ use perfdata::Header;
 use perfdata::wall::State;
 
 use super::events::{Event, RUNNABLE, SchedDecoder, UNINTERRUPTIBLE};
-use crate::follow::Decoder;
 
 /// Threads go by their tids. That of an idle CPU is 0.
 pub enum Transition {
@@ -31,7 +30,7 @@ impl Transitions {
 
     /// `event` is an index into the header's events, and `raw` is its sample's data.
     pub fn read(&mut self, event: usize, raw: &[u8]) -> Option<Transition> {
-        match self.0.decode(event, raw)? {
+        match self.0.read(event, raw)? {
             Event::Switch(switch) => Some(Transition::Switch {
                 previous: switch.previous.tid,
                 state: match switch.state {

@@ -34,15 +34,10 @@ const COMMANDS: &[(&str, &str)] = &[
     ("iostat", "try `ferf stat` with the events of the I/O units"),
     ("kmem", "try `ferf record -e 'kmem:*'`"),
     ("kwork", "try `ferf record -e 'irq:*,workqueue:*'`"),
-    ("lock", "try `ferf record -g -e 'lock:*'`"),
     ("mem", "try `ferf record -d -W` with a memory event"),
     (
         "timechart",
         "`ferf export` writes timelines for other viewers",
-    ),
-    (
-        "trace",
-        "try `ferf record -e 'raw_syscalls:*'` and `ferf script`",
     ),
 ];
 

@@ -8,7 +8,7 @@ use std::ffi::OsString;
 
 use clap::{Arg, Args};
 
-use crate::commands::{profile, stat, top};
+use crate::commands::{profile, stat, top, trace};
 
 pub fn normalize(mut arguments: Vec<OsString>) -> Vec<OsString> {
     if let Some((index, command)) = find_command_with_target(&arguments) {
@@ -27,6 +27,8 @@ fn find_command_with_target(arguments: &[OsString]) -> Option<(usize, clap::Comm
     })?;
     if arguments[index] == "kvm" || arguments[index] == "sched" {
         index = (index..arguments.len()).find(|&index| arguments[index] == "record")?;
+    } else if arguments[index] == "lock" || arguments[index] == "trace" {
+        index += usize::from(arguments.get(index + 1).is_some_and(|it| it == "record"));
     }
 
     let command = clap::Command::new("ferf");
@@ -34,6 +36,7 @@ fn find_command_with_target(arguments: &[OsString]) -> Option<(usize, clap::Comm
         "record" | "profile" => profile::Args::augment_args(command),
         "stat" => stat::Args::augment_args(command),
         "top" => top::Top::augment_args(command),
+        "trace" => trace::Trace::augment_args(command),
         _ => return None,
     };
     Some((index, command))

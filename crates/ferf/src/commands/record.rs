@@ -25,7 +25,7 @@ use crate::progress::with_labelled_progress;
 use crate::recorder;
 
 /// Tracepoints can fire a million times a second. perf asks for as much.
-const TRACING_PAGES: usize = 1024;
+pub const TRACING_PAGES: usize = 1024;
 
 #[derive(clap::Args, Clone, Debug, Default)]
 #[command(args(lacking()))]

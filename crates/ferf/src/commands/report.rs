@@ -1,5 +1,7 @@
 //! `ferf report`
 
+mod histogram;
+
 use std::io::Write;
 
 use base::Diagnostic;
@@ -49,6 +51,9 @@ pub struct Report {
     /// End with each thread's event counts; needs `record -s`
     #[arg(short = 'T', long, conflicts_with_all = ["stats", "tasks", "mmaps", "dump_raw_trace"])]
     pub threads: bool,
+    /// Show how long system calls and pairs of probes took, from entry to return
+    #[arg(long, conflicts_with_all = ["stats", "tasks", "mmaps", "threads", "dump_raw_trace"])]
+    histogram: bool,
     /// Accepted: the names of modules are always loaded
     #[arg(short, long, hide = true)]
     modules: bool,
@@ -107,7 +112,8 @@ impl Report {
         } else if (self.stats || self.tasks || self.mmaps) && self.itrace.itrace.is_none() {
             self.itrace.no_itrace = true;
         }
-        let shows_tables = !self.dump_raw_trace && !self.stats && !self.tasks && !self.mmaps;
+        let shows_tables =
+            !self.dump_raw_trace && !self.stats && !self.tasks && !self.mmaps && !self.histogram;
         let shows_header = self.header.header || self.header.header_only;
         let browses =
             shows_tables && !shows_header && !self.threads && self.display.wants_browser("report");
@@ -135,6 +141,8 @@ impl Report {
             self.header.write(out, &session)?;
             if self.header.header_only {
                 Ok(session.skip())
+            } else if self.histogram {
+                histogram::write(out, &session, &self.read, &self.filters, request)
             } else if shows_tables {
                 self.write_tables(out, &session, request)
             } else {

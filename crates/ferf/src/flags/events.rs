@@ -179,6 +179,12 @@ enum EventFlag {
     Cgroups(String),
 }
 
+impl EventFlag {
+    fn without_ferf() -> EventFlag {
+        EventFlag::Filter(format!("common_pid != {}", std::process::id()))
+    }
+}
+
 /// `-e` and the flags that apply to the events before them, in the order in which they were typed.
 #[derive(Clone, Debug, Default)]
 pub struct EventFlags(Vec<EventFlag>);
@@ -226,8 +232,7 @@ impl clap::FromArgMatches for EventFlags {
             by_position.insert(position, EventFlag::Filter(text));
         }
         for (position, _) in occurrences(matches, "exclude-perf") {
-            let filter = format!("common_pid != {}", std::process::id());
-            by_position.insert(position, EventFlag::Filter(filter));
+            by_position.insert(position, EventFlag::without_ferf());
         }
         for (position, text) in occurrences(matches, "cgroup") {
             by_position.insert(position, EventFlag::Cgroups(text));
@@ -259,8 +264,16 @@ impl EventFlags {
             .0
             .iter()
             .any(|flag| matches!(flag, EventFlag::Events(_)));
-        let mut events = if has_events { Vec::new() } else { default()? };
+        let events = if has_events { Vec::new() } else { default()? };
+        self.events_after(events, catalog)
+    }
 
+    /// `events`, and then those of `-e`. A `--filter` or `-G` before the first `-e` is for `events`.
+    pub fn events_after(
+        &self,
+        mut events: Vec<Event>,
+        catalog: &Catalog,
+    ) -> record::Result<Vec<Event>> {
         // Where the events of the last -e start, and those that no -G has reached.
         let mut last = 0;
         let mut without_cgroup = 0;
@@ -282,6 +295,24 @@ impl EventFlags {
     /// Like one more `-e`.
     pub fn add(&mut self, events: &str) {
         self.0.push(EventFlag::Events(events.into()));
+    }
+
+    /// Like `--exclude-perf` after the last `-e`.
+    pub fn exclude_ferf(&mut self) {
+        self.0.push(EventFlag::without_ferf());
+    }
+
+    /// The text of each `-e`, for a command that has words of its own there.
+    pub fn lists_mut(&mut self) -> impl Iterator<Item = &mut String> {
+        self.0.iter_mut().filter_map(|flag| match flag {
+            EventFlag::Events(text) => Some(text),
+            _ => None,
+        })
+    }
+
+    pub fn drop_empty_lists(&mut self) {
+        self.0
+            .retain(|flag| !matches!(flag, EventFlag::Events(text) if text.is_empty()));
     }
 
     pub fn has_cgroups(&self) -> bool {

@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::sync::mpsc::{self, SyncSender};
 use std::time::{Duration, Instant};
 
 use base::Endian;
-use perfdata::{Chunk, ChunkSource, Header, RecordKind, Records, Sink};
+use perfdata::{Header, RecordKind, Records, Sink};
 use profile::Session;
 use record::sampling::{RecordSink, Sampler};
 use symbols::kernel::Running;
@@ -18,6 +18,7 @@ use views::report::Spec;
 
 use super::late_kernel::{LateKernel, without_kernel_samples};
 use super::shared::{Generation, Shared, lock};
+use crate::rounds::Rounds;
 use crate::{Error, this_machine};
 
 /// While the engine reads a large symbol table, so many rounds wait for it. After that the kernel
@@ -30,16 +31,6 @@ const WAITING_ROUNDS: usize = 50;
 const MAX_NEW_OBJECTS: u32 = 2_000;
 const MAX_FRAMES: usize = 200_000;
 const SIZE_CHECK: Duration = Duration::from_secs(1);
-
-/// The engine's end of the queue of rounds.
-struct Rounds(Receiver<Vec<u8>>);
-
-impl ChunkSource for Rounds {
-    fn next_chunk(&mut self) -> Result<Option<Chunk>, perfdata::Error> {
-        let round = self.0.recv().ok();
-        Ok(round.map(|records| Chunk::new(records, Endian::NATIVE, 0)))
-    }
-}
 
 /// What stays the same from one session to the next.
 pub(super) struct Feeder {

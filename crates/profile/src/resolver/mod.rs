@@ -1,6 +1,7 @@
 //! The hot path: from a sample's addresses to frame ids, through caches that belong to one worker.
 
 mod cache;
+mod data;
 mod perf_map;
 mod skid;
 mod skid_cache;
@@ -21,6 +22,7 @@ use crate::timeline::{CommId, Located, Moment, SpaceView, Timeline};
 use crate::unwind::{CodeAddress, Ending, Locate, NO_STACK};
 use cache::Answer;
 pub(crate) use cache::ResolverCache;
+pub use data::{DataPlace, Variable};
 
 /// Answers questions about the record that is being visited, as of that record's moment.
 pub struct Resolver<'a> {

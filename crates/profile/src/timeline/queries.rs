@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use base::RuntimeAddress;
-use symbols::{Object, Position};
+use symbols::{Object, ObjectKind, Position};
 
 use super::space::{Space, SpaceId};
-use super::{Moment, Timeline};
+use super::{Moment, SpaceView, Timeline};
 
 impl Timeline {
     /// Everything that was ever mapped, by id.
@@ -35,6 +35,32 @@ impl Timeline {
         let view = self.view(self.first_space_with(object), moment);
         let (neighbour, position) = self.find(view, address, moment, false).mapped()?;
         Some((neighbour.clone(), position))
+    }
+
+    /// The file that was mapped closest below `address`, with the last byte of that map. Only the
+    /// nearest few maps are looked at.
+    pub(crate) fn file_below(
+        &self,
+        view: SpaceView,
+        address: RuntimeAddress,
+        moment: Moment,
+    ) -> Option<(RuntimeAddress, &Arc<Object>, Position)> {
+        const NEAREST: usize = 4;
+        let mut ends = Vec::new();
+        let mut next = view.space;
+        for _ in 0..NEAREST {
+            let Some(space) = next.and_then(|id| self.spaces.get(&id)) else {
+                break;
+            };
+            ends.extend(space.last_bytes_below(address.0).take(NEAREST));
+            next = space.origin.filter(|it| !it.by_exec).map(|it| it.space);
+        }
+        ends.sort_unstable();
+
+        ends.into_iter().rev().map(RuntimeAddress).find_map(|last| {
+            let (object, position) = self.find(view, last, moment, false).mapped()?;
+            (object.kind() == ObjectKind::File).then_some((last, object, position))
+        })
     }
 
     fn first_space_with(&self, object: &Object) -> Option<SpaceId> {

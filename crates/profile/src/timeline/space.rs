@@ -148,6 +148,14 @@ impl Space {
         self.later_epochs.push(since, epoch);
     }
 
+    /// The last addresses of the ranges that end at or below `address` now, downward.
+    pub fn last_bytes_below(&self, address: u64) -> impl Iterator<Item = u64> {
+        let segments = self.visible.range(..address).rev();
+        segments
+            .map(|(_, segment)| segment.end - 1)
+            .filter(move |&last| last < address)
+    }
+
     fn show(&mut self, segment: Segment) {
         self.visible.insert(segment.start, segment);
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use analysis::follow::Thread;
-use analysis::sched::latency::{Delays, Latencies};
+use analysis::sched::latency::{Delays, Latencies, STEP};
 
 use crate::distribution_text;
 use crate::number::seconds;
@@ -29,6 +29,8 @@ pub struct Layout {
     /// These two need the distributions.
     pub percentiles: bool,
     pub histogram: bool,
+    /// The histogram has equal steps, and not powers of two.
+    pub is_linear: bool,
 }
 
 struct Row<'a> {
@@ -109,7 +111,11 @@ pub fn write(out: &mut dyn Write, latencies: &Latencies, layout: &Layout) -> io:
     writeln!(out, " {:-<51}\n", "")?;
     if layout.histogram {
         let title = "CPU Wait Latency Distribution Histogram";
-        distribution_text::write(out, title, &all.distribution)?;
+        if layout.is_linear {
+            distribution_text::write_linear(out, title, STEP, &latencies.by_step)?;
+        } else {
+            distribution_text::write(out, title, &all.distribution)?;
+        }
     }
     Ok(())
 }

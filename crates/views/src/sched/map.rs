@@ -15,7 +15,26 @@ use crate::number;
 type Code = [u8; 2];
 
 const IDLE: Code = *b". ";
+/// A thread that [`TaskNames`] leaves out.
+const OTHER: Code = *b"- ";
 const NOT_KNOWN: Code = *b"  ";
+
+/// Only the switches to and from these threads get lines. Without names, all do.
+pub struct TaskNames {
+    pub names: Vec<String>,
+    /// A part of a thread's name will do.
+    pub are_parts: bool,
+}
+
+impl TaskNames {
+    fn admit(&self, thread: &Thread) -> bool {
+        self.names.is_empty()
+            || self
+                .names
+                .iter()
+                .any(|name| *name == *thread.name || (self.are_parts && thread.name.contains(name)))
+    }
+}
 
 struct Known {
     code: Code,
@@ -32,6 +51,7 @@ pub struct Printer<'a> {
     out: &'a mut (dyn Write + Send),
     /// Only the switches of its CPUs get lines.
     window: Window,
+    tasks: TaskNames,
     columns: Vec<Column>,
     threads: HashMap<ThreadId, Known>,
     codes_given: usize,
@@ -44,6 +64,7 @@ impl<'a> Printer<'a> {
         out: &'a mut (dyn Write + Send),
         header: &Header,
         window: Window,
+        tasks: TaskNames,
         is_compact: bool,
     ) -> Printer<'a> {
         let cpus = if is_compact { 0 } else { cpu_count(header) };
@@ -54,6 +75,7 @@ impl<'a> Printer<'a> {
         Printer {
             out,
             window,
+            tasks,
             columns: columns.collect(),
             threads: HashMap::new(),
             codes_given: 0,
@@ -93,9 +115,17 @@ impl<'a> Printer<'a> {
 
 impl Listener for Printer<'_> {
     fn switch_to(&mut self, origin: Origin, id: ThreadId, thread: &Thread) -> io::Result<()> {
-        let code = self.code_of(id, thread);
+        let is_chosen = self.tasks.admit(thread);
+        let mut columns = self.columns.iter();
+        let follows_chosen =
+            columns.any(|it| it.cpu == origin.cpu && ![IDLE, OTHER, NOT_KNOWN].contains(&it.code));
+        let code = if is_chosen || thread.tid == 0 {
+            self.code_of(id, thread)
+        } else {
+            OTHER
+        };
         let is_new_cpu = self.set_column(origin.cpu, code);
-        if !origin.is_in(&self.window) {
+        if !origin.is_in(&self.window) || !(is_chosen || follows_chosen) {
             return Ok(());
         }
 
@@ -110,7 +140,8 @@ impl Listener for Printer<'_> {
         number::time(line, origin.time, 5, false);
         line.extend_from_slice(b" secs ");
 
-        if let Some(known) = self.threads.get_mut(&id)
+        if code != OTHER
+            && let Some(known) = self.threads.get_mut(&id)
             && known.explained_as.as_ref() != Some(&thread.name)
         {
             known.explained_as = Some(thread.name.clone());

@@ -6,11 +6,10 @@ use base::text::counted;
 use views::sched::latency::{Layout, SortKey};
 
 use crate::exit::Outcome;
-use crate::flags::{FilterFlags, InputFlags, ReadFlags, refused};
+use crate::flags::{FilterFlags, InputFlags, ReadFlags};
 use crate::output;
 
 #[derive(clap::Args)]
-#[command(arg(refused("hist-mode", None, "the histogram's buckets are powers of two")))]
 pub struct Latency {
     #[command(flatten)]
     pub input: InputFlags,
@@ -32,6 +31,9 @@ pub struct Latency {
     /// Add a histogram of all delays
     #[arg(short = 'H', long)]
     histogram: bool,
+    /// Its buckets: powers of two, or steps of 100 us; implies -H
+    #[arg(long, value_name = "MODE", value_parser = ["log", "linear"])]
+    hist_mode: Option<String>,
     /// Only the delays that end on these CPUs, such as 0,2-5
     #[arg(short = 'C', long = "CPU", alias = "cpu", value_name = "LIST")]
     cpu: Option<String>,
@@ -61,9 +63,10 @@ impl Latency {
             time: self.time,
             ..FilterFlags::default()
         };
+        let histogram = self.histogram || self.hist_mode.is_some();
         let query = Query {
             window: filters.window(&session.header)?,
-            keeps_distribution: self.percentiles || self.histogram,
+            keeps_distribution: self.percentiles || histogram,
         };
         let (latencies, summary) = self.read.with_progress(self.read.whole(), |request| {
             latency::collect(&session, &query, request)
@@ -73,7 +76,8 @@ impl Latency {
             sort: self.sort,
             by_thread: self.pids,
             percentiles: self.percentiles,
-            histogram: self.histogram,
+            histogram,
+            is_linear: self.hist_mode.as_deref() == Some("linear"),
         };
         output::to_stdout(|out| Ok(views::sched::latency::write(out, &latencies, &layout)?))?;
         if latencies.unknown > 0 {

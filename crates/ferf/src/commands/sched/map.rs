@@ -1,7 +1,7 @@
 //! `ferf sched map`
 
 use analysis::sched::map;
-use views::sched::map::Printer;
+use views::sched::map::{Printer, TaskNames};
 
 use crate::exit::Outcome;
 use crate::flags::{FilterFlags, InputFlags, ReadFlags, refused};
@@ -18,11 +18,17 @@ pub struct Map {
     /// Only the switches of these CPUs, such as 0,2-5
     #[arg(long, value_name = "LIST")]
     cpus: Option<String>,
+    /// Only the switches to and from the threads of these names
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    task_name: Vec<String>,
+    /// A part of such a name will do
+    #[arg(long, requires = "task_name")]
+    fuzzy_name: bool,
     #[command(flatten)]
     pub read: ReadFlags,
 }
 
-fn lacking() -> [clap::Arg; 4] {
+fn lacking() -> [clap::Arg; 2] {
     const ONE_THREAD: &str = "`ferf sched timehist -p PID -V` follows chosen threads";
     [
         refused(
@@ -31,8 +37,6 @@ fn lacking() -> [clap::Arg; 4] {
             "--cpus leaves the other CPUs' switches out",
         ),
         refused("color-pids", None, ONE_THREAD),
-        refused("task-name", None, ONE_THREAD),
-        refused("fuzzy-name", None, ONE_THREAD),
     ]
 }
 
@@ -44,8 +48,12 @@ impl Map {
             ..FilterFlags::default()
         };
         let window = filters.window(&session.header)?;
+        let tasks = TaskNames {
+            names: self.task_name,
+            are_parts: self.fuzzy_name,
+        };
         let summary = output::to_stdout(|out| {
-            let mut printer = Printer::new(out, &session.header, window, self.compact);
+            let mut printer = Printer::new(out, &session.header, window, tasks, self.compact);
             Ok(map::follow(&session, self.read.whole(), &mut printer)?)
         })?;
         Ok(self.read.conclude(&session, &summary))

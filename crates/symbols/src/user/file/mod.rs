@@ -382,6 +382,10 @@ impl Contents for FileObject {
         self.function(symbols.find(address, || self.own_tables())?)
     }
 
+    fn symbol_at(&self, LinkAddress(address): LinkAddress) -> Option<Symbol<'_>> {
+        self.names()?.symbols.find(address, || None)
+    }
+
     fn functions(&self) -> Vec<Function<'_>> {
         let Some(names) = self.names() else {
             return self.functions_of_zip_members();
