@@ -220,6 +220,6 @@ mod tests {
         }
         assert_eq!("i5u".parse::<Synthesis>(), Err(ItraceError::Period));
         assert_eq!("g2000".parse::<Synthesis>(), Err(ItraceError::Length('g')));
-        assert_eq!("bZ".parse::<Synthesis>(), Err(ItraceError::Letter('Z')));
+        assert_eq!("bK".parse::<Synthesis>(), Err(ItraceError::Letter('K')));
     }
 }
