@@ -6,25 +6,13 @@
 use bstr::ByteSlice;
 
 use crate::demangle::demangle;
+pub use crate::demangle::joined::split;
+use crate::demangle::joined::{SEPARATOR, join};
 use crate::elf::Elf;
 use crate::{Alias, Binding};
 
-const SEPARATOR: &str = " | ";
 /// A large program folds thousands of trivial functions into one.
 const MAX_NAMES: usize = 8;
-
-pub(crate) fn is_joined(name: &[u8]) -> bool {
-    memchr::memchr(b'|', name).is_some() && name.contains_str(SEPARATOR)
-}
-
-pub(crate) fn join(names: impl Iterator<Item = impl AsRef<[u8]>>) -> Vec<u8> {
-    bstr::join(SEPARATOR, names)
-}
-
-/// The names in that of folded code. Any other name is its own only part.
-pub fn split(name: &[u8]) -> impl Iterator<Item = &[u8]> {
-    name.split_str(SEPARATOR)
-}
 
 /// Whether the linker of a file was one that can fold code: gold, lld or mold. GNU ld cannot.
 pub(crate) fn linker_can_fold(elf: &Elf) -> bool {

@@ -24,6 +24,7 @@ mod kernel_symbols;
 pub mod module;
 pub mod patches;
 pub mod plt;
+mod rebuilt;
 mod source;
 mod table;
 pub mod unwind;

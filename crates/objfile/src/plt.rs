@@ -154,7 +154,7 @@ fn relocations_by_slot(
 /// `None` unless a known layout accounts for the exact size of the table.
 fn entries_in_order(elf: &Elf, lazy: &[Relocation]) -> Option<Vec<Entry>> {
     let arch = elf.arch()?;
-    let table = elf.section(".plt")?;
+    let table = elf.section(".plt").or(elf.section(".iplt"))?;
     let mut slots = Vec::new();
     let mut tail = 0;
     for relocation in lazy {
@@ -166,14 +166,16 @@ fn entries_in_order(elf: &Elf, lazy: &[Relocation]) -> Option<Vec<Entry>> {
     }
     slots.sort_unstable();
 
+    // The header calls the dynamic loader, so a static program's table has none.
+    let is_static = elf.section(".dynamic").is_none();
+    let header_of = |layout: &Layout| if is_static { 0 } else { layout.header };
     let layout = layouts(arch).iter().find(|layout| {
-        let size = layout.header + layout.entry * slots.len() as u64;
+        let size = header_of(layout) + layout.entry * slots.len() as u64;
         table.size == size || table.size == size + tail
     })?;
+    let first = table.address.wrapping_add(header_of(layout));
     let entries = (0..).zip(slots).map(|(index, slot)| Entry {
-        start: table
-            .address
-            .wrapping_add(layout.header + index * layout.entry),
+        start: first.wrapping_add(index * layout.entry),
         size: layout.entry,
         slot,
     });

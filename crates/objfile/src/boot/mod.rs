@@ -21,6 +21,8 @@ use crate::elf::write::{ElfWriter, NewSection};
 use crate::elf::{self, Elf};
 use crate::kernel_symbols::binding_of;
 use crate::patches::{self, Patch, PatchSites, Region};
+use crate::rebuilt::RELEASE_SECTION;
+pub use crate::rebuilt::is_rebuilt;
 use crate::{Error, Result};
 
 /// A compressed zboot image is the deepest in use.
@@ -28,7 +30,6 @@ const MAX_NESTING: usize = 2;
 const MAX_STREAMS_TRIED: usize = 32;
 /// More than bytes that only look like a stream unpack to.
 const FALSE_START: usize = 1 << 20;
-const RELEASE_SECTION: &str = ".ferf.release";
 
 /// Makes a vmlinux of a boot image: its code, symbols, BTF, build id and release, and where it
 /// patches itself.
@@ -46,11 +47,6 @@ pub fn release_in_header(image: &Bytes) -> Option<Vec<u8>> {
         Some(release) => Some(release.to_vec()),
         None => unified::release(image),
     }
-}
-
-/// Whether [`to_vmlinux`] made this file.
-pub fn is_rebuilt(vmlinux: &Elf) -> bool {
-    vmlinux.section(RELEASE_SECTION).is_some()
 }
 
 /// The release of a vmlinux, real or made by [`to_vmlinux`].

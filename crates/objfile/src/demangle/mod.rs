@@ -1,6 +1,7 @@
 //! C++, Rust and OCaml names as people wrote them.
 
 mod itanium;
+pub(crate) mod joined;
 mod ocaml;
 mod rust;
 #[cfg(test)]
@@ -9,8 +10,6 @@ mod tests;
 use std::borrow::Cow;
 
 use itanium::Form;
-
-use crate::folded;
 
 /// Back references let a short name stand for an enormous one.
 const MAX_DEMANGLED: usize = 64 << 10;
@@ -27,11 +26,11 @@ pub fn demangle_with_parameters(name: &[u8]) -> Cow<'_, [u8]> {
 }
 
 fn demangle_as(name: &[u8], form: Form) -> Cow<'_, [u8]> {
-    if !folded::is_joined(name) {
+    if !joined::is_joined(name) {
         return demangle_one(name, form);
     }
-    Cow::Owned(folded::join(
-        folded::split(name).map(|part| demangle_one(part, form)),
+    Cow::Owned(joined::join(
+        joined::split(name).map(|part| demangle_one(part, form)),
     ))
 }
 

@@ -11,8 +11,9 @@ use std::ops::Range;
 use base::bytes::{Cursor, Sink};
 use base::{Arch, Endian};
 
+use crate::KernelSymbols;
 use crate::elf::Elf;
-use crate::{KernelSymbols, boot};
+use crate::rebuilt::is_rebuilt;
 pub(crate) use arm64::may_change_path;
 pub(crate) use x86::{Alternatives, is_branch_operand};
 
@@ -195,7 +196,7 @@ impl PatchSites {
 
     /// By link address. `None` for a vmlinux that was made of a boot image without them.
     pub fn of_kernel(elf: &Elf, symbols: &KernelSymbols) -> Option<PatchSites> {
-        if boot::is_rebuilt(elf) {
+        if is_rebuilt(elf) {
             return PatchSites::decode(&elf.data_of(SECTION).ok()??);
         }
         let regions = regions_of(elf);

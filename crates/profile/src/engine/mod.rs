@@ -8,6 +8,7 @@ mod ordered;
 mod preload;
 mod scanner;
 mod scheduler;
+mod series;
 mod stack_copies;
 mod summary;
 mod worker;

@@ -1,5 +1,6 @@
 //! What all workers share while a recording is read, and what views look things up in afterwards.
 
+pub mod series;
 mod shared;
 
 use std::path::PathBuf;
@@ -10,10 +11,10 @@ use perfdata::{BuildIdEntry, ChunkSource, Header, Provenance};
 use symbols::Symbolizer;
 
 use crate::catalog::Catalog;
-use crate::series::Series;
 use crate::stacks::Weight;
 use crate::timeline::Timeline;
 use crate::trace;
+use series::Series;
 use shared::Shared;
 
 /// A recording that is being read. It is read once: a second pass panics.

@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use objfile::elf::Elf;
 
 use super::FileObject;
-use super::identify::{Place, Standing, check_has_code};
+use super::identify::check_has_code;
+use super::place::{Place, Standing};
 use crate::archived::ArchivedFile;
 use crate::cache::EntryKind;
 use crate::captured::{Captured, CapturedFile};

@@ -9,40 +9,14 @@ use base::{BuildId, FileOffset};
 use objfile::elf::Elf;
 
 use super::FileObject;
+use super::place::{Place, Standing};
 use crate::checksum::Checksum;
 use crate::evidence::Evidence;
 use crate::gate::{Found, Gate, Offer};
 use crate::identity::{self, Fingerprint, Version};
 use crate::map::{as_path, base_name, without_deleted_mark};
 use crate::object::ObjectKind;
-use crate::trail::{Refusal, Source};
-
-/// What speaks for a file before it is opened.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Standing {
-    /// The recording's archive has it for this path.
-    Archived,
-    /// A cache has it for this path, perhaps from another recording.
-    CachedForPath,
-    /// A cache has it under this build id, from another path.
-    CachedElsewhere,
-    AtPath,
-}
-
-pub(super) struct Place {
-    pub path: PathBuf,
-    pub standing: Standing,
-}
-
-impl Place {
-    pub fn source(&self) -> Source {
-        if self.standing == Standing::AtPath {
-            Source::Binary
-        } else {
-            Source::Cache
-        }
-    }
-}
+use crate::trail::Refusal;
 
 /// The file that others with its build id are held against.
 pub(super) struct Reference {

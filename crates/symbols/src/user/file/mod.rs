@@ -7,6 +7,7 @@ mod go;
 mod identify;
 mod names;
 mod notes;
+mod place;
 mod plain;
 mod split_dwarf;
 mod zip;

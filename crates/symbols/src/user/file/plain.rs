@@ -7,7 +7,7 @@ use base::file::Bytes;
 use base::{Arch, LinkAddress};
 
 use super::FileObject;
-use super::identify::Place;
+use super::place::Place;
 use crate::checksum::Checksum;
 use crate::code::{Code, Position};
 use crate::gate::Offer;

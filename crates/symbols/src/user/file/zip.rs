@@ -11,7 +11,7 @@ use bstr::ByteSlice;
 use objfile::elf::Elf;
 use objfile::zip;
 
-use super::identify::Place;
+use super::place::Place;
 use super::{FileObject, Search};
 use crate::checksum::Checksum;
 use crate::code::{Function, Position};
