@@ -172,27 +172,33 @@ impl<'a> Sink<'a> {
         part
     }
 
+    #[inline]
     pub fn bytes(&mut self, bytes: &[u8]) -> &mut Self {
         self.buffer.extend_from_slice(bytes);
         self
     }
 
+    #[inline]
     pub fn u8(&mut self, value: u8) -> &mut Self {
         self.bytes(&[value])
     }
 
+    #[inline]
     pub fn u16(&mut self, value: u16) -> &mut Self {
         self.bytes(&self.endian.u16_bytes(value))
     }
 
+    #[inline]
     pub fn u32(&mut self, value: u32) -> &mut Self {
         self.bytes(&self.endian.u32_bytes(value))
     }
 
+    #[inline]
     pub fn i32(&mut self, value: i32) -> &mut Self {
         self.u32(value as u32)
     }
 
+    #[inline]
     pub fn u64(&mut self, value: u64) -> &mut Self {
         self.bytes(&self.endian.u64_bytes(value))
     }

@@ -67,6 +67,8 @@ pub enum BranchKind {
     /// An interrupt or a fault.
     Interrupt,
     InterruptReturn,
+    /// Something that is no instruction ended the tracing.
+    Asynchronous,
     TransactionAbort,
     VmEntry,
     /// Tracing begins or ends, and no more is known.

@@ -205,6 +205,7 @@ impl Events {
         }
     }
 
+    #[inline]
     pub fn index_of_id(&self, id: u64) -> Option<usize> {
         self.by_id.get(&id).copied()
     }

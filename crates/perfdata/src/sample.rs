@@ -410,6 +410,7 @@ impl Sample<'_> {
         })
     }
 
+    #[inline(always)]
     fn encode_field(&self, field: SampleType, s: &mut Sink, attr: &EventAttr) {
         match field {
             SampleType::IDENTIFIER | SampleType::ID => s.u64(self.id),

@@ -36,7 +36,12 @@ fn branches_have_their_kind_source_and_target() {
             expected.push(format!("{kind} {:x} => {:x}", step.address, step.next));
         }
         assert!(lines[0].starts_with("tr strt"), "{}", lines[0]);
-        assert!(lines[lines.len() - 1].starts_with("tr end"));
+        let end = if format == Format::IntelPt {
+            "tr end async"
+        } else {
+            "tr end"
+        };
+        assert!(lines[lines.len() - 1].starts_with(end));
         assert_eq!(lines[1..lines.len() - 1], expected, "{format:?}");
     }
 }

@@ -66,6 +66,26 @@ fn tasks_switch_and_migrate_between_two_cpus() {
     }
 }
 
+/// The kernel records a switch before it stops the old thread's trace.
+#[test]
+fn a_thread_that_was_not_traced_gets_none_of_the_trace() {
+    let mut busy = Busy::new(Format::IntelPt, 40_000);
+    busy.tracer.turn(Busy::PID, START, &busy.path);
+    let stranger = perfdata::SampleId {
+        pid: 777,
+        tid: 777,
+        time: START + 1,
+        ..Default::default()
+    };
+    busy.recording
+        .kernel_record(RecordKind::SWITCH_CPU_WIDE, stranger, |sink| {
+            _ = sink.u64(0)
+        })
+        .trace_of_thread(0, Busy::PID, &busy.tracer)
+        .save(busy.sandbox.root());
+    assert!(decode(&busy.sandbox, "").0 == addresses(&busy.path));
+}
+
 #[test]
 fn an_overflow_is_a_gap_that_is_told() {
     for format in Format::ALL {

@@ -3,16 +3,16 @@
 mod a64;
 mod x86;
 
+use hashbrown::HashMap;
+
 use crate::listener::{BranchKind, Listener, Run};
 
-/// 1.25 MiB of blocks. A kernel's working set is some ten thousand.
-const SLOT_BITS: u32 = 15;
+/// Past this, everything is decoded anew. A kernel's working set is some ten thousand.
+const MOST_BLOCKS: usize = 100_000;
 /// In bytes. A longer stretch without a branch takes several blocks.
 const LONGEST_BLOCK: usize = 256;
-/// In instructions. Past this, everything is decoded anew.
-const MOST_LENGTHS: usize = 4 << 20;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum InstructionSet {
     /// Trace units differ in whether instructions that wait count as branches.
     A64 {
@@ -49,30 +49,15 @@ pub(crate) struct Block {
     pub start: u64,
     /// Of a direct branch.
     pub target: u64,
-    space: u64,
     /// Where its instructions' lengths start.
     lengths: u32,
     size: u16,
     count: u16,
     last_length: u8,
     pub exit: Exit,
-    /// `None` in a slot that is free.
-    set: Option<InstructionSet>,
 }
 
 impl Block {
-    const FREE: Block = Block {
-        start: 0,
-        target: 0,
-        space: 0,
-        lengths: 0,
-        size: 0,
-        count: 0,
-        last_length: 0,
-        exit: Exit::NoCode,
-        set: None,
-    };
-
     #[inline]
     pub fn end(&self) -> u64 {
         self.start.wrapping_add(self.size.into())
@@ -90,24 +75,45 @@ impl Block {
     }
 }
 
-/// One for each thread that decodes. It is worth keeping from one piece of trace to the next.
-pub struct BlockCache {
-    slots: Box<[Block]>,
-    lengths: Vec<u8>,
+/// What decides which code a block has.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Key {
+    start: u64,
+    space: u64,
+    set: InstructionSet,
 }
 
-impl Default for BlockCache {
-    fn default() -> BlockCache {
-        BlockCache {
-            slots: vec![Block::FREE; 1 << SLOT_BITS].into(),
-            lengths: Vec::new(),
-        }
+struct Entry {
+    block: Block,
+    space: u64,
+    set: InstructionSet,
+    /// The two entries that were last asked for after this one. They are hints, and are checked.
+    successors: [u32; 2],
+}
+
+impl Entry {
+    #[inline]
+    fn is_for(&self, key: Key) -> bool {
+        self.block.start == key.start && self.space == key.space && self.set == key.set
     }
+}
+
+/// One for each thread that decodes. It is worth keeping from one piece of trace to the next.
+///
+/// Blocks lie in the order in which they first ran, and each points at those that followed it. So
+/// decoding mostly walks through neighbouring memory, and seldom needs the hash table.
+#[derive(Default)]
+pub struct BlockCache {
+    entries: Vec<Entry>,
+    by_key: HashMap<Key, u32>,
+    /// The entry that was asked for last.
+    latest: u32,
+    lengths: Vec<u8>,
 }
 
 impl BlockCache {
     /// The block is valid until the next call.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn block(
         &mut self,
         listener: &mut impl Listener,
@@ -115,34 +121,61 @@ impl BlockCache {
         start: u64,
     ) -> Block {
         let space = listener.space(start);
-        let hash = (start ^ space.rotate_left(32)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        let slot = (hash >> (64 - SLOT_BITS)) as usize;
-        let known = &self.slots[slot];
-        if known.start != start || known.space != space || known.set != Some(set) {
-            self.slots[slot] = Block {
-                space,
-                ..self.decode(listener, set, start)
-            };
+        let key = Key { start, space, set };
+        if let Some(latest) = self.entries.get(self.latest as usize) {
+            for index in latest.successors {
+                let entry = &self.entries[index as usize];
+                if entry.is_for(key) {
+                    self.latest = index;
+                    return entry.block;
+                }
+            }
         }
-        self.slots[slot]
+        self.look_up(listener, key)
     }
 
     #[inline(never)]
-    fn decode(&mut self, listener: &mut impl Listener, set: InstructionSet, start: u64) -> Block {
-        const LONGEST_INSTRUCTION: usize = 15;
-        if self.lengths.len() > MOST_LENGTHS {
+    fn look_up(&mut self, listener: &mut impl Listener, key: Key) -> Block {
+        let index = match self.by_key.get(&key) {
+            Some(&index) => index,
+            None => self.add(listener, key),
+        };
+        let successors = &mut self.entries[self.latest as usize].successors;
+        *successors = [index, successors[0]];
+        self.latest = index;
+        self.entries[index as usize].block
+    }
+
+    fn add(&mut self, listener: &mut impl Listener, key: Key) -> u32 {
+        if self.entries.len() == MOST_BLOCKS {
             *self = BlockCache::default();
         }
+        let index = self.entries.len() as u32;
+        let block = self.decode(listener, key.set, key.start);
+        self.entries.push(Entry {
+            block,
+            space: key.space,
+            set: key.set,
+            successors: [index; 2],
+        });
+        self.by_key.insert(key, index);
+        index
+    }
+
+    fn decode(&mut self, listener: &mut impl Listener, set: InstructionSet, start: u64) -> Block {
+        const LONGEST_INSTRUCTION: usize = 15;
         let mut buffer = [0; LONGEST_BLOCK + LONGEST_INSTRUCTION];
         let length = listener.code(start, &mut buffer);
         let code = &buffer[..length];
 
         let mut block = Block {
             start,
+            target: 0,
             lengths: self.lengths.len() as u32,
+            size: 0,
+            count: 0,
+            last_length: 0,
             exit: Exit::Continues,
-            set: Some(set),
-            ..Block::FREE
         };
         while block.exit == Exit::Continues && usize::from(block.size) < LONGEST_BLOCK {
             let rest = &code[block.size.into()..];
@@ -172,7 +205,7 @@ impl BlockCache {
     }
 
     /// Tells the listener that all of the block ran.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn run(&self, listener: &mut impl Listener, block: &Block) {
         if block.count > 0 {
             listener.ran(&Run {

@@ -54,6 +54,14 @@ impl Splitter {
     /// for each: the lowest bit of data, or that the id takes effect one byte later.
     fn add_frame(&mut self, frame: &[u8; FRAME_SIZE]) {
         let extra_bits = frame[FRAME_SIZE - 1];
+        let has_id = frame.iter().step_by(2).any(|byte| byte & 1 != 0);
+        if !has_id {
+            let mut data = *frame;
+            for index in 0..FRAME_SIZE / 2 {
+                data[2 * index] |= extra_bits >> index & 1;
+            }
+            return self.push(&data[..FRAME_SIZE - 1]);
+        }
         for (index, pair) in frame[..FRAME_SIZE - 1].chunks(2).enumerate() {
             let extra = extra_bits >> index & 1;
             let next = &pair[1..];

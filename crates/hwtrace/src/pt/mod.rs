@@ -312,6 +312,9 @@ impl<L: Listener> Decoder<'_, L> {
 
     fn disable(&mut self, target: Option<u64>) {
         match self.interrupted.take() {
+            Some((BranchKind::Interrupt, from)) if self.depth == Depth::Full => {
+                self.follower.divert(BranchKind::Asynchronous, from, None)
+            }
             Some((kind, from)) if self.depth == Depth::Full => {
                 self.follower.divert(kind, from, None)
             }

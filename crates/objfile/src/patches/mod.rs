@@ -285,3 +285,27 @@ impl PatchSites {
         unknown
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn version_1_is_read_and_written() {
+        let stored = b"\x01\0\0\0\
+            \x10\0\0\x81\xff\xff\xff\xff\x05\x01\
+            \x40\0\0\x81\xff\xff\xff\xff\x02\x00";
+        let tracer_call = PatchSite {
+            start: 0xffff_ffff_8100_0010,
+            size: 5,
+            patch: Patch::NoOperation,
+        };
+        let sites = PatchSites(vec![
+            tracer_call,
+            PatchSite::unknown(0xffff_ffff_8100_0040, 2),
+        ]);
+        assert_eq!(PatchSites::decode(stored).as_ref(), Some(&sites));
+        assert_eq!(sites.encode(), stored);
+        assert_eq!(PatchSites::decode(b"\x02\0\0\0"), None);
+    }
+}

@@ -180,6 +180,17 @@ impl<'a> Resolver<'a> {
         self.frame(mode.unwrap_or(CpuMode::Unknown), address)
     }
 
+    /// The same for the target of a traced branch, which mostly is in the sample's own mode.
+    #[inline]
+    pub fn branch_target(&mut self, address: u64) -> FrameId {
+        let answer = self.lookup(&self.scope(self.mode), address, Role::Alone);
+        if answer.is_named() {
+            answer.frame()
+        } else {
+            self.frame_in_any_space(address)
+        }
+    }
+
     #[inline]
     fn attr(&self) -> &'a EventAttr {
         &self.session.header.events[self.event].attr

@@ -223,9 +223,19 @@ impl<'a> Recorder<'a> {
     }
 
     fn thread_by_records(&self) -> Thread {
+        let Surroundings {
+            side_band,
+            timeline,
+            ..
+        } = self.surroundings;
+        // A switch is recorded a little before the old thread's trace ends, and a little after the
+        // new one's starts. Where only some threads are traced, the others have none of it.
+        let is_traced = |thread: Thread| {
+            self.origin.tid == -1 || thread.tid != 0 && timeline.process_of(thread.tid).is_some()
+        };
         if self.origin.is_per_cpu
             && let Some(time) = self.time
-            && let Some(thread) = self.surroundings.side_band.thread_on(self.origin.cpu, time)
+            && let Some(thread) = side_band.thread_on(self.origin.cpu, time, is_traced)
         {
             return thread;
         }
@@ -365,6 +375,11 @@ impl Listener for Recorder<'_> {
     #[inline]
     fn branched(&mut self, branch: Branch) {
         if !self.keeps_branches {
+            return;
+        }
+        if branch.kind == BranchKind::Tracing && branch.to.is_none() && self.beginning.is_some() {
+            // Nothing has run since it began.
+            self.beginning = None;
             return;
         }
         self.push_beginning();

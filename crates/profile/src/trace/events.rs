@@ -251,6 +251,7 @@ impl BranchFlags {
                 BranchKind::SystemReturn => Flags::RETURN | Flags::SYSTEM_CALL,
                 BranchKind::SoftwareInterrupt => Flags::CALL | Flags::INTERRUPT,
                 BranchKind::Interrupt => Flags::CALL | Flags::INTERRUPT | Flags::ASYNCHRONOUS,
+                BranchKind::Asynchronous => Flags::ASYNCHRONOUS,
                 BranchKind::InterruptReturn => Flags::RETURN | Flags::INTERRUPT,
                 BranchKind::TransactionAbort => Flags::TRANSACTION_ABORT,
                 BranchKind::VmEntry => Flags::CALL | Flags::VM_ENTRY,

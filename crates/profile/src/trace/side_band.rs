@@ -215,10 +215,21 @@ impl SideBand {
         }
     }
 
-    /// The first thread that is known on a CPU also stands for the moments before its record.
-    pub fn thread_on(&self, cpu: i32, time: u64) -> Option<Thread> {
+    /// The last traced thread that came to a CPU. The first one that is known there also stands for
+    /// the moments before its record.
+    pub fn thread_on(
+        &self,
+        cpu: i32,
+        time: u64,
+        is_traced: impl Fn(Thread) -> bool,
+    ) -> Option<Thread> {
+        /// Trace lies within a few switches of its thread's.
+        const MOST_SKIPPED: usize = 64;
         let switches = self.switches.get(&cpu)?;
         let passed = switches.partition_point(|(since, _)| *since <= time);
-        Some(switches.get(passed.saturating_sub(1))?.1)
+        let earlier = switches[..passed.max(1)].iter().rev().take(MOST_SKIPPED);
+        earlier
+            .map(|(_, thread)| *thread)
+            .find(|thread| is_traced(*thread))
     }
 }

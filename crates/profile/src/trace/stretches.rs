@@ -10,8 +10,8 @@ use perfdata::Stored;
 
 use super::format::{Format, TraceUnit};
 
-/// About this much trace makes a megabyte of decoded steps.
-const PIECE_SIZE: usize = 16 << 10;
+/// Small enough for its decoded steps, up to 200 times as large, to stay in the processor's cache.
+const PIECE_SIZE: usize = 4 << 10;
 /// A piece without a point of synchronization is cut here, and its decoder goes on at the next.
 const LARGEST_PIECE: usize = 64 << 20;
 /// What a decoder reads past the end of its piece is far less.

@@ -167,6 +167,11 @@ impl Recording {
 
     /// The whole trace of a CPU, with its switches.
     pub fn trace(&mut self, cpu: usize, tracer: &Tracer) -> &mut Self {
+        self.trace_of_thread(cpu, -1, tracer)
+    }
+
+    /// The same in a recording of the thread `target` and its children.
+    pub fn trace_of_thread(&mut self, cpu: usize, target: i32, tracer: &Tracer) -> &mut Self {
         const UNFORMATTED: u64 = 0x100;
         self.switches(cpu, tracer);
         let mut bytes = tracer.stored(trace_id(cpu));
@@ -187,14 +192,8 @@ impl Recording {
         self.kernel_record(RecordKind::AUX, id, |sink| _ = sink.words([0, size, flags]));
 
         bytes.resize(bytes.len().next_multiple_of(8), 0);
-        let ring_and_any_thread = cpu as u64 | u64::from(u32::MAX) << 32;
-        let fields = [
-            bytes.len() as u64,
-            0,
-            start,
-            ring_and_any_thread,
-            cpu as u64,
-        ];
+        let ring_and_thread = cpu as u64 | u64::from(target as u32) << 32;
+        let fields = [bytes.len() as u64, 0, start, ring_and_thread, cpu as u64];
         self.raw(RecordKind::AUXTRACE, &little_endian(&fields));
         self.records.extend(bytes);
         self

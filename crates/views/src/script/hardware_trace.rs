@@ -11,7 +11,7 @@ use crate::record_text::hex;
 const FLAGS_WIDTH: usize = 24;
 
 /// The bits that say what kind of branch it is, and perf's word for each kind.
-const KINDS: [(BranchFlags, &str); 11] = {
+const KINDS: [(BranchFlags, &str); 12] = {
     use BranchFlags as F;
     [
         (F::CONDITIONAL, "jcc"),
@@ -23,6 +23,7 @@ const KINDS: [(BranchFlags, &str); 11] = {
         (F::CALL.union(F::INTERRUPT), "int"),
         (F::CALL.union(F::INTERRUPT).union(F::ASYNCHRONOUS), "hw int"),
         (F::RETURN.union(F::INTERRUPT), "iret"),
+        (F::ASYNCHRONOUS, "async"),
         (F::TRANSACTION_ABORT, "tx abrt"),
         (F::CALL.union(F::VM_ENTRY), "vmentry"),
     ]

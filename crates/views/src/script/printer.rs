@@ -237,7 +237,7 @@ impl<'a, 'w> Printer<'a, 'w> {
             .flags
             .intersects(BranchFlags::CALL | BranchFlags::TRACE_BEGIN)
         {
-            Some(resolver.frame_in_any_space(sample.addr))
+            Some(resolver.branch_target(sample.addr))
         } else if details
             .flags
             .intersects(BranchFlags::RETURN | BranchFlags::TRACE_END)
@@ -271,7 +271,7 @@ impl<'a, 'w> Printer<'a, 'w> {
         let style = &self.styles[visit.event];
         self.text.extend_from_slice(b" => ");
         number::hex(&mut self.text, visit.sample.addr, 16);
-        let frame = resolver.frame_in_any_space(visit.sample.addr);
+        let frame = resolver.branch_target(visit.sample.addr);
         self.lines[style.lines].write_alone(&mut self.text, self.session, frame);
     }
 

@@ -7,6 +7,7 @@ mod browser;
 mod diff;
 mod export;
 mod function_names;
+mod hardware_trace;
 mod harness;
 mod install;
 mod jit;
