@@ -204,7 +204,8 @@ impl LiveUnwinder {
     ) -> Footing<'t> {
         let arch = self.unwinder.kernel_arch;
         let plain = Footing::new(thread, None, arch);
-        let (timeline, now) = (&self.timeline, self.now);
+        let timeline = &self.timeline;
+        let now = self.now;
         let mut is_whole = |footing: &Footing, stack: &mut UserStack| {
             let sample = footing.sample();
             let verdict = Self::follow(

@@ -15,38 +15,45 @@ pub fn answers_to(raw: &[u8], name: &str, typed: &str) -> bool {
 }
 
 fn one_answers_to(raw: &[u8], name: &str, typed: &str) -> bool {
-    if raw
-        .split_str("@@")
-        .take(1)
-        .chain([raw])
-        .any(|raw| raw == typed.as_bytes())
-    {
+    let unversioned = raw.split_once_str("@@").map_or(raw, |(head, _)| head);
+    if raw == typed.as_bytes() || unversioned == typed.as_bytes() {
         return true;
     }
-    if let Some((_, typed)) = split_parameters(typed).filter(|(head, _)| is_called(name, head))
-        && let Some(own) = demangle_with_parameters(raw)
-            .strip_prefix(&*demangle(raw))
-            .filter(|own| !own.is_empty())
+    if let Some((typed_name, typed_parameters)) = split_parameters(typed)
+        && is_called(name, typed_name)
+        && let Some(parameters) = demangle_with_parameters(raw).strip_prefix(&*demangle(raw))
+        && !parameters.is_empty()
     {
-        let squeezed = |text: &[u8]| text.replace(" ", "").replace("(void)", "()");
-        let (own, typed) = (squeezed(own), squeezed(typed.as_bytes()));
+        let own = squeezed(parameters);
+        let typed = squeezed(typed_parameters.as_bytes());
         return own == typed || own.strip_suffix(b"const") == Some(&typed);
     }
     is_called(name, typed)
 }
 
+/// One spelling for a list of parameters.
+fn squeezed(parameters: &[u8]) -> Vec<u8> {
+    parameters.replace(" ", "").replace("(void)", "()")
+}
+
 /// Whether `typed` is this function's full name, or its plain one: without parameters, template
 /// arguments or leading parts of its path.
 pub fn is_called(name: &str, typed: &str) -> bool {
-    let ends_with = |name: &str, typed: &str| {
-        name.strip_suffix(typed)
-            .is_some_and(|path| path.is_empty() || path.ends_with("::") || path.ends_with(' '))
-    };
-    let without_parameters = |typed: &str| typed.ends_with(')') && !name.contains('(');
-    ends_with(name, typed)
-        || ends_with(&plain_name(name), typed)
-        || without_parameters(typed)
-            && ends_with(name, typed.split_once('(').map_or(typed, |(head, _)| head))
+    if path_ends_with(name, typed) || path_ends_with(&plain_name(name), typed) {
+        return true;
+    }
+    // Typed parameters do no harm where the name has none.
+    match typed.split_once('(') {
+        Some((head, _)) if typed.ends_with(')') && !name.contains('(') => {
+            path_ends_with(name, head)
+        }
+        _ => false,
+    }
+}
+
+fn path_ends_with(name: &str, tail: &str) -> bool {
+    name.strip_suffix(tail)
+        .is_some_and(|path| path.is_empty() || path.ends_with("::") || path.ends_with(' '))
 }
 
 /// `<a::B<T> as c::D>::f<U>(int)` is `a::B::f`.
@@ -54,7 +61,9 @@ pub fn plain_name(name: &str) -> String {
     let (name, operator) = name
         .find("operator")
         .map_or((name, ""), |at| name.split_at(at));
-    let (mut plain, mut depth, mut previous) = (String::new(), 0usize, ' ');
+    let mut plain = String::new();
+    let mut depth = 0usize;
+    let mut previous = ' ';
     let qualified = name.starts_with('<');
     let mut rest = &name[usize::from(qualified)..];
     while let Some(character) = rest.chars().next() {
@@ -65,7 +74,8 @@ pub fn plain_name(name: &str) -> String {
             _ if depth == 0 => plain.push(character),
             _ => {}
         }
-        (previous, rest) = (character, &rest[character.len_utf8()..]);
+        previous = character;
+        rest = &rest[character.len_utf8()..];
     }
     let plain = (plain + operator).replace("::::", "::");
     plain
@@ -81,11 +91,21 @@ pub fn split_parameters(name: &str) -> Option<(&str, &str)> {
         .trim_end()
         .strip_suffix(')')?;
     let mut depth = 1;
-    let open = list.bytes().rposition(|byte| {
-        depth += i32::from(byte == b')') - i32::from(byte == b'(');
-        depth == 0
-    })?;
-    Some(name.split_at(open)).filter(|(head, _)| !head.ends_with("operator"))
+    for (offset, byte) in list.bytes().enumerate().rev() {
+        match byte {
+            b')' => depth += 1,
+            b'(' => depth -= 1,
+            _ => {}
+        }
+        if depth == 0 {
+            let (head, parameters) = name.split_at(offset);
+            if head.ends_with("operator") {
+                return None;
+            }
+            return Some((head, parameters));
+        }
+    }
+    None
 }
 
 #[cfg(test)]

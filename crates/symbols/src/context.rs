@@ -73,7 +73,11 @@ impl Context {
             let release = self.host.release().map(BString::from);
             let may_be_this_boot =
                 recorded.live || (release.is_some() && release == recorded.release);
-            let booted = self.host.exact_boot_time().filter(|_| may_be_this_boot);
+            let booted = if may_be_this_boot {
+                self.host.exact_boot_time()
+            } else {
+                None
+            };
             let times = self.history().and_then(History::times);
             Clock::new(times, recorded.created, recorded.written, booted)
         })

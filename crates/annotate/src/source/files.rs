@@ -171,7 +171,8 @@ fn read_first(
     options: &Options,
 ) -> Result<(PathBuf, Content), Failure> {
     let recorded = Path::new(OsStr::from_bytes(recorded_path));
-    if let Some(archived) = archived.filter(|_| options.prefix.is_none())
+    if options.prefix.is_none()
+        && let Some(archived) = archived
         && let Ok(content) = read_limited(&archived)
     {
         // Its own path is in a temporary folder.

@@ -104,18 +104,18 @@ impl Kvm {
         match self.command {
             Command::Top(mut top) => {
                 lend(&mut top.names);
-                (top.sides, top.verbose) = (Some(sides), top.verbose.max(self.verbose));
+                top.sides = Some(sides);
+                top.verbose = top.verbose.max(self.verbose);
                 top.run()
             }
             Command::Record(mut record) => {
                 lend(&mut record.symbols);
                 let mut notes = Vec::new();
-                (record.sides, record.guests) =
-                    (sides, guest_kernels(&record.symbols, &mut notes)?);
-                notes
-                    .iter()
-                    .filter(|_| !record.output.quiet)
-                    .for_each(console::tell);
+                record.sides = sides;
+                record.guests = guest_kernels(&record.symbols, &mut notes)?;
+                if !record.output.quiet {
+                    notes.iter().for_each(console::tell);
+                }
                 record.output.output.get_or_insert(file);
                 record.output.verbose = record.output.verbose.max(self.verbose);
                 record.run()

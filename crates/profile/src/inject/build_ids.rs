@@ -30,45 +30,43 @@ impl<'a> Files<'a> {
         hits: &'a [Hit],
         changes: &'a Changes,
     ) -> Files<'a> {
-        let is_same = |feature, setting: &str| {
-            let own = host
-                .bytes(&Path::new("/proc/sys/kernel").join(setting))
-                .unwrap_or_default();
-            session.header.features.string(feature) == Some(own.trim_ascii_end())
-        };
-        let objects = || hits.iter().map(|hit| &hit.object);
+        let mut touched = HashSet::new();
+        let mut touched_in_kernel = HashSet::new();
+        for Hit { object, .. } in hits {
+            touched.insert(object.id());
+            if object.kind().in_kernel() {
+                touched_in_kernel.insert(object.short_name());
+            }
+        }
+
+        let is_running = has_setting(session, features::OSRELEASE, host, "osrelease")
+            && has_setting(session, features::HOSTNAME, host, "hostname");
         Files {
             session,
             changes,
-            running: (is_same(features::OSRELEASE, "osrelease")
-                && is_same(features::HOSTNAME, "hostname"))
-            .then_some(host),
-            touched: objects().map(|object| object.id()).collect(),
-            touched_in_kernel: objects()
-                .filter(|it| it.kind().in_kernel())
-                .map(|it| it.short_name())
-                .collect(),
+            running: if is_running { Some(host) } else { None },
+            touched,
+            touched_in_kernel,
             seen: HashSet::new(),
         }
     }
 
     pub fn add(&mut self, map: &Mmap, info: &MapInfo, plan: &mut Plan) {
-        let (key, symbolizer) = (file_key(info), &self.session.symbolizer);
-        let Some(wanted) = self
-            .changes
-            .build_ids
-            .filter(|_| map.executable && self.seen.insert(key.clone()))
-        else {
+        let Some(wanted) = self.changes.build_ids else {
             return;
         };
-        let placed = if map.mode.is_kernel() {
-            symbolizer.kernel_map(info)
-        } else {
-            Some(symbolizer.user_map(info))
-        };
-        let Some(object) = placed.map(|placed| placed.object) else {
+        if !map.executable {
+            return;
+        }
+        let key = file_key(info);
+        let is_new = self.seen.insert(key.clone());
+        if !is_new {
+            return;
+        }
+        let Some(object) = self.object_of(map, info) else {
             return;
         };
+
         let is_touched = match object.kind() {
             ObjectKind::File | ObjectKind::Vdso => self.touched.contains(&object.id()),
             ObjectKind::Kernel | ObjectKind::Module => {
@@ -78,33 +76,16 @@ impl<'a> Files<'a> {
         };
         if !is_touched && !wanted.all {
             // The kernel's own map places all its code, and a jitdump's is how its file is found.
-            if wanted.in_maps
-                && object.kind() != ObjectKind::Kernel
-                && !symbols::is_jitdump(map.path)
-            {
+            let is_needed = object.kind() == ObjectKind::Kernel || symbols::is_jitdump(map.path);
+            if wanted.in_maps && !is_needed {
                 plan.rewritten.insert(key, None);
             }
             return;
         }
-        let known = self
-            .changes
-            .known_build_ids
-            .iter()
-            .find(|(path, _)| path == map.path)
-            .map(|(_, id)| *id);
-        let Some(id) = known
-            .or(object.build_id())
-            .or_else(|| self.read_build_id(&object))
-        else {
-            let trail = object.trail();
-            if let Some((candidate, _)) = trail
-                .main_refusal(Need::Code)
-                .filter(|_| is_touched && object.elf().is_none())
-            {
-                plan.diagnostics.push(Diagnostic::warning(format!(
-                    "no build id for {}: {candidate}",
-                    printable(map.path)
-                )));
+
+        let Some(id) = self.build_id_of(map, &object) else {
+            if is_touched {
+                plan.diagnostics.extend(why_unidentified(map, &object));
             }
             return;
         };
@@ -114,25 +95,70 @@ impl<'a> Files<'a> {
             map.path
         };
         plan.listed.push((map.mode, info.machine, path.into(), id));
-        plan.rewritten
-            .extend(wanted.in_maps.then_some((key, Some(id))));
-        plan.identified
-            .extend((!map.mode.is_kernel()).then_some(object));
+        if wanted.in_maps {
+            plan.rewritten.insert(key, Some(id));
+        }
+        if !map.mode.is_kernel() {
+            plan.identified.push(object);
+        }
     }
 
-    fn read_build_id(&self, object: &Arc<Object>) -> Option<BuildId> {
-        let notes = match (object.kind(), object.short_name()) {
+    fn object_of(&self, map: &Mmap, info: &MapInfo) -> Option<Arc<Object>> {
+        let symbolizer = &self.session.symbolizer;
+        if map.mode.is_kernel() {
+            Some(symbolizer.kernel_map(info)?.object)
+        } else {
+            Some(symbolizer.user_map(info).object)
+        }
+    }
+
+    /// What the user gave comes first, then the recording, then this machine.
+    fn build_id_of(&self, map: &Mmap, object: &Object) -> Option<BuildId> {
+        for (path, id) in &self.changes.known_build_ids {
+            if path == map.path {
+                return Some(*id);
+            }
+        }
+        object.build_id().or_else(|| self.read_build_id(object))
+    }
+
+    fn read_build_id(&self, object: &Object) -> Option<BuildId> {
+        let path = match (object.kind(), object.short_name()) {
             (ObjectKind::Kernel, _) => "/sys/kernel/notes".into(),
             (ObjectKind::Module, [b'[', name @ .., b']']) if !name.contains(&b'/') => {
                 format!("/sys/module/{}/notes/.note.gnu.build-id", printable(name))
             }
             _ => return object.elf()?.build_id(),
         };
-        let notes = self
-            .running
-            .filter(|_| object.machine().is_host())?
-            .bytes(Path::new(&notes))
-            .ok()?;
+        if !object.machine().is_host() {
+            return None;
+        }
+        let notes = self.running?.bytes(Path::new(&path)).ok()?;
         objfile::elf::build_id_in_notes(&notes, base::Endian::NATIVE)
     }
+}
+
+/// Whether a feature of the recording equals this machine's `/proc/sys/kernel/SETTING`.
+fn has_setting(
+    session: &Session,
+    feature: features::Feature,
+    host: &dyn Host,
+    setting: &str,
+) -> bool {
+    let path = Path::new("/proc/sys/kernel").join(setting);
+    let own = host.bytes(&path).unwrap_or_default();
+    session.header.features.string(feature) == Some(own.trim_ascii_end())
+}
+
+/// `None` for a file that was found, and simply has no build id.
+fn why_unidentified(map: &Mmap, object: &Object) -> Option<Diagnostic> {
+    if object.elf().is_some() {
+        return None;
+    }
+    let trail = object.trail();
+    let (candidate, _) = trail.main_refusal(Need::Code)?;
+    let path = printable(map.path);
+    Some(Diagnostic::warning(format!(
+        "no build id for {path}: {candidate}"
+    )))
 }

@@ -5,9 +5,7 @@ use std::io;
 use std::sync::{Mutex, PoisonError};
 
 use perfdata::sample::marker;
-use perfdata::{
-    AttrFlags, Compression, Event, RecordKind, Sample, SampleType, Sink, Words, Writer,
-};
+use perfdata::{AttrFlags, Compression, Event, RecordKind, SampleType, Sink, Words, Writer};
 
 use crate::{Error, Order, Request, Resolver, Session, Summary, Visit, Visitor};
 
@@ -53,7 +51,8 @@ fn with_chains(mut event: Event) -> Event {
         let attr = &mut event.attr;
         attr.sample_type = (attr.sample_type - STACK_COPY) | SampleType::CALLCHAIN;
         attr.flags -= AttrFlags::EXCLUDE_CALLCHAIN_USER;
-        (attr.sample_regs_user, attr.sample_stack_user) = (0, 0);
+        attr.sample_regs_user = 0;
+        attr.sample_stack_user = 0;
     }
     event
 }
@@ -74,36 +73,25 @@ impl Visitor for Converter<'_> {
         let endian = visit.record.endian;
         self.chain.clear();
         let mut chain = Sink::new(&mut self.chain, endian);
-        chain.words(
-            visit
-                .sample
-                .callchain
-                .iter()
-                .take_while(|&address| address != marker::USER),
-        );
+        let recorded = visit.sample.callchain.iter();
+        chain.words(recorded.take_while(|&address| address != marker::USER));
         let callers = resolver.unwound(visit.sample);
-        chain.words((!callers.is_empty()).then_some(marker::USER));
-        chain.words(
-            callers
-                .iter()
-                .take(MOST_CALLERS)
-                .map(|caller| caller.address.0),
-        );
-        let sample = Sample {
-            callchain: Words::new(&self.chain, endian),
-            ..visit.sample.clone()
-        };
-        let (mut sink, attr) = (
-            Sink::new(&mut self.records, endian),
-            &self.events[visit.event].attr,
-        );
+        if !callers.is_empty() {
+            chain.u64(marker::USER);
+        }
+        for caller in callers.iter().take(MOST_CALLERS) {
+            chain.u64(caller.address.0);
+        }
+
+        let mut sample = visit.sample.clone();
+        sample.callchain = Words::new(&self.chain, endian);
+        let mut sink = Sink::new(&mut self.records, endian);
+        let attr = &self.events[visit.event].attr;
+        let fits = sample.encode(&mut sink, attr);
         // Only a made-up sample is so large that it has no room for its chain.
-        if !sample.encode(&mut sink, attr) {
-            Sample {
-                callchain: Words::default(),
-                ..sample
-            }
-            .encode(&mut sink, attr);
+        if !fits {
+            sample.callchain = Words::default();
+            sample.encode(&mut sink, attr);
         }
     }
 

@@ -1,4 +1,5 @@
-//! The pass that writes: every record that perf can read goes to the output, changed as the plan says.
+//! The pass that writes: every record that perf can read goes to the output, changed as the plan
+//! says.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -45,18 +46,18 @@ pub fn copy(
     destination: Destination,
 ) -> Result<(Remarks, Vec<Diagnostic>), Error> {
     let header = reader.header().clone();
-    let own = header
-        .features
-        .build_ids()
-        .filter_map(|it| Some((it.mode, it.machine, it.path.into(), it.id?)));
-    let entries = own.chain(plan.listed.iter().cloned());
-    let build_ids = entries
-        .map(|(mode, machine, path, id)| ((machine, path), (mode, id)))
-        .collect();
-    let (events, is_pipe) = (
-        header.events.to_vec(),
-        matches!(destination, Destination::Pipe(_)),
-    );
+    let mut build_ids = BTreeMap::new();
+    for entry in header.features.build_ids() {
+        if let Some(id) = entry.id {
+            build_ids.insert((entry.machine, entry.path.into()), (entry.mode, id));
+        }
+    }
+    for (mode, machine, path, id) in plan.listed.iter().cloned() {
+        build_ids.insert((machine, path), (mode, id));
+    }
+
+    let events = header.events.to_vec();
+    let is_pipe = matches!(destination, Destination::Pipe(_));
     let writer = match destination {
         Destination::File(file) => Writer::to_file(file, header.endian, events, Compression::None),
         Destination::Pipe(pipe) => Writer::to_pipe(
@@ -83,10 +84,10 @@ pub fn copy(
         remarks: Remarks::default(),
     };
     while let Some(chunk) = reader.next_chunk()? {
-        let mut records = chunk.records();
-        records
-            .try_for_each(|(offset, record)| copier.take(&record, chunk.offset + offset as u64))
-            .map_err(Error::Output)?;
+        for (offset, record) in chunk.records() {
+            let offset = chunk.offset + offset as u64;
+            copier.take(&record, offset).map_err(Error::Output)?;
+        }
         if reader.is_live() {
             copier.writer.flush().map_err(Error::Output)?;
         }
@@ -94,34 +95,10 @@ pub fn copy(
     copier.finish().map_err(Error::Output)?;
 
     let mut remarks = reader.remarks();
+    let losses = copier.losses(remarks.hardware_trace_bytes);
     remarks.merge(copier.remarks);
     remarks.damage.sort();
-    let losses = [
-        (copier.unknown_records > 0).then(|| {
-            format!(
-                "{} of unknown type",
-                counted(copier.unknown_records, "record")
-            )
-        }),
-        (remarks.hardware_trace_bytes > 0).then(|| {
-            format!(
-                "{} of hardware trace",
-                counted(remarks.hardware_trace_bytes, "byte")
-            )
-        }),
-        (is_pipe && header.features.get(features::FERF).is_some())
-            .then(|| "the names that the recording carries, since a pipe cannot".into()),
-        (is_pipe && header.features.get(features::FERF_COMMAND_LINES).is_some())
-            .then(|| "the processes' command lines, since a pipe cannot carry them".into()),
-    ];
-    Ok((
-        remarks,
-        losses
-            .into_iter()
-            .flatten()
-            .map(|loss| Diagnostic::warning(format!("the output lacks {loss}")))
-            .collect(),
-    ))
+    Ok((remarks, losses))
 }
 
 fn with_build_ids(
@@ -147,15 +124,35 @@ fn with_build_ids(
 }
 
 impl Copier<'_> {
+    fn losses(&self, trace_bytes: u64) -> Vec<Diagnostic> {
+        let mut lost = Vec::new();
+        if self.unknown_records > 0 {
+            let records = counted(self.unknown_records, "record");
+            lost.push(format!("{records} of unknown type"));
+        }
+        if trace_bytes > 0 {
+            let bytes = counted(trace_bytes, "byte");
+            lost.push(format!("{bytes} of hardware trace"));
+        }
+        let sections = &self.header.features;
+        if self.is_pipe && sections.get(features::FERF).is_some() {
+            lost.push("the names that the recording carries, since a pipe cannot".into());
+        }
+        if self.is_pipe && sections.get(features::FERF_COMMAND_LINES).is_some() {
+            lost.push("the processes' command lines, since a pipe cannot carry them".into());
+        }
+        lost.iter()
+            .map(|what| Diagnostic::warning(format!("the output lacks {what}")))
+            .collect()
+    }
+
     fn take(&mut self, record: &Record, offset: u64) -> io::Result<()> {
         let events = &self.header.events;
         if record.kind == RecordKind::SAMPLE {
             let mut sample = Sample::default();
-            if events
-                .index_of(record)
-                .and_then(|event| self.layouts[event].decode_into(record, &mut sample))
-                .is_none()
-            {
+            let layout = events.index_of(record).map(|event| &self.layouts[event]);
+            let decoded = layout.and_then(|layout| layout.decode_into(record, &mut sample));
+            if decoded.is_none() {
                 self.remarks
                     .add_damage(offset, "a sample fits none of the recording's events");
                 return Ok(());
@@ -200,37 +197,31 @@ impl Copier<'_> {
         if is_generated && self.plan.jit_processes.contains(&map.pid) {
             return Ok(());
         }
-        let rewritten = (!self.plan.rewritten.is_empty())
-            .then(|| self.plan.rewritten.get(&file_key(&describe(&map, 0))));
-        match rewritten.flatten() {
+        if self.plan.rewritten.is_empty() {
+            return self.writer.write(record.bytes);
+        }
+        match self.plan.rewritten.get(&file_key(&describe(&map, 0))) {
             Some(Some(id)) => {
-                if map
-                    .identity
-                    .replace(FileIdentity::BuildId(Some(*id)))
-                    .is_none()
-                    && map.executable
-                {
-                    (map.protection, map.flags) = (READ_AND_RUN, PRIVATE);
+                // The old form of the record, without an identity, has no protection either.
+                if map.identity.is_none() && map.executable {
+                    map.protection = READ_AND_RUN;
+                    map.flags = PRIVATE;
                 }
+                map.identity = Some(FileIdentity::BuildId(Some(*id)));
                 let events = &self.header.events;
-                self.write_map(
-                    map,
-                    events.index_of(record).unwrap_or(0),
-                    &events.sample_id(record),
-                )
+                let event = events.index_of(record).unwrap_or(0);
+                self.write_map(map, event, &events.sample_id(record))
             }
             Some(None) if map.executable => Ok(()),
             _ => self.writer.write(record.bytes),
         }
     }
 
-    /// Each goes before the first record that is not older, so the rounds of the recording still hold.
+    /// Each goes before the first record that is not older, so the recording's rounds still hold.
     fn write_jit_maps(&mut self, until: u64) -> io::Result<()> {
         let plan = self.plan;
-        while let Some(map) = plan
-            .jit_maps
-            .get(self.jit_maps_written)
-            .filter(|map| map.time <= until)
+        while let Some(map) = plan.jit_maps.get(self.jit_maps_written)
+            && map.time <= until
         {
             let id = self.header.events[0].ids.first().copied().unwrap_or(0);
             let id = SampleId {

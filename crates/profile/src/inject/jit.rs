@@ -8,7 +8,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use base::text::printable;
-use base::{Diagnostic, MachineId};
+use base::{BuildId, Diagnostic, MachineId};
 use bstr::BString;
 use hashbrown::{HashMap, HashSet};
 use objfile::jit::JitElf;
@@ -18,8 +18,8 @@ use symbols::{Need, Object};
 use super::{Error, Plan};
 use crate::Hit;
 
-/// perf puts the files beside the jitdump, but a recording may name any folder. The cache takes `[NAME]/BUILD-ID` for
-/// one of its entries, so it lists and trims these.
+/// perf puts the files beside the jitdump, but a recording may name any folder. The cache takes
+/// `[NAME]/BUILD-ID` for one of its entries, so it lists and trims these.
 const FOLDER: &str = "[jit]";
 
 pub(super) struct Dump {
@@ -76,77 +76,106 @@ pub(super) fn convert(
     }
     dumps.sort_by_key(|dump| (dump.pid, dump.time));
     dumps.dedup_by_key(|dump| dump.object.id());
-    // One hit stands for every function that had its name and its address.
-    let touched: HashSet<_> = (hits.iter().filter(|hit| hit.object.changes_with_time()))
-        .filter_map(|hit| {
-            Some((
-                hit.object.id(),
-                hit.position.0,
-                hit.object.function_at(hit.position, hit.time)?.name,
-            ))
-        })
-        .collect();
+
+    let touched = touched_functions(hits);
     for dump in &dumps {
-        let mut functions = dump.object.dumped_functions().peekable();
-        if functions.peek().is_none() {
-            let trail = dump.object.trail();
-            let why = trail
-                .main_refusal(Need::Names)
-                .filter(|(_, refusal)| refusal.fault > symbols::Fault::Missing);
-            let why = why.map_or("it is missing or empty".into(), |(candidate, _)| {
-                candidate.to_string()
-            });
-            plan.diagnostics.push(Diagnostic::warning(format!(
-                "no code from {}: {why}",
-                printable(&dump.path)
-            )));
+        if dump.object.dumped_functions().next().is_none() {
+            plan.diagnostics.push(why_empty(dump));
             continue;
         }
         plan.jit_processes.insert(dump.pid);
-        let (mut written, mut names) = (HashMap::new(), HashSet::new());
-        for (code, function, is_dated) in functions {
-            let is_touched =
-                touched.contains(&(dump.object.id(), function.start.0, code.name(function)));
-            let Some(elf) = is_touched.then(|| code.to_elf(function)).flatten() else {
-                continue;
-            };
-            let Some(id) = elf.build_id else { continue };
-            if !written.contains_key(&id) {
-                // A compiler's numbers are its own, and a process may have several compilers.
-                let suffix = if names.insert(function.code_index) {
-                    String::new()
-                } else {
-                    format!("-{id}")
-                };
-                let name = format!("jitted-{}-{}{suffix}.so", dump.pid, function.code_index);
-                let path = cache.join(FOLDER).join(id.to_string()).join(name);
-                write(&path, &elf.bytes).map_err(|cause| Error::JitFile {
-                    path: path.clone(),
-                    cause,
-                })?;
-                plan.listed.push((
-                    CpuMode::User,
-                    MachineId::HOST,
-                    path.as_os_str().as_bytes().into(),
-                    id,
-                ));
-                written.insert(id, Arc::<Path>::from(path));
-            }
-            let (time, path) = (
-                if is_dated { function.since } else { dump.time },
-                written[&id].clone(),
-            );
-            plan.jit_maps.push(JitMap {
-                time,
-                pid: dump.pid,
-                start: function.start.0,
-                len: elf.mapped_size,
-                path,
-            });
-        }
+        convert_dump(dump, &touched, cache, plan)?;
         plan.diagnostics.extend(dump.object.side_notes());
     }
     plan.jit_maps.sort_by_key(|map| map.time);
+    Ok(())
+}
+
+/// One hit stands for every function that had its name and its address.
+#[derive(PartialEq, Eq, Hash)]
+struct Touched<'a> {
+    object: u32,
+    start: u64,
+    name: &'a [u8],
+}
+
+fn touched_functions(hits: &[Hit]) -> HashSet<Touched<'_>> {
+    let mut touched = HashSet::new();
+    for hit in hits {
+        if hit.object.changes_with_time()
+            && let Some(function) = hit.object.function_at(hit.position, hit.time)
+        {
+            touched.insert(Touched {
+                object: hit.object.id(),
+                start: hit.position.0,
+                name: function.name,
+            });
+        }
+    }
+    touched
+}
+
+fn why_empty(dump: &Dump) -> Diagnostic {
+    let trail = dump.object.trail();
+    let why = match trail.main_refusal(Need::Names) {
+        Some((candidate, refusal)) if refusal.fault > symbols::Fault::Missing => {
+            candidate.to_string()
+        }
+        _ => "it is missing or empty".into(),
+    };
+    Diagnostic::warning(format!("no code from {}: {why}", printable(&dump.path)))
+}
+
+fn convert_dump<'a>(
+    dump: &'a Dump,
+    touched: &HashSet<Touched<'a>>,
+    cache: &Path,
+    plan: &mut Plan,
+) -> Result<(), Error> {
+    let mut written: HashMap<BuildId, Arc<Path>> = HashMap::new();
+    let mut used_numbers = HashSet::new();
+    for (code, function, is_dated) in dump.object.dumped_functions() {
+        let this = Touched {
+            object: dump.object.id(),
+            start: function.start.0,
+            name: code.name(function),
+        };
+        if !touched.contains(&this) {
+            continue;
+        }
+        let Some(elf) = code.to_elf(function) else {
+            continue;
+        };
+        let Some(id) = elf.build_id else {
+            continue;
+        };
+
+        if !written.contains_key(&id) {
+            // A compiler's numbers are its own, and a process may have several compilers.
+            let number = function.code_index;
+            let is_first = used_numbers.insert(number);
+            let name = if is_first {
+                format!("jitted-{}-{number}.so", dump.pid)
+            } else {
+                format!("jitted-{}-{number}-{id}.so", dump.pid)
+            };
+            let path = cache.join(FOLDER).join(id.to_string()).join(name);
+            if let Err(cause) = write(&path, &elf.bytes) {
+                return Err(Error::JitFile { path, cause });
+            }
+            let listed_path = path.as_os_str().as_bytes().into();
+            plan.listed
+                .push((CpuMode::User, MachineId::HOST, listed_path, id));
+            written.insert(id, path.into());
+        }
+        plan.jit_maps.push(JitMap {
+            time: if is_dated { function.since } else { dump.time },
+            pid: dump.pid,
+            start: function.start.0,
+            len: elf.mapped_size,
+            path: written[&id].clone(),
+        });
+    }
     Ok(())
 }
 

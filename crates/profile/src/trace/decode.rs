@@ -325,8 +325,9 @@ impl<'a> Recorder<'a> {
             cause,
             GapCause::NoCode | GapCause::Patched | GapCause::Mismatch
         );
-        let Some(address) = address.filter(|_| is_about_code) else {
-            return self.decoded.losses.add_gap(cause, None);
+        let address = match address {
+            Some(address) if is_about_code => address,
+            _ => return self.decoded.losses.add_gap(cause, None),
         };
         match self.memory.locate(address) {
             Some((object, _)) => self.decoded.losses.add_gap(cause, Some(object)),
