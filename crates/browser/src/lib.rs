@@ -45,7 +45,8 @@ pub use crate::subject::{CodeStyle, Subject};
 use crate::table_page::TablePage;
 
 const WALL_HELP: &str = "
-W       time on a CPU, waiting, or both";
+W       time on a CPU, waiting, or both
+I       hide the threads that only wait for work";
 
 const LIVE_HELP: &str = "
 z       fade, or start from zero f       freeze, or go on
@@ -210,6 +211,7 @@ impl<'a> Browser<'a> {
     fn press_common(&mut self, key: KeyCode) -> Reaction {
         use KeyCode::*;
         let has_states = self.has_states();
+        let idle = &self.state.subject.gathered.idle_threads;
         let zoom = &mut self.state.subject.zoom;
         match (key, &mut self.live) {
             (Char('q' | 'Q'), _) => Reaction::End(Ending::Quit),
@@ -226,13 +228,24 @@ impl<'a> Browser<'a> {
                 self.update_pages(Change::ByKey);
                 Reaction::Done
             }
-            (Char('W'), _) if !has_states => Reaction::say("No waiting time: it needs --wall"),
+            (Char('W' | 'I'), _) if !has_states => {
+                Reaction::say("No waiting time: it needs --wall")
+            }
             (Char('W'), _) => {
                 zoom.time = match zoom.time {
                     Time::All => Time::Running,
                     Time::Running => Time::Waiting,
                     Time::Waiting => Time::All,
                 };
+                Reaction::Changed
+            }
+            (Char('I'), _) if idle.is_empty() => Reaction::say("No idle threads stand out"),
+            (Char('I'), _) => {
+                if zoom.hidden_threads.is_empty() {
+                    zoom.hidden_threads.clone_from(idle);
+                } else {
+                    zoom.hidden_threads.clear();
+                }
                 Reaction::Changed
             }
             (Char('z'), Some(live)) => {
@@ -358,6 +371,11 @@ impl<'a> Browser<'a> {
             Time::Running => parts.push("only CPU (W)".into()),
             Time::Waiting => parts.push("only waiting (W)".into()),
         }
+        match subject.gathered.idle_threads.len() {
+            0 => {}
+            idle if zoom.hidden_threads.is_empty() => parts.push(format!("{idle} idle shown (I)")),
+            idle => parts.push(format!("{idle} idle hidden (I)")),
+        }
         parts.extend(reshape::status(&zoom.reshaping));
         if zoom.hides_kernel {
             parts.push("no kernel (K)".into());
@@ -372,11 +390,15 @@ impl<'a> Browser<'a> {
 
     fn draw(&mut self) -> io::Result<()> {
         let status = self.message.clone().unwrap_or_else(|| self.status());
+        let mut opening = &self.state.subject.gathered.split[..];
+        if self.pages.len() > 1 {
+            opening = &[];
+        }
         let Some(top) = self.pages.last_mut() else {
             return Ok(());
         };
         self.screen.draw(|frame| {
-            draw_page(frame, &mut *top.page, &self.state, &status);
+            draw_page(frame, &mut *top.page, &self.state, opening, &status);
             if let Some(popup) = &mut self.popup {
                 popup.draw(frame);
             }
@@ -402,13 +424,29 @@ fn paragraph(note: &Diagnostic) -> String {
     }
 }
 
-fn draw_page(frame: &mut Frame, page: &mut dyn Page, state: &BrowserState, status: &str) {
+/// `opening` is a table that stands above the page, on at most a quarter of the screen.
+fn draw_page(
+    frame: &mut Frame,
+    page: &mut dyn Page,
+    state: &BrowserState,
+    opening: &[String],
+    status: &str,
+) {
     let area = frame.area();
     let width = usize::from(area.width);
     let body_height = usize::from(area.height).saturating_sub(2);
 
     let mut lines = vec![paint::bar(&page.title(state, width), width)];
-    lines.extend(page.lines(state, width, body_height));
+    let opening = &opening[..opening.len().min(body_height.div_ceil(4))];
+    for (index, text) in opening.iter().enumerate() {
+        let line = Line::from(paint::fit(text, width));
+        lines.push(if index == 0 {
+            line.style(paint::heading())
+        } else {
+            line
+        });
+    }
+    lines.extend(page.lines(state, width, body_height - opening.len()));
     lines.resize(1 + body_height, Line::default());
 
     let hints = format!(" {:.1}% unnamed (u) · help (h)", state.unnamed_percent());

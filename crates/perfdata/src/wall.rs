@@ -139,8 +139,8 @@ pub enum Kind {
     Preempted,
     /// The thread was runnable, since it was new or had been woken.
     Woken,
-    /// The thread ran in the kernel, which this user may not sample.
-    Kernel,
+    /// The thread ran where this user gets no samples, which is mostly in the kernel.
+    Unsampled,
     /// No stack was taken in this wait, nor in any like it.
     Unseen,
 }
@@ -160,7 +160,7 @@ impl Kind {
         (Kind::Terminal, "terminal"),
         (Kind::Preempted, "preempted"),
         (Kind::Woken, "woken"),
-        (Kind::Kernel, "in the kernel"),
+        (Kind::Unsampled, "not sampled"),
         (Kind::Unseen, "not seen"),
     ];
 

@@ -36,6 +36,8 @@ pub struct StackRules {
     /// it calls.
     pub ignore_callees: Option<Regex>,
     pub parent: Option<ParentRule>,
+    /// Fills in [`crate::Context::site`], which takes whole stacks.
+    pub finds_sites: bool,
     /// Comes after the other rules. A stack of which nothing remains counts only towards the total.
     pub reshaping: Reshaping,
 }

@@ -60,6 +60,32 @@ pub fn queue_time(pid: i32, tid: i32) -> Option<u64> {
     text[..len].to_str().ok()?.split(' ').nth(1)?.parse().ok()
 }
 
+/// One line of a thread's `stack`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct KernelFrame {
+    pub function: String,
+    pub offset: u64,
+    /// Of the function.
+    pub size: u64,
+}
+
+/// From the leaf outward, without the scheduler's functions. Empty for anyone but root.
+pub fn kernel_stack(pid: i32, tid: i32) -> Vec<KernelFrame> {
+    let text = std::fs::read_to_string(format!("/proc/{pid}/task/{tid}/stack"));
+    let text = text.unwrap_or_default();
+    text.lines().map_while(parse_kernel_frame).collect()
+}
+
+fn parse_kernel_frame(line: &str) -> Option<KernelFrame> {
+    let (function, place) = line.split(' ').nth(1)?.split_once("+0x")?;
+    let (offset, size) = place.split_once("/0x")?;
+    Some(KernelFrame {
+        function: function.into(),
+        offset: u64::from_str_radix(offset, 16).ok()?,
+        size: u64::from_str_radix(size, 16).ok()?,
+    })
+}
+
 /// A path, or such as `pipe:[1234]`. A named pipe is given as `pipe:`.
 pub fn descriptor(tid: i32, fd: u32) -> Option<Vec<u8>> {
     let link = format!("/proc/{tid}/fd/{fd}");
@@ -77,6 +103,18 @@ pub fn descriptor(tid: i32, fd: u32) -> Option<Vec<u8>> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_line_of_the_stack_file() {
+        let frame = KernelFrame {
+            function: "nfs_wait.isra.0".into(),
+            offset: 0x1a,
+            size: 0x90,
+        };
+        let line = "[<0>] nfs_wait.isra.0+0x1a/0x90 [nfs]";
+        assert_eq!(parse_kernel_frame(line), Some(frame));
+        assert_eq!(parse_kernel_frame("[<0>] 0xffffffffffffffff"), None);
+    }
 
     #[test]
     fn the_three_forms_of_the_syscall_file() {

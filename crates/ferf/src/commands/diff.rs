@@ -4,6 +4,8 @@ use std::num::NonZero;
 use std::path::{Path, PathBuf};
 
 use base::{Diagnostic, Severity};
+use perfdata::wall::Role;
+use profile::Session;
 use profile::trace::Itrace;
 use views::diff::{
     Comparison, Compute, DEFAULT_FLOOR, Layout, Recording, Regression, Spec, Table, key_names,
@@ -206,7 +208,7 @@ fn spans_of_recording(text: &str, number: usize) -> Option<String> {
 
 fn sort_help() -> String {
     let keys = key_names().join(", ");
-    format!("The keys that make a row: {keys} [default: dso,sym]")
+    format!("The keys that make a row: {keys} [default: dso,sym; with --wall, state,reason,site]")
 }
 
 fn parse_percent(text: &str) -> Result<f64, &'static str> {
@@ -233,14 +235,19 @@ impl Diff {
         }
         self.filters.check_periods(self.files.len())?;
         let layout = self.layout()?;
-        let spec = self.spec()?;
+        let mut spec = self.spec()?;
         for picture in self.pictures() {
             output::refuse_to_replace(&self.files, picture)?;
         }
 
         let mut recordings = Vec::new();
         for number in 0..self.files.len() {
-            recordings.push(self.read_recording(&spec, number)?);
+            let filters = self.filters.of_recording(number);
+            let session = self.opener().open(&self.files[number], &filters)?;
+            if number == 0 && profile::wall::has(&session.header, Role::WallClock) {
+                spec.columns = parse_keys(self.sort.as_deref(), true).map_err(UsageError)?;
+            }
+            recordings.push(self.read_recording(&spec, session, &filters)?);
         }
         let comparison = Comparison::new(&spec, &recordings);
         let tables = comparison.tables();
@@ -312,7 +319,7 @@ impl Diff {
         let has_several_runs = self.files.len() > self.side_count();
         let usual_floor = if has_several_runs { 0.0 } else { DEFAULT_FLOOR };
         Ok(Spec {
-            columns: parse_keys(self.sort.as_deref()).map_err(UsageError)?,
+            columns: parse_keys(self.sort.as_deref(), false).map_err(UsageError)?,
             selection: self.filters.of_recording(0).selection()?,
             relative: Percentage::is_relative(self.percentage),
             absolute: self.absolute,
@@ -334,15 +341,18 @@ impl Diff {
         )
     }
 
-    fn read_recording(&self, spec: &Spec, number: usize) -> anyhow::Result<Recording> {
-        let filters = self.filters.of_recording(number);
-        let session = self.opener().open(&self.files[number], &filters)?;
+    fn read_recording(
+        &self,
+        spec: &Spec,
+        session: Session,
+        filters: &FilterFlags,
+    ) -> anyhow::Result<Recording> {
         for key in &spec.columns.keys {
             let path = session.path.display();
             key.check_recorded(&session.header)
                 .map_err(|lack| anyhow::anyhow!("{path}: {lack}"))?;
         }
-        let request = self.read.request(&session, &filters)?;
+        let request = self.read.request(&session, filters)?;
         let recording = self
             .read
             .with_progress(request, |request| spec.read(session, request))?;

@@ -36,7 +36,7 @@ pub struct Export {
     /// What to write [default: what the output's name ends in]
     #[arg(long, value_parser = format_parser())]
     pub format: Option<Format>,
-    /// What a stack weighs [default: samples in folded and speedscope, else period]
+    /// What a stack weighs [default: period; in folded and speedscope, samples unless they are of waits]
     #[arg(long, value_parser = measure_parser())]
     pub weight: Option<Measure>,
     /// Only this event; may be repeated

@@ -26,6 +26,9 @@ pub struct Args {
     /// Write an HTML page instead of the report; implies -g
     #[arg(long, value_name = "FILE", conflicts_with = "stdio")]
     html: Option<PathBuf>,
+    /// With --wall: leave out the threads that only wait for work
+    #[arg(long, requires = "wall")]
+    hide_idle: bool,
     #[command(flatten)]
     record: record::Args,
 }
@@ -148,6 +151,9 @@ impl Args {
         }
         if self.stdio {
             line.push("--stdio".into());
+        }
+        if self.hide_idle {
+            line.push("--hide-idle".into());
         }
         line.push(path_flag("--input", path));
         if let Some(cache) = &self.record.output.buildid_dir {

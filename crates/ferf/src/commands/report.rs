@@ -282,6 +282,14 @@ impl Report {
             for line in split.lines(session) {
                 writeln!(out, "# {line}")?;
             }
+            let idle = split.idle_threads().len() as u64;
+            if idle > 0 {
+                let threads = base::text::counted(idle, "thread");
+                writeln!(
+                    out,
+                    "# --hide-idle leaves out the {threads} that only waited for work"
+                )?;
+            }
         }
 
         let layout = Layout { quiet, ..layout };

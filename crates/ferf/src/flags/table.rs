@@ -312,6 +312,7 @@ impl TableFlags {
             });
         }
         Ok(StackRules {
+            finds_sites: false,
             hide_unresolved: self.hide_unresolved,
             ignore_callees: self.ignore_callees.clone(),
             parent,
@@ -384,6 +385,8 @@ impl TableFlags {
         let branches = self.counts_branches(contents);
         let default_sort = if branches {
             Columns::BRANCH_SORT
+        } else if contents.wall_clock && self.children {
+            Columns::WALL_SORT_WITH_CHILDREN
         } else if contents.wall_clock {
             Columns::WALL_SORT
         } else if contents.only_tracepoints {

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use base::Diagnostic;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use perfdata::wall::{Role, State};
 use profile::Session;
@@ -61,6 +62,7 @@ impl WallFlags {
         } else {
             let made =
                 read.with_progress(read.whole(), |request| Converted::new(input, &request))?;
+            read.tell(&made.diagnostics());
             converted.insert(made).session()?
         };
 
@@ -74,7 +76,11 @@ impl WallFlags {
                 Some(converted) => converted.session()?,
                 None => read.open(path)?,
             };
-            session.wall_filter.hidden_threads = idle;
+            if idle.are_all {
+                let message = format!("every thread of {} only waited for work", path.display());
+                read.tell(&[Diagnostic::warning(message).with_remedy("leave out --hide-idle")]);
+            }
+            session.wall_filter.hidden_threads = idle.tids;
         }
         session.wall_filter.states.clone_from(&self.state);
         Ok(session)

@@ -3,6 +3,7 @@
 mod collector;
 mod latency;
 mod rules;
+mod sites;
 
 use hashbrown::HashMap;
 use perfdata::CpuMode;
@@ -40,6 +41,8 @@ pub struct Context {
     pub time: u64,
     /// The caller that the query's [`crate::ParentRule`] found.
     pub parent: Option<SymbolId>,
+    /// Where a wait was asked for, and else the leaf. See [`crate::StackRules::finds_sites`].
+    pub site: Option<FrameId>,
     /// Without its addresses.
     pub branch: Option<Branch>,
     /// Of a wall-clock profile, whatever the dimensions.
@@ -103,6 +106,9 @@ impl Profile {
         let (mut profile, visitors, summary) = Profile::fold(session, query, request, new_visitor)?;
         if !query.rules.has_only_reshaping() {
             profile = rules::apply(&query.rules, &profile, &session.catalog());
+        }
+        if query.rules.finds_sites {
+            profile = sites::find(&profile, &session.catalog());
         }
         if !query.rules.reshaping.is_empty() {
             profile = profile.reshaped(&query.rules.reshaping, session);
@@ -191,7 +197,24 @@ impl Profile {
             key.extend(chain.iter().map(|frame| frame.0));
             reshaped.table.add(&key, stack.weight);
         }
+        drop(reshaper);
+        if self.contexts.iter().any(|context| context.site.is_some()) {
+            return sites::find(&reshaped, &session.catalog());
+        }
         reshaped
+    }
+
+    /// Gives each stack of a wall-clock profile as many samples as one in each `interval` would.
+    /// Its own number says nothing of how well its time is known: a long wait is one sample.
+    pub fn recount_spans(&mut self, interval: u64) {
+        let mut table = StackTable::default();
+        for (key, mut weight) in self.table.iter() {
+            if self.contexts[key[CONTEXT] as usize].activity.is_some() {
+                weight.samples = weight.period.div_ceil(interval);
+            }
+            table.add(key, weight);
+        }
+        self.table = table;
     }
 
     /// Whether any frame of any stack passes the filters.

@@ -188,6 +188,7 @@ impl Session {
             caches.push(cache);
         }
         summary.remarks.damage.sort();
+        summary.is_wall_clock = crate::wall::has(&self.header, perfdata::wall::Role::WallClock);
         summary.add_resolved(&self.catalog(), &caches, request.detail);
         Ok((visitors, summary))
     }

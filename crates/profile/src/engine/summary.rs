@@ -23,6 +23,8 @@ pub struct Summary {
     pub records: BTreeMap<RecordKind, u64>,
     pub(super) lost_in_rings: u64,
     pub(super) lost_samples: u64,
+    /// What was lost are switches, and the samples are no measure for their number.
+    pub(super) is_wall_clock: bool,
     pub(super) missing_user_chains: u64,
     pub(super) endings: Endings,
     pub remarks: Remarks,
@@ -58,6 +60,7 @@ impl Summary {
         }
         self.lost_in_rings = self.lost_in_rings.saturating_add(next.lost_in_rings);
         self.lost_samples = self.lost_samples.saturating_add(next.lost_samples);
+        self.is_wall_clock |= next.is_wall_clock;
         self.missing_user_chains += next.missing_user_chains;
         self.endings.merge(&next.endings);
         self.remarks.merge(next.remarks);
@@ -179,6 +182,11 @@ impl Summary {
 
     fn loss_warning(&self) -> Diagnostic {
         let lost = self.lost();
+        if self.is_wall_clock {
+            let records = counted(lost, "record");
+            let message = format!("the recording lost {records}; their time is shown as unknown");
+            return Diagnostic::warning(message).with_remedy("record with larger buffers (-m)");
+        }
         let percent = 100.0 * lost as f64 / (self.samples() as f64 + lost as f64);
         let samples = counted(lost, "sample");
         Diagnostic::warning(format!("the recording lost {samples} ({percent:.2}%)"))

@@ -18,6 +18,8 @@ pub(super) struct Books {
     /// Of the current slice.
     pub spans: Vec<Span>,
     pub slice_start: u64,
+    /// Up to this time, a lack of samples says nothing about where a thread ran.
+    pub samples_lacking_until: u64,
 }
 
 /// How a thread came to be without a CPU.
@@ -282,7 +284,10 @@ impl Account {
             is_pooled: true,
             ..Activity::default()
         };
-        let user_period = books.rules.user_sample_period;
+        let mut user_period = books.rules.user_sample_period;
+        if now < books.samples_lacking_until {
+            user_period = None;
+        }
         let samples = std::mem::take(&mut self.samples);
         let count = samples.len();
         for (index, sample) in samples.into_iter().enumerate() {
@@ -302,7 +307,7 @@ impl Account {
         let is_in_kernel = user_period.is_some_and(|period| self.ran / 2 > period);
         if is_in_kernel {
             let activity = Activity {
-                reason: Reason::of(Kind::Kernel),
+                reason: Reason::of(Kind::Unsampled),
                 ..running
             };
             books.spans.push(self.span(now, self.ran, activity, None));

@@ -21,6 +21,8 @@ pub enum Clue {
     Contention,
     /// A library's function that waits for a thread's end.
     Join,
+    /// A library's function that lets time pass, by a call that could wait for anything.
+    Sleep,
 }
 
 /// A pattern that ends in `*` matches the start of a name.
@@ -82,10 +84,13 @@ const LIBRARY_FUNCTIONS: &[(Clue, &[&str])] = &[
         "pthread_mutex_lock", "pthread_mutex_timedlock", "pthread_mutex_clocklock",
         "pthread_rwlock_", "lll_lock_wait", "lock_contended", "read_contended", "write_contended",
         "lock_slow", "LockSlow", "runtime.lock2", "ObjectMonitor5enter", "take_gil",
+        "ReentrantLock.lock", "ReentrantReadWriteLock$ReadLock.lock",
+        "ReentrantReadWriteLock$WriteLock.lock", "StampedLock.acquire",
         // PostgreSQL waits for locks in the same calls as for its clients.
-        "ProcSleep", "LWLockAcquire",
+        "ProcSleep", "LockAcquire",
     ]),
     (Clue::Join, &["pthread_join", "pthread_clockjoin", "pthread_timedjoin"]),
+    (Clue::Sleep, &["JVM_Sleep"]),
 ];
 
 /// The system calls that always wait for the same kind of thing.
@@ -190,7 +195,7 @@ impl Cause {
             Kind::Lock
         } else if clues.contains(&Clue::Join) {
             Kind::Child
-        } else if watches_nothing(name, arguments) {
+        } else if clues.contains(&Clue::Sleep) || watches_nothing(name, arguments) {
             Kind::Timer
         } else {
             facts.subject.or(of_call).or(in_kernel).unwrap_or_default()
@@ -267,6 +272,8 @@ mod tests {
         check(futex, "main", Some([64, 128, 2]), "sleeping lock: futex");
         check(futex, "pthread_cond_wait main", None, "sleeping lock: futex (rest)");
         check(futex, "__pthread_clockjoin_ex main", None, "sleeping child: futex (rest)");
+        check(futex, "pthread_cond_timedwait JVM_Sleep", None, "sleeping timer: futex (rest)");
+        check(futex, "Unsafe_Park locks.ReentrantLock.lock()", None, "sleeping lock: futex");
         let epoll = "ep_poll __x64_sys_epoll_wait";
         check(epoll, "WaitLatch ProcSleep", None, "sleeping lock: epoll_wait");
         check(epoll, "secure_read", None, "sleeping network or pipe: epoll_wait (rest)");

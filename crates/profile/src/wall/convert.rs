@@ -5,16 +5,17 @@ use std::io::{self, Seek};
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use base::Diagnostic;
 use hashbrown::HashMap;
 use perfdata::wall::Role;
 use perfdata::{
-    AttrFlags, Compression, Event, Header, Problem, Reader, Remarks, SampleType, Writer,
+    AttrFlags, Compression, Event, Header, Problem, Reader, Remarks, SampleId, SampleType, Writer,
 };
 use symbols::{Host, Options, Recorded, Symbolizer};
 
-use super::extract::{EventUse, Item, Items};
+use super::extract::{EventUse, Item, Items, TracedSwitch};
 use super::ledger::Ledger;
-use super::step::Rules;
+use super::step::{Rules, Step};
 use crate::catalog::FrameId;
 use crate::engine::{Error, OrderedAnalysis, Request};
 use crate::input::{Input, OpenError};
@@ -25,15 +26,21 @@ const SLICE: u64 = 100_000_000;
 /// The kernel reports a loss when it is over. Its start is found if fewer items than this came
 /// meanwhile.
 const LOOKAHEAD: usize = 1 << 15;
+/// Without a loss, a CPU's switches are one chain. Few more than one in this many may break it.
+const BREAKS_ONE_IN: u64 = 10;
+const WITH_STACKS: &str = "record with `ferf record --wall`, or with `perf record --switch-events \
+                           -g -e cpu-clock -e context-switches/period=1/`";
 
 #[derive(Debug, thiserror::Error)]
 pub enum ConvertError {
+    #[error("{} does not say when its threads waited; {WITH_STACKS}", .0.display())]
+    NoSwitches(PathBuf),
     #[error(
-        "{} does not say when its threads waited; record with `ferf record --wall`, or with \
-         `perf record --switch-events -g -e cpu-clock -e context-switches/period=1/`",
+        "{} has sched:sched_switch only for some threads or CPUs, so it does not say when their \
+         waits ended; record with -a or --switch-events, or with `ferf record --wall`",
         .0.display()
     )]
-    NoSwitches(PathBuf),
+    SomeSwitches(PathBuf),
     #[error(transparent)]
     Open(#[from] OpenError),
     #[error(transparent)]
@@ -49,14 +56,23 @@ pub struct Converted {
     recorded: Recorded,
     /// Of the original.
     remarks: Remarks,
+    has_switch_stacks: bool,
 }
 
 impl Converted {
     /// Reads the whole recording. `request` gives the workers and the progress.
     pub fn new(input: Input, request: &Request) -> Result<Converted, ConvertError> {
         let name = input.name.clone();
-        if !has_switches(input.reader.header()) {
-            return Err(ConvertError::NoSwitches(name));
+        let header = input.reader.header();
+        let uses = EventUse::of_events(header);
+        if !has_switch_records(header) {
+            match traced_cpus(header, &uses) {
+                None => return Err(ConvertError::NoSwitches(name)),
+                Some(cpus) if cpus < online_cpus(header) => {
+                    return Err(ConvertError::SomeSwitches(name));
+                }
+                Some(_) => {}
+            }
         }
         let host = input.host.clone();
         let options = input.options.clone();
@@ -70,10 +86,14 @@ impl Converted {
             })
         };
         let file = tempfile::tempfile().map_err(no_room)?;
-        let remarks = convert(&session, request, &file).map_err(|error| match error {
+        let converted = convert(&session, &uses, request, &file);
+        let (remarks, chain) = converted.map_err(|error| match error {
             Error::Output(cause) => no_room(cause),
             Error::Read(_) => error,
         })?;
+        if chain.breaks > chain.links / BREAKS_ONE_IN {
+            return Err(ConvertError::SomeSwitches(name));
+        }
         Ok(Converted {
             file,
             name,
@@ -81,7 +101,18 @@ impl Converted {
             options,
             recorded,
             remarks,
+            has_switch_stacks: has_switch_stacks(&uses),
         })
+    }
+
+    /// What the profile lacks, since the original did.
+    pub fn diagnostics(&self) -> Vec<Diagnostic> {
+        if self.has_switch_stacks {
+            return Vec::new();
+        }
+        let name = self.name.display();
+        let message = format!("{name} has no samples of switches, so its waits have no stacks");
+        vec![Diagnostic::note(message).with_remedy(WITH_STACKS)]
     }
 
     pub fn session(&self) -> Result<Session, OpenError> {
@@ -104,7 +135,26 @@ impl Converted {
     }
 }
 
-fn has_switches(header: &Header) -> bool {
+fn has_switch_stacks(uses: &[EventUse]) -> bool {
+    uses.iter().any(|it| matches!(it, EventUse::Switch { .. }))
+}
+
+/// On at most how many CPUs `sched_switch` was open. `None` where it is of no use.
+fn traced_cpus(header: &Header, uses: &[EventUse]) -> Option<usize> {
+    let is_traced =
+        |it: &EventUse| matches!(it, EventUse::Switch { tracepoint } if tracepoint.is_some());
+    let event = &header.events[uses.iter().position(is_traced)?];
+    let needed = SampleType::TID | SampleType::TIME | SampleType::CPU | SampleType::RAW;
+    let is_usable = event.attr.sample_type.contains(needed);
+    is_usable.then_some(event.ids.len())
+}
+
+fn online_cpus(header: &Header) -> usize {
+    let counts = header.features.cpu_counts();
+    counts.map_or(0, |(_, online)| online as usize)
+}
+
+fn has_switch_records(header: &Header) -> bool {
     header.events.iter().any(|Event { attr, .. }| {
         attr.flags
             .contains(AttrFlags::CONTEXT_SWITCH | AttrFlags::SAMPLE_ID_ALL)
@@ -114,9 +164,13 @@ fn has_switches(header: &Header) -> bool {
     })
 }
 
-fn convert(session: &Session, request: &Request, file: &File) -> Result<Remarks, Error> {
+fn convert(
+    session: &Session,
+    uses: &[EventUse],
+    request: &Request,
+    file: &File,
+) -> Result<(Remarks, SwitchChain), Error> {
     let header = &session.header;
-    let uses = EventUse::of_events(header);
     let mut like = header.events[0].attr.clone();
     like.flags |= AttrFlags::SAMPLE_ID_ALL;
     like.sample_type &= SampleType::CPU;
@@ -130,8 +184,8 @@ fn convert(session: &Session, request: &Request, file: &File) -> Result<Remarks,
     }
 
     let rules = Rules {
-        has_switch_stacks: uses.iter().any(|it| matches!(it, EventUse::Switch { .. })),
-        user_sample_period: user_sample_period(header, &uses),
+        has_switch_stacks: has_switch_stacks(uses),
+        user_sample_period: user_sample_period(header, uses),
         ..Rules::default()
     };
     let ledger = Ledger::new(
@@ -153,6 +207,8 @@ fn convert(session: &Session, request: &Request, file: &File) -> Result<Remarks,
         checkpoint: 0,
         items: 0,
         last_of_cpu: HashMap::new(),
+        follows_tracepoint: !has_switch_records(header),
+        chain: SwitchChain::default(),
     };
 
     let request = Request {
@@ -161,9 +217,9 @@ fn convert(session: &Session, request: &Request, file: &File) -> Result<Remarks,
         ..request.clone()
     };
     let (_, summary) =
-        session.run_ordered(&request, &mut feeder, || Items::new(&uses, &events[0]))?;
+        session.run_ordered(&request, &mut feeder, || Items::new(uses, &events[0]))?;
     feeder.finish(header).map_err(Error::Output)?;
-    Ok(summary.remarks)
+    Ok((summary.remarks, feeder.chain))
 }
 
 /// Chains that were unwound are judged by their marks, and not as if frame pointers had made them.
@@ -177,6 +233,15 @@ fn user_sample_period(header: &Header, uses: &[EventUse]) -> Option<u64> {
     header.events[index].attr.user_clock_period()
 }
 
+/// Whether each `sched_switch` is of the thread that the one before gave the CPU to. Where only
+/// some threads were recorded, most are not.
+#[derive(Default)]
+struct SwitchChain {
+    tid_of_cpu: HashMap<i32, i32>,
+    links: u64,
+    breaks: u64,
+}
+
 struct Feeder {
     ledger: Ledger,
     writer: Writer,
@@ -188,6 +253,9 @@ struct Feeder {
     items: usize,
     /// The time of each CPU's last record.
     last_of_cpu: HashMap<i32, u64>,
+    /// There are no switch records.
+    follows_tracepoint: bool,
+    chain: SwitchChain,
 }
 
 impl OrderedAnalysis for Feeder {
@@ -201,6 +269,7 @@ impl OrderedAnalysis for Feeder {
             // Without CPUs, the record before may be of another ring.
             let start = previous.filter(|_| at.cpu >= 0);
             self.ledger.lose(start.unwrap_or(0), at.time);
+            self.chain.tid_of_cpu.remove(&at.cpu);
         }
         if let Some(record) = &item.record {
             self.ledger.pass(at.time, record);
@@ -211,6 +280,11 @@ impl OrderedAnalysis for Feeder {
                 self.ledger.set_paused(at.time, false);
             }
             self.ledger.add(subject, step);
+        }
+        if self.follows_tracepoint
+            && let Some(switch) = item.switch
+        {
+            self.add_switch(at, switch);
         }
 
         self.items += 1;
@@ -228,6 +302,24 @@ impl OrderedAnalysis for Feeder {
 }
 
 impl Feeder {
+    fn add_switch(&mut self, at: SampleId, switch: TracedSwitch) {
+        let chain = &mut self.chain;
+        // A thread that has ended is sampled without its tid.
+        match chain.tid_of_cpu.insert(at.cpu, switch.next_tid) {
+            Some(tid) if tid != at.tid && at.tid >= 0 => chain.breaks += 1,
+            _ => chain.links += 1,
+        }
+
+        let preempted = switch.preempted;
+        self.ledger.add(at, Step::SwitchedOut { preempted });
+        let next = SampleId {
+            pid: switch.next_pid,
+            tid: switch.next_tid,
+            ..at
+        };
+        self.ledger.add(next, Step::SwitchedIn);
+    }
+
     fn write(&mut self, horizon: u64) -> io::Result<()> {
         self.ledger.advance(horizon);
         self.writer.write(&self.ledger.take())?;

@@ -96,6 +96,16 @@ pub(super) struct Item {
     /// In the layout of the new recording.
     pub record: Option<Vec<u8>>,
     pub ends_loss: bool,
+    pub switch: Option<TracedSwitch>,
+}
+
+/// What `sched_switch` says, for a recording that has no switch records.
+#[derive(Clone, Copy)]
+pub(super) struct TracedSwitch {
+    pub preempted: bool,
+    /// The process and the thread that get the CPU. Both are 0 if it goes idle.
+    pub next_pid: i32,
+    pub next_tid: i32,
 }
 
 #[derive(Clone, Copy)]
@@ -174,6 +184,23 @@ impl<'a> Items<'a> {
         Place::running(visit.sample.mode, visit.sample.ip, chain)
     }
 
+    fn traced_switch(&self, visit: &Visit, resolver: &Resolver) -> Option<TracedSwitch> {
+        // The bits above these stand for preemption, and differ between kernels.
+        const ANY_SLEEP: u64 = 0xff;
+        let EventUse::Switch {
+            tracepoint: Some(tracepoint),
+        } = &self.uses[visit.event]
+        else {
+            return None;
+        };
+        let next_tid = field(tracepoint, "next_pid", visit.sample)? as i32;
+        Some(TracedSwitch {
+            preempted: field(tracepoint, "prev_state", visit.sample)? & ANY_SLEEP == 0,
+            next_pid: resolver.timeline.process_of(next_tid).unwrap_or(next_tid),
+            next_tid,
+        })
+    }
+
     fn step(&mut self, visit: &Visit, resolver: &mut Resolver) -> Option<(SampleId, Step)> {
         let sample = visit.sample;
         let at = sample.sample_id();
@@ -218,6 +245,7 @@ impl Extractor for Items<'_> {
             step: self.step(visit, resolver),
             record: None,
             ends_loss: false,
+            switch: self.traced_switch(visit, resolver),
         });
     }
 
@@ -244,6 +272,7 @@ impl Extractor for Items<'_> {
             step: Step::of_record(&body, at),
             record,
             ends_loss: matches!(body, Body::Lost { .. }),
+            switch: None,
         });
     }
 }

@@ -105,13 +105,24 @@ impl Visitor for RestByThread {
     }
 }
 
-/// Reads the whole recording, and gives the threads that only waited for work.
-pub fn idle_threads(session: &Session, request: &Request) -> Result<HashSet<i32>, Error> {
+/// Those that only waited for work.
+pub struct IdleThreads {
+    pub tids: HashSet<i32>,
+    /// The recording has no other thread.
+    pub are_all: bool,
+}
+
+/// Reads the whole recording.
+pub fn idle_threads(session: &Session, request: &Request) -> Result<IdleThreads, Error> {
     let (visitors, _) = session.run(request, RestByThread::default)?;
     let mut all = HashMap::<i32, Rest>::new();
     for (tid, rest) in visitors.into_iter().flat_map(|visitor| visitor.0) {
         all.entry(tid).or_default().merge(rest);
     }
+    let count = all.len();
     all.retain(|_, rest| rest.is_idle());
-    Ok(all.into_keys().collect())
+    Ok(IdleThreads {
+        are_all: count > 0 && all.len() == count,
+        tids: all.into_keys().collect(),
+    })
 }

@@ -15,12 +15,15 @@ use crate::unwind::NO_STACK;
 
 /// A thread still switches for a while after its exit record.
 const AFTER_EXIT: u64 = 10_000_000_000;
+/// A loss of samples bears on the slices that end within this time.
+const AFTER_LOST_SAMPLES: u64 = 200_000_000;
 
 enum Entry {
     Step(SampleId, Step),
     Loss {
         begins: bool,
     },
+    LostSamples,
     Pause(bool),
     SliceEnd {
         all: bool,
@@ -98,6 +101,11 @@ impl Ledger {
             .push((until.max(from), Entry::Loss { begins: false }));
     }
 
+    /// Stacks were lost just before this time, and no switches.
+    pub fn lose_samples(&mut self, time: u64) {
+        self.queue.push((time, Entry::LostSamples));
+    }
+
     pub fn set_paused(&mut self, time: u64, is_paused: bool) {
         self.queue.push((time, Entry::Pause(is_paused)));
     }
@@ -134,6 +142,9 @@ impl Ledger {
                 Entry::Step(at, step) => self.apply(at, step),
                 Entry::Loss { begins: true } => self.open_losses += 1,
                 Entry::Loss { begins: false } => self.open_losses -= 1,
+                Entry::LostSamples => {
+                    self.books.samples_lacking_until = time.saturating_add(AFTER_LOST_SAMPLES);
+                }
                 Entry::Pause(is_paused) => self.is_paused = is_paused,
                 Entry::SliceEnd { all } => self.close_slice(all),
                 Entry::Record(record) => self.records.push((time, record)),
@@ -188,6 +199,10 @@ impl Ledger {
         };
         if at.cpu >= 0 {
             thread.account.cpu = at.cpu;
+        }
+        // `sched_switch` gives the process only of the thread that leaves.
+        if matches!(step, Step::SwitchedOut { .. }) && at.pid > 0 {
+            thread.account.pid = at.pid;
         }
         let ends = matches!(step, Step::Exit);
         thread.take(step, now, &mut self.books);

@@ -24,8 +24,9 @@ use perfdata::wall::Role;
 pub use cause::{Clue, Facts, call_in};
 pub use convert::{ConvertError, Converted};
 pub(crate) use filter::clip;
-pub use filter::{Filter, Rest, idle_threads};
+pub use filter::{Filter, IdleThreads, Rest, idle_threads};
 pub use ledger::Ledger;
+pub(crate) use step::USER_FRAMES_SEARCHED;
 pub use step::{Place, Rules, Source, Step};
 
 /// Whether some event of the recording has this role.

@@ -12,7 +12,7 @@ use super::cause::{Cause, Clue, Facts};
 use crate::unwind::NO_STACK;
 
 /// The innermost user frames, this many, are searched for a library's well-known functions.
-const USER_FRAMES_SEARCHED: usize = 8;
+pub(crate) const USER_FRAMES_SEARCHED: usize = 16;
 
 /// A stack, and for that of a wait its cause.
 #[derive(Debug, PartialEq, Eq, Hash)]

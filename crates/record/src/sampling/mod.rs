@@ -15,6 +15,7 @@ use std::io;
 use std::time::Duration;
 
 use base::{Diagnostic, Endian};
+use perfdata::wall::Role;
 use perfdata::{
     AttrFlags, Body, BranchSampleType, Events, ReadFormat, RecordKind, Records, SampleId,
     SampleType,
@@ -159,6 +160,7 @@ impl Sampler {
             let events = wall::describe(wall, &opened, &layouts.delivered, &scope, target)?;
             pace = Some(Pace::new(wall.level, events.clock, &mut opened));
             layouts.wall = Some(events);
+            notes.extend(wall::check_room(&opened, source.size()));
         }
         let mut unwinding = None;
         if pace.is_some() || opened.iter().any(|open| open.event.is_unwound_live()) {
@@ -178,7 +180,10 @@ impl Sampler {
             sampling: sampling.clone(),
             processes: scope.processes(),
             modules: sees_kernel.then(Modules::default),
-            tally: Tally::default(),
+            tally: Tally {
+                is_wall_clock: sampling.wall.is_some_and(|it| it.role == Role::WallClock),
+                ..Tally::default()
+            },
             round: SHORTEST_ROUND,
         })
     }

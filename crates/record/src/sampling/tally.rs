@@ -10,6 +10,8 @@ pub struct Tally {
     pub samples: u64,
     /// Records that found their ring buffer full. Nearly all of them are samples.
     pub lost: u64,
+    /// They are switches, and the samples are no measure for their number.
+    pub is_wall_clock: bool,
     /// Samples that the hardware or the kernel dropped for another reason.
     pub dropped: u64,
     /// Samples for which ptrace was refused.
@@ -129,7 +131,13 @@ impl Tally {
     pub fn diagnostics(&self) -> Vec<Diagnostic> {
         const SAMPLE_LESS: &str = "sample less often (-F, -c)";
         let mut all = Vec::new();
-        if self.lost > 0 {
+        if self.lost > 0 && self.is_wall_clock {
+            let records = counted(self.lost, "record");
+            let message = format!(
+                "lost {records} because the ring buffers were full; their time is shown as unknown"
+            );
+            all.push(Diagnostic::warning(message).with_remedy("enlarge them (-m)"));
+        } else if self.lost > 0 {
             let message = format!(
                 "{} because the ring buffers were full",
                 self.loss(self.lost)

@@ -25,6 +25,9 @@ pub use noise::DEFAULT_FLOOR;
 pub use table::{Regression, Table};
 pub use text::{Compute, Layout, write};
 
+/// Wall-clock time is judged as if it had been sampled this often, in nanoseconds.
+const WALL_INTERVAL: u64 = 1_000_000;
+
 #[derive(Clone, Debug)]
 pub struct Spec {
     /// From [`parse_keys`].
@@ -52,10 +55,14 @@ pub fn key_names() -> Vec<&'static str> {
 }
 
 /// The keys of `-s`. Those that mean nothing in another recording are refused.
-pub fn parse_keys(sort: Option<&str>) -> Result<Columns, String> {
+pub fn parse_keys(sort: Option<&str>, is_wall_clock: bool) -> Result<Columns, String> {
     let choice = Choice {
         sort,
-        default_sort: "dso,symbol",
+        default_sort: if is_wall_clock {
+            "state,reason,site"
+        } else {
+            "dso,symbol"
+        },
         ..Choice::default()
     };
     let mut columns = Columns::choose(&choice, &|_| false)?;
@@ -89,7 +96,10 @@ impl Spec {
     /// `request` gives the window, the workers and the progress.
     pub fn read(&self, session: Session, request: Request) -> Result<Recording, profile::Error> {
         let query = self.query(&TraceText::new(&session.header));
-        let (profile, summary) = Profile::collect(&session, &query, request)?;
+        let (mut profile, summary) = Profile::collect(&session, &query, request)?;
+        if profile::wall::has_states(&session.header) {
+            profile.recount_spans(WALL_INTERVAL);
+        }
         Ok(Recording {
             session,
             summary,

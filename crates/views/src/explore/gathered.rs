@@ -1,5 +1,6 @@
 //! A report's profile, together with what annotating any of its functions would need.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::num::NonZero;
 use std::sync::{Mutex, PoisonError};
@@ -15,12 +16,16 @@ use symbols::{ObjectKind, ObjectUsage, Position};
 use crate::annotation::routine_of;
 use crate::report::Spec;
 use crate::trace_text::TraceText;
+use crate::wall::Split;
 
 /// Stacks of functions, and beside them the sampled instructions. Stacks of instructions would be
 /// thirty times as many.
 #[derive(Default)]
 pub struct Gathered {
     pub profile: Profile,
+    /// Of a wall-clock profile: the table of each group of threads' states.
+    pub split: Vec<String>,
+    pub idle_threads: BTreeSet<i32>,
     instructions: HashMap<Instruction, Weight>,
 }
 
@@ -48,19 +53,26 @@ impl Gathered {
         traces: &TraceText,
         request: Request,
     ) -> Result<(Gathered, Summary), Error> {
-        let query = spec.query(traces);
+        let mut query = spec.query(traces);
+        // A zoom may hide the idle ones.
+        query.dimensions.tid |= profile::wall::has_states(&session.header);
         let (profile, counters, summary) = Profile::collect_with(session, &query, request, || {
-            InstructionCounter::new(&query.selection)
+            let selection = &query.selection;
+            (InstructionCounter::new(selection), Split::new(selection))
         })?;
 
         let mut instructions = HashMap::<_, Weight>::new();
-        for counter in counters {
+        let mut split = Split::new(&query.selection);
+        for (counter, part) in counters {
+            split.merge(&part);
             for (instruction, weight) in counter.instructions {
                 *instructions.entry(instruction).or_default() += weight;
             }
         }
         let gathered = Gathered {
             profile,
+            split: split.lines(session),
+            idle_threads: split.idle_threads(),
             instructions,
         };
         Ok((gathered, summary))
@@ -232,6 +244,7 @@ impl Visitor for Follower<'_> {
         let batch = Gathered {
             profile: full.profile,
             instructions: std::mem::take(&mut self.counter.instructions),
+            ..Gathered::default()
         };
         let mut outlet = self.outlet.lock().unwrap_or_else(PoisonError::into_inner);
         outlet.add(&batch, |weight| weight, |weight| weight);

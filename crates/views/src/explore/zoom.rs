@@ -1,6 +1,8 @@
 //! Narrowing a table down to a thread, an object or a part of a name, without reading the
 //! samples again.
 
+use std::collections::BTreeSet;
+
 use perfdata::wall::State;
 use profile::{Context, Profile, Reshaping, Session, Timeline};
 
@@ -69,6 +71,8 @@ pub struct Zoom {
     pub hides_user: bool,
     /// Percentages are of that time.
     pub time: Time,
+    /// Likewise.
+    pub hidden_threads: BTreeSet<i32>,
     pub reshaping: Reshaping,
 }
 
@@ -99,12 +103,19 @@ impl Zoom {
     }
 
     fn hides_part(&self) -> bool {
-        self.hides_kernel || self.hides_user || self.time != Time::All
+        self.hides_kernel
+            || self.hides_user
+            || self.time != Time::All
+            || !self.hidden_threads.is_empty()
     }
 
     fn hides(&self, context: &Context, timeline: &Timeline) -> bool {
         let is_running = context.activity.is_none_or(|it| it.state == State::Running);
         if self.time == Time::Running && !is_running || self.time == Time::Waiting && is_running {
+            return true;
+        }
+        let woken = context.activity.and_then(|activity| activity.woken);
+        if self.hidden_threads.contains(&woken.unwrap_or(context.tid)) {
             return true;
         }
         if let Some(task) = &self.task

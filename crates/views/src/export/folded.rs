@@ -6,7 +6,7 @@ use base::Diagnostic;
 
 use super::names::{Kind, Named};
 use super::stacks::Stacks;
-use super::{Measure, Options, Output};
+use super::{Options, Output};
 use crate::flame_tree::ROOT;
 
 /// A node on the path from the root to the current one.
@@ -19,7 +19,7 @@ struct Ancestor {
 pub fn write(mut stacks: Stacks, options: &Options, out: Output) -> io::Result<Vec<Diagnostic>> {
     let note = stacks.keep_one_event(options);
     stacks.merge_threads(options.merges_threads.or(Some(false)));
-    let measure = options.measure.unwrap_or(Measure::Samples);
+    let measure = options.measure.unwrap_or(stacks.usual_count());
     let sorted = stacks.sorted(text);
     let weights = sorted.own_weights(|_| true);
 

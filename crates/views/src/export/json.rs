@@ -115,7 +115,7 @@ impl Sink for Lines<'_> {
             Some(Ok(time)) => write!(line, r#","utc":"{time:.6}""#)?,
             _ => put(line, r#","utc":"#, "null"),
         }
-        for (key, text) in TEXT_COLUMNS.iter().zip(text_columns(row)) {
+        for (key, text) in TEXT_COLUMNS.iter().zip(text_columns(row, legend)) {
             put(line, ",\"", key);
             line.extend_from_slice(b"\":");
             serde_json::to_writer(&mut *line, &text)?;

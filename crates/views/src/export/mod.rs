@@ -193,14 +193,20 @@ pub fn exporter<'a>(
         Format::Json => Box::new(Streamed::new(options, json::Lines::new(out))),
         Format::Parquet => Box::new(Streamed::new(options, parquet::Table::new(out)?)),
         Format::Svg => Box::new(Summed::new(options, out, svg::write).with_waits(Waits::InFrames)),
-        Format::Folded => Box::new(Summed::new(options, out, folded::write)),
+        Format::Folded => {
+            Box::new(Summed::new(options, out, folded::write).with_waits(Waits::InFrames))
+        }
         Format::Pprof => Box::new(
             Summed::new(options, out, pprof::write)
                 .by_thread()
                 .by_line()
                 .with_waits(Waits::InTracks),
         ),
-        Format::Speedscope => Box::new(Summed::new(options, out, speedscope::write).by_thread()),
+        Format::Speedscope => Box::new(
+            Summed::new(options, out, speedscope::write)
+                .by_thread()
+                .with_waits(Waits::InFrames),
+        ),
     })
 }
 
@@ -273,6 +279,8 @@ pub(crate) struct EventLabel {
     pub is_clock: bool,
     /// Its samples stand for spans of running or waiting.
     pub is_wall: bool,
+    /// The same, or for the waits that they ended. They differ too much in length to be counted.
+    pub has_spans: bool,
 }
 
 impl EventLabel {
@@ -284,6 +292,7 @@ impl EventLabel {
             name: printable(&event.name).into(),
             is_clock: is_clock || is_wall,
             is_wall,
+            has_spans: Role::of(&event.attr).is_some(),
         }
     }
 }

@@ -50,6 +50,7 @@ const SCHEMA: &str = "message sample {
     optional binary container (STRING);
     optional binary state (STRING);
     optional binary reason (STRING);
+    optional binary waker (STRING);
     optional binary file (STRING);
     optional int32 line;
 }";
@@ -264,7 +265,7 @@ impl Group<'_, '_> {
 impl Sink for Table<'_> {
     fn row(&mut self, row: &Row, legend: &Legend) -> io::Result<()> {
         self.frames.extend_from_slice(row.stack);
-        let words = text_columns(row).map(|text| {
+        let words = text_columns(row, legend).map(|text| {
             let next = self.words.len() as u32;
             Some(*self.words.entry_ref(&*text?).or_insert(next))
         });

@@ -197,6 +197,7 @@ impl Encoder<'_> {
             ("tid", &track.tid.to_string()),
             ("state", track.state),
             ("reason", &track.reason),
+            ("waker", &track.waker),
         ] {
             if !text.is_empty() {
                 sample.labels.push(Label {

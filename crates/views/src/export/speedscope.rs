@@ -15,7 +15,7 @@ const SCHEMA: &str = "https://www.speedscope.app/file-format-schema.json";
 const EXPORTER: &str = concat!("ferf@", env!("CARGO_PKG_VERSION"));
 
 pub fn write(mut stacks: Stacks, options: &Options, out: Output) -> io::Result<Vec<Diagnostic>> {
-    let measure = options.measure.unwrap_or(Measure::Samples);
+    let measure = options.measure.unwrap_or(stacks.usual_count());
     let events = stacks.events.clone();
     let several_events = stacks.sampled_events().len() > 1;
     let sorted = stacks.sorted(|function| function);

@@ -5,10 +5,11 @@ use hashbrown::HashMap;
 use profile::{Profile, Request, Selection, Session, Stack, Summary, Weight};
 
 use super::names::{Kind, Named, Namer, Names};
-use super::{EventLabel, Options, host_of, index_in};
+use super::{EventLabel, Measure, Options, host_of, index_in};
 use crate::flame_tree::{CallTree, ROOT, SortedTree, are_too_many_threads};
 use crate::frame_text::wait_label;
 use crate::numbered::{Numbered, ranked};
+use crate::wall::waker_text;
 
 /// Whose samples a stack counts.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -22,6 +23,7 @@ pub struct Track {
     /// See [`Waits::InTracks`]. Empty where there is nothing to say.
     pub state: &'static str,
     pub reason: String,
+    pub waker: String,
 }
 
 #[derive(Clone, Copy)]
@@ -36,7 +38,7 @@ pub struct Entry {
 pub enum Waits {
     #[default]
     NotAtAll,
-    /// A stack that waits ends in a frame that says why.
+    /// A stack that waits ends in a frame that says why, and one that says who ended that.
     InFrames,
     InTracks,
 }
@@ -87,6 +89,8 @@ impl Stacks {
         let arch = session.header.features.arch();
         for context in profile.contexts() {
             let activity = context.activity.filter(|_| self.waits == Waits::InTracks);
+            let waker = activity.and_then(|activity| activity.waker);
+            let waker = waker.map(|waker| waker_text(waker, &session.timeline()).into_owned());
             tracks.push(match events[context.event] {
                 Some(event) if !context.hidden => Some(self.tracks.number(Track {
                     event,
@@ -95,6 +99,7 @@ impl Stacks {
                     tid: context.tid,
                     state: activity.map_or("", |it| it.state.name()),
                     reason: activity.unwrap_or_default().reason.text(arch),
+                    waker: waker.unwrap_or_default(),
                 })),
                 _ => None,
             });
@@ -116,13 +121,20 @@ impl Stacks {
     ) {
         let mut namer = Namer::new(session, selection);
         let arch = session.header.features.arch();
-        let mut waits = vec![None; profile.contexts().len()];
+        let mut waits = vec![Vec::new(); profile.contexts().len()];
         for (wait, context) in waits.iter_mut().zip(profile.contexts()) {
             if self.waits == Waits::InFrames
                 && let Some(activity) = context.activity
                 && let Some(label) = wait_label(&activity, arch)
             {
-                *wait = Some(self.names.pseudo(&label, Kind::Wait(activity.state)));
+                let kind = Kind::Wait(activity.state);
+                wait.push(self.names.pseudo(&label, kind));
+                if let Some(waker) = activity.waker {
+                    let timeline = session.timeline();
+                    let waker = waker_text(waker, &timeline);
+                    let label = format!("[woken by {}]", waker.trim_matches(['[', ']']));
+                    wait.push(self.names.pseudo(&label, kind));
+                }
             }
         }
 
@@ -138,9 +150,8 @@ impl Stacks {
             if let Some(comm) = profile.contexts()[stack.context].comm {
                 functions.push(namer.thread(&mut self.names, comm));
             }
-            let node = self
-                .tree
-                .insert(functions.iter().rev().copied().chain(waits[stack.context]));
+            let labels = functions.iter().rev().chain(&waits[stack.context]);
+            let node = self.tree.insert(labels.copied());
             self.entries.push(Entry {
                 track,
                 node,
@@ -210,6 +221,16 @@ impl Stacks {
             .keys()
             .all(|&root| self.names.get(root).kind == Kind::Thread);
         has_threads && are_too_many_threads(by_name.into_values())
+    }
+
+    /// For the formats that count samples, as long as those are all of one size.
+    pub fn usual_count(&self) -> Measure {
+        let mut sampled = self.sampled_events().into_iter();
+        if sampled.any(|event| self.events[event].has_spans) {
+            Measure::Period
+        } else {
+            Measure::Samples
+        }
     }
 
     /// In order.

@@ -200,6 +200,13 @@ pub(super) fn parent(cells: &Cells, context: &Context) -> Cell {
     }
 }
 
+pub(super) fn site(cells: &Cells, context: &Context) -> Cell {
+    match context.site {
+        Some(frame) => symbol(cells, cells.catalog.frame(frame)),
+        None => Cell::default(),
+    }
+}
+
 pub(super) fn time(cells: &Cells, context: &Context) -> Cell {
     let text = number::seconds(context.time, cells.nanoseconds);
     Cell::ordered_by(context.time, text)

@@ -189,7 +189,9 @@ pub struct Columns {
 
 impl Columns {
     pub const DEFAULT_SORT: &'static str = "comm,dso,symbol";
-    pub const WALL_SORT: &'static str = "comm,state,reason,symbol";
+    pub const WALL_SORT: &'static str = "comm,state,reason,site";
+    /// A site has no callers' rows.
+    pub const WALL_SORT_WITH_CHILDREN: &'static str = "comm,state,reason,symbol";
     pub const BRANCH_SORT: &'static str = "comm,dso_from,symbol_from,symbol_to,cycles";
 
     /// `is_field` says whether a word is a field of one of the recording's tracepoints.

@@ -66,6 +66,12 @@ pub(super) static KEYS: &[Key] = &[
     Key::of_context("reason", "Reason", waits::reason)
         .requires(waits::check_states)
         .comparable(),
+    Key::of_context("site", "Site", cells::site)
+        .needs(waits::ask_for_sites)
+        .requires(waits::check_states)
+        .holds(Content::Function)
+        .unpadded()
+        .comparable(),
     Key::of_context("waker", "Waker", waits::waker)
         .requires(waits::check_wakers)
         .comparable(),

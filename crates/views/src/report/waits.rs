@@ -2,8 +2,9 @@
 
 use perfdata::Header;
 use perfdata::wall::{Role, Waker};
-use profile::{Context, wall};
+use profile::{Context, Query, wall};
 
+use super::Spec;
 use super::cells::{Cell, Cells};
 use crate::wall::waker_text;
 
@@ -26,6 +27,13 @@ pub(super) fn check_wakers(header: &Header) -> Result<(), &'static str> {
         return Err("wakeups, which `ferf record --wall` traces when root runs it");
     }
     Ok(())
+}
+
+pub(super) fn ask_for_sites(query: &mut Query, spec: &Spec) {
+    query.rules.finds_sites = true;
+    if spec.stack_depth == 0 {
+        query.dimensions.stack_depth = usize::MAX;
+    }
 }
 
 pub(super) fn state(_: &Cells, context: &Context) -> Cell {

@@ -2,6 +2,7 @@
 
 use base::text::{near_matches, printable};
 use bitflags::bitflags;
+use perfdata::wall::Role;
 use perfdata::{Event, SampleType, attr};
 
 bitflags! {
@@ -43,6 +44,9 @@ bitflags! {
         const DISASM = 1 << 36;
         const IPC = 1 << 37;
         const SYNTH = 1 << 38;
+        const STATE = 1 << 48;
+        const REASON = 1 << 49;
+        const WAKER = 1 << 50;
     }
 }
 
@@ -50,6 +54,9 @@ impl Fields {
     /// The three ways to show the sampled instruction.
     pub(super) const INSTRUCTION: Fields =
         Fields::INSN.union(Fields::INSNLEN).union(Fields::DISASM);
+
+    /// What a sample of a wall-clock profile says of its span.
+    pub(super) const ACTIVITY: Fields = Fields::STATE.union(Fields::REASON).union(Fields::WAKER);
 
     /// The three ways to show a branch stack.
     pub(super) const BRANCHES: Fields = Fields::BRSTACK
@@ -170,6 +177,9 @@ impl KindChoice {
         }
         fields -= self.removed;
 
+        if Role::of(&event.attr).is_none() {
+            fields -= Fields::ACTIVITY;
+        }
         for (field, needed) in NEEDS {
             if !event.attr.sample_type.intersects(needed) {
                 fields -= field;

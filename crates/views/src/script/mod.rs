@@ -6,6 +6,7 @@ mod frame_lines;
 mod hardware_trace;
 mod instructions;
 mod printer;
+mod waits;
 
 use std::io::Write;
 use std::num::NonZero;

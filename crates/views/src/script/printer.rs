@@ -15,7 +15,7 @@ use profile::{CommId, FrameId, Resolver, Session, Visit, Visitor};
 use super::fields::{Fields, is_branch_listing};
 use super::frame_lines::FrameLines;
 use super::instructions::Instructions;
-use super::{Clock, Script, branches, hardware_trace};
+use super::{Clock, Script, branches, hardware_trace, waits};
 use crate::sample_text::{DataSource, named_registers, page_size};
 use crate::trace_text::{TraceText, kernel_names};
 use crate::{number, record_text};
@@ -174,6 +174,11 @@ impl<'a, 'w> Printer<'a, 'w> {
             self.raw_trace.clear();
             tracepoint.print(sample.raw, &mut kernel_names(resolver), &mut self.raw_trace);
             out.extend_from_slice(printable(&self.raw_trace).as_bytes());
+        }
+        if fields.intersects(Fields::ACTIVITY)
+            && let Some(activity) = resolver.activity(sample)
+        {
+            waits::write(out, &activity, fields, self.arch, resolver);
         }
         if fields.contains(Fields::FLAGS) {
             hardware_trace::write_flags(out, details.flags);

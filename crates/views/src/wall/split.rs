@@ -1,7 +1,7 @@
 //! The opening of a wall-clock report: how each group of threads' time splits between the states.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use hashbrown::HashMap;
 use perfdata::wall::{Reason, Role, State};
@@ -116,16 +116,17 @@ impl<'a> Split<'a> {
         for group in &groups {
             lines.push(group.line(session, &states, name_width));
         }
-
-        let idle = groups.iter().filter(|group| group.is_idle);
-        let idle: usize = idle.map(|group| group.threads).sum();
-        if idle > 0 && idle < self.by_thread.len() {
-            let threads = base::text::counted(idle as u64, "thread");
-            lines.push(format!(
-                "--hide-idle leaves out the {threads} that only waited for work"
-            ));
-        }
         lines
+    }
+
+    /// The threads that only waited for work. Empty if all did, since nothing would remain.
+    pub fn idle_threads(&self) -> BTreeSet<i32> {
+        let idle = self.by_thread.iter().filter(|(_, it)| it.rest.is_idle());
+        let tids: BTreeSet<i32> = idle.map(|(tid, _)| *tid).collect();
+        if tids.len() == self.by_thread.len() {
+            return BTreeSet::new();
+        }
+        tids
     }
 
     /// The busy ones first, and the longest first among those.
@@ -183,7 +184,10 @@ impl Group {
 
         let longest = self.times.by_reason.iter().max_by_key(|(_, time)| **time);
         if let Some((reason, &time)) = longest {
-            let reason = reason.text(session.header.features.arch());
+            let mut reason = reason.text(session.header.features.arch());
+            if reason.is_empty() {
+                reason = "other".into();
+            }
             line += &format!("  {:5.1}% {reason}", percent(time, total));
         }
         line.trim_end().into()

@@ -269,3 +269,18 @@ fn top_is_live_and_forgets() -> Result {
     terminal.shows(&["the tasks have ended"])?;
     terminal.press("q")?.is_given_back(0)
 }
+
+#[test]
+fn a_wall_clock_profile_opens_with_its_split() -> Result {
+    let folder = Scratch::new()?;
+    folder.compile("split", include_str!("wall/split.c"), "-O2 -pthread")?;
+    folder.ferf("record --wall --wall-level switches ./split 4 20000")?;
+    let terminal = Terminal::open(&folder)?;
+    terminal.run("ferf report")?;
+    terminal.shows(&["Runnable", "spare-* (idle)", "spare-1", "idle shown (I)"])?;
+    terminal
+        .press("I")?
+        .shows(&["!spare-1", "wait_for_lock", "idle hidden (I)"])?;
+    terminal.press("I")?.shows(&["spare-1"])?;
+    Ok(())
+}

@@ -27,3 +27,4 @@ mod stacks;
 mod storm;
 mod tracepoints;
 mod user_names;
+mod wall;

@@ -1,13 +1,18 @@
 //! What this machine's functions, descriptors and futexes say about a wait.
 
+use std::collections::BTreeMap;
+
 use base::{Arch, syscall};
 use hashbrown::HashMap;
 use perfdata::CpuMode;
 use perfdata::wall::Kind;
 use profile::LiveUnwinder;
 use profile::wall::Clue;
+use symbols::user::RuntimeFunction;
 use symbols::{Object, ObjectKind, Position};
 use sys::procfs;
+
+use super::kernel_stacks::KernelStacks;
 
 /// Past this, each address is looked at anew.
 const MOST_ADDRESSES: usize = 64 << 10;
@@ -46,14 +51,23 @@ pub(super) struct Clues {
     kernel: Vec<(u64, Clue)>,
     /// By object and position.
     user: HashMap<(u32, u64), Clue>,
+    /// The few Python and Java functions that have one, by their first address.
+    runtime: BTreeMap<u64, Clue>,
+    pub kernel_stacks: KernelStacks,
 }
 
 impl Clues {
     pub fn new(arch: Option<Arch>, sees_kernel: bool) -> Clues {
         let mut kernel = Vec::new();
+        let mut kernel_stacks = KernelStacks::default();
         if sees_kernel {
             let list = std::fs::read("/proc/kallsyms").unwrap_or_default();
-            for (address, name) in procfs::parse_kallsyms(&list) {
+            let mut symbols: Vec<(u64, &str)> = procfs::parse_kallsyms(&list).collect();
+            symbols.sort_by_key(|&(address, _)| address);
+            if sys::process::is_administrator() {
+                kernel_stacks = KernelStacks::new(&symbols);
+            }
+            for (address, name) in symbols {
                 kernel.push((address, Clue::of_kernel_function(name.as_bytes(), arch)));
             }
             // Of a function's several names, one with a clue comes last.
@@ -65,6 +79,16 @@ impl Clues {
             arch,
             kernel,
             user: HashMap::new(),
+            runtime: BTreeMap::new(),
+            kernel_stacks,
+        }
+    }
+
+    /// `path` is that of the record which names a Python or Java function.
+    pub fn add_runtime_function(&mut self, start: u64, path: &[u8]) {
+        let clue = Clue::of_user_function(path);
+        if clue != Clue::None {
+            self.runtime.insert(start, clue);
         }
     }
 
@@ -72,6 +96,12 @@ impl Clues {
         if mode == CpuMode::Kernel {
             let after = self.kernel.partition_point(|(start, _)| *start <= address);
             return self.kernel[..after].last().map_or(Clue::None, |it| it.1);
+        }
+
+        if RuntimeFunction::has_address(address) {
+            let lowest = address - (RuntimeFunction::MAP_LENGTH - 1);
+            let function = self.runtime.range(lowest..=address).next();
+            return function.map_or(Clue::None, |(_, clue)| *clue);
         }
 
         let Some((object, position)) = unwinder.locate(pid, address) else {

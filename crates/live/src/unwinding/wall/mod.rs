@@ -2,6 +2,7 @@
 //! [`profile::wall::Ledger`] the batches and hands on what that makes of them.
 
 mod clues;
+mod kernel_stacks;
 mod roster;
 mod sleeper;
 
@@ -19,6 +20,7 @@ use profile::SleepingThread;
 use profile::wall::{Clue, Facts, Ledger, Place, Rules, Source, Step, call_in};
 use record::event::WallPart;
 use record::sampling::{Pulse, WallEvents, WallLevel};
+use symbols::user::RuntimeFunction;
 
 use self::clues::{Clues, joined_thread};
 use self::roster::{Look, Need, Roster};
@@ -246,7 +248,12 @@ impl Accounting {
         match (body, part) {
             (Body::Switch(_), Some(WallPart::Switches)) => return,
             // A lost stack is one more that was thinned out.
-            (Body::Lost { .. }, Some(part)) if part.copies_stacks() => return,
+            (Body::Lost { .. }, Some(part)) if part.copies_stacks() => {
+                return self.ledger.lose_samples(at.time);
+            }
+            (Body::Mmap(map), _) if RuntimeFunction::has_address(map.start) => {
+                self.clues.add_runtime_function(map.start, map.path);
+            }
             (Body::Lost { .. }, Some(_)) => self.lose(at.time),
             _ => {}
         }
@@ -333,14 +340,22 @@ impl Accounting {
             Sight::Blocked {
                 facts,
                 stack,
+                kernel_stack,
                 is_forbidden,
             } => {
                 stacks.forbidden_looks += u64::from(is_forbidden);
                 state = facts.state.unwrap_or_default();
+
+                let mut chain = Vec::new();
+                if !kernel_stack.is_empty() {
+                    chain.push(marker::KERNEL);
+                    chain.extend(kernel_stack);
+                }
                 if let Some(stack) = stack {
-                    place = self.place_of_sleeper(&mut at, stack, facts, stacks);
-                } else if look.need == Need::Stack {
-                    place = Some(Place::without_stack(facts));
+                    self.add_user_chain(&mut at, stack, stacks, &mut chain);
+                }
+                if look.need == Need::Stack {
+                    place = Some(self.place_of_sleeper(look.pid, chain, facts, stacks));
                 }
             }
         }
@@ -355,13 +370,13 @@ impl Accounting {
     }
 
     /// Moves the time of `at` on, if more of the thread's memory had to be read.
-    fn place_of_sleeper(
+    fn add_user_chain(
         &mut self,
         at: &mut SampleId,
         (entry, len): (sys::blocked::Entry, usize),
-        facts: Facts,
         stacks: &mut Stacks,
-    ) -> Option<Arc<Place>> {
+        chain: &mut Vec<u64>,
+    ) {
         let thread = SleepingThread {
             pid: at.pid,
             tid: at.tid,
@@ -371,9 +386,11 @@ impl Accounting {
             instruction_pointer: entry.instruction_pointer,
             stack: &self.stack_copy[..len],
         };
-        let mut chain = vec![marker::USER];
-        stacks.chain_of_sleeper(&thread, sleeper::STACK_SIZE, &mut chain);
+        chain.push(marker::USER);
+        stacks.chain_of_sleeper(&thread, sleeper::STACK_SIZE, chain);
         for function in stacks.runtimes.take_new_functions() {
+            self.clues
+                .add_runtime_function(function.start, &function.path);
             let mut record = Vec::new();
             let id = SampleId {
                 id: self.written.ids[0],
@@ -385,10 +402,19 @@ impl Accounting {
         if stacks.patience().is_some_and(|limit| limit.is_zero()) {
             at.time = self.now();
         }
+    }
 
+    fn place_of_sleeper(
+        &mut self,
+        pid: i32,
+        chain: Vec<u64>,
+        facts: Facts,
+        stacks: &Stacks,
+    ) -> Arc<Place> {
         let arch = self.clues.arch;
-        let clue_at = |mode, address| self.clues.at(stacks.unwinder(), at.pid, mode, address);
-        Place::waiting(chain, arch, clue_at, |_| facts)
+        let clue_at = |mode, address| self.clues.at(stacks.unwinder(), pid, mode, address);
+        let place = Place::waiting(chain, arch, clue_at, |_| facts);
+        place.unwrap_or_else(|| Place::without_stack(facts))
     }
 }
 

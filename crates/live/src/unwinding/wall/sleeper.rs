@@ -20,6 +20,8 @@ pub(super) enum Sight {
         facts: Facts,
         /// With the length of the stack's copy. `None` where no stack was wanted, or could be had.
         stack: Option<(Entry, usize)>,
+        /// From the leaf outward. Empty likewise.
+        kernel_stack: Vec<u64>,
         /// This user may not read the thread.
         is_forbidden: bool,
     },
@@ -46,9 +48,13 @@ pub(super) fn look(look: Look, roster: &Roster, clues: &Clues, buffer: &mut [u8]
         Some(_) => State::Sleeping,
     };
 
+    let mut kernel_stack = Vec::new();
+    if need == Need::Stack {
+        kernel_stack = clues.kernel_stacks.read(pid, tid);
+    }
     let mut facts = Facts {
         state: Some(state),
-        subject: Some(Kind::Unseen),
+        subject: kernel_stack.is_empty().then_some(Kind::Unseen),
         ..Facts::default()
     };
     let mut stack = None;
@@ -73,6 +79,7 @@ pub(super) fn look(look: Look, roster: &Roster, clues: &Clues, buffer: &mut [u8]
     Sight::Blocked {
         facts,
         stack,
+        kernel_stack,
         is_forbidden,
     }
 }

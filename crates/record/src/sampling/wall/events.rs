@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use base::Diagnostic;
 use perfdata::attr::{SW_CONTEXT_SWITCHES, TYPE_SOFTWARE};
 use perfdata::wall::Role;
 use perfdata::{AttrFlags, EventAttr, Events, ReadFormat, SampleType};
@@ -153,6 +154,19 @@ fn with_stack(mut event: Event) -> Result<Event> {
     event.attr.wakeup_events = 1;
     event.settings.call_graph = Some(CallGraph::Auto);
     Ok(event)
+}
+
+/// A lost stack otherwise goes unmentioned, as one more that was thinned out.
+pub(in crate::sampling) fn check_room(opened: &[OpenEvent], ring: usize) -> Option<Diagnostic> {
+    let mut sizes = opened.iter().map(|it| it.event.attr.sample_stack_user);
+    if sizes.all(|size| (size as usize) < ring / 2) {
+        return None;
+    }
+    let message = format!(
+        "a ring buffer of {} KiB has no room for stacks, so only long waits will have theirs",
+        ring / 1024
+    );
+    Some(Diagnostic::warning(message).with_remedy("give -m 256K or more"))
 }
 
 /// `delivered` are the opened events once their samples are unwound.

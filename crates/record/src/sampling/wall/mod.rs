@@ -8,6 +8,6 @@ mod level;
 mod pace;
 
 pub use events::WallEvents;
-pub(super) use events::{add_events, adjust, describe};
+pub(super) use events::{add_events, adjust, check_room, describe};
 pub(super) use pace::Pace;
 pub use pace::Pulse;

@@ -26,6 +26,13 @@ pub enum Goal {
     /// For ferf alone: the line records into `output`, loses nothing, and takes less than this much
     /// of one core and of memory.
     Budget { percent_cpu: f64, megabytes: f64 },
+    /// For ferf alone: the line takes less than this much longer than the program `alone`, and
+    /// little more memory than `on_tenth`, which runs for a tenth of the time.
+    SlowsLittle {
+        alone: &'static str,
+        on_tenth: &'static str,
+        percent: f64,
+    },
 }
 
 const fn faster(times: f64) -> Goal {
@@ -167,6 +174,19 @@ pub const CASES: &[Case] = &[
         goal: Goal::Budget {
             percent_cpu: 1.0,
             megabytes: 100.0,
+        },
+    },
+    Case {
+        name: "record-wall",
+        inputs: &[Handover],
+        line: "$PERF record --wall ./handover $(cat steps) 100000 \
+               && $PERF report --stdio -g none | grep 'pipe: read'",
+        must_print: &["switches a second"],
+        goal: Goal::SlowsLittle {
+            alone: "./handover $(cat steps) 100000",
+            on_tenth: "$PERF record --wall ./handover $(cat steps) 10000 \
+                       && $PERF report --stdio -g none | grep 'pipe: read'",
+            percent: 10.0,
         },
     },
     Case {

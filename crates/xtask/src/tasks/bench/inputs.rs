@@ -27,6 +27,8 @@ pub enum Input {
     Addr2line,
     /// inferno's programs, optimized.
     Inferno,
+    /// `handover`, and in `steps` the work with which it switches 10,000 times a second.
+    Handover,
     /// The workload runs as process `$TARGET` during the case, and is to be watched for `$DURATION`
     /// seconds.
     Running,
@@ -131,6 +133,12 @@ impl Inputs {
                 self.put_on_path(&programs::cargo_install("addr2line", "--features bin")?)
             }
             Input::Inferno => self.put_on_path(&programs::cargo_install("inferno@^0.12", "")?),
+            Input::Handover => {
+                let source = include_str!("handover.c");
+                let program = self.folder.compile("handover", source, "-O2 -pthread")?;
+                let steps = self.folder.command(program).ok()?.stdout;
+                self.folder.write("steps", steps).map(drop)
+            }
             Input::Running => {
                 self.target = Some(self.folder.command(self.folder.path("workload")).start()?);
                 Ok(())

@@ -63,7 +63,7 @@ impl Arguments {
 
 fn print_row(case: &Case, contenders: &[Contender], outcomes: &[Outcome], verdict: &Verdict) {
     let shown = match case.goal {
-        Goal::Scales => &outcomes[..1],
+        Goal::Scales | Goal::SlowsLittle { .. } => &outcomes[..1],
         _ => outcomes,
     };
     let cells: String = shown.iter().map(|it| format!("{it:>20}")).collect();
@@ -116,6 +116,20 @@ fn contenders(case: &Case, ferf: &Path) -> Result<Vec<Contender>> {
         Goal::Budget { .. } => {
             ours.recording = Some("output");
             return Ok(vec![ours]);
+        }
+        Goal::SlowsLittle {
+            alone, on_tenth, ..
+        } => {
+            let mut all = vec![ours];
+            for (name, line) in [("the program alone", alone), ("ferf on a tenth", on_tenth)] {
+                all.push(Contender {
+                    name,
+                    program: ferf.into(),
+                    line: line.into(),
+                    recording: None,
+                });
+            }
+            return Ok(all);
         }
         Goal::Scales => {
             ours.recording = Some("stacks.data");

@@ -26,6 +26,17 @@ pub fn judge(goal: &Goal, outcomes: &[Outcome]) -> Option<Verdict> {
             percent_cpu,
             megabytes,
         } => Some(fits(ours, percent_cpu, megabytes)),
+        Goal::SlowsLittle { percent, .. } => {
+            let [alone, tenth] = others else {
+                return None;
+            };
+            Some(slows_little(
+                ours,
+                alone.figures()?,
+                tenth.figures()?,
+                percent,
+            ))
+        }
     }
 }
 
@@ -81,6 +92,19 @@ fn fits(ours: Figures, percent_cpu: f64, megabytes: f64) -> Verdict {
             "{percent:.2}% of a core (under {percent_cpu}), {:.0} MB (under {megabytes}), lost {} \
              samples, kept {}",
             ours.megabytes, ours.lost_samples, ours.samples
+        ),
+    }
+}
+
+fn slows_little(ours: Figures, alone: Figures, tenth: Figures, percent: f64) -> Verdict {
+    let slower = 100.0 * (ours.seconds / alone.seconds - 1.0);
+    let memory = ours.megabytes / tenth.megabytes;
+    Verdict {
+        is_met: slower < percent && memory <= MOST_MEMORY_GROWTH,
+        reason: format!(
+            "{slower:.1}% slower than alone (under {percent}), CPU {:.2} s against {:.2} s, \
+             {memory:.2}x the memory of a tenth (at most {MOST_MEMORY_GROWTH})",
+            ours.cpu_seconds, alone.cpu_seconds
         ),
     }
 }

@@ -1,5 +1,5 @@
 // A thread that runs, sleeps, and waits for a lock, a pipe and a CPU, and that measures each.
-// Usage: split ROUNDS MICROSECONDS. It prints the thread's nanoseconds in each state.
+// Usage: split ROUNDS MICROSECONDS. It prints the thread's tid, and its nanoseconds in each state.
 #define _GNU_SOURCE
 #include <fcntl.h>
 #include <pthread.h>
@@ -110,6 +110,7 @@ static void *subject(void *cpu) {
     }
     long runnable = queued();
     long life = now(CLOCK_MONOTONIC) - start;
+    printf("tid %d\n", gettid());
     printf("life %ld\nrunnable %ld\ntimer %ld\nlock %ld\npipe %ld\nrunning %ld\n", life, runnable,
            timer, lock, piped, life - runnable - timer - lock - piped);
     return NULL;
