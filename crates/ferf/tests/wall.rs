@@ -105,7 +105,7 @@ impl Switches {
             callchain: Words::new(&bytes, Endian::NATIVE),
             ..Sample::default()
         };
-        self.recording.at(self.now - 1).sample_of(event, sample);
+        self.recording.at(self.now).sample_of(event, sample);
     }
 
     fn switch(&mut self, out: bool, preempted: bool) {
@@ -199,6 +199,15 @@ fn thinned_stacks_leave_the_totals_exact() {
         "300000000 pipe: read",
         "60000000 -",
     ];
+    assert_eq!(rows(&made.save(), "reason"), expected);
+}
+
+#[test]
+fn a_long_wait_that_was_missed_takes_no_other_waits_stack() {
+    let mut made = Switches::new();
+    made.wait(50 * MILLISECOND, Some(ON_TIMER));
+    made.wait(90 * MILLISECOND, None);
+    let expected = ["90000000 not seen", "50000000 timer: nanosleep"];
     assert_eq!(rows(&made.save(), "reason"), expected);
 }
 

@@ -47,6 +47,9 @@ pub const CACHES: [&str; 7] = [
 ];
 
 pub fn from_attr(attr: &EventAttr) -> String {
+    if let Some(role) = crate::wall::Role::of(attr) {
+        return role.event_name().into();
+    }
     // The upper half of a generic event's config names the PMU of a hybrid CPU.
     let config = attr.config as u32 as usize;
     let name = match attr.kind {

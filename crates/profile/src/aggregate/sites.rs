@@ -22,9 +22,12 @@ const LIBRARIES: &[&str] = &[
 /// The same for functions, where a language's library is linked into the program.
 #[rustfmt::skip]
 const FUNCTIONS: &[&str] = &[
-    "__", "pthread_", "std::", "<std::", "core::", "parking_lot", "runtime.", "syscall.",
-    "internal/", "java.", "jdk.", "sun.",
+    "__", "pthread_", "std::", "<std::", "core::", "parking_lot", "runtime.", "runtime/",
+    "syscall.", "internal/", "java.", "jdk.", "sun.",
 ];
+
+/// In a stripped program, a function with a name is preferred among this many.
+const NAMED_WITHIN: usize = 3;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Owner {
@@ -77,8 +80,10 @@ fn site_of(stack: &Stack, wait: &Activity, owners: &[Owner], catalog: &Catalog) 
             outside = &user[last + 1..];
         }
     }
-    let mut outward = outside.iter().copied();
-    outward.find(|it| owner(it) == Owner::Program)
+    let mut own = outside.iter().filter(|it| owner(it) == Owner::Program);
+    let mut nearest = own.clone().take(NAMED_WITHIN);
+    let named = nearest.find(|it| catalog.frame(**it).symbol.is_some());
+    named.or(own.next()).copied()
 }
 
 fn owner_of(frame: &Frame, catalog: &Catalog) -> Owner {

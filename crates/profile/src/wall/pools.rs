@@ -18,6 +18,9 @@ const SHORTEST: u32 = 14;
 const POOLS_PER_DOUBLING: u32 = 4;
 /// A pool without witnesses borrows those of one that is at most this far away.
 const FURTHEST_NEIGHBOUR: u32 = 2 * POOLS_PER_DOUBLING;
+/// A sleep of two to this power is missed only by a reader that is behind. It then has so few
+/// witnesses that one of another length would be a guess, and only the next pool's are taken.
+const LONG: u32 = 22;
 const MOST_WITNESSES: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -125,9 +128,11 @@ impl Pools {
 
     fn witnesses_near(&self, class: Class) -> &[Witness] {
         let distance = |other: &Class| other.size.abs_diff(class.size);
+        let is_long_sleep = !class.is_preempted && class.size >= LONG * POOLS_PER_DOUBLING;
+        let furthest = if is_long_sleep { 1 } else { FURTHEST_NEIGHBOUR };
         let near = self.0.iter().filter(|(other, pool)| {
             other.is_preempted == class.is_preempted
-                && distance(other) <= FURTHEST_NEIGHBOUR
+                && distance(other) <= furthest
                 && !pool.witnesses.is_empty()
         });
         let nearest = near.min_by_key(|(other, _)| distance(other));

@@ -17,8 +17,13 @@ const BUILDS: [(&str, &str); 2] = [
     ("framed", "-fno-omit-frame-pointer"),
 ];
 
-/// `milliseconds` is the shortest wait, which has to be long beside the emulator's delays.
-fn known_split_for_each_user(flavour: Flavour, compiler: &str, milliseconds: u32) -> Result {
+/// `arguments` make the waits long beside the emulator's delays, and `rate` leaves it time.
+fn known_split_for_each_user(
+    flavour: Flavour,
+    compiler: &str,
+    rate: u32,
+    arguments: &str,
+) -> Result {
     let here = Scratch::new()?;
     let mut guest = Guest::new(flavour).ferf();
     for (build, flag) in BUILDS {
@@ -26,7 +31,6 @@ fn known_split_for_each_user(flavour: Flavour, compiler: &str, milliseconds: u32
         guest = guest.program(here.compile_with(compiler, build, SOURCE, &flags)?);
     }
 
-    let arguments = format!("4 {milliseconds}000");
     let mut script = String::new();
     for (user, _) in USERS {
         let mut ferf = "ferf";
@@ -36,14 +40,16 @@ fn known_split_for_each_user(flavour: Flavour, compiler: &str, milliseconds: u32
         }
         for (build, _) in BUILDS {
             let name = format!("{user}-{build}");
-            script += &format!("step {name} {ferf} record --wall -o {name} {build} {arguments}\n");
+            script += &format!(
+                "step {name} {ferf} record --wall -F {rate} -o {name} {build} {arguments}\n"
+            );
         }
     }
     script += &format!(
         "step traced ferf record -a -g -e sched:sched_switch,sched:sched_waking -o traced \
              framed {arguments}
          ferf record -q -g -e sched:sched_switch -o own framed 2 1000
-         ferf record -q --wall -a -F 99 -o all sleep 1"
+         ferf record -q --wall -a -F 19 -o all sleep 1"
     );
     let boot = guest.boot(&script)?;
 
@@ -82,20 +88,21 @@ fn known_split_for_each_user(flavour: Flavour, compiler: &str, milliseconds: u32
 }
 
 #[test]
+#[ignore = "a guest"]
 fn known_split_on_the_newest_kernel() -> Result {
-    known_split_for_each_user(Flavour::X86_64_NEWEST, "gcc", 25)
+    known_split_for_each_user(Flavour::X86_64_NEWEST, "gcc", 199, "4 40000")
 }
 
 #[test]
 #[ignore = "another guest"]
 fn known_split_on_linux_5_10() -> Result {
-    known_split_for_each_user(Flavour::X86_64_5_10, "gcc", 25)
+    known_split_for_each_user(Flavour::X86_64_5_10, "gcc", 199, "4 40000")
 }
 
 #[test]
 #[ignore = "a guest that runs an unoptimized ferf"]
 fn known_split_on_arm64() -> Result {
-    known_split_for_each_user(Flavour::ARM64, "aarch64-linux-gnu-gcc", 100)
+    known_split_for_each_user(Flavour::ARM64, "aarch64-linux-gnu-gcc", 19, "3 400000")
 }
 
 fn with_split() -> Result<Scratch> {
@@ -108,8 +115,8 @@ fn with_split() -> Result<Scratch> {
 fn a_recording_of_perf_gives_the_known_split() -> Result {
     let here = with_split()?;
     let ran = here.perf(
-        "record -q --switch-events --call-graph dwarf -m 8M -F 499 -e cpu-clock \
-         -e context-switches/period=1/ ./split 4 20000",
+        "record -q --switch-events --call-graph dwarf -m 2048 -F 499 -e cpu-clock \
+         -e context-switches/period=1/ -o perf.data ./split 4 20000",
     )?;
     let truth = Truth::parse(&ran.stdout)?;
     let profile = Profile::of(&here, "perf.data", &truth)?;
@@ -118,7 +125,7 @@ fn a_recording_of_perf_gives_the_known_split() -> Result {
     profile.ensure_share(&truth, "running")
 }
 
-/// The percentage and the name of each row.
+/// The words of each row, in an order that does not depend on ties.
 fn shares(report: &str) -> Vec<Vec<&str>> {
     let rows = report.lines().filter(|line| line.contains('%'));
     let mut rows: Vec<Vec<&str>> = rows.map(|row| row.split_whitespace().collect()).collect();

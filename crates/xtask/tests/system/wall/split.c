@@ -141,6 +141,7 @@ static void *rival(void *cpu) {
         while (atomic_load(&rival_spins))
             ;
     }
+    return NULL;
 }
 
 static APART void wait_for_work(void) {
