@@ -4,7 +4,7 @@ use ratatui::crossterm::event::KeyCode;
 use ratatui::prelude::{Line, Span};
 use views::explore::{Flames, shorten};
 use views::flame_tree::ROOT;
-use views::number::percent;
+use views::number::{percent, with_time_unit};
 use views::report::CallOrder;
 
 use crate::page::{Change, Page, Reaction};
@@ -165,7 +165,7 @@ impl FlamePage {
     }
 
     fn is_marked(&self, node: u32) -> bool {
-        !self.marked.is_empty() && self.flames.name(node).contains(&self.marked)
+        self.flames.matches(node, &self.marked)
     }
 
     /// Of the stacks that have a marked frame, each counted once.
@@ -208,8 +208,12 @@ impl FlamePage {
     fn caption(&self) -> Line<'static> {
         let weight = self.flames.weight(self.cursor);
         let share = percent(weight.period, self.period(ROOT));
-        let samples = base::text::counted(weight.samples, "sample");
-        let figures = format!("{share:.2}%  {samples}  ");
+        let amount = if self.flames.is_wall_clock() {
+            with_time_unit(weight.period)
+        } else {
+            base::text::counted(weight.samples, "sample")
+        };
+        let figures = format!("{share:.2}%  {}  ", amount.trim_end());
         let room = self.width.saturating_sub(figures.len());
         let name = shorten(self.flames.name(self.cursor), room);
         Line::styled(figures + &name, paint::heading())

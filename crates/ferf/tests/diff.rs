@@ -232,11 +232,10 @@ fn pictures_colour_only_what_changed() {
             .ok("diff a b --svg -")
             .contains("same (500 samples, 500 before, -25.00%)")
     );
-    assert!(
-        std::fs::read_to_string(sandbox.root().join("page.html"))
-            .unwrap()
-            .contains(r#""absolute":true"#)
-    );
+    // The page switches between counts and shares itself, so the flag leaves it as it is.
+    let page = std::fs::read_to_string(sandbox.root().join("page.html")).unwrap();
+    assert!(page.contains(r#""baselineRuns":1"#));
+    assert!(page == sandbox.ok("diff a b --html -"));
 }
 
 #[test]

@@ -266,13 +266,14 @@ fn names_stay_text() {
             && !svg.contains("<b>")
     );
     let page = export(&sandbox, "--format html --title </title>");
+    // Four elements of data, and two scripts.
     assert_eq!(
         [
             page.matches("</script").count(),
             page.matches("</title").count(),
             page.matches("<!--").count()
         ],
-        [4, 1, 0]
+        [6, 1, 0]
     );
     assert!(
         page_tables(&page)["functions"]
@@ -384,4 +385,44 @@ fn mistakes_leave_files_as_they_were() {
             .count(),
         3
     );
+}
+
+#[test]
+fn stacks_are_focused_hidden_and_collapsed() {
+    let sandbox = Sandbox::new(env!("CARGO_BIN_EXE_ferf"));
+    let mut recording = Recording::with_chains();
+    recording.comm(7, 7, "app");
+    let address = |function: u64| 0xffff_ffff_c000_0000 + 0x100 * function;
+    for (name, function) in ["main", "expr", "term", "number"].into_iter().zip(0..) {
+        recording.ksymbol(address(function), 0x100, name);
+    }
+    for stack in [&[3, 2, 1, 2, 1, 0][..], &[2, 1, 0], &[3, 0]] {
+        let chain: Vec<u64> = stack.iter().map(|&it| address(it) + 8).collect();
+        recording.sample(7, 7, &chain, &[]);
+    }
+    recording.save(sandbox.root());
+
+    for (flags, expected) in [
+        ("--focus term", "term 1|term;expr;term;number 1"),
+        ("--focus expr --focus number", "number 1"),
+        (
+            "--hide term",
+            "main;expr 1|main;expr;expr;number 1|main;number 1",
+        ),
+        (
+            "--collapse-recursion",
+            "main;expr;term 1|main;expr;term;number 1|main;number 1",
+        ),
+    ] {
+        let folded = sandbox.ok(&format!("export --format folded --merge-threads {flags}"));
+        let lines: Vec<&str> = folded.lines().collect();
+        assert_eq!(lines.join("|"), expected, "{flags}");
+    }
+    for command in ["export --format folded", "report --stdio"] {
+        let ran = sandbox.run(&format!("{command} --focus trem"));
+        assert!(
+            ran.stderr.contains("no stack has a function trem"),
+            "{ran:?}"
+        );
+    }
 }

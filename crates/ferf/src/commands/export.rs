@@ -152,7 +152,12 @@ impl Export {
         if self.input.len() > 1 {
             names += &format!(" and {} more", self.input.len() - 1);
         }
+        let mut input_paths = Vec::new();
+        for path in &self.input {
+            input_paths.push(printable(path.as_os_str().as_encoded_bytes()).into());
+        }
         Ok(Options {
+            input_paths,
             selection: self.filters.selection()?,
             events: self.event.clone(),
             measure: self.weight,

@@ -16,6 +16,11 @@ pub enum Itrace {
     ForListing,
     /// The choice for totals, and besides what it takes to follow every call.
     ForCalls,
+    /// Enough instructions, with their callers, to draw a flame graph. perf's period leaves a
+    /// handful of samples of a short trace.
+    ForPicture {
+        with_calls: bool,
+    },
     Chosen(Synthesis),
 }
 

@@ -1,19 +1,28 @@
 //! What is to be made of a recording's hardware trace. It is known before the recording is read.
 
-use perfdata::{Event, Header, Reader, RecordKind, SampleType};
+use perfdata::{ChunkSource, Event, Header, Reader, RecordKind, SampleType};
 
 use super::events::TraceEvent;
 use super::format::{Format, TraceInfo};
 use super::options::{Itrace, Period, Synthesis};
 
+/// In instructions. They are primes, so that the samples do not keep step with a loop.
+const PICTURE_PERIODS: [u64; 11] = [1, 3, 7, 31, 101, 307, 1009, 3001, 10_007, 30_011, 100_003];
+/// For a recording of unknown size.
+const PIPED_PICTURE_PERIOD: u64 = 1009;
+/// A byte of trace stands for about ten instructions, so this makes at most some 100,000 samples.
+const BYTES_PER_UNIT_OF_PERIOD: u64 = 10_000;
+
 #[derive(Clone, Debug)]
 pub struct Plan {
     pub info: TraceInfo,
     pub synthesis: Synthesis,
+    /// The `--itrace` that makes the samples which [`Itrace::ForPicture`] has chosen.
+    pub picture_letters: Option<String>,
     pub(super) events: Vec<(TraceEvent, Event)>,
     /// The index of the first of them in the session's header.
     first_event: usize,
-    /// Those that only [`Itrace::ForCalls`] asks for.
+    /// Those that serve only to follow calls.
     extra: Vec<TraceEvent>,
 }
 
@@ -32,6 +41,13 @@ impl Plan {
             Itrace::Chosen(synthesis) => synthesis.clone(),
             _ => default_synthesis(&info.format, *itrace == Itrace::ForListing),
         };
+        let mut picture_letters = None;
+        if let Itrace::ForPicture { .. } = itrace
+            && let Some(letters) = letters_for_picture(&info.format, reader.progress().1)
+        {
+            synthesis = letters.parse().expect("the letters are valid");
+            picture_letters = Some(letters);
+        }
         if synthesis.trusts_timestamps
             && let Format::CoreSight(units) = &mut info.format
         {
@@ -40,7 +56,7 @@ impl Plan {
             }
         }
         let for_totals = TraceEvent::wanted(&info.format, &synthesis);
-        if *itrace == Itrace::ForCalls {
+        if let Itrace::ForCalls | Itrace::ForPicture { with_calls: true } = itrace {
             synthesis.all_branches = true;
             synthesis.errors = true;
         }
@@ -60,6 +76,7 @@ impl Plan {
         Some(Plan {
             info,
             synthesis,
+            picture_letters,
             events,
             first_event: own.len(),
             extra,
@@ -94,6 +111,17 @@ impl Plan {
         self.event(index).is_some_and(|it| self.extra.contains(&it))
     }
 
+    /// Whether the trace can tell the time. Otherwise all of a thread's turn has one timestamp.
+    pub fn has_own_time(&self) -> bool {
+        match &self.info.format {
+            Format::IntelPt(info) => self.is_timed() && info.clock.is_known(),
+            Format::CoreSight(units) => {
+                self.is_timed() && units.iter().all(|unit| unit.has_kernel_clock)
+            }
+            _ => self.is_timed(),
+        }
+    }
+
     pub(super) fn is_timed(&self) -> bool {
         self.info.attr.sample_type.contains(SampleType::TIME)
     }
@@ -115,6 +143,18 @@ impl Plan {
             }
             _ => period,
         })
+    }
+}
+
+/// `None` for a format that holds no path.
+fn letters_for_picture(format: &Format, bytes: Option<u64>) -> Option<String> {
+    let least = bytes.map_or(PIPED_PICTURE_PERIOD, |it| it / BYTES_PER_UNIT_OF_PERIOD);
+    let mut periods = PICTURE_PERIODS.into_iter();
+    let period = periods.find(|&period| period >= least).unwrap_or(least | 1);
+    match format {
+        Format::IntelPt(_) => Some(format!("i{period}ig127pw")),
+        Format::CoreSight(_) => Some(format!("i{period}ig127")),
+        _ => None,
     }
 }
 

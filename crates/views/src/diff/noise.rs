@@ -10,6 +10,18 @@ const FALSE_ALARMS: f64 = 0.01;
 /// Student's t for 1% on both sides, by degrees of freedom from 1.
 const T_VALUES: [f64; 10] = [63.66, 9.92, 5.84, 4.60, 4.03, 3.71, 3.50, 3.36, 3.25, 3.17];
 
+/// In nanoseconds. See [`of_wait`].
+const WAIT_PER_SAMPLE: u64 = 1_000_000;
+
+/// A wait is timed, not sampled, so one long wait is as certain as the many samples that running
+/// for as long would have left.
+pub fn of_wait(weight: Weight) -> Weight {
+    Weight {
+        samples: weight.samples.max(weight.period / WAIT_PER_SAMPLE),
+        ..weight
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Noise {
     /// For sampling, in standard deviations.

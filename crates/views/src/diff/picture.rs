@@ -9,12 +9,12 @@ use profile::Weight;
 use serde_json::{Value, json};
 use symbols::Position;
 
-use super::noise::{Noise, Run, mean, t_value};
+use super::noise::{Noise, Run, mean, of_wait, t_value};
 use super::{Comparison, Recording};
 use crate::export::html::document::{Cell, Document};
 use crate::export::names::{Binary, Kind, Named};
 use crate::export::stacks::{Sorted, Stacks, Track, Waits};
-use crate::export::svg::{Colour, Flame, Label, MERGED_THREADS, blend};
+use crate::export::svg::{Colour, Flame, Label, MERGED_THREADS, blend, milliseconds};
 use crate::export::{EventLabel, Output, html};
 use crate::numbered::Numbered;
 use crate::report::cells::CommonNames;
@@ -30,6 +30,12 @@ struct Drawn<'a> {
     recording: &'a Recording,
     event: usize,
     is_baseline: bool,
+}
+
+impl Drawn<'_> {
+    fn label(&self) -> EventLabel {
+        EventLabel::of(&self.recording.session.header.events[self.event])
+    }
 }
 
 /// A function as it is in every recording.
@@ -85,6 +91,7 @@ struct Change {
     before: Vec<Vec<Weight>>,
     after: Vec<Vec<Weight>>,
     absolute: bool,
+    is_wall: bool,
     noise: Noise,
 }
 
@@ -94,6 +101,7 @@ impl Change {
             before: Vec::new(),
             after: Vec::new(),
             absolute,
+            is_wall: drawn.first().is_some_and(|run| run.label().is_wall),
             noise,
         };
         for (index, run) in drawn.iter().enumerate() {
@@ -121,6 +129,25 @@ impl Change {
         runs
     }
 
+    /// In words: the samples of all runs, or the mean of their wall-clock time.
+    fn amount(&self, side: &[Vec<Weight>], node: usize) -> String {
+        let weight = sum(side, node);
+        if self.is_wall {
+            milliseconds(weight.period / side.len().max(1) as u64)
+        } else {
+            counted(weight.samples, "sample")
+        }
+    }
+
+    /// As [`Change::amount`], where the word for samples has been said.
+    fn second_amount(&self, side: &[Vec<Weight>], node: usize) -> String {
+        if self.is_wall {
+            self.amount(side, node)
+        } else {
+            sum(side, node).samples.to_string()
+        }
+    }
+
     /// A node's colour, and the figures of its tooltip.
     fn look_of(&self, node: usize) -> (Colour, String) {
         let before = self.runs(&self.before, node);
@@ -134,8 +161,8 @@ impl Change {
         };
         let figures = format!(
             "{}, {} before, {:+.2}%",
-            counted(sum(&self.after, node).samples, "sample"),
-            sum(&self.before, node).samples,
+            self.amount(&self.after, node),
+            self.second_amount(&self.before, node),
             100.0 * (new - old) / total
         );
 
@@ -193,8 +220,7 @@ impl Comparison<'_> {
             let Recording {
                 session, profile, ..
             } = run.recording;
-            let label = EventLabel::of(&session.header.events[run.event]);
-            stacks.events.push(label);
+            stacks.events.push(run.label());
             let track = stacks.tracks.number(Track {
                 event: index,
                 ..Track::default()
@@ -208,6 +234,13 @@ impl Comparison<'_> {
             stacks.add(session, profile, &self.selection, |stack| {
                 tracks[stack.context]
             });
+        }
+
+        for entry in &mut stacks.entries {
+            let last = stacks.tree.nodes()[entry.node as usize].label;
+            if let Kind::Wait(_) = stacks.names.get(last).kind {
+                entry.weight = of_wait(entry.weight);
+            }
         }
         stacks
     }
@@ -249,8 +282,8 @@ impl Comparison<'_> {
         let subtitle = format!(
             "{}: {} before, {} after. Widths are those after; colours compare {basis}.",
             event.unwrap_or_default(),
-            counted(sum(&change.before, 0).samples, "sample"),
-            sum(&change.after, 0).samples
+            change.amount(&change.before, 0),
+            change.second_amount(&change.after, 0)
         );
         let flame = Flame {
             title,
@@ -282,6 +315,7 @@ impl Comparison<'_> {
                 node: entry.node,
                 spot: 0,
                 weight: entry.weight,
+                span_end: None,
             });
         }
         let mut document = Document::start(title, out)?;

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use base::text::printable;
 use hashbrown::HashMap;
+use perfdata::wall::State;
 use profile::Weight;
 
 use super::events::Pairing;
-use super::noise::{Noise, Run};
+use super::noise::{Noise, Run, of_wait};
 use super::{Comparison, Recording};
 use crate::report::cells::{Cells, CommonNames};
 use crate::report::{Cell, Key};
@@ -87,10 +88,19 @@ fn weigh(comparison: &Comparison, recording: &Recording, event: usize) -> Weighe
         .collect();
     let mut by_context_and_leaf = HashMap::<_, Weight>::new();
     for stack in recording.profile.stacks() {
-        if contexts[stack.context].event == event {
-            let key = (stack.context, stack.leaf);
-            *by_context_and_leaf.entry(key).or_default() += stack.weight;
+        let context = &contexts[stack.context];
+        if context.event != event {
+            continue;
         }
+        let mut weight = stack.weight;
+        if context
+            .activity
+            .is_some_and(|it| it.state != State::Running)
+        {
+            weight = of_wait(weight);
+        }
+        let key = (stack.context, stack.leaf);
+        *by_context_and_leaf.entry(key).or_default() += weight;
     }
 
     let timeline = recording.session.timeline();

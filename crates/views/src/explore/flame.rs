@@ -1,6 +1,7 @@
 //! The browser's flame graph: one event's stacks in a flame tree, with the frames behind its names.
 
 use hashbrown::HashMap;
+use perfdata::wall::Role;
 use profile::{Catalog, FrameId, Profile, Selection, Session, Stack, Weight};
 
 use crate::flame_tree::{CallTree, ROOT, SortedTree, are_too_many_threads};
@@ -18,6 +19,7 @@ pub struct Flames {
     sizes: Vec<u32>,
     frames: Vec<Option<FrameId>>,
     merges_threads: bool,
+    is_wall_clock: bool,
 }
 
 impl Flames {
@@ -75,7 +77,8 @@ impl Flames {
                 builder.add(&stack, waits[stack.context], &chain, None);
             }
         }
-        builder.finish(merges_threads)
+        let role = Role::of(&session.header.events[event].attr);
+        builder.finish(merges_threads, role.is_some())
     }
 
     pub fn merges_threads(&self) -> bool {
@@ -87,6 +90,18 @@ impl Flames {
             ROOT => "all",
             _ => &self.names[self.tree.nodes[node as usize].label as usize],
         }
+    }
+
+    /// The rule of `web/names.js`: a search is literal, minds the case, and looks only at the name.
+    pub fn matches(&self, node: u32, text: &str) -> bool {
+        let name = self.name(node);
+        let name = name.strip_suffix(frame_text::INLINED).unwrap_or(name);
+        node != ROOT && !text.is_empty() && name.contains(text)
+    }
+
+    /// Its periods are spans of running or waiting, which differ too much in length to be counted.
+    pub fn is_wall_clock(&self) -> bool {
+        self.is_wall_clock
     }
 
     /// With its callees.
@@ -230,7 +245,7 @@ impl<'a> Builder<'a> {
         self.weights[leaf as usize] += stack.weight;
     }
 
-    fn finish(self, merges_threads: bool) -> Flames {
+    fn finish(self, merges_threads: bool, is_wall_clock: bool) -> Flames {
         let (names, ranks) = ranked(self.names.into_values().into_iter());
         let (tree, moved) = SortedTree::new(&self.tree.into_nodes(), |label| ranks[label as usize]);
         let mut weights = vec![Weight::default(); tree.nodes.len()];
@@ -249,6 +264,7 @@ impl<'a> Builder<'a> {
             sizes,
             frames,
             merges_threads,
+            is_wall_clock,
         }
     }
 }

@@ -91,7 +91,9 @@ impl Format {
     /// What is made of hardware trace unless the user says otherwise.
     pub fn usual_itrace(self) -> Itrace {
         match self {
-            Format::Html | Format::Perfetto => Itrace::ForCalls,
+            Format::Html => Itrace::ForPicture { with_calls: true },
+            Format::Svg => Itrace::ForPicture { with_calls: false },
+            Format::Perfetto => Itrace::ForCalls,
             _ => Itrace::ForTotals,
         }
     }
@@ -145,6 +147,8 @@ pub struct Options {
     pub merges_threads: Option<bool>,
     /// The flags with which `report` sees the exported samples, each with its value if it has one.
     pub report_flags: Option<Vec<Vec<String>>>,
+    /// The recordings as they were named, in the order in which they are read.
+    pub input_paths: Vec<String>,
     pub title: String,
     /// Where source files are looked for first.
     pub symfs: Option<PathBuf>,
@@ -162,6 +166,7 @@ impl Default for Options {
             reshaping: Reshaping::default(),
             merges_threads: None,
             report_flags: None,
+            input_paths: Vec::new(),
             title: String::new(),
             symfs: None,
         }

@@ -154,6 +154,19 @@ impl Names {
         })
     }
 
+    /// Whatever their lines.
+    #[inline]
+    fn are_one_function(&self, a: u32, b: u32) -> bool {
+        if a == b || !self.keeps_lines {
+            return a == b;
+        }
+        let without_line = |number: u32| Named {
+            line: None,
+            ..self.get(number)
+        };
+        without_line(a) == without_line(b)
+    }
+
     fn tell_apart(&mut self, number: u32) {
         if let Some(name) = self.functions[number as usize].full_name() {
             let distinct = self.namesakes.distinct_name(name);
@@ -182,6 +195,10 @@ impl Names {
             full_name: function.full_name(),
             line: function.line.as_ref(),
         }
+    }
+
+    pub fn is_inlined(&self, number: u32) -> bool {
+        self.functions[number as usize].inlined
     }
 
     pub fn iter(&self) -> impl Iterator<Item = Named<'_>> {
@@ -248,7 +265,7 @@ impl<'a> Namer<'a> {
         for frame in chain {
             let functions = self.functions(names, frame);
             // A chain of only the user side does not start where the sample fell.
-            if stack.is_empty() && functions.last() != Some(&leaf) {
+            if stack.is_empty() && !names.are_one_function(functions[functions.len() - 1], leaf) {
                 stack.push(leaf);
             }
             match functions {

@@ -31,6 +31,8 @@ pub struct Legend {
     pub hosts: Vec<String>,
     /// Likewise.
     pub provenances: Vec<Provenance>,
+    /// Some recording has traced calls whose times only say in which order they came.
+    pub has_untimed_calls: bool,
     /// These two are of the last recording.
     pub arch: Option<Arch>,
     pub(super) command_lines: CommandLines,
@@ -178,6 +180,8 @@ impl<S: Sink> Exporter for Streamed<'_, S> {
 
         let follows_calls =
             S::NEEDS.calls && session.trace.as_ref().is_some_and(|it| it.has_calls());
+        self.legend.has_untimed_calls |=
+            follows_calls && session.trace.as_ref().is_some_and(|it| !it.has_own_time());
         let changes = ChangeSource::of(&session.header).filter(|_| S::NEEDS.states);
         let traces = TraceText::new(&session.header);
         let prints_tracepoints =
@@ -470,6 +474,8 @@ impl<S: Sink> RowWriter<'_, '_, S> {
             self.stack.clear();
         }
         let Streamed { sink, legend, .. } = self.export;
+        // No branch marks where inlined code begins and ends.
+        self.stack.retain(|&it| !legend.names.is_inlined(it));
         sink.calls(thread, time, &self.stack, legend)
     }
 

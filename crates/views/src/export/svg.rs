@@ -64,6 +64,10 @@ pub fn blend(from: Colour, to: Colour, share: f64) -> Colour {
         .map(|part| (f64::from(from[part]) * (1.0 - share) + f64::from(to[part]) * share) as u8)
 }
 
+pub fn milliseconds(nanoseconds: u64) -> String {
+    format!("{:.3} ms", nanoseconds as f64 / 1e6)
+}
+
 fn colour_of(label: &Label) -> Colour {
     let (usual, other) = match label.kind {
         Kind::Thread => return THREAD,
@@ -110,7 +114,7 @@ pub fn write(mut stacks: Stacks, options: &Options, out: Output) -> io::Result<V
     // Samples of wall-clock time differ too much in length to be counted.
     let amount = |weight: Weight| {
         if is_wall {
-            format!("{:.3} ms", weight.period as f64 / 1e6)
+            milliseconds(weight.period)
         } else {
             counted(weight.samples, "sample")
         }

@@ -1,6 +1,6 @@
 // The flame chart: one thread's stacks from left to right in time.
 import { kindColour } from "./colours.js";
-import { counted, duration } from "./dom.js";
+import { counted, duration, percent } from "./dom.js";
 import { THREAD, WAKER, isCodeKind, isWaitKind } from "./tree.js";
 /** @import { Profile } from "./data.js" */
 /** @import { Box, Picture } from "./graph.js" */
@@ -36,8 +36,12 @@ export class FlameChart {
     this.chart = profile.charts[this.index];
     this.steps = this.chart ? profile.stepsOf(this.index) : { times: [0, 1], nodes: [0, 0] };
     const { times } = this.steps;
+    const input = profile.inputs[this.chart?.input ?? 0];
+    /** Its widths are no times. */
+    this.isUntimed = this.chart?.event === CALLS && (input.hasUntimedCalls === true || input.times?.[0] === input.times?.[1]);
     /** @type {Span} */
-    this.whole = state.range ?? [times[0], Math.max(times[times.length - 1], times[0] + 1)];
+    this.whole = [times[0], Math.max(times[times.length - 1], times[0] + 1)];
+    if (state.range && !this.isUntimed) this.whole = state.range;
     this.span = state.windows.at(-1) ?? this.whole;
     this.isZoomed = state.windows.length > 0;
     this.cursorDepth = 0;
@@ -119,6 +123,7 @@ export class FlameChart {
 
   /** @param {ChartBox} box */
   figures({ start, end }) {
+    if (this.isUntimed) return `${percent((end - start) / (this.whole[1] - this.whole[0]))} of the chart`;
     return `${duration(end - start)}, from ${duration(start, end - start)}`;
   }
 
@@ -127,8 +132,13 @@ export class FlameChart {
     if (this.calls === 0) return "This thread has nothing in the selection.";
     let notice = "Each stack lasts until the next sample.";
     if (this.app.view.isWall) notice = "Waits lie where they happened; sampled stacks fill the time between them.";
-    if (this.chart?.event === CALLS) notice = `${counted(this.calls, "call")}. Between two of the trace's timestamps, calls are spaced evenly.`;
-    if (isThinned) notice += ` Only one stack in each ${duration(grain)} is kept; export with --time or --tid to see all.`;
+    if (this.chart?.event === CALLS) {
+      notice = `${counted(this.calls, "frame")}, one for each call or jump into another function. `;
+      if (this.isUntimed) notice += "The trace has no timestamps, so widths count calls and returns, not time.";
+      else notice += "Between two of the trace's timestamps, they are spaced evenly.";
+    }
+    const kept = this.isUntimed ? "Short calls are left out" : `Only one stack in each ${duration(grain)} is kept`;
+    if (isThinned) notice += ` ${kept}; export with --time or --tid to see all.`;
     return notice;
   }
 

@@ -30,7 +30,8 @@ function chosenInputs({ profile, state }) {
   const [from, to] = state.range ?? [-Infinity, Infinity];
   return inputs.filter((input) => {
     const own = axis.spans.filter((span) => span.input === input);
-    return inputs.length === 1 || (own.length > 0 && own[0].start < to && from < own[own.length - 1].end);
+    const start = Number(BigInt(profile.inputs[input].times?.[0] ?? 0) - axis.origins[input]);
+    return inputs.length === 1 || (own.length > 0 && start < to && from < own[own.length - 1].end);
   });
 }
 
@@ -68,21 +69,25 @@ export function reportCommand(app) {
   const { profile, state, view } = app;
   const [input, ...others] = chosenInputs(app);
   if (!profile.reportFlags || input === undefined || others.length > 0) return "";
+  const { path, itrace } = profile.inputs[input];
+  if (!path || path === "-") return "";
 
   /** @type {[flag: string, value?: string][]} */
   const narrower = [];
   if (state.tracks.length > 0) narrower.push(["--tid", [...new Set(state.tracks.map((track) => profile.tracks[track].tid))].join()]);
   if (state.range) narrower.push(["--time", timeText(profile, input, state.range)]);
   if (view.activity !== "both") narrower.push(["--state", states(profile, view.activity).join()]);
+  if (itrace) narrower.push(["--itrace", itrace]);
   if (view.isWall) narrower.push(["--children"]);
   if (!state.inlines) narrower.push(["--no-inline"]);
   if (state.recursion) narrower.push(["--collapse-recursion"]);
-  const flags = [...profile.reportFlags.filter(([flag]) => !narrower.some(([own]) => own === flag)), ...narrower];
+  const replaced = narrower.flatMap(([flag]) => (flag === "--time" ? [flag, "--since", "--until"] : [flag]));
+  const flags = [...profile.reportFlags.filter(([flag]) => !replaced.includes(flag)), ...narrower];
   for (const name of state.focus) flags.push(["--focus", exactName(profile, name)]);
   for (const name of state.hide) flags.push(["--hide", exactName(profile, name)]);
   for (const name of state.collapse) flags.push(["--collapse", name]);
 
-  const words = ["ferf", "report", "-i", profile.inputs[input].path, "-s", "dso,sym", "--percentage", "relative"];
+  const words = ["ferf", "report", "-i", path, "-s", "dso,sym", "--percentage", "relative"];
   for (const [flag, value] of flags) {
     if (value === undefined) words.push(flag);
     else if (flag === "--itrace" || value.startsWith("-")) words.push(`${flag}=${value}`);

@@ -36,7 +36,7 @@ export class Controls {
 
     /** @type {(id: string, action: (value: string) => void) => void} */
     const onChange = (id, action) => select(id).addEventListener("change", () => action(select(id).value));
-    onChange("event", (value) => update({ event: Number(value), tracks: [] }));
+    onChange("event", (value) => this.chooseEvent(Number(value)));
     onChange("activity", (activity) => update({ activity }));
     onChange("side", (value) => update({ before: value === "before" }));
     onChange("basis", (value) => update({ shares: value === "shares" }));
@@ -51,6 +51,18 @@ export class Controls {
     part("#show-chart").addEventListener("click", () => update({ inTime: true }));
     part("#skip").addEventListener("click", () => graph.window.focus());
     addEventListener("keydown", (event) => this.key(event));
+  }
+
+  /**
+   * The chosen threads stay chosen, as far as they have the event.
+   * @param {number} event
+   */
+  chooseEvent(event) {
+    const { profile, state, update } = this.app;
+    const threadOf = (/** @type {number} */ track) => `${profile.tracks[track].input} ${profile.tracks[track].tid}`;
+    const chosen = new Set(state.tracks.map(threadOf));
+    const tracks = [...profile.tracks.keys()].filter((track) => profile.tracks[track].event === event && chosen.has(threadOf(track)));
+    update({ event, tracks });
   }
 
   /**
@@ -139,14 +151,14 @@ export class Controls {
   }
 
   show() {
-    const { profile, state, view } = this.app;
+    const { state, view } = this.app;
     for (const id of CHECKBOXES) input(id).checked = state[id] ?? view.merged;
     if (input("search").value !== state.search) input("search").value = state.search;
     select("event").value = String(state.event);
     select("activity").value = state.activity;
     select("side").value = state.before ? "before" : "after";
     select("basis").value = state.shares ? "shares" : "counts";
-    part("label:has(#activity)").hidden = !view.isWall || profile.comparison !== undefined;
+    part("label:has(#activity)").hidden = !view.isWall;
     part("#wall-keys").hidden = part("label:has(#activity)").hidden;
     input("inverted").disabled = state.inTime;
     part("#show-graph").ariaPressed = String(!state.inTime);

@@ -26,7 +26,17 @@ const VERSION = 2;
  * @property {Listing[]} listings
  * @property {Comparison} [comparison]
  *
- * @typedef {{name: string, path: string, host: string, system: string, cpu: string, command: string, times?: [first: string, last: string]}} Input
+ * @typedef {object} Input
+ * @property {string} name
+ * @property {string | null} [path] As it was given to the export.
+ * @property {string} host
+ * @property {string} system
+ * @property {string} cpu
+ * @property {string} command
+ * @property {[first: string, last: string]} [times]
+ * @property {string | null} [itrace] The letters by which its samples were made of hardware trace.
+ * @property {boolean} [hasUntimedCalls] The times of its traced calls only say in which order they came.
+ *
  * @typedef {{input: number, event: number, pid: number, tid: number, comm: number}} Track
  * @typedef {Track & {start: string, steps: number}} Chart One thread's stacks in time order. The event of traced calls is -1.
  * @typedef {{baselineRuns: number, deviations: number, t: number, floor: number}} Comparison The first inputs are the baseline's runs.
@@ -66,6 +76,8 @@ function readCells(count, next) {
   const [slice, track, node, spot] = Array.from({ length: 4 }, () => new Uint32Array(count));
   const samples = new Float64Array(count);
   const period = new Float64Array(count);
+  /** For equal spans of wall-clock time that began before their slice, how far into it they end. Otherwise -1. */
+  const spanEnd = new Float64Array(count);
   for (let start = 0; start < count; ) {
     const [sliceOfRun, trackOfRun, usual, end] = [next(), next(), next(), start + next()];
     slice.fill(sliceOfRun, start, end);
@@ -77,9 +89,10 @@ function readCells(count, next) {
       const surprise = next();
       period[at] = usual * samples[at] + (surprise % 2 ? -(surprise + 1) / 2 : surprise / 2);
     }
+    for (let at = start; at < end; at++) spanEnd[at] = next() - 1;
     start = end;
   }
-  return { count, slice, track, node, spot, samples, period };
+  return { count, slice, track, node, spot, samples, period, spanEnd };
 }
 
 /**
@@ -110,8 +123,9 @@ function makeAxis({ inputs, slices, charts = [] }) {
   let length = 0;
   for (const input of inputs.keys()) {
     const own = slices.filter((slice) => slice[0] === input);
-    const starts = [own[0]?.[1], ...charts.filter((chart) => chart.input === input).map(({ start }) => start)];
-    const known = starts.flatMap((start) => (start === undefined ? [] : [BigInt(start)]));
+    const starts = charts.filter((chart) => chart.input === input).map(({ start }) => start);
+    if (own.length > 0) starts.push(own[0][1], inputs[input].times?.[0] ?? own[0][1]);
+    const known = starts.map(BigInt);
     origins.push(known.reduce((a, b) => (a < b ? a : b), known[0] ?? 0n) - BigInt(length));
     for (const [, time, width] of own) {
       const start = Number(BigInt(time) - origins[input]);

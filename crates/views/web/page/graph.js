@@ -22,6 +22,7 @@ import { JIT, KERNEL, USER, isCodeKind } from "./tree.js";
  * @property {boolean} isZoomed
  * @property {number} cursorDepth Where the cursor starts.
  * @property {Span} [span] Of a picture in time order.
+ * @property {boolean} [isUntimed] Its span has an order, but no unit.
  * @property {(left: number, right: number, isSmallStep?: boolean) => void} [zoomTo]
  */
 
@@ -255,7 +256,7 @@ export class Graph {
     part("#legend").replaceChildren(...Object.entries(this.legend()).map(([name, colour]) => make("span", "", swatch(colour), name)));
     this.layOut();
     const axis = find("#chart-axis", HTMLCanvasElement);
-    axis.hidden = !span;
+    axis.hidden = !span || this.picture.isUntimed === true;
     axis.style.width = `${this.window.clientWidth}px`;
     if (span) drawAxis(axis, this.window.clientWidth, span);
     part("#unzoom").hidden = !this.picture.isZoomed;

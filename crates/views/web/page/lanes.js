@@ -1,5 +1,6 @@
 // Which lanes the timeline has: processes with their threads, and what each holds over time.
 import { matchesSearch } from "../names.js";
+import { shortCommands } from "./command-lines.js";
 import { KERNEL, OFF_CPU, RUNNABLE, SLEEPING, UNINTERRUPTIBLE, USER } from "./tree.js";
 /** @import { Profile } from "./data.js" */
 
@@ -15,36 +16,6 @@ import { KERNEL, OFF_CPU, RUNNABLE, SLEEPING, UNINTERRUPTIBLE, USER } from "./tr
  * @typedef {Lane & {threads: Lane[], busy: number}} Process It is as busy as its samples on a CPU weigh.
  * @typedef {{kind: number, amounts: Float64Array}} Layer By bin. Layers are stacked from the bottom.
  */
-
-/** @param {string} path */
-const baseName = (path) => path.slice(path.lastIndexOf("/") + 1);
-
-/**
- * Cuts each command line down to its program and the files that tell it from the other runs of that program, so that
- * `cc1 -quiet -I inc big.c -o /tmp/cc1x.s` is `cc1 big.c`. The whole lines stay in `commands`.
- * @param {Process[]} processes
- */
-function nameByCommands(processes) {
-  /** @type {Map<string, {process: Process, words: string[]}[]>} */
-  const byProgram = new Map();
-  for (const process of processes) {
-    if (process.commands.length === 0) continue;
-    const [path, ...words] = process.commands[0].split(" ");
-    const runs = byProgram.get(baseName(path)) ?? [];
-    runs.push({ process, words });
-    byProgram.set(baseName(path), runs);
-  }
-  for (const [program, runs] of byProgram) {
-    const uses = new Map();
-    for (const word of runs.flatMap(({ words }) => [...new Set(words)])) uses.set(word, (uses.get(word) ?? 0) + 1);
-    for (const { process, words } of runs) {
-      const own = words.filter((word) => uses.get(word) < runs.length);
-      const files = own.filter((word) => /^[^-].*\.\w+$/.test(word) && !/^\/tmp\/[^/]*$/.test(word));
-      const telling = [files.map(baseName), own, words].find((list) => list.length > 0) ?? [];
-      process.name = [program, ...new Set(telling)].join(" ");
-    }
-  }
-}
 
 /**
  * The busiest first, and so are their threads.
@@ -77,7 +48,8 @@ export function findProcesses({ cells, tracks, routines, inputs, events, tree, p
     process.threads.push({ level: "thread", name, id: String(tid), commands: process.commands, tracks: [track], amount: totals[track] });
   }
   const all = [...found.values()].sort((a, b) => b.busy - a.busy);
-  nameByCommands(all);
+  const known = all.filter((process) => process.commands.length > 0);
+  shortCommands(known.map((process) => process.commands[0])).forEach((name, index) => (known[index].name = name));
   return all;
 }
 

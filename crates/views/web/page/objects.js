@@ -1,5 +1,5 @@
 // Each object with its samples, and the files that were tried for its names.
-import { grouped, make, part, shareCell } from "./dom.js";
+import { duration, grouped, make, part, shareCell } from "./dom.js";
 import { isCodeKind } from "./tree.js";
 /** @import { App } from "./state.js" */
 
@@ -24,12 +24,16 @@ export function showObjects({ profile, view }) {
     for (const tallies of named ? [all] : [all, unnamed]) tallies.add(object ?? objects.length, view.self, routine);
   });
   const rows = [...seen].sort((a, b) => view.share(all.at(b)) - view.share(all.at(a))).map((index) => {
-    const counts = [all, unnamed].map((tallies) => make("td", "number wide", grouped(view.samples(tallies.at(index)))));
+    const counts = [all, unnamed].map((tallies) => {
+      const tally = tallies.at(index);
+      return make("td", "number wide", view.isWall ? duration(view.weight(tally)) : grouped(view.samples(tally)));
+    });
     const source = index < objects.length ? origin(objects[index]) : "addresses that lie in no recorded map";
     const name = make("td", "name", objects[index]?.name ?? "[unknown]");
     return make("tr", "", shareCell(view.share(all.at(index))), ...counts, name, make("td", "", source));
   });
-  const figures = [make("th", "number", "Self"), make("th", "number wide", "Samples"), make("th", "number wide", "Unnamed")];
+  const amount = view.isWall ? "Time" : "Samples";
+  const figures = [make("th", "number", "Self"), make("th", "number wide", amount), make("th", "number wide", "Unnamed")];
   part("#objects thead").replaceChildren(make("tr", "", ...figures, make("th", "object", "Object"), make("th", "", "Names from")));
   part("#objects tbody").replaceChildren(...rows);
 }

@@ -1,7 +1,8 @@
 // Processes and threads over time, and the choice of a range and of threads.
-import { kindColour } from "./colours.js";
-import { blankCanvas, drawAxis, duration, find, followDrag, grouped, make, part, themeColour } from "./dom.js";
+import { WAIT_NAMES, kindColour } from "./colours.js";
+import { blankCanvas, drawAxis, duration, find, followDrag, grouped, make, part, swatch, themeColour } from "./dom.js";
 import { findProcesses, listLanes, sampleLayers, stateLayers } from "./lanes.js";
+import { USER } from "./tree.js";
 /** @import { Lane, Layer, Process } from "./lanes.js" */
 /** @import { App, Span } from "./state.js" */
 /** @typedef {{lane: Lane, layers: Layer[], canvas: HTMLCanvasElement, button: HTMLElement}} LaneRow */
@@ -186,8 +187,17 @@ export class Timeline {
     for (const edge of [x(range[0]), x(range[1]) - 1]) pen.fillRect(edge, 0, 1, LANE_HEIGHT);
   }
 
+  /** The states that some lane has. Lanes of samples have the graph's colours. */
+  showLegend() {
+    const layers = this.app.view.isWall ? this.rows.flatMap((row) => row.layers) : [];
+    const names = Object.entries({ [USER]: "running", ...WAIT_NAMES });
+    const shown = names.filter(([state]) => layers.some(({ kind, amounts }) => kind === Number(state) && amounts.some(Boolean)));
+    part("#lane-legend").replaceChildren(...shown.map(([kind, name]) => make("span", "", swatch(kindColour({ kind: Number(kind) })), name)));
+  }
+
   show() {
     const { profile, state } = this.app;
+    this.showLegend();
     const range = this.dragged ?? state.range;
     const whole = `${duration(profile.axis.length)}; drag to choose a range, click a name to choose threads`;
     part("#range").textContent = range ? range.map((time) => duration(time, range[1] - range[0])).join(" to ") : whole;

@@ -4,7 +4,7 @@ import { reshape } from "./reshape.js";
 import { RUN, SAMPLES, Tallies, WEIGHT } from "./tallies.js";
 /** @import { Profile } from "./data.js" */
 /** @import { Shaped } from "./reshape.js" */
-/** @import { State } from "./state.js" */
+/** @import { Span, State } from "./state.js" */
 
 /** The sides of a comparison. Without one, there is only the first. */
 export const [AFTER, BEFORE] = [0, 1];
@@ -22,18 +22,20 @@ export class View {
    * @param {View} [previous] Its tree is used again where the shape is the same.
    */
   constructor(profile, state, previous) {
-    const { cells, routines, comparison, axis } = profile;
+    const { cells, routines, comparison } = profile;
     this.profile = profile;
     this.isWall = profile.events[state.event]?.isWall ?? false;
+    /** By cell. */
     this.weights = profile.measure === "samples" && !this.isWall ? cells.samples : cells.period;
     this.runs = comparison ? Math.max(profile.inputs.length, 1) : 1;
     const runs = Array.from({ length: this.runs }, (_, run) => run);
     this.sides = [runs.slice(comparison?.baselineRuns ?? 0), runs.slice(0, comparison?.baselineRuns ?? 0)];
 
-    const [from, to] = state.range ?? [-Infinity, Infinity];
     const chosen = new Set(state.tracks);
     this.activity = this.isWall ? state.activity : "both";
-    this.shownSlices = Uint8Array.from(axis.spans, ({ start, end }) => Number(start < to && from < end));
+    /** By cell. */
+    this.isInRange = new Uint8Array(cells.count).fill(1);
+    if (state.range) this.cutTo(state.range);
     this.shownTracks = Uint8Array.from(profile.tracks, ({ event }, track) =>
       Number(event === state.event && (chosen.size === 0 || chosen.has(track))),
     );
@@ -74,6 +76,28 @@ export class View {
     return new Tallies(count, this.runs);
   }
 
+  /**
+   * As `report --time` does: a span of wall-clock time counts with its part in the range.
+   * @param {Span} range
+   */
+  cutTo([from, to]) {
+    const { cells, axis } = this.profile;
+    const hasPeriods = this.weights === cells.period;
+    for (let cell = 0; cell < cells.count; cell++) {
+      const slice = axis.spans[cells.slice[cell]];
+      if (cells.spanEnd[cell] < 0) {
+        this.isInRange[cell] = Number(slice.start < to && from < slice.end);
+        continue;
+      }
+      const end = slice.start + cells.spanEnd[cell];
+      const start = end - cells.period[cell] / cells.samples[cell];
+      const inside = Math.max(Math.min(end, to) - Math.max(start, from), 0);
+      this.isInRange[cell] = Number(inside > 0);
+      if (this.weights === cells.period) this.weights = cells.period.slice();
+      if (hasPeriods) this.weights[cell] = inside * cells.samples[cell];
+    }
+  }
+
   /** By recorded node. */
   tallyCells() {
     const { cells, tracks, tree, comparison } = this.profile;
@@ -110,7 +134,7 @@ export class View {
    */
   shows(cell) {
     const { cells, tree } = this.profile;
-    if (this.shownTracks[cells.track[cell]] === 0 || this.shownSlices[cells.slice[cell]] === 0) return false;
+    if (this.shownTracks[cells.track[cell]] === 0 || this.isInRange[cell] === 0) return false;
     return this.activity === "both" || (tree.wait[cells.node[cell]] !== 0) === (this.activity === "waiting");
   }
 

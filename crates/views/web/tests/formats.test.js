@@ -1,10 +1,11 @@
-// The files for speedscope and the Firefox Profiler.
+// The files for speedscope, the Firefox Profiler and Perfetto.
 import assert from "node:assert/strict";
 import { readFileSync, writeFileSync } from "node:fs";
 import { resolve } from "node:path";
 import { test } from "node:test";
 import { Ajv } from "ajv";
 import { HOSTILE_NAME, ferf, report, visit } from "./harness.js";
+import { SAMPLES, SLICES, ask } from "./trace-processor.js";
 
 const whole = report("--no-inline");
 const speedscope = new URL("../node_modules/speedscope/dist/release/", import.meta.url);
@@ -41,6 +42,18 @@ test("the speedscope file meets speedscope's schema, and speedscope opens it", a
     const row = await page.locator("tr", { has: page.getByText("late", { exact: true }) }).innerText();
     assert.match(row.replaceAll(",", ""), new RegExp(`\\b${whole.of("late").samples} \\(`));
   });
+});
+
+test("Perfetto has the samples of a real recording, and the time in each state of a wall-clock one", async () => {
+  ferf("export --no-inline -o out.pftrace");
+  const [samples] = await ask("out.pftrace", SAMPLES);
+  assertTotals(samples.map((row) => [row.slice(0, row.lastIndexOf(" ")), Number(row.slice(row.lastIndexOf(" ")))]));
+
+  ferf("export -i wall.data -o wall.pftrace");
+  const state = "substr(s.name, 1, instr(s.name || ',', ',') - 1)";
+  const [states] = await ask("wall.pftrace", `SELECT sum(dur) || ' ' || ${state} FROM ${SLICES} WHERE category = 'state' GROUP BY ${state}`);
+  const printed = ferf("report -i wall.data --stdio -q -g none --no-children -F period,state").trim().split("\n");
+  assert.deepEqual(states, printed.map((line) => line.trim().replace(/ +/, " ")).sort());
 });
 
 test("the Firefox file has the tables of the processed format, version 55", () => {

@@ -25,7 +25,9 @@ export const report = (flags) => parseReport(ferf(`report --stdio -q -n -g none 
 
 /** @param {string} printed */
 function parseReport(printed) {
-  const rows = printed.split("\n").flatMap((line) => {
+  // Each event has a table, and the page opens on the first.
+  const [first] = printed.trim().split("\n\n");
+  const rows = first.split("\n").flatMap((line) => {
     const [, total, self, samples, name] = /^ *(\S+%) +(\S+%) +(\d+) .*?\[[.k]\] (.*?) *$/.exec(line) ?? [];
     return name ? [{ name, total, self, samples: Number(samples) }] : [];
   });
@@ -103,14 +105,22 @@ export async function assertFigures(page, expected) {
   for (const [self, samples, total, name] of rows) {
     // report keeps functions of one name apart.
     if (expected.rows.filter((row) => row.name.replace(" (inlined)", "") === name).length > 1) continue;
-    const wanted = expected.rows.find((row) => row.name === `${name} (inlined)`) ?? expected.of(name);
+    const inlined = expected.rows.find((row) => row.name === `${name} (inlined)`);
+    const wanted = inlined ?? expected.of(name);
+    assertShare(total, wanted.total, name);
+    // report gives an inlined function no samples of its own.
+    if (inlined) continue;
+    assertShare(self, wanted.self, name);
     if (!isWall) assert.equal(Number(samples), wanted.samples, name);
-    // The two round a tie in different ways.
-    for (const [ours, theirs] of [[self, wanted.self], [total, wanted.total]]) {
-      assert.ok(Math.abs(parseFloat(ours) - parseFloat(theirs)) < 0.011, `${name}: ${ours} against ${theirs}`);
-    }
   }
 }
+
+/**
+ * The page and the text round a tie in different ways.
+ * @type {(ours: string, theirs: string, what: string) => void}
+ */
+const assertShare = (ours, theirs, what) =>
+  assert.ok(Math.abs(parseFloat(ours) - parseFloat(theirs)) < 0.011, `${what}: ${ours} against ${theirs}`);
 
 /**
  * Runs the command that the page offers, through a shell.

@@ -113,6 +113,18 @@ test("focus, hide and collapse have report's figures, also with inlined function
     }
   }));
 
+test("a real wall-clock recording has report's figures, for the CPU, for waits and for a range", () => {
+  ferf("export -i wall.data --no-inline -o wall.html");
+  return open("wall.html", async (page) => {
+    for (const activity of ["running", "waiting", "both"]) {
+      await page.selectOption("#activity", activity);
+      await assertFigures(page, await offeredReport(page));
+    }
+    await drag(page, ".lane.process canvas", 0.3, 0.8);
+    await assertFigures(page, await offeredReport(page));
+  });
+});
+
 test("the page follows the system's theme, and its own button", () =>
   open("page.html", async (page) => {
     const isDark = () => page.evaluate(() => parseInt(getComputedStyle(document.body).backgroundColor.slice(4)) < 128);

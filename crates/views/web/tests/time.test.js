@@ -1,13 +1,11 @@
 // The views of time, and the exports for Perfetto and Firefox, on the recordings of
 // crates/xtask/tests/system/export/recordings.rs.
 import assert from "node:assert/strict";
+import { readFileSync } from "node:fs";
 import { test } from "node:test";
 import { assertFigures, drag, ferf, frameAt, offeredReport, open, press, report, text } from "./harness.js";
-import { ask } from "./trace-processor.js";
+import { SAMPLES, SLICES, ask } from "./trace-processor.js";
 
-const SAMPLES = `SELECT f.name || ' ' || count(*) FROM perf_sample s JOIN stack_profile_callsite c ON s.callsite_id = c.id
-  JOIN stack_profile_frame f ON c.frame_id = f.id GROUP BY f.name`;
-const SLICES = "slice s JOIN thread_track k ON s.track_id = k.id JOIN thread t USING (utid)";
 const STATES = `SELECT t.name || ' ' || s.name || ' ' || (sum(dur) / 1000000) FROM ${SLICES} WHERE category = 'state' GROUP BY t.name, s.name HAVING sum(dur) > 0`;
 const WAKEUPS = `WITH e AS (SELECT s.id, t.name, ts FROM ${SLICES})
   SELECT a.name || ' ' || b.name || ' ' || (b.ts / 1000000) FROM flow JOIN e a ON a.id = slice_out JOIN e b ON b.id = slice_in`;
@@ -79,6 +77,12 @@ test("a wall-clock page tells waits apart, switches between them and the CPU, an
     assert.match(await frameAt(page, 4, 0.3, "click"), /^\[sleeping, lock: futex\] 300 ms, 30.00%/);
     await page.click("text=woken by producer 11");
     assert.match(await text(page, "#command"), /--tid 11 /);
+    // Where it ended the waits of others.
+    await page.selectOption("#event", { label: "wakeups" });
+    assert.match(await text(page, "#command"), /--tid 11$/);
+    assert.match(await frameAt(page, 3, 0.5), /^put /);
+    await page.selectOption("#event", { label: "wall-clock" });
+    await page.focus("#flame");
     await press(page, "Escape", "c");
 
     await page.selectOption("#chart", { label: "consumer 10" });
@@ -88,6 +92,36 @@ test("a wall-clock page tells waits apart, switches between them and the CPU, an
     assert.match(await frameAt(page, 2, 0.75), /^put 50 ms, from 350 ms/);
   });
 });
+
+test("a range cuts the waits that reach beyond it", () =>
+  open("wall.html", async (page) => {
+    // Both threads are in the middle of a sample, and no sample ends here.
+    await page.goto(`${page.url()}#range=[110000000,140000000]`);
+    await page.waitForSelector("#totals >> text=in the selection");
+    assert.equal(await text(page, "#totals"), "60 ms of wall-clock in the selection: 0 ns on a CPU, 60 ms waiting");
+    for (const [from, to] of [[0.01, 0.1], [0.25, 0.65], [0.7, 0.9]]) {
+      await drag(page, ".lane.process canvas", from, to);
+      await assertFigures(page, await offeredReport(page));
+    }
+    assert.equal(await text(page, "#lane-legend"), "running runnable sleeping uninterruptible");
+  }));
+
+for (const format of ["pt", "etm"]) {
+  test(`the chart and Perfetto have every call of a trace (${format}), and its flame graph has enough samples`, async () => {
+    /** @type {{instructions: number, middle: number, inner: number}} */
+    const truth = JSON.parse(readFileSync(`${format}.json`, "utf8"));
+    ferf(`export -i ${format}.data --symfs . -o ${format}.html`);
+    await open(`${format}.html`, async (page) => {
+      assert.match(await text(page, "#totals"), new RegExp(`^${truth.instructions} samples`));
+      await assertFigures(page, await offeredReport(page));
+      await press(page, "c");
+      assert.match(await text(page, "#notice"), new RegExp(`^${1 + truth.middle + truth.inner} frames`));
+      assert.match(await frameAt(page, 1, 0.5), /^outer /);
+    });
+    const [calls] = await askPerfetto(format, "SELECT name || ' ' || count(*) FROM slice WHERE category = 'call' AND dur > 0 GROUP BY name");
+    assert.deepEqual(calls, [`inner ${truth.inner}`, `middle ${truth.middle}`, "outer 1"]);
+  });
+}
 
 test("Perfetto finds report's samples, and processes by their command lines", async () => {
   const [samples, stacks] = await askPerfetto("phases", SAMPLES, "SELECT max(depth) FROM stack_profile_callsite");
@@ -101,7 +135,7 @@ test("Perfetto finds report's samples, and processes by their command lines", as
 test("Perfetto has the states and wakeups of a wall-clock profile", async () => {
   const reasons = "SELECT DISTINCT extract_arg(arg_set_id, 'debug.waker') FROM slice";
   const [states, wakeups, wakers] = await askPerfetto("wall", STATES, WAKEUPS, reasons);
-  const printed = ferf("report -i wall.data --stdio -q -g none -t | -F period,comm,state,reason").split("\n").filter((line) => line.includes("|"));
+  const printed = ferf("report -i wall.data --stdio -q -g none -t | -F period,comm,state,reason").split("\n\n")[0].split("\n");
   const expected = printed.map((line) => {
     const [period, comm, state, reason] = line.split("|").map((cell) => cell.trim());
     return `${comm} ${state === "running" ? state : `${state}, ${reason}`} ${Number(period) / 1e6}`;
@@ -124,7 +158,7 @@ test("Firefox gets markers for switches and tracepoints, and weighs waits by the
     assert.ok(markers.includes(wanted), markers.join("\n"));
   }
   assert.ok(firefoxMarkers("wall").includes("consumer: sleeping: sleeping, lock: futex, woken by producer 11: 300"));
-  for (const { samples } of JSON.parse(ferf("export -i wall.data --format firefox")).threads) {
+  for (const { samples } of JSON.parse(ferf("export -i wall.data -e wall-clock --format firefox")).threads) {
     assert.equal(samples.weight.reduce((/** @type {number} */ sum, /** @type {number} */ weight) => sum + weight), 500);
   }
 });

@@ -5,6 +5,12 @@ import { visit } from "./harness.js";
 
 const [APPEND, FINALIZE, QUERY] = [1, 2, 3];
 
+/** Each function with the samples that fell in it. */
+export const SAMPLES = `SELECT f.name || ' ' || count(*) FROM perf_sample s JOIN stack_profile_callsite c ON s.callsite_id = c.id
+  JOIN stack_profile_frame f ON c.frame_id = f.id GROUP BY f.name`;
+/** Slices, with their threads. */
+export const SLICES = "slice s JOIN thread_track k ON s.track_id = k.id JOIN thread t USING (utid)";
+
 /**
  * In the browser. The files are the worker's script, the two builds of its module, and the trace.
  * @param {{queries: string[], methods: number[]}} input

@@ -4,6 +4,7 @@ import { readFileSync, statSync, writeFileSync } from "node:fs";
 import { test } from "node:test";
 import { pathToFileURL } from "node:url";
 import { shorten } from "../names.js";
+import { shortCommands } from "../page/command-lines.js";
 import { assertFigures, drag, ferf, frameAt, offeredReport, open, press, report, table, text, visit } from "./harness.js";
 /** @import { Page } from "playwright-core" */
 
@@ -149,7 +150,7 @@ test("focus, hide and collapse agree with report, and live in the address", () =
   open("phases.html", async (page) => {
     /** @type {(name: string, button: string) => Promise<void>} */
     const apply = async (name, button) => {
-      await page.locator("#functions").getByText(name, { exact: true }).click();
+      await page.locator("#functions td.name").getByText(name, { exact: true }).click();
       await page.click(button);
       await assertFigures(page, await offeredReport(page));
     };
@@ -190,6 +191,19 @@ test("lanes are processes with their command lines, the slowest first", () =>
     await assertFigures(page, await offeredReport(page));
   }));
 
+test("a command line is cut down to what tells it from the other runs of its program", () => {
+  const rustc = (/** @type {string} */ name) => `/usr/bin/rustc --crate-name ${name} --edition=2021 ${name}/src/lib.rs -C metadata=${name}1`;
+  const cases = [
+    ["/usr/lib/gcc/cc1plus -quiet -MD out/big.d -MT out/big.o src/big.cc -dumpbase-ext .cc -o /tmp/ccA.s", "cc1plus big.cc"],
+    ["/usr/bin/ld -plugin-opt=-fresolution=/tmp/ccB.res -o one /usr/lib/crt1.o /tmp/ccC.o", "ld one"],
+    ["/usr/bin/ld -plugin-opt=-fresolution=/tmp/ccD.res -o two /usr/lib/crt1.o /tmp/ccE.o", "ld two"],
+    [rustc("serde"), "rustc serde"],
+    [rustc("regex"), "rustc regex"],
+    ["/usr/bin/make -s -j4", "make -s -j4"],
+  ];
+  assert.deepEqual(shortCommands(cases.map(([line]) => line)), cases.map(([, short]) => short));
+});
+
 test("a comparison lists regressions first, in counts and in shares", () => {
   const shares = ferf("diff a1.data b2.data -q -s sym --html pair.html --svg pair.svg");
   assert.match(readFileSync("pair.svg", "utf8"), /<title>all \(6810 samples, 4200 before, \+62.14%\)/);
@@ -209,6 +223,17 @@ test("a comparison of several runs has the verdicts of diff", () => {
   return open("runs.html", async (page) => {
     const rows = (await table(page, "#functions")).map((row) => [row[4], ...row.slice(0, 3)].join(" "));
     assert.deepEqual(rows.slice(0, 2), ["slowed +42.55% 1000 3000", "unsteady ~ +12.77% 2500 3100"]);
+  });
+});
+
+test("a comparison of wall-clock time sees that a single wait grew", () => {
+  const printed = ferf("diff wall.data longer.data --absolute -q -s sym --html waits.html --svg waits.svg");
+  assert.match(printed, /\+20.00% .* slower +\[k\] rest/);
+  assert.match(readFileSync("waits.svg", "utf8"), /<title>rest \(300.000 ms, 100.000 ms before, \+20.00%\)/);
+  return open("waits.html", async (page) => {
+    assert.deepEqual((await table(page, "#functions"))[0].slice(0, 5), ["+20.00%", "100 ms", "300 ms", "+20.00%", "rest"]);
+    await page.selectOption("#activity", "running");
+    assert.match(await text(page, "#totals"), /430 ms before, 430 ms after, \+0.00%, within noise/);
   });
 });
 

@@ -7,6 +7,8 @@ use anyhow::ensure;
 use tmux::Terminal;
 use xtask::{Result, Run, Scratch};
 
+use crate::export::recordings;
+
 const SIFT: &str = "::sift";
 
 fn with_workload() -> Result<Scratch> {
@@ -196,6 +198,8 @@ fn the_terminal_is_used_only_when_wanted_and_always_given_back() -> Result {
     terminal.shows(&["help (h)"])?;
     terminal.press("q")?.is_given_back(0)?;
 
+    // Without call graphs, a report fits on the screen.
+    folder.ferf("record -e cpu-clock:u -- ./work 10")?;
     folder.ferf("config tui.annotate=off")?;
     for line in [
         "ferf report -s dso --stdio",
@@ -211,6 +215,80 @@ fn the_terminal_is_used_only_when_wanted_and_always_given_back() -> Result {
     terminal.is_given_back(0)?;
     terminal.run("ferf report --tui")?.shows(&["help (h)"])?;
     terminal.press("q")?.is_given_back(0)
+}
+
+#[test]
+fn a_wall_clock_report_switches_between_cpu_and_waiting() -> Result {
+    let folder = Scratch::new()?;
+    recordings::write_wall_clock(&folder, "perf.data", 100)?;
+    let terminal = Terminal::open(&folder)?;
+    let flags = "--no-children -s sym";
+    let both = terminal
+        .run(&format!("ferf report {flags}"))?
+        .shows(&["CPU and waiting (W)", "take"])?;
+    assert_eq!(share(&both, "take"), Some(32.0));
+
+    for (status, states, function) in [
+        ("only CPU", "running", "] produce"),
+        (
+            "only waiting",
+            "runnable,sleeping,uninterruptible",
+            "] take",
+        ),
+    ] {
+        let screen = terminal.press("W")?.shows(&[status])?;
+        let line = format!("report --stdio -g none {flags} --state {states}");
+        let expected = share(&folder.ferf(&line)?.stdout, function);
+        assert!(expected.is_some());
+        assert_eq!(share(&screen, function), expected, "{screen}");
+    }
+    terminal
+        .press("g")?
+        .shows(&["▏[sleeping, lock: futex]", "100.00%  570.00 ms  all"])?;
+    terminal.press("W W")?.shows(&["▏produce", "![sleeping"])?;
+    terminal.press("q q")?.is_given_back(0)
+}
+
+#[test]
+fn the_keys_for_stacks_give_the_figures_of_the_flags() -> Result {
+    let folder = Scratch::new()?;
+    recordings::write_phases(&folder)?;
+    let terminal = Terminal::open(&folder)?;
+    let report = "report -i phases.data --symfs . --no-children -s sym";
+    terminal
+        .run(&format!("ferf {report}"))?
+        .selects("lib_pixel")?;
+
+    for (keys, status, flags, function) in [
+        ("Home H", "hide lib_pixel", "--hide lib_pixel", "lib_span"),
+        (
+            "Home l",
+            "collapse ",
+            "--collapse /tmp/perf-10.map",
+            "lib_fill",
+        ),
+        ("Home Down o", "focus ns::expr", "--focus ns::expr", "expr"),
+    ] {
+        let screen = terminal.press(keys)?.shows(&[status])?;
+        let text = folder.ferf(&format!("{report} --stdio -q -g none {flags}"))?;
+        let expected = share(&text.stdout, function);
+        assert!(expected.is_some(), "{flags}");
+        assert_eq!(share(&screen, function), expected, "{screen}");
+        terminal.press("b")?.shows(&["!(b)", "lib_pixel"])?;
+    }
+
+    terminal.resize(160, 24)?.press("g")?;
+    terminal.until("a recursion", |screen| screen.matches("▏term").count() == 2)?;
+    terminal.press("R")?.until("no recursion", |screen| {
+        screen.matches("▏term").count() == 1
+    })?;
+    // The root is no function, and a search minds the case.
+    for (text, share) in [("all", "0.00%"), ("DRAW", "0.00%"), ("draw", "44.12%")] {
+        terminal
+            .press(&format!("/ {text} Enter"))?
+            .shows(&[&format!(" {share} under \"{text}\"")])?;
+    }
+    terminal.press("q q")?.is_given_back(0)
 }
 
 /// Whether the workload's hot function has about its three quarters.

@@ -1,6 +1,6 @@
 //! Each export, read back by the program that it is made for.
 
-mod recordings;
+pub mod recordings;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::process::Command;
@@ -116,6 +116,8 @@ fn the_page_and_the_json_formats_in_a_browser() -> Result {
         "profile -q -e cpu-clock -F 4000 --call-graph dwarf,1024 -o slower.data \
          --html profiled.html -- ./work x",
     )?;
+    scratch.write("nap.sh", "sleep 0.1; ./work; sleep 0.1")?;
+    scratch.ferf("record -q --wall --wall-level switches -g -o wall.data sh nap.sh")?;
     in_browser(&scratch, &["page", "formats"])
 }
 

@@ -18,6 +18,7 @@ use crate::numbered::Numbered;
 /// A recording of known length has between 200 and this many slices.
 const MOST_SLICES: u64 = 500;
 const NARROWEST_SLICE: u64 = 100_000;
+const NARROWEST_TRACED_SLICE: u64 = 5000;
 
 /// One thread's samples of one event.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -43,11 +44,20 @@ pub struct Spot {
     pub weight: Weight,
 }
 
-#[derive(PartialEq, Eq, Hash)]
+/// A span of wall-clock time that began before the slice in which it ends.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct LongSpan {
+    /// From the start of that slice.
+    end: u64,
+    length: u64,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord, Hash)]
 struct CellKey {
     track: u32,
     node: u32,
     spot: u32,
+    span: Option<LongSpan>,
 }
 
 pub struct Cells<'a> {
@@ -65,7 +75,7 @@ pub struct Cells<'a> {
     spots_of_function: HashMap<u32, u32>,
     /// The current slice.
     open: HashMap<CellKey, Weight>,
-    /// Of the current recording's rows.
+    /// Of the current recording's rows. The first is the start of a span, if it has any.
     pub first_time: Option<u64>,
     pub last_time: u64,
     /// Its charts are of its calls, and not of its samples.
@@ -117,16 +127,18 @@ impl<'a> Cells<'a> {
     }
 
     pub fn close_slice(&mut self) -> io::Result<()> {
-        let mut cells = Vec::with_capacity(self.open.len());
-        for (CellKey { track, node, spot }, weight) in self.open.drain() {
+        let mut open = Vec::from_iter(self.open.drain());
+        open.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        let mut cells = Vec::with_capacity(open.len());
+        for (key, weight) in open {
             cells.push(Cell {
-                track,
-                node,
-                spot,
+                track: key.track,
+                node: key.node,
+                spot: key.spot,
                 weight,
+                span_end: key.span.map(|span| span.end),
             });
         }
-        cells.sort_unstable_by_key(|cell| (cell.track, cell.node, cell.spot));
         self.document
             .add_slice(self.slices.len().saturating_sub(1), &cells)
     }
@@ -138,12 +150,27 @@ impl<'a> Cells<'a> {
             _ => 0,
         };
         let elapsed = time.saturating_sub(*self.first_time.get_or_insert(time));
-        let width = round_up((self.length.max(elapsed) / MOST_SLICES).max(NARROWEST_SLICE));
+        let narrowest = if self.is_traced {
+            NARROWEST_TRACED_SLICE
+        } else {
+            NARROWEST_SLICE
+        };
+        let width = round_up((self.length.max(elapsed) / MOST_SLICES).max(narrowest));
         self.slices.push(Slice {
             input,
             start: (time - time % width).max(end_of_last),
             width,
         });
+    }
+
+    /// `None` for a sample of a moment, and for a span that lies within the current slice.
+    fn long_span(&self, row: &Row) -> Option<LongSpan> {
+        row.activity?;
+        let end = row.time.saturating_sub(self.slices.last()?.start);
+        (row.period > end).then_some(LongSpan {
+            end,
+            length: row.period,
+        })
     }
 
     /// `stack` is from the leaf outward.
@@ -222,6 +249,10 @@ impl Sink for Cells<'_> {
         let node = self.insert(row.comm, row.stack);
         let node = self.waits.extend(&mut self.tree, node, row, legend);
         self.last_time = self.last_time.max(row.time);
+        if row.activity.is_some() {
+            let start = row.time.saturating_sub(row.period);
+            self.first_time = self.first_time.min(Some(start));
+        }
         self.processes.add(input, row, legend);
         if !self.is_traced && row.time > 0 && row.activity == row.spent() {
             let is_clock = legend.events[row.event].is_clock;
@@ -238,7 +269,13 @@ impl Sink for Cells<'_> {
         } else {
             0
         };
-        *self.open.entry(CellKey { track, node, spot }).or_default() += weight;
+        let key = CellKey {
+            track,
+            node,
+            spot,
+            span: self.long_span(row),
+        };
+        *self.open.entry(key).or_default() += weight;
         Ok(())
     }
 }

@@ -21,7 +21,7 @@ const VERSION: u32 = 2;
 const MARKUP: &str = include_str!("../../../web/page/page.html");
 const STYLE: &str = include_str!("../../../web/page/page.css");
 /// Each after those that it imports.
-const MODULES: [&str; 22] = [
+const MODULES: [&str; 23] = [
     include_str!("../../../web/names.js"),
     include_str!("../../../web/page/dom.js"),
     include_str!("../../../web/page/tree.js"),
@@ -35,6 +35,7 @@ const MODULES: [&str; 22] = [
     include_str!("../../../web/page/flame.js"),
     include_str!("../../../web/page/chart.js"),
     include_str!("../../../web/page/graph.js"),
+    include_str!("../../../web/page/command-lines.js"),
     include_str!("../../../web/page/lanes.js"),
     include_str!("../../../web/page/timeline.js"),
     include_str!("../../../web/page/functions.js"),
@@ -81,6 +82,9 @@ pub struct Cell {
     /// Numbers the sampled instructions within their function.
     pub spot: u32,
     pub weight: Weight,
+    /// For equal spans of wall-clock time that began before the slice: how far into it they end.
+    /// The page cuts them at the edges of a range, as `report --time` does.
+    pub span_end: Option<u64>,
 }
 
 /// Numbers, seven bits a byte, compressed and in base64.
@@ -165,6 +169,7 @@ impl<'a> Document<'a> {
                 run.iter()
                     .map(|cell| period_deviation(cell.weight, usual_period)),
             );
+            numbers.extend(run.iter().map(|it| it.span_end.map_or(0, |end| end + 1)));
             self.cells.write(numbers.drain(..))?;
         }
         self.cell_count += cells.len();

@@ -90,6 +90,12 @@ impl Exporter for Page<'_> {
         let mut input = describe(session);
         let times = [cells.first_time.unwrap_or(0), cells.last_time];
         input["times"] = json!(times.map(|time| time.to_string()));
+        // That of the session may be a file within the folder that was named.
+        input["path"] = json!(self.options.input_paths.get(self.inputs.len()));
+        if let Some(plan) = &session.trace {
+            input["itrace"] = json!(plan.picture_letters);
+            input["hasUntimedCalls"] = json!(!plan.has_own_time());
+        }
         self.inputs.push(input);
         self.warnings.extend(warnings(session, &summary));
         Ok(summary)
@@ -213,7 +219,6 @@ pub fn describe(session: &Session) -> Value {
 
     json!({
         "name": printable(session.path.file_name().unwrap_or_default().as_encoded_bytes()),
-        "path": printable(session.path.as_os_str().as_encoded_bytes()),
         "host": host_of(session),
         "system": format!("{release} {architecture}").trim(),
         "cpu": cpu,

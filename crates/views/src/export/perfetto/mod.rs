@@ -328,11 +328,18 @@ impl Sink for Perfetto<'_> {
     }
 
     fn notes(&self, legend: &Legend) -> Vec<Diagnostic> {
-        if legend.hosts.iter().all(|host| *host == legend.hosts[0]) {
-            return Vec::new();
+        let mut notes = Vec::new();
+        if legend.hosts.iter().any(|host| *host != legend.hosts[0]) {
+            let warning =
+                Diagnostic::warning("the trace mixes the clocks and pids of several machines");
+            notes.push(warning.with_remedy("export each machine's recordings by themselves"));
         }
-        let warning =
-            Diagnostic::warning("the trace mixes the clocks and pids of several machines");
-        vec![warning.with_remedy("export each machine's recordings by themselves")]
+        if legend.has_untimed_calls {
+            notes.push(Diagnostic::warning(
+                "the hardware trace has no timestamps of the kernel's clock: the calls are in \
+                 order, but their lengths are no times",
+            ));
+        }
+        notes
     }
 }

@@ -16,6 +16,7 @@ use testkit::recording::{event, word_bytes};
 use xtask::{Result, Scratch};
 
 use super::tmux::Terminal;
+use crate::export::recordings::write_wall_clock;
 
 const FUNCTIONS: [&str; 4] = ["main", "parse", "parse_line", "emit"];
 /// Each as its process, its id and its name.
@@ -42,12 +43,17 @@ fn address_of(function: usize) -> u64 {
 
 /// Sixty samples that differ in all that a key or a filter can ask about.
 fn recorded() -> Result<Scratch> {
-    let fields = SampleType::CPU | SampleType::CALLCHAIN | SampleType::BRANCH_STACK;
+    let fields =
+        SampleType::CPU | SampleType::CALLCHAIN | SampleType::BRANCH_STACK | SampleType::CGROUP;
     let mut recording = Recording::new(Endian::NATIVE, vec![event("cycles", 1, fields)]);
     recording.events[0].attr.branch_sample_type = BranchSampleType::ANY;
     recording.events[0].attr.flags |= AttrFlags::CONTEXT_SWITCH;
     for (pid, tid, name) in THREADS {
         recording.comm(pid, tid, name);
+    }
+    for (id, path) in [(10, "/system.slice/app.service"), (20, "/user.slice")] {
+        let path = path.as_bytes();
+        recording.body(10, 10, &Body::Cgroup { id, path });
     }
     for (function, name) in FUNCTIONS.iter().enumerate() {
         recording.ksymbol(address_of(function), 32 << function, name);
@@ -76,6 +82,7 @@ fn recorded() -> Result<Scratch> {
             pid,
             tid,
             cpu: number as i32 % 4,
+            cgroup: pid as u64,
             period: 1000 + 10 * number as u64,
             callchain: Words::new(&chain, Endian::NATIVE),
             branches: Branches {
@@ -130,15 +137,16 @@ fn sort_keys(folder: &Scratch) -> Result<Vec<String>> {
 #[test]
 fn the_browser_shows_the_rows_of_the_text() -> Result {
     let folder = recorded()?;
+    write_wall_clock(&folder, "wall.data", 100)?;
     let mut cases = Vec::new();
     for key in sort_keys(&folder)? {
-        let flags = format!("--no-branch-stack --latency -n -s {key}");
-        let needs_branches = folder.ferf(&format!("report {flags}")).is_err();
-        cases.push(if needs_branches {
-            format!("-n -s {key}")
-        } else {
-            flags
-        });
+        // Some keys need branches, and some a wall-clock profile.
+        let ways = ["--no-branch-stack --latency", "", "-i wall.data"];
+        let flags = ways
+            .map(|way| format!("{way} -n -s {key}"))
+            .into_iter()
+            .find(|flags| folder.ferf(&format!("report {flags}")).is_ok());
+        cases.push(flags.with_context(|| format!("no recording here has what {key} needs"))?);
     }
     let own_flags = ["--parallelism 2", "--percent-limit 20", "-s sym,comm -H"];
     for filter in FILTERS.iter().chain(&own_flags) {
@@ -151,7 +159,9 @@ fn the_browser_shows_the_rows_of_the_text() -> Result {
     terminal.resize(160, 70)?;
     for flags in cases {
         let text = folder.ferf(&format!("report --stdio -q -g none {flags}"))?;
-        let expected = rows(&text.stdout);
+        // The browser opens on the first event.
+        let first = text.stdout.split("\n\n\n").next().unwrap_or_default();
+        let expected = rows(first);
         ensure!(!expected.is_empty(), "no rows with {flags}");
 
         terminal.run(&format!("ferf report -g none {flags}"))?;
@@ -209,7 +219,7 @@ fn page_samples(page: &str) -> Result<BTreeMap<String, u64>> {
             let row = format!("{}:{comm} [k] {function}", track["tid"]);
             *samples.entry(row).or_default() += columns[2 * count + index];
         }
-        rest = &columns[4 * count..];
+        rest = &columns[5 * count..];
     }
     Ok(samples)
 }

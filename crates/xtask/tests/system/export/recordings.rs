@@ -1,4 +1,5 @@
-//! Made-up recordings for `views.test.js` and `time.test.js`, which know what is in them.
+//! Made-up recordings for `views.test.js`, `time.test.js` and the terminal browser, whose tests know
+//! what is in them.
 
 use base::Endian;
 use perfdata::sample::marker;
@@ -9,6 +10,7 @@ use perfdata::{
 };
 use testkit::Recording;
 use testkit::recording::{event, word_bytes};
+use testkit::trace::{self, Format, Op, Program, Tracer};
 use xtask::{Result, Scratch};
 
 const START: u64 = 1_000_000_000;
@@ -127,7 +129,10 @@ pub fn write_all(scratch: &Scratch) -> Result {
         run.run(10, slowed + 1200, unsteady, "main;unsteady");
         run.save(scratch, &format!("{name}.data"))?;
     }
-    wall_clock().save(scratch, "wall.data")?;
+    write_wall_clock(scratch, "wall.data", 100)?;
+    write_wall_clock(scratch, "longer.data", 300)?;
+    write_trace(scratch, "pt", Format::IntelPt)?;
+    write_trace(scratch, "etm", Format::Etm4)?;
     switch_records().save(scratch, "switches.data")?;
     scheduler().save(scratch, "sched.data")?;
     million().save(scratch, "million.data")
@@ -170,7 +175,7 @@ fn awkward_names() -> Builder {
 }
 
 /// Two threads, with nothing between 300 and 700 ms.
-fn write_phases(scratch: &Scratch) -> Result {
+pub fn write_phases(scratch: &Scratch) -> Result {
     let mut builder = Builder::clock();
     builder.name(10, "app");
     builder.name(11, "helper");
@@ -209,11 +214,14 @@ fn parallel_build() -> Builder {
 }
 
 /// `consumer` runs for 100 ms, waits 300 for `producer` and 20 for a CPU, and runs for 80.
-/// `producer` waits 150 ms for a disk, runs for 250, and sleeps for 100.
-fn wall_clock() -> Builder {
+/// `producer` waits 150 ms for a disk, runs for 250, and sleeps for `rest`.
+pub fn write_wall_clock(scratch: &Scratch, name: &str, rest: u64) -> Result {
     let like = event("", 1, SampleType::CALLCHAIN).attr;
-    let event = Role::WallClock.event(&like, vec![1]);
-    let mut builder = Builder::new(Recording::new(Endian::Little, vec![event]));
+    let events = vec![
+        Role::WallClock.event(&like, vec![1]),
+        Role::Wakeups.event(&like, vec![2]),
+    ];
+    let mut builder = Builder::new(Recording::new(Endian::Little, events));
     builder.name(10, "consumer");
     builder.name(11, "producer");
     let waiting = |state, kind, call, waker| Activity {
@@ -252,7 +260,7 @@ fn wall_clock() -> Builder {
         (11, 400, 50, "serve;put", running),
         (10, 420, 20, "main;take", queued),
         (10, 500, 80, "main;consume", running),
-        (11, 500, 100, "serve;rest", timer),
+        (11, 400 + rest, rest, "serve;rest", timer),
     ] {
         let chain = builder.chain(stack);
         let sample = Sample {
@@ -262,7 +270,46 @@ fn wall_clock() -> Builder {
         };
         builder.add(0, &chain, sample);
     }
-    builder
+
+    let wakeup = Activity {
+        woken: Some(10),
+        ..unlocked
+    };
+    let sample = Sample {
+        period: 300 * MILLISECOND,
+        transaction: wakeup.word(),
+        ..at(11, 400)
+    };
+    let chain = builder.chain("serve;put");
+    builder.add(1, &chain, sample);
+    builder.save(scratch, name)
+}
+
+/// A hardware trace, and in a JSON file how often its path called each function.
+fn write_trace(scratch: &Scratch, name: &str, format: Format) -> Result {
+    let program = Program::busy(format.arch(), 0x40_0000);
+    let path = trace::run(&[&program], 1, 3000);
+    let (file, offset) = program.busy_file();
+    scratch.write(&format!("{name}-busy"), file)?;
+
+    let mut tracer = Tracer::new(format);
+    tracer.turn(100, 2 * START, &path);
+    let mut recording = Recording::traced(format);
+    recording.exec(100, "busy");
+    recording.mmap(100, program.start, 4096, offset, format!("/{name}-busy"));
+    let bytes = recording.trace(0, &tracer).file_bytes(Compression::None);
+    scratch.write(&format!("{name}.data"), bytes)?;
+
+    let mut truth = serde_json::json!({ "instructions": path.len() });
+    for (index, function) in Program::BUSY_FUNCTIONS {
+        let calls = path.iter().filter(|step| {
+            matches!(step.op, Op::Call(_) | Op::CallIndirect(_))
+                && step.next == program.address(index)
+        });
+        truth[function] = calls.count().into();
+    }
+    scratch.write(&format!("{name}.json"), truth.to_string())?;
+    Ok(())
 }
 
 /// It runs for 10 ms, sleeps for 30, runs for 10, is preempted for 5, and runs for 10.
