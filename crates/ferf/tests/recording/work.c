@@ -66,9 +66,10 @@ static void control(const char *command)
 }
 
 /* An orphan's parent is init, which is not the test's to signal. */
-static void signal_parent(pid_t parent, int signal)
+static void signal_parent(int signal)
 {
-	if (parent == 1 || getppid() != parent)
+	pid_t parent = getppid();
+	if (parent == 1)
 		exit(97);
 	kill(parent, signal);
 }
@@ -76,7 +77,6 @@ static void signal_parent(pid_t parent, int signal)
 int main(int count, char **words)
 {
 	pthread_t thread;
-	pid_t parent = getppid();
 	for (int i = 1; i + 1 < count; i += 2) {
 		const char *step = words[i], *value = words[i + 1];
 		long number = atol(value);
@@ -96,7 +96,7 @@ int main(int count, char **words)
 		else if (!strcmp(step, "control"))
 			control(value);
 		else if (!strcmp(step, "signal-parent"))
-			signal_parent(parent, number);
+			signal_parent(number);
 		else if (!strcmp(step, "sleep"))
 			usleep(number * 1000);
 		else if (!strcmp(step, "say"))
