@@ -7,11 +7,20 @@ use super::with_events;
 /// With copies this small, a burst of faults fits into the ring that any user gets.
 const RECORD: &str = "record -e faults/call-graph=auto,stack-size=4096/u -c 1 -N";
 
-/// How many stacks go from `touch` to the C library's start-up.
-fn whole_stacks_in_touch(script: &str) -> usize {
-    let stacks = script.split("\n\n");
+/// The stacks that start in `touch`. Its callees fault too, as often as the C library's place in
+/// memory has it.
+fn stacks_in_touch(script: &str) -> Vec<&str> {
+    let stacks = script.split("\n\n").map(str::trim);
     stacks
-        .filter(|stack| stack.contains(" touch\n") && stack.contains("__libc_start_main"))
+        .filter(|stack| stack.lines().next().is_some_and(|leaf| leaf.ends_with(" touch")))
+        .collect()
+}
+
+/// How many of them reach the C library's start-up.
+fn whole_stacks_in_touch(script: &str) -> usize {
+    let stacks = stacks_in_touch(script).into_iter();
+    stacks
+        .filter(|stack| stack.contains("__libc_start_main"))
         .count()
 }
 
@@ -47,8 +56,7 @@ fn a_cut_stack_is_marked_and_counted() {
             );
         }
 
-        let stacks = read.stdout.split("\n\n");
-        let in_touch: Vec<&str> = stacks.filter(|stack| stack.contains(" touch\n")).collect();
+        let in_touch = stacks_in_touch(&read.stdout);
         assert_eq!(in_touch.len(), 40);
         assert!(in_touch.iter().all(|stack| stack.ends_with(" [truncated]")));
     });

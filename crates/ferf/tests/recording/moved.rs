@@ -2,12 +2,14 @@
 //! a perf map says.
 
 use std::fs;
-use std::io::{BufRead, BufReader, Write};
-use std::process::{Command, Stdio};
+use std::io::{BufRead, BufReader, Read, Write};
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
 
 use base::Endian;
 use base::bytes::Sink;
 use objfile::elf::Elf;
+use rustix::fs::{Mode, OFlags};
 use testkit::{Recording, Sandbox};
 
 use super::with_events;
@@ -97,6 +99,27 @@ fn unseen_only_the_programs_text_is_taken_for_a_copy() {
     });
 }
 
+/// Sends a command through `ctl`, and waits for its answer for as long as the recorder lives.
+fn control(sandbox: &Sandbox, recorder: &mut Child, command: &str) {
+    // Opened for both directions, a FIFO does not wait for the other side.
+    let flags = OFlags::RDWR | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    let [mut commands, mut answers] = ["ctl", "ack"].map(|name| {
+        let fifo = rustix::fs::open(sandbox.root().join(name), flags, Mode::empty());
+        fs::File::from(fifo.unwrap())
+    });
+    commands
+        .write_all(format!("{command}\n").as_bytes())
+        .unwrap();
+    loop {
+        let status = recorder.try_wait().unwrap();
+        if answers.read(&mut [0; 16]).is_ok() {
+            return;
+        }
+        assert_eq!(status, None, "ferf ended with no answer to `{command}`");
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}
+
 #[test]
 fn text_that_was_moved_before_the_recording_is_found() {
     with_workload(|sandbox| {
@@ -116,13 +139,11 @@ fn text_that_was_moved_before_the_recording_is_found() {
             .stderr(Stdio::null())
             .spawn()
             .unwrap();
-        fs::write(sandbox.root().join("ctl"), "ping\n").unwrap();
-        let acknowledgements = fs::File::open(sandbox.root().join("ack")).unwrap();
-        BufReader::new(acknowledgements).lines().next();
+        control(sandbox, &mut recorder, "ping");
 
         workload.stdin.as_mut().unwrap().write_all(b"x").unwrap();
         answers.next().unwrap().unwrap();
-        fs::write(sandbox.root().join("ctl"), "stop\n").unwrap();
+        control(sandbox, &mut recorder, "stop");
         assert!(recorder.wait().unwrap().success());
         assert!(workload.wait().unwrap().success());
         assert_eq!(hundreds_in(sandbox, "in_first"), 1);
@@ -196,7 +217,7 @@ fn each_library_in_a_zip_file_has_its_own_names_and_lines() {
             // Another zip file of that name gives no names, but the recording's own stay.
             fs::remove_file(sandbox.root().join("app.apk")).unwrap();
             pack(sandbox, ["second", "first"]);
-            let later = std::time::SystemTime::now() + std::time::Duration::from_secs(60);
+            let later = std::time::SystemTime::now() + Duration::from_secs(60);
             let zip = fs::File::open(sandbox.root().join("app.apk")).unwrap();
             zip.set_modified(later).unwrap();
             assert_eq!(

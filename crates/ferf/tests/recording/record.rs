@@ -104,7 +104,8 @@ fn a_recording_of_a_process_ends_with_it() {
     with_events(|sandbox| {
         // ferf must not describe the process in the middle of its exec.
         let start = "mkfifo up; ./work say up control go touch 70 > up & read line < up";
-        let script = format!("{start}; exec \"$0\" {RECORD} -p $! --control fifo:ctl,ack");
+        let record = format!("\"$0\" {RECORD} -p $! --control fifo:ctl,ack");
+        let script = format!("{start}; {record} || {{ kill $!; exit 1; }}");
         let ran = shell(sandbox, &script);
         assert!(
             ran.status == Some(0) && ran.stderr.contains("`go` is not a control command"),

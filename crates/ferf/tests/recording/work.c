@@ -54,15 +54,18 @@ static void *touch_for_ever(void *name)
 	return NULL;
 }
 
-/* Sends a command to the profiler through the FIFOs `ctl` and `ack`. */
+/* Sends a command to the profiler through the FIFOs `ctl` and `ack`. The alarm ends the wait for a
+ * profiler that has failed. */
 static void control(const char *command)
 {
+	alarm(50);
 	int commands = open("ctl", O_WRONLY), answers = open("ack", O_RDONLY);
 	char answer[5];
 	if (dprintf(commands, "%s\n", command) < 0 || read(answers, answer, 5) != 5 || memcmp(answer, "ack\n", 5))
 		exit(99);
 	close(commands);
 	close(answers);
+	alarm(0);
 }
 
 /* An orphan's parent is init, which is not the test's to signal. */

@@ -114,6 +114,38 @@ pub(crate) fn open_all(
     Ok(opened)
 }
 
+/// Counters that never count, and that have to stay open for `record -s` to be complete.
+///
+/// Where a child has inherited all of its parent's events, the kernel swaps the two sets at a
+/// switch between them. A child that ends with the parent's set reports no count. One event that is
+/// not inherited prevents the swap.
+pub(crate) fn pin_counts_to_threads(opened: &[OpenEvent]) -> Vec<EventFd> {
+    let inheritance = AttrFlags::INHERIT | AttrFlags::INHERIT_STAT;
+    let mut pins = Vec::new();
+    // Before Linux 6.2, hardware and software events are swapped apart, so each event gets its own.
+    for open in opened {
+        let mut attr = open.event.attr.clone();
+        if !attr.flags.contains(inheritance) {
+            continue;
+        }
+        // There are few breakpoints, and they go with the software events.
+        if attr.kind == perfdata::attr::TYPE_BREAKPOINT {
+            attr = dummy();
+        }
+        attr.flags -= inheritance | AttrFlags::ENABLE_ON_EXEC;
+        attr.flags |= AttrFlags::DISABLED;
+        for Counter { place, .. } in &open.counters {
+            if let Some(thread) = place.thread
+                && place.cpu == open.counters[0].place.cpu
+            {
+                // The same has just been opened, so this fails where the thread has ended since.
+                pins.extend(open_spelt_out(&attr, Subject::Thread(thread.tid), place.cpu, None));
+            }
+        }
+    }
+    pins
+}
+
 /// The opening of one event.
 struct Opening<'a> {
     scope: &'a Scope,

@@ -60,6 +60,7 @@ pub struct Sampler {
     /// Where an event writes hardware trace.
     tracer: Option<Tracer>,
     opened: Vec<OpenEvent>,
+    _pins: Vec<sys::EventFd>,
     /// As the sink gets their records.
     events: Events,
     unwinding: Option<Unwinding>,
@@ -176,6 +177,7 @@ impl Sampler {
             events: layouts.wall.map_or(layouts.delivered, |wall| wall.written),
             unwinding,
             pace,
+            _pins: crate::open::pin_counts_to_threads(&opened),
             opened,
             sampling: sampling.clone(),
             processes: scope.processes(),

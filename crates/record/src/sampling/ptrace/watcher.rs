@@ -34,6 +34,8 @@ struct WatchedThread {
     name: BString,
     /// The CPU time that its samples so far stand for.
     sampled_time: Duration,
+    /// As of the last look.
+    cpu_time: Duration,
     /// A tracer has it.
     is_in_flight: bool,
 }
@@ -145,6 +147,7 @@ impl Watcher {
             stat: Arc::new(stat),
             name: BString::default(),
             sampled_time,
+            cpu_time: sampled_time,
             is_in_flight: false,
         };
         self.threads.insert(thread, watched);
@@ -199,13 +202,16 @@ impl Watcher {
             return self.forget(thread);
         };
         if stat.state == ThreadState::Ended {
-            // A main thread stays until its process ends, and another's `exec` would revive it.
-            let others_go_on = thread.tid == thread.pid && procfs::threads(thread.pid).len() > 1;
-            if !others_go_on {
+            if !watched.may_be_revived(thread) {
                 self.forget(thread);
             }
             return;
         }
+        // Another thread has called `exec`, and has brought its own CPU time to this id.
+        if stat.cpu_time < watched.cpu_time {
+            watched.sampled_time = stat.cpu_time;
+        }
+        watched.cpu_time = stat.cpu_time;
         watched.note_name(thread, &stat, &mut self.encoder);
         if !self.is_enabled.load(Relaxed) {
             watched.sampled_time = stat.cpu_time;
@@ -291,6 +297,20 @@ impl Watcher {
 }
 
 impl WatchedThread {
+    /// For a thread that was found ended. A main thread stays until its process ends, and its id
+    /// passes to any other thread that calls `exec`.
+    fn may_be_revived(&self, thread: Thread) -> bool {
+        if thread.tid != thread.pid {
+            return false;
+        }
+        if procfs::threads(thread.pid).len() > 1 {
+            return true;
+        }
+        // That may have happened since the first look.
+        let stat = self.stat.read();
+        stat.is_some_and(|stat| stat.state != ThreadState::Ended)
+    }
+
     fn note_name(&mut self, thread: Thread, stat: &ThreadStat, encoder: &mut Encoder) {
         if self.name != stat.name {
             self.name = stat.name.clone();

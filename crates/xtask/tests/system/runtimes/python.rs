@@ -120,7 +120,10 @@ impl Python {
     }
 }
 
+/// Of the chains that end in one of the three functions. On a busy machine a thread waits for a CPU
+/// mostly in the system call that `repeat` makes, and py-spy counts that wait.
 fn in_percent(mut counts: Shares) -> Shares {
+    counts.retain(|chain, _| !chain.ends_with(";repeat (split.py") && chain.contains(";repeat"));
     let all: f64 = counts.values().sum();
     for count in counts.values_mut() {
         *count *= 100.0 / all;
@@ -140,7 +143,8 @@ fn shares(stacks: &[Stack]) -> Shares {
         let mut chain = Vec::new();
         for frame in stack.0.iter().rev().filter(|it| it.object.ends_with(".py")) {
             let line = frame.line.as_deref().unwrap_or_default();
-            chain.push(format!("{} ({line})", frame.function));
+            let without_class = frame.function.trim_start_matches("Parts.");
+            chain.push(format!("{without_class} ({line})"));
         }
         let chain = without_last_line(&chain.join(";"));
         *counts.entry(chain).or_default() += 1.0;
@@ -213,7 +217,9 @@ fn in_a_container_in_switched_files_and_in_top() -> Result {
     }
     ensure!(parts >= 2, "{parts} files");
     ensure_split(&stacks, &CALLERS)?;
-    ensure!(10 * count(&stacks, &["[unknown]", "_start"]) < stacks.len());
+    let mut frames = stacks.iter().flat_map(|stack| &stack.0);
+    let unmapped = frames.find(|it| it.function == "[unknown]" && it.object == "[unknown]");
+    ensure!(unmapped.is_none(), "{unmapped:x?} has no name");
 
     here.sh(&format!(
         "$FERF top --stdio -d 0.2 -e cpu-clock -F 999 --call-graph auto -p $(pgrep -P {}) \
