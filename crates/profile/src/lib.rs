@@ -56,4 +56,4 @@ pub use session::series::{self, Series};
 pub use sleeping_thread::{Footing, SleepingThread};
 pub use stacks::{StackId, StackTable, Weight};
 pub use timeline::{Cgroup, CgroupId, CommId, ThreadInfo, Timeline};
-pub use unwind::FramePointerStacks;
+pub use unwind::{FramePointerStacks, GeneratedStepError};

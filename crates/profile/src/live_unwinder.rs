@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use base::{Arch, Diagnostic, MachineId, RuntimeAddress};
-use objfile::unwind::{Caller, Registers, Stack, StepError};
+use objfile::unwind::{Caller, Registers, Stack};
 use perfdata::{Body, CpuMode, Header, Sample};
 use symbols::{Object, Position, Symbolizer};
 
 use crate::sleeping_thread::{Footing, SleepingThread};
 use crate::timeline::{Moment, Timeline};
 use crate::unwind::lost_registers::{StackPart, find_frame_pointer, find_record_of_caller};
-use crate::unwind::{Chain, CodeAddress, Ending, Unwinder, Verdict};
+use crate::unwind::{Chain, CodeAddress, Ending, GeneratedStepError, Unwinder, Verdict};
 
 /// A rule takes a few hundred bytes. Past this many, they are all found again as they are needed.
 const MAX_RULES: usize = 50_000;
@@ -58,7 +58,7 @@ pub trait GeneratedCode {
         frame: Caller,
         registers: &mut Registers,
         stack: &Stack,
-    ) -> Option<Result<Caller, StepError>>;
+    ) -> Option<Result<Caller, GeneratedStepError>>;
 }
 
 /// For a process without such a runtime.
@@ -69,7 +69,7 @@ impl GeneratedCode for () {
         _: Caller,
         _: &mut Registers,
         _: &Stack,
-    ) -> Option<Result<Caller, StepError>> {
+    ) -> Option<Result<Caller, GeneratedStepError>> {
         None
     }
 }
@@ -93,7 +93,7 @@ impl Chain for LiveChain<'_> {
         &mut self,
         registers: &mut Registers,
         stack: &Stack,
-    ) -> Option<Result<Caller, StepError>> {
+    ) -> Option<Result<Caller, GeneratedStepError>> {
         let frame = self.frames.last()?.caller;
         self.generated
             .step(self.frames.len() - 1, frame, registers, stack)

@@ -1,6 +1,7 @@
 //! Running a program, and saying what is expected of it.
 
 use std::fmt;
+use std::io::{BufRead, BufReader};
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command, Stdio};
 
@@ -70,6 +71,14 @@ pub struct Background(Child);
 impl Background {
     pub fn id(&self) -> u32 {
         self.0.id()
+    }
+
+    /// Waits for the first line on its standard output, which has to be a pipe.
+    pub fn await_line(&mut self) -> Result {
+        let output = self.0.stdout.as_mut().context("its output is no pipe")?;
+        let length = BufReader::new(output).read_line(&mut String::new())?;
+        ensure!(length > 0, "the program ended before it was ready");
+        Ok(())
     }
 }
 

@@ -12,7 +12,12 @@ const RECORD: &str = "record -e faults/call-graph=auto,stack-size=4096/u -c 1 -N
 fn stacks_in_touch(script: &str) -> Vec<&str> {
     let stacks = script.split("\n\n").map(str::trim);
     stacks
-        .filter(|stack| stack.lines().next().is_some_and(|leaf| leaf.ends_with(" touch")))
+        .filter(|stack| {
+            stack
+                .lines()
+                .next()
+                .is_some_and(|leaf| leaf.ends_with(" touch"))
+        })
         .collect()
 }
 

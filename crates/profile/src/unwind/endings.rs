@@ -40,6 +40,7 @@ pub(crate) enum Ending {
     /// Generated code with neither a table nor a frame pointer.
     NoJitTable,
     UnreadableJavaFrame,
+    JavaCallersOnHeap,
     /// The sample names a Python function, but no read of the thread found it running.
     PythonCallersGone,
     Inconsistent,
@@ -63,7 +64,7 @@ const MARKS: u64 = 0x100;
 /// The address of a span of time in which no stack was taken. It is the last of the marks.
 pub(crate) const NO_STACK: u64 = FIRST_MARK + MARKS - 1;
 /// Recordings depend on this order; add to its end only.
-const MARKED: [Ending; 14] = [
+const MARKED: [Ending; 15] = [
     Ending::Inconsistent,
     Ending::CopyTooSmall,
     Ending::CopyFailed,
@@ -78,6 +79,7 @@ const MARKED: [Ending; 14] = [
     Ending::FellBehind,
     Ending::UnreadableJavaFrame,
     Ending::PythonCallersGone,
+    Ending::JavaCallersOnHeap,
 ];
 
 impl Ending {
@@ -255,6 +257,9 @@ impl Endings {
             Ending::UnreadableJavaFrame => {
                 "a Java frame was half built, or its code had been freed".into()
             }
+            Ending::JavaCallersOnHeap => {
+                "the outer frames of a resumed virtual thread were still on Java's heap".into()
+            }
             Ending::PythonCallersGone => {
                 "a Python function had returned before its callers could be read".into()
             }
@@ -303,15 +308,16 @@ impl Endings {
             }
             Ending::NoRegisters => "record with --call-graph dwarf and without --user-regs",
             Ending::NoFramePointer => {
-                "record with --call-graph dwarf, or build with -fno-omit-frame-pointer"
+                "record with --call-graph auto, or build with -fno-omit-frame-pointer"
             }
             Ending::TooDeep => {
-                "record with --call-graph dwarf,65528, or raise the sysctl \
+                "record with --call-graph auto, or raise the sysctl \
                  kernel.perf_event_max_stack"
             }
             Ending::Whole
             | Ending::CopyFailed
             | Ending::UnreadableJavaFrame
+            | Ending::JavaCallersOnHeap
             | Ending::PythonCallersGone
             | Ending::Inconsistent
             | Ending::Unmapped => {

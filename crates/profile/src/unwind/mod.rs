@@ -13,4 +13,5 @@ pub use endings::FramePointerStacks;
 pub(crate) use endings::{Ending, Endings, NO_STACK};
 pub(crate) use frame_pointers::{ChainEnd, ChainEnds};
 pub(crate) use link_register::{add_arm64_caller, drop_stale_power_frames};
+pub use unwinder::GeneratedStepError;
 pub(crate) use unwinder::{Chain, Unwinder, Verdict};

@@ -47,9 +47,18 @@ pub(crate) trait Chain {
         &mut self,
         _: &mut Registers,
         _: &Stack,
-    ) -> Option<Result<Caller, StepError>> {
+    ) -> Option<Result<Caller, GeneratedStepError>> {
         None
     }
+}
+
+/// Why a runtime cannot leave one of its frames.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum GeneratedStepError {
+    StackExhausted,
+    Unreadable,
+    /// The stack is a virtual thread's, and holds only its inner frames.
+    CallersOnHeap,
 }
 
 impl Chain for Vec<Caller> {
@@ -360,10 +369,16 @@ impl<'o, L: Locate<'o>> Walk<'_, 'o, L> {
         let Some(stepped) = chain.step_generated(&mut self.registers, &self.stack) else {
             return self.guess(object, NoRule::Generated, chain.frames() == 1);
         };
-        if stepped.is_err() {
-            self.suspect = Some(Verdict::of(Ending::UnreadableJavaFrame));
-        }
-        stepped
+        stepped.map_err(|error| {
+            self.suspect = Some(Verdict::of(match error {
+                GeneratedStepError::CallersOnHeap => Ending::JavaCallersOnHeap,
+                _ => Ending::UnreadableJavaFrame,
+            }));
+            match error {
+                GeneratedStepError::StackExhausted => StepError::StackExhausted,
+                _ => StepError::Inconsistent,
+            }
+        })
     }
 
     /// Leaves a frame that has no rule.

@@ -139,7 +139,12 @@ pub(crate) fn pin_counts_to_threads(opened: &[OpenEvent]) -> Vec<EventFd> {
                 && place.cpu == open.counters[0].place.cpu
             {
                 // The same has just been opened, so this fails where the thread has ended since.
-                pins.extend(open_spelt_out(&attr, Subject::Thread(thread.tid), place.cpu, None));
+                pins.extend(open_spelt_out(
+                    &attr,
+                    Subject::Thread(thread.tid),
+                    place.cpu,
+                    None,
+                ));
             }
         }
     }

@@ -60,6 +60,8 @@ pub enum StepError {
     StackExhausted,
     /// The frame is half built, or its code is gone.
     Unreadable,
+    /// A virtual thread that is resumed gets its frames back from the heap as it returns to them.
+    CallersOnHeap,
 }
 
 /// The JVM of one process.
@@ -82,6 +84,16 @@ struct Site {
     instructions: Instructions,
     /// For the address as a return address, and as that of an interrupted instruction.
     frames: [Option<Vec<Frame>>; 2],
+}
+
+impl Site {
+    /// Whether it is what the last frame that a virtual thread has got back returns to.
+    fn is_return_barrier(&self) -> bool {
+        let BlobKind::Stub(stub) = &self.blob.kind else {
+            return false;
+        };
+        stub.name.contains("continuation") && !self.instructions.follow_a_call()
+    }
 }
 
 /// What a step is given.
@@ -157,6 +169,7 @@ impl Vm {
             });
         }
         match caller {
+            Some(caller) if self.is_return_barrier(caller.pc) => Err(StepError::CallersOnHeap),
             Some(caller) => Ok(caller),
             // The copy of a whole stack also holds the frames that started the thread.
             None if sample.stack.end().saturating_sub(frame.sp) < 512 => {
@@ -368,13 +381,17 @@ impl Vm {
             BlobKind::Compiled(compiled) => {
                 caller.pc == compiled.deopt_handler || compiled.scope_of_call(caller.pc).is_some()
             }
-            BlobKind::Stub(_) => false,
+            BlobKind::Stub(_) => site.is_return_barrier(),
         };
         if is_described || site.instructions.follow_a_call() {
             Some(caller)
         } else {
             None
         }
+    }
+
+    fn is_return_barrier(&self, pc: u64) -> bool {
+        self.sites.get(&pc).is_some_and(Site::is_return_barrier)
     }
 
     fn site(&mut self, sample: &Sample, pc: u64) -> Option<&Site> {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 
 use super::layout::{BYTES_DATA, Bytecode, Layout, OBJECT_LENGTH, OBJECT_TYPE, STRING_STATE};
 use super::lines::LineTable;
@@ -19,9 +19,13 @@ const LARGEST_CODE: u64 = 4 << 20;
 const FURTHEST_HEADER: u64 = 8 << 10;
 /// In bytes of the objects read, for each process. Past this, all are read anew.
 const CACHE_LIMIT: usize = 8 << 20;
+/// For each process. Past this, all are learned anew.
+const MOST_CALLS: usize = 64 << 10;
 
 pub(super) struct Code {
     pub address: u64,
+    /// Unlike the address, it does not pass to another object.
+    pub serial: u64,
     pub function: Arc<Function>,
     pub bytecode: Range<u64>,
     pub lines: LineTable,
@@ -42,6 +46,15 @@ impl Code {
     }
 }
 
+/// That the instruction at `offset` in one function has called another. Both are given by their
+/// serials.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Call {
+    pub caller: u64,
+    pub offset: u64,
+    pub callee: u64,
+}
+
 pub(super) struct Codes {
     /// The address of `PyCode_Type`.
     code_type: u64,
@@ -49,6 +62,8 @@ pub(super) struct Codes {
     /// Empty in 3.10, where functions with equal bytecode share it.
     by_bytecode: BTreeMap<u64, Arc<Code>>,
     bytes_read: usize,
+    last_serial: u64,
+    calls: HashSet<Call>,
 }
 
 impl Codes {
@@ -58,7 +73,20 @@ impl Codes {
             by_address: HashMap::new(),
             by_bytecode: BTreeMap::new(),
             bytes_read: 0,
+            last_serial: 0,
+            calls: HashSet::new(),
         }
+    }
+
+    pub fn learn_call(&mut self, call: Call) {
+        if self.calls.len() >= MOST_CALLS {
+            self.calls.clear();
+        }
+        self.calls.insert(call);
+    }
+
+    pub fn knows_call(&self, call: Call) -> bool {
+        self.calls.contains(&call)
     }
 
     pub fn get(&mut self, memory: &dyn Memory, layout: &Layout, address: u64) -> Option<Arc<Code>> {
@@ -66,7 +94,10 @@ impl Codes {
             return Some(code.clone());
         }
         if self.bytes_read > CACHE_LIMIT {
-            *self = Codes::new(self.code_type);
+            *self = Codes {
+                last_serial: self.last_serial,
+                ..Codes::new(self.code_type)
+            };
         }
         let code = Arc::new(self.read(memory, layout, address)?);
         if let Bytecode::Apart(_) = layout.bytecode {
@@ -179,8 +210,10 @@ impl Codes {
             file.copy,
         ];
         self.bytes_read += 512 + name.text.len() + file.text.len() + table.bytes.len();
+        self.last_serial += 1;
         Some(Code {
             address,
+            serial: self.last_serial,
             function: Arc::new(Function {
                 name: name.text,
                 file: file.text,

@@ -21,6 +21,9 @@ pub(super) struct Layout {
     pub frame_previous: u64,
     pub frame_code: u64,
     pub frame_instruction: u64,
+    /// It is negative unless the frame has yet to start, or waits for a call that the same call of
+    /// the evaluation function runs. 3.14 has none, and wipes the frames that it pops.
+    pub frame_stack_top: Option<u64>,
     pub code_file: u64,
     pub code_name: u64,
     pub code_first_line: u64,
@@ -77,6 +80,7 @@ const PYTHON_3_10: Layout = Layout {
     frame_previous: 24,
     frame_code: 32,
     frame_instruction: 96,
+    frame_stack_top: None,
     code_file: 104,
     code_name: 112,
     code_first_line: 40,
@@ -102,6 +106,7 @@ const PYTHON_3_11: Layout = Layout {
     },
     frame_previous: 48,
     frame_instruction: 56,
+    frame_stack_top: Some(64),
     code_file: 112,
     code_name: 128,
     code_first_line: 72,
@@ -134,6 +139,8 @@ struct PublishedTable {
     thread: u64,
     frame: u64,
     code: u64,
+    /// Not in the table.
+    frame_stack_top: Option<u64>,
     return_opcodes: &'static [u8],
 }
 
@@ -141,12 +148,14 @@ const TABLE_3_13: PublishedTable = PublishedTable {
     thread: 152,
     frame: 224,
     code: 272,
+    frame_stack_top: Some(64),
     return_opcodes: &[35, 36, 103],
 };
 const TABLE_3_14: PublishedTable = PublishedTable {
     thread: 176,
     frame: 248,
     code: 312,
+    frame_stack_top: None,
     return_opcodes: &[34, 35],
 };
 
@@ -154,6 +163,15 @@ impl Layout {
     /// Whether each Python frame has a call of the evaluation function to itself.
     pub fn has_call_for_each_frame(&self) -> bool {
         matches!(self.entries, Entries::CFrames { is_entry: None, .. })
+    }
+
+    /// The field that says whether a frame lies in a generator, on the thread's stack of frames or
+    /// on the C stack.
+    pub fn frame_owner(&self) -> Option<u64> {
+        match self.entries {
+            Entries::ShimFrames { owner } => Some(owner),
+            Entries::CFrames { is_entry, .. } => Some(is_entry? + 1),
+        }
     }
 
     /// `runtime` is the address of `_PyRuntime`.
@@ -217,6 +235,7 @@ impl PublishedTable {
             frame_previous: table.word(self.frame + 8)?,
             frame_code: table.word(self.frame + 16)?,
             frame_instruction: table.word(self.frame + 24)?,
+            frame_stack_top: self.frame_stack_top,
             code_file: table.word(self.code + 8)?,
             code_name: table.word(self.code + 24)?,
             code_line_table: table.word(self.code + 32)?,

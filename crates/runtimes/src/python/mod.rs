@@ -6,32 +6,34 @@
 //! - The sample names the innermost function and its frame: see [`evidence`].
 //! - Its callers are those of the latest read that found the same function, with its frame at the
 //!   same address, under the same calls of the evaluation function. That is mostly the read made
-//!   for this sample. Without such a read, it gets only what it shows itself: see [`sampled`].
+//!   for this sample: see [`moment`]. Without such a read, it gets only what it shows itself: see
+//!   [`sampled`].
 
 mod code;
 mod evidence;
 mod layout;
 mod lines;
+mod moment;
 mod sampled;
 mod sightings;
 mod walk;
 
 use std::ops::Range;
-use std::sync::Arc;
 
 use hashbrown::{HashMap, HashSet};
 
-use crate::memory::is_unchanged;
 use crate::{AttachError, Exports, Frame, Memory, StackCopy};
-use code::{Code, Codes};
+use code::Codes;
 use evidence::{Evidence, Place};
 use layout::Layout;
-use sampled::Running;
+use moment::{Found, Moment};
 use sightings::{Sighting, Sightings};
 use walk::PythonFrame;
 
 /// The reads for one sample. A function in a loop soon comes round again.
 const MOST_READS: usize = 8;
+/// In nanoseconds: how often old sightings are dropped, also those of threads that have gone idle.
+const SWEEP_INTERVAL: u64 = 2_000_000_000;
 /// As many as any architecture has.
 pub const SAVED_REGISTERS: usize = 12;
 
@@ -92,9 +94,11 @@ pub struct Interpreter {
     evaluation_function: Range<u64>,
     codes: Codes,
     instruction_place: Place,
+    frame_place: Place,
     /// Only 3.10 has need of it.
     code_place: Place,
     threads: HashMap<i32, Thread>,
+    last_sweep: u64,
 }
 
 #[derive(Default)]
@@ -119,9 +123,11 @@ impl Interpreter {
             evaluation_function: evaluation_function
                 .ok_or(AttachError::Undescribed("its evaluation function"))?,
             codes: Codes::new(code_type.start),
-            instruction_place: Place::default(),
+            instruction_place: Place::of_instruction(),
+            frame_place: Place::default(),
             code_place: Place::default(),
             threads: HashMap::new(),
+            last_sweep: 0,
         })
     }
 
@@ -130,6 +136,12 @@ impl Interpreter {
     }
 
     pub fn merge(&mut self, memory: &dyn Memory, sample: &Sample) -> Outcome {
+        if self.last_sweep.abs_diff(sample.time) > SWEEP_INTERVAL {
+            self.last_sweep = sample.time;
+            for thread in self.threads.values_mut() {
+                thread.sightings.sweep(sample.time);
+            }
+        }
         let mut thread = self.threads.remove(&sample.tid).unwrap_or_default();
         let outcome = self.merge_thread(memory, sample, &mut thread);
         self.threads.insert(sample.tid, thread);
@@ -151,13 +163,14 @@ impl Interpreter {
         let evaluation = innermost_evaluation(sample, in_symbol, latest.as_ref());
         let evidence = Evidence::at(sample, evaluation);
         if let Some(latest) = &latest {
-            self.learn_places(&evidence, &latest.frame().code);
+            self.learn_places(&evidence, latest.frame());
             thread.sightings.add(latest);
         }
         let moment = Moment {
             sample,
             evaluation,
             running: self.running(memory, &evidence),
+            frame_address: self.frame_place.settled_value(&evidence),
             evidence,
         };
         // A read also has the frames that lie beyond a copy that is cut.
@@ -174,7 +187,11 @@ impl Interpreter {
                     thread.sightings.add(latest);
                 }
             }
-            let Some(found) = moment.choose(memory, &thread.sightings, latest.as_ref()) else {
+            let mut found = moment.choose(memory, &thread.sightings, latest.as_ref());
+            if found.is_none() && attempt + 1 == MOST_READS {
+                found = moment.choose_by_neighbours(&thread.sightings);
+            }
+            let Some(found) = found else {
                 continue;
             };
             let codes = found.sighting.chain().iter().map(|frame| &frame.code);
@@ -240,102 +257,6 @@ fn innermost_evaluation(sample: &Sample, in_symbol: usize, latest: Option<&Sight
         }
     }
     in_symbol
-}
-
-/// A sample, with its innermost call of the evaluation function.
-struct Moment<'a> {
-    sample: &'a Sample<'a>,
-    /// An index into the sample's frames.
-    evaluation: usize,
-    evidence: Evidence,
-    running: Option<Running>,
-}
-
-impl Moment<'_> {
-    fn choose(
-        &self,
-        memory: &dyn Memory,
-        sightings: &Sightings,
-        latest: Option<&Sighting>,
-    ) -> Option<Found> {
-        if let Some(Running { code, next }) = &self.running {
-            let sighting = sightings
-                .of(code)
-                .find(|it| Arc::ptr_eq(&it.frame().code, code) && self.fits(it))?;
-            return Some(Found {
-                sighting: sighting.clone(),
-                line: self.line(code, *next, sighting.frame().offset),
-            });
-        }
-        // Some instructions keep the pointer elsewhere for a while.
-        let latest = latest?;
-        let frame = latest.frame();
-        if !self.fits(latest) {
-            return None;
-        }
-        if !self.evidence.points_into(&frame.code.bytecode) && !self.is_still_in_call(memory) {
-            return None;
-        }
-        Some(Found {
-            sighting: latest.clone(),
-            line: frame.code.lines.line_at(frame.offset),
-        })
-    }
-
-    /// Whether the evaluation function had made a call that has not returned yet. Any later call
-    /// would have written over the callee's frame.
-    fn is_still_in_call(&self, memory: &dyn Memory) -> bool {
-        if self.evaluation < 2 {
-            return false;
-        }
-        let frames = &self.sample.frames;
-        let range = frames[self.evaluation - 1].stack.start..frames[self.evaluation].stack.end;
-        let copy = self.sample.stack.part(range);
-        copy.is_some_and(|copy| is_unchanged(memory, &[&copy]))
-    }
-
-    /// Whether the sighting is of the frame that the sample was in.
-    fn fits(&self, sighting: &Sighting) -> bool {
-        let innermost = sighting.frame();
-        let natives = &self.sample.frames[self.evaluation..];
-        if !sighting.is_recent(self.sample.time)
-            || !natives[0].stack.contains(&innermost.anchor)
-            || !self.evidence.values.contains(&innermost.address)
-        {
-            return false;
-        }
-        // An anchor past the last native frame lies beyond the copy of the stack.
-        let mut natives = natives.iter().peekable();
-        for frame in sighting.chain().iter().rev() {
-            while natives
-                .next_if(|native| native.stack.end <= frame.anchor)
-                .is_some()
-            {}
-            if natives.peek().is_some_and(|native| !native.in_interpreter) {
-                return false;
-            }
-        }
-        true
-    }
-
-    /// The line of the innermost frame, whose next instruction was at the offset `next`. Where
-    /// that leaves doubt, it is the line at the offset `likely`.
-    fn line(&self, code: &Code, next: u64, likely: u64) -> Option<u32> {
-        let lines = &code.lines;
-        let before = lines.line_at(next.saturating_sub(2));
-        // Between two instructions, the one before `next` may be one that a jump has passed over.
-        if self.evaluation > 0 || before == lines.line_at(next) {
-            before
-        } else {
-            lines.line_at(likely).or(before)
-        }
-    }
-}
-
-struct Found {
-    sighting: Sighting,
-    /// Of the innermost frame.
-    line: Option<u32>,
 }
 
 fn length(range: &Range<u64>) -> u64 {

@@ -3,35 +3,14 @@
 //! Each call of the evaluation function holds the next instruction of the innermost function that it
 //! runs. In 3.10 it runs only one, so that is the whole stack. Later versions run a chain of them.
 
-use std::sync::Arc;
-
-use super::code::Code;
-use super::evidence::Evidence;
-use super::{Interpreter, MergedFrame, Moment, length};
+use super::evidence::{Evidence, Running};
+use super::moment::Moment;
+use super::walk::PythonFrame;
+use super::{Interpreter, MergedFrame, length};
 use crate::{Frame, Memory};
 
 /// In bytes. Up to here, the evaluation function's slots may hold what an earlier call left.
 const PROLOGUE: u64 = 1024;
-
-/// What one call of the evaluation function was running.
-#[derive(Clone)]
-pub(super) struct Running {
-    pub code: Arc<Code>,
-    /// The offset of the next instruction.
-    pub next: u64,
-}
-
-impl Running {
-    fn at(code: &Arc<Code>, pointer: u64) -> Option<Running> {
-        if pointer > code.bytecode.end {
-            return None;
-        }
-        Some(Running {
-            next: pointer.checked_sub(code.bytecode.start)?,
-            code: code.clone(),
-        })
-    }
-}
 
 impl Interpreter {
     /// The stack as far as it was unwound, where each Python frame has a native one.
@@ -114,8 +93,11 @@ impl Interpreter {
             && (self.code_place.is_settled() || !self.layout.has_call_for_each_frame())
     }
 
-    /// Takes note of a read that found the thread in `code` just after the sample.
-    pub(super) fn learn_places(&mut self, evidence: &Evidence, code: &Code) {
+    /// Takes note of a read that found the thread in `frame` just after the sample.
+    pub(super) fn learn_places(&mut self, evidence: &Evidence, frame: &PythonFrame) {
+        let code = &frame.code;
+        let frame_address = frame.address..frame.address.saturating_add(1);
+        self.frame_place.learn(evidence, &frame_address);
         self.instruction_place.learn(evidence, &code.bytecode);
         if self.layout.has_call_for_each_frame() {
             let address = code.address..code.address.saturating_add(1);

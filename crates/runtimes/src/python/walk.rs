@@ -2,16 +2,21 @@
 
 use std::sync::Arc;
 
-use super::code::{Code, Codes};
+use super::code::{Call, Code, Codes};
 use super::layout::{Bytecode, Entries, Layout, TopFrame};
-use crate::Memory;
-use crate::memory::Pages;
+use crate::memory::{PAGE_SIZE, Pages};
+use crate::{Memory, Read};
 
 /// The frames of one stack. Python's own limit is 1,000 by default.
 const MOST_FRAMES: usize = 4096;
 const MOST_THREADS: usize = 16 << 10;
 /// Owners from this one on mark a frame that lies on the C stack.
 const SHIM_OWNER: u8 = 3;
+const GENERATOR_OWNER: u8 = 1;
+/// From 3.14 on, these bits of a reference are no part of the address.
+const REFERENCE_FLAGS: u64 = 3;
+/// In bytes. The fields that are read of a frame lie before this.
+const FRAME_HEADER: u64 = 104;
 
 pub(super) struct PythonFrame {
     pub address: u64,
@@ -20,14 +25,28 @@ pub(super) struct PythonFrame {
     pub offset: u64,
     /// An address in the native frame of the call of the evaluation function that runs it.
     pub anchor: u64,
+    /// It lies in a generator or a coroutine, so its address says nothing about its callers.
+    pub is_in_generator: bool,
+}
+
+impl PythonFrame {
+    /// Whether it is the same function in the same place.
+    pub fn is_like(&self, other: &PythonFrame) -> bool {
+        self.code.serial == other.code.serial
+            && (self.address == other.address || self.is_in_generator)
+    }
 }
 
 #[derive(Clone, Copy)]
 struct RawFrame {
     address: u64,
+    previous: u64,
     code: u64,
     instruction: u64,
     anchor: u64,
+    is_in_generator: bool,
+    /// Where the version shows that.
+    is_executing: bool,
 }
 
 /// The addresses of the states of all threads, in all interpreters.
@@ -50,7 +69,8 @@ pub(super) fn thread_states(memory: &dyn Memory, layout: &Layout, runtime: u64) 
 
 /// A chain of calls that the thread has just been in, from the outermost frame on.
 ///
-/// The list is read twice, and only the outer part on which both reads agree is kept. The chain
+/// The list is read twice, microseconds apart, and most calls are shorter than that. The second
+/// read is believed for as long as each frame is shown to belong to the one before it. The chain
 /// also ends before a frame that is returning: a popped frame stays in memory, and still points at
 /// the place of its caller, where another function may be running by now.
 pub(super) fn read_stack(
@@ -61,33 +81,130 @@ pub(super) fn read_stack(
 ) -> Option<Vec<PythonFrame>> {
     let first = walk(memory, layout, thread_state)?;
     let second = walk(memory, layout, thread_state)?;
-    let mut frames = Vec::with_capacity(first.len());
-    for (frame, again) in first.iter().zip(&second) {
-        if frame.address != again.address || frame.code != again.code {
-            break;
-        }
-        let Some(code) = codes.get(memory, layout, frame.code) else {
-            break;
-        };
-        let Some(offset) = offset_in(&code, layout, frame.instruction) else {
+    let mut frames: Vec<PythonFrame> = Vec::with_capacity(second.len());
+    // Both reads have every frame so far.
+    let mut has_lasted = true;
+    for (depth, raw) in second.iter().enumerate() {
+        let Some(code) = codes.get(memory, layout, raw.code) else {
             break;
         };
-        let offset_again = offset_in(&code, layout, again.instruction);
-        if code.returns_at(offset) || offset_again.is_none_or(|offset| code.returns_at(offset)) {
+        let Some(offset) = running_offset(&code, layout, raw.instruction) else {
             break;
-        }
-        frames.push(PythonFrame {
-            address: frame.address,
+        };
+        let frame = PythonFrame {
+            address: raw.address,
             code,
             offset,
-            anchor: frame.anchor,
+            anchor: raw.anchor,
+            is_in_generator: raw.is_in_generator,
+        };
+        if let Some(caller) = frames.last() {
+            let link = Link {
+                caller,
+                raw_caller: &second[depth - 1],
+                callee: &frame,
+                raw_callee: raw,
+                caller_has_lasted: has_lasted,
+            };
+            if !link.holds(memory, layout, codes) {
+                break;
+            }
+        }
+
+        has_lasted &= first.get(depth).is_some_and(|before| {
+            before.address == raw.address
+                && before.code == raw.code
+                && running_offset(&frame.code, layout, before.instruction).is_some()
         });
-        // A frame that has moved on was not waiting for the frames above it.
-        if frame.instruction != again.instruction {
+        // In 3.10 frames lie anywhere on the heap, and samples seldom have need of a read.
+        if !has_lasted && (frames.is_empty() || layout.has_call_for_each_frame()) {
             break;
         }
+        frames.push(frame);
     }
     Some(frames)
+}
+
+/// Two frames that follow each other in the second read.
+struct Link<'a> {
+    caller: &'a PythonFrame,
+    raw_caller: &'a RawFrame,
+    callee: &'a PythonFrame,
+    raw_callee: &'a RawFrame,
+    /// The first read has it too, so the callee was found running between two sights of it.
+    caller_has_lasted: bool,
+}
+
+impl Link<'_> {
+    /// Whether the one has called the other.
+    fn holds(&self, memory: &dyn Memory, layout: &Layout, codes: &mut Codes) -> bool {
+        let Link { caller, callee, .. } = self;
+        // A frame that an exception has popped does not look as if it had returned.
+        let is_inline = caller.anchor == callee.anchor;
+        let has_started = caller.offset > 0 || caller.code.is_hidden();
+        if is_inline && (self.raw_caller.is_executing || !has_started) {
+            return false;
+        }
+
+        // Such frames are copied within nanoseconds of each other.
+        let are_neighbours = is_inline
+            && !caller.is_in_generator
+            && !callee.is_in_generator
+            && share_a_page(caller.address, callee.address);
+        let call = Call {
+            caller: caller.code.serial,
+            offset: caller.offset,
+            callee: callee.code.serial,
+        };
+        if codes.knows_call(call) {
+            return self.caller_has_lasted || are_neighbours;
+        }
+        let is_proven = self.caller_has_lasted && (are_neighbours || self.stays(memory, layout));
+        if is_proven {
+            codes.learn_call(call);
+        }
+        is_proven
+    }
+
+    /// Whether both places keep their functions for a moment, and are found linked again. In a
+    /// short loop, the two reads may have met different rounds of it.
+    fn stays(&self, memory: &dyn Memory, layout: &Layout) -> bool {
+        const LOOKS: usize = 12;
+        let fields = [
+            self.caller.address.wrapping_add(layout.frame_code),
+            self.callee.address.wrapping_add(layout.frame_code),
+            self.callee.address.wrapping_add(layout.frame_previous),
+        ];
+        let mut looks = [[[0; 8]; 3]; LOOKS];
+        let mut reads = Vec::new();
+        for (buffer, &address) in looks.iter_mut().flatten().zip(fields.iter().cycle()) {
+            reads.push(Read { address, buffer });
+        }
+        if memory.read_all(&mut reads).is_none() {
+            return false;
+        }
+
+        let mut is_linked = false;
+        for look in looks {
+            let [caller, callee, previous] = look.map(u64::from_le_bytes);
+            if caller & !REFERENCE_FLAGS != self.raw_caller.code
+                || callee & !REFERENCE_FLAGS != self.raw_callee.code
+            {
+                return false;
+            }
+            is_linked |= previous == self.raw_callee.previous;
+        }
+        is_linked
+    }
+}
+
+fn share_a_page(one: u64, other: u64) -> bool {
+    one.min(other) / PAGE_SIZE == one.max(other).saturating_add(FRAME_HEADER) / PAGE_SIZE
+}
+
+/// `None` for a frame that is returning, or half built.
+fn running_offset(code: &Code, layout: &Layout, instruction: u64) -> Option<u64> {
+    offset_in(code, layout, instruction).filter(|&offset| !code.returns_at(offset))
 }
 
 fn offset_in(code: &Code, layout: &Layout, instruction: u64) -> Option<u64> {
@@ -159,13 +276,20 @@ fn walk(memory: &dyn Memory, layout: &Layout, thread_state: u64) -> Option<Vec<R
             Bytecode::Apart(_) => pages.i32(address, layout.frame_instruction)?.max(0) as u64,
             Bytecode::Inline(_) => pages.word(address, layout.frame_instruction)?,
         };
-        // From 3.14 on, the low bits of a reference are flags.
-        let code = pages.word(address, layout.frame_code)? & !3;
+        let code = pages.word(address, layout.frame_code)? & !REFERENCE_FLAGS;
+        let owner = layout.frame_owner();
+        let is_executing = match layout.frame_stack_top {
+            Some(offset) => pages.i32(address, offset)? < 0,
+            None => false,
+        };
         frames.push(RawFrame {
             address,
+            previous: pages.word(address, layout.frame_previous)?,
             code,
             instruction,
             anchor,
+            is_in_generator: owner.and_then(|it| pages.byte(address, it)) == Some(GENERATOR_OWNER),
+            is_executing,
         });
     }
     Some(frames)

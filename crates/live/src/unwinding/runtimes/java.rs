@@ -1,7 +1,7 @@
 //! Lets the native unwinder cross the frames of HotSpot's code.
 
-use objfile::unwind::{Caller, Registers, Stack, StepError};
-use profile::GeneratedCode;
+use objfile::unwind::{Caller, Registers, Stack};
+use profile::{GeneratedCode, GeneratedStepError};
 use runtimes::hotspot::{self, Scratch, Vm};
 use runtimes::{Frame, StackCopy};
 
@@ -29,7 +29,7 @@ impl GeneratedCode for JavaWalk<'_> {
         frame: Caller,
         registers: &mut Registers,
         stack: &Stack,
-    ) -> Option<Result<Caller, StepError>> {
+    ) -> Option<Result<Caller, GeneratedStepError>> {
         let vm = self.vm.attach(self.memory, self.time, Vm::attach)?;
         if !vm.owns(frame.address.0) {
             return None;
@@ -63,8 +63,9 @@ impl GeneratedCode for JavaWalk<'_> {
                 address: registers.return_to(caller.pc, caller.sp, caller.fp),
                 exact: false,
             }),
-            Err(hotspot::StepError::StackExhausted) => Err(StepError::StackExhausted),
-            Err(hotspot::StepError::Unreadable) => Err(StepError::Inconsistent),
+            Err(hotspot::StepError::StackExhausted) => Err(GeneratedStepError::StackExhausted),
+            Err(hotspot::StepError::Unreadable) => Err(GeneratedStepError::Unreadable),
+            Err(hotspot::StepError::CallersOnHeap) => Err(GeneratedStepError::CallersOnHeap),
         })
     }
 }

@@ -33,6 +33,9 @@ pub enum Goal {
         on_tenth: &'static str,
         percent: f64,
     },
+    /// The line records Python into `output`, with less CPU time for each stack of Python functions
+    /// than py-spy needs with these flags.
+    CheaperThanPySpy { flags: &'static str },
 }
 
 const fn faster(times: f64) -> Goal {
@@ -187,6 +190,26 @@ pub const CASES: &[Case] = &[
             on_tenth: "$PERF record --wall ./handover $(cat steps) 10000 \
                        && $PERF report --stdio -g none | grep 'pipe: read'",
             percent: 10.0,
+        },
+    },
+    Case {
+        name: "record-python-999hz",
+        inputs: &[RunningPython],
+        line: "$PERF record --no-bpf-event -e cpu-clock -F 999 --call-graph auto -p $TARGET \
+               -o output -- sleep 10",
+        must_print: &[],
+        goal: Goal::CheaperThanPySpy {
+            flags: "--rate 999 --duration 10",
+        },
+    },
+    Case {
+        name: "record-python-99hz",
+        inputs: &[RunningPython],
+        line: "$PERF record --no-bpf-event -e cpu-clock -F 99 --call-graph auto -p $TARGET \
+               -o output -- sleep 20",
+        must_print: &[],
+        goal: Goal::CheaperThanPySpy {
+            flags: "--rate 99 --duration 20",
         },
     },
     Case {

@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::Path;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use xtask::{Background, Flavour, Guest, Result, Run, Scratch, entries, programs, workspace};
 
@@ -32,8 +32,13 @@ pub enum Input {
     /// The workload runs as process `$TARGET` during the case, and is to be watched for `$DURATION`
     /// seconds.
     Running,
+    /// Debian's Python runs as process `$TARGET` during the case.
+    RunningPython,
 }
 
+const PYTHON_PROGRAM: &str = include_str!("../../../tests/system/runtimes/split.py");
+/// Nearly every stack of that program has it.
+pub const PYTHON_FUNCTION: &str = ";rounds";
 const COMPILE_FOREVER: &str = "while :; do gcc -O2 -c small.c -o /dev/null; done\n";
 const SMALL_PROGRAM: &str =
     "#include <stdio.h>\nint main(int n) { while (n--) printf(\"%d\", n * n); }\n";
@@ -70,7 +75,8 @@ impl Inputs {
     pub fn provide(&mut self, inputs: &[Input]) -> Result {
         self.target = None;
         for &input in inputs {
-            if input == Input::Running || !self.made.contains(&input) {
+            let runs = matches!(input, Input::Running | Input::RunningPython);
+            if runs || !self.made.contains(&input) {
                 self.make(input)?;
                 self.made.push(input);
             }
@@ -141,6 +147,15 @@ impl Inputs {
             }
             Input::Running => {
                 self.target = Some(self.folder.command(self.folder.path("workload")).start()?);
+                Ok(())
+            }
+            Input::RunningPython => {
+                self.folder.write("split.py", PYTHON_PROGRAM)?;
+                let mut python = self.folder.command("/usr/bin/python3");
+                python.words("split.py 1000000 5").stdout(Stdio::piped());
+                let mut running = python.start()?;
+                running.await_line()?;
+                self.target = Some(running);
                 Ok(())
             }
         }

@@ -10,7 +10,7 @@ use anyhow::{bail, ensure};
 use xtask::{Result, Run};
 
 use super::cases::Case;
-use super::inputs::Inputs;
+use super::inputs::{Inputs, PYTHON_FUNCTION};
 
 /// For one run, in seconds.
 pub const TIME_LIMIT: u32 = 40;
@@ -64,6 +64,8 @@ pub struct Contender {
     pub line: String,
     /// A file that the line reads or writes, whose samples are to be counted.
     pub recording: Option<&'static str>,
+    /// In place of that: a shell line that prints folded stacks, of which Python's are counted.
+    pub folded: Option<&'static str>,
 }
 
 /// The median of each contender's runs. They take turns, so that a busy moment hits all alike.
@@ -176,7 +178,25 @@ fn run_once(inputs: &Inputs, case: &Case, contender: &Contender) -> Result<Outco
     if let Some(file) = contender.recording {
         count_samples(inputs, file, &mut figures)?;
     }
+    if let Some(line) = contender.folded {
+        figures.samples = count_python_stacks(inputs, contender, line)?;
+    }
     Ok(Outcome::Done(figures))
+}
+
+fn count_python_stacks(inputs: &Inputs, contender: &Contender, line: &str) -> Result<f64> {
+    let mut shell = inputs.command("sh")?;
+    shell.args(["-c", line]).env("PERF", &contender.program);
+    let mut samples = 0.0;
+    for line in shell.ok()?.stdout.lines() {
+        if let Some((stack, count)) = line.rsplit_once(' ')
+            && stack.contains(PYTHON_FUNCTION)
+        {
+            samples += count.parse::<f64>()?;
+        }
+    }
+    ensure!(samples > 0.0, "{} found no Python stack", contender.name);
+    Ok(samples)
 }
 
 /// The newest perf counts, since it reads the files of all three programs.

@@ -63,7 +63,7 @@ impl Arguments {
 
 fn print_row(case: &Case, contenders: &[Contender], outcomes: &[Outcome], verdict: &Verdict) {
     let shown = match case.goal {
-        Goal::Scales | Goal::SlowsLittle { .. } => &outcomes[..1],
+        Goal::Scales | Goal::SlowsLittle { .. } | Goal::CheaperThanPySpy { .. } => &outcomes[..1],
         _ => outcomes,
     };
     let cells: String = shown.iter().map(|it| format!("{it:>20}")).collect();
@@ -107,6 +107,7 @@ fn contenders(case: &Case, ferf: &Path) -> Result<Vec<Contender>> {
         program: ferf.into(),
         line: case.line.into(),
         recording: None,
+        folded: None,
     };
     let mut perfs_line = case.line;
     match case.goal {
@@ -127,9 +128,24 @@ fn contenders(case: &Case, ferf: &Path) -> Result<Vec<Contender>> {
                     program: ferf.into(),
                     line: line.into(),
                     recording: None,
+folded: None,
                 });
             }
             return Ok(all);
+        }
+        Goal::CheaperThanPySpy { flags } => {
+            ours.folded = Some("$PERF export -i output --format folded");
+            let py_spy = Contender {
+                name: "py-spy",
+                program: programs::py_spy()?,
+                // It is cheapest when it does not stop the program.
+                line: format!(
+                    "$PERF record --nonblocking --format raw --output spied {flags} --pid $TARGET"
+                ),
+                recording: None,
+                folded: Some("cat spied"),
+            };
+            return Ok(vec![ours, py_spy]);
         }
         Goal::Scales => {
             ours.recording = Some("stacks.data");
@@ -138,6 +154,7 @@ fn contenders(case: &Case, ferf: &Path) -> Result<Vec<Contender>> {
                 program: ferf.into(),
                 line: case.line.replace("stacks.data", "tenth.data"),
                 recording: Some("tenth.data"),
+                folded: None,
             };
             return Ok(vec![ours, on_tenth]);
         }
@@ -154,6 +171,7 @@ fn contenders(case: &Case, ferf: &Path) -> Result<Vec<Contender>> {
             program,
             line: perfs_line.into(),
             recording,
+            folded: None,
         });
     }
     Ok(all)

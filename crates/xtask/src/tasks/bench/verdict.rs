@@ -37,6 +37,15 @@ pub fn judge(goal: &Goal, outcomes: &[Outcome]) -> Option<Verdict> {
                 percent,
             ))
         }
+        Goal::CheaperThanPySpy { .. } => Some(is_cheaper(ours, others.first()?.figures()?)),
+    }
+}
+
+fn is_cheaper(ours: Figures, py_spy: Figures) -> Verdict {
+    let [ours, theirs] = [ours, py_spy].map(|it| 1e6 * it.cpu_seconds / it.samples);
+    Verdict {
+        is_met: ours < theirs,
+        reason: format!("{ours:.0} us of CPU a sample, against {theirs:.0} us for py-spy"),
     }
 }
 

@@ -82,3 +82,41 @@ fn javac() -> Result {
     ensure!(count(&stacks, &["Attr.attrib", "javac.Main.main", "JavaMain"]) > 0);
     Ok(())
 }
+
+const VIRTUAL: &str = "public class Virtual {
+    static volatile long sink;
+    static void spin() { for (int i = 0; i < 1000000; i++) sink = i; }
+    static void descend(int depth) {
+        if (depth > 0) descend(depth - 1);
+        else for (int round = 0; round >= 0; round++) {
+            Thread.yield();
+            spin();
+            if (round == 10) System.out.println(\"ready\");
+        }
+        sink = depth;
+    }
+    public static void main(String[] words) throws Exception {
+        Thread.startVirtualThread(() -> descend(50)).join();
+    }
+}";
+
+#[test]
+fn a_resumed_virtual_thread_says_where_its_callers_are() -> Result {
+    let here = Scratch::new()?;
+    here.write("Virtual.java", VIRTUAL)?;
+    let javac = programs::conda(&["openjdk=21"])?.join("javac");
+    here.command(javac).arg("Virtual.java").ok()?;
+    for package in ["openjdk=21", "openjdk=25"] {
+        let java = programs::conda(&[package])?.join("java");
+        let command = format!("exec {} -XX:-UsePerfData Virtual", java.display());
+        let target = split::start(&here, &command)?;
+        split::attach(&here, &target, "")?;
+        drop(target);
+        here.ferf("script")?
+            .says("the outer frames of a resumed virtual thread were still on Java's heap")?;
+        let stacks = split::stacks(&here, "")?;
+        let marked = count(&stacks, &["Virtual.spin", "Virtual.descend", "[truncated]"]);
+        ensure!(2 * marked > count(&stacks, &["Virtual.spin"]));
+    }
+    Ok(())
+}

@@ -98,7 +98,18 @@ impl Python {
         let command = self.command("./static racing.py");
         self.here.ferf(&format!("{RECORD} {command}"))?;
         let mut checked = 0;
-        for stack in split::stacks(&self.here, "")? {
+        let stacks = split::stacks(&self.here, "")?;
+        let in_loop = stacks.iter().filter(|stack| {
+            let leaf = stack.0.first();
+            leaf.is_some_and(|it| it.function == "<module>" && it.object.ends_with("racing.py"))
+        });
+        let in_loop = in_loop.count();
+        ensure!(
+            4 * in_loop < stacks.len(),
+            "the loop itself has {in_loop} of {} samples",
+            stacks.len()
+        );
+        for stack in stacks {
             let frames = stack.0.iter().filter(|it| it.object == "<string>");
             let names: Vec<&str> = frames.rev().map(|it| it.function.as_str()).collect();
             let Some((_, number)) = names.first().and_then(|name| name.split_once('_')) else {
