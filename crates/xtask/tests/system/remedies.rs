@@ -27,6 +27,7 @@ FUNCTION void unused_buffer(void) {
     sink = room[0];
 }
 int main(int count, char **words) {
+    if (count < 2) return 2;
     stack_t other = { .ss_sp = calloc(1, 65536), .ss_size = 65536 };
     if (!strcmp(words[1], "signal")) {
         struct sigaction action = { .sa_handler = handler, .sa_flags = SA_ONSTACK };

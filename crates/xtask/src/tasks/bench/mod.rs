@@ -128,7 +128,7 @@ fn contenders(case: &Case, ferf: &Path) -> Result<Vec<Contender>> {
                     program: ferf.into(),
                     line: line.into(),
                     recording: None,
-folded: None,
+                    folded: None,
                 });
             }
             return Ok(all);
