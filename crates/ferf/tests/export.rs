@@ -7,7 +7,8 @@ use std::path::Path;
 
 use base::Endian;
 use parquet::file::reader::{FileReader, SerializedFileReader};
-use perfdata::{Compression, CpuMode, Sample, SampleType, features};
+use perfdata::wall::{Activity, Kind, Reason, State};
+use perfdata::{Body, Compression, CpuMode, Provenance, Sample, SampleType, features};
 use serde_json::{Value, json};
 use testkit::recording::event;
 use testkit::{Recording, Sandbox};
@@ -162,6 +163,61 @@ fn version_1_of_json_and_parquet_stays_as_it_is() {
     {
         assert!(row.starts_with(kept.strip_suffix('}').unwrap()), "{row}");
     }
+}
+
+/// A wait and its wakeup, in a container.
+fn recording_for_fleets() -> Recording {
+    let mut recording = Recording::wall();
+    for event in &mut recording.events {
+        event.attr.sample_type |= SampleType::CGROUP;
+    }
+    recording.features.set_string(features::HOSTNAME, b"alpha");
+    recording.features.set_provenance(&Provenance {
+        utc_offset: Some(1_798_081_200_000_000_000),
+        labels: [("env".into(), "prod".into())].into(),
+    });
+    let path = format!(
+        "/system.slice/docker-{}.scope",
+        "0123456789abcdef".repeat(4)
+    );
+    let path = path.as_bytes();
+    recording.comm(7, 7, "app").ksymbol(KERNEL, 0x100, "wait");
+    recording.body(7, 7, &Body::Cgroup { id: 5, path });
+
+    for woken in [None, Some(8)] {
+        let activity = Activity {
+            state: State::Sleeping,
+            reason: Reason {
+                kind: Kind::Lock,
+                call: Some(202),
+            },
+            woken,
+            ..Activity::default()
+        };
+        let sample = Sample {
+            mode: CpuMode::Kernel,
+            ip: KERNEL,
+            pid: 7,
+            tid: 7,
+            period: 500,
+            cgroup: 5,
+            transaction: activity.word(),
+            ..Sample::default()
+        };
+        recording.sample_of(woken.is_some().into(), sample);
+    }
+    recording
+}
+
+#[test]
+fn the_columns_for_fleets_stay_as_they_are() {
+    let sandbox = Sandbox::new(env!("CARGO_BIN_EXE_ferf"));
+    recording_for_fleets().save(sandbox.root());
+    let kept = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data");
+    assert_eq!(
+        export(&sandbox, "--format json"),
+        fs::read_to_string(kept.join("export-1-fleet.json")).unwrap()
+    );
 }
 
 #[test]

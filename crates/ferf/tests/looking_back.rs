@@ -239,6 +239,11 @@ fn folded_stacks_make_a_picture_a_page_and_a_comparison() {
         sandbox.ok(&format!("export -i before --format {format} -o out"));
     }
 
+    assert_eq!(sandbox.run("export -i before --format json").stderr, "");
+    sandbox.write("nothing", "frames,samples\n");
+    let said = sandbox.run("export -i nothing --format folded").stderr;
+    assert!(said.contains("holds no samples"), "{said}");
+
     let table = sandbox.ok("diff -s sym before after --html diff.html --svg diff.svg");
     let mut table = rows(&table);
     table.sort();

@@ -269,6 +269,23 @@ pub fn cgroup_mount() -> Option<PathBuf> {
     parse_cgroup_mount(&fs::read_to_string("/proc/mounts").ok()?)
 }
 
+/// A thread's cgroup, relative to [`cgroup_mount`].
+pub fn cgroup_of(tid: i32) -> Option<PathBuf> {
+    let text = fs::read_to_string(format!("/proc/{tid}/cgroup")).ok()?;
+    let mut version_2 = None;
+    for line in text.lines() {
+        let (_, rest) = line.split_once(':')?;
+        let (controllers, path) = rest.split_once(":/")?;
+        if controllers.split(',').any(|name| name == "perf_event") {
+            return Some(path.into());
+        }
+        if controllers.is_empty() {
+            version_2 = Some(path.into());
+        }
+    }
+    version_2
+}
+
 /// A version 1 hierarchy that has the controller takes it away from version 2.
 fn parse_cgroup_mount(mounts: &str) -> Option<PathBuf> {
     let mounts = parse_mounts(mounts);

@@ -9,6 +9,9 @@ use crate::{Result, Run, Scratch, entries, programs, target_dir, workspace};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
+/// No script of the package enables it.
+const SERVICE: &str = include_str!("ferf.service");
+
 const COMPLETIONS: [(&str, &str); 3] = [
     ("bash", "usr/share/bash-completion/completions/ferf"),
     ("fish", "usr/share/fish/vendor_completions.d/ferf.fish"),
@@ -32,6 +35,7 @@ pub fn pack(program: &Path, out: &Path) -> Result<Packages> {
     fs::copy(program, &ferf)?;
     add_help(&tree, &ferf)?;
     add_documents(&tree)?;
+    tree.write("usr/lib/systemd/system/ferf.service", SERVICE)?;
     tree.command("chmod")
         .words("--recursive u=rwX,go=rX .")
         .ok()?;

@@ -5,7 +5,6 @@ mod parquet;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use base::Diagnostic;
 use base::text::counted;
@@ -19,6 +18,7 @@ use self::always_on::AlwaysOnFlags;
 use self::parquet::ParquetFolder;
 use crate::exit::{Outcome, UsageError};
 use crate::flags::sampling::SamplingFlags;
+use crate::flags::times::parse_duration;
 use crate::flags::{EventFlags, TargetFlags, TimingFlags, refused};
 use crate::flags::{SymbolFlags, WaitFlags, cache_dir};
 use crate::progress::with_labelled_progress;
@@ -71,7 +71,7 @@ pub struct Args {
 #[derive(clap::Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Output")]
 pub struct OutputFlags {
-    /// Output file, - for stdout, or with --switch-output a folder; an existing file becomes
+    /// Output file, - for stdout, or with --switch-output a FOLDER/; an existing file becomes
     /// FILE.old [default: perf.data]
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
@@ -209,24 +209,15 @@ fn parse_trigger(text: &str) -> Result<Trigger, &'static str> {
         return Ok(Trigger::Signal);
     }
     // Times come first, since `5m` is minutes here.
-    if let Some(time) = parse_time(text) {
+    if !text.ends_with('M')
+        && let Ok(time) = parse_duration(text)
+    {
         return Ok(Trigger::Time(time));
     }
     match base::size::parse_with_unit(text) {
         Ok(size) => Ok(Trigger::Size(size)),
         Err(_) => Err("give `signal`, a size with B, K, M or G, or a time with s, m, h or d"),
     }
-}
-
-fn parse_time(text: &str) -> Option<Duration> {
-    for (suffix, unit) in [('s', 1), ('m', 60), ('h', 3600), ('d', 86400)] {
-        if let Some(number) = text.strip_suffix(suffix)
-            && let Ok(count @ 1..) = number.parse::<u64>()
-        {
-            return Some(Duration::from_secs(count.checked_mul(unit)?));
-        }
-    }
-    None
 }
 
 impl OutputFlags {

@@ -219,3 +219,53 @@ fn flags_that_do_not_fit_are_refused() {
         assert!(said.contains(expected), "{flags}: {said}");
     }
 }
+
+#[test]
+fn the_window_has_the_names_of_the_binary_that_ran_in_it() {
+    with_events(|sandbox| {
+        // Both have one path and one inode, and no build id.
+        let steps = "touch 500 control ping ".repeat(20);
+        let script = format!(
+            "cp one app; ./app touch 10 control ping control ping; cp two app; ./app {steps}"
+        );
+        sandbox.write("script", script);
+        let build = "for name in one two; do
+            cc -O1 -pthread -Wl,--build-id=none -Dtouch=in_$name work.c -o $name; done";
+        assert_eq!(shell(sandbox, build).status, Some(0));
+        sandbox.ok(&format!("{RECORD} --overwrite=50K {CONTROL} sh -e script"));
+
+        let script = sandbox.ok("script -F ip,sym");
+        assert!(script.matches("in_two").count() >= 500, "{script}");
+        assert!(!script.contains("in_one"), "{script}");
+    });
+}
+
+#[test]
+fn each_dump_of_a_wall_clock_profile_has_its_own_waits() {
+    with_events(|sandbox| {
+        sandbox.ok(&format!(
+            "record --wall --wall-level switches --overwrite=1h {CONTROL} -o out \
+             ./work sleep 900 control snapshot sleep 600"
+        ));
+        remove_binaries(sandbox, ".debug");
+
+        let files = files_starting(sandbox, "out");
+        assert_eq!(files.len(), 2);
+        for (file, milliseconds) in files.iter().zip([600, 900]) {
+            let mut lived = 0;
+            let mut has_slept_in_main = false;
+            for line in sandbox
+                .ok(&format!("export -i {file} --format json"))
+                .lines()
+            {
+                let row: Value = serde_json::from_str(line).unwrap();
+                lived += row["period"].as_u64().unwrap();
+                has_slept_in_main |= row["state"] == "sleeping"
+                    && row["reason"] == "timer: clock_nanosleep"
+                    && line.contains(r#""function":"main""#);
+            }
+            assert!(lived >= milliseconds * 1_000_000, "{file}: {lived}");
+            assert!(has_slept_in_main, "{file}");
+        }
+    });
+}

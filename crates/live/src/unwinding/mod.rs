@@ -9,6 +9,7 @@
 mod batch;
 mod queue;
 mod runtimes;
+mod span_cgroups;
 mod stacks;
 mod wall;
 mod worker;

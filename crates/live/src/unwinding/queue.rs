@@ -84,6 +84,10 @@ impl Queue {
             && let Some(mut sample) = plan.decode(record)
         {
             entry.time = sample.time;
+            // No cgroup has this id. Some kernels put it one word too late where the copy is empty.
+            if sample.cgroup == 0 && sample.user_stack.is_empty() {
+                sample.cgroup = sample.data_page_size;
+            }
             if self.waiting_bytes + batch.input.len() > MAX_WAITING_STACKS {
                 entry.lacks_stack = true;
                 sample.user_stack = &[];

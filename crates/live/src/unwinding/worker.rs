@@ -9,6 +9,7 @@ use record::sampling::Layouts;
 use symbols::user::RuntimeFunction;
 
 use super::batch::{Batch, Entry, plans};
+use super::span_cgroups::SpanCgroups;
 use super::stacks::Stacks;
 use super::wall::Accounting;
 
@@ -20,6 +21,7 @@ pub(super) struct Worker {
     stacks: Arc<Mutex<Stacks>>,
     /// Where waits are recorded.
     accounting: Option<Accounting>,
+    span_cgroups: Option<SpanCgroups>,
     /// Both are kept only to save allocations.
     user_chain: Vec<u64>,
     encoded_chain: Vec<u8>,
@@ -29,6 +31,7 @@ impl Worker {
     pub fn new(layouts: Layouts, stacks: Arc<Mutex<Stacks>>, arch: Option<Arch>) -> Worker {
         Worker {
             plans: plans(&layouts),
+            span_cgroups: SpanCgroups::new(&layouts),
             accounting: layouts
                 .wall
                 .map(|wall| Accounting::new(wall, layouts.delivered.clone(), arch)),
@@ -55,10 +58,16 @@ impl Worker {
             stacks.runtimes.start_new_file();
         }
 
+        if let Some(cgroups) = &mut self.span_cgroups {
+            cgroups.see(&batch.output);
+        }
         match &mut self.accounting {
             Some(accounting) if batch.is_description => accounting.start_new_file(),
             Some(accounting) => accounting.convert(&mut batch.output, batch.pulse, stacks),
             None => {}
+        }
+        if let Some(cgroups) = &mut self.span_cgroups {
+            cgroups.add_to_spans(&mut batch.output);
         }
 
         stacks.end_batch();

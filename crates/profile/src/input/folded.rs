@@ -113,7 +113,11 @@ pub(super) fn is_folded(start: &[u8]) -> bool {
         // `perf script` has numbers between its words.
         return line.stack.contains(&b';') || !line.has_second_count();
     }
-    let second = lines.next().and_then(Line::parse);
+    let Some(second) = lines.next() else {
+        // The headings of a query that has found nothing.
+        return first.split_str(",").count() == 2 && !first.contains(&b' ');
+    };
+    let second = Line::parse(second);
     !first.contains(&b';') && second.is_some_and(|line| line.stack.contains(&b';'))
 }
 

@@ -272,6 +272,10 @@ impl Resolver<'_> {
 
     #[inline]
     fn count_chain_end(&mut self, sample: &Sample, end: ChainEnd) {
+        // Folded stacks end where their maker chose.
+        if self.session.is_folded {
+            return;
+        }
         if !self.is_at_kernel_limit(sample) {
             return self.cache.chain_ends.count(end, false);
         }

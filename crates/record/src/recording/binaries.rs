@@ -24,6 +24,8 @@ use crate::mapped_file::{MappedFile, may_hold, path_of};
 /// An open descriptor does not keep a file from being overwritten in place. That is likely only for
 /// one that was built recently, and those are copied, up to this many bytes in all.
 const COPY_BUDGET: u64 = 256 << 20;
+/// Where a new capture starts every minute for weeks, the copies would wear out the disk.
+const REPEATED_COPY_BUDGET: u64 = 4 << 20;
 const RECENT: Duration = Duration::from_secs(24 * 60 * 60);
 /// Larger files are copied in the background.
 const QUICK_TO_COPY: u64 = 1 << 20;
@@ -93,6 +95,10 @@ impl Binaries {
             copy_budget: COPY_BUDGET,
             is_full: false,
         }
+    }
+
+    pub fn copy_little(&mut self) {
+        self.copy_budget = REPEATED_COPY_BUDGET;
     }
 
     /// Returns the file's build id.

@@ -84,6 +84,13 @@ impl Capture {
         }
     }
 
+    /// For one of an endless row of captures, each of which finds the same binaries.
+    pub fn repeated(kernel: Arc<Running>) -> Capture {
+        let mut capture = Capture::new(kernel);
+        capture.binaries.copy_little();
+        capture
+    }
+
     /// Takes each record that is not a sample, as soon as it is drained.
     pub fn see(&mut self, record: &Record, body: &Body, events: &Events) {
         if let Some(pid) = body.started_program() {

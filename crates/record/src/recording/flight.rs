@@ -19,6 +19,7 @@ use super::evidence::HeldEvidence;
 use super::inventory::{Description, Inventory};
 use super::options::{Options, Window};
 use super::segment::Store;
+use super::spans::Spans;
 use super::utc;
 use crate::sampling::Tally;
 
@@ -48,6 +49,8 @@ struct Block {
     before: Inventory,
     records: Vec<u8>,
     started: Instant,
+    /// The time of the newest record before it.
+    since: u64,
 }
 
 /// What is held for naming. It only grows, so it is replaced now and then.
@@ -75,13 +78,15 @@ impl Dump {
         let blocks = self.blocks.iter();
         let records = blocks.flat_map(|block| Records::new(block, Endian::NATIVE));
         let samples = records.filter(|(_, record)| record.kind == RecordKind::SAMPLE);
-        samples.map(|(_, sample)| events.sample_time(&sample)).min()
+        let spans = Spans::of(events);
+        samples.map(|(_, sample)| spans.start_of(&sample)).min()
     }
 }
 
 impl Block {
-    fn after(inventory: &Inventory) -> Block {
+    fn after(inventory: &Inventory, since: u64) -> Block {
         Block {
+            since,
             before: inventory.clone(),
             records: Vec::new(),
             started: Instant::now(),
@@ -92,7 +97,10 @@ impl Block {
 impl Watch {
     fn new(options: &Options, kernel: &Arc<Running>, since: u64) -> Watch {
         Watch {
-            capture: options.names.then(|| Capture::new(kernel.clone())),
+            capture: options.names.then(|| match since {
+                0 => Capture::new(kernel.clone()),
+                _ => Capture::repeated(kernel.clone()),
+            }),
             command_lines: options.command_lines.then(CommandLines::default),
             started: Instant::now(),
             since,
@@ -121,7 +129,7 @@ impl<'a> Flight<'a> {
             rounds_owed: 0,
             was_cut_short: false,
         };
-        flight.blocks.push_back(Block::after(&flight.inventory));
+        flight.blocks.push_back(Block::after(&flight.inventory, 0));
         flight.see_all(&existing.joined());
         flight
     }
@@ -148,7 +156,12 @@ impl<'a> Flight<'a> {
         self.current_block().records.extend_from_slice(records);
     }
 
-    fn move_window(&mut self) {
+    fn start_block(&mut self, tally: Tally) {
+        let block = Block::after(&self.inventory, tally.newest_delivered);
+        self.blocks.push_back(block);
+    }
+
+    fn move_window(&mut self, tally: Tally) {
         let max_bytes = match self.window {
             Window::Bytes(bytes) => bytes,
             Window::Time(_) => MAX_BYTES,
@@ -162,7 +175,7 @@ impl<'a> Flight<'a> {
         let is_full = current.records.len() >= max_bytes / BLOCKS as usize;
         if is_full || current.started.elapsed() >= max_age / BLOCKS {
             current.records.shrink_to_fit();
-            self.blocks.push_back(Block::after(&self.inventory));
+            self.start_block(tally);
         }
 
         let mut bytes: usize = self.blocks.iter().map(|block| block.records.len()).sum();
@@ -191,7 +204,7 @@ impl<'a> Flight<'a> {
             next.inherit_modules(old.modules());
         }
         self.previous_watch = Some(std::mem::replace(&mut self.watch, next));
-        self.blocks.push_back(Block::after(&self.inventory));
+        self.start_block(tally);
 
         self.see_all(&self.inventory.describe(&self.events).joined());
     }
@@ -199,9 +212,18 @@ impl<'a> Flight<'a> {
     /// Empties the window, so that no sample is in two files.
     pub fn dump(&mut self, tally: Tally) -> Dump {
         self.announce(u64::MAX);
-        let description = self.blocks[0].before.describe(&self.events);
-        let blocks = self.blocks.drain(..).map(|block| block.records).collect();
-        self.blocks.push_back(Block::after(&self.inventory));
+        let first = &self.blocks[0];
+        let description = first.before.describe(&self.events);
+        let settled = first.before.settled();
+        let since = first.since;
+
+        let spans = Spans::of(&self.events);
+        let mut blocks = Vec::new();
+        for mut block in self.blocks.drain(..) {
+            spans.clip(&mut block.records, since);
+            blocks.push(block.records);
+        }
+        self.start_block(tally);
 
         let mut diagnostics = Vec::new();
         if std::mem::take(&mut self.was_cut_short) {
@@ -210,10 +232,14 @@ impl<'a> Flight<'a> {
             let remedy = "give --overwrite a size, or sample less often (-F)";
             diagnostics.push(Diagnostic::warning(message).with_remedy(remedy));
         }
+        let mut evidence = self.evidence(tally.newest, &mut diagnostics);
+        if let Some(evidence) = &mut evidence {
+            evidence.start_at(settled);
+        }
         Dump {
             description,
             blocks,
-            evidence: self.evidence(tally.newest, &mut diagnostics),
+            evidence,
             command_lines: self.command_lines(),
             diagnostics,
             end: utc::now(),
@@ -226,9 +252,9 @@ impl<'a> Flight<'a> {
         if let Some(previous) = &mut self.previous_watch
             && let Some(capture) = &mut previous.capture
         {
-            held.add(capture.evidence(self.watch.since, notes));
+            held.add(capture.evidence(self.watch.since, notes), previous.since);
         }
-        held.add(current.evidence(now, notes));
+        held.add(current.evidence(now, notes), self.watch.since);
         Some(held)
     }
 
@@ -252,6 +278,12 @@ impl<'a> Flight<'a> {
 
 impl Store for Flight<'_> {
     fn see(&mut self, record: &Record) {
+        if matches!(
+            record.kind,
+            RecordKind::SWITCH | RecordKind::SWITCH_CPU_WIDE
+        ) {
+            return;
+        }
         let Some(body) = Body::parse(record) else {
             return;
         };
@@ -283,7 +315,7 @@ impl Store for Flight<'_> {
             let sink = &mut Sink::new(&mut self.current_block().records, Endian::NATIVE);
             perfdata::record::append(sink, RecordKind::FINISHED_ROUND, 0, |_| ());
         }
-        self.move_window();
+        self.move_window(tally);
         Ok(())
     }
 

@@ -40,6 +40,8 @@ pub(super) struct Inventory {
     recent: Vec<Kept>,
     newest: u64,
     newest_before_round: u64,
+    /// The records up to this time are applied.
+    settled: u64,
     applied: u64,
     last_forgetting: u64,
     /// Cgroups that the last sweep did not find.
@@ -150,12 +152,18 @@ impl Inventory {
             self.apply(kept);
         }
         self.recent = recent;
+        self.settled = settled;
 
         if settled > self.last_forgetting + EXIT_GRACE {
             self.last_forgetting = settled;
             let oldest = settled - EXIT_GRACE;
             self.forget_threads(|thread| thread.exit_time.is_some_and(|time| time < oldest));
         }
+    }
+
+    /// What happened up to this time is described as if it had always been so.
+    pub fn settled(&self) -> u64 {
+        self.settled
     }
 
     /// Whether records were lost, or too many maps have piled up. Only `/proc` can mend that.

@@ -21,6 +21,7 @@ mod record_clock;
 mod rotation;
 mod segment;
 mod sink;
+mod spans;
 mod utc;
 mod vdso;
 
@@ -274,7 +275,10 @@ impl<'a> Recorder<'a> {
         clock: &UtcClock,
     ) -> std::io::Result<Segment> {
         let options = self.options;
-        let capture = options.names.then(|| Capture::new(self.kernel.clone()));
+        let capture = options.names.then(|| match member {
+            Some(_) => Capture::repeated(self.kernel.clone()),
+            None => Capture::new(self.kernel.clone()),
+        });
         let Header {
             events, features, ..
         } = self.header(clock);

@@ -21,6 +21,7 @@ use super::evidence::HeldEvidence;
 use super::inventory::{Description, Inventory};
 use super::options::Options;
 use super::output::{Form, Output};
+use super::spans::Spans;
 use crate::mapped_file::path_of;
 use crate::sampling::Tally;
 
@@ -161,6 +162,7 @@ impl Segment {
 
     /// Takes whole records, with the ends of their rounds among them.
     pub fn copy(&mut self, records: &[u8]) -> io::Result<()> {
+        let spans = Spans::of(&self.events);
         for (_, record) in Records::new(records, Endian::NATIVE) {
             match record.kind {
                 RecordKind::FINISHED_ROUND => self.writer.finish_round()?,
@@ -171,8 +173,9 @@ impl Segment {
                 RecordKind::SAMPLE => {
                     self.copied.samples += 1;
                     let time = self.events.sample_time(&record);
-                    let (first, last) = self.copied.sample_times.unwrap_or((time, time));
-                    self.copied.sample_times = Some((first.min(time), last.max(time)));
+                    let start = spans.start_of(&record);
+                    let (first, last) = self.copied.sample_times.unwrap_or((start, time));
+                    self.copied.sample_times = Some((first.min(start), last.max(time)));
                     self.writer.write(record.bytes)?;
                 }
                 _ => self.writer.write(record.bytes)?,

@@ -89,13 +89,15 @@ fn configure_all(
     mut timing: Timing,
     notes: &mut Vec<Diagnostic>,
 ) -> Result<Vec<Event>> {
-    let Some(wall) = sampling.wall else {
-        return configure::configure(events, sampling, target, timing, notes);
-    };
     let mut sampling = sampling.clone();
-    wall::adjust(&mut sampling, &mut timing, &events, target)?;
+    if sampling.wall.is_some() {
+        wall::adjust(&mut sampling, &mut timing, &events, target)?;
+    }
     let mut events = configure::configure(events, &sampling, target, timing, notes)?;
-    wall::add_events(&mut events, wall)?;
+    if let Some(wall) = sampling.wall {
+        wall::add_events(&mut events, wall)?;
+    }
+    unwinding::protect_cgroups(&mut events);
     Ok(events)
 }
 

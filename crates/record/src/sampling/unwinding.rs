@@ -8,7 +8,8 @@ use perfdata::{AttrFlags, EventAttr, Events, SampleType};
 use super::options::Sampling;
 use super::wall::{Pulse, WallEvents};
 use crate::Result;
-use crate::open::OpenEvent;
+use crate::event::Event;
+use crate::open::{OpenEvent, kernel_knows};
 
 /// The draining thread lets samples gather for at most this long.
 const LONGEST_PAUSE: Duration = Duration::from_millis(50);
@@ -61,11 +62,28 @@ pub struct Layouts {
 /// Called only if some event needs one.
 pub type StartUnwinder<'a> = dyn Fn(Layouts) -> Result<Box<dyn Unwinder>> + 'a;
 
+/// In a sample of an exiting task, Debian's Linux 6.1 writes one word too many for the empty copy of
+/// the stack. That pushes the last field out of the record, so a spare one has to follow the cgroup.
+/// The unwinder looks there, and drops it.
+pub(super) fn protect_cgroups(events: &mut [Event]) {
+    for event in events {
+        if event.is_unwound_live()
+            && event.attr.sample_type.contains(SampleType::CGROUP)
+            && kernel_knows(|attr| attr.sample_type = SampleType::DATA_PAGE_SIZE)
+        {
+            event.attr.sample_type |= SampleType::DATA_PAGE_SIZE;
+        }
+    }
+}
+
 /// The attribute of an event's samples once they are unwound.
 pub(super) fn as_delivered(mut attr: EventAttr, sampling: &Sampling) -> EventAttr {
     attr.sample_type -= SampleType::STACK_USER;
     attr.flags -= AttrFlags::EXCLUDE_CALLCHAIN_USER;
     attr.wakeup_events = 0;
+    if !sampling.fields.contains(SampleType::DATA_PAGE_SIZE) {
+        attr.sample_type -= SampleType::DATA_PAGE_SIZE;
+    }
     if sampling.user_registers == 0 {
         attr.sample_type -= SampleType::REGS_USER;
         attr.sample_regs_user = 0;

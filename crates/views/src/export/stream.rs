@@ -176,7 +176,12 @@ impl<S: Sink> Exporter for Streamed<'_, S> {
         let wants_whereabouts = self.sink.wants_whereabouts();
 
         self.legend.arch = session.header.features.arch();
-        self.legend.command_lines = CommandLines::of(&session.header);
+        // A folder has the header of its newest file, whose pids were other processes' before.
+        self.legend.command_lines = if session.is_series() {
+            CommandLines::default()
+        } else {
+            CommandLines::of(&session.header)
+        };
 
         let follows_calls =
             S::NEEDS.calls && session.trace.as_ref().is_some_and(|it| it.has_calls());

@@ -54,7 +54,26 @@ fn check_deb(deb: &Path) -> Result {
             .text("usr/share/fish/vendor_completions.d/ferf.fish")?
             .contains("-l kallsyms")
     );
-    Ok(())
+    check_service(&machine)
+}
+
+/// The unit is there and not enabled, and ferf takes its flags.
+fn check_service(machine: &Scratch) -> Result {
+    let mentions = machine.sh("find . -name ferf.service -o -name '*.postinst'")?;
+    assert_eq!(mentions.stdout, "./usr/lib/systemd/system/ferf.service\n");
+
+    let unit = machine.text(mentions.stdout.trim())?;
+    let mut shell = machine.command("sh");
+    for line in unit.lines() {
+        if let Some(setting) = line.strip_prefix("Environment=")
+            && let Some((name, value)) = setting.trim_matches('"').split_once('=')
+        {
+            shell.env(name, value);
+        } else if let Some(command) = line.strip_prefix("ExecStart=") {
+            shell.args(["-c", &format!("usr/bin/{command} --dry-run -v")]);
+        }
+    }
+    shell.env_remove("HOME").ok()?.says("CGROUP").map(drop)
 }
 
 #[test]

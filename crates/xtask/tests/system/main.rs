@@ -6,6 +6,7 @@ mod auto_stacks;
 mod browser;
 mod diff;
 mod export;
+mod fleet;
 mod function_names;
 mod hardware_trace;
 mod harness;

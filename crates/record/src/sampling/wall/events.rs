@@ -132,7 +132,8 @@ fn helper(event: &Event, part: WallPart, like: &EventAttr) -> Event {
         | SampleType::TIME
         | SampleType::ID
         | SampleType::STREAM_ID
-        | SampleType::CPU;
+        | SampleType::CPU
+        | SampleType::CGROUP;
     let flags = AttrFlags::SAMPLE_ID_ALL
         | AttrFlags::USE_CLOCKID
         | AttrFlags::INHERIT
@@ -229,6 +230,7 @@ fn written_events(role: Role, parts: &[Option<WallPart>], delivered: &Events) ->
     }
     for event in &mut made {
         event.attr.sample_stack_user = MAX_STACK_SIZE;
+        event.attr.sample_type |= like.sample_type & SampleType::CGROUP;
     }
     if role == Role::WallClock {
         made[0].attr.flags |= like.flags & AttrFlags::CONTEXT_SWITCH;

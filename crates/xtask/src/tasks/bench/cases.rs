@@ -36,7 +36,22 @@ pub enum Goal {
     /// The line records Python into `output`, with less CPU time for each stack of Python functions
     /// than py-spy needs with these flags.
     CheaperThanPySpy { flags: &'static str },
+    /// For ferf alone: the line records into `folder`, and takes commands on its standard input.
+    Continuous(Continuous),
 }
+
+/// It loses nothing, and does not grow. `must_print` is for the folder's report.
+#[derive(Clone, Copy)]
+pub struct Continuous {
+    pub switches: u32,
+    pub seconds_apart: u64,
+    /// Of one core, from its start on.
+    pub percent_cpu: Option<f64>,
+    pub megabytes: f64,
+}
+
+const ALWAYS_ON: &str = "exec $PERF record -q -e cpu-clock -F 19 --call-graph auto \
+                         --switch-output=1h --control fd:0,1 -o folder/ -- sh tree";
 
 const fn faster(times: f64) -> Goal {
     Goal::Beats {
@@ -211,6 +226,30 @@ pub const CASES: &[Case] = &[
         goal: Goal::CheaperThanPySpy {
             flags: "--rate 99 --duration 20",
         },
+    },
+    Case {
+        name: "always-on-cost",
+        inputs: &[Tree],
+        line: ALWAYS_ON,
+        must_print: &["workload::", "thread_start"],
+        goal: Goal::Continuous(Continuous {
+            switches: 1,
+            seconds_apart: 60,
+            percent_cpu: Some(1.0),
+            megabytes: 100.0,
+        }),
+    },
+    Case {
+        name: "always-on-growth",
+        inputs: &[Tree],
+        line: ALWAYS_ON,
+        must_print: &["workload::", "thread_start"],
+        goal: Goal::Continuous(Continuous {
+            switches: 300,
+            seconds_apart: 0,
+            percent_cpu: None,
+            megabytes: 100.0,
+        }),
     },
     Case {
         name: "top",

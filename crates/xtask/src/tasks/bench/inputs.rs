@@ -34,12 +34,20 @@ pub enum Input {
     Running,
     /// Debian's Python runs as process `$TARGET` during the case.
     RunningPython,
+    /// `tree`: a script that keeps two cores busy, and starts up to 20 processes a second, while
+    /// `busy` exists.
+    Tree,
 }
 
 const PYTHON_PROGRAM: &str = include_str!("../../../tests/system/runtimes/split.py");
 /// Nearly every stack of that program has it.
 pub const PYTHON_FUNCTION: &str = ";rounds";
 const COMPILE_FOREVER: &str = "while :; do gcc -O2 -c small.c -o /dev/null; done\n";
+const TREE: &str = "exec < /dev/null > /dev/null
+while [ -e busy ]; do timeout 2 ./workload; done &
+while [ -e busy ]; do gcc -O2 -c small.c -o /dev/null; sleep 0.2; done
+wait
+";
 const SMALL_PROGRAM: &str =
     "#include <stdio.h>\nint main(int n) { while (n--) printf(\"%d\", n * n); }\n";
 
@@ -122,6 +130,10 @@ impl Inputs {
                     "-F 10000 -g -m 2048",
                     &format!("{one} & {one}; wait"),
                 )
+            }
+            Input::Tree => {
+                self.folder.write("small.c", SMALL_PROGRAM)?;
+                self.folder.write("tree", TREE).map(drop)
             }
             Input::GuestKernel => {
                 let script = "perf record -q -e cpu-clock -F 997 -- \

@@ -1,6 +1,7 @@
 //! ferf beside both perfs, on the same inputs in one run.
 
 mod cases;
+mod continuous;
 mod inputs;
 mod measure;
 mod verdict;
@@ -45,11 +46,17 @@ impl Arguments {
         for case in &cases {
             inputs.provide(case.inputs)?;
             let contenders = contenders(case, &ferf)?;
-            let outcomes = measure::race(&inputs, case, &contenders, self.runs)?;
-            let verdict = judge(&case.goal, &outcomes).unwrap_or(Verdict {
-                is_met: false,
-                reason: "nothing to compare".into(),
-            });
+            let (outcomes, verdict) = if let Goal::Continuous(goal) = &case.goal {
+                let (figures, verdict) = continuous::run(&inputs, case, goal, &ferf)?;
+                (vec![Outcome::Done(figures)], verdict)
+            } else {
+                let outcomes = measure::race(&inputs, case, &contenders, self.runs)?;
+                let verdict = judge(&case.goal, &outcomes).unwrap_or(Verdict {
+                    is_met: false,
+                    reason: "nothing to compare".into(),
+                });
+                (outcomes, verdict)
+            };
             print_row(case, &contenders, &outcomes, &verdict);
             if verdict.is_met {
                 met += 1;
@@ -147,6 +154,7 @@ fn contenders(case: &Case, ferf: &Path) -> Result<Vec<Contender>> {
             };
             return Ok(vec![ours, py_spy]);
         }
+        Goal::Continuous(_) => return Ok(vec![ours]),
         Goal::Scales => {
             ours.recording = Some("stacks.data");
             let on_tenth = Contender {

@@ -37,6 +37,7 @@ pub fn judge(goal: &Goal, outcomes: &[Outcome]) -> Option<Verdict> {
                 percent,
             ))
         }
+        Goal::Continuous(_) => None,
         Goal::CheaperThanPySpy { .. } => Some(is_cheaper(ours, others.first()?.figures()?)),
     }
 }
