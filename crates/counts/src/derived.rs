@@ -85,6 +85,9 @@ impl Derived {
             small if small > 0.0 && small < 0.1 => 2 + (-small.log10()).min(6.0) as usize,
             _ => 2,
         };
+        // Shares are differences of counts, and none is shown as -0.0.
+        let is_zero = value.abs() < 0.5 * 0.1_f64.powi(decimals as i32);
+        let value = if is_zero { 0.0 } else { value };
         let caveat = match &outcome.value {
             Err(gap) => Some(gap.to_string()),
             Ok(_) if outcome.is_estimate() => {

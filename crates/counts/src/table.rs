@@ -36,6 +36,20 @@ pub enum Aggregation {
     Thread,
 }
 
+impl Aggregation {
+    /// Puts rows that are in the order of events and places into the order in which they are shown.
+    pub fn sort(self, rows: &mut [Row]) {
+        let size = |row: &Row| row.counted().unwrap_or(-1.0);
+        match self {
+            Aggregation::Whole | Aggregation::Cpu => {}
+            Aggregation::Thread => {
+                rows.sort_by(|a, b| a.event.cmp(&b.event).then(size(b).total_cmp(&size(a))));
+            }
+            _ => rows.sort_by(|a, b| a.place.cmp(&b.place)),
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Place {
     Whole,
@@ -134,8 +148,8 @@ impl Row {
 
     /// Each counter is scaled on its own, since each had its own share of the time.
     pub fn add(&mut self, count: Count, scale: bool) {
-        self.enabled += count.enabled;
-        self.running += count.running;
+        self.enabled = self.enabled.saturating_add(count.enabled);
+        self.running = self.running.saturating_add(count.running);
         if count.running > 0 {
             let factor = if scale {
                 (count.enabled as f64 / count.running as f64).max(1.0)

@@ -9,9 +9,9 @@ use anyhow::Context;
 use clap::{CommandFactory, Parser};
 
 use crate::commands::{
-    annotate, archive, buildid_cache, buildid_list, check, config, diff, doctor, evlist, export,
-    generate, inject, kallsyms, kvm, list, lock, probe, profile, record, report, sched, script,
-    stat, test, top, trace, version,
+    annotate, archive, buildid_cache, buildid_list, check, config, data, diff, doctor, evlist,
+    export, generate, inject, kallsyms, kvm, list, lock, probe, profile, record, report, sched,
+    script, stat, test, top, trace, version,
 };
 use crate::exit::{self, Outcome};
 use crate::{output, recorder};
@@ -44,7 +44,7 @@ pub enum Command {
     /// Record and report in one step
     Profile(Box<profile::Args>),
     /// Count events
-    Stat(Box<stat::Args>),
+    Stat(Box<stat::Stat>),
     /// Show the events that this machine has
     List(list::Args),
     /// Show ferf's version
@@ -64,6 +64,9 @@ pub enum Command {
     Export(Box<export::Export>),
     /// Show what changed between recordings
     Diff(Box<diff::Diff>),
+    /// Convert a recording to perf's JSON form
+    #[command(subcommand)]
+    Data(data::Data),
     /// List a recording's events
     Evlist(evlist::Evlist),
     /// Copy a recording, mending it or adding build ids or JIT code for other tools
@@ -108,6 +111,7 @@ impl Command {
             Command::BuildidList(arguments) => buildid_list::run(*arguments),
             Command::Check(command) => command.run(),
             Command::Config(command) => command.run(),
+            Command::Data(command) => command.run(),
             Command::DemoWorkload => profile::demo::work(),
             Command::Diff(command) => command.run(),
             Command::Doctor(arguments) => doctor::run(*arguments),

@@ -8,6 +8,7 @@ mod debuginfod;
 mod exit;
 mod flags;
 mod http;
+mod markers;
 mod open;
 mod output;
 mod progress;

@@ -758,3 +758,72 @@ fn the_one_script_of_perf_that_ferf_has() {
             .contains("perf's --script (-s)")
     );
 }
+
+#[test]
+fn a_branch_history_leads_back_from_the_sample() {
+    const START: u64 = 0xffff_4004;
+    let mut sampled = event(
+        "cycles",
+        1,
+        SampleType::CALLCHAIN | SampleType::BRANCH_STACK,
+    );
+    sampled.attr.branch_sample_type = BranchSampleType::ANY;
+    let mut recording = with_functions(Recording::new(Endian::NATIVE, vec![sampled]));
+    recording.ksymbol(0xffff_4000, 64, "start");
+    // main calls work, which turns a loop and calls leaf. The newest branch is first.
+    let chain = word_bytes(&[
+        perfdata::sample::marker::KERNEL,
+        LEAF,
+        WORK + 37,
+        MAIN + 5,
+        START,
+    ]);
+    for turns in [2, 5] {
+        let mut branches = vec![WORK + 32, LEAF - 12, 0];
+        branches.extend([WORK + 16, WORK, 0].repeat(turns));
+        branches.extend([MAIN, WORK - 8, 0]);
+        let entries = word_bytes(&branches);
+        let sample = Sample {
+            mode: CpuMode::Kernel,
+            ip: LEAF,
+            pid: 10,
+            tid: 10,
+            period: PERIOD,
+            callchain: Words::new(&chain, Endian::NATIVE),
+            branches: Branches {
+                hardware_index: 0,
+                entries: Words::new(&entries, Endian::NATIVE),
+            },
+            ..Sample::default()
+        };
+        recording.sample_of(0, sample);
+    }
+    let report = sandbox(&recording).ok("report -q --branch-history -g folded,count,function");
+    let history = "2 leaf;leaf;work;work;work;work;main;start";
+    assert!(report.lines().any(|line| line == history), "{report}");
+
+    let without = sandbox(&ten_samples()).fails(1, "report --branch-history");
+    assert!(without.contains("record with -b"), "{without}");
+}
+
+#[test]
+fn a_recording_converts_to_perfs_json() {
+    let sandbox = sandbox(&ten_samples());
+    sandbox.ok("data convert --to-json out.json");
+    assert!(
+        sandbox
+            .fails(1, "data convert --to-json out.json")
+            .contains("--force")
+    );
+    for (flags, count) in [("", 10), ("--time 4,", 2), ("--time 9,", 0)] {
+        let text = sandbox.ok(&format!("data convert --to-json - {flags}"));
+        let document: serde_json::Value = serde_json::from_str(&text).unwrap();
+        let samples = document["samples"].as_array().unwrap();
+        assert_eq!(samples.len(), count, "{flags}");
+        if let [.., sample, _] = &samples[..] {
+            assert_eq!(sample["comm"], "helper");
+            assert_eq!(sample["callchain"][0]["ip"], "0xffff300c");
+            assert_eq!(sample["callchain"][1]["symbol"], "main");
+        }
+    }
+}

@@ -139,12 +139,11 @@ fn wrong_usage_is_named() {
     let sandbox = sandbox();
     for (line, expected) in [
         ("record -e cylces true", "did you mean `cycles`?"),
-        (
-            "record --namespaces true",
-            "does not support perf's --namespaces",
-        ),
+        ("record --group true", "does not support perf's --group"),
+        ("record -e sdt_no:such true", "buildid-cache --add"),
+        ("stat record -r 2 true", "excludes -r"),
         ("stat -M tma_nothing true", "no metric or group"),
-        ("report --parent x", "does not support perf's --parent"),
+        ("report --gtk", "does not support perf's --gtk"),
         ("stat --iostat true", "does not support perf's --iostat"),
         ("record --no-such-flag true", "--no-such-flag"),
         ("record -F 0 true", "samples a second"),

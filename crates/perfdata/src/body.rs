@@ -38,6 +38,12 @@ pub enum Body<'a> {
         id: u64,
         path: &'a [u8],
     },
+    Namespaces {
+        pid: i32,
+        tid: i32,
+        /// A device and an inode for each of [`Body::NAMESPACES`].
+        links: Words<'a>,
+    },
     /// The user part of the call chains of the samples that carry this cookie.
     DeferredChain {
         cookie: u64,
@@ -127,6 +133,9 @@ pub struct BuildIdEntry<'a> {
 }
 
 impl<'a> Body<'a> {
+    /// Their names in `/proc/PID/ns`, in the kernel's order.
+    pub const NAMESPACES: [&'static str; 7] = ["net", "uts", "ipc", "pid", "user", "mnt", "cgroup"];
+
     /// `None` where the record is too short for its kind.
     pub fn parse(record: &Record<'a>) -> Option<Body<'a>> {
         let mut c = Cursor::new(record.payload(), record.endian);
@@ -174,6 +183,14 @@ impl<'a> Body<'a> {
                 id: c.u64()?,
                 path: until_nul(c.rest),
             },
+            RecordKind::NAMESPACES => Body::Namespaces {
+                pid: c.i32()?,
+                tid: c.i32()?,
+                links: {
+                    let count = c.u64()?;
+                    c.words(count.checked_mul(2)?)?
+                },
+            },
             RecordKind::CALLCHAIN_DEFERRED => {
                 let cookie = c.u64()?;
                 let count = c.u64()?;
@@ -219,6 +236,7 @@ impl<'a> Body<'a> {
             Body::Ksymbol(_) => RecordKind::KSYMBOL,
             Body::BpfEvent { .. } => RecordKind::BPF_EVENT,
             Body::Cgroup { .. } => RecordKind::CGROUP,
+            Body::Namespaces { .. } => RecordKind::NAMESPACES,
             Body::DeferredChain { .. } => RecordKind::CALLCHAIN_DEFERRED,
             Body::BuildId(_) => RecordKind::BUILD_ID,
             Body::Other => return None,
@@ -287,6 +305,10 @@ impl<'a> Body<'a> {
             }
             Body::Cgroup { id, path } => {
                 sink.u64(*id).padded(path, 8);
+            }
+            Body::Namespaces { pid, tid, links } => {
+                sink.i32(*pid).i32(*tid).u64(links.len() as u64 / 2);
+                sink.words(links.iter());
             }
             Body::DeferredChain { cookie, addresses } => {
                 sink.u64(*cookie).u64(addresses.len() as u64);

@@ -20,6 +20,8 @@ mod read;
 pub mod record;
 pub mod sample;
 pub mod series;
+pub mod stat;
+pub mod topology;
 pub mod wall;
 mod write;
 

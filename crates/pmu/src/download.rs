@@ -57,6 +57,17 @@ pub struct File {
 /// Gives what is at a URL, or `None` where the server has no such file.
 pub type Get<'a, E> = dyn FnMut(&str) -> Result<Option<Vec<u8>>, E> + 'a;
 
+/// Whether a vendor is known to publish tables for such a processor.
+pub fn is_published(core: &Core) -> bool {
+    match core.id.vendor() {
+        Vendor::Intel | Vendor::Amd => true,
+        Vendor::Arm => ARM_FILES
+            .iter()
+            .any(|row| Some(row.0) == core.id.arm_part()),
+        Vendor::Other => false,
+    }
+}
+
 /// All files for these cores, or none. A mapfile comes after the files that it names. `mirror`
 /// stands for the vendor's address.
 pub fn fetch<E>(

@@ -34,6 +34,7 @@ pub use definition::{Definition, Fetch};
 pub use error::{Error, FetchError, Result, SyntaxError};
 pub use install::{add, installed, remove};
 pub use listing::{ListedLine, Listing};
+pub use markers::marker_events;
 pub use paths::PathProbes;
 pub use plan::Probe;
 pub use queries::VisibleAt;

@@ -1,13 +1,17 @@
 //! SDT markers: the probe points that a program declares in its notes.
 
+use std::path::{Path, PathBuf};
+
+use base::text::printable;
 use base::{Arch, glob};
 use bstr::ByteSlice;
 use objfile::elf::{self, Elf};
+use symbols::Host;
 
 use crate::arguments::Fetched;
 use crate::definition::Fetch;
-use crate::error::{FetchError, Result};
-use crate::image::Image;
+use crate::error::{Error, FetchError, Result};
+use crate::image::{Image, locate, open_elf};
 use crate::registers::Registers;
 use crate::syntax::parse_number;
 use crate::value::Sum;
@@ -36,6 +40,18 @@ pub(crate) fn all(elf: &Elf) -> Result<Vec<Marker>> {
         }
     }
     Ok(markers)
+}
+
+/// Where a program or library is, and `sdt_PROVIDER:NAME` for each of its markers. A bare name is
+/// looked for in `PATH`.
+pub fn marker_events(host: &dyn Host, typed: &Path) -> Result<(PathBuf, Vec<String>)> {
+    let path = locate(typed).map_err(|cause| Error::unreadable(typed, cause))?;
+    let mut events = Vec::new();
+    for marker in all(&open_elf(host, &path, typed)?)? {
+        let event = format!("sdt_{}:{}", marker.provider, marker.name);
+        events.push(printable(event.as_bytes()).into_owned());
+    }
+    Ok((path, events))
 }
 
 impl Marker {

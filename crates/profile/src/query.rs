@@ -83,6 +83,8 @@ pub struct Dimensions {
     /// Each branch counts, in place of its sample: its source is the frame, and its target the
     /// stack.
     pub branches: bool,
+    /// A sample's stack starts with the branches that led to it.
+    pub branch_history: bool,
 }
 
 impl Query {

@@ -92,6 +92,14 @@ impl Sysfs {
         self.root.join("firmware/acpi/tables/NFIT").exists()
     }
 
+    /// In kB. `key` is such as `MemTotal`.
+    pub fn node_memory(&self, node: u32, key: &str) -> Option<u64> {
+        let path = format!("devices/system/node/node{node}/meminfo");
+        let text = fs::read_to_string(self.root.join(path)).ok()?;
+        let (_, rest) = text.split_once(&format!(" {key}:"))?;
+        rest.split_whitespace().next()?.parse().ok()
+    }
+
     /// Online or not.
     pub fn present_cpus(&self) -> CpuSet {
         value(&self.root.join("devices/system/cpu/present")).unwrap_or_else(|| self.online_cpus())

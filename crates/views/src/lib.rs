@@ -22,6 +22,7 @@ pub mod locks;
 pub mod memory_maps;
 pub mod number;
 mod numbered;
+pub mod perf_json;
 pub mod record_counts;
 mod record_text;
 pub mod report;

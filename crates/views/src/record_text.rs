@@ -1,7 +1,7 @@
 //! One line for a record that is not a sample.
 
 use base::text::printable;
-use perfdata::{Body, FileIdentity, Mmap, Record, Switch};
+use perfdata::{Body, FileIdentity, Mmap, Record, Switch, Words};
 
 /// As C's `%#x`, which writes a plain 0.
 pub(crate) fn hex(value: u64) -> String {
@@ -39,6 +39,11 @@ pub(crate) fn describe(record: &Record, body: &Body) -> String {
             kind, flags, id, ..
         } => format!(" type {kind}, flags {flags}, id {id}"),
         Body::Cgroup { id, path } => format!(" cgroup: {id} {}", printable(path)),
+        Body::Namespaces { pid, tid, links } => {
+            let count = links.len() / 2;
+            let list = describe_namespaces(*links);
+            format!(" {pid}/{tid} - nr_namespaces: {count}\n\t\t[{list}]")
+        }
         Body::DeferredChain { cookie, addresses } => {
             format!(" cookie {cookie:#x} nr {}", addresses.len())
         }
@@ -55,6 +60,22 @@ pub(crate) fn describe(record: &Record, body: &Body) -> String {
         "PERF_RECORD_{}{details}",
         record.kind.name().unwrap_or("UNKNOWN")
     )
+}
+
+/// Four on a line.
+fn describe_namespaces(links: Words) -> String {
+    let words: Vec<u64> = links.iter().collect();
+    let mut text = String::new();
+    for (index, link) in words.chunks_exact(2).enumerate() {
+        let separator = match index {
+            0 => "",
+            _ if index % 4 == 0 => ", \n\t\t ",
+            _ => ", ",
+        };
+        let name = Body::NAMESPACES.get(index).unwrap_or(&"UNKNOWN");
+        text += &format!("{separator}{index}/{name}: {}/{}", link[0], hex(link[1]));
+    }
+    text
 }
 
 fn describe_switch(switch: &Switch) -> String {

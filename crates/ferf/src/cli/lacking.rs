@@ -29,7 +29,6 @@ const COMMANDS: &[(&str, &str)] = &[
         "it does not analyse cache lines; `ferf record -d` records data addresses",
     ),
     ("daemon", "run `ferf record --switch-output` as a service"),
-    ("data", "`ferf export` converts a recording"),
     ("ftrace", "try `ferf probe` with `ferf record`"),
     ("iostat", "try `ferf stat` with the events of the I/O units"),
     ("kmem", "try `ferf record -e 'kmem:*'`"),
@@ -41,13 +40,6 @@ const COMMANDS: &[(&str, &str)] = &[
     ),
 ];
 
-/// Flags of perf's subcommands for which ferf has no advice. They are no typing mistakes.
-const FLAGS: &str = "
-    all-cpus aslr bootconfig cache clang-opt clang-path cputype cycles-hist debuginfod
-    dump-raw-trace group-sort-idx gtk guest-code guest-data ignore-callees modules
-    percent-type percore-show-thread range samples sched-stat show-on-off-events skip-empty
-    stitch-lbr stream switch-off switch-on target-ns threads vm-time-correlation";
-
 /// Rewords clap's error where what was typed is perf's.
 pub fn explain(error: clap::Error) -> clap::Error {
     match error.kind() {
@@ -58,15 +50,6 @@ pub fn explain(error: clap::Error) -> clap::Error {
 }
 
 fn explain_flag(mut error: clap::Error) -> clap::Error {
-    if let Some(ContextValue::String(typed)) = error.get(ContextKind::InvalidArg)
-        && let Some(name) = typed.strip_prefix("--")
-        && FLAGS.split_whitespace().any(|flag| flag == name)
-    {
-        let message = format!(
-            "ferf does not support perf's {typed} here; --help lists the flags that it has\n"
-        );
-        return clap::Error::raw(ErrorKind::UnknownArgument, message);
-    }
     if error.get(ContextKind::SuggestedArg).is_none() {
         let tip = "if perf has this flag, ferf does not support it yet";
         error.insert(

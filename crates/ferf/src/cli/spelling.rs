@@ -13,7 +13,20 @@ use crate::commands::{profile, stat, top, trace};
 pub fn normalize(mut arguments: Vec<OsString>) -> Vec<OsString> {
     if let Some((index, command)) = find_command_with_target(&arguments) {
         let own = arguments.split_off(index + 1);
-        arguments.extend(rewrite(&command, own));
+        let (mut flags, mut rest) = rewrite(&command, own);
+        // perf takes flags on both sides of `stat record` and `stat report`.
+        let action = rest.first().and_then(|word| word.to_str());
+        if arguments[index] == "stat" && matches!(action, Some("record" | "rec" | "report" | "rep"))
+        {
+            let is_record = matches!(action, Some("record" | "rec"));
+            arguments.push(rest.remove(0));
+            if is_record {
+                let more;
+                (more, rest) = rewrite(&command, rest);
+                flags.extend(more);
+            }
+        }
+        arguments.extend(flags.into_iter().chain(rest));
     }
     arguments
 }
@@ -42,7 +55,8 @@ fn find_command_with_target(arguments: &[OsString]) -> Option<(usize, clap::Comm
     Some((index, command))
 }
 
-fn rewrite(command: &clap::Command, arguments: Vec<OsString>) -> Vec<OsString> {
+/// Returns the flags, and what follows them.
+fn rewrite(command: &clap::Command, arguments: Vec<OsString>) -> (Vec<OsString>, Vec<OsString>) {
     let mut rewritten = Vec::new();
     let mut arguments = arguments.into_iter().peekable();
     // What follows the flags is the workload's own.
@@ -73,8 +87,7 @@ fn rewrite(command: &clap::Command, arguments: Vec<OsString>) -> Vec<OsString> {
             rewritten.push(value);
         }
     }
-    rewritten.extend(arguments);
-    rewritten
+    (rewritten, arguments.collect())
 }
 
 fn is_flag(argument: &OsString) -> bool {
@@ -146,6 +159,9 @@ mod tests {
             "ferf kvm --guest record -z=3",
         );
         check("ferf stat record -z3", "ferf stat record -z3");
+        check("ferf stat -x , report -i a", "ferf stat report -x , -i a");
+        check("ferf stat -d record -p 1 2", "ferf stat record -d -p 1,2");
+        check("ferf stat -- record", "ferf stat -- record");
     }
 
     #[test]

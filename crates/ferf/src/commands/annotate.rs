@@ -20,6 +20,7 @@ use views::annotation::{
 use views::trace_text::TraceText;
 
 use crate::exit::Outcome;
+use crate::flags::refused;
 use crate::flags::{
     CodeFlags, DisplayFlags, FilterFlags, InputFlags, ItraceFlags, ReadFlags, TableFlags,
 };
@@ -27,6 +28,7 @@ use crate::open::tell_damage;
 use crate::output;
 
 #[derive(clap::Args)]
+#[command(args(lacking()))]
 pub struct Annotate {
     /// The function, by its full or plain name [default: all that have samples]
     #[arg(id = "function", value_name = "SYMBOL", conflicts_with = "symbol")]
@@ -146,6 +148,17 @@ fn frequency_of(event: &Event) -> Option<u64> {
     attr.flags
         .contains(AttrFlags::FREQ)
         .then_some(attr.sample_period)
+}
+
+#[rustfmt::skip]
+fn lacking() -> [clap::Arg; 5] {
+    [
+        refused("dump-raw-trace", Some('D'), "use `ferf script -D`"),
+        refused("data-type", None, "`ferf c2c report` and `ferf mem report` name the data that is used"),
+        refused("code-with-type", None, "`ferf c2c report` and `ferf mem report` name the data that is used"),
+        refused("insn-stat", None, "`ferf script -F +disasm` gives each sample's instruction"),
+        refused("type-stat", None, "`ferf c2c report` and `ferf mem report` name the data that is used"),
+    ]
 }
 
 impl Annotate {

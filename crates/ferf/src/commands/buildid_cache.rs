@@ -16,9 +16,11 @@ use symbols::{LocalHost, Options};
 
 use crate::console;
 use crate::exit::Outcome;
+use crate::flags::refused;
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("action").required(true).multiple(true))]
+#[command(args(lacking()))]
 pub struct Arguments {
     /// Add binaries, debug files, modules or boot images
     #[arg(
@@ -87,6 +89,14 @@ pub struct Arguments {
 struct Editor {
     cache: Cache,
     verbose: bool,
+}
+
+#[rustfmt::skip]
+fn lacking() -> [clap::Arg; 2] {
+    [
+        refused("debuginfod", None, "set DEBUGINFOD_URLS for the command that reads the recording"),
+        refused("target-ns", None, "give the path under /proc/PID/root"),
+    ]
 }
 
 pub fn run(arguments: Arguments) -> anyhow::Result<Outcome> {

@@ -14,6 +14,7 @@ use views::diff::{
 
 use super::export::{PictureFlags, file_name};
 use crate::exit::{Outcome, UsageError};
+use crate::flags::refused;
 use crate::flags::times::When;
 use crate::flags::{
     CgroupFlags, CoreTypeFlags, FilterFlags, ItraceFlags, Percentage, ReadFlags, WallFlags,
@@ -24,6 +25,7 @@ use crate::{console, output};
 const REGRESSED: Outcome = Outcome::Status(4);
 
 #[derive(clap::Args, Clone, Debug, Default)]
+#[command(args(lacking()))]
 pub struct Diff {
     /// The baseline, then the recordings to compare with it [default: perf.data.old perf.data]
     #[arg(value_name = "FILE")]
@@ -216,6 +218,15 @@ fn parse_percent(text: &str) -> Result<f64, &'static str> {
         Ok(number) if number.is_finite() && number >= 0.0 => Ok(number),
         _ => Err("give a percentage, such as 5 or 0.5"),
     }
+}
+
+#[rustfmt::skip]
+fn lacking() -> [clap::Arg; 3] {
+    [
+        refused("dump-raw-trace", Some('D'), "use `ferf script -D` on each recording"),
+        refused("cycles-hist", None, "use `ferf report -b -s cycles,symbol_from` on each recording"),
+        refused("stream", None, "use `ferf report --branch-history` on each recording"),
+    ]
 }
 
 impl Diff {

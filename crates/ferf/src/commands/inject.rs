@@ -15,11 +15,12 @@ use symbols::{LocalHost, Options, Position};
 
 use crate::console;
 use crate::exit::{Outcome, UsageError};
-use crate::flags::SymbolFlags;
+use crate::flags::{SymbolFlags, refused};
 use crate::open::{open_input, open_session};
 use crate::output::{self, Output, Readers};
 
 #[derive(clap::Args)]
+#[command(args(lacking()))]
 pub struct Inject {
     /// The recording, or - for standard input
     #[arg(short, long, value_name = "FILE", default_value = "-")]
@@ -41,6 +42,13 @@ pub struct Inject {
     /// With --itrace, keep only the new samples and the records that name them
     #[arg(long, requires = "itrace")]
     strip: bool,
+    /// Turn each sched_stat_* delay into its thread's last sched_switch, with the delay as the
+    /// period
+    #[arg(short, long, conflicts_with_all = ["convert_callchain", "itrace"])]
+    sched_stat: bool,
+    /// Accepted: ferf has one unwinder
+    #[arg(long, value_name = "STYLE", hide = true)]
+    unwind_style: Option<String>,
     /// List the build ids of the files that samples touched
     #[arg(short, long)]
     build_ids: bool,
@@ -66,6 +74,15 @@ pub struct Inject {
     force: bool,
     #[command(flatten)]
     symbols: SymbolFlags,
+}
+
+#[rustfmt::skip]
+fn lacking() -> [clap::Arg; 3] {
+    [
+        refused("aslr", None, "`ferf export` writes names and offsets in place of addresses"),
+        refused("guest-data", None, "record host and guest together with `ferf kvm --host --guest`"),
+        refused("vm-time-correlation", None, "trace inside the guest, and decode that recording"),
+    ]
 }
 
 fn known_build_id(text: &str) -> Result<(BString, BuildId), String> {
@@ -96,6 +113,10 @@ impl Inject {
                 &input.name.clone(),
                 &self.unwind(input, &changes)?,
             ));
+        }
+        if self.sched_stat {
+            let name = input.name.clone();
+            return Ok(conclude(&name, &self.merge_delays(input, &changes)?));
         }
         if let Some(letters) = &self.itrace {
             let itrace = letters.clone().map_or(Itrace::ForTotals, Itrace::Chosen);
@@ -170,6 +191,32 @@ impl Inject {
         let spool = tempfile::NamedTempFile::new().context("cannot create a temporary file")?;
         let summary = inject::unwind_into(&session, spool.as_file().try_clone()?)?;
         console::tell_all(&summary.stack_diagnostics(self.verbose > 0));
+        self.write_converted(spool.path(), summary, options, changes)
+    }
+
+    fn merge_delays(&self, input: Input, changes: &Changes) -> anyhow::Result<Remarks> {
+        let options = input.options.clone();
+        let session = input.into_session()?;
+        let name = session.path.display();
+        let merger = inject::SchedStat::new(&session.header).map_err(|missing| {
+            anyhow::anyhow!(
+                "{name} {missing}; record with -g -e \
+                 sched:sched_stat_sleep,sched:sched_switch,sched:sched_process_exit, or use `ferf \
+                 record --off-cpu`"
+            )
+        })?;
+        let spool = tempfile::NamedTempFile::new().context("cannot create a temporary file")?;
+        let (delays, summary) = merger.merge_into(&session, spool.as_file().try_clone()?)?;
+        if delays.dropped > 0 {
+            console::tell(&Diagnostic::note(format!(
+                "left out {}, whose threads were not seen to leave a CPU",
+                counted(delays.dropped, "delay")
+            )));
+        } else if delays.merged == 0 {
+            let warning = Diagnostic::warning(format!("{name} has no delays"));
+            let remedy = "the kernel reports them after `sysctl kernel.sched_schedstats=1`";
+            console::tell(&warning.with_remedy(remedy));
+        }
         self.write_converted(spool.path(), summary, options, changes)
     }
 

@@ -6,17 +6,20 @@ mod tables;
 use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
+use base::text::printable;
 use base::{Diagnostic, glob};
 use record::event::{Catalog, Family, Listed};
 
 use self::tables::Detail;
-use crate::console;
 use crate::exit::{Outcome, UsageError};
 use crate::flags::MetricFileFlags;
+use crate::flags::refused;
+use crate::{console, markers};
 
 #[derive(clap::Args, Debug)]
+#[command(args(lacking()))]
 pub struct Args {
-    /// hw, sw, cache, pmu, tracepoint, metric, metricgroup, a part of a name, or a pattern such as 'sched:*'
+    /// hw, sw, cache, pmu, tracepoint, sdt, metric, metricgroup, a part of a name, or a pattern such as 'sched:*'
     #[arg(value_name = "WHICH")]
     patterns: Vec<String>,
     /// Show the encoding of each PMU event, and the formula of each metric
@@ -112,11 +115,6 @@ fn selection(word: &str) -> Result<Selection, UsageError> {
                     .into(),
             ));
         }
-        "sdt" => {
-            return Err(UsageError(
-                "ferf does not support `list sdt`: add markers with `ferf probe -x FILE`".into(),
-            ));
-        }
         _ if word.contains(':') => {
             pattern = word.to_lowercase();
             &[Family::Tracepoint]
@@ -140,6 +138,13 @@ fn json(event: &Listed, family: Family) -> serde_json::Value {
         .into_iter()
         .filter_map(|(key, value)| Some((key, value?)))
         .collect()
+}
+
+#[rustfmt::skip]
+fn lacking() -> [clap::Arg; 1] {
+    [
+        refused("debug", None, "--details shows each encoding and formula"),
+    ]
 }
 
 impl Args {
@@ -183,8 +188,18 @@ impl Args {
         word: &str,
         objects: &mut Vec<serde_json::Value>,
     ) -> anyhow::Result<()> {
+        if word == "sdt" {
+            if !self.list_markers(out, "*", objects)? {
+                let note = Diagnostic::note("no file in the build-id cache has SDT markers");
+                console::tell(&note.with_remedy(markers::HOW_TO_ADD));
+            }
+            return Ok(());
+        }
         let selection = selection(word)?;
         let mut is_answered = false;
+        if word.starts_with("sdt_") {
+            is_answered = self.list_markers(out, &format!("{word}*"), objects)?;
+        }
         for &family in selection.families {
             if family == Family::Tracepoint && word.is_empty() && self.is_for_people() {
                 for (form, label) in RAW_FORMS {
@@ -226,6 +241,39 @@ impl Args {
             )));
         }
         Ok(())
+    }
+
+    /// Returns whether there are any. As in perf, a name that several files have gets its file.
+    fn list_markers(
+        &self,
+        out: &mut dyn Write,
+        pattern: &str,
+        objects: &mut Vec<serde_json::Value>,
+    ) -> io::Result<bool> {
+        let mut known = markers::in_cache();
+        known.retain(|marker| marker.matches(pattern));
+        for namesakes in known.chunk_by(|a, b| a.event == b.event) {
+            if self.raw_dump {
+                write!(out, "{} ", namesakes[0].event)?;
+                continue;
+            }
+            for marker in namesakes {
+                let file = printable(marker.file.as_os_str().as_encoded_bytes());
+                if self.json {
+                    objects.push(serde_json::json!({
+                        "EventName": marker.event,
+                        "EventType": "SDT event",
+                        "File": file,
+                    }));
+                } else if namesakes.len() > 1 || self.details {
+                    let name = format!("{}@{file}", marker.event);
+                    writeln!(out, "  {name:<50} [SDT event]")?;
+                } else {
+                    writeln!(out, "  {:<50} [SDT event]", marker.event)?;
+                }
+            }
+        }
+        Ok(!known.is_empty())
     }
 
     fn detail(&self) -> Detail {

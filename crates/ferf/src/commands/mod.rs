@@ -6,6 +6,7 @@ pub mod buildid_cache;
 pub mod buildid_list;
 pub mod check;
 pub mod config;
+pub mod data;
 pub mod diff;
 pub mod doctor;
 pub mod evlist;

@@ -18,6 +18,7 @@ use sys::tracefs::{ProbeKind, Tracefs};
 use crate::console;
 use crate::exit::{Outcome, UsageError};
 use crate::flags::SymbolFlags;
+use crate::flags::refused;
 
 const QUERIES: [&str; 5] = ["definition", "list", "line", "vars", "funcs"];
 
@@ -30,6 +31,7 @@ const QUERIES: [&str; 5] = ["definition", "list", "line", "vars", "funcs"];
                   ARGUMENT is a variable, a->b.c[0], $retval, $params, $vars, or a register such \
                   as %di"
 )]
+#[command(args(lacking()))]
 pub struct Args {
     /// A probe to add, perhaps after the path of its program or module
     #[arg(value_name = "PROBE")]
@@ -105,6 +107,16 @@ fn shown(text: &str) -> Cow<'_, str> {
     printable(text.as_bytes())
 }
 
+#[rustfmt::skip]
+fn lacking() -> [clap::Arg; 4] {
+    [
+        refused("cache", None, "-D prints definitions that can be kept; `ferf list sdt` shows markers"),
+        refused("range", None, "use -V at the line in question"),
+        refused("bootconfig", None, "-D prints the definitions to put there"),
+        refused("target-ns", None, "give -x the path under /proc/PID/root"),
+    ]
+}
+
 impl Args {
     pub fn run(mut self) -> Result<Outcome> {
         self.take_leading_path();
@@ -113,6 +125,8 @@ impl Args {
         if !self.words.is_empty() {
             self.add.push(self.words.join(" "));
         }
+
+        self.find_file_of_marker()?;
 
         let mut out = BufWriter::new(io::stdout().lock());
         let mut notes = Vec::new();
@@ -142,6 +156,31 @@ impl Args {
         } else {
             self.exec.push(path.into());
         }
+    }
+
+    /// As in perf, a marker needs no `-x` where the build-id cache knows its file.
+    fn find_file_of_marker(&mut self) -> Result<()> {
+        let Some(text) = self.add.iter().chain(&self.definition).next() else {
+            return Ok(());
+        };
+        let point = text.split_whitespace().next().unwrap_or_default();
+        let pattern = point.trim_start_matches('%');
+        let is_marker =
+            pattern.starts_with("sdt_") && text.parse().is_ok_and(|it: Description| it.is_marker());
+        if !is_marker || !self.exec.is_empty() || !self.module.is_empty() {
+            return Ok(());
+        }
+        let files = Vec::from_iter(crate::markers::files_with(pattern, &[])?);
+        if let [first, second, ..] = &files[..] {
+            bail!(UsageError(format!(
+                "{} files have `{pattern}`, such as {} and {}; choose one with -x",
+                files.len(),
+                shown(&first.to_string_lossy()),
+                shown(&second.to_string_lossy())
+            )));
+        }
+        self.exec = files;
+        Ok(())
     }
 
     fn is_query(&self) -> bool {

@@ -21,6 +21,7 @@ use crate::flags::sampling::SamplingFlags;
 use crate::flags::times::parse_duration;
 use crate::flags::{EventFlags, TargetFlags, TimingFlags, refused};
 use crate::flags::{SymbolFlags, WaitFlags, cache_dir};
+use crate::markers::TemporaryProbes;
 use crate::progress::with_labelled_progress;
 use crate::recorder;
 
@@ -182,17 +183,20 @@ impl clap::FromArgMatches for TuningFlags {
     }
 }
 
-fn lacking() -> [clap::Arg; 5] {
-    [
+fn lacking() -> Vec<clap::Arg> {
+    const NO_BPF: &str = "it loads no BPF programs; use `ferf probe` with --filter";
+    vec![
         refused(
             "aux-sample",
             None,
             "use -S for the latest trace at a signal",
         ),
+        refused("clang-path", None, NO_BPF),
+        refused("clang-opt", None, NO_BPF),
         refused(
-            "namespaces",
+            "setup-filter",
             None,
-            "binaries and JIT maps in containers are found without it",
+            "filter tracepoints with --filter, and other samples in `ferf report`",
         ),
         refused("no-samples", Some('n'), "use `-e dummy`, or `ferf stat`"),
         refused("group", None, "put the events in braces: -e '{A,B}'"),
@@ -305,7 +309,9 @@ impl Args {
     /// `None` for a dry run.
     pub fn record(&self) -> anyhow::Result<Option<Summary>> {
         let catalog = Catalog::local().with_sides(self.sides);
-        let mut events = self.waits.events(&self.events, &catalog)?;
+        let mut event_flags = self.events.clone();
+        let _probes = TemporaryProbes::add(&mut event_flags, &self.target, &self.command)?;
+        let mut events = self.waits.events(&event_flags, &catalog)?;
         let target = self.target.target(!self.command.is_empty(), &events)?;
         let mut sampling = self.sampling.sampling(&self.target, &target);
         sampling.guests.clone_from(&self.guests);

@@ -60,6 +60,12 @@ pub struct Report {
     /// Accepted: events without samples are always left out
     #[arg(long, hide = true)]
     skip_empty: bool,
+    /// Accepted: ferf has one unwinder
+    #[arg(long, value_name = "STYLE", hide = true)]
+    unwind_style: Option<String>,
+    /// Accepted: ferf has one reader of debug information
+    #[arg(long, value_name = "STYLE", hide = true)]
+    addr2line_style: Option<String>,
     /// Show every record
     #[arg(short = 'D', long)]
     pub dump_raw_trace: bool,
@@ -85,7 +91,6 @@ pub struct Report {
 #[rustfmt::skip]
 fn lacking() -> Vec<clap::Arg> {
     let mut flags = vec![
-        refused("branch-history", None, "use -b, or `ferf script -F +brstacksym`"),
         refused("total-cycles", None, "use -b -s cycles,symbol_from,symbol_to"),
         refused("mem-mode", None, "use `ferf script -F ip,sym,addr,data_src,weight`"),
         refused("group-sort-idx", None, "record the event to sort by first in its group"),
@@ -207,6 +212,10 @@ impl Report {
         }
 
         let path = session.path.display();
+        if session.header.features.has_counts() {
+            let warning = Diagnostic::warning(format!("{path} has counts, and no samples"));
+            return Some(warning.with_remedy("`ferf stat report` shows them"));
+        }
         let filters = &self.filters;
         let which = if filters.time.is_some()
             || filters.has_period()

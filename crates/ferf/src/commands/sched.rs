@@ -19,7 +19,7 @@ const EVENTS: &str = "sched:sched_switch,sched:sched_stat_runtime,sched:sched_pr
 const STATISTICS: &str = "sched:sched_stat_wait,sched:sched_stat_sleep,sched:sched_stat_iowait";
 
 #[derive(clap::Args)]
-#[command(arg(refused("dump-raw-trace", Some('D'), "use `ferf script -D`")))]
+#[command(arg(refused("dump-raw-trace", Some('D'), "use `ferf script -D`").global(true)))]
 pub struct Sched {
     /// The recording, if the subcommand names none
     #[arg(short, long, value_name = "FILE")]

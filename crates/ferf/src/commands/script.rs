@@ -11,17 +11,21 @@ use views::script::{Clock, FieldChoice};
 use views::trace_text::TraceText;
 
 use super::export::{Export, PictureFlags};
+use super::stat;
 use crate::exit::{Outcome, UsageError};
 use crate::flags::{
-    FilterFlags, HeaderFlags, InputFlags, ItraceFlags, ReadFlags, StackFlags, WallFlags,
+    FilterFlags, GivenFlags, HeaderFlags, InputFlags, ItraceFlags, ReadFlags, StackFlags, WallFlags,
 };
 use crate::flags::{lacking_in_report_and_script, refused};
+use crate::open::open_input;
 use crate::output;
 
 #[derive(clap::Args, Clone, Debug, Default)]
 // In perf, `script -d` is a debugging mode.
 #[command(mut_arg("dsos", |arg| arg.short(None)), args(lacking()))]
 pub struct Script {
+    #[command(flatten)]
+    given: GivenFlags,
     #[command(flatten)]
     pub input: InputFlags,
     /// The fields, or +FIELD and -FIELD to change the usual ones; `hw:`, `sw:`, `trace:` or `raw:`
@@ -69,6 +73,9 @@ pub struct Script {
     /// Show the recording's cgroups
     #[arg(long)]
     show_cgroup_events: bool,
+    /// Show each thread's namespaces; needs `record --namespaces`
+    #[arg(long)]
+    show_namespace_events: bool,
     /// Accepted: ferf has one unwinder
     #[arg(long, value_name = "STYLE", hide = true)]
     unwind_style: Option<String>,
@@ -112,7 +119,6 @@ fn lacking() -> Vec<clap::Arg> {
         refused("per-event-dump", None, "use `ferf export -e EVENT --format json`"),
         refused("addr-range", None, "use -S with the function's name"),
         refused("show-kernel-path", None, "-v says where the kernel's names come from"),
-        refused("show-namespace-events", None, DUMP),
         refused("show-round-events", None, DUMP),
         refused("show-text-poke-events", None, DUMP),
         refused("guest-code", None, "use --guestvmlinux or --guestkallsyms"),
@@ -158,11 +164,14 @@ impl Script {
             self.itrace.packets_only();
         }
         let choice = FieldChoice::parse(&self.fields).map_err(UsageError)?;
-        let session = self.wall.open(
-            &self.read,
-            self.input.path(),
-            self.itrace.choice(Itrace::ForListing),
-        )?;
+        let path = self.input.path();
+        let input = open_input(path, self.read.symbols.options())?;
+        let shows_records = self.dump_raw_trace || self.header.header_only;
+        if !shows_records && stat::report::has_counts(&input.reader) {
+            return output::to_stdout(|out| stat::report::list_counts(input.reader, out));
+        }
+        let itrace = self.itrace.choice(Itrace::ForListing);
+        let session = self.wall.session_of(&self.read, input, path, itrace)?;
         let script = self.options(&session, &choice)?;
         let request = self.read.request(&session, &self.filters)?;
         let traces = TraceText::new(&session.header);
@@ -205,6 +214,7 @@ impl Script {
         };
 
         let export = Export {
+            given: self.given,
             input: vec![self.input.path().into()],
             output: Some(output.into()),
             format: Some(Format::Html),
@@ -286,6 +296,9 @@ impl Script {
         }
         if self.show_bpf_events {
             kinds.extend([RecordKind::KSYMBOL, RecordKind::BPF_EVENT]);
+        }
+        if self.show_namespace_events {
+            kinds.push(RecordKind::NAMESPACES);
         }
         if self.show_cgroup_events {
             kinds.push(RecordKind::CGROUP);

@@ -4,8 +4,10 @@ mod core_types;
 mod log;
 mod metrics;
 mod output;
+pub mod report;
 
 use std::ffi::OsString;
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
@@ -13,6 +15,7 @@ use base::Diagnostic;
 use counts::{Aggregation, Table, Value};
 use record::counting::{Counting, Run};
 use record::event::{Catalog, Event, Family, Grouping, MetricPlan};
+use record::recording::Destination;
 use record::{Ending, Notice, Plan, Tasks};
 use views::stat::{CpuTimes, Printer, Syntax};
 
@@ -21,10 +24,43 @@ use self::metrics::MetricFlags;
 use self::output::OutputFlags;
 use crate::exit::{Outcome, UsageError};
 use crate::flags::{EventFlags, TargetFlags, TimingFlags, refused};
+use crate::markers::TemporaryProbes;
 use crate::{console, recorder};
 
 #[derive(clap::Args, Debug)]
-#[command(args(lacking()), group = aggregation_flags())]
+#[command(args_conflicts_with_subcommands = true, disable_help_subcommand = true)]
+pub struct Stat {
+    #[command(subcommand)]
+    action: Option<Action>,
+    #[command(flatten)]
+    args: Args,
+}
+
+#[derive(clap::Subcommand, Debug)]
+enum Action {
+    /// Count, and also keep the counts in perf.data
+    #[command(alias = "rec")]
+    #[command(mut_arg("output", |arg| arg.help(RECORDING_HELP)))]
+    Record(Box<Args>),
+    /// Show the counts of a recording
+    #[command(alias = "rep")]
+    Report(report::Report),
+}
+
+const RECORDING_HELP: &str = "The recording, or - for standard output; an existing file becomes FILE.old [default: perf.data]";
+
+impl Stat {
+    pub fn run(self) -> anyhow::Result<Outcome> {
+        match self.action {
+            None => self.args.run(),
+            Some(Action::Record(args)) => args.record(),
+            Some(Action::Report(report)) => report.run(),
+        }
+    }
+}
+
+#[derive(clap::Args, Debug)]
+#[command(args(lacking()))]
 pub struct Args {
     #[command(flatten)]
     events: EventFlags,
@@ -84,29 +120,29 @@ pub struct Args {
     /// Flush the file systems before each run
     #[arg(short = 'S', long)]
     sync: bool,
+    /// Accepted: it tunes how perf reads its counters
+    #[arg(long, alias = "no-affinity", hide = true)]
+    affinity: bool,
     #[command(flatten)]
     output: OutputFlags,
     /// The command to run, with its arguments
     #[arg(trailing_var_arg = true, help_heading = None::<&str>)]
     command: Vec<OsString>,
+    /// What `stat record` adds.
+    #[arg(skip)]
+    destination: Option<Destination>,
 }
 
-fn aggregation_flags() -> clap::ArgGroup {
-    clap::ArgGroup::new("aggregation").args([
-        "no_aggr",
-        "per_core",
-        "per_cache",
-        "per_cluster",
-        "per_die",
-        "per_socket",
-        "per_node",
-        "per_thread",
-    ])
-}
-
-fn lacking() -> [clap::Arg; 4] {
+#[rustfmt::skip]
+fn lacking() -> Vec<clap::Arg> {
     const USE_METRICS: &str = "write the formulas into a file for --metrics-file";
-    [
+    const LATENCY: &str = "sample the event with `ferf record -W`, and read `ferf script -F +weight`";
+    vec![
+        refused("percore-show-thread", None, "use --per-core, or -A"),
+        refused("pmu-filter", None, "name the PMU in the event, as in -e PMU/EVENT/"),
+        refused("hide-zero-events", None, "filter the output of -x"),
+        refused("record-tpebs", None, LATENCY),
+        refused("tpebs-mode", None, LATENCY),
         refused("transaction", Some('T'), USE_METRICS),
         refused("smi-cost", None, USE_METRICS),
         refused("iostat", None, "count the events of the I/O units with -e"),
@@ -123,16 +159,29 @@ const DETAILS: [&str; 3] = [
 ];
 
 impl Args {
-    pub fn run(self) -> anyhow::Result<Outcome> {
-        if let Some(word) = self.command.first()
-            && (word == "record" || word == "report")
-        {
-            let message = format!(
-                "ferf does not support perf's `stat {}`; keep counts with -o and -j",
-                word.display()
-            );
-            return Err(UsageError(message).into());
+    fn record(mut self) -> anyhow::Result<Outcome> {
+        if self.repeat != 1 || self.null {
+            let message = "`stat record` keeps the events of one run, so it excludes -r and -n";
+            return Err(UsageError(message.into()).into());
         }
+        let path = self.output.output.take().unwrap_or("perf.data".into());
+        if crate::output::is_terminal(&path) {
+            let message = "a recording is not for a terminal; pipe it into `ferf stat report`, or \
+                           name a file";
+            return Err(UsageError(message.into()).into());
+        }
+        self.destination = Some(if path == Path::new("-") {
+            // As in perf, whoever reads the pipe shows the counts.
+            self.output.is_discarded = true;
+            Destination::StandardOutput
+        } else {
+            Destination::Path(path)
+        });
+        self.run()
+    }
+
+    fn run(mut self) -> anyhow::Result<Outcome> {
+        let _probes = TemporaryProbes::add(&mut self.events, &self.target, &self.command)?;
         let catalog = self.metrics.catalog()?;
         let metrics =
             self.metrics
@@ -391,6 +440,7 @@ impl Args {
             interval: self.interval_print.map(Duration::from_millis),
             max_intervals: self.interval_count,
             timeout: self.timeout.filter(|&ms| ms > 0).map(Duration::from_millis),
+            destination: self.destination.clone(),
         }
     }
 

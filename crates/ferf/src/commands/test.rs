@@ -11,6 +11,7 @@ use workloads::Workload;
 
 use crate::exit::{Outcome, UsageError};
 use crate::flags::SymbolFlags;
+use crate::flags::refused;
 
 struct Test {
     number: usize,
@@ -39,6 +40,7 @@ impl Test {
 }
 
 #[derive(clap::Args)]
+#[command(args(lacking()))]
 pub struct Arguments {
     /// A test's number or a part of its name: `vmlinux` or `Symbols`; `list` names them. With -w:
     /// seconds, then threads
@@ -58,6 +60,20 @@ pub struct Arguments {
     dont_fork: bool,
     #[command(flatten)]
     symbols: SymbolFlags,
+}
+
+#[rustfmt::skip]
+fn lacking() -> [clap::Arg; 8] {
+    [
+        refused("dso", None, "check a file with `ferf doctor -i RECORDING`"),
+        refused("failure-snippet-lines", None, "-v shows all of a failure"),
+        refused("objdump", None, "its tests need no disassembler"),
+        refused("record-ctl", None, "give `ferf record` --delay"),
+        refused("junit", Some('j'), "the exit status says whether all passed"),
+        refused("runs-per-test", Some('r'), "run it in a loop"),
+        refused("skip", Some('s'), "name the tests to run"),
+        refused("sequential", Some('S'), "its tests always run one after another, so leave this out"),
+    ]
 }
 
 impl Arguments {

@@ -164,7 +164,7 @@ struct RowFlags {
     symbols: Option<String>,
 }
 
-fn lacking() -> [clap::Arg; 13] {
+fn lacking() -> [clap::Arg; 15] {
     const SWITCHING: &str = "it samples all the time; press f to freeze the view";
     [
         refused("count-filter", Some('f'), "use --percent-limit"),
@@ -180,6 +180,16 @@ fn lacking() -> [clap::Arg; 13] {
             "ignore-callees",
             None,
             "use --max-stack, or zoom in the flame graph",
+        ),
+        refused(
+            "addr2line",
+            None,
+            "it reads debug information by itself, so leave this out",
+        ),
+        refused(
+            "branch-history",
+            None,
+            "use `ferf record -b`, then `ferf report --branch-history`",
         ),
         refused("overwrite", None, "use -z"),
         refused("all-cgroups", None, "use -G"),

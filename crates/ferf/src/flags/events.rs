@@ -107,6 +107,14 @@ impl TargetFlags {
         Ok(Target { tasks, cpus: None })
     }
 
+    /// The processes or threads that are named.
+    pub fn ids(&self) -> Vec<i32> {
+        match self.named_tasks() {
+            Ok(Some(Tasks::Processes(ids) | Tasks::Found(ids) | Tasks::Threads(ids))) => ids,
+            _ => Vec::new(),
+        }
+    }
+
     pub fn names_cpus(&self) -> bool {
         self.all_cpus || self.cpu.is_some()
     }

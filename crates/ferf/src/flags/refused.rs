@@ -6,10 +6,14 @@ use clap::Arg;
 use clap::builder::TypedValueParser;
 use clap::error::ErrorKind;
 
+/// The heading by which such flags are known. It is never shown, since they are hidden.
+pub const REFUSED: &str = "Refused";
+
 /// A flag of perf that ferf lacks, with what to do instead.
 pub fn refused(long: &'static str, short: Option<char>, advice: &'static str) -> Arg {
     let flag = Arg::new(long).long(long).short(short).hide(true);
-    flag.num_args(0..=1)
+    flag.help_heading(REFUSED)
+        .num_args(0..=1)
         .default_missing_value("")
         .value_parser(Refusal { long, advice })
 }

@@ -43,6 +43,12 @@ pub struct SamplingFlags {
     /// Record the data address
     #[arg(short, long)]
     pub data: bool,
+    /// Record the maps of data too, as -d does
+    #[arg(long)]
+    pub data_mmap: bool,
+    /// Record where data came from, without its address
+    #[arg(long)]
+    pub sample_mem_info: bool,
     /// Record the physical data address
     #[arg(long)]
     pub phys_data: bool,
@@ -104,6 +110,9 @@ pub struct SamplingFlags {
     /// Record the cgroup of each sample
     #[arg(long)]
     pub all_cgroups: bool,
+    /// Record each thread's namespaces
+    #[arg(long)]
+    pub namespaces: bool,
     /// Do not record BPF programs' code, nor those that are loaded already
     #[arg(long, overrides_with = "bpf_event")]
     pub no_bpf_event: bool,
@@ -232,6 +241,7 @@ impl SamplingFlags {
                 .unwrap_or(chosen([(self.branch_any, BranchSampleType::ANY)])),
             fields: chosen([
                 (self.data, SampleType::ADDR | SampleType::DATA_SRC),
+                (self.sample_mem_info, SampleType::DATA_SRC),
                 (self.phys_data, SampleType::PHYS_ADDR),
                 (self.data_page_size, SampleType::DATA_PAGE_SIZE),
                 (self.code_page_size, SampleType::CODE_PAGE_SIZE),
@@ -257,6 +267,8 @@ impl SamplingFlags {
             tracking: chosen([
                 (self.switch_events, AttrFlags::CONTEXT_SWITCH),
                 (self.all_cgroups, AttrFlags::CGROUP),
+                (self.namespaces, AttrFlags::NAMESPACES),
+                (self.data_mmap, AttrFlags::MMAP_DATA),
                 (!self.no_bpf_event, AttrFlags::BPF_EVENT),
                 (!self.no_buildid_mmap, AttrFlags::BUILD_ID),
             ]),

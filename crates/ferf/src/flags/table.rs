@@ -143,6 +143,9 @@ pub struct TableFlags {
     /// Count samples, also where branches were recorded
     #[arg(long)]
     pub no_branch_stack: bool,
+    /// Show the branches that led to each sample as its call graph; needs `record -b`
+    #[arg(long, conflicts_with_all = ["branch_stack", "children", "inverted"])]
+    pub branch_history: bool,
     /// The width of a row's time, such as 10ms [default: 100ms]
     #[arg(long, value_name = "TIME", value_parser = parse_duration)]
     pub time_quantum: Option<u64>,
@@ -256,7 +259,7 @@ impl TableFlags {
     ) -> anyhow::Result<(Spec, Layout)> {
         let contents = Contents::of(header);
         anyhow::ensure!(
-            contents.branches || !self.branch_stack,
+            contents.branches || !(self.branch_stack || self.branch_history),
             "the recording has no branches; record with -b"
         );
         let graph = self.graph_style(&contents)?;
@@ -273,6 +276,7 @@ impl TableFlags {
             relative: self.percentage == Some(Percentage::Relative),
             grouping: self.grouping(),
             branches: self.counts_branches(&contents),
+            branch_history: self.branch_history,
             call_order: graph.order.unwrap_or(self.usual_call_order(&contents)),
             inlines: !self.stacks.frames.no_inline,
             full_paths: self.stacks.full_source_path,
@@ -321,16 +325,16 @@ impl TableFlags {
     }
 
     fn counts_branches(&self, contents: &Contents) -> bool {
-        contents.branches && !self.no_branch_stack
+        contents.branches && !self.no_branch_stack && !self.branch_history
     }
 
     fn uses_chains(&self, contents: &Contents) -> bool {
-        contents.chains && !self.counts_branches(contents)
+        self.branch_history || contents.chains && !self.counts_branches(contents)
     }
 
     /// With children, a wall-clock profile's first rows would be `main` in each of its states.
     fn omits_children(&self, contents: &Contents) -> bool {
-        self.no_children || contents.wall_clock && !self.children
+        self.no_children || self.branch_history || contents.wall_clock && !self.children
     }
 
     fn usual_call_order(&self, contents: &Contents) -> CallOrder {
@@ -363,11 +367,13 @@ impl TableFlags {
         if self.inverted {
             style.order = None;
         }
+        style.lines |= self.branch_history;
         for words in &self.call_graph {
             style = style.with(words).map_err(UsageError)?;
         }
 
-        if is_asked_for && style.kind != GraphKind::None && !contents.chains {
+        if is_asked_for && style.kind != GraphKind::None && !contents.chains && !self.branch_history
+        {
             anyhow::bail!("the recording has no call chains; record with -g");
         }
         if self.no_call_graph {
@@ -387,6 +393,8 @@ impl TableFlags {
             Columns::BRANCH_SORT
         } else if contents.wall_clock && self.children {
             Columns::WALL_SORT_WITH_CHILDREN
+        } else if self.branch_history {
+            "srcline,symbol,dso"
         } else if contents.wall_clock {
             Columns::WALL_SORT
         } else if contents.only_tracepoints {

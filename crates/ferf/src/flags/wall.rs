@@ -5,9 +5,9 @@ use std::path::Path;
 use base::Diagnostic;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use perfdata::wall::{Role, State};
-use profile::Session;
 use profile::trace::Itrace;
 use profile::wall::{self, Converted};
+use profile::{Input, Session};
 
 use crate::flags::ReadFlags;
 use crate::open::open_input;
@@ -45,11 +45,22 @@ impl WallFlags {
         path: &Path,
         itrace: Option<Itrace>,
     ) -> anyhow::Result<Session> {
+        let input = open_input(path, read.symbols.options())?;
+        self.session_of(read, input, path, itrace)
+    }
+
+    /// The same, where `path` has been opened as `input`.
+    pub fn session_of(
+        &self,
+        read: &ReadFlags,
+        input: Input,
+        path: &Path,
+        itrace: Option<Itrace>,
+    ) -> anyhow::Result<Session> {
         if !self.are_given() {
-            return read.open_decoding(path, itrace);
+            return read.session_of(input, itrace);
         }
 
-        let input = open_input(path, read.symbols.options())?;
         let header = input.reader.header();
         let is_ready = if self.wall || self.hide_idle {
             wall::has(header, Role::WallClock)

@@ -2,6 +2,7 @@
 
 mod everywhere;
 mod hybrid;
+mod metrics;
 mod rules;
 
 use std::ops::Deref;

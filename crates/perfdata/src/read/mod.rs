@@ -322,7 +322,7 @@ fn read_prelude(stream: &mut Stream, draft: &mut Draft) -> Result<VecDeque<Chunk
             break;
         };
         for (offset, record) in chunk.records() {
-            has_ended |= record.kind == RecordKind::SAMPLE;
+            has_ended |= matches!(record.kind, RecordKind::SAMPLE | RecordKind::STAT);
             // A pipe may stay silent from there on.
             has_ended |= record.kind == RecordKind::FINISHED_INIT && draft.form == Form::Pipe;
             if draft.absorb(&record).is_none() {

@@ -25,6 +25,7 @@ pub(crate) use self::kernel::Kernel;
 pub(crate) use self::symbols::{Symbol, Symbols};
 use crate::error::{Error, MissingDwarf, Result};
 use crate::syntax::{MAX_EVENT_NAME, is_identifier_character};
+pub(crate) use user::locate;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Machine {
@@ -87,7 +88,7 @@ pub(crate) struct Image {
 }
 
 /// An error names the file as it was `typed`.
-fn open_elf(host: &dyn Host, path: &Path, typed: &Path) -> Result<Elf> {
+pub(crate) fn open_elf(host: &dyn Host, path: &Path, typed: &Path) -> Result<Elf> {
     let bytes = host.bytes(path);
     let bytes = bytes.map_err(|cause| Error::unreadable(typed, cause))?;
     Elf::parse(bytes).map_err(|cause| Error::unreadable(typed, cause))

@@ -114,7 +114,7 @@ fn start_by_unwind_table(object: &Object, elf: &Elf, offset: u64) -> Option<u64>
 }
 
 /// A bare name that is not in the current folder is looked for as a command.
-fn locate(typed: &Path) -> io::Result<PathBuf> {
+pub(crate) fn locate(typed: &Path) -> io::Result<PathBuf> {
     let is_bare_name = typed.parent() == Some(Path::new(""));
     if is_bare_name && !typed.exists() {
         for folder in env::split_paths(&env::var_os("PATH").unwrap_or_default()) {

@@ -73,6 +73,10 @@ pub struct Description {
 }
 
 impl Description {
+    pub fn is_marker(&self) -> bool {
+        matches!(self.point, Point::Marker { .. })
+    }
+
     /// Whether an argument needs DWARF or BTF.
     pub(crate) fn has_variables(&self) -> bool {
         !self.arguments.iter().all(Argument::is_raw)

@@ -3,7 +3,7 @@
 use perfdata::Sample;
 use perfdata::sample::Branch;
 
-use super::{Context, Profile};
+use super::{Context, Profile, history};
 use crate::engine::{Visit, Visitor};
 use crate::query::Query;
 use crate::resolver::Resolver;
@@ -138,6 +138,9 @@ impl<'a> Collector<'a> {
         self.key.clear();
         if depth == 0 || self.context.hidden {
             self.key.extend([context, resolver.leaf(sample).0]);
+        } else if self.query.dimensions.branch_history {
+            self.key.extend([context, resolver.leaf_of_stack(sample).0]);
+            history::push_frames(sample, depth, resolver, &mut self.key);
         } else {
             self.key.extend([context, resolver.leaf_of_stack(sample).0]);
             resolver.stack(sample, depth, |_, frame| self.key.push(frame.0));

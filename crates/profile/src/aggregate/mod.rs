@@ -1,6 +1,7 @@
 //! Folding samples into distinct stacks: what every table, tree and picture is made from.
 
 mod collector;
+mod history;
 mod latency;
 mod rules;
 mod sites;

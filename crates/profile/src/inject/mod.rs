@@ -6,6 +6,7 @@ mod build_ids;
 mod chains;
 mod copy;
 mod jit;
+mod sched_stat;
 mod trace;
 
 use std::path::PathBuf;
@@ -19,6 +20,7 @@ use symbols::{Host, MapInfo, Object};
 
 pub use chains::{has_stack_copies, unwind_into};
 pub use copy::{Destination, copy};
+pub use sched_stat::SchedStat;
 pub use trace::synthesize_into;
 
 use crate::{Session, hits};

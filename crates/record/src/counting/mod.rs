@@ -1,5 +1,6 @@
 //! The counting loop of `stat`.
 
+mod file;
 mod rows;
 
 use std::io;
@@ -10,11 +11,13 @@ use counts::{Aggregation, Count, Table};
 use perfdata::{AttrFlags, ReadFormat};
 use sys::procfs;
 
+use file::CountsFile;
 use rows::{Reading, Rows};
 
 use crate::error::IoContext;
 use crate::event::Event;
 use crate::open::{OpenEvent, Purpose, open_all};
+use crate::recording::Destination;
 use crate::sampling::Level;
 use crate::supervisor::Supervisor;
 use crate::target::Scope;
@@ -37,6 +40,8 @@ pub struct Counting {
     /// Stop after this many intervals.
     pub max_intervals: Option<u64>,
     pub timeout: Option<Duration>,
+    /// Where the counts are recorded too.
+    pub destination: Option<Destination>,
 }
 
 pub struct Run {
@@ -55,8 +60,9 @@ pub fn count(
     on_interval: &mut OnInterval,
     tell: &mut dyn FnMut(Notice),
 ) -> Result<Run> {
-    let mut supervisor = Supervisor::new(plan, false, &[])?;
-    let counters = Counters::open(events, counting, &supervisor, tell)?;
+    let stdout_is_taken = counting.destination == Some(Destination::StandardOutput);
+    let mut supervisor = Supervisor::new(plan, stdout_is_taken, &[])?;
+    let mut counters = Counters::open(events, counting, &supervisor, tell)?;
 
     let started = Instant::now();
     if supervisor.plan().delay.starts_enabled() {
@@ -65,6 +71,9 @@ pub fn count(
         }
     }
     supervisor.release(tell)?;
+    if let Some(file) = &mut counters.file {
+        file.start()?;
+    }
     let elapsed = counters.watch(started, &mut supervisor, on_interval, tell)?;
 
     let reading = counters.read()?;
@@ -72,6 +81,13 @@ pub fn count(
     let ending = supervisor.finish();
     // The next run's command, and the hooks around it, start with the user's own limit.
     sys::process::restore_file_limit();
+    if let Some(mut file) = counters.file {
+        if counting.interval.is_none() {
+            file.add(&counters.opened, &reading, elapsed, ending.workload);
+            file.end_round(elapsed, true)?;
+        }
+        file.finish()?;
+    }
     Ok(Run {
         table: counters
             .rows
@@ -100,6 +116,7 @@ pub fn count_here(mut events: Vec<Event>, work: impl FnOnce()) -> Result<Table> 
         interval: None,
         max_intervals: None,
         timeout: None,
+        destination: None,
     };
 
     let started = Instant::now();
@@ -114,6 +131,7 @@ struct Counters<'a> {
     counting: &'a Counting,
     opened: Vec<OpenEvent>,
     rows: Rows,
+    file: Option<CountsFile>,
     /// Threads that are not ferf's children, and with whose end the run ends.
     attached: Option<Vec<Thread>>,
 }
@@ -153,14 +171,27 @@ impl<'a> Counters<'a> {
         }
 
         let mut rows = Rows::new(&opened, counting, scope.skips_forbidden);
-        if let Some(pid) = supervisor.workload_pid() {
+        // The workload does not have its name yet.
+        let workload = supervisor.workload_pid().map(|pid| {
             let program = Path::new(&command[0]).file_name().unwrap_or_default();
-            rows.rename(pid, program.as_encoded_bytes());
+            (pid, program.as_encoded_bytes())
+        });
+        if let Some((pid, name)) = workload {
+            rows.rename(pid, name);
+        }
+        let mut file = None;
+        if let Some(destination) = &counting.destination {
+            let name_of = |tid| match workload {
+                Some((pid, name)) if pid == tid => name.into(),
+                _ => procfs::thread_name(tid).unwrap_or_default(),
+            };
+            file = Some(CountsFile::create(destination, &opened, counting, name_of)?);
         }
         Ok(Counters {
             counting,
             opened,
             rows,
+            file,
             attached: match target.tasks {
                 Tasks::Workload | Tasks::All => None,
                 _ => scope.threads,
@@ -170,7 +201,7 @@ impl<'a> Counters<'a> {
 
     /// Reports the intervals until the run ends, and returns how long it took.
     fn watch(
-        &self,
+        &mut self,
         started: Instant,
         supervisor: &mut Supervisor,
         on_interval: &mut OnInterval,
@@ -212,6 +243,10 @@ impl<'a> Counters<'a> {
                     .rows
                     .table(&self.opened, &counts, now - last_time, None);
                 on_interval(now, table).context(|| "cannot write the counts".into())?;
+                if let Some(file) = &mut self.file {
+                    file.add(&self.opened, &counts, now - last_time, None);
+                    file.end_round(now, false)?;
+                }
                 last_reading = reading;
                 last_time = now;
                 intervals += 1;

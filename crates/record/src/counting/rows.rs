@@ -71,26 +71,13 @@ impl Rows {
                 }
                 None => self.counter_rows(event, opened, reading),
             };
-            if self.aggregation == Aggregation::Thread {
-                if self.omits_idle_threads {
-                    rows.retain(|row| !is_idle(row));
-                }
-                rows.sort_by(|a, b| {
-                    b.counted()
-                        .unwrap_or(-1.0)
-                        .total_cmp(&a.counted().unwrap_or(-1.0))
-                });
+            if self.aggregation == Aggregation::Thread && self.omits_idle_threads {
+                rows.retain(|row| !is_idle(row));
             }
             all.extend(rows);
         }
 
-        let is_by_event = matches!(
-            self.aggregation,
-            Aggregation::Whole | Aggregation::Cpu | Aggregation::Thread
-        );
-        if !is_by_event {
-            all.sort_by(|a, b| a.place.cmp(&b.place));
-        }
+        self.aggregation.sort(&mut all);
         Table {
             events: self.sets.iter().map(|set| describe(set, opened)).collect(),
             rows: all,
@@ -181,7 +168,7 @@ fn describe(set: &[usize], opened: &[OpenEvent]) -> counts::Event {
     event
 }
 
-fn measure(tool: Tool, elapsed: Duration, workload: Option<Ended>) -> Option<Duration> {
+pub(super) fn measure(tool: Tool, elapsed: Duration, workload: Option<Ended>) -> Option<Duration> {
     match tool {
         Tool::Duration => Some(elapsed),
         Tool::UserTime => Some(workload?.user_time),

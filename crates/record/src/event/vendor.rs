@@ -159,11 +159,13 @@ impl Vendor {
         if let Some(error) = all.iter().flat_map(|table| &table.loaded.errors).next() {
             return Some(error.to_string());
         }
-        let lacks_files =
-            |table: &CoreTable| table.pmu.is_some() && !table.loaded.has_vendor_events;
-        all.iter()
-            .any(lacks_files)
-            .then(|| "`ferf list --download` fetches the vendor's whole table".into())
+        let mut tables = all.iter();
+        let lacking = tables.find(|it| it.pmu.is_some() && !it.loaded.has_vendor_events)?;
+        Some(if pmu::download::is_published(&lacking.core) {
+            "`ferf list --download` fetches the vendor's whole table".into()
+        } else {
+            format!("set {VARIABLE} to a folder with this processor's tables in perf's format")
+        })
     }
 }
 

@@ -239,6 +239,11 @@ fn why_forbidden(event: &Event, place: Place) -> String {
             owner.pid, owner.uid
         );
     }
+    if event.attr.flags.contains(AttrFlags::NAMESPACES)
+        && let (capability, false) = exempting_capability()
+    {
+        return format!("--namespaces needs {capability}; run ferf as root, or leave it out");
+    }
     for Privilege { what, level } in privileges_needed(event, place) {
         if let Some(ParanoidLimit { cause, remedy }) = ParanoidLimit::above(level) {
             return format!("{cause}, which keeps ordinary users from watching {what}; {remedy}");

@@ -45,7 +45,7 @@ use folder::Folder;
 use inventory::{Description, Inventory, ThisMachine};
 pub use options::{Options, Retention, Rotation, Trigger, Window};
 pub use output::{Destination, is_recording_folder};
-use output::{Form, Output};
+pub(crate) use output::{Form, Output};
 use rotation::Rotator;
 pub use segment::{Namer, Written};
 use segment::{Segment, Store};
@@ -340,13 +340,15 @@ impl<'a> Recorder<'a> {
     fn describe_tasks(&mut self, existing: Existing, notes: &mut Vec<Diagnostic>) -> Vec<u8> {
         match existing {
             Existing::BeforeExec(pid) => {
-                let mut stream = Stream::new(&self.sampler.events()[0].attr, AttrFlags::empty());
+                let tracking = self.sampler.tracking();
+                let mut stream = Stream::new(&self.sampler.events()[0].attr, tracking);
                 stream.push(&Body::Comm(Comm {
                     pid,
                     tid: pid,
                     name: sys::workload::NAME_BEFORE_EXEC.to_bytes(),
                     exec: false,
                 }));
+                crate::synthesize::namespaces(&mut stream, pid, pid);
                 stream.records
             }
             Existing::Target => self.sampler.describe_tasks(notes),

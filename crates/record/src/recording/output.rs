@@ -27,14 +27,14 @@ impl std::fmt::Display for Destination {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Form {
+pub(crate) enum Form {
     File,
     Pipe,
     /// Such as /dev/null: it takes the file form, but cannot be read back.
     Device,
 }
 
-pub(super) struct Output {
+pub(crate) struct Output {
     pub file: File,
     pub form: Form,
     /// The file or folder that holds the recording. `None` for a pipe or a device.

@@ -265,7 +265,7 @@ impl Sampler {
         self.processes.as_deref()
     }
 
-    fn tracking(&self) -> AttrFlags {
+    pub(crate) fn tracking(&self) -> AttrFlags {
         self.events.iter().map(|event| event.attr.flags).collect()
     }
 

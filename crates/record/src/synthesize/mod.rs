@@ -14,7 +14,7 @@ pub(crate) use bpf::{PROGRAM_LOADED, bpf_programs};
 pub use kernel::GuestKernel;
 pub(crate) use kernel::kernel;
 pub(crate) use modules::Modules;
-pub(crate) use tasks::{BuildIds, cgroups, map, map_record, processes};
+pub(crate) use tasks::{BuildIds, cgroups, map, map_record, namespaces, processes};
 
 /// Collects records in the layout of the recording's first event.
 pub(crate) struct Stream<'a> {

@@ -5,9 +5,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use base::{BuildId, Diagnostic};
+use base::{BuildId, Diagnostic, Endian};
 use hashbrown::HashMap;
-use perfdata::{AttrFlags, Body, Comm, CpuMode, FileIdentity, Mmap, SampleId, Task};
+use perfdata::{AttrFlags, Body, Comm, CpuMode, FileIdentity, Mmap, SampleId, Sink, Task, Words};
 use sys::procfs::{self, Mapping};
 
 use super::Stream;
@@ -85,6 +85,22 @@ fn thread(stream: &mut Stream, pid: i32, tid: i32, parent: i32, name: &[u8]) {
         name,
         exec: false,
     }));
+    namespaces(stream, pid, tid);
+}
+
+/// If the kernel is asked for those of new threads. One that this kernel lacks is all zeros.
+pub(crate) fn namespaces(stream: &mut Stream, pid: i32, tid: i32) {
+    if !stream.tracking.contains(AttrFlags::NAMESPACES) {
+        return;
+    }
+    let mut links = Vec::new();
+    for name in Body::NAMESPACES {
+        let link = std::fs::metadata(format!("/proc/{pid}/task/{tid}/ns/{name}"));
+        let words = link.map_or([0, 0], |link| [link.dev(), link.ino()]);
+        Sink::new(&mut links, Endian::NATIVE).words(words);
+    }
+    let links = Words::new(&links, Endian::NATIVE);
+    stream.push(&Body::Namespaces { pid, tid, links });
 }
 
 pub(crate) fn map(

@@ -63,6 +63,8 @@ pub struct Spec {
     pub grouping: Grouping,
     /// Each branch of a sample counts, in place of the sample.
     pub branches: bool,
+    /// Call graphs show the branches that led to a sample.
+    pub branch_history: bool,
     /// How many addresses of a call chain are kept; 0 for a report without chains.
     pub stack_depth: usize,
     pub call_order: CallOrder,
@@ -87,6 +89,7 @@ impl Spec {
             relative: false,
             grouping: Grouping::default(),
             branches: false,
+            branch_history: false,
             stack_depth: 0,
             call_order: CallOrder::Callee,
             inlines: false,
@@ -110,6 +113,7 @@ impl Spec {
         }
         query.rules = self.rules.clone();
         query.dimensions.branches = self.branches;
+        query.dimensions.branch_history = self.branch_history;
         query.dimensions.parallelism = self.columns.has_latency();
 
         let mut writers = Vec::new();

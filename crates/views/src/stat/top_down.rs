@@ -41,12 +41,17 @@ fn line(numbers: &Numbers, metric: &Derived, outcome: &Outcome) -> String {
 
 /// `target` is what follows the event in a `record` command for the same work.
 pub fn bottleneck_line(bottleneck: &Bottleneck, target: &str) -> String {
-    let shares: Vec<String> = bottleneck
-        .path
-        .iter()
-        .map(|share| format!("{} ({:.0}%)", share.metric.definition.name, share.percent))
-        .collect();
-    let shares = shares.join(", mostly ");
+    let mut shares = String::new();
+    let mut whole = None;
+    for share in &bottleneck.path {
+        shares += match whole.replace(share.percent) {
+            None => "",
+            Some(whole) if share.percent > whole / 2.0 => ", mostly ",
+            Some(_) => ", of which the largest part is ",
+        };
+        let name = &share.metric.definition.name;
+        _ = write!(shares, "{name} ({:.0}%)", share.percent);
+    }
     let finding = match shares.as_str() {
         _ if bottleneck.is_stall => shares,
         "" => "none in the pipeline".into(),

@@ -39,6 +39,19 @@ for event in sched/sched_switch kmem/kmalloc block/block_rq_issue irq/softirq_en
     (cat /sys/kernel/tracing/events/$event/format; head -c 1 /dev/zero; head -c 127 /dev/urandom) \
         > template/${event#*/}
 done
+mkdir counts vendor_tables
+ferf stat record --quiet -a --per-core -e cs,task-clock,duration_time -o counts/ferf true
+perf stat record -a -I 20 -e cs,cycles -o - sleep 0.05 > counts/pipe
+printf '%s' 'max(a, 1e3) / cpu@b\,cmask\=1@k if #smt_on & has_event(c) else d_ratio(-d\-e, 2)' \
+    > vendor_tables/formula
+printf 'Family-model\nGenuineIntel-6-8[EF],V1,/a/b.json,core,,,\n' > vendor_tables/mapfile
+printf '%s' '{"Events": [{"EventName": "A.B", "EventCode": "0x2A", "MSRIndex": "0x1a6", "Counter": "0-3"}],
+    "Metrics": [{"MetricName": "M", "Formula": "a[0] / b", "Events": [{"Name": "A.B:c1:SUP", "Alias": "a"}],
+    "Constants": [{"Name": "SOCKET_COUNT", "Alias": "b"}]}]}' > vendor_tables/intel
+printf '%s' '{"cpuid": "0x41d4f", "events": {"A": {"code": "0x1"}}, "metrics": {"m": {"formula": "A / 2"}}}' \
+    > vendor_tables/arm
+printf '%s' '[{"EventName": "a", "UMask": "1", "ScaleUnit": "1e-3MB"}, {"MetricName": "m", "MetricExpr": "a"}]' \
+    > vendor_tables/perf
 mkdir hardware_trace
 for format in 0 1 2 3; do (printf "\\$format"; head -c 511 /usr/bin/sample) > hardware_trace/$format; done
 printf '7f0000 40 LazyCompile:*work a.js:1\n7f0040 8 stub\n' > jit/map

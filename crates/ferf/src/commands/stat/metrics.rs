@@ -95,6 +95,7 @@ fn note_on_reach(metrics: &[Derived], asked: Option<u32>) -> Option<Diagnostic> 
 pub fn tell_caveats(metrics: &[Derived], table: &Table) {
     let mut gaps: Vec<(Gap, Vec<&Derived>)> = Vec::new();
     let mut estimates = Vec::new();
+    let mut impossible = Vec::new();
     let mut coverage: f64 = 1.0;
     for (metric, outcome) in metrics.iter().zip(table.derive_overall(metrics)) {
         let Some(outcome) = outcome else {
@@ -103,6 +104,15 @@ pub fn tell_caveats(metrics: &[Derived], table: &Table) {
         if outcome.is_estimate() {
             estimates.push(metric);
             coverage = coverage.min(outcome.coverage);
+        }
+        let is_share = metric.definition.top_down_level().is_some();
+        if is_share
+            && outcome
+                .value
+                .as_ref()
+                .is_ok_and(|it| !(-5.0..=105.0).contains(it))
+        {
+            impossible.push(metric);
         }
         if let Err(gap) = outcome.value {
             match gaps.iter_mut().find(|(known, _)| *known == gap) {
@@ -117,6 +127,14 @@ pub fn tell_caveats(metrics: &[Derived], table: &Table) {
             "no value for {}: {gap}",
             some_of(&affected)
         )));
+    }
+    if !impossible.is_empty() {
+        let message = format!(
+            "impossible shares for {}: their counts do not fit each other",
+            some_of(&impossible)
+        );
+        let remedy = "measure a longer or steadier run, or ask for fewer metrics";
+        console::tell(&Diagnostic::warning(message).with_remedy(remedy));
     }
     if let Some(first) = estimates.first() {
         let (cause, remedy) = match first.core_type {

@@ -12,7 +12,7 @@ use views::stat::{Numbers, Printer, Syntax};
 use super::log::Log;
 
 #[derive(clap::Args, Debug)]
-#[command(next_help_heading = "Output")]
+#[command(next_help_heading = "Output", group = aggregation_flags())]
 pub struct OutputFlags {
     /// A row for each CPU
     #[arg(short = 'A', long)]
@@ -55,7 +55,7 @@ pub struct OutputFlags {
     metric_only: bool,
     /// Write to this file instead of standard error
     #[arg(short, long, value_name = "FILE", conflicts_with = "log_fd")]
-    output: Option<PathBuf>,
+    pub output: Option<PathBuf>,
     /// Add to that file
     #[arg(long)]
     append: bool,
@@ -95,6 +95,22 @@ pub struct OutputFlags {
     /// Show the raw counts and times; twice, the events' attributes too
     #[arg(short, long, action = clap::ArgAction::Count)]
     pub verbose: u8,
+    /// No counts are printed, but notes are.
+    #[arg(skip)]
+    pub is_discarded: bool,
+}
+
+fn aggregation_flags() -> clap::ArgGroup {
+    clap::ArgGroup::new("aggregation").args([
+        "no_aggr",
+        "per_core",
+        "per_cache",
+        "per_cluster",
+        "per_die",
+        "per_socket",
+        "per_node",
+        "per_thread",
+    ])
 }
 
 fn cache_level(text: &str) -> Result<u32, &'static str> {
@@ -119,6 +135,11 @@ impl OutputFlags {
             None if self.per_thread => Aggregation::Thread,
             None => Aggregation::Whole,
         }
+    }
+
+    /// `None` where no flag names one.
+    pub fn chosen_aggregation(&self) -> Option<Aggregation> {
+        Some(self.aggregation()).filter(|&chosen| chosen != Aggregation::Whole)
     }
 
     pub fn printer(&self, metrics: &MetricPlan) -> anyhow::Result<Printer> {
@@ -152,7 +173,7 @@ impl OutputFlags {
     }
 
     fn open(&self, syntax: &Syntax) -> anyhow::Result<Box<dyn Write>> {
-        if self.quiet {
+        if self.quiet || self.is_discarded {
             return Ok(Box::new(io::sink()));
         }
         if let Some(path) = &self.output

@@ -70,7 +70,7 @@ fn first_unsupported(
         || sampling.flags.contains(AttrFlags::EXCLUDE_CALLCHAIN_USER);
     let tracks_more = sampling
         .tracking
-        .intersects(AttrFlags::CONTEXT_SWITCH | AttrFlags::CGROUP);
+        .intersects(AttrFlags::CONTEXT_SWITCH | AttrFlags::CGROUP | AttrFlags::NAMESPACES);
 
     if !is_clock {
         Some(ONLY_CLOCK)
@@ -79,7 +79,7 @@ fn first_unsupported(
     } else if wants_only_kernel || !sampling.guests.is_empty() {
         Some("see the kernel or guests")
     } else if tracks_more || attr.flags.contains(AttrFlags::INHERIT_STAT) {
-        Some("record context switches, cgroups or counts")
+        Some("record context switches, cgroups, namespaces or counts")
     } else if !FIELDS.contains(attr.sample_type) {
         Some("record more than a sample's time, CPU, user registers and user stack")
     } else if !sampling.existing_maps || sampling.ring_pages.is_some() {
