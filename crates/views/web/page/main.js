@@ -61,7 +61,7 @@ class Page {
     this.functions = new Functions(this.app);
     this.listings = new Listings(this.app);
     this.controls = new Controls(this.app, this);
-    this.timeline = profile.slices.length > 0 && profile.inputs.some(({ times }) => times?.[1] !== "0") ? new Timeline(this.app) : null;
+    this.timeline = profile.slices.length > 0 && profile.inputs.some(({ times }) => times?.[0] !== times?.[1]) ? new Timeline(this.app) : null;
     /** The timer that will write a small step into the address. @type {number | undefined} */
     this.pending = undefined;
 

@@ -15,8 +15,10 @@ export function showFacts({ inputs, warnings, comparison }) {
     const text = [inputs.length > 1 && role + name, host, system, cpu].filter(Boolean).join(" · ");
     return make("p", "", text, text && command ? " · " : "", make("code", "", command));
   });
-  part("#facts").append(...facts.slice(0, 3));
-  if (facts.length > 3) part("#facts").append(make("details", "", make("summary", "", `${facts.length - 3} more`), ...facts.slice(3)));
+  const first = comparison ? [0, comparison.baselineRuns] : [0, 1, 2];
+  const rest = facts.filter((_, index) => !first.includes(index));
+  part("#facts").append(...facts.filter((_, index) => first.includes(index)));
+  if (rest.length > 0) part("#facts").append(make("details", "", make("summary", "", `${rest.length} more`), ...rest));
   part("#warnings").hidden = warnings.length === 0;
   part("#warnings summary").textContent = `${counted(warnings.length, "remark")} on the names and samples of this profile`;
   part("#warnings ul").append(...warnings.map((warning) => make("li", "", warning)));
