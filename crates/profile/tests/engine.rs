@@ -372,3 +372,88 @@ fn an_endless_view_forgets_ended_processes_but_not_what_their_children_use() {
     );
     assert!(session.timeline().threads().len() < 20);
 }
+
+/// Which process forks or maps, counted back from the youngest, and where.
+type Birth = (u8, [u64; 3]);
+
+/// Mostly the youngest process acts, so chains of forks get long, and one space gets many maps.
+fn family(steps: &[Birth], forks_in_100: u8) -> Recording {
+    let mut recording = Recording::with_chains();
+    let mut youngest = 1;
+    for &(what, [who, slot, len]) in steps {
+        let back = who.saturating_sub(55) as i32;
+        let pid = (youngest - back).max(1);
+        let start = 0x1000 + slot * 0x80;
+        if what < forks_in_100 {
+            youngest += 1;
+            recording.fork(pid, youngest, youngest);
+        } else {
+            // Equal offsets make some maps repeat what is there.
+            let path = format!("/no/such/file{}", what % 3);
+            recording.mmap(pid, start, (len % 4 + 1) * 0x80, start, path);
+        }
+        recording.sample(
+            pid,
+            pid,
+            &[],
+            &[start, 0x1000 + len * 0x80, 0x1001 + who * 0x80],
+        );
+    }
+    recording
+}
+
+proptest! {
+    #![proptest_config(testkit::seeded(30))]
+
+    #[test]
+    fn many_maps_and_generations_agree_with_the_naive_resolver(
+        steps in prop::collection::vec((0u8..100, prop::array::uniform3(0u64..60)), 0..700),
+        forks_in_100 in prop::sample::select(&[0, 3, 40][..]),
+    ) {
+        let recording = family(&steps, forks_in_100);
+        let session = session(&recording, 100);
+        let expected = naive::resolve(&recording.records, Endian::Little, &session.header.events);
+        prop_assert_eq!(list(&session, in_time_order(2)).0, expected);
+    }
+}
+
+#[test]
+fn the_maps_of_ended_processes_are_dropped_only_after_their_samples() {
+    let mut recording = Recording::with_chains();
+    // A process lives on after its first thread.
+    recording
+        .mmap(1, 0x1000, 0x1000, 0, "/no/such/server")
+        .fork(1, 1, 2)
+        .exit(1, 1);
+    for index in 0..20_000 {
+        let pid = 10 + index % 3000;
+        let path = format!("/no/such/tool{}", index / 5000);
+        let start = 0x2000 + index as u64 * 0x1000;
+        recording
+            .at(2_000_000_000 + index as u64 * 10_000_000)
+            .fork(1, pid, pid)
+            .exec(pid, "tool")
+            .mmap(pid, start, 0x1000, 0, path)
+            .exit(pid, pid)
+            .sample(pid, pid, &[], &[start])
+            .sample(1, 2, &[], &[0x1000]);
+        if index % 100 == 0 {
+            recording.round();
+        }
+    }
+    let events = recording.header().events;
+    let expected = naive::resolve(&recording.records, Endian::Little, &events);
+
+    for order in [Order::Time, Order::Any] {
+        let session = session(&recording, 500);
+        let request = Request {
+            order,
+            ..in_time_order(3)
+        };
+        let (mut samples, _) = list(&session, request);
+        samples.sort();
+        assert!(samples == expected);
+        assert_eq!(session.timeline().objects().len(), 5);
+        assert!(session.timeline().space_count() < 20_000);
+    }
+}

@@ -13,6 +13,7 @@ mod permission;
 pub mod recording;
 mod run;
 mod seeded;
+pub mod shapes;
 pub mod trace;
 
 pub use host::FakeHost;

@@ -104,6 +104,11 @@ impl Recording {
         self
     }
 
+    /// The time of the next record.
+    pub fn now(&self) -> u64 {
+        self.time
+    }
+
     fn tick(&mut self) -> u64 {
         self.time += 1000;
         self.time - 1000

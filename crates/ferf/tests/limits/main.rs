@@ -2,6 +2,7 @@
 //! it do no harm.
 
 mod dwarf;
+mod shapes;
 
 use std::fs;
 use std::process::{Command, Stdio};

@@ -151,12 +151,19 @@ impl Profile {
     }
 
     pub fn stacks(&self) -> impl Iterator<Item = Stack<'_>> {
-        self.table.iter().map(|(key, weight)| Stack {
+        (0..self.table.len()).map(|index| self.stack(index))
+    }
+
+    /// `index` is its place among [`Profile::stacks`].
+    #[inline]
+    pub fn stack(&self, index: usize) -> Stack<'_> {
+        let (key, weight) = self.table.get(index);
+        Stack {
             context: key[CONTEXT] as usize,
             leaf: FrameId(key[LEAF]),
             chain: &key[CHAIN..],
             weight,
-        })
+        }
     }
 
     /// Adds the stacks of another profile of the same session. One whose weight `scale` takes to

@@ -31,6 +31,19 @@ pub(super) enum Job {
     Sequence(Sequence),
 }
 
+impl Job {
+    /// None of its records is earlier.
+    pub fn first(&self) -> Moment {
+        match self {
+            Job::Whole(loaded) => loaded.scan.first,
+            Job::Sequence(sequence) => {
+                let firsts = sequence.chunks.iter().map(|loaded| loaded.scan.first);
+                firsts.min().unwrap_or(Moment::END)
+            }
+        }
+    }
+}
+
 /// Records of several chunks, in time order.
 #[derive(Default)]
 pub(super) struct Sequence {
@@ -120,6 +133,14 @@ impl Backlog {
         };
         self.waiting.insert(scan.first, Waiting { stored, scan });
         Ok(())
+    }
+
+    /// That of the earliest record that is in no job yet.
+    pub fn first(&self) -> Moment {
+        let waiting = self.waiting.keys().next().copied();
+        let merging = self.heads.peek().map(|Reverse(head)| head.moment);
+        let both = waiting.into_iter().chain(merging);
+        both.min().unwrap_or(Moment::END)
     }
 
     /// Those of the waiting chunks.

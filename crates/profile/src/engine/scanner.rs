@@ -6,11 +6,8 @@ use perfdata::{AttrFlags, Body, Chunk, Events, Record, RecordKind, SampleType};
 use super::extras::{ChainKey, ExtrasTracker, SampleExtras};
 use super::{Request, Summary};
 use crate::session::Session;
-use crate::timeline::Moment;
+use crate::timeline::{EXIT_GRACE, Moment};
 use crate::trace::Synthesized;
-
-/// A thread still runs in the kernel for a while after its exit record, so it is kept this long.
-const EXIT_GRACE: u64 = 5_000_000_000;
 
 /// How the records of one chunk get their moments.
 #[derive(Clone, Copy)]
@@ -207,8 +204,8 @@ impl<'a> Scanner<'a> {
     }
 
     /// Brings the timeline up to what the rounds have promised, or to the end. `false` where the
-    /// watermark did not move.
-    pub fn advance_watermark(&mut self, at_end: bool) -> bool {
+    /// watermark did not move. `unvisited` is the earliest record that waits or is being worked on.
+    pub fn advance_watermark(&mut self, at_end: bool, unvisited: Moment) -> bool {
         let watermark = if at_end { Moment::END } else { self.promised };
         if watermark <= self.watermark {
             return false;
@@ -238,6 +235,10 @@ impl<'a> Scanner<'a> {
         {
             timeline.forget_exited(watermark.time - EXIT_GRACE);
             self.last_forgetting = watermark.time;
+        }
+        // Hardware trace is decoded last, and may be of any moment.
+        if !at_end && self.session.trace.is_none() && timeline.has_grown() {
+            timeline.forget_spaces(unvisited.min(watermark).time);
         }
         true
     }

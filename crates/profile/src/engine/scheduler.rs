@@ -1,7 +1,7 @@
 //! Handing out jobs. There is no reader thread: whichever worker finds the queue low reads and
 //! scans for a turn.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::io;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
@@ -12,6 +12,7 @@ use super::backlog::{Backlog, Job};
 use super::scanner::Scanner;
 use super::{Error, Order, Request, Summary, stack_copies};
 use crate::session::Session;
+use crate::timeline::Moment;
 use crate::trace::TraceReader;
 
 /// Changing the timeline makes every worker pause, so a turn scans this much before it does.
@@ -41,6 +42,8 @@ pub(super) struct Scheduler<'a> {
     request: &'a Request<'a>,
     reading: Mutex<Reading<'a>>,
     queue: Mutex<VecDeque<NumberedJob>>,
+    /// By number: where each job starts that is queued or being worked on.
+    unfinished: Mutex<BTreeMap<u64, Moment>>,
     /// With fewer jobs than this in the queue, a worker reads.
     low_water: usize,
     drops_stack_copies: bool,
@@ -92,6 +95,7 @@ impl<'a> Scheduler<'a> {
                 jobs_made: 0,
             }),
             queue: Mutex::default(),
+            unfinished: Mutex::default(),
             low_water,
             drops_stack_copies,
             exhausted: AtomicBool::new(false),
@@ -114,6 +118,11 @@ impl<'a> Scheduler<'a> {
             }
         }
         Ok(None)
+    }
+
+    /// The job will ask the timeline nothing more.
+    pub fn finish(&self, job: u64) {
+        lock(&self.unfinished).remove(&job);
     }
 
     /// Shows the queued jobs for as long as `look` returns `true`, and leaves them there.
@@ -189,7 +198,11 @@ impl<'a> Scheduler<'a> {
         }
 
         self.read_chunks(reading)?;
-        if reading.scanner.advance_watermark(reading.at_end) {
+        let mut unvisited = reading.backlog.first();
+        for &first in lock(&self.unfinished).values() {
+            unvisited = unvisited.min(first);
+        }
+        if reading.scanner.advance_watermark(reading.at_end, unvisited) {
             self.deliver_chains(reading);
         }
         if let Some(report) = self.request.progress {
@@ -286,6 +299,7 @@ impl<'a> Scheduler<'a> {
                 break;
             };
             let number = reading.jobs_made;
+            lock(&self.unfinished).insert(number, job.first());
             lock(&self.queue).push_back(NumberedJob { number, job });
             reading.jobs_made += 1;
             queued += 1;

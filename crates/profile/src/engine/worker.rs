@@ -108,6 +108,7 @@ impl<'a, V: Visitor> Worker<'a, V> {
             }
             self.work(&job, &mut cache);
             drop(job);
+            scheduler.finish(number);
 
             let ended = match self.request.order {
                 Order::Any => self.visitor.end_batch(),

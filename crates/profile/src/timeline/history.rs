@@ -26,6 +26,10 @@ impl<T> Default for History<T> {
 impl<T: Copy> History<T> {
     /// `since` is not before that of any earlier call.
     pub fn push(&mut self, since: Moment, value: T) {
+        // Most histories end after a fork and an `exec`, and a vector would start with room for four.
+        if self.0.is_empty() {
+            self.0.reserve_exact(2);
+        }
         self.0.push((since, value));
     }
 

@@ -4,13 +4,17 @@
 //! order.
 
 mod cgroups;
+mod forget;
 mod history;
+mod layers;
+mod pieces;
 mod program;
 mod queries;
 mod space;
 mod threads;
 
 use std::borrow::Cow;
+use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -21,10 +25,14 @@ use symbols::{MapInfo, Placed, Symbolizer};
 
 use cgroups::Cgroups;
 pub use cgroups::{Cgroup, CgroupId};
+pub(crate) use forget::EXIT_GRACE;
+use forget::Exit;
 use history::History;
 pub(crate) use history::Moment;
-use space::{Content, Origin, Space, SpaceId};
-pub(crate) use space::{Epoch, Located};
+pub(crate) use layers::Epoch;
+use layers::{Content, Layer};
+pub(crate) use space::Located;
+use space::{Origin, Space, SpaceId, shorten_ancestry};
 use threads::Threads;
 pub use threads::{CommId, ThreadInfo};
 
@@ -38,8 +46,15 @@ pub(crate) struct SpaceView {
 #[derive(Default)]
 pub struct Timeline {
     spaces: HashMap<SpaceId, Space>,
-    /// By machine and pid. Each fork and each exec starts another space.
-    processes: HashMap<(MachineId, i32), History<SpaceId>>,
+    /// By machine and pid. Each fork and each exec starts another space. `None` once the process
+    /// is long gone.
+    processes: HashMap<(MachineId, i32), History<Option<SpaceId>>>,
+    /// Those whose spaces have not expired, the earliest first.
+    exits: VecDeque<Exit>,
+    /// The ids of the objects that some space has had.
+    mapped_objects: HashSet<u32>,
+    /// How many spaces were left when unused ones were last dropped.
+    spaces_kept: usize,
     kernels: HashMap<MachineId, SpaceId>,
     threads: Threads,
     cgroups: Cgroups,
@@ -75,11 +90,12 @@ pub(crate) fn map_info<'a>(map: &Mmap<'a>, machine: MachineId, time: u64) -> Map
 /// Changes, which only the scanner makes.
 impl Timeline {
     pub(crate) fn apply(&mut self, body: &Body, moment: Moment, symbolizer: &Symbolizer) {
+        self.expire_processes(moment);
         match body {
             Body::Mmap(map) => self.map(map, moment, symbolizer),
             Body::Comm(comm) => self.rename(comm, moment),
             Body::Fork(task) => self.fork(task, moment),
-            Body::Exit(task) => self.threads.exit(task.tid, moment.time),
+            Body::Exit(task) => self.exit(task, moment),
             Body::Ksymbol(symbol) => self.kernel_symbol(symbol, moment, symbolizer),
             Body::Cgroup { id, path } => self.cgroups.add(*id, path),
             _ => {}
@@ -104,26 +120,6 @@ impl Timeline {
         *self = next;
     }
 
-    /// Drops the threads that ended before `time`, and the spaces that only they used.
-    pub(crate) fn forget_exited(&mut self, time: u64) {
-        let living = self.threads.forget_exited(time);
-        self.processes.retain(|(_, pid), _| living.contains(pid));
-        for history in self.processes.values_mut() {
-            history.forget_before(time);
-        }
-
-        let mut to_visit: Vec<SpaceId> = self.kernels.values().copied().collect();
-        to_visit.extend(self.processes.values().flat_map(History::values));
-        let mut used = HashSet::new();
-        while let Some(id) = to_visit.pop() {
-            let is_new = used.insert(id);
-            if is_new && let Some(origin) = self.spaces.get(&id).and_then(|space| space.origin) {
-                to_visit.push(origin.space);
-            }
-        }
-        self.spaces.retain(|id, _| used.contains(id));
-    }
-
     fn map(&mut self, map: &Mmap, moment: Moment, symbolizer: &Symbolizer) {
         let machine = match map.mode {
             CpuMode::GuestKernel => MachineId(map.pid.max(0)),
@@ -131,7 +127,7 @@ impl Timeline {
         };
         let info = map_info(map, machine, moment.time);
         if !map.mode.is_kernel() {
-            self.threads.mention(map.pid, map.tid);
+            self.threads.see_running(map.pid, map.tid);
             let space = match self.current_space(machine, map.pid) {
                 Some(space) => space,
                 None => self.start_process(machine, map.pid, None, moment),
@@ -148,7 +144,7 @@ impl Timeline {
         let space = self.kernel_space(MachineId::HOST);
         if symbol.unregister {
             let end = symbol.start.saturating_add(symbol.len.into());
-            return self.cover(space, symbol.start..end, None, moment);
+            return self.cover(space, symbol.start..end, Content::UNLOADED, moment);
         }
         let start = RuntimeAddress(symbol.start);
         let placed =
@@ -182,16 +178,32 @@ impl Timeline {
         }
     }
 
-    fn origin_of_child(&self, task: &Task, moment: Moment) -> Option<Origin> {
+    fn exit(&mut self, task: &Task, moment: Moment) {
+        self.threads.exit(task.tid, moment.time);
+        if !self.threads.has_living(task.pid)
+            && let Some(id) = self.current_space(MachineId::HOST, task.pid)
+            && let Some(space) = self.spaces.get_mut(&id)
+        {
+            space.layers.shrink();
+            self.exits.push_back(Exit {
+                time: moment.time,
+                pid: task.pid,
+                space: id,
+            });
+        }
+    }
+
+    fn origin_of_child(&mut self, task: &Task, moment: Moment) -> Option<Origin> {
         if task.synthesized {
             return None;
         }
         let id = self.current_space(MachineId::HOST, task.parent_pid)?;
         let parent = &self.spaces[&id];
         // Passing over a parent that has no maps of its own keeps chains of forks short.
-        if parent.is_empty() {
+        if parent.layers.is_empty() {
             return parent.origin.filter(|origin| !origin.by_exec);
         }
+        shorten_ancestry(&mut self.spaces, id);
         Some(Origin {
             space: id,
             at: moment,
@@ -206,12 +218,14 @@ impl Timeline {
 
     fn new_space(&mut self, origin: Option<Origin>) -> SpaceId {
         let id = self.next_epoch();
-        let mut space = Space::new(origin, id);
+        let mut space = Space::default();
+        space.origin = origin;
         if let Some(origin) = origin
             && !origin.by_exec
             && let Some(parent) = self.spaces.get(&origin.space)
         {
             space.program = parent.program.clone();
+            space.generation = parent.generation + 1;
         }
         self.spaces.insert(id, space);
         id
@@ -226,12 +240,12 @@ impl Timeline {
     ) -> SpaceId {
         let space = self.new_space(origin);
         let history = self.processes.entry((machine, pid)).or_default();
-        history.push(moment, space);
+        history.push(moment, Some(space));
         space
     }
 
     fn current_space(&self, machine: MachineId, pid: i32) -> Option<SpaceId> {
-        self.processes.get(&(machine, pid))?.at(Moment::END)
+        self.processes.get(&(machine, pid))?.at(Moment::END)?
     }
 
     fn kernel_space(&mut self, machine: MachineId) -> SpaceId {
@@ -245,11 +259,11 @@ impl Timeline {
 
     fn place(&mut self, space: SpaceId, placed: Placed, moment: Moment) {
         let content = Content {
-            object: placed.object,
+            object: Some(placed.object),
             bias: placed.bias,
             is_copy: false,
         };
-        self.cover(space, placed.start.0..placed.end.0, Some(content), moment);
+        self.cover(space, placed.start.0..placed.end.0, content, moment);
     }
 
     fn place_user_map(&mut self, id: SpaceId, map: &Mmap, placed: Placed, moment: Moment) {
@@ -263,18 +277,28 @@ impl Timeline {
         self.place(id, placed, moment);
         for copy in copies {
             let content = Content {
-                object: copy.object,
+                object: Some(copy.object),
                 bias: copy.bias,
                 is_copy: true,
             };
-            self.cover(id, copy.start.0..copy.end.0, Some(content), moment);
+            self.cover(id, copy.start.0..copy.end.0, content, moment);
         }
     }
 
-    fn cover(&mut self, id: SpaceId, range: Range<u64>, content: Option<Content>, moment: Moment) {
+    fn cover(&mut self, id: SpaceId, range: Range<u64>, content: Content, since: Moment) {
         let epoch = self.next_epoch();
-        if let Some(space) = self.spaces.get_mut(&id) {
-            space.cover(range, content, moment, epoch);
+        if !range.is_empty()
+            && let Some(space) = self.spaces.get_mut(&id)
+        {
+            if let Some(object) = &content.object {
+                space.is_first_with_an_object |= self.mapped_objects.insert(object.id());
+            }
+            space.layers.push(Layer {
+                range,
+                content,
+                since,
+                epoch,
+            });
         }
     }
 }
@@ -301,7 +325,7 @@ impl Timeline {
     #[inline]
     pub(crate) fn user_view(&self, machine: MachineId, pid: i32, moment: Moment) -> SpaceView {
         let history = self.processes.get(&(machine, pid));
-        self.view(history.and_then(|history| history.at(moment)), moment)
+        self.view(history.and_then(|history| history.at(moment)?), moment)
     }
 
     #[inline]
@@ -314,7 +338,10 @@ impl Timeline {
         let space = id.and_then(|id| self.spaces.get(&id));
         SpaceView {
             space: id,
-            epoch: space.map_or(0, |space| space.epoch_at(moment)),
+            epoch: space
+                .and_then(|space| space.epoch_at(moment))
+                .or(id)
+                .unwrap_or(0),
         }
     }
 

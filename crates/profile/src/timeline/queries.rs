@@ -6,7 +6,7 @@ use std::sync::Arc;
 use base::RuntimeAddress;
 use symbols::{Object, ObjectKind, Position};
 
-use super::space::{Space, SpaceId};
+use super::space::SpaceId;
 use super::{Moment, SpaceView, Timeline};
 
 impl Timeline {
@@ -15,10 +15,15 @@ impl Timeline {
         let by_id: BTreeMap<_, _> = self
             .spaces
             .values()
-            .flat_map(Space::objects)
+            .flat_map(|space| space.layers.objects())
             .map(|object| (object.id(), object))
             .collect();
         by_id.into_values().cloned().collect()
+    }
+
+    /// How many address spaces are in memory. Each fork and each `exec` makes one.
+    pub fn space_count(&self) -> usize {
+        self.spaces.len()
     }
 
     /// What lay at `address` in the first address space that mapped `object`.
@@ -48,16 +53,22 @@ impl Timeline {
         const NEAREST: usize = 4;
         let mut ends = Vec::new();
         let mut next = view.space;
+        let mut at = moment;
         for _ in 0..NEAREST {
             let Some(space) = next.and_then(|id| self.spaces.get(&id)) else {
                 break;
             };
-            ends.extend(space.last_bytes_below(address.0).take(NEAREST));
-            next = space.origin.filter(|it| !it.by_exec).map(|it| it.space);
+            ends.extend(space.edges_below(address, at, NEAREST));
+            let Some(origin) = space.origin.filter(|it| !it.by_exec) else {
+                break;
+            };
+            next = Some(origin.space);
+            at = origin.at;
         }
         ends.sort_unstable();
 
-        ends.into_iter().rev().map(RuntimeAddress).find_map(|last| {
+        ends.into_iter().rev().find_map(|end| {
+            let last = RuntimeAddress(end.checked_sub(1)?);
             let (object, position) = self.find(view, last, moment, false).mapped()?;
             (object.kind() == ObjectKind::File).then_some((last, object, position))
         })
@@ -69,8 +80,9 @@ impl Timeline {
         }
         self.spaces
             .iter()
-            .filter(|(_, space)| space.objects().any(|mapped| mapped.id() == object.id()))
+            .filter(|(_, space)| space.layers.objects().any(|it| it.id() == object.id()))
+            // Others may be dropped while the recording is read, and no answer may depend on that.
+            .min_by_key(|&(&id, space)| (!space.is_first_with_an_object, id))
             .map(|(&id, _)| id)
-            .min()
     }
 }

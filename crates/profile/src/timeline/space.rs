@@ -1,45 +1,21 @@
-//! One address space through time. A new map hides what it covers but keeps it, so any moment can
-//! be asked about.
+//! One address space through time: its own maps, and where the rest came from.
 
-use std::collections::BTreeMap;
-use std::ops::Range;
 use std::sync::Arc;
 
 use base::RuntimeAddress;
+use hashbrown::HashMap;
 use symbols::{Object, Position};
 
-use super::history::{History, Moment};
+use super::history::Moment;
+use super::layers::{Content, Epoch, Layers, without_lowest_bit};
+use super::pieces::{Piece, edges_below, first_within, overlay};
 use super::program::ProgramText;
 
-/// Stands for one state of one space: under it, an address always means the same.
-pub(crate) type Epoch = u32;
+/// It is also the space's first epoch.
 pub(super) type SpaceId = u32;
 
-/// What a map holds.
-pub(super) struct Content {
-    pub object: Arc<Object>,
-    /// An address, less its position in the object.
-    pub bias: u64,
-    /// The memory is no map of the object, and is only taken to hold a copy of it.
-    pub is_copy: bool,
-}
-
-/// A range of addresses in which one layer shows.
-#[derive(Clone, Copy)]
-struct Segment {
-    start: u64,
-    end: u64,
-    layer: u32,
-}
-
-/// One map.
-struct Layer {
-    since: Moment,
-    /// `None` where code was unloaded.
-    content: Option<Content>,
-    /// What lay here before, in order.
-    hidden: Box<[Segment]>,
-}
+/// Each so many generations of forks, a space copies what it has from its nearer ancestors.
+const GENERATIONS_WALKED: usize = 8;
 
 /// Where a space's maps came from. A fork copies nothing: the child looks into its parent as it
 /// was then.
@@ -50,16 +26,19 @@ pub(super) struct Origin {
     pub by_exec: bool,
 }
 
+#[derive(Default)]
 pub(super) struct Space {
+    pub layers: Layers,
+    /// What the ancestors between it and its origin had; see [`shorten_ancestry`].
+    inherited: Box<[Piece<Content>]>,
     pub origin: Option<Origin>,
+    /// How many forks lie between it and an `exec`, not counting those of spaces without maps.
+    pub generation: u32,
     pub program: ProgramText,
     /// The time of the fork or `exec` that made it, or 0 if the recording lacks that.
     pub started: u64,
-    first_epoch: Epoch,
-    later_epochs: History<Epoch>,
-    layers: Vec<Layer>,
-    /// What shows after the last map, by start.
-    visible: BTreeMap<u64, Segment>,
+    /// No earlier space has one of its objects, so views may ask about it after the pass.
+    pub is_first_with_an_object: bool,
 }
 
 pub(crate) enum Located<'a> {
@@ -82,105 +61,65 @@ impl<'a> Located<'a> {
 }
 
 impl Space {
-    pub fn new(origin: Option<Origin>, epoch: Epoch) -> Space {
-        Space {
-            origin,
-            program: ProgramText::default(),
-            started: 0,
-            first_epoch: epoch,
-            later_epochs: History::default(),
-            layers: Vec::new(),
-            visible: BTreeMap::new(),
-        }
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.layers.is_empty()
-    }
-
-    /// What was ever mapped here; not what a fork inherited.
-    pub fn objects(&self) -> impl Iterator<Item = &Arc<Object>> {
-        let contents = self.layers.iter().flat_map(|layer| &layer.content);
-        contents.map(|content| &content.object)
-    }
-
+    /// `None` before its first map.
     #[inline]
-    pub fn epoch_at(&self, moment: Moment) -> Epoch {
-        self.later_epochs.at(moment).unwrap_or(self.first_epoch)
+    pub fn epoch_at(&self, moment: Moment) -> Option<Epoch> {
+        Some(self.layers.last_at(moment)?.epoch)
     }
 
-    /// `since` is later than that of every earlier call.
-    pub fn cover(
-        &mut self,
-        Range { start, end }: Range<u64>,
-        content: Option<Content>,
-        since: Moment,
-        epoch: Epoch,
-    ) {
-        if start >= end {
-            return;
-        }
-        let mut hidden: Box<[Segment]> = self
-            .visible
-            .range(..end)
-            .rev()
-            .map(|(_, old)| *old)
-            .take_while(|old| old.end > start)
-            .collect();
-        hidden.reverse();
-
-        for old in &hidden {
-            self.visible.remove(&old.start);
-            if old.start < start {
-                self.show(Segment { end: start, ..*old });
-            }
-            if old.end > end {
-                self.show(Segment { start: end, ..*old });
-            }
-        }
-        let layer = self.layers.len() as u32;
-        self.show(Segment { start, end, layer });
-        self.layers.push(Layer {
-            since,
-            content,
-            hidden,
-        });
-        self.later_epochs.push(since, epoch);
+    /// Addresses up to `address` at which a map may end. Those of the nearest `count` maps are
+    /// among them.
+    pub fn edges_below(&self, address: RuntimeAddress, moment: Moment, count: usize) -> Vec<u64> {
+        let mut edges = self.layers.edges_below(address.0, moment, count);
+        edges.extend(edges_below(&self.inherited, address.0, count));
+        edges.retain(|&edge| edge <= address.0);
+        edges
     }
 
-    /// The last addresses of the ranges that end at or below `address` now, downward.
-    pub fn last_bytes_below(&self, address: u64) -> impl Iterator<Item = u64> {
-        let segments = self.visible.range(..address).rev();
-        segments
-            .map(|(_, segment)| segment.end - 1)
-            .filter(move |&last| last < address)
-    }
-
-    fn show(&mut self, segment: Segment) {
-        self.visible.insert(segment.start, segment);
-    }
-
-    /// Starts at what shows now, and digs down to the layer that showed at `moment`.
+    /// Does not look into the origin.
     pub fn find(&self, RuntimeAddress(address): RuntimeAddress, moment: Moment) -> Located<'_> {
-        let top = self.visible.range(..=address).next_back();
-        let mut candidate = top.map(|(_, segment)| segment);
-        while let Some(segment) = candidate
-            && address < segment.end
-        {
-            let layer = &self.layers[segment.layer as usize];
-            if layer.since <= moment {
-                let Some(content) = &layer.content else {
-                    return Located::Unloaded;
-                };
-                let position = Position(address.wrapping_sub(content.bias));
-                if content.is_copy {
-                    return Located::InCopy(&content.object, position);
-                }
-                return Located::In(&content.object, position);
-            }
-            let below = layer.hidden.partition_point(|old| old.start <= address);
-            candidate = layer.hidden[..below].last();
+        let content = self.layers.find(address, moment).or_else(|| {
+            let range = address..address.checked_add(1)?;
+            Some(&first_within(&self.inherited, &range)?.value)
+        });
+        let Some(content) = content else {
+            return Located::Nowhere;
+        };
+        let position = Position(address.wrapping_sub(content.bias));
+        match &content.object {
+            Some(object) if content.is_copy => Located::InCopy(object, position),
+            Some(object) => Located::In(object, position),
+            None => Located::Unloaded,
         }
-        Located::Nowhere
+    }
+}
+
+/// Called before a space forks, so that a search never walks a long chain of forks. The space
+/// takes over the maps of some ancestors, and its origin skips those. The skips are those of a
+/// Fenwick tree, so a search and the copies of one map both stay logarithmic.
+pub(super) fn shorten_ancestry(spaces: &mut HashMap<SpaceId, Space>, id: SpaceId) {
+    let space = &spaces[&id];
+    let generation = space.generation as usize;
+    if !generation.is_multiple_of(GENERATIONS_WALKED) {
+        return;
+    }
+
+    let target = without_lowest_bit(generation);
+    let mut origin = space.origin;
+    let mut inherited: Option<Vec<_>> = None;
+    while let Some(Origin { space, at, .. }) = origin.filter(|origin| !origin.by_exec)
+        && let Some(ancestor) = spaces.get(&space)
+        && ancestor.generation as usize > target
+    {
+        let shown = overlay(&ancestor.layers.shown_at(at), &ancestor.inherited);
+        inherited = Some(overlay(&inherited.unwrap_or_default(), &shown));
+        origin = ancestor.origin;
+    }
+
+    if let Some(inherited) = inherited
+        && let Some(space) = spaces.get_mut(&id)
+    {
+        space.inherited = inherited.into();
+        space.origin = origin;
     }
 }

@@ -35,6 +35,8 @@ struct Thread {
 
 pub(super) struct Threads {
     by_tid: HashMap<i32, Thread>,
+    /// By pid: how many threads have not ended. It is never 0.
+    living: HashMap<i32, u32>,
     names: Vec<Arc<str>>,
     name_ids: HashMap<Arc<str>, u32>,
 }
@@ -43,6 +45,7 @@ impl Default for Threads {
     fn default() -> Threads {
         let mut threads = Threads {
             by_tid: HashMap::new(),
+            living: HashMap::new(),
             names: Vec::new(),
             name_ids: HashMap::new(),
         };
@@ -55,19 +58,29 @@ impl Threads {
     /// Every [`CommId`] keeps its meaning.
     pub fn forget_all(&mut self) {
         self.by_tid.clear();
+        self.living.clear();
         self.rename(0, 0, b"swapper", Moment::default());
     }
 
     /// Notes that a thread exists.
-    pub fn mention(&mut self, pid: i32, tid: i32) {
-        self.thread(pid, tid);
+    fn mention(&mut self, pid: i32, tid: i32) {
+        if !self.by_tid.contains_key(&tid) {
+            self.revive(pid, tid);
+        }
+    }
+
+    /// Notes that a thread runs, even if the record of its birth was lost.
+    pub fn see_running(&mut self, pid: i32, tid: i32) {
+        let known = self.by_tid.get(&tid);
+        if known.is_none_or(|thread| thread.exit_time.is_some()) {
+            self.revive(pid, tid);
+        }
     }
 
     pub fn rename(&mut self, pid: i32, tid: i32, name: &[u8], moment: Moment) {
         let comm = self.intern(name);
-        let thread = self.thread(pid, tid);
-        thread.exit_time = None;
-        thread.comms.push(moment, comm);
+        let pid = self.process_of(tid).unwrap_or(pid);
+        self.revive(pid, tid).comms.push(moment, comm);
     }
 
     pub fn fork(&mut self, task: &Task, moment: Moment) {
@@ -77,17 +90,26 @@ impl Threads {
         };
         self.mention(task.parent_pid, task.parent_tid);
 
-        let thread = self.thread(task.pid, task.tid);
-        thread.pid = task.pid;
+        let thread = self.revive(task.pid, task.tid);
         thread.parent_tid = task.parent_tid;
-        thread.exit_time = None;
         thread.comms.push(moment, comm);
     }
 
     pub fn exit(&mut self, tid: i32, time: u64) {
-        if let Some(thread) = self.by_tid.get_mut(&tid) {
-            thread.exit_time = Some(time);
+        if let Some(thread) = self.by_tid.get_mut(&tid)
+            && thread.exit_time.replace(time).is_none()
+            && let Some(count) = self.living.get_mut(&thread.pid)
+        {
+            *count -= 1;
+            if *count == 0 {
+                self.living.remove(&thread.pid);
+            }
         }
+    }
+
+    /// Whether a process has a thread that has not ended.
+    pub fn has_living(&self, pid: i32) -> bool {
+        self.living.contains_key(&pid)
     }
 
     /// Drops the threads that ended before `time`, and gives the pids of the others.
@@ -139,13 +161,19 @@ impl Threads {
         list
     }
 
-    fn thread(&mut self, pid: i32, tid: i32) -> &mut Thread {
-        self.by_tid.entry(tid).or_insert_with(|| Thread {
+    /// Makes `tid` a living thread of `pid`, whatever it was before.
+    fn revive(&mut self, pid: i32, tid: i32) -> &mut Thread {
+        self.exit(tid, 0);
+        *self.living.entry(pid).or_default() += 1;
+        let thread = self.by_tid.entry(tid).or_insert_with(|| Thread {
             pid,
             parent_tid: -1,
             comms: History::default(),
             exit_time: None,
-        })
+        });
+        thread.pid = pid;
+        thread.exit_time = None;
+        thread
     }
 
     fn intern(&mut self, name: &[u8]) -> CommId {

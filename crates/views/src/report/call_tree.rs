@@ -9,6 +9,7 @@ use hashbrown::HashMap;
 use perfdata::CpuMode;
 use profile::{Catalog, Frame, FrameId, FunctionKey, Profile, Weight};
 
+use super::id_map::IdMap;
 use super::row_index::RowId;
 use super::table::{Table, expand};
 use super::{CallOrder, Spec};
@@ -68,18 +69,18 @@ struct StepFinder<'a> {
     catalog: &'a Catalog,
     spec: &'a Spec,
     steps: Vec<Step>,
-    by_frame: Vec<Option<u32>>,
+    by_frame: IdMap<Option<u32>>,
     by_function_and_line: HashMap<(FunctionKey<'a>, Option<String>), u32>,
 }
 
 impl StepFinder<'_> {
     #[inline]
     fn step_of(&mut self, id: FrameId) -> u32 {
-        if let Some(step) = self.by_frame[id.0 as usize] {
+        if let Some(step) = self.by_frame.get(id.0) {
             return step;
         }
         let step = self.find_or_add(id);
-        self.by_frame[id.0 as usize] = Some(step);
+        *self.by_frame.get_mut(id.0) = Some(step);
         step
     }
 
@@ -153,13 +154,13 @@ impl CallGraphs {
             catalog,
             spec,
             steps: Vec::new(),
-            by_frame: vec![None; catalog.frames().len()],
+            by_frame: table.frame_map(),
             by_function_and_line: HashMap::new(),
         };
         let is_wanted = table.frames_of(rows);
 
         let mut chain = Vec::new();
-        for stack in profile.stacks().filter(|stack| table.is_graphed(stack)) {
+        for stack in table.graphed(profile) {
             expand(&stack, catalog, order, &mut chain);
             let whole = Tail {
                 next: 0,
@@ -169,12 +170,12 @@ impl CallGraphs {
             };
 
             let mut is_used = false;
-            if is_wanted[stack.leaf.0 as usize] {
+            if is_wanted(stack.leaf) {
                 is_used |= graphs.add_tail(table.own_row(&stack), whole);
             }
             if table.counts_children() {
                 for (&frame, start) in chain.iter().zip(whole.start..) {
-                    if is_wanted[frame.0 as usize] {
+                    if is_wanted(frame) {
                         let row = table.caller_row(&stack, frame);
                         is_used |= graphs.add_tail(row, Tail { start, ..whole });
                     }

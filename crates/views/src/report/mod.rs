@@ -6,10 +6,12 @@
 
 mod call_tree;
 pub(crate) mod cells;
+mod classified;
 mod columns;
 mod graph_style;
 mod graph_text;
 mod hierarchy;
+mod id_map;
 mod keys;
 mod labels;
 mod parallel_map;
@@ -20,17 +22,21 @@ mod text;
 mod totals;
 mod waits;
 
+use std::sync::Arc;
+
 use perfdata::Events;
 use profile::{Profile, Query, Selection, Session, StackRules};
 
 use crate::trace_text::TraceText;
 pub use call_tree::{CallGraphs, CallNode, Threshold};
 pub use cells::Cell;
+use classified::Classified;
 pub use columns::{Choice, Column, Columns, Latency, lists_key};
 pub use graph_style::{GraphKind, GraphStyle, GraphValue};
 pub use hierarchy::{Level, hierarchy};
 pub use keys::{Key, key_names};
 pub use row_index::RowId;
+use table::Share;
 pub use table::Table;
 pub use text::{Layout, title, write};
 pub use totals::{Measure, Totals};
@@ -127,17 +133,41 @@ impl Spec {
 
     /// One for each event or group that has samples. `profile` was collected by [`Spec::query`].
     pub fn tables(&self, session: &Session, profile: &Profile) -> Vec<Table> {
-        let mut is_sampled = vec![false; session.header.events.len()];
-        for context in profile.contexts() {
-            is_sampled[context.event] = true;
-        }
-
-        event_groups(&session.header.events, self.grouping)
-            .into_iter()
-            .filter(|events| events.iter().any(|&event| is_sampled[event]))
-            .map(|events| Table::new(session, profile, self, events))
-            .collect()
+        self.each_table(session, profile).collect()
     }
+
+    /// The same, each made when it is asked for.
+    fn each_table(&self, session: &Session, profile: &Profile) -> impl Iterator<Item = Table> {
+        let classified = Arc::new(Classified::new(session, profile, self));
+        let shares = shares(&session.header.events, self.grouping, profile);
+        shares.into_iter().map(move |share| {
+            Table::new(&session.catalog(), profile, self, classified.clone(), share)
+        })
+    }
+}
+
+/// Deals the stacks out to the tables, and leaves out those that get none.
+fn shares(events: &Events, grouping: Grouping, profile: &Profile) -> Vec<Share> {
+    let mut shares = Vec::new();
+    let mut share_of_event = vec![None; events.len()];
+    for events in event_groups(events, grouping) {
+        for &event in &events {
+            share_of_event[event] = Some(shares.len());
+        }
+        shares.push(Share {
+            events,
+            stacks: Vec::new(),
+            addresses: 0,
+        });
+    }
+    for (stack, index) in profile.stacks().zip(0..) {
+        if let Some(share) = share_of_event[profile.contexts()[stack.context].event] {
+            shares[share].stacks.push(index);
+            shares[share].addresses += 1 + stack.chain().len();
+        }
+    }
+    shares.retain(|share| !share.stacks.is_empty());
+    shares
 }
 
 /// The events of each table, as indices.

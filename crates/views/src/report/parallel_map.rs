@@ -14,8 +14,11 @@ pub(super) fn map_in_order<T: Sync, P: Send, E>(
     make: &(impl Fn(&T) -> P + Sync),
     mut take: impl FnMut(P) -> Result<(), E>,
 ) -> Result<(), E> {
-    let cpus = thread::available_parallelism().map_or(1, NonZero::get);
-    let threads = cpus.min(MAX_THREADS).min(items.len());
+    let mut threads = MAX_THREADS.min(items.len());
+    // Asking reads several files, which takes longer than a small table does.
+    if threads > 1 {
+        threads = threads.min(thread::available_parallelism().map_or(1, NonZero::get));
+    }
     if threads < 2 {
         return items.iter().try_for_each(|item| take(make(item)));
     }

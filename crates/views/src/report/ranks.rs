@@ -77,8 +77,11 @@ impl RankedCells {
         &self.cells[self.by_rank[rank as usize] as usize]
     }
 
-    /// The width of the widest cell of these ranks.
-    pub fn widest(&self, ranks: impl Iterator<Item = u32>) -> usize {
+    /// The width of the widest cell of these `count` ranks.
+    pub fn widest(&self, ranks: impl Iterator<Item = u32>, count: usize) -> usize {
+        if count < self.cells.len() / 8 {
+            return ranks.map(|rank| self.cell(rank).width()).max().unwrap_or(0);
+        }
         // Marking first lets the cells be read in the order in which they lie in memory.
         let mut is_used = vec![false; self.cells.len()];
         for rank in ranks {

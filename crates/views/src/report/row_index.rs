@@ -2,6 +2,7 @@
 
 use hashbrown::HashMap;
 
+use super::id_map::IdMap;
 use super::ranks::HIDDEN;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -22,29 +23,35 @@ struct FirstRow {
     row: RowId,
 }
 
+impl Default for FirstRow {
+    fn default() -> FirstRow {
+        FirstRow {
+            context: HIDDEN,
+            row: RowId(0),
+        }
+    }
+}
+
 /// Most frames make one row only, which is then found without hashing.
 pub(super) struct RowIndex {
     /// By the class of a frame.
-    first: Vec<FirstRow>,
+    first: IdMap<FirstRow>,
     others: HashMap<RowKey, RowId>,
 }
 
 impl RowIndex {
-    pub fn new(frame_classes: usize) -> RowIndex {
-        let none = FirstRow {
-            context: HIDDEN,
-            row: RowId(0),
-        };
+    /// `uses` is about how often it will be asked.
+    pub fn new(frame_classes: usize, uses: usize) -> RowIndex {
         RowIndex {
-            first: vec![none; frame_classes],
+            first: IdMap::new(frame_classes, uses),
             others: HashMap::new(),
         }
     }
 
     #[inline]
     pub fn get(&self, key: RowKey) -> Option<RowId> {
-        let first = self.first.get(key.frame as usize)?;
-        if key.target == 0 && first.context == key.context {
+        let first = self.first.get(key.frame);
+        if key.target == 0 && first.context == key.context && key.context != HIDDEN {
             return Some(first.row);
         }
         self.others.get(&key).copied()
@@ -52,7 +59,7 @@ impl RowIndex {
 
     #[inline]
     pub fn get_or_insert(&mut self, key: RowKey, new_row: impl FnOnce() -> RowId) -> RowId {
-        let first = &mut self.first[key.frame as usize];
+        let first = self.first.get_mut(key.frame);
         if key.target == 0 && first.context == key.context {
             return first.row;
         }

@@ -1,30 +1,27 @@
 //! From stacks to rows: each row's own weight, and its weight with everything that it calls.
 
-use base::text::printable;
-use profile::{Catalog, FrameId, Profile, Session, Stack, Weight};
+use std::sync::Arc;
 
-use super::cells::{Cell, Cells};
+use profile::{Catalog, FrameId, Profile, Stack, Weight};
+
+use super::cells::Cell;
+use super::classified::{Classified, KeyCells, Part};
 use super::columns::Column;
-use super::keys::{End, Key, Source};
-use super::ranks::{HIDDEN, RankedCells, classes};
+use super::id_map::IdMap;
+use super::ranks::HIDDEN;
 use super::row_index::{RowId, RowIndex, RowKey};
 use super::totals::{Measure, Totals};
-use super::{CallOrder, Spec, labels};
+use super::{CallOrder, Spec};
 use crate::number::percent;
 
-/// What of a stack a key looks at.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Part {
-    Context,
-    /// The sampled frame, a caller, or the source of a branch.
-    Frame,
-    /// The target of a branch.
-    Target,
-}
-
-struct KeyCells {
-    part: Part,
-    cells: RankedCells,
+/// What one table is made of.
+pub(super) struct Share {
+    /// In ascending order.
+    pub events: Vec<usize>,
+    /// Those of these events, as indices into the profile's.
+    pub stacks: Vec<u32>,
+    /// How many addresses those have.
+    pub addresses: usize,
 }
 
 struct Row {
@@ -49,70 +46,46 @@ pub struct Table {
     row_ids: RowIndex,
     /// By row, then by slot.
     numbers: Vec<Totals>,
-    keys: Vec<KeyCells>,
-    context_classes: Vec<u32>,
-    frame_classes: Vec<u32>,
-    /// Empty unless branches are counted.
-    target_classes: Vec<u32>,
-    /// By context; `None` for one of another table.
-    context_slots: Vec<Option<usize>>,
+    classified: Arc<Classified>,
+    /// As in [`Share`].
+    stacks: Vec<u32>,
+    addresses: usize,
     counts_children: bool,
 }
 
 impl Table {
-    pub fn new(session: &Session, profile: &Profile, spec: &Spec, events: Vec<usize>) -> Table {
-        // The workers of a live session take the two locks in this order.
-        let timeline = session.timeline();
-        let catalog = session.catalog();
-        let mut cells = Cells::new(&catalog, &timeline);
-        cells.arch = session.header.features.arch();
-        cells.full_paths = spec.full_paths;
-        cells.nanoseconds = spec.nanoseconds;
-        let keys = key_cells(&spec.columns.keys, &cells, profile, &catalog);
-
-        let contexts = profile.contexts();
-        let context_slots: Vec<_> = contexts
-            .iter()
-            .map(|context| events.iter().position(|&event| event == context.event))
-            .collect();
-        let shown_contexts = contexts
-            .iter()
-            .zip(&context_slots)
-            .map(|(context, slot)| slot.is_some() && !context.hidden);
-        let shown_frames = catalog
-            .frames()
-            .iter()
-            .map(|frame| spec.selection.admits_frame(&catalog, frame));
-        let frame_count = catalog.frames().len();
-        let targets = std::iter::repeat_n(true, if spec.branches { frame_count } else { 0 });
-
+    pub(super) fn new(
+        catalog: &Catalog,
+        profile: &Profile,
+        spec: &Spec,
+        classified: Arc<Classified>,
+        share: Share,
+    ) -> Table {
         let mut table = Table {
-            totals: vec![Weight::default(); events.len()],
-            latencies: vec![0; events.len()],
-            events,
+            totals: vec![Weight::default(); share.events.len()],
+            latencies: vec![0; share.events.len()],
+            events: share.events,
             rows: Vec::new(),
             all_rows: Vec::new(),
-            row_ids: RowIndex::new(frame_count),
+            row_ids: RowIndex::new(classified.frames.len(), share.addresses),
             numbers: Vec::new(),
-            context_classes: classes(cells_of(&keys, Part::Context), shown_contexts),
-            frame_classes: classes(cells_of(&keys, Part::Frame), shown_frames),
-            target_classes: classes(cells_of(&keys, Part::Target), targets),
-            keys,
-            context_slots,
+            classified,
+            stacks: Vec::new(),
+            addresses: share.addresses,
             counts_children: spec.columns.has_children() && !spec.branches,
         };
-        table.fill(profile, &catalog, spec);
+        table.fill(profile, &share.stacks, catalog, spec);
+        table.stacks = share.stacks;
         table.rows = table.sorted_rows(spec);
         table
     }
 
-    fn fill(&mut self, profile: &Profile, catalog: &Catalog, spec: &Spec) {
+    fn fill(&mut self, profile: &Profile, stacks: &[u32], catalog: &Catalog, spec: &Spec) {
         let mut chain = Vec::new();
-        for (stack, stack_number) in profile.stacks().zip(1..) {
-            let Some(slot) = self.context_slots[stack.context] else {
-                continue;
-            };
+        for (&index, stack_number) in stacks.iter().zip(1..) {
+            let stack = profile.stack(index as usize);
             let context = &profile.contexts()[stack.context];
+            let slot = self.events.partition_point(|&event| event < context.event);
             let weight = stack.weight;
             let threads = u64::from(context.parallelism);
             let latency = weight.period.checked_div(threads).unwrap_or(0);
@@ -122,7 +95,7 @@ impl Table {
                 self.totals[slot] += weight;
                 self.latencies[slot] = self.latencies[slot].saturating_add(latency);
             }
-            if self.context_classes[stack.context] == HIDDEN {
+            if self.classified.contexts[stack.context] == HIDDEN {
                 continue;
             }
 
@@ -155,7 +128,7 @@ impl Table {
     fn own_key(&self, stack: &Stack) -> Option<RowKey> {
         let mut key = self.caller_key(stack, stack.leaf);
         if let Some(target) = stack.chain().next()
-            && let Some(&class) = self.target_classes.get(target.0 as usize)
+            && let Some(&class) = self.classified.targets.get(target.0 as usize)
         {
             key.target = class;
         }
@@ -168,8 +141,8 @@ impl Table {
     #[inline]
     fn caller_key(&self, stack: &Stack, frame: FrameId) -> RowKey {
         RowKey {
-            context: self.context_classes[stack.context],
-            frame: self.frame_classes[frame.0 as usize],
+            context: self.classified.contexts[stack.context],
+            frame: self.classified.frames[frame.0 as usize],
             target: 0,
         }
     }
@@ -234,14 +207,14 @@ impl Table {
 
     /// Rows compare by a key as their ranks do.
     pub(super) fn rank(&self, row: RowId, key: usize) -> u32 {
-        let KeyCells { part, cells } = &self.keys[key];
+        let KeyCells { part, cells } = &self.classified.keys[key];
         let item = self.all_rows[row.0 as usize].items[*part as usize];
         cells.ranks[item as usize]
     }
 
     /// `key` is an index into the columns' keys.
     pub fn cell(&self, row: RowId, key: usize) -> &Cell {
-        self.keys[key].cells.cell(self.rank(row, key))
+        self.classified.keys[key].cells.cell(self.rank(row, key))
     }
 
     /// Brings rows into the processor's cache. In sorted order they lie all over memory, and
@@ -252,7 +225,7 @@ impl Table {
             let totals = &self.numbers(row)[0];
             mixed ^= totals.own.period ^ totals.with_children;
         }
-        for key in 0..self.keys.len() {
+        for key in 0..self.classified.keys.len() {
             for &row in rows {
                 mixed ^= self.cell(row, key).width() as u64;
             }
@@ -263,7 +236,8 @@ impl Table {
     /// The width of a key's widest cell.
     pub fn widest(&self, key: usize) -> usize {
         let ranks = self.row_ids().map(|row| self.rank(row, key));
-        self.keys[key].cells.widest(ranks)
+        let cells = &self.classified.keys[key].cells;
+        cells.widest(ranks, self.all_rows.len())
     }
 
     /// What a measure's percentages are of.
@@ -308,9 +282,19 @@ impl Table {
     }
 
     /// Call graphs show the stacks of the first event that the filters of threads admit.
-    pub(super) fn is_graphed(&self, stack: &Stack) -> bool {
-        self.context_slots[stack.context] == Some(0)
-            && self.context_classes[stack.context] != HIDDEN
+    pub(super) fn graphed<'a>(&self, profile: &'a Profile) -> impl Iterator<Item = Stack<'a>> {
+        let stacks = self.stacks.iter();
+        stacks
+            .map(|&index| profile.stack(index as usize))
+            .filter(|stack| {
+                profile.contexts()[stack.context].event == self.events[0]
+                    && self.classified.contexts[stack.context] != HIDDEN
+            })
+    }
+
+    /// For a value of each frame, or class of frames, that the table's stacks have.
+    pub(super) fn frame_map<T: Copy + Default>(&self) -> IdMap<T> {
+        IdMap::new(self.classified.frames.len(), self.addresses)
     }
 
     /// The row of a stack's sampled frame, unless that is filtered out.
@@ -328,17 +312,14 @@ impl Table {
         self.counts_children
     }
 
-    /// For each frame, whether it counts for one of these rows in some context.
-    pub(super) fn frames_of(&self, rows: &[RowId]) -> Vec<bool> {
-        let mut is_wanted = vec![false; self.frame_classes.len()];
+    /// Tells whether a frame counts for one of these rows in some context.
+    pub(super) fn frames_of(&self, rows: &[RowId]) -> impl Fn(FrameId) -> bool {
+        let classes = &self.classified.frames;
+        let mut is_wanted = self.frame_map();
         for &row in rows {
-            let class = self.frame_classes[self.frame(row).0 as usize];
-            is_wanted[class as usize] = true;
+            *is_wanted.get_mut(classes[self.frame(row).0 as usize]) = true;
         }
-        self.frame_classes
-            .iter()
-            .map(|&class| class != HIDDEN && is_wanted[class as usize])
-            .collect()
+        move |frame| is_wanted.get(classes[frame.0 as usize])
     }
 }
 
@@ -348,43 +329,6 @@ impl Row {
         self.last_stack = number;
         self.depth = self.depth.max(depth as u32);
     }
-}
-
-fn key_cells(keys: &[Key], cells: &Cells, profile: &Profile, catalog: &Catalog) -> Vec<KeyCells> {
-    let contexts = profile.contexts();
-    let mut all = Vec::new();
-    let mut writer = 0;
-    for key in keys {
-        let part = match key.source {
-            Source::Frame(_) if key.end == End::BranchTarget => Part::Target,
-            Source::Frame(_) => Part::Frame,
-            Source::Context(_) | Source::Sample(_) => Part::Context,
-        };
-        let cells = match key.source {
-            Source::Frame(cell) => {
-                RankedCells::new(catalog.frames(), key.sharing, |frame| cell(cells, frame))
-            }
-            Source::Context(cell) => {
-                RankedCells::new(contexts, |_| None, |context| cell(cells, context))
-            }
-            Source::Sample(_) => {
-                let ranked = RankedCells::new(
-                    contexts,
-                    |_| None,
-                    |context| Cell::plain(printable(labels::text_of(context, writer))),
-                );
-                writer += 1;
-                ranked
-            }
-        };
-        all.push(KeyCells { part, cells });
-    }
-    all
-}
-
-fn cells_of(keys: &[KeyCells], part: Part) -> impl Iterator<Item = &RankedCells> {
-    let of_part = keys.iter().filter(move |key| key.part == part);
-    of_part.map(|key| &key.cells)
 }
 
 /// A stable sort. Each row's number is computed once, and kept beside it.

@@ -69,7 +69,7 @@ pub fn write(
         shown.retain(|column| !constants.iter().any(|(key, _)| column.key() == Some(key)));
     }
 
-    for table in spec.tables(session, profile) {
+    for table in spec.each_table(session, profile) {
         let title = title(&table, &session.header.events);
         if !layout.quiet {
             let count = table.event_count();

@@ -20,6 +20,8 @@ pub enum Goal {
     Replaces { line: &'static str, faster: f64 },
     /// The line reads `stacks.data`, and is held against itself on `tenth.data`.
     Scales,
+    /// The line reads `NAME-x10.data`, and is held against itself on `NAME.data`.
+    GrowsWithInput,
     /// No more CPU time than either perf, and no more lost samples in the recording that the line
     /// leaves, if any.
     CostsNoMore { recording: Option<&'static str> },
@@ -73,6 +75,24 @@ const fn scales(
         goal: Goal::Scales,
     }
 }
+
+/// A report with call graphs, on a made-up recording and on one of ten times its size.
+macro_rules! growth {
+    ($shape:literal) => {
+        Case {
+            name: concat!("growth-", $shape),
+            inputs: &[Shape($shape)],
+            line: concat!("$PERF report -i ", $shape, "-x10.data --stdio"),
+            must_print: &["[.] f0"],
+            goal: Goal::GrowsWithInput,
+        }
+    };
+}
+
+const FASTER_AND_NO_LARGER: Goal = Goal::Beats {
+    faster: 5.0,
+    leaner: Some(1.0),
+};
 
 const FASTER_AND_LEANER: Goal = Goal::Beats {
     faster: 10.0,
@@ -281,6 +301,39 @@ pub const CASES: &[Case] = &[
         must_print: &["workload::"],
         goal: Goal::Scales,
     },
+    Case {
+        name: "shape-remap",
+        inputs: &[Shape("remap")],
+        line: "$PERF report -i remap.data --stdio -g none",
+        must_print: &["[.] f0"],
+        goal: FASTER_AND_NO_LARGER,
+    },
+    Case {
+        name: "shape-chain",
+        inputs: &[Shape("chain")],
+        line: "$PERF report -i chain.data --stdio -g none",
+        must_print: &["[.] f0"],
+        goal: FASTER_AND_NO_LARGER,
+    },
+    Case {
+        name: "shape-events",
+        inputs: &[Shape("events")],
+        line: "$PERF report -i events.data --stdio --no-children -g none",
+        must_print: &["[.] f1"],
+        goal: FASTER_AND_NO_LARGER,
+    },
+    growth!("cpus"),
+    growth!("threads"),
+    growth!("procs"),
+    growth!("chain"),
+    growth!("dsos"),
+    growth!("remap"),
+    growth!("reload"),
+    growth!("maps"),
+    growth!("events"),
+    growth!("stacks"),
+    growth!("deep"),
+    growth!("plain"),
     Case {
         name: "export-svg",
         inputs: &[Stacks, Inferno],

@@ -23,6 +23,8 @@ pub enum Input {
     GuestKernel,
     /// `vmlinux`: that guest's kernel, with DWARF.
     Vmlinux,
+    /// `NAME.data` and `NAME-x10.data`: a made-up recording of this shape, at two sizes.
+    Shape(&'static str),
     /// gimli's addr2line in place of binutils', with which perf is many times slower.
     Addr2line,
     /// inferno's programs, optimized.
@@ -147,6 +149,12 @@ impl Inputs {
                 Flavour::X86_64.kernel()?.debug_vmlinux()?,
                 self.folder.path("vmlinux"),
             )?),
+            Input::Shape(name) => {
+                let mut cargo = Command::new("cargo");
+                cargo.words("run --quiet --example shapes --");
+                cargo.arg(self.folder.root()).arg(name);
+                cargo.current_dir(workspace()).ok().map(drop)
+            }
             Input::Addr2line => {
                 self.put_on_path(&programs::cargo_install("addr2line", "--features bin")?)
             }

@@ -70,7 +70,10 @@ impl Arguments {
 
 fn print_row(case: &Case, contenders: &[Contender], outcomes: &[Outcome], verdict: &Verdict) {
     let shown = match case.goal {
-        Goal::Scales | Goal::SlowsLittle { .. } | Goal::CheaperThanPySpy { .. } => &outcomes[..1],
+        Goal::Scales
+        | Goal::GrowsWithInput
+        | Goal::SlowsLittle { .. }
+        | Goal::CheaperThanPySpy { .. } => &outcomes[..1],
         _ => outcomes,
     };
     let cells: String = shown.iter().map(|it| format!("{it:>20}")).collect();
@@ -155,6 +158,16 @@ fn contenders(case: &Case, ferf: &Path) -> Result<Vec<Contender>> {
             return Ok(vec![ours, py_spy]);
         }
         Goal::Continuous(_) => return Ok(vec![ours]),
+        Goal::GrowsWithInput => {
+            let on_tenth = Contender {
+                name: "ferf on a tenth",
+                program: ferf.into(),
+                line: case.line.replace("-x10.data", ".data"),
+                recording: None,
+                folded: None,
+            };
+            return Ok(vec![ours, on_tenth]);
+        }
         Goal::Scales => {
             ours.recording = Some("stacks.data");
             let on_tenth = Contender {

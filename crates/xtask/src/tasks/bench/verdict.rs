@@ -21,6 +21,7 @@ pub fn judge(goal: &Goal, outcomes: &[Outcome]) -> Option<Verdict> {
         Goal::Beats { faster, leaner } => beats(ours, others, faster, leaner),
         Goal::Replaces { faster, .. } => beats(ours, others, faster, None),
         Goal::Scales => Some(scales(ours, others.first()?.figures()?)),
+        Goal::GrowsWithInput => Some(grows_with_input(ours, others.first()?.figures()?)),
         Goal::CostsNoMore { recording } => costs_no_more(ours, others, recording.is_some()),
         Goal::Budget {
             percent_cpu,
@@ -90,6 +91,18 @@ fn scales(whole: Figures, tenth: Figures) -> Verdict {
         reason: format!(
             "{samples:.1}x the samples: {time:.1}x the time (at most {most_time:.1}), \
              {memory:.2}x the memory (at most {MOST_MEMORY_GROWTH})"
+        ),
+    }
+}
+
+fn grows_with_input(whole: Figures, tenth: Figures) -> Verdict {
+    let time = whole.seconds / tenth.seconds;
+    let memory = whole.megabytes / tenth.megabytes;
+    Verdict {
+        is_met: time <= MOST_TIME_GROWTH && memory <= 10.0,
+        reason: format!(
+            "10x the input: {time:.1}x the time (at most {MOST_TIME_GROWTH}), \
+             {memory:.1}x the memory (at most 10)"
         ),
     }
 }
