@@ -21,7 +21,9 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     };
     for symbol in table.symbol_table().iter().take(16) {
         for offset in (0..symbol.size).take(64) {
-            table.frames(LinkAddress(symbol.start.wrapping_add(offset)));
+            let address = LinkAddress(symbol.start.wrapping_add(offset));
+            table.frames(address);
+            table.rule_at(address);
         }
     }
 });

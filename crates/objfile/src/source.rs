@@ -21,4 +21,6 @@ pub struct Declaration {
     /// Without `.` and `..` parts, as far as they can be resolved.
     pub file: Arc<[u8]>,
     pub line: u32,
+    /// 0 where the compiler gives none.
+    pub column: u32,
 }

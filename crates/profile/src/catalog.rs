@@ -428,11 +428,13 @@ impl Catalog {
         }
     }
 
-    pub(crate) fn add_declaration(&mut self, path: &[u8], line: u32) -> Declaration {
+    pub(crate) fn add_declaration(&mut self, declared: &symbols::Declaration) -> Declaration {
+        let path = &*declared.file;
         let name = path.rsplit(|&byte| byte == b'/').next().unwrap_or(path);
         Declaration {
             file_name: self.add_file(name),
-            line,
+            line: declared.line,
+            column: declared.column,
         }
     }
 

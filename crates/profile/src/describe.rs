@@ -179,7 +179,7 @@ impl Description<'_> {
                 name,
             };
             let declared = source.declared.as_ref();
-            let declared = declared.map(|it| catalog.add_declaration(&it.file, it.line));
+            let declared = declared.map(|it| catalog.add_declaration(it));
             let symbol = catalog.add_symbol(object, function, true, declared, time, names);
             let mut frame = self.frame(object, Some(symbol), Some(innermost));
             frame.line = self.line(catalog, Some(source));

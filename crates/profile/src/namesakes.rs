@@ -4,6 +4,7 @@
 //! look like one does a name get what tells them apart.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use hashbrown::HashMap;
@@ -14,6 +15,27 @@ pub struct Declaration {
     /// Without its directory, which each compilation unit may spell in its own way.
     pub file_name: Arc<str>,
     pub line: u32,
+    pub column: u32,
+}
+
+impl Declaration {
+    /// What is put after a name: ` [list.c:12]`, or ` [list.c:12:40]`.
+    pub(crate) fn suffix(&self, has_column: bool) -> String {
+        let Declaration {
+            file_name,
+            line,
+            column,
+        } = self;
+        if has_column {
+            format!(" [{file_name}:{line}:{column}]")
+        } else {
+            format!(" [{file_name}:{line}]")
+        }
+    }
+
+    fn is_on_line_of(&self, other: &Declaration) -> bool {
+        self.file_name == other.file_name && self.line == other.line
+    }
 }
 
 /// All that a function is known by.
@@ -38,13 +60,7 @@ struct Group {
     without_signature: Declarations,
 }
 
-#[derive(Clone, Default, PartialEq)]
-enum Declarations {
-    #[default]
-    Unknown,
-    One(Declaration),
-    Several,
-}
+type Declarations = BTreeSet<Declaration>;
 
 impl Namesakes {
     pub fn add(&mut self, function: FullName) {
@@ -56,11 +72,7 @@ impl Namesakes {
             Some(signature) => group.by_signature.entry_ref(signature).or_default(),
             None => &mut group.without_signature,
         };
-        match (&*known, function.declared) {
-            (Declarations::Unknown, Some(new)) => *known = Declarations::One(new.clone()),
-            (Declarations::One(old), Some(new)) if old != new => *known = Declarations::Several,
-            _ => {}
-        }
+        known.extend(function.declared.cloned());
     }
 
     /// If not, every function of this name is shown under it alone.
@@ -81,9 +93,11 @@ impl Namesakes {
             Some(signature) => group.by_signature.get(signature),
             None => Some(&group.without_signature),
         };
-        match function.declared {
-            Some(own) if declarations == Some(&Declarations::Several) => {
-                format!("{text} [{}:{}]", own.file_name, own.line).into()
+        match (function.declared, declarations) {
+            (Some(own), Some(all)) if all.len() > 1 => {
+                let neighbours = [all.range(..own).next_back(), all.range(own..).nth(1)];
+                let shares_line = neighbours.iter().flatten().any(|it| it.is_on_line_of(own));
+                format!("{text}{}", own.suffix(shares_line)).into()
             }
             _ => text.into(),
         }
@@ -101,6 +115,7 @@ mod tests {
             declarations.push(line.map(|line| Declaration {
                 file_name: "a.c".into(),
                 line,
+                column: 0,
             }));
         }
         let mut namesakes = Namesakes::default();

@@ -67,8 +67,10 @@ fn is_function(catalog: &Catalog, frame: &Frame, mut typed: &str) -> bool {
         return typed == label || is_symbol(catalog, frame, typed);
     };
     if let Some(declared) = &symbol.declared {
-        let place = format!(" [{}:{}]", declared.file_name, declared.line);
-        typed = typed.strip_suffix(&place).unwrap_or(typed);
+        for has_column in [false, true] {
+            let place = declared.suffix(has_column);
+            typed = typed.strip_suffix(&place).unwrap_or(typed);
+        }
     }
     match typed.strip_prefix("::") {
         Some(whole) if whole == &*symbol.name => true,

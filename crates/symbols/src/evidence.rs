@@ -42,6 +42,8 @@ pub enum Evidence {
     /// A cache has it from a file of another name.
     BuildIdOfOtherFile(BuildId),
     UnchangedInode,
+    /// It has the recorded inode and an old date, but `cp -p` keeps both.
+    InodeOfTouchedFile,
     RunningRelease,
     DebugLinkCrc(u32),
     UnitId,
@@ -100,6 +102,7 @@ impl Evidence {
             | Evidence::InstalledWithKernel => Confidence::Inferred,
 
             Evidence::NoRecordedBuildId
+            | Evidence::InodeOfTouchedFile
             | Evidence::NoKernelPlacement
             | Evidence::NoKernelBuildId
             | Evidence::NoBuildIdInFile
@@ -136,6 +139,7 @@ impl fmt::Display for Evidence {
                 &format!("build id {id}, though it was cached under another name")
             }
             Evidence::UnchangedInode => "the recorded inode, not changed since",
+            Evidence::InodeOfTouchedFile => "the recorded inode, though it was touched since",
             Evidence::RunningRelease => "the recorded release of the kernel is running",
             Evidence::DebugLinkCrc(crc) => &format!("the debug link's CRC {crc:08x}"),
             Evidence::UnitId => "the unit's id",

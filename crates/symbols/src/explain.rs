@@ -154,7 +154,7 @@ impl<'a> Explainer<'a> {
         let (reason, remedy) = main.trail.why_unnamed();
         self.blamed.extend(main.trail.blamed_for_names());
         self.lines.push(Diagnostic {
-            remedy,
+            remedy: main.object.contents.remedy_with_package().or(remedy),
             ..Diagnostic::warning(format!("{lost} no name in {place}{others}: {reason}"))
         });
     }

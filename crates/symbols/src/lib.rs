@@ -29,6 +29,7 @@ pub mod kernel;
 mod map;
 mod object;
 mod options;
+mod package;
 mod symbolizer;
 mod trail;
 mod truncated;

@@ -183,6 +183,11 @@ pub(crate) trait Contents: Send + Sync {
         Vec::new()
     }
 
+    /// In place of the trail's remedy, one that names the package to install. It is slow to find.
+    fn remedy_with_package(&self) -> Option<String> {
+        None
+    }
+
     /// `name` is the object's, and `trail` its whole trail.
     fn side_notes(&self, _name: &str, _trail: &Trail) -> Vec<Diagnostic> {
         Vec::new()

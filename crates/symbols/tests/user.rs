@@ -15,9 +15,10 @@ use objfile::elf::Elf;
 use objfile::unwind::UnwindTables;
 use symbols::debuginfod::{Debuginfod, Download};
 use symbols::{
-    Captured, CapturedFile, LocalHost, MapInfo, Need, Object, Options, Position, Recorded, Refusal,
-    Symbolizer,
+    Captured, CapturedFile, LocalHost, MapInfo, Need, Object, ObjectUsage, Options, Position,
+    Recorded, Refusal, Symbolizer,
 };
+use testkit::FakeHost;
 
 const SOURCE: &str = "#include <unistd.h>
 volatile int sink;
@@ -311,6 +312,83 @@ fn a_binary_without_a_build_id_is_refused_once_it_changed() {
     assert!(refusal(written(1)).ends_with("it changed after recording"));
     built.sh("cp p copy; mv copy p");
     assert!(refusal(written(u32::MAX.into())).ends_with("its inode changed"));
+}
+
+#[test]
+fn a_binary_without_a_build_id_that_was_touched_gets_a_note() {
+    let built = Built::new("-Wl,--build-id=none");
+    built.sh("touch -d @1000 p");
+    let notes = |seconds| {
+        let recorded = Recorded {
+            written: Some(SystemTime::UNIX_EPOCH + Duration::from_secs(seconds)),
+            ..Recorded::default()
+        };
+        let object = built.open(Options::default(), recorded).1;
+        assert_eq!(built.name(&object).as_deref(), Some("hidden"));
+        object.side_notes()
+    };
+    assert_eq!(notes(u32::MAX.into()), []);
+    assert!(
+        notes(2000)[0]
+            .message
+            .contains("touched after the recording")
+    );
+}
+
+/// The advice for a stripped program at `path`, on a machine with a few packages.
+fn advice_for_stripped(built: &Built, path: &str) -> String {
+    let host = FakeHost::empty();
+    for (package, files) in [
+        ("libc6:amd64", "/.\n/lib/libc.so.6\n"),
+        ("other", "/.\n/usr/share/bin/tool\n/usr/bin/tool2\n"),
+        ("useful-tools", "/.\n/usr/bin/tool\n"),
+    ] {
+        host.write(format!("/var/lib/dpkg/info/{package}.list"), files);
+    }
+    built.sh("strip p");
+    host.write(path, fs::read(built.path("p")).unwrap());
+
+    let symbolizer =
+        Symbolizer::new(Arc::new(host), Options::default(), Recorded::default()).unwrap();
+    let start = built.hidden().next().unwrap();
+    let object = symbolizer
+        .user_map(&MapInfo {
+            offset: start.0 & !0xfff,
+            ..map(path.as_bytes())
+        })
+        .object;
+    assert_eq!(built.name(&object), None);
+    let usage = ObjectUsage {
+        object: Some(object),
+        samples: 1,
+        unnamed: 1,
+    };
+    symbolizer
+        .diagnostics(&[usage], false)
+        .remove(0)
+        .remedy
+        .unwrap()
+}
+
+#[test]
+fn the_advice_for_a_stripped_binary_names_its_package() {
+    let built = Built::new("");
+    for (path, package) in [
+        ("/usr/bin/tool", "useful-tools-dbgsym"),
+        ("/usr/lib/libc.so.6", "libc6-dbg"),
+        ("/usr/local/bin/tool", "its debug package"),
+    ] {
+        let advice = advice_for_stripped(&built, path);
+        assert!(advice.contains(&format!("install {package},")), "{advice}");
+    }
+
+    let json = br#"{"type":"rpm","name":"xz","version":"5.4.6-3.fc40"}"#;
+    let header = [4, json.len() as u32 + 1, 0xcafe_1a7e].map(u32::to_ne_bytes);
+    let note = [header.as_flattened(), b"FDO\0", json, b"\0"].concat();
+    fs::write(built.path("note"), note).unwrap();
+    built.sh("objcopy --add-section .note.package=note p");
+    let advice = advice_for_stripped(&built, "/usr/bin/xz");
+    assert!(advice.contains("debuginfo of xz-5.4.6-3.fc40"), "{advice}");
 }
 
 #[test]

@@ -8,8 +8,10 @@ use hashbrown::HashMap;
 use super::budget::Meter;
 use super::{Dwarf, Slice};
 
-/// A parsed table takes about this many times its size in the file.
-const MEMORY_PER_BYTE: usize = 12;
+/// Parsed attributes take about this many times their size in the file.
+const MEMORY_PER_BYTE: usize = 8;
+/// Abbreviations whose codes are not in sequence lie in a tree, whose nodes may be half empty.
+const MEMORY_PER_ABBREVIATION: usize = 2 * size_of::<gimli::Abbreviation>();
 
 /// By offset in `.debug_abbrev`.
 #[derive(Default)]
@@ -31,7 +33,7 @@ impl AbbreviationCache {
         // The table is paid for before gimli builds it.
         let mut input = table_of(dwarf, header)?;
         while let Some(abbreviation) = read_summary(&mut input)? {
-            meter.spend(abbreviation.size * MEMORY_PER_BYTE)?;
+            meter.spend(MEMORY_PER_ABBREVIATION + abbreviation.size * MEMORY_PER_BYTE)?;
         }
         let table = dwarf.abbreviations(header)?;
         known.insert(offset, table.clone());

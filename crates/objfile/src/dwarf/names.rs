@@ -144,6 +144,7 @@ impl<'a> NameReader<'_, 'a> {
         Some(Declaration {
             file,
             line: entry.line,
+            column: entry.column,
         })
     }
 

@@ -1,4 +1,4 @@
-//! `.gopclntab`: the names, lines and inlined calls that a Go program keeps for its own stack
+//! `.gopclntab`: the names, lines, inlined calls and frame sizes that a Go program keeps for its own stack
 //! traces, even when it is stripped.
 //!
 //! The table gives code by its distance from the start of Go's text, and lists of inlined calls by
@@ -8,11 +8,12 @@
 mod module_data;
 mod table;
 
-use base::LinkAddress;
 use base::file::Bytes;
+use base::{Arch, LinkAddress};
 use memchr::memmem;
 
-use crate::elf::Elf;
+use crate::elf::{Elf, SHF_WRITE};
+use crate::unwind::Rule;
 use crate::{Binding, Error, Reach, Result, SourceFrame, SymbolTable, SymbolTableBuilder};
 use module_data::ModuleData;
 use table::{Function, Table};
@@ -24,8 +25,11 @@ const MAX_CANDIDATES: usize = 16;
 /// How many functions must agree with a guess at the base of the inlined calls.
 const WITNESSES: usize = 16;
 
+const BUILD_INFO_MAGIC: &[u8] = b"\xff Go buildinf:";
+
 pub struct GoTable {
     table: Table,
+    arch: Option<Arch>,
     text_start: u64,
     /// The image from the base of the functions' further data on. Without it there are no inlined
     /// frames.
@@ -71,6 +75,7 @@ impl GoTable {
             .find(|data| holds_inlined_calls(&table, data));
         Ok(GoTable {
             table,
+            arch: elf.arch(),
             text_start,
             function_data,
         })
@@ -122,6 +127,16 @@ impl GoTable {
         frames
     }
 
+    /// `None` where following the frame pointer is as good as anything that the table says.
+    pub fn rule_at(&self, LinkAddress(address): LinkAddress) -> Option<Rule> {
+        let offset = u32::try_from(address.wrapping_sub(self.text_start)).ok()?;
+        let function = self.table.function_at(offset)?;
+        if function.is_outermost() {
+            return Some(Rule::outermost());
+        }
+        Rule::go_frame(self.arch?, function.frame_size_at(offset - function.start)?)
+    }
+
     fn frame(&self, function: &Function, name_offset: u32, offset: u32) -> SourceFrame {
         SourceFrame {
             function: self.table.name(name_offset).map(Into::into),
@@ -132,9 +147,13 @@ impl GoTable {
     }
 }
 
-fn is_go(elf: &Elf) -> bool {
-    elf.section(".go.buildinfo")
-        .is_some_and(|section| section.has_bytes())
+/// By the content of `.go.buildinfo`, since llvm-strip garbles the names of a Go program's sections.
+pub fn is_go(elf: &Elf) -> bool {
+    let mut stored = elf.sections.iter().filter(|section| section.has_bytes());
+    stored.any(|section| {
+        let rest = elf.bytes().get(section.offset as usize..);
+        section.flags & SHF_WRITE != 0 && rest.is_some_and(|it| it.starts_with(BUILD_INFO_MAGIC))
+    })
 }
 
 /// Whether the first inlined call of some functions, read from `data`, has a name and lies in its

@@ -16,10 +16,15 @@ const FUNCTIONS: usize = 7;
 
 /// Offsets in the record of a function.
 const NAME_FIELD: usize = 4;
+const FRAME_TABLE_FIELD: usize = 16;
 const FILE_TABLE_FIELD: usize = 20;
 const LINE_TABLE_FIELD: usize = 24;
 const TABLE_COUNT_FIELD: usize = 28;
 const UNIT_FIELD: usize = 32;
+/// A function's flags are this far from the end of its record.
+const FLAGS_FROM_END: usize = 3;
+const IS_OUTERMOST: u8 = 1;
+const SWITCHES_STACKS: u8 = 2;
 /// Of the tables and the data that follow the record, those for inlined calls.
 const INLINED_INDEX_TABLE: usize = 2;
 const INLINED_CALLS_DATA: usize = 3;
@@ -239,6 +244,26 @@ pub(super) struct InlinedCall {
 impl<'a> Function<'a> {
     fn field(&self, offset: usize) -> Option<u32> {
         self.table.endian.u32_at(self.record, offset)
+    }
+
+    fn has_flag(&self, flag: u8) -> bool {
+        let flags = self
+            .record
+            .get(self.table.layout.record_size - FLAGS_FROM_END);
+        flags.is_some_and(|flags| flags & flag != 0)
+    }
+
+    /// Whether a goroutine or a thread starts with it.
+    pub fn is_outermost(&self) -> bool {
+        self.has_flag(IS_OUTERMOST)
+    }
+
+    /// How far the function has moved the stack pointer. `None` for one that switches stacks.
+    pub fn frame_size_at(&self, offset: u32) -> Option<u32> {
+        if self.has_flag(SWITCHES_STACKS) {
+            return None;
+        }
+        self.table.value_at(self.field(FRAME_TABLE_FIELD)?, offset)
     }
 
     pub fn line_at(&self, offset: u32) -> Option<u32> {

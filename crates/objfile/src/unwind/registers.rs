@@ -203,6 +203,10 @@ impl Registers {
         RuntimeAddress(self.pc)
     }
 
+    pub fn has_frame_pointer(&self) -> bool {
+        self.read(self.abi.frame_pointer).is_ok()
+    }
+
     pub fn stack_pointer(&self) -> u64 {
         self.values[usize::from(self.abi.stack_pointer)]
     }

@@ -122,6 +122,22 @@ impl Rule {
         })
     }
 
+    /// The rule of Go code that has moved the stack pointer by `size` bytes. `None` for a frame on
+    /// other processors than x86-64, which is found by its frame pointer.
+    pub(crate) fn go_frame(arch: Arch, size: u32) -> Option<Rule> {
+        let abi = Abi::of(arch);
+        let cfa = Cfa::Register(abi.stack_pointer, i64::from(size) + 8);
+        match (arch, size) {
+            (Arch::X86_64, 0) => Some(Rule::new(cfa, Saved::At(-8), [])),
+            (Arch::X86_64, _) => {
+                let frame_pointer = (abi.frame_pointer, Saved::At(-16));
+                Some(Rule::new(cfa, Saved::At(-8), [frame_pointer]))
+            }
+            (Arch::Arm64, 0) => Rule::link_register(arch),
+            _ => None,
+        }
+    }
+
     /// The rule at i386's `__kernel_vsyscall` during a system call. It has pushed three registers,
     /// the last being ebp.
     pub fn i386_system_call() -> Rule {

@@ -269,7 +269,7 @@ impl Endings {
             ),
             Ending::Unmapped => "the sampled address lies in no recorded map of code".into(),
             Ending::NoRegisters => {
-                "the samples lack the registers of an architecture that ferf can unwind".into()
+                "the samples lack the registers that ferf needs to unwind them".into()
             }
             Ending::NoFramePointer | Ending::NoJitFramePointer => {
                 format!("no frame pointers in {place}")

@@ -58,7 +58,5 @@ pub(super) fn is_c_library(object: &Object) -> bool {
 
 /// Go's compiler always keeps frame pointers, and knows none of a C compiler's flags.
 pub(super) fn is_go_program(object: &Object) -> bool {
-    object
-        .elf()
-        .is_some_and(|elf| elf.section(".go.buildinfo").is_some())
+    object.elf().is_some_and(objfile::go::is_go)
 }

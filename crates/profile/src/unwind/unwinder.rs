@@ -237,6 +237,7 @@ impl Unwinder {
             return Verdict::of(Ending::NoRegisters);
         };
 
+        let has_frame_pointer = registers.has_frame_pointer();
         let mut walk = Walk {
             rules: &mut self.rules,
             guesses,
@@ -259,6 +260,10 @@ impl Unwinder {
         };
         for _ in 0..MOST_FRAMES {
             if let Break(verdict) = walk.step(chain) {
+                // A table cannot be blamed for a register that --user-regs left out.
+                if verdict.ending == Ending::Inconsistent && !has_frame_pointer {
+                    return Verdict::of(Ending::NoRegisters);
+                }
                 return walk.review(verdict);
             }
         }

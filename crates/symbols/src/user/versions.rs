@@ -5,8 +5,9 @@ use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use base::MachineId;
+use base::{BuildId, MachineId};
 
+use crate::cache::build_id_in;
 use crate::captured::CapturedFile;
 use crate::context::Context;
 use crate::embedded::{BinaryKey, FirstMap};
@@ -23,6 +24,8 @@ pub(super) struct MappedVersion {
     pub modified: Option<SystemTime>,
     /// Maps with the same key are of this version too, before this time.
     pub until: u64,
+    /// A later file has the build id of the map, so what is filed under that id is not this one.
+    pub is_id_reused: bool,
 }
 
 impl MappedVersion {
@@ -33,6 +36,7 @@ impl MappedVersion {
             names_at: None,
             modified: None,
             until: u64::MAX,
+            is_id_reused: false,
         }
     }
 
@@ -60,10 +64,20 @@ impl MappedVersion {
             };
         }
         // An id in the map is the mapped file's own. One in the table is that of the last file.
-        if key.build_id.is_some() {
-            return MappedVersion::lasting(Version::Unchecked);
+        let Some(mapped) = key.build_id else {
+            return version_by_dates(context, key, map.time);
+        };
+        if !context.is_streaming() {
+            let by_dates = version_by_dates(context, key, map.time);
+            // The id tells the files of one path apart, unless they share it.
+            if by_dates.version == Version::Overwritten && has_id_on_disk(context, key, mapped) {
+                return MappedVersion {
+                    is_id_reused: true,
+                    ..by_dates
+                };
+            }
         }
-        version_by_dates(context, key, map.time)
+        MappedVersion::lasting(Version::Unchecked)
     }
 }
 
@@ -147,6 +161,20 @@ fn file_on_disk(context: &Context, path: &[u8]) -> Option<Metadata> {
     context.host.metadata(&on_disk).ok()
 }
 
+fn has_id_on_disk(context: &Context, key: &BinaryKey, id: BuildId) -> bool {
+    let path = context.rooted(MachineId::HOST, without_deleted_mark(&key.path));
+    let file = path.and_then(|path| context.host.open(&path).ok());
+    file.is_some_and(|file| build_id_in(&file).is_ok_and(|own| own.matches(&id)))
+}
+
+pub(super) fn inode_change_time(file: &Metadata) -> Option<SystemTime> {
+    let since_epoch = Duration::new(
+        file.ctime().try_into().ok()?,
+        file.ctime_nsec().try_into().ok()?,
+    );
+    SystemTime::UNIX_EPOCH.checked_add(since_epoch)
+}
+
 /// For a file that came to its path while the recording ran, the time from which maps are of it.
 fn first_map_of(context: &Context, key: &BinaryKey, file: &Metadata) -> Option<u64> {
     let created = context.recorded.created?;
@@ -154,15 +182,12 @@ fn first_map_of(context: &Context, key: &BinaryKey, file: &Metadata) -> Option<u
     let is_during = |date: SystemTime| created < date && date <= written;
 
     // `mv` and package managers keep a file's date, but not that of its inode.
-    let changed = Duration::new(
-        file.ctime().try_into().ok()?,
-        file.ctime_nsec().try_into().ok()?,
-    );
+    let changed = inode_change_time(file)?;
     // overlayfs puts the number of the layer in the high bits of what `stat` reports.
     let has_other_inode = key
         .inode
         .is_some_and(|inode| inode as u32 != file.ino() as u32);
-    if has_other_inode && is_during(SystemTime::UNIX_EPOCH.checked_add(changed)?) {
+    if has_other_inode && is_during(changed) {
         return Some(u64::MAX);
     }
 

@@ -7,7 +7,6 @@ use base::decompress::Decompressed;
 use symbols::archive::{self, Packing};
 use symbols::cache::{Cache, EntryKind};
 use symbols::kernel::Running;
-use symbols::{Options, Recorded, Symbolizer};
 
 use super::*;
 
@@ -171,21 +170,27 @@ fn an_archive_takes_the_files_to_another_machine() {
     let scene = Scene::new();
     scene.host.write("/boot/vmlinux", scene.kernel.vmlinux());
     scene.host.write(wheel().path(), wheel().file());
-    let (proper, module) = (
-        scene.open().object,
-        scene.open_module(&wheel().path(), Some(wheel().id)).object,
-    );
-    let lost = scene.open_module("[lost]", Some(build_id(9))).object;
+    // Objects are told apart by ids that count within one symbolizer.
+    let Opened {
+        symbolizer,
+        object: proper,
+    } = scene.open();
+    let open_module = |path: &str, id| {
+        let map = map(path.as_bytes(), BASE, MadeUpModule::SIZE, 0, Some(id));
+        symbolizer.kernel_map(&map).unwrap().object
+    };
+    let module = open_module(&wheel().path(), wheel().id);
+    let lost = open_module("[lost]", build_id(9));
     let hits = [
         (&proper, Position(scene.inside("fn7"))),
         (&module, Position(BASE)),
         (&lost, Position(BASE)),
     ];
-    let symbolizer =
-        Symbolizer::new(scene.host.clone(), Options::default(), Recorded::default()).unwrap();
     let packing = Packing::of(&symbolizer, hits);
     assert!(
-        matches!(&packing.diagnostics[..], [only] if only.message.starts_with("[lost] is not in the archive"))
+        matches!(&packing.diagnostics[..], [only] if only.message.starts_with("[lost] is not in the archive")),
+        "{:#?}",
+        packing.diagnostics
     );
     let mut bytes = Vec::new();
     packing

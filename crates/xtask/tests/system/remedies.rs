@@ -65,7 +65,11 @@ const JAVA: &str = "public class Work {
     static volatile long sink;
     static void hot() { for (int i = 0; i < 100000; i++) sink = i; }
     static void caller() { for (int i = 0; i < 10; i++) hot(); }
-    public static void main(String[] words) { for (int i = 0; i < 200; i++) caller(); }
+    public static void main(String[] words) {
+        // Long enough for the recorder to find its /tmp while it lives.
+        long end = System.nanoTime() + 1000000000L;
+        for (int i = 0; i < 1000 || System.nanoTime() < end; i++) caller();
+    }
 }
 ";
 
@@ -292,7 +296,8 @@ fn either_cure_for_a_missing_binary() -> Result {
 #[test]
 fn all_registers() -> Result {
     let bench = Bench::new()?;
-    bench.build(NO_FRAME_POINTERS)?;
+    // Such code is unwound by a register that the recording lacks.
+    bench.build("-O0 -fno-omit-frame-pointer")?;
     let record = "record -o perf.data -e cpu-clock:u --call-graph dwarf --user-regs=ax,bx";
     bench.0.perf(&format!("{record} ./work deep 3"))?;
     let script = bench.0.ferf("script")?;
@@ -344,7 +349,8 @@ fn java_gets_names_and_callers_in_either_way() -> Result {
     let bench = Bench::new()?;
     bench.0.write("Work.java", JAVA)?;
     bench.0.command("javac").arg("Work.java").ok()?;
-    let java = "java -XX:-Inline -Xbatch -cp .";
+    // Java makes its folder absolute, and that may lie under the /tmp that gets covered.
+    let java = "cp Work.class /tmp; java -XX:-Inline -Xbatch -cp /tmp";
     let script = bench.profile_runtime("", &format!("{java} Work"))?;
     let recipe = advice(&script, "missing; ")?;
 

@@ -159,6 +159,32 @@ fn binaries_that_vanish_while_they_run() -> Result {
 }
 
 #[test]
+fn perfs_maps_with_one_build_id_do_not_take_the_last_files_names() -> Result {
+    let scratch = Scratch::new()?;
+    let source = "__attribute__((noinline)) void NAME(void) {
+                      for (volatile long i = 0; i < 300000000; i++) {}
+                  }
+                  int main(void) { NAME(); }";
+    for name in ["early", "late"] {
+        let flags = format!("-O1 -DNAME={name} -Wl,--build-id=0x{}", "12".repeat(20));
+        scratch.compile(name, source, &flags)?;
+    }
+    scratch.write(
+        "runs",
+        "cp early work; ./work; sleep 1; cp late work; ./work",
+    )?;
+    scratch.perf("record -q -e cpu-clock:u -F 500 --buildid-mmap -o perf.data sh runs")?;
+
+    let script = scratch.ferf("script -c work -F pid,ip,sym")?;
+    let words = |line: &str| line.split_whitespace().map(String::from).collect();
+    let samples: Vec<Vec<String>> = script.stdout.lines().map(words).collect();
+    let named: Vec<_> = samples.iter().filter(|it| it[2] == "late").collect();
+    ensure!(!named.is_empty() && named.iter().all(|it| it[0] != samples[0][0]));
+    ensure!(script.stderr.contains("overwritten"), "{}", script.stderr);
+    Ok(())
+}
+
+#[test]
 fn a_binary_without_a_build_id_that_changed() -> Result {
     let scratch = Scratch::new()?;
     scratch.compile("work", WORKLOAD, "-O2 -g -Wl,--build-id=none")?;

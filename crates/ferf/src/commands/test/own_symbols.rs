@@ -34,9 +34,10 @@ pub fn run(arguments: &Arguments, out: &mut dyn Write) -> anyhow::Result<bool> {
     let mut misses = 0;
     for function in &functions {
         let Position(start) = function.start;
+        // A label is found as the function that it lies in.
         let is_found = object
             .function_at(function.start, 0)
-            .is_some_and(|found| found.start == function.start);
+            .is_some_and(|found| start.wrapping_sub(found.start.0) < found.size);
         if !is_found && function.size > 0 {
             misses += 1;
         }

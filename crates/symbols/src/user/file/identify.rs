@@ -17,6 +17,7 @@ use crate::identity::{self, Fingerprint, Version};
 use crate::map::{as_path, base_name, without_deleted_mark};
 use crate::object::ObjectKind;
 use crate::trail::Refusal;
+use crate::user::versions::inode_change_time;
 
 /// The file that others with its build id are held against.
 pub(super) struct Reference {
@@ -302,6 +303,15 @@ impl FileObject {
             ));
         }
         if self.inode.is_some() && self.context.has_original_files(self.machine) {
+            let touched = inode_change_time(&metadata);
+            if self
+                .context
+                .recorded
+                .written
+                .is_some_and(|written| Some(written) < touched)
+            {
+                return Ok(Evidence::InodeOfTouchedFile);
+            }
             return Ok(Evidence::UnchangedInode);
         }
         Ok(Evidence::NoRecordedBuildId)

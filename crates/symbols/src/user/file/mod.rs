@@ -140,7 +140,12 @@ impl FileObject {
         mapped: MappedVersion,
         embedded: Option<Arc<EmbeddedObject>>,
     ) -> FileObject {
+        let mut mapped_build_id = self.mapped_build_id;
+        if mapped.is_id_reused {
+            mapped_build_id = None;
+        }
         FileObject {
+            mapped_build_id,
             version: mapped.version,
             captured: mapped.captured,
             embedded,
@@ -275,6 +280,7 @@ impl FileObject {
         let address = self.link_address(position)?;
         own.and_then(|own| own.exact_rule_at(address))
             .or_else(|| self.debug_tables()?.exact_rule_at(address))
+            .or_else(|| self.go_table()?.rule_at(address))
             .or_else(|| own?.coarse_rule_at(address))
     }
 
@@ -478,10 +484,18 @@ impl Contents for FileObject {
             .as_ref()
     }
 
+    fn remedy_with_package(&self) -> Option<String> {
+        if !self.names()?.stripped {
+            return None;
+        }
+        Some(self.remedy_when_stripped(&self.debug_package()?))
+    }
+
     fn side_notes(&self, name: &str, trail: &Trail) -> Vec<Diagnostic> {
         let mut notes = self.unused_debug_files(name, trail);
         notes.extend(self.lost_lines(name));
         notes.extend(self.assumed_copy(name));
+        notes.extend(notes::touched_since(name, trail));
         for member in self.opened_zip_members() {
             notes.extend(member.lost_lines(name));
         }

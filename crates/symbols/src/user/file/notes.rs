@@ -5,7 +5,9 @@ use std::sync::atomic::Ordering;
 use base::Diagnostic;
 
 use super::FileObject;
+use crate::evidence::Evidence;
 use crate::object::ObjectKind;
+use crate::package;
 use crate::trail::{Candidate, Fault, Need, Source, Trail};
 
 impl FileObject {
@@ -17,22 +19,32 @@ impl FileObject {
         let remedy = match (self.kind, self.names.get()) {
             (ObjectKind::Anonymous, _) => return None,
             (_, Some(Some(names))) if !names.stripped => return None,
-            (_, Some(Some(_))) => self.remedy_when_stripped(),
+            (_, Some(Some(_))) => return Some(self.remedy_when_stripped("its debug package")),
             (ObjectKind::Vdso, _) => "run `ferf archive` on the recorded machine",
             _ => "pass the recorded machine's files with --symfs, or run `ferf archive` there",
         };
         Some(remedy.into())
     }
 
-    fn remedy_when_stripped(&self) -> &'static str {
+    pub(super) fn remedy_when_stripped(&self, package: &str) -> String {
         if self.context.options.debuginfod.is_none() {
-            return "it is stripped: install its debug package, or set DEBUGINFOD_URLS";
+            return format!("it is stripped: install {package}, or set DEBUGINFOD_URLS");
         }
-        if self.id_of_debug_file().is_none() {
-            return "it is stripped, and has no build id to ask debuginfod for: install its debug \
-                    package";
+        let lack = match self.id_of_debug_file() {
+            None => "has no build id to ask debuginfod for",
+            Some(_) => "no debuginfod server gave its debug file",
+        };
+        format!("it is stripped, and {lack}: install {package}")
+    }
+
+    pub(super) fn debug_package(&self) -> Option<String> {
+        if let Some(package) = package::rpm_debug_package(&self.binary()?.elf) {
+            return Some(package);
         }
-        "it is stripped, and no debuginfod server gave its debug file: install its debug package"
+        if !self.context.has_original_files(self.machine) {
+            return None;
+        }
+        package::debian_debug_package(&*self.context.host, &self.path)
     }
 
     /// A debug file that is there but is not used is a surprise, unless another one served.
@@ -91,4 +103,17 @@ impl FileObject {
             "lines or inlined frames are missing in {name}: {loss}"
         )))
     }
+}
+
+pub(super) fn touched_since(name: &str, trail: &Trail) -> Option<Diagnostic> {
+    let evidence = trail.accepted(Need::Names)?.evidence()?;
+    if *evidence != Evidence::InodeOfTouchedFile {
+        return None;
+    }
+    let message = format!(
+        "{name} has no build id, and was touched after the recording, as by chmod or `cp -p`"
+    );
+    let remedy = "if it was overwritten, its names are wrong; link it with -Wl,--build-id, or \
+                  record with ferf";
+    Some(Diagnostic::note(message).with_remedy(remedy))
 }

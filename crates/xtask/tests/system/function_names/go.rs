@@ -1,10 +1,11 @@
 //! Stripped Go programs. The DWARF of the same program, unstripped, is the truth.
 
 use anyhow::{Context, ensure};
-use base::LinkAddress;
+use base::{Arch, LinkAddress};
 use objfile::SourceFrame;
 use objfile::dwarf::DebugInfo;
 use objfile::go::GoTable;
+use objfile::unwind::UnwindTables;
 use xtask::{Result, Scratch};
 
 use super::{hottest, open};
@@ -95,5 +96,47 @@ fn a_stripped_program_has_names_lines_and_inlined_frames() -> Result {
     scratch
         .ferf("annotate --stdio main.crunch")?
         .prints("sink*31")?;
+    Ok(())
+}
+
+/// `crunch` has no frame, so following frame pointers would skip `main.main`.
+#[test]
+fn a_stripped_program_is_unwound_by_its_own_table() -> Result {
+    let scratch = Scratch::new()?;
+    scratch.write("work.go", SOURCE)?;
+    scratch.sh("go build -ldflags='-s -w' -o work work.go")?;
+    scratch.ferf("record -q -e cpu-clock:u -F 500 --call-graph dwarf ./work")?;
+    let folded = scratch.ferf("export --format folded --no-inline")?.stdout;
+    let hot: Vec<&str> = folded.lines().filter(|it| it.contains("crunch ")).collect();
+    let whole = "work;runtime.goexit;runtime.main;main.main;main.crunch ";
+    ensure!(hot.len() == 1 && hot[0].starts_with(whole), "{folded}");
+    Ok(())
+}
+
+/// On arm64, `-g` takes the caller from the link register where the table says so.
+#[test]
+fn the_table_knows_where_the_return_address_is_as_debug_frame_does() -> Result {
+    let scratch = Scratch::new()?;
+    scratch.write("work.go", SOURCE)?;
+    for (name, arch) in [("amd64", Arch::X86_64), ("arm64", Arch::Arm64)] {
+        scratch.sh(&format!("GOARCH={name} go build -o work work.go"))?;
+        let elf = open(&scratch.path("work"))?;
+        let table = GoTable::find(&elf)?.context("no table")?;
+        let truth = UnwindTables::new(&elf)?;
+
+        let mut compared = 0;
+        for function in table.symbol_table().iter() {
+            for address in (function.start..function.start + function.size).step_by(4) {
+                let address = LinkAddress(address);
+                let ours = table.rule_at(address).and_then(|it| it.linkage(arch));
+                let theirs = truth.exact_rule_at(address).and_then(|it| it.linkage(arch));
+                if let (Some(ours), Some(theirs)) = (ours, theirs) {
+                    ensure!(ours == theirs, "{name} {address:x?}: {ours:?}, {theirs:?}");
+                    compared += 1;
+                }
+            }
+        }
+        ensure!(compared > 1000, "{name}: only {compared} addresses");
+    }
     Ok(())
 }

@@ -84,6 +84,23 @@ fn cpp_functions_without_mangled_names_keep_their_scopes() -> Result {
 }
 
 #[test]
+fn overloads_on_one_line_are_told_apart_by_their_columns() -> Result {
+    let source = "volatile long sink;
+#define SPIN(T) { for (long i = 0; i < 100000000; i++) sink = sizeof(T); }
+#define INLINE static inline __attribute__((always_inline))
+INLINE void f(int) SPIN(int) INLINE void f(double) SPIN(double)
+int main() { f(1); f(1.0); }";
+    let scratch = Scratch::new()?;
+    scratch.compile_with("g++", "work", source, "-O2 -g")?;
+    scratch.ferf("record -q -e cpu-clock:u -g ./work")?;
+    let report = scratch.ferf("report --stdio -g none -s sym")?;
+    report
+        .prints(":4:13] (inlined)")?
+        .prints(":4:42] (inlined)")?;
+    Ok(())
+}
+
+#[test]
 fn static_functions_are_told_apart_by_where_they_are_declared() -> Result {
     let scratch = Scratch::new()?;
     let common = "extern volatile int sink;\nstatic inline void common(void) { sink = 1; }";
