@@ -189,7 +189,8 @@ impl Clock {
         let earliest = self.by_creation?;
         let latest = self.by_last_write?;
         let modified = nanoseconds(modified);
-        if i128::from(loads.last) < modified - latest {
+        // Both dates lag by up to a tick.
+        if i128::from(loads.last) + 20 * MILLISECOND < modified - latest {
             return Some(u64::MAX);
         }
         let likely = match self.by_boot {

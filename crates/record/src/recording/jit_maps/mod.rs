@@ -8,7 +8,8 @@ mod owners;
 mod versions;
 
 use std::fs::File;
-use std::os::unix::fs::MetadataExt;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
@@ -47,8 +48,10 @@ struct JitMap {
 struct Watch {
     /// Where the file is while the process runs.
     path: PathBuf,
-    /// Where it is after that, unless the process is in a container.
+    /// Where it is after that. A JVM writes it as it exits.
     lasting_path: Option<PathBuf>,
+    /// A container's /tmp, through which `lasting_path` then leads.
+    _folder: Option<File>,
     uid: u32,
     /// A file with an earlier date is not the process's.
     earliest: SystemTime,
@@ -135,6 +138,7 @@ impl Watch {
             return Watch {
                 path: own_path.clone(),
                 lasting_path: Some(own_path),
+                _folder: None,
                 uid: rustix::process::geteuid().as_raw(),
                 earliest: SystemTime::UNIX_EPOCH,
                 file: None,
@@ -148,9 +152,18 @@ impl Watch {
         let name = format!("perf-{}.map", status.inner_pid);
         let earliest =
             procfs::age(pid).and_then(|age| SystemTime::now().checked_sub(age + DATE_SLACK));
+        let mut lasting_path = Some(own_path);
+        let mut held_folder = None;
+        if !is_own_tmp || status.inner_pid != pid {
+            held_folder = open_folder(&tmp).filter(may_hold);
+            lasting_path = held_folder
+                .as_ref()
+                .map(|folder| format!("/proc/self/fd/{}/{name}", folder.as_raw_fd()).into());
+        }
         Watch {
             path: tmp.join(&name),
-            lasting_path: (is_own_tmp && status.inner_pid == pid).then_some(own_path),
+            lasting_path,
+            _folder: held_folder,
             uid: status.uid,
             earliest: earliest.unwrap_or(SystemTime::UNIX_EPOCH),
             file: None,
@@ -173,6 +186,14 @@ impl Watch {
             self.file = Some(file).filter(may_hold);
         }
     }
+}
+
+/// Opening anything else that a process has put there could block.
+fn open_folder(path: &Path) -> Option<File> {
+    let only_folders = rustix::fs::OFlags::DIRECTORY.bits() as i32;
+    let mut options = File::options();
+    options.read(true).custom_flags(only_folders);
+    options.open(path).ok()
 }
 
 /// Anyone can make a file of that name, or a link to one that only ferf may read. `None` also for
