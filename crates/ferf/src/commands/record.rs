@@ -402,6 +402,8 @@ impl Args {
         let output = &self.output;
         let always_on = &self.always_on;
         let mut options = output.options(sampling.call_graph, always_on.has_trigger_events())?;
+        // Which binaries ran is known only once the trace is decoded.
+        options.all_build_ids |= events.iter().any(|event| event.trace.is_some());
         options.trigger_events = always_on.add_trigger_events(catalog, events)?;
         let has_own_cache = output.buildid_dir.is_some() || output.no_buildid_cache;
         always_on.apply(&mut options, sampling, has_own_cache)?;
@@ -486,8 +488,10 @@ fn captured(summary: &Summary, options: &Options) -> String {
         Destination::Path(path) => path.display().to_string(),
     };
     let size = megabytes(summary.written.size);
-    let samples = counted(summary.samples, "sample");
-    let mut line = format!("Captured and wrote {size:.3} MB {name} ({samples})");
+    let mut line = format!("Captured and wrote {size:.3} MB {name}");
+    if summary.samples > 0 || summary.tally.trace_bytes.is_none() {
+        line += &format!(" ({})", counted(summary.samples, "sample"));
+    }
 
     if let Some((original, compressed @ 1..)) = summary.written.compressed {
         let ratio = original as f64 / compressed as f64;

@@ -112,13 +112,19 @@ pub fn record(
             "--switch-output and --timestamp-filename need a file to write to".into(),
         ));
     }
+    if options.window.is_some() && events.iter().any(|event| event.trace.is_some()) {
+        return Err(Error::Usage(
+            "--overwrite keeps no hardware trace; -S keeps the latest of it".into(),
+        ));
+    }
     let timing = Timing {
         delayed: !plan.delay.starts_enabled(),
         pausable: plan.control.is_some(),
     };
     let stdout_is_taken = options.destination == Destination::StandardOutput;
     let mut supervisor = Supervisor::new(plan, stdout_is_taken, &[Signal::USR2])?;
-    supervisor.takes_snapshots = options.may_switch() && output.form == Form::File;
+    supervisor.takes_snapshots =
+        options.may_switch() && output.form == Form::File || sampling.trace.snapshot.is_some();
 
     let mut sampling = sampling.clone();
     if !options.names {
@@ -419,7 +425,8 @@ impl<'a> Recorder<'a> {
         let (output, member) = around.rotator.next_output().map_err(stopped)?;
         self.save_kcore(&output)?;
         self.refresh(&mut inventory);
-        let existing = inventory.describe(self.sampler.events());
+        let mut existing = inventory.describe(self.sampler.events());
+        existing.kernel.splice(..0, self.sampler.describe_trace());
         let next = self.begin(
             output,
             member.as_ref(),

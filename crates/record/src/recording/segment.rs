@@ -10,7 +10,7 @@ use base::text::printable;
 use base::{BuildId, Diagnostic, Endian, MachineId};
 use perfdata::{
     Body, BuildIdEntry, Compression, CpuMode, Events, Features, Provenance, Record, RecordKind,
-    Records, Writer, features,
+    Records, TracePiece, Writer, features,
 };
 use symbols::cache::{Cache, EntryKind};
 use symbols::{Captured, CapturedFile, Embedding, ListedBuildId};
@@ -36,6 +36,11 @@ pub(super) trait Store {
     fn see(&mut self, record: &Record);
 
     fn write(&mut self, records: &[u8]) -> io::Result<()>;
+
+    /// Only a file takes hardware trace.
+    fn write_trace(&mut self, _piece: &TracePiece) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
 
     fn end_round(&mut self, tally: Tally) -> io::Result<()>;
 
@@ -327,6 +332,11 @@ impl Store for Segment {
             inventory.add(records, &self.events);
         }
         self.writer.write(records)
+    }
+
+    fn write_trace(&mut self, piece: &TracePiece) -> io::Result<()> {
+        self.rounds_owed = 2;
+        self.writer.write_trace(piece)
     }
 
     /// Hands the round to the kernel, where it survives the death of this process.

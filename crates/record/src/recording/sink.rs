@@ -5,7 +5,7 @@ use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
 use base::{Diagnostic, Endian};
-use perfdata::{Events, Record, RecordKind, Records};
+use perfdata::{Events, Record, RecordKind, Records, TracePiece};
 
 use super::early_check::EarlyCheck;
 use super::options::Options;
@@ -110,6 +110,21 @@ impl<'s, 'a, 'plan, 'scope, 'env> FileSink<'s, 'a, 'plan, 'scope, 'env> {
         }
     }
 
+    /// With `-S`, if a signal or a command asks for one. Returns how many commands want no more
+    /// than that; where files are switched, they also wait for theirs.
+    fn take_trace_snapshot(&mut self, sampler: &mut Sampler) -> Result<usize> {
+        let supervisor = &self.around.supervisor;
+        let is_asked_for = supervisor.wants_new_file || supervisor.new_snapshots > 0;
+        if !is_asked_for || sampler.snapshots().is_none() {
+            return Ok(0);
+        }
+        sampler.take_snapshot(self)?;
+        if self.around.options.may_switch() {
+            return Ok(0);
+        }
+        Ok(std::mem::take(&mut self.around.supervisor.new_snapshots))
+    }
+
     fn wants_file(&mut self) -> bool {
         self.note_signal();
         let around = &self.around;
@@ -161,7 +176,13 @@ impl RecordSink for FileSink<'_, '_, '_, '_, '_> {
         written.map_err(|cause| self.around.options.stopped(cause))
     }
 
+    fn trace(&mut self, piece: &TracePiece) -> Result<()> {
+        let written = self.store.write_trace(piece);
+        written.map_err(|cause| self.around.options.stopped(cause))
+    }
+
     fn end_round(&mut self, sampler: &mut Sampler) -> Result<ControlFlow<()>> {
+        let served = self.take_trace_snapshot(sampler)?;
         let around = &mut *self.around;
         let tally = sampler.tally();
         around.clock.end_round(tally.newest);
@@ -170,7 +191,7 @@ impl RecordSink for FileSink<'_, '_, '_, '_, '_> {
             .and_then(|()| around.rotator.announce_complete(around.tell))
             .map_err(|cause| around.options.stopped(cause))?;
         let answerable = std::mem::take(&mut around.rotator.answerable);
-        around.supervisor.answer_snapshots(answerable);
+        around.supervisor.answer_snapshots(answerable + served);
 
         if let Some(warning) = around.early_check.poll(tally.samples) {
             (around.tell)(Notice::Diagnostic(warning));

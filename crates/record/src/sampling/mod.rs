@@ -221,13 +221,19 @@ impl Sampler {
         self.describe_processes(&processes, notes)
     }
 
+    /// What a file has to start with for its hardware trace to be decoded.
+    pub(crate) fn describe_trace(&self) -> Vec<u8> {
+        match &self.tracer {
+            Some(tracer) => tracer.describe(&self.opened),
+            None => Vec::new(),
+        }
+    }
+
     /// Records for hardware trace, the kernel, its modules and BPF programs, guests and cgroups.
     pub fn describe_kernel(&mut self, kernel: &Running, notes: &mut Vec<Diagnostic>) -> Vec<u8> {
         let tracking = self.tracking();
         let mut stream = Stream::new(&self.events[0].attr, tracking);
-        if let Some(tracer) = &self.tracer {
-            stream.records = tracer.describe(&self.opened);
-        }
+        stream.records = self.describe_trace();
         if let Some(modules) = &mut self.modules {
             if synthesize::kernel(&mut stream, kernel, notes) {
                 modules.describe(&mut stream);

@@ -392,7 +392,6 @@ fn end_of_code(placement: &Placement, kallsyms: &[u8]) -> Option<u64> {
     placement.address.checked_add(size)
 }
 
-/// The pages from the one of `first` to the one of `last`, with their address.
 /// The pages on which BPF programs and trampolines may lie. On arm64 they are far from the modules
 /// and from each other, so one piece for all would take hundreds of megabytes.
 fn generated_code(list: &Kallsyms) -> Vec<Range<u64>> {
@@ -432,6 +431,7 @@ fn read_while_mapped(kcore: &KcoreFile, run: Range<u64>) -> Vec<(u64, Vec<u8>)> 
     pieces
 }
 
+/// The pages from the one of `first` to the one of `last`, with their address.
 fn read_pages(kcore: &KcoreFile, first: u64, last: u64) -> io::Result<(u64, Vec<u8>)> {
     let start = first & !(PAGE - 1);
     Ok((start, kcore.read(&(start..page_end(last)))?))

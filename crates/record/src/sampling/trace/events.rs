@@ -48,7 +48,11 @@ pub fn adjust(
             })?;
         }
     }
-    sampling.fields |= SampleType::CPU;
+    // perf 6.1 cannot match the records of a CPU with the trace of a thread. But from Linux 6.3, the
+    // ids of CoreSight's units come in records that mean nothing without their CPU.
+    if !sampling.per_thread || sys::machine::kernel_version() >= Some((6, 3)) {
+        sampling.fields |= SampleType::CPU;
+    }
     if !sampling.per_thread {
         sampling.tracking |= AttrFlags::CONTEXT_SWITCH;
     }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use base::Diagnostic;
-use perfdata::{AttrFlags, Events, TracePiece};
+use perfdata::{AttrFlags, Events, RecordKind, TracePiece};
 use rustix::event::PollFlags;
 use sys::{EventFd, TimeConversion, TraceRing, process};
 
@@ -52,6 +52,8 @@ pub struct Tracer {
     clock: Option<TimeConversion>,
     snapshot: Option<Snapshot>,
     head_counts_all: bool,
+    /// The records with the ids of CoreSight's units, by CPU. The kernel sends them only once.
+    unit_ids: BTreeMap<i32, Vec<u8>>,
     /// The piece that is being passed on.
     bytes: Vec<u8>,
 }
@@ -130,13 +132,16 @@ impl Tracer {
             clock,
             snapshot: options.snapshot,
             head_counts_all: format == TraceFormat::CoreSight,
+            unit_ids: BTreeMap::new(),
             bytes: Vec::new(),
         }))
     }
 
     /// The records that tell a decoder what the trace is.
     pub fn describe(&self, opened: &[OpenEvent]) -> Vec<u8> {
-        info::records(opened, self.clock, self.snapshot.is_some())
+        let mut records = info::records(opened, self.clock, self.snapshot.is_some());
+        records.extend(self.unit_ids.values().flatten());
+        records
     }
 
     pub fn snapshot(&self) -> Option<Snapshot> {
@@ -164,8 +169,13 @@ impl Tracer {
         to.tally.trace_bytes.get_or_insert(0);
         for ring in &mut self.rings {
             ring.memory.records.drain(|run| {
-                to.tally
-                    .add(run, to.events, |record| to.sink.side_band(record));
+                to.tally.add(run, to.events, |record| {
+                    if record.kind == RecordKind::AUX_OUTPUT_HW_ID {
+                        let cpu = to.events.sample_id(record).cpu;
+                        self.unit_ids.insert(cpu, record.bytes.into());
+                    }
+                    to.sink.side_band(record);
+                });
                 to.sink.records(run)
             })?;
         }
