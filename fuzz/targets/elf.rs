@@ -43,7 +43,10 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
             _ = tables.exact_rule_at(address);
             _ = tables.function_at(address);
         }
-        _ = dwarf.as_ref().map(|dwarf| dwarf.frames(address));
+        if let Some(dwarf) = &dwarf {
+            dwarf.frames(address);
+            dwarf.field_of(LinkAddress(symbol.start), symbol.size / 2);
+        }
     }
 
     let mut tables = vec![table];

@@ -29,6 +29,8 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     };
 
     _ = session.header.features.process_command_lines();
+    let nodes = perfdata::memory_layout::Nodes::of(&session.header.features);
+    _ = (nodes.of_cpu(1), nodes.of_physical_address(1 << 30));
     let detail = Detail {
         inlines: true,
         ..Detail::default()

@@ -11,6 +11,7 @@ pub mod follow;
 pub mod locks;
 pub mod pairs;
 pub mod sched;
+pub mod sharing;
 pub mod syscalls;
 pub mod tracepoints;
 

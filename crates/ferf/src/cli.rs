@@ -9,9 +9,9 @@ use anyhow::Context;
 use clap::{CommandFactory, Parser};
 
 use crate::commands::{
-    annotate, archive, buildid_cache, buildid_list, check, config, data, diff, doctor, evlist,
-    export, generate, inject, kallsyms, kvm, list, lock, probe, profile, record, report, sched,
-    script, stat, test, top, trace, version,
+    annotate, archive, buildid_cache, buildid_list, c2c, check, config, data, diff, doctor, evlist,
+    export, generate, inject, kallsyms, kvm, list, lock, mem, probe, profile, record, report,
+    sched, script, stat, test, top, trace, version,
 };
 use crate::exit::{self, Outcome};
 use crate::{output, recorder};
@@ -79,6 +79,10 @@ pub enum Command {
     Trace(Box<trace::Trace>),
     /// Record and analyse the waits for the kernel's locks
     Lock(Box<lock::Lock>),
+    /// Record and analyse loads and stores: levels, latencies and the data that they touch
+    Mem(Box<mem::Mem>),
+    /// Find the cache lines that cores contend for
+    C2c(Box<c2c::C2c>),
     /// Profile virtual machines from their host
     Kvm(Box<kvm::Kvm>),
     /// Pack a recording with its binaries and debug files, or unpack such an archive
@@ -109,6 +113,7 @@ impl Command {
             Command::Archive(arguments) => archive::run(*arguments),
             Command::BuildidCache(arguments) => buildid_cache::run(*arguments),
             Command::BuildidList(arguments) => buildid_list::run(*arguments),
+            Command::C2c(command) => command.run(),
             Command::Check(command) => command.run(),
             Command::Config(command) => command.run(),
             Command::Data(command) => command.run(),
@@ -123,6 +128,7 @@ impl Command {
             Command::Kvm(command) => command.run(),
             Command::List(command) => command.run(),
             Command::Lock(command) => command.run(),
+            Command::Mem(command) => command.run(),
             Command::Probe(command) => command.run(),
             Command::Profile(command) => command.run(),
             Command::Record(command) => command.run(),

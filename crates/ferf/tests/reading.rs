@@ -199,7 +199,11 @@ fn keys_and_filters() {
             .contains("did you mean `symbol`")
     );
     assert!(sandbox.fails(2, "report -g sideways").contains("sideways"));
-    assert!(sandbox.fails(2, "report --mem-mode").contains("--mem-mode"));
+    assert!(
+        sandbox
+            .fails(2, "report --total-cycles")
+            .contains("--total-cycles")
+    );
 }
 
 #[test]

@@ -49,7 +49,7 @@ pub(crate) fn binding_of(letter: u8) -> Binding {
 
 /// The linker script's name for a place, such as `__sched_text_start`, which a function there
 /// should win over.
-fn is_marker(name: &[u8]) -> bool {
+pub fn is_marker(name: &[u8]) -> bool {
     const PREFIXES: [&[u8]; 3] = [b"__start_", b"__stop_", b"__end_"];
     const SUFFIXES: [&[u8]; 3] = [b"_start", b"_end", b"_begin"];
     if !name.starts_with(b"_") {

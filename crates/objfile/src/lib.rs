@@ -32,7 +32,7 @@ pub mod zip;
 
 pub use binary_symbols::BinarySymbols;
 pub use error::{Error, Result, SectionFault};
-pub use kernel_symbols::KernelSymbols;
+pub use kernel_symbols::{KernelSymbols, is_marker as is_kernel_marker};
 pub use source::{Declaration, SourceFrame};
 use table::{Alias, Reach};
 pub use table::{Binding, Symbol, SymbolTable, SymbolTableBuilder, is_mapping_symbol};

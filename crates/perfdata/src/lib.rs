@@ -14,6 +14,8 @@ mod event;
 pub mod event_name;
 pub mod features;
 mod format;
+pub mod memory;
+pub mod memory_layout;
 mod programs;
 mod provenance;
 mod read;

@@ -85,6 +85,8 @@ pub struct Dimensions {
     pub branches: bool,
     /// A sample's stack starts with the branches that led to it.
     pub branch_history: bool,
+    /// A sample weighs its latency, or 1 without one, in place of its period.
+    pub latencies: bool,
 }
 
 impl Query {
@@ -109,6 +111,9 @@ impl Query {
         }
         if self.dimensions.branches {
             fields |= SampleType::BRANCH_STACK;
+        }
+        if self.dimensions.latencies {
+            fields |= SampleType::WEIGHT | SampleType::WEIGHT_STRUCT;
         }
         if self.dimensions.cgroup || !self.selection.cgroups.is_empty() {
             fields |= SampleType::CGROUP;

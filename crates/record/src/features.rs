@@ -27,6 +27,10 @@ pub(crate) fn describe(events: &[&Event], clock: Option<i32>) -> Result<Features
     describe_system(&mut all, &sysfs);
     describe_cpu_model(&mut all, &sysfs);
     describe_topology(&mut all, &sysfs);
+    let is_sampled = |field| events.iter().any(|it| it.attr.sample_type.contains(field));
+    if is_sampled(SampleType::DATA_SRC) {
+        crate::memory_features::describe(&mut all, &sysfs, is_sampled(SampleType::PHYS_ADDR));
+    }
     if let Some(clock) = clock {
         describe_clock(&mut all, clock);
     }

@@ -14,6 +14,7 @@ mod error;
 pub mod event;
 mod features;
 mod mapped_file;
+mod memory_features;
 mod open;
 mod process_tree;
 pub mod recording;

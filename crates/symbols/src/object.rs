@@ -289,6 +289,21 @@ impl Object {
         self.contents.symbol_at(address)
     }
 
+    /// The field that lies `offset` bytes into a variable, by DWARF. A user binary needs the
+    /// `address`, as for [`Object::symbol_at`].
+    pub fn field_at(
+        &self,
+        position: Position,
+        address: Option<LinkAddress>,
+        offset: u64,
+    ) -> Option<objfile::dwarf::Field> {
+        let (info, LinkAddress(address)) = match address {
+            Some(address) => (self.debug_info()?, address),
+            None => self.contents.lines_at(position)?,
+        };
+        info.field_of(LinkAddress(address.checked_sub(offset)?), offset)
+    }
+
     /// Every known function, aliases included.
     pub fn functions(&self) -> Vec<Function<'_>> {
         let found = self.contents.functions();

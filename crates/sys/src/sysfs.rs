@@ -1,9 +1,12 @@
 //! What sysfs says about PMUs, CPUs and modules.
 
+mod memory;
+
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use crate::{CpuSet, seam};
+pub use memory::{Cache, Node};
 
 #[derive(Clone, Debug)]
 pub struct Sysfs {

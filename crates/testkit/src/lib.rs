@@ -8,6 +8,7 @@ pub mod go;
 mod host;
 pub mod kernel;
 pub mod machine;
+pub mod memory;
 pub mod naive;
 mod permission;
 pub mod recording;

@@ -19,6 +19,7 @@ pub mod frame_text;
 pub mod header_text;
 pub mod histogram;
 pub mod locks;
+pub mod memory;
 pub mod memory_maps;
 pub mod number;
 mod numbered;

@@ -1,6 +1,7 @@
 //! The rarer fields of a sample in words: kinds of branches, registers and memory accesses.
 
 use base::Arch;
+use perfdata::memory::{DataSource, Locks};
 use perfdata::sample::{Branch, Registers};
 
 const NOT_AVAILABLE: &str = "N/A";
@@ -42,79 +43,89 @@ pub(crate) fn page_size(bytes: u64) -> String {
     NOT_AVAILABLE.into()
 }
 
-/// The kernel's `union perf_mem_data_src`. Each of its sets of flags has "not available" as its
-/// lowest bit; a level and a TLB have "hit" and "miss" next.
-pub(crate) struct DataSource(pub u64);
+// Each set of flags of a data source has "not available" as its lowest bit. A level and a TLB have
+// "hit" and "miss" next.
 
-impl DataSource {
-    fn bits(&self, first: u32, count: u32) -> u64 {
-        self.0 >> first & ((1 << count) - 1)
-    }
+#[rustfmt::skip]
+const FLAGGED_LEVELS: [&str; 11] = [
+    "L1", "LFB/MAB", "L2", "L3", "Local RAM", "Remote RAM (1 hop)", "Remote RAM (2 hops)",
+    "Remote Cache (1 hop)", "Remote Cache (2 hops)", "I/O", "Uncached",
+];
 
-    fn operation(&self) -> String {
-        let names = ["LOAD", "STORE", "PFETCH", "EXEC"];
-        either(&set_flags(self.bits(0, 5) >> 1, &names))
-    }
+#[rustfmt::skip]
+const NUMBERED_LEVELS: [&str; 15] = [
+    "L1", "L2", "L3", "L4", "L2 MHB", "Memory-side Cache", "L0", "Uncached", "CXL", "I/O",
+    "Any cache", "LFB/MAB", "RAM", "PMEM", NOT_AVAILABLE,
+];
 
-    fn level(&self) -> String {
-        #[rustfmt::skip]
-        const FLAGS: [&str; 11] = [
-            "L1", "LFB/MAB", "L2", "L3", "Local RAM", "Remote RAM (1 hop)", "Remote RAM (2 hops)",
-            "Remote Cache (1 hop)", "Remote Cache (2 hops)", "I/O", "Uncached",
-        ];
-        #[rustfmt::skip]
-        const NUMBERED: [&str; 15] = [
-            "L1", "L2", "L3", "L4", "L5", "L6", "L7", "L8", "CXL", "I/O", "Any cache", "LFB/MAB",
-            "RAM", "PMEM", NOT_AVAILABLE,
-        ];
-        let flags = self.bits(5, 14);
-        let mut levels = set_flags(flags >> 3, &FLAGS);
-        let number = self.bits(33, 4) as usize;
-        if number > 0 {
-            levels.push(NUMBERED[number - 1]);
-        }
-        let remote = if self.bits(37, 1) == 1 { "Remote " } else { "" };
-        format!("{remote}{}{}", either(&levels), hit_or_miss(flags))
-    }
-
-    fn snoop(&self) -> String {
-        let mut snoops = set_flags(self.bits(19, 5) >> 1, &["None", "Hit", "Miss", "HitM"]);
-        snoops.extend(set_flags(self.bits(38, 2), &["Fwd", "Peer"]));
-        either(&snoops)
-    }
-
-    fn tlb(&self) -> String {
-        let flags = self.bits(26, 7);
-        let places = set_flags(flags >> 3, &["L1", "L2", "Walker", "Fault"]);
-        either(&places) + &hit_or_miss(flags)
-    }
-
-    fn lock(&self) -> &'static str {
-        match self.bits(24, 2) {
-            0 => "No",
-            2 => "Yes",
-            _ => NOT_AVAILABLE,
-        }
-    }
-
-    fn blocked_by(&self) -> String {
-        either(&set_flags(self.bits(40, 3) >> 1, &["Data", "Addr"]))
-    }
+pub(crate) fn operation(source: DataSource) -> String {
+    let names = ["LOAD", "STORE", "PFETCH", "EXEC"];
+    either(&set_flags(source.operations().bits() >> 1, &names))
 }
 
-impl std::fmt::Display for DataSource {
-    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        write!(
-            out,
-            "|OP {}|LVL {}|SNP {}|TLB {}|LCK {}|BLK  {}",
-            self.operation(),
-            self.level(),
-            self.snoop(),
-            self.tlb(),
-            self.lock(),
-            self.blocked_by(),
-        )
+/// By its flags and by its number, as `script` of perf 6.1 has it.
+fn all_level_names(source: DataSource) -> String {
+    let flags = source.levels().bits();
+    let mut levels = set_flags(flags >> 3, &FLAGGED_LEVELS);
+    if let number @ 1.. = source.level_number() {
+        levels.push(NUMBERED_LEVELS[number - 1]);
     }
+    let remote = if source.is_remote() { "Remote " } else { "" };
+    format!("{remote}{}{}", either(&levels), hit_or_miss(flags))
+}
+
+/// By its number where it has one.
+pub(crate) fn level_name(source: DataSource) -> String {
+    #[rustfmt::skip]
+    const HOPS: [&str; 5] = [
+        "", "core, same node ", "node, same socket ", "socket, same board ", "board ",
+    ];
+    let flags = source.levels().bits();
+    let name = match source.level_number() {
+        0 | 15 if flags >> 3 == 0 => return NOT_AVAILABLE.into(),
+        0 | 15 => either(&set_flags(flags >> 3, &FLAGGED_LEVELS)),
+        number => {
+            let remote = if source.is_remote() { "Remote " } else { "" };
+            let hops = HOPS.get(source.hops()).unwrap_or(&"");
+            [remote, hops, NUMBERED_LEVELS[number - 1]].concat()
+        }
+    };
+    name + &hit_or_miss(flags)
+}
+
+pub(crate) fn snoop(source: DataSource) -> String {
+    let names = ["None", "Hit", "Miss", "HitM", "Fwd", "Peer"];
+    either(&set_flags(source.snoops().bits() >> 1, &names))
+}
+
+pub(crate) fn tlb(source: DataSource) -> String {
+    let places = set_flags(source.tlb() >> 3, &["L1", "L2", "Walker", "Fault"]);
+    either(&places) + &hit_or_miss(source.tlb())
+}
+
+pub(crate) fn lock(source: DataSource) -> String {
+    let word = match source.locks() {
+        Locks::LOCKED => "Yes",
+        locks if locks.is_empty() => "No",
+        _ => NOT_AVAILABLE,
+    };
+    word.into()
+}
+
+pub(crate) fn blocked_by(source: DataSource) -> String {
+    either(&set_flags(source.blocks().bits() >> 1, &["Data", "Addr"]))
+}
+
+pub(crate) fn whole_source(source: DataSource) -> String {
+    format!(
+        "|OP {}|LVL {}|SNP {}|TLB {}|LCK {}|BLK  {}",
+        operation(source),
+        all_level_names(source),
+        snoop(source),
+        tlb(source),
+        lock(source),
+        blocked_by(source),
+    )
 }
 
 /// `names` start at the lowest bit.
@@ -141,7 +152,7 @@ mod tests {
     #[test]
     fn a_load_that_hit_the_fill_buffer() {
         assert_eq!(
-            DataSource(0x118_6810_0242).to_string(),
+            whole_source(DataSource(0x118_6810_0242)),
             "|OP LOAD|LVL LFB/MAB or LFB/MAB hit|SNP None|TLB L1 or L2 hit|LCK No|BLK  N/A"
         );
     }

@@ -79,6 +79,11 @@ impl Flavour {
         suffix: "+deb13-cloud-arm64",
         ..Self::ARM64
     };
+    /// Its PMU counts every instruction, and a cycle for each. It takes one CPU.
+    pub const ARM64_COUNTING: Flavour = Flavour {
+        qemu: "qemu-system-aarch64 -M virt -cpu neoverse-n1 -icount shift=0",
+        ..Self::ARM64
+    };
     pub const ARM: Flavour = Flavour {
         name: "arm",
         suite: Suite::new("bookworm", "armhf"),

@@ -24,16 +24,11 @@ pub fn global_flags() -> [clap::Arg; 6] {
 /// perf's other subcommands, each with the nearest that ferf offers.
 const COMMANDS: &[(&str, &str)] = &[
     ("bench", "it has no benchmarks of the kernel"),
-    (
-        "c2c",
-        "it does not analyse cache lines; `ferf record -d` records data addresses",
-    ),
     ("daemon", "run `ferf record --switch-output` as a service"),
     ("ftrace", "try `ferf probe` with `ferf record`"),
     ("iostat", "try `ferf stat` with the events of the I/O units"),
     ("kmem", "try `ferf record -e 'kmem:*'`"),
     ("kwork", "try `ferf record -e 'irq:*,workqueue:*'`"),
-    ("mem", "try `ferf record -d -W` with a memory event"),
     (
         "timechart",
         "`ferf export` writes timelines for other viewers",

@@ -2,13 +2,17 @@
 //!
 //! perf lets an optional value follow a short flag directly, as in `-z3`, and takes `-z CMD` as
 //! having none; clap can do the second only by demanding `-z=3`. And `-p $(pidof nginx)` is several
-//! words, of which clap would take all but the first for the command.
+//! words, of which clap would take all but the first for the command. In `mem record` and `c2c
+//! record`, the flags of `record` may follow a `--`, where some letters mean something else.
 
 use std::ffi::OsString;
 
 use clap::{Arg, Args};
 
-use crate::commands::{profile, stat, top, trace};
+use crate::commands::{c2c, mem, profile, stat, top, trace};
+
+/// The name of the flags of `mem record` and `c2c record`.
+const MEMORY: &str = "memory";
 
 pub fn normalize(mut arguments: Vec<OsString>) -> Vec<OsString> {
     if let Some((index, command)) = find_command_with_target(&arguments) {
@@ -26,6 +30,12 @@ pub fn normalize(mut arguments: Vec<OsString>) -> Vec<OsString> {
                 flags.extend(more);
             }
         }
+        if command.get_name() == MEMORY && rest.len() > 1 && rest[0] == "--" && is_flag(&rest[1]) {
+            let record = profile::Args::augment_args(clap::Command::new("ferf"));
+            let more;
+            (more, rest) = rewrite(&record, rest.split_off(1));
+            flags.extend(spell_out(&record, more));
+        }
         arguments.extend(flags.into_iter().chain(rest));
     }
     arguments
@@ -38,6 +48,15 @@ fn find_command_with_target(arguments: &[OsString]) -> Option<(usize, clap::Comm
         let is_flag = arguments[index].as_encoded_bytes().starts_with(b"-");
         !is_flag && arguments[index - 1] != "--buildid-dir"
     })?;
+    if arguments[index] == "mem" || arguments[index] == "c2c" {
+        let command = clap::Command::new(MEMORY);
+        let is_record = |&index: &usize| arguments[index] == "record" || arguments[index] == "rec";
+        let record = (index..arguments.len()).find(is_record)?;
+        if arguments[index] == "mem" {
+            return Some((record, mem::Record::augment_args(command)));
+        }
+        return Some((record, c2c::Record::augment_args(command)));
+    }
     if arguments[index] == "kvm" || arguments[index] == "sched" {
         index = (index..arguments.len()).find(|&index| arguments[index] == "record")?;
     } else if arguments[index] == "lock" || arguments[index] == "trace" {
@@ -88,6 +107,39 @@ fn rewrite(command: &clap::Command, arguments: Vec<OsString>) -> (Vec<OsString>,
         }
     }
     (rewritten, arguments.collect())
+}
+
+/// Gives the long name to each short flag of `record` that takes a value: `-gp1` is `-g --pid=1`.
+fn spell_out(record: &clap::Command, arguments: Vec<OsString>) -> Vec<OsString> {
+    let mut spelt = Vec::new();
+    let mut arguments = arguments.into_iter().peekable();
+    while let Some(argument) = arguments.next_if(is_flag) {
+        let text = argument.to_str().unwrap_or_default();
+        let mut flag_before_value = None;
+        if let Some(name) = text.strip_prefix("--") {
+            flag_before_value = long_flag(record, name);
+            spelt.push(argument);
+        } else if let Some((end, flag)) = first_with_value(record, text)
+            && let Some(long) = flag.get_long()
+        {
+            if end > 2 {
+                spelt.push(text[..end - 1].into());
+            }
+            if end == text.len() {
+                flag_before_value = Some(flag);
+                spelt.push(format!("--{long}").into());
+            } else {
+                spelt.push(format!("--{long}={}", text[end..].trim_start_matches('=')).into());
+            }
+        } else {
+            spelt.push(argument);
+        }
+        if flag_before_value.is_some_and(takes_next_word) {
+            spelt.extend(arguments.next());
+        }
+    }
+    spelt.extend(arguments);
+    spelt
 }
 
 fn is_flag(argument: &OsString) -> bool {
@@ -162,6 +214,19 @@ mod tests {
         check("ferf stat -x , report -i a", "ferf stat report -x , -i a");
         check("ferf stat -d record -p 1 2", "ferf stat record -d -p 1,2");
         check("ferf stat -- record", "ferf stat -- record");
+    }
+
+    #[test]
+    fn the_flags_of_record_may_follow_dashes_in_mem_and_c2c() {
+        check(
+            "ferf mem record -p -- -gp 1 2 -z3 ls -p",
+            "ferf mem record -p -g --pid 1,2 --compression-level=3 ls -p",
+        );
+        check(
+            "ferf c2c record -u -- -u0 -- ls",
+            "ferf c2c record -u --uid=0 -- ls",
+        );
+        check("ferf c2c record -- ls -u", "ferf c2c record -- ls -u");
     }
 
     #[test]

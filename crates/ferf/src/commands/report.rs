@@ -92,7 +92,6 @@ pub struct Report {
 fn lacking() -> Vec<clap::Arg> {
     let mut flags = vec![
         refused("total-cycles", None, "use -b -s cycles,symbol_from,symbol_to"),
-        refused("mem-mode", None, "use `ferf script -F ip,sym,addr,data_src,weight`"),
         refused("group-sort-idx", None, "record the event to sort by first in its group"),
         refused("percent-type", None, "give it to `ferf annotate`"),
         refused("pretty", None, "-T has one layout"),
@@ -123,9 +122,14 @@ impl Report {
         let browses =
             shows_tables && !shows_header && !self.threads && self.display.wants_browser("report");
         let core_types = self.core_types.clone();
+        let usual_samples = if self.table.mem_mode {
+            Itrace::of_memory()
+        } else {
+            Itrace::ForTotals
+        };
         let opener = Opener::new(
             &self.read,
-            self.itrace.choice(Itrace::ForTotals),
+            self.itrace.choice(usual_samples),
             &self.wall,
             move |session| Ok(core_types.apply(session, browses)),
         );

@@ -29,7 +29,7 @@ pub use self::input::{HeaderFlags, InputFlags, ReadFlags};
 pub use self::refused::{lacking_in_report_and_script, refused};
 pub use self::reshape::ReshapeFlags;
 pub use self::symbols::{SymbolFlags, cache_dir, set_default_cache_dir};
-pub use self::table::{FrameFlags, Percentage, StackFlags, TableFlags};
+pub use self::table::{FrameFlags, Percentage, StackFlags, TableFlags, require_data_sources};
 pub use self::waits::WaitFlags;
 pub use self::wall::WallFlags;
 pub use itrace::ItraceFlags;

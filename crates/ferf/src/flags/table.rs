@@ -8,7 +8,7 @@ use profile::filter::parse_cpus;
 use profile::{ParentRule, Regex, Selection, StackRules};
 use views::report::{
     CallOrder, Choice, Columns, GraphKind, GraphStyle, Grouping, Key, Latency, Layout, Measure,
-    Spec, key_names,
+    Spec, key_names, memory_key_names,
 };
 use views::trace_text::TraceText;
 
@@ -146,6 +146,9 @@ pub struct TableFlags {
     /// Show the branches that led to each sample as its call graph; needs `record -b`
     #[arg(long, conflicts_with_all = ["branch_stack", "children", "inverted"])]
     pub branch_history: bool,
+    /// Weigh samples by their latency, and sort them as loads and stores
+    #[arg(long, conflicts_with_all = ["branch_stack", "latency", "branch_history"])]
+    pub mem_mode: bool,
     /// The width of a row's time, such as 10ms [default: 100ms]
     #[arg(long, value_name = "TIME", value_parser = parse_duration)]
     pub time_quantum: Option<u64>,
@@ -165,11 +168,24 @@ pub struct TableFlags {
     /// The keys where `-s` gives none, or adds to them.
     #[arg(skip)]
     pub usual_sort: Option<String>,
+    /// The same for `--mem-mode`.
+    #[arg(skip)]
+    pub memory_sort: Option<String>,
 }
 
 fn sort_help() -> String {
     let keys = key_names().join(", ");
-    format!("The keys that make a row: {keys}, or a tracepoint's field")
+    let of_memory = memory_key_names().join(", ");
+    format!("The keys that make a row: {keys}, or a tracepoint's field; for memory, {of_memory}")
+}
+
+pub fn require_data_sources(header: &Header) -> anyhow::Result<()> {
+    let mut events = header.events.iter();
+    anyhow::ensure!(
+        events.any(|event| event.attr.sample_type.contains(SampleType::DATA_SRC)),
+        "the recording has no samples of memory; record with `ferf mem record` or `ferf c2c record`"
+    );
+    Ok(())
 }
 
 /// In nanoseconds.
@@ -258,12 +274,16 @@ impl TableFlags {
         mut selection: Selection,
     ) -> anyhow::Result<(Spec, Layout)> {
         let contents = Contents::of(header);
+        if self.mem_mode {
+            require_data_sources(header)?;
+        }
         anyhow::ensure!(
             contents.branches || !(self.branch_stack || self.branch_history),
             "the recording has no branches; record with -b"
         );
         let graph = self.graph_style(&contents)?;
-        let columns = self.columns(&contents, traces)?;
+        let mut columns = self.columns(&contents, traces)?;
+        columns.arch = header.features.arch();
         for key in &columns.keys {
             key.check_recorded(header).map_err(anyhow::Error::msg)?;
         }
@@ -277,6 +297,7 @@ impl TableFlags {
             grouping: self.grouping(),
             branches: self.counts_branches(&contents),
             branch_history: self.branch_history,
+            latencies: self.mem_mode,
             call_order: graph.order.unwrap_or(self.usual_call_order(&contents)),
             inlines: !self.stacks.frames.no_inline,
             full_paths: self.stacks.full_source_path,
@@ -325,7 +346,7 @@ impl TableFlags {
     }
 
     fn counts_branches(&self, contents: &Contents) -> bool {
-        contents.branches && !self.no_branch_stack && !self.branch_history
+        contents.branches && !self.no_branch_stack && !self.branch_history && !self.mem_mode
     }
 
     fn uses_chains(&self, contents: &Contents) -> bool {
@@ -334,7 +355,9 @@ impl TableFlags {
 
     /// With children, a wall-clock profile's first rows would be `main` in each of its states.
     fn omits_children(&self, contents: &Contents) -> bool {
-        self.no_children || self.branch_history || contents.wall_clock && !self.children
+        self.no_children
+            || self.branch_history
+            || (contents.wall_clock || self.mem_mode) && !self.children
     }
 
     fn usual_call_order(&self, contents: &Contents) -> CallOrder {
@@ -391,6 +414,8 @@ impl TableFlags {
         let branches = self.counts_branches(contents);
         let default_sort = if branches {
             Columns::BRANCH_SORT
+        } else if self.mem_mode {
+            self.memory_sort.as_deref().unwrap_or(Columns::MEMORY_SORT)
         } else if contents.wall_clock && self.children {
             Columns::WALL_SORT_WITH_CHILDREN
         } else if self.branch_history {

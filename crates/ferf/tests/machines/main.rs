@@ -2,8 +2,10 @@
 
 mod everywhere;
 mod hybrid;
+mod memory;
 mod metrics;
 mod rules;
+mod tracing;
 
 use std::ops::Deref;
 

@@ -16,6 +16,7 @@ mod relocate;
 mod sections;
 mod split;
 mod units;
+mod variables;
 
 use std::sync::{Arc, OnceLock};
 
@@ -27,6 +28,7 @@ use gimli::{DebugInfoOffset, RunTimeEndian};
 pub use gimli;
 pub use lines::{SourceFile, join as join_path};
 pub use split::{Skeleton, SplitFile};
+pub use variables::Field;
 
 use crate::elf::Elf;
 use crate::{Binding, Error, SourceFrame, SymbolTable, SymbolTableBuilder};
@@ -60,6 +62,7 @@ pub struct DebugInfo {
     supplement: Option<Sections>,
     supplement_units: Units,
     find_split_file: Option<Box<FindSplitFile>>,
+    variables: OnceLock<Vec<variables::Variable>>,
     damage: OnceLock<gimli::Error>,
 }
 
@@ -85,6 +88,7 @@ impl DebugInfo {
             supplement: None,
             supplement_units: Units::default(),
             find_split_file: None,
+            variables: OnceLock::new(),
             damage: OnceLock::new(),
         })
     }
@@ -307,12 +311,29 @@ impl DebugInfo {
         SplitUnit::new(self.split_file(dwarf, &skeleton)?, dwarf, &skeleton)
     }
 
-    /// Calls `read` with the entries of `unit`, from whichever file holds them.
+    /// As [`DebugInfo::with_reader`], with the unit's functions.
     fn with_entries<T>(
         &self,
         dwarf: &Dwarf,
         unit: &Unit,
         read: impl FnOnce(&Entries) -> T,
+    ) -> gimli::Result<T> {
+        self.with_reader(dwarf, unit, |names| {
+            let functions = unit.functions.get_or_init(|| {
+                let meter = names.budget.meter(names.entries.dwarf);
+                self.note(Functions::parse(names.entries, meter))
+                    .unwrap_or_default()
+            });
+            read(&Entries { names, functions })
+        })
+    }
+
+    /// Calls `read` with the entries of `unit`, from whichever file holds them.
+    fn with_reader<T>(
+        &self,
+        dwarf: &Dwarf,
+        unit: &Unit,
+        read: impl FnOnce(NameReader) -> T,
     ) -> gimli::Result<T> {
         let split = self.split(unit);
         let split_dwarf = split.and_then(|split| split.dwarf(dwarf));
@@ -322,10 +343,6 @@ impl DebugInfo {
         };
         let entries = root.to_unit(dwarf)?;
         let entries = entries.unit_ref(dwarf);
-        let functions = unit.functions.get_or_init(|| {
-            let parsed = Functions::parse(entries, budget.meter(dwarf));
-            self.note(parsed).unwrap_or_default()
-        });
         let names = NameReader {
             info: self,
             holder,
@@ -334,7 +351,7 @@ impl DebugInfo {
             budget,
             wants_declaration: false,
         };
-        Ok(read(&Entries { names, functions }))
+        Ok(read(names))
     }
 
     fn frames_in(

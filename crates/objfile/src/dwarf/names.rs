@@ -26,7 +26,7 @@ pub(super) struct FunctionName {
 
 /// Where an entry is, seen from the unit that refers to it.
 #[derive(Clone, Copy, Debug)]
-enum Reference {
+pub(super) enum Reference {
     Unit(usize),
     File(usize),
     /// In the file that dwz made of what several debug files share.
@@ -34,7 +34,7 @@ enum Reference {
 }
 
 impl Reference {
-    fn from_value(value: AttributeValue<Slice>) -> Option<Reference> {
+    pub fn from_value(value: AttributeValue<Slice>) -> Option<Reference> {
         match value {
             AttributeValue::UnitRef(offset) => Some(Reference::Unit(offset.0)),
             AttributeValue::DebugInfoRef(offset) => Some(Reference::File(offset.0)),
@@ -233,7 +233,7 @@ impl<'a> NameReader<'_, 'a> {
         }
     }
 
-    fn string(self, value: AttributeValue<Slice<'a>>) -> gimli::Result<&'a [u8]> {
+    pub fn string(self, value: AttributeValue<Slice<'a>>) -> gimli::Result<&'a [u8]> {
         Ok(crate::table::first_name(
             self.entries.attr_string(value)?.slice(),
         ))
@@ -285,7 +285,7 @@ impl<'a> NameReader<'_, 'a> {
     }
 
     /// Calls `read` with the unit that `reference` leads into, and the entry's offset in it.
-    fn follow<T>(
+    pub fn follow<T>(
         self,
         reference: Reference,
         read: impl FnOnce(NameReader<'_, 'a>, usize) -> gimli::Result<T>,

@@ -1,6 +1,7 @@
 //! From a sample to its key in a profile.
 
 use perfdata::Sample;
+use perfdata::memory::Latencies;
 use perfdata::sample::Branch;
 
 use super::{Context, Profile, history};
@@ -52,7 +53,11 @@ impl<'a> Collector<'a> {
         }
         if !self.query.dimensions.branches {
             let stack = self.intern_stack(sample, resolver);
-            let weight = resolver.session.weight_of(sample.period);
+            let mut weight = resolver.session.weight_of(sample.period);
+            if self.query.dimensions.latencies {
+                let attr = &resolver.session.header.events[visit.event].attr;
+                weight.period = Latencies::of(sample, attr).access.max(1);
+            }
             return weigh(&mut self.profile.table, stack, weight);
         }
 

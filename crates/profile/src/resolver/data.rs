@@ -46,11 +46,7 @@ impl DataPlace {
         if !object.kind().in_kernel() {
             return None;
         }
-        let symbol = object.function_at(self.position, 0)?;
-        Some(Variable {
-            name: symbol.name,
-            offset: self.position.0.wrapping_sub(symbol.start.0),
-        })
+        kernel_variable(object, self.position)
     }
 
     /// Whether other processes that map the object see the same memory at this position.
@@ -64,6 +60,19 @@ impl DataPlace {
             _ => false,
         }
     }
+}
+
+/// A list without variables still has the bounds of sections, which must not name all behind them.
+fn kernel_variable(object: &Object, position: Position) -> Option<Variable<'_>> {
+    let symbol = object.function_at(position, 0)?;
+    let offset = position.0.wrapping_sub(symbol.start.0);
+    if offset >= symbol.size || objfile::is_kernel_marker(symbol.name) {
+        return None;
+    }
+    Some(Variable {
+        name: symbol.name,
+        offset,
+    })
 }
 
 fn loads(elf: &Elf) -> impl Iterator<Item = &Segment> {
@@ -138,9 +147,18 @@ impl Resolver<'_> {
             CpuMode::Kernel
         });
         let mapped = self.locate(&scope, address).mapped();
+        let mut object = mapped.map(|(object, _)| object.clone());
+        // The kernel's map mostly ends with its code, and its variables lie beyond.
+        if object.is_none() && self.mode.is_kernel() {
+            let found = self
+                .session
+                .symbolizer
+                .kernel_gap(scope.machine, RuntimeAddress(address));
+            object = found.filter(|it| kernel_variable(it, Position(address)).is_some());
+        }
         DataPlace {
             mode: scope.mode,
-            object: mapped.map(|(object, _)| object.clone()),
+            object,
             position: mapped.map_or(Position(address), |(_, position)| position),
             link_address: None,
         }

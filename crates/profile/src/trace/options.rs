@@ -24,6 +24,16 @@ pub enum Itrace {
     Chosen(Synthesis),
 }
 
+impl Itrace {
+    /// One sample for each load and store of SPE.
+    pub fn of_memory() -> Itrace {
+        Itrace::Chosen(Synthesis {
+            memory: true,
+            ..Synthesis::default()
+        })
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Period {
     Instructions(u64),

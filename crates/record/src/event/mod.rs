@@ -5,6 +5,7 @@ mod catalog;
 mod generic;
 mod leaders;
 mod listing;
+mod memory;
 mod metrics;
 mod modifiers;
 mod pmu_names;
@@ -22,6 +23,7 @@ use sys::tracefs::EventName;
 
 pub use catalog::Catalog;
 pub use listing::{Family, Listed};
+pub use memory::{Accesses, MemoryRequest, MemorySampler, may_see_physical_addresses};
 pub use metrics::{MetricPlan, MetricRequest};
 pub use modifiers::Sides;
 pub use trace::{Trace, TraceFormat};

@@ -218,7 +218,7 @@ impl Tracer {
     }
 
     /// As a sink stores it, with `trace_id` as the source of each frame.
-    pub(super) fn stored(&self, trace_id: u8) -> Vec<u8> {
+    pub fn stored(&self, trace_id: u8) -> Vec<u8> {
         const IGNORE: u8 = 0x70;
         if self.format != Format::Etm4 {
             return self.bytes.clone();

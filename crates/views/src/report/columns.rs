@@ -1,8 +1,9 @@
 //! How `-s` and `-F` choose a report's columns, and the order of its rows.
 
+use base::Arch;
 use base::text::near_matches;
 
-use super::keys::{KEYS, Key};
+use super::keys::{KEYS, Key, memory};
 use super::totals::Measure;
 
 /// Each with its name and its heading.
@@ -45,7 +46,10 @@ fn named_columns() -> Vec<(&'static str, Column)> {
     for (measure, name, _) in MEASURES {
         named.push((name, Column::Measure(measure)));
     }
-    for key in KEYS {
+    for key in memory::KEYS {
+        named.push((key.name, Column::Key(key.clone())));
+    }
+    for key in KEYS.iter().chain(memory::KEYS) {
         if let Some(alias) = key.alias {
             named.push((alias, Column::Key(key.clone())));
         }
@@ -185,6 +189,10 @@ pub struct Columns {
     pub keys: Vec<Key>,
     /// How many keys each level of a hierarchy has.
     pub levels: Vec<usize>,
+    /// The sort keys as they were typed, or the usual ones.
+    pub sort_text: String,
+    /// The recording's, on which one heading depends.
+    pub arch: Option<Arch>,
 }
 
 impl Columns {
@@ -192,6 +200,8 @@ impl Columns {
     pub const WALL_SORT: &'static str = "comm,state,reason,site";
     /// A site has no callers' rows.
     pub const WALL_SORT_WITH_CHILDREN: &'static str = "comm,state,reason,symbol";
+    pub const MEMORY_SORT: &'static str = "local_weight,mem,sym,dso,symbol_daddr,dso_daddr,snoop,tlb,\
+                                           locked,blocked,local_ins_lat,local_p_stage_cyc";
     pub const BRANCH_SORT: &'static str = "comm,dso_from,symbol_from,symbol_to,cycles";
 
     /// `is_field` says whether a word is a field of one of the recording's tracepoints.
@@ -228,6 +238,8 @@ impl Columns {
             shown,
             order,
             keys,
+            sort_text,
+            arch: None,
         })
     }
 
@@ -248,8 +260,13 @@ impl Columns {
     }
 
     pub fn heading<'a>(&self, column: &'a Column) -> &'a str {
+        let is_pipeline_stage = column
+            .key()
+            .is_some_and(|key| key.name() == "local_p_stage_cyc");
         if column.measure() == Some(Measure::Overhead) && self.has_children() {
             "Self"
+        } else if is_pipeline_stage && self.arch == Some(Arch::X86_64) {
+            "Local Retire Latency"
         } else {
             column.heading()
         }

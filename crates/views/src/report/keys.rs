@@ -2,6 +2,8 @@
 //! help, what the engine collects for it, and its column in the text, the browser, `top` and
 //! `diff`.
 
+pub(super) mod memory;
+
 use std::sync::Arc;
 
 use perfdata::Header;
@@ -127,6 +129,11 @@ const ADDRESS: Key = Key::of_frame("symoff", "Symbol Offset", cells::address)
 /// The names of all keys, for help and error messages.
 pub fn key_names() -> Vec<&'static str> {
     KEYS.iter().map(|key| key.name).collect()
+}
+
+/// Those of the keys of loads and stores.
+pub fn memory_key_names() -> Vec<&'static str> {
+    memory::KEYS.iter().map(|key| key.name).collect()
 }
 
 /// Something that tells rows apart.
@@ -259,6 +266,12 @@ impl Key {
         self.heading = heading;
         self.is_comparable = false;
         self.padded().of_branches()
+    }
+
+    const fn renamed(mut self, name: &'static str, heading: &'static str) -> Key {
+        self.name = name;
+        self.heading = heading;
+        self
     }
 
     const fn alias(mut self, alias: &'static str) -> Key {

@@ -34,7 +34,7 @@ use classified::Classified;
 pub use columns::{Choice, Column, Columns, Latency, lists_key};
 pub use graph_style::{GraphKind, GraphStyle, GraphValue};
 pub use hierarchy::{Level, hierarchy};
-pub use keys::{Key, key_names};
+pub use keys::{Key, key_names, memory_key_names};
 pub use row_index::RowId;
 use table::Share;
 pub use table::Table;
@@ -71,6 +71,8 @@ pub struct Spec {
     pub branches: bool,
     /// Call graphs show the branches that led to a sample.
     pub branch_history: bool,
+    /// A sample weighs its latency, in place of its period.
+    pub latencies: bool,
     /// How many addresses of a call chain are kept; 0 for a report without chains.
     pub stack_depth: usize,
     pub call_order: CallOrder,
@@ -96,6 +98,7 @@ impl Spec {
             grouping: Grouping::default(),
             branches: false,
             branch_history: false,
+            latencies: false,
             stack_depth: 0,
             call_order: CallOrder::Callee,
             inlines: false,
@@ -120,6 +123,7 @@ impl Spec {
         query.rules = self.rules.clone();
         query.dimensions.branches = self.branches;
         query.dimensions.branch_history = self.branch_history;
+        query.dimensions.latencies = self.latencies;
         query.dimensions.parallelism = self.columns.has_latency();
 
         let mut writers = Vec::new();

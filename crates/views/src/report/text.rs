@@ -71,7 +71,14 @@ pub fn write(
 
     for table in spec.each_table(session, profile) {
         let title = title(&table, &session.header.events);
-        if !layout.quiet {
+        if !layout.quiet && spec.latencies {
+            let keys = printable(spec.columns.sort_text.as_bytes());
+            writeln!(out, "# {title}\n# Total weight : {}", table.event_count())?;
+            if !keys.is_empty() {
+                writeln!(out, "# Sort order   : {keys}")?;
+            }
+            writeln!(out, "#")?;
+        } else if !layout.quiet {
             let count = table.event_count();
             writeln!(out, "# {title}\n# Event count (approx.): {count}\n#")?;
         } else if layout.keeps_titles {

@@ -6,6 +6,7 @@ use std::sync::{Mutex, PoisonError};
 use base::Arch;
 use base::text::printable;
 use hashbrown::HashMap;
+use perfdata::memory::DataSource;
 use perfdata::record::misc;
 use perfdata::sample::Registers;
 use perfdata::{Body, CpuMode, EventAttr, RecordKind, Sample, SampleType, attr};
@@ -16,7 +17,7 @@ use super::fields::{Fields, is_branch_listing};
 use super::frame_lines::FrameLines;
 use super::instructions::Instructions;
 use super::{Clock, Script, branches, hardware_trace, waits};
-use crate::sample_text::{DataSource, named_registers, page_size};
+use crate::sample_text::{named_registers, page_size, whole_source};
 use crate::trace_text::{TraceText, kernel_names};
 use crate::{number, record_text};
 
@@ -198,7 +199,7 @@ impl<'a, 'w> Printer<'a, 'w> {
         }
         if fields.contains(Fields::DATA_SRC) {
             let source = sample.data_source;
-            _ = write!(out, "{source:16x} {}", DataSource(source));
+            _ = write!(out, "{source:16x} {}", whole_source(DataSource(source)));
         }
         if fields.contains(Fields::WEIGHT) {
             let has_parts = attr.sample_type.contains(SampleType::WEIGHT_STRUCT);

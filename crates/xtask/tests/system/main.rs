@@ -17,6 +17,7 @@ mod kernels;
 mod kvm;
 mod like_perf;
 mod link_register;
+mod machines;
 mod pacing;
 mod perf_suite;
 mod probes;
