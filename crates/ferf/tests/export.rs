@@ -214,9 +214,14 @@ fn the_columns_for_fleets_stay_as_they_are() {
     let sandbox = Sandbox::new(env!("CARGO_BIN_EXE_ferf"));
     recording_for_fleets().save(sandbox.root());
     let kept = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data");
+    export(&sandbox, "-o out.parquet");
     assert_eq!(
         export(&sandbox, "--format json"),
         fs::read_to_string(kept.join("export-1-fleet.json")).unwrap()
+    );
+    assert_eq!(
+        parquet_rows(&sandbox.root().join("out.parquet")),
+        parquet_rows(&kept.join("export-1-fleet.parquet"))
     );
 }
 

@@ -1,6 +1,7 @@
 //! Kernel names on real kernels, with ferf inside the guest and that boot's own kallsyms as the
 //! truth.
 
+mod always_on;
 mod limits;
 mod reboot;
 mod truth;
@@ -114,6 +115,11 @@ fn names_on_the_newest_linux() -> Result {
 #[test]
 fn names_on_arm64() -> Result {
     reboot::check(Flavour::ARM64, Extent::Short)
+}
+
+#[test]
+fn a_night_of_recording_on_linux_6_1() -> Result {
+    always_on::check(Flavour::X86_64)
 }
 
 #[test]
