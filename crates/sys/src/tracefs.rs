@@ -1,11 +1,12 @@
 //! tracefs: the kernel's tracepoints, and its lists of dynamic probes.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
 use base::glob;
 
+const FIRST_READ: usize = 4096;
 const USUAL_PLACES: [&str; 2] = ["/sys/kernel/tracing", "/sys/kernel/debug/tracing"];
 
 #[derive(Debug, thiserror::Error)]
@@ -120,7 +121,11 @@ impl Tracefs {
     /// A file such as `README`, `printk_formats` or `events/header_page`.
     pub fn read(&self, file: impl AsRef<Path>) -> Result<Vec<u8>, Error> {
         let path = self.root.join(file);
-        fs::read(&path).map_err(|cause| Error::io(path, cause))
+        // `header_page` and `header_event` end after the first read, however little that asked for.
+        let mut text = Vec::with_capacity(FIRST_READ);
+        let read = File::open(&path).and_then(|mut file| file.read_to_end(&mut text));
+        read.map_err(|cause| Error::io(path, cause))?;
+        Ok(text)
     }
 
     /// The events whose subsystem and name match these patterns, sorted.
