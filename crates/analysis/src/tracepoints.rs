@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use perfdata::{Header, SampleType, attr};
-use tracefmt::{Field, Layout, Tracepoint};
+use tracefmt::{Field, Layout, Shape, Tracepoint};
 
 /// By index of event: its tracepoint, if it is one and the recording has its format.
 pub fn by_event(header: &Header) -> Vec<Option<Arc<Tracepoint>>> {
@@ -46,14 +46,35 @@ pub fn has(tracepoints: &[Option<Arc<Tracepoint>>], name: &str) -> bool {
 pub struct FieldReader {
     field: Option<Field>,
     layout: Layout,
+    form: Form,
+}
+
+/// The commonest fields, with their offsets, are read without a look at their description.
+#[derive(Clone, Copy, Debug)]
+enum Form {
+    Int(usize),
+    Word(usize),
+    Other,
+}
+
+impl Form {
+    fn of(field: &Field) -> Form {
+        match (field.shape, field.size) {
+            (Shape::Scalar, 4) if field.signed => Form::Int(field.offset),
+            (Shape::Scalar, 8) => Form::Word(field.offset),
+            _ => Form::Other,
+        }
+    }
 }
 
 impl FieldReader {
     pub fn new(tracepoint: &Tracepoint, name: &str) -> FieldReader {
         let format = &tracepoint.format;
         let index = format.field_index(name.as_bytes());
+        let field = index.map(|index| format.fields[index].clone());
         FieldReader {
-            field: index.map(|index| format.fields[index].clone()),
+            form: field.as_ref().map_or(Form::Other, Form::of),
+            field,
             layout: tracepoint.layout,
         }
     }
@@ -65,8 +86,17 @@ impl FieldReader {
     }
 
     /// With its sign extended, where it has one.
-    #[inline]
+    #[inline(always)]
     pub fn integer(&self, raw: &[u8]) -> Option<u64> {
+        let endian = self.layout.endian;
+        match self.form {
+            Form::Int(offset) => Some(endian.u32_at(raw, offset)? as i32 as u64),
+            Form::Word(offset) => endian.u64_at(raw, offset),
+            Form::Other => self.other_integer(raw),
+        }
+    }
+
+    fn other_integer(&self, raw: &[u8]) -> Option<u64> {
         self.field.as_ref()?.integer(raw, self.layout)
     }
 }

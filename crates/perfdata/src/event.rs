@@ -164,11 +164,17 @@ impl IdPlace {
     }
 }
 
+const DENSE_IDS: u64 = 1 << 14;
+
 /// The events of a recording, with an index by id.
 #[derive(Clone, Debug, Default)]
 pub struct Events {
     list: Vec<Event>,
     by_id: HashMap<u64, usize>,
+    /// The same for the ids from `lowest_id` on, as far as [`DENSE_IDS`] reaches. The kernel numbers
+    /// events one after the other, so this has nearly all of them.
+    by_nearby_id: Vec<Option<u32>>,
+    lowest_id: u64,
     /// `None` where every record counts as the first event's.
     id_place: Option<IdPlace>,
     /// By event: where its samples have their time.
@@ -182,12 +188,23 @@ impl Events {
         for (index, event) in list.iter().enumerate() {
             by_id.extend(event.ids.iter().map(|&id| (id, index)));
         }
+        let lowest_id = by_id.keys().copied().min().unwrap_or(0);
+        let mut by_nearby_id = Vec::new();
+        for (&id, &index) in &by_id {
+            if id - lowest_id < DENSE_IDS {
+                let place = (id - lowest_id) as usize;
+                by_nearby_id.resize(by_nearby_id.len().max(place + 1), None);
+                by_nearby_id[place] = Some(index as u32);
+            }
+        }
         let id_place = match &list[..] {
             [first, _, ..] => IdPlace::of(&first.attr),
             _ => None,
         };
         Events {
             by_id,
+            by_nearby_id,
+            lowest_id,
             id_place,
             time_offsets: list.iter().map(time_offset).collect(),
             list,
@@ -207,6 +224,14 @@ impl Events {
 
     #[inline]
     pub fn index_of_id(&self, id: u64) -> Option<usize> {
+        let place = id.wrapping_sub(self.lowest_id);
+        if place < self.by_nearby_id.len() as u64 {
+            return self.by_nearby_id[place as usize].map(|index| index as usize);
+        }
+        self.index_of_distant_id(id)
+    }
+
+    fn index_of_distant_id(&self, id: u64) -> Option<usize> {
         self.by_id.get(&id).copied()
     }
 
@@ -257,6 +282,7 @@ impl Events {
 impl std::ops::Deref for Events {
     type Target = [Event];
 
+    #[inline]
     fn deref(&self) -> &[Event] {
         &self.list
     }

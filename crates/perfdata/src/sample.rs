@@ -228,6 +228,8 @@ pub struct SamplePlan {
     attr: EventAttr,
     /// The fields to decode after the fixed ones.
     tail: Vec<SampleType>,
+    /// The same as a set.
+    tail_set: SampleType,
     /// The period of a sample that has none of its own.
     period: u64,
 }
@@ -241,9 +243,16 @@ impl SamplePlan {
         }
         SamplePlan {
             attr: attr.clone(),
+            tail_set: tail.iter().copied().collect(),
             tail,
             period: attr.sample_period.max(1),
         }
+    }
+
+    /// Whether [`SamplePlan::decode_into`] leaves nothing of a sample that `other` has decoded.
+    #[inline]
+    pub fn overwrites(&self, other: &SamplePlan) -> bool {
+        self.tail_set.contains(other.tail_set)
     }
 
     pub fn decode<'a>(&self, record: &Record<'a>) -> Option<Sample<'a>> {
@@ -273,6 +282,9 @@ impl SamplePlan {
             if field == SampleType::CALLCHAIN {
                 let count = c.u64()?;
                 sample.callchain = c.words(count)?;
+            } else if field == SampleType::RAW {
+                let size = c.u32()?;
+                sample.raw = c.bytes(size.into())?;
             } else {
                 self.decode_rare(field, c, sample)?;
             }
@@ -306,10 +318,6 @@ impl SamplePlan {
     ) -> Option<()> {
         match field {
             SampleType::READ => sample.read = decode_read(c, self.attr.read_format)?,
-            SampleType::RAW => {
-                let size = c.u32()?;
-                sample.raw = c.bytes(size.into())?;
-            }
             SampleType::BRANCH_STACK => {
                 sample.branches = decode_branches(c, self.attr.branch_sample_type)?;
             }

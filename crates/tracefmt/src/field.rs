@@ -84,6 +84,7 @@ impl Field {
     }
 
     /// The field's data; `None` where the record is too short for it.
+    #[inline]
     pub fn bytes<'a>(&self, record: &'a [u8], layout: Layout) -> Option<&'a [u8]> {
         let origin = match self.shape {
             Shape::Array if self.size == 0 => return record.get(self.offset..),

@@ -32,6 +32,29 @@ pub fn zero_padded(out: &mut Vec<u8>, value: u64, width: usize) {
     out.extend_from_slice(digits);
 }
 
+/// `value` with its last `DECIMALS` digits after a point. `width` is that of the part before the
+/// point, and at most 20.
+#[inline]
+pub fn fixed_point<const DECIMALS: usize>(out: &mut Vec<u8>, mut value: u64, width: usize) {
+    const SIZE: usize = 32;
+    let whole_digits = ((value / 10u64.pow(DECIMALS as u32)) | 1).ilog10() as usize + 1;
+    let point = width.max(whole_digits);
+    // A copy of a fixed size, which is then cut, is far cheaper than one of the right size.
+    let start = out.len();
+    out.extend_from_slice(&[b' '; SIZE]);
+    let text = &mut out[start..];
+    for place in (point + 1..=point + DECIMALS).rev() {
+        text[place] = b'0' + (value % 10) as u8;
+        value /= 10;
+    }
+    text[point] = b'.';
+    for place in (point - whole_digits..point).rev() {
+        text[place] = b'0' + (value % 10) as u8;
+        value /= 10;
+    }
+    out.truncate(start + point + 1 + DECIMALS);
+}
+
 /// `index` counts the sixteen digits from the left.
 #[inline]
 fn hex_digit(value: u64, index: usize) -> u8 {

@@ -5,10 +5,15 @@
 
 use std::collections::VecDeque;
 
-use hashbrown::HashMap;
-
 /// A gap is known from its start if fewer items than this follow during it.
 const LOOKAHEAD: usize = 1 << 15;
+/// The kernel's own limit.
+const MOST_CPUS: usize = 8192;
+
+/// The records that name no CPU, or an impossible one, share a slot.
+fn slot_of(cpu: i32) -> usize {
+    (cpu as u32 as usize).min(MOST_CPUS)
+}
 
 #[derive(Default)]
 pub struct Gaps {
@@ -19,6 +24,7 @@ pub struct Gaps {
 impl Gaps {
     /// Whether events may be missing between `time` and now. The start and the end of something
     /// that spans a gap need not belong together.
+    #[inline]
     pub fn since(&self, time: u64) -> bool {
         self.open > 0 || self.last_end.is_some_and(|end| end > time)
     }
@@ -46,7 +52,7 @@ pub(super) struct Lookahead<T> {
     /// How many had been pushed at [`Lookahead::mark_end`].
     mark: usize,
     /// By CPU: the number of its last item, counted from the first that was ever pushed.
-    last_of_cpu: HashMap<i32, usize>,
+    last_of_cpu: Vec<Option<usize>>,
 }
 
 impl<T> Default for Lookahead<T> {
@@ -55,20 +61,22 @@ impl<T> Default for Lookahead<T> {
             queue: VecDeque::new(),
             popped: 0,
             mark: 0,
-            last_of_cpu: HashMap::new(),
+            last_of_cpu: vec![None; MOST_CPUS + 1],
         }
     }
 }
 
 impl<T> Lookahead<T> {
+    #[inline(always)]
     pub fn push(&mut self, cpu: i32, item: T) {
-        self.last_of_cpu.insert(cpu, self.popped + self.queue.len());
+        self.last_of_cpu[slot_of(cpu)] = Some(self.popped + self.queue.len());
         self.queue.push_back(Waiting {
             item,
             gap_follows: false,
         });
     }
 
+    #[inline]
     pub fn pop(&mut self) -> Option<Waiting<T>> {
         let oldest = self.queue.pop_front()?;
         self.popped += 1;
@@ -89,7 +97,7 @@ impl<T> Lookahead<T> {
 
     /// Notes that a gap follows the CPU's last item. Returns false if none of its items waits.
     pub fn mark_last_of(&mut self, cpu: i32) -> bool {
-        let last = self.last_of_cpu.get(&cpu);
+        let last = self.last_of_cpu[slot_of(cpu)];
         let Some(index) = last.and_then(|last| last.checked_sub(self.popped)) else {
             return false;
         };

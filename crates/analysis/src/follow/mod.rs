@@ -110,6 +110,7 @@ pub(crate) fn run<D: Decoder>(
     let request = Request {
         fields: request.fields | SampleType::RAW,
         other_records: true,
+        large_batches: true,
         ..request
     };
     let mut stage = Stage {
@@ -152,6 +153,7 @@ struct Decoding<D>(D);
 impl<D: Decoder> Extractor for Decoding<D> {
     type Item = Item<D::Event>;
 
+    #[inline]
     fn sample(&mut self, visit: &Visit, resolver: &mut Resolver, batch: &mut Batch<Self::Item>) {
         let Some(event) = self.0.decode(visit, resolver) else {
             return;
@@ -199,6 +201,7 @@ impl<D: Decoder> Extractor for Decoding<D> {
     }
 }
 
+#[inline]
 fn origin_of(visit: &Visit) -> Origin {
     let sample = visit.sample;
     Origin {
@@ -219,6 +222,7 @@ struct Stage<'a, F: Follower> {
 
 impl<F: Follower> Stage<'_, F> {
     /// Hands on the oldest item that waits. Returns false if there is none.
+    #[inline]
     fn advance(&mut self) -> io::Result<bool> {
         let Some(waiting) = self.lookahead.pop() else {
             return Ok(false);
@@ -253,6 +257,7 @@ impl<F: Follower> Stage<'_, F> {
 impl<F: Follower> OrderedAnalysis for Stage<'_, F> {
     type Item = Item<F::Event>;
 
+    #[inline]
     fn apply(&mut self, item: Self::Item, stack: &[FrameId]) -> io::Result<()> {
         if matches!(item.content, Content::Heartbeat) {
             while self.lookahead.has_items_before_mark() {

@@ -21,18 +21,33 @@ pub struct Thread {
     is_named: bool,
 }
 
-#[derive(Default)]
+const RECENT: usize = 1024;
+
 pub struct Threads {
     all: Vec<Thread>,
     /// The latest thread of each tid.
     by_tid: HashMap<i32, ThreadId>,
+    /// A cache of that, by the lowest bits of the tid: each event looks up one or two threads.
+    recent: Box<[Option<ThreadId>; RECENT]>,
+}
+
+impl Default for Threads {
+    fn default() -> Threads {
+        Threads {
+            all: Vec::new(),
+            by_tid: HashMap::new(),
+            recent: Box::new([None; RECENT]),
+        }
+    }
 }
 
 impl Threads {
     /// The thread that has this tid now. `pid` may be -1.
+    #[inline]
     pub(crate) fn find(&mut self, pid: i32, tid: i32) -> ThreadId {
-        let Some(&id) = self.by_tid.get(&tid) else {
-            return self.add(pid, tid);
+        let id = match self.recent[tid as usize % RECENT] {
+            Some(id) if self[id].tid == tid => id,
+            _ => self.look_up(pid, tid),
         };
         let thread = &mut self.all[id.0 as usize];
         if thread.pid == -1 {
@@ -41,7 +56,16 @@ impl Threads {
         id
     }
 
+    fn look_up(&mut self, pid: i32, tid: i32) -> ThreadId {
+        let Some(&id) = self.by_tid.get(&tid) else {
+            return self.add(pid, tid);
+        };
+        self.recent[tid as usize % RECENT] = Some(id);
+        id
+    }
+
     /// Like [`Threads::find`], with a name from a tracepoint for a thread that no record has named.
+    #[inline]
     pub(crate) fn find_traced(&mut self, tid: i32, name: &[u8]) -> ThreadId {
         let id = self.find(-1, tid);
         if !self[id].is_named && !until_nul(name).is_empty() {
@@ -81,6 +105,7 @@ impl Threads {
             is_named: is_idle,
         });
         self.by_tid.insert(tid, id);
+        self.recent[tid as usize % RECENT] = Some(id);
         id
     }
 }
@@ -88,6 +113,7 @@ impl Threads {
 impl Index<ThreadId> for Threads {
     type Output = Thread;
 
+    #[inline]
     fn index(&self, id: ThreadId) -> &Thread {
         &self.all[id.0 as usize]
     }
@@ -98,6 +124,7 @@ impl Index<ThreadId> for Threads {
 pub(crate) struct ByThread<T>(Vec<T>);
 
 impl<T: Default> ByThread<T> {
+    #[inline]
     pub fn of(&mut self, id: ThreadId) -> &mut T {
         let index = id.0 as usize;
         if index >= self.0.len() {

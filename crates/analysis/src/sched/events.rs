@@ -50,6 +50,7 @@ pub(super) struct Task {
 }
 
 impl Task {
+    #[inline]
     pub fn find_in(&self, threads: &mut Threads) -> ThreadId {
         threads.find_traced(self.tid, &self.name)
     }
@@ -71,11 +72,14 @@ impl TaskFields {
         }
     }
 
+    #[inline(always)]
     fn read(&self, raw: &[u8]) -> Option<Task> {
         let traced = self.name.bytes(raw).unwrap_or_default();
-        let len = traced.len().min(NAME_SIZE);
         let mut name = [0; NAME_SIZE];
-        name[..len].copy_from_slice(&traced[..len]);
+        match traced.first_chunk() {
+            Some(whole) => name = *whole,
+            None => name[..traced.len()].copy_from_slice(traced),
+        }
         Some(Task {
             tid: self.tid.integer(raw)? as i32,
             priority: self.priority.integer(raw).unwrap_or(0) as i32,
@@ -206,6 +210,7 @@ impl SchedDecoder {
     }
 
     /// `event` is an index into the header's events, and `raw` is its sample's data.
+    #[inline]
     pub fn read(&mut self, event: usize, raw: &[u8]) -> Option<Event> {
         Some(match self.fields[event].as_mut()? {
             Fields::Switch(fields) => Event::Switch(fields.read(raw)?),
@@ -226,6 +231,7 @@ impl SchedDecoder {
 impl Decoder for SchedDecoder {
     type Event = Event;
 
+    #[inline]
     fn decode(&mut self, visit: &Visit, _: &mut Resolver) -> Option<Event> {
         self.read(visit.event, visit.sample.raw)
     }

@@ -412,7 +412,15 @@ impl<L: Listener> TurnTimer<'_, L> {
         if self.query.idle_only || !origin.is_in(&self.query.window) {
             return None;
         }
-        let actor = threads.find(origin.pid, origin.tid);
+        let mut tid = origin.tid;
+        // A thread that has ended, and still runs, has lost its tid.
+        if tid == -1
+            && let Some(cpu) = self.cpus.get(&origin.cpu)
+            && let Occupant::Thread { tid: running, .. } = cpu.occupant
+        {
+            tid = running;
+        }
+        let actor = threads.find(origin.pid, tid);
         for id in [actor, other] {
             if self
                 .query

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use perfdata::{Chunk, Events, ParkedChunk, RecordKind, Spool};
 
+use super::Request;
 use super::scanner::Scan;
 use crate::timeline::Moment;
 
@@ -16,6 +17,7 @@ const MEMORY_LIMIT: usize = 48 << 20;
 /// A job in time order is about this many bytes of records, so that its text stays in the
 /// processor's cache.
 const JOB_BYTES: usize = 48 << 10;
+const LARGE_JOB_BYTES: usize = 192 << 10;
 const JOB_MIN_RECORDS: usize = 32;
 
 /// A chunk in memory, with what the scanner learnt of it.
@@ -49,7 +51,8 @@ impl Job {
 pub(super) struct Sequence {
     pub chunks: Vec<Arc<Loaded>>,
     pub records: Vec<RecordPlace>,
-    bytes: usize,
+    /// How many more bytes of records it is to get.
+    room: usize,
 }
 
 #[derive(Clone, Copy)]
@@ -61,7 +64,7 @@ pub(super) struct RecordPlace {
 
 impl Sequence {
     fn is_full(&self) -> bool {
-        self.bytes >= JOB_BYTES && self.records.len() >= JOB_MIN_RECORDS
+        self.room == 0 && self.records.len() >= JOB_MIN_RECORDS
     }
 
     fn push(&mut self, loaded: &Arc<Loaded>, record: Pending) {
@@ -74,7 +77,7 @@ impl Sequence {
             chunk: chunk as u32,
             offset: record.offset,
         });
-        self.bytes += usize::from(record.size);
+        self.room = self.room.saturating_sub(record.size.into());
     }
 }
 
@@ -167,17 +170,24 @@ impl Backlog {
         &mut self,
         watermark: Moment,
         events: &Events,
-        other_records: bool,
+        request: &Request,
     ) -> io::Result<Option<Job>> {
-        let mut sequence = Sequence::default();
+        let mut sequence = Sequence {
+            room: if request.large_batches {
+                LARGE_JOB_BYTES
+            } else {
+                JOB_BYTES
+            },
+            ..Sequence::default()
+        };
         while !sequence.is_full() {
             if let Some(scan) = self.chunk_before_all_runs() {
                 if scan.first > watermark || scan.extras.is_waiting() {
                     break;
                 }
                 let loaded = self.load(scan.first)?;
-                self.start_run(loaded, events, other_records);
-            } else if !self.move_earliest_record(watermark, &mut sequence) {
+                self.start_run(loaded, events, request.other_records);
+            } else if !self.move_earliest_records(watermark, &mut sequence) {
                 break;
             }
         }
@@ -209,12 +219,25 @@ impl Backlog {
         }
     }
 
-    /// `false` where no run has a record behind the watermark.
-    fn move_earliest_record(&mut self, watermark: Moment, sequence: &mut Sequence) -> bool {
+    /// Merges runs until a waiting chunk is due or the sequence is full. `false` where no run has a
+    /// record behind the watermark.
+    fn move_earliest_records(&mut self, watermark: Moment, sequence: &mut Sequence) -> bool {
+        let mut limit = watermark;
+        if let Some((&first, _)) = self.waiting.first_key_value() {
+            limit = limit.min(first);
+        }
+        let before = sequence.records.len();
+        while !sequence.is_full() && self.move_earliest_record(limit, sequence) {}
+        sequence.records.len() > before
+    }
+
+    /// `false` where no run has a record up to `limit`.
+    #[inline]
+    fn move_earliest_record(&mut self, limit: Moment, sequence: &mut Sequence) -> bool {
         let Some(mut head) = self.heads.peek_mut() else {
             return false;
         };
-        if head.0.moment > watermark {
+        if head.0.moment > limit {
             return false;
         }
         let index = head.0.run;

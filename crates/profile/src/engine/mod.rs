@@ -69,6 +69,9 @@ pub struct Request<'a> {
     /// The view will name each sample and this many addresses of its chain, so their symbols may
     /// be loaded ahead.
     pub preload_depth: Option<usize>,
+    /// The visitor makes little of each record, so larger batches in time order still fit the
+    /// processor's cache, and the workers wait for each other less often.
+    pub large_batches: bool,
     /// By default, one for each CPU.
     pub workers: Option<NonZero<usize>>,
     pub progress: Option<Progress<'a>>,

@@ -293,7 +293,7 @@ impl<'a> Scheduler<'a> {
             let backlog = &mut reading.backlog;
             let job = match self.request.order {
                 Order::Any => backlog.next_whole(watermark),
-                Order::Time => backlog.next_sequence(watermark, events, self.request.other_records),
+                Order::Time => backlog.next_sequence(watermark, events, self.request),
             };
             let Some(job) = job.map_err(|error| self.file_changed(error))? else {
                 break;

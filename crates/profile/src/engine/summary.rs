@@ -140,6 +140,11 @@ impl Summary {
             .diagnostics(verbose, self.fewest_worth_telling())
     }
 
+    /// For a view that looks only at the innermost frames.
+    pub fn forget_stack_endings(&mut self) {
+        self.endings = Endings::default();
+    }
+
     pub fn frame_pointer_stacks(&self) -> FramePointerStacks {
         self.endings.frame_pointer_stacks()
     }

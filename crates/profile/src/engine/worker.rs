@@ -54,7 +54,7 @@ impl<'j> JobRecord<'j> {
     }
 }
 
-/// A sample is large, so the next one of the same event is decoded over it.
+/// A sample is large, so the next one with the same fields is decoded over it.
 #[derive(Default)]
 struct LastSample<'j> {
     event: usize,
@@ -203,10 +203,10 @@ impl<'a, V: Visitor> Worker<'a, V> {
             let cause = "a sample belongs to none of the recording's events";
             return self.remarks.add_damage(at.file_offset(), cause);
         };
-        if event != last.event {
-            last.event = event;
+        if !self.plans[event].overwrites(&self.plans[last.event]) {
             last.sample = Sample::default();
         }
+        last.event = event;
         let sample = &mut last.sample;
         if self.plans[event].decode_into(&at.record, sample).is_none() {
             let cause = "a sample is too short for its fields";

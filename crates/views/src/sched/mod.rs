@@ -40,10 +40,9 @@ fn push_task(line: &mut Vec<u8>, thread: &Thread) {
 }
 
 /// Milliseconds, cut to three decimals, and a space. `width` is that of the whole milliseconds.
+#[inline]
 fn push_milliseconds(line: &mut Vec<u8>, nanoseconds: u64, width: usize) {
-    number::decimal(line, nanoseconds / 1_000_000, width);
-    line.push(b'.');
-    number::zero_padded(line, nanoseconds % 1_000_000 / 1000, 3);
+    number::fixed_point::<3>(line, nanoseconds / 1000, width);
     line.push(b' ');
 }
 

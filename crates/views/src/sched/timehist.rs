@@ -88,7 +88,7 @@ impl<'a> Printer<'a> {
     fn start_line(&mut self, origin: Origin, mark: u8) {
         let line = &mut self.line;
         line.clear();
-        number::time(line, origin.time, 8, false);
+        number::fixed_point::<6>(line, origin.time / 1000, 8);
         line.extend_from_slice(b" [");
         number::zero_padded(line, origin.cpu.max(0) as u64, 4);
         line.extend_from_slice(b"]  ");
