@@ -89,6 +89,10 @@ fn entry_names(name: &str) -> Vec<String> {
     if let Some(call) = name.strip_prefix("syscalls:sys_exit_") {
         return vec![format!("syscalls:sys_enter_{call}")];
     }
+    // A mutex begins again and again before it ends once. `lock` knows that.
+    if name == "lock:contention_end" {
+        return Vec::new();
+    }
     let mut names = Vec::new();
     for (ending, starting) in ENDINGS {
         if let Some(stem) = name.strip_suffix(ending) {

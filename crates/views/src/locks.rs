@@ -187,7 +187,7 @@ pub fn write_contention(
         }
         let catalog = session.catalog();
         for frame in stack_of(row, grouping) {
-            let address = catalog.frame(*frame).position.0;
+            let address = frame_text::link_address(&catalog, catalog.frame(*frame));
             writeln!(
                 out,
                 "\t\t\t{address:#x}  {}",

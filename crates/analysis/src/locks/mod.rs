@@ -167,7 +167,8 @@ pub fn collect(
         unknown: 0,
         without_caller: 0,
     };
-    let (world, summary) = follow::run(session, request, &decoder, &mut timer)?;
+    let (world, mut summary) = follow::run(session, request, &decoder, &mut timer)?;
+    summary.forget_stack_endings();
     let contention = Contention {
         threads: world.threads,
         rows: timer.rows,

@@ -46,7 +46,7 @@ pub struct Lock {
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// Record the waits for the kernel's locks, with their call chains
+    /// Record the waits for the kernel's locks, with the kernel's call chains
     #[command(alias = "rec")]
     Record(Box<recording::Args>),
     /// Show who waits for locks and for how long, from a recording or live
@@ -75,8 +75,13 @@ impl Lock {
             Command::Record(mut record) => {
                 record.output.quiet |= self.quiet;
                 record.add_tracepoints(&contention::available_events(&Catalog::local())?.join(","));
-                let frame_pointers = CallGraph::FramePointer { max_stack: 0 };
-                record.sampling.call_graph.get_or_insert(frame_pointers);
+                let sampling = &mut record.sampling;
+                if sampling.call_graph.is_none() && !sampling.call_chains {
+                    sampling.call_graph = Some(CallGraph::FramePointer { max_stack: 0 });
+                    sampling.kernel_callchains = !sampling.user_callchains;
+                }
+                // `perf lock` cannot read a map of the kernel that has a build id.
+                sampling.no_buildid_mmap = !sampling.buildid_mmap;
                 record.run()
             }
             Command::Contention(mut contention) => {

@@ -237,6 +237,11 @@ impl Trace {
             return Err(UsageError(message.into()).into());
         }
 
+        anyhow::ensure!(
+            has_calls(header) || !(self.has_summary() || choice.names_calls()),
+            "{} has no system calls; record them with `ferf trace record`",
+            path.display()
+        );
         let recorded: SampleType = header.events.iter().map(|it| it.attr.sample_type).collect();
         let has_stacks = recorded.contains(SampleType::CALLCHAIN);
         anyhow::ensure!(
@@ -308,15 +313,11 @@ impl Trace {
     }
 
     fn layout(&self, header: &Header) -> Layout {
-        let has_calls = header
-            .events
-            .iter()
-            .any(|it| it.name.starts_with(b"raw_syscalls:"));
         Layout {
             absolute_times: self.time,
             cpus: self.show_cpu,
             comms: !self.no_comm,
-            has_calls,
+            has_calls: has_calls(header),
             shortest: self.duration,
             only_failures: self.failure,
             kernel_frames: self.kernel_syscall_graph,
@@ -341,6 +342,11 @@ impl Trace {
         }
         self.read.conclude(session, &written.summary)
     }
+}
+
+fn has_calls(header: &Header) -> bool {
+    let mut events = header.events.iter();
+    events.any(|event| event.name.starts_with(b"raw_syscalls:"))
 }
 
 /// A recording of some threads, CPUs, times or calls may lack the `close` that ends a descriptor's

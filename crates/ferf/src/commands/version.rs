@@ -25,9 +25,10 @@ pub const FEATURES: &[Feature] = &[
     Feature::on("zlib", "HAVE_ZLIB_SUPPORT"),
     Feature::on("lzma", "HAVE_LZMA_SUPPORT"),
     Feature::on("zstd", "HAVE_ZSTD_SUPPORT"),
+    // The names and code of BPF programs, and `trace --bpf-summary`.
+    Feature::on("bpf", "HAVE_LIBBPF_SUPPORT"),
     Feature::off("aio", "HAVE_AIO_SUPPORT"),
     Feature::off("auxtrace", "HAVE_AUXTRACE_SUPPORT"),
-    Feature::off("bpf", "HAVE_LIBBPF_SUPPORT"),
     Feature::off("bpf_skeletons", "HAVE_BPF_SKEL"),
     Feature::off("libperl", "HAVE_LIBPERL_SUPPORT"),
     Feature::off("libpython", "HAVE_LIBPYTHON_SUPPORT"),

@@ -1,7 +1,7 @@
 //! The map of the kernel itself, the host's or a guest's.
 
 use base::{BuildId, Diagnostic, MachineId};
-use perfdata::{Body, BuildIdEntry, CpuMode};
+use perfdata::{AttrFlags, Body, BuildIdEntry, CpuMode};
 use symbols::kernel::{KERNEL_NAME, Running};
 use sys::procfs::{self, Module};
 
@@ -12,20 +12,16 @@ use super::{Stream, modules};
 /// and no guess at one.
 pub(crate) fn kernel(stream: &mut Stream, kernel: &Running, notes: &mut Vec<Diagnostic>) -> bool {
     let machine = MachineId::HOST;
-    let build_id = kernel.build_id();
+    let mut build_id = kernel.build_id();
     let Some((placement, end)) = kernel.placement() else {
-        if build_id.is_some() {
-            let entry = BuildIdEntry {
-                mode: CpuMode::Kernel,
-                machine,
-                id: build_id,
-                path: KERNEL_NAME.as_bytes(),
-            };
-            stream.push(&Body::BuildId(entry));
-        }
+        push_build_id(stream, build_id);
         notes.push(hidden_addresses());
         return false;
     };
+    // The map is then of the older type, the only one that `perf lock` reads.
+    if !stream.tracking.contains(AttrFlags::BUILD_ID) {
+        push_build_id(stream, build_id.take());
+    }
     let path = format!("{KERNEL_NAME}{}", placement.reference);
     let start = placement.address;
     KernelMap {
@@ -38,6 +34,17 @@ pub(crate) fn kernel(stream: &mut Stream, kernel: &Running, notes: &mut Vec<Diag
     }
     .describe(stream, 0);
     true
+}
+
+fn push_build_id(stream: &mut Stream, id: Option<BuildId>) {
+    if id.is_some() {
+        stream.push(&Body::BuildId(BuildIdEntry {
+            mode: CpuMode::Kernel,
+            machine: MachineId::HOST,
+            id,
+            path: KERNEL_NAME.as_bytes(),
+        }));
+    }
 }
 
 fn hidden_addresses() -> Diagnostic {

@@ -1,15 +1,18 @@
 //! A system call's arguments and its result, as text.
 
-use std::io::Write;
+use std::io::{self, Write};
 
 use analysis::syscalls::{Entry, Exit, Name};
 use base::text::printable;
 use base::{Arch, syscall};
 
+use super::constants;
 use super::signatures::{self, Kind};
 use crate::number;
 
 const AT_FDCWD: i32 = -100;
+/// `ERESTARTSYS`. From here on no program sees an error, so the C library has no text for it.
+const FIRST_INTERNAL_ERROR: i32 = 512;
 /// With neither of these, `open` ignores its mode, which then holds whatever the register did.
 const CREATES_A_FILE: u64 = 0o100 | 0o20000000;
 const RETURN_ADDRESSES: [&str; 6] = [
@@ -65,7 +68,7 @@ fn push_value(line: &mut Vec<u8>, entry: &Entry, index: usize, kind: Kind) {
         return;
     }
     match kind {
-        Kind::Named(constants) => constants(entry.arch).push(line, value as u32),
+        Kind::Named(names) => names(entry.arch).push(line, value as u32),
         Kind::Descriptor if value as i32 == AT_FDCWD => line.extend_from_slice(b"CWD"),
         Kind::Descriptor => {
             number::decimal(line, value as i32, 0);
@@ -77,7 +80,7 @@ fn push_value(line: &mut Vec<u8>, entry: &Entry, index: usize, kind: Kind) {
         Kind::Mode => {
             let opens = matches!(entry.name, Name::Known("open" | "openat"));
             if !opens || entry.arguments[index - 1] & CREATES_A_FILE != 0 {
-                _ = write!(line, "0{:o}", value as u16);
+                constants::MODE.push(line, u32::from(value as u16));
             }
         }
         Kind::Int => number::decimal(line, value as i32, 0),
@@ -92,12 +95,22 @@ fn push_value(line: &mut Vec<u8>, entry: &Entry, index: usize, kind: Kind) {
     }
 }
 
+/// What `strerror` says, and so what people know. The kernel's headers have other words.
+fn library_text(error: i32) -> String {
+    let mut text = io::Error::from_raw_os_error(error).to_string();
+    text.truncate(text.find(" (os error").unwrap_or(text.len()));
+    text
+}
+
 pub(super) fn push_result(line: &mut Vec<u8>, exit: &Exit) {
     let Some(value) = exit.value else {
         return line.push(b'?');
     };
     if let Some(error) = syscall::error_number(value) {
         _ = match syscall::error(error) {
+            Some((name, _)) if error < FIRST_INTERNAL_ERROR => {
+                write!(line, "-1 {name} ({})", library_text(error))
+            }
             Some((name, description)) => write!(line, "-1 {name} ({description})"),
             None => write!(line, "-1 (error {error})"),
         };

@@ -44,31 +44,62 @@ const SIGNALS: &str = "- HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 
 
 const DESCRIPTOR_FLAGS: &[(u32, &str)] = &[(0o2000000, "CLOEXEC"), (0o4000, "NONBLOCK")];
 
+/// In perf's order, given the four that differ between architectures.
 #[rustfmt::skip]
+const fn open_flags([direct, directory, large, no_follow]: [u32; 4]) -> [(u32, &'static str); 18] {
+    [
+        (0o2000, "APPEND"), (0o20000, "ASYNC"), (0o2000000, "CLOEXEC"), (0o100, "CREAT"),
+        (direct, "DIRECT"), (directory, "DIRECTORY"), (0o200, "EXCL"), (large, "LARGEFILE"),
+        (no_follow, "NOFOLLOW"), (0o20000000, "TMPFILE"), (0o1000000, "NOATIME"), (0o400, "NOCTTY"),
+        (0o4000, "NONBLOCK"), (0o10000000, "PATH"), (0o4010000, "SYNC"), (0o10000, "DSYNC"),
+        (0o1000, "TRUNC"), (1, "WRONLY"),
+    ]
+}
+
 fn open(arch: Arch) -> Constants {
+    let all = match arch {
+        Arch::Arm | Arch::Arm64 => &const { open_flags([0o200000, 0o40000, 0o400000, 0o100000]) },
+        Arch::Ppc64 => &const { open_flags([0o400000, 0o40000, 0o200000, 0o100000]) },
+        _ => &const { open_flags([0o40000, 0o200000, 0o100000, 0o400000]) },
+    };
     Constants {
         mask: 3,
-        values: "RDONLY WRONLY RDWR",
-        more_flags: match arch {
-            Arch::Arm | Arch::Arm64 => &[
-                (0o40000, "DIRECTORY"), (0o100000, "NOFOLLOW"), (0o200000, "DIRECT"),
-                (0o400000, "LARGEFILE"),
-            ],
-            Arch::Ppc64 => &[
-                (0o40000, "DIRECTORY"), (0o100000, "NOFOLLOW"), (0o400000, "DIRECT"),
-                (0o200000, "LARGEFILE"),
-            ],
-            _ => &[
-                (0o200000, "DIRECTORY"), (0o400000, "NOFOLLOW"), (0o40000, "DIRECT"),
-                (0o100000, "LARGEFILE"),
-            ],
-        },
-        ..flags(&[
-            (0o2000, "APPEND"), (0o20000, "ASYNC"), (0o2000000, "CLOEXEC"), (0o100, "CREAT"),
-            (0o200, "EXCL"), (0o1000000, "NOATIME"), (0o400, "NOCTTY"), (0o4000, "NONBLOCK"),
-            (0o10000000, "PATH"), (0o4010000, "SYNC"), (0o10000, "DSYNC"), (0o20000000, "TMPFILE"),
-            (0o1000, "TRUNC"),
-        ])
+        values: "RDONLY - RDWR",
+        ..flags(all)
+    }
+}
+
+/// A file's type and permissions.
+#[rustfmt::skip]
+pub(super) const MODE: Constants = Constants {
+    mask: 0o170000,
+    sparse_values: &[
+        (0o140000, "IFSOCK"), (0o120000, "IFLNK"), (0o100000, "IFREG"), (0o60000, "IFBLK"),
+        (0o40000, "IFDIR"), (0o20000, "IFCHR"), (0o10000, "IFIFO"),
+    ],
+    ..flags(&[
+        (0o7777, "IALLUGO"), (0o777, "IRWXUGO"), (0o444, "IRUGO"), (0o222, "IWUGO"),
+        (0o111, "IXUGO"), (0o4000, "ISUID"), (0o2000, "ISGID"), (0o1000, "ISVTX"),
+        (0o700, "IRWXU"), (0o400, "IRUSR"), (0o200, "IWUSR"), (0o100, "IXUSR"),
+        (0o70, "IRWXG"), (0o40, "IRGRP"), (0o20, "IWGRP"), (0o10, "IXGRP"),
+        (0o7, "IRWXO"), (0o4, "IROTH"), (0o2, "IWOTH"), (0o1, "IXOTH"),
+    ])
+};
+
+/// The requests that most programs make of terminals and pipes. PowerPC numbers them otherwise.
+#[rustfmt::skip]
+fn ioctl(arch: Arch) -> Constants {
+    if arch == Arch::Ppc64 {
+        return values("");
+    }
+    Constants {
+        sparse_values: &[
+            (0x5401, "TCGETS"), (0x5402, "TCSETS"), (0x5403, "TCSETSW"), (0x5404, "TCSETSF"),
+            (0x540e, "TIOCSCTTY"), (0x540f, "TIOCGPGRP"), (0x5410, "TIOCSPGRP"),
+            (0x5413, "TIOCGWINSZ"), (0x5414, "TIOCSWINSZ"), (0x541b, "FIONREAD"),
+            (0x5421, "FIONBIO"), (0x5450, "FIONCLEX"), (0x5451, "FIOCLEX"), (0x5452, "FIOASYNC"),
+        ],
+        ..values("")
     }
 }
 
@@ -96,6 +127,28 @@ pub(super) fn named(word: &str) -> Option<fn(Arch) -> Constants> {
     Some(match word {
         "open" => open,
         "map" => map,
+        "ioctl" => ioctl,
+        "arch_prctl" => |_| Constants {
+            sparse_values: &[
+                (0x1001, "SET_GS"), (0x1002, "SET_FS"), (0x1003, "GET_FS"), (0x1004, "GET_GS"),
+            ],
+            ..values("")
+        },
+        "prctl" => |_| Constants {
+            sparse_values: &[
+                (36, "SET_CHILD_SUBREAPER"), (38, "SET_NO_NEW_PRIVS"), (39, "GET_NO_NEW_PRIVS"),
+                (41, "SET_THP_DISABLE"), (47, "CAP_AMBIENT"), (0x53564d41, "SET_VMA"),
+            ],
+            ..values(
+                "- SET_PDEATHSIG GET_PDEATHSIG GET_DUMPABLE SET_DUMPABLE - - GET_KEEPCAPS \
+                 SET_KEEPCAPS - - - - - - SET_NAME GET_NAME - - - - GET_SECCOMP SET_SECCOMP \
+                 CAPBSET_READ CAPBSET_DROP - - GET_SECUREBITS SET_SECUREBITS SET_TIMERSLACK",
+            )
+        },
+        "remap" => |_| flags(&[(1, "MAYMOVE"), (2, "FIXED"), (4, "DONTUNMAP")]),
+        "msync" => |_| flags(&[(1, "ASYNC"), (2, "INVALIDATE"), (4, "SYNC")]),
+        "rename" => |_| flags(&[(1, "NOREPLACE"), (2, "EXCHANGE"), (4, "WHITEOUT")]),
+        "shutdown" => |_| values("RD WR RDWR"),
         "descriptor" => |_| flags(DESCRIPTOR_FLAGS),
         "prot" => |_| Constants {
             none: "NONE",

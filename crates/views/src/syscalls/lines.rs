@@ -8,6 +8,7 @@ use analysis::syscalls::{Entry, Exit, Listener, Name, OtherEvent};
 use base::syscall;
 use base::text::printable;
 use profile::{FrameId, Session, UNKNOWN};
+use tracefmt::Shape;
 
 use super::arguments::{push_arguments, push_result};
 use crate::trace_text::TraceText;
@@ -177,9 +178,7 @@ impl<'a> Printer<'a> {
 /// Rounded to three decimals.
 fn push_milliseconds(line: &mut Vec<u8>, nanoseconds: u64, width: usize) {
     let microseconds = nanoseconds.saturating_add(500) / 1000;
-    number::decimal(line, microseconds / 1000, width - 4);
-    line.push(b'.');
-    number::zero_padded(line, microseconds % 1000, 3);
+    number::fixed_point::<3>(line, microseconds, width - 4);
 }
 
 impl Listener for Printer<'_> {
@@ -261,6 +260,10 @@ impl Listener for Printer<'_> {
             }
             value.clear();
             tracepoint.print_plain_field(index, event.raw, &mut value);
+            if field.shape != Shape::Scalar && !value.starts_with(b"ARRAY[") {
+                value.insert(0, b'"');
+                value.push(b'"');
+            }
             if !matches!(&value[..], b"0" | b"0x0") {
                 write!(text, "{separator}{}: ", field.name)?;
                 text.extend_from_slice(&value);

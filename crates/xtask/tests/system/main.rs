@@ -28,5 +28,6 @@ mod runtimes;
 mod stacks;
 mod storm;
 mod tracepoints;
+mod tracing;
 mod user_names;
 mod wall;
