@@ -13,7 +13,8 @@ const PASSING: &str = "
     inject-callchain jitdump-python kallsyms list perf-report-hierarchy pipe_test record
     record+probe_libc_inet_pton record+zstd_comp_decomp record_sideband stat+csv_output
     stat+csv_summary stat+event_uniquifying stat+json_output stat+shadow_stat stat_all_pmu
-    test_dwarf_unwind_multithreaded test_uprobe_from_different_cu top";
+    test_dwarf_unwind_multithreaded test_uprobe_from_different_cu top
+    trace_exit_race trace_record_replay trace_summary";
 const PASSING_WITH_SOURCE: &str = "probe_vfs_getname record+script_probe_vfs_getname";
 
 /// The scripts want bash, GNU's tools, gcc and Python, so they run on this machine's files.

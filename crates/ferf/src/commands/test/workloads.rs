@@ -22,7 +22,11 @@ impl Workload {
                 let calls = words.first().map_or(Ok(1_000_000), |word| word.parse());
                 brstack(calls.map_err(|_| UsageError("brstack takes a number of calls".into()))?);
             }
-            Workload::Noploop => Size::parse(words)?.repeat(noploop),
+            Workload::Noploop => {
+                // Scripts find it by the name that it has in perf.
+                rustix::thread::set_name(c"perf-noploop")?;
+                Size::parse(words)?.repeat(noploop);
+            }
             Workload::Thloop => thloop(&Size::parse(words)?)?,
         }
         Ok(())
