@@ -189,7 +189,12 @@ impl Ledger {
             Step::Exists | Step::SwitchedIn | Step::SwitchedOut { .. } | Step::Sampled(_)
                 if !self.threads.contains_key(&at.tid) && !self.exits.contains_key(&at.tid) =>
             {
-                self.start(at, self.visible_since);
+                // Events that wait for an `exec` count as on from time 0. They may take a sample or
+                // see a switch before the record of that `exec`.
+                match self.visible_since {
+                    0 => self.start(at, now),
+                    since => self.start(at, since),
+                }
             }
             _ => {}
         }

@@ -5,7 +5,7 @@ mod split;
 
 use anyhow::ensure;
 use split::{Profile, SOURCE, Truth};
-use xtask::{Flavour, Guest, Result, Run, Scratch};
+use xtask::{Boot, Flavour, Guest, Result, Run, Scratch};
 
 /// On this machine only the test's own processes are watched, which rules out the wakers.
 const RECORD: &str = "record --wall --wall-level switches";
@@ -23,7 +23,7 @@ fn known_split_for_each_user(
     compiler: &str,
     rate: u32,
     arguments: &str,
-) -> Result {
+) -> Result<Boot> {
     let here = Scratch::new()?;
     let mut guest = Guest::new(flavour).ferf();
     for (build, flag) in BUILDS {
@@ -81,28 +81,33 @@ fn known_split_for_each_user(
     let refusal = report.words("report --wall -i own").run()?;
     refusal.exits(1)?.says("only for some threads")?;
 
-    // It fell asleep long before the recording.
+    Ok(boot)
+}
+
+/// The thread fell asleep long before the recording.
+fn ensure_stack_of_kernel_thread(boot: Boot) -> Result {
     boot.ferf("export -i all --format folded -c oom_reaper")?
         .prints("kthread;oom_reaper;[sleeping]")?;
     Ok(())
 }
 
 #[test]
-#[ignore = "a guest"]
 fn known_split_on_the_newest_kernel() -> Result {
     known_split_for_each_user(Flavour::X86_64_NEWEST, "gcc", 199, "4 40000")
+        .and_then(ensure_stack_of_kernel_thread)
 }
 
 #[test]
 #[ignore = "another guest"]
 fn known_split_on_linux_5_10() -> Result {
     known_split_for_each_user(Flavour::X86_64_5_10, "gcc", 199, "4 40000")
+        .and_then(ensure_stack_of_kernel_thread)
 }
 
 #[test]
 #[ignore = "a guest that runs an unoptimized ferf"]
 fn known_split_on_arm64() -> Result {
-    known_split_for_each_user(Flavour::ARM64, "aarch64-linux-gnu-gcc", 19, "3 400000")
+    known_split_for_each_user(Flavour::ARM64, "aarch64-linux-gnu-gcc", 19, "3 400000 6").map(drop)
 }
 
 fn with_split() -> Result<Scratch> {

@@ -1,5 +1,6 @@
 // A thread that runs, sleeps, and waits for a lock, a pipe and a CPU, and that measures each.
-// Usage: split ROUNDS MICROSECONDS. It prints the thread's tid, and its nanoseconds in each state.
+// Usage: split ROUNDS MICROSECONDS [SECONDS], which first gives a slow profiler SECONDS to start.
+// It prints the thread's tid, and its nanoseconds in each state.
 #define _GNU_SOURCE
 #include <fcntl.h>
 #include <pthread.h>
@@ -156,10 +157,12 @@ static void *spare(void *name) {
 }
 
 int main(int count, char **words) {
-    if (count != 3 || pipe(to_helper) || pipe(to_subject) || pipe(to_rival) || pipe(never))
+    if (count < 3 || pipe(to_helper) || pipe(to_subject) || pipe(to_rival) || pipe(never))
         return 2;
     rounds = atol(words[1]);
     unit = atol(words[2]) * 1000;
+    if (count > 3)
+        sleep(atoi(words[3]));
     int cpu = sched_getcpu();
     pthread_t thread;
     pthread_create(&thread, NULL, spare, "spare-1");
