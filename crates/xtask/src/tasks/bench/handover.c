@@ -50,7 +50,7 @@ int main(int count, char **words) {
 
     double start = seconds(CLOCK_MONOTONIC);
     pthread_t other;
-    pthread_create(&other, NULL, take_turns, &other);
+    pthread_create(&other, NULL, take_turns, pipes);
     take_turns(NULL);
     pthread_join(other, NULL);
     printf("%.0f switches a second\n", turns / (seconds(CLOCK_MONOTONIC) - start));
