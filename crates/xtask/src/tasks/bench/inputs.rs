@@ -151,9 +151,14 @@ impl Inputs {
             )?),
             Input::Shape(name) => {
                 let mut cargo = Command::new("cargo");
-                cargo.words("run --quiet --example shapes --");
-                cargo.arg(self.folder.root()).arg(name);
-                cargo.current_dir(workspace()).ok().map(drop)
+                cargo.words("build --quiet --workspace --example shapes");
+                cargo.current_dir(workspace()).ok()?;
+                let program = xtask::target_dir().join("debug/examples/shapes");
+                self.folder
+                    .command(program)
+                    .args([".", name])
+                    .ok()
+                    .map(drop)
             }
             Input::Addr2line => {
                 self.put_on_path(&programs::cargo_install("addr2line", "--features bin")?)
