@@ -75,13 +75,21 @@ fn an_emulated_arm_core_counts_and_samples_every_instruction() -> Result {
     boot.step("record")?.ok()?;
     std::fs::create_dir_all(boot.path("usr/bin"))?;
     std::fs::copy(&work, boot.path("usr/bin/work"))?;
-    let line = "script -i instructions.data --symfs . -F ip,sym";
+    // Under QEMU, most samples of instructions come only with the next tick. Those of cycles are on
+    // time, and it counts one for each instruction.
+    boot.ferf("script -i instructions.data --symfs . -F ip,sym")?
+        .prints("thrice")?;
+    let line = "script -i default.data --symfs . -F period,ip,sym";
     for listing in [boot.ferf(line)?, boot.perf(line)?] {
-        for (name, expected) in [("once", 100), ("thrice", 300)] {
-            let samples = listing.stdout.matches(name).count();
+        for (name, expected) in [("once", 2 * ROUNDS), ("thrice", 6 * ROUNDS)] {
+            let mut cycles = 0;
+            for line in listing.stdout.lines().filter(|line| line.ends_with(name)) {
+                let period = line.split_whitespace().next().context("no period")?;
+                cycles += period.parse::<u64>()?;
+            }
             ensure!(
-                samples.abs_diff(expected) <= 2,
-                "{samples} samples in {name}"
+                cycles.abs_diff(expected) <= ROUNDS / 5,
+                "{cycles} cycles in {name}"
             );
         }
     }
