@@ -312,6 +312,23 @@ fn postgresql_script(root: &Path) -> Result<String> {
     ))
 }
 
+/// From the first start of a round of `split.py` to the last.
+fn whole_rounds(stacks: &[Stack]) -> Result<&[Stack]> {
+    let mut starts = Vec::new();
+    let mut is_in_last_part = false;
+    for (index, stack) in stacks.iter().enumerate() {
+        if stack.has(&["fifth"]) {
+            is_in_last_part = true;
+        } else if stack.has(&["half"]) && std::mem::take(&mut is_in_last_part) {
+            starts.push(index);
+        }
+    }
+    let [first, .., last] = starts[..] else {
+        anyhow::bail!("no whole round in {} stacks", stacks.len());
+    };
+    Ok(&stacks[first..last])
+}
+
 #[test]
 fn arm64_guest_with_native_code_and_python() -> Result {
     let here = Scratch::new()?;
@@ -329,13 +346,20 @@ fn arm64_guest_with_native_code_and_python() -> Result {
             here.write("split.py", split::PYTHON)?,
             "/opt/python/split.py",
         );
+    // An unoptimized ferf under emulation falls far behind, so Python has to outlive the recording.
     let boot = guest.boot(
         "record='ferf record -e cpu-clock -F 99 --call-graph auto'
          $record work
-         $record -N -o python.data chroot /opt/python python3.11 -S split.py 6 150",
+         chroot /opt/python python3.11 -S split.py 100000 150 > said & python=$!
+         until grep -q ready said; do sleep 0.2; done
+         $record -N -o python.data -p $python -- sh -ec '
+             ticks() { set -- $(cat /proc/$0/stat); echo $((${14} + ${15})); }
+             end=$(($(ticks) + 900))
+             while [ $(ticks) -lt $end ]; do sleep 1; done' $python
+         kill $python",
     )?;
     let stacks = split::stacks(&boot, "-i python.data")?;
-    split::ensure_split(&stacks, &["repeat", "rounds", "<module>"])?;
+    split::ensure_split(whole_rounds(&stacks)?, &["repeat", "rounds", "<module>"])?;
 
     let stacks = ensure_whole(&boot.ferf("script")?.stdout, |stack| stack.has(&["_start"]))?;
     ensure_seen(&stacks, &["leaf", "compare", "qsort", "deep", "main"])?;

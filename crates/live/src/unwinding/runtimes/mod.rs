@@ -316,7 +316,11 @@ fn merge_python(
         return Outcome::Native;
     }
     let Some(interpreter) = python.attach(&process.memory, sample.time, Interpreter::attach) else {
-        return Outcome::Native;
+        return match python.obstacle() {
+            Some(_) => Outcome::Native,
+            // The process has ended before its first sample was unwound.
+            None => Outcome::Raced,
+        };
     };
     let copy = StackCopy {
         start: innermost.registers.stack_pointer(),
