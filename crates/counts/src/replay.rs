@@ -249,6 +249,11 @@ impl<'a> Replay<'a> {
         }
     }
 
+    /// Whether [`Replay::recorded_aggregation`] has had to give a row to each CPU.
+    pub fn lacks_recorded_rows(&self) -> bool {
+        self.recorded_aggregation() == Aggregation::Cpu && self.mode != Some(Mode::Cpu)
+    }
+
     pub fn event_name(&self, event: usize) -> &str {
         &self.events[event].name
     }

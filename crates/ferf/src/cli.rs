@@ -195,12 +195,65 @@ fn end_with(error: &clap::Error) -> ! {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeSet;
+
     use super::*;
 
     /// For example, that no command has two flags of one name.
     #[test]
     fn the_definitions_pass_claps_own_checks() {
         Cli::command().debug_assert();
+    }
+
+    /// With those of its own subcommands. One such as `sched record` has the flags of `record`.
+    fn refused_flags(command: &clap::Command, ferf: &clap::Command) -> BTreeSet<String> {
+        let mut flags = BTreeSet::new();
+        for flag in command.get_arguments() {
+            if flag.get_help_heading() == Some(crate::flags::REFUSED) {
+                flags.extend(flag.get_long().map(|long| format!("`--{long}`")));
+            }
+        }
+        if command.get_name() == ferf.get_name() {
+            return flags;
+        }
+        for inner in command.get_subcommands() {
+            let namesake = ferf.find_subcommand(inner.get_name());
+            let inherited = namesake.map(|namesake| refused_flags(namesake, ferf));
+            let own = refused_flags(inner, ferf);
+            let inherited = inherited.filter(|inherited| inherited.is_subset(&own));
+            flags.extend(&own - &inherited.unwrap_or_default());
+        }
+        flags
+    }
+
+    #[test]
+    fn the_manual_lists_just_the_refused_flags() {
+        let page = include_str!("../../../docs/perf.md");
+        let (_, table) = page.split_once("| Refused flags |").unwrap();
+        let rows = table.lines().skip(2).take_while(|row| row.starts_with('|'));
+        let rows: Vec<Vec<&str>> = rows.map(|row| row.split('|').collect()).collect();
+
+        let ferf = Cli::command();
+        let mut faults = Vec::new();
+        // `profile` is ferf's own, and has the flags of `record`.
+        let commands = ferf
+            .get_subcommands()
+            .filter(|it| it.get_name() != "profile");
+        for command in commands.chain([&ferf]) {
+            let name = format!("`{}`", command.get_name());
+            let row = rows.iter().find(|row| row[1].contains(&name));
+            let words = row.map_or("", |row| row[3]).split([' ', ',', ';']);
+            let listed = words.filter(|word| word.starts_with("`--"));
+            let refused = refused_flags(command, &ferf);
+            if BTreeSet::from_iter(listed.map(str::to_owned)) != refused {
+                faults.push(format!("{name} | {}", Vec::from_iter(refused).join(", ")));
+            }
+        }
+        assert!(
+            faults.is_empty(),
+            "docs/perf.md needs:\n{}",
+            faults.join("\n")
+        );
     }
 
     /// They depend on a setting in the workspace's manifest.

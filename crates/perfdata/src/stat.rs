@@ -416,7 +416,7 @@ mod tests {
     #[test]
     fn the_first_version_of_the_extras_is_read() {
         let mut sections = Features::new(Endian::Little);
-        let bytes = b"\x01\0\0\0\x06\0\0\0\x02\0\0\0\x03\0\0\0web\0\0\0\0";
+        let bytes = b"\x01\0\0\0\x06\0\0\0\x02\0\0\0\x03\0\0\0\0\0\0\0web\0\0\0\0\0\0\0\0";
         sections.set(features::STAT, bytes.to_vec());
         let extras = Extras {
             mode: Mode::Core,

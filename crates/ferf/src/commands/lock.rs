@@ -17,7 +17,7 @@ use crate::output::Output;
 use table_flags::LockTableFlags;
 
 #[derive(clap::Args)]
-#[command(arg(refused("dump-raw-trace", Some('D'), "use `ferf script -D`")))]
+#[command(arg(lacking()))]
 pub struct Lock {
     /// The recording, if the subcommand names none
     #[arg(short, long, value_name = "FILE")]
@@ -44,6 +44,11 @@ pub struct Lock {
     command: Option<Command>,
 }
 
+/// perf takes it on both sides of an analysis.
+fn lacking() -> clap::Arg {
+    refused("dump-raw-trace", Some('D'), "use `ferf script -D`")
+}
+
 #[derive(clap::Subcommand)]
 enum Command {
     /// Record the waits for the kernel's locks, with the kernel's call chains
@@ -51,9 +56,11 @@ enum Command {
     Record(Box<recording::Args>),
     /// Show who waits for locks and for how long, from a recording or live
     #[command(aliases = ["con", "cont"])]
+    #[command(arg(lacking()))]
     Contention(Box<contention::Contention>),
     /// Show the waits for each lock
     #[command(alias = "rep")]
+    #[command(arg(lacking()))]
     Report(Box<Report>),
     /// Print every event, like `ferf script`
     Script(Box<script::Script>),

@@ -19,7 +19,7 @@ const EVENTS: &str = "sched:sched_switch,sched:sched_stat_runtime,sched:sched_pr
 const STATISTICS: &str = "sched:sched_stat_wait,sched:sched_stat_sleep,sched:sched_stat_iowait";
 
 #[derive(clap::Args)]
-#[command(arg(refused("dump-raw-trace", Some('D'), "use `ferf script -D`").global(true)))]
+#[command(arg(lacking()))]
 pub struct Sched {
     /// The recording, if the subcommand names none
     #[arg(short, long, value_name = "FILE")]
@@ -34,6 +34,11 @@ pub struct Sched {
     command: Command,
 }
 
+/// perf takes it on both sides of an analysis.
+fn lacking() -> clap::Arg {
+    refused("dump-raw-trace", Some('D'), "use `ferf script -D`")
+}
+
 #[derive(clap::Subcommand)]
 enum Command {
     /// Record the scheduler's events on all CPUs
@@ -41,10 +46,13 @@ enum Command {
     Record(Box<recording::Args>),
     /// Show how long each command waits for a CPU
     #[command(alias = "lat")]
+    #[command(arg(lacking()))]
     Latency(Box<latency::Latency>),
     /// Show each turn on a CPU, with the wait before it
+    #[command(arg(lacking()))]
     Timehist(Box<timehist::Timehist>),
     /// Show which thread runs on which CPU, switch by switch
+    #[command(arg(lacking()))]
     Map(Box<map::Map>),
     /// Print every event, like `ferf script`
     Script(Box<script::Script>),

@@ -29,6 +29,10 @@ use crate::{console, recorder};
 
 #[derive(clap::Args, Debug)]
 #[command(args_conflicts_with_subcommands = true, disable_help_subcommand = true)]
+#[command(
+    subcommand_value_name = "record|report",
+    subcommand_help_heading = "Recordings"
+)]
 pub struct Stat {
     #[command(subcommand)]
     action: Option<Action>,

@@ -149,11 +149,14 @@ struct AcceptedFlags {
 }
 
 #[rustfmt::skip]
-fn lacking() -> [clap::Arg; 6] {
+fn lacking() -> [clap::Arg; 9] {
     const SCRIPT: &str = "use `ferf trace record` and `ferf script`";
     [
         refused("pf", Some('F'), "add -e exceptions:page_fault_user, or use `ferf record -d -e faults`"),
         refused("sched", None, "`ferf sched timehist -s` gives each thread's run time"),
+        refused("switch-on", None, SCRIPT),
+        refused("switch-off", None, SCRIPT),
+        refused("show-on-off-events", None, SCRIPT),
         refused("print-sample", None, SCRIPT),
         refused("libtraceevent_print", None, SCRIPT),
         refused("bitmask-list", None, SCRIPT),

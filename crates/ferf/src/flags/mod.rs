@@ -26,6 +26,8 @@ pub use self::events::{EventFlags, TargetFlags, TimingFlags};
 pub use self::filters::{CgroupFlags, FilterFlags};
 pub use self::given::GivenFlags;
 pub use self::input::{HeaderFlags, InputFlags, ReadFlags};
+#[cfg(test)]
+pub use self::refused::REFUSED;
 pub use self::refused::{lacking_in_report_and_script, refused};
 pub use self::reshape::ReshapeFlags;
 pub use self::symbols::{SymbolFlags, cache_dir, set_default_cache_dir};

@@ -4,12 +4,14 @@ use std::io::Write;
 use std::path::Path;
 
 use anyhow::Context;
+use base::Diagnostic;
 use base::text::printable;
 use counts::{Replay, ReplayError, Round};
 use perfdata::{ChunkSource, Form, Reader, Remarks};
 use record::event::MetricPlan;
 
 use super::output::OutputFlags;
+use crate::console;
 use crate::exit::Outcome;
 use crate::flags::InputFlags;
 use crate::open::tell_damage;
@@ -63,6 +65,12 @@ impl Report {
             let table = replay.totals(printer.aggregation)?;
             let printed = printer.totals(&subject, &table, &[], None);
             printed.context("cannot write the counts")?;
+        }
+        if self.output.chosen_aggregation().is_none() && replay.lacks_recorded_rows() {
+            console::tell(&Diagnostic::note(format!(
+                "{} does not say which CPUs were summed up, so each has a row",
+                name.display()
+            )));
         }
         Ok(tell_damage(&name, &remarks))
     }
