@@ -99,13 +99,23 @@ fn share_ended_early(warning: &str) -> Option<f64> {
     share.parse().ok()
 }
 
-/// At least 97% reach `main` while it runs.
+/// The C functions of the 32-bit vDSO have no unwind table, nor has RISC-V's C library in a guest. A
+/// stack must end in their prologues, and how many samples fall there is up to the emulator.
+fn ends_without_a_table(stack: &Stack) -> bool {
+    stack.0.last().is_some_and(|frame| {
+        frame.object == "[vdso32]"
+            || frame.object == "/lib/libc.so.6" && frame.function == "clock_gettime"
+    })
+}
+
+/// While `main` runs, at least 97% of the stacks that can reach it do, and 90% of all.
 fn ensure_whole(what: &str, all: &[Stack]) -> Result {
     let stacks = during_main(all);
     let broken: Vec<_> = stacks
         .iter()
         .filter(|stack| !stack.reaches_main())
         .collect();
+    let excused = broken.iter().filter(|it| ends_without_a_table(it)).count();
     ensure!(
         stacks.len() >= 100,
         "{what}: only {} of {} samples during main",
@@ -113,7 +123,7 @@ fn ensure_whole(what: &str, all: &[Stack]) -> Result {
         all.len()
     );
     ensure!(
-        100 * broken.len() <= 3 * stacks.len(),
+        100 * (broken.len() - excused) <= 3 * stacks.len() && 10 * broken.len() <= stacks.len(),
         "{what}: {} of {} stacks do not reach main, such as {:x?}",
         broken.len(),
         stacks.len(),
