@@ -37,6 +37,7 @@ pub struct ObjectUsage {
 struct Used<'a> {
     object: &'a Object,
     trail: Trail,
+    samples: u64,
     unnamed: u64,
 }
 
@@ -60,6 +61,7 @@ pub(crate) fn diagnostics(
             Some(object) => used.push(Used {
                 object,
                 trail: object.trail(),
+                samples: usage.samples,
                 unnamed: usage.unnamed,
             }),
             None => unmapped += usage.unnamed,
@@ -112,9 +114,18 @@ impl<'a> Explainer<'a> {
         self.lost_names(&user);
         self.unmapped_samples(used, unmapped);
 
-        for note in used.iter().flat_map(|used| used.object.side_notes()) {
-            if !self.lines.contains(&note) {
-                self.lines.push(note);
+        for used in used {
+            // An object with few samples of its own may still be in every stack, so a name that may
+            // be wrong is always told.
+            let notes = if self.verbose || self.is_worth_telling(used.samples) {
+                used.object.side_notes()
+            } else {
+                used.object.doubts()
+            };
+            for note in notes {
+                if !self.lines.contains(&note) {
+                    self.lines.push(note);
+                }
             }
         }
     }

@@ -192,6 +192,11 @@ pub(crate) trait Contents: Send + Sync {
     fn side_notes(&self, _name: &str, _trail: &Trail) -> Vec<Diagnostic> {
         Vec::new()
     }
+
+    /// Those of its side notes which say that a name may be wrong.
+    fn doubts(&self, _name: &str, _trail: &Trail) -> Vec<Diagnostic> {
+        Vec::new()
+    }
 }
 
 /// One body of code. The [`crate::Symbolizer`] makes it, and all workers share it.
@@ -397,6 +402,11 @@ impl Object {
     pub fn side_notes(&self) -> Vec<Diagnostic> {
         self.contents
             .side_notes(&printable(&self.short_name), &self.trail())
+    }
+
+    pub(crate) fn doubts(&self) -> Vec<Diagnostic> {
+        self.contents
+            .doubts(&printable(&self.short_name), &self.trail())
     }
 
     /// Every candidate that was tried so far, with its verdict.

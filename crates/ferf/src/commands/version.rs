@@ -27,8 +27,8 @@ pub const FEATURES: &[Feature] = &[
     Feature::on("zstd", "HAVE_ZSTD_SUPPORT"),
     // The names and code of BPF programs, and `trace --bpf-summary`.
     Feature::on("bpf", "HAVE_LIBBPF_SUPPORT"),
+    Feature::on("auxtrace", "HAVE_AUXTRACE_SUPPORT"),
     Feature::off("aio", "HAVE_AIO_SUPPORT"),
-    Feature::off("auxtrace", "HAVE_AUXTRACE_SUPPORT"),
     Feature::off("bpf_skeletons", "HAVE_BPF_SKEL"),
     Feature::off("libperl", "HAVE_LIBPERL_SUPPORT"),
     Feature::off("libpython", "HAVE_LIBPYTHON_SUPPORT"),

@@ -64,7 +64,6 @@ fn in_guest(flavour: Flavour, compiler: &str, flags: &str) -> Result {
 }
 
 #[test]
-#[ignore = "boots an arm64 guest, and has not been run on this code yet"]
 fn arm64_leaves_have_their_callers() -> Result {
     let flags = "-mbranch-protection=standard";
     in_guest(Flavour::ARM64, "aarch64-linux-gnu-gcc", flags)

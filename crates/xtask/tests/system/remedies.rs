@@ -306,7 +306,6 @@ fn all_registers() -> Result {
 }
 
 #[test]
-#[ignore = "boots a guest, and has not been run yet"]
 fn either_cure_for_deep_recursion() -> Result {
     let bench = Bench::new()?;
     bench.build("-O2 -fno-omit-frame-pointer -static")?;

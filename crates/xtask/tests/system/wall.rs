@@ -141,7 +141,10 @@ fn shares(report: &str) -> Vec<Vec<&str>> {
 #[test]
 fn both_perfs_read_the_same_times() -> Result {
     let here = with_split()?;
-    for (line, event) in [(RECORD, "wall-clock"), ("record --off-cpu", "offcpu-time")] {
+    for (line, event) in [
+        (RECORD, "wall-clock"),
+        ("record --off-cpu --wall-level stacks", "offcpu-time"),
+    ] {
         here.ferf(&format!("{line} ./split 3 10000"))?;
         let report = "report --stdio -q --no-children -g none -s comm";
         let ours = here.ferf(report)?.prints("spare-1")?;

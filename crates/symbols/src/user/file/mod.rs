@@ -494,11 +494,17 @@ impl Contents for FileObject {
     fn side_notes(&self, name: &str, trail: &Trail) -> Vec<Diagnostic> {
         let mut notes = self.unused_debug_files(name, trail);
         notes.extend(self.lost_lines(name));
-        notes.extend(self.assumed_copy(name));
-        notes.extend(notes::touched_since(name, trail));
+        notes.extend(self.doubts(name, trail));
         for member in self.opened_zip_members() {
             notes.extend(member.lost_lines(name));
         }
+        notes
+    }
+
+    fn doubts(&self, name: &str, trail: &Trail) -> Vec<Diagnostic> {
+        let mut notes = Vec::new();
+        notes.extend(self.assumed_copy(name));
+        notes.extend(notes::touched_since(name, trail));
         notes
     }
 }

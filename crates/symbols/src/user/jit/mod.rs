@@ -298,7 +298,7 @@ impl Contents for JitObject {
         functions
     }
 
-    fn side_notes(&self, name: &str, _: &Trail) -> Vec<Diagnostic> {
+    fn side_notes(&self, name: &str, trail: &Trail) -> Vec<Diagnostic> {
         let mut notes = Vec::new();
         for part in self.parts.iter() {
             // A file that is still being written always ends in the middle of something.
@@ -310,6 +310,12 @@ impl Contents for JitObject {
                 notes.push(Diagnostic::warning(message));
             }
         }
+        notes.extend(self.doubts(name, trail));
+        notes
+    }
+
+    fn doubts(&self, name: &str, _: &Trail) -> Vec<Diagnostic> {
+        let mut notes = Vec::new();
         if self.is_ambiguous.load(Ordering::Relaxed) {
             notes.push(self.reused_addresses(name));
         }

@@ -217,12 +217,12 @@ pub const CASES: &[Case] = &[
     Case {
         name: "record-wall",
         inputs: &[Handover],
-        line: "$PERF record --wall ./handover $(cat steps) 100000 \
+        line: "$PERF record --wall --wall-level stacks ./handover $(cat steps) 100000 \
                && $PERF report --stdio -g none | grep 'pipe: read'",
         must_print: &["switches a second"],
         goal: Goal::SlowsLittle {
             alone: "./handover $(cat steps) 100000",
-            on_tenth: "$PERF record --wall ./handover $(cat steps) 10000 \
+            on_tenth: "$PERF record --wall --wall-level stacks ./handover $(cat steps) 10000 \
                        && $PERF report --stdio -g none | grep 'pipe: read'",
             percent: 10.0,
         },

@@ -22,6 +22,9 @@ const FUNCTIONS: [&str; 4] = ["main", "parse", "parse_line", "emit"];
 /// Each as its process, its id and its name.
 const THREADS: [(i32, i32, &str); 3] = [(10, 10, "app"), (10, 11, "helper"), (20, 20, "tool")];
 
+/// As `data_src`: one that hit the first cache, and one that hit the third.
+const LOADS: [u64; 2] = [0x6810_0142, 0x6810_0842];
+
 /// Those that `report` and `export` share. Each keeps some samples, and not all.
 const FILTERS: [&str; 11] = [
     "-c helper",
@@ -43,8 +46,17 @@ fn address_of(function: usize) -> u64 {
 
 /// Sixty samples that differ in all that a key or a filter can ask about.
 fn recorded() -> Result<Scratch> {
-    let fields =
-        SampleType::CPU | SampleType::CALLCHAIN | SampleType::BRANCH_STACK | SampleType::CGROUP;
+    let of_memory = SampleType::ADDR
+        | SampleType::DATA_SRC
+        | SampleType::WEIGHT
+        | SampleType::PHYS_ADDR
+        | SampleType::DATA_PAGE_SIZE
+        | SampleType::CODE_PAGE_SIZE;
+    let fields = SampleType::CPU
+        | SampleType::CALLCHAIN
+        | SampleType::BRANCH_STACK
+        | SampleType::CGROUP
+        | of_memory;
     let mut recording = Recording::new(Endian::NATIVE, vec![event("cycles", 1, fields)]);
     recording.events[0].attr.branch_sample_type = BranchSampleType::ANY;
     recording.events[0].attr.flags |= AttrFlags::CONTEXT_SWITCH;
@@ -83,6 +95,12 @@ fn recorded() -> Result<Scratch> {
             tid,
             cpu: number as i32 % 4,
             cgroup: pid as u64,
+            addr: 0x1000 + 40 * (number as u64 % 5),
+            physical_addr: 0x8000 + 40 * (number as u64 % 3),
+            data_source: LOADS[number % 2],
+            weight: 30 + number as u64 % 3,
+            data_page_size: 4096 << (number % 2 * 9),
+            code_page_size: 4096,
             period: 1000 + 10 * number as u64,
             callchain: Words::new(&chain, Endian::NATIVE),
             branches: Branches {
