@@ -28,18 +28,21 @@ pub struct Stopped {
 }
 
 impl Stopped {
-    /// Interrupts `tid` and waits until it stops, which takes as long as it sleeps uninterruptibly.
-    /// `None` if it ends first.
+    /// Interrupts the thread `tid` of `pid` and waits until it stops, which takes as long as it
+    /// sleeps uninterruptibly. `None` if it ends first.
     ///
     /// The calling thread may have no children and trace nothing else. `own_child` is a child of
     /// another thread of this process, which is left to collect its status.
-    pub fn interrupt(tid: i32, own_child: Option<i32>) -> io::Result<Option<Stopped>> {
+    pub fn interrupt(pid: i32, tid: i32, own_child: Option<i32>) -> io::Result<Option<Stopped>> {
         match request(libc::PTRACE_SEIZE as _, tid, 0) {
             Err(error) if error.raw_os_error() == Some(libc::ESRCH) => return Ok(None),
             other => other?,
         }
-        // This fails only for a thread that has ended or called `exec`, which the wait reports.
-        _ = request(libc::PTRACE_INTERRUPT as _, tid, 0);
+        // Attaching waits for an `exec` to finish, after which the thread has its process's id.
+        // If it has ended instead, both fail, and the wait reports that.
+        if request(libc::PTRACE_INTERRUPT as _, tid, 0).is_err() {
+            _ = request(libc::PTRACE_INTERRUPT as _, pid, 0);
+        }
 
         let Some(change) = wait_for_stop(own_child) else {
             return Ok(None);

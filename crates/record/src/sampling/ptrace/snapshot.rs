@@ -68,7 +68,7 @@ pub(super) fn take(request: &Request, contents: Contents, workload: Option<i32>)
     if state_of(request) != ThreadState::Runnable {
         return Outcome::Missed;
     }
-    let stopped = match Stopped::interrupt(request.thread.tid, workload) {
+    let stopped = match Stopped::interrupt(request.thread.pid, request.thread.tid, workload) {
         Ok(Some(stopped)) if stopped.tid() == request.thread.tid => stopped,
         // A thread that is ending refuses too.
         Err(_) if state_of(request) != ThreadState::Ended => return Outcome::Untraceable,
