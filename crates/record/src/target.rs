@@ -74,6 +74,16 @@ impl Target {
 }
 
 impl Tasks {
+    /// Whether one that was given by its id belongs to another user.
+    pub fn include_another_users(&self) -> bool {
+        let (Tasks::Processes(ids) | Tasks::Threads(ids)) = self else {
+            return false;
+        };
+        let user = rustix::process::geteuid().as_raw();
+        let mut statuses = ids.iter().filter_map(|&id| procfs::status(id));
+        statuses.any(|status| status.uid != user)
+    }
+
     /// The processes `pids` and those with one of `names`, and with `tree` all their descendants.
     pub fn find(pids: &[i32], names: &[String], tree: bool) -> Result<Tasks> {
         let mut found = Vec::new();

@@ -437,7 +437,9 @@ impl Args {
             ..sampling.clone()
         };
         let events = self.events_for_ptrace(catalog)?;
-        if record::sampling::attributes(events, &by_ptrace, target).is_err() {
+        let would_ptrace_serve = record::sampling::attributes(events, &by_ptrace, target).is_ok()
+            && !target.tasks.include_another_users();
+        if !would_ptrace_serve {
             // Opening the events will say what stands in their way.
             return Ok(Method::PerfEvents);
         }
