@@ -335,7 +335,7 @@ fn stacks_that_end_early_say_why() -> Result {
     let report = scratch
         .ferf("report --stdio")?
         .says("no frame pointers in work")?
-        .says("--call-graph dwarf")?;
+        .says("--call-graph auto")?;
     ensure!(ended_early(&report) > 50.0, "{report}");
 
     scratch.compile("work", WORKLOAD, "-O0 -fno-omit-frame-pointer")?;

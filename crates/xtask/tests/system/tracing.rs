@@ -97,14 +97,15 @@ fn call_totals(ran: &Ran) -> BTreeSet<String> {
     rows.iter().map(|row| row[..4].join(" ")).collect()
 }
 
-/// Each command's count, and the start and end of its longest delay.
+/// The workload's count, and the start and end of its longest delay. An older task can lose a
+/// switch while the events are turned on one by one, and perf then makes up a delay.
 fn delays(ran: &Ran) -> BTreeSet<String> {
     let mut delays = BTreeSet::new();
     for line in ran.stdout.lines() {
         let line = line.replace("max start:", "").replace("max end:", "");
         let cells = Vec::from_iter(line.split('|').map(str::trim));
         if let [task, _, count, _, _, start, end, ..] = cells[..]
-            && task != "Task"
+            && task.starts_with("work:")
         {
             delays.insert(format!("{task} {count} {start} {end}"));
         }
