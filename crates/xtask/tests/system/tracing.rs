@@ -1,7 +1,7 @@
 //! `sched`, `lock`, `trace` and `report --histogram` on real kernels: against a program whose calls
 //! are known, and against perf on the same files.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use xtask::{Boot, Flavour, Guest, Ran, Result, Scratch};
 
@@ -148,17 +148,37 @@ fn check_sched(boot: &Boot) -> Result {
     Ok(())
 }
 
+/// By thread or lock: the count, and three times with their units.
+fn lock_figures(ran: &Ran) -> BTreeMap<&str, Vec<&str>> {
+    let mut figures = BTreeMap::new();
+    for row in rows(ran) {
+        if row.first().is_some_and(|it| it.parse::<u64>().is_ok()) {
+            figures.insert(row[7], row[..7].to_vec());
+        }
+    }
+    figures
+}
+
+/// perf divides in single precision, so its last digit can be off by one.
+fn is_same_figure(ours: &str, theirs: &str) -> bool {
+    match (ours.parse::<f64>(), theirs.parse::<f64>()) {
+        (Ok(ours), Ok(theirs)) => (ours - theirs).abs() < 0.015,
+        _ => ours == theirs,
+    }
+}
+
 fn check_lock(boot: &Boot) -> Result {
-    let figures = |ran: Ran| -> BTreeSet<String> {
-        let mut rows = rows(&ran);
-        rows.retain(|row| row.first().is_some_and(|it| it.parse::<u64>().is_ok()));
-        rows.iter().map(|row| row[..8].join(" ")).collect()
-    };
     for flag in ["-t", "-l"] {
         let line = format!("lock -i lock.data --kallsyms kallsyms contention {flag}");
-        let ours = figures(boot.ferf(&line)?);
+        let own_run = boot.ferf(&line)?;
+        let perfs_run = boot.newest_perf(&line)?;
+        let ours = lock_figures(&own_run);
+        let theirs = lock_figures(&perfs_run);
         assert!(!ours.is_empty());
-        assert_eq!(ours, figures(boot.newest_perf(&line)?), "{flag}");
+        assert!(ours.keys().eq(theirs.keys()), "{own_run}\n{perfs_run}");
+        for (ours, theirs) in ours.values().flatten().zip(theirs.values().flatten()) {
+            assert!(is_same_figure(ours, theirs), "{own_run}\n{perfs_run}");
+        }
     }
 
     let line = "lock -i lock.data --kallsyms kallsyms contention";
