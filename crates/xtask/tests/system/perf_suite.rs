@@ -11,7 +11,7 @@ use xtask::{Boot, Flavour, Guest, Result, Run, cache, programs};
 const PASSING: &str = "
     annotate buildid data_file_offset_diagnostics data_validation diff evlist header
     inject-callchain jitdump-python kallsyms list perf-report-hierarchy pipe_test record
-    record+probe_libc_inet_pton record+zstd_comp_decomp record_sideband stat+csv_output
+    record+probe_libc_inet_pton record+zstd_comp_decomp record_sideband sched stat+csv_output
     stat+csv_summary stat+event_uniquifying stat+json_output stat+shadow_stat stat_all_pmu
     test_dwarf_unwind_multithreaded test_uprobe_from_different_cu top
     trace_exit_race trace_record_replay trace_summary";

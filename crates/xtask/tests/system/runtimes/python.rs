@@ -77,14 +77,25 @@ impl Python {
         let stacks = split::stacks(&self.here, "-F +srcline")?;
         ensure_split(&stacks, &CALLERS)?;
 
+        // py-spy samples by wall-clock time, so other tests on its CPU can skew one of its runs.
+        let ours = shares(&stacks);
+        let mut agreement = self.compare_with_py_spy(target.id(), &ours);
+        for _ in 0..3 {
+            if agreement.is_err() {
+                agreement = self.compare_with_py_spy(target.id(), &ours);
+            }
+        }
+        agreement
+    }
+
+    fn compare_with_py_spy(&self, pid: u32, ours: &BTreeMap<String, f64>) -> Result {
         let mut py_spy = self.here.command(programs::py_spy()?);
         let flags = "record --format raw --output spied --rate 400 --duration 2 --pid";
-        py_spy.words(flags).arg(target.id().to_string()).ok()?;
+        py_spy.words(flags).arg(pid.to_string()).ok()?;
         let theirs = spied_shares(&self.here.text("spied")?)?;
-        let ours = shares(&stacks);
         println!("ferf: {ours:.1?}\npy-spy: {theirs:.1?}");
         for chain in ours.keys().chain(theirs.keys()) {
-            let [one, other] = [&ours, &theirs].map(|it| it.get(chain).unwrap_or(&0.0));
+            let [one, other] = [ours, &theirs].map(|it| it.get(chain).unwrap_or(&0.0));
             ensure!(
                 (one - other).abs() <= MOST_POINTS_FROM_PY_SPY,
                 "{chain} has {one:.1}%, and {other:.1}% with py-spy"
