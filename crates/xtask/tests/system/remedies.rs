@@ -408,15 +408,15 @@ fn dotnet_gets_names_and_callers() -> Result {
     bench.0.write("Work.cs", C_SHARP)?;
     bench.0.write("Work.runtimeconfig.json", DOTNET_10)?;
     let home = programs::conda(&["dotnet-sdk=10", "dotnet-runtime=10"])?.join("../lib/dotnet");
-    let home = home.display();
-    // The compiler takes an `=` in a reference's path for an alias.
-    bench.0.sh(&format!(
-        "ln -s {home}/shared/Microsoft.NETCore.App/*/System.Private.CoreLib.dll core
-         DOTNET_SYSTEM_GLOBALIZATION_INVARIANT=1 {home}/dotnet {home}/sdk/*/Roslyn/bincore/csc.dll \
-             -r:core -out:Work.dll Work.cs"
-    ))?;
+    // Its path has an `=`, which the compiler and `env` both misread.
+    std::os::unix::fs::symlink(home, bench.0.path("net"))?;
+    bench.0.sh(
+        "core=$(echo net/shared/Microsoft.NETCore.App/*/System.Private.CoreLib.dll)
+         DOTNET_SYSTEM_GLOBALIZATION_INVARIANT=1 net/dotnet net/sdk/*/Roslyn/bincore/csc.dll \
+             -r:$core -out:Work.dll Work.cs",
+    )?;
     // It finds its files by their whole paths, so it gets no /tmp of its own.
-    let command = format!("DOTNET_EnableDiagnostics_IPC=0 {home}/dotnet Work.dll");
+    let command = "DOTNET_EnableDiagnostics_IPC=0 net/dotnet Work.dll";
     let script = bench.profile(AUTO, &format!("env {command}"))?;
     let setting = recipe(&script, "run .NET with ")?;
     let script = bench.profile(AUTO, &format!("env {setting} {command}"))?;
