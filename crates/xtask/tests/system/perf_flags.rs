@@ -83,7 +83,9 @@ fn check_command(here: &Scratch, command: &str, faults: &mut BTreeSet<String>) -
                 None => false,
             });
             let is_known = ran.status == 0 || ran.stderr.contains("value");
-            if let Some((other, _)) = taken_for.filter(|_| own_short.is_none() || flag.len() == 2) {
+            if (own_short.is_none() || flag.len() == 2)
+                && let Some((other, _)) = taken_for
+            {
                 faults.insert(format!("{command} {flag} ({long:?}) is taken for {other}"));
             } else if !(is_known || is_shared && is_refusal(&ran, "-")) {
                 let said = ran.stderr.lines().next().unwrap_or_default();

@@ -122,7 +122,8 @@ fn check_path(here: &Scratch, what: &str, readers: &[Reader], path: &[u64]) -> R
     for (index, &reader) in readers.iter().enumerate() {
         let found = decoded(here, reader)?;
         let same = found.iter().zip(path).take_while(|(a, b)| a == b).count();
-        let (count, wanted) = (found.len(), path.len());
+        let count = found.len();
+        let wanted = path.len();
         ensure!(
             found == path,
             "{what}, reader {index}: {count} of {wanted} instructions, the first {same} right"
