@@ -2,12 +2,13 @@
 
 use std::fs::{File, Permissions};
 use std::io::{self, BufWriter, IsTerminal, Write};
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::AsFd;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use rustix::fs::{AtFlags, CWD, OFlags};
+use sys::procfs::path_of;
 use tempfile::{NamedTempFile, TempPath};
 
 use crate::exit::UsageError;
@@ -144,14 +145,10 @@ fn hide_beside<T>(
         .make_in(folder_of(target), make)
 }
 
-fn link_to(file: &File) -> PathBuf {
-    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
-}
-
 fn give_name(unnamed: &File, name: &Path) -> io::Result<()> {
     Ok(rustix::fs::linkat(
         CWD,
-        link_to(unnamed),
+        path_of(unnamed),
         CWD,
         name,
         AtFlags::SYMLINK_FOLLOW,
@@ -254,7 +251,7 @@ impl Draft {
             .clone()
             .custom_flags(OFlags::TMPFILE.bits() as i32)
             .open(folder_of(&target));
-        let (file, hidden) = match unnamed.ok().filter(|file| link_to(file).exists()) {
+        let (file, hidden) = match unnamed.ok().filter(|file| path_of(file).exists()) {
             Some(file) => (file, None),
             None => {
                 let (file, hidden) =

@@ -29,7 +29,7 @@ mod target;
 pub use control::Control;
 pub use delay::Delay;
 pub use error::{Error, Result};
-pub use open::{exempting_capability, why_perf_events_are_forbidden};
+pub use open::{Exemption, why_perf_events_are_forbidden};
 pub use process_tree::UnwatchedChildren;
 pub use streaming::Streaming;
 pub use supervisor::{Ending, Notice, Plan};

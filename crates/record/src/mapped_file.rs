@@ -72,11 +72,6 @@ fn build_id_of(file: &File) -> Option<BuildId> {
     Elf::parse(Bytes::map(file).ok()?).ok()?.build_id()
 }
 
-/// A path that leads to the file for as long as it is open, even if it has no name.
-pub(crate) fn path_of(file: &File) -> PathBuf {
-    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
-}
-
 /// Whether a file that was just opened may stay open. Whatever else the recorder does needs
 /// descriptors too, and a new one has the lowest free number.
 pub(crate) fn may_hold(file: &File) -> bool {

@@ -4,12 +4,14 @@ use std::ops::ControlFlow;
 use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
-use base::{Diagnostic, Endian};
-use perfdata::{AttrFlags, Body, RecordKind, SampleId, Sink};
+use base::Diagnostic;
+use perfdata::{AttrFlags, Body, SampleId};
 use symbols::kernel::Running;
 
 use crate::event::Event;
-use crate::sampling::{PollFlags, RecordSink, Sampler, Sampling, StartUnwinder, Timing};
+use crate::sampling::{
+    PollFlags, RecordSink, Sampler, Sampling, StartUnwinder, Timing, mark_end_of_round,
+};
 use crate::supervisor::Supervisor;
 use crate::synthesize::Stream;
 use crate::{Ending, Notice, Plan, Result};
@@ -142,8 +144,7 @@ impl RecordSink for RoundSink<'_, '_> {
 
     fn begin_round(&mut self, sampler: &Sampler) -> Result<ControlFlow<()>> {
         let goes_on = self.supervisor.attend(sampler.opened(), self.tell)?;
-        // A workload's events end just before it does, and its status is wanted.
-        let has_ended = sampler.all_tasks_ended() && !self.supervisor.plan().target.is_workload();
+        let has_ended = sampler.all_tasks_ended() && self.supervisor.ends_with_tasks();
         if goes_on && !has_ended {
             Ok(ControlFlow::Continue(()))
         } else {
@@ -160,8 +161,7 @@ impl RecordSink for RoundSink<'_, '_> {
         if self.last_heartbeat.elapsed() >= HEARTBEAT {
             self.add_heartbeat(sampler);
         }
-        let sink = &mut Sink::new(&mut self.round, Endian::NATIVE);
-        perfdata::record::append(sink, RecordKind::FINISHED_ROUND, 0, |_| ());
+        mark_end_of_round(&mut self.round);
         Ok((self.deliver)(std::mem::take(&mut self.round)))
     }
 }

@@ -141,6 +141,12 @@ impl<'a> Supervisor<'a> {
         states
     }
 
+    /// Whether the measurement is over once all watched tasks have ended. A workload's events end
+    /// just before it does, and its status is wanted.
+    pub fn ends_with_tasks(&self) -> bool {
+        !self.plan.target.is_workload()
+    }
+
     /// Acts on signals, commands and due switches. Returns whether the measurement goes on.
     pub fn attend(&mut self, events: &[OpenEvent], tell: &mut dyn FnMut(Notice)) -> Result<bool> {
         while let Some(&next) = self.switches.front()

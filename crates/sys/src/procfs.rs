@@ -1,8 +1,9 @@
 //! What procfs says about tasks, modules and the kernel's settings. A task that has gone gives
 //! `None` or nothing.
 
-use std::fs;
+use std::fs::{self, File};
 use std::io;
+use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
@@ -321,6 +322,11 @@ pub(crate) fn parse_mounts(text: &str) -> Vec<Mount<'_>> {
         }
     }
     mounts
+}
+
+/// A path that leads to the file for as long as it is open, even if it has no name.
+pub fn path_of(file: &File) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
 }
 
 #[cfg(test)]

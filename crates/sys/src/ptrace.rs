@@ -13,6 +13,7 @@ use std::time::Duration;
 use libc::{c_int, c_void};
 
 use crate::child::{self, Change};
+use crate::process_memory;
 
 /// More than the general registers of any architecture take.
 const MAX_REGISTER_BYTES: usize = 512;
@@ -80,7 +81,7 @@ impl Stopped {
 
     /// Fills `buffer` as far as the memory at `address` is readable, and returns how far.
     pub fn read(&self, address: u64, buffer: &mut [u8]) -> usize {
-        read_memory(self.tid, address, buffer).unwrap_or(0)
+        process_memory::read_some(self.tid, address, buffer).unwrap_or(0)
     }
 }
 
@@ -122,20 +123,6 @@ fn request(kind: c_int, tid: i32, data: usize) -> io::Result<()> {
     Ok(())
 }
 
-fn read_memory(tid: i32, address: u64, buffer: &mut [u8]) -> io::Result<usize> {
-    let local = libc::iovec {
-        iov_base: buffer.as_mut_ptr().cast(),
-        iov_len: buffer.len(),
-    };
-    let remote = libc::iovec {
-        iov_base: std::ptr::without_provenance_mut(address as usize),
-        iov_len: buffer.len(),
-    };
-    // SAFETY: only `buffer` is written, and `remote` is an address in the other process.
-    let len = unsafe { libc::process_vm_readv(tid, &local, 1, &remote, 1, 0) };
-    usize::try_from(len).map_err(|_| io::Error::last_os_error())
-}
-
 /// Whether this process may call ptrace at all.
 pub fn is_available() -> bool {
     // No thread has this id, so only a filter gives another answer.
@@ -146,6 +133,6 @@ pub fn is_available() -> bool {
 /// Whether the kernel would refuse to let this process trace `tid`. The thread is not disturbed.
 pub fn is_forbidden_for(tid: i32) -> bool {
     // Reading memory takes the same permission, and nothing is mapped at address 0.
-    let answer = read_memory(tid, 0, &mut [0]);
+    let answer = process_memory::read_some(tid, 0, &mut [0]);
     answer.is_err_and(|error| matches!(error.raw_os_error(), Some(libc::EPERM | libc::ENOSYS)))
 }

@@ -4,7 +4,7 @@ use base::Arch;
 use perfdata::memory::{DataSource, Locks};
 use perfdata::sample::{Branch, Registers};
 
-const NOT_AVAILABLE: &str = "N/A";
+pub(crate) const NOT_AVAILABLE: &str = "N/A";
 
 pub(crate) fn branch_kind(branch: &Branch) -> &'static str {
     #[rustfmt::skip]

@@ -18,7 +18,7 @@ use self::always_on::AlwaysOnFlags;
 use self::parquet::ParquetFolder;
 use crate::exit::{Outcome, UsageError};
 use crate::flags::sampling::SamplingFlags;
-use crate::flags::times::parse_duration;
+use crate::flags::times::TimeOrSize;
 use crate::flags::{EventFlags, TargetFlags, TimingFlags, refused};
 use crate::flags::{SymbolFlags, WaitFlags, cache_dir};
 use crate::markers::TemporaryProbes;
@@ -212,15 +212,10 @@ fn parse_trigger(text: &str) -> Result<Trigger, &'static str> {
     if text == "signal" {
         return Ok(Trigger::Signal);
     }
-    // Times come first, since `5m` is minutes here.
-    if !text.ends_with('M')
-        && let Ok(time) = parse_duration(text)
-    {
-        return Ok(Trigger::Time(time));
-    }
-    match base::size::parse_with_unit(text) {
-        Ok(size) => Ok(Trigger::Size(size)),
-        Err(_) => Err("give `signal`, a size with B, K, M or G, or a time with s, m, h or d"),
+    match TimeOrSize::parse(text) {
+        Some(TimeOrSize::Time(time)) => Ok(Trigger::Time(time)),
+        Some(TimeOrSize::Size(size)) => Ok(Trigger::Size(size)),
+        None => Err("give `signal`, a size with B, K, M or G, or a time with s, m, h or d"),
     }
 }
 

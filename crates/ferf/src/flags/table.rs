@@ -150,7 +150,7 @@ pub struct TableFlags {
     #[arg(long, conflicts_with_all = ["branch_stack", "latency", "branch_history"])]
     pub mem_mode: bool,
     /// The width of a row's time, such as 10ms [default: 100ms]
-    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    #[arg(long, value_name = "TIME", value_parser = parse_time_quantum)]
     pub time_quantum: Option<u64>,
     /// Show tracepoints as fields, not by their templates
     #[arg(long)]
@@ -189,7 +189,7 @@ pub fn require_data_sources(header: &Header) -> anyhow::Result<()> {
 }
 
 /// In nanoseconds.
-fn parse_duration(text: &str) -> Result<u64, &'static str> {
+fn parse_time_quantum(text: &str) -> Result<u64, &'static str> {
     const ADVICE: &str = "give a number with s, ms, us or ns";
     let unit = text.trim_start_matches(|character: char| character.is_ascii_digit());
     let number = &text[..text.len() - unit.len()];

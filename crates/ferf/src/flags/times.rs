@@ -15,6 +15,24 @@ pub fn parse_duration(text: &str) -> Result<Duration, &'static str> {
     }
 }
 
+/// The value of a flag that takes either a length of time or a number of bytes.
+pub enum TimeOrSize {
+    Time(Duration),
+    Size(u64),
+}
+
+impl TimeOrSize {
+    /// `5m` is five minutes, and `5M` a size.
+    pub fn parse(text: &str) -> Option<TimeOrSize> {
+        if !text.ends_with('M')
+            && let Ok(time) = parse_duration(text)
+        {
+            return Some(TimeOrSize::Time(time));
+        }
+        base::size::parse_with_unit(text).ok().map(TimeOrSize::Size)
+    }
+}
+
 /// A moment as it was typed, which may mean several.
 #[derive(Clone, Debug, PartialEq)]
 pub struct When {

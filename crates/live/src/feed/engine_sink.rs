@@ -9,9 +9,9 @@ use std::sync::mpsc::{self, SyncSender};
 use std::time::{Duration, Instant};
 
 use base::Endian;
-use perfdata::{Header, RecordKind, Records, Sink};
+use perfdata::{Header, Records};
 use profile::Session;
-use record::sampling::{RecordSink, Sampler};
+use record::sampling::{RecordSink, Sampler, mark_end_of_round};
 use symbols::kernel::Running;
 use views::explore::Gathered;
 use views::report::Spec;
@@ -165,8 +165,7 @@ impl EngineSink<'_> {
             }
         }
 
-        let sink = &mut Sink::new(&mut self.round, Endian::NATIVE);
-        perfdata::record::append(sink, RecordKind::FINISHED_ROUND, 0, |_| ());
+        mark_end_of_round(&mut self.round);
         let next = Vec::with_capacity(self.round.len());
         let round = std::mem::replace(&mut self.round, next);
         self.queue.send(round).is_ok()

@@ -2,12 +2,12 @@
 
 use std::fs::File;
 use std::io;
-use std::sync::{Mutex, PoisonError};
 
 use perfdata::sample::marker;
-use perfdata::{AttrFlags, Compression, Event, RecordKind, SampleType, Sink, Words, Writer};
+use perfdata::{AttrFlags, Event, SampleType, Sink, Words};
 
-use crate::{Error, Order, Request, Resolver, Session, Summary, Visit, Visitor};
+use super::rewrite::{SharedWriter, all_records, is_made_by_writer};
+use crate::{Error, Resolver, Session, Summary, Visit, Visitor};
 
 const STACK_COPY: SampleType = SampleType::REGS_USER.union(SampleType::STACK_USER);
 /// The usual value of `kernel.perf_event_max_stack`, past which perf takes a chain for damaged.
@@ -21,28 +21,15 @@ pub fn has_stack_copies(event: &Event) -> bool {
 pub fn unwind_into(session: &Session, file: File) -> Result<Summary, Error> {
     let header = &session.header;
     let events: Vec<Event> = header.events.iter().cloned().map(with_chains).collect();
-    let writer = Writer::to_file(file, header.endian, events.clone(), Compression::None)
-        .map_err(Error::Output)?;
-    let writer = Mutex::new(writer);
-    let request = Request {
-        order: Order::Time,
-        fields: SampleType::all(),
-        other_records: true,
-        whole_samples: true,
-        ..Request::default()
-    };
+    let writer = SharedWriter::new(session, file, events.clone())?;
     let converter = || Converter {
         events: &events,
         writer: &writer,
         records: Vec::new(),
         chain: Vec::new(),
     };
-    let (_, summary) = session.run(&request, converter)?;
-    let mut writer = writer.into_inner().unwrap_or_else(PoisonError::into_inner);
-    writer
-        .finish_round()
-        .and_then(|()| writer.finish(&header.features))
-        .map_err(Error::Output)?;
+    let (_, summary) = session.run(&all_records(), converter)?;
+    writer.finish(&header.features)?;
     Ok(summary)
 }
 
@@ -60,7 +47,7 @@ fn with_chains(mut event: Event) -> Event {
 struct Converter<'a> {
     /// As they are written.
     events: &'a [Event],
-    writer: &'a Mutex<Writer>,
+    writer: &'a SharedWriter,
     records: Vec<u8>,
     chain: Vec<u8>,
 }
@@ -96,19 +83,12 @@ impl Visitor for Converter<'_> {
     }
 
     fn other_record(&mut self, visit: &Visit, _: &mut Resolver) {
-        // The writer makes its own header and rounds.
-        if !matches!(
-            visit.record.kind,
-            RecordKind::ATTR | RecordKind::FEATURE | RecordKind::FINISHED_ROUND
-        ) {
+        if !is_made_by_writer(visit.record.kind) {
             self.records.extend_from_slice(visit.record.bytes);
         }
     }
 
     fn end_batch(&mut self) -> io::Result<()> {
-        let mut writer = self.writer.lock().unwrap_or_else(PoisonError::into_inner);
-        writer.write(&self.records)?;
-        self.records.clear();
-        writer.finish_round()
+        self.writer.write_round(&mut self.records)
     }
 }

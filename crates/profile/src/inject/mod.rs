@@ -1,4 +1,5 @@
-//! Rewriting a recording for other tools: mended, with build ids, with stacks unwound, or with its JIT code as ELF files.
+//! Rewriting a recording for other tools: mended, with build ids, with stacks unwound, or with
+//! its JIT code as ELF files.
 //!
 //! A first pass makes a [`Plan`] where the changes need one; [`copy`] then writes the records.
 
@@ -6,16 +7,17 @@ mod build_ids;
 mod chains;
 mod copy;
 mod jit;
+mod rewrite;
 mod sched_stat;
 mod trace;
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use base::{BuildId, Diagnostic, MachineId, RuntimeAddress};
+use base::{BuildId, Diagnostic, MachineId};
 use bstr::BString;
 use hashbrown::{HashMap, HashSet};
-use perfdata::{Body, ChunkSource, CpuMode, FileIdentity, Mmap, Reader, RecordKind};
+use perfdata::{Body, ChunkSource, CpuMode, Mmap, Reader, RecordKind};
 use symbols::{Host, MapInfo, Object};
 
 pub use chains::{has_stack_copies, unwind_into};
@@ -23,6 +25,7 @@ pub use copy::{Destination, copy};
 pub use sched_stat::SchedStat;
 pub use trace::synthesize_into;
 
+use crate::timeline::map_info;
 use crate::{Session, hits};
 
 #[derive(Debug, thiserror::Error)]
@@ -134,30 +137,12 @@ fn each_map(mut reader: Reader, mut visit: impl FnMut(&Mmap, u64)) -> Result<(),
 }
 
 fn describe<'a>(map: &Mmap<'a>, time: u64) -> MapInfo<'a> {
-    MapInfo {
-        machine: if map.mode.is_guest() {
-            MachineId(map.pid)
-        } else {
-            MachineId::HOST
-        },
-        pid: map.pid,
-        start: RuntimeAddress(map.start),
-        len: map.len,
-        offset: map.offset,
-        path: map.path,
-        build_id: map.build_id(),
-        inode: match map.identity {
-            Some(FileIdentity::Inode {
-                major,
-                minor,
-                inode,
-                generation,
-            }) => Some((major, minor, inode, generation)),
-            _ => None,
-        },
-        executable: map.executable,
-        time,
-    }
+    let machine = if map.mode.is_guest() {
+        MachineId(map.pid)
+    } else {
+        MachineId::HOST
+    };
+    map_info(map, machine, time)
 }
 
 fn file_key(map: &MapInfo) -> FileKey {

@@ -6,11 +6,10 @@ use std::sync::Arc;
 
 use hashbrown::HashMap;
 use perfdata::attr::TYPE_TRACEPOINT;
-use perfdata::{
-    Compression, Header, Record, RecordKind, Sample, SamplePlan, SampleType, Sink, Writer,
-};
+use perfdata::{Compression, Header, Record, Sample, SamplePlan, SampleType, Sink, Writer};
 use tracefmt::Tracepoint;
 
+use super::rewrite::is_made_by_writer;
 use crate::{
     Batch, Error, Extractor, FrameId, OrderedAnalysis, Request, Resolver, Session, Summary, Visit,
 };
@@ -156,11 +155,7 @@ impl Extractor for &SchedStat {
     }
 
     fn other_record(&mut self, visit: &Visit, _: &mut Resolver, batch: &mut Batch<Step>) {
-        // The writer makes its own header and rounds.
-        if !matches!(
-            visit.record.kind,
-            RecordKind::ATTR | RecordKind::FEATURE | RecordKind::FINISHED_ROUND
-        ) {
+        if !is_made_by_writer(visit.record.kind) {
             batch.push(Step::Copy(visit.record.bytes.to_vec()));
         }
     }

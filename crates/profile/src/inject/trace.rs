@@ -2,20 +2,15 @@
 
 use std::fs::File;
 use std::io;
-use std::sync::{Mutex, PoisonError};
 
-use perfdata::{
-    Compression, Event, Record, RecordKind, SampleId, SampleType, Sink, Writer, features, record,
-};
+use perfdata::{Event, Record, RecordKind, SampleId, SampleType, Sink, features, record};
 
+use super::rewrite::{SharedWriter, all_records, is_made_by_writer};
 use crate::trace::{Plan, TraceDetails, TraceEvent};
-use crate::{Error, Order, Request, Resolver, Session, Summary, Visit, Visitor};
+use crate::{Error, Resolver, Session, Summary, Visit, Visitor};
 
-/// These mean nothing without the trace, or are made by the writer.
-const DROPPED: [RecordKind; 9] = [
-    RecordKind::ATTR,
-    RecordKind::FEATURE,
-    RecordKind::FINISHED_ROUND,
+/// These mean nothing without the trace.
+const DROPPED: [RecordKind; 6] = [
     RecordKind::AUXTRACE,
     RecordKind::AUXTRACE_INFO,
     RecordKind::AUX,
@@ -60,16 +55,8 @@ pub fn synthesize_into(
     if plan.synthesis.branch_stack > 0 {
         features.set(features::BRANCH_STACK, Vec::new());
     }
-    let writer = Writer::to_file(file, header.endian, events, Compression::None);
-    let writer = Mutex::new(writer.map_err(Error::Output)?);
-    let request = Request {
-        order: Order::Time,
-        fields: SampleType::all(),
-        other_records: true,
-        whole_samples: true,
-        ..Request::default()
-    };
-    let (_, summary) = session.run(&request, || Injector {
+    let writer = SharedWriter::new(session, file, events)?;
+    let (_, summary) = session.run(&all_records(), || Injector {
         plan,
         strip,
         events: &by_index,
@@ -77,9 +64,7 @@ pub fn synthesize_into(
         writer: &writer,
         records: Vec::new(),
     })?;
-    let mut writer = writer.into_inner().unwrap_or_else(PoisonError::into_inner);
-    writer.finish_round().map_err(Error::Output)?;
-    writer.finish(&features).map_err(Error::Output)?;
+    writer.finish(&features)?;
     Ok(summary)
 }
 
@@ -105,7 +90,7 @@ struct Injector<'a> {
     events: &'a [Option<Event>],
     /// It takes over the other records of an event that is left out.
     first: &'a Event,
-    writer: &'a Mutex<Writer>,
+    writer: &'a SharedWriter,
     records: Vec<u8>,
 }
 
@@ -157,7 +142,8 @@ impl Visitor for Injector<'_> {
 
     fn other_record(&mut self, visit: &Visit, resolver: &mut Resolver) {
         let kind = visit.record.kind;
-        if DROPPED.contains(&kind) || (self.strip && !NAMING.contains(&kind)) {
+        let is_stripped = self.strip && !NAMING.contains(&kind);
+        if is_made_by_writer(kind) || DROPPED.contains(&kind) || is_stripped {
             return;
         }
         if kind.is_from_kernel() {
@@ -168,9 +154,6 @@ impl Visitor for Injector<'_> {
     }
 
     fn end_batch(&mut self) -> io::Result<()> {
-        let mut writer = self.writer.lock().unwrap_or_else(PoisonError::into_inner);
-        writer.write(&self.records)?;
-        self.records.clear();
-        writer.finish_round()
+        self.writer.write_round(&mut self.records)
     }
 }

@@ -5,7 +5,7 @@ use base::Diagnostic;
 use sys::sysfs::Pmu;
 
 use super::Catalog;
-use crate::open::exempting_capability;
+use crate::open::paranoid_allows;
 use crate::{Error, Result};
 
 /// perf's, in cycles.
@@ -38,8 +38,7 @@ enum Kind {
 
 /// Whether the kernel lets this process see physical addresses.
 pub fn may_see_physical_addresses() -> bool {
-    exempting_capability().1
-        || sys::procfs::kernel_setting("perf_event_paranoid").is_some_and(|level| level <= 1)
+    paranoid_allows(1)
 }
 
 impl Catalog {

@@ -20,7 +20,8 @@ use sys::{EventFd, Subject};
 
 use self::fallback::Fallback;
 pub(crate) use self::places::Place;
-pub use self::refusal::exempting_capability;
+pub use self::refusal::Exemption;
+pub(crate) use self::refusal::paranoid_allows;
 use crate::error::IoContext;
 use crate::event::{Cpus, Event, Grouping};
 use crate::target::{Scope, Thread};

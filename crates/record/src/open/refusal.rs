@@ -11,14 +11,35 @@ use super::{Place, Purpose};
 use crate::Error;
 use crate::event::{Event, Grouping};
 
-/// The capability that lifts `perf_event_paranoid` here, and whether this process has it.
-pub fn exempting_capability() -> (&'static str, bool) {
-    // Debian's kernels have a level 3, at which CAP_PERFMON is not enough. Before 5.8 there is none.
-    let is_debians_level = procfs::kernel_setting("perf_event_paranoid") > Some(2);
-    if is_debians_level || sys::machine::kernel_version().is_some_and(|it| it < (5, 8)) {
-        return ("CAP_SYS_ADMIN", process::is_administrator());
+/// What lifts `perf_event_paranoid` on this kernel.
+pub struct Exemption {
+    pub capability: &'static str,
+    /// Whether this process has the capability.
+    pub is_held: bool,
+}
+
+impl Exemption {
+    pub fn here() -> Exemption {
+        // Debian's kernels have a level 3, at which CAP_PERFMON is not enough. Before 5.8 there is
+        // no such capability.
+        let is_debians_level = procfs::kernel_setting("perf_event_paranoid") > Some(2);
+        if is_debians_level || sys::machine::kernel_version().is_some_and(|it| it < (5, 8)) {
+            return Exemption {
+                capability: "CAP_SYS_ADMIN",
+                is_held: process::is_administrator(),
+            };
+        }
+        Exemption {
+            capability: "CAP_PERFMON",
+            is_held: process::may_monitor_everything(),
+        }
     }
-    ("CAP_PERFMON", process::may_monitor_everything())
+}
+
+/// Whether this process may do what takes a `perf_event_paranoid` of at most `needed`.
+pub(crate) fn paranoid_allows(needed: i64) -> bool {
+    Exemption::here().is_held
+        || procfs::kernel_setting("perf_event_paranoid").is_some_and(|level| level <= needed)
 }
 
 /// `perf_event_paranoid`, where it stands in this process's way.
@@ -31,8 +52,11 @@ impl ParanoidLimit {
     /// `None` if the setting is at most `needed`, or does not apply to this process.
     pub fn above(needed: i64) -> Option<ParanoidLimit> {
         let level = procfs::kernel_setting("perf_event_paranoid")?;
-        let (capability, is_exempt) = exempting_capability();
-        if level <= needed || is_exempt {
+        let Exemption {
+            capability,
+            is_held,
+        } = Exemption::here();
+        if level <= needed || is_held {
             return None;
         }
 
@@ -239,10 +263,14 @@ fn why_forbidden(event: &Event, place: Place) -> String {
             owner.pid, owner.uid
         );
     }
-    if event.attr.flags.contains(AttrFlags::NAMESPACES)
-        && let (capability, false) = exempting_capability()
-    {
-        return format!("--namespaces needs {capability}; run ferf as root, or leave it out");
+    if event.attr.flags.contains(AttrFlags::NAMESPACES) {
+        let Exemption {
+            capability,
+            is_held,
+        } = Exemption::here();
+        if !is_held {
+            return format!("--namespaces needs {capability}; run ferf as root, or leave it out");
+        }
     }
     for Privilege { what, level } in privileges_needed(event, place) {
         if let Some(ParanoidLimit { cause, remedy }) = ParanoidLimit::above(level) {

@@ -15,11 +15,12 @@ use bstr::BString;
 use hashbrown::HashMap;
 use perfdata::{FileIdentity, Mmap};
 use symbols::{Captured, CapturedFile};
+use sys::procfs::path_of;
 
 use super::background::BackgroundQueue;
 use super::copies::{Copies, MappedCopies};
 use super::record_clock::RecordClock;
-use crate::mapped_file::{MappedFile, may_hold, path_of};
+use crate::mapped_file::{MappedFile, may_hold};
 
 /// An open descriptor does not keep a file from being overwritten in place. That is likely only for
 /// one that was built recently, and those are copied, up to this many bytes in all.

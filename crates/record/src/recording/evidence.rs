@@ -10,9 +10,9 @@ use base::BuildId;
 use bstr::BString;
 use hashbrown::HashMap;
 use symbols::{Captured, CapturedFile};
+use sys::procfs::path_of;
 
 use super::capture::Evidence;
-use crate::mapped_file::path_of;
 
 /// It has descriptors of its own for the files, so it can be used on another thread while the
 /// capture goes on or is dropped.

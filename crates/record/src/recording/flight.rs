@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use base::{Diagnostic, Endian};
-use perfdata::{Body, CommandLine, Events, Record, RecordKind, Records, Sink};
+use perfdata::{CommandLine, Events, Record, RecordKind, Records};
 use symbols::kernel::Running;
 
 use super::capture::Capture;
@@ -18,10 +18,10 @@ use super::command_lines::CommandLines;
 use super::evidence::HeldEvidence;
 use super::inventory::{Description, Inventory};
 use super::options::{Options, Window};
-use super::segment::Store;
+use super::segment::{Store, note_for_naming};
 use super::spans::Spans;
 use super::utc;
-use crate::sampling::Tally;
+use crate::sampling::{Tally, mark_end_of_round};
 
 /// The window moves on by one part in this many.
 const BLOCKS: u32 = 8;
@@ -96,11 +96,15 @@ impl Block {
 
 impl Watch {
     fn new(options: &Options, kernel: &Arc<Running>, since: u64) -> Watch {
+        let capture = if !options.names {
+            None
+        } else if since == 0 {
+            Some(Capture::new(kernel.clone()))
+        } else {
+            Some(Capture::repeated(kernel.clone()))
+        };
         Watch {
-            capture: options.names.then(|| match since {
-                0 => Capture::new(kernel.clone()),
-                _ => Capture::repeated(kernel.clone()),
-            }),
+            capture,
             command_lines: options.command_lines.then(CommandLines::default),
             started: Instant::now(),
             since,
@@ -278,21 +282,9 @@ impl<'a> Flight<'a> {
 
 impl Store for Flight<'_> {
     fn see(&mut self, record: &Record) {
-        if matches!(
-            record.kind,
-            RecordKind::SWITCH | RecordKind::SWITCH_CPU_WIDE
-        ) {
-            return;
-        }
-        let Some(body) = Body::parse(record) else {
-            return;
-        };
-        if let Some(lines) = &mut self.watch.command_lines {
-            lines.see(record, &body, &self.events);
-        }
-        if let Some(capture) = &mut self.watch.capture {
-            capture.see(record, &body, &self.events);
-        }
+        let capture = self.watch.capture.as_mut();
+        let command_lines = self.watch.command_lines.as_mut();
+        note_for_naming(record, &self.events, capture, command_lines);
     }
 
     fn write(&mut self, records: &[u8]) -> io::Result<()> {
@@ -312,8 +304,7 @@ impl Store for Flight<'_> {
             self.rounds_owed -= 1;
             self.announce(tally.newest_delivered);
             self.inventory.end_round();
-            let sink = &mut Sink::new(&mut self.current_block().records, Endian::NATIVE);
-            perfdata::record::append(sink, RecordKind::FINISHED_ROUND, 0, |_| ());
+            mark_end_of_round(&mut self.current_block().records);
         }
         self.move_window(tally);
         Ok(())

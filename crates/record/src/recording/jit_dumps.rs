@@ -8,10 +8,11 @@ use bstr::BString;
 use hashbrown::HashMap;
 use perfdata::Mmap;
 use symbols::{Captured, CapturedFile};
+use sys::procfs::path_of;
 
 use super::copies::Copies;
 use super::programs::{Programs, has_ended};
-use crate::mapped_file::{MappedFile, may_hold, path_of};
+use crate::mapped_file::{MappedFile, may_hold};
 
 /// Copying a larger one would keep the rings waiting.
 const MAX_COPIED: u64 = 64 << 20;

@@ -15,7 +15,7 @@ use perfdata::{Body, FileIdentity, Mmap, SampleId};
 use sys::procfs::{self, Mapping};
 
 use crate::mapped_file::MappedFile;
-use crate::synthesize::{Stream, map_record};
+use crate::synthesize::{READ_AND_EXECUTE, Stream, map_record};
 
 /// How many pages of one map are compared, spread over all of it.
 const PAGES_COMPARED: u64 = 16;
@@ -249,7 +249,6 @@ fn open_elf(map: &Mmap) -> Option<Elf> {
 
 /// The map that the loader made of that code, from another map of the same file.
 fn as_code_of<'a>(elf: &Elf, neighbour: Mmap<'a>, guess: &Guess) -> Mmap<'a> {
-    const READ_AND_EXECUTE: u32 = 5;
     let mut map = Mmap {
         start: guess.range.start,
         len: guess.range.end - guess.range.start,

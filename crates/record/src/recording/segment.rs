@@ -14,6 +14,7 @@ use perfdata::{
 };
 use symbols::cache::{Cache, EntryKind};
 use symbols::{Captured, CapturedFile, Embedding, ListedBuildId};
+use sys::procfs::path_of;
 
 use super::capture::{Capture, Evidence};
 use super::command_lines::CommandLines;
@@ -22,7 +23,6 @@ use super::inventory::{Description, Inventory};
 use super::options::Options;
 use super::output::{Form, Output};
 use super::spans::Spans;
-use crate::mapped_file::path_of;
 use crate::sampling::Tally;
 
 /// Finds the names that the finished recording at a path is to embed; only the engine knows what
@@ -50,6 +50,31 @@ pub(super) trait Store {
     /// Whether the loop should pause, though no file is due.
     fn wants_renewal(&self) -> bool {
         false
+    }
+}
+
+/// Shows a record that is not a sample to those of a store's parts that gather what naming needs.
+pub(super) fn note_for_naming(
+    record: &Record,
+    events: &Events,
+    capture: Option<&mut Capture>,
+    command_lines: Option<&mut CommandLines>,
+) {
+    // There may be very many of these, and they are not worth parsing.
+    if matches!(
+        record.kind,
+        RecordKind::SWITCH | RecordKind::SWITCH_CPU_WIDE
+    ) {
+        return;
+    }
+    let Some(body) = Body::parse(record) else {
+        return;
+    };
+    if let Some(lines) = command_lines {
+        lines.see(record, &body, events);
+    }
+    if let Some(capture) = capture {
+        capture.see(record, &body, events);
     }
 }
 
@@ -308,22 +333,9 @@ impl Segment {
 
 impl Store for Segment {
     fn see(&mut self, record: &Record) {
-        // There may be very many of these, and they are not worth parsing.
-        if matches!(
-            record.kind,
-            RecordKind::SWITCH | RecordKind::SWITCH_CPU_WIDE
-        ) {
-            return;
-        }
-        let Some(body) = Body::parse(record) else {
-            return;
-        };
-        if let Some(lines) = &mut self.command_lines {
-            lines.see(record, &body, &self.events);
-        }
-        if let Some(capture) = &mut self.capture {
-            capture.see(record, &body, &self.events);
-        }
+        let capture = self.capture.as_mut();
+        let command_lines = self.command_lines.as_mut();
+        note_for_naming(record, &self.events, capture, command_lines);
     }
 
     fn write(&mut self, records: &[u8]) -> io::Result<()> {

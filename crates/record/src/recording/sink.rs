@@ -155,8 +155,7 @@ impl RecordSink for FileSink<'_, '_, '_, '_, '_> {
         if !around.supervisor.attend(sampler.opened(), around.tell)? {
             return Ok(ControlFlow::Break(()));
         }
-        // A workload's events end just before it does, and its status is wanted.
-        if sampler.all_tasks_ended() && !around.supervisor.plan().target.is_workload() {
+        if sampler.all_tasks_ended() && around.supervisor.ends_with_tasks() {
             return Ok(ControlFlow::Break(()));
         }
         around.rotator.begin_round();

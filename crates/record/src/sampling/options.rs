@@ -128,6 +128,9 @@ impl Level {
     }
 }
 
+/// The kernel's number for that clock, as [`parse_clock`] gives it.
+pub const CLOCK_MONOTONIC: i32 = 1;
+
 /// The value of `-k`: a number, or a name with or without `CLOCK_`.
 pub fn parse_clock(text: &str) -> Result<i32, String> {
     #[rustfmt::skip]

@@ -4,7 +4,8 @@ use std::ops::ControlFlow;
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
-use perfdata::{Record, TracePiece};
+use base::Endian;
+use perfdata::{Record, RecordKind, Sink, TracePiece};
 pub use rustix::event::PollFlags;
 
 use super::Sampler;
@@ -46,4 +47,10 @@ pub trait RecordSink {
 
     /// `Break` ends the run.
     fn end_round(&mut self, sampler: &mut Sampler) -> Result<ControlFlow<()>>;
+}
+
+/// For a sink that keeps its rounds in memory. A file's writer makes this record itself.
+pub fn mark_end_of_round(records: &mut Vec<u8>) {
+    let sink = &mut Sink::new(records, Endian::NATIVE);
+    perfdata::record::append(sink, RecordKind::FINISHED_ROUND, 0, |_| ());
 }

@@ -3,7 +3,7 @@
 use base::{BuildId, MachineId};
 use perfdata::{Body, CpuMode, FileIdentity, Mmap, SampleId};
 
-use super::Stream;
+use super::{READ_AND_EXECUTE, Stream};
 
 pub(super) struct KernelMap<'a> {
     pub machine: MachineId,
@@ -16,7 +16,6 @@ pub(super) struct KernelMap<'a> {
 
 impl KernelMap<'_> {
     pub fn describe(&self, stream: &mut Stream, time: u64) {
-        const READ_AND_EXECUTE: u32 = 5;
         let map = Mmap {
             mode: mode_of(self.machine),
             pid: self.machine.0,

@@ -16,6 +16,9 @@ pub(crate) use kernel::kernel;
 pub(crate) use modules::Modules;
 pub(crate) use tasks::{BuildIds, cgroups, map, map_record, namespaces, processes};
 
+/// The protection of a map of code.
+pub(crate) const READ_AND_EXECUTE: u32 = 5;
+
 /// Collects records in the layout of the recording's first event.
 pub(crate) struct Stream<'a> {
     attr: &'a EventAttr,

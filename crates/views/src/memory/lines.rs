@@ -16,11 +16,11 @@ use super::totals::write_title;
 use crate::frame_text;
 use crate::number::percent;
 use crate::report::{CallOrder, GraphKind, GraphStyle};
+use crate::sample_text::NOT_AVAILABLE;
 
 /// A line with less of all contended loads is left out, as in perf.
 const LEAST_PERCENT: f64 = 0.1;
 const SYMBOL_WIDTH: usize = 30;
-const NOT_AVAILABLE: &str = "N/A";
 
 /// What the last column says of each node whose CPUs made the accesses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

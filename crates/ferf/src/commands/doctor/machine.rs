@@ -130,7 +130,10 @@ fn lower_paranoid_to(level: i64) -> String {
 
 fn sampling() -> Vec<Finding> {
     let paranoid = kernel_setting("perf_event_paranoid");
-    let (capability, privileged) = record::exempting_capability();
+    let record::Exemption {
+        capability,
+        is_held: privileged,
+    } = record::Exemption::here();
     let mut why = setting("perf_event_paranoid");
     if privileged {
         why += &format!(", and this process has {capability}");

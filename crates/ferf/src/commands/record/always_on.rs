@@ -7,10 +7,10 @@ use std::time::Duration;
 use perfdata::{AttrFlags, SampleType, series};
 use record::event::{Catalog, Event};
 use record::recording::{Destination, Options, Retention, Trigger, Window, is_recording_folder};
-use record::sampling::{CallGraph, Method, Rate, Sampling};
+use record::sampling::{CLOCK_MONOTONIC, CallGraph, Method, Rate, Sampling};
 
 use crate::exit::UsageError;
-use crate::flags::times::parse_duration;
+use crate::flags::times::{TimeOrSize, parse_duration};
 
 const DEFAULT_RETENTION: Retention = Retention {
     size: 1 << 30,
@@ -23,7 +23,6 @@ const DEFAULT_WINDOW: usize = 512 << 10;
 const STACK_COPY: usize = 64 << 10;
 /// Up to this rate, a ring for one second of such samples is smaller than the usual one.
 const LOW_RATE: u64 = 64;
-const CLOCK_MONOTONIC: i32 = 1;
 
 #[derive(clap::Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Always on")]
@@ -60,15 +59,10 @@ pub struct AlwaysOnFlags {
 }
 
 fn parse_window(text: &str) -> Result<Window, &'static str> {
-    // Times come first, since `5m` is minutes here.
-    if !text.ends_with('M')
-        && let Ok(time) = parse_duration(text)
-    {
-        return Ok(Window::Time(time));
-    }
-    match base::size::parse_with_unit(text).map(usize::try_from) {
-        Ok(Ok(bytes)) => Ok(Window::Bytes(bytes)),
-        _ => Err("give a time with s, m or h, or a size with K, M or G"),
+    const ADVICE: &str = "give a time with s, m or h, or a size with K, M or G";
+    match TimeOrSize::parse(text).ok_or(ADVICE)? {
+        TimeOrSize::Time(time) => Ok(Window::Time(time)),
+        TimeOrSize::Size(size) => usize::try_from(size).map(Window::Bytes).map_err(|_| ADVICE),
     }
 }
 

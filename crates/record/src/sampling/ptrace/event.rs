@@ -8,10 +8,9 @@ use perfdata::{AttrFlags, EventAttr, SampleType};
 
 use super::registers;
 use crate::event::Event;
-use crate::sampling::options::{Rate, Sampling};
+use crate::sampling::options::{CLOCK_MONOTONIC, Rate, Sampling};
 use crate::{Error, Result, Target, Tasks};
 
-const CLOCK_MONOTONIC: i32 = 1;
 const DEFAULT_FREQUENCY: u64 = 99;
 const MAX_FREQUENCY: u64 = 2000;
 const NANOSECONDS: u64 = 1_000_000_000;

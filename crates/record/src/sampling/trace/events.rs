@@ -6,7 +6,7 @@ use sys::sysfs::Sysfs;
 
 use super::{coresight, filter, intel_pt};
 use crate::event::{Cpus, Event, Grouping, Trace, TraceFormat};
-use crate::open::{OpenEvent, exempting_capability, kernel_knows};
+use crate::open::{Exemption, OpenEvent, kernel_knows, paranoid_allows};
 use crate::sample_options::CallGraph;
 use crate::sampling::options::{Rate, Sampling};
 use crate::{Error, Result, Target, Tasks};
@@ -63,7 +63,10 @@ pub fn adjust(
 pub fn ordinary_ring_pages(opened: &[OpenEvent]) -> Option<usize> {
     const BYTES: usize = 256 << 10;
     let traces = opened.iter().any(|open| open.event.trace.is_some());
-    (traces && !exempting_capability().1).then(|| (BYTES / sys::process::page_size()).max(1))
+    if !traces || Exemption::here().is_held {
+        return None;
+    }
+    Some((BYTES / sys::process::page_size()).max(1))
 }
 
 fn refuse_combinations(events: &[Event], sampling: &Sampling) -> Result<()> {
@@ -193,6 +196,5 @@ pub fn complete(events: &mut Vec<Event>, target: &Target) {
 }
 
 fn may_watch_whole_cpus() -> bool {
-    exempting_capability().1
-        || sys::procfs::kernel_setting("perf_event_paranoid").is_some_and(|it| it <= 0)
+    paranoid_allows(0)
 }

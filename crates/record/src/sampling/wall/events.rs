@@ -15,11 +15,9 @@ use crate::event::{Catalog, Cpus, Event, WallPart};
 use crate::open::OpenEvent;
 use crate::sample_options::{CallGraph, MAX_STACK_SIZE};
 use crate::sampling::configure::{Timing, copy_stack};
-use crate::sampling::options::{Method, Sampling, Wall, WallLevel};
+use crate::sampling::options::{CLOCK_MONOTONIC, Method, Sampling, Wall, WallLevel};
 use crate::target::{Scope, Thread};
 use crate::{Error, Result, Target};
-
-const CLOCK_MONOTONIC: i32 = 1;
 
 /// What the unwinder needs to know to make samples of waits.
 #[derive(Clone)]
