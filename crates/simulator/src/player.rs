@@ -117,7 +117,8 @@ impl Player {
         if self.bursts.is_empty() {
             return Ok(());
         }
-        if !std::mem::replace(&mut self.has_started, true) {
+        if !self.has_started {
+            self.has_started = true;
             let SampleId { pid, tid, .. } = self.id;
             self.record(RecordKind::ITRACE_START, |sink| _ = sink.i32(pid).i32(tid))?;
         }

@@ -286,7 +286,9 @@ impl WaitTimer<'_> {
         let key = (Waiter::of(thread, origin), begin.address);
         if let Some(earlier) = self.waits.get(&key) {
             if world.gaps.since(earlier.since) {
-                self.unknown += u64::from(earlier.row.is_some());
+                if earlier.row.is_some() {
+                    self.unknown += 1;
+                }
             } else if begin.kind.begins_repeatedly() {
                 return;
             }

@@ -346,7 +346,8 @@ impl<L: Listener> Follower for Tracker<'_, L> {
             self.change_process(change);
             return Ok(());
         }
-        if !std::mem::replace(&mut self.has_begun, true) {
+        if !self.has_begun {
+            self.has_begun = true;
             self.listener.begin(origin.time);
         }
 
@@ -421,9 +422,10 @@ impl<L: Listener> Follower for Tracker<'_, L> {
 
     fn pause(&mut self, world: &World) -> io::Result<()> {
         // A call that blocks is shown while it does.
-        if std::mem::replace(&mut self.is_quiet, true) {
+        if self.is_quiet {
             self.announce_latest(world)?;
         }
+        self.is_quiet = true;
         self.listener.pause()
     }
 }

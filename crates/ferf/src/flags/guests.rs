@@ -72,8 +72,10 @@ pub fn guest_kernels(
             &modules.unwrap_or_default(),
             None,
         );
-        notes.extend(kernel.is_none().then(|| unplaced(path)));
-        kernels.extend(kernel);
+        match kernel {
+            Some(kernel) => kernels.push(kernel),
+            None => notes.push(unplaced(path)),
+        }
     }
     let Some(mount) = &flags.guestmount else {
         return Ok(kernels);
@@ -102,8 +104,10 @@ pub fn guest_kernels(
                 let modules = read(&proc.join("modules")).unwrap_or_default();
                 let kernel =
                     GuestKernel::new(MachineId(pid), &kallsyms, &modules, running.build_id());
-                notes.extend(kernel.is_none().then(|| unplaced(&path)));
-                kernels.extend(kernel);
+                match kernel {
+                    Some(kernel) => kernels.push(kernel),
+                    None => notes.push(unplaced(&path)),
+                }
             }
             Err(error) => notes.push(Diagnostic::warning(format!(
                 "cannot read {}: {error}",

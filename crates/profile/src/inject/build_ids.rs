@@ -9,7 +9,7 @@ use hashbrown::HashSet;
 use perfdata::{Mmap, features};
 use symbols::{Host, MapInfo, Need, Object, ObjectKind};
 
-use super::{Changes, FileKey, Plan, file_key};
+use super::{Changes, FileKey, Listed, Plan, file_key};
 use crate::{Hit, Session};
 
 pub(super) struct Files<'a> {
@@ -94,7 +94,12 @@ impl<'a> Files<'a> {
         } else {
             map.path
         };
-        plan.listed.push((map.mode, info.machine, path.into(), id));
+        plan.listed.push(Listed {
+            mode: map.mode,
+            machine: info.machine,
+            path: path.into(),
+            id,
+        });
         if wanted.in_maps {
             plan.rewritten.insert(key, Some(id));
         }

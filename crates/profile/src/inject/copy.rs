@@ -14,7 +14,7 @@ use perfdata::{
     features,
 };
 
-use super::{Plan, describe, file_key};
+use super::{Listed, Plan, describe, file_key};
 use crate::Error;
 
 pub(super) const READ_AND_RUN: u32 = 5;
@@ -52,7 +52,13 @@ pub fn copy(
             build_ids.insert((entry.machine, entry.path.into()), (entry.mode, id));
         }
     }
-    for (mode, machine, path, id) in plan.listed.iter().cloned() {
+    for Listed {
+        mode,
+        machine,
+        path,
+        id,
+    } in plan.listed.iter().cloned()
+    {
         build_ids.insert((machine, path), (mode, id));
     }
 

@@ -15,7 +15,7 @@ use objfile::jit::JitElf;
 use perfdata::{CpuMode, FileIdentity, Mmap};
 use symbols::{Need, Object};
 
-use super::{Error, Plan};
+use super::{Error, Listed, Plan};
 use crate::Hit;
 
 /// perf puts the files beside the jitdump, but a recording may name any folder. The cache takes
@@ -163,9 +163,12 @@ fn convert_dump<'a>(
             if let Err(cause) = write(&path, &elf.bytes) {
                 return Err(Error::JitFile { path, cause });
             }
-            let listed_path = path.as_os_str().as_bytes().into();
-            plan.listed
-                .push((CpuMode::User, MachineId::HOST, listed_path, id));
+            plan.listed.push(Listed {
+                mode: CpuMode::User,
+                machine: MachineId::HOST,
+                path: path.as_os_str().as_bytes().into(),
+                id,
+            });
             written.insert(id, path.into());
         }
         plan.jit_maps.push(JitMap {

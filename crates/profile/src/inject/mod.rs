@@ -66,11 +66,20 @@ impl Changes {
 /// What tells one mapped file from another.
 type FileKey = (MachineId, BString, Option<BuildId>, Option<u64>);
 
+/// An entry of the table of build ids.
+#[derive(Clone)]
+struct Listed {
+    mode: CpuMode,
+    machine: MachineId,
+    path: BString,
+    id: BuildId,
+}
+
 /// The default changes nothing.
 #[derive(Default)]
 pub struct Plan {
     /// New entries of the table of build ids.
-    listed: Vec<(CpuMode, MachineId, BString, BuildId)>,
+    listed: Vec<Listed>,
     /// For maps that are rewritten. `None` drops them.
     rewritten: HashMap<FileKey, Option<BuildId>>,
     /// Processes whose anonymous code is replaced by files.
@@ -117,7 +126,7 @@ impl Plan {
 
     /// The paths that get a build id.
     pub fn build_ids(&self) -> impl Iterator<Item = (&BString, BuildId)> {
-        self.listed.iter().map(|(_, _, path, id)| (path, *id))
+        self.listed.iter().map(|listed| (&listed.path, listed.id))
     }
 }
 

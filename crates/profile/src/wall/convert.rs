@@ -267,8 +267,12 @@ impl OrderedAnalysis for Feeder {
         let previous = self.last_of_cpu.insert(at.cpu, at.time);
         if item.ends_loss {
             // Without CPUs, the record before may be of another ring.
-            let start = previous.filter(|_| at.cpu >= 0);
-            self.ledger.lose(start.unwrap_or(0), at.time);
+            let start = if at.cpu >= 0 {
+                previous.unwrap_or(0)
+            } else {
+                0
+            };
+            self.ledger.lose(start, at.time);
             self.chain.tid_of_cpu.remove(&at.cpu);
         }
         if let Some(record) = &item.record {

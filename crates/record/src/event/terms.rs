@@ -167,10 +167,14 @@ fn apply_one(event: &mut Event, pmu: Option<&Pmu>, term: &Term) -> Result<(), St
 /// `@NAME` chooses where CoreSight's trace goes.
 fn sink_id(pmu: Option<&Pmu>, name: &str) -> Result<u64, String> {
     let sinks = pmu.map(|pmu| pmu.names_in("sinks")).unwrap_or_default();
-    let id = pmu
-        .filter(|_| sinks.iter().any(|sink| sink == name))
-        .and_then(|pmu| parse_number(&pmu.attribute(&format!("sinks/{name}"))?));
-    id.ok_or_else(|| match &sinks[..] {
+    if let Some(pmu) = pmu
+        && sinks.iter().any(|sink| sink == name)
+        && let Some(text) = pmu.attribute(&format!("sinks/{name}"))
+        && let Some(id) = parse_number(&text)
+    {
+        return Ok(id);
+    }
+    Err(match &sinks[..] {
         [] => format!("there is no sink `{name}`, and this PMU has none"),
         _ => format!(
             "there is no sink `{name}`; there are {}, and without a name the kernel picks one",

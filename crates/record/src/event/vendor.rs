@@ -140,14 +140,20 @@ impl Vendor {
         let mut events = self.events();
         events.retain(|listed| pmu.is_none_or(|pmu| is_named(pmu, listed.pmu)));
         let names = || events.iter().map(|listed| listed.event.name.as_str());
-        let near = suggestion(name, names()).or_else(|| {
+        let mut near = suggestion(name, names());
+        if !looks_like_one {
+            return near;
+        }
+        if near.is_none() {
             let start = name.to_lowercase();
             let count = names().filter(|known| known.starts_with(&start)).count();
-            (count > 0 && looks_like_one)
-                .then(|| format!("`ferf list {start}` shows the {count} that start so"))
-        });
-        let more = self.how_to_get_more().filter(|_| looks_like_one);
-        match (near, more) {
+            if count > 0 {
+                near = Some(format!(
+                    "`ferf list {start}` shows the {count} that start so"
+                ));
+            }
+        }
+        match (near, self.how_to_get_more()) {
             (Some(near), Some(more)) => Some(format!("{near} Otherwise: {more}")),
             (near, more) => near.or(more),
         }

@@ -16,9 +16,12 @@ pub(crate) struct Place {
 impl Place {
     /// The counters on one CPU share a ring, whichever thread they watch.
     pub fn ring(self) -> Place {
-        Place {
-            thread: self.thread.filter(|_| self.cpu.is_none()),
-            ..self
+        match self.cpu {
+            Some(_) => Place {
+                thread: None,
+                ..self
+            },
+            None => self,
         }
     }
 }

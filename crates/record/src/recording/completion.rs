@@ -112,7 +112,9 @@ impl Completion<'_> {
         if let Some(lines) = &dump.command_lines {
             features.set_process_command_lines(lines);
         }
-        if let Some(folder) = output.kcore_dir().filter(|_| self.options.kcore) {
+        if self.options.kcore
+            && let Some(folder) = output.kcore_dir()
+        {
             Running::new(Arc::new(LocalHost), symbols::Options::default()).save_kcore(&folder)?;
         }
         let mut segment = Segment::of_copy(output, &header.events, features, self.options)?;

@@ -88,7 +88,11 @@ impl Stacks {
         let mut tracks = Vec::new();
         let arch = session.header.features.arch();
         for context in profile.contexts() {
-            let activity = context.activity.filter(|_| self.waits == Waits::InTracks);
+            let activity = if self.waits == Waits::InTracks {
+                context.activity
+            } else {
+                None
+            };
             let waker = activity.and_then(|activity| activity.waker);
             let waker = waker.map(|waker| waker_text(waker, &session.timeline()).into_owned());
             tracks.push(match events[context.event] {

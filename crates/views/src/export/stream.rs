@@ -187,7 +187,11 @@ impl<S: Sink> Exporter for Streamed<'_, S> {
             S::NEEDS.calls && session.trace.as_ref().is_some_and(|it| it.has_calls());
         self.legend.has_untimed_calls |=
             follows_calls && session.trace.as_ref().is_some_and(|it| !it.has_own_time());
-        let changes = ChangeSource::of(&session.header).filter(|_| S::NEEDS.states);
+        let changes = if S::NEEDS.states {
+            ChangeSource::of(&session.header)
+        } else {
+            None
+        };
         let traces = TraceText::new(&session.header);
         let prints_tracepoints =
             S::NEEDS.tracepoints && traces.by_event().iter().any(Option::is_some);

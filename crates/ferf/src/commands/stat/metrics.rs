@@ -84,11 +84,12 @@ fn note_on_reach(metrics: &[Derived], asked: Option<u32>) -> Option<Diagnostic> 
         .iter()
         .filter_map(|metric| metric.definition.top_down_level());
     let deepest = levels.max()?;
-    (asked? > deepest).then(|| {
-        Diagnostic::note(format!(
-            "the tables for this processor end at level {deepest}"
-        ))
-    })
+    if asked? <= deepest {
+        return None;
+    }
+    Some(Diagnostic::note(format!(
+        "the tables for this processor end at level {deepest}"
+    )))
 }
 
 /// Says which results are missing and which are estimates, since not every layout has room for it.

@@ -24,13 +24,20 @@ pub(super) struct Look {
     pub need: Need,
 }
 
+/// What is missing of a wait, and the time from which a look for it is worth it.
+#[derive(Clone, Copy)]
+struct Wanted {
+    need: Need,
+    from: u64,
+}
+
 struct Member {
     pid: i32,
     last_switch: u64,
     /// What will be missing of its next wait.
     next_need: Option<Need>,
-    /// With its time in `due`.
-    need: Option<(u64, Need)>,
+    /// It has an entry in [`Roster::due`].
+    wanted: Option<Wanted>,
 }
 
 #[derive(Default)]
@@ -57,7 +64,7 @@ impl Roster {
         }
         match step {
             Step::Exit | Step::Gone => {
-                self.want(at.tid, None);
+                self.cancel_look(at.tid);
                 self.members.remove(&at.tid);
                 self.woken.remove(&at.tid);
             }
@@ -73,7 +80,11 @@ impl Roster {
     /// The kernel has taken the stack of the thread's next wait.
     pub fn note_stack(&mut self, at: SampleId, is_state_known: bool) {
         if let Some(member) = self.members.get_mut(&at.tid) {
-            member.next_need = (!is_state_known).then_some(Need::State);
+            member.next_need = if is_state_known {
+                None
+            } else {
+                Some(Need::State)
+            };
         }
     }
 
@@ -82,7 +93,7 @@ impl Roster {
             pid: at.pid,
             last_switch: 0,
             next_need: Some(Need::Stack),
-            need: None,
+            wanted: None,
         })
     }
 
@@ -95,12 +106,12 @@ impl Roster {
         let need = member.next_need.replace(Need::Stack);
         match (step, need) {
             (Step::SwitchedOut { preempted: false }, Some(Need::Stack)) => {
-                self.want(at.tid, Some((at.time + self.shortest_read, Need::Stack)));
+                self.want(at.tid, Need::Stack, at.time + self.shortest_read);
             }
             (Step::SwitchedOut { preempted: false }, Some(Need::State)) => {
-                self.want(at.tid, Some((at.time, Need::State)));
+                self.want(at.tid, Need::State, at.time);
             }
-            _ if self.shortest_read > 0 => self.want(at.tid, None),
+            _ if self.shortest_read > 0 => self.cancel_look(at.tid),
             _ => {}
         }
         if matches!(step, Step::SwitchedIn) {
@@ -108,15 +119,22 @@ impl Roster {
         }
     }
 
-    fn want(&mut self, tid: i32, need: Option<(u64, Need)>) {
+    /// It replaces what was wanted of the thread before.
+    fn want(&mut self, tid: i32, need: Need, from: u64) {
         let Some(member) = self.members.get_mut(&tid) else {
             return;
         };
-        if let Some((time, _)) = std::mem::replace(&mut member.need, need) {
-            self.due.remove(&(time, tid));
+        if let Some(earlier) = member.wanted.replace(Wanted { need, from }) {
+            self.due.remove(&(earlier.from, tid));
         }
-        if let Some((time, _)) = need {
-            self.due.insert((time, tid));
+        self.due.insert((from, tid));
+    }
+
+    fn cancel_look(&mut self, tid: i32) {
+        if let Some(member) = self.members.get_mut(&tid)
+            && let Some(wanted) = member.wanted.take()
+        {
+            self.due.remove(&(wanted.from, tid));
         }
     }
 
@@ -124,16 +142,19 @@ impl Roster {
     pub fn want_all(&mut self) {
         let tids: Vec<i32> = self.members.keys().copied().collect();
         for tid in tids {
-            self.want(tid, Some((0, Need::Stack)));
+            self.want(tid, Need::Stack, 0);
         }
     }
 
     /// The one that has waited longest.
     pub fn next_look(&mut self, now: u64) -> Option<Look> {
-        let &(_, tid) = self.due.first().filter(|(time, _)| *time <= now)?;
+        let &(from, tid) = self.due.first()?;
+        if from > now {
+            return None;
+        }
         self.due.pop_first();
         let member = self.members.get_mut(&tid)?;
-        let (_, need) = member.need.take()?;
+        let need = member.wanted.take()?.need;
         Some(Look {
             pid: member.pid,
             tid,

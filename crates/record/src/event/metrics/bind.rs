@@ -22,8 +22,16 @@ type Resolved<T> = Result<T, String>;
 pub(super) struct Input {
     /// Several only for several uncore units.
     pub events: Vec<Event>,
-    /// For an event of a core: its table, and what it occupies there.
-    pub core: Option<(usize, Demand)>,
+    /// `None` for an event that is not a core's.
+    pub core: Option<OnCore>,
+}
+
+/// Where an event of a core is counted.
+pub(super) struct OnCore {
+    /// An index of the catalog's core tables.
+    pub table: usize,
+    /// What it occupies there.
+    pub demand: Demand,
 }
 
 /// A metric whose operands are indexes of inputs.
@@ -184,7 +192,7 @@ impl<'a> Binder<'a> {
         };
         let Input { events, core } = &self.inputs[input];
         // Only a core's event that can stand alone can be tried.
-        if core.as_ref().is_none_or(|(_, demand)| demand.is_empty())
+        if core.as_ref().is_none_or(|core| core.demand.is_empty())
             || crate::open::is_supported(&events[0])
         {
             return true;
@@ -261,14 +269,15 @@ impl<'a> Binder<'a> {
             input.events.len() == events.len()
                 && input.events.iter().zip(&events).all(|(a, b)| is_same(a, b))
         });
-        known.unwrap_or_else(|| {
-            let core = self.place_on_core(name, &events[0]);
-            self.inputs.push(Input { events, core });
-            self.inputs.len() - 1
-        })
+        if let Some(index) = known {
+            return index;
+        }
+        let core = self.place_on_core(name, &events[0]);
+        self.inputs.push(Input { events, core });
+        self.inputs.len() - 1
     }
 
-    fn place_on_core(&self, name: &str, event: &Event) -> Option<(usize, Demand)> {
+    fn place_on_core(&self, name: &str, event: &Event) -> Option<OnCore> {
         let attr = &event.attr;
         let is_generic = matches!(attr.kind, TYPE_HARDWARE | TYPE_HW_CACHE | TYPE_RAW);
         let tables = self.catalog.core_tables();
@@ -293,7 +302,10 @@ impl<'a> Binder<'a> {
         let table = &tables[index];
         let mut words = name.split(['/', ',', ':']);
         let listed = words.find_map(|word| table.loaded.table.events_named(word).first());
-        Some((index, counters_of(table).demand(code, listed)))
+        Some(OnCore {
+            table: index,
+            demand: counters_of(table).demand(code, listed),
+        })
     }
 }
 

@@ -60,16 +60,23 @@ fn core_type(catalog: &Catalog, inputs: &[Input], metric: &Bound) -> Option<Stri
         .iter()
         .filter_map(|&input| inputs[input].table());
     let first = used.next()?;
-    (tables.len() > 1 && used.all(|table| table == first)).then(|| tables[first].core.pmu.clone())
+    let is_hybrid = tables.len() > 1;
+    if !is_hybrid || used.any(|table| table != first) {
+        return None;
+    }
+    Some(tables[first].core.pmu.clone())
 }
 
 impl Input {
     fn table(&self) -> Option<usize> {
-        Some(self.core.as_ref()?.0)
+        Some(self.core.as_ref()?.table)
     }
 
     fn demand(&self) -> Demand {
-        self.core.clone().unwrap_or_default().1
+        match &self.core {
+            Some(core) => core.demand.clone(),
+            None => Demand::default(),
+        }
     }
 }
 

@@ -58,11 +58,14 @@ fn describe(
             let switching = opened
                 .iter()
                 .find(|open| open.event.attr.flags.contains(AttrFlags::CONTEXT_SWITCH));
-            let is_of_whole_cpus =
-                |open: &OpenEvent| open.places.iter().all(|it| it.thread.is_none());
+            let mut switches = None;
+            if is_per_cpu && let Some(open) = switching {
+                let is_of_whole_cpus = open.places.iter().all(|it| it.thread.is_none());
+                switches = Some(is_of_whole_cpus);
+            }
             let recording = intel_pt::Circumstances {
                 clock,
-                switches: switching.filter(|_| is_per_cpu).map(is_of_whole_cpus),
+                switches,
                 takes_snapshots,
                 is_per_cpu,
                 filter: traced.event.filter.as_deref().unwrap_or_default(),

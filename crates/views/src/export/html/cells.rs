@@ -165,9 +165,11 @@ impl<'a> Cells<'a> {
 
     /// `None` for a sample of a moment, and for a span that lies within the current slice.
     fn long_span(&self, row: &Row) -> Option<LongSpan> {
-        row.activity?;
         let end = row.time.saturating_sub(self.slices.last()?.start);
-        (row.period > end).then_some(LongSpan {
+        if row.activity.is_none() || row.period <= end {
+            return None;
+        }
+        Some(LongSpan {
             end,
             length: row.period,
         })

@@ -20,7 +20,7 @@ use proto::{Argument, INSTANT, Packet, SLICE_BEGIN, SLICE_END, Track, TrackEvent
 use sequence::Sequence;
 
 /// The tracks of one thread.
-struct Lanes {
+struct ThreadTracks {
     comm: u32,
     own: u64,
     states: Option<u64>,
@@ -46,7 +46,7 @@ pub struct Perfetto<'a> {
     by_event: HashMap<usize, EventSequence>,
     processes: HashMap<i32, ProcessTrack>,
     /// By pid and tid.
-    threads: HashMap<(i32, i32), Lanes>,
+    threads: HashMap<(i32, i32), ThreadTracks>,
     /// The last that a track or a flow got.
     last_id: u64,
 }
@@ -106,7 +106,12 @@ impl<'a> Perfetto<'a> {
     }
 
     /// Describes a thread that is new or has a new name.
-    fn lanes(&mut self, thread: Thread, time: u64, legend: &Legend) -> io::Result<&mut Lanes> {
+    fn tracks_of(
+        &mut self,
+        thread: Thread,
+        time: u64,
+        legend: &Legend,
+    ) -> io::Result<&mut ThreadTracks> {
         let key = (thread.pid, thread.tid);
         let known = self.threads.get(&key).map(|it| (it.comm, it.own));
         let uuid = match known {
@@ -125,21 +130,21 @@ impl<'a> Perfetto<'a> {
                 ..Track::default()
             })?;
         }
-        let lanes = self.threads.entry(key).or_insert(Lanes {
+        let tracks = self.threads.entry(key).or_insert(ThreadTracks {
             comm: thread.comm,
             own: uuid,
             states: None,
             calls: Vec::new(),
         });
-        lanes.comm = thread.comm;
-        Ok(lanes)
+        tracks.comm = thread.comm;
+        Ok(tracks)
     }
 
     fn state_track(&mut self, thread: Thread, time: u64, legend: &Legend) -> io::Result<u64> {
         let unused = self.new_id();
-        let lanes = self.lanes(thread, time, legend)?;
-        let parent = lanes.own;
-        let uuid = *lanes.states.get_or_insert(unused);
+        let tracks = self.tracks_of(thread, time, legend)?;
+        let parent = tracks.own;
+        let uuid = *tracks.states.get_or_insert(unused);
         if uuid == unused {
             self.describe(Track {
                 uuid,
@@ -238,13 +243,13 @@ impl<'a> Perfetto<'a> {
     ) -> io::Result<()> {
         let flow = self.new_id();
         let woken = legend.waker_text(WokenBy::Thread(stretch.thread));
-        let track = self.lanes(waker, stretch.end, legend)?.own;
+        let track = self.tracks_of(waker, stretch.end, legend)?.own;
         let mut event = self.event(INSTANT, track, "wakeup", "wakes");
         event.arguments.push(self.argument("thread", &woken));
         event.starting_flows.push(flow);
         self.write_event(stretch.end, event)?;
 
-        let track = self.lanes(stretch.thread, stretch.end, legend)?.own;
+        let track = self.tracks_of(stretch.thread, stretch.end, legend)?.own;
         let mut event = self.event(INSTANT, track, "wakeup", "woken");
         event.ending_flows.push(flow);
         self.write_event(stretch.end, event)
@@ -259,7 +264,7 @@ impl Sink for Perfetto<'_> {
     };
 
     fn row(&mut self, row: &Row, legend: &Legend) -> io::Result<()> {
-        let track = self.lanes(row.thread(), row.time, legend)?.own;
+        let track = self.tracks_of(row.thread(), row.time, legend)?.own;
         if let Some(text) = row.tracepoint {
             let name = &legend.events[row.event].name;
             let mut event = self.event(INSTANT, track, "tracepoint", name);
@@ -307,14 +312,14 @@ impl Sink for Perfetto<'_> {
         stack: &[u32],
         legend: &Legend,
     ) -> io::Result<()> {
-        let lanes = self.lanes(thread, time, legend)?;
-        let track = lanes.own;
+        let tracks = self.tracks_of(thread, time, legend)?;
+        let track = tracks.own;
         let inward = stack.iter().rev();
-        let pairs = inward.clone().zip(&lanes.calls);
+        let pairs = inward.clone().zip(&tracks.calls);
         let shared = pairs.take_while(|(new, old)| new == old).count();
-        let ended = lanes.calls.len() - shared;
-        lanes.calls.truncate(shared);
-        lanes.calls.extend(inward.clone().skip(shared));
+        let ended = tracks.calls.len() - shared;
+        tracks.calls.truncate(shared);
+        tracks.calls.extend(inward.clone().skip(shared));
 
         for _ in 0..ended {
             self.end_slice(time, track)?;

@@ -60,7 +60,8 @@ impl Sequence {
     pub fn write(&mut self, out: Output, mut packet: Packet) -> io::Result<()> {
         packet.sequence = self.id;
         packet.sequence_flags = NEEDS_STATE;
-        if !std::mem::replace(&mut self.has_started, true) {
+        if !self.has_started {
+            self.has_started = true;
             packet.sequence_flags |= STATE_CLEARED;
         }
         packet.interned = self.unsent.take().filter(|it| it.encoded_len() > 0);

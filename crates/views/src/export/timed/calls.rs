@@ -83,7 +83,10 @@ impl Branch {
         if flags.contains(BranchFlags::CALL) {
             return Some(Branch::Call { from, to, depth });
         }
-        (from.function != to.function).then_some(Branch::Jump { to, depth })
+        if from.function == to.function {
+            return None;
+        }
+        Some(Branch::Jump { to, depth })
     }
 }
 
