@@ -1,5 +1,6 @@
 //! `~/.perfconfig`, `ferf config`, and the top of the command line.
 
+use testkit::text::{lines, single_spaced};
 use testkit::{Recording, Sandbox};
 
 fn sandbox() -> Sandbox {
@@ -37,11 +38,7 @@ fn settings_are_written_read_and_listed() {
 }
 
 fn tidy_lines(sandbox: &Sandbox, line: &str) -> Vec<String> {
-    let text = sandbox.ok(line);
-    text.lines()
-        .map(|line| line.split_whitespace().collect::<Vec<_>>().join(" "))
-        .filter(|it| !it.is_empty())
-        .collect()
+    lines(&sandbox.ok(line))
 }
 
 #[test]
@@ -130,9 +127,6 @@ fn a_list_reads_the_same_however_it_was_saved() {
     ] {
         sandbox.write("list", saved);
         let pids = sandbox.ok("script -F pid --comms file://list");
-        assert_eq!(
-            pids.split_whitespace().collect::<Vec<_>>().join(" "),
-            expected
-        );
+        assert_eq!(single_spaced(&pids), expected);
     }
 }

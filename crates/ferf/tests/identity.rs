@@ -15,10 +15,7 @@ fn sandbox() -> Sandbox {
 
 /// The lines of a command's output, with single spaces.
 fn lines(sandbox: &Sandbox, command: &str) -> Vec<String> {
-    let text = sandbox.ok(command);
-    let all = text.lines().filter(|line| !line.trim().is_empty());
-    all.map(|line| line.split_whitespace().collect::<Vec<_>>().join(" "))
-        .collect()
+    testkit::text::lines(&sandbox.ok(command))
 }
 
 #[track_caller]
@@ -168,11 +165,7 @@ fn compile(sandbox: &Sandbox, name: &'static str, flags: &str) -> Program {
         );
         sandbox.write(&format!("{function}.c"), source);
     }
-    let mut cc = Command::new("cc");
-    cc.args(["-O0", "main.c", "first.c", "second.c", "-o", name]);
-    cc.args(flags.split(' ')).current_dir(sandbox.root());
-    let compiled = Ran::of(&mut cc);
-    assert_eq!(compiled.status, Some(0), "{}", compiled.stderr);
+    sandbox.prepare(&format!("cc -O0 main.c first.c second.c -o {name} {flags}"));
 
     let printed = Ran::of(&mut Command::new(sandbox.root().join(name))).stdout;
     let offsets: Vec<u64> = printed.lines().map(|it| it.parse().unwrap()).collect();

@@ -9,6 +9,7 @@ use perfdata::series::Member;
 use perfdata::{Body, Compression, CpuMode, Provenance, Sample, SampleType, features};
 use serde_json::{Value, json};
 use testkit::recording::event;
+use testkit::text::rows;
 use testkit::{Ran, Recording, Sandbox};
 
 const SECOND: i64 = 1_000_000_000;
@@ -68,15 +69,6 @@ fn night() -> Sandbox {
         fs::write(path_of(&sandbox, number), bytes).unwrap();
     }
     sandbox
-}
-
-/// With single spaces between the cells.
-fn rows(report: &str) -> Vec<String> {
-    let rows = report
-        .lines()
-        .filter(|row| !row.is_empty() && !row.starts_with('#'));
-    rows.map(|row| row.split_whitespace().collect::<Vec<_>>().join(" "))
-        .collect()
 }
 
 fn report(sandbox: &Sandbox, flags: &str) -> Vec<String> {

@@ -8,11 +8,7 @@ const SOURCE: &str =
 fn sandbox() -> Sandbox {
     let sandbox = Sandbox::new(env!("CARGO_BIN_EXE_ferf"));
     sandbox.write("demo.c", SOURCE);
-    let mut compiler = std::process::Command::new("cc");
-    compiler
-        .args("-Wall -Wextra -Werror -g demo.c -o demo".split(' '))
-        .current_dir(sandbox.root());
-    assert!(compiler.status().unwrap().success());
+    sandbox.prepare("cc -Wall -Wextra -Werror -g demo.c -o demo");
     sandbox
 }
 

@@ -16,9 +16,7 @@ const STATUS: Option<i32> = Some(7);
 const BUILD: &str = "
     cc() { command cc -Wall -Wextra -Werror -O1 -Wl,--build-id \"$@\"; }
     cc confine.c -o confine
-    cc target.c -o target -fno-omit-frame-pointer -pthread -ldl
-    eval \"$0\"
-    chmod -R a+rwX .";
+    cc target.c -o target -fno-omit-frame-pointer -pthread -ldl";
 
 struct Container(Sandbox);
 
@@ -28,10 +26,7 @@ impl Container {
         let sandbox = Sandbox::new(FERF);
         sandbox.write("confine.c", include_str!("ptrace/confine.c"));
         sandbox.write("target.c", include_str!("ptrace/target.c"));
-        let mut build = Command::new("sh");
-        build.args(["-ec", BUILD, more]).current_dir(sandbox.root());
-        let built = Ran::of(&mut build);
-        assert_eq!(built.status, Some(0), "{built:?}");
+        sandbox.prepare(&format!("{BUILD}\n{more}\nchmod -R a+rwX ."));
         Container(sandbox)
     }
 

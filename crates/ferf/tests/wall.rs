@@ -139,9 +139,7 @@ impl Switches {
 }
 
 fn saved(recording: &Recording) -> Sandbox {
-    let sandbox = Sandbox::new(env!("CARGO_BIN_EXE_ferf"));
-    recording.save(sandbox.root());
-    sandbox
+    Sandbox::new(env!("CARGO_BIN_EXE_ferf")).with(recording)
 }
 
 /// Each row's nanoseconds and its cells.

@@ -7,6 +7,7 @@ pub mod btf;
 pub mod go;
 mod host;
 pub mod kernel;
+pub mod little_endian;
 pub mod machine;
 pub mod memory;
 pub mod naive;
@@ -15,6 +16,7 @@ pub mod recording;
 mod run;
 mod seeded;
 pub mod shapes;
+pub mod text;
 pub mod trace;
 
 pub use host::FakeHost;

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use crate::Machine;
+use crate::{Machine, Recording};
 
 /// A folder that is the working and the home folder of each run.
 pub struct Sandbox {
@@ -39,6 +39,12 @@ impl Sandbox {
         }
     }
 
+    /// With `recording` as its `perf.data`.
+    pub fn with(self, recording: &Recording) -> Sandbox {
+        recording.save(self.root());
+        self
+    }
+
     pub fn root(&self) -> &Path {
         self.folder.path()
     }
@@ -68,12 +74,34 @@ impl Sandbox {
         Ran::of(&mut self.command(line))
     }
 
+    /// Runs a shell script in which `$0` is ferf. It keeps the test's environment but for `HOME`.
+    pub fn shell(&self, script: &str) -> Ran {
+        let mut shell = Command::new("sh");
+        shell.args(["-c", script, self.program]);
+        Ran::of(shell.current_dir(self.root()).env("HOME", self.root()))
+    }
+
+    /// Runs a shell script that sets a test up, such as a compiler's line. Each of its commands has
+    /// to succeed.
+    #[track_caller]
+    pub fn prepare(&self, script: &str) {
+        let mut shell = Command::new("sh");
+        let ran = Ran::of(shell.args(["-ec", script]).current_dir(self.root()));
+        assert_eq!(ran.status, Some(0), "{script}: {}", ran.stderr);
+    }
+
+    /// A run that has to succeed.
+    #[track_caller]
+    pub fn ran(&self, line: &str) -> Ran {
+        let ran = self.run(line);
+        assert_eq!(ran.status, Some(0), "ferf {line}: {}", ran.stderr);
+        ran
+    }
+
     /// The standard output of a run that has to succeed.
     #[track_caller]
     pub fn ok(&self, line: &str) -> String {
-        let ran = self.run(line);
-        assert_eq!(ran.status, Some(0), "ferf {line}: {}", ran.stderr);
-        ran.stdout
+        self.ran(line).stdout
     }
 
     /// The standard error of a run that has to end with `status`.

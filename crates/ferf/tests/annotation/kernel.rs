@@ -5,9 +5,10 @@ use objfile::Binding;
 use objfile::elf::write::{ElfWriter, NewSection};
 use objfile::elf::{ET_EXEC, ET_REL, SHT_RELA};
 use perfdata::features;
+use testkit::text::assert_has;
 use testkit::{Recording, Sandbox};
 
-use super::{PID, SMALL, assert_has, rows, sandbox};
+use super::{PID, SMALL, rows, sandbox};
 
 const LINKED: u64 = 0xffff_ffff_8100_0000;
 const LOADED: u64 = 0xffff_ffff_9a00_0000;

@@ -10,7 +10,9 @@ use objfile::Binding;
 use objfile::elf::write::{ElfWriter, NewSection};
 use objfile::elf::{ET_DYN, Elf};
 use perfdata::{CpuMode, Sample, SampleType, features};
+use testkit::little_endian::u32s;
 use testkit::recording::event;
+use testkit::text::{assert_has, single_spaced};
 use testkit::{Recording, Sandbox};
 
 const PID: i32 = 7;
@@ -80,7 +82,7 @@ fn has_figures(line: &&str) -> bool {
 fn rows(text: &str) -> Vec<String> {
     text.lines()
         .filter(has_figures)
-        .map(|line| line.split_whitespace().collect::<Vec<_>>().join(" "))
+        .map(single_spaced)
         .collect()
 }
 
@@ -92,11 +94,6 @@ fn functions_in(text: &str) -> Vec<&str> {
                 .map(|(_, rest)| &rest[8..])
         })
         .collect()
-}
-
-#[track_caller]
-fn assert_has(text: &str, part: &str) {
-    assert!(text.contains(part), "no `{part}` in:\n{text}");
 }
 
 #[test]
@@ -356,19 +353,12 @@ fn functions_are_found_by_what_people_call_them() {
     }
 }
 
-fn words(words: &[u32]) -> Vec<u8> {
-    words
-        .iter()
-        .flat_map(|word| word.to_le_bytes())
-        .collect::<Vec<_>>()
-}
-
 /// A jitdump's record of code that is loaded.
 fn code_load(start: u32, name: &str, code: &[u8]) -> Vec<u8> {
     let len = code.len() as u32;
     let size = (57 + name.len() + code.len()) as u32;
     [
-        &words(&[0, size, 1, 0, 7, 7, start, 0, start, 0, len, 0, start, 0]),
+        &u32s(&[0, size, 1, 0, 7, 7, start, 0, start, 0, len, 0, start, 0]),
         name.as_bytes(),
         b"\0",
         code,
@@ -378,7 +368,7 @@ fn code_load(start: u32, name: &str, code: &[u8]) -> Vec<u8> {
 
 #[test]
 fn jitted_code_comes_from_its_dump() {
-    let header = words(&[0x4a69_5444, 1, 40, 62, 0, 7, 0, 0, 0, 0]);
+    let header = u32s(&[0x4a69_5444, 1, 40, 62, 0, 7, 0, 0, 0, 0]);
     let sandbox = sandbox();
     let mut recording = Recording::with_chains();
     let calls = b"\xe8\xfb\0\0\0\xc3";

@@ -1,13 +1,13 @@
 //! Source lines, from programs that this machine's compiler builds.
 
 use std::fs::{self, File};
-use std::process::Command;
 use std::time::{Duration, SystemTime};
 
 use objfile::elf::Elf;
 use testkit::Sandbox;
+use testkit::text::assert_has;
 
-use super::{assert_has, sampled, sandbox};
+use super::{sampled, sandbox};
 
 const SOURCE: &str = "\
 static inline __attribute__((always_inline)) long mix(volatile long *x)
@@ -27,18 +27,9 @@ long work(volatile long *x)
 fn built(file: &str, text: &str, flags: &str) -> (Sandbox, Sandbox) {
     let build = sandbox();
     build.write(file, text);
-    let mut compiler = Command::new("cc");
-    compiler
-        .args("-Wall -Wextra -Werror -shared -nostdlib -o library".split(' '))
-        .args(flags.split(' '));
-    assert!(
-        compiler
-            .arg(file)
-            .current_dir(build.root())
-            .status()
-            .unwrap()
-            .success()
-    );
+    build.prepare(&format!(
+        "cc -Wall -Wextra -Werror -shared -nostdlib -o library {flags} {file}"
+    ));
     let bytes = fs::read(build.root().join("library")).unwrap();
     let start = Elf::parse(bytes.clone().into())
         .unwrap()

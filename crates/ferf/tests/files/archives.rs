@@ -7,7 +7,7 @@ use perfdata::{BuildIdEntry, Compression, CpuMode};
 use testkit::kernel::{MadeUpModule, build_id};
 
 use super::inputs::gzip;
-use super::{READERS, SAMPLES, recording, sandbox, shell};
+use super::{READERS, SAMPLES, recording, sandbox};
 
 fn tar(members: &[(&str, &[u8])]) -> Vec<u8> {
     let mut tar = tar::Builder::new(Vec::new());
@@ -141,7 +141,7 @@ fn a_recording_is_found_in_a_tar_of_any_folder() {
     ] {
         sandbox.write("in", gzip(&tar(members)));
         for script in ["$0 script -i in", "cat in | $0 script"] {
-            let ran = shell(&sandbox, script);
+            let ran = sandbox.shell(script);
             assert!(
                 ran.status == Some(0) && ran.stdout == expected && ran.stderr.contains(said),
                 "{script}: {ran:?}"
@@ -183,5 +183,5 @@ fn a_link_says_which_recording_is_meant() {
     );
     let script =
         "mv perf.data z.data; ln -s z.data perf.data; tar -Pcf in $PWD/*.data; $0 script -i in";
-    assert_eq!(shell(&sandbox, script).stdout, sandbox.ok("script"));
+    assert_eq!(sandbox.shell(script).stdout, sandbox.ok("script"));
 }

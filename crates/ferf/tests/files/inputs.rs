@@ -5,7 +5,7 @@ use std::io::Write;
 
 use perfdata::Compression;
 
-use super::{READERS, SAMPLES, recording, sandbox, shell};
+use super::{READERS, SAMPLES, recording, sandbox};
 
 pub fn gzip(bytes: &[u8]) -> Vec<u8> {
     let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
@@ -94,7 +94,7 @@ fn every_wrapper_comes_in_every_way() {
                 "cat packed | $0 inject -b | $0 script",
                 "cat in | $0 inject -b | $0 script",
             ] {
-                let ran = shell(&sandbox, script);
+                let ran = sandbox.shell(script);
                 assert!(
                     ran.status == Some(0) && ran.stdout == expected,
                     "{script}: {}",

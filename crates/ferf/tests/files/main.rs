@@ -8,9 +8,8 @@ mod outputs;
 mod paths;
 
 use std::path::Path;
-use std::process::Command;
 
-use testkit::{Ran, Recording, Sandbox};
+use testkit::{Recording, Sandbox};
 
 const SAMPLES: usize = 200;
 
@@ -47,21 +46,7 @@ fn recording() -> Recording {
 
 /// With `perf.data`.
 fn sandbox() -> Sandbox {
-    let sandbox = Sandbox::new(env!("CARGO_BIN_EXE_ferf"));
-    recording().save(sandbox.root());
-    sandbox
-}
-
-/// Runs `script`, in which `$0` is ferf.
-fn shell(sandbox: &Sandbox, script: &str) -> Ran {
-    let mut command = Command::new("sh");
-    let root = sandbox.root();
-    Ran::of(
-        command
-            .args(["-c", script, env!("CARGO_BIN_EXE_ferf")])
-            .current_dir(root)
-            .env("HOME", root),
-    )
+    Sandbox::new(env!("CARGO_BIN_EXE_ferf")).with(&recording())
 }
 
 fn names_in(folder: &Path) -> Vec<String> {

@@ -8,7 +8,7 @@ use std::process::Stdio;
 use perfdata::Compression;
 use testkit::Ran;
 
-use super::{names_in, recording, sandbox, shell};
+use super::{names_in, recording, sandbox};
 
 const FORMATS: [&str; 8] = [
     "html",
@@ -88,7 +88,7 @@ fn a_failed_write_leaves_the_old_file_and_nothing_else() {
     let sandbox = sandbox();
     let old = sandbox.write("out", "old");
     for line in writers() {
-        let ran = shell(&sandbox, &format!("ulimit -f 0; $0 {line} out"));
+        let ran = sandbox.shell(&format!("ulimit -f 0; $0 {line} out"));
         assert!(
             ran.status == Some(1) && ran.stderr.contains("out: File too large"),
             "{line}: {ran:?}"
@@ -103,7 +103,7 @@ fn a_failed_write_leaves_the_old_file_and_nothing_else() {
     }
     for line in ["generate man .", "config tui.report=off"] {
         assert_eq!(
-            shell(&sandbox, &format!("ulimit -f 0; $0 {line}")).status,
+            sandbox.shell(&format!("ulimit -f 0; $0 {line}")).status,
             Some(1),
             "{line}"
         );
@@ -117,13 +117,10 @@ fn counts_that_do_not_fit_leave_whole_tables_or_no_file() {
     let old = "x".repeat(400);
     let log = sandbox.write("log", &old);
     for flags in ["-o log --append", "-o new"] {
-        let ran = shell(
-            &sandbox,
-            &format!(
-                "ulimit -f 1; $0 stat -n {flags} true {}",
-                "word ".repeat(300)
-            ),
-        );
+        let ran = sandbox.shell(&format!(
+            "ulimit -f 1; $0 stat -n {flags} true {}",
+            "word ".repeat(300)
+        ));
         assert!(
             ran.status == Some(1) && ran.stderr.contains("File too large"),
             "{ran:?}"
@@ -181,7 +178,7 @@ fn no_output_replaces_the_recording_that_is_read() {
         "inject < perf.data -o",
     ];
     for line in writers().iter().map(String::as_str).chain(others) {
-        let ran = shell(&sandbox, &format!("$0 {line} ./perf.data"));
+        let ran = sandbox.shell(&format!("$0 {line} ./perf.data"));
         assert!(
             ran.status == Some(2) && ran.stderr.contains("is a recording"),
             "{line}: {ran:?}"

@@ -6,15 +6,9 @@ use std::os::unix::ffi::OsStrExt;
 use base::{BuildId, MachineId};
 use perfdata::{BuildIdEntry, Compression, CpuMode, features};
 use testkit::Recording;
+use testkit::little_endian::u32s;
 
-use super::{READERS, names_in, sandbox, shell};
-
-fn words(words: &[u32]) -> Vec<u8> {
-    words
-        .iter()
-        .flat_map(|word| word.to_le_bytes())
-        .collect::<Vec<_>>()
-}
+use super::{READERS, names_in, sandbox};
 
 #[test]
 fn inject_writes_generated_code_only_into_the_cache() {
@@ -26,7 +20,7 @@ fn inject_writes_generated_code_only_into_the_cache() {
     fs::create_dir(&folder).unwrap();
     let dump = sandbox.write(
         "theirs/jit-7.dump",
-        [&words(&header)[..], &words(&load), b"fib\0\xc3"].concat(),
+        [&u32s(&header)[..], &u32s(&load), b"fib\0\xc3"].concat(),
     );
     recording
         .exec(7, "vm")
@@ -84,7 +78,7 @@ fn no_reader_waits_for_a_fifo_or_reads_a_device() {
     let sandbox = sandbox();
     let mut recording = Recording::with_chains();
     assert_eq!(
-        shell(&sandbox, "mkfifo app jit-7.dump disk.ko").status,
+        sandbox.shell("mkfifo app jit-7.dump disk.ko").status,
         Some(0)
     );
     let path = |name| format!("{}/{name}", sandbox.root().display());

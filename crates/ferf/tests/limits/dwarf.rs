@@ -1,12 +1,10 @@
 //! Small files whose DWARF refers to the same bytes again and again.
 
-use base::{Arch, Endian};
-use objfile::Binding;
-use objfile::elf::ET_DYN;
-use objfile::elf::write::{ElfWriter, NewSection};
+use objfile::elf::write::NewSection;
 use testkit::Ran;
+use testkit::little_endian::u64s;
 
-use super::{CODE, SMALL, capped, sampled_in, with_recording, words};
+use super::{CODE, SMALL, capped, program, with_program};
 
 const REFUSAL: &str = "repeats itself far beyond its size";
 /// A unit with an address, a size, a folder and a line table; a function and an inlined call, each
@@ -23,7 +21,7 @@ fn with_length(body: &[u8]) -> Vec<u8> {
 
 /// Of DWARF 4, around the one function.
 fn unit(abbreviations_at: u32, entries: &[u8]) -> Vec<u8> {
-    let root = [&[1][..], &words(&[CODE]), &[16], &[0; 8]].concat();
+    let root = [&[1][..], &u64s(&[CODE]), &[16], &[0; 8]].concat();
     with_length(
         &[
             &[4, 0][..],
@@ -48,12 +46,10 @@ fn line_table(files: usize) -> Vec<u8> {
 
 /// `script` on a sample in a program with these sections, and plain ones for the rest.
 fn script(sections: &[(&str, Vec<u8>)]) -> Ran {
-    let mut elf = ElfWriter::new(ET_DYN, Arch::X86_64, Endian::Little);
-    let text = elf.section(NewSection::code(".text", CODE, vec![0x90; 16]));
-    elf.symbol(text, CODE, 16, Binding::Global, b"f");
+    let mut elf = program(b"f", 16);
     let plain = [
         (".debug_abbrev", ABBREVIATIONS.to_vec()),
-        (".debug_ranges", words(&[0, 16, 0, 0])),
+        (".debug_ranges", u64s(&[0, 16, 0, 0])),
         (".debug_str", b"/src\0".to_vec()),
         (".debug_line", line_table(1)),
     ];
@@ -63,13 +59,7 @@ fn script(sections: &[(&str, Vec<u8>)]) -> Ran {
     for (name, bytes) in sections.iter().chain(absent) {
         elf.section(NewSection::data(name, bytes.clone()));
     }
-    let bytes = elf.finish();
-    let offset = objfile::elf::Elf::parse(bytes.clone().into())
-        .unwrap()
-        .segments[0]
-        .offset;
-    let sandbox = with_recording(&sampled_in("/program", offset));
-    sandbox.write("program", bytes);
+    let sandbox = with_program(elf);
     capped(&sandbox, SMALL, "script -F ip,sym,srcline --symfs .")
 }
 
@@ -97,7 +87,7 @@ fn inlined_calls_nest_up_to_the_limit() {
 
 #[test]
 fn functions_that_share_a_long_range_list() {
-    let ranges = [words(&[0, 16]).repeat(100_000), words(&[0, 0])].concat();
+    let ranges = [u64s(&[0, 16]).repeat(100_000), u64s(&[0, 0])].concat();
     is_refused(&[
         (
             ".debug_info",

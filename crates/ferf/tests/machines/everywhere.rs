@@ -5,8 +5,9 @@ use std::process::{Child, Command, Stdio};
 
 use perfdata::{AttrFlags, SampleType};
 use testkit::Machine;
+use testkit::text::{assert_has, assert_lacks};
 
-use crate::{Bench, assert_has, assert_lacks};
+use crate::Bench;
 
 /// What a machine's hardware does with the default event.
 struct Expected {

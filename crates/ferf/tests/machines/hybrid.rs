@@ -1,6 +1,8 @@
 //! One event on several core types.
 
-use crate::{Bench, assert_has, assert_lacks};
+use testkit::text::{assert_has, assert_lacks};
+
+use crate::Bench;
 
 #[test]
 fn pictures_and_diff_show_all_core_types_unless_asked_apart() {

@@ -10,7 +10,7 @@ mod tracing;
 use std::ops::Deref;
 
 use testkit::machine::Call;
-use testkit::{Machine, Ran, Sandbox};
+use testkit::{Machine, Sandbox};
 
 const FERF: &str = env!("CARGO_BIN_EXE_ferf");
 
@@ -29,25 +29,9 @@ impl Bench {
         }
         let machine = Machine::named(name);
         let sandbox = Sandbox::new(FERF).on(&machine);
-        let source = sandbox.write("work.c", include_str!("work.c"));
-        let mut cc = std::process::Command::new("cc");
-        cc.args(["-O1", "-fno-omit-frame-pointer", "-Wl,--build-id", "-o"]);
-        assert!(
-            cc.arg(sandbox.root().join("work"))
-                .arg(source)
-                .status()
-                .unwrap()
-                .success()
-        );
+        sandbox.write("work.c", include_str!("work.c"));
+        sandbox.prepare("cc -O1 -fno-omit-frame-pointer -Wl,--build-id -o work work.c");
         Some(Bench { machine, sandbox })
-    }
-
-    /// Of a run that has to succeed.
-    #[track_caller]
-    fn ran(&self, line: &str) -> Ran {
-        let ran = self.run(line);
-        assert_eq!(ran.status, Some(0), "ferf {line}: {}", ran.stderr);
-        ran
     }
 
     /// Each event's name and count, as `stat` prints them.
@@ -87,14 +71,4 @@ impl Deref for Bench {
     fn deref(&self) -> &Sandbox {
         &self.sandbox
     }
-}
-
-#[track_caller]
-fn assert_has(text: &str, part: &str) {
-    assert!(text.contains(part), "no `{part}` in:\n{text}");
-}
-
-#[track_caller]
-fn assert_lacks(text: &str, part: &str) {
-    assert!(!text.contains(part), "`{part}` in:\n{text}");
 }

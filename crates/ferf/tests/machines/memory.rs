@@ -1,8 +1,9 @@
 //! The events that `mem record` and `c2c record` choose.
 
 use perfdata::{AttrFlags, SampleType};
+use testkit::text::{assert_has, assert_lacks};
 
-use crate::{Bench, assert_has, assert_lacks};
+use crate::Bench;
 
 impl Bench {
     /// The names of the events that hardware sampled.

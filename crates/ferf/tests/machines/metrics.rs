@@ -4,7 +4,9 @@ use std::collections::HashMap;
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 
-use crate::{Bench, assert_has, assert_lacks};
+use testkit::text::{assert_has, assert_lacks};
+
+use crate::Bench;
 
 const MAPFILE: &str =
     "Family-model,Version,Filename,EventType,Core Type,Native Model ID,Core Role Name

@@ -2,9 +2,10 @@
 
 use base::Endian;
 use perfdata::{AttrFlags, SampleType};
+use testkit::text::{assert_has, assert_lacks};
 use testkit::{Ran, Recording, Sandbox};
 
-use crate::{Bench, FERF, assert_has, assert_lacks};
+use crate::{Bench, FERF};
 
 #[test]
 fn top_down_events_get_slots_as_their_leader() {

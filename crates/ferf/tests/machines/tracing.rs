@@ -1,8 +1,9 @@
 //! The events that record hardware trace. The system tests decode what they write.
 
 use perfdata::EventAttr;
+use testkit::text::assert_has;
 
-use crate::{Bench, assert_has};
+use crate::Bench;
 
 impl Bench {
     /// The attribute that the PMU was given.

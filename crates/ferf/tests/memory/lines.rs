@@ -8,8 +8,9 @@ use perfdata::{Sample, Words};
 use testkit::Ran;
 use testkit::memory::{Access, source};
 use testkit::recording::word_bytes;
+use testkit::text::{assert_has, rows};
 
-use crate::{PID, Process, assert_has, rows};
+use crate::{PID, Process};
 
 /// One thread writes `stats.misses`, and two others read `stats.hits` beside it.
 fn false_sharing() -> Process {

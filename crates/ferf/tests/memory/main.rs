@@ -3,8 +3,6 @@
 mod lines;
 mod tables;
 
-use std::process::Command;
-
 use perfdata::SampleType;
 use testkit::memory::{Access, Image};
 use testkit::{Recording, Sandbox};
@@ -26,15 +24,7 @@ impl Process {
     fn of(compiler: &str, source: &str) -> Process {
         let sandbox = Sandbox::new(env!("CARGO_BIN_EXE_ferf"));
         sandbox.write("data.c", source);
-        let mut shell = Command::new("sh");
-        shell.args(["-c", &format!("{compiler} -fPIE -pie -o data data.c")]);
-        assert!(
-            shell
-                .current_dir(sandbox.root())
-                .status()
-                .unwrap()
-                .success()
-        );
+        sandbox.prepare(&format!("{compiler} -fPIE -pie -o data data.c"));
 
         let image = Image::at(&sandbox.root().join("data"), 0x5555_0000_0000);
         let mut recording = Recording::of_memory(SampleType::CALLCHAIN);
@@ -68,19 +58,4 @@ impl Process {
         self.recording.save(self.sandbox.root());
         self.sandbox.ok(line)
     }
-}
-
-/// The lines that are no comments, with one space between their words.
-fn rows(text: &str) -> Vec<String> {
-    let lines = text
-        .lines()
-        .filter(|line| !line.starts_with('#') && !line.trim().is_empty());
-    lines
-        .map(|line| Vec::from_iter(line.split_whitespace()).join(" "))
-        .collect()
-}
-
-#[track_caller]
-fn assert_has(text: &str, part: &str) {
-    assert!(text.contains(part), "no `{part}` in:\n{text}");
 }

@@ -2,9 +2,10 @@
 
 use perfdata::{CpuMode, Sample, SampleType};
 use testkit::memory::{Access, source};
+use testkit::text::{assert_has, rows};
 use testkit::{Recording, Sandbox};
 
-use crate::{Process, assert_has, rows};
+use crate::Process;
 
 fn loads_and_stores() -> Process {
     let mut process = Process::new();

@@ -7,7 +7,7 @@ use perfdata::series;
 use serde_json::Value;
 use testkit::Sandbox;
 
-use super::record::{RECORD, files_starting, shell, touches};
+use super::record::{RECORD, files_starting, touches};
 use super::with_events;
 
 const CONTROL: &str = "--control fifo:ctl,ack";
@@ -112,7 +112,7 @@ fn an_event_asks_for_a_dump() {
             \"$0\" record -e faults -c 1 --overwrite --switch-output-event mem:0x$at:x \
                 --control fifo:ctl,ack -o out ./work touch 100 control ping thread 0 \
                 control ping control ping touch 200";
-        let ran = shell(sandbox, script);
+        let ran = sandbox.shell(script);
         assert_eq!(ran.status, Some(0), "{ran:?}");
         let files = files_starting(sandbox, "out");
         let counts: Vec<usize> = files.iter().map(|file| touches(sandbox, file)).collect();
@@ -160,10 +160,8 @@ fn a_killed_recorder_leaves_a_folder_that_is_read_and_then_repaired() {
         assert_eq!(reported_touches(sandbox, "-i all"), 123);
         // Three recordings and the folder of Parquet files.
         assert_eq!(fs::read_dir(sandbox.root().join("all")).unwrap().count(), 4);
-        let tables = shell(
-            sandbox,
-            "ls all/parquet/date=*/host=*/*.parquet | cut -d/ -f5 | sort -u",
-        );
+        let tables =
+            sandbox.shell("ls all/parquet/date=*/host=*/*.parquet | cut -d/ -f5 | sort -u");
         assert_eq!(tables.stdout.lines().count(), 3, "{tables:?}");
 
         let rows = sandbox.ok("export -i all -S touch --format json");
@@ -178,7 +176,7 @@ fn a_killed_recorder_leaves_a_folder_that_is_read_and_then_repaired() {
 fn a_folder_has_one_recorder_and_counts_the_files_of_earlier_runs() {
     with_events(|sandbox| {
         let record = "record -e faults --switch-output --switch-max-files 2 -o all/";
-        let ran = shell(sandbox, &format!("\"$0\" {record} \"$0\" {record} true"));
+        let ran = sandbox.shell(&format!("\"$0\" {record} \"$0\" {record} true"));
         assert!(
             ran.stderr.contains("another ferf is recording into it"),
             "{ran:?}"
@@ -231,7 +229,7 @@ fn the_window_has_the_names_of_the_binary_that_ran_in_it() {
         sandbox.write("script", script);
         let build = "for name in one two; do
             cc -O1 -pthread -Wl,--build-id=none -Dtouch=in_$name work.c -o $name; done";
-        assert_eq!(shell(sandbox, build).status, Some(0));
+        assert_eq!(sandbox.shell(build).status, Some(0));
         sandbox.ok(&format!("{RECORD} --overwrite=50K {CONTROL} sh -e script"));
 
         let script = sandbox.ok("script -F ip,sym");

@@ -27,9 +27,7 @@ fn with_workload(test: impl FnOnce(&Sandbox)) {
             $cc -DTOUCH=in_program -o moved -ldl
             $cc -DTOUCH=in_first -DLIBRARY -shared -fPIC -o first.so
             $cc -DTOUCH=in_second -DLIBRARY -shared -fPIC -o second.so";
-        let mut shell = Command::new("sh");
-        shell.args(["-ec", script]).current_dir(sandbox.root());
-        assert!(shell.status().unwrap().success());
+        sandbox.prepare(script);
         test(sandbox);
     });
 }

@@ -1,9 +1,8 @@
 //! Different code under one path, one build id or one pid.
 
 use std::fs;
-use std::process::Command;
 
-use testkit::{Ran, Sandbox};
+use testkit::Sandbox;
 
 use super::with_events;
 
@@ -15,17 +14,10 @@ const UNKNOWN: &str = "[unknown]";
 const ONE_ID: &str = "-Wl,--build-id=0x1122334455667788990011223344556677889900";
 const NO_ID: &str = "-Wl,--build-id=none";
 
-fn shell(sandbox: &Sandbox, script: &str) {
-    let mut shell = Command::new("sh");
-    shell.args(["-ec", script]).current_dir(sandbox.root());
-    assert!(shell.status().unwrap().success(), "{script}");
-}
-
 fn compile(sandbox: &Sandbox, flags: &str) {
-    shell(
-        sandbox,
-        &format!("cc -Wall -Wextra -Werror -O1 -g namesakes.c {flags} -ldl"),
-    );
+    sandbox.prepare(&format!(
+        "cc -Wall -Wextra -Werror -O1 -g namesakes.c {flags} -ldl"
+    ));
 }
 
 /// `NAME.so`, whose function is `NAME`.
@@ -82,13 +74,13 @@ fn libraries_with_one_build_id_keep_their_own_names() {
         record(sandbox, &format!("{BARE} -o bare"), steps);
         sandbox.ok("inject -b -i bare -o piped");
         assert_eq!(runs(sandbox, "-i piped"), names);
-        shell(sandbox, "rm one.so two.so moved.so");
+        sandbox.prepare("rm one.so two.so moved.so");
         assert_eq!(runs(sandbox, "-i piped"), names);
         for name in names {
             check_code_is_found(sandbox, "", name);
         }
 
-        shell(sandbox, "rm -r .debug");
+        sandbox.prepare("rm -r .debug");
         for name in names {
             check_code_is_found(sandbox, "-i perf.data.tar.zst", name);
         }
@@ -100,7 +92,7 @@ fn the_cache_does_not_undo_a_rebuild_that_only_renames() {
     with_workload(|sandbox| {
         for name in ["old", "new"] {
             library(sandbox, name, ONE_ID);
-            shell(sandbox, &format!("mv {name}.so plugin.so"));
+            sandbox.prepare(&format!("mv {name}.so plugin.so"));
             record(sandbox, &format!("{BARE} -o bare"), "load ./plugin.so");
             sandbox.ok(&format!("inject -b -i bare -o {name}.listed"));
             assert_eq!(runs(sandbox, &format!("-i {name}.listed")), [name]);
@@ -119,7 +111,7 @@ fn a_file_whose_code_has_moved_is_refused() {
         library(sandbox, "one", ONE_ID);
         record(sandbox, &format!("{BARE} -o bare"), "load ./one.so");
         sandbox.ok("inject -b -i bare -o perf.data");
-        shell(sandbox, "rm -rf .debug");
+        sandbox.prepare("rm -rf .debug");
         library(sandbox, "one", &format!("{ONE_ID} -DPADDED"));
         assert_eq!(runs(sandbox, ""), [UNKNOWN]);
         let warning = sandbox.run("report").stderr;
@@ -132,10 +124,7 @@ fn a_debug_file_of_other_names_is_refused() {
     with_workload(|sandbox| {
         library(sandbox, "one", ONE_ID);
         library(sandbox, "two", ONE_ID);
-        shell(
-            sandbox,
-            "strip -g one.so; objcopy --only-keep-debug two.so two.debug",
-        );
+        sandbox.prepare("strip -g one.so; objcopy --only-keep-debug two.so two.debug");
         sandbox.ok("buildid-cache -a two.debug");
         record(sandbox, "", "load ./one.so");
         assert_eq!(runs(sandbox, ""), ["one"]);
@@ -206,7 +195,7 @@ fn unseen_a_perf_map_is_the_last_programs() {
             "{warning}"
         );
 
-        shell(sandbox, &format!("touch -d '3 days ago' {}", map.trim()));
+        sandbox.prepare(&format!("touch -d '3 days ago' {}", map.trim()));
         assert_eq!(runs(sandbox, ""), [UNKNOWN, UNKNOWN]);
         let warning = sandbox.run("report").stderr;
         assert!(warning.contains("older than the program"), "{warning}");
@@ -242,16 +231,10 @@ fn ended_compilers_hold_no_descriptors() {
         let processors = std::thread::available_parallelism().unwrap().get();
         let limit = 40 + 2 * processors;
         let script = format!(
-            "ulimit -n {limit}; exec \"$0\" {RECORD} ./namesakes children {} own",
+            "ulimit -n {limit} && exec \"$0\" {RECORD} ./namesakes children {} own",
             2 * limit
         );
-        let mut command = Command::new("sh");
-        command.args(["-ec", &script, env!("CARGO_BIN_EXE_ferf")]);
-        let ran = Ran::of(
-            command
-                .current_dir(sandbox.root())
-                .env("HOME", sandbox.root()),
-        );
+        let ran = sandbox.shell(&script);
         assert!(
             ran.status == Some(0) && !ran.stderr.contains("ferf: warning"),
             "{ran:?}"
@@ -273,7 +256,7 @@ fn an_archive_has_what_no_build_id_names() {
         library(sandbox, "two", &format!("{NO_ID} -gsplit-dwarf"));
         let split = "objcopy --only-keep-debug one.so one.debug
                      objcopy --strip-all --add-gnu-debuglink=one.debug one.so";
-        shell(sandbox, split);
+        sandbox.prepare(split);
         for flags in ["", BARE] {
             let map = record(
                 sandbox,
@@ -288,7 +271,7 @@ fn an_archive_has_what_no_build_id_names() {
         let packed = sandbox.run("archive -o without.tar.zst").stderr;
         assert!(packed.contains(".map is not in the archive"), "{packed}");
 
-        shell(sandbox, "rm -rf one.* two.* *.dwo namesakes.c .debug");
+        sandbox.prepare("rm -rf one.* two.* *.dwo namesakes.c .debug");
         for input in ["-i with.tar.zst", "-i with-B.tar.zst"] {
             assert_eq!(runs(sandbox, input), ["one", "two", "late"], "{input}");
             check_code_is_found(sandbox, input, "one");

@@ -3,9 +3,8 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::ExitStatusExt;
-use std::process::Command;
 
-use testkit::{Ran, Sandbox};
+use testkit::Sandbox;
 
 use super::{Running, with_events};
 
@@ -24,17 +23,6 @@ pub fn touches(sandbox: &Sandbox, file: &str) -> usize {
     samples_in(
         &sandbox.ok(&format!("script -G -F ip,sym -i {file}")),
         "touch",
-    )
-}
-
-/// `script` with `$0` for ferf.
-pub fn shell(sandbox: &Sandbox, script: &str) -> Ran {
-    let mut command = Command::new("sh");
-    Ran::of(
-        command
-            .args(["-c", script, env!("CARGO_BIN_EXE_ferf")])
-            .current_dir(sandbox.root())
-            .env("HOME", sandbox.root()),
     )
 }
 
@@ -106,7 +94,7 @@ fn a_recording_of_a_process_ends_with_it() {
         let start = "mkfifo up; ./work say up control go touch 70 > up & read line < up";
         let record = format!("\"$0\" {RECORD} -p $! --control fifo:ctl,ack");
         let script = format!("{start}; {record} || {{ kill $!; exit 1; }}");
-        let ran = shell(sandbox, &script);
+        let ran = sandbox.shell(&script);
         assert!(
             ran.status == Some(0) && ran.stderr.contains("`go` is not a control command"),
             "{ran:?}"
@@ -118,12 +106,9 @@ fn a_recording_of_a_process_ends_with_it() {
 #[test]
 fn a_pipe_gets_the_recording_and_not_the_commands_output() {
     with_events(|sandbox| {
-        let ran = shell(
-            sandbox,
-            &format!(
-                "\"$0\" {RECORD} -z -o - ./work say hello touch 400 | \"$0\" script -i - -F ip,sym"
-            ),
-        );
+        let ran = sandbox.shell(&format!(
+            "\"$0\" {RECORD} -z -o - ./work say hello touch 400 | \"$0\" script -i - -F ip,sym"
+        ));
         assert!(ran.stderr.contains("hello"), "{ran:?}");
         assert_eq!(samples_in(&ran.stdout, "touch"), 400);
     });
@@ -166,7 +151,9 @@ fn a_failed_start_leaves_the_previous_recording() {
                 .contains("cannot create no/folder")
         );
         assert_eq!(
-            shell(sandbox, "ulimit -f 0; \"$0\" record -N ./work say ran").status,
+            sandbox
+                .shell("ulimit -f 0; \"$0\" record -N ./work say ran")
+                .status,
             Some(1)
         );
         fs::create_dir(sandbox.root().join("perf.data.old")).unwrap();
@@ -189,10 +176,9 @@ fn control_commands_gate_the_samples() {
             "{RECORD} -D -1 --control fifo:ctl,ack {steps} control stop sleep 600000"
         ));
         assert_eq!(touches(sandbox, "perf.data"), 300);
-        let ran = shell(
-            sandbox,
-            &format!("\"$0\" {RECORD} --delay=-1 --control=fd:8,9 {steps} 8<>ctl 9<>ack"),
-        );
+        let ran = sandbox.shell(&format!(
+            "\"$0\" {RECORD} --delay=-1 --control=fd:8,9 {steps} 8<>ctl 9<>ack"
+        ));
         assert!(
             ran.status == Some(0) && ran.stderr.contains("Events enabled"),
             "{ran:?}"
@@ -289,10 +275,9 @@ fn a_file_size_limit_ends_the_recording_with_what_fits() {
     with_events(|sandbox| {
         for flags in ["", "-z"] {
             // With a ring for each CPU, the maps can come after the cut.
-            let ran = shell(
-                sandbox,
-                &format!("ulimit -f 64; \"$0\" {RECORD} {flags} --per-thread -N ./work forever x"),
-            );
+            let ran = sandbox.shell(&format!(
+                "ulimit -f 64; \"$0\" {RECORD} {flags} --per-thread -N ./work forever x"
+            ));
             assert!(
                 ran.status == Some(1) && ran.stderr.contains("File too large"),
                 "{flags}: {ran:?}"
@@ -306,7 +291,9 @@ fn a_file_size_limit_ends_the_recording_with_what_fits() {
         }
         // The command gets the signal as it would without ferf.
         assert_eq!(
-            shell(sandbox, "\"$0\" record -qN sh -c 'ulimit -f 0; echo > big'").status,
+            sandbox
+                .shell("\"$0\" record -qN sh -c 'ulimit -f 0; echo > big'")
+                .status,
             Some(128 + 25)
         );
         assert!(

@@ -4,7 +4,7 @@ use base::Endian;
 use perfdata::sample::marker;
 use perfdata::{Body, CpuMode, Sample, SampleId, SampleType, Sink, Words, attr, features};
 use testkit::recording::{event, word_bytes};
-use testkit::{Recording, Sandbox};
+use testkit::{Recording, Sandbox, text};
 use tracefmt::TracingData;
 
 /// The tests' times are microseconds after this one, which is in nanoseconds.
@@ -173,19 +173,14 @@ impl MadeUp {
     }
 
     pub fn sandbox(&self) -> Sandbox {
-        let sandbox = Sandbox::new(env!("CARGO_BIN_EXE_ferf"));
-        self.recording.save(sandbox.root());
-        sandbox
+        Sandbox::new(env!("CARGO_BIN_EXE_ferf")).with(&self.recording)
     }
 }
 
 /// Both outputs of a run that has to succeed, with one space between words and no blank lines.
 pub fn lines(sandbox: &Sandbox, command: &str) -> Vec<String> {
-    let ran = sandbox.run(command);
-    assert_eq!(ran.status, Some(0), "ferf {command}: {}", ran.stderr);
-    let all = ran.stdout.lines().chain(ran.stderr.lines());
-    let tidy = all.map(|line| Vec::from_iter(line.split_whitespace()).join(" "));
-    tidy.filter(|line| !line.is_empty()).collect()
+    let ran = sandbox.ran(command);
+    [text::lines(&ran.stdout), text::lines(&ran.stderr)].concat()
 }
 
 /// The lines of `expected` have to follow each other somewhere in the output.

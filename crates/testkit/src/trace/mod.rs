@@ -11,6 +11,7 @@ use objfile::elf::write::{ElfWriter, NewSection};
 use perfdata::{AttrFlags, RecordKind, SampleId, SampleType, Sink, features, record};
 
 use crate::Recording;
+use crate::little_endian::u64s;
 use crate::recording::event;
 pub use encoder::{Format, Tracer};
 pub use program::{Op, Program, Step, Target, run};
@@ -113,8 +114,8 @@ impl Recording {
             recording.features.set_string(features::ARCH, b"aarch64");
         }
         recording.features.set_cpu_counts(CPUS as u32, CPUS as u32);
-        recording.raw(RecordKind::TIME_CONV, &little_endian(&[0, 1, 0]));
-        recording.raw(RecordKind::AUXTRACE_INFO, &little_endian(&format.info()));
+        recording.raw(RecordKind::TIME_CONV, &u64s(&[0, 1, 0]));
+        recording.raw(RecordKind::AUXTRACE_INFO, &u64s(&format.info()));
         recording
     }
 
@@ -194,12 +195,8 @@ impl Recording {
         bytes.resize(bytes.len().next_multiple_of(8), 0);
         let ring_and_thread = cpu as u64 | u64::from(target as u32) << 32;
         let fields = [bytes.len() as u64, 0, start, ring_and_thread, cpu as u64];
-        self.raw(RecordKind::AUXTRACE, &little_endian(&fields));
+        self.raw(RecordKind::AUXTRACE, &u64s(&fields));
         self.records.extend(bytes);
         self
     }
-}
-
-fn little_endian(words: &[u64]) -> Vec<u8> {
-    words.iter().flat_map(|word| word.to_le_bytes()).collect()
 }

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeSet;
 
+use testkit::text::single_spaced;
 use xtask::{Result, Scratch};
 
 /// Forks, and spends its time in a few functions with several callers each.
@@ -28,10 +29,6 @@ fn workload() -> Result<Scratch> {
     Ok(scratch)
 }
 
-fn words(line: &str) -> String {
-    line.split_whitespace().collect::<Vec<_>>().join(" ")
-}
-
 const FUNCTIONS: [&str; 5] = ["main", "outer", "recurse", "mixed", "spin"];
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -54,7 +51,7 @@ fn rows(report: &str) -> BTreeSet<Row> {
                 }
             }
             _ => rows.push(Row {
-                text: words(line),
+                text: single_spaced(line),
                 graph: Vec::new(),
             }),
         }
@@ -75,9 +72,9 @@ fn graph_line(line: &str) -> String {
     if let Some((count, _)) = line.split_once(' ')
         && let Some((_, real)) = line.split_once("__libc_start_call_main;")
     {
-        return words(&format!("{count} {real}"));
+        return single_spaced(&format!("{count} {real}"));
     }
-    words(&line.replace('|', " "))
+    single_spaced(&line.replace('|', " "))
 }
 
 /// Without what differs between versions of perf.
@@ -126,7 +123,7 @@ fn the_same_samples_rows_and_graphs() -> Result {
         let line = format!(
             "script -i {file} -G -F comm,pid,tid,cpu,time,period,event,ip --ns --show-task-events"
         );
-        let lines = |text: String| text.lines().map(words).collect::<Vec<_>>();
+        let lines = |text: String| text.lines().map(single_spaced).collect::<Vec<_>>();
         let ours = lines(scratch.ferf(&line)?.stdout);
         assert!(ours.len() > 200, "{line}: {ours:?}");
         assert_eq!(ours, lines(scratch.newest_perf(&line)?.stdout), "{line}");
@@ -176,7 +173,7 @@ fn the_same_samples_in_pipes_folders_and_groups_read_by_their_leader() -> Result
     scratch.perf("record -q -e {cpu-clock:u,task-clock:u}:S -o leader.data ./work")?;
     for file in ["piped.data", "folder.data", "leader.data"] {
         let line = format!("script -i {file} -F tid,time,period,event,ip,dso --ns");
-        let sorted = |text: String| text.lines().map(words).collect::<BTreeSet<_>>();
+        let sorted = |text: String| text.lines().map(single_spaced).collect::<BTreeSet<_>>();
         let ours = sorted(scratch.ferf(&line)?.stdout);
         assert!(ours.len() > 100, "{line}");
         assert_eq!(ours, sorted(scratch.perf(&line)?.stdout), "{line}");

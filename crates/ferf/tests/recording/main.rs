@@ -1,19 +1,12 @@
 //! `record`, `stat`, `profile` and `list` on this machine's kernel, with workloads whose page
 //! faults are known.
 
-#[path = "recording/always_on.rs"]
 mod always_on;
-#[path = "recording/auto.rs"]
 mod auto;
-#[path = "recording/moved.rs"]
 mod moved;
-#[path = "recording/namesakes.rs"]
 mod namesakes;
-#[path = "recording/record.rs"]
 mod record;
-#[path = "recording/stat.rs"]
 mod stat;
-#[path = "recording/targets.rs"]
 mod targets;
 
 use std::io::{BufRead, BufReader};
@@ -31,17 +24,10 @@ fn with_events(test: impl FnOnce(&Sandbox)) {
     if !testkit::may_record(&sandbox) {
         return;
     }
-    sandbox.write("work.c", include_str!("recording/work.c"));
+    sandbox.write("work.c", include_str!("work.c"));
     let script = "cc -Wall -Wextra -Werror -O1 -fno-omit-frame-pointer -pthread \
                   -Wl,--build-id work.c -o work; mkfifo ctl ack";
-    assert!(
-        Command::new("sh")
-            .args(["-ec", script])
-            .current_dir(sandbox.root())
-            .status()
-            .unwrap()
-            .success()
-    );
+    sandbox.prepare(script);
     test(&sandbox);
 }
 
@@ -93,7 +79,7 @@ fn the_bundled_recording_carries_its_names() {
     let sandbox = sandbox();
     sandbox.write(
         "demo.data",
-        include_bytes!("../src/commands/profile/demo.data"),
+        include_bytes!("../../src/commands/profile/demo.data"),
     );
     let report = sandbox.ok("report -i demo.data --stdio --symfs .");
     assert!(
