@@ -137,7 +137,7 @@ impl Inject {
             self.write(reader, &self.plan(&recording, options, &changes)?)?
         } else {
             // A pipe can be read only once, and a plan needs all of it.
-            let spool = tempfile::NamedTempFile::new().context("cannot create a temporary file")?;
+            let spool = new_spool()?;
             let destination = Destination::File(spool.as_file().try_clone()?);
             let mut remarks = copy(reader, &Plan::default(), destination, "a temporary file")?;
             remarks.merge(self.write(
@@ -188,7 +188,7 @@ impl Inject {
             has_copies,
             "{name} has no stack copies to unwind; record with --call-graph dwarf"
         );
-        let spool = tempfile::NamedTempFile::new().context("cannot create a temporary file")?;
+        let spool = new_spool()?;
         let summary = inject::unwind_into(&session, spool.as_file().try_clone()?)?;
         console::tell_all(&summary.stack_diagnostics(self.verbose > 0));
         self.write_converted(spool.path(), summary, options, changes)
@@ -205,7 +205,7 @@ impl Inject {
                  record --off-cpu`"
             )
         })?;
-        let spool = tempfile::NamedTempFile::new().context("cannot create a temporary file")?;
+        let spool = new_spool()?;
         let (delays, summary) = merger.merge_into(&session, spool.as_file().try_clone()?)?;
         if delays.dropped > 0 {
             console::tell(&Diagnostic::note(format!(
@@ -230,7 +230,7 @@ impl Inject {
                 "{name} has no hardware trace; record with -e intel_pt//, cs_etm// or arm_spe//"
             );
         };
-        let spool = tempfile::NamedTempFile::new().context("cannot create a temporary file")?;
+        let spool = new_spool()?;
         let file = spool.as_file().try_clone()?;
         let summary = inject::synthesize_into(&session, plan, self.strip, file)?;
         console::tell_all(&summary.diagnostics(self.verbose > 0));
@@ -327,4 +327,9 @@ fn copy(
         })?;
     console::tell_all(&losses);
     Ok(remarks)
+}
+
+/// A file for the recording between two passes.
+fn new_spool() -> anyhow::Result<tempfile::NamedTempFile> {
+    tempfile::NamedTempFile::new().context("cannot create a temporary file")
 }

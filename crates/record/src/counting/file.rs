@@ -15,7 +15,7 @@ use sys::sysfs::Sysfs;
 use sys::workload::Ended;
 
 use super::Counting;
-use super::rows::{Reading, measure};
+use super::rows::{Reading, as_count, measure};
 use crate::error::IoContext;
 use crate::open::{OpenEvent, Place};
 use crate::recording::{Destination, Form, Output};
@@ -168,12 +168,7 @@ impl CountsFile {
             if let Some(time) = measure(tool, elapsed, workload)
                 && let Some(&place) = open.places.first()
             {
-                let count = Count {
-                    value: time.as_nanos() as u64,
-                    enabled: elapsed.as_nanos() as u64,
-                    running: elapsed.as_nanos() as u64,
-                };
-                self.add_count(index, place, count);
+                self.add_count(index, place, as_count(time, elapsed));
             }
         }
     }

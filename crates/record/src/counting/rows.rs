@@ -133,12 +133,7 @@ impl Rows {
         let mut row = Row::new(event, self.places[open.places.first()?].clone());
         row.cpus = 1;
         if let Some(time) = time {
-            let count = Count {
-                value: time.as_nanos() as u64,
-                enabled: elapsed.as_nanos() as u64,
-                running: elapsed.as_nanos() as u64,
-            };
-            row.add(count, false);
+            row.add(as_count(time, elapsed), false);
         }
         Some(row)
     }
@@ -173,6 +168,15 @@ pub(super) fn measure(tool: Tool, elapsed: Duration, workload: Option<Ended>) ->
         Tool::Duration => Some(elapsed),
         Tool::UserTime => Some(workload?.user_time),
         Tool::SystemTime => Some(workload?.system_time),
+    }
+}
+
+/// A time that ferf measured itself, as a counter would hold it that ran for all of `elapsed`.
+pub(super) fn as_count(time: Duration, elapsed: Duration) -> Count {
+    Count {
+        value: time.as_nanos() as u64,
+        enabled: elapsed.as_nanos() as u64,
+        running: elapsed.as_nanos() as u64,
     }
 }
 

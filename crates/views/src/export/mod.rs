@@ -324,19 +324,20 @@ impl Options {
         query
     }
 
-    /// By the recording's index of events: the label of each one that is exported.
-    fn events_of(&self, session: &Session) -> Vec<Option<EventLabel>> {
-        let mut labels = Vec::new();
+    /// By the recording's index of events: for each one that is exported, its index in `known`.
+    /// That list spans all recordings, and gains the labels that are new.
+    fn number_events(&self, session: &Session, known: &mut Vec<EventLabel>) -> Vec<Option<usize>> {
+        let mut numbers = Vec::new();
         for (index, event) in session.header.events.iter().enumerate() {
             let is_extra = session.trace.as_ref().is_some_and(|it| it.is_extra(index));
             let is_named = self.events.iter().any(|typed| is_event(event, typed));
             if is_named || self.events.is_empty() && !is_extra {
-                labels.push(Some(EventLabel::of(event)));
+                numbers.push(Some(index_in(known, EventLabel::of(event))));
             } else {
-                labels.push(None);
+                numbers.push(None);
             }
         }
-        labels
+        numbers
     }
 }
 

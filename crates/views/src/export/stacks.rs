@@ -5,7 +5,7 @@ use hashbrown::HashMap;
 use profile::{Profile, Request, Selection, Session, Stack, Summary, Weight};
 
 use super::names::{Kind, Named, Namer, Names};
-use super::{EventLabel, Measure, Options, host_of, index_in};
+use super::{EventLabel, Measure, Options, host_of};
 use crate::flame_tree::{CallTree, ROOT, SortedTree, are_too_many_threads};
 use crate::frame_text::wait_label;
 use crate::numbered::{Numbered, ranked};
@@ -80,10 +80,7 @@ impl Stacks {
         query.detail.lines = self.names.keeps_lines;
         let (profile, summary) = Profile::collect(session, &query, request.clone())?;
 
-        let mut events = Vec::new();
-        for label in options.events_of(session) {
-            events.push(label.map(|label| index_in(&mut self.events, label)));
-        }
+        let events = options.number_events(session, &mut self.events);
         let host = host_of(session);
         let mut tracks = Vec::new();
         let arch = session.header.features.arch();

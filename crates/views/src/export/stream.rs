@@ -17,7 +17,7 @@ use super::timed::calls::{Branch, Calls};
 use super::timed::states::{Change, ChangeSource, States, Stretch, WokenBy};
 use super::timed::{Task, Thread};
 use super::whereabouts::{Locator, Whereabouts};
-use super::{EventLabel, Exporter, Options, host_of, index_in, nothing_exported};
+use super::{EventLabel, Exporter, Options, host_of, nothing_exported};
 use crate::command_lines::CommandLines;
 use crate::frame_text::wait_text;
 use crate::trace_text::{TraceText, kernel_names};
@@ -167,10 +167,7 @@ impl<'a, S: Sink> Streamed<'a, S> {
 impl<S: Sink> Exporter for Streamed<'_, S> {
     fn read(&mut self, session: &Session, request: &Request) -> Result<Summary, profile::Error> {
         let options = self.options;
-        let mut events = Vec::new();
-        for label in options.events_of(session) {
-            events.push(label.map(|label| index_in(&mut self.legend.events, label)));
-        }
+        let events = options.number_events(session, &mut self.legend.events);
         self.legend.hosts.push(host_of(session));
         self.legend.provenances.push(session.provenance.clone());
         let wants_whereabouts = self.sink.wants_whereabouts();
