@@ -247,6 +247,42 @@ fn a_signal_takes_a_snapshot_and_each_switched_file_stands_alone() -> Result {
 }
 
 #[test]
+fn the_command_snapshot_writes_what_is_new_and_is_answered_after_that() -> Result {
+    const ASK: &str = "echo snapshot > ctl; head -c 5 ack >> answers";
+    for (machine, format, pmu, terms) in [
+        ("skylake", Format::IntelPt, "intel_pt", ""),
+        ("neoverse-n1", Format::Etm4, "cs_etm", "retstack"),
+    ] {
+        let traced = Traced::new(machine, format)?;
+        let here = &traced.here;
+        let check = |what: &str, path: &[u64]| {
+            if format == Format::Etm4 {
+                relabel_as_arm64(here)?;
+            }
+            check_path(here, &format!("{pmu}, {what}"), &ALL[..2], path)
+        };
+        // Each snapshot lets the next burst into the ring. Nobody asks for the third.
+        let (first, first_path) = traced.trace(format, 1000);
+        let (second, second_path) = traced.trace(format, 2000);
+        let (third, _) = traced.trace(format, 3000);
+        here.sh("mkfifo ctl ack")?;
+
+        let command = format!("record -e {pmu}/{terms}/u -S --control fifo:ctl,ack");
+        let script = format!("{ASK}; {ASK}");
+        traced.record_after(&script, &command, pmu, &[&first, &second, &third])?;
+        let answers = here.text("answers")?;
+        ensure!(answers == "ack\n\0".repeat(2), "{answers:?}");
+        check("both", &[&first_path[..], &second_path].concat())?;
+
+        let command = format!("{command} --switch-output -o part");
+        let script = format!("{ASK}; cp part.2* perf.data");
+        traced.record_after(&script, &command, pmu, &[&first, &second])?;
+        check("the file at the time of the answer", &first_path)?;
+    }
+    Ok(())
+}
+
+#[test]
 fn spe_feeds_mem_and_c2c() -> Result {
     let traced = Traced::new("neoverse-n1", Format::Ete)?;
     let here = &traced.here;
