@@ -21,6 +21,26 @@ impl Bench {
 }
 
 #[test]
+fn list_shows_the_pmus_that_are_events_themselves() {
+    for (machine, events) in [
+        ("skylake", &["intel_pt//"][..]),
+        ("neoverse-n1", &["arm_spe_0//", "cs_etm//"]),
+        ("zen4", &["ibs_fetch//", "ibs_op//"]),
+    ] {
+        let Some(bench) = Bench::new(machine) else {
+            return;
+        };
+        let listed = bench.ok("list --raw-dump pmu");
+        let mut found: Vec<&str> = listed.split_whitespace().collect();
+        found.retain(|name| name.ends_with("//"));
+        assert_eq!(found, events);
+        for event in events {
+            bench.ran(&format!("stat -e {event} true"));
+        }
+    }
+}
+
+#[test]
 fn intel_pt_has_perfs_defaults_and_checks_its_terms() {
     let Some(bench) = Bench::new("skylake") else {
         return;

@@ -3,6 +3,7 @@
 use base::Diagnostic;
 use perfdata::event_name::{HARDWARE, SOFTWARE};
 
+use super::trace::TraceFormat;
 use super::{Catalog, VendorEvent, generic};
 use crate::open::is_supported;
 
@@ -108,7 +109,10 @@ fn with_synonyms(usual: &str) -> Listed {
 }
 
 fn pmu_events(pmu: &sys::sysfs::Pmu) -> impl Iterator<Item = Listed> {
-    pmu.alias_names().into_iter().map(|name| {
+    // These name no events, since each is one. Scripts look for them here before they record.
+    let is_event = TraceFormat::of(pmu).is_some() || pmu.name.starts_with("ibs_");
+    let itself = is_event.then(|| plain(format!("{}//", pmu.name)));
+    let named = pmu.alias_names().into_iter().map(|name| {
         let encoding = pmu
             .alias(&name)
             .map(|alias| format!("{}/{}/", pmu.name, alias.terms));
@@ -121,5 +125,6 @@ fn pmu_events(pmu: &sys::sysfs::Pmu) -> impl Iterator<Item = Listed> {
             },
             encoding,
         }
-    })
+    });
+    itself.into_iter().chain(named)
 }

@@ -12,6 +12,18 @@ pub enum TraceFormat {
     Spe,
 }
 
+impl TraceFormat {
+    /// `None` for a PMU that writes no trace.
+    pub(super) fn of(pmu: &Pmu) -> Option<TraceFormat> {
+        match pmu.name.as_str() {
+            "intel_pt" => Some(TraceFormat::IntelPt),
+            "cs_etm" => Some(TraceFormat::CoreSight),
+            name if name.starts_with("arm_spe") => Some(TraceFormat::Spe),
+            _ => None,
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Trace {
     pub format: TraceFormat,
@@ -23,14 +35,8 @@ pub struct Trace {
 impl Trace {
     /// `None` for a PMU that writes no trace.
     pub(super) fn of<'a>(pmu: &Pmu, terms: impl Iterator<Item = &'a str>) -> Option<Trace> {
-        let format = match pmu.name.as_str() {
-            "intel_pt" => TraceFormat::IntelPt,
-            "cs_etm" => TraceFormat::CoreSight,
-            name if name.starts_with("arm_spe") => TraceFormat::Spe,
-            _ => return None,
-        };
         Some(Trace {
-            format,
+            format: TraceFormat::of(pmu)?,
             pmu: pmu.clone(),
             named: terms.map(str::to_owned).collect(),
         })
