@@ -181,7 +181,7 @@ impl Losses {
         }
         if in_other_objects > 0 {
             lines.push(Diagnostic::note(format!(
-                "{} in other objects, whose code is missing or wrong",
+                "{} in other objects; `script --itrace=e` lists each gap",
                 counted(in_other_objects, "time")
             )));
         }
