@@ -128,6 +128,8 @@ pub struct Contention {
     pub unknown: u64,
     /// The waits whose caller is not known, since their frames have no names.
     pub without_caller: u64,
+    /// Those of [`Query::names`] that no wait had, if some were for locks without a name.
+    pub doubtful_names: Vec<String>,
 }
 
 /// Reads the whole recording. `request` gives the workers and the progress.
@@ -166,14 +168,20 @@ pub fn collect(
         row_indices: HashMap::new(),
         unknown: 0,
         without_caller: 0,
+        unmet_names: query.names.clone(),
+        has_met_unnamed_lock: false,
     };
     let (world, mut summary) = follow::run(session, request, &decoder, &mut timer)?;
     summary.forget_stack_endings();
+    if !timer.has_met_unnamed_lock {
+        timer.unmet_names.clear();
+    }
     let contention = Contention {
         threads: world.threads,
         rows: timer.rows,
         unknown: timer.unknown,
         without_caller: timer.without_caller,
+        doubtful_names: timer.unmet_names,
     };
     Ok((contention, summary))
 }
@@ -202,6 +210,8 @@ struct WaitTimer<'a> {
     row_indices: HashMap<Key, usize>,
     unknown: u64,
     without_caller: u64,
+    unmet_names: Vec<String>,
+    has_met_unnamed_lock: bool,
 }
 
 impl WaitTimer<'_> {
@@ -292,6 +302,10 @@ impl WaitTimer<'_> {
             } else if begin.kind.begins_repeatedly() {
                 return;
             }
+        }
+        match &begin.name {
+            Some(name) => self.unmet_names.retain(|unmet| **unmet != **name),
+            None => self.has_met_unnamed_lock = true,
         }
         let mut row = None;
         if self.admits(&begin, stack) {

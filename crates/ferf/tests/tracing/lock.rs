@@ -111,6 +111,21 @@ fn rows_of_threads_and_of_locks() {
 }
 
 #[test]
+fn a_name_that_no_lock_has_is_not_taken_for_an_idle_lock() {
+    let sandbox = with_names(&waits());
+    let said = |names: &str| {
+        let command = format!("lock --kallsyms names contention -L {names}");
+        sandbox.run(&command).stderr
+    };
+    for names in ["mmap_lock", "tasklist_lock,mmap_lock"] {
+        let said = said(names);
+        assert!(said.contains("a lock named mmap_lock, but"), "{said}");
+        assert!(!said.contains("no thread waited"), "{said}");
+    }
+    assert!(!said("tasklist_lock").contains("without a name"));
+}
+
+#[test]
 fn a_wait_across_lost_events_has_no_duration() {
     let mut made = waits();
     made.emit_with_stack(4000, 10, "contention_begin", &[GLOBAL_LOCK, SPIN], &IN_EXIT);

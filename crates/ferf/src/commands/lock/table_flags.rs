@@ -63,7 +63,15 @@ impl LockTableFlags {
         summary: &Summary,
     ) -> Outcome {
         let mut notes = Vec::new();
-        if contention.rows.is_empty() {
+        if !contention.doubtful_names.is_empty() {
+            let names = contention.doubtful_names.join(" or ");
+            let message = format!(
+                "no wait was for a lock named {names}, but some were for locks without a name"
+            );
+            let remedy = "only global variables have one, which takes --kallsyms or --vmlinux; \
+                          choose other locks by a caller (-S), or by an address that -l shows";
+            notes.push(Diagnostic::warning(message).with_remedy(remedy));
+        } else if contention.rows.is_empty() {
             notes.push(
                 Diagnostic::note("no thread waited for such a lock of the kernel").with_remedy(
                     "a program's own locks are futexes, which `ferf trace -s -e futex` times",
