@@ -466,6 +466,10 @@ impl<'o, L: Locate<'o>> Walk<'_, 'o, L> {
         if name_of(outermost).is_some_and(is_base_of_go_stack) {
             return Verdict::of(Ending::Whole);
         }
+        // rustc gives `main` no table under `panic=abort`. Only the C library's start-up is lost.
+        if verdict.ending == Ending::NoTable && name_of(outermost) == Some(b"main") {
+            return self.verdict_on(StepError::Outermost, outermost.object);
+        }
         match verdict.culprit {
             Some(object) if verdict.ending == Ending::NoTable && is_go_program(object) => {
                 Verdict::blaming(Ending::NoGoTable, object)

@@ -301,6 +301,32 @@ fn a_flat_report_counts_the_same_without_reading_the_stacks() -> Result {
 }
 
 #[test]
+fn a_stack_that_ends_in_a_main_without_a_table_is_whole() -> Result {
+    const SOURCE: &str = "
+        void work(void);
+        #ifdef MAIN
+        int main(void) { work(); return 0; }
+        #else
+        void work(void) { for (volatile int i = 0; i < 200000000; i++); }
+        #endif";
+    let scratch = Scratch::new()?;
+    scratch.compile(
+        "main.o",
+        SOURCE,
+        "-c -O2 -DMAIN -fno-asynchronous-unwind-tables",
+    )?;
+    let main = scratch.path("main.o");
+    scratch.compile("work", SOURCE, &format!("-O2 {}", main.display()))?;
+    scratch.ferf(&format!("{RECORD} ./work"))?;
+    let script = scratch.ferf("script -v")?.prints(" main+")?;
+    ensure!(
+        !script.stderr.contains("no unwind table in work"),
+        "{script}"
+    );
+    Ok(())
+}
+
+#[test]
 fn stacks_that_end_early_say_why() -> Result {
     let scratch = Scratch::new()?;
     scratch.compile("work", WORKLOAD, "-O2 -fomit-frame-pointer")?;
