@@ -189,10 +189,7 @@ pub fn parse_times(
     span: Option<(u64, u64)>,
 ) -> Result<Vec<RangeInclusive<u64>>, String> {
     if !text.contains('%') {
-        return text
-            .split_whitespace()
-            .map(|part| parse_seconds_range(part).ok_or_else(|| not_a_span(part)))
-            .collect();
+        return parse_seconds_ranges(text);
     }
 
     let (first, last) = span
@@ -207,6 +204,20 @@ pub fn parse_times(
             time_at(percents.end, first, last).saturating_sub(1)
         };
         ranges.push(start..=end);
+    }
+    Ok(ranges)
+}
+
+fn parse_seconds_ranges(text: &str) -> Result<Vec<RangeInclusive<u64>>, String> {
+    let mut ranges = Vec::new();
+    let mut words = text.split_whitespace().peekable();
+    while let Some(word) = words.next() {
+        let mut part = word.to_owned();
+        // As in perf, `1, 2` is one span.
+        if word.ends_with(',') {
+            part.extend(words.next_if(|stop| !stop.contains(',')));
+        }
+        ranges.push(parse_seconds_range(&part).ok_or_else(|| not_a_span(&part))?);
     }
     Ok(ranges)
 }
@@ -280,6 +291,14 @@ mod tests {
         assert_eq!(
             parse_times("10%/2,90%-100%", Some((1000, 2000))).unwrap(),
             [1100..=1199, 1900..=2000]
+        );
+        assert_eq!(
+            parse_times("0, 1 2, 3,", None).unwrap(),
+            [
+                0..=1_000_000_000,
+                2_000_000_000..=u64::MAX,
+                3_000_000_000..=u64::MAX
+            ]
         );
         for wrong in ["2,1", "x", "10%/11", "10%/0", "50%-10%"] {
             assert!(parse_times(wrong, Some((0, 10))).is_err(), "{wrong}");
