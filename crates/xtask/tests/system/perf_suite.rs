@@ -4,6 +4,7 @@
 use std::path::PathBuf;
 use std::process::Command;
 
+use testkit::Machine;
 use xtask::debian::Dependencies;
 use xtask::{Boot, Flavour, Guest, Result, Run, cache, programs};
 
@@ -13,8 +14,10 @@ const PASSING: &str = "
     inject-callchain jitdump-python kallsyms list perf-report-hierarchy pipe_test record
     record+probe_libc_inet_pton record+zstd_comp_decomp record_sideband sched stat+csv_output
     stat+csv_summary stat+event_uniquifying stat+json_output stat+shadow_stat stat_all_pmu
-    test_dwarf_unwind_multithreaded test_uprobe_from_different_cu top
+    test_dwarf_unwind_multithreaded test_perf_data_converter_json test_uprobe_from_different_cu top
     trace_exit_race trace_record_replay trace_summary";
+/// These need a processor's counters.
+const PASSING_SIMULATED: &str = "record_weak_term stat_all_metricgroups test_event_open_fallback";
 const PASSING_WITH_SOURCE: &str = "probe_vfs_getname record+script_probe_vfs_getname";
 
 /// The scripts want bash, GNU's tools, gcc and Python, so they run on this machine's files.
@@ -24,11 +27,16 @@ for folder in proc sys dev; do mount -o rbind /$folder /host/$folder; done
 mount -t tmpfs tmpfs /host/run
 mkdir /host/run/bin /host/run/home /host/run/suite
 mount -o bind "/host$SUITE" /host/run/suite
+cp -a "/host$MACHINE" /host/run/machine
 mount -t tmpfs tmpfs /host/tmp
 cp /usr/bin/ferf /host/run/bin
 ln -s ferf /host/run/bin/perf
 for name in $NAMES; do
-    step $name chroot /host /usr/bin/env -C /tmp HOME=/run/home PYTHON=$PYTHON \
+    case " $SIMULATED " in
+        *" $name "*) machine="FERF_MACHINE=/run/machine PERF_CPUID=$(cat /host/run/machine/cpuid)" ;;
+        *) machine= ;;
+    esac
+    step $name chroot /host /usr/bin/env -C /tmp HOME=/run/home PYTHON=$PYTHON $machine \
         PATH=/run/bin:/usr/bin:/usr/sbin timeout 900 bash /run/suite/$name.sh
 done
 "#;
@@ -66,16 +74,18 @@ fn check(boot: &Boot, names: &str) -> Result {
 fn the_scripts_pass() -> Result {
     let suite = suite()?;
     let python = programs::conda(&["python=3.13"])?.join("python3");
-    let chosen = std::env::var("PERF_SCRIPTS").unwrap_or(PASSING.into());
+    let chosen = std::env::var("PERF_SCRIPTS").unwrap_or(format!("{PASSING} {PASSING_SIMULATED}"));
+    let machine = Machine::named("sapphire-rapids");
     let guest = Guest::new(Flavour::X86_64_NEWEST_FULL)
         .ferf()
         .host_files()
         .memory(4096)
         .time_limit(3600);
     let variables = format!(
-        "SUITE='{}' PYTHON='{}' NAMES='{chosen}'",
+        "SUITE='{}' PYTHON='{}' NAMES='{chosen}' MACHINE='{}' SIMULATED='{PASSING_SIMULATED}'",
         suite.display(),
-        python.display()
+        python.display(),
+        machine.root().display()
     );
     check(&guest.boot(&format!("{variables}{RUN}"))?, &chosen)
 }
