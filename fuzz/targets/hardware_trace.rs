@@ -17,8 +17,8 @@ impl Listener for InputAsCode<'_> {
         length
     }
 
-    fn ran(&mut self, run: &Run) {
-        assert!(!run.lengths.is_empty());
+    fn ran(&mut self, run: Run) {
+        assert!(run.count > 0 && run.starts.count_ones() == u32::from(run.count));
     }
 
     fn branched(&mut self, _: Branch) {}

@@ -1,10 +1,10 @@
 //! Opening and mapping files whose names came from other people.
 #![allow(unsafe_code)]
 
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io;
 use std::ops::{Deref, Range};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
 use std::sync::{Arc, Once, OnceLock};
 
@@ -43,6 +43,12 @@ fn refuse_unless(is_regular: bool) -> io::Result<()> {
     }
 }
 
+/// What an ordinary user may still write to the file system that holds `path`, in bytes.
+pub fn free_space(path: &Path) -> io::Result<u64> {
+    let file_system = rustix::fs::statvfs(path)?;
+    Ok(file_system.f_bavail.saturating_mul(file_system.f_frsize))
+}
+
 /// Immutable bytes, mapped or owned, that are cheap to clone and to slice.
 #[derive(Clone)]
 pub struct Bytes {
@@ -51,7 +57,7 @@ pub struct Bytes {
 }
 
 enum Backing {
-    Mapped(memmap2::Mmap),
+    Mapped(memmap2::Mmap, Metadata),
     Owned(Vec<u8>),
 }
 
@@ -60,13 +66,14 @@ impl Bytes {
     /// past its end.
     pub fn map(file: &File) -> io::Result<Bytes> {
         report_shrunken_files();
+        let metadata = file.metadata()?;
         // SAFETY: the map is read-only. Another process can still change the file; every parser
         // checks its bounds against the map's fixed length, and a read past a new end reaches the
         // handler below.
         let map = unsafe { memmap2::Mmap::map(file)? };
         Ok(Bytes {
             range: 0..map.len(),
-            backing: Arc::new(Backing::Mapped(map)),
+            backing: Arc::new(Backing::Mapped(map, metadata)),
         })
     }
 
@@ -77,6 +84,38 @@ impl Bytes {
             backing: self.backing.clone(),
             range: self.range.start + range.start..self.range.start + range.end,
         })
+    }
+
+    /// A name for this part of this version of a mapped file. It has the time at which the inode
+    /// last changed, which every write moves on and no program can set.
+    pub fn fingerprint(&self) -> Option<String> {
+        let Backing::Mapped(_, file) = &*self.backing else {
+            return None;
+        };
+        Some(format!(
+            "{:x}-{:x}-{:x}.{:x}-{:x}.{:x}-{:x}-{:x}",
+            file.dev(),
+            file.ino(),
+            file.mtime(),
+            file.mtime_nsec(),
+            file.ctime(),
+            file.ctime_nsec(),
+            self.range.start,
+            self.range.end
+        ))
+    }
+
+    /// Stops the pages of `range` from counting as this process's memory. They can still be read.
+    /// It does nothing for bytes that are not mapped.
+    pub fn release(&self, range: Range<usize>) {
+        if let Backing::Mapped(map, _) = &*self.backing
+            && self.get(range.clone()).is_some()
+        {
+            let advice = memmap2::UncheckedAdvice::DontNeed;
+            let start = self.range.start + range.start;
+            // SAFETY: the map is shared and read-only, so its pages come back as they were.
+            _ = unsafe { map.unchecked_advise_range(advice, start, range.len()) };
+        }
     }
 }
 
@@ -101,7 +140,7 @@ impl Deref for Bytes {
     #[inline]
     fn deref(&self) -> &[u8] {
         match &*self.backing {
-            Backing::Mapped(map) => &map[self.range.clone()],
+            Backing::Mapped(map, _) => &map[self.range.clone()],
             Backing::Owned(bytes) => &bytes[self.range.clone()],
         }
     }
@@ -170,6 +209,8 @@ mod tests {
         let bytes = Bytes::map(&open_regular(file.path()).unwrap()).unwrap();
         assert_eq!(&*bytes.slice(2..8).unwrap().slice(1..3).unwrap(), b"34");
         assert!(bytes.slice(2..11).is_none());
+        bytes.release(0..10);
+        assert_eq!(&*bytes, b"0123456789");
     }
 
     #[test]

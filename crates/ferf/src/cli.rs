@@ -37,7 +37,9 @@ pub struct Cli {
     pub command: Command,
 }
 
+// Defining the flags of all subcommands takes 3 ms and 4 MB, so only the chosen one gets them.
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Sample a command, running processes or the whole machine into perf.data
     Record(Box<record::Args>),

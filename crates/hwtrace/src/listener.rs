@@ -15,7 +15,12 @@ pub trait Listener {
     /// bytes that it lacks or cannot vouch for, such as those that the kernel patches.
     fn code(&mut self, address: u64, buffer: &mut [u8]) -> usize;
 
-    fn ran(&mut self, run: &Run);
+    fn ran(&mut self, run: Run);
+
+    /// If not, [`Listener::branched`] need not be called, which makes decoding quicker.
+    fn wants_branches(&self) -> bool {
+        true
+    }
 
     /// A branch that was taken. It follows the run that ends with it.
     fn branched(&mut self, branch: Branch);
@@ -25,21 +30,28 @@ pub trait Listener {
 
 /// Instructions that ran one after the other. There is at least one.
 #[derive(Clone, Copy, Debug)]
-pub struct Run<'a> {
+pub struct Run {
     pub start: u64,
-    /// Past the last instruction.
-    pub end: u64,
-    /// Of each instruction, in bytes.
-    pub lengths: &'a [u8],
+    /// A bit for each byte from `start` on, which is set where an instruction starts.
+    pub starts: u64,
+    /// In bytes.
+    pub size: u8,
+    pub count: u8,
 }
 
-impl Run<'_> {
-    pub fn addresses(&self) -> impl Iterator<Item = u64> {
-        let mut next = self.start;
-        self.lengths.iter().map(move |length| {
-            let address = next;
-            next = next.wrapping_add((*length).into());
-            address
+impl Run {
+    /// Past the last instruction.
+    #[inline]
+    pub fn end(&self) -> u64 {
+        self.start.wrapping_add(self.size.into())
+    }
+
+    pub fn addresses(self) -> impl Iterator<Item = u64> {
+        let mut starts = self.starts;
+        (0..self.count).map(move |_| {
+            let offset = starts.trailing_zeros();
+            starts &= starts.wrapping_sub(1);
+            self.start.wrapping_add(offset.into())
         })
     }
 }

@@ -1,8 +1,10 @@
 //! Lists of symbols as text: /proc/kallsyms, System.map and what `nm` prints; and /proc/modules.
 
+use base::bytes::{Cursor, Sink};
 use base::text_file;
 use bstr::{BString, ByteSlice};
 
+use crate::index::{IndexReader, Indexed, write_optional};
 use crate::kernel_symbols::{KernelSymbols, KernelSymbolsBuilder, binding_of, is_landmark};
 use crate::{Binding, Error, Result};
 
@@ -310,6 +312,49 @@ impl Kallsyms {
     pub fn module(&self, name: &[u8]) -> Option<&ModuleSymbols> {
         self.modules.iter().find(|module| module.name == name)
     }
+}
+
+impl Indexed for Kallsyms {
+    fn write_index(&self, index: &mut Sink) {
+        self.core.write_index(index);
+        index.u32(self.modules.len() as u32);
+        for module in &self.modules {
+            index.counted(&module.name).u32(module.symbols.len() as u32);
+            for symbol in &module.symbols {
+                index.u64(symbol.address).u16(symbol.binding as u16);
+                index.u8(symbol.is_code.into()).counted(&symbol.name);
+            }
+        }
+        for flag in [self.zeroed, self.in_order, self.ends_in_mid_line] {
+            index.u8(flag.into());
+        }
+        write_optional(index, self.first_bad_line.map(|line| line as u64));
+    }
+
+    fn read_index(index: &mut IndexReader) -> Option<Kallsyms> {
+        Some(Kallsyms {
+            core: KernelSymbols::read_index(index)?,
+            modules: index.fields.list(read_indexed_module)?,
+            zeroed: index.fields.u8()? != 0,
+            in_order: index.fields.u8()? != 0,
+            ends_in_mid_line: index.fields.u8()? != 0,
+            first_bad_line: index.optional()?.map(|line| line as usize),
+        })
+    }
+}
+
+fn read_indexed_module(fields: &mut Cursor) -> Option<ModuleSymbols> {
+    let name = fields.counted()?.into();
+    let symbols = fields.list(|fields| {
+        Some(ModuleSymbol {
+            address: fields.u64()?,
+            binding: Binding::from_number(fields.u16()?),
+            is_code: fields.u8()? != 0,
+            name: fields.counted()?.into(),
+        })
+    })?;
+    let is_sorted = symbols.is_sorted_by_key(|symbol| symbol.address);
+    is_sorted.then_some(ModuleSymbols { name, symbols })
 }
 
 #[derive(Default)]

@@ -1,9 +1,11 @@
 //! The symbols of the core kernel. One set of rules makes the names the same whatever file they
 //! came from.
 
+use base::bytes::Sink;
 use bstr::ByteSlice;
 
 use crate::elf::{Elf, Section, SymbolSection};
+use crate::index::{IndexReader, Indexed, write_optional};
 use crate::{Binding, Symbol, SymbolTable, SymbolTableBuilder};
 
 /// The symbols that say where the kernel's parts begin and end.
@@ -135,6 +137,24 @@ impl KernelSymbols {
 
     pub fn table(&self) -> &SymbolTable {
         &self.table
+    }
+}
+
+impl Indexed for KernelSymbols {
+    fn write_index(&self, index: &mut Sink) {
+        self.table.write_index(index);
+        for landmark in self.landmarks {
+            write_optional(index, landmark);
+        }
+    }
+
+    fn read_index(index: &mut IndexReader) -> Option<KernelSymbols> {
+        let table = SymbolTable::from_index(index)?;
+        let mut landmarks = [None; LANDMARKS.len()];
+        for landmark in &mut landmarks {
+            *landmark = index.optional()?;
+        }
+        Some(KernelSymbols { table, landmarks })
     }
 }
 

@@ -17,6 +17,7 @@ pub mod elf;
 mod error;
 pub mod folded;
 pub mod go;
+pub mod index;
 pub mod jit;
 pub mod kallsyms;
 pub mod kcore;

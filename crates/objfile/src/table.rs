@@ -2,7 +2,11 @@
 
 use std::cmp::Reverse;
 
+use base::bytes::Sink;
 use base::file::Bytes;
+use bytemuck::{Pod, Zeroable};
+
+use crate::index::IndexReader;
 
 /// From the least to the most preferred among aliases.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -26,6 +30,14 @@ pub struct Symbol<'a> {
 pub(crate) struct Alias<'a> {
     pub name: &'a [u8],
     pub binding: Binding,
+}
+
+impl Binding {
+    /// The opposite of `as u16`.
+    pub(crate) fn from_number(number: u16) -> Binding {
+        use Binding::*;
+        [Marker, Weak, Local, Global][usize::from(number & 3)]
+    }
 }
 
 /// What a symbol's size rests on.
@@ -80,18 +92,54 @@ const NO_PARENT: u32 = u32::MAX;
 /// The largest gap that can be alignment.
 const MAX_STRETCH: u64 = 4 << 20;
 
-#[derive(Clone, Copy)]
+/// It is plain data, so that a table can be used straight from a mapped index.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
 struct Entry {
     start: u64,
     size: u32,
     name: u32,
     /// The nearest earlier entry that reaches past this one's start.
     parent: u32,
-    binding: Binding,
-    reach: Reach,
+    binding: u16,
+    reach: u16,
+}
+
+/// By address; among aliases the preferred one comes last.
+enum Entries {
+    Built(Vec<Entry>),
+    /// Aligned, and of whole entries. Nothing else may be assumed of them.
+    Mapped(Bytes),
+}
+
+impl Default for Entries {
+    fn default() -> Entries {
+        Entries::Built(Vec::new())
+    }
+}
+
+impl std::ops::Deref for Entries {
+    type Target = [Entry];
+
+    #[inline]
+    fn deref(&self) -> &[Entry] {
+        match self {
+            Entries::Built(entries) => entries,
+            Entries::Mapped(bytes) => bytemuck::cast_slice(bytes),
+        }
+    }
 }
 
 impl Entry {
+    fn binding(&self) -> Binding {
+        Binding::from_number(self.binding)
+    }
+
+    fn reach(&self) -> Reach {
+        use Reach::*;
+        [Function, Data, Unsized, Label][usize::from(self.reach & 3)]
+    }
+
     fn covers(&self, address: u64) -> bool {
         address.wrapping_sub(self.start) < u64::from(self.size)
     }
@@ -118,12 +166,30 @@ impl Names {
 /// Symbols may nest, and several may share an address. Made by a [`SymbolTableBuilder`].
 #[derive(Default)]
 pub struct SymbolTable {
-    /// By address; among aliases the preferred one comes last.
-    entries: Vec<Entry>,
+    entries: Entries,
     names: Names,
 }
 
 impl SymbolTable {
+    pub(crate) fn write_index(&self, index: &mut Sink) {
+        index.counted(bytemuck::cast_slice(&self.entries));
+        let Names { file, own } = &self.names;
+        index.u64((file.len() + own.len()) as u64);
+        index.bytes(file).bytes(own);
+    }
+
+    pub(crate) fn from_index(index: &mut IndexReader) -> Option<SymbolTable> {
+        let entries = index.part()?;
+        bytemuck::try_cast_slice::<u8, Entry>(&entries).ok()?;
+        Some(SymbolTable {
+            entries: Entries::Mapped(entries),
+            names: Names {
+                file: index.part()?,
+                own: Vec::new(),
+            },
+        })
+    }
+
     /// The innermost symbol that covers `address`.
     pub fn find(&self, address: u64) -> Option<Symbol<'_>> {
         Some(self.symbol(self.innermost(address)?))
@@ -134,7 +200,7 @@ impl SymbolTable {
     pub(crate) fn owner_of(&self, address: u64) -> Option<(Symbol<'_>, Reach)> {
         let innermost = self.innermost(address)?;
         let mut owner = innermost;
-        if !innermost.reach.is_stated()
+        if !innermost.reach().is_stated()
             && let Some(function) = self.function_around(innermost.start)
         {
             owner = if function.covers(address) {
@@ -143,7 +209,7 @@ impl SymbolTable {
                 self.function_around(address)?
             };
         }
-        Some((self.symbol(owner), owner.reach))
+        Some((self.symbol(owner), owner.reach()))
     }
 
     fn innermost(&self, address: u64) -> Option<&Entry> {
@@ -152,21 +218,24 @@ impl SymbolTable {
 
     fn function_around(&self, address: u64) -> Option<&Entry> {
         self.covering(address)
-            .find(|entry| entry.reach == Reach::Function)
+            .find(|entry| entry.reach() == Reach::Function)
     }
 
     /// From the inside out.
     fn covering(&self, address: u64) -> impl Iterator<Item = &Entry> {
         let (before, _) = self.split_after(address);
-        std::iter::successors(before.last(), |entry| {
-            self.entries.get(entry.parent as usize)
-        })
-        .filter(move |entry| entry.covers(address))
+        let outward = std::iter::successors(before.len().checked_sub(1), |&index| {
+            let parent = before[index].parent as usize;
+            (parent < index).then_some(parent)
+        });
+        outward
+            .map(|index| &before[index])
+            .filter(move |entry| entry.covers(address))
     }
 
     pub(crate) fn starts_after(&self, address: u64) -> impl Iterator<Item = (u64, Reach)> {
         let (_, after) = self.split_after(address);
-        after.iter().map(|entry| (entry.start, entry.reach))
+        after.iter().map(|entry| (entry.start, entry.reach()))
     }
 
     /// The functions with the same start and size as `symbol`, the preferred one first.
@@ -177,10 +246,10 @@ impl SymbolTable {
             .iter()
             .rev()
             .take_while(move |entry| entry.start == start)
-            .filter(move |entry| entry.reach == Reach::Function && u64::from(entry.size) == size)
+            .filter(move |entry| entry.reach() == Reach::Function && u64::from(entry.size) == size)
             .map(|entry| Alias {
                 name: self.names.at(entry.name),
-                binding: entry.binding,
+                binding: entry.binding(),
             })
     }
 
@@ -195,20 +264,20 @@ impl SymbolTable {
     pub(crate) fn iter_with_reach(&self) -> impl Iterator<Item = (Symbol<'_>, Reach)> {
         self.entries
             .iter()
-            .map(|entry| (self.symbol(entry), entry.reach))
+            .map(|entry| (self.symbol(entry), entry.reach()))
     }
 
     /// The last symbol at or before `address`, if another follows it. One that ends too early is
     /// made to reach the next.
     pub fn at_or_before(&self, address: u64) -> Option<Symbol<'_>> {
         let (before, after) = self.split_after(address);
-        let entry = before.last()?;
+        let entry = before.last().filter(|entry| entry.start <= address)?;
         let next = after.first();
         let symbol = self.symbol(entry);
-        if entry.covers(address) && (entry.reach.is_stated() || next.is_some()) {
+        if entry.covers(address) && (entry.reach().is_stated() || next.is_some()) {
             return Some(symbol);
         }
-        let size = next?.start - entry.start;
+        let size = next?.start.checked_sub(entry.start)?;
         (size <= MAX_STRETCH).then_some(Symbol { size, ..symbol })
     }
 
@@ -217,7 +286,7 @@ impl SymbolTable {
         let (before, _) = self.split_after(address);
         before
             .last()
-            .is_some_and(|entry| entry.start == address && entry.reach.is_stated())
+            .is_some_and(|entry| entry.start == address && entry.reach().is_stated())
     }
 
     /// Every symbol in the order of addresses, aliases included.
@@ -229,7 +298,7 @@ impl SymbolTable {
     pub fn globals(&self) -> impl Iterator<Item = Symbol<'_>> {
         let entries = self.entries.iter();
         entries
-            .filter(|entry| matches!(entry.binding, Binding::Global | Binding::Weak))
+            .filter(|entry| matches!(entry.binding(), Binding::Global | Binding::Weak))
             .map(|entry| self.symbol(entry))
     }
 
@@ -341,8 +410,8 @@ impl SymbolTableBuilder {
                 size,
                 name,
                 parent: NO_PARENT,
-                binding,
-                reach,
+                binding: binding as u16,
+                reach: reach as u16,
             });
         }
     }
@@ -352,7 +421,10 @@ impl SymbolTableBuilder {
         entries.sort_by_key(|entry| entry.start);
         let mut next_start = u64::MAX;
         for aliases in entries.chunk_by_mut(|a, b| a.start == b.start).rev() {
-            for entry in aliases.iter_mut().filter(|entry| !entry.reach.is_stated()) {
+            for entry in aliases
+                .iter_mut()
+                .filter(|entry| !entry.reach().is_stated())
+            {
                 entry.size = u64::from(entry.size).min(next_start - entry.start) as u32;
             }
             next_start = aliases[0].start;
@@ -361,7 +433,10 @@ impl SymbolTableBuilder {
             }
         }
         link_parents(&mut entries);
-        SymbolTable { entries, names }
+        SymbolTable {
+            entries: Entries::Built(entries),
+            names,
+        }
     }
 }
 
@@ -372,8 +447,8 @@ fn preference<'a>(entry: &Entry, name: &'a [u8]) -> impl Ord + use<'a> {
     let underscores = name.iter().take_while(|&&byte| byte == b'_').count();
     let is_usual = !name.starts_with(b"__ia32_");
     (
-        entry.reach.is_stated(),
-        entry.binding,
+        entry.reach().is_stated(),
+        entry.binding(),
         Reverse(underscores),
         is_usual,
         name.len(),

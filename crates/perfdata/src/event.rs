@@ -166,15 +166,44 @@ impl IdPlace {
 
 const DENSE_IDS: u64 = 1 << 14;
 
+/// Events by their ids from the lowest on, as far as [`DENSE_IDS`] reaches. Events are numbered one
+/// after the other, so this has nearly all of them.
+#[derive(Clone, Debug, Default)]
+struct NearbyIds {
+    lowest: u64,
+    events: Vec<Option<u32>>,
+}
+
+impl NearbyIds {
+    /// Of the events from `first` on.
+    fn new(by_id: &HashMap<u64, usize>, first: usize) -> NearbyIds {
+        let wanted = || by_id.iter().filter(|(_, index)| **index >= first);
+        let lowest = wanted().map(|(&id, _)| id).min().unwrap_or(0);
+        let mut events = Vec::new();
+        for (&id, &index) in wanted() {
+            if id - lowest < DENSE_IDS {
+                let place = (id - lowest) as usize;
+                events.resize(events.len().max(place + 1), None);
+                events[place] = Some(index as u32);
+            }
+        }
+        NearbyIds { lowest, events }
+    }
+
+    #[inline]
+    fn get(&self, id: u64) -> Option<usize> {
+        let place = usize::try_from(id.wrapping_sub(self.lowest)).ok()?;
+        Some((*self.events.get(place)?)? as usize)
+    }
+}
+
 /// The events of a recording, with an index by id.
 #[derive(Clone, Debug, Default)]
 pub struct Events {
     list: Vec<Event>,
     by_id: HashMap<u64, usize>,
-    /// The same for the ids from `lowest_id` on, as far as [`DENSE_IDS`] reaches. The kernel numbers
-    /// events one after the other, so this has nearly all of them.
-    by_nearby_id: Vec<Option<u32>>,
-    lowest_id: u64,
+    nearby: NearbyIds,
+    nearby_synthesized: NearbyIds,
     /// `None` where every record counts as the first event's.
     id_place: Option<IdPlace>,
     /// By event: where its samples have their time.
@@ -188,23 +217,14 @@ impl Events {
         for (index, event) in list.iter().enumerate() {
             by_id.extend(event.ids.iter().map(|&id| (id, index)));
         }
-        let lowest_id = by_id.keys().copied().min().unwrap_or(0);
-        let mut by_nearby_id = Vec::new();
-        for (&id, &index) in &by_id {
-            if id - lowest_id < DENSE_IDS {
-                let place = (id - lowest_id) as usize;
-                by_nearby_id.resize(by_nearby_id.len().max(place + 1), None);
-                by_nearby_id[place] = Some(index as u32);
-            }
-        }
         let id_place = match &list[..] {
             [first, _, ..] => IdPlace::of(&first.attr),
             _ => None,
         };
         Events {
+            nearby: NearbyIds::new(&by_id, 0),
+            nearby_synthesized: NearbyIds::default(),
             by_id,
-            by_nearby_id,
-            lowest_id,
             id_place,
             time_offsets: list.iter().map(time_offset).collect(),
             list,
@@ -215,20 +235,21 @@ impl Events {
     /// Adds events whose samples a reader makes. Those carry [`misc::SYNTHESIZED`] and start with
     /// their id, wherever the recording's own records have theirs.
     pub fn with_synthesized(&self, made: impl IntoIterator<Item = Event>) -> Events {
+        let all = Events::new(self.list.iter().cloned().chain(made).collect());
         Events {
             id_place: self.id_place,
             has_synthesized: true,
-            ..Events::new(self.list.iter().cloned().chain(made).collect())
+            nearby_synthesized: NearbyIds::new(&all.by_id, self.list.len()),
+            ..all
         }
     }
 
     #[inline]
     pub fn index_of_id(&self, id: u64) -> Option<usize> {
-        let place = id.wrapping_sub(self.lowest_id);
-        if place < self.by_nearby_id.len() as u64 {
-            return self.by_nearby_id[place as usize].map(|index| index as usize);
-        }
-        self.index_of_distant_id(id)
+        self.nearby
+            .get(id)
+            .or_else(|| self.nearby_synthesized.get(id))
+            .or_else(|| self.index_of_distant_id(id))
     }
 
     fn index_of_distant_id(&self, id: u64) -> Option<usize> {

@@ -243,6 +243,7 @@ impl Catalog {
     }
 
     /// A frame and those that it is inlined into, outward. The last is the real function.
+    #[inline]
     pub fn outward(&self, id: FrameId) -> impl Iterator<Item = FrameId> {
         std::iter::successors(Some(id), |&id| self.inlined_into(id))
     }

@@ -5,7 +5,7 @@ use std::num::NonZero;
 use std::sync::Arc;
 
 use perfdata::CpuMode;
-use symbols::{Function, Object, Position, SourceFrame};
+use symbols::{Function, Object, ObjectKind, Position, SourceFrame};
 
 use crate::catalog::{Catalog, Detail, Frame, FrameId, ObjectId, SourceLine, SymbolId};
 use crate::session::Session;
@@ -152,6 +152,10 @@ pub(crate) struct Description<'a> {
 impl Description<'_> {
     pub fn is_inlined(&self) -> bool {
         self.source.len() > 1
+    }
+
+    pub fn is_anonymous(&self) -> bool {
+        self.place.object.kind() == ObjectKind::Anonymous
     }
 
     /// Adds its frames to the catalog, and gives the innermost.

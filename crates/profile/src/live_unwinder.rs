@@ -160,7 +160,10 @@ impl LiveUnwinder {
 
     /// What a process has at an address now.
     pub fn locate(&self, pid: i32, address: u64) -> Option<(&Arc<Object>, Position)> {
-        let view = self.timeline.user_view(MachineId::HOST, pid, self.now);
+        let view = self
+            .timeline
+            .user_view(MachineId::HOST, pid, self.now)
+            .value;
         let located = self
             .timeline
             .find(view, RuntimeAddress(address), self.now, false);
@@ -223,7 +226,7 @@ impl LiveUnwinder {
             return plain;
         }
 
-        let view = timeline.user_view(MachineId::HOST, thread.pid, now);
+        let view = timeline.user_view(MachineId::HOST, thread.pid, now).value;
         let time = thread.time;
         let locate = |address| {
             let located = timeline.find(view, RuntimeAddress(address), now, false);
@@ -301,7 +304,7 @@ impl LiveUnwinder {
         if sample.mode.is_guest() {
             return None;
         }
-        let view = timeline.user_view(MachineId::HOST, sample.pid, now);
+        let view = timeline.user_view(MachineId::HOST, sample.pid, now).value;
         // While the kernel carries out an exec, the user registers still point into the old
         // program.
         let sees_old_program = sample.mode.is_kernel();

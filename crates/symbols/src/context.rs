@@ -5,17 +5,20 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, OnceLock, RwLock};
 
 use base::bytes::Cursor;
+use base::file::Bytes;
 use base::{BuildId, Endian, MachineId};
 use bstr::BString;
 use hashbrown::HashMap;
+use objfile::index::Indexed;
 
 use crate::archived::{ARCHIVED_FILES, ArchivedFile};
-use crate::cache::{Cache, EntryKind};
+use crate::cache::{Cache, EntryKind, Indexes};
 use crate::captured::CapturedFiles;
 use crate::embedded::{Embedded, EmbeddedError, UserFiles};
 use crate::gate::{Gate, Log};
 use crate::history::{Clock, History};
 use crate::host::Host;
+use crate::listings::Listings;
 use crate::map::as_relative_path;
 use crate::options::{Options, Recorded};
 use crate::trail::Need;
@@ -28,6 +31,8 @@ pub(crate) struct Context {
     /// Why the recording's own names could not be read.
     pub embedded_error: Option<EmbeddedError>,
     pub captured: CapturedFiles,
+    indexes: Option<Indexes>,
+    listings: Listings,
     history: OnceLock<History>,
     clock: OnceLock<Clock>,
     build_ids: RwLock<HashMap<(MachineId, BString), BuildId>>,
@@ -40,7 +45,16 @@ impl Context {
             Some(section) => Embedded::decode(&section),
             None => Ok(Embedded::default()),
         };
+        // The files of an archive are unpacked anew for each run.
+        let mut indexes = None;
+        if let Some(root) = &options.buildid_dir
+            && options.other_caches.is_empty()
+        {
+            indexes = Some(Cache::new(root.clone()).indexes());
+        }
         let mut context = Context {
+            indexes,
+            listings: Listings::default(),
             captured: CapturedFiles::new(std::mem::take(&mut options.captured)),
             history: OnceLock::new(),
             clock: OnceLock::new(),
@@ -115,6 +129,7 @@ impl Context {
             need,
             build_id,
             arch: self.recorded.arch,
+            indexes: self.indexes.as_ref(),
         }
     }
 
@@ -161,6 +176,30 @@ impl Context {
     /// The cache that is written to.
     pub fn own_cache(&self) -> Option<Cache> {
         self.options.buildid_dir.clone().map(Cache::new)
+    }
+
+    /// What `make` makes of `source`, from the cache's index of it if there is one.
+    pub fn indexed<T: Indexed, E>(
+        &self,
+        kind: &str,
+        source: &Bytes,
+        make: impl FnOnce() -> Result<T, E>,
+    ) -> Result<T, E> {
+        match &self.indexes {
+            Some(indexes) => indexes.get_or_make(kind, source, make),
+            None => make(),
+        }
+    }
+
+    /// For what is looked for once for each process and is seldom there, such as a perf map file.
+    /// Its folder is listed once, unless samples are still being taken.
+    pub fn has_file_of_process(&self, path: &Path) -> bool {
+        if !self.is_streaming()
+            && let Some(is_listed) = self.listings.has(&*self.host, path)
+        {
+            return is_listed;
+        }
+        self.host.exists(path)
     }
 
     /// Every cache that is read. perf looks for one under `--symfs` too.

@@ -1,12 +1,13 @@
 //! The one check that every candidate passes, and that writes the trail.
 
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use base::file::Bytes;
 use base::{Arch, BuildId};
 use objfile::elf::Elf;
 
+use crate::cache::Indexes;
 use crate::evidence::Evidence;
 use crate::host::Host;
 use crate::trail::{Candidate, Need, Refusal, Source, Trail, Verdict};
@@ -57,6 +58,7 @@ pub(crate) struct Gate<'a> {
     /// The recording's, where it has them.
     pub build_id: Option<BuildId>,
     pub arch: Option<Arch>,
+    pub indexes: Option<&'a Indexes>,
 }
 
 impl Gate<'_> {
@@ -118,13 +120,21 @@ impl Gate<'_> {
 
     /// As [`Gate::open_elf`], for a file that has been read.
     pub fn check_elf(&self, bytes: Bytes) -> Result<Offer<Elf>, Refusal> {
-        let elf = Elf::parse(bytes)?;
+        let mut elf = Elf::parse(bytes)?;
+        self.lend_indexes(&mut elf);
         self.check_arch(elf.arch())?;
         let evidence = self.check_build_id(elf.build_id())?;
         Ok(Offer {
             value: elf,
             evidence,
         })
+    }
+
+    /// Lets the file keep its unpacked sections in the cache.
+    pub fn lend_indexes(&self, elf: &mut Elf) {
+        if let Some(indexes) = self.indexes {
+            elf.section_store = Some(Arc::new(indexes.clone()));
+        }
     }
 
     /// As [`Gate::open_elf`], for a file that is of no use without symbols or DWARF.

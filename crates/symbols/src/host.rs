@@ -84,7 +84,8 @@ pub trait Host: Send + Sync {
             .flatten()
             .map(|entry| folder.join(entry.file_name()))
             .collect();
-        paths.sort();
+        // As bytes, which is far quicker than by components.
+        paths.sort_unstable_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
         paths
     }
 }

@@ -26,6 +26,7 @@ mod host;
 mod identity;
 mod jit_runtime;
 pub mod kernel;
+mod listings;
 mod map;
 mod object;
 mod options;

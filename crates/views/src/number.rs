@@ -3,13 +3,23 @@
 use compact_str::CompactString;
 
 const SPACES: [u8; 32] = [b' '; 32];
+const EACH_BYTE: u64 = 0x0101_0101_0101_0101;
+
+/// Appends the first `len` of `bytes`. A copy of a fixed size, which is then cut, is far cheaper
+/// than one of the right size.
+#[inline(always)]
+pub fn append_start<const SIZE: usize>(out: &mut Vec<u8>, bytes: &[u8; SIZE], len: usize) {
+    let end = out.len() + len;
+    out.extend_from_slice(bytes);
+    out.truncate(end);
+}
 
 #[inline]
-pub fn pad(out: &mut Vec<u8>, mut count: usize) {
-    while count > 0 {
-        let now = count.min(SPACES.len());
-        out.extend_from_slice(&SPACES[..now]);
-        count -= now;
+pub fn pad(out: &mut Vec<u8>, count: usize) {
+    if count <= SPACES.len() {
+        append_start(out, &SPACES, count);
+    } else {
+        out.resize(out.len() + count, b' ');
     }
 }
 
@@ -39,7 +49,6 @@ pub fn fixed_point<const DECIMALS: usize>(out: &mut Vec<u8>, mut value: u64, wid
     const SIZE: usize = 32;
     let whole_digits = ((value / 10u64.pow(DECIMALS as u32)) | 1).ilog10() as usize + 1;
     let point = width.max(whole_digits);
-    // A copy of a fixed size, which is then cut, is far cheaper than one of the right size.
     let start = out.len();
     out.extend_from_slice(&[b' '; SIZE]);
     let text = &mut out[start..];
@@ -55,24 +64,28 @@ pub fn fixed_point<const DECIMALS: usize>(out: &mut Vec<u8>, mut value: u64, wid
     out.truncate(start + point + 1 + DECIMALS);
 }
 
-/// `index` counts the sixteen digits from the left.
-#[inline]
-fn hex_digit(value: u64, index: usize) -> u8 {
-    b"0123456789abcdef"[(value >> (60 - 4 * index) & 15) as usize]
+/// The eight digits of `value`, the first in the highest byte. All are worked out at once.
+#[inline(always)]
+fn hex_digits(value: u32) -> u64 {
+    let mut digits = u64::from(value);
+    digits = (digits | digits << 16) & 0x0000_ffff_0000_ffff;
+    digits = (digits | digits << 8) & 0x00ff_00ff_00ff_00ff;
+    digits = (digits | digits << 4) & 0x0f0f_0f0f_0f0f_0f0f;
+    let is_letter = (digits + 6 * EACH_BYTE) >> 4 & EACH_BYTE;
+    digits + u64::from(b'0') * EACH_BYTE + is_letter * u64::from(b'a' - b'0' - 10)
 }
 
 /// `width` is at most 16.
-#[inline]
+#[inline(always)]
 pub fn hex(out: &mut Vec<u8>, value: u64, width: usize) {
     let count = (value | 1).ilog2() as usize / 4 + 1;
-    let text: [u8; 16] = std::array::from_fn(|index| {
-        if index + count < 16 {
-            b' '
-        } else {
-            hex_digit(value, index)
-        }
-    });
-    out.extend_from_slice(&text[16 - count.max(width)..]);
+    let digits =
+        u128::from(hex_digits((value >> 32) as u32)) << 64 | u128::from(hex_digits(value as u32));
+    // A zero is a space with one more bit.
+    let zeros_to_blank = u128::from_ne_bytes([b'0' ^ b' '; 16]) << 8 << (8 * (count - 1));
+    let len = count.max(width);
+    let text = (digits ^ zeros_to_blank) << (8 * (16 - len));
+    append_start(out, &text.to_be_bytes(), len);
 }
 
 /// `width` is that of the whole seconds.
@@ -112,9 +125,8 @@ pub fn with_time_unit(nanoseconds: u64) -> String {
 /// `0x` and sixteen digits.
 pub fn full_address(address: u64) -> CompactString {
     let mut text = *b"0x0000000000000000";
-    for (index, byte) in text[2..].iter_mut().enumerate() {
-        *byte = hex_digit(address, index);
-    }
+    text[2..10].copy_from_slice(&hex_digits((address >> 32) as u32).to_be_bytes());
+    text[10..].copy_from_slice(&hex_digits(address as u32).to_be_bytes());
     CompactString::from_utf8(text).unwrap_or_default()
 }
 

@@ -10,7 +10,7 @@ mod stream;
 #[cfg(test)]
 mod tests;
 
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 
 use crate::file::Bytes;
 use decoder::Decoder;
@@ -73,6 +73,32 @@ impl Format {
         let mut unpacked = Vec::new();
         self.append(packed, limit, &mut unpacked)?;
         Ok(unpacked)
+    }
+
+    /// As [`Format::unpack`], in memory that does not depend on the size.
+    pub fn unpack_into(self, packed: &Bytes, limit: usize, out: &mut dyn Write) -> io::Result<()> {
+        const PIECE: usize = 128 << 10;
+        const RELEASE_EVERY: usize = 8 << 20;
+        let mut decoder = Decoder::new(self, &packed[..])?;
+        let mut piece = Vec::new();
+        let mut size = 0;
+        while let len @ 1.. = decoder
+            .by_ref()
+            .take(PIECE as u64)
+            .read_to_end(&mut piece)?
+        {
+            size += len;
+            if size > limit {
+                return Err(io::ErrorKind::FileTooLarge.into());
+            }
+            out.write_all(&piece)?;
+            piece.clear();
+            if size % RELEASE_EVERY == 0 {
+                packed.release(0..packed.len());
+            }
+        }
+        packed.release(0..packed.len());
+        Ok(())
     }
 
     /// Appends one stream to `unpacked`, and returns what follows it in `packed`.

@@ -114,6 +114,10 @@ pub fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
         editor
             .remove_all(cache.entries())
             .with_context(|| format!("cannot empty {root}"))?;
+        cache
+            .indexes()
+            .trim(0)
+            .with_context(|| format!("cannot empty {root}"))?;
     }
     if let Some(kcore) = &arguments.kcore {
         editor

@@ -123,8 +123,10 @@ impl ReadFlags {
         }
     }
 
-    /// Prints what the user should know, after the result so that it stays in sight.
+    /// Prints what the user should know, after the result so that it stays in sight. It is the
+    /// last thing that a command does.
     pub fn conclude(&self, session: &Session, summary: &Summary) -> Outcome {
+        session.leak();
         self.tell(&self.diagnostics(session, summary));
         tell_damage(&session.path, &summary.remarks)
     }

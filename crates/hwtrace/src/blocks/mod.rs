@@ -3,14 +3,17 @@
 mod a64;
 mod x86;
 
-use hashbrown::HashMap;
+use std::hash::BuildHasher;
 
-use crate::listener::{BranchKind, Listener, Run};
+use hashbrown::{DefaultHashBuilder, HashTable};
+
+use crate::listener::{Branch, BranchKind, Listener, Run};
 
 /// Past this, everything is decoded anew. A kernel's working set is some ten thousand.
 const MOST_BLOCKS: usize = 100_000;
-/// In bytes. A longer stretch without a branch takes several blocks.
-const LONGEST_BLOCK: usize = 256;
+/// A block's instructions start within this many bytes, as many as [`Run::starts`] has bits. A
+/// longer stretch without a branch takes several blocks.
+const LONGEST_BLOCK: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum InstructionSet {
@@ -49,10 +52,10 @@ pub(crate) struct Block {
     pub start: u64,
     /// Of a direct branch.
     pub target: u64,
-    /// Where its instructions' lengths start.
-    lengths: u32,
-    size: u16,
-    count: u16,
+    /// These three are as in a [`Run`].
+    starts: u64,
+    size: u8,
+    count: u8,
     last_length: u8,
     pub exit: Exit,
 }
@@ -89,12 +92,18 @@ struct Entry {
     set: InstructionSet,
     /// The two entries that were last asked for after this one. They are hints, and are checked.
     successors: [u32; 2],
+    /// The low half of the first one's address, by which one is chosen without a branch.
+    first_start: u32,
 }
 
 impl Entry {
     #[inline]
-    fn is_for(&self, key: Key) -> bool {
-        self.block.start == key.start && self.space == key.space && self.set == key.set
+    fn key(&self) -> Key {
+        Key {
+            start: self.block.start,
+            space: self.space,
+            set: self.set,
+        }
     }
 }
 
@@ -105,10 +114,10 @@ impl Entry {
 #[derive(Default)]
 pub struct BlockCache {
     entries: Vec<Entry>,
-    by_key: HashMap<Key, u32>,
+    by_key: HashTable<u32>,
+    hasher: DefaultHashBuilder,
     /// The entry that was asked for last.
     latest: u32,
-    lengths: Vec<u8>,
 }
 
 impl BlockCache {
@@ -123,27 +132,30 @@ impl BlockCache {
         let space = listener.space(start);
         let key = Key { start, space, set };
         if let Some(latest) = self.entries.get(self.latest as usize) {
-            for index in latest.successors {
-                let entry = &self.entries[index as usize];
-                if entry.is_for(key) {
-                    self.latest = index;
-                    return entry.block;
-                }
+            let index = latest.successors[usize::from(latest.first_start != start as u32)];
+            let entry = &self.entries[index as usize];
+            if entry.key() == key {
+                self.latest = index;
+                return entry.block;
             }
         }
-        self.look_up(listener, key)
+        let index = self.look_up(listener, key);
+        self.entries[index].block
     }
 
     #[inline(never)]
-    fn look_up(&mut self, listener: &mut impl Listener, key: Key) -> Block {
-        let index = match self.by_key.get(&key) {
+    fn look_up(&mut self, listener: &mut impl Listener, key: Key) -> usize {
+        let hash = self.hasher.hash_one(key);
+        let is_wanted = |&index: &u32| self.entries[index as usize].key() == key;
+        let index = match self.by_key.find(hash, is_wanted) {
             Some(&index) => index,
             None => self.add(listener, key),
         };
-        let successors = &mut self.entries[self.latest as usize].successors;
-        *successors = [index, successors[0]];
+        let latest = &mut self.entries[self.latest as usize];
+        latest.successors = [index, latest.successors[0]];
+        latest.first_start = key.start as u32;
         self.latest = index;
-        self.entries[index as usize].block
+        index as usize
     }
 
     fn add(&mut self, listener: &mut impl Listener, key: Key) -> u32 {
@@ -151,18 +163,21 @@ impl BlockCache {
             *self = BlockCache::default();
         }
         let index = self.entries.len() as u32;
-        let block = self.decode(listener, key.set, key.start);
         self.entries.push(Entry {
-            block,
+            block: Block::decode(listener, key.set, key.start),
             space: key.space,
             set: key.set,
             successors: [index; 2],
+            first_start: key.start as u32,
         });
-        self.by_key.insert(key, index);
+        let hash_of = |&index: &u32| self.hasher.hash_one(self.entries[index as usize].key());
+        self.by_key.insert_unique(hash_of(&index), index, hash_of);
         index
     }
+}
 
-    fn decode(&mut self, listener: &mut impl Listener, set: InstructionSet, start: u64) -> Block {
+impl Block {
+    fn decode(listener: &mut impl Listener, set: InstructionSet, start: u64) -> Block {
         const LONGEST_INSTRUCTION: usize = 15;
         let mut buffer = [0; LONGEST_BLOCK + LONGEST_INSTRUCTION];
         let length = listener.code(start, &mut buffer);
@@ -171,7 +186,7 @@ impl BlockCache {
         let mut block = Block {
             start,
             target: 0,
-            lengths: self.lengths.len() as u32,
+            starts: 0,
             size: 0,
             count: 0,
             last_length: 0,
@@ -189,8 +204,8 @@ impl BlockCache {
                 block.exit = Exit::NoCode;
                 break;
             };
-            self.lengths.push(instruction.length);
-            block.size += u16::from(instruction.length);
+            block.starts |= 1 << block.size;
+            block.size += instruction.length;
             block.count += 1;
             block.last_length = instruction.length;
             block.exit = instruction.exit;
@@ -199,42 +214,48 @@ impl BlockCache {
         block
     }
 
-    #[inline]
-    fn lengths(&self, block: &Block) -> &[u8] {
-        &self.lengths[block.lengths as usize..][..block.count.into()]
-    }
-
-    /// Tells the listener that all of the block ran.
+    /// Tells the listener that all of it ran.
     #[inline(always)]
-    pub(crate) fn run(&self, listener: &mut impl Listener, block: &Block) {
-        if block.count > 0 {
-            listener.ran(&Run {
-                start: block.start,
-                end: block.end(),
-                lengths: self.lengths(block),
+    pub fn run(&self, listener: &mut impl Listener) {
+        if self.count > 0 {
+            listener.ran(Run {
+                start: self.start,
+                starts: self.starts,
+                size: self.size,
+                count: self.count,
             });
         }
     }
 
-    /// Tells the listener that the block ran up to `end`. `false`, and nothing is told, where no
+    /// Tells the listener that it ran up to `end`. `false`, and nothing is told, where no
     /// instruction starts there.
-    pub(crate) fn run_until(&self, listener: &mut impl Listener, block: &Block, end: u64) -> bool {
-        let lengths = self.lengths(block);
-        let whole = Run {
-            start: block.start,
-            end: block.end(),
-            lengths,
-        };
-        let Some(count) = whole.addresses().position(|address| address == end) else {
+    pub fn run_until(&self, listener: &mut impl Listener, end: u64) -> bool {
+        let size = end.wrapping_sub(self.start);
+        if size >= LONGEST_BLOCK as u64 || self.starts >> size & 1 == 0 {
             return false;
+        }
+        let starts = self.starts & ((1 << size) - 1);
+        let part = Block {
+            starts,
+            size: size as u8,
+            count: starts.count_ones() as u8,
+            ..*self
         };
-        if count > 0 {
-            listener.ran(&Run {
-                start: block.start,
-                end,
-                lengths: &lengths[..count],
+        part.run(listener);
+        true
+    }
+
+    /// Takes the conditional branch at its end or not, and gives the next address. Which way it
+    /// goes is as hard to predict here as it was when it ran, so little depends on that.
+    #[inline(always)]
+    pub fn decide(&self, listener: &mut impl Listener, is_taken: bool) -> u64 {
+        if listener.wants_branches() && is_taken {
+            listener.branched(Branch {
+                kind: BranchKind::ConditionalJump,
+                from: Some(self.last()),
+                to: Some(self.target),
             });
         }
-        true
+        std::hint::select_unpredictable(is_taken, self.target, self.end())
     }
 }

@@ -17,6 +17,7 @@ impl Config {
     }
 
     /// How many elements may wait to be committed. Real units stay under 256.
+    #[inline]
     pub(super) fn speculation_depth(&self) -> u32 {
         self.trcidr8.min(4096)
     }

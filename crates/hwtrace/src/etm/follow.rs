@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use super::config::Config;
-use super::packet::{PROCESSOR_RESET, TRANSACTION_FAILURE};
+use super::packet::{Atoms, PROCESSOR_RESET, TRANSACTION_FAILURE};
 use super::speculation::{Element, Exception};
 use crate::blocks::{Block, BlockCache, Exit, InstructionSet};
 use crate::listener::{Branch, BranchKind, Context, Event, Gap, GapCause, Listener};
@@ -64,7 +64,7 @@ impl<'a, L: Listener> Follower<'a, L> {
 
     pub fn apply(&mut self, element: Element) {
         match element {
-            Element::Atom { taken } => self.atom(taken),
+            Element::Atom { taken } => self.atoms(Atoms::new(taken.into(), 1)),
             Element::SourceAddress(source) => self.source_address(source),
             Element::Q { count, address } => self.counted_run(count, address),
             Element::Exception(exception) => self.exception(&exception),
@@ -108,6 +108,7 @@ impl<'a, L: Listener> Follower<'a, L> {
     }
 
     /// The path is lost until the trace gives an address.
+    #[cold]
     pub fn lose(&mut self, cause: GapCause) {
         let address = match self.position {
             Position::At(address) | Position::Leaving { from: address, .. } => Some(address),
@@ -178,7 +179,7 @@ impl<'a, L: Listener> Follower<'a, L> {
     }
 
     /// Where the instructions of the next element start, if that is known.
-    #[inline]
+    #[inline(always)]
     fn start(&mut self) -> Option<u64> {
         if let Position::At(address) = self.position
             && self.context.is_some()
@@ -202,23 +203,33 @@ impl<'a, L: Listener> Follower<'a, L> {
         Some(address)
     }
 
-    #[inline]
-    pub fn atom(&mut self, taken: bool) {
+    pub fn atoms(&mut self, atoms: Atoms) {
+        for taken in atoms.taken() {
+            self.atom(taken);
+        }
+    }
+
+    #[inline(always)]
+    fn atom(&mut self, taken: bool) {
         let Some(start) = self.start() else {
             return;
         };
         let mut block = self.blocks.block(self.listener, self.set, start);
         while block.exit == Exit::Continues && block.start.wrapping_sub(start) < LONGEST_RUN {
-            self.blocks.run(self.listener, &block);
+            block.run(self.listener);
             block = self.blocks.block(self.listener, self.set, block.end());
         }
-        self.blocks.run(self.listener, &block);
+        block.run(self.listener);
         self.leave(&block, taken);
     }
 
     /// Goes on from a block that has run.
-    #[inline]
+    #[inline(always)]
     fn leave(&mut self, block: &Block, taken: bool) {
+        if block.exit == Exit::Direct(BranchKind::ConditionalJump) {
+            self.position = Position::At(block.decide(self.listener, taken));
+            return;
+        }
         self.position = Position::At(block.end());
         match block.exit {
             Exit::Direct(kind) if taken => {
@@ -244,7 +255,7 @@ impl<'a, L: Listener> Follower<'a, L> {
                     link,
                 };
             }
-            Exit::Direct(BranchKind::ConditionalJump) | Exit::Waypoint => {}
+            Exit::Waypoint => {}
             Exit::NoCode => self.lose(GapCause::NoCode),
             Exit::Direct(_) | Exit::Indirect(_) => {
                 self.listener.event(Event::Contradiction(block.last()))
@@ -266,7 +277,7 @@ impl<'a, L: Listener> Follower<'a, L> {
             if block.contains(end) || address == end {
                 return Some(block);
             }
-            self.blocks.run(self.listener, &block);
+            block.run(self.listener);
             address = block.end();
             self.position = Position::At(address);
             if block.exit == Exit::NoCode && address != end {
@@ -288,7 +299,7 @@ impl<'a, L: Listener> Follower<'a, L> {
         if block.last() != source && block.exit != Exit::NoCode {
             return self.lose(GapCause::Mismatch);
         }
-        self.blocks.run(self.listener, &block);
+        block.run(self.listener);
         self.leave(&block, true);
     }
 
@@ -302,9 +313,9 @@ impl<'a, L: Listener> Follower<'a, L> {
                         return self.arrive(next);
                     };
                     if block.end() != end {
-                        self.blocks.run_until(self.listener, &block, end);
+                        block.run_until(self.listener, end);
                     } else {
-                        self.blocks.run(self.listener, &block);
+                        block.run(self.listener);
                         self.leave(
                             &block,
                             next != end
@@ -358,9 +369,7 @@ impl<'a, L: Listener> Follower<'a, L> {
         let Some(block) = self.run_to_block_of(start, return_address) else {
             return;
         };
-        if block.start != return_address
-            && !self.blocks.run_until(self.listener, &block, return_address)
-        {
+        if block.start != return_address && !block.run_until(self.listener, return_address) {
             return self.lose(GapCause::Mismatch);
         }
         self.position = match exception.number {

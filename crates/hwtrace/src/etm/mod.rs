@@ -48,18 +48,27 @@ pub fn decode(
     };
     decoder.follower.continues = part.start > 0;
     let mut handover = Handover::default();
+    let is_speculative = config.speculation_depth() > 0;
     for (offset, packet) in Packets::new(trace, part.start, *config) {
         let is_past_end = offset >= part.end;
+        decoder.follower.offset = offset;
+        // Most packets are these.
+        if let Packet::Atoms(atoms) = packet
+            && !is_past_end
+            && !is_speculative
+        {
+            decoder.follower.atoms(atoms);
+            continue;
+        }
         if is_past_end && matches!(packet, Packet::Damage | Packet::Overflow) {
             return;
         }
-        if packet == Packet::AlignmentSync && !is_past_end {
+        if matches!(packet, Packet::AlignmentSync) && !is_past_end {
             decoder.follower.listener.event(Event::Synchronization {
                 offset,
                 address: None,
             });
         }
-        decoder.follower.offset = offset;
         let completes = is_past_end && handover.is_completed_by(&packet);
         decoder.apply(packet);
         if completes {
@@ -109,19 +118,7 @@ enum Incomplete {
 }
 
 impl<L: Listener> Decoder<'_, L> {
-    #[inline]
     fn apply(&mut self, packet: Packet) {
-        match packet {
-            Packet::Atoms(atoms) if self.config.speculation_depth() == 0 => {
-                for taken in atoms.taken() {
-                    self.follower.atom(taken);
-                }
-            }
-            _ => self.apply_other(packet),
-        }
-    }
-
-    fn apply_other(&mut self, packet: Packet) {
         match packet {
             Packet::Atoms(atoms) => self.push_atoms(atoms),
             Packet::Address { address, context } => match self.awaiting_address.take() {

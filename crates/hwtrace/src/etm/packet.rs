@@ -18,7 +18,7 @@ pub struct Atoms {
 }
 
 impl Atoms {
-    const fn new(bits: u32, count: u8) -> Atoms {
+    pub(super) const fn new(bits: u32, count: u8) -> Atoms {
         Atoms { bits, count }
     }
 
@@ -98,7 +98,7 @@ pub struct Packets<'a> {
 impl Iterator for Packets<'_> {
     type Item = (usize, Packet);
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<(usize, Packet)> {
         let offset = self.input.offset;
         if !self.is_synchronized {
@@ -109,11 +109,14 @@ impl Iterator for Packets<'_> {
             }
         }
         let header = self.input.byte()?;
-        if header >= 0xc0 {
-            return Some((offset, Packet::Atoms(atoms(header))));
+        if header >= FIRST_ATOMS {
+            return Some((
+                offset,
+                Packet::Atoms(ATOMS[usize::from(header - FIRST_ATOMS)]),
+            ));
         }
         let packet = self.parse(header)?;
-        if packet == Packet::Damage {
+        if matches!(packet, Packet::Damage) {
             self.input.offset = offset + 1;
             self.is_synchronized = false;
         }
@@ -121,9 +124,20 @@ impl Iterator for Packets<'_> {
     }
 }
 
-#[inline]
-fn atoms(header: u8) -> Atoms {
-    let low = u32::from(header);
+/// Each header from here on is a whole packet of atoms.
+const FIRST_ATOMS: u8 = 0xc0;
+const ATOMS: [Atoms; 64] = {
+    let mut all = [Atoms::new(0, 0); 64];
+    let mut index = 0;
+    while index < all.len() {
+        all[index] = atoms(FIRST_ATOMS + index as u8);
+        index += 1;
+    }
+    all
+};
+
+const fn atoms(header: u8) -> Atoms {
+    let low = header as u32;
     match header {
         0xf6..=0xf7 => Atoms::new(low & 1, 1),
         0xd8..=0xdb => Atoms::new(low & 3, 2),
@@ -139,7 +153,7 @@ fn atoms(header: u8) -> Atoms {
         // A run of taken branches, and one more that may not be.
         _ => {
             let run = (header & 31) + 3;
-            let last = u32::from(header & 0x20 == 0);
+            let last = (header & 0x20 == 0) as u32;
             Atoms::new(last << run | ((1 << run) - 1), run + 1)
         }
     }

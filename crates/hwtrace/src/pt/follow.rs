@@ -9,7 +9,7 @@ use crate::listener::{Branch, BranchKind, Event, Gap, GapCause, Listener};
 /// The calls that a processor remembers, to leave their return addresses out of the trace.
 const RETURN_STACK_DEPTH: usize = 64;
 /// The most blocks between two branches that need a packet. More means an endless loop.
-const MOST_SILENT_BLOCKS: usize = 4096;
+const MOST_SILENT_BLOCKS: usize = 16384;
 
 pub(super) struct Follower<'a, L> {
     pub listener: &'a mut L,
@@ -38,6 +38,7 @@ impl<'a, L: Listener> Follower<'a, L> {
     }
 
     /// The path is lost until the trace gives an address.
+    #[cold]
     pub fn lose(&mut self, cause: GapCause) {
         self.listener.event(Event::Gap(Gap {
             cause,
@@ -85,36 +86,38 @@ impl<'a, L: Listener> Follower<'a, L> {
                 self.waiting = Tnt::default();
                 return;
             };
-            let kind = match block.exit {
-                Exit::Direct(kind) | Exit::Indirect(kind @ BranchKind::Return) => kind,
-                _ => return,
-            };
-            let taken = self.waiting.pop() == Some(true);
-            let target = match (kind, taken) {
-                (BranchKind::Return, true) => match self.returns.pop_back() {
-                    Some(address) => address,
-                    None => {
-                        self.blocks.run(self.listener, &block);
-                        self.ip = Some(block.last());
-                        return self.lose(GapCause::UnknownReturn);
-                    }
-                },
-                (BranchKind::Return, false) => return self.lose(GapCause::Mismatch),
-                (_, true) => block.target,
-                (_, false) => {
-                    self.blocks.run(self.listener, &block);
-                    self.ip = Some(block.end());
-                    continue;
+            match block.exit {
+                Exit::Direct(_) => {
+                    block.run(self.listener);
+                    let is_taken = self.waiting.pop() == Some(true);
+                    self.ip = Some(block.decide(self.listener, is_taken));
                 }
-            };
-            self.take(&block, kind, Some(target));
+                Exit::Indirect(BranchKind::Return) => self.compressed_return(&block),
+                _ => return,
+            }
+        }
+    }
+
+    /// A return to where its call was made, which the trace notes as a taken branch.
+    #[inline(always)]
+    fn compressed_return(&mut self, block: &Block) {
+        if self.waiting.pop() != Some(true) {
+            return self.lose(GapCause::Mismatch);
+        }
+        match self.returns.pop_back() {
+            Some(address) => self.take(block, BranchKind::Return, Some(address)),
+            None => {
+                block.run(self.listener);
+                self.ip = Some(block.last());
+                self.lose(GapCause::UnknownReturn);
+            }
         }
     }
 
     /// Runs a block, and takes the branch at its end.
-    #[inline]
+    #[inline(always)]
     fn take(&mut self, block: &Block, kind: BranchKind, to: Option<u64>) {
-        self.blocks.run(self.listener, block);
+        block.run(self.listener);
         self.listener.branched(Branch {
             kind,
             from: Some(block.last()),
@@ -134,7 +137,7 @@ impl<'a, L: Listener> Follower<'a, L> {
 
     /// Follows the code as far as it needs no packet, or to the block that holds or leads to
     /// `limit`. That block has not run yet.
-    #[inline]
+    #[inline(always)]
     fn run_to_decision(&mut self, limit: Option<Limit>) -> Option<Block> {
         for _ in 0..MOST_SILENT_BLOCKS {
             let block = self.blocks.block(self.listener, self.set, self.ip?);
@@ -147,7 +150,7 @@ impl<'a, L: Listener> Follower<'a, L> {
                 }
                 Exit::Direct(kind) => self.take(&block, kind, Some(block.target)),
                 Exit::Continues | Exit::Waypoint | Exit::NoCode => {
-                    self.blocks.run(self.listener, &block);
+                    block.run(self.listener);
                     self.ip = Some(block.end());
                     if block.exit == Exit::NoCode {
                         self.lose(GapCause::NoCode);
@@ -199,7 +202,7 @@ impl<'a, L: Listener> Follower<'a, L> {
         let Some(block) = self.run_to_decision(Some(Limit::Inside(address))) else {
             return false;
         };
-        if block.start != address && !self.blocks.run_until(self.listener, &block, address) {
+        if block.start != address && !block.run_until(self.listener, address) {
             self.lose(GapCause::Mismatch);
             return false;
         }

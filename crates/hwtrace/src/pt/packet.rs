@@ -103,7 +103,7 @@ pub struct Packets<'a> {
 impl Iterator for Packets<'_> {
     type Item = (usize, Packet);
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<(usize, Packet)> {
         let offset = self.input.offset;
         if !self.is_synchronized {
@@ -121,7 +121,7 @@ impl Iterator for Packets<'_> {
             ));
         }
         let packet = self.parse(header)?;
-        if packet == Packet::Damage {
+        if matches!(packet, Packet::Damage) {
             self.input.offset = offset + 1;
             self.is_synchronized = false;
         }

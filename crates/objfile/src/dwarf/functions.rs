@@ -3,11 +3,12 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use gimli::{Abbreviation, Reader, UnitOffset};
+use gimli::UnitOffset;
 
 use super::UnitRef;
 use super::budget::Meter;
 use super::extent::Extent;
+use super::layout::{Layout, split_number};
 use super::lines::Place;
 use super::ranges::RangeIndex;
 
@@ -41,25 +42,9 @@ pub(super) struct Functions {
     ranges: RangeIndex<usize>,
 }
 
-/// The size of the attributes of the entries with one abbreviation code.
-#[derive(Clone, Copy)]
-enum EntrySize {
-    Unknown,
-    Fixed(usize),
-    Varying,
-}
-
-impl EntrySize {
-    fn of(abbreviation: &Abbreviation, unit: UnitRef) -> EntrySize {
-        let fields = abbreviation.attributes().iter();
-        let size: Option<usize> = fields.map(|field| field.size(&unit.header)).sum();
-        size.map_or(EntrySize::Varying, EntrySize::Fixed)
-    }
-}
-
 impl Functions {
-    /// Every entry has to be passed. Most are of no interest and have a size that follows from
-    /// their code alone, so they are stepped over without gimli.
+    /// Every entry has to be passed. Most are of no interest and have a simple layout, so they
+    /// are stepped over without gimli.
     pub fn parse(unit: UnitRef, mut meter: Meter) -> gimli::Result<Functions> {
         let root = unit.header.root_offset().0;
         let end = unit.header.length_including_self();
@@ -67,24 +52,20 @@ impl Functions {
 
         let mut functions = Vec::new();
         let mut ranges = Vec::new();
-        let mut sizes = vec![EntrySize::Unknown; REMEMBERED_CODES];
+        let mut layouts = [Layout::Unknown; REMEMBERED_CODES];
+        layouts[0] = Layout::Fixed(0);
         let mut offset = root;
         while offset < end {
-            let mut input = all_entries.range_from(offset - root..);
-            let code = usize::try_from(input.read_uleb128()?).unwrap_or(usize::MAX);
-            let after_code = end - input.len();
-            if code == 0 {
-                offset = after_code;
-                continue;
-            }
-            if let Some(EntrySize::Fixed(size)) = sizes.get(code) {
-                offset = after_code.saturating_add(*size);
-                continue;
+            let rest = all_entries.slice().get(offset - root..).unwrap_or_default();
+            offset = end - skip_simple_entries(rest, &layouts).len();
+            if offset == end {
+                break;
             }
 
             let mut entries = unit.entries_raw(Some(UnitOffset(offset)))?;
             let Some(abbreviation) = entries.read_abbreviation()? else {
-                break;
+                offset = entries.next_offset().0;
+                continue;
             };
             meter.spend(abbreviation.attributes().len())?;
             if abbreviation.tag() == gimli::DW_TAG_subprogram && Extent::is_in(abbreviation) {
@@ -97,8 +78,9 @@ impl Functions {
                 });
             } else {
                 entries.skip_attributes(abbreviation.attributes())?;
-                if let Some(size @ EntrySize::Unknown) = sizes.get_mut(code) {
-                    *size = EntrySize::of(abbreviation, unit);
+                let code = usize::try_from(abbreviation.code()).unwrap_or(usize::MAX);
+                if let Some(layout @ Layout::Unknown) = layouts.get_mut(code) {
+                    *layout = Layout::of(abbreviation, unit);
                 }
             }
             offset = entries.next_offset().0;
@@ -120,6 +102,17 @@ impl Functions {
         let (_, index) = self.ranges.containing(address).next()?;
         Some(&self.functions[*index])
     }
+}
+
+/// Gives the entries from the first one on whose layout, by its code, does not say where it ends.
+fn skip_simple_entries<'a>(mut entries: &'a [u8], layouts: &[Layout]) -> &'a [u8] {
+    while let Some((code, attributes)) = split_number(entries)
+        && let Some(layout) = layouts.get(code)
+        && let Some(rest) = layout.skip(attributes)
+    {
+        entries = rest;
+    }
+    entries
 }
 
 impl Function {

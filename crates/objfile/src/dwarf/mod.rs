@@ -8,6 +8,7 @@ mod abbreviations;
 mod budget;
 mod extent;
 mod functions;
+mod layout;
 mod lines;
 mod names;
 mod parents;
@@ -18,6 +19,7 @@ mod split;
 mod units;
 mod variables;
 
+use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use base::file::Bytes;
@@ -42,6 +44,9 @@ pub type Slice<'a> = gimli::EndianSlice<'a, RunTimeEndian>;
 pub type Dwarf<'a> = gimli::Dwarf<Slice<'a>>;
 type UnitRef<'u, 'a> = gimli::UnitRef<'u, Slice<'a>>;
 type FindSplitFile = dyn Fn(&Skeleton) -> Option<SplitFile> + Send + Sync;
+
+/// For a smaller unit, giving back its pages is not worth a system call.
+const LARGE_UNIT: usize = 128 << 10;
 
 /// The file that holds the entries of a unit.
 #[derive(Clone, Copy)]
@@ -131,6 +136,12 @@ impl DebugInfo {
     /// The whole of the file, for readers of types and variables.
     pub fn gimli(&self) -> Dwarf<'_> {
         self.dwarf(Wanted::Everything)
+    }
+
+    /// For a reader that has passed over this part of `.debug_info`, and will need little of it
+    /// again. Where it is mapped, it stops counting as memory.
+    pub fn release(&self, range: Range<usize>) {
+        self.sections.release(gimli::SectionId::DebugInfo, range);
     }
 
     /// `.debug_frame`, relocated.
@@ -321,8 +332,11 @@ impl DebugInfo {
         self.with_reader(dwarf, unit, |names| {
             let functions = unit.functions.get_or_init(|| {
                 let meter = names.budget.meter(names.entries.dwarf);
-                self.note(Functions::parse(names.entries, meter))
-                    .unwrap_or_default()
+                let parsed = Functions::parse(names.entries, meter);
+                if unit.root.extent.len() >= LARGE_UNIT {
+                    self.release(unit.root.extent.clone());
+                }
+                self.note(parsed).unwrap_or_default()
             });
             read(&Entries { names, functions })
         })

@@ -1,5 +1,6 @@
 //! The debug sections of one file, each unpacked and relocated when it is first needed.
 
+use std::ops::Range;
 use std::sync::OnceLock;
 
 use base::file::Bytes;
@@ -69,6 +70,17 @@ impl Sections {
         };
         let loaded = self.loaded[index].get_or_init(|| self.load(id));
         EndianSlice::new(loaded.as_deref().unwrap_or_default(), order)
+    }
+
+    /// See [`Bytes::release`].
+    pub fn release(&self, id: SectionId, range: Range<usize>) {
+        for (known, loaded) in ALL.iter().zip(&self.loaded) {
+            if *known == id
+                && let Some(Ok(bytes)) = loaded.get()
+            {
+                bytes.release(range.clone());
+            }
+        }
     }
 
     pub fn dwarf(&self, wanted: Wanted) -> Dwarf<'_> {

@@ -3,11 +3,14 @@
 mod dynamic;
 pub(crate) mod encode;
 mod notes;
+mod packed;
 mod relocations;
 mod symbols;
 pub mod write;
 
-use base::decompress::{self, Format};
+use std::sync::Arc;
+
+use base::decompress;
 use base::file::Bytes;
 use base::{Arch, BuildId, Endian, FileOffset, LinkAddress};
 use object::Endianness;
@@ -15,6 +18,7 @@ use object::elf::{FileHeader32, FileHeader64};
 use object::read::elf::{FileHeader, ProgramHeader, SectionHeader};
 
 pub use notes::{Note, build_id_in_notes, notes};
+pub use packed::{PackedSection, SectionStore};
 pub use relocations::Relocation;
 pub use symbols::{RawSymbol, SymbolSection};
 
@@ -40,16 +44,11 @@ pub const SHT_DYNSYM: u32 = 11;
 pub const SHF_WRITE: u64 = 1;
 pub const SHF_ALLOC: u64 = 2;
 pub const SHF_EXECINSTR: u64 = 4;
-const SHF_COMPRESSED: u64 = 0x800;
 pub(crate) const PF_X: u32 = 1;
 pub(crate) const PF_R: u32 = 4;
 pub(crate) const NT_GNU_BUILD_ID: u32 = 3;
-const ELFCOMPRESS_ZLIB: u32 = 1;
-const ELFCOMPRESS_ZSTD: u32 = 2;
 /// Linkers make one for each alignment. Unlike sections, segments may overlap.
 const MAX_NOTE_SEGMENTS: usize = 16;
-/// What a compressed section may unpack to: just under 2 GiB.
-const MAX_SECTION_SIZE: u64 = 2 * decompress::MAX_UNPACKED as u64 - 1;
 
 #[derive(Clone, Debug)]
 pub struct Section {
@@ -122,6 +121,8 @@ pub struct Elf {
     pub entry: u64,
     pub sections: Vec<Section>,
     pub segments: Vec<Segment>,
+    /// Without one, compressed sections are unpacked in memory.
+    pub section_store: Option<Arc<dyn SectionStore>>,
 }
 
 impl Elf {
@@ -189,6 +190,7 @@ impl Elf {
             entry: header.e_entry(order).into(),
             sections,
             segments: segments.collect(),
+            section_store: None,
         })
     }
 
@@ -236,23 +238,15 @@ impl Elf {
         }
         let stored =
             slice(&self.bytes, section.offset, section.size).ok_or(SectionFault::Truncated)?;
-        if section.flags & SHF_COMPRESSED != 0 {
-            let format = match self.endian.u32_at(&stored, 0) {
-                Some(ELFCOMPRESS_ZLIB) => Format::Zlib,
-                Some(ELFCOMPRESS_ZSTD) => Format::Zstd,
-                _ => return Err(SectionFault::UnknownCompression),
-            };
-            let size = self.endian.word_at(&stored, self.word_size, self.word_size);
-            return unpack_section(format, size, stored.get(3 * self.word_size..));
+        let Some(packed) = PackedSection::of(self, section, &stored)? else {
+            return Ok(stored);
+        };
+        if let Some(store) = &self.section_store
+            && let Some(unpacked) = store.unpacked(&packed)
+        {
+            return Ok(unpacked);
         }
-        if section.name.starts_with(b".zdebug") && stored.starts_with(b"ZLIB") {
-            return unpack_section(
-                Format::Zlib,
-                Endian::Big.u64_at(&stored, 4),
-                stored.get(12..),
-            );
-        }
-        Ok(stored)
+        packed.unpack()
     }
 
     pub fn build_id(&self) -> Option<BuildId> {
@@ -343,19 +337,6 @@ fn check_overlap(sections: &[Section], file_size: u64) -> Result<()> {
         return Err(Error::SectionsOverlap);
     }
     Ok(())
-}
-
-/// `size` is the one that the section's header states, and `packed` is what follows the header.
-fn unpack_section(
-    format: Format,
-    size: Option<u64>,
-    packed: Option<&[u8]>,
-) -> std::result::Result<Bytes, SectionFault> {
-    let (Some(size), Some(packed)) = (size, packed) else {
-        return Err(SectionFault::TruncatedHeader);
-    };
-    let limit = size.min(MAX_SECTION_SIZE) as usize;
-    Ok(format.unpack(packed, limit)?.into())
 }
 
 /// The size of an entry of a symbol table.

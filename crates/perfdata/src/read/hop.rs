@@ -4,11 +4,13 @@
 //! time.
 
 use std::fs::File;
+use std::io::IoSliceMut;
 use std::num::NonZero;
 use std::os::unix::fs::FileExt;
 
 use base::Endian;
 use rustix::fs::{Advice, fadvise};
+use rustix::io::{ReadWriteFlags, preadv2};
 
 use super::sample_size::SampleSizes;
 use crate::record::RecordHeader;
@@ -28,6 +30,8 @@ const ADVISED_AHEAD: u64 = 4 << 20;
 /// Hops from sample to sample in one file.
 #[derive(Default)]
 pub(super) struct Hopper {
+    /// A read would have had to wait for the disk.
+    needs_advice: bool,
     advised_to: u64,
 }
 
@@ -46,7 +50,7 @@ impl Hopper {
         let mut shortened = Vec::new();
         for _ in 0..SAMPLES_IN_A_CHUNK {
             let left = end.saturating_sub(*offset);
-            if left < LARGE as u64 || file.read_exact_at(&mut start, *offset).is_err() {
+            if left < LARGE as u64 || !self.read(file, &mut start, *offset) {
                 break;
             }
             let Some(header) = RecordHeader::parse(&start, endian) else {
@@ -63,9 +67,23 @@ impl Hopper {
 
             sample.append_fixed_part(&mut shortened);
             *offset += header.size as u64;
-            self.advise(file, *offset, end);
+            if self.needs_advice {
+                self.advise(file, *offset, end);
+            }
         }
         shortened
+    }
+
+    /// Says whether it has filled `buffer`.
+    fn read(&mut self, file: &File, buffer: &mut [u8], offset: u64) -> bool {
+        if !self.needs_advice {
+            let parts = &mut [IoSliceMut::new(buffer)];
+            if preadv2(file, parts, offset, ReadWriteFlags::NOWAIT) == Ok(buffer.len()) {
+                return true;
+            }
+            self.needs_advice = true;
+        }
+        file.read_exact_at(buffer, offset).is_ok()
     }
 
     fn advise(&mut self, file: &File, offset: u64, end: u64) {

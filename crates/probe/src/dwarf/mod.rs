@@ -8,6 +8,7 @@ mod entry;
 mod lines;
 mod location;
 mod names;
+mod passed;
 mod paths;
 mod scopes;
 mod search;
@@ -23,6 +24,7 @@ use objfile::dwarf::{DebugInfo, Dwarf, Slice, SplitFile};
 pub(crate) use self::entry::Entry;
 pub(crate) use self::lines::Statement;
 pub(crate) use self::location::Viewpoint;
+use self::passed::Passed;
 pub(crate) use self::paths::path_ends_with;
 use self::scopes::ScopeTable;
 pub(crate) use self::scopes::{Instance, ScopeChain};
@@ -124,11 +126,17 @@ impl<'a> Program<'a> {
             Some(other) => Some(Units::new(other.clone(), other.units())?),
             None => None,
         };
+        let mut passed = Passed::new(info);
+        let headers = dwarf.units().inspect(|header| {
+            if let Ok(header) = header {
+                passed.move_to(header.offset().0);
+            }
+        });
         Ok(Program {
             info,
             supplement,
             types: Units::new(dwarf.clone(), dwarf.type_units())?,
-            main: Units::new(dwarf.clone(), dwarf.units())?,
+            main: Units::new(dwarf.clone(), headers)?,
         })
     }
 

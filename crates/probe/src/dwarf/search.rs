@@ -7,6 +7,7 @@ use std::thread;
 use gimli::{Endianity, Reader, Section, UnitOffset};
 use memchr::memmem::{self, Finder};
 
+use super::passed::Passed;
 use super::{Entry, Instance, LazyUnit, Program, Unit};
 use crate::error::Result;
 use crate::name::{Fit, Name};
@@ -28,7 +29,9 @@ impl<'a> Program<'a> {
         let next = AtomicUsize::new(0);
         let mut by_unit = on_every_core(self.main.units.len(), || {
             let mut found = Vec::new();
+            let mut passed = Passed::new(self.info);
             while let Some(lazy) = self.main.units.get(next.fetch_add(1, Ordering::Relaxed)) {
+                passed.move_to(lazy.offset());
                 if needles.as_ref().is_none_or(|it| self.may_hold(lazy, it)) {
                     let unit = self.unit(&self.main, lazy);
                     found.push((lazy.offset(), unit.and_then(&search)));

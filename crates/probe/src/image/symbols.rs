@@ -20,7 +20,9 @@ const INVENTED_DISTANCE: u64 = 1 << 24;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Symbol {
-    name: Range<usize>,
+    name: Range<u32>,
+    /// See [`fingerprint`].
+    fingerprint: u32,
     pub address: u64,
     /// 0 where it is not known.
     pub size: u64,
@@ -38,6 +40,7 @@ impl Symbol {
     pub fn at(address: u64, is_code: bool) -> Symbol {
         Symbol {
             name: 0..0,
+            fingerprint: 0,
             address,
             size: 0,
             section: 0,
@@ -61,6 +64,7 @@ impl Symbol {
         let is_in_code = section.is_code() && (section.address..section.end()).contains(&address);
         Some(Symbol {
             name: 0..0,
+            fingerprint: 0,
             address: address.wrapping_add(shift),
             size: raw.size,
             section: section.index,
@@ -69,6 +73,13 @@ impl Symbol {
             local_entry: local_entry(elf, raw),
         })
     }
+}
+
+/// Tells most names apart without a visit to their text.
+fn fingerprint(name: &[u8]) -> u32 {
+    let [first, middle, last] = [0, name.len() / 2, name.len().wrapping_sub(1)]
+        .map(|index| name.get(index).copied().unwrap_or(0));
+    u32::from_ne_bytes([name.len() as u8, first, middle, last])
 }
 
 fn local_entry(elf: &Elf, raw: &RawSymbol) -> Option<u8> {
@@ -103,6 +114,7 @@ impl Symbols {
         let Some(table) = elf.symtab()?.or(elf.dynsym()?) else {
             return Ok(());
         };
+        self.list.reserve(table.iter().size_hint().1.unwrap_or(0));
         for raw in table.iter() {
             if let Some(symbol) = Symbol::from_elf(elf, &raw, section_addresses) {
                 self.push(table.name(&raw), symbol);
@@ -120,13 +132,16 @@ impl Symbols {
         if is_mapping_symbol(name) {
             return;
         }
-        symbol.name = self.names.len()..self.names.len() + name.len();
+        symbol.name = self.names.len() as u32..(self.names.len() + name.len()) as u32;
+        symbol.fingerprint = fingerprint(name);
         self.names.extend_from_slice(name);
         self.list.push(symbol);
     }
 
     pub fn sort(&mut self) {
-        self.list.sort_by_key(|symbol| symbol.address);
+        // Aliases keep their order, with no second list to sort in.
+        self.list
+            .sort_unstable_by_key(|symbol| (symbol.address, symbol.name.start));
     }
 
     /// Keeps apart symbols whose addresses are hidden.
@@ -150,7 +165,7 @@ impl Symbols {
     }
 
     pub fn name(&self, symbol: &Symbol) -> &[u8] {
-        &self.names[symbol.name.clone()]
+        &self.names[symbol.name.start as usize..symbol.name.end as usize]
     }
 
     pub fn role(&self, symbol: &Symbol) -> Role {
@@ -162,9 +177,10 @@ impl Symbols {
     }
 
     pub fn named<'a>(&'a self, name: &[u8]) -> impl Iterator<Item = &'a Symbol> {
+        let wanted = fingerprint(name);
         self.list
             .iter()
-            .filter(move |symbol| symbol.name.len() == name.len() && self.name(symbol) == name)
+            .filter(move |symbol| symbol.fingerprint == wanted && self.name(symbol) == name)
     }
 
     pub fn address_of(&self, name: &str) -> Option<u64> {

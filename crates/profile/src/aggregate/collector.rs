@@ -5,6 +5,7 @@ use perfdata::memory::Latencies;
 use perfdata::sample::Branch;
 
 use super::{Context, Profile, history};
+use crate::catalog::FrameId;
 use crate::engine::{Visit, Visitor};
 use crate::query::Query;
 use crate::resolver::Resolver;
@@ -22,7 +23,15 @@ pub struct Collector<'a> {
     context: Context,
     /// The context that the last sample of each mode had. Most samples are like the one before.
     recent_context_ids: [u32; 8],
+    /// By frame id: the last stack that had only that frame.
+    recent_leaves: Vec<Option<RecentLeaf>>,
     key: Vec<u32>,
+}
+
+#[derive(Clone, Copy)]
+struct RecentLeaf {
+    context: u32,
+    stack: StackId,
 }
 
 impl<'a> Collector<'a> {
@@ -32,6 +41,7 @@ impl<'a> Collector<'a> {
             profile: Profile::default(),
             context: Context::default(),
             recent_context_ids: [0; 8],
+            recent_leaves: Vec::new(),
             key: Vec::new(),
         }
     }
@@ -97,7 +107,7 @@ impl<'a> Collector<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn fill_context(&mut self, visit: &Visit, resolver: &mut Resolver) {
         let sample = visit.sample;
         let wanted = &self.query.dimensions;
@@ -140,10 +150,11 @@ impl<'a> Collector<'a> {
     fn intern_stack(&mut self, sample: &Sample, resolver: &mut Resolver) -> StackId {
         let context = self.context_id();
         let depth = self.query.dimensions.stack_depth;
-        self.key.clear();
         if depth == 0 || self.context.hidden {
-            self.key.extend([context, resolver.leaf(sample).0]);
-        } else if self.query.dimensions.branch_history {
+            return self.intern_leaf(context, resolver.leaf(sample));
+        }
+        self.key.clear();
+        if self.query.dimensions.branch_history {
             self.key.extend([context, resolver.leaf_of_stack(sample).0]);
             history::push_frames(sample, depth, resolver, &mut self.key);
         } else {
@@ -151,6 +162,22 @@ impl<'a> Collector<'a> {
             resolver.stack(sample, depth, |_, frame| self.key.push(frame.0));
         }
         self.profile.table.intern(&self.key)
+    }
+
+    #[inline]
+    fn intern_leaf(&mut self, context: u32, FrameId(leaf): FrameId) -> StackId {
+        if self.recent_leaves.len() <= leaf as usize {
+            self.recent_leaves.resize(leaf as usize + 1, None);
+        }
+        let recent = &mut self.recent_leaves[leaf as usize];
+        if let Some(known) = recent
+            && known.context == context
+        {
+            return known.stack;
+        }
+        let stack = self.profile.table.intern(&[context, leaf]);
+        *recent = Some(RecentLeaf { context, stack });
+        stack
     }
 
     fn intern_branch(&mut self, branch: Branch, resolver: &mut Resolver) -> StackId {

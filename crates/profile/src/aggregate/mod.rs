@@ -61,7 +61,12 @@ pub struct Stack<'a> {
     pub weight: Weight,
 }
 
-impl Stack<'_> {
+impl<'a> Stack<'a> {
+    /// As [`Stack::chain`], as the numbers of the frames.
+    pub fn addresses(&self) -> &'a [u32] {
+        self.chain
+    }
+
     /// From the leaf outward, the innermost frame of each address. [`Catalog::outward`] gives the
     /// rest.
     pub fn chain(&self) -> impl DoubleEndedIterator<Item = FrameId> + ExactSizeIterator {

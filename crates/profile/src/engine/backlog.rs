@@ -9,7 +9,7 @@ use std::sync::Arc;
 use perfdata::{Chunk, Events, ParkedChunk, RecordKind, Spool};
 
 use super::Request;
-use super::scanner::Scan;
+use super::scanner::{Pending, Scan};
 use crate::timeline::Moment;
 
 /// Beyond this, waiting chunks are read again later. Only huge rounds, or none, come to that.
@@ -63,18 +63,33 @@ pub(super) struct RecordPlace {
 }
 
 impl Sequence {
+    /// Brings its records into the processor's cache. Here, unlike between the branches of
+    /// decoding, the waits for them overlap.
+    pub fn read_ahead(&self) {
+        const LINE: usize = 64;
+        let mut mixed = 0;
+        for place in &self.records {
+            let bytes = self.chunks[place.chunk as usize].chunk.bytes();
+            for line in 0..3 {
+                mixed ^= bytes.get(place.offset as usize + line * LINE).unwrap_or(&0);
+            }
+        }
+        std::hint::black_box(mixed);
+    }
+
     fn is_full(&self) -> bool {
         self.room == 0 && self.records.len() >= JOB_MIN_RECORDS
     }
 
-    fn push(&mut self, loaded: &Arc<Loaded>, record: Pending) {
-        let known = self.chunks.iter().rposition(|it| Arc::ptr_eq(it, loaded));
-        let chunk = known.unwrap_or(self.chunks.len());
-        if known.is_none() {
-            self.chunks.push(loaded.clone());
+    #[inline]
+    fn push(&mut self, run: &mut Run, record: Pending) {
+        let known = self.chunks.get(run.place_in_sequence);
+        if !known.is_some_and(|it| Arc::ptr_eq(it, &run.loaded)) {
+            run.place_in_sequence = self.chunks.len();
+            self.chunks.push(run.loaded.clone());
         }
         self.records.push(RecordPlace {
-            chunk: chunk as u32,
+            chunk: run.place_in_sequence as u32,
             offset: record.offset,
         });
         self.room = self.room.saturating_sub(record.size.into());
@@ -91,19 +106,13 @@ struct Waiting {
     scan: Scan,
 }
 
-/// A record that is not yet in a job.
-#[derive(Clone, Copy)]
-struct Pending {
-    moment: Moment,
-    offset: u32,
-    size: u16,
-}
-
 /// The rest of a chunk that is being merged.
 struct Run {
     loaded: Arc<Loaded>,
-    /// The earliest last. Never empty.
-    records: Vec<Pending>,
+    /// In time order. Never empty.
+    records: std::vec::IntoIter<Pending>,
+    /// Its index among the chunks of the last sequence that took one of its records.
+    place_in_sequence: usize,
 }
 
 /// A run's next record, by which the runs are merged.
@@ -127,8 +136,9 @@ pub(super) struct Backlog {
 }
 
 impl Backlog {
-    pub fn add(&mut self, chunk: Chunk, scan: Scan) -> io::Result<()> {
+    pub fn add(&mut self, chunk: Chunk, mut scan: Scan) -> io::Result<()> {
         let stored = if self.memory + chunk.footprint() > MEMORY_LIMIT {
+            scan.records = Vec::new();
             Stored::Parked(chunk.park(&mut self.spool)?)
         } else {
             self.memory += chunk.footprint();
@@ -185,6 +195,13 @@ impl Backlog {
                 if scan.first > watermark || scan.extras.is_waiting() {
                     break;
                 }
+                if scan.is_synthesized && scan.last <= watermark && self.is_first_alone() {
+                    if !sequence.records.is_empty() {
+                        break;
+                    }
+                    let loaded = self.load(scan.first)?;
+                    return Ok(Some(Job::Whole(Box::new(loaded))));
+                }
                 let loaded = self.load(scan.first)?;
                 self.start_run(loaded, events, request.other_records);
             } else if !self.move_earliest_records(watermark, &mut sequence) {
@@ -219,6 +236,21 @@ impl Backlog {
         }
     }
 
+    /// Whether all records of the first waiting chunk come before any other.
+    fn is_first_alone(&self) -> bool {
+        let mut scans = self.waiting.values().map(|waiting| &waiting.scan);
+        let Some(first) = scans.next() else {
+            return false;
+        };
+        let merging = self.heads.peek().map(|Reverse(head)| head.moment);
+        let mut others = scans
+            .next()
+            .map(|next| next.first)
+            .into_iter()
+            .chain(merging);
+        others.all(|other| first.last < other)
+    }
+
     /// Merges runs until a waiting chunk is due or the sequence is full. `false` where no run has a
     /// record behind the watermark.
     fn move_earliest_records(&mut self, watermark: Moment, sequence: &mut Sequence) -> bool {
@@ -227,13 +259,13 @@ impl Backlog {
             limit = limit.min(first);
         }
         let before = sequence.records.len();
-        while !sequence.is_full() && self.move_earliest_record(limit, sequence) {}
+        while !sequence.is_full() && self.move_from_earliest_run(limit, sequence) {}
         sequence.records.len() > before
     }
 
-    /// `false` where no run has a record up to `limit`.
+    /// Moves a record of the run that has the earliest. `false` where that is later than `limit`.
     #[inline]
-    fn move_earliest_record(&mut self, limit: Moment, sequence: &mut Sequence) -> bool {
+    fn move_from_earliest_run(&mut self, limit: Moment, sequence: &mut Sequence) -> bool {
         let Some(mut head) = self.heads.peek_mut() else {
             return false;
         };
@@ -242,10 +274,10 @@ impl Backlog {
         }
         let index = head.0.run;
         let run = self.runs[index].as_mut().expect("a head has its run");
-        let record = run.records.pop().expect("a run is never empty");
-        sequence.push(&run.loaded, record);
+        let record = run.records.next().expect("a run is never empty");
+        sequence.push(run, record);
 
-        match run.records.last() {
+        match run.records.as_slice().first() {
             Some(next) => head.0.moment = next.moment,
             None => {
                 PeekMut::pop(head);
@@ -256,19 +288,19 @@ impl Backlog {
         true
     }
 
-    fn start_run(&mut self, loaded: Loaded, events: &Events, other_records: bool) {
-        let mut records = Vec::new();
-        for (offset, record) in loaded.chunk.records() {
-            if other_records || record.kind == RecordKind::SAMPLE {
-                records.push(Pending {
-                    moment: loaded.scan.clock.moment_of(events, &record, offset),
-                    offset: offset as u32,
-                    size: record.bytes.len() as u16,
-                });
+    fn start_run(&mut self, mut loaded: Loaded, events: &Events, other_records: bool) {
+        let mut records = std::mem::take(&mut loaded.scan.records);
+        // A chunk that was parked or synthesized has no list.
+        if records.is_empty() {
+            for (offset, record) in loaded.chunk.records() {
+                if other_records || record.kind == RecordKind::SAMPLE {
+                    let moment = loaded.scan.clock.moment_of(events, &record, offset);
+                    records.push(Pending::new(moment, offset, &record));
+                }
             }
         }
-        records.sort_by_key(|record| Reverse(record.moment));
-        let Some(&Pending { moment, .. }) = records.last() else {
+        records.sort_by_key(|record| record.moment);
+        let Some(&Pending { moment, .. }) = records.first() else {
             return;
         };
 
@@ -278,7 +310,8 @@ impl Backlog {
         }
         self.runs[index] = Some(Run {
             loaded: Arc::new(loaded),
-            records,
+            records: records.into_iter(),
+            place_in_sequence: 0,
         });
         self.heads.push(Reverse(Head { moment, run: index }));
     }

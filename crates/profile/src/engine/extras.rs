@@ -64,6 +64,7 @@ impl SampleExtras {
 }
 
 /// A sample of such an event stands for one sample of each counter that it read.
+#[inline]
 pub(super) fn reads_counters(attr: &EventAttr) -> bool {
     attr.sample_type.contains(SampleType::READ) && attr.read_format.contains(ReadFormat::ID)
 }

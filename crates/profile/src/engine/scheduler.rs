@@ -4,8 +4,9 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::io;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
+use hwtrace::BlockCache;
 use perfdata::{ChunkSource, Problem};
 
 use super::backlog::{Backlog, Job};
@@ -13,10 +14,12 @@ use super::scanner::Scanner;
 use super::{Error, Order, Request, Summary, stack_copies};
 use crate::session::Session;
 use crate::timeline::Moment;
-use crate::trace::TraceReader;
+use crate::trace::{Decoders, TraceReader};
 
 /// Changing the timeline makes every worker pause, so a turn scans this much before it does.
-const TURN_BYTES: usize = 2 << 20;
+const TURN_BYTES: usize = 1 << 20;
+/// The same of the file, of which little is scanned where samples are shortened.
+const TURN_FILE_BYTES: u64 = 8 << 20;
 /// How long, in the recording's time, a live view waits for the user part of a call chain.
 const LIVE_PATIENCE: u64 = 2_000_000_000;
 
@@ -41,6 +44,8 @@ pub(super) struct Scheduler<'a> {
     session: &'a Session,
     request: &'a Request<'a>,
     reading: Mutex<Reading<'a>>,
+    /// The pieces of hardware trace that a worker without a job decodes.
+    decoders: Option<Arc<Decoders<'a>>>,
     queue: Mutex<VecDeque<NumberedJob>>,
     /// By number: where each job starts that is queued or being worked on.
     unfinished: Mutex<BTreeMap<u64, Moment>>,
@@ -67,10 +72,11 @@ impl<'a> Scheduler<'a> {
         workers: usize,
     ) -> Scheduler<'a> {
         // A live source can block, and no job may be left waiting for that.
-        let low_water = if source.is_live() || workers == 1 {
-            1
-        } else {
-            8 * workers
+        let low_water = match request.order {
+            _ if source.is_live() || workers == 1 => 1,
+            Order::Time if session.trace.is_none() => 8 * workers,
+            // These jobs are larger.
+            _ => 2 * workers,
         };
         let trace = session
             .trace
@@ -86,6 +92,7 @@ impl<'a> Scheduler<'a> {
         Scheduler {
             session,
             request,
+            decoders: trace.as_ref().map(TraceReader::decoders),
             reading: Mutex::new(Reading {
                 source,
                 scanner,
@@ -106,15 +113,22 @@ impl<'a> Scheduler<'a> {
     }
 
     /// `None` when all jobs are taken, or another worker has failed.
-    pub fn next_job(&self) -> Result<Option<NumberedJob>, Error> {
+    pub fn next_job(&self, blocks: &mut BlockCache) -> Result<Option<NumberedJob>, Error> {
         while !self.aborted.load(Ordering::Relaxed) {
             let exhausted = self.exhausted.load(Ordering::Acquire);
+            let mut has_advanced = false;
             if !exhausted {
-                self.refill_if_low()?;
+                has_advanced = self.refill_if_low()?;
             }
             let job = lock(&self.queue).pop_front();
             if job.is_some() || exhausted {
                 return Ok(job);
+            }
+            if let Some(decoders) = &self.decoders
+                && !decoders.decode_one(blocks)
+                && !has_advanced
+            {
+                decoders.wait_for_one();
             }
         }
         Ok(None)
@@ -168,35 +182,34 @@ impl<'a> Scheduler<'a> {
         summary
     }
 
-    /// A worker waits for another's turn to end only if it has nothing else to do.
-    fn refill_if_low(&self) -> Result<(), Error> {
+    /// A worker waits for another's turn to end only if it has nothing else to do. Says whether it
+    /// took a turn that got anywhere.
+    fn refill_if_low(&self) -> Result<bool, Error> {
         let queued = lock(&self.queue).len();
         if queued >= self.low_water {
-            return Ok(());
+            return Ok(false);
         }
-        let mut reading = if queued == 0 {
+        let can_decode = self.decoders.as_ref().is_some_and(|it| it.has_work());
+        let mut reading = if queued == 0 && !can_decode {
             lock(&self.reading)
         } else if let Ok(reading) = self.reading.try_lock() {
             reading
         } else {
-            return Ok(());
+            return Ok(false);
         };
 
         let is_still_low = lock(&self.queue).len() < self.low_water;
-        if is_still_low {
-            self.take_turn(&mut reading)?;
-        }
-        Ok(())
-    }
-
-    fn take_turn(&self, reading: &mut Reading) -> Result<(), Error> {
-        if self.queue_jobs(reading)? > 0 {
-            return Ok(());
+        if !is_still_low || self.queue_jobs(&mut reading)? > 0 {
+            return Ok(true);
         }
         if reading.at_end {
-            return self.decode_trace(reading);
+            return self.synthesize(&mut reading);
         }
+        self.read(&mut reading)?;
+        Ok(true)
+    }
 
+    fn read(&self, reading: &mut Reading) -> Result<(), Error> {
         self.read_chunks(reading)?;
         let mut unvisited = reading.backlog.first();
         for &first in lock(&self.unfinished).values() {
@@ -213,16 +226,15 @@ impl<'a> Scheduler<'a> {
         Ok(())
     }
 
-    /// The turns after the last chunk has been read.
-    fn decode_trace(&self, reading: &mut Reading) -> Result<(), Error> {
+    /// The turns after the last chunk has been read. `false` where the next piece of trace is not
+    /// decoded yet.
+    fn synthesize(&self, reading: &mut Reading) -> Result<bool, Error> {
         let Some(trace) = reading.trace.as_mut().filter(|trace| !trace.has_ended()) else {
             self.exhausted.store(true, Ordering::Release);
-            return Ok(());
+            return Ok(true);
         };
-        for made in trace
-            .next_chunks()
-            .map_err(|error| self.error(error.into()))?
-        {
+        let has_advanced = trace.advance().map_err(|error| self.error(error.into()))?;
+        for made in trace.take_chunks() {
             let scan = reading.scanner.scan_synthesized(&made);
             let added = reading.backlog.add(made.chunk, scan);
             added.map_err(|error| self.error(Problem::Spool(error)))?;
@@ -232,7 +244,7 @@ impl<'a> Scheduler<'a> {
             report(done, Some(total));
         }
         self.queue_jobs(reading)?;
-        Ok(())
+        Ok(has_advanced)
     }
 
     fn read_chunks(&self, reading: &mut Reading) -> Result<(), Error> {
@@ -242,7 +254,8 @@ impl<'a> Scheduler<'a> {
             TURN_BYTES
         };
         let mut scanned = 0;
-        while scanned < budget {
+        let (start, _) = reading.source.progress();
+        while scanned < budget && reading.source.progress().0 < start + TURN_FILE_BYTES {
             let Some(mut chunk) = reading.source.next_chunk()? else {
                 reading.at_end = true;
                 break;

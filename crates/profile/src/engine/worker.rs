@@ -1,5 +1,6 @@
 //! One thread's loop: take a job, decode its samples, and show them to a visitor.
 
+use hwtrace::BlockCache;
 use perfdata::wall::{Activity, Role};
 use perfdata::{Record, RecordKind, Remarks, Sample, SamplePlan, Words};
 
@@ -98,7 +99,8 @@ impl<'a, V: Visitor> Worker<'a, V> {
             is_done: false,
         };
         let mut cache = ResolverCache::new(&self.session.header, self.request.detail);
-        while let Some(NumberedJob { number, job }) = scheduler.next_job()? {
+        let mut blocks = BlockCache::default();
+        while let Some(NumberedJob { number, job }) = scheduler.next_job(&mut blocks)? {
             if number == 0
                 && workers > 1
                 && let Some(stack_depth) = self.request.preload_depth
@@ -150,6 +152,7 @@ impl<'a, V: Visitor> Worker<'a, V> {
                 self.visit_all(records, cache);
             }
             Job::Sequence(sequence) => {
+                sequence.read_ahead();
                 let records = sequence.records.iter().filter_map(|place| {
                     let loaded = &sequence.chunks[place.chunk as usize];
                     let offset = place.offset as usize;
@@ -191,7 +194,7 @@ impl<'a, V: Visitor> Worker<'a, V> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn visit_sample<'j>(
         &mut self,
         at: &JobRecord<'j>,

@@ -13,13 +13,13 @@ use crate::catalog::{Catalog, Detail, FrameId};
 use crate::describe::{Description, OwnedPlace, Place, Role, add_unmapped};
 use crate::session::Session;
 use crate::timeline::Epoch;
-use crate::unwind::{ChainEnds, CodeInspector, Endings, Unwinder};
+use crate::unwind::{ChainEnds, CodeInspector, Endings, Link, Unwinder, is_near_start};
 
-/// 128 KiB of slots. A larger table hits more often, but falls out of the processor's cache.
-const SLOT_BITS: u32 = 13;
+/// 256 KiB of slots. A larger table hits more often, but falls out of the processor's cache.
+const SLOT_BITS: u32 = 14;
 
 /// A frame id, whose top bits say that its address lies in no map, in an inlined call, or in no
-/// function.
+/// function, and what it means at the outer end of a call chain.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Answer(u32);
 
@@ -27,26 +27,38 @@ impl Answer {
     const UNMAPPED: u32 = 1 << 31;
     const INLINED: u32 = 1 << 30;
     const UNNAMED: u32 = 1 << 29;
+    const NEAR_START: u32 = 1 << 28;
+    const ANONYMOUS: u32 = 1 << 27;
 
     fn of(description: &Description, session: &Session) -> Answer {
-        let frame = description.add_frames(session);
+        let mut bits = description.add_frames(session).0;
         if description.is_inlined() {
-            Answer(frame.0 | Answer::INLINED)
-        } else if description.function.is_none() {
-            Answer(frame.0 | Answer::UNNAMED)
-        } else {
-            Answer(frame.0)
+            bits |= Answer::INLINED;
+        }
+        match description.function {
+            Some(function) if is_near_start(function.name) => bits |= Answer::NEAR_START,
+            Some(_) => {}
+            None => bits |= Answer::UNNAMED,
+        }
+        if description.is_anonymous() {
+            bits |= Answer::ANONYMOUS;
+        }
+        Answer(bits)
+    }
+
+    #[inline]
+    pub fn as_link(self) -> Link {
+        Link {
+            frame: self.frame(),
+            is_mapped: self.0 & Answer::UNMAPPED == 0,
+            is_near_start: self.0 & Answer::NEAR_START != 0,
+            is_anonymous: self.0 & Answer::ANONYMOUS != 0,
         }
     }
 
     #[inline]
     pub fn frame(self) -> FrameId {
-        FrameId(self.0 & !(Self::UNMAPPED | Self::INLINED | Self::UNNAMED))
-    }
-
-    #[inline]
-    pub fn is_mapped(self) -> bool {
-        self.0 & Self::UNMAPPED == 0
+        FrameId(self.0 & (Self::ANONYMOUS - 1))
     }
 
     /// Of an address in a map.

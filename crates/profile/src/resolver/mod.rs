@@ -3,11 +3,11 @@
 mod cache;
 mod data;
 mod perf_map;
+mod recent;
 mod skid;
 mod skid_cache;
 mod stack;
 
-use std::cell::Cell;
 use std::sync::Arc;
 
 use base::{MachineId, RuntimeAddress};
@@ -23,6 +23,7 @@ use crate::unwind::{CodeAddress, Ending, Locate, NO_STACK};
 use cache::Answer;
 pub(crate) use cache::ResolverCache;
 pub use data::{DataPlace, Variable};
+use recent::Recent;
 
 /// Answers questions about the record that is being visited, as of that record's moment.
 pub struct Resolver<'a> {
@@ -38,8 +39,10 @@ pub struct Resolver<'a> {
     event: usize,
     /// The user part of the call chain, where that came in a record of its own.
     deferred_chain: Option<Words<'a>>,
-    /// The process's address space, once it has been looked up.
-    user_view: Cell<Option<SpaceView>>,
+    comms: Recent<CommId, 32>,
+    /// Of the host's processes.
+    user_views: Recent<SpaceView, 32>,
+    kernel_views: Recent<SpaceView, 1>,
 }
 
 /// The address space of one mode, as the current sample sees it.
@@ -73,7 +76,9 @@ impl<'a> Resolver<'a> {
             mode: CpuMode::Unknown,
             event: 0,
             deferred_chain: None,
-            user_view: Cell::new(None),
+            comms: Recent::new(),
+            user_views: Recent::new(),
+            kernel_views: Recent::new(),
         }
     }
 
@@ -92,7 +97,6 @@ impl<'a> Resolver<'a> {
         self.mode = sample.mode;
         self.event = event;
         self.deferred_chain = deferred_chain;
-        self.user_view.set(None);
     }
 
     /// The name that the thread had at the time.
@@ -103,7 +107,8 @@ impl<'a> Resolver<'a> {
 
     #[inline]
     pub fn comm_of(&self, tid: i32) -> CommId {
-        self.timeline.comm_at(tid, self.moment)
+        let ask = || self.timeline.comm_around(tid, self.moment);
+        self.comms.get_or_ask(tid, self.moment, ask)
     }
 
     /// What the thread did, if the visited sample is a span of a wall-clock profile.
@@ -118,7 +123,7 @@ impl<'a> Resolver<'a> {
     }
 
     /// The frame of the sampled instruction. It is counted for the warnings about missing names.
-    #[inline]
+    #[inline(always)]
     pub fn leaf(&mut self, sample: &Sample) -> FrameId {
         let frame = self.frame(sample.mode, sample.ip);
         // What happens while nothing is traced has no address, and lacks no name.
@@ -141,7 +146,7 @@ impl<'a> Resolver<'a> {
     }
 
     /// The frame of any address, without inlined calls.
-    #[inline]
+    #[inline(always)]
     pub fn frame(&mut self, mode: CpuMode, address: u64) -> FrameId {
         self.lookup(&self.scope(mode), address, Role::Alone).frame()
     }
@@ -181,7 +186,7 @@ impl<'a> Resolver<'a> {
     }
 
     /// The same for the target of a traced branch, which mostly is in the sample's own mode.
-    #[inline]
+    #[inline(always)]
     pub fn branch_target(&mut self, address: u64) -> FrameId {
         let answer = self.lookup(&self.scope(self.mode), address, Role::Alone);
         if answer.is_named() {
@@ -201,10 +206,18 @@ impl<'a> Resolver<'a> {
         let machine = self.timeline.machine_of(mode, self.pid);
         let view = match mode {
             CpuMode::Kernel | CpuMode::GuestKernel => {
-                self.timeline.kernel_view(machine, self.moment)
+                let ask = || self.timeline.kernel_view(machine, self.moment);
+                self.kernel_views.get_or_ask(machine.0, self.moment, ask)
             }
-            CpuMode::User => self.host_user_view(),
-            CpuMode::GuestUser => self.timeline.user_view(machine, self.pid, self.moment),
+            CpuMode::User => {
+                let ask = || self.timeline.user_view(machine, self.pid, self.moment);
+                self.user_views.get_or_ask(self.pid, self.moment, ask)
+            }
+            CpuMode::GuestUser => {
+                self.timeline
+                    .user_view(machine, self.pid, self.moment)
+                    .value
+            }
             CpuMode::Hypervisor | CpuMode::Unknown => SpaceView::default(),
         };
         let sees_old_program = mode == CpuMode::User && self.mode == CpuMode::Kernel;
@@ -215,18 +228,6 @@ impl<'a> Resolver<'a> {
             sees_old_program,
             tag: view.epoch << 6 | (mode as u32) << 3 | u32::from(sees_old_program) << 2,
         }
-    }
-
-    #[inline(always)]
-    fn host_user_view(&self) -> SpaceView {
-        if let Some(view) = self.user_view.get() {
-            return view;
-        }
-        let view = self
-            .timeline
-            .user_view(MachineId::HOST, self.pid, self.moment);
-        self.user_view.set(Some(view));
-        view
     }
 
     fn locate(&self, scope: &Scope, address: u64) -> Located<'a> {

@@ -47,7 +47,7 @@ impl<F: FnMut(u64, FrameId)> Output<F> {
         self.room -= 1;
         let answer = resolver.lookup(scope, address, role);
         if scope.mode == CpuMode::User {
-            self.user_end.push(answer.frame(), answer.is_mapped());
+            self.user_end.push(answer.as_link());
         }
         (self.each)(address, answer.frame());
     }
@@ -310,7 +310,7 @@ impl Resolver<'_> {
         let mut role = Role::Interrupted;
         for address in addresses {
             let answer = self.lookup(&scope, address, role);
-            end.push(answer.frame(), answer.is_mapped());
+            end.push(answer.as_link());
             role = Role::Return;
         }
         Some(end)

@@ -114,6 +114,14 @@ impl Session {
             .add_build_id(machine, entry.path, id, entry.mode.is_kernel());
     }
 
+    /// For a program that is about to end: spares it the freeing of each map, frame and symbol.
+    pub fn leak(&self) {
+        if !self.symbolizer.has_temporary_files() {
+            std::mem::forget(self.timeline.clone());
+            std::mem::forget(self.catalog.clone());
+        }
+    }
+
     pub(crate) fn take_source(&self) -> Box<dyn ChunkSource> {
         let mut source = self.source.lock().unwrap_or_else(PoisonError::into_inner);
         source.take().expect("a session is read once")

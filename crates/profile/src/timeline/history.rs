@@ -14,6 +14,55 @@ impl Moment {
     };
 }
 
+/// A value, and the moments for which it holds, as far as the timeline has been told.
+#[derive(Clone, Copy)]
+pub(crate) struct Lasting<T> {
+    pub value: T,
+    pub since: Moment,
+    /// The first moment at which it may not.
+    pub until: Moment,
+}
+
+impl<T> Lasting<T> {
+    pub fn always(value: T) -> Lasting<T> {
+        Lasting {
+            value,
+            since: Moment::default(),
+            until: Moment::END,
+        }
+    }
+
+    #[inline]
+    pub fn holds_at(&self, moment: Moment) -> bool {
+        self.since <= moment && moment < self.until
+    }
+
+    /// What follows from the value, for as long as both hold.
+    pub fn and_then<U>(self, follow: impl FnOnce(T) -> Lasting<U>) -> Lasting<U> {
+        let next = follow(self.value);
+        Lasting {
+            value: next.value,
+            since: self.since.max(next.since),
+            until: self.until.min(next.until),
+        }
+    }
+}
+
+/// The last of `changes`, which are in the order of time, that has come by `moment`.
+pub(super) fn last_change<T>(
+    changes: &[T],
+    moment: Moment,
+    moment_of: impl Fn(&T) -> Moment,
+) -> Lasting<Option<&T>> {
+    let count = changes.partition_point(|change| moment_of(change) <= moment);
+    let last = changes[..count].last();
+    Lasting {
+        value: last,
+        since: last.map(&moment_of).unwrap_or_default(),
+        until: changes.get(count).map_or(Moment::END, &moment_of),
+    }
+}
+
 /// Each value that something has had, with the moment since which it had it.
 pub(super) struct History<T>(Vec<(Moment, T)>);
 
@@ -33,15 +82,13 @@ impl<T: Copy> History<T> {
         self.0.push((since, value));
     }
 
-    #[inline]
     pub fn at(&self, moment: Moment) -> Option<T> {
-        // Most samples come after the last change.
-        let &(since, last) = self.0.last()?;
-        if since <= moment {
-            return Some(last);
-        }
-        let begun = self.0.partition_point(|(since, _)| *since <= moment);
-        self.0[..begun].last().map(|&(_, value)| value)
+        self.around(moment).value
+    }
+
+    pub fn around(&self, moment: Moment) -> Lasting<Option<T>> {
+        last_change(&self.0, moment, |&(since, _)| since)
+            .and_then(|last| Lasting::always(last.map(|&(_, value)| value)))
     }
 
     pub fn values(&self) -> impl Iterator<Item = T> {

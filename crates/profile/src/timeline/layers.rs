@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use symbols::Object;
 
-use super::history::Moment;
+use super::history::{Lasting, Moment, last_change};
 use super::pieces::{Piece, edges_below, first_within, overlay};
 
 /// Fewer layers than this are searched one by one. Most processes never have more.
@@ -93,9 +93,8 @@ impl Layers {
     }
 
     /// The last layer up to `moment`.
-    #[inline]
-    pub fn last_at(&self, moment: Moment) -> Option<&Layer> {
-        self.layers[..self.count_at(moment)].last()
+    pub fn last_at(&self, moment: Moment) -> Lasting<Option<&Layer>> {
+        last_change(&self.layers, moment, |layer| layer.since)
     }
 
     #[inline]

@@ -28,7 +28,7 @@ pub use cgroups::{Cgroup, CgroupId};
 pub(crate) use forget::EXIT_GRACE;
 use forget::Exit;
 use history::History;
-pub(crate) use history::Moment;
+pub(crate) use history::{Lasting, Moment};
 pub(crate) use layers::Epoch;
 use layers::{Content, Layer};
 pub(crate) use space::Located;
@@ -317,32 +317,36 @@ impl Timeline {
         }
     }
 
-    #[inline]
-    pub(crate) fn comm_at(&self, tid: i32, moment: Moment) -> CommId {
-        self.threads.comm_at(tid, moment)
+    pub(crate) fn comm_around(&self, tid: i32, moment: Moment) -> Lasting<CommId> {
+        self.threads.comm_around(tid, moment)
     }
 
-    #[inline]
-    pub(crate) fn user_view(&self, machine: MachineId, pid: i32, moment: Moment) -> SpaceView {
-        let history = self.processes.get(&(machine, pid));
-        self.view(history.and_then(|history| history.at(moment)?), moment)
+    pub(crate) fn user_view(
+        &self,
+        machine: MachineId,
+        pid: i32,
+        moment: Moment,
+    ) -> Lasting<SpaceView> {
+        let Some(history) = self.processes.get(&(machine, pid)) else {
+            return Lasting::always(SpaceView::default());
+        };
+        let space = history.around(moment);
+        space.and_then(|id| self.view(id.flatten(), moment))
     }
 
-    #[inline]
-    pub(crate) fn kernel_view(&self, machine: MachineId, moment: Moment) -> SpaceView {
+    pub(crate) fn kernel_view(&self, machine: MachineId, moment: Moment) -> Lasting<SpaceView> {
         self.view(self.kernels.get(&machine).copied(), moment)
     }
 
-    #[inline]
-    fn view(&self, id: Option<SpaceId>, moment: Moment) -> SpaceView {
-        let space = id.and_then(|id| self.spaces.get(&id));
-        SpaceView {
-            space: id,
-            epoch: space
-                .and_then(|space| space.epoch_at(moment))
-                .or(id)
-                .unwrap_or(0),
-        }
+    fn view(&self, id: Option<SpaceId>, moment: Moment) -> Lasting<SpaceView> {
+        let layer = match id.and_then(|id| self.spaces.get(&id)) {
+            Some(space) => space.layers.last_at(moment),
+            None => Lasting::always(None),
+        };
+        layer.and_then(|layer| {
+            let epoch = layer.map(|layer| layer.epoch).or(id).unwrap_or(0);
+            Lasting::always(SpaceView { space: id, epoch })
+        })
     }
 
     /// When the program of a space was forked or executed, or 0.
@@ -408,7 +412,7 @@ impl Timeline {
 
     /// The name that a thread has had last.
     pub fn last_comm(&self, tid: i32) -> CommId {
-        self.comm_at(tid, Moment::END)
+        self.threads.comm_at(tid, Moment::END)
     }
 
     /// By tid.

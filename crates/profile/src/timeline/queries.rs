@@ -37,7 +37,7 @@ impl Timeline {
             time,
             order: u64::MAX,
         };
-        let view = self.view(self.first_space_with(object), moment);
+        let view = self.view(self.first_space_with(object), moment).value;
         let (neighbour, position) = self.find(view, address, moment, false).mapped()?;
         Some((neighbour.clone(), position))
     }

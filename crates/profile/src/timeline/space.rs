@@ -7,7 +7,7 @@ use hashbrown::HashMap;
 use symbols::{Object, Position};
 
 use super::history::Moment;
-use super::layers::{Content, Epoch, Layers, without_lowest_bit};
+use super::layers::{Content, Layers, without_lowest_bit};
 use super::pieces::{Piece, edges_below, first_within, overlay};
 use super::program::ProgramText;
 
@@ -61,12 +61,6 @@ impl<'a> Located<'a> {
 }
 
 impl Space {
-    /// `None` before its first map.
-    #[inline]
-    pub fn epoch_at(&self, moment: Moment) -> Option<Epoch> {
-        Some(self.layers.last_at(moment)?.epoch)
-    }
-
     /// Addresses up to `address` at which a map may end. Those of the nearest `count` maps are
     /// among them.
     pub fn edges_below(&self, address: RuntimeAddress, moment: Moment, count: usize) -> Vec<u64> {

@@ -7,7 +7,7 @@ use base::text::printable;
 use hashbrown::{HashMap, HashSet};
 use perfdata::Task;
 
-use super::history::{History, Moment};
+use super::history::{History, Lasting, Moment};
 
 /// A thread's name, or its tid where the recording gives none.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -124,11 +124,16 @@ impl Threads {
         living
     }
 
-    #[inline]
     pub fn comm_at(&self, tid: i32, moment: Moment) -> CommId {
-        let thread = self.by_tid.get(&tid);
-        let comm = thread.and_then(|thread| thread.comms.at(moment));
-        comm.unwrap_or(CommId::Unnamed(tid))
+        self.comm_around(tid, moment).value
+    }
+
+    pub fn comm_around(&self, tid: i32, moment: Moment) -> Lasting<CommId> {
+        let comm = match self.by_tid.get(&tid) {
+            Some(thread) => thread.comms.around(moment),
+            None => Lasting::always(None),
+        };
+        comm.and_then(|comm| Lasting::always(comm.unwrap_or(CommId::Unnamed(tid))))
     }
 
     pub fn name(&self, comm: CommId) -> Cow<'_, str> {

@@ -63,8 +63,14 @@ impl<'a> Memory<'a> {
             time: time.unwrap_or(u64::MAX),
             order: u64::MAX,
         };
-        self.kernel = self.timeline.kernel_view(MachineId::HOST, self.moment);
-        self.user = self.timeline.user_view(MachineId::HOST, pid, self.moment);
+        self.kernel = self
+            .timeline
+            .kernel_view(MachineId::HOST, self.moment)
+            .value;
+        self.user = self
+            .timeline
+            .user_view(MachineId::HOST, pid, self.moment)
+            .value;
         self.pokes_passed = self.pokes.count_until(self.moment.time);
     }
 

@@ -21,11 +21,12 @@ const TSC_BITS: u32 = 56;
 /// One thing that happened. It takes 24 bytes.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Step {
-    /// The instructions' lengths are the next `count` of [`Decoded::lengths`].
+    /// The fields of a [`Run`]. Whole, it would leave no room for the tag.
     Run {
         start: u64,
-        size: u16,
-        count: u16,
+        starts: u64,
+        size: u8,
+        count: u8,
     },
     /// 0 stands for an address that is not known.
     Branch {
@@ -48,7 +49,6 @@ pub(super) struct Decoded {
     /// Whether it starts a stretch, so that what ran before it is not known.
     pub follows_break: bool,
     pub steps: Vec<Step>,
-    pub lengths: Vec<u8>,
     pub events: Vec<Event>,
     pub operations: Vec<spe::Record>,
     pub losses: Losses,
@@ -62,13 +62,16 @@ pub(super) struct Surroundings<'a> {
     pub timeline: &'a Timeline,
 }
 
+/// `steps` is empty, and is only given for its memory.
 pub(super) fn decode(
     piece: &Piece,
     surroundings: Surroundings,
     blocks: &mut BlockCache,
+    steps: Vec<Step>,
 ) -> Decoded {
     let plan = surroundings.plan;
     let mut recorder = Recorder::new(piece, surroundings);
+    recorder.decoded.steps = steps;
     match &plan.info.format {
         Format::IntelPt(info) => {
             let depth = match plan.synthesis.quickness {
@@ -201,7 +204,7 @@ impl<'a> Recorder<'a> {
         self.memory.move_to(self.thread.pid, self.time);
     }
 
-    #[inline]
+    #[inline(always)]
     fn push(&mut self, step: Step) {
         if self.decoded.steps.len() < MOST_STEPS {
             self.decoded.steps.push(step);
@@ -210,7 +213,7 @@ impl<'a> Recorder<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn push_beginning(&mut self) {
         if let Some(to) = self.beginning {
             self.beginning = None;
@@ -358,22 +361,31 @@ impl Listener for Recorder<'_> {
         self.memory.read(address, buffer)
     }
 
-    #[inline]
-    fn ran(&mut self, run: &Run) {
+    #[inline(always)]
+    fn ran(&mut self, run: Run) {
         self.push_beginning();
-        let count = run.lengths.len();
+        let Run {
+            start,
+            starts,
+            size,
+            count,
+        } = run;
         self.push(Step::Run {
-            start: run.start,
-            size: run.end.wrapping_sub(run.start) as u16,
-            count: count as u16,
+            start,
+            starts,
+            size,
+            count,
         });
         if !self.decoded.losses.has_met_limit {
-            self.decoded.lengths.extend_from_slice(run.lengths);
-            self.decoded.losses.instructions += count as u64;
+            self.decoded.losses.instructions += u64::from(run.count);
         }
     }
 
-    #[inline]
+    fn wants_branches(&self) -> bool {
+        self.keeps_branches
+    }
+
+    #[inline(always)]
     fn branched(&mut self, branch: Branch) {
         if !self.keeps_branches {
             return;

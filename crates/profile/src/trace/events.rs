@@ -239,6 +239,7 @@ bitflags::bitflags! {
 }
 
 impl BranchFlags {
+    #[inline]
     pub(super) fn of(branch: &Branch) -> BranchFlags {
         use BranchFlags as Flags;
         let mut flags = Flags::BRANCH
@@ -276,6 +277,7 @@ pub struct TraceDetails {
 }
 
 impl TraceDetails {
+    #[inline]
     pub fn parse(raw: &[u8], endian: Endian) -> Option<TraceDetails> {
         let mut fields = Cursor::new(raw, endian);
         Some(TraceDetails {
@@ -286,10 +288,13 @@ impl TraceDetails {
         })
     }
 
-    pub(super) fn encode(&self, sink: &mut Sink) {
-        sink.u32(self.flags.bits())
-            .u32(self.depth)
-            .u32(self.instructions)
-            .u64(self.payload);
+    #[inline]
+    pub(super) fn encode(&self, endian: Endian) -> [u8; 20] {
+        let mut raw = [0; 20];
+        raw[..4].copy_from_slice(&endian.u32_bytes(self.flags.bits()));
+        raw[4..8].copy_from_slice(&endian.u32_bytes(self.depth));
+        raw[8..12].copy_from_slice(&endian.u32_bytes(self.instructions));
+        raw[12..].copy_from_slice(&endian.u64_bytes(self.payload));
+        raw
     }
 }

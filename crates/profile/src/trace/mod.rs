@@ -12,6 +12,7 @@ mod buffers;
 mod calls;
 mod code;
 mod decode;
+mod decoders;
 mod events;
 mod format;
 mod listing;
@@ -26,6 +27,7 @@ mod side_band;
 mod stretches;
 mod synthesize;
 
+pub(crate) use decoders::Decoders;
 pub use events::{BranchFlags, TraceDetails, TraceEvent};
 pub use format::{Format, PtInfo, TraceClock, TraceInfo, TraceUnit};
 pub use listing::list_packets;

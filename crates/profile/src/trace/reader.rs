@@ -2,15 +2,15 @@
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
-use std::sync::Mutex;
-use std::{io, thread};
+use std::io;
+use std::sync::Arc;
 
 use hashbrown::HashMap;
-use hwtrace::BlockCache;
 use perfdata::Chunk;
 
 use super::buffers;
-use super::decode::{Decoded, Step, Surroundings, decode};
+use super::decode::{Decoded, Step};
+use super::decoders::{Decoders, Ticket};
 use super::format::Format;
 use super::losses::Losses;
 use super::operations::Operations;
@@ -22,19 +22,19 @@ use super::synthesize::{Shared, Synthesizer};
 use crate::session::Session;
 use crate::timeline::Moment;
 
-/// A turn ends when it has made this many chunks, or decoded this many batches of pieces.
-const TURN_CHUNKS: usize = 16;
-const TURN_BATCHES: usize = 16;
-/// The pieces that are decoded ahead, over all sources, for each thread.
-const PIECES_AHEAD: usize = 4;
+/// A turn ends when it has made this many chunks.
+const TURN_CHUNKS: usize = 4;
+/// The pieces that are decoded ahead, over all sources, for each worker.
+const PIECES_AHEAD: usize = 2;
 
 /// The trace of one CPU, or of one thread's ring.
 struct Source {
     stretches: VecDeque<Stretch>,
-    decoded: VecDeque<Decoded>,
-    /// How far the first of `decoded` has been used.
+    /// The pieces after the current one that the decoders have.
+    ordered: VecDeque<Ticket>,
+    current: Option<Decoded>,
+    /// How far `current` has been used.
     next_step: usize,
-    next_length: usize,
     synthesizer: Synthesizer,
 }
 
@@ -43,14 +43,15 @@ struct Source {
 pub(crate) struct TraceReader<'a> {
     session: &'a Session,
     plan: &'a Plan,
+    /// It goes to the decoders when the recording has been read.
     side_band: SideBand,
     is_started: bool,
     sources: Vec<Source>,
     /// The sources that have not ended, by their time and their index.
     waiting: BinaryHeap<Reverse<(u64, usize)>>,
     shared: Shared<'a>,
-    /// One for each thread that decodes.
-    caches: Vec<BlockCache>,
+    decoders: Arc<Decoders<'a>>,
+    workers: usize,
     losses: Losses,
     bytes_done: u64,
     bytes_in_all: u64,
@@ -73,13 +74,16 @@ impl<'a> TraceReader<'a> {
                 stacks: HashMap::new(),
                 scratch: Vec::new(),
             },
-            caches: std::iter::repeat_with(BlockCache::default)
-                .take(workers)
-                .collect(),
+            decoders: Arc::new(Decoders::new(session, plan)),
+            workers,
             losses: Losses::default(),
             bytes_done: 0,
             bytes_in_all: 0,
         }
+    }
+
+    pub fn decoders(&self) -> Arc<Decoders<'a>> {
+        self.decoders.clone()
     }
 
     pub fn note(&mut self, chunk: &Chunk) -> io::Result<()> {
@@ -111,31 +115,35 @@ impl<'a> TraceReader<'a> {
         self.losses
     }
 
-    pub fn next_chunks(&mut self) -> io::Result<Vec<Synthesized>> {
+    /// Makes samples of the pieces that are decoded, and orders more. Says whether it got anywhere.
+    pub fn advance(&mut self) -> io::Result<bool> {
+        let mut has_advanced = !self.is_started;
         if !self.is_started {
             self.start()?;
         }
-        let mut batches = 0;
-        while self.shared.output.finished.len() < TURN_CHUNKS && batches < TURN_BATCHES {
-            let Some(Reverse((_, index))) = self.waiting.pop() else {
-                break;
-            };
-            if self.sources[index].decoded.is_empty() {
-                self.decode_ahead(index)?;
-                batches += 1;
-            }
-            let limit = self
-                .waiting
-                .peek()
-                .map_or(u64::MAX, |Reverse((time, _))| *time);
+        while self.shared.output.finished.len() < TURN_CHUNKS
+            && let Some(&Reverse((_, index))) = self.waiting.peek()
+            && self.take_piece(index)?
+        {
+            has_advanced = true;
+            self.waiting.pop();
+            let next = self.waiting.peek();
+            let limit = next.map_or(u64::MAX, |Reverse((time, _))| *time);
             let source = &mut self.sources[index];
-            source.synthesize_until(limit, &mut self.shared);
-            if !source.decoded.is_empty() || !source.stretches.is_empty() {
+            if let Some(used) = source.synthesize_until(limit, &mut self.shared) {
+                self.decoders.give_back(used);
+            }
+            if !source.has_ended() {
                 self.waiting.push(Reverse((source.synthesizer.time, index)));
             }
         }
+        Ok(has_advanced)
+    }
+
+    /// All samples that have been made since the last call.
+    pub fn take_chunks(&mut self) -> Vec<Synthesized> {
         self.shared.output.finish_chunk();
-        Ok(std::mem::take(&mut self.shared.output.finished))
+        std::mem::take(&mut self.shared.output.finished)
     }
 
     fn start(&mut self) -> io::Result<()> {
@@ -155,82 +163,49 @@ impl<'a> TraceReader<'a> {
         self.side_band.sort();
         for stretches in buffers::gather(&self.side_band, &self.plan.info.format, &mut self.losses)?
         {
+            if stretches.is_empty() {
+                continue;
+            }
             self.bytes_in_all += stretches.iter().map(Stretch::size).sum::<u64>();
             self.waiting.push(Reverse((0, self.sources.len())));
             self.sources.push(Source {
                 stretches,
-                decoded: VecDeque::new(),
+                ordered: VecDeque::new(),
+                current: None,
                 next_step: 0,
-                next_length: 0,
                 synthesizer: Synthesizer::new(),
             });
         }
+        self.decoders
+            .side_band
+            .get_or_init(|| std::mem::take(&mut self.side_band));
         Ok(())
     }
 
-    /// Decodes the next pieces of the source `needy`, and of others that will soon need theirs.
-    fn decode_ahead(&mut self, needy: usize) -> io::Result<()> {
-        let most = PIECES_AHEAD * self.caches.len();
-        let mut order: Vec<usize> = (0..self.sources.len()).collect();
-        order.sort_by_key(|&index| (index != needy, self.sources[index].synthesizer.time));
-        let share = most.div_ceil(self.waiting.len() + 1).max(2);
-
-        let mut pieces = Vec::new();
-        for index in order {
-            let source = &mut self.sources[index];
-            for _ in source.decoded.len()..share {
-                if pieces.len() < most
-                    && let Some(piece) = source.next_piece(&self.plan.info.format)?
-                {
-                    self.bytes_done += piece.part.len() as u64;
-                    pieces.push((index, piece));
-                }
-            }
+    /// Gives a source its next piece if it has none, and keeps the decoders supplied with those that
+    /// follow. `false` where that piece is not decoded yet.
+    fn take_piece(&mut self, index: usize) -> io::Result<bool> {
+        let source = &mut self.sources[index];
+        if source.current.is_some() {
+            return Ok(true);
         }
-
-        let timeline = self.session.timeline();
-        let surroundings = Surroundings {
-            plan: self.plan,
-            side_band: &self.side_band,
-            timeline: &timeline,
-        };
-        let all = decode_in_parallel(
-            pieces.iter().map(|(_, piece)| piece).collect(),
-            surroundings,
-            &mut self.caches,
-        );
-        for ((index, _), decoded) in pieces.iter().zip(all) {
+        if let Some(&ticket) = source.ordered.front()
+            && let Some(decoded) = self.decoders.take(ticket)
+        {
+            source.ordered.pop_front();
             self.losses.merge(&decoded.losses);
-            self.sources[*index].decoded.push_back(decoded);
+            source.current = Some(decoded);
         }
-        Ok(())
-    }
-}
 
-/// Where the system refuses more threads, fewer do the work.
-fn decode_in_parallel(
-    pieces: Vec<&Piece>,
-    surroundings: Surroundings,
-    caches: &mut [BlockCache],
-) -> Vec<Decoded> {
-    let mut results: Vec<Decoded> = pieces.iter().map(|_| Decoded::default()).collect();
-    let jobs = Mutex::new(pieces.iter().zip(&mut results));
-    let work = |blocks: &mut BlockCache| {
-        loop {
-            let Some((piece, result)) = jobs.lock().expect("no panic under the lock").next() else {
-                break;
-            };
-            *result = decode(piece, surroundings, blocks);
+        let share = (PIECES_AHEAD * self.workers).div_ceil(self.waiting.len());
+        while source.ordered.len() < share
+            && let Some(piece) = source.next_piece(&self.plan.info.format)?
+        {
+            self.bytes_done += piece.part.len() as u64;
+            source.ordered.push_back(self.decoders.order(piece));
         }
-    };
-    let (own, others) = caches.split_first_mut().expect("there is a worker");
-    thread::scope(|scope| {
-        for blocks in others.iter_mut().take(pieces.len().saturating_sub(1)) {
-            _ = thread::Builder::new().spawn_scoped(scope, || work(blocks));
-        }
-        work(own);
-    });
-    results
+        Ok(source.current.is_some())
+    }
 }
 
 impl Source {
@@ -245,28 +220,29 @@ impl Source {
         Ok(Some(piece))
     }
 
-    /// Goes on to the end of the current piece, until its time has passed `limit`, or until the
-    /// turn has its chunks.
-    fn synthesize_until(&mut self, limit: u64, shared: &mut Shared) {
-        let Some(piece) = self.decoded.front() else {
-            return;
-        };
+    fn has_ended(&self) -> bool {
+        self.current.is_none() && self.ordered.is_empty() && self.stretches.is_empty()
+    }
+
+    /// Goes on until its time has passed `limit`, until the turn has its chunks, or to the end of
+    /// the current piece, which it then gives up.
+    fn synthesize_until(&mut self, limit: u64, shared: &mut Shared) -> Option<Decoded> {
+        let piece = self.current.as_ref()?;
         if self.next_step == 0 {
             self.synthesizer.start_piece(piece);
         }
-        let mut lengths = &piece.lengths[self.next_length..];
-        for &step in &piece.steps[self.next_step..] {
-            self.synthesizer.apply(step, piece, &mut lengths, shared);
-            self.next_step += 1;
-            if matches!(step, Step::Time(_)) && self.synthesizer.time > limit
-                || shared.output.finished.len() >= TURN_CHUNKS
-            {
-                self.next_length = piece.lengths.len() - lengths.len();
-                return;
+        for (step, next) in piece.steps[self.next_step..]
+            .iter()
+            .zip(self.next_step + 1..)
+        {
+            self.synthesizer.apply(step, piece, shared);
+            let is_past_limit = matches!(step, Step::Time(_)) && self.synthesizer.time > limit;
+            if is_past_limit || shared.output.finished.len() >= TURN_CHUNKS {
+                self.next_step = next;
+                return None;
             }
         }
-        self.decoded.pop_front();
         self.next_step = 0;
-        self.next_length = 0;
+        self.current.take()
     }
 }

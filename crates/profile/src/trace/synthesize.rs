@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use hashbrown::HashMap;
-use hwtrace::{Branch, BranchKind, Event, GapCause, Power};
+use hwtrace::{Branch, BranchKind, Event, GapCause, Power, Run};
 use perfdata::sample::Branches;
 use perfdata::{Sample, Sink, Words};
 
@@ -14,7 +14,7 @@ use super::events::{BranchFlags, TraceDetails, TraceEvent};
 use super::losses::GapReason;
 use super::operations::Operations;
 use super::options::{Period, Synthesis};
-use super::output::Output;
+use super::output::{BranchSample, Output};
 use super::side_band::Thread;
 
 /// What the synthesizers of all CPUs share.
@@ -83,16 +83,23 @@ impl Synthesizer {
         }
     }
 
-    /// `lengths` are those of the runs from this step on, and are moved past it.
-    #[inline]
-    pub fn apply(&mut self, step: Step, piece: &Decoded, lengths: &mut &[u8], shared: &mut Shared) {
-        match step {
-            Step::Run { start, size, count } => {
-                let (own, rest) = lengths.split_at(count.into());
-                *lengths = rest;
-                self.next = start.wrapping_add(size.into());
-                self.run(start, own, shared);
-            }
+    #[inline(always)]
+    pub fn apply(&mut self, step: &Step, piece: &Decoded, shared: &mut Shared) {
+        match *step {
+            Step::Run {
+                start,
+                starts,
+                size,
+                count,
+            } => self.run(
+                Run {
+                    start,
+                    starts,
+                    size,
+                    count,
+                },
+                shared,
+            ),
             Step::Branch { kind, from, to } => self.branch(kind, from, to, shared),
             Step::Time(time) => self.time = self.time.max(time),
             Step::Thread(thread) => self.switch_to(thread, shared),
@@ -137,9 +144,10 @@ impl Synthesizer {
         self.thread = thread;
     }
 
-    #[inline]
-    fn run(&mut self, start: u64, lengths: &[u8], shared: &mut Shared) {
-        let count = lengths.len() as u64;
+    #[inline(always)]
+    fn run(&mut self, run: Run, shared: &mut Shared) {
+        self.next = run.end();
+        let count = u64::from(run.count);
         let is_due = match shared.period {
             Some(Period::Instructions(period)) => self.unsampled + count >= period,
             Some(_) => self.is_due(shared.period),
@@ -150,10 +158,8 @@ impl Synthesizer {
             self.done.instructions += count;
             return;
         }
-        let mut address = start;
-        for length in lengths {
+        for address in run.addresses() {
             self.instruction(address, shared);
-            address = address.wrapping_add((*length).into());
         }
     }
 
@@ -219,7 +225,7 @@ impl Synthesizer {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn branch(&mut self, kind: BranchKind, from: u64, to: u64, shared: &mut Shared) {
         let synthesis = shared.synthesis;
         let depth_before = self.calls.depth();
@@ -245,10 +251,13 @@ impl Synthesizer {
         if !is_wanted {
             return;
         }
-        let sample = Sample {
-            addr: to,
+        let sample = BranchSample {
             mode: mode_of(branch.from.unwrap_or(to)),
-            ..self.sample(from)
+            from,
+            to,
+            thread: self.thread,
+            time: self.time,
+            cpu: self.cpu,
         };
         let details = details_since(
             &mut self.at_branch_sample,
@@ -256,7 +265,7 @@ impl Synthesizer {
             flags,
             depth_before.max(self.calls.depth()),
         );
-        shared.output.add(TraceEvent::Branches, &sample, details);
+        shared.output.add_branch(&sample, &details);
     }
 
     fn event(&mut self, event: Event, shared: &mut Shared) {

@@ -6,93 +6,120 @@ use hashbrown::HashMap;
 use symbols::{Object, ObjectKind};
 
 use super::endings::{Ending, Endings};
-use super::thread_starts::{is_c_library, is_go_program, is_near_start};
+use super::thread_starts::{is_c_library, is_go_program};
 use crate::catalog::{Catalog, Frame, FrameId};
 
 /// Past the last true frame there are often one or two made of whatever the frame pointer's
 /// register held.
-const FRAMES_KEPT: usize = 4;
-const NONE: FrameId = FrameId(u32::MAX);
-/// Stands for a run of addresses in no map. Broken chains have very many, and they would each make
-/// another end.
-const STRAY: FrameId = FrameId(u32::MAX - 1);
+const FRAMES_KEPT: u32 = 4;
 
-/// The outer end of a user chain, outermost first.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct ChainEnd([FrameId; FRAMES_KEPT]);
+/// One address of a user chain.
+#[derive(Clone, Copy)]
+pub(crate) struct Link {
+    pub frame: FrameId,
+    pub is_mapped: bool,
+    /// See [`super::is_near_start`].
+    pub is_near_start: bool,
+    /// It lies in memory that holds no code.
+    pub is_anonymous: bool,
+}
+
+/// The outer end of a user chain. Its frames are numbered from 1, and a run of addresses in no map
+/// counts as one.
+#[derive(Clone, Copy)]
+pub(crate) struct ChainEnd {
+    length: u32,
+    ends_astray: bool,
+    /// The numbers of the outermost frames of two kinds, or 0.
+    near_start: u32,
+    in_code: u32,
+    /// The frame with the number `in_code`.
+    outermost_code: FrameId,
+}
 
 impl ChainEnd {
-    pub const EMPTY: ChainEnd = ChainEnd([NONE; FRAMES_KEPT]);
+    pub const EMPTY: ChainEnd = ChainEnd {
+        length: 0,
+        ends_astray: false,
+        near_start: 0,
+        in_code: 0,
+        outermost_code: FrameId(0),
+    };
 
-    #[inline]
-    pub fn push(&mut self, frame: FrameId, is_mapped: bool) {
-        let [first, second, third, _] = self.0;
-        if is_mapped {
-            self.0 = [frame, first, second, third];
-        } else if first != STRAY {
-            self.0 = [STRAY, first, second, third];
+    #[inline(always)]
+    pub fn push(&mut self, link: Link) {
+        self.length += u32::from(link.is_mapped || !self.ends_astray);
+        self.ends_astray = !link.is_mapped;
+        if link.is_near_start {
+            self.near_start = self.length;
+        }
+        if link.is_mapped && !link.is_anonymous {
+            self.in_code = self.length;
+            self.outermost_code = link.frame;
         }
     }
 
-    fn has_caller(&self) -> bool {
-        self.0[1] != NONE
-    }
-
-    /// Those that lie in a map, each as its real function.
-    fn frames<'c>(&self, catalog: &'c Catalog) -> impl Iterator<Item = &'c Frame> {
-        let mapped = self.0.into_iter().filter(|&id| id != NONE && id != STRAY);
-        mapped.map(|id| catalog.frame(catalog.outward(id).last().unwrap_or(id)))
+    #[inline]
+    fn is_kept(&self, number: u32) -> bool {
+        number > 0 && self.length - number < FRAMES_KEPT
     }
 }
 
+/// A chain that ends in code which is not near the start of a thread.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Key {
-    end: ChainEnd,
+struct Doubtful {
+    outermost_code: FrameId,
+    has_caller: bool,
     /// The chain is as long as the kernel makes them.
     is_at_limit: bool,
 }
 
 /// Chains are only counted while samples are read. Each distinct end is judged once, afterwards.
 #[derive(Default)]
-pub(crate) struct ChainEnds(HashMap<Key, u64>);
+pub(crate) struct ChainEnds {
+    whole: u64,
+    doubtful: HashMap<Doubtful, u64>,
+}
 
 impl ChainEnds {
     #[inline]
     pub fn count(&mut self, end: ChainEnd, is_at_limit: bool) {
-        if end != ChainEnd::EMPTY {
-            *self.0.entry(Key { end, is_at_limit }).or_default() += 1;
+        if end.length == 0 {
+            return;
         }
+        if end.is_kept(end.near_start) || !end.is_kept(end.in_code) {
+            self.whole += 1;
+            return;
+        }
+        let key = Doubtful {
+            outermost_code: end.outermost_code,
+            has_caller: end.length > 1,
+            is_at_limit,
+        };
+        *self.doubtful.entry(key).or_default() += 1;
     }
 
     pub fn judge(&self, catalog: &Catalog, endings: &mut Endings) {
-        for (key, &stacks) in &self.0 {
+        if self.whole > 0 {
+            endings.count(Ending::Whole, None, self.whole);
+        }
+        for (key, &stacks) in &self.doubtful {
             let (ending, culprit) = judge(key, catalog);
             endings.count(ending, culprit, stacks);
         }
     }
 }
 
-fn judge<'c>(key: &Key, catalog: &'c Catalog) -> (Ending, Option<&'c Arc<Object>>) {
-    let mut symbols = key
-        .end
-        .frames(catalog)
-        .filter_map(|frame| catalog.symbol_of(frame));
-    if symbols.any(|symbol| is_near_start(&symbol.raw_name)) {
-        return (Ending::Whole, None);
-    }
-
-    let outermost_code = key
-        .end
-        .frames(catalog)
-        .filter_map(|frame| Some((frame, catalog.object_of(frame)?)))
-        .find(|(_, object)| object.kind() != ObjectKind::Anonymous);
-    let Some((frame, object)) = outermost_code else {
+fn judge<'c>(key: &Doubtful, catalog: &'c Catalog) -> (Ending, Option<&'c Arc<Object>>) {
+    let real_function = catalog.outward(key.outermost_code).last();
+    let frame = catalog.frame(real_function.unwrap_or(key.outermost_code));
+    let Some(object) = catalog.object_of(frame) else {
         return (Ending::Whole, None);
     };
     let is_named = frame.symbol.is_some();
 
     // A C library's start-up functions are local, so a stripped one does not name them.
-    if !is_named && key.end.has_caller() && is_c_library(object) {
+    if !is_named && key.has_caller && is_c_library(object) {
         (Ending::Whole, None)
     } else if key.is_at_limit {
         (Ending::TooDeep, None)

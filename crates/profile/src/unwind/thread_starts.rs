@@ -35,7 +35,7 @@ pub(super) fn is_base_of_go_stack(name: &[u8]) -> bool {
 
 /// Whether a chain that reaches this function lacks only the C library's start-up, which seldom
 /// keeps frame pointers.
-pub(super) fn is_near_start(name: &[u8]) -> bool {
+pub(crate) fn is_near_start(name: &[u8]) -> bool {
     const PREFIXES: [&str; 6] = [
         "start_thread",
         "__libc_start_",

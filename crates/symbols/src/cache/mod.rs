@@ -4,6 +4,7 @@
 //! so overwriting the original changes nothing; they appear whole or not at all; and they are checked when used.
 
 mod copies;
+mod indexes;
 mod upkeep;
 
 use std::ffi::OsStr;
@@ -15,6 +16,7 @@ use std::time::SystemTime;
 
 use base::BuildId;
 use base::file::{Bytes, open_regular};
+pub use indexes::Indexes;
 use objfile::elf::Elf;
 pub(crate) use upkeep::children;
 pub use upkeep::{Entry, Usage};

@@ -31,17 +31,21 @@ pub struct Usage {
 
 impl Entry {
     pub fn usage(&self) -> Usage {
+        Usage::of(&self.folder)
+    }
+}
+
+impl Usage {
+    pub(super) fn of(path: &Path) -> Usage {
         let mut usage = Usage {
             bytes: 0,
             last_used: SystemTime::UNIX_EPOCH,
         };
         // A saved kcore has a folder of its own in the entry's.
-        usage.add(&self.folder, 2);
+        usage.add(path, 2);
         usage
     }
-}
 
-impl Usage {
     fn add(&mut self, path: &Path, depth: usize) {
         let Ok(found) = path.symlink_metadata() else {
             return;
@@ -159,7 +163,7 @@ impl Cache {
     }
 
     /// Removes the entries that were used longest ago until the rest fits into `size` bytes, and
-    /// returns them.
+    /// returns them. Indexes can be made again, so they get only the room that is left.
     pub fn trim(&self, size: u64) -> io::Result<Vec<Entry>> {
         let mut entries: Vec<_> = self
             .entries()
@@ -177,6 +181,7 @@ impl Cache {
             total -= usage.bytes;
             removed.push(entry);
         }
+        self.indexes().trim(size - total)?;
         Ok(removed)
     }
 }

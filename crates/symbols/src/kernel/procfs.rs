@@ -130,10 +130,15 @@ impl Procfs {
         Companions { modules, build_ids }
     }
 
-    /// Files `text`, this kernel's kallsyms, under its build id if it has one.
-    pub fn store_kallsyms(&self, host: &dyn Host, cache: &Cache, text: &[u8]) -> io::Result<()> {
+    /// Files `text`, this kernel's kallsyms, under its build id if it has one, and says where.
+    pub fn store_kallsyms(
+        &self,
+        host: &dyn Host,
+        cache: &Cache,
+        text: &[u8],
+    ) -> io::Result<Option<PathBuf>> {
         let Some(id) = self.kernel_build_id(host) else {
-            return Ok(());
+            return Ok(None);
         };
         if placement_in(text).is_none_or(|placement| placement.address == 0) {
             return Err(hidden_addresses());
@@ -147,6 +152,7 @@ impl Procfs {
             }
         }
         let stored = cache.add_bytes(KERNEL_NAME.as_bytes(), &id, EntryKind::Kallsyms, text)?;
-        companions.write_into(stored.parent().ok_or(io::ErrorKind::InvalidInput)?)
+        companions.write_into(stored.parent().ok_or(io::ErrorKind::InvalidInput)?)?;
+        Ok(Some(stored))
     }
 }

@@ -249,7 +249,8 @@ impl Running {
             return Ok(());
         }
         let text = self.whole_list().ok_or_else(hidden_addresses)?;
-        self.procfs.store_kallsyms(self.host(), &cache, text)
+        self.procfs.store_kallsyms(self.host(), &cache, text)?;
+        Ok(())
     }
 
     /// Writes `kcore`, with only the code, and `kallsyms` and `modules` into `folder`, as perf

@@ -181,6 +181,11 @@ impl Symbolizer {
         }
     }
 
+    /// Whether it reads an unpacked archive, whose files go when the last object does.
+    pub fn has_temporary_files(&self) -> bool {
+        !self.context.options.other_caches.is_empty()
+    }
+
     /// What the user should know about the names of these objects; with `verbose`, every candidate
     /// and its verdict.
     pub fn diagnostics(&self, usage: &[ObjectUsage], verbose: bool) -> Vec<Diagnostic> {

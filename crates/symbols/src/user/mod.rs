@@ -15,7 +15,7 @@ use base::MachineId;
 use bstr::BString;
 use files::Files;
 use hashbrown::HashMap;
-use jit::{JitObject, PerfMapIndex, Program};
+use jit::{JitObject, Program};
 pub use jit::{is_jit_memory, is_jitdump, may_hold_moved_text};
 use runtime::RuntimeObject;
 pub use runtime::{Language, RuntimeFunction};
@@ -47,7 +47,6 @@ struct Objects {
 pub(crate) struct UserObjects {
     context: Arc<Context>,
     objects: Mutex<Objects>,
-    perf_maps: PerfMapIndex,
 }
 
 impl UserObjects {
@@ -55,7 +54,6 @@ impl UserObjects {
         UserObjects {
             context,
             objects: Mutex::default(),
-            perf_maps: PerfMapIndex::default(),
         }
     }
 
@@ -177,7 +175,7 @@ impl UserObjects {
             started,
         };
         let is_known = self.objects().jits.contains_key(&program);
-        if !is_known && !self.perf_maps.has(&self.context, program) {
+        if !is_known && !program.has_perf_map(&self.context) {
             return None;
         }
         Some(self.jit(program).object)

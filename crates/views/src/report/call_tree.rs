@@ -7,11 +7,11 @@
 use compact_str::{CompactString, format_compact};
 use hashbrown::HashMap;
 use perfdata::CpuMode;
-use profile::{Catalog, Frame, FrameId, FunctionKey, Profile, Weight};
+use profile::{Catalog, Frame, FrameId, FunctionKey, Profile, Stack, StackTable, Weight};
 
 use super::id_map::IdMap;
 use super::row_index::RowId;
-use super::table::{Table, expand};
+use super::table::{Table, expand_addresses};
 use super::{CallOrder, Spec};
 use crate::frame_text;
 
@@ -45,18 +45,28 @@ impl Threshold {
     }
 }
 
-/// The part of one chain that is not in the tree yet: a range of [`CallGraphs::chains`].
+/// The part of one chain that is not in the tree yet.
 #[derive(Clone, Copy)]
 struct Tail {
-    /// A copy of the step at `start`, to sort by, or [`ENDED`].
-    next: u32,
-    start: u32,
-    end: u32,
+    /// Where its first step lies in [`CallGraphs::chains`].
+    place: u32,
     /// An index into [`CallGraphs::weights`].
-    stack: u32,
+    weight: u32,
 }
 
+/// A tail while its node is split.
+#[derive(Clone, Copy)]
+struct Walker {
+    /// A copy of the step at the tail's place, to sort by, or [`ENDED`].
+    step: u32,
+    tail: Tail,
+}
+
+/// In [`CallGraphs::chains`]: the end of a chain.
 const ENDED: u32 = u32::MAX;
+/// There too: the chain goes on at the place that the next word gives.
+const JUMP: u32 = u32::MAX - 1;
+const NO_ROW: u32 = u32::MAX;
 
 struct Step {
     name: CompactString,
@@ -124,13 +134,128 @@ fn step_name(catalog: &Catalog, frame: &Frame, line: Option<String>) -> CompactS
 }
 
 /// The chains of some rows of one table, from which [`CallGraphs::tree`] builds each row's graph.
+#[derive(Default)]
 pub struct CallGraphs {
     steps: Vec<Step>,
     /// The steps of all chains, one chain after another.
     chains: Vec<u32>,
-    /// One for each chain.
     weights: Vec<Weight>,
-    tails: HashMap<RowId, Vec<Tail>>,
+    /// By row, for those that have a graph: an index into `tails`.
+    rows: Vec<Option<u32>>,
+    tails: Vec<Vec<Tail>>,
+}
+
+/// Makes a [`CallGraphs`].
+///
+/// A chain's *head* is what comes before the first frame that has a graph, and its *body* the rest.
+/// Without frame pointers, very many chains differ only in a stray address at their head, so each
+/// body is stored once.
+struct Builder<'a, F> {
+    graphs: CallGraphs,
+    finder: StepFinder<'a>,
+    table: &'a Table,
+    order: CallOrder,
+    has_graph: F,
+    /// A key is a context, the row that has the whole chain, and a body's addresses.
+    bodies: StackTable,
+    /// By the index of a body: its place in the chains.
+    body_places: Vec<u32>,
+    /// And that of its weight, which is known only at the end.
+    body_weights: Vec<u32>,
+    /// These two are kept only to save allocations.
+    key: Vec<u32>,
+    frames: Vec<FrameId>,
+}
+
+impl<F: Fn(FrameId) -> bool> Builder<'_, F> {
+    fn add_stack(&mut self, stack: &Stack) {
+        let mut own_row = None;
+        if (self.has_graph)(stack.leaf) {
+            own_row = self
+                .table
+                .own_row(stack)
+                .filter(|&row| self.graphs.has(row));
+        }
+        if own_row.is_none() && !self.table.counts_children() {
+            return;
+        }
+
+        let (head, body) = self.split(stack.addresses());
+        self.key.clear();
+        self.key
+            .extend([stack.context as u32, own_row.map_or(NO_ROW, |row| row.0)]);
+        self.key.extend_from_slice(body);
+        let id = self.bodies.intern(&self.key);
+        self.bodies.add_weight(id, stack.weight);
+        if id.0 as usize == self.body_places.len() {
+            self.add_body(stack, body, own_row);
+        }
+
+        if let Some(row) = own_row {
+            let place = self.add_steps(head);
+            let body_place = self.body_places[id.0 as usize];
+            self.graphs.chains.extend([JUMP, body_place]);
+            let weight = self.graphs.weights.len() as u32;
+            self.graphs.weights.push(stack.weight);
+            self.graphs.add_tail(row, Tail { place, weight });
+        }
+    }
+
+    /// `addresses` go from the leaf outward. Gives the head and the body.
+    fn split<'s>(&self, addresses: &'s [u32]) -> (&'s [u32], &'s [u32]) {
+        let has_graph = |&address: &u32| {
+            let mut frames = self.finder.catalog.outward(FrameId(address));
+            frames.any(&self.has_graph)
+        };
+        match self.order {
+            CallOrder::Callee => {
+                let first = addresses.iter().position(has_graph);
+                addresses.split_at(first.unwrap_or(addresses.len()))
+            }
+            CallOrder::Caller => {
+                let last = addresses.iter().rposition(has_graph);
+                let (body, head) = addresses.split_at(last.map_or(0, |last| last + 1));
+                (head, body)
+            }
+        }
+    }
+
+    /// Leaves the addresses' frames in `frames`, and gives the place of their steps.
+    fn add_steps(&mut self, addresses: &[u32]) -> u32 {
+        let place = self.graphs.chains.len() as u32;
+        expand_addresses(addresses, self.finder.catalog, self.order, &mut self.frames);
+        let steps = self.frames.iter().map(|&frame| self.finder.step_of(frame));
+        self.graphs.chains.extend(steps);
+        place
+    }
+
+    fn add_body(&mut self, stack: &Stack, body: &[u32], own_row: Option<RowId>) {
+        let start = self.add_steps(body);
+        self.graphs.chains.push(ENDED);
+        self.body_places.push(start);
+        let weight = self.graphs.weights.len() as u32;
+        self.body_weights.push(weight);
+        self.graphs.weights.push(Weight::default());
+        if !self.table.counts_children() {
+            return;
+        }
+        for (&frame, place) in self.frames.iter().zip(start..) {
+            if (self.has_graph)(frame)
+                && let Some(row) = self.table.caller_row(stack, frame)
+                && Some(row) != own_row
+            {
+                self.graphs.add_tail(row, Tail { place, weight });
+            }
+        }
+    }
+
+    fn finish(mut self) -> CallGraphs {
+        for ((_, weight), &index) in self.bodies.iter().zip(&self.body_weights) {
+            self.graphs.weights[index as usize] = weight;
+        }
+        self.graphs.steps = self.finder.steps;
+        self.graphs
+    }
 }
 
 impl CallGraphs {
@@ -145,68 +270,50 @@ impl CallGraphs {
         order: CallOrder,
     ) -> CallGraphs {
         let mut graphs = CallGraphs {
-            steps: Vec::new(),
-            chains: Vec::new(),
-            weights: Vec::new(),
-            tails: rows.iter().map(|&row| (row, Vec::new())).collect(),
+            rows: vec![None; table.rows.len()],
+            tails: vec![Vec::new(); rows.len()],
+            ..CallGraphs::default()
         };
-        let mut finder = StepFinder {
-            catalog,
-            spec,
-            steps: Vec::new(),
-            by_frame: table.frame_map(),
-            by_function_and_line: HashMap::new(),
-        };
-        let is_wanted = table.frames_of(rows);
-
-        let mut chain = Vec::new();
-        for stack in table.graphed(profile) {
-            expand(&stack, catalog, order, &mut chain);
-            let whole = Tail {
-                next: 0,
-                start: graphs.chains.len() as u32,
-                end: (graphs.chains.len() + chain.len()) as u32,
-                stack: graphs.weights.len() as u32,
-            };
-
-            let mut is_used = false;
-            if is_wanted(stack.leaf) {
-                is_used |= graphs.add_tail(table.own_row(&stack), whole);
-            }
-            if table.counts_children() {
-                for (&frame, start) in chain.iter().zip(whole.start..) {
-                    if is_wanted(frame) {
-                        let row = table.caller_row(&stack, frame);
-                        is_used |= graphs.add_tail(row, Tail { start, ..whole });
-                    }
-                }
-            }
-
-            if is_used {
-                let steps = chain.iter().map(|&frame| finder.step_of(frame));
-                graphs.chains.extend(steps);
-                graphs.weights.push(stack.weight);
-            }
+        for (row, index) in rows.iter().zip(0..) {
+            graphs.rows[row.0 as usize] = Some(index);
         }
-        graphs.steps = finder.steps;
-        graphs
+        let mut builder = Builder {
+            graphs,
+            finder: StepFinder {
+                catalog,
+                spec,
+                steps: Vec::new(),
+                by_frame: table.frame_map(),
+                by_function_and_line: HashMap::new(),
+            },
+            table,
+            order,
+            has_graph: table.frames_of(rows),
+            bodies: StackTable::default(),
+            body_places: Vec::new(),
+            body_weights: Vec::new(),
+            key: Vec::new(),
+            frames: Vec::new(),
+        };
+        for stack in table.graphed(profile) {
+            builder.add_stack(&stack);
+        }
+        builder.finish()
     }
 
-    /// Says whether the row took it. A row takes one tail of a stack, so recursion counts once.
+    /// A row takes one tail of a chain, so recursion counts once.
     #[inline]
-    fn add_tail(&mut self, row: Option<RowId>, tail: Tail) -> bool {
-        let Some(tails) = row.and_then(|row| self.tails.get_mut(&row)) else {
-            return false;
-        };
-        if tails.last().is_some_and(|last| last.stack == tail.stack) {
-            return false;
+    fn add_tail(&mut self, row: RowId, tail: Tail) {
+        if let Some(index) = self.rows[row.0 as usize] {
+            let tails = &mut self.tails[index as usize];
+            if tails.last().is_none_or(|last| last.weight != tail.weight) {
+                tails.push(tail);
+            }
         }
-        tails.push(tail);
-        true
     }
 
     pub fn has(&self, row: RowId) -> bool {
-        self.tails.contains_key(&row)
+        self.rows[row.0 as usize].is_some()
     }
 
     pub fn name(&self, step: u32) -> &str {
@@ -219,20 +326,32 @@ impl CallGraphs {
     }
 
     pub fn tree(&self, row: RowId, threshold: Threshold) -> CallNode {
-        let mut tails = self.tails.get(&row).cloned().unwrap_or_default();
-        self.node(Vec::new(), self.sum(&tails), &mut tails, threshold)
+        let mut walkers = Vec::new();
+        if let Some(index) = self.rows[row.0 as usize] {
+            walkers.extend(
+                self.tails[index as usize]
+                    .iter()
+                    .map(|&tail| self.walker(tail)),
+            );
+        }
+        self.node(Vec::new(), self.sum(&walkers), &mut walkers, threshold)
     }
 
-    fn sum(&self, tails: &[Tail]) -> Weight {
+    #[inline]
+    fn walker(&self, mut tail: Tail) -> Walker {
+        if self.chains[tail.place as usize] == JUMP {
+            tail.place = self.chains[tail.place as usize + 1];
+        }
+        let step = self.chains[tail.place as usize];
+        Walker { step, tail }
+    }
+
+    fn sum(&self, walkers: &[Walker]) -> Weight {
         let mut sum = Weight::default();
-        for tail in tails {
-            sum += self.weights[tail.stack as usize];
+        for walker in walkers {
+            sum += self.weights[walker.tail.weight as usize];
         }
         sum
-    }
-
-    fn steps_of(&self, tail: &Tail) -> &[u32] {
-        &self.chains[tail.start as usize..tail.end as usize]
     }
 
     /// Splits chains by their next step. Light branches are never entered, which keeps this quick.
@@ -240,15 +359,12 @@ impl CallGraphs {
         &self,
         frames: Vec<u32>,
         total: Weight,
-        tails: &mut [Tail],
+        walkers: &mut [Walker],
         threshold: Threshold,
     ) -> CallNode {
-        for tail in tails.iter_mut() {
-            tail.next = self.steps_of(tail).first().copied().unwrap_or(ENDED);
-        }
-        tails.sort_unstable_by_key(|tail| tail.next);
-        let first_ended = tails.partition_point(|tail| tail.next != ENDED);
-        let (going_on, ended) = tails.split_at_mut(first_ended);
+        walkers.sort_unstable_by_key(|walker| walker.step);
+        let first_ended = walkers.partition_point(|walker| walker.step != ENDED);
+        let (going_on, ended) = walkers.split_at_mut(first_ended);
 
         let own = self.sum(ended);
         let least = match threshold {
@@ -259,16 +375,13 @@ impl CallGraphs {
         };
 
         let mut children = Vec::new();
-        for branch in going_on.chunk_by_mut(|a, b| a.next == b.next) {
+        for branch in going_on.chunk_by_mut(|a, b| a.step == b.step) {
             let weight = self.sum(branch);
             if weight.period < least {
                 continue;
             }
-            let shared = self.shared_steps(branch);
-            for tail in branch.iter_mut() {
-                tail.start += shared.len() as u32;
-            }
-            children.push(self.node(shared.to_vec(), weight, branch, threshold));
+            let shared = self.pass_shared_steps(branch);
+            children.push(self.node(shared, weight, branch, threshold));
         }
         children.sort_by(|a, b| {
             let by_weight = b.total.period.cmp(&a.total.period);
@@ -283,17 +396,20 @@ impl CallGraphs {
         }
     }
 
-    /// The steps that all tails of a branch start with. There is at least one.
-    fn shared_steps(&self, branch: &[Tail]) -> &[u32] {
-        let mut shared = self.steps_of(&branch[0]);
-        for tail in &branch[1..] {
-            if shared.len() == 1 {
-                break;
+    /// Moves the walkers of a branch past the steps that all of them take. There is at least one.
+    fn pass_shared_steps(&self, branch: &mut [Walker]) -> Vec<u32> {
+        let mut shared = Vec::new();
+        loop {
+            shared.push(branch[0].step);
+            for walker in branch.iter_mut() {
+                walker.tail.place += 1;
+                *walker = self.walker(walker.tail);
             }
-            let pairs = shared.iter().zip(self.steps_of(tail));
-            shared = &shared[..pairs.take_while(|(a, b)| a == b).count()];
+            let next = branch[0].step;
+            if next == ENDED || branch.iter().any(|walker| walker.step != next) {
+                return shared;
+            }
         }
-        shared
     }
 
     /// All names and weights that are shown of a node, to order nodes of equal weight.

@@ -17,6 +17,7 @@ mod labels;
 mod parallel_map;
 mod ranks;
 mod row_index;
+mod row_sorter;
 mod table;
 mod text;
 mod totals;
@@ -137,16 +138,19 @@ impl Spec {
 
     /// One for each event or group that has samples. `profile` was collected by [`Spec::query`].
     pub fn tables(&self, session: &Session, profile: &Profile) -> Vec<Table> {
-        self.each_table(session, profile).collect()
+        let (classified, shares) = self.deal(session, profile);
+        let table =
+            |share| Table::new(&session.catalog(), profile, self, classified.clone(), share);
+        shares.iter().map(table).collect()
     }
 
-    /// The same, each made when it is asked for.
-    fn each_table(&self, session: &Session, profile: &Profile) -> impl Iterator<Item = Table> {
+    /// What all tables have in common, and what each is made of.
+    fn deal(&self, session: &Session, profile: &Profile) -> (Arc<Classified>, Vec<Share>) {
         let classified = Arc::new(Classified::new(session, profile, self));
-        let shares = shares(&session.header.events, self.grouping, profile);
-        shares.into_iter().map(move |share| {
-            Table::new(&session.catalog(), profile, self, classified.clone(), share)
-        })
+        (
+            classified,
+            shares(&session.header.events, self.grouping, profile),
+        )
     }
 }
 

@@ -10,6 +10,7 @@ use super::columns::Column;
 use super::id_map::IdMap;
 use super::ranks::HIDDEN;
 use super::row_index::{RowId, RowIndex, RowKey};
+use super::row_sorter::RowSorter;
 use super::totals::{Measure, Totals};
 use super::{CallOrder, Spec};
 use crate::number::percent;
@@ -59,23 +60,22 @@ impl Table {
         profile: &Profile,
         spec: &Spec,
         classified: Arc<Classified>,
-        share: Share,
+        share: &Share,
     ) -> Table {
         let mut table = Table {
             totals: vec![Weight::default(); share.events.len()],
             latencies: vec![0; share.events.len()],
-            events: share.events,
+            events: share.events.clone(),
             rows: Vec::new(),
             all_rows: Vec::new(),
             row_ids: RowIndex::new(classified.frames.len(), share.addresses),
             numbers: Vec::new(),
             classified,
-            stacks: Vec::new(),
+            stacks: share.stacks.clone(),
             addresses: share.addresses,
             counts_children: spec.columns.has_children() && !spec.branches,
         };
         table.fill(profile, &share.stacks, catalog, spec);
-        table.stacks = share.stacks;
         table.rows = table.sorted_rows(spec);
         table
     }
@@ -100,7 +100,7 @@ impl Table {
             }
 
             if self.counts_children {
-                expand(&stack, catalog, spec.call_order, &mut chain);
+                expand_addresses(stack.addresses(), catalog, spec.call_order, &mut chain);
             }
             if let Some(key) = own_key {
                 let row = self.find_or_add_row(key, &stack, stack.leaf);
@@ -167,33 +167,32 @@ impl Table {
         &mut self.numbers[row.0 as usize * self.events.len() + slot]
     }
 
-    fn row_ids(&self) -> impl Iterator<Item = RowId> + use<> {
+    /// In no particular order.
+    pub(super) fn row_ids(&self) -> impl Iterator<Item = RowId> + use<> {
         (0..self.all_rows.len() as u32).map(RowId)
     }
 
     /// Sorts by one column after another, from the last to the first. Equal rows keep their order.
     fn sorted_rows(&self, spec: &Spec) -> Vec<RowId> {
-        let mut rows: Vec<(u64, RowId)> = self.row_ids().map(|row| (0, row)).collect();
+        let mut rows = RowSorter::new(self.all_rows.len());
         for column in spec.columns.order.iter().rev() {
             match column {
                 Column::Key(key) => {
                     if let Some(key) = spec.columns.index_of(key) {
-                        sort_upward(&mut rows, |row| self.rank(row, key).into());
+                        rows.sort_upward(|row| self.rank(row, key).into());
                     }
                 }
                 Column::Measure(measure) => {
                     if measure.includes_children() {
-                        sort_upward(&mut rows, |row| self.place_in_chain(row, spec.call_order));
+                        rows.sort_upward(|row| self.place_in_chain(row, spec.call_order));
                     }
                     for slot in (0..self.events.len()).rev() {
-                        sort_upward(&mut rows, |row| {
-                            u64::MAX - self.numbers(row)[slot].get(*measure)
-                        });
+                        rows.sort_upward(|row| u64::MAX - self.numbers(row)[slot].get(*measure));
                     }
                 }
             }
         }
-        rows.into_iter().map(|(_, row)| row).collect()
+        rows.finish()
     }
 
     /// Lower for a caller than for what it calls.
@@ -331,19 +330,19 @@ impl Row {
     }
 }
 
-/// A stable sort. Each row's number is computed once, and kept beside it.
-fn sort_upward(rows: &mut [(u64, RowId)], number_of: impl Fn(RowId) -> u64) {
-    for (number, row) in rows.iter_mut() {
-        *number = number_of(*row);
-    }
-    rows.sort_by_key(|(number, _)| *number);
-}
-
-/// Sets `chain` to a stack's frames, inlined ones included, in the order of a call graph.
-pub(super) fn expand(stack: &Stack, catalog: &Catalog, order: CallOrder, chain: &mut Vec<FrameId>) {
+/// Sets `chain` to the frames of some of a stack's addresses, inlined ones included, in the order of
+/// a call graph.
+pub(super) fn expand_addresses(
+    addresses: &[u32],
+    catalog: &Catalog,
+    order: CallOrder,
+    chain: &mut Vec<FrameId>,
+) {
     chain.clear();
-    for frame in stack.chain() {
-        chain.extend(catalog.outward(frame));
+    for &address in addresses {
+        for frame in catalog.outward(FrameId(address)) {
+            chain.push(frame);
+        }
     }
     if order == CallOrder::Caller {
         chain.reverse();

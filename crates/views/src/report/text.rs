@@ -9,15 +9,20 @@ use base::text::printable;
 use perfdata::Events;
 use profile::{Profile, Session};
 
-use super::Spec;
 use super::call_tree::CallGraphs;
 use super::graph_style::{GraphKind, GraphStyle};
 use super::keys::Key;
+use super::parallel_map::map_in_order;
 use super::row_index::RowId;
-use super::table::Table;
+use super::table::{Share, Table};
+use super::{Column, Spec};
 use crate::event_text;
 use column::FittedColumn;
 use rows::TableText;
+
+/// In addresses.
+const SMALL_TABLE: usize = 4096;
+const TABLES_IN_A_GROUP: usize = 16;
 
 /// How the tables look, on which their figures do not depend.
 #[derive(Clone, Debug, Default)]
@@ -41,8 +46,9 @@ pub struct Layout {
 impl Layout {
     /// The rows that the limits leave, in order.
     pub fn shown_rows(&self, table: &Table) -> Vec<RowId> {
+        let has_limit = self.percent_limit > 0.0;
         let rows = table.rows.iter().copied();
-        rows.filter(|&row| table.share(table.numbers(row)) >= self.percent_limit)
+        rows.filter(|&row| !has_limit || table.share(table.numbers(row)) >= self.percent_limit)
             .take(self.row_limit.unwrap_or(usize::MAX))
             .collect()
     }
@@ -69,41 +75,73 @@ pub fn write(
         shown.retain(|column| !constants.iter().any(|(key, _)| column.key() == Some(key)));
     }
 
-    for table in spec.each_table(session, profile) {
-        let title = title(&table, &session.header.events);
-        if !layout.quiet && spec.latencies {
-            let keys = printable(spec.columns.sort_text.as_bytes());
-            writeln!(out, "# {title}\n# Total weight : {}", table.event_count())?;
-            if !keys.is_empty() {
-                writeln!(out, "# Sort order   : {keys}")?;
+    let (classified, shares) = spec.deal(session, profile);
+    let write_share = |out: &mut dyn Write, share: &Share| {
+        let table = Table::new(&session.catalog(), profile, spec, classified.clone(), share);
+        write_table(out, session, profile, table, spec, layout, &shown)
+    };
+    // A large table is formatted on several threads, and small ones side by side.
+    let is_small = |share: &Share| share.addresses < SMALL_TABLE;
+    for run in shares.chunk_by(|a, b| is_small(a) && is_small(b)) {
+        if let [alone] = run {
+            write_share(out, alone)?;
+            continue;
+        }
+        let groups: Vec<&[Share]> = run.chunks(TABLES_IN_A_GROUP).collect();
+        let text_of = |group: &&[Share]| {
+            let mut text = Vec::new();
+            for share in *group {
+                write_share(&mut text, share)?;
             }
-            writeln!(out, "#")?;
-        } else if !layout.quiet {
-            let count = table.event_count();
-            writeln!(out, "# {title}\n# Event count (approx.): {count}\n#")?;
-        } else if layout.keeps_titles {
-            writeln!(out, "{title}")?;
-        }
-
-        let rows = layout.shown_rows(&table);
-        let mut columns = Vec::new();
-        for (index, column) in shown.iter().enumerate() {
-            columns.push(FittedColumn::new(column, index, &table, spec, layout));
-        }
-        let text = TableText {
-            table: &table,
-            spec,
-            layout,
-            columns,
-            graphs: call_graphs(session, profile, &table, &rows, spec, layout.graph),
+            io::Result::Ok(text)
         };
-        if layout.hierarchy {
-            text.write_hierarchy(out)?;
-        } else {
-            text.write_flat(out, &rows)?;
-        }
-        writeln!(out, "\n")?;
+        map_in_order(&groups, &text_of, |text| out.write_all(&text?))?;
     }
+    Ok(())
+}
+
+fn write_table(
+    out: &mut dyn Write,
+    session: &Session,
+    profile: &Profile,
+    table: Table,
+    spec: &Spec,
+    layout: &Layout,
+    shown: &[Column],
+) -> io::Result<()> {
+    let title = title(&table, &session.header.events);
+    if !layout.quiet && spec.latencies {
+        let keys = printable(spec.columns.sort_text.as_bytes());
+        writeln!(out, "# {title}\n# Total weight : {}", table.event_count())?;
+        if !keys.is_empty() {
+            writeln!(out, "# Sort order   : {keys}")?;
+        }
+        writeln!(out, "#")?;
+    } else if !layout.quiet {
+        let count = table.event_count();
+        writeln!(out, "# {title}\n# Event count (approx.): {count}\n#")?;
+    } else if layout.keeps_titles {
+        writeln!(out, "{title}")?;
+    }
+
+    let rows = layout.shown_rows(&table);
+    let mut columns = Vec::new();
+    for (index, column) in shown.iter().enumerate() {
+        columns.push(FittedColumn::new(column, index, &table, spec, layout));
+    }
+    let text = TableText {
+        table: &table,
+        spec,
+        layout,
+        columns,
+        graphs: call_graphs(session, profile, &table, &rows, spec, layout.graph),
+    };
+    if layout.hierarchy {
+        text.write_hierarchy(out)?;
+    } else {
+        text.write_flat(out, &rows)?;
+    }
+    writeln!(out, "\n")?;
     Ok(())
 }
 
@@ -120,10 +158,13 @@ fn call_graphs(
         return None;
     }
     let least = style.threshold(table.totals[0].period).least_period();
-    let rows = rows.iter().copied();
-    let heavy: Vec<RowId> = rows
-        .filter(|&row| table.graph_period(row) >= least)
-        .collect();
+    let mut heavy: Vec<RowId> = if rows.len() == table.rows.len() {
+        // In this order they lie in memory.
+        table.row_ids().collect()
+    } else {
+        rows.to_vec()
+    };
+    heavy.retain(|&row| table.graph_period(row) >= least);
 
     let catalog = session.catalog();
     let graphs = CallGraphs::new(profile, &catalog, table, &heavy, spec, spec.call_order);

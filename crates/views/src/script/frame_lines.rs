@@ -7,6 +7,9 @@ use profile::{Catalog, Frame, FrameId, Session, UNKNOWN};
 use super::fields::Fields;
 use crate::{frame_text, number};
 
+/// Few frames have a longer text.
+const USUAL_LENGTH: usize = 96;
+
 /// Where a frame's text lies in [`FrameLines::text`].
 #[derive(Clone, Copy, Default)]
 struct Entry {
@@ -40,7 +43,7 @@ impl FrameLines {
 
     /// One line for each inlined call and one for the function. As in perf, they show the address
     /// within the object.
-    #[inline]
+    #[inline(always)]
     pub fn write_in_chain(
         &mut self,
         out: &mut Vec<u8>,
@@ -56,17 +59,27 @@ impl FrameLines {
             out.push(b'\t');
             number::hex(out, address, 16);
         }
-        out.extend_from_slice(&self.text[entry.start..][..entry.len as usize]);
+        self.copy(out, entry);
     }
 
     /// What follows an address that stands by itself.
-    #[inline]
+    #[inline(always)]
     pub fn write_alone(&mut self, out: &mut Vec<u8>, session: &Session, id: FrameId) {
         let entry = match self.alone.get(id.0 as usize) {
             Some(entry) if entry.is_made => *entry,
             _ => self.make(&session.catalog(), id, false),
         };
-        out.extend_from_slice(&self.text[entry.start..][..entry.len as usize]);
+        self.copy(out, entry);
+    }
+
+    #[inline(always)]
+    fn copy(&self, out: &mut Vec<u8>, entry: Entry) {
+        let len = entry.len as usize;
+        let text = &self.text[entry.start..];
+        match text.first_chunk::<USUAL_LENGTH>() {
+            Some(start) if len <= USUAL_LENGTH => number::append_start(out, start, len),
+            _ => out.extend_from_slice(&text[..len]),
+        }
     }
 
     #[cold]

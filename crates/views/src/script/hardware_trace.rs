@@ -2,6 +2,7 @@
 
 use std::io::Write;
 
+use hashbrown::HashMap;
 use perfdata::Sample;
 use profile::trace::{BranchFlags, Format, GAP_REASONS, GapReason, Plan, TraceDetails, TraceEvent};
 
@@ -35,8 +36,27 @@ const STATES: [(BranchFlags, &str); 3] = [
     (BranchFlags::IN_TRANSACTION, " (x)"),
 ];
 
-#[inline]
-pub(super) fn write_flags(out: &mut Vec<u8>, flags: BranchFlags) {
+/// The text of each set of flags that has been met.
+#[derive(Default)]
+pub(super) struct FlagTexts(HashMap<BranchFlags, ([u8; 64], usize)>);
+
+impl FlagTexts {
+    #[inline(always)]
+    pub fn write(&mut self, out: &mut Vec<u8>, flags: BranchFlags) {
+        if let Some((text, len)) = self.0.get(&flags) {
+            return number::append_start(out, text, *len);
+        }
+        let start = out.len();
+        write_flags(out, flags);
+        let mut text = [0; 64];
+        let len = out.len() - start;
+        text[..len].copy_from_slice(&out[start..]);
+        self.0.insert(flags, (text, len));
+    }
+}
+
+#[cold]
+fn write_flags(out: &mut Vec<u8>, flags: BranchFlags) {
     let start = out.len();
     out.extend_from_slice(b"  ");
     if flags.contains(BranchFlags::TRACE_BEGIN) {

@@ -55,7 +55,10 @@ pub(super) struct Printer<'a, 'w> {
     time_origin: Option<u64>,
     /// A tracepoint's text before it is made safe to print.
     raw_trace: Vec<u8>,
+    /// The current sample's addresses with their frames.
+    chain: Vec<(u64, FrameId)>,
     instructions: Instructions,
+    flag_texts: hardware_trace::FlagTexts,
 }
 
 impl<'a, 'w> Printer<'a, 'w> {
@@ -103,7 +106,9 @@ impl<'a, 'w> Printer<'a, 'w> {
             admitted_frames: HashMap::new(),
             time_origin: None,
             raw_trace: Vec::new(),
+            chain: Vec::new(),
             instructions: Instructions::default(),
+            flag_texts: Default::default(),
         }
     }
 
@@ -182,7 +187,7 @@ impl<'a, 'w> Printer<'a, 'w> {
             waits::write(out, &activity, fields, self.arch, resolver);
         }
         if fields.contains(Fields::FLAGS) {
-            hardware_trace::write_flags(out, details.flags);
+            self.flag_texts.write(out, details.flags);
         }
         if fields.contains(Fields::SYNTH)
             && let Some(event) = style.traced
@@ -212,22 +217,34 @@ impl<'a, 'w> Printer<'a, 'w> {
     }
 
     /// The call chain, or else the sampled instruction. `leaf` is there if it is to be described.
+    #[inline(always)]
     fn write_code(&mut self, visit: &Visit, leaf: Option<FrameId>, resolver: &mut Resolver) {
         let out = &mut self.text;
         let style = &self.styles[visit.event];
         let lines = &mut self.lines[style.lines];
 
         if style.has_chain {
-            out.push(b'\n');
-            resolver.recorded_stack(visit.sample, self.script.stack_depth, |address, frame| {
-                lines.write_in_chain(out, self.session, address, frame)
-            });
+            self.write_chain(visit, resolver);
         } else if style.fields.contains(Fields::IP) {
             out.push(b' ');
             number::hex(out, visit.sample.ip, 16);
             if let Some(leaf) = leaf {
                 lines.write_alone(out, self.session, leaf);
             }
+        }
+    }
+
+    /// All frames are found before any is written, so that the waits for memory overlap.
+    #[inline(never)]
+    fn write_chain(&mut self, visit: &Visit, resolver: &mut Resolver) {
+        self.chain.clear();
+        resolver.recorded_stack(visit.sample, self.script.stack_depth, |address, frame| {
+            self.chain.push((address, frame));
+        });
+        let lines = &mut self.lines[self.styles[visit.event].lines];
+        self.text.push(b'\n');
+        for &(address, frame) in &self.chain {
+            lines.write_in_chain(&mut self.text, self.session, address, frame);
         }
     }
 
@@ -272,7 +289,7 @@ impl<'a, 'w> Printer<'a, 'w> {
         number::pad(&mut self.text, NAME_WIDTH.saturating_sub(length));
     }
 
-    #[inline]
+    #[inline(always)]
     fn write_target(&mut self, visit: &Visit, resolver: &mut Resolver) {
         let style = &self.styles[visit.event];
         self.text.extend_from_slice(b" => ");

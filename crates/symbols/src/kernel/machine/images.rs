@@ -59,7 +59,8 @@ impl Kernel {
         let table = elf
             .symtab()?
             .ok_or_else(|| Refusal::lacking("it has no symbols"))?;
-        let symbols = KernelSymbols::from_elf(&elf, &table);
+        let make = || Ok::<_, Refusal>(KernelSymbols::from_elf(&elf, &table));
+        let symbols = self.context.indexed("vmlinux", elf.bytes(), make)?;
 
         // Only a guest is recorded without a map when nothing was hidden.
         let slide = self.place(&symbols, slot.is_given() && !self.machine.is_host())?;
@@ -84,9 +85,11 @@ impl Kernel {
 
     /// The file as a vmlinux, if it is of the recorded build.
     pub fn identify_image(&self, slot: &ImageSlot) -> Result<Offer<Elf>, Refusal> {
-        let elf = self.open_as_vmlinux(slot.read(self.host())?)?;
-        self.gate(&Log::default(), Need::Names)
-            .check_arch(elf.arch())?;
+        let mut elf = self.open_as_vmlinux(slot.read(self.host())?)?;
+        let log = Log::default();
+        let gate = self.gate(&log, Need::Names);
+        gate.check_arch(elf.arch())?;
+        gate.lend_indexes(&mut elf);
         let mut evidence = self.check_build_id(elf.build_id())?;
         if !evidence.is_verified() {
             self.check_release(slot, &elf)?;

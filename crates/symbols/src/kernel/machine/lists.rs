@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+use base::file::Bytes;
 use bstr::BString;
 use objfile::kallsyms::{Kallsyms, ModuleLine, module_lines};
 
@@ -87,7 +88,7 @@ impl Kernel {
         let by_build_id = self.identify_list(slot)?;
 
         let text = slot.read(self.host())?;
-        let kallsyms = Kallsyms::parse(&text)?;
+        let kallsyms = self.parse_list(&text)?;
         let extent = Extent::of(&kallsyms, slot.is_live())?;
         if !slot.is_given() {
             extent.require_whole()?;
@@ -115,13 +116,23 @@ impl Kernel {
             && evidence.is_verified()
             && let Some(cache) = self.context.own_cache()
         {
-            // The next run reads the copy in a tenth of the time. A failure costs only that.
-            _ = Procfs::live().store_kallsyms(self.host(), &cache, &text);
+            // The next run reads the copy's index in a hundredth of the time. A failure costs only
+            // that.
+            if let Ok(Some(path)) = Procfs::live().store_kallsyms(self.host(), &cache, &text)
+                && let Ok(copy) = self.host().bytes(&path)
+            {
+                _ = self.parse_list(&copy);
+            }
         }
         Ok(Offer {
             value: list,
             evidence,
         })
+    }
+
+    fn parse_list(&self, text: &Bytes) -> objfile::Result<Kallsyms> {
+        let parse = || Kallsyms::parse(text);
+        self.context.indexed("kallsyms", text, parse)
     }
 
     fn modules_beside(&self, slot: &ListSlot) -> Vec<ModuleLine> {

@@ -92,6 +92,7 @@ impl SplitFiles {
     /// Such a file has no build id, and may not name its architecture.
     fn gate(&self) -> Gate<'_> {
         Gate {
+            indexes: None,
             arch: None,
             ..self.context.gate(&self.log.candidates, Need::Lines, None)
         }

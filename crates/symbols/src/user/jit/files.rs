@@ -233,6 +233,9 @@ impl JitObject {
         let memory = self.memory.get()?.0;
         let folder = PathBuf::from(format!("/proc/{}", self.pid));
         if !self.context.recorded.live {
+            if !self.context.has_file_of_process(&folder) {
+                return None;
+            }
             let maps = self.context.host.bytes(&folder.join("maps")).ok()?;
             if !maps
                 .lines()

@@ -1,7 +1,6 @@
 //! The generated code of one process. A position in it is a runtime address.
 
 mod files;
-mod index;
 mod ownership;
 mod parts;
 
@@ -12,7 +11,6 @@ use std::sync::{Arc, Mutex, OnceLock};
 use base::{Arch, Diagnostic, LinkAddress, MachineId, RuntimeAddress};
 use bstr::{BString, ByteSlice};
 use files::Search;
-pub(super) use index::PerfMapIndex;
 use objfile::SourceFrame;
 use objfile::jit::{JitCode, JitFunction};
 use objfile::unwind::Rule;
@@ -73,6 +71,21 @@ pub(super) struct Program {
     pub pid: i32,
     /// The time of its fork or `exec`, or 0 if that was before the recording.
     pub started: u64,
+}
+
+impl Program {
+    pub fn has_perf_map(self, context: &Context) -> bool {
+        let path = map_path(self.pid);
+        let mut embedded = context
+            .embedded
+            .user_files
+            .jit_files(self.pid, self.started);
+        if context.captured.at(&path).next().is_some() || embedded.next().is_some() {
+            return true;
+        }
+        let path = context.rooted(self.machine, &path);
+        path.is_some_and(|path| context.has_file_of_process(&path))
+    }
 }
 
 pub(super) struct JitObject {

@@ -39,6 +39,12 @@ impl JitObject {
         recorded_path: &[u8],
         path: &Path,
     ) -> Result<(), Refusal> {
+        if source == Source::PerfMap
+            && !self.context.recorded.live
+            && !self.context.has_file_of_process(path)
+        {
+            return Err(std::io::Error::from(std::io::ErrorKind::NotFound).into());
+        }
         let modified = self.context.host.metadata(path)?.modified()?;
         if !self.machine.is_host() {
             return Ok(());
