@@ -9,7 +9,7 @@ use std::sync::Arc;
 use perfdata::{Chunk, Events, ParkedChunk, RecordKind, Spool};
 
 use super::Request;
-use super::scanner::{Pending, Scan};
+use super::scanner::Scan;
 use crate::timeline::Moment;
 
 /// Beyond this, waiting chunks are read again later. Only huge rounds, or none, come to that.
@@ -63,20 +63,6 @@ pub(super) struct RecordPlace {
 }
 
 impl Sequence {
-    /// Brings its records into the processor's cache. Here, unlike between the branches of
-    /// decoding, the waits for them overlap.
-    pub fn read_ahead(&self) {
-        const LINE: usize = 64;
-        let mut mixed = 0;
-        for place in &self.records {
-            let bytes = self.chunks[place.chunk as usize].chunk.bytes();
-            for line in 0..3 {
-                mixed ^= bytes.get(place.offset as usize + line * LINE).unwrap_or(&0);
-            }
-        }
-        std::hint::black_box(mixed);
-    }
-
     fn is_full(&self) -> bool {
         self.room == 0 && self.records.len() >= JOB_MIN_RECORDS
     }
@@ -104,6 +90,14 @@ enum Stored {
 struct Waiting {
     stored: Stored,
     scan: Scan,
+}
+
+/// A record that is not yet in a job.
+#[derive(Clone, Copy)]
+struct Pending {
+    moment: Moment,
+    offset: u32,
+    size: u16,
 }
 
 /// The rest of a chunk that is being merged.
@@ -136,9 +130,8 @@ pub(super) struct Backlog {
 }
 
 impl Backlog {
-    pub fn add(&mut self, chunk: Chunk, mut scan: Scan) -> io::Result<()> {
+    pub fn add(&mut self, chunk: Chunk, scan: Scan) -> io::Result<()> {
         let stored = if self.memory + chunk.footprint() > MEMORY_LIMIT {
-            scan.records = Vec::new();
             Stored::Parked(chunk.park(&mut self.spool)?)
         } else {
             self.memory += chunk.footprint();
@@ -259,13 +252,13 @@ impl Backlog {
             limit = limit.min(first);
         }
         let before = sequence.records.len();
-        while !sequence.is_full() && self.move_from_earliest_run(limit, sequence) {}
+        while !sequence.is_full() && self.move_earliest_record(limit, sequence) {}
         sequence.records.len() > before
     }
 
-    /// Moves a record of the run that has the earliest. `false` where that is later than `limit`.
+    /// `false` where no run has a record up to `limit`.
     #[inline]
-    fn move_from_earliest_run(&mut self, limit: Moment, sequence: &mut Sequence) -> bool {
+    fn move_earliest_record(&mut self, limit: Moment, sequence: &mut Sequence) -> bool {
         let Some(mut head) = self.heads.peek_mut() else {
             return false;
         };
@@ -288,15 +281,15 @@ impl Backlog {
         true
     }
 
-    fn start_run(&mut self, mut loaded: Loaded, events: &Events, other_records: bool) {
-        let mut records = std::mem::take(&mut loaded.scan.records);
-        // A chunk that was parked or synthesized has no list.
-        if records.is_empty() {
-            for (offset, record) in loaded.chunk.records() {
-                if other_records || record.kind == RecordKind::SAMPLE {
-                    let moment = loaded.scan.clock.moment_of(events, &record, offset);
-                    records.push(Pending::new(moment, offset, &record));
-                }
+    fn start_run(&mut self, loaded: Loaded, events: &Events, other_records: bool) {
+        let mut records = Vec::new();
+        for (offset, record) in loaded.chunk.records() {
+            if other_records || record.kind == RecordKind::SAMPLE {
+                records.push(Pending {
+                    moment: loaded.scan.clock.moment_of(events, &record, offset),
+                    offset: offset as u32,
+                    size: record.bytes.len() as u16,
+                });
             }
         }
         records.sort_by_key(|record| record.moment);

@@ -4,7 +4,7 @@
 use perfdata::{AttrFlags, Body, Chunk, Events, Record, RecordKind, SampleType};
 
 use super::extras::{ChainKey, ExtrasTracker, SampleExtras};
-use super::{Order, Request, Summary};
+use super::{Request, Summary};
 use crate::session::Session;
 use crate::timeline::{EXIT_GRACE, Moment};
 use crate::trace::Synthesized;
@@ -55,28 +55,6 @@ pub(super) struct Scan {
     pub extras: SampleExtras,
     /// It is in time order, and small enough to be one job.
     pub is_synthesized: bool,
-    /// For a pass in time order: the records that will be visited. Listing them is cheap only while
-    /// the chunk is in the processor's cache.
-    pub records: Vec<Pending>,
-}
-
-/// A record that is not yet in a job.
-#[derive(Clone, Copy)]
-pub(super) struct Pending {
-    pub moment: Moment,
-    pub offset: u32,
-    pub size: u16,
-}
-
-impl Pending {
-    #[inline]
-    pub fn new(moment: Moment, offset: usize, record: &Record) -> Pending {
-        Pending {
-            moment,
-            offset: offset as u32,
-            size: record.bytes.len() as u16,
-        }
-    }
 }
 
 /// A record that changes the timeline, and waits for the watermark.
@@ -146,7 +124,6 @@ impl<'a> Scanner<'a> {
             last: clock.moment(made.times.end, made.chunk.bytes().len() - 1),
             extras: SampleExtras::default(),
             is_synthesized: true,
-            records: Vec::new(),
         }
     }
 
@@ -160,7 +137,6 @@ impl<'a> Scanner<'a> {
             last: Moment::default(),
             extras: SampleExtras::default(),
             is_synthesized: false,
-            records: Vec::new(),
         };
         let mut samples = 0;
         for (offset, record) in chunk.records() {
@@ -179,9 +155,6 @@ impl<'a> Scanner<'a> {
             }
             scan.first = scan.first.min(moment);
             scan.last = scan.last.max(moment);
-            if self.request.order == Order::Time {
-                scan.records.push(Pending::new(moment, offset, &record));
-            }
         }
 
         self.newest = self.newest.max(scan.last);

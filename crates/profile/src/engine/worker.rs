@@ -152,7 +152,6 @@ impl<'a, V: Visitor> Worker<'a, V> {
                 self.visit_all(records, cache);
             }
             Job::Sequence(sequence) => {
-                sequence.read_ahead();
                 let records = sequence.records.iter().filter_map(|place| {
                     let loaded = &sequence.chunks[place.chunk as usize];
                     let offset = place.offset as usize;

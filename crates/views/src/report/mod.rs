@@ -6,6 +6,7 @@
 
 mod call_tree;
 pub(crate) mod cells;
+mod chains;
 mod classified;
 mod columns;
 mod graph_style;
@@ -18,6 +19,7 @@ mod parallel_map;
 mod ranks;
 mod row_index;
 mod row_sorter;
+mod steps;
 mod table;
 mod text;
 mod totals;
