@@ -1,7 +1,6 @@
 //! The first page: a table whose rows open into call graphs, and which can be zoomed.
 
 use std::fmt::Display;
-use std::io::Read;
 use std::path::Path;
 
 use base::text::printable;
@@ -278,19 +277,13 @@ fn zoom_item<T: Display>(
     Some(menu_item(key, &label))
 }
 
-fn is_recording(path: &Path) -> bool {
-    let mut magic = [0; 8];
-    let read = base::file::open_regular(path).and_then(|mut file| file.read_exact(&mut magic));
-    read.is_ok() && matches!(&magic, b"PERFILE2" | b"2ELIFREP")
-}
-
 /// A menu of the recordings in the current directory.
 fn other_recordings() -> Reaction {
     let mut names = Vec::new();
     if let Ok(entries) = std::fs::read_dir(".") {
         names.extend(entries.flatten().map(|entry| entry.file_name()));
     }
-    names.retain(|name| is_recording(name.as_ref()));
+    names.retain(|name| perfdata::is_recording(name.as_ref()));
     names.sort();
     if names.is_empty() {
         return Reaction::say("This folder has no recordings");

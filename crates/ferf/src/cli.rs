@@ -235,7 +235,8 @@ mod tests {
         let rows = table.lines().skip(2).take_while(|row| row.starts_with('|'));
         let rows: Vec<Vec<&str>> = rows.map(|row| row.split('|').collect()).collect();
 
-        let ferf = Cli::command();
+        let mut ferf = Cli::command().disable_help_subcommand(true);
+        ferf.build();
         let mut faults = Vec::new();
         // `profile` is ferf's own, and has the flags of `record`.
         let commands = ferf

@@ -504,6 +504,22 @@ mod tests {
     }
 
     #[test]
+    #[cfg(target_endian = "little")]
+    fn an_index_of_version_1_is_the_list_that_it_was_made_of() {
+        let stored = include_bytes!("../tests/kallsyms-index-v1.bin");
+        let list = Kallsyms::parse(LIST.as_bytes()).unwrap();
+        assert_eq!(list.to_index(), stored, "a new layout needs a new version");
+
+        let indexed = Kallsyms::from_index(&stored.to_vec().into()).unwrap();
+        assert_eq!(name_at(&indexed, 0xffff001f), Some(&b"first"[..]));
+        assert_eq!(indexed.core.address_of(b"_etext"), Some(0xffff0020));
+        assert_eq!(indexed.modules, list.modules);
+        for len in 0..stored.len() {
+            assert!(Kallsyms::from_index(&stored[..len].to_vec().into()).is_none());
+        }
+    }
+
+    #[test]
     fn one_address_without_parsing() {
         assert_eq!(address_of(LIST.as_bytes(), "_text"), Some(0xffff0000));
         assert_eq!(address_of(LIST.as_bytes(), "_etext"), Some(0xffff0020));

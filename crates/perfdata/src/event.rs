@@ -277,6 +277,12 @@ impl Events {
         }
     }
 
+    /// Whether the samples of some event have this field.
+    pub fn any_samples(&self, field: SampleType) -> bool {
+        let mut fields = self.list.iter().map(|event| event.attr.sample_type);
+        fields.any(|it| it.contains(field))
+    }
+
     /// The time of a sample, or 0 where it has none.
     #[inline]
     pub fn sample_time(&self, record: &Record) -> u64 {

@@ -36,7 +36,7 @@ pub use command_lines::CommandLine;
 pub use event::{Event, Events, SampleId};
 pub use features::Features;
 pub use provenance::Provenance;
-pub use read::{Damage, Error, Form, Header, Opened, Problem, Reader, Remarks};
+pub use read::{Damage, Error, Form, Header, Opened, Problem, Reader, Remarks, is_recording};
 pub use record::{CpuMode, Record, RecordKind, Records};
 pub use sample::{Sample, SamplePlan};
 pub use write::{Compression, TracePiece, Writer};

@@ -7,7 +7,7 @@ use std::hash::BuildHasher;
 use std::num::NonZero;
 use std::sync::{Arc, OnceLock};
 
-use base::text::printable;
+use base::text::{base_name, printable};
 use base::{BuildId, MachineId};
 use hashbrown::{DefaultHashBuilder, HashMap, HashTable};
 use objfile::demangle::demangle_with_parameters;
@@ -430,10 +430,8 @@ impl Catalog {
     }
 
     pub(crate) fn add_declaration(&mut self, declared: &symbols::Declaration) -> Declaration {
-        let path = &*declared.file;
-        let name = path.rsplit(|&byte| byte == b'/').next().unwrap_or(path);
         Declaration {
-            file_name: self.add_file(name),
+            file_name: self.add_file(base_name(&declared.file)),
             line: declared.line,
             column: declared.column,
         }

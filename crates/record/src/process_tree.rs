@@ -34,16 +34,14 @@ pub(crate) fn named(name: &str) -> Vec<i32> {
 }
 
 fn has_name(comm: &[u8], arguments: &[u8], name: &[u8]) -> bool {
-    let mut programs = arguments.split(|&byte| byte == 0).map(file_name);
+    let mut programs = arguments
+        .split(|&byte| byte == 0)
+        .map(base::text::base_name);
     if comm == name || programs.next() == Some(name) {
         return true;
     }
     // A script with a long name has a cut `comm`, and its whole name after its interpreter's.
     comm.len() == COMM_BYTES && name.starts_with(comm) && programs.any(|word| word == name)
-}
-
-fn file_name(path: &[u8]) -> &[u8] {
-    path.rsplit(|&byte| byte == b'/').next().unwrap_or(path)
 }
 
 /// The children of these processes, their children and so on, without `roots` themselves.

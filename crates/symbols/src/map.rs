@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+pub(crate) use base::text::base_name;
 use base::{BuildId, MachineId, RuntimeAddress};
 
 /// One MMAP or MMAP2 record.
@@ -34,11 +35,6 @@ impl MapInfo<'_> {
             (_, _, number, _) => Some(number),
         }
     }
-}
-
-/// The last part of a path.
-pub(crate) fn base_name(path: &[u8]) -> &[u8] {
-    path.rsplit(|&byte| byte == b'/').next().unwrap_or(path)
 }
 
 /// The rest of a path, with its last slash.

@@ -155,9 +155,8 @@ fn require_field(
     flag: &str,
     record_flag: &str,
 ) -> anyhow::Result<()> {
-    let mut events = header.events.iter();
     anyhow::ensure!(
-        events.any(|event| event.attr.sample_type.contains(field)),
+        header.events.any_samples(field),
         "the samples do not say what {flag} asks about; record with {record_flag}"
     );
     Ok(())

@@ -180,9 +180,8 @@ fn sort_help() -> String {
 }
 
 pub fn require_data_sources(header: &Header) -> anyhow::Result<()> {
-    let mut events = header.events.iter();
     anyhow::ensure!(
-        events.any(|event| event.attr.sample_type.contains(SampleType::DATA_SRC)),
+        header.events.any_samples(SampleType::DATA_SRC),
         "the recording has no samples of memory; record with `ferf mem record` or `ferf c2c record`"
     );
     Ok(())

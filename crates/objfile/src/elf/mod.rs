@@ -282,7 +282,7 @@ impl Elf {
             .any(|name| self.section(name).is_some_and(Section::has_bytes))
     }
 
-    pub(crate) fn loads(&self) -> impl Iterator<Item = &Segment> {
+    pub fn loads(&self) -> impl Iterator<Item = &Segment> {
         self.segments
             .iter()
             .filter(|segment| segment.kind == PT_LOAD)

@@ -3,6 +3,7 @@
 
 use std::fs::File;
 use std::io::{self, Read, Write};
+use std::path::Path;
 use std::sync::Arc;
 
 use base::Endian;
@@ -57,6 +58,13 @@ pub(super) fn identify(file: File, remarks: &mut Remarks) -> Result<Content, Pro
         spool(stream, remarks)?
     };
     Ok(Content::Recording(input, endian))
+}
+
+/// Whether `path` is a regular file that starts as an uncompressed recording does.
+pub fn is_recording(path: &Path) -> bool {
+    let mut magic = [0; 8];
+    let read = base::file::open_regular(path).and_then(|mut file| file.read_exact(&mut magic));
+    read.is_ok() && byte_order(&magic).is_some()
 }
 
 fn byte_order(start: &[u8]) -> Option<Endian> {

@@ -24,6 +24,7 @@ pub use error::{Damage, Error, Problem, Remarks};
 use header::Draft;
 pub use header::{Form, Header};
 use hop::Hopper;
+pub use input::is_recording;
 use input::{Content, Input};
 use sample_size::SampleSizes;
 use stream::{Source, Stream};

@@ -9,10 +9,7 @@ use super::Request;
 
 /// Whether the recording has stack copies, and the view reads nothing that would go with them.
 pub(super) fn are_unused(header: &Header, request: &Request) -> bool {
-    let has_copies = header
-        .events
-        .iter()
-        .any(|event| event.attr.sample_type.contains(SampleType::STACK_USER));
+    let has_copies = header.events.any_samples(SampleType::STACK_USER);
     has_copies && request.fields.is_empty() && !crate::wall::has_states(header)
 }
 

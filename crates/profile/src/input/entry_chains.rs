@@ -16,9 +16,7 @@ pub(super) fn scan(path: &Path) -> Vec<Vec<u64>> {
     };
     let header = reader.header().clone();
     let events = &header.events;
-    let has_chains = events
-        .iter()
-        .any(|event| event.attr.sample_type.contains(SampleType::CALLCHAIN));
+    let has_chains = events.any_samples(SampleType::CALLCHAIN);
     if !has_chains {
         return Vec::new();
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use base::{LinkAddress, RuntimeAddress};
-use objfile::elf::{ET_EXEC, Elf, PT_LOAD, Segment};
+use objfile::elf::{ET_EXEC, Elf, Segment};
 use perfdata::CpuMode;
 use symbols::{Object, ObjectKind, Position};
 
@@ -75,15 +75,11 @@ fn kernel_variable(object: &Object, position: Position) -> Option<Variable<'_>> 
     })
 }
 
-fn loads(elf: &Elf) -> impl Iterator<Item = &Segment> {
-    elf.segments
-        .iter()
-        .filter(|segment| segment.kind == PT_LOAD)
-}
-
 /// The segment that ends in zeroed memory.
 fn bss_segment(elf: &Elf) -> Option<&Segment> {
-    loads(elf).last().filter(|it| it.memory_size > it.file_size)
+    elf.loads()
+        .last()
+        .filter(|it| it.memory_size > it.file_size)
 }
 
 /// The file of a binary whose symbols or segments are at hand.

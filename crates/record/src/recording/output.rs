@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::fs::{self, DirBuilder, File, Permissions};
-use std::io::{self, Read};
+use std::io::{self};
 use std::os::fd::AsFd;
 use std::os::unix::fs::{DirBuilderExt, FileTypeExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -230,10 +230,7 @@ fn open_existing(path: &Path) -> io::Result<File> {
 }
 
 pub fn is_recording_folder(path: &Path) -> bool {
-    let mut magic = [0; 8];
-    let read =
-        base::file::open_regular(&path.join(DATA)).and_then(|mut file| file.read_exact(&mut magic));
-    read.is_ok() && matches!(&magic, b"PERFILE2" | b"2ELIFREP")
+    perfdata::is_recording(&path.join(DATA))
 }
 
 pub(super) fn with_suffix(path: &Path, suffix: &str) -> PathBuf {

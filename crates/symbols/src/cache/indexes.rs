@@ -5,7 +5,7 @@
 //! ends in the CRC-32 of all before. One that is missing or fails that check is made anew, and one
 //! that cannot be stored costs only time.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
@@ -130,7 +130,7 @@ impl SectionStore for Indexes {
 
 /// Without its checksum.
 fn load(path: &Path) -> io::Result<Bytes> {
-    let file: File = open_regular(path)?;
+    let file = open_regular(path)?;
     let whole = Bytes::map(&file)?;
     let Some((content, stated)) = whole.split_last_chunk() else {
         return Err(io::ErrorKind::UnexpectedEof.into());
@@ -139,5 +139,125 @@ fn load(path: &Path) -> io::Result<Bytes> {
     match whole.slice(0..content.len()) {
         Some(content) if found.crc == u32::from_le_bytes(*stated) => Ok(content),
         _ => Err(io::ErrorKind::InvalidData.into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+    use std::fs::File;
+    use std::sync::Arc;
+
+    use objfile::elf::write::{ElfWriter, NewSection};
+    use objfile::elf::{ET_EXEC, Elf};
+    use objfile::kallsyms::Kallsyms;
+
+    use super::*;
+
+    struct Scene {
+        folder: tempfile::TempDir,
+        indexes: Indexes,
+        parses: Cell<u32>,
+    }
+
+    impl Scene {
+        fn new() -> Scene {
+            let folder = tempfile::tempdir().unwrap();
+            let indexes = Cache::new(folder.path().join("cache")).indexes();
+            Scene {
+                folder,
+                indexes,
+                parses: Cell::new(0),
+            }
+        }
+
+        /// Replaces the file, and keeps the old one's date.
+        fn write(&self, content: &[u8]) {
+            let path = self.folder.path().join("source");
+            super::super::write_atomically(&path, content).unwrap();
+            let file = File::options().write(true).open(path).unwrap();
+            file.set_modified(std::time::UNIX_EPOCH).unwrap();
+        }
+
+        fn source(&self) -> Bytes {
+            Bytes::map(&File::open(self.folder.path().join("source")).unwrap()).unwrap()
+        }
+
+        fn name_at_0x70(&self) -> Vec<u8> {
+            let text = self.source();
+            let list = self.indexes.get_or_make("kallsyms", &text, || {
+                self.parses.set(self.parses.get() + 1);
+                Kallsyms::parse(&text)
+            });
+            list.unwrap().core.find(0x70).unwrap().name.to_vec()
+        }
+
+        fn only_index(&self) -> PathBuf {
+            let [path] = children(&self.indexes.folder).try_into().unwrap();
+            path
+        }
+    }
+
+    fn list(prefix: &str) -> Vec<u8> {
+        let lines = (1..20_000).map(|index| format!("{:016x} T {prefix}{index}\n", 16 * index));
+        lines.collect::<String>().into()
+    }
+
+    #[test]
+    fn an_index_is_used_until_it_is_damaged_or_its_source_changes() {
+        let scene = Scene::new();
+        scene.write(&list("old"));
+        assert_eq!([scene.name_at_0x70(), scene.name_at_0x70()], [b"old7"; 2]);
+        assert_eq!(scene.parses.take(), 1);
+
+        let path = scene.only_index();
+        let sound = fs::read(&path).unwrap();
+        let renamed = bstr::ByteSlice::replace(&sound[..], b"old7\0", b"bad7\0");
+        for damaged in [&renamed, &sound[..sound.len() / 2], &[0; 4], &[]] {
+            fs::write(&path, damaged).unwrap();
+            assert_eq!(scene.name_at_0x70(), b"old7");
+            assert_eq!(scene.parses.take(), 1);
+            assert!(fs::read(&path).unwrap() == sound);
+        }
+
+        scene.write(&list("new"));
+        assert_eq!(scene.name_at_0x70(), b"new7");
+        scene.indexes.trim(sound.len() as u64).unwrap();
+        scene.only_index();
+        scene.indexes.trim(0).unwrap();
+        assert!(!scene.indexes.folder.exists());
+    }
+
+    #[test]
+    fn a_cache_that_cannot_be_written_costs_only_time() {
+        let scene = Scene::new();
+        fs::write(scene.folder.path().join("cache"), "no folder").unwrap();
+        scene.write(&list("old"));
+        assert_eq!([scene.name_at_0x70(), scene.name_at_0x70()], [b"old7"; 2]);
+        assert_eq!(scene.parses.get(), 2);
+    }
+
+    #[test]
+    fn a_compressed_section_is_unpacked_into_a_file() {
+        let content = list("text");
+        let header = [&b"ZLIB"[..], &(content.len() as u64).to_be_bytes()].concat();
+        let mut encoder = flate2::write::ZlibEncoder::new(header, flate2::Compression::fast());
+        encoder.write_all(&content).unwrap();
+        let packed = encoder.finish().unwrap();
+
+        let scene = Scene::new();
+        let read = |packed: &[u8]| {
+            let mut writer = ElfWriter::new(ET_EXEC, base::Arch::X86_64, base::Endian::Little);
+            writer.section(NewSection::code(".zdebug_str", 0x1000, packed.to_vec()));
+            scene.write(&writer.finish());
+            let mut elf = Elf::parse(scene.source()).unwrap();
+            elf.section_store = Some(Arc::new(scene.indexes.clone()));
+            elf.data_of(".debug_str").map(Option::unwrap)
+        };
+        let unpacked = read(&packed).unwrap();
+        assert!(*unpacked == content && unpacked.fingerprint().is_some());
+
+        assert!(read(&packed[..packed.len() / 2]).is_err());
+        scene.only_index();
     }
 }

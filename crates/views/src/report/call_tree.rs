@@ -79,8 +79,8 @@ impl CallGraphs {
     }
 
     pub fn tree(&self, row: RowId, threshold: Threshold) -> CallNode {
-        let tails = self.chains.tails_of(row).iter();
-        let mut walkers: Vec<Walker> = tails.map(|&tail| self.walker(tail)).collect();
+        let tails = self.chains.tails_of(row);
+        let mut walkers: Vec<Walker> = tails.map(|tail| self.walker(tail)).collect();
         self.node(Vec::new(), self.sum(&walkers), &mut walkers, threshold)
     }
 

@@ -16,9 +16,11 @@ pub(super) const ENDED: u32 = u32::MAX;
 /// The chain goes on at the place that the next word gives.
 const JUMP: u32 = u32::MAX - 1;
 const NO_GRAPH: u32 = u32::MAX;
+/// In words: a line of the processor's cache.
+const BLOCK: usize = 16;
 
 /// A chain from one of its steps on.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub(super) struct Tail {
     /// An index into [`Chains::words`].
     pub place: u32,
@@ -34,8 +36,10 @@ pub(super) struct Chains {
     pub weights: Vec<Weight>,
     /// By row: the number of its graph.
     graphs: Vec<u32>,
-    /// Those of each graph in turn.
-    tails: Vec<Tail>,
+    /// For each block of words: how many chains end before it. A chain's number is that of its weight.
+    ends_before: Vec<u32>,
+    /// The places of the tails of each graph in turn.
+    tails: Vec<u32>,
     /// By graph, and one more: where its tails start.
     tail_starts: Vec<usize>,
 }
@@ -82,12 +86,20 @@ impl Chains {
         self.graphs[row.0 as usize] != NO_GRAPH
     }
 
-    pub fn tails_of(&self, row: RowId) -> &[Tail] {
-        if !self.has(row) {
-            return &[];
+    pub fn tails_of(&self, row: RowId) -> impl Iterator<Item = Tail> {
+        let mut places = &[][..];
+        if self.has(row) {
+            let graph = self.graphs[row.0 as usize] as usize;
+            places = &self.tails[self.tail_starts[graph]..self.tail_starts[graph + 1]];
         }
-        let graph = self.graphs[row.0 as usize] as usize;
-        &self.tails[self.tail_starts[graph]..self.tail_starts[graph + 1]]
+        places.iter().map(|&place| {
+            let block = place as usize / BLOCK;
+            let ends = count_ends(&self.words[block * BLOCK..place as usize]);
+            Tail {
+                place,
+                weight: self.ends_before[block] + ends,
+            }
+        })
     }
 
     /// Takes the first step off a tail. After [`ENDED`] it must not be used again.
@@ -100,6 +112,15 @@ impl Chains {
         tail.place = place as u32 + 1;
         self.words[place]
     }
+}
+
+/// Each chain has one such word, and no tail starts after it.
+#[inline]
+fn count_ends(words: &[u32]) -> u32 {
+    words
+        .iter()
+        .map(|&word| u32::from(matches!(word, ENDED | JUMP)))
+        .sum()
 }
 
 struct Builder<'a, F> {
@@ -138,14 +159,12 @@ impl<F: Fn(FrameId) -> bool> Builder<'_, F> {
         }
 
         let (head, body) = self.split(stack.addresses());
-        self.key.clear();
-        self.key.extend([stack.context as u32, own_graph]);
-        self.key.extend_from_slice(body);
-        let index = self.bodies.intern(&self.key).0 as usize;
-        if index == self.whole_bodies.len() {
-            self.add_body(stack, body, own_graph);
-        }
-        let whole_body = self.whole_bodies[index];
+        let whole_body = if head.is_empty() {
+            // The profile has each whole chain only once.
+            self.add_body(stack, body, own_graph)
+        } else {
+            self.find_or_add_body(stack, body, own_graph)
+        };
         self.chains.weights[whole_body.weight as usize] += stack.weight;
 
         if own_graph != NO_GRAPH {
@@ -191,11 +210,22 @@ impl<F: Fn(FrameId) -> bool> Builder<'_, F> {
         whole
     }
 
-    fn add_body(&mut self, stack: &Stack, body: &[u32], own_graph: u32) {
+    fn find_or_add_body(&mut self, stack: &Stack, body: &[u32], own_graph: u32) -> Tail {
+        self.key.clear();
+        self.key.extend([stack.context as u32, own_graph]);
+        self.key.extend_from_slice(body);
+        let index = self.bodies.intern(&self.key).0 as usize;
+        if index == self.whole_bodies.len() {
+            let whole = self.add_body(stack, body, own_graph);
+            self.whole_bodies.push(whole);
+        }
+        self.whole_bodies[index]
+    }
+
+    fn add_body(&mut self, stack: &Stack, body: &[u32], own_graph: u32) -> Tail {
         let whole = self.add_chain(body, &[ENDED], Weight::default());
-        self.whole_bodies.push(whole);
         if !self.table.counts_children() {
-            return;
+            return whole;
         }
         for (&frame, place) in self.frames.iter().zip(whole.place as usize..) {
             if !(self.may_have_graph)(frame) {
@@ -211,6 +241,7 @@ impl<F: Fn(FrameId) -> bool> Builder<'_, F> {
                 self.owners[place] = graph;
             }
         }
+        whole
     }
 
     /// Deals the tails out to their graphs, by a counting sort.
@@ -231,17 +262,20 @@ impl<F: Fn(FrameId) -> bool> Builder<'_, F> {
             *end = count;
         }
 
-        chains.tails = vec![Tail::default(); count];
-        let mut weight = 0;
+        chains.tails = vec![0; count];
         for (&owner, place) in self.owners.iter().zip(0..) {
             if owner != NO_GRAPH {
                 ends[owner as usize] -= 1;
-                chains.tails[ends[owner as usize]] = Tail { place, weight };
+                chains.tails[ends[owner as usize]] = place;
             }
-            // Each chain has one of these, and no tail starts after it.
-            weight += u32::from(matches!(chains.words[place as usize], ENDED | JUMP));
         }
         chains.tail_starts = ends;
+
+        let mut ended = 0;
+        for block in chains.words.chunks(BLOCK) {
+            chains.ends_before.push(ended);
+            ended += count_ends(block);
+        }
         chains
     }
 }

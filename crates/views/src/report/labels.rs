@@ -84,8 +84,7 @@ pub(super) fn recorded_labels() -> SampleWriter {
 }
 
 pub(super) fn check_cgroups(header: &Header) -> Result<(), &'static str> {
-    let mut fields = header.events.iter().map(|event| event.attr.sample_type);
-    if !fields.any(|it| it.contains(SampleType::CGROUP)) {
+    if !header.events.any_samples(SampleType::CGROUP) {
         return Err("the cgroups of samples; record with --all-cgroups");
     }
     Ok(())
@@ -95,8 +94,7 @@ pub(super) fn check_command_lines(header: &Header) -> Result<(), &'static str> {
     if header.features.process_command_lines().is_none() {
         return Err("command lines, which only a file of `ferf record` has");
     }
-    let mut fields = header.events.iter().map(|event| event.attr.sample_type);
-    if !fields.any(|it| it.contains(SampleType::TIME)) {
+    if !header.events.any_samples(SampleType::TIME) {
         return Err("the times of samples; record with -T");
     }
     Ok(())

@@ -117,10 +117,7 @@ impl Timehist {
             priorities = parse_cpus(list).map_err(|_| UsageError(mistake))?;
         }
 
-        let has_chains = header
-            .events
-            .iter()
-            .any(|event| event.attr.sample_type.contains(SampleType::CALLCHAIN));
+        let has_chains = header.events.any_samples(SampleType::CALLCHAIN);
         let shows_chains = !self.no_call_graph && (!self.summary || self.idle_hist);
         let mut stack_depth = 0;
         if has_chains && shows_chains {

@@ -98,8 +98,7 @@ const fn of_data(key: Key) -> Key {
 }
 
 fn has(header: &Header, field: SampleType, what: &'static str) -> Result<(), &'static str> {
-    let mut events = header.events.iter();
-    if !events.any(|event| event.attr.sample_type.contains(field)) {
+    if !header.events.any_samples(field) {
         return Err(what);
     }
     Ok(())

@@ -345,6 +345,16 @@ pub const CASES: &[Case] = &[
             faster: 10.0,
         },
     },
+    Case {
+        name: "export-firefox",
+        inputs: &[Stacks, Samply],
+        line: "$PERF export -i stacks.data --no-inline --format firefox | gzip -dcf | tail -c 999999",
+        must_print: &["workload"],
+        goal: Goal::Replaces {
+            line: "samply import --save-only -o imported.json stacks.data && tail -c 999999 imported.json",
+            faster: 1.0,
+        },
+    },
     scales(
         "scale-export-html",
         "$PERF export -i stacks.data --format html",

@@ -29,6 +29,7 @@ pub enum Input {
     Addr2line,
     /// inferno's programs, optimized.
     Inferno,
+    Samply,
     /// `handover`, and in `steps` the work with which it switches 10,000 times a second.
     Handover,
     /// The workload runs as process `$TARGET` during the case, and is to be watched for `$DURATION`
@@ -164,6 +165,7 @@ impl Inputs {
                 self.put_on_path(&programs::cargo_install("addr2line", "--features bin")?)
             }
             Input::Inferno => self.put_on_path(&programs::cargo_install("inferno@^0.12", "")?),
+            Input::Samply => self.put_on_path(&programs::conda(&["samply"])?),
             Input::Handover => {
                 let source = include_str!("handover.c");
                 let program = self.folder.compile("handover", source, "-O2 -pthread")?;
