@@ -28,11 +28,20 @@ pub(super) enum Step {
         size: u8,
         count: u8,
     },
+    /// In place of runs, where no instruction is sampled.
+    Passed {
+        count: u32,
+        end: u64,
+    },
     /// 0 stands for an address that is not known.
     Branch {
         kind: BranchKind,
         from: u64,
         to: u64,
+        /// Most branches end what was [`Step::Passed`], and save that step: its count, or 0, and
+        /// how far it ends after `from`.
+        passed: u32,
+        length: u8,
     },
     Time(u64),
     Thread(Thread),
@@ -113,6 +122,7 @@ pub(super) fn decode(
         Format::Unsupported(_) => {}
     }
     recorder.push_beginning();
+    recorder.push_passed();
     recorder.decoded.losses.has_used_unpatched_code = recorder.memory.has_used_unpatched_code;
     recorder.decoded
 }
@@ -141,6 +151,10 @@ struct Recorder<'a> {
     /// The trace itself has named the thread.
     has_context_id: bool,
     keeps_branches: bool,
+    keeps_runs: bool,
+    /// Without runs: the instructions that are in no step yet, and where they end.
+    passed: u32,
+    passed_end: u64,
     /// Where the path has resumed. That is no branch if it is lost again before anything runs.
     beginning: Option<u64>,
     memory: Memory<'a>,
@@ -174,6 +188,9 @@ impl<'a> Recorder<'a> {
             has_context_id: false,
             keeps_branches: synthesis.has_branches()
                 || synthesis.chain_depth + synthesis.branch_stack > 0,
+            keeps_runs: synthesis.instructions.is_some(),
+            passed: 0,
+            passed_end: 0,
             beginning: None,
             memory: Memory::new(timeline, &side_band.pokes),
             decoded: Decoded {
@@ -206,6 +223,39 @@ impl<'a> Recorder<'a> {
 
     #[inline(always)]
     fn push(&mut self, step: Step) {
+        self.push_passed();
+        self.push_alone(step);
+    }
+
+    #[inline(always)]
+    fn push_passed(&mut self) {
+        if self.passed > 0 {
+            let count = std::mem::take(&mut self.passed);
+            self.push_alone(Step::Passed {
+                count,
+                end: self.passed_end,
+            });
+        }
+    }
+
+    #[inline(always)]
+    fn push_branch(&mut self, kind: BranchKind, from: u64, to: u64) {
+        let length = self.passed_end.wrapping_sub(from);
+        if length > u8::MAX.into() {
+            self.push_passed();
+        }
+        let passed = std::mem::take(&mut self.passed);
+        self.push_alone(Step::Branch {
+            kind,
+            from,
+            to,
+            passed,
+            length: length as u8,
+        });
+    }
+
+    #[inline(always)]
+    fn push_alone(&mut self, step: Step) {
         if self.decoded.steps.len() < MOST_STEPS {
             self.decoded.steps.push(step);
         } else {
@@ -217,11 +267,7 @@ impl<'a> Recorder<'a> {
     fn push_beginning(&mut self) {
         if let Some(to) = self.beginning {
             self.beginning = None;
-            self.push(Step::Branch {
-                kind: BranchKind::Tracing,
-                from: 0,
-                to,
-            });
+            self.push_branch(BranchKind::Tracing, 0, to);
         }
     }
 
@@ -370,12 +416,17 @@ impl Listener for Recorder<'_> {
             size,
             count,
         } = run;
-        self.push(Step::Run {
-            start,
-            starts,
-            size,
-            count,
-        });
+        if self.keeps_runs {
+            self.push_alone(Step::Run {
+                start,
+                starts,
+                size,
+                count,
+            });
+        } else {
+            self.passed = self.passed.saturating_add(count.into());
+            self.passed_end = run.end();
+        }
         if !self.decoded.losses.has_met_limit {
             self.decoded.losses.instructions += u64::from(run.count);
         }
@@ -397,11 +448,7 @@ impl Listener for Recorder<'_> {
         }
         self.push_beginning();
         match branch.from {
-            Some(from) => self.push(Step::Branch {
-                kind: branch.kind,
-                from,
-                to: branch.to.unwrap_or(0),
-            }),
+            Some(from) => self.push_branch(branch.kind, from, branch.to.unwrap_or(0)),
             None => self.beginning = branch.to,
         }
     }

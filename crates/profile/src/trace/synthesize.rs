@@ -100,7 +100,19 @@ impl Synthesizer {
                 },
                 shared,
             ),
-            Step::Branch { kind, from, to } => self.branch(kind, from, to, shared),
+            Step::Passed { count, end } => self.pass(count, end),
+            Step::Branch {
+                kind,
+                from,
+                to,
+                passed,
+                length,
+            } => {
+                if passed > 0 {
+                    self.pass(passed, from.wrapping_add(length.into()));
+                }
+                self.branch(kind, from, to, shared);
+            }
             Step::Time(time) => self.time = self.time.max(time),
             Step::Thread(thread) => self.switch_to(thread, shared),
             Step::Cycles(cycles) => self.done.cycles = self.done.cycles.wrapping_add(cycles),
@@ -142,6 +154,12 @@ impl Synthesizer {
             shared.stacks.insert(self.thread.tid, left);
         }
         self.thread = thread;
+    }
+
+    #[inline(always)]
+    fn pass(&mut self, count: u32, end: u64) {
+        self.next = end;
+        self.done.instructions += u64::from(count);
     }
 
     #[inline(always)]

@@ -54,6 +54,7 @@ impl Cell {
     }
 
     /// In characters, with the level.
+    #[inline]
     pub fn width(&self) -> usize {
         let text = if self.text.is_ascii() {
             self.text.len()
