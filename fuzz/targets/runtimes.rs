@@ -16,15 +16,10 @@ impl Memory for Process<'_> {
             if start.checked_add(read.buffer.len())? > self.0.len().next_multiple_of(4096) {
                 return None;
             }
-            let bytes = self
-                .0
-                .iter()
-                .skip(start)
-                .copied()
-                .chain(std::iter::repeat(0));
-            for (slot, byte) in read.buffer.iter_mut().zip(bytes) {
-                *slot = byte;
-            }
+            let bytes = self.0.get(start..).unwrap_or_default();
+            let len = bytes.len().min(read.buffer.len());
+            read.buffer[..len].copy_from_slice(&bytes[..len]);
+            read.buffer[len..].fill(0);
         }
         Some(())
     }

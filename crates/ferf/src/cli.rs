@@ -97,6 +97,7 @@ pub enum Command {
     Doctor(Box<doctor::Arguments>),
     /// Look up symbols of the running kernel
     Kallsyms(Box<kallsyms::Arguments>),
+    /// Define dynamic tracepoints
     Probe(Box<probe::Args>),
     /// Check a vmlinux against kallsyms, or run a workload to profile
     Test(Box<test::Arguments>),
@@ -205,6 +206,18 @@ mod tests {
     #[test]
     fn the_definitions_pass_claps_own_checks() {
         Cli::command().debug_assert();
+    }
+
+    /// Its flags are added late, and the comment on a group of them would take the place of its own
+    /// unless its struct repeats that.
+    #[test]
+    fn a_subcommand_keeps_its_description() {
+        for listed in Cli::command().get_subcommands() {
+            let mut built = listed.clone();
+            built.build();
+            assert!(listed.get_about().is_some() || listed.is_hide_set());
+            assert_eq!(built.get_about(), listed.get_about());
+        }
     }
 
     /// With those of its own subcommands. One such as `sched record` has the flags of `record`.

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::io::{self, Read};
 
+use base::file::Bytes;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Checksum {
     pub size: u64,
@@ -14,6 +16,20 @@ impl Checksum {
     pub fn of_bytes(bytes: &[u8]) -> Checksum {
         let mut crc = flate2::Crc::new();
         crc.update(bytes);
+        Checksum {
+            size: bytes.len() as u64,
+            crc: crc.sum(),
+        }
+    }
+
+    /// As [`Checksum::of_bytes`], and leaves no page of a mapped file in memory.
+    pub fn of_mapped(bytes: &Bytes) -> Checksum {
+        const PIECE: usize = 256 << 10;
+        let mut crc = flate2::Crc::new();
+        for (piece, start) in bytes.chunks(PIECE).zip((0..).step_by(PIECE)) {
+            crc.update(piece);
+            bytes.release(start..start + piece.len());
+        }
         Checksum {
             size: bytes.len() as u64,
             crc: crc.sum(),

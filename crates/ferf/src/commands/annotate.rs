@@ -27,6 +27,7 @@ use crate::flags::{
 use crate::open::tell_damage;
 use crate::output;
 
+/// Show a function's instructions and source with their samples
 #[derive(clap::Args)]
 #[command(args(lacking()))]
 pub struct Annotate {

@@ -24,6 +24,7 @@ use crate::{console, output};
 
 const REGRESSED: Outcome = Outcome::Status(4);
 
+/// Show what changed between recordings
 #[derive(clap::Args, Clone, Debug, Default)]
 #[command(args(lacking()))]
 pub struct Diff {

@@ -13,6 +13,7 @@ use crate::flags::{InputFlags, ReadFlags};
 use crate::open::tell_damage;
 use crate::output;
 
+/// List a recording's events
 #[derive(clap::Args, Clone, Debug)]
 pub struct Evlist {
     #[command(flatten)]

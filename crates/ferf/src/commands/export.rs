@@ -20,6 +20,7 @@ use crate::open::tell_damage;
 use crate::recordings::Opener;
 use crate::{console, output};
 
+/// Make a page, a flame graph, or a file for another program
 #[derive(clap::Args, Clone, Debug, Default)]
 pub struct Export {
     #[command(flatten)]

@@ -19,6 +19,7 @@ use crate::output;
 /// What `mem report -t store` shows: a store has no latency and no snoop.
 const STORE_SORT: &str = "mem,sym,dso,symbol_daddr,dso_daddr,tlb,locked";
 
+/// Record and analyse loads and stores: levels, latencies and the data that they touch
 #[derive(clap::Args)]
 pub struct Mem {
     #[command(flatten)]

@@ -26,6 +26,7 @@ use crate::recordings::Opener;
 use crate::{console, output};
 use browser::{Browser, Ending, Screen, Subject};
 
+/// Show where a recording's time went
 #[derive(clap::Args, Clone, Debug, Default)]
 #[command(args(lacking()))]
 pub struct Report {

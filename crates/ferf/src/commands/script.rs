@@ -20,6 +20,7 @@ use crate::flags::{lacking_in_report_and_script, refused};
 use crate::open::open_input;
 use crate::output;
 
+/// Print every sample of a recording
 #[derive(clap::Args, Clone, Debug, Default)]
 // In perf, `script -d` is a debugging mode.
 #[command(mut_arg("dsos", |arg| arg.short(None)), args(lacking()))]

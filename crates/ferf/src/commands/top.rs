@@ -24,6 +24,7 @@ use crate::flags::{CodeFlags, CoreTypeFlags, FilterFlags, FrameFlags, StackFlags
 use crate::flags::{EventFlags, TargetFlags, refused};
 use crate::{config, console};
 
+/// Show where the time is going right now
 #[derive(clap::Args, Clone, Debug)]
 #[command(args(lacking()))]
 pub struct Top {

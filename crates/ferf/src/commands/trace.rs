@@ -25,6 +25,7 @@ use crate::output::{self, Output};
 use crate::recorder;
 use event_choice::{CALL_EVENTS, EventChoice};
 
+/// Show the system calls of a command, of running processes or of the whole machine
 #[derive(clap::Args)]
 #[command(
     args(lacking()),

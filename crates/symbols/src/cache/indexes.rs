@@ -6,7 +6,7 @@
 //! that cannot be stored costs only time.
 
 use std::fs;
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use base::file::{Bytes, free_space, open_regular};
@@ -130,16 +130,14 @@ impl SectionStore for Indexes {
 
 /// Without its checksum.
 fn load(path: &Path) -> io::Result<Bytes> {
-    let file = open_regular(path)?;
-    let whole = Bytes::map(&file)?;
-    let Some((content, stated)) = whole.split_last_chunk() else {
-        return Err(io::ErrorKind::UnexpectedEof.into());
-    };
-    let found = Checksum::of(file.take(content.len() as u64))?;
-    match whole.slice(0..content.len()) {
-        Some(content) if found.crc == u32::from_le_bytes(*stated) => Ok(content),
-        _ => Err(io::ErrorKind::InvalidData.into()),
+    let whole = Bytes::map(&open_regular(path)?)?;
+    if let Some((content, stated)) = whole.split_last_chunk()
+        && let Some(content) = whole.slice(0..content.len())
+        && Checksum::of_mapped(&content).crc == u32::from_le_bytes(*stated)
+    {
+        return Ok(content);
     }
+    Err(io::ErrorKind::InvalidData.into())
 }
 
 #[cfg(test)]

@@ -52,7 +52,8 @@ printf '%s' '{"cpuid": "0x41d4f", "events": {"A": {"code": "0x1"}}, "metrics": {
     > vendor_tables/arm
 printf '%s' '[{"EventName": "a", "UMask": "1", "ScaleUnit": "1e-3MB"}, {"MetricName": "m", "MetricExpr": "a"}]' \
     > vendor_tables/perf
-mkdir hardware_trace
+mkdir hardware_trace runtimes
+head -c 4096 /dev/zero > runtimes/zeros
 for format in 0 1 2 3; do (printf "\\$format"; head -c 511 /usr/bin/sample) > hardware_trace/$format; done
 printf '7f0000 40 LazyCompile:*work a.js:1\n7f0040 8 stub\n' > jit/map
 zeros() { head -c $1 /dev/zero; }
@@ -90,7 +91,7 @@ pub struct Arguments {
 
 impl Arguments {
     pub fn run(mut self) -> Result {
-        let seeds = cache::once("fuzz-seeds", |folder| {
+        let seeds = cache::once("fuzz-seeds-2", |folder| {
             make_seeds(folder, &self.subject.build()?)
         })?;
         if self.targets.is_empty() {
@@ -123,7 +124,7 @@ impl Arguments {
         }
         ensure!(
             failed.is_empty(),
-            "these targets failed, or `cargo install cargo-fuzz` is needed: {failed:?}"
+            "these targets failed, or `cargo install --locked cargo-fuzz` is needed: {failed:?}"
         );
         Ok(())
     }
