@@ -31,7 +31,7 @@ pub(crate) struct Context {
     /// Why the recording's own names could not be read.
     pub embedded_error: Option<EmbeddedError>,
     pub captured: CapturedFiles,
-    indexes: Option<Indexes>,
+    pub indexes: Option<Indexes>,
     listings: Listings,
     history: OnceLock<History>,
     clock: OnceLock<Clock>,

@@ -66,7 +66,7 @@ pub const SHAPES: [(Shape, &str, u64); 12] = [
     (Shape::Maps, "maps", 20_000),
     (Shape::Events, "events", 1000),
     (Shape::Stacks, "stacks", 20_000),
-    (Shape::Deep, "deep", 50),
+    (Shape::Deep, "deep", 200),
     (Shape::Plain, "plain", 100_000),
 ];
 
@@ -152,7 +152,8 @@ impl Maker<'_> {
                 }
             }
             Shape::Stacks => (0..size).for_each(|index| self.distinct_stack(index)),
-            Shape::Deep => (0..20_000).for_each(|_| self.recursion(size)),
+            // So few that nearly all stacks are distinct at both sizes.
+            Shape::Deep => (0..4_000).for_each(|_| self.recursion(size)),
             Shape::Plain => (0..size).for_each(|_| self.usual_sample(PID, PID)),
         }
     }

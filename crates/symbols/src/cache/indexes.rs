@@ -58,13 +58,19 @@ impl Indexes {
             return Ok(value);
         }
         let value = make()?;
+        self.put(kind, source, &value);
+        Ok(value)
+    }
+
+    pub(crate) fn put(&self, kind: &str, source: &Bytes, value: &impl Indexed) {
+        let Some(path) = self.path_of(kind, index::VERSION, source, source.len()) else {
+            return;
+        };
         let index = value.to_index();
         _ = self.store(&path, index.len(), |out| {
-            index
-                .chunks(WRITE_SIZE)
-                .try_for_each(|piece| out.write_all(piece))
+            let mut pieces = index.chunks(WRITE_SIZE);
+            pieces.try_for_each(|piece| out.write_all(piece))
         });
-        Ok(value)
     }
 
     /// `size` is that of the source without any compression.

@@ -3,7 +3,6 @@
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use base::file::Bytes;
 use bstr::BString;
 use objfile::kallsyms::{Kallsyms, ModuleLine, module_lines};
 
@@ -17,6 +16,8 @@ use crate::kernel::list::{Extent, List};
 use crate::kernel::names::in_brackets;
 use crate::kernel::procfs::Procfs;
 use crate::trail::{Refusal, Source};
+
+const INDEX_KIND: &str = "kallsyms";
 
 impl Kernel {
     /// From the quickest to read to the slowest.
@@ -88,7 +89,8 @@ impl Kernel {
         let by_build_id = self.identify_list(slot)?;
 
         let text = slot.read(self.host())?;
-        let kallsyms = self.parse_list(&text)?;
+        let parse = || Kallsyms::parse(&text);
+        let kallsyms = self.context.indexed(INDEX_KIND, &text, parse)?;
         let extent = Extent::of(&kallsyms, slot.is_live())?;
         if !slot.is_given() {
             extent.require_whole()?;
@@ -116,23 +118,19 @@ impl Kernel {
             && evidence.is_verified()
             && let Some(cache) = self.context.own_cache()
         {
-            // The next run reads the copy's index in a hundredth of the time. A failure costs only
+            // The next run reads the copy's index in a fraction of the time. A failure costs only
             // that.
             if let Ok(Some(path)) = Procfs::live().store_kallsyms(self.host(), &cache, &text)
                 && let Ok(copy) = self.host().bytes(&path)
+                && let Some(indexes) = &self.context.indexes
             {
-                _ = self.parse_list(&copy);
+                indexes.put(INDEX_KIND, &copy, &list.kallsyms);
             }
         }
         Ok(Offer {
             value: list,
             evidence,
         })
-    }
-
-    fn parse_list(&self, text: &Bytes) -> objfile::Result<Kallsyms> {
-        let parse = || Kallsyms::parse(text);
-        self.context.indexed("kallsyms", text, parse)
     }
 
     fn modules_beside(&self, slot: &ListSlot) -> Vec<ModuleLine> {

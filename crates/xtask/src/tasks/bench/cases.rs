@@ -79,10 +79,18 @@ const fn scales(
 /// A report with call graphs, on a made-up recording and on one of ten times its size.
 macro_rules! growth {
     ($shape:literal) => {
+        growth!($shape, "")
+    };
+    ($shape:literal, $flags:literal) => {
         Case {
             name: concat!("growth-", $shape),
             inputs: &[Shape($shape)],
-            line: concat!("$PERF report -i ", $shape, "-x10.data --stdio"),
+            line: concat!(
+                "$PERF report -i shapes/",
+                $shape,
+                "-x10.data --stdio ",
+                $flags
+            ),
             must_print: &["[.] f0"],
             goal: Goal::GrowsWithInput,
         }
@@ -304,21 +312,21 @@ pub const CASES: &[Case] = &[
     Case {
         name: "shape-remap",
         inputs: &[Shape("remap")],
-        line: "$PERF report -i remap.data --stdio -g none",
+        line: "$PERF report -i shapes/remap.data --stdio -g none",
         must_print: &["[.] f0"],
         goal: FASTER_AND_NO_LARGER,
     },
     Case {
         name: "shape-chain",
         inputs: &[Shape("chain")],
-        line: "$PERF report -i chain.data --stdio -g none",
+        line: "$PERF report -i shapes/chain.data --stdio -g none",
         must_print: &["[.] f0"],
         goal: FASTER_AND_NO_LARGER,
     },
     Case {
         name: "shape-events",
         inputs: &[Shape("events")],
-        line: "$PERF report -i events.data --stdio --no-children -g none",
+        line: "$PERF report -i shapes/events.data --stdio --no-children -g none",
         must_print: &["[.] f1"],
         goal: FASTER_AND_NO_LARGER,
     },
@@ -332,7 +340,8 @@ pub const CASES: &[Case] = &[
     growth!("maps"),
     growth!("events"),
     growth!("stacks"),
-    growth!("deep"),
+    // The text of a tree grows with the square of its depth, by its indentation.
+    growth!("deep", "-g folded"),
     growth!("plain"),
     Case {
         name: "export-svg",

@@ -23,7 +23,7 @@ pub enum Input {
     GuestKernel,
     /// `vmlinux`: that guest's kernel, with DWARF.
     Vmlinux,
-    /// `NAME.data` and `NAME-x10.data`: a made-up recording of this shape, at two sizes.
+    /// `shapes/NAME.data` and `shapes/NAME-x10.data`: a made-up recording of this shape, at two sizes.
     Shape(&'static str),
     /// gimli's addr2line in place of binutils', with which perf is many times slower.
     Addr2line,
@@ -155,9 +155,10 @@ impl Inputs {
                 cargo.words("build --quiet --workspace --example shapes");
                 cargo.current_dir(workspace()).ok()?;
                 let program = xtask::target_dir().join("debug/examples/shapes");
+                std::fs::create_dir_all(self.folder.path("shapes"))?;
                 self.folder
                     .command(program)
-                    .args([".", name])
+                    .args(["shapes", name])
                     .ok()
                     .map(drop)
             }
